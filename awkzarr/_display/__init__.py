@@ -1,0 +1,1 @@
+"""What people see of a dataset: summaries, HTML, plots and the widget."""

@@ -1,0 +1,1 @@
+"""The stored metadata as frozen data, parsed and checked once."""

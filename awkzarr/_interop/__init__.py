@@ -1,0 +1,1 @@
+"""Conversions to and from NumPy, other ragged Zarr stores and other file formats."""

@@ -1,0 +1,1 @@
+"""Stores, shards, codecs and commits: the only package that imports zarr."""
