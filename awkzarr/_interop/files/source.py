@@ -1,0 +1,54 @@
+"""What a converter needs from a file that holds rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import awkward as ak
+
+from awkzarr._errors import printable
+
+#: About how much memory one batch of rows should take.
+BATCH_BYTES = 16 * 2**20
+
+
+class FileError(ValueError):
+    """A file is not what its format demands, or a format cannot hold the data."""
+
+
+class Source(ABC):
+    """A file of rows. It is open only while a method runs, so a thousand can wait their turn."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        #: What to call the file in messages; safe to print.
+        self.name = printable(str(path))
+        #: How many rows it has.
+        self.length = 0
+        #: What it says about itself as a whole.
+        self.attrs: dict[str, Any] = {}
+
+    @abstractmethod
+    def form(self) -> ak.forms.Form:
+        """The form of the rows, from which to choose columns."""
+
+    @abstractmethod
+    def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
+        """Every row, in one or more batches of one type.
+
+        `wanted` is `form()` with some fields left out. Where the format cannot pass over those
+        fields, they are in the batches all the same.
+        """
+
+    @contextmanager
+    def reading(self, what: str) -> Iterator[None]:
+        """Name the file in whatever a library raises, which for a damaged file can be anything."""
+        try:
+            yield
+        except (FileError, ImportError, MemoryError):
+            raise
+        except Exception as error:
+            reason = " ".join(str(error).split()) or type(error).__name__
+            raise FileError(f"{self.name}: cannot read {what}: {printable(reason)}") from error
