@@ -1,0 +1,52 @@
+"""NumPy's arrays as data to store, and stored data as NumPy's arrays."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._interop import dtypes, numpy_in
+from awkzarr._interop.arrays import Array
+from awkzarr._interop.numpy_out import Converter, materialized
+
+
+def from_numpy(data: object) -> ak.Array | None:
+    """Convert an ndarray, a list of them, or a dict of such columns. Anything else gives None."""
+    if isinstance(data, np.void):
+        data = np.asarray(data)
+    if isinstance(data, np.ndarray):
+        return ak.Array(_from_ndarray(data))
+    if isinstance(data, list | tuple):
+        kinds = set(map(type, data))
+        if numpy_in.holds_ndarrays(kinds):
+            with suppress(numpy_in.NotRectangularError):
+                return ak.Array(numpy_in.cells_layout(data, kinds))
+    if isinstance(data, dict):
+        columns = {name: _from_column(column) for name, column in data.items()}
+        if any(column is not None for column in columns.values()):
+            return ak.Array({k: data[k] if v is None else v for k, v in columns.items()})
+    return None
+
+
+def _from_column(column: object) -> ak.Array | None:
+    is_rows = isinstance(column, list | tuple) or (isinstance(column, np.ndarray) and column.ndim)
+    return from_numpy(column) if is_rows else None
+
+
+def _from_ndarray(data: Array) -> Any:
+    if data.ndim == 0:
+        return numpy_in.layout_of(data.reshape(1)).with_parameter(dtypes.SCALAR, True)
+    if numpy_in.is_plain(data):
+        return ak.contents.NumpyArray(np.asarray(data))
+    return numpy_in.layout_of(data)
+
+
+def to_numpy(array: ak.Array, *, pad: bool, fill_values: Mapping[tuple[str, ...], object]) -> Array:
+    """Convert to the nearest NumPy array; docs/numpy.md has the rules.
+
+    Lists become cells of an object array and missing values are masked. With `pad`, both are
+    filled instead: from `fill_values`, or else with zeros and empty strings.
+    """
+    return Converter(pad, fill_values).convert(materialized(array))
