@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 from awkzarr._errors import printable
 from awkzarr._interop import numpy_in
 from awkzarr._interop.arrays import check_room, items_of, listed, objects
-from awkzarr._interop.numpy_out import Content, Converter, is_ndarray, materialized, shapes_of
+from awkzarr._interop.numpy_in import Content
+from awkzarr._interop.numpy_out import Converter, is_ndarray, materialized, shapes_of
 
 
 def from_ndarrays(

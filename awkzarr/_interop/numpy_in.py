@@ -93,6 +93,14 @@ def inner_shape(ranks: Integers, dimensions: Integers) -> tuple[int, ...] | None
     return tuple(inner[0].tolist()) if (inner == inner[0]).all() else None
 
 
+def misshapen(shapes: Integers, sizes: Integers) -> Array:
+    """Which rows of a table of shapes do not suit arrays of these sizes."""
+    # Floats cannot wrap around, and are exact for any size that fits in memory.
+    with np.errstate(all="ignore"):
+        wrong: Array = (shapes < 0).any(axis=1) | (shapes.prod(1, np.float64) != sizes)
+    return wrong
+
+
 def layout_of(values: Array) -> Content:
     """An array of one or more dimensions, masked or not."""
     mask = np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else None

@@ -19,8 +19,7 @@ from awkzarr._errors import column_name
 from awkzarr._interop import arrays, dtypes
 from awkzarr._interop.arrays import Array, Integers, Rows
 from awkzarr._interop.fills import Path, fit, numpy_default
-
-Content = Any
+from awkzarr._interop.numpy_in import Content, misshapen
 
 # Cells of one length are cut out together, which pays if there are this many on average.
 _GROUP = 32
@@ -108,9 +107,7 @@ def shapes_of(node: Content, rows: Rows) -> Shapes:
     dimensions = _index(leaf, items, -1) if arrays.count(items) else np.empty(0, np.int64)
     shapes = Shapes(shape.counts, dimensions, data)
     for at, table in shapes.by_rank():
-        # Floats cannot wrap around, and are exact for any size that fits in memory.
-        with np.errstate(all="ignore"):
-            wrong = (table < 0).any(axis=1) | (table.prod(1, np.float64) != data.counts[at])
+        wrong = misshapen(table, data.counts[at])
         if wrong.any():
             row = int(wrong.argmax())
             raise ValueError(
