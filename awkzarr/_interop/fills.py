@@ -52,7 +52,9 @@ def _own_fills(data: object, path: Path) -> Iterator[tuple[Path, object]]:
         for name, column in data.items():
             if isinstance(column, np.ma.MaskedArray):
                 yield from _own_fills(column, (*path, name))
-    elif isinstance(data, np.ma.MaskedArray) and data.dtype.kind != "O":
+    elif (
+        isinstance(data, np.ma.MaskedArray) and data.dtype.kind != "O" and data is not np.ma.masked
+    ):
         with np.errstate(all="ignore"):
             fill = np.asarray(data.fill_value).astype(data.dtype)
         yield from _fields(fill, path)
@@ -149,6 +151,8 @@ def _single(value: Any) -> Any:
     """The one value in a subarray."""
     if not isinstance(value, list | np.ndarray):
         return value
+    if np.ma.is_masked(value):
+        raise ValueError("it is masked")
     flat = np.asarray(value).reshape(-1)
     if not flat.size or not ((flat == flat[0]) | (flat != flat) & (flat[0] != flat[0])).all():
         raise ValueError("a column has one fill value, not several")

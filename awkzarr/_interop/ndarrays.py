@@ -73,12 +73,12 @@ def from_ndarrays(
     return ak.Array(numpy_in.regular(layout, grid))
 
 
-def to_ndarrays(array: ak.Array) -> NDArray[np.object_]:
+def to_ndarrays(array: ak.Array | ak.Record) -> NDArray[Any]:
     """Turn an Awkward Array into an object array of ndarrays: the inverse of `from_ndarrays`.
 
     Parameters
     ----------
-    array : ak.Array
+    array : ak.Array or ak.Record
         Lists, or "awkzarr.ndarray" records. Regular dimensions above them give the shape of the
         result. An array without either gives one ndarray for each row.
 
@@ -86,6 +86,7 @@ def to_ndarrays(array: ak.Array) -> NDArray[np.object_]:
     -------
     numpy.ndarray
         Of dtype object, with None for missing arrays. The arrays may share memory with `array`.
+        A single record gives its own ndarray.
 
     See Also
     --------
@@ -98,6 +99,8 @@ def to_ndarrays(array: ak.Array) -> NDArray[np.object_]:
     >>> cells[0].shape, cells[1], cells[2]
     ((2, 2), None, array([1, 1, 1], dtype=uint8))
     """
+    if isinstance(array, ak.Record):
+        return to_ndarrays(_as_row(array))[0]  # type: ignore[no-any-return]
     values = Converter(pad=False, fills={}).convert(materialized(array))
     if values.dtype.kind == "O":
         return values
@@ -105,12 +108,12 @@ def to_ndarrays(array: ak.Array) -> NDArray[np.object_]:
     return objects((values[row, ...] for row in range(len(values))), len(values))
 
 
-def unfold(array: ak.Array) -> ak.Array:
+def unfold(array: ak.Array | ak.Record) -> ak.Array:
     """Turn "awkzarr.ndarray" records, at any depth, into nested lists.
 
     Parameters
     ----------
-    array : ak.Array
+    array : ak.Array or ak.Record
 
     Returns
     -------
@@ -130,12 +133,19 @@ def unfold(array: ak.Array) -> ak.Array:
     >>> print(lists.type)
     2 * union[var * int32, var * var * int32]
     """
+    if isinstance(array, ak.Record):
+        return unfold(_as_row(array))[0]
 
     def visit(layout: Content, continuation: Any, **_: object) -> Content | None:
         return _unfolded(continuation()) if is_ndarray(layout) else None
 
     # Packed, so that records which no row reaches add nothing to the type.
     return ak.transform(visit, ak.to_packed(ak.materialize(array)))
+
+
+def _as_row(record: ak.Record) -> ak.Array:
+    at = record.layout.at
+    return ak.Array(record.layout.array[at : at + 1], behavior=record.behavior, attrs=record.attrs)
 
 
 def _unfolded(node: Content) -> Content:

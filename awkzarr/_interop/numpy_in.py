@@ -232,9 +232,12 @@ def _as_ndarray(cell: Any, dtype: dtypes.DType | None, at: int) -> Array | None:
     if not isinstance(cell, list | tuple | str):
         return np.asarray(cell)
     try:
-        if dtype is not None and (dtype.names is not None or dtype.kind in "mM"):
-            return np.array(cell, dtype)
+        if dtype is not None and dtype.names is not None:
+            return np.array(cell, _lenient(dtype))
         array = np.array(cell)
+        if dtype is not None and dtype.kind in "mM":
+            # Without a unit, NumPy takes the finest that the values have.
+            return np.array(cell, dtype if array.dtype.kind in "iu" else dtype.kind + "8")
     except (TypeError, ValueError, OverflowError) as error:
         raise NotRectangularError(
             f"item {at} does not make an ndarray ({printable(str(error))}). "
@@ -246,6 +249,17 @@ def _as_ndarray(cell: Any, dtype: dtypes.DType | None, at: int) -> Array | None:
         if not ((exact == array.astype(object)) | (exact != exact)).all():
             return exact
     return array
+
+
+def _lenient(dtype: dtypes.DType) -> dtypes.DType:
+    """A dtype that takes Python values without cutting them, so that a cast can check them."""
+    if dtype.subdtype:
+        return np.dtype((_lenient(dtype.base), dtype.shape))
+    if dtype.names is not None:
+        return np.dtype(
+            {"names": dtype.names, "formats": [_lenient(dtype[n]) for n in dtype.names]}
+        )
+    return np.dtype(object) if dtype.kind in "biuSU" else dtype
 
 
 def _sizes(cells: Sequence[Array]) -> Integers:

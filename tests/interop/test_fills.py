@@ -62,6 +62,7 @@ def test_strings_are_plain(dtype, value, expected):
         ("i4", "1"),
         ("i4", [1, 2]),
         ("i4", object()),
+        ("i4", np.ma.masked),
         ("f4", 1e300),
         ("f8", 2**53 + 1),
         ("f8", 1j),

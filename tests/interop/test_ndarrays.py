@@ -97,6 +97,9 @@ def test_dtypes_are_promoted(items, expected):
         ([["abc"]], "U2"),
         ([np.array(["2020-01-01T12"], "M8[h]")], "M8[D]"),
         ([np.array([(300,)], [("x", "i4")])], [("x", "u1")]),
+        ([[(1.5, 0)]], "i1,f4"),
+        ([[("abc", 0)]], "U2,f4"),
+        ([["2020-01-01T12"]], "M8[D]"),
         ([[2**53 + 1], [0.5]], None),
         ([np.array([2**64 - 1], "u8"), np.array([-1])], None),
     ],
@@ -111,6 +114,17 @@ def test_a_conversion_that_keeps_or_rounds_values_is_made():
     assert from_ndarrays([[2.0], [2**62 + 1, 1.0]], "i8").tolist() == [[2], [2**62 + 1, 1]]
     assert from_ndarrays([[(1, 2.5)], []], "i2,f4").tolist() == [[{"f0": 1, "f1": 2.5}], []]
     assert to_ndarrays(from_ndarrays([["a"], ["abc"]], str))[0].dtype == "U3"
+
+
+def test_times_can_be_given_as_text_or_as_counts():
+    cells = to_ndarrays(from_ndarrays([["1970-01-02"], [], [24]], "M8[h]"))
+    assert [cell.view("i8").tolist() for cell in cells] == [[24], [], [24]]
+
+
+def test_one_record_gives_one_array():
+    record = from_ndarrays([[5], [[1, 2]]], "u1")[1]
+    assert_same(to_ndarrays(record), np.array([[1, 2]], "u1"))
+    assert unfold(record).tolist() == [[1, 2]]
 
 
 def test_bad_arguments_are_explained():
