@@ -181,7 +181,7 @@ class Converter:
         if node.is_numpy:
             return self._numbers(node, rows, optional)
         if node.is_unknown:
-            return self._unknown(rows)
+            return self._unknown(node, rows)
         if node.is_union:
             return self._union(node, rows)
         if node.is_record:
@@ -219,9 +219,10 @@ class Converter:
         data = np.require(data, dtypes.with_byteorder(node.dtype, node.parameters), ["C", "W"])
         return self._masked(data, rows, fill) if optional else _Values(data)
 
-    def _unknown(self, rows: Rows) -> _Values:
+    def _unknown(self, node: Content, rows: Rows) -> _Values:
         if self.pad:
-            return _Values(np.full(arrays.count(rows), self.fills.get(self.path, 0.0)))
+            fill = self._fill(node)
+            return _Values(np.full(arrays.count(rows), 0.0 if fill is None else fill))
         return _Values(np.full(arrays.count(rows), None, object))
 
     def _strings(self, node: Content, rows: Rows, optional: bool) -> _Values:
