@@ -4,6 +4,7 @@ import importlib
 import json
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Any
 
 
 class AwkzarrError(Exception):
@@ -12,6 +13,12 @@ class AwkzarrError(Exception):
 
 class CorruptDataError(AwkzarrError):
     """A stored object is missing, cut, altered or impossible."""
+
+    #: The object's key in the store, and what is wrong with it, if it is one object.
+    key: str = ""
+    problem: str = ""
+    #: From `Dataset.verify`: a `Damage` for each damaged object.
+    damage: tuple[Any, ...] = ()
 
 
 class FormatVersionError(AwkzarrError):

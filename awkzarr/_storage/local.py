@@ -73,18 +73,19 @@ def _staged(beside: str, data: Bytes, *, durable: bool) -> Iterator[str]:
 
 
 class Folder(Store):
-    def __init__(self, root: str, name: str | None = None) -> None:
-        self.root = os.path.abspath(root)
+    def __init__(self, root: str, name: str | None = None, read_only: bool = False) -> None:
+        self.root, self.read_only = os.path.abspath(root), read_only
         self.name = printable(name or root)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Folder, (self.root, self.name)
+        return Folder, (self.root, self.name, self.read_only)
 
     def _path(self, key: str) -> str:
         return f"{self.root}/{key}" if key else self.root
 
     def child(self, path: str) -> "Folder":
-        return Folder(self._path(path), f"{self.name.rstrip('/')}/{path}") if path else self
+        name = f"{self.name.rstrip('/')}/{path}"
+        return Folder(self._path(path), name, self.read_only) if path else self
 
     def get(self, key: str, limit: int | None = None) -> bytes | None:
         try:
@@ -185,6 +186,8 @@ class Folder(Store):
     def flush(self, folder: str) -> None:
         top = self._path(folder)
         paths = [os.path.dirname(top), self.root, os.path.dirname(self.root)]
+        if os.path.isfile(top):
+            paths.append(top)
         for place, _, names in os.walk(top):
             paths += [place, *(os.path.join(place, name) for name in names)]
 

@@ -35,6 +35,8 @@ class Store(ABC):
     mutable = True
     #: Another process that unpickles the store writes to the same objects.
     shared = True
+    #: The user opened it for reading only.
+    read_only = False
 
     @abstractmethod
     def child(self, path: str) -> "Store":

@@ -1,0 +1,36 @@
+"""From what users pass as `data` to a batch."""
+
+from typing import Any
+
+import awkward as ak
+
+from awkzarr._dataset import Dataset
+from awkzarr._interop.fills import resolve_fill_values
+from awkzarr._interop.numpy_io import from_numpy
+from awkzarr._write.batch import Batch, prepare
+
+
+def _as_awkward(data: Any) -> Any:
+    if isinstance(data, ak.Array | ak.Record):
+        return data
+    if isinstance(data, ak.record.Record):
+        return ak.Record(data)
+    if isinstance(data, ak.ArrayBuilder):
+        return data.snapshot()
+    if isinstance(data, Dataset):
+        return data.read()
+    if type(data).__module__.partition(".")[0] in ("dask", "dask_awkward"):
+        raise TypeError("use awkzarr.dask.to_zarr for a Dask collection")
+    if isinstance(data, dict):
+        return ak.Array({name: _as_awkward(column) for name, column in data.items()})
+    if isinstance(data, str) and not data.lstrip().startswith("["):
+        raise TypeError("the data comes first and the store second: to_zarr(array, store)")
+    converted = from_numpy(data)
+    return ak.Array(data) if converted is None else converted
+
+
+def as_batch(data: Any, fill_value: Any = None, *, pack: bool = True) -> Batch:
+    array = _as_awkward(data)
+    rows = ak.Array(array.layout.array) if isinstance(array, ak.Record) else array
+    fill_values = resolve_fill_values(data, rows, fill_value)
+    return prepare(array, fill_values, sets_fill_values=fill_value is not None, pack=pack)

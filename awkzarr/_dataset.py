@@ -1,0 +1,199 @@
+"""The handle that `awkzarr.open` returns."""
+
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, NoReturn
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._errors import AwkzarrError
+from awkzarr._interop.numpy_io import to_numpy
+from awkzarr._maintain.verification import VerifyReport, verify
+from awkzarr._nodes.columns import Columns
+from awkzarr._progress import Progress
+from awkzarr._ranges import Array
+from awkzarr._read import indexing
+from awkzarr._read.batches import batches
+from awkzarr._read.rows import Rows, select
+from awkzarr._read.source import Snapshot
+from awkzarr._read.view import View, Where
+
+_ITERATION_ROWS = 4096
+
+
+class Dataset:
+    """A stored array that is read as needed. Get one from `awkzarr.open`.
+
+    It is a snapshot: later commits do not change it. It can be pickled, shared by threads and
+    used after a fork. `ds["muons", "pt"]` is a narrower Dataset and reads nothing; with a row
+    index, `ds[...]` reads what it needs and equals `array[...]`.
+
+    Examples
+    --------
+    >>> ds = awkzarr.to_zarr([{"x": [1, 2]}, {"x": []}, {"x": [3]}], "small.zarr")
+    >>> print(ds["x"].type)
+    3 * var * int64
+    >>> ds[[2, 0], "x"].to_list()
+    [[3], [1, 2]]
+    """
+
+    __slots__ = ("_view",)
+
+    def __init__(self, view: View) -> None:
+        if not isinstance(view, View):
+            raise TypeError("use awkzarr.open to get a Dataset")
+        self._view = view
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._view,)
+
+    def __len__(self) -> int:
+        return self._view.source.length
+
+    @property
+    def form(self) -> Any:
+        """The `ak.forms.Form` of what `read` returns."""
+        return self._view.form
+
+    @property
+    def type(self) -> Any:
+        """The `ak.types.ArrayType` of all rows."""
+        return ak.types.ArrayType(self.form.type, len(self))
+
+    @property
+    def fields(self) -> list[str]:
+        """The names of the outermost fields."""
+        return list(self.form.fields)
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """The stored attrs. Change them with `awkzarr.update_attrs`."""
+        return MappingProxyType(self._view.source.attrs())
+
+    @property
+    def fill_values(self) -> Mapping[tuple[str, ...], Any]:
+        """The stored fill values, by each column's path of field names."""
+        return MappingProxyType(self._view.fill_values())
+
+    def __getitem__(self, key: Any) -> Any:
+        found = indexing.index(self._view, key)
+        return Dataset(found) if isinstance(found, View) else found
+
+    def read(
+        self,
+        *,
+        columns: Columns | None = None,
+        rows: Rows = None,
+        where: Where | None = None,
+        virtual: bool = False,
+        progress: bool | None = None,
+        highlevel: bool = True,
+        behavior: Mapping[Any, Any] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Read some or all of it. The arguments are those of `awkzarr.from_zarr`.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr([{"n": 1, "x": [1.5]}, {"n": 2, "x": []}], "read.zarr")
+        >>> ds.read(columns="n", where=lambda row: ak.num(row.x) > 0).to_list()
+        [{'n': 1}]
+        """
+        array = self._view.read(
+            columns=columns,
+            rows=rows,
+            where=where,
+            virtual=virtual,
+            progress=progress,
+            behavior=behavior,
+            attrs=attrs,
+        )
+        return array if highlevel else array.layout
+
+    def batches(
+        self, size: int, *, columns: Columns | None = None, shuffle: bool = False, seed: Any = None
+    ) -> Iterator[Any]:
+        """Go through all rows in bounded memory, reading ahead.
+
+        Parameters
+        ----------
+        size
+            Rows in each batch but the last.
+        columns
+            As in `awkzarr.from_zarr`.
+        shuffle
+            Give each row once, in a random order. So that each chunk is decoded about once,
+            blocks of neighbouring rows are mixed, and then the rows within a window of blocks.
+        seed
+            For `numpy.random.default_rng`. The same seed gives the same order.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr([[1], [2, 3], []], "batches.zarr")
+        >>> [batch.to_list() for batch in ds.batches(2)]
+        [[[1], [2, 3]], [[]]]
+        """
+        return batches(self._view.with_columns(columns), size, shuffle=shuffle, seed=seed)
+
+    def to_numpy(
+        self, *, columns: Columns | None = None, rows: Rows = None, pad: bool = False
+    ) -> Array:
+        """Read it as a NumPy array: plain, structured, masked, or of objects if it is ragged.
+
+        Parameters
+        ----------
+        columns, rows
+            As in `awkzarr.from_zarr`.
+        pad
+            Give a dense array, with the fill values after short lists and for None.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr([[1, 2], [3]], "padded.zarr", fill_value=-1)
+        >>> ds.to_numpy(pad=True).tolist()
+        [[1, 2], [3, -1]]
+        """
+        view = self._view.with_columns(columns)
+        with Progress(None, "Reading") as progress:
+            array = view.array(select(rows, len(self), view.name), progress)
+        return to_numpy(array, pad=pad, fill_values=view.fill_values())
+
+    def verify(self, *, progress: bool | None = None) -> VerifyReport:
+        """Check every object of the whole dataset against the manifest.
+
+        Raises
+        ------
+        CorruptDataError
+            If there is any damage. Its `damage` has the key, rows and columns of each.
+
+        Examples
+        --------
+        >>> awkzarr.to_zarr([[1, 2], [3]], "whole.zarr").verify().rows
+        2
+        """
+        source = self._view.source
+        if not isinstance(source, Snapshot):
+            raise AwkzarrError(f"{source.name} has no awkzarr manifest to be checked against")
+        with Progress(progress, "Verifying") as bar:
+            return verify(source, bar)
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in self.batches(_ITERATION_ROWS):
+            yield from batch
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a Dataset cannot become an array without being read")
+        return np.asarray(self.to_numpy(), dtype)
+
+    def _not_an_array(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("a Dataset is a handle, not an array: call .read() and use its result")
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __contains__ = _not_an_array
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = _not_an_array
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _not_an_array
+    __pow__ = __matmul__ = __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = _not_an_array
+    __rpow__ = __rmatmul__ = __rand__ = __ror__ = __rxor__ = __rlshift__ = _not_an_array
+    __rrshift__ = __neg__ = __pos__ = __abs__ = __invert__ = __array_ufunc__ = _not_an_array
+    __hash__ = object.__hash__

@@ -1,0 +1,232 @@
+"""Checks every object of a dataset, and says which rows and columns any damage affects."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from awkzarr._errors import CorruptDataError, printable, quoted
+from awkzarr._format import documents
+from awkzarr._format.manifest import PartEntry
+from awkzarr._nodes import plan, trace
+from awkzarr._nodes.base import Gather, Path, Piece, Tree
+from awkzarr._progress import Progress
+from awkzarr._ranges import BLOCK, Ranges
+from awkzarr._read.source import Snapshot
+from awkzarr._storage import array_metadata, commits, groups, parts
+from awkzarr._storage.parts import MissingObject, StoredArray
+from awkzarr._storage.reading import Reader
+
+_BYTES_AT_ONCE = 32 << 20
+_MOST_LISTED = 50
+
+
+@dataclass(frozen=True)
+class Damage:
+    """One damaged object. `rows` runs from the first row that it affects to the last."""
+
+    key: str
+    problem: str
+    rows: range = range(0)
+    columns: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        text = f"{printable(self.key)}: {self.problem}"
+        if not self.rows:
+            return text
+        names = ", ".join(map(quoted, self.columns[:8])) + ", ..." * (len(self.columns) > 8)
+        return f"{text}; affects rows {self.rows.start} to {self.rows.stop - 1}" + (
+            f" of {names}" if names else ""
+        )
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    """What `Dataset.verify` checked and found whole."""
+
+    rows: int
+    parts: int
+    objects: int
+    nbytes: int
+
+    def __str__(self) -> str:
+        return (
+            f"no damage in {self.rows:,} rows: {self.parts:,} part(s), "
+            f"{self.objects:,} objects, {self.nbytes:,} bytes"
+        )
+
+
+class _Use(NamedTuple):
+    """A node's use of an array."""
+
+    path: Path
+    route: tuple[tuple[Tree, int], ...]
+    tree: Tree
+    buffer: int
+
+
+def _uses(tree: Tree, path: Path = (), route: tuple[tuple[Tree, int], ...] = ()) -> Iterator[_Use]:
+    for i in range(len(tree.buffers)):
+        yield _Use(path, route, tree, i)
+    for i, label in enumerate(tree.node.labels):
+        yield from _uses(
+            tree.child(i), path if label is None else (*path, label), (*route, (tree, i))
+        )
+
+
+class _Verifier:
+    def __init__(self, snapshot: Snapshot, progress: Progress) -> None:
+        self._snapshot, self._store, self._progress = snapshot, snapshot.store, progress
+        self._format, self._read = snapshot.state.zarr_format, Reader(snapshot.store)
+        self.damage: dict[str, Damage] = {}
+        self.lost: MissingObject | None = None
+        self.objects = self.nbytes = 0
+
+    def _attempt(self, check: Callable[[], object]) -> CorruptDataError | None:
+        try:
+            check()
+        except CorruptDataError as error:
+            if isinstance(error, MissingObject):
+                self.lost = error
+            return error
+        return None
+
+    def _note(self, damage: Damage) -> None:
+        self.damage.setdefault(damage.key, damage)
+
+    def _count(self, size: int | None) -> None:
+        self.objects, self.nbytes = self.objects + 1, self.nbytes + (size or 0)
+
+    def log(self) -> None:
+        store = self._store
+        for number, raw in commits.records(store, self._snapshot.state):
+            self._count(len(raw or b""))
+            if error := self._attempt(partial(commits.parse_commit, store, number, raw)):
+                self._note(Damage(error.key, error.problem))
+        if error := self._attempt(partial(commits.load, store, reading=True)):
+            self._note(Damage(error.key, error.problem))
+        folders = ["", "parts", "commits"] if self._format == 3 else ["", "parts"]
+        for folder in folders if self._snapshot.state.parts else folders[::2]:
+            self._group(folder)
+
+    def _group(self, folder: str) -> None:
+        key = groups.join(folder, groups.V3 if self._format == 3 else groups.V2_GROUP)
+        raw = self._store.get(key, documents.MAX_BYTES)
+        self._count(len(raw or b""))
+        if not groups.is_group(raw, self._format):
+            problem = "it is missing" if raw is None else "it is not a Zarr group's metadata"
+            self._note(Damage(key, f"{problem}, which other Zarr readers need"))
+
+    def part(self, entry: PartEntry, first_row: int) -> None:
+        store, state = self._store, self._snapshot.state
+        rows, uses = range(first_row, first_row + entry.rows), dict[StoredArray, list[_Use]]()
+
+        def bind() -> None:
+            raw = store.get(parts.record_key(entry.name, self._format), documents.MAX_BYTES)
+            self._count(len(raw or b""))
+            for use in _uses(parts.parse(store, self._format, entry, raw, state).tree):
+                array = use.tree.buffers[use.buffer]
+                assert isinstance(array, StoredArray)
+                uses.setdefault(array, []).append(use)
+
+        if error := self._attempt(bind):
+            names = tuple(dict.fromkeys(name for name, _ in state.node.fields()))
+            self._note(Damage(error.key, error.problem, rows, names))
+            return
+        self._metadata(uses, rows)
+        for array, its in uses.items():
+            for key, problem, items in self._objects(array):
+                self._note(Damage(key, problem, self._rows(its, items, rows), _columns(its)))
+        for use in (use for its in uses.values() for use in its):
+            if use.tree.node.children and not use.buffer:
+                self._structure(use, rows)
+
+    def _metadata(self, uses: dict[StoredArray, list[_Use]], rows: range) -> None:
+        expected = [
+            (key, document, its)
+            for array, its in uses.items()
+            for key, document in array_metadata.documents(
+                array.record, len(rows), self._format
+            ).items()
+        ]
+        raws = self._store.get_many([key for key, _, _ in expected], documents.MAX_BYTES)
+        for (key, document, its), raw in zip(expected, raws, strict=True):
+            self._count(len(raw or b""))
+            if raw is None or not array_metadata.agrees(key, raw, document):
+                problem = "it is missing" if raw is None else "it does not match the manifest"
+                self._note(
+                    Damage(key, f"{problem}, so other Zarr readers go wrong", rows, _columns(its))
+                )
+
+    def _fault(self, array: StoredArray, items: range) -> CorruptDataError | None:
+        rows = Ranges.between(items.start, min(items.stop, len(array)))
+        return self._attempt(lambda: self._read([Gather(array.dtype, [(array, rows)])]))
+
+    def _objects(self, array: StoredArray) -> Iterator[tuple[str, str, range]]:
+        """Each damaged object of an array, with the items that it spoils."""
+        record = array.record
+        step = array.chunk * (record.shard or 1)
+        sizes = self._store.size_many([array.key(n) for n in range(len(record.sizes))])
+        together = max(_BYTES_AT_ONCE // (step * array.dtype.itemsize), 1)
+        for first in range(0, len(sizes), together):
+            numbers = range(first, min(first + together, len(sizes)))
+            suspect = self._fault(array, range(first * step, numbers.stop * step))
+            for number in numbers:
+                self._count(sizes[number])
+                items = range(number * step, min((number + 1) * step, len(array)))
+                if suspect and (error := self._fault(array, items)):
+                    chunks = (range(at, at + array.chunk) for at in items[:: array.chunk])
+                    bad = [chunk for chunk in chunks if self._fault(array, chunk)] or [items]
+                    yield array.key(number), error.problem, range(bad[0].start, bad[-1].stop)
+                elif sizes[number] != record.sizes[number]:
+                    yield array.key(number), "it is longer than it was written", items
+                self._progress.advance(record.sizes[number])
+
+    def _structure(self, use: _Use, rows: range) -> None:
+        tree = use.tree
+        for block in tree.all().rows.pieces(BLOCK):
+            checking = partial(plan.run, tree.node.summarise(Piece(tree, block)), self._read)
+            if error := self._attempt(checking):
+                self._note(Damage(error.key, error.problem, rows, _columns([use])))
+                return
+
+    def _rows(self, uses: list[_Use], items: range, rows: range) -> range:
+        try:
+            found = [
+                trace.top_rows(use.route, trace.own_rows(use.tree, use.buffer, items), self._read)
+                for use in uses
+            ]
+        except CorruptDataError:
+            # The offsets that would tell are damaged too.
+            return rows
+        found = [one for one in found if one] or [range(0)]
+        return rows[min(one.start for one in found) : max(one.stop for one in found)]
+
+
+def _columns(uses: list[_Use]) -> tuple[str, ...]:
+    """The columns that an array serves; for one above all fields, the nearest fields."""
+    paths = (
+        [use.path] if use.path else [(name,) for name, _ in use.tree.node.fields()] for use in uses
+    )
+    return tuple(dict.fromkeys(".".join(path) for some in paths for path in some))
+
+
+def verify(snapshot: Snapshot, progress: Progress) -> VerifyReport:
+    verifier, state = _Verifier(snapshot, progress), snapshot.state
+    verifier.log()
+    for entry, first_row in zip(state.parts, snapshot.bounds.tolist(), strict=False):
+        verifier.part(entry, first_row)
+    if verifier.lost:
+        with suppress(CorruptDataError), snapshot.fresh():
+            raise verifier.lost
+    if damage := list(verifier.damage.values()):
+        lines = [f"  {one}" for one in damage[:_MOST_LISTED]]
+        if len(damage) > _MOST_LISTED:
+            lines.append(f"  and {len(damage) - _MOST_LISTED:,} more, in this error's `damage`")
+        error = CorruptDataError(
+            "\n".join([f"{snapshot.name}: {len(damage):,} damaged object(s):", *lines])
+        )
+        error.damage = tuple(damage)
+        raise error
+    return VerifyReport(state.length, len(state.parts), verifier.objects, verifier.nbytes)

@@ -1,0 +1,130 @@
+"""Column patterns, and forms with only the columns that they name."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from awkzarr._errors import column_name, quoted
+from awkzarr._nodes.base import Node, Path
+from awkzarr._nodes.records import Record
+
+#: A pattern, or several; among several, a tuple is a path of literal names.
+Columns = str | Iterable[str | tuple[str | int, ...]]
+
+_BRACES = re.compile(r"\{([^{}]*)\}")
+
+
+class NoSuchColumn(KeyError):
+    def __str__(self) -> str:
+        # A KeyError would print its message as a quoted literal.
+        return str(self.args[0])
+
+
+def fields_of(nodes: Sequence[Node]) -> dict[str, list[Node]]:
+    """The fields of the nearest records, through lists, options and unions."""
+    fields: dict[str, list[Node]] = {}
+    for node in nodes:
+        for name, child in node.fields():
+            fields.setdefault(name, []).append(child)
+    return fields
+
+
+def at(node: Node, path: Path) -> list[Node]:
+    """The nodes at a path; several if it runs through a union."""
+    nodes = [node]
+    for name in path:
+        nodes = fields_of(nodes).get(name, [])
+    return nodes
+
+
+def has_tuples(nodes: Sequence[Node]) -> bool:
+    """Whether any of the nearest records is a tuple."""
+    return any(
+        node.is_tuple if isinstance(node, Record) else has_tuples(node.children) for node in nodes
+    )
+
+
+def all_paths(nodes: Sequence[Node], prefix: Path = ()) -> list[Path]:
+    """Every column, parents first."""
+    return [
+        path
+        for name, below in fields_of(nodes).items()
+        for path in [(*prefix, name), *all_paths(below, (*prefix, name))]
+    ]
+
+
+def _matches(nodes: Sequence[Node], pattern: str) -> list[Path] | str:
+    """The paths that a pattern names, or the alternative of it that names none."""
+    fields = fields_of(nodes)
+    if pattern in fields:
+        return [(pattern,)]
+    failed = pattern
+    for dot in reversed([i for i, char in enumerate(pattern) if char == "."]):
+        if (name := pattern[:dot]) in fields:
+            found = _matches(fields[name], pattern[dot + 1 :])
+            if not isinstance(found, str):
+                return [(name, *path) for path in found]
+            failed = f"{name}.{found}"
+    paths: list[Path] = []
+    if braces := _BRACES.search(pattern):
+        for option in braces[1].split(","):
+            text = pattern[: braces.start()] + option.strip() + pattern[braces.end() :]
+            found = _matches(nodes, text)
+            if isinstance(found, str):
+                return found
+            paths += found
+        return paths
+    head, separator, rest = pattern.partition(".")
+    for name in fields:
+        if name != head and fnmatchcase(name, head):
+            found = _matches(fields[name], rest) if separator else [()]
+            paths += [] if isinstance(found, str) else [(name, *path) for path in found]
+    return paths or failed
+
+
+def unknown_column(nodes: Sequence[Node], name: str, where: str) -> KeyError:
+    known = [".".join(path) for path in all_paths(nodes)]
+    folded = {one.casefold(): one for one in reversed(known)}
+    near = [folded[one] for one in difflib.get_close_matches(name.casefold(), folded, 3)]
+    near = near or [one for one in known if one.endswith(f".{name}")][:3]
+    if near:
+        advice = f"Did you mean {' or '.join(map(quoted, near))}?"
+    elif top := list(fields_of(nodes)):
+        advice = f"Its fields are {', '.join(map(quoted, top[:10]))}{', ...' * (len(top) > 10)}."
+    else:
+        advice = "It has no fields."
+    return NoSuchColumn(f"{where}: no column {column_name([name])}. {advice}")
+
+
+def resolve(nodes: Sequence[Node], columns: Columns, where: str) -> list[Path]:
+    """The paths that some columns name. `where` is what an error calls the data."""
+    if not isinstance(columns, Iterable) or isinstance(columns, bytes):
+        raise TypeError(f"columns must be a string or a list of strings, not {columns!r}")
+    paths: list[Path] = []
+    for column in [columns] if isinstance(columns, str) else columns:
+        if isinstance(column, str):
+            found = _matches(nodes, column)
+        elif isinstance(column, tuple) and all(isinstance(name, str | int) for name in column):
+            path = tuple(map(str, column))
+            found = [path] if any(at(node, path) for node in nodes) else ".".join(path)
+        else:
+            raise TypeError(f"a column must be a string or a tuple of field names, not {column!r}")
+        if isinstance(found, str):
+            raise unknown_column(nodes, found, where)
+        paths += found
+    return paths
+
+
+def keep(node: Node, paths: Iterable[Path]) -> Node:
+    """A form with only the given columns, in its own order. A last name need not exist."""
+    wanted: dict[str, Any] = {}
+    for path in sorted(paths, key=len, reverse=True):
+        if not path:
+            return node
+        level = wanted
+        for name in path[:-1]:
+            level = level.setdefault(name, {})
+        level[path[-1]] = None
+    return node.pruned(wanted)

@@ -1,0 +1,122 @@
+"""Records and tuples."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import awkward as ak
+
+from awkzarr._nodes.base import (
+    Layout,
+    Length,
+    Node,
+    Piece,
+    Plan,
+    Step,
+    Tree,
+    Wanted,
+    length_arguments,
+)
+from awkzarr._nodes.indexed import absent
+from awkzarr._nodes.summary import Summary
+from awkzarr._ranges import Ranges
+
+
+def _slots(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+class Record(Node, frozen=True, kw_only=True):
+    #: A tuple's are "0", "1" and so on.
+    names: tuple[str, ...]
+    is_tuple: bool = False
+    #: Some fields were left out, so the trees that supply it may have more.
+    partial: bool = False
+
+    @property
+    def kind(self) -> str:
+        return f"tuple of {len(self.names)}" if self.is_tuple else "record"
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return self.names
+
+    @classmethod
+    def parse(cls, form: Mapping[str, Any], **common: Any) -> Node:
+        names, count = form["fields"], len(common["children"])
+        if names is None:
+            return cls(names=_slots(count), is_tuple=True, **common)
+        if type(names) is not list or len(names) != count or set(map(type, names)) - {str}:
+            raise ValueError("a record's field names do not match its contents")
+        return cls(names=tuple(names), **common)
+
+    def describe(self) -> dict[str, Any]:
+        return {"class": "RecordArray", "fields": None if self.is_tuple else list(self.names)}
+
+    @classmethod
+    def split(cls, layout: Layout, below: Callable[[Layout], Tree]) -> Tree:
+        node = cls(names=tuple(map(str, layout.fields)), is_tuple=layout.is_tuple)
+        return node.around(layout, layout.length, (), [below(one) for one in layout.contents])
+
+    def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
+        return ak.contents.RecordArray(
+            children,
+            None if self.is_tuple else list(self.names),
+            **length_arguments(length, "length"),
+            parameters=dict(self.parameters) or None,
+        )
+
+    def array_names(self) -> tuple[str, ...]:
+        return ("sorted_map",)
+
+    def child_length(self, length: int) -> int:
+        return length
+
+    def admits(self, other: Node) -> bool:
+        if not isinstance(other, Record):
+            return False
+        return self.partial or (other.kind == self.kind and set(other.names) <= set(self.names))
+
+    def places(self, other: "Record") -> Sequence[int | None]:
+        """Where another record has each of its fields."""
+        if other.names == self.names:
+            return range(len(self.names))
+        # Awkward allows a name twice; the second here then pairs with the second there.
+        found: dict[str, list[int]] = {}
+        for i, name in enumerate(other.names):
+            found.setdefault(name, []).append(i)
+        return [found[name].pop(0) if found.get(name) else None for name in self.names]
+
+    def below(self, tree: Tree) -> Sequence[tuple[int, Tree]]:
+        assert isinstance(tree.node, Record)
+        return [
+            (i, absent(tree.length) if place is None else tree.child(place))
+            for i, place in enumerate(self.places(tree.node))
+        ]
+
+    def step(self, pieces: list[Piece]) -> Plan[Step]:
+        yield from ()
+        children: list[list[Piece]] = [[] for _ in self.children]
+        for tree, rows, spread in pieces:
+            for i, child in self.below(tree):
+                children[i].append(Piece(child, rows, spread))
+        return Step((), children)
+
+    def summarise(self, piece: Piece) -> Plan[tuple[Summary | None, Sequence[Ranges]]]:
+        yield from ()
+        return None, [piece.rows] * len(self.children)
+
+    def fields(self) -> list[tuple[str, Node]]:
+        return list(zip(self.names, self.children, strict=True))
+
+    def pruned(self, wanted: Wanted) -> Node:
+        if wanted is None:
+            return self
+        kept = [(name, node.pruned(wanted[name])) for name, node in self.fields() if name in wanted]
+        names = tuple(name for name, _ in kept)
+        return self.replace(
+            names=names,
+            children=tuple(node for _, node in kept),
+            # A slot keeps its number, if need be as the name of a field.
+            is_tuple=self.is_tuple and names == _slots(len(names)),
+            partial=self.partial or len(names) < len(self.names),
+        )

@@ -1,0 +1,83 @@
+"""`assemble` put off: a layout whose buffers are made when awkward first touches them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import awkward as ak
+
+# Awkward has no public way to make one virtual buffer, and `from_buffers` changes forms.
+from awkward._nplikes.numpy import Numpy
+from awkward._nplikes.virtual import VirtualNDArray
+
+from awkzarr._nodes.base import Layout, Node, Piece, Step, Tree
+from awkzarr._nodes.leaves import Leaf
+from awkzarr._nodes.plan import Fetch, run, step
+from awkzarr._ranges import Array
+
+
+class _Later:
+    """A node's step, taken when it is first needed. It needs its parent's first."""
+
+    def __init__(self, node: Node, pieces: Callable[[], list[Piece]], fetch: Fetch) -> None:
+        self._node, self.pieces, self.fetch = node, pieces, fetch
+        self._step: Step | None = None
+
+    def step(self) -> Step:
+        if self._step is None:
+            self._step = run(step(self._node, self.pieces()), self.fetch)
+        return self._step
+
+    def below(self, i: int) -> list[Piece]:
+        return self.step().children[i]
+
+
+class PendingTree(Tree):
+    """The tree in memory that `assemble` would give, made one node at a time."""
+
+    __slots__ = ("_later", "_made")
+
+    def __init__(self, node: Node, pieces: Callable[[], list[Piece]], fetch: Fetch) -> None:
+        self.node, self.summary = node, None
+        self._later = _Later(node, pieces, fetch)
+        self._made: dict[int, PendingTree] = {}
+
+    @property
+    def length(self) -> int:  # type: ignore[override]
+        return sum(piece.rows.count for piece in self._later.pieces())
+
+    @property
+    def buffers(self) -> Sequence[Array]:  # type: ignore[override]
+        return self._later.step().buffers
+
+    def child(self, i: int) -> "PendingTree":
+        if i not in self._made:
+            pieces = partial(self._later.below, i)
+            self._made[i] = PendingTree(self.node.children[i], pieces, self._later.fetch)
+        return self._made[i]
+
+
+def _shape(node: Node, i: int, length: int) -> tuple[int, ...]:
+    return (length, *node.inner_shape) if isinstance(node, Leaf) else (node.sizes(length)[i],)
+
+
+def build_virtual(tree: PendingTree, length: int | None) -> Layout:
+    """Its layout, with nothing loaded. `length` is None where only loading can tell."""
+    node = tree.node
+
+    def shape(i: int) -> tuple[int, ...]:
+        return _shape(node, i, tree.length if length is None else length)
+
+    def data(i: int) -> Array:
+        return tree.buffers[i].reshape(shape(i))
+
+    buffers = []
+    for i, dtype in enumerate(node.dtypes()):
+        known: tuple[Any, ...] = _shape(node, i, length or 0)
+        if length is None:
+            known = (ak.typetracer.unknown_length, *known[1:])
+        makers = partial(data, i), partial(shape, i)
+        buffers.append(VirtualNDArray(Numpy.instance(), known, dtype, *makers))
+    below = None if length is None else node.child_length(length)
+    children = [build_virtual(tree.child(i), below) for i in range(len(node.children))]
+    return node.build(buffers, children, (lambda: tree.length) if length is None else length)

@@ -1,0 +1,205 @@
+"""A selection of positions, held as runs so that its cost follows the runs, not the positions."""
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Ints = NDArray[np.int64]
+T = TypeVar("T")
+
+#: Items handled at a time where a temporary the size of a whole buffer would cost too much.
+BLOCK = 1 << 18
+# Runs at least this long are quicker to copy as slices than through an index.
+_LONG_RUN = 256
+
+
+def blocks(length: int) -> Iterator[slice]:
+    return (slice(at, min(at + BLOCK, length)) for at in range(0, length, BLOCK))
+
+
+def offsets_from(counts: Array) -> Ints:
+    """The running sum of counts, starting with 0."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+class Ranges:
+    """Positions in a given order, which may repeat. It is immutable."""
+
+    def __init__(self, count: int, span: tuple[int, int] | None) -> None:
+        self.count = count
+        #: The start and stop, if the positions are one run or none.
+        self.span = span
+        self._memos: dict[Hashable, Any] = {}
+
+    @classmethod
+    def between(cls, start: int, stop: int) -> "Ranges":
+        return cls(stop - start, (start, stop)) if start < stop else cls(0, (0, 0))
+
+    @classmethod
+    def of(cls, starts: Array, stops: Array) -> "Ranges":
+        """The given runs, less the empty ones; neighbours that touch become one."""
+        starts, stops = starts.astype(np.int64, copy=False), stops.astype(np.int64, copy=False)
+        filled = starts < stops
+        if not filled.all():
+            starts, stops = starts[filled], stops[filled]
+        if not len(starts):
+            return cls.between(0, 0)
+        breaks = np.flatnonzero(starts[1:] != stops[:-1])
+        if not len(breaks):
+            return cls.between(int(starts[0]), int(stops[-1]))
+        if len(breaks) + 1 < len(starts):
+            starts = np.concatenate((starts[:1], starts[breaks + 1]))
+            stops = np.concatenate((stops[breaks], stops[-1:]))
+        ranges = cls(int((stops - starts).sum()), None)
+        ranges.__dict__["runs"] = starts, stops
+        return ranges
+
+    @classmethod
+    def at(cls, indices: Array) -> "Ranges":
+        indices = indices.astype(np.int64, copy=False)
+        if not len(indices):
+            return cls.between(0, 0)
+        first, last = int(indices[0]), int(indices[-1])
+        if last - first == len(indices) - 1 and (indices[1:] > indices[:-1]).all():
+            return cls.between(first, last + 1)
+        ranges = cls(len(indices), None)
+        ranges.__dict__["indices"] = indices
+        return ranges
+
+    @classmethod
+    def joined(cls, many: "list[Ranges]") -> "Ranges":
+        if len(many) < 2:
+            return many[0] if many else cls.between(0, 0)
+        return cls.of(*(np.concatenate([one.runs[side] for one in many]) for side in (0, 1)))
+
+    def memo(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something derived from these positions, made once for all the fields that share them."""
+        if key not in self._memos:
+            self._memos[key] = make()
+        value: T = self._memos[key]
+        return value
+
+    @cached_property
+    def runs(self) -> tuple[Ints, Ints]:
+        """The starts and the stops."""
+        if self.span is None:
+            return Ranges.of(self.indices, self.indices + 1).runs
+        start, stop = np.array(self.span, np.int64).reshape(2, 1)
+        return (start, stop) if self.count else (start[:0], stop[:0])
+
+    @cached_property
+    def before(self) -> Ints:
+        """How many positions come before each run, and after the last."""
+        starts, stops = self.runs
+        return offsets_from(stops - starts)
+
+    @cached_property
+    def indices(self) -> Ints:
+        if self.span:
+            return np.arange(*self.span, dtype=np.int64)
+        starts, stops = self.runs
+        indices = np.repeat(starts - self.before[:-1], stops - starts)
+        indices += np.arange(self.count)
+        return indices
+
+    @cached_property
+    def ordered(self) -> bool:
+        """Whether each position is greater than the one before."""
+        return bool(self.span or (self.runs[0][1:] >= self.runs[1][:-1]).all())
+
+    def cover(self) -> "Ranges":
+        """The same positions in order, each once."""
+        return self if self.ordered else self.memo("cover", self._sorted)
+
+    def _sorted(self) -> "Ranges":
+        starts, stops = np.sort(self.runs[0]), np.sort(self.runs[1])
+        # Sorted apart, a start lies beyond the stop before it only where no run is open.
+        gaps = starts[1:] > stops[:-1]
+        return Ranges.of(starts[np.append(True, gaps)], stops[np.append(gaps, True)])
+
+    def rank(self, positions: Array) -> Ints:
+        """How many of these ordered positions are less than each of the given ones."""
+        positions = positions.astype(np.int64, copy=False)
+        if self.span:
+            return np.clip(positions, *self.span) - self.span[0]
+        starts, stops = self.runs
+        run = np.maximum(np.searchsorted(starts, positions, "right") - 1, 0)
+        start = starts[run]
+        ranks: Ints = self.before[run] + np.clip(positions, start, stops[run]) - start
+        return ranks
+
+    def within(self, cover: "Ranges") -> "Ranges":
+        """Where these positions lie among ordered ones that include them."""
+        if cover is self:
+            return Ranges.between(0, self.count)
+        starts, stops = self.runs
+        ranks = cover.rank(starts)
+        return Ranges.of(ranks, ranks + (stops - starts))
+
+    def cut(self, first: int, last: int) -> "Ranges":
+        """The positions from the `first` of them up to the `last`, as a slice would give."""
+        last = min(last, self.count)
+        if first == 0 and last == self.count:
+            return self
+        if self.span or first >= last:
+            start = self.span[0] if self.span else 0
+            return Ranges.between(start + first, start + last)
+        if "indices" in self.__dict__:
+            return Ranges.at(self.indices[first:last])
+        before = self.before
+        low = int(np.searchsorted(before, first, "right")) - 1
+        high = int(np.searchsorted(before, last))
+        starts, stops = (side[low:high].copy() for side in self.runs)
+        starts[0] += first - before[low]
+        stops[-1] -= before[high] - last
+        return Ranges.of(starts, stops)
+
+    def pieces(self, size: int) -> "Iterator[Ranges]":
+        return (self.cut(at, at + size) for at in range(0, self.count, size))
+
+    def shifted(self, by: int) -> "Ranges":
+        if not by:
+            return self
+        if self.span:
+            return Ranges.between(self.span[0] + by, self.span[1] + by)
+        return Ranges.of(self.runs[0] + by, self.runs[1] + by)
+
+    def scaled(self, size: int) -> "Ranges":
+        """The items of these rows, where each row has `size` of them."""
+        if size == 1:
+            return self
+        if self.span:
+            return Ranges.between(self.span[0] * size, self.span[1] * size)
+        return Ranges.of(self.runs[0] * size, self.runs[1] * size)
+
+    def groups(self, size: int) -> "Ranges":
+        """Which groups of `size` positions are touched, in order."""
+        if self.span:
+            return Ranges.between(self.span[0] // size, -(-self.span[1] // size))
+        return Ranges.of(self.runs[0] // size, -(-self.runs[1] // size)).cover()
+
+    def fenced(self) -> "Ranges":
+        """Each run with one more position: the offsets that bound its lists."""
+        if self.span:
+            return Ranges.between(self.span[0], self.span[1] + bool(self.count))
+        return self.memo("fenced", lambda: Ranges.of(self.runs[0], self.runs[1] + 1))
+
+    def take(self, array: Array, out: Array | None = None) -> Array:
+        """The items at these positions; a view, if that is possible and there is no `out`."""
+        if self.span:
+            taken = array[self.span[0] : self.span[1]]
+        elif "indices" not in self.__dict__ and self.count > _LONG_RUN * len(self.runs[0]):
+            runs = zip(self.runs[0].tolist(), self.runs[1].tolist(), strict=True)
+            return np.concatenate([array[a:b] for a, b in runs], out=out, casting="unsafe")
+        else:
+            taken = array[self.indices]
+        if out is None:
+            return taken
+        out[...] = taken
+        return out

@@ -1,0 +1,1 @@
+"""One read plan, under columns, rows, filters, virtual arrays and batches."""

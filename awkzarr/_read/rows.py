@@ -1,0 +1,81 @@
+"""From what users pass as `rows`, or return from `where`, to positions."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._ranges import Array, Ranges
+
+#: An integer, a slice, integers or one boolean per row.
+Rows = int | np.integer[Any] | slice | range | Sequence[int] | Array | Any
+
+
+def is_integer(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0 and value.dtype.kind in "iu"
+    return hasattr(type(value), "__index__") and not isinstance(value, bool | np.bool_)
+
+
+def flat(values: Any) -> Array | None:
+    """One-dimensional values for NumPy, with None among booleans as False; else None."""
+    try:
+        if isinstance(values, list | tuple) and None in values:
+            values = ak.Array(list(values))
+        if isinstance(values, ak.Array | ak.contents.Content):
+            if ak.Array(values).ndim != 1:
+                return None
+            values = ak.to_numpy(ak.fill_none(values, False) if _all_none(values) else values)
+        if np.ma.is_masked(values):
+            values = values.filled(False) if values.dtype.kind == "b" else None
+        array = np.asarray(values)
+    except (TypeError, ValueError):
+        return None
+    return array if array.ndim == 1 else None
+
+
+def _all_none(values: Any) -> bool:
+    return str(ak.Array(values).type.content) == "?unknown"
+
+
+def positions(indices: Array, length: int, where: str) -> Ranges:
+    """Integers, counted from the end if negative."""
+    if len(indices):
+        low, high = int(indices.min()), int(indices.max())
+        if low < -length or high >= length:
+            row = low if low < -length else high
+            raise IndexError(f"{where}: row {row} is out of range for {length:,} rows")
+        # The copy keeps a virtual array safe from later changes to the caller's index.
+        indices = indices.astype(np.int64)
+        if low < 0:
+            indices[indices < 0] += length
+    return Ranges.at(indices)
+
+
+def select(rows: Rows, length: int, where: str) -> Ranges:
+    if rows is None:
+        return Ranges.between(0, length)
+    if isinstance(rows, slice):
+        start, stop, step = rows.indices(length)
+        if step == 1:
+            return Ranges.between(start, stop)
+        return Ranges.at(np.arange(start, stop, max(min(step, length + 1), -length - 1)))
+    if is_integer(rows):
+        return positions(np.array([operator.index(rows)], object), length, where)
+    array = flat(rows)
+    if array is not None and array.dtype.kind == "b":
+        if len(array) != length:
+            raise IndexError(f"{where}: the mask has {len(array):,} items for {length:,} rows")
+        return Ranges.at(np.flatnonzero(array))
+    if array is None or not (
+        array.dtype.kind in "iu"
+        or not len(array)
+        or (array.dtype.kind == "O" and all(map(is_integer, array)))
+    ):
+        raise TypeError(
+            "rows must be an integer, a slice, a flat array of integers or one boolean per row, "
+            f"not this {type(rows).__name__}"
+        )
+    return positions(array, length, where)

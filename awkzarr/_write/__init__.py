@@ -1,0 +1,1 @@
+"""One write path, under `to_zarr`, `Writer`, `write_part` and `commit`."""

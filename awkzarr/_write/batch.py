@@ -1,0 +1,54 @@
+"""Rows on their way in: checked, packed, and with what describes them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import awkward as ak
+
+from awkzarr._format import values
+from awkzarr._format.manifest import FillValues, encode_fill_values
+from awkzarr._nodes import forms, plan
+from awkzarr._nodes.base import Path, Piece, Tree
+from awkzarr._ranges import Ranges
+
+
+class Header(NamedTuple):
+    """What a dataset takes from its first rows, as JSON data."""
+
+    attrs: Any
+    fill_values: FillValues
+    #: The fill values were asked for, and so apply to a dataset that exists too.
+    sets_fill_values: bool = False
+    is_record: bool = False
+
+
+NO_HEADER = Header({}, [])
+
+
+class Batch(NamedTuple):
+    tree: Tree
+    header: Header
+
+
+def prepare(
+    data: Any, fill_values: Mapping[Path, Any], *, sets_fill_values: bool, pack: bool = True
+) -> Batch:
+    """From an ak.Array or an ak.Record. It shares the caller's buffers where it can."""
+    is_record = isinstance(data, ak.Record)
+    layout = data.layout.array if is_record else data.layout
+    if layout.backend.name == "typetracer":
+        raise TypeError("a typetracer has no data to store")
+    tree = forms.split(layout if layout.backend.name == "cpu" else layout.to_backend("cpu"))
+    for one in plan.descend(tree):
+        if one.node.parameters:
+            forms.check_parameters(one.node)
+    if is_record:
+        at = int(data.layout.at)
+        tree = plan.run(plan.assemble(tree.node, [Piece(tree, Ranges.between(at, at + 1))]))
+    else:
+        tree = plan.run(
+            plan.assemble(tree.node, [tree.all()]) if pack else plan.load(tree.node, tree)
+        )
+    attrs = values.encode_attrs(data.attrs)
+    values.decode_attrs(attrs)
+    return Batch(tree, Header(attrs, encode_fill_values(fill_values), sets_fill_values, is_record))

@@ -1,0 +1,66 @@
+"""The options of a write, checked before anything is stored."""
+
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from awkzarr._format.part import MAX_CHUNK_BYTES
+from awkzarr._nodes import columns
+from awkzarr._nodes.base import Node, Path
+from awkzarr._storage.codecs import COMPRESSIONS
+from awkzarr._storage.writing import Encoding, Settings
+
+#: Large enough to make a part's metadata negligible, small enough to hold in memory twice.
+PART_BYTES = 128 << 20
+
+Encodings = Mapping[Any, Mapping[str, Any]]
+
+
+def positive(value: Any, name: str, most: int | None = None) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if (number := operator.index(value)) < 1 or (most and number > most):
+        raise ValueError(f"{name} must be at least 1{f' and at most {most:,}' if most else ''}")
+    return number
+
+
+def _encoding(column: Any, given: Mapping[str, Any]) -> Encoding:
+    if not isinstance(given, Mapping) or not given.keys() <= {"filters", "compressors", "chunks"}:
+        raise ValueError(
+            f'the encoding of {column!r} must be a dict with "filters", "compressors" or "chunks"'
+        )
+    chunks = given.get("chunks")
+    if isinstance(chunks, tuple | list) and len(chunks) == 1:
+        (chunks,) = chunks
+    chunks = None if chunks is None else positive(chunks, "chunks")
+    return Encoding(given.get("filters"), given.get("compressors", "auto"), chunks)
+
+
+@dataclass(frozen=True)
+class Options:
+    compression: str | None = "auto"
+    chunk_bytes: int | None = None
+    encoding: Encodings | None = None
+
+    def __post_init__(self) -> None:
+        if self.compression not in COMPRESSIONS:
+            raise ValueError(
+                f'compression must be "auto", "fast", "small" or None, not {self.compression!r}; '
+                "pass Zarr's own codecs in encoding="
+            )
+        if self.chunk_bytes is not None:
+            chunk_bytes = positive(self.chunk_bytes, "chunk_bytes", MAX_CHUNK_BYTES)
+            object.__setattr__(self, "chunk_bytes", chunk_bytes)
+        if not isinstance(self.encoding, Mapping | None):
+            raise TypeError("encoding must map columns to dicts")
+        for column, given in (self.encoding or {}).items():
+            _encoding(column, given)
+
+    def settings(self, node: Node, zarr_format: int, where: str) -> Settings:
+        """For a part of some form. Of two entries for one column, the later counts."""
+        encodings: dict[Path, Encoding] = {}
+        for column, given in (self.encoding or {}).items():
+            paths = [()] if column == "*" else columns.resolve([node], [column], where)
+            encodings |= dict.fromkeys(paths, _encoding(column, given))
+        return Settings(self.compression, self.chunk_bytes, zarr_format, encodings)
