@@ -50,8 +50,7 @@ def numpy_default(dtype: dtypes.DType) -> Array:
 def _own_fills(data: object, path: Path) -> Iterator[tuple[Path, object]]:
     if isinstance(data, dict):
         for name, column in data.items():
-            if isinstance(column, np.ma.MaskedArray):
-                yield from _own_fills(column, (*path, name))
+            yield from _own_fills(column, (*path, name))
     elif (
         isinstance(data, np.ma.MaskedArray) and data.dtype.kind != "O" and data is not np.ma.masked
     ):

@@ -13,7 +13,7 @@ from awkzarr._interop.numpy_out import Converter, materialized
 
 
 def from_numpy(data: object) -> ak.Array | None:
-    """Convert an ndarray, a list of them, or a dict of such columns. Anything else gives None."""
+    """Convert an ndarray, or a list of them. Anything else gives None."""
     if isinstance(data, np.void):
         data = np.asarray(data)
     if isinstance(data, np.ndarray):
@@ -23,16 +23,7 @@ def from_numpy(data: object) -> ak.Array | None:
         if numpy_in.holds_ndarrays(kinds):
             with suppress(numpy_in.NotRectangularError):
                 return ak.Array(numpy_in.cells_layout(data, kinds))
-    if isinstance(data, dict):
-        columns = {name: _from_column(column) for name, column in data.items()}
-        if any(column is not None for column in columns.values()):
-            return ak.Array({k: data[k] if v is None else v for k, v in columns.items()})
     return None
-
-
-def _from_column(column: object) -> ak.Array | None:
-    is_rows = isinstance(column, list | tuple) or (isinstance(column, np.ndarray) and column.ndim)
-    return from_numpy(column) if is_rows else None
 
 
 def _from_ndarray(data: Array) -> Any:

@@ -109,7 +109,6 @@ def test_a_masked_array_brings_its_own_unless_told_otherwise():
     data = np.ma.MaskedArray(np.zeros(1, "i2,f4"), fill_value=(-1, -2))
     assert resolve(data) == {("f0",): -1, ("f1",): -2}
     assert resolve(data, {"f1": 5}) == {("f0",): -1, ("f1",): 5}
-    assert resolve({"x": data["f0"], "y": [1]}) == {("x",): -1}
 
 
 def test_the_shape_of_an_ndarray_is_not_padded():

@@ -146,11 +146,6 @@ def test_a_structured_array_can_hold_ragged_cells():
     assert_same(round_trip(data), data)
 
 
-def test_a_dict_can_hold_columns_that_awkward_refuses():
-    array = from_numpy({"id": [1, 2], "hits": cells([np.ones(1, "f4"), np.ones(0, "f4")])})
-    assert str(array.type) == "2 * {id: int64, hits: var * float32}"
-
-
 def test_objects_that_cannot_be_stored_are_named():
     with pytest.raises(TypeError, match="object array of object"):
         from_numpy(cells([object()]))

@@ -103,6 +103,13 @@ def test_ragged_arrays_can_be_a_field(path):
     assert_same(awkzarr.to_ndarrays(ds[1]["image"]), images[1])
 
 
+def test_the_columns_of_a_dict_can_be_ragged_or_masked(path):
+    hits = cells([np.ones(1, "f4"), np.ones(0, "f4")])
+    ds = stored({"id": np.ma.masked_equal([1, -1], -1), "hits": hits}, path)
+    assert str(ds.type) == "2 * {id: ?int64, hits: var * float32}"
+    assert ds["id"].to_numpy(pad=True).tolist() == [1, -1]
+
+
 def test_batches_of_other_shapes_are_pointed_to_shapes_any(path):
     first, second = [np.ones((1, 2))], [np.ones(3), np.ones((1, 1))]
     awkzarr.to_zarr(first, path)

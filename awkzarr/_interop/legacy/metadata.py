@@ -43,6 +43,7 @@ def interpreting(store: Store, key: str) -> Iterator[None]:
         raise damaged(store, key, f"it lacks {error!s:.200}") from error
     except (
         ArithmeticError,
+        AssertionError,
         AttributeError,
         IndexError,
         RuntimeError,

@@ -119,6 +119,7 @@ def test_a_missing_or_retyped_buffer_is_reported(tmp_path):
         {"length": -1},
         {"length": 3},
         {"form": "{"},
+        {"form": "[]"},
         {"form": json.dumps({"class": "Other"})},
         {"form": json.dumps({"class": "EmptyArray"})},
         {
