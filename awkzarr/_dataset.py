@@ -7,6 +7,10 @@ from typing import Any, NoReturn
 import awkward as ak
 import numpy as np
 
+from awkzarr._display import html_view, text_view
+from awkzarr._display.description import Description
+from awkzarr._display.head import Head
+from awkzarr._display.overview import glance, survey
 from awkzarr._errors import AwkzarrError
 from awkzarr._interop.numpy_io import to_numpy
 from awkzarr._maintain.verification import VerifyReport, verify
@@ -177,6 +181,59 @@ class Dataset:
             raise AwkzarrError(f"{source.name} has no awkzarr manifest to be checked against")
         with Progress(progress, "Verifying") as bar:
             return verify(source, bar)
+
+    def head(self, n: int = 5) -> Head:
+        """Read the first rows, to look at them in a terminal or a notebook.
+
+        Parameters
+        ----------
+        n
+            How many rows.
+
+        Returns
+        -------
+        Head
+            It shows as a table with long lists cut. Its `array` holds the rows whole.
+
+        Examples
+        --------
+        >>> rows = [{"run": 7, "pt": [1.5, 20.25]}, {"run": 8, "pt": []}, {"run": 9, "pt": [3.0]}]
+        >>> awkzarr.to_zarr(rows, "head.zarr").head(2)
+           run  pt
+        0    7  [1.5, 20.25]
+        1    8  []
+        (2 of 3 rows)
+        """
+        return Head(self._view, n)
+
+    def describe(self) -> Description:
+        """The statistics of every column, which were stored with it. No chunk is read.
+
+        Content that several rows share, such as a categorical's, counts once in the statistics
+        of the lists and fields inside it.
+
+        Returns
+        -------
+        Description
+            It shows as a table. Index it with a column, or call its `to_dict`.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr([{"pt": [1.5, None, 9.0]}, {"pt": []}], "described.zarr")
+        >>> pt = ds.describe()["pt"]
+        >>> pt.count, pt.missing, pt.min, pt.max, pt.lists[0].mean
+        (2, 1, 1.5, 9.0, 1.5)
+        """
+        return Description(survey(self._view))
+
+    def __repr__(self) -> str:
+        return text_view.render(glance(self._view))
+
+    def _repr_html_(self) -> str:
+        return html_view.render(glance(self._view))
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return self.fields
 
     def __iter__(self) -> Iterator[Any]:
         for batch in self.batches(_ITERATION_ROWS):

@@ -1,0 +1,281 @@
+"""From a tally of nodes to columns: a field with its options and lists is one column."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from awkzarr._display.tally import Tally
+from awkzarr._nodes.base import DType, Node, Path
+from awkzarr._nodes.summary import Summary, of_equal_lengths
+
+_TEXT_TYPES = {"string": "string", "bytestring": "bytes"}
+_UNITS_KEYS = ("units", "unit", "__units__")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LengthSummary:
+    """The lengths of the lists at one depth of a column, or of its strings.
+
+    Attributes
+    ----------
+    count, missing, empty
+        How many lists there are, how many None stand in place of one, and how many have no items.
+    min, mean, max
+        Of their lengths; None if there are no lists.
+    histogram, bin_width
+        `histogram[i]` counts the lists with `length // bin_width == i`.
+    regular
+        Whether the type fixes the length.
+    """
+
+    count: int
+    missing: int
+    empty: int
+    min: int | None
+    mean: float | None
+    max: int | None
+    histogram: tuple[int, ...]
+    bin_width: int
+    regular: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnSummary:
+    """What is known of one column without reading it. A statistic that is not known is None.
+
+    Attributes
+    ----------
+    name, path
+        Its field names, joined by dots and as a tuple. A union's member adds `<0>`, `<1>` and so
+        on to the name, and nothing to the path.
+    type
+        Its type, with a name or the word `record` in place of a record's fields.
+    doc, units
+        The parameters `__doc__` and `units`.
+    count
+        Its innermost values or records, None aside.
+    missing
+        How many None it has, at any depth.
+    min, max
+        Of numbers and times, NaN and NaT aside.
+    true
+        How many of its booleans are true.
+    lists
+        A `LengthSummary` for each depth of lists, outermost first.
+    strings
+        A `LengthSummary` of its strings, in bytes.
+    stored_bytes, memory_bytes
+        Its size with all that is below it. Offsets that columns share are stored once, and count
+        for the first.
+    fields, members
+        The columns just below it: a record's fields, or a union's members.
+    """
+
+    name: str
+    path: Path
+    type: str
+    doc: str | None = None
+    units: str | None = None
+    count: int | None = None
+    missing: int | None = None
+    min: Any = None
+    max: Any = None
+    true: int | None = None
+    lists: tuple[LengthSummary, ...] = ()
+    strings: LengthSummary | None = None
+    stored_bytes: int | None = None
+    memory_bytes: int | None = None
+    fields: tuple["ColumnSummary", ...] = field(default=(), repr=False)
+    members: tuple["ColumnSummary", ...] = field(default=(), repr=False)
+
+
+def descend(column: ColumnSummary) -> Iterator[ColumnSummary]:
+    """A column and all that are below it, parents first."""
+    yield column
+    for child in (*column.fields, *column.members):
+        yield from descend(child)
+
+
+def is_plain_record(column: ColumnSummary) -> bool:
+    """Whether its fields hold all of its statistics."""
+    return bool(column.fields) and not (column.lists or column.missing)
+
+
+@dataclass
+class _Depth:
+    """One depth of a column: the wrappers there, and the list or value inside them."""
+
+    optional: bool = False
+    categorical: bool = False
+    missing: int = 0
+    word: str = ""
+
+    def spell(self, inner: str | None) -> str:
+        text = self.word if inner is None else f"{self.word} * {inner}"
+        if self.optional:
+            text = f"?{text}" if inner is None else f"option[{text}]"
+        return f"categorical[{text}]" if self.categorical else text
+
+
+def _lengths(summary: Summary, missing: int, *, regular: bool = False) -> LengthSummary:
+    low, high = summary.range or (None, None)
+    return LengthSummary(
+        count=summary.count,
+        missing=missing,
+        empty=summary.empty,
+        min=None if low is None else int(low),
+        mean=summary.total / summary.count if summary.count else None,
+        max=None if high is None else int(high),
+        histogram=summary.bins,
+        bin_width=1 << summary.shift,
+        regular=regular,
+    )
+
+
+def _extremes(summary: Summary, dtype: DType) -> list[Any]:
+    if summary.range is None:
+        return [None, None]
+    if dtype.kind in "mM":
+        return list(np.array(summary.range, np.int64).view(dtype))
+    # A part may hold integers where the dataset has floats.
+    return [float(one) if dtype.kind in "fc" else one for one in summary.range]
+
+
+def _parameter(nodes: Sequence[Node], keys: Sequence[str]) -> str | None:
+    found = (node.parameters.get(key) for node in nodes if node.parameters for key in keys)
+    return next((str(value) for value in found if value not in (None, "")), None)
+
+
+def _is_record(node: Node) -> bool:
+    return not node.is_wrapper and node.kind.startswith(("record", "tuple"))
+
+
+class _Chain:
+    """The nodes from a field down to its values, its records or its union."""
+
+    def __init__(self, tally: Tally, prefix: Path, count: int) -> None:
+        self.depths, self.lists = [_Depth()], list[LengthSummary]()
+        self.nodes: list[Node] = []
+        self.stored_bytes = self.memory_bytes = 0
+        while True:
+            node, depth, summary, below = tally.node, self.depths[-1], tally.summary, 0
+            self.nodes.append(node)
+            self.stored_bytes += tally.stored_bytes
+            self.memory_bytes += tally.memory_bytes
+            if node.is_wrapper:
+                depth.optional |= node.is_option
+                depth.categorical |= node.parameters.get("__array__") == "categorical"
+                depth.missing += summary.missing
+                count = summary.count - summary.missing
+            elif node.kind == "list" and node.children:
+                self.enter(summary, node.describe().get("size"))
+                count = summary.total
+            elif prefix and _is_record(node) and prefix[0] in node.labels:
+                # Selecting a field takes the record, and what it says of itself, away.
+                below, prefix, self.nodes = node.labels.index(prefix[0]), prefix[1:], []
+            else:
+                break
+            tally = tally.children[below]
+        self.end, self.prefix, self.count = tally, prefix, count
+
+    def enter(self, summary: Summary, size: int | None) -> None:
+        depth = self.depths[-1]
+        depth.word = "var" if size is None else str(size)
+        self.lists.append(_lengths(summary, depth.missing, regular=size is not None))
+        self.depths.append(_Depth())
+
+    def type(self, word: str) -> str:
+        self.depths[-1].word = word
+        text = self.depths[-1].spell(None)
+        for depth in reversed(self.depths[:-1]):
+            text = depth.spell(text)
+        return text
+
+
+def _leaf(chain: _Chain) -> tuple[str, dict[str, Any]]:
+    node, summary = chain.end.node, chain.end.summary
+    form, (dtype,) = node.describe(), node.dtypes()
+    shape = form.get("inner_shape", ())
+    count = summary.count // math.prod(shape) if shape and all(shape) else chain.count
+    for size in shape:
+        chain.enter(of_equal_lengths(count, size), size)
+        chain.count = count = count * size
+    low, high = _extremes(summary, dtype)
+    # Where rows share booleans, the stored ones do not tell how many rows are true.
+    true = summary.total if dtype.kind == "b" and summary.count == chain.count else None
+    return form["primitive"], {"min": low, "max": high, "true": true}
+
+
+def _size(tally: Tally) -> int:
+    return tally.summary.count or tally.length
+
+
+def column_of(
+    tally: Tally,
+    count: int,
+    name: str = "",
+    path: Path = (),
+    prefix: Path = (),
+    order: Sequence[str] | None = None,
+) -> ColumnSummary:
+    """The column of `count` items that `array[prefix][order]` makes of a node."""
+    chain = _Chain(tally, prefix, count)
+    end, node = chain.end, chain.end.node
+    found: dict[str, Any] = {}
+    below: tuple[ColumnSummary, ...] = ()
+    if node.kind in _TEXT_TYPES:
+        word = _TEXT_TYPES[node.kind]
+        found["strings"] = _lengths(end.summary, chain.depths[-1].missing)
+        chain.stored_bytes += end.children[0].stored_bytes
+        chain.memory_bytes += end.children[0].memory_bytes
+    elif node.kind == "union":
+        found["members"] = below = tuple(
+            column_of(member, _size(member), f"{name}<{i}>", path, chain.prefix, order)
+            for i, member in enumerate(end.children)
+        )
+        word = f"union[{', '.join(member.type for member in below)}]"
+        # A union's None lie in its members.
+        none = sum(one.summary.missing for one in end.children if one.node.is_option)
+        chain.depths[-1].missing += none
+        chain.count -= none
+    elif _is_record(node):
+        pairs = [(str(key), one) for key, one in zip(node.labels, end.children, strict=True)]
+        if order is not None:
+            places = {key: i for i, key in enumerate(order)}
+            pairs.sort(key=lambda pair: places.get(pair[0], len(places)))
+        found["fields"] = below = tuple(
+            column_of(one, chain.count, f"{name}.{key}" if name or path else key, (*path, key))
+            for key, one in pairs
+        )
+        word = node.parameters.get("__record__") or node.kind.partition(" ")[0]
+    elif node.kind == "unknown":
+        word = "unknown"
+    else:
+        word, found = _leaf(chain)
+    return ColumnSummary(
+        name=name,
+        path=path,
+        type=chain.type(word),
+        doc=_parameter(chain.nodes, ["__doc__"]),
+        units=_parameter(chain.nodes, _UNITS_KEYS),
+        count=chain.count,
+        missing=sum(depth.missing for depth in chain.depths),
+        lists=tuple(chain.lists),
+        stored_bytes=chain.stored_bytes + sum(one.stored_bytes or 0 for one in below),
+        memory_bytes=chain.memory_bytes + sum(one.memory_bytes or 0 for one in below),
+        **found,
+    )
+
+
+def types_only(column: ColumnSummary) -> ColumnSummary:
+    """A column without its statistics."""
+    return replace(
+        ColumnSummary(name=column.name, path=column.path, type=column.type),
+        doc=column.doc,
+        units=column.units,
+        fields=tuple(map(types_only, column.fields)),
+        members=tuple(map(types_only, column.members)),
+    )

@@ -1,0 +1,155 @@
+"""What `Dataset.describe` returns."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from awkzarr._display import branches, markup, terminal, text_view, wording
+from awkzarr._display.columns import ColumnSummary, descend, is_plain_record
+from awkzarr._display.overview import Overview
+from awkzarr._errors import quoted
+from awkzarr._nodes.columns import NoSuchColumn, unknown_column
+
+_HEADER = (
+    *("column", "type", "count", "missing", "min", "max", "true"),
+    *("list lengths", "empty", "stored", "in memory"),
+)
+_RIGHT = (2, 3, 4, 5, 6, 8, 9, 10)
+_MOST_HTML_ROWS = 2_000
+
+
+def _plain(value: Any) -> Any:
+    """For strict JSON, which has no infinities and no times."""
+    if isinstance(value, tuple):
+        return [_plain(one) for one in value]
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value) if field.repr]
+        return {name: _plain(getattr(value, name)) for name in names}
+    if isinstance(value, float) and not math.isfinite(value):
+        return "Infinity" if value > 0 else "-Infinity"
+    return str(value) if isinstance(value, np.generic) else value
+
+
+class Description:
+    """A dataset's statistics: a table when shown, and a `ColumnSummary` for each column.
+
+    Index it with a column's name, or with a tuple of field names; `()` is the rows themselves.
+
+    Attributes
+    ----------
+    columns
+        Every `ColumnSummary`, parents first. Iterating gives the same.
+    rows, parts, stored_bytes, memory_bytes
+        Of all the columns together. All but `rows` are None for another tool's store.
+    """
+
+    def __init__(self, overview: Overview) -> None:
+        self._overview, root = overview, overview.root
+        self.rows, self.parts = overview.rows, overview.parts
+        self.stored_bytes, self.memory_bytes = root.stored_bytes, root.memory_bytes
+        self.columns = tuple(descend(root))[is_plain_record(root) :]
+        self._known: dict[str | tuple[str, ...], ColumnSummary] = {}
+        # As in `columns=`, a field's whole name comes before a path that is spelled the same.
+        for column in sorted(descend(root), key=lambda one: (one is root, len(one.path))):
+            self._known.setdefault(column.name, column)
+        stack = [root]
+        while stack:
+            column = stack.pop()
+            self._known[column.path] = column
+            stack += column.fields
+
+    def __getitem__(self, column: str | tuple[str, ...]) -> ColumnSummary:
+        if column in self._known:
+            return self._known[column]
+        view = self._overview.view
+        path = tuple(map(str, column)) if isinstance(column, tuple) else (str(column),)
+        name = ".".join(path)
+        if inside := [one.name for one in self.columns if ".".join(one.path) == name != one.name]:
+            raise NoSuchColumn(
+                f"{view.name}: {quoted(name)} lies in a union, whose members are described "
+                f"apart. Ask for {' or '.join(map(quoted, inside))}."
+            )
+        raise unknown_column(view.top, name, view.name)
+
+    def __contains__(self, column: object) -> bool:
+        return column in self._known
+
+    def __iter__(self) -> Iterator[ColumnSummary]:
+        return iter(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def to_dict(self) -> dict[str, Any]:
+        """All of it as plain data for strict JSON. Times and infinities become strings.
+
+        Returns
+        -------
+        dict
+            With the keys `rows`, `type`, `parts`, `stored_bytes`, `memory_bytes` and `columns`,
+            a list with the attributes of each `ColumnSummary` but `fields` and `members`.
+
+        Examples
+        --------
+        >>> found = awkzarr.to_zarr([{"x": [1, 5]}], "plain.zarr").describe().to_dict()
+        >>> found["type"], found["columns"][0]["max"]
+        ('1 * {x: var * int64}', 5)
+        """
+        return {
+            "rows": self.rows,
+            "type": f"{self.rows} * {self._overview.view.form.type}",
+            "parts": self.parts,
+            "stored_bytes": self.stored_bytes,
+            "memory_bytes": self.memory_bytes,
+            "columns": _plain(self.columns),
+        }
+
+    def _cells(self, column: ColumnSummary) -> list[str]:
+        lists = wording.varying(column)
+        return [
+            column.name or ('""' if column.path else branches.root_label(self._overview)),
+            column.type + (f" [{column.units}]" if column.units else ""),
+            "" if column.count is None else f"{column.count:,}",
+            wording.missing(column),
+            *("" if one is None else wording.number(one) for one in (column.min, column.max)),
+            "" if column.true is None else wording.share(column.true, column.count or 0),
+            wording.lengths(lists[0]) if len(lists) == 1 else wording.spans(lists),
+            " / ".join(wording.share(one.empty, one.count) for one in lists),
+            wording.size(column.stored_bytes),
+            wording.size(column.memory_bytes),
+        ]
+
+    def __repr__(self) -> str:
+        rows = [list(_HEADER), *map(self._cells, self.columns)]
+        # A name stays whole, to be copied or searched for.
+        table = terminal.table(
+            rows, right=_RIGHT, flexible=(1, 7), most=terminal.columns(), narrowest=28
+        )
+        return "\n".join([*text_view.heading(self._overview, "Description"), "", *table])
+
+    def _repr_html_(self) -> str:
+        overview, rows = self._overview, list(map(self._cells, self.columns[:_MOST_HTML_ROWS]))
+        kinds = {
+            i: ' class="akz-number"' if i in _RIGHT else ""
+            for i in range(1, len(_HEADER))
+            if any(row[i] for row in rows)
+        }
+        body = [
+            f"<th>{markup.escaped(row[0])}</th>"
+            + "".join(f"<td{kind}>{markup.escaped(row[i], 80)}</td>" for i, kind in kinds.items())
+            for row in rows
+        ]
+        more = len(self.columns) - len(rows)
+        return markup.table(
+            [f"<th>{_HEADER[0]}</th>", *(f"<th{k}>{_HEADER[i]}</th>" for i, k in kinds.items())],
+            body,
+            markup.heading("Statistics", wording.title(overview), wording.facts(overview))
+            + markup.note(overview.note),
+            markup.note(f"… and {more:,} more, which print() shows." if more else None),
+        )

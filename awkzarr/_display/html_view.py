@@ -1,0 +1,152 @@
+"""A dataset as a folding tree, in HTML that needs no script."""
+
+import html
+from collections.abc import Sequence
+
+from awkzarr._display import branches, markup, text_view, wording
+from awkzarr._display.branches import Branch
+from awkzarr._display.columns import ColumnSummary, LengthSummary, descend, is_plain_record
+from awkzarr._display.markup import escaped
+from awkzarr._display.overview import Overview
+
+_MOST_LINES = 1_500
+# Branches start unfolded for as long as the view stays within so many lines.
+_OPEN_LINES = 30
+_MOST_ATTRS = 100
+_PLAIN_LINES = 30
+_BAR_HEIGHT = 16
+_FEWEST_BARS = 8
+# The heading and the grid track of each column of the view.
+_TRACKS = {
+    "field": "minmax(11em,2fr)",
+    "type": "minmax(8em,1.4fr)",
+    "list lengths": "minmax(14.5em,1.5fr)",
+    "values": "minmax(9em,1.4fr)",
+    "missing": "4.5em",
+    "stored": "8em",
+}
+
+
+def _histogram(lengths: LengthSummary) -> str:
+    counts = lengths.histogram if lengths.min != lengths.max else ()
+    # The rarest length still gets a visible bar.
+    heights = (count and max(1, round(count / max(counts) * _BAR_HEIGHT)) for count in counts)
+    bars = "".join(f"M{i} {_BAR_HEIGHT}v-{h}h.85v{h}z" for i, h in enumerate(heights) if h)
+    box = f"0 0 {max(len(counts), _FEWEST_BARS)} {_BAR_HEIGHT}"
+    return f'<svg viewBox="{box}" preserveAspectRatio="none"><path d="{bars}"/></svg>'
+
+
+def _lengths(column: ColumnSummary) -> str:
+    return "".join(
+        f'<span title="{wording.counted(one.count, "list")}, '
+        f'{escaped(wording.share(one.empty, one.count))} empty">'
+        f"{_histogram(one)}{wording.lengths(one)}</span>"
+        for one in wording.varying(column)
+    )
+
+
+def _cell(kind: str, text: str, fits: int, inner: str | None = None) -> str:
+    """A cell that may be cut, and then has its whole text as a tooltip."""
+    tip = f' title="{escaped(text)}"' if len(text) > fits else ""
+    return f'<span class="akz-{kind}"{tip}>{escaped(text) if inner is None else inner}</span>'
+
+
+class _Tree:
+    def __init__(self, overview: Overview) -> None:
+        columns = list(descend(overview.root))
+        used = {
+            "list lengths": any(map(wording.varying, columns)),
+            "values": any(map(wording.values, columns)),
+            "missing": any(column.missing for column in columns),
+            "stored": overview.root.stored_bytes is not None,
+        }
+        self.headings = [name for name in _TRACKS if used.get(name, True)]
+        self.top = branches.top(overview)
+        self._largest = max(one.column.stored_bytes or 0 for one in self.top) or 1
+        self._room, self._open_room = _MOST_LINES, _OPEN_LINES
+
+    def _stored(self, column: ColumnSummary) -> str:
+        percent = round(100 * (column.stored_bytes or 0) / self._largest)
+        return (
+            f'<span class="akz-size" title="{wording.size(column.memory_bytes)} in memory">'
+            f'{wording.size(column.stored_bytes)}<i style="--share:{percent}%"></i></span>'
+        )
+
+    def _cells(self, branch: Branch) -> str:
+        column = branch.column
+        units = f" <u>{escaped(column.units, 40)}</u>" if column.units else ""
+        kind = f"{column.type} {column.units or ''}".strip()
+        cells = [
+            _cell("name", branch.label, 18),
+            _cell("type", kind, 16, escaped(column.type) + units),
+        ]
+        if "list lengths" in self.headings:
+            cells.append(f'<span class="akz-lists">{_lengths(column)}</span>')
+        if "values" in self.headings:
+            cells.append(_cell("values", wording.values(column), 18))
+        if "missing" in self.headings:
+            cells.append(_cell("number", wording.missing(column), 5))
+        if "stored" in self.headings:
+            cells.append(self._stored(column))
+        # ROOT gives a branch without a description its own name as one.
+        if column.doc and column.doc != branch.label:
+            cells.append(_cell("doc", " ".join(column.doc.split()), 100))
+        return "".join(cells)
+
+    def lines(self, some: Sequence[Branch], depth: int = 0) -> str:
+        # Siblings are paid for first, so that one large branch does not hide those after it.
+        shown = some[: max(self._room, 0)]
+        self._room -= len(shown)
+        self._open_room -= 0 if depth else len(shown)
+        lines = []
+        for branch in shown:
+            if not branch.children:
+                lines.append(f'<div class="akz-line">{self._cells(branch)}</div>')
+                continue
+            unfolded = not branch.is_family and len(branch.children) <= self._open_room
+            room = self._open_room
+            self._open_room = room - len(branch.children) if unfolded else 0
+            inside = self.lines(branch.children, depth + 1)
+            self._open_room = self._open_room if unfolded else room
+            lines.append(
+                f'<details{" open" * unfolded}><summary class="akz-line">{self._cells(branch)}'
+                f'</summary><div style="--depth:{depth + 1}">{inside}</div></details>'
+            )
+        if more := len(some) - len(shown):
+            lines.append(markup.note(f"… {more:,} more. Select fields to see them."))
+        return "".join(lines)
+
+
+def _attrs(overview: Overview) -> str:
+    if not (attrs := list(overview.view.source.attrs().items())):
+        return ""
+    listed = "".join(
+        f"<dt>{escaped(key)}</dt><dd>{escaped(wording.attribute(value))}</dd>"
+        for key, value in attrs[:_MOST_ATTRS]
+    )
+    more = markup.note(f"… {len(attrs) - _MOST_ATTRS:,} more" if attrs[_MOST_ATTRS:] else None)
+    return (
+        f'<details class="akz-attrs"{" open" * (len(attrs) <= 6)}>'
+        f"<summary>attrs ({len(attrs):,})</summary><dl>{listed}</dl>{more}</details>"
+    )
+
+
+def render(overview: Overview) -> str:
+    tree = _Tree(overview)
+    header = "".join(
+        f'<span class="akz-{"number" if name == "missing" else name.split()[0]}">{name}</span>'
+        for name in tree.headings
+    )
+    tracks = " ".join(_TRACKS[name] for name in tree.headings)
+    # Where style sheets are stripped, as on GitHub or in an untrusted notebook, the text shows.
+    plain = html.escape(text_view.render(overview, _PLAIN_LINES))
+    return (
+        f'<div>{markup.style("base.css", "tree.css")}<pre class="akz-plain">{plain}</pre>'
+        '<div class="akz akz-view" style="display:none">'
+        + markup.heading("awkzarr.Dataset", wording.title(overview), wording.facts(overview))
+        + markup.note(overview.root.doc if is_plain_record(overview.root) else None)
+        + markup.note(overview.note, failed=overview.failed)
+        + f'<div class="akz-scroll"><div class="akz-tree" style="--tracks:{tracks}">'
+        f'<div class="akz-line akz-header">{header}</div>{tree.lines(tree.top)}</div></div>'
+        f"{_attrs(overview)}</div></div>"
+    )
