@@ -1,6 +1,7 @@
 """Rows from Parquet and Feather, through Arrow."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +23,7 @@ class ParquetSource(Source):
         super().__init__(path)
         with self._open() as file:
             self.length = file.metadata.num_rows
-            self._empty = _to_awkward(_no_rows(file.schema_arrow), self.name)
+            self._empty = _to_awkward(None, file.schema_arrow, self.name)
             self.attrs = dict(self._empty.attrs)
 
     def form(self) -> ak.forms.Form:
@@ -30,10 +31,10 @@ class ParquetSource(Source):
 
     def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
         with self._open() as file:
-            leaves = list(range(len(file.schema)))
+            schema, leaves = file.schema_arrow, list(range(len(file.schema)))
             names = None
             if wanted is not None:
-                leaves = _wanted_leaves(file.schema_arrow, wanted) or leaves
+                leaves = _wanted_leaves(schema, wanted) or leaves
                 names = [file.schema.column(leaf).path for leaf in leaves]
                 # Dots in field names can give two leaves one path, and pyarrow then reads both.
                 names = list(dict.fromkeys(names))
@@ -41,7 +42,7 @@ class ParquetSource(Source):
             for group in range(file.num_row_groups):
                 size = _rows_per_batch(file.metadata.row_group(group), leaves)
                 for batch in file.iter_batches(size, row_groups=[group], columns=names):
-                    yield _to_awkward(batch, self.name)
+                    yield _to_awkward(batch, schema, self.name)
         if not self.length:
             yield self._empty
 
@@ -62,7 +63,7 @@ class FeatherSource(Source):
         super().__init__(path)
         with self._open(None) as (schema, _):
             self._names = schema.names
-            self._empty = _to_awkward(_no_rows(schema), self.name)
+            self._empty = _to_awkward(None, schema, self.name)
             self.attrs = dict(self._empty.attrs)
         # The footer has no row count, so count the rows of one column.
         with self._open([0] if self._names else None) as (_, batches):
@@ -80,7 +81,7 @@ class FeatherSource(Source):
                 # Unlike Parquet's decoder, the IPC reader trusts the offsets that it is given.
                 batch.validate(full=True)
                 if len(batch):
-                    yield _to_awkward(batch, self.name)
+                    yield _to_awkward(batch, batch.schema, self.name)
         if not self.length:
             yield self._empty
 
@@ -106,11 +107,6 @@ class FeatherSource(Source):
 
 def _arrow() -> Any:
     return require("pyarrow", "convert", "Reading Parquet and Feather")
-
-
-def _no_rows(schema: Any) -> Any:
-    pa = _arrow()
-    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
 
 
 def _rows_per_batch(group: Any, leaves: list[int]) -> int:
@@ -156,56 +152,61 @@ def _leaf_flags(kind: Any, wanted: ak.forms.Form | bool) -> Iterator[bool]:
             yield from _leaf_flags(field.type, inner)
 
 
-def _to_awkward(batch: Any, name: str) -> ak.Array:
+def _to_awkward(batch: Any, declared: Any, name: str) -> ak.Array:
+    """A batch with some or all of the columns of the schema `declared`; None gives no rows."""
     pa = _arrow()
     # `ak.from_parquet` restores awkward's types with this, but reads no less than a row group.
     from awkward._connect.pyarrow import convert_native_arrow_table_to_awkward
 
-    for index, column in enumerate(names := batch.schema.names):
-        if names.index(column) != index:
+    for column, count in Counter(declared.names).items():
+        if count > 1:
             raise FileError(f"{name}: two columns are named {quoted(column)}.")
-    columns = [_plain(column) for column in batch.columns]
-    fields = [field.with_type(c.type) for field, c in zip(batch.schema, columns, strict=True)]
-    plain = pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields, batch.schema.metadata))
-    [restored] = convert_native_arrow_table_to_awkward(
-        pa.Table.from_batches([plain])
-    ).to_batches() or [plain]
+    fields = declared if batch is None else batch.schema
+    schema = pa.schema([_plain(f, declared.field(f.name)) for f in fields], declared.metadata)
+    batches = []
+    if batch is not None:
+        pairs = zip(batch.columns, schema.types, strict=True)
+        columns = [column if column.type == kind else column.cast(kind) for column, kind in pairs]
+        batches = [pa.RecordBatch.from_arrays(columns, schema=schema)]
+    table = convert_native_arrow_table_to_awkward(pa.Table.from_batches(batches, schema))
     # With a mask even where nothing is missing, every batch has the same form.
-    array = ak.from_arrow(restored, generate_bitmasks=True)
+    array = ak.from_arrow(table, generate_bitmasks=True)
     if isinstance(array, ak.Record):
         return ak.Array(array.layout.array, attrs=array.attrs)
     return array
 
 
-def _plain(column: Any) -> Any:
-    """The same values in Arrow types that awkward knows."""
-    kind = _plain_type(column.type)
-    return column if kind == column.type else column.cast(kind)
+def _plain(field: Any, declared: Any) -> Any:
+    """A field for the same values in Arrow types that awkward knows."""
+    # pyarrow calls a list's items optional when it has read only some of their fields.
+    return field.with_type(_plain_type(field.type, declared.type)).with_nullable(declared.nullable)
 
 
-def _plain_type(kind: Any) -> Any:
+def _plain_type(kind: Any, declared: Any) -> Any:
     pa = _arrow()
     types = pa.types
-
-    def inner(field: Any) -> Any:
-        return field.with_type(_plain_type(field.type))
-
     if isinstance(kind, pa.BaseExtensionType):
-        return kind if kind.extension_name == "awkward" else _plain_type(kind.storage_type)
+        if kind.extension_name == "awkward":
+            return kind
+        return _plain_type(kind.storage_type, declared.storage_type)
+    declared = getattr(declared, "storage_type", declared)
     if types.is_map(kind):
-        pair = [inner(kind.key_field).with_name("key"), inner(kind.item_field).with_name("value")]
+        pair = [
+            _plain(kind.key_field, declared.key_field).with_name("key"),
+            _plain(kind.item_field, declared.item_field).with_name("value"),
+        ]
         return pa.list_(pa.field("item", pa.struct(pair), nullable=False))
     if types.is_struct(kind):
-        return pa.struct([inner(field) for field in kind])
+        return pa.struct([_plain(field, declared.field(field.name)) for field in kind])
     if types.is_list(kind):
-        return pa.list_(inner(kind.value_field))
+        return pa.list_(_plain(kind.value_field, declared.value_field))
     if types.is_large_list(kind):
-        return pa.large_list(inner(kind.value_field))
+        return pa.large_list(_plain(kind.value_field, declared.value_field))
     if types.is_fixed_size_list(kind):
-        return pa.list_(inner(kind.value_field), kind.list_size)
+        return pa.list_(_plain(kind.value_field, declared.value_field), kind.list_size)
     if types.is_dictionary(kind):
         index = pa.int64() if kind.index_type.bit_width == 64 else pa.int32()
-        return pa.dictionary(index, _plain_type(kind.value_type), kind.ordered)
+        return pa.dictionary(index, _plain_type(kind.value_type, kind.value_type), kind.ordered)
     # Text is the only type in awkward that holds every decimal exactly.
     if types.is_decimal(kind) or types.is_string_view(kind):
         return pa.large_string()

@@ -67,9 +67,9 @@ def _for_arrow(layout: ak.contents.Content) -> ak.contents.Content:
     if (layout.is_option or layout.is_list) and layout.content.is_unknown:
         return layout
     layout = with_children(layout, _for_arrow)
-    if layout.is_option and not layout.content.length:
+    if layout.is_option and layout.length and not layout.content.length:
         # With no value to put under the Nones, the buffers come out too short.
-        return layout.copy(content=layout.content.form.length_one_array())
+        return layout.copy(content=_for_arrow(layout.content.form.length_one_array()))
     return layout
 
 

@@ -1,0 +1,33 @@
+"""The flag `--columns`."""
+
+from collections.abc import Sequence
+
+import awkward as ak
+
+from awkzarr._nodes import columns, forms, plan
+from awkzarr._nodes.base import Path
+
+
+def chosen_paths(form: ak.forms.Form, patterns: Sequence[str], where: str) -> list[Path]:
+    """The columns that patterns name. A comma parts two patterns, unless it is in a name."""
+    nodes = [forms.from_form(form)]
+    paths = []
+    for pattern in patterns:
+        try:
+            paths += columns.resolve(nodes, pattern, where)
+        except KeyError:
+            if "," not in pattern:
+                raise
+            paths += columns.resolve(nodes, f"{{{pattern}}}", where)
+    return paths
+
+
+def narrowed_form(form: ak.forms.Form, paths: list[Path]) -> ak.forms.Form:
+    """A form with only the given columns."""
+    return forms.to_form(columns.keep(forms.from_form(form), paths))
+
+
+def narrowed(batch: ak.Array, paths: list[Path]) -> ak.Array:
+    """A batch with only the given columns, just as reading them from a dataset would give it."""
+    tree = forms.split(batch.layout)
+    return ak.Array(plan.build(plan.run(plan.load(columns.keep(tree.node, paths), tree))))

@@ -1,0 +1,82 @@
+"""The subcommands that look at one dataset or maintain it. A docstring is a command's help."""
+
+import json
+from argparse import Namespace
+
+import awkzarr
+from awkzarr._cli.columns import chosen_paths
+from awkzarr._display.wording import counted, size
+from awkzarr._errors import CorruptDataError, printable
+from awkzarr._format.values import encode_attrs
+from awkzarr._opening import open_snapshot, open_source
+from awkzarr._read.view import View
+from awkzarr._storage.location import locate
+
+
+def _open(options: Namespace) -> awkzarr.Dataset:
+    view = View(open_source(locate(options.store, options.path)))
+    if options.columns:
+        view = view.keeping(chosen_paths(view.form, options.columns, view.name))
+    return awkzarr.Dataset(view)
+
+
+def info(options: Namespace) -> None:
+    """Show a dataset's size, fields, statistics and attrs, without reading its rows."""
+    dataset = _open(options)
+    # Unlike the repr, this raises if a part's record is damaged.
+    description = dataset.describe()
+    if options.json:
+        found = description.to_dict() | {"attrs": encode_attrs(dict(dataset.attrs))}
+        print(json.dumps(found, indent=2, allow_nan=False))
+    else:
+        print(repr(dataset))
+
+
+def head(options: Namespace) -> None:
+    """Show a dataset's first rows."""
+    print(_open(options).head(options.rows))
+
+
+def verify(options: Namespace) -> None:
+    """Check every stored object of a dataset, and list any damage."""
+    dataset = awkzarr.open(options.store, path=options.path)
+    name = printable(options.store)
+    try:
+        report = dataset.verify(progress=options.progress)
+    except CorruptDataError as error:
+        if not error.damage:
+            raise
+        for damage in error.damage:
+            print(printable(str(damage)))
+        raise CorruptDataError(f"{name}: {counted(len(error.damage), 'damaged object')}.") from None
+    print(
+        f"{name}: no damage in {counted(report.rows, 'row')} "
+        f"({counted(report.parts, 'part')}, {counted(report.objects, 'object')}, "
+        f"{size(report.nbytes)})."
+    )
+
+
+def compact(options: Namespace) -> None:
+    """Merge the small parts that many appends leave."""
+
+    def parts() -> int:
+        return len(open_snapshot(locate(options.store, options.path)).state.parts)
+
+    before = parts()
+    awkzarr.compact(options.store, path=options.path, progress=options.progress)
+    after, name = parts(), printable(options.store)
+    if after == before:
+        print(f"{name}: nothing to merge in {counted(before, 'part')}.")
+    else:
+        print(
+            f"{name}: merged {before:,} parts into {after:,}. `awkzarr vacuum` frees the old ones."
+        )
+
+
+def vacuum(options: Namespace) -> None:
+    """Delete the parts that compact replaced and that failed writes left."""
+    report = awkzarr.vacuum(options.store, path=options.path, older_than=options.older_than)
+    text = f"removed {counted(report.objects, 'object')} ({size(report.nbytes)})"
+    if report.spared:
+        text += f", and spared {counted(report.spared, 'part')} that a writer may still commit"
+    print(f"{printable(options.store)}: {text}.")
