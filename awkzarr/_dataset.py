@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import awkward as ak
 import numpy as np
 
-from awkzarr._display import html_view, text_view
+from awkzarr._display import html_view, plots, text_view
+from awkzarr._display.counting import Bins
 from awkzarr._display.description import Description
 from awkzarr._display.head import Head
 from awkzarr._display.overview import glance, survey
-from awkzarr._errors import AwkzarrError
+from awkzarr._errors import AwkzarrError, require
 from awkzarr._interop.numpy_io import to_numpy
 from awkzarr._maintain.verification import VerifyReport, verify
 from awkzarr._nodes.columns import Columns
@@ -22,6 +23,9 @@ from awkzarr._read.batches import batches
 from awkzarr._read.rows import Rows, select
 from awkzarr._read.source import Snapshot
 from awkzarr._read.view import View, Where
+
+if TYPE_CHECKING:
+    from awkzarr._display.widget import Explorer
 
 _ITERATION_ROWS = 4096
 
@@ -225,6 +229,98 @@ class Dataset:
         (2, 1, 1.5, 9.0, 1.5)
         """
         return Description(survey(self._view))
+
+    def plot(
+        self,
+        column: str | tuple[str, ...] | None = None,
+        *,
+        lengths: bool = False,
+        axis: int = 1,
+        bins: Bins = None,
+        range: tuple[Any, Any] | None = None,
+        log: bool = False,
+        ax: Any = None,
+        progress: bool | None = None,
+        **style: Any,
+    ) -> Any:
+        """Draw a histogram of a column in bounded memory, or show which fields take the bytes.
+
+        It needs matplotlib. None, NaN, NaT and infinities are left out. Strings and booleans get
+        a bar for each of their most common values.
+
+        Parameters
+        ----------
+        column
+            A name such as `"muons.pt"`, or a tuple of field names. Without one, it draws the
+            sizes of the fields, or the histogram of a Dataset that has no fields.
+        lengths
+            Count the lengths of the column's lists, and not its values.
+        axis
+            Which lists, as in `ak.num`: 1 is the outermost.
+        bins
+            How many bins, or their edges. By default 50, or for integers, up to 50 that each
+            hold as many of them.
+        range
+            The least and greatest value to count. By default those of the column.
+        log
+            Put the counts or sizes on a logarithmic scale.
+        ax
+            The Axes to draw on. By default those of a new figure.
+        progress
+            As in `awkzarr.from_zarr`.
+        **style
+            For `Axes.stairs` or `Axes.barh`, such as `color`, `label` or `fill`.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> from matplotlib.figure import Figure
+        >>> ds = awkzarr.to_zarr([{"x": [1, 3]}, {"x": []}, {"x": [3]}], "plotted.zarr")
+        >>> ax = ds.plot("x", ax=Figure().subplots())
+        >>> ax.patches[0].get_data().values.tolist()
+        [1, 0, 2]
+        """
+        options = plots.Options(lengths, axis, bins, range, log, ax, style)
+        with Progress(progress, "Counting", " rows") as bar:
+            return plots.plot(self._view, column, options, bar)
+
+    def explore(
+        self, columns: Columns | None = None, *, start: int = 0, page_size: int = 10
+    ) -> "Explorer":
+        """Page through the rows in a notebook, pick fields and unfold nested values.
+
+        It needs anywidget, and reads only the rows and columns that it shows.
+
+        Parameters
+        ----------
+        columns
+            Those to show at first, as in `awkzarr.from_zarr`. By default the first 12 fields.
+        start
+            The first row to show. A negative one counts from the end.
+        page_size
+            How many rows to show at a time.
+
+        Returns
+        -------
+        Explorer
+            A widget. Its `start` and `page_size` can be set, and its `columns` and `array` tell
+            what it shows.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr([{"n": n, "x": [n] * n} for n in range(50)], "explored.zarr")
+        >>> explorer = ds.explore("x", page_size=2)
+        >>> explorer.start = 2
+        >>> explorer.array.to_list()
+        [{'x': [2, 2]}, {'x': [3, 3, 3]}]
+        """
+        require("anywidget", "widget", "Dataset.explore")
+        from awkzarr._display.widget import Explorer
+
+        return Explorer(self._view, columns, start, page_size)
 
     def __repr__(self) -> str:
         return text_view.render(glance(self._view))

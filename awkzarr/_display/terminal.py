@@ -3,6 +3,7 @@
 import shutil
 import unicodedata
 from collections.abc import Collection, Sequence
+from itertools import accumulate
 
 from awkzarr._errors import printable
 
@@ -28,9 +29,8 @@ def cut(text: str, most: int) -> str:
     if width(text) <= most:
         return text
     text = text[: most - 1]
-    while text and width(text) >= most:
-        text = text[:-1]
-    return text + "…"
+    kept = sum(used < most for used in accumulate(map(width, text)))
+    return text[:kept] + "…"
 
 
 def table(

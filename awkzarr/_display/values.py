@@ -63,34 +63,34 @@ def _text(value: Value, most: int) -> str:
     return repr(value[: most + 1]) if isinstance(value, bytes) else quoted(value[: most + 1])
 
 
-def _scalar(value: Value, digits: int | None) -> str:
-    if digits and isinstance(value, np.floating | float):
-        text = wording.number(float(value), digits)
+def _scalar(value: Value) -> str:
+    if isinstance(value, np.floating | float):
+        text = wording.number(float(value), _DIGITS)
         return f"{text}.0" if text.lstrip("-").isdecimal() and value % 1 == 0 else text
-    if digits and isinstance(value, np.complexfloating | complex):
-        return f"{complex(value):.{digits}g}"
+    if isinstance(value, np.complexfloating | complex):
+        return f"{complex(value):.{_DIGITS}g}"
     return str(value)
 
 
-def brief(value: Value, most: int, digits: int | None = _DIGITS) -> tuple[str, bool]:
+def brief(value: Value, most: int) -> tuple[str, bool]:
     """One line about `most` characters wide, and whether it holds the whole value."""
     if is_text(value):
         text = _text(value, most)
         short = terminal.cut(text, max(most, _NARROWEST))
         return short, short == text
     if not (is_record(value) or is_list(value)):
-        return _scalar(value, digits), True
+        return _scalar(value), True
     named = is_record(value) and not value.is_tuple
     opening, closing = "{}" if named else "()" if is_record(value) else "[]"
     count, shown, whole = size(value), list[str](), True
     room = most - 2
-    for label, item in entries(value, 0, count):
+    for name, item in entries(value, 0, count):
         after = count - len(shown) - 1
-        start = f"{printable(label)}: " if named else ""
+        start = f"{label(name)}: " if named else ""
         left = room - len(start) - (len(_rest(after, value)) + 2 if after else 0)
         if left < 1:
             break
-        text, complete = brief(item, left, digits)
+        text, complete = brief(item, left)
         if terminal.width(text) > left or (shown and not complete and left < 2 * _NARROWEST):
             break
         shown.append(start + text)
@@ -108,6 +108,10 @@ def _rest(count: int, value: Value) -> str:
 
 def _all(count: int, value: Value) -> str:
     return "…" if is_record(value) else wording.counted(count, "item")
+
+
+def label(name: str) -> str:
+    return printable(name) or '""'
 
 
 def extent(value: Value) -> str:
