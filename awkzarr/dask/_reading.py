@@ -1,0 +1,97 @@
+"""`to_delayed` and `from_zarr`."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+from awkzarr._dataset import Dataset
+from awkzarr._errors import require
+from awkzarr._nodes.columns import Columns
+from awkzarr._storage.location import StoreLike
+from awkzarr.dask._partitions import Reader, divisions, view_of
+from awkzarr.dask._projection import ProjectingReader
+
+
+def _read(reader: Reader, start: int, stop: int) -> Any:
+    return reader((start, stop))
+
+
+def to_delayed(
+    store: StoreLike | Dataset,
+    *,
+    path: str | None = None,
+    columns: Columns | None = None,
+    rows_per_partition: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    behavior: Mapping[Any, Any] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> list[Any]:
+    """Cut a dataset into row ranges that Dask reads, all from the state that it has now.
+
+    Parameters
+    ----------
+    store
+        As in `awkzarr.open`, or a Dataset.
+    rows_per_partition
+        Rows in each partition but the last. By default, as many as take about 128 MiB in memory.
+    path, columns, storage_options, behavior, attrs
+        As in `awkzarr.from_zarr`.
+
+    Returns
+    -------
+    list of dask.delayed.Delayed
+        One `ak.Array` each, in the order of the rows. There is always at least one.
+
+    Examples
+    --------
+    >>> import awkzarr.dask
+    >>> _ = ak.to_zarr([[1, 2], [], [3]], "delayed.zarr")
+    >>> partitions = awkzarr.dask.to_delayed("delayed.zarr", rows_per_partition=2)
+    >>> [partition.compute().to_list() for partition in partitions]
+    [[[1, 2], []], [[3]]]
+    """
+    dask = require("dask", "dask", "awkzarr.dask.to_delayed")
+    reader = Reader(view_of(store, path, storage_options, columns), behavior, attrs)
+    token = dask.base.tokenize(reader)
+    # With a key of its own, the manifest travels once to each worker and not with each task.
+    shared = dask.delayed(reader, name=f"open-zarr-{token}", traverse=False)
+    read = dask.delayed(_read)
+    return [
+        read(shared, *bounds, dask_key_name=f"from-zarr-{dask.base.tokenize(token, bounds)}")
+        for bounds in pairwise(divisions(reader.view, rows_per_partition))
+    ]
+
+
+def from_zarr(
+    store: StoreLike | Dataset,
+    *,
+    path: str | None = None,
+    columns: Columns | None = None,
+    rows_per_partition: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    behavior: Mapping[Any, Any] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> Any:
+    """Open a dataset as a dask-awkward collection, which reads only the buffers that it uses.
+
+    The arguments are those of `awkzarr.dask.to_delayed`.
+
+    Returns
+    -------
+    dask_awkward.Array
+        With known divisions.
+
+    Examples
+    --------
+    >>> import awkzarr.dask
+    >>> _ = ak.to_zarr([{"x": [1, 2]}, {"x": []}, {"x": [3]}], "lazy.zarr")
+    >>> rows = awkzarr.dask.from_zarr("lazy.zarr", rows_per_partition=2)  # doctest: +SKIP
+    >>> rows.divisions, ak.num(rows.x).compute().to_list()  # doctest: +SKIP
+    ((0, 2, 3), [2, 0, 1])
+    """
+    dask_awkward = require("dask_awkward", "dask-awkward", "awkzarr.dask.from_zarr")
+    reader = Reader(view_of(store, path, storage_options, columns), behavior, attrs)
+    cuts = divisions(reader.view, rows_per_partition)
+    return dask_awkward.from_map(
+        ProjectingReader(reader), list(pairwise(cuts)), label="from-zarr", divisions=cuts
+    )
