@@ -1,177 +1,267 @@
-"""Any Zarr Store, behind our synchronous interface."""
+"""A store that answers slowly: requests run together, and are tried again if that may help."""
 
 import asyncio
+import queue
+import random
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-import zarr.abc.store
-import zarr.storage
-from zarr.abc.store import RangeByteRequest
-from zarr.buffer import cpu, default_buffer_prototype
-
-# There is no public way to reach zarr's event loop, and an fsspec store breaks on any other.
-from zarr.core.sync import sync
-
 from awkzarr import _threads
 from awkzarr._errors import printable
+from awkzarr._storage.clients.base import Client, Interrupted, NotSignedIn, without_secrets
+from awkzarr._storage.loop import MAX_REQUESTS, Round, gather, wait
 from awkzarr._storage.store import Bytes, Put, Span, Store
 
 T = TypeVar("T")
+Found = list[Bytes | None]
 
-MAX_REQUESTS = 128
+#: Fetched and not yet decoded, or encoded and not yet stored. One larger object may pass alone.
 MAX_BYTES_IN_FLIGHT = 64 << 20
-
-
-def _wait(coroutine: Coroutine[Any, Any, T]) -> T:
-    return sync(coroutine)
-
-
-async def _all(calls: Sequence[Callable[[], Awaitable[T]]]) -> list[T]:
-    """Run calls concurrently, and raise the first error only when none is left running."""
-    slots = asyncio.Semaphore(MAX_REQUESTS)
-
-    async def one(call: Callable[[], Awaitable[T]]) -> T:
-        async with slots:
-            return await call()
-
-    results: list[Any] = await asyncio.gather(*map(one, calls), return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return results
-
-
-def _innermost(store: zarr.abc.store.Store) -> zarr.abc.store.Store:
-    while isinstance(store, zarr.storage.WrapperStore):
-        store = store._store
-    return store
+#: The longest pause before each further try, in seconds.
+PAUSES = (0.1, 0.4, 1.6)
+# So that tiny objects do not pile up as tasks without end.
+_LEAST_WEIGHT = 16 << 10
 
 
 class Remote(Store):
     remote = True
 
-    def __init__(self, store: zarr.abc.store.Store, name: str, prefix: str = "") -> None:
-        self._store, self._prefix = store, prefix
-        self.name = printable(name)
-        inner = _innermost(store)
-        self.read_only = store.read_only
-        self.mutable = store.supports_deletes
-        self.shared = not isinstance(inner, zarr.storage.MemoryStore | zarr.storage.ZipStore)
+    def __init__(self, client: Client, name: str | None = None, prefix: str = "") -> None:
+        self._client, self._prefix = client, prefix
+        self.name = name or printable(without_secrets(client.name))
+        self.read_only, self.mutable, self.shared = client.read_only, client.mutable, client.shared
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Remote, (self._store, self.name, self._prefix)
+        return Remote, (self._client, self.name, self._prefix)
 
     def child(self, path: str) -> "Remote":
-        return (
-            Remote(self._store, f"{self.name}/{path}", f"{self._prefix}{path}/") if path else self
-        )
+        name = f"{self.name.rstrip('/')}/{printable(path)}"
+        return Remote(self._client, name, f"{self._prefix}{path}/") if path else self
 
-    async def _get(self, key: str, request: RangeByteRequest | None = None) -> memoryview | None:
-        await self._store._ensure_open()
-        data = await self._store.get(self._prefix + key, default_buffer_prototype(), request)
-        return None if data is None else memoryview(data.as_numpy_array()).cast("B")
+    async def _ask(self, request: Callable[..., Awaitable[T]], key: str, *args: Any) -> T:
+        """Make a request. Whatever goes wrong on a network ends as an OSError that names it."""
+        pauses = iter(PAUSES)
+        while True:
+            try:
+                return await request((self._prefix + key).rstrip("/"), *args)
+            except Exception as error:
+                if not self._client.network:
+                    raise
+                kind = self._client.explain(error)
+                if kind is not Interrupted or (pause := next(pauses, None)) is None:
+                    reason = str(error).strip().partition("\n")[0] or type(error).__name__
+                    place = f"{self.name.rstrip('/')}/{key}" if key else self.name
+                    message = printable(f"{place}: {without_secrets(reason)}")
+                    raise (OSError if kind is Interrupted else kind)(message) from error
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
 
-    async def _read(self, span: Span) -> memoryview | None:
-        whole = span.start == 0 and span.stop == span.size
-        return await self._get(span.key, None if whole else RangeByteRequest(span.start, span.stop))
+    def _change(self, request: Callable[..., Awaitable[None]], key: str, *args: Any) -> None:
+        self._check_writable()
+        wait(partial(self._ask, request, key, *args), finish=True)
 
-    async def _size(self, key: str) -> int | None:
-        await self._store._ensure_open()
+    def _check_writable(self) -> None:
+        if self.read_only:
+            raise PermissionError(f"{self.name}: the store is open for reading only")
+
+    async def _range(self, key: str, start: int, stop: int, size: int) -> Bytes | None:
+        """Fewer bytes only if the object is short, and not if just the response was."""
+        client = self._client
+        if start >= stop:
+            return None if await client.size(key) is None else b""
         try:
-            return await self._store.getsize(self._prefix + key)
-        except FileNotFoundError:
-            return None
+            whole = start == 0 and stop == size
+            data = await (client.read_whole(key, size) if whole else client.read(key, start, stop))
+        except Exception as error:
+            # Each library has its own way to refuse a range beyond the end.
+            if client.network and "range" in str(error).lower():
+                found = await client.size(key)
+                if found is not None and found < stop:
+                    return b""
+            raise
+        if data is None or len(data) == stop - start:
+            return data
+        if len(data) > stop - start:
+            # An object that has grown, or a store that ignored the range.
+            return memoryview(data)[start:stop]
+        if client.network and (await client.size(key) or 0) >= stop:
+            raise Interrupted("the response was cut short")
+        return data
 
-    async def _put(self, key: str, data: Bytes) -> None:
-        await self._store._ensure_open()
-        await self._store.set(self._prefix + key, cpu.Buffer.from_bytes(data))
+    async def _read(self, span: Span) -> Bytes | None:
+        return await self._ask(self._range, *span)
 
     def get(self, key: str, limit: int | None = None) -> bytes | None:
         return self.get_many([key], limit)[0]
 
     def get_many(self, keys: Sequence[str], limit: int | None = None) -> list[bytes | None]:
-        found = _wait(_all([partial(self._get, key) for key in keys]))
-        return [None if data is None else bytes(data) for data in found]
+        calls = [partial(self._ask, self._client.get, key, limit) for key in keys]
+        end = None if limit is None else limit + 1
+        return [None if one is None else bytes(one[:end]) for one in wait(partial(gather, calls))]
+
+    def probe(self, key: str, limit: int | None = None) -> bytes | None:
+        try:
+            return self.get(key, limit)
+        except NotSignedIn:
+            raise
+        except PermissionError:
+            return None
 
     def read(self, span: Span) -> Bytes | None:
-        return _wait(self._read(span))
+        return wait(partial(self._read, span))
 
     def size(self, key: str) -> int | None:
-        return _wait(self._size(key))
+        return self.size_many([key])[0]
 
     def size_many(self, keys: Sequence[str]) -> list[int | None]:
-        return _wait(_all([partial(self._size, key) for key in keys]))
+        return wait(partial(gather, [partial(self._ask, self._client.size, key) for key in keys]))
 
     def read_each(
-        self,
-        jobs: Sequence[Sequence[Span]],
-        use: Callable[[int, list[Bytes | None]], None],
-        *,
-        parallel: bool,
+        self, jobs: Sequence[Sequence[Span]], use: Callable[[int, Found], None], *, parallel: bool
     ) -> None:
-        first = 0
-        while first < len(jobs):
-            last, size = first, 0
-            while last < len(jobs) and size < MAX_BYTES_IN_FLIGHT:
-                size += sum(span.stop - span.start for span in jobs[last])
-                last += 1
-            calls = [partial(self._read, span) for job in jobs[first:last] for span in job]
-            found = iter(_wait(_all(calls)))
-            ready = [(i, [next(found) for _ in jobs[i]]) for i in range(first, last)]
-            _threads.each(lambda job: use(job[0], list(job[1])), ready, parallel=parallel)
-            first = last
-
-    def _keys(self, listing: Callable[[str], Any], prefix: str) -> list[str]:
-        async def collect() -> list[str]:
-            await self._store._ensure_open()
-            with suppress(FileNotFoundError, NotADirectoryError):
-                return [key async for key in listing(prefix)]
-            return []
-
-        return _wait(collect())
+        with Round() as calls:
+            downloads = _Downloads(calls, jobs, self._read, whole=self._client.ignores_ranges)
+            _threads.each(lambda _: downloads.use_one(use), range(len(jobs)), parallel=parallel)
 
     def names(self, folder: str = "") -> list[str]:
-        found = self._keys(self._store.list_dir, (self._prefix + folder).rstrip("/"))
+        found = wait(partial(self._ask, self._client.names, folder))
         return list({name.strip("/") for name in found} - {""})
 
     def sizes(self, folder: str) -> dict[str, int]:
-        start = self._prefix + (f"{folder}/" if folder else "")
-        found = self._keys(self._store.list_prefix, start)
-        keys = [key[len(self._prefix) :] for key in found if key.startswith(start)]
-        return {k: n for k, n in zip(keys, self.size_many(keys), strict=True) if n is not None}
+        found = wait(partial(self._ask, self._client.sizes, folder))
+        return {key[len(self._prefix) :]: size for key, size in found.items()}
 
     def put(self, key: str, data: Bytes) -> None:
-        _wait(self._put(key, data))
+        self._change(self._client.put, key, data)
 
     @contextmanager
     def putting(self) -> Iterator[Put]:
-        waiting: list[tuple[str, Bytes]] = []
-        lock = threading.Lock()
-
-        def flush() -> None:
-            _wait(_all([partial(self._put, *one) for one in waiting]))
-            waiting.clear()
-
-        def put(key: str, data: Bytes) -> None:
-            with lock:
-                waiting.append((key, data))
-                if len(waiting) >= MAX_REQUESTS or (
-                    sum(len(data) for _, data in waiting) >= MAX_BYTES_IN_FLIGHT // 2
-                ):
-                    flush()
-
-        yield put
-        flush()
+        self._check_writable()
+        with Round(finish=True) as calls:
+            uploads = _Uploads(calls, partial(self._ask, self._client.put))
+            try:
+                yield uploads.put
+            except BaseException as error:
+                uploads.errors.append(error)
+                raise
+        uploads.check()
 
     def create(self, key: str, data: Bytes, *, durable: bool) -> None:
-        _wait(self._store.set_if_not_exists(self._prefix + key, cpu.Buffer.from_bytes(data)))
+        self._change(self._client.create, key, data)
 
     def delete(self, key: str) -> None:
-        async def delete() -> None:
-            await self._store.delete_dir(self._prefix + key)
-            await self._store.delete(self._prefix + key)
+        self._change(self._client.delete, key)
 
-        _wait(delete())
+
+class _Downloads:
+    """Keeps requests running ahead of the threads that decode their answers."""
+
+    def __init__(
+        self,
+        calls: Round,
+        jobs: Sequence[Sequence[Span]],
+        read: Callable[[Span], Awaitable[Bytes | None]],
+        *,
+        whole: bool,
+    ) -> None:
+        """With `whole`, each object is fetched whole and once, however many spans it has."""
+        self._calls, self._jobs, self._read, self._whole = calls, jobs, read, whole
+        self._slots = asyncio.Semaphore(MAX_REQUESTS)
+        self._objects: dict[str, asyncio.Future[Bytes | None]] = {}
+        self._wanted = Counter(span.key for job in jobs for span in job) if whole else Counter()
+        self._ready: queue.SimpleQueue[tuple[int, Future[Found]] | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._started = self._bytes = 0
+        self._refill(0)
+
+    def _weight(self, i: int) -> int:
+        job = self._jobs[i]
+        if self._whole:
+            return max(sum({span.key: span.size for span in job}.values()), _LEAST_WEIGHT)
+        return max(sum(span.stop - span.start for span in job), _LEAST_WEIGHT)
+
+    def _refill(self, freed: int) -> None:
+        with self._lock:
+            self._bytes -= freed
+            while (i := self._started) < len(self._jobs):
+                weight = self._weight(i)
+                if self._bytes and self._bytes + weight > MAX_BYTES_IN_FLIGHT:
+                    return
+                self._started, self._bytes = i + 1, self._bytes + weight
+                fetch = self._slice if self._whole else self._fetch
+                job = partial(gather, [partial(fetch, span) for span in self._jobs[i]])
+                self._calls.start(job).add_done_callback(partial(self._arrived, i))
+
+    def _arrived(self, i: int, future: "Future[Found]") -> None:
+        self._ready.put((i, future))
+
+    async def _fetch(self, span: Span) -> Bytes | None:
+        async with self._slots:
+            return await self._read(span)
+
+    async def _slice(self, span: Span) -> Bytes | None:
+        key, start, stop, size = span
+        if key not in self._objects:
+            self._objects[key] = asyncio.ensure_future(self._fetch(Span(key, 0, size, size)))
+        data = await self._objects[key]
+        self._wanted[key] -= 1
+        if not self._wanted[key]:
+            del self._objects[key]
+        return None if data is None else memoryview(data)[start:stop]
+
+    def use_one(self, use: Callable[[int, Found], None]) -> None:
+        """Wait for any job, and use it."""
+        try:
+            if (ready := self._ready.get()) is None:
+                self._ready.put(None)
+                return
+            i, future = ready
+            use(i, future.result())
+            del ready, future
+            self._refill(self._weight(i))
+        except BaseException:
+            # Other threads may be waiting for jobs that will now never start.
+            self._started = len(self._jobs)
+            self._ready.put(None)
+            raise
+
+
+class _Uploads:
+    """Stores objects in the background, and holds the encoders back when too much is waiting."""
+
+    def __init__(self, calls: Round, put: Callable[[str, Bytes], Awaitable[None]]) -> None:
+        self._calls, self._put = calls, put
+        self._slots = asyncio.Semaphore(MAX_REQUESTS)
+        self._room = threading.Condition()
+        self._bytes = 0
+        self.errors: list[BaseException] = []
+
+    def check(self) -> None:
+        if self.errors:
+            raise self.errors[0]
+
+    def put(self, key: str, data: Bytes) -> None:
+        weight = max(len(data), _LEAST_WEIGHT)
+        with self._room:
+            self._room.wait_for(
+                lambda: not self._bytes or self._bytes + weight <= MAX_BYTES_IN_FLIGHT
+            )
+            self.check()
+            self._bytes += weight
+        self._calls.start(partial(self._upload, key, data, weight))
+
+    async def _upload(self, key: str, data: Bytes, weight: int) -> None:
+        try:
+            async with self._slots:
+                if not self.errors:
+                    await self._put(key, data)
+        except BaseException as error:
+            self.errors.append(error)
+        finally:
+            with self._room:
+                self._bytes -= weight
+                self._room.notify_all()
