@@ -23,7 +23,8 @@ def open_source(location: Location) -> Source:
     if (state := commits.load(store, reading=True)) is not None:
         return Snapshot(store, state)
     if (foreign := open_foreign(store, parent=location.parent())) is not None:
-        node = from_form(foreign.form)
+        with documents.parsing(store.name, "its form"):
+            node = from_form(foreign.form)
         return Computed(
             store.name, node, foreign.length, foreign.nbytes, foreign.attrs, foreign.read
         )

@@ -104,7 +104,7 @@ class Ranges:
         if self.span:
             return np.arange(*self.span, dtype=np.int64)
         starts, stops = self.runs
-        indices = np.repeat(starts - self.before[:-1], stops - starts)
+        indices: Ints = np.repeat(starts - self.before[:-1], stops - starts)
         indices += np.arange(self.count)
         return indices
 

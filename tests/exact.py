@@ -73,7 +73,8 @@ def assert_same_buffers(found, expected):
 
 def plain(value):
     """Python values in which NaN equals NaN."""
-    value = ak.to_list(value)
+    if not isinstance(value, dict | list | tuple):
+        value = ak.to_list(value)
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -30,7 +30,7 @@ def _runs(snapshot: Snapshot, part_bytes: int) -> Iterator[list[StoredPart]]:
 
 def compact(snapshot: Snapshot, options: Options, part_bytes: int, progress: Progress) -> Snapshot:
     settings = options.settings(snapshot.node, 3, snapshot.name)
-    replacements = []
+    replacements: list[Replacement] = []
 
     def make(state: Manifest) -> Commit:
         names = {part.name for part in state.parts}

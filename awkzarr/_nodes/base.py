@@ -112,7 +112,8 @@ def together(plans: Iterable[Plan[T]]) -> Plan[list[T]]:
     waiting: list[tuple[int, Plan[T], Any]] = [(i, plan, None) for i, plan in enumerate(plans)]
     results: list[Any] = [None] * len(waiting)
     while waiting:
-        asked, requests = [], []
+        asked = []
+        requests: list[Gather] = []
         for i, plan, answer in waiting:
             try:
                 more = plan.send(answer)

@@ -15,6 +15,8 @@ from awkzarr._nodes.plan import Match, match, promotes
 from awkzarr._nodes.records import Record
 from awkzarr._nodes.unions import MAX_MEMBERS, Union
 
+# The width of NumPy's fixed-width strings, which widens as their dtype would.
+_WIDTH = "awkzarr.width"
 _NDARRAY_HINT = 'For ragged NumPy arrays, make every batch with from_ndarrays(..., shapes="any").'
 
 
@@ -99,6 +101,10 @@ def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Node:
         return _join_members(old, new, evolve, path)
     if old.is_wrapper or new.is_wrapper:
         return _join_wrappers(old, new, evolve, path)
+    widths = [node.parameters.get(_WIDTH) for node in (old, new)]
+    if type(widths[0]) is type(widths[1]) is int:
+        wider = {_WIDTH: max(old.parameters[_WIDTH], new.parameters[_WIDTH])}
+        old, new = (node.replace(parameters=node.parameters | wider) for node in (old, new))
     _check_parameters(path, old, new, old.parameters, new.parameters)
     if isinstance(old, Record) and isinstance(new, Record):
         return _join_records(old, new, evolve, path)

@@ -52,11 +52,12 @@ def _leading(item: Any, length: int, where: str) -> tuple[Ranges, list[Any], boo
         if isinstance(array, np.ma.MaskedArray):
             return everything
     if array.dtype.kind == "b" and array.ndim > 1:
-        rows, *inner = np.nonzero(array)
-        return positions(rows, length, where), [np.arange(len(rows)), *inner], False
+        outer, *inner = np.nonzero(array)
+        return positions(outer, length, where), [np.arange(len(outer)), *inner], False
     rows = select(array.reshape(-1), length, where)
-    shape = array.shape if array.ndim > 1 else -1
-    return rows, [np.arange(rows.count).reshape(shape)], array.ndim == 1
+    numbers = np.arange(rows.count).reshape(array.shape if array.ndim > 1 else -1)
+    # Awkward treats named axes differently for a list and for an array.
+    return rows, [numbers.tolist() if isinstance(item, list) else numbers], array.ndim == 1
 
 
 def _with_gaps(index: Any, length: int, where: str) -> tuple[Ranges, list[Any], bool]:

@@ -54,7 +54,7 @@ def positions(indices: Array, length: int, where: str) -> Ranges:
     return Ranges.at(indices)
 
 
-def select(rows: Rows, length: int, where: str) -> Ranges:
+def select(rows: Any, length: int, where: str) -> Ranges:
     if rows is None:
         return Ranges.between(0, length)
     if isinstance(rows, slice):

@@ -14,10 +14,7 @@ def documents(record: ArrayRecord, rows: int, zarr_format: int) -> dict[str, dic
     """By key. `rows` is the length of the part."""
     # xarray wants a name for each dimension, and one length for each name.
     dimensions = ["rows" if record.length == rows else f"items_{record.length}"]
-    if record.metadata is None:
-        metadata = _default(record)
-    else:
-        metadata = json.loads(record.metadata)
+    metadata = _default(record) if record.metadata is None else json.loads(record.metadata)
     if zarr_format == 3:
         return {f"{record.path}/{groups.V3}": metadata | {"dimension_names": dimensions}}
     return {

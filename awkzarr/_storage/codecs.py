@@ -108,6 +108,12 @@ def is_intact(data: bytes | memoryview) -> bool:
     return len(data) >= CRC.size and bool(crc32c(data) == _INTACT)
 
 
+def check_blosc_length(frame: bytes | bytearray | memoryview) -> None:
+    """Blosc trusts the length in its header, and would read past the end of a shorter frame."""
+    if len(frame) < _HEADER.size or _HEADER.unpack_from(frame)[3] != len(frame):
+        raise ValueError("it does not have the length that its header gives")
+
+
 def decode(chunks: Sequence[memoryview], codec: str, out: Array) -> None:
     """Decode intact chunks, end to end, into bytes. `ValueError` if they do not fill them."""
     size = len(out) // len(chunks)

@@ -21,6 +21,7 @@ from zarr.storage import MemoryStore
 
 from awkzarr._nodes.base import DType
 from awkzarr._ranges import Array
+from awkzarr._storage import codecs
 from awkzarr._storage.store import Bytes
 
 _PREFIX = "numcodecs."
@@ -42,8 +43,8 @@ def _filters_lock(process: int) -> threading.Lock:
     return threading.Lock()
 
 
-def _listed(codecs: Any) -> list[Any]:
-    return [] if codecs is None else list(codecs) if isinstance(codecs, list | tuple) else [codecs]
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
 def _for_v3(codec: Any) -> Any:
@@ -112,7 +113,9 @@ def _in_memory(metadata: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """An array without chunks, and the dict that is its store."""
     _refuse_object_codecs(metadata)
     zarr_format = metadata["zarr_format"]
-    objects = {_keys(zarr_format)[0]: cpu.Buffer.from_bytes(json.dumps(metadata).encode())}
+    objects: dict[str, Any] = {
+        _keys(zarr_format)[0]: cpu.Buffer.from_bytes(json.dumps(metadata).encode())
+    }
     with _quietly():
         array = zarr.open_array(MemoryStore(objects), zarr_format=zarr_format, mode="r+")
         return array.with_config({"write_empty_chunks": True}), objects
@@ -131,6 +134,8 @@ class OneChunk:
         metadata = json.loads(text)
         array, self._objects = _in_memory(metadata | {"shape": [chunk]})
         self._array, self._key = array, _keys(metadata["zarr_format"])[1]
+        last = metadata["codecs"][-1] if "codecs" in metadata else metadata["compressor"] or {}
+        self._is_blosc = last.get("name", last.get("id")) in ("blosc", _PREFIX + "blosc")
         if array.dtype != dtype or array.chunks != (chunk,) or array.shards:
             raise ValueError("its metadata does not match its record")
 
@@ -140,5 +145,7 @@ class OneChunk:
         return bytes(self._objects[self._key].to_bytes())
 
     def decode(self, data: Bytes) -> Array:
+        if self._is_blosc:
+            codecs.check_blosc_length(data)
         self._objects[self._key] = cpu.Buffer.from_bytes(bytes(data))
         return np.asarray(self._array[:])

@@ -181,10 +181,10 @@ class Destination:
         base = self.base
         if header.is_record and (base or len(new) > 1):
             header = header._replace(is_record=False)
-        if base and not any(part.entry.rows for part in new) and not header.sets_fill_values:
-            if self.joined([part.tree for part in new]) is base.node:
-                writing.discard(self.store, self._written)
-                return base
+        adds_nothing = not (any(part.entry.rows for part in new) or header.sets_fill_values)
+        if base and adds_nothing and self.joined([part.tree for part in new]) is base.node:
+            writing.discard(self.store, self._written)
+            return base
         if self.state is None and not self._written:
             groups.ensure(*self._ancestors, self.zarr_format)
         written, self._written = self._written, []

@@ -10,6 +10,7 @@ from numcodecs.compat import ensure_bytes
 
 from awkzarr._errors import AwkzarrError, quoted
 from awkzarr._interop.legacy.metadata import Json
+from awkzarr._storage.codecs import check_blosc_length
 from awkzarr._storage.store import Store
 
 # numcodecs' registry also has "pickle", and whatever other installed packages add.
@@ -19,7 +20,6 @@ _HARMLESS = {
     *("astype", "bitround", "delta", "fixedscaleoffset", "packbits", "quantize", "shuffle"),
 }
 _DTYPE_OPTIONS = ("astype", "decode_dtype", "dtype", "encode_dtype")
-_BLOSC_HEADER = 16
 
 
 def unsupported(store: Store, name: str) -> AwkzarrError:
@@ -49,11 +49,8 @@ class Chain:
     def decode(self, data: bytes) -> bytes:
         """Raises ValueError on bytes that the codecs did not write."""
         for codec in self._codecs:
-            # Blosc trusts the length in its header, and would read past a cut chunk.
-            if isinstance(codec, numcodecs.Blosc) and (
-                len(data) < _BLOSC_HEADER or int.from_bytes(data[12:16], "little") != len(data)
-            ):
-                raise ValueError("it does not have the length that its header gives")
+            if isinstance(codec, numcodecs.Blosc):
+                check_blosc_length(data)
             try:
                 data = ensure_bytes(codec.decode(data))
             except Exception as error:

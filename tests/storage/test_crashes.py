@@ -1,0 +1,204 @@
+"""Whatever stops a write, the dataset is the old one or the new one, and the next write works."""
+
+import errno
+import itertools
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import time
+
+import awkward as ak
+import pytest
+from zarr.storage import MemoryStore
+
+import awkzarr
+from awkzarr._storage import local
+from tests.stores import Failing, Faults
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*is committed, but:RuntimeWarning"),
+    pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
+]
+
+OLD = [{"x": [1, 2]}, {"x": [3]}]
+NEW = [{"x": [4.5, 5.5]}]
+
+
+def _stream(store):
+    with awkzarr.Writer(store, mode="a", part_bytes=1) as writer:
+        writer.write(NEW)
+        writer.write(NEW)
+
+
+WRITES = {
+    "create": (lambda s: ak.to_zarr(NEW, s), NEW),
+    "overwrite": (lambda s: ak.to_zarr(NEW, s, mode="w"), NEW),
+    "append": (lambda s: ak.to_zarr(NEW, s, mode="a"), OLD + NEW),
+    "stream": (_stream, OLD + NEW + NEW),
+    "parts": (lambda s: awkzarr.commit(s, [awkzarr.write_part(NEW, s)], mode="a"), OLD + NEW),
+    "add fields": (
+        lambda s: awkzarr.add_fields(s, {"y": [7, 8]}),
+        [OLD[0] | {"y": 7}, OLD[1] | {"y": 8}],
+    ),
+    "update attrs": (lambda s: awkzarr.update_attrs(s, {"a": 1}), OLD),
+    "compact": (awkzarr.compact, OLD),
+    "vacuum": (lambda s: awkzarr.vacuum(s, older_than=0), OLD),
+}
+
+
+def _prepare(name, store):
+    if name != "create":
+        for row in OLD:
+            ak.to_zarr([row], store, mode="a")
+    if name == "vacuum":
+        awkzarr.compact(store)
+        awkzarr.write_part(NEW, store)
+
+
+def _rows(store):
+    try:
+        return ak.from_zarr(store).to_list()
+    except FileNotFoundError:
+        return None
+
+
+def _attempt(name, store):
+    try:
+        WRITES[name][0](store)
+    except OSError as error:
+        return error
+    return None
+
+
+def _check(name, store, error):
+    write, new = WRITES[name]
+    old, rows = None if name == "create" else OLD, _rows(store)
+    assert rows in (old, new) if error else rows == new
+    if rows != new or old == new:
+        write(store)
+    elif error:
+        assert "may have been committed" in str(getattr(error, "__notes__", ""))
+    awkzarr.vacuum(store, older_than=0)
+    assert _rows(store) == new
+    assert awkzarr.open(store).verify().rows == len(new)
+
+
+@pytest.mark.parametrize("kind", Faults.KINDS)
+@pytest.mark.parametrize("name", WRITES)
+def test_a_failure_at_each_operation_of_a_zarr_store(name, kind):
+    _prepare(name, MemoryStore(start := {}))
+    for at in itertools.count():
+        store, faults = MemoryStore(dict(start)), Faults(at, kind)
+        error = _attempt(name, Failing(store, faults))
+        if faults.count <= at:
+            break
+        _check(name, store, error)
+    assert at > 3
+
+
+class _FailingOs:
+    """The `os` module, for the local store alone."""
+
+    def __init__(self, faults):
+        self._faults = faults
+
+    def __getattr__(self, name):
+        writes = name in ("write", "mkdir", "makedirs", "link", "replace", "rename", "fsync")
+        if writes or name in ("read", "stat", "fstat", "listdir", "unlink"):
+            return self._faults.wrap(getattr(os, name), writes=writes)
+        return getattr(os, name)
+
+
+@pytest.mark.parametrize("kind", Faults.KINDS)
+@pytest.mark.parametrize("name", WRITES)
+def test_a_failure_at_each_system_call_of_a_folder(name, kind, tmp_path, monkeypatch):
+    (tmp_path / "start").mkdir()
+    _prepare(name, tmp_path / "start")
+    monkeypatch.setenv("AWKZARR_THREADS", "1")
+    # Nothing here cuts the power, and syncing is most of the time taken.
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    for at in itertools.count():
+        store, faults = shutil.copytree(tmp_path / "start", tmp_path / str(at)), Faults(at, kind)
+        with monkeypatch.context() as patch:
+            patch.setattr(local, "os", _FailingOs(faults))
+            error = _attempt(name, store)
+        if faults.count <= at:
+            break
+        _check(name, store, error)
+    assert at > 3
+
+
+def test_a_full_disk_leaves_nothing_behind(store, monkeypatch):
+    ak.to_zarr(OLD, store)
+    before = sorted(store.rglob("*"))
+    monkeypatch.setattr(local, "os", _FailingOs(Faults(12, "full disk")))
+    assert _attempt("append", store).errno == errno.ENOSPC
+    assert sorted(store.rglob("*")) == before
+
+
+def test_a_change_is_synced_before_its_commit(store, monkeypatch):
+    synced, fsync = [], local.fsync
+
+    def record(path):
+        synced.append((path, (store / "commits/1/zarr.json").exists()))
+        fsync(path)
+
+    monkeypatch.setattr(local, "fsync", record)
+    ak.to_zarr(OLD, store)
+    assert not synced
+    before = set(store.glob("parts/**/*"))
+    ak.to_zarr(NEW, store, mode="a")
+    new = {str(path) for path in set(store.glob("parts/**/*")) - before}
+    assert new <= {path for path, committed in synced if not committed}
+    ak.to_zarr(OLD, store.with_name("durable"), durable=True)
+    assert {str(path) for path in store.with_name("durable").glob("parts/**/*/c.0")} <= dict(
+        synced
+    ).keys()
+
+
+def _step(store, n):
+    """Each step leaves the rows [0], [0, 1] and so on, up to some number."""
+    match n % 6:
+        case 0:
+            ak.to_zarr([{"x": [0] * 3000}], store, mode="w")
+        case 3:
+            awkzarr.compact(store)
+        case 5:
+            awkzarr.vacuum(store, older_than=0)
+        case _:
+            length = len(awkzarr.open(store))
+            rows = [{"x": [i] * 2999 + [-1]} for i in (length, length + 1)]
+            ak.to_zarr(rows, store, mode="a")
+
+
+def _work_until_killed(store, started):
+    started.set()
+    for n in itertools.count():
+        _step(store, n)
+
+
+def test_sigkill_at_random_moments(tmp_path):
+    chance, fork, lengths = random.Random(0), multiprocessing.get_context("fork"), set()
+    for trial in range(40):
+        store, started = tmp_path / str(trial // 4), fork.Event()
+        worker = fork.Process(target=_work_until_killed, args=(store, started), daemon=True)
+        worker.start()
+        assert started.wait(60)
+        time.sleep(chance.random() ** 2 * 0.2)
+        os.kill(worker.pid, signal.SIGKILL)
+        worker.join()
+        assert worker.exitcode == -signal.SIGKILL
+        rows = _rows(store)
+        if rows is None:
+            ak.to_zarr([{"x": [0] * 3000}], store)
+            continue
+        lengths.add(len(rows))
+        assert len(rows) % 2 == 1
+        assert [(row["x"][0], len(row["x"])) for row in rows] == [
+            (i, 3000) for i in range(len(rows))
+        ]
+        _step(store, 1)
+        assert awkzarr.open(store).verify().rows == len(rows) + 2
+    assert len(lengths) > 1

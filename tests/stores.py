@@ -1,0 +1,142 @@
+"""Zarr stores that count or fail, and ways to look at and to forge what is stored."""
+
+import asyncio
+import errno
+import hashlib
+import json
+from pathlib import Path
+
+from zarr.storage import LocalStore, WrapperStore
+
+
+class Counting(WrapperStore):
+    """Records each read, and the longest chain of reads in which each waited for the last."""
+
+    def __init__(self, store):
+        super().__init__(LocalStore(store) if isinstance(store, Path) else store)
+        self._started = 0
+        self.reset()
+
+    def reset(self):
+        self.reads, self.round_trips = [], 0
+
+    async def get(self, key, prototype, byte_range=None):
+        trip = self.round_trips + 1
+        # No read ends while others still arrive, so those asked for together count as one trip.
+        self._started, seen = self._started + 1, None
+        while seen != self._started:
+            seen = self._started
+            await asyncio.sleep(0.02)
+        data = await self._store.get(key, prototype, byte_range)
+        self.reads.append((key, len(data) if data is not None else 0))
+        self.round_trips = max(self.round_trips, trip)
+        return data
+
+    async def getsize(self, key):
+        return await self._store.getsize(key)
+
+    @property
+    def chunk_reads(self):
+        return [(key, size) for key, size in self.reads if "/c." in key]
+
+    @property
+    def arrays(self):
+        """The arrays whose chunks were read, by their names without the number."""
+        return {key.split("/")[2].split("-", 1)[1] for key, _ in self.chunk_reads}
+
+
+class Faults:
+    """Fails the nth operation: "before" or "after" it takes effect; or from then on, either all
+    that write ("full disk") or all ("crash")."""
+
+    KINDS = ("before", "after", "full disk", "crash")
+
+    def __init__(self, at, kind):
+        self.at, self.kind, self.count = at, kind, 0
+
+    def _fails(self, writes):
+        number, self.count = self.count, self.count + 1
+        if self.kind in ("before", "after"):
+            return number == self.at
+        return number >= self.at and (writes or self.kind == "crash")
+
+    def error(self):
+        return OSError(errno.ENOSPC if self.kind == "full disk" else errno.EIO, "injected")
+
+    def wrap(self, function, *, writes):
+        def wrapped(*args, **kwargs):
+            if not self._fails(writes):
+                return function(*args, **kwargs)
+            if self.kind == "after":
+                function(*args, **kwargs)
+            raise self.error()
+
+        return wrapped
+
+    async def run(self, function, *args, writes):
+        if not self._fails(writes):
+            return await function(*args)
+        if self.kind == "after":
+            await function(*args)
+        raise self.error()
+
+
+class Failing(WrapperStore):
+    def __init__(self, store, faults):
+        super().__init__(store)
+        self._faults = faults
+
+    async def get(self, key, prototype, byte_range=None):
+        return await self._faults.run(self._store.get, key, prototype, byte_range, writes=False)
+
+    async def set(self, key, value):
+        await self._faults.run(self._store.set, key, value, writes=True)
+
+    async def set_if_not_exists(self, key, value):
+        await self._faults.run(self._store.set_if_not_exists, key, value, writes=True)
+
+    async def delete(self, key):
+        await self._faults.run(self._store.delete, key, writes=False)
+
+    async def delete_dir(self, prefix):
+        await self._faults.run(self._store.delete_dir, prefix, writes=False)
+
+
+def files(folder):
+    """Every file under a folder, by its key."""
+    found = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
+
+
+def document(folder):
+    """The `awkzarr` attribute of a group."""
+    return json.loads((Path(folder) / "zarr.json").read_bytes())["attributes"]["awkzarr"]
+
+
+def part_folders(store):
+    return [Path(store) / "parts" / part[0] for part in document(store)["parts"]]
+
+
+def checksum(body):
+    """As docs/format.md defines it."""
+    body = {key: value for key, value in body.items() if key != "checksum"}
+    text = json.dumps(body, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def forge(folder, change):
+    """Change a group's attribute, with checksums that hide the change; a part's, in the root too."""
+    path = Path(folder) / "zarr.json"
+    group = json.loads(path.read_bytes())
+    body = group["attributes"]["awkzarr"]
+    change(body)
+    body["checksum"] = checksum(body)
+    path.write_text(json.dumps(group))
+
+    def relist(manifest):
+        for part in manifest["parts"]:
+            if part[0] == path.parent.name:
+                part[2] = body["checksum"]
+
+    if path.parent.parent.name == "parts":
+        forge(path.parents[2], relist)

@@ -1,0 +1,26 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from awkzarr._ranges import Ranges
+
+runs = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 600) | st.integers(0, 4)), max_size=6)
+
+
+@given(runs, st.booleans(), st.integers(0, 30), st.integers(0, 700), st.integers(1, 9))
+def test_ranges_agree_with_a_list_of_positions(runs, as_indices, first, last, size):
+    positions = [at for start, count in runs for at in range(start, start + count)]
+    starts, counts = np.array(runs, np.int64).reshape(-1, 2).T
+
+    def fresh():
+        return Ranges.at(np.array(positions)) if as_indices else Ranges.of(starts, starts + counts)
+
+    cover, ordered = fresh().cover(), sorted(set(positions))
+    assert fresh().take(np.arange(700)).tolist() == positions
+    assert fresh().ordered == (positions == ordered)
+    assert cover.indices.tolist() == ordered
+    assert cover.indices[fresh().within(cover).indices].tolist() == positions
+    assert cover.rank(np.arange(700)).tolist() == np.searchsorted(ordered, np.arange(700)).tolist()
+    assert fresh().cut(first, last).indices.tolist() == positions[first:last]
+    assert fresh().groups(size).indices.tolist() == sorted({at // size for at in positions})
+    assert fresh().scaled(2).indices.tolist() == [2 * at + i for at in positions for i in (0, 1)]
