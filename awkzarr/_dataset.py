@@ -284,8 +284,7 @@ class Dataset:
         [1, 0, 2]
         """
         options = plots.Options(lengths, axis, bins, range, log, ax, style)
-        with Progress(progress, "Counting", " rows") as bar:
-            return plots.plot(self._view, column, options, bar)
+        return plots.plot(self._view, column, options, progress)
 
     def explore(
         self, columns: Columns | None = None, *, start: int = 0, page_size: int = 10

@@ -18,9 +18,9 @@ _BAR_HEIGHT = 16
 _FEWEST_BARS = 8
 # The heading and the grid track of each column of the view.
 _TRACKS = {
-    "field": "minmax(11em,2fr)",
+    "field": "minmax(10em,2fr)",
     "type": "minmax(8em,1.4fr)",
-    "list lengths": "minmax(14.5em,1.5fr)",
+    "list lengths": "minmax(16.5em,1.2fr)",
     "values": "minmax(9em,1.4fr)",
     "missing": "4.5em",
     "stored": "8em",
@@ -45,10 +45,8 @@ def _lengths(column: ColumnSummary) -> str:
     )
 
 
-def _cell(kind: str, text: str, fits: int, inner: str | None = None) -> str:
-    """A cell that may be cut, and then has its whole text as a tooltip."""
-    tip = f' title="{escaped(text)}"' if len(text) > fits else ""
-    return f'<span class="akz-{kind}"{tip}>{escaped(text) if inner is None else inner}</span>'
+def _cell(kind: str, text: str, after: str = "") -> str:
+    return f'<span class="akz-{kind}">{escaped(text)}{after}</span>'
 
 
 class _Tree:
@@ -75,22 +73,18 @@ class _Tree:
     def _cells(self, branch: Branch) -> str:
         column = branch.column
         units = f" <u>{escaped(column.units, 40)}</u>" if column.units else ""
-        kind = f"{column.type} {column.units or ''}".strip()
-        cells = [
-            _cell("name", branch.label, 18),
-            _cell("type", kind, 16, escaped(column.type) + units),
-        ]
+        cells = [_cell("name", branch.label), _cell("type", column.type, units)]
         if "list lengths" in self.headings:
             cells.append(f'<span class="akz-lists">{_lengths(column)}</span>')
         if "values" in self.headings:
-            cells.append(_cell("values", wording.values(column), 18))
+            cells.append(_cell("values", wording.values(column)))
         if "missing" in self.headings:
-            cells.append(_cell("number", wording.missing(column), 5))
+            cells.append(_cell("number", wording.missing(column)))
         if "stored" in self.headings:
             cells.append(self._stored(column))
-        # ROOT gives a branch without a description its own name as one.
-        if column.doc and column.doc != branch.label:
-            cells.append(_cell("doc", " ".join(column.doc.split()), 100))
+        # ROOT describes a branch that has no description by its name, or as "name/type".
+        if column.doc and column.doc.partition("/")[0] != branch.label:
+            cells.append(_cell("doc", " ".join(column.doc.split())))
         return "".join(cells)
 
     def lines(self, some: Sequence[Branch], depth: int = 0) -> str:

@@ -10,7 +10,7 @@ from awkzarr._ranges import Ranges
 from awkzarr._read.view import View
 
 _CELL_WIDTH = 40
-_WIDE_CELL_WIDTH = 80
+_PAGE_WIDTH = 160
 _UNFOLDED_ITEMS = 25
 _MOST_TABLE_FIELDS = 30
 _LONGEST_TEXT = 20_000
@@ -24,9 +24,9 @@ def _cell(value: Value, most: int) -> dict[str, Any]:
     elif values.is_number(value):
         cell |= {"kind": "number", "tip": str(value)}
     elif values.size(value):
-        cell |= {"folded": True, "tip": values.extent(value)}
-    elif not whole:
-        cell["folded"] = True
+        cell |= {"folded": not whole, "tip": values.extent(value)}
+    else:
+        cell["folded"] = not whole
     return cell
 
 
@@ -44,7 +44,7 @@ class Page:
             self._columns.append(layout)
 
     def rows(self) -> list[list[dict[str, Any]]]:
-        most = _WIDE_CELL_WIDTH if len(self._columns) <= 2 else _CELL_WIDTH
+        most = max(_CELL_WIDTH, _PAGE_WIDTH // max(len(self._columns), 2))
         return [[_cell(one[i], most) for one in self._columns] for i in range(len(self.array))]
 
     def inside(self, trail: Sequence[int], start: int) -> dict[str, Any]:

@@ -46,8 +46,10 @@ class Options:
         return ax
 
 
-def plot(view: View, column: str | tuple[str, ...] | None, how: Options, progress: Progress) -> Any:
-    # Before the reading, which may be long.
+def plot(
+    view: View, column: str | tuple[str, ...] | None, how: Options, progress: bool | None
+) -> Any:
+    # Before the reading, which may be long, and before the bar starts to count seconds.
     require("matplotlib", "plot", "Dataset.plot")
     if column is not None:
         paths = resolve(view.top, [column], view.name)
@@ -58,11 +60,10 @@ def plot(view: View, column: str | tuple[str, ...] | None, how: Options, progres
             )
         view = view.narrowed(paths[0])
     overview = survey(view)
-    if how.lengths:
-        return _lengths(overview, how, progress)
-    if column is None and any(one.fields for one in _ends(overview.root)):
+    if column is None and not how.lengths and any(one.fields for one in _ends(overview.root)):
         return _bytes(overview, how)
-    return _values(overview, how, progress)
+    with Progress(progress, "Counting", " rows") as bar:
+        return (_lengths if how.lengths else _values)(overview, how, bar)
 
 
 def _ends(column: ColumnSummary) -> list[ColumnSummary]:
@@ -124,7 +125,7 @@ def _values(overview: Overview, how: Options, progress: Progress) -> Any:
     elif clock is not None:
         units = str(clock).partition("[")[2].rstrip("]")
     label = f"{name} [{terminal.cut(units, _LABEL_WIDTH)}]" if units else name
-    return _stairs(counts_in_bins, edges, label, "values", how, whole=kinds <= set("iub"))
+    return _stairs(counts_in_bins, edges, label, how, whole=kinds <= set("iub"))
 
 
 def _ticks(value: Any, clock: DType | None) -> Any:
@@ -140,7 +141,8 @@ def _edges(
     whole: bool,
 ) -> Array:
     if how.bins is not None and not isinstance(how.bins, int | np.integer):
-        edges = np.array([_ticks(edge, clock) for edge in how.bins], np.float64)
+        given = () if isinstance(how.bins, str) or not np.ndim(how.bins) else how.bins
+        edges = np.array([_ticks(edge, clock) for edge in given], np.float64)
         if edges.ndim != 1 or len(edges) < 2 or not (np.diff(edges) > 0).all():
             raise ValueError("bins must be a number of bins, or two or more edges that increase")
         return edges
@@ -180,17 +182,14 @@ def _lengths(overview: Overview, how: Options, progress: Progress) -> Any:
     else:
         counts = counting.histogram(blocks(), edges)
     label = f"length of {name}" + (f" at axis {how.axis}" if how.axis > 1 else "")
-    noun = "strings" if is_text and how.axis == depth else "lists"
-    return _stairs(counts, edges, label, noun, how, whole=True)
+    return _stairs(counts, edges, label, how, whole=True)
 
 
-def _stairs(
-    counts: Array, edges: Array, label: str, noun: str, how: Options, *, whole: bool
-) -> Any:
+def _stairs(counts: Array, edges: Array, label: str, how: Options, *, whole: bool) -> Any:
     ax = how.axes()
     ax.stairs(counts, edges, **{"fill": True, **how.style})
     ax.set_xlabel(label, **_LITERAL)
-    ax.set_ylabel(noun)
+    ax.set_ylabel("count")
     if how.log:
         ax.set_yscale("log")
     if whole and ax.get_xscale() == "linear":
@@ -219,7 +218,8 @@ def _frequencies(counts: Counter[Any], name: str, how: Options) -> Any:
         bars[_MOST_BARS:] = [(f"({len(rest):,} others)", sum(count for _, count in rest))]
     ax = _bar_axes([label for label, _ in bars], how)
     ax.barh(range(len(bars)), [count for _, count in bars], **how.style)
-    ax.set_xlabel("values")
+    ax.locator_params(axis="x", **({} if how.log else {"integer": True}))
+    ax.set_xlabel("count")
     ax.set_ylabel(name, **_LITERAL)
     return ax
 
@@ -244,14 +244,19 @@ def _bytes(overview: Overview, how: Options) -> Any:
             f"{overview.view.name}: the sizes of its fields are not known. Name a column to plot."
         )
     bars = sorted(_shares(root, branches.below(root)), key=lambda bar: -bar[1])
+    sizes = [wording.size(stored) for _, stored, _ in bars]
     if len(bars) > _MOST_BARS + 1:
         _, rest, in_memory = zip(*bars[_MOST_BARS:], strict=True)
-        bars[_MOST_BARS:] = [(f"({len(rest):,} others)", sum(rest), sum(in_memory))]
+        # Their memory is given in words, as its bar would often dwarf all others.
+        bars[_MOST_BARS:] = [(f"({len(rest):,} others)", sum(rest), 0)]
+        sizes[_MOST_BARS:] = [
+            f"{wording.size(sum(rest))}; {wording.size(sum(in_memory))} in memory"
+        ]
     labels, stored, memory = zip(*bars, strict=True)
     ax, places = _bar_axes(labels, how), range(len(bars))
     ax.barh(places, memory, 0.75, color="#88888844", label="in memory")
     drawn = ax.barh(places, stored, **{"height": 0.75, "label": "stored", **how.style})
-    ax.bar_label(drawn, list(map(wording.size, stored)), padding=3, fontsize="small")
+    ax.bar_label(drawn, sizes, padding=3, fontsize="small")
     ax.xaxis.set_major_formatter(lambda nbytes, _: wording.size(nbytes).replace(".0 ", " "))
     ax.locator_params(axis="x", **({} if how.log else {"nbins": 6}))
     ax.margins(x=0.12)

@@ -73,6 +73,8 @@ def bars(one: LengthSummary, most: int) -> list[int]:
 
 
 def values(column: ColumnSummary) -> str:
+    if column.fields:
+        return counted(len(column.fields), "field")
     if column.strings and column.strings.count:
         unit = "byte" if column.strings.max == 1 else "bytes"
         return f"{span(column.strings.min, column.strings.max)} {unit}"

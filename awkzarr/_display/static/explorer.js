@@ -95,13 +95,14 @@ function picker(model) {
   });
   toggle.hidden = fields.length < 2;
 
-  // Names that start with what was typed come first, and matches in a description last.
+  // First the name that was typed, then those that start like it; matches in descriptions last.
   function matches() {
     const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
     const holds = (text) => words.every((word) => text.toLowerCase().includes(word));
     const rank = ({ name }) => (holds(name) ? 1 - name.toLowerCase().startsWith(words[0]) : 2);
     const found = fields.filter(({ name, doc }) => holds(`${name} ${doc}`));
-    return found.sort((a, b) => rank(a) - rank(b));
+    const exact = ({ name }) => name.toLowerCase().split(/[\s._]+/).join() === words.join();
+    return found.sort((a, b) => exact(b) - exact(a) || rank(a) - rank(b));
   }
 
   function choice({ name, type, doc, place }) {

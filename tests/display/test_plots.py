@@ -1,0 +1,162 @@
+import io
+import tracemalloc
+
+import awkward as ak
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import awkzarr
+from awkzarr._display import counting
+from tests.display.support import ESCAPE, MATH, SCRIPT, marked_up, wide
+from tests.interop.legacy.stores import ZARR2
+from tests.samples import events, every_node
+from tests.stores import Counting
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def drawn(ax):
+    return ax.patches[-1].get_data()[:2]
+
+
+def bars(ax):
+    labels = [label.get_text() for label in ax.get_yticklabels()]
+    return dict(zip(labels, ax.containers[-1].datavalues, strict=True))
+
+
+@pytest.mark.parametrize("how", [{}, {"bins": 7}, {"range": (0.2, 0.6)}, {"bins": [0, 0.1, 0.9]}])
+def test_the_histogram_is_numpys(store, ax, monkeypatch, how):
+    monkeypatch.setattr(counting, "STRETCH_BYTES", 10_000)
+    array = events(1000)
+    for half in (array[:400], array[400:]):
+        ds = awkzarr.to_zarr(half, store, mode="a")
+    assert ds.plot("jets.pt", ax=ax, **how) is ax
+    values = ak.to_numpy(ak.flatten(array.jets.pt)).astype(float)
+    counts, edges = np.histogram(values, **{"bins": 50} | how)
+    assert drawn(ax)[0].tolist() == counts.tolist()
+    assert drawn(ax)[1] == pytest.approx(edges)
+    assert ax.get_xlabel() == "jets.pt"
+
+
+@pytest.mark.parametrize(
+    ("data", "count"),
+    [
+        ([[1.0, None, np.nan], [np.inf, -np.inf, 2.0]], 2),
+        ([-1.7e300, 1.7e300], 2),
+        ([1e30, 1e30], 2),
+        ([2**62, 2**62 + 3], 2),
+        (np.array([0, 2**64 - 1], "u8"), 2),
+        ([np.nan], 0),
+        ([[], []], 0),
+        ([1.5, [2, 3]], 3),
+        (np.array(["2020-01-01", "NaT", "2021-01-01"], "M8[ns]"), 2),
+        (np.array([5, "NaT", 5], "m8[s]"), 2),
+    ],
+)
+def test_every_finite_value_is_counted(store, ax, data, count):
+    awkzarr.to_zarr(data, store).plot(ax=ax)
+    assert drawn(ax)[0].sum() == count
+
+
+def test_any_column_is_plotted_or_refused_by_name(store, ax):
+    ds, refused = awkzarr.to_zarr(ak.Array(every_node()), store), set()
+    for name in ds.fields:
+        try:
+            ds.plot(name, ax=Figure().subplots())
+        except TypeError as error:
+            refused |= {name.split()[0]} if f'"{name}"' in str(error) else {str(error)}
+    assert refused == {"record", "tuple", "empty", "union", "complex64", "complex128"}
+
+
+@pytest.mark.parametrize(
+    ("array", "axis"),
+    [
+        (events(300).jets, 1),
+        (ak.Array([[1] * 40, None, [], [2]]), 1),
+        (ak.Array([[[1], []], [[1, 2, 3], None]]), 2),
+        (ak.Array([{"x": [1, 2]}, {"x": []}])[[0, 0, 0, 1]].x, 1),
+        (ak.Array(["abc", "", "abc"]), 1),
+    ],
+)
+def test_lengths_are_those_of_ak_num(store, ax, array, axis):
+    awkzarr.to_zarr(array, store).plot(lengths=True, axis=axis, ax=ax)
+    lengths = ak.to_numpy(ak.flatten(ak.num(array, axis=axis), axis=None))
+    assert drawn(ax)[0].tolist() == np.bincount(lengths - lengths.min()).tolist()
+    assert drawn(ax)[1][0] == lengths.min() - 0.5
+
+
+def test_a_plot_reads_its_own_column_once_and_sizes_and_short_lengths_nothing(store, ax):
+    awkzarr.to_zarr(events(500), store)
+    watched = Counting(store)
+    ds = awkzarr.open(watched)
+    ds.plot(ax=ax)
+    ds.plot("jets", lengths=True, ax=ax)
+    assert watched.chunk_reads == []
+    ds.plot("met", ax=ax)
+    assert (watched.arrays, len(watched.chunk_reads)) == ({"met-data"}, 1)
+
+
+def test_memory_does_not_follow_the_size_of_the_column(store, ax, monkeypatch):
+    monkeypatch.setattr(counting, "STRETCH_BYTES", 1 << 20)
+    values = np.random.default_rng(0).random(4_000_000)
+    ds = awkzarr.to_zarr(ak.unflatten(values, 100), store)
+    tracemalloc.start()
+    try:
+        ds.plot(ax=ax)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert drawn(ax)[0].sum() == len(values)
+    assert peak < values.nbytes / 3
+
+
+def test_strings_get_a_bar_each(store, ax):
+    awkzarr.to_zarr([["a", "b"], [], ["a", None]], store).plot(ax=ax)
+    assert bars(ax) == {"a": 2, "b": 1}
+
+
+@pytest.mark.parametrize("many", [False, True])
+def test_the_bars_of_the_fields_add_up_to_the_stored_bytes(store, ax, many):
+    ds = wide(map(str, range(30)), store) if many else awkzarr.to_zarr(events(500), store)
+    found = bars(ds.plot(ax=ax))
+    assert sum(found.values()) == sum(file.stat().st_size for file in store.rglob("c.*"))
+    assert ("(10 others)" if many else "jets (offsets)") in found
+
+
+def test_another_tools_store_is_read_for_its_range(ax):
+    counts, edges = drawn(awkzarr.open(ZARR2 / "plain.zarr").plot(ax=ax))
+    assert (edges[:-1][counts > 0] + 0.5).tolist() == [4, 7, 8, 15, 16, 23, 42]
+
+
+def test_names_are_drawn_as_they_are(store):
+    ds = marked_up(store)
+    axes = Figure().subplots(3)
+    for column, ax in zip([None, (MATH,), (SCRIPT,)], axes, strict=True):
+        ds.plot(column, ax=ax)
+    axes[0].figure.savefig(io.BytesIO(), format="svg")
+    assert MATH in bars(axes[0])
+    assert ESCAPE not in bars(axes[0])
+    assert axes[1].get_xlabel() == MATH
+
+
+@pytest.mark.parametrize(
+    ("column", "how", "error", "message"),
+    [
+        ("jets.ptt", {}, KeyError, "Did you mean"),
+        ("jets", {}, TypeError, 'such as "jets.pt"'),
+        ("jets.*", {}, ValueError, "names 2 columns"),
+        ("met", {"lengths": True}, TypeError, "no lengths"),
+        ("jets", {"lengths": True, "axis": 2}, ValueError, "from 1 to 1"),
+        ("met", {"bins": 0}, ValueError, "at least 1"),
+        ("met", {"bins": [2, 1]}, ValueError, "increase"),
+        ("met", {"bins": "auto"}, ValueError, "number of bins"),
+        ("met", {"range": (1, 0)}, ValueError, "in order"),
+    ],
+)
+def test_a_plot_that_makes_no_sense_says_why(store, ax, column, how, error, message):
+    with pytest.raises(error, match=message):
+        awkzarr.to_zarr(events(5), store).plot(column, ax=ax, **how)

@@ -1,0 +1,136 @@
+import json
+
+import awkward as ak
+import numpy as np
+import pytest
+
+import awkzarr
+from tests.samples import categorical, events
+
+
+def stored(batches, store, **options):
+    for batch in batches:
+        ds = awkzarr.to_zarr(batch, store, mode="a", **options)
+    return ds
+
+
+def chunk_bytes(store):
+    return sum(file.stat().st_size for file in store.rglob("c.*"))
+
+
+def assert_lengths(found, lengths):
+    lengths = ak.to_numpy(ak.flatten(lengths, axis=None))
+    assert (found.count, found.min, found.max) == (len(lengths), lengths.min(), lengths.max())
+    assert found.mean == pytest.approx(lengths.mean())
+    assert found.empty == np.sum(lengths == 0)
+    assert list(found.histogram) == np.bincount(lengths // found.bin_width).tolist()
+
+
+def assert_describes(column, array):
+    assert column.count == ak.count(array)
+    assert (column.min, column.max) == (ak.min(array), ak.max(array))
+    nones = [ak.sum(ak.is_none(array, axis=axis)) for axis in range(array.ndim)]
+    assert column.missing == sum(nones)
+    assert [one.missing for one in column.lists] == nones[:-1]
+    for axis, found in enumerate(column.lists, 1):
+        assert_lengths(found, ak.num(array, axis=axis))
+
+
+@pytest.mark.parametrize("parts", [1, 3, 70])
+def test_statistics_are_those_of_the_array_in_memory(store, parts):
+    array = events(210)
+    with awkzarr.Writer(store, part_bytes=1) as writer:
+        for rows in np.array_split(np.arange(210), parts):
+            writer.write(ak.to_packed(array[rows]))
+    found = awkzarr.open(store).describe()
+    assert (found.rows, found.parts) == (210, parts)
+    assert (found.memory_bytes, found.stored_bytes) == (array.layout.nbytes, chunk_bytes(store))
+    assert_describes(found["met"], array.met)
+    assert_lengths(found["jets"].lists[0], ak.num(array.jets))
+    assert_describes(found["jets.pt"], ak.flatten(array.jets.pt))
+    assert found["jets"].memory_bytes == array.jets.layout.nbytes
+
+
+def test_statistics_follow_promoted_types_and_new_fields(store):
+    batches = [
+        [{"x": [[]], "n": 2**40}],
+        [{"x": [[1, 2], [-7] * 100], "n": 3}, {"x": None, "n": 4}],
+        [{"x": [[0.5, None], None], "n": 1.5, "new": [3]}],
+    ]
+    found = stored(batches, store, evolve=True).describe()
+    array = ak.Array([row for batch in batches for row in batch])
+    for name in ("x", "n", "new"):
+        assert_describes(found[name], array[name])
+    assert type(found["x"].min) is float
+    assert found["x"].type == "option[var * option[var * ?float64]]"
+
+
+def test_a_narrowed_dataset_describes_what_it_would_read(store):
+    array = ak.Array([{"a": [{"x": 1, "y": [2, 3]}, None, {"x": None, "y": []}]}, {"a": None}])
+    ds = awkzarr.to_zarr(array, store)
+    for name in "xy":
+        column = ds["a", name].describe()[()]
+        assert_describes(column, array["a", name])
+        assert f"2 * {column.type}" == str(array["a", name].type)
+    assert [column.name for column in ds["a", ["y", "x"]].describe()] == ["", "y", "x"]
+
+
+def test_content_that_no_row_reaches_is_not_counted(store):
+    array = ak.Array([[100], [1, 2], [3], [-100]])[1:3]
+    assert_describes(awkzarr.to_zarr(array, store, pack=False).describe()[()], array)
+
+
+def test_inner_dimensions_of_numbers_count_as_lists(store):
+    array = ak.Array(ak.contents.NumpyArray(np.arange(24).reshape(4, 3, 2)))
+    column = awkzarr.to_zarr(array, store).describe()[()]
+    assert_describes(column, array)
+    assert column.type == "3 * 2 * int64"
+    assert [one.regular for one in column.lists] == [True, True]
+
+
+def test_strings_booleans_and_categories(store):
+    fields = {"s": ["é", "", None, "abc"], "b": [True, False, True, True]}
+    array = ak.Array(fields | {"c": categorical([1, 1, -1, 1], [9.5, 2.5])})
+    found = awkzarr.to_zarr(array, store).describe()
+    assert_lengths(found["s"].strings, ak.Array([2, 0, 3]))
+    assert (found["s"].count, found["s"].missing, found["b"].true) == (3, 1, 3)
+    assert (found["c"].count, found["c"].missing, found["c"].max) == (3, 1, 2.5)
+
+
+def test_a_union_is_described_member_by_member(store):
+    rows = [{"u": 1}, {"u": {"x": 2.5}}, {"u": None}, {"u": 5}]
+    found = awkzarr.to_zarr(rows, store).describe()
+    assert (found["u"].count, found["u"].missing) == (3, 1)
+    assert (found["u<0>"].count, found["u<0>"].max, found["u<1>.x"].max) == (2, 5, 2.5)
+    with pytest.raises(KeyError, match=r'Ask for "u<1>\.x"'):
+        found["u.x"]
+
+
+def test_shared_offsets_are_counted_once(store):
+    jets = events(500).jets
+    found = awkzarr.to_zarr(ak.Array({"a": jets.pt, "b": jets.eta}), store).describe()
+    assert sum(column.stored_bytes for column in found) == chunk_bytes(store)
+
+
+def test_columns_are_found_by_name_and_by_path(store):
+    found = awkzarr.to_zarr([{"a": {"b": 1}, "a.b": 2, "": 3}], store).describe()
+    assert [found[key].max for key in ("a.b", ("a", "b"), ("a.b",), "")] == [2, 1, 2, 3]
+    assert "a" in found
+    assert "b" not in found
+    with pytest.raises(KeyError, match="Did you mean"):
+        found["a.bb"]
+
+
+def test_the_dict_is_strict_json(store):
+    times = np.array(["2020-01-02", "NaT", "1969-12-31"], "M8[D]")
+    array = ak.Array({"x": [-np.inf, np.nan, 1.5], "t": times, "u": np.full(3, 2**64 - 1, "u8")})
+    found = awkzarr.to_zarr(array, store).describe()
+    plain = json.loads(json.dumps(found.to_dict(), allow_nan=False))
+    assert plain == found.to_dict()
+    assert (plain["rows"], plain["parts"], plain["type"]) == (3, 1, str(array.type))
+    assert [(column["min"], column["max"]) for column in plain["columns"]] == [
+        ("-Infinity", 1.5),
+        ("1969-12-31", "2020-01-02"),
+        (2**64 - 1, 2**64 - 1),
+    ]
+    assert found["t"].max == times[0]
