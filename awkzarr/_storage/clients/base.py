@@ -53,8 +53,7 @@ class Client:
 
     #: Its failures come in a library's own classes, and must be turned into OSError.
     network = False
-    #: It has answered a request for a range with a whole object.
-    ignores_ranges = False
+    _ignores_ranges = False
 
     def __init__(self, store: zarr.abc.store.Store) -> None:
         self._store, self._pid = store, os.getpid()
@@ -66,6 +65,11 @@ class Client:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._store,)
+
+    @property
+    def ignores_ranges(self) -> bool:
+        """Whether it has answered a request for a range with a whole object."""
+        return self._ignores_ranges
 
     def explain(self, error: Exception) -> type[OSError]:
         """The class to raise for a network client's failure."""

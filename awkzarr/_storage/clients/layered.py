@@ -152,6 +152,10 @@ class Wrapped(Client):
     def __reduce__(self) -> tuple[Any, ...]:
         return Wrapped, (self._store, self._files)
 
+    @property
+    def ignores_ranges(self) -> bool:
+        return self._files.ignores_ranges
+
     def explain(self, error: Exception) -> type[OSError]:
         return self._files.explain(error)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-import pickle
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 import zarr.abc.store
 from zarr.abc.store import RangeByteRequest
 
-from awkzarr._storage.clients.base import Client, NotSignedIn, innermost, inside
+from awkzarr._format.manifest import PART_NAME
+from awkzarr._storage.clients.base import Client, Interrupted, NotSignedIn, innermost, inside
 from awkzarr._storage.store import Bytes
 
 _IMPORTED_IN = os.getpid()
@@ -18,6 +19,11 @@ _IMPORTED_IN = os.getpid()
 _SECONDS_TO_ANSWER = 10
 #: The process in which each library's threads are known to run.
 _running_in: dict[str, int] = {}
+
+_OUR_ARRAY = rf"(?:.*/)?parts/(?:{PART_NAME.pattern})/[^/]+/"
+_OUR_CHUNK = re.compile(rf"(?P<array>{_OUR_ARRAY})c[./](?P<number>\d+)", re.DOTALL)
+_OUR_METADATA = re.compile(rf"{_OUR_ARRAY}zarr\.json", re.DOTALL)
+_SEPARATOR = re.compile(rb'(?<="separator":)\s*"[./]"')
 
 
 class _Native(Client):
@@ -76,23 +82,11 @@ class WrappedObstore(_Native):
 
 
 class Obstore(WrappedObstore):
-    """Used directly: its listings have sizes, it deletes in bulk, and it can outlive a fork."""
-
-    def _connected(self) -> Any:
-        if self._pid != os.getpid() and self.shared:
-            # A copy has connections of its own. The original stays open, in `_store`.
-            self._objects, self._pid = pickle.loads(pickle.dumps(self._objects)), os.getpid()
-        return self._objects
-
-    async def _run(self, target: Any, method: str, *args: Any, **options: Any) -> Any:
-        if os.getpid() == _IMPORTED_IN:
-            await self._check_threads()
-            return await getattr(target, f"{method}_async")(*args, **options)
-        # Only its synchronous methods start new threads after a fork.
-        return await asyncio.to_thread(getattr(target, method), *args, **options)
+    """Used directly: its listings have sizes, and it deletes in bulk."""
 
     async def _call(self, method: str, *args: Any, **options: Any) -> Any:
-        return await self._run(self._connected(), method, *args, **options)
+        await self._check_threads()
+        return await getattr(self._objects, f"{method}_async")(*args, **options)
 
     async def get(self, key: str, limit: int | None) -> Bytes | None:
         try:
@@ -101,7 +95,7 @@ class Obstore(WrappedObstore):
             return None
         if limit is not None and result.meta["size"] > limit:
             return await self.read(key, 0, limit + 1)
-        return memoryview(await self._run(result, "bytes"))
+        return memoryview(await result.bytes_async())
 
     async def read(self, key: str, start: int, stop: int) -> Bytes | None:
         if not self.ignores_ranges:
@@ -112,7 +106,7 @@ class Obstore(WrappedObstore):
             except Exception as error:
                 if "RangeNotSupported" not in str(error) and "NotPartial" not in str(error):
                     raise
-                self.ignores_ranges = True
+                self._ignores_ranges = True
         data = await self.get(key, None)
         return None if data is None else data[start:stop]
 
@@ -128,8 +122,12 @@ class Obstore(WrappedObstore):
     async def create(self, key: str, data: Bytes) -> None:
         from obstore.exceptions import AlreadyExistsError
 
-        with suppress(AlreadyExistsError):
+        try:
             await self._call("put", key, bytes(data), mode="create")
+        except AlreadyExistsError as error:
+            # S3 met another write in progress, which may yet fail.
+            if "ConditionalRequestConflict" in str(error):
+                raise Interrupted(str(error)) from error
 
     async def names(self, folder: str) -> list[str]:
         found = await self._call("list_with_delimiter", folder or None)
@@ -137,7 +135,8 @@ class Obstore(WrappedObstore):
         return [path[len(inside(folder)) :] for path in paths if path.startswith(inside(folder))]
 
     async def sizes(self, folder: str) -> dict[str, int]:
-        found = await self._run(self._connected().list(folder or None), "collect")
+        await self._check_threads()
+        found = await self._objects.list(folder or None).collect_async()
         return {one["path"]: one["size"] for one in found if one["path"].startswith(inside(folder))}
 
     async def delete(self, key: str) -> None:
@@ -159,7 +158,22 @@ def _unless_absent() -> Iterator[None]:
             raise
 
 
+def _chunk_key(key: str, separator: str) -> str:
+    ours = _OUR_CHUNK.fullmatch(key)
+    return f"{ours['array']}c{separator}{ours['number']}" if ours else key
+
+
+def _with_separator(key: str, data: Bytes, separator: str) -> Bytes:
+    ours = _OUR_METADATA.fullmatch(key)
+    return _SEPARATOR.sub(f'"{separator}"'.encode(), bytes(data)) if ours else data
+
+
 class Icechunk(_Native):
+    """Icechunk takes `c/0` as a chunk's key, and not our `c.0`.
+
+    So our arrays' keys are translated, and their metadata with them, for other readers' sake.
+    """
+
     library = "Icechunk"
 
     def __init__(self, store: zarr.abc.store.Store) -> None:
@@ -175,29 +189,36 @@ class Icechunk(_Native):
 
     async def _get(self, key: str, request: RangeByteRequest | None) -> Bytes | None:
         with _unless_absent():
-            return await super()._get(key, request)
+            data = await super()._get(_chunk_key(key, "/"), request)
+            return data if data is None or request else _with_separator(key, data, ".")
         return None
+
+    async def put(self, key: str, data: Bytes) -> None:
+        await super().put(_chunk_key(key, "/"), _with_separator(key, data, "/"))
 
     async def size(self, key: str) -> int | None:
         with _unless_absent():
             # A chunk that is not there has the size 0.
-            return await super().size(key) or None
+            return await super().size(_chunk_key(key, "/")) or None
         return None
 
     async def keys(self, folder: str) -> list[str]:
         with _unless_absent():
-            return await super().keys(folder)
+            return [_chunk_key(key, ".") for key in await super().keys(folder)]
         # Only nodes can be listed, and an unfinished part is not a group yet.
-        keys = []
-        for name in await self.names(folder):
-            key = inside(folder) + name
-            keys += await self.keys(key) or [key]
-        return keys
+        parent, _, name = folder.rpartition("/")
+        if not folder or name not in await self.names(parent):
+            return []
+        return [key for key in await self.keys(parent) if key.startswith(inside(folder))]
+
+    async def names(self, folder: str) -> list[str]:
+        return await super().names(folder) or [
+            key[len(inside(folder)) :].partition("/")[0] for key in await self.keys(folder)
+        ]
 
     async def delete(self, key: str) -> None:
         store = await self.store()
         await store.delete_dir(key)
-        for name in await self.names(key):
-            await self.delete(inside(key) + name)
-        with _unless_absent():
-            await store.delete(key)
+        for left in await self.keys(key) or [key]:
+            with _unless_absent():
+                await store.delete(_chunk_key(left, "/"))

@@ -93,7 +93,7 @@ class Web(Files):
                 return b""
             _check(response)
             if response.status != 206:
-                self.ignores_ranges = True
+                self._ignores_ranges = True
                 return memoryview(await _body(response, stop))[start:stop]
             if not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
                 raise OSError("the server answered with another range than the one asked for")

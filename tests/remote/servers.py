@@ -1,0 +1,148 @@
+"""moto's S3 and a static web server, on loopback, with a log and with faults on demand."""
+
+import logging
+import re
+import threading
+from collections import namedtuple
+from contextlib import contextmanager
+from http import HTTPStatus
+from pathlib import Path
+
+import awkward as ak
+import numpy as np
+import obstore.store
+import zarr.storage
+from werkzeug.serving import WSGIRequestHandler, make_server
+
+Request = namedtuple("Request", "method path query range")
+REGION, KEY, SECRET = "us-east-1", "dummy-key", "dummy-secret"
+
+
+class Server:
+    """`fault(request)` may give a status to answer with, "cut", "cut quietly" or None."""
+
+    def __init__(self, app):
+        self._app = app
+        self.reset()
+
+    def reset(self):
+        self.log, self.fault = [], lambda request: None
+
+    def __call__(self, environ, start):
+        names = "REQUEST_METHOD", "PATH_INFO", "QUERY_STRING", "HTTP_RANGE"
+        self.log.append(request := Request(*map(environ.get, names)))
+        fault = self.fault(request)
+        if isinstance(fault, int):
+            environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+            code = {403: "AccessDenied", 409: "ConditionalRequestConflict"}.get(fault, "Failed")
+            start(f"{fault} {HTTPStatus(fault).phrase}", [("Content-Type", "application/xml")])
+            body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
+            return [] if request.method == "HEAD" else [body]
+        answer = []
+        body = b"".join(self._app(environ, lambda *head: answer.extend(head)))
+        status, headers = answer[:2]
+        if fault == "cut quietly":
+            headers = [one for one in headers if one[0].lower() != "content-length"]
+        start(status, headers)
+        return [body[: len(body) // 2] if fault else body]
+
+    @contextmanager
+    def running(self):
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        server = make_server("127.0.0.1", 0, self, threaded=True, request_handler=_Handler)
+        server.socket.listen(512)
+        self.url = f"http://127.0.0.1:{server.port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield self
+        finally:
+            server.shutdown()
+
+
+class _Handler(WSGIRequestHandler):
+    disable_nagle_algorithm = True
+
+
+def moto_app():
+    from moto.moto_server.werkzeug_app import create_backend_app
+
+    app, lock = create_backend_app("s3"), threading.Lock()
+
+    def serially(environ, start):
+        # moto checks If-None-Match and then writes, with no lock between; S3 does both at once.
+        with lock:
+            return list(app(environ, start))
+
+    return serially
+
+
+class Static:
+    """Serves a folder, and cannot list it."""
+
+    def __init__(self):
+        self.folder, self.ranges, self.absent = Path(), True, "404 Not Found"
+
+    def __call__(self, environ, start):
+        path = self.folder / environ["PATH_INFO"].lstrip("/")
+        if not path.is_file():
+            start(self.absent, [("Content-Length", "0")])
+            return []
+        data, status, headers = path.read_bytes(), "200 OK", []
+        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", environ.get("HTTP_RANGE", ""))
+        if asked and self.ranges:
+            first, last = int(asked[1]), min(int(asked[2]), len(data) - 1)
+            if first >= len(data):
+                start("416 Range Not Satisfiable", [("Content-Length", "0")])
+                return []
+            headers = [("Content-Range", f"bytes {first}-{last}/{len(data)}")]
+            data, status = data[first : last + 1], "206 Partial Content"
+        start(status, [*headers, ("Content-Length", str(len(data)))])
+        return [] if environ["REQUEST_METHOD"] == "HEAD" else [data]
+
+
+def s3_options(endpoint):
+    return {
+        "endpoint_url": endpoint,
+        "key": KEY,
+        "secret": SECRET,
+        "client_kwargs": {"region_name": REGION},
+        "config_kwargs": {"retries": {"total_max_attempts": 1}},
+    }
+
+
+class Forwarding(zarr.storage.WrapperStore):
+    gets = 0
+
+    async def get(self, key, prototype, byte_range=None):
+        self.gets += 1
+        return await super().get(key, prototype, byte_range)
+
+
+def on_s3(client, endpoint, bucket, prefix="data.zarr"):
+    """The `store` and `storage_options` arguments for a place on the test server."""
+    url, options = f"s3://{bucket}/{prefix}", s3_options(endpoint)
+    if client == "fsspec":
+        return {"store": url, "storage_options": options}
+    if client.endswith("FsspecStore"):
+        store = zarr.storage.FsspecStore.from_url(url, options)
+    else:
+        objects = obstore.store.S3Store(
+            bucket,
+            prefix=prefix,
+            endpoint=endpoint,
+            region=REGION,
+            access_key_id=KEY,
+            secret_access_key=SECRET,
+            client_options={"allow_http": True},
+            retry_config={"max_retries": 1},
+        )
+        store = zarr.storage.ObjectStore(objects)
+    return {"store": Forwarding(store) if client.startswith("wrapped") else store}
+
+
+def events(rows=20_000):
+    """Large enough for shards of many chunks."""
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(4, rows)
+    muons = ak.zip({"pt": rng.random(counts.sum()), "hits": rng.integers(0, 99, counts.sum())})
+    return ak.zip({"met": rng.random(rows), "muons": ak.unflatten(muons, counts)}, depth_limit=1)

@@ -1,0 +1,159 @@
+import pickle
+import zipfile
+from collections import Counter
+
+import awkward as ak
+import obstore.store
+import pytest
+import zarr.storage
+
+import awkzarr
+from awkzarr._storage import remote
+from awkzarr._storage.location import locate
+from awkzarr._storage.store import Span
+from tests.exact import assert_same_buffers
+from tests.remote.servers import Forwarding, events
+
+ARRAY = events()
+ROWS = [19_999, 0, 9_000]
+CLIENTS = {
+    "URL": lambda url: url,
+    "wrapped FsspecStore": lambda url: Forwarding(zarr.storage.FsspecStore.from_url(url)),
+    "obstore": lambda url: zarr.storage.ObjectStore(
+        obstore.store.HTTPStore(url, client_options={"allow_http": True})
+    ),
+}
+
+
+@pytest.fixture
+def url(web, tmp_path):
+    ak.to_zarr(ARRAY, tmp_path / "x", chunk_bytes=4096)
+    return f"{web.url}/x"
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_static_server_serves_a_dataset(web, url, client, ranges):
+    web.files.ranges = ranges
+    dataset = pickle.loads(pickle.dumps(awkzarr.open(CLIENTS[client](url))))
+    assert dataset[ROWS].to_list() == ARRAY[ROWS].to_list()
+    assert_same_buffers(dataset.read(), ARRAY)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_without_ranges_an_object_is_fetched_once_in_a_round(web, tmp_path, client):
+    data, found = bytes(range(200)), {}
+    (tmp_path / "x").write_bytes(data)
+    web.files.ranges = False
+    store = locate(CLIENTS[client](web.url)).store
+    assert bytes(store.read(Span("x", 5, 8, 200))) == data[5:8]
+    web.reset()
+    jobs = [[Span("x", i, i + 2, 200), Span("x", 100 + i, 102 + i, 200)] for i in range(20)]
+    store.read_each(jobs, lambda i, parts: found.update({i: b"".join(parts)}), parallel=True)
+    assert found == {i: data[i : i + 2] + data[100 + i : 102 + i] for i in range(20)}
+    assert len(web.log) == 1
+
+
+def test_a_query_and_odd_names_reach_the_server(web, tmp_path):
+    ak.to_zarr([[1]], tmp_path / "x", path="a b#c?%41")
+    assert ak.from_zarr(f"{web.url}/x?token=t", path="a b#c?%41").to_list() == [[1]]
+    assert {request.query for request in web.log} == {"token=t"}
+
+
+def test_forbidden_means_absent_only_for_the_next_commit(web, url, tmp_path):
+    web.files.absent = "403 Forbidden"
+    dataset = awkzarr.open(url)
+    assert len(dataset) == len(ARRAY)
+    next(tmp_path.glob("x/parts/*/*met-data/c.0")).unlink()
+    with pytest.raises(PermissionError, match="met-data"):
+        dataset.read()
+    with pytest.raises(PermissionError):
+        locate(url).store.size("absent")
+
+
+@pytest.mark.parametrize("status", [401, 500])
+def test_no_other_failure_hides_a_commit(web, url, status):
+    web.fault = lambda request: status if "commits/1" in request.path else None
+    with pytest.raises(OSError, match=f"commits/1.*{status}"):
+        awkzarr.open(url)
+
+
+@pytest.mark.parametrize("fault", [429, 503, "cut", "cut quietly"])
+@pytest.mark.parametrize("rows", [None, ROWS])
+def test_a_passing_failure_is_retried_and_a_lasting_one_raised(web, url, fault, rows):
+    dataset, faults = awkzarr.open(f"{url}?token=hunter2"), [fault] * 2
+
+    def hit(request):
+        return request.method == "GET" and "met-data" in request.path
+
+    web.fault = lambda request: faults.pop() if faults and hit(request) else None
+    assert dataset.read(rows=rows).met.to_list() == ARRAY.met[rows or slice(None)].to_list()
+    assert not faults
+    web.reset()
+    web.fault = lambda request: fault if hit(request) else None
+    with pytest.raises(OSError, match="met-data") as caught:
+        dataset.read(rows=rows)
+    assert type(caught.value) is OSError
+    assert "hunter2" not in str(caught.value)
+    assert max(Counter(filter(hit, web.log)).values()) == 1 + len(remote.PAUSES)
+
+
+@pytest.mark.parametrize("client", ["URL", "wrapped FsspecStore"])
+def test_a_failure_to_tell_a_size_is_not_absence(web, url, client):
+    web.fault = lambda request: 500
+    with pytest.raises(OSError, match="500"):
+        locate(CLIENTS[client](url)).store.size("zarr.json")
+
+
+def test_a_server_without_head_tells_sizes(web, url, tmp_path):
+    web.fault = lambda request: 405 if request.method == "HEAD" else None
+    assert locate(url).store.size("zarr.json") == (tmp_path / "x/zarr.json").stat().st_size
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_short_object_is_damage(web, url, tmp_path, ranges):
+    web.files.ranges = ranges
+    next(tmp_path.glob("x/parts/*/*met-data/c.0")).write_bytes(b"short")
+    for rows in (None, ROWS):
+        with pytest.raises(awkzarr.CorruptDataError, match="met-data"):
+            ak.from_zarr(url, rows=rows)
+
+
+def test_nothing_is_written_or_found_where_nothing_is(web):
+    with pytest.raises(FileNotFoundError, match="no dataset there"):
+        awkzarr.open(f"{web.url}/absent")
+    with pytest.raises(FileNotFoundError, match="no dataset there"):
+        awkzarr.open(f"{web.url}/absent.zip")
+    with pytest.raises(PermissionError, match="reading only"):
+        ak.to_zarr([1], f"{web.url}/absent")
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+@pytest.mark.parametrize("made_by", ["awkzarr", "stored with extras", "deflated"])
+def test_a_zip_file_is_read_in_place(web, url, tmp_path, made_by, ranges):
+    web.files.ranges = ranges
+    if made_by == "awkzarr":
+        ak.to_zarr(ARRAY, tmp_path / "x.zip", path="x", chunk_bytes=4096)
+    else:
+        with zipfile.ZipFile(tmp_path / "x.zip", "w") as archive:
+            for path in filter(lambda path: path.is_file(), (tmp_path / "x").rglob("*")):
+                entry = zipfile.ZipInfo(path.relative_to(tmp_path).as_posix())
+                entry.extra = b"\xfe\xca\x02\x00ab"
+                method = zipfile.ZIP_DEFLATED if made_by == "deflated" else zipfile.ZIP_STORED
+                archive.writestr(entry, path.read_bytes(), method)
+    dataset = pickle.loads(pickle.dumps(awkzarr.open(f"zip://x::{web.url}/x.zip")))
+    assert dataset[ROWS].to_list() == ARRAY[ROWS].to_list()
+    assert_same_buffers(dataset.read(), ARRAY)
+    assert not ranges or all(one.range for one in web.log if one.method == "GET")
+
+
+def test_a_cut_zip_file_is_damage_and_a_failed_request_is_not(web, tmp_path):
+    path = tmp_path / "x.zip"
+    ak.to_zarr(ARRAY, path)
+    web.fault = lambda request: 500 if request.method == "GET" else None
+    with pytest.raises(OSError, match="500"):
+        awkzarr.open(f"{web.url}/x.zip")
+    web.reset()
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(awkzarr.CorruptDataError, match="zip file is damaged"):
+        awkzarr.open(f"{web.url}/x.zip")
