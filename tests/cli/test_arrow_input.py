@@ -170,3 +170,45 @@ def test_impossible_offsets_in_feather_are_refused(cli):
     assert good in data
     Path("in.feather").write_bytes(data.replace(good, bad))
     assert "cannot read it as Feather" in cli.fails("convert", "in.feather", "out.zarr")
+
+
+@pytest.mark.parametrize(
+    ("times", "unit"),
+    [
+        (np.array(["9999-12-31T23:59:59.999999", "1969-01-01"], "M8[us]"), "us"),
+        (
+            np.array(["2020-01-01T00:00:00.000000001", "1969-01-01T00:00:00.000000001"], "M8[ns]"),
+            "ns",
+        ),
+    ],
+)
+def test_sparks_old_timestamps_neither_wrap_nor_lose_digits(cli, times, unit):
+    column = pa.ListArray.from_arrays([0, 2, 2], times)
+    table = pa.table({"t": column})
+    pq.write_table(table, "in.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    cli("convert", "in.parquet", "out.zarr")
+    stored = ak.to_numpy(awkzarr.from_zarr("out.zarr").t[0])
+    assert stored.dtype == f"M8[{unit}]"
+    assert stored.tolist() == times.tolist()
+
+
+def test_a_slot_of_a_tuple_keeps_its_number(cli):
+    ak.to_parquet(ak.Array([{"pair": (1, 2)}]), "in.parquet")
+    cli("convert", "in.parquet", "out.zarr", "--columns", "pair.1")
+    assert awkzarr.from_zarr("out.zarr").to_list() == [{"pair": {"1": 2}}]
+
+
+def test_a_type_that_is_not_read_is_named_and_can_be_left_out(cli):
+    members = [pa.array([2**53 + 1, 0]), pa.array([0.5, 1.5])]
+    union = pa.UnionArray.from_sparse(pa.array([0, 1], "int8"), members)
+    write_feather(pa.table({"a": [1, 2], "b": union}), "in.feather")
+    assert 'the column "b" has the Arrow type' in cli.fails("convert", "in.feather", "out.zarr")
+    cli("convert", "in.feather", "out.zarr", "--columns", "a")
+    assert awkzarr.from_zarr("out.zarr").to_list() == [{"a": 1}, {"a": 2}]
+
+
+def test_a_union_written_by_awkward_is_read(cli):
+    rows = [1, "a", [2], 3, "b"]
+    ak.to_feather(ak.Array(rows), "in.feather")
+    cli("convert", "in.feather", "out.zarr")
+    assert awkzarr.from_zarr("out.zarr").to_list() == rows

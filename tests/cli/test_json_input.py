@@ -141,7 +141,9 @@ def test_a_missing_key_is_none_wherever_the_batches_are_cut(convert, tiny_batche
     ("bad", "words"),
     [
         (b'{"a": 1', "not valid JSON"),
-        (b'{"a": 1,}', "not valid JSON"),
+        (b'{"a": 1,}', "no comma before }"),
+        (b"// a note", "no comments"),
+        (b"```json", 'at "```json"'),
         (b'{"a": 1, "a": 2}', 'the key "a" twice'),
         (b'{"a": 9007199254740993}', '9007199254740993 at "a" would be rounded'),
         (b'{"b": 18446744073709551617}', "would be rounded"),
@@ -173,6 +175,7 @@ def test_a_broken_document_is_named_where_python_names_it(refusal, tiny_batches,
 
 
 def test_other_unusable_files_say_why(refusal):
+    assert "line 3, column 1: not valid JSON: it allows no comma" in refusal("a.json", "[\n1,\n]")
     assert "empty" in refusal("a.json", " \n")
     assert "gzip" in refusal("a.jsonl.gz", gzip.compress(b"1\n" * 100)[:-9])
     assert "UTF-16" in refusal("a.json", "[1, 2]".encode("utf-16")[:-1])

@@ -63,12 +63,22 @@ QUICK = json.JSONDecoder()
 _PARSE_ERRORS = (JsonError, ValueError, RecursionError)
 
 
+def _not_json(reason: str, text: str, at: int) -> str:
+    """The parser's reason, and what it met there, which often shows the cause."""
+    met = text[at : at + 12].partition("\n")[0]
+    if met.startswith(("//", "/*", "#")):
+        return "not valid JSON: it allows no comments"
+    if met.startswith(("]", "}")) and text[:at].rstrip().endswith(","):
+        return f"not valid JSON: it allows no comma before {met[0]}"
+    return f"not valid JSON: {reason}, at {quoted(met)}" if met else f"not valid JSON: {reason}"
+
+
 def _problem(error: Exception) -> str:
     if isinstance(error, JsonError):
         return error.problem
     if isinstance(error, json.JSONDecodeError):
         reason = error.msg.removesuffix(" at").removesuffix(" starting")
-        return f"not valid JSON: {reason[0].lower()}{reason[1:]}"
+        return _not_json(reason[0].lower() + reason[1:], error.doc, error.pos)
     if isinstance(error, RecursionError):
         return "values are nested too deeply"
     return "an integer has too many digits"
@@ -166,7 +176,7 @@ class Scanner:
         seen = set()
         for _ in self._between("{", "}"):
             if self.peek() != '"':
-                raise self._error("not valid JSON: expecting a key in double quotes")
+                raise self._unexpected("expecting a key in double quotes")
             key = self.value().value
             if key in seen:
                 raise JsonError(f"an object has the key {quoted(key)} twice", self._line)
@@ -179,7 +189,7 @@ class Scanner:
         line = self._line
         following = self.peek()
         if following and self._line == line:
-            raise self._error("not valid JSON: extra data")
+            raise self._unexpected("extra data")
         return bool(following)
 
     def _between(self, opening: str, closing: str) -> Iterator[None]:
@@ -196,7 +206,7 @@ class Scanner:
         if not found or found not in choices:
             expected = " or ".join(map(repr, choices))
             ending = "" if found else ", but the file ends"
-            raise self._error(f"not valid JSON: expecting {expected}{ending}")
+            raise self._unexpected(f"expecting {expected}{ending}")
         self._at += 1
         return found
 
@@ -216,6 +226,9 @@ class Scanner:
         self._buffer = self._buffer[self._at :] + more
         self._line_start -= self._at
         self._at = 0
+
+    def _unexpected(self, reason: str) -> JsonError:
+        return self._error(_not_json(reason, self._buffer, self._at))
 
     def _error(self, problem: str) -> JsonError:
         return JsonError(problem, self._line, self._at - self._line_start + 1)
