@@ -1,7 +1,7 @@
 """A dataset as a folding tree, in HTML that needs no script."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from awkzarr._display import branches, markup, text_view, wording
 from awkzarr._display.branches import Branch
@@ -16,15 +16,8 @@ _MOST_ATTRS = 100
 _PLAIN_LINES = 30
 _BAR_HEIGHT = 16
 _FEWEST_BARS = 8
-# The heading and the grid track of each column of the view.
-_TRACKS = {
-    "field": "minmax(10em,2fr)",
-    "type": "minmax(8em,1.4fr)",
-    "list lengths": "minmax(16.5em,1.2fr)",
-    "values": "minmax(9em,1.4fr)",
-    "missing": "4.5em",
-    "stored": "8em",
-}
+# A longer text wraps, and takes no more of the width.
+_LONGEST_CELL = 36
 
 
 def _histogram(lengths: LengthSummary) -> str:
@@ -49,16 +42,28 @@ def _cell(kind: str, text: str, after: str = "") -> str:
     return f'<span class="akz-{kind}">{escaped(text)}{after}</span>'
 
 
+def _flexible(texts: Iterable[str], margin: int = 0) -> str | None:
+    longest = min(max(map(len, texts)), _LONGEST_CELL)
+    return f"minmax(8em,{longest + margin}fr)" if longest else None
+
+
+def _tracks(root: ColumnSummary) -> dict[str, str]:
+    """The heading and the grid track of each column of the view that has anything in it."""
+    columns = list(descend(root))
+    tracks = {
+        "field": _flexible((one.path[-1] if one.path else "(rows)" for one in columns), 6),
+        "type": _flexible(f"{one.type} {one.units or ''}" for one in columns),
+        "list lengths": "minmax(16.5em,24fr)" if any(map(wording.varying, columns)) else None,
+        "values": _flexible(map(wording.values, columns)),
+        "missing": "4.5em" if any(one.missing for one in columns) else None,
+        "stored": None if root.stored_bytes is None else "8em",
+    }
+    return {name: track for name, track in tracks.items() if track}
+
+
 class _Tree:
     def __init__(self, overview: Overview) -> None:
-        columns = list(descend(overview.root))
-        used = {
-            "list lengths": any(map(wording.varying, columns)),
-            "values": any(map(wording.values, columns)),
-            "missing": any(column.missing for column in columns),
-            "stored": overview.root.stored_bytes is not None,
-        }
-        self.headings = [name for name in _TRACKS if used.get(name, True)]
+        self.headings = _tracks(overview.root)
         self.top = branches.top(overview)
         self._largest = max(one.column.stored_bytes or 0 for one in self.top) or 1
         self._room, self._open_room = _MOST_LINES, _OPEN_LINES
@@ -131,7 +136,7 @@ def render(overview: Overview) -> str:
         f'<span class="akz-{"number" if name == "missing" else name.split()[0]}">{name}</span>'
         for name in tree.headings
     )
-    tracks = " ".join(_TRACKS[name] for name in tree.headings)
+    tracks = " ".join(tree.headings.values())
     # Where style sheets are stripped, as on GitHub or in an untrusted notebook, the text shows.
     plain = html.escape(text_view.render(overview, _PLAIN_LINES))
     return (

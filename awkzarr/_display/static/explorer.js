@@ -41,19 +41,24 @@ function pager(model) {
     "aria-label": "Go to row",
     title: "Go to row. A negative one counts from the end.",
     style: `width: ${count(total).length + 3}ch`,
-    onfocus: () => jump.select(),
-    onchange() {
-      const typed = jump.value.replace(/[,_\s]/g, "");
-      const row = Number(typed);
-      if (typed && Number.isInteger(row)) go(row < 0 ? total + row : row);
-      update();
-    },
+    onclick: () => jump.select(),
+    onchange: goToTyped,
+    // JupyterLab cancels what Enter does by default, which includes the change event.
+    onkeydown: (event) => event.key === "Enter" && goToTyped(),
   });
   const range = element("span", { class: "akz-range" });
   const sizes = element("select", {
     "aria-label": "Rows per page",
     onchange: () => change(model, "page_size", Number(sizes.value)),
   });
+
+  function goToTyped() {
+    const typed = jump.value.replace(/[,_\s]/g, "");
+    const row = Number(typed);
+    if (typed && Number.isInteger(row)) go(row < 0 ? total + row : row);
+    update();
+    if (document.activeElement === jump) jump.select();
+  }
 
   function update() {
     const stop = Math.min(start() + size(), total);

@@ -1,0 +1,41 @@
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+FOLDER = Path(__file__).parents[1] / "notebooks"
+#: What each notebook must show, both as committed and when it is run.
+RESULTS = {
+    "1-tour.ipynb": ["20,000 rows", "(20000, 20500)", "[0 2 2 3]"],
+    "2-mass-peak.ipynb": ["200,000 rows", "The peak is at 91 GeV."],
+    "3-ragged-numpy.ipynb": ["var * 3 * float32", "True)", "[1, 2, 3, 4]"],
+}
+each_notebook = pytest.mark.parametrize(
+    "path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem
+)
+
+
+def assert_shows_its_results(notebook, name):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    text = "\n".join(one.get("text") or one.data["text/plain"] for one in outputs)
+    assert [result for result in RESULTS[name] if result not in text] == []
+    assert any("image/png" in output.get("data", ()) for output in outputs)
+
+
+@each_notebook
+def test_it_runs_and_leaves_nothing_behind(path, tmp_path, monkeypatch):
+    # The kernel then draws inline, as it does for a user.
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    notebook = nbformat.read(path, as_version=4)
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    assert_shows_its_results(notebook, path.name)
+    assert list(tmp_path.iterdir()) == []
+
+
+@each_notebook
+def test_it_is_committed_with_small_outputs_and_no_local_paths(path):
+    assert_shows_its_results(nbformat.read(path, as_version=4), path.name)
+    assert path.stat().st_size < 150_000
+    assert not re.search(r"[\s\"'(>]/(tmp|home|Users|var)/", path.read_text("utf-8"))
