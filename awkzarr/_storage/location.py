@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import fsspec.core
 import zarr
 import zarr.abc.store
 import zarr.storage
@@ -88,7 +89,6 @@ def _file_system(url: str, options: dict[str, Any]) -> tuple[Any, str]:
         protocol = link.partition("://")[0]
         if protocol in _EXTRAS:
             require(*_EXTRAS[protocol], f"A URL with {protocol}://")
-    fsspec = require("fsspec", "http", "A URL")
     # fsspec changes the dicts that hold the options of a chain's links.
     options = {key: dict(one) if isinstance(one, dict) else one for key, one in options.items()}
     fs, root = fsspec.core.url_to_fs(url, **options)

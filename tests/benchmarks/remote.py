@@ -3,6 +3,8 @@
 Run `python -m tests.benchmarks.remote`. The server, a process of its own on loopback, answers
 GET and HEAD as a static web server and a bucket both do. "Trips" is the longest chain of
 requests in which each came after the one before was answered; a busy machine lengthens it.
+Loopback has no limit on its rate unless `--gbits` gives one. "From disk" is the decoding alone,
+which bare GETs do not do.
 """
 
 import argparse
@@ -33,9 +35,9 @@ DELAY = 0.03
 BUCKET = "bucket"
 
 
-def serve(listener, folder):
+def serve(listener, folder, gbits):
     seen = {"requests": 0, "bytes": 0, "trips": 0, "paths": []}
-    files = {}
+    files, line = {}, {"free at": 0.0}
 
     async def report(request):
         answer = aiohttp.web.json_response(seen)
@@ -60,6 +62,10 @@ def serve(listener, folder):
         if request.method == "GET":
             seen["bytes"] += len(data)
             seen["paths"].append(name)
+            if gbits:
+                now = time.monotonic()
+                line["free at"] = max(line["free at"], now) + len(data) * 8e-9 / gbits
+                await asyncio.sleep(line["free at"] - now)
         return aiohttp.web.Response(body=data, status=status, headers=headers)
 
     app = aiohttp.web.Application()
@@ -128,13 +134,14 @@ class Route:
         for _ in range(repeats):
             call = prepare()
             self.report()
-            start = time.perf_counter()
+            start, work = time.perf_counter(), time.process_time()
             call()
-            runs.append({"seconds": time.perf_counter() - start} | self.report())
+            spent = {"seconds": time.perf_counter() - start, "cpu": time.process_time() - work}
+            runs.append(spent | self.report())
         return min(runs, key=lambda run: run["seconds"])
 
 
-def compare(route, name, column, length, repeats):
+def compare(route, folder, name, column, length, repeats):
     rows = np.random.default_rng(0).choice(length, 256, replace=False)
     opened, parquet = partial(route.open, f"{name}.zarr"), partial(route.parquet, f"{name}.parquet")
     measure = partial(route.measure, repeats=repeats)
@@ -148,13 +155,14 @@ def compare(route, name, column, length, repeats):
     paths = sorted(set(runs["then all"]["paths"]))
     runs["bare GETs"] = measure(lambda: partial(route.bare, paths))
     runs["open and all"] = measure(lambda: lambda: opened().read())
+    runs["all, from disk"] = measure(lambda: awkzarr.open(f"{folder}/{name}.zarr").read)
     if route.client != "obstore":
         runs["Parquet, a column"] = measure(lambda: partial(parquet, columns=column))
         runs["Parquet, all"] = measure(lambda: parquet)
     for label, run in runs.items():
         print(
             f"{name:8} {route.client:8} {label:18} {run['trips']:5} {run['requests']:8}"
-            f" {run['bytes'] / 1e6:8.2f} {run['seconds'] * 1e3:7.0f}"
+            f" {run['bytes'] / 1e6:8.2f} {run['seconds'] * 1e3:7.0f} {run['cpu'] * 1e3:7.0f}"
             f" {run['seconds'] / runs['bare GETs']['seconds']:7.2f}",
             flush=True,
         )
@@ -172,16 +180,17 @@ def main():
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["events", "records"])
     parser.add_argument("--clients", nargs="+", choices=clients, default=clients)
     parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--gbits", type=float, help="the line's rate, in Gbit/s")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "no_proxy": "127.0.0.1"}
     results = []
     with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as port:
         context = multiprocessing.get_context("spawn")
-        server = context.Process(target=serve, args=(port, folder), daemon=True)
+        server = context.Process(target=serve, args=(port, folder, arguments.gbits), daemon=True)
         server.start()
         endpoint = f"http://127.0.0.1:{port.getsockname()[1]}"
-        print(f"{'':36} {'trips':>5} {'requests':>8} {'MB':>8} {'ms':>7} {'/ bare':>7}")
+        print(" " * 36, "trips requests       MB      ms  CPU ms  / bare")
         try:
             for name in arguments.workloads:
                 make, column = WORKLOADS[name]
@@ -190,7 +199,7 @@ def main():
                 ak.to_parquet(array, f"{folder}/{name}.parquet")
                 for client in arguments.clients:
                     route = Route(client, endpoint)
-                    found = compare(route, name, column, len(array), arguments.repeats)
+                    found = compare(route, folder, name, column, len(array), arguments.repeats)
                     results += [(name, client, what, *one) for what, one in found.items()]
         finally:
             server.terminate()

@@ -76,15 +76,16 @@ def test_a_committed_session_is_read_only(repository):
 def test_deleting_spares_siblings(repository):
     store = locate(repository.writable_session("main").store).store
     group = json.dumps({"zarr_format": 3, "node_type": "group"}).encode()
-    for path in ["p/a", "p/a/x", "p/ab", "p/ab/x"]:
+    # "parts/b" is no group, as after a write that was killed.
+    for path in ["parts", "parts/a", "parts/a/x", "parts/ab", "parts/b/x", "parts/bc/x"]:
         store.put(f"{path}/zarr.json", group)
-    assert sorted(store.sizes("p/a")) == ["p/a/x/zarr.json", "p/a/zarr.json"]
-    store.delete("p/a")
-    assert sorted(store.sizes("")) == ["p/ab/x/zarr.json", "p/ab/zarr.json"]
-    store.put("pq/x/zarr.json", group)
-    assert store.names("p") == ["ab"]
-    store.delete("p")
-    assert list(store.sizes("")) == ["pq/x/zarr.json"]
+    assert sorted(store.names("parts")) == ["a", "ab", "b", "bc", "zarr.json"]
+    assert sorted(store.sizes("parts/a")) == ["parts/a/x/zarr.json", "parts/a/zarr.json"]
+    assert list(store.sizes("parts/b")) == ["parts/b/x/zarr.json"]
+    store.delete("parts/a")
+    store.delete("parts/b")
+    left = ["parts/ab/zarr.json", "parts/bc/x/zarr.json", "parts/zarr.json"]
+    assert sorted(store.sizes("")) == left
 
 
 def test_a_failed_write_leaves_no_arrays(repository):

@@ -168,6 +168,10 @@ def _with_separator(key: str, data: Bytes, separator: str) -> Bytes:
     return _SEPARATOR.sub(f'"{separator}"'.encode(), bytes(data)) if ours else data
 
 
+def _holds_parts(folder: str) -> bool:
+    return folder.rpartition("/")[2] == "parts"
+
+
 class Icechunk(_Native):
     """Icechunk takes `c/0` as a chunk's key, and not our `c.0`.
 
@@ -206,19 +210,20 @@ class Icechunk(_Native):
         with _unless_absent():
             return [_chunk_key(key, ".") for key in await super().keys(folder)]
         # Only nodes can be listed, and an unfinished part is not a group yet.
-        parent, _, name = folder.rpartition("/")
-        if not folder or name not in await self.names(parent):
-            return []
-        return [key for key in await self.keys(parent) if key.startswith(inside(folder))]
+        parent = folder.rpartition("/")[0]
+        keys = await self.keys(parent) if _holds_parts(parent) else []
+        return [key for key in keys if key.startswith(inside(folder))]
 
     async def names(self, folder: str) -> list[str]:
-        return await super().names(folder) or [
-            key[len(inside(folder)) :].partition("/")[0] for key in await self.keys(folder)
-        ]
+        if not _holds_parts(folder):
+            return await super().names(folder)
+        return [key[len(inside(folder)) :].partition("/")[0] for key in await self.keys(folder)]
 
     async def delete(self, key: str) -> None:
         store = await self.store()
-        await store.delete_dir(key)
-        for left in await self.keys(key) or [key]:
+        if await self.size(f"{key}/zarr.json") is not None:
+            await store.delete_dir(key)
+            return
+        for one in await self.keys(key) or [key]:
             with _unless_absent():
-                await store.delete(_chunk_key(left, "/"))
+                await store.delete(_chunk_key(one, "/"))
