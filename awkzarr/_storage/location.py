@@ -131,10 +131,9 @@ def locate(
     store: StoreLike, path: str | None = None, storage_options: Mapping[str, Any] | None = None
 ) -> Location:
     inside = None
-    if isinstance(store, zarr.Group):
-        store = store.store_path
-    if isinstance(store, zarr.storage.StorePath):
-        store, inside = store.store, store.path
+    if isinstance(store, zarr.Group | zarr.storage.StorePath):
+        inside = store.path
+        store = store.store
     path = _group_path(inside, path)
     if isinstance(store, os.PathLike):
         store = os.fsdecode(store)

@@ -54,6 +54,13 @@ def test_round_trips_follow_the_depth_of_nesting(web, tmp_path, round_trips, wor
         assert 0 < round_trips(web, lambda: dataset.read(**options)) <= 10  # noqa: B023
 
 
+def test_round_trips_for_rows_of_a_thousand_columns(web, tmp_path, round_trips):
+    array = WORKLOADS["wide"][0](0.1)
+    ak.to_zarr(array, tmp_path / "x")
+    dataset, rows = awkzarr.open(f"{web.url}/x"), np.random.default_rng(0).choice(len(array), 256)
+    assert 0 < round_trips(web, lambda: dataset[rows]) <= 10
+
+
 @pytest.mark.parametrize("client", ["fsspec", "obstore"])
 def test_round_trips_on_s3(s3, round_trips, client):
     place = s3.place(client)
