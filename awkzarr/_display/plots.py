@@ -23,6 +23,8 @@ from awkzarr._read.view import View
 
 _MOST_BARS = 20
 _LABEL_WIDTH = 40
+# matplotlib has no dates in these units, so their ticks are drawn as numbers.
+_TOO_FINE = ("ps", "fs", "as")
 # A user's text is neither mathtext nor TeX.
 _LITERAL = {"parse_math": False, "usetex": False}
 
@@ -119,7 +121,7 @@ def _values(overview: Overview, how: Options, progress: Progress) -> Any:
     limits = (min(known), max(known)) if usable else None
     edges = _edges(how, limits, blocks, clock, whole="f" not in kinds)
     counts_in_bins, units = counting.histogram(blocks(), edges), root.units
-    if clock is not None and clock.kind == "M":
+    if clock is not None and clock.kind == "M" and np.datetime_data(clock)[0] not in _TOO_FINE:
         # Bins of whole ticks start half a tick early.
         edges = np.ceil(np.clip(edges, -9.2e18, 9.2e18)).astype(np.int64).view(clock)
     elif clock is not None:

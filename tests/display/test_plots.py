@@ -55,6 +55,7 @@ def test_the_histogram_is_numpys(store, ax, monkeypatch, how):
         ([1.5, [2, 3]], 3),
         (np.array(["2020-01-01", "NaT", "2021-01-01"], "M8[ns]"), 2),
         (np.array([5, "NaT", 5], "m8[s]"), 2),
+        (np.array([5, 900], "M8[as]"), 2),
     ],
 )
 def test_every_finite_value_is_counted(store, ax, data, count):
