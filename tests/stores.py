@@ -37,7 +37,7 @@ class Counting(WrapperStore):
 
     @property
     def chunk_reads(self):
-        return [(key, size) for key, size in self.reads if "/c." in key]
+        return [(key, size) for key, size in self.reads if "/c/" in key]
 
     @property
     def arrays(self):

@@ -77,7 +77,7 @@ class ArrayRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True,
 
     def key(self, number: int, zarr_format: int) -> str:
         """The key of one of its objects."""
-        return f"{self.path}/c.{number}" if zarr_format == 3 else f"{self.path}/{number}"
+        return f"{self.path}/c/{number}" if zarr_format == 3 else f"{self.path}/{number}"
 
     def check(self, dtype: DType) -> None:
         """Raise unless it can hold a buffer of this dtype."""

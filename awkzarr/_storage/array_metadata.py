@@ -49,8 +49,7 @@ def _default(record: ArrayRecord) -> dict[str, Any]:
         "shape": [record.length],
         "data_type": record.dtype,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": grid}},
-        # With a dot, an array's chunks need no folder of their own.
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": zarr_fill_value(record.fill_value, record.dtype),
         "codecs": [shards.zarr_codec(record.chunk, chain)] if record.shard else chain,
     }

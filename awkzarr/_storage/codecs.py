@@ -31,18 +31,19 @@ class Candidate(NamedTuple):
     chunk_bytes: int
 
 
-_LZ4 = [
-    Candidate("lz4-5-shuffle", 0.0, 64 << 10),
-    Candidate("lz4-5-bitshuffle", 0.015, 64 << 10),
-]
-_CANDIDATES = {
-    "fast": [*_LZ4, Candidate("lz4-5-noshuffle", 0.03, 64 << 10)],
-    "auto": [
+_LZ4 = [Candidate("lz4-9-shuffle", 0.0, 64 << 10), Candidate("lz4-9-bitshuffle", 0.015, 64 << 10)]
+_SMALL = [Candidate(f"zstd-5-{shuffle}", 0.0, 128 << 10) for shuffle in _SHUFFLES]
+_FAST = [*_LZ4, Candidate("lz4-9-noshuffle", 0.03, 64 << 10)]
+# Zstandard is slow on values, so smaller chunks keep single rows cheap; up to 16 KiB it also finds
+# shorter repeats, such as those in rounded decimals. On an index it is almost as quick as LZ4.
+_AUTO = {
+    "index": [*_LZ4, Candidate("zstd-1-shuffle", 0.012, 64 << 10)],
+    "bytes": [*_LZ4, Candidate("zstd-1-noshuffle", 0.07, 32 << 10)],
+    "numbers": [
         *_LZ4,
-        Candidate("zstd-1-shuffle", 0.07, 32 << 10),
-        Candidate("zstd-2-noshuffle", 0.15, 32 << 10),
+        Candidate("zstd-1-shuffle", 0.07, 16 << 10),
+        Candidate("zstd-1-noshuffle", 0.15, 16 << 10),
     ],
-    "small": [Candidate(f"zstd-5-{shuffle}", 0.0, 128 << 10) for shuffle in _SHUFFLES],
 }
 _RAW = Candidate(UNCOMPRESSED, 0.0, 64 << 10)
 
@@ -55,21 +56,26 @@ def _settings(codec: str) -> tuple[bytes, int, int]:
 
 def _sample(data: Array) -> Array:
     """A few stretches from all over a buffer: a small share of it, or a page of a small one."""
-    size = min(max(data.nbytes // 128, 4 << 10), 32 << 10) // data.itemsize
+    size = min(max(data.nbytes // 128, 4 << 10), 16 << 10) // data.itemsize
     if len(data) <= size:
         return np.ascontiguousarray(data[: len(data) // 8 * 8 or None])
     stretch, step = size // 32 * 8, len(data) // 4
     return np.concatenate([data[i * step : i * step + stretch] for i in range(4)])
 
 
-def choose(data: Array, compression: str | None) -> Candidate:
+def choose(data: Array, compression: str | None, *, is_index: bool) -> Candidate:
     """The codec that serves a buffer best, judged on a sample."""
     if compression is None:
         return _RAW
-    sample, candidates = _sample(data), _CANDIDATES[compression]
+    kind = "bytes" if data.itemsize == 1 else "index" if is_index else "numbers"
+    sample, candidates = (
+        _sample(data),
+        {"fast": _FAST, "small": _SMALL}.get(compression, _AUTO[kind]),
+    )
     best, least = candidates[0], 2.0
     for candidate in candidates:
-        if candidate.toll < least:
+        # A trial costs time too, and seldom halves what the best so far has left.
+        if candidate.toll < least / 2:
             encoded = blosc.compress(sample, *_settings(candidate.codec), 0)
             cost = (len(encoded) - _HEADER.size) / sample.nbytes + candidate.toll
             if cost < least:

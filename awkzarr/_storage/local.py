@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -23,18 +23,28 @@ def temporary_beside(path: str) -> str:
     return os.path.join(os.path.dirname(path), f".awkzarr-{secrets.token_hex(8)}.tmp")
 
 
-def read_range(path: str, start: int, stop: int) -> bytes:
+def _seek_and_read(descriptor: int, count: int, start: int) -> bytes:
+    os.lseek(descriptor, start, os.SEEK_SET)
+    return os.read(descriptor, count)
+
+
+def read_ranges(path: str, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
     """Bytes of a file, through a descriptor that no other thread or process shares."""
-    descriptor = os.open(path, os.O_RDONLY | _BINARY)
+    pread = getattr(os, "pread", _seek_and_read)
+    descriptor, found = os.open(path, os.O_RDONLY | _BINARY), []
     try:
-        if start:
-            os.lseek(descriptor, start, os.SEEK_SET)
-        data = os.read(descriptor, stop - start)
-        while len(data) < stop - start and (more := os.read(descriptor, stop - start - len(data))):
-            data += more
-        return data
+        for start, stop in ranges:
+            data = pread(descriptor, stop - start, start)
+            while (at := start + len(data)) < stop and (more := pread(descriptor, stop - at, at)):
+                data += more
+            found.append(data)
+        return found
     finally:
         os.close(descriptor)
+
+
+def read_range(path: str, start: int, stop: int) -> bytes:
+    return read_ranges(path, [(start, stop)])[0]
 
 
 def fsync(path: str) -> None:
@@ -96,11 +106,14 @@ class Folder(Store):
         except _ABSENT:
             return None
 
-    def read(self, span: Span) -> bytes | None:
+    def read(self, span: Span) -> Bytes | None:
+        return self.read_spans([span])[0]
+
+    def read_spans(self, spans: Sequence[Span]) -> list[Bytes | None]:
         try:
-            return read_range(self._path(span.key), span.start, span.stop)
+            return [*read_ranges(self._path(spans[0].key), [span[1:3] for span in spans])]
         except _ABSENT:
-            return None
+            return [None] * len(spans)
 
     def size(self, key: str) -> int | None:
         try:
@@ -169,17 +182,18 @@ class Folder(Store):
 
     @contextmanager
     def putting(self) -> Iterator[Put]:
+        made: set[str] = set()
+
         def put(key: str, data: Bytes) -> None:
             path = self._path(key)
-            try:
-                _write_new(path, data)
-            except FileNotFoundError:
-                folder = os.path.dirname(path)
+            if (folder := path.rpartition("/")[0]) not in made:
+                # Asking first whether it exists would double the calls for thousands of arrays.
                 try:
                     os.mkdir(folder)
                 except (FileNotFoundError, FileExistsError):
                     os.makedirs(folder, exist_ok=True)
-                _write_new(path, data)
+                made.add(folder)
+            _write_new(path, data)
 
         yield put
 

@@ -19,7 +19,7 @@ from awkzarr._storage.store import Bytes, Span, Store
 from awkzarr._storage.zarr_codecs import OneChunk
 
 # Decoded bytes per job: enough to dwarf the Python work, and few enough to stay in the cache.
-_JOB_BYTES = 1 << 20
+_JOB_BYTES = 2 << 20
 _PARALLEL_BYTES = 384 << 10
 # Ranges this close are fetched as one.
 _LOCAL_GAP, _REMOTE_GAP = 8 << 10, 256 << 10
@@ -279,10 +279,15 @@ def _decode(job: _Job, spans: list[Span], fetched: list[Bytes | None]) -> None:
     if skipped is not None:
         out[first:last] = items[skipped : skipped + last - first]
         return
+    if rows.count > _SHARED_ITEMS:
+        chunks_here = Ranges.at(np.array(ids)).scaled(array.chunk)
+        rows.cut(first, last).within(chunks_here).take(items, out[first:last])
+        return
+    places = rows.memo(("places", array.chunk), lambda: _places(rows, array.chunk))[first:last]
+    # Indexes are in range, and "wrap" alone writes straight to `out`.
+    items.take(places - (places[0] - places[0] % array.chunk), out=out[first:last], mode="wrap")
 
-    def places() -> Ranges:
-        return rows.cut(first, last).within(Ranges.at(np.array(ids)).scaled(array.chunk))
 
-    shared = rows.count <= _SHARED_ITEMS
-    local = rows.memo((array.chunk, first, last, "places"), places) if shared else places()
-    local.take(items, out[first:last])
+def _places(rows: Ranges, chunk: int) -> Array:
+    """Where items lie in the chunks that hold them, with those chunks end to end."""
+    return rows.within(rows.groups(chunk).scaled(chunk)).indices

@@ -86,6 +86,10 @@ class Store(ABC):
         """Like `get`, but "forbidden" counts as absent, as on a bucket that cannot be listed."""
         return self.get(key, limit)
 
+    def read_spans(self, spans: Sequence[Span]) -> list[Bytes | None]:
+        """Several parts of one object."""
+        return [self.read(span) for span in spans]
+
     def read_each(
         self,
         jobs: Sequence[Sequence[Span]],
@@ -95,10 +99,10 @@ class Store(ABC):
     ) -> None:
         """Call `use(i, the bytes of jobs[i])` for each job, in any order, in one round trip.
 
-        `parallel` says that `use` does enough work to be worth other threads.
+        A job's spans are of one object. `parallel` says that `use` does enough work to be worth other threads.
         """
         _threads.each(
-            lambda i: use(i, [self.read(span) for span in jobs[i]]),
+            lambda i: use(i, self.read_spans(jobs[i])),
             range(len(jobs)),
             parallel=parallel,
         )

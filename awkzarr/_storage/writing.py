@@ -94,6 +94,7 @@ class _Array:
 
     def __init__(self, path: str, column: Path, data: Array, encoding: Encoding | None) -> None:
         self.path, self.column, self.encoding = path, column, encoding
+        self.is_index = not path.endswith("data")
         self.long_double = is_long_double(data.dtype)
         self.dtype, stored = stored_type(data.dtype)
         #: Stored items per value; a chunk never splits a value.
@@ -111,7 +112,7 @@ class _Array:
         elif self.constant is not None:
             layout["chunk"] = min(len(data), _SHARD_BYTES)
         elif len(data):
-            choice = codecs.choose(data, settings.compression)
+            choice = codecs.choose(data, settings.compression, is_index=self.is_index)
             most = max(
                 (settings.chunk_bytes or choice.chunk_bytes) // data.itemsize // self.width, 1
             )
@@ -143,7 +144,8 @@ class _Array:
         )
         compressors = encoding.compressors
         if compressors == "auto":
-            codec = codecs.choose(data, settings.compression if len(data) else None).codec
+            compression = settings.compression if len(data) else None
+            codec = codecs.choose(data, compression, is_index=self.is_index).codec
             compressors = codecs.zarr_codecs(codec, data.itemsize, 0)[1:-1]
         try:
             metadata = zarr_codecs.metadata(
@@ -276,11 +278,15 @@ def write_part(store: Store, tree: Tree, settings: Settings, progress: Progress)
         with store.putting() as put:
             _threads.each(partial(describe, put), arrays, parallel=parallel)
         with store.putting() as put:
-            tasks = _summary_tasks(tree, tree.all().rows) + [
+            # Slow shards first, so that the threads finish together.
+            tasks: list[Callable[[], None]] = [
                 partial(array.write, number, put, zarr_format, progress)
-                for array in arrays
+                for array in sorted(
+                    arrays, key=lambda one: one.is_index or "lz4" in one.record.codec
+                )
                 for number in range(len(array.objects))
             ]
+            tasks += _summary_tasks(tree, tree.all().rows)
             _threads.each(lambda task: task(), tasks, parallel=parallel)
         records = (one.finished() if isinstance(one, _Array) else one for one in draft.arrays)
         record = PartRecord(name=name, form=form, nodes=make_nodes(), arrays=tuple(records))

@@ -86,7 +86,6 @@ def metadata(
     options: dict[str, Any] = {"zarr_format": zarr_format}
     if zarr_format == 3:
         options["filters"] = [_for_v3(codec) for codec in _listed(filters)]
-        options["chunk_key_encoding"] = {"name": "default", "separator": "."}
         if compressors != "auto":
             options["compressors"] = [_for_v3(codec) for codec in _listed(compressors)]
     else:
@@ -106,7 +105,7 @@ def metadata(
 
 
 def _keys(zarr_format: int) -> tuple[str, str]:
-    return ("zarr.json", "c.0") if zarr_format == 3 else (".zarray", "0")
+    return ("zarr.json", "c/0") if zarr_format == 3 else (".zarray", "0")
 
 
 def _in_memory(metadata: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -124,7 +124,7 @@ def test_strings_get_a_bar_each(store, ax):
 def test_the_bars_of_the_fields_add_up_to_the_stored_bytes(store, ax, many):
     ds = wide(map(str, range(30)), store) if many else awkzarr.to_zarr(events(500), store)
     found = bars(ds.plot(ax=ax))
-    assert sum(found.values()) == sum(file.stat().st_size for file in store.rglob("c.*"))
+    assert sum(found.values()) == sum(file.stat().st_size for file in store.rglob("c/*"))
     assert ("(10 others)" if many else "jets (offsets)") in found
 
 

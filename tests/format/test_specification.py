@@ -78,7 +78,7 @@ def test_objects_have_the_specified_sizes_checksums_and_seals(objects):
         for array in attributes["awkzarr"].get("arrays", []):
             slots = array.get("shard")
             for n, expected in enumerate(array.get("checksums", [])):
-                data = objects[f"{dataset}/{array['path']}/{'' if dataset == 'v2' else 'c.'}{n}"]
+                data = objects[f"{dataset}/{array['path']}/{'' if dataset == 'v2' else 'c/'}{n}"]
                 assert len(data) == array["sizes"][n]
                 kinds.add((array["codec"] == "zarr", bool(slots)))
                 if array["codec"] == "zarr":
@@ -97,7 +97,7 @@ def test_objects_have_the_specified_sizes_checksums_and_seals(objects):
 
 def test_every_key_belongs_to_a_zarr_node(objects):
     for key in (key for key in objects if not key.startswith("v2")):
-        folder, _, name = key.rpartition("/")
+        folder, _, name = key.replace("/c/", "/").rpartition("/")
         node = json.loads(objects[f"{folder}/zarr.json"])
         assert name == "zarr.json" or node["node_type"] == "array"
         assert "/" not in folder or f"{folder.rpartition('/')[0]}/zarr.json" in objects

@@ -64,7 +64,7 @@ def test_forbidden_means_absent_only_for_the_next_commit(web, url, tmp_path):
     web.files.absent = "403 Forbidden"
     dataset = awkzarr.open(url)
     assert len(dataset) == len(ARRAY)
-    next(tmp_path.glob("x/parts/*/*met-data/c.0")).unlink()
+    next(tmp_path.glob("x/parts/*/*met-data/c/0")).unlink()
     with pytest.raises(PermissionError, match="met-data"):
         dataset.read()
     with pytest.raises(PermissionError):
@@ -113,7 +113,7 @@ def test_a_server_without_head_tells_sizes(web, url, tmp_path):
 @pytest.mark.parametrize("ranges", [True, False])
 def test_a_short_object_is_damage(web, url, tmp_path, ranges):
     web.files.ranges = ranges
-    next(tmp_path.glob("x/parts/*/*met-data/c.0")).write_bytes(b"short")
+    next(tmp_path.glob("x/parts/*/*met-data/c/0")).write_bytes(b"short")
     for rows in (None, ROWS):
         with pytest.raises(awkzarr.CorruptDataError, match="met-data"):
             ak.from_zarr(url, rows=rows)

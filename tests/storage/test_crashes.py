@@ -106,7 +106,7 @@ class _FailingOs:
 
     def __getattr__(self, name):
         writes = name in ("write", "mkdir", "makedirs", "link", "replace", "rename", "fsync")
-        if writes or name in ("read", "stat", "fstat", "listdir", "unlink"):
+        if writes or name in ("pread", "stat", "fstat", "listdir", "unlink"):
             return self._faults.wrap(getattr(os, name), writes=writes)
         return getattr(os, name)
 
@@ -153,7 +153,7 @@ def test_a_change_is_synced_before_its_commit(store, monkeypatch):
     new = {str(path) for path in set(store.glob("parts/**/*")) - before}
     assert new <= {path for path, committed in synced if not committed}
     ak.to_zarr(OLD, store.with_name("durable"), durable=True)
-    assert {str(path) for path in store.with_name("durable").glob("parts/**/*/c.0")} <= dict(
+    assert {str(path) for path in store.with_name("durable").glob("parts/**/*/c/0")} <= dict(
         synced
     ).keys()
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import zarr.abc.store
 from zarr.abc.store import RangeByteRequest
 
-from awkzarr._format.manifest import PART_NAME
 from awkzarr._storage.clients.base import Client, Interrupted, NotSignedIn, innermost, inside
 from awkzarr._storage.store import Bytes
 
@@ -19,11 +17,6 @@ _IMPORTED_IN = os.getpid()
 _SECONDS_TO_ANSWER = 10
 #: The process in which each library's threads are known to run.
 _running_in: dict[str, int] = {}
-
-_OUR_ARRAY = rf"(?:.*/)?parts/(?:{PART_NAME.pattern})/[^/]+/"
-_OUR_CHUNK = re.compile(rf"(?P<array>{_OUR_ARRAY})c[./](?P<number>\d+)", re.DOTALL)
-_OUR_METADATA = re.compile(rf"{_OUR_ARRAY}zarr\.json", re.DOTALL)
-_SEPARATOR = re.compile(rb'(?<="separator":)\s*"[./]"')
 
 
 class _Native(Client):
@@ -158,26 +151,11 @@ def _unless_absent() -> Iterator[None]:
             raise
 
 
-def _chunk_key(key: str, separator: str) -> str:
-    ours = _OUR_CHUNK.fullmatch(key)
-    return f"{ours['array']}c{separator}{ours['number']}" if ours else key
-
-
-def _with_separator(key: str, data: Bytes, separator: str) -> Bytes:
-    ours = _OUR_METADATA.fullmatch(key)
-    return _SEPARATOR.sub(f'"{separator}"'.encode(), bytes(data)) if ours else data
-
-
 def _holds_parts(folder: str) -> bool:
     return folder.rpartition("/")[2] == "parts"
 
 
 class Icechunk(_Native):
-    """Icechunk takes `c/0` as a chunk's key, and not our `c.0`.
-
-    So our arrays' keys are translated, and their metadata with them, for other readers' sake.
-    """
-
     library = "Icechunk"
 
     def __init__(self, store: zarr.abc.store.Store) -> None:
@@ -193,22 +171,18 @@ class Icechunk(_Native):
 
     async def _get(self, key: str, request: RangeByteRequest | None) -> Bytes | None:
         with _unless_absent():
-            data = await super()._get(_chunk_key(key, "/"), request)
-            return data if data is None or request else _with_separator(key, data, ".")
+            return await super()._get(key, request)
         return None
-
-    async def put(self, key: str, data: Bytes) -> None:
-        await super().put(_chunk_key(key, "/"), _with_separator(key, data, "/"))
 
     async def size(self, key: str) -> int | None:
         with _unless_absent():
             # A chunk that is not there has the size 0.
-            return await super().size(_chunk_key(key, "/")) or None
+            return await super().size(key) or None
         return None
 
     async def keys(self, folder: str) -> list[str]:
         with _unless_absent():
-            return [_chunk_key(key, ".") for key in await super().keys(folder)]
+            return await super().keys(folder)
         # Only nodes can be listed, and an unfinished part is not a group yet.
         parent = folder.rpartition("/")[0]
         keys = await self.keys(parent) if _holds_parts(parent) else []
@@ -226,4 +200,4 @@ class Icechunk(_Native):
             return
         for one in await self.keys(key) or [key]:
             with _unless_absent():
-                await store.delete(_chunk_key(one, "/"))
+                await store.delete(one)

@@ -1,0 +1,160 @@
+"""Memory and scaling, each measured in a fresh process.
+
+    python -m tests.benchmarks.limits [name ...]
+
+It needs Linux, about 5 GB of memory and 3 GB of disk. Times are the best of a few rounds.
+"""
+
+import multiprocessing
+import re
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import awkward as ak
+import numpy as np
+
+import awkzarr
+from tests.benchmarks.workloads import WORKLOADS, events
+from tests.stores import Counting
+
+
+def _status(key):
+    return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+
+
+def _extra_memory(function):
+    """The most resident memory that a function added, in MB, and its result."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before, result = _status("VmRSS"), function()
+    return _status("VmHWM") - before, result
+
+
+def _best(function, rounds=5, before=lambda: None):
+    times = []
+    for _ in range(rounds):
+        before()
+        start = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - start)
+        del result
+    return min(times)
+
+
+def _apart(function, *args):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, args)
+
+
+def _stream(store, copies):
+    batch = events(0.2)
+    with awkzarr.Writer(store) as writer:
+        for _ in range(copies):
+            writer.write(batch)
+    return batch.nbytes * copies / 1e9, _status("VmHWM")
+
+
+def _times_per_byte(array, store):
+    write = _best(lambda: ak.to_zarr(array, store), before=lambda: shutil.rmtree(store, True))
+    return np.array([write, _best(lambda: ak.from_zarr(store))]) / array.nbytes
+
+
+def _read_memory(store):
+    extra, array = _extra_memory(lambda: ak.from_zarr(store))
+    return extra - array.nbytes / 1e6
+
+
+def _write_memory(source, store):
+    array = ak.from_zarr(source)
+    return _extra_memory(lambda: len(ak.to_zarr(array, store)))[0]
+
+
+def _one_row(store, rows):
+    ds = awkzarr.open(store)
+    ds[0]
+    picks = iter(np.random.default_rng(0).integers(0, rows, 300))
+    return np.median([_best(lambda: ds[next(picks)], 1) for _ in range(300)])
+
+
+def gigabyte(folder):
+    for name in ("events", "records"):
+        make, small, large = WORKLOADS[name][0], folder / f"{name}-1", folder / f"{name}-10"
+        arrays = make(1), make(10)
+        write, read = _times_per_byte(arrays[1], large) / _times_per_byte(arrays[0], small)
+        rows, size = len(arrays[0]), arrays[1].nbytes / 1e9
+        del arrays
+        print(
+            f"{name}, {size:.2f} GB against a tenth: time per byte, write {write:.2f}, read {read:.2f}"
+        )
+        write, read = _apart(_write_memory, large, folder / name), _apart(_read_memory, large)
+        print(f"  memory beyond the data: write {write:.0f} MB, read {read:.0f} MB")
+        one, ten = _one_row(small, rows), _one_row(large, rows * 10)
+        print(f"  one row: {ten * 1e3:.1f} ms, {ten / one:.2f} times that from a tenth")
+        fetched = []
+        for row in np.random.default_rng(1).integers(0, rows * 10, 10):
+            awkzarr.open(counting := Counting(large))[row]
+            fetched.append(sum(size for _, size in counting.reads))
+        print(f"  bytes fetched to open and read one row, most of ten: {max(fetched):,}")
+
+
+def _pass(store, kind):
+    ds = awkzarr.open(store)
+    if kind == "where":
+        rows = len(
+            ds.read(where=lambda e: (ak.num(e.muons) >= 6) & (ak.max(e.jets.pt, axis=1) > 100))
+        )
+    else:
+        rows = sum(len(batch) for batch in ds.batches(10_000, shuffle=kind == "shuffled", seed=0))
+    return rows, _status("VmHWM")
+
+
+def _one_part(store):
+    array = events(20)
+    ak.to_zarr(array, store)
+    return array.nbytes / 1e9
+
+
+def passes(folder):
+    size = _apart(_one_part, folder / "data")
+    for kind in ("batches", "shuffled", "where"):
+        rows, peak = _apart(_pass, folder / "data", kind)
+        print(f"{kind} over {size:.1f} GB: {rows:,} rows, peak {peak:.0f} MB")
+
+
+def writer(folder):
+    size, peak = _apart(_stream, folder / "data", 200)
+    print(f"Writer, {size:.1f} GB: peak {peak:.0f} MB")
+
+
+def appends(folder):
+    track = ak.Array([{"id": 1, "points": [{"x": 0.5 * i, "y": 1.5 * i} for i in range(20)]}])
+    times = [_best(lambda: ak.to_zarr(track, folder / "data", mode="a"), 1) for _ in range(1000)]
+    first, last = sum(times[:100]) * 10, sum(times[-100:]) * 10
+    print(
+        f"1,000 appends: first hundred {first:.1f} ms each, last {last:.1f}, ratio {last / first:.2f}"
+    )
+
+
+def parts(folder):
+    for name, (make, _) in WORKLOADS.items():
+        array, one, many = make(), folder / f"{name}-1", folder / f"{name}-20"
+        ak.to_zarr(array, one)
+        for rows in np.array_split(np.arange(len(array)), 20):
+            ak.to_zarr(array[rows[0] : rows[-1] + 1], many, mode="a")
+        times = np.min(
+            [[_best(lambda s=s: ak.from_zarr(s), 1) for s in (one, many)] for _ in range(9)], axis=0
+        )
+        print(f"{name}: reading 20 parts takes {times[1] / times[0]:.2f} times as long as one")
+
+
+def main():
+    measures = {one.__name__: one for one in (gigabyte, passes, writer, appends, parts)}
+    for name in sys.argv[1:] or measures:
+        with tempfile.TemporaryDirectory() as folder:
+            measures[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()
