@@ -127,7 +127,8 @@ class Ranges:
         """How many of these ordered positions are less than each of the given ones."""
         positions = positions.astype(np.int64, copy=False)
         if self.span:
-            return np.clip(positions, *self.span) - self.span[0]
+            inside: Ints = np.clip(positions, *self.span) - self.span[0]
+            return inside
         starts, stops = self.runs
         run = np.maximum(np.searchsorted(starts, positions, "right") - 1, 0)
         start = starts[run]

@@ -69,7 +69,8 @@ def every_node():
         for lsb in (False, True):
             mask = index([0b10100110], "u1")
             nodes[f"bit mask {valid} {lsb}"] = c.BitMaskedArray(mask, ten, valid, 4, lsb)
-    for dtype in ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16", "M8[D]", "M8[15us]", "m8[ns]"]:
+    integers = [kind + size for kind in "iu" for size in "1248"]
+    for dtype in ["?", *integers, "f2", "f4", "f8", "c8", "c16", "M8[D]", "M8[15us]", "m8[ns]"]:
         nodes[np.dtype(dtype).name] = leaf([3, 0, 1, 100], dtype)
     return {name: ak.Array(node) for name, node in nodes.items()}
 

@@ -125,7 +125,7 @@ def checksum(body):
 
 
 def forge(folder, change):
-    """Change a group's attribute, with checksums that hide the change; a part's, in the root too."""
+    """Change a group's attribute, and make every checksum over it match."""
     path = Path(folder) / "zarr.json"
     group = json.loads(path.read_bytes())
     body = group["attributes"]["awkzarr"]

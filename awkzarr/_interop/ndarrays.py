@@ -51,9 +51,9 @@ def from_ndarrays(
     Examples
     --------
     >>> points = [np.zeros((2, 3), "f4"), np.zeros((0, 3), "f4")]
-    >>> print(from_ndarrays(points).type)
+    >>> print(awkzarr.from_ndarrays(points).type)
     2 * var * 3 * float32
-    >>> from_ndarrays([[1, 3, 5], [[4, 3], [2, 1]]], dtype="i4").tolist()
+    >>> awkzarr.from_ndarrays([[1, 3, 5], [[4, 3], [2, 1]]], dtype="i4").tolist()
     [{'shape': [3], 'data': [1, 3, 5]}, {'shape': [2, 2], 'data': [4, 3, 2, 1]}]
     """
     if shapes not in ("infer", "any"):
@@ -94,8 +94,8 @@ def to_ndarrays(array: ak.Array | ak.Record) -> NDArray[Any]:
 
     Examples
     --------
-    >>> array = from_ndarrays([np.ones((2, 2), "u1"), None, np.ones(3, "u1")])
-    >>> cells = to_ndarrays(array)
+    >>> array = awkzarr.from_ndarrays([np.ones((2, 2), "u1"), None, np.ones(3, "u1")])
+    >>> cells = awkzarr.to_ndarrays(array)
     >>> cells[0].shape, cells[1], cells[2]
     ((2, 2), None, array([1, 1, 1], dtype=uint8))
     """
@@ -127,7 +127,7 @@ def unfold(array: ak.Array | ak.Record) -> ak.Array:
 
     Examples
     --------
-    >>> lists = unfold(from_ndarrays([[1, 3, 5], [[4, 3], [2, 1]]], dtype="i4"))
+    >>> lists = awkzarr.unfold(awkzarr.from_ndarrays([[1, 3, 5], [[4, 3], [2, 1]]], dtype="i4"))
     >>> lists.tolist()
     [[1, 3, 5], [[4, 3], [2, 1]]]
     >>> print(lists.type)

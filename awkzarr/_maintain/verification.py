@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from awkzarr._errors import CorruptDataError, printable, quoted
 from awkzarr._format import documents
@@ -122,19 +122,26 @@ class _Verifier:
         store, state = self._store, self._snapshot.state
         rows, uses = range(first_row, first_row + entry.rows), dict[StoredArray, list[_Use]]()
 
+        expected: list[tuple[str, dict[str, Any], list[_Use]]] = []
+
         def bind() -> None:
-            raw = store.get(parts.record_key(entry.name, self._format), documents.MAX_BYTES)
+            key = parts.record_key(entry.name, self._format)
+            raw = store.get(key, documents.MAX_BYTES)
             self._count(len(raw or b""))
             for use in _uses(parts.parse(store, self._format, entry, raw, state).tree):
                 array = use.tree.buffers[use.buffer]
                 assert isinstance(array, StoredArray)
                 uses.setdefault(array, []).append(use)
+            with documents.parsing(store.name, key):
+                for array, its in uses.items():
+                    found = array_metadata.documents(array.record, entry.rows, self._format)
+                    expected.extend((*one, its) for one in found.items())
 
         if error := self._attempt(bind):
             names = tuple(dict.fromkeys(name for name, _ in state.node.fields()))
             self._note(Damage(error.key, error.problem, rows, names))
             return
-        self._metadata(uses, rows)
+        self._metadata(expected, rows)
         for array, its in uses.items():
             for key, problem, items in self._objects(array):
                 self._note(Damage(key, problem, self._rows(its, items, rows), _columns(its)))
@@ -142,14 +149,9 @@ class _Verifier:
             if use.tree.node.children and not use.buffer:
                 self._structure(use, rows)
 
-    def _metadata(self, uses: dict[StoredArray, list[_Use]], rows: range) -> None:
-        expected = [
-            (key, document, its)
-            for array, its in uses.items()
-            for key, document in array_metadata.documents(
-                array.record, len(rows), self._format
-            ).items()
-        ]
+    def _metadata(
+        self, expected: list[tuple[str, dict[str, Any], list[_Use]]], rows: range
+    ) -> None:
         raws = self._store.get_many([key for key, _, _ in expected], documents.MAX_BYTES)
         for (key, document, its), raw in zip(expected, raws, strict=True):
             self._count(len(raw or b""))

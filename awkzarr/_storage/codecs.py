@@ -67,6 +67,9 @@ def choose(data: Array, compression: str | None, *, is_index: bool) -> Candidate
     """The codec that serves a buffer best, judged on a sample."""
     if compression is None:
         return _RAW
+    if data.dtype.kind == "b" and compression != "small":
+        # Bit shuffling leaves an eighth at most, and wide data has too many flags to try each.
+        return _LZ4[1]
     kind = "bytes" if data.itemsize == 1 else "index" if is_index else "numbers"
     sample, candidates = (
         _sample(data),

@@ -99,7 +99,7 @@ class Store(ABC):
     ) -> None:
         """Call `use(i, the bytes of jobs[i])` for each job, in any order, in one round trip.
 
-        A job's spans are of one object. `parallel` says that `use` does enough work to be worth other threads.
+        A job's spans are of one object. `parallel` says that `use` is worth other threads.
         """
         _threads.each(
             lambda i: use(i, self.read_spans(jobs[i])),

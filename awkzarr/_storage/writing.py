@@ -86,7 +86,8 @@ def _constant(data: Array) -> bool | int | float | None:
         return None
     value: bool | int | float = data[0].item()
     exact = first <= 1 if data.dtype.kind == "b" else abs(value) < 2**53 and (value or not first)
-    return value if exact and _equal(bits, np.broadcast_to(first, len(bits))) else None
+    varies = (np.count_nonzero(bits[block] != first) for block in blocks(len(bits)))
+    return value if exact and not any(varies) else None
 
 
 class _Array:

@@ -85,9 +85,7 @@ def gigabyte(folder):
         write, read = _times_per_byte(arrays[1], large) / _times_per_byte(arrays[0], small)
         rows, size = len(arrays[0]), arrays[1].nbytes / 1e9
         del arrays
-        print(
-            f"{name}, {size:.2f} GB against a tenth: time per byte, write {write:.2f}, read {read:.2f}"
-        )
+        print(f"{name}, {size:.2f} GB, time per byte over a tenth's: {write=:.2f}, {read=:.2f}")
         write, read = _apart(_write_memory, large, folder / name), _apart(_read_memory, large)
         print(f"  memory beyond the data: write {write:.0f} MB, read {read:.0f} MB")
         one, ten = _one_row(small, rows), _one_row(large, rows * 10)
@@ -111,7 +109,7 @@ def _pass(store, kind):
 
 
 def _one_part(store):
-    array = events(20)
+    array = events(21)
     ak.to_zarr(array, store)
     return array.nbytes / 1e9
 
@@ -124,7 +122,7 @@ def passes(folder):
 
 
 def writer(folder):
-    size, peak = _apart(_stream, folder / "data", 200)
+    size, peak = _apart(_stream, folder / "data", 210)
     print(f"Writer, {size:.1f} GB: peak {peak:.0f} MB")
 
 
@@ -133,7 +131,7 @@ def appends(folder):
     times = [_best(lambda: ak.to_zarr(track, folder / "data", mode="a"), 1) for _ in range(1000)]
     first, last = sum(times[:100]) * 10, sum(times[-100:]) * 10
     print(
-        f"1,000 appends: first hundred {first:.1f} ms each, last {last:.1f}, ratio {last / first:.2f}"
+        f"1,000 appends: ms each by hundreds, {first=:.1f}, {last=:.1f}, ratio {last / first:.2f}"
     )
 
 

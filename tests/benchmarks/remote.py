@@ -4,12 +4,13 @@ Run `python -m tests.benchmarks.remote`. The server, a process of its own on loo
 GET and HEAD as a static web server and a bucket both do. "Trips" is the longest chain of
 requests in which each came after the one before was answered; a busy machine lengthens it.
 Loopback has no limit on its rate unless `--gbits` gives one. "From disk" is the decoding alone,
-which bare GETs do not do.
+which bare GETs do not do. With `--moto`, the answers come from moto's S3, which is slower.
 """
 
 import argparse
 import asyncio
 import json
+import logging
 import multiprocessing
 import os
 import socket
@@ -24,12 +25,15 @@ import awkward as ak
 import fsspec
 import numpy as np
 import obstore.store
+import werkzeug.test
 import zarr.storage
 from fsspec.asyn import get_loop, sync
+from werkzeug.serving import make_server
 
 import awkzarr
 from awkzarr._storage.loop import MAX_REQUESTS
 from tests.benchmarks.workloads import WORKLOADS
+from tests.remote.servers import moto_app
 
 DELAY = 0.03
 BUCKET = "bucket"
@@ -72,6 +76,34 @@ def serve(listener, folder, gbits):
     app.router.add_get("/report", report)
     app.router.add_get(f"/{BUCKET}/{{name:.*}}", answer)
     aiohttp.web.run_app(app, sock=listener, print=None, access_log=None, backlog=1024)
+
+
+def serve_moto(listener, folder, gbits):
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    seen, moto = {"requests": 0, "bytes": 0, "trips": 0, "paths": []}, moto_app()
+    bucket, known = werkzeug.test.Client(moto), set()
+    bucket.put(f"/{BUCKET}")
+
+    def app(environ, start):
+        if environ["PATH_INFO"] == "/report":
+            answer = json.dumps(seen).encode()
+            seen.update(requests=0, bytes=0, trips=0, paths=[])
+            for path in {path for path in Path(folder).rglob("*") if path.is_file()} - known:
+                known.add(path)
+                key = f"/{BUCKET}/{path.relative_to(folder)}"
+                bucket.put(key, data=path.read_bytes(), headers={"x-amz-acl": "public-read"})
+            start("200 OK", [])
+            return [answer]
+        trip = seen["trips"] + 1
+        time.sleep(DELAY)
+        body = moto(environ, start)
+        seen.update(requests=seen["requests"] + 1, trips=max(seen["trips"], trip))
+        if environ["REQUEST_METHOD"] == "GET":
+            seen["bytes"] += sum(map(len, body))
+            seen["paths"].append(environ["PATH_INFO"].removeprefix(f"/{BUCKET}/"))
+        return body
+
+    make_server("127.0.0.1", 0, app, threaded=True, fd=listener.fileno()).serve_forever()
 
 
 class Route:
@@ -181,13 +213,15 @@ def main():
     parser.add_argument("--clients", nargs="+", choices=clients, default=clients)
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--gbits", type=float, help="the line's rate, in Gbit/s")
+    parser.add_argument("--moto", action="store_true")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "no_proxy": "127.0.0.1"}
     results = []
     with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as port:
         context = multiprocessing.get_context("spawn")
-        server = context.Process(target=serve, args=(port, folder, arguments.gbits), daemon=True)
+        target = serve_moto if arguments.moto else serve
+        server = context.Process(target=target, args=(port, folder, arguments.gbits), daemon=True)
         server.start()
         endpoint = f"http://127.0.0.1:{port.getsockname()[1]}"
         print(" " * 36, "trips requests       MB      ms  CPU ms  / bare")

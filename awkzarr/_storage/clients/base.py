@@ -84,7 +84,7 @@ class Client:
 
     async def _get(self, key: str, request: RangeByteRequest | None) -> Bytes | None:
         data = await (await self.store()).get(key, cpu.buffer_prototype, request)
-        return None if data is None else memoryview(data.as_numpy_array()).cast("B")
+        return None if data is None else data.as_numpy_array().data.cast("B")
 
     async def get(self, key: str, limit: int | None) -> Bytes | None:
         """A whole object, or more than `limit` bytes of it."""

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 import zarr.abc.store
 from zarr.abc.store import RangeByteRequest
@@ -161,7 +161,7 @@ class Icechunk(_Native):
     def __init__(self, store: zarr.abc.store.Store) -> None:
         super().__init__(store)
         self._icechunk: Any = innermost(store)
-        session = self._icechunk.session
+        session = cast("Any", self._icechunk).session
         self.name = f"icechunk://{session.branch or session.snapshot_id}"
         # A session that has been committed takes no more, though its store does not say so.
         self.read_only = self.read_only or session.read_only

@@ -39,7 +39,7 @@ class S3(Files):
         bucket, name = self._place(key)
         return await self.fs._call_s3(method, Bucket=bucket, Key=name, **self.fs.req_kw, **options)
 
-    async def _download(self, key: str, limit: int | None, **options: str) -> bytes | None:
+    async def _download(self, key: str, limit: int | None, **options: str) -> Bytes | None:
         try:
             response = await self._request("get_object", key, **options)
         except FileNotFoundError:
