@@ -79,7 +79,10 @@ def test_an_append_keeps_every_value_or_is_refused(batches):
             return {key: loosely(item) for key, item in value.items() if item is not None}
         if isinstance(value, complex) and value != value:
             return "NaN"
-        return [loosely(item) for item in value] if isinstance(value, list | tuple) else value
+        if isinstance(value, list | tuple):
+            return [loosely(item) for item in value]
+        # Python holds True equal to 1.0.
+        return repr(value) if isinstance(value, bool) else value
 
     with scratch() as store:
         expected = []

@@ -5,8 +5,11 @@ from typing import Any
 import awkward as ak
 
 from awkzarr._dataset import Dataset
+from awkzarr._format.manifest import FillValues, encode_fill_values
 from awkzarr._interop.fills import resolve_fill_values
 from awkzarr._interop.numpy_io import from_numpy
+from awkzarr._nodes import plan
+from awkzarr._nodes.base import Node
 from awkzarr._write.batch import Batch, prepare
 
 
@@ -34,3 +37,9 @@ def as_batch(data: Any, fill_value: Any = None, *, pack: bool = True) -> Batch:
     rows = ak.Array(array.layout.array) if isinstance(array, ak.Record) else array
     fill_values = resolve_fill_values(data, rows, fill_value)
     return prepare(array, fill_values, sets_fill_values=fill_value is not None, pack=pack)
+
+
+def fill_values_for(fill_value: Any, node: Node) -> FillValues:
+    """For the columns of a form."""
+    empty = ak.Array(plan.build(plan.run(plan.assemble(node, []))))
+    return encode_fill_values(resolve_fill_values(None, empty, fill_value))

@@ -1,11 +1,13 @@
 """`to_zarr`, `Writer`, `write_part` and `commit`."""
 
+import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
-from awkzarr._api.inputs import as_batch
+from awkzarr._api.inputs import as_batch, fill_values_for
 from awkzarr._dataset import Dataset
 from awkzarr._errors import AwkzarrError, ConflictError
 from awkzarr._format.manifest import Manifest, PartEntry
@@ -91,15 +93,15 @@ def to_zarr(
         Destination(location, mode, evolve=evolve, zarr_format=zarr_format, durable=durable) as to,
         Progress(progress, "Writing") as bar,
     ):
-        to.joined([batch.tree])
-        return _dataset(location, to.commit([to.write(batch.tree, options, bar)], batch.header))
+        part = to.write(batch.tree, to.settings(options, to.joined([batch.tree])), bar)
+        return _dataset(location, to.commit([part], batch.header))
 
 
 class Writer:
     """Write batch after batch in bounded memory, and commit them all at once.
 
     Leaving the `with` block commits; an exception in it commits nothing. The attrs are those of
-    the first batch.
+    the first batch. Threads can share a Writer, and take turns.
 
     Parameters
     ----------
@@ -137,13 +139,20 @@ durable, progress, storage_options
     ) -> None:
         options = Options(compression, chunk_bytes, encoding)
         part_bytes = positive(part_bytes, "part_bytes")
-        self._location, self._fill_value = locate(store, path, storage_options), fill_value
+        self._location = locate(store, path, storage_options)
         self._destination = Destination(
             self._location, mode, evolve=evolve, zarr_format=zarr_format, durable=durable
         )
         self._progress = Progress(progress, "Writing")
-        self._stream: Stream | None = Stream(self._destination, options, part_bytes, self._progress)
+        self._stream: Stream | None = Stream(
+            self._destination,
+            options,
+            None if fill_value is None else partial(fill_values_for, fill_value),
+            part_bytes,
+            self._progress,
+        )
         self._dataset: Dataset | None = None
+        self._lock = threading.Lock()
 
     def _open(self) -> Stream:
         if self._stream is None:
@@ -151,23 +160,30 @@ durable, progress, storage_options
         return self._stream
 
     def write(self, batch: Any) -> None:
-        """Add rows. A batch that raises is left out, and the Writer stays usable."""
-        self._open().add(as_batch(batch, self._fill_value))
+        """Add rows. A batch whose type is refused is left out, and the Writer stays usable.
+
+        What a filter in `encoding` refuses shows only when its part is written, and ends the write.
+        """
+        prepared = as_batch(batch)
+        with self._lock:
+            self._open().add(prepared)
 
     def close(self) -> Dataset:
         """Commit, as the end of the `with` block does."""
-        if self._dataset is None:
-            stream, self._stream = self._open(), None
-            with self._destination, self._progress:
-                self._dataset = _dataset(self._location, stream.commit())
-        return self._dataset
+        with self._lock:
+            if self._dataset is None:
+                stream, self._stream = self._open(), None
+                with self._destination, self._progress:
+                    self._dataset = _dataset(self._location, stream.commit())
+            return self._dataset
 
     def abort(self) -> None:
         """Commit nothing, and remove what was written. After `close`, it does nothing."""
-        if self._stream is not None:
-            self._stream = None
-            with self._progress:
-                self._destination.abandon(AwkzarrError("the write was aborted"))
+        with self._lock:
+            if self._stream is not None:
+                self._stream = None
+                with self._progress:
+                    self._destination.abandon(AwkzarrError("the write was aborted"))
 
     @property
     def dataset(self) -> Dataset:
@@ -226,7 +242,9 @@ def write_part(
     options = Options(compression, chunk_bytes, encoding)
     batch = as_batch(data, fill_value, pack=pack)
     destination = _for_parts(locate(store, path, storage_options), "w")
-    entry = destination.write(batch.tree, options, SILENT).entry
+    entry = destination.write(
+        batch.tree, destination.settings(options, batch.tree.node), SILENT
+    ).entry
     return Part(entry.name, entry.rows, entry, batch.header._replace(is_record=False))
 
 

@@ -68,21 +68,21 @@ def _add(
         node = grafts[-1].form(node)
     settings, fetch = options.settings(node, 3, name), snapshot.fetcher(progress)
 
-    def grafted(tree: Tree, first_row: int) -> Tree:
+    def grafted(tree: Tree, first_row: int, *, spread: bool) -> Tree:
         for graft in grafts:
-            tree = plan.run(graft.onto(tree, first_row), fetch)
+            tree = plan.run(graft.onto(tree, first_row, spread=spread), fetch)
         return tree
 
     with changing(snapshot) as change:
         replacements = []
         for part, first_row in zip(snapshot.each_part(), snapshot.bounds.tolist(), strict=False):
             try:
-                tree = grafted(part.tree, first_row)
+                tree = grafted(part.tree, first_row, spread=False)
             except SharedRecords:
                 apart = Piece(part.tree, part.tree.all().rows, spread=True)
                 own = plan.run(plan.assemble(part.node, [apart]), fetch)
                 # Splitting its layout picks up any index that had to be widened.
-                tree = grafted(split(plan.build(own)), first_row)
+                tree = grafted(split(plan.build(own)), first_row, spread=True)
             entry = change.write(tree, settings, progress)
             replacements.append(Replacement((part.entry.name,), (entry,)))
         node = snapshot.node

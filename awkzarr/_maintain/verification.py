@@ -20,6 +20,7 @@ from awkzarr._storage.reading import Reader
 
 _BYTES_AT_ONCE = 32 << 20
 _MOST_LISTED = 50
+_MOST_ABSENT = 1000
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,15 @@ class _Verifier:
         self.objects, self.nbytes = self.objects + 1, self.nbytes + (size or 0)
 
     def log(self) -> None:
-        store = self._store
+        store, absent = self._store, 0
         for number, raw in commits.records(store, self._snapshot.state):
+            absent = absent + 1 if raw is None else 0
+            if absent > _MOST_ABSENT:
+                # The manifest may claim any number of commits.
+                self._note(
+                    Damage(commits.key_of(number), "it is missing; later ones were not tried")
+                )
+                break
             self._count(len(raw or b""))
             if error := self._attempt(partial(commits.parse_commit, store, number, raw)):
                 self._note(Damage(error.key, error.problem))

@@ -1,5 +1,6 @@
 """What every family of node provides, and the values that pass between them."""
 
+import copy
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
@@ -139,6 +140,11 @@ def in_memory(holder: Any) -> Array:
     return np.asarray(data.materialize() if hasattr(data, "materialize") else data)
 
 
+def own_copy(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Parameters that nobody else can change."""
+    return {k: v if type(v) is str else copy.deepcopy(v) for k, v in parameters.items()}
+
+
 def index_name(array: Array) -> str:
     return _INDEX_NAMES[array.dtype]
 
@@ -224,6 +230,10 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
         raise NotImplementedError
 
+    def own_parameters(self) -> dict[str, Any] | None:
+        """For a layout."""
+        return own_copy(self.parameters) if self.parameters else None
+
     def array_names(self) -> tuple[str, ...]:
         """The values of the `__array__` parameter that are reserved and allowed here."""
         return ()
@@ -294,6 +304,6 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     ) -> Tree:
         """The tree of a layout, given this node without children or parameters."""
         node = self.replace(
-            children=tuple(child.node for child in children), parameters=dict(layout.parameters)
+            children=tuple(child.node for child in children), parameters=own_copy(layout.parameters)
         )
         return Tree(node, int(length), buffers, children)

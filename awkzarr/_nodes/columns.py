@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -115,6 +116,15 @@ def resolve(nodes: Sequence[Node], columns: Columns, where: str) -> list[Path]:
             raise unknown_column(nodes, found, where)
         paths += found
     return paths
+
+
+def awaited(node: Node, *, growing: bool) -> AbstractContextManager[None]:
+    """Passes over an unknown column where later rows may still bring it."""
+    return suppress(KeyError) if growing or _has_unknown(node) else nullcontext()
+
+
+def _has_unknown(node: Node) -> bool:
+    return node.kind == "unknown" or any(map(_has_unknown, node.children))
 
 
 def keep(node: Node, paths: Iterable[Path]) -> Node:

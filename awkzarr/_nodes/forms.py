@@ -60,7 +60,7 @@ def to_dict(
         ]
         form[key] = children if key == "contents" else children[0]
     if node.parameters:
-        form["parameters"] = encode(node.parameters, path) if encode else dict(node.parameters)
+        form["parameters"] = encode(node.parameters, path) if encode else node.own_parameters()
     return form
 
 

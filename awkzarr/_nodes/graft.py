@@ -65,10 +65,10 @@ class Graft:
         i = node.names.index(path[0])
         return _with_child(node, i, self.form(node.children[i], path[1:]))
 
-    def onto(self, tree: Tree, first_row: int) -> Plan[Tree]:
+    def onto(self, tree: Tree, first_row: int, *, spread: bool) -> Plan[Tree]:
         """A part's tree with the field, given the number of the part's first row."""
         rows = Ranges.between(first_row, first_row + tree.length)
-        return self._onto(tree.all(), Piece(self._values, rows), self._path)
+        return self._onto(tree.all(), Piece(self._values, rows, spread), self._path)
 
     def _onto(self, piece: Piece, values: Piece, path: Path) -> Plan[Tree]:
         tree, node, i = piece.tree, piece.tree.node, 0

@@ -93,9 +93,7 @@ class Indexed(Wrapper, frozen=True, kw_only=True):
 
     def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
         kind = ak.contents.IndexedOptionArray if self.option else ak.contents.IndexedArray
-        return kind(
-            ak.index.Index(buffers[0]), children[0], parameters=dict(self.parameters) or None
-        )
+        return kind(ak.index.Index(buffers[0]), children[0], parameters=self.own_parameters())
 
     def array_names(self) -> tuple[str, ...]:
         return ("categorical",)

@@ -1,9 +1,8 @@
 """The form that holds the rows of two forms, and the rules for when there is one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
-
-import numpy as np
 
 from awkzarr._errors import TypeMismatchError, column_name, quoted
 from awkzarr._nodes.base import Node, Path, Tree
@@ -11,12 +10,11 @@ from awkzarr._nodes.forms import type_text
 from awkzarr._nodes.indexed import Indexed
 from awkzarr._nodes.leaves import Empty, Leaf, primitive_of
 from awkzarr._nodes.lists import OffsetList, Regular
-from awkzarr._nodes.plan import Match, match, promotes
+from awkzarr._nodes.parameters import WIDTH, of_values, spelling
+from awkzarr._nodes.plan import Match, match
 from awkzarr._nodes.records import Record
 from awkzarr._nodes.unions import MAX_MEMBERS, Union
 
-# The width of NumPy's fixed-width strings, which widens as their dtype would.
-_WIDTH = "awkzarr.width"
 _NDARRAY_HINT = 'For ragged NumPy arrays, make every batch with from_ndarrays(..., shapes="any").'
 
 
@@ -33,19 +31,8 @@ def _record_name(node: Node) -> Any:
     return (node.content if node.is_wrapper else node).parameters.get("__record__")
 
 
-def _spelling(value: Any) -> Any:
-    """Equal for equal parameters, though they hold NaN or NumPy arrays."""
-    if isinstance(value, Mapping):
-        return {key: _spelling(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list | tuple):
-        return [_spelling(item) for item in value]
-    if isinstance(value, np.ndarray | np.generic):
-        return _spelling(value.tolist()) if value.dtype.kind in "biufSU" else repr(value)
-    return "NaN" if value != value else value
-
-
 def _check_parameters(path: Path, old: Node, new: Node, a: Any, b: Any) -> None:
-    a, b = _spelling(a), _spelling(b)
+    a, b = spelling(a), spelling(b)
     if a != b:
         names = ", ".join(quoted(key) for key in sorted(a | b) if a.get(key) != b.get(key))
         raise _mismatch(path, old, new, f"Their parameters differ in {names}; make them the same.")
@@ -54,9 +41,7 @@ def _check_parameters(path: Path, old: Node, new: Node, a: Any, b: Any) -> None:
 def same_form(a: Node, b: Node) -> bool:
     return a is b or (
         a.describe() == b.describe()
-        and (
-            not (a.parameters or b.parameters) or _spelling(a.parameters) == _spelling(b.parameters)
-        )
+        and (not (a.parameters or b.parameters) or spelling(a.parameters) == spelling(b.parameters))
         and len(a.children) == len(b.children)
         and all(map(same_form, a.children, b.children))
     )
@@ -101,9 +86,9 @@ def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Node:
         return _join_members(old, new, evolve, path)
     if old.is_wrapper or new.is_wrapper:
         return _join_wrappers(old, new, evolve, path)
-    widths = [node.parameters.get(_WIDTH) for node in (old, new)]
+    widths = [node.parameters.get(WIDTH) for node in (old, new)]
     if type(widths[0]) is type(widths[1]) is int:
-        wider = {_WIDTH: max(old.parameters[_WIDTH], new.parameters[_WIDTH])}
+        wider = {WIDTH: max(old.parameters[WIDTH], new.parameters[WIDTH])}
         old, new = (node.replace(parameters=node.parameters | wider) for node in (old, new))
     _check_parameters(path, old, new, old.parameters, new.parameters)
     if isinstance(old, Record) and isinstance(new, Record):
@@ -134,11 +119,15 @@ def _join_lists(old: Node, new: Node, evolve: bool, path: Path) -> Node:
 
 def _join_wrappers(old: Node, new: Node, evolve: bool, path: Path) -> Node:
     a, b = (node.parameters if node.is_wrapper else {} for node in (old, new))
+    inner = [node.content if node.is_wrapper else node for node in (old, new)]
     if "unknown" in (old.kind, new.kind):
         a = b if old.kind == "unknown" and new.kind != "unknown" else a
-    else:
-        _check_parameters(path, old, new, a, b)
-    inner = (node.content if node.is_wrapper else node for node in (old, new))
+    elif spelling(a) != spelling(b):
+        # ak.with_parameter marks the option where there is one, and else the values.
+        marks = [{"__array__": one.get("__array__")} for one in (a, b)]
+        _check_parameters(path, old, new, *marks)
+        _check_parameters(path, old, new, of_values(old), of_values(new))
+        inner[1] = inner[1].replace(parameters=inner[0].parameters)
     children = (join(*inner, evolve=evolve, path=path),)
     if old.describe() == new.describe():
         return old.replace(children=children, parameters=a)
@@ -178,25 +167,34 @@ def _join_members(old: Node, new: Node, evolve: bool, path: Path) -> Node:
     _check_parameters(path, old, new, *[unions[i].parameters if unions else {} for i in (0, -1)])
     members = list(old.children if isinstance(old, Union) else [old])
     theirs = new.children if isinstance(new, Union) else (new,)
-    free = list(range(len(members)))
+    free, left = list(range(len(members))), []
     for place, member in enumerate(theirs):
         # The member in the same place goes first, so that a union joins itself unchanged.
         tags = sorted(free, key=lambda tag: len(theirs) == 1 or tag != place)
-        tags = [tag for tag in tags if member.kind in (members[tag].kind, "unknown")]
-        tags += [tag for tag in free if members[tag].kind == "unknown" and tag not in tags]
-        if tags:
-            tag, joined = _join_one_of(members, tags, member, evolve, path)
-            members[tag] = joined
-            free.remove(tag)
-        elif any(promotes(one, member) for one in members):
-            continue
+        if found := _best_member(members, tags, member, path):
+            members[found[0]] = found[1]
+            free.remove(found[0])
+        else:
+            left.append(member)
+    for member in left:
+        # Only a union can take two members in one, as anything else is read one to one.
+        taken = [tag for tag in range(len(members)) if tag not in free and isinstance(old, Union)]
+        rivals = [
+            tag
+            for tag, one in enumerate(members)
+            if one.kind == member.kind and _record_name(one) == _record_name(member)
+        ]
+        if found := _best_member(members, taken, member, path):
+            members[found[0]] = found[1]
+        elif len(rivals) == 1 and rivals[0] in free:
+            # This is that member, changed: it evolves, or says why it cannot.
+            members[rivals[0]] = join(members[rivals[0]], member, evolve=evolve, path=path)
+            free.remove(rivals[0])
         elif evolve and len(members) < MAX_MEMBERS:
             members.append(member)
         else:
             advice = "Pass evolve=True to store both in a union."
             raise _mismatch(path, old, new, "The union is full." if evolve else advice)
-    if len(members) == 1:
-        members.append(Empty())
     if any(member.is_option for member in members):
         members = [member if member.is_option else optional(member) for member in members]
     same = len(unions) == 2 and unions[0].index == unions[1].index
@@ -207,21 +205,20 @@ def _join_members(old: Node, new: Node, evolve: bool, path: Path) -> Node:
     )
 
 
-def _join_one_of(
-    members: list[Node], tags: list[int], new: Node, evolve: bool, path: Path
-) -> tuple[int, Node]:
-    """Join the member that changes least: not at all, or else without evolving."""
-    errors = []
-    for evolving in (False, True)[: 1 + evolve]:
-        found = []
-        for tag in tags:
-            try:
-                found.append((tag, join(members[tag], new, evolve=evolving, path=path)))
-            except TypeMismatchError as error:
-                errors.append(error)
-        if found:
-            return next((one for one in found if same_form(one[1], members[one[0]])), found[0])
-    raise errors[-1]
+def _best_member(
+    members: list[Node], tags: list[int], new: Node, path: Path
+) -> tuple[int, Node] | None:
+    """The member that takes some values without evolving, and best unchanged; with its new form."""
+    found = []
+    for tag in tags:
+        if members[tag].kind == new.kind or "unknown" in (members[tag].kind, new.kind):
+            with suppress(TypeMismatchError):
+                found.append((tag, join(members[tag], new, evolve=False, path=path)))
+
+    def change(one: tuple[int, Node]) -> tuple[bool, bool]:
+        return members[one[0]].kind != new.kind, not same_form(one[1], members[one[0]])
+
+    return min(found, key=change, default=None)
 
 
 def fitted(node: Node, trees: Sequence[Tree]) -> Node:
@@ -229,19 +226,20 @@ def fitted(node: Node, trees: Sequence[Tree]) -> Node:
     return _fitted(match(node, trees))
 
 
-def _fitted(found: Match) -> Node:
+def _fitted(found: Match, *, categories: bool = False) -> Node:
     node = found.node
     for tree in found.trees:
         if not node.admits(tree.node):
             raise _mismatch(found.path, node, tree.node, "Convert the new rows to that type.")
-        if isinstance(node, Leaf) and not node.holds(tree):
+        if isinstance(node, Leaf) and not node.holds(tree, unused_too=categories):
             raise TypeMismatchError(
                 f"{column_name(found.path)} has both {type_text(tree.node)} and "
-                f"{type_text(node)}, which cannot hold all those integers exactly. "
+                f"{type_text(node)}, which may not hold all those integers exactly. "
                 "Convert the new rows with ak.values_astype, if that loses nothing you need."
             )
     if not node.children:
         return node
     below = found.children()
-    node = node.replace(children=tuple(map(_fitted, below)))
+    categories |= isinstance(node, Indexed) and node.is_categorical
+    node = node.replace(children=tuple(_fitted(one, categories=categories) for one in below))
     return node.widened(max(sum(tree.length for tree in child.trees) for child in below))

@@ -21,6 +21,7 @@ from awkzarr._nodes.base import (
     Step,
     Tree,
     in_memory,
+    own_copy,
 )
 from awkzarr._nodes.lists import Regular
 from awkzarr._nodes.summary import Summary
@@ -97,7 +98,7 @@ class Leaf(Node, frozen=True, kw_only=True):
         node = cls(
             primitive=primitive_of(data.dtype),
             inner_shape=data.shape[1:],
-            parameters=dict(layout.parameters),
+            parameters=own_copy(layout.parameters),
         )
         return Tree(node, len(data), [data.reshape(-1)])
 
@@ -106,7 +107,7 @@ class Leaf(Node, frozen=True, kw_only=True):
         if self.inner_shape and isinstance(data, np.ndarray):
             assert isinstance(length, int)
             data = data.reshape(length, *self.inner_shape)
-        return ak.contents.NumpyArray(data, parameters=dict(self.parameters) or None)
+        return ak.contents.NumpyArray(data, parameters=self.own_parameters())
 
     def array_names(self) -> tuple[str, ...]:
         return ("char", "byte") if self.primitive == "uint8" and not self.inner_shape else ()
@@ -125,7 +126,9 @@ class Leaf(Node, frozen=True, kw_only=True):
     def admits(self, other: Node) -> bool:
         if not isinstance(other, Leaf) or other.inner_shape != self.inner_shape:
             return False
-        return other.primitive == self.primitive or self.common_dtype(other) == self.dtype
+        # NumPy takes None for float64, in a comparison too.
+        common = self.common_dtype(other)
+        return common is not None and common == self.dtype
 
     def common_dtype(self, other: "Leaf") -> DType | None:
         """The dtype for the values of both; whether large integers fit is for `holds` to say."""
@@ -137,13 +140,20 @@ class Leaf(Node, frozen=True, kw_only=True):
             return a if a == np.uint64 else np.dtype(np.int64)
         return common
 
-    def holds(self, tree: Tree) -> bool:
-        """Whether every value of an admitted tree stays the same in this dtype."""
+    def holds(self, tree: Tree, *, unused_too: bool) -> bool:
+        """Whether every value of an admitted tree stays the same in this dtype.
+
+        A stored tree's statistics say nothing of the values that no row uses.
+        """
         (data,) = tree.buffers
-        if data.dtype == self.dtype or data.dtype.kind not in "iu":
+        if data.dtype == self.dtype or data.dtype.kind not in "iu" or not len(data):
             return True
-        known = summary.of_values(data) if isinstance(data, np.ndarray) else tree.summary
-        low, high = (known.range or (0, 0)) if known else _exact_integers(data.dtype)
+        if isinstance(data, np.ndarray):
+            low, high = summary.of_values(data).range or (0, 0)
+        elif unused_too:
+            low, high = _exact_integers(data.dtype)
+        else:
+            low, high = (tree.summary or Summary()).range or (0, 0)
         least, most = _exact_integers(self.dtype)
         return least <= low and high <= most
 

@@ -116,7 +116,7 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
 
     def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
         return ak.contents.ListOffsetArray(
-            ak.index.Index(buffers[0]), children[0], parameters=dict(self.parameters) or None
+            ak.index.Index(buffers[0]), children[0], parameters=self.own_parameters()
         )
 
     def sizes(self, length: int) -> Sequence[int]:
@@ -182,7 +182,7 @@ class StartStopList(_Variable, frozen=True, kw_only=True):
 
     def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
         return ak.contents.ListArray(
-            *map(ak.index.Index, buffers), children[0], parameters=dict(self.parameters) or None
+            *map(ak.index.Index, buffers), children[0], parameters=self.own_parameters()
         )
 
     def check(self, tree: Tree, buffers: Sequence[Array]) -> None:
@@ -258,7 +258,7 @@ class Regular(List, frozen=True, kw_only=True):
             children[0],
             self.size,
             **length_arguments(length, "zeros_length"),
-            parameters=dict(self.parameters) or None,
+            parameters=self.own_parameters(),
         )
 
     def child_length(self, length: int) -> int:

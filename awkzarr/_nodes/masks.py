@@ -104,7 +104,7 @@ class ByteMasked(Masked, frozen=True, kw_only=True):
             ak.index.Index(buffers[0]),
             children[0],
             self.valid_when,
-            parameters=dict(self.parameters) or None,
+            parameters=self.own_parameters(),
         )
 
     def dtypes(self) -> Sequence[DType]:
@@ -148,7 +148,7 @@ class BitMasked(Masked, frozen=True, kw_only=True):
             self.valid_when,
             lsb_order=self.lsb_order,
             **length_arguments(length, "length"),
-            parameters=dict(self.parameters) or None,
+            parameters=self.own_parameters(),
         )
 
     def dtypes(self) -> Sequence[DType]:
@@ -191,7 +191,7 @@ class Unmasked(Masked, frozen=True, kw_only=True):
         return cls().around(layout, content.length, (), [content])
 
     def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
-        return ak.contents.UnmaskedArray(children[0], parameters=dict(self.parameters) or None)
+        return ak.contents.UnmaskedArray(children[0], parameters=self.own_parameters())
 
     def has_length(self, tree: Tree) -> bool:
         return tree.child(0).length == tree.length

@@ -62,7 +62,7 @@ class Record(Node, frozen=True, kw_only=True):
             children,
             None if self.is_tuple else list(self.names),
             **length_arguments(length, "length"),
-            parameters=dict(self.parameters) or None,
+            parameters=self.own_parameters(),
         )
 
     def array_names(self) -> tuple[str, ...]:

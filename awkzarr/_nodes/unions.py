@@ -1,11 +1,12 @@
 """Unions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
+from awkzarr._nodes import parameters
 from awkzarr._nodes.base import (
     INDEX_TYPES,
     DType,
@@ -77,7 +78,7 @@ class Union(Node, frozen=True, kw_only=True):
 
     def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
         return ak.contents.UnionArray(
-            *map(ak.index.Index, buffers), children, parameters=dict(self.parameters) or None
+            *map(ak.index.Index, buffers), children, parameters=self.own_parameters()
         )
 
     def dtypes(self) -> Sequence[DType]:
@@ -99,18 +100,18 @@ class Union(Node, frozen=True, kw_only=True):
         """Which member takes each member of another union, or the whole of another node."""
         ours = self.whole or self.children
         theirs = other.children if isinstance(other, Union) else (other,)
-        if (
-            len(theirs) > 1
-            and len(theirs) <= len(ours)
-            and all(a is b or promotes(a, b) for a, b in zip(ours, theirs, strict=False))
-        ):
-            return list(range(len(theirs)))
+        if theirs is ours:
+            return list(range(len(ours)))
         tags = []
-        for member in theirs:
-            fitting = [tag for tag, one in enumerate(ours) if promotes(one, member)]
-            if not fitting:
+        for place, member in enumerate(theirs):
+            costs = {
+                tag: (*cost, len(theirs) == 1 or tag != place)
+                for tag, one in enumerate(ours)
+                if (cost := _cost(one, member)) is not None
+            }
+            if not costs:
                 return None
-            tags.append(max(fitting, key=lambda tag: _likeness(ours[tag], member)))
+            tags.append(min(costs, key=costs.__getitem__))
         return tags
 
     def admits(self, other: Node) -> bool:
@@ -162,15 +163,35 @@ class Union(Node, frozen=True, kw_only=True):
         return self.replace(children=members, whole=self.whole or self.children)
 
 
-def _traits(node: Node) -> set[str]:
-    """What tells a node's type from another's of the same kind, whatever their layouts."""
-    traits = {f"{key}={value!r}" for key, value in node.parameters.items()}
-    if primitive := node.describe().get("primitive"):
-        traits.add(primitive)
-    for label, child in zip(node.labels, node.children, strict=True):
-        traits |= {f"{label or ''}{trait}" for trait in _traits(child)}
-    return traits
+#: The field names that lead to a node, with None for each list.
+_Place = tuple[str | None, ...]
 
 
-def _likeness(a: Node, b: Node) -> int:
-    return -len(_traits(a) ^ _traits(b))
+def _places(node: Node, place: _Place = ()) -> Iterator[tuple[_Place, Node]]:
+    """A type's nodes, whatever their layout, down to any union."""
+    yield place, node
+    inner = (node.content if node.is_wrapper else node).regular()
+    for label, child in zip(inner.labels, inner.children, strict=True):
+        if not isinstance(inner, Union):
+            yield from _places(child, (*place, label))
+
+
+def _cost(ours: Node, theirs: Node) -> tuple[int, int] | None:
+    """How many fields a member would add to some values, and how many of their dtypes it would
+    change; None if it cannot take them."""
+    if ours.kind != theirs.kind and theirs.kind != "unknown":
+        return None
+    if not promotes(ours, theirs):
+        return None
+    added = changed = 0
+    known = dict(_places(theirs))
+    for place, node in _places(ours):
+        if (other := known.get(place)) is None:
+            added += place[-1] is not None
+        elif not {node.kind, other.kind} & {"unknown", "union"}:
+            if parameters.of_values(node) != parameters.of_values(other):
+                return None
+            if node.kind == "number":
+                a, b = ((one.content if one.is_wrapper else one).dtypes() for one in (node, other))
+                changed += a != b
+    return added, changed

@@ -57,7 +57,11 @@ def _leading(item: Any, length: int, where: str) -> tuple[Ranges, list[Any], boo
     rows = select(array.reshape(-1), length, where)
     numbers = np.arange(rows.count).reshape(array.shape if array.ndim > 1 else -1)
     # Awkward treats named axes differently for a list and for an array.
-    return rows, [numbers.tolist() if isinstance(item, list) else numbers], array.ndim == 1
+    return (
+        rows,
+        [numbers.tolist() if isinstance(item, list | tuple | range) else numbers],
+        array.ndim == 1,
+    )
 
 
 def _with_gaps(index: Any, length: int, where: str) -> tuple[Ranges, list[Any], bool]:

@@ -156,8 +156,10 @@ class Destination:
         newer = state and commits.catch_up(self.store, state)
         return None if newer is state else newer
 
-    def write(self, tree: Tree, options: Options, progress: Progress) -> StoredPart:
-        settings = options.settings(tree.node, self.zarr_format, self.store.name)
+    def settings(self, options: Options, node: Node) -> writing.Settings:
+        return options.settings(node, self.zarr_format, self.store.name, growing=self.evolve)
+
+    def write(self, tree: Tree, settings: writing.Settings, progress: Progress) -> StoredPart:
         if self.state is None and not self._written:
             groups.ensure(*self._ancestors, self.zarr_format)
         part = writing.write_part(self.store, tree, settings, progress)
@@ -179,7 +181,7 @@ class Destination:
 
     def commit(self, new: Sequence[StoredPart], header: Header) -> Manifest:
         base = self.base
-        if header.is_record and (base or len(new) > 1):
+        if self.mode == "a":
             header = header._replace(is_record=False)
         adds_nothing = not (any(part.entry.rows for part in new) or header.sets_fill_values)
         if base and adds_nothing and self.joined([part.tree for part in new]) is base.node:

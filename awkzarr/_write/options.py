@@ -57,10 +57,13 @@ class Options:
         for column, given in (self.encoding or {}).items():
             _encoding(column, given)
 
-    def settings(self, node: Node, zarr_format: int, where: str) -> Settings:
+    def settings(
+        self, node: Node, zarr_format: int, where: str, *, growing: bool = False
+    ) -> Settings:
         """For a part of some form. Of two entries for one column, the later counts."""
         encodings: dict[Path, Encoding] = {}
         for column, given in (self.encoding or {}).items():
-            paths = [()] if column == "*" else columns.resolve([node], [column], where)
-            encodings |= dict.fromkeys(paths, _encoding(column, given))
+            with columns.awaited(node, growing=growing):
+                paths = [()] if column == "*" else columns.resolve([node], [column], where)
+                encodings |= dict.fromkeys(paths, _encoding(column, given))
         return Settings(self.compression, self.chunk_bytes, zarr_format, encodings)

@@ -1,9 +1,10 @@
 """Gathers batches into parts of a sensible size."""
 
+from collections.abc import Callable
 from itertools import chain
 
-from awkzarr._format.manifest import Manifest
-from awkzarr._nodes import plan
+from awkzarr._format.manifest import FillValues, Manifest
+from awkzarr._nodes import columns, plan
 from awkzarr._nodes.base import Node, Tree
 from awkzarr._nodes.join import fitted
 from awkzarr._progress import Progress
@@ -20,9 +21,14 @@ class Stream:
     """A batch that is refused, or that cannot be written, leaves it as it was."""
 
     def __init__(
-        self, destination: Destination, options: Options, part_bytes: int, progress: Progress
+        self,
+        destination: Destination,
+        options: Options,
+        fill_values: Callable[[Node], FillValues] | None,
+        part_bytes: int,
+        progress: Progress,
     ) -> None:
-        self._destination, self._options = destination, options
+        self._destination, self._options, self._fill_values = destination, options, fill_values
         self._part_bytes, self._progress = part_bytes, progress
         self._node: Node | None = None
         self._header: Header | None = None
@@ -35,6 +41,10 @@ class Stream:
         others = chain((part.tree for part in self._parts), self._waiting)
         earlier = None if self._node is None else (self._node, others)
         node = destination.joined([tree], earlier)
+        if node is not self._node:
+            # Options that do not suit the form are better known now than at the end.
+            destination.settings(self._options, node)
+            self._asked_fill_values(node, growing=destination.evolve)
         size = plan.nbytes(node, tree)
         size += _NODE_BYTES * sum(1 for _ in plan.descend(tree))
         if self._waiting_bytes + size > self._part_bytes:
@@ -50,7 +60,8 @@ class Stream:
 
     def _write(self, node: Node, trees: list[Tree]) -> None:
         joined = plan.run(plan.assemble(fitted(node, trees), [tree.all() for tree in trees]))
-        self._parts.append(self._destination.write(joined, self._options, self._progress))
+        settings = self._destination.settings(self._options, node)
+        self._parts.append(self._destination.write(joined, settings, self._progress))
 
     def _flush(self) -> None:
         if self._waiting:
@@ -58,6 +69,15 @@ class Stream:
             self._write(self._node, self._waiting)
             self._waiting, self._waiting_bytes = [], 0
 
+    def _asked_fill_values(self, node: Node, *, growing: bool) -> FillValues:
+        with columns.awaited(node, growing=growing):
+            return self._fill_values(node) if self._fill_values else []
+        return []
+
     def commit(self) -> Manifest:
         self._flush()
-        return self._destination.commit(self._parts, self._header or NO_HEADER)
+        header = self._header or NO_HEADER
+        if self._node is not None and (asked := self._asked_fill_values(self._node, growing=False)):
+            fill_values = list((dict(header.fill_values) | dict(asked)).items())
+            header = header._replace(fill_values=fill_values, sets_fill_values=True)
+        return self._destination.commit(self._parts, header)

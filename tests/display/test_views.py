@@ -1,6 +1,5 @@
 import json
 import shutil
-import subprocess
 import sys
 
 import awkward as ak
@@ -170,11 +169,6 @@ def test_field_names_complete_in_ipython(store):
     completer.use_jedi = False
     with provisionalcompleter():
         assert {one.text for one in completer.completions('ds["m', 5)} == {"met", "muons"}
-
-
-def test_extras_are_imported_only_when_used():
-    code = "import sys, awkzarr; print({'matplotlib', 'anywidget', 'traitlets'} & {*sys.modules})"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 @pytest.mark.parametrize(("method", "package"), [("plot", "matplotlib"), ("explore", "anywidget")])

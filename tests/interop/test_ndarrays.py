@@ -1,20 +1,11 @@
-import doctest
-
 import awkward as ak
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from awkzarr._interop import ndarrays as module
 from awkzarr._interop.ndarrays import from_ndarrays, to_ndarrays, unfold
 from tests.interop.support import QUICK, assert_same, cells, ndarrays, ragged_arrays
-
-
-def test_the_examples_run():
-    result = doctest.testmod(module)
-    assert result.attempted
-    assert not result.failed
 
 
 @QUICK

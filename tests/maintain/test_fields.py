@@ -100,3 +100,9 @@ def test_attrs_are_updated_or_replaced(store):
     assert dict(old.attrs) == {"a": 1, "b": 2}
     awkzarr.update_attrs(store, {}, replace=True)
     assert not ak.from_zarr(store).attrs
+
+
+def test_a_field_goes_inside_one_that_is_added_with_it(store):
+    ds = ak.to_zarr([{"a": 1}, {"a": 2}], store)
+    ds = awkzarr.add_fields(ds, {"b": ak.Array([{"x": 1}])[[0, 0]], "b.y": [1, 2]})
+    assert ds["b"].read().to_list() == [{"x": 1, "y": 1}, {"x": 1, "y": 2}]

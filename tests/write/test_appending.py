@@ -241,3 +241,102 @@ def test_a_part_is_committed_once_and_only_where_it_is(store, tmp_path):
     with pytest.raises(ConflictError, match="committed before"):
         awkzarr.commit(store, parts[:1], mode="a")
     assert ak.from_zarr(store).to_list() == [0, 1]
+
+
+def _named(name, pt, dtype="f4"):
+    return ak.zip({"pt": np.array([pt], dtype), "eta": np.array([0], dtype)}, with_name=name)
+
+
+@ways
+@pytest.mark.parametrize("other", [[True], np.array([1], "M8[ns]"), np.array([5], "m8[s]")])
+def test_what_is_no_number_never_becomes_a_float(write, other, tmp_path):
+    with pytest.raises(TypeMismatchError):
+        write([[1.5], other], tmp_path / "refused")
+    ds = write([[1, "a"], other, [2.5]], tmp_path / "evolved", evolve=True)
+    assert repr(ds.read().to_list()) == repr([1.0, "a", *ak.to_list(ak.Array(other)), 2.5])
+
+
+@ways
+def test_union_members_keep_their_names(write, store):
+    batches = [
+        ak.concatenate([_named("Muon", 1), _named("Electron", 2)]),
+        ak.concatenate([_named("Electron", 3), _named("Muon", 4)]),
+        _named("Muon", 5),
+        _named("Muon", 6, "f8"),
+        _named("Tau", 7),
+    ]
+    ds = write(batches, store, evolve=True)
+    for array in (ds.read(), awkzarr.compact(store).read()):
+        names = [row.layout.parameter("__record__") for row in array]
+        assert names == ["Muon", "Electron", "Electron", "Muon", "Muon", "Muon", "Tau"]
+        assert array.pt.to_list() == [1, 2, 3, 4, 5, 6, 7]
+
+
+def test_a_row_goes_to_the_member_with_its_own_fields(store):
+    wide, narrow = ak.Array([{"x": 1, "y": None}, {"x": 1, "y": 2}])[:1], ak.Array([{"x": 5}])
+    batches = [ak.concatenate([wide, ["s"], narrow]), ak.concatenate([narrow, ["s"]]), narrow]
+    assert _append_all(batches, store).read().to_list() == ak.concatenate(batches).to_list()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ([{"x": 1, "y": None}], ak.concatenate([[{"x": 2, "y": 1}], [{"x": 3}]])),
+        (ak.concatenate([[[1]], [[True]]], mergebool=False), [["a"]]),
+        (_named("Muon", 1), ak.concatenate([_named("Electron", 2), _named("Muon", 3)])),
+    ],
+)
+def test_a_new_member_needs_evolve(old, new, store):
+    ak.to_zarr(old, store)
+    with pytest.raises(TypeMismatchError):
+        ak.to_zarr(new, store, mode="a")
+    array = ak.to_zarr(new, store, mode="a", evolve=True).read()
+    assert ak.is_valid(array)
+    assert array.to_list() == ak.to_list(old) + ak.to_list(new)
+
+
+def test_an_integer_column_without_values_joins_floats(store):
+    lists = ak.Array([[1, 2]])
+    ds = _append_all([lists, lists[lists > 5], [[1.5]], lists[lists > 5]], store)
+    assert ds.read().to_list() == [[1, 2], [], [1.5], []]
+
+
+def test_unused_categories_are_not_rounded(store):
+    ak.to_zarr(categorical([0], [1, 2**53 + 1]), store)
+    with pytest.raises(TypeMismatchError, match="exactly"):
+        ak.to_zarr(categorical([0], [0.5]), store, mode="a")
+
+
+@ways
+@pytest.mark.parametrize("order", [1, -1])
+def test_units_may_stand_on_the_option_or_on_the_values(write, order, store):
+    batches = [ak.with_parameter(rows, "units", "GeV") for rows in ([1.5], [2.5, None])[::order]]
+    ds = write(batches, store)
+    assert ds.read().to_list() == [row for batch in batches for row in batch.to_list()]
+    assert "GeV" in str(ds.type)
+    with pytest.raises(TypeMismatchError, match="units"):
+        ak.to_zarr(ak.with_parameter([None, 1.0], "units", "MeV"), store, mode="a")
+
+
+def test_records_are_appended_as_rows(store):
+    rows = ak.Array([{"a": 1}, {"a": 2}])
+    assert _append_all(rows, store).read().to_list() == rows.to_list()
+
+
+@pytest.mark.parametrize("fill_value", [-1, {"m.pt": -1}])
+def test_options_apply_to_columns_that_come_later(fill_value, store):
+    encoding = {"m.pt": {"chunks": 10}}
+    batches = [[{"m": []}], [{"m": [{"pt": 1}]}], [{"m": []}]]
+    _with_writer(batches, store, fill_value=fill_value, encoding=encoding, part_bytes=1)
+    ds = ak.to_zarr(batches[0], store, mode="a", encoding=encoding)
+    assert ds["m", "pt"].to_numpy(pad=True).tolist() == [[-1], [1], [-1], [-1]]
+    with awkzarr.Writer(store, mode="a", encoding={"m.ptt": {}}) as writer:
+        with pytest.raises(KeyError, match="Did you mean"):
+            writer.write(batches[1])
+        assert len(writer.close()) == 4
+
+
+def test_threads_share_a_writer(store):
+    with awkzarr.Writer(store, part_bytes=20_000) as writer, ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: writer.write([n]), range(200)))
+    assert sorted(writer.dataset.read().to_list()) == list(range(200))

@@ -225,3 +225,11 @@ def test_real_files_come_back(corpus, tmp_path):
         found = awkzarr.to_zarr(array, tmp_path / path.name).read()
         assert_same_buffers(found, array)
         assert plain(found[:20]) == plain(array[:20])
+
+
+def test_parameters_are_shared_with_no_one(store):
+    array = ak.with_parameter([1], "tags", ["a"])
+    ds = ak.to_zarr(array, store)
+    for layout in (array.layout, ds.read().layout):
+        layout.parameters["tags"].append("changed")
+    assert ds.read().layout.parameters == {"tags": ["a"]}
