@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from awkzarr._errors import CorruptDataError, printable
 from awkzarr._storage.store import Bytes, Span, Store
+from awkzarr._storage.zipped import InZip
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 # Enough for the end record with any comment, and for most directories.
@@ -128,10 +129,8 @@ class _Directory:
             ) from error
 
 
-class RemoteZip(Store):
+class RemoteZip(InZip):
     remote = True
-    mutable = False
-    shared = False
     read_only = True
 
     def __init__(self, file: Store, prefix: str = "", directory: _Directory | None = None) -> None:
@@ -184,21 +183,8 @@ class RemoteZip(Store):
         ]
         return [None if data is None else bytes(data) for data in self._read_all(spans)]
 
-    def size(self, key: str) -> int | None:
-        entry = self._directory.entries.get(self._prefix + key)
-        return entry.file_size if entry else None
-
-    def names(self, folder: str = "") -> list[str]:
-        skip = len(folder) + 1 if folder else 0
-        return list({key[skip:].partition("/")[0] for key in self.sizes(folder)})
-
-    def sizes(self, folder: str) -> dict[str, int]:
-        start = self._prefix + (f"{folder}/" if folder else "")
-        return {
-            key[len(self._prefix) :]: entry.file_size
-            for key, entry in self._directory.entries.items()
-            if key.startswith(start)
-        }
+    def _entries(self) -> dict[str, zipfile.ZipInfo]:
+        return self._directory.entries
 
     def _refuse(self) -> NoReturn:
         raise PermissionError(f"{self.name}: write a zip file on a local disk, and upload it")

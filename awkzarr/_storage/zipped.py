@@ -6,6 +6,7 @@ import threading
 import time
 import zipfile
 import zlib
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -92,10 +93,35 @@ class _Draft(_Archive):
             self._file.writestr(entry, data)
 
 
-class Zip(Store):
+class InZip(Store):
+    """A folder inside a zip file, wherever that lies."""
+
     mutable = False
     shared = False
+    _prefix: str
 
+    @abstractmethod
+    def _entries(self) -> dict[str, zipfile.ZipInfo]:
+        """The file's directory."""
+
+    def size(self, key: str) -> int | None:
+        entry = self._entries().get(self._prefix + key)
+        return entry.file_size if entry else None
+
+    def names(self, folder: str = "") -> list[str]:
+        skip = len(folder) + 1 if folder else 0
+        return list({key[skip:].partition("/")[0] for key in self.sizes(folder)})
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        start = self._prefix + (f"{folder}/" if folder else "")
+        return {
+            key[len(self._prefix) :]: entry.file_size
+            for key, entry in list(self._entries().items())
+            if key.startswith(start)
+        }
+
+
+class Zip(InZip):
     def __init__(
         self, path: str, name: str | None = None, prefix: str = "", archive: _Archive | None = None
     ) -> None:
@@ -118,21 +144,8 @@ class Zip(Store):
     def read(self, span: Span) -> bytes | None:
         return self._archive.read(self._prefix + span.key, span.start, span.stop)
 
-    def size(self, key: str) -> int | None:
-        entry = self._archive.entries().get(self._prefix + key)
-        return entry.file_size if entry else None
-
-    def names(self, folder: str = "") -> list[str]:
-        skip = len(folder) + 1 if folder else 0
-        return list({key[skip:].partition("/")[0] for key in self.sizes(folder)})
-
-    def sizes(self, folder: str) -> dict[str, int]:
-        start = self._prefix + (f"{folder}/" if folder else "")
-        return {
-            key[len(self._prefix) :]: entry.file_size
-            for key, entry in list(self._archive.entries().items())
-            if key.startswith(start)
-        }
+    def _entries(self) -> dict[str, zipfile.ZipInfo]:
+        return self._archive.entries()
 
     def put(self, key: str, data: Bytes) -> None:
         if not isinstance(self._archive, _Draft):
