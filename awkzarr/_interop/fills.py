@@ -194,6 +194,9 @@ def _fit_number(value: Any, dtype: dtypes.DType) -> np.generic:
         with suppress(TypeError, ValueError, OverflowError):
             if isinstance(value, int | np.integer) and not isinstance(value, bool):
                 value = np.array(int(value), np.int64).view(dtype)
+            elif isinstance(value, str) and value.lower() == "nat":
+                # NumPy is retiring the NaT that has no unit.
+                value = np.array(value, dtype)
             elif isinstance(value, str | datetime.date | datetime.timedelta):
                 value = dtype.type(value)
     source = np.array(value)

@@ -68,8 +68,11 @@ def _not_json(reason: str, text: str, at: int) -> str:
     met = text[at : at + 12].partition("\n")[0]
     if met.startswith(("//", "/*", "#")):
         return "not valid JSON: it allows no comments"
-    if met.startswith(("]", "}")) and text[:at].rstrip().endswith(","):
-        return f"not valid JSON: it allows no comma before {met[0]}"
+    # From Python 3.13 on, the error points at the comma, and no longer at what follows it.
+    after = at + met.startswith(",")
+    closing = text[after : after + 200].lstrip()[:1]
+    if closing in ("]", "}") and text[:after].rstrip().endswith(","):
+        return f"not valid JSON: it allows no comma before {closing}"
     return f"not valid JSON: {reason}, at {quoted(met)}" if met else f"not valid JSON: {reason}"
 
 

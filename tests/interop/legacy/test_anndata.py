@@ -9,6 +9,7 @@ import zarr
 from awkzarr._errors import AwkzarrError, CorruptDataError, FormatVersionError
 from awkzarr._interop.legacy import foreign_paths, open_foreign
 from awkzarr._storage.local import Folder
+from tests.interop.legacy.anndata_writing import write_element
 from tests.interop.legacy.stores import Watched, edit_json, read
 
 anndata = pytest.importorskip("anndata")
@@ -37,9 +38,7 @@ OPTIONS = {
 
 
 def write(path, array, zarr_format=3, **options):
-    group = zarr.open_group(path, zarr_format=zarr_format)
-    with anndata.settings.override(zarr_write_format=zarr_format):
-        anndata.io.write_elem(group, "x", ak.Array(array), dataset_kwargs=options)
+    write_element(path, "x", ak.Array(array), zarr_format, **options)
     return Folder(str(path / "x"))
 
 
@@ -58,8 +57,7 @@ def test_any_rows_of_what_anndata_wrote_are_read(tmp_path, name, how):
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_an_anndata_store_lists_its_awkward_arrays(tmp_path, zarr_format):
     data = anndata.AnnData(np.ones((5, 2)), obsm={"airr": ak.Array(ARRAYS["lists"])})
-    with anndata.settings.override(zarr_write_format=zarr_format):
-        data.write_zarr(tmp_path / "cells.zarr")
+    write_element(tmp_path / "cells.zarr", "/", data, zarr_format)
     store = Folder(str(tmp_path / "cells.zarr"))
     assert "obsm/airr" in foreign_paths(store)
     for path in foreign_paths(store):
@@ -67,7 +65,7 @@ def test_an_anndata_store_lists_its_awkward_arrays(tmp_path, zarr_format):
 
 
 def test_only_the_chunks_of_the_rows_are_read(tmp_path):
-    write(tmp_path, [[n, n] for n in range(20)], chunks=(4,))
+    write(tmp_path, [[n, n] for n in range(20)], chunks=(4,), shards=None)
     store = Watched(tmp_path / "x")
     foreign = open_foreign(store)
     store.seen.clear()

@@ -9,6 +9,7 @@ import pytest
 import zarr
 
 import awkzarr
+from tests.interop.legacy.anndata_writing import write_element
 from tests.interop.legacy.stores import EXPECTED, PEAKS, SIGNAL, ZARR2, edit_json
 from tests.interop.support import assert_same, cells
 
@@ -78,8 +79,8 @@ def test_an_old_store_is_copied_in_batches(tmp_path):
 def test_an_array_in_an_anndata_store_is_read(tmp_path, zarr_format):
     anndata = pytest.importorskip("anndata")
     airr = ak.Array([[{"locus": "TRA", "umi": 2}, {"locus": None, "umi": 0}], [], None])
-    with anndata.settings.override(zarr_write_format=zarr_format):
-        anndata.AnnData(np.ones((3, 2)), obsm={"airr": airr}).write_zarr(tmp_path / "cells.zarr")
+    cells = anndata.AnnData(np.ones((3, 2)), obsm={"airr": airr})
+    write_element(tmp_path / "cells.zarr", "/", cells, zarr_format)
     theirs = anndata.read_zarr(tmp_path / "cells.zarr").obsm["airr"]
     ours = awkzarr.from_zarr(tmp_path / "cells.zarr", path="obsm/airr")
     assert ours.tolist() == theirs.tolist() == airr.tolist()
