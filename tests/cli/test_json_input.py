@@ -84,7 +84,7 @@ def test_json_as_people_save_it_gives_the_same_rows(convert, name, way):
         ("a.jsonl", "\ufeff1\n\ufeff2\n", [1, 2]),
         ("a.geojsons", '\x1e{"a": 1}\n\x1e{"a": 2}\n', [{"a": 1}, {"a": 2}]),
         ("a.json", '{"features": [1, 2]}', [{"features": [1, 2]}]),
-        ("A.JSONL.GZ", gzip.compress(b"1\n2\n"), [1, 2]),
+        ("A.JSONL.GZ", gzip.compress(b"1\n2\n", mtime=0), [1, 2]),
     ],
 )
 def test_the_rows_are_the_items_or_the_values(convert, name, text, rows):
