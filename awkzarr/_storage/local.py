@@ -145,7 +145,8 @@ class Folder(Store):
         path = self._path(key)
         folder = os.path.dirname(path)
         with _staged(folder, data, durable=durable) as staged:
-            os.makedirs(folder, exist_ok=True)
+            with suppress(FileExistsError):
+                os.mkdir(folder)
             try:
                 os.link(staged, path)
             except FileExistsError:
@@ -164,8 +165,10 @@ class Folder(Store):
         os.mkdir(holder)
         try:
             os.rename(staged, os.path.join(holder, os.path.basename(path)))
-            with suppress(OSError):
-                os.rmdir(folder)
+            if os.name == "nt":
+                # Elsewhere, a rename replaces an empty folder in one step.
+                with suppress(OSError):
+                    os.rmdir(folder)
             os.rename(holder, folder)
         except OSError:
             shutil.rmtree(holder, ignore_errors=True)
