@@ -10,13 +10,14 @@ from awkzarr._errors import (
     AwkzarrError,
     ConflictError,
     CorruptDataError,
+    Damage,
     FormatVersionError,
     StaleDatasetError,
     TypeMismatchError,
 )
-from awkzarr._interop.ndarrays import from_ndarrays, to_ndarrays, unfold
 from awkzarr._maintain.vacuuming import VacuumReport
-from awkzarr._maintain.verification import Damage, VerifyReport
+from awkzarr._maintain.verification import VerifyReport
+from awkzarr._numpy.ndarrays import from_ndarrays, to_ndarrays, unfold
 
 __version__ = "1.0.0"
 

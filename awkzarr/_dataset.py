@@ -13,9 +13,9 @@ from awkzarr._display.description import Description
 from awkzarr._display.head import Head
 from awkzarr._display.overview import glance, survey
 from awkzarr._errors import AwkzarrError, require
-from awkzarr._interop.numpy_io import to_numpy
 from awkzarr._maintain.verification import VerifyReport, verify
 from awkzarr._nodes.columns import Columns
+from awkzarr._numpy.numpy_io import to_numpy
 from awkzarr._progress import Progress
 from awkzarr._ranges import Array
 from awkzarr._read import indexing

@@ -1,14 +1,52 @@
 """The errors that awkzarr raises where no built-in class fits, and help in wording them."""
 
+import copy
 import importlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
 from types import ModuleType
-from typing import Any
+from typing import TypeVar
+
+
+class Advice(Enum):
+    """What a caller can do about an error, in the words of the Python interface.
+
+    An error keeps its advice apart from its reason, so that the command can name its flags instead.
+    """
+
+    EVOLVE_FIELDS = "Pass evolve=True to give None where a row lacks a field."
+    EVOLVE_UNION = "Pass evolve=True to store both in a union."
+    CHOOSE_MODE = 'Pass mode="w" to replace it, or mode="a" to append.'
+    CHOOSE_PLACE = "Choose another place, or a group inside it with path=."
+    CHOOSE_PATH = "Choose one with path=."
+    COPY_TO_FOLDER = "Copy it to a folder first: to_zarr(from_zarr(...), folder)."
 
 
 class AwkzarrError(Exception):
     """Base class of awkzarr's own errors."""
+
+    #: Set by `with_advice`: the two halves of the message.
+    reason: str = ""
+    advice: Advice | None = None
+
+
+@dataclass(frozen=True)
+class Damage:
+    """One damaged object. `rows` runs from the first row that it affects to the last."""
+
+    key: str
+    problem: str
+    rows: range = range(0)
+    columns: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        text = f"{printable(self.key)}: {self.problem}"
+        if not self.rows:
+            return text
+        names = f" of {listed(self.columns, 8)}" if self.columns else ""
+        return f"{text}; affects rows {self.rows.start} to {self.rows.stop - 1}{names}"
 
 
 class CorruptDataError(AwkzarrError):
@@ -18,7 +56,7 @@ class CorruptDataError(AwkzarrError):
     key: str = ""
     problem: str = ""
     #: From `Dataset.verify`: a `Damage` for each damaged object.
-    damage: tuple[Any, ...] = ()
+    damage: tuple[Damage, ...] = ()
 
 
 class FormatVersionError(AwkzarrError):
@@ -28,6 +66,9 @@ class FormatVersionError(AwkzarrError):
 class TypeMismatchError(AwkzarrError):
     """New rows have a type that does not join the dataset's."""
 
+    #: The field names that lead to where the types differ.
+    column: tuple[str, ...] = ()
+
 
 class ConflictError(AwkzarrError):
     """Another writer changed the dataset in a way that rules this change out."""
@@ -35,6 +76,40 @@ class ConflictError(AwkzarrError):
 
 class StaleDatasetError(AwkzarrError):
     """The data that an open Dataset refers to has been replaced."""
+
+
+class PlaceTakenError(FileExistsError):
+    """A write would replace something that its mode does not allow it to."""
+
+    reason: str = ""
+    advice: Advice | None = None
+
+
+class NoDatasetError(FileNotFoundError):
+    """A place holds nothing that awkzarr reads."""
+
+    reason: str = ""
+    advice: Advice | None = None
+
+
+#: The errors that can carry an `Advice`.
+Advisable = AwkzarrError | PlaceTakenError | NoDatasetError
+E = TypeVar("E", bound=Advisable)
+
+
+def with_advice(kind: type[E], reason: str, advice: Advice | None) -> E:
+    """An error whose message is a reason and then any advice."""
+    error = kind(f"{reason} {advice.value}" if advice else reason)
+    error.reason, error.advice = reason, advice
+    return error
+
+
+def prefixed(error: E, prefix: str) -> E:
+    """A copy of an error, with all its facts, whose message starts with some more words."""
+    result = copy.copy(error)
+    result.args = (f"{prefix}{error}",)
+    result.reason = f"{prefix}{error.reason or error}"
+    return result
 
 
 def printable(text: str) -> str:
@@ -47,6 +122,11 @@ def printable(text: str) -> str:
 def quoted(text: str) -> str:
     """A user's text in double quotes, safe to print."""
     return printable(json.dumps(text, ensure_ascii=False))
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """Users' texts in quotes, with dots in place of those after the first `most`."""
+    return ", ".join(map(quoted, names[:most])) + (", ..." if len(names) > most else "")
 
 
 def column_name(path: Iterable[str]) -> str:

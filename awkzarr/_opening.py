@@ -3,14 +3,15 @@
 from collections import deque
 from contextlib import suppress
 
-from awkzarr._errors import AwkzarrError, quoted
+from awkzarr._errors import Advice, AwkzarrError, NoDatasetError, listed, with_advice
+from awkzarr._foreign import foreign_paths, open_foreign
 from awkzarr._format import documents
-from awkzarr._interop.legacy import foreign_paths, open_foreign
+from awkzarr._log import commits
 from awkzarr._nodes.forms import from_form
 from awkzarr._read.source import Computed, Snapshot, Source
-from awkzarr._storage import commits, groups
-from awkzarr._storage.location import Location
-from awkzarr._storage.store import Store
+from awkzarr._stores import groups
+from awkzarr._stores.location import Location
+from awkzarr._stores.store import Store
 
 # The search only serves an error message, so it stops early in a large hierarchy.
 _MOST_GROUPS = 200
@@ -67,10 +68,7 @@ def _nothing_there(store: Store) -> FileNotFoundError:
         else f"{store.name}: no dataset there."
     )
     if paths:
-        listed = ", ".join(map(quoted, paths[:_MOST_LISTED])) + ", ..." * (
-            len(paths) > _MOST_LISTED
-        )
-        message += f" These can be read with path=: {listed}."
+        message += f" Inside it are {listed(paths, _MOST_LISTED)}."
     elif holding and holding.endswith(("Parquet file", "Feather file", "ROOT file")):
         message += " `awkzarr convert` makes one from it."
-    return FileNotFoundError(message)
+    return with_advice(NoDatasetError, message, Advice.CHOOSE_PATH if paths else None)

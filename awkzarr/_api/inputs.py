@@ -6,10 +6,10 @@ import awkward as ak
 
 from awkzarr._dataset import Dataset
 from awkzarr._format.manifest import FillValues, encode_fill_values
-from awkzarr._interop.fills import resolve_fill_values
-from awkzarr._interop.numpy_io import from_numpy
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Node
+from awkzarr._numpy.fills import resolve_fill_values
+from awkzarr._numpy.numpy_io import from_numpy
 from awkzarr._write.batch import Batch, prepare
 
 

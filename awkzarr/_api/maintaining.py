@@ -7,6 +7,7 @@ from typing import Any
 from awkzarr._api.inputs import as_batch
 from awkzarr._dataset import Dataset
 from awkzarr._errors import AwkzarrError
+from awkzarr._log import commits
 from awkzarr._maintain import compaction, vacuuming
 from awkzarr._maintain import fields as field_changes
 from awkzarr._maintain.vacuuming import VacuumReport
@@ -14,8 +15,7 @@ from awkzarr._opening import open_snapshot
 from awkzarr._progress import Progress
 from awkzarr._read.source import Snapshot
 from awkzarr._read.view import View
-from awkzarr._storage import commits
-from awkzarr._storage.location import StoreLike, locate
+from awkzarr._stores.location import StoreLike, locate
 from awkzarr._write.destination import check_writable
 from awkzarr._write.options import PART_BYTES, Encodings, Options, positive
 

@@ -8,7 +8,7 @@ from awkzarr._nodes.columns import Columns
 from awkzarr._opening import open_source
 from awkzarr._read.rows import Rows
 from awkzarr._read.view import View, Where
-from awkzarr._storage.location import StoreLike, locate
+from awkzarr._stores.location import StoreLike, locate
 
 
 def open(

@@ -8,14 +8,14 @@ from types import TracebackType
 from typing import Any, Self
 
 from awkzarr._api.inputs import as_batch, fill_values_for
+from awkzarr._chunks import parts as stored_parts
 from awkzarr._dataset import Dataset
 from awkzarr._errors import AwkzarrError, ConflictError
 from awkzarr._format.manifest import Manifest, PartEntry
 from awkzarr._progress import SILENT, Progress
 from awkzarr._read.source import Snapshot
 from awkzarr._read.view import View
-from awkzarr._storage import parts as stored_parts
-from awkzarr._storage.location import Location, StoreLike, locate
+from awkzarr._stores.location import Location, StoreLike, locate
 from awkzarr._write.batch import NO_HEADER, Header
 from awkzarr._write.destination import Destination, Mode
 from awkzarr._write.options import PART_BYTES, Encodings, Options, positive

@@ -18,7 +18,7 @@ _PIPE_CLOSED = 141
 _FLAGS = {
     "Pass evolve=True": "Use --evolve",
     'Pass mode="w" to replace it, or mode="a"': "Use --overwrite to replace it, or --append",
-    "read with path=": "read with --path",
+    "one with path=": "one with --path",
     "inside it with path=": "inside it with --output-path",
     "to_zarr(from_zarr(...), folder)": "`awkzarr convert` does that",
 }

@@ -11,7 +11,7 @@ from awkzarr._cli import datasets
 from awkzarr._cli.convert import convert
 from awkzarr._cli.demo import demo
 from awkzarr._cli.usage import UsageError
-from awkzarr._interop.files.formats import READABLE, WRITABLE
+from awkzarr._convert.formats import READABLE, WRITABLE
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 

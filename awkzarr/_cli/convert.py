@@ -13,13 +13,13 @@ import awkward as ak
 import awkzarr
 from awkzarr._cli.inputs import Input, open_input
 from awkzarr._cli.usage import UsageError
+from awkzarr._convert import formats
+from awkzarr._convert.json_sink import write_json_lines
+from awkzarr._convert.parquet_sink import write_parquet
+from awkzarr._convert.sink import check_free
 from awkzarr._display.wording import counted
 from awkzarr._errors import TypeMismatchError, printable
 from awkzarr._format.values import encode_attrs
-from awkzarr._interop.files import formats
-from awkzarr._interop.files.json_sink import write_json_lines
-from awkzarr._interop.files.parquet_sink import write_parquet
-from awkzarr._interop.files.sink import check_free
 from awkzarr._progress import Progress
 from awkzarr._write.destination import Mode
 

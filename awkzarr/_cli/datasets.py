@@ -10,7 +10,7 @@ from awkzarr._errors import CorruptDataError, printable
 from awkzarr._format.values import encode_attrs
 from awkzarr._opening import open_snapshot, open_source
 from awkzarr._read.view import View
-from awkzarr._storage.location import locate
+from awkzarr._stores.location import locate
 
 
 def _open(options: Namespace) -> awkzarr.Dataset:

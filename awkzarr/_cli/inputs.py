@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import awkward as ak
 
 from awkzarr._cli import columns
+from awkzarr._convert.arrow_source import FeatherSource, ParquetSource
+from awkzarr._convert.json_source import JsonSource
+from awkzarr._convert.root_source import RootSource
+from awkzarr._convert.source import BATCH_BYTES, FileError, Source
 from awkzarr._errors import printable
-from awkzarr._interop.files.arrow_source import FeatherSource, ParquetSource
-from awkzarr._interop.files.json_source import JsonSource
-from awkzarr._interop.files.root_source import RootSource
-from awkzarr._interop.files.source import BATCH_BYTES, FileError, Source
 from awkzarr._nodes.columns import at
 from awkzarr._opening import open_source
 from awkzarr._progress import Progress
 from awkzarr._ranges import Ranges
 from awkzarr._read.view import View
-from awkzarr._storage.location import locate
+from awkzarr._stores.location import locate
 
 
 class Input(NamedTuple):

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from awkzarr._chunks.parts import StoredArray
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Node
 from awkzarr._nodes.summary import Summary
 from awkzarr._read.source import Snapshot
-from awkzarr._storage.parts import StoredArray
 
 _PARTS_AT_ONCE = 64
 

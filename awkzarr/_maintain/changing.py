@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from awkzarr._chunks import parts, writing
 from awkzarr._errors import AwkzarrError, ConflictError, StaleDatasetError
 from awkzarr._format.manifest import Commit, Manifest, PartEntry
+from awkzarr._log import commits
 from awkzarr._nodes.base import Tree
 from awkzarr._progress import Progress
 from awkzarr._read.source import Snapshot
-from awkzarr._storage import commits, parts, writing
 from awkzarr._write.destination import check_changeable, check_committable
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import ConflictError
 from awkzarr._format.manifest import Commit, Manifest, Replacement
 from awkzarr._maintain.changing import changing
 from awkzarr._nodes import plan
 from awkzarr._progress import SILENT, Progress
 from awkzarr._read.source import Snapshot
-from awkzarr._storage.parts import StoredPart
 from awkzarr._write.options import Options
 
 # What the record of one array takes in memory while its part is merged.

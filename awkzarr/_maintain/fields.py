@@ -6,6 +6,7 @@ from typing import Any
 from awkzarr._errors import ConflictError, column_name
 from awkzarr._format import documents, values
 from awkzarr._format.manifest import Commit, Manifest, Replacement
+from awkzarr._log import commits
 from awkzarr._maintain.changing import changing
 from awkzarr._nodes import columns, plan
 from awkzarr._nodes.base import Node, Path, Piece, Tree
@@ -13,7 +14,6 @@ from awkzarr._nodes.forms import split
 from awkzarr._nodes.graft import Graft, SharedRecords
 from awkzarr._progress import Progress
 from awkzarr._read.source import Snapshot
-from awkzarr._storage import commits
 from awkzarr._write.options import Options
 
 

@@ -5,11 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from awkzarr._chunks import parts
 from awkzarr._format.manifest import PART_NAME, Commit, part_time, time_text
+from awkzarr._log import commits
 from awkzarr._maintain.changing import changing
 from awkzarr._read.source import Snapshot
-from awkzarr._storage import commits, groups, parts
-from awkzarr._storage.local import TEMPORARY, Folder
+from awkzarr._stores import groups
+from awkzarr._stores.local import TEMPORARY, Folder
 
 
 @dataclass(frozen=True)

@@ -6,40 +6,23 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from awkzarr._errors import CorruptDataError, printable, quoted
+from awkzarr._chunks import array_metadata, parts
+from awkzarr._chunks.parts import MissingObject, StoredArray
+from awkzarr._chunks.reading import Reader
+from awkzarr._errors import CorruptDataError, Damage
 from awkzarr._format import documents
 from awkzarr._format.manifest import PartEntry
+from awkzarr._log import commits
 from awkzarr._nodes import plan, trace
 from awkzarr._nodes.base import Gather, Path, Piece, Tree
 from awkzarr._progress import Progress
 from awkzarr._ranges import BLOCK, Ranges
 from awkzarr._read.source import Snapshot
-from awkzarr._storage import array_metadata, commits, groups, parts
-from awkzarr._storage.parts import MissingObject, StoredArray
-from awkzarr._storage.reading import Reader
+from awkzarr._stores import groups
 
 _BYTES_AT_ONCE = 32 << 20
 _MOST_LISTED = 50
 _MOST_ABSENT = 1000
-
-
-@dataclass(frozen=True)
-class Damage:
-    """One damaged object. `rows` runs from the first row that it affects to the last."""
-
-    key: str
-    problem: str
-    rows: range = range(0)
-    columns: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        text = f"{printable(self.key)}: {self.problem}"
-        if not self.rows:
-            return text
-        names = ", ".join(map(quoted, self.columns[:8])) + ", ..." * (len(self.columns) > 8)
-        return f"{text}; affects rows {self.rows.start} to {self.rows.stop - 1}" + (
-            f" of {names}" if names else ""
-        )
 
 
 @dataclass(frozen=True)

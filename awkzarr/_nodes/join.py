@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from awkzarr._errors import TypeMismatchError, column_name, quoted
+from awkzarr._errors import Advice, TypeMismatchError, column_name, quoted, with_advice
 from awkzarr._nodes.base import Node, Path, Tree
 from awkzarr._nodes.forms import type_text
 from awkzarr._nodes.indexed import Indexed
@@ -18,13 +18,15 @@ from awkzarr._nodes.unions import MAX_MEMBERS, Union
 _NDARRAY_HINT = 'For ragged NumPy arrays, make every batch with from_ndarrays(..., shapes="any").'
 
 
-def _mismatch(path: Path, old: Node, new: Node, advice: str) -> TypeMismatchError:
+def _mismatch(path: Path, old: Node, new: Node, advice: str | Advice) -> TypeMismatchError:
     if "awkzarr.ndarray" in (_record_name(old), _record_name(new)):
         advice = _NDARRAY_HINT
-    return TypeMismatchError(
-        f"{column_name(path)} has type {type_text(old)}, but the new rows have "
-        f"{type_text(new)}. {advice}"
+    reason = (
+        f"{column_name(path)} has type {type_text(old)}, but the new rows have {type_text(new)}."
     )
+    if isinstance(advice, Advice):
+        return with_advice(TypeMismatchError, reason, advice)
+    return TypeMismatchError(f"{reason} {advice}")
 
 
 def _record_name(node: Node) -> Any:
@@ -137,10 +139,12 @@ def _join_wrappers(old: Node, new: Node, evolve: bool, path: Path) -> Node:
 def _join_records(old: Record, new: Record, evolve: bool, path: Path) -> Node:
     def one_sided(name: str, node: Node, problem: str) -> Node:
         if not evolve:
-            raise TypeMismatchError(
+            raise with_advice(
+                TypeMismatchError,
                 f"{column_name((*path, name))}, of type {type_text(node)}, is {problem}: "
                 f"{column_name(path)} has type {type_text(old)}, but the new rows have "
-                f"{type_text(new)}. Pass evolve=True to give None where a row lacks a field."
+                f"{type_text(new)}.",
+                Advice.EVOLVE_FIELDS,
             )
         return optional(node)
 
@@ -193,7 +197,7 @@ def _join_members(old: Node, new: Node, evolve: bool, path: Path) -> Node:
         elif evolve and len(members) < MAX_MEMBERS:
             members.append(member)
         else:
-            advice = "Pass evolve=True to store both in a union."
+            advice = Advice.EVOLVE_UNION
             raise _mismatch(path, old, new, "The union is full." if evolve else advice)
     if any(member.is_option for member in members):
         members = [member if member.is_option else optional(member) for member in members]

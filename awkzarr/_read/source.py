@@ -10,18 +10,19 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from awkzarr._chunks import parts
+from awkzarr._chunks.parts import MissingObject, StoredPart
+from awkzarr._chunks.reading import Reader
 from awkzarr._errors import CorruptDataError, StaleDatasetError
 from awkzarr._format import documents
 from awkzarr._format.manifest import Manifest
+from awkzarr._log import commits
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Gather, Layout, Node, Path, Piece, Tree
 from awkzarr._nodes.forms import split
 from awkzarr._progress import Progress
 from awkzarr._ranges import Array, Ints, Ranges, offsets_from
-from awkzarr._storage import commits, parts
-from awkzarr._storage.parts import MissingObject, StoredPart
-from awkzarr._storage.reading import Reader
-from awkzarr._storage.store import Store
+from awkzarr._stores.store import Store
 
 # Part records are kept until they describe this many arrays, about 100 MB.
 _CACHED_ARRAYS = 50_000

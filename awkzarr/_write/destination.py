@@ -6,16 +6,25 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Literal, Self
 
-from awkzarr._errors import AwkzarrError, ConflictError, TypeMismatchError
+from awkzarr._chunks import parts, writing
+from awkzarr._chunks.parts import MissingObject, StoredPart
+from awkzarr._errors import (
+    Advice,
+    AwkzarrError,
+    ConflictError,
+    PlaceTakenError,
+    TypeMismatchError,
+    with_advice,
+)
 from awkzarr._format import documents
 from awkzarr._format.manifest import Commit, Contents, Manifest, part_time
+from awkzarr._log import commits
 from awkzarr._nodes.base import Node, Tree
 from awkzarr._progress import Progress
-from awkzarr._storage import commits, groups, parts, writing
-from awkzarr._storage.location import Location
-from awkzarr._storage.parts import MissingObject, StoredPart
-from awkzarr._storage.store import Store
-from awkzarr._storage.zipped import Zip
+from awkzarr._stores import groups
+from awkzarr._stores.location import Location
+from awkzarr._stores.store import Store
+from awkzarr._stores.zipped import Zip
 from awkzarr._write.batch import Header
 from awkzarr._write.joining import joined_form
 from awkzarr._write.options import Options
@@ -26,10 +35,8 @@ Mode = Literal["w-", "w", "a"]
 def check_changeable(store: Store, state: Manifest) -> None:
     if state.zarr_format == 2 or not store.mutable:
         kind = "a Zarr v2 dataset" if store.mutable else "a zip file, or a store like it,"
-        raise AwkzarrError(
-            f"{store.name}: {kind} is written once and never changed. Copy it to a folder "
-            "first: to_zarr(from_zarr(...), folder)."
-        )
+        reason = f"{store.name}: {kind} is written once and never changed."
+        raise with_advice(AwkzarrError, reason, Advice.COPY_TO_FOLDER)
 
 
 def check_writable(store: Store) -> None:
@@ -83,10 +90,8 @@ class Destination:
         self.state = commits.load(store, mend=mode == "w")
         self._check_mode(self.state)
         if self.state is None and (holding := groups.holding(store)):
-            raise FileExistsError(
-                f"{store.name} holds {holding}, not an awkzarr dataset, and is never replaced. "
-                "Choose another place, or a group inside it with path=."
-            )
+            reason = f"{store.name} holds {holding}, not an awkzarr dataset, and is never replaced."
+            raise with_advice(PlaceTakenError, reason, Advice.CHOOSE_PLACE)
         self.zarr_format = (
             self.state.zarr_format if self.state else _format_for(location, zarr_format)
         )
@@ -107,10 +112,8 @@ class Destination:
 
     def _check_mode(self, state: Manifest | None) -> None:
         if state and self.mode == "w-":
-            raise FileExistsError(
-                f'{self.store.name} already holds a dataset. Pass mode="w" to replace it, '
-                'or mode="a" to append.'
-            )
+            reason = f"{self.store.name} already holds a dataset."
+            raise with_advice(PlaceTakenError, reason, Advice.CHOOSE_MODE)
         if state and self.mode == "a":
             check_changeable(self.store, state)
             if state.record:

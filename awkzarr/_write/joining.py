@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from awkzarr._errors import TypeMismatchError
+from awkzarr._chunks import parts
+from awkzarr._errors import TypeMismatchError, prefixed
 from awkzarr._format.manifest import Manifest
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Node, Tree
 from awkzarr._nodes.join import fitted, join, same_form
 from awkzarr._nodes.leaves import Empty
-from awkzarr._storage import parts
-from awkzarr._storage.store import Store
+from awkzarr._stores.store import Store
 
 _NARROW_INDEX = 2**31 - 1
 
@@ -49,7 +49,7 @@ def joined_form(
             return before
         node = fitted(node, trees)
     except TypeMismatchError as error:
-        raise TypeMismatchError(f"{store.name}: {error}") from None
+        raise prefixed(error, f"{store.name}: ") from None
     return before if same_form(node, before) else node
 
 

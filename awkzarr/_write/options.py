@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from awkzarr._chunks.codecs import COMPRESSIONS
+from awkzarr._chunks.writing import Encoding, Settings
 from awkzarr._format.part import MAX_CHUNK_BYTES
 from awkzarr._nodes import columns
 from awkzarr._nodes.base import Node, Path
-from awkzarr._storage.codecs import COMPRESSIONS
-from awkzarr._storage.writing import Encoding, Settings
 
 #: Large enough to make a part's metadata negligible, small enough to hold in memory twice.
 PART_BYTES = 128 << 20

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from itertools import chain
 
+from awkzarr._chunks.parts import StoredPart
 from awkzarr._format.manifest import FillValues, Manifest
 from awkzarr._nodes import columns, plan
 from awkzarr._nodes.base import Node, Tree
 from awkzarr._nodes.join import fitted
 from awkzarr._progress import Progress
-from awkzarr._storage.parts import StoredPart
 from awkzarr._write.batch import NO_HEADER, Batch, Header
 from awkzarr._write.destination import Destination
 from awkzarr._write.options import Options

@@ -12,7 +12,7 @@ from awkzarr._nodes.columns import Columns
 from awkzarr._ranges import Ranges
 from awkzarr._read.source import Snapshot
 from awkzarr._read.view import View
-from awkzarr._storage.location import StoreLike
+from awkzarr._stores.location import StoreLike
 from awkzarr._write.options import PART_BYTES, positive
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from awkzarr._dataset import Dataset
 from awkzarr._errors import require
 from awkzarr._nodes.columns import Columns
-from awkzarr._storage.location import StoreLike
+from awkzarr._stores.location import StoreLike
 from awkzarr.dask._partitions import Reader, divisions, view_of
 from awkzarr.dask._projection import ProjectingReader
 

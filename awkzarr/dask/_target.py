@@ -7,16 +7,18 @@ from typing import Any
 import msgspec
 
 from awkzarr._api.writing import Part, commit, write_part
+from awkzarr._chunks import writing
+from awkzarr._chunks.parts import folder_of
 from awkzarr._dataset import Dataset
 from awkzarr._errors import AwkzarrError, ConflictError
 from awkzarr._format import documents
 from awkzarr._format.manifest import PartEntry, new_part_name
+from awkzarr._log import commits
 from awkzarr._read.source import Snapshot
 from awkzarr._read.view import View
-from awkzarr._storage import commits, groups, writing
-from awkzarr._storage.location import locate
-from awkzarr._storage.parts import folder_of
-from awkzarr._storage.store import Store
+from awkzarr._stores import groups
+from awkzarr._stores.location import locate
+from awkzarr._stores.store import Store
 from awkzarr._write.destination import check_committable
 
 Keywords = Mapping[str, Any]

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from awkzarr._errors import AwkzarrError, require
-from awkzarr._storage.local import Folder
-from awkzarr._storage.location import StoreLike, locate
+from awkzarr._stores.local import Folder
+from awkzarr._stores.location import StoreLike, locate
 from awkzarr._write.destination import Destination, Mode
 from awkzarr._write.options import Encodings, Options
 from awkzarr.dask._graphs import writing_graph

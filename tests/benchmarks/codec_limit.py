@@ -10,11 +10,11 @@ from numcodecs import blosc
 
 import awkzarr
 from awkzarr import _threads
+from awkzarr._chunks import codecs
+from awkzarr._chunks.reading import Reader
 from awkzarr._nodes.base import Gather
 from awkzarr._nodes.plan import descend
 from awkzarr._ranges import Ranges
-from awkzarr._storage import codecs
-from awkzarr._storage.reading import Reader
 
 CHUNKS_PER_TASK = 32
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import awkzarr
-from awkzarr._interop.files import arrow_source
+from awkzarr._convert import arrow_source
 
 EVENTS = ak.Array(
     [

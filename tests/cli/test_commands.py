@@ -69,7 +69,7 @@ def test_head_shows_the_rows_and_columns_asked_for(cli, events):
 def test_path_names_a_group_and_its_absence_is_explained(cli, command):
     awkzarr.to_zarr(ROWS, "all.zarr", path="a/b")
     assert cli(command, "all.zarr", "--path", "a/b")
-    assert '--path: "a/b"' in cli.fails(command, "all.zarr")
+    assert '"a/b". Choose one with --path' in cli.fails(command, "all.zarr")
     assert "nowhere.zarr" in cli.fails(command, "nowhere.zarr")
     assert os.listdir() == ["all.zarr"]
 

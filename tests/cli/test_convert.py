@@ -135,7 +135,7 @@ def test_a_copy_of_some_columns_keeps_their_fill_values(cli):
 
 def test_groups_are_named_on_both_sides(cli):
     awkzarr.to_zarr([1, 2], "all.zarr", path="raw/a")
-    assert '--path: "raw/a"' in cli.fails("convert", "all.zarr", "out.jsonl")
+    assert '"raw/a". Choose one with --path' in cli.fails("convert", "all.zarr", "out.jsonl")
     cli("convert", "all.zarr", "all.zarr", "--path", "raw/a", "--output-path", "copy")
     assert rows_of("all.zarr", path="copy") == [1, 2]
 

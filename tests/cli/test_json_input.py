@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import awkzarr
-from awkzarr._interop.files import json_source, json_text
-from awkzarr._interop.files.json_source import JsonSource
-from awkzarr._interop.files.source import FileError
+from awkzarr._convert import json_source, json_text
+from awkzarr._convert.json_source import JsonSource
+from awkzarr._convert.source import FileError
 
 ROWS = [
     {"name": "Zoë 🦊", "hits": [1.5, -2e-7], "tag": {"n": 1}},

@@ -6,7 +6,7 @@ import pytest
 import uproot
 
 import awkzarr
-from awkzarr._interop.files import root_source
+from awkzarr._convert import root_source
 
 COLUMNS = {
     "run": ak.Array(np.arange(5, dtype="u4")),

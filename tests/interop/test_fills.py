@@ -4,8 +4,8 @@ import awkward as ak
 import numpy as np
 import pytest
 
-from awkzarr._interop.fills import resolve_fill_values
-from awkzarr._interop.numpy_io import from_numpy
+from awkzarr._numpy.fills import resolve_fill_values
+from awkzarr._numpy.numpy_io import from_numpy
 
 EVENTS = [{"run": 1, "muons": [{"pt": 1.5, "tag": "a"}], "a.b": True}]
 PAYLOAD = np.array(0x7F800001, "u4").view("f4")[()]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import awkzarr
-from awkzarr._storage import codecs
+from awkzarr._chunks import codecs
 from tests.samples import events
 from tests.stores import Counting, files
 

@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from awkzarr._storage import remote
+from awkzarr._stores import remote
 from tests.remote.servers import Server, Static, moto_app, on_s3
 
 

@@ -13,9 +13,9 @@ import pytest
 import zarr.storage
 
 import awkzarr
-from awkzarr._storage import loop, remote
-from awkzarr._storage.location import locate
-from awkzarr._storage.store import Span
+from awkzarr._stores import loop, remote
+from awkzarr._stores.location import locate
+from awkzarr._stores.store import Span
 from tests.benchmarks.workloads import WORKLOADS
 from tests.exact import assert_same_buffers
 from tests.remote.servers import Forwarding, events

@@ -5,8 +5,8 @@ import awkward as ak
 import pytest
 
 import awkzarr
-from awkzarr._storage.location import locate
-from awkzarr._storage.store import Span
+from awkzarr._stores.location import locate
+from awkzarr._stores.store import Span
 from tests.exact import assert_same_buffers
 from tests.remote.servers import events, on_s3, s3_options
 

@@ -14,7 +14,7 @@ import pytest
 from zarr.storage import MemoryStore
 
 import awkzarr
-from awkzarr._storage import local
+from awkzarr._stores import local
 from tests.stores import Failing, Faults
 
 pytestmark = [

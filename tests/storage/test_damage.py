@@ -182,7 +182,7 @@ def test_a_length_that_the_bytes_cannot_hold_is_refused_before_allocating(
 
 
 def test_constants_past_the_limit_are_stored_like_other_buffers(store, monkeypatch):
-    monkeypatch.setattr("awkzarr._storage.writing.MAX_CONSTANT_BYTES", 1000)
+    monkeypatch.setattr("awkzarr._chunks.writing.MAX_CONSTANT_BYTES", 1000)
     array = ak.Array({"a": np.ones(100), "b": np.ones(100)})
     assert_exact(ak.to_zarr(array, store).read(), array)
     assert len(list(store.glob("parts/*/*/c/0"))) == 1

@@ -10,7 +10,7 @@ import zarr
 
 import awkzarr
 from awkzarr import ConflictError
-from awkzarr._storage import commits
+from awkzarr._log import commits
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 

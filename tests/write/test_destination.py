@@ -137,7 +137,7 @@ def test_a_dataset_with_a_damaged_root_can_be_replaced(store):
 
 def test_a_parent_group_lists_what_can_be_read(store):
     ak.to_zarr(ROWS, store, path="runs/one")
-    with pytest.raises(FileNotFoundError, match='path=: "runs/one"'):
+    with pytest.raises(FileNotFoundError, match='"runs/one". Choose one with path='):
         ak.from_zarr(store)
     with pytest.raises(FileNotFoundError, match="no dataset there"):
         ak.from_zarr(store, path="runs/two")

@@ -8,7 +8,7 @@ import awkward as ak
 import numcodecs
 import numpy as np
 
-from awkzarr._storage.local import Folder
+from awkzarr._stores.local import Folder
 
 #: Written by zarr 2.18.7, and peaks.zspy by rosettasciio 0.16.
 ZARR2 = Path(__file__).parents[2] / "data" / "zarr2"

@@ -7,8 +7,8 @@ import pytest
 import zarr
 
 from awkzarr._errors import AwkzarrError, CorruptDataError, FormatVersionError
-from awkzarr._interop.legacy import foreign_paths, open_foreign
-from awkzarr._storage.local import Folder
+from awkzarr._foreign import foreign_paths, open_foreign
+from awkzarr._stores.local import Folder
 from tests.interop.legacy.anndata_writing import write_element
 from tests.interop.legacy.stores import Watched, edit_json, read
 

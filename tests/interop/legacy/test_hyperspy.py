@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from awkzarr._errors import CorruptDataError
-from awkzarr._interop.legacy import foreign_paths, open_foreign
-from awkzarr._interop.ndarrays import to_ndarrays
-from awkzarr._storage.local import Folder
-from awkzarr._storage.zipped import Zip
+from awkzarr._foreign import foreign_paths, open_foreign
+from awkzarr._numpy.ndarrays import to_ndarrays
+from awkzarr._stores.local import Folder
+from awkzarr._stores.zipped import Zip
 from tests.interop.legacy.stores import PEAKS, SIGNAL, ZARR2, read, write_vlen
 from tests.interop.support import assert_same, cells
 

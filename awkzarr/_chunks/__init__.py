@@ -1,0 +1,1 @@
+"""Parts as Zarr arrays: how buffers become checked chunks, and chunks become buffers."""

@@ -1,0 +1,56 @@
+"""The Zarr metadata of a buffer's array, which follows from its record."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from awkzarr._chunks import codecs, shards, zarr_codecs
+from awkzarr._format.documents import MALFORMED, load_json
+from awkzarr._format.part import CONSTANT, UNCOMPRESSED, ArrayRecord, zarr_fill_value
+from awkzarr._stores import groups
+
+
+def documents(record: ArrayRecord, rows: int, zarr_format: int) -> dict[str, dict[str, Any]]:
+    """By key. `rows` is the length of the part."""
+    # xarray wants a name for each dimension, and one length for each name.
+    dimensions = ["rows" if record.length == rows else f"items_{record.length}"]
+    metadata = _default(record) if record.metadata is None else json.loads(record.metadata)
+    if zarr_format == 3:
+        return {f"{record.path}/{groups.V3}": metadata | {"dimension_names": dimensions}}
+    return {
+        f"{record.path}/{groups.V2_ARRAY}": metadata,
+        f"{record.path}/{groups.V2_ATTRIBUTES}": {"_ARRAY_DIMENSIONS": dimensions},
+    }
+
+
+def objects(record: ArrayRecord, rows: int, zarr_format: int) -> dict[str, bytes]:
+    found = documents(record, rows, zarr_format)
+    return {key: msgspec.json.encode(document) for key, document in found.items()}
+
+
+def agrees(key: str, raw: bytes, expected: dict[str, Any]) -> bool:
+    """Whether stored metadata means what it should. Other tools may add attributes to it."""
+    try:
+        found = load_json(raw)
+        if key.endswith(groups.V2_ATTRIBUTES):
+            return all(found.get(name) == value for name, value in expected.items())
+        return found == expected or zarr_codecs.normal(found) == zarr_codecs.normal(expected)
+    except MALFORMED:
+        return False
+
+
+def _default(record: ArrayRecord) -> dict[str, Any]:
+    codec = UNCOMPRESSED if record.codec == CONSTANT else record.codec
+    chain = codecs.zarr_codecs(codec, record.item_size, record.chunk)
+    grid = [record.chunk * (record.shard or 1)]
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": [record.length],
+        "data_type": record.dtype,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": grid}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": zarr_fill_value(record.fill_value, record.dtype),
+        "codecs": [shards.zarr_codec(record.chunk, chain)] if record.shard else chain,
+    }

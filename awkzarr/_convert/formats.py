@@ -1,0 +1,89 @@
+"""Tell a file's format from its first bytes or its name."""
+
+from pathlib import Path
+
+from awkzarr._convert.source import FileError
+from awkzarr._errors import printable
+
+READABLE = ("zarr", "parquet", "feather", "root", "json", "jsonl")
+WRITABLE = ("zarr", "parquet", "jsonl")
+
+_BY_MAGIC = {
+    b"PAR1": "parquet",
+    b"ARROW1": "feather",
+    b"FEA1": "feather",
+    b"root\0": "root",
+    b"PK\x03\x04": "zarr",
+}
+_BY_SUFFIX = {
+    **dict.fromkeys((".zarr", ".zip", ".zspy"), "zarr"),
+    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
+    **dict.fromkeys((".feather", ".arrow", ".arrows", ".ipc"), "feather"),
+    ".root": "root",
+    **dict.fromkeys((".json", ".geojson"), "json"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".geojsonl", ".geojsons"), "jsonl"),
+}
+# A folder of Zarr data under one of these names would only mislead.
+_OTHER_SUFFIXES = {".csv", ".tsv", ".txt", ".h5", ".hdf5", ".nc", ".npy", ".npz", ".xlsx", ".gz"}
+
+
+def is_url(location: str) -> bool:
+    """Whether a location is for a Zarr store to resolve, and not a local path."""
+    return "://" in location
+
+
+def input_format(location: str, given: str | None = None) -> str:
+    """The format to read `location` as. Unless it is Zarr, `location` is a local file."""
+    path = Path(location).expanduser()
+    name = printable(location)
+    if is_url(location):
+        found = given or _BY_SUFFIX.get(_suffix(path), "zarr")
+        if found != "zarr":
+            raise FileError(f"{name}: only Zarr is read from a URL. Download the file first.")
+        return found
+    if not path.exists():
+        raise FileNotFoundError(f"{name}: no such file or folder.")
+    if given == "zarr":
+        return given
+    if path.is_dir():
+        if given or (_BY_SUFFIX.get(_suffix(path), "zarr") != "zarr" and not _is_group(path)):
+            raise FileError(f"{name}: it is a folder. Name the files in it, as in {name}/*.")
+        return "zarr"
+    if not path.is_file():
+        raise FileError(f"{name}: a pipe or device cannot be read twice. Save it to a file first.")
+    if given:
+        return given
+    with path.open("rb") as file:
+        start = file.read(8)
+    for magic, found in _BY_MAGIC.items():
+        if start.startswith(magic):
+            return found
+    if _suffix(path) in _BY_SUFFIX:
+        return _BY_SUFFIX[_suffix(path)]
+    raise FileError(f"{name}: unknown format. Name it with --from: {', '.join(READABLE)}.")
+
+
+def output_format(location: str, given: str | None = None) -> str:
+    """The format to write `location` in: Zarr, unless its name says otherwise."""
+    path = Path(location)
+    name = printable(location)
+    found = given or _BY_SUFFIX.get(_suffix(path))
+    if found is None and path.suffix.lower() not in _OTHER_SUFFIXES:
+        found = "zarr"
+    gzipped = not given and path.suffix.lower() == ".gz"
+    if found not in WRITABLE or (gzipped and found != "jsonl"):
+        raise FileError(
+            f"{name}: awkzarr does not write this format. "
+            "End the output's name in .zarr, .zip, .parquet or .jsonl, or use --to."
+        )
+    if found != "zarr" and is_url(location):
+        raise FileError(f"{name}: only Zarr is written to a URL. Write a local file and upload it.")
+    return found
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _is_group(path: Path) -> bool:
+    return any((path / key).exists() for key in ("zarr.json", ".zgroup", ".zarray"))

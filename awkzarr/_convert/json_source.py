@@ -1,0 +1,212 @@
+"""Rows from JSON, JSON Lines and GeoJSON."""
+
+import gc
+import json
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+import awkward as ak
+
+from awkzarr._convert import json_text
+from awkzarr._convert.json_text import CAREFUL, QUICK, JsonError, Row, Scanner
+from awkzarr._convert.json_values import NOT_UNICODE, Shape, build, is_unicode
+from awkzarr._convert.source import BATCH_BYTES, FileError, Source
+
+# Parsed values take about this many times the memory of their text.
+_BYTES_PER_CHAR = 16
+_BYTES_PER_GAP = 8
+
+_Cut = Callable[[TextIO, json.JSONDecoder], Iterator[Row]]
+
+
+class _NotOneValue(Exception):
+    """The text goes on after the array or collection that seemed to hold the rows."""
+
+
+class JsonSource(Source):
+    """A JSON file, read twice so that every batch has the type of the whole file.
+
+    `advance` is told how many characters the first reading has got through, now and then.
+    """
+
+    def __init__(
+        self, path: Path, *, lines: bool, advance: Callable[[int], object] = lambda chars: None
+    ) -> None:
+        super().__init__(path)
+        self._advance = advance
+        with self._naming_lines():
+            try:
+                self._survey(json_text.lines if lines else self._choose_cut())
+            except _NotOneValue:
+                self.attrs = {}
+                self._survey(_values)
+            except JsonError as error:
+                if lines and self._spans_lines():
+                    error.problem += ". The value spans lines, so read the file as json, not jsonl"
+                raise
+        if lines and self.length == 1 and self._form.is_list and self._form.content.is_record:
+            warnings.warn(
+                f"{self.name}: its only line holds a list of objects, which becomes one row. "
+                "For a row per object, read the file as json, not jsonl",
+                stacklevel=2,
+            )
+
+    def form(self) -> ak.forms.Form:
+        return self._form
+
+    def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
+        form = self._form if wanted is None else wanted
+        with self._naming_lines():
+            self._check_unchanged()
+            for rows in self._row_batches(self._cut, QUICK, self._batch_chars):
+                self._check_unchanged()
+                yield ak.Array(_build(form, rows))
+        if not self.length:
+            yield ak.Array(build(form, []))
+
+    def _survey(self, cut: _Cut) -> None:
+        self._cut = cut
+        self._stamp = self._current_stamp()
+        self.length = chars = 0
+        shape = Shape()
+        for rows in self._row_batches(cut, CAREFUL, BATCH_BYTES // _BYTES_PER_CHAR):
+            try:
+                shape.add([row.value for row in rows])
+            except JsonError as error:
+                raise _located(error, rows, Shape().add) from None
+            self.length += len(rows)
+            step = sum(row.chars for row in rows)
+            chars += step
+            self._advance(step)
+        self._form = shape.form()
+        bytes_per_char = _BYTES_PER_CHAR + _BYTES_PER_GAP * shape.gaps() // max(chars, 1)
+        self._batch_chars = BATCH_BYTES // bytes_per_char
+
+    def _row_batches(self, cut: _Cut, decoder: json.JSONDecoder, chars: int) -> Iterator[list[Row]]:
+        with json_text.open_text(self.path) as text:
+            rows = cut(text, decoder)
+            while batch := _take(rows, chars):
+                yield batch
+
+    def _choose_cut(self) -> _Cut:
+        with json_text.open_text(self.path) as text:
+            scanner = Scanner(text, QUICK)
+            first = scanner.peek()
+            if not first:
+                raise JsonError("the file is empty")
+            if first == "[":
+                return _items
+            return self._features if first == "{" and _is_collection(scanner) else _values
+
+    def _features(self, text: TextIO, decoder: json.JSONDecoder) -> Iterator[Row]:
+        scanner = Scanner(text, decoder)
+        for key in scanner.keys():  # noqa: SIM118
+            if key == "features":
+                yield from scanner.items()
+                continue
+            member = scanner.value()
+            if not is_unicode(json.dumps([key, member.value], ensure_ascii=False)):
+                raise JsonError(f"the text {NOT_UNICODE}", member.line)
+            # Awkward drops the first kind of key from attrs, and gives the second a meaning.
+            special = key.startswith("@") or key == "__named_axis__"
+            self.attrs[f"geojson:{key}" if special else key] = member.value
+        if scanner.has_more():
+            raise _NotOneValue
+
+    def _spans_lines(self) -> bool:
+        """Whether the file starts with a value that is right in all but being on several lines."""
+        try:
+            with json_text.open_text(self.path) as text:
+                next(json_text.lines(text, QUICK), None)
+        except JsonError:
+            try:
+                with json_text.open_text(self.path) as text:
+                    return next(self._choose_cut()(text, QUICK), None) is not None
+            except (JsonError, _NotOneValue):
+                return False
+        return False
+
+    def _current_stamp(self) -> tuple[int, int]:
+        status = self.path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def _check_unchanged(self) -> None:
+        if self._current_stamp() != self._stamp:
+            raise JsonError("the file changed while it was being read. Try again when it is whole")
+
+    @contextmanager
+    def _naming_lines(self) -> Iterator[None]:
+        try:
+            yield
+        except JsonError as error:
+            line = f", line {error.line}" if error.line else ""
+            column = f", column {error.column}" if error.column else ""
+            raise FileError(f"{self.name}{line}{column}: {error.problem}.") from error
+
+
+def _values(text: TextIO, decoder: json.JSONDecoder) -> Iterator[Row]:
+    return Scanner(text, decoder).values()
+
+
+def _items(text: TextIO, decoder: json.JSONDecoder) -> Iterator[Row]:
+    scanner = Scanner(text, decoder)
+    yield from scanner.items()
+    if scanner.has_more():
+        raise _NotOneValue
+
+
+def _is_collection(scanner: Scanner) -> bool:
+    """Whether the next object is a FeatureCollection, whose keys may come in any order."""
+    named = has_features = False
+    for key in scanner.keys():  # noqa: SIM118
+        if key == "features" and scanner.peek() == "[":
+            has_features = True
+            if not named:
+                for _ in scanner.items():
+                    pass
+        elif (key, scanner.value().value) == ("type", "FeatureCollection"):
+            named = True
+        if named and has_features:
+            return True
+    return False
+
+
+def _take(rows: Iterator[Row], chars: int) -> list[Row]:
+    """The next rows, until their text is `chars` long."""
+    batch = []
+    # Parsed JSON has no cycles, and looking for them would take longer than the parsing.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        for row in rows:
+            batch.append(row)
+            # A row costs some memory of its own, however short its text.
+            chars -= row.chars + 8
+            if chars <= 0:
+                break
+    finally:
+        if collecting:
+            gc.enable()
+    return batch
+
+
+def _build(form: ak.forms.Form, rows: list[Row]) -> ak.contents.Content:
+    try:
+        return build(form, [row.value for row in rows])
+    except JsonError as error:
+        raise _located(error, rows, lambda values: build(form, values)) from None
+
+
+def _located(
+    error: JsonError, rows: list[Row], attempt: Callable[[list[object]], object]
+) -> JsonError:
+    """The error of the first row that `attempt` refuses, with its line."""
+    for row in rows:
+        try:
+            attempt([row.value])
+        except JsonError as found:
+            return JsonError(found.problem, row.line)
+    return error

@@ -1,0 +1,208 @@
+"""Find the one type that holds all of a file's JSON values, and build arrays of that type.
+
+`ak.from_iter` would give each batch a type of its own. It also rounds a large integer that stands
+beside a float, and cuts a key at a NUL.
+"""
+
+from collections import defaultdict
+from itertools import chain
+from types import NoneType
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._convert.json_text import JsonError
+from awkzarr._errors import column_name
+
+MAX_DEPTH = 32
+MAX_KEYS = 10_000
+
+_Path = tuple[str, ...]
+# The members of a union come in this order, whichever of them the file shows first.
+_KINDS = (bool, float, str, list, dict)
+
+
+class Shape:
+    """What has been seen at one place in the rows: at the top, under a key, or in a list."""
+
+    def __init__(self, path: _Path = (), depth: int = 0) -> None:
+        if depth > MAX_DEPTH:
+            raise JsonError(f"values are nested more than {MAX_DEPTH} levels deep")
+        self._path = path
+        self._depth = depth
+        self._types: set[type] = set()
+        self._values = 0
+        self._objects = 0
+        self._lowest = 0
+        self._highest = 0
+        self._item: Shape | None = None
+        self._fields: dict[str, Shape] = {}
+
+    def add(self, values: list[Any]) -> None:
+        """Take note of more values."""
+        types = set(map(type, values))
+        self._types |= types
+        self._values += len(values)
+
+        def of(kind: type) -> list[Any]:
+            return values if len(types) == 1 else [v for v in values if type(v) is kind]
+
+        if int in types:
+            integers = of(int)
+            self._lowest = min(self._lowest, min(integers))
+            self._highest = max(self._highest, max(integers))
+        if list in types:
+            self._item = self._item or Shape(self._path, self._depth + 1)
+            self._item.add(list(chain.from_iterable(of(list))))
+        if dict in types:
+            self._add_objects(of(dict))
+
+    def _add_objects(self, objects: list[dict[str, Any]]) -> None:
+        self._objects += len(objects)
+        columns = defaultdict(list)
+        for members in objects:
+            for key, value in members.items():
+                columns[key].append(value)
+        for key, column in columns.items():
+            if key not in self._fields:
+                if not is_unicode(key):
+                    raise JsonError(f"a key at {column_name(self._path)} {NOT_UNICODE}")
+                if len(self._fields) == MAX_KEYS:
+                    raise JsonError(
+                        f"the objects at {column_name(self._path)} have more than {MAX_KEYS:,} "
+                        "different keys, and each key would be a column. If the keys are data, "
+                        'write a list of {"key": ..., "value": ...} instead'
+                    )
+                self._fields[key] = Shape((*self._path, key), self._depth + 1)
+            self._fields[key].add(column)
+
+    def gaps(self) -> int:
+        """How many Nones stand in for missing keys: memory that the text's size does not show."""
+        inside = sum(self._objects - f._values + f.gaps() for f in self._fields.values())
+        return inside + (self._item.gaps() if self._item else 0)
+
+    def form(self, *, missing: bool = False) -> ak.forms.Form:
+        """The form that holds every value seen, and None too if `missing`."""
+        kinds = {float if kind is int else kind for kind in self._types}
+        members = [self._member(kind) for kind in _KINDS if kind in kinds] or [ak.forms.EmptyForm()]
+        if missing or NoneType in kinds:
+            members = [ak.forms.IndexedOptionForm("i64", member) for member in members]
+        return members[0] if len(members) == 1 else ak.forms.UnionForm("i8", "i64", members)
+
+    def _member(self, kind: type) -> ak.forms.Form:
+        if kind is bool:
+            return ak.forms.NumpyForm("bool")
+        if kind is float:
+            return ak.forms.NumpyForm(self._number_type())
+        if kind is str:
+            chars = ak.forms.NumpyForm("uint8", parameters={"__array__": "char"})
+            return ak.forms.ListOffsetForm("i64", chars, parameters={"__array__": "string"})
+        if kind is list:
+            assert self._item is not None
+            return ak.forms.ListOffsetForm("i64", self._item.form())
+        return ak.forms.RecordForm(
+            [field.form(missing=field._values < self._objects) for field in self._fields.values()],
+            list(self._fields),
+        )
+
+    def _number_type(self) -> str:
+        if float not in self._types:
+            for name in ("int64", "uint64"):
+                limits = np.iinfo(name)
+                if limits.min <= self._lowest and self._highest <= limits.max:
+                    return name
+        return "float64"
+
+
+NOT_UNICODE = "is not valid Unicode. If the file has another encoding, save it as UTF-8"
+
+
+def is_unicode(text: str) -> bool:
+    """False for text with a lone surrogate, which is also what an undecodable byte becomes."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def build(form: ak.forms.Form, values: list[Any], path: _Path = ()) -> ak.contents.Content:
+    """An array of `values`, given the form of their `Shape` with any fields left out."""
+    if form.is_union:
+        return _union(form, values, path)
+    if form.is_option:
+        present = np.array([value is not None for value in values], dtype=bool)
+        index = np.where(present, np.cumsum(present, dtype=np.int64) - 1, -1)
+        content = build(form.content, [value for value in values if value is not None], path)
+        return ak.contents.IndexedOptionArray(ak.index.Index64(index), content)
+    if form.is_unknown:
+        return ak.contents.EmptyArray()
+    kind = _kind(form)
+    if kind is dict:
+        contents = [
+            build(content, [members.get(key) for members in values], (*path, key))
+            for key, content in zip(form.fields, form.contents, strict=True)
+        ]
+        return ak.contents.RecordArray(contents, form.fields, length=len(values))
+    if kind is list:
+        content = build(form.content, list(chain.from_iterable(values)), path)
+        return ak.contents.ListOffsetArray(_offsets(values), content)
+    if kind is str:
+        return _strings(form, values, path)
+    if form.primitive == "float64" and int in set(map(type, values)):
+        _check_fit_floats(values, path)
+    return ak.contents.NumpyArray(np.array(values, dtype=form.primitive))
+
+
+def _kind(form: ak.forms.Form) -> type:
+    if form.is_option:
+        return _kind(form.content)
+    if form.is_record:
+        return dict
+    if form.is_list:
+        return str if form.parameter("__array__") == "string" else list
+    return bool if form.primitive == "bool" else float
+
+
+def _union(form: ak.forms.Form, values: list[Any], path: _Path) -> ak.contents.Content:
+    tag_of = {_kind(member): tag for tag, member in enumerate(form.contents)}
+    # Every member takes None if any does.
+    tag_of |= {int: tag_of.get(float, 0), NoneType: 0}
+    tags = np.array([tag_of[type(value)] for value in values], dtype=np.int8)
+    index = np.empty(len(values), dtype=np.int64)
+    contents = []
+    for tag, member in enumerate(form.contents):
+        places = np.flatnonzero(tags == tag)
+        index[places] = np.arange(len(places))
+        contents.append(build(member, [values[place] for place in places.tolist()], path))
+    return ak.contents.UnionArray(ak.index.Index8(tags), ak.index.Index64(index), contents)
+
+
+def _offsets(values: list[Any]) -> ak.index.Index64:
+    offsets = np.zeros(len(values) + 1, dtype=np.int64)
+    np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
+    return ak.index.Index64(offsets)
+
+
+def _strings(form: ak.forms.Form, values: list[str], path: _Path) -> ak.contents.Content:
+    try:
+        encoded = list(map(str.encode, values))
+    except UnicodeEncodeError:
+        raise JsonError(f"the text at {column_name(path)} {NOT_UNICODE}") from None
+    chars = ak.contents.NumpyArray(
+        np.frombuffer(b"".join(encoded), dtype=np.uint8), parameters=form.content.parameters
+    )
+    return ak.contents.ListOffsetArray(_offsets(encoded), chars, parameters=form.parameters)
+
+
+def _check_fit_floats(values: list[Any], path: _Path) -> None:
+    for value in values:
+        if type(value) is int and abs(value) > 2**53:
+            if value.bit_length() < 1024 and float(value) == value:
+                continue
+            raise JsonError(
+                f"the integer {value} at {column_name(path)} would be rounded: the numbers there "
+                "do not all fit a 64-bit integer, and this one does not fit float64. "
+                "Put them in quotes, or leave the column out"
+            )

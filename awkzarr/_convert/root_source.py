@@ -1,0 +1,110 @@
+"""Rows from a ROOT file's TTree or RNTuple, through uproot."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import awkward as ak
+
+from awkzarr._convert.source import BATCH_BYTES, FileError, Source
+from awkzarr._errors import quoted, require
+
+_CLASSES = {"TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"}
+# uproot's cost is per branch and call, and a file may have thousands of branches.
+_BATCH_BYTES = 4 * BATCH_BYTES
+
+
+class RootSource(Source):
+    """The tree named `tree` in a ROOT file, or else its only one."""
+
+    def __init__(self, path: Path, tree: str | None = None) -> None:
+        super().__init__(path)
+        with self._open() as file:
+            self._tree = self._choose(file, tree)
+            self.length = int(file[self._tree].num_entries)
+
+    def form(self) -> ak.forms.Form:
+        forms = {}
+        with self._open() as file:
+            for name, branch in _branches(file[self._tree]).items():
+                try:
+                    # With no entries at all, uproot shows a class's bookkeeping fields too.
+                    forms[name] = self._read(name, branch, 0, 1).form
+                except FileError:
+                    # That is an error only if the branch is chosen.
+                    forms[name] = ak.forms.EmptyForm()
+        return ak.forms.RecordForm(list(forms.values()), list(forms))
+
+    def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
+        with self._open() as file:
+            tree = file[self._tree]
+            branches = _branches(tree)
+            if wanted is not None:
+                branches = {name: branches[name] for name in wanted.fields}
+            for start, stop in pairwise(_boundaries(tree, list(branches.values()))):
+                # Branch by branch, because `tree.arrays` leaves out those it cannot interpret.
+                contents = [self._read(*named, start, stop) for named in branches.items()]
+                for name, content in zip(branches, contents, strict=True):
+                    if content.length != stop - start:
+                        raise FileError(
+                            f"{self.name}: the branch {quoted(name)} has fewer entries "
+                            "than its tree. Choose columns that leave it out."
+                        )
+                yield ak.Array(ak.contents.RecordArray(contents, list(branches), stop - start))
+
+    def _read(self, name: str, branch: Any, start: int, stop: int) -> ak.contents.Content:
+        with self.reading(f"the branch {quoted(name)} (choose columns that leave it out)"):
+            return branch.array(entry_start=start, entry_stop=stop).layout
+
+    def _choose(self, file: Any, asked: str | None) -> str:
+        trees: list[str] = sorted(
+            name for name, kind in file.classnames(cycle=False).items() if kind in _CLASSES
+        )
+        if asked is None and len(trees) == 1:
+            return trees[0]
+        if asked is not None and asked.strip("/") in trees:
+            return asked.strip("/")
+        if not trees:
+            raise FileError(f"{self.name}: it holds no TTree or RNTuple.")
+        problem = "it holds several trees" if asked is None else f"no tree {quoted(asked)}"
+        choices = ", ".join(map(quoted, trees))
+        raise FileError(f"{self.name}: {problem}. Choose one with --path: {choices}.")
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        uproot = require("uproot", "convert", "Reading ROOT files")
+        # Given a name, uproot would take a colon in it for the start of a tree's name.
+        with (
+            self.path.open("rb") as data,
+            self.reading("it as a ROOT file"),
+            uproot.open(data, array_cache=None) as file,
+        ):
+            yield file
+
+
+def _is_rntuple(tree: Any) -> bool:
+    return hasattr(tree, "cluster_summaries")
+
+
+def _branches(tree: Any) -> dict[str, Any]:
+    """What holds data, named as `tree.arrays` names it, or by full path where names clash."""
+    if _is_rntuple(tree):
+        return {field.name: field for field in tree.fields}
+    leaves = {path: branch for path, branch in tree.iteritems() if not branch.branches}
+    uses = Counter(branch.name for branch in leaves.values())
+    return {b.name if uses[b.name] == 1 else path: b for path, b in leaves.items()}
+
+
+def _boundaries(tree: Any, branches: list[Any]) -> list[int]:
+    """The entry numbers at which to cut batches, with the first and the last."""
+    length = int(tree.num_entries)
+    if _is_rntuple(tree):
+        # uproot decodes whole clusters, however few of their entries are asked for.
+        starts = [int(cluster.num_first_entry) for cluster in tree.cluster_summaries]
+    else:
+        size = sum(branch.uncompressed_bytes for branch in branches)
+        starts = list(range(0, length, max(1, length * _BATCH_BYTES // max(size, 1))))
+    return [*(starts or [0]), length]

@@ -1,0 +1,99 @@
+"""What writers of files share: a file appears whole or not at all, and no value changes."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._convert.source import FileError
+from awkzarr._errors import column_name, printable
+
+
+def check_free(path: Path, *, overwrite: bool) -> None:
+    """Raise unless a file may be written at `path`."""
+    name = printable(str(path))
+    if path.exists() and not path.is_file():
+        raise FileExistsError(f"{name}: it exists and is not a file, so it cannot be replaced.")
+    if os.path.lexists(path) and not overwrite:
+        raise FileExistsError(f"{name}: it exists. Use --overwrite to replace it.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"{name}: the folder to put it in does not exist.")
+
+
+@contextmanager
+def new_file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
+    """A temporary file that takes the name `path` if the block ends without an error."""
+    check_free(path, overwrite=overwrite)
+    temporary = path.with_name(f".awkzarr-{secrets.token_hex(8)}.partial")
+    try:
+        file = temporary.open("xb")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    try:
+        with file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if not overwrite:
+            try:
+                # Unlike a rename, a link fails if the name was taken in the meantime.
+                os.link(temporary, path)
+                return
+            except OSError:
+                # Either it was taken, or this file system has no links.
+                check_free(path, overwrite=False)
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def shown(layout: ak.contents.Content) -> ak.contents.Content:
+    """The same values in one layout per type, with none hidden under a mask or left unused."""
+    if layout.parameter("__array__") == "categorical":
+        layout = layout.with_parameter("__array__", None)
+    if layout.is_option:
+        present = layout.mask_as_bool(valid_when=True)
+        index = ak.index.Index64(np.where(present, np.cumsum(present, dtype=np.int64) - 1, -1))
+        content = shown(layout.project())
+        return ak.contents.IndexedOptionArray(index, content, parameters=layout.parameters)
+    return with_children(layout.to_packed(recursive=False), shown)
+
+
+def with_children(
+    layout: ak.contents.Content, change: Callable[[ak.contents.Content], ak.contents.Content]
+) -> ak.contents.Content:
+    """A node with `change` applied to each node directly below it."""
+    if layout.is_record or layout.is_union:
+        return layout.copy(contents=[change(content) for content in layout.contents])
+    if layout.is_numpy or layout.is_unknown:
+        return layout
+    return layout.copy(content=change(layout.content))
+
+
+def nodes(
+    layout: ak.contents.Content, path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], ak.contents.Content]]:
+    """Every node of a layout, with the fields that lead to it."""
+    yield path, layout
+    if layout.is_record:
+        for field, content in zip(layout.fields, layout.contents, strict=True):
+            yield from nodes(content, (*path, field))
+    elif layout.is_union:
+        for content in layout.contents:
+            yield from nodes(content, path)
+    elif not (layout.is_numpy or layout.is_unknown):
+        yield from nodes(layout.content, path)
+
+
+def refusal(file: Path, format_name: str, what: str, path: tuple[str, ...]) -> FileError:
+    """The error for data that a format would change."""
+    advice = "Choose columns that leave it out, or keep" if path else "Keep"
+    return FileError(
+        f"{printable(str(file))}: {format_name} cannot hold {what}, as at {column_name(path)}. "
+        f"{advice} the data in Zarr."
+    )

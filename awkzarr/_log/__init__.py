@@ -1,0 +1,1 @@
+"""The commit log, and the manifest that caches its result."""

@@ -1,0 +1,1 @@
+"""NumPy arrays, ragged, structured and masked ones too, to and from Awkward layouts."""

@@ -1,0 +1,207 @@
+"""Fill values: from what a user passes to one scalar for each column."""
+
+import datetime
+import difflib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._errors import column_name, printable, quoted
+from awkzarr._numpy import dtypes
+from awkzarr._numpy.arrays import Array
+from awkzarr._numpy.casting import cast
+
+Path = tuple[str, ...]
+Fill = np.generic | str | bytes
+Form = Any
+#: The columns that can be padded. Under a union, one path can have several forms.
+Leaves = dict[Path, list[Form]]
+
+
+def resolve_fill_values(data: object, array: ak.Array, fill_value: object) -> dict[Path, Fill]:
+    """The fill value of each column that has one. `array` is `data` after conversion."""
+    own = dict(_own_fills(data, ()))
+    if fill_value is None and not own:
+        return {}
+    leaves: Leaves = {}
+    for path, form in _leaves(array.layout.form, ()):
+        leaves.setdefault(path, []).append(form)
+    chosen = {path: value for path, value in own.items() if path in leaves}
+    chosen.update(_assigned(fill_value, (), leaves))
+    # Each member of a union must be able to hold the value.
+    fitted = {p: [fit(chosen[p], form, p) for form in leaves[p]] for p in leaves if p in chosen}
+    return {path: values[0] for path, values in fitted.items()}
+
+
+def numpy_default(dtype: dtypes.DType) -> Array:
+    """What `filled()` puts in a masked array that was given no fill value."""
+    default = np.zeros((), dtype)
+    for name in dtype.names or ():
+        default[name] = numpy_default(default[name].dtype)
+    if dtype.names is None and dtype.itemsize:
+        with np.errstate(all="ignore"):
+            default[...] = np.array(np.ma.default_fill_value(dtype)).astype(dtype)
+    return default
+
+
+def _own_fills(data: object, path: Path) -> Iterator[tuple[Path, object]]:
+    if isinstance(data, dict):
+        for name, column in data.items():
+            yield from _own_fills(column, (*path, name))
+    elif (
+        isinstance(data, np.ma.MaskedArray) and data.dtype.kind != "O" and data is not np.ma.masked
+    ):
+        with np.errstate(all="ignore"):
+            fill = np.asarray(data.fill_value).astype(data.dtype)
+        yield from _fields(fill, path)
+
+
+def _fields(fill: Array, path: Path) -> Iterator[tuple[Path, object]]:
+    for name in fill.dtype.names or ():
+        yield from _fields(fill[name], (*path, name))
+    if fill.dtype.names is None and fill.dtype.kind != "O" and fill.size:
+        yield path, fill
+
+
+def _is_string(form: Form) -> bool:
+    return bool(form.is_list) and form.parameter("__array__") in ("string", "bytestring")
+
+
+def _leaves(form: Form, path: Path) -> Iterator[tuple[Path, Form]]:
+    if form.is_numpy or form.is_unknown or _is_string(form):
+        yield path, form
+    elif form.is_record:
+        shaped = form.parameter("__record__") == dtypes.NDARRAY
+        for name, content in zip(form.fields, form.contents, strict=True):
+            if not (shaped and name == "shape"):
+                yield from _leaves(content, (*path, name))
+    else:
+        for content in form.contents if form.is_union else [form.content]:
+            yield from _leaves(content, path)
+
+
+def _assigned(value: Any, path: Path, leaves: Leaves) -> Iterator[tuple[Path, object]]:
+    """Hand a value out to the columns under a path. Later pairs replace earlier ones."""
+    below = [leaf for leaf in leaves if leaf[: len(path)] == path]
+    names = list(dict.fromkeys(leaf[len(path)] for leaf in below if leaf != path))
+    if isinstance(value, np.void | np.ndarray) and value.dtype.names is not None:
+        value = {
+            (name,): value[name] for name in value.dtype.names if _has_leaves(value.dtype[name])
+        }
+    elif isinstance(value, tuple):
+        if len(value) != len(names):
+            raise ValueError(
+                f"the fill value for {column_name(path)} has {len(value)} items, "
+                f"but there are {len(names)} fields"
+            )
+        value = {(name,): item for name, item in zip(names, value, strict=True)}
+
+    if isinstance(value, Mapping):
+        pairs = [(_column(key, path, below), item) for key, item in value.items()]
+        for column, item in sorted(pairs, key=lambda pair: len(pair[0])):
+            yield from _assigned(item, column, {leaf: leaves[leaf] for leaf in below})
+    elif value is not None:
+        yield from ((leaf, value) for leaf in below)
+
+
+def _has_leaves(dtype: dtypes.DType) -> bool:
+    names = dtype.base.names
+    return names is None or any(_has_leaves(dtype.base[name]) for name in names)
+
+
+def _column(key: object, path: Path, leaves: list[Path]) -> Path:
+    """The path that a key of a mapping names. A whole field name comes before a dotted path."""
+    depth = len(path)
+    known = {leaf[depth:stop] for leaf in leaves for stop in range(depth + 1, len(leaf) + 1)}
+    dotted = {".".join(names): names for names in sorted(known, key=lambda n: (-len(n), n))}
+    if isinstance(key, str):
+        names, text = dotted.get(key), key
+    elif isinstance(key, tuple) and all(isinstance(name, str) for name in key):
+        names, text = key if key in known or not key else None, ".".join(key)
+    else:
+        raise TypeError(f"a key of fill_value must name a column, not be {type(key).__name__}")
+    if names is None:
+        near = difflib.get_close_matches(text, dotted, n=1)
+        hint = f" Did you mean {quoted('.'.join((*path, near[0])))}?" if near else ""
+        raise KeyError(f"fill_value: no column {quoted('.'.join((*path, text)))}.{hint}")
+    return (*path, *names)
+
+
+def fit(value: Any, leaf: Form, path: Path) -> Fill:
+    """A value as a scalar of a leaf's dtype, or ValueError."""
+    try:
+        value = _single(value)
+        if _is_string(leaf):
+            return _fit_string(value, leaf)
+        if leaf.is_unknown:
+            return _fit_unknown(value)
+        return _fit_number(value, ak.types.primitive_to_dtype(leaf.primitive))
+    except ValueError as error:
+        raise ValueError(
+            f"the fill value for {column_name(path)} cannot be used: {error}. "
+            "fill_value can be a mapping that gives each column its own."
+        ) from None
+
+
+def _single(value: Any) -> Any:
+    """The one value in a subarray."""
+    if not isinstance(value, list | np.ndarray):
+        return value
+    if np.ma.is_masked(value):
+        raise ValueError("it is masked")
+    flat = np.asarray(value).reshape(-1)
+    if not flat.size or not ((flat == flat[0]) | (flat != flat) & (flat[0] != flat[0])).all():
+        raise ValueError("a column has one fill value, not several")
+    return flat[0]
+
+
+def _shown(value: object) -> str:
+    return printable(f"{value.item() if isinstance(value, np.flexible) else value!r}"[:80])
+
+
+def _fit_string(value: Any, leaf: Form) -> str | bytes:
+    text = leaf.parameter("__array__") == "string"
+    if isinstance(value, np.void) and value.dtype.names is None:
+        value = value.tobytes()
+    if not text and isinstance(value, str) and value.isascii():
+        value = value.encode()
+    if not isinstance(value, str if text else bytes):
+        raise ValueError(f"{_shown(value)} is not {'a string' if text else 'bytes'}")
+    fill: str | bytes = "".join(value) if isinstance(value, str) else bytes(memoryview(value))
+    width = dtypes.width(leaf.parameters)
+    if width is not None and len(fill) > width:
+        raise ValueError(f"{_shown(fill)} is longer than the column's width, {width}")
+    if leaf.is_regular and not text and len(fill) != leaf.size:
+        raise ValueError(f"{_shown(fill)} is not {leaf.size} bytes long")
+    return fill
+
+
+def _fit_unknown(value: Any) -> Fill:
+    """A column with no values yet gets its dtype from a later append."""
+    if isinstance(value, str | bytes):
+        return value.item() if isinstance(value, np.generic) else value
+    scalar: Any = np.array(value)
+    if scalar.ndim or scalar.dtype.kind not in "biufcmM":
+        raise ValueError(f"{_shown(value)} is not a number, a time or a string")
+    return scalar[()]  # type: ignore[no-any-return]
+
+
+def _fit_number(value: Any, dtype: dtypes.DType) -> np.generic:
+    if dtype.kind in "mM" and not isinstance(value, np.datetime64 | np.timedelta64):
+        with suppress(TypeError, ValueError, OverflowError):
+            if isinstance(value, int | np.integer) and not isinstance(value, bool):
+                value = np.array(int(value), np.int64).view(dtype)
+            elif isinstance(value, str) and value.lower() == "nat":
+                # NumPy is retiring the NaT that has no unit.
+                value = np.array(value, dtype)
+            elif isinstance(value, str | datetime.date | datetime.timedelta):
+                value = dtype.type(value)
+    source = np.array(value)
+    huge = isinstance(value, int) and source.dtype.kind == "O"
+    if source.ndim or not (huge or source.dtype.kind in "biufcmM"):
+        raise ValueError(f"{_shown(value)} does not fit {dtype}")
+    fitted = cast(source.reshape(1), dtype, rounding=source.dtype.kind in "fc")
+    return fitted[0]  # type: ignore[no-any-return]

@@ -1,0 +1,43 @@
+"""NumPy's arrays as data to store, and stored data as NumPy's arrays."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._numpy import dtypes, numpy_in
+from awkzarr._numpy.arrays import Array
+from awkzarr._numpy.numpy_out import Converter, materialized
+
+
+def from_numpy(data: object) -> ak.Array | None:
+    """Convert an ndarray, or a list of them. Anything else gives None."""
+    if isinstance(data, np.void):
+        data = np.asarray(data)
+    if isinstance(data, np.ndarray):
+        return ak.Array(_from_ndarray(data))
+    if isinstance(data, list | tuple):
+        kinds = set(map(type, data))
+        if numpy_in.holds_ndarrays(kinds):
+            with suppress(numpy_in.NotRectangularError):
+                return ak.Array(numpy_in.cells_layout(data, kinds))
+    return None
+
+
+def _from_ndarray(data: Array) -> Any:
+    if data.ndim == 0:
+        return numpy_in.layout_of(data.reshape(1)).with_parameter(dtypes.SCALAR, True)
+    if numpy_in.is_plain(data):
+        return ak.contents.NumpyArray(np.asarray(data))
+    return numpy_in.layout_of(data)
+
+
+def to_numpy(array: ak.Array, *, pad: bool, fill_values: Mapping[tuple[str, ...], object]) -> Array:
+    """Convert to the nearest NumPy array; docs/numpy.md has the rules.
+
+    Lists become cells of an object array and missing values are masked. With `pad`, both are
+    filled instead: from `fill_values`, or else with zeros and empty strings.
+    """
+    return Converter(pad, fill_values).convert(materialized(array))

@@ -1,1 +1,0 @@
-"""Stores, shards, codecs and commits: the only package that imports zarr."""

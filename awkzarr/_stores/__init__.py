@@ -1,0 +1,1 @@
+"""Places that hold bytes under keys: folders, zip files, buckets and Zarr stores."""

@@ -1,0 +1,153 @@
+"""From what users pass as `store` and `path` to a Store."""
+
+import os
+import re
+import zipfile
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import fsspec.core
+import zarr
+import zarr.abc.store
+import zarr.storage
+
+from awkzarr._errors import printable, quoted, require
+from awkzarr._stores import clients
+from awkzarr._stores.clients.base import without_secrets
+from awkzarr._stores.clients.files import unwrapped
+from awkzarr._stores.local import Folder
+from awkzarr._stores.remote import Remote
+from awkzarr._stores.remote_zip import RemoteZip
+from awkzarr._stores.store import Store
+from awkzarr._stores.zipped import Zip
+
+StoreLike = str | os.PathLike[str] | zarr.abc.store.Store | zarr.Group | zarr.storage.StorePath
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::[A-Za-z][A-Za-z0-9+.-]+)*://|zip::")
+#: The module that a protocol needs, and our extra that installs it.
+_EXTRAS = {
+    **dict.fromkeys(("s3", "s3a"), ("s3fs", "s3")),
+    **dict.fromkeys(("http", "https"), ("aiohttp", "http")),
+}
+
+
+class Location(NamedTuple):
+    """A group in a store."""
+
+    root: Store
+    path: str
+
+    @property
+    def store(self) -> Store:
+        return self.root.child(self.path)
+
+    def ancestors(self) -> list[str]:
+        """The groups above it, the store's root first."""
+        names = self.path.split("/") if self.path else []
+        return ["/".join(names[:i]) for i in range(len(names))]
+
+    def parent(self) -> tuple[Store, str] | None:
+        """The folder that it lies in, and its name there."""
+        if self.path:
+            folder, _, name = self.path.rpartition("/")
+            return self.root.child(folder), name
+        if isinstance(self.root, Folder):
+            folder, name = os.path.split(self.root.root)
+            return Folder(folder), name
+        return None
+
+
+def _group_path(*paths: str | None) -> str:
+    names = []
+    for path in paths:
+        if not isinstance(path, str | None):
+            raise TypeError(f"path must be a string, not {type(path).__name__}")
+        names += [name for name in re.split(r"[/\\]", path or "") if name]
+        if {".", "..", "zarr.json"} & set(names) or "\0" in (path or ""):
+            raise ValueError(f"{quoted(path or '')} is no valid path of a group")
+    return "/".join(names)
+
+
+def _local(name: str) -> Store:
+    if not name:
+        raise ValueError("the store's path is empty")
+    path = os.path.expanduser(name)
+    if os.path.isdir(path):
+        return Folder(path, name)
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            zipped = file.read(2) == b"PK" or (
+                name.lower().endswith(".zip") and zipfile.is_zipfile(file)
+            )
+    else:
+        zipped = name.lower().endswith(".zip")
+    return Zip(path, name) if zipped else Folder(path, name)
+
+
+def _file_system(url: str, options: dict[str, Any]) -> tuple[Any, str]:
+    for link in url.split("::"):
+        protocol = link.partition("://")[0]
+        if protocol in _EXTRAS:
+            require(*_EXTRAS[protocol], f"A URL with {protocol}://")
+    # fsspec changes the dicts that hold the options of a chain's links.
+    options = {key: dict(one) if isinstance(one, dict) else one for key, one in options.items()}
+    fs, root = fsspec.core.url_to_fs(url, **options)
+    return fs, root
+
+
+def _from_url(url: str, options: dict[str, Any], *, zipped: bool = False) -> Location:
+    first, _, rest = url.partition("::")
+    protocol, _, inside = first.partition("://")
+    if protocol == "zip":
+        options = {**options.pop("zip", {}), **options}
+        if target := rest or options.pop("fo", None):
+            options |= options.pop("target_options", None) or {}
+            if scheme := options.pop("target_protocol", None):
+                target = target if _URL.match(str(target)) else f"{scheme}://{target}"
+        else:
+            target, inside = inside, ""
+        return Location(_from_url(str(target), options, zipped=True).root, _group_path(inside))
+    if protocol in ("file", "local") or not _URL.match(url):
+        name = url.partition("://")[2] if _URL.match(url) else url
+        return Location(Zip(os.path.expanduser(name), name) if zipped else _local(name), "")
+    name = printable(without_secrets(url))
+    store = Remote(clients.for_file_system(*_file_system(url, options)), name)
+    return Location(RemoteZip(store) if zipped or name.lower().endswith(".zip") else store, "")
+
+
+def _local_root(store: zarr.abc.store.Store) -> str | None:
+    """The folder of a store that is nothing but one."""
+    if type(store) is zarr.storage.LocalStore:
+        return str(store.root)
+    if type(store) is zarr.storage.FsspecStore:
+        fs, path = vars(store)["fs"], vars(store)["path"]
+        return path if type(unwrapped(fs)).__name__ == "LocalFileSystem" else None
+    if type(store) is zarr.storage.ObjectStore and type(store.store).__name__ == "LocalStore":
+        return str(store.store.prefix or os.sep)
+    return None
+
+
+def locate(
+    store: StoreLike, path: str | None = None, storage_options: Mapping[str, Any] | None = None
+) -> Location:
+    inside = None
+    if isinstance(store, zarr.Group | zarr.storage.StorePath):
+        inside = store.path
+        store = store.store
+    path = _group_path(inside, path)
+    if isinstance(store, os.PathLike):
+        store = os.fsdecode(store)
+    if isinstance(store, str) and _URL.match(store):
+        root, inside = _from_url(store, dict(storage_options or {}))
+        return Location(root, _group_path(inside, path))
+    if storage_options:
+        raise TypeError("storage_options can only be used with a URL")
+    if isinstance(store, str):
+        return Location(_local(store), path)
+    if isinstance(store, zarr.abc.store.Store):
+        if folder := _local_root(store):
+            return Location(Folder(folder, read_only=store.read_only), path)
+        return Location(Remote(clients.for_store(store)), path)
+    raise TypeError(
+        f"store must be a path, a URL, a Zarr Store or a Zarr Group, not {type(store).__name__}"
+    )

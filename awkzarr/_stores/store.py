@@ -1,0 +1,131 @@
+"""What awkzarr needs from a place that holds bytes under keys."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from awkzarr import _threads
+
+Bytes = bytes | bytearray | memoryview
+Put = Callable[[str, Bytes], None]
+
+
+class Span(NamedTuple):
+    """Bytes `start` to `stop` of an object that should be `size` bytes long."""
+
+    key: str
+    start: int
+    stop: int
+    size: int
+
+
+class Store(ABC):
+    """A folder of objects. Keys are relative to it, and use `/`.
+
+    A store is safe to use from several threads and after a fork. A failed request raises
+    `OSError`; only an object that is known to be absent gives None.
+    """
+
+    #: What to call the store in messages; safe to print.
+    name: str
+    #: Requests are slow to answer, so near ranges are worth merging.
+    remote = False
+    #: Objects can be replaced and deleted.
+    mutable = True
+    #: Another process that unpickles the store writes to the same objects.
+    shared = True
+    #: The user opened it for reading only.
+    read_only = False
+    #: `names` and `sizes` tell what is there. A web server, for one, cannot.
+    listable = True
+
+    @abstractmethod
+    def child(self, path: str) -> "Store":
+        """The folder `path` inside this one."""
+
+    @abstractmethod
+    def get(self, key: str, limit: int | None = None) -> bytes | None:
+        """A whole object. One that is longer than `limit` may be cut to `limit + 1` bytes."""
+
+    @abstractmethod
+    def read(self, span: Span) -> Bytes | None:
+        """Part of an object; fewer bytes if the object itself is too short."""
+
+    @abstractmethod
+    def size(self, key: str) -> int | None:
+        """The length of an object."""
+
+    @abstractmethod
+    def names(self, folder: str = "") -> list[str]:
+        """The objects and folders directly inside a folder."""
+
+    @abstractmethod
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Every key under a folder, with its object's length."""
+
+    @abstractmethod
+    def put(self, key: str, data: Bytes) -> None:
+        """Write an object; a reader sees all of it or none."""
+
+    @abstractmethod
+    def create(self, key: str, data: Bytes, *, durable: bool) -> None:
+        """Write an object unless it exists. Only reading it back tells who won.
+
+        After an `AwkzarrError` or a `PermissionError`, the object was not written and never will
+        be. After any other error, a remote store may still write it later.
+        """
+
+    def check_create(self, key: str, data: Bytes) -> None:  # noqa: B027
+        """Raise `AwkzarrError` if `create` cannot be trusted to spare an existing object.
+
+        `key` exists and holds `data`, so a store can find out by creating it again.
+        """
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Remove an object, or a folder with all that is in it. An absent one is no error."""
+
+    def get_many(self, keys: Sequence[str], limit: int | None = None) -> list[bytes | None]:
+        """Several whole objects, in one round trip."""
+        return [self.get(key, limit) for key in keys]
+
+    def size_many(self, keys: Sequence[str]) -> list[int | None]:
+        """The lengths of several objects, in one round trip."""
+        return [self.size(key) for key in keys]
+
+    def probe(self, key: str, limit: int | None = None) -> bytes | None:
+        """Like `get`, but "forbidden" counts as absent, as on a bucket that cannot be listed."""
+        return self.get(key, limit)
+
+    def read_spans(self, spans: Sequence[Span]) -> list[Bytes | None]:
+        """Several parts of one object."""
+        return [self.read(span) for span in spans]
+
+    def read_each(
+        self,
+        jobs: Sequence[Sequence[Span]],
+        use: Callable[[int, list[Bytes | None]], None],
+        *,
+        parallel: bool,
+    ) -> None:
+        """Call `use(i, the bytes of jobs[i])` for each job, in any order, in one round trip.
+
+        A job's spans are of one object. `parallel` says that `use` is worth other threads.
+        """
+        _threads.each(
+            lambda i: use(i, self.read_spans(jobs[i])),
+            range(len(jobs)),
+            parallel=parallel,
+        )
+
+    @contextmanager
+    def putting(self) -> Iterator[Put]:
+        """Write many objects that no reader knows of yet; all are written when the block ends."""
+        yield self.put
+
+    def flush(self, folder: str) -> None:  # noqa: B027
+        """Make a folder's objects survive a power cut, where `put` does not already."""
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        raise TypeError(f"{self.name}: this store cannot be sent to another process")
