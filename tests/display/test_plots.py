@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import awkzarr
 from awkzarr._display import counting
 from tests.display.support import ESCAPE, MATH, SCRIPT, marked_up, wide
-from tests.interop.legacy.stores import ZARR2
+from tests.foreign.stores import ZARR2
 from tests.samples import events, every_node
 from tests.stores import Counting
 

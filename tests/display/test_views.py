@@ -12,7 +12,7 @@ import awkzarr
 from awkzarr._display import overview, terminal
 from tests.display.support import QUOTES, SCRIPT, Document, marked_up, wide
 from tests.exact import scratch
-from tests.interop.legacy.stores import ZARR2
+from tests.foreign.stores import ZARR2
 from tests.samples import events, every_node
 from tests.stores import Counting
 

@@ -6,7 +6,7 @@ import pytest
 import awkzarr
 from tests.display import lab
 from tests.display.support import SCRIPT, marked_up
-from tests.interop.legacy.stores import ZARR2
+from tests.foreign.stores import ZARR2
 from tests.samples import events, every_node
 from tests.stores import Counting
 

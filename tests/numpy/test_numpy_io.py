@@ -7,7 +7,7 @@ from hypothesis.extra import numpy as hnp
 
 from awkzarr._numpy.fills import resolve_fill_values
 from awkzarr._numpy.numpy_io import from_numpy, to_numpy
-from tests.interop.support import QUICK, assert_same, cells, dtypes, masked_arrays, ndarrays
+from tests.numpy.support import QUICK, assert_same, cells, dtypes, masked_arrays, ndarrays
 
 
 def back(array, pad=False, fills=None):

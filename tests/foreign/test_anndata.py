@@ -9,8 +9,8 @@ import zarr
 from awkzarr._errors import AwkzarrError, CorruptDataError, FormatVersionError
 from awkzarr._foreign import foreign_paths, open_foreign
 from awkzarr._stores.local import Folder
-from tests.interop.legacy.anndata_writing import write_element
-from tests.interop.legacy.stores import Watched, edit_json, read
+from tests.foreign.anndata_writing import write_element
+from tests.foreign.stores import Watched, edit_json, read
 
 anndata = pytest.importorskip("anndata")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:Support for Awkward Arrays")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from zarr.storage import MemoryStore
 
 import awkzarr
-from tests.interop.support import QUICK, assert_same, cells, masked_arrays, ndarrays, ragged_arrays
+from tests.numpy.support import QUICK, assert_same, cells, masked_arrays, ndarrays, ragged_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
 

@@ -9,9 +9,9 @@ import pytest
 import zarr
 
 import awkzarr
-from tests.interop.legacy.anndata_writing import write_element
-from tests.interop.legacy.stores import EXPECTED, PEAKS, SIGNAL, ZARR2, edit_json
-from tests.interop.support import assert_same, cells
+from tests.foreign.anndata_writing import write_element
+from tests.foreign.stores import EXPECTED, PEAKS, SIGNAL, ZARR2, edit_json
+from tests.numpy.support import assert_same, cells
 
 
 @pytest.mark.parametrize("name", EXPECTED)

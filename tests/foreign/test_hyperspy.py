@@ -11,8 +11,8 @@ from awkzarr._foreign import foreign_paths, open_foreign
 from awkzarr._numpy.ndarrays import to_ndarrays
 from awkzarr._stores.local import Folder
 from awkzarr._stores.zipped import Zip
-from tests.interop.legacy.stores import PEAKS, SIGNAL, ZARR2, read, write_vlen
-from tests.interop.support import assert_same, cells
+from tests.foreign.stores import PEAKS, SIGNAL, ZARR2, read, write_vlen
+from tests.numpy.support import assert_same, cells
 
 
 def open_signal(parent):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from awkzarr._numpy.ndarrays import from_ndarrays, to_ndarrays, unfold
-from tests.interop.support import QUICK, assert_same, cells, ndarrays, ragged_arrays
+from tests.numpy.support import QUICK, assert_same, cells, ndarrays, ragged_arrays
 
 
 @QUICK

@@ -8,10 +8,11 @@ import awkward as ak
 import numcodecs
 import numpy as np
 
+from awkzarr._ranges import Ranges
 from awkzarr._stores.local import Folder
 
 #: Written by zarr 2.18.7, and peaks.zspy by rosettasciio 0.16.
-ZARR2 = Path(__file__).parents[2] / "data" / "zarr2"
+ZARR2 = Path(__file__).parents[1] / "data" / "zarr2"
 SIGNAL = "Experiments/__unnamed__"
 PEAKS = [np.arange(2 * n, dtype="f4").reshape(n, 2) for n in range(6)]
 EXPECTED = {
@@ -71,7 +72,8 @@ def edit_json(path, **changes):
 
 
 def read(foreign, rows=None):
-    layout = foreign.read(np.array(range(foreign.length) if rows is None else rows, np.int64))
+    rows = np.array(range(foreign.length) if rows is None else rows, np.int64)
+    layout = foreign.read(Ranges.at(rows))
     assert layout.form.to_dict() == foreign.form.to_dict()
     assert ak.validity_error(layout) == ""
     return ak.Array(layout)

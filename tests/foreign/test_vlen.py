@@ -9,8 +9,8 @@ import zarr
 from awkzarr._errors import AwkzarrError, CorruptDataError
 from awkzarr._foreign import foreign_paths, open_foreign
 from awkzarr._stores.local import Folder
-from tests.interop.legacy.stores import EXPECTED, ZARR2, Watched, edit_json, read, write_vlen
-from tests.interop.support import cells
+from tests.foreign.stores import EXPECTED, ZARR2, Watched, edit_json, read, write_vlen
+from tests.numpy.support import cells
 
 
 @pytest.fixture
