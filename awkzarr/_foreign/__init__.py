@@ -6,12 +6,11 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 import awkward as ak
-import numpy as np
-from numpy.typing import NDArray
 
 from awkzarr._errors import AwkzarrError
 from awkzarr._foreign import anndata, hyperspy, vlen
 from awkzarr._foreign.metadata import Json, Node, load_nodes, parse
+from awkzarr._ranges import Ranges
 from awkzarr._stores.store import Store
 
 # A search only serves an error message, so it stops early in a large hierarchy.
@@ -28,7 +27,7 @@ class Foreign(Protocol):
     #: Roughly how much memory all rows take.
     nbytes: int
 
-    def read(self, rows: NDArray[np.int64]) -> ak.contents.Content:
+    def read(self, rows: Ranges) -> ak.contents.Content:
         """Rows, given in order and without repeats, with exactly the form `form`."""
 
 

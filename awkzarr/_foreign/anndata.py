@@ -10,8 +10,9 @@ from awkzarr._errors import FormatVersionError, quoted
 from awkzarr._foreign.buffers import Buffer
 from awkzarr._foreign.metadata import Node, damaged, interpreting, load_nodes, sizes
 from awkzarr._numpy import arrays
-from awkzarr._numpy.arrays import Array, Integers, Rows
+from awkzarr._numpy.arrays import Array, Rows
 from awkzarr._numpy.numpy_in import Content
+from awkzarr._ranges import Ranges
 from awkzarr._stores.store import Store
 
 Form = Any
@@ -50,10 +51,11 @@ class AwkwardGroup:
                 raise damaged(store, name, f"it holds {buffer.dtype}, not {expected[name]}")
         self.nbytes = sum(b.length * b.dtype.itemsize for b in self._buffers.values())
         with interpreting(store, document):
-            self.form = self.read(np.empty(0, np.int64)).form
+            self.form = self.read(Ranges.between(0, 0)).form
 
-    def read(self, rows: Integers) -> Content:
-        return self._node(self._stored, arrays.items_of(rows, np.ones_like(rows)))
+    def read(self, rows: Ranges) -> Content:
+        starts, stops = rows.runs
+        return self._node(self._stored, arrays.items_of(starts, stops - starts))
 
     def _take(self, form: Form, role: str, rows: Rows) -> Array:
         name = f"{form.form_key}-{role}"

@@ -7,6 +7,7 @@ from awkzarr._foreign.metadata import damaged, interpreting, load_nodes
 from awkzarr._numpy import numpy_in
 from awkzarr._numpy.arrays import Array, Integers, groups, items_of, listed, offsets_of
 from awkzarr._numpy.numpy_in import Content
+from awkzarr._ranges import Ranges
 from awkzarr._stores.store import Store
 
 _PREFIX = "_ragged_shapes_"
@@ -45,9 +46,10 @@ class RaggedSignal:
         self._starts = offsets_of(self._ranks.reshape(-1))[:-1].reshape(stored.shape)
         self._inner = numpy_in.inner_shape(self._ranks[self._known], self._dimensions)
         with interpreting(shapes.store, ".zarray"):
-            self.form = self.read(np.empty(0, np.int64)).form
+            self.form = self.read(Ranges.between(0, 0)).form
 
-    def read(self, rows: Integers) -> Content:
+    def read(self, chosen: Ranges) -> Content:
+        rows = chosen.indices
         cells = self._cells.read(rows)
         present = vlen.is_present(cells)
         flat, sizes = self._cells.items(cells[present].tolist())

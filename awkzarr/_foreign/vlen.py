@@ -20,6 +20,7 @@ from awkzarr._foreign.metadata import Node, damaged, interpreting, plain_dtype, 
 from awkzarr._numpy import arrays, numpy_in
 from awkzarr._numpy.arrays import Array, Integers
 from awkzarr._numpy.numpy_in import Content
+from awkzarr._ranges import Ranges
 from awkzarr._stores.store import Store
 
 _FILTERS = ("vlen-array", "vlen-utf8", "vlen-bytes")
@@ -186,11 +187,11 @@ class VlenArray:
         self._cells = cells
         self.length, self.attrs, self.nbytes = cells.shape[0], cells.attrs, cells.nbytes
         with interpreting(cells.store, ".zarray"):
-            self.form = self.read(np.empty(0, np.int64)).form
+            self.form = self.read(Ranges.between(0, 0)).form
 
-    def read(self, rows: Integers) -> Content:
+    def read(self, rows: Ranges) -> Content:
         source = self._cells
-        cells = source.read(rows)
+        cells = source.read(rows.indices)
         present = is_present(cells)
         if source.kind == "vlen-array":
             flat, counts = source.items(cells[present].tolist())

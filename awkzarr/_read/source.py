@@ -156,7 +156,7 @@ class Computed(Source):
         length: int,
         nbytes: float,
         attrs: dict[str, Any],
-        read: Callable[[Ints], Layout],
+        read: Callable[[Ranges], Layout],
     ) -> None:
         self.name, self.node, self.length, self.nbytes = name, node, length, nbytes
         self._attrs, self._read = attrs, read
@@ -165,7 +165,7 @@ class Computed(Source):
         return dict(self._attrs)
 
     def pieces(self, rows: Ranges) -> list[Piece]:
-        layout = self._read(rows.indices)
+        layout = self._read(rows)
         try:
             tree: Tree = split(layout)
             return [plan.run(plan.load(tree.node, tree)).all()]

@@ -16,7 +16,7 @@ from awkzarr._nodes.columns import Columns
 from awkzarr._nodes.forms import from_form, to_form
 from awkzarr._nodes.virtual import PendingTree, build_virtual
 from awkzarr._progress import SILENT, Progress
-from awkzarr._ranges import Ints, Ranges
+from awkzarr._ranges import Ranges
 from awkzarr._read.rows import Rows, flat, select
 from awkzarr._read.source import Computed, Source
 
@@ -108,7 +108,7 @@ class View:
         view = self.keeping(paths)
         if not simple:
             read = partial(_projected, view, tuple(keys))
-            source, empty = self.source, read(np.empty(0, np.int64))
+            source, empty = self.source, read(Ranges.between(0, 0))
             size = sum(
                 size for _, size in source.weights(Ranges.between(0, source.length), view.node)
             )
@@ -215,5 +215,5 @@ class View:
         return array
 
 
-def _projected(view: View, keys: tuple[FieldKey, ...], rows: Ints) -> Layout:
-    return view.array(Ranges.at(rows))[keys].layout
+def _projected(view: View, keys: tuple[FieldKey, ...], rows: Ranges) -> Layout:
+    return view.array(rows)[keys].layout
