@@ -14,6 +14,52 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+#: The ways of reaching the S3 server, as the tests name them in their parameters.
+S3_CLIENTS = {"fsspec", "FsspecStore", "obstore", "wrapped FsspecStore", "wrapped obstore"}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-imports",
+        action="store_true",
+        help="fail where pytest.importorskip would skip",
+    )
+
+
+def _uses_s3(item):
+    if "s3" in item.fixturenames:
+        return True
+    # A test of several kinds of store asks for the fixture only as it runs.
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    kinds = {str(parameters.get(name)) for name in ("client", "kind")}
+    return "web" not in item.fixturenames and bool(kinds & S3_CLIENTS)
+
+
+def pytest_itemcollected(item):
+    if _uses_s3(item):
+        item.add_marker(pytest.mark.heavy)
+
+
+def _fail_if_import_is_missing(report, config):
+    if (
+        config.getoption("--require-imports")
+        and report.skipped
+        and "could not import" in str(report.longrepr)
+    ):
+        _file, _line, reason = report.longrepr
+        report.outcome, report.longrepr = "failed", f"--require-imports: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_if_import_is_missing((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _fail_if_import_is_missing((yield), item.config)
+
 
 @pytest.fixture(scope="session")
 def corpus():

@@ -1,9 +1,8 @@
+import json
 import re
 from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
 #: What each notebook must show, both as committed and when it is run.
@@ -18,14 +17,19 @@ each_notebook = pytest.mark.parametrize(
 
 
 def assert_shows_its_results(notebook, name):
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    text = "\n".join(one.get("text") or one.data["text/plain"] for one in outputs)
+    outputs = [output for cell in notebook["cells"] for output in cell.get("outputs", ())]
+    # A file holds each text as a list of lines, and a run gives it as one string.
+    text = "\n".join("".join(one.get("text") or one["data"]["text/plain"]) for one in outputs)
     assert [result for result in RESULTS[name] if result not in text] == []
     assert any("image/png" in output.get("data", ()) for output in outputs)
 
 
+@pytest.mark.heavy
 @each_notebook
 def test_it_runs_and_leaves_nothing_behind(path, tmp_path, monkeypatch):
+    import nbformat
+    from nbclient import NotebookClient
+
     # The kernel then draws inline, as it does for a user.
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(path, as_version=4)
@@ -36,6 +40,6 @@ def test_it_runs_and_leaves_nothing_behind(path, tmp_path, monkeypatch):
 
 @each_notebook
 def test_it_is_committed_with_small_outputs_and_no_local_paths(path):
-    assert_shows_its_results(nbformat.read(path, as_version=4), path.name)
+    assert_shows_its_results(json.loads(path.read_bytes()), path.name)
     assert path.stat().st_size < 150_000
     assert not re.search(r"[\s\"'(>]/(tmp|home|Users|var)/", path.read_text("utf-8"))

@@ -222,8 +222,8 @@ def test_the_manual_runs(tmp_path, monkeypatch):
     assert ak.from_zarr("busy.zarr").to_list() == ak.from_zarr("selected.zarr").to_list()
 
 
+@pytest.mark.heavy
 def test_a_dataset_four_times_a_workers_memory_is_filtered_though_a_worker_dies(store, tmp_path):
-    pytest.importorskip("distributed")
     batches, result = support.write_large(store), tmp_path / "selected.zarr"
     lazy = from_zarr(store, rows_per_partition=support.LARGE_PARTITION_ROWS)
     chosen = lazy.map_partitions(support.selected_by_a_doomed_worker, tmp_path)

@@ -9,7 +9,7 @@ import awkzarr
 from awkzarr.dask import to_delayed, to_zarr
 from tests.dask import support
 
-pytest.importorskip("distributed")
+pytestmark = pytest.mark.heavy
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,5 @@ def test_relative_paths_are_the_drivers(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("memory", [zarr.storage.MemoryStore(), "memory://dask/data.zarr"])
 def test_a_store_in_memory_is_refused(memory):
-    if isinstance(memory, str):
-        pytest.importorskip("fsspec")
     with pytest.raises(awkzarr.AwkzarrError, match="other processes"):
         to_zarr([dask.delayed(ak.Array)([1])], memory)

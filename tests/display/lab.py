@@ -9,8 +9,6 @@ import sys
 import time
 from contextlib import contextmanager
 
-import nbformat
-
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
 _OFFLINE = [
     "--disable-gpu",
@@ -76,8 +74,10 @@ def server(folder):
 @contextmanager
 def notebook(folder, cells, width=1200, height=900):
     """A page that shows a notebook of these cells, all of which have been run."""
+    import nbformat
     from playwright.sync_api import sync_playwright
 
+    assert BROWSER, "Chromium is not on PATH"
     document = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     document.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
     nbformat.write(document, folder / "driven.ipynb")

@@ -50,7 +50,7 @@ def test_a_page_that_cannot_be_read_says_so(store):
     assert "StaleDatasetError" in explorer.get_state("_shown")["_shown"]["error"]
 
 
-@pytest.mark.skipif(lab.BROWSER is None, reason="no Chromium on PATH")
+@pytest.mark.heavy
 def test_the_view_and_the_widget_work_in_jupyterlab(tmp_path):
     from playwright.sync_api import expect
 
