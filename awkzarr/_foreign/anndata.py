@@ -1,168 +1,126 @@
 """anndata's "awkward-array" groups: a form, a length, and the buffers of `ak.to_buffers`."""
 
+import json
+import math
 import re
-from typing import Any
+from collections.abc import Mapping
 
 import awkward as ak
-import numpy as np
+import msgspec
+from awkward.contents import Content
+from awkward.forms import Form
 
-from awkzarr._errors import FormatVersionError, quoted
-from awkzarr._foreign.buffers import Buffer
-from awkzarr._foreign.metadata import Node, damaged, interpreting, load_nodes, sizes
-from awkzarr._numpy import arrays
-from awkzarr._numpy.arrays import Array, Rows
-from awkzarr._numpy.numpy_in import Content
+from awkzarr._errors import AwkzarrError, FormatVersionError, printable, quoted
+from awkzarr._foreign.buffers import ForeignBuffer, fetch
+from awkzarr._foreign.damage import MalformedError, damaged, parsing
+from awkzarr._foreign.metadata import Metadata, Size, load_metadata
+from awkzarr._nodes import forms, plan
+from awkzarr._nodes.base import MAX_LENGTH, DType, Node, Piece, Tree
 from awkzarr._ranges import Ranges
 from awkzarr._stores.store import Store
 
-Form = Any
-
 _OWN_ATTRS = ("encoding-type", "encoding-version", "form", "length")
+# A form names its buffers, so a name such as "../x" would read outside the group.
 _BUFFER_NAME = re.compile(r"\w[\w-]{0,200}", re.ASCII)
 
 
-def is_awkward(node: Node) -> bool:
-    return not node.is_array and node.attrs.get("encoding-type") == "awkward-array"
+class _Attrs(msgspec.Struct):
+    form: str
+    length: Size
+
+
+def is_awkward(found: Metadata) -> bool:
+    return not found.is_array and found.attrs.get("encoding-type") == "awkward-array"
 
 
 class AwkwardGroup:
-    def __init__(self, store: Store, node: Node) -> None:
-        self._store = store
-        self.attrs = {key: value for key, value in node.attrs.items() if key not in _OWN_ATTRS}
-        if (version := node.attrs.get("encoding-version")) != "0.1.0":
+    """The rows of one such group. They are read as a dataset's are, by `assemble` on a tree."""
+
+    def __init__(self, store: Store, group: Metadata) -> None:
+        self.attrs = {key: value for key, value in group.attrs.items() if key not in _OWN_ATTRS}
+        if (version := group.attrs.get("encoding-version")) != "0.1.0":
             raise FormatVersionError(
                 f"{store.name}: anndata wrote this array in its encoding {quoted(str(version))}, "
                 'and awkzarr knows only "0.1.0". Read it with anndata.'
             )
-        document = ".zattrs" if node.version == 2 else "zarr.json"
-        with interpreting(store, document):
-            [self.length] = sizes([node.attrs["length"]], "length")
-            self._stored = ak.forms.from_json(node.attrs["form"])
-            expected = self._stored.expected_from_buffers()
-            if not all(map(_BUFFER_NAME.fullmatch, expected)):
-                raise ValueError("its form has a key that is not the name of a buffer")
-
-        self._buffers = {}
-        for name, child in zip(expected, load_nodes(store, list(expected)), strict=True):
-            if child is None or not child.is_array:
-                raise damaged(store, name, "the array is missing")
-            buffer = self._buffers[name] = Buffer(store.child(name), child)
-            if buffer.dtype != expected[name]:
-                raise damaged(store, name, f"it holds {buffer.dtype}, not {expected[name]}")
-        self.nbytes = sum(b.length * b.dtype.itemsize for b in self._buffers.values())
-        with interpreting(store, document):
-            self.form = self.read(Ranges.between(0, 0)).form
+        with parsing(store, ".zattrs" if group.zarr_format == 2 else "zarr.json"):
+            attrs = msgspec.convert(group.attrs, _Attrs)
+            stored_form, node = _parse_form(store, attrs.form)
+            buffers = _open_buffers(store, stored_form.expected_from_buffers())
+            self._tree = _tree(node, stored_form, buffers)
+            if attrs.length > self._tree.length:
+                raise MalformedError(
+                    f"it gives {attrs.length} rows, but the buffers hold {self._tree.length}"
+                )
+        self.form, self.length = forms.to_form(node), attrs.length
+        self.nbytes = sum(len(buffer) * buffer.dtype.itemsize for buffer in buffers.values())
 
     def read(self, rows: Ranges) -> Content:
-        starts, stops = rows.runs
-        return self._node(self._stored, arrays.items_of(starts, stops - starts))
+        pieces = [Piece(self._tree, rows)] if rows.count else []
+        return plan.build(plan.run(plan.assemble(self._tree.node, pieces), fetch))
 
-    def _take(self, form: Form, role: str, rows: Rows) -> Array:
-        name = f"{form.form_key}-{role}"
-        try:
-            return self._buffers[name].take(rows)
-        except IndexError as error:
-            raise damaged(self._store, name, f"{error}; it is cut, or an index is wrong") from None
 
-    def _check(self, valid: object, form: Form, role: str) -> None:
-        if not valid:
-            raise damaged(self._store, f"{form.form_key}-{role}", "it holds impossible positions")
+def _parse_form(store: Store, text: str) -> tuple[Form, Node]:
+    """A stored form as awkward's, which names the buffers, and as our node."""
+    try:
+        document = json.loads(text)
+        if not isinstance(document, dict | str):
+            raise MalformedError("its form is not a JSON object")
+        form = ak.forms.from_dict(document)
+        return form, forms.from_form(form)
+    except KeyError as error:
+        raise MalformedError(f"its form lacks {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise MalformedError(f"its form is impossible ({error})") from error
+    except (TypeError, AssertionError) as error:
+        # Awkward raises these for a wrong form, and would also for a fault of its own.
+        raise AwkzarrError(
+            f"{store.name}: awkward {ak.__version__} cannot read the form of this array "
+            f"({type(error).__name__}: {printable(str(error)):.200})."
+        ) from error
 
-    def _node(self, form: Form, rows: Rows) -> Content:
-        length, parameters = arrays.count(rows), form.parameters or None
-        if form.is_numpy:
-            items = rows
-            for size in form.inner_shape:
-                items = arrays.regular_items(items, size)
-            data = self._take(form, "data", items).reshape(length, *form.inner_shape)
-            return ak.contents.NumpyArray(data, parameters=parameters)
-        if form.is_unknown:
-            if length:
-                raise damaged(
-                    self._store, str(form.form_key), "an empty node is said to have items"
-                )
-            return ak.contents.EmptyArray()
-        if form.is_record:
-            contents = [self._node(content, rows) for content in form.contents]
-            fields = None if form.is_tuple else form.fields
-            return ak.contents.RecordArray(contents, fields, length, parameters=parameters)
-        if form.is_regular:
-            content = self._node(form.content, arrays.regular_items(rows, form.size))
-            return ak.contents.RegularArray(content, form.size, length, parameters=parameters)
-        if form.is_list:
-            return self._list(form, rows)
-        if form.is_union:
-            return self._union(form, rows)
-        return self._indexed(form, rows) if form.is_indexed else self._masked(form, rows)
 
-    def _list(self, form: Form, rows: Rows) -> Content:
-        if isinstance(form, ak.forms.ListForm):
-            role, starts = "starts", self._take(form, "starts", rows)
-            stops = self._take(form, "stops", rows)
-        elif isinstance(rows, slice):
-            role = "offsets"
-            edges = self._take(form, role, slice(rows.start, rows.stop + bool(arrays.count(rows))))
-            starts, stops = edges[:-1], edges[1:]
-        else:
-            role = "offsets"
-            starts, stops = self._take(form, role, np.stack([rows, rows + 1]).ravel()).reshape(
-                2, -1
-            )
-        self._check(((starts >= 0) & (starts <= stops)).all(), form, role)
-        counts = (stops - starts).astype(np.int64)
-        content = self._node(form.content, arrays.items_of(starts.astype(np.int64), counts))
-        self._check(content.length <= np.iinfo(starts.dtype).max, form, role)
-        offsets = ak.index.Index(arrays.offsets_of(counts).astype(starts.dtype))
-        parameters = form.parameters or None
-        if role == "starts":
-            return ak.contents.ListArray(offsets[:-1], offsets[1:], content, parameters=parameters)
-        return ak.contents.ListOffsetArray(offsets, content, parameters=parameters)
+def _open_buffers(store: Store, dtypes: Mapping[str, DType]) -> dict[str, ForeignBuffer]:
+    if not all(map(_BUFFER_NAME.fullmatch, dtypes)):
+        raise MalformedError("its form has a key that is not the name of a buffer")
+    buffers = {}
+    for name, array in zip(dtypes, load_metadata(store, list(dtypes)), strict=True):
+        if array is None or not array.is_array:
+            raise damaged(store, name, "the array is missing")
+        buffer = buffers[name] = ForeignBuffer(store, name, array)
+        if buffer.dtype != dtypes[name]:
+            raise buffer.damaged(f"it holds {buffer.dtype}, not {dtypes[name]}")
+    return buffers
 
-    def _reached(self, content: Form, index: Array) -> tuple[Content, Array]:
-        """The items that an index reaches, and the index into them."""
-        used, renumbered = np.unique(index.astype(np.int64), return_inverse=True)
-        return self._node(content, arrays.items_of(used, np.ones_like(used))), renumbered
 
-    def _indexed(self, form: Form, rows: Rows) -> Content:
-        index = self._take(form, "index", rows)
-        valid = index >= 0
-        self._check(form.is_option or valid.all(), form, "index")
-        if form.parameter("__array__") == "categorical":
-            # The categories keep their numbers, whichever rows are read.
-            stop = int(index[valid].max()) + 1 if valid.any() else 0
-            content = self._node(form.content, slice(0, stop))
-        else:
-            content, index[valid] = self._reached(form.content, index[valid])
-        kind = ak.contents.IndexedOptionArray if form.is_option else ak.contents.IndexedArray
-        return kind(ak.index.Index(index), content, parameters=form.parameters or None)
+def _tree(node: Node, form: Form, buffers: Mapping[str, ForeignBuffer]) -> Tree:
+    """The tree for a node, whose form is `form`."""
+    below = form.contents if form.is_record or form.is_union else [getattr(form, "content", None)]
+    children = [_tree(child, below[i], buffers) for i, child in enumerate(node.children)]
+    own = [buffers[f"{form.form_key}-{role}"] for role in node.roles]
+    length = _capacity(form, list(map(len, own)), [child.length for child in children])
+    return Tree(node, min(length, MAX_LENGTH), own, children)
 
-    def _union(self, form: Form, rows: Rows) -> Content:
-        tags, index = self._take(form, "tags", rows), self._take(form, "index", rows)
-        self._check(((tags >= 0) & (tags < len(form.contents))).all(), form, "tags")
-        self._check((index >= 0).all(), form, "index")
-        contents = []
-        for tag, member in enumerate(form.contents):
-            content, index[tags == tag] = self._reached(member, index[tags == tag])
-            contents.append(content)
-        return ak.contents.UnionArray(
-            ak.index.Index(tags),
-            ak.index.Index(index),
-            contents,
-            parameters=form.parameters or None,
-        )
 
-    def _masked(self, form: Form, rows: Rows) -> Content:
-        content, parameters = self._node(form.content, rows), form.parameters or None
-        if isinstance(form, ak.forms.UnmaskedForm):
-            return ak.contents.UnmaskedArray(content, parameters=parameters)
-        if isinstance(form, ak.forms.ByteMaskedForm):
-            mask = ak.index.Index(self._take(form, "mask", rows))
-            return ak.contents.ByteMaskedArray(
-                mask, content, form.valid_when, parameters=parameters
-            )
-        at = arrays.listed(rows)
-        bits = self._take(form, "mask", at // 8) >> (at % 8 if form.lsb_order else 7 - at % 8) & 1
-        mask = ak.index.Index(np.packbits(bits, bitorder="little" if form.lsb_order else "big"))
-        return ak.contents.BitMaskedArray(
-            mask, content, form.valid_when, len(at), form.lsb_order, parameters=parameters
-        )
+def _capacity(form: Form, buffers: list[int], children: list[int]) -> int:
+    """How many rows a form can have, given the lengths of its buffers and of its children.
+
+    Only the top's length is stored. Below it, `assemble` checks offsets and indexes against this
+    number, so nothing is read past the end of a buffer. Rows that take no bytes, such as records
+    without fields, have no limit.
+    """
+    if form.is_unknown:
+        return 0
+    if form.is_numpy:
+        size: int = math.prod(form.inner_shape)
+        return buffers[0] // size if size else MAX_LENGTH
+    if form.is_regular:
+        return children[0] // int(form.size) if form.size else MAX_LENGTH
+    if isinstance(form, ak.forms.ListOffsetForm):
+        return max(buffers[0] - 1, 0)
+    if isinstance(form, ak.forms.BitMaskedForm):
+        return min(8 * buffers[0], children[0])
+    if form.is_list or form.is_indexed or form.is_union:
+        return min(buffers)
+    # A record, a byte mask or no mask: each row has one item in every buffer and child.
+    return min(buffers + children, default=MAX_LENGTH)

@@ -1,197 +1,130 @@
-"""One-dimensional Zarr arrays of numbers, in format 2 or 3.
+"""Another tool's one-dimensional Zarr arrays, as buffers that `assemble` can read from.
 
 zarr-python is not used: it would unpickle a chunk if the metadata said so, and hands a cut chunk
-to Blosc unchecked.
+to Blosc unchecked. Nor is our own chunk reader, which needs the checksums and sizes of a part.
 """
 
 from collections.abc import Iterator
-from itertools import groupby
-from typing import Any, NamedTuple
+from itertools import groupby, pairwise
 
 import numpy as np
 
-from awkzarr._foreign.codecs import Chain, unsupported
-from awkzarr._foreign.metadata import Json, Node, damaged, interpreting, plain_dtype, sizes
-from awkzarr._numpy import arrays
-from awkzarr._numpy.arrays import Array, Rows
+from awkzarr._foreign.chunking import Sharding, parse_chunking
+from awkzarr._foreign.damage import MalformedError, damaged, parsing
+from awkzarr._foreign.metadata import Metadata
+from awkzarr._nodes import plan
+from awkzarr._nodes.base import Gather
+from awkzarr._numpy.arrays import zeros
+from awkzarr._ranges import Array, Ranges
 from awkzarr._stores.store import Bytes, Span, Store
 
-_CHUNKS_AT_ONCE = 64
+CHUNKS_AT_ONCE = 64
+# What a shard's index gives as the offset of a chunk that was left out.
 _ABSENT = 2**64 - 1
 
-
-class _Shard(NamedTuple):
-    """How many chunks a shard has, and how its index is stored."""
-
-    chunks: int
-    chain: Chain
-    order: str
-    index_size: int
-    index_first: bool
+#: A chunk's number, the key of the object that it is in, and its bytes unless it was left out.
+_Loaded = tuple[int, str, bytes | None]
 
 
-def _named(entry: Json | str) -> tuple[str, Json]:
-    if isinstance(entry, str):
-        return entry, {}
-    return entry["name"], entry.get("configuration") or {}
+class ForeignBuffer:
+    """The array `name` in a group. It is a `Stored` buffer, for `fetch` to read."""
 
+    def __init__(self, group: Store, name: str, array: Metadata) -> None:
+        self._group, self._name, self._store = group, name, group.child(name)
+        self._chunking = parse_chunking(self._store, array)
+        self.dtype = self._chunking.dtype.newbyteorder("=")
 
-def _chain(store: Store, codecs: list[Json]) -> tuple[Chain, Any]:
-    """Zarr 3 codecs as a chain, and the byte order of what it decodes to."""
-    configs, order = [], "<"
-    for name, options in map(_named, codecs):
-        if name == "bytes":
-            order = ">" if options.get("endian") == "big" else "<"
-        elif name in ("blosc", "crc32c", "gzip", "zstd"):
-            # Their options matter only for encoding.
-            configs.append({"id": name})
-        elif name.startswith("numcodecs."):
-            configs.append(options | {"id": name.removeprefix("numcodecs.")})
-        elif name != "transpose":
-            raise unsupported(store, name)
-    return Chain(store, configs), order
+    def __len__(self) -> int:
+        return self._chunking.length
 
+    def damaged(self, problem: str) -> Exception:
+        return damaged(self._group, self._name, problem)
 
-def _dtype_of(data_type: Json | str) -> np.dtype[Any]:
-    name, options = _named(data_type)
-    if name.startswith("numpy."):
-        name = f"{name.removeprefix('numpy.')}[{options['scale_factor']}{options['unit']}]"
-    return plain_dtype(np.dtype(name).str)
-
-
-def _scalar(value: Any, dtype: np.dtype[Any]) -> Array:
-    if isinstance(value, list):
-        parts = [_scalar(part, np.empty(0, dtype).real.dtype) for part in value]
-        return np.array(parts).view(dtype).reshape(())
-    if isinstance(value, str) and value.startswith("0x"):
-        return np.array(int(value, 16), f"u{dtype.itemsize}").view(dtype)
-    if dtype.kind in "mM" and value != "NaT":
-        return np.array(value or 0, np.int64).view(dtype)
-    return np.array(0 if value is None else value, dtype)
-
-
-class Buffer:
-    def __init__(self, store: Store, node: Node) -> None:
-        self.store, metadata = store, node.metadata
-        document = ".zarray" if node.version == 2 else "zarr.json"
-        self._shard: _Shard | None = None
-        with interpreting(store, document):
-            shape = sizes(metadata["shape"], "shape")
-            if len(shape) != 1:
-                raise ValueError(f"a buffer cannot have the shape {shape}")
-            self.length = shape[0]
-            self._stored = self._parse_2(metadata) if node.version == 2 else self._parse_3(metadata)
-            self.dtype = self._stored.newbyteorder("=")
-            self._fill = _scalar(metadata.get("fill_value"), self.dtype)
-
-    def _parse_2(self, metadata: Json) -> np.dtype[Any]:
-        codecs = [*(metadata["filters"] or []), metadata["compressor"]]
-        self._chain = Chain(self.store, [codec for codec in codecs if codec])
-        [self._chunk], self._prefix = (
-            sizes(metadata["chunks"], "chunks", least=min(self.length, 1)),
-            "",
-        )
-        return plain_dtype(metadata["dtype"])
-
-    def _parse_3(self, metadata: Json) -> np.dtype[Any]:
-        for transformer in metadata.get("storage_transformers") or ():
-            raise unsupported(self.store, _named(transformer)[0])
-        name, options = _named(metadata["chunk_key_encoding"])
-        self._prefix = {"v2": "", "default": "c." if options.get("separator") == "." else "c/"}[
-            name
-        ]
-        least = min(self.length, 1)
-        [self._chunk] = sizes(_named(metadata["chunk_grid"])[1]["chunk_shape"], "chunks", least)
-        codecs = metadata["codecs"]
-        name, options = _named(codecs[0])
-        if name == "sharding_indexed" and len(codecs) == 1:
-            shard, [self._chunk] = self._chunk, sizes(options["chunk_shape"], "chunks", least)
-            count, rest = divmod(shard, max(self._chunk, 1))
-            index = [_named(codec)[0] for codec in options["index_codecs"]]
-            if rest or index not in (["bytes"], ["bytes", "crc32c"]):
-                raise ValueError("its shards are impossible")
-            size, first = (
-                16 * count + 4 * (len(index) - 1),
-                options.get("index_location") == "start",
-            )
-            self._shard = _Shard(count, *_chain(self.store, options["index_codecs"]), size, first)
-            codecs = options["codecs"]
-        self._chain, order = _chain(self.store, codecs)
-        return _dtype_of(metadata["data_type"]).newbyteorder(order)
-
-    def take(self, rows: Rows) -> Array:
-        """Items in any order. Raises IndexError for one that the buffer does not have."""
-        count = arrays.count(rows)
-        if count:
-            low, high = (
-                (rows.start, rows.stop - 1) if isinstance(rows, slice) else (rows.min(), rows.max())
-            )
-            if low < 0 or high >= self.length:
-                raise IndexError(
-                    f"item {low if low < 0 else high} is outside a buffer of {self.length}"
-                )
-        result, side = arrays.zeros((count,), self.dtype), self._chunk
-        if not count:
+    def take(self, items: Ranges) -> Array:
+        """Some items, for which only the chunks that hold them are read."""
+        ordered, size = items.cover(), self._chunking.chunk_length
+        result = zeros((ordered.count,), self.dtype)
+        if not ordered.count:
             return result
-
-        # For each chunk: where its items go, and which they are.
-        moves: dict[int, tuple[Rows, Rows]] = {}
-        if isinstance(rows, slice):
-            for number in range(low // side, high // side + 1):
-                start, stop = max(low, number * side), min(high + 1, (number + 1) * side)
-                source = slice(start - number * side, stop - number * side)
-                moves[number] = slice(start - low, stop - low), source
-        else:
-            moves = {
-                int(rows[at[0]]) // side: (at, rows[at] % side)
-                for at in arrays.groups(rows // side)
-            }
-
-        for number, key, data in self._load(list(moves)):
-            target, items = moves[number]
-            # Zarr leaves out a chunk that holds only the fill value.
-            result[target] = self._fill if data is None else self._decode(key, data)[items]
-        return result
+        numbers = ordered.groups(size).indices
+        # Where the items of each chunk start and stop in the result.
+        bounds = pairwise([*ordered.rank(numbers * size).tolist(), ordered.count])
+        for (number, key, data), (start, stop) in zip(
+            self._load(numbers.tolist()), bounds, strict=True
+        ):
+            if data is None:
+                result[start:stop] = self._chunking.fill
+            else:
+                inside = ordered.cut(start, stop).shifted(-number * size)
+                inside.take(self._decode(key, data), out=result[start:stop])
+        return items.within(ordered).take(result)
 
     def _decode(self, key: str, data: bytes) -> Array:
-        with interpreting(self.store, key):
-            data = self._chain.decode(data)
-            if len(data) != self._chunk * self._stored.itemsize:
-                raise ValueError(f"it holds {len(data)} bytes, not {self._chunk} items")
-        return np.frombuffer(data, self._stored)
+        chunking = self._chunking
+        with parsing(self._store, key):
+            data = chunking.decoder.decode(data)
+            if len(data) != chunking.chunk_length * chunking.dtype.itemsize:
+                raise MalformedError(
+                    f"it holds {len(data)} bytes, not {chunking.chunk_length} items"
+                )
+        return np.frombuffer(data, chunking.dtype)
 
-    def _load(self, numbers: list[int]) -> Iterator[tuple[int, str, bytes | None]]:
-        if self._shard is None:
-            for at in range(0, len(numbers), _CHUNKS_AT_ONCE):
-                batch = numbers[at : at + _CHUNKS_AT_ONCE]
-                keys = [f"{self._prefix}{number}" for number in batch]
-                yield from zip(batch, keys, self.store.get_many(keys), strict=True)
+    def _load(self, numbers: list[int]) -> Iterator[_Loaded]:
+        prefix, sharding = self._chunking.key_prefix, self._chunking.sharding
+        if sharding is None:
+            for first in range(0, len(numbers), CHUNKS_AT_ONCE):
+                batch = numbers[first : first + CHUNKS_AT_ONCE]
+                keys = [f"{prefix}{number}" for number in batch]
+                yield from zip(batch, keys, self._store.get_many(keys), strict=True)
             return
-        count = self._shard.chunks
-        for shard, inside in groupby(numbers, lambda number: number // count):
-            yield from self._load_shard(f"{self._prefix}{shard}", list(inside), self._shard)
+        for shard, group in groupby(numbers, lambda number: number // sharding.chunks):
+            key, inside = f"{prefix}{shard}", list(group)
+            found = self._read(self._spans(key, inside, sharding))
+            yield from ((number, key, found.get(number)) for number in inside)
 
-    def _load_shard(
-        self, key: str, numbers: list[int], shard: _Shard
-    ) -> Iterator[tuple[int, str, bytes | None]]:
-        size, found = self.store.size(key), dict[int, bytes]()
-        if size is not None:
-            if size < shard.index_size:
-                raise damaged(self.store, key, "it is too short for its index")
-            start = 0 if shard.index_first else size - shard.index_size
-            raw = self.store.read(Span(key, start, start + shard.index_size, size))
-            with interpreting(self.store, key):
-                table = np.frombuffer(shard.chain.decode(bytes(raw or b"")), f"{shard.order}u8")
-                entries = {n: table.reshape(-1, 2)[n % shard.chunks].tolist() for n in numbers}
-                stored = [
-                    (n, at, at + length) for n, (at, length) in entries.items() if at != _ABSENT
-                ]
-                if any(stop > size for _, _, stop in stored):
-                    raise ValueError("its index points outside it")
+    def _spans(self, key: str, numbers: list[int], sharding: Sharding) -> dict[int, Span]:
+        """Where some chunks lie in the shard `key`, for those that it has."""
+        size = self._store.size(key)
+        if size is None:
+            return {}
+        with parsing(self._store, key):
+            if size < sharding.index_bytes:
+                raise MalformedError("it is too short for its index")
+            first = 0 if sharding.index_first else size - sharding.index_bytes
+            raw = bytes(
+                self._store.read(Span(key, first, first + sharding.index_bytes, size)) or b""
+            )
+            if len(raw) != sharding.index_bytes:
+                raise MalformedError("it changed while it was being read")
+            index = np.frombuffer(sharding.index_decoder.decode(raw), sharding.index_dtype)
+            entries = index.reshape(-1, 2)[np.array(numbers) % sharding.chunks].tolist()
+            spans = {
+                number: Span(key, start, start + length, size)
+                for number, (start, length) in zip(numbers, entries, strict=True)
+                if start != _ABSENT
+            }
+            if any(span.stop > size for span in spans.values()):
+                raise MalformedError("its index points outside it")
+        return spans
 
-            def keep(job: int, pieces: list[Bytes | None]) -> None:
-                found[stored[job][0]] = bytes(pieces[0] or b"")
+    def _read(self, spans: dict[int, Span]) -> dict[int, bytes]:
+        """The bytes of each span, in one round trip."""
+        numbers, found = list(spans), dict[int, bytes]()
 
-            jobs = [[Span(key, start, stop, size)] for _, start, stop in stored]
-            self.store.read_each(jobs, keep, parallel=False)
-        return ((number, key, found.get(number)) for number in numbers)
+        def keep(job: int, pieces: list[Bytes | None]) -> None:
+            found[numbers[job]] = bytes(pieces[0] or b"")
+
+        self._store.read_each([[span] for span in spans.values()], keep, parallel=False)
+        return found
+
+
+def fetch(requests: list[Gather]) -> list[Array]:
+    """Answer a plan's requests for the items of `ForeignBuffer`s."""
+
+    def in_memory(buffer: object, items: Ranges) -> tuple[Array, Ranges]:
+        assert isinstance(buffer, ForeignBuffer)
+        return buffer.take(items), Ranges.between(0, items.count)
+
+    return plan.from_memory(
+        [Gather(dtype, [in_memory(*source) for source in sources]) for dtype, sources in requests]
+    )

@@ -1,16 +1,20 @@
-"""Decoding chunks with codecs that a stored file names, but only with harmless ones."""
+"""Decoding chunks with the codecs that a stored file names, but only with harmless ones."""
 
+import inspect
+import zlib
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
 
 import google_crc32c
 import numcodecs
-import numpy as np
+from numcodecs.abc import Codec
 from numcodecs.compat import ensure_bytes
+from numcodecs.registry import codec_registry
 
 from awkzarr._chunks.codecs import check_blosc_length
 from awkzarr._errors import AwkzarrError, quoted
-from awkzarr._foreign.metadata import Json
+from awkzarr._foreign.damage import MalformedError
+from awkzarr._foreign.metadata import Json, any_dtype
 from awkzarr._stores.store import Store
 
 # numcodecs' registry also has "pickle", and whatever other installed packages add.
@@ -21,8 +25,19 @@ _HARMLESS = {
 }
 _DTYPE_OPTIONS = ("astype", "decode_dtype", "dtype", "encode_dtype")
 
+# How codecs refuse bytes that they did not write. Anything else is a fault of the codec itself.
+_BAD_BYTES: list[type[Exception]] = [
+    *(EOFError, IndexError, OSError, RuntimeError, ValueError),
+    zlib.error,
+]
+with suppress(ImportError):  # Python can be built without lzma.
+    import lzma
+
+    _BAD_BYTES.append(lzma.LZMAError)
+
 
 def unsupported(store: Store, name: str) -> AwkzarrError:
+    """The error for a codec that awkzarr never runs."""
     if name == "pickle":
         return AwkzarrError(
             f'{store.name}: this array is stored with the "pickle" codec. Unpickling can run any '
@@ -35,41 +50,70 @@ def unsupported(store: Store, name: str) -> AwkzarrError:
     )
 
 
-class Chain:
-    """Codecs as Zarr 2 configures them, in the order in which they encode."""
+def _not_installed(store: Store, name: str) -> AwkzarrError:
+    return AwkzarrError(
+        f"{store.name}: this array needs the codec {quoted(name)}, which the installed numcodecs "
+        "lacks. Install a build of numcodecs that has it."
+    )
+
+
+class Decoder:
+    """Undoes codecs that are given as Zarr 2 configures them, in the order in which they encode.
+
+    An example is `[{"id": "delta", "dtype": "<i8"}, {"id": "zlib", "level": 1}]`.
+    """
 
     def __init__(self, store: Store, configs: Sequence[Json]) -> None:
-        for config in configs:
-            if config["id"] not in _HARMLESS:
-                raise unsupported(store, str(config["id"]))
-            if any(_names_objects(config.get(key)) for key in _DTYPE_OPTIONS):
-                raise unsupported(store, f"{config['id']} of objects")
-        self._codecs = [_codec(config) for config in reversed(configs)]
+        self._store = store
+        self._codecs = [_codec(store, config) for config in configs][::-1]
 
     def decode(self, data: bytes) -> bytes:
-        """Raises ValueError on bytes that the codecs did not write."""
+        """Raises MalformedError on bytes that the codecs did not write."""
         for codec in self._codecs:
-            if isinstance(codec, numcodecs.Blosc):
-                check_blosc_length(data)
+            is_blosc = isinstance(codec, numcodecs.Blosc)
             try:
+                if is_blosc:
+                    check_blosc_length(data)
                 data = ensure_bytes(codec.decode(data))
-            except Exception as error:
-                # Each compression library has its own classes.
-                raise ValueError(f"it cannot be decoded ({error})") from error
+            except NotImplementedError:
+                raise
+            except tuple(_BAD_BYTES) as error:
+                # Blosc fails in the same way on damage and on a compressor, such as Snappy, that
+                # it was built without.
+                if is_blosc and codec.cname not in numcodecs.blosc.list_compressors():
+                    raise _not_installed(self._store, f"blosc with {codec.cname}") from error
+                raise MalformedError(f"it cannot be decoded ({error})") from error
         return data
 
 
-def _names_objects(dtype: Any) -> bool:
-    return dtype is not None and bool(np.dtype(dtype).hasobject)
-
-
-def _codec(config: Json) -> Any:
-    if config["id"] == "crc32c" and config.get("location", "end") == "end":
+def _codec(store: Store, config: Json) -> Codec:
+    options = dict(config)
+    name = options.pop("id", None)
+    if not isinstance(name, str):
+        raise MalformedError("a codec has no id")
+    if name not in _HARMLESS:
+        raise unsupported(store, name)
+    if any(any_dtype(options.get(key)).hasobject for key in _DTYPE_OPTIONS):
+        raise unsupported(store, f"{name} of objects")
+    if name == "crc32c" and options.get("location", "end") == "end":
         return _Crc32c()
-    return numcodecs.get_codec(dict(config))
+    if name not in codec_registry:
+        raise _not_installed(store, name)
+    signature = inspect.signature(codec_registry[name])
+    try:
+        # Checked apart from the call, whose own TypeError would not be the document's fault.
+        signature.bind(**options)
+    except TypeError as error:
+        raise MalformedError(f"its codec {quoted(name)} has wrong options ({error})") from error
+    try:
+        return numcodecs.get_codec(dict(config))
+    except ValueError as error:
+        raise MalformedError(f"its codec {quoted(name)} has a wrong value ({error})") from error
 
 
 class _Crc32c:
+    """numcodecs has this codec only if an optional package is installed."""
+
     def decode(self, data: bytes) -> bytes:
         if google_crc32c.value(data[:-4]).to_bytes(4, "little") != data[-4:]:
             raise ValueError("its checksum is wrong")

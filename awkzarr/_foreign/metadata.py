@@ -1,107 +1,100 @@
-"""The JSON documents of Zarr 2 and Zarr 3 nodes.
+"""Finding and loading the JSON documents of Zarr 2 and Zarr 3 arrays and groups.
 
 They are read here because zarr-python 3 raises on any group that holds a `vlen-array`.
 """
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated, Any, NamedTuple
 
+import msgspec
 import numpy as np
 
-from awkzarr._errors import CorruptDataError, printable, quoted
+from awkzarr._errors import CorruptDataError
+from awkzarr._foreign.damage import MalformedError, damaged
+from awkzarr._nodes.base import DType
 from awkzarr._stores.store import Store
 
 Json = dict[str, Any]
+#: A length in a document, for msgspec to check.
+Size = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
+MAX_DOCUMENT_BYTES = 2**26
 _DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
-_LARGEST = 2**26
 _DTYPE = re.compile(r"[<>|=]?[biufcmMSUV][0-9]{1,9}(\[[0-9]*[A-Za-z]+\])?")
 
 
-class Node(NamedTuple):
-    version: int
+class Metadata(NamedTuple):
+    """What the documents of one Zarr array or group say."""
+
+    zarr_format: int
     is_array: bool
-    metadata: Json
+    #: The contents of `zarr.json`, `.zarray` or `.zgroup`.
+    document: Json
     attrs: Json
 
 
-def damaged(store: Store, key: str, problem: str) -> CorruptDataError:
-    return CorruptDataError(
-        f"{store.name}: {quoted(key)} is damaged: {printable(problem)}. Restore it from a copy."
-    )
-
-
-@contextmanager
-def interpreting(store: Store, key: str) -> Iterator[None]:
-    """Blame an object for whatever goes wrong in making sense of it."""
-    try:
-        yield
-    except KeyError as error:
-        raise damaged(store, key, f"it lacks {error!s:.200}") from error
-    except (
-        ArithmeticError,
-        AssertionError,
-        AttributeError,
-        IndexError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise damaged(store, key, f"{error!s:.200}") from error
-
-
-def parse(store: Store, key: str, data: bytes | None) -> Json | None:
+def parse_document(store: Store, key: str, data: bytes | None) -> Json | None:
+    """The JSON object in some bytes; None if there are none."""
     if data is None:
         return None
-    with interpreting(store, key):
+    try:
+        # Not msgspec, because zarr-python writes attributes with bare NaNs.
         document = json.loads(data)
-        if not isinstance(document, dict):
-            raise ValueError("it is not a JSON object")
+    except (ValueError, RecursionError) as error:
+        raise damaged(store, key, f"{error!s:.200}") from error
+    if not isinstance(document, dict):
+        raise damaged(store, key, "it is not a JSON object")
     return document
 
 
-def load_nodes(store: Store, paths: Sequence[str], *, strict: bool = True) -> list[Node | None]:
-    """The node at each path, if any. Unless `strict`, a damaged one counts as none."""
+def load_metadata(
+    store: Store, paths: Sequence[str], *, strict: bool = True
+) -> list[Metadata | None]:
+    """The array or group at each path, if any. Unless `strict`, a damaged one counts as none."""
     keys = [f"{path}/{name}" if path else name for path in paths for name in _DOCUMENTS]
     try:
-        found = store.get_many(keys, _LARGEST)
+        found = store.get_many(keys, MAX_DOCUMENT_BYTES)
     except PermissionError:
-        found = [store.probe(key, _LARGEST) for key in keys]
-    nodes = []
-    for at in range(0, len(keys), len(_DOCUMENTS)):
+        # A bucket that cannot be listed answers "forbidden" for a document that is absent.
+        found = [store.probe(key, MAX_DOCUMENT_BYTES) for key in keys]
+    loaded: list[Metadata | None] = []
+    for first in range(0, len(keys), len(_DOCUMENTS)):
+        numbers = range(first, first + len(_DOCUMENTS))
         try:
-            documents = [parse(store, keys[i], found[i]) for i in range(at, at + len(_DOCUMENTS))]
+            loaded.append(_metadata(*(parse_document(store, keys[i], found[i]) for i in numbers)))
         except CorruptDataError:
             if strict:
                 raise
-            documents = [None] * len(_DOCUMENTS)
-        nodes.append(_node(*documents))
-    return nodes
+            loaded.append(None)
+    return loaded
 
 
-def _node(
+def _metadata(
     v3: Json | None, array: Json | None, group: Json | None, attrs: Json | None
-) -> Node | None:
+) -> Metadata | None:
     if v3 is not None:
         attrs = v3.get("attributes")
         is_array = v3.get("node_type") == "array"
-        return Node(3, is_array, v3, attrs if isinstance(attrs, dict) else {})
+        return Metadata(3, is_array, v3, attrs if isinstance(attrs, dict) else {})
     if array is not None:
-        return Node(2, True, array, attrs or {})
-    return None if group is None else Node(2, False, group, attrs or {})
+        return Metadata(2, True, array, attrs or {})
+    return None if group is None else Metadata(2, False, group, attrs or {})
 
 
-def sizes(value: object, what: str, least: int = 0) -> tuple[int, ...]:
-    if not (isinstance(value, list) and all(type(n) is int and least <= n < 2**62 for n in value)):
-        raise ValueError(f"its {what} cannot be {value!r}")
-    return tuple(value)
+def any_dtype(name: Any) -> DType:
+    """The dtype that a value in a document names."""
+    # These are NumPy's ways of saying that it knows no such dtype.
+    with suppress(TypeError, ValueError, SyntaxError):
+        dtype: DType = np.dtype(name)
+        return dtype
+    raise MalformedError(f"its dtype cannot be {name!r}")
 
 
-def plain_dtype(name: object) -> np.dtype[Any]:
-    """A Zarr 2 dtype without fields or objects."""
-    if not (isinstance(name, str) and _DTYPE.fullmatch(name) and np.dtype(name).itemsize):
-        raise ValueError(f"its dtype cannot be {name!r}")
+def plain_dtype(name: object) -> DType:
+    """A dtype as Zarr 2 spells it, such as "<f4", that has no fields or objects."""
+    if not (isinstance(name, str) and _DTYPE.fullmatch(name) and any_dtype(name).itemsize):
+        raise MalformedError(f"its dtype cannot be {name!r}")
     return np.dtype(name)

@@ -6,75 +6,88 @@ Counts and lengths are little-endian uint32.
 
 import base64
 import math
-import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice, product
-from typing import Any
+from itertools import islice, pairwise, product
+from typing import Annotated, Any, Literal
 
+import msgspec
+import numcodecs
 import numpy as np
+from awkward.contents import Content
 
 from awkzarr._errors import AwkzarrError
-from awkzarr._foreign.codecs import Chain, unsupported
-from awkzarr._foreign.metadata import Node, damaged, interpreting, plain_dtype, sizes
-from awkzarr._numpy import arrays, numpy_in
-from awkzarr._numpy.arrays import Array, Integers
-from awkzarr._numpy.numpy_in import Content
-from awkzarr._ranges import Ranges
+from awkzarr._foreign.buffers import CHUNKS_AT_ONCE
+from awkzarr._foreign.codecs import Decoder, unsupported
+from awkzarr._foreign.damage import MalformedError, damaged, parsing
+from awkzarr._foreign.metadata import Json, Metadata, Size, plain_dtype
+from awkzarr._numpy import layouts
+from awkzarr._numpy.arrays import check_memory, lengths
+from awkzarr._numpy.numpy_in import layout_of
+from awkzarr._ranges import Array, Ints, Ranges
 from awkzarr._stores.store import Store
 
 _FILTERS = ("vlen-array", "vlen-utf8", "vlen-bytes")
-_LENGTH = struct.Struct("<I")
-_CHUNKS_AT_ONCE = 64
 # Up to here, each chunk is asked for by name, which needs no listing.
 _FEW_CHUNKS = 1024
 
-Place = tuple[int, ...]
+#: The position of a cell in the array, or of a chunk in the grid of chunks.
+Position = tuple[int, ...]
 
 
-def is_object_array(node: Node) -> bool:
-    return node.version == 2 and node.is_array and node.metadata.get("dtype") in ("|O", "O")
+class _ObjectArray(msgspec.Struct):
+    """The `.zarray` of an object array."""
+
+    shape: Annotated[tuple[Size, ...], msgspec.Meta(max_length=32)]
+    chunks: tuple[Size, ...]
+    order: Literal["C", "F"]
+    filters: Annotated[list[Json], msgspec.Meta(min_length=1)]
+    compressor: Json | None
+    dimension_separator: Literal[".", "/", ""] | None = None
+    fill_value: Any = None
 
 
-def is_readable(node: Node) -> bool:
-    with suppress(LookupError, TypeError):
-        return is_object_array(node) and node.metadata["filters"][0]["id"] in _FILTERS
+def is_object_array(found: Metadata) -> bool:
+    return found.zarr_format == 2 and found.is_array and found.document.get("dtype") in ("|O", "O")
+
+
+def is_readable(found: Metadata) -> bool:
+    """Whether it is an object array with one of the filters that we read."""
+    match found.document.get("filters"):
+        case [{"id": name}, *_]:
+            return is_object_array(found) and name in _FILTERS
     return False
 
 
-class Cells:
+class CellGrid:
     """The cells of an object array, as bytes; None where a chunk was never written."""
 
-    def __init__(self, store: Store, node: Node) -> None:
-        self.store, self.attrs = store, node.attrs
-        metadata = node.metadata
-        with interpreting(store, ".zarray"):
-            if not metadata["filters"]:
-                raise ValueError("an object array needs a filter")
-            first, *others = metadata["filters"]
-            self.kind = first["id"]
-            if self.kind not in _FILTERS:
-                raise unsupported(store, str(self.kind))
-            self.dtype = plain_dtype(first["dtype"] if self.kind == "vlen-array" else "u1")
-            compressor = metadata["compressor"]
-            self._chain = Chain(store, [*others, compressor] if compressor else others)
-
+    def __init__(self, store: Store, found: Metadata) -> None:
+        self.store, self.attrs = store, found.attrs
+        with parsing(store, ".zarray"):
+            array = msgspec.convert(found.document, _ObjectArray)
+            first, *others = array.filters
+            self.filter = msgspec.convert(first.get("id"), str)
+            if self.filter not in _FILTERS:
+                raise unsupported(store, self.filter)
+            #: The dtype of the items in a cell.
+            self.dtype = plain_dtype(first.get("dtype") if self.filter == "vlen-array" else "u1")
+            self._decoder = Decoder(
+                store, [*others, array.compressor] if array.compressor else others
+            )
             # An array of no dimensions is read as one row.
-            self.shape = sizes(metadata["shape"], "shape") or (1,)
-            self._chunks = sizes(metadata["chunks"], "chunks", least=1) or (1,)
-            if len(self.shape) != len(self._chunks) or len(self.shape) > 32:
-                raise ValueError("its shape and its chunks do not go together")
-            self._order = metadata["order"]
-            self._separator = metadata.get("dimension_separator") or "."
-            if self._order not in ("C", "F") or self._separator not in (".", "/"):
-                raise ValueError("its order or its dimension_separator is unknown")
-            self._fill = self._fill_of(metadata.get("fill_value"))
+            self.shape, self._chunks = array.shape or (1,), array.chunks or (1,)
+            if len(self.shape) != len(self._chunks) or not all(self._chunks):
+                raise MalformedError("its shape and its chunks do not go together")
+            self._fill = self._fill_of(array.fill_value)
+        self._order, self._separator = array.order, array.dimension_separator or "."
         self._grid = tuple(-(-n // c) for n, c in zip(self.shape, self._chunks, strict=True))
-        self._last: tuple[Place, Array] | None = None
+        self._last: tuple[Position, Array] | None = None
 
         stored = self._stored_sizes()
         #: Whether cells can be None.
         self.optional = self._fill is None and len(stored) < math.prod(self._grid)
+        #: A guess at the memory that all cells take, as chunks are compressed.
         self.nbytes = 2 * sum(stored) + 8 * math.prod(self.shape)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -82,22 +95,26 @@ class Cells:
 
     def _fill_of(self, value: object) -> bytes | None:
         """Zarr leaves out a chunk of strings that all equal the fill value."""
-        if self.kind == "vlen-array" or not isinstance(value, str):
+        if self.filter == "vlen-array" or not isinstance(value, str):
             return None
-        return value.encode() if self.kind == "vlen-utf8" else base64.b64decode(value)
+        try:
+            return value.encode() if self.filter == "vlen-utf8" else base64.b64decode(value)
+        except ValueError as error:
+            raise MalformedError(f"its fill_value cannot be {value!r}") from error
 
-    def _key(self, place: Place) -> str:
-        return self._separator.join(map(str, place))
+    def _key(self, position: Position) -> str:
+        return self._separator.join(map(str, position))
 
-    def key_of(self, cell: Place) -> str:
+    def key_of(self, cell: Position) -> str:
         """The chunk that holds a cell."""
         return self._key(tuple(int(i) // c for i, c in zip(cell, self._chunks, strict=True)))
 
     def _stored_sizes(self) -> list[int]:
+        """The size of each chunk that is stored; of none, if many chunks cannot be listed."""
         if not all(self._grid):
             return []
         if math.prod(self._grid) <= _FEW_CHUNKS:
-            keys = [self._key(place) for place in product(*map(range, self._grid))]
+            keys = [self._key(position) for position in product(*map(range, self._grid))]
             return [size for size in self.store.size_many(keys) if size is not None]
         with suppress(OSError, NotImplementedError, AwkzarrError):
             return [size for key, size in self.store.sizes("").items() if self._is_chunk(key)]
@@ -110,93 +127,102 @@ class Cells:
             for part, count in zip(parts, self._grid, strict=True)
         )
 
-    def read(self, rows: Integers) -> Array:
-        """An object array of the cells in some rows."""
-        shape = (len(rows), *self.shape[1:])
-        arrays.check_room(64 * math.prod(shape))
+    def read(self, rows: Ranges) -> Array:
+        """An object array of the cells in some ordered rows."""
+        shape, height = (rows.count, *self.shape[1:]), self._chunks[0]
+        check_memory(64 * math.prod(shape))
         cells = np.full(shape, self._fill, object)
         if not cells.size:
             return cells
-        bands = {
-            int(rows[at[0]]) // self._chunks[0]: at for at in arrays.groups(rows // self._chunks[0])
-        }
-        for place, chunk in self._load(product(bands, *map(range, self._grid[1:]))):
-            at = bands[place[0]]
-            sides = list(zip(place, self._chunks, self.shape, strict=True))[1:]
+        # For each row of chunks that is needed, where its rows start and stop in the result.
+        numbers = rows.groups(height).indices
+        bounds = pairwise([*rows.rank(numbers * height).tolist(), rows.count])
+        bands = dict(zip(numbers.tolist(), bounds, strict=True))
+        for position, chunk in self._load(product(bands, *map(range, self._grid[1:]))):
+            start, stop = bands[position[0]]
+            sides = list(zip(position, self._chunks, self.shape, strict=True))[1:]
             # Chunks at the edges are padded to the full shape.
-            inside: list[Any] = [slice(n - i * side) for i, side, n in sides]
-            target: list[Any] = [slice(i * side, (i + 1) * side) for i, side, _ in sides]
-            cells[(at, *target)] = chunk[(rows[at] % self._chunks[0], *inside)]
+            inside = chunk[:, *(slice(n - i * side) for i, side, n in sides)]
+            target = cells[start:stop, *(slice(i * side, (i + 1) * side) for i, side, _ in sides)]
+            rows.cut(start, stop).shifted(-position[0] * height).take(inside, out=target)
         return cells
 
-    def _load(self, places: Iterator[Place]) -> Iterator[tuple[Place, Array]]:
-        while batch := list(islice(places, _CHUNKS_AT_ONCE)):
+    def _load(self, positions: Iterator[Position]) -> Iterator[tuple[Position, Array]]:
+        while batch := list(islice(positions, CHUNKS_AT_ONCE)):
             # HyperSpy puts a whole signal in one chunk, which each row would decode again.
             if (last := self._last) is not None and last[0] in batch:
                 batch.remove(last[0])
                 yield last
             keys = list(map(self._key, batch))
-            for place, key, data in zip(batch, keys, self.store.get_many(keys), strict=True):
+            for position, key, data in zip(batch, keys, self.store.get_many(keys), strict=True):
                 if data is not None:
-                    with interpreting(self.store, key):
-                        self._last = last = place, self._split(self._chain.decode(data))
+                    with parsing(self.store, key):
+                        self._last = last = position, self._split(self._decoder.decode(data))
                     yield last
                 elif not self.optional and self._fill is None:
                     raise damaged(self.store, key, "it has gone since the array was opened")
 
     def _split(self, data: bytes) -> Array:
-        count, cells, stop = math.prod(self._chunks), [], _LENGTH.size
-        unpack = _LENGTH.unpack_from
+        """The cells of a decompressed chunk, in the chunk's shape."""
+        count, declared = math.prod(self._chunks), int.from_bytes(data[:4], "little")
+        if len(data) >= 4 and declared != count:
+            raise MalformedError(f"it declares {declared} cells, but a chunk has {count}")
+        # Checked first, because numcodecs makes room for the cells before it looks at any.
+        if len(data) < 4 + 4 * count:
+            raise MalformedError(f"it is too short for its {count} cells")
         try:
-            if (declared := unpack(data)[0]) != count:
-                raise ValueError(f"it declares {declared} cells, but a chunk has {count}")
-            for _ in range(count):
-                start = stop + 4
-                stop = start + unpack(data, stop)[0]
-                cells.append(data[start:stop])
-        except struct.error:
-            raise ValueError(f"it ends after {len(cells)} of its {count} cells") from None
-        if stop != len(data):
-            raise ValueError(f"its cells take {stop} bytes, but it has {len(data)}")
-        if (numpy_in.lengths(cells) % self.dtype.itemsize).any():
-            raise ValueError(f"a cell is not a whole number of {self.dtype} items")
-        if self.kind == "vlen-utf8":
-            b"\n".join(cells).decode()
-        return arrays.objects(cells, count).reshape(self._chunks, order=self._order)
+            # All three filters frame their cells alike, and this one leaves them as bytes.
+            cells: Array = numcodecs.VLenBytes().decode(data)
+        except ValueError as error:
+            raise MalformedError(f"it ends before the last of its {count} cells") from error
+        items = cells.tolist()
+        sizes = lengths(items)
+        if (used := 4 + 4 * count + int(sizes.sum())) != len(data):
+            raise MalformedError(f"its cells take {used} bytes, but it has {len(data)}")
+        if (sizes % self.dtype.itemsize).any():
+            raise MalformedError(f"a cell is not a whole number of {self.dtype} items")
+        if self.filter == "vlen-utf8":
+            try:
+                # The separator keeps a character from starting in one cell and ending in the next.
+                b"\n".join(items).decode()
+            except UnicodeDecodeError as error:
+                raise MalformedError("a cell is not UTF-8") from error
+        return cells.reshape(self._chunks, order=self._order)
 
-    def items(self, cells: list[bytes]) -> tuple[Array, Integers]:
+    def items(self, cells: list[bytes]) -> tuple[Array, Ints]:
         """The items of cells, end to end in native byte order, and how many each cell has."""
         flat = np.frombuffer(bytearray().join(cells), self.dtype)
         native = flat.astype(self.dtype.newbyteorder("="), copy=False)
-        return native, numpy_in.lengths(cells) // self.dtype.itemsize
+        return native, lengths(cells) // self.dtype.itemsize
 
     def arranged(self, content: Content, present: Array) -> Content:
-        """Put the cells that are present in their places in a grid."""
+        """The layout of some rows, given that of the cells in them that are present."""
         if self.optional:
-            content = numpy_in.optional(present.reshape(-1), content)
-        return numpy_in.regular(content, present.shape)
+            content = layouts.optional(present.reshape(-1), content)
+        return layouts.regular(content, present.shape)
 
 
 def is_present(cells: Array) -> Array:
+    """Which cells are not None."""
     present = np.fromiter((cell is not None for cell in cells.flat), bool, cells.size)
     return present.reshape(cells.shape)
 
 
 class VlenArray:
-    def __init__(self, cells: Cells) -> None:
-        self._cells = cells
-        self.length, self.attrs, self.nbytes = cells.shape[0], cells.attrs, cells.nbytes
-        with interpreting(cells.store, ".zarray"):
-            self.form = self.read(Ranges.between(0, 0)).form
+    """The rows of an object array whose cells are flat arrays, strings or bytes."""
+
+    def __init__(self, grid: CellGrid) -> None:
+        self._grid = grid
+        self.length, self.attrs, self.nbytes = grid.shape[0], grid.attrs, grid.nbytes
+        self.form = self.read(Ranges.between(0, 0)).form
 
     def read(self, rows: Ranges) -> Content:
-        source = self._cells
-        cells = source.read(rows.indices)
+        grid = self._grid
+        cells = grid.read(rows)
         present = is_present(cells)
-        if source.kind == "vlen-array":
-            flat, counts = source.items(cells[present].tolist())
-            content = numpy_in.lists(counts, numpy_in.layout_of(flat))
+        if grid.filter == "vlen-array":
+            flat, counts = grid.items(cells[present].tolist())
+            content = layouts.lists(counts, layout_of(flat))
         else:
-            text = source.kind == "vlen-utf8"
-            content = numpy_in.strings(cells[present].tolist(), text=text, parameters={})
-        return source.arranged(content, present)
+            content = layouts.strings(cells[present].tolist(), text=grid.filter == "vlen-utf8")
+        return grid.arranged(content, present)

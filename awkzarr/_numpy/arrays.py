@@ -1,32 +1,32 @@
-"""Small NumPy tools for sizes and positions that may come from a stored file."""
+"""Making NumPy arrays whose sizes may come from a stored file, and grouping their items."""
 
 import math
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence, Sized
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-Array = NDArray[Any]
-Integers = NDArray[np.int64]
-#: Positions in a node. A slice has a start and a stop, and costs no memory.
-Rows = slice | Integers
+from awkzarr._ranges import Array, Ints
 
 
-def _memory() -> int:
+def _physical_memory() -> int:
     try:
         return max(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), 2**30)
     except (AttributeError, OSError, ValueError):
+        # Windows has no sysconf. It does not overcommit either, so NumPy's own error will do.
         return sys.maxsize
 
 
-_MEMORY = _memory()
+_MEMORY = _physical_memory()
 
 
-def check_room(nbytes: float) -> None:
-    """Fail now: a system that overcommits would grant the memory, then kill the process."""
+def check_memory(nbytes: float) -> None:
+    """Raise MemoryError if so many bytes cannot fit in this machine.
+
+    A system that overcommits would grant them, and kill the process when it uses them.
+    """
     if nbytes > _MEMORY:
         raise MemoryError(
             f"the result needs {nbytes / 2**30:,.0f} GiB, more than this machine has. "
@@ -35,8 +35,9 @@ def check_room(nbytes: float) -> None:
 
 
 def zeros(shape: Sequence[int], dtype: DTypeLike) -> Array:
+    """`np.zeros`, after `check_memory`."""
     itemsize = np.dtype(dtype).itemsize
-    check_room(math.prod(shape) * itemsize)
+    check_memory(math.prod(shape) * itemsize)
     # np.zeros would widen "S0" to "S1".
     return np.zeros(shape, dtype) if itemsize else np.ndarray(shape, dtype)
 
@@ -46,51 +47,13 @@ def objects(items: Iterable[object], count: int) -> Array:
     return np.fromiter(items, object, count)
 
 
-def offsets_of(counts: Integers) -> Integers:
-    offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
-    return offsets
+def lengths(items: Sequence[Sized]) -> Ints:
+    """The `len` of each item."""
+    return np.fromiter(map(len, items), np.int64, len(items))
 
 
-def count(rows: Rows) -> int:
-    return int(rows.stop - rows.start) if isinstance(rows, slice) else len(rows)
-
-
-def listed(rows: Rows) -> Integers:
-    if not isinstance(rows, slice):
-        return rows
-    check_room(8 * count(rows))
-    return np.arange(rows.start, rows.stop, dtype=np.int64)
-
-
-def items_of(starts: Integers, counts: Integers) -> Rows:
-    """The positions of the items of several lists, one list after another."""
-    if not counts.all():
-        starts, counts = starts[counts > 0], counts[counts > 0]
-    if not len(starts):
-        return slice(0, 0)
-    stops = starts + counts
-    if np.array_equal(starts[1:], stops[:-1]):
-        return slice(int(starts[0]), int(stops[-1]))
-    check_room(16 * float(counts.sum(dtype=np.float64)))
-    offsets = offsets_of(counts)
-    items = np.repeat(starts - offsets[:-1], counts)
-    items += np.arange(len(items))
-    return items
-
-
-def regular_items(rows: Rows, size: int) -> Rows:
-    """The positions of the items of lists of one size. Negative rows give negative positions."""
-    if isinstance(rows, slice):
-        return slice(rows.start * size, rows.stop * size)
-    if not len(rows):
-        return rows
-    check_room(8 * len(rows) * size)
-    return (rows[:, None] * size + np.arange(size)).reshape(-1)
-
-
-def groups(keys: Integers) -> list[Integers]:
-    """The positions of each distinct key, in the order of the keys."""
+def group_by(keys: Ints) -> list[Ints]:
+    """The positions of each distinct key, smallest key first: `[5, 2, 5]` gives `[1], [0, 2]`."""
     if not len(keys):
         return []
     # NumPy sorts narrow integers in linear time.

@@ -1,21 +1,22 @@
 """Casts that fail where NumPy's would change a value."""
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
 from awkzarr._errors import printable
-from awkzarr._numpy.arrays import Array
+from awkzarr._nodes.base import DType
+from awkzarr._ranges import Array
 
+# The `dtype.kind` codes between which a cast makes sense: numbers, text, bytes and so on.
 _FAMILIES = ("biufc", "UT", "S", "M", "m", "V", "O")
 
 
-def _related(a: np.dtype[Any], b: np.dtype[Any]) -> bool:
+def _related(a: DType, b: DType) -> bool:
     return a.names == b.names and any(a.kind in f and b.kind in f for f in _FAMILIES)
 
 
-def common_dtype(dtypes: Collection[np.dtype[Any]]) -> np.dtype[Any]:
+def common_dtype(dtypes: Collection[DType]) -> DType:
     """NumPy's promotion, but numbers never become text. A lone dtype keeps its byte order."""
     first, *others = dtypes
     if not others:
@@ -32,7 +33,7 @@ def common_dtype(dtypes: Collection[np.dtype[Any]]) -> np.dtype[Any]:
         raise problem from None
 
 
-def cast(values: Array, dtype: np.dtype[Any], *, rounding: bool) -> Array:
+def cast(values: Array, dtype: DType, *, rounding: bool) -> Array:
     """Convert, or raise ValueError. `rounding` lets a number become the nearest float."""
     if values.dtype == dtype or dtype.kind == "O" or not values.size:
         return values if values.dtype == dtype else _converted(values, dtype)
@@ -43,13 +44,13 @@ def cast(values: Array, dtype: np.dtype[Any], *, rounding: bool) -> Array:
         cast(values[name], result[name].dtype, rounding=rounding)
     if values.dtype.names is None:
         with np.errstate(all="ignore"):
-            kept = _kept(values, result, rounding)
+            kept = _unchanged(values, result, rounding)
         if not kept.all():
             raise ValueError(printable(f"{values[~kept][0]!s:.80} does not fit {dtype}"))
     return result
 
 
-def _converted(values: Array, dtype: np.dtype[Any]) -> Array:
+def _converted(values: Array, dtype: DType) -> Array:
     if not values.size:
         return np.empty(values.shape, dtype)
     source = values.real if values.dtype.kind == "c" and dtype.kind not in "cO" else values
@@ -60,7 +61,7 @@ def _converted(values: Array, dtype: np.dtype[Any]) -> Array:
         raise ValueError(printable(f"a value does not fit {dtype} ({error})")) from None
 
 
-def _kept(values: Array, result: Array, rounding: bool) -> Array:
+def _unchanged(values: Array, result: Array, rounding: bool) -> Array:
     """Which values a cast has left as they were."""
     old, new = values.dtype.kind, result.dtype.kind
     kept: Array

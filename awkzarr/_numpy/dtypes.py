@@ -12,6 +12,8 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from awkzarr._nodes.base import DType
+
 NDARRAY = "awkzarr.ndarray"
 BYTEORDER = "awkzarr.byteorder"
 WIDTH = "awkzarr.width"
@@ -19,15 +21,14 @@ STRINGDTYPE = "awkzarr.stringdtype"
 STRUCT = "awkzarr.struct"
 SCALAR = "awkzarr.scalar"
 
-DType = np.dtype[Any]
 Parameters = Mapping[str, Any]
 
 # NumPy's own limit on the size of an item.
-_LARGEST = 2**31 - 1
+_MAX_ITEMSIZE = 2**31 - 1
 
 
 def _is_size(value: object, unit: int = 1) -> TypeGuard[int]:
-    return type(value) is int and 0 <= value * unit <= _LARGEST
+    return type(value) is int and 0 <= value * unit <= _MAX_ITEMSIZE
 
 
 def _mapping(value: object) -> Parameters:
@@ -50,6 +51,7 @@ def describe(dtype: DType) -> dict[str, Any]:
 
 
 def with_byteorder(dtype: DType, parameters: Parameters) -> DType:
+    """A dtype in the byte order that the values had before they were stored."""
     order = parameters.get(BYTEORDER)
     return (
         dtype.newbyteorder(">" if order == "big" else "<") if order in ("big", "little") else dtype
@@ -74,6 +76,7 @@ def _describe_stringdtype(dtype: Any) -> dict[str, Any]:
 
 
 def stringdtype(parameters: Parameters) -> DType | None:
+    """The StringDType that some strings came from, if they came from one."""
     options = parameters.get(STRINGDTYPE)
     if not isinstance(options, dict):
         return None
@@ -115,6 +118,7 @@ def _describe_struct(dtype: DType) -> dict[str, Any]:
 
 
 def _subarray(base: DType, shape: tuple[int, ...], ranks: object) -> DType:
+    """The inverse of `_ranks`: the shape (2, 3) with ranks [1, 1] gives `((base, 3), 2)`."""
     if not (
         isinstance(ranks, list)
         and all(_is_size(rank) and rank for rank in ranks)
@@ -128,7 +132,7 @@ def _subarray(base: DType, shape: tuple[int, ...], ranks: object) -> DType:
 
 def struct(fields: Mapping[str, tuple[DType, tuple[int, ...]]], parameters: Parameters) -> DType:
     """The structured dtype for fields of these dtypes and shapes."""
-    if sum(base.itemsize * math.prod(shape) for base, shape in fields.values()) > _LARGEST:
+    if sum(base.itemsize * math.prod(shape) for base, shape in fields.values()) > _MAX_ITEMSIZE:
         raise ValueError("a record is over 2 GiB, too large for NumPy. Ask for single columns.")
     options = _mapping(parameters.get(STRUCT))
     nested, titles = _mapping(options.get("subarrays")), _mapping(options.get("titles"))

@@ -8,22 +8,22 @@ from typing import Any
 
 import awkward as ak
 import numpy as np
+from awkward.forms import Form
 
 from awkzarr._errors import column_name, printable, quoted
+from awkzarr._nodes.base import DType, Path
 from awkzarr._numpy import dtypes
-from awkzarr._numpy.arrays import Array
 from awkzarr._numpy.casting import cast
+from awkzarr._ranges import Array
 
-Path = tuple[str, ...]
 Fill = np.generic | str | bytes
-Form = Any
 #: The columns that can be padded. Under a union, one path can have several forms.
 Leaves = dict[Path, list[Form]]
 
 
 def resolve_fill_values(data: object, array: ak.Array, fill_value: object) -> dict[Path, Fill]:
     """The fill value of each column that has one. `array` is `data` after conversion."""
-    own = dict(_own_fills(data, ()))
+    own = dict(_masked_array_fills(data, ()))
     if fill_value is None and not own:
         return {}
     leaves: Leaves = {}
@@ -36,7 +36,7 @@ def resolve_fill_values(data: object, array: ak.Array, fill_value: object) -> di
     return {path: values[0] for path, values in fitted.items()}
 
 
-def numpy_default(dtype: dtypes.DType) -> Array:
+def numpy_default(dtype: DType) -> Array:
     """What `filled()` puts in a masked array that was given no fill value."""
     default = np.zeros((), dtype)
     for name in dtype.names or ():
@@ -47,10 +47,11 @@ def numpy_default(dtype: dtypes.DType) -> Array:
     return default
 
 
-def _own_fills(data: object, path: Path) -> Iterator[tuple[Path, object]]:
+def _masked_array_fills(data: object, path: Path) -> Iterator[tuple[Path, object]]:
+    """The fill values that a masked array brings with it, also from inside a dict of columns."""
     if isinstance(data, dict):
         for name, column in data.items():
-            yield from _own_fills(column, (*path, name))
+            yield from _masked_array_fills(column, (*path, name))
     elif (
         isinstance(data, np.ma.MaskedArray) and data.dtype.kind != "O" and data is not np.ma.masked
     ):
@@ -107,13 +108,13 @@ def _assigned(value: Any, path: Path, leaves: Leaves) -> Iterator[tuple[Path, ob
         yield from ((leaf, value) for leaf in below)
 
 
-def _has_leaves(dtype: dtypes.DType) -> bool:
+def _has_leaves(dtype: DType) -> bool:
     names = dtype.base.names
     return names is None or any(_has_leaves(dtype.base[name]) for name in names)
 
 
 def _column(key: object, path: Path, leaves: list[Path]) -> Path:
-    """The path that a key of a mapping names. A whole field name comes before a dotted path."""
+    """The path that a key of a mapping names. A field called "a.b" wins over "b" inside "a"."""
     depth = len(path)
     known = {leaf[depth:stop] for leaf in leaves for stop in range(depth + 1, len(leaf) + 1)}
     dotted = {".".join(names): names for names in sorted(known, key=lambda n: (-len(n), n))}
@@ -158,7 +159,7 @@ def _single(value: Any) -> Any:
     return flat[0]
 
 
-def _shown(value: object) -> str:
+def _for_message(value: object) -> str:
     return printable(f"{value.item() if isinstance(value, np.flexible) else value!r}"[:80])
 
 
@@ -169,13 +170,13 @@ def _fit_string(value: Any, leaf: Form) -> str | bytes:
     if not text and isinstance(value, str) and value.isascii():
         value = value.encode()
     if not isinstance(value, str if text else bytes):
-        raise ValueError(f"{_shown(value)} is not {'a string' if text else 'bytes'}")
+        raise ValueError(f"{_for_message(value)} is not {'a string' if text else 'bytes'}")
     fill: str | bytes = "".join(value) if isinstance(value, str) else bytes(memoryview(value))
     width = dtypes.width(leaf.parameters)
     if width is not None and len(fill) > width:
-        raise ValueError(f"{_shown(fill)} is longer than the column's width, {width}")
+        raise ValueError(f"{_for_message(fill)} is longer than the column's width, {width}")
     if leaf.is_regular and not text and len(fill) != leaf.size:
-        raise ValueError(f"{_shown(fill)} is not {leaf.size} bytes long")
+        raise ValueError(f"{_for_message(fill)} is not {leaf.size} bytes long")
     return fill
 
 
@@ -185,11 +186,11 @@ def _fit_unknown(value: Any) -> Fill:
         return value.item() if isinstance(value, np.generic) else value
     scalar: Any = np.array(value)
     if scalar.ndim or scalar.dtype.kind not in "biufcmM":
-        raise ValueError(f"{_shown(value)} is not a number, a time or a string")
+        raise ValueError(f"{_for_message(value)} is not a number, a time or a string")
     return scalar[()]  # type: ignore[no-any-return]
 
 
-def _fit_number(value: Any, dtype: dtypes.DType) -> np.generic:
+def _fit_number(value: Any, dtype: DType) -> np.generic:
     if dtype.kind in "mM" and not isinstance(value, np.datetime64 | np.timedelta64):
         with suppress(TypeError, ValueError, OverflowError):
             if isinstance(value, int | np.integer) and not isinstance(value, bool):
@@ -202,6 +203,6 @@ def _fit_number(value: Any, dtype: dtypes.DType) -> np.generic:
     source = np.array(value)
     huge = isinstance(value, int) and source.dtype.kind == "O"
     if source.ndim or not (huge or source.dtype.kind in "biufcmM"):
-        raise ValueError(f"{_shown(value)} does not fit {dtype}")
+        raise ValueError(f"{_for_message(value)} does not fit {dtype}")
     fitted = cast(source.reshape(1), dtype, rounding=source.dtype.kind in "fc")
     return fitted[0]  # type: ignore[no-any-return]

@@ -1,21 +1,23 @@
 """Collections of ndarrays whose shapes differ."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal
 
 import awkward as ak
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from awkward.contents import Content
+from numpy.typing import ArrayLike, DTypeLike
 
 from awkzarr._errors import printable
-from awkzarr._numpy import numpy_in
-from awkzarr._numpy.arrays import check_room, items_of, listed, objects
-from awkzarr._numpy.numpy_in import Content
-from awkzarr._numpy.numpy_out import Converter, is_ndarray, materialized, shapes_of
+from awkzarr._numpy import layouts, numpy_in
+from awkzarr._numpy.arrays import check_memory, objects
+from awkzarr._numpy.numpy_out import NumpyConverter, materialized
+from awkzarr._numpy.selection import Selection, is_ndarray, select_ndarrays
+from awkzarr._ranges import Array
 
 
 def from_ndarrays(
-    arrays: Iterable[Any],
+    arrays: Iterable[ArrayLike | None],
     dtype: DTypeLike | None = None,
     shapes: Literal["infer", "any"] = "infer",
 ) -> ak.Array:
@@ -70,10 +72,10 @@ def from_ndarrays(
     else:
         cells, grid = list(arrays), ()
     layout = numpy_in.cells_layout(cells, set(map(type, cells)), wanted, any_shape=shapes == "any")
-    return ak.Array(numpy_in.regular(layout, grid))
+    return ak.Array(layouts.regular(layout, grid))
 
 
-def to_ndarrays(array: ak.Array | ak.Record) -> NDArray[Any]:
+def to_ndarrays(array: ak.Array | ak.Record) -> Array:
     """Turn an Awkward Array into an object array of ndarrays: the inverse of `from_ndarrays`.
 
     Parameters
@@ -101,7 +103,7 @@ def to_ndarrays(array: ak.Array | ak.Record) -> NDArray[Any]:
     """
     if isinstance(array, ak.Record):
         return to_ndarrays(_as_row(array))[0]  # type: ignore[no-any-return]
-    values = Converter(pad=False, fills={}).convert(materialized(array))
+    values = NumpyConverter(pad=False, fills={}).convert(materialized(array))
     if values.dtype.kind == "O":
         return values
     values = np.atleast_1d(values)
@@ -136,7 +138,7 @@ def unfold(array: ak.Array | ak.Record) -> ak.Array:
     if isinstance(array, ak.Record):
         return unfold(_as_row(array))[0]
 
-    def visit(layout: Content, continuation: Any, **_: object) -> Content | None:
+    def visit(layout: Content, continuation: Callable[[], Content], **_: object) -> Content | None:
         return _unfolded(continuation()) if is_ndarray(layout) else None
 
     # Packed, so that records which no row reaches add nothing to the type.
@@ -148,21 +150,21 @@ def _as_row(record: ak.Record) -> ak.Array:
     return ak.Array(record.layout.array[at : at + 1], behavior=record.behavior, attrs=record.attrs)
 
 
-def _unfolded(node: Content) -> Content:
-    shapes = shapes_of(node, slice(0, node.length))
-    data = shapes.data
-    tags, index = np.zeros(node.length, np.int8), np.zeros(node.length, np.int64)
+def _unfolded(records: Content) -> Content:
+    """Some "awkzarr.ndarray" records as nested lists, with a union member for each rank."""
+    ndarrays = select_ndarrays(records, Selection.all_of(records))
+    data = ndarrays.data
+    tags, index = np.zeros(records.length, np.int8), np.zeros(records.length, np.int64)
     members = []
-    for tag, (rows, table) in enumerate(shapes.by_rank()):
+    for tag, (rows, table) in enumerate(ndarrays.by_rank()):
         if table.shape[1] > 64:
             raise ValueError(f"an ndarray cannot have {table.shape[1]} dimensions")
         tags[rows], index[rows] = tag, np.arange(len(rows))
-        items = items_of(data.starts[rows], data.counts[rows])
-        member = ak.to_packed(data.content[listed(items)], highlevel=False)
+        member = ak.to_packed(data.content[data.items(rows).indices], highlevel=False)
         for axis in reversed(range(table.shape[1])):
             repeats = table[:, :axis].prod(1, np.float64)
-            check_room(16 * float(repeats.sum()))
-            member = numpy_in.lists(np.repeat(table[:, axis], repeats.astype(np.int64)), member)
+            check_memory(16 * float(repeats.sum()))
+            member = layouts.lists(np.repeat(table[:, axis], repeats.astype(np.int64)), member)
         members.append(member)
 
     present = ~data.missing
@@ -171,5 +173,5 @@ def _unfolded(node: Content) -> Content:
             ak.index.Index8(tags[present]), ak.index.Index64(index[present]), members
         )
     else:
-        result = members[0] if members else numpy_in.lists(index[:0], data.content[:0])
-    return result if present.all() else numpy_in.optional(present, result)
+        result = members[0] if members else layouts.lists(index[:0], data.content[:0])
+    return result if present.all() else layouts.optional(present, result)

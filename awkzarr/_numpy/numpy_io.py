@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 import awkward as ak
 import numpy as np
 
 from awkzarr._numpy import dtypes, numpy_in
-from awkzarr._numpy.arrays import Array
-from awkzarr._numpy.numpy_out import Converter, materialized
+from awkzarr._numpy.numpy_out import NumpyConverter, materialized
+from awkzarr._ranges import Array
 
 
 def from_numpy(data: object) -> ak.Array | None:
@@ -26,7 +25,7 @@ def from_numpy(data: object) -> ak.Array | None:
     return None
 
 
-def _from_ndarray(data: Array) -> Any:
+def _from_ndarray(data: Array) -> ak.contents.Content:
     if data.ndim == 0:
         return numpy_in.layout_of(data.reshape(1)).with_parameter(dtypes.SCALAR, True)
     if numpy_in.is_plain(data):
@@ -40,4 +39,4 @@ def to_numpy(array: ak.Array, *, pad: bool, fill_values: Mapping[tuple[str, ...]
     Lists become cells of an object array and missing values are masked. With `pad`, both are
     filled instead: from `fill_values`, or else with zeros and empty strings.
     """
-    return Converter(pad, fill_values).convert(materialized(array))
+    return NumpyConverter(pad, fill_values).convert(materialized(array))

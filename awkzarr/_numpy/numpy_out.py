@@ -1,11 +1,10 @@
-"""From awkward layouts to NumPy arrays.
+"""From awkward layouts to NumPy arrays. The table in docs/numpy.md says what each type becomes.
 
-Each step is given the positions wanted from a node, where a negative one stands for a missing
-value or for padding. So node classes, and content that no row reaches, make no difference.
+Each step converts a `Selection` of a layout, so content that no row reaches makes no difference.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -13,124 +12,47 @@ from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
+from awkward.contents import Content
 from numpy.lib.stride_tricks import sliding_window_view
 
 from awkzarr._errors import column_name
+from awkzarr._nodes.base import DType, Path
 from awkzarr._numpy import arrays, dtypes
-from awkzarr._numpy.arrays import Array, Integers, Rows
-from awkzarr._numpy.fills import Path, fit, numpy_default
-from awkzarr._numpy.numpy_in import Content, misshapen
+from awkzarr._numpy.fills import Fill, fit, numpy_default
+from awkzarr._numpy.selection import (
+    SelectedLists,
+    SelectedNdarrays,
+    Selection,
+    is_ndarray,
+    select_lists,
+    select_ndarrays,
+    unwrap,
+)
+from awkzarr._ranges import Array, Ints, Ranges, offsets_from
 
 # Cells of one length are cut out together, which pays if there are this many on average.
-_GROUP = 32
-
-
-class Lists(NamedTuple):
-    content: Content
-    starts: Integers
-    counts: Integers
-    missing: Array
-
-
-class Shapes(NamedTuple):
-    """The checked fields of "awkzarr.ndarray" records."""
-
-    ranks: Integers
-    dimensions: Integers
-    data: Lists
-
-    def by_rank(self) -> Iterator[tuple[Integers, Integers]]:
-        """For each rank: the rows that have it, and a table of their shapes."""
-        starts, rows = arrays.offsets_of(self.ranks), np.flatnonzero(~self.data.missing)
-        for group in arrays.groups(self.ranks[rows]):
-            at = rows[group]
-            yield at, self.dimensions[starts[at, None] + np.arange(self.ranks[at[0]])]
-
-
-def _missing(rows: Rows) -> Array:
-    return np.zeros(arrays.count(rows), bool) if isinstance(rows, slice) else rows < 0
-
-
-def _pick(values: Array, rows: Rows, blank: Any) -> Array:
-    if isinstance(rows, slice) or not (missing := rows < 0).any():
-        return values[rows]
-    if not len(values):
-        return np.full(len(rows), blank, values.dtype)
-    picked = values.take(rows, mode="clip")
-    picked[missing] = blank
-    return picked
-
-
-def _index(index: Any, rows: Rows, blank: int) -> Integers:
-    values = index.data
-    if isinstance(rows, slice):
-        return values[rows].astype(np.int64, copy=False)  # type: ignore[no-any-return]
-    picked = _pick(values, rows, 0).astype(np.int64, copy=False)
-    picked[rows < 0] = blank
-    return picked
-
-
-def _unwrapped(node: Content, rows: Rows) -> tuple[Content, Rows, bool]:
-    """Look through options and indexes. The flag tells whether there was an option."""
-    optional = False
-    while node.is_option or node.is_indexed:
-        if node.is_option:
-            node, optional = node.to_IndexedOptionArray64(), True
-        node, rows = node.content, np.maximum(_index(node.index, rows, -1), -1)
-    if node.is_numpy and node.data.ndim > 1:
-        node = node.to_RegularArray()
-    return node, rows, optional
-
-
-def _lists(node: Content, rows: Rows) -> Lists:
-    node, rows, _ = _unwrapped(node, rows)
-    starts = _index(node.starts, rows, 0)
-    return Lists(node.content, starts, _index(node.stops, rows, 0) - starts, _missing(rows))
-
-
-def is_ndarray(node: Content) -> bool:
-    """Whether a node is a whole "awkzarr.ndarray" record, and not some columns of one."""
-    if not (node.is_record and node.parameter("__record__") == dtypes.NDARRAY):
-        return False
-    return sorted(node.fields) == ["data", "shape"]
-
-
-def shapes_of(node: Content, rows: Rows) -> Shapes:
-    problem = f'an "{dtypes.NDARRAY}" record'
-    fields = [_unwrapped(node.content(name), rows)[:2] for name in ("shape", "data")]
-    if not all(field.is_list for field, _ in fields):
-        raise ValueError(f"{problem} must have lists as its shape and its data")
-    shape, data = (_lists(*field) for field in fields)
-    leaf, items, _ = _unwrapped(shape.content, arrays.items_of(shape.starts, shape.counts))
-    if arrays.count(items) and not (leaf.is_numpy and leaf.dtype.kind in "iu"):
-        raise ValueError(f"{problem} must have integers in its shape")
-    dimensions = _index(leaf, items, -1) if arrays.count(items) else np.empty(0, np.int64)
-    shapes = Shapes(shape.counts, dimensions, data)
-    for at, table in shapes.by_rank():
-        wrong = misshapen(table, data.counts[at])
-        if wrong.any():
-            row = int(wrong.argmax())
-            raise ValueError(
-                f"{problem} has the shape {tuple(table[row].tolist())!s:.200} "
-                f"but {data.counts[at[row]]} items"
-            )
-    return shapes
+_MIN_GROUP = 32
 
 
 def _decoded(item: bytes) -> str:
+    """A stored string. No one error handler reads both of the kinds that are not UTF-8.
+
+    NumPy's strings may hold lone surrogates, which we store as three bytes each. Awkward's may
+    hold any bytes, which become what `ak.to_list` makes of them.
+    """
     try:
         return item.decode("utf-8", "surrogatepass")
     except UnicodeDecodeError:
         return item.decode("utf-8", "surrogateescape")
 
 
-def _split(flat: Array, counts: Integers) -> Array:
-    """An object array of consecutive runs of `flat`."""
-    offsets = arrays.offsets_of(counts)
+def _split(flat: Array, counts: Ints) -> Array:
+    """An object array of consecutive runs of `flat`, with `counts` items each."""
+    offsets = offsets_from(counts)
     plain = type(flat) is np.ndarray and flat.dtype.kind in "biufc" and flat.size
-    small = plain and len(counts) >= _GROUP and flat.nbytes < 1024 * len(counts)
-    groups = arrays.groups(counts) if small else []
-    if not groups or len(groups) * _GROUP > len(counts):
+    small = plain and len(counts) >= _MIN_GROUP and flat.nbytes < 1024 * len(counts)
+    groups = arrays.group_by(counts) if small else []
+    if not groups or len(groups) * _MIN_GROUP > len(counts):
         return arrays.objects((flat[a:b] for a, b in pairwise(offsets.tolist())), len(counts))
     # Iterating over a table makes ndarrays twice as fast as slicing does.
     cells = np.empty(len(counts), object)
@@ -148,7 +70,7 @@ class _Values(NamedTuple):
 
     data: Array
     mask: Array | None = None
-    fill: Any = None
+    fill: Array | None = None
 
     def reshaped(self, *leading: int) -> "_Values":
         shape = (*leading, *self.data.shape[1:])
@@ -158,86 +80,92 @@ class _Values(NamedTuple):
     def joined(self) -> Array:
         if self.mask is None:
             return self.data
-        return np.ma.MaskedArray(self.data, self.mask, fill_value=self.fill)
+        fill: Any = self.fill  # NumPy takes a 0-d array here, though its stubs do not say so.
+        return np.ma.MaskedArray(self.data, self.mask, fill_value=fill)
 
 
 @dataclass(frozen=True)
-class Converter:
+class NumpyConverter:
+    """Converts the column at `path`; each field of a record gets a converter of its own."""
+
+    #: Fill missing values and pad lists, so that the result is dense.
     pad: bool
     fills: Mapping[Path, object]
     path: Path = ()
 
-    def convert(self, node: Content) -> Array:
-        values = self._values(node, slice(0, node.length), optional=False).joined()
-        marked = node.parameter(dtypes.SCALAR) is True
+    def convert(self, layout: Content) -> Array:
+        values = self._values(layout, Selection.all_of(layout), optional=False).joined()
+        marked = layout.parameter(dtypes.SCALAR) is True
         return values.reshape(()) if marked and values.shape == (1,) else values
 
-    def _field(self, name: str) -> "Converter":
+    def _field(self, name: str) -> "NumpyConverter":
         return replace(self, path=(*self.path, name))
 
-    def _values(self, node: Content, rows: Rows, optional: bool) -> _Values:
-        node, rows, option = _unwrapped(node, rows)
+    def _values(self, layout: Content, chosen: Selection, optional: bool) -> _Values:
+        """`optional` says that a layout above this one is an option, so values need a mask."""
+        layout, chosen, option = unwrap(layout, chosen)
         optional = (optional or option) and not self.pad
-        if node.is_numpy:
-            return self._numbers(node, rows, optional)
-        if node.is_unknown:
-            return self._unknown(node, rows)
-        if node.is_union:
-            return self._union(node, rows)
-        if node.is_record:
-            if is_ndarray(node):
-                return self._field("data")._ndarrays(shapes_of(node, rows))
-            return self._record(node, rows, optional)
-        if node.parameter("__array__") in ("string", "bytestring"):
-            return self._strings(node, rows, optional)
-        if node.is_regular:
-            items = self._values(node.content, arrays.regular_items(rows, node.size), optional)
-            return items.reshaped(arrays.count(rows), node.size)
-        lists = _lists(node, rows)
+        if layout.is_numpy:
+            return self._numbers(layout, chosen, optional)
+        if layout.is_unknown:
+            return self._unknown(layout, chosen)
+        if layout.is_union:
+            return self._union(layout, chosen)
+        if layout.is_record:
+            if is_ndarray(layout):
+                return self._field("data")._ndarrays(select_ndarrays(layout, chosen))
+            return self._record(layout, chosen, optional)
+        if layout.parameter("__array__") in ("string", "bytestring"):
+            return self._strings(layout, chosen, optional)
+        if layout.is_regular:
+            items = self._values(layout.content, chosen.scaled(layout.size), optional)
+            return items.reshaped(chosen.length, layout.size)
+        lists = select_lists(layout, chosen)
         return self._padded(lists) if self.pad else _Values(self._cells(lists))
 
-    def _fill(self, node: Content) -> Any:
+    def _fill(self, layout: Content) -> Fill | None:
         """The column's fill value, fitted again: an append may have promoted the column."""
         if self.path in self.fills:
             try:
-                return fit(self.fills[self.path], node.form, self.path)
+                return fit(self.fills[self.path], layout.form, self.path)
             except ValueError:
                 if self.pad:
                     raise
         return None
 
-    def _masked(self, data: Array, rows: Rows, fill: Any) -> _Values:
+    def _masked(self, data: Array, chosen: Selection, fill: Fill | None) -> _Values:
         own = None if fill is None else np.array(fill, data.dtype)
-        # NumPy's default does not fit narrow dtypes; it stays the default if left unsaid.
+        # NumPy's default, such as 999999, wraps around in int8. Passing the wrapped value would
+        # set a fill value where the original array had none.
         if own is not None and data.dtype.kind != "T":
             own = None if own.tobytes() == numpy_default(data.dtype).tobytes() else own
-        return _Values(data, _missing(rows), own)
+        return _Values(data, chosen.gaps(), own)
 
-    def _numbers(self, node: Content, rows: Rows, optional: bool) -> _Values:
-        fill = self._fill(node) if optional or self.pad else None
-        data = _pick(node.data, rows, np.zeros((), node.dtype) if fill is None else fill)
-        data = np.require(data, dtypes.with_byteorder(node.dtype, node.parameters), ["C", "W"])
-        return self._masked(data, rows, fill) if optional else _Values(data)
+    def _numbers(self, layout: Content, chosen: Selection, optional: bool) -> _Values:
+        fill = self._fill(layout) if optional or self.pad else None
+        data = chosen.take(layout.data, np.zeros((), layout.dtype) if fill is None else fill)
+        data = np.require(data, dtypes.with_byteorder(layout.dtype, layout.parameters), ["C", "W"])
+        return self._masked(data, chosen, fill) if optional else _Values(data)
 
-    def _unknown(self, node: Content, rows: Rows) -> _Values:
+    def _unknown(self, layout: Content, chosen: Selection) -> _Values:
         if self.pad:
-            fill = self._fill(node)
-            return _Values(np.full(arrays.count(rows), 0.0 if fill is None else fill))
-        return _Values(np.full(arrays.count(rows), None, object))
+            fill = self._fill(layout)
+            return _Values(np.full(chosen.length, 0.0 if fill is None else fill))
+        return _Values(np.full(chosen.length, None, object))
 
-    def _strings(self, node: Content, rows: Rows, optional: bool) -> _Values:
-        text = node.parameter("__array__") == "string"
-        lists = _lists(node, rows)
-        raw = lists.content.data[arrays.items_of(lists.starts, lists.counts)].tobytes()
-        items: list[Any] = [raw[a:b] for a, b in pairwise(arrays.offsets_of(lists.counts).tolist())]
+    def _strings(self, layout: Content, chosen: Selection, optional: bool) -> _Values:
+        text = layout.parameter("__array__") == "string"
+        lists = select_lists(layout, chosen)
+        raw = lists.items().take(lists.content.data).tobytes()
+        items: list[Any] = [raw[a:b] for a, b in pairwise(offsets_from(lists.counts).tolist())]
         if text:
             items = list(map(_decoded, items))
-        fill = self._fill(node) if optional or self.pad else None
+        fill = self._fill(layout) if optional or self.pad else None
         if fill is not None:
             for at in np.flatnonzero(lists.missing).tolist():
                 items[at] = fill
 
-        dtype = _string_dtype(node, items, text)
+        dtype = _string_dtype(layout, items, text)
         data = arrays.zeros((len(items),), dtype)
         if dtype.itemsize:
             data[:] = arrays.objects(items, len(items))
@@ -245,20 +173,20 @@ class Converter:
         if optional and not isinstance(na_object, str):
             data[lists.missing] = na_object
         elif optional:
-            return self._masked(data, rows, fill)
+            return self._masked(data, chosen, fill)
         return _Values(data)
 
-    def _record(self, node: Content, rows: Rows, optional: bool) -> _Values:
+    def _record(self, layout: Content, chosen: Selection, optional: bool) -> _Values:
         fields = {
-            name: self._field(name)._values(content, rows, optional)
-            for name, content in zip(node.fields, node.contents, strict=True)
+            name: self._field(name)._values(content, chosen, optional)
+            for name, content in zip(layout.fields, layout.contents, strict=True)
         }
         for name, field in fields.items():
             # NumPy does not allow StringDType inside a structured dtype.
             if field.data.dtype.kind == "T":
                 fields[name] = _Values(field.data.astype(object), field.mask)
         shapes = {name: (field.data.dtype, field.data.shape[1:]) for name, field in fields.items()}
-        data = arrays.zeros((arrays.count(rows),), dtypes.struct(shapes, node.parameters))
+        data = arrays.zeros((chosen.length,), dtypes.struct(shapes, layout.parameters))
         for name, field in fields.items():
             data[name] = field.data
         if all(field.mask is None for field in fields.values()):
@@ -274,39 +202,37 @@ class Converter:
                 fill[name] = field.fill
         return _Values(data, mask, fill)
 
-    def _items(self, lists: Lists) -> Array:
+    def _items(self, lists: SelectedLists) -> Array:
         if lists.content.is_unknown:
             return np.empty(0)
-        rows = arrays.items_of(lists.starts, lists.counts)
-        return self._values(lists.content, rows, optional=False).joined()
+        return self._values(lists.content, Selection(lists.items()), optional=False).joined()
 
-    def _cells(self, lists: Lists) -> Array:
+    def _cells(self, lists: SelectedLists) -> Array:
         cells = _split(self._items(lists), lists.counts)
         cells[lists.missing] = None
         return cells
 
-    def _padded(self, lists: Lists) -> _Values:
+    def _padded(self, lists: SelectedLists) -> _Values:
         longest = int(lists.counts.max(initial=0))
-        arrays.check_room(16 * len(lists.counts) * longest)
-        steps = np.arange(longest)
-        rows = lists.starts[:, None] + steps
-        rows[steps >= lists.counts[:, None]] = -1
-        items = self._values(lists.content, rows.reshape(-1), optional=False)
+        arrays.check_memory(16 * len(lists.counts) * longest)
+        present = np.arange(longest) < lists.counts[:, None]
+        places = Selection(lists.items(), present.reshape(-1))
+        items = self._values(lists.content, places, optional=False)
         return items.reshaped(len(lists.counts), longest)
 
-    def _ndarrays(self, shapes: Shapes) -> _Values:
+    def _ndarrays(self, ndarrays: SelectedNdarrays) -> _Values:
         if self.pad:
-            return self._padded_ndarrays(shapes)
-        cells = self._cells(shapes.data)
-        for at, table in shapes.by_rank():
+            return self._padded_ndarrays(ndarrays)
+        cells = self._cells(ndarrays.data)
+        for at, table in ndarrays.by_rank():
             if table.shape[1] != 1:
                 pairs = zip(cells[at], table.tolist(), strict=True)
                 shaped = (cell.reshape((*shape, *cell.shape[1:])) for cell, shape in pairs)
                 cells[at] = arrays.objects(shaped, len(at))
         return _Values(cells)
 
-    def _padded_ndarrays(self, shapes: Shapes) -> _Values:
-        ranks, data = list(shapes.by_rank()), shapes.data
+    def _padded_ndarrays(self, ndarrays: SelectedNdarrays) -> _Values:
+        ranks, data = list(ndarrays.by_rank()), ndarrays.data
         if len(ranks) > 1:
             raise ValueError(
                 f"the arrays in {column_name(self.path[:-1])} have {ranks[0][1].shape[1]} and "
@@ -315,49 +241,48 @@ class Converter:
             )
         at, table = ranks[0] if ranks else (np.empty(0, np.int64), np.empty((0, 1), np.int64))
         box = table.max(axis=0, initial=0).tolist()
-        arrays.check_room(16 * len(data.counts) * math.prod(box))
-        rows = np.full((len(data.counts), *box), -1, np.int64)
-        if rows.size:
-            inside = np.zeros(rows.shape, bool)
-            inside[at] = True
+        arrays.check_memory(16 * len(data.counts) * math.prod(box))
+        present = np.zeros((len(data.counts), *box), bool)
+        if present.size:
+            present[at] = True
             for axis, longest in enumerate(box):
                 steps = np.arange(longest).reshape(-1, *[1] * (len(box) - axis - 1))
-                inside[at] &= steps < table[:, axis].reshape(-1, *[1] * len(box))
-            rows[inside] = arrays.listed(arrays.items_of(data.starts, data.counts))
-        return self._values(data.content, rows.reshape(-1), optional=False).reshaped(*rows.shape)
+                present[at] &= steps < table[:, axis].reshape(-1, *[1] * len(box))
+        places = Selection(data.items(), present.reshape(-1))
+        return self._values(data.content, places, optional=False).reshaped(*present.shape)
 
-    def _union(self, node: Content, rows: Rows) -> _Values:
+    def _union(self, layout: Content, chosen: Selection) -> _Values:
         if self.pad:
             raise ValueError(
                 f"{column_name(self.path)} holds values of several types, so no dense array "
                 "holds it. Use pad=False, or leave the column out."
             )
-        tags, index = _index(node.tags, rows, -1), _index(node.index, rows, -1)
+        tags, index = chosen.integers(layout.tags.data, -1), chosen.integers(layout.index.data, -1)
         cells = np.full(len(tags), None, object)
-        for tag, content in enumerate(node.contents):
+        for tag, content in enumerate(layout.contents):
             at = np.flatnonzero(tags == tag)
-            member, items, _ = _unwrapped(content, index[at])
-            present = ~_missing(items)
-            values = self._values(member, arrays.listed(items)[present], optional=False).joined()
-            cells[at[present]] = arrays.objects(values, len(values))
+            member, places, _ = unwrap(content, Selection(Ranges.at(index[at])))
+            values = self._values(member, Selection(places.items), optional=False).joined()
+            cells[at[~places.gaps()]] = arrays.objects(values, len(values))
         return _Values(cells)
 
 
-def _string_dtype(node: Content, items: list[Any], text: bool) -> dtypes.DType:
-    if node.is_regular and not text:
+def _string_dtype(layout: Content, items: list[Any], text: bool) -> DType:
+    """The dtype that the strings came from if it still holds them, and otherwise object."""
+    if layout.is_regular and not text:
         with suppress(TypeError):
-            return np.dtype(f"V{node.size}")
-    if text and (dtype := dtypes.stringdtype(node.parameters)) is not None:
+            return np.dtype(f"V{layout.size}")
+    if text and (dtype := dtypes.stringdtype(layout.parameters)) is not None:
         return dtype
-    width, null = dtypes.width(node.parameters), "\0" if text else b"\0"
+    width, null = dtypes.width(layout.parameters), "\0" if text else b"\0"
     # A fixed-width string cannot end in a null character.
     if width is None or any(item.endswith(null) for item in items):
         return np.dtype(object)
     width = max(width, max(map(len, items), default=0))
-    return dtypes.with_byteorder(np.dtype(f"{'U' if text else 'S'}{width}"), node.parameters)
+    return dtypes.with_byteorder(np.dtype(f"{'U' if text else 'S'}{width}"), layout.parameters)
 
 
-def materialized(array: Any) -> Content:
+def materialized(array: ak.Array) -> Content:
     """The layout of an array, in main memory."""
     layout = ak.to_layout(array, allow_record=False, primitive_policy="error")
     return ak.to_backend(ak.materialize(layout, highlevel=False), "cpu", highlevel=False)

@@ -148,3 +148,44 @@ def test_a_pickled_buffer_is_refused(tmp_path):
     edit_json(tmp_path / "x" / "node0-data" / "zarr.json", codecs=codecs)
     with pytest.raises(AwkzarrError, match='"pickle"'):
         open_foreign(store)
+
+
+def test_a_category_has_one_number_whichever_rows_are_read(tmp_path):
+    foreign = open_foreign(write(tmp_path, ak.str.to_categorical(["b", "a", "b", "c"])))
+    for row, number in enumerate([0, 1, 0, 2]):
+        layout = read(foreign, [row]).layout
+        assert (layout.index[0], layout.content.to_list()) == (number, ["b", "a", "c"])
+
+
+@pytest.mark.parametrize("rows", [[[{}, {}], [], [{}]], np.zeros((3, 0)), [[(), ()], None, []]])
+def test_items_that_take_no_bytes_are_read(tmp_path, rows):
+    array = ak.Array(rows)
+    assert read(open_foreign(write(tmp_path, array)), [0, 2]).tolist() == array[[0, 2]].tolist()
+
+
+def test_a_field_that_is_shorter_than_its_record_is_reported(tmp_path):
+    store = write(tmp_path, [[{"a": 1, "b": 2}], [{"a": 3, "b": 4}]], 2)
+    edit_json(tmp_path / "x" / "node3-data" / ".zarray", shape=[1])
+    foreign = open_foreign(store)
+    assert read(foreign, [0]).tolist() == [[{"a": 1, "b": 2}]]
+    with pytest.raises(CorruptDataError, match="outside the content"):
+        read(foreign, [1])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"shape": [2, 1]},
+        {"data_type": "int65"},
+        {"fill_value": "many"},
+        {"codecs": []},
+        {"chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [0]}}},
+        {"chunk_key_encoding": "other"},
+    ],
+    ids=str,
+)
+def test_impossible_metadata_of_a_buffer_is_reported(tmp_path, change):
+    store = write(tmp_path, [1, 2])
+    edit_json(tmp_path / "x" / "node0-data" / "zarr.json", **change)
+    with pytest.raises(CorruptDataError, match=r'node0-data: "zarr\.json" is damaged'):
+        open_foreign(store)

@@ -1,0 +1,76 @@
+"""Looking through a Zarr hierarchy for data that can be read, to name it in an error."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+
+from awkzarr._errors import AwkzarrError
+from awkzarr._foreign import anndata, hyperspy, vlen
+from awkzarr._foreign.metadata import (
+    MAX_DOCUMENT_BYTES,
+    Json,
+    Metadata,
+    load_metadata,
+    parse_document,
+)
+from awkzarr._stores.store import Store
+
+# The search only serves a message, so it stops early in a large hierarchy.
+_MAX_PATHS = 1000
+_MAX_GROUPS = 200
+
+
+def foreign_paths(store: Store) -> list[str]:
+    """Paths under a group that `open_foreign` can read; in a large one, the nearest."""
+    for search in (_walk, _consolidated):
+        if paths := sorted(path for path, found in search(store) if _is_readable(path, found)):
+            return paths
+    return []
+
+
+def _is_readable(path: str, found: Metadata) -> bool:
+    if hyperspy.is_shapes(path.rpartition("/")[2]):
+        return False
+    return anndata.is_awkward(found) or vlen.is_readable(found)
+
+
+def _walk(store: Store) -> Iterator[tuple[str, Metadata]]:
+    """The arrays and groups under a store's root, level by level."""
+    groups, room = deque([""]), _MAX_PATHS
+    for _ in range(_MAX_GROUPS):
+        if not groups or not room:
+            return
+        group, names = groups.popleft(), []
+        with suppress(OSError, NotImplementedError, AwkzarrError):
+            names = sorted(n for n in store.names(group) if n[:1] != "." and n != "zarr.json")
+        paths = [f"{group}/{name}" if group else name for name in names[:room]]
+        room -= len(paths)
+        for path, found in zip(paths, load_metadata(store, paths, strict=False), strict=True):
+            if found is not None:
+                yield path, found
+                if not (found.is_array or anndata.is_awkward(found) or "awkzarr" in found.attrs):
+                    groups.append(path)
+
+
+def _consolidated(store: Store) -> Iterator[tuple[str, Metadata]]:
+    """The arrays and groups that consolidated metadata names, for a store that cannot be listed."""
+    listing: object = None
+    with suppress(OSError, AwkzarrError):
+        [root] = load_metadata(store, [""])
+        holder: object = root.document.get("consolidated_metadata") if root else None
+        if root and root.zarr_format == 2:
+            holder = parse_document(
+                store, ".zmetadata", store.probe(".zmetadata", MAX_DOCUMENT_BYTES)
+            )
+        listing = holder.get("metadata") if isinstance(holder, dict) else None
+    documents: Json = listing if isinstance(listing, dict) else {}
+    for key, document in documents.items():
+        path, _, name = key.rpartition("/")
+        if not isinstance(document, dict):
+            continue
+        if name == ".zarray":
+            yield path, Metadata(2, True, document, {})
+        elif name == ".zattrs":
+            yield path, Metadata(2, False, {}, document)
+        elif isinstance(attrs := document.get("attributes"), dict):
+            yield key, Metadata(3, document.get("node_type") == "array", document, attrs)
