@@ -10,7 +10,7 @@ import awkzarr
 from awkzarr._cli import datasets
 from awkzarr._cli.convert import convert
 from awkzarr._cli.demo import demo
-from awkzarr._cli.usage import UsageError
+from awkzarr._convert import UsageError
 from awkzarr._convert.formats import READABLE, WRITABLE
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}

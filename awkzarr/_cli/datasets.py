@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 
 import awkzarr
-from awkzarr._cli.columns import chosen_paths
+from awkzarr._convert.columns import chosen_paths
 from awkzarr._display.wording import counted, size
 from awkzarr._errors import CorruptDataError, printable
 from awkzarr._format.values import encode_attrs
@@ -13,36 +13,36 @@ from awkzarr._read.view import View
 from awkzarr._stores.location import locate
 
 
-def _open(options: Namespace) -> awkzarr.Dataset:
-    view = View(open_source(locate(options.store, options.path)))
-    if options.columns:
-        view = view.keeping(chosen_paths(view.form, options.columns, view.name))
+def _open(args: Namespace) -> awkzarr.Dataset:
+    view = View(open_source(locate(args.store, args.path)))
+    if args.columns:
+        view = view.keeping(chosen_paths(view.form, args.columns, view.name))
     return awkzarr.Dataset(view)
 
 
-def info(options: Namespace) -> None:
+def info(args: Namespace) -> None:
     """Show a dataset's size, fields, statistics and attrs, without reading its rows."""
-    dataset = _open(options)
+    dataset = _open(args)
     # Unlike the repr, this raises if a part's record is damaged.
     description = dataset.describe()
-    if options.json:
+    if args.json:
         found = description.to_dict() | {"attrs": encode_attrs(dict(dataset.attrs))}
         print(json.dumps(found, indent=2, allow_nan=False))
     else:
         print(repr(dataset))
 
 
-def head(options: Namespace) -> None:
+def head(args: Namespace) -> None:
     """Show a dataset's first rows."""
-    print(_open(options).head(options.rows))
+    print(_open(args).head(args.rows))
 
 
-def verify(options: Namespace) -> None:
+def verify(args: Namespace) -> None:
     """Check every stored object of a dataset, and list any damage."""
-    dataset = awkzarr.open(options.store, path=options.path)
-    name = printable(options.store)
+    dataset = awkzarr.open(args.store, path=args.path)
+    name = printable(args.store)
     try:
-        report = dataset.verify(progress=options.progress)
+        report = dataset.verify(progress=args.progress)
     except CorruptDataError as error:
         if not error.damage:
             raise
@@ -56,15 +56,15 @@ def verify(options: Namespace) -> None:
     )
 
 
-def compact(options: Namespace) -> None:
+def compact(args: Namespace) -> None:
     """Merge the small parts that many appends leave."""
 
     def parts() -> int:
-        return len(open_snapshot(locate(options.store, options.path)).state.parts)
+        return len(open_snapshot(locate(args.store, args.path)).state.parts)
 
     before = parts()
-    awkzarr.compact(options.store, path=options.path, progress=options.progress)
-    after, name = parts(), printable(options.store)
+    awkzarr.compact(args.store, path=args.path, progress=args.progress)
+    after, name = parts(), printable(args.store)
     if after == before:
         print(f"{name}: nothing to merge in {counted(before, 'part')}.")
     else:
@@ -73,10 +73,10 @@ def compact(options: Namespace) -> None:
         )
 
 
-def vacuum(options: Namespace) -> None:
+def vacuum(args: Namespace) -> None:
     """Delete the parts that compact replaced and that failed writes left."""
-    report = awkzarr.vacuum(options.store, path=options.path, older_than=options.older_than)
+    report = awkzarr.vacuum(args.store, path=args.path, older_than=args.older_than)
     text = f"removed {counted(report.objects, 'object')} ({size(report.nbytes)})"
     if report.spared:
         text += f", and spared {counted(report.spared, 'part')} that a writer may still commit"
-    print(f"{printable(options.store)}: {text}.")
+    print(f"{printable(args.store)}: {text}.")

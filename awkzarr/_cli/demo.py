@@ -19,7 +19,7 @@ T = TypeVar("T")
 _EVENTS = 500_000
 
 
-def demo(options: Namespace) -> None:
+def demo(args: Namespace) -> None:
     """Write a made-up jagged dataset to a temporary folder, read it back and check it."""
     events = _events()
     print(f"Made {len(events):,} events, each with any number of muons:\n")

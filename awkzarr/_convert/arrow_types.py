@@ -1,24 +1,32 @@
 """Arrow batches as Awkward Arrays, with the Arrow types that `ak.from_arrow` lacks."""
 
 from collections import Counter
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import awkward as ak
 
-from awkzarr._convert.source import FileError
+from awkzarr._convert.errors import FileError
 from awkzarr._errors import printable, quoted, require
+from awkzarr._upstream.arrow import types_from_metadata
+
+if TYPE_CHECKING:
+    import pyarrow
 
 
-def arrow() -> Any:
+def arrow() -> ModuleType:
+    """pyarrow, which is optional."""
     return require("pyarrow", "convert", "Reading Parquet and Feather")
 
 
-def to_awkward(batch: Any, declared: Any, name: str) -> ak.Array:
-    """A batch with some or all of the columns of the schema `declared`; None gives no rows."""
-    pa = arrow()
-    # `ak.from_parquet` restores awkward's types with this, but reads no less than a row group.
-    from awkward._connect.pyarrow import convert_native_arrow_table_to_awkward
+def to_awkward(
+    batch: "pyarrow.RecordBatch | None", declared: "pyarrow.Schema", name: str
+) -> ak.Array:
+    """Convert a batch that has some or all of the columns of a file's schema, `declared`.
 
+    None gives an array of no rows, with every column. `name` is what an error calls the file.
+    """
+    pa = arrow()
     for column, count in Counter(declared.names).items():
         if count > 1:
             raise FileError(f"{name}: two columns are named {quoted(column)}.")
@@ -33,7 +41,7 @@ def to_awkward(batch: Any, declared: Any, name: str) -> ak.Array:
                     f"{printable(str(error))}, which awkzarr does not read. "
                     "Choose columns that leave it out."
                 ) from None
-            # It is no error unless the column is chosen.
+            # Without a batch this only lists the columns, and the user may leave this one out.
             fields.append(pa.field(field.name, pa.null()))
     schema = pa.schema(fields, declared.metadata)
     batches = []
@@ -41,7 +49,7 @@ def to_awkward(batch: Any, declared: Any, name: str) -> ak.Array:
         pairs = zip(batch.columns, schema.types, strict=True)
         columns = [column if column.type == kind else column.cast(kind) for column, kind in pairs]
         batches = [pa.RecordBatch.from_arrays(columns, schema=schema)]
-    table = convert_native_arrow_table_to_awkward(pa.Table.from_batches(batches, schema))
+    table = types_from_metadata(pa.Table.from_batches(batches, schema))
     # With a mask even where nothing is missing, every batch has the same form.
     array = ak.from_arrow(table, generate_bitmasks=True)
     if isinstance(array, ak.Record):
@@ -49,13 +57,13 @@ def to_awkward(batch: Any, declared: Any, name: str) -> ak.Array:
     return array
 
 
-def _plain(field: Any, declared: Any) -> Any:
+def _plain(field: "pyarrow.Field", declared: "pyarrow.Field") -> "pyarrow.Field":
     """A field for the same values in Arrow types that awkward knows."""
     # pyarrow calls a list's items optional when it has read only some of their fields.
     return field.with_type(_plain_type(field.type, declared.type)).with_nullable(declared.nullable)
 
 
-def _plain_type(kind: Any, declared: Any) -> Any:
+def _plain_type(kind: "pyarrow.DataType", declared: "pyarrow.DataType") -> "pyarrow.DataType":
     pa = arrow()
     types = pa.types
     if isinstance(kind, pa.BaseExtensionType):

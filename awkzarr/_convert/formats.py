@@ -1,28 +1,32 @@
 """Tell a file's format from its first bytes or its name."""
 
 from pathlib import Path
+from typing import Literal, get_args
 
-from awkzarr._convert.source import FileError
+from awkzarr._convert.errors import FileError
 from awkzarr._errors import printable
 
-READABLE = ("zarr", "parquet", "feather", "root", "json", "jsonl")
-WRITABLE = ("zarr", "parquet", "jsonl")
+OutputFormat = Literal["zarr", "parquet", "jsonl"]
+InputFormat = Literal["zarr", "parquet", "feather", "root", "json", "jsonl"]
+READABLE: tuple[InputFormat, ...] = get_args(InputFormat)
+WRITABLE: tuple[OutputFormat, ...] = get_args(OutputFormat)
 
-_BY_MAGIC = {
+_BY_MAGIC: dict[bytes, InputFormat] = {
     b"PAR1": "parquet",
     b"ARROW1": "feather",
     b"FEA1": "feather",
     b"root\0": "root",
     b"PK\x03\x04": "zarr",
 }
-_BY_SUFFIX = {
-    **dict.fromkeys((".zarr", ".zip", ".zspy"), "zarr"),
-    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
-    **dict.fromkeys((".feather", ".arrow", ".arrows", ".ipc"), "feather"),
-    ".root": "root",
-    **dict.fromkeys((".json", ".geojson"), "json"),
-    **dict.fromkeys((".jsonl", ".ndjson", ".geojsonl", ".geojsons"), "jsonl"),
+_SUFFIXES: dict[InputFormat, tuple[str, ...]] = {
+    "zarr": (".zarr", ".zip", ".zspy"),
+    "parquet": (".parquet", ".parq", ".pq"),
+    "feather": (".feather", ".arrow", ".arrows", ".ipc"),
+    "root": (".root",),
+    "json": (".json", ".geojson"),
+    "jsonl": (".jsonl", ".ndjson", ".geojsonl", ".geojsons"),
 }
+_BY_SUFFIX = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes}
 # A folder of Zarr data under one of these names would only mislead.
 _OTHER_SUFFIXES = {".csv", ".tsv", ".txt", ".h5", ".hdf5", ".nc", ".npy", ".npz", ".xlsx", ".gz"}
 
@@ -32,7 +36,7 @@ def is_url(location: str) -> bool:
     return "://" in location
 
 
-def input_format(location: str, given: str | None = None) -> str:
+def input_format(location: str, given: InputFormat | None = None) -> InputFormat:
     """The format to read `location` as. Unless it is Zarr, `location` is a local file."""
     path = Path(location).expanduser()
     name = printable(location)
@@ -63,7 +67,7 @@ def input_format(location: str, given: str | None = None) -> str:
     raise FileError(f"{name}: unknown format. Name it with --from: {', '.join(READABLE)}.")
 
 
-def output_format(location: str, given: str | None = None) -> str:
+def output_format(location: str, given: OutputFormat | None = None) -> OutputFormat:
     """The format to write `location` in: Zarr, unless its name says otherwise."""
     path = Path(location)
     name = printable(location)

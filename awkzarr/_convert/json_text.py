@@ -1,4 +1,9 @@
-"""Cut JSON text of any size into rows, and know the line on which each one starts."""
+"""Cut JSON text of any size into rows, and know the line on which each one starts.
+
+The `json` module parses every value; `Scanner` only steps over the brackets and commas between
+rows, so that a large array need not fit in memory. ijson would do that too, but it refuses NaN
+and Infinity, which we accept, and its errors name no line.
+"""
 
 import gzip
 import io
@@ -20,9 +25,11 @@ _LOOKAHEAD = 16
 # Joining files with `cat` leaves byte-order marks between values; RFC 7464 puts RS there.
 _PADDING = " \t\n\ufeff\x1e"
 _SKIP_PADDING = re.compile(f"[^{_PADDING}]|\\Z")
+# A string that has no closing quote before the end of the text.
+_OPEN_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*\\?\Z', re.DOTALL)
 
 
-class Row(NamedTuple):
+class Parsed(NamedTuple):
     """A parsed value, the line where it starts, and the length of its text."""
 
     value: Any
@@ -55,16 +62,16 @@ def _float_in_range(text: str) -> float:
     return value
 
 
-#: Refuses what the standard parser would change without a word.
-CAREFUL = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_float=_float_in_range)
-#: For text that `CAREFUL` has accepted.
-QUICK = json.JSONDecoder()
+#: Refuses what the standard parser would silently change: `{"a": 1, "a": 2}`, or `1e999`.
+STRICT = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_float=_float_in_range)
+#: For text that `STRICT` has accepted.
+FAST = json.JSONDecoder()
 
 _PARSE_ERRORS = (JsonError, ValueError, RecursionError)
 
 
 def _not_json(reason: str, text: str, at: int) -> str:
-    """The parser's reason, and what it met there, which often shows the cause."""
+    """Words for a syntax error at a position, with the text there, which often shows the cause."""
     met = text[at : at + 12].partition("\n")[0]
     if met.startswith(("//", "/*", "#")):
         return "not valid JSON: it allows no comments"
@@ -84,6 +91,7 @@ def _problem(error: Exception) -> str:
         return _not_json(reason[0].lower() + reason[1:], error.doc, error.pos)
     if isinstance(error, RecursionError):
         return "values are nested too deeply"
+    # The one plain ValueError that the parser raises is from Python's limit on digits.
     return "an integer has too many digits"
 
 
@@ -91,8 +99,10 @@ def _problem(error: Exception) -> str:
 def open_text(path: Path) -> Iterator[TextIO]:
     """Open UTF-8, UTF-16 or UTF-32 text, gzipped or not, with any line ending."""
     with path.open("rb") as file:
+        # The name need not end in .gz, and the standard library opens nothing by its contents.
         data: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         try:
+            # What `json.loads` does with bytes.
             encoding = json.detect_encoding(data.read(4))
             data.seek(0)
             # Bad bytes become lone surrogates, which are refused later, once their line is known.
@@ -104,7 +114,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
             raise JsonError(f"not valid {error.encoding.upper()} text ({error.reason})") from error
 
 
-def lines(text: TextIO, decoder: json.JSONDecoder) -> Iterator[Row]:
+def lines(text: TextIO, decoder: json.JSONDecoder) -> Iterator[Parsed]:
     """The value on each line that is not blank."""
     for number, line in enumerate(text, 1):
         content = line.strip(_PADDING)
@@ -117,7 +127,7 @@ def lines(text: TextIO, decoder: json.JSONDecoder) -> Iterator[Row]:
             if isinstance(error, json.JSONDecodeError):
                 column = line.index(content) + error.colno
             raise JsonError(_problem(error), number, column) from error
-        yield Row(value, number, len(content))
+        yield Parsed(value, number, len(content))
 
 
 class Scanner:
@@ -143,14 +153,15 @@ class Scanner:
                 return found[0]
             self._read_more()
 
-    def value(self) -> Row:
+    def value(self) -> Parsed:
         """Parse the next value whole."""
         self.peek()
         while True:
             try:
                 value, stop = self._decoder.raw_decode(self._buffer, self._at)
             except json.JSONDecodeError as error:
-                cut = self._near_cut(error.pos) or error.msg.startswith("Unterminated string")
+                # The value may be right, and only go on beyond what has been read so far.
+                cut = self._near_cut(error.pos) or _OPEN_STRING.match(self._buffer, error.pos)
                 if self._ended or not cut:
                     self._advance(error.pos)
                     raise self._error(_problem(error)) from error
@@ -158,18 +169,18 @@ class Scanner:
                 raise JsonError(_problem(error), self._line) from error
             else:
                 if not self._near_cut(stop):
-                    row = Row(value, self._line, stop - self._at)
+                    row = Parsed(value, self._line, stop - self._at)
                     self._advance(stop)
                     return row
             self._read_more()
 
-    def values(self) -> Iterator[Row]:
+    def values(self) -> Iterator[Parsed]:
         """Every remaining value, each of which must start a new line."""
         while self.peek():
             yield self.value()
             self.has_more()
 
-    def items(self) -> Iterator[Row]:
+    def items(self) -> Iterator[Parsed]:
         """The items of the array that comes next."""
         for _ in self._between("[", "]"):
             yield self.value()

@@ -14,19 +14,25 @@ import numpy as np
 
 from awkzarr._convert.json_text import JsonError
 from awkzarr._errors import column_name
+from awkzarr._nodes.base import Path
+from awkzarr._numpy import layouts
+from awkzarr._numpy.arrays import lengths
 
 MAX_DEPTH = 32
 MAX_KEYS = 10_000
+NOT_UNICODE = "is not valid Unicode. If the file has another encoding, save it as UTF-8"
 
-_Path = tuple[str, ...]
 # The members of a union come in this order, whichever of them the file shows first.
 _KINDS = (bool, float, str, list, dict)
 
 
-class Shape:
-    """What has been seen at one place in the rows: at the top, under a key, or in a list."""
+class TypeSurvey:
+    """The types of the values seen at one place in the rows: the top, a key, or a list's items.
 
-    def __init__(self, path: _Path = (), depth: int = 0) -> None:
+    After `add([{"a": 1}, {"a": 2.5, "b": "x"}])`, `form()` is that of `{a: float64, b: ?string}`.
+    """
+
+    def __init__(self, path: Path = (), depth: int = 0) -> None:
         if depth > MAX_DEPTH:
             raise JsonError(f"values are nested more than {MAX_DEPTH} levels deep")
         self._path = path
@@ -36,8 +42,8 @@ class Shape:
         self._objects = 0
         self._lowest = 0
         self._highest = 0
-        self._item: Shape | None = None
-        self._fields: dict[str, Shape] = {}
+        self._item: TypeSurvey | None = None
+        self._fields: dict[str, TypeSurvey] = {}
 
     def add(self, values: list[Any]) -> None:
         """Take note of more values."""
@@ -53,7 +59,7 @@ class Shape:
             self._lowest = min(self._lowest, min(integers))
             self._highest = max(self._highest, max(integers))
         if list in types:
-            self._item = self._item or Shape(self._path, self._depth + 1)
+            self._item = self._item or TypeSurvey(self._path, self._depth + 1)
             self._item.add(list(chain.from_iterable(of(list))))
         if dict in types:
             self._add_objects(of(dict))
@@ -74,7 +80,7 @@ class Shape:
                         "different keys, and each key would be a column. If the keys are data, "
                         'write a list of {"key": ..., "value": ...} instead'
                     )
-                self._fields[key] = Shape((*self._path, key), self._depth + 1)
+                self._fields[key] = TypeSurvey((*self._path, key), self._depth + 1)
             self._fields[key].add(column)
 
     def gaps(self) -> int:
@@ -115,9 +121,6 @@ class Shape:
         return "float64"
 
 
-NOT_UNICODE = "is not valid Unicode. If the file has another encoding, save it as UTF-8"
-
-
 def is_unicode(text: str) -> bool:
     """False for text with a lone surrogate, which is also what an undecodable byte becomes."""
     try:
@@ -127,15 +130,14 @@ def is_unicode(text: str) -> bool:
     return True
 
 
-def build(form: ak.forms.Form, values: list[Any], path: _Path = ()) -> ak.contents.Content:
-    """An array of `values`, given the form of their `Shape` with any fields left out."""
+def build(form: ak.forms.Form, values: list[Any], path: Path = ()) -> ak.contents.Content:
+    """An array of `values`, given the form of their `TypeSurvey` with any fields left out."""
     if form.is_union:
         return _union(form, values, path)
     if form.is_option:
         present = np.array([value is not None for value in values], dtype=bool)
-        index = np.where(present, np.cumsum(present, dtype=np.int64) - 1, -1)
         content = build(form.content, [value for value in values if value is not None], path)
-        return ak.contents.IndexedOptionArray(ak.index.Index64(index), content)
+        return layouts.optional(present, content)
     if form.is_unknown:
         return ak.contents.EmptyArray()
     kind = _kind(form)
@@ -147,15 +149,16 @@ def build(form: ak.forms.Form, values: list[Any], path: _Path = ()) -> ak.conten
         return ak.contents.RecordArray(contents, form.fields, length=len(values))
     if kind is list:
         content = build(form.content, list(chain.from_iterable(values)), path)
-        return ak.contents.ListOffsetArray(_offsets(values), content)
+        return layouts.lists(lengths(values), content)
     if kind is str:
-        return _strings(form, values, path)
+        return _strings(values, path)
     if form.primitive == "float64" and int in set(map(type, values)):
         _check_fit_floats(values, path)
     return ak.contents.NumpyArray(np.array(values, dtype=form.primitive))
 
 
 def _kind(form: ak.forms.Form) -> type:
+    """The Python type of the values that a form holds; `float` stands for any number."""
     if form.is_option:
         return _kind(form.content)
     if form.is_record:
@@ -165,7 +168,7 @@ def _kind(form: ak.forms.Form) -> type:
     return bool if form.primitive == "bool" else float
 
 
-def _union(form: ak.forms.Form, values: list[Any], path: _Path) -> ak.contents.Content:
+def _union(form: ak.forms.Form, values: list[Any], path: Path) -> ak.contents.Content:
     tag_of = {_kind(member): tag for tag, member in enumerate(form.contents)}
     # Every member takes None if any does.
     tag_of |= {int: tag_of.get(float, 0), NoneType: 0}
@@ -179,24 +182,15 @@ def _union(form: ak.forms.Form, values: list[Any], path: _Path) -> ak.contents.C
     return ak.contents.UnionArray(ak.index.Index8(tags), ak.index.Index64(index), contents)
 
 
-def _offsets(values: list[Any]) -> ak.index.Index64:
-    offsets = np.zeros(len(values) + 1, dtype=np.int64)
-    np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
-    return ak.index.Index64(offsets)
-
-
-def _strings(form: ak.forms.Form, values: list[str], path: _Path) -> ak.contents.Content:
+def _strings(values: list[str], path: Path) -> ak.contents.Content:
     try:
         encoded = list(map(str.encode, values))
     except UnicodeEncodeError:
         raise JsonError(f"the text at {column_name(path)} {NOT_UNICODE}") from None
-    chars = ak.contents.NumpyArray(
-        np.frombuffer(b"".join(encoded), dtype=np.uint8), parameters=form.content.parameters
-    )
-    return ak.contents.ListOffsetArray(_offsets(encoded), chars, parameters=form.parameters)
+    return layouts.strings(encoded, text=True)
 
 
-def _check_fit_floats(values: list[Any], path: _Path) -> None:
+def _check_fit_floats(values: list[Any], path: Path) -> None:
     for value in values:
         if type(value) is int and abs(value) > 2**53:
             if value.bit_length() < 1024 and float(value) == value:

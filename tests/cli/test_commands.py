@@ -11,6 +11,8 @@ import pytest
 
 import awkzarr
 from awkzarr._cli import demo
+from awkzarr._cli.messages import ADVICE
+from awkzarr._errors import Advice
 
 ROWS = [{"run": 100 + n, "muons": [{"pt": n + 0.5}] * (n % 3)} for n in range(10)]
 ESCAPE = "\x1b]0;title\x07\x9b2J\n"
@@ -170,3 +172,13 @@ def test_a_closed_pipe_ends_the_command_quietly(events):
     done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_the_command_has_words_of_its_own_for_all_advice():
+    assert set(ADVICE) == set(Advice)
+    # A keyword argument, such as evolve=True, means nothing in a shell.
+    assert [words for words in ADVICE.values() if "=" in words] == []
+
+
+def test_a_name_that_looks_like_advice_is_printed_as_it_is(cli):
+    assert "Pass evolve=True: no dataset there" in cli.fails("info", "Pass evolve=True")

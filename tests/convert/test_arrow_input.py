@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import awkzarr
-from awkzarr._convert import arrow_source
+from awkzarr._convert import arrow_input
 
 EVENTS = ak.Array(
     [
@@ -123,7 +123,7 @@ def test_columns_are_chosen_at_any_depth(convert):
 )
 @pytest.mark.parametrize("write", [ak.to_parquet, ak.to_feather])
 def test_a_file_written_by_awkward_keeps_its_type(cli, monkeypatch, array, write):
-    monkeypatch.setattr(arrow_source, "_MAX_BATCH_ROWS", 2)
+    monkeypatch.setattr(arrow_input, "_MAX_BATCH_ROWS", 2)
     write(array, "data")
     cli("convert", "data", "out.zarr")
     stored = awkzarr.from_zarr("out.zarr")
@@ -212,3 +212,19 @@ def test_a_union_written_by_awkward_is_read(cli):
     ak.to_feather(ak.Array(rows), "in.feather")
     cli("convert", "in.feather", "out.zarr")
     assert awkzarr.from_zarr("out.zarr").to_list() == rows
+
+
+@pytest.mark.parametrize(
+    ("kind", "line"),
+    [
+        (TypeError, "awkzarr: in.parquet: cannot read it as Parquet: TypeError: a bug"),
+        (ImportError, "awkzarr: a bug"),
+    ],
+)
+def test_a_fault_of_the_library_is_told_as_it_is(cli, monkeypatch, kind, line):
+    def fail(*args, **kwargs):
+        raise kind("a bug")
+
+    write_parquet(pa.table({"a": [1]}), "in.parquet")
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", fail)
+    assert cli.fails("convert", "in.parquet", "out.zarr") == line

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import awkzarr
-from awkzarr._convert.json_sink import write_json_lines
-from awkzarr._convert.parquet_sink import write_parquet
+from awkzarr._convert.json_output import write_json_lines
+from awkzarr._convert.parquet_output import write_parquet
 
 ROWS = [
     {"id": 2**63 - 1, "name": "Zoë\n", "jets": [{"pt": 0.1}, {"pt": 1e-300}], "met": None},

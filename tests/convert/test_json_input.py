@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import awkzarr
-from awkzarr._convert import json_source, json_text
-from awkzarr._convert.json_source import JsonSource
-from awkzarr._convert.source import FileError
+from awkzarr._convert import json_input, json_text
+from awkzarr._convert.errors import FileError
+from awkzarr._convert.json_input import JsonInput
 
 ROWS = [
     {"name": "Zoë 🦊", "hits": [1.5, -2e-7], "tag": {"n": 1}},
@@ -60,7 +60,7 @@ def refusal(cli):
 
 @pytest.fixture
 def tiny_batches(monkeypatch):
-    monkeypatch.setattr(json_source, "BATCH_BYTES", 1)
+    monkeypatch.setattr(json_input, "BATCH_BYTES", 1)
     monkeypatch.setattr(json_text, "_READ_CHARS", 1)
 
 
@@ -115,6 +115,11 @@ def test_the_type_holds_every_value_exactly(convert, tiny_batches, rows, kind):
     array = convert("a.json", json.dumps(rows))
     assert str(array.type.content) == kind
     assert array.to_list() == rows
+
+
+def test_a_long_string_is_read_wherever_the_text_is_cut(convert, tiny_batches):
+    rows = ["x" * length + '"\\' * 40 for length in range(20, 28)]
+    assert convert("a.json", json.dumps(rows)).to_list() == rows
 
 
 def test_odd_keys_stay_apart(convert):
@@ -198,7 +203,7 @@ def test_a_column_that_is_left_out_need_not_be_storable(convert):
 def test_a_file_that_changes_between_the_two_readings_is_refused(tmp_path):
     path = tmp_path / "a.jsonl"
     path.write_text("1\n")
-    source = JsonSource(path, lines=True)
+    source = JsonInput(path, lines=True)
     path.write_text("1.5\n")
     with pytest.raises(FileError, match="changed while"):
         list(source.batches())
@@ -226,11 +231,11 @@ VALUES = st.recursive(
 def test_any_json_gives_one_form_and_its_values_wherever_it_is_cut(tmp_path_factory, rows, indent):
     path = tmp_path_factory.getbasetemp() / "any.json"
     path.write_text(json.dumps(rows, indent=indent))
-    [whole] = JsonSource(path, lines=False).batches()
+    [whole] = JsonInput(path, lines=False).batches()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_source, "BATCH_BYTES", 1)
+        patch.setattr(json_input, "BATCH_BYTES", 1)
         patch.setattr(json_text, "_READ_CHARS", 1)
-        pieces = list(JsonSource(path, lines=False).batches())
+        pieces = list(JsonInput(path, lines=False).batches())
     assert ak.validity_error(whole) == ""
     assert without_nulls(whole.to_list()) == without_nulls(rows)
     assert len(pieces) == max(len(rows), 1)

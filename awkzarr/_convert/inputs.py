@@ -1,4 +1,4 @@
-"""The inputs of `convert`, whatever their format, as batches of the chosen columns."""
+"""The inputs of a conversion, whatever their format, as batches of the chosen columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import awkward as ak
 
-from awkzarr._cli import columns
-from awkzarr._convert.arrow_source import FeatherSource, ParquetSource
-from awkzarr._convert.json_source import JsonSource
-from awkzarr._convert.root_source import RootSource
-from awkzarr._convert.source import BATCH_BYTES, FileError, Source
+from awkzarr._convert import columns
+from awkzarr._convert.arrow_input import FeatherInput, ParquetInput
+from awkzarr._convert.errors import FileError
+from awkzarr._convert.formats import InputFormat
+from awkzarr._convert.input_file import BATCH_BYTES, InputFile
+from awkzarr._convert.json_input import JsonInput
+from awkzarr._convert.root_input import RootInput
 from awkzarr._errors import printable
 from awkzarr._nodes.columns import at
 from awkzarr._opening import open_source
@@ -32,44 +34,47 @@ class Input(NamedTuple):
 
 
 def open_input(
-    location: str, kind: str, path: str | None, patterns: Sequence[str] | None, scanning: Progress
+    location: str, kind: InputFormat, path: str | None, patterns: Sequence[str], scanning: Progress
 ) -> Input:
-    """`path` is a group or a tree. Opening JSON reads it through, which `scanning` counts."""
+    """Open a store or a file. `path` names a Zarr group or a ROOT tree in it.
+
+    Opening a JSON file reads all of it to find its type, and `scanning` shows how far that is.
+    """
     if kind == "zarr":
         return _from_store(location, path, patterns)
-    file = Path(location).expanduser()
-    source: Source
+    local = Path(location).expanduser()
+    file: InputFile
     if kind == "root":
-        source = RootSource(file, path)
+        file = RootInput(local, path)
     elif path is not None:
         raise FileError(f"{printable(location)}: only Zarr and ROOT inputs take --path.")
     elif kind == "parquet":
-        source = ParquetSource(file)
+        file = ParquetInput(local)
     elif kind == "feather":
-        source = FeatherSource(file)
+        file = FeatherInput(local)
     else:
-        source = JsonSource(file, lines=kind == "jsonl", advance=scanning.advance)
+        file = JsonInput(local, lines=kind == "jsonl", advance=scanning.advance)
     if patterns:
-        form = source.form()
-        paths = columns.chosen_paths(form, patterns, source.name)
-        wider = source.batches(columns.narrowed_form(form, paths))
+        form = file.form()
+        paths = columns.chosen_paths(form, patterns, file.name)
+        wider = file.batches(columns.narrowed_form(form, paths))
         batches: Iterator[ak.Array] = (columns.narrowed(batch, paths) for batch in wider)
     else:
-        batches = source.batches()
-    batches = (ak.Array(batch.layout, attrs=source.attrs) for batch in batches)
-    return Input(source.name, source.length, source.attrs, {}, batches)
+        batches = file.batches()
+    batches = (ak.Array(batch.layout, attrs=file.attrs) for batch in batches)
+    return Input(file.name, file.length, file.attrs, {}, batches)
 
 
-def _from_store(location: str, path: str | None, patterns: Sequence[str] | None) -> Input:
+def _from_store(location: str, path: str | None, patterns: Sequence[str]) -> Input:
     source = open_source(locate(location, path))
     view = View(source)
     if patterns:
         view = view.keeping(columns.chosen_paths(view.form, patterns, view.name))
     fill_values = {path: value for path, value in view.fill_values().items() if at(view.node, path)}
-    return Input(view.name, source.length, source.attrs(), fill_values, _stretches(view))
+    return Input(view.name, source.length, source.attrs(), fill_values, _store_batches(view))
 
 
-def _stretches(view: View) -> Iterator[ak.Array]:
+def _store_batches(view: View) -> Iterator[ak.Array]:
     """Batches of about equal bytes, however the sizes of rows vary from part to part."""
     length = view.source.length
     cuts = view.cuts(Ranges.between(0, length), BATCH_BYTES) if length else [0, 0]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import awkzarr
-from awkzarr._cli import inputs
+from awkzarr._convert import inputs
 
 EVENTS = [
     {"run": 1, "a,b": 0, "jets": [{"pt": 1.5, "eta": 0.5, "id": 7}]},
@@ -46,6 +46,12 @@ def test_a_dataset_changes_only_with_append_or_overwrite(cli):
     assert rows_of("out.zarr") == [1, 2, 1, 2]
     cli("convert", "a.json", "out.zarr", "--overwrite")
     assert rows_of("out.zarr") == [1, 2]
+
+
+def test_an_append_to_a_zip_says_how_to_get_a_folder(cli):
+    save("a.json", [1])
+    cli("convert", "a.json", "out.zip")
+    assert "`awkzarr convert` does that" in cli.fails("convert", "a.json", "out.zip", "--append")
 
 
 def test_overwrite_spares_a_folder_of_other_files(cli):

@@ -5,19 +5,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import awkward as ak
 
-from awkzarr._convert.source import BATCH_BYTES, FileError, Source
+from awkzarr._convert.errors import FileError
+from awkzarr._convert.input_file import BATCH_BYTES, InputFile
 from awkzarr._errors import quoted, require
+
+if TYPE_CHECKING:
+    import uproot
+
+    _RootTree: TypeAlias = uproot.TTree | uproot.behaviors.RNTuple.RNTuple
+    _RootBranch: TypeAlias = uproot.TBranch | uproot.models.RNTuple.RField
 
 _CLASSES = {"TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"}
 # uproot's cost is per branch and call, and a file may have thousands of branches.
 _BATCH_BYTES = 4 * BATCH_BYTES
 
 
-class RootSource(Source):
+class RootInput(InputFile):
     """The tree named `tree` in a ROOT file, or else its only one."""
 
     def __init__(self, path: Path, tree: str | None = None) -> None:
@@ -55,11 +62,11 @@ class RootSource(Source):
                         )
                 yield ak.Array(ak.contents.RecordArray(contents, list(branches), stop - start))
 
-    def _read(self, name: str, branch: Any, start: int, stop: int) -> ak.contents.Content:
+    def _read(self, name: str, branch: "_RootBranch", start: int, stop: int) -> ak.contents.Content:
         with self.reading(f"the branch {quoted(name)} (choose columns that leave it out)"):
             return branch.array(entry_start=start, entry_stop=stop).layout
 
-    def _choose(self, file: Any, asked: str | None) -> str:
+    def _choose(self, file: "uproot.ReadOnlyDirectory", asked: str | None) -> str:
         trees: list[str] = sorted(
             name for name, kind in file.classnames(cycle=False).items() if kind in _CLASSES
         )
@@ -74,7 +81,7 @@ class RootSource(Source):
         raise FileError(f"{self.name}: {problem}. Choose one with --path: {choices}.")
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self) -> Iterator["uproot.ReadOnlyDirectory"]:
         uproot = require("uproot", "convert", "Reading ROOT files")
         # Given a name, uproot would take a colon in it for the start of a tree's name.
         with (
@@ -85,12 +92,12 @@ class RootSource(Source):
             yield file
 
 
-def _is_rntuple(tree: Any) -> bool:
+def _is_rntuple(tree: "_RootTree") -> bool:
     return hasattr(tree, "cluster_summaries")
 
 
-def _branches(tree: Any) -> dict[str, Any]:
-    """What holds data, named as `tree.arrays` names it, or by full path where names clash."""
+def _branches(tree: "_RootTree") -> dict[str, "_RootBranch"]:
+    """The branches that hold data, by their names, or by their paths where two share a name."""
     if _is_rntuple(tree):
         return {field.name: field for field in tree.fields}
     leaves = {path: branch for path, branch in tree.iteritems() if not branch.branches}
@@ -98,7 +105,7 @@ def _branches(tree: Any) -> dict[str, Any]:
     return {b.name if uses[b.name] == 1 else path: b for path, b in leaves.items()}
 
 
-def _boundaries(tree: Any, branches: list[Any]) -> list[int]:
+def _boundaries(tree: "_RootTree", branches: list["_RootBranch"]) -> list[int]:
     """The entry numbers at which to cut batches, with the first and the last."""
     length = int(tree.num_entries)
     if _is_rntuple(tree):

@@ -1,4 +1,4 @@
-"""What a converter needs from a file that holds rows."""
+"""What a conversion needs from a file that holds rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -8,18 +8,15 @@ from typing import Any
 
 import awkward as ak
 
+from awkzarr._convert.errors import FileError
 from awkzarr._errors import printable
 
 #: About how much memory one batch of rows should take.
 BATCH_BYTES = 16 * 2**20
 
 
-class FileError(ValueError):
-    """A file is not what its format demands, or a format cannot hold the data."""
-
-
-class Source(ABC):
-    """A file of rows. It is open only while a method runs, so a thousand can wait their turn."""
+class InputFile(ABC):
+    """A file of rows. It is open only while a method runs, so any number can be inputs."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -27,7 +24,7 @@ class Source(ABC):
         self.name = printable(str(path))
         #: How many rows it has.
         self.length = 0
-        #: What it says about itself as a whole.
+        #: The file's own metadata, such as the `bbox` of a GeoJSON collection.
         self.attrs: dict[str, Any] = {}
 
     @abstractmethod
@@ -44,11 +41,17 @@ class Source(ABC):
 
     @contextmanager
     def reading(self, what: str) -> Iterator[None]:
-        """Name the file in whatever a library raises, which for a damaged file can be anything."""
+        """Add the file's name to whatever a library raises while reading `what`.
+
+        A damaged file can make uproot raise any class, and so can a bug. So the message repeats
+        what the library said, and does not claim that the file is damaged.
+        """
         try:
             yield
         except (FileError, ImportError, MemoryError):
             raise
         except Exception as error:
-            reason = " ".join(str(error).split()) or type(error).__name__
+            reason = " ".join(str(error).split())
+            if not (reason and isinstance(error, OSError | ValueError)):
+                reason = f"{type(error).__name__}: {reason}" if reason else type(error).__name__
             raise FileError(f"{self.name}: cannot read {what}: {printable(reason)}") from error

@@ -1,4 +1,4 @@
-"""The flag `--columns`."""
+"""The columns that `--columns` chooses, in a form or in a batch of rows."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,10 @@ from awkzarr._nodes.base import Path
 
 
 def chosen_paths(form: ak.forms.Form, patterns: Sequence[str], where: str) -> list[Path]:
-    """The columns that patterns name. A comma parts two patterns, unless it is in a name."""
+    """The columns that patterns name. `where` is what an error calls the data.
+
+    "run,met" means the columns "run" and "met", unless one column has that whole name.
+    """
     nodes = [forms.from_form(form)]
     paths = []
     for pattern in patterns:

@@ -4,19 +4,26 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import awkward as ak
 
 from awkzarr._convert.arrow_types import arrow, to_awkward
-from awkzarr._convert.source import BATCH_BYTES, FileError, Source
+from awkzarr._convert.errors import FileError
+from awkzarr._convert.input_file import BATCH_BYTES, InputFile
 from awkzarr._errors import require
+
+if TYPE_CHECKING:
+    import pyarrow
+    import pyarrow.parquet
+
+    from awkzarr._ranges import Array
 
 # A dictionary hides the size of its strings from the footer, so the estimate needs a ceiling.
 _MAX_BATCH_ROWS = 2**16
 
 
-class ParquetSource(Source):
+class ParquetInput(InputFile):
     """A Parquet file, of which only the wanted columns are read."""
 
     def __init__(self, path: Path) -> None:
@@ -63,7 +70,7 @@ class ParquetSource(Source):
         return "ns" if nanoseconds_fit else "us"
 
     @contextmanager
-    def _open(self, int96_unit: str) -> Iterator[Any]:
+    def _open(self, int96_unit: str) -> Iterator["pyarrow.parquet.ParquetFile"]:
         parquet = require("pyarrow.parquet", "convert", "Reading Parquet")
         # Without these two buffer settings, pyarrow loads a whole row group however large it is.
         with self.path.open("rb") as data, self.reading("it as Parquet"):
@@ -76,7 +83,7 @@ class ParquetSource(Source):
             )
 
 
-class FeatherSource(Source):
+class FeatherInput(InputFile):
     """A Feather (Arrow IPC) file, read in the batches in which it was written."""
 
     def __init__(self, path: Path) -> None:
@@ -106,7 +113,10 @@ class FeatherSource(Source):
             yield self._empty
 
     @contextmanager
-    def _open(self, fields: list[int] | None) -> Iterator[tuple[Any, Iterator[Any]]]:
+    def _open(
+        self, fields: list[int] | None
+    ) -> Iterator[tuple["pyarrow.Schema", Iterator["pyarrow.RecordBatch"]]]:
+        """The schema and batches of some columns or all: of Feather 1, Feather 2 or a stream."""
         ipc = require("pyarrow.ipc", "convert", "Reading Feather")
         with self.path.open("rb") as data, self.reading("it as Feather"):
             magic = data.read(6)
@@ -125,7 +135,7 @@ class FeatherSource(Source):
                 yield stream.schema, iter(stream)
 
 
-def _ticks(file: Any, leaf: str) -> Iterator[Any]:
+def _ticks(file: "pyarrow.parquet.ParquetFile", leaf: str) -> Iterator["Array"]:
     """The times in one Parquet column as integers, whatever it is nested in."""
     for batch in file.iter_batches(_MAX_BATCH_ROWS, columns=[leaf]):
         values = batch.column(0)
@@ -134,7 +144,7 @@ def _ticks(file: Any, leaf: str) -> Iterator[Any]:
         yield values.drop_null().to_numpy().view("int64")
 
 
-def _rows_per_batch(group: Any, leaves: list[int]) -> int:
+def _rows_per_batch(group: "pyarrow.parquet.RowGroupMetaData", leaves: list[int]) -> int:
     columns = [group.column(leaf) for leaf in leaves]
     size: int = sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in columns)
     rows: int = group.num_rows * BATCH_BYTES // max(size, 1)
@@ -146,7 +156,7 @@ def _has_named_columns(names: list[str], form: ak.forms.Form) -> bool:
     return names != [""] and form.is_record
 
 
-def _wanted_leaves(schema: Any, wanted: ak.forms.Form) -> list[int]:
+def _wanted_leaves(schema: "pyarrow.Schema", wanted: ak.forms.Form) -> list[int]:
     """The numbers of the Parquet columns that hold `wanted`."""
     if schema.names == [""]:
         flags = _leaf_flags(schema.field(0).type, wanted)
@@ -157,8 +167,11 @@ def _wanted_leaves(schema: Any, wanted: ak.forms.Form) -> list[int]:
     return [leaf for leaf, flag in enumerate(flags) if flag]
 
 
-def _leaf_flags(kind: Any, wanted: ak.forms.Form | bool) -> Iterator[bool]:
-    """For each leaf under an Arrow type, in order, whether it is wanted."""
+def _leaf_flags(kind: "pyarrow.DataType", wanted: ak.forms.Form | bool) -> Iterator[bool]:
+    """For each leaf under an Arrow type, in order, whether it is wanted.
+
+    `wanted` is the form of what to keep, or True for all of it, or False for none.
+    """
     pa = arrow()
     kind = getattr(kind, "storage_type", kind)
     while not isinstance(wanted, bool) and (wanted.is_option or wanted.is_indexed):

@@ -11,22 +11,25 @@ from typing import TextIO
 import awkward as ak
 
 from awkzarr._convert import json_text
-from awkzarr._convert.json_text import CAREFUL, QUICK, JsonError, Row, Scanner
-from awkzarr._convert.json_values import NOT_UNICODE, Shape, build, is_unicode
-from awkzarr._convert.source import BATCH_BYTES, FileError, Source
+from awkzarr._convert.errors import FileError
+from awkzarr._convert.input_file import BATCH_BYTES, InputFile
+from awkzarr._convert.json_text import FAST, STRICT, JsonError, Parsed, Scanner
+from awkzarr._convert.json_values import NOT_UNICODE, TypeSurvey, build, is_unicode
 
 # Parsed values take about this many times the memory of their text.
 _BYTES_PER_CHAR = 16
+# The None that stands for a key which an object lacks.
 _BYTES_PER_GAP = 8
 
-_Cut = Callable[[TextIO, json.JSONDecoder], Iterator[Row]]
+#: One way of finding the rows in a text: its lines, the items of its array, and so on.
+_Splitter = Callable[[TextIO, json.JSONDecoder], Iterator[Parsed]]
 
 
 class _NotOneValue(Exception):
     """The text goes on after the array or collection that seemed to hold the rows."""
 
 
-class JsonSource(Source):
+class JsonInput(InputFile):
     """A JSON file, read twice so that every batch has the type of the whole file.
 
     `advance` is told how many characters the first reading has got through, now and then.
@@ -39,7 +42,7 @@ class JsonSource(Source):
         self._advance = advance
         with self._naming_lines():
             try:
-                self._survey(json_text.lines if lines else self._choose_cut())
+                self._survey(json_text.lines if lines else self._choose_splitter())
             except _NotOneValue:
                 self.attrs = {}
                 self._survey(_values)
@@ -61,39 +64,42 @@ class JsonSource(Source):
         form = self._form if wanted is None else wanted
         with self._naming_lines():
             self._check_unchanged()
-            for rows in self._row_batches(self._cut, QUICK, self._batch_chars):
+            for rows in self._row_batches(self._split, FAST, self._batch_chars):
                 self._check_unchanged()
                 yield ak.Array(_build(form, rows))
         if not self.length:
             yield ak.Array(build(form, []))
 
-    def _survey(self, cut: _Cut) -> None:
-        self._cut = cut
+    def _survey(self, split: _Splitter) -> None:
+        """The first reading, which finds the number of rows, their form and a size for batches."""
+        self._split = split
         self._stamp = self._current_stamp()
         self.length = chars = 0
-        shape = Shape()
-        for rows in self._row_batches(cut, CAREFUL, BATCH_BYTES // _BYTES_PER_CHAR):
+        survey = TypeSurvey()
+        for rows in self._row_batches(split, STRICT, BATCH_BYTES // _BYTES_PER_CHAR):
             try:
-                shape.add([row.value for row in rows])
+                survey.add([row.value for row in rows])
             except JsonError as error:
-                raise _located(error, rows, Shape().add) from None
+                raise _located(error, rows, TypeSurvey().add) from None
             self.length += len(rows)
             step = sum(row.chars for row in rows)
             chars += step
             self._advance(step)
-        self._form = shape.form()
-        bytes_per_char = _BYTES_PER_CHAR + _BYTES_PER_GAP * shape.gaps() // max(chars, 1)
+        self._form = survey.form()
+        bytes_per_char = _BYTES_PER_CHAR + _BYTES_PER_GAP * survey.gaps() // max(chars, 1)
         self._batch_chars = BATCH_BYTES // bytes_per_char
 
-    def _row_batches(self, cut: _Cut, decoder: json.JSONDecoder, chars: int) -> Iterator[list[Row]]:
+    def _row_batches(
+        self, split: _Splitter, decoder: json.JSONDecoder, chars: int
+    ) -> Iterator[list[Parsed]]:
         with json_text.open_text(self.path) as text:
-            rows = cut(text, decoder)
+            rows = split(text, decoder)
             while batch := _take(rows, chars):
                 yield batch
 
-    def _choose_cut(self) -> _Cut:
+    def _choose_splitter(self) -> _Splitter:
         with json_text.open_text(self.path) as text:
-            scanner = Scanner(text, QUICK)
+            scanner = Scanner(text, FAST)
             first = scanner.peek()
             if not first:
                 raise JsonError("the file is empty")
@@ -101,7 +107,8 @@ class JsonSource(Source):
                 return _items
             return self._features if first == "{" and _is_collection(scanner) else _values
 
-    def _features(self, text: TextIO, decoder: json.JSONDecoder) -> Iterator[Row]:
+    def _features(self, text: TextIO, decoder: json.JSONDecoder) -> Iterator[Parsed]:
+        """The features of a GeoJSON collection. Its other keys go into `attrs`."""
         scanner = Scanner(text, decoder)
         for key in scanner.keys():  # noqa: SIM118
             if key == "features":
@@ -110,21 +117,21 @@ class JsonSource(Source):
             member = scanner.value()
             if not is_unicode(json.dumps([key, member.value], ensure_ascii=False)):
                 raise JsonError(f"the text {NOT_UNICODE}", member.line)
-            # Awkward drops the first kind of key from attrs, and gives the second a meaning.
+            # Awkward drops attrs that start with "@", and reads "__named_axis__" as its own.
             special = key.startswith("@") or key == "__named_axis__"
             self.attrs[f"geojson:{key}" if special else key] = member.value
         if scanner.has_more():
             raise _NotOneValue
 
     def _spans_lines(self) -> bool:
-        """Whether the file starts with a value that is right in all but being on several lines."""
+        """Whether the first line is not JSON by itself, but the file starts with valid JSON."""
         try:
             with json_text.open_text(self.path) as text:
-                next(json_text.lines(text, QUICK), None)
+                next(json_text.lines(text, FAST), None)
         except JsonError:
             try:
                 with json_text.open_text(self.path) as text:
-                    return next(self._choose_cut()(text, QUICK), None) is not None
+                    return next(self._choose_splitter()(text, FAST), None) is not None
             except (JsonError, _NotOneValue):
                 return False
         return False
@@ -147,11 +154,11 @@ class JsonSource(Source):
             raise FileError(f"{self.name}{line}{column}: {error.problem}.") from error
 
 
-def _values(text: TextIO, decoder: json.JSONDecoder) -> Iterator[Row]:
+def _values(text: TextIO, decoder: json.JSONDecoder) -> Iterator[Parsed]:
     return Scanner(text, decoder).values()
 
 
-def _items(text: TextIO, decoder: json.JSONDecoder) -> Iterator[Row]:
+def _items(text: TextIO, decoder: json.JSONDecoder) -> Iterator[Parsed]:
     scanner = Scanner(text, decoder)
     yield from scanner.items()
     if scanner.has_more():
@@ -174,7 +181,7 @@ def _is_collection(scanner: Scanner) -> bool:
     return False
 
 
-def _take(rows: Iterator[Row], chars: int) -> list[Row]:
+def _take(rows: Iterator[Parsed], chars: int) -> list[Parsed]:
     """The next rows, until their text is `chars` long."""
     batch = []
     # Parsed JSON has no cycles, and looking for them would take longer than the parsing.
@@ -193,7 +200,7 @@ def _take(rows: Iterator[Row], chars: int) -> list[Row]:
     return batch
 
 
-def _build(form: ak.forms.Form, rows: list[Row]) -> ak.contents.Content:
+def _build(form: ak.forms.Form, rows: list[Parsed]) -> ak.contents.Content:
     try:
         return build(form, [row.value for row in rows])
     except JsonError as error:
@@ -201,7 +208,7 @@ def _build(form: ak.forms.Form, rows: list[Row]) -> ak.contents.Content:
 
 
 def _located(
-    error: JsonError, rows: list[Row], attempt: Callable[[list[object]], object]
+    error: JsonError, rows: list[Parsed], attempt: Callable[[list[object]], object]
 ) -> JsonError:
     """The error of the first row that `attempt` refuses, with its line."""
     for row in rows:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import awkward as ak
 import numpy as np
 
-from awkzarr._convert.source import FileError
+from awkzarr._convert.errors import FileError
 from awkzarr._errors import column_name, printable
 
 
@@ -52,22 +52,26 @@ def new_file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
         temporary.unlink(missing_ok=True)
 
 
-def shown(layout: ak.contents.Content) -> ak.contents.Content:
-    """The same values in one layout per type, with none hidden under a mask or left unused."""
+def normalized(layout: ak.contents.Content) -> ak.contents.Content:
+    """The same values, packed, with every option as an index and no categoricals.
+
+    No value stays hidden under a mask or unused, so a check of the buffers sees only what is
+    written. A NaT under a None, for one, is then no reason to refuse a column.
+    """
     if layout.parameter("__array__") == "categorical":
         layout = layout.with_parameter("__array__", None)
     if layout.is_option:
         present = layout.mask_as_bool(valid_when=True)
         index = ak.index.Index64(np.where(present, np.cumsum(present, dtype=np.int64) - 1, -1))
-        content = shown(layout.project())
+        content = normalized(layout.project())
         return ak.contents.IndexedOptionArray(index, content, parameters=layout.parameters)
-    return with_children(layout.to_packed(recursive=False), shown)
+    return with_children(layout.to_packed(recursive=False), normalized)
 
 
 def with_children(
     layout: ak.contents.Content, change: Callable[[ak.contents.Content], ak.contents.Content]
 ) -> ak.contents.Content:
-    """A node with `change` applied to each node directly below it."""
+    """A layout with `change` applied to each layout directly below it."""
     if layout.is_record or layout.is_union:
         return layout.copy(contents=[change(content) for content in layout.contents])
     if layout.is_numpy or layout.is_unknown:
@@ -75,19 +79,19 @@ def with_children(
     return layout.copy(content=change(layout.content))
 
 
-def nodes(
+def walk(
     layout: ak.contents.Content, path: tuple[str, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], ak.contents.Content]]:
-    """Every node of a layout, with the fields that lead to it."""
+    """A layout and all those below it, each with the field names that lead to it."""
     yield path, layout
     if layout.is_record:
         for field, content in zip(layout.fields, layout.contents, strict=True):
-            yield from nodes(content, (*path, field))
+            yield from walk(content, (*path, field))
     elif layout.is_union:
         for content in layout.contents:
-            yield from nodes(content, path)
+            yield from walk(content, path)
     elif not (layout.is_numpy or layout.is_unknown):
-        yield from nodes(layout.content, path)
+        yield from walk(layout.content, path)
 
 
 def refusal(file: Path, format_name: str, what: str, path: tuple[str, ...]) -> FileError:
@@ -97,3 +101,17 @@ def refusal(file: Path, format_name: str, what: str, path: tuple[str, ...]) -> F
         f"{printable(str(file))}: {format_name} cannot hold {what}, as at {column_name(path)}. "
         f"{advice} the data in Zarr."
     )
+
+
+def check_utf8(layout: ak.contents.Content, file: Path, format_name: str) -> None:
+    """Raise for the first column whose strings are not UTF-8.
+
+    It is slow, so writers call it only to name the column once their encoder has failed.
+    """
+    for path, inner in walk(layout):
+        if inner.parameter("__array__") == "string":
+            try:
+                # Awkward turns each byte that it cannot decode into a lone surrogate.
+                "".join(inner.to_list()).encode()
+            except UnicodeEncodeError:
+                raise refusal(file, format_name, "text that is not UTF-8", path) from None

@@ -5,14 +5,26 @@ import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import awkward as ak
 import numpy as np
 
-from awkzarr._convert.sink import new_file, nodes, refusal, shown, with_children
-from awkzarr._convert.source import FileError
+from awkzarr._convert.errors import FileError
+from awkzarr._convert.options import Compression
+from awkzarr._convert.output_file import (
+    check_utf8,
+    new_file,
+    normalized,
+    refusal,
+    walk,
+    with_children,
+)
 from awkzarr._errors import printable, quoted, require
+from awkzarr._upstream.arrow import types_to_metadata
+
+if TYPE_CHECKING:
+    import pyarrow
 
 _CODECS = {"auto": ("zstd", None), "fast": ("snappy", None), "small": ("zstd", 12)}
 # The largest count that Parquet holds in each unit. It stores a time in seconds as milliseconds.
@@ -29,7 +41,7 @@ def write_parquet(
     path: Path,
     *,
     overwrite: bool = False,
-    compression: str | None = "auto",
+    compression: Compression = "auto",
 ) -> None:
     """Write one or more batches of one type as a row group each, with the first one's attrs."""
     parquet = require("pyarrow.parquet", "convert", "Writing Parquet")
@@ -37,7 +49,7 @@ def write_parquet(
     with new_file(path, overwrite=overwrite) as file, ExitStack() as stack:
         writer = first_type = None
         for batch in batches:
-            layout = shown(batch.layout)
+            layout = normalized(batch.layout)
             _check(layout, path)
             table = _to_table(layout, _json_attrs(batch, path) if writer is None else {}, path)
             if writer is None:
@@ -60,7 +72,7 @@ def write_parquet(
 
 
 def _for_arrow(layout: ak.contents.Content) -> ak.contents.Content:
-    """Step around two layouts of no values that awkward cannot hand to Arrow."""
+    """Rewrite the two kinds of layout without values that `ak.to_arrow_table` gets wrong."""
     if layout.is_unknown:
         # A column of Arrow's null type must be optional.
         return ak.contents.IndexedOptionArray(ak.index.Index64(np.empty(0, np.int64)), layout)
@@ -74,8 +86,8 @@ def _for_arrow(layout: ak.contents.Content) -> ak.contents.Content:
 
 
 def _check(layout: ak.contents.Content, file: Path) -> None:
-    for path, node in nodes(layout):
-        if problem := _problem(node):
+    for path, inner in walk(layout):
+        if problem := _problem(inner):
             raise refusal(file, "Parquet", problem, path)
     # A table has columns but no record around them, so these two would be read as something else.
     top = layout.content if layout.is_option else layout
@@ -87,43 +99,38 @@ def _check(layout: ak.contents.Content, file: Path) -> None:
             raise refusal(file, "Parquet", "missing rows beside rows of missing values", ())
 
 
-def _problem(node: ak.contents.Content) -> str | None:
-    if node.is_union:
+def _problem(inner: ak.contents.Content) -> str | None:
+    """What Parquet cannot hold in one level of a layout, as words for a message."""
+    if inner.is_union:
         return "a union of types"
-    if node.is_record and not node.fields:
+    if inner.is_record and not inner.fields:
         return "records with no fields"
-    if node.is_record and any("\0" in field for field in node.fields):
+    if inner.is_record and any("\0" in field for field in inner.fields):
         return "a field name with a NUL in it"
-    if node.is_regular and not node.size:
+    if inner.is_regular and not inner.size:
         return "a dimension of size 0"
-    if not node.is_numpy:
+    if not inner.is_numpy:
         return None
-    dtype = node.dtype
+    dtype = inner.dtype
     if dtype.kind in "mM" and str(dtype) in _TIME_LIMITS:
-        if np.isnat(node.data).any():
+        if np.isnat(inner.data).any():
             return "NaT"
-        if (np.abs(node.data.view(np.int64)) > _TIME_LIMITS[str(dtype)]).any():
+        if (np.abs(inner.data.view(np.int64)) > _TIME_LIMITS[str(dtype)]).any():
             return "a date so far from 1970"
     elif dtype.kind in "cmM" or dtype.itemsize > 8:
         return str(dtype)
     return None
 
 
-def _to_table(layout: ak.contents.Content, attrs: dict[str, Any], file: Path) -> Any:
+def _to_table(layout: ak.contents.Content, attrs: dict[str, Any], file: Path) -> "pyarrow.Table":
     arrow = require("pyarrow", "convert", "Writing Parquet")
     # As `ak.to_parquet` does: plain Arrow types for all readers, and awkward's in the metadata.
-    from awkward._connect.pyarrow import convert_awkward_arrow_table_to_native
-
-    array = ak.Array(_for_arrow(layout), attrs=attrs)
-    table = convert_awkward_arrow_table_to_native(ak.to_arrow_table(array))
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        try:
-            column.validate(full=True)
-        except arrow.ArrowInvalid as error:
-            if "UTF8" not in str(error):
-                raise
-            path = (name,) if name else ()
-            raise refusal(file, "Parquet", "text that is not UTF-8", path) from error
+    table = types_to_metadata(ak.to_arrow_table(ak.Array(_for_arrow(layout), attrs=attrs)))
+    try:
+        table.validate(full=True)
+    except arrow.ArrowInvalid:
+        check_utf8(layout, file, "Parquet")
+        raise
     return table
 
 

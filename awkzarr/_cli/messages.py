@@ -1,0 +1,36 @@
+"""Errors and warnings as the command prints them: one line each, with flags for keywords."""
+
+import sys
+
+from awkzarr._errors import Advice, Advisable, AwkzarrError, printable
+
+#: What to say in place of each piece of advice that the library gives to Python programs.
+ADVICE = {
+    Advice.EVOLVE_FIELDS: "Use --evolve to give None where a row lacks a field.",
+    Advice.EVOLVE_UNION: "Use --evolve to store both in a union.",
+    Advice.CHOOSE_MODE: "Use --overwrite to replace it, or --append to append.",
+    Advice.CHOOSE_PLACE: "Choose another place, or a group inside it with --output-path.",
+    Advice.CHOOSE_PATH: "Choose one with --path.",
+    Advice.COPY_TO_FOLDER: "Copy it to a folder first: `awkzarr convert` does that.",
+}
+
+
+def explain(error: Exception) -> str:
+    """What went wrong. The class is named only for an error that nobody worded for users."""
+    if isinstance(error, Advisable) and error.advice is not None:
+        return f"{error.reason} {ADVICE.get(error.advice, error.advice.value)}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, KeyError) and error.args:
+        return str(error.args[0])
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    if isinstance(error, AwkzarrError | OSError | ValueError | ImportError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
+
+
+def complain(text: str) -> None:
+    """Print some text on stderr, as one line that cannot drive a terminal."""
+    line = " ".join(part.strip() for part in text.split("\n") if part.strip())
+    print(f"awkzarr: {printable(line)}", file=sys.stderr)

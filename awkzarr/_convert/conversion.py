@@ -1,0 +1,151 @@
+"""A whole conversion: check the request, open the inputs, and write their rows to the output."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import awkward as ak
+
+import awkzarr
+from awkzarr._convert import formats
+from awkzarr._convert.errors import UsageError
+from awkzarr._convert.inputs import Input, open_input
+from awkzarr._convert.json_output import write_json_lines
+from awkzarr._convert.options import ConvertOptions
+from awkzarr._convert.output_file import check_free
+from awkzarr._convert.parquet_output import write_parquet
+from awkzarr._display.wording import counted
+from awkzarr._errors import TypeMismatchError, prefixed, printable
+from awkzarr._format.values import encode_attrs
+from awkzarr._progress import Progress
+
+
+class ConvertReport(NamedTuple):
+    """How many rows were copied, and how many the output now has: more, after an append."""
+
+    rows: int
+    total_rows: int
+
+
+def convert(options: ConvertOptions) -> ConvertReport:
+    """Copy the rows of the inputs to the output, in order: all of them, or none."""
+    kinds = [formats.input_format(name, options.input_format) for name in options.inputs]
+    output_kind = formats.output_format(options.output, options.output_format)
+    _check_output(options, output_kind)
+    with Progress(options.progress, "Scanning") as scanning:
+        inputs = [
+            open_input(name, kind, options.input_path, options.columns, scanning)
+            for name, kind in zip(options.inputs, kinds, strict=True)
+        ]
+    rows = sum(one.length for one in inputs)
+    with Progress(options.progress, "Converting", " rows") as progress:
+        progress.expect(rows)
+        if output_kind == "zarr":
+            with _leaving_no_folder(options):
+                dataset = _to_store(inputs, options, progress)
+            attrs, total = dataset.attrs, len(dataset)
+        else:
+            _to_file(inputs, options, output_kind, progress)
+            attrs, total = inputs[0].attrs, rows
+    # JSON Lines keeps no attrs at all, and its writer has said so.
+    if output_kind != "jsonl":
+        _warn_of_lost_attrs(inputs, attrs, printable(options.output))
+    return ConvertReport(rows, total)
+
+
+def _check_output(options: ConvertOptions, kind: formats.OutputFormat) -> None:
+    """Refuse now what would otherwise be refused after scanning the inputs, or be ignored."""
+    output = Path(options.output).expanduser()
+    for name in options.inputs:
+        # A second run of `convert *.zarr all.zarr --overwrite` would double the rows.
+        same_group = options.input_path == options.output_path
+        if same_group and _same_file(Path(name).expanduser(), output):
+            raise UsageError(f"{printable(name)} is both an input and the output.")
+    if kind == "zarr":
+        # Opening a Writer checks the place and the mode, and writes nothing.
+        awkzarr.Writer(options.output, path=options.output_path, mode=options.mode).abort()
+        return
+    for flag, given in (
+        ("--append", options.mode == "a"),
+        ("--evolve", options.evolve),
+        ("--output-path", options.output_path),
+    ):
+        if given:
+            raise UsageError(f"{flag} needs a Zarr output.")
+    if kind == "jsonl" and options.compression != "auto":
+        raise UsageError("--compression is not for JSON Lines. For gzip, end the name in .gz.")
+    check_free(output, overwrite=options.mode == "w")
+
+
+def _same_file(a: Path, b: Path) -> bool:
+    return os.path.exists(a) and os.path.exists(b) and a.samefile(b)
+
+
+def _batches_with_progress(one: Input, progress: Progress) -> Iterator[ak.Array]:
+    for batch in one.batches:
+        yield batch
+        progress.advance(len(batch))
+
+
+@contextmanager
+def _leaving_no_folder(options: ConvertOptions) -> Iterator[None]:
+    """An aborted Writer removes its parts, but not the empty group that it made for them."""
+    folder = Path(options.output).expanduser()
+    # Other processes may be appending to the same new folder, and they need that group.
+    ours = not (options.mode == "a" or formats.is_url(options.output) or os.path.lexists(folder))
+    try:
+        yield
+    except BaseException:
+        group = [folder / "parts", folder / "parts" / "zarr.json"]
+        with suppress(OSError):
+            if ours and sorted(folder.rglob("*")) == group:
+                group[1].unlink()
+                group[0].rmdir()
+                folder.rmdir()
+        raise
+
+
+def _to_store(inputs: list[Input], options: ConvertOptions, progress: Progress) -> awkzarr.Dataset:
+    with awkzarr.Writer(
+        options.output,
+        path=options.output_path,
+        mode=options.mode,
+        evolve=options.evolve,
+        # Given fill values would replace those of the dataset that is appended to.
+        fill_value=None if options.mode == "a" else dict(inputs[0].fill_values) or None,
+        compression=options.compression,
+        progress=False,
+    ) as writer:
+        for one in inputs:
+            try:
+                for batch in _batches_with_progress(one, progress):
+                    writer.write(batch)
+            except TypeMismatchError as error:
+                raise prefixed(error, f"{one.name} does not fit ") from None
+    return writer.dataset
+
+
+def _to_file(
+    inputs: list[Input], options: ConvertOptions, kind: formats.OutputFormat, progress: Progress
+) -> None:
+    batches = (batch for one in inputs for batch in _batches_with_progress(one, progress))
+    path, overwrite = Path(options.output).expanduser(), options.mode == "w"
+    if kind == "parquet":
+        write_parquet(batches, path, overwrite=overwrite, compression=options.compression)
+    else:
+        write_json_lines(batches, path, overwrite=overwrite)
+
+
+def _warn_of_lost_attrs(inputs: list[Input], kept: Mapping[str, Any], output: str) -> None:
+    # Encoded, they can be compared even if they hold NaN or NumPy arrays.
+    stored = encode_attrs(dict(kept))
+    lost = [one.name for one in inputs if one.attrs and encode_attrs(dict(one.attrs)) != stored]
+    if lost:
+        others = f" and {counted(len(lost) - 1, 'other input')}" if lost[1:] else ""
+        warnings.warn(
+            f"{output} keeps the attrs of its first rows, and those of {lost[0]}{others} differ",
+            stacklevel=2,
+        )

@@ -1,0 +1,30 @@
+"""What a conversion is asked to do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from awkzarr._convert.formats import InputFormat, OutputFormat
+
+Compression = Literal["auto", "fast", "small"] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertOptions:
+    """One field for each argument of `awkzarr convert`, which docs/cli.md describes."""
+
+    inputs: Sequence[str]
+    output: str
+    #: None leaves it to the file's first bytes or its name.
+    input_format: InputFormat | None = None
+    output_format: OutputFormat | None = None
+    #: The Zarr group or ROOT tree in each input, and the group in a Zarr output.
+    input_path: str | None = None
+    output_path: str | None = None
+    #: Patterns such as "muons.{pt,eta}". With none, every column is copied.
+    columns: Sequence[str] = ()
+    #: As in `to_zarr`: refuse an output that exists, replace it, or append to it.
+    mode: Literal["w-", "w", "a"] = "w-"
+    evolve: bool = False
+    compression: Compression = "auto"
+    progress: bool | None = None
