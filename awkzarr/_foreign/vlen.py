@@ -30,6 +30,8 @@ from awkzarr._stores.store import Store
 _FILTERS = ("vlen-array", "vlen-utf8", "vlen-bytes")
 # Up to here, each chunk is asked for by name, which needs no listing.
 _FEW_CHUNKS = 1024
+# NumPy cannot make an object array with rows this large, not even one of no rows.
+_MAX_ROW_CELLS = 2**60
 
 #: The position of a cell in the array, or of a chunk in the grid of chunks.
 Position = tuple[int, ...]
@@ -79,6 +81,8 @@ class CellGrid:
             self.shape, self._chunks = array.shape or (1,), array.chunks or (1,)
             if len(self.shape) != len(self._chunks) or not all(self._chunks):
                 raise MalformedError("its shape and its chunks do not go together")
+            if math.prod(side or 1 for side in self.shape[1:]) >= _MAX_ROW_CELLS:
+                raise MalformedError(f"its shape cannot be {self.shape}")
             self._fill = self._fill_of(array.fill_value)
         self._order, self._separator = array.order, array.dimension_separator or "."
         self._grid = tuple(-(-n // c) for n, c in zip(self.shape, self._chunks, strict=True))

@@ -95,6 +95,14 @@ def test_a_chunk_cut_anywhere_is_reported(tmp_path, compressor):
             read(open_foreign(store))
 
 
+@pytest.mark.parametrize("declared", [1, 3, 2**31, 2**32 - 1])
+def test_a_cell_that_declares_another_length_is_reported(tmp_path, declared):
+    store = write_vlen(tmp_path / "a", cells([b"ab"]), numcodecs.VLenBytes(), compressor=None)
+    (tmp_path / "a" / "0").write_bytes(np.array([1, declared], "<u4").tobytes() + b"ab")
+    with pytest.raises(CorruptDataError, match='"0" is damaged'):
+        read(open_foreign(store))
+
+
 @pytest.mark.parametrize("config", [{"id": "vlen-utf8"}, {"id": "vlen-array", "dtype": "<i2"}])
 def test_cells_that_do_not_suit_the_filter_are_reported(tmp_path, config):
     store = write_vlen(tmp_path / "a", cells([b"\xff"]), numcodecs.VLenBytes(), filters=[config])
@@ -107,6 +115,7 @@ def test_cells_that_do_not_suit_the_filter_are_reported(tmp_path, config):
     [
         {"shape": [-1]},
         {"shape": "5"},
+        {"shape": [5, 2**61], "chunks": [2, 1]},
         {"chunks": [0]},
         {"chunks": [2, 2]},
         {"order": "K"},
