@@ -2,6 +2,7 @@
 
 import os
 import re
+import urllib.request
 import zipfile
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ import fsspec.core
 import zarr
 import zarr.abc.store
 import zarr.storage
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
 
 from awkzarr._errors import printable, quoted, require
 from awkzarr._stores import clients
@@ -17,9 +20,10 @@ from awkzarr._stores.clients.base import without_secrets
 from awkzarr._stores.clients.files import unwrapped
 from awkzarr._stores.local import Folder
 from awkzarr._stores.remote import Remote
-from awkzarr._stores.remote_zip import RemoteZip
 from awkzarr._stores.store import Store
+from awkzarr._stores.zip_reader import ZipReader
 from awkzarr._stores.zipped import Zip
+from awkzarr._upstream.fsspec import start_event_loop
 
 StoreLike = str | os.PathLike[str] | zarr.abc.store.Store | zarr.Group | zarr.storage.StorePath
 
@@ -69,6 +73,7 @@ def _group_path(*paths: str | None) -> str:
 
 
 def _local(name: str) -> Store:
+    """A zip file, known by its first bytes or else by its name, or a folder."""
     if not name:
         raise ValueError("the store's path is empty")
     path = os.path.expanduser(name)
@@ -84,13 +89,28 @@ def _local(name: str) -> Store:
     return Zip(path, name) if zipped else Folder(path, name)
 
 
-def _file_system(url: str, options: dict[str, Any]) -> tuple[Any, str]:
+def _path_of(url: str) -> str:
+    """The path in a `file://` or `local://` URL."""
+    protocol, _, path = url.partition("://")
+    # Release 1.0 took all that follows `file://` as a path. What it wrote must still be found,
+    # and "?" and "#" are still parts of a name.
+    if protocol == "local" or os.path.lexists(os.path.expanduser(path)):
+        return path
+    return urllib.request.url2pathname(path.replace("?", "%3F").replace("#", "%23"))
+
+
+def _file_system(url: str, options: Mapping[str, object]) -> tuple[AbstractFileSystem, str]:
+    """fsspec's file system for a URL, and the path in it."""
     for link in url.split("::"):
         protocol = link.partition("://")[0]
         if protocol in _EXTRAS:
             require(*_EXTRAS[protocol], f"A URL with {protocol}://")
     # fsspec changes the dicts that hold the options of a chain's links.
     options = {key: dict(one) if isinstance(one, dict) else one for key, one in options.items()}
+    outer, _, last = url.rpartition("::")
+    if last.startswith("file://"):
+        url = f"{outer}::file://{_path_of(last)}"
+    start_event_loop()
     fs, root = fsspec.core.url_to_fs(url, **options)
     return fs, root
 
@@ -99,6 +119,7 @@ def _from_url(url: str, options: dict[str, Any], *, zipped: bool = False) -> Loc
     first, _, rest = url.partition("::")
     protocol, _, inside = first.partition("://")
     if protocol == "zip":
+        # fsspec takes the zip file from the chain's next link, or from the option `fo`.
         options = {**options.pop("zip", {}), **options}
         if target := rest or options.pop("fo", None):
             options |= options.pop("target_options", None) or {}
@@ -108,11 +129,11 @@ def _from_url(url: str, options: dict[str, Any], *, zipped: bool = False) -> Loc
             target, inside = inside, ""
         return Location(_from_url(str(target), options, zipped=True).root, _group_path(inside))
     if protocol in ("file", "local") or not _URL.match(url):
-        name = url.partition("://")[2] if _URL.match(url) else url
+        name = _path_of(url) if _URL.match(url) else url
         return Location(Zip(os.path.expanduser(name), name) if zipped else _local(name), "")
     name = printable(without_secrets(url))
     store = Remote(clients.for_file_system(*_file_system(url, options)), name)
-    return Location(RemoteZip(store) if zipped or name.lower().endswith(".zip") else store, "")
+    return Location(ZipReader(store) if zipped or name.lower().endswith(".zip") else store, "")
 
 
 def _local_root(store: zarr.abc.store.Store) -> str | None:
@@ -120,16 +141,23 @@ def _local_root(store: zarr.abc.store.Store) -> str | None:
     if type(store) is zarr.storage.LocalStore:
         return str(store.root)
     if type(store) is zarr.storage.FsspecStore:
-        fs, path = vars(store)["fs"], vars(store)["path"]
-        return path if type(unwrapped(fs)).__name__ == "LocalFileSystem" else None
+        return store.path if type(unwrapped(store.fs)) is LocalFileSystem else None
     if type(store) is zarr.storage.ObjectStore and type(store.store).__name__ == "LocalStore":
         return str(store.store.prefix or os.sep)
     return None
 
 
 def locate(
-    store: StoreLike, path: str | None = None, storage_options: Mapping[str, Any] | None = None
+    store: StoreLike | Location,
+    path: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Location:
+    """The place that a public function's arguments name.
+
+    A `Location` stands for itself, so that a task can be sent one with all that was known here.
+    """
+    if isinstance(store, Location):
+        return Location(store.root, _group_path(store.path, path))
     inside = None
     if isinstance(store, zarr.Group | zarr.storage.StorePath):
         inside = store.path

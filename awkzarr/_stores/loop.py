@@ -1,21 +1,49 @@
 """Runs requests on zarr's event loop, for threads that are not asynchronous."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Awaitable, Callable, Iterable
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self, TypeVar
 
-# There is no public way to reach zarr's event loop, and an fsspec store breaks on any other.
-from zarr.core.sync import sync
+from awkzarr._upstream.zarr import event_loop
 
 T = TypeVar("T")
 
+#: How many requests of one read or write are open at once.
 MAX_REQUESTS = 128
+#: The same for a library whose calls block, since each then needs a thread.
+MAX_BLOCKING_REQUESTS = 32
+
+# By process, since a fork leaves a pool without its threads.
+_pools: dict[int, ThreadPoolExecutor] = {}
 
 
-async def _running_loop() -> asyncio.AbstractEventLoop:
-    return asyncio.get_running_loop()
+async def in_thread(call: Callable[[], T]) -> T:
+    """Make a blocking call, exactly once.
+
+    `asyncio.to_thread` has only six threads on two cores. And if a thread fails to start, it
+    raises an error and may still make the call later.
+    """
+    future: Future[T] = Future()
+    unclaimed = threading.Lock()
+
+    def run() -> None:
+        if unclaimed.acquire(blocking=False) and future.set_running_or_notify_cancel():
+            try:
+                future.set_result(call())
+            except BaseException as error:
+                future.set_exception(error)
+
+    if (pid := os.getpid()) not in _pools:
+        _pools[pid] = ThreadPoolExecutor(MAX_BLOCKING_REQUESTS, thread_name_prefix="awkzarr-io")
+    try:
+        _pools[pid].submit(run)
+    except RuntimeError:
+        # No thread can start, so the loop has to wait for this call.
+        run()
+    return await asyncio.wrap_future(future)
 
 
 async def gather(calls: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:
@@ -23,7 +51,7 @@ async def gather(calls: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:
     waiting = list(calls)
     if len(waiting) == 1:
         return [await waiting[0]()]
-    results: list[Any] = [None] * len(waiting)
+    results: dict[int, T] = {}
     errors: list[BaseException] = []
     queue = enumerate(waiting)
 
@@ -39,23 +67,24 @@ async def gather(calls: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:
     await asyncio.gather(*(work() for _ in range(min(len(waiting), MAX_REQUESTS))))
     if errors:
         raise errors[0]
-    return results
+    return [results[i] for i in range(len(waiting))]
 
 
-class Round:
-    """Calls that run together. Leaving the `with` block ends those that are left.
+class RequestGroup:
+    """Requests that run together. Leaving the `with` block ends those that are left.
 
     They are cancelled, or with `finish` waited for: a write that is cancelled may still
     arrive, after the clean-up that should have removed it.
     """
 
     def __init__(self, *, finish: bool = False) -> None:
-        self._loop, self._finish = sync(_running_loop()), finish
+        self._loop, self._finish = event_loop(), finish
         self._tasks: set[asyncio.Task[None]] = set()
         self._open = 0
         self._idle = threading.Condition()
 
     def start(self, call: Callable[[], Awaitable[T]]) -> "Future[T]":
+        """Begin a request, from any thread."""
         future: Future[T] = Future()
 
         async def run() -> None:
@@ -85,7 +114,7 @@ class Round:
         for task in self._tasks:
             task.cancel()
 
-    def __enter__(self) -> "Round":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
@@ -97,5 +126,6 @@ class Round:
 
 
 def wait(call: Callable[[], Awaitable[T]], *, finish: bool = False) -> T:
-    with Round(finish=finish) as calls:
-        return calls.start(call).result()
+    """Run one call on the loop, and return its result."""
+    with RequestGroup(finish=finish) as group:
+        return group.start(call).result()

@@ -3,12 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from awkzarr import _threads
 
 Bytes = bytes | bytearray | memoryview
 Put = Callable[[str, Bytes], None]
+#: Takes the number of a job of `Store.read_each`, and the bytes of its spans.
+Use = Callable[[int, list[Bytes | None]], None]
+#: What `__reduce__` returns: a callable, and the arguments with which it makes a copy.
+Reduced = tuple[Callable[..., object], tuple[object, ...]]
 
 
 class Span(NamedTuple):
@@ -25,6 +29,9 @@ class Store(ABC):
 
     A store is safe to use from several threads and after a fork. A failed request raises
     `OSError`; only an object that is known to be absent gives None.
+
+    A new kind of store needs only the abstract methods. The others are built on them, and a
+    store overrides those that it can do faster.
     """
 
     #: What to call the store in messages; safe to print.
@@ -39,6 +46,11 @@ class Store(ABC):
     read_only = False
     #: `names` and `sizes` tell what is there. A web server, for one, cannot.
     listable = True
+
+    @property
+    def needs_create_check(self) -> bool:
+        """Whether `check_create` still has something to find out."""
+        return False
 
     @abstractmethod
     def child(self, path: str) -> "Store":
@@ -102,13 +114,7 @@ class Store(ABC):
         """Several parts of one object."""
         return [self.read(span) for span in spans]
 
-    def read_each(
-        self,
-        jobs: Sequence[Sequence[Span]],
-        use: Callable[[int, list[Bytes | None]], None],
-        *,
-        parallel: bool,
-    ) -> None:
+    def read_each(self, jobs: Sequence[Sequence[Span]], use: Use, *, parallel: bool) -> None:
         """Call `use(i, the bytes of jobs[i])` for each job, in any order, in one round trip.
 
         A job's spans are of one object. `parallel` says that `use` is worth other threads.
@@ -127,5 +133,5 @@ class Store(ABC):
     def flush(self, folder: str) -> None:  # noqa: B027
         """Make a folder's objects survive a power cut, where `put` does not already."""
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
+    def __reduce__(self) -> Reduced:
         raise TypeError(f"{self.name}: this store cannot be sent to another process")

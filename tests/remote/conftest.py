@@ -10,6 +10,7 @@ from tests.remote.servers import Server, Static, moto_app, on_s3
 @pytest.fixture(autouse=True)
 def _offline_and_impatient(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.delenv("AWKZARR_SOLE_WRITER", raising=False)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(remote, "PAUSES", (0,) * len(remote.PAUSES))

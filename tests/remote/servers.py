@@ -2,9 +2,11 @@
 
 import logging
 import re
+import select
 import threading
 from collections import namedtuple
 from contextlib import contextmanager
+from datetime import timedelta
 from http import HTTPStatus
 from pathlib import Path
 
@@ -14,12 +16,17 @@ import obstore.store
 import zarr.storage
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-Request = namedtuple("Request", "method path query range")
+Request = namedtuple("Request", "method path query range condition cache_control")
 REGION, KEY, SECRET = "us-east-1", "dummy-key", "dummy-secret"
+S3_CODES = {403: "AccessDenied", 409: "ConditionalRequestConflict", 501: "NotImplemented"}
 
 
 class Server:
-    """`fault(request)` may give a status to answer with, "cut", "cut quietly" or None."""
+    """`fault(request)` decides how a request is answered.
+
+    It gives None, a status, a status and headers, "cut", "cut quietly", "stall" (half of the
+    body, and then silence) or "ignore the condition".
+    """
 
     def __init__(self, app):
         self._app = app
@@ -30,12 +37,19 @@ class Server:
 
     def __call__(self, environ, start):
         names = "REQUEST_METHOD", "PATH_INFO", "QUERY_STRING", "HTTP_RANGE"
+        names += "HTTP_IF_NONE_MATCH", "HTTP_CACHE_CONTROL"
         self.log.append(request := Request(*map(environ.get, names)))
-        fault = self.fault(request)
+        fault, extra = self.fault(request), []
+        if isinstance(fault, tuple):
+            fault, extra = fault[0], list(fault[1].items())
+        if fault == "ignore the condition":
+            fault = None
+            environ.pop("HTTP_IF_NONE_MATCH", None)
         if isinstance(fault, int):
             environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
-            code = {403: "AccessDenied", 409: "ConditionalRequestConflict"}.get(fault, "Failed")
-            start(f"{fault} {HTTPStatus(fault).phrase}", [("Content-Type", "application/xml")])
+            code = S3_CODES.get(fault, "Failed")
+            headers = [("Content-Type", "application/xml"), *extra]
+            start(f"{fault} {HTTPStatus(fault).phrase}", headers)
             body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
             return [] if request.method == "HEAD" else [body]
         answer = []
@@ -44,6 +58,8 @@ class Server:
         if fault == "cut quietly":
             headers = [one for one in headers if one[0].lower() != "content-length"]
         start(status, headers)
+        if fault == "stall":
+            return _until_hung_up(body[: len(body) // 2], environ["werkzeug.socket"])
         return [body[: len(body) // 2] if fault else body]
 
     @contextmanager
@@ -57,6 +73,11 @@ class Server:
             yield self
         finally:
             server.shutdown()
+
+
+def _until_hung_up(piece, connection):
+    yield piece
+    select.select([connection], [], [], 30)
 
 
 class _Handler(WSGIRequestHandler):
@@ -77,16 +98,18 @@ def moto_app():
 
 
 class Static:
-    """Serves a folder, and cannot list it."""
+    """Serves a folder, and cannot list it. An absent file gets the status `absent`, and `page`."""
 
     def __init__(self):
         self.folder, self.ranges, self.absent = Path(), True, "404 Not Found"
+        self.page = b""
 
     def __call__(self, environ, start):
         path = self.folder / environ["PATH_INFO"].lstrip("/")
         if not path.is_file():
-            start(self.absent, [("Content-Length", "0")])
-            return []
+            headers = [("Content-Type", "text/html"), ("Content-Length", str(len(self.page)))]
+            start(self.absent, headers)
+            return [] if environ["REQUEST_METHOD"] == "HEAD" else [self.page]
         data, status, headers = path.read_bytes(), "200 OK", []
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", environ.get("HTTP_RANGE", ""))
         if asked and self.ranges:
@@ -134,7 +157,7 @@ def on_s3(client, endpoint, bucket, prefix="data.zarr"):
             access_key_id=KEY,
             secret_access_key=SECRET,
             client_options={"allow_http": True},
-            retry_config={"max_retries": 1},
+            retry_config={"max_retries": 1, "backoff": {"init_backoff": timedelta(milliseconds=1)}},
         )
         store = zarr.storage.ObjectStore(objects)
     return {"store": Forwarding(store) if client.startswith("wrapped") else store}

@@ -13,7 +13,7 @@ import pytest
 import zarr.storage
 
 import awkzarr
-from awkzarr._stores import loop, remote
+from awkzarr._stores import loop, transfers
 from awkzarr._stores.location import locate
 from awkzarr._stores.store import Span
 from tests.benchmarks.workloads import WORKLOADS
@@ -28,14 +28,14 @@ def round_trips(monkeypatch):
     """Counts the times that a call waits for a server, each for up to MAX_REQUESTS answers."""
 
     def count(server, call):
-        marks, start = [], loop.Round.__init__
+        marks, start = [], loop.RequestGroup.__init__
 
         def marking(self, **options):
             marks.append(len(server.log))
             start(self, **options)
 
         with monkeypatch.context() as patch:
-            patch.setattr(loop.Round, "__init__", marking)
+            patch.setattr(loop.RequestGroup, "__init__", marking)
             call()
         return int(np.ceil(np.diff([*marks, len(server.log)]) / loop.MAX_REQUESTS).sum())
 
@@ -108,7 +108,7 @@ def test_requests_in_flight_are_bounded():
 
 
 def test_fetching_keeps_a_bounded_lead_on_decoding(monkeypatch):
-    monkeypatch.setattr(remote, "MAX_BYTES_IN_FLIGHT", 4 * MIB)
+    monkeypatch.setattr(transfers, "MAX_BYTES_IN_FLIGHT", 4 * MIB)
     counted = Forwarding(zarr.storage.MemoryStore())
     store, leads = locate(counted).store, []
 
@@ -123,7 +123,7 @@ def test_fetching_keeps_a_bounded_lead_on_decoding(monkeypatch):
 
 
 def test_encoding_keeps_a_bounded_lead_on_uploads(monkeypatch):
-    monkeypatch.setattr(remote, "MAX_BYTES_IN_FLIGHT", 4 * MIB)
+    monkeypatch.setattr(transfers, "MAX_BYTES_IN_FLIGHT", 4 * MIB)
     objects, released = {}, threading.Event()
 
     class Held(Forwarding):

@@ -1,46 +1,61 @@
-"""Chooses the client that knows a store's habits."""
+"""Chooses the client that knows a library's habits."""
 
 import zarr.abc.store
 import zarr.storage
+from fsspec import AbstractFileSystem
 
-from awkzarr._stores.clients.base import Client, innermost
-from awkzarr._stores.clients.files import Files, FileSystem, LocalFiles, protocols, unwrapped
-from awkzarr._stores.clients.layered import Cached, Wrapped
-from awkzarr._stores.clients.native import Icechunk, Obstore, WrappedObstore
+from awkzarr._stores.clients.base import Client
+from awkzarr._stores.clients.cached import Cached
+from awkzarr._stores.clients.files import Files, protocols, unwrapped
+from awkzarr._stores.clients.native import Icechunk, Obstore, ObstoreSubclass
 from awkzarr._stores.clients.s3 import S3
+from awkzarr._stores.clients.services import CloudFiles, LocalFiles, XRootD
 from awkzarr._stores.clients.web import Web
-from awkzarr._stores.clients.zipped import Zipped
+from awkzarr._stores.clients.wrapped import Wrapped
+from awkzarr._stores.clients.zarr_store import ZarrStore, ZarrZipStore
+from awkzarr._upstream.zarr import innermost
 
 _CACHES = {"simplecache", "filecache", "blockcache", "cached"}
+_BY_PROTOCOL: dict[str, type[Files]] = {
+    "file": LocalFiles,
+    "root": XRootD,
+    **dict.fromkeys(("gs", "gcs", "abfs", "az"), CloudFiles),
+}
 
 
-def _files(fs: FileSystem, root: str, read_only: bool) -> Files:
-    kinds = protocols(fs)
-    if "s3" in kinds and hasattr(fs, "_call_s3"):
-        return S3(fs, root, read_only)
-    if "http" in kinds and fs.async_impl:
-        return Web(fs, root, read_only)
-    return (LocalFiles if "file" in kinds else Files)(fs, root, read_only)
+def _is_a(value: object, class_name: str) -> bool:
+    """`isinstance`, without importing a library that may not be installed."""
+    return any(kind.__name__ == class_name for kind in type(value).__mro__)
 
 
-def for_file_system(fs: FileSystem, root: str, read_only: bool = False) -> Client:
+def _client_class(fs: AbstractFileSystem) -> type[Files]:
+    if _is_a(fs, "S3FileSystem") and fs.async_impl:
+        return S3
+    if "http" in protocols(fs) and fs.async_impl:
+        return Web
+    return next((kind for name, kind in _BY_PROTOCOL.items() if name in protocols(fs)), Files)
+
+
+def for_file_system(fs: AbstractFileSystem, root: str, read_only: bool = False) -> Client:
     fs = below = unwrapped(fs)
     while protocols(below) & _CACHES:
         below = unwrapped(below.fs)
-    files = _files(below, root, read_only)
+    files = _client_class(below)(below, root, read_only)
     # An asynchronous cache cannot be called from a thread, and its coroutines race.
     return files if below is fs or getattr(below, "asynchronous", False) else Cached(fs, files)
 
 
 def for_store(store: zarr.abc.store.Store) -> Client:
     inner = innermost(store)
+    # A subclass may change what its methods do, so only zarr's own classes are passed over.
     if type(inner) is zarr.storage.FsspecStore:
-        files = for_file_system(inner.fs, inner.path, inner.read_only)
-        return files if inner is store else Wrapped(store, files)
-    if isinstance(inner, zarr.storage.ObjectStore):
-        return (Obstore if type(store) is zarr.storage.ObjectStore else WrappedObstore)(store)
-    if isinstance(inner, zarr.storage.ZipStore):
-        return Zipped(store)
-    if any(kind.__name__ == "IcechunkStore" for kind in type(inner).__mro__):
-        return Icechunk(store)
-    return Client(store)
+        client = for_file_system(inner.fs, inner.path, inner.read_only)
+    elif type(inner) is zarr.storage.ObjectStore:
+        client = Obstore(inner)
+    elif isinstance(inner, zarr.storage.ObjectStore):
+        return ObstoreSubclass(store)
+    elif isinstance(inner, zarr.storage.ZipStore):
+        return ZarrZipStore(store)
+    else:
+        return Icechunk(store) if _is_a(inner, "IcechunkStore") else ZarrStore(store)
+    return client if inner is store else Wrapped(store, client)

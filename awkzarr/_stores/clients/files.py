@@ -1,45 +1,48 @@
 """fsspec's file systems. Used directly, since zarr's FsspecStore cannot create exclusively."""
 
-import asyncio
 import atexit
 import os
 import threading
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
+
+from fsspec import AbstractFileSystem
 
 from awkzarr._stores import loop
-from awkzarr._stores.clients.base import ABSENT, Client, Interrupted, inside
-from awkzarr._stores.local import Folder
-from awkzarr._stores.store import Bytes
-
-FileSystem = Any
+from awkzarr._stores.clients.base import ABSENT, Client, TransientError, prefix_of
+from awkzarr._stores.store import Bytes, Reduced
+from awkzarr._upstream.fsspec import close_session, start_event_loop
+from awkzarr._upstream.s3fs import close_clients
 
 _ARCHIVES = {"zip", "tar", "libarchive", "reference"}
-# Never dropped: a forked child that closed its parent's connections would take them out of the
-# parent's event loop too.
-_connected: dict[int, tuple[int, FileSystem]] = {}
+# These have one connection or one open file, so they take one call at a time.
+_NOT_THREAD_SAFE = {"ftp", "sftp", "ssh", "smb", "git", "zip", "tar", "libarchive"}
+_READS = {"cat_file", "info", "ls", "find"}
+
+# The file systems that we made, each with its process. Never dropped: a forked child that closed
+# its parent's connections would take them out of the parent's event loop too.
+_connected: dict[int, tuple[int, AbstractFileSystem]] = {}
+# By process and file system, since fsspec gives one instance to all who pass equal options.
+_locks: "WeakValueDictionary[tuple[int, int], threading.Lock]" = WeakValueDictionary()
 
 
-def protocols(fs: FileSystem) -> set[str]:
+def protocols(fs: AbstractFileSystem) -> set[str]:
     return {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
 
 
-def unwrapped(fs: FileSystem) -> FileSystem:
-    """The file system that zarr has dressed up as asynchronous, or else `fs`."""
+def unwrapped(fs: AbstractFileSystem) -> AbstractFileSystem:
+    """The synchronous file system inside an `AsyncFileSystemWrapper`, or else `fs`."""
     return vars(fs).get("sync_fs", fs)
 
 
-def _all_protocols(fs: FileSystem) -> set[str]:
-    below = vars(fs).get("fs")
-    return protocols(fs) | (set() if below is None else _all_protocols(unwrapped(below)))
-
-
-async def _close(fs: FileSystem) -> None:
-    if creator := vars(fs).get("_s3creator"):
-        await creator.__aexit__(None, None, None)
-    elif session := vars(fs).get("_session"):
-        await session.close()
+def _layers(fs: AbstractFileSystem) -> Iterator[AbstractFileSystem]:
+    """A file system, and those below it in a chain such as `dir::ftp://`."""
+    yield fs
+    if (below := vars(fs).get("fs")) is not None:
+        yield from _layers(unwrapped(below))
 
 
 @atexit.register
@@ -47,91 +50,121 @@ def _disconnect() -> None:
     """Otherwise aiohttp prints a complaint for each session."""
     for pid, fs in list(_connected.values()):
         if pid == os.getpid():
-            with suppress(Exception), loop.Round() as calls:
-                calls.start(partial(_close, fs)).result(timeout=2)
+            close = close_clients if "s3" in protocols(fs) else close_session
+            with suppress(Exception), loop.RequestGroup() as group:
+                group.start(partial(close, fs)).result(timeout=2)
 
 
 class Files(Client):
-    def __init__(self, fs: FileSystem, root: str, read_only: bool) -> None:
+    """Any file system, through the methods that all of them have."""
+
+    def __init__(self, fs: AbstractFileSystem, root: str, read_only: bool) -> None:
         self._given, self._root, self._pid = fs, root, os.getpid()
-        self._own: tuple[int, FileSystem] | None = None
-        self._lock = threading.Lock()
-        kinds = _all_protocols(fs)
+        self._current: tuple[int, AbstractFileSystem] | None = None
+        kinds = {name for layer in _layers(fs) for name in protocols(layer)}
+        self._thread_safe = not kinds & _NOT_THREAD_SAFE
         self.name = fs.unstrip_protocol(root)
         self.mutable = not kinds & _ARCHIVES
         self.read_only = read_only or not self.mutable
         self.shared = self.mutable and "memory" not in kinds
         self.network = not kinds & {"memory", "file"}
+        self.web = "http" in kinds and self.mutable
+        self.listable = not self.web
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduced:
         return type(self), (self._given, self._root, self.read_only)
 
-    def explain(self, error: Exception) -> type[OSError]:
+    def classify(self, error: Exception) -> type[OSError]:
         if isinstance(error, ConnectionError | TimeoutError):
-            return Interrupted
-        return super().explain(error)
+            return TransientError
+        return super().classify(error)
 
     def path(self, key: str) -> str:
+        """The file system's name for a key."""
         if not key or not self._root:
             return key or self._root
         return f"{self._root.rstrip('/')}/{key}"
 
     def options(self) -> dict[str, Any]:
+        """The arguments for our own instance of an asynchronous file system."""
         return dict(self._given.storage_options)
 
-    @property
-    def fs(self) -> FileSystem:
-        """The file system for this process and zarr's loop."""
+    def _connect(self) -> AbstractFileSystem:
         given, pid = self._given, os.getpid()
-        if self._own is None or self._own[0] != pid:
-            if given.async_impl and given.cachable and "fs" not in vars(given):
-                options = self.options() | {"asynchronous": True}
-                options.pop("loop", None)
-                fs = type(given)(*given.storage_args, **options)
-                _connected[id(fs)] = pid, fs
-            elif pid == self._pid or (self.mutable and not self.network):
-                fs = given
-            else:
-                raise OSError(
-                    "its connection belongs to the process that this one was forked from. "
-                    'Open it in this process, or start processes with "spawn".'
-                )
-            self._own, self._lock = (pid, fs), threading.Lock()
-        return self._own[1]
+        if given.async_impl and given.cachable and "fs" not in vars(given):
+            # The user's instance may be bound to another event loop, or another process.
+            options = self.options() | {"asynchronous": True}
+            options.pop("loop", None)
+            fs = type(given)(*given.storage_args, **options)
+            _connected[id(fs)] = pid, fs
+            return fs
+        return self._inherited()
 
-    async def _call(self, method: str, *args: Any, **options: Any) -> Any:
+    def _inherited(self) -> AbstractFileSystem:
+        """The user's own instance, if it works in this process."""
+        if os.getpid() == self._pid or (self.mutable and not self.network):
+            return self._given
+        raise OSError(
+            "its connection belongs to the process that this one was forked from. "
+            'Open it in this process, or start processes with "spawn".'
+        )
+
+    @property
+    def fs(self) -> AbstractFileSystem:
+        """The file system for this process and zarr's loop."""
+        if self._current is None or self._current[0] != os.getpid():
+            self._current = os.getpid(), self._connect()
+        return self._current[1]
+
+    def forget_listings(self) -> None:
+        # `invalidate_cache` drops more: open files, or which repositories hf:// has found. A
+        # failure to connect is left for the request that follows to report.
+        with suppress(Exception):
+            for layer in _layers(self.fs):
+                layer.dircache.clear()
+
+    async def _call(self, method: str, *args: object, **options: object) -> Any:
         fs = self.fs
         if fs.async_impl and fs.asynchronous:
             return await getattr(fs, f"_{method}")(*args, **options)
+        call = partial(getattr(fs, method), *args, **options)
         if "memory" in protocols(fs):
             # With no other thread in between, its check and its write are one step.
-            return getattr(fs, method)(*args, **options)
+            return call()
+        if any(layer.async_impl for layer in _layers(fs)):
+            start_event_loop()
+        # Changes take turns: each is a commit on hf://, and elsewhere a check and then a write.
+        together = self._thread_safe and (method in _READS or fs.async_impl)
+        lock = _locks.setdefault((os.getpid(), id(fs)), threading.Lock())
 
-        def call() -> Any:
-            # Most synchronous file systems have one connection, or one open file.
-            with nullcontext() if fs.async_impl else self._lock:
-                return getattr(fs, method)(*args, **options)
+        def call_in_turn() -> object:
+            with nullcontext() if together else lock:
+                return call()
 
-        return await asyncio.to_thread(call)
+        return await loop.in_thread(call_in_turn)
 
-    async def _look(self, method: str, key: str, **options: Any) -> Any:
-        """The answer about a key, not from a cached listing; None if it is absent."""
-        self.fs.invalidate_cache()
+    def _is_absent(self, error: OSError) -> bool:
+        return isinstance(error, ABSENT)
+
+    async def _if_present(self, method: str, key: str, **options: object) -> Any:
+        """Call a method on a key; None if the key is absent."""
         try:
             return await self._call(method, self.path(key), **options)
-        except ABSENT:
-            return None
+        except OSError as error:
+            if self._is_absent(error):
+                return None
+            raise
 
     async def get(self, key: str, limit: int | None) -> Bytes | None:
-        data: bytes | None = await self._look("cat_file", key)
+        data: bytes | None = await self._if_present("cat_file", key)
         return data
 
     async def read(self, key: str, start: int, stop: int) -> Bytes | None:
-        data: bytes | None = await self._look("cat_file", key, start=start, end=stop)
+        data: bytes | None = await self._if_present("cat_file", key, start=start, end=stop)
         return data
 
     async def size(self, key: str) -> int | None:
-        info = await self._look("info", key)
+        info = await self._if_present("info", key)
         return None if info is None or info["type"] == "directory" else int(info["size"])
 
     async def _write(self, key: str, data: Bytes, **options: str) -> None:
@@ -142,27 +175,37 @@ class Files(Client):
     async def put(self, key: str, data: Bytes) -> None:
         await self._write(key, data)
 
+    async def put_if_absent(self, key: str, data: Bytes) -> bool:
+        try:
+            await self._write(key, data, mode="create")
+        except FileExistsError:
+            return False
+        return True
+
     async def create(self, key: str, data: Bytes) -> None:
         # A file system may take `mode` and ignore it.
         if await self.size(key) is None:
-            with suppress(FileExistsError):
-                await self._write(key, data, mode="create")
+            await self.put_if_absent(key, data)
 
-    def _below(self, folder: str, path: str) -> str:
+    def _relative(self, folder: str, path: str) -> str:
         """The rest of a path inside a folder; empty for any other path."""
-        start, path = inside(self.path(folder).strip("/")), path.strip("/")
+        start, path = prefix_of(self.path(folder).strip("/")), path.strip("/")
         return path[len(start) :] if path.startswith(start) else ""
 
     async def names(self, folder: str) -> list[str]:
-        paths = await self._look("ls", folder, detail=False) or []
-        return [self._below(folder, path) for path in paths]
+        # Without `detail`, some file systems give paths and others bare names.
+        found = await self._if_present("ls", folder, detail=True) or []
+        return [self._relative(folder, info["name"]) for info in found]
 
     async def sizes(self, folder: str) -> dict[str, int]:
-        found = await self._look("find", folder, detail=True) or {}
+        found = await self._if_present("find", folder, detail=True)
+        # adlfs ignores `detail`, and gives a list, if the path is a file.
+        if not isinstance(found, dict):
+            return {}
         return {
-            inside(folder) + rest: int(info["size"])
+            prefix_of(folder) + rest: int(info["size"])
             for path, info in found.items()
-            if (rest := self._below(folder, path)) and info["type"] != "directory"
+            if (rest := self._relative(folder, path)) and info["type"] != "directory"
         }
 
     async def delete(self, key: str) -> None:
@@ -170,19 +213,10 @@ class Files(Client):
         keys = list(await self.sizes(key))
         if not keys and await self.size(key) is not None:
             keys = [key]
-        await loop.gather(partial(self._look, "rm_file", one) for one in keys)
+        await loop.gather(partial(self._if_present, "rm_file", one) for one in keys)
         if not self.fs.async_impl:
-            found = await self._look("find", key, withdirs=True) or []
-            for path in sorted(found, reverse=True):
+            self.forget_listings()
+            folders = await self._if_present("find", key, withdirs=True) or []
+            for path in sorted(folders, reverse=True):
                 with suppress(OSError):
                     await self._call("rmdir", path)
-
-
-class LocalFiles(Files):
-    """fsspec writes a local file in place, where a reader could see half of it."""
-
-    async def put(self, key: str, data: Bytes) -> None:
-        await asyncio.to_thread(Folder(self._root).put, key, data)
-
-    async def create(self, key: str, data: Bytes) -> None:
-        await asyncio.to_thread(Folder(self._root).create, key, data, durable=False)

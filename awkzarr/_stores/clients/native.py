@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, cast
@@ -9,23 +10,35 @@ from typing import Any, cast
 import zarr.abc.store
 from zarr.abc.store import RangeByteRequest
 
-from awkzarr._stores.clients.base import Client, Interrupted, NotSignedIn, innermost, inside
+from awkzarr._stores.clients.base import (
+    Bucket,
+    ConditionUnsupported,
+    NotAuthenticated,
+    TransientError,
+    prefix_of,
+)
+from awkzarr._stores.clients.zarr_store import ZarrStore
 from awkzarr._stores.store import Bytes
+from awkzarr._upstream import messages
+from awkzarr._upstream.zarr import innermost
 
 _IMPORTED_IN = os.getpid()
 # For a call that does no I/O, on a machine that may be very busy.
 _SECONDS_TO_ANSWER = 10
 #: The process in which each library's threads are known to run.
 _running_in: dict[str, int] = {}
+_SCHEMES = {"S3Store": "s3", "GCSStore": "gs", "AzureStore": "az"}
 
 
-class _Native(Client):
+class _Native(ZarrStore):
+    """Raises an error after a fork, where the library itself would hang."""
+
     library: str
     network = True
 
+    @abstractmethod
     async def _ping(self) -> None:
         """Ask the library's threads something that needs no I/O."""
-        raise NotImplementedError
 
     async def _check_threads(self) -> None:
         pid = os.getpid()
@@ -40,12 +53,14 @@ class _Native(Client):
                 'used it. Start processes with "spawn" or "forkserver".'
             )
 
-    async def store(self) -> zarr.abc.store.Store:
+    async def opened(self) -> zarr.abc.store.Store:
         await self._check_threads()
-        return await super().store()
+        return await super().opened()
 
 
-class WrappedObstore(_Native):
+class ObstoreSubclass(_Native):
+    """A subclass of zarr's ObjectStore, through its own methods."""
+
     library = "obstore"
 
     def __init__(self, store: zarr.abc.store.Store) -> None:
@@ -54,30 +69,39 @@ class WrappedObstore(_Native):
         kind = type(objects).__name__
         config = getattr(objects, "config", {})
         place = config.get("bucket") or config.get("container_name")
-        scheme = {"S3Store": "s3", "GCSStore": "gs", "AzureStore": "az"}.get(kind, kind)
+        scheme = _SCHEMES.get(kind, kind)
         path = "/".join(str(one) for one in (place, getattr(objects, "prefix", None)) if one)
         self.name = getattr(objects, "url", None) or f"{scheme}://{path}"
-        self.shared = kind != "MemoryStore"
+        self.shared, self.web = kind != "MemoryStore", kind == "HTTPStore"
+        self.listable = not self.web
 
     async def _ping(self) -> None:
         import obstore.store
 
         await obstore.store.MemoryStore().list_with_delimiter_async()
 
-    def explain(self, error: Exception) -> type[OSError]:
+    def classify(self, error: Exception) -> type[OSError]:
         from obstore.exceptions import PermissionDeniedError, UnauthenticatedError
 
         if isinstance(error, UnauthenticatedError):
-            return NotSignedIn
+            return NotAuthenticated
         if isinstance(error, PermissionDeniedError):
             return PermissionError
-        return super().explain(error)
+        return super().classify(error)
 
 
-class Obstore(WrappedObstore):
-    """Used directly: its listings have sizes, and it deletes in bulk."""
+class Obstore(ObstoreSubclass):
+    """obstore itself, since its listings have sizes, and it deletes in bulk."""
 
-    async def _call(self, method: str, *args: Any, **options: Any) -> Any:
+    def __init__(self, store: zarr.abc.store.Store) -> None:
+        super().__init__(store)
+        if type(self._objects).__name__ in _SCHEMES:
+            self.bucket = Bucket(store, "", "the server ignores the condition")
+
+    def was_retried(self, error: BaseException) -> bool:
+        return messages.obstore_retried(error)
+
+    async def _call(self, method: str, *args: object, **options: object) -> Any:
         await self._check_threads()
         return await getattr(self._objects, f"{method}_async")(*args, **options)
 
@@ -97,7 +121,7 @@ class Obstore(WrappedObstore):
             except FileNotFoundError:
                 return None
             except Exception as error:
-                if "RangeNotSupported" not in str(error) and "NotPartial" not in str(error):
+                if not messages.obstore_range_ignored(error):
                     raise
                 self._ignores_ranges = True
         data = await self.get(key, None)
@@ -112,25 +136,37 @@ class Obstore(WrappedObstore):
     async def put(self, key: str, data: Bytes) -> None:
         await self._call("put", key, bytes(data), use_multipart=len(data) > 1 << 30)
 
-    async def create(self, key: str, data: Bytes) -> None:
+    async def put_if_absent(self, key: str, data: Bytes) -> bool:
         from obstore.exceptions import AlreadyExistsError
 
         try:
             await self._call("put", key, bytes(data), mode="create")
         except AlreadyExistsError as error:
-            # S3 met another write in progress, which may yet fail.
-            if "ConditionalRequestConflict" in str(error):
-                raise Interrupted(str(error)) from error
+            # S3 met another write in progress, which may yet fail. Azure's 409 is final.
+            if messages.obstore_write_in_progress(error):
+                raise TransientError(str(error)) from error
+            return False
+        except Exception as error:
+            # obstore raises the first for a store that it was told has no conditions.
+            unsupported = isinstance(error, NotImplementedError)
+            if self.bucket and (unsupported or messages.obstore_not_implemented(error)):
+                raise ConditionUnsupported(str(error)) from error
+            raise
+        return True
 
     async def names(self, folder: str) -> list[str]:
         found = await self._call("list_with_delimiter", folder or None)
         paths = [*found["common_prefixes"], *(one["path"] for one in found["objects"])]
-        return [path[len(inside(folder)) :] for path in paths if path.startswith(inside(folder))]
+        return [
+            path[len(prefix_of(folder)) :] for path in paths if path.startswith(prefix_of(folder))
+        ]
 
     async def sizes(self, folder: str) -> dict[str, int]:
         await self._check_threads()
         found = await self._objects.list(folder or None).collect_async()
-        return {one["path"]: one["size"] for one in found if one["path"].startswith(inside(folder))}
+        return {
+            one["path"]: one["size"] for one in found if one["path"].startswith(prefix_of(folder))
+        }
 
     async def delete(self, key: str) -> None:
         with suppress(FileNotFoundError):
@@ -139,15 +175,10 @@ class Obstore(WrappedObstore):
 
 @contextmanager
 def _unless_absent() -> Iterator[None]:
-    """Icechunk's versions share no class for a key that it does not or cannot hold."""
     try:
         yield
-    except KeyError:
-        pass
     except Exception as error:
-        first_line = str(error).strip(" x\n").partition("\n")[0]
-        absent = ("node not found", "v2 key not found", "invalid zarr key format", "bad key prefix")
-        if not first_line.startswith(absent):
+        if not messages.icechunk_absent(error):
             raise
 
 
@@ -160,8 +191,8 @@ class Icechunk(_Native):
 
     def __init__(self, store: zarr.abc.store.Store) -> None:
         super().__init__(store)
-        self._icechunk: Any = innermost(store)
-        session = cast("Any", self._icechunk).session
+        self._icechunk = cast("Any", innermost(store))
+        session = self._icechunk.session
         self.name = f"icechunk://{session.branch or session.snapshot_id}"
         # A session that has been committed takes no more, though its store does not say so.
         self.read_only = self.read_only or session.read_only
@@ -186,15 +217,15 @@ class Icechunk(_Native):
         # Only nodes can be listed, and an unfinished part is not a group yet.
         parent = folder.rpartition("/")[0]
         keys = await self.keys(parent) if _holds_parts(parent) else []
-        return [key for key in keys if key.startswith(inside(folder))]
+        return [key for key in keys if key.startswith(prefix_of(folder))]
 
     async def names(self, folder: str) -> list[str]:
         if not _holds_parts(folder):
             return await super().names(folder)
-        return [key[len(inside(folder)) :].partition("/")[0] for key in await self.keys(folder)]
+        return [key[len(prefix_of(folder)) :].partition("/")[0] for key in await self.keys(folder)]
 
     async def delete(self, key: str) -> None:
-        store = await self.store()
+        store = await self.opened()
         if await self.size(f"{key}/zarr.json") is not None:
             await store.delete_dir(key)
             return

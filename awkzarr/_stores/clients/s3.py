@@ -1,47 +1,103 @@
-"""S3 through s3fs, one request for each question, and none answered from a cached listing."""
+"""S3 through s3fs, one request for each question, and none answered from a cached listing.
 
-from collections.abc import AsyncIterator
+Writes use s3fs's own methods. Its other methods would cost more or hide failures: `cat_file`
+asks for the size first and multiplies the retries, `info`, `ls` and `find` follow a miss with
+further requests, and `rm` expands patterns and ignores deletions that were refused.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
-from awkzarr._stores.clients.base import Interrupted, NotSignedIn, inside
+from fsspec import AbstractFileSystem
+
+from awkzarr._stores.clients.base import (
+    Bucket,
+    Client,
+    ConditionUnsupported,
+    NotAuthenticated,
+    TransientError,
+    prefix_of,
+)
 from awkzarr._stores.clients.files import Files
 from awkzarr._stores.loop import MAX_REQUESTS
 from awkzarr._stores.store import Bytes
+from awkzarr._upstream import s3fs
 
 _DELETES_AT_ONCE = 1000
+# s3fs silently drops a parameter that botocore does not know.
+_WHY_IGNORED = "the server ignores If-None-Match, or botocore is older than 1.35.21 and drops it"
+#: How often the current task's write has been sent, counting the retries of s3fs and botocore.
+_sent: ContextVar[int] = ContextVar("sent", default=0)
+
+
+def _count_sending(**_: object) -> None:
+    _sent.set(_sent.get() + 1)
+
+
+def _response(error: BaseException) -> dict[str, Any]:
+    """botocore's account of the answer behind an error of s3fs; empty if no answer came."""
+    response = getattr(error.__cause__, "response", None)
+    return response if isinstance(response, dict) else {}
 
 
 def _code(error: BaseException) -> str | None:
-    """S3's name for a failure that s3fs has translated."""
-    code: str | None = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+    code: str | None = _response(error).get("Error", {}).get("Code")
     return code
 
 
+def _status(error: BaseException) -> int | None:
+    status: int | None = _response(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return status
+
+
+@contextmanager
+def _counting_sends() -> Iterator[None]:
+    """Leave on an error, as `times_sent`, how often the write in the block was sent."""
+    _sent.set(0)
+    try:
+        yield
+    except Exception as error:
+        vars(error)["times_sent"] = _sent.get()
+        raise
+
+
 class S3(Files):
+    def __init__(self, fs: AbstractFileSystem, root: str, read_only: bool) -> None:
+        super().__init__(fs, root, read_only)
+        self.bucket = Bucket(fs, root.partition("/")[0], _WHY_IGNORED)
+
     def options(self) -> dict[str, Any]:
         options = super().options()
         config = {"max_pool_connections": MAX_REQUESTS, **(options.get("config_kwargs") or {})}
         return options | {"config_kwargs": config}
 
-    def explain(self, error: Exception) -> type[OSError]:
+    def classify(self, error: Exception) -> type[OSError]:
         if _code(error) == "ConditionalRequestConflict":
-            return Interrupted
+            return TransientError
         if isinstance(error, PermissionError) and _code(error) not in ("AccessDenied", "403"):
-            return NotSignedIn
-        # s3fs has tried again already, where that could help.
-        return super(Files, self).explain(error)
+            return NotAuthenticated
+        # s3fs has already tried again after a timeout or a lost connection.
+        return Client.classify(self, error)
 
-    def _place(self, key: str) -> tuple[str, str]:
+    def was_retried(self, error: BaseException) -> bool:
+        return bool(vars(error).get("times_sent", 0) > 1)
+
+    def forget_listings(self) -> None:
+        """No request here uses one."""
+
+    def _bucket_and_key(self, key: str) -> tuple[str, str]:
         bucket, name, _ = self.fs.split_path(self.path(key))
         return bucket, name
 
-    async def _request(self, method: str, key: str, **options: Any) -> Any:
-        bucket, name = self._place(key)
-        return await self.fs._call_s3(method, Bucket=bucket, Key=name, **self.fs.req_kw, **options)
+    async def _request(self, operation: str, key: str, **parameters: str) -> dict[str, Any]:
+        bucket, name = self._bucket_and_key(key)
+        return await s3fs.call(self.fs, operation, Bucket=bucket, Key=name, **parameters)
 
-    async def _download(self, key: str, limit: int | None, **options: str) -> Bytes | None:
+    async def _download(self, key: str, limit: int | None, **parameters: str) -> Bytes | None:
         try:
-            response = await self._request("get_object", key, **options)
+            response = await self._request("get_object", key, **parameters)
         except FileNotFoundError:
             return None
         body = response["Body"]
@@ -50,7 +106,7 @@ class S3(Files):
                 data: bytes = await body.read()
                 return data
         except Exception as error:
-            raise Interrupted(f"the response was cut short ({error})") from error
+            raise TransientError(f"the response stalled or was cut short ({error})") from error
         finally:
             body.close()
         return await self.read(key, 0, limit + 1)
@@ -67,24 +123,35 @@ class S3(Files):
         except FileNotFoundError:
             return None
 
-    async def put(self, key: str, data: Bytes) -> None:
-        await self.fs._pipe_file(self.path(key), bytes(data))
+    async def _write(self, key: str, data: Bytes, **options: str) -> None:
+        await self.fs.set_session()
+        client = await self.fs.get_s3(self._bucket_and_key(key)[0])
+        client.meta.events.register("before-send.s3.PutObject", _count_sending, unique_id=__name__)
+        with _counting_sends():
+            await super()._write(key, data, **options)
+
+    async def put_if_absent(self, key: str, data: Bytes) -> bool:
+        try:
+            return await super().put_if_absent(key, data)
+        except OSError as error:
+            # s3fs raises FileExistsError only for Amazon's own wording of a 412.
+            if _status(error) == 412:
+                return False
+            if _status(error) == 501 or _code(error) == "NotImplemented":
+                raise ConditionUnsupported(str(error)) from error
+            raise
 
     async def create(self, key: str, data: Bytes) -> None:
-        try:
-            await self._request("put_object", key, Body=bytes(data), IfNoneMatch="*")
-        except OSError as error:
-            if _code(error) != "PreconditionFailed":
-                raise
+        await self.put_if_absent(key, data)
 
-    async def _entries(self, folder: str, **options: str) -> AsyncIterator[tuple[str, int]]:
+    async def _entries(self, folder: str, **parameters: str) -> AsyncIterator[tuple[str, int]]:
         """The rest of each key, or of each folder's name, and its size."""
-        bucket, name = self._place(folder)
-        prefix = inside(name.rstrip("/"))
-        options |= {"Bucket": bucket, "Prefix": prefix, **self.fs.req_kw}
+        bucket, name = self._bucket_and_key(folder)
+        prefix = prefix_of(name.rstrip("/"))
+        parameters |= {"Bucket": bucket, "Prefix": prefix}
         while True:
             try:
-                page = await self.fs._call_s3("list_objects_v2", **options)
+                page = await s3fs.call(self.fs, "list_objects_v2", **parameters)
             except FileNotFoundError:
                 return
             for entry in page.get("Contents", []):
@@ -93,31 +160,28 @@ class S3(Files):
                 yield entry["Prefix"][len(prefix) :], 0
             if not page.get("IsTruncated"):
                 return
-            options["ContinuationToken"] = page["NextContinuationToken"]
+            parameters["ContinuationToken"] = page["NextContinuationToken"]
 
     async def names(self, folder: str) -> list[str]:
         return [name async for name, _ in self._entries(folder, Delimiter="/")]
 
     async def sizes(self, folder: str) -> dict[str, int]:
         return {
-            inside(folder) + rest: size
+            prefix_of(folder) + rest: size
             async for rest, size in self._entries(folder)
             # A console marks a folder with an empty object whose key ends in a slash.
             if rest and not rest.endswith("/")
         }
 
     async def delete(self, key: str) -> None:
-        bucket, name = self._place(key)
+        bucket, name = self._bucket_and_key(key)
         names = [f"{name}/{rest}" async for rest, _ in self._entries(key)]
         if not names:
-            await self._request("delete_object", key)
+            await self._call("rm_file", self.path(key))
         for at in range(0, len(names), _DELETES_AT_ONCE):
             objects = [{"Key": one} for one in names[at : at + _DELETES_AT_ONCE]]
-            answer = await self.fs._call_s3(
-                "delete_objects",
-                Bucket=bucket,
-                Delete={"Objects": objects, "Quiet": True},
-                **self.fs.req_kw,
+            answer = await s3fs.call(
+                self.fs, "delete_objects", Bucket=bucket, Delete={"Objects": objects, "Quiet": True}
             )
             # The request as a whole succeeds even if every deletion is refused.
             if failures := answer.get("Errors"):

@@ -1,24 +1,46 @@
 """A static web server. fsspec's own methods hide statuses, and take failures for absence."""
 
 import errno
+import math
+import re
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from email.utils import mktime_tz, parsedate_tz
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from awkzarr._stores.clients.base import Interrupted, NotSignedIn
-from awkzarr._stores.clients.files import Files, FileSystem
+from fsspec import AbstractFileSystem
+
+from awkzarr._stores.clients.base import NotAuthenticated, TransientError
+from awkzarr._stores.clients.files import Files
 from awkzarr._stores.loop import MAX_REQUESTS
 from awkzarr._stores.store import Bytes
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse, ClientSession
 
 _GONE = (404, 410)
 _NO_HEAD = (405, 501)
 _BEYOND_THE_END = 416
-_REFUSALS: dict[int, type[OSError]] = {401: NotSignedIn, 403: PermissionError}
-_PASSING = (408, 429, 500, 502, 503, 504)
+_REFUSALS: dict[int, type[OSError]] = {401: NotAuthenticated, 403: PermissionError}
+_TRANSIENT = (408, 429, 500, 502, 503, 504)
+_METADATA = {"zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"}
+# An optional byte order mark, and then a tag, a doctype or a comment.
+_MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|[a-z][a-z0-9]*[\s/>])", re.I)
 
 
-async def _session(**options: Any) -> Any:
+def is_metadata(key: str) -> bool:
+    """Whether a key names one of Zarr's JSON documents, which may appear or change at any time."""
+    return key.rpartition("/")[2] in _METADATA
+
+
+def is_web_page(data: Bytes) -> bool:
+    """Whether bytes are HTML. The host of a single-page site sends that for an absent key."""
+    return _MARKUP.match(data) is not None
+
+
+async def _session(**options: Any) -> "ClientSession":
     import aiohttp
 
     options.pop("loop", None)
@@ -29,14 +51,38 @@ async def _session(**options: Any) -> Any:
     return aiohttp.ClientSession(**options)
 
 
-def _check(response: Any) -> None:
+def _timestamp(date: str) -> float | None:
+    parsed = parsedate_tz(date)
+    try:
+        return mktime_tz(parsed) if parsed else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def _retry_after(response: "ClientResponse") -> int:
+    """The seconds that `Retry-After` asks for, as a number or as a date; 0 if it does not."""
+    value = response.headers.get("Retry-After", "").strip()
+    if value.isdecimal():
+        return int(value[:20])
+    # The server's own clock is the one that its date refers to.
+    now = _timestamp(response.headers.get("Date", "")) or time.time()
+    return max(math.ceil((_timestamp(value) or now) - now), 0)
+
+
+def _check(response: "ClientResponse") -> None:
     status = response.status
-    if status not in (200, 203, 206):
-        kind = Interrupted if status in _PASSING else _REFUSALS.get(status, OSError)
-        raise kind(f"the server answered {status} {response.reason}")
+    if status in (200, 203, 206):
+        return
+    message = f"the server answered {status} {response.reason}"
+    if status not in _TRANSIENT:
+        raise _REFUSALS.get(status, OSError)(message)
+    seconds = _retry_after(response)
+    error = TransientError(f"{message}, and asks for a wait of {seconds} s" if seconds else message)
+    error.retry_after = seconds
+    raise error
 
 
-async def _body(response: Any, limit: int | None) -> bytes:
+async def _body(response: "ClientResponse", limit: int | None) -> bytes:
     pieces, size = [], 0
     async for piece in response.content.iter_any():
         pieces.append(piece)
@@ -47,30 +93,37 @@ async def _body(response: Any, limit: int | None) -> bytes:
 
 
 class Web(Files):
-    def __init__(self, fs: FileSystem, root: str, read_only: bool) -> None:
+    def __init__(self, fs: AbstractFileSystem, root: str, read_only: bool) -> None:
         super().__init__(fs, root, True)
 
     def options(self) -> dict[str, Any]:
         return {"get_client": _session, **super().options()}
 
-    def explain(self, error: Exception) -> type[OSError]:
+    def classify(self, error: Exception) -> type[OSError]:
         import aiohttp
 
         if isinstance(error, aiohttp.ClientSSLError):
             return OSError
         if isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError):
-            return Interrupted
-        return super().explain(error)
+            return TransientError
+        return super().classify(error)
+
+    def forget_listings(self) -> None:
+        """No request here uses one."""
 
     def path(self, key: str) -> str:
         base, mark, query = self._root.partition("?")
         return f"{base.rstrip('/')}/{quote(key)}{mark}{query}" if key else self._root
 
     @asynccontextmanager
-    async def _request(self, method: str, key: str, **headers: str) -> AsyncIterator[Any]:
+    async def _request(
+        self, method: str, key: str, **headers: str
+    ) -> AsyncIterator["ClientResponse"]:
         fs = self.fs
         options = fs.kwargs | {"raise_for_status": False}
-        options["headers"] = {**(options.get("headers") or {}), **headers}
+        # A cache on the way could hide new commits behind an old answer, even an old 404.
+        uncached = {"Cache-Control": "no-cache"} if is_metadata(key) else {}
+        options["headers"] = {**uncached, **(options.get("headers") or {}), **headers}
         session = await fs.set_session()
         async with session.request(method, fs.encode_url(self.path(key)), **options) as response:
             yield response

@@ -1,0 +1,78 @@
+"""File systems that depart from fsspec's conventions in a few ways each."""
+
+from functools import partial
+
+from fsspec import AbstractFileSystem
+
+from awkzarr._stores.clients.base import Bucket, NotAuthenticated
+from awkzarr._stores.clients.files import Files
+from awkzarr._stores.local import Folder
+from awkzarr._stores.loop import in_thread
+from awkzarr._stores.store import Bytes
+from awkzarr._upstream.messages import gcsfs_forbidden, xrootd_code
+
+# From the XRootD protocol: kXR_NotFound, kXR_NotFile and kXR_isDirectory; kXR_NotAuthorized.
+_XROOTD_ABSENT = (3011, 3015, 3016)
+_XROOTD_FORBIDDEN = 3010
+
+
+class LocalFiles(Files):
+    """fsspec writes a local file in place, where a reader could see half of it."""
+
+    async def put(self, key: str, data: Bytes) -> None:
+        await in_thread(partial(Folder(self._root).put, key, data))
+
+    async def create(self, key: str, data: Bytes) -> None:
+        await in_thread(partial(Folder(self._root).create, key, data, durable=False))
+
+
+class CloudFiles(Files):
+    """Google Cloud Storage through gcsfs, and Azure through adlfs."""
+
+    def __init__(self, fs: AbstractFileSystem, root: str, read_only: bool) -> None:
+        super().__init__(fs, root, read_only)
+        package = type(fs).__module__.partition(".")[0]
+        why = f"the server ignores the condition, or {package} is too old to send it"
+        self.bucket = Bucket(fs, root.partition("/")[0], why)
+
+    def classify(self, error: Exception) -> type[OSError]:
+        # Azure's errors have a `status_code`, and those of gcsfs a `code`.
+        status = getattr(error, "status_code", None) or getattr(error, "code", None)
+        if status == 401:
+            return NotAuthenticated
+        if status == 403 or gcsfs_forbidden(error):
+            return PermissionError
+        return super().classify(error)
+
+    def was_retried(self, error: BaseException) -> bool:
+        # Both libraries try again by themselves, and neither tells whether it has.
+        return True
+
+
+class XRootD(Files):
+    """`root://` through fsspec-xrootd, which has no `pipe_file` and so is only read."""
+
+    def __init__(self, fs: AbstractFileSystem, root: str, read_only: bool) -> None:
+        super().__init__(fs, root, True)
+
+    def _connect(self) -> AbstractFileSystem:
+        # Its constructor fails with `asynchronous=True`.
+        return self._inherited()
+
+    def classify(self, error: Exception) -> type[OSError]:
+        if xrootd_code(error) == _XROOTD_FORBIDDEN:
+            return PermissionError
+        return super().classify(error)
+
+    def _is_absent(self, error: OSError) -> bool:
+        return xrootd_code(error) in _XROOTD_ABSENT or super()._is_absent(error)
+
+    async def get(self, key: str, limit: int | None) -> Bytes | None:
+        # It keeps files open, and would go on reading one that has been replaced.
+        await self._call("invalidate_cache", self.path(key))
+        # `start` and `end` have no defaults here.
+        data: bytes | None = await self._if_present("cat_file", key, start=None, end=None)
+        return data
+
+    async def read_whole(self, key: str, size: int) -> Bytes | None:
+        return await self.read(key, 0, size)
