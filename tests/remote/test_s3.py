@@ -137,3 +137,18 @@ def test_a_zip_file_in_a_bucket_is_read(s3, tmp_path):
     assert_same_buffers(ak.from_zarr(f"zip::{url}", storage_options={"s3": options}), array)
     with pytest.raises(PermissionError, match="reading only"):
         ak.to_zarr(array, url, mode="w", storage_options=options)
+
+
+@pytest.mark.parametrize("stalls", [1, 99])
+def test_a_download_that_stalls_is_tried_again(s3, stalls):
+    array, place, faults = events(100), s3.place("fsspec"), ["stall"] * stalls
+    ak.to_zarr(array, **place)
+    place["storage_options"]["config_kwargs"]["read_timeout"] = 0.3
+    dataset = awkzarr.open(**place)
+    s3.fault = lambda request: faults.pop() if faults and "met-data" in request.path else None
+    if stalls == 1:
+        assert_same_buffers(dataset.read(), array)
+    else:
+        with pytest.raises(OSError, match=r"met-data.*stalled"):
+            dataset.read()
+    assert len(faults) <= max(stalls - 2, 0)

@@ -218,3 +218,14 @@ def test_a_missing_extra_says_what_to_install(monkeypatch, url, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=f"pip install {module}"):
         awkzarr.open(url)
+
+
+def test_a_store_says_whether_it_can_list(tmp_path):
+    class Blind(zarr.storage.MemoryStore):
+        supports_listing = False
+
+    web = "http://127.0.0.1:1/x"
+    for store in [Blind(), Forwarding(Blind()), f"simplecache::{web}"]:
+        assert not locate(store, "a").store.listable
+    for store in [zarr.storage.MemoryStore(), "memory://x", tmp_path, f"{web}.zip"]:
+        assert locate(store, "a").store.listable

@@ -1,6 +1,9 @@
+import asyncio
 import pickle
+import time
 import zipfile
 from collections import Counter
+from email.utils import formatdate
 
 import awkward as ak
 import obstore.store
@@ -102,12 +105,13 @@ def test_a_passing_failure_is_retried_and_a_lasting_one_raised(web, url, fault, 
 def test_a_failure_to_tell_a_size_is_not_absence(web, url, client):
     web.fault = lambda request: 500
     with pytest.raises(OSError, match="500"):
-        locate(CLIENTS[client](url)).store.size("zarr.json")
+        locate(CLIENTS[client](url)).store.size("chunk")
 
 
 def test_a_server_without_head_tells_sizes(web, url, tmp_path):
     web.fault = lambda request: 405 if request.method == "HEAD" else None
-    assert locate(url).store.size("zarr.json") == (tmp_path / "x/zarr.json").stat().st_size
+    (tmp_path / "x/chunk").write_bytes(b"12345")
+    assert locate(url).store.size("chunk") == 5
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -129,7 +133,7 @@ def test_nothing_is_written_or_found_where_nothing_is(web):
 
 
 @pytest.mark.parametrize("ranges", [True, False])
-@pytest.mark.parametrize("made_by", ["awkzarr", "stored with extras", "deflated"])
+@pytest.mark.parametrize("made_by", ["awkzarr", "stored with extras", "deflated", "bzip2"])
 def test_a_zip_file_is_read_in_place(web, url, tmp_path, made_by, ranges):
     web.files.ranges = ranges
     if made_by == "awkzarr":
@@ -139,8 +143,8 @@ def test_a_zip_file_is_read_in_place(web, url, tmp_path, made_by, ranges):
             for path in filter(lambda path: path.is_file(), (tmp_path / "x").rglob("*")):
                 entry = zipfile.ZipInfo(path.relative_to(tmp_path).as_posix())
                 entry.extra = b"\xfe\xca\x02\x00ab"
-                method = zipfile.ZIP_DEFLATED if made_by == "deflated" else zipfile.ZIP_STORED
-                archive.writestr(entry, path.read_bytes(), method)
+                methods = {"deflated": zipfile.ZIP_DEFLATED, "bzip2": zipfile.ZIP_BZIP2}
+                archive.writestr(entry, path.read_bytes(), methods.get(made_by, zipfile.ZIP_STORED))
     dataset = pickle.loads(pickle.dumps(awkzarr.open(f"zip://x::{web.url}/x.zip")))
     assert dataset[ROWS].to_list() == ARRAY[ROWS].to_list()
     assert_same_buffers(dataset.read(), ARRAY)
@@ -157,3 +161,80 @@ def test_a_cut_zip_file_is_damage_and_a_failed_request_is_not(web, tmp_path):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(awkzarr.CorruptDataError, match="zip file is damaged"):
         awkzarr.open(f"{web.url}/x.zip")
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("page", [b"<!DOCTYPE html><title>App</title>", b"\n <html lang=en>App"])
+def test_a_page_in_place_of_absent_metadata_means_absent(web, url, tmp_path, client, page):
+    web.files.absent, web.files.page = "200 OK", page
+    assert_same_buffers(ak.from_zarr(CLIENTS[client](url)), ARRAY)
+    with pytest.raises(FileNotFoundError, match="no dataset there"):
+        awkzarr.open(CLIENTS[client](f"{web.url}/absent"))
+    next(tmp_path.glob("x/parts/*/*met-data/c/0")).unlink()
+    with pytest.raises(awkzarr.CorruptDataError, match="met-data"):
+        ak.from_zarr(CLIENTS[client](url))
+
+
+def test_a_damaged_commit_record_is_not_taken_for_a_page(web, url, tmp_path):
+    (tmp_path / "x/commits/1").mkdir()
+    (tmp_path / "x/commits/1/zarr.json").write_bytes(b'<"zarr_format":3}')
+    with pytest.raises(awkzarr.CorruptDataError, match="commits/1"):
+        awkzarr.open(url)
+
+
+def test_a_cache_that_keeps_404s_hides_no_dataset(web, tmp_path):
+    absent = set()
+
+    def cache(request):
+        if not (tmp_path / request.path.lstrip("/")).exists():
+            absent.add(request.path)
+        return 404 if request.path in absent and request.cache_control != "no-cache" else None
+
+    web.fault = cache
+    with pytest.raises(FileNotFoundError):
+        awkzarr.open(f"{web.url}/x")
+    ak.to_zarr(ARRAY, tmp_path / "x")
+    assert_same_buffers(ak.from_zarr(f"{web.url}/x"), ARRAY)
+    assert {one.cache_control for one in web.log if "/c/" in one.path} == {None}
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The pauses that were asked for. None is really made."""
+    asked, sleep = [], asyncio.sleep
+
+    async def record(seconds):
+        asked.append(seconds)
+        await sleep(0)
+
+    monkeypatch.setattr(asyncio, "sleep", record)
+    return asked
+
+
+@pytest.mark.parametrize("form", ["seconds", "date"])
+def test_retry_after_is_waited_for(web, url, pauses, form):
+    def fault(request):
+        if sum(pauses) >= 45:
+            return None
+        later = formatdate(time.time() + 10, usegmt=True)
+        return 429, {"Retry-After": "10" if form == "seconds" else later}
+
+    web.fault = fault
+    assert len(awkzarr.open(url)) == len(ARRAY)
+    assert sum(pauses) >= 45
+    assert max(pauses) <= 12.5
+
+
+@pytest.mark.parametrize(
+    "value", ["50", "86400", "9" * 5000, "0", "-1", "soon"], ids=lambda v: v[:5]
+)
+def test_the_wait_for_retry_after_is_bounded(web, url, pauses, value):
+    web.fault = lambda request: (429, {"Retry-After": value})
+    with pytest.raises(OSError, match="429"):
+        awkzarr.open(url)
+    assert sum(pauses) <= 150
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_web_server_is_known_not_to_list(web, client):
+    assert not locate(CLIENTS[client](web.url), "x").store.listable
