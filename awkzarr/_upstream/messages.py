@@ -41,7 +41,12 @@ def gcsfs_forbidden(error: Exception) -> bool:
     return type(error) is OSError and str(error).startswith("Forbidden: ")
 
 
-def xrootd_code(error: Exception) -> int | None:
-    """The server's number for a failure. fsspec-xrootd raises a plain OSError for all of them."""
-    found = re.search(r"Server responded with an error: \[(\d+)\]", str(error))
-    return int(found[1]) if found else None
+def xrootd_absent(error: Exception) -> bool:
+    """Whether no file has a path. fsspec-xrootd raises a plain OSError for every failure."""
+    # The protocol's kXR_NotFound, kXR_NotFile and kXR_isDirectory, and a path through a file.
+    return re.search(r"\[(3011|3015|3016)\]|\[3005\].*; not a directory", str(error)) is not None
+
+
+def xrootd_forbidden(error: Exception) -> bool:
+    """Whether the server answered kXR_NotAuthorized."""
+    return "[3010]" in str(error)

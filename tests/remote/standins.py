@@ -65,6 +65,8 @@ class XRootD(AsyncFileSystem):
         start = f"{doing}: [ERROR] Server responded with an error:"
         if self._forbidden in path:
             raise OSError(f"{start} [3010] Unable to open {path}; permission denied\n")
+        if os.path.isfile(os.path.dirname(path)):
+            raise OSError(f"{start} [3005] Unable to open {path}; not a directory\n")
         if not os.path.exists(path):
             raise OSError(f"{start} [3011] Unable to open {path}; no such file or directory\n")
 

@@ -33,6 +33,7 @@ def test_xrootd_is_read(store):
     assert awkzarr.open(url)[[1999, 3]].to_list() == array[[1999, 3]].to_list()
     assert awkzarr.open(url).verify().rows == len(array)
     assert sorted(locate(url).store.names()) == ["commits", "parts", "zarr.json"]
+    assert locate(url).store.get("zarr.json/.zarray") is None
     with pytest.raises(PermissionError, match="reading only"):
         ak.to_zarr([1], url, mode="w")
 
@@ -91,6 +92,12 @@ def test_a_file_system_with_one_connection_gets_one_request_at_a_time(store):
 
     assert_same_buffers(ak.from_zarr(f"ftp://{store}", storage_options={"on_read": on_read}), array)
     assert (met, pair.broken) == ([], True)
+
+
+def test_folders_are_made_below_an_asynchronous_layer(tmp_path):
+    options = {"fo": str(tmp_path), "target_protocol": "file"}
+    ak.to_zarr([[1], [2, 3]], "dir://a", storage_options=options)
+    assert ak.from_zarr(tmp_path / "a").to_list() == [[1], [2, 3]]
 
 
 def test_a_google_bucket_that_cannot_be_listed_is_read(store):

@@ -63,6 +63,8 @@ class Files(Client):
         self._current: tuple[int, AbstractFileSystem] | None = None
         kinds = {name for layer in _layers(fs) for name in protocols(layer)}
         self._thread_safe = not kinds & _NOT_THREAD_SAFE
+        # Object stores, whose libraries are asynchronous, have no folders to make or remove.
+        self._has_folders = not all(layer.async_impl for layer in _layers(fs))
         self.name = fs.unstrip_protocol(root)
         self.mutable = not kinds & _ARCHIVES
         self.read_only = read_only or not self.mutable
@@ -134,7 +136,7 @@ class Files(Client):
         if any(layer.async_impl for layer in _layers(fs)):
             start_event_loop()
         # Changes take turns: each is a commit on hf://, and elsewhere a check and then a write.
-        together = self._thread_safe and (method in _READS or fs.async_impl)
+        together = self._thread_safe and (method in _READS or not self._has_folders)
         lock = _locks.setdefault((os.getpid(), id(fs)), threading.Lock())
 
         def call_in_turn() -> object:
@@ -168,7 +170,7 @@ class Files(Client):
         return None if info is None or info["type"] == "directory" else int(info["size"])
 
     async def _write(self, key: str, data: Bytes, **options: str) -> None:
-        if not self.fs.async_impl and "memory" not in protocols(self.fs):
+        if self._has_folders and "memory" not in protocols(self.fs):
             await self._call("makedirs", self.path(key).rpartition("/")[0], exist_ok=True)
         await self._call("pipe_file", self.path(key), bytes(data), **options)
 
@@ -214,7 +216,7 @@ class Files(Client):
         if not keys and await self.size(key) is not None:
             keys = [key]
         await loop.gather(partial(self._if_present, "rm_file", one) for one in keys)
-        if not self.fs.async_impl:
+        if self._has_folders:
             self.forget_listings()
             folders = await self._if_present("find", key, withdirs=True) or []
             for path in sorted(folders, reverse=True):

@@ -9,11 +9,7 @@ from awkzarr._stores.clients.files import Files
 from awkzarr._stores.local import Folder
 from awkzarr._stores.loop import in_thread
 from awkzarr._stores.store import Bytes
-from awkzarr._upstream.messages import gcsfs_forbidden, xrootd_code
-
-# From the XRootD protocol: kXR_NotFound, kXR_NotFile and kXR_isDirectory; kXR_NotAuthorized.
-_XROOTD_ABSENT = (3011, 3015, 3016)
-_XROOTD_FORBIDDEN = 3010
+from awkzarr._upstream.messages import gcsfs_forbidden, xrootd_absent, xrootd_forbidden
 
 
 class LocalFiles(Files):
@@ -60,12 +56,12 @@ class XRootD(Files):
         return self._inherited()
 
     def classify(self, error: Exception) -> type[OSError]:
-        if xrootd_code(error) == _XROOTD_FORBIDDEN:
+        if xrootd_forbidden(error):
             return PermissionError
         return super().classify(error)
 
     def _is_absent(self, error: OSError) -> bool:
-        return xrootd_code(error) in _XROOTD_ABSENT or super()._is_absent(error)
+        return xrootd_absent(error) or super()._is_absent(error)
 
     async def get(self, key: str, limit: int | None) -> Bytes | None:
         # It keeps files open, and would go on reading one that has been replaced.
