@@ -1,6 +1,7 @@
 """Private names of zarr-python."""
 
 import asyncio
+import threading
 
 from zarr.abc.store import Store
 from zarr.core.sync import _get_lock, _get_loop, iothread, sync
@@ -16,11 +17,14 @@ def event_loop() -> asyncio.AbstractEventLoop:
 
     No public call reaches that loop, and a store that zarr has used breaks on any other.
     """
-    if not _get_loop().is_running():
+    if not (loop := _get_loop()).is_running():
         # If the thread once failed to start, zarr keeps the loop and would wait on it for ever.
         with _get_lock():
             if (thread := iothread[0]) is not None and thread.ident is None:
+                # Since Python 3.13, a Thread that has failed to start cannot be tried again.
+                thread = threading.Thread(target=loop.run_forever, name="zarr_io", daemon=True)
                 thread.start()
+                iothread[0] = thread
     # `sync` applies zarr's settings, and refuses a call from the loop itself, which would hang.
     return sync(_running_loop())
 

@@ -70,10 +70,10 @@ def test_loops_that_failed_to_start_are_started_later(web, store, kind):
     assert in_a_new_process(run) == (["error", "error"], "right")
 
 
-@pytest.mark.parametrize("kind", ["s3", "blocking"])
+@pytest.mark.parametrize("kind", ["fsspec", "blocking"])
 def test_threads_that_are_running_read_and_write_without_more(request, tmp_path, kind):
-    if kind == "s3":
-        place = request.getfixturevalue("s3").place("fsspec")
+    if kind == "fsspec":
+        place = request.getfixturevalue("s3").place(kind)
     else:
         place = {"store": f"simplecache::file://{tmp_path}"}
 
