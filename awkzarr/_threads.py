@@ -2,14 +2,17 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 # Each thread holds a shard or two, so this also bounds the memory of a read or a write.
-_MOST = 8
+_MOST_THREADS = 8
 _pool: ThreadPoolExecutor | None = None
 
 
@@ -29,18 +32,35 @@ def count() -> int:
             raise ValueError(f"AWKZARR_THREADS must be a positive integer, not {setting!r}")
         return int(setting)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST)
+    return min(cores or 1, _MOST_THREADS)
 
 
-def submit(function: Callable[[], T]) -> "Future[T] | None":
-    """Start a function on the pool; None while the interpreter shuts down."""
+def start(function: Callable[[], T]) -> Future[T]:
+    """Offer a function to the pool, which may have no thread for it, now or ever.
+
+    So a caller must try to cancel the future before it waits for it. If that succeeds, the
+    function has not run and never will.
+    """
     global _pool
     if _pool is None:
         _pool = ThreadPoolExecutor(count() + 1, thread_name_prefix="awkzarr")
-    try:
-        return _pool.submit(function)
-    except RuntimeError:
-        return None
+    # The pool's own future will not do. When `submit` cannot start a thread it raises and returns
+    # none, but it has queued the work already, and another thread may run it at any time.
+    future: Future[T] = Future()
+    pending = [function]
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(pending[0]())
+            except BaseException as error:
+                future.set_exception(error)
+
+    # A queue that no thread empties must not keep the function's buffers alive.
+    future.add_done_callback(lambda _: pending.clear())
+    with suppress(RuntimeError):
+        _pool.submit(run)
+    return future
 
 
 def each(function: Callable[[T], object], items: Sequence[T], *, parallel: bool = True) -> None:
@@ -67,7 +87,7 @@ def each(function: Callable[[T], object], items: Sequence[T], *, parallel: bool 
             failed.set()
             raise
 
-    futures = [future for _ in range(helpers) if (future := submit(work))]
+    futures = [start(work) for _ in range(helpers)]
     try:
         work()
     finally:
@@ -75,3 +95,18 @@ def each(function: Callable[[T], object], items: Sequence[T], *, parallel: bool 
         wait(started)
     for future in started:
         future.result()
+
+
+def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Yield `read(item)` for each item, while the pool works on the next one."""
+    coming = ((item, start(partial(read, item))) for item in items)
+    offer = next(coming, None)
+    try:
+        while offer is not None:
+            # In a list, so that this frame does not hold a result that its consumer has dropped.
+            ready = [read(offer[0]) if offer[1].cancel() else offer[1].result()]
+            offer = next(coming, None)
+            yield ready.pop()
+    finally:
+        if offer is not None:
+            offer[1].cancel()

@@ -1,0 +1,72 @@
+"""Reads and writes are right when the system will start no more threads."""
+
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from awkzarr import _threads
+
+WITHOUT_NEW_THREADS = """
+import sys, threading
+import awkward as ak, numpy as np, awkzarr
+
+data = np.random.default_rng(0).integers(0, 1000, 1_500_000)
+# The pool starts a thread or two here, and never gets the others that it asks for.
+ds = ak.to_zarr(data[:100_000], "first.zarr")
+ready, right = threading.Barrier(4), []
+
+def work(name):
+    ready.wait()
+    for n in range(6):
+        ds = ak.to_zarr(data, f"{name}-{n}.zarr")
+        for _ in range(4):
+            right.append(np.array_equal(ds.read(), data))
+        right.append(np.array_equal(np.concatenate(list(ds.batches(500_000))), data))
+
+workers = [threading.Thread(target=work, args=(name,)) for name in "abc"]
+for worker in workers:
+    worker.start()
+threading.stack_size(1 << 47)
+try:
+    threading.Thread(target=print).start()
+    sys.exit("a thread could start after all")
+except RuntimeError:
+    pass
+finally:
+    ready.wait()
+for worker in workers:
+    worker.join()
+print(sum(right))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a stack that is too large to be made")
+def test_three_threads_read_and_write_while_no_other_can_start(tmp_path, monkeypatch):
+    monkeypatch.setenv("AWKZARR_THREADS", "8")
+    command = [sys.executable, "-c", WITHOUT_NEW_THREADS]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True, timeout=300).split() == ["90"]
+
+
+def test_work_that_was_queued_by_a_failed_submit_is_waited_for(monkeypatch):
+    began, done = threading.Event(), []
+
+    class QueuesAndRaises(ThreadPoolExecutor):
+        def submit(self, function):
+            super().submit(function)
+            assert began.wait(60)
+            raise RuntimeError("can't start new thread")
+
+    def slow_at_first(item):
+        if not item:
+            began.set()
+            threading.Event().wait(0.05)
+        done.append(item)
+
+    monkeypatch.setenv("AWKZARR_THREADS", "2")
+    with QueuesAndRaises(1) as pool:
+        monkeypatch.setattr(_threads, "_pool", pool)
+        _threads.each(slow_at_first, range(3))
+        assert sorted(done) == [0, 1, 2]
