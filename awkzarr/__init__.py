@@ -1,11 +1,16 @@
 """Store ragged, nested data in Zarr. Importing this adds `ak.to_zarr` and `ak.from_zarr`."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 import awkward as _ak
 
-from awkzarr._api.maintaining import add_fields, compact, update_attrs, vacuum
+from awkzarr._api.maintaining import add_fields, compact, repair, update_attrs, vacuum
 from awkzarr._api.reading import from_zarr, open
-from awkzarr._api.writing import Part, Writer, commit, to_zarr, write_part
+from awkzarr._api.writing import Writer, commit, to_zarr, write_part
 from awkzarr._dataset import Dataset
+from awkzarr._display.columns import ColumnSummary, LengthSummary
+from awkzarr._display.description import Description
+from awkzarr._display.head import Head
 from awkzarr._errors import (
     AwkzarrError,
     ConflictError,
@@ -15,20 +20,28 @@ from awkzarr._errors import (
     StaleDatasetError,
     TypeMismatchError,
 )
+from awkzarr._errors import require as _require
+from awkzarr._maintain.repairing import RepairReport
 from awkzarr._maintain.vacuuming import VacuumReport
 from awkzarr._maintain.verification import VerifyReport
 from awkzarr._numpy.ndarrays import from_ndarrays, to_ndarrays, unfold
+from awkzarr._write.receipt import Part
 
 __version__ = "1.0.0"
 
 __all__ = [
     "AwkzarrError",
+    "ColumnSummary",
     "ConflictError",
     "CorruptDataError",
     "Damage",
     "Dataset",
+    "Description",
     "FormatVersionError",
+    "Head",
+    "LengthSummary",
     "Part",
+    "RepairReport",
     "StaleDatasetError",
     "TypeMismatchError",
     "VacuumReport",
@@ -40,6 +53,7 @@ __all__ = [
     "from_ndarrays",
     "from_zarr",
     "open",
+    "repair",
     "to_ndarrays",
     "to_zarr",
     "unfold",
@@ -48,7 +62,23 @@ __all__ = [
     "write_part",
 ]
 
+if _TYPE_CHECKING:
+    from awkzarr._display.widget import Explorer as Explorer
+
+
+def __getattr__(name: str) -> type:
+    """`Explorer` needs the extra `widget`, so it is imported on use and is not in `__all__`."""
+    if name != "Explorer":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    _require("anywidget", "widget", "awkzarr.Explorer")
+    from awkzarr._display.widget import Explorer
+
+    return Explorer
+
+
+# Even if awkward gains functions of these names: they would store another format, and a program
+# that imports awkzarr means ours.
 for _function in (to_zarr, from_zarr):
-    if not hasattr(_ak, _function.__name__):
-        setattr(_ak, _function.__name__, _function)
+    setattr(_ak, _function.__name__, _function)
+    if _function.__name__ not in _ak.__all__:
         _ak.__all__.append(_function.__name__)

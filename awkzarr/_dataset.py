@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypedDict, Unpack, overload
 
 import awkward as ak
 import numpy as np
@@ -11,23 +11,37 @@ from awkzarr._display import html_view, plots, text_view
 from awkzarr._display.counting import Bins
 from awkzarr._display.description import Description
 from awkzarr._display.head import Head
-from awkzarr._display.overview import glance, survey
-from awkzarr._errors import AwkzarrError, require
+from awkzarr._display.overview import full_overview, quick_overview
+from awkzarr._errors import AwkzarrError, FormatVersionError, require
 from awkzarr._maintain.verification import VerifyReport, verify
-from awkzarr._nodes.columns import Columns
+from awkzarr._nodes.columns import Columns, fields_of
 from awkzarr._numpy.numpy_io import to_numpy
 from awkzarr._progress import Progress
 from awkzarr._ranges import Array
 from awkzarr._read import indexing
-from awkzarr._read.batches import batches
-from awkzarr._read.rows import Rows, select
+from awkzarr._read.batches import Seed, batches
+from awkzarr._read.rows import RowSelection, select
 from awkzarr._read.source import Snapshot
 from awkzarr._read.view import View, Where
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from awkzarr._display.widget import Explorer
 
 _ITERATION_ROWS = 4096
+
+
+class ReadOptions(TypedDict, total=False):
+    """The keywords of `Dataset.read` that have no say in the type of its result."""
+
+    columns: Columns | None
+    rows: RowSelection
+    where: Where | None
+    virtual: bool
+    progress: bool | None
+    behavior: Mapping[Any, Any] | None
+    attrs: Mapping[str, Any] | None
 
 
 class Dataset:
@@ -60,19 +74,23 @@ class Dataset:
         return self._view.source.length
 
     @property
-    def form(self) -> Any:
+    def form(self) -> ak.forms.Form:
         """The `ak.forms.Form` of what `read` returns."""
         return self._view.form
 
     @property
-    def type(self) -> Any:
+    def type(self) -> ak.types.ArrayType:
         """The `ak.types.ArrayType` of all rows."""
         return ak.types.ArrayType(self.form.type, len(self))
 
     @property
     def fields(self) -> list[str]:
         """The names of the outermost fields."""
-        return list(self.form.fields)
+        try:
+            return list(self.form.fields)
+        except FormatVersionError:
+            # One column that cannot be read here must not hide the names of the others.
+            return list(fields_of(self._view.top))
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -88,18 +106,26 @@ class Dataset:
         found = indexing.index(self._view, key)
         return Dataset(found) if isinstance(found, View) else found
 
+    @overload
+    def read(
+        self, *, highlevel: Literal[True] = True, **options: Unpack[ReadOptions]
+    ) -> ak.Array | ak.Record: ...
+    @overload
+    def read(
+        self, *, highlevel: bool, **options: Unpack[ReadOptions]
+    ) -> ak.Array | ak.Record | ak.contents.Content | ak.record.Record: ...
     def read(
         self,
         *,
         columns: Columns | None = None,
-        rows: Rows = None,
+        rows: RowSelection = None,
         where: Where | None = None,
         virtual: bool = False,
         progress: bool | None = None,
         highlevel: bool = True,
         behavior: Mapping[Any, Any] | None = None,
         attrs: Mapping[str, Any] | None = None,
-    ) -> Any:
+    ) -> ak.Array | ak.Record | ak.contents.Content | ak.record.Record:
         """Read some or all of it. The arguments are those of `awkzarr.from_zarr`.
 
         Examples
@@ -120,8 +146,8 @@ class Dataset:
         return array if highlevel else array.layout
 
     def batches(
-        self, size: int, *, columns: Columns | None = None, shuffle: bool = False, seed: Any = None
-    ) -> Iterator[Any]:
+        self, size: int, *, columns: Columns | None = None, shuffle: bool = False, seed: Seed = None
+    ) -> Iterator[ak.Array]:
         """Go through all rows in bounded memory, reading ahead.
 
         Parameters
@@ -145,7 +171,7 @@ class Dataset:
         return batches(self._view.with_columns(columns), size, shuffle=shuffle, seed=seed)
 
     def to_numpy(
-        self, *, columns: Columns | None = None, rows: Rows = None, pad: bool = False
+        self, *, columns: Columns | None = None, rows: RowSelection = None, pad: bool = False
     ) -> Array:
         """Read it as a NumPy array: plain, structured, masked, or of objects if it is ragged.
 
@@ -213,8 +239,8 @@ class Dataset:
     def describe(self) -> Description:
         """The statistics of every column, which were stored with it. No chunk is read.
 
-        Content that several rows share, such as a categorical's, counts once in the statistics
-        of the lists and fields inside it.
+        They are those of the values that a read gives. Only in parts that release 1.0 wrote does
+        content that several rows share, such as a categorical's, count once.
 
         Returns
         -------
@@ -228,7 +254,7 @@ class Dataset:
         >>> pt.count, pt.missing, pt.min, pt.max, pt.lists[0].mean
         (2, 1, 1.5, 9.0, 1.5)
         """
-        return Description(survey(self._view))
+        return Description(full_overview(self._view))
 
     def plot(
         self,
@@ -239,10 +265,10 @@ class Dataset:
         bins: Bins = None,
         range: tuple[Any, Any] | None = None,
         log: bool = False,
-        ax: Any = None,
+        ax: "Axes | None" = None,
         progress: bool | None = None,
         **style: Any,
-    ) -> Any:
+    ) -> "Axes":
         """Draw a histogram of a column in bounded memory, or show which fields take the bytes.
 
         It needs matplotlib. None, NaN, NaT and infinities are left out. Strings and booleans get
@@ -283,7 +309,7 @@ class Dataset:
         >>> ax.patches[0].get_data().values.tolist()
         [1, 0, 2]
         """
-        options = plots.Options(lengths, axis, bins, range, log, ax, style)
+        options = plots.PlotOptions(lengths, axis, bins, range, log, ax, style)
         return plots.plot(self._view, column, options, progress)
 
     def explore(
@@ -322,10 +348,10 @@ class Dataset:
         return Explorer(self._view, columns, start, page_size)
 
     def __repr__(self) -> str:
-        return text_view.render(glance(self._view))
+        return text_view.render(quick_overview(self._view))
 
     def _repr_html_(self) -> str:
-        return html_view.render(glance(self._view))
+        return html_view.render(quick_overview(self._view))
 
     def _ipython_key_completions_(self) -> list[str]:
         return self.fields

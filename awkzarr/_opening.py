@@ -6,12 +6,14 @@ from contextlib import suppress
 from awkzarr._errors import Advice, AwkzarrError, NoDatasetError, listed, with_advice
 from awkzarr._foreign import foreign_paths, open_foreign
 from awkzarr._format import documents
-from awkzarr._log import commits
+from awkzarr._format.malformed import checking_json
+from awkzarr._log import states
 from awkzarr._nodes.forms import from_form
 from awkzarr._read.source import Computed, Snapshot, Source
 from awkzarr._stores import groups
 from awkzarr._stores.location import Location
 from awkzarr._stores.store import Store
+from awkzarr._write.occupants import other_data
 
 # The search only serves an error message, so it stops early in a large hierarchy.
 _MOST_GROUPS = 200
@@ -21,22 +23,22 @@ _MOST_LISTED = 20
 def open_source(location: Location) -> Source:
     """A dataset, or ragged data that another tool wrote."""
     store = location.store
-    if (state := commits.load(store, reading=True)) is not None:
+    if (state := states.load(store, reading=True)) is not None:
         return Snapshot(store, state)
     if (foreign := open_foreign(store, parent=location.parent())) is not None:
-        with documents.parsing(store.name, "its form"):
+        with documents.parsing(store.name, "its form"), checking_json():
             node = from_form(foreign.form)
         return Computed(
             store.name, node, foreign.length, foreign.nbytes, foreign.attrs, foreign.read
         )
-    raise _nothing_there(store)
+    raise nothing_there(store)
 
 
 def open_snapshot(location: Location) -> Snapshot:
     """A dataset of ours, to be changed."""
     store = location.store
-    if (state := commits.load(store)) is None:
-        raise _nothing_there(store)
+    if (state := states.load(store)) is None:
+        raise nothing_there(store)
     return Snapshot(store, state)
 
 
@@ -55,20 +57,19 @@ def _datasets_below(store: Store) -> list[str]:
     return found
 
 
-def _nothing_there(store: Store) -> FileNotFoundError:
-    holding, paths = None, []
+def nothing_there(store: Store) -> NoDatasetError:
+    """The error for a place without a dataset. It says what is there instead."""
+    other, paths = None, []
     # A web server or a bucket may not allow listing.
     with suppress(OSError, NotImplementedError):
-        holding = groups.holding(store)
-        paths = _datasets_below(store) if holding else []
+        other = other_data(store)
+        paths = _datasets_below(store) if other else []
     paths = sorted({*paths, *foreign_paths(store)})
-    message = (
-        f"{store.name} holds {holding}, not a dataset."
-        if holding
-        else f"{store.name}: no dataset there."
-    )
+    reason = f"{store.name}: no dataset there."
+    if other:
+        reason = f"{store.name} holds {other.description}, not a dataset."
     if paths:
-        message += f" Inside it are {listed(paths, _MOST_LISTED)}."
-    elif holding and holding.endswith(("Parquet file", "Feather file", "ROOT file")):
-        message += " `awkzarr convert` makes one from it."
-    return with_advice(NoDatasetError, message, Advice.CHOOSE_PATH if paths else None)
+        reason += f" Inside it are {listed(paths, _MOST_LISTED)}."
+    elif other and other.convertible:
+        reason += " `awkzarr convert` makes one from it."
+    return with_advice(NoDatasetError, reason, Advice.CHOOSE_PATH if paths else None)

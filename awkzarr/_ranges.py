@@ -31,10 +31,19 @@ def offsets_from(counts: Array) -> Ints:
 class Ranges:
     """Positions in a given order, which may repeat. It is immutable."""
 
-    def __init__(self, count: int, span: tuple[int, int] | None) -> None:
+    def __init__(
+        self,
+        count: int,
+        span: tuple[int, int] | None = None,
+        *,
+        runs: tuple[Ints, Ints] | None = None,
+        indices: Ints | None = None,
+    ) -> None:
+        """Use `between`, `of` or `at`. Each gives one spelling, and the others follow on demand."""
         self.count = count
         #: The start and stop, if the positions are one run or none.
         self.span = span
+        self._runs, self._indices = runs, indices
         self._memos: dict[Hashable, Any] = {}
 
     @classmethod
@@ -56,9 +65,7 @@ class Ranges:
         if len(breaks) + 1 < len(starts):
             starts = np.concatenate((starts[:1], starts[breaks + 1]))
             stops = np.concatenate((stops[breaks], stops[-1:]))
-        ranges = cls(int((stops - starts).sum()), None)
-        ranges.__dict__["runs"] = starts, stops
-        return ranges
+        return cls(int((stops - starts).sum()), runs=(starts, stops))
 
     @classmethod
     def at(cls, indices: Array) -> "Ranges":
@@ -68,9 +75,7 @@ class Ranges:
         first, last = int(indices[0]), int(indices[-1])
         if last - first == len(indices) - 1 and (indices[1:] > indices[:-1]).all():
             return cls.between(first, last + 1)
-        ranges = cls(len(indices), None)
-        ranges.__dict__["indices"] = indices
-        return ranges
+        return cls(len(indices), indices=indices)
 
     @classmethod
     def joined(cls, many: "list[Ranges]") -> "Ranges":
@@ -85,13 +90,16 @@ class Ranges:
         value: T = self._memos[key]
         return value
 
-    @cached_property
+    @property
     def runs(self) -> tuple[Ints, Ints]:
         """The starts and the stops."""
-        if self.span is None:
-            return Ranges.of(self.indices, self.indices + 1).runs
-        start, stop = np.array(self.span, np.int64).reshape(2, 1)
-        return (start, stop) if self.count else (start[:0], stop[:0])
+        if self._runs is None:
+            if self.span is None:
+                self._runs = Ranges.of(self.indices, self.indices + 1).runs
+            else:
+                start, stop = np.array(self.span, np.int64).reshape(2, 1)
+                self._runs = (start, stop) if self.count else (start[:0], stop[:0])
+        return self._runs
 
     @cached_property
     def before(self) -> Ints:
@@ -99,14 +107,15 @@ class Ranges:
         starts, stops = self.runs
         return offsets_from(stops - starts)
 
-    @cached_property
+    @property
     def indices(self) -> Ints:
-        if self.span:
-            return np.arange(*self.span, dtype=np.int64)
-        starts, stops = self.runs
-        indices: Ints = np.repeat(starts - self.before[:-1], stops - starts)
-        indices += np.arange(self.count)
-        return indices
+        if self._indices is None:
+            indices = np.arange(*(self.span or (self.count,)), dtype=np.int64)
+            if self.span is None:
+                starts, stops = self.runs
+                indices += np.repeat(starts - self.before[:-1], stops - starts)
+            self._indices = indices
+        return self._indices
 
     @cached_property
     def ordered(self) -> bool:
@@ -151,7 +160,7 @@ class Ranges:
         if self.span or first >= last:
             start = self.span[0] if self.span else 0
             return Ranges.between(start + first, start + last)
-        if "indices" in self.__dict__:
+        if self._indices is not None:
             return Ranges.at(self.indices[first:last])
         before = self.before
         low = int(np.searchsorted(before, first, "right")) - 1
@@ -185,17 +194,17 @@ class Ranges:
             return Ranges.between(self.span[0] // size, -(-self.span[1] // size))
         return Ranges.of(self.runs[0] // size, -(-self.runs[1] // size)).cover()
 
-    def fenced(self) -> "Ranges":
-        """Each run with one more position: the offsets that bound its lists."""
+    def offset_positions(self) -> "Ranges":
+        """The offsets that bound the lists at these ordered positions: each run, and one more."""
         if self.span:
             return Ranges.between(self.span[0], self.span[1] + bool(self.count))
-        return self.memo("fenced", lambda: Ranges.of(self.runs[0], self.runs[1] + 1))
+        return self.memo("offsets", lambda: Ranges.of(self.runs[0], self.runs[1] + 1))
 
     def take(self, array: Array, out: Array | None = None) -> Array:
         """The items at these positions; a view, if that is possible and there is no `out`."""
         if self.span:
             taken = array[self.span[0] : self.span[1]]
-        elif "indices" not in self.__dict__ and self.count > _LONG_RUN * len(self.runs[0]):
+        elif self._indices is None and self.count > _LONG_RUN * len(self.runs[0]):
             runs = zip(self.runs[0].tolist(), self.runs[1].tolist(), strict=True)
             return np.concatenate([array[a:b] for a, b in runs], out=out, casting="unsafe")
         else:

@@ -10,9 +10,6 @@ from pathlib import Path
 import awkzarr
 import awkzarr.dask
 from awkzarr._cli.arguments import parser
-from awkzarr._display.columns import ColumnSummary, LengthSummary
-from awkzarr._display.description import Description
-from awkzarr._display.head import Head
 
 PINNED = Path(__file__).with_name("interface.txt")
 
@@ -53,7 +50,12 @@ def interface():
             value, name = getattr(module, name), f"{module.__name__}.{name}"
             yield from (_class if inspect.isclass(value) else _function)(name, value)
     yield from _function("awkzarr.Writer", awkzarr.Writer)
-    for returned in (Description, ColumnSummary, LengthSummary, Head):
+    for returned in (
+        awkzarr.Description,
+        awkzarr.ColumnSummary,
+        awkzarr.LengthSummary,
+        awkzarr.Head,
+    ):
         yield from list(_class(returned.__name__, returned))[1:]
     yield from _commands()
 
@@ -73,3 +75,8 @@ def test_importing_loads_no_extra():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "awkzarr" in loaded
     assert not extras & set(loaded)
+
+
+def test_the_widgets_class_is_exported_on_use(store):
+    assert isinstance(awkzarr.to_zarr([1], store).explore(), awkzarr.Explorer)
+    assert not hasattr(awkzarr, "Implorer")

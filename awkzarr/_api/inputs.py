@@ -1,7 +1,5 @@
 """From what users pass as `data` to a batch."""
 
-from typing import Any
-
 import awkward as ak
 
 from awkzarr._dataset import Dataset
@@ -13,7 +11,7 @@ from awkzarr._numpy.numpy_io import from_numpy
 from awkzarr._write.batch import Batch, prepare
 
 
-def _as_awkward(data: Any) -> Any:
+def _as_awkward(data: object) -> ak.Array | ak.Record:
     if isinstance(data, ak.Array | ak.Record):
         return data
     if isinstance(data, ak.record.Record):
@@ -32,14 +30,14 @@ def _as_awkward(data: Any) -> Any:
     return ak.Array(data) if converted is None else converted
 
 
-def as_batch(data: Any, fill_value: Any = None, *, pack: bool = True) -> Batch:
+def as_batch(data: object, fill_value: object = None, *, pack: bool = True) -> Batch:
     array = _as_awkward(data)
     rows = ak.Array(array.layout.array) if isinstance(array, ak.Record) else array
     fill_values = resolve_fill_values(data, rows, fill_value)
     return prepare(array, fill_values, sets_fill_values=fill_value is not None, pack=pack)
 
 
-def fill_values_for(fill_value: Any, node: Node) -> FillValues:
+def fill_values_for(fill_value: object, node: Node) -> FillValues:
     """For the columns of a form."""
-    empty = ak.Array(plan.build(plan.run(plan.assemble(node, []))))
+    empty = ak.Array(plan.build(plan.empty(node)))
     return encode_fill_values(resolve_fill_values(None, empty, fill_value))

@@ -1,23 +1,24 @@
-"""`add_fields`, `update_attrs`, `compact` and `vacuum`."""
+"""`add_fields`, `update_attrs`, `compact`, `vacuum` and `repair`."""
 
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
 from awkzarr._api.inputs import as_batch
+from awkzarr._api.reading import view_of
 from awkzarr._dataset import Dataset
 from awkzarr._errors import AwkzarrError
-from awkzarr._log import commits
-from awkzarr._maintain import compaction, vacuuming
+from awkzarr._maintain import compaction, repairing, vacuuming
 from awkzarr._maintain import fields as field_changes
+from awkzarr._maintain.repairing import RepairReport
 from awkzarr._maintain.vacuuming import VacuumReport
-from awkzarr._opening import open_snapshot
+from awkzarr._opening import nothing_there, open_snapshot
 from awkzarr._progress import Progress
 from awkzarr._read.source import Snapshot
 from awkzarr._read.view import View
 from awkzarr._stores.location import StoreLike, locate
-from awkzarr._write.destination import check_writable
-from awkzarr._write.options import PART_BYTES, Encodings, Options, positive
+from awkzarr._write.destination import check_changeable, check_writable
+from awkzarr._write.options import PART_BYTES, Encodings, WriteOptions, positive
 
 
 def _snapshot(
@@ -27,23 +28,15 @@ def _snapshot(
         location = locate(store, path, storage_options)
         check_writable(location.store)
         return open_snapshot(location)
-    view = store._view
-    if path is not None or storage_options is not None:
-        raise TypeError("path and storage_options cannot be used with a Dataset")
+    view = view_of(store, path, storage_options)
     if view.kept is not None or not isinstance(view.source, Snapshot):
         raise AwkzarrError(f"{view.name}: only a whole awkzarr dataset can be changed")
-    check_writable(view.source.store)
     return view.source
-
-
-def _latest(snapshot: Snapshot) -> Snapshot:
-    state = commits.catch_up(snapshot.store, snapshot.state)
-    return snapshot if state is snapshot.state else Snapshot(snapshot.store, state)
 
 
 def add_fields(
     store: StoreLike | Dataset,
-    fields: Mapping[Any, Any],
+    fields: Mapping[Any, object],
     *,
     path: str | None = None,
     compression: str | None = "auto",
@@ -77,11 +70,11 @@ def add_fields(
     """
     if not isinstance(fields, Mapping):
         raise TypeError(f"fields must map names to arrays, not be a {type(fields).__name__}")
-    options = Options(compression, chunk_bytes, encoding)
-    trees = {name: as_batch(values).tree for name, values in fields.items()}
+    options = WriteOptions(compression, chunk_bytes, encoding)
+    batches = {name: as_batch(values) for name, values in fields.items()}
     snapshot = _snapshot(store, path, storage_options)
     with Progress(progress, "Writing") as bar:
-        return Dataset(View(field_changes.add_fields(snapshot, trees, options, bar)))
+        return Dataset(View(field_changes.add_fields(snapshot, batches, options, bar)))
 
 
 def update_attrs(
@@ -100,7 +93,9 @@ def update_attrs(
     >>> dict(awkzarr.update_attrs("noted.zarr", {"good": True}).attrs)
     {'run': 7, 'good': True}
     """
-    snapshot = _latest(_snapshot(store, path, storage_options))
+    if not isinstance(attrs, Mapping):
+        raise TypeError(f"attrs must be a mapping, not {type(attrs).__name__}")
+    snapshot = _snapshot(store, path, storage_options)
     return Dataset(View(field_changes.update_attrs(snapshot, attrs, replace=replace)))
 
 
@@ -133,11 +128,9 @@ def compact(
     >>> awkzarr.compact("many.zarr").verify().parts
     1
     """
-    options, part_bytes = (
-        Options(compression, chunk_bytes, encoding),
-        positive(part_bytes, "part_bytes"),
-    )
-    snapshot = _latest(_snapshot(store, path, storage_options))
+    options = WriteOptions(compression, chunk_bytes, encoding)
+    part_bytes = positive(part_bytes, "part_bytes")
+    snapshot = _snapshot(store, path, storage_options)
     with Progress(progress, "Compacting") as bar:
         return Dataset(View(compaction.compact(snapshot, options, part_bytes, bar)))
 
@@ -157,7 +150,7 @@ def vacuum(
     ----------
     older_than
         A timedelta, or seconds. A part that was never committed is spared until it is this old,
-        as its writer may be alive. An older one can no longer be committed.
+        as its writer may be alive. With 0 none is spared, and with `float("inf")` all are.
 
     Examples
     --------
@@ -166,4 +159,47 @@ def vacuum(
     >>> awkzarr.vacuum("tidy.zarr").spared, awkzarr.vacuum("tidy.zarr", older_than=0).objects
     (1, 3)
     """
-    return vacuuming.vacuum(_latest(_snapshot(store, path, storage_options)), older_than)
+    return vacuuming.vacuum(_snapshot(store, path, storage_options), older_than)
+
+
+def repair(
+    store: StoreLike | Dataset,
+    *,
+    apply: bool = False,
+    path: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> RepairReport:
+    """Find what can be kept of a dataset with a gap in its log, a damaged record or lost parts.
+
+    It deletes nothing. A part for which it finds no place stays in the store, and `vacuum`
+    spares it. It reads no chunk, so run `Dataset.verify` afterwards.
+
+    Parameters
+    ----------
+    apply
+        Commit what can be kept, which makes the dataset writable again. By default it only
+        reports. Let a copy finish first: a part that has not arrived is left out.
+
+    Examples
+    --------
+    >>> import shutil
+    >>> _ = awkzarr.to_zarr([1, 2], "copied.zarr")
+    >>> shutil.rmtree("copied.zarr/commits/0")
+    >>> print(awkzarr.repair("copied.zarr", apply=True))
+    Found: commits/0/zarr.json: it is missing
+    Kept 2 row(s) in 1 part(s).
+    >>> len(awkzarr.to_zarr([3], "copied.zarr", mode="a"))
+    3
+    """
+    if isinstance(store, Dataset):
+        place = _snapshot(store, path, storage_options).store
+    else:
+        place = locate(store, path, storage_options).store
+    if apply:
+        check_writable(place)
+        check_changeable(place, 3)
+    if not place.listable:
+        raise AwkzarrError(f"{place.name}: a repair must list the store, which this one forbids")
+    if not repairing.has_remains(place):
+        raise nothing_there(place)
+    return repairing.repair(place, apply=apply)

@@ -1,12 +1,14 @@
 """`open` and `from_zarr`."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, Unpack, overload
 
-from awkzarr._dataset import Dataset
+import awkward as ak
+
+from awkzarr._dataset import Dataset, ReadOptions
 from awkzarr._nodes.columns import Columns
 from awkzarr._opening import open_source
-from awkzarr._read.rows import Rows
+from awkzarr._read.rows import RowSelection
 from awkzarr._read.view import View, Where
 from awkzarr._stores.location import StoreLike, locate
 
@@ -38,12 +40,36 @@ def open(
     return Dataset(View(open_source(locate(store, path, storage_options))))
 
 
+def view_of(
+    store: StoreLike | Dataset, path: str | None, storage_options: Mapping[str, Any] | None
+) -> View:
+    """For the functions that take a Dataset in place of a store."""
+    if not isinstance(store, Dataset):
+        store = open(store, path=path, storage_options=storage_options)
+    elif path is not None or storage_options is not None:
+        raise TypeError("path and storage_options cannot be used with a Dataset")
+    return store._view
+
+
+class _OpenAndReadOptions(ReadOptions, total=False):
+    path: str | None
+    storage_options: Mapping[str, Any] | None
+
+
+@overload
+def from_zarr(
+    store: StoreLike, *, highlevel: Literal[True] = True, **options: Unpack[_OpenAndReadOptions]
+) -> ak.Array | ak.Record: ...
+@overload
+def from_zarr(
+    store: StoreLike, *, highlevel: bool, **options: Unpack[_OpenAndReadOptions]
+) -> ak.Array | ak.Record | ak.contents.Content | ak.record.Record: ...
 def from_zarr(
     store: StoreLike,
     *,
     path: str | None = None,
     columns: Columns | None = None,
-    rows: Rows = None,
+    rows: RowSelection = None,
     where: Where | None = None,
     virtual: bool = False,
     progress: bool | None = None,
@@ -51,7 +77,7 @@ def from_zarr(
     highlevel: bool = True,
     behavior: Mapping[Any, Any] | None = None,
     attrs: Mapping[str, Any] | None = None,
-) -> Any:
+) -> ak.Array | ak.Record | ak.contents.Content | ak.record.Record:
     """Read an Awkward Array, or some of it. It has the stored form, less the columns left out.
 
     Parameters

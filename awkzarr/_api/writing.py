@@ -2,39 +2,37 @@
 
 import threading
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
 from awkzarr._api.inputs import as_batch, fill_values_for
-from awkzarr._chunks import parts as stored_parts
 from awkzarr._dataset import Dataset
-from awkzarr._errors import AwkzarrError, ConflictError
-from awkzarr._format.manifest import Manifest, PartEntry
-from awkzarr._progress import SILENT, Progress
+from awkzarr._format.manifest import Manifest
+from awkzarr._progress import Progress
 from awkzarr._read.source import Snapshot
 from awkzarr._read.view import View
 from awkzarr._stores.location import Location, StoreLike, locate
-from awkzarr._write.batch import NO_HEADER, Header
-from awkzarr._write.destination import Destination, Mode
-from awkzarr._write.options import PART_BYTES, Encodings, Options, positive
+from awkzarr._write import rows
+from awkzarr._write.destination import Mode, begin_with_parts, begin_write
+from awkzarr._write.options import PART_BYTES, Encodings, WriteOptions, positive
+from awkzarr._write.receipt import Part
 from awkzarr._write.stream import Stream
 
 
-def _dataset(location: Location, state: Manifest) -> Dataset:
+def dataset_at(location: Location, state: Manifest) -> Dataset:
     return Dataset(View(Snapshot(location.store, state)))
 
 
 def to_zarr(
-    data: Any,
+    data: object,
     store: StoreLike,
     *,
     path: str | None = None,
     mode: Mode = "w-",
     evolve: bool = False,
     pack: bool = True,
-    fill_value: Any = None,
+    fill_value: object = None,
     compression: str | None = "auto",
     chunk_bytes: int | None = None,
     encoding: Encodings | None = None,
@@ -87,14 +85,14 @@ def to_zarr(
     >>> print(ak.to_zarr([[3.5], None], "lists.zarr", mode="a").type)
     4 * option[var * float64]
     """
-    options = Options(compression, chunk_bytes, encoding)
+    options = WriteOptions(compression, chunk_bytes, encoding)
     batch, location = as_batch(data, fill_value, pack=pack), locate(store, path, storage_options)
     with (
-        Destination(location, mode, evolve=evolve, zarr_format=zarr_format, durable=durable) as to,
+        begin_write(location, mode, zarr_format=zarr_format, durable=durable) as transaction,
         Progress(progress, "Writing") as bar,
     ):
-        part = to.write(batch.tree, to.settings(options, to.joined([batch.tree])), bar)
-        return _dataset(location, to.commit([part], batch.header))
+        state = rows.write_batch(transaction, mode, batch, options, bar, evolve=evolve)
+    return dataset_at(location, state)
 
 
 class Writer:
@@ -127,7 +125,7 @@ durable, progress, storage_options
         path: str | None = None,
         mode: Mode = "w-",
         evolve: bool = False,
-        fill_value: Any = None,
+        fill_value: object = None,
         compression: str | None = "auto",
         chunk_bytes: int | None = None,
         encoding: Encodings | None = None,
@@ -137,19 +135,23 @@ durable, progress, storage_options
         progress: bool | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        options = Options(compression, chunk_bytes, encoding)
+        options = WriteOptions(compression, chunk_bytes, encoding)
         part_bytes = positive(part_bytes, "part_bytes")
         self._location = locate(store, path, storage_options)
-        self._destination = Destination(
-            self._location, mode, evolve=evolve, zarr_format=zarr_format, durable=durable
+        self._transaction = begin_write(
+            self._location, mode, zarr_format=zarr_format, durable=durable
         )
+        # A log that cannot take the commit is better known before the work than after.
+        self._transaction.refresh()
         self._progress = Progress(progress, "Writing")
         self._stream: Stream | None = Stream(
-            self._destination,
+            self._transaction,
+            mode,
             options,
-            None if fill_value is None else partial(fill_values_for, fill_value),
-            part_bytes,
             self._progress,
+            evolve=evolve,
+            part_bytes=part_bytes,
+            fill_values=None if fill_value is None else partial(fill_values_for, fill_value),
         )
         self._dataset: Dataset | None = None
         self._lock = threading.Lock()
@@ -159,7 +161,7 @@ durable, progress, storage_options
             raise ValueError(f"{self._location.store.name}: this Writer is closed")
         return self._stream
 
-    def write(self, batch: Any) -> None:
+    def write(self, batch: object) -> None:
         """Add rows. A batch whose type is refused is left out, and the Writer stays usable.
 
         What a filter in `encoding` refuses shows only when its part is written, and ends the write.
@@ -173,8 +175,8 @@ durable, progress, storage_options
         with self._lock:
             if self._dataset is None:
                 stream, self._stream = self._open(), None
-                with self._destination, self._progress:
-                    self._dataset = _dataset(self._location, stream.commit())
+                with self._transaction, self._progress:
+                    self._dataset = dataset_at(self._location, stream.commit())
             return self._dataset
 
     def abort(self) -> None:
@@ -183,7 +185,7 @@ durable, progress, storage_options
             if self._stream is not None:
                 self._stream = None
                 with self._progress:
-                    self._destination.abandon(AwkzarrError("the write was aborted"))
+                    self._transaction.close()
 
     @property
     def dataset(self) -> Dataset:
@@ -207,23 +209,13 @@ durable, progress, storage_options
             self.close()
 
 
-@dataclass(frozen=True)
-class Part:
-    """A receipt from `write_part`, for `commit`. It is small and can be pickled."""
-
-    name: str
-    rows: int
-    _entry: PartEntry = field(repr=False)
-    _header: Header = field(repr=False, compare=False)
-
-
 def write_part(
-    data: Any,
+    data: object,
     store: StoreLike,
     *,
     path: str | None = None,
     pack: bool = True,
-    fill_value: Any = None,
+    fill_value: object = None,
     compression: str | None = "auto",
     chunk_bytes: int | None = None,
     encoding: Encodings | None = None,
@@ -239,13 +231,9 @@ def write_part(
     >>> awkzarr.commit("parts.zarr", parts).read().to_list()
     [[0], [1], [2]]
     """
-    options = Options(compression, chunk_bytes, encoding)
+    options = WriteOptions(compression, chunk_bytes, encoding)
     batch = as_batch(data, fill_value, pack=pack)
-    destination = _for_parts(locate(store, path, storage_options), "w")
-    entry = destination.write(
-        batch.tree, destination.settings(options, batch.tree.node), SILENT
-    ).entry
-    return Part(entry.name, entry.rows, entry, batch.header._replace(is_record=False))
+    return rows.write_uncommitted(locate(store, path, storage_options), batch, options)
 
 
 def commit(
@@ -276,22 +264,5 @@ def commit(
     parts, location = list(parts), locate(store, path, storage_options)
     if not all(isinstance(part, Part) for part in parts):
         raise TypeError("parts must be what write_part returned")
-    if len({part.name for part in parts}) < len(parts):
-        raise ConflictError(f"{location.store.name}: a part is listed twice")
-    destination = _for_parts(location, mode, evolve=evolve, durable=durable)
-    try:
-        new = stored_parts.load(destination.store, 3, [part._entry for part in parts], None)
-    except stored_parts.MissingObject as error:
-        raise ConflictError(
-            f"{location.store.name}: the part {error.part} is not there. It was vacuumed, or "
-            "written to another store, such as a worker's copy of one in memory."
-        ) from None
-    return _dataset(location, destination.commit(new, parts[0]._header if parts else NO_HEADER))
-
-
-def _for_parts(location: Location, mode: str, **options: bool) -> Destination:
-    if not location.root.mutable:
-        raise AwkzarrError(
-            f"{location.store.name}: a zip file is written in one go. Use to_zarr or a Writer."
-        )
-    return Destination(location, mode, zarr_format=3, **options)
+    with begin_with_parts(location, mode, durable=durable) as transaction:
+        return dataset_at(location, rows.commit_parts(transaction, mode, parts, evolve=evolve))

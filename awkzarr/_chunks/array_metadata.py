@@ -1,12 +1,13 @@
 """The Zarr metadata of a buffer's array, which follows from its record."""
 
-import json
 from typing import Any
 
 import msgspec
 
 from awkzarr._chunks import codecs, shards, zarr_codecs
-from awkzarr._format.documents import MALFORMED, load_json
+from awkzarr._errors import FormatVersionError, printable
+from awkzarr._format.documents import load_json
+from awkzarr._format.malformed import Malformed
 from awkzarr._format.part import CONSTANT, UNCOMPRESSED, ArrayRecord, zarr_fill_value
 from awkzarr._stores import groups
 
@@ -15,7 +16,7 @@ def documents(record: ArrayRecord, rows: int, zarr_format: int) -> dict[str, dic
     """By key. `rows` is the length of the part."""
     # xarray wants a name for each dimension, and one length for each name.
     dimensions = ["rows" if record.length == rows else f"items_{record.length}"]
-    metadata = _default(record) if record.metadata is None else json.loads(record.metadata)
+    metadata = _default(record) if record.metadata is None else load_json(record.metadata.encode())
     if zarr_format == 3:
         return {f"{record.path}/{groups.V3}": metadata | {"dimension_names": dimensions}}
     return {
@@ -33,11 +34,31 @@ def agrees(key: str, raw: bytes, expected: dict[str, Any]) -> bool:
     """Whether stored metadata means what it should. Other tools may add attributes to it."""
     try:
         found = load_json(raw)
-        if key.endswith(groups.V2_ATTRIBUTES):
-            return all(found.get(name) == value for name, value in expected.items())
-        return found == expected or zarr_codecs.normal(found) == zarr_codecs.normal(expected)
-    except MALFORMED:
+    except Malformed:
         return False
+    if key.endswith(groups.V2_ATTRIBUTES):
+        return all(found.get(name) == value for name, value in expected.items())
+    if _without_attributes(found) == _without_attributes(expected):
+        return True
+    # Another tool may have spelled out defaults, or left them out.
+    try:
+        wanted = zarr_codecs.normal(expected)
+    except Malformed:
+        return False
+    except Exception as error:
+        raise FormatVersionError(
+            f"{key} cannot be checked, as zarr-python does not take its metadata here: "
+            f"{printable(repr(error))}. It may need a codec that is not installed."
+        ) from error
+    try:
+        return zarr_codecs.normal(found) == wanted
+    except Exception:
+        # zarr-python took the right metadata just now, so what it refuses is this.
+        return False
+
+
+def _without_attributes(metadata: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in metadata.items() if key != "attributes"}
 
 
 def _default(record: ArrayRecord) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from google_crc32c import value as crc32c
 from numcodecs import blosc
 
+from awkzarr._format.malformed import Malformed
 from awkzarr._format.part import UNCOMPRESSED
 from awkzarr._ranges import Array
 
@@ -27,7 +28,7 @@ COMPRESSIONS = ("auto", "fast", "small", None)
 class Candidate(NamedTuple):
     codec: str
     #: The share of the input that it must save to be worth the time it takes, both ways.
-    toll: float
+    min_saving: float
     chunk_bytes: int
 
 
@@ -78,9 +79,9 @@ def choose(data: Array, compression: str | None, *, is_index: bool) -> Candidate
     best, least = candidates[0], 2.0
     for candidate in candidates:
         # A trial costs time too, and seldom halves what the best so far has left.
-        if candidate.toll < least / 2:
+        if candidate.min_saving < least / 2:
             encoded = blosc.compress(sample, *_settings(candidate.codec), 0)
-            cost = (len(encoded) - _HEADER.size) / sample.nbytes + candidate.toll
+            cost = (len(encoded) - _HEADER.size) / sample.nbytes + candidate.min_saving
             if cost < least:
                 best, least = candidate, cost
     return best
@@ -120,23 +121,25 @@ def is_intact(data: bytes | memoryview) -> bool:
 def check_blosc_length(frame: bytes | bytearray | memoryview) -> None:
     """Blosc trusts the length in its header, and would read past the end of a shorter frame."""
     if len(frame) < _HEADER.size or _HEADER.unpack_from(frame)[3] != len(frame):
-        raise ValueError("it does not have the length that its header gives")
+        raise Malformed("it does not have the length that its header gives")
 
 
 def decode(chunks: Sequence[memoryview], codec: str, out: Array) -> None:
-    """Decode intact chunks, end to end, into bytes. `ValueError` if they do not fill them."""
+    """Decode intact chunks, end to end, into bytes. `Malformed` if they do not fill them."""
     size = len(out) // len(chunks)
     if codec == UNCOMPRESSED:
+        if any(len(chunk) != size + CRC.size for chunk in chunks):
+            raise Malformed("a chunk has the wrong size")
         for i, chunk in enumerate(chunks):
             out.data[i * size : (i + 1) * size] = chunk[: -CRC.size]
         return
     if min(map(len, chunks)) < _HEADER.size + CRC.size:
-        raise ValueError("a chunk is too short")
+        raise Malformed("a chunk is too short")
     headers = [_HEADER.unpack_from(chunk) for chunk in chunks]
     for chunk, (_, decoded, _, encoded) in zip(chunks, headers, strict=True):
         # Blosc trusts both sizes.
         if decoded != size or encoded != len(chunk) - CRC.size:
-            raise ValueError("a chunk has the wrong size")
+            raise Malformed("a chunk has the wrong size")
     lead = headers[0][0]
     try:
         if (
@@ -149,7 +152,8 @@ def decode(chunks: Sequence[memoryview], codec: str, out: Array) -> None:
             for i, chunk in enumerate(chunks):
                 blosc.decompress(chunk, out[i * size : (i + 1) * size])
     except RuntimeError as error:
-        raise ValueError("a chunk does not decompress") from error
+        # That is how numcodecs passes on Blosc's own verdict on the bytes.
+        raise Malformed("a chunk does not decompress") from error
 
 
 def _as_one(chunks: Sequence[memoryview], lead: bytes, size: int) -> bytes:

@@ -10,7 +10,8 @@ import numpy as np
 from awkzarr._chunks import codecs, shards
 from awkzarr._chunks.parts import StoredArray
 from awkzarr._chunks.zarr_codecs import OneChunk
-from awkzarr._format.documents import MALFORMED
+from awkzarr._errors import FormatVersionError, printable
+from awkzarr._format.malformed import Malformed
 from awkzarr._format.part import ZARR, stored_type
 from awkzarr._nodes.base import Gather
 from awkzarr._nodes.plan import from_memory
@@ -47,12 +48,16 @@ class _Cut(NamedTuple):
 
 
 class _Job(NamedTuple):
+    """What one thread fetches and decodes in one go."""
+
     load: _Load
     cut: _Cut
+    #: Fetch the whole object, and not just these chunks of it.
     whole: bool
 
 
 def _cuts(rows: Ranges, chunk: int, slots: int, most: int) -> list[_Cut]:
+    """The chunks that hold some ordered items: by object of `slots` chunks, `most` at a time."""
     touched = rows.groups(chunk)
     ids = range(*touched.span) if touched.span else touched.indices.tolist()
     groups = []
@@ -68,7 +73,9 @@ def _cuts(rows: Ranges, chunk: int, slots: int, most: int) -> list[_Cut]:
     return [_Cut(*group, a, b) for group, a, b in zip(groups, firsts, lasts, strict=True)]
 
 
-class Reader:
+class ChunkReader:
+    """A `plan.Fetch` for buffers that are in a store, or in memory."""
+
     def __init__(self, store: Store, progress: Progress = SILENT) -> None:
         self._store, self._progress = store, progress
 
@@ -206,7 +213,7 @@ class Reader:
                     merged[-1][1] = stop
                 else:
                     merged.append([start, stop])
-        except ValueError as error:
+        except Malformed as error:
             raise array.damaged(str(error), number) from None
         return [Span(key, start, stop, size) for start, stop in merged]
 
@@ -224,7 +231,7 @@ def _index(array: StoredArray, number: int, tail: memoryview) -> shards.Index:
     record = array.record
     try:
         return shards.Index(tail, record.shard, record.sizes[number], record.checksums[number])
-    except ValueError as error:
+    except Malformed as error:
         raise array.damaged(str(error), number) from None
 
 
@@ -241,7 +248,7 @@ def _chunks(job: _Job, spans: list[Span], found: list[memoryview]) -> list[memor
                 codecs.CRC.unpack(data[-codecs.CRC.size :])[0] == record.checksums[number]
             )
         if not right:
-            raise ValueError("it does not match its checksum")
+            raise Malformed("it does not match its checksum")
         return found
     index = _index(array, number, found[0]) if job.whole else array.indexes[number]
     chunks, i = [], 0
@@ -268,11 +275,8 @@ def _decode(job: _Job, spans: list[Span], fetched: list[Bytes | None]) -> None:
         if record.metadata is None:
             codecs.decode(chunks, record.codec, items.view(np.uint8))
         else:
-            stored = stored_type(array.dtype)[1]
-            items.view(stored)[...] = OneChunk(record.metadata, stored, record.chunk).decode(
-                chunks[0]
-            )
-    except (*MALFORMED, RuntimeError) as error:
+            _decode_through_zarr(array, record.metadata, chunks[0], items)
+    except Malformed as error:
         raise array.damaged(str(error), number) from error
     if in_place:
         return
@@ -286,6 +290,20 @@ def _decode(job: _Job, spans: list[Span], fetched: list[Bytes | None]) -> None:
     places = rows.memo(("places", array.chunk), lambda: _places(rows, array.chunk))[first:last]
     # Indexes are in range, and "wrap" alone writes straight to `out`.
     items.take(places - (places[0] - places[0] % array.chunk), out=out[first:last], mode="wrap")
+
+
+def _decode_through_zarr(array: StoredArray, metadata: str, chunk: memoryview, out: Array) -> None:
+    stored = stored_type(array.dtype)[1]
+    try:
+        out.view(stored)[...] = OneChunk(metadata, stored, array.record.chunk).decode(chunk)
+    except (Malformed, MemoryError):
+        raise
+    except Exception as error:
+        # The bytes have passed their checksum, so they are the ones that were written.
+        raise FormatVersionError(
+            f"{array.name} is whole, but zarr-python cannot decode it here: "
+            f"{printable(repr(error))}. It may need a codec that is not installed."
+        ) from error
 
 
 def _places(rows: Ranges, chunk: int) -> Array:

@@ -11,6 +11,7 @@ from typing import Any
 from google_crc32c import value as crc32c
 
 from awkzarr._chunks.codecs import CRC, is_intact
+from awkzarr._format.malformed import Malformed
 from awkzarr._stores.store import Bytes
 
 _ENTRY = struct.Struct("<QQ")
@@ -47,7 +48,7 @@ def assemble(chunks: Sequence[tuple[bytes, bytes]], slots: int) -> tuple[bytes, 
 
 
 class Index:
-    """Where a shard's chunks lie. Whatever is wrong raises `ValueError`."""
+    """Where a shard's chunks lie. Whatever is wrong raises `Malformed`."""
 
     __slots__ = ("_entries", "_seal", "_size")
 
@@ -58,19 +59,19 @@ class Index:
         self._seal = None if checksum is None else tail[:split]
         self._entries, self._size = tail[split:], size
         if split < 0 or not is_intact(self._entries):
-            raise ValueError("its index does not match its checksum")
+            raise Malformed("its index does not match its checksum")
         if checksum is not None and crc32c(tail[: -CRC.size]) != checksum:
-            raise ValueError("it is not the shard that was written here")
+            raise Malformed("it is not the shard that was written here")
 
     def place(self, slot: int) -> tuple[int, int]:
         start, length = _ENTRY.unpack_from(self._entries, _ENTRY.size * slot)
         if start + length > self._size or length < CRC.size:
-            raise ValueError(f"it lacks chunk {slot}")
+            raise Malformed(f"it lacks chunk {slot}")
         return start, start + length
 
     def check(self, slot: int, chunk: memoryview) -> None:
         if not is_intact(chunk):
-            raise ValueError(f"its chunk {slot} does not match its checksum")
+            raise Malformed(f"its chunk {slot} does not match its checksum")
         at = CRC.size * slot
         if self._seal is not None and chunk[-CRC.size :] != self._seal[at : at + CRC.size]:
-            raise ValueError(f"its chunk {slot} is not the one that was written here")
+            raise Malformed(f"its chunk {slot} is not the one that was written here")

@@ -1,311 +1,216 @@
 """Writes a tree as a part: one Zarr array per buffer, and then the part's record."""
 
-import json
+import operator
 import re
-import zlib
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from awkzarr import _threads
-from awkzarr._chunks import array_metadata, codecs, parts, shards, zarr_codecs
-from awkzarr._chunks.parts import StoredArray, StoredPart, StoredTree
-from awkzarr._errors import column_name
-from awkzarr._format import documents, values
-from awkzarr._format.manifest import PartEntry, new_part_name
-from awkzarr._format.part import (
-    CONSTANT,
-    LONG_DOUBLE_BITS,
-    MAX_CONSTANT_BYTES,
-    ZARR,
-    ArrayRecord,
-    NodeRecord,
-    PartRecord,
-    is_long_double,
-    stored_type,
-)
-from awkzarr._nodes.base import Path, Tree
-from awkzarr._nodes.plan import summarise
+from awkzarr._chunks import array_metadata, parts
+from awkzarr._chunks.encoding import NewArray, Settings, constant_of
+from awkzarr._chunks.parts import StoredArray, StoredPart
+from awkzarr._chunks.reading import ChunkReader
+from awkzarr._errors import CorruptDataError
+from awkzarr._format import documents
+from awkzarr._format.encoded import EncodedForm
+from awkzarr._format.malformed import Malformed, past_limit
+from awkzarr._format.part import CONSTANT, MAX_CONSTANT_BYTES, ArrayRecord, NodeRecord, PartRecord
+from awkzarr._nodes import categories, plan
+from awkzarr._nodes.base import Buffer, Gather, Path, Tree
+from awkzarr._nodes.records import Record
+from awkzarr._nodes.statistics.computing import Summaries, summarise
+from awkzarr._nodes.statistics.summary import Summary
 from awkzarr._progress import Progress
-from awkzarr._ranges import Array, Ranges, blocks
+from awkzarr._ranges import Array, blocks
 from awkzarr._stores import groups
 from awkzarr._stores.store import Put, Store
 
-_SHARD_BYTES = 4 << 20
-_SHARD_CHUNKS = 4096
-# zarr-python's overhead per chunk is a hundred times ours.
-_ZARR_CHUNK_BYTES = 1 << 20
+Task = Callable[[], object]
+#: The numbers of the children that lead to a node.
+Position = tuple[int, ...]
+
 _PARALLEL_BYTES = 256 << 10
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.]+")
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """How to store one column's values through zarr-python."""
-
-    filters: Any = None
-    compressors: Any = "auto"
-    #: In items.
-    chunks: int | None = None
-
-
-@dataclass(frozen=True)
-class Settings:
-    compression: str | None = "auto"
-    chunk_bytes: int | None = None
-    zarr_format: int = 3
-    #: By the path of a column or of one above it; the longest path counts.
-    encodings: Mapping[Path, Encoding] = field(default_factory=dict)
-
-    def encoding_for(self, path: Path) -> Encoding | None:
-        prefixes = (path[:n] for n in range(len(path), -1, -1))
-        return next((self.encodings[one] for one in prefixes if one in self.encodings), None)
-
-
-def _even(total: int, most: int, multiple: int = 1) -> int:
-    """The size of the fewest equal pieces of at most about `most`, so that padding stays small."""
-    size = -(-total // -(-total // most))
-    return -(-size // multiple) * multiple
 
 
 def _equal(a: Array, b: Array) -> bool:
     return all((a[block] == b[block]).all() for block in blocks(len(a)))
 
 
-def _constant(data: Array) -> bool | int | float | None:
-    """The one value of a buffer, if it has just one and every Zarr reader will parse it exactly."""
-    if data.dtype.kind == "c":
-        return None
-    bits = data.view(f"u{data.itemsize}")
-    first = bits[0]
-    if first != bits[-1] or first != bits[len(bits) // 2]:
-        return None
-    value: bool | int | float = data[0].item()
-    exact = first <= 1 if data.dtype.kind == "b" else abs(value) < 2**53 and (value or not first)
-    varies = (np.count_nonzero(bits[block] != first) for block in blocks(len(bits)))
-    return value if exact and not any(varies) else None
-
-
-class _Array:
-    """One buffer on its way to the store."""
-
-    def __init__(self, path: str, column: Path, data: Array, encoding: Encoding | None) -> None:
-        self.path, self.column, self.encoding = path, column, encoding
-        self.is_index = not path.endswith("data")
-        self.long_double = is_long_double(data.dtype)
-        self.dtype, stored = stored_type(data.dtype)
-        #: Stored items per value; a chunk never splits a value.
-        self.width = data.itemsize // stored.itemsize
-        self.data = (np.ascontiguousarray(data) if self.long_double else data).view(stored)
-        self.constant: bool | int | float | None = None
-        self.objects: list[tuple[int, int]] = []
-        self.record: ArrayRecord
-
-    def plan(self, settings: Settings) -> None:
-        """Choose its codec and its chunks."""
-        data, layout = self.data, dict[str, Any](codec=CONSTANT, chunk=self.width)
-        if self.encoding is not None or settings.zarr_format == 2:
-            layout = self._plan_for_zarr(settings)
-        elif self.constant is not None:
-            layout["chunk"] = min(len(data), _SHARD_BYTES)
-        elif len(data):
-            choice = codecs.choose(data, settings.compression, is_index=self.is_index)
-            most = max(
-                (settings.chunk_bytes or choice.chunk_bytes) // data.itemsize // self.width, 1
-            )
-            # Blosc shuffles bits only in whole groups of eight items.
-            multiple = 8 if min(most, len(data)) >= 64 else 1
-            most -= most % multiple
-            chunk = _even(len(data) // self.width, most, multiple) * self.width
-            layout = {"codec": choice.codec, "chunk": chunk}
-            if chunk < len(data):
-                slots = min(max(_SHARD_BYTES // (chunk * data.itemsize), 1), _SHARD_CHUNKS)
-                layout["shard"] = _even(-(-len(data) // chunk), slots)
-        self.record = ArrayRecord(
-            path=self.path,
-            dtype=self.dtype,
-            length=len(data),
-            fill_value=values.encode(self.constant or 0, "a constant"),
-            mantissa_bits=LONG_DOUBLE_BITS if self.long_double else None,
-            **layout,
-        )
-        if self.record.codec != CONSTANT:
-            self.objects = [(0, 0)] * -(-self.record.chunks // (self.record.shard or 1))
-
-    def _plan_for_zarr(self, settings: Settings) -> dict[str, Any]:
-        data, encoding = self.data, self.encoding or Encoding()
-        most = (settings.chunk_bytes or _ZARR_CHUNK_BYTES) // data.itemsize // self.width
-        count = max(len(data) // self.width, 1)
-        chunk = self.width * (
-            min(encoding.chunks, count) if encoding.chunks else _even(count, most or 1)
-        )
-        compressors = encoding.compressors
-        if compressors == "auto":
-            compression = settings.compression if len(data) else None
-            codec = codecs.choose(data, compression, is_index=self.is_index).codec
-            compressors = codecs.zarr_codecs(codec, data.itemsize, 0)[1:-1]
-        try:
-            metadata = zarr_codecs.metadata(
-                data.dtype, len(data), chunk, encoding.filters, compressors, settings.zarr_format
-            )
-        except (TypeError, ValueError, AttributeError, KeyError) as error:
-            raise ValueError(f"{column_name(self.column)}: no valid encoding: {error}") from error
-        return {"codec": ZARR, "chunk": chunk, "metadata": json.dumps(metadata, allow_nan=False)}
-
-    def write(self, number: int, put: Put, zarr_format: int, progress: Progress) -> None:
-        """Encode and store one of its objects."""
-        record = self.record
-        step = record.chunk * (record.shard or 1)
-        items = self.data[number * step : (number + 1) * step]
-        if record.metadata is not None:
-            data = self._through_zarr(record.metadata, items)
-            checksum = zlib.crc32(data)
-        elif record.shard:
-            chunks = codecs.encode(items, record.codec, record.chunk)
-            data, checksum = shards.assemble(chunks, record.shard)
-        else:
-            ((body, tail),) = codecs.encode(items, record.codec, record.chunk)
-            data, (checksum,) = body + tail, codecs.CRC.unpack(tail)
-        put(record.key(number, zarr_format), data)
-        self.objects[number] = len(data), checksum
-        progress.advance(items.nbytes)
-
-    def _through_zarr(self, metadata: str, items: Array) -> bytes:
-        column = column_name(self.column)
-        try:
-            codec = zarr_codecs.OneChunk(metadata, items.dtype, self.record.chunk)
-            data = codec.encode(items)
-            back = codec.decode(data)[: len(items)] if self.encoding else items
-        except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
-            raise ValueError(f"{column}: its encoding cannot store its values: {error}") from error
-        if items.dtype.kind in "biu" and not np.array_equal(back, items):
-            at = int(np.flatnonzero(back != items)[0])
-            raise ValueError(
-                f"{column}: its filters would turn {items[at]} into {back[at]}. "
-                "Give them a wider or a signed type."
-            )
-        return data
-
-    def finished(self) -> ArrayRecord:
-        sizes, checksums = zip(*self.objects, strict=True) if self.objects else ((), ())
-        return msgspec.structs.replace(self.record, sizes=sizes, checksums=checksums)
-
-
 class _Draft:
     """A part's arrays, numbered. Equal index buffers, and buffers already stored, get one each."""
 
-    def __init__(self, folder: str, settings: Settings) -> None:
+    def __init__(self, tree: Tree, folder: str, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
-        self.arrays: list[_Array | ArrayRecord] = []
-        self._numbers: dict[object, list[int]] = {}
+        self._arrays: list[NewArray | ArrayRecord] = []
+        self._alike: dict[object, list[int]] = {}
+        #: For each node, the number of each of its buffers' arrays.
+        self._buffers: dict[Position, dict[str, int]] = {}
         self._constant_bytes = 0
+        self._add(tree, (), ())
+        #: The arrays that are to be written.
+        self.new = [array for array in self._arrays if isinstance(array, NewArray)]
+        self._mark_constants()
 
-    def add(self, tree: Tree, path: Path = ()) -> Callable[[], NodeRecord]:
-        """Take in a tree's buffers. Its record can be made once it is summarised."""
+    def _add(self, tree: Tree, position: Position, path: Path) -> None:
         node = tree.node
-        buffers = {
+        self._buffers[position] = {
             role: self._number(buffer, role, path)
             for role, buffer in zip(node.roles, tree.buffers, strict=True)
         }
-        below = [
-            self.add(child, path if label is None else (*path, label))
-            for label, child in zip(node.labels, tree.children, strict=True)
-        ]
-        return lambda: NodeRecord(tree.length, buffers, tree.summary, tuple([r() for r in below]))
+        for i, label in enumerate(node.labels):
+            self._add(tree.child(i), (*position, i), path if label is None else (*path, label))
 
-    def _number(self, buffer: Any, role: str, path: Path) -> int:
+    def _number(self, buffer: Buffer, role: str, path: Path) -> int:
+        number = len(self._arrays)
         if isinstance(buffer, StoredArray):
-            alike = self._numbers.setdefault(buffer.record.path, [])
+            alike = self._alike.setdefault(buffer.record.path, [])
             if not alike:
-                alike.append(len(self.arrays))
-                self.arrays.append(buffer.record)
+                alike.append(number)
+                self._arrays.append(buffer.record)
                 self._constant_bytes += buffer.nbytes * (buffer.record.codec == CONSTANT)
             return alike[0]
+        data = np.asarray(buffer)
         if role != "data":
-            sample = buffer[:: len(buffer) // 64 + 1].tobytes()
-            alike = self._numbers.setdefault((buffer.dtype, len(buffer), sample), [])
-            for number in alike:
-                if isinstance(other := self.arrays[number], _Array) and _equal(buffer, other.data):
-                    return number
-            alike.append(len(self.arrays))
+            sample = data[:: len(data) // 64 + 1].tobytes()
+            alike = self._alike.setdefault((data.dtype, len(data), sample), [])
+            for earlier in alike:
+                if isinstance(other := self._arrays[earlier], NewArray) and _equal(
+                    data, other.data
+                ):
+                    return earlier
+            alike.append(number)
         label = _UNSAFE.sub("_", ".".join(path)).strip(".")[-60:]
-        name = "-".join(filter(None, [str(len(self.arrays)), label, role]))
+        name = "-".join(filter(None, [str(number), label, role]))
         encoding = self._settings.encoding_for(path) if role == "data" else None
-        self.arrays.append(_Array(f"{self._folder}/{name}", path, buffer, encoding))
-        return len(self.arrays) - 1
+        self._arrays.append(NewArray(f"{self._folder}/{name}", path, data, encoding))
+        return number
 
-    def fresh(self) -> list[_Array]:
-        """The arrays to be written, with the constant ones marked as far as the limit allows."""
-        arrays = [array for array in self.arrays if isinstance(array, _Array)]
-        for array in arrays if self._settings.zarr_format == 3 else ():
+    def _mark_constants(self) -> None:
+        """As many as the limit on a part's constants allows."""
+        for array in self.new if self._settings.zarr_format == 3 else ():
             size = array.data.nbytes
             if array.encoding is None and 0 < size <= MAX_CONSTANT_BYTES - self._constant_bytes:
-                array.constant = _constant(array.data)
+                array.constant = constant_of(array.data)
                 self._constant_bytes += size * (array.constant is not None)
-        return arrays
+
+    # The rest is for when the arrays are written.
+
+    def as_read(self, tree: Tree, position: Position = ()) -> Tree:
+        """The tree with its values as lossy filters have left them."""
+        if tree.is_stored:
+            return tree
+        buffers = list(tree.buffers)
+        if (number := self._buffers[position].get("data")) is not None:
+            array = self._arrays[number]
+            if isinstance(array, NewArray) and (data := array.as_read()) is not None:
+                buffers = [data.view(buffers[0].dtype)]
+        children = [self.as_read(child, (*position, i)) for i, child in enumerate(tree.children)]
+        return Tree(tree.node, tree.length, buffers, children)
+
+    def nodes(
+        self, tree: Tree, found: Summaries, position: Position = (), digest: str | None = None
+    ) -> NodeRecord:
+        children = [
+            self.nodes(
+                child, found, (*position, i), _digest(child) if tree.node.is_categorical else None
+            )
+            for i, child in enumerate(tree.children)
+        ]
+        summary = tree.summary if tree.is_stored else found.get(tree)
+        return NodeRecord(tree.length, self._buffers[position], summary, tuple(children), digest)
+
+    def array_records(self) -> tuple[ArrayRecord, ...]:
+        return tuple(one.finished() if isinstance(one, NewArray) else one for one in self._arrays)
 
 
-def _summary_tasks(tree: Tree, rows: Ranges) -> list[Callable[[], None]]:
-    if isinstance(tree, StoredTree) or tree.summary is not None:
-        return []
-    if tree.node.labels and None not in tree.node.labels:
-        return [task for child in tree.children for task in _summary_tasks(child, rows)]
-    return [partial(summarise, tree, rows)]
+def _digest(content: Tree) -> str | None:
+    return content.digest if content.is_stored else categories.digest(content)
 
 
-def write_part(store: Store, tree: Tree, settings: Settings, progress: Progress) -> StoredPart:
-    """Write a checked tree. Buffers that are already in this store are only pointed to."""
-    form, name = documents.encode_form(tree.node), new_part_name()
-    folder, zarr_format = parts.folder_of(name), settings.zarr_format
-    draft = _Draft(folder, settings)
-    make_nodes = draft.add(tree)
-    arrays = draft.fresh()
-    size = sum(array.data.nbytes for array in arrays if array.constant is None)
-    parallel = size > _PARALLEL_BYTES
+def _summary_tasks(tree: Tree, length: int, fetch: plan.Fetch, found: Summaries) -> list[Task]:
+    """The work of `summarise`, cut up by field so that threads can share it."""
+    if isinstance(tree.node, Record) and not tree.is_stored:
+        found[tree] = Summary(length)
+        return [task for one in tree.children for task in _summary_tasks(one, length, fetch, found)]
+    return [lambda: found.update(summarise(tree, length, fetch))]
+
+
+def write_part(
+    store: Store, name: str, tree: Tree, settings: Settings, progress: Progress
+) -> StoredPart:
+    """Write a checked tree. Buffers that are already in this store are only pointed to.
+
+    `ValueError` if the part is past one of the format's limits. The caller removes a failed part.
+    """
+    form, zarr_format = EncodedForm.of(tree.node), settings.zarr_format
+    draft = _Draft(tree, parts.folder_of(name), settings)
+    size = sum(array.data.nbytes for array in draft.new if array.constant is None)
+    each = partial(_threads.each, parallel=size > _PARALLEL_BYTES)
     progress.expect(size)
 
-    def describe(put: Put, array: _Array) -> None:
-        array.plan(settings)
+    def describe(put: Put, array: NewArray) -> None:
+        array.choose_layout(settings)
         for key, data in array_metadata.objects(array.record, tree.length, zarr_format).items():
             put(key, data)
 
-    groups.ensure(store, ["parts"], zarr_format)
+    groups.ensure(
+        store, ["parts"], zarr_format, groups.PARTS_ATTRIBUTES if zarr_format == 3 else {}
+    )
+    # Icechunk takes no chunk of an array before its metadata.
+    with store.putting() as put:
+        each(partial(describe, put), draft.new)
+    found: Summaries = {}
+    fetch = partial(_fetch, ChunkReader(store))
+    with store.putting() as put:
+        # Slow shards first, so that the threads finish together.
+        tasks: list[Task] = [
+            partial(array.write, number, put, zarr_format, progress)
+            for array in sorted(
+                draft.new, key=lambda one: one.is_index or "lz4" in one.record.codec
+            )
+            for number in range(len(array.objects))
+        ]
+        if not settings.encodings:
+            tasks += _summary_tasks(tree, tree.length, fetch, found)
+        each(operator.call, tasks)
+    if settings.encodings:
+        # A user's filter may be lossy, so the statistics had to wait for what it made.
+        tree = draft.as_read(tree)
+        each(operator.call, _summary_tasks(tree, tree.length, fetch, found))
+    nodes, arrays = draft.nodes(tree, found), draft.array_records()
+    record = PartRecord(name=name, form=form, nodes=nodes, arrays=arrays)
+    attribute = documents.encode(record)
+    part = _checked(store, zarr_format, record, attribute, tree)
+    group = groups.group_objects(
+        parts.folder_of(name), documents.attributes(attribute), zarr_format
+    )
+    for key, data in group.items():
+        store.put(key, data)
+    return part
+
+
+def _fetch(reader: ChunkReader, requests: list[Gather]) -> list[Array]:
+    """Only the way to an added field runs through stored buffers, and memory is quicker."""
+    in_memory = all(isinstance(one, np.ndarray) for r in requests for one, _ in r.sources)
+    return plan.from_memory(requests) if in_memory else reader(requests)
+
+
+def _checked(
+    store: Store, zarr_format: int, record: PartRecord, attribute: dict[str, Any], tree: Tree
+) -> StoredPart:
+    """The part, once it has passed the checks that a reader will make."""
     try:
-        # Icechunk takes no chunk of an array before its metadata.
-        with store.putting() as put:
-            _threads.each(partial(describe, put), arrays, parallel=parallel)
-        with store.putting() as put:
-            # Slow shards first, so that the threads finish together.
-            tasks: list[Callable[[], None]] = [
-                partial(array.write, number, put, zarr_format, progress)
-                for array in sorted(
-                    arrays, key=lambda one: one.is_index or "lz4" in one.record.codec
-                )
-                for number in range(len(array.objects))
-            ]
-            tasks += _summary_tasks(tree, tree.all().rows)
-            _threads.each(lambda task: task(), tasks, parallel=parallel)
-        records = (one.finished() if isinstance(one, _Array) else one for one in draft.arrays)
-        record = PartRecord(name=name, form=form, nodes=make_nodes(), arrays=tuple(records))
-        attribute = documents.seal(record)
-        objects = groups.group_objects(folder, documents.attributes(attribute), zarr_format)
-        for key, data in objects.items():
-            store.put(key, data)
-    except BaseException:
-        discard(store, [name])
-        raise
-    extent = max(node.length for node in record.nodes.descend())
-    entry = PartEntry(name, tree.length, attribute["checksum"], extent)
-    return StoredPart(store, zarr_format, entry, record, tree.node)
-
-
-def discard(store: Store, names: list[str]) -> None:
-    """Remove parts that nothing refers to. What cannot be removed now waits for `vacuum`."""
-    for name in names if store.mutable else ():
-        with suppress(OSError):
-            store.delete(parts.folder_of(name))
+        documents.convert(attribute, PartRecord).check()
+        entry = record.entry(attribute["checksum"])
+        part = StoredPart(store, zarr_format, entry, record, tree.node)
+        for _ in plan.descend(part.tree):
+            pass
+    except Malformed as error:
+        raise past_limit(store.name, str(error)) from None
+    except CorruptDataError as error:
+        raise past_limit(store.name, error.problem) from None
+    return part

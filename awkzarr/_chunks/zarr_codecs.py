@@ -20,9 +20,12 @@ from zarr.buffer import cpu
 from zarr.storage import MemoryStore
 
 from awkzarr._chunks import codecs
+from awkzarr._format.documents import load_json
+from awkzarr._format.malformed import Malformed
 from awkzarr._nodes.base import DType
 from awkzarr._ranges import Array
 from awkzarr._stores.store import Bytes
+from awkzarr._upstream.zarr import event_loop
 
 _PREFIX = "numcodecs."
 # These build Python objects from stored bytes; pickle would run whatever a store told it to.
@@ -30,8 +33,10 @@ _REFUSED = ("pickle", "json2", "msgpack2", "vlen-array", "vlen-bytes", "vlen-utf
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """zarr warns that numcodecs' codecs are not in its specification, but the user chose them."""
+def _using_zarr() -> Iterator[None]:
+    # zarr would wait for ever on its loop if that loop's thread had once failed to start.
+    event_loop()
+    # It warns that numcodecs' codecs are not in its specification, but the user chose them.
     # Warning filters are global, so threads take turns.
     with _filters_lock(os.getpid()), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
@@ -72,7 +77,7 @@ def _refuse_object_codecs(data: Any) -> None:
     if isinstance(data, dict):
         for key in ("id", "name"):
             if isinstance(name := data.get(key), str) and name.removeprefix(_PREFIX) in _REFUSED:
-                raise ValueError(f"the codec {name} is for Python objects, and is never used")
+                raise Malformed(f"the codec {name} is for Python objects, and is never used")
         data = list(data.values())
     if isinstance(data, list):
         for item in data:
@@ -95,7 +100,7 @@ def metadata(
         if compressors != "auto":
             options["compressors"] = [_for_v2(codec) for codec in _listed(compressors)] or None
     objects: dict[str, Any] = {}
-    with _quietly():
+    with _using_zarr():
         zarr.create_array(
             MemoryStore(objects), shape=(length,), chunks=(chunk,), dtype=dtype, **options
         )
@@ -115,7 +120,7 @@ def _in_memory(metadata: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     objects: dict[str, Any] = {
         _keys(zarr_format)[0]: cpu.Buffer.from_bytes(json.dumps(metadata).encode())
     }
-    with _quietly():
+    with _using_zarr():
         array = zarr.open_array(MemoryStore(objects), zarr_format=zarr_format, mode="r+")
         return array.with_config({"write_empty_chunks": True}), objects
 
@@ -130,13 +135,13 @@ class OneChunk:
     """An array with another's codecs and room for one chunk. It serves one thread."""
 
     def __init__(self, text: str, dtype: DType, chunk: int) -> None:
-        metadata = json.loads(text)
+        metadata = load_json(text.encode())
         array, self._objects = _in_memory(metadata | {"shape": [chunk]})
         self._array, self._key = array, _keys(metadata["zarr_format"])[1]
         last = metadata["codecs"][-1] if "codecs" in metadata else metadata["compressor"] or {}
         self._is_blosc = last.get("name", last.get("id")) in ("blosc", _PREFIX + "blosc")
         if array.dtype != dtype or array.chunks != (chunk,) or array.shards:
-            raise ValueError("its metadata does not match its record")
+            raise Malformed("its metadata does not match its record")
 
     def encode(self, items: Array) -> bytes:
         padding = np.zeros(self._array.shape[0] - len(items), items.dtype)

@@ -68,6 +68,9 @@ def parser() -> argparse.ArgumentParser:
         help="spare what is younger, which a running writer may still commit: "
         "0, or a number with s, m, h, d or w (default: 7d)",
     )
+    on_dataset(datasets.repair).add_argument(
+        "--apply", action="store_true", help="commit what can be kept, so that writing works again"
+    )
     return main
 
 

@@ -8,6 +8,7 @@ from awkzarr._convert.columns import chosen_paths
 from awkzarr._display.wording import counted, size
 from awkzarr._errors import CorruptDataError, printable
 from awkzarr._format.values import encode_attrs
+from awkzarr._maintain.verification import REPAIR_HINT, is_log_damage
 from awkzarr._opening import open_snapshot, open_source
 from awkzarr._read.view import View
 from awkzarr._stores.location import locate
@@ -48,7 +49,10 @@ def verify(args: Namespace) -> None:
             raise
         for damage in error.damage:
             print(printable(str(damage)))
-        raise CorruptDataError(f"{name}: {counted(len(error.damage), 'damaged object')}.") from None
+        text = f"{name}: {counted(len(error.damage), 'damaged object')}."
+        if any(map(is_log_damage, error.damage)):
+            text += f" {REPAIR_HINT}"
+        raise CorruptDataError(text) from None
     print(
         f"{name}: no damage in {counted(report.rows, 'row')} "
         f"({counted(report.parts, 'part')}, {counted(report.objects, 'object')}, "
@@ -80,3 +84,11 @@ def vacuum(args: Namespace) -> None:
     if report.spared:
         text += f", and spared {counted(report.spared, 'part')} that a writer may still commit"
     print(f"{printable(args.store)}: {text}.")
+
+
+def repair(args: Namespace) -> None:
+    """Say what can be kept of a dataset with a damaged log or lost parts. It deletes nothing."""
+    report = awkzarr.repair(args.store, path=args.path, apply=args.apply)
+    print(report)
+    if report.needs_apply:
+        raise CorruptDataError(f"{printable(args.store)}: nothing was changed. Use --apply.")

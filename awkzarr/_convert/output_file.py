@@ -1,7 +1,6 @@
 """What writers of files share: a file appears whole or not at all, and no value changes."""
 
 import os
-import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from awkzarr._convert.errors import FileError
 from awkzarr._errors import column_name, printable
+from awkzarr._stores import local
 
 
 def check_free(path: Path, *, overwrite: bool) -> None:
@@ -29,27 +29,14 @@ def check_free(path: Path, *, overwrite: bool) -> None:
 def new_file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
     """A temporary file that takes the name `path` if the block ends without an error."""
     check_free(path, overwrite=overwrite)
-    temporary = path.with_name(f".awkzarr-{secrets.token_hex(8)}.partial")
-    try:
-        file = temporary.open("xb")
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    try:
+    with local.new_file(os.path.abspath(path), replace=overwrite, durable=True) as temporary:
+        try:
+            file = open(temporary, "xb")  # noqa: SIM115
+        except OSError as error:
+            # The user knows nothing of the temporary name.
+            raise OSError(error.errno, error.strerror, str(path)) from None
         with file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if not overwrite:
-            try:
-                # Unlike a rename, a link fails if the name was taken in the meantime.
-                os.link(temporary, path)
-                return
-            except OSError:
-                # Either it was taken, or this file system has no links.
-                check_free(path, overwrite=False)
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def normalized(layout: ak.contents.Content) -> ak.contents.Content:

@@ -1,4 +1,4 @@
-"""From a tally of nodes to columns: a field with its options and lists is one column."""
+"""From the totals of nodes to columns: a field with its options and lists is one column."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from awkzarr._display.tally import Tally
-from awkzarr._nodes.base import DType, Node, Path
-from awkzarr._nodes.summary import Summary, of_equal_lengths
+from awkzarr._nodes.base import DType, Kind, Node, Path
+from awkzarr._nodes.statistics.summary import Summary, of_equal_lengths
+from awkzarr._nodes.statistics.totals import Totals
 
-_TEXT_TYPES = {"string": "string", "bytestring": "bytes"}
+_TEXT_TYPES = {Kind.STRING: "string", Kind.BYTESTRING: "bytes"}
 _UNITS_KEYS = ("units", "unit", "__units__")
 
 
@@ -60,7 +60,7 @@ class ColumnSummary:
     missing
         How many None it has, at any depth.
     min, max
-        Of numbers and times, NaN and NaT aside.
+        Of numbers and times, NaN and NaT aside. For long doubles they are the doubles just outside.
     true
         How many of its booleans are true.
     lists
@@ -136,12 +136,12 @@ def _lengths(summary: Summary, missing: int, *, regular: bool = False) -> Length
 
 
 def _extremes(summary: Summary, dtype: DType) -> list[Any]:
-    if summary.range is None:
+    if summary.range is None or (summary.bound and summary.range == (-math.inf, math.inf)):
         return [None, None]
     if dtype.kind in "mM":
         return list(np.array(summary.range, np.int64).view(dtype))
     # A part may hold integers where the dataset has floats.
-    return [float(one) if dtype.kind in "fc" else one for one in summary.range]
+    return [float(one) if dtype.kind == "f" else one for one in summary.range]
 
 
 def _parameter(nodes: Sequence[Node], keys: Sequence[str]) -> str | None:
@@ -150,27 +150,27 @@ def _parameter(nodes: Sequence[Node], keys: Sequence[str]) -> str | None:
 
 
 def _is_record(node: Node) -> bool:
-    return not node.is_wrapper and node.kind.startswith(("record", "tuple"))
+    return not node.is_wrapper and node.kind in (Kind.RECORD, Kind.TUPLE)
 
 
 class _Chain:
     """The nodes from a field down to its values, its records or its union."""
 
-    def __init__(self, tally: Tally, prefix: Path, count: int) -> None:
+    def __init__(self, totals: Totals, prefix: Path, count: int) -> None:
         self.depths, self.lists = [_Depth()], list[LengthSummary]()
         self.nodes: list[Node] = []
         self.stored_bytes = self.memory_bytes = 0
         while True:
-            node, depth, summary, below = tally.node, self.depths[-1], tally.summary, 0
+            node, depth, summary, below = totals.node, self.depths[-1], totals.summary, 0
             self.nodes.append(node)
-            self.stored_bytes += tally.stored_bytes
-            self.memory_bytes += tally.memory_bytes
+            self.stored_bytes += totals.stored_bytes
+            self.memory_bytes += totals.memory_bytes
             if node.is_wrapper:
                 depth.optional |= node.is_option
                 depth.categorical |= node.parameters.get("__array__") == "categorical"
                 depth.missing += summary.missing
                 count = summary.count - summary.missing
-            elif node.kind == "list" and node.children:
+            elif node.kind is Kind.LIST and node.children:
                 self.enter(summary, node.describe().get("size"))
                 count = summary.total
             elif prefix and _is_record(node) and prefix[0] in node.labels:
@@ -178,8 +178,8 @@ class _Chain:
                 below, prefix, self.nodes = node.labels.index(prefix[0]), prefix[1:], []
             else:
                 break
-            tally = tally.children[below]
-        self.end, self.prefix, self.count = tally, prefix, count
+            totals = totals.children[below]
+        self.end, self.prefix, self.count = totals, prefix, count
 
     def enter(self, summary: Summary, size: int | None) -> None:
         depth = self.depths[-1]
@@ -204,17 +204,13 @@ def _leaf(chain: _Chain) -> tuple[str, dict[str, Any]]:
         chain.enter(of_equal_lengths(count, size), size)
         chain.count = count = count * size
     low, high = _extremes(summary, dtype)
-    # Where rows share booleans, the stored ones do not tell how many rows are true.
+    # Release 1.0 counted shared booleans once, which does not tell how many rows are true.
     true = summary.total if dtype.kind == "b" and summary.count == chain.count else None
     return form["primitive"], {"min": low, "max": high, "true": true}
 
 
-def _size(tally: Tally) -> int:
-    return tally.summary.count or tally.length
-
-
 def column_of(
-    tally: Tally,
+    totals: Totals,
     count: int,
     name: str = "",
     path: Path = (),
@@ -222,7 +218,7 @@ def column_of(
     order: Sequence[str] | None = None,
 ) -> ColumnSummary:
     """The column of `count` items that `array[prefix][order]` makes of a node."""
-    chain = _Chain(tally, prefix, count)
+    chain = _Chain(totals, prefix, count)
     end, node = chain.end, chain.end.node
     found: dict[str, Any] = {}
     below: tuple[ColumnSummary, ...] = ()
@@ -231,9 +227,9 @@ def column_of(
         found["strings"] = _lengths(end.summary, chain.depths[-1].missing)
         chain.stored_bytes += end.children[0].stored_bytes
         chain.memory_bytes += end.children[0].memory_bytes
-    elif node.kind == "union":
+    elif node.is_union:
         found["members"] = below = tuple(
-            column_of(member, _size(member), f"{name}<{i}>", path, chain.prefix, order)
+            column_of(member, member.count, f"{name}<{i}>", path, chain.prefix, order)
             for i, member in enumerate(end.children)
         )
         word = f"union[{', '.join(member.type for member in below)}]"
@@ -250,8 +246,8 @@ def column_of(
             column_of(one, chain.count, f"{name}.{key}" if name or path else key, (*path, key))
             for key, one in pairs
         )
-        word = node.parameters.get("__record__") or node.kind.partition(" ")[0]
-    elif node.kind == "unknown":
+        word = node.parameters.get("__record__") or node.kind.value
+    elif node.kind is Kind.UNKNOWN:
         word = "unknown"
     else:
         word, found = _leaf(chain)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,44 +13,47 @@ from awkzarr._display import branches, counting, terminal, wording
 from awkzarr._display.branches import Branch
 from awkzarr._display.columns import ColumnSummary
 from awkzarr._display.counting import Bins, Limits
-from awkzarr._display.overview import Overview, survey
+from awkzarr._display.overview import Overview, full_overview
 from awkzarr._errors import AwkzarrError, column_name, quoted, require
-from awkzarr._nodes.base import DType, Node
+from awkzarr._nodes.base import DType, Kind, Node
 from awkzarr._nodes.columns import resolve
 from awkzarr._progress import Progress
 from awkzarr._ranges import Array
 from awkzarr._read.view import View
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_BARS = 20
 _LABEL_WIDTH = 40
 # matplotlib has no dates in these units, so their ticks are drawn as numbers.
 _TOO_FINE = ("ps", "fs", "as")
 # A user's text is neither mathtext nor TeX.
-_LITERAL = {"parse_math": False, "usetex": False}
+_LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 @dataclass(frozen=True)
-class Options:
+class PlotOptions:
     lengths: bool
     axis: int
     bins: Bins
     limits: Limits | None
     log: bool
-    ax: Any
+    ax: "Axes | None"
     style: dict[str, Any]
 
-    def axes(self, height: float = 3.6) -> Any:
+    def axes(self, height: float = 3.6) -> "Axes":
         if self.ax is not None:
             return self.ax
         pyplot = require("matplotlib.pyplot", "plot", "Dataset.plot")
-        ax = pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
+        ax: Axes = pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
         ax.spines[["top", "right"]].set_visible(False)
         return ax
 
 
 def plot(
-    view: View, column: str | tuple[str, ...] | None, how: Options, progress: bool | None
-) -> Any:
+    view: View, column: str | tuple[str, ...] | None, how: PlotOptions, progress: bool | None
+) -> "Axes":
     # Before the reading, which may be long, and before the bar starts to count seconds.
     require("matplotlib", "plot", "Dataset.plot")
     if column is not None:
@@ -61,7 +64,7 @@ def plot(
                 "Plot each of them with the same ax=."
             )
         view = view.narrowed(paths[0])
-    overview = survey(view)
+    overview = full_overview(view)
     if column is None and not how.lengths and any(one.fields for one in _ends(overview.root)):
         return _bytes(overview, how)
     with Progress(progress, "Counting", " rows") as bar:
@@ -75,9 +78,9 @@ def _ends(column: ColumnSummary) -> list[ColumnSummary]:
 
 def _leaves(nodes: Sequence[Node]) -> Iterator[Node]:
     for node in nodes:
-        if node.children and (node.is_wrapper or node.kind in ("list", "union")):
+        if node.children and (node.is_wrapper or node.kind in (Kind.LIST, Kind.UNION)):
             yield from _leaves(node.children)
-        elif node.kind != "unknown":
+        elif node.kind is not Kind.UNKNOWN:
             yield node
 
 
@@ -85,13 +88,13 @@ def _name(overview: Overview) -> str:
     return terminal.cut(".".join(overview.view.prefix), 2 * _LABEL_WIDTH)
 
 
-def _values(overview: Overview, how: Options, progress: Progress) -> Any:
+def _values(overview: Overview, how: PlotOptions, progress: Progress) -> "Axes":
     view, root, name = overview.view, overview.root, _name(overview) or "value"
     where = f"{view.name}: {column_name(view.prefix)}"
     leaves = list(_leaves(view.top))
     dtypes = {leaf.dtypes()[0] for leaf in leaves if leaf.roles == ("data",)}
     kinds = {dtype.kind for dtype in dtypes} | {
-        one.kind for one in leaves if one.roles != ("data",)
+        one.kind.value for one in leaves if one.roles != ("data",)
     }
     if root.fields:
         field = quoted(".".join((*view.prefix, *root.fields[0].path)))
@@ -117,7 +120,9 @@ def _values(overview: Overview, how: Options, progress: Progress) -> Any:
         for value in (end.min, end.max)
         if value is not None
     ]
-    usable = known and "b" not in kinds and all(map(math.isfinite, known))
+    # A member with values and no range may hold anything.
+    lacking = any(end.min is None and end.count for end in _ends(root))
+    usable = known and not lacking and "b" not in kinds and all(map(math.isfinite, known))
     limits = (min(known), max(known)) if usable else None
     edges = _edges(how, limits, blocks, clock, whole="f" not in kinds)
     counts_in_bins, units = counting.histogram(blocks(), edges), root.units
@@ -135,7 +140,7 @@ def _ticks(value: Any, clock: DType | None) -> Any:
 
 
 def _edges(
-    how: Options,
+    how: PlotOptions,
     known: Limits | None,
     blocks: Callable[[], Iterator[Array]],
     clock: DType | None = None,
@@ -157,10 +162,10 @@ def _edges(
     )
 
 
-def _lengths(overview: Overview, how: Options, progress: Progress) -> Any:
+def _lengths(overview: Overview, how: PlotOptions, progress: Progress) -> "Axes":
     view, root, name = overview.view, overview.root, _name(overview) or "row"
     depth = view.form.purelist_depth - 1
-    is_text = {leaf.kind for leaf in _leaves(view.top)} in ({"string"}, {"bytestring"})
+    is_text = {leaf.kind for leaf in _leaves(view.top)} in ({Kind.STRING}, {Kind.BYTESTRING})
     if (depth := max(depth, len(root.lists)) + is_text) < 1:
         raise TypeError(
             f"{view.name}: {column_name(view.prefix)} has the type {root.type}, with no lengths."
@@ -177,7 +182,7 @@ def _lengths(overview: Overview, how: Options, progress: Progress) -> Any:
 
     limits = (known.min, known.max) if known and known.count else None
     edges = _edges(how, limits, blocks, whole=True)
-    # Lists that rows share were counted once, and then there are fewer than rows.
+    # Release 1.0 counted a list that rows share once, and then there are fewer than rows.
     if known and (how.axis, known.bin_width, known.count + known.missing) == (1, 1, overview.rows):
         weights = np.array(known.histogram, np.int64)
         counts = np.histogram(np.arange(len(weights)), edges, weights=weights)[0]
@@ -187,7 +192,7 @@ def _lengths(overview: Overview, how: Options, progress: Progress) -> Any:
     return _stairs(counts, edges, label, how, whole=True)
 
 
-def _stairs(counts: Array, edges: Array, label: str, how: Options, *, whole: bool) -> Any:
+def _stairs(counts: Array, edges: Array, label: str, how: PlotOptions, *, whole: bool) -> "Axes":
     ax = how.axes()
     ax.stairs(counts, edges, **{"fill": True, **how.style})
     ax.set_xlabel(label, **_LITERAL)
@@ -202,7 +207,7 @@ def _stairs(counts: Array, edges: Array, label: str, how: Options, *, whole: boo
     return ax
 
 
-def _bar_axes(labels: Sequence[str], how: Options) -> Any:
+def _bar_axes(labels: Sequence[str], how: PlotOptions) -> "Axes":
     ax = how.axes(1.2 + 0.24 * len(labels))
     shown = [terminal.cut(label, _LABEL_WIDTH) for label in labels]
     ax.set_yticks(range(len(labels)), shown, **_LITERAL)
@@ -213,14 +218,15 @@ def _bar_axes(labels: Sequence[str], how: Options) -> Any:
     return ax
 
 
-def _frequencies(counts: Counter[Any], name: str, how: Options) -> Any:
+def _frequencies(counts: Counter[Any], name: str, how: PlotOptions) -> "Axes":
     bars = [(str(value) or '""', count) for value, count in counts.most_common()]
     if len(bars) > _MOST_BARS + 1:
         rest = bars[_MOST_BARS:]
         bars[_MOST_BARS:] = [(f"({len(rest):,} others)", sum(count for _, count in rest))]
     ax = _bar_axes([label for label, _ in bars], how)
     ax.barh(range(len(bars)), [count for _, count in bars], **how.style)
-    ax.locator_params(axis="x", **({} if how.log else {"integer": True}))
+    if not how.log:
+        ax.locator_params(axis="x", integer=True)
     ax.set_xlabel("count")
     ax.set_ylabel(name, **_LITERAL)
     return ax
@@ -239,7 +245,7 @@ def _shares(column: ColumnSummary, below: Sequence[Branch]) -> Iterator[tuple[st
         yield f"{column.name} ({'offsets' if column.lists else 'index'})".strip(), stored, memory
 
 
-def _bytes(overview: Overview, how: Options) -> Any:
+def _bytes(overview: Overview, how: PlotOptions) -> "Axes":
     root = overview.root
     if root.stored_bytes is None:
         raise AwkzarrError(
@@ -260,7 +266,8 @@ def _bytes(overview: Overview, how: Options) -> Any:
     drawn = ax.barh(places, stored, **{"height": 0.75, "label": "stored", **how.style})
     ax.bar_label(drawn, sizes, padding=3, fontsize="small")
     ax.xaxis.set_major_formatter(lambda nbytes, _: wording.size(nbytes).replace(".0 ", " "))
-    ax.locator_params(axis="x", **({} if how.log else {"nbins": 6}))
+    if not how.log:
+        ax.locator_params(axis="x", nbins=6)
     ax.margins(x=0.12)
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)
     return ax

@@ -2,46 +2,34 @@
 
 import hashlib
 import json
-import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgspec
 
-from awkzarr._errors import (
-    CorruptDataError,
-    FormatVersionError,
-    column_name,
-    printable,
-    quoted,
-)
-from awkzarr._format import values
-from awkzarr._nodes import forms
-from awkzarr._nodes.base import Node, Path
+from awkzarr._errors import CorruptDataError, FormatVersionError, printable, quoted
+from awkzarr._format.encoded import from_json, to_json
+from awkzarr._format.malformed import Malformed
 
 ATTRIBUTE = "awkzarr"
-VERSION = [1, 0]
+VERSION = [1, 1]
+#: A part's mapping is not the one that format 1.0 would infer.
+MAPPING = "mapping"
+#: The log goes on from a repair, whatever came before it.
+REPAIR = "repair"
 #: The features that a document may require of its reader.
-FEATURES: frozenset[str] = frozenset()
+FEATURES = frozenset({MAPPING, REPAIR})
 CONVENTION = {
     "uuid": "6f1d3c0e-8b57-4a9d-9c42-a7e5b0d2f183",
     "name": ATTRIBUTE,
     "description": "Ragged and nested data, as Awkward Array buffers in Zarr arrays",
 }
 MAX_BYTES = 128 << 20
-#: What parsing raises when the data is not as it should be.
-MALFORMED = (
-    ArithmeticError,
-    AttributeError,
-    LookupError,
-    RecursionError,
-    TypeError,
-    ValueError,
-    msgspec.MsgspecError,
-    struct.error,
-)
+_VERIFY_REMEDY = "Restore it from a copy; `awkzarr verify` lists all the damage."
+_REPAIR_REMEDY = "Restore it from a copy, or run `awkzarr repair` to see what can be kept."
 
+Error = TypeVar("Error", bound=CorruptDataError)
 Document = TypeVar("Document", bound=msgspec.Struct)
 
 
@@ -49,37 +37,39 @@ class _NewerOrDamaged(FormatVersionError, CorruptDataError):
     """A newer format may compute its checksum differently, so the two cannot be told apart."""
 
 
-def damaged(
-    store: str, key: str, problem: str, kind: type[CorruptDataError] = CorruptDataError
-) -> CorruptDataError:
-    error = kind(
-        f"{store}: {printable(key)} is damaged: {printable(problem)}. Restore it from a copy; "
-        "`awkzarr verify` lists all the damage."
-    )
+def damaged(store: str, key: str, problem: str) -> CorruptDataError:
+    return damaged_as(CorruptDataError, store, key, problem)
+
+
+def damaged_as(kind: type[Error], store: str, key: str, problem: str) -> Error:
+    remedy = _REPAIR_REMEDY if key.startswith("commits/") else _VERIFY_REMEDY
+    error = kind(f"{store}: {printable(key)} is damaged: {printable(problem)}. {remedy}")
     error.key, error.problem = key, printable(problem)
     return error
 
 
 @contextmanager
 def parsing(store: str, key: str) -> Iterator[None]:
-    """Report whatever is wrong with an object's contents as damage to it."""
+    """Report what is found to be `Malformed` as damage to an object. Other errors pass."""
     try:
         yield
-    except MALFORMED as error:
-        problem = f"it lacks or misuses {error}" if isinstance(error, KeyError) else str(error)
-        raise damaged(store, key, problem[:300]) from error
+    except Malformed as error:
+        raise damaged(store, key, str(error)[:300]) from error
 
 
 def load_json(raw: bytes) -> dict[str, Any]:
     if len(raw) > MAX_BYTES:
-        raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        raise Malformed(f"it is larger than {MAX_BYTES >> 20} MiB")
     try:
-        data = msgspec.json.decode(raw)
-    except msgspec.DecodeError:
-        # zarr-python writes other people's attributes with bare NaNs.
-        data = json.loads(raw)
+        try:
+            data = msgspec.json.decode(raw)
+        except msgspec.DecodeError:
+            # zarr-python writes other people's attributes with bare NaNs.
+            data = json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise Malformed(str(error)) from error
     if not isinstance(data, dict):
-        raise ValueError("it is not a JSON object")
+        raise Malformed("it is not a JSON object")
     return data
 
 
@@ -87,32 +77,58 @@ def checksum(body: dict[str, Any]) -> str:
     return hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest()[:16]
 
 
-def seal(document: msgspec.Struct) -> dict[str, Any]:
-    """The attribute for a document."""
-    body = {"version": VERSION, **msgspec.to_builtins(document)}
+def encode(document: msgspec.Struct, requires: Iterable[str] = ()) -> dict[str, Any]:
+    """The attribute for a document, with the features that a reader must know."""
+    body = {"version": VERSION, **msgspec.to_builtins(document, enc_hook=to_json)}
+    if features := sorted(requires):
+        body["requires"] = features
     return body | {"checksum": checksum(body)}
 
 
-def unseal(attribute: Any, kind: type[Document], store: str, key: str) -> Document:
+class _Envelope(msgspec.Struct):
+    """What the documents of every version have."""
+
+    version: tuple[int, int]
+    requires: list[str] = []
+
+
+def convert(data: object, kind: type[Document]) -> Document:
+    """JSON data as a struct, within the limits that its annotations set."""
+    try:
+        return msgspec.convert(data, kind, dec_hook=from_json)
+    except (msgspec.ValidationError, RecursionError, UnicodeError) as error:
+        raise Malformed(str(error)) from error
+
+
+def decode(attribute: object, kind: type[Document], store: str, key: str) -> Document:
     """The document in an attribute, if this version can read it and it is whole."""
     with parsing(store, key):
+        if not isinstance(attribute, dict):
+            raise Malformed(f"it has no valid attribute {quoted(ATTRIBUTE)}")
         body = dict(attribute)
-        whole = body.pop("checksum", None) == checksum(body)
-        major, minor = msgspec.convert(body["version"], tuple[int, int])
-        unknown = set(msgspec.convert(body.get("requires", []), list[str])) - FEATURES
+        try:
+            whole = body.pop("checksum", None) == checksum(body)
+        except (RecursionError, UnicodeError):
+            whole = False
+        envelope = convert(body, _Envelope)
+        (major, minor), unknown = envelope.version, set(envelope.requires) - FEATURES
         if major > VERSION[0] or unknown:
             need = ", ".join(map(quoted, sorted(unknown))) or f"format {major}.{minor}"
-            error = (FormatVersionError if whole else _NewerOrDamaged)(
-                f"{store}: {key} needs {need}, and this awkzarr reads only format {VERSION[0]}. "
-                f"Upgrade awkzarr{'' if whole else '; if that does not help, the file is damaged'}."
-            )
-            error.__dict__.update(key=key, problem="its checksum does not match")
-            raise error
+            raise _too_new(f"{store}: {key} needs {need}", key, whole=whole)
         if not whole or major < 1:
-            raise ValueError("its checksum does not match")
-        if body["kind"] != kind.__struct_config__.tag:
-            raise ValueError(f"it holds a {body['kind']}, not a {kind.__struct_config__.tag}")
-        return msgspec.convert(body, kind)
+            raise Malformed("its checksum does not match")
+        if body.get("kind") != kind.__struct_config__.tag:
+            raise Malformed(f"it holds a {body.get('kind')}, not a {kind.__struct_config__.tag}")
+        return convert(body, kind)
+
+
+def _too_new(need: str, key: str, *, whole: bool) -> FormatVersionError:
+    message = f"{need}, which this awkzarr does not know. Upgrade awkzarr"
+    if whole:
+        return FormatVersionError(f"{message}.")
+    error = _NewerOrDamaged(f"{message}; if that does not help, the file is damaged.")
+    error.key, error.problem = key, "its checksum does not match"
+    return error
 
 
 def attributes(attribute: dict[str, Any], others: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -121,19 +137,3 @@ def attributes(attribute: dict[str, Any], others: dict[str, Any] | None = None) 
     declared = others.get("zarr_conventions")
     conventions = [one for one in declared if one != CONVENTION] if type(declared) is list else []
     return others | {"zarr_conventions": [*conventions, CONVENTION], ATTRIBUTE: attribute}
-
-
-def encode_form(node: Node) -> dict[str, Any]:
-    def parameters(given: dict[str, Any], path: Path) -> Any:
-        return values.encode(given, f"{column_name(path)}: parameters")
-
-    form = forms.to_dict(node, parameters)
-    try:
-        msgspec.json.encode(form)
-    except UnicodeError as error:
-        raise ValueError(f"the field name {quoted(error.args[1])} is not valid Unicode") from None
-    return form
-
-
-def decode_form(form: dict[str, Any]) -> Node:
-    return forms.from_dict(form, values.decode)

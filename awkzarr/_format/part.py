@@ -9,9 +9,12 @@ import msgspec
 import numpy as np
 
 from awkzarr._format import values
-from awkzarr._format.manifest import PART_NAME, Count, PartName
+from awkzarr._format.encoded import EncodedForm
+from awkzarr._format.malformed import Malformed
+from awkzarr._format.manifest import Count, PartEntry
+from awkzarr._format.names import PART_NAME, PartName
 from awkzarr._nodes.base import DType
-from awkzarr._nodes.summary import Summary
+from awkzarr._nodes.statistics.summary import Summary
 
 MAX_CHUNK_BYTES = 256 << 20
 MAX_SHARD_CHUNKS = 1 << 16
@@ -27,12 +30,18 @@ ZARR = "zarr"
 UNCOMPRESSED = "none"
 _BLOSC = re.compile(r"(lz4|lz4hc|blosclz|zlib|zstd)-[0-9]-(noshuffle|shuffle|bitshuffle)")
 _PATH = re.compile(rf"parts/{PART_NAME.pattern}/[0-9]+-[A-Za-z0-9_.-]{{1,100}}")
+_CODEC_NAME = re.compile(r'"(?:name|id)": "([^"]*)"')
+# "regular" and "default" are the names of the chunk grid and of the chunks' keys.
+_LOSSLESS = frozenset(
+    "regular default bytes crc32c blosc bz2 gzip lz4 lzma shuffle zlib zstd".split()  # noqa: SIM905
+)
 
 LONG_DOUBLE_BITS = int(np.finfo(np.longdouble).nmant)
 
 
 def is_long_double(dtype: DType) -> bool:
-    return dtype.char in "gG" and dtype.itemsize > (8 if dtype.char == "g" else 16)
+    """Raw bytes stand in for long doubles where NumPy has none."""
+    return dtype.char in "gGV" and dtype.itemsize > (16 if dtype.char == "G" else 8)
 
 
 @lru_cache(maxsize=256)
@@ -84,26 +93,32 @@ class ArrayRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True,
         name, stored = stored_type(dtype)
         items = dtype.itemsize // stored.itemsize
         if not _PATH.fullmatch(self.path):
-            raise ValueError(f"{self.path!r} is no valid path of an array")
+            raise Malformed(f"{self.path!r} is no valid path of an array")
         if self.dtype != name or self.length % items or self.chunk % items:
-            raise ValueError(f"{self.path} does not have the dtype that the form needs")
+            raise Malformed(f"{self.path} does not have the dtype that the form needs")
         if self.codec == CONSTANT:
-            value = values.decode(self.fill_value)
-            if self.sizes or type(value) not in (bool, int, float) or stored.type(value) != value:
-                raise ValueError(f"{self.path} has no valid constant")
+            if self.sizes or not _is_exact(values.decode(self.fill_value), stored):
+                raise Malformed(f"{self.path} has no valid constant")
             return
         zarr = self.codec == ZARR
         if not (zarr or self.codec == UNCOMPRESSED or _BLOSC.fullmatch(self.codec)):
-            raise ValueError(f"{self.codec!r} is no known codec")
+            raise Malformed(f"{self.codec!r} is no known codec")
         if zarr != (self.metadata is not None) or (zarr and self.shard):
-            raise ValueError(f"{self.path} has no valid encoding")
+            raise Malformed(f"{self.path} has no valid encoding")
         chunk_bytes = self.chunk * stored.itemsize
         if not len(self.sizes) == len(self.checksums) == -(-self.chunks // (self.shard or 1)):
-            raise ValueError(f"the length of {self.path} does not match its objects")
+            raise Malformed(f"the length of {self.path} does not match its objects")
         if chunk_bytes > MAX_CHUNK_BYTES or (
             not zarr and self.chunks * chunk_bytes > sum(self.sizes) * MAX_RATIO
         ):
-            raise ValueError(f"the stored bytes of {self.path} cannot hold its length")
+            raise Malformed(f"the stored bytes of {self.path} cannot hold its length")
+
+    @property
+    def may_be_lossy(self) -> bool:
+        """Whether its codecs could give back other values than they were given."""
+        return self.metadata is not None and not _LOSSLESS.issuperset(
+            name.removeprefix("numcodecs.") for name in _CODEC_NAME.findall(self.metadata)
+        )
 
     @property
     def item_size(self) -> int:
@@ -114,10 +129,17 @@ class ArrayRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True,
         return self.length * self.item_size
 
 
+def _is_exact(value: object, dtype: DType) -> bool:
+    try:
+        return type(value) in (bool, int, float) and bool(dtype.type(value) == value)
+    except (OverflowError, ValueError):
+        return False
+
+
 @lru_cache(maxsize=32)
 def _item_size(name: str) -> int:
-    if not re.fullmatch(r"bool|(u?int|float|complex)[0-9]+", name):
-        raise ValueError(f"{name!r} is no core data type")
+    if not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)", name):
+        raise Malformed(f"{name!r} is no core data type")
     return np.dtype(name).itemsize
 
 
@@ -129,6 +151,8 @@ class NodeRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     buffers: dict[str, Count] = {}
     summary: Summary | None = None
     children: tuple["NodeRecord", ...] = ()
+    #: Of a categorical's content: equal for equal categories, which are then read only once.
+    digest: str | None = None
 
     def descend(self) -> Iterator["NodeRecord"]:
         stack = [self]
@@ -139,9 +163,14 @@ class NodeRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 class PartRecord(msgspec.Struct, frozen=True, kw_only=True, tag="part", tag_field="kind"):
     name: PartName
-    form: dict[str, Any]
+    form: EncodedForm
     nodes: NodeRecord
     arrays: tuple[ArrayRecord, ...]
+
+    def entry(self, checksum: str) -> PartEntry:
+        """What a manifest lists for it."""
+        extent = max(node.length for node in self.nodes.descend())
+        return PartEntry(self.name, self.nodes.length, checksum, extent)
 
     def check(self) -> None:
         """What holds for the record as a whole; each node is checked when it is first used."""
@@ -149,4 +178,4 @@ class PartRecord(msgspec.Struct, frozen=True, kw_only=True, tag="part", tag_fiel
             _item_size(dtype)
         constants = [array.nbytes for array in self.arrays if array.codec == CONSTANT]
         if sum(constants) > MAX_CONSTANT_BYTES:
-            raise ValueError(f"it has more than {MAX_CONSTANT_BYTES >> 20} MiB of constants")
+            raise Malformed(f"it has more than {MAX_CONSTANT_BYTES >> 20} MiB of constants")

@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from awkzarr._errors import printable
+from awkzarr._format.malformed import Malformed, checking_json
 
 MAX_DEPTH = 64
 _EXACT_INTEGER = 2**53
+_CHANGEABLE = frozenset({dict, list, tuple, np.ndarray, np.void})
 _DTYPE = re.compile(r"[<>|][biufcSUV][0-9]{1,9}|[<>][mM]8(\[[0-9]{0,9}[a-zA-Z]{1,2}\])?")
 
 
@@ -78,16 +80,21 @@ def encode(value: Any, where: str, depth: int = 0) -> Any:
     )
 
 
-def decode(data: Any, depth: int = 0) -> Any:
-    """The inverse of `encode`. Bad data raises one of `documents.MALFORMED`."""
+def decode(data: Any) -> Any:
+    """The inverse of `encode`. Bad data raises `Malformed`."""
+    with checking_json():
+        return _decode(data, 0)
+
+
+def _decode(data: Any, depth: int) -> Any:
     if depth > MAX_DEPTH:
         raise ValueError(f"a value is nested more than {MAX_DEPTH} deep")
     if isinstance(data, list):
-        return [decode(item, depth + 1) for item in data]
+        return [_decode(item, depth + 1) for item in data]
     if not isinstance(data, dict):
         return data
     if "$" not in data:
-        return {key: decode(item, depth + 1) for key, item in data.items()}
+        return {key: _decode(item, depth + 1) for key, item in data.items()}
     value = data["value"]
     match data["$"]:
         case "str":
@@ -101,9 +108,9 @@ def decode(data: Any, depth: int = 0) -> Any:
         case "bytes":
             return bytes.fromhex(value)
         case "tuple":
-            return tuple(decode(item, depth + 1) for item in value)
+            return tuple(_decode(item, depth + 1) for item in value)
         case "dict":
-            return {decode(key, depth + 1): decode(item, depth + 1) for key, item in value}
+            return {_decode(key, depth + 1): _decode(item, depth + 1) for key, item in value}
         case "numpy" if _DTYPE.fullmatch(data["dtype"]):
             dtype, raw, shape = np.dtype(data["dtype"]), bytes.fromhex(value), data.get("shape", [])
             if math.prod(shape) * dtype.itemsize != len(raw) or (any(shape) and not dtype.itemsize):
@@ -115,19 +122,35 @@ def decode(data: Any, depth: int = 0) -> Any:
     raise ValueError(f"{data['$']!r} is no known kind of value")
 
 
+def copied(value: Any) -> Any:
+    """A copy of a decoded value that shares nothing changeable; much quicker than `deepcopy`."""
+    kind = type(value)
+    if kind is dict:
+        return {key: copied(item) for key, item in value.items()}
+    if kind is list or kind is tuple:
+        return kind(map(copied, value) if _CHANGEABLE.intersection(map(type, value)) else value)
+    return value.copy() if kind in _CHANGEABLE else value
+
+
 def encode_attrs(attrs: Mapping[str, Any]) -> Any:
     """Attrs as JSON data, less those that awkward treats as transient."""
     for key in attrs:
         if not isinstance(key, str):
             raise TypeError(f"the names of attrs must be strings, not {key!r}")
-    return encode({key: value for key, value in attrs.items() if not key.startswith("@")}, "attrs")
+    kept = {key: value for key, value in attrs.items() if not key.startswith("@")}
+    _check_named_axes(kept, ValueError)
+    return encode(kept, "attrs")
 
 
 def decode_attrs(data: Any) -> dict[str, Any]:
     attrs = decode(data)
     if not isinstance(attrs, dict) or set(map(type, attrs)) - {str}:
-        raise ValueError("attrs must map names to values")
-    axes = attrs.get("__named_axis__", {})
-    if not isinstance(axes, dict) or set(map(type, axes.values())) - {int}:
-        raise ValueError("named axes must map names to integers")
+        raise Malformed("attrs must map names to values")
+    _check_named_axes(attrs, Malformed)
     return attrs
+
+
+def _check_named_axes(attrs: Mapping[str, Any], error: type[ValueError]) -> None:
+    axes = attrs.get("__named_axis__", {})
+    if not isinstance(axes, Mapping) or set(map(type, axes.values())) - {int}:
+        raise error("named axes must map names to integers")

@@ -1,27 +1,31 @@
 """New fields and new attrs for the rows that are there."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import ConflictError, column_name
-from awkzarr._format import documents, values
-from awkzarr._format.manifest import Commit, Manifest, Replacement
-from awkzarr._log import commits
-from awkzarr._maintain.changing import changing
+from awkzarr._format.manifest import FillValues, Replacement
 from awkzarr._nodes import columns, plan
-from awkzarr._nodes.base import Node, Path, Piece, Tree
-from awkzarr._nodes.forms import split
-from awkzarr._nodes.graft import Graft, SharedRecords
+from awkzarr._nodes.base import PLAIN, FormMapping, Node, Path, Piece, Tree
+from awkzarr._nodes.fitting import fitted
+from awkzarr._nodes.forms import check_depth, split
+from awkzarr._nodes.graft import Graft, NeedsRewrite
 from awkzarr._progress import Progress
 from awkzarr._read.source import Snapshot
-from awkzarr._write.options import Options
+from awkzarr._write.batch import Batch
+from awkzarr._write.changes import Outdated, SetAttrs, SetForm
+from awkzarr._write.destination import begin_change
+from awkzarr._write.joining import MappedRows, stored_mappings
+from awkzarr._write.options import WriteOptions
+from awkzarr._write.transaction import Transaction
+
+#: A pattern that ends in the new name, or a tuple of field names.
+FieldName = str | tuple[str, ...]
 
 
-class _PartsChanged(ConflictError):
-    """The rows are the same, so the work can be done again."""
-
-
-def _path(node: Node, name: str | tuple[str, ...], where: str) -> Path:
+def _path(node: Node, name: FieldName, where: str) -> Path:
     """The path of a new field; in a string, what comes before the last dot is its parent."""
     if isinstance(name, str):
         parent, dot, last = name.rpartition(".")
@@ -36,28 +40,34 @@ def _path(node: Node, name: str | tuple[str, ...], where: str) -> Path:
 
 
 def add_fields(
-    snapshot: Snapshot, fields: Mapping[Any, Tree], options: Options, progress: Progress
+    opened: Snapshot, fields: Mapping[FieldName, Batch], options: WriteOptions, progress: Progress
 ) -> Snapshot:
-    store, rows_token = snapshot.store, snapshot.state.rows_token
+    snapshot = opened
     while True:
-        state = commits.catch_up(store, snapshot.state)
-        if state.rows_token != rows_token:
-            raise ConflictError(
-                f"{store.name}: its rows have changed since it was opened, so the new fields "
-                "may not line up. Nothing was changed; open it and compute them again."
-            )
-        snapshot = snapshot if state is snapshot.state else Snapshot(store, state)
-        try:
-            return _add(snapshot, fields, options, progress) if fields else snapshot
-        except _PartsChanged:
-            continue
+        # If the parts are replaced meanwhile and the rows stay, the work can be done again.
+        with suppress(Outdated), begin_change(snapshot.store, snapshot.state) as transaction:
+            snapshot = snapshot.at(transaction.state)
+            if snapshot.state.rows_token != opened.state.rows_token:
+                raise ConflictError(
+                    f"{snapshot.name}: its rows have changed since it was opened, so the new "
+                    "fields may not line up. Nothing was changed; open it and compute them again."
+                )
+            if not fields:
+                return snapshot
+            change = _write_fields(transaction, snapshot, fields, options, progress)
+            return snapshot.at(transaction.commit(change))
 
 
-def _add(
-    snapshot: Snapshot, fields: Mapping[Any, Tree], options: Options, progress: Progress
-) -> Snapshot:
+def _write_fields(
+    transaction: Transaction,
+    snapshot: Snapshot,
+    fields: Mapping[FieldName, Batch],
+    options: WriteOptions,
+    progress: Progress,
+) -> SetForm:
     node, grafts, name = snapshot.node, [], snapshot.name
-    for key, tree in fields.items():
+    fill_values: FillValues = []
+    for key, (tree, header) in fields.items():
         path = _path(node, key, name)
         if tree.length != snapshot.length:
             raise ValueError(
@@ -66,46 +76,47 @@ def _add(
             )
         grafts.append(Graft(node, path, tree))
         node = grafts[-1].form(node)
+        fill_values += [((*path, *inside), value) for inside, value in header.fill_values]
+    check_depth(node)
     settings, fetch = options.settings(node, 3, name), snapshot.fetcher(progress)
+    replacements, rows, any_rewritten = [], [], False
+    for part, first_row in zip(snapshot.each_part(), snapshot.bounds.tolist(), strict=False):
+        mapping: FormMapping = part.mapping
+        try:
+            tree = _grafted(part.own_tree, grafts, first_row, fetch, spread=False)
+        except NeedsRewrite:
+            tree = _grafted(
+                _unshared(snapshot.node, part, fetch), grafts, first_row, fetch, spread=True
+            )
+            mapping, any_rewritten = PLAIN, True
+        new = transaction.write(tree, settings, progress)
+        replacements.append(Replacement((part.name,), (new.entry,)))
+        rows.append((new.name, MappedRows(new.own_tree, mapping)))
+    node = snapshot.node
+    for graft in grafts:
+        node = graft.form(node)
+    if any_rewritten:
+        # Content that is no longer shared may outgrow a 32-bit index.
+        node = plan.run(fitted(node, [one.mapped() for _, one in rows]), fetch)
+    mappings = stored_mappings(node, rows)
+    return SetForm("add fields", snapshot.state, node, tuple(replacements), mappings, fill_values)
 
-    def grafted(tree: Tree, first_row: int, *, spread: bool) -> Tree:
-        for graft in grafts:
-            tree = plan.run(graft.onto(tree, first_row, spread=spread), fetch)
-        return tree
 
-    with changing(snapshot) as change:
-        replacements = []
-        for part, first_row in zip(snapshot.each_part(), snapshot.bounds.tolist(), strict=False):
-            try:
-                tree = grafted(part.tree, first_row, spread=False)
-            except SharedRecords:
-                apart = Piece(part.tree, part.tree.all().rows, spread=True)
-                own = plan.run(plan.assemble(part.node, [apart]), fetch)
-                # Splitting its layout picks up any index that had to be widened.
-                tree = grafted(split(plan.build(own)), first_row, spread=True)
-            entry = change.write(tree, settings, progress)
-            replacements.append(Replacement((part.entry.name,), (entry,)))
-        node = snapshot.node
-        for graft in grafts:
-            node = graft.form(node)
+def _grafted(
+    tree: Tree, grafts: Sequence[Graft], first_row: int, fetch: plan.Fetch, *, spread: bool
+) -> Tree:
+    for graft in grafts:
+        tree = plan.run(graft.onto(tree, first_row, spread=spread), fetch)
+    return tree
 
-        def make(state: Manifest) -> Commit:
-            if (state.parts, state.form) != (snapshot.state.parts, snapshot.state.form):
-                raise _PartsChanged
-            form = documents.encode_form(node)
-            return Commit(action="add fields", form=form, replace=tuple(replacements))
 
-        return change.commit(make)
+def _unshared(node: Node, part: StoredPart, fetch: plan.Fetch) -> Tree:
+    """A part in memory, in the dataset's form, with content of its own for each row."""
+    rows = Piece(part.tree, part.tree.all().rows, spread=True)
+    # Splitting its layout picks up any index that had to be widened.
+    return split(plan.build(plan.run(plan.assemble(node, [rows]), fetch)))
 
 
 def update_attrs(snapshot: Snapshot, attrs: Mapping[str, Any], *, replace: bool) -> Snapshot:
-    if not isinstance(attrs, Mapping):
-        raise TypeError(f"attrs must be a mapping, not {type(attrs).__name__}")
-
-    def make(state: Manifest) -> Commit:
-        encoded = values.encode_attrs(({} if replace else state.decoded_attrs()) | dict(attrs))
-        values.decode_attrs(encoded)
-        return Commit(action="update attrs", attrs=encoded)
-
-    with changing(snapshot) as change:
-        return change.commit(make)
+    with begin_change(snapshot.store, snapshot.state) as transaction:
+        return snapshot.at(transaction.commit(SetAttrs(attrs, replace)))

@@ -1,17 +1,26 @@
-"""Removes what the current state does not reach, and no writer can still commit."""
+"""Removes what the current state does not reach, and no writer can still commit.
+
+The clock only chooses which leftovers to remove. What makes that safe is the commit of a horizon
+past their names, as `_format/names.py` explains.
+"""
 
 import os
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from awkzarr._chunks import parts
-from awkzarr._format.manifest import PART_NAME, Commit, part_time, time_text
-from awkzarr._log import commits
-from awkzarr._maintain.changing import changing
+from awkzarr._errors import CorruptDataError
+from awkzarr._format import documents, names
+from awkzarr._format.manifest import Commit
+from awkzarr._log import records
 from awkzarr._read.source import Snapshot
 from awkzarr._stores import groups
 from awkzarr._stores.local import TEMPORARY, Folder
+from awkzarr._stores.store import Store
+from awkzarr._write.changes import SetHorizon
+from awkzarr._write.destination import begin_change
 
 
 @dataclass(frozen=True)
@@ -27,53 +36,80 @@ class VacuumReport:
         return f"removed {self.objects:,} objects, {self.nbytes:,} bytes{spared}"
 
 
-def _horizon(older_than: timedelta | float) -> datetime:
-    if isinstance(older_than, int | float) and not isinstance(older_than, bool):
-        older_than = timedelta(seconds=older_than)
-    if not isinstance(older_than, timedelta):
+def _cutoff(older_than: timedelta | float) -> str:
+    """The time before which an uncommitted part counts as left over."""
+    seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
         raise TypeError(f"older_than must be a timedelta or seconds, not {older_than!r}")
-    if older_than < timedelta(0):
-        raise ValueError("older_than cannot be negative")
-    now = datetime.now(UTC)
-    return now - min(older_than, now - datetime.fromtimestamp(0, UTC))
+    if not seconds >= 0:
+        raise ValueError(f"older_than cannot be negative or NaN, and is {older_than}")
+    if not seconds:
+        # That includes a part whose writer's clock was ahead of ours.
+        return names.LAST_TIME
+    try:
+        return names.time_text(names.now() - timedelta(seconds=seconds))
+    except OverflowError:
+        return ""
 
 
-def _stale_temporaries(store: Folder, horizon: datetime) -> list[str]:
+def _stale_temporaries(store: Folder, cutoff: str) -> list[str]:
     """Files that a writer was killed before it could rename."""
-    keys = []
+    # One that is younger than this vacuum is about to be renamed.
+    keys, cutoff = [], min(cutoff, names.time_text(names.now()))
     for folder in ("", "commits", "parts"):
         for name in filter(TEMPORARY.fullmatch, store.names(folder)):
             with suppress(FileNotFoundError):
                 key = groups.join(folder, name)
-                if os.path.getmtime(store.child(key).root) < horizon.timestamp():
+                changed = datetime.fromtimestamp(os.path.getmtime(store.child(key).root), UTC)
+                if names.time_text(changed) < cutoff:
                     keys.append(key)
     return keys
 
 
-def vacuum(snapshot: Snapshot, older_than: timedelta | float) -> VacuumReport:
-    store, horizon = snapshot.store, _horizon(older_than)
-    with changing(snapshot) as change:
-        # From this commit on, no older part can join the dataset.
-        snapshot = change.commit(lambda _: Commit(action="vacuum", horizon=time_text(horizon)))
+def _added(commits: Iterable[Commit]) -> set[str]:
+    return {part.name for commit in commits for part in commit.added()}
+
+
+def _arrays_of(store: Store, unplaced: Collection[str]) -> set[str]:
+    """The arrays of parts that a repair set aside, which may lie in other parts' folders."""
+    paths = set()
+    raws = store.get_many([parts.record_key(name, 3) for name in unplaced], documents.MAX_BYTES)
+    for name, raw in zip(unplaced, raws, strict=True):
+        with suppress(CorruptDataError):
+            paths |= {array.path for array in parts.parse_record(store, 3, name, raw)[0].arrays}
+    return paths
+
+
+def vacuum(opened: Snapshot, older_than: timedelta | float) -> VacuumReport:
+    store, cutoff = opened.store, _cutoff(older_than)
+    with begin_change(store, opened.state) as transaction:
+        before = opened.at(transaction.state).state
+        history = list(records.history(store, before))
+        committed, unplaced = _added(history), records.unplaced(history)
+        present = list(filter(names.PART_NAME.fullmatch, store.names("parts")))
+        old = {name for name in present if names.part_time(name) < cutoff} - committed - unplaced
+        horizon = names.just_after(names.part_time(max(old))) if old else ""
+        snapshot = opened.at(transaction.commit(SetHorizon(horizon)))
         reached = {array.path for part in snapshot.each_part() for array in part.record.arrays}
-    current = {parts.folder_of(entry.name) for entry in snapshot.state.parts}
-    in_use = current | {path.rpartition("/")[0] for path in reached}
-    committed = {name for one in commits.read_log(store, snapshot.state) for name in one.added()}
+    committed |= _added(records.history(store, snapshot.state, after=before.commit))
+    reached |= _arrays_of(store, unplaced)
+    current = {entry.name for entry in snapshot.state.parts}
+    in_use = {path.rpartition("/")[0] for path in reached}
     doomed, spared = [], 0
-    for name in filter(PART_NAME.fullmatch, store.names("parts")):
+    for name in set(present) - current:
         folder = parts.folder_of(name)
-        if folder in current:
-            continue
-        if folder in in_use:
+        if name in unplaced:
+            spared += 1
+        elif folder in in_use:
             inside = (f"{folder}/{one}" for one in store.names(folder) if one != groups.V3)
             doomed += [path for path in inside if path not in reached]
-        elif name in committed or part_time(name) < time_text(horizon):
+        elif name in committed or name in old:
             doomed.append(folder)
         else:
             spared += 1
     sizes = [size for folder in doomed for size in store.sizes(folder).values()]
     if isinstance(store, Folder):
-        temporaries = _stale_temporaries(store, horizon)
+        temporaries = _stale_temporaries(store, cutoff)
         sizes += [store.size(key) or 0 for key in temporaries]
         doomed += temporaries
     for key in doomed:

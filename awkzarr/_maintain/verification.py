@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from awkzarr._chunks import array_metadata, parts
 from awkzarr._chunks.parts import MissingObject, StoredArray
-from awkzarr._chunks.reading import Reader
+from awkzarr._chunks.reading import ChunkReader
 from awkzarr._errors import CorruptDataError, Damage
 from awkzarr._format import documents
 from awkzarr._format.manifest import PartEntry
-from awkzarr._log import commits
+from awkzarr._log import records, states
 from awkzarr._nodes import plan, trace
 from awkzarr._nodes.base import Gather, Path, Piece, Tree
 from awkzarr._progress import Progress
@@ -23,6 +23,11 @@ from awkzarr._stores import groups
 _BYTES_AT_ONCE = 32 << 20
 _MOST_LISTED = 50
 _MOST_ABSENT = 1000
+REPAIR_HINT = "`awkzarr repair` mends the manifest and the commit log."
+
+
+def is_log_damage(damage: Damage) -> bool:
+    return damage.key == groups.V3 or damage.key.startswith(f"{records.FOLDER}/")
 
 
 @dataclass(frozen=True)
@@ -62,8 +67,9 @@ def _uses(tree: Tree, path: Path = (), route: tuple[tuple[Tree, int], ...] = ())
 class _Verifier:
     def __init__(self, snapshot: Snapshot, progress: Progress) -> None:
         self._snapshot, self._store, self._progress = snapshot, snapshot.store, progress
-        self._format, self._read = snapshot.state.zarr_format, Reader(snapshot.store)
+        self._format, self._read = snapshot.state.zarr_format, ChunkReader(snapshot.store)
         self.damage: dict[str, Damage] = {}
+        #: An object that is absent, which may only mean that the dataset has moved on.
         self.lost: MissingObject | None = None
         self.objects = self.nbytes = 0
 
@@ -83,23 +89,32 @@ class _Verifier:
         self.objects, self.nbytes = self.objects + 1, self.nbytes + (size or 0)
 
     def log(self) -> None:
-        store, absent = self._store, 0
-        for number, raw in commits.records(store, self._snapshot.state):
+        store, state, absent = self._store, self._snapshot.state, 0
+        numbers = range(state.commit if self._format == 3 else -1, -1, -1)
+        for number, raw in records.fetch(store, numbers):
             absent = absent + 1 if raw is None else 0
             if absent > _MOST_ABSENT:
                 # The manifest may claim any number of commits.
-                self._note(
-                    Damage(commits.key_of(number), "it is missing; later ones were not tried")
-                )
+                problem = "it is missing; earlier ones were not tried"
+                self._note(Damage(records.key_of(number), problem))
                 break
             self._count(len(raw or b""))
-            if error := self._attempt(partial(commits.parse_commit, store, number, raw)):
+            try:
+                if records.parse(store, number, raw).repair:
+                    break
+            except CorruptDataError as error:
                 self._note(Damage(error.key, error.problem))
-        if error := self._attempt(partial(commits.load, store, reading=True)):
-            self._note(Damage(error.key, error.problem))
+        if failure := self._attempt(self._end_of_log):
+            self._note(Damage(failure.key, failure.problem))
         folders = ["", "parts", "commits"] if self._format == 3 else ["", "parts"]
         for folder in folders if self._snapshot.state.parts else folders[::2]:
             self._group(folder)
+
+    def _end_of_log(self) -> None:
+        """The root as it is now, and the records after it."""
+        state = states.load(self._store, reading=True)
+        if state is not None and state.zarr_format == 3:
+            states.latest(self._store, state, reading=True)
 
     def _group(self, folder: str) -> None:
         key = groups.join(folder, groups.V3 if self._format == 3 else groups.V2_GROUP)
@@ -115,11 +130,11 @@ class _Verifier:
 
         expected: list[tuple[str, dict[str, Any], list[_Use]]] = []
 
-        def bind() -> None:
+        def read_record() -> None:
             key = parts.record_key(entry.name, self._format)
             raw = store.get(key, documents.MAX_BYTES)
             self._count(len(raw or b""))
-            for use in _uses(parts.parse(store, self._format, entry, raw, state).tree):
+            for use in _uses(parts.parse(store, self._format, entry, raw, state).own_tree):
                 array = use.tree.buffers[use.buffer]
                 assert isinstance(array, StoredArray)
                 uses.setdefault(array, []).append(use)
@@ -128,7 +143,7 @@ class _Verifier:
                     found = array_metadata.documents(array.record, entry.rows, self._format)
                     expected.extend((*one, its) for one in found.items())
 
-        if error := self._attempt(bind):
+        if error := self._attempt(read_record):
             names = tuple(dict.fromkeys(name for name, _ in state.node.fields()))
             self._note(Damage(error.key, error.problem, rows, names))
             return
@@ -179,7 +194,7 @@ class _Verifier:
     def _structure(self, use: _Use, rows: range) -> None:
         tree = use.tree
         for block in tree.all().rows.pieces(BLOCK):
-            checking = partial(plan.run, tree.node.summarise(Piece(tree, block)), self._read)
+            checking = partial(plan.run, tree.node.reach(Piece(tree, block)), self._read)
             if error := self._attempt(checking):
                 self._note(Damage(error.key, error.problem, rows, _columns([use])))
                 return
@@ -211,12 +226,14 @@ def verify(snapshot: Snapshot, progress: Progress) -> VerifyReport:
     for entry, first_row in zip(state.parts, snapshot.bounds.tolist(), strict=False):
         verifier.part(entry, first_row)
     if verifier.lost:
-        with suppress(CorruptDataError), snapshot.fresh():
+        with suppress(CorruptDataError), snapshot.detecting_staleness():
             raise verifier.lost
     if damage := list(verifier.damage.values()):
         lines = [f"  {one}" for one in damage[:_MOST_LISTED]]
         if len(damage) > _MOST_LISTED:
             lines.append(f"  and {len(damage) - _MOST_LISTED:,} more, in this error's `damage`")
+        if any(map(is_log_damage, damage)):
+            lines.append(REPAIR_HINT)
         error = CorruptDataError(
             "\n".join([f"{snapshot.name}: {len(damage):,} damaged object(s):", *lines])
         )

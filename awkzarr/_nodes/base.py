@@ -1,19 +1,20 @@
 """What every family of node provides, and the values that pass between them."""
 
 import copy
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from enum import Enum
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import awkward as ak
 import msgspec
 import numpy as np
 
-from awkzarr._nodes.summary import Summary
+from awkzarr._nodes.statistics.summary import Summary
 from awkzarr._ranges import Array, Ranges
 
 T = TypeVar("T")
 DType = np.dtype[Any]
-Layout = Any
+Layout: TypeAlias = ak.contents.Content
 Path = tuple[str, ...]
 #: The fields to keep, by name; None keeps all that is below.
 Wanted = Mapping[str, "Wanted"] | None
@@ -34,6 +35,44 @@ _INDEX_NAMES = {dtype: name for name, dtype in INDEX_TYPES.items()}
 _INDEX_LIMITS = {"i32": 2**31 - 1, "u32": 2**32 - 1, "i64": 2**63 - 1}
 
 
+class Kind(Enum):
+    """What a node's values are, whatever their layout. Values of two kinds need a union."""
+
+    UNKNOWN = "unknown"
+    BOOLEAN = "boolean"
+    NUMBER = "number"
+    DATETIME = "datetime"
+    TIMEDELTA = "timedelta"
+    STRING = "string"
+    BYTESTRING = "bytestring"
+    LIST = "list"
+    RECORD = "record"
+    TUPLE = "tuple"
+    UNION = "union"
+
+
+class FormMapping(msgspec.Struct, frozen=True):
+    """Which members of a dataset's unions take the values of a node, and of the nodes below it.
+
+    `mapping.py` explains it, and has the operations on it.
+    """
+
+    #: None stands for the node's own number in its union, or for 0 if it is in none.
+    member: int | None = None
+    #: By the number of the child. One that is left out has the mapping `PLAIN`.
+    children: dict[int, "FormMapping"] = {}
+
+    def __bool__(self) -> bool:
+        return self.member is not None or bool(self.children)
+
+    def child(self, i: int) -> "FormMapping":
+        return self.children.get(i, PLAIN)
+
+
+#: Fields go by their names, and the members of unions by their positions.
+PLAIN = FormMapping()
+
+
 class Stored(Protocol):
     """A buffer that is not in memory."""
 
@@ -52,6 +91,9 @@ class Tree:
 
     __slots__ = ("_children", "buffers", "length", "node", "summary")
 
+    #: It is part of a stored part, and so are all the trees below it.
+    is_stored: ClassVar[bool] = False
+
     def __init__(
         self,
         node: "Node",
@@ -60,8 +102,19 @@ class Tree:
         children: Sequence["Tree"] = (),
         summary: Summary | None = None,
     ) -> None:
+        """`summary` is the statistics that were stored with it, if any were."""
         self.node, self.length, self.buffers = node, length, buffers
         self._children, self.summary = children, summary
+
+    @property
+    def mapping(self) -> FormMapping:
+        """How its values go into another form."""
+        return PLAIN
+
+    @property
+    def digest(self) -> str | None:
+        """Equal only for trees with the same form and bits. Stored categories have one."""
+        return None
 
     def child(self, i: int) -> "Tree":
         return self._children[i]
@@ -128,9 +181,13 @@ def together(plans: Iterable[Plan[T]]) -> Plan[list[T]]:
     return results
 
 
+class InvalidLayout(ValueError):
+    """A layout in memory whose buffers contradict each other, or that is past a limit."""
+
+
 def invalid(buffer: Buffer, problem: str) -> Exception:
     if isinstance(buffer, np.ndarray):
-        return ValueError(f"the array's layout is invalid: it has {problem}")
+        return InvalidLayout(f"the array's layout is invalid: it has {problem}")
     return buffer.damaged(f"it holds {problem}")
 
 
@@ -182,8 +239,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     # What it is.
 
     @property
-    def kind(self) -> str:
-        """What its values are, whatever their layout. Only nodes of one kind join."""
+    def kind(self) -> Kind:
         raise NotImplementedError
 
     @property
@@ -201,6 +257,30 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
         return False
 
     @property
+    def is_categorical(self) -> bool:
+        return False
+
+    @property
+    def is_union(self) -> bool:
+        """Unlike the kind `UNION`, this is false for a categorical around a union."""
+        return False
+
+    @property
+    def has_no_rows(self) -> bool:
+        """Whether it can only have the length 0, as an EmptyArray does."""
+        return self.kind is Kind.UNKNOWN and not self.is_option
+
+    @property
+    def unwrapped(self) -> "Node":
+        """The node that holds its values: its content if it is a wrapper, else itself."""
+        return self.content if self.is_wrapper else self
+
+    @property
+    def members(self) -> "Sequence[Node]":
+        """A union's members; any other node is its own only member."""
+        return self.children if self.is_union else (self,)
+
+    @property
     def labels(self) -> Sequence[str | None]:
         """The field name that leads to each child, or None."""
         return (None,) * len(self.children)
@@ -208,6 +288,20 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def content(self) -> "Node":
         return self.children[0]
+
+    def descend(self) -> "Iterator[Node]":
+        """Itself and all the nodes below it, parents first."""
+        stack = [self]
+        while stack:
+            yield (node := stack.pop())
+            stack += reversed(node.children)
+
+    def same_kind(self, other: "Node") -> bool:
+        """Tuples of different lengths are of different kinds too."""
+        kind = self.kind
+        return kind is other.kind and (
+            kind is not Kind.TUPLE or len(self.unwrapped.children) == len(other.unwrapped.children)
+        )
 
     def replace(self, **changes: Any) -> Self:
         return msgspec.structs.replace(self, **changes)
@@ -225,13 +319,15 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def split(cls, layout: Layout, below: Callable[[Layout], Tree]) -> Tree:
+        """The tree of a layout of this family. `below` gives the tree of each of its contents."""
         raise NotImplementedError
 
     def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
+        """The inverse of `split`. A buffer is a NumPy array or one of awkward's virtual ones."""
         raise NotImplementedError
 
     def own_parameters(self) -> dict[str, Any] | None:
-        """For a layout."""
+        """A copy of its parameters, as a Content takes them."""
         return own_copy(self.parameters) if self.parameters else None
 
     def array_names(self) -> tuple[str, ...]:
@@ -247,6 +343,11 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
         """How many items of each buffer so many rows use."""
         return (length,) * len(self.roles)
 
+    def nbytes(self, length: int) -> int:
+        """The size of its own buffers for so many rows."""
+        sizes = zip(self.sizes(length), self.dtypes(), strict=True)
+        return sum(size * dtype.itemsize for size, dtype in sizes)
+
     def child_length(self, length: int) -> int | None:
         """How many items of each child so many rows use, if the buffers have no say in that."""
         return None
@@ -261,7 +362,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     # Making it from rows of other trees.
 
     def admits(self, other: "Node") -> bool:
-        """Whether values of another node can become this one's, children aside."""
+        """Whether `step` can make this node from another, leaving their children aside."""
         raise NotImplementedError
 
     def below(self, tree: Tree) -> Sequence[tuple[int, Tree]]:
@@ -272,8 +373,12 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
         """Its buffers for the pieces' rows, end to end, and the child rows that they need."""
         raise NotImplementedError
 
-    def summarise(self, piece: Piece) -> Plan[tuple[Summary | None, Sequence[Ranges]]]:
-        """Statistics of some rows of its own tree, and the rows of each child that they reach."""
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
+        """For some rows of its own tree, the rows of each child that they use, once per use."""
+        raise NotImplementedError
+
+    def by_member(self, piece: Piece) -> Plan[tuple[list[Piece], Ranges]]:
+        """For some rows of a union: those of each member, and each row's place among them all."""
         raise NotImplementedError
 
     # Changing the form.
@@ -297,6 +402,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
         return self
 
     def regular_tree(self, tree: Tree) -> Tree:
+        """Its own tree in the form that `regular` gives."""
         return tree
 
     def around(

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any
 
-from awkzarr._errors import column_name, quoted
-from awkzarr._nodes.base import Node, Path
+from awkzarr._errors import column_name, listed, quoted
+from awkzarr._nodes.base import Kind, Node, Path
 from awkzarr._nodes.records import Record
 
 #: A pattern, or several; among several, a tuple is a path of literal names.
@@ -32,12 +33,29 @@ def fields_of(nodes: Sequence[Node]) -> dict[str, list[Node]]:
     return fields
 
 
-def at(node: Node, path: Path) -> list[Node]:
-    """The nodes at a path; several if it runs through a union."""
-    nodes = [node]
-    for name in path:
-        nodes = fields_of(nodes).get(name, [])
-    return nodes
+class Fields:
+    """The columns below some nodes, looked up by name. Each level is indexed when first used."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        #: Several if the way here ran through a union.
+        self.nodes = nodes
+
+    @cached_property
+    def below(self) -> dict[str, "Fields"]:
+        return {name: Fields(nodes) for name, nodes in fields_of(self.nodes).items()}
+
+    def at(self, path: Path) -> Sequence[Node]:
+        """The nodes at a path; none if there is no such column."""
+        fields = self
+        for name in path:
+            if name not in fields.below:
+                return ()
+            fields = fields.below[name]
+        return fields.nodes
+
+
+def at(node: Node, path: Path) -> Sequence[Node]:
+    return Fields([node]).at(path)
 
 
 def has_tuples(nodes: Sequence[Node]) -> bool:
@@ -56,9 +74,9 @@ def all_paths(nodes: Sequence[Node], prefix: Path = ()) -> list[Path]:
     ]
 
 
-def _matches(nodes: Sequence[Node], pattern: str) -> list[Path] | str:
+def _matches(top: Fields, pattern: str) -> list[Path] | str:
     """The paths that a pattern names, or the alternative of it that names none."""
-    fields = fields_of(nodes)
+    fields = top.below
     if pattern in fields:
         return [(pattern,)]
     failed = pattern
@@ -72,7 +90,7 @@ def _matches(nodes: Sequence[Node], pattern: str) -> list[Path] | str:
     if braces := _BRACES.search(pattern):
         for option in braces[1].split(","):
             text = pattern[: braces.start()] + option.strip() + pattern[braces.end() :]
-            found = _matches(nodes, text)
+            found = _matches(top, text)
             if isinstance(found, str):
                 return found
             paths += found
@@ -93,7 +111,7 @@ def unknown_column(nodes: Sequence[Node], name: str, where: str) -> KeyError:
     if near:
         advice = f"Did you mean {' or '.join(map(quoted, near))}?"
     elif top := list(fields_of(nodes)):
-        advice = f"Its fields are {', '.join(map(quoted, top[:10]))}{', ...' * (len(top) > 10)}."
+        advice = f"Its fields are {listed(top, 10)}."
     else:
         advice = "It has no fields."
     return NoSuchColumn(f"{where}: no column {column_name([name])}. {advice}")
@@ -104,12 +122,13 @@ def resolve(nodes: Sequence[Node], columns: Columns, where: str) -> list[Path]:
     if not isinstance(columns, Iterable) or isinstance(columns, bytes):
         raise TypeError(f"columns must be a string or a list of strings, not {columns!r}")
     paths: list[Path] = []
+    top = Fields(nodes)
     for column in [columns] if isinstance(columns, str) else columns:
         if isinstance(column, str):
-            found = _matches(nodes, column)
+            found = _matches(top, column)
         elif isinstance(column, tuple) and all(isinstance(name, str | int) for name in column):
             path = tuple(map(str, column))
-            found = [path] if any(at(node, path) for node in nodes) else ".".join(path)
+            found = [path] if top.at(path) else ".".join(path)
         else:
             raise TypeError(f"a column must be a string or a tuple of field names, not {column!r}")
         if isinstance(found, str):
@@ -118,13 +137,23 @@ def resolve(nodes: Sequence[Node], columns: Columns, where: str) -> list[Path]:
     return paths
 
 
-def awaited(node: Node, *, growing: bool) -> AbstractContextManager[None]:
-    """Passes over an unknown column where later rows may still bring it."""
-    return suppress(KeyError) if growing or _has_unknown(node) else nullcontext()
+def allowing_later_columns(node: Node, *, evolve: bool) -> AbstractContextManager[None]:
+    """Ignores an unknown column if later rows may still bring it.
+
+    They may with `evolve`, or where the type is not known yet, as inside lists that are all empty.
+    """
+    may_grow = evolve or any(one.kind is Kind.UNKNOWN for one in node.descend())
+    return suppress(KeyError) if may_grow else nullcontext()
 
 
-def _has_unknown(node: Node) -> bool:
-    return node.kind == "unknown" or any(map(_has_unknown, node.children))
+def intersect(wanted: Sequence[Path], kept: Sequence[Path]) -> list[Path]:
+    """The columns that are in both lists. A column includes all those below it."""
+
+    def inside(paths: Sequence[Path], others: Sequence[Path]) -> list[Path]:
+        known = set(others)
+        return [path for path in paths if any(path[:n] in known for n in range(len(path) + 1))]
+
+    return inside(wanted, kept) + inside(kept, wanted)
 
 
 def keep(node: Node, paths: Iterable[Path]) -> Node:

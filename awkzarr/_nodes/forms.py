@@ -5,12 +5,13 @@ from typing import Any
 
 import awkward as ak
 
-from awkzarr._errors import printable
-from awkzarr._nodes.base import MAX_DEPTH, MAX_LENGTH, Layout, Node, Path, Tree
+from awkzarr._errors import FormatVersionError, column_name, printable
+from awkzarr._nodes.base import MAX_DEPTH, MAX_LENGTH, InvalidLayout, Layout, Node, Path, Tree
 from awkzarr._nodes.indexed import Indexed
-from awkzarr._nodes.leaves import Empty, Leaf
+from awkzarr._nodes.leaves import MISSING_PRIMITIVES, Empty, Leaf
 from awkzarr._nodes.lists import OffsetList, Regular, StartStopList
 from awkzarr._nodes.masks import BitMasked, ByteMasked, Unmasked
+from awkzarr._nodes.parameters import comparable
 from awkzarr._nodes.records import Record
 from awkzarr._nodes.unions import Union
 
@@ -36,14 +37,14 @@ _TOO_DEEP = f"the data is nested more than {MAX_DEPTH} nodes deep"
 def split(layout: Layout, depth: int = 1) -> Tree:
     """The tree of a layout. It shares the layout's buffers, and does not check their items."""
     if depth > MAX_DEPTH:
-        raise ValueError(_TOO_DEEP)
+        raise InvalidLayout(_TOO_DEEP)
     family, _ = _CLASSES[type(layout).__name__]
     tree = family.split(layout, lambda child: split(child, depth + 1))
     if tree.length > MAX_LENGTH:
-        raise ValueError(f"the data has more than {MAX_LENGTH:,} items at one level")
+        raise InvalidLayout(f"the data has more than {MAX_LENGTH:,} items at one level")
     needed = tree.node.child_length(tree.length) or 0
     if not tree.node.has_length(tree) or any(child.length < needed for child in tree.children):
-        raise ValueError("the array's layout is invalid: a buffer is too short for its length")
+        raise InvalidLayout("the array's layout is invalid: a buffer is too short for its length")
     return tree
 
 
@@ -92,15 +93,52 @@ def check_parameters(node: Node) -> None:
         raise ValueError(f"this node cannot be a {name}")
 
 
-def to_form(node: Node) -> Any:
+def check_depth(node: Node, depth: int = 1) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    for child in node.children:
+        check_depth(child, depth + 1)
+
+
+def same_form(a: Node, b: Node) -> bool:
+    """Unlike `==`, this copes with parameters that hold NaN or NumPy arrays."""
+    return a is b or (
+        a.describe() == b.describe()
+        and (
+            not (a.parameters or b.parameters)
+            or comparable(a.parameters) == comparable(b.parameters)
+        )
+        and len(a.children) == len(b.children)
+        and all(map(same_form, a.children, b.children))
+    )
+
+
+def check_primitives(node: Node, where: str) -> None:
+    """Refuse a form with a column that NumPy has no dtype for on this computer."""
+    if MISSING_PRIMITIVES:
+        _check_primitives(node, (), where)
+
+
+def _check_primitives(node: Node, path: Path, where: str) -> None:
+    if isinstance(node, Leaf) and node.primitive in MISSING_PRIMITIVES:
+        raise FormatVersionError(
+            f"{where}: {column_name(path)} holds {node.primitive}, which NumPy does not have on "
+            "this computer. Other columns can be read with columns=."
+        )
+    for label, child in zip(node.labels, node.children, strict=True):
+        _check_primitives(child, path if label is None else (*path, label), where)
+
+
+def to_form(node: Node) -> ak.forms.Form:
     return ak.forms.from_dict(to_dict(node))
 
 
-def from_form(form: Any) -> Node:
+def from_form(form: ak.forms.Form) -> Node:
     return from_dict(form.to_dict(verbose=True))
 
 
 def type_text(node: Node, most: int = 200) -> str:
     """A node's type, for a message."""
+    check_primitives(node, "the dataset")
     text = printable(str(to_form(node).type))
     return text if len(text) <= most else text[: most - 3] + "..."

@@ -3,19 +3,23 @@
 import numpy as np
 
 from awkzarr._errors import column_name
-from awkzarr._nodes.base import Node, Path, Piece, Plan, Tree
-from awkzarr._nodes.forms import type_text
-from awkzarr._nodes.indexed import Indexed, absent
+from awkzarr._nodes.base import Kind, Node, Path, Piece, Plan, Tree
+from awkzarr._nodes.forms import split, to_form, type_text
+from awkzarr._nodes.indexed import absent
 from awkzarr._nodes.join import optional
 from awkzarr._nodes.lists import List, lists_of
 from awkzarr._nodes.masks import Wrapper
-from awkzarr._nodes.plan import assemble, run, summarise
+from awkzarr._nodes.plan import assemble, run
 from awkzarr._nodes.records import Record
-from awkzarr._ranges import Ranges
+from awkzarr._ranges import Array, Ranges
 
 
-class SharedRecords(Exception):
-    """Several rows reach one stored record, which may now need a different value for each."""
+class NeedsRewrite(Exception):
+    """A part cannot take the field as it is stored.
+
+    Either several rows reach one stored record, and may now need a different value each, or the
+    records lie in a union that the dataset's form has merged.
+    """
 
 
 def _with_child(node: Node, i: int, child: Node) -> Node:
@@ -32,7 +36,7 @@ class Graft:
     def __init__(self, node: Node, path: Path, values: Tree) -> None:
         self._path, self._values, self._name = path, values, column_name(path)
         self._field = self._field_form(node, path, values.node)
-        self._has_gaps = False
+        self._needs_none = False
 
     def _field_form(self, node: Node, path: Path, values: Node) -> Node:
         if isinstance(node, Record) and not node.is_tuple:
@@ -41,15 +45,15 @@ class Graft:
             if path[0] in node.names:
                 raise ValueError(f"there already is a column {self._name}")
             return values
-        if node.is_wrapper and not (isinstance(node, Indexed) and node.is_categorical):
+        if node.is_wrapper and not node.is_categorical:
             return self._field_form(node.content, path, values)
-        if not isinstance(node, List) or node.kind != "list":
+        if not isinstance(node, List) or node.kind is not Kind.LIST:
             raise TypeError(
                 f"cannot add {self._name} to {type_text(node)}: fields go in records, "
                 "and not through tuples, unions or categoricals"
             )
-        lists = (values.content if values.is_wrapper else values).regular()
-        if lists.kind not in ("list", "unknown"):
+        lists = values.unwrapped.regular()
+        if lists.kind not in (Kind.LIST, Kind.UNKNOWN):
             raise ValueError(f"{self._name} lies inside lists, so its values must be lists too")
         return self._field_form(node.content, path, lists.content if lists.children else lists)
 
@@ -59,9 +63,8 @@ class Graft:
         if not isinstance(node, Record):
             return _with_child(node, 0, self.form(node.content, path))
         if len(path) == 1:
-            return _with_field(
-                node, path[0], optional(self._field) if self._has_gaps else self._field
-            )
+            field = optional(self._field) if self._needs_none else self._field
+            return _with_field(node, path[0], field)
         i = node.names.index(path[0])
         return _with_child(node, i, self.form(node.children[i], path[1:]))
 
@@ -89,21 +92,22 @@ class Graft:
         elif isinstance(node, List):
             offsets, below = yield from node.lists(piece)
             values = self._items(values, np.diff(offsets))
+        elif node.is_union:
+            raise NeedsRewrite
         else:
             return tree
         children = tree.children
         children[i] = yield from self._onto(below, values, path)
-        node = _with_child(node, i, children[i].node)
-        return Tree(node, tree.length, tree.buffers, children, tree.summary)
+        return Tree(_with_child(node, i, children[i].node), tree.length, tree.buffers, children)
 
-    def _items(self, values: Piece, lengths: np.ndarray) -> Piece:
+    def _items(self, values: Piece, lengths: Array) -> Piece:
         """The items of the values' lists, which must be as long as the stored ones."""
         if isinstance(node := values.tree.node, Wrapper):
             index = run(node.positions(values))
             if (index < 0).any():
                 raise ValueError(f"{self._name} has None where the dataset has a list")
             values = values.into(values.tree.child(0), Ranges.at(index))
-        if values.tree.node.kind == "unknown":
+        if values.tree.node.kind is Kind.UNKNOWN:
             return values
         offsets, items = run(lists_of(values))
         if len(wrong := np.flatnonzero(np.diff(offsets) != lengths)):
@@ -116,16 +120,23 @@ class Graft:
 
     def _aligned(self, records: Piece, values: Piece) -> Tree:
         """The field's tree, with an item for each stored record, even one that no row reaches."""
-        length, rows, field = records.tree.length, records.rows, self._field
+        length, rows = records.tree.length, records.rows
         if rows.cover().count < rows.count:
-            raise SharedRecords
-        if length and not rows.count:
-            self._has_gaps = True
-            field, values = optional(field), absent(length).all()
-        elif rows.span != (0, length):
+            raise NeedsRewrite
+        if rows.span == (0, length):
+            return run(assemble(self._field, [values]))
+        if rows.count:
             sources = np.full(length, values.rows.indices[0])
             sources[rows.indices] = values.rows.indices
-            values = values.into(values.tree, Ranges.at(sources))
-        tree = run(assemble(field, [values]))
-        summarise(tree, rows.cover())
-        return tree
+            return run(assemble(self._field, [values.into(values.tree, Ranges.at(sources))]))
+        # No row sees these items, so any value of the type will do, and the type stays as it is.
+        first = Ranges.at(np.zeros(length, np.int64))
+        if values.tree.length:
+            return run(assemble(self._field, [values.into(values.tree, first)]))
+        try:
+            blank = split(to_form(self._field).length_one_array())
+        except TypeError:
+            # The unknown type has no value but None.
+            self._needs_none = True
+            return run(assemble(optional(self._field), [absent(length).all()]))
+        return run(assemble(self._field, [Piece(blank, first)]))

@@ -1,14 +1,16 @@
 """Nodes that pick items by an index: IndexedArray, IndexedOptionArray and categoricals."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
+from awkzarr._nodes import categories
 from awkzarr._nodes.base import (
     INDEX_TYPES,
     DType,
+    Kind,
     Layout,
     Length,
     Node,
@@ -26,8 +28,6 @@ from awkzarr._nodes.base import (
 from awkzarr._nodes.leaves import Empty
 from awkzarr._nodes.lists import end_to_end
 from awkzarr._nodes.masks import Wrapper
-from awkzarr._nodes.plan import assemble, build
-from awkzarr._nodes.summary import Summary
 from awkzarr._ranges import Array, Ranges, blocks
 
 
@@ -43,7 +43,7 @@ def compacted(index: Array, *, spread: bool) -> tuple[Array, Ranges]:
     return np.where(index < 0, np.int64(-1), items.rank(index)), items
 
 
-def moved(index: Array, by: int) -> Array:
+def _shifted(index: Array, by: int) -> Array:
     return np.where(index < 0, np.int64(-1), index + np.int64(by)) if by else index
 
 
@@ -119,49 +119,28 @@ class Indexed(Wrapper, frozen=True, kw_only=True):
     def admits(self, other: Node) -> bool:
         if other.is_option and not self.option:
             return False
-        categorical = isinstance(other, Indexed) and other.is_categorical
-        return other.kind == "unknown" or categorical == self.is_categorical
+        return other.kind is Kind.UNKNOWN or other.is_categorical == self.is_categorical
 
     def below(self, tree: Tree) -> Sequence[tuple[int, Tree]]:
         return [(0, tree.child(0) if tree.node.is_wrapper else tree)]
 
     def step(self, pieces: list[Piece]) -> Plan[Step]:
         found = yield from together(map(positions_of, pieces))
-        indexes, items, total = [], [], 0
-        for piece, (index, content) in zip(pieces, found, strict=True):
-            if self.is_categorical:
-                items.append(content.all())
-            else:
+        if self.is_categorical:
+            indexes, items = yield from categories.combine(self.content, found)
+        else:
+            indexes, items, before = [], [], 0
+            for piece, (index, content) in zip(pieces, found, strict=True):
                 index, rows = compacted(index, spread=piece.spread)
                 items.append(piece.into(content, rows))
-            indexes.append(moved(index, total))
-            total += items[-1].rows.count
-        index = end_to_end(indexes, INDEX_TYPES[index_for(self.index, total)])
-        if self.is_categorical and len(items) > 1 and total:
-            categories = yield from assemble(self.content, items)
-            codes, first = _distinct(build(categories))
-            index = np.append(codes, -1)[np.maximum(index, np.int64(-1))]
-            index = index.astype(INDEX_TYPES[index_for(self.index, len(first))])
-            items = [Piece(categories, Ranges.at(first))]
-        return Step([index], [items])
+                indexes.append(_shifted(index, before))
+                before += rows.count
+        dtype = INDEX_TYPES[index_for(self.index, sum(one.rows.count for one in items))]
+        return Step([end_to_end(indexes, dtype)], [items])
 
-    def summarise(self, piece: Piece) -> Plan[tuple[Summary | None, Sequence[Ranges]]]:
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
         index = yield from self.positions(piece)
-        present = index[index >= 0]
-        return Summary(len(index), missing=len(index) - len(present)), [Ranges.at(present).cover()]
-
-
-def _distinct(categories: Layout) -> tuple[Array, Array]:
-    """A code for each category, in order of first appearance, and where each code first is."""
-    if categories.is_numpy and categories.data.dtype.kind in "fc":
-        # By bits, so that NaNs merge, and -0.0 stays apart from 0.0.
-        keys: list[Hashable] = [row.tobytes() for row in categories.data]
-    else:
-        with np.printoptions(floatmode="unique", legacy=False):
-            keys = [repr(value) for value in categories.to_list()]
-    seen: dict[Hashable, int] = {}
-    codes = np.array([seen.setdefault(key, len(seen)) for key in keys], np.int64)
-    return codes, np.unique(codes, return_index=True)[1]
+        return [Ranges.at(index[index >= 0])]
 
 
 class Absent(Wrapper, frozen=True, kw_only=True):
@@ -179,6 +158,9 @@ class Absent(Wrapper, frozen=True, kw_only=True):
         return np.full(piece.rows.count, -1, np.int64)
 
 
+ABSENT = Absent(children=(Empty(),))
+
+
 def absent(length: int) -> Tree:
-    node = Absent(children=(Empty(),))
-    return Tree(node, length, (), [Tree(node.content, 0)], Summary(length, missing=length))
+    """So many None, of no type."""
+    return Tree(ABSENT, length, (), [Tree(ABSENT.content, 0)])

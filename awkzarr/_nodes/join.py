@@ -1,57 +1,78 @@
 """The form that holds the rows of two forms, and the rules for when there is one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
+from itertools import combinations, product
+from typing import Any, NamedTuple
 
 from awkzarr._errors import Advice, TypeMismatchError, column_name, quoted, with_advice
-from awkzarr._nodes.base import Node, Path, Tree
-from awkzarr._nodes.forms import type_text
+from awkzarr._nodes.base import PLAIN, FormMapping, Kind, Node, Path
+from awkzarr._nodes.forms import same_form, type_text
 from awkzarr._nodes.indexed import Indexed
 from awkzarr._nodes.leaves import Empty, Leaf, primitive_of
 from awkzarr._nodes.lists import OffsetList, Regular
-from awkzarr._nodes.parameters import WIDTH, of_values, spelling
-from awkzarr._nodes.plan import Match, match
+from awkzarr._nodes.mapping import compose, of_children, of_members
+from awkzarr._nodes.mergeable import mergeable
+from awkzarr._nodes.parameters import WIDTH, comparable, of_values
 from awkzarr._nodes.records import Record
 from awkzarr._nodes.unions import MAX_MEMBERS, Union
 
 _NDARRAY_HINT = 'For ragged NumPy arrays, make every batch with from_ndarrays(..., shapes="any").'
 
 
-def _mismatch(path: Path, old: Node, new: Node, advice: str | Advice) -> TypeMismatchError:
+class Joined(NamedTuple):
+    """A form for the rows of two others, and the mapping to it from each of them."""
+
+    node: Node
+    old: FormMapping = PLAIN
+    new: FormMapping = PLAIN
+
+
+class TypesDiffer(TypeMismatchError):
+    """Two nodes that do not join."""
+
+    #: The message already says how to write NumPy arrays of differing shapes.
+    has_ndarray_hint = False
+
+
+def mismatch(path: Path, old: Node, new: Node, advice: str | Advice) -> TypesDiffer:
     if "awkzarr.ndarray" in (_record_name(old), _record_name(new)):
         advice = _NDARRAY_HINT
-    reason = (
-        f"{column_name(path)} has type {type_text(old)}, but the new rows have {type_text(new)}."
-    )
+    reason = f"{column_name(path)} has type {type_text(old)}, "
+    reason += f"but the new rows have {type_text(new)}."
     if isinstance(advice, Advice):
-        return with_advice(TypeMismatchError, reason, advice)
-    return TypeMismatchError(f"{reason} {advice}")
+        error = with_advice(TypesDiffer, reason, advice)
+    else:
+        error = with_advice(TypesDiffer, f"{reason} {advice}", None)
+    error.column, error.has_ndarray_hint = path, advice is _NDARRAY_HINT
+    return error
 
 
-def _record_name(node: Node) -> Any:
-    return (node.content if node.is_wrapper else node).parameters.get("__record__")
+def _with_ndarray_hint(error: TypesDiffer) -> TypesDiffer:
+    if error.has_ndarray_hint:
+        return error
+    hinted = with_advice(TypesDiffer, f"{error.reason} {_NDARRAY_HINT}", error.advice)
+    hinted.column, hinted.has_ndarray_hint = error.column, True
+    return hinted
 
 
-def _check_parameters(path: Path, old: Node, new: Node, a: Any, b: Any) -> None:
-    a, b = spelling(a), spelling(b)
+def _record_name(node: Node) -> object:
+    return node.unwrapped.parameters.get("__record__")
+
+
+def _check_parameters(
+    path: Path, old: Node, new: Node, ours: Mapping[str, Any], theirs: Mapping[str, Any]
+) -> None:
+    a, b = comparable(ours), comparable(theirs)
     if a != b:
         names = ", ".join(quoted(key) for key in sorted(a | b) if a.get(key) != b.get(key))
-        raise _mismatch(path, old, new, f"Their parameters differ in {names}; make them the same.")
-
-
-def same_form(a: Node, b: Node) -> bool:
-    return a is b or (
-        a.describe() == b.describe()
-        and (not (a.parameters or b.parameters) or spelling(a.parameters) == spelling(b.parameters))
-        and len(a.children) == len(b.children)
-        and all(map(same_form, a.children, b.children))
-    )
+        raise mismatch(path, old, new, f"Their parameters differ in {names}; make them the same.")
 
 
 def optional(node: Node) -> Node:
     """The form for a node's values and None."""
-    if isinstance(node, Union):
+    if node.is_union:
         return node.replace(children=tuple(map(optional, node.children)))
     if node.is_transparent:
         return optional(_unindexed(node))
@@ -68,24 +89,23 @@ def _unindexed(node: Node) -> Node:
     return node.content.replace(parameters=node.content.parameters | node.parameters)
 
 
-def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Node:
-    """The form for the rows of both. Whether their numbers fit it is for `fitted` to say."""
-    if old is new or (new.kind == "unknown" and not new.is_option):
-        return old
-    if old.kind == "unknown" and not old.is_option:
-        return new
-    if not (old.is_transparent and new.is_transparent and old.kind == new.kind):
+def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Joined:
+    """The form for the rows of both. `fitting.py` checks that their numbers fit it."""
+    if old is new or new.has_no_rows:
+        return Joined(old)
+    if old.has_no_rows:
+        return Joined(new)
+    if not (old.is_transparent and new.is_transparent and old.same_kind(new)):
         old, new = _unindexed(old), _unindexed(new)
-    if old.kind == "unknown" and isinstance(new, Union):
-        return optional(new)
-    if new.kind == "unknown" and isinstance(old, Union):
-        return optional(old)
-    if (
-        isinstance(old, Union)
-        or isinstance(new, Union)
-        or (old.kind != new.kind and "unknown" not in (old.kind, new.kind))
-    ):
-        return _join_members(old, new, evolve, path)
+    kinds = {old.kind, new.kind}
+    if old.is_union or new.is_union:
+        if Kind.UNKNOWN in kinds:
+            return Joined(optional(old if old.is_union else new))
+        return _Members(old, new, evolve, path).join()
+    # A categorical of a union can take the categories of any other.
+    shares_categories = old.is_categorical and new.is_categorical and Kind.UNION in kinds
+    if not (old.same_kind(new) or Kind.UNKNOWN in kinds or shares_categories):
+        return _Members(old, new, evolve, path).join()
     if old.is_wrapper or new.is_wrapper:
         return _join_wrappers(old, new, evolve, path)
     widths = [node.parameters.get(WIDTH) for node in (old, new)]
@@ -97,153 +117,216 @@ def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Node:
         return _join_records(old, new, evolve, path)
     if isinstance(old, Leaf) and isinstance(new, Leaf) and old.inner_shape == new.inner_shape:
         if (dtype := old.common_dtype(new)) is not None:
-            return old.replace(primitive=primitive_of(dtype))
+            same = dtype == old.dtype
+            return Joined(old if same else old.replace(primitive=primitive_of(dtype)))
         if not old.inner_shape:
-            raise _mismatch(path, old, new, "Convert the new rows with ak.values_astype.")
+            raise mismatch(path, old, new, "Convert the new rows with ak.values_astype.")
     return _join_lists(old.regular(), new.regular(), evolve, path)
 
 
-def _join_lists(old: Node, new: Node, evolve: bool, path: Path) -> Node:
+def _around(node: Node, content: Joined) -> Joined:
+    """For a node with one child, which has a level of its own in a mapping."""
+    return Joined(node, of_children({0: content.old}), of_children({0: content.new}))
+
+
+def _join_lists(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
     if isinstance(old, Regular) and isinstance(new, Regular) and old.size != new.size:
-        advice = f"Use ak.from_regular for lists whose length varies. {_NDARRAY_HINT}"
-        raise _mismatch(path, old, new, advice)
+        advice = "Use ak.from_regular for lists whose length varies."
+        raise _with_ndarray_hint(mismatch(path, old, new, advice))
     try:
-        children = (join(old.content, new.content, evolve=evolve, path=path),)
-    except TypeMismatchError as error:
+        content = join(old.content, new.content, evolve=evolve, path=path)
+    except TypesDiffer as error:
+        # That is how ndarrays of two ranks differ: `var * 3 * float64` and `var * float64`.
         regular = [isinstance(node.content.regular(), Regular) for node in (old, new)]
-        if regular[0] != regular[1] and _NDARRAY_HINT not in str(error):
-            raise TypeMismatchError(f"{error} {_NDARRAY_HINT}") from None
+        if regular[0] != regular[1]:
+            raise _with_ndarray_hint(error) from None
         raise
     if old.describe() == new.describe():
-        return old.replace(children=children)
-    return OffsetList(children=children, parameters=old.parameters)
+        return _around(old.replace(children=(content.node,)), content)
+    return _around(OffsetList(children=(content.node,), parameters=old.parameters), content)
 
 
-def _join_wrappers(old: Node, new: Node, evolve: bool, path: Path) -> Node:
+def _join_wrappers(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
     a, b = (node.parameters if node.is_wrapper else {} for node in (old, new))
-    inner = [node.content if node.is_wrapper else node for node in (old, new)]
-    if "unknown" in (old.kind, new.kind):
-        a = b if old.kind == "unknown" and new.kind != "unknown" else a
-    elif spelling(a) != spelling(b):
+    inner = [old.unwrapped, new.unwrapped]
+    if Kind.UNKNOWN in (old.kind, new.kind):
+        a = b if old.kind is Kind.UNKNOWN and new.kind is not Kind.UNKNOWN else a
+    elif comparable(a) != comparable(b):
         # ak.with_parameter marks the option where there is one, and else the values.
         marks = [{"__array__": one.get("__array__")} for one in (a, b)]
         _check_parameters(path, old, new, *marks)
         _check_parameters(path, old, new, of_values(old), of_values(new))
         inner[1] = inner[1].replace(parameters=inner[0].parameters)
-    children = (join(*inner, evolve=evolve, path=path),)
-    if old.describe() == new.describe():
-        return old.replace(children=children, parameters=a)
-    return Indexed(option=old.is_option or new.is_option, children=children, parameters=a)
+    content = join(*inner, evolve=evolve, path=path)
+    same = old.describe() == new.describe()
+    node = old if same else Indexed(option=old.is_option or new.is_option)
+    node = node.replace(children=(content.node,), parameters=a)
+    return _around(node, content) if node.is_categorical else content._replace(node=node)
 
 
-def _join_records(old: Record, new: Record, evolve: bool, path: Path) -> Node:
+def _join_records(old: Record, new: Record, evolve: bool, path: Path) -> Joined:
     def one_sided(name: str, node: Node, problem: str) -> Node:
         if not evolve:
-            raise with_advice(
-                TypeMismatchError,
+            reason = (
                 f"{column_name((*path, name))}, of type {type_text(node)}, is {problem}: "
                 f"{column_name(path)} has type {type_text(old)}, but the new rows have "
-                f"{type_text(new)}.",
-                Advice.EVOLVE_FIELDS,
+                f"{type_text(new)}."
             )
+            error = with_advice(TypesDiffer, reason, Advice.EVOLVE_FIELDS)
+            error.column = (*path, name)
+            raise error
         return optional(node)
 
-    places = old.places(new)
-    fields = [
-        (name, one_sided(name, node, "missing"))
-        if place is None
-        else (name, join(node, new.children[place], evolve=evolve, path=(*path, name)))
-        for (name, node), place in zip(old.fields(), places, strict=True)
-    ]
-    taken = set(places)
+    fields, ours, theirs = [], {}, {}
+    for i, ((name, node), place) in enumerate(zip(old.fields(), old.places(new), strict=True)):
+        if place is None:
+            fields.append((name, one_sided(name, node, "missing")))
+        else:
+            joined = join(node, new.children[place], evolve=evolve, path=(*path, name))
+            fields.append((name, joined.node))
+            ours[i], theirs[place] = joined.old, joined.new
     fields += [
         (name, one_sided(name, node, "new"))
         for place, (name, node) in enumerate(new.fields())
-        if place not in taken
+        if place not in theirs
     ]
-    return old.replace(
+    record = old.replace(
         names=tuple(name for name, _ in fields), children=tuple(node for _, node in fields)
     )
+    return Joined(record, of_children(ours), of_children(theirs))
 
 
-def _join_members(old: Node, new: Node, evolve: bool, path: Path) -> Node:
-    unions = [node for node in (old, new) if isinstance(node, Union)]
-    _check_parameters(path, old, new, *[unions[i].parameters if unions else {} for i in (0, -1)])
-    members = list(old.children if isinstance(old, Union) else [old])
-    theirs = new.children if isinstance(new, Union) else (new,)
-    free, left = list(range(len(members))), []
-    for place, member in enumerate(theirs):
-        # The member in the same place goes first, so that a union joins itself unchanged.
-        tags = sorted(free, key=lambda tag: len(theirs) == 1 or tag != place)
-        if found := _best_member(members, tags, member, path):
-            members[found[0]] = found[1]
-            free.remove(found[0])
-        else:
-            left.append(member)
-    for member in left:
-        # Only a union can take two members in one, as anything else is read one to one.
-        taken = [tag for tag in range(len(members)) if tag not in free and isinstance(old, Union)]
-        rivals = [
-            tag
-            for tag, one in enumerate(members)
-            if one.kind == member.kind and _record_name(one) == _record_name(member)
-        ]
-        if found := _best_member(members, taken, member, path):
-            members[found[0]] = found[1]
-        elif len(rivals) == 1 and rivals[0] in free:
-            # This is that member, changed: it evolves, or says why it cannot.
-            members[rivals[0]] = join(members[rivals[0]], member, evolve=evolve, path=path)
-            free.remove(rivals[0])
-        elif evolve and len(members) < MAX_MEMBERS:
-            members.append(member)
-        else:
-            advice = Advice.EVOLVE_UNION
-            raise _mismatch(path, old, new, "The union is full." if evolve else advice)
-    if any(member.is_option for member in members):
-        members = [member if member.is_option else optional(member) for member in members]
-    same = len(unions) == 2 and unions[0].index == unions[1].index
-    return Union(
-        index=unions[0].index if same else "i64",
-        children=tuple(members),
-        parameters=unions[0].parameters if unions else {},
+@dataclass
+class _Member:
+    """A member of the joined union, and the members of the two forms that go into it."""
+
+    node: Node
+    #: For the old form and then the new: by a member's number there, its mapping to `node`.
+    sources: tuple[dict[int, FormMapping], dict[int, FormMapping]] = field(
+        default_factory=lambda: ({}, {})
     )
 
 
-def _best_member(
-    members: list[Node], tags: list[int], new: Node, path: Path
-) -> tuple[int, Node] | None:
-    """The member that takes some values without evolving, and best unchanged; with its new form."""
-    found = []
-    for tag in tags:
-        if members[tag].kind == new.kind or "unknown" in (members[tag].kind, new.kind):
-            with suppress(TypeMismatchError):
-                found.append((tag, join(members[tag], new, evolve=False, path=path)))
+class _Members:
+    """Joins two forms member by member. One that is no union counts as a single member."""
 
-    def change(one: tuple[int, Node]) -> tuple[bool, bool]:
-        return members[one[0]].kind != new.kind, not same_form(one[1], members[one[0]])
+    def __init__(self, old: Node, new: Node, evolve: bool, path: Path) -> None:
+        self._old, self._new, self._evolve, self._path = old, new, evolve, path
+        self._members = [_Member(node, ({i: PLAIN}, {})) for i, node in enumerate(old.members)]
 
-    return min(found, key=change, default=None)
+    def join(self) -> Joined:
+        old, new = self._old, self._new
+        if old.is_union and new.is_union:
+            _check_parameters(self._path, old, new, old.parameters, new.parameters)
+        incoming = [_Member(node, ({}, {i: PLAIN})) for i, node in enumerate(new.members)]
+        # Each first gets a member to itself, if one fits. Its own place is tried first, so that a
+        # union joins itself unchanged.
+        left = []
+        for place, member in enumerate(incoming):
+            own = self._members[place : place + 1] if new.is_union else []
+            unused = [one for one in (*own, *self._members) if not one.sources[1]]
+            if not self._add_to_best(unused, member):
+                left.append(member)
+        for member in left:
+            self._add_leftover(member)
+        self._merge_mergeable()
+        return Joined(self._form(), self._mapping(0), self._mapping(1))
 
-
-def fitted(node: Node, trees: Sequence[Tree]) -> Node:
-    """A joined form, with indexes wide enough for the trees; an error if a value would change."""
-    return _fitted(match(node, trees))
-
-
-def _fitted(found: Match, *, categories: bool = False) -> Node:
-    node = found.node
-    for tree in found.trees:
-        if not node.admits(tree.node):
-            raise _mismatch(found.path, node, tree.node, "Convert the new rows to that type.")
-        if isinstance(node, Leaf) and not node.holds(tree, unused_too=categories):
-            raise TypeMismatchError(
-                f"{column_name(found.path)} has both {type_text(tree.node)} and "
-                f"{type_text(node)}, which may not hold all those integers exactly. "
-                "Convert the new rows with ak.values_astype, if that loses nothing you need."
+    def _absorb(self, member: _Member, other: _Member, joined: Joined) -> None:
+        """Give one member the values of another too. `joined` is the join of the two."""
+        for side, form in enumerate((self._old, self._new)):
+            member.sources[side].update(
+                {
+                    i: compose(form.members[i], mapping, one.node, onward)
+                    for one, onward in ((member, joined.old), (other, joined.new))
+                    for i, mapping in one.sources[side].items()
+                }
             )
-    if not node.children:
-        return node
-    below = found.children()
-    categories |= isinstance(node, Indexed) and node.is_categorical
-    node = node.replace(children=tuple(_fitted(one, categories=categories) for one in below))
-    return node.widened(max(sum(tree.length for tree in child.trees) for child in below))
+        member.node = joined.node
+
+    def _add_to_best(self, candidates: Iterable[_Member], new: _Member) -> bool:
+        """Use a member that takes some values without evolving; if possible, without changing."""
+        found = []
+        for one in candidates:
+            if one.node.same_kind(new.node) or Kind.UNKNOWN in (one.node.kind, new.node.kind):
+                with suppress(TypesDiffer):
+                    joined = join(one.node, new.node, evolve=False, path=self._path)
+                    change = (
+                        one.node.kind is not new.node.kind,
+                        not same_form(joined.node, one.node),
+                    )
+                    found.append((change, one, joined))
+        if found:
+            _, best, joined = min(found, key=lambda candidate: candidate[0])
+            self._absorb(best, new, joined)
+        return bool(found)
+
+    def _add_leftover(self, new: _Member) -> None:
+        """Place a member for which no unused member of the old form would do."""
+        if self._add_to_best([one for one in self._members if one.sources[1]], new):
+            return
+        similar = [
+            one
+            for one in self._members
+            if one.node.same_kind(new.node) and _record_name(one.node) == _record_name(new.node)
+        ]
+        if len(similar) == 1 and not similar[0].sources[1]:
+            # It is that member, changed, such as a record with one more field.
+            joined = join(similar[0].node, new.node, evolve=self._evolve, path=self._path)
+            self._absorb(similar[0], new, joined)
+        elif self._evolve and len(self._members) < MAX_MEMBERS:
+            self._members.append(new)
+        else:
+            advice = "The union is full." if self._evolve else Advice.EVOLVE_UNION
+            raise mismatch(self._path, self._old, self._new, advice)
+
+    def _came_mergeable(self, a: _Member, b: _Member) -> bool:
+        """Whether one of the forms had these two apart though awkward would merge them."""
+        return any(
+            mergeable(form.members[i], form.members[j])
+            for side, form in enumerate((self._old, self._new))
+            for i, j in product(a.sources[side], b.sources[side])
+        )
+
+    def _merge_mergeable(self) -> None:
+        """Make one member of any two that awkward would not accept side by side.
+
+        For example, `var * int64` and `var * string` can be two members, but once one of them
+        has grown into `var * union[int64, string]` they must be one.
+        """
+        while pair := next(
+            (
+                (a, b)
+                for a, b in combinations(self._members, 2)
+                if mergeable(a.node, b.node) and not self._came_mergeable(a, b)
+            ),
+            None,
+        ):
+            a, b = pair
+            kinds = {a.node.kind, b.node.kind} - {Kind.UNKNOWN}
+            if len(kinds) > 1 and not (a.node.is_categorical and b.node.is_categorical):
+                # Awkward would merge a categorical of a union with anything.
+                raise mismatch(self._path, a.node, b.node, "Make both categorical, or neither.")
+            joined = join(a.node, b.node, evolve=self._evolve, path=self._path)
+            self._absorb(a, b, joined)
+            self._members = [one for one in self._members if one is not b]
+
+    def _form(self) -> Node:
+        members = [member.node for member in self._members]
+        unions = [node for node in (self._old, self._new) if isinstance(node, Union)]
+        parameters = unions[0].parameters if unions else {}
+        if len(members) == 1:
+            return members[0].replace(parameters=parameters | members[0].parameters)
+        if any(member.is_option for member in members):
+            members = [member if member.is_option else optional(member) for member in members]
+        same = len(unions) == 2 and unions[0].index == unions[1].index
+        index = unions[0].index if same else "i64"
+        return Union(index=index, children=tuple(members), parameters=parameters)
+
+    def _mapping(self, side: int) -> FormMapping:
+        chosen = {
+            i: (tag, mapping)
+            for tag, member in enumerate(self._members)
+            for i, mapping in member.sources[side].items()
+        }
+        return of_members((self._old, self._new)[side], [chosen[i] for i in sorted(chosen)])

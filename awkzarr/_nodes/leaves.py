@@ -8,11 +8,11 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._nodes import summary
 from awkzarr._nodes.base import (
     MAX_LENGTH,
     DType,
     Gather,
+    Kind,
     Layout,
     Length,
     Node,
@@ -24,15 +24,22 @@ from awkzarr._nodes.base import (
     own_copy,
 )
 from awkzarr._nodes.lists import Regular
-from awkzarr._nodes.summary import Summary
-from awkzarr._ranges import BLOCK, Ranges
+from awkzarr._ranges import Ranges
 
 # NumPy's limit, less the axis of the rows.
 _MAX_INNER_DIMENSIONS = 63
+_KINDS = {"b": Kind.BOOLEAN, "M": Kind.DATETIME, "m": Kind.TIMEDELTA}
+#: The long doubles that NumPy lacks here, as on Windows and Apple's processors, with their sizes.
+MISSING_PRIMITIVES = {
+    name: size for name, size in (("float128", 16), ("complex256", 32)) if not hasattr(np, name)
+}
 
 
 @lru_cache(maxsize=256)
 def dtype_of(primitive: str) -> DType:
+    """For one of `MISSING_PRIMITIVES`, raw bytes of its size, so that its form can be handled."""
+    if primitive in MISSING_PRIMITIVES:
+        return np.dtype((np.void, MISSING_PRIMITIVES[primitive]))
     dtype: DType = ak.types.numpytype.primitive_to_dtype(primitive)
     if str(dtype) != primitive or (dtype.kind in "mM" and np.datetime_data(dtype)[1] < 1):
         raise ValueError(f"{primitive!r} is no valid primitive")
@@ -44,7 +51,7 @@ def primitive_of(dtype: DType) -> str:
     return str(dtype)
 
 
-def _exact_integers(dtype: DType) -> tuple[int, int]:
+def exact_integers(dtype: DType) -> tuple[int, int]:
     """The interval in which a numeric dtype has every integer."""
     if dtype.kind in "iu":
         return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
@@ -65,12 +72,12 @@ class Leaf(Node, frozen=True, kw_only=True):
         return dtype_of(self.primitive)
 
     @property
-    def kind(self) -> str:
-        return "list" if self.inner_shape else self.item_kind
+    def kind(self) -> Kind:
+        return Kind.LIST if self.inner_shape else _KINDS.get(self.dtype.kind, Kind.NUMBER)
 
     @property
-    def item_kind(self) -> str:
-        return {"b": "boolean", "M": "datetime", "m": "timedelta"}.get(self.dtype.kind, "number")
+    def items_per_row(self) -> int:
+        return math.prod(self.inner_shape)
 
     @property
     def is_text(self) -> bool:
@@ -116,7 +123,7 @@ class Leaf(Node, frozen=True, kw_only=True):
         return (self.dtype,)
 
     def sizes(self, length: int) -> Sequence[int]:
-        return (length * math.prod(self.inner_shape),)
+        return (length * self.items_per_row,)
 
     def has_length(self, tree: Tree) -> bool:
         # NumPy refuses a shape whose product overflows, even if another of its sizes is zero.
@@ -131,45 +138,23 @@ class Leaf(Node, frozen=True, kw_only=True):
         return common is not None and common == self.dtype
 
     def common_dtype(self, other: "Leaf") -> DType | None:
-        """The dtype for the values of both; whether large integers fit is for `holds` to say."""
+        """The dtype for the values of both; `fitting.py` checks that large integers fit it."""
         a, b = self.dtype, other.dtype
-        if a == b or not self.item_kind == other.item_kind == "number":
+        if a == b or a.kind not in "iufc" or b.kind not in "iufc":
             return a if a == b else None
         common = np.promote_types(a, b)
         if a.kind in "iu" and b.kind in "iu" and common.kind == "f":
             return a if a == np.uint64 else np.dtype(np.int64)
         return common
 
-    def holds(self, tree: Tree, *, unused_too: bool) -> bool:
-        """Whether every value of an admitted tree stays the same in this dtype.
-
-        A stored tree's statistics say nothing of the values that no row uses.
-        """
-        (data,) = tree.buffers
-        if data.dtype == self.dtype or data.dtype.kind not in "iu" or not len(data):
-            return True
-        if isinstance(data, np.ndarray):
-            low, high = summary.of_values(data).range or (0, 0)
-        elif unused_too:
-            low, high = _exact_integers(data.dtype)
-        else:
-            low, high = (tree.summary or Summary()).range or (0, 0)
-        least, most = _exact_integers(self.dtype)
-        return least <= low and high <= most
-
     def step(self, pieces: list[Piece]) -> Plan[Step]:
-        size = math.prod(self.inner_shape)
+        size = self.items_per_row
         sources = [(piece.tree.buffers[0], piece.rows.scaled(size)) for piece in pieces]
         return Step((yield [Gather(self.dtype, sources)]), ())
 
-    def summarise(self, piece: Piece) -> Plan[tuple[Summary | None, Sequence[Ranges]]]:
-        total = None
-        if not self.is_text:
-            for items in piece.rows.scaled(math.prod(self.inner_shape)).pieces(BLOCK):
-                (values,) = yield [piece.gather(0, items)]
-                block = summary.of_values(values)
-                total = total + block if total else block
-        return total, ()
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
+        yield from ()
+        return ()
 
     def regular(self) -> Node:
         if not self.inner_shape:
@@ -182,15 +167,15 @@ class Leaf(Node, frozen=True, kw_only=True):
             return tree
         node, size = self.regular(), self.inner_shape[0]
         inner = Tree(node.content, tree.length * size, tree.buffers, (), tree.summary)
-        return Tree(node, tree.length, (), [inner], summary.of_equal_lengths(tree.length, size))
+        return Tree(node, tree.length, (), [inner])
 
 
 class Empty(Node, frozen=True, kw_only=True):
     """An EmptyArray: no items, and so no type yet."""
 
     @property
-    def kind(self) -> str:
-        return "unknown"
+    def kind(self) -> Kind:
+        return Kind.UNKNOWN
 
     @classmethod
     def parse(cls, form: Mapping[str, Any], **common: Any) -> Node:
@@ -218,6 +203,6 @@ class Empty(Node, frozen=True, kw_only=True):
         yield from ()
         return Step((), ())
 
-    def summarise(self, piece: Piece) -> Plan[tuple[Summary | None, Sequence[Ranges]]]:
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
         yield from ()
-        return None, ()
+        return ()

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 
-from awkzarr._nodes import summary
 from awkzarr._nodes.base import (
     INDEX_TYPES,
     MAX_LENGTH,
     DType,
+    Kind,
     Layout,
     Length,
     Node,
@@ -26,7 +26,6 @@ from awkzarr._nodes.base import (
     length_arguments,
     together,
 )
-from awkzarr._nodes.summary import Summary
 from awkzarr._ranges import Array, Ranges, blocks, offsets_from
 
 
@@ -40,6 +39,7 @@ class Lists(NamedTuple):
 
 
 def lists_of(piece: Piece) -> Plan[Lists]:
+    """Some rows of any list, or of an nD leaf."""
     tree = piece.tree.node.regular_tree(piece.tree)
     assert isinstance(tree.node, List)
     return tree.node.lists(piece.into(tree))
@@ -47,16 +47,16 @@ def lists_of(piece: Piece) -> Plan[Lists]:
 
 class List(Node, frozen=True, kw_only=True):
     @property
-    def kind(self) -> str:
+    def kind(self) -> Kind:
         name = self.parameters.get("__array__")
-        return str(name) if name in ("string", "bytestring") else "list"
+        return Kind(name) if name in ("string", "bytestring") else Kind.LIST
 
     def array_names(self) -> tuple[str, ...]:
         inner = self.content.parameters.get("__array__")
         return ("string",) if inner == "char" else ("bytestring",) if inner == "byte" else ()
 
     def admits(self, other: Node) -> bool:
-        return isinstance(other.regular(), List) and other.kind == self.kind
+        return isinstance(other.regular(), List) and other.kind is self.kind
 
     def below(self, tree: Tree) -> Sequence[tuple[int, Tree]]:
         return [(0, tree.node.regular_tree(tree).child(0))]
@@ -65,14 +65,13 @@ class List(Node, frozen=True, kw_only=True):
         """Some rows of its own tree."""
         raise NotImplementedError
 
-    def summarise(self, piece: Piece) -> Plan[tuple[Summary | None, Sequence[Ranges]]]:
-        offsets, items = yield from self.lists(piece)
-        return summary.of_lengths(np.diff(offsets).astype(np.int64, copy=False)), [
-            items.rows.cover()
-        ]
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
+        return [(yield from self.lists(piece)).items.rows]
 
 
 class _Variable(List, frozen=True, kw_only=True):
+    """Lists whose lengths are in buffers."""
+
     index: str = "i64"
 
     def dtypes(self) -> Sequence[DType]:
@@ -137,7 +136,7 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
         if not rows.count:
             return Lists(np.zeros(1, np.int64), piece.into(tree.child(0)))
         cover = rows.cover()
-        (offsets,) = yield [piece.gather(0, cover.fenced())]
+        (offsets,) = yield [piece.gather(0, cover.offset_positions())]
         # Fields with equal offsets get one array, and so can share the work and the item rows.
         _, (offsets, items) = rows.memo(
             ("lists", id(offsets), tree.child(0).length),
@@ -283,6 +282,6 @@ class Regular(List, frozen=True, kw_only=True):
         yield from ()
         return Step((), [[self._items(piece) for piece in pieces]])
 
-    def summarise(self, piece: Piece) -> Plan[tuple[Summary | None, Sequence[Ranges]]]:
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
         yield from ()
-        return summary.of_equal_lengths(piece.rows.count, self.size), [self._items(piece).rows]
+        return [self._items(piece).rows]

@@ -9,6 +9,7 @@ import numpy as np
 from awkzarr._nodes.base import (
     DType,
     Gather,
+    Kind,
     Layout,
     Length,
     Node,
@@ -22,7 +23,6 @@ from awkzarr._nodes.base import (
     together,
 )
 from awkzarr._nodes.lists import end_to_end
-from awkzarr._nodes.summary import Summary
 from awkzarr._ranges import Array, Ranges
 
 
@@ -30,7 +30,7 @@ class Wrapper(Node, frozen=True, kw_only=True):
     """A node whose values are its content's, picked out or missing."""
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> Kind:
         return self.content.kind
 
     @property
@@ -43,8 +43,7 @@ class Wrapper(Node, frozen=True, kw_only=True):
 
     def checked(self) -> Node:
         """Itself, if awkward allows this content in it."""
-        categorical = self.parameters.get("__array__") == "categorical"
-        if self.content.is_wrapper or (self.kind == "union" and not categorical):
+        if self.content.is_wrapper or (self.content.is_union and not self.is_categorical):
             raise ValueError("an option or indexed node cannot hold another, or a union")
         return self
 
@@ -74,11 +73,10 @@ class Masked(Wrapper, frozen=True, kw_only=True):
         content = [piece.into(piece.tree.child(0)) for piece in pieces]
         return Step((yield from self._mask(pieces)), [content])
 
-    def summarise(self, piece: Piece) -> Plan[tuple[Summary | None, Sequence[Ranges]]]:
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
         rows = piece.rows
         kept = np.flatnonzero((yield from self.present(piece)))
-        reached = Ranges.at(kept + rows.span[0] if rows.span else rows.indices[kept])
-        return Summary(rows.count, missing=rows.count - reached.count), [reached]
+        return [Ranges.at(kept + rows.span[0] if rows.span else rows.indices[kept])]
 
 
 class ByteMasked(Masked, frozen=True, kw_only=True):
@@ -204,6 +202,6 @@ class Unmasked(Masked, frozen=True, kw_only=True):
         yield from ()
         return ()
 
-    def summarise(self, piece: Piece) -> Plan[tuple[Summary | None, Sequence[Ranges]]]:
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
         yield from ()
-        return Summary(piece.rows.count), [piece.rows]
+        return [piece.rows]

@@ -11,18 +11,18 @@ from awkzarr._nodes.base import Node
 WIDTH = "awkzarr.width"
 
 
-def spelling(value: Any) -> Any:
-    """Equal for equal parameters, though they hold NaN or NumPy arrays."""
+def comparable(value: Any) -> Any:
+    """A stand-in on which `==` works, even if the parameters hold NaN or NumPy arrays."""
     if isinstance(value, Mapping):
-        return {key: spelling(item) for key, item in value.items() if item is not None}
+        return {key: comparable(item) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
-        return [spelling(item) for item in value]
+        return [comparable(item) for item in value]
     if isinstance(value, np.ndarray | np.generic):
-        return spelling(value.tolist()) if value.dtype.kind in "biufSU" else repr(value)
+        return comparable(value.tolist()) if value.dtype.kind in "biufSU" else repr(value)
     return "NaN" if value != value else value
 
 
 def of_values(node: Node) -> dict[str, Any]:
     """The parameters that must agree for values to join, wherever around an option they stand."""
     found = node.content.parameters | node.parameters if node.is_wrapper else node.parameters
-    return spelling(found | {WIDTH: True} if WIDTH in found else found)  # type: ignore[no-any-return]
+    return comparable(found | {WIDTH: True} if WIDTH in found else found)  # type: ignore[no-any-return]

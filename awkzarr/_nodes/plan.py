@@ -1,26 +1,16 @@
 """The one operation on trees, `assemble`, and the running of plans."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
-from awkzarr._nodes.base import (
-    Gather,
-    Layout,
-    Node,
-    Path,
-    Piece,
-    Plan,
-    Step,
-    Tree,
-    together,
-)
+from awkzarr._nodes.base import Gather, Layout, Node, Piece, Plan, Step, Tree, together
 from awkzarr._nodes.masks import Wrapper
-from awkzarr._nodes.summary import Summary
-from awkzarr._ranges import BLOCK, Array, Ranges
+from awkzarr._ranges import Array, Ranges
 
 T = TypeVar("T")
+#: Answers one round of a plan's requests.
 Fetch = Callable[[list[Gather]], list[Array]]
 
 
@@ -49,29 +39,39 @@ def run(plan: Plan[T], fetch: Fetch = from_memory) -> T:
         return result
 
 
-def _has_no_rows(node: Node) -> bool:
-    return node.kind == "unknown" and not node.is_option
+class _Checked(Tree):
+    """A tree in memory whose indexes are known to be valid, so all of it can be used as it is."""
+
+    __slots__ = ()
 
 
-def _is_dropped(node: Node, source: Node) -> bool:
-    """Whether the source has a plain index where the node has none."""
+def is_passed_over(source: Node, node: Node) -> bool:
+    """Whether `node` is made from the children of `source`, and has nothing for `source` itself.
+
+    That is so for a plain index that it drops, and for a union whose members it has merged.
+    """
+    if source.is_union:
+        return not node.is_union
     return source.is_transparent and not node.is_transparent
 
 
-def _direct(node: Node, piece: Piece) -> Plan[Piece]:
+def _passed_over(node: Node, piece: Piece) -> Plan[Piece]:
+    """The same rows, without a top node that `is_passed_over`."""
     source = piece.tree.node
-    if not _is_dropped(node, source):
+    if not is_passed_over(source, node):
         return piece
-    assert isinstance(source, Wrapper)
-    return piece.into(piece.tree.child(0), Ranges.at((yield from source.positions(piece))))
+    if isinstance(source, Wrapper):
+        return piece.into(piece.tree.child(0), Ranges.at((yield from source.positions(piece))))
+    members, places = yield from source.by_member(piece)
+    return piece.into((yield from assemble(node, members)), places)
 
 
 def step(node: Node, pieces: list[Piece]) -> Plan[Step]:
     """One level of `assemble`."""
     if any(piece.tree.node is not node for piece in pieces):
-        pieces = [piece for piece in pieces if not _has_no_rows(piece.tree.node)]
-        if any(_is_dropped(node, piece.tree.node) for piece in pieces):
-            pieces = yield from together(_direct(node, piece) for piece in pieces)
+        pieces = [piece for piece in pieces if not piece.tree.node.has_no_rows]
+        if any(is_passed_over(piece.tree.node, node) for piece in pieces):
+            pieces = yield from together(_passed_over(node, piece) for piece in pieces)
     return (yield from node.step(pieces))
 
 
@@ -80,11 +80,16 @@ def assemble(node: Node, pieces: list[Piece]) -> Plan[Tree]:
 
     It asks for one round of arrays per level of nesting.
     """
+    if len(pieces) == 1:
+        tree, rows, spread = pieces[0]
+        whole = type(tree) is _Checked and rows.span == (0, tree.length)
+        if whole and tree.node is node and not spread:
+            return tree
     buffers, below = yield from step(node, pieces)
     children: list[Tree] = []
     if below:
         children = yield from together(map(assemble, node.children, below))
-    return Tree(node, sum(piece.rows.count for piece in pieces), buffers, children)
+    return _Checked(node, sum(piece.rows.count for piece in pieces), buffers, children)
 
 
 def load(node: Node, tree: Tree) -> Plan[Tree]:
@@ -100,7 +105,7 @@ def load(node: Node, tree: Tree) -> Plan[Tree]:
         def finish(answers: list[Array]) -> Tree:
             buffers = answers[first : first + len(tree.buffers)]
             tree.node.check(tree, buffers)
-            return Tree(node, tree.length, buffers, [child(answers) for child in below])
+            return _Checked(node, tree.length, buffers, [child(answers) for child in below])
 
         return finish
 
@@ -118,10 +123,16 @@ def take(tree: Tree, rows: Ranges) -> Tree:
     return run(assemble(tree.node, [Piece(tree, rows)]))
 
 
-def copied(tree: Tree) -> Tree:
-    """A tree in memory, with buffers of its own."""
-    buffers = [np.array(buffer) for buffer in tree.buffers]
-    return Tree(tree.node, tree.length, buffers, [copied(child) for child in tree.children])
+def copied(tree: Tree, categories: Callable[[Tree], Tree] | None = None) -> Tree:
+    """A tree in memory, with buffers of its own.
+
+    If `categories` is given, it supplies each categorical's categories in place of a copy.
+    """
+    if categories is not None and tree.node.is_categorical:
+        children = [categories(tree.child(0))]
+    else:
+        children = [copied(child, categories) for child in tree.children]
+    return Tree(tree.node, tree.length, [np.array(buffer) for buffer in tree.buffers], children)
 
 
 def descend(tree: Tree) -> Iterator[Tree]:
@@ -132,85 +143,6 @@ def descend(tree: Tree) -> Iterator[Tree]:
         stack += reversed(tree.children)
 
 
-def summarise(tree: Tree, rows: Ranges) -> None:
-    """Add the statistics of some rows to a tree in memory, and to the trees below it."""
-    node = tree.node
-    # Only a node with an index needs memory for each row; the rest may have billions.
-    for block in rows.pieces(BLOCK if node.roles else max(rows.count, 1)):
-        summary, reached = run(node.summarise(Piece(tree, block)))
-        if summary is not None:
-            tree.summary = summary if tree.summary is None else tree.summary + summary
-        for i, items in enumerate(reached):
-            summarise(tree.child(i), items)
-
-
-class Match(NamedTuple):
-    """A node of a form, with the trees that supply it."""
-
-    path: Path
-    node: Node
-    trees: list[Tree]
-    #: Trees of plain indexes that stand above those, and that the form does not have.
-    dropped: list[Tree]
-
-    def children(self) -> list["Match"]:
-        groups: list[list[Tree]] = [[] for _ in self.node.children]
-        for tree in self.trees:
-            for i, child in self.node.below(tree):
-                groups[i].append(child)
-        return [
-            match(child, trees, self.path if label is None else (*self.path, label))
-            for label, child, trees in zip(
-                self.node.labels, self.node.children, groups, strict=True
-            )
-        ]
-
-    def descend(self) -> Iterator["Match"]:
-        yield self
-        for child in self.children():
-            yield from child.descend()
-
-    def summary(self) -> Summary | None:
-        """The statistics of all its trees, as they are in this node's type."""
-        found = []
-        for tree in self.trees:
-            if self.node.children and not self.node.is_wrapper and self.node.kind == "list":
-                tree = tree.node.regular_tree(tree)
-            if (
-                self.node.is_wrapper and not tree.node.is_wrapper
-            ) or self.node.kind != tree.node.kind:
-                missing = tree.length if self.node.is_wrapper and tree.node.is_option else 0
-                found.append(Summary(tree.length, missing=missing))
-            elif tree.summary is not None:
-                found.append(tree.summary)
-        return sum(found[1:], found[0]) if found else None
-
-
-def match(node: Node, trees: Sequence[Tree], path: Path = ()) -> Match:
-    trees = [tree for tree in trees if not _has_no_rows(tree.node)]
-    dropped = [tree for tree in trees if _is_dropped(node, tree.node)]
-    if dropped:
-        trees = [tree.child(0) if _is_dropped(node, tree.node) else tree for tree in trees]
-    return Match(path, node, trees, dropped)
-
-
-def nbytes(node: Node, tree: Tree) -> int:
-    """About how much memory a whole tree takes in a given form."""
-    total = 0
-    for one in match(node, [tree]).descend():
-        sizes = one.node.sizes(sum(tree.length for tree in one.trees))
-        total += sum(n * dtype.itemsize for n, dtype in zip(sizes, one.node.dtypes(), strict=True))
-    return total
-
-
-def _hollow(node: Node) -> Tree:
-    return Tree(node, 0, (), [_hollow(child) for child in node.children])
-
-
-def promotes(node: Node, source: Node) -> bool:
-    """Whether `assemble` can make this form from trees of that one."""
-    return all(
-        one.node.admits(tree.node)
-        for one in match(node, [_hollow(source)]).descend()
-        for tree in one.trees
-    )
+def empty(node: Node) -> Tree:
+    """A tree in memory with no rows."""
+    return run(assemble(node, []))

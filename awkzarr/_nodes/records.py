@@ -6,6 +6,7 @@ from typing import Any
 import awkward as ak
 
 from awkzarr._nodes.base import (
+    Kind,
     Layout,
     Length,
     Node,
@@ -17,7 +18,6 @@ from awkzarr._nodes.base import (
     length_arguments,
 )
 from awkzarr._nodes.indexed import absent
-from awkzarr._nodes.summary import Summary
 from awkzarr._ranges import Ranges
 
 
@@ -33,8 +33,8 @@ class Record(Node, frozen=True, kw_only=True):
     partial: bool = False
 
     @property
-    def kind(self) -> str:
-        return f"tuple of {len(self.names)}" if self.is_tuple else "record"
+    def kind(self) -> Kind:
+        return Kind.TUPLE if self.is_tuple else Kind.RECORD
 
     @property
     def labels(self) -> Sequence[str]:
@@ -74,7 +74,7 @@ class Record(Node, frozen=True, kw_only=True):
     def admits(self, other: Node) -> bool:
         if not isinstance(other, Record):
             return False
-        return self.partial or (other.kind == self.kind and set(other.names) <= set(self.names))
+        return self.partial or (self.same_kind(other) and set(other.names) <= set(self.names))
 
     def places(self, other: "Record") -> Sequence[int | None]:
         """Where another record has each of its fields."""
@@ -101,9 +101,9 @@ class Record(Node, frozen=True, kw_only=True):
                 children[i].append(Piece(child, rows, spread))
         return Step((), children)
 
-    def summarise(self, piece: Piece) -> Plan[tuple[Summary | None, Sequence[Ranges]]]:
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
         yield from ()
-        return None, [piece.rows] * len(self.children)
+        return [piece.rows] * len(self.children)
 
     def fields(self) -> list[tuple[str, Node]]:
         return list(zip(self.names, self.children, strict=True))

@@ -33,8 +33,8 @@ def top_rows(route: Sequence[tuple[Tree, int]], rows: range, fetch: Fetch) -> ra
 
 def _reaching(tree: Tree, child: int, items: range, fetch: Fetch) -> range:
     def reaches(start: int, stop: int) -> bool:
-        reached = run(tree.node.summarise(Piece(tree, Ranges.between(start, stop))), fetch)[1]
-        low, high = reached[child].rank(np.array([items.start, items.stop]))
+        reached = run(tree.node.reach(Piece(tree, Ranges.between(start, stop))), fetch)
+        low, high = reached[child].cover().rank(np.array([items.start, items.stop]))
         return bool(low < high)
 
     size = BLOCK if tree.node.roles else max(tree.length, 1)

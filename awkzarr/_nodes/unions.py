@@ -1,15 +1,15 @@
 """Unions."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
-from awkzarr._nodes import parameters
 from awkzarr._nodes.base import (
     INDEX_TYPES,
     DType,
+    Kind,
     Layout,
     Length,
     Node,
@@ -17,7 +17,6 @@ from awkzarr._nodes.base import (
     Plan,
     Step,
     Tree,
-    Wanted,
     choice,
     in_memory,
     index_for,
@@ -27,8 +26,6 @@ from awkzarr._nodes.base import (
 )
 from awkzarr._nodes.indexed import compacted
 from awkzarr._nodes.lists import end_to_end
-from awkzarr._nodes.plan import promotes
-from awkzarr._nodes.summary import Summary
 from awkzarr._ranges import Array, Ranges, blocks
 
 MAX_MEMBERS = 128
@@ -43,14 +40,16 @@ def _picked(tags: Array, index: Array, tag: int) -> Ranges:
 
 class Union(Node, frozen=True, kw_only=True):
     index: str = "i64"
-    #: Its members before fields were left out, when they could still be told apart.
-    whole: tuple[Node, ...] | None = None
 
     roles = ("tags", "index")
 
     @property
-    def kind(self) -> str:
-        return "union"
+    def kind(self) -> Kind:
+        return Kind.UNION
+
+    @property
+    def is_union(self) -> bool:
+        return True
 
     @classmethod
     def parse(cls, form: Mapping[str, Any], **common: Any) -> Node:
@@ -96,33 +95,19 @@ class Union(Node, frozen=True, kw_only=True):
             if index.min() < 0 or (index >= lengths[tags]).any():
                 raise invalid(tree.buffers[1], "an index outside a member of the union")
 
-    def _tags_for(self, other: Node) -> list[int] | None:
-        """Which member takes each member of another union, or the whole of another node."""
-        ours = self.whole or self.children
-        theirs = other.children if isinstance(other, Union) else (other,)
-        if theirs is ours:
-            return list(range(len(ours)))
-        tags = []
-        for place, member in enumerate(theirs):
-            costs = {
-                tag: (*cost, len(theirs) == 1 or tag != place)
-                for tag, one in enumerate(ours)
-                if (cost := _cost(one, member)) is not None
-            }
-            if not costs:
-                return None
-            tags.append(min(costs, key=costs.__getitem__))
-        return tags
-
     def admits(self, other: Node) -> bool:
-        return self._tags_for(other) is not None
+        return True
 
     def below(self, tree: Tree) -> Sequence[tuple[int, Tree]]:
-        members = tree.children if isinstance(tree.node, Union) else [tree]
-        return list(zip(self._tags_for(tree.node) or (), members, strict=True))
+        members = tree.children if tree.node.is_union else [tree]
+        return [
+            (place if (tag := member.mapping.member) is None else tag, member)
+            for place, member in enumerate(members)
+        ]
 
     @staticmethod
     def _tagged(piece: Piece) -> Plan[list[Array]]:
+        """The tags and the index of some rows. A tree that is no union counts as one member."""
         node = piece.tree.node
         if not isinstance(node, Union):
             return [np.zeros(piece.rows.count, np.int8), piece.rows.indices]
@@ -152,46 +137,16 @@ class Union(Node, frozen=True, kw_only=True):
         dtype = INDEX_TYPES[index_for(self.index, max(totals))]
         return Step([end_to_end(all_tags, np.dtype(np.int8)), end_to_end(indexes, dtype)], members)
 
-    def summarise(self, piece: Piece) -> Plan[tuple[Summary | None, Sequence[Ranges]]]:
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
         tags, index = yield from self._tagged(piece)
-        return Summary(len(tags)), [_picked(tags, index, tag) for tag in range(len(self.children))]
+        return [Ranges.at(index[tags == tag]) for tag in range(len(self.children))]
 
-    def pruned(self, wanted: Wanted) -> Node:
-        if wanted is None:
-            return self
-        members = tuple(member.pruned(wanted) for member in self.children)
-        return self.replace(children=members, whole=self.whole or self.children)
-
-
-#: The field names that lead to a node, with None for each list.
-_Place = tuple[str | None, ...]
-
-
-def _places(node: Node, place: _Place = ()) -> Iterator[tuple[_Place, Node]]:
-    """A type's nodes, whatever their layout, down to any union."""
-    yield place, node
-    inner = (node.content if node.is_wrapper else node).regular()
-    for label, child in zip(inner.labels, inner.children, strict=True):
-        if not isinstance(inner, Union):
-            yield from _places(child, (*place, label))
-
-
-def _cost(ours: Node, theirs: Node) -> tuple[int, int] | None:
-    """How many fields a member would add to some values, and how many of their dtypes it would
-    change; None if it cannot take them."""
-    if ours.kind != theirs.kind and theirs.kind != "unknown":
-        return None
-    if not promotes(ours, theirs):
-        return None
-    added = changed = 0
-    known = dict(_places(theirs))
-    for place, node in _places(ours):
-        if (other := known.get(place)) is None:
-            added += place[-1] is not None
-        elif not {node.kind, other.kind} & {"unknown", "union"}:
-            if parameters.of_values(node) != parameters.of_values(other):
-                return None
-            if node.kind == "number":
-                a, b = ((one.content if one.is_wrapper else one).dtypes() for one in (node, other))
-                changed += a != b
-    return added, changed
+    def by_member(self, piece: Piece) -> Plan[tuple[list[Piece], Ranges]]:
+        tags, index = yield from self._tagged(piece)
+        places = np.empty(len(tags), np.int64)
+        places[np.argsort(tags, kind="stable")] = np.arange(len(tags))
+        members = [
+            piece.into(member, Ranges.at(index[tags == tag]))
+            for tag, member in enumerate(piece.tree.children)
+        ]
+        return members, Ranges.at(places)

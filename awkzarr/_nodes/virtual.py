@@ -6,17 +6,14 @@ from typing import Any
 
 import awkward as ak
 
-# Awkward has no public way to make one virtual buffer, and `from_buffers` changes forms.
-from awkward._nplikes.numpy import Numpy
-from awkward._nplikes.virtual import VirtualNDArray
-
 from awkzarr._nodes.base import Layout, Node, Piece, Step, Tree
 from awkzarr._nodes.leaves import Leaf
 from awkzarr._nodes.plan import Fetch, run, step
 from awkzarr._ranges import Array
+from awkzarr._upstream.awkward import virtual_buffer
 
 
-class _Later:
+class _DeferredStep:
     """A node's step, taken when it is first needed. It needs its parent's first."""
 
     def __init__(self, node: Node, pieces: Callable[[], list[Piece]], fetch: Fetch) -> None:
@@ -35,25 +32,25 @@ class _Later:
 class PendingTree(Tree):
     """The tree in memory that `assemble` would give, made one node at a time."""
 
-    __slots__ = ("_later", "_made")
+    __slots__ = ("_deferred", "_made")
 
     def __init__(self, node: Node, pieces: Callable[[], list[Piece]], fetch: Fetch) -> None:
         self.node, self.summary = node, None
-        self._later = _Later(node, pieces, fetch)
+        self._deferred = _DeferredStep(node, pieces, fetch)
         self._made: dict[int, PendingTree] = {}
 
     @property
     def length(self) -> int:  # type: ignore[override]
-        return sum(piece.rows.count for piece in self._later.pieces())
+        return sum(piece.rows.count for piece in self._deferred.pieces())
 
     @property
     def buffers(self) -> Sequence[Array]:  # type: ignore[override]
-        return self._later.step().buffers
+        return self._deferred.step().buffers
 
     def child(self, i: int) -> "PendingTree":
         if i not in self._made:
-            pieces = partial(self._later.below, i)
-            self._made[i] = PendingTree(self.node.children[i], pieces, self._later.fetch)
+            pieces = partial(self._deferred.below, i)
+            self._made[i] = PendingTree(self.node.children[i], pieces, self._deferred.fetch)
         return self._made[i]
 
 
@@ -77,7 +74,7 @@ def build_virtual(tree: PendingTree, length: int | None) -> Layout:
         if length is None:
             known = (ak.typetracer.unknown_length, *known[1:])
         makers = partial(data, i), partial(shape, i)
-        buffers.append(VirtualNDArray(Numpy.instance(), known, dtype, *makers))
+        buffers.append(virtual_buffer(known, dtype, *makers))
     below = None if length is None else node.child_length(length)
     children = [build_virtual(tree.child(i), below) for i in range(len(node.children))]
     return node.build(buffers, children, (lambda: tree.length) if length is None else length)

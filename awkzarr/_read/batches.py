@@ -1,20 +1,26 @@
 """A pass over all rows in bounded memory, in order or shuffled."""
 
 import operator
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any, TypeVar
 
+import awkward as ak
 import numpy as np
 
 from awkzarr._nodes import plan
-from awkzarr._nodes.base import Tree
 from awkzarr._ranges import Ranges
 from awkzarr._read.view import View
+from awkzarr._threads import read_ahead
 
-T = TypeVar("T")
+#: What `numpy.random.default_rng` takes.
+Seed = (
+    int
+    | Sequence[int]
+    | np.random.SeedSequence
+    | np.random.BitGenerator
+    | np.random.Generator
+    | None
+)
 
 _WINDOW_BYTES = 32 << 20
 _SHUFFLED_WINDOW_BYTES = 48 << 20
@@ -22,30 +28,6 @@ _SHUFFLED_WINDOW_BYTES = 48 << 20
 # each buffer, that adds about a quarter.
 _BLOCK_BYTES_PER_BUFFER = 256 << 10
 _FEWEST_BLOCKS_PER_WINDOW = 4
-
-
-def _ahead(read: Callable[[Ranges], T], windows: Iterator[Ranges]) -> Iterator[T]:
-    """Each window's result, with the next one read meanwhile."""
-
-    def start(rows: Ranges | None) -> "Future[T] | None":
-        if rows is None:
-            return None
-        future: Future[T] = Future()
-
-        def work() -> None:
-            try:
-                future.set_result(read(rows))
-            except BaseException as error:
-                future.set_exception(error)
-
-        threading.Thread(target=work, name="awkzarr-read-ahead").start()
-        return future
-
-    coming = start(next(windows, None))
-    while coming is not None:
-        ready = [coming.result()]
-        coming = start(next(windows, None))
-        yield ready.pop()
 
 
 def _windows(order: Ranges, cuts: list[int], size: int) -> Iterator[Ranges]:
@@ -56,7 +38,7 @@ def _windows(order: Ranges, cuts: list[int], size: int) -> Iterator[Ranges]:
 
 def _mixed(view: View, rows: Ranges, random: np.random.Generator) -> tuple[Ranges, list[int]]:
     """All rows as blocks in random order, and where each window of blocks ends."""
-    buffers = sum(len(one.node.roles) for one in plan.match(view.node, []).descend())
+    buffers = sum(len(node.roles) for node in view.node.descend())
     most = _SHUFFLED_WINDOW_BYTES // _FEWEST_BLOCKS_PER_WINDOW
     block = min(max(buffers, 1) * _BLOCK_BYTES_PER_BUFFER, most)
     edges = np.array(view.cuts(rows, block))
@@ -68,25 +50,26 @@ def _mixed(view: View, rows: Ranges, random: np.random.Generator) -> tuple[Range
     return Ranges.of(starts, stops), [0, *(int(window[-1]) for window in windows)]
 
 
-def batches(view: View, size: int, *, shuffle: bool = False, seed: Any = None) -> Iterator[Any]:
+def batches(
+    view: View, size: int, *, shuffle: bool = False, seed: Seed = None
+) -> Iterator[ak.Array]:
     size = operator.index(size)
     if size < 1:
         raise ValueError(f"a batch must have at least one row, not {size}")
     return _batches(view, size, np.random.default_rng(seed) if shuffle else None)
 
 
-def _batches(view: View, size: int, random: np.random.Generator | None) -> Iterator[Any]:
+def _batches(view: View, size: int, random: np.random.Generator | None) -> Iterator[ak.Array]:
     rows = Ranges.between(0, view.source.length)
     if not rows.count:
         return
     order, cuts = _mixed(view, rows, random) if random else (rows, view.cuts(rows, _WINDOW_BYTES))
-    window: Tree
-    for window in _ahead(view.tree, _windows(order, cuts, size)):
+    for window in read_ahead(view.tree, _windows(order, cuts, size)):
         inside = Ranges.at(random.permutation(window.length)) if random else window.all().rows
         for some in inside.pieces(size):
             batch = plan.take(window, some)
             if some.span and some is not inside:
                 # As a view, a batch that is kept would keep its whole window alive.
-                batch = plan.copied(batch)
-            yield view.finish(plan.build(batch))
+                batch = plan.copied(batch, categories=lambda shared: shared)
+            yield view.wrap(plan.build(batch))
         del window, batch

@@ -35,8 +35,8 @@ def _leading(item: Any, length: int, where: str) -> tuple[Ranges, list[Any], boo
     everything = Ranges.between(0, length), [item], False
     if item is Ellipsis:
         return everything
-    array = item
-    if type(item) is not np.ndarray:
+    array = select(item, length, where).indices if isinstance(item, range) else item
+    if type(array) is not np.ndarray:
         layout = ak.to_layout(item, primitive_policy="error", string_policy="error")
         if not layout.purelist_isregular or (
             layout.purelist_depth > 1 and "?" in str(layout.form.type)
@@ -91,13 +91,13 @@ def index(view: View, key: Any) -> View | Any:
     end = next((i for i, item in enumerate(items) if item is Ellipsis), len(items))
     if fields := [name for name in names[:end] if name is not None]:
         view = view.keeping(view.paths_for(fields)[0])
-    rows, idle = Ranges.between(0, length), False
+    rows, is_all = Ranges.between(0, length), False
     for at, item in enumerate(items):
         if names[at] is None and item is not None:
-            rows, items[at : at + 1], idle = _leading(item, length, view.name)
+            rows, items[at : at + 1], is_all = _leading(item, length, view.name)
             break
     with Progress(None, "Reading") as progress:
         array = view.array(rows, progress)
-    if idle and len(items) == 1 and not array.named_axis:
+    if is_all and len(items) == 1 and not array.named_axis:
         return array
     return array[tuple(items) if isinstance(key, tuple) or len(items) > 1 else items[0]]

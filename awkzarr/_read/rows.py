@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex, TypeAlias
 
 import awkward as ak
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from awkzarr._ranges import Array, Ranges
 
 #: An integer, a slice, integers or one boolean per row.
-Rows = int | np.integer[Any] | slice | range | Sequence[int] | Array | Any
+RowSelection: TypeAlias = "SupportsIndex | slice | Sequence[int] | Array | ak.Array | None"
 
 
 def is_integer(value: Any) -> bool:
@@ -55,6 +55,7 @@ def positions(indices: Array, length: int, where: str) -> Ranges:
 
 
 def select(rows: Any, length: int, where: str) -> Ranges:
+    """The positions that a `RowSelection` names. `where` is what an error calls the data."""
     if rows is None:
         return Ranges.between(0, length)
     if isinstance(rows, slice):
@@ -62,6 +63,10 @@ def select(rows: Any, length: int, where: str) -> Ranges:
         if step == 1:
             return Ranges.between(start, stop)
         return Ranges.at(np.arange(start, stop, max(min(step, length + 1), -length - 1)))
+    if isinstance(rows, range):
+        # Its ends first, as it may be far too long to spell out.
+        positions(np.array([*rows[:1], *rows[-1:]], object), length, where)
+        rows = np.arange(rows[0], rows[-1] + rows.step, rows.step) if rows[1:] else list(rows)
     if is_integer(rows):
         return positions(np.array([operator.index(rows)], object), length, where)
     array = flat(rows)

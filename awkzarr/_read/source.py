@@ -12,14 +12,16 @@ import numpy as np
 
 from awkzarr._chunks import parts
 from awkzarr._chunks.parts import MissingObject, StoredPart
-from awkzarr._chunks.reading import Reader
+from awkzarr._chunks.reading import ChunkReader
 from awkzarr._errors import CorruptDataError, StaleDatasetError
 from awkzarr._format import documents
+from awkzarr._format.encoded import from_json, to_json
 from awkzarr._format.manifest import Manifest
-from awkzarr._log import commits
+from awkzarr._log import states
 from awkzarr._nodes import plan
-from awkzarr._nodes.base import Gather, Layout, Node, Path, Piece, Tree
+from awkzarr._nodes.base import Gather, InvalidLayout, Layout, Node, Path, Piece, Tree
 from awkzarr._nodes.forms import split
+from awkzarr._nodes.matching import nbytes
 from awkzarr._progress import Progress
 from awkzarr._ranges import Array, Ints, Ranges, offsets_from
 from awkzarr._stores.store import Store
@@ -30,6 +32,8 @@ _PARTS_AT_ONCE = 64
 
 
 class Source(ABC):
+    """Rows of one form, `node`, that a `View` reads."""
+
     name: str
     node: Node
     length: int
@@ -64,10 +68,16 @@ class Snapshot(Source):
         self._parts: dict[int, StoredPart] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.store, zlib.compress(msgspec.json.encode(self.state), 1))
+        data = msgspec.json.encode(self.state, enc_hook=to_json)
+        return _unpickle, (self.store, zlib.compress(data, 1))
+
+    def at(self, state: Manifest | None) -> "Snapshot":
+        """The same dataset in another state."""
+        assert state is not None
+        return self if state is self.state else Snapshot(self.store, state)
 
     def attrs(self) -> dict[str, Any]:
-        return self.state.decoded_attrs()
+        return self.state.attrs.decoded()
 
     def fill_values(self) -> dict[Path, Any]:
         return self.state.decoded_fill_values()
@@ -78,12 +88,12 @@ class Snapshot(Source):
         return offsets_from(np.array([part.rows for part in self.state.parts], np.int64))
 
     @contextmanager
-    def fresh(self) -> Iterator[None]:
+    def detecting_staleness(self) -> Iterator[None]:
         """Tell an object that is gone because the dataset moved on from one that is lost."""
         try:
             yield
         except MissingObject as error:
-            now = commits.load(self.store, reading=True)
+            now = states.load(self.store, reading=True)
             if now is not None and any(part.name == error.part for part in now.parts):
                 raise documents.damaged(self.name, error.key, error.problem) from None
             raise StaleDatasetError(
@@ -96,7 +106,7 @@ class Snapshot(Source):
         # Other threads may be reading the cache, so it is replaced and never changed.
         known, state = self._parts, self.state
         if lacking := [number for number in numbers if number not in known]:
-            with self.fresh():
+            with self.detecting_staleness():
                 entries = [state.parts[number] for number in lacking]
                 loaded = parts.load(self.store, state.zarr_format, entries, state)
             if sum(len(part.record.arrays) for part in known.values()) > _CACHED_ARRAYS:
@@ -125,10 +135,10 @@ class Snapshot(Source):
         ]
 
     def fetcher(self, progress: Progress) -> plan.Fetch:
-        reader = Reader(self.store, progress)
+        reader = ChunkReader(self.store, progress)
 
         def fetch(requests: list[Gather]) -> list[Array]:
-            with self.fresh():
+            with self.detecting_staleness():
                 return reader(requests)
 
         return fetch
@@ -137,13 +147,14 @@ class Snapshot(Source):
         numbers, ranks = self._shares(rows)
         counts = [ranks[i + 1] - ranks[i] for i in numbers]
         return [
-            (count, count / part.entry.rows * plan.nbytes(node, part.tree))
+            (count, count / part.entry.rows * nbytes(node, part.tree, categories=False))
             for count, part in zip(counts, self.each_part(numbers), strict=True)
         ]
 
 
 def _unpickle(store: Store, data: bytes) -> Snapshot:
-    return Snapshot(store, msgspec.json.decode(zlib.decompress(data), type=Manifest))
+    state = msgspec.json.decode(zlib.decompress(data), type=Manifest, dec_hook=from_json)
+    return Snapshot(store, state)
 
 
 class Computed(Source):
@@ -169,7 +180,7 @@ class Computed(Source):
         try:
             tree: Tree = split(layout)
             return [plan.run(plan.load(tree.node, tree)).all()]
-        except ValueError as error:
+        except InvalidLayout as error:
             raise CorruptDataError(f"{self.name}: {error}") from error
 
     def weights(self, rows: Ranges, node: Node) -> list[tuple[int, float]]:

@@ -8,19 +8,22 @@ from typing import Any
 
 import awkward as ak
 import numpy as np
+from numpy.typing import ArrayLike
 
 from awkzarr._nodes import columns as column_rules
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Layout, Node, Path, Piece, Tree
 from awkzarr._nodes.columns import Columns
-from awkzarr._nodes.forms import from_form, to_form
+from awkzarr._nodes.forms import check_primitives, from_form, to_form
 from awkzarr._nodes.virtual import PendingTree, build_virtual
 from awkzarr._progress import SILENT, Progress
 from awkzarr._ranges import Ranges
-from awkzarr._read.rows import Rows, flat, select
+from awkzarr._read.rows import RowSelection, flat, select
 from awkzarr._read.source import Computed, Source
 
-Where = Callable[[Any], Any]
+#: From an array of rows to one boolean per row.
+Where = Callable[[ak.Array], ArrayLike]
+#: One field of an index, or several.
 FieldKey = str | list[str]
 
 # What `where` would need for one batch if it touched every column.
@@ -51,7 +54,7 @@ class View:
         return node if self.kept is None else column_rules.keep(node, self.kept)
 
     @property
-    def top(self) -> list[Node]:
+    def top(self) -> Sequence[Node]:
         """The nodes at `prefix`; several if it runs through a union."""
         return column_rules.at(self.node, self.prefix)
 
@@ -60,10 +63,11 @@ class View:
         return self.source.name
 
     @cached_property
-    def form(self) -> Any:
+    def form(self) -> ak.forms.Form:
+        check_primitives(self.node, self.name)
         if not self.prefix and self.order is None:
             return to_form(self.node)
-        return self.finish(plan.build(plan.run(plan.assemble(self.node, [])))).layout.form
+        return self.wrap(plan.build(plan.empty(self.node))).layout.form
 
     def fill_values(self) -> dict[Path, Any]:
         cut, found = len(self.prefix), self.source.fill_values()
@@ -75,9 +79,7 @@ class View:
         """With only some columns, given by their paths in this view."""
         wanted = [(*self.prefix, *path) for path in paths or [(_NO_FIELD,)]]
         if self.kept is not None:
-            # Of two paths where one leads to the other, the longer keeps less.
-            pairs = ((a, b) for a in wanted for b in self.kept if a[: len(b)] == b[: len(a)])
-            wanted = [max(pair, key=len) for pair in pairs] or wanted
+            wanted = column_rules.intersect(wanted, self.kept) or wanted
         return replace(self, kept=tuple(dict.fromkeys(wanted)))
 
     def with_columns(self, columns: Columns | None) -> "View":
@@ -88,12 +90,9 @@ class View:
     def paths_for(self, keys: Sequence[FieldKey]) -> tuple[list[Path], bool]:
         """The columns that field names in an index need, and whether a View can stand for them."""
         paths: list[Path] = [()]
+        fields = column_rules.Fields(self.top)
         for key in keys:
-            if isinstance(key, list) and any(
-                column_rules.has_tuples(column_rules.at(node, path))
-                for node in self.top
-                for path in paths
-            ):
+            if isinstance(key, list) and any(column_rules.has_tuples(fields.at(p)) for p in paths):
                 # Awkward renumbers the slots, so it must see all of them.
                 return paths, False
             wanted = [
@@ -124,10 +123,11 @@ class View:
 
     def tree(self, rows: Ranges, progress: Progress = SILENT) -> Tree:
         """Some rows, in memory."""
+        check_primitives(self.node, self.name)
         source, cover = self.source, rows.cover()
         pieces = source.pieces(cover)
         only = pieces[0].tree if len(pieces) == 1 else None
-        if only and only.node is source.node and cover.count == only.length:
+        if only and only.node is source.node and not only.mapping and cover.count == only.length:
             reading = plan.load(self.node, only)
         else:
             reading = plan.assemble(self.node, pieces)
@@ -135,6 +135,7 @@ class View:
         return tree if cover is rows else plan.take(tree, rows.within(cover))
 
     def virtual(self, rows: Ranges, progress: Progress = SILENT) -> Layout:
+        check_primitives(self.node, self.name)
         cover = rows.cover()
         pieces = self.source.pieces(cover)
         tree = PendingTree(self.node, lambda: pieces, self.source.fetcher(progress))
@@ -143,12 +144,12 @@ class View:
             tree = PendingTree(self.node, lambda: reordered, plan.from_memory)
         return build_virtual(tree, rows.count)
 
-    def finish(
+    def wrap(
         self,
         layout: Layout,
         behavior: Mapping[Any, Any] | None = None,
         attrs: Mapping[str, Any] | None = None,
-    ) -> Any:
+    ) -> ak.Array:
         """The ak.Array for a layout of `node`."""
         attrs = self.source.attrs() | dict(attrs or {})
         array = ak.Array(layout, behavior=behavior, attrs=attrs or None)
@@ -160,8 +161,8 @@ class View:
                 array = array[order]
         return array
 
-    def array(self, rows: Ranges, progress: Progress = SILENT) -> Any:
-        return self.finish(plan.build(self.tree(rows, progress)))
+    def array(self, rows: Ranges, progress: Progress = SILENT) -> ak.Array:
+        return self.wrap(plan.build(self.tree(rows, progress)))
 
     def cuts(self, rows: Ranges, size: float) -> list[int]:
         """Where to cut some ordered rows into stretches of about `size` bytes; both ends too."""
@@ -171,7 +172,9 @@ class View:
         inner = np.interp(np.arange(size, sizes[-1], size), sizes, counts).astype(np.int64)
         return sorted({0, *inner.tolist(), rows.count})
 
-    def passing(self, rows: Ranges, judge: Where, progress: Progress) -> Ranges:
+    def rows_where(
+        self, rows: Ranges, judge: Callable[[Layout], ArrayLike], progress: Progress
+    ) -> Ranges:
         """The rows for which a function of their virtual layout is true."""
         cover, passed = rows.cover(), []
         for first, last in pairwise(self.cuts(cover, _WHERE_BYTES)):
@@ -194,21 +197,23 @@ class View:
         self,
         *,
         columns: Columns | None = None,
-        rows: Rows = None,
+        rows: RowSelection = None,
         where: Where | None = None,
         virtual: bool = False,
         progress: bool | None = None,
         behavior: Mapping[Any, Any] | None = None,
         attrs: Mapping[str, Any] | None = None,
-    ) -> Any:
+    ) -> ak.Array | ak.Record:
         view, chosen = self.with_columns(columns), select(rows, self.source.length, self.name)
         if where is not None and not callable(where):
             raise TypeError("where must be a function of the array; pass a mask as rows=")
         with Progress(progress, "Reading") as bar:
             if where is not None:
-                chosen = self.passing(chosen, lambda a: where(self.finish(a, behavior, attrs)), bar)
+                chosen = self.rows_where(
+                    chosen, lambda a: where(self.wrap(a, behavior, attrs)), bar
+                )
             layout = view.virtual(chosen) if virtual else plan.build(view.tree(chosen, bar))
-        array = view.finish(layout, behavior, attrs)
+        array = view.wrap(layout, behavior, attrs)
         if self.source.is_record and rows is None and where is None and not self.prefix:
             # Indexing the array would renumber the named axes, which are the record's already.
             return ak.Record(array.layout[0], behavior=behavior, attrs=dict(array.attrs) or None)

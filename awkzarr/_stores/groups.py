@@ -1,20 +1,18 @@
-"""Zarr groups in both formats, and words for whatever else a place holds."""
+"""Zarr groups, in both of Zarr's formats."""
 
 import json
-import os
 from typing import Any
 
 import msgspec
 
-from awkzarr._errors import quoted
 from awkzarr._format import documents
-from awkzarr._format.manifest import PART_NAME
-from awkzarr._stores.local import TEMPORARY, Folder, read_range
+from awkzarr._format.malformed import Malformed
 from awkzarr._stores.store import Store
 
 V3, V2_GROUP, V2_ATTRIBUTES, V2_ARRAY = "zarr.json", ".zgroup", ".zattrs", ".zarray"
 V2_CONSOLIDATED = ".zmetadata"
-_FILE_KINDS = {b"PAR1": "a Parquet file", b"ARRO": "a Feather file", b"root": "a ROOT file"}
+#: The attributes of the group `parts`. They show that it is ours without a listing of it.
+PARTS_ATTRIBUTES = {"awkzarr.group": "parts"}
 
 
 def join(folder: str, name: str) -> str:
@@ -28,7 +26,10 @@ def attributes_key(folder: str, zarr_format: int) -> str:
 def attributes_in(raw: bytes, zarr_format: int) -> dict[str, Any]:
     """A node's attributes, from the object at `attributes_key`."""
     data = documents.load_json(raw)
-    return dict(data.get("attributes") or {}) if zarr_format == 3 else data
+    attributes = data.get("attributes") or {} if zarr_format == 3 else data
+    if not isinstance(attributes, dict):
+        raise Malformed("its attributes are not a JSON object")
+    return attributes
 
 
 def group_objects(folder: str, attributes: dict[str, Any], zarr_format: int) -> dict[str, bytes]:
@@ -51,16 +52,22 @@ def is_group(raw: bytes | None, zarr_format: int) -> bool:
     """Whether an object is a group's `zarr.json` or `.zgroup`."""
     try:
         data = documents.load_json(raw or b"")
-    except documents.MALFORMED:
+    except Malformed:
         return False
     return data.get("zarr_format") == zarr_format and (
         zarr_format == 2 or data.get("node_type") == "group"
     )
 
 
-def ensure(store: Store, folders: list[str], zarr_format: int) -> None:
-    """Make empty groups where there are none."""
-    objects = [one for folder in folders for one in group_objects(folder, {}, zarr_format).items()]
+def ensure(
+    store: Store, folders: list[str], zarr_format: int, attributes: dict[str, Any] | None = None
+) -> None:
+    """Make groups where there are none."""
+    objects = [
+        one
+        for folder in folders
+        for one in group_objects(folder, attributes or {}, zarr_format).items()
+    ]
     for (key, data), size in zip(objects, store.size_many([k for k, _ in objects]), strict=True):
         if size is None:
             store.put(key, data)
@@ -79,45 +86,9 @@ def occupant(store: Store) -> Occupant | None:
     v3, group, array, attributes = store.get_many(keys, documents.MAX_BYTES)
     if v3 is not None:
         with documents.parsing(store.name, V3):
-            is_group = documents.load_json(v3)["node_type"] == "group"
+            is_group = documents.load_json(v3).get("node_type") == "group"
             return Occupant(3, is_group, attributes_in(v3, 3))
     if group is None and array is None:
         return None
     with documents.parsing(store.name, V2_ATTRIBUTES):
         return Occupant(2, array is None, attributes_in(attributes or b"{}", 2))
-
-
-def _is_ours(store: Store, name: str) -> bool:
-    """Whether a name is one that an unfinished write, or an empty group, leaves."""
-    if name in ("parts", "commits"):
-        named = PART_NAME.fullmatch if name == "parts" else str.isdecimal
-        inside = store.names(name)
-        if not inside:
-            return not store.sizes(name) and not _is_file(store, name)
-        return all(
-            one in (V3, V2_GROUP) or named(one) or TEMPORARY.fullmatch(one) for one in inside
-        )
-    return name in (V3, V2_GROUP, V2_ATTRIBUTES, V2_CONSOLIDATED) or bool(TEMPORARY.fullmatch(name))
-
-
-def _is_file(store: Store, key: str = "") -> bool:
-    return isinstance(store, Folder) and os.path.isfile(store.child(key).root)
-
-
-def strangers(store: Store) -> list[str]:
-    """The names in a place that are not ours."""
-    return sorted(name for name in store.names() if not _is_ours(store, name))
-
-
-def holding(store: Store) -> str | None:
-    """What a place without a dataset holds; None if it is free for one."""
-    if isinstance(store, Folder) and _is_file(store):
-        return _FILE_KINDS.get(read_range(store.root, 0, 4), "a file")
-    node = occupant(store)
-    if node and not node.is_group:
-        return f"a Zarr v{node.zarr_format} array"
-    names = strangers(store)
-    if not names:
-        return None
-    listed = ", ".join(map(quoted, names[:5])) + (", ..." if len(names) > 5 else "")
-    return f"a Zarr v{node.zarr_format} group with {listed}" if node else f"other files: {listed}"

@@ -148,16 +148,11 @@ def _local_root(store: zarr.abc.store.Store) -> str | None:
 
 
 def locate(
-    store: StoreLike | Location,
+    store: StoreLike,
     path: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Location:
-    """The place that a public function's arguments name.
-
-    A `Location` stands for itself, so that a task can be sent one with all that was known here.
-    """
-    if isinstance(store, Location):
-        return Location(store.root, _group_path(store.path, path))
+    """The place that a public function's arguments name."""
     inside = None
     if isinstance(store, zarr.Group | zarr.storage.StorePath):
         inside = store.path

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import awkward as ak
 
-from awkzarr._format import values
+from awkzarr._format.encoded import EncodedAttrs
 from awkzarr._format.manifest import FillValues, encode_fill_values
 from awkzarr._nodes import forms, plan
 from awkzarr._nodes.base import Path, Piece, Tree
@@ -15,14 +15,15 @@ from awkzarr._ranges import Ranges
 class Header(NamedTuple):
     """What a dataset takes from its first rows, as JSON data."""
 
-    attrs: Any
+    attrs: EncodedAttrs
     fill_values: FillValues
     #: The fill values were asked for, and so apply to a dataset that exists too.
     sets_fill_values: bool = False
+    #: The one row was given as an `ak.Record`.
     is_record: bool = False
 
 
-NO_HEADER = Header({}, [])
+NO_HEADER = Header(EncodedAttrs({}), [])
 
 
 class Batch(NamedTuple):
@@ -31,7 +32,11 @@ class Batch(NamedTuple):
 
 
 def prepare(
-    data: Any, fill_values: Mapping[Path, Any], *, sets_fill_values: bool, pack: bool = True
+    data: ak.Array | ak.Record,
+    fill_values: Mapping[Path, Any],
+    *,
+    sets_fill_values: bool,
+    pack: bool = True,
 ) -> Batch:
     """From an ak.Array or an ak.Record. It shares the caller's buffers where it can."""
     is_record = isinstance(data, ak.Record)
@@ -49,6 +54,5 @@ def prepare(
         tree = plan.run(
             plan.assemble(tree.node, [tree.all()]) if pack else plan.load(tree.node, tree)
         )
-    attrs = values.encode_attrs(data.attrs)
-    values.decode_attrs(attrs)
+    attrs = EncodedAttrs.of(data.attrs)
     return Batch(tree, Header(attrs, encode_fill_values(fill_values), sets_fill_values, is_record))

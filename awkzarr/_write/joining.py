@@ -1,58 +1,161 @@
-"""The form of a dataset once new rows have joined it."""
+"""The form of a dataset once new rows have joined it, and every part's mapping to that form."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from awkzarr._chunks import parts
+from awkzarr._chunks.parts import StoredPart
+from awkzarr._chunks.reading import ChunkReader
 from awkzarr._errors import TypeMismatchError, prefixed
-from awkzarr._format.manifest import Manifest
+from awkzarr._format.manifest import Manifest, PartMapping, merged_mappings
 from awkzarr._nodes import plan
-from awkzarr._nodes.base import Node, Tree
-from awkzarr._nodes.join import fitted, join, same_form
+from awkzarr._nodes.base import PLAIN, FormMapping, Node, Tree
+from awkzarr._nodes.fitting import fitted
+from awkzarr._nodes.forms import check_depth, same_form
+from awkzarr._nodes.inference import infer
+from awkzarr._nodes.join import join
 from awkzarr._nodes.leaves import Empty
+from awkzarr._nodes.mapping import agree, compose, mapped, to_pairs
 from awkzarr._stores.store import Store
 
 _NARROW_INDEX = 2**31 - 1
 
 
-def extent(tree: Tree) -> int:
-    return max(one.length for one in plan.descend(tree))
+class MappedRows(NamedTuple):
+    """Some rows in their own form, and the mapping from that to the joined form."""
+
+    tree: Tree
+    mapping: FormMapping = PLAIN
+
+    def mapped(self) -> Tree:
+        return mapped(self.tree, self.mapping)
+
+    def moved(self, node: Node, onward: FormMapping) -> "MappedRows":
+        """For when the joined form, which was `node`, changes."""
+        return MappedRows(self.tree, compose(self.tree.node, self.mapping, node, onward))
 
 
-def joined_form(
-    store: Store,
-    state: Manifest | None,
-    new: Sequence[Tree],
-    *,
-    evolve: bool,
-    earlier: tuple[Node, Iterable[Tree]] | None = None,
-) -> Node:
-    """`TypeMismatchError` if there is none. `earlier` is the result for rows not yet committed.
+def stored_mappings(node: Node, rows: Iterable[tuple[str, MappedRows]]) -> tuple[PartMapping, ...]:
+    """What a manifest with the form `node` must say of some parts, given by name."""
+    has_union, found = any(one.is_union for one in node.descend()), []
+    for name, (tree, mapping) in rows:
+        if mapping or (has_union and not same_form(tree.node, node)):
+            inferred = PLAIN if same_form(tree.node, node) else infer(node, tree.node)
+            required = inferred is None or not agree(tree.node, mapping, inferred)
+            found.append(PartMapping((name,), to_pairs(mapping), required))
+    return merged_mappings(found)
 
-    It is the same object as before if nothing changed. Only a change, or a possible overflow,
-    makes it look at the records of the parts that are there.
+
+@dataclass(frozen=True)
+class Joining:
+    """A dataset and the new rows that have joined it so far. Each step gives a new value.
+
+    It reads the records of the dataset's parts only if the form changes, or an index may overflow.
     """
-    before, others = earlier or (state.node if state else Empty(), ())
-    if state is None and earlier is None and len(new) == 1:
-        return new[0].node
-    try:
-        node = before
-        for tree in new:
-            node = node if same_form(node, tree.node) else join(node, tree.node, evolve=evolve)
-        entries = state.parts if state else ()
-        items = sum(entry.extent for entry in entries) + sum(map(extent, new))
-        trees = list(new)
-        if not same_form(node, before) or (items > _NARROW_INDEX and _may_overflow(node)):
-            trees += others
-            if state:
-                trees += [part.tree for part in parts.load(store, 3, entries, state)]
-        elif all(same_form(node, tree.node) for tree in new):
-            return before
-        node = fitted(node, trees)
-    except TypeMismatchError as error:
-        raise prefixed(error, f"{store.name}: ") from None
-    return before if same_form(node, before) else node
 
+    store: Store
+    #: The dataset; None if the new rows are all that there will be.
+    base: Manifest | None
+    evolve: bool
+    #: The form for all the rows. It is the very `base.node` for as long as that will do.
+    node: Node
+    #: The mapping from the form of `base` to `node`.
+    from_base: FormMapping = PLAIN
+    new: tuple[MappedRows, ...] = ()
+    #: No level of nesting has more items than this, in all of the new rows together.
+    new_extent: int = 0
+    #: The parts of `base`, once they were needed.
+    base_parts: Sequence[StoredPart] | None = None
 
-def _may_overflow(node: Node) -> bool:
-    wide = node.widened(2**62)
-    return wide.describe() != node.describe() or any(map(_may_overflow, node.children))
+    @classmethod
+    def start(cls, store: Store, base: Manifest | None, *, evolve: bool) -> Self:
+        return cls(store, base, evolve, base.node if base else Empty())
+
+    @property
+    def changes_form(self) -> bool:
+        return self.base is None or self.node is not self.base.node
+
+    def with_rows(self, trees: Sequence[Tree]) -> Self:
+        """`TypeMismatchError` if they do not join."""
+        extent = self.new_extent + sum(max(t.length for t in plan.descend(one)) for one in trees)
+        if self.base is None and not self.new and len(trees) == 1:
+            return replace(self, node=trees[0].node, new=(MappedRows(trees[0]),), new_extent=extent)
+        node, from_base, new, differing = self.node, self.from_base, list(self.new), []
+        changed = False
+        for tree in trees:
+            if same_form(node, tree.node):
+                new.append(MappedRows(tree))
+                continue
+            try:
+                joined = join(node, tree.node, evolve=self.evolve)
+            except TypeMismatchError as error:
+                raise prefixed(error, f"{self.store.name}: ") from None
+            if joined.old:
+                new = [one.moved(node, joined.old) for one in new]
+                if self.base is not None:
+                    from_base = compose(self.base.node, from_base, node, joined.old)
+            if joined.old or not same_form(joined.node, node):
+                node, changed = joined.node, True
+            new.append(MappedRows(tree, joined.new))
+            differing.append(new[-1])
+        result = replace(self, node=node, from_base=from_base, new=tuple(new), new_extent=extent)
+        if changed:
+            check_depth(node)
+        if changed or result._may_overflow():
+            return result._fitted_to_all()
+        if differing:
+            result._fitted(differing)
+        return result
+
+    def with_part(self, count: int, part: StoredPart) -> Self:
+        """For when the last `count` of `new` were written as one part, in the joined form."""
+        return replace(self, new=(*self.new[: len(self.new) - count], MappedRows(part.own_tree)))
+
+    def rebased(self, base: Manifest | None) -> Self:
+        """The same new rows, joined to a later state of the dataset."""
+        if base is self.base:
+            return self
+        if base is None or self.base is None or base.form != self.base.form:
+            fresh = self.start(self.store, base, evolve=self.evolve)
+            return fresh.with_rows([one.tree for one in self.new])
+        result = replace(self, base=base, node=self.node if self.changes_form else base.node)
+        if base.parts == self.base.parts:
+            return result
+        result = replace(result, base_parts=None)
+        return result._fitted_to_all() if self.changes_form or result._may_overflow() else result
+
+    def mappings(self, new_names: Sequence[str | None]) -> tuple[PartMapping, ...]:
+        """For the commit. `new_names` has the part for each of `new`, or None if it is left out."""
+        rows = [(name, one) for name, one in zip(new_names, self.new, strict=True) if name]
+        if self.base is not None and self.changes_form:
+            names = [part.name for part in self.base.parts]
+            rows = [*zip(names, self._base_rows(), strict=True), *rows]
+        return stored_mappings(self.node, rows)
+
+    def _base_rows(self) -> list[MappedRows]:
+        if self.base is None:
+            return []
+        assert self.base_parts is not None
+        rows = (MappedRows(part.own_tree, part.mapping) for part in self.base_parts)
+        return [one.moved(self.base.node, self.from_base) for one in rows]
+
+    def _may_overflow(self) -> bool:
+        old = sum(entry.extent for entry in self.base.parts) if self.base else 0
+        return old + self.new_extent > _NARROW_INDEX and any(
+            one.widened(2**62).describe() != one.describe() for one in self.node.descend()
+        )
+
+    def _fitted(self, rows: Sequence[MappedRows]) -> Node:
+        fitting = fitted(self.node, [one.mapped() for one in rows])
+        try:
+            return plan.run(fitting, ChunkReader(self.store))
+        except TypeMismatchError as error:
+            raise prefixed(error, f"{self.store.name}: ") from None
+
+    def _fitted_to_all(self) -> Self:
+        result, base = self, self.base
+        if base is not None and self.base_parts is None:
+            result = replace(self, base_parts=parts.load(self.store, 3, base.parts, base))
+        node = result._fitted([*result._base_rows(), *result.new])
+        return result if same_form(node, self.node) else replace(result, node=node)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from awkzarr._chunks.codecs import COMPRESSIONS
-from awkzarr._chunks.writing import Encoding, Settings
+from awkzarr._chunks.encoding import Encoding, Settings
 from awkzarr._format.part import MAX_CHUNK_BYTES
 from awkzarr._nodes import columns
 from awkzarr._nodes.base import Node, Path
@@ -14,6 +14,7 @@ from awkzarr._nodes.base import Node, Path
 #: Large enough to make a part's metadata negligible, small enough to hold in memory twice.
 PART_BYTES = 128 << 20
 
+#: By column: a pattern, or a tuple of field names.
 Encodings = Mapping[Any, Mapping[str, Any]]
 
 
@@ -38,7 +39,9 @@ def _encoding(column: Any, given: Mapping[str, Any]) -> Encoding:
 
 
 @dataclass(frozen=True)
-class Options:
+class WriteOptions:
+    """How to encode values, as `to_zarr` takes it."""
+
     compression: str | None = "auto"
     chunk_bytes: int | None = None
     encoding: Encodings | None = None
@@ -58,12 +61,12 @@ class Options:
             _encoding(column, given)
 
     def settings(
-        self, node: Node, zarr_format: int, where: str, *, growing: bool = False
+        self, node: Node, zarr_format: int, where: str, *, evolve: bool = False
     ) -> Settings:
         """For a part of some form. Of two entries for one column, the later counts."""
         encodings: dict[Path, Encoding] = {}
         for column, given in (self.encoding or {}).items():
-            with columns.awaited(node, growing=growing):
+            with columns.allowing_later_columns(node, evolve=evolve):
                 paths = [()] if column == "*" else columns.resolve([node], [column], where)
                 encodings |= dict.fromkeys(paths, _encoding(column, given))
         return Settings(self.compression, self.chunk_bytes, zarr_format, encodings)

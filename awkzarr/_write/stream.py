@@ -1,17 +1,20 @@
 """Gathers batches into parts of a sensible size."""
 
 from collections.abc import Callable
-from itertools import chain
+from dataclasses import replace
 
-from awkzarr._chunks.parts import StoredPart
-from awkzarr._format.manifest import FillValues, Manifest
-from awkzarr._nodes import columns, plan
-from awkzarr._nodes.base import Node, Tree
-from awkzarr._nodes.join import fitted
+from awkzarr._format.manifest import FillValues, Manifest, PartEntry, updated_fill_values
+from awkzarr._nodes import categories, columns, plan
+from awkzarr._nodes.base import MAX_LENGTH, Node, Tree
+from awkzarr._nodes.matching import nbytes
 from awkzarr._progress import Progress
+from awkzarr._write import rows
 from awkzarr._write.batch import NO_HEADER, Batch, Header
-from awkzarr._write.destination import Destination
-from awkzarr._write.options import Options
+from awkzarr._write.changes import WriteRows
+from awkzarr._write.destination import Mode
+from awkzarr._write.joining import Joining
+from awkzarr._write.options import WriteOptions
+from awkzarr._write.transaction import Transaction
 
 # What the Python objects for one node of a waiting batch take, with those made to join it.
 _NODE_BYTES = 2048
@@ -22,62 +25,83 @@ class Stream:
 
     def __init__(
         self,
-        destination: Destination,
-        options: Options,
-        fill_values: Callable[[Node], FillValues] | None,
-        part_bytes: int,
+        transaction: Transaction,
+        mode: Mode,
+        options: WriteOptions,
         progress: Progress,
+        *,
+        evolve: bool,
+        part_bytes: int,
+        fill_values: Callable[[Node], FillValues] | None,
     ) -> None:
-        self._destination, self._options, self._fill_values = destination, options, fill_values
-        self._part_bytes, self._progress = part_bytes, progress
-        self._node: Node | None = None
+        """`fill_values` gives those that the user asked for, for the columns of a form."""
+        self._transaction, self._mode, self._options = transaction, mode, options
+        self._progress, self._part_bytes, self._fill_values = progress, part_bytes, fill_values
+        #: Its new rows are the parts that are written, and then the batches that wait in memory.
+        self._joining = rows.start_joining(transaction, mode, evolve=evolve)
+        self._entries: list[PartEntry] = []
         self._header: Header | None = None
-        self._parts: list[StoredPart] = []
-        self._waiting: list[Tree] = []
-        self._waiting_bytes = 0
+        self._waiting_bytes = self._written_extent = 0
+        #: The categories of the waiting batches. Slices of one categorical array all share theirs.
+        self._categories = categories.Pool()
 
     def add(self, batch: Batch) -> None:
-        tree, destination = batch.tree, self._destination
-        others = chain((part.tree for part in self._parts), self._waiting)
-        earlier = None if self._node is None else (self._node, others)
-        node = destination.joined([tree], earlier)
-        if node is not self._node:
-            # Options that do not suit the form are better known now than at the end.
-            destination.settings(self._options, node)
-            self._asked_fill_values(node, growing=destination.evolve)
-        size = plan.nbytes(node, tree)
+        tree = batch.tree
+        joining = self._joined(tree)
+        size = nbytes(joining.node, joining.new[-1].mapped(), categories=False)
         size += _NODE_BYTES * sum(1 for _ in plan.descend(tree))
-        if self._waiting_bytes + size > self._part_bytes:
-            self._flush()
-        if size > self._part_bytes // 2 and not self._waiting:
-            self._write(node, [tree])
+        # Items that take no bytes, such as empty records, are limited only by their number.
+        too_many = joining.new_extent - self._written_extent > MAX_LENGTH
+        if self._waiting_bytes and (self._waiting_bytes + size > self._part_bytes or too_many):
+            self._write_waiting(self._joining)
+            joining = self._joined(tree)
+        if size > self._part_bytes // 2 and not self._waiting_bytes:
+            self._write_waiting(joining)
         else:
             # The caller may fill the same buffers with its next batch.
-            self._waiting.append(plan.copied(tree))
+            copy = joining.new[-1]._replace(tree=plan.copied(tree, self._kept_categories))
+            self._joining = replace(joining, new=(*joining.new[:-1], copy))
             self._waiting_bytes += size
-        self._node = node
         self._header = self._header or batch.header._replace(is_record=False)
 
-    def _write(self, node: Node, trees: list[Tree]) -> None:
-        joined = plan.run(plan.assemble(fitted(node, trees), [tree.all() for tree in trees]))
-        settings = self._destination.settings(self._options, node)
-        self._parts.append(self._destination.write(joined, settings, self._progress))
+    def _joined(self, tree: Tree) -> Joining:
+        joining = rows.joined(self._transaction, self._mode, self._joining, [tree])
+        if joining.node is not self._joining.node or self._header is None:
+            # Options that do not suit the form are better known now than at the end.
+            rows.settings_for(self._transaction, self._options, joining.node, evolve=joining.evolve)
+            self._asked_fill_values(joining.node, evolve=joining.evolve)
+        return joining
 
-    def _flush(self) -> None:
-        if self._waiting:
-            assert self._node is not None
-            self._write(self._node, self._waiting)
-            self._waiting, self._waiting_bytes = [], 0
+    def _kept_categories(self, tree: Tree) -> Tree:
+        if (kept := self._categories.find(tree)) is None:
+            kept = self._categories.add(plan.copied(tree))
+            # Every part needs those of its first batch, so they are no reason to end one.
+            self._waiting_bytes += nbytes(tree.node, tree) if self._waiting_bytes else 0
+        return kept
 
-    def _asked_fill_values(self, node: Node, *, growing: bool) -> FillValues:
-        with columns.awaited(node, growing=growing):
+    def _write_waiting(self, joining: Joining) -> None:
+        """Write the rows of `joining` that are in memory as one part, and go on from there."""
+        transaction, waiting = self._transaction, joining.new[len(self._entries) :]
+        tree = plan.run(plan.assemble(joining.node, [one.mapped().all() for one in waiting]))
+        settings = rows.settings_for(transaction, self._options, tree.node, evolve=joining.evolve)
+        # A part's name must not lie before the horizon of a vacuum that has run meanwhile.
+        transaction.refresh()
+        part = transaction.write(tree, settings, self._progress)
+        self._joining = joining.with_part(len(waiting), part)
+        self._entries.append(part.entry)
+        self._written_extent = joining.new_extent
+        self._waiting_bytes, self._categories = 0, categories.Pool()
+
+    def _asked_fill_values(self, node: Node, *, evolve: bool) -> FillValues:
+        with columns.allowing_later_columns(node, evolve=evolve):
             return self._fill_values(node) if self._fill_values else []
         return []
 
     def commit(self) -> Manifest:
-        self._flush()
+        if self._waiting_bytes:
+            self._write_waiting(self._joining)
         header = self._header or NO_HEADER
-        if self._node is not None and (asked := self._asked_fill_values(self._node, growing=False)):
-            fill_values = list((dict(header.fill_values) | dict(asked)).items())
+        if self._header and (asked := self._asked_fill_values(self._joining.node, evolve=False)):
+            fill_values = updated_fill_values(header.fill_values, asked)
             header = header._replace(fill_values=fill_values, sets_fill_values=True)
-        return self._destination.commit(self._parts, header)
+        return self._transaction.commit(WriteRows(self._mode, self._entries, self._joining, header))

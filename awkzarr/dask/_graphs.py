@@ -4,14 +4,19 @@ import secrets
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import awkward as ak
 
-from awkzarr._api.writing import Part
+from awkzarr._upstream.dask_awkward import map_without_meta, scalar_from_partitions
+from awkzarr._write.receipt import Part
 
-Write = Callable[[Any], Part]
-Finish = Callable[[list[Part]], Any]
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
+    from dask_awkward import Array, Scalar
+
+Write = Callable[[object], Part]
+Finish = Callable[[list[Part]], object]
 
 
 def _unique() -> str:
@@ -19,7 +24,7 @@ def _unique() -> str:
     return secrets.token_hex(16)
 
 
-def writing_graph(data: Any, write: Write, finish: Finish) -> Any:
+def writing_graph(data: object, write: Write, finish: Finish) -> "Delayed | Scalar":
     """A Dask collection whose value is `finish` of the receipts, in the partitions' order."""
     from dask.base import is_dask_collection
     from dask.delayed import Delayed
@@ -31,9 +36,8 @@ def writing_graph(data: Any, write: Write, finish: Finish) -> Any:
         return _for_delayed([data], write, finish)
     if isinstance(data, str):
         raise TypeError("the data comes first and the store second: to_zarr(partitions, store)")
-    listable = isinstance(data, Iterable) and not is_dask_collection(data)
     partitions = []
-    for one in data if listable else [data]:
+    for one in data if isinstance(data, Iterable) and not is_dask_collection(data) else [data]:
         if not isinstance(one, Delayed):
             raise TypeError(
                 "data must be a dask-awkward Array or delayed arrays, and this is or holds "
@@ -45,7 +49,7 @@ def writing_graph(data: Any, write: Write, finish: Finish) -> Any:
     return _for_delayed(partitions, write, finish)
 
 
-def _for_delayed(partitions: list[Any], write: Write, finish: Finish) -> Any:
+def _for_delayed(partitions: "list[Delayed]", write: Write, finish: Finish) -> "Delayed":
     from dask.delayed import delayed
 
     task = delayed(write, name=f"write-{_unique()}")
@@ -54,27 +58,13 @@ def _for_delayed(partitions: list[Any], write: Write, finish: Finish) -> Any:
     return last(receipts, dask_key_name=f"to-zarr-{_unique()}")
 
 
-def _for_collection(array: Any, write: Write, finish: Finish) -> Any:
-    """A Scalar, since a Delayed would be projected apart from what it is computed with."""
-    from dask.highlevelgraph import HighLevelGraph
-    from dask_awkward.layers import AwkwardMaterializedLayer
-    from dask_awkward.lib.core import new_scalar_object
-
+def _for_collection(array: "Array", write: Write, finish: Finish) -> "Scalar":
     token = _unique()
-    receipts = array.map_partitions(
-        partial(_write_or_touch, write), label="write-part", token=token, meta=array._meta
-    )
-    name = f"to-zarr-{token}"
-    layer = AwkwardMaterializedLayer(
-        {(name, 0): (partial(_finish_unless_dry, finish), *receipts.__dask_keys__())},
-        previous_layer_names=[receipts.name],
-    )
-    graph = HighLevelGraph.from_collections(name, layer, dependencies=[receipts])
-    # A Scalar must claim a numeric type, whatever it gives.
-    return new_scalar_object(graph, name, dtype="f8")
+    receipts = map_without_meta(array, partial(_write_or_touch, write), "write-part", token)
+    return scalar_from_partitions(receipts, partial(_finish_unless_dry, finish), f"to-zarr-{token}")
 
 
-def _write_or_touch(write: Write, partition: Any) -> Part | None:
+def _write_or_touch(write: Write, partition: ak.Array) -> Part | None:
     """The optimiser runs the graph on typetracers first, to learn which buffers it needs."""
     if ak.backend(partition) != "typetracer":
         return write(partition)
@@ -82,6 +72,6 @@ def _write_or_touch(write: Write, partition: Any) -> Part | None:
     return None
 
 
-def _finish_unless_dry(finish: Finish, *receipts: Part | None) -> Any:
+def _finish_unless_dry(finish: Finish, *receipts: Part | None) -> object:
     parts = [receipt for receipt in receipts if receipt is not None]
     return finish(parts) if len(parts) == len(receipts) else None

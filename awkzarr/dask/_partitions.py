@@ -4,29 +4,14 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from awkzarr._api.reading import open as open_dataset
-from awkzarr._dataset import Dataset
+import awkward as ak
+
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Layout
-from awkzarr._nodes.columns import Columns
 from awkzarr._ranges import Ranges
 from awkzarr._read.source import Snapshot
 from awkzarr._read.view import View
-from awkzarr._stores.location import StoreLike
 from awkzarr._write.options import PART_BYTES, positive
-
-
-def view_of(
-    store: StoreLike | Dataset,
-    path: str | None,
-    storage_options: Mapping[str, Any] | None,
-    columns: Columns | None,
-) -> View:
-    if not isinstance(store, Dataset):
-        store = open_dataset(store, path=path, storage_options=storage_options)
-    elif path is not None or storage_options is not None:
-        raise TypeError("path and storage_options cannot be used with a Dataset")
-    return store._view.with_columns(columns)
 
 
 def divisions(view: View, rows_per_partition: int | None) -> tuple[int, ...]:
@@ -40,7 +25,7 @@ def divisions(view: View, rows_per_partition: int | None) -> tuple[int, ...]:
     return (0, *starts, length)
 
 
-class Reader:
+class PartitionReader:
     """Reads any row range of one snapshot."""
 
     def __init__(
@@ -58,8 +43,8 @@ class Reader:
         columns = view.kept, view.prefix, view.order
         return view.name, self._version, columns, normalize_token((self.behavior, self.attrs))
 
-    def __call__(self, bounds: tuple[int, int]) -> Any:
-        return self.finish(plan.build(self.view.tree(Ranges.between(*bounds))))
+    def __call__(self, bounds: tuple[int, int]) -> ak.Array:
+        return self.wrap(plan.build(self.view.tree(Ranges.between(*bounds))))
 
-    def finish(self, layout: Layout) -> Any:
-        return self.view.finish(layout, self.behavior, self.attrs)
+    def wrap(self, layout: Layout) -> ak.Array:
+        return self.view.wrap(layout, self.behavior, self.attrs)

@@ -8,16 +8,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import awkward as ak
-
-# A placeholder needs an nplike, and awkward has no public name for one.
-from awkward._nplikes.numpy import Numpy
+from awkward.typetracer import TypeTracerReport
 
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Layout, Node, Path, Piece, Plan, together
 from awkzarr._nodes.forms import to_dict, to_form
 from awkzarr._progress import SILENT
 from awkzarr._ranges import Ranges
-from awkzarr.dask._partitions import Reader
+from awkzarr._upstream.awkward import placeholder_buffer
+from awkzarr.dask._partitions import PartitionReader
 
 #: The numbers of the children that lead to a node. Unlike field names, they are never ambiguous.
 Position = tuple[int, ...]
@@ -43,7 +42,7 @@ def _places(node: Node) -> list[Place]:
     return list(Place(node, (), (), None).descend())
 
 
-def _keyed_form(node: Node, path: Path = ()) -> Any:
+def _keyed_form(node: Node, path: Path = ()) -> ak.forms.Form:
     """With form keys such as `3-muons.pt`, whose numbers count nodes as `_places` does."""
     form = to_dict(node)
     stack = [form]
@@ -59,7 +58,7 @@ def _with_ancestors(positions: Iterable[Position | None]) -> frozenset[Position]
     return frozenset(position[:end] for position in found for end in range(len(position) + 1))
 
 
-def _needed(report: Any, places: list[Place]) -> frozenset[Position]:
+def _needed(report: TypeTracerReport, places: list[Place]) -> frozenset[Position]:
     def touched(keys: Iterable[str]) -> list[Place]:
         return [places[int(key.partition("-")[0])] for key in keys]
 
@@ -71,10 +70,9 @@ def _needed(report: Any, places: list[Place]) -> frozenset[Position]:
 
 def _unread(place: Place, length: int) -> Layout:
     """A layout of placeholders, which raise if their values are asked for."""
-    form, unknown = _keyed_form(place.node, place.path), (ak.typetracer.unknown_length,)
+    form = _keyed_form(place.node, place.path)
     buffers = {
-        key: ak.typetracer.PlaceholderArray(Numpy.instance(), unknown, dtype, key)
-        for key, dtype in form.expected_from_buffers().items()
+        key: placeholder_buffer(one, key) for key, one in form.expected_from_buffers().items()
     }
     return ak.from_buffers(form, length, buffers, highlevel=False)
 
@@ -95,37 +93,37 @@ def _assemble(
 class ProjectingReader:
     """A reader with the methods that dask-awkward's optimiser looks for."""
 
-    def __init__(self, reader: Reader, needed: frozenset[Position] | None = None) -> None:
+    def __init__(self, reader: PartitionReader, needed: frozenset[Position] | None = None) -> None:
         self._reader, self._needed = reader, needed
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         needed = None if self._needed is None else sorted(self._needed)
         return self._reader.__dask_tokenize__(), needed
 
-    def __call__(self, bounds: tuple[int, int]) -> Any:
+    def __call__(self, bounds: tuple[int, int]) -> ak.Array:
         if self._needed is None:
             return self._reader(bounds)
         view = self._reader.view
         places = {place.position: place for place in _places(view.node)}
         pieces = view.source.pieces(Ranges.between(*bounds))
         reading = _assemble(places[()], pieces, self._needed, places)
-        return self._reader.finish(plan.run(reading, view.source.fetcher(SILENT)))
+        return self._reader.wrap(plan.run(reading, view.source.fetcher(SILENT)))
 
-    def mock(self) -> Any:
+    def mock(self) -> ak.Array:
         form = to_form(self._reader.view.node)
-        return self._reader.finish(ak.typetracer.typetracer_from_form(form, highlevel=False))
+        return self._reader.wrap(ak.typetracer.typetracer_from_form(form, highlevel=False))
 
-    def prepare_for_projection(self) -> tuple[Any, Any, list[Place]]:
+    def prepare_for_projection(self) -> tuple[ak.Array, TypeTracerReport, list[Place]]:
         node = self._reader.view.node
         layout, report = ak.typetracer.typetracer_with_report(
             _keyed_form(node), buffer_key="{form_key}-{attribute}"
         )
-        return self._reader.finish(layout), report, _places(node)
+        return self._reader.wrap(layout), report, _places(node)
 
-    def project(self, report: Any, state: list[Place]) -> "ProjectingReader":
+    def project(self, report: TypeTracerReport, state: list[Place]) -> "ProjectingReader":
         return self._reading(_needed(report, state), state)
 
-    def necessary_columns(self, report: Any, state: list[Place]) -> frozenset[str]:
+    def necessary_columns(self, report: TypeTracerReport, state: list[Place]) -> frozenset[str]:
         """The innermost columns of which anything is read."""
         needed = _needed(report, state)
         paths = {place.path for place in state if place.position in needed}

@@ -2,17 +2,24 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import awkward as ak
+
+from awkzarr._api.reading import view_of
 from awkzarr._dataset import Dataset
 from awkzarr._errors import require
 from awkzarr._nodes.columns import Columns
 from awkzarr._stores.location import StoreLike
-from awkzarr.dask._partitions import Reader, divisions, view_of
+from awkzarr.dask._partitions import PartitionReader, divisions
 from awkzarr.dask._projection import ProjectingReader
 
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
+    from dask_awkward import Array
 
-def _read(reader: Reader, start: int, stop: int) -> Any:
+
+def _read(reader: PartitionReader, start: int, stop: int) -> ak.Array:
     return reader((start, stop))
 
 
@@ -25,7 +32,7 @@ def to_delayed(
     storage_options: Mapping[str, Any] | None = None,
     behavior: Mapping[Any, Any] | None = None,
     attrs: Mapping[str, Any] | None = None,
-) -> list[Any]:
+) -> "list[Delayed]":
     """Cut a dataset into row ranges that Dask reads, all from the state that it has now.
 
     Parameters
@@ -51,7 +58,8 @@ def to_delayed(
     [[[1, 2], []], [[3]]]
     """
     dask = require("dask", "dask", "awkzarr.dask.to_delayed")
-    reader = Reader(view_of(store, path, storage_options, columns), behavior, attrs)
+    view = view_of(store, path, storage_options).with_columns(columns)
+    reader = PartitionReader(view, behavior, attrs)
     token = dask.base.tokenize(reader)
     # With a key of its own, the manifest travels once to each worker and not with each task.
     shared = dask.delayed(reader, name=f"open-zarr-{token}", traverse=False)
@@ -71,7 +79,7 @@ def from_zarr(
     storage_options: Mapping[str, Any] | None = None,
     behavior: Mapping[Any, Any] | None = None,
     attrs: Mapping[str, Any] | None = None,
-) -> Any:
+) -> "Array":
     """Open a dataset as a dask-awkward collection, which reads only the buffers that it uses.
 
     The arguments are those of `awkzarr.dask.to_delayed`.
@@ -90,7 +98,8 @@ def from_zarr(
     ((0, 2, 3), [2, 0, 1])
     """
     dask_awkward = require("dask_awkward", "dask-awkward", "awkzarr.dask.from_zarr")
-    reader = Reader(view_of(store, path, storage_options, columns), behavior, attrs)
+    view = view_of(store, path, storage_options).with_columns(columns)
+    reader = PartitionReader(view, behavior, attrs)
     cuts = divisions(reader.view, rows_per_partition)
     return dask_awkward.from_map(
         ProjectingReader(reader), list(pairwise(cuts)), label="from-zarr", divisions=cuts

@@ -1,15 +1,19 @@
 """`to_zarr`."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from awkzarr._dataset import Dataset
 from awkzarr._errors import AwkzarrError, require
-from awkzarr._stores.local import Folder
 from awkzarr._stores.location import StoreLike, locate
-from awkzarr._write.destination import Destination, Mode
-from awkzarr._write.options import Encodings, Options
+from awkzarr._write.destination import Mode, begin_with_parts
+from awkzarr._write.options import Encodings, WriteOptions
 from awkzarr.dask._graphs import writing_graph
 from awkzarr.dask._target import Target
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
+    from dask_awkward import Scalar
 
 
 def _runs_in_this_process(collection: Any) -> bool:
@@ -19,21 +23,21 @@ def _runs_in_this_process(collection: Any) -> bool:
 
 
 def to_zarr(
-    data: Any,
+    data: object,
     store: StoreLike,
     *,
     path: str | None = None,
     mode: Mode = "w-",
     evolve: bool = False,
     pack: bool = True,
-    fill_value: Any = None,
+    fill_value: object = None,
     compression: str | None = "auto",
     chunk_bytes: int | None = None,
     encoding: Encodings | None = None,
     durable: bool = False,
     compute: bool = True,
     storage_options: Mapping[str, Any] | None = None,
-) -> Any:
+) -> "Dataset | Delayed | Scalar":
     """Write each partition as a part where it is computed, then commit them all, in order.
 
     Parameters
@@ -65,22 +69,10 @@ storage_options
     [[], [1], [2, 2]]
     """
     require("dask", "dask", "awkzarr.dask.to_zarr")
-    Options(compression, chunk_bytes, encoding)
+    options = WriteOptions(compression, chunk_bytes, encoding)
+    # Tasks get the location and not the path, as a worker has its own working directory.
     location = locate(store, path, storage_options)
-    if isinstance(location.root, Folder):
-        # A worker has its own working directory.
-        store, path = location.root.root, location.path
-    target = Target(
-        {"store": store, "path": path, "storage_options": storage_options},
-        {
-            "pack": pack,
-            "fill_value": fill_value,
-            "compression": compression,
-            "chunk_bytes": chunk_bytes,
-            "encoding": encoding,
-        },
-        {"mode": mode, "evolve": evolve, "durable": durable},
-    )
+    target = Target(location, options, pack, fill_value, mode, evolve, durable)
     graph = writing_graph(data, target.write, list if compute else target.commit_from_task)
     if not location.root.mutable:
         raise AwkzarrError(
@@ -92,6 +84,6 @@ storage_options
             f"{location.store.name}: other processes cannot write to this store. Use "
             'compute=True under dask.config.set(scheduler="threads"), or a shared folder or a URL.'
         )
-    # It refuses a wrong mode or a foreign folder, which is better known before the work than after.
-    Destination(location, mode, zarr_format=3)
+    # A wrong mode, a foreign folder or a damaged log is better known before the work than after.
+    begin_with_parts(location, mode).refresh()
     return target.commit_from_driver(graph.compute()) if compute else graph

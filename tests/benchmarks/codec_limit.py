@@ -11,7 +11,7 @@ from numcodecs import blosc
 import awkzarr
 from awkzarr import _threads
 from awkzarr._chunks import codecs
-from awkzarr._chunks.reading import Reader
+from awkzarr._chunks.reading import ChunkReader
 from awkzarr._nodes.base import Gather
 from awkzarr._nodes.plan import descend
 from awkzarr._ranges import Ranges
@@ -27,7 +27,7 @@ def _tasks(array):
         for stored in {buffer: None for tree in descend(part.tree) for buffer in tree.buffers}:
             if stored.record.sizes:
                 request = Gather(stored.dtype, [(stored, Ranges.between(0, len(stored)))])
-                data = Reader(source.store)([request])[0].view(stored.record.dtype)
+                data = ChunkReader(source.store)([request])[0].view(stored.record.dtype)
                 padded = np.append(data, np.zeros(-len(data) % stored.record.chunk, data.dtype))
                 chunks = padded.reshape(-1, stored.record.chunk)
                 for at in range(0, len(chunks), CHUNKS_PER_TASK):

@@ -182,3 +182,22 @@ def test_the_command_has_words_of_its_own_for_all_advice():
 
 def test_a_name_that_looks_like_advice_is_printed_as_it_is(cli):
     assert "Pass evolve=True: no dataset there" in cli.fails("info", "Pass evolve=True")
+
+
+def test_repair_reports_first_and_changes_only_with_apply(cli):
+    for n in range(3):
+        awkzarr.to_zarr([n], "gap.zarr", mode="a")
+    assert cli("repair", "gap.zarr") == "Found nothing to repair.\nIt has 3 row(s) in 3 part(s).\n"
+    os.remove("gap.zarr/commits/1/zarr.json")
+    os.remove("gap.zarr/zarr.json")
+    assert "run `awkzarr repair`" in cli.fails("info", "gap.zarr")
+    planned = cli.run("repair", "gap.zarr")
+    assert (planned.status, "Would keep 2 row(s)" in planned.out) == (1, True)
+    assert planned.err == "awkzarr: gap.zarr: nothing was changed. Use --apply.\n"
+    lines = cli("repair", "gap.zarr", "--apply").splitlines()
+    assert lines[1:3] == [
+        "Found: commits/1/zarr.json: it is missing",
+        "Kept 2 row(s) in 2 part(s).",
+    ]
+    assert lines[3].startswith("Not placed: parts/")
+    assert awkzarr.to_zarr([3], "gap.zarr", mode="a").read().to_list() == [0, 2, 3]

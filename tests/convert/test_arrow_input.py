@@ -207,6 +207,7 @@ def test_a_type_that_is_not_read_is_named_and_can_be_left_out(cli):
     assert awkzarr.from_zarr("out.zarr").to_list() == [{"a": 1}, {"a": 2}]
 
 
+@pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 26, reason="it writes an invalid file")
 def test_a_union_written_by_awkward_is_read(cli):
     rows = [1, "a", [2], 3, "b"]
     ak.to_feather(ak.Array(rows), "in.feather")

@@ -291,8 +291,8 @@ def test_a_deferred_append_is_not_repeated_after_compaction_and_vacuum(store):
     assert len(write.compute()) == 2
     awkzarr.vacuum(store, older_than=0)
     assert len(part_folders(store)) == 1
-    with pytest.raises(awkzarr.ConflictError, match="vacuum"):
-        write.compute()
+    assert len(write.compute()) == 2
+    assert len(part_folders(store)) == 1
     assert awkzarr.open(store).verify().rows == 2
 
 

@@ -100,7 +100,7 @@ def test_a_damaged_or_replaced_dataset_shows_its_types_and_why(store):
 
 
 def test_the_repr_of_very_many_parts_reads_none_of_them(store, monkeypatch):
-    monkeypatch.setattr(overview, "_GLANCE_PARTS", 2)
+    monkeypatch.setattr(overview, "_QUICK_PARTS", 2)
     for n in range(3):
         awkzarr.to_zarr([n], store, mode="a")
     counting = Counting(store)

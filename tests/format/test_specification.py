@@ -1,17 +1,20 @@
 """Real stores against docs/format.md and its schema."""
 
 import json
+import shutil
 import struct
 import zlib
 from pathlib import Path
 
 import awkward as ak
+import dask
 import jsonschema
 import numpy as np
 import pytest
 from google_crc32c import value as crc32c
 
 import awkzarr
+import awkzarr.dask
 from tests.samples import events, every_node, long_doubles
 from tests.stores import checksum, files
 
@@ -46,6 +49,12 @@ def objects(tmp_path_factory):
     awkzarr.add_fields(grown, {"new": np.zeros(55)})
     awkzarr.vacuum(awkzarr.update_attrs(grown, {"b": 0.1}))
     awkzarr.compact(grown)
+    mapped = folder / "mapped"
+    for rows in (ak.concatenate([[[1]], [["a"]]]), [[2]], [[1, "a"]]):
+        ak.to_zarr(rows, mapped, mode="a", evolve=True)
+    awkzarr.dask.to_zarr(dask.delayed([[3]]), mapped, mode="a", compute=False).compute()
+    shutil.rmtree(mapped / "commits/0")
+    awkzarr.repair(mapped, apply=True)
     return files(folder)
 
 

@@ -84,12 +84,13 @@ def test_the_command_and_dask_write_as_a_sole_writer(s3, monkeypatch, tmp_path):
 
 
 @both
-def test_a_location_takes_the_option_to_another_process(s3, monkeypatch, client):
+def test_dask_tasks_take_the_option_from_their_caller(s3, monkeypatch, client):
     s3.fault, place = SERVERS["does not implement"], s3.place(client)
     with monkeypatch.context() as here:
         here.setenv(OPTION, "1")
-        sent = pickle.dumps(locate(**place, path="a"))
-    ak.to_zarr([1], pickle.loads(sent))
+        graph = awkzarr.dask.to_zarr(dask.delayed([1]), **place, path="a", compute=False)
+        sent = pickle.dumps(graph)
+    pickle.loads(sent).compute(scheduler="sync")
     assert ak.from_zarr(**place, path="a").to_list() == [1]
 
 

@@ -1,5 +1,6 @@
 """Statistics of one node, which merge exactly across blocks and parts."""
 
+import math
 from typing import Annotated
 
 import msgspec
@@ -8,8 +9,9 @@ import numpy as np
 from awkzarr._ranges import Array
 
 BINS = 32
+MAX_COUNT = 2**62
 
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
 # Text, because JSON has no infinity and many of its readers round integers.
 _Number = Annotated[str, msgspec.Meta(pattern=r"^-?(inf|[0-9]{1,20}(\.[0-9]+)?(e[-+][0-9]+)?)\Z")]
 
@@ -19,6 +21,8 @@ def _number(text: str) -> int | float:
 
 
 class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Of the values that a read gives: content that three rows share counts three times."""
+
     #: Values, lists or optional items seen.
     count: _Count = 0
     #: Those that are None.
@@ -33,6 +37,10 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     #: `bins[i]` counts the lists whose length, shifted right by `shift` bits, is `i`.
     shift: Annotated[int, msgspec.Meta(ge=0, le=62)] = 0
     bins: Annotated[tuple[_Count, ...], msgspec.Meta(max_length=BINS)] = ()
+    #: Values that are NaN or NaT. None for other types, and where format 1.0 did not count them.
+    nan: _Count | None = None
+    #: No value lies outside `min` and `max`, but those need not be values themselves.
+    bound: bool = False
 
     @property
     def range(self) -> tuple[int | float, int | float] | None:
@@ -41,15 +49,17 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return _number(self.min), _number(self.max)
 
     def __add__(self, other: "Summary") -> "Summary":
-        shift = max(self.shift, other.shift)
-        bins = [0] * BINS
-        for one in (self, other):
-            for i, count in enumerate(one.bins):
-                bins[i >> (shift - one.shift)] += count
-        while bins and not bins[-1]:
-            bins.pop()
+        shift, bins = max(self.shift, other.shift), []
+        if self.bins or other.bins:
+            bins = [0] * BINS
+            for one in (self, other):
+                for i, count in enumerate(one.bins):
+                    bins[i >> (shift - one.shift)] += count
+            while bins and not bins[-1]:
+                bins.pop()
         lows = [text for text in (self.min, other.min) if text is not None]
         highs = [text for text in (self.max, other.max) if text is not None]
+        nans = [one.nan for one in (self, other) if one.count] or [self.nan]
         return Summary(
             count=self.count + other.count,
             missing=self.missing + other.missing,
@@ -59,6 +69,22 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             empty=self.empty + other.empty,
             shift=shift,
             bins=tuple(bins),
+            nan=None if None in nans else sum(nan or 0 for nan in nans),
+            bound=self.bound or other.bound,
+        )
+
+    def __mul__(self, times: int) -> "Summary":
+        """Of the same items, seen several times each."""
+        if times == 1:
+            return self
+        return msgspec.structs.replace(
+            self,
+            count=self.count * times,
+            missing=self.missing * times,
+            total=self.total * times,
+            empty=self.empty * times,
+            bins=tuple(count * times for count in self.bins),
+            nan=self.nan and self.nan * times,
         )
 
 
@@ -95,21 +121,45 @@ def of_values(values: Array) -> Summary:
     count, kind = len(values), values.dtype.kind
     if kind == "b":
         return Summary(count, total=int(np.count_nonzero(values)))
+    if kind == "c":
+        return Summary(count, nan=int(np.count_nonzero(np.isnan(values))))
+    if kind == "f":
+        return _of_floats(values)
+    nan = None
     if kind in "mM":
         ticks = values.view(np.int64)
-        if count and ticks.min() == np.iinfo(np.int64).min:
-            ticks = ticks[~np.isnat(values)]
-        values = ticks
-    if kind == "c" or not len(values):
-        return Summary(count)
-    if kind != "f":
-        return Summary(count, min=str(int(values.min())), max=str(int(values.max())))
+        has_nat = count and ticks.min() == np.iinfo(np.int64).min
+        values = ticks[~np.isnat(values)] if has_nat else ticks
+        nan = count - len(values)
+    if not len(values):
+        return Summary(count, nan=nan)
+    return Summary(count, min=str(int(values.min())), max=str(int(values.max())), nan=nan)
+
+
+def _of_floats(values: Array) -> Summary:
+    count = len(values)
     if values.dtype.itemsize == 2:
         values = values.astype(np.float32)
-    low, high = values.min(), values.max()
-    if low != low:
+    if count and np.isnan(least := values.min()):
         values = values[values == values]
-        if not len(values):
-            return Summary(count)
-        low, high = values.min(), values.max()
-    return Summary(count, min=repr(float(low)), max=repr(float(high)))
+        least = values.min(initial=np.inf)
+    if not len(values):
+        return Summary(count, nan=count)
+    most = values.max()
+    low, high = float(least), float(most)
+    summary = Summary(count, min=repr(low), max=repr(high), nan=count - len(values))
+    # The text is that of a double, which a long double may lie beside.
+    return summary if low == least and high == most else with_rounded_range(summary)
+
+
+def with_rounded_range(summary: Summary) -> Summary:
+    """For a range that was rounded to doubles: a bound that holds whichever way it went."""
+    if summary.range is None or summary.bound:
+        return summary
+    low, high = map(math.nextafter, summary.range, (-math.inf, math.inf))
+    return msgspec.structs.replace(summary, min=repr(low), max=repr(high), bound=True)
+
+
+def with_unknown_range(summary: Summary) -> Summary:
+    """For a range that may not be that of the values which are read."""
+    return msgspec.structs.replace(summary, min="-inf", max="inf", bound=True)

@@ -216,3 +216,31 @@ def test_a_record_cannot_point_outside_the_dataset_or_ask_for_pickle(store):
     forge(part, lambda body: body["arrays"][0].update(path=f"parts/{part.name}/../../../secret"))
     with pytest.raises(CorruptDataError, match="no valid path"):
         ak.from_zarr(store)
+
+
+@pytest.mark.parametrize("kind", [TypeError, ValueError, AttributeError])
+@pytest.mark.parametrize(
+    "name",
+    ["awkzarr._chunks.codecs.crc32c", "numcodecs.blosc.decompress", "hashlib.sha256"],
+)
+def test_a_librarys_own_error_is_not_damage(name, kind, store, monkeypatch):
+    ds = ak.to_zarr(ARRAY, store, chunk_bytes=64)
+
+    def broken(*_):
+        raise kind("the wrong version of a library")
+
+    monkeypatch.setattr(name, broken)
+    for use in (ds.read, ds.verify):
+        with pytest.raises(kind, match="the wrong version"):
+            use()
+
+
+def test_a_codec_that_is_not_installed_is_not_damage(store):
+    ak.to_zarr([1, 2], store, encoding={"*": {"compressors": [zarr.codecs.GzipCodec()]}})
+
+    def rename(part):
+        part["arrays"][0]["metadata"] = part["arrays"][0]["metadata"].replace("gzip", "novel")
+
+    forge(part_folders(store)[0], rename)
+    with pytest.raises(FormatVersionError, match="codec that is not installed"):
+        ak.from_zarr(store)

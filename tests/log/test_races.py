@@ -10,7 +10,7 @@ import zarr
 
 import awkzarr
 from awkzarr import ConflictError
-from awkzarr._log import commits
+from awkzarr._write.transaction import Transaction
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -81,14 +81,14 @@ def meanwhile(monkeypatch):
     """Run something just before the next commit, as a faster writer would."""
 
     def arrange(other):
-        commit = commits.commit
+        commit = Transaction.commit
 
         def late(*args, **kwargs):
-            monkeypatch.setattr(commits, "commit", commit)
+            monkeypatch.setattr(Transaction, "commit", commit)
             other()
             return commit(*args, **kwargs)
 
-        monkeypatch.setattr(commits, "commit", late)
+        monkeypatch.setattr(Transaction, "commit", late)
 
     return arrange
 
@@ -177,3 +177,25 @@ def test_the_root_is_only_a_cache(store):
     assert b"consolidated_metadata" not in (store / "zarr.json").read_bytes()
     (store / "zarr.json").write_bytes(stale)
     assert ak.from_zarr(store).to_list() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("new", "applies"), [([True], True), ([[1, "a"]], False)])
+def test_compaction_applies_over_a_new_member_and_not_over_a_merge(new, applies, store, meanwhile):
+    lists = ak.concatenate([[[1]], [["a"]]])
+    for batch in (lists, lists[::-1]):
+        ak.to_zarr(batch, store, mode="a")
+    meanwhile(lambda: ak.to_zarr(new, store, mode="a", evolve=True))
+    if applies:
+        assert awkzarr.compact(store).verify().parts == 2
+    else:
+        with pytest.raises(ConflictError, match="merged members"):
+            awkzarr.compact(store)
+    assert ak.from_zarr(store).to_list() == [[1], ["a"], ["a"], [1], *new]
+
+
+def test_a_loser_checks_the_winners_integers_against_its_own_floats(store, meanwhile):
+    ak.to_zarr([1], store)
+    meanwhile(lambda: ak.to_zarr([2**53 + 1], store, mode="a"))
+    with pytest.raises(awkzarr.TypeMismatchError, match="exactly"):
+        ak.to_zarr([0.5], store, mode="a")
+    assert ak.from_zarr(store).to_list() == [1, 2**53 + 1]

@@ -1,0 +1,130 @@
+"""One try at one commit: checking what it would make, and creating its record."""
+
+import warnings
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from awkzarr._errors import AwkzarrError, ConflictError
+from awkzarr._format import documents
+from awkzarr._format.documents import MAX_BYTES
+from awkzarr._format.malformed import Malformed, past_limit
+from awkzarr._format.manifest import Commit, Manifest, apply
+from awkzarr._format.names import new_token
+from awkzarr._log import records, root, states
+from awkzarr._stores import groups
+from awkzarr._stores.store import Store
+
+_READ_BACK_TRIES = 3
+
+
+class Proposal(NamedTuple):
+    """A commit that is ready to be stored, and is within all of the format's limits."""
+
+    before: Manifest | None
+    commit: Commit
+    after: Manifest
+    #: The bytes of its record, and the attribute for the root.
+    record: bytes
+    manifest: dict[str, Any]
+
+
+class NotCommitted(Exception):
+    """A try has failed, and is sure never to take effect. Without an error, it lost a race."""
+
+    def __init__(self, error: Exception | None = None) -> None:
+        self.error = error
+
+
+def propose(
+    store: Store, before: Manifest | None, commit: Commit, number: int, zarr_format: int
+) -> Proposal:
+    """`ValueError` unless a reader would accept both the record and the state after it."""
+    commit = replace(commit, token=new_token(number), parent=before and before.token)
+    try:
+        after = replace(apply(before, commit), zarr_format=zarr_format)
+        after.check()
+        requires = after.requires() | ({documents.REPAIR} if commit.repair else set())
+        attribute, manifest = documents.encode(commit, requires), root.attribute_of(after)
+        documents.convert(attribute, Commit), documents.convert(manifest, Manifest)
+    except Malformed as error:
+        raise past_limit(store.name, str(error)) from None
+    # These refuse a document that is too large.
+    (record,) = groups.group_objects("", documents.attributes(attribute), 3).values()
+    groups.group_objects("", documents.attributes(manifest), zarr_format)
+    return Proposal(before, commit, after, record, manifest)
+
+
+def prepare(store: Store, *, is_new: bool) -> None:
+    """Make a new log's group, and refuse a store on which two writers could both win."""
+    if not (is_new or store.needs_create_check):
+        return
+    key = groups.join(records.FOLDER, groups.V3)
+    if (data := store.get(key, MAX_BYTES)) is None:
+        data = groups.group_objects(records.FOLDER, {}, 3)[key]
+        store.put(key, data)
+    store.check_create(key, data)
+
+
+def try_commit(store: Store, proposal: Proposal, *, durable: bool) -> None:
+    """Commit, or raise `NotCommitted`. After any other error, the outcome is not known."""
+    after = proposal.after
+    if after.zarr_format == 2:
+        # An export has no log, so writing its manifest is the commit.
+        _write_root(store, proposal, durable)
+        return
+    _create_record(store, proposal, durable)
+    try:
+        _write_root(store, proposal, durable)
+    except Exception as error:
+        # An error would invite a retry, which would append the rows twice.
+        warnings.warn(
+            f"{store.name}: the change is committed, but the root {groups.V3} could not be "
+            f"refreshed ({error}). awkzarr reads the dataset correctly all the same.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+def _create_record(store: Store, proposal: Proposal, durable: bool) -> None:
+    key, failure = records.key_of(proposal.after.commit), None
+    try:
+        store.create(key, proposal.record, durable=durable)
+    except Exception as error:
+        # The request may have failed after it took effect.
+        failure = error
+    for tries_left in reversed(range(_READ_BACK_TRIES)):
+        try:
+            winner = store.get(key, MAX_BYTES)
+            before = proposal.before
+            if winner == proposal.record and before and not proposal.commit.repair:
+                _check_parent(store, before)
+            break
+        except OSError:
+            if not tries_left:
+                raise
+    if winner == proposal.record:
+        return
+    if winner is not None:
+        raise NotCommitted
+    if failure is None:
+        raise OSError(f"{store.name}: {key} was written, and is not there")
+    if store.remote and not isinstance(failure, AwkzarrError | PermissionError):
+        # A request that timed out can still arrive.
+        raise failure
+    raise NotCommitted(failure)
+
+
+def _check_parent(store: Store, before: Manifest) -> None:
+    """If the dataset was removed and made anew just now, readers pass over our record."""
+    try:
+        states.check_lineage(store, before)
+    except ConflictError as error:
+        raise NotCommitted(error) from None
+
+
+def _write_root(store: Store, proposal: Proposal, durable: bool) -> None:
+    zarr_format = proposal.after.zarr_format
+    root.write(store, proposal.manifest, zarr_format)
+    if durable and proposal.before is None:
+        store.flush(groups.attributes_key("", zarr_format))

@@ -1,0 +1,87 @@
+"""The commit records in a store, by their numbers."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from awkzarr._format import documents
+from awkzarr._format.documents import ATTRIBUTE, MAX_BYTES
+from awkzarr._format.malformed import Malformed
+from awkzarr._format.manifest import Commit, Manifest
+from awkzarr._format.names import token_number
+from awkzarr._stores import groups
+from awkzarr._stores.store import Store
+
+FOLDER = "commits"
+_RECORDS_AT_ONCE = 256
+
+
+def key_of(number: int) -> str:
+    return f"{FOLDER}/{number}/{groups.V3}"
+
+
+def parse(store: Store, number: int, raw: bytes | None) -> Commit:
+    key = key_of(number)
+    with documents.parsing(store.name, key):
+        if raw is None:
+            raise Malformed("it is missing")
+        attribute = groups.attributes_in(raw, 3).get(ATTRIBUTE)
+        commit = documents.decode(attribute, Commit, store.name, key)
+        if not (commit.token or "").startswith(f"{number}-"):
+            raise Malformed("it is the record of another commit")
+    return commit
+
+
+def fetch(store: Store, numbers: Iterable[int]) -> Iterator[tuple[int, bytes | None]]:
+    """Each number with the bytes of its record, fetched a bounded number at a time."""
+    numbers = iter(numbers)
+    while some := list(islice(numbers, _RECORDS_AT_ONCE)):
+        yield from zip(some, store.get_many(list(map(key_of, some)), MAX_BYTES), strict=True)
+
+
+def listed(store: Store) -> list[int]:
+    """The numbers that have a folder, in order; none if the store cannot tell.
+
+    A folder may be empty, if a writer was killed just as it made it.
+    """
+    try:
+        names = store.names(FOLDER) if store.listable else []
+    except PermissionError:
+        # A bucket may give out objects and refuse to list them.
+        return []
+    return sorted(int(name) for name in names if name.isascii() and name.isdecimal())
+
+
+def has_record(store: Store, token: str) -> bool:
+    """Whether the commit with this token is in the log."""
+    raw = store.get(key_of(token_number(token)), MAX_BYTES)
+    return raw is not None and token.encode() in raw
+
+
+def history(store: Store, state: Manifest, after: int = -1) -> Iterator[Commit]:
+    """The commits that led to a state, newest first.
+
+    It ends with the last repair, or with the first commit that is later than the number `after`.
+    """
+    if state.zarr_format == 2:
+        return
+    token: str | None = state.token
+    for number, raw in fetch(store, range(state.head, after, -1)):
+        commit = parse(store, number, raw)
+        if commit.token == token:
+            yield commit
+            if commit.repair:
+                return
+            token = commit.parent
+        elif token is not None and token_number(token) == number:
+            problem = "it is not the commit that the later ones follow"
+            raise documents.damaged(store.name, key_of(number), problem)
+
+
+def unplaced(newest_first: Iterable[Commit]) -> set[str]:
+    """The parts that a repair set aside, and that no commit or overwrite has dealt with since."""
+    placed: set[str] = set()
+    for commit in newest_first:
+        if commit.contents:
+            return set(commit.repair.unplaced if commit.repair else ()) - placed
+        placed.update(part.name for part in commit.added())
+    return set()

@@ -1,0 +1,238 @@
+"""Makes a dataset with a damaged log, or with lost parts, writable again. It deletes nothing."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from awkzarr._chunks import parts
+from awkzarr._chunks.parts import StoredPart
+from awkzarr._errors import CorruptDataError, Damage, FormatVersionError, TypeMismatchError
+from awkzarr._format import documents
+from awkzarr._format.encoded import EncodedForm
+from awkzarr._format.manifest import (
+    Commit,
+    Contents,
+    Manifest,
+    PartEntry,
+    PartMapping,
+    Repair,
+    merged_mappings,
+)
+from awkzarr._format.names import PART_NAME
+from awkzarr._log import records, root, salvage
+from awkzarr._stores import groups
+from awkzarr._stores.store import Store
+from awkzarr._write.batch import NO_HEADER
+from awkzarr._write.destination import check_changeable
+from awkzarr._write.joining import Joining
+from awkzarr._write.receipt import Part, receipt
+from awkzarr._write.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class RepairReport:
+    """What `repair` found, and what the dataset has, or would have, after it.
+
+    Attributes
+    ----------
+    found
+        A `Damage` for each thing that is wrong; none for a sound dataset.
+    rows, parts
+        How many are kept.
+    unplaced
+        The names of the folders in `parts/` that are not in the dataset. They may hold the rows of
+        a lost commit, but also those of a failed write, or an older copy of rows that are kept.
+    recoverable
+        A `Part` for each of those that can be read. `awkzarr.commit` takes them.
+    applied
+        Whether this call changed the store.
+    needs_apply
+        Whether a call with `apply=True` still would.
+    """
+
+    found: tuple[Damage, ...]
+    rows: int
+    parts: int
+    unplaced: tuple[str, ...]
+    recoverable: tuple[Part, ...]
+    needs_apply: bool
+    applied: bool = False
+
+    def __str__(self) -> str:
+        lines = [f"Found: {one}" for one in self.found] or ["Found nothing to repair."]
+        verb = "Kept" if self.applied else "Would keep" if self.needs_apply else "It has"
+        lines.append(f"{verb} {self.rows:,} row(s) in {self.parts:,} part(s).")
+        rows = {part.name: f"{part.rows:,} row(s)" for part in self.recoverable}
+        lines += [f"Not placed: parts/{n}, {rows.get(n, 'unreadable')}" for n in self.unplaced]
+        return "\n".join(lines)
+
+
+class _Parts:
+    """Every part folder in a store, with its record if that is whole."""
+
+    def __init__(self, store: Store) -> None:
+        self.names = sorted(filter(PART_NAME.fullmatch, store.names("parts")))
+        self.whole: dict[str, StoredPart] = {}
+        self.problems: dict[str, str] = {}
+        for name in self.names:
+            raw = store.get(parts.record_key(name, 3), documents.MAX_BYTES)
+            try:
+                record, checksum = parts.parse_record(store, 3, name, raw)
+                self.whole[name] = parts.parse(store, 3, record.entry(checksum), raw, None)
+            except FormatVersionError:
+                raise
+            except CorruptDataError as error:
+                self.problems[name] = error.problem
+
+    def problem_with(self, entry: PartEntry) -> str | None:
+        if (part := self.whole.get(entry.name)) is None:
+            return self.problems.get(entry.name, "it is missing")
+        return None if part.entry == entry else "it is not the record that the manifest lists"
+
+
+class _Survey:
+    """What is wrong with a dataset, and the contents that a repair would commit."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self.log, self._parts = store, salvage.read(store), _Parts(store)
+        salvaged = salvage.replay(self.log, self._parts.whole.__contains__)
+        self.state = state = salvaged.state
+        #: What only a commit can mend.
+        self.damage = [*self.log.record_damage, *salvaged.damage]
+        if state is None and not self.damage:
+            self.damage.append(Damage(records.key_of(0), "it is missing"))
+        self.contents = salvage.empty_contents()
+        if state is not None:
+            self.contents = self._contents(state, form_is_sure=salvaged.form_is_sure)
+
+    def _contents(self, state: Manifest, *, form_is_sure: bool) -> Contents:
+        kept, first_row = [], 0
+        for entry in state.parts:
+            if problem := self._parts.problem_with(entry):
+                rows = range(first_row, first_row + entry.rows)
+                self.damage.append(Damage(parts.record_key(entry.name, 3), problem, rows))
+            else:
+                kept.append(self._parts.whole[entry.name])
+            first_row += entry.rows
+        names = {part.name for part in kept}
+        mappings = merged_mappings(
+            msgspec.structs.replace(one, parts=tuple(name for name in one.parts if name in names))
+            for one in state.mappings
+        )
+        contents = _with_parts(state, state.form, kept, mappings)
+        if form_is_sure or not kept:
+            try:
+                parts.load(self._store, 3, contents.parts, contents)
+                return contents
+            except CorruptDataError as error:
+                self.damage.append(Damage(error.key, error.problem))
+        return self._rejoined(state, kept)
+
+    def _rejoined(self, state: Manifest, candidates: list[StoredPart]) -> Contents:
+        """With a form that is made anew from the parts, as appending them would."""
+        joining, kept = Joining.start(self._store, None, evolve=True), []
+        for part in candidates:
+            with suppress(TypeMismatchError):
+                joining = joining.with_rows([part.own_tree])
+                kept.append(part)
+        mappings = joining.mappings([part.name for part in kept])
+        return _with_parts(state, EncodedForm.of(joining.node), kept, mappings)
+
+    def unplaced(self) -> list[str]:
+        kept = {entry.name for entry in self.contents.parts}
+        newest_first = list(reversed(self.log.commits.values()))
+        if not self.damage:
+            return sorted(records.unplaced(newest_first).intersection(self._parts.names))
+        # A part needs no place if its rows live on in the parts that replaced it.
+        placed = set(kept)
+        for one in (one for commit in newest_first for one in commit.replace):
+            if placed.issuperset(entry.name for entry in one.new):
+                placed.update(one.old)
+        folders = {array.folder for name in kept for array in self._parts.whole[name].record.arrays}
+        return [
+            name
+            for name in self._parts.names
+            if name not in placed and parts.folder_of(name) not in folders
+        ]
+
+    def missing_groups(self) -> list[str]:
+        folders = [records.FOLDER, "parts"] if self._parts.names else [records.FOLDER]
+        sizes = self._store.size_many([groups.join(folder, groups.V3) for folder in folders])
+        return [folder for folder, size in zip(folders, sizes, strict=True) if size is None]
+
+    def _missing_chunks(self) -> Iterable[Damage]:
+        """A repair cannot mend these. Their parts stay, for the sake of their other chunks."""
+        sizes = self._store.sizes("parts")
+        for entry in self.contents.parts:
+            arrays = self._parts.whole[entry.name].record.arrays
+            lacking = sum(
+                sizes.get(array.key(number, 3)) != size
+                for array in arrays
+                for number, size in enumerate(array.sizes)
+            )
+            if lacking:
+                problem = f"{lacking:,} of its objects are missing or cut. It is kept, and "
+                problem += "`awkzarr verify` names the rows and columns that cannot be read"
+                yield Damage(parts.folder_of(entry.name), problem)
+
+    def report(self) -> RepairReport:
+        missing = [
+            Damage(groups.join(one, groups.V3), "it is missing") for one in self.missing_groups()
+        ]
+        found = (*self.log.root_damage, *missing, *self.damage, *self._missing_chunks())
+        unplaced, whole = self.unplaced(), self._parts.whole
+        receipts = [receipt(whole[name].entry, NO_HEADER) for name in unplaced if name in whole]
+        return RepairReport(
+            found=found,
+            rows=self.contents.length,
+            parts=len(self.contents.parts),
+            unplaced=tuple(unplaced),
+            recoverable=tuple(receipts),
+            needs_apply=bool(self.log.root_damage or missing or self.damage),
+        )
+
+
+def _with_parts(
+    state: Manifest, form: EncodedForm, kept: list[StoredPart], mappings: tuple[PartMapping, ...]
+) -> Contents:
+    length = sum(part.entry.rows for part in kept)
+    return Contents(
+        form=form,
+        length=length,
+        record=state.record and length == 1,
+        attrs=state.attrs,
+        fill_values=state.fill_values,
+        parts=tuple(part.entry for part in kept),
+        mappings=mappings,
+    )
+
+
+def has_remains(store: Store) -> bool:
+    """Whether a place holds anything that a dataset leaves. A Zarr v2 export is refused."""
+    if store.size(groups.V3) is None and store.size(groups.V2_GROUP) is not None:
+        check_changeable(store, 2)
+    with suppress(CorruptDataError):
+        if root.read(store) is not None:
+            return True
+    return bool(records.listed(store)) or any(map(PART_NAME.fullmatch, store.names("parts")))
+
+
+def repair(store: Store, *, apply: bool) -> RepairReport:
+    while True:
+        survey = _Survey(store)
+        report = survey.report()
+        if not (apply and report.needs_apply):
+            return report
+        groups.ensure(store, survey.missing_groups(), 3)
+        if not survey.damage:
+            assert survey.state is not None
+            # Passed-over records count as seen.
+            state = msgspec.structs.replace(survey.state, commit=survey.log.end - 1)
+            root.write(store, root.attribute_of(state), 3)
+            return replace(report, needs_apply=False, applied=True)
+        commit = Commit(action="repair", contents=survey.contents, repair=Repair(report.unplaced))
+        with Transaction(store, survey.state, durable=True) as transaction:
+            if transaction.try_commit(commit, survey.log.end):
+                return replace(report, needs_apply=False, applied=True)

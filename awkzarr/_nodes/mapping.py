@@ -1,0 +1,134 @@
+"""Mappings from a part's form to the dataset's.
+
+Fields are matched by name, but the members of a union have none. Take a part of `{x}` in a
+dataset of `union[{x, y}, {x}]`: either member could hold its rows, and they read differently.
+`join` decides that once, when the part is committed, and the manifest keeps the answer.
+
+A mapping mirrors a type, not a layout. Options and plain indexes have no level of their own in it,
+and an nD leaf has one for each dimension.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from awkzarr._nodes.base import MAX_DEPTH, PLAIN, FormMapping, Kind, Node, Tree
+from awkzarr._nodes.records import Record
+
+#: The numbers of the children that lead to a node of a type.
+Route = tuple[int, ...]
+#: A mapping as it is stored: the member for each node that does not have the plain one.
+Pairs = tuple[tuple[Route, int], ...]
+
+
+def of_children(children: Mapping[int, FormMapping]) -> FormMapping:
+    kept = {i: child for i, child in children.items() if child}
+    return FormMapping(children=kept) if kept else PLAIN
+
+
+def of_members(source: Node, chosen: Sequence[tuple[int, FormMapping]]) -> FormMapping:
+    """From the target's member for each of `source.members`, and the mapping into that member."""
+    members = [
+        FormMapping(None if tag == place else tag, inner.children)
+        for place, (tag, inner) in enumerate(chosen)
+    ]
+    return of_children(dict(enumerate(members))) if source.is_union else members[0]
+
+
+def members_of(source: Node, mapping: FormMapping) -> list[tuple[int, FormMapping]]:
+    """The inverse of `of_members`."""
+    count = len(source.members)
+    members = [mapping.child(i) for i in range(count)] if source.is_union else [mapping]
+    return [(i if one.member is None else one.member, one) for i, one in enumerate(members)]
+
+
+def _typed(node: Node) -> Node:
+    """The node whose children are those of a node's type."""
+    return node if node.is_categorical else node.unwrapped.regular()
+
+
+def compose(source: Node, first: FormMapping, middle: Node, second: FormMapping) -> FormMapping:
+    """The mapping for `source`, which `first` maps to `middle`, once `second` maps that on."""
+    if not second or source.has_no_rows:
+        return first
+    onward, chosen = members_of(middle, second), []
+    for member, (tag, inner) in zip(source.members, members_of(source, first), strict=True):
+        if member.has_no_rows:
+            chosen.append((0, PLAIN))
+            continue
+        ours, theirs = _typed(member), _typed(middle.members[tag])
+        final, further = onward[tag]
+        places: Sequence[int | None] = range(len(ours.children))
+        if isinstance(ours, Record) and isinstance(theirs, Record):
+            places = ours.places(theirs)
+        children = {
+            i: compose(ours.children[i], inner.child(i), theirs.children[j], further.child(j))
+            for i, j in enumerate(places)
+            if j is not None and member.kind is not Kind.UNKNOWN
+        }
+        chosen.append((final, of_children(children)))
+    return of_members(source, chosen)
+
+
+def agree(source: Node, a: FormMapping, b: FormMapping) -> bool:
+    """Whether two mappings give the same values. It does not matter which member holds a None."""
+    if a == b:
+        return True
+    members = zip(source.members, members_of(source, a), members_of(source, b), strict=True)
+    return all(
+        tag == other_tag
+        and all(
+            agree(child, inner.child(i), other.child(i))
+            for i, child in enumerate(_typed(member).children)
+        )
+        for member, (tag, inner), (other_tag, other) in members
+        if member.kind is not Kind.UNKNOWN
+    )
+
+
+def to_pairs(mapping: FormMapping) -> Pairs:
+    def walk(one: FormMapping, route: Route) -> Iterator[tuple[Route, int]]:
+        if one.member is not None:
+            yield route, one.member
+        for i in sorted(one.children):
+            yield from walk(one.children[i], (*route, i))
+
+    return tuple(walk(mapping, ()))
+
+
+def from_pairs(pairs: Iterable[tuple[Route, int]], depth: int = 0) -> FormMapping:
+    # The dimensions of nD leaves make a type deeper than its form.
+    if depth > 2 * MAX_DEPTH:
+        raise ValueError("a mapping is deeper than any type")
+    member, below = None, dict[int, list[tuple[Route, int]]]()
+    for route, tag in pairs:
+        if route:
+            below.setdefault(route[0], []).append((route[1:], tag))
+        else:
+            member = tag
+    return FormMapping(member, {i: from_pairs(some, depth + 1) for i, some in below.items()})
+
+
+class _MappedTree(Tree):
+    __slots__ = ("_mapping", "_tree")
+
+    def __init__(self, tree: Tree, mapping: FormMapping) -> None:
+        super().__init__(tree.node, tree.length, tree.buffers, (), tree.summary)
+        self._tree, self._mapping = tree, mapping
+
+    @property
+    def mapping(self) -> FormMapping:
+        return self._mapping
+
+    @property
+    def digest(self) -> str | None:
+        return self._tree.digest
+
+    def child(self, i: int) -> Tree:
+        has_level = self.node.is_categorical or not self.node.is_wrapper
+        return mapped(self._tree.child(i), self._mapping.child(i) if has_level else self._mapping)
+
+
+def mapped(tree: Tree, mapping: FormMapping) -> Tree:
+    """The same tree, for `assemble` to read through a mapping."""
+    if not mapping:
+        return tree
+    return _MappedTree(tree.node.regular_tree(tree) if mapping.children else tree, mapping)

@@ -1,0 +1,103 @@
+"""The statistics of a part, as a pure function of its tree."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+import numpy as np
+
+from awkzarr._nodes.base import Piece, Plan, Tree
+from awkzarr._nodes.leaves import Leaf
+from awkzarr._nodes.lists import List
+from awkzarr._nodes.plan import Fetch, from_memory, run
+from awkzarr._nodes.statistics import summary as summaries
+from awkzarr._nodes.statistics.summary import MAX_COUNT, Summary
+from awkzarr._ranges import BLOCK, Ranges
+
+Summaries = dict[Tree, Summary]
+#: Some rows of a tree, and how many times a read gives each of them.
+_Uses = list[tuple[Ranges, int]]
+
+
+class _TooMany(Exception):
+    """Rows share their content so often that its count does not fit the format."""
+
+
+def summarise(tree: Tree, length: int, fetch: Fetch = from_memory) -> Summaries:
+    """The statistics of a tree's first `length` rows, for it and each tree below it.
+
+    Stored trees, which have theirs already, are left out, and so are the bytes of strings.
+    """
+    found: Summaries = {}
+    try:
+        _add(tree, [(Ranges.between(0, length), 1)], fetch, found)
+    except _TooMany:
+        return {}
+    too_many = any(max(one.count, one.total) > MAX_COUNT for one in found.values())
+    return {} if too_many else found
+
+
+def _add(tree: Tree, uses: _Uses, fetch: Fetch, found: Summaries) -> None:
+    node = tree.node
+    if tree.is_stored or (isinstance(node, Leaf) and node.is_text):
+        return
+    if isinstance(node, Leaf):
+        uses = [(rows.scaled(node.items_per_row), times) for rows, times in uses]
+    # Only a node with buffers needs memory for each row; the others may have billions.
+    size = BLOCK if node.roles else MAX_COUNT
+    # A block without rows still gives every node a summary.
+    groups = [[(one, times) for one in rows.pieces(size)] or [(rows, 1)] for rows, times in uses]
+    for blocks in zip_longest(*groups):
+        below: list[_Uses] = [[] for _ in node.children]
+        for rows, times in filter(None, blocks):
+            summary, reached = run(_of_block(Piece(tree, rows)), fetch)
+            summary *= times
+            found[tree] = found[tree] + summary if tree in found else summary
+            for child_uses, items in zip(below, reached, strict=True):
+                child_uses.append((items, times))
+        for i, child_uses in enumerate(below):
+            _add(tree.child(i), _without_repeats(child_uses), fetch, found)
+
+
+def _of_block(piece: Piece) -> Plan[tuple[Summary, Sequence[Ranges]]]:
+    """The statistics of a tree's own node, and the rows of each child that are used."""
+    node, count = piece.tree.node, piece.rows.count
+    if isinstance(node, Leaf):
+        (values,) = yield [piece.gather()]
+        return summaries.of_values(values), ()
+    if isinstance(node, List) and node.roles:
+        offsets, items = yield from node.lists(piece)
+        return summaries.of_lengths(np.diff(offsets).astype(np.int64, copy=False)), [items.rows]
+    reached = yield from node.reach(piece)
+    if isinstance(node, List):
+        return summaries.of_equal_lengths(count, node.child_length(1) or 0), reached
+    return Summary(count, missing=count - reached[0].count if node.is_wrapper else 0), reached
+
+
+def _without_repeats(uses: _Uses) -> _Uses:
+    """The same uses, as ordered rows that are each used a power of two times.
+
+    A row that is used five times is among those used once and among those used four times. So the
+    work follows the size of the content, however often it is shared.
+    """
+    if sum(rows.count * times for rows, times in uses) > MAX_COUNT:
+        raise _TooMany
+    uses = [one for one in uses if one[0].count] or uses[:1]
+    if len(uses) == 1 and uses[0][0].ordered:
+        return uses
+    bounds = [side for rows, _ in uses for side in rows.runs]
+    end = max(int(side.max()) for side in bounds)
+    if end < 4 * sum(map(len, bounds)):
+        # Few items, such as categories, are quicker to count one by one than to sort.
+        edges = np.arange(end + 1)
+    else:
+        edges, places = np.unique(np.concatenate(bounds), return_inverse=True)
+        bounds = np.split(places, np.cumsum([len(side) for side in bounds[:-1]]))
+    steps = np.zeros(len(edges), np.int64)
+    for (_, times), starts, stops in zip(uses, bounds[::2], bounds[1::2], strict=True):
+        steps += times * np.bincount(starts, minlength=len(edges))
+        steps -= times * np.bincount(stops, minlength=len(edges))
+    # `counts[i]` is how often the rows from `edges[i]` to `edges[i + 1]` are used.
+    counts = np.cumsum(steps[:-1])
+    powers = [1 << bit for bit in range(int(counts.max()).bit_length())]
+    chosen = [(np.flatnonzero(counts & power), power) for power in powers]
+    return [(Ranges.of(edges[at], edges[at + 1]), power) for at, power in chosen if len(at)]

@@ -1,0 +1,160 @@
+"""The changes that a transaction can commit. Each says what it becomes after any later state."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from awkzarr._errors import ConflictError
+from awkzarr._format.encoded import EncodedAttrs, EncodedForm
+from awkzarr._format.manifest import (
+    Commit,
+    Contents,
+    FillValues,
+    Manifest,
+    PartEntry,
+    PartMapping,
+    Replacement,
+    updated_fill_values,
+)
+from awkzarr._nodes.base import PLAIN, FormMapping, Node, Tree
+from awkzarr._nodes.matching import fits
+from awkzarr._write.batch import Header
+from awkzarr._write.destination import Mode, check_mode
+from awkzarr._write.joining import Joining, MappedRows, stored_mappings
+
+
+def _existing(state: Manifest | None) -> Manifest:
+    assert state is not None, "a transaction that began with a dataset always has one"
+    return state
+
+
+@dataclass(frozen=True)
+class WriteRows:
+    """Creates a dataset, overwrites it or appends to it, as the mode and the state decide."""
+
+    mode: Mode
+    #: The new parts, one for each of `joining.new`.
+    entries: Sequence[PartEntry]
+    joining: Joining
+    header: Header
+
+    def commit_for(self, state: Manifest | None) -> Commit | None:
+        check_mode(self.joining.store, state, self.mode)
+        if state is not None and self.mode == "a":
+            return self._append(state)
+        joining, header = self.joining.rebased(None), self.header
+        # Even with no rows, a part can hold categories.
+        kept = [entry for entry in self.entries if entry.rows] or self.entries[:1]
+        contents = Contents(
+            form=EncodedForm.of(joining.node),
+            length=sum(entry.rows for entry in kept),
+            record=header.is_record and self.mode != "a",
+            attrs=header.attrs,
+            fill_values=header.fill_values,
+            parts=tuple(kept),
+            mappings=self._mappings(joining, kept),
+        )
+        return Commit(action="overwrite" if state else "create", contents=contents)
+
+    def _append(self, state: Manifest) -> Commit | None:
+        joining, header = self.joining.rebased(state), self.header
+        kept = [entry for entry in self.entries if entry.rows]
+        if not (kept or header.sets_fill_values or joining.changes_form):
+            return None
+        fill_values = updated_fill_values(state.fill_values, header.fill_values)
+        return Commit(
+            action="append",
+            form=EncodedForm.of(joining.node) if joining.changes_form else None,
+            fill_values=fill_values if header.sets_fill_values else None,
+            append=tuple(kept),
+            mappings=self._mappings(joining, kept),
+        )
+
+    def _mappings(self, joining: Joining, kept: Sequence[PartEntry]) -> tuple[PartMapping, ...]:
+        names = {entry.name for entry in kept}
+        return joining.mappings([one.name if one.name in names else None for one in self.entries])
+
+
+@dataclass(frozen=True)
+class MergeParts:
+    """Replaces runs of parts by new ones with the same rows. It applies over appends."""
+
+    where: str
+    #: The state that was read. The new parts have its form.
+    base: Manifest
+    replacements: tuple[Replacement, ...]
+    #: The mapping that each old part was read with.
+    old_mappings: Mapping[str, FormMapping]
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        state, node = _existing(state), self.base.node
+        if not {part.name for part in state.parts}.issuperset(self.old_mappings):
+            raise self._conflict("replaced the parts that were being merged")
+        if state.form == self.base.form:
+            return Commit(action="compact", replace=self.replacements)
+        # The members of a union keep their numbers as it grows, unless some of them are merged.
+        if not fits(state.node, node, PLAIN) or any(
+            state.stored_mapping(name) not in (None, mapping)
+            for name, mapping in self.old_mappings.items()
+        ):
+            raise self._conflict("merged members of a union")
+        rows = MappedRows(Tree(node, 0))
+        new = [(entry.name, rows) for one in self.replacements for entry in one.new]
+        mappings = stored_mappings(state.node, new)
+        return Commit(action="compact", replace=self.replacements, mappings=mappings)
+
+    def _conflict(self, what: str) -> ConflictError:
+        return ConflictError(
+            f"{self.where}: another writer {what}. Nothing was changed; compact it again."
+        )
+
+
+class Outdated(ConflictError):
+    """The parts that a change was made from have been replaced, so it must be made again."""
+
+
+@dataclass(frozen=True)
+class SetForm:
+    """Gives the dataset a new form, and every part a successor that fits it."""
+
+    action: str
+    base: Manifest
+    node: Node
+    replacements: tuple[Replacement, ...]
+    mappings: tuple[PartMapping, ...]
+    #: Those of the new columns.
+    fill_values: FillValues
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        state = _existing(state)
+        if (state.parts, state.form) != (self.base.parts, self.base.form):
+            raise Outdated
+        fill_values = updated_fill_values(state.fill_values, self.fill_values)
+        return Commit(
+            action=self.action,
+            form=EncodedForm.of(self.node),
+            fill_values=fill_values if self.fill_values else None,
+            replace=self.replacements,
+            mappings=self.mappings,
+        )
+
+
+@dataclass(frozen=True)
+class SetAttrs:
+    attrs: Mapping[str, Any]
+    #: Remove the attrs that are not given.
+    replace: bool
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        kept = {} if self.replace else _existing(state).attrs.decoded()
+        return Commit(action="update attrs", attrs=EncodedAttrs.of(kept | dict(self.attrs)))
+
+
+@dataclass(frozen=True)
+class SetHorizon:
+    """Bars the parts with an earlier name from being committed, so that they can be deleted."""
+
+    horizon: str
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        return Commit(action="vacuum", horizon=self.horizon)

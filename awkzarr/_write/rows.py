@@ -1,0 +1,88 @@
+"""New rows, from their first batch to their commit."""
+
+from collections.abc import Sequence
+
+from awkzarr._chunks import parts
+from awkzarr._chunks.encoding import Settings
+from awkzarr._chunks.parts import MissingObject
+from awkzarr._errors import ConflictError
+from awkzarr._format.manifest import Manifest
+from awkzarr._nodes.base import Node, Tree
+from awkzarr._progress import SILENT, Progress
+from awkzarr._stores.location import Location
+from awkzarr._write.batch import NO_HEADER, Batch
+from awkzarr._write.changes import WriteRows
+from awkzarr._write.destination import Mode, begin_with_parts
+from awkzarr._write.joining import Joining
+from awkzarr._write.options import WriteOptions
+from awkzarr._write.receipt import Part, receipt
+from awkzarr._write.transaction import Transaction
+
+
+def start_joining(transaction: Transaction, mode: Mode, *, evolve: bool) -> Joining:
+    base = transaction.state if mode == "a" else None
+    return Joining.start(transaction.store, base, evolve=evolve)
+
+
+def joined(
+    transaction: Transaction, mode: Mode, joining: Joining, trees: Sequence[Tree]
+) -> Joining:
+    """Join more rows, so that they can be refused before they are written."""
+    return transaction.with_state(
+        lambda state: joining.rebased(state if mode == "a" else None).with_rows(trees)
+    )
+
+
+def settings_for(
+    transaction: Transaction, options: WriteOptions, node: Node, *, evolve: bool = False
+) -> Settings:
+    return options.settings(node, transaction.zarr_format, transaction.store.name, evolve=evolve)
+
+
+def write_batch(
+    transaction: Transaction,
+    mode: Mode,
+    batch: Batch,
+    options: WriteOptions,
+    progress: Progress,
+    *,
+    evolve: bool,
+) -> Manifest:
+    """Write some rows as one part, and commit it."""
+    joining = start_joining(transaction, mode, evolve=evolve)
+    joining = joined(transaction, mode, joining, [batch.tree])
+    settings = settings_for(transaction, options, joining.node, evolve=evolve)
+    part = transaction.write(batch.tree, settings, progress)
+    return transaction.commit(WriteRows(mode, [part.entry], joining, batch.header))
+
+
+def write_uncommitted(location: Location, batch: Batch, options: WriteOptions) -> Part:
+    """Write some rows as one part, for `commit_parts`."""
+    # The transaction is never closed, so the part stays.
+    transaction = begin_with_parts(location, "w")
+    settings = settings_for(transaction, options, batch.tree.node)
+    return receipt(transaction.write(batch.tree, settings, SILENT).entry, batch.header)
+
+
+def commit_parts(
+    transaction: Transaction,
+    mode: Mode,
+    receipts: Sequence[Part],
+    *,
+    evolve: bool,
+    write_id: str | None = None,
+) -> Manifest:
+    """Commit parts that other transactions wrote. A new dataset takes the first one's attrs."""
+    store, entries = transaction.store, [part._entry for part in receipts]
+    if len({entry.name for entry in entries}) < len(entries):
+        raise ConflictError(f"{store.name}: a part is listed twice")
+    try:
+        trees = [part.own_tree for part in parts.load(store, 3, entries, None)]
+    except MissingObject as error:
+        raise ConflictError(
+            f"{store.name}: the part {error.part} is not there. It was vacuumed, or written to "
+            "another store, such as a worker's copy of one in memory."
+        ) from None
+    joining = joined(transaction, mode, start_joining(transaction, mode, evolve=evolve), trees)
+    header = receipts[0]._header if receipts else NO_HEADER
+    return transaction.commit(WriteRows(mode, entries, joining, header), write_id)
