@@ -1,11 +1,14 @@
 import json
 
 import awkward as ak
+import numcodecs
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import awkzarr
 from tests.samples import categorical, events
+from tests.stores import document, part_folders
 
 
 def stored(batches, store, **options):
@@ -134,3 +137,50 @@ def test_the_dict_is_strict_json(store):
         (2**64 - 1, 2**64 - 1),
     ]
     assert found["t"].max == times[0]
+
+
+def test_statistics_are_of_what_a_lossy_filter_gives_back(store):
+    lossy = {"*": {"filters": [numcodecs.FixedScaleOffset(0, 1, "f8", "i1")], "chunks": 2}}
+    ds = awkzarr.to_zarr([0.4, 1, 1.6], store, encoding=lossy)
+    assert_describes(ds.describe()[()], ak.Array([0.0, 1.0, 2.0]))
+    assert ds.plot(ax=Figure().subplots()).patches[0].get_data().values.sum() == 3
+
+
+def test_a_field_that_is_added_to_shared_records_is_counted_once(store):
+    ds = awkzarr.to_zarr(ak.Array([[{"x": 1}]])[[0, 0]], store)
+    found = awkzarr.add_fields(ds, {"y": [[None], [2]]}).describe()["y"]
+    assert (found.count, found.missing) == (1, 1)
+
+
+def test_content_that_rows_share_counts_for_each(store):
+    lists = ak.Array([[1, None], [], [5, 6, 7]])
+    array = ak.Array({"a": lists[[0, 2, 0, 0, 0, 0]], "c": categorical([2, 2, 0, 2, 1, 2], lists)})
+    found = awkzarr.to_zarr(array, store).describe()
+    assert_describes(found["a"], array.a)
+    assert_describes(found["c"], ak.Array(array.c.to_list()))
+
+
+@pytest.mark.parametrize(("depth", "count"), [(30, 3**30), (45, None)])
+def test_deep_sharing_takes_no_longer_than_its_content(depth, count, store):
+    layout = ak.contents.NumpyArray(np.ones(1, bool))
+    for _ in range(depth):
+        rows = ak.contents.IndexedOptionArray(ak.index.Index64(np.zeros(3, int)), layout)
+        layout = ak.contents.RegularArray(rows, 3)
+    assert awkzarr.to_zarr(layout, store).describe()[()].true == count
+
+
+def test_the_range_of_long_doubles_includes_them(store):
+    values = 1 + np.array([-1, 1], np.longdouble) * np.finfo(np.longdouble).eps
+    found = awkzarr.to_zarr(values, store).describe()[()]
+    assert found.min <= values[0] < values[1] <= found.max
+
+
+def test_complex_numbers_have_no_range_even_in_a_part_of_integers(store):
+    assert stored([[1], [5 + 1j]], store).describe()[()].max is None
+
+
+def test_nan_and_nat_are_counted_in_a_parts_record(store):
+    fields = {"f": [1.5, np.nan, np.nan], "t": np.array([1, "NaT", 2], "M8[s]"), "i": [1, 2, 3]}
+    awkzarr.to_zarr(fields, store)
+    nodes = document(part_folders(store)[0])["nodes"]["children"]
+    assert [node["summary"].get("nan") for node in nodes] == [2, 1, None]

@@ -106,3 +106,31 @@ def test_a_field_goes_inside_one_that_is_added_with_it(store):
     ds = ak.to_zarr([{"a": 1}, {"a": 2}], store)
     ds = awkzarr.add_fields(ds, {"b": ak.Array([{"x": 1}])[[0, 0]], "b.y": [1, 2]})
     assert ds["b"].read().to_list() == [{"x": 1, "y": 1}, {"x": 1, "y": 2}]
+
+
+def test_a_masked_array_keeps_its_fill_value(store, tmp_path):
+    masked = np.ma.masked_array([1, 2], [True, False], fill_value=-9)
+    ds = awkzarr.add_fields(ak.to_zarr({"x": [5, 6]}, store, fill_value=0), {"m": masked})
+    whole = ak.to_zarr({"x": [5, 6], "m": masked}, tmp_path / "whole", fill_value={"x": 0})
+    assert dict(ds.fill_values) == dict(whole.fill_values) == {("x",): 0, ("m",): -9}
+
+
+@pytest.mark.parametrize("pack", [True, False])
+@pytest.mark.parametrize(
+    ("array", "values"),
+    [
+        (ak.Array([None, {"x": 2}]), [5, 6]),
+        (ak.mask(ak.Array([{"x": 1}, {"x": 2}]), [False, True]), [5, 6]),
+        (ak.mask(ak.Array([{"x": 1}, {"x": 2}]), [False, False]), ["a", "b"]),
+        (ak.Array([[], [{"x": 2}]]), [[], [5]]),
+        (ak.Array([[{"x": 1}], [], []])[1:], ak.Array([[1.5], [], []])[1:]),
+    ],
+)
+def test_the_type_of_a_new_field_does_not_depend_on_the_parts(array, values, pack, tmp_path):
+    one = awkzarr.add_fields(ak.to_zarr(array, tmp_path / "one"), {"y": values})
+    for rows in (array[:1], array[1:]):
+        ak.to_zarr(rows, tmp_path / "two", mode="a", pack=pack)
+    two = awkzarr.add_fields(tmp_path / "two", {"y": values})
+    assert two.type == one.type
+    assert two.read().to_list() == one.read().to_list()
+    assert "y: ?" not in str(two.type)

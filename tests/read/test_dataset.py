@@ -1,6 +1,8 @@
 import multiprocessing
 import pickle
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import awkward as ak
@@ -10,6 +12,7 @@ from zarr.storage import LocalStore, WrapperStore
 
 import awkzarr
 from awkzarr import StaleDatasetError
+from awkzarr._format import values
 from tests.samples import events
 
 ARRAY = events(50_000)
@@ -89,3 +92,35 @@ def test_replaced_data_is_stale_and_not_damaged(replace, has_read, store):
     for use in (ds.read, ds.verify, lambda: ds.read(virtual=True).to_list()):
         with pytest.raises(StaleDatasetError, match="Open it again"):
             use()
+
+
+def test_attrs_are_decoded_once_and_each_read_gets_its_own(store, monkeypatch):
+    attrs = {"curve": [0.5, 1.5], "nested": {"a": ([1], np.zeros(2))}}
+    ds, calls = awkzarr.to_zarr(ak.Array([1], attrs=attrs), store), []
+    first = ds.read().attrs
+    decode = values.decode_attrs
+    monkeypatch.setattr(values, "decode_attrs", lambda data: calls.append(data) or decode(data))
+    first["curve"].clear(), first["nested"]["a"][0].clear(), first["nested"]["a"][1].fill(1)
+    assert repr(dict(ds.read().attrs)) == repr(attrs)
+    assert not calls
+
+
+WITHOUT_LONG_DOUBLES = """
+import sys, numpy as np, pytest
+del np.float128, np.complex256
+import awkward as ak, awkzarr
+ds = awkzarr.open(sys.argv[1])
+assert ds.fields == ["x", "long"]
+assert ds["x"].read().to_list() == ds.read(columns="x").x.to_list() == [1, 2, 3, 4]
+assert "float128" in repr(ds)
+for use in (ds.read, lambda: ds.read(virtual=True), lambda: ds[0], lambda: ds["long"].read()):
+    with pytest.raises(awkzarr.FormatVersionError, match='"long" holds float128') as caught:
+        use()
+    assert not isinstance(caught.value, awkzarr.CorruptDataError)
+"""
+
+
+@pytest.mark.skipif(not hasattr(np, "float128"), reason="it needs one to write")
+def test_a_column_that_numpy_has_no_dtype_for_spoils_no_other(store):
+    awkzarr.to_zarr({"x": [1, 2, 3, 4], "long": np.arange(4, dtype=np.float128)}, store)
+    assert subprocess.run([sys.executable, "-c", WITHOUT_LONG_DOUBLES, store]).returncode == 0

@@ -165,3 +165,17 @@ def test_where_runs_batch_by_batch(ds, monkeypatch):
 def test_where_must_give_one_boolean_per_row(ds, where):
     with pytest.raises(TypeError, match="where must"):
         ds.read(where=where)
+
+
+@pytest.mark.parametrize("rows", [range(10**12), range(-(10**30), 0), range(1, -(10**12), -1)])
+def test_a_huge_range_is_out_of_range_at_once(rows, store):
+    ds = ak.to_zarr([1, 2], store)
+    for read in (lambda: ds[rows], lambda: ds.read(rows=rows)):
+        with pytest.raises(IndexError, match="out of range"):
+            read()
+
+
+@pytest.mark.parametrize("rows", [range(0), range(-2, 3), range(4, -3, -2), range(1, 9**30, 9**30)])
+def test_a_range_is_a_list_of_rows(rows, store):
+    ds = ak.to_zarr(array := ak.Array([[n] for n in range(5)]), store)
+    assert ds[rows].to_list() == ds.read(rows=rows).to_list() == [array[n].to_list() for n in rows]

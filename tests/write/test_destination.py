@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import zipfile
 
 import awkward as ak
@@ -137,7 +140,7 @@ def test_a_dataset_with_a_damaged_root_can_be_replaced(store):
 
 def test_a_parent_group_lists_what_can_be_read(store):
     ak.to_zarr(ROWS, store, path="runs/one")
-    with pytest.raises(FileNotFoundError, match='"runs/one". Choose one with path='):
+    with pytest.raises(FileNotFoundError, match=r'"runs/one"\. Choose one with path='):
         ak.from_zarr(store)
     with pytest.raises(FileNotFoundError, match="no dataset there"):
         ak.from_zarr(store, path="runs/two")
@@ -183,3 +186,29 @@ def test_a_bar_shows_when_asked_for_or_when_watched_work_is_long(store, capsys, 
     assert not capsys.readouterr().err
     ak.to_zarr(ROWS, store, mode="w")
     assert "Writing: 100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", [".DS_Store", "Thumbs.db", "desktop.ini", "commits/._.DS_Store"])
+def test_what_a_file_browser_leaves_is_ignored(name, store):
+    (store / name).parent.mkdir(parents=True)
+    (store / name).write_bytes(b"\0")
+    assert ak.to_zarr(ROWS, store).read().to_list() == ROWS
+    assert (store / name).exists()
+
+
+def test_parts_before_the_first_commit_are_not_listed_for_each_other(store, monkeypatch):
+    parts, listed, listdir = [awkzarr.write_part([0], store)], [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(str(path)) or listdir(path))
+    parts += [awkzarr.write_part([n], store) for n in (1, 2)]
+    assert listed
+    assert str(store / "parts") not in listed
+    assert awkzarr.commit(store, parts).read().to_list() == [0, 1, 2]
+
+
+def test_awkwards_own_functions_of_these_names_give_way_to_ours():
+    code = (
+        "import awkward as ak; ak.to_zarr = ak.from_zarr = print; ak.__all__.append('to_zarr'); "
+        "import awkzarr; assert ak.__all__.count('to_zarr') == 1; "
+        "assert (ak.to_zarr, ak.from_zarr) == (awkzarr.to_zarr, awkzarr.from_zarr)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
