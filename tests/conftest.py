@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("tests.model.oracles")
+
 settings.register_profile(
     "seeded",
     derandomize=True,
