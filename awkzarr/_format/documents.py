@@ -16,10 +16,12 @@ ATTRIBUTE = "awkzarr"
 VERSION = [1, 1]
 #: A part's mapping is not the one that format 1.0 would infer.
 MAPPING = "mapping"
+#: The categories of several parts hold unions, whose members format 1.0 would confuse.
+CATEGORIES = "categories"
 #: The log goes on from a repair, whatever came before it.
 REPAIR = "repair"
 #: The features that a document may require of its reader.
-FEATURES = frozenset({MAPPING, REPAIR})
+FEATURES = frozenset({MAPPING, CATEGORIES, REPAIR})
 CONVENTION = {
     "uuid": "6f1d3c0e-8b57-4a9d-9c42-a7e5b0d2f183",
     "name": ATTRIBUTE,

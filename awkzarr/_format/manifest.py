@@ -84,7 +84,11 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
 
     def requires(self) -> set[str]:
         """The features without which a reader would misread it."""
-        return {documents.MAPPING} if any(one.required for one in self.mappings) else set()
+        needed = {
+            documents.MAPPING: any(one.required for one in self.mappings),
+            documents.CATEGORIES: len(self.parts) > 1 and self.form.has_union_in_categories,
+        }
+        return {feature for feature, is_needed in needed.items() if is_needed}
 
     def check(self) -> None:
         """Raise `Malformed` unless it makes sense."""

@@ -1,8 +1,10 @@
 """The commit records in a store, by their numbers."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
+from awkzarr._errors import CorruptDataError
 from awkzarr._format import documents
 from awkzarr._format.documents import ATTRIBUTE, MAX_BYTES
 from awkzarr._format.malformed import Malformed
@@ -75,6 +77,21 @@ def history(store: Store, state: Manifest, after: int = -1) -> Iterator[Commit]:
         elif token is not None and token_number(token) == number:
             problem = "it is not the commit that the later ones follow"
             raise documents.damaged(store.name, key_of(number), problem)
+
+
+def all_readable(store: Store, state: Manifest, after: int = -1) -> Iterator[Commit]:
+    """`history`, and then those of the records before the last repair that can still be read."""
+    for commit in history(store, state, after):
+        yield commit
+        if commit.repair and commit.token:
+            for number, raw in fetch(store, range(token_number(commit.token) - 1, after, -1)):
+                with suppress(CorruptDataError):
+                    yield parse(store, number, raw)
+
+
+def added(commits: Iterable[Commit]) -> set[str]:
+    """The names of the parts that some commits brought in."""
+    return {part.name for commit in commits for part in commit.added()}
 
 
 def unplaced(newest_first: Iterable[Commit]) -> set[str]:

@@ -24,6 +24,8 @@ class Log:
     root: Manifest | None = None
     #: By number, from the last repair on.
     commits: dict[int, Commit] = field(default_factory=dict)
+    #: The parts that any record brings in, before the last repair too.
+    committed: set[str] = field(default_factory=set)
     #: The first number that no record has used.
     end: int = 0
     root_damage: list[Damage] = field(default_factory=list)
@@ -65,6 +67,7 @@ def read(store: Store) -> Log:
         log.root_damage.append(Damage(groups.V3, "it is missing, or has no manifest"))
     start = max((n for n, commit in log.commits.items() if commit.repair), default=0)
     log.end = max([*log.commits, *damaged, log.root.commit if log.root else -1]) + 1
+    log.committed = records.added(log.commits.values())
     log.commits = {n: commit for n, commit in log.commits.items() if n >= start}
     for number in [*sorted(n for n in (*log.commits, *damaged) if n >= start), log.end]:
         if number > start:
@@ -81,8 +84,8 @@ class Salvaged:
     """The result of the commits that could be applied."""
 
     state: Manifest | None
-    #: No commit was lost since the last one that gave the form and the parts' mappings.
-    form_is_sure: bool = True
+    #: The last state whose form and mappings no lost commit can have changed.
+    sure: Manifest | None
     #: The commits that are whole, and yet could not be applied.
     damage: list[Damage] = field(default_factory=list)
 
@@ -92,8 +95,8 @@ def replay(log: Log, readable: Callable[[str], bool]) -> Salvaged:
 
     `readable` says whether a part, given by name, is still in the store.
     """
-    result = Salvaged(log.root)
-    has_gap = False
+    result = Salvaged(log.root, log.root)
+    has_gap, form_is_sure = False, True
     for number, commit in log.commits.items():
         state = result.state
         if state and number <= state.commit:
@@ -103,21 +106,23 @@ def replay(log: Log, readable: Callable[[str], bool]) -> Salvaged:
             if parent in log.commits or parent <= (state.head if state else -1):
                 # Its parent is not lost, so it belongs to a dataset that was removed.
                 continue
-            has_gap, result.form_is_sure = True, False
+            has_gap, form_is_sure = True, False
         try:
             result.state = _after_gap(state, commit, readable) if has_gap else apply(state, commit)
             if commit.contents or not has_gap:
                 result.state.check()
         except Malformed as error:
             result.damage.append(Damage(records.key_of(number), str(error)))
-            result.state, has_gap, result.form_is_sure = state, True, False
+            result.state, has_gap, form_is_sure = state, True, False
             if state is not None:
                 result.state = replace(state, token=commit.token)
             continue
         has_gap = has_gap and not commit.contents
         names = {part.name for part in result.state.parts}
         if commit.contents or (commit.form and names.issuperset(p.name for p in commit.added())):
-            result.form_is_sure = True
+            form_is_sure = True
+        if form_is_sure:
+            result.sure = result.state
     return result
 
 

@@ -76,6 +76,8 @@ def latest(store: Store, state: Manifest | None, *, reading: bool = False) -> Ma
     if (state := _to_the_end(store, state, numbers, reading=reading)) is None:
         return None
     check_lineage(store, state)
+    # Those after the state are empty folders, which killed writers leave.
+    numbers = [number for number in numbers if number <= state.commit]
     while (gap := _first_gap(store, numbers, state.repaired)) is not None:
         # Release 1.0 leaves `repaired` out when it writes the manifest.
         if (found := _last_repair(store, (n for n in reversed(numbers) if n > gap))) is None:

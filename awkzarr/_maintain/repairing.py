@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import msgspec
 
@@ -105,9 +106,16 @@ class _Survey:
             self.damage.append(Damage(records.key_of(0), "it is missing"))
         self.contents = salvage.empty_contents()
         if state is not None:
-            self.contents = self._contents(state, form_is_sure=salvaged.form_is_sure)
+            self.contents = self._contents(state, salvaged.sure)
+        self.set_aside = records.unplaced(reversed(self.log.commits.values()))
+        self.unplaced = self._unplaced()
+        # Without the root, nothing shows whether the last commits are lost too. Their parts would
+        # look like leftovers, which only a repair commit keeps from `vacuum`.
+        self.needs_commit = bool(
+            self.damage or (self.log.root_damage and set(self.unplaced) - self.set_aside)
+        )
 
-    def _contents(self, state: Manifest, *, form_is_sure: bool) -> Contents:
+    def _contents(self, state: Manifest, sure: Manifest | None) -> Contents:
         kept, first_row = [], 0
         for entry in state.parts:
             if problem := self._parts.problem_with(entry):
@@ -116,37 +124,43 @@ class _Survey:
             else:
                 kept.append(self._parts.whole[entry.name])
             first_row += entry.rows
-        names = {part.name for part in kept}
-        mappings = merged_mappings(
-            msgspec.structs.replace(one, parts=tuple(name for name in one.parts if name in names))
-            for one in state.mappings
-        )
-        contents = _with_parts(state, state.form, kept, mappings)
-        if form_is_sure or not kept:
-            try:
-                parts.load(self._store, 3, contents.parts, contents)
-                return contents
-            except CorruptDataError as error:
-                self.damage.append(Damage(error.key, error.problem))
-        return self._rejoined(state, kept)
+        known: list[StoredPart] = []
+        if sure is not None:
+            entries = set(sure.parts)
+            known = list(takewhile(lambda part: part.entry in entries, kept))
+        base = _with_only(sure, known) if sure and known else None
+        if not kept:
+            return _with_parts(state, state.form, [], ())
+        try:
+            parts.load(self._store, 3, [part.entry for part in known], base)
+        except CorruptDataError as error:
+            self.damage.append(Damage(error.key, error.problem))
+            base, known = None, []
+        return self._rejoined(state, base, known, kept[len(known) :])
 
-    def _rejoined(self, state: Manifest, candidates: list[StoredPart]) -> Contents:
-        """With a form that is made anew from the parts, as appending them would."""
-        joining, kept = Joining.start(self._store, None, evolve=True), []
-        for part in candidates:
+    def _rejoined(
+        self,
+        state: Manifest,
+        base: Manifest | None,
+        known: list[StoredPart],
+        later: list[StoredPart],
+    ) -> Contents:
+        """`base` has the form of the `known` parts. The others join it, as appends would."""
+        joining, joined = Joining.start(self._store, base, evolve=True), []
+        for part in later:
             with suppress(TypeMismatchError):
                 joining = joining.with_rows([part.own_tree])
-                kept.append(part)
-        mappings = joining.mappings([part.name for part in kept])
-        return _with_parts(state, EncodedForm.of(joining.node), kept, mappings)
+                joined.append(part)
+        mappings = joining.mappings([part.name for part in joined])
+        if base and not joining.changes_form:
+            mappings = merged_mappings([*base.mappings, *mappings])
+        return _with_parts(state, EncodedForm.of(joining.node), known + joined, mappings)
 
-    def unplaced(self) -> list[str]:
+    def _unplaced(self) -> list[str]:
         kept = {entry.name for entry in self.contents.parts}
         newest_first = list(reversed(self.log.commits.values()))
-        if not self.damage:
-            return sorted(records.unplaced(newest_first).intersection(self._parts.names))
         # A part needs no place if its rows live on in the parts that replaced it.
-        placed = set(kept)
+        placed = set(kept) if self.damage else kept | (self.log.committed - self.set_aside)
         for one in (one for commit in newest_first for one in commit.replace):
             if placed.issuperset(entry.name for entry in one.new):
                 placed.update(one.old)
@@ -154,8 +168,15 @@ class _Survey:
         return [
             name
             for name in self._parts.names
-            if name not in placed and parts.folder_of(name) not in folders
+            if name not in placed
+            and (parts.folder_of(name) not in folders or name in self.set_aside)
         ]
+
+    def to_spare(self) -> tuple[str, ...]:
+        """The unplaced parts, and those that are missing now: a slow copy may yet bring them."""
+        listed = {entry.name for entry in self.state.parts} if self.state else set()
+        missing = (listed | self.set_aside).difference(self._parts.names)
+        return tuple(sorted(missing.union(self.unplaced)))
 
     def missing_groups(self) -> list[str]:
         folders = [records.FOLDER, "parts"] if self._parts.names else [records.FOLDER]
@@ -182,7 +203,7 @@ class _Survey:
             Damage(groups.join(one, groups.V3), "it is missing") for one in self.missing_groups()
         ]
         found = (*self.log.root_damage, *missing, *self.damage, *self._missing_chunks())
-        unplaced, whole = self.unplaced(), self._parts.whole
+        unplaced, whole = self.unplaced, self._parts.whole
         receipts = [receipt(whole[name].entry, NO_HEADER) for name in unplaced if name in whole]
         return RepairReport(
             found=found,
@@ -192,6 +213,16 @@ class _Survey:
             recoverable=tuple(receipts),
             needs_apply=bool(self.log.root_damage or missing or self.damage),
         )
+
+
+def _with_only(state: Manifest, kept: list[StoredPart]) -> Manifest:
+    names = {part.name for part in kept}
+    mappings = merged_mappings(
+        msgspec.structs.replace(one, parts=tuple(name for name in one.parts if name in names))
+        for one in state.mappings
+    )
+    entries = tuple(part.entry for part in kept)
+    return msgspec.structs.replace(state, parts=entries, mappings=mappings)
 
 
 def _with_parts(
@@ -226,13 +257,13 @@ def repair(store: Store, *, apply: bool) -> RepairReport:
         if not (apply and report.needs_apply):
             return report
         groups.ensure(store, survey.missing_groups(), 3)
-        if not survey.damage:
+        if not survey.needs_commit:
             assert survey.state is not None
             # Passed-over records count as seen.
             state = msgspec.structs.replace(survey.state, commit=survey.log.end - 1)
             root.write(store, root.attribute_of(state), 3)
             return replace(report, needs_apply=False, applied=True)
-        commit = Commit(action="repair", contents=survey.contents, repair=Repair(report.unplaced))
+        commit = Commit(action="repair", contents=survey.contents, repair=Repair(survey.to_spare()))
         with Transaction(store, survey.state, durable=True) as transaction:
             if transaction.try_commit(commit, survey.log.end):
                 return replace(report, needs_apply=False, applied=True)

@@ -5,20 +5,16 @@ past their names, as `_format/names.py` explains.
 """
 
 import os
-from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from awkzarr._chunks import parts
-from awkzarr._errors import CorruptDataError
-from awkzarr._format import documents, names
-from awkzarr._format.manifest import Commit
+from awkzarr._chunks import parts, removal
+from awkzarr._format import names
 from awkzarr._log import records
 from awkzarr._read.source import Snapshot
 from awkzarr._stores import groups
 from awkzarr._stores.local import TEMPORARY, Folder
-from awkzarr._stores.store import Store
 from awkzarr._write.changes import SetHorizon
 from awkzarr._write.destination import begin_change
 
@@ -66,47 +62,24 @@ def _stale_temporaries(store: Folder, cutoff: str) -> list[str]:
     return keys
 
 
-def _added(commits: Iterable[Commit]) -> set[str]:
-    return {part.name for commit in commits for part in commit.added()}
-
-
-def _arrays_of(store: Store, unplaced: Collection[str]) -> set[str]:
-    """The arrays of parts that a repair set aside, which may lie in other parts' folders."""
-    paths = set()
-    raws = store.get_many([parts.record_key(name, 3) for name in unplaced], documents.MAX_BYTES)
-    for name, raw in zip(unplaced, raws, strict=True):
-        with suppress(CorruptDataError):
-            paths |= {array.path for array in parts.parse_record(store, 3, name, raw)[0].arrays}
-    return paths
-
-
 def vacuum(opened: Snapshot, older_than: timedelta | float) -> VacuumReport:
     store, cutoff = opened.store, _cutoff(older_than)
     with begin_change(store, opened.state) as transaction:
         before = opened.at(transaction.state).state
         history = list(records.history(store, before))
-        committed, unplaced = _added(history), records.unplaced(history)
+        committed, unplaced = records.added(history), records.unplaced(history)
         present = list(filter(names.PART_NAME.fullmatch, store.names("parts")))
         old = {name for name in present if names.part_time(name) < cutoff} - committed - unplaced
         horizon = names.just_after(names.part_time(max(old))) if old else ""
         snapshot = opened.at(transaction.commit(SetHorizon(horizon)))
         reached = {array.path for part in snapshot.each_part() for array in part.record.arrays}
-    committed |= _added(records.history(store, snapshot.state, after=before.commit))
-    reached |= _arrays_of(store, unplaced)
-    current = {entry.name for entry in snapshot.state.parts}
-    in_use = {path.rpartition("/")[0] for path in reached}
-    doomed, spared = [], 0
-    for name in set(present) - current:
-        folder = parts.folder_of(name)
-        if name in unplaced:
-            spared += 1
-        elif folder in in_use:
-            inside = (f"{folder}/{one}" for one in store.names(folder) if one != groups.V3)
-            doomed += [path for path in inside if path not in reached]
-        elif name in committed or name in old:
-            doomed.append(folder)
-        else:
-            spared += 1
+    committed |= records.added(records.history(store, snapshot.state, after=before.commit))
+    reached |= removal.arrays_of(store, unplaced)
+    folders = removal.folders_of(reached)
+    left = set(present) - {entry.name for entry in snapshot.state.parts}
+    in_use = {name for name in left if parts.folder_of(name) in folders}
+    gone = (left - unplaced) & (committed | old | in_use)
+    doomed = removal.unreached(store, map(parts.folder_of, gone), reached)
     sizes = [size for folder in doomed for size in store.sizes(folder).values()]
     if isinstance(store, Folder):
         temporaries = _stale_temporaries(store, cutoff)
@@ -114,4 +87,4 @@ def vacuum(opened: Snapshot, older_than: timedelta | float) -> VacuumReport:
         doomed += temporaries
     for key in doomed:
         store.delete(key)
-    return VacuumReport(len(sizes), sum(sizes), spared)
+    return VacuumReport(len(sizes), sum(sizes), len(left - gone))

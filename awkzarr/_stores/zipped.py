@@ -74,7 +74,9 @@ class _Draft(InZip):
         return None if data is None else data[span.start : span.stop]
 
     def put(self, key: str, data: Bytes) -> None:
-        member = zipfile.ZipInfo(self._prefix + key, time.localtime()[:6])
+        # A zip file can only hold the years from 1980 to 2107.
+        now = min(max(time.localtime()[:6], (1980, 1, 1, 0, 0, 0)), (2107, 1, 1, 0, 0, 0))
+        member = zipfile.ZipInfo(self._prefix + key, now)
         member.external_attr = 0o644 << 16
         with self._lock:
             self._archive.writestr(member, data)

@@ -1,17 +1,16 @@
 """The one way in which a dataset changes: write any new parts, and then commit a `Change`."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Protocol, Self, TypeVar
 
 from msgspec.structs import replace
 
-from awkzarr._chunks import parts, writing
+from awkzarr._chunks import parts, removal, writing
 from awkzarr._chunks.encoding import Settings
 from awkzarr._chunks.parts import MissingObject, StoredPart
 from awkzarr._errors import AwkzarrError, ConflictError, StaleDatasetError
-from awkzarr._format import documents
 from awkzarr._format.manifest import Commit, Manifest
 from awkzarr._format.names import new_part_name, part_time
 from awkzarr._log import committing, records, states
@@ -121,7 +120,7 @@ class Transaction:
 
         If the log has a commit with the given `write_id`, it raises `ConflictError`.
         """
-        searched = -1
+        searched, own = -1, self._own
         while True:
             self.refresh()
             commit = self.with_state(change.commit_for)
@@ -130,7 +129,7 @@ class Transaction:
                 assert state is not None
                 return state
             if state and write_id:
-                history = records.history(self.store, state, searched)
+                history = records.all_readable(self.store, state, searched)
                 if any(one.write_id == write_id for one in history):
                     raise ConflictError(f"{self.store.name}: this write has been committed before")
                 searched = state.commit
@@ -138,7 +137,7 @@ class Transaction:
             if self.try_commit(replace(commit, write_id=write_id), states.next_number(state)):
                 break
         if state and commit.contents:
-            self._remove_overwritten(state)
+            self._remove_overwritten(state, {part.name for part in commit.added()} - own)
         assert self.state is not None
         return self.state
 
@@ -194,21 +193,19 @@ class Transaction:
             return None
         known = {part.name for part in state.parts}
         if any(part_time(name) <= state.retired for name in names):
-            history = records.history(self.store, state)
-            known.update(part.name for commit in history for part in commit.added())
+            history = list(records.all_readable(self.store, state))
+            known |= records.added(history) - records.unplaced(history)
         return min(names & known, default=None)
 
-    def _remove_overwritten(self, old: Manifest) -> None:
-        folders = {parts.folder_of(entry.name) for entry in old.parts}
+    def _remove_overwritten(self, old: Manifest, may_share: Collection[str]) -> None:
+        """`may_share` names the new parts that could reach arrays in the old ones' folders."""
+        store, names = self.store, [entry.name for entry in old.parts]
         try:
-            keys = [parts.record_key(entry.name, old.zarr_format) for entry in old.parts]
-            raws = self.store.get_many(keys, documents.MAX_BYTES)
-            for entry, raw in zip(old.parts, raws, strict=True):
-                with suppress(AwkzarrError):
-                    record, _ = parts.parse_record(self.store, old.zarr_format, entry.name, raw)
-                    folders |= {array.folder for array in record.arrays if array.folder}
-            for folder in folders:
-                self.store.delete(folder)
+            folders = removal.folders_of(removal.arrays_of(store, names, old.zarr_format))
+            folders = folders.union(map(parts.folder_of, names))
+            folders = folders.difference(map(parts.folder_of, may_share))
+            for key in removal.unreached(store, folders, removal.arrays_of(store, may_share)):
+                store.delete(key)
         except Exception as error:
             warnings.warn(
                 f"{self.store.name}: the new data is committed, but the old could not be deleted "

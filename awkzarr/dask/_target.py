@@ -58,7 +58,7 @@ class Target:
         except (ConflictError, FileExistsError, TypeMismatchError):
             if (now := states.load(location.store)) is None:
                 raise
-            history = records.history(location.store, now)
+            history = records.all_readable(location.store, now)
             if not (done := next((c for c in history if c.write_id == self.write_id), None)):
                 raise
         committed = {entry.name for entry in done.added()}

@@ -100,6 +100,7 @@ def test_it_reads_each_change_with_the_root_and_without(released, store):
     [
         [[{"x": 1}], [{"x": 2, "y": 2}, "s"], ak.concatenate([[{"x": 3, "y": 4}], [{"x": 5}]])],
         [ak.concatenate([[[1]], [["a"]]]), [[1, "a"]]],
+        [categorical([0, 1], ak.concatenate([np.array([5], "m8[ns]"), [5]]))] * 2,
     ],
 )
 def test_it_refuses_what_it_would_misread_until_that_is_compacted(batches, released, store):

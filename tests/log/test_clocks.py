@@ -86,3 +86,9 @@ def test_an_endless_wait_spares_every_uncommitted_part(older_than, store):
     assert len(awkzarr.commit(store, [part], mode="a")) == 2
     with pytest.raises(ValueError, match="NaN"):
         awkzarr.vacuum(store, older_than=float("nan"))
+
+
+@pytest.mark.parametrize("year", [1970, 2200])
+def test_a_zip_file_is_written_in_any_year(year, tmp_path, monkeypatch):
+    monkeypatch.setattr("time.localtime", lambda *_: (year, 1, 1, 0, 0, 0, 0, 1, 0))
+    assert ak.to_zarr([1, 2], tmp_path / "data.zip").read().to_list() == [1, 2]

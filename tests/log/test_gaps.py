@@ -151,10 +151,10 @@ def test_a_bad_root_alone_is_written_again_without_a_commit(damage, roots, store
 
 
 def test_a_sound_dataset_is_left_alone(roots, store):
-    awkzarr.write_part([7], store)
+    part = awkzarr.write_part([7], store)
     before = files(store)
     report = awkzarr.repair(awkzarr.open(store), apply=True)
-    assert (report.found, report.unplaced, report.applied) == ((), (), False)
+    assert (report.found, report.unplaced, report.applied) == ((), (part.name,), False)
     assert files(store) == before
 
 
@@ -228,3 +228,63 @@ def test_what_repair_cannot_do_is_refused(store, tmp_path):
     for name in ("v2", "x.zip"):
         with pytest.raises(awkzarr.AwkzarrError, match="written once"):
             awkzarr.repair(tmp_path / name, apply=True)
+
+
+def test_empty_folders_past_the_end_are_no_gap(roots, store):
+    (store / "commits/7").mkdir()
+    assert not awkzarr.repair(store).found
+    assert len(ak.to_zarr([5], store, mode="a")) == 6
+
+
+def test_parts_whose_commits_were_lost_with_the_root_are_spared(roots, store):
+    lose(store, "zarr.json", "commits/3", "commits/4")
+    parts = repaired(store, [0, 1, 2]).recoverable
+    assert awkzarr.commit(store, parts, mode="a").read().to_list() == [0, 1, 2, 3, 4]
+
+
+def test_parts_that_are_later_than_the_root_and_the_log_are_named(roots, store):
+    lose(store, "commits/3", "commits/4")
+    (store / "zarr.json").write_bytes(roots[2])
+    parts = awkzarr.repair(store).recoverable
+    assert awkzarr.commit(store, parts, mode="a").read().to_list() == [0, 1, 2, 3, 4]
+
+
+def test_a_part_that_arrives_after_the_repair_is_spared(roots, store, tmp_path):
+    folder = part_folders(store)[1]
+    shutil.move(folder, tmp_path / "late")
+    awkzarr.repair(store, apply=True)
+    shutil.move(tmp_path / "late", folder)
+    assert awkzarr.vacuum(store, older_than=0).spared == 1
+    parts = awkzarr.repair(store).recoverable
+    assert awkzarr.commit(store, parts, mode="a").read().to_list() == [0, 2, 3, 4, 1]
+
+
+def test_an_overwrite_spares_the_arrays_that_a_recovered_part_shares(store):
+    ak.to_zarr([{"x": 1}, {"x": 2}], store)
+    awkzarr.add_fields(store, {"y": [3, 4]})
+    awkzarr.update_attrs(store, {"a": 1})
+    lose(store, "commits/1", "zarr.json")
+    awkzarr.commit(store, repaired(store, [{"x": 1}, {"x": 2}]).recoverable, mode="w")
+    awkzarr.vacuum(store, older_than=0)
+    assert ak.from_zarr(store).to_list() == [{"x": 1, "y": 3}, {"x": 2, "y": 4}]
+
+
+def test_a_part_is_not_committed_again_after_a_repair(store):
+    ak.to_zarr([0], store)
+    part = awkzarr.write_part([1], store)
+    awkzarr.commit(store, [part], mode="a")
+    awkzarr.compact(store)
+    lose(store, "commits/0")
+    awkzarr.repair(store, apply=True)
+    with pytest.raises(awkzarr.ConflictError, match="committed before"):
+        awkzarr.commit(store, [part], mode="a")
+
+
+def test_the_rows_before_a_gap_keep_their_type(store):
+    ak.to_zarr([1], store)
+    ak.to_zarr(ak.Array([0.5, None])[:0], store, mode="a")
+    for n in (2, 3):
+        ak.to_zarr([n], store, mode="a")
+    lose(store, "commits/2", "zarr.json")
+    repaired(store, [1, 3])
+    assert str(awkzarr.open(store).type) == "2 * ?float64"
