@@ -1,6 +1,6 @@
 """The handle that `awkzarr.open` returns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypedDict, Unpack, overload
 
@@ -11,18 +11,18 @@ from awkzarr._display import html_view, plots, text_view
 from awkzarr._display.counting import Bins
 from awkzarr._display.description import Description
 from awkzarr._display.head import Head
-from awkzarr._display.overview import full_overview, quick_overview
-from awkzarr._errors import AwkzarrError, FormatVersionError, require
+from awkzarr._display.overview import exact_overview, quick_overview
+from awkzarr._errors import FormatVersionError, require
 from awkzarr._maintain.verification import VerifyReport, verify
 from awkzarr._nodes.columns import Columns, fields_of
 from awkzarr._numpy.numpy_io import to_numpy
 from awkzarr._progress import Progress
 from awkzarr._ranges import Array
-from awkzarr._read import indexing
+from awkzarr._read import indexing, selecting
 from awkzarr._read.batches import Seed, batches
-from awkzarr._read.rows import RowSelection, select
-from awkzarr._read.source import Snapshot
-from awkzarr._read.view import View, Where
+from awkzarr._read.filtering import Where
+from awkzarr._read.rows import RowSelection
+from awkzarr._read.view import View
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,7 +71,7 @@ class Dataset:
         return Dataset, (self._view,)
 
     def __len__(self) -> int:
-        return self._view.source.length
+        return self._view.length
 
     @property
     def form(self) -> ak.forms.Form:
@@ -134,7 +134,8 @@ class Dataset:
         >>> ds.read(columns="n", where=lambda row: ak.num(row.x) > 0).to_list()
         [{'n': 1}]
         """
-        array = self._view.read(
+        array = selecting.read(
+            self._view,
             columns=columns,
             rows=rows,
             where=where,
@@ -145,8 +146,38 @@ class Dataset:
         )
         return array if highlevel else array.layout
 
+    def select(
+        self,
+        *,
+        columns: Columns | None = None,
+        rows: RowSelection = None,
+        where: Where | None = None,
+        progress: bool | None = None,
+    ) -> "Dataset":
+        """Some columns and rows, as a Dataset that holds no values.
+
+        The arguments are those of `awkzarr.from_zarr`. `where` is judged now, and the numbers of
+        the rows are kept. The result can be read in every way, and cannot be changed.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr([{"n": n, "x": [n] * n} for n in range(5)], "selected.zarr")
+        >>> some = ds.select(columns="n", where="len(x) >= 3")
+        >>> len(some), some[0].to_list()
+        (2, {'n': 3})
+        """
+        with Progress(progress, "Selecting") as bar:
+            return Dataset(selecting.selected(self._view, columns, rows, where, bar))
+
     def batches(
-        self, size: int, *, columns: Columns | None = None, shuffle: bool = False, seed: Seed = None
+        self,
+        size: int,
+        *,
+        columns: Columns | None = None,
+        shuffle: bool = False,
+        seed: Seed = None,
+        shard: tuple[int, int] | None = None,
+        start: int = 0,
     ) -> Iterator[ak.Array]:
         """Go through all rows in bounded memory, reading ahead.
 
@@ -160,7 +191,12 @@ class Dataset:
             Give each row once, in a random order. So that each chunk is decoded about once,
             blocks of neighbouring rows are mixed, and then the rows within a window of blocks.
         seed
-            For `numpy.random.default_rng`. The same seed gives the same order.
+            For `numpy.random.default_rng`. The same seed gives the same order of the same rows,
+            whatever `columns` and `size` are.
+        shard
+            `(index, count)` gives one of `count` shares of the rows, and reads only that.
+        start
+            Leave out so many batches without reading them, to resume a pass.
 
         Examples
         --------
@@ -168,16 +204,22 @@ class Dataset:
         >>> [batch.to_list() for batch in ds.batches(2)]
         [[[1], [2, 3]], [[]]]
         """
-        return batches(self._view.with_columns(columns), size, shuffle=shuffle, seed=seed)
+        view = self._view.with_columns(columns)
+        return batches(view, size, shuffle=shuffle, seed=seed, shard=shard, start=start)
 
     def to_numpy(
-        self, *, columns: Columns | None = None, rows: RowSelection = None, pad: bool = False
+        self,
+        *,
+        columns: Columns | None = None,
+        rows: RowSelection = None,
+        where: Where | None = None,
+        pad: bool = False,
     ) -> Array:
         """Read it as a NumPy array: plain, structured, masked, or of objects if it is ragged.
 
         Parameters
         ----------
-        columns, rows
+        columns, rows, where
             As in `awkzarr.from_zarr`.
         pad
             Give a dense array, with the fill values after short lists and for None.
@@ -188,9 +230,9 @@ class Dataset:
         >>> ds.to_numpy(pad=True).tolist()
         [[1, 2], [3, -1]]
         """
-        view = self._view.with_columns(columns)
         with Progress(None, "Reading") as progress:
-            array = view.array(select(rows, len(self), view.name), progress)
+            view = selecting.selected(self._view, columns, rows, where, progress)
+            array = view.array(view.all, progress)
         return to_numpy(array, pad=pad, fill_values=view.fill_values())
 
     def verify(self, *, progress: bool | None = None) -> VerifyReport:
@@ -206,11 +248,8 @@ class Dataset:
         >>> awkzarr.to_zarr([[1, 2], [3]], "whole.zarr").verify().rows
         2
         """
-        source = self._view.source
-        if not isinstance(source, Snapshot):
-            raise AwkzarrError(f"{source.name} has no awkzarr manifest to be checked against")
         with Progress(progress, "Verifying") as bar:
-            return verify(source, bar)
+            return verify(self._view.source, bar)
 
     def head(self, n: int = 5) -> Head:
         """Read the first rows, to look at them in a terminal or a notebook.
@@ -237,10 +276,11 @@ class Dataset:
         return Head(self._view, n)
 
     def describe(self) -> Description:
-        """The statistics of every column, which were stored with it. No chunk is read.
+        """The statistics of every column, which were stored with it.
 
-        They are those of the values that a read gives. Only in parts that release 1.0 wrote does
-        content that several rows share, such as a categorical's, count once.
+        No chunk is read, unless `select` has left out rows: then it goes through those that are
+        left. The statistics are those of the values that a read gives. Only in parts that release
+        1.0 wrote does content that several rows share, such as a categorical's, count once.
 
         Returns
         -------
@@ -254,7 +294,7 @@ class Dataset:
         >>> pt.count, pt.missing, pt.min, pt.max, pt.lists[0].mean
         (2, 1, 1.5, 9.0, 1.5)
         """
-        return Description(full_overview(self._view))
+        return Description(exact_overview(self._view))
 
     def plot(
         self,
@@ -365,6 +405,25 @@ class Dataset:
             raise ValueError("a Dataset cannot become an array without being read")
         return np.asarray(self.to_numpy(), dtype)
 
+    def __awkward_function__(
+        self, function: Callable[..., Any], arrays: object, args: Any, kwargs: Any
+    ) -> Any:
+        """Awkward's functions take a Dataset for what `read` returns, and not for an iterable."""
+        # These look at a type or at offsets, and so need none of the other buffers.
+        virtual = function in (ak.fields, ak.num, ak.parameters, ak.type)
+
+        def read(value: Any) -> Any:
+            if isinstance(value, Dataset):
+                return value.read(virtual=virtual)
+            if isinstance(value, Mapping) and any(map(_is_dataset, value.values())):
+                return {key: read(one) for key, one in value.items()}
+            if isinstance(value, Sequence | ValuesView) and any(map(_is_dataset, value)):
+                return [read(one) for one in value]
+            return value
+
+        result = function(*map(read, args), **{key: read(one) for key, one in kwargs.items()})
+        return ak.materialize(result) if virtual and isinstance(result, ak.Array) else result
+
     def _not_an_array(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("a Dataset is a handle, not an array: call .read() and use its result")
 
@@ -375,3 +434,7 @@ class Dataset:
     __rpow__ = __rmatmul__ = __rand__ = __ror__ = __rxor__ = __rlshift__ = _not_an_array
     __rrshift__ = __neg__ = __pos__ = __abs__ = __invert__ = __array_ufunc__ = _not_an_array
     __hash__ = object.__hash__
+
+
+def _is_dataset(value: object) -> bool:
+    return isinstance(value, Dataset)

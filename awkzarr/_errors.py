@@ -3,6 +3,7 @@
 import copy
 import importlib
 import json
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -78,6 +79,14 @@ class StaleDatasetError(AwkzarrError):
     """The data that an open Dataset refers to has been replaced."""
 
 
+class FilterError(AwkzarrError, ValueError):
+    """A filter expression cannot be parsed, or does not suit the data."""
+
+    #: The whole expression, and the characters of it that are at fault.
+    expression: str = ""
+    place: slice = slice(0, 0)
+
+
 class PlaceTakenError(FileExistsError):
     """A write would replace something that its mode does not allow it to."""
 
@@ -117,6 +126,19 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def text_width(text: str) -> int:
+    """How many cells a `printable` text takes in a terminal.
+
+    wcwidth would add only control characters and joined emoji, which `printable` spells out.
+    """
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
+        for char in text
+    )
 
 
 def quoted(text: str) -> str:

@@ -1,23 +1,60 @@
 """Finds out what a place holds, and gives the source that reads it."""
 
+import os
 from collections import deque
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
+from awkzarr import _threads
 from awkzarr._errors import Advice, AwkzarrError, NoDatasetError, listed, with_advice
 from awkzarr._foreign import foreign_paths, open_foreign
 from awkzarr._format import documents
 from awkzarr._format.malformed import checking_json
 from awkzarr._log import states
 from awkzarr._nodes.forms import from_form
-from awkzarr._read.source import Computed, Snapshot, Source
-from awkzarr._stores import groups
-from awkzarr._stores.location import Location
+from awkzarr._read.concatenation import Concatenation
+from awkzarr._read.snapshot import Snapshot
+from awkzarr._read.source import Computed, Source
+from awkzarr._stores import groups, patterns
+from awkzarr._stores.location import Location, StoreLike, locate
 from awkzarr._stores.store import Store
 from awkzarr._write.occupants import other_data
+
+#: One store, a pattern that matches several, or a list of those.
+Stores = StoreLike | Sequence[StoreLike]
 
 # The search only serves an error message, so it stops early in a large hierarchy.
 _MOST_GROUPS = 200
 _MOST_LISTED = 20
+
+
+def open_stores(
+    stores: Stores,
+    path: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    *,
+    evolve: bool = False,
+) -> Source:
+    """What `awkzarr.open` reads."""
+    is_list = isinstance(stores, Sequence) and not isinstance(stores, str | bytes)
+    given: list[Any] = list(stores) if is_list else [stores]  # type: ignore[arg-type]
+    if not given:
+        raise ValueError("the list of stores is empty")
+    found = [patterns.matches(one, storage_options) for one in given]
+    locations = [
+        locate(store, path, storage_options)
+        for one, matches in zip(given, found, strict=True)
+        for store in matches or [one]
+    ]
+    if not is_list and found[0] is None:
+        return open_source(locations[0])
+    sources = _threads.map_waiting(open_source, locations)
+    if is_list:
+        name = sources[0].name + (f" and {len(sources) - 1:,} more" if sources[1:] else "")
+    else:
+        name = patterns.name_of(os.fsdecode(given[0]))
+    return Concatenation(name, sources, evolve=evolve)
 
 
 def open_source(location: Location) -> Source:

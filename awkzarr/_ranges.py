@@ -1,5 +1,6 @@
 """A selection of positions, held as runs so that its cost follows the runs, not the positions."""
 
+import zlib
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from typing import Any, TypeVar
@@ -17,7 +18,7 @@ BLOCK = 1 << 18
 _LONG_RUN = 256
 
 
-def blocks(length: int) -> Iterator[slice]:
+def slices(length: int) -> Iterator[slice]:
     return (slice(at, min(at + BLOCK, length)) for at in range(0, length, BLOCK))
 
 
@@ -76,6 +77,12 @@ class Ranges:
         if last - first == len(indices) - 1 and (indices[1:] > indices[:-1]).all():
             return cls.between(first, last + 1)
         return cls(len(indices), indices=indices)
+
+    @classmethod
+    def where(cls, mask: Array) -> "Ranges":
+        """The positions at which some booleans are true."""
+        edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+        return cls.of(edges[0::2], edges[1::2])
 
     @classmethod
     def joined(cls, many: "list[Ranges]") -> "Ranges":
@@ -152,6 +159,43 @@ class Ranges:
         ranks = cover.rank(starts)
         return Ranges.of(ranks, ranks + (stops - starts))
 
+    def nth(self, ranks: Array) -> Ints:
+        """The positions that have the given numbers of others before them."""
+        ranks = ranks.astype(np.int64, copy=False)
+        if self.span:
+            return ranks + self.span[0]
+        if self._indices is not None:
+            return self._indices[ranks]
+        run = np.searchsorted(self.before, ranks, "right") - 1
+        return np.add(self.runs[0][run], ranks - self.before[run], dtype=np.int64)
+
+    def pick(self, ranks: "Ranges") -> "Ranges":
+        """Some of these positions, as `positions[ranks]` would give."""
+        if self.span:
+            return ranks.shifted(self.span[0])
+        if ranks.span:
+            return self.cut(*ranks.span)
+        if self._runs is None or ranks._runs is None:
+            return Ranges.at(self.nth(ranks.indices))
+        starts, stops, _, run = _overlaps(ranks.runs, (self.before[:-1], self.before[1:]))
+        shift = self.runs[0][run] - self.before[run]
+        return Ranges.of(starts + shift, stops + shift)
+
+    def among(self, ordered: "Ranges") -> "Ranges":
+        """Those of these positions that are also among some ordered ones."""
+        return Ranges.of(*_overlaps(self.runs, ordered.runs)[:2])
+
+    def ranks_among(self, ordered: "Ranges") -> "Ranges":
+        """What to `pick` in order to get `among`."""
+        starts, stops, run, _ = _overlaps(self.runs, ordered.runs)
+        shift = self.before[run] - self.runs[0][run]
+        return Ranges.of(starts + shift, stops + shift)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As compressed differences, and without all that was derived from it."""
+        steps = np.diff(np.stack(self.runs, axis=1).reshape(-1), prepend=0)
+        return _from_steps, (zlib.compress(steps.tobytes(), 1),)
+
     def cut(self, first: int, last: int) -> "Ranges":
         """The positions from the `first` of them up to the `last`, as a slice would give."""
         last = min(last, self.count)
@@ -213,3 +257,17 @@ class Ranges:
             return taken
         out[...] = taken
         return out
+
+
+def _from_steps(data: bytes) -> Ranges:
+    bounds = np.cumsum(np.frombuffer(zlib.decompress(data), np.int64))
+    return Ranges.of(bounds[0::2].copy(), bounds[1::2].copy())
+
+
+def _overlaps(runs: tuple[Ints, Ints], ordered: tuple[Ints, Ints]) -> tuple[Ints, Ints, Ints, Ints]:
+    """Where runs overlap ordered ones: the starts, the stops, and the numbers of the two runs."""
+    first = np.searchsorted(ordered[1], runs[0], "right")
+    last = np.searchsorted(ordered[0], runs[1])
+    ours, theirs = np.repeat(np.arange(len(first)), last - first), Ranges.of(first, last).indices
+    starts = np.maximum(runs[0][ours], ordered[0][theirs])
+    return starts, np.minimum(runs[1][ours], ordered[1][theirs]), ours, theirs

@@ -2,10 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -13,6 +13,7 @@ R = TypeVar("R")
 
 # Each thread holds a shard or two, so this also bounds the memory of a read or a write.
 _MOST_THREADS = 8
+_MOST_WAITING = 32
 _pool: ThreadPoolExecutor | None = None
 
 
@@ -97,16 +98,29 @@ def each(function: Callable[[T], object], items: Sequence[T], *, parallel: bool 
         future.result()
 
 
-def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Yield `read(item)` for each item, while the pool works on the next one."""
-    coming = ((item, start(partial(read, item))) for item in items)
-    offer = next(coming, None)
+def map_waiting(
+    function: Callable[[T], R], items: Sequence[T], *, together: bool = True
+) -> list[R]:
+    """`map` for calls that mostly wait for a server, and so deserve more threads than cores."""
+    if not together or len(items) < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(min(len(items), _MOST_WAITING), "awkzarr-waiting") as pool:
+        return list(pool.map(function, items))
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Yield the same items, while the pool works on the next one."""
+
+    # In a list, so that this frame does not hold an item that its consumer has dropped.
+    def advance() -> list[T]:
+        return list(islice(items, 1))
+
+    ready, coming = advance(), None
     try:
-        while offer is not None:
-            # In a list, so that this frame does not hold a result that its consumer has dropped.
-            ready = [read(offer[0]) if offer[1].cancel() else offer[1].result()]
-            offer = next(coming, None)
+        while ready:
+            coming = start(advance)
             yield ready.pop()
+            ready = advance() if coming.cancel() else coming.result()
     finally:
-        if offer is not None:
-            offer[1].cancel()
+        if coming is not None:
+            coming.cancel()

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,3 +26,22 @@ def test_ranges_agree_with_a_list_of_positions(runs, as_indices, first, last, si
     assert fresh().cut(first, last).indices.tolist() == positions[first:last]
     assert fresh().groups(size).indices.tolist() == sorted({at // size for at in positions})
     assert fresh().scaled(2).indices.tolist() == [2 * at + i for at in positions for i in (0, 1)]
+
+
+def _ranges(runs, as_indices):
+    positions = [at for start, count in runs for at in range(start, start + count)]
+    starts, counts = np.array(runs, np.int64).reshape(-1, 2).T
+    ranges = Ranges.at(np.array(positions)) if as_indices else Ranges.of(starts, starts + counts)
+    return ranges, positions
+
+
+@given(runs, runs, st.booleans(), st.booleans())
+def test_two_ranges_combine_as_lists_of_positions_do(first, second, a_indices, b_indices):
+    (a, ours), (b, theirs) = _ranges(first, a_indices), _ranges(second, b_indices)
+    ranks = b.among(Ranges.between(0, a.count))
+    assert a.pick(ranks).indices.tolist() == [ours[i] for i in theirs if i < len(ours)]
+    common = [at for at in ours if at in set(theirs)]
+    assert a.among(b.cover()).indices.tolist() == common
+    assert a.pick(a.ranks_among(b.cover())).indices.tolist() == common
+    assert Ranges.where(np.isin(np.arange(700), ours)).indices.tolist() == sorted(set(ours))
+    assert pickle.loads(pickle.dumps(a)).indices.tolist() == ours

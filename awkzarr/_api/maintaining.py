@@ -14,7 +14,7 @@ from awkzarr._maintain.repairing import RepairReport
 from awkzarr._maintain.vacuuming import VacuumReport
 from awkzarr._opening import nothing_there, open_snapshot
 from awkzarr._progress import Progress
-from awkzarr._read.source import Snapshot
+from awkzarr._read.snapshot import Snapshot
 from awkzarr._read.view import View
 from awkzarr._stores.location import StoreLike, locate
 from awkzarr._write.destination import check_changeable, check_writable
@@ -29,7 +29,7 @@ def _snapshot(
         check_writable(location.store)
         return open_snapshot(location)
     view = view_of(store, path, storage_options)
-    if view.kept is not None or not isinstance(view.source, Snapshot):
+    if view.kept is not None or view.rows is not None or not isinstance(view.source, Snapshot):
         raise AwkzarrError(f"{view.name}: only a whole awkzarr dataset can be changed")
     return view.source
 

@@ -7,14 +7,19 @@ import awkward as ak
 
 from awkzarr._dataset import Dataset, ReadOptions
 from awkzarr._nodes.columns import Columns
-from awkzarr._opening import open_source
+from awkzarr._opening import Stores, open_stores
+from awkzarr._read.filtering import Where
 from awkzarr._read.rows import RowSelection
-from awkzarr._read.view import View, Where
-from awkzarr._stores.location import StoreLike, locate
+from awkzarr._read.view import View
 
 
 def open(
-    store: StoreLike, *, path: str | None = None, storage_options: Mapping[str, Any] | None = None
+    store: Stores,
+    *,
+    path: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    evolve: bool = False,
+    behavior: Mapping[Any, Any] | None = None,
 ) -> Dataset:
     """Open a dataset, reading only its manifest.
 
@@ -24,11 +29,16 @@ def open(
     Parameters
     ----------
     store
-        A path, a zip file, a URL, a Zarr Store or a Zarr Group.
+        A path, a zip file, a URL, a Zarr Store or a Zarr Group. A list of those, or a pattern such
+        as `"job-*.zarr"`, is read in place as one dataset, which cannot be changed.
     path
         A group inside the store.
     storage_options
         For a URL, the options of its fsspec file system.
+    evolve
+        Let several stores differ in their fields and in the members of their unions.
+    behavior
+        The behavior of every array that is read from it.
 
     Examples
     --------
@@ -37,11 +47,12 @@ def open(
     >>> len(ds), ds[-1].to_list()
     (3, [3.5])
     """
-    return Dataset(View(open_source(locate(store, path, storage_options))))
+    source = open_stores(store, path, storage_options, evolve=evolve)
+    return Dataset(View(source, behavior=behavior))
 
 
 def view_of(
-    store: StoreLike | Dataset, path: str | None, storage_options: Mapping[str, Any] | None
+    store: Stores | Dataset, path: str | None, storage_options: Mapping[str, Any] | None
 ) -> View:
     """For the functions that take a Dataset in place of a store."""
     if not isinstance(store, Dataset):
@@ -54,18 +65,19 @@ def view_of(
 class _OpenAndReadOptions(ReadOptions, total=False):
     path: str | None
     storage_options: Mapping[str, Any] | None
+    evolve: bool
 
 
 @overload
 def from_zarr(
-    store: StoreLike, *, highlevel: Literal[True] = True, **options: Unpack[_OpenAndReadOptions]
+    store: Stores, *, highlevel: Literal[True] = True, **options: Unpack[_OpenAndReadOptions]
 ) -> ak.Array | ak.Record: ...
 @overload
 def from_zarr(
-    store: StoreLike, *, highlevel: bool, **options: Unpack[_OpenAndReadOptions]
+    store: Stores, *, highlevel: bool, **options: Unpack[_OpenAndReadOptions]
 ) -> ak.Array | ak.Record | ak.contents.Content | ak.record.Record: ...
 def from_zarr(
-    store: StoreLike,
+    store: Stores,
     *,
     path: str | None = None,
     columns: Columns | None = None,
@@ -77,22 +89,24 @@ def from_zarr(
     highlevel: bool = True,
     behavior: Mapping[Any, Any] | None = None,
     attrs: Mapping[str, Any] | None = None,
+    evolve: bool = False,
 ) -> ak.Array | ak.Record | ak.contents.Content | ak.record.Record:
     """Read an Awkward Array, or some of it. It has the stored form, less the columns left out.
 
     Parameters
     ----------
-    store, path, storage_options
+    store, path, storage_options, evolve
         As in `awkzarr.open`.
     columns
         `"muons.pt"`, `"muons.*"`, `"muons.{pt,eta}"`, or a list of those. In a list, a tuple is
-        a path of literal names.
+        a path of literal names. `"!muons.eta"` leaves a column out.
     rows
         A slice, integers in any order, one boolean per row, or one integer, which gives an
         array of one row.
     where
-        A function from an array of rows to one boolean per row; None counts as False. It is
-        called on batches of the chosen `rows`, with all columns, and loads those that it touches.
+        Keeps those of the chosen `rows` for which it is true. It sees all columns, and reads those
+        that it uses. It is an expression such as `"any(muons.pt > 30)"`, which skips what the
+        statistics rule out, or a function from a batch of rows to one boolean per row.
     virtual
         Load each buffer when it is first used.
     progress
@@ -114,8 +128,10 @@ def from_zarr(
     >>> _ = ak.to_zarr([{"x": [1, 2], "y": "a"}, {"x": [], "y": "b"}], "points.zarr")
     >>> ak.from_zarr("points.zarr", columns="y", rows=[1, 0]).to_list()
     [{'y': 'b'}, {'y': 'a'}]
+    >>> ak.from_zarr("points.zarr", columns="y", where="len(x) > 0").to_list()
+    [{'y': 'a'}]
     """
-    return open(store, path=path, storage_options=storage_options).read(
+    return open(store, path=path, storage_options=storage_options, evolve=evolve).read(
         columns=columns,
         rows=rows,
         where=where,

@@ -3,14 +3,15 @@
 import threading
 from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import islice
 from types import TracebackType
 from typing import Any, Self
 
-from awkzarr._api.inputs import as_batch, fill_values_for
+from awkzarr._api.inputs import as_batch, as_batches, fill_values_for
 from awkzarr._dataset import Dataset
 from awkzarr._format.manifest import Manifest
 from awkzarr._progress import Progress
-from awkzarr._read.source import Snapshot
+from awkzarr._read.snapshot import Snapshot
 from awkzarr._read.view import View
 from awkzarr._stores.location import Location, StoreLike, locate
 from awkzarr._write import rows
@@ -47,6 +48,7 @@ def to_zarr(
     ----------
     data
         Whatever `ak.Array` accepts, an `ak.Record`, or a ragged, structured or masked NumPy array.
+        A Dataset is copied in bounded memory, with its fill values.
     store, path, storage_options
         As in `awkzarr.open`.
     mode
@@ -86,12 +88,20 @@ def to_zarr(
     4 * option[var * float64]
     """
     options = WriteOptions(compression, chunk_bytes, encoding)
-    batch, location = as_batch(data, fill_value, pack=pack), locate(store, path, storage_options)
+    batches = as_batches(data, fill_value, pack=pack)
+    first, location = list(islice(batches, 2)), locate(store, path, storage_options)
     with (
         begin_write(location, mode, zarr_format=zarr_format, durable=durable) as transaction,
         Progress(progress, "Writing") as bar,
     ):
-        state = rows.write_batch(transaction, mode, batch, options, bar, evolve=evolve)
+        if len(first) == 1:
+            state = rows.write_batch(transaction, mode, first[0], options, bar, evolve=evolve)
+        else:
+            stream = Stream(transaction, mode, options, bar, evolve=evolve)
+            while first:
+                stream.add(first.pop(0))
+            stream.add_all(batches)
+            state = stream.commit()
     return dataset_at(location, state)
 
 
@@ -166,9 +176,9 @@ durable, progress, storage_options
 
         What a filter in `encoding` refuses shows only when its part is written, and ends the write.
         """
-        prepared = as_batch(batch)
+        batches = as_batches(batch)
         with self._lock:
-            self._open().add(prepared)
+            self._open().add_all(batches)
 
     def close(self) -> Dataset:
         """Commit, as the end of the `with` block does."""

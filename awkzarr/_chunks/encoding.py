@@ -22,7 +22,7 @@ from awkzarr._format.part import (
 )
 from awkzarr._nodes.base import Path
 from awkzarr._progress import Progress
-from awkzarr._ranges import Array, blocks
+from awkzarr._ranges import Array, slices
 from awkzarr._stores.store import Put
 
 _SHARD_BYTES = 4 << 20
@@ -72,7 +72,7 @@ def constant_of(data: Array) -> bool | int | float | None:
         return None
     value: bool | int | float = data[0].item()
     exact = first <= 1 if data.dtype.kind == "b" else abs(value) < 2**53 and (value or not first)
-    varies = (np.count_nonzero(bits[block] != first) for block in blocks(len(bits)))
+    varies = (np.count_nonzero(bits[block] != first) for block in slices(len(bits)))
     return value if exact and not any(varies) else None
 
 

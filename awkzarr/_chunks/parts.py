@@ -24,7 +24,13 @@ from awkzarr._nodes.base import PLAIN, DType, FormMapping, Node, Tree
 from awkzarr._nodes.inference import infer
 from awkzarr._nodes.mapping import mapped
 from awkzarr._nodes.matching import fits
-from awkzarr._nodes.statistics.summary import Summary, with_rounded_range, with_unknown_range
+from awkzarr._nodes.statistics import blocks
+from awkzarr._nodes.statistics.summary import (
+    Blocks,
+    Summary,
+    with_rounded_range,
+    with_unknown_range,
+)
 from awkzarr._ranges import Array
 from awkzarr._stores import groups
 from awkzarr._stores.store import Store
@@ -33,8 +39,8 @@ from awkzarr._stores.store import Store
 class MissingObject(CorruptDataError):
     """Either damage, or the sign that a dataset has moved on."""
 
-    #: The name of the part that needs it.
-    part = ""
+    #: The names of the part that needs it, and of its store.
+    part = store = ""
 
 
 def folder_of(name: str) -> str:
@@ -47,7 +53,7 @@ def record_key(name: str, zarr_format: int) -> str:
 
 def missing(store: Store, key: str, part: str) -> MissingObject:
     error = documents.damaged_as(MissingObject, store.name, key, "it is missing")
-    error.part = part
+    error.part, error.store = part, store.name
     return error
 
 
@@ -73,6 +79,10 @@ class StoredArray:
 
     def __len__(self) -> int:
         return self.length
+
+    @property
+    def store(self) -> Store:
+        return self._owner.store
 
     @property
     def name(self) -> str:
@@ -113,8 +123,8 @@ class _Origin(NamedTuple):
 class _Arrays:
     """A part's arrays, each made once, so that a shared one is read once."""
 
-    def __init__(self, owner: _Origin, records: Sequence[ArrayRecord]) -> None:
-        self.owner, self._records = owner, records
+    def __init__(self, owner: _Origin, records: Sequence[ArrayRecord], rows: int) -> None:
+        self.owner, self._records, self.rows = owner, records, rows
         self._made: dict[tuple[int, DType], StoredArray] = {}
 
     def get(self, number: int | None, dtype: DType) -> StoredArray:
@@ -159,6 +169,8 @@ class StoredTree(Tree):
             super().__init__(node, record.length, buffers, (), summary)
             if len(record.children) != len(node.children):
                 raise Malformed("its nodes do not match its form")
+            if record.blocks and not blocks.is_valid(record.blocks, node, arrays.rows):
+                raise Malformed("the statistics of its blocks do not match their node")
             needed = node.child_length(record.length)
             if (needed and any(child.length < needed for child in record.children)) or (
                 not node.has_length(self)
@@ -169,6 +181,10 @@ class StoredTree(Tree):
             store, name, zarr_format = arrays.owner
             with documents.parsing(store.name, record_key(name, zarr_format)):
                 raise
+
+    @property
+    def blocks(self) -> Blocks | None:
+        return self._record.blocks
 
     @property
     def digest(self) -> str | None:
@@ -194,7 +210,7 @@ class StoredPart:
         self.entry, self.record = entry, record
         #: Its own form, and the mapping from that to the form of its dataset.
         self.node, self.mapping = node, mapping
-        arrays = _Arrays(_Origin(store, entry.name, zarr_format), record.arrays)
+        arrays = _Arrays(_Origin(store, entry.name, zarr_format), record.arrays, entry.rows)
         #: Its values in its own form, and the same for `assemble` to read in the dataset's.
         self.own_tree = StoredTree(arrays, node, record.nodes)
         self.tree = mapped(self.own_tree, mapping)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from awkzarr import _threads
 from awkzarr._chunks import codecs, shards
 from awkzarr._chunks.parts import StoredArray
 from awkzarr._chunks.zarr_codecs import OneChunk
@@ -74,10 +75,10 @@ def _cuts(rows: Ranges, chunk: int, slots: int, most: int) -> list[_Cut]:
 
 
 class ChunkReader:
-    """A `plan.Fetch` for buffers that are in a store, or in memory."""
+    """A `plan.Fetch` for buffers that are in any stores, or in memory."""
 
-    def __init__(self, store: Store, progress: Progress = SILENT) -> None:
-        self._store, self._progress = store, progress
+    def __init__(self, progress: Progress = SILENT) -> None:
+        self._progress = progress
 
     def __call__(self, requests: list[Gather]) -> list[Array]:
         size = sum(r.dtype.itemsize * rows.count for r in requests for _, rows in r.sources)
@@ -92,7 +93,11 @@ class ChunkReader:
         for key, request in zip(keys, requests, strict=True):
             if key not in answers:
                 answers[key] = self._prepare(request, loads, later)
-        self._run(loads)
+        by_store: dict[Store, list[_Load]] = {}
+        for load in loads:
+            by_store.setdefault(load.array.store, []).append(load)
+        remote = any(store.remote for store in by_store)
+        _threads.map_waiting(lambda one: self._run(*one), list(by_store.items()), together=remote)
         with np.errstate(invalid="ignore"):  # Widening a signalling NaN is no error.
             for rows, items, out in later:
                 rows.take(items, out)
@@ -106,7 +111,11 @@ class ChunkReader:
             if isinstance(array, StoredArray) and array.record.sizes
             for number in rows.groups(array.chunk * (array.record.shard or 1)).indices.tolist()
         ]
-        sizes = self._store.size_many([array.key(number) for array, number in objects])
+        sizes = [
+            size
+            for store, some in groupby(objects, lambda one: one[0].store)
+            for size in store.size_many([array.key(number) for array, number in some])
+        ]
         for (array, number), size in zip(objects, sizes, strict=True):
             if size is None:
                 raise array.missing(number)
@@ -154,18 +163,18 @@ class ChunkReader:
         if array.length <= chunk:
             yield _Job(load, _Cut(0, (0,), 0, rows.count), True)
             return
-        slots, remote = record.shard or 1, self._store.remote
+        slots, remote = record.shard or 1, array.store.remote
         most = slots if remote else max(_JOB_BYTES // (chunk * array.dtype.itemsize), 1)
         for cut in rows.memo((chunk, slots, most), lambda: _cuts(rows, chunk, slots, most)):
             # Fetching a shard whole spares a request for its index.
             present = min(slots, record.chunks - cut.number * slots)
             yield _Job(load, cut, len(cut.chunks) > present * (0.5 if remote else 0.75))
 
-    def _run(self, loads: list[_Load]) -> None:
+    def _run(self, store: Store, loads: list[_Load]) -> None:
         jobs = [job for load in loads for job in self._jobs(load)]
         if not jobs:
             return
-        self._fetch_indexes(jobs)
+        self._fetch_indexes(store, jobs)
         spans = [self._spans(job) for job in jobs]
         sizes = [len(cut.chunks) * load.array.chunk * load.out.itemsize for load, cut, _ in jobs]
         self._progress.expect(sum(sizes))
@@ -174,9 +183,9 @@ class ChunkReader:
             _decode(jobs[i], spans[i], found)
             self._progress.advance(sizes[i])
 
-        self._store.read_each(spans, use, parallel=sum(sizes) > _PARALLEL_BYTES)
+        store.read_each(spans, use, parallel=sum(sizes) > _PARALLEL_BYTES)
 
-    def _fetch_indexes(self, jobs: list[_Job]) -> None:
+    def _fetch_indexes(self, store: Store, jobs: list[_Job]) -> None:
         wanted = list(
             dict.fromkeys(
                 (load.array, cut.number)
@@ -197,14 +206,14 @@ class ChunkReader:
             )
 
         if wanted:
-            self._store.read_each(spans, use, parallel=False)
+            store.read_each(spans, use, parallel=False)
 
     def _spans(self, job: _Job) -> list[Span]:
         array, number = job.load.array, job.cut.number
         key, size = array.key(number), array.record.sizes[number]
         if job.whole:
             return [Span(key, 0, size, size)]
-        gap = _REMOTE_GAP if self._store.remote else _LOCAL_GAP
+        gap = _REMOTE_GAP if array.store.remote else _LOCAL_GAP
         merged: list[list[int]] = []
         try:
             for chunk in job.cut.chunks:

@@ -2,11 +2,12 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from awkzarr import _threads
 from awkzarr._chunks import array_metadata, parts
@@ -21,10 +22,11 @@ from awkzarr._format.part import CONSTANT, MAX_CONSTANT_BYTES, ArrayRecord, Node
 from awkzarr._nodes import categories, plan
 from awkzarr._nodes.base import Buffer, Gather, Path, Tree
 from awkzarr._nodes.records import Record
+from awkzarr._nodes.statistics import blocks
 from awkzarr._nodes.statistics.computing import Summaries, summarise
-from awkzarr._nodes.statistics.summary import Summary
+from awkzarr._nodes.statistics.summary import Blocks, Summary
 from awkzarr._progress import Progress
-from awkzarr._ranges import Array, blocks
+from awkzarr._ranges import Array, slices
 from awkzarr._stores import groups
 from awkzarr._stores.store import Put, Store
 
@@ -33,11 +35,14 @@ Task = Callable[[], object]
 Position = tuple[int, ...]
 
 _PARALLEL_BYTES = 256 << 10
+_USUAL_CHUNK_BYTES = 64 << 10
+# So the statistics of blocks add less than 1% to a part.
+_STORED_BYTES_PER_BLOCK_BYTE = 128
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.]+")
 
 
 def _equal(a: Array, b: Array) -> bool:
-    return all((a[block] == b[block]).all() for block in blocks(len(a)))
+    return all((a[some] == b[some]).all() for some in slices(len(a)))
 
 
 class _Draft:
@@ -112,16 +117,25 @@ class _Draft:
         return Tree(tree.node, tree.length, buffers, children)
 
     def nodes(
-        self, tree: Tree, found: Summaries, position: Position = (), digest: str | None = None
+        self,
+        tree: Tree,
+        summaries: Summaries,
+        by_block: Mapping[Tree, Blocks],
+        position: Position = (),
     ) -> NodeRecord:
         children = [
-            self.nodes(
-                child, found, (*position, i), _digest(child) if tree.node.is_categorical else None
-            )
+            self.nodes(child, summaries, by_block, (*position, i))
             for i, child in enumerate(tree.children)
         ]
-        summary = tree.summary if tree.is_stored else found.get(tree)
-        return NodeRecord(tree.length, self._buffers[position], summary, tuple(children), digest)
+        if tree.node.is_categorical:
+            children[0] = replace(children[0], digest=_digest(tree.child(0)))
+        return NodeRecord(
+            length=tree.length,
+            buffers=self._buffers[position],
+            summary=tree.summary if tree.is_stored else summaries.get(tree),
+            children=tuple(children),
+            blocks=tree.blocks if tree.is_stored else by_block.get(tree),
+        )
 
     def array_records(self) -> tuple[ArrayRecord, ...]:
         return tuple(one.finished() if isinstance(one, NewArray) else one for one in self._arrays)
@@ -131,12 +145,12 @@ def _digest(content: Tree) -> str | None:
     return content.digest if content.is_stored else categories.digest(content)
 
 
-def _summary_tasks(tree: Tree, length: int, fetch: plan.Fetch, found: Summaries) -> list[Task]:
+def _summary_tasks(tree: Tree, length: int, found: Summaries) -> list[Task]:
     """The work of `summarise`, cut up by field so that threads can share it."""
     if isinstance(tree.node, Record) and not tree.is_stored:
         found[tree] = Summary(length)
-        return [task for one in tree.children for task in _summary_tasks(one, length, fetch, found)]
-    return [lambda: found.update(summarise(tree, length, fetch))]
+        return [task for one in tree.children for task in _summary_tasks(one, length, found)]
+    return [lambda: found.update(summarise(tree, length, _fetch))]
 
 
 def write_part(
@@ -164,7 +178,6 @@ def write_part(
     with store.putting() as put:
         each(partial(describe, put), draft.new)
     found: Summaries = {}
-    fetch = partial(_fetch, ChunkReader(store))
     with store.putting() as put:
         # Slow shards first, so that the threads finish together.
         tasks: list[Task] = [
@@ -175,13 +188,14 @@ def write_part(
             for number in range(len(array.objects))
         ]
         if not settings.encodings:
-            tasks += _summary_tasks(tree, tree.length, fetch, found)
+            tasks += _summary_tasks(tree, tree.length, found)
         each(operator.call, tasks)
     if settings.encodings:
         # A user's filter may be lossy, so the statistics had to wait for what it made.
         tree = draft.as_read(tree)
-        each(operator.call, _summary_tasks(tree, tree.length, fetch, found))
-    nodes, arrays = draft.nodes(tree, found), draft.array_records()
+        each(operator.call, _summary_tasks(tree, tree.length, found))
+    arrays = draft.array_records()
+    nodes = draft.nodes(tree, found, _block_statistics(tree, found, settings, arrays))
     record = PartRecord(name=name, form=form, nodes=nodes, arrays=arrays)
     attribute = documents.encode(record)
     part = _checked(store, zarr_format, record, attribute, tree)
@@ -193,10 +207,21 @@ def write_part(
     return part
 
 
-def _fetch(reader: ChunkReader, requests: list[Gather]) -> list[Array]:
+def _block_statistics(
+    tree: Tree, found: Summaries, settings: Settings, arrays: Sequence[ArrayRecord]
+) -> dict[Tree, Blocks]:
+    most_bytes = sum(sum(array.sizes) for array in arrays) // _STORED_BYTES_PER_BLOCK_BYTE
+    if settings.chunk_bytes is not None:
+        # Whoever asks for small chunks wants small reads, and pays for them in size.
+        most_bytes = max(most_bytes, 64 << 10)
+    chunk_bytes = settings.chunk_bytes or _USUAL_CHUNK_BYTES
+    return blocks.compute(tree, found, _fetch, chunk_bytes=chunk_bytes, most_bytes=most_bytes)
+
+
+def _fetch(requests: list[Gather]) -> list[Array]:
     """Only the way to an added field runs through stored buffers, and memory is quicker."""
     in_memory = all(isinstance(one, np.ndarray) for r in requests for one, _ in r.sources)
-    return plan.from_memory(requests) if in_memory else reader(requests)
+    return plan.from_memory(requests) if in_memory else ChunkReader()(requests)
 
 
 def _checked(

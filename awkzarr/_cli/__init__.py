@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from awkzarr._cli.arguments import parser
 from awkzarr._cli.messages import complain, explain
 from awkzarr._convert import UsageError
+from awkzarr._errors import FilterError
 
 # The statuses that a shell reports for a process ended by SIGINT and by SIGPIPE.
 _INTERRUPTED = 130
@@ -38,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("AWKZARR_DEBUG"):
             raise
-        complain(explain(error))
+        complain(explain(error), keep_lines=isinstance(error, FilterError))
         return 1
 
 

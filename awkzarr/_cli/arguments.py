@@ -52,6 +52,7 @@ def parser() -> argparse.ArgumentParser:
 
     sub = on_dataset(datasets.head)
     _add_columns(sub)
+    _add_where(sub)
     sub.add_argument(
         "-n", "--rows", type=_count, default=5, metavar="N", help="how many rows (default: 5)"
     )
@@ -83,6 +84,7 @@ def _add_convert(sub: argparse.ArgumentParser) -> None:
     )
     sub.add_argument("output", metavar="OUTPUT", help="Zarr, Parquet or JSON Lines")
     _add_columns(sub)
+    _add_where(sub)
     sub.add_argument("--path", metavar="NAME", help="the Zarr group or ROOT tree in each input")
     sub.add_argument("--output-path", metavar="GROUP", help="the group to write in a Zarr output")
     sub.add_argument(
@@ -121,7 +123,15 @@ def _add_columns(sub: argparse.ArgumentParser) -> None:
         action="append",
         metavar="PATTERN",
         help="only these columns, as in met,muons.pt or 'muons.{pt,eta}' or 'HLT_*'; "
-        "may be repeated",
+        "'!HLT_*' leaves those out; may be repeated",
+    )
+
+
+def _add_where(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument(
+        "--where",
+        metavar="FILTER",
+        help="only the rows for which this is true, as in 'met > 20 and any(muons.pt > 30)'",
     )
 
 

@@ -17,6 +17,7 @@ def convert(args: Namespace) -> None:
         input_path=args.path,
         output_path=args.output_path,
         columns=args.columns or (),
+        where=args.where,
         mode="a" if args.append else "w" if args.overwrite else "w-",
         evolve=args.evolve,
         compression=None if args.compression == "none" else args.compression,

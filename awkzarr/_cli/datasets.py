@@ -9,16 +9,15 @@ from awkzarr._display.wording import counted, size
 from awkzarr._errors import CorruptDataError, printable
 from awkzarr._format.values import encode_attrs
 from awkzarr._maintain.verification import REPAIR_HINT, is_log_damage
-from awkzarr._opening import open_snapshot, open_source
-from awkzarr._read.view import View
+from awkzarr._opening import open_snapshot
 from awkzarr._stores.location import locate
 
 
-def _open(args: Namespace) -> awkzarr.Dataset:
-    view = View(open_source(locate(args.store, args.path)))
-    if args.columns:
-        view = view.keeping(chosen_paths(view.form, args.columns, view.name))
-    return awkzarr.Dataset(view)
+def _open(args: Namespace, where: str | None = None) -> awkzarr.Dataset:
+    dataset = awkzarr.open(args.store, path=args.path)
+    view = dataset._view
+    paths = chosen_paths(view.form, args.columns, view.name) if args.columns else None
+    return dataset.select(columns=paths, where=where)
 
 
 def info(args: Namespace) -> None:
@@ -35,7 +34,7 @@ def info(args: Namespace) -> None:
 
 def head(args: Namespace) -> None:
     """Show a dataset's first rows."""
-    print(_open(args).head(args.rows))
+    print(_open(args, args.where).head(args.rows))
 
 
 def verify(args: Namespace) -> None:

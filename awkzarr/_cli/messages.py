@@ -30,7 +30,9 @@ def explain(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def complain(text: str) -> None:
-    """Print some text on stderr, as one line that cannot drive a terminal."""
-    line = " ".join(part.strip() for part in text.split("\n") if part.strip())
-    print(f"awkzarr: {printable(line)}", file=sys.stderr)
+def complain(text: str, *, keep_lines: bool = False) -> None:
+    """Print some text on stderr, so that it cannot drive a terminal; by default as one line."""
+    lines = text.split("\n")
+    if not keep_lines:
+        lines = [" ".join(line.strip() for line in lines if line.strip())]
+    print("awkzarr:", "\n".join(map(printable, lines)), file=sys.stderr)

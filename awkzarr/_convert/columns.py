@@ -1,11 +1,14 @@
 """The columns that `--columns` chooses, in a form or in a batch of rows."""
 
+import re
 from collections.abc import Sequence
 
 import awkward as ak
 
 from awkzarr._nodes import columns, forms, plan
 from awkzarr._nodes.base import Path
+
+_COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{]*\})")
 
 
 def chosen_paths(form: ak.forms.Form, patterns: Sequence[str], where: str) -> list[Path]:
@@ -14,15 +17,16 @@ def chosen_paths(form: ak.forms.Form, patterns: Sequence[str], where: str) -> li
     "run,met" means the columns "run" and "met", unless one column has that whole name.
     """
     nodes = [forms.from_form(form)]
-    paths = []
+    single: list[str] = []
     for pattern in patterns:
         try:
-            paths += columns.resolve(nodes, pattern, where)
+            columns.resolve(nodes, pattern, where)
+            single.append(pattern)
         except KeyError:
             if "," not in pattern:
                 raise
-            paths += columns.resolve(nodes, f"{{{pattern}}}", where)
-    return paths
+            single += map(str.strip, _COMMA_OUTSIDE_BRACES.split(pattern))
+    return columns.resolve(nodes, single, where)
 
 
 def narrowed_form(form: ak.forms.Form, paths: list[Path]) -> ak.forms.Form:

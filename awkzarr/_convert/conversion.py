@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,23 +38,23 @@ def convert(options: ConvertOptions) -> ConvertReport:
     _check_output(options, output_kind)
     with Progress(options.progress, "Scanning") as scanning:
         inputs = [
-            open_input(name, kind, options.input_path, options.columns, scanning)
+            open_input(name, kind, options, scanning)
             for name, kind in zip(options.inputs, kinds, strict=True)
         ]
-    rows = sum(one.length for one in inputs)
     with Progress(options.progress, "Converting", " rows") as progress:
-        progress.expect(rows)
+        progress.expect(sum(one.length for one in inputs))
+        counter = _Counter(progress)
         if output_kind == "zarr":
             with _leaving_no_folder(options):
-                dataset = _to_store(inputs, options, progress)
+                dataset = _to_store(inputs, options, counter)
             attrs, total = dataset.attrs, len(dataset)
         else:
-            _to_file(inputs, options, output_kind, progress)
-            attrs, total = inputs[0].attrs, rows
+            _to_file(inputs, options, output_kind, counter)
+            attrs, total = inputs[0].attrs, counter.rows
     # JSON Lines keeps no attrs at all, and its writer has said so.
     if output_kind != "jsonl":
         _warn_of_lost_attrs(inputs, attrs, printable(options.output))
-    return ConvertReport(rows, total)
+    return ConvertReport(counter.rows, total)
 
 
 def _check_output(options: ConvertOptions, kind: formats.OutputFormat) -> None:
@@ -84,10 +85,18 @@ def _same_file(a: Path, b: Path) -> bool:
     return os.path.exists(a) and os.path.exists(b) and a.samefile(b)
 
 
-def _batches_with_progress(one: Input, progress: Progress) -> Iterator[ak.Array]:
-    for batch in one.batches:
-        yield batch
-        progress.advance(len(batch))
+@dataclass
+class _Counter:
+    """Counts the rows that are copied, and shows how far through the inputs that is."""
+
+    progress: Progress
+    rows: int = 0
+
+    def batches(self, one: Input) -> Iterator[ak.Array]:
+        for batch, gone_through in one.batches:
+            yield batch
+            self.rows += len(batch)
+            self.progress.advance(gone_through)
 
 
 @contextmanager
@@ -108,7 +117,7 @@ def _leaving_no_folder(options: ConvertOptions) -> Iterator[None]:
         raise
 
 
-def _to_store(inputs: list[Input], options: ConvertOptions, progress: Progress) -> awkzarr.Dataset:
+def _to_store(inputs: list[Input], options: ConvertOptions, counter: _Counter) -> awkzarr.Dataset:
     with awkzarr.Writer(
         options.output,
         path=options.output_path,
@@ -121,7 +130,7 @@ def _to_store(inputs: list[Input], options: ConvertOptions, progress: Progress) 
     ) as writer:
         for one in inputs:
             try:
-                for batch in _batches_with_progress(one, progress):
+                for batch in counter.batches(one):
                     writer.write(batch)
             except TypeMismatchError as error:
                 raise prefixed(error, f"{one.name} does not fit ") from None
@@ -129,9 +138,9 @@ def _to_store(inputs: list[Input], options: ConvertOptions, progress: Progress) 
 
 
 def _to_file(
-    inputs: list[Input], options: ConvertOptions, kind: formats.OutputFormat, progress: Progress
+    inputs: list[Input], options: ConvertOptions, kind: formats.OutputFormat, counter: _Counter
 ) -> None:
-    batches = (batch for one in inputs for batch in _batches_with_progress(one, progress))
+    batches = (batch for one in inputs for batch in counter.batches(one))
     path, overwrite = Path(options.output).expanduser(), options.mode == "w"
     if kind == "parquet":
         write_parquet(batches, path, overwrite=overwrite, compression=options.compression)

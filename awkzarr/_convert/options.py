@@ -23,6 +23,8 @@ class ConvertOptions:
     output_path: str | None = None
     #: Patterns such as "muons.{pt,eta}". With none, every column is copied.
     columns: Sequence[str] = ()
+    #: A filter expression. Without one, every row is copied.
+    where: str | None = None
     #: As in `to_zarr`: refuse an output that exists, replace it, or append to it.
     mode: Literal["w-", "w", "a"] = "w-"
     evolve: bool = False

@@ -275,3 +275,9 @@ def types_only(column: ColumnSummary) -> ColumnSummary:
         fields=tuple(map(types_only, column.fields)),
         members=tuple(map(types_only, column.members)),
     )
+
+
+def without_stored_bytes(column: ColumnSummary) -> ColumnSummary:
+    """For rows that are stored among others, and so have no size of their own in the store."""
+    fields, members = (tuple(map(without_stored_bytes, x)) for x in (column.fields, column.members))
+    return replace(column, stored_bytes=None, fields=fields, members=members)

@@ -4,14 +4,15 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
+from awkzarr._nodes import plan
 from awkzarr._progress import Progress
-from awkzarr._ranges import Array, Ranges
+from awkzarr._ranges import Array
+from awkzarr._read.stretches import trees
 from awkzarr._read.view import View
 
 Bins = int | Sequence[Any] | Array | None
@@ -23,11 +24,10 @@ _BINS = 50
 
 
 def stretches(view: View, progress: Progress) -> Iterator[Any]:
-    rows = Ranges.between(0, view.source.length)
-    progress.expect(rows.count)
-    for first, last in pairwise(view.cuts(rows, STRETCH_BYTES) if rows.count else ()):
-        yield view.array(Ranges.between(first, last))
-        progress.advance(last - first)
+    progress.expect(view.length)
+    for tree in trees(view, view.all, STRETCH_BYTES) if view.length else ():
+        yield view.wrap(plan.build(tree))
+        progress.advance(tree.length)
 
 
 def values_in(array: Any) -> Array:

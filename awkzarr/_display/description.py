@@ -43,7 +43,8 @@ class Description:
     columns
         Every `ColumnSummary`, parents first. Iterating gives the same.
     rows, parts, stored_bytes, memory_bytes
-        Of all the columns together. All but `rows` are None for another tool's store.
+        Of all the columns together. All but `rows` are None for another tool's store, and
+        `parts` and `stored_bytes` for a selection of rows.
     """
 
     def __init__(self, overview: Overview) -> None:

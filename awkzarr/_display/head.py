@@ -6,6 +6,7 @@ from typing import Any
 
 from awkzarr._display import markup, terminal, values, wording
 from awkzarr._display.values import Value
+from awkzarr._errors import text_width
 from awkzarr._ranges import Ranges
 from awkzarr._read.view import View
 
@@ -32,7 +33,7 @@ class Head:
     def __init__(self, view: View, n: int) -> None:
         if (n := operator.index(n)) < 0:
             raise ValueError(f"n must not be negative, and is {n}")
-        self._total = view.source.length
+        self._total = view.length
         self.array: Any = view.array(Ranges.between(0, min(n, self._total)))
 
     def _grid(self) -> tuple[list[str], list[list[Value]]]:
@@ -74,7 +75,7 @@ def _table(names: list[str], rows: list[list[Value]], most: int) -> list[str] | 
         texts = [[values.brief(value, cell)[0] for value in row] for row in rows]
         numbered = [[str(i), *row] for i, row in enumerate(texts)]
         lines = terminal.table([["", *header], *numbered], right=right)
-        if max(map(terminal.width, lines)) <= most or not names:
+        if max(map(text_width, lines)) <= most or not names:
             return lines if names else lines[1:]
         if cell < _NARROWEST_CELL or len(names) * 3 > most:
             break
@@ -84,13 +85,13 @@ def _table(names: list[str], rows: list[list[Value]], most: int) -> list[str] | 
 def _blocks(names: list[str], rows: list[list[Value]], most: int) -> Iterator[str]:
     """A line per field, and for a list of lists or records a line for each of the first."""
     labels = [terminal.cut(name, min(_NAME_WIDTH, most // 3)) for name in names]
-    indent = max(map(terminal.width, labels)) + 2 * len(terminal.GAP)
+    indent = max(map(text_width, labels)) + 2 * len(terminal.GAP)
     for i, row in enumerate(rows):
         yield f"row {i}"
         for label, value in zip(labels, row, strict=True):
             start = terminal.GAP + label
             for line in _stacked(value, most - indent):
-                yield start + " " * (indent - terminal.width(start)) + line
+                yield start + " " * (indent - text_width(start)) + line
                 start = ""
 
 
@@ -104,7 +105,7 @@ def _stacked(value: Value, most: int) -> list[str]:
     lines = []
     for label, item in values.entries(value, 0, limit):
         start = f"{terminal.cut(label, most // 3)}: " if named else ""
-        lines.append(start + values.brief(item, most - 2 - terminal.width(start))[0])
+        lines.append(start + values.brief(item, most - 2 - text_width(start))[0])
     lines += [f"… +{count - limit:,}"] * (count > limit)
     opening, closing = "{}" if named else "[]"
     return (opening + ",\n ".join(lines) + closing).split("\n")

@@ -1,18 +1,20 @@
-"""All that the views show of a dataset, gathered from its metadata."""
+"""All that the views show of a dataset, gathered from its metadata where that tells."""
 
 from dataclasses import dataclass
 
 from awkzarr._chunks.parts import StoredArray
-from awkzarr._display.columns import ColumnSummary, column_of, types_only
+from awkzarr._display.columns import ColumnSummary, column_of, types_only, without_stored_bytes
 from awkzarr._errors import AwkzarrError
 from awkzarr._nodes.base import Buffer
 from awkzarr._nodes.statistics.totals import StoredSize, Totals
-from awkzarr._read.source import Snapshot
+from awkzarr._progress import Progress
+from awkzarr._read import stretches
 from awkzarr._read.view import View
 
 # A repr is often not asked for, so it adds up no more than takes about a second.
 _QUICK_PARTS = 1_000
 _QUICK_NODES = 60_000
+_STRETCH_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,15 @@ class Overview:
 
     @property
     def rows(self) -> int:
-        return self.view.source.length
+        return self.view.length
 
     @property
     def parts(self) -> int | None:
-        source = self.view.source
-        return len(source.state.parts) if isinstance(source, Snapshot) else None
+        return self.view.source.part_count if self.view.rows is None else None
 
 
 def _root(view: View, totals: Totals) -> ColumnSummary:
-    return column_of(totals, view.source.length, prefix=view.prefix, order=view.order)
+    return column_of(totals, view.length, prefix=view.prefix, order=view.order)
 
 
 def outline(view: View, note: str | None = None, *, failed: bool = False) -> Overview:
@@ -45,14 +46,29 @@ def outline(view: View, note: str | None = None, *, failed: bool = False) -> Ove
 
 def full_overview(view: View) -> Overview:
     """With statistics, from every part's record."""
-    if not isinstance(view.source, Snapshot):
+    if view.rows is not None:
+        return outline(view, "This is a selection of rows. describe() reads them for statistics.")
+    if view.source.part_count is None:
         return outline(view, "No statistics are stored for this data.")
     totals = Totals(view.node)
-    for part in view.source.each_part():
-        totals.add(part.tree, part.entry.rows, _stored_sizes())
+    for tree in view.source.stored_trees():
+        totals.add(tree, tree.length, _stored_sizes())
     if not all(one.known for one in totals.descend()):
         return outline(view, "Some of its parts have no statistics.")
     return Overview(view, _root(view, totals))
+
+
+def exact_overview(view: View) -> Overview:
+    """With statistics. Where the stored ones are those of other rows too, it reads its own."""
+    if view.rows is None:
+        return full_overview(view)
+    totals = Totals(view.node)
+    with Progress(None, "Describing") as progress:
+        for tree in stretches.trees(view, view.all, _STRETCH_BYTES, progress):
+            totals.add_in_memory(tree)
+    if not all(one.known for one in totals.descend()):
+        return outline(view, "Its rows share their content too often for it to be counted.")
+    return Overview(view, without_stored_bytes(_root(view, totals)))
 
 
 def _stored_sizes() -> StoredSize:
@@ -70,7 +86,7 @@ def _stored_sizes() -> StoredSize:
 
 def quick_overview(view: View) -> Overview:
     """As `full_overview`, but quick, and with a note in place of an error."""
-    if isinstance(view.source, Snapshot) and (parts := len(view.source.state.parts)) > 1:
+    if view.rows is None and (parts := view.source.part_count or 0) > 1:
         nodes = sum(1 for _ in view.source.node.descend())
         if parts > _QUICK_PARTS or parts * nodes > _QUICK_NODES:
             return outline(

@@ -1,11 +1,10 @@
 """Text that fits a terminal: widths, cuts and aligned tables."""
 
 import shutil
-import unicodedata
 from collections.abc import Collection, Sequence
 from itertools import accumulate
 
-from awkzarr._errors import printable
+from awkzarr._errors import printable, text_width
 
 GAP = "  "
 
@@ -14,22 +13,13 @@ def columns() -> int:
     return max(shutil.get_terminal_size((110, 24)).columns, 40)
 
 
-def width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(
-        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
-        for char in text
-    )
-
-
 def cut(text: str, most: int) -> str:
     """A user's text, safe to print and no wider than `most`."""
     text = printable(text[: 4 * most + 1])
-    if width(text) <= most:
+    if text_width(text) <= most:
         return text
     text = text[: most - 1]
-    kept = sum(used < most for used in accumulate(map(width, text)))
+    kept = sum(used < most for used in accumulate(map(text_width, text)))
     return text[:kept] + "…"
 
 
@@ -47,7 +37,7 @@ def table(
     """
     cells = [[printable(cell) for cell in row] for row in rows]
     kept = [i for i in range(len(cells[0])) if any(row[i] for row in cells[1:] or cells)]
-    widths = {i: max(width(row[i]) for row in cells) for i in kept}
+    widths = {i: max(text_width(row[i]) for row in cells) for i in kept}
     excess = 0 if most is None else sum(widths.values()) + len(GAP) * (len(kept) - 1) - most
     for _ in range(excess):
         widest = max((i for i in flexible if i in widths), key=widths.__getitem__, default=None)
@@ -57,7 +47,7 @@ def table(
 
     def padded(text: str, i: int) -> str:
         text = cut(text, widths[i])
-        space = " " * (widths[i] - width(text))
+        space = " " * (widths[i] - text_width(text))
         return space + text if i in right else text + space
 
     return [GAP.join(padded(row[i], i) for i in kept).rstrip() for row in cells]

@@ -11,7 +11,7 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._display import terminal, wording
-from awkzarr._errors import printable, quoted
+from awkzarr._errors import printable, quoted, text_width
 
 Value = Any
 
@@ -91,11 +91,11 @@ def brief(value: Value, most: int) -> tuple[str, bool]:
         if left < 1:
             break
         text, complete = brief(item, left)
-        if terminal.width(text) > left or (shown and not complete and left < 2 * _NARROWEST):
+        if text_width(text) > left or (shown and not complete and left < 2 * _NARROWEST):
             break
         shown.append(start + text)
         whole &= complete
-        room -= terminal.width(shown[-1]) + 2
+        room -= text_width(shown[-1]) + 2
     if len(shown) < count:
         whole = False
         shown.append(_rest(count - len(shown), value) if shown else _all(count, value))

@@ -90,13 +90,13 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
 
     @traitlets.validate("start")
     def _within_the_rows(self, proposal: Any) -> int:
-        start, length = int(proposal["value"]), self._view.source.length
+        start, length = int(proposal["value"]), self._view.length
         return max(min(start + length if start < 0 else start, length - 1), 0)
 
     def _turn(self, _: Any = None) -> None:
         self._turns += 1
         shown = {"turn": self._turns, "start": self.start, "picked": list(self._picked)}
-        stop = min(self.start + self.page_size, self._view.source.length)
+        stop = min(self.start + self.page_size, self._view.length)
         try:
             self._page = Page(self._view, self.columns, self.start, stop)
             self._shown = shown | {"rows": self._page.rows()}

@@ -107,6 +107,8 @@ def facts(overview: Overview) -> Sequence[str]:
         found += [f"{size(root.memory_bytes)} in memory", f"{size(root.stored_bytes)} stored"]
         if 0 < root.stored_bytes * 1.05 < root.memory_bytes:
             found[-1] += f" ({root.memory_bytes / root.stored_bytes:.1f}x smaller)"
+    elif root.memory_bytes is not None:
+        found.append(f"{size(root.memory_bytes)} in memory")
     if overview.parts is not None:
         found.append(counted(overview.parts, "part"))
     return found

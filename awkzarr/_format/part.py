@@ -14,7 +14,7 @@ from awkzarr._format.malformed import Malformed
 from awkzarr._format.manifest import Count, PartEntry
 from awkzarr._format.names import PART_NAME, PartName
 from awkzarr._nodes.base import DType
-from awkzarr._nodes.statistics.summary import Summary
+from awkzarr._nodes.statistics.summary import Blocks, Summary
 
 MAX_CHUNK_BYTES = 256 << 20
 MAX_SHARD_CHUNKS = 1 << 16
@@ -153,6 +153,7 @@ class NodeRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     children: tuple["NodeRecord", ...] = ()
     #: Of a categorical's content: equal for equal categories, which are then read only once.
     digest: str | None = None
+    blocks: Blocks | None = None
 
     def descend(self) -> Iterator["NodeRecord"]:
         stack = [self]

@@ -8,7 +8,7 @@ from awkzarr._nodes import plan
 from awkzarr._nodes.base import MAX_LENGTH, FormMapping
 from awkzarr._nodes.matching import nbytes
 from awkzarr._progress import SILENT, Progress
-from awkzarr._read.source import Snapshot
+from awkzarr._read.snapshot import Snapshot
 from awkzarr._write.changes import MergeParts
 from awkzarr._write.destination import begin_change
 from awkzarr._write.options import WriteOptions

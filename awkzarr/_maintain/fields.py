@@ -13,7 +13,7 @@ from awkzarr._nodes.fitting import fitted
 from awkzarr._nodes.forms import check_depth, split
 from awkzarr._nodes.graft import Graft, NeedsRewrite
 from awkzarr._progress import Progress
-from awkzarr._read.source import Snapshot
+from awkzarr._read.snapshot import Snapshot
 from awkzarr._write.batch import Batch
 from awkzarr._write.changes import Outdated, SetAttrs, SetForm
 from awkzarr._write.destination import begin_change

@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from awkzarr._chunks import parts, removal
 from awkzarr._format import names
 from awkzarr._log import records
-from awkzarr._read.source import Snapshot
+from awkzarr._read.snapshot import Snapshot
 from awkzarr._stores import groups
 from awkzarr._stores.local import TEMPORARY, Folder
 from awkzarr._write.changes import SetHorizon

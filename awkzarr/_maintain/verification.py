@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from awkzarr._chunks import array_metadata, parts
 from awkzarr._chunks.parts import MissingObject, StoredArray
 from awkzarr._chunks.reading import ChunkReader
-from awkzarr._errors import CorruptDataError, Damage
+from awkzarr._errors import AwkzarrError, CorruptDataError, Damage
 from awkzarr._format import documents
 from awkzarr._format.manifest import PartEntry
 from awkzarr._log import records, states
@@ -17,7 +17,9 @@ from awkzarr._nodes import plan, trace
 from awkzarr._nodes.base import Gather, Path, Piece, Tree
 from awkzarr._progress import Progress
 from awkzarr._ranges import BLOCK, Ranges
-from awkzarr._read.source import Snapshot
+from awkzarr._read.concatenation import Concatenation
+from awkzarr._read.snapshot import Snapshot
+from awkzarr._read.source import Source
 from awkzarr._stores import groups
 
 _BYTES_AT_ONCE = 32 << 20
@@ -67,7 +69,7 @@ def _uses(tree: Tree, path: Path = (), route: tuple[tuple[Tree, int], ...] = ())
 class _Verifier:
     def __init__(self, snapshot: Snapshot, progress: Progress) -> None:
         self._snapshot, self._store, self._progress = snapshot, snapshot.store, progress
-        self._format, self._read = snapshot.state.zarr_format, ChunkReader(snapshot.store)
+        self._format, self._read = snapshot.state.zarr_format, ChunkReader()
         self.damage: dict[str, Damage] = {}
         #: An object that is absent, which may only mean that the dataset has moved on.
         self.lost: MissingObject | None = None
@@ -220,7 +222,17 @@ def _columns(uses: list[_Use]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(".".join(path) for some in paths for path in some))
 
 
-def verify(snapshot: Snapshot, progress: Progress) -> VerifyReport:
+def verify(source: Source, progress: Progress) -> VerifyReport:
+    """Of several stores, it raises for the first that has any damage."""
+    if isinstance(source, Concatenation):
+        reports = [astuple(verify(one, progress)) for one in source.sources]
+        return VerifyReport(*map(sum, zip(*reports, strict=True)))
+    if not isinstance(source, Snapshot):
+        raise AwkzarrError(f"{source.name} has no awkzarr manifest to be checked against")
+    return _verify(source, progress)
+
+
+def _verify(snapshot: Snapshot, progress: Progress) -> VerifyReport:
     verifier, state = _Verifier(snapshot, progress), snapshot.state
     verifier.log()
     for entry, first_row in zip(state.parts, snapshot.bounds.tolist(), strict=False):

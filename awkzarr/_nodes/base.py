@@ -9,7 +9,7 @@ import awkward as ak
 import msgspec
 import numpy as np
 
-from awkzarr._nodes.statistics.summary import Summary
+from awkzarr._nodes.statistics.summary import Blocks, Summary
 from awkzarr._ranges import Array, Ranges
 
 T = TypeVar("T")
@@ -110,6 +110,11 @@ class Tree:
     def mapping(self) -> FormMapping:
         """How its values go into another form."""
         return PLAIN
+
+    @property
+    def blocks(self) -> Blocks | None:
+        """The statistics for each block of its part's rows, if they were stored."""
+        return None
 
     @property
     def digest(self) -> str | None:

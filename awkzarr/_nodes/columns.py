@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -14,6 +14,9 @@ from awkzarr._nodes.records import Record
 
 #: A pattern, or several; among several, a tuple is a path of literal names.
 Columns = str | Iterable[str | tuple[str | int, ...]]
+
+#: No stored field has this name, as it is not Unicode. Keeping only it keeps empty records.
+NO_FIELD = "\ud800"
 
 _BRACES = re.compile(r"\{([^{}]*)\}")
 
@@ -103,29 +106,43 @@ def _matches(top: Fields, pattern: str) -> list[Path] | str:
     return paths or failed
 
 
-def unknown_column(nodes: Sequence[Node], name: str, where: str) -> KeyError:
-    known = [".".join(path) for path in all_paths(nodes)]
-    folded = {one.casefold(): one for one in reversed(known)}
-    near = [folded[one] for one in difflib.get_close_matches(name.casefold(), folded, 3)]
-    near = near or [one for one in known if one.endswith(f".{name}")][:3]
-    if near:
+def no_column_text(nodes: Sequence[Node], name: str, *, in_index: bool = False) -> str:
+    """Says that there is no such column, and what may have been meant.
+
+    `in_index` is for `ds[...]`, where each field is an item of its own and a dot is no separator.
+    """
+    paths = {".".join(path): path for path in reversed(all_paths(nodes))}
+    folded = {one.casefold(): one for one in paths}
+    near = [folded[one] for one in difflib.get_close_matches(name[:200].casefold(), folded, 3)]
+    near = near or [one for one in reversed(paths) if one.endswith(f".{name}")][:3]
+    if in_index and near and len(paths[near[0]]) > 1:
+        advice = f"Did you mean ds[{', '.join(map(quoted, paths[near[0]]))}]?"
+    elif near:
         advice = f"Did you mean {' or '.join(map(quoted, near))}?"
     elif top := list(fields_of(nodes)):
         advice = f"Its fields are {listed(top, 10)}."
     else:
         advice = "It has no fields."
-    return NoSuchColumn(f"{where}: no column {column_name([name])}. {advice}")
+    return f"no column {column_name([name[:200]])}. {advice}"
+
+
+def unknown_column(
+    nodes: Sequence[Node], name: str, where: str, *, in_index: bool = False
+) -> KeyError:
+    return NoSuchColumn(f"{where}: {no_column_text(nodes, name, in_index=in_index)}")
 
 
 def resolve(nodes: Sequence[Node], columns: Columns, where: str) -> list[Path]:
     """The paths that some columns name. `where` is what an error calls the data."""
     if not isinstance(columns, Iterable) or isinstance(columns, bytes):
         raise TypeError(f"columns must be a string or a list of strings, not {columns!r}")
-    paths: list[Path] = []
-    top = Fields(nodes)
+    top, paths, unwanted = Fields(nodes), list[Path](), list[Path]()
     for column in [columns] if isinstance(columns, str) else columns:
+        into = paths
         if isinstance(column, str):
             found = _matches(top, column)
+            if isinstance(found, str) and column.startswith("!"):
+                into, found = unwanted, _matches(top, column[1:])
         elif isinstance(column, tuple) and all(isinstance(name, str | int) for name in column):
             path = tuple(map(str, column))
             found = [path] if top.at(path) else ".".join(path)
@@ -133,8 +150,24 @@ def resolve(nodes: Sequence[Node], columns: Columns, where: str) -> list[Path]:
             raise TypeError(f"a column must be a string or a tuple of field names, not {column!r}")
         if isinstance(found, str):
             raise unknown_column(nodes, found, where)
-        paths += found
-    return paths
+        into += found
+    return _without(top, paths or [()], set(unwanted)) if unwanted else paths
+
+
+def _without(top: Fields, paths: Iterable[Path], unwanted: set[Path]) -> list[Path]:
+    """Some columns less others. One that loses a column below it gives way to its other fields."""
+    above = {path[:n] for path in unwanted for n in range(len(path))}
+
+    def kept(path: Path) -> Iterator[Path]:
+        if any(path[:n] in unwanted for n in range(len(path) + 1)):
+            return
+        if path not in above:
+            yield path
+            return
+        for name in fields_of(top.at(path)):
+            yield from kept((*path, name))
+
+    return [one for path in paths for one in kept(path)]
 
 
 def allowing_later_columns(node: Node, *, evolve: bool) -> AbstractContextManager[None]:

@@ -13,6 +13,15 @@ from awkzarr._nodes.matching import Match, match
 from awkzarr._nodes.statistics.summary import of_values
 from awkzarr._ranges import Ranges
 
+_NARROW_INDEX = 2**31 - 1
+
+
+def may_overflow(node: Node, extent: int) -> bool:
+    """Whether a form has an index that may be too narrow for `extent` items at one level."""
+    return extent > _NARROW_INDEX and any(
+        one.widened(2**62).describe() != one.describe() for one in node.descend()
+    )
+
 
 def fitted(node: Node, trees: Sequence[Tree]) -> Plan[Node]:
     """A form with indexes wide enough for all of some mapped trees.

@@ -28,7 +28,7 @@ from awkzarr._nodes.base import (
 from awkzarr._nodes.leaves import Empty
 from awkzarr._nodes.lists import end_to_end
 from awkzarr._nodes.masks import Wrapper
-from awkzarr._ranges import Array, Ranges, blocks
+from awkzarr._ranges import Array, Ranges, slices
 
 
 def compacted(index: Array, *, spread: bool) -> tuple[Array, Ranges]:
@@ -36,7 +36,7 @@ def compacted(index: Array, *, spread: bool) -> tuple[Array, Ranges]:
     if spread:
         present = index >= 0
         return np.where(present, np.cumsum(present) - 1, -1), Ranges.at(index[present])
-    some = (index[block] for block in blocks(len(index)))
+    some = (index[block] for block in slices(len(index)))
     items = Ranges.joined([Ranges.at(one[one >= 0]).cover() for one in some]).cover()
     if items.span and not items.span[0]:
         return index, items

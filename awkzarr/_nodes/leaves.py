@@ -206,3 +206,25 @@ class Empty(Node, frozen=True, kw_only=True):
     def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
         yield from ()
         return ()
+
+
+class Unread(Node, frozen=True, kw_only=True):
+    """Stands in a form for values that are not wanted. It is never stored or built.
+
+    A filter that asks only for the lengths of lists, or for None, puts it in place of the rest.
+    """
+
+    @property
+    def kind(self) -> Kind:
+        # Any kind will do that has rows, and that no filter takes for values.
+        return Kind.RECORD
+
+    def describe(self) -> dict[str, Any]:
+        return {}
+
+    def admits(self, other: Node) -> bool:
+        return True
+
+    def step(self, pieces: list[Piece]) -> Plan[Step]:
+        yield from ()
+        return Step((), ())

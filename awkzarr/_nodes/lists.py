@@ -26,7 +26,7 @@ from awkzarr._nodes.base import (
     length_arguments,
     together,
 )
-from awkzarr._ranges import Array, Ranges, blocks, offsets_from
+from awkzarr._ranges import Array, Ranges, offsets_from, slices
 
 
 class Lists(NamedTuple):
@@ -124,7 +124,7 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
     def check(self, tree: Tree, buffers: Sequence[Array]) -> None:
         (offsets,) = buffers
         starts, stops = offsets[:-1], offsets[1:]
-        if any((starts[block] > stops[block]).any() for block in blocks(len(starts))):
+        if any((starts[block] > stops[block]).any() for block in slices(len(starts))):
             raise invalid(tree.buffers[0], "offsets that decrease")
         first, last = int(offsets[0]), int(offsets[-1])
         # Awkward itself leaves the offsets of lists that are all empty beyond their content.
@@ -186,7 +186,7 @@ class StartStopList(_Variable, frozen=True, kw_only=True):
 
     def check(self, tree: Tree, buffers: Sequence[Array]) -> None:
         limit = np.int64(tree.child(0).length)
-        for block in blocks(len(buffers[0])):
+        for block in slices(len(buffers[0])):
             starts, stops = buffers[0][block], buffers[1][block]
             if (starts > stops).any():
                 raise invalid(tree.buffers[0], "a list that starts after it stops")
@@ -214,7 +214,7 @@ class StartStopList(_Variable, frozen=True, kw_only=True):
         items, moved, total = [], [], 0
         for piece, (starts, stops) in zip(pieces, bounds, strict=True):
             cover = Ranges.joined(
-                [Ranges.of(starts[b], stops[b]).cover() for b in blocks(len(starts))]
+                [Ranges.of(starts[b], stops[b]).cover() for b in slices(len(starts))]
             ).cover()
             if total or cover.span is None or cover.span[0]:
                 ranks = cover.rank(starts) + total

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from awkzarr._nodes.base import MAX_DEPTH, PLAIN, FormMapping, Kind, Node, Tree
 from awkzarr._nodes.records import Record
+from awkzarr._nodes.statistics.summary import Blocks
 
 #: The numbers of the children that lead to a node of a type.
 Route = tuple[int, ...]
@@ -108,23 +109,29 @@ def from_pairs(pairs: Iterable[tuple[Route, int]], depth: int = 0) -> FormMappin
 
 
 class _MappedTree(Tree):
-    __slots__ = ("_mapping", "_tree")
+    __slots__ = ("_mapping", "unmapped")
 
     def __init__(self, tree: Tree, mapping: FormMapping) -> None:
         super().__init__(tree.node, tree.length, tree.buffers, (), tree.summary)
-        self._tree, self._mapping = tree, mapping
+        self.unmapped, self._mapping = tree, mapping
 
     @property
     def mapping(self) -> FormMapping:
         return self._mapping
 
     @property
+    def blocks(self) -> Blocks | None:
+        return self.unmapped.blocks
+
+    @property
     def digest(self) -> str | None:
-        return self._tree.digest
+        return self.unmapped.digest
 
     def child(self, i: int) -> Tree:
         has_level = self.node.is_categorical or not self.node.is_wrapper
-        return mapped(self._tree.child(i), self._mapping.child(i) if has_level else self._mapping)
+        return mapped(
+            self.unmapped.child(i), self._mapping.child(i) if has_level else self._mapping
+        )
 
 
 def mapped(tree: Tree, mapping: FormMapping) -> Tree:
@@ -132,3 +139,9 @@ def mapped(tree: Tree, mapping: FormMapping) -> Tree:
     if not mapping:
         return tree
     return _MappedTree(tree.node.regular_tree(tree) if mapping.children else tree, mapping)
+
+
+def mapped_on(tree: Tree, middle: Node, onward: FormMapping) -> Tree:
+    """A tree that is mapped to the form `middle`, for the form that `onward` maps that to."""
+    mapping = compose(tree.node, tree.mapping, middle, onward)
+    return mapped(tree.unmapped if isinstance(tree, _MappedTree) else tree, mapping)

@@ -26,7 +26,7 @@ from awkzarr._nodes.base import (
 )
 from awkzarr._nodes.indexed import compacted
 from awkzarr._nodes.lists import end_to_end
-from awkzarr._ranges import Array, Ranges, blocks
+from awkzarr._ranges import Array, Ranges, slices
 
 MAX_MEMBERS = 128
 
@@ -34,7 +34,7 @@ MAX_MEMBERS = 128
 def _picked(tags: Array, index: Array, tag: int) -> Ranges:
     """The items of one member that the rows use, in order."""
     return Ranges.joined(
-        [Ranges.at(index[block][tags[block] == tag]).cover() for block in blocks(len(tags))]
+        [Ranges.at(index[block][tags[block] == tag]).cover() for block in slices(len(tags))]
     ).cover()
 
 
@@ -88,7 +88,7 @@ class Union(Node, frozen=True, kw_only=True):
 
     def check(self, tree: Tree, buffers: Sequence[Array]) -> None:
         lengths = np.array([member.length for member in tree.children])
-        for block in blocks(len(buffers[0])):
+        for block in slices(len(buffers[0])):
             tags, index = buffers[0][block], buffers[1][block]
             if tags.min() < 0 or int(tags.max()) >= len(lengths):
                 raise invalid(tree.buffers[0], "a tag that names no member of the union")

@@ -8,7 +8,9 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._nodes import plan
+from awkzarr._nodes.base import Piece, Tree
 from awkzarr._ranges import Ranges
+from awkzarr._read import stretches
 from awkzarr._read.view import View
 from awkzarr._threads import read_ahead
 
@@ -21,55 +23,132 @@ Seed = (
     | np.random.Generator
     | None
 )
+#: The index of one share of the rows, and the number of shares.
+Shard = tuple[int, int]
 
 _WINDOW_BYTES = 32 << 20
-_SHUFFLED_WINDOW_BYTES = 48 << 20
+_SHUFFLED_WINDOW_BYTES = 64 << 20
 # The chunks at a block's ends are decoded for its neighbours too. With this many bytes for
 # each buffer, that adds about a quarter.
 _BLOCK_BYTES_PER_BUFFER = 256 << 10
 _FEWEST_BLOCKS_PER_WINDOW = 4
 
 
-def _windows(order: Ranges, cuts: list[int], size: int) -> Iterator[Ranges]:
-    """Stretches of whole batches, each ending near one of the cuts."""
-    ends = sorted({min(-(-cut // size) * size, order.count) for cut in cuts})
-    return (order.cut(first, last).cover() for first, last in pairwise(ends))
-
-
-def _mixed(view: View, rows: Ranges, random: np.random.Generator) -> tuple[Ranges, list[int]]:
-    """All rows as blocks in random order, and where each window of blocks ends."""
-    buffers = sum(len(node.roles) for node in view.node.descend())
-    most = _SHUFFLED_WINDOW_BYTES // _FEWEST_BLOCKS_PER_WINDOW
-    block = min(max(buffers, 1) * _BLOCK_BYTES_PER_BUFFER, most)
-    edges = np.array(view.cuts(rows, block))
-    mix = random.permutation(len(edges) - 1)
-    starts, stops = edges[:-1][mix], edges[1:][mix]
-    ends = np.cumsum(stops - starts)
-    # Windows of equal size, so that the last is mixed as well as the others.
-    windows = np.array_split(ends, -(-len(ends) * block // _SHUFFLED_WINDOW_BYTES))
-    return Ranges.of(starts, stops), [0, *(int(window[-1]) for window in windows)]
-
-
 def batches(
-    view: View, size: int, *, shuffle: bool = False, seed: Seed = None
+    view: View, size: int, *, shuffle: bool, seed: Seed, shard: Shard | None, start: int
 ) -> Iterator[ak.Array]:
-    size = operator.index(size)
+    """The arguments are checked now, and nothing is read until the first batch is asked for."""
+    size, start = operator.index(size), operator.index(start)
     if size < 1:
         raise ValueError(f"a batch must have at least one row, not {size}")
-    return _batches(view, size, np.random.default_rng(seed) if shuffle else None)
+    if start < 0:
+        raise ValueError(f"start counts the batches to leave out, and cannot be {start}")
+    shard = (0, 1) if shard is None else _checked(shard)
+    if not shuffle:
+        return _batches(view, _windows(view, size, shard, start * size), size, _WINDOW_BYTES)
+    if seed is None and (start or shard[1] > 1):
+        raise ValueError(
+            "a shuffle with shard or start needs a seed, or each call would have another order"
+        )
+    windows = _shuffled_windows(view, np.random.default_rng(seed), shard, start * size)
+    return _batches(view, windows, size, _SHUFFLED_WINDOW_BYTES)
 
 
-def _batches(view: View, size: int, random: np.random.Generator | None) -> Iterator[ak.Array]:
-    rows = Ranges.between(0, view.source.length)
-    if not rows.count:
+def _checked(shard: Shard) -> Shard:
+    try:
+        index, count = map(operator.index, shard)
+    except (TypeError, ValueError):
+        raise TypeError(f"shard must be two integers, (index, count), not {shard!r}") from None
+    if not 0 <= index < count:
+        raise ValueError(f"a shard's index must be from 0 to its count less 1, not {shard!r}")
+    return index, count
+
+
+def _share(order: Ranges, shard: Shard) -> Ranges:
+    index, count = shard
+    return order.cut(order.count * index // count, order.count * (index + 1) // count)
+
+
+def _windows(view: View, size: int, shard: Shard, skipped: int) -> Iterator[Ranges]:
+    """A shard's rows after the first `skipped`, in stretches of whole batches."""
+    rows = _share(view.all, shard)
+    rows = rows.cut(skipped, rows.count)
+    ends = {min(-(-cut // size) * size, rows.count) for cut in view.cuts(rows, _WINDOW_BYTES)}
+    for first, last in pairwise(sorted(ends)):
+        yield rows.cut(first, last)
+
+
+def _rows_per_block_and_window(view: View) -> tuple[int, int]:
+    """They follow from all of the source's columns, so the view's own have no say in the order."""
+    whole = View(view.source)
+    row_bytes = whole.nbytes(whole.all) / whole.length
+    buffers = sum(len(node.roles) for node in whole.node.descend())
+    block_bytes = min(
+        max(buffers, 1) * _BLOCK_BYTES_PER_BUFFER,
+        _SHUFFLED_WINDOW_BYTES // _FEWEST_BLOCKS_PER_WINDOW,
+    )
+    # As powers of two, they seldom change when a compaction changes the estimate a little.
+    block, window = (
+        1 << (int(size / row_bytes) | 1).bit_length() - 1
+        for size in (block_bytes, _SHUFFLED_WINDOW_BYTES)
+    )
+    return block, window
+
+
+def _shuffled_windows(
+    view: View, random: np.random.Generator, shard: Shard, skipped: int
+) -> Iterator[Ranges]:
+    """Blocks of rows in random order; a shard's share of them; and its rows mixed by window."""
+    if not view.length:
         return
-    order, cuts = _mixed(view, rows, random) if random else (rows, view.cuts(rows, _WINDOW_BYTES))
-    for window in read_ahead(view.tree, _windows(order, cuts, size)):
-        inside = Ranges.at(random.permutation(window.length)) if random else window.all().rows
-        for some in inside.pieces(size):
-            batch = plan.take(window, some)
-            if some.span and some is not inside:
-                # As a view, a batch that is kept would keep its whole window alive.
-                batch = plan.copied(batch, categories=lambda shared: shared)
-            yield view.wrap(plan.build(batch))
-        del window, batch
+    block, window = _rows_per_block_and_window(view)
+    block = min(block, max(view.length // (_FEWEST_BLOCKS_PER_WINDOW * shard[1]), 1))
+    # The blocks start elsewhere for each seed, so that neighbours do not always travel together.
+    edges = np.arange(-random.integers(block), view.length + block, block).clip(0, view.length)
+    mix = random.permutation(len(edges) - 1)
+    rows = _share(Ranges.of(edges[:-1][mix], edges[1:][mix]), shard)
+    entropy = random.integers(2**63, size=2).tolist()
+    # Windows of equal size, so that the last is mixed as well as the others.
+    count = -(-rows.count // window)
+    for number in range(count):
+        first, last = rows.count * number // count, rows.count * (number + 1) // count
+        if last > skipped:
+            # Each window has a generator of its own, so skipped ones need not be mixed.
+            inside = np.random.default_rng([*entropy, shard[0], number]).permutation(last - first)
+            yield Ranges.at(rows.cut(first, last).indices[inside[max(skipped - first, 0) :]])
+
+
+def _batches(
+    view: View, windows: Iterator[Ranges], size: int, window_bytes: int
+) -> Iterator[ak.Array]:
+    def array(trees: list[Tree]) -> ak.Array:
+        if len(trees) > 1:
+            trees = [plan.run(plan.assemble(view.node, [tree.all() for tree in trees]))]
+        return view.wrap(plan.build(trees[0]))
+
+    pieces = (
+        one for rows in windows for one in stretches.bounded(view, rows, window_bytes, unit=size)
+    )
+    # The rows of the batch that is being gathered, which may come from several windows.
+    gathered: list[Tree] = []
+    lacking = size
+    for piece in read_ahead(pieces):
+        first = 0
+        while first < piece.rows.count:
+            gathered.append(_own_tree(piece, first, first + lacking))
+            first, lacking = first + lacking, lacking - gathered[-1].length
+            if not lacking:
+                ready, gathered, lacking = [array(gathered)], [], size
+                yield ready.pop()
+        del piece
+    if gathered:
+        yield array(gathered)
+
+
+def _own_tree(window: Piece, first: int, last: int) -> Tree:
+    """Some of a window's rows. As a view, a batch that is kept would keep the window alive."""
+    rows = window.rows.cut(first, last)
+    tree = plan.take(window.tree, rows)
+    if rows.span and rows.count < window.tree.length:
+        return plan.copied(tree, categories=lambda shared: shared)
+    return tree

@@ -80,7 +80,7 @@ def _with_gaps(index: Any, length: int, where: str) -> tuple[Ranges, list[Any], 
 
 def index(view: View, key: Any) -> View | Any:
     """A narrower view for field names alone; otherwise what `array[key]` would be."""
-    length = view.source.length
+    length = view.length
     if isinstance(key, dict):
         return view.array(Ranges.between(0, length))[key]
     items = list(key) if isinstance(key, tuple) else [key]

@@ -1,51 +1,58 @@
-"""Some fields of a source, and the reading of its rows."""
+"""Some fields and rows of a source, and the reading of them."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import Any
 
 import awkward as ak
 import numpy as np
-from numpy.typing import ArrayLike
 
 from awkzarr._nodes import columns as column_rules
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Layout, Node, Path, Piece, Tree
-from awkzarr._nodes.columns import Columns
+from awkzarr._nodes.columns import NO_FIELD, Columns
 from awkzarr._nodes.forms import check_primitives, from_form, to_form
+from awkzarr._nodes.matching import nbytes
 from awkzarr._nodes.virtual import PendingTree, build_virtual
 from awkzarr._progress import SILENT, Progress
 from awkzarr._ranges import Ranges
-from awkzarr._read.rows import RowSelection, flat, select
-from awkzarr._read.source import Computed, Source
+from awkzarr._read.source import Computed, Source, Weight
 
-#: From an array of rows to one boolean per row.
-Where = Callable[[ak.Array], ArrayLike]
 #: One field of an index, or several.
 FieldKey = str | list[str]
+Behavior = Mapping[Any, Any]
 
-# What `where` would need for one batch if it touched every column.
-_WHERE_BYTES = 64 << 20
 # The bookkeeping for a row, whatever the row holds.
 _ROW_BYTES = 32
-# No stored field has this name, as it is not Unicode. Keeping only it keeps empty records.
-_NO_FIELD = "\ud800"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class View:
-    """What `array[prefix][order]` would be, if `array` held all of a source."""
+    """What `array[rows][prefix][order]` would be, if `array` held all of a source.
+
+    Its methods count rows as that result would.
+    """
 
     source: Source
     #: The paths of the columns that are read; None for all.
     kept: tuple[Path, ...] | None = None
     prefix: Path = ()
     order: tuple[str, ...] | None = None
+    #: The stored position of each of its rows; None if it has the source's rows, in their order.
+    rows: Ranges | None = None
+    behavior: Behavior | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return View, (self.source, self.kept, self.prefix, self.order)
+        return View, tuple(getattr(self, one.name) for one in fields(self))
+
+    @property
+    def length(self) -> int:
+        return self.source.length if self.rows is None else self.rows.count
+
+    @property
+    def all(self) -> Ranges:
+        return Ranges.between(0, self.length)
 
     @cached_property
     def node(self) -> Node:
@@ -71,13 +78,18 @@ class View:
 
     def fill_values(self) -> dict[Path, Any]:
         cut, found = len(self.prefix), self.source.fill_values()
-        return {path[cut:]: value for path, value in found.items() if path[:cut] == self.prefix}
+        kept = column_rules.Fields([self.node])
+        return {
+            path[cut:]: value
+            for path, value in found.items()
+            if path[:cut] == self.prefix and kept.at(path)
+        }
 
     # Choosing fields.
 
     def keeping(self, paths: Sequence[Path]) -> "View":
         """With only some columns, given by their paths in this view."""
-        wanted = [(*self.prefix, *path) for path in paths or [(_NO_FIELD,)]]
+        wanted = [(*self.prefix, *path) for path in paths or [(NO_FIELD,)]]
         if self.kept is not None:
             wanted = column_rules.intersect(wanted, self.kept) or wanted
         return replace(self, kept=tuple(dict.fromkeys(wanted)))
@@ -90,15 +102,19 @@ class View:
     def paths_for(self, keys: Sequence[FieldKey]) -> tuple[list[Path], bool]:
         """The columns that field names in an index need, and whether a View can stand for them."""
         paths: list[Path] = [()]
-        fields = column_rules.Fields(self.top)
+        below = column_rules.Fields(self.top)
         for key in keys:
-            if isinstance(key, list) and any(column_rules.has_tuples(fields.at(p)) for p in paths):
+            if isinstance(key, list) and any(column_rules.has_tuples(below.at(p)) for p in paths):
                 # Awkward renumbers the slots, so it must see all of them.
                 return paths, False
             wanted = [
                 (*path, n) for path in paths for n in ([key] if isinstance(key, str) else key)
             ]
-            paths = column_rules.resolve(self.top, wanted, self.name)
+            for path in wanted:
+                if not below.at(path):
+                    name = ".".join(path)
+                    raise column_rules.unknown_column(self.top, name, self.name, in_index=True)
+            paths = wanted
         return paths, all(isinstance(key, str) for key in keys[:-1])
 
     def narrowed(self, keys: Sequence[FieldKey]) -> "View":
@@ -107,51 +123,100 @@ class View:
         view = self.keeping(paths)
         if not simple:
             read = partial(_projected, view, tuple(keys))
-            source, empty = self.source, read(Ranges.between(0, 0))
-            size = sum(
-                size for _, size in source.weights(Ranges.between(0, source.length), view.node)
-            )
-            node = from_form(empty.form)
-            return View(Computed(self.name, node, source.length, size, source.attrs(), read))
+            node = from_form(read(Ranges.between(0, 0)).form)
+            size = sum(weight.nbytes for weight in view.weights(view.all))
+            source = Computed(self.name, node, self.length, size, self.source.attrs(), read)
+            return View(source, behavior=self.behavior)
         names = tuple(key for key in keys if isinstance(key, str))
         order = tuple(keys[-1]) if isinstance(keys[-1], list) else None
         view = replace(view, prefix=self.prefix + names, order=order)
         view.form  # noqa: B018 - Awkward refuses a field that only some members of a union have.
         return view
 
+    # Choosing rows.
+
+    def located(self, rows: Ranges) -> Ranges:
+        """The stored positions of some of its rows."""
+        return (self.source.rows if self.rows is None else self.rows).pick(rows)
+
+    def with_rows(self, rows: Ranges) -> "View":
+        if rows.span == (0, self.length) and not self.source.is_record:
+            return self
+        return self.at_stored(self.located(rows))
+
+    def at_stored(self, positions: Ranges) -> "View":
+        """With the rows at some stored positions."""
+        view = replace(self, rows=positions)
+        # As the fields are the same, a wide form need not be pruned again.
+        vars(view)["node"] = self.node
+        return view
+
+    def weights(self, rows: Ranges, node: Node | None = None) -> list[Weight]:
+        """Some rows as stretches, with about the memory that each takes in its form or another."""
+        stored = self.located(rows)
+        size = partial(nbytes, self.node if node is None else node, categories=False)
+        found = self.source.weights(stored.cover(), size)
+        if stored.ordered:
+            return found
+        average = sum(one.nbytes for one in found) / stored.cover().count
+        return [Weight(rows.count, rows.count * average)]
+
+    def nbytes(self, rows: Ranges) -> float:
+        """About how much memory it takes to read some rows."""
+        return sum(one.nbytes + one.rows * _ROW_BYTES for one in self.weights(rows))
+
+    def cuts(self, rows: Ranges, size: float, node: Node | None = None) -> list[int]:
+        """Where to cut some rows into stretches of about `size` bytes; both ends too."""
+        counts, sizes = np.cumsum(np.array([(0, 0.0), *self.weights(rows, node)]), axis=0).T
+        sizes = sizes + counts * _ROW_BYTES
+        inner = np.interp(np.arange(size, sizes[-1], size), sizes, counts).astype(np.int64)
+        return sorted({0, *inner.tolist(), rows.count})
+
     # Reading.
+
+    def piece(self, rows: Ranges, fetch: plan.Fetch, node: Node | None = None) -> Piece:
+        """Some rows, in a tree in memory that has each of them once, in their stored order."""
+        node, source, stored = self.node if node is None else node, self.source, self.located(rows)
+        check_primitives(node, self.name)
+        cover = stored.cover()
+        pieces = source.pieces(cover)
+        only = pieces[0].tree if len(pieces) == 1 else None
+        is_whole = only and only.node is source.node and cover.count == only.length
+        if only and is_whole and not only.mapping:
+            reading = plan.load(node, only)
+        else:
+            reading = plan.assemble(node, pieces)
+        return Piece(plan.run(reading, fetch), stored.within(cover))
 
     def tree(self, rows: Ranges, progress: Progress = SILENT) -> Tree:
         """Some rows, in memory."""
+        return in_order(self.piece(rows, self.source.fetcher(progress)))
+
+    def unread(self, rows: Ranges, progress: Progress = SILENT) -> tuple[list[Piece], plan.Fetch]:
+        """The pieces that make some rows, and what reads their buffers."""
         check_primitives(self.node, self.name)
-        source, cover = self.source, rows.cover()
-        pieces = source.pieces(cover)
-        only = pieces[0].tree if len(pieces) == 1 else None
-        if only and only.node is source.node and not only.mapping and cover.count == only.length:
-            reading = plan.load(self.node, only)
-        else:
-            reading = plan.assemble(self.node, pieces)
-        tree = plan.run(reading, source.fetcher(progress))
-        return tree if cover is rows else plan.take(tree, rows.within(cover))
+        stored = self.located(rows)
+        cover = stored.cover()
+        pieces, fetch = self.source.pieces(cover), self.source.fetcher(progress)
+        if cover is stored:
+            return pieces, fetch
+        ordered = PendingTree(self.node, lambda: pieces, fetch)
+        return [Piece(ordered, stored.within(cover))], plan.from_memory
 
     def virtual(self, rows: Ranges, progress: Progress = SILENT) -> Layout:
-        check_primitives(self.node, self.name)
-        cover = rows.cover()
-        pieces = self.source.pieces(cover)
-        tree = PendingTree(self.node, lambda: pieces, self.source.fetcher(progress))
-        if cover is not rows:
-            reordered = [Piece(tree, rows.within(cover))]
-            tree = PendingTree(self.node, lambda: reordered, plan.from_memory)
-        return build_virtual(tree, rows.count)
+        pieces, fetch = self.unread(rows, progress)
+        return build_virtual(PendingTree(self.node, lambda: pieces, fetch), rows.count)
 
     def wrap(
         self,
         layout: Layout,
-        behavior: Mapping[Any, Any] | None = None,
+        behavior: Behavior | None = None,
         attrs: Mapping[str, Any] | None = None,
     ) -> ak.Array:
-        """The ak.Array for a layout of `node`."""
+        """The ak.Array for a layout of `node`. What is given is added to the view's own."""
         attrs = self.source.attrs() | dict(attrs or {})
+        if self.behavior is not None:
+            behavior = {**self.behavior, **behavior} if behavior else self.behavior
         array = ak.Array(layout, behavior=behavior, attrs=attrs or None)
         for name in self.prefix:
             array = array[name]
@@ -164,60 +229,11 @@ class View:
     def array(self, rows: Ranges, progress: Progress = SILENT) -> ak.Array:
         return self.wrap(plan.build(self.tree(rows, progress)))
 
-    def cuts(self, rows: Ranges, size: float) -> list[int]:
-        """Where to cut some ordered rows into stretches of about `size` bytes; both ends too."""
-        weights = np.array([(0, 0.0), *self.source.weights(rows, self.node)])
-        counts, sizes = np.cumsum(weights, axis=0).T
-        sizes = sizes + counts * _ROW_BYTES
-        inner = np.interp(np.arange(size, sizes[-1], size), sizes, counts).astype(np.int64)
-        return sorted({0, *inner.tolist(), rows.count})
 
-    def rows_where(
-        self, rows: Ranges, judge: Callable[[Layout], ArrayLike], progress: Progress
-    ) -> Ranges:
-        """The rows for which a function of their virtual layout is true."""
-        cover, passed = rows.cover(), []
-        for first, last in pairwise(self.cuts(cover, _WHERE_BYTES)):
-            batch = cover.cut(first, last)
-            answer = judge(self.virtual(batch, progress))
-            mask = flat(answer)
-            if mask is None or mask.dtype.kind != "b" or len(mask) != batch.count:
-                kind = answer.type if isinstance(answer, ak.Array) else type(answer).__name__
-                raise TypeError(
-                    f"where must give one boolean per row, and gave {kind} for {batch.count:,} "
-                    "rows. Reduce lists with ak.any or ak.all along axis=1."
-                )
-            passed.append(Ranges.at(batch.indices[mask]))
-        kept = Ranges.joined(passed)
-        if cover is rows:
-            return kept
-        return Ranges.at(rows.indices[kept.rank(rows.indices + 1) > kept.rank(rows.indices)])
-
-    def read(
-        self,
-        *,
-        columns: Columns | None = None,
-        rows: RowSelection = None,
-        where: Where | None = None,
-        virtual: bool = False,
-        progress: bool | None = None,
-        behavior: Mapping[Any, Any] | None = None,
-        attrs: Mapping[str, Any] | None = None,
-    ) -> ak.Array | ak.Record:
-        view, chosen = self.with_columns(columns), select(rows, self.source.length, self.name)
-        if where is not None and not callable(where):
-            raise TypeError("where must be a function of the array; pass a mask as rows=")
-        with Progress(progress, "Reading") as bar:
-            if where is not None:
-                chosen = self.rows_where(
-                    chosen, lambda a: where(self.wrap(a, behavior, attrs)), bar
-                )
-            layout = view.virtual(chosen) if virtual else plan.build(view.tree(chosen, bar))
-        array = view.wrap(layout, behavior, attrs)
-        if self.source.is_record and rows is None and where is None and not self.prefix:
-            # Indexing the array would renumber the named axes, which are the record's already.
-            return ak.Record(array.layout[0], behavior=behavior, attrs=dict(array.attrs) or None)
-        return array
+def in_order(piece: Piece) -> Tree:
+    """The rows that `View.piece` gave, as a tree of their own."""
+    tree, rows, _ = piece
+    return tree if rows.count == tree.length and rows.span else plan.take(tree, rows)
 
 
 def _projected(view: View, keys: tuple[FieldKey, ...], rows: Ranges) -> Layout:

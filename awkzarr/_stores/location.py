@@ -27,7 +27,7 @@ from awkzarr._upstream.fsspec import start_event_loop
 
 StoreLike = str | os.PathLike[str] | zarr.abc.store.Store | zarr.Group | zarr.storage.StorePath
 
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::[A-Za-z][A-Za-z0-9+.-]+)*://|zip::")
+URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::[A-Za-z][A-Za-z0-9+.-]+)*://|zip::")
 #: The module that a protocol needs, and our extra that installs it.
 _EXTRAS = {
     **dict.fromkeys(("s3", "s3a"), ("s3fs", "s3")),
@@ -89,7 +89,7 @@ def _local(name: str) -> Store:
     return Zip(path, name) if zipped else Folder(path, name)
 
 
-def _path_of(url: str) -> str:
+def path_in_url(url: str) -> str:
     """The path in a `file://` or `local://` URL."""
     protocol, _, path = url.partition("://")
     # Release 1.0 took all that follows `file://` as a path. What it wrote must still be found,
@@ -99,7 +99,7 @@ def _path_of(url: str) -> str:
     return urllib.request.url2pathname(path.replace("?", "%3F").replace("#", "%23"))
 
 
-def _file_system(url: str, options: Mapping[str, object]) -> tuple[AbstractFileSystem, str]:
+def file_system(url: str, options: Mapping[str, object]) -> tuple[AbstractFileSystem, str]:
     """fsspec's file system for a URL, and the path in it."""
     for link in url.split("::"):
         protocol = link.partition("://")[0]
@@ -109,7 +109,7 @@ def _file_system(url: str, options: Mapping[str, object]) -> tuple[AbstractFileS
     options = {key: dict(one) if isinstance(one, dict) else one for key, one in options.items()}
     outer, _, last = url.rpartition("::")
     if last.startswith("file://"):
-        url = f"{outer}::file://{_path_of(last)}"
+        url = f"{outer}::file://{path_in_url(last)}"
     start_event_loop()
     fs, root = fsspec.core.url_to_fs(url, **options)
     return fs, root
@@ -124,15 +124,15 @@ def _from_url(url: str, options: dict[str, Any], *, zipped: bool = False) -> Loc
         if target := rest or options.pop("fo", None):
             options |= options.pop("target_options", None) or {}
             if scheme := options.pop("target_protocol", None):
-                target = target if _URL.match(str(target)) else f"{scheme}://{target}"
+                target = target if URL.match(str(target)) else f"{scheme}://{target}"
         else:
             target, inside = inside, ""
         return Location(_from_url(str(target), options, zipped=True).root, _group_path(inside))
-    if protocol in ("file", "local") or not _URL.match(url):
-        name = _path_of(url) if _URL.match(url) else url
+    if protocol in ("file", "local") or not URL.match(url):
+        name = path_in_url(url) if URL.match(url) else url
         return Location(Zip(os.path.expanduser(name), name) if zipped else _local(name), "")
     name = printable(without_secrets(url))
-    store = Remote(clients.for_file_system(*_file_system(url, options)), name)
+    store = Remote(clients.for_file_system(*file_system(url, options)), name)
     return Location(ZipReader(store) if zipped or name.lower().endswith(".zip") else store, "")
 
 
@@ -160,7 +160,7 @@ def locate(
     path = _group_path(inside, path)
     if isinstance(store, os.PathLike):
         store = os.fsdecode(store)
-    if isinstance(store, str) and _URL.match(store):
+    if isinstance(store, str) and URL.match(store):
         root, inside = _from_url(store, dict(storage_options or {}))
         return Location(root, _group_path(inside, path))
     if storage_options:

@@ -50,3 +50,8 @@ def xrootd_absent(error: Exception) -> bool:
 def xrootd_forbidden(error: Exception) -> bool:
     """Whether the server answered kXR_NotAuthorized."""
     return "[3010]" in str(error)
+
+
+def awkward_needs_loaded_array(error: TypeError) -> bool:
+    """Whether a virtual array was passed to a Numba function."""
+    return "Only fully materialized arrays" in str(error)

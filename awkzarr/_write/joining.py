@@ -11,15 +11,13 @@ from awkzarr._errors import TypeMismatchError, prefixed
 from awkzarr._format.manifest import Manifest, PartMapping, merged_mappings
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import PLAIN, FormMapping, Node, Tree
-from awkzarr._nodes.fitting import fitted
+from awkzarr._nodes.fitting import fitted, may_overflow
 from awkzarr._nodes.forms import check_depth, same_form
 from awkzarr._nodes.inference import infer
 from awkzarr._nodes.join import join
 from awkzarr._nodes.leaves import Empty
 from awkzarr._nodes.mapping import agree, compose, mapped, to_pairs
 from awkzarr._stores.store import Store
-
-_NARROW_INDEX = 2**31 - 1
 
 
 class MappedRows(NamedTuple):
@@ -142,14 +140,12 @@ class Joining:
 
     def _may_overflow(self) -> bool:
         old = sum(entry.extent for entry in self.base.parts) if self.base else 0
-        return old + self.new_extent > _NARROW_INDEX and any(
-            one.widened(2**62).describe() != one.describe() for one in self.node.descend()
-        )
+        return may_overflow(self.node, old + self.new_extent)
 
     def _fitted(self, rows: Sequence[MappedRows]) -> Node:
         fitting = fitted(self.node, [one.mapped() for one in rows])
         try:
-            return plan.run(fitting, ChunkReader(self.store))
+            return plan.run(fitting, ChunkReader())
         except TypeMismatchError as error:
             raise prefixed(error, f"{self.store.name}: ") from None
 

@@ -1,6 +1,6 @@
 """Gathers batches into parts of a sensible size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from awkzarr._format.manifest import FillValues, Manifest, PartEntry, updated_fill_values
@@ -13,7 +13,7 @@ from awkzarr._write.batch import NO_HEADER, Batch, Header
 from awkzarr._write.changes import WriteRows
 from awkzarr._write.destination import Mode
 from awkzarr._write.joining import Joining
-from awkzarr._write.options import WriteOptions
+from awkzarr._write.options import PART_BYTES, WriteOptions
 from awkzarr._write.transaction import Transaction
 
 # What the Python objects for one node of a waiting batch take, with those made to join it.
@@ -31,19 +31,29 @@ class Stream:
         progress: Progress,
         *,
         evolve: bool,
-        part_bytes: int,
-        fill_values: Callable[[Node], FillValues] | None,
+        part_bytes: int = PART_BYTES,
+        fill_values: Callable[[Node], FillValues] | None = None,
     ) -> None:
         """`fill_values` gives those that the user asked for, for the columns of a form."""
         self._transaction, self._mode, self._options = transaction, mode, options
         self._progress, self._part_bytes, self._fill_values = progress, part_bytes, fill_values
         #: Its new rows are the parts that are written, and then the batches that wait in memory.
         self._joining = rows.start_joining(transaction, mode, evolve=evolve)
-        self._entries: list[PartEntry] = []
+        self._entries: tuple[PartEntry, ...] = ()
         self._header: Header | None = None
         self._waiting_bytes = self._written_extent = 0
         #: The categories of the waiting batches. Slices of one categorical array all share theirs.
         self._categories = categories.Pool()
+
+    def add_all(self, batches: Iterable[Batch]) -> None:
+        """All of them or none. The transaction removes any part that is written in vain."""
+        before = vars(self).copy()
+        try:
+            for batch in batches:
+                self.add(batch)
+        except BaseException:
+            vars(self).update(before)
+            raise
 
     def add(self, batch: Batch) -> None:
         tree = batch.tree
@@ -88,7 +98,7 @@ class Stream:
         transaction.refresh()
         part = transaction.write(tree, settings, self._progress)
         self._joining = joining.with_part(len(waiting), part)
-        self._entries.append(part.entry)
+        self._entries += (part.entry,)
         self._written_extent = joining.new_extent
         self._waiting_bytes, self._categories = 0, categories.Pool()
 

@@ -1,24 +1,25 @@
 """A snapshot cut into row ranges, and the function that tasks call to read one."""
 
-import secrets
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import awkward as ak
 
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Layout
+from awkzarr._nodes.columns import Columns
 from awkzarr._ranges import Ranges
-from awkzarr._read.source import Snapshot
+from awkzarr._read.filtering import Filter, Where
 from awkzarr._read.view import View
 from awkzarr._write.options import PART_BYTES, positive
 
 
 def divisions(view: View, rows_per_partition: int | None) -> tuple[int, ...]:
     """The first row of each partition, and the length. No rows still make one partition."""
-    length = view.source.length
+    length = view.length
     if rows_per_partition is None:
-        starts = view.cuts(Ranges.between(0, length), PART_BYTES)[1:-1] if length else []
+        starts = view.cuts(view.all, PART_BYTES)[1:-1] if length else []
     else:
         size = positive(rows_per_partition, "rows_per_partition")
         starts = list(range(size, length, size))
@@ -26,25 +27,44 @@ def divisions(view: View, rows_per_partition: int | None) -> tuple[int, ...]:
 
 
 class PartitionReader:
-    """Reads any row range of one snapshot."""
+    """Reads any row range of one view, less the rows that a filter drops."""
 
     def __init__(
-        self, view: View, behavior: Mapping[Any, Any] | None, attrs: Mapping[str, Any] | None
+        self,
+        view: View,
+        columns: Columns | None,
+        where: Where | None,
+        behavior: Mapping[Any, Any] | None,
+        attrs: Mapping[str, Any] | None,
     ) -> None:
-        self.view, self.behavior, self.attrs = view, behavior, dict(attrs or {})
-        source = view.source
-        # Another tool's store has no commits, so nothing tells that its data is still the same.
-        self._version = source.state.token if isinstance(source, Snapshot) else secrets.token_hex()
+        #: What is read, and what the filter sees.
+        self.view, self._whole = view.with_columns(columns), view
+        self._where, self.behavior, self.attrs = where, behavior, dict(attrs or {})
+        self._filter  # noqa: B018 - A bad expression is refused here, and not on each worker.
+
+    @cached_property
+    def _filter(self) -> Filter | None:
+        where = self._where
+        return None if where is None else Filter(self._whole, where, self.behavior, self.attrs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_filter"}
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         from dask.base import normalize_token
 
         view = self.view
-        columns = view.kept, view.prefix, view.order
-        return view.name, self._version, columns, normalize_token((self.behavior, self.attrs))
+        columns = view.kept, self._whole.kept, view.prefix, view.order
+        rows = None if view.rows is None else view.rows.runs
+        rest = rows, self._where, view.behavior, self.behavior, self.attrs
+        return view.name, view.source.token, columns, normalize_token(rest)
+
+    def rows(self, bounds: tuple[int, int]) -> Ranges:
+        rows = Ranges.between(*bounds)
+        return rows if self._filter is None else self._filter.passing(rows)
 
     def __call__(self, bounds: tuple[int, int]) -> ak.Array:
-        return self.wrap(plan.build(self.view.tree(Ranges.between(*bounds))))
+        return self.wrap(plan.build(self.view.tree(self.rows(bounds))))
 
     def wrap(self, layout: Layout) -> ak.Array:
         return self.view.wrap(layout, self.behavior, self.attrs)

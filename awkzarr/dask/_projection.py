@@ -13,8 +13,6 @@ from awkward.typetracer import TypeTracerReport
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Layout, Node, Path, Piece, Plan, together
 from awkzarr._nodes.forms import to_dict, to_form
-from awkzarr._progress import SILENT
-from awkzarr._ranges import Ranges
 from awkzarr._upstream.awkward import placeholder_buffer
 from awkzarr.dask._partitions import PartitionReader
 
@@ -105,9 +103,9 @@ class ProjectingReader:
             return self._reader(bounds)
         view = self._reader.view
         places = {place.position: place for place in _places(view.node)}
-        pieces = view.source.pieces(Ranges.between(*bounds))
+        pieces, fetch = view.unread(self._reader.rows(bounds))
         reading = _assemble(places[()], pieces, self._needed, places)
-        return self._reader.wrap(plan.run(reading, view.source.fetcher(SILENT)))
+        return self._reader.wrap(plan.run(reading, fetch))
 
     def mock(self) -> ak.Array:
         form = to_form(self._reader.view.node)

@@ -10,7 +10,8 @@ from awkzarr._api.reading import view_of
 from awkzarr._dataset import Dataset
 from awkzarr._errors import require
 from awkzarr._nodes.columns import Columns
-from awkzarr._stores.location import StoreLike
+from awkzarr._opening import Stores
+from awkzarr._read.filtering import Where
 from awkzarr.dask._partitions import PartitionReader, divisions
 from awkzarr.dask._projection import ProjectingReader
 
@@ -24,10 +25,11 @@ def _read(reader: PartitionReader, start: int, stop: int) -> ak.Array:
 
 
 def to_delayed(
-    store: StoreLike | Dataset,
+    store: Stores | Dataset,
     *,
     path: str | None = None,
     columns: Columns | None = None,
+    where: Where | None = None,
     rows_per_partition: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
     behavior: Mapping[Any, Any] | None = None,
@@ -39,8 +41,11 @@ def to_delayed(
     ----------
     store
         As in `awkzarr.open`, or a Dataset.
+    where
+        As in `awkzarr.from_zarr`. Each task judges its own rows, so a partition may end up empty.
     rows_per_partition
-        Rows in each partition but the last. By default, as many as take about 128 MiB in memory.
+        Rows in each partition but the last, before `where`. By default, as many as take about
+        128 MiB in memory.
     path, columns, storage_options, behavior, attrs
         As in `awkzarr.from_zarr`.
 
@@ -58,8 +63,7 @@ def to_delayed(
     [[[1, 2], []], [[3]]]
     """
     dask = require("dask", "dask", "awkzarr.dask.to_delayed")
-    view = view_of(store, path, storage_options).with_columns(columns)
-    reader = PartitionReader(view, behavior, attrs)
+    reader = PartitionReader(view_of(store, path, storage_options), columns, where, behavior, attrs)
     token = dask.base.tokenize(reader)
     # With a key of its own, the manifest travels once to each worker and not with each task.
     shared = dask.delayed(reader, name=f"open-zarr-{token}", traverse=False)
@@ -71,10 +75,11 @@ def to_delayed(
 
 
 def from_zarr(
-    store: StoreLike | Dataset,
+    store: Stores | Dataset,
     *,
     path: str | None = None,
     columns: Columns | None = None,
+    where: Where | None = None,
     rows_per_partition: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
     behavior: Mapping[Any, Any] | None = None,
@@ -87,7 +92,7 @@ def from_zarr(
     Returns
     -------
     dask_awkward.Array
-        With known divisions.
+        With known divisions, unless `where` is given.
 
     Examples
     --------
@@ -98,9 +103,11 @@ def from_zarr(
     ((0, 2, 3), [2, 0, 1])
     """
     dask_awkward = require("dask_awkward", "dask-awkward", "awkzarr.dask.from_zarr")
-    view = view_of(store, path, storage_options).with_columns(columns)
-    reader = PartitionReader(view, behavior, attrs)
+    reader = PartitionReader(view_of(store, path, storage_options), columns, where, behavior, attrs)
     cuts = divisions(reader.view, rows_per_partition)
     return dask_awkward.from_map(
-        ProjectingReader(reader), list(pairwise(cuts)), label="from-zarr", divisions=cuts
+        ProjectingReader(reader),
+        list(pairwise(cuts)),
+        label="from-zarr",
+        divisions=cuts if where is None else None,
     )

@@ -27,7 +27,7 @@ def _tasks(array):
         for stored in {buffer: None for tree in descend(part.tree) for buffer in tree.buffers}:
             if stored.record.sizes:
                 request = Gather(stored.dtype, [(stored, Ranges.between(0, len(stored)))])
-                data = ChunkReader(source.store)([request])[0].view(stored.record.dtype)
+                data = ChunkReader()([request])[0].view(stored.record.dtype)
                 padded = np.append(data, np.zeros(-len(data) % stored.record.chunk, data.dtype))
                 chunks = padded.reshape(-1, stored.record.chunk)
                 for at in range(0, len(chunks), CHUNKS_PER_TASK):

@@ -234,3 +234,13 @@ def test_a_dataset_four_times_a_workers_memory_is_filtered_though_a_worker_dies(
     assert muons == 100_000 * sum(range(13))
     support.assert_one_worker_was_replaced(tmp_path, result, lazy.npartitions)
     support.assert_large_selection(result, batches)
+
+
+def test_a_filter_and_a_selection_keep_the_projection(counting):
+    order = np.arange(40)[::-1]
+    ds = awkzarr.open(counting).select(rows=order)
+    lazy = from_zarr(ds, where="len(muons) > 1", rows_per_partition=11)
+    assert not lazy.known_divisions
+    expected = events()[order][ak.num(events().muons[order]) > 1].muons.pt
+    assert lazy.muons.pt.compute().to_list() == expected.to_list()
+    assert counting.buffers == {"muons-offsets", "muons.pt-data"}

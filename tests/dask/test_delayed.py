@@ -301,3 +301,27 @@ def test_a_deferred_write_leaves_plain_zarr(store):
     members = zarr.open_group(store, mode="r").members(max_depth=None)
     arrays = [node[:].tolist() for _, node in members if isinstance(node, zarr.Array)]
     assert sorted(arrays) == [[1, 2], [3, 5]]
+
+
+@pytest.mark.parametrize("where", ["x % 3 == 0", lambda rows: rows.x % 3 == 0])
+def test_where_is_judged_by_the_tasks(store, where):
+    ak.to_zarr({"x": np.arange(10), "y": -np.arange(10)}, store)
+    counting = Counting.at(store)
+    partitions = to_delayed(counting, columns="y", where=where, rows_per_partition=2)
+    assert counting.buffers == set()
+    assert lists(partitions) == [[{"y": 0}], [{"y": -3}], [], [{"y": -6}], [{"y": -9}]]
+
+
+def test_a_bad_filter_is_refused_before_any_task_runs(store):
+    with pytest.raises(awkzarr.FilterError):
+        to_delayed(ak.to_zarr({"x": [1]}, store), where="y > 0")
+
+
+def test_other_rows_and_filters_get_other_keys(store):
+    ds = ak.to_zarr({"x": np.arange(4)}, store)
+    partitions = [
+        *(to_delayed(ds, where=where)[0] for where in ("x < 2", "x > 1")),
+        *(to_delayed(ds.select(rows=rows))[0] for rows in ([0, 3], [3, 0])),
+    ]
+    found = dask.compute(*pickle.loads(pickle.dumps(partitions)))
+    assert [one.x.to_list() for one in found] == [[0, 1], [2, 3], [0, 3], [3, 0]]

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import awkzarr
-from awkzarr._chunks import codecs
 from tests.samples import events
 from tests.stores import Counting, files
 
@@ -25,19 +24,6 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def counting(folder):
     return Counting(folder)
-
-
-@pytest.fixture
-def decoded(monkeypatch):
-    """How often each chunk is decoded."""
-    counts, decode = Counter(), codecs.decode
-
-    def counted(chunks, *rest):
-        counts.update([bytes(chunk[-12:]) for chunk in chunks])
-        decode(chunks, *rest)
-
-    monkeypatch.setattr(codecs, "decode", counted)
-    return counts
 
 
 def test_opening_and_narrowing_read_only_the_manifest(counting):

@@ -152,3 +152,11 @@ def test_a_download_that_stalls_is_tried_again(s3, stalls):
         with pytest.raises(OSError, match=r"met-data.*stalled"):
             dataset.read()
     assert len(faults) <= max(stalls - 2, 0)
+
+
+def test_a_pattern_matches_stores_in_a_bucket(s3):
+    options = s3.place("fsspec")["storage_options"]
+    for job in (2, 1):
+        ak.to_zarr([job], f"s3://{s3.bucket}/out/job-{job}.zarr", storage_options=options)
+        found = ak.from_zarr(f"s3://{s3.bucket}/out/job-*.zarr", storage_options=options)
+    assert found.to_list() == [1, 2]

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 import numpy as np
+from msgspec.structs import replace
 
-from awkzarr._nodes.base import Piece, Plan, Tree
+from awkzarr._nodes.base import Kind, Node, Piece, Plan, Tree
 from awkzarr._nodes.leaves import Leaf
 from awkzarr._nodes.lists import List
 from awkzarr._nodes.plan import Fetch, from_memory, run
 from awkzarr._nodes.statistics import summary as summaries
+from awkzarr._nodes.statistics.strings import key_range
 from awkzarr._nodes.statistics.summary import MAX_COUNT, Summary
-from awkzarr._ranges import BLOCK, Ranges
+from awkzarr._ranges import BLOCK, Array, Ints, Ranges
 
 Summaries = dict[Tree, Summary]
 #: Some rows of a tree, and how many times a read gives each of them.
@@ -43,7 +45,7 @@ def _add(tree: Tree, uses: _Uses, fetch: Fetch, found: Summaries) -> None:
     if isinstance(node, Leaf):
         uses = [(rows.scaled(node.items_per_row), times) for rows, times in uses]
     # Only a node with buffers needs memory for each row; the others may have billions.
-    size = BLOCK if node.roles else MAX_COUNT
+    size = BLOCK if node.roles or _has_bytes(node) else MAX_COUNT
     # A block without rows still gives every node a summary.
     groups = [[(one, times) for one in rows.pieces(size)] or [(rows, 1)] for rows, times in uses]
     for blocks in zip_longest(*groups):
@@ -58,19 +60,40 @@ def _add(tree: Tree, uses: _Uses, fetch: Fetch, found: Summaries) -> None:
             _add(tree.child(i), _without_repeats(child_uses), fetch, found)
 
 
+def _has_bytes(node: Node) -> bool:
+    """Whether it holds strings that can differ."""
+    is_string = isinstance(node, List) and node.kind in (Kind.STRING, Kind.BYTESTRING)
+    return is_string and node.child_length(1) != 0
+
+
 def _of_block(piece: Piece) -> Plan[tuple[Summary, Sequence[Ranges]]]:
     """The statistics of a tree's own node, and the rows of each child that are used."""
     node, count = piece.tree.node, piece.rows.count
     if isinstance(node, Leaf):
         (values,) = yield [piece.gather()]
         return summaries.of_values(values), ()
-    if isinstance(node, List) and node.roles:
+    if isinstance(node, List) and (node.roles or _has_bytes(node)):
         offsets, items = yield from node.lists(piece)
-        return summaries.of_lengths(np.diff(offsets).astype(np.int64, copy=False)), [items.rows]
+        lengths = np.diff(offsets).astype(np.int64, copy=False)
+        summary = summaries.of_lengths(lengths)
+        if _has_bytes(node) and count:
+            low, high = string_keys(offsets, items, lengths, np.array([count]))
+            summary = replace(summary, first=low[0].hex(), last=high[0].hex())
+        return summary, [items.rows]
     reached = yield from node.reach(piece)
     if isinstance(node, List):
         return summaries.of_equal_lengths(count, node.child_length(1) or 0), reached
     return Summary(count, missing=count - reached[0].count if node.is_wrapper else 0), reached
+
+
+def string_keys(offsets: Array, items: Piece, lengths: Ints, counts: Ints) -> tuple[Array, Array]:
+    """`strings.key_range` for some strings in memory, as `List.lists` gives them."""
+    starts = offsets[:-1].astype(np.int64, copy=False)
+    if not items.rows.span:
+        starts = items.rows.nth(np.minimum(starts - starts[0], items.rows.count - 1))
+    elif shift := items.rows.span[0] - int(starts[0]):
+        starts = starts + shift
+    return key_range(np.asarray(items.tree.buffers[0]), starts, lengths, counts)
 
 
 def _without_repeats(uses: _Uses) -> _Uses:

@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
+from awkzarr._nodes.statistics.strings import KEY_BYTES
 from awkzarr._ranges import Array
 
 BINS = 32
@@ -14,6 +15,8 @@ MAX_COUNT = 2**62
 _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
 # Text, because JSON has no infinity and many of its readers round integers.
 _Number = Annotated[str, msgspec.Meta(pattern=r"^-?(inf|[0-9]{1,20}(\.[0-9]+)?(e[-+][0-9]+)?)\Z")]
+
+_Key = Annotated[str, msgspec.Meta(pattern=rf"^([0-9a-f]{{2}}){{0,{KEY_BYTES}}}\Z")]
 
 
 def _number(text: str) -> int | float:
@@ -41,6 +44,9 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     nan: _Count | None = None
     #: No value lies outside `min` and `max`, but those need not be values themselves.
     bound: bool = False
+    #: The least and the greatest key of strings, as hex digits; None where that is not known.
+    first: _Key | None = None
+    last: _Key | None = None
 
     @property
     def range(self) -> tuple[int | float, int | float] | None:
@@ -59,7 +65,10 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
                 bins.pop()
         lows = [text for text in (self.min, other.min) if text is not None]
         highs = [text for text in (self.max, other.max) if text is not None]
-        nans = [one.nan for one in (self, other) if one.count] or [self.nan]
+        seen = [one for one in (self, other) if one.count] or [self]
+        nans = [one.nan for one in seen]
+        keys = [key for one in seen for key in (one.first, one.last) if key is not None]
+        keys = keys if len(keys) == 2 * len(seen) else []
         return Summary(
             count=self.count + other.count,
             missing=self.missing + other.missing,
@@ -71,6 +80,8 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             bins=tuple(bins),
             nan=None if None in nans else sum(nan or 0 for nan in nans),
             bound=self.bound or other.bound,
+            first=min(keys, default=None),
+            last=max(keys, default=None),
         )
 
     def __mul__(self, times: int) -> "Summary":
@@ -86,6 +97,18 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             bins=tuple(count * times for count in self.bins),
             nan=self.nan and self.nan * times,
         )
+
+
+class Blocks(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """What one node holds for each block of a part's rows. `blocks.py` makes and reads it."""
+
+    #: The top-level rows in each block but the last.
+    rows: Annotated[int, msgspec.Meta(ge=1, le=MAX_COUNT)]
+    #: A byte for each block.
+    flags: bytes
+    #: A little-endian item for each block; empty for an option.
+    min: bytes = b""
+    max: bytes = b""
 
 
 def _shift_for(longest: int) -> int:

@@ -8,6 +8,7 @@ from awkzarr._nodes.base import Buffer, Kind, Node, Tree
 from awkzarr._nodes.leaves import Leaf
 from awkzarr._nodes.lists import List, Regular
 from awkzarr._nodes.plan import is_passed_over
+from awkzarr._nodes.statistics.computing import summarise
 from awkzarr._nodes.statistics.summary import Summary, of_equal_lengths
 
 #: How many stored bytes to charge for one use of a buffer.
@@ -63,6 +64,12 @@ class Totals:
         for i, child in node.below(tree):
             is_member = node.is_union and source.is_union
             self.children[i].add(child, _member_count(child) if is_member else items, stored_size)
+
+    def add_in_memory(self, tree: Tree) -> None:
+        """Take in rows that were read, and so have no statistics yet."""
+        for one, summary in summarise(tree, tree.length).items():
+            one.summary = summary
+        self.add(tree, tree.length, lambda _: 0)
 
     def _summary_of(self, tree: Tree, count: int) -> Summary:
         """A tree's statistics, as they are in this node's type."""

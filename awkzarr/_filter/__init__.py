@@ -1,0 +1,9 @@
+"""Filter expressions, which docs/selecting.md specifies. Nothing here does I/O.
+
+`parsing` turns the text into Python's syntax tree, and `checking` turns that into typed `terms` for
+a form. `evaluation` computes terms for rows in memory, and `skipping` bounds them by statistics.
+"""
+
+from awkzarr._filter.condition import Condition
+
+__all__ = ["Condition"]

@@ -1,0 +1,137 @@
+"""Several sources, end to end, read in place as one."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from awkzarr import _threads
+from awkzarr._chunks.parts import MissingObject
+from awkzarr._errors import TypeMismatchError, prefixed
+from awkzarr._nodes import plan
+from awkzarr._nodes.base import PLAIN, FormMapping, Node, Path, Piece, Tree
+from awkzarr._nodes.fitting import fitted, may_overflow
+from awkzarr._nodes.forms import check_depth, same_form
+from awkzarr._nodes.join import join
+from awkzarr._nodes.mapping import compose, mapped_on
+from awkzarr._progress import SILENT
+from awkzarr._ranges import Ranges, offsets_from
+from awkzarr._read.source import PartSize, PartTest, Source, Weight, shares
+
+T = TypeVar("T")
+
+
+def _joined(sources: Sequence[Source], *, evolve: bool) -> tuple[Node, list[FormMapping]]:
+    """The form that appending each source to the first would give, and each one's mapping to it."""
+    node, mappings = sources[0].node, list[FormMapping]()
+    for source in sources:
+        if same_form(node, source.node):
+            mappings.append(PLAIN)
+            continue
+        try:
+            joined = join(node, source.node, evolve=evolve)
+        except TypeMismatchError as error:
+            raise prefixed(error, f"{source.name} does not fit the stores before it: ") from None
+        if joined.old:
+            earlier = zip(sources, mappings, strict=False)
+            mappings = [compose(one.node, mapping, node, joined.old) for one, mapping in earlier]
+        node = joined.node
+        mappings.append(joined.new)
+    check_depth(node)
+    return node, mappings
+
+
+class Concatenation(Source):
+    """It has the attrs of the first source. `TypeMismatchError` if their types do not join."""
+
+    def __init__(self, name: str, sources: Sequence[Source], *, evolve: bool) -> None:
+        self.name, self.sources = name, sources
+        self.length = sum(one.length for one in sources)
+        self.extent = sum(one.extent for one in sources)
+        self.remote = any(one.remote for one in sources)
+        counts = [one.part_count for one in sources]
+        self.part_count = None if None in counts else sum(count or 0 for count in counts)
+        tokens = repr([evolve, *((one.name, one.token) for one in sources)])
+        self.token = hashlib.sha256(tokens.encode()).hexdigest()
+        self._bounds = offsets_from(np.array([one.stored_length for one in sources], np.int64))
+        self.node, self._mappings = _joined(sources, evolve=evolve)
+        self._fit_to_values()
+
+    def _fit_to_values(self) -> None:
+        """Widen the indexes that would overflow, and refuse integers that would be rounded."""
+        overflows = may_overflow(self.node, self.extent)
+
+        def trees(number: int) -> list[Tree]:
+            source = self.sources[number]
+            if not overflows and same_form(source.node, self.node):
+                return []
+            pieces = source.pieces(Ranges.between(0, source.stored_length))
+            return [self._mapped(number, piece.tree) for piece in pieces]
+
+        found = _threads.map_waiting(trees, range(len(self.sources)), together=self.remote)
+        if some := [tree for one in found for tree in one]:
+            try:
+                self.node = plan.run(fitted(self.node, some), self.fetcher(SILENT))
+            except TypeMismatchError as error:
+                raise prefixed(error, f"{self.name}: ") from None
+
+    def _mapped(self, number: int, tree: Tree) -> Tree:
+        return mapped_on(tree, self.sources[number].node, self._mappings[number])
+
+    def _each(self, rows: Ranges, ask: Callable[[int, Ranges], T]) -> list[T]:
+        """Call a function with the number and the share of each source that has any of the rows."""
+        found = list(shares(rows, self._bounds).items())
+        return _threads.map_waiting(lambda share: ask(*share), found, together=self.remote)
+
+    @cached_property
+    def rows(self) -> Ranges:
+        starts = zip(self.sources, self._bounds.tolist(), strict=False)
+        return Ranges.joined([source.rows.shifted(start) for source, start in starts])
+
+    @property
+    def stored_length(self) -> int:
+        return int(self._bounds[-1])
+
+    def attrs(self) -> dict[str, Any]:
+        return self.sources[0].attrs()
+
+    def fill_values(self) -> dict[Path, Any]:
+        """For each column, that of the first source which has one."""
+        each = (source.fill_values() for source in reversed(self.sources))
+        return {path: value for some in each for path, value in some.items()}
+
+    def pieces(self, rows: Ranges) -> list[Piece]:
+        def ask(number: int, some: Ranges) -> list[Piece]:
+            found = self.sources[number].pieces(some)
+            return [one.into(self._mapped(number, one.tree)) for one in found]
+
+        return [piece for some in self._each(rows, ask) for piece in some]
+
+    def stored_trees(self) -> Iterator[Tree]:
+        for number, source in enumerate(self.sources):
+            yield from (self._mapped(number, tree) for tree in source.stored_trees())
+
+    def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
+        def ask(number: int, some: Ranges) -> list[Weight]:
+            return self.sources[number].weights(some, lambda tree: size(self._mapped(number, tree)))
+
+        return [weight for some in self._each(rows, ask) for weight in some]
+
+    def possible(self, rows: Ranges, test: PartTest) -> Ranges:
+        def ask(number: int, some: Ranges) -> Ranges:
+            left = self.sources[number].possible(some, lambda t: test(self._mapped(number, t)))
+            return left.shifted(int(self._bounds[number]))
+
+        return Ranges.joined(self._each(rows, ask))
+
+    @contextmanager
+    def detecting_staleness(self) -> Iterator[None]:
+        try:
+            yield
+        except MissingObject as error:
+            source = next(one for one in self.sources if one.name == error.store)
+            with source.detecting_staleness():
+                raise

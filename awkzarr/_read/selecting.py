@@ -1,0 +1,50 @@
+"""`columns`, `rows` and `where` together: as a narrower view, or as the values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import awkward as ak
+
+from awkzarr._nodes import plan
+from awkzarr._nodes.columns import Columns
+from awkzarr._progress import Progress
+from awkzarr._read.filtering import Filter, Where
+from awkzarr._read.rows import RowSelection, select
+from awkzarr._read.view import Behavior, View
+
+
+def selected(
+    view: View,
+    columns: Columns | None,
+    rows: RowSelection,
+    where: Where | None,
+    progress: Progress,
+    behavior: Behavior | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> View:
+    """`where` sees the columns that `columns` leaves out."""
+    narrower, chosen = view.with_columns(columns), select(rows, view.length, view.name)
+    if where is not None:
+        chosen = Filter(view, where, behavior, attrs).passing(chosen, progress)
+    return narrower if rows is None and where is None else narrower.with_rows(chosen)
+
+
+def read(
+    view: View,
+    *,
+    columns: Columns | None = None,
+    rows: RowSelection = None,
+    where: Where | None = None,
+    virtual: bool = False,
+    progress: bool | None = None,
+    behavior: Behavior | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> ak.Array | ak.Record:
+    with Progress(progress, "Reading") as bar:
+        view = selected(view, columns, rows, where, bar, behavior, attrs)
+        layout = view.virtual(view.all) if virtual else plan.build(view.tree(view.all, bar))
+    array = view.wrap(layout, behavior, attrs)
+    if view.source.is_record and view.rows is None and not view.prefix:
+        # Indexing the array would renumber the named axes, which are the record's already.
+        return ak.Record(array.layout[0], behavior=array.behavior, attrs=dict(array.attrs) or None)
+    return array

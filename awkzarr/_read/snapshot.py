@@ -1,0 +1,125 @@
+"""One state of a stored dataset, as a source of rows."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from awkzarr._chunks import parts
+from awkzarr._chunks.parts import MissingObject, StoredPart
+from awkzarr._errors import StaleDatasetError
+from awkzarr._format import documents
+from awkzarr._format.encoded import from_json, to_json
+from awkzarr._format.manifest import Manifest
+from awkzarr._log import states
+from awkzarr._nodes.base import Path, Piece, Tree
+from awkzarr._ranges import Ints, Ranges, offsets_from
+from awkzarr._read.source import PartSize, PartTest, Source, Weight, shares
+from awkzarr._stores.store import Store
+
+# Part records are kept until they describe this many arrays, about 100 MB.
+_CACHED_ARRAYS = 50_000
+_PARTS_AT_ONCE = 64
+
+
+class Snapshot(Source):
+    """One state of a dataset, whatever is committed later."""
+
+    def __init__(self, store: Store, state: Manifest) -> None:
+        self.store, self.state = store, state
+        self.name, self.node = store.name, state.node
+        self.length, self.is_record = state.length, state.record
+        self.token, self.remote = state.token, store.remote
+        self.part_count, self.extent = len(state.parts), sum(one.extent for one in state.parts)
+        self._parts: dict[int, StoredPart] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        data = msgspec.json.encode(self.state, enc_hook=to_json)
+        return _unpickle, (self.store, zlib.compress(data, 1))
+
+    def at(self, state: Manifest | None) -> "Snapshot":
+        """The same dataset in another state."""
+        assert state is not None
+        return self if state is self.state else Snapshot(self.store, state)
+
+    def attrs(self) -> dict[str, Any]:
+        return self.state.attrs.decoded()
+
+    def fill_values(self) -> dict[Path, Any]:
+        return self.state.decoded_fill_values()
+
+    @cached_property
+    def bounds(self) -> Ints:
+        """The first row of each part, and the length."""
+        return offsets_from(np.array([part.rows for part in self.state.parts], np.int64))
+
+    @contextmanager
+    def detecting_staleness(self) -> Iterator[None]:
+        try:
+            yield
+        except MissingObject as error:
+            now = states.load(self.store, reading=True)
+            if now is not None and any(part.name == error.part for part in now.parts):
+                raise documents.damaged(self.name, error.key, error.problem) from None
+            raise StaleDatasetError(
+                f"{self.name}: the data was replaced, removed or vacuumed after this Dataset "
+                "was opened. Open it again."
+            ) from None
+
+    def parts(self, numbers: Sequence[int]) -> list[StoredPart]:
+        """Some parts, in one round trip."""
+        # Other threads may be reading the cache, so it is replaced and never changed.
+        known, state = self._parts, self.state
+        if lacking := [number for number in numbers if number not in known]:
+            with self.detecting_staleness():
+                entries = [state.parts[number] for number in lacking]
+                loaded = parts.load(self.store, state.zarr_format, entries, state)
+            if sum(len(part.record.arrays) for part in known.values()) > _CACHED_ARRAYS:
+                known = {number: known[number] for number in numbers if number in known}
+            self._parts = known = known | dict(zip(lacking, loaded, strict=True))
+        return [known[number] for number in numbers]
+
+    def each_part(self, numbers: Sequence[int] | None = None) -> Iterator[StoredPart]:
+        """Some parts or all, in bounded memory."""
+        numbers = range(len(self.state.parts)) if numbers is None else numbers
+        for at in range(0, len(numbers), _PARTS_AT_ONCE):
+            yield from self.parts(numbers[at : at + _PARTS_AT_ONCE])
+
+    def stored_trees(self) -> Iterator[Tree]:
+        return (part.tree for part in self.each_part())
+
+    def _each_piece(self, rows: Ranges) -> Iterator[tuple[int, Piece]]:
+        """The parts that hold some ordered rows, each with the number of its first row."""
+        found = shares(rows, self.bounds)
+        for (number, some), part in zip(found.items(), self.each_part(list(found)), strict=True):
+            yield int(self.bounds[number]), Piece(part.tree, some)
+
+    def pieces(self, rows: Ranges) -> list[Piece]:
+        if self.part_count == 1:
+            return [Piece(self.parts([0])[0].tree, rows)]
+        found = shares(rows, self.bounds)
+        loaded = self.parts(list(found))
+        return [Piece(part.tree, some) for part, some in zip(loaded, found.values(), strict=True)]
+
+    def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
+        return [
+            Weight(some.count, some.count / tree.length * size(tree))
+            for _, (tree, some, _) in self._each_piece(rows)
+        ]
+
+    def possible(self, rows: Ranges, test: PartTest) -> Ranges:
+        return Ranges.joined(
+            [
+                some.among(test(tree)).shifted(first)
+                for first, (tree, some, _) in self._each_piece(rows)
+            ]
+        )
+
+
+def _unpickle(store: Store, data: bytes) -> Snapshot:
+    state = msgspec.json.decode(zlib.decompress(data), type=Manifest, dec_hook=from_json)
+    return Snapshot(store, state)

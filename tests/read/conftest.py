@@ -1,0 +1,18 @@
+from collections import Counter
+
+import pytest
+
+from awkzarr._chunks import codecs
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """How often each chunk is decoded."""
+    counts, decode = Counter(), codecs.decode
+
+    def counted(chunks, *rest):
+        counts.update([bytes(chunk[-12:]) for chunk in chunks])
+        decode(chunks, *rest)
+
+    monkeypatch.setattr(codecs, "decode", counted)
+    return counts
