@@ -11,12 +11,16 @@ import shutil
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import awkward as ak
 import numpy as np
 
 import awkzarr
+from awkzarr._cli import main as command
+from awkzarr._nodes.statistics import blocks as statistics
 from tests.benchmarks.workloads import WORKLOADS, events
 from tests.stores import Counting
 
@@ -121,6 +125,61 @@ def passes(folder):
         print(f"{kind} over {size:.1f} GB: {rows:,} rows, peak {peak:.0f} MB")
 
 
+def lookup(folder):
+    array = events(10)
+    ak.to_zarr(array, folder / "data")
+    fetched = []
+    for row in np.random.default_rng(1).integers(0, len(array), 10):
+        counting = Counting(folder / "data")
+        found = ak.from_zarr(counting, where=f"event == {array.event[row]}")
+        assert found.to_list() == array[row : row + 1].to_list()
+        fetched.append(sum(size for _, size in counting.reads))
+    print(f"bytes for a lookup in {array.nbytes / 1e9:.2f} GB, most of ten: {max(fetched):,}")
+    column = np.cumsum(np.random.default_rng(2).integers(1, 1000, 125_000_000))
+    ak.to_zarr({"id": column}, folder / "column")
+    counting = Counting(folder / "column")
+    assert len(ak.from_zarr(counting, where=f"id == {column[77_777_777]}")) == 1
+    print(f"  in one sorted column of 1 GB: {sum(size for _, size in counting.reads):,}")
+
+
+def _size(store):
+    return sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
+
+
+def blocks(folder):
+    """What block statistics add to a write. The rounds with and without them alternate."""
+    for name, (make, _) in WORKLOADS.items():
+        array, times = make(), []
+        for _ in range(15):
+            for store in (folder / "with", folder / "without"):
+                shutil.rmtree(store, True)
+                compute = statistics.compute if store.name == "with" else lambda *_, **__: {}
+                with mock.patch.object(statistics, "compute", compute):
+                    times.append(_best(partial(ak.to_zarr, array, store), 1))
+        time_ratio = min(times[0::2]) / min(times[1::2])
+        size_ratio = _size(folder / "with") / _size(folder / "without")
+        print(f"{name}: with block statistics over without, {time_ratio=:.3f}, {size_ratio=:.4f}")
+
+
+def _convert(*args):
+    assert command(["convert", *map(str, args)]) == 0
+    return _status("VmHWM")
+
+
+def _copy(source, store, where):
+    ak.to_zarr(awkzarr.open(source).select(where=where), store)
+    return _status("VmHWM")
+
+
+def skim(folder):
+    size, _ = _apart(_stream, folder / "data", 210)
+    where = "any(muons.pt > 20 and abs(muons.eta) < 2.4)"
+    peak = _apart(_convert, folder / "data", folder / "skim", "--where", where)
+    print(f"convert --where on {size:.1f} GB: peak {peak:.0f} MB")
+    peak = _apart(_copy, folder / "data", folder / "copy", where)
+    print(f"to_zarr of that selection: peak {peak:.0f} MB")
+
+
 def writer(folder):
     size, peak = _apart(_stream, folder / "data", 210)
     print(f"Writer, {size:.1f} GB: peak {peak:.0f} MB")
@@ -148,7 +207,8 @@ def parts(folder):
 
 
 def main():
-    measures = {one.__name__: one for one in (gigabyte, passes, writer, appends, parts)}
+    measures = (gigabyte, passes, lookup, blocks, skim, writer, appends, parts)
+    measures = {one.__name__: one for one in measures}
     for name in sys.argv[1:] or measures:
         with tempfile.TemporaryDirectory() as folder:
             measures[name](Path(folder))
