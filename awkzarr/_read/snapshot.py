@@ -92,12 +92,6 @@ class Snapshot(Source):
     def stored_trees(self) -> Iterator[Tree]:
         return (part.tree for part in self.each_part())
 
-    def _each_piece(self, rows: Ranges) -> Iterator[tuple[int, Piece]]:
-        """The parts that hold some ordered rows, each with the number of its first row."""
-        found = shares(rows, self.bounds)
-        for (number, some), part in zip(found.items(), self.each_part(list(found)), strict=True):
-            yield int(self.bounds[number]), Piece(part.tree, some)
-
     def pieces(self, rows: Ranges) -> list[Piece]:
         if self.part_count == 1:
             return [Piece(self.parts([0])[0].tree, rows)]
@@ -106,18 +100,20 @@ class Snapshot(Source):
         return [Piece(part.tree, some) for part, some in zip(loaded, found.values(), strict=True)]
 
     def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
+        counts = np.diff(rows.rank(self.bounds))
+        numbers = np.flatnonzero(counts).tolist()
         return [
-            Weight(some.count, some.count / tree.length * size(tree))
-            for _, (tree, some, _) in self._each_piece(rows)
+            Weight(count, count / part.entry.rows * size(part.tree))
+            for count, part in zip(counts[numbers].tolist(), self.each_part(numbers), strict=True)
         ]
 
     def possible(self, rows: Ranges, test: PartTest) -> Ranges:
-        return Ranges.joined(
-            [
-                some.among(test(tree)).shifted(first)
-                for first, (tree, some, _) in self._each_piece(rows)
-            ]
-        )
+        found = shares(rows, self.bounds)
+        left = [
+            some.among(test(part.tree)).shifted(int(self.bounds[number]))
+            for (number, some), part in zip(found.items(), self.each_part(list(found)), strict=True)
+        ]
+        return Ranges.joined(left)
 
 
 def _unpickle(store: Store, data: bytes) -> Snapshot:

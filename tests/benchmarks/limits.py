@@ -147,18 +147,23 @@ def _size(store):
 
 
 def blocks(folder):
-    """What block statistics add to a write. The rounds with and without them alternate."""
+    """What block statistics add to a write. They are computed last, while nothing else runs."""
+    compute, spent = statistics.compute, []
+
+    def timed(*args, **options):
+        start, found = time.perf_counter(), compute(*args, **options)
+        spent.append(time.perf_counter() - start)
+        return found
+
     for name, (make, _) in WORKLOADS.items():
-        array, times = make(), []
-        for _ in range(15):
-            for store in (folder / "with", folder / "without"):
-                shutil.rmtree(store, True)
-                compute = statistics.compute if store.name == "with" else lambda *_, **__: {}
-                with mock.patch.object(statistics, "compute", compute):
-                    times.append(_best(partial(ak.to_zarr, array, store), 1))
-        time_ratio = min(times[0::2]) / min(times[1::2])
-        size_ratio = _size(folder / "with") / _size(folder / "without")
-        print(f"{name}: with block statistics over without, {time_ratio=:.3f}, {size_ratio=:.4f}")
+        array, store, bare = make(), folder / name, folder / f"{name}-bare"
+        spent.clear()
+        with mock.patch.object(statistics, "compute", timed):
+            whole = _best(partial(ak.to_zarr, array, store), 9, partial(shutil.rmtree, store, True))
+        with mock.patch.object(statistics, "compute", return_value={}):
+            ak.to_zarr(array, bare)
+        more_time, more_bytes = min(spent) / (whole - min(spent)), _size(store) / _size(bare) - 1
+        print(f"{name}: block statistics add {more_time:.1%} of time, {more_bytes:.2%} of size")
 
 
 def _convert(*args):
