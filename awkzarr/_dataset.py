@@ -102,6 +102,11 @@ class Dataset:
         """The stored fill values, by each column's path of field names."""
         return MappingProxyType(self._view.fill_values())
 
+    @property
+    def version(self) -> int | None:
+        """The number of its commit, from 0; None for several stores, or for another tool's."""
+        return self._view.source.version
+
     def __getitem__(self, key: Any) -> Any:
         found = indexing.index(self._view, key)
         return Dataset(found) if isinstance(found, View) else found

@@ -1,10 +1,53 @@
 """The subcommand `convert`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 from awkzarr import _convert
+from awkzarr._cli import flags
+from awkzarr._convert.formats import READABLE, WRITABLE
 from awkzarr._display.wording import counted
 from awkzarr._errors import printable
+
+
+def add_arguments(sub: ArgumentParser) -> None:
+    sub.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="Zarr, Parquet, Feather, ROOT, JSON, JSON Lines or GeoJSON",
+    )
+    sub.add_argument("output", metavar="OUTPUT", help="Zarr, Parquet or JSON Lines")
+    flags.add_columns(sub)
+    flags.add_where(sub)
+    sub.add_argument("--path", metavar="NAME", help="the Zarr group or ROOT tree in each input")
+    sub.add_argument("--output-path", metavar="GROUP", help="the group to write in a Zarr output")
+    sub.add_argument(
+        "--from",
+        dest="input_format",
+        choices=READABLE,
+        help="the format of the inputs (default: by their first bytes or their names)",
+    )
+    sub.add_argument(
+        "--to",
+        dest="output_format",
+        choices=WRITABLE,
+        help="the format of the output (default: by its name, or else zarr)",
+    )
+    existing = sub.add_mutually_exclusive_group()
+    existing.add_argument("--append", action="store_true", help="add rows to a Zarr output")
+    existing.add_argument("--overwrite", action="store_true", help="replace the output")
+    sub.add_argument(
+        "--evolve",
+        action="store_true",
+        help="let the inputs and a Zarr output differ in their fields and union members",
+    )
+    sub.add_argument(
+        "--compression",
+        choices=("auto", "fast", "small", "none"),
+        default="auto",
+        help="for a Zarr or Parquet output (default: auto)",
+    )
+    flags.add_progress(sub)
 
 
 def convert(args: Namespace) -> None:

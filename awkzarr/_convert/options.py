@@ -11,7 +11,7 @@ Compression = Literal["auto", "fast", "small"] | None
 
 @dataclass(frozen=True, kw_only=True)
 class ConvertOptions:
-    """One field for each argument of `awkzarr convert`, which docs/cli.md describes."""
+    """One field for each argument of `awkzarr convert`, which docs/converting.md describes."""
 
     inputs: Sequence[str]
     output: str

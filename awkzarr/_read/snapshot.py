@@ -33,7 +33,7 @@ class Snapshot(Source):
         self.store, self.state = store, state
         self.name, self.node = store.name, state.node
         self.length, self.is_record = state.length, state.record
-        self.token, self.remote = state.token, store.remote
+        self.token, self.version, self.remote = state.token, state.head, store.remote
         self.part_count, self.extent = len(state.parts), sum(one.extent for one in state.parts)
         self._parts: dict[int, StoredPart] = {}
 

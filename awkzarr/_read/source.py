@@ -39,6 +39,8 @@ class Source(ABC):
     is_record = False
     #: Equal only for sources of one name that have the same data.
     token: str
+    #: The number of the commit that it is the state after; None unless it is one dataset.
+    version: int | None = None
     #: Requests to it are slow to answer.
     remote = False
     #: How many parts hold its rows; None unless all of them are awkzarr's.

@@ -1,0 +1,30 @@
+"""The flags that several subcommands share."""
+
+import argparse
+
+
+def add_columns(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument(
+        "-c",
+        "--columns",
+        action="append",
+        metavar="PATTERN",
+        help="only these columns, as in met,muons.pt or 'muons.{pt,eta}' or 'HLT_*'; "
+        "'!HLT_*' leaves those out; may be repeated",
+    )
+
+
+def add_where(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument(
+        "--where",
+        metavar="FILTER",
+        help="only the rows for which this is true, as in 'met > 20 and any(muons.pt > 30)'",
+    )
+
+
+def add_progress(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="show a bar (default: in a terminal, after two seconds)",
+    )
