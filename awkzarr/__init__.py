@@ -4,13 +4,17 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import awkward as _ak
 
-from awkzarr._api.maintaining import add_fields, compact, repair, update_attrs, vacuum
+from awkzarr._api.editing import delete_rows, update_rows
+from awkzarr._api.fields import add_fields, drop_fields, rename_fields
+from awkzarr._api.maintaining import compact, repair, update_attrs, vacuum
 from awkzarr._api.reading import from_zarr, open
+from awkzarr._api.versions import history, restore, tag, untag
 from awkzarr._api.writing import Writer, commit, to_zarr, write_part
 from awkzarr._dataset import Dataset
 from awkzarr._display.columns import ColumnSummary, LengthSummary
 from awkzarr._display.description import Description
 from awkzarr._display.head import Head
+from awkzarr._display.history import History, Version
 from awkzarr._errors import (
     AwkzarrError,
     ConflictError,
@@ -41,6 +45,7 @@ __all__ = [
     "FilterError",
     "FormatVersionError",
     "Head",
+    "History",
     "LengthSummary",
     "Part",
     "RepairReport",
@@ -48,18 +53,27 @@ __all__ = [
     "TypeMismatchError",
     "VacuumReport",
     "VerifyReport",
+    "Version",
     "Writer",
     "add_fields",
     "commit",
     "compact",
+    "delete_rows",
+    "drop_fields",
     "from_ndarrays",
     "from_zarr",
+    "history",
     "open",
+    "rename_fields",
     "repair",
+    "restore",
+    "tag",
     "to_ndarrays",
     "to_zarr",
     "unfold",
+    "untag",
     "update_attrs",
+    "update_rows",
     "vacuum",
     "write_part",
 ]

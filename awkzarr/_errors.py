@@ -87,6 +87,14 @@ class FilterError(AwkzarrError, ValueError):
     place: slice = slice(0, 0)
 
 
+class NoSuchName(KeyError):
+    """For a column or a tag."""
+
+    def __str__(self) -> str:
+        # A KeyError would print its message as a quoted literal.
+        return str(self.args[0])
+
+
 class PlaceTakenError(FileExistsError):
     """A write would replace something that its mode does not allow it to."""
 

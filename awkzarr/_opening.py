@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from awkzarr import _threads
@@ -12,6 +13,7 @@ from awkzarr._foreign import foreign_paths, open_foreign
 from awkzarr._format import documents
 from awkzarr._format.malformed import checking_json
 from awkzarr._log import states
+from awkzarr._log.timeline import VersionName, state_at
 from awkzarr._nodes.forms import from_form
 from awkzarr._read.concatenation import Concatenation
 from awkzarr._read.snapshot import Snapshot
@@ -35,6 +37,7 @@ def open_stores(
     storage_options: Mapping[str, Any] | None = None,
     *,
     evolve: bool = False,
+    version: VersionName | None = None,
 ) -> Source:
     """What `awkzarr.open` reads."""
     is_list = isinstance(stores, Sequence) and not isinstance(stores, str | bytes)
@@ -48,8 +51,8 @@ def open_stores(
         for store in matches or [one]
     ]
     if not is_list and found[0] is None:
-        return open_source(locations[0])
-    sources = _threads.map_waiting(open_source, locations)
+        return open_source(locations[0], version)
+    sources = _threads.map_waiting(partial(open_source, version=version), locations)
     if is_list:
         name = sources[0].name + (f" and {len(sources) - 1:,} more" if sources[1:] else "")
     else:
@@ -57,12 +60,14 @@ def open_stores(
     return Concatenation(name, sources, evolve=evolve)
 
 
-def open_source(location: Location) -> Source:
+def open_source(location: Location, version: VersionName | None = None) -> Source:
     """A dataset, or ragged data that another tool wrote."""
     store = location.store
     if (state := states.load(store, reading=True)) is not None:
-        return Snapshot(store, state)
+        return Snapshot(store, state if version is None else state_at(store, state, version))
     if (foreign := open_foreign(store, parent=location.parent())) is not None:
+        if version is not None:
+            raise AwkzarrError(f"{store.name} was written by another tool, and has no versions")
         with documents.parsing(store.name, "its form"), checking_json():
             node = from_form(foreign.form)
         return Computed(

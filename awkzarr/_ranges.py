@@ -85,6 +85,11 @@ class Ranges:
         return cls.of(edges[0::2], edges[1::2])
 
     @classmethod
+    def from_steps(cls, steps: Array) -> "Ranges":
+        bounds = np.cumsum(steps)
+        return cls.of(bounds[0::2].copy(), bounds[1::2].copy())
+
+    @classmethod
     def joined(cls, many: "list[Ranges]") -> "Ranges":
         if len(many) < 2:
             return many[0] if many else cls.between(0, 0)
@@ -191,10 +196,13 @@ class Ranges:
         shift = self.before[run] - self.runs[0][run]
         return Ranges.of(starts + shift, stops + shift)
 
+    def steps(self) -> Ints:
+        """How far it is to the first run, how long that is, how far to the next, and so on."""
+        return np.diff(np.stack(self.runs, axis=1).reshape(-1), prepend=0)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """As compressed differences, and without all that was derived from it."""
-        steps = np.diff(np.stack(self.runs, axis=1).reshape(-1), prepend=0)
-        return _from_steps, (zlib.compress(steps.tobytes(), 1),)
+        return _unpickled, (zlib.compress(self.steps().tobytes(), 1),)
 
     def cut(self, first: int, last: int) -> "Ranges":
         """The positions from the `first` of them up to the `last`, as a slice would give."""
@@ -259,9 +267,8 @@ class Ranges:
         return out
 
 
-def _from_steps(data: bytes) -> Ranges:
-    bounds = np.cumsum(np.frombuffer(zlib.decompress(data), np.int64))
-    return Ranges.of(bounds[0::2].copy(), bounds[1::2].copy())
+def _unpickled(data: bytes) -> Ranges:
+    return Ranges.from_steps(np.frombuffer(zlib.decompress(data), np.int64))
 
 
 def _overlaps(runs: tuple[Ints, Ints], ordered: tuple[Ints, Ints]) -> tuple[Ints, Ints, Ints, Ints]:

@@ -1,80 +1,21 @@
-"""`add_fields`, `update_attrs`, `compact`, `vacuum` and `repair`."""
+"""`update_attrs`, `compact`, `vacuum` and `repair`."""
 
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from awkzarr._api.inputs import as_batch
-from awkzarr._api.reading import view_of
+from awkzarr._api.changing import as_dataset, snapshot_of
 from awkzarr._dataset import Dataset
 from awkzarr._errors import AwkzarrError
 from awkzarr._maintain import compaction, repairing, vacuuming
-from awkzarr._maintain import fields as field_changes
 from awkzarr._maintain.repairing import RepairReport
 from awkzarr._maintain.vacuuming import VacuumReport
-from awkzarr._opening import nothing_there, open_snapshot
+from awkzarr._opening import nothing_there
 from awkzarr._progress import Progress
-from awkzarr._read.snapshot import Snapshot
-from awkzarr._read.view import View
 from awkzarr._stores.location import StoreLike, locate
-from awkzarr._write.destination import check_changeable, check_writable
+from awkzarr._write.changes import SetAttrs
+from awkzarr._write.destination import begin_change, check_changeable, check_writable
 from awkzarr._write.options import PART_BYTES, Encodings, WriteOptions, positive
-
-
-def _snapshot(
-    store: StoreLike | Dataset, path: str | None, storage_options: Mapping[str, Any] | None
-) -> Snapshot:
-    if not isinstance(store, Dataset):
-        location = locate(store, path, storage_options)
-        check_writable(location.store)
-        return open_snapshot(location)
-    view = view_of(store, path, storage_options)
-    if view.kept is not None or view.rows is not None or not isinstance(view.source, Snapshot):
-        raise AwkzarrError(f"{view.name}: only a whole awkzarr dataset can be changed")
-    return view.source
-
-
-def add_fields(
-    store: StoreLike | Dataset,
-    fields: Mapping[Any, object],
-    *,
-    path: str | None = None,
-    compression: str | None = "auto",
-    chunk_bytes: int | None = None,
-    encoding: Encodings | None = None,
-    progress: bool | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-) -> Dataset:
-    """Add fields to the rows that are there, writing only the new values.
-
-    Parameters
-    ----------
-    store
-        A store, or the Dataset that the values were computed from.
-    fields
-        Maps each new name to one value per row. `"muons.iso"`, or `("muons", "iso")`, goes inside
-        the records of `muons`, and must have the same list lengths.
-    path, compression, chunk_bytes, encoding, progress, storage_options
-        As in `awkzarr.to_zarr`.
-
-    Raises
-    ------
-    ConflictError
-        If the rows have changed since the Dataset was opened.
-
-    Examples
-    --------
-    >>> ds = awkzarr.to_zarr([{"hits": [{"x": 1}, {"x": 2}]}], "grown.zarr")
-    >>> awkzarr.add_fields(ds, {"hits.y": ds["hits", "x"].read() * 10}).read().to_list()
-    [{'hits': [{'x': 1, 'y': 10}, {'x': 2, 'y': 20}]}]
-    """
-    if not isinstance(fields, Mapping):
-        raise TypeError(f"fields must map names to arrays, not be a {type(fields).__name__}")
-    options = WriteOptions(compression, chunk_bytes, encoding)
-    batches = {name: as_batch(values) for name, values in fields.items()}
-    snapshot = _snapshot(store, path, storage_options)
-    with Progress(progress, "Writing") as bar:
-        return Dataset(View(field_changes.add_fields(snapshot, batches, options, bar)))
 
 
 def update_attrs(
@@ -95,8 +36,9 @@ def update_attrs(
     """
     if not isinstance(attrs, Mapping):
         raise TypeError(f"attrs must be a mapping, not {type(attrs).__name__}")
-    snapshot = _snapshot(store, path, storage_options)
-    return Dataset(View(field_changes.update_attrs(snapshot, attrs, replace=replace)))
+    snapshot = snapshot_of(store, path, storage_options)
+    with begin_change(snapshot.store, snapshot.state) as transaction:
+        return as_dataset(snapshot.at(transaction.commit(SetAttrs(attrs, replace))), store)
 
 
 def compact(
@@ -110,9 +52,9 @@ def compact(
     progress: bool | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Merge neighbouring small parts, while others read and append.
+    """Merge neighbouring small parts, and write those with deleted or updated rows again.
 
-    The old parts stay, for Datasets that are open, until `vacuum`.
+    Others can read and append meanwhile. The old parts stay, for earlier versions, until `vacuum`.
 
     Parameters
     ----------
@@ -130,9 +72,9 @@ def compact(
     """
     options = WriteOptions(compression, chunk_bytes, encoding)
     part_bytes = positive(part_bytes, "part_bytes")
-    snapshot = _snapshot(store, path, storage_options)
+    snapshot = snapshot_of(store, path, storage_options)
     with Progress(progress, "Compacting") as bar:
-        return Dataset(View(compaction.compact(snapshot, options, part_bytes, bar)))
+        return as_dataset(compaction.compact(snapshot, options, part_bytes, bar), store)
 
 
 def vacuum(
@@ -140,17 +82,21 @@ def vacuum(
     *,
     path: str | None = None,
     older_than: timedelta | float = timedelta(days=7),
+    keep: int | timedelta | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> VacuumReport:
-    """Delete what the dataset no longer reaches: replaced parts, and those of failed writes.
+    """Delete the parts that only earlier versions need, and those of failed writes.
 
-    A Dataset that was opened before a `compact` raises `StaleDatasetError` afterwards.
+    It spares what a tag reaches. A Dataset of a version that it removes raises `StaleDatasetError`.
 
     Parameters
     ----------
     older_than
         A timedelta, or seconds. A part that was never committed is spared until it is this old,
         as its writer may be alive. With 0 none is spared, and with `float("inf")` all are.
+    keep
+        Spare so many of the latest versions, not counting vacuums and tags; or for a timedelta,
+        every version that the dataset has had for that long. By default only the latest.
 
     Examples
     --------
@@ -159,7 +105,7 @@ def vacuum(
     >>> awkzarr.vacuum("tidy.zarr").spared, awkzarr.vacuum("tidy.zarr", older_than=0).objects
     (1, 3)
     """
-    return vacuuming.vacuum(_snapshot(store, path, storage_options), older_than)
+    return vacuuming.vacuum(snapshot_of(store, path, storage_options), older_than, keep)
 
 
 def repair(
@@ -192,7 +138,7 @@ def repair(
     3
     """
     if isinstance(store, Dataset):
-        place = _snapshot(store, path, storage_options).store
+        place = snapshot_of(store, path, storage_options).store
     else:
         place = locate(store, path, storage_options).store
     if apply:

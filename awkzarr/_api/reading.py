@@ -18,6 +18,7 @@ def open(
     *,
     path: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    version: int | str | None = None,
     evolve: bool = False,
     behavior: Mapping[Any, Any] | None = None,
 ) -> Dataset:
@@ -35,6 +36,9 @@ def open(
         A group inside the store.
     storage_options
         For a URL, the options of its fsspec file system.
+    version
+        A number from `awkzarr.history`, a negative one that counts from the end, or a tag. By
+        default the latest.
     evolve
         Let several stores differ in their fields and in the members of their unions.
     behavior
@@ -47,24 +51,30 @@ def open(
     >>> len(ds), ds[-1].to_list()
     (3, [3.5])
     """
-    source = open_stores(store, path, storage_options, evolve=evolve)
+    source = open_stores(store, path, storage_options, evolve=evolve, version=version)
     return Dataset(View(source, behavior=behavior))
 
 
 def view_of(
-    store: Stores | Dataset, path: str | None, storage_options: Mapping[str, Any] | None
+    store: Stores | Dataset,
+    path: str | None,
+    storage_options: Mapping[str, Any] | None,
+    version: int | str | None = None,
 ) -> View:
     """For the functions that take a Dataset in place of a store."""
     if not isinstance(store, Dataset):
-        store = open(store, path=path, storage_options=storage_options)
+        store = open(store, path=path, storage_options=storage_options, version=version)
     elif path is not None or storage_options is not None:
         raise TypeError("path and storage_options cannot be used with a Dataset")
+    elif version is not None:
+        raise TypeError("a Dataset is of one version already: pass version to awkzarr.open")
     return store._view
 
 
 class _OpenAndReadOptions(ReadOptions, total=False):
     path: str | None
     storage_options: Mapping[str, Any] | None
+    version: int | str | None
     evolve: bool
 
 
@@ -89,13 +99,14 @@ def from_zarr(
     highlevel: bool = True,
     behavior: Mapping[Any, Any] | None = None,
     attrs: Mapping[str, Any] | None = None,
+    version: int | str | None = None,
     evolve: bool = False,
 ) -> ak.Array | ak.Record | ak.contents.Content | ak.record.Record:
     """Read an Awkward Array, or some of it. It has the stored form, less the columns left out.
 
     Parameters
     ----------
-    store, path, storage_options, evolve
+    store, path, storage_options, version, evolve
         As in `awkzarr.open`.
     columns
         `"muons.pt"`, `"muons.*"`, `"muons.{pt,eta}"`, or a list of those. In a list, a tuple is
@@ -131,7 +142,8 @@ def from_zarr(
     >>> ak.from_zarr("points.zarr", columns="y", where="len(x) > 0").to_list()
     [{'y': 'a'}]
     """
-    return open(store, path=path, storage_options=storage_options, evolve=evolve).read(
+    ds = open(store, path=path, storage_options=storage_options, version=version, evolve=evolve)
+    return ds.read(
         columns=columns,
         rows=rows,
         where=where,

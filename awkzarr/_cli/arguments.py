@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import NoReturn
 
 import awkzarr
-from awkzarr._cli import convert, datasets, flags
+from awkzarr._cli import convert, datasets, flags, versions
 from awkzarr._cli.demo import demo
 from awkzarr._convert import UsageError
 
@@ -45,10 +45,12 @@ def parser() -> argparse.ArgumentParser:
     command(demo)
 
     sub = on_dataset(datasets.info)
+    flags.add_at(sub)
     flags.add_columns(sub)
     sub.add_argument("--json", action="store_true", help="print strict JSON, for programs")
 
     sub = on_dataset(datasets.head)
+    flags.add_at(sub)
     flags.add_columns(sub)
     flags.add_where(sub)
     sub.add_argument(
@@ -56,10 +58,39 @@ def parser() -> argparse.ArgumentParser:
     )
 
     convert.add_arguments(command(convert.convert))
-    flags.add_progress(on_dataset(datasets.verify))
+
+    sub = on_dataset(versions.delete)
+    flags.add_where(sub, required=True)
+    sub.add_argument("--dry-run", action="store_true", help="only count the rows")
+    flags.add_progress(sub)
+
+    on_dataset(versions.history).add_argument(
+        "--json", action="store_true", help="print strict JSON, for programs"
+    )
+    on_dataset(versions.restore).add_argument(
+        "version",
+        type=flags.version,
+        metavar="VERSION",
+        help="a number, a tag, or a negative number from the end: -2 undoes the last commit",
+    )
+    sub = on_dataset(versions.tag)
+    sub.add_argument("name", metavar="NAME")
+    flags.add_at(sub)
+    sub.add_argument("--remove", action="store_true", help="remove the tag")
+
+    sub = on_dataset(datasets.verify)
+    flags.add_at(sub)
+    flags.add_progress(sub)
     flags.add_progress(on_dataset(datasets.compact))
 
-    on_dataset(datasets.vacuum).add_argument(
+    sub = on_dataset(datasets.vacuum)
+    sub.add_argument(
+        "--keep",
+        type=lambda text: int(text) if text.isdecimal() else _age(text),
+        metavar="COUNT_OR_AGE",
+        help="spare so many versions, or those of the last 30d, say (default: the latest)",
+    )
+    sub.add_argument(
         "--older-than",
         type=_age,
         default="7d",

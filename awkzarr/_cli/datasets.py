@@ -5,6 +5,8 @@ from argparse import Namespace
 
 import awkzarr
 from awkzarr._convert.columns import chosen_paths
+from awkzarr._display import text_view
+from awkzarr._display.overview import full_overview
 from awkzarr._display.wording import counted, size
 from awkzarr._errors import CorruptDataError, printable
 from awkzarr._format.values import encode_attrs
@@ -14,7 +16,7 @@ from awkzarr._stores.location import locate
 
 
 def _open(args: Namespace, where: str | None = None) -> awkzarr.Dataset:
-    dataset = awkzarr.open(args.store, path=args.path)
+    dataset = awkzarr.open(args.store, path=args.path, version=args.at)
     view = dataset._view
     paths = chosen_paths(view.form, args.columns, view.name) if args.columns else None
     return dataset.select(columns=paths, where=where)
@@ -23,13 +25,12 @@ def _open(args: Namespace, where: str | None = None) -> awkzarr.Dataset:
 def info(args: Namespace) -> None:
     """Show a dataset's size, fields, statistics and attrs, without reading its rows."""
     dataset = _open(args)
-    # Unlike the repr, this raises if a part's record is damaged.
-    description = dataset.describe()
     if args.json:
-        found = description.to_dict() | {"attrs": encode_attrs(dict(dataset.attrs))}
-        print(json.dumps(found, indent=2, allow_nan=False))
+        found = dataset.describe().to_dict() | {"attrs": encode_attrs(dict(dataset.attrs))}
+        print(json.dumps(found | {"version": dataset.version}, indent=2, allow_nan=False))
     else:
-        print(repr(dataset))
+        # Unlike the repr, this raises if a part's record is damaged.
+        print(text_view.render(full_overview(dataset._view)))
 
 
 def head(args: Namespace) -> None:
@@ -39,7 +40,7 @@ def head(args: Namespace) -> None:
 
 def verify(args: Namespace) -> None:
     """Check every stored object of a dataset, and list any damage."""
-    dataset = awkzarr.open(args.store, path=args.path)
+    dataset = awkzarr.open(args.store, path=args.path, version=args.at)
     name = printable(args.store)
     try:
         report = dataset.verify(progress=args.progress)
@@ -60,25 +61,22 @@ def verify(args: Namespace) -> None:
 
 
 def compact(args: Namespace) -> None:
-    """Merge the small parts that many appends leave."""
-
-    def parts() -> int:
-        return len(open_snapshot(locate(args.store, args.path)).state.parts)
-
-    before = parts()
-    awkzarr.compact(args.store, path=args.path, progress=args.progress)
-    after, name = parts(), printable(args.store)
-    if after == before:
-        print(f"{name}: nothing to merge in {counted(before, 'part')}.")
+    """Merge the small parts that many appends leave, and fold in deletions and updates."""
+    before = open_snapshot(locate(args.store, args.path))
+    after = awkzarr.compact(args.store, path=args.path, progress=args.progress)._view.source
+    name, parts = printable(args.store), before.part_count or 0
+    if after.version == before.version:
+        print(f"{name}: nothing to merge in {counted(parts, 'part')}.")
     else:
         print(
-            f"{name}: merged {before:,} parts into {after:,}. `awkzarr vacuum` frees the old ones."
+            f"{name}: merged {counted(parts, 'part')} into {after.part_count:,}. "
+            "`awkzarr vacuum` frees the old ones."
         )
 
 
 def vacuum(args: Namespace) -> None:
-    """Delete the parts that compact replaced and that failed writes left."""
-    report = awkzarr.vacuum(args.store, path=args.path, older_than=args.older_than)
+    """Delete the parts that only earlier versions need, and those that failed writes left."""
+    report = awkzarr.vacuum(args.store, path=args.path, older_than=args.older_than, keep=args.keep)
     text = f"removed {counted(report.objects, 'object')} ({size(report.nbytes)})"
     if report.spared:
         text += f", and spared {counted(report.spared, 'part')} that a writer may still commit"

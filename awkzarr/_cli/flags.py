@@ -2,6 +2,8 @@
 
 import argparse
 
+from awkzarr._api.versions import NUMBER
+
 
 def add_columns(sub: argparse.ArgumentParser) -> None:
     sub.add_argument(
@@ -14,9 +16,10 @@ def add_columns(sub: argparse.ArgumentParser) -> None:
     )
 
 
-def add_where(sub: argparse.ArgumentParser) -> None:
+def add_where(sub: argparse.ArgumentParser, *, required: bool = False) -> None:
     sub.add_argument(
         "--where",
+        required=required,
         metavar="FILTER",
         help="only the rows for which this is true, as in 'met > 20 and any(muons.pt > 30)'",
     )
@@ -27,4 +30,17 @@ def add_progress(sub: argparse.ArgumentParser) -> None:
         "--progress",
         action=argparse.BooleanOptionalAction,
         help="show a bar (default: in a terminal, after two seconds)",
+    )
+
+
+def version(text: str) -> int | str:
+    return int(text) if NUMBER.fullmatch(text) else text
+
+
+def add_at(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument(
+        "--at",
+        type=version,
+        metavar="VERSION",
+        help="a number, a negative one from the end, or a tag (default: the latest)",
     )

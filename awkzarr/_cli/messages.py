@@ -25,7 +25,7 @@ def explain(error: Exception) -> str:
         return str(error.args[0])
     if isinstance(error, MemoryError):
         return "out of memory"
-    if isinstance(error, AwkzarrError | OSError | ValueError | ImportError):
+    if isinstance(error, AwkzarrError | OSError | ValueError | IndexError | ImportError):
         return str(error)
     return f"{type(error).__name__}: {error}"
 

@@ -10,8 +10,8 @@ import numpy as np
 from awkzarr._display import branches, markup, terminal, text_view, wording
 from awkzarr._display.columns import ColumnSummary, descend, is_plain_record
 from awkzarr._display.overview import Overview
-from awkzarr._errors import quoted
-from awkzarr._nodes.columns import NoSuchColumn, unknown_column
+from awkzarr._errors import NoSuchName, quoted
+from awkzarr._nodes.columns import unknown_column
 
 _HEADER = (
     *("column", "type", "count", "missing", "min", "max", "true"),
@@ -69,7 +69,7 @@ class Description:
         path = tuple(map(str, column)) if isinstance(column, tuple) else (str(column),)
         name = ".".join(path)
         if inside := [one.name for one in self.columns if ".".join(one.path) == name != one.name]:
-            raise NoSuchColumn(
+            raise NoSuchName(
                 f"{view.name}: {quoted(name)} lies in a union, whose members are described "
                 f"apart. Ask for {' or '.join(map(quoted, inside))}."
             )

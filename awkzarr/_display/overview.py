@@ -36,7 +36,7 @@ class Overview:
 
 
 def _root(view: View, totals: Totals) -> ColumnSummary:
-    return column_of(totals, view.length, prefix=view.prefix, order=view.order)
+    return column_of(totals, totals.count, prefix=view.prefix, order=view.order)
 
 
 def outline(view: View, note: str | None = None, *, failed: bool = False) -> Overview:
@@ -55,12 +55,23 @@ def full_overview(view: View) -> Overview:
         totals.add(tree, tree.length, _stored_sizes())
     if not all(one.known for one in totals.descend()):
         return outline(view, "Some of its parts have no statistics.")
-    return Overview(view, _root(view, totals))
+    note = None
+    if outdated := view.source.stored_length - view.length:
+        note = (
+            f"The figures below still count {outdated:,} deleted or replaced row(s). "
+            "describe() gives exact ones, and awkzarr.compact stores them."
+        )
+    return Overview(view, _root(view, totals), note)
+
+
+def has_exact_statistics(view: View) -> bool:
+    """Whether the stored ones, if there are any, are of just its rows."""
+    return view.rows is None and view.source.stored_length == view.length
 
 
 def exact_overview(view: View) -> Overview:
     """With statistics. Where the stored ones are those of other rows too, it reads its own."""
-    if view.rows is None:
+    if has_exact_statistics(view):
         return full_overview(view)
     totals = Totals(view.node)
     with Progress(None, "Describing") as progress:

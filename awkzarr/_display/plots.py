@@ -13,7 +13,7 @@ from awkzarr._display import branches, counting, terminal, wording
 from awkzarr._display.branches import Branch
 from awkzarr._display.columns import ColumnSummary
 from awkzarr._display.counting import Bins, Limits
-from awkzarr._display.overview import Overview, full_overview
+from awkzarr._display.overview import Overview, full_overview, has_exact_statistics, outline
 from awkzarr._errors import AwkzarrError, column_name, quoted, require
 from awkzarr._nodes.base import DType, Kind, Node
 from awkzarr._nodes.columns import resolve
@@ -67,6 +67,8 @@ def plot(
     overview = full_overview(view)
     if column is None and not how.lengths and any(one.fields for one in _ends(overview.root)):
         return _bytes(overview, how)
+    if not has_exact_statistics(view):
+        overview = outline(view)
     with Progress(progress, "Counting", " rows") as bar:
         return (_lengths if how.lengths else _values)(overview, how, bar)
 

@@ -111,6 +111,8 @@ def facts(overview: Overview) -> Sequence[str]:
         found.append(f"{size(root.memory_bytes)} in memory")
     if overview.parts is not None:
         found.append(counted(overview.parts, "part"))
+    if (version := overview.view.source.version) is not None:
+        found.append(f"version {version}")
     return found
 
 

@@ -5,5 +5,6 @@ a form. `evaluation` computes terms for rows in memory, and `skipping` bounds th
 """
 
 from awkzarr._filter.condition import Condition
+from awkzarr._filter.expression import Expression
 
-__all__ = ["Condition"]
+__all__ = ["Condition", "Expression"]

@@ -104,6 +104,17 @@ class Checker:
             raise Refusal(problem, piece)
         return term
 
+    def value(self, piece: ast.expr) -> Term:
+        wanted = (Kind.NUMBER, *_NUMBERS, *TEXT)
+        operand = self._check(piece)
+        found = operand.type() if isinstance(operand, Reference) else operand.type
+        if found.kind not in (*wanted, Kind.UNKNOWN):
+            raise Refusal(f"an expression cannot give {found}. Pass a function instead", piece)
+        value = operand.value if isinstance(operand, Constant) else None
+        if isinstance(value, int) and not -(2**63) <= value < 2**63:
+            raise Refusal("this number does not fit in 64 bits", piece)
+        return _term(operand, wanted)
+
     def _check(self, piece: ast.expr) -> Operand:
         match piece:
             case ast.Constant(value):

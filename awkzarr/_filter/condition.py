@@ -6,26 +6,15 @@ from typing import NamedTuple
 
 from awkzarr._filter import evaluation, skipping
 from awkzarr._filter.checking import Checker
+from awkzarr._filter.needs import Need, needs_of, only
 from awkzarr._filter.parsing import Parsed, Refusal
-from awkzarr._filter.terms import Column, Logic, Term
+from awkzarr._filter.terms import Logic, Term
 from awkzarr._nodes import columns, plan
-from awkzarr._nodes.base import MAX_DEPTH, Kind, Node, Path, Tree
-from awkzarr._nodes.leaves import Unread
-from awkzarr._nodes.records import Record
+from awkzarr._nodes.base import Node, Path, Tree
 from awkzarr._ranges import Ranges
 
 #: Gives some rows in some form, in one or more trees in memory.
 Read = Callable[[Node, Ranges], Iterable[Tree]]
-
-# More levels of lists than any type has.
-_ALL_LEVELS = 100 * MAX_DEPTH
-
-
-class _Need(NamedTuple):
-    """A column, and how many levels of its lists are read. Its values count as all levels."""
-
-    path: Path
-    levels: int
 
 
 class _Stage(NamedTuple):
@@ -49,25 +38,25 @@ class Condition:
         except Refusal as refusal:
             raise self._parsed.error(refusal) from None
         #: The columns that it looks at.
-        self.paths = list(dict.fromkeys(need.path for need in _needs(self._term)))
+        self.paths = list(dict.fromkeys(need.path for need in needs_of(self._term)))
 
     @cached_property
     def node(self) -> Node:
         """The form with all that it looks at."""
-        return _only(self._node, _needs(self._term))
+        return only(self._node, needs_of(self._term))
 
     @cached_property
     def _stages(self) -> list[_Stage]:
         """The conditions of its outermost `and`. A row must meet them all."""
         stages: list[_Stage] = []
-        read: set[_Need] = set()
+        read: set[Need] = set()
         for term in _conjuncts(self._term):
-            needs = _needs(term)
+            needs = needs_of(term)
             if stages and read.issuperset(needs):
                 stages[-1].terms.append(term)
             else:
                 read = set(needs)
-                stages.append(_Stage([term], _only(self._node, needs)))
+                stages.append(_Stage([term], only(self._node, needs)))
         return stages
 
     def passing(self, rows: Ranges, read: Read) -> Ranges:
@@ -111,36 +100,6 @@ def _conjuncts(term: Term) -> Iterator[Term]:
         yield term
 
 
-def _needs(term: Term) -> list[_Need]:
-    return [
-        _Need(one.path, _ALL_LEVELS if one.has_values else one.type.depth)
-        for one in term.descend()
-        if isinstance(one, Column)
-    ]
-
-
 def _one_column(node: Node, path: Path) -> Node:
     """The form along one path, without the fields of any record that it ends in."""
     return columns.keep(node, [(*path, columns.NO_FIELD)])
-
-
-def _only(node: Node, needs: Sequence[_Need]) -> Node:
-    """A form with only what some needs ask for. So `len(x)` reads offsets, and no items."""
-    if isinstance(node, Record):
-        by_name: dict[str, list[_Need]] = {}
-        for path, levels in needs:
-            if path:
-                by_name.setdefault(path[0], []).append(_Need(path[1:], levels))
-        record = node.pruned(dict.fromkeys(by_name))
-        assert isinstance(record, Record)
-        return record.replace(children=tuple(_only(one, by_name[n]) for n, one in record.fields()))
-    if node.is_wrapper or node.is_union:
-        return node.replace(children=tuple(_only(child, needs) for child in node.children))
-    if any(levels > MAX_DEPTH and not path for path, levels in needs) and not node.fields():
-        return node
-    if node.kind is Kind.LIST and (
-        inside := [_Need(path, max(n - 1, 0)) for path, n in needs if n or path]
-    ):
-        node = node.regular()
-        return node.replace(children=(_only(node.content, inside),))
-    return node if node.kind is Kind.UNKNOWN else Unread()

@@ -33,9 +33,13 @@ _REDUCTIONS = {
 
 def is_true(term: Term, tree: Tree) -> Array:
     """For each row, whether a term with one boolean per row is True, and not False or None."""
-    with np.errstate(all="ignore"):
-        _, data, present = _evaluate(term, tree)
+    _, data, present = values_of(term, tree)
     return data if present is None else data & present
+
+
+def values_of(term: Term, tree: Tree) -> Values:
+    with np.errstate(all="ignore"):
+        return _evaluate(term, tree)
 
 
 def _evaluate(term: Term, tree: Tree) -> Values:

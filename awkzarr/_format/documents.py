@@ -20,8 +20,12 @@ MAPPING = "mapping"
 CATEGORIES = "categories"
 #: The log goes on from a repair, whatever came before it.
 REPAIR = "repair"
+#: Some rows of the parts are deleted, or have other values.
+EDITS = "edits"
+#: The parts of some earlier versions must not be removed.
+TAGS = "tags"
 #: The features that a document may require of its reader.
-FEATURES = frozenset({MAPPING, CATEGORIES, REPAIR})
+FEATURES = frozenset({MAPPING, CATEGORIES, REPAIR, EDITS, TAGS})
 CONVENTION = {
     "uuid": "6f1d3c0e-8b57-4a9d-9c42-a7e5b0d2f183",
     "name": ATTRIBUTE,

@@ -1,5 +1,6 @@
 """A dataset's state, and the commits that change it."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -16,6 +17,11 @@ from awkzarr._nodes.mapping import from_pairs
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_LENGTH)]
 FillValues = list[tuple[tuple[str, ...], Any]]
+#: The version that each tag names.
+Tags = dict[Annotated[str, msgspec.Meta(min_length=1, max_length=200)], Count]
+
+#: The actions that readers and writers act on. Any other is only a word for people.
+DELETE, UPDATE, COMPACT, VACUUM, RESTORE = "delete", "update", "compact", "vacuum", "restore"
 
 
 def encode_fill_values(fill_values: Mapping[Path, Any]) -> FillValues:
@@ -33,6 +39,54 @@ class PartEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     checksum: str
     #: The length of its longest node, which tells if joining could overflow an index.
     extent: Count
+
+
+class RowSet(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Some base rows: rows of the dataset's `parts`, counted as if none had been deleted."""
+
+    count: Count
+    #: How many rows to pass over, how many to take, how many to pass over, and so on.
+    steps: tuple[Count, ...] = ()
+    #: Holds the steps if they are many.
+    part: PartEntry | None = None
+
+
+class Patch(msgspec.Struct, frozen=True):
+    """New values for some base rows, in their order."""
+
+    rows: RowSet
+    values: PartEntry
+
+
+class Edits(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What has been done to the base rows since they were last compacted."""
+
+    deletions: tuple[RowSet, ...] = ()
+    #: Of several for one row, the last counts.
+    patches: tuple[Patch, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.deletions or self.patches)
+
+    @property
+    def deleted(self) -> int:
+        return sum(one.count for one in self.deletions)
+
+    @property
+    def row_sets(self) -> list[RowSet]:
+        return [*self.deletions, *(patch.rows for patch in self.patches)]
+
+    @property
+    def parts(self) -> list[PartEntry]:
+        return [*(one.values for one in self.patches), *(s.part for s in self.row_sets if s.part)]
+
+
+NO_EDITS = Edits()
+
+
+def parts_digest(parts: Sequence[PartEntry]) -> str:
+    """Tells which base rows some edits count, when the commits before them are lost."""
+    return hashlib.sha256(" ".join(part.name for part in parts).encode()).hexdigest()[:16]
 
 
 class PartMapping(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -54,7 +108,7 @@ def merged_mappings(mappings: Iterable[PartMapping]) -> tuple[PartMapping, ...]:
 
 
 class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True):
-    """What a dataset holds. Creation, overwrite and repair commit all of it."""
+    """What a dataset holds. Creation, overwrite, restore and repair commit all of it."""
 
     form: EncodedForm
     length: Count
@@ -65,10 +119,24 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
     parts: tuple[PartEntry, ...]
     #: A part that is not listed here has the mapping that format 1.0 infers.
     mappings: tuple[PartMapping, ...] = ()
+    edits: Edits = NO_EDITS
 
     @property
     def node(self) -> Node:
         return self.form.node
+
+    @cached_property
+    def value_parts(self) -> tuple[PartEntry, ...]:
+        """The parts that hold rows: its own, and then those of its patches."""
+        return (*self.parts, *(patch.values for patch in self.edits.patches))
+
+    def part_names(self) -> set[str]:
+        """Of all the parts that it needs."""
+        return {part.name for part in (*self.parts, *self.edits.parts)}
+
+    def contents(self) -> "Contents":
+        """Without what a manifest adds."""
+        return Contents(**{name: getattr(self, name) for name in Contents.__struct_fields__})
 
     @cached_property
     def _mappings(self) -> dict[str, FormMapping]:
@@ -87,18 +155,21 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         needed = {
             documents.MAPPING: any(one.required for one in self.mappings),
             documents.CATEGORIES: len(self.parts) > 1 and self.form.has_union_in_categories,
+            documents.EDITS: bool(self.edits),
         }
         return {feature for feature, is_needed in needed.items() if is_needed}
 
     def check(self) -> None:
         """Raise `Malformed` unless it makes sense."""
         self.attrs.decoded(), self.decoded_fill_values()
-        names = {part.name for part in self.parts}
-        if self.length != sum(part.rows for part in self.parts):
+        names, edits = self.part_names(), self.edits
+        if any(patch.rows.count != patch.values.rows for patch in edits.patches):
+            raise Malformed("a patch does not have a value for each of its rows")
+        if self.length != sum(part.rows for part in self.parts) - edits.deleted:
             raise Malformed("its length is not that of its parts")
-        if self.length > MAX_LENGTH:
+        if self.length + edits.deleted > MAX_LENGTH:
             raise Malformed(f"it has more than {MAX_LENGTH:,} rows")
-        if len(names) < len(self.parts):
+        if len(names) < len(self.parts) + len(edits.parts):
             raise Malformed("it lists a part twice")
         if not names.issuperset(self._mappings):
             raise Malformed("it has a mapping for a part that it does not list")
@@ -108,7 +179,7 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
 
 
 class Replacement(msgspec.Struct, frozen=True):
-    """Parts that take the place of a run of others, with the same rows."""
+    """Parts that take the place of a run of others, with the same rows once edits apply."""
 
     old: Annotated[tuple[PartName, ...], msgspec.Meta(min_length=1)]
     new: tuple[PartEntry, ...]
@@ -140,12 +211,37 @@ class Commit(
     append: tuple[PartEntry, ...] = ()
     #: With a new `form`, those of all parts; otherwise those of the parts that it brings in.
     mappings: tuple[PartMapping, ...] = ()
+    #: All that the dataset has from now on. A delete or an update puts its own last.
+    edits: Edits | None = None
+    #: With `edits`, the `parts_digest` of the dataset's parts after this commit.
+    edited: str = ""
+    tags: Tags | None = None
     horizon: Time = ""
+    #: The first version whose parts a vacuum keeps; by default the vacuum's own.
+    keep: Count | None = None
+    time: Time = ""
 
     def added(self) -> list[PartEntry]:
-        """The parts that it brings in."""
+        """The parts that it brings in, and those of earlier edits that it lists again."""
+        whole = (*self.contents.parts, *self.contents.edits.parts) if self.contents else ()
         replacing = [part for one in self.replace for part in one.new]
-        return [*(self.contents.parts if self.contents else ()), *replacing, *self.append]
+        return [*whole, *replacing, *self.append, *(self.edits or NO_EDITS).parts]
+
+    def new_names(self, before: Contents | None) -> list[str]:
+        """Those of the parts that it lists for the first time."""
+        earlier = {part.name for part in before.edits.parts} if before and self.edits else ()
+        added = () if self.action == RESTORE else self.added()
+        return [part.name for part in added if part.name not in earlier]
+
+    @property
+    def starts_anew(self) -> bool:
+        """Whether it creates, overwrites or repairs, and so ends the versions before it."""
+        return self.contents is not None and self.action != RESTORE
+
+    def requires(self) -> set[str]:
+        """The features that it needs besides those of the state after it."""
+        needed = {documents.REPAIR: self.repair, documents.EDITS: self.edits}
+        return {feature for feature, value in needed.items() if value is not None}
 
     def follows(self, token: str | None) -> bool:
         """Whether it applies after the commit with this token.
@@ -170,15 +266,19 @@ class Manifest(Contents, frozen=True, kw_only=True, tag="manifest", tag_field="k
     retired: Time
     #: The number of the last repair, if that is known. Earlier records may be missing.
     repaired: Count = 0
+    tags: Tags = {}
 
     @property
     def head(self) -> int:
         """The number of the last commit applied."""
         return token_number(self.token)
 
+    def requires(self) -> set[str]:
+        return super().requires() | ({documents.TAGS} if self.tags else set())
+
 
 def _replaced(
-    parts: tuple[PartEntry, ...], changes: Sequence[Replacement]
+    parts: tuple[PartEntry, ...], changes: Sequence[Replacement], *, folds_edits: bool
 ) -> tuple[PartEntry, ...]:
     places = {part.name: i for i, part in enumerate(parts)}
     result: list[PartEntry] = []
@@ -188,7 +288,7 @@ def _replaced(
         old = parts[start : start + len(change.old)]
         if start < done or tuple(part.name for part in old) != change.old:
             raise Malformed("it replaces parts that are not in a run")
-        if sum(part.rows for part in old) != sum(part.rows for part in change.new):
+        if not folds_edits and sum(p.rows for p in old) != sum(p.rows for p in change.new):
             raise Malformed("it replaces parts by others of another length")
         result += [*parts[done:start], *change.new]
         done = start + len(old)
@@ -200,8 +300,9 @@ def apply(state: Manifest | None, commit: Commit) -> Manifest:
     assert commit.token is not None
     number = token_number(commit.token)
     horizon = max(state.horizon if state else "", commit.horizon)
+    tags = (state.tags if state else {}) if commit.tags is None else commit.tags
     if commit.contents is not None:
-        gone = [part.name for part in state.parts] if state else []
+        gone = state.part_names() if state else set()
         return Manifest(
             **asdict(commit.contents),
             zarr_format=3,
@@ -211,23 +312,34 @@ def apply(state: Manifest | None, commit: Commit) -> Manifest:
             horizon=horizon,
             retired=max([state.retired if state else "", *map(part_time, gone)]),
             repaired=number if commit.repair else state.repaired if state else 0,
+            tags=tags,
         )
     if state is None or commit.repair:
         raise Malformed("it changes a dataset that was never created")
-    gone = [name for change in commit.replace for name in change.old]
+    gone = {name for change in commit.replace for name in change.old}
+    parts, edits = state.parts, state.edits
     added = sum(part.rows for part in commit.append)
+    length = state.length + added
+    if commit.replace:
+        parts = _replaced(parts, commit.replace, folds_edits=commit.edits == NO_EDITS)
+    if commit.edits is not None:
+        edits = commit.edits or NO_EDITS
+        gone |= {part.name for part in set(state.edits.parts) - set(edits.parts)}
+        length = sum(part.rows for part in parts) + added - edits.deleted
     changes = {key: getattr(commit, key) for key in ("form", "attrs", "fill_values")}
     return replace(
         state,
         **{key: value for key, value in changes.items() if value is not None},
-        length=state.length + added,
-        parts=(_replaced(state.parts, commit.replace) if gone else state.parts) + commit.append,
-        mappings=_mappings_after(state, commit, set(gone)),
+        length=length,
+        parts=parts + commit.append,
+        mappings=_mappings_after(state, commit, gone),
+        edits=edits,
         commit=number,
         token=commit.token,
-        rows_token=commit.token if added else state.rows_token,
+        rows_token=commit.token if added or commit.action in (DELETE, UPDATE) else state.rows_token,
         horizon=horizon,
         retired=max([state.retired, *map(part_time, gone)]),
+        tags=tags,
     )
 
 

@@ -31,6 +31,14 @@ def time_text(time: datetime) -> str:
     return f"{time.year:04}{time:%m%dT%H%M%S%f}Z"
 
 
+def parse_time(text: str) -> datetime | None:
+    """The inverse of `time_text`; None for a text that is no time of the calendar."""
+    try:
+        return datetime.strptime(text, "%Y%m%dT%H%M%S%fZ").replace(tzinfo=UTC)
+    except ValueError:
+        return None
+
+
 def just_after(time: str) -> str:
     """The next text in that order. It need not be a time of the calendar."""
     digits = f"{int(time[:8] + time[9:-1]) + 1:020}"

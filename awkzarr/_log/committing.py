@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from awkzarr._errors import AwkzarrError, ConflictError
-from awkzarr._format import documents
+from awkzarr._format import documents, names
 from awkzarr._format.documents import MAX_BYTES
 from awkzarr._format.malformed import Malformed, past_limit
-from awkzarr._format.manifest import Commit, Manifest, apply
-from awkzarr._format.names import new_token
+from awkzarr._format.manifest import Commit, Manifest, apply, parts_digest
 from awkzarr._log import records, root, states
 from awkzarr._stores import groups
 from awkzarr._stores.store import Store
@@ -40,11 +39,14 @@ def propose(
     store: Store, before: Manifest | None, commit: Commit, number: int, zarr_format: int
 ) -> Proposal:
     """`ValueError` unless a reader would accept both the record and the state after it."""
-    commit = replace(commit, token=new_token(number), parent=before and before.token)
+    commit = replace(commit, token=names.new_token(number), parent=before and before.token)
+    commit = replace(commit, time=names.time_text(names.now()))
     try:
         after = replace(apply(before, commit), zarr_format=zarr_format)
         after.check()
-        requires = after.requires() | ({documents.REPAIR} if commit.repair else set())
+        if commit.edits:
+            commit = replace(commit, edited=parts_digest(after.parts))
+        requires = after.requires() | commit.requires()
         attribute, manifest = documents.encode(commit, requires), root.attribute_of(after)
         documents.convert(attribute, Commit), documents.convert(manifest, Manifest)
     except Malformed as error:

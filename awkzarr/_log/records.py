@@ -98,7 +98,7 @@ def unplaced(newest_first: Iterable[Commit]) -> set[str]:
     """The parts that a repair set aside, and that no commit or overwrite has dealt with since."""
     placed: set[str] = set()
     for commit in newest_first:
-        if commit.contents:
+        if commit.starts_anew:
             return set(commit.repair.unplaced if commit.repair else ()) - placed
         placed.update(part.name for part in commit.added())
     return set()

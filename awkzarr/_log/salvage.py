@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from awkzarr._errors import CorruptDataError, Damage, FormatVersionError
 from awkzarr._format.encoded import EncodedAttrs, EncodedForm
 from awkzarr._format.malformed import Malformed
-from awkzarr._format.manifest import Commit, Contents, Manifest, apply
+from awkzarr._format.manifest import NO_EDITS, Commit, Contents, Manifest, apply, parts_digest
 from awkzarr._format.names import token_number
 from awkzarr._log import records, root
 from awkzarr._nodes.leaves import Empty
@@ -118,7 +118,7 @@ def replay(log: Log, readable: Callable[[str], bool]) -> Salvaged:
                 result.state = replace(state, token=commit.token)
             continue
         has_gap = has_gap and not commit.contents
-        names = {part.name for part in result.state.parts}
+        names = result.state.part_names()
         if commit.contents or (commit.form and names.issuperset(p.name for p in commit.added())):
             form_is_sure = True
         if form_is_sure:
@@ -135,8 +135,12 @@ def _after_gap(state: Manifest | None, commit: Commit, readable: Callable[[str],
         # A lost commit may have merged known parts into unknown ones. So the new parts are taken
         # only if no known part stays beside them, or its rows could be there twice.
         if not any(map(readable, known - old)):
-            state = replace(state, parts=tuple(new for one in commit.replace for new in one.new))
-        commit = replace(commit, replace=())
+            new = tuple(part for one in commit.replace for part in one.new)
+            length = sum(part.rows for part in new)
+            state = replace(state, parts=new, edits=NO_EDITS, length=length)
+        commit = replace(commit, replace=(), edits=commit.edits or None)
+    if commit.edits and parts_digest(apply(state, commit).parts) != commit.edited:
+        raise Malformed("its deletions and updates are lost, as they count rows of a lost commit")
     return apply(state, commit)
 
 

@@ -1,14 +1,21 @@
-"""Merges runs of small parts."""
+"""Merges runs of small parts, and folds deletions and patches into the parts that they touch."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
 
 from awkzarr._chunks.parts import StoredPart
-from awkzarr._format.manifest import Replacement
+from awkzarr._format.manifest import PartEntry, Replacement
 from awkzarr._nodes import plan
-from awkzarr._nodes.base import MAX_LENGTH, FormMapping
+from awkzarr._nodes.base import MAX_LENGTH, Tree
+from awkzarr._nodes.indexed import only_used_categories
 from awkzarr._nodes.matching import nbytes
 from awkzarr._progress import SILENT, Progress
+from awkzarr._ranges import Ranges
+from awkzarr._read import stretches
 from awkzarr._read.snapshot import Snapshot
+from awkzarr._read.view import View
 from awkzarr._write.changes import MergeParts
 from awkzarr._write.destination import begin_change
 from awkzarr._write.options import WriteOptions
@@ -17,26 +24,59 @@ from awkzarr._write.options import WriteOptions
 _ARRAY_BYTES = 2048
 
 
-def _runs(snapshot: Snapshot, part_bytes: int) -> Iterator[list[StoredPart]]:
-    """The runs of parts that are worth writing again, each as one."""
+class _Run(NamedTuple):
+    """Neighbouring parts that are to be written again."""
+
+    first: int
+    parts: list[StoredPart]
+    #: They may hold values that were deleted or replaced.
+    is_edited: bool
+
+
+def _has_unused_categories(snapshot: Snapshot, part: StoredPart) -> bool:
+    """One of them may be a deleted value, as parts often have the same categories."""
+    fetch = snapshot.fetcher(SILENT)
+    return any(
+        plan.run(tree.node.reach(tree.all()), fetch)[0].cover().count < tree.child(0).length
+        for tree in plan.descend(part.own_tree)
+        if tree.node.is_categorical
+    )
+
+
+def _runs(snapshot: Snapshot, part_bytes: int) -> Iterator[_Run]:
+    state = snapshot.state
     # Rewriting such a part, even alone, lets older releases read the dataset again.
-    needs_mapping = {name for one in snapshot.state.mappings if one.required for name in one.parts}
+    needs_mapping = {name for one in state.mappings if one.required for name in one.parts}
+    touched = Ranges.joined([rows for some in snapshot.edited_rows for rows in some]).cover()
+    edits_in = np.diff(touched.rank(snapshot.bounds))
 
     def is_worth_it() -> bool:
-        return len(run) > 1 or (total <= part_bytes and any(p.name in needs_mapping for p in run))
+        is_mapped = total <= part_bytes and any(one.name in needs_mapping for one in run.parts)
+        return len(run.parts) > 1 or run.is_edited or is_mapped
 
-    run: list[StoredPart] = []
-    total = extent = 0
-    for part in snapshot.each_part():
+    run, total, extent = _Run(0, [], False), 0, 0
+    for number, part in enumerate(snapshot.each_part(range(len(state.parts)))):
         size = nbytes(snapshot.node, part.tree) + _ARRAY_BYTES * len(part.record.arrays)
         if total + size > part_bytes or extent + part.entry.extent > MAX_LENGTH:
             if is_worth_it():
                 yield run
-            run, total, extent = [], 0, 0
-        run.append(part)
+            run, total, extent = _Run(number, [], False), 0, 0
+        run.parts.append(part)
+        if edits_in[number] or (state.edits and _has_unused_categories(snapshot, part)):
+            run = run._replace(is_edited=True)
         total, extent = total + size, extent + part.entry.extent
     if is_worth_it():
         yield run
+
+
+def _merged(snapshot: Snapshot, run: _Run, part_bytes: int) -> Iterator[Tree]:
+    if not run.is_edited:
+        merging = plan.assemble(snapshot.node, [part.tree.all() for part in run.parts])
+        yield plan.run(merging, snapshot.fetcher(SILENT))
+        return
+    ends = snapshot.row_map.base.rank(snapshot.bounds[[run.first, run.first + len(run.parts)]])
+    if (rows := Ranges.between(*ends.tolist())).count:
+        yield from map(only_used_categories, stretches.trees(View(snapshot), rows, part_bytes))
 
 
 def compact(
@@ -44,13 +84,16 @@ def compact(
 ) -> Snapshot:
     with begin_change(opened.store, opened.state) as transaction:
         snapshot = opened.at(transaction.state)
-        settings = options.settings(snapshot.node, 3, snapshot.name)
-        replacements, mappings = [], dict[str, FormMapping]()
+        settings, replacements = options.settings(snapshot.node, 3, snapshot.name), []
+        patches = range(len(snapshot.state.parts), len(snapshot.state.value_parts))
+        mappings = {part.name: part.mapping for part in snapshot.each_part(patches)}
         for run in _runs(snapshot, part_bytes):
-            merging = plan.assemble(snapshot.node, [part.tree.all() for part in run])
-            new = transaction.write(plan.run(merging, snapshot.fetcher(SILENT)), settings, progress)
-            replacements.append(Replacement(tuple(part.name for part in run), (new.entry,)))
-            mappings.update((part.name, part.mapping) for part in run)
+            new: tuple[PartEntry, ...] = ()
+            for tree in _merged(snapshot, run, part_bytes):
+                new += (transaction.write(tree, settings, progress).entry,)
+                del tree
+            replacements.append(Replacement(tuple(part.name for part in run.parts), new))
+            mappings.update((part.name, part.mapping) for part in run.parts)
         if not replacements:
             return snapshot
         change = MergeParts(snapshot.name, snapshot.state, tuple(replacements), mappings)

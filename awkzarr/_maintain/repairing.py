@@ -9,20 +9,24 @@ import msgspec
 
 from awkzarr._chunks import parts
 from awkzarr._chunks.parts import StoredPart
-from awkzarr._errors import CorruptDataError, Damage, FormatVersionError, TypeMismatchError
+from awkzarr._errors import CorruptDataError, Damage, FormatVersionError, TypeMismatchError, quoted
 from awkzarr._format import documents
 from awkzarr._format.encoded import EncodedForm
 from awkzarr._format.manifest import (
+    NO_EDITS,
     Commit,
     Contents,
     Manifest,
     PartEntry,
     PartMapping,
     Repair,
+    Tags,
     merged_mappings,
 )
 from awkzarr._format.names import PART_NAME
 from awkzarr._log import records, root, salvage
+from awkzarr._log.timeline import Timeline
+from awkzarr._maintain.repairing_edits import KeptEdits
 from awkzarr._stores import groups
 from awkzarr._stores.store import Store
 from awkzarr._write.batch import NO_HEADER
@@ -104,9 +108,13 @@ class _Survey:
         self.damage = [*self.log.record_damage, *salvaged.damage]
         if state is None and not self.damage:
             self.damage.append(Damage(records.key_of(0), "it is missing"))
+        #: The parts that hold rows and can be kept, as if the patches among them were appends.
         self.contents = salvage.empty_contents()
         if state is not None:
             self.contents = self._contents(state, salvaged.sure)
+        self.edits = KeptEdits(store, state or self.contents, self.contents)
+        self.damage += self.edits.damage
+        self.tags = self._tags(state.tags if state else {})
         self.set_aside = records.unplaced(reversed(self.log.commits.values()))
         self.unplaced = self._unplaced()
         # Without the root, nothing shows whether the last commits are lost too. Their parts would
@@ -117,16 +125,16 @@ class _Survey:
 
     def _contents(self, state: Manifest, sure: Manifest | None) -> Contents:
         kept, first_row = [], 0
-        for entry in state.parts:
+        for entry in state.value_parts:
             if problem := self._parts.problem_with(entry):
-                rows = range(first_row, first_row + entry.rows)
+                rows = range(0) if state.edits else range(first_row, first_row + entry.rows)
                 self.damage.append(Damage(parts.record_key(entry.name, 3), problem, rows))
             else:
                 kept.append(self._parts.whole[entry.name])
             first_row += entry.rows
         known: list[StoredPart] = []
         if sure is not None:
-            entries = set(sure.parts)
+            entries = set(sure.value_parts)
             known = list(takewhile(lambda part: part.entry in entries, kept))
         base = _with_only(sure, known) if sure and known else None
         if not kept:
@@ -156,12 +164,23 @@ class _Survey:
             mappings = merged_mappings([*base.mappings, *mappings])
         return _with_parts(state, EncodedForm.of(joining.node), known + joined, mappings)
 
+    def _tags(self, tags: Tags) -> Tags:
+        """Those whose versions the log can still tell."""
+        known = Timeline(self._store, self.log.end - 1).readable() if tags else set()
+        for name, version in tags.items():
+            if version not in known:
+                problem = f"its tag {quoted(name)} is dropped, as version {version} is lost"
+                self.damage.append(Damage(groups.V3, problem))
+        return {name: version for name, version in tags.items() if version in known}
+
     def _unplaced(self) -> list[str]:
-        kept = {entry.name for entry in self.contents.parts}
+        kept = self.edits.names() & self._parts.whole.keys()
         newest_first = list(reversed(self.log.commits.values()))
         # A part needs no place if its rows live on in the parts that replaced it.
         placed = set(kept) if self.damage else kept | (self.log.committed - self.set_aside)
-        for one in (one for commit in newest_first for one in commit.replace):
+        # But any of them may be needed for a version whose tag is dropped.
+        drops_tags = self.state is not None and self.tags != self.state.tags
+        for one in (one for commit in newest_first if not drops_tags for one in commit.replace):
             if placed.issuperset(entry.name for entry in one.new):
                 placed.update(one.old)
         folders = {array.folder for name in kept for array in self._parts.whole[name].record.arrays}
@@ -174,7 +193,7 @@ class _Survey:
 
     def to_spare(self) -> tuple[str, ...]:
         """The unplaced parts, and those that are missing now: a slow copy may yet bring them."""
-        listed = {entry.name for entry in self.state.parts} if self.state else set()
+        listed = self.state.part_names() if self.state else set()
         missing = (listed | self.set_aside).difference(self._parts.names)
         return tuple(sorted(missing.union(self.unplaced)))
 
@@ -207,7 +226,7 @@ class _Survey:
         receipts = [receipt(whole[name].entry, NO_HEADER) for name in unplaced if name in whole]
         return RepairReport(
             found=found,
-            rows=self.contents.length,
+            rows=self.edits.length,
             parts=len(self.contents.parts),
             unplaced=tuple(unplaced),
             recoverable=tuple(receipts),
@@ -222,7 +241,7 @@ def _with_only(state: Manifest, kept: list[StoredPart]) -> Manifest:
         for one in state.mappings
     )
     entries = tuple(part.entry for part in kept)
-    return msgspec.structs.replace(state, parts=entries, mappings=mappings)
+    return msgspec.structs.replace(state, parts=entries, mappings=mappings, edits=NO_EDITS)
 
 
 def _with_parts(
@@ -263,7 +282,12 @@ def repair(store: Store, *, apply: bool) -> RepairReport:
             state = msgspec.structs.replace(survey.state, commit=survey.log.end - 1)
             root.write(store, root.attribute_of(state), 3)
             return replace(report, needs_apply=False, applied=True)
-        commit = Commit(action="repair", contents=survey.contents, repair=Repair(survey.to_spare()))
         with Transaction(store, survey.state, durable=True) as transaction:
+            commit = Commit(
+                action="repair",
+                contents=survey.edits.contents(transaction),
+                repair=Repair(survey.to_spare()),
+                tags=survey.tags,
+            )
             if transaction.try_commit(commit, survey.log.end):
                 return replace(report, needs_apply=False, applied=True)

@@ -1,4 +1,4 @@
-"""Removes what the current state does not reach, and no writer can still commit.
+"""Removes what no version that is kept reaches, and no writer can still commit.
 
 The clock only chooses which leftovers to remove. What makes that safe is the commit of a horizon
 past their names, as `_format/names.py` explains.
@@ -11,12 +11,13 @@ from datetime import UTC, datetime, timedelta
 
 from awkzarr._chunks import parts, removal
 from awkzarr._format import names
-from awkzarr._log import records
+from awkzarr._log import records, timeline
 from awkzarr._read.snapshot import Snapshot
 from awkzarr._stores import groups
 from awkzarr._stores.local import TEMPORARY, Folder
 from awkzarr._write.changes import SetHorizon
 from awkzarr._write.destination import begin_change
+from awkzarr._write.options import positive
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,26 @@ def _stale_temporaries(store: Folder, cutoff: str) -> list[str]:
     return keys
 
 
-def vacuum(opened: Snapshot, older_than: timedelta | float) -> VacuumReport:
+def _first_kept(snapshot: Snapshot, keep: int | timedelta | None) -> int | None:
+    if keep is None:
+        return None
+    if isinstance(keep, timedelta):
+        if keep < timedelta(0):
+            raise ValueError(f"keep cannot be negative, and is {keep}")
+    else:
+        keep = positive(keep, "keep, unless it is a timedelta,")
+    steps = timeline.up_to(snapshot.store, snapshot.state).steps
+    if isinstance(keep, int):
+        return [number for number, step in steps.items() if not step.is_same][-keep:][0]
+    now = names.now()
+    recent = [number for number, step in steps.items() if step.time and now - step.time < keep]
+    # The version before the first recent one was the latest until then.
+    return max(recent[0] - 1, 0) if recent else None
+
+
+def vacuum(
+    opened: Snapshot, older_than: timedelta | float, keep: int | timedelta | None
+) -> VacuumReport:
     store, cutoff = opened.store, _cutoff(older_than)
     with begin_change(store, opened.state) as transaction:
         before = opened.at(transaction.state).state
@@ -71,12 +91,15 @@ def vacuum(opened: Snapshot, older_than: timedelta | float) -> VacuumReport:
         present = list(filter(names.PART_NAME.fullmatch, store.names("parts")))
         old = {name for name in present if names.part_time(name) < cutoff} - committed - unplaced
         horizon = names.just_after(names.part_time(max(old))) if old else ""
-        snapshot = opened.at(transaction.commit(SetHorizon(horizon)))
+        change = SetHorizon(horizon, _first_kept(opened.at(before), keep))
+        snapshot = opened.at(transaction.commit(change))
         reached = {array.path for part in snapshot.each_part() for array in part.record.arrays}
     committed |= records.added(records.history(store, snapshot.state, after=before.commit))
-    reached |= removal.arrays_of(store, unplaced)
+    kept = timeline.up_to(store, snapshot.state).stored_parts()
+    loaded = {entry.name for entry in snapshot.state.value_parts}
+    reached |= removal.arrays_of(store, (kept - loaded) | unplaced)
     folders = removal.folders_of(reached)
-    left = set(present) - {entry.name for entry in snapshot.state.parts}
+    left = set(present) - kept
     in_use = {name for name in left if parts.folder_of(name) in folders}
     gone = (left - unplaced) & (committed | old | in_use)
     doomed = removal.unreached(store, map(parts.folder_of, gone), reached)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from awkzarr._chunks.parts import MissingObject, StoredArray
 from awkzarr._chunks.reading import ChunkReader
 from awkzarr._errors import AwkzarrError, CorruptDataError, Damage
 from awkzarr._format import documents
-from awkzarr._format.manifest import PartEntry
+from awkzarr._format.manifest import Contents, PartEntry
 from awkzarr._log import records, states
 from awkzarr._nodes import plan, trace
 from awkzarr._nodes.base import Gather, Path, Piece, Tree
@@ -126,7 +126,30 @@ class _Verifier:
             problem = "it is missing" if raw is None else "it is not a Zarr group's metadata"
             self._note(Damage(key, f"{problem}, which other Zarr readers need"))
 
-    def part(self, entry: PartEntry, first_row: int) -> None:
+    def row_sets(self) -> None:
+        """The parts that say which rows are edited. Without them, no row can be read."""
+        snapshot, known = self._snapshot, set(self.damage)
+        for row_set in snapshot.state.edits.row_sets:
+            if row_set.part:
+                self.part(row_set.part, 0, None)
+        if error := self._attempt(lambda: snapshot.rows):
+            self._note(Damage(error.key, error.problem))
+        for key in self.damage.keys() - known:
+            self.damage[key] = replace(self.damage[key], rows=range(snapshot.length), columns=())
+
+    def values(self) -> None:
+        snapshot, known = self._snapshot, set(self.damage)
+        for entry, first in zip(snapshot.state.value_parts, snapshot.bounds.tolist(), strict=False):
+            self.part(entry, first, snapshot.state)
+        for key in self.damage.keys() - known if snapshot.state.edits else ():
+            stored, found = self.damage[key].rows, range(snapshot.length)
+            with suppress(CorruptDataError):
+                rows = snapshot.rows_in(stored.start, stored.stop)
+                found = range(rows.runs[0][0], rows.runs[1][-1]) if rows.count else range(0)
+            self.damage[key] = replace(self.damage[key], rows=found)
+
+    def part(self, entry: PartEntry, first_row: int, dataset: Contents | None) -> None:
+        """Its damage has stored positions for rows. `dataset` is None if it holds no rows."""
         store, state = self._store, self._snapshot.state
         rows, uses = range(first_row, first_row + entry.rows), dict[StoredArray, list[_Use]]()
 
@@ -136,7 +159,7 @@ class _Verifier:
             key = parts.record_key(entry.name, self._format)
             raw = store.get(key, documents.MAX_BYTES)
             self._count(len(raw or b""))
-            for use in _uses(parts.parse(store, self._format, entry, raw, state).own_tree):
+            for use in _uses(parts.parse(store, self._format, entry, raw, dataset).own_tree):
                 array = use.tree.buffers[use.buffer]
                 assert isinstance(array, StoredArray)
                 uses.setdefault(array, []).append(use)
@@ -235,8 +258,8 @@ def verify(source: Source, progress: Progress) -> VerifyReport:
 def _verify(snapshot: Snapshot, progress: Progress) -> VerifyReport:
     verifier, state = _Verifier(snapshot, progress), snapshot.state
     verifier.log()
-    for entry, first_row in zip(state.parts, snapshot.bounds.tolist(), strict=False):
-        verifier.part(entry, first_row)
+    verifier.values()
+    verifier.row_sets()
     if verifier.lost:
         with suppress(CorruptDataError), snapshot.detecting_staleness():
             raise verifier.lost
@@ -251,4 +274,4 @@ def _verify(snapshot: Snapshot, progress: Progress) -> VerifyReport:
         )
         error.damage = tuple(damage)
         raise error
-    return VerifyReport(state.length, len(state.parts), verifier.objects, verifier.nbytes)
+    return VerifyReport(state.length, len(state.part_names()), verifier.objects, verifier.nbytes)

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
-from awkzarr._errors import column_name, listed, quoted
+from awkzarr._errors import NoSuchName, column_name, listed, quoted
 from awkzarr._nodes.base import Kind, Node, Path
 from awkzarr._nodes.records import Record
 
@@ -19,12 +19,6 @@ Columns = str | Iterable[str | tuple[str | int, ...]]
 NO_FIELD = "\ud800"
 
 _BRACES = re.compile(r"\{([^{}]*)\}")
-
-
-class NoSuchColumn(KeyError):
-    def __str__(self) -> str:
-        # A KeyError would print its message as a quoted literal.
-        return str(self.args[0])
 
 
 def fields_of(nodes: Sequence[Node]) -> dict[str, list[Node]]:
@@ -129,7 +123,7 @@ def no_column_text(nodes: Sequence[Node], name: str, *, in_index: bool = False) 
 def unknown_column(
     nodes: Sequence[Node], name: str, where: str, *, in_index: bool = False
 ) -> KeyError:
-    return NoSuchColumn(f"{where}: {no_column_text(nodes, name, in_index=in_index)}")
+    return NoSuchName(f"{where}: {no_column_text(nodes, name, in_index=in_index)}")
 
 
 def resolve(nodes: Sequence[Node], columns: Columns, where: str) -> list[Path]:

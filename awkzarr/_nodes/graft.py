@@ -1,5 +1,7 @@
 """Adds a field to records, in a form and in a tree, and keeps the buffers that are there."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from awkzarr._errors import column_name
@@ -9,7 +11,7 @@ from awkzarr._nodes.indexed import absent
 from awkzarr._nodes.join import optional
 from awkzarr._nodes.lists import List, lists_of
 from awkzarr._nodes.masks import Wrapper
-from awkzarr._nodes.plan import assemble, run
+from awkzarr._nodes.plan import assemble, run, take
 from awkzarr._nodes.records import Record
 from awkzarr._ranges import Array, Ranges
 
@@ -27,23 +29,26 @@ def _with_child(node: Node, i: int, child: Node) -> Node:
 
 
 def _with_field(record: Record, name: str, field: Node) -> Node:
+    if name in record.names:
+        return _with_child(record, record.names.index(name), field)
     return record.replace(names=(*record.names, name), children=(*record.children, field))
 
 
 class Graft:
-    """One new field. `values` has a row for each row, and the lists that lead to its records."""
+    """One new field. `values` has a row for each row, and the lists that lead to its records.
 
-    def __init__(self, node: Node, path: Path, values: Tree) -> None:
-        self._path, self._values, self._name = path, values, column_name(path)
-        self._field = self._field_form(node, path, values.node)
-        self._needs_none = False
+    With `broadcast`, a value that is no list stands for each item of the list that it meets.
+    """
+
+    def __init__(self, node: Node, path: Path, values: Piece, *, broadcast: bool) -> None:
+        self.path, self._values, self._name = path, values, column_name(path)
+        self._broadcast, self._needs_none = broadcast, False
+        self._field = self._field_form(node, path, values.tree.node)
 
     def _field_form(self, node: Node, path: Path, values: Node) -> Node:
         if isinstance(node, Record) and not node.is_tuple:
             if len(path) > 1:
                 return self._field_form(node.children[node.names.index(path[0])], path[1:], values)
-            if path[0] in node.names:
-                raise ValueError(f"there already is a column {self._name}")
             return values
         if node.is_wrapper and not node.is_categorical:
             return self._field_form(node.content, path, values)
@@ -53,13 +58,15 @@ class Graft:
                 "and not through tuples, unions or categoricals"
             )
         lists = values.unwrapped.regular()
+        if self._broadcast and lists.kind is not Kind.LIST:
+            return self._field_form(node.content, path, values)
         if lists.kind not in (Kind.LIST, Kind.UNKNOWN):
             raise ValueError(f"{self._name} lies inside lists, so its values must be lists too")
         return self._field_form(node.content, path, lists.content if lists.children else lists)
 
     def form(self, node: Node, path: Path | None = None) -> Node:
-        """The dataset's form with the field. Ask once every part has it."""
-        path = path or self._path
+        """The dataset's form with the field, in the place of any of its name. Ask after `onto`."""
+        path = path or self.path
         if not isinstance(node, Record):
             return _with_child(node, 0, self.form(node.content, path))
         if len(path) == 1:
@@ -68,10 +75,9 @@ class Graft:
         i = node.names.index(path[0])
         return _with_child(node, i, self.form(node.children[i], path[1:]))
 
-    def onto(self, tree: Tree, first_row: int, *, spread: bool) -> Plan[Tree]:
-        """A part's tree with the field, given the number of the part's first row."""
-        rows = Ranges.between(first_row, first_row + tree.length)
-        return self._onto(tree.all(), Piece(self._values, rows, spread), self._path)
+    def onto(self, piece: Piece, *, spread: bool) -> Plan[Tree]:
+        """A tree that lacks the field, with it. The values are for the piece's rows."""
+        return self._onto(piece, self._values._replace(spread=spread), self.path)
 
     def _onto(self, piece: Piece, values: Piece, path: Path) -> Plan[Tree]:
         tree, node, i = piece.tree, piece.tree.node, 0
@@ -102,6 +108,8 @@ class Graft:
 
     def _items(self, values: Piece, lengths: Array) -> Piece:
         """The items of the values' lists, which must be as long as the stored ones."""
+        if self._broadcast and values.tree.node.kind is not Kind.LIST:
+            return values.into(values.tree, Ranges.at(np.repeat(values.rows.indices, lengths)))
         if isinstance(node := values.tree.node, Wrapper):
             index = run(node.positions(values))
             if (index < 0).any():
@@ -125,18 +133,19 @@ class Graft:
             raise NeedsRewrite
         if rows.span == (0, length):
             return run(assemble(self._field, [values]))
-        if rows.count:
-            sources = np.full(length, values.rows.indices[0])
-            sources[rows.indices] = values.rows.indices
-            return run(assemble(self._field, [values.into(values.tree, Ranges.at(sources))]))
-        # No row sees these items, so any value of the type will do, and the type stays as it is.
-        first = Ranges.at(np.zeros(length, np.int64))
-        if values.tree.length:
-            return run(assemble(self._field, [values.into(values.tree, first)]))
-        try:
-            blank = split(to_form(self._field).length_one_array())
-        except TypeError:
-            # The unknown type has no value but None.
+        tree = run(assemble(self._field, [values]))
+        # No row sees the other items, so any value of the type will do.
+        if (filler := self._filler(values.tree)) is None:
             self._needs_none = True
             return run(assemble(optional(self._field), [absent(length).all()]))
-        return run(assemble(self._field, [Piece(blank, first)]))
+        sources = np.full(length, rows.count)
+        sources[rows.indices] = np.arange(rows.count)
+        return take(run(assemble(self._field, [tree.all(), filler])), Ranges.at(sources))
+
+    def _filler(self, values: Tree) -> Piece | None:
+        """One row, as small as can be. The unknown type has no value at all."""
+        # A made-up value would add a category.
+        if not (values.length and any(one.is_categorical for one in self._field.descend())):
+            with suppress(TypeError):
+                return Piece(split(to_form(self._field).length_one_array()), Ranges.between(0, 1))
+        return Piece(values, Ranges.between(0, 1)) if values.length else None

@@ -28,6 +28,7 @@ from awkzarr._nodes.base import (
 from awkzarr._nodes.leaves import Empty
 from awkzarr._nodes.lists import end_to_end
 from awkzarr._nodes.masks import Wrapper
+from awkzarr._nodes.plan import take
 from awkzarr._ranges import Array, Ranges, slices
 
 
@@ -164,3 +165,12 @@ ABSENT = Absent(children=(Empty(),))
 def absent(length: int) -> Tree:
     """So many None, of no type."""
     return Tree(ABSENT, length, (), [Tree(ABSENT.content, 0)])
+
+
+def only_used_categories(tree: Tree) -> Tree:
+    """A packed tree in memory, less the categories that none of its rows has."""
+    buffers, children = tree.buffers, tree.children
+    if tree.node.is_categorical:
+        index, used = compacted(np.asarray(buffers[0]), spread=False)
+        buffers, children = [index.astype(buffers[0].dtype)], [take(children[0], used)]
+    return Tree(tree.node, tree.length, buffers, list(map(only_used_categories, children)))

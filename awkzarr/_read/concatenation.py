@@ -12,36 +12,16 @@ from awkzarr import _threads
 from awkzarr._chunks.parts import MissingObject
 from awkzarr._errors import TypeMismatchError, prefixed
 from awkzarr._nodes import plan
-from awkzarr._nodes.base import PLAIN, FormMapping, Node, Path, Piece, Tree
+from awkzarr._nodes.base import Path, Piece, Tree
+from awkzarr._nodes.common_form import common_form
 from awkzarr._nodes.fitting import fitted, may_overflow
-from awkzarr._nodes.forms import check_depth, same_form
-from awkzarr._nodes.join import join
-from awkzarr._nodes.mapping import compose, mapped_on
+from awkzarr._nodes.forms import same_form
+from awkzarr._nodes.mapping import mapped_on
 from awkzarr._progress import SILENT
 from awkzarr._ranges import Ranges, offsets_from
 from awkzarr._read.source import PartSize, PartTest, Source, Weight, shares
 
 T = TypeVar("T")
-
-
-def _joined(sources: Sequence[Source], *, evolve: bool) -> tuple[Node, list[FormMapping]]:
-    """The form that appending each source to the first would give, and each one's mapping to it."""
-    node, mappings = sources[0].node, list[FormMapping]()
-    for source in sources:
-        if same_form(node, source.node):
-            mappings.append(PLAIN)
-            continue
-        try:
-            joined = join(node, source.node, evolve=evolve)
-        except TypeMismatchError as error:
-            raise prefixed(error, f"{source.name} does not fit the stores before it: ") from None
-        if joined.old:
-            earlier = zip(sources, mappings, strict=False)
-            mappings = [compose(one.node, mapping, node, joined.old) for one, mapping in earlier]
-        node = joined.node
-        mappings.append(joined.new)
-    check_depth(node)
-    return node, mappings
 
 
 class Concatenation(Source):
@@ -57,7 +37,11 @@ class Concatenation(Source):
         tokens = repr([evolve, *((one.name, one.token) for one in sources)])
         self.token = hashlib.sha256(tokens.encode()).hexdigest()
         self._bounds = offsets_from(np.array([one.stored_length for one in sources], np.int64))
-        self.node, self._mappings = _joined(sources, evolve=evolve)
+        self.node, self._mappings = common_form(
+            [one.node for one in sources],
+            lambda i: f"{sources[i].name} does not fit the stores before it: ",
+            evolve=evolve,
+        )
         self._fit_to_values()
 
     def _fit_to_values(self) -> None:

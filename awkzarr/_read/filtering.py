@@ -1,13 +1,13 @@
 """Finds the rows for which `where` is true."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import awkward as ak
 from numpy.typing import ArrayLike
 
 from awkzarr._filter import Condition
-from awkzarr._nodes.base import Layout, Node, Tree
+from awkzarr._nodes.base import Node, Tree
 from awkzarr._progress import SILENT, Progress
 from awkzarr._ranges import Ranges
 from awkzarr._read import stretches
@@ -15,13 +15,14 @@ from awkzarr._read.rows import flat
 from awkzarr._read.view import Behavior, View, in_order
 from awkzarr._upstream.messages import awkward_needs_loaded_array
 
+T = TypeVar("T")
 #: An expression, or a function from an array of rows to one boolean per row.
 Where = str | Callable[[ak.Array], ArrayLike]
 
 # What a function would need for one batch if it touched every column.
-_FUNCTION_BYTES = 64 << 20
+FUNCTION_BYTES = 64 << 20
 # Of the columns that an expression names. Its temporary arrays take a few times as much.
-_EXPRESSION_BYTES = 16 << 20
+EXPRESSION_BYTES = 16 << 20
 
 
 class Filter:
@@ -40,10 +41,11 @@ class Filter:
                 "where must be an expression or a function of the array; pass a mask as rows="
             )
         self._view, self._behavior, self._attrs = view, behavior, attrs
-        self._where: Condition | Callable[[ak.Array], ArrayLike] = (
-            Condition(where, view.node, view.prefix, view.name) if isinstance(where, str) else where
+        self._where = (
+            Condition(where, view.node, view.prefix, view.name)
+            if isinstance(where, str)
+            else OnVirtual(where)
         )
-        self._needs_loading = False
 
     def passing(self, rows: Ranges, progress: Progress = SILENT) -> Ranges:
         """Those of some rows that it keeps, in their order."""
@@ -60,8 +62,8 @@ class Filter:
     def _by_function(
         self, view: View, function: Callable[[ak.Array], ArrayLike], progress: Progress
     ) -> Iterator[Ranges]:
-        for rows in stretches.planned(view, view.all, _FUNCTION_BYTES):
-            answer = self._call(function, view.virtual(rows, progress))
+        for rows in stretches.planned(view, view.all, FUNCTION_BYTES):
+            answer = function(view.wrap(view.virtual(rows, progress), self._behavior, self._attrs))
             mask = flat(answer)
             if mask is None or mask.dtype.kind != "b" or len(mask) != rows.count:
                 kind = answer.type if isinstance(answer, ak.Array) else type(answer).__name__
@@ -71,17 +73,23 @@ class Filter:
                 )
             yield rows.pick(Ranges.where(mask))
 
-    def _call(self, function: Callable[[ak.Array], ArrayLike], layout: Layout) -> ArrayLike:
-        array = self._view.wrap(layout, self._behavior, self._attrs)
+
+class OnVirtual(Generic[T]):
+    """A user's function, for arrays whose buffers load when they are touched."""
+
+    def __init__(self, function: Callable[[ak.Array], T]) -> None:
+        self._function, self._needs_loading = function, False
+
+    def __call__(self, array: ak.Array) -> T:
         if not self._needs_loading:
             try:
-                return function(array)
+                return self._function(array)
             except TypeError as error:
                 if not awkward_needs_loaded_array(error):
                     raise
             # The function has passed the array to Numba, which cannot load buffers as it goes.
             self._needs_loading = True
-        return function(ak.materialize(array))
+        return self._function(ak.materialize(array))
 
 
 def not_ruled_out(view: View, rows: Ranges, condition: Condition) -> Ranges:
@@ -92,9 +100,9 @@ def not_ruled_out(view: View, rows: Ranges, condition: Condition) -> Ranges:
 
 def _by_expression(view: View, condition: Condition, progress: Progress) -> Iterator[Ranges]:
     def read(node: Node, rows: Ranges) -> Iterator[Tree]:
-        found = stretches.bounded(view, rows, _EXPRESSION_BYTES, node=node, progress=progress)
+        found = stretches.bounded(view, rows, EXPRESSION_BYTES, node=node, progress=progress)
         return map(in_order, found)
 
     possible = not_ruled_out(view, view.all, condition)
-    for rows in stretches.planned(view, possible, _EXPRESSION_BYTES, condition.node):
+    for rows in stretches.planned(view, possible, EXPRESSION_BYTES, condition.node):
         yield condition.passing(rows, read)

@@ -18,7 +18,9 @@ from awkzarr._format.manifest import Manifest
 from awkzarr._log import states
 from awkzarr._nodes.base import Path, Piece, Tree
 from awkzarr._ranges import Ints, Ranges, offsets_from
+from awkzarr._read.edits import RowMap, load_row_sets, row_map
 from awkzarr._read.source import PartSize, PartTest, Source, Weight, shares
+from awkzarr._stores import groups
 from awkzarr._stores.store import Store
 
 # Part records are kept until they describe this many arrays, about 100 MB.
@@ -34,7 +36,8 @@ class Snapshot(Source):
         self.name, self.node = store.name, state.node
         self.length, self.is_record = state.length, state.record
         self.token, self.version, self.remote = state.token, state.head, store.remote
-        self.part_count, self.extent = len(state.parts), sum(one.extent for one in state.parts)
+        self.part_count = len(state.value_parts)
+        self.extent = sum(one.extent for one in state.value_parts)
         self._parts: dict[int, StoredPart] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,8 +57,37 @@ class Snapshot(Source):
 
     @cached_property
     def bounds(self) -> Ints:
-        """The first row of each part, and the length."""
-        return offsets_from(np.array([part.rows for part in self.state.parts], np.int64))
+        """The stored position of the first row of each of `state.value_parts`, and the end."""
+        return offsets_from(np.array([part.rows for part in self.state.value_parts], np.int64))
+
+    @property
+    def stored_length(self) -> int:
+        return int(self.bounds[-1])
+
+    @cached_property
+    def edited_rows(self) -> tuple[list[Ranges], list[Ranges]]:
+        """The base rows of each deletion, and of each patch."""
+        edits = self.state.edits
+        with self.detecting_staleness():
+            found = load_row_sets(self.store, edits.row_sets, self.length + edits.deleted)
+        return found[: len(edits.deletions)], found[len(edits.deletions) :]
+
+    @cached_property
+    def row_map(self) -> RowMap:
+        if not self.state.edits:
+            return RowMap(rows := Ranges.between(0, self.length), rows)
+        found = row_map(self.length + self.state.edits.deleted, *self.edited_rows)
+        if found.base.count != self.length:
+            raise documents.damaged(self.name, groups.V3, "it deletes a row twice")
+        return found
+
+    @cached_property
+    def rows(self) -> Ranges:
+        return self.row_map.stored
+
+    def rows_in(self, first: int, last: int) -> Ranges:
+        """Its rows whose values are those from one stored position up to another."""
+        return self.rows.ranks_among(Ranges.between(first, last))
 
     @contextmanager
     def detecting_staleness(self) -> Iterator[None]:
@@ -63,7 +95,7 @@ class Snapshot(Source):
             yield
         except MissingObject as error:
             now = states.load(self.store, reading=True)
-            if now is not None and any(part.name == error.part for part in now.parts):
+            if now is not None and error.part in now.part_names():
                 raise documents.damaged(self.name, error.key, error.problem) from None
             raise StaleDatasetError(
                 f"{self.name}: the data was replaced, removed or vacuumed after this Dataset "
@@ -71,12 +103,12 @@ class Snapshot(Source):
             ) from None
 
     def parts(self, numbers: Sequence[int]) -> list[StoredPart]:
-        """Some parts, in one round trip."""
+        """Some of `state.value_parts`, in one round trip."""
         # Other threads may be reading the cache, so it is replaced and never changed.
         known, state = self._parts, self.state
         if lacking := [number for number in numbers if number not in known]:
             with self.detecting_staleness():
-                entries = [state.parts[number] for number in lacking]
+                entries = [state.value_parts[number] for number in lacking]
                 loaded = parts.load(self.store, state.zarr_format, entries, state)
             if sum(len(part.record.arrays) for part in known.values()) > _CACHED_ARRAYS:
                 known = {number: known[number] for number in numbers if number in known}
@@ -85,7 +117,7 @@ class Snapshot(Source):
 
     def each_part(self, numbers: Sequence[int] | None = None) -> Iterator[StoredPart]:
         """Some parts or all, in bounded memory."""
-        numbers = range(len(self.state.parts)) if numbers is None else numbers
+        numbers = range(len(self.state.value_parts)) if numbers is None else numbers
         for at in range(0, len(numbers), _PARTS_AT_ONCE):
             yield from self.parts(numbers[at : at + _PARTS_AT_ONCE])
 

@@ -4,11 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from awkzarr._errors import ConflictError
+from msgspec.structs import replace
+
+from awkzarr._errors import ConflictError, quoted
 from awkzarr._format.encoded import EncodedAttrs, EncodedForm
 from awkzarr._format.manifest import (
+    COMPACT,
+    NO_EDITS,
+    RESTORE,
+    VACUUM,
     Commit,
     Contents,
+    Edits,
     FillValues,
     Manifest,
     PartEntry,
@@ -16,14 +23,16 @@ from awkzarr._format.manifest import (
     Replacement,
     updated_fill_values,
 )
+from awkzarr._log import timeline
 from awkzarr._nodes.base import PLAIN, FormMapping, Node, Tree
 from awkzarr._nodes.matching import fits
+from awkzarr._stores.store import Store
 from awkzarr._write.batch import Header
 from awkzarr._write.destination import Mode, check_mode
 from awkzarr._write.joining import Joining, MappedRows, stored_mappings
 
 
-def _existing(state: Manifest | None) -> Manifest:
+def existing(state: Manifest | None) -> Manifest:
     assert state is not None, "a transaction that began with a dataset always has one"
     return state
 
@@ -77,7 +86,10 @@ class WriteRows:
 
 @dataclass(frozen=True)
 class MergeParts:
-    """Replaces runs of parts by new ones with the same rows. It applies over appends."""
+    """Replaces runs of parts by new ones with the same rows. It applies over appends.
+
+    If `base` has edits, the new parts have them all applied, and none is left.
+    """
 
     where: str
     #: The state that was read. The new parts have its form.
@@ -87,11 +99,15 @@ class MergeParts:
     old_mappings: Mapping[str, FormMapping]
 
     def commit_for(self, state: Manifest | None) -> Commit:
-        state, node = _existing(state), self.base.node
-        if not {part.name for part in state.parts}.issuperset(self.old_mappings):
+        state, node = existing(state), self.base.node
+        if not state.part_names().issuperset(self.old_mappings):
             raise self._conflict("replaced the parts that were being merged")
+        if self.base.edits and state.edits != self.base.edits:
+            raise self._conflict("deleted or updated rows")
+        edits = NO_EDITS if self.base.edits else None
+        commit = Commit(action=COMPACT, replace=self.replacements, edits=edits)
         if state.form == self.base.form:
-            return Commit(action="compact", replace=self.replacements)
+            return commit
         # The members of a union keep their numbers as it grows, unless some of them are merged.
         if not fits(state.node, node, PLAIN) or any(
             state.stored_mapping(name) not in (None, mapping)
@@ -100,8 +116,7 @@ class MergeParts:
             raise self._conflict("merged members of a union")
         rows = MappedRows(Tree(node, 0))
         new = [(entry.name, rows) for one in self.replacements for entry in one.new]
-        mappings = stored_mappings(state.node, new)
-        return Commit(action="compact", replace=self.replacements, mappings=mappings)
+        return replace(commit, mappings=stored_mappings(state.node, new))
 
     def _conflict(self, what: str) -> ConflictError:
         return ConflictError(
@@ -122,20 +137,21 @@ class SetForm:
     node: Node
     replacements: tuple[Replacement, ...]
     mappings: tuple[PartMapping, ...]
-    #: Those of the new columns.
+    #: All of them, as the dataset is to have them.
+    edits: Edits
     fill_values: FillValues
 
     def commit_for(self, state: Manifest | None) -> Commit:
-        state = _existing(state)
-        if (state.parts, state.form) != (self.base.parts, self.base.form):
-            raise Outdated
-        fill_values = updated_fill_values(state.fill_values, self.fill_values)
+        for key in ("parts", "edits", "form", "fill_values"):
+            if getattr(state, key) != getattr(self.base, key):
+                raise Outdated
         return Commit(
             action=self.action,
             form=EncodedForm.of(self.node),
-            fill_values=fill_values if self.fill_values else None,
+            fill_values=None if self.fill_values == self.base.fill_values else self.fill_values,
             replace=self.replacements,
             mappings=self.mappings,
+            edits=self.edits or None,
         )
 
 
@@ -146,7 +162,7 @@ class SetAttrs:
     replace: bool
 
     def commit_for(self, state: Manifest | None) -> Commit:
-        kept = {} if self.replace else _existing(state).attrs.decoded()
+        kept = {} if self.replace else existing(state).attrs.decoded()
         return Commit(action="update attrs", attrs=EncodedAttrs.of(kept | dict(self.attrs)))
 
 
@@ -155,6 +171,50 @@ class SetHorizon:
     """Bars the parts with an earlier name from being committed, so that they can be deleted."""
 
     horizon: str
+    #: The first version whose parts stay; None for the one that this makes.
+    keep: int | None
 
     def commit_for(self, state: Manifest | None) -> Commit:
-        return Commit(action="vacuum", horizon=self.horizon)
+        return Commit(action=VACUUM, horizon=self.horizon, keep=self.keep)
+
+
+@dataclass(frozen=True)
+class Restore:
+    """Makes an earlier version the latest again, whatever has been committed since."""
+
+    store: Store
+    version: int
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        earlier = timeline.state_at(self.store, existing(state), self.version)
+        return Commit(action=RESTORE, contents=earlier.contents())
+
+
+@dataclass(frozen=True)
+class AddTag:
+    store: Store
+    name: str
+    version: int
+
+    def commit_for(self, state: Manifest | None) -> Commit | None:
+        state = existing(state)
+        if (taken := state.tags.get(self.name)) == self.version:
+            return None
+        if taken is not None:
+            raise ValueError(
+                f"{self.store.name}: the tag {quoted(self.name)} names version {taken}. "
+                "To move it, remove it first."
+            )
+        timeline.state_at(self.store, state, self.version)
+        return Commit(action="tag", tags=state.tags | {self.name: self.version})
+
+
+@dataclass(frozen=True)
+class RemoveTag:
+    where: str
+    name: str
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        state = existing(state)
+        timeline.number_of(self.name, state, self.where)
+        return Commit(action="untag", tags={k: v for k, v in state.tags.items() if k != self.name})

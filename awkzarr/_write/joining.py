@@ -118,7 +118,7 @@ class Joining:
             fresh = self.start(self.store, base, evolve=self.evolve)
             return fresh.with_rows([one.tree for one in self.new])
         result = replace(self, base=base, node=self.node if self.changes_form else base.node)
-        if base.parts == self.base.parts:
+        if base.value_parts == self.base.value_parts:
             return result
         result = replace(result, base_parts=None)
         return result._fitted_to_all() if self.changes_form or result._may_overflow() else result
@@ -127,7 +127,7 @@ class Joining:
         """For the commit. `new_names` has the part for each of `new`, or None if it is left out."""
         rows = [(name, one) for name, one in zip(new_names, self.new, strict=True) if name]
         if self.base is not None and self.changes_form:
-            names = [part.name for part in self.base.parts]
+            names = [part.name for part in self.base.value_parts]
             rows = [*zip(names, self._base_rows(), strict=True), *rows]
         return stored_mappings(self.node, rows)
 
@@ -139,7 +139,7 @@ class Joining:
         return [one.moved(self.base.node, self.from_base) for one in rows]
 
     def _may_overflow(self) -> bool:
-        old = sum(entry.extent for entry in self.base.parts) if self.base else 0
+        old = sum(entry.extent for entry in self.base.value_parts) if self.base else 0
         return may_overflow(self.node, old + self.new_extent)
 
     def _fitted(self, rows: Sequence[MappedRows]) -> Node:
@@ -152,6 +152,6 @@ class Joining:
     def _fitted_to_all(self) -> Self:
         result, base = self, self.base
         if base is not None and self.base_parts is None:
-            result = replace(self, base_parts=parts.load(self.store, 3, base.parts, base))
+            result = replace(self, base_parts=parts.load(self.store, 3, base.value_parts, base))
         node = result._fitted([*result._base_rows(), *result.new])
         return result if same_form(node, self.node) else replace(result, node=node)

@@ -1,7 +1,7 @@
 """The one way in which a dataset changes: write any new parts, and then commit a `Change`."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Protocol, Self, TypeVar
 
@@ -13,7 +13,7 @@ from awkzarr._chunks.parts import MissingObject, StoredPart
 from awkzarr._errors import AwkzarrError, ConflictError, StaleDatasetError
 from awkzarr._format.manifest import Commit, Manifest
 from awkzarr._format.names import new_part_name, part_time
-from awkzarr._log import committing, records, states
+from awkzarr._log import committing, records, states, timeline
 from awkzarr._nodes.base import Tree
 from awkzarr._progress import Progress
 from awkzarr._stores import groups
@@ -31,7 +31,7 @@ class Change(Protocol):
     def commit_for(self, state: Manifest | None) -> Commit | None:
         """The commit that does it after this state; None if there is nothing to do.
 
-        It raises if the change cannot apply to the state. It writes nothing.
+        It raises if the change cannot apply to the state. It may be called many times.
         """
 
 
@@ -133,12 +133,12 @@ class Transaction:
                 if any(one.write_id == write_id for one in history):
                     raise ConflictError(f"{self.store.name}: this write has been committed before")
                 searched = state.commit
-            self._check_parts([part.name for part in commit.added()])
+            self._check_parts(commit.new_names(state))
             if self.try_commit(replace(commit, write_id=write_id), states.next_number(state)):
                 break
-        if state and commit.contents:
-            self._remove_overwritten(state, {part.name for part in commit.added()} - own)
         assert self.state is not None
+        if state and commit.starts_anew:
+            self._remove_overwritten(state, self.state, set(commit.new_names(state)) - own)
         return self.state
 
     def try_commit(self, commit: Commit, number: int) -> bool:
@@ -146,7 +146,7 @@ class Transaction:
         store, durable = self.store, self._durable or self.state is not None
         proposal = committing.propose(store, self.state, commit, number, self.zarr_format)
         self._make_parent_groups()
-        names = {part.name for part in commit.added()}
+        names = set(commit.new_names(self.state))
         for name in names - self._flushed if durable else ():
             store.flush(parts.folder_of(name))
             self._flushed.add(name)
@@ -191,16 +191,18 @@ class Transaction:
     def _committed_before(self, state: Manifest, names: set[str]) -> str | None:
         if not names:
             return None
-        known = {part.name for part in state.parts}
+        known = state.part_names()
         if any(part_time(name) <= state.retired for name in names):
             history = list(records.all_readable(self.store, state))
             known |= records.added(history) - records.unplaced(history)
         return min(names & known, default=None)
 
-    def _remove_overwritten(self, old: Manifest, may_share: Collection[str]) -> None:
+    def _remove_overwritten(self, old: Manifest, new: Manifest, may_share: set[str]) -> None:
         """`may_share` names the new parts that could reach arrays in the old ones' folders."""
-        store, names = self.store, [entry.name for entry in old.parts]
+        store, names = self.store, old.part_names()
         try:
+            if new.tags:
+                may_share = may_share | timeline.up_to(store, new).stored_parts()
             folders = removal.folders_of(removal.arrays_of(store, names, old.zarr_format))
             folders = folders.union(map(parts.folder_of, names))
             folders = folders.difference(map(parts.folder_of, may_share))

@@ -28,6 +28,7 @@ def to_delayed(
     store: Stores | Dataset,
     *,
     path: str | None = None,
+    version: int | str | None = None,
     columns: Columns | None = None,
     where: Where | None = None,
     rows_per_partition: int | None = None,
@@ -46,7 +47,7 @@ def to_delayed(
     rows_per_partition
         Rows in each partition but the last, before `where`. By default, as many as take about
         128 MiB in memory.
-    path, columns, storage_options, behavior, attrs
+    path, version, columns, storage_options, behavior, attrs
         As in `awkzarr.from_zarr`.
 
     Returns
@@ -63,7 +64,8 @@ def to_delayed(
     [[[1, 2], []], [[3]]]
     """
     dask = require("dask", "dask", "awkzarr.dask.to_delayed")
-    reader = PartitionReader(view_of(store, path, storage_options), columns, where, behavior, attrs)
+    view = view_of(store, path, storage_options, version)
+    reader = PartitionReader(view, columns, where, behavior, attrs)
     token = dask.base.tokenize(reader)
     # With a key of its own, the manifest travels once to each worker and not with each task.
     shared = dask.delayed(reader, name=f"open-zarr-{token}", traverse=False)
@@ -78,6 +80,7 @@ def from_zarr(
     store: Stores | Dataset,
     *,
     path: str | None = None,
+    version: int | str | None = None,
     columns: Columns | None = None,
     where: Where | None = None,
     rows_per_partition: int | None = None,
@@ -103,7 +106,8 @@ def from_zarr(
     ((0, 2, 3), [2, 0, 1])
     """
     dask_awkward = require("dask_awkward", "dask-awkward", "awkzarr.dask.from_zarr")
-    reader = PartitionReader(view_of(store, path, storage_options), columns, where, behavior, attrs)
+    view = view_of(store, path, storage_options, version)
+    reader = PartitionReader(view, columns, where, behavior, attrs)
     cuts = divisions(reader.view, rows_per_partition)
     return dask_awkward.from_map(
         ProjectingReader(reader),

@@ -151,7 +151,7 @@ def test_where_counts_none_as_false_and_sees_a_narrowed_dataset(ds):
 
 
 def test_where_runs_batch_by_batch(ds, monkeypatch):
-    monkeypatch.setattr("awkzarr._read.filtering._FUNCTION_BYTES", 300)
+    monkeypatch.setattr("awkzarr._read.filtering.FUNCTION_BYTES", 300)
     sizes = []
     found = ds.read(where=lambda e: sizes.append(len(e)) or e.id % 2 == 1)
     assert found.id.to_list() == [1, 3, 5, 7, 9]

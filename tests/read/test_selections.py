@@ -133,7 +133,7 @@ def test_a_writer_takes_all_of_a_dataset_or_none(tmp_path, monkeypatch):
     ],
 )
 def test_a_few_large_rows_among_many_do_not_come_all_at_once(store, monkeypatch, use):
-    for name in ("batches._WINDOW", "batches._SHUFFLED_WINDOW", "filtering._EXPRESSION"):
+    for name in ("batches._WINDOW", "batches._SHUFFLED_WINDOW", "filtering.EXPRESSION"):
         monkeypatch.setattr(f"awkzarr._read.{name}_BYTES", 1 << 19)
     counts = np.append(np.ones(4000, int), np.full(100, 30_000))
     ds = ak.to_zarr(ak.unflatten(np.ones(counts.sum()), counts), store, compression=None)

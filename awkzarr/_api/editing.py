@@ -1,0 +1,116 @@
+"""`delete_rows` and `update_rows`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from awkzarr._api.changing import as_dataset, behavior_of, snapshot_of
+from awkzarr._api.inputs import as_batch
+from awkzarr._api.scalars import is_scalar, repeated
+from awkzarr._dataset import Dataset
+from awkzarr._maintain import editing
+from awkzarr._progress import Progress
+from awkzarr._ranges import Ranges
+from awkzarr._read.filtering import Filter, Where
+from awkzarr._read.rows import RowSelection, select
+from awkzarr._read.view import View
+from awkzarr._stores.location import StoreLike
+from awkzarr._write.options import Encodings, WriteOptions
+
+
+def chosen_rows(
+    view: View, rows: RowSelection, where: Where | None, progress: bool | None
+) -> Ranges:
+    if rows is None and where is None:
+        raise TypeError("choose the rows with rows= or where=; rows=slice(None) means all of them")
+    chosen = select(rows, view.length, view.name)
+    if where is None:
+        return chosen
+    with Progress(progress, "Selecting") as bar:
+        return Filter(view, where).passing(chosen, bar)
+
+
+def delete_rows(
+    store: StoreLike | Dataset,
+    *,
+    rows: RowSelection = None,
+    where: Where | None = None,
+    path: str | None = None,
+    progress: bool | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Delete rows, in one commit that writes only their numbers. The others keep their order.
+
+    Their values stay in the store, for earlier versions, until `compact` and `vacuum`.
+
+    Parameters
+    ----------
+    store
+        A store, or the Dataset whose rows are meant.
+    rows, where
+        As in `awkzarr.from_zarr`. At least one is needed.
+
+    Raises
+    ------
+    ConflictError
+        If since the Dataset was opened any of these rows, or the fields, have changed.
+
+    Examples
+    --------
+    >>> ds = awkzarr.to_zarr({"run": [1, 2, 2, 3]}, "cleaned.zarr")
+    >>> awkzarr.delete_rows(ds, where="run == 2").read().to_list()
+    [{'run': 1}, {'run': 3}]
+    """
+    snapshot = snapshot_of(store, path, storage_options)
+    chosen = chosen_rows(View(snapshot, behavior=behavior_of(store)), rows, where, progress)
+    return as_dataset(editing.delete_rows(snapshot, chosen), store)
+
+
+def update_rows(
+    store: StoreLike | Dataset,
+    data: object,
+    *,
+    rows: RowSelection = None,
+    where: Where | None = None,
+    path: str | None = None,
+    evolve: bool = False,
+    compression: str | None = "auto",
+    chunk_bytes: int | None = None,
+    encoding: Encodings | None = None,
+    progress: bool | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Give rows new values, in one commit that writes only those rows.
+
+    Parameters
+    ----------
+    store
+        A store, or the Dataset whose rows are meant.
+    data
+        As in `awkzarr.to_zarr`, with a row for each chosen row, in their order. The fields that it
+        leaves out keep their values. In a dict, a scalar stands for all the rows. Its type joins
+        the dataset's as in an append.
+    rows, where
+        As in `awkzarr.from_zarr`. At least one is needed, and no row may come twice.
+    path, evolve, compression, chunk_bytes, encoding, progress, storage_options
+        As in `awkzarr.to_zarr`.
+
+    Raises
+    ------
+    ConflictError
+        If since the Dataset was opened any of these rows, or the fields, have changed.
+
+    Examples
+    --------
+    >>> ds = awkzarr.to_zarr([{"n": 1, "x": [1.5]}, {"n": 2, "x": []}], "corrected.zarr")
+    >>> awkzarr.update_rows(ds, [{"x": [2.5, 3.5]}], rows=[1]).read().to_list()
+    [{'n': 1, 'x': [1.5]}, {'n': 2, 'x': [2.5, 3.5]}]
+    """
+    options = WriteOptions(compression, chunk_bytes, encoding)
+    snapshot = snapshot_of(store, path, storage_options)
+    chosen = chosen_rows(View(snapshot, behavior=behavior_of(store)), rows, where, progress)
+    if isinstance(data, dict):
+        data = {k: repeated(v, chosen.count) if is_scalar(v) else v for k, v in data.items()}
+    values = as_batch(data).tree
+    with Progress(progress, "Writing") as bar:
+        snapshot = editing.update_rows(snapshot, chosen, values, options, bar, evolve=evolve)
+    return as_dataset(snapshot, store)

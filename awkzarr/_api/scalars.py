@@ -1,0 +1,24 @@
+"""Single values that stand for a whole column."""
+
+from datetime import date, timedelta
+
+import awkward as ak
+import numpy as np
+
+
+def is_scalar(value: object) -> bool:
+    is_numpy = isinstance(value, np.generic) and not isinstance(value, np.void)
+    return (
+        is_numpy
+        or value is None
+        or isinstance(value, int | float | complex | str | date | timedelta)
+    )
+
+
+def repeated(value: object, count: int) -> ak.Array:
+    """A NumPy scalar keeps its dtype."""
+    if isinstance(value, date | timedelta):
+        value = np.timedelta64(value) if isinstance(value, timedelta) else np.datetime64(value)
+    is_number = isinstance(value, np.generic) and not isinstance(value, np.character)
+    one = ak.Array(np.array([value]) if is_number else [value])
+    return ak.to_packed(one[np.zeros(count, np.int64)])

@@ -1,0 +1,156 @@
+"""Every version of a dataset, and which of them can still be read, worked out from its log alone.
+
+A vacuum or an overwrite deletes parts only after its commit. Asking the log, and not the store,
+what is gone therefore also tells of parts that are about to go. So a restore or a tag that is
+committed later cannot count on them.
+"""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from awkzarr._errors import (
+    CorruptDataError,
+    FormatVersionError,
+    NoSuchName,
+    StaleDatasetError,
+    listed,
+    quoted,
+)
+from awkzarr._format import documents, names
+from awkzarr._format.manifest import VACUUM, Commit, Manifest, Tags, apply
+from awkzarr._log import records
+from awkzarr._stores.store import Store
+
+#: A commit's number, one that counts from the end, or a tag.
+VersionName = int | str
+
+
+class Step(NamedTuple):
+    """One version, as the log tells of it."""
+
+    time: datetime | None
+    action: str
+    rows: int
+    #: It holds just what the version before it does, as after a tag or a vacuum.
+    is_same: bool
+
+
+class Timeline:
+    """The log, up to the commit `last`. It keeps the whole state of the `wanted` versions."""
+
+    def __init__(self, store: Store, last: int, wanted: Collection[int] = ()) -> None:
+        self.steps: dict[int, Step] = {}
+        self.states: dict[int, Manifest] = {}
+        #: A record that is lost or damaged, with no repair after it.
+        self.damage: CorruptDataError | None = None
+        #: The parts that are in the dataset, each with the version that brought it in.
+        self._present: dict[str, int] = {}
+        #: The parts that have been in it and are still stored, each with those versions.
+        self._retired: dict[str, list[range]] = {}
+        self._gone: list[range] = []
+        self._tags: Tags = {}
+        state = None
+        for number, raw in records.fetch(store, range(last + 1)):
+            try:
+                commit = records.parse(store, number, raw)
+                if state is None or commit.follows(state.token):
+                    with documents.parsing(store.name, records.key_of(number)):
+                        state = self._apply(state, commit, number)
+            except FormatVersionError:
+                raise
+            except CorruptDataError as error:
+                self.damage, state = error, None
+                self._keep_only((), number)
+            if state is not None and state.head == number and number in wanted:
+                self.states[number] = state
+        #: The token of the last version.
+        self.token = state and state.token
+
+    def _apply(self, state: Manifest | None, commit: Commit, number: int) -> Manifest | None:
+        self._tags = self._tags if commit.tags is None else commit.tags
+        # After a lost record, nothing is known until a commit has all of the contents.
+        if state is not None or commit.contents is not None or self.damage is None:
+            state = apply(state, commit)
+            if commit.contents or commit.replace or commit.edits is not None:
+                self._keep_only(state.part_names(), number)
+            self._present |= {p.name: number for p in commit.added() if p.name not in self._present}
+            is_same = commit.action == VACUUM or (commit.tags is not None and not commit.contents)
+            self.steps[number] = Step(_time_of(commit), commit.action, state.length, is_same)
+        if commit.starts_anew or commit.action == VACUUM:
+            self._remove(number if commit.keep is None else commit.keep)
+        if commit.repair:
+            self.damage = None
+        return state
+
+    def _keep_only(self, parts: Iterable[str], number: int) -> None:
+        for name in self._present.keys() - parts:
+            self._retired.setdefault(name, []).append(range(self._present.pop(name), number))
+
+    def _remove(self, first_kept: int) -> None:
+        """Note that the parts go which no tag reaches, and no version from `first_kept` on."""
+        tagged = set(self._tags.values())
+        for name, spans in list(self._retired.items()):
+            is_kept = name in self._present or spans[-1].stop > first_kept
+            if not (is_kept or any(version in span for span in spans for version in tagged)):
+                self._gone += self._retired.pop(name)
+
+    def stored_parts(self) -> set[str]:
+        """The names of the committed parts that have not been removed."""
+        return {*self._present, *self._retired}
+
+    def readable(self) -> set[int]:
+        changes = np.zeros(max(self.steps, default=0) + 2, np.int64)
+        for span in self._gone:
+            changes[span.start] += 1
+            changes[min(span.stop, len(changes) - 1)] -= 1
+        return self.steps.keys() & np.flatnonzero(np.cumsum(changes) == 0).tolist()
+
+
+def _time_of(commit: Commit) -> datetime | None:
+    """Release 1.0 stores no time, but the name of a part tells when its writing began."""
+    parts = (names.part_time(part.name) for part in commit.added())
+    return names.parse_time(commit.time or max(parts, default=""))
+
+
+def up_to(store: Store, state: Manifest, wanted: Collection[int] = ()) -> Timeline:
+    """The versions that led to a state. It raises if the log is damaged."""
+    timeline = Timeline(store, state.head, wanted)
+    if timeline.damage:
+        raise timeline.damage
+    if timeline.token != state.token:
+        raise StaleDatasetError(f"{store.name} was removed and written anew. Open it again.")
+    return timeline
+
+
+def number_of(version: VersionName, latest: Manifest, where: str) -> int:
+    if isinstance(version, str):
+        if version not in latest.tags:
+            tags = (
+                f"Its tags are {listed(sorted(latest.tags), 10)}" if latest.tags else "It has none"
+            )
+            raise NoSuchName(f"{where}: no tag {quoted(version[:200])}. {tags}.")
+        return latest.tags[version]
+    if isinstance(version, bool) or not isinstance(version, int | np.integer):
+        raise TypeError(f"version must be an integer or a tag, not {version!r}")
+    if not -latest.head - 1 <= version <= latest.head:
+        raise IndexError(f"{where}: no version {version}. The latest is {latest.head}.")
+    return int(version) % (latest.head + 1)
+
+
+def state_at(store: Store, latest: Manifest, version: VersionName) -> Manifest:
+    """A version's state. `StaleDatasetError` if its data is gone, or is being removed."""
+    if (number := number_of(version, latest, store.name)) == latest.head:
+        return latest
+    timeline = up_to(store, latest, [number])
+    if number not in timeline.readable():
+        raise StaleDatasetError(
+            f"{store.name}: the data of version {number} is gone, after a vacuum, an overwrite or "
+            "a repair. awkzarr.history lists the versions that can be read."
+        )
+    # A writer may catch up from this state, and must not forget what came before an overwrite.
+    lasting = {key: getattr(latest, key) for key in ("horizon", "retired", "repaired", "tags")}
+    return replace(timeline.states[number], **lasting)

@@ -1,0 +1,134 @@
+"""Deletes and updates rows. No part changes: the manifest gains a deletion or a patch."""
+
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from awkzarr._errors import TypeMismatchError
+from awkzarr._format.encoded import EncodedForm
+from awkzarr._format.manifest import DELETE, UPDATE, Commit, Manifest, PartEntry, Patch, RowSet
+from awkzarr._maintain.following import Target
+from awkzarr._maintain.layers import Merge, merge_deletions, merge_patches, write_row_set
+from awkzarr._nodes import plan
+from awkzarr._nodes.base import Tree
+from awkzarr._nodes.indexed import only_used_categories
+from awkzarr._nodes.overlay import lacks_fields, overlaid
+from awkzarr._progress import Progress
+from awkzarr._ranges import Ranges
+from awkzarr._read.snapshot import Snapshot
+from awkzarr._read.view import View
+from awkzarr._write.changes import existing
+from awkzarr._write.destination import begin_change
+from awkzarr._write.joining import Joining
+from awkzarr._write.options import WriteOptions
+from awkzarr._write.transaction import Transaction
+
+
+class _Rows:
+    """The row set of an edit, for any later state. A compaction gives rows other numbers."""
+
+    def __init__(self, transaction: Transaction, target: Target) -> None:
+        self._transaction, self._target = transaction, target
+        self._row_set = write_row_set(transaction, target.rows)
+
+    def in_state(self, state: Manifest) -> RowSet:
+        before, self._target = self._target, self._target.followed_to(state)
+        if self._target.rows is not before.rows:
+            self._row_set = write_row_set(self._transaction, self._target.rows)
+        return self._row_set
+
+
+@dataclass(frozen=True)
+class _Delete:
+    rows: _Rows
+    merge: Merge[RowSet]
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        edits = (state := existing(state)).edits
+        deletions = (*self.merge.applied_to(edits.deletions), self.rows.in_state(state))
+        return Commit(action=DELETE, edits=msgspec.structs.replace(edits, deletions=deletions))
+
+
+@dataclass(frozen=True)
+class _Update:
+    rows: _Rows
+    values: PartEntry
+    joining: Joining
+    merge: Merge[Patch]
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        patch = Patch(self.rows.in_state(state := existing(state)), self.values)
+        joining, patches = self.joining.rebased(state), state.edits.patches
+        # The merged patch has no mapping, and so needs the very form that it was written in.
+        if not joining.changes_form and state.form == existing(self.joining.base).form:
+            patches = self.merge.applied_to(patches)
+        return Commit(
+            action=UPDATE,
+            form=EncodedForm.of(joining.node) if joining.changes_form else None,
+            mappings=joining.mappings([self.values.name]),
+            edits=msgspec.structs.replace(state.edits, patches=(*patches, patch)),
+        )
+
+
+def _target(opened: Snapshot, rows: Ranges) -> Target:
+    if opened.is_record:
+        raise TypeMismatchError(f"{opened.name} holds one ak.Record, not rows")
+    return Target(opened, opened.row_map.base.pick(rows.cover()))
+
+
+def delete_rows(opened: Snapshot, rows: Ranges) -> Snapshot:
+    target = _target(opened, rows)
+    with begin_change(opened.store, opened.state) as transaction:
+        if not rows.count:
+            return opened.at(transaction.state)
+        target = target.followed_to(existing(transaction.state))
+        change = _Delete(_Rows(transaction, target), merge_deletions(transaction, target.snapshot))
+        return opened.at(transaction.commit(change))
+
+
+def update_rows(
+    opened: Snapshot,
+    rows: Ranges,
+    values: Tree,
+    options: WriteOptions,
+    progress: Progress,
+    *,
+    evolve: bool,
+) -> Snapshot:
+    """`values` has a row for each of `rows`, in their order."""
+    if values.length != rows.count:
+        raise ValueError(
+            f"{opened.name}: {rows.count:,} row(s) are chosen, and the data has {values.length:,}"
+        )
+    if rows.cover().count < rows.count:
+        raise ValueError(f"{opened.name}: a row is chosen twice, and can take only one value")
+    if not rows.ordered:
+        values = plan.take(values, Ranges.at(rows.indices.argsort()))
+    return patch_rows(_target(opened, rows), values, options, progress, evolve=evolve)
+
+
+def patch_rows(
+    target: Target, values: Tree, options: WriteOptions, progress: Progress, *, evolve: bool
+) -> Snapshot:
+    opened = target.snapshot
+    with begin_change(opened.store, opened.state) as transaction:
+        if not values.length:
+            return opened.at(transaction.state)
+        target = target.followed_to(existing(transaction.state))
+        snapshot = target.snapshot
+        if lacks_fields(snapshot.node, values.node):
+            old = View(snapshot).tree(target.rows.within(snapshot.row_map.base))
+            # The base rows keep the other categories, which may be millions.
+            values = overlaid(only_used_categories(old).all(), values.all())
+        with snapshot.detecting_staleness():
+            joining = Joining.start(opened.store, snapshot.state, evolve=evolve).with_rows([values])
+        settings = options.settings(joining.node, 3, opened.name, evolve=evolve)
+        part = transaction.write(values, settings, progress)
+        merge = Merge[Patch]()
+        if not joining.changes_form:
+            merge = merge_patches(transaction, snapshot, settings)
+        # Appends may yet bring fields, which these rows lack as the rows that they replace do.
+        change = _Update(
+            _Rows(transaction, target), part.entry, replace(joining, evolve=True), merge
+        )
+        return opened.at(transaction.commit(change))

@@ -1,0 +1,53 @@
+"""Follows the rows of an edit through the commits that other writers have made meanwhile."""
+
+from typing import NamedTuple
+
+from awkzarr._errors import ConflictError
+from awkzarr._format.manifest import COMPACT, DELETE, UPDATE, Commit, Manifest, apply
+from awkzarr._log import records
+from awkzarr._ranges import Ranges
+from awkzarr._read.edits import load_row_sets
+from awkzarr._read.snapshot import Snapshot
+
+
+class Target(NamedTuple):
+    """The rows that an edit is for, as ordered base rows of one state."""
+
+    snapshot: Snapshot
+    rows: Ranges
+    #: The edit does not depend on the rows' values, so it may come after an update of them.
+    is_blind: bool = False
+
+    def followed_to(self, latest: Manifest) -> "Target":
+        """The same rows in a later state. `ConflictError` if they may have changed on the way."""
+        target, state = self, self.snapshot.state
+        commits = list(records.history(self.snapshot.store, latest, after=state.head))
+        for commit in reversed(commits):
+            if commit.contents or commit.parent != state.token:
+                raise self._conflict("replaced the dataset")
+            state = apply(state, commit)
+            target = target._replace(snapshot=target.snapshot.at(state), rows=target._after(commit))
+        return target._replace(snapshot=self.snapshot.at(latest))
+
+    def _after(self, commit: Commit) -> Ranges:
+        if commit.form and commit.replace:
+            raise self._conflict("changed its fields")
+        if commit.edits is None or (commit.action == UPDATE and self.is_blind):
+            return self.rows
+        if commit.action == COMPACT:
+            # The rows that were left are now the base rows.
+            return self.rows.within(self.snapshot.row_map.base)
+        if commit.action in (DELETE, UPDATE):
+            edits = commit.edits
+            own = edits.deletions[-1] if commit.action == DELETE else edits.patches[-1].rows
+            with self.snapshot.detecting_staleness():
+                (theirs,) = load_row_sets(self.snapshot.store, [own])
+            if not self.rows.among(theirs).count:
+                return self.rows
+        raise self._conflict("deleted or updated some of these rows")
+
+    def _conflict(self, what: str) -> ConflictError:
+        return ConflictError(
+            f"{self.snapshot.name}: a later commit has {what}. Nothing was changed; open it again, "
+            "and choose the rows anew."
+        )

@@ -1,0 +1,56 @@
+"""A change of fields gives every part a successor: a new record, which points to the arrays that
+stay as they are.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from awkzarr._chunks.parts import StoredPart
+from awkzarr._format.manifest import FillValues, Patch, Replacement
+from awkzarr._nodes.base import FormMapping, Node
+from awkzarr._read.snapshot import Snapshot
+from awkzarr._write.changes import Outdated, SetForm
+from awkzarr._write.destination import begin_change
+from awkzarr._write.joining import MappedRows, stored_mappings
+from awkzarr._write.transaction import Transaction
+
+#: Field names joined by dots, or a tuple of them.
+FieldName = str | tuple[str, ...]
+
+
+class Successor(NamedTuple):
+    part: StoredPart
+    #: From its form to the dataset's new one.
+    mapping: FormMapping
+
+
+def change_form(
+    snapshot: Snapshot, write: Callable[[Transaction, Snapshot], SetForm | None]
+) -> Snapshot:
+    while True:
+        # If the parts are replaced meanwhile, the work is done again.
+        with suppress(Outdated), begin_change(snapshot.store, snapshot.state) as transaction:
+            snapshot = snapshot.at(transaction.state)
+            change = write(transaction, snapshot)
+            return snapshot if change is None else snapshot.at(transaction.commit(change))
+
+
+def set_form(
+    action: str,
+    snapshot: Snapshot,
+    node: Node,
+    successors: Sequence[Successor],
+    fill_values: FillValues,
+) -> SetForm:
+    """There is a successor for each of the dataset's `value_parts`."""
+    state, entries = snapshot.state, (one.part.entry for one in successors)
+    replacements = tuple(Replacement((old.name,), (next(entries),)) for old in state.parts)
+    patches = tuple(Patch(old.rows, next(entries)) for old in state.edits.patches)
+    rows = [(part.name, MappedRows(part.own_tree, mapping)) for part, mapping in successors]
+    edits = replace(state.edits, patches=patches)
+    return SetForm(
+        action, state, node, replacements, stored_mappings(node, rows), edits, fill_values
+    )
