@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ from awkzarr._stores.store import Store
 from awkzarr._write.occupants import other_data
 
 #: One store, a pattern that matches several, or a list of those.
-Stores = StoreLike | Sequence[StoreLike]
+Stores = StoreLike | Sequence[StoreLike] | Iterator[StoreLike]
 
 # The search only serves an error message, so it stops early in a large hierarchy.
 _MOST_GROUPS = 200
@@ -40,7 +40,7 @@ def open_stores(
     version: VersionName | None = None,
 ) -> Source:
     """What `awkzarr.open` reads."""
-    is_list = isinstance(stores, Sequence) and not isinstance(stores, str | bytes)
+    is_list = isinstance(stores, Sequence | Iterator) and not isinstance(stores, str | bytes)
     given: list[Any] = list(stores) if is_list else [stores]  # type: ignore[arg-type]
     if not given:
         raise ValueError("the list of stores is empty")

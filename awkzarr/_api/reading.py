@@ -60,10 +60,14 @@ def view_of(
     path: str | None,
     storage_options: Mapping[str, Any] | None,
     version: int | str | None = None,
+    *,
+    evolve: bool = False,
 ) -> View:
     """For the functions that take a Dataset in place of a store."""
     if not isinstance(store, Dataset):
-        store = open(store, path=path, storage_options=storage_options, version=version)
+        store = open(
+            store, path=path, storage_options=storage_options, version=version, evolve=evolve
+        )
     elif path is not None or storage_options is not None:
         raise TypeError("path and storage_options cannot be used with a Dataset")
     elif version is not None:

@@ -46,11 +46,13 @@ def parser() -> argparse.ArgumentParser:
 
     sub = on_dataset(datasets.info)
     flags.add_at(sub)
+    flags.add_evolve(sub)
     flags.add_columns(sub)
     sub.add_argument("--json", action="store_true", help="print strict JSON, for programs")
 
     sub = on_dataset(datasets.head)
     flags.add_at(sub)
+    flags.add_evolve(sub)
     flags.add_columns(sub)
     flags.add_where(sub)
     sub.add_argument(

@@ -16,7 +16,7 @@ from awkzarr._stores.location import locate
 
 
 def _open(args: Namespace, where: str | None = None) -> awkzarr.Dataset:
-    dataset = awkzarr.open(args.store, path=args.path, version=args.at)
+    dataset = awkzarr.open(args.store, path=args.path, version=args.at, evolve=args.evolve)
     view = dataset._view
     paths = chosen_paths(view.form, args.columns, view.name) if args.columns else None
     return dataset.select(columns=paths, where=where)
@@ -40,7 +40,7 @@ def head(args: Namespace) -> None:
 
 def verify(args: Namespace) -> None:
     """Check every stored object of a dataset, and list any damage."""
-    dataset = awkzarr.open(args.store, path=args.path, version=args.at)
+    dataset = awkzarr.open(args.store, path=args.path, version=args.at, evolve=True)
     name = printable(args.store)
     try:
         report = dataset.verify(progress=args.progress)

@@ -44,3 +44,9 @@ def add_at(sub: argparse.ArgumentParser) -> None:
         metavar="VERSION",
         help="a number, a negative one from the end, or a tag (default: the latest)",
     )
+
+
+def add_evolve(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument(
+        "--evolve", action="store_true", help="let the stores of a pattern differ in their fields"
+    )

@@ -1,6 +1,7 @@
 """Computes a term for the rows of a tree in memory."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,9 @@ def _evaluate(term: Term, tree: Tree) -> Values:
         case Apply():
             return _apply(term, tree)
         case Logic():
-            return _logic(term, _operands(term, term.operands, tree))
+            # Two at a time, so that memory does not grow with the number of operands.
+            operands = (_evaluate(one, tree) for one in term.operands)
+            return reduce(lambda a, b: _logic(term, _aligned(term, [a, b])), operands)
     values, depth = _evaluate(term.operands[0], tree), term.type.depth
     match term:
         case Item():
@@ -75,9 +78,9 @@ def _evaluate(term: Term, tree: Tree) -> Values:
     return _reduce(term, values)
 
 
-def _operands(term: Term, operands: Sequence[Term], tree: Tree) -> list[Values]:
+def _aligned(term: Term, many: Sequence[Values]) -> list[Values]:
     try:
-        return aligned([_evaluate(one, tree) for one in operands])
+        return aligned(many)
     except LengthsDiffer as error:
         a, b = error.lengths
         problem = f"this pairs the items of lists that differ in length, such as {a} and {b}"
@@ -90,7 +93,8 @@ def _argument(one: Constant) -> Any:
 
 
 def _apply(term: Apply, tree: Tree) -> Values:
-    many = _operands(term, [one for one in term.operands if not isinstance(one, Constant)], tree)
+    columns = (one for one in term.operands if not isinstance(one, Constant))
+    many = _aligned(term, [_evaluate(one, tree) for one in columns])
     present = both(many[0].present, many[-1].present)
     arrays = [one.data for one in many]
     if term.name == "**" and present is not None:

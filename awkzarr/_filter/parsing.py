@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from awkzarr._errors import FilterError, printable, text_width
 
-MAX_CHARACTERS = 3_000_000
+MAX_CHARACTERS = 5_000_000
 MAX_DEPTH = 100
 MAX_TERMS = 2_000
 PARENTHESES = "`&` and `|` bind more tightly than comparisons. Write `and` and `or`, or parentheses"

@@ -86,14 +86,18 @@ class Reference:
         return found._replace(depth=found.depth - len(self.items))
 
     def field(self, name: str, piece: ast.expr, *, is_identifier: bool = False) -> "Reference":
-        known = columns.fields_of(columns.at(self.node, self.prefix + self.path))
-        if is_identifier and name not in known:
-            # Python's parser has normalised the name, which turns a micro sign into a Greek mu.
-            name = next((one for one in known if unicodedata.normalize("NFKC", one) == name), name)
-        if name not in known:
-            raise Refusal(self._no_column(name), piece)
+        if not self._has(name):
+            # Python's parser has normalised a name, which turns a micro sign into a Greek mu.
+            known = columns.fields_of(columns.at(self.node, self.prefix + self.path))
+            alike = [one for one in known if unicodedata.normalize("NFKC", one) == name]
+            if not (is_identifier and alike):
+                raise Refusal(self._no_column(name), piece)
+            name = alike[0]
         enclosing = self.type((Kind.RECORD, Kind.TUPLE)).depth
         return replace(self, piece=piece, path=(*self.path, name), enclosing=enclosing)
+
+    def _has(self, name: str) -> bool:
+        return bool(columns.at(self.node, (*self.prefix, *self.path, name)))
 
     def _no_column(self, name: str) -> str:
         top = columns.at(self.node, self.prefix)
@@ -101,9 +105,8 @@ class Reference:
 
     def dotted(self, name: str, piece: ast.expr) -> "Reference":
         """As in `columns=`, a field's whole name comes before a path that is spelled the same."""
-        known = columns.fields_of(columns.at(self.node, self.prefix + self.path))
-        heads = [name[:at] for at in reversed(range(len(name))) if name[at] == "."]
-        if name in known or not (head := next((one for one in heads if one in known), None)):
+        heads = (name[:at] for at in reversed(range(len(name))) if name[at] == ".")
+        if self._has(name) or not (head := next(filter(self._has, heads), None)):
             return self.field(name, piece)
         return self.field(head, piece).dotted(name[len(head) + 1 :], piece)
 

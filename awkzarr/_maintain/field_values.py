@@ -12,7 +12,7 @@ from awkzarr._nodes.base import Piece, Tree
 from awkzarr._nodes.common_form import concatenated
 from awkzarr._ranges import Ranges
 from awkzarr._read import filtering, stretches
-from awkzarr._read.view import View, in_order
+from awkzarr._read.view import View
 from awkzarr._write.batch import Batch
 
 
@@ -67,8 +67,7 @@ class FieldValues:
     ) -> list[Tree]:
         view = self._view
         if isinstance(given, Expression):
-            pieces = stretches.bounded(view, rows, size, node=given.node)
-            return [given.values(in_order(piece)) for piece in pieces]
+            return list(map(given.values, stretches.bounded_trees(view, rows, size, given.node)))
         tree, header = given(view.wrap(view.virtual(rows)))
         self._check_length(tree, rows.count, "the batch that its function got")
         self.fill_values = updated_fill_values(header.fill_values, self.fill_values)

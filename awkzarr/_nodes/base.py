@@ -402,6 +402,10 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
         """The fields of the nearest records."""
         return [field for child in self.children for field in child.fields()]
 
+    def named(self, name: str) -> list["Node"]:
+        """Those of its `fields` that have one name."""
+        return [node for child in self.children for node in child.named(name)]
+
     def regular(self) -> "Node":
         """With the first inner dimension of an nD leaf as a node of its own."""
         return self

@@ -52,7 +52,11 @@ class Fields:
 
 
 def at(node: Node, path: Path) -> Sequence[Node]:
-    return Fields([node]).at(path)
+    """As `Fields.at`, for a single lookup."""
+    nodes = [node]
+    for name in path:
+        nodes = [field for one in nodes for field in one.named(name)]
+    return nodes
 
 
 def has_tuples(nodes: Sequence[Node]) -> bool:
@@ -131,11 +135,13 @@ def resolve(nodes: Sequence[Node], columns: Columns, where: str) -> list[Path]:
     if not isinstance(columns, Iterable) or isinstance(columns, bytes):
         raise TypeError(f"columns must be a string or a list of strings, not {columns!r}")
     top, paths, unwanted = Fields(nodes), list[Path](), list[Path]()
+    marked_names = any(name.startswith("!") for name in top.below)
     for column in [columns] if isinstance(columns, str) else columns:
         into = paths
         if isinstance(column, str):
-            found = _matches(top, column)
-            if isinstance(found, str) and column.startswith("!"):
+            is_negated = column.startswith("!")
+            found = column if is_negated and not marked_names else _matches(top, column)
+            if isinstance(found, str) and is_negated:
                 into, found = unwanted, _matches(top, column[1:])
         elif isinstance(column, tuple) and all(isinstance(name, str | int) for name in column):
             path = tuple(map(str, column))

@@ -76,10 +76,21 @@ class Record(Node, frozen=True, kw_only=True):
             return False
         return self.partial or (self.same_kind(other) and set(other.names) <= set(self.names))
 
+    def _positions(self, name: str) -> list[int]:
+        """Of the fields with one name. Among thousands, it is far quicker than a loop in Python."""
+        if (count := self.names.count(name)) < 2:
+            return [self.names.index(name)] if count else []
+        return [i for i, one in enumerate(self.names) if one == name]
+
+    def named(self, name: str) -> list[Node]:
+        return [self.children[i] for i in self._positions(name)]
+
     def places(self, other: "Record") -> Sequence[int | None]:
         """Where another record has each of its fields."""
         if other.names == self.names:
             return range(len(self.names))
+        if len(self.names) == 1:
+            return [next(iter(other._positions(self.names[0])), None)]
         # Awkward allows a name twice; the second here then pairs with the second there.
         found: dict[str, list[int]] = {}
         for i, name in enumerate(other.names):
@@ -111,7 +122,9 @@ class Record(Node, frozen=True, kw_only=True):
     def pruned(self, wanted: Wanted) -> Node:
         if wanted is None:
             return self
-        kept = [(name, node.pruned(wanted[name])) for name, node in self.fields() if name in wanted]
+        only = next(iter(wanted)) if len(wanted) == 1 else None
+        fields = self.fields() if only is None else [(only, node) for node in self.named(only)]
+        kept = [(name, node.pruned(wanted[name])) for name, node in fields if name in wanted]
         names = tuple(name for name, _ in kept)
         return self.replace(
             names=names,

@@ -12,7 +12,7 @@ from awkzarr._progress import SILENT, Progress
 from awkzarr._ranges import Ranges
 from awkzarr._read import stretches
 from awkzarr._read.rows import flat
-from awkzarr._read.view import Behavior, View, in_order
+from awkzarr._read.view import Behavior, View
 from awkzarr._upstream.messages import awkward_needs_loaded_array
 
 T = TypeVar("T")
@@ -100,8 +100,7 @@ def not_ruled_out(view: View, rows: Ranges, condition: Condition) -> Ranges:
 
 def _by_expression(view: View, condition: Condition, progress: Progress) -> Iterator[Ranges]:
     def read(node: Node, rows: Ranges) -> Iterator[Tree]:
-        found = stretches.bounded(view, rows, EXPRESSION_BYTES, node=node, progress=progress)
-        return map(in_order, found)
+        return stretches.bounded_trees(view, rows, EXPRESSION_BYTES, node, progress)
 
     possible = not_ruled_out(view, view.all, condition)
     for rows in stretches.planned(view, possible, EXPRESSION_BYTES, condition.node):

@@ -4,8 +4,10 @@ Statistics give only the average size of a part's rows. But offsets are read bef
 stretch that is far larger than expected can be given up before its content is read, and cut again.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from itertools import pairwise
+from typing import TypeVar
 
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Gather, Node, Piece, Tree
@@ -13,6 +15,8 @@ from awkzarr._nodes.matching import nbytes
 from awkzarr._progress import SILENT, Progress
 from awkzarr._ranges import Array, Ranges
 from awkzarr._read.view import View, in_order
+
+T = TypeVar("T")
 
 # A stretch may be this many times as large as was asked for.
 _SLACK = 1.5
@@ -41,29 +45,45 @@ def _category_bytes(view: View, rows: Ranges, node: Node) -> float:
     return sum(nbytes(node, one) - nbytes(node, one, categories=False) for one in trees)
 
 
-def bounded(
-    view: View,
-    rows: Ranges,
-    size: float,
-    *,
-    unit: int = 1,
-    node: Node | None = None,
-    progress: Progress = SILENT,
-) -> Iterator[Piece]:
+def _halving(
+    view: View, rows: Ranges, size: float, unit: int, node: Node, read: Callable[[Ranges, float], T]
+) -> Iterator[T]:
+    """Calls `read` with some rows and a limit in bytes, and with each half if it gives up."""
+    waiting = [rows]
+    while waiting:
+        rows = waiting.pop()
+        most = _SLACK * size + _category_bytes(view, rows, node) if rows.count > unit else math.inf
+        try:
+            yield read(rows, most)
+        except _TooLarge:
+            half = -(-rows.count // (2 * unit)) * unit
+            waiting += [rows.cut(half, rows.count), rows.cut(0, half)]
+
+
+def bounded(view: View, rows: Ranges, size: float, *, unit: int = 1) -> Iterator[Piece]:
     """Rows that should take about `size` bytes, as `View.piece` gives them; in several if not.
 
     It cuts only at multiples of `unit` rows.
     """
-    node, fetch = view.node if node is None else node, view.source.fetcher(progress)
-    waiting = [rows]
-    while waiting:
-        rows = waiting.pop()
-        most = _SLACK * size + _category_bytes(view, rows, node)
-        try:
-            yield view.piece(rows, _limited(fetch, most) if rows.count > unit else fetch, node)
-        except _TooLarge:
-            half = -(-rows.count // (2 * unit)) * unit
-            waiting += [rows.cut(half, rows.count), rows.cut(0, half)]
+
+    def read(some: Ranges, most: float) -> Piece:
+        return view.piece(some, _limited(view.source.fetcher(SILENT), most))
+
+    return _halving(view, rows, size, unit, view.node, read)
+
+
+def bounded_trees(
+    view: View, rows: Ranges, size: float, node: Node | None = None, progress: Progress = SILENT
+) -> Iterator[Tree]:
+    """As `bounded`, as trees with the rows in their order. A row that repeats counts each time."""
+
+    def read(some: Ranges, most: float) -> Tree:
+        piece = view.piece(some, _limited(view.source.fetcher(progress), most), node)
+        if piece.rows.count == piece.tree.length:
+            return in_order(piece)
+        return plan.run(plan.assemble(piece.tree.node, [piece]), _limited(plan.from_memory, most))
+
+    return _halving(view, rows, size, 1, view.node if node is None else node, read)
 
 
 def planned(view: View, rows: Ranges, size: float, node: Node | None = None) -> Iterator[Ranges]:
@@ -74,4 +94,4 @@ def planned(view: View, rows: Ranges, size: float, node: Node | None = None) -> 
 def trees(view: View, rows: Ranges, size: float, progress: Progress = SILENT) -> Iterator[Tree]:
     """Some rows in trees of about `size` bytes. No rows give one empty tree."""
     for some in planned(view, rows, size) if rows.count else [rows]:
-        yield from map(in_order, bounded(view, some, size, progress=progress))
+        yield from bounded_trees(view, some, size, progress=progress)

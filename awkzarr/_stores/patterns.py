@@ -26,7 +26,7 @@ def matches(store: StoreLike, storage_options: Mapping[str, Any] | None) -> list
         found = _in_bucket(text, storage_options or {})
     if found == []:
         raise NoDatasetError(f"{name_of(text)}: no dataset there, and nothing matches it.")
-    return None if found is None else sorted(found)
+    return None if found is None else sorted(set(found))
 
 
 def name_of(pattern: str) -> str:

@@ -29,6 +29,7 @@ def to_delayed(
     *,
     path: str | None = None,
     version: int | str | None = None,
+    evolve: bool = False,
     columns: Columns | None = None,
     where: Where | None = None,
     rows_per_partition: int | None = None,
@@ -47,7 +48,7 @@ def to_delayed(
     rows_per_partition
         Rows in each partition but the last, before `where`. By default, as many as take about
         128 MiB in memory.
-    path, version, columns, storage_options, behavior, attrs
+    path, version, evolve, columns, storage_options, behavior, attrs
         As in `awkzarr.from_zarr`.
 
     Returns
@@ -64,7 +65,7 @@ def to_delayed(
     [[[1, 2], []], [[3]]]
     """
     dask = require("dask", "dask", "awkzarr.dask.to_delayed")
-    view = view_of(store, path, storage_options, version)
+    view = view_of(store, path, storage_options, version, evolve=evolve)
     reader = PartitionReader(view, columns, where, behavior, attrs)
     token = dask.base.tokenize(reader)
     # With a key of its own, the manifest travels once to each worker and not with each task.
@@ -81,6 +82,7 @@ def from_zarr(
     *,
     path: str | None = None,
     version: int | str | None = None,
+    evolve: bool = False,
     columns: Columns | None = None,
     where: Where | None = None,
     rows_per_partition: int | None = None,
@@ -106,7 +108,7 @@ def from_zarr(
     ((0, 2, 3), [2, 0, 1])
     """
     dask_awkward = require("dask_awkward", "dask-awkward", "awkzarr.dask.from_zarr")
-    view = view_of(store, path, storage_options, version)
+    view = view_of(store, path, storage_options, version, evolve=evolve)
     reader = PartitionReader(view, columns, where, behavior, attrs)
     cuts = divisions(reader.view, rows_per_partition)
     return dask_awkward.from_map(

@@ -61,3 +61,9 @@ def test_head_filters_and_takes_a_pattern(cli):
     )
     assert [line.split()[1] for line in lines[1:4]] == [str(row["id"]) for row in KEPT[:3]]
     assert lines[4] == f"(3 of {len(KEPT)} rows)"
+
+
+def test_head_lets_the_stores_of_a_pattern_differ(cli):
+    ak.to_zarr({"a": [1]}, "a.zarr"), ak.to_zarr({"b": [2]}, "b.zarr")
+    assert "Use --evolve" in cli.fails("head", "*.zarr")
+    assert "(1 of 1 row)" in cli("head", "*.zarr", "--evolve", "--where", "b == 2")

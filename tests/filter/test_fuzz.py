@@ -67,7 +67,7 @@ HUGE = {
     "product": "id > " + " * ".join(["9**999"] * 90),
     "repeated string": "'a' * 10**12 == 'a'",
     "name": "x" * 1_000_000,
-    "spaces": " " * 4_000_000,
+    "spaces": " " * 6_000_000,
 }
 
 

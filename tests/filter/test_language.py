@@ -135,7 +135,7 @@ def test_a_list_of_100_000_ids(store):
 @pytest.mark.parametrize(
     ("where", "limit"),
     [
-        ("id > 0" + " " * parsing.MAX_CHARACTERS, "3,000,000 characters"),
+        ("id > 0" + " " * parsing.MAX_CHARACTERS, "5,000,000 characters"),
         ("-" * parsing.MAX_DEPTH + "id > 0", "nested at most 100 deep"),
         (" or ".join(["id == 1"] * parsing.MAX_TERMS), "2,000 terms"),
     ],

@@ -29,7 +29,8 @@ def jobs(tmp_path, monkeypatch):
 
 def test_a_pattern_is_sorted_and_a_list_keeps_its_order(jobs, tmp_path):
     assert ak.from_zarr("job-*.zarr").job.to_list() == [1, 1, 10, 10, 2, 2]
-    assert len(awkzarr.open(tmp_path / "**" / "job-[12].zarr")) == 4
+    assert len(awkzarr.open(tmp_path.parent / "**" / tmp_path.name / "job-[12].zarr")) == 4
+    assert len(awkzarr.open(tmp_path.glob("job-?.zarr"))) == 4
     assert len(awkzarr.open(f"file://{tmp_path}/job-?.zarr")) == 4
     ds = awkzarr.open(["job-2.zarr", "job-1*.zarr", LocalStore("job-2.zarr")])
     assert ds[[7, 0, 4], "x"].to_list() == [[], [2], [10]]
@@ -135,3 +136,8 @@ def test_an_error_names_the_store_that_was_replaced_or_damaged(jobs, tmp_path):
     shutil.rmtree(next(part_folders(tmp_path / "job-10.zarr")[0].glob("*offsets")))
     with pytest.raises(awkzarr.CorruptDataError, match=r"^job-10"):
         ds[2]
+
+
+def test_a_store_that_a_pattern_matches_in_two_ways_counts_once(tmp_path):
+    ak.to_zarr([1], tmp_path / "inner" / "a.zarr")
+    assert len(awkzarr.open(tmp_path / "**" / "**" / "*.zarr")) == 1

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 import awkzarr
 import awkzarr.dask
+from awkzarr._api.inputs import as_batches
 from tests.exact import assert_exact
 from tests.samples import events, every_node
 from tests.stores import Counting, part_folders
@@ -189,3 +190,10 @@ def test_awkward_takes_a_dataset_for_its_array(folder, tmp_path):
     assert ak.concatenate([ds["id"], [7]]).to_list() == [*range(600), 7]
     assert ak.zip({"a": ds["id"]}).a.to_list() == [*range(600)]
     assert ak.sum(array=ds["id"]) == sum(range(600))
+
+
+def test_a_large_row_that_repeats_is_copied_in_bounded_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr("awkzarr._api.inputs._STRETCH_BYTES", 300_000)
+    ds = ak.to_zarr(ak.unflatten(np.zeros(10**5, "u1"), [10**5] + [0] * 1000), tmp_path / "a")
+    lengths = [batch.tree.length for batch in as_batches(ds.select(rows=[0] * 60))]
+    assert (sum(lengths), max(lengths)) == (60, 4)
