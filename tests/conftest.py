@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("tests.model.oracles")
+pytest.register_assert_rewrite("tests.model.oracles", "tests.model.machine", "tests.model.editing")
 
 settings.register_profile(
     "seeded",

@@ -165,3 +165,41 @@ def test_its_range_is_not_trusted_after_a_lossy_filter(filters, known, released,
     ds = awkzarr.open(store)
     assert ds.describe()[()].max == (1.6 if known else None)
     assert ds.plot(ax=Figure().subplots()).patches[0].get_data().values.sum() == 3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda s: awkzarr.delete_rows(s, rows=[0]),
+        lambda s: awkzarr.update_rows(s, {"met": 1.0}, rows=[0]),
+        lambda s: awkzarr.tag(s, "kept"),
+    ],
+)
+def test_it_refuses_edits_and_tags_until_they_are_gone(released, store, change):
+    stale_root = (ak.to_zarr(events(20), store) and store / "zarr.json").read_bytes()
+    change(store)
+    root = (store / "zarr.json").read_bytes()
+    for data in (stale_root, root):
+        (store / "zarr.json").write_bytes(data)
+        for code in ("ak.from_zarr(s)", "awkzarr.vacuum(s)", "ak.to_zarr([1], s, mode='w')"):
+            assert released(code, s=store) == "FormatVersionError"
+    awkzarr.untag(store, "kept") if "tags" in document(store) else awkzarr.compact(store)
+    assert_exact(released("ak.from_zarr(s)", s=store), ak.from_zarr(store))
+
+
+def test_it_reads_changed_fields_and_restored_versions(released, store):
+    append(store, events(20), events(5))
+    awkzarr.add_fields(store, {"met": "met * 2", "muons.w": 1}, replace=True)
+    awkzarr.rename_fields(awkzarr.drop_fields(store, "jets.eta"), {"muons": "leptons"})
+    assert_reads_the_same(released, store)
+    awkzarr.restore(store, 1)
+    assert_reads_the_same(released, store)
+
+
+def test_the_history_of_its_commits(released, store):
+    for code in ("ak.to_zarr([1], s)", "ak.to_zarr([2], s, mode='a')", "awkzarr.compact(s)"):
+        released(code, s=store)
+    assert ak.from_zarr(store, version=0).to_list() == [1]
+    assert all(one.time for one in awkzarr.history(store))
+    released("awkzarr.vacuum(s).objects", s=store)
+    assert [one.readable for one in awkzarr.history(store)] == [False, False, True, True]

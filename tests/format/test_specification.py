@@ -24,7 +24,7 @@ SCHEMA = json.loads((Path(__file__).parents[2] / "docs" / "format.schema.json").
 def _closed(schema):
     """With no keys allowed but those described, so that the schema cannot fall behind."""
     schema = json.loads(json.dumps(schema)) | {"unevaluatedProperties": False}
-    for name in ("node", "summary", "array", "form"):
+    for name in ("node", "summary", "array", "form", "edits", "row_set"):
         schema["$defs"][name]["unevaluatedProperties"] = False
     return schema
 
@@ -49,6 +49,9 @@ def objects(tmp_path_factory):
     awkzarr.add_fields(grown, {"new": np.zeros(55)})
     awkzarr.vacuum(awkzarr.update_attrs(grown, {"b": 0.1}))
     awkzarr.compact(grown)
+    edited = ak.to_zarr(events(700), folder / "edited")
+    awkzarr.update_rows(awkzarr.delete_rows(edited, rows=slice(0, 700, 2)), {"id": 0}, rows=[1])
+    awkzarr.vacuum(awkzarr.restore(awkzarr.tag(awkzarr.compact(edited), "a"), 2), keep=2)
     mapped = folder / "mapped"
     for rows in (ak.concatenate([[[1]], [["a"]]]), [[2]], [[1, "a"]]):
         ak.to_zarr(rows, mapped, mode="a", evolve=True)

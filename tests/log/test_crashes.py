@@ -45,14 +45,38 @@ WRITES = {
     "update attrs": (lambda s: awkzarr.update_attrs(s, {"a": 1}), OLD),
     "compact": (awkzarr.compact, OLD),
     "vacuum": (lambda s: awkzarr.vacuum(s, older_than=0), OLD),
+    "delete": (lambda s: awkzarr.delete_rows(s, where="len(x) == 2"), OLD[1:]),
+    "update": (lambda s: awkzarr.update_rows(s, NEW, rows=[0]), NEW + OLD[1:]),
+    "merging update": (lambda s: awkzarr.update_rows(s, OLD[:1], rows=[1]), OLD[:1] * 2),
+    "fold": (awkzarr.compact, OLD),
+    "replace": (
+        lambda s: awkzarr.add_fields(s, {"x": "len(x)"}, replace=True),
+        [{"x": 2}, {"x": 1}],
+    ),
+    "drop": (lambda s: awkzarr.drop_fields(s, "x"), [{}, {}]),
+    "rename": (lambda s: awkzarr.rename_fields(s, {"x": "y"}), [{"y": row["x"]} for row in OLD]),
+    "restore": (lambda s: awkzarr.restore(s, 0), OLD[:1]),
+    "tag": (lambda s: awkzarr.tag(s, "a", 0), OLD),
+    "overwrite a tag": (lambda s: ak.to_zarr(NEW, s, mode="w"), NEW),
+    "vacuum around a tag": (lambda s: awkzarr.vacuum(s, older_than=0, keep=1), OLD),
 }
+
+
+@pytest.fixture(autouse=True)
+def _row_numbers_go_in_parts(monkeypatch):
+    """A deletion then has objects of its own to fail on."""
+    monkeypatch.setattr("awkzarr._maintain.layers._INLINE_STEPS", 0)
 
 
 def _prepare(name, store):
     if name != "create":
         for row in OLD:
             ak.to_zarr([row], store, mode="a")
-    if name == "vacuum":
+    for _ in range({"merging update": 4, "fold": 1, "rename": 1}.get(name, 0)):
+        awkzarr.update_rows(store, OLD[:1], rows=[0])
+    if name.endswith("a tag"):
+        awkzarr.tag(store, "kept", 0)
+    if name.startswith("vacuum"):
         awkzarr.compact(store)
         awkzarr.write_part(NEW, store)
 
@@ -83,6 +107,8 @@ def _check(name, store, error):
     awkzarr.vacuum(store, older_than=0)
     assert _rows(store) == new
     assert awkzarr.open(store).verify().rows == len(new)
+    if name.endswith("a tag"):
+        assert ak.from_zarr(store, version="kept").to_list() == OLD[:1]
 
 
 @pytest.mark.parametrize("kind", Faults.KINDS)
@@ -202,3 +228,45 @@ def test_sigkill_at_random_moments(tmp_path):
         _step(store, 1)
         assert awkzarr.open(store).verify().rows == len(rows) + 2
     assert len(lengths) > 1
+
+
+def _edit_until_killed(store, started):
+    started.set()
+    for n in itertools.count():
+        # Each change keeps `x == [n] * 500` in every row, whatever its name is just then.
+        ds = awkzarr.open(store)
+        name = ds.fields[1]
+        match n % 8:
+            case 0 | 4:
+                awkzarr.update_rows(ds, {"n": [n], name: [[n] * 500]}, rows=[n % len(ds)])
+            case 1:
+                awkzarr.delete_rows(ds, rows=[0])
+            case 2:
+                awkzarr.rename_fields(ds, {name: "x" if name == "y" else "y"})
+            case 3:
+                awkzarr.add_fields(ds, {"n": "n + 1", name: f"{name} + 1"}, replace=True)
+            case 5:
+                awkzarr.compact(ds)
+            case 6:
+                awkzarr.vacuum(ds, older_than=0, keep=2)
+            case 7:
+                awkzarr.restore(ds, "start" if len(ds) < 5 else -1)
+
+
+def test_sigkill_during_edits(store):
+    chance, fork = random.Random(0), multiprocessing.get_context("fork")
+    start = [{"n": n, "x": [n] * 500} for n in range(60)]
+    awkzarr.tag(ak.to_zarr(start, store), "start")
+    for _ in range(30):
+        worker = fork.Process(target=_edit_until_killed, args=(store, started := fork.Event()))
+        worker.start()
+        assert started.wait(60)
+        time.sleep(chance.random() * 0.25)
+        os.kill(worker.pid, signal.SIGKILL)
+        worker.join()
+        assert worker.exitcode == -signal.SIGKILL
+        ds = awkzarr.open(store)
+        assert all(values == [n] * 500 for n, values in (row.values() for row in _rows(store)))
+        assert ds.verify().rows == awkzarr.history(store)[-1].rows
+    assert ak.from_zarr(store, version="start").to_list() == start
+    assert len({one.action for one in awkzarr.history(store)}) > 6

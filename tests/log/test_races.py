@@ -11,6 +11,7 @@ import zarr
 import awkzarr
 from awkzarr import ConflictError
 from awkzarr._write.transaction import Transaction
+from tests.log import editors
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -199,3 +200,10 @@ def test_a_loser_checks_the_winners_integers_against_its_own_floats(store, meanw
     with pytest.raises(awkzarr.TypeMismatchError, match="exactly"):
         ak.to_zarr([0.5], store, mode="a")
     assert ak.from_zarr(store).to_list() == [1, 2**53 + 1]
+
+
+def test_racing_edits_end_as_the_log_explains(store):
+    editors.create(place := {"store": store})
+    with multiprocessing.get_context("fork").Pool(len(editors.ROLES)) as pool:
+        reports = pool.starmap(editors.work, [(place, n, 15) for n in range(len(editors.ROLES))])
+    editors.assert_explained(place, reports)

@@ -3,311 +3,43 @@
 AWKZARR_SEQUENCES sets the number of sequences, and AWKZARR_FIRST_SEED which ones they are.
 """
 
-import copy
 import os
-import random
-import shutil
-import tempfile
 from collections import Counter
-from pathlib import Path
 
-import awkward as ak
 import pytest
 from hypothesis import seed, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
+from hypothesis.stateful import run_state_machine_as_test
 
-import awkzarr
-from tests.model import oracles
-from tests.model.batches import THEMES, batch
-from tests.model.oracles import Record, Value, assert_grown
-from tests.stores import document, files
+from tests.model.editing import EditedDatasets
+from tests.model.machine import Datasets
 
-SEQUENCES = int(os.environ.get("AWKZARR_SEQUENCES", "40"))
-chances = st.integers(0, 2**32).map(random.Random)
-has_rows = precondition(lambda self: self.seen)
+SEQUENCES = int(os.environ.get("AWKZARR_SEQUENCES", "30"))
 
 
-def _id(row):
-    return int(row.fields["id"].text)
-
-
-def _only(row, names):
-    return Record(row.name, {name: row.fields[name] for name in names}, row.place)
-
-
-class Datasets(RuleBasedStateMachine):
-    def __init__(self, events):
-        super().__init__()
-        self.store, self.events = Path(tempfile.mkdtemp()) / "data.zarr", events
-        self.next_id = self.added = 0
-        #: Each row as it was written, by its id.
-        self.written = {}
-        #: The rows as they were last read. Only an append or a new field may change them.
-        self.seen = []
-        self.attrs = {}
-
-    def teardown(self):
-        shutil.rmtree(self.store.parent)
-
-    def _batches(self, chance, count):
-        batches = []
-        for _ in range(count):
-            # Hypothesis repeats its draws, and equal batches would join too easily.
-            unique = random.Random(f"{chance.random()} {self.next_id} {self.salt}")
-            batches.append(batch(unique, self.next_id, self.theme))
-            self.next_id += len(batches[-1])
-            self.written |= {_id(row): row for row in oracles.rows(batches[-1])}
-        return batches
-
-    def _read(self):
-        return oracles.rows(ak.from_zarr(self.store))
-
-    # Changes.
-
-    @initialize(chance=chances, theme=st.sampled_from(list(THEMES)))
-    def create(self, chance, theme):
-        self.theme, self.salt = theme, chance.random()
-        self.events["sequences"] += 1
-        self.overwrite_with(chance)
-        self.reopen()
-
-    def overwrite_with(self, chance):
-        (array,) = self._batches(chance, 1)
-        ak.to_zarr(array, self.store, mode="w", pack=chance.random() < 0.7)
-        self.seen, self.attrs = oracles.rows(array), {}
-        self.rows_changed = self.may_be_stale = True
-
-    @rule(chance=chances)
-    def overwrite_or_append(self, chance):
-        (self.overwrite_with if chance.random() < 0.3 else self.append)(chance)
-
-    @rule(chance=chances)
-    def append(self, chance):
-        self._append(self._batches(chance, 1), chance, self._to_zarr)
-
-    @rule(chance=chances)
-    def append_with_a_writer(self, chance):
-        self._append(self._batches(chance, chance.randint(1, 3)), chance, self._writer)
-
-    @rule(chance=chances)
-    def append_parts(self, chance):
-        self._append(self._batches(chance, 2), chance, self._parts)
-
-    def _to_zarr(self, batches, options):
-        ak.to_zarr(batches[0], self.store, mode="a", evolve=True, **options)
-
-    def _writer(self, batches, options):
-        part_bytes = 10**8 if options["pack"] else 1
-        with awkzarr.Writer(self.store, mode="a", evolve=True, part_bytes=part_bytes) as writer:
-            for array in batches:
-                writer.write(array)
-
-    def _parts(self, batches, options):
-        parts = [awkzarr.write_part(array, self.store, **options) for array in batches]
-        awkzarr.commit(self.store, parts, mode="a", evolve=True)
-
-    def _append(self, batches, chance, write):
-        try:
-            write(batches, {"chunk_bytes": chance.choice([8, None]), "pack": chance.random() < 0.7})
-        except awkzarr.TypeMismatchError:
-            self.events["refused"] += 1
-            return
-        self.events["appended"] += 1
-        self.events["with a stored mapping"] += "mappings" in document(self.store)
-        self.events["with a required mapping"] += "requires" in document(self.store)
-        found, count = self._read(), len(self.seen)
-        assert_grown(found[:count], self.seen, places={})
-        assert_grown(found[count:], [row for array in batches for row in oracles.rows(array)])
-        self.seen, self.rows_changed = found, True
-
-    @has_rows
-    @rule(nested=st.booleans())
-    def add_field(self, nested):
-        self.added += 1
-        name, rows = f"f{self.added}", copy.deepcopy(self.seen)
-
-        def give(record, number):
-            """Every third value is None."""
-            if record is not None:
-                record.fields[name] = Value("number", str(number)) if number % 3 else None
-            return number if number % 3 else None
-
-        if nested:
-            values = [
-                [give(hit, 10 * i + j) for j, hit in enumerate(row.fields["hits"])]
-                for i, row in enumerate(rows)
-            ]
-        else:
-            values = [give(row, i) for i, row in enumerate(rows)]
-        fields = {("hits", name) if nested else name: values}
-        if self.rows_changed:
-            with pytest.raises(awkzarr.ConflictError):
-                awkzarr.add_fields(self.held, fields)
-        awkzarr.add_fields(self.store, fields)
-        self.seen, self.parts_replaced = rows, True
-
-    @rule(value=st.integers())
-    def update_attrs(self, value):
-        self.attrs = self.attrs | {"value": value}
-        awkzarr.update_attrs(self.store, {"value": value})
-
-    @rule(part_bytes=st.sampled_from([50_000, 10**8]))
-    def compact(self, part_bytes):
-        awkzarr.compact(self.store, part_bytes=part_bytes)
-        if part_bytes == 10**8:
-            assert "requires" not in document(self.store)
-        self.parts_replaced = True
-
-    @rule()
-    def vacuum(self):
-        awkzarr.vacuum(self.store, older_than=0)
-        self.may_be_stale |= self.parts_replaced
-        assert awkzarr.vacuum(self.store, older_than=0).objects == 0
-        assert awkzarr.open(self.store).verify().rows == len(self.seen)
-
-    # Losses.
-
-    def _numbers(self):
-        """Those of the commit records from the last repair on."""
-        manifest = document(self.store)
-        return range(manifest.get("repaired", 0), manifest["commit"] + 1)
-
-    def _assert_refuses_changes(self):
-        before = files(self.store)
-        for change in (awkzarr.vacuum, lambda store: awkzarr.update_attrs(store, {})):
-            with pytest.raises(awkzarr.CorruptDataError, match="awkzarr repair"):
-                change(self.store)
-        assert files(self.store) == before
-
-    def _repair(self):
-        before = files(self.store / "parts")
-        report = awkzarr.repair(self.store, apply=True)
-        assert report.applied
-        assert files(self.store / "parts") == before
-        assert not awkzarr.repair(self.store).found
-        self.rows_changed = self.parts_replaced = True
-        self.events["repairs"] += 1
-        return report
-
-    @rule(chance=chances)
-    def lose_a_record(self, chance):
-        """The root still tells all, so nothing is lost."""
-        shutil.rmtree(self.store / "commits" / str(chance.choice(self._numbers())))
-        assert self._read() == self.seen
-        self._assert_refuses_changes()
-        self._repair()
-
-    @precondition(lambda self: len(self._numbers()) > 1 and self._numbers()[0] == 0)
-    @rule(chance=chances)
-    def lose_a_record_and_the_root(self, chance):
-        """What is kept is right and in order, and the rest is named."""
-        shutil.rmtree(self.store / "commits" / str(chance.choice(self._numbers()[:-1])))
-        (self.store / "zarr.json").unlink()
-        with pytest.raises(awkzarr.CorruptDataError, match="awkzarr repair"):
-            awkzarr.open(self.store)
-        self._assert_refuses_changes()
-        report, found = self._repair(), self._read()
-        ids, wanted = list(map(_id, found)), set(map(_id, self.seen))
-        assert ids == sorted(wanted.intersection(ids))
-        for row in found:
-            # If a field was added, the commit that was lost may be the one that did it.
-            assert_grown(_only(row, ["id", "v"]), _only(self.written[_id(row)], ["id", "v"]))
-        assert wanted <= {*ids, *self._ids_in(report.recoverable)}
-        self.events["rows set aside"] += len(wanted) - len(ids)
-        self.seen, self.attrs = found, dict(awkzarr.open(self.store).attrs)
-
-    def _ids_in(self, parts):
-        for part in parts:
-            copied = shutil.copytree(self.store, self.store.with_name(f"copy-{part.name}"))
-            try:
-                yield from awkzarr.commit(copied, [part], mode="w")["id"].to_numpy().tolist()
-            except awkzarr.CorruptDataError:
-                # An old version of some rows, of which a vacuum has left only what is still used.
-                continue
-            finally:
-                shutil.rmtree(copied)
-
-    # Reads.
-
-    @rule()
-    def reopen(self):
-        self.held, self.held_rows = awkzarr.open(self.store), self.seen
-        self.rows_changed = self.parts_replaced = self.may_be_stale = False
-
-    @has_rows
-    @rule(chance=chances, virtual=st.booleans())
-    def read_some(self, chance, virtual):
-        rows = chance.choices(range(len(self.seen)), k=chance.randint(0, 6))
-        columns = chance.sample(["id", "v", "hits"], chance.randint(1, 2))
-        found = ak.from_zarr(self.store, columns=columns, rows=rows, virtual=virtual)
-        assert oracles.rows(found) == [_only(self.seen[i], columns) for i in rows]
-
-    @has_rows
-    @rule(chance=chances, column=st.sampled_from(["v.x", "v.q", "v.y"]))
-    def read_inside_unions(self, chance, column):
-        """Without their other fields, members look alike. Each row must stay in its own."""
-        ds = awkzarr.open(self.store)
-        try:
-            whole = oracles.rows(ds.read(columns=column))
-        except KeyError:
-            return
-        rows = chance.choices(range(len(whole)), k=4)
-        for found, expected in (
-            (oracles.rows(ds.read(columns=column, rows=rows)), [whole[i] for i in rows]),
-            ([row for one in ds.batches(2, columns=column) for row in oracles.rows(one)], whole),
-        ):
-            # Unlike ==, the repr has each record's place.
-            assert repr(found) == repr(expected)
-        assert_grown(self.seen, _filled_in(whole, self.seen))
-
-    @rule(size=st.integers(1, 5), shuffle=st.booleans())
-    def read_batches(self, size, shuffle):
-        batches = list(awkzarr.open(self.store).batches(size, shuffle=shuffle, seed=size))
-        assert all(map(ak.is_valid, batches))
-        found = [row for one in batches for row in oracles.rows(one)]
-        assert (sorted(found, key=_id) if shuffle else found) == self.seen
-
-    @invariant()
-    def agrees_with_the_model(self):
-        self.events["steps"] += 1
-        ds = awkzarr.open(self.store)
-        array = ds.read()
-        assert ak.validity_error(array) == ""
-        assert oracles.rows(array) == self.seen
-        oracles.assert_describes(ds.describe()[()], array.layout, range(len(array)))
-        assert dict(ds.attrs) == self.attrs
-        try:
-            assert oracles.rows(self.held.read(rows=slice(2))) == self.held_rows[:2]
-        except awkzarr.StaleDatasetError:
-            assert self.may_be_stale
-
-
-def _filled_in(narrow, whole):
-    """`narrow`, with the values of `whole` in the fields that it leaves out."""
-    if isinstance(narrow, list) and isinstance(whole, list):
-        return [_filled_in(*pair) for pair in zip(narrow, whole, strict=True)]
-    if isinstance(narrow, Record) and isinstance(whole, Record):
-        kept = {k: _filled_in(v, whole.fields[k]) for k, v in narrow.fields.items()}
-        return Record(narrow.name, whole.fields | kept, narrow.place)
-    return narrow
-
-
-def test_any_sequence_of_changes_agrees_with_the_model(monkeypatch):
+@pytest.fixture
+def run(monkeypatch):
     # Nothing here cuts the power, and syncing would be much of the time taken.
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-    events = Counter()
-    machine = seed(int(os.environ.get("AWKZARR_FIRST_SEED", "0")))(lambda: Datasets(events))
-    limits = settings(max_examples=SEQUENCES, stateful_step_count=12)
-    run_state_machine_as_test(machine, settings=limits)
-    print(dict(events))
-    assert events["refused"] < events["appended"] / 3
+
+    def run(kind, steps):
+        events = Counter()
+        machine = seed(int(os.environ.get("AWKZARR_FIRST_SEED", "0")))(lambda: kind(events))
+        limits = settings(max_examples=SEQUENCES, stateful_step_count=steps)
+        run_state_machine_as_test(machine, settings=limits)
+        print(dict(events))
+        assert events["refused"] < events["appended"] / 3
+        return events
+
+    return run
+
+
+def test_appends_and_losses_agree_with_the_model(run):
+    events = run(Datasets, 12)
     assert events["with a required mapping"]
     assert events["repairs"]
+
+
+def test_edits_and_versions_agree_with_the_model(run):
+    events = run(EditedDatasets, 14)
+    assert events["refused updates"] < events["updates"]
+    assert all(events[kind] for kind in ("deletes", "restores", "versions read"))

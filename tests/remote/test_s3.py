@@ -8,6 +8,7 @@ import awkzarr
 from awkzarr._stores.location import locate
 from awkzarr._stores.store import Span
 from tests.exact import assert_same_buffers
+from tests.log import editors
 from tests.remote.servers import events, on_s3, s3_options
 
 both = pytest.mark.parametrize("client", ["fsspec", "obstore"])
@@ -160,3 +161,10 @@ def test_a_pattern_matches_stores_in_a_bucket(s3):
         ak.to_zarr([job], f"s3://{s3.bucket}/out/job-{job}.zarr", storage_options=options)
         found = ak.from_zarr(f"s3://{s3.bucket}/out/job-*.zarr", storage_options=options)
     assert found.to_list() == [1, 2]
+
+
+def test_racing_edits_end_as_the_log_explains(s3):
+    editors.create(place := s3.place("fsspec"))
+    with multiprocessing.get_context("spawn").Pool(len(editors.ROLES)) as pool:
+        reports = pool.starmap(editors.work, [(place, n, 6) for n in range(len(editors.ROLES))])
+    editors.assert_explained(place, reports)
