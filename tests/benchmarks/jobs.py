@@ -48,6 +48,9 @@ class Awkzarr:
     def lookup(self, dataset, event):
         return dataset.read(where=f"event == {event}")
 
+    def delete(self, path, events):
+        return len(awkzarr.delete_rows(path, where=f"event in {events}"))
+
 
 class Lance:
     def write(self, batches, path):
@@ -66,6 +69,11 @@ class Lance:
     def lookup(self, dataset, event):
         return ak.from_arrow(dataset.to_table(filter=f"event = {event}"))
 
+    def delete(self, path, events):
+        dataset = self.open(path)
+        dataset.delete(f"event in {events}")
+        return dataset.count_rows()
+
 
 class Parquet(Lance):
     def write(self, batches, path):
@@ -78,6 +86,9 @@ class Parquet(Lance):
 
     def lookup(self, dataset, event):
         return ak.from_arrow(dataset.to_table(filter=pads.field("event") == event))
+
+    def delete(self, path, events):
+        raise NotImplementedError
 
 
 PEERS = {"awkzarr": Awkzarr(), "lance": Lance(), "parquet": Parquet()}
@@ -126,6 +137,18 @@ def lookup(peer, path):
     return {"lookup": elapsed}
 
 
+def delete(peer, path):
+    """A hundred scattered events by their numbers, and then a read of all that is left."""
+    array = _data("events")
+    peer.write([array], path)
+    events = tuple(RNG.choice(array.event.to_numpy(), 100, replace=False).tolist())
+    elapsed, left = _ms(peer.delete, path, events)
+    reading, got = _ms(peer.read, path)
+    assert left == len(got) == len(array) - 100
+    assert not np.isin(got.event.to_numpy(), events).any()
+    return {"delete": elapsed, "read after delete": reading}
+
+
 def parts(peer, path):
     """The wide workload, appended in twenty batches."""
     array = _data("wide")
@@ -138,7 +161,7 @@ def parts(peer, path):
     return figures | {"wide parts, inodes": sum(1 for _ in Path(path).rglob("*"))}
 
 
-JOBS = {job.__name__: job for job in (row, batch, lookup, parts)}
+JOBS = {job.__name__: job for job in (row, batch, lookup, delete, parts)}
 
 
 def measure(job, names, rounds):

@@ -5,7 +5,9 @@
 It needs Linux, about 5 GB of memory and 3 GB of disk. Times are the best of a few rounds.
 """
 
+import copy
 import multiprocessing
+import os
 import re
 import shutil
 import sys
@@ -185,6 +187,36 @@ def skim(folder):
     print(f"to_zarr of that selection: peak {peak:.0f} MB")
 
 
+def _update(store, rows, random):
+    """The time that it takes to give one random row the values of another."""
+    ds = awkzarr.open(store)
+    values, row = ds[[random.integers(rows)]], random.integers(rows)
+    return _best(lambda: awkzarr.update_rows(store, values, rows=[row]), 1)
+
+
+def updates(folder):
+    random, stores, times = np.random.default_rng(0), [folder / "100 MB", folder / "1 GB"], []
+    rows = [len(ak.to_zarr(events(scale), one)) for scale, one in zip((1, 10), stores, strict=True)]
+    os.sync()
+    before = _size(stores[1])
+    for n in range(30):
+        times.append([_update(*one, random) for one in zip(stores, rows, strict=True)])
+        if n == 0:
+            written = _size(stores[1]) - before + (stores[1] / "zarr.json").stat().st_size
+    small, large = np.median(times, axis=0)
+    print(f"one row of 1 GB: {written:,} bytes written, {large * 1e3:.1f} ms, ", end="")
+    print(f"{large / small:.2f} times that in 100 MB")
+    ak.to_zarr(events(1), store := folder / "many")
+    os.sync()
+    times = np.array([_update(store, rows[0], random) for _ in range(1000)])
+    print(f"1,000 updates: the last takes {times[-1] / times[9]:.2f} times the tenth; ", end="")
+    print(f"the last hundred {times[-100:].mean() / times[:100].mean():.2f} times the first")
+    versions = [awkzarr.open(store, version=0), awkzarr.open(store)]
+    reads = [[_best(copy.deepcopy(ds).read, 1) for ds in versions] for _ in range(9)]
+    plain, edited = np.min(reads, axis=0)
+    print(f"  a full read: {edited * 1e3:.0f} ms, {edited / plain:.2f} times that before them")
+
+
 def writer(folder):
     size, peak = _apart(_stream, folder / "data", 210)
     print(f"Writer, {size:.1f} GB: peak {peak:.0f} MB")
@@ -212,7 +244,7 @@ def parts(folder):
 
 
 def main():
-    measures = (gigabyte, passes, lookup, blocks, skim, writer, appends, parts)
+    measures = (gigabyte, passes, lookup, blocks, skim, updates, writer, appends, parts)
     measures = {one.__name__: one for one in measures}
     for name in sys.argv[1:] or measures:
         with tempfile.TemporaryDirectory() as folder:

@@ -60,6 +60,7 @@ WRITES = {
     "overwrite a tag": (lambda s: ak.to_zarr(NEW, s, mode="w"), NEW),
     "vacuum around a tag": (lambda s: awkzarr.vacuum(s, older_than=0, keep=1), OLD),
 }
+QUICK, HEAVY = ("create", "overwrite", "append", "delete", "vacuum"), pytest.mark.heavy
 
 
 @pytest.fixture(autouse=True)
@@ -138,7 +139,9 @@ class _FailingOs:
 
 
 @pytest.mark.parametrize("kind", Faults.KINDS)
-@pytest.mark.parametrize("name", WRITES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[] if n in QUICK else HEAVY) for n in WRITES]
+)
 def test_a_failure_at_each_system_call_of_a_folder(name, kind, tmp_path, monkeypatch):
     (tmp_path / "start").mkdir()
     _prepare(name, tmp_path / "start")

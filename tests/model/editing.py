@@ -1,6 +1,7 @@
 """The state machine with edits, changes of fields and versions."""
 
 import copy
+import re
 
 import awkward as ak
 import pytest
@@ -100,7 +101,8 @@ class EditedDatasets(Datasets):
             try:
                 awkzarr.update_rows(self.store, array, rows=rows, evolve=True)
             except (awkzarr.TypeMismatchError, ValueError) as error:
-                assert type(error) is not ValueError or "needs all of its fields" in str(error)
+                if type(error) is ValueError and "needs all of its fields" not in str(error):
+                    raise
                 self.events["refused updates"] += 1
                 continue
             found, new = self._read(), dict(zip(rows, oracles.rows(array), strict=True))
@@ -130,18 +132,26 @@ class EditedDatasets(Datasets):
         self._changed(rows)
         self.fields_changed = True
 
-    @rule(
-        path=st.sampled_from([("c",), ("f1",), ("hits", "c"), ("v", "y"), ("v", "x"), ("v", "q")]),
-        new=st.sampled_from([None, "y", "z"]),
-    )
-    def drop_or_rename(self, path, new):
+    def _changeable(self):
+        """The paths of the fields that no other rule counts on."""
+        paths = [(), ("hits",), ("v",), ("v", "x")]
+        found = {
+            (*p, name) for p in paths for one in _records_at(self.seen, p) for name in one.fields
+        }
+        return sorted(found - {("id",), ("v",), ("hits",), ("hits", "x")})
+
+    @precondition(lambda self: self._changeable())
+    @rule(chance=chances, new=st.sampled_from([None, "y", "z"]))
+    def drop_or_rename(self, chance, new):
+        path = chance.choice(self._changeable())
         try:
             if new is None:
                 awkzarr.drop_fields(self.store, [path])
             else:
                 awkzarr.rename_fields(self.store, {path: new})
-        except (KeyError, ValueError) as error:
-            assert any(words in str(error) for words in ("no column", "two columns", "two members"))
+        except ValueError as error:
+            if not re.search("two columns|two members", str(error)):
+                raise
             return
         rows = copy.deepcopy(self.seen)
         for record in _records_at(rows, path[:-1]):
