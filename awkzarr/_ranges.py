@@ -15,7 +15,7 @@ T = TypeVar("T")
 #: Items handled at a time where a temporary the size of a whole buffer would cost too much.
 BLOCK = 1 << 18
 # Runs at least this long are quicker to copy as slices than through an index.
-_LONG_RUN = 256
+_LONG_RUN = 128
 
 
 def slices(length: int) -> Iterator[slice]:
@@ -252,11 +252,16 @@ class Ranges:
             return Ranges.between(self.span[0], self.span[1] + bool(self.count))
         return self.memo("offsets", lambda: Ranges.of(self.runs[0], self.runs[1] + 1))
 
+    @property
+    def has_long_runs(self) -> bool:
+        """Whether it is quicker to handle run by run than position by position."""
+        return self._indices is None and self.count > _LONG_RUN * len(self.runs[0])
+
     def take(self, array: Array, out: Array | None = None) -> Array:
         """The items at these positions; a view, if that is possible and there is no `out`."""
         if self.span:
             taken = array[self.span[0] : self.span[1]]
-        elif self._indices is None and self.count > _LONG_RUN * len(self.runs[0]):
+        elif self.has_long_runs:
             runs = zip(self.runs[0].tolist(), self.runs[1].tolist(), strict=True)
             return np.concatenate([array[a:b] for a, b in runs], out=out, casting="unsafe")
         else:

@@ -292,13 +292,28 @@ def _decode(job: _Job, spans: list[Span], fetched: list[Bytes | None]) -> None:
     if skipped is not None:
         out[first:last] = items[skipped : skipped + last - first]
         return
-    if rows.count > _SHARED_ITEMS:
-        chunks_here = Ranges.at(np.array(ids)).scaled(array.chunk)
-        rows.cut(first, last).within(chunks_here).take(items, out[first:last])
+    if rows.has_long_runs or rows.count > _SHARED_ITEMS:
+
+        def inside() -> Ranges:
+            return rows.cut(first, last).within(Ranges.at(np.array(ids)).scaled(array.chunk))
+
+        key = "inside", array.chunk, first, last
+        if rows.has_long_runs:
+            _copy_runs(items, rows.memo(key, inside), out[first:last])
+        else:
+            inside().take(items, out[first:last])
         return
     places = rows.memo(("places", array.chunk), lambda: _places(rows, array.chunk))[first:last]
     # Indexes are in range, and "wrap" alone writes straight to `out`.
     items.take(places - (places[0] - places[0] % array.chunk), out=out[first:last], mode="wrap")
+
+
+def _copy_runs(items: Array, rows: Ranges, out: Array) -> None:
+    """NumPy would give up the GIL for each run, and wait longer to get it back than a run takes."""
+    source, target = items.view(np.uint8).data, out.view(np.uint8).data
+    bounds = np.stack([*rows.runs, rows.before[:-1], rows.before[1:]]) * items.itemsize
+    for start, stop, first, last in zip(*bounds.tolist(), strict=True):
+        target[first:last] = source[start:stop]
 
 
 def _decode_through_zarr(array: StoredArray, metadata: str, chunk: memoryview, out: Array) -> None:

@@ -148,11 +148,15 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
         self.check(piece.tree, [offsets])
         if piece.rows.span:
             return offsets, Ranges.between(int(offsets[0]), int(offsets[-1]))
+        first, last = piece.rows.runs
+        counts = last - first
         # Each run of the cover brought one offset more than it has rows.
-        rows = piece.rows.indices
-        at = cover.rank(rows) + np.searchsorted(cover.runs[0], rows, "right") - 1
-        starts, stops = offsets[at].astype(np.int64), offsets[at + 1].astype(np.int64)
-        return offsets_from(stops - starts), Ranges.of(starts, stops)
+        at = cover.rank(first) + np.searchsorted(cover.runs[0], first, "right") - 1
+        starts, stops = offsets[at].astype(np.int64), offsets[at + counts].astype(np.int64)
+        joined = np.zeros(piece.rows.count + 1, np.int64)
+        Ranges.of(at + 1, at + counts + 1).take(offsets, joined[1:])
+        joined[1:] += np.repeat(offsets_from(stops - starts)[:-1] - starts, counts)
+        return joined, Ranges.of(starts, stops)
 
     def step(self, pieces: list[Piece]) -> Plan[Step]:
         offsets, items = yield from self._joined_offsets(pieces)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 import awkzarr
 from awkzarr import ConflictError, delete_rows, update_rows
-from tests.exact import assert_exact, bits, form, scratch
+from tests.exact import assert_exact, assert_same_buffers, bits, form, scratch
 from tests.samples import categorical, events, every_node
 from tests.stores import Counting, document, files, part_folders
 
@@ -317,3 +317,18 @@ def test_a_repair_does_not_apply_edits_to_rows_that_have_moved(ds, store):
     (store / "zarr.json").unlink()
     assert "its deletions and updates are lost" in str(awkzarr.repair(store, apply=True))
     assert numbers(awkzarr.open(store)) == [0, 1, 2, 3, 4, 5, 10]
+
+
+@pytest.mark.parametrize(
+    "rows", [[0], [2999], [1500, 7, 8], slice(1000, 2500), slice(5, None, 400)]
+)
+def test_updated_rows_take_their_places_among_long_runs(store, rows):
+    array = ak.Array({name: one[np.arange(3000) % 4] for name, one in every_node().items()})
+    array = ak.with_field(array, events(3000), "event")
+    expected = np.arange(3000)
+    expected[rows] = (expected[rows] * 7 + 1) % 3000
+    ds = ak.to_zarr(array, store)
+    found = update_rows(ds, ds.read(rows=expected[rows]), rows=rows).read()
+    near = np.unique(np.append(np.arange(3000)[rows][:9, None] + [-1, 0], np.arange(0, 3000, 41)))
+    assert_exact(found[near], ds.read(rows=expected)[near])
+    assert_same_buffers(found.event, ak.to_packed(array.event[expected]))
