@@ -4,12 +4,14 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import awkward as _ak
 
+from awkzarr._api.cells import open_cells
 from awkzarr._api.editing import delete_rows, update_rows
 from awkzarr._api.fields import add_fields, drop_fields, rename_fields
 from awkzarr._api.maintaining import compact, repair, update_attrs, vacuum
 from awkzarr._api.reading import from_zarr, open
 from awkzarr._api.versions import history, restore, tag, untag
 from awkzarr._api.writing import Writer, commit, to_zarr, write_part
+from awkzarr._cells.array import CellArray
 from awkzarr._dataset import Dataset
 from awkzarr._display.columns import ColumnSummary, LengthSummary
 from awkzarr._display.description import Description
@@ -36,6 +38,7 @@ __version__ = "1.0.0"
 
 __all__ = [
     "AwkzarrError",
+    "CellArray",
     "ColumnSummary",
     "ConflictError",
     "CorruptDataError",
@@ -64,6 +67,7 @@ __all__ = [
     "from_zarr",
     "history",
     "open",
+    "open_cells",
     "rename_fields",
     "repair",
     "restore",

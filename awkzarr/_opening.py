@@ -10,6 +10,8 @@ from typing import Any
 from awkzarr import _threads
 from awkzarr._errors import Advice, AwkzarrError, NoDatasetError, listed, with_advice
 from awkzarr._foreign import foreign_paths, open_foreign
+from awkzarr._foreign.hyperspy import RaggedSignal
+from awkzarr._foreign.vlen import VlenArray
 from awkzarr._format import documents
 from awkzarr._format.malformed import checking_json
 from awkzarr._log import states
@@ -70,8 +72,9 @@ def open_source(location: Location, version: VersionName | None = None) -> Sourc
             raise AwkzarrError(f"{store.name} was written by another tool, and has no versions")
         with documents.parsing(store.name, "its form"), checking_json():
             node = from_form(foreign.form)
+        grid = foreign.grid if isinstance(foreign, VlenArray | RaggedSignal) else ()
         return Computed(
-            store.name, node, foreign.length, foreign.nbytes, foreign.attrs, foreign.read
+            store.name, node, foreign.length, foreign.nbytes, foreign.attrs, foreign.read, grid
         )
     raise nothing_there(store)
 

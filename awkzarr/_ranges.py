@@ -272,6 +272,15 @@ class Ranges:
         return out
 
 
+def shares(rows: Ranges, bounds: Ints) -> dict[int, Ranges]:
+    """Some ordered rows by the stretch between two bounds that they lie in, from its start."""
+    ranks = rows.rank(bounds)
+    return {
+        i: rows.cut(int(ranks[i]), int(ranks[i + 1])).shifted(-int(bounds[i]))
+        for i in np.flatnonzero(np.diff(ranks)).tolist()
+    }
+
+
 def _unpickled(data: bytes) -> Ranges:
     return Ranges.from_steps(np.frombuffer(zlib.decompress(data), np.int64))
 

@@ -2,12 +2,14 @@
 
 import operator
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from awkzarr._display import markup, terminal, values, wording
 from awkzarr._display.values import Value
 from awkzarr._errors import text_width
 from awkzarr._ranges import Ranges
+from awkzarr._read.inside import read_cut
 from awkzarr._read.view import View
 
 _MOST_FIELDS = 40
@@ -27,25 +29,30 @@ class Head:
     Attributes
     ----------
     array
-        The rows, whole, as an `ak.Array`.
+        The rows, whole, as an `ak.Array`. They are read when it is first used.
     """
 
     def __init__(self, view: View, n: int) -> None:
         if (n := operator.index(n)) < 0:
             raise ValueError(f"n must not be negative, and is {n}")
         self._total = view.length
-        self.array: Any = view.array(Ranges.between(0, min(n, self._total)))
+        self._view, self._chosen = view, Ranges.between(0, min(n, self._total))
+        piece = read_cut(view, self._chosen, [], preview=True)
+        self._rows = values.rows_of(piece, values.Projection(view.prefix, view.order))
+
+    @cached_property
+    def array(self) -> Any:
+        return self._view.array(self._chosen)
 
     def _grid(self) -> tuple[list[str], list[list[Value]]]:
         """The fields shown, and each row's values. Without fields, a row is one value."""
-        layout = self.array.layout
-        names = values.field_names(layout)[:_MOST_FIELDS]
-        rows = (layout[i] for i in range(len(layout)))
+        names = values.field_names(self._rows)[:_MOST_FIELDS]
+        rows = (row for _, row in values.entries(self._rows, 0, self._rows.length))
         return names, [values.cells(row, len(names)) if names else [row] for row in rows]
 
     def _footer(self) -> str:
-        text = f"{len(self.array):,} of {wording.counted(self._total, 'row')}"
-        if (count := len(values.field_names(self.array.layout))) > _MOST_FIELDS:
+        text = f"{self._rows.length:,} of {wording.counted(self._total, 'row')}"
+        if (count := len(values.field_names(self._rows))) > _MOST_FIELDS:
             text += f"; {_MOST_FIELDS} of {count:,} fields. Select columns to see others."
         return text
 
@@ -144,15 +151,15 @@ def _html(value: Value, most: int, budget: int) -> str:
 
 
 def _html_inside(value: Value, budget: int) -> str:
-    count = values.size(value)
+    count, most = values.size(value), min(values.loaded(value), _UNFOLDED_ITEMS)
     names = values.field_names(value) if values.is_list(value) else []
     if 0 < len(names) <= min(budget, _UNFOLDED_ITEMS):
-        shown = min(count, _UNFOLDED_ITEMS, budget // len(names))
+        shown = min(most, budget // len(names))
         rows = [values.cells(row, len(names)) for _, row in values.entries(value, 0, shown)]
         header, body = _html_rows(names, rows, _CELL_WIDTH, budget // (shown * len(names)) - 1)
         body.insert(0, "".join(header))
     else:
-        shown = min(count, _UNFOLDED_ITEMS, budget)
+        shown = min(most, budget)
         body = [
             f"<th>{markup.escaped(label)}</th><td>{_html(item, _CELL_WIDTH, budget // shown - 1)}"
             "</td>"

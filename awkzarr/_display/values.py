@@ -1,17 +1,23 @@
 """Values in few characters, at a cost that does not grow with the length of a list.
 
-A value is what indexing a layout gives: a layout for a list, a record, a scalar or None. So no
-behavior of the user's runs, and nothing becomes a Python object before it is shown.
+A value is `Items`, `Fields`, `Text`, a NumPy scalar or None, taken straight from a tree in memory.
+So no behavior of the user's runs, and nothing becomes a Python object before it is shown.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-import awkward as ak
 import numpy as np
 
 from awkzarr._display import terminal, wording
 from awkzarr._errors import printable, quoted, text_width
+from awkzarr._nodes.base import Kind, Node, Path, Piece, Tree
+from awkzarr._nodes.cutting import CutLists
+from awkzarr._nodes.lists import List
+from awkzarr._nodes.masks import Wrapper
+from awkzarr._nodes.plan import run
+from awkzarr._nodes.records import Record
+from awkzarr._ranges import Ranges
 
 Value = Any
 
@@ -20,47 +26,114 @@ _DIGITS = 6
 _NARROWEST = 12
 
 
+class Projection(NamedTuple):
+    """The field to take of the nearest records, and so on; then which fields to keep, in order."""
+
+    path: Path = ()
+    order: Sequence[str] | None = None
+
+
+class Items(NamedTuple):
+    """A list of `length` items. Only those at `rows` of the tree were read."""
+
+    tree: Tree
+    rows: Ranges
+    length: int
+    projection: Projection
+
+
+class Fields(NamedTuple):
+    tree: Tree
+    at: int
+    #: The name and the number of each field that is shown.
+    shown: Sequence[tuple[str, int]]
+
+
+class Text(NamedTuple):
+    """A string's bytes, or its first ones."""
+
+    data: bytes
+    is_bytes: bool
+
+
+def value_at(tree: Tree, at: int, projection: Projection) -> Value:
+    tree = tree.node.regular_tree(tree)
+    node, piece = tree.node, Piece(tree, Ranges.between(at, at + 1))
+    if isinstance(node, Wrapper):
+        at = int(run(node.positions(piece))[0])
+        return None if at < 0 else value_at(tree.child(0), at, projection)
+    if node.is_union:
+        tag, at = (int(np.asarray(buffer)[at]) for buffer in tree.buffers)
+        return value_at(tree.child(tag), at, projection)
+    if isinstance(node, List):
+        content, rows, _ = run(node.lists(piece)).items
+        if node.kind is not Kind.LIST:
+            return Text(
+                rows.take(np.asarray(content.buffers[0])).tobytes(), node.kind is Kind.BYTESTRING
+            )
+        length = int(tree.lengths[at]) if isinstance(tree, CutLists) else rows.count
+        return Items(content, rows, length, projection)
+    if not isinstance(node, Record):
+        return np.asarray(tree.buffers[0])[at]
+    if path := projection.path:
+        field = tree.child(node.names.index(path[0]))
+        return value_at(field, at, projection._replace(path=path[1:]))
+    return Fields(tree, at, _shown(node, projection))
+
+
+def _shown(node: Record, projection: Projection) -> list[tuple[str, int]]:
+    if projection.order is None:
+        return list(zip(node.names, range(len(node.names)), strict=True))
+    return [(name, node.names.index(name)) for name in projection.order if name in node.names]
+
+
+def rows_of(piece: Piece, projection: Projection) -> Items:
+    return Items(piece.tree, piece.rows, piece.rows.count, projection)
+
+
 def is_record(value: Value) -> bool:
-    return isinstance(value, ak.record.Record)
+    return isinstance(value, Fields)
 
 
 def is_text(value: Value) -> bool:
-    if isinstance(value, ak.contents.Content):
-        return value.parameter("__array__") in ("char", "byte")
-    return isinstance(value, str | bytes)
+    return isinstance(value, Text)
 
 
 def is_list(value: Value) -> bool:
-    return isinstance(value, ak.contents.Content) and not is_text(value)
+    return isinstance(value, Items)
 
 
 def is_number(value: Value) -> bool:
-    return isinstance(value, np.number | int | float)
+    return isinstance(value, np.number)
 
 
 def size(value: Value) -> int:
     """How many items or fields it has."""
-    return len(value.fields) if is_record(value) else len(value) if is_list(value) else 0
+    return len(value.shown) if is_record(value) else value.length if is_list(value) else 0
+
+
+def loaded(value: Value) -> int:
+    """How many of them were read."""
+    return int(value.rows.count) if is_list(value) else size(value)
 
 
 def child(value: Value, i: int) -> Value:
-    return value.array.contents[i][value.at] if is_record(value) else value[i]
+    if is_record(value):
+        return value_at(value.tree.child(value.shown[i][1]), value.at, Projection())
+    return value_at(value.tree, int(value.rows.nth(np.array([i]))[0]), value.projection)
 
 
 def entries(value: Value, start: int, stop: int) -> Iterator[tuple[str, Value]]:
-    """Some of its items or fields, each with its label."""
-    names = value.fields if is_record(value) else None
-    for i in range(start, min(stop, size(value))):
-        yield names[i] if names else str(i), child(value, i)
+    """Some of the items or fields that were read, each with its label."""
+    for i in range(start, min(stop, loaded(value))):
+        yield value.shown[i][0] if is_record(value) else str(i), child(value, i)
 
 
-def _text(value: Value, most: int) -> str:
-    if isinstance(value, ak.contents.Content):
-        # A character takes at most four bytes.
-        raw = np.asarray(value.data)[: 4 * most + 4].tobytes()
-        is_bytes = value.parameter("__array__") == "byte"
-        value = raw if is_bytes else raw.decode(errors="backslashreplace")
-    return repr(value[: most + 1]) if isinstance(value, bytes) else quoted(value[: most + 1])
+def _text(value: Text, most: int) -> str:
+    if value.is_bytes:
+        return repr(value.data[: most + 1])
+    # A character takes at most four bytes.
+    return quoted(value.data[: 4 * most + 4].decode(errors="backslashreplace")[: most + 1])
 
 
 def _scalar(value: Value) -> str:
@@ -80,7 +153,7 @@ def brief(value: Value, most: int) -> tuple[str, bool]:
         return short, short == text
     if not (is_record(value) or is_list(value)):
         return _scalar(value), True
-    named = is_record(value) and not value.is_tuple
+    named = is_record(value) and not value.tree.node.is_tuple
     opening, closing = "{}" if named else "()" if is_record(value) else "[]"
     count, shown, whole = size(value), list[str](), True
     room = most - 2
@@ -118,11 +191,14 @@ def extent(value: Value) -> str:
     return wording.counted(size(value), "field" if is_record(value) else "item")
 
 
-def field_names(rows: Any) -> list[str]:
-    """The fields of a layout whose items are records or None; else none."""
-    while rows.is_option or rows.is_indexed:
-        rows = rows.content
-    return list(rows.fields) if rows.is_record else []
+def field_names(items: Items) -> list[str]:
+    """The fields of a list whose items are records or None; else none."""
+    node: Node = items.tree.node.unwrapped
+    for name in items.projection.path:
+        if not isinstance(node, Record):
+            return []
+        node = node.named(name)[0].unwrapped
+    return [name for name, _ in _shown(node, items.projection)] if isinstance(node, Record) else []
 
 
 def cells(row: Value, count: int) -> list[Value]:

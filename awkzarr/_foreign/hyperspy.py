@@ -9,7 +9,7 @@ from awkzarr._foreign.metadata import load_metadata
 from awkzarr._numpy import layouts
 from awkzarr._numpy.arrays import group_by
 from awkzarr._numpy.numpy_in import layout_of
-from awkzarr._ranges import Array, Ranges, offsets_from
+from awkzarr._ranges import Array, Ints, Ranges, offsets_from
 from awkzarr._stores.store import Store
 
 _PREFIX = "_ragged_shapes_"
@@ -38,7 +38,7 @@ class RaggedSignal:
             raise damaged(shapes.store, ".zarray", "shapes and data must both be vlen-array")
         if shapes.shape != cells.shape or shapes.dtype.kind not in "iu":
             raise damaged(shapes.store, ".zarray", f"it does not hold {cells.shape} shapes")
-        self._cells, self._shapes = cells, shapes
+        self._cells, self._shapes, self.grid = cells, shapes, cells.shape[1:]
         self.length, self.attrs, self.nbytes = cells.shape[0], cells.attrs, cells.nbytes
 
         stored = shapes.read(Ranges.between(0, self.length))
@@ -58,18 +58,18 @@ class RaggedSignal:
             )
         self.form = self.read(Ranges.between(0, 0)).form
 
-    def read(self, rows: Ranges) -> Content:
-        cells = self._cells.read(rows)
+    def read(self, rows: Ranges, *window: Ints) -> Content:
+        cells, places = self._cells.read(rows, *window), np.ix_(rows.indices, *window)
         present = vlen.is_present(cells)
         flat, sizes = self._cells.items(cells[present].tolist())
-        ranks, starts = rows.take(self._ranks)[present], rows.take(self._starts)[present]
+        ranks, starts = self._ranks[places][present], self._starts[places][present]
 
-        wrong = ~rows.take(self._has_shape)[present]
+        wrong = ~self._has_shape[places][present]
         for at in group_by(ranks):
             table = self._dimensions[starts[at, None] + np.arange(ranks[at[0]])]
             wrong[at] |= layouts.misshapen(table, sizes[at])
         if wrong.any():
-            raise self._wrong_shape(rows, present, int(wrong.argmax()))
+            raise self._wrong_shape([rows.indices, *window], present, int(wrong.argmax()))
 
         data = layout_of(flat)
         if self._inner is None:
@@ -79,9 +79,9 @@ class RaggedSignal:
             content = layouts.ndarray_lists(data, self._dimensions[starts], self._inner)
         return self._cells.arranged(content, present)
 
-    def _wrong_shape(self, rows: Ranges, present: Array, number: int) -> Exception:
+    def _wrong_shape(self, axes: list[Ints], present: Array, number: int) -> Exception:
         """The error for one of the cells that are present in some rows, given by its number."""
-        first, *others = np.argwhere(present)[number].tolist()
-        cell = (int(rows.indices[first]), *others)
+        place = np.argwhere(present)[number].tolist()
+        cell = (*(int(axis[i]) for axis, i in zip(axes, place, strict=False)), *place[len(axes) :])
         problem = f"its shape for the cell {cell} is missing, or does not fit the cell's items"
         return damaged(self._shapes.store, self._shapes.key_of(cell), problem)

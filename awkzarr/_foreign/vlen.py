@@ -131,24 +131,21 @@ class CellGrid:
             for part, count in zip(parts, self._grid, strict=True)
         )
 
-    def read(self, rows: Ranges) -> Array:
-        """An object array of the cells in some ordered rows."""
-        shape, height = (rows.count, *self.shape[1:]), self._chunks[0]
-        check_memory(64 * math.prod(shape))
-        cells = np.full(shape, self._fill, object)
+    def read(self, rows: Ranges, *window: Ints) -> Array:
+        """An object array of the cells in some ordered rows.
+
+        `window` has the ordered positions to keep along each further axis; by default all.
+        """
+        axes = [rows, *map(Ranges.at, window)]
+        axes += [Ranges.between(0, size) for size in self.shape[len(axes) :]]
+        check_memory(64 * math.prod(axis.count for axis in axes))
+        cells = np.full([axis.count for axis in axes], self._fill, object)
         if not cells.size:
             return cells
-        # For each row of chunks that is needed, where its rows start and stop in the result.
-        numbers = rows.groups(height).indices
-        bounds = pairwise([*rows.rank(numbers * height).tolist(), rows.count])
-        bands = dict(zip(numbers.tolist(), bounds, strict=True))
-        for position, chunk in self._load(product(bands, *map(range, self._grid[1:]))):
-            start, stop = bands[position[0]]
-            sides = list(zip(position, self._chunks, self.shape, strict=True))[1:]
-            # Chunks at the edges are padded to the full shape.
-            inside = chunk[:, *(slice(n - i * side) for i, side, n in sides)]
-            target = cells[start:stop, *(slice(i * side, (i + 1) * side) for i, side, _ in sides)]
-            rows.cut(start, stop).shifted(-position[0] * height).take(inside, out=target)
+        bands = [_bands(axis, side) for axis, side in zip(axes, self._chunks, strict=True)]
+        for position, chunk in self._load(product(*bands)):
+            places, inside = zip(*(b[i] for b, i in zip(bands, position, strict=True)), strict=True)
+            cells[places] = chunk[np.ix_(*inside)]
         return cells
 
     def _load(self, positions: Iterator[Position]) -> Iterator[tuple[Position, Array]]:
@@ -206,6 +203,16 @@ class CellGrid:
         return layouts.regular(content, present.shape)
 
 
+def _bands(positions: Ranges, side: int) -> dict[int, tuple[slice, Ints]]:
+    """For each chunk along an axis: which of some positions it has, and where it has them."""
+    numbers = positions.groups(side).indices
+    bounds = pairwise([*positions.rank(numbers * side).tolist(), positions.count])
+    return {
+        number: (slice(*ends), positions.cut(*ends).indices - number * side)
+        for number, ends in zip(numbers.tolist(), bounds, strict=True)
+    }
+
+
 def is_present(cells: Array) -> Array:
     """Which cells are not None."""
     present = np.fromiter((cell is not None for cell in cells.flat), bool, cells.size)
@@ -216,13 +223,13 @@ class VlenArray:
     """The rows of an object array whose cells are flat arrays, strings or bytes."""
 
     def __init__(self, grid: CellGrid) -> None:
-        self._grid = grid
+        self._grid, self.grid = grid, grid.shape[1:]
         self.length, self.attrs, self.nbytes = grid.shape[0], grid.attrs, grid.nbytes
         self.form = self.read(Ranges.between(0, 0)).form
 
-    def read(self, rows: Ranges) -> Content:
+    def read(self, rows: Ranges, *window: Ints) -> Content:
         grid = self._grid
-        cells = grid.read(rows)
+        cells = grid.read(rows, *window)
         present = is_present(cells)
         if grid.filter == "vlen-array":
             flat, counts = grid.items(cells[present].tolist())

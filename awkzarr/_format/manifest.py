@@ -1,6 +1,7 @@
 """A dataset's state, and the commits that change it."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -13,6 +14,7 @@ from awkzarr._format.encoded import EncodedAttrs, EncodedForm
 from awkzarr._format.malformed import Malformed, checking_json
 from awkzarr._format.names import PartName, Time, Token, part_time, token_number
 from awkzarr._nodes.base import MAX_LENGTH, FormMapping, Kind, Node, Path
+from awkzarr._nodes.grids import has_grid
 from awkzarr._nodes.mapping import from_pairs
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_LENGTH)]
@@ -51,11 +53,18 @@ class RowSet(msgspec.Struct, frozen=True, omit_defaults=True):
     part: PartEntry | None = None
 
 
-class Patch(msgspec.Struct, frozen=True):
+class Patch(msgspec.Struct, frozen=True, omit_defaults=True):
     """New values for some base rows, in their order."""
 
     rows: RowSet
     values: PartEntry
+    #: If it is not empty, each row is a grid of this shape, and `rows` counts cells in C order. The
+    #: values are then the first cells of the part.
+    grid: tuple[Annotated[int, msgspec.Meta(ge=1, le=MAX_LENGTH)], ...] = ()
+
+    @property
+    def cells_per_row(self) -> int:
+        return math.prod(self.grid)
 
 
 class Edits(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -71,6 +80,11 @@ class Edits(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def deleted(self) -> int:
         return sum(one.count for one in self.deletions)
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """That of its patches of cells, if it has any."""
+        return max((patch.grid for patch in self.patches), default=())
 
     @property
     def row_sets(self) -> list[RowSet]:
@@ -163,8 +177,12 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         """Raise `Malformed` unless it makes sense."""
         self.attrs.decoded(), self.decoded_fill_values()
         names, edits = self.part_names(), self.edits
-        if any(patch.rows.count != patch.values.rows for patch in edits.patches):
+        if any(-(-one.rows.count // one.cells_per_row) != one.values.rows for one in edits.patches):
             raise Malformed("a patch does not have a value for each of its rows")
+        if any(
+            not has_grid(self.node, p.grid) or p.grid not in ((), edits.grid) for p in edits.patches
+        ):
+            raise Malformed("a patch has cells that its rows do not have")
         if self.length != sum(part.rows for part in self.parts) - edits.deleted:
             raise Malformed("its length is not that of its parts")
         if self.length + edits.deleted > MAX_LENGTH:
@@ -213,6 +231,8 @@ class Commit(
     mappings: tuple[PartMapping, ...] = ()
     #: All that the dataset has from now on. A delete or an update puts its own last.
     edits: Edits | None = None
+    #: How many patches an update has of its own.
+    own: Annotated[int, msgspec.Meta(ge=1)] = 1
     #: With `edits`, the `parts_digest` of the dataset's parts after this commit.
     edited: str = ""
     tags: Tags | None = None

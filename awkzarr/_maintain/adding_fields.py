@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from awkzarr._chunks.parts import StoredPart
-from awkzarr._errors import ConflictError, column_name
+from awkzarr._errors import AwkzarrError, ConflictError, column_name
 from awkzarr._format.manifest import FillValues
 from awkzarr._maintain.field_values import FieldValues, NewField
 from awkzarr._maintain.successors import FieldName, Successor, change_form, set_form
@@ -58,6 +58,8 @@ def add_fields(
             )
         if not fields:
             return None
+        if snapshot.state.edits.grid:
+            raise AwkzarrError(f"{snapshot.name}: cells have been assigned to. Compact it first.")
         adding = _Adding(snapshot, fields, progress, replace=replace, behavior=behavior)
         return adding.write(transaction, options)
 

@@ -47,7 +47,9 @@ def _runs(snapshot: Snapshot, part_bytes: int) -> Iterator[_Run]:
     state = snapshot.state
     # Rewriting such a part, even alone, lets older releases read the dataset again.
     needs_mapping = {name for one in state.mappings if one.required for name in one.parts}
-    touched = Ranges.joined([rows for some in snapshot.edited_rows for rows in some]).cover()
+    deleted, patched = snapshot.edited_rows
+    patches = zip(state.edits.patches, patched, strict=True)
+    touched = Ranges.joined([*deleted, *(r.groups(p.cells_per_row) for p, r in patches)]).cover()
     edits_in = np.diff(touched.rank(snapshot.bounds))
 
     def is_worth_it() -> bool:

@@ -1,12 +1,13 @@
 """Deletes and updates rows. No part changes: the manifest gains a deletion or a patch."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
 
 from awkzarr._errors import TypeMismatchError
 from awkzarr._format.encoded import EncodedForm
-from awkzarr._format.manifest import DELETE, UPDATE, Commit, Manifest, PartEntry, Patch, RowSet
+from awkzarr._format.manifest import DELETE, UPDATE, Commit, Manifest, Patch, RowSet
 from awkzarr._maintain.following import Target
 from awkzarr._maintain.layers import Merge, merge_deletions, merge_patches, write_row_set
 from awkzarr._nodes import plan
@@ -50,14 +51,15 @@ class _Delete:
 
 
 @dataclass(frozen=True)
-class _Update:
-    rows: _Rows
-    values: PartEntry
+class AddPatches:
+    """The change that an update makes. There is a patch for each of `joining.new`."""
+
+    patches_in: Callable[[Manifest], Sequence[Patch]]
     joining: Joining
     merge: Merge[Patch]
 
     def commit_for(self, state: Manifest | None) -> Commit:
-        patch = Patch(self.rows.in_state(state := existing(state)), self.values)
+        own = self.patches_in(state := existing(state))
         joining, patches = self.joining.rebased(state), state.edits.patches
         # The merged patch has no mapping, and so needs the very form that it was written in.
         if not joining.changes_form and state.form == existing(self.joining.base).form:
@@ -65,8 +67,9 @@ class _Update:
         return Commit(
             action=UPDATE,
             form=EncodedForm.of(joining.node) if joining.changes_form else None,
-            mappings=joining.mappings([self.values.name]),
-            edits=msgspec.structs.replace(state.edits, patches=(*patches, patch)),
+            mappings=joining.mappings([patch.values.name for patch in own]),
+            edits=msgspec.structs.replace(state.edits, patches=(*patches, *own)),
+            own=len(own),
         )
 
 
@@ -104,13 +107,7 @@ def update_rows(
         raise ValueError(f"{opened.name}: a row is chosen twice, and can take only one value")
     if not rows.ordered:
         values = plan.take(values, Ranges.at(rows.indices.argsort()))
-    return patch_rows(_target(opened, rows), values, options, progress, evolve=evolve)
-
-
-def patch_rows(
-    target: Target, values: Tree, options: WriteOptions, progress: Progress, *, evolve: bool
-) -> Snapshot:
-    opened = target.snapshot
+    target = _target(opened, rows)
     with begin_change(opened.store, opened.state) as transaction:
         if not values.length:
             return opened.at(transaction.state)
@@ -127,8 +124,11 @@ def patch_rows(
         merge = Merge[Patch]()
         if not joining.changes_form:
             merge = merge_patches(transaction, snapshot, settings)
-        # Appends may yet bring fields, which these rows lack as the rows that they replace do.
-        change = _Update(
-            _Rows(transaction, target), part.entry, replace(joining, evolve=True), merge
+        row_set = _Rows(transaction, target)
+        change = AddPatches(
+            lambda state: [Patch(row_set.in_state(state), part.entry)],
+            # Appends may yet bring fields, which these rows lack as the rows that they replace do.
+            replace(joining, evolve=True),
+            merge,
         )
         return opened.at(transaction.commit(change))

@@ -15,8 +15,6 @@ class Target(NamedTuple):
 
     snapshot: Snapshot
     rows: Ranges
-    #: The edit does not depend on the rows' values, so it may come after an update of them.
-    is_blind: bool = False
 
     def followed_to(self, latest: Manifest) -> "Target":
         """The same rows in a later state. `ConflictError` if they may have changed on the way."""
@@ -32,18 +30,19 @@ class Target(NamedTuple):
     def _after(self, commit: Commit) -> Ranges:
         if commit.form and commit.replace:
             raise self._conflict("changed its fields")
-        if commit.edits is None or (commit.action == UPDATE and self.is_blind):
+        if commit.edits is None:
             return self.rows
         if commit.action == COMPACT:
             # The rows that were left are now the base rows.
             return self.rows.within(self.snapshot.row_map.base)
-        if commit.action in (DELETE, UPDATE):
-            edits = commit.edits
-            own = edits.deletions[-1] if commit.action == DELETE else edits.patches[-1].rows
-            with self.snapshot.detecting_staleness():
-                (theirs,) = load_row_sets(self.snapshot.store, [own])
-            if not self.rows.among(theirs).count:
-                return self.rows
+        own = [(one, 1) for one in commit.edits.deletions[-1:] if commit.action == DELETE]
+        if commit.action == UPDATE:
+            own = [(one.rows, one.cells_per_row) for one in commit.edits.patches[-commit.own :]]
+        with self.snapshot.detecting_staleness():
+            theirs = load_row_sets(self.snapshot.store, [row_set for row_set, _ in own])
+        rows = (some.groups(unit) for some, (_, unit) in zip(theirs, own, strict=True))
+        if own and not any(self.rows.among(some).count for some in rows):
+            return self.rows
         raise self._conflict("deleted or updated some of these rows")
 
     def _conflict(self, what: str) -> ConflictError:

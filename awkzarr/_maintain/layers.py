@@ -1,19 +1,22 @@
 """Keeps a dataset's deletions and patches few, by merging small ones as they gather.
 
-An edit merges only those that came before it. So the last one in its commit is the edit itself,
+An edit merges only those that came before it. So the last in its commit are the edit itself,
 which tells other writers what rows it touched.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Generic, NamedTuple, TypeVar
 
 from awkzarr._chunks.encoding import Settings
 from awkzarr._format.manifest import Patch, RowSet
+from awkzarr._nodes import grids
 from awkzarr._nodes.base import Tree
 from awkzarr._nodes.matching import nbytes
 from awkzarr._progress import SILENT
 from awkzarr._ranges import Ranges
+from awkzarr._read.cells import read_cells
 from awkzarr._read.edits import STEPS
 from awkzarr._read.snapshot import Snapshot
 from awkzarr._read.view import View
@@ -83,9 +86,13 @@ def merge_patches(transaction: Transaction, snapshot: Snapshot, settings: Settin
             break
     if not count:
         return Merge()
-    rows = snapshot.rows_in(int(snapshot.bounds[end - count]), snapshot.stored_length)
-    if not rows.count:
+    # If any patch is one of cells, so is the new one.
+    grid, first = snapshot.state.edits.grid, int(snapshot.bounds[end - count])
+    unit, (base, stored) = math.prod(grid), snapshot.cell_map if grid else snapshot.row_map
+    shown = stored.ranks_among(Ranges.between(first * unit, snapshot.stored_length * unit))
+    if not shown.count:
         return Merge(layers[-count:])
-    values = transaction.write(View(snapshot).tree(rows), settings, SILENT)
-    row_set = write_row_set(transaction, snapshot.row_map.base.pick(rows))
-    return Merge(layers[-count:], (Patch(row_set, values.entry),))
+    cells = read_cells(View(snapshot), len(grid), unit, shown)
+    values = transaction.write(grids.in_rows(cells, grid), settings, SILENT)
+    patch = Patch(write_row_set(transaction, base.pick(shown)), values.entry, grid)
+    return Merge(layers[-count:], (patch,))

@@ -1,6 +1,7 @@
 """The deletions and patches that a repair keeps, when some of a dataset's parts are lost."""
 
 from collections.abc import Collection
+from itertools import accumulate
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,8 +11,7 @@ from awkzarr._chunks.reading import ChunkReader
 from awkzarr._errors import CorruptDataError, Damage, FormatVersionError
 from awkzarr._format.manifest import NO_EDITS, Contents, Edits, Patch, RowSet, merged_mappings
 from awkzarr._maintain.layers import write_row_set
-from awkzarr._nodes import plan
-from awkzarr._nodes.base import Piece
+from awkzarr._nodes import grids, plan
 from awkzarr._progress import SILENT
 from awkzarr._ranges import Ranges, offsets_from
 from awkzarr._read.edits import load_row_sets, row_map
@@ -62,11 +62,12 @@ class KeptEdits:
     def _without_values(
         self, patches: list[tuple[Patch, Ranges]], names: Collection[str]
     ) -> Ranges:
-        """The base rows whose last patch is lost."""
-        total = sum(part.rows for part in self._old.parts)
-        lost = [False, *(patch.values.name not in names for patch, _ in patches)]
-        positions = _stretches([total, *(rows.count for _, rows in patches)], lost)
-        return row_map(total, [], [rows for _, rows in patches]).stored.ranks_among(positions)
+        """The base rows whose last patch of whole rows is lost."""
+        patches = [(patch, rows) for patch, rows in patches if not patch.grid]
+        sizes = [sum(part.rows for part in self._old.parts), *(rows.count for _, rows in patches)]
+        lost = _stretches(sizes, [False, *(patch.values.name not in names for patch, _ in patches)])
+        placed = list(zip((rows for _, rows in patches), accumulate(sizes), strict=False))
+        return row_map(sizes[0], [], placed).stored.ranks_among(lost)
 
     def names(self) -> set[str]:
         """Of the parts that the repair keeps, or whose contents it writes again."""
@@ -78,15 +79,19 @@ class KeptEdits:
         """It writes the row numbers again, and any patch that has lost some of its rows."""
         kept, patches = self._kept, []
         for patch, rows in self._patches:
-            values, left = patch.values, rows.ranks_among(self._base)
+            base = self._base.scaled(patch.cells_per_row)
+            values, left = patch.values, rows.ranks_among(base)
             if 0 < left.count < rows.count:
                 (part,) = parts.load(self._store, 3, [values], kept)
-                tree = plan.run(plan.assemble(kept.node, [Piece(part.tree, left)]), ChunkReader())
+                cells = plan.run(grids.cells_of(kept.node, [part.tree.all()], len(patch.grid)))
+                node = grids.cell_form(kept.node, len(patch.grid))
+                tree = plan.run(plan.assemble(node, grids.picked(cells, left)), ChunkReader())
+                tree = grids.in_rows(tree, patch.grid)
                 settings = WriteOptions().settings(kept.node, 3, self._store.name)
                 values = transaction.write(tree, settings, SILENT).entry
             if left.count:
-                row_set = write_row_set(transaction, rows.pick(left).within(self._base))
-                patches.append(Patch(row_set, values))
+                row_set = write_row_set(transaction, rows.pick(left).within(base))
+                patches.append(Patch(row_set, values, patch.grid))
         deleted = self._deleted.within(self._base)
         edits = Edits(
             (write_row_set(transaction, deleted),) if deleted.count else (), tuple(patches)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from awkzarr._chunks.parts import StoredPart
-from awkzarr._format.manifest import FillValues, Patch, Replacement
+from awkzarr._format.manifest import FillValues, Replacement
 from awkzarr._nodes.base import FormMapping, Node
 from awkzarr._read.snapshot import Snapshot
 from awkzarr._write.changes import Outdated, SetForm
@@ -48,7 +48,7 @@ def set_form(
     """There is a successor for each of the dataset's `value_parts`."""
     state, entries = snapshot.state, (one.part.entry for one in successors)
     replacements = tuple(Replacement((old.name,), (next(entries),)) for old in state.parts)
-    patches = tuple(Patch(old.rows, next(entries)) for old in state.edits.patches)
+    patches = tuple(replace(old, values=next(entries)) for old in state.edits.patches)
     rows = [(part.name, MappedRows(part.own_tree, mapping)) for part, mapping in successors]
     edits = replace(state.edits, patches=patches)
     return SetForm(

@@ -132,7 +132,7 @@ class _Verifier:
         for row_set in snapshot.state.edits.row_sets:
             if row_set.part:
                 self.part(row_set.part, 0, None)
-        if error := self._attempt(lambda: snapshot.rows):
+        if error := self._attempt(lambda: snapshot.row_map):
             self._note(Damage(error.key, error.problem))
         for key in self.damage.keys() - known:
             self.damage[key] = replace(self.damage[key], rows=range(snapshot.length), columns=())
@@ -146,6 +146,8 @@ class _Verifier:
             with suppress(CorruptDataError):
                 rows = snapshot.rows_in(stored.start, stored.stop)
                 found = range(rows.runs[0][0], rows.runs[1][-1]) if rows.count else range(0)
+            # A patch of cells has no rows of its own.
+            found = range(snapshot.length) if snapshot.state.edits.grid and not found else found
             self.damage[key] = replace(self.damage[key], rows=found)
 
     def part(self, entry: PartEntry, first_row: int, dataset: Contents | None) -> None:

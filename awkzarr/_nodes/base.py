@@ -93,6 +93,8 @@ class Tree:
 
     #: It is part of a stored part, and so are all the trees below it.
     is_stored: ClassVar[bool] = False
+    #: Its rows lie in other trees, which `resolved` gives.
+    is_spliced = False
 
     def __init__(
         self,
@@ -120,6 +122,10 @@ class Tree:
     def digest(self) -> str | None:
         """Equal only for trees with the same form and bits. Stored categories have one."""
         return None
+
+    def resolved(self, node: "Node", rows: Ranges, mapping: FormMapping) -> "Plan[list[Piece]]":
+        """For a spliced tree, some of its rows as pieces that can make the form `node`."""
+        raise NotImplementedError
 
     def child(self, i: int) -> "Tree":
         return self._children[i]

@@ -10,9 +10,10 @@ and an nD leaf has one for each dimension.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from awkzarr._nodes.base import MAX_DEPTH, PLAIN, FormMapping, Kind, Node, Tree
+from awkzarr._nodes.base import MAX_DEPTH, PLAIN, FormMapping, Kind, Node, Piece, Plan, Tree
 from awkzarr._nodes.records import Record
 from awkzarr._nodes.statistics.summary import Blocks
+from awkzarr._ranges import Ranges
 
 #: The numbers of the children that lead to a node of a type.
 Route = tuple[int, ...]
@@ -109,11 +110,14 @@ def from_pairs(pairs: Iterable[tuple[Route, int]], depth: int = 0) -> FormMappin
 
 
 class _MappedTree(Tree):
-    __slots__ = ("_mapping", "unmapped")
+    __slots__ = ("_mapping", "is_spliced", "unmapped")
 
     def __init__(self, tree: Tree, mapping: FormMapping) -> None:
         super().__init__(tree.node, tree.length, tree.buffers, (), tree.summary)
-        self.unmapped, self._mapping = tree, mapping
+        self.unmapped, self._mapping, self.is_spliced = tree, mapping, tree.is_spliced
+
+    def resolved(self, node: Node, rows: Ranges, mapping: FormMapping) -> Plan[list[Piece]]:
+        return self.unmapped.resolved(node, rows, mapping)
 
     @property
     def mapping(self) -> FormMapping:

@@ -66,13 +66,27 @@ def _passed_over(node: Node, piece: Piece) -> Plan[Piece]:
     return piece.into((yield from assemble(node, members)), places)
 
 
-def step(node: Node, pieces: list[Piece]) -> Plan[Step]:
-    """One level of `assemble`."""
-    if any(piece.tree.node is not node for piece in pieces):
+def _resolved(node: Node, piece: Piece) -> Plan[list[Piece]]:
+    tree, rows, spread = piece
+    found = (yield from tree.resolved(node, rows, tree.mapping)) if tree.is_spliced else [piece]
+    return [one._replace(spread=spread) for one in found]
+
+
+def admitted(node: Node, pieces: list[Piece]) -> Plan[list[Piece]]:
+    """The same rows, as pieces whose top nodes `node` admits."""
+    if any(piece.tree.node is not node or piece.tree.is_spliced for piece in pieces):
+        if any(piece.tree.is_spliced for piece in pieces):
+            found = yield from together(_resolved(node, piece) for piece in pieces)
+            pieces = [piece for some in found for piece in some]
         pieces = [piece for piece in pieces if not piece.tree.node.has_no_rows]
         if any(is_passed_over(piece.tree.node, node) for piece in pieces):
             pieces = yield from together(_passed_over(node, piece) for piece in pieces)
-    return (yield from node.step(pieces))
+    return pieces
+
+
+def step(node: Node, pieces: list[Piece]) -> Plan[Step]:
+    """One level of `assemble`."""
+    return (yield from node.step((yield from admitted(node, pieces))))
 
 
 def assemble(node: Node, pieces: list[Piece]) -> Plan[Tree]:

@@ -18,8 +18,8 @@ from awkzarr._nodes.fitting import fitted, may_overflow
 from awkzarr._nodes.forms import same_form
 from awkzarr._nodes.mapping import mapped_on
 from awkzarr._progress import SILENT
-from awkzarr._ranges import Ranges, offsets_from
-from awkzarr._read.source import PartSize, PartTest, Source, Weight, shares
+from awkzarr._ranges import Ranges, offsets_from, shares
+from awkzarr._read.source import PartSize, PartTest, Source, Weight
 
 T = TypeVar("T")
 
@@ -52,8 +52,9 @@ class Concatenation(Source):
             source = self.sources[number]
             if not overflows and same_form(source.node, self.node):
                 return []
-            pieces = source.pieces(Ranges.between(0, source.stored_length))
-            return [self._mapped(number, piece.tree) for piece in pieces]
+            if source.part_count is None:
+                return [self._mapped(number, piece.tree) for piece in source.pieces(source.rows)]
+            return [self._mapped(number, tree) for tree in source.stored_trees()]
 
         found = _threads.map_waiting(trees, range(len(self.sources)), together=self.remote)
         if some := [tree for one in found for tree in one]:

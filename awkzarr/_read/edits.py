@@ -26,18 +26,16 @@ from awkzarr._stores.store import Store
 STEPS = Leaf(primitive="int64")
 
 
-def _from_steps(steps: Array, count: int, base_rows: int) -> Ranges:
+def _from_steps(steps: Array, count: int) -> Ranges:
     # As floats they cannot overflow, and are exact up to far more than the limit on rows.
-    if len(steps) % 2 or steps.min(initial=0) < 0 or steps.sum(dtype=float) > base_rows:
-        raise Malformed("an edit names rows that the dataset does not have")
+    if len(steps) % 2 or steps.min(initial=0) < 0 or steps.sum(dtype=float) > MAX_LENGTH:
+        raise Malformed("an edit names rows that no dataset can have")
     if (rows := Ranges.from_steps(steps)).count != count:
         raise Malformed("an edit does not have as many rows as it claims")
     return rows
 
 
-def load_row_sets(
-    store: Store, row_sets: Sequence[RowSet], base_rows: int = MAX_LENGTH
-) -> list[Ranges]:
+def load_row_sets(store: Store, row_sets: Sequence[RowSet]) -> list[Ranges]:
     """In two round trips, and in none if all of them are small."""
     entries = [one.part for one in row_sets if one.part]
     loaded = parts.load(store, 3, entries, None) if entries else []
@@ -47,9 +45,7 @@ def load_row_sets(
         trees = plan.run(together(plan.load(STEPS, one.tree) for one in loaded), ChunkReader())
         stored = (tree.buffers[0] for tree in trees)
         steps = (np.asarray(next(stored) if one.part else one.steps, np.int64) for one in row_sets)
-        return [
-            _from_steps(s, one.count, base_rows) for s, one in zip(steps, row_sets, strict=True)
-        ]
+        return [_from_steps(s, one.count) for s, one in zip(steps, row_sets, strict=True)]
 
 
 class RowMap(NamedTuple):
@@ -59,19 +55,21 @@ class RowMap(NamedTuple):
     stored: Ranges
 
 
-def row_map(base_rows: int, deletions: Sequence[Ranges], patches: Sequence[Ranges]) -> RowMap:
+def row_map(
+    base_rows: int, deletions: Sequence[Ranges], patches: Sequence[tuple[Ranges, int]]
+) -> RowMap:
+    """Each patch comes with the stored position of its first value. It works for cells too."""
     # The rows between two neighbouring edges have all met the same edits.
-    sides = (side for rows in (*deletions, *patches) for side in rows.runs)
+    sides = (side for rows in (*deletions, *(one for one, _ in patches)) for side in rows.runs)
     edges = np.unique(np.concatenate([[0, base_rows], *sides]))
 
     def stretches(rows: Ranges) -> Ints:
         return Ranges.of(*(np.searchsorted(edges, side) for side in rows.runs)).indices
 
-    positions, first = edges[:-1].copy(), base_rows
-    for rows in patches:
+    positions = edges[:-1].copy()
+    for rows, first in patches:
         at = stretches(rows)
         positions[at] = first + rows.rank(edges[at])
-        first += rows.count
     lengths = np.diff(edges)
     for rows in deletions:
         lengths[stretches(rows)] = 0

@@ -1,12 +1,18 @@
-"""`ds[...]`: the leading row index and the field names say what to read; awkward does the rest."""
+"""`ds[...]`: field names, the row index, and integers and slices after it say what to read.
 
+Awkward then indexes what was read, so the result and any error are its own.
+"""
+
+import operator
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
+from awkzarr._nodes import plan
 from awkzarr._progress import Progress
 from awkzarr._ranges import Ranges
+from awkzarr._read.inside import cut_tree
 from awkzarr._read.rows import is_integer, positions, select
 from awkzarr._read.view import FieldKey, View
 
@@ -78,6 +84,50 @@ def _with_gaps(index: Any, length: int, where: str) -> tuple[Ranges, list[Any], 
     return rows, [ak.Array(ak.contents.IndexedOptionArray(places, numbers))], False
 
 
+def _takes_one_axis(item: Any) -> bool:
+    if isinstance(item, slice | range) or is_integer(item):
+        return True
+    if isinstance(item, np.ndarray):
+        return item.ndim == 1
+    return item is not Ellipsis and ak.to_layout(item).purelist_depth == 1
+
+
+def _as_slice(item: Any) -> slice | None:
+    """The items that an integer or a slice needs of a list; None for any other index."""
+    if is_integer(item):
+        number = operator.index(item)
+        # Awkward refuses a larger one.
+        return slice(number, number + 1 or None) if abs(number) < 2**62 else None
+    if not isinstance(item, slice):
+        return None
+    bounds = item.start, item.stop, item.step
+    if not all(one is None or is_integer(one) for one in bounds) or item.step == 0:
+        return None
+    return slice(*(None if one is None else operator.index(one) for one in bounds))
+
+
+def _cuts(view: View, items: list[Any], axes: list[int], done: int) -> list[slice]:
+    """A slice for each axis after the first `done`, for as long as the items at `axes` tell one.
+
+    Each of those items is replaced by what does its work on lists that were cut.
+    """
+    cuts: list[slice] = []
+    for n, at in enumerate(axes):
+        if items[at] is Ellipsis:
+            shallowest, deepest = view.form.minmax_depth
+            skipped = deepest - done - len(cuts) - len(axes[n + 1 :])
+            is_plain = all(_as_slice(item) for item in items[at + 1 :])
+            if shallowest != deepest or skipped < (not done) or not is_plain or view.form.fields:
+                break
+            cuts += [_EVERYTHING] * skipped
+        elif (wanted := _as_slice(items[at])) is None:
+            break
+        else:
+            cuts.append(wanted)
+            items[at] = _EVERYTHING if isinstance(items[at], slice) else 0
+    return cuts
+
+
 def index(view: View, key: Any) -> View | Any:
     """A narrower view for field names alone; otherwise what `array[key]` would be."""
     length = view.length
@@ -91,13 +141,21 @@ def index(view: View, key: Any) -> View | Any:
     end = next((i for i, item in enumerate(items) if item is Ellipsis), len(items))
     if fields := [name for name in names[:end] if name is not None]:
         view = view.keeping(view.paths_for(fields)[0])
-    rows, is_all = Ranges.between(0, length), False
-    for at, item in enumerate(items):
-        if names[at] is None and item is not None:
-            rows, items[at : at + 1], is_all = _leading(item, length, view.name)
-            break
+    rows, is_all, cuts = Ranges.between(0, length), False, list[slice]()
+    axes = [at for at, item in enumerate(items) if names[at] is None and item is not None]
+    if axes:
+        first, inner = items[axes[0]], axes[1:]
+        if first is Ellipsis:
+            cuts = _cuts(view, items, axes, 0)[1:]
+        rows, leading, is_all = _leading(first, length, view.name)
+        if _takes_one_axis(first):
+            cuts = _cuts(view, items, inner, 1)
+        items[axes[0] : axes[0] + 1] = leading
     with Progress(None, "Reading") as progress:
-        array = view.array(rows, progress)
+        if all(one == _EVERYTHING for one in cuts):
+            array = view.array(rows, progress)
+        else:
+            array = view.wrap(plan.build(cut_tree(view, rows, cuts, progress)))
     if is_all and len(items) == 1 and not array.named_axis:
         return array
     return array[tuple(items) if isinstance(key, tuple) or len(items) > 1 else items[0]]

@@ -1,5 +1,6 @@
 """One state of a stored dataset, as a source of rows."""
 
+import math
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,10 +17,11 @@ from awkzarr._format import documents
 from awkzarr._format.encoded import from_json, to_json
 from awkzarr._format.manifest import Manifest
 from awkzarr._log import states
-from awkzarr._nodes.base import Path, Piece, Tree
-from awkzarr._ranges import Ints, Ranges, offsets_from
+from awkzarr._nodes import grids
+from awkzarr._nodes.base import Path, Piece, Plan, Tree
+from awkzarr._ranges import Ints, Ranges, offsets_from, shares
 from awkzarr._read.edits import RowMap, load_row_sets, row_map
-from awkzarr._read.source import PartSize, PartTest, Source, Weight, shares
+from awkzarr._read.source import PartSize, PartTest, Source, Weight
 from awkzarr._stores import groups
 from awkzarr._stores.store import Store
 
@@ -39,6 +41,7 @@ class Snapshot(Source):
         self.part_count = len(state.value_parts)
         self.extent = sum(one.extent for one in state.value_parts)
         self._parts: dict[int, StoredPart] = {}
+        self._grid = state.edits.grid
 
     def __reduce__(self) -> tuple[Any, ...]:
         data = msgspec.json.encode(self.state, enc_hook=to_json)
@@ -66,20 +69,40 @@ class Snapshot(Source):
 
     @cached_property
     def edited_rows(self) -> tuple[list[Ranges], list[Ranges]]:
-        """The base rows of each deletion, and of each patch."""
+        """The base rows of each deletion, and the base rows or cells of each patch."""
         edits = self.state.edits
         with self.detecting_staleness():
-            found = load_row_sets(self.store, edits.row_sets, self.length + edits.deleted)
+            found = load_row_sets(self.store, edits.row_sets)
+        units = [1] * len(edits.deletions) + [patch.cells_per_row for patch in edits.patches]
+        for rows, unit in zip(found, units, strict=True):
+            if rows.count and rows.runs[1][-1] > unit * (self.length + edits.deleted):
+                raise documents.damaged(self.name, groups.V3, "it edits rows that it does not have")
         return found[: len(edits.deletions)], found[len(edits.deletions) :]
+
+    def _map(self, unit: int, *, of_cells: bool) -> RowMap:
+        edits, (deletions, patched) = self.state.edits, self.edited_rows
+        firsts = self.bounds[len(self.state.parts) :].tolist()
+        patches = [
+            (rows if patch.grid else rows.scaled(unit), first * unit)
+            for patch, rows, first in zip(edits.patches, patched, firsts, strict=False)
+            if of_cells or not patch.grid
+        ]
+        found = row_map(firsts[0] * unit, [rows.scaled(unit) for rows in deletions], patches)
+        if found.base.count != self.length * unit:
+            raise documents.damaged(self.name, groups.V3, "it deletes a row twice")
+        return found
 
     @cached_property
     def row_map(self) -> RowMap:
+        """It leaves out the patches of cells."""
         if not self.state.edits:
             return RowMap(rows := Ranges.between(0, self.length), rows)
-        found = row_map(self.length + self.state.edits.deleted, *self.edited_rows)
-        if found.base.count != self.length:
-            raise documents.damaged(self.name, groups.V3, "it deletes a row twice")
-        return found
+        return self._map(1, of_cells=False)
+
+    @cached_property
+    def cell_map(self) -> RowMap:
+        """For a dataset with patches of cells, the same as `row_map` for each cell."""
+        return self._map(math.prod(self._grid), of_cells=True)
 
     @cached_property
     def rows(self) -> Ranges:
@@ -125,6 +148,29 @@ class Snapshot(Source):
         return (part.tree for part in self.each_part())
 
     def pieces(self, rows: Ranges) -> list[Piece]:
+        if self._grid:
+            return [
+                Piece(grids.spliced(self.node, self.stored_length, self._grid, self._cells), rows)
+            ]
+        return self._stored_pieces(rows)
+
+    def _cells(self, cells: Ranges) -> Plan[tuple[list[Piece], Ranges]]:
+        """`grids.FindCells`, for cells that are counted along the stored positions of their rows."""
+        unit, (live, logical) = math.prod(self._grid), self._by_position
+        stored = self.cell_map.stored.pick(logical.pick(cells.within(live)))
+        cover = stored.cover()
+        rows = cover.groups(unit)
+        pieces = yield from grids.cells_of(self.node, self._stored_pieces(rows), len(self._grid))
+        return grids.picked(pieces, cover.within(rows.scaled(unit))), stored.within(cover)
+
+    @cached_property
+    def _by_position(self) -> tuple[Ranges, Ranges]:
+        """The cells of its rows by stored position, and the number that each has in the dataset."""
+        cells = self.rows.scaled(math.prod(self._grid))
+        order = np.argsort(cells.runs[0])
+        return cells.cover(), Ranges.of(cells.before[:-1][order], cells.before[1:][order])
+
+    def _stored_pieces(self, rows: Ranges) -> list[Piece]:
         if self.part_count == 1:
             return [Piece(self.parts([0])[0].tree, rows)]
         found = shares(rows, self.bounds)
@@ -134,12 +180,19 @@ class Snapshot(Source):
     def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
         counts = np.diff(rows.rank(self.bounds))
         numbers = np.flatnonzero(counts).tolist()
+        # Patches of cells are taken to be spread evenly over the rows.
+        patches = enumerate(self.state.edits.patches, len(self.state.parts))
+        of_cells = self.each_part([number for number, patch in patches if patch.grid])
+        extra = sum(size(part.tree) for part in of_cells) / max(self.length, 1)
         return [
-            Weight(count, count / part.entry.rows * size(part.tree))
+            Weight(count, count * (size(part.tree) / part.entry.rows + extra))
             for count, part in zip(counts[numbers].tolist(), self.each_part(numbers), strict=True)
         ]
 
     def possible(self, rows: Ranges, test: PartTest) -> Ranges:
+        if self._grid:
+            # A part's statistics do not cover the cells that were put in its rows.
+            return rows
         found = shares(rows, self.bounds)
         left = [
             some.among(test(part.tree)).shifted(int(self.bounds[number]))

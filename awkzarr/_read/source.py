@@ -7,8 +7,6 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from awkzarr._chunks.reading import ChunkReader
 from awkzarr._errors import CorruptDataError
 from awkzarr._nodes import plan
@@ -95,15 +93,6 @@ class Source(ABC):
         return fetch
 
 
-def shares(rows: Ranges, bounds: Ints) -> dict[int, Ranges]:
-    """Some ordered rows by the stretch between two bounds that they lie in, from its start."""
-    ranks = rows.rank(bounds)
-    return {
-        i: rows.cut(int(ranks[i]), int(ranks[i + 1])).shifted(-int(bounds[i]))
-        for i in np.flatnonzero(np.diff(ranks)).tolist()
-    }
-
-
 class Computed(Source):
     """Rows that a function gives as a layout, such as those of another tool's store."""
 
@@ -114,8 +103,11 @@ class Computed(Source):
         length: int,
         nbytes: float,
         attrs: dict[str, Any],
-        read: Callable[[Ranges], Layout],
+        read: Callable[..., Layout],
+        grid: tuple[int, ...] = (),
     ) -> None:
+        """If each row is a `grid`, `read` also takes the positions to keep along its axes."""
+        self.grid = grid
         self.name, self.node, self.length, self.nbytes = name, node, length, nbytes
         self._attrs, self._read = attrs, read
         # There are no commits, so nothing tells that the data is still the same.
@@ -124,8 +116,9 @@ class Computed(Source):
     def attrs(self) -> dict[str, Any]:
         return dict(self._attrs)
 
-    def pieces(self, rows: Ranges) -> list[Piece]:
-        layout = self._read(rows)
+    def pieces(self, rows: Ranges, *window: Ints) -> list[Piece]:
+        """With a window, the rows are smaller grids than its form says."""
+        layout = self._read(rows, *window)
         try:
             tree: Tree = split(layout)
             return [plan.run(plan.load(tree.node, tree)).all()]

@@ -160,9 +160,11 @@ class SetAttrs:
     attrs: Mapping[str, Any]
     #: Remove the attrs that are not given.
     replace: bool
+    removed: tuple[str, ...] = ()
 
     def commit_for(self, state: Manifest | None) -> Commit:
         kept = {} if self.replace else existing(state).attrs.decoded()
+        kept = {key: value for key, value in kept.items() if key not in self.removed}
         return Commit(action="update attrs", attrs=EncodedAttrs.of(kept | dict(self.attrs)))
 
 

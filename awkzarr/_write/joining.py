@@ -13,6 +13,7 @@ from awkzarr._nodes import plan
 from awkzarr._nodes.base import PLAIN, FormMapping, Node, Tree
 from awkzarr._nodes.fitting import fitted, may_overflow
 from awkzarr._nodes.forms import check_depth, same_form
+from awkzarr._nodes.grids import has_grid
 from awkzarr._nodes.inference import infer
 from awkzarr._nodes.join import join
 from awkzarr._nodes.leaves import Empty
@@ -100,6 +101,11 @@ class Joining:
         result = replace(self, node=node, from_base=from_base, new=tuple(new), new_extent=extent)
         if changed:
             check_depth(node)
+            if self.base is not None and not has_grid(node, self.base.edits.grid):
+                raise TypeMismatchError(
+                    f"{self.store.name}: its rows are grids with cells that were assigned, and the "
+                    "new rows are not grids of that shape. Compact it first."
+                )
         if changed or result._may_overflow():
             return result._fitted_to_all()
         if differing:

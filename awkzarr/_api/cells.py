@@ -1,0 +1,110 @@
+"""`open_cells`."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from awkzarr._api.changing import snapshot_of
+from awkzarr._api.reading import view_of
+from awkzarr._cells import writing
+from awkzarr._cells.array import CellArray
+from awkzarr._dataset import Dataset
+from awkzarr._errors import NoDatasetError, PlaceTakenError
+from awkzarr._read.view import View
+from awkzarr._stores.location import StoreLike, locate
+from awkzarr._write.destination import check_changeable
+from awkzarr._write.options import WriteOptions
+
+
+def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
+    sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"a shape cannot have a negative size, as {sizes} has")
+    return sizes
+
+
+def open_cells(
+    store: StoreLike | Dataset,
+    mode: Literal["r", "r+", "w-", "w", "a"] = "r",
+    *,
+    shape: int | Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    version: int | str | None = None,
+    path: str | None = None,
+    compression: str | None = "auto",
+    chunk_bytes: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> CellArray:
+    """Open or create a grid whose cells are ndarrays, to index it and assign to it as in Zarr.
+
+    It opens whatever `to_zarr` wrote from ndarrays, and for reading, the ragged stores of Zarr 2
+    and HyperSpy.
+
+    Parameters
+    ----------
+    store
+        As in `awkzarr.open`; or a Dataset, for reading also a column or a selection of one.
+    mode
+        `"r"` reads, and `"r+"` also assigns. `"w-"` creates, `"w"` replaces any dataset that is
+        there, and `"a"` creates if need be.
+    shape, dtype
+        Those of the grid, and of its cells' items. Creating needs both, and writes no cells. A grid
+        that is there must have them.
+    version
+        As in `awkzarr.open`, for reading. By default each read sees the latest.
+    path, compression, chunk_bytes, storage_options
+        As in `awkzarr.to_zarr`.
+
+    Examples
+    --------
+    >>> z = awkzarr.open_cells("peaks.zarr", "w-", shape=(64, 64), dtype="f4")
+    >>> z[3, 7] = np.ones((5, 2))
+    >>> awkzarr.open_cells("peaks.zarr")[3, 7].shape
+    (5, 2)
+    """
+    if mode not in ("r", "r+", "w-", "w", "a"):
+        raise ValueError(f'mode must be "r", "r+", "w-", "w" or "a", not {mode!r}')
+    if version is not None and mode != "r":
+        raise ValueError('an earlier version can only be read, with mode="r"')
+    options = WriteOptions(compression, chunk_bytes)
+    sizes, items = (
+        None if shape is None else _shape(shape),
+        None if dtype is None else np.dtype(dtype),
+    )
+
+    def existing() -> CellArray:
+        if mode == "r":
+            follows = version is None and not isinstance(store, Dataset)
+            found = CellArray(view_of(store, path, storage_options, version), follows, None)
+        else:
+            snapshot = snapshot_of(store, path, storage_options)
+            check_changeable(snapshot.store, snapshot.state.zarr_format)
+            found = CellArray(View(snapshot), True, options)
+        for name, asked, own in (("shape", sizes, found.shape), ("dtype", items, found.dtype)):
+            if asked is not None and asked != own:
+                raise ValueError(f"{found._now[0].name} has the {name} {own}, not {asked}")
+        return found
+
+    if mode in ("r", "r+"):
+        return existing()
+    if mode == "a":
+        with suppress(NoDatasetError):
+            return existing()
+    if sizes is None or items is None or items.hasobject or isinstance(store, Dataset):
+        raise TypeError("creating a grid needs a store, a shape, and the dtype of the cells' items")
+    location = locate(store, path, storage_options)
+    check_changeable(location.store, 3)
+    try:
+        snapshot = writing.create(location, "w" if mode == "w" else "w-", sizes, items, options)
+    except PlaceTakenError:
+        if mode != "a":
+            raise
+        # Another process may have just created it.
+        with suppress(NoDatasetError):
+            return existing()
+        raise
+    return CellArray(View(snapshot), True, options)

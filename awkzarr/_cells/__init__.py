@@ -1,0 +1,1 @@
+"""A dataset as a grid of ndarrays, which can be indexed and assigned to."""

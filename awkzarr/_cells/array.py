@@ -1,0 +1,277 @@
+"""What `awkzarr.open_cells` returns."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from awkzarr._cells import reading
+from awkzarr._cells.grid import Grid
+from awkzarr._cells.positions import pick
+from awkzarr._cells.writing import Assignments
+from awkzarr._dataset import Dataset
+from awkzarr._errors import ConflictError, StaleDatasetError
+from awkzarr._log import states
+from awkzarr._nodes.base import DType
+from awkzarr._numpy.arrays import check_memory, objects
+from awkzarr._ranges import Array, Ranges
+from awkzarr._read.snapshot import Snapshot
+from awkzarr._read.view import View
+from awkzarr._write.changes import SetAttrs
+from awkzarr._write.destination import begin_change
+from awkzarr._write.options import WriteOptions
+
+Read = Callable[[View, Grid, Ranges], Any]
+
+_ITERATION_CELLS = 4096
+
+
+def _spread(value: Any, shape: tuple[int, ...]) -> Array:
+    """A cell for each position of a region, from what is assigned to it."""
+    if value is None or (isinstance(value, np.ndarray) and value.dtype.kind == "O"):
+        return np.broadcast_to(np.array(value, object), shape).reshape(-1)
+    cells = [value]
+    for size in shape:
+        if not all(np.iterable(one) and len(one) == size for one in cells):
+            raise ValueError(
+                f"a region of the shape {shape} takes an object array of cells, or lists of them "
+                "with that shape"
+            )
+        cells = [cell for one in cells for cell in one]
+    return objects(cells, len(cells))
+
+
+class CellArray:
+    """A grid whose cells are ndarrays of one dtype and any shape. `awkzarr.open_cells` gives one.
+
+    Index it as a NumPy object array. Integers for all axes give an ndarray, or None for a cell that
+    was never written. As with a Zarr array, a read sees what others have written. It can be pickled
+    and shared by threads.
+
+    Examples
+    --------
+    >>> z = awkzarr.open_cells("grid.zarr", "w-", shape=(2, 2), dtype="i4")
+    >>> z[0, 1] = [[1, 2], [3, 4]]
+    >>> z[0, 1].sum(axis=0).tolist(), z[1, 1], z.shapes()[0].tolist()
+    ([4, 6], None, [None, (2, 2)])
+    """
+
+    def __init__(self, view: View, follows: bool, options: WriteOptions | None) -> None:
+        """With `follows`, it reads the latest version. Without `options`, it cannot be written."""
+        if not isinstance(view, View):
+            raise TypeError("use awkzarr.open_cells to get a CellArray")
+        self._now, self._follows, self._options = (view, Grid(view)), follows, options
+        self._pending: Assignments | None = None
+        self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CellArray, (self._now[0], self._follows, self._options)
+
+    def _at(self, snapshot: Snapshot) -> tuple[View, Grid]:
+        view, grid = self._now
+        if snapshot is view.source:
+            return view, grid
+        is_same = snapshot.node is view.node and snapshot.length == view.length
+        return (view := View(snapshot)), grid if is_same else Grid(view)
+
+    def _latest(self) -> tuple[View, Grid]:
+        source = self._now[0].source
+        if self._follows and isinstance(source, Snapshot):
+            self._now = self._at(
+                source.at(states.catch_up(source.store, source.state, reading=True))
+            )
+        return self._now
+
+    def _writable(self) -> tuple[Snapshot, Grid, WriteOptions]:
+        view, grid = self._latest()
+        if self._options is None or not isinstance(view.source, Snapshot):
+            raise PermissionError(f'{view.name}: it is open for reading only. Use mode="r+".')
+        return view.source, grid, self._options
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the grid."""
+        return self._latest()[1].shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        """That of the cells."""
+        return self._latest()[1].dtype
+
+    @property
+    def attrs(self) -> MutableMapping[str, Any]:
+        """The dataset's attrs. Each change to them is a commit of its own."""
+        return _Attrs(self)
+
+    @property
+    def dataset(self) -> Dataset:
+        """The same data as a Dataset, as it is committed now."""
+        return Dataset(self._latest()[0])
+
+    def __len__(self) -> int:
+        if not (shape := self.shape):
+            raise TypeError("a grid without axes has no length")
+        return shape[0]
+
+    def _read(self, key: Any, read: Read, of_waiting: Callable[[Array], Any]) -> Any:
+        while True:
+            view, grid = self._latest()
+            positions, shape = pick(grid.shape, key)
+            check_memory(8 * positions.count)
+            try:
+                found = self._with_pending(view, grid, positions, read, of_waiting)
+                return found[0] if shape is None else found.reshape(shape)
+            except StaleDatasetError:
+                # Another process has compacted and vacuumed it during this read.
+                if self._latest()[0] is view:
+                    raise
+
+    def _with_pending(
+        self, view: View, grid: Grid, positions: Ranges, read: Read, convert: Callable[[Array], Any]
+    ) -> Any:
+        if self._pending is None:
+            return read(view, grid, positions)
+        with self._lock:
+            pending, waiting = self._pending, self._pending.waiting if self._pending else {}
+            if pending and isinstance(view.source, Snapshot):
+                view, grid = self._at(pending.so_far(view.source))
+            ids = positions.indices.tolist()
+            is_waiting = np.fromiter(map(waiting.__contains__, ids), bool, len(ids))
+            found = np.empty(len(ids), object)
+            found[~is_waiting] = read(view, grid, Ranges.at(positions.indices[~is_waiting]))
+            for at in np.flatnonzero(is_waiting).tolist():
+                found[at] = None if (cell := waiting[ids[at]]) is None else convert(cell)
+            return found
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._read(key, reading.cells, lambda cell: cell.copy())
+
+    def shapes(self, key: Any = ...) -> Any:
+        """As `z[key]`, with each cell's shape in its place. It reads no values."""
+        return self._read(key, reading.shapes, lambda cell: cell.shape)
+
+    def crop(self, cell: Any, index: Any) -> Any:
+        """`z[cell][index]`, for which it fetches only the chunks that hold the result.
+
+        Examples
+        --------
+        >>> z = awkzarr.open_cells("images.zarr", "w-", shape=3, dtype="u1")
+        >>> z[1] = np.arange(20).reshape(4, 5)
+        >>> z.crop(1, np.s_[2:, :2]).tolist()
+        [[10, 11], [15, 16]]
+        """
+        if pick(self.shape, cell).shape is not None:
+            raise IndexError("crop takes one cell: an integer for each axis of the grid")
+
+        def read(view: View, grid: Grid, one: Ranges) -> Array:
+            return objects(
+                (reading.crop(view, grid, one, index) for _ in range(one.count)), one.count
+            )
+
+        return self._read(cell, read, lambda whole: whole[index].copy())
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        snapshot, grid, options = self._writable()
+        positions, shape = pick(grid.shape, key)
+        cells = objects([value], 1) if shape is None else _spread(value, shape)
+        if not positions.count:
+            return
+        with self._lock:
+            if self._pending is not None:
+                return self._pending.hold(positions, cells)
+        assignments = Assignments(snapshot, grid, options)
+        try:
+            assignments.write(positions, cells)
+        except BaseException:
+            assignments.abort()
+            raise
+        self._now = self._at(assignments.commit())
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Make all the assignments in a `with` block one commit, in bounded memory.
+
+        An exception commits none of them. Reads through this object see them at once. Threads that
+        share it take part; a copy in another process does not.
+
+        Examples
+        --------
+        >>> z = awkzarr.open_cells("filled.zarr", "w-", shape=100, dtype="f4")
+        >>> with z.transaction():
+        ...     for n in range(100):
+        ...         z[n] = np.ones(n)
+        >>> z.dataset.version
+        1
+        """
+        with self._lock:
+            if self._pending is not None:
+                raise ConflictError(f"{self._now[0].name}: this array is in a transaction already")
+            self._pending = pending = Assignments(*self._writable())
+        try:
+            yield
+        except BaseException:
+            with self._lock:
+                self._pending = None
+                pending.abort()
+            raise
+        with self._lock:
+            self._pending = None
+            self._now = self._at(pending.commit())
+
+    def __iter__(self) -> Iterator[Any]:
+        step = max(_ITERATION_CELLS // max(math.prod(self.shape[1:]), 1), 1)
+        for first in range(0, len(self), step):
+            yield from self[first : first + step]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a CellArray cannot become an array without being read")
+        return np.asarray(self[...], dtype)
+
+    def __repr__(self) -> str:
+        view, grid = self._now
+        mode = "" if self._options else ", read-only"
+        return f"<awkzarr.CellArray {view.name}: {grid.shape} ndarrays of {grid.dtype}{mode}>"
+
+
+class _Attrs(MutableMapping[str, Any]):
+    def __init__(self, owner: CellArray) -> None:
+        self._owner = owner
+
+    def _all(self) -> dict[str, Any]:
+        return self._owner._latest()[0].source.attrs()
+
+    def _change(self, change: SetAttrs) -> None:
+        snapshot = self._owner._writable()[0]
+        begin_change(snapshot.store, snapshot.state).commit(change)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._all()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all())
+
+    def __len__(self) -> int:
+        return len(self._all())
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._change(SetAttrs({key: value}, replace=False))
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self._change(SetAttrs({}, replace=False, removed=(key,)))
+
+    def __repr__(self) -> str:
+        return repr(self._all())

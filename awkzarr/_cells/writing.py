@@ -1,0 +1,168 @@
+"""Creates a grid, and commits assignments to its cells as patches."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+import awkward as ak
+import numpy as np
+from msgspec.structs import replace
+
+from awkzarr._cells.grid import Grid, inner_axes, is_ndarray
+from awkzarr._errors import ConflictError, StaleDatasetError
+from awkzarr._format.manifest import Manifest, PartEntry, Patch, RowSet, apply
+from awkzarr._format.part import MAX_CONSTANT_BYTES
+from awkzarr._maintain.editing import AddPatches
+from awkzarr._maintain.layers import Merge, merge_patches, write_row_set
+from awkzarr._nodes import grids, plan
+from awkzarr._nodes.base import MAX_LENGTH, DType, Layout, Tree
+from awkzarr._nodes.forms import split
+from awkzarr._nodes.lists import Regular
+from awkzarr._numpy import dtypes, layouts
+from awkzarr._numpy.ndarrays import from_ndarrays, to_ndarrays
+from awkzarr._progress import SILENT
+from awkzarr._ranges import Array, Ranges
+from awkzarr._read.snapshot import Snapshot
+from awkzarr._stores.location import Location
+from awkzarr._write import rows as new_rows
+from awkzarr._write.batch import NO_HEADER
+from awkzarr._write.changes import WriteRows, existing
+from awkzarr._write.destination import Mode, begin_change, begin_write
+from awkzarr._write.joining import Joining
+from awkzarr._write.options import WriteOptions
+
+# A transaction writes a patch once its cells take so much, counting this for each cell besides.
+_WAITING_BYTES = 32 << 20
+_CELL_BYTES = 256
+
+
+def create(
+    location: Location, mode: Mode, shape: tuple[int, ...], dtype: DType, options: WriteOptions
+) -> Snapshot:
+    """Every cell is None. The index that says so is a constant array, which has no chunks."""
+    if math.prod(size or 1 for size in shape) > MAX_LENGTH:
+        raise ValueError(f"a grid can have at most {MAX_LENGTH:,} cells")
+    length, unit = shape[0] if shape else 1, math.prod(shape[1:])
+    rows_per_part = max(MAX_CONSTANT_BYTES // 8 // max(unit, 1), 1)
+    no_cells, trees = from_ndarrays([], dtype, "any").layout, []
+    for first in range(0, length or 1, rows_per_part):
+        count = min(rows_per_part, length - first)
+        index = ak.index.Index64(np.broadcast_to(np.int64(-1), count * unit))
+        layout = layouts.regular(
+            ak.contents.IndexedOptionArray(index, no_cells), (count, *shape[1:])
+        )
+        trees.append(split(layout if shape else layout.with_parameter(dtypes.SCALAR, True)))
+    with begin_write(location, mode) as transaction:
+        joining = new_rows.start_joining(transaction, mode, evolve=False).with_rows(trees)
+        settings = new_rows.settings_for(transaction, options, joining.node)
+        entries = [transaction.write(tree, settings, SILENT).entry for tree in trees]
+        state = transaction.commit(WriteRows(mode, entries, joining, NO_HEADER))
+    return Snapshot(location.store, state)
+
+
+def _cells_layout(cells: Array, grid: Grid) -> Layout:
+    """In the grid's own form if they fit that, and else as records, which any ndarray fits."""
+    if any(map(is_ndarray, grid.members)):
+        return from_ndarrays(cells, grid.dtype, "any").layout
+    layout = from_ndarrays(cells, grid.dtype).layout
+    own, lists = grid.members[0], layout.content if layout.is_option else layout
+    if lists.is_list:
+        inner = inner_axes(split(lists).node.content)[0]
+        if isinstance(own.regular(), Regular):
+            size, *rest = inner_axes(own)[0]
+            if tuple(rest) == inner and (np.diff(lists.offsets) == size).all():
+                regular = ak.contents.RegularArray(lists.content, size, lists.length)
+                return layout.copy(content=regular) if layout.is_option else regular
+        elif inner == inner_axes(own.content)[0]:
+            return layout
+    if layout.is_option and not lists.length:
+        return ak.contents.IndexedOptionArray(layout.index, ak.contents.EmptyArray())
+    return from_ndarrays(cells, grid.dtype, "any").layout
+
+
+class Assignments:
+    """Cells on their way into one commit. They go to their positions in the grid as it then is."""
+
+    def __init__(self, snapshot: Snapshot, grid: Grid, options: WriteOptions) -> None:
+        self._grid, self._options = grid, options
+        self._transaction = begin_change(snapshot.store, snapshot.state)
+        self._snapshot = snapshot.at(self._transaction.state)
+        self._joining = Joining.start(snapshot.store, self._snapshot.state, evolve=True)
+        #: The ordered positions of each patch that is written, and its values.
+        self._written: list[tuple[Ranges, PartEntry]] = []
+        self._row_sets: dict[tuple[int, tuple[RowSet, ...]], RowSet] = {}
+        #: The cells that are not written yet, by their positions.
+        self.waiting: dict[int, Array | None] = {}
+        self._waiting_bytes = 0
+
+    def hold(self, positions: Ranges, cells: Array) -> None:
+        """Check some cells now, and keep a copy of them to write later."""
+        checked = from_ndarrays(cells, self._grid.dtype, "any")
+        self.waiting.update(zip(positions.indices.tolist(), to_ndarrays(checked), strict=True))
+        self._waiting_bytes += checked.nbytes + _CELL_BYTES * positions.count
+        if self._waiting_bytes > _WAITING_BYTES:
+            self._write_waiting()
+
+    def _write_waiting(self) -> None:
+        if self.waiting:
+            cells = np.fromiter(self.waiting.values(), object, len(self.waiting))
+            self.write(Ranges.at(np.array(list(self.waiting))), cells)
+            self.waiting, self._waiting_bytes = {}, 0
+
+    def write(self, positions: Ranges, cells: Array) -> None:
+        """Of several cells for one position, the last counts."""
+        if not positions.ordered:
+            ordered, last = np.unique(positions.indices[::-1], return_index=True)
+            positions, cells = Ranges.at(ordered), cells[::-1][last]
+        tree, transaction = self._rows(split(_cells_layout(cells, self._grid))), self._transaction
+        joining = new_rows.joined(transaction, "a", self._joining, [tree])
+        settings = new_rows.settings_for(transaction, self._options, joining.node)
+        part = transaction.write(tree, settings, SILENT)
+        # What was written stands in for the cells, so that they need not stay in memory.
+        stored = joining.new[-1]._replace(tree=part.own_tree)
+        self._joining = dataclasses.replace(joining, new=(*joining.new[:-1], stored))
+        self._written.append((positions, part.entry))
+
+    def _rows(self, cells: Tree) -> Tree:
+        tree = grids.in_rows(plan.take(cells, cells.all().rows), self._grid.inner)
+        if not self._grid.shape:
+            tree.node = tree.node.replace(parameters=tree.node.parameters | {dtypes.SCALAR: True})
+        return tree
+
+    def _patches(self, state: Manifest) -> Sequence[Patch]:
+        grid, snapshot = self._grid, self._snapshot.at(state)
+        length = grid.shape[0] if grid.shape else 1
+        if state.length < length or not grids.has_grid(state.node, grid.inner):
+            raise ConflictError(f"{snapshot.name}: its shape has changed. Nothing was assigned.")
+        deletions, patches = state.edits.deletions, []
+        for number, (positions, values) in enumerate(self._written):
+            if (number, deletions) not in self._row_sets:
+                if deletions:
+                    positions = snapshot.row_map.base.scaled(grid.unit).pick(positions)
+                self._row_sets[number, deletions] = write_row_set(self._transaction, positions)
+            patches.append(Patch(self._row_sets[number, deletions], values, grid.inner))
+        return patches
+
+    def so_far(self, latest: Snapshot) -> Snapshot:
+        """The dataset with the patches that are written, as if they were committed now."""
+        if not self._written:
+            return latest
+        commit = AddPatches(self._patches, self._joining, Merge()).commit_for(latest.state)
+        return latest.at(apply(latest.state, replace(commit, token=latest.state.token)))
+
+    def commit(self) -> Snapshot:
+        with self._transaction as transaction:
+            self._write_waiting()
+            if not self._written:
+                return self._snapshot
+            snapshot, merge = self._snapshot.at(existing(self._joining.base)), Merge[Patch]()
+            if not self._joining.changes_form:
+                settings = new_rows.settings_for(transaction, self._options, snapshot.node)
+                # The patches may have been compacted and vacuumed meanwhile.
+                with suppress(StaleDatasetError):
+                    merge = merge_patches(transaction, snapshot, settings)
+            return snapshot.at(transaction.commit(AddPatches(self._patches, self._joining, merge)))
+
+    def abort(self) -> None:
+        self._transaction.close()
