@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+import awkward as ak
+
 from awkzarr._api.changing import as_dataset, behavior_of, snapshot_of
 from awkzarr._api.inputs import as_batch
 from awkzarr._api.scalars import is_scalar, repeated
 from awkzarr._dataset import Dataset
+from awkzarr._errors import column_name
 from awkzarr._maintain import editing
+from awkzarr._nodes import columns, plan
 from awkzarr._progress import Progress
 from awkzarr._ranges import Ranges
 from awkzarr._read.filtering import Filter, Where
@@ -27,6 +31,34 @@ def chosen_rows(
         return chosen
     with Progress(progress, "Selecting") as bar:
         return Filter(view, where).passing(chosen, bar)
+
+
+def _columns(value: object, count: int) -> object:
+    """With a column in place of each scalar."""
+    if isinstance(value, dict):
+        return {name: _columns(one, count) for name, one in value.items()}
+    return repeated(value, count) if is_scalar(value) else value
+
+
+def _by_top_field(data: dict[Any, object], view: View, rows: Ranges) -> dict[Any, object]:
+    """A key such as "muons.pt" changes that column of the old rows, whose other fields stay."""
+    top, found, inner = columns.Fields(view.top), {}, {}
+    for name, value in data.items():
+        path = name if isinstance(name, tuple) else tuple(str(name).split("."))
+        if len(path) > 1 and name not in top.below and top.at(path):
+            inner[path] = value
+        else:
+            found[name] = _columns(value, rows.count)
+    if not inner:
+        return found
+    if both := found.keys() & {path[0] for path in inner}:
+        raise ValueError(f"{column_name([min(both)])} is given both whole and by its fields")
+    tree = view.keeping([path[:1] for path in inner]).tree(rows)
+    for path, value in inner.items():
+        values = as_batch(_columns(value, rows.count)).tree
+        tree = editing.with_column(tree, path, values, broadcast=is_scalar(value))
+    changed = ak.Array(plan.build(tree))
+    return found | {name: changed[name] for name in changed.fields}
 
 
 def delete_rows(
@@ -87,8 +119,8 @@ def update_rows(
         A store, or the Dataset whose rows are meant.
     data
         As in `awkzarr.to_zarr`, with a row for each chosen row, in their order. The fields that it
-        leaves out keep their values. In a dict, a scalar stands for all the rows. Its type joins
-        the dataset's as in an append.
+        leaves out keep their values. In a dict, a scalar stands for all the rows, and a key such as
+        `"muons.pt"` for that column alone. Its type joins the dataset's as in an append.
     rows, where
         As in `awkzarr.from_zarr`. At least one is needed, and no row may come twice.
     path, evolve, compression, chunk_bytes, encoding, progress, storage_options
@@ -109,7 +141,7 @@ def update_rows(
     snapshot = snapshot_of(store, path, storage_options)
     chosen = chosen_rows(View(snapshot, behavior=behavior_of(store)), rows, where, progress)
     if isinstance(data, dict):
-        data = {k: repeated(v, chosen.count) if is_scalar(v) else v for k, v in data.items()}
+        data = _by_top_field(data, View(snapshot), chosen)
     values = as_batch(data).tree
     with Progress(progress, "Writing") as bar:
         snapshot = editing.update_rows(snapshot, chosen, values, options, bar, evolve=evolve)

@@ -35,7 +35,10 @@ def _spread(value: Any, shape: tuple[int, ...]) -> Array:
         return np.broadcast_to(np.array(value, object), shape).reshape(-1)
     cells = [value]
     for size in shape:
-        if not all(np.iterable(one) and len(one) == size for one in cells):
+        if not all(
+            hasattr(one, "__len__") and getattr(one, "ndim", 1) and len(one) == size
+            for one in cells
+        ):
             raise ValueError(
                 f"a region of the shape {shape} takes an object array of cells, or lists of them "
                 "with that shape"
@@ -189,7 +192,8 @@ class CellArray:
             return
         with self._lock:
             if self._pending is not None:
-                return self._pending.hold(positions, cells)
+                self._pending.hold(positions, cells)
+                return
         assignments = Assignments(snapshot, grid, options)
         try:
             assignments.write(positions, cells)

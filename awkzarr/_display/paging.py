@@ -57,7 +57,7 @@ class Page:
         return [[_cell(values.child(one, i), most) for one in self._columns] for i in rows]
 
     def _read(self, trail: Sequence[int], cuts: Sequence[slice]) -> Value:
-        """The value that a trail leads to, with a slice for each list on it and perhaps for itself."""
+        """The value at a trail, given a slice for each list on the way and perhaps for itself."""
         path, row = self._paths[trail[0]], self._rows.cut(trail[1], trail[1] + 1)
         view = self._view.keeping([path]) if path else self._view
         piece = read_cut(view, row, cuts, preview=True)

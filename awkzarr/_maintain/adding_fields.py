@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import AwkzarrError, ConflictError, column_name
@@ -12,7 +13,7 @@ from awkzarr._nodes import columns, plan
 from awkzarr._nodes.base import PLAIN, FormMapping, Node, Path, Piece, Tree
 from awkzarr._nodes.common_form import common_form
 from awkzarr._nodes.fitting import fitted
-from awkzarr._nodes.forms import split
+from awkzarr._nodes.forms import same_form, split
 from awkzarr._nodes.graft import Graft, NeedsRewrite
 from awkzarr._nodes.renaming import Renaming
 from awkzarr._progress import Progress
@@ -40,6 +41,17 @@ def _path(node: Node, name: FieldName, where: str) -> Path:
     return (*found[0], last)
 
 
+class _Done(NamedTuple):
+    """A part that has its new fields, and what they were computed from."""
+
+    successor: Successor
+    #: The dataset's form before and after, and the part's rows that the dataset had.
+    old_node: Node
+    node: Node
+    rows: Ranges
+    fill_values: list[FillValues]
+
+
 def add_fields(
     opened: Snapshot,
     fields: Mapping[FieldName, NewField],
@@ -49,6 +61,8 @@ def add_fields(
     replace: bool,
     behavior: Behavior | None,
 ) -> Snapshot:
+    done: dict[str, _Done] = {}
+
     def write(transaction: Transaction, snapshot: Snapshot) -> SetForm | None:
         has_arrays = any(isinstance(one, Batch) for one in fields.values())
         if has_arrays and snapshot.state.rows_token != opened.state.rows_token:
@@ -61,7 +75,7 @@ def add_fields(
         if snapshot.state.edits.grid:
             raise AwkzarrError(f"{snapshot.name}: cells have been assigned to. Compact it first.")
         adding = _Adding(snapshot, fields, progress, replace=replace, behavior=behavior)
-        return adding.write(transaction, options)
+        return adding.write(transaction, options, done)
 
     return change_form(opened, write)
 
@@ -131,36 +145,46 @@ class _Adding:
         # Splitting its layout picks up any index that had to be widened.
         return grafted(split(plan.build(plan.run(whole, self._fetch))), PLAIN, spread=True)
 
-    def write(self, transaction: Transaction, options: WriteOptions) -> SetForm:
-        snapshot, found = self._snapshot, dict[int, tuple[Successor, Node]]()
-        grafts = [] if snapshot.part_count else self._grafts(Ranges.between(0, 0))
+    def write(
+        self, transaction: Transaction, options: WriteOptions, done: dict[str, _Done]
+    ) -> SetForm:
+        """`done` has the work of earlier tries, by the old part's name, and gains this one's."""
+        snapshot = self._snapshot
         for number, part, rows in self._parts():
-            grafts = self._grafts(rows)
             inside = snapshot.rows.pick(rows).shifted(-int(snapshot.bounds[number]))
+            earlier = done.get(part.name)
+            is_same = earlier and same_form(earlier.old_node, snapshot.node)
+            if earlier and is_same and inside.among(earlier.rows).count == inside.count:
+                continue
+            grafts = self._grafts(rows)
             tree, mapping = self._onto(part, inside, grafts)
             node = self._form(grafts)
             new = transaction.write(tree, options.settings(node, 3, snapshot.name), self._progress)
-            found[number] = Successor(new, mapping), node
-        node, successors = self._joined([found[i] for i in sorted(found)], self._form(grafts))
-        return set_form("add fields", snapshot, node, successors, self._fill_values(grafts))
+            fills = [values.fill_values for values in self._values.values()]
+            done[part.name] = _Done(Successor(new, mapping), snapshot.node, node, inside, fills)
+        found = [done[part.name] for part in snapshot.state.value_parts]
+        forms = [one.node for one in found] or [self._form(self._grafts(Ranges.between(0, 0)))]
+        node, successors = self._joined([one.successor for one in found], forms)
+        fills = found[0].fill_values if found else [v.fill_values for v in self._values.values()]
+        return set_form("add fields", snapshot, node, successors, self._fill_values(node, fills))
 
     def _joined(
-        self, found: Sequence[tuple[Successor, Node]], default: Node
+        self, successors: Sequence[Successor], forms: Sequence[Node]
     ) -> tuple[Node, list[Successor]]:
         """Computed fields may differ in type from part to part. They join as appends do."""
-        forms = [form for _, form in found] or [default]
         blame = f"{self._snapshot.name}: the new values differ from part to part: "
         node, onward = common_form(forms, lambda _: blame, evolve=True)
         rows = [
             MappedRows(part.own_tree, mapping).moved(form, further)
-            for ((part, mapping), form), further in zip(found, onward, strict=False)
+            for (part, mapping), form, further in zip(successors, forms, onward, strict=False)
         ]
         node = plan.run(fitted(node, [one.mapped() for one in rows]), self._fetch)
-        return node, [Successor(s.part, r.mapping) for (s, _), r in zip(found, rows, strict=True)]
+        return node, [Successor(s.part, r.mapping) for s, r in zip(successors, rows, strict=True)]
 
-    def _fill_values(self, grafts: Sequence[Graft]) -> FillValues:
+    def _fill_values(self, node: Node, of_fields: Sequence[FillValues]) -> FillValues:
         found = self._snapshot.state.fill_values
-        for graft, values in zip(grafts, self._values.values(), strict=True):
-            found = [one for one in found if one[0][: len(graft.path)] != graft.path]
-            found += [((*graft.path, *inside), value) for inside, value in values.fill_values]
+        for name, new in zip(self._values, of_fields, strict=True):
+            path = _path(node, name, self._snapshot.name)
+            found = [one for one in found if one[0][: len(path)] != path]
+            found += [((*path, *inside), value) for inside, value in new]
         return found

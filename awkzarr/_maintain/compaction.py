@@ -1,14 +1,19 @@
 """Merges runs of small parts, and folds deletions and patches into the parts that they touch."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from awkzarr._chunks import parts, removal
 from awkzarr._chunks.parts import StoredPart
+from awkzarr._errors import CorruptDataError
+from awkzarr._format import documents
 from awkzarr._format.manifest import PartEntry, Replacement
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import MAX_LENGTH, Tree
+from awkzarr._nodes.columns import all_paths
 from awkzarr._nodes.indexed import only_used_categories
 from awkzarr._nodes.matching import nbytes
 from awkzarr._progress import SILENT, Progress
@@ -29,7 +34,7 @@ class _Run(NamedTuple):
 
     first: int
     parts: list[StoredPart]
-    #: They may hold values that were deleted or replaced.
+    #: They may hold values that were deleted, replaced or dropped.
     is_edited: bool
 
 
@@ -41,6 +46,20 @@ def _has_unused_categories(snapshot: Snapshot, part: StoredPart) -> bool:
         for tree in plan.descend(part.own_tree)
         if tree.node.is_categorical
     )
+
+
+def _has_left_fields(snapshot: Snapshot, part: StoredPart) -> bool:
+    """Whether it uses arrays of an earlier part whose record tells of fields that have gone."""
+    arrays, own = {array.path for array in part.record.arrays}, set(all_paths([part.node]))
+    for folder in removal.folders_of(arrays) - {parts.folder_of(part.name)}:
+        name = folder.rpartition("/")[2]
+        raw = snapshot.store.get(parts.record_key(name, 3), documents.MAX_BYTES)
+        with suppress(CorruptDataError):
+            record, _ = parts.parse_record(snapshot.store, 3, name, raw)
+            paths = all_paths([record.form.node])
+            if not (own.issuperset(paths) and arrays.issuperset(a.path for a in record.arrays)):
+                return True
+    return False
 
 
 def _runs(snapshot: Snapshot, part_bytes: int) -> Iterator[_Run]:
@@ -64,7 +83,11 @@ def _runs(snapshot: Snapshot, part_bytes: int) -> Iterator[_Run]:
                 yield run
             run, total, extent = _Run(number, [], False), 0, 0
         run.parts.append(part)
-        if edits_in[number] or (state.edits and _has_unused_categories(snapshot, part)):
+        if (
+            edits_in[number]
+            or (state.edits and _has_unused_categories(snapshot, part))
+            or _has_left_fields(snapshot, part)
+        ):
             run = run._replace(is_edited=True)
         total, extent = total + size, extent + part.entry.extent
     if is_worth_it():
@@ -77,8 +100,9 @@ def _merged(snapshot: Snapshot, run: _Run, part_bytes: int) -> Iterator[Tree]:
         yield plan.run(merging, snapshot.fetcher(SILENT))
         return
     ends = snapshot.row_map.base.rank(snapshot.bounds[[run.first, run.first + len(run.parts)]])
-    if (rows := Ranges.between(*ends.tolist())).count:
-        yield from map(only_used_categories, stretches.trees(View(snapshot), rows, part_bytes))
+    if (rows := Ranges.between(*ends.tolist())).count or not snapshot.state.edits:
+        trees = stretches.trees(View(snapshot), rows, part_bytes)
+        yield from map(only_used_categories, trees) if snapshot.state.edits else trees
 
 
 def compact(

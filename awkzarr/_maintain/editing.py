@@ -5,15 +5,18 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from awkzarr._errors import TypeMismatchError
+from awkzarr._errors import TypeMismatchError, column_name
 from awkzarr._format.encoded import EncodedForm
 from awkzarr._format.manifest import DELETE, UPDATE, Commit, Manifest, Patch, RowSet
 from awkzarr._maintain.following import Target
 from awkzarr._maintain.layers import Merge, merge_deletions, merge_patches, write_row_set
 from awkzarr._nodes import plan
-from awkzarr._nodes.base import Tree
+from awkzarr._nodes.base import PLAIN, Path, Tree
+from awkzarr._nodes.forms import split
+from awkzarr._nodes.graft import Graft
 from awkzarr._nodes.indexed import only_used_categories
-from awkzarr._nodes.overlay import lacks_fields, overlaid
+from awkzarr._nodes.overlay import conformed, lacks_fields, overlaid
+from awkzarr._nodes.renaming import Renaming
 from awkzarr._progress import Progress
 from awkzarr._ranges import Ranges
 from awkzarr._read.snapshot import Snapshot
@@ -113,6 +116,7 @@ def update_rows(
             return opened.at(transaction.state)
         target = target.followed_to(existing(transaction.state))
         snapshot = target.snapshot
+        values = conformed(values, snapshot.node)
         if lacks_fields(snapshot.node, values.node):
             old = View(snapshot).tree(target.rows.within(snapshot.row_map.base))
             # The base rows keep the other categories, which may be millions.
@@ -132,3 +136,15 @@ def update_rows(
             merge,
         )
         return opened.at(transaction.commit(change))
+
+
+def with_column(tree: Tree, path: Path, values: Tree, *, broadcast: bool) -> Tree:
+    """Rows in memory, with other values for one of their columns."""
+    if values.length != tree.length:
+        raise ValueError(
+            f"{tree.length:,} row(s) are chosen, and {column_name(path)} has {values.length:,}"
+        )
+    # Splitting its layout picks up any index that had to be widened for unshared content.
+    tree = split(plan.build(plan.run(plan.assemble(tree.node, [tree.all()._replace(spread=True)]))))
+    graft = Graft(tree.node, path, values.all(), broadcast=broadcast)
+    return plan.run(graft.onto(Renaming.of({path: None}).tree(tree, PLAIN)[0].all(), spread=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import column_name
 from awkzarr._maintain.successors import FieldName, Successor, change_form, set_form
 from awkzarr._nodes import columns
@@ -17,15 +18,21 @@ from awkzarr._write.transaction import Transaction
 def _rename(
     opened: Snapshot, action: str, names_in: Callable[[Snapshot], Mapping[Path, str | None]]
 ) -> Snapshot:
+    #: By the name of the old part and the renaming.
+    written: dict[tuple[str, frozenset[object]], StoredPart] = {}
+
     def write(transaction: Transaction, snapshot: Snapshot) -> SetForm | None:
         if not (names := {p: new for p, new in names_in(snapshot).items() if new != p[-1]}):
             return None
         renaming = Renaming.of(names)
         node = renaming.form(snapshot.node)
         settings, successors = WriteOptions().settings(node, 3, snapshot.name), []
+        asked = frozenset(names.items())
         for part in snapshot.each_part():
             tree, mapping = renaming.tree(part.own_tree, part.mapping)
-            successors.append(Successor(transaction.write(tree, settings, SILENT), mapping))
+            if (part.name, asked) not in written:
+                written[part.name, asked] = transaction.write(tree, settings, SILENT)
+            successors.append(Successor(written[part.name, asked], mapping))
         moved = ((renaming.new_path(path), value) for path, value in snapshot.state.fill_values)
         fill_values = [(path, value) for path, value in moved if path is not None]
         return set_form(action, snapshot, node, successors, fill_values)
@@ -33,22 +40,24 @@ def _rename(
     return change_form(opened, write)
 
 
-def _existing(snapshot: Snapshot, names: columns.Columns) -> list[Path]:
-    paths = columns.resolve([snapshot.node], names, snapshot.name)
-    if () in paths:
-        raise ValueError(f"{snapshot.name}: the rows themselves are no field")
+def _existing(top: columns.Fields, names: columns.Columns, where: str) -> list[Path]:
+    if () in (paths := columns.resolve(top, names, where)):
+        raise ValueError(f"{where}: the rows themselves are no field")
     return paths
 
 
 def drop_fields(opened: Snapshot, names: columns.Columns) -> Snapshot:
-    return _rename(opened, "drop fields", lambda now: dict.fromkeys(_existing(now, names)))
+    def names_in(snapshot: Snapshot) -> dict[Path, str | None]:
+        return dict.fromkeys(_existing(columns.Fields([snapshot.node]), names, snapshot.name))
+
+    return _rename(opened, "drop fields", names_in)
 
 
 def rename_fields(opened: Snapshot, names: Mapping[FieldName, FieldName]) -> Snapshot:
     def names_in(snapshot: Snapshot) -> dict[Path, str | None]:
-        found: dict[Path, str | None] = {}
+        found, top = dict[Path, str | None](), columns.Fields([snapshot.node])
         for old, new in names.items():
-            path, *others = _existing(snapshot, [old])
+            path, *others = _existing(top, [old], snapshot.name)
             if others or path in found:
                 raise ValueError(f"{snapshot.name}: {old!r} must name one column, and only once")
             found[path] = _new_name(path, new, snapshot.name)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from awkzarr._chunks.parts import StoredPart
+from awkzarr._errors import ConflictError
 from awkzarr._format.manifest import FillValues, Replacement
 from awkzarr._nodes.base import FormMapping, Node
 from awkzarr._read.snapshot import Snapshot
@@ -16,6 +17,8 @@ from awkzarr._write.changes import Outdated, SetForm
 from awkzarr._write.destination import begin_change
 from awkzarr._write.joining import MappedRows, stored_mappings
 from awkzarr._write.transaction import Transaction
+
+_MOST_TRIES = 100
 
 #: Field names joined by dots, or a tuple of them.
 FieldName = str | tuple[str, ...]
@@ -30,12 +33,17 @@ class Successor(NamedTuple):
 def change_form(
     snapshot: Snapshot, write: Callable[[Transaction, Snapshot], SetForm | None]
 ) -> Snapshot:
-    while True:
-        # If the parts are replaced meanwhile, the work is done again.
-        with suppress(Outdated), begin_change(snapshot.store, snapshot.state) as transaction:
+    """Calls `write` again for as long as other writers get in first.
+
+    The transaction stays the same, so `write` can use the parts of its earlier tries again.
+    """
+    with begin_change(snapshot.store, snapshot.state) as transaction:
+        for _ in range(_MOST_TRIES):
             snapshot = snapshot.at(transaction.state)
-            change = write(transaction, snapshot)
-            return snapshot if change is None else snapshot.at(transaction.commit(change))
+            with suppress(Outdated):
+                change = write(transaction, snapshot)
+                return snapshot if change is None else snapshot.at(transaction.commit(change))
+    raise ConflictError(f"{snapshot.name}: other writers keep changing it. Nothing was changed.")
 
 
 def set_form(

@@ -153,3 +153,9 @@ def _row_codes(matrix: Array) -> Ints:
     # Integers sort several times as fast as raw bytes.
     keys = rows.view(np.uint64 if width <= 8 else f"V{width}")
     return np.unique(keys[:, 0], return_inverse=True)[1].astype(np.int64, copy=False)
+
+
+def encoded(tree: Tree) -> tuple[Array, Tree]:
+    """A tree in memory as an index into its different values."""
+    _, first, index = np.unique(_codes(tree), return_index=True, return_inverse=True)
+    return index, run(assemble(tree.node, [Piece(tree, Ranges.at(first))]))

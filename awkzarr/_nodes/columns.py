@@ -41,6 +41,11 @@ class Fields:
     def below(self) -> dict[str, "Fields"]:
         return {name: Fields(nodes) for name, nodes in fields_of(self.nodes).items()}
 
+    @cached_property
+    def has_marked_names(self) -> bool:
+        """Whether a pattern that starts with `!` could be a field's own name."""
+        return any(name.startswith("!") for name in self.below)
+
     def at(self, path: Path) -> Sequence[Node]:
         """The nodes at a path; none if there is no such column."""
         fields = self
@@ -130,17 +135,17 @@ def unknown_column(
     return NoSuchName(f"{where}: {no_column_text(nodes, name, in_index=in_index)}")
 
 
-def resolve(nodes: Sequence[Node], columns: Columns, where: str) -> list[Path]:
+def resolve(nodes: Sequence[Node] | Fields, columns: Columns, where: str) -> list[Path]:
     """The paths that some columns name. `where` is what an error calls the data."""
     if not isinstance(columns, Iterable) or isinstance(columns, bytes):
         raise TypeError(f"columns must be a string or a list of strings, not {columns!r}")
-    top, paths, unwanted = Fields(nodes), list[Path](), list[Path]()
-    marked_names = any(name.startswith("!") for name in top.below)
+    top = nodes if isinstance(nodes, Fields) else Fields(nodes)
+    paths, unwanted = list[Path](), list[Path]()
     for column in [columns] if isinstance(columns, str) else columns:
         into = paths
         if isinstance(column, str):
             is_negated = column.startswith("!")
-            found = column if is_negated and not marked_names else _matches(top, column)
+            found = column if is_negated and not top.has_marked_names else _matches(top, column)
             if isinstance(found, str) and is_negated:
                 into, found = unwanted, _matches(top, column[1:])
         elif isinstance(column, tuple) and all(isinstance(name, str | int) for name in column):
@@ -149,7 +154,7 @@ def resolve(nodes: Sequence[Node], columns: Columns, where: str) -> list[Path]:
         else:
             raise TypeError(f"a column must be a string or a tuple of field names, not {column!r}")
         if isinstance(found, str):
-            raise unknown_column(nodes, found, where)
+            raise unknown_column(top.nodes, found, where)
         into += found
     return _without(top, paths or [()], set(unwanted)) if unwanted else paths
 

@@ -27,7 +27,7 @@ class CutLists(Tree):
 
 
 def _bounds(cut: slice, lengths: Ints) -> tuple[Ints, Ints, int]:
-    """As `slice.indices`, for many lengths: the first item of each, how many there are, the step."""
+    """As `slice.indices`, for many lengths: each one's first item and count, and the step."""
     step = 1 if cut.step is None else max(min(cut.step, _FAR), -_FAR)
     low, high = (0, lengths) if step > 0 else (-1, lengths - 1)
 

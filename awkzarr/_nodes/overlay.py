@@ -1,15 +1,40 @@
-"""New rows that have only some of the fields, completed from the rows that they replace."""
+"""New rows, completed from the rows that they replace: with other fields, and with parameters."""
 
 import numpy as np
 
 from awkzarr._errors import column_name
+from awkzarr._nodes import categories
 from awkzarr._nodes.base import Kind, Node, Path, Piece, Tree
-from awkzarr._nodes.indexed import Indexed
+from awkzarr._nodes.indexed import Indexed, positions_of
+from awkzarr._nodes.leaves import Empty
 from awkzarr._nodes.lists import List, OffsetList, Regular
 from awkzarr._nodes.masks import Wrapper
 from awkzarr._nodes.plan import run, take
 from awkzarr._nodes.records import Record
 from awkzarr._ranges import Ranges, offsets_from
+
+
+def conformed(tree: Tree, form: Node) -> Tree:
+    """A packed tree whose plain values have what a form has of names, units and categories."""
+    node, own = tree.node, form.unwrapped
+    if node.is_categorical or not node.same_kind(form) or node.is_union:
+        return tree
+    if form.is_categorical:
+        index, content = run(positions_of(tree.all()))
+        codes, values = categories.encoded(conformed(content, own))
+        index = np.append(codes, -1)[np.maximum(index, -1)]
+        node = Indexed(option=node.is_option, children=(values.node,), parameters=form.parameters)
+        return Tree(node, tree.length, [index], [values])
+    if node.is_wrapper:
+        children = [conformed(tree.child(0), form)]
+    else:
+        below = own.regular().children
+        if isinstance(node, Record) and isinstance(own, Record):
+            below = tuple(Empty() if i is None else below[i] for i in node.places(own))
+        children = list(map(conformed, tree.children, below))
+        node = node.replace(parameters=form.parameters | own.parameters | node.parameters)
+    node = node.replace(children=tuple(child.node for child in children))
+    return Tree(node, tree.length, tree.buffers, children)
 
 
 def lacks_fields(old: Node, new: Node) -> bool:

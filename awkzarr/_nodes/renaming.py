@@ -1,5 +1,6 @@
 """Drops and renames fields, in a form and in a tree, and keeps the buffers that are there."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -83,8 +84,9 @@ class Renaming:
         if changed and node.is_tuple:
             name = column_name((*self.path, changed[0]))
             raise ValueError(f"{name} is a slot of a tuple, and cannot be dropped or renamed")
-        for new in filter(None, map(self.names.get, changed)):
-            if names.count(new) > 1:
+        counts = Counter(names)
+        for new in map(self.names.get, changed):
+            if new is not None and counts[new] > 1:
                 raise ValueError(f"there would be two columns {column_name((*self.path, new))}")
 
     def tree(self, tree: Tree, mapping: FormMapping) -> tuple[Tree, FormMapping]:

@@ -7,7 +7,7 @@ import numpy as np
 from awkzarr._nodes import grids, plan
 from awkzarr._nodes.base import Node, Piece, Plan, Tree
 from awkzarr._progress import SILENT
-from awkzarr._ranges import Ranges
+from awkzarr._ranges import Ints, Ranges
 from awkzarr._read.inside import grid_of, pieces_of
 from awkzarr._read.view import View, in_order
 
@@ -23,11 +23,14 @@ def cell_pieces(
     located = view.located(rows)
     stored = located.scaled(unit).pick(cells.within(rows.scaled(unit)))
     cover, rows = stored.cover(), located.cover()
-    ranks, window = cover.within(rows.scaled(unit)), []
+    ranks, window = cover.within(rows.scaled(unit)), list[Ints]()
     if (grid := grid_of(view)) and math.prod(grid) == unit:
-        first, *others = np.unravel_index(ranks.indices, (rows.count, *grid))
-        window, places = zip(*(np.unique(one, return_inverse=True) for one in others), strict=True)
-        ranks = Ranges.at(np.ravel_multi_index((first, *places), (rows.count, *map(len, window))))
+        places, *others = np.unravel_index(ranks.indices, (rows.count, *grid))
+        for along in others:
+            kept, inside = np.unique(along, return_inverse=True)
+            window.append(kept)
+            places = places * len(kept) + inside
+        ranks = Ranges.at(places)
     node, pieces = pieces_of(view, rows, window)
     pieces = yield from grids.cells_of(node, pieces, levels)
     return grids.picked(pieces, ranks), stored.within(cover)

@@ -61,7 +61,9 @@ def row_map(
     """Each patch comes with the stored position of its first value. It works for cells too."""
     # The rows between two neighbouring edges have all met the same edits.
     sides = (side for rows in (*deletions, *(one for one, _ in patches)) for side in rows.runs)
-    edges = np.unique(np.concatenate([[0, base_rows], *sides]))
+    # A stable sort merges what is sorted already, and `np.unique` is a hundred times slower.
+    edges = np.sort(np.concatenate([[0, base_rows], *sides]), kind="stable")
+    edges = edges[np.append(True, edges[1:] != edges[:-1])]
 
     def stretches(rows: Ranges) -> Ints:
         return Ranges.of(*(np.searchsorted(edges, side) for side in rows.runs)).indices

@@ -17,6 +17,7 @@ from awkzarr._format import documents
 from awkzarr._format.encoded import from_json, to_json
 from awkzarr._format.manifest import Manifest
 from awkzarr._log import states
+from awkzarr._log.timeline import Timeline
 from awkzarr._nodes import grids
 from awkzarr._nodes.base import Path, Piece, Plan, Tree
 from awkzarr._ranges import Ints, Ranges, offsets_from, shares
@@ -118,7 +119,7 @@ class Snapshot(Source):
             yield
         except MissingObject as error:
             now = states.load(self.store, reading=True)
-            if now is not None and error.part in now.part_names():
+            if now is not None and _should_have(self.store, now, error.part):
                 raise documents.damaged(self.name, error.key, error.problem) from None
             raise StaleDatasetError(
                 f"{self.name}: the data was replaced, removed or vacuumed after this Dataset "
@@ -155,7 +156,7 @@ class Snapshot(Source):
         return self._stored_pieces(rows)
 
     def _cells(self, cells: Ranges) -> Plan[tuple[list[Piece], Ranges]]:
-        """`grids.FindCells`, for cells that are counted along the stored positions of their rows."""
+        """`grids.FindCells`, for cells that are counted by the stored positions of their rows."""
         unit, (live, logical) = math.prod(self._grid), self._by_position
         stored = self.cell_map.stored.pick(logical.pick(cells.within(live)))
         cover = stored.cover()
@@ -199,6 +200,13 @@ class Snapshot(Source):
             for (number, some), part in zip(found.items(), self.each_part(list(found)), strict=True)
         ]
         return Ranges.joined(left)
+
+
+def _should_have(store: Store, latest: Manifest, part: str) -> bool:
+    """Whether a part belongs to the latest version, or to an earlier one that nothing removed."""
+    if part in latest.part_names():
+        return True
+    return latest.zarr_format == 3 and part in Timeline(store, latest.head).stored_parts()
 
 
 def _unpickle(store: Store, data: bytes) -> Snapshot:

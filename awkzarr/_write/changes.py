@@ -6,7 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from awkzarr._chunks import parts
 from awkzarr._errors import ConflictError, quoted
+from awkzarr._format import documents
 from awkzarr._format.encoded import EncodedAttrs, EncodedForm
 from awkzarr._format.manifest import (
     COMPACT,
@@ -102,8 +104,10 @@ class MergeParts:
         state, node = existing(state), self.base.node
         if not state.part_names().issuperset(self.old_mappings):
             raise self._conflict("replaced the parts that were being merged")
-        if self.base.edits and state.edits != self.base.edits:
-            raise self._conflict("deleted or updated rows")
+        # Equal edits mean the same rows only if they count the same parts, as a restore may not.
+        same_parts = state.parts[: len(self.base.parts)] == self.base.parts
+        if self.base.edits and not (same_parts and state.edits == self.base.edits):
+            raise self._conflict("deleted, updated or restored rows")
         edits = NO_EDITS if self.base.edits else None
         commit = Commit(action=COMPACT, replace=self.replacements, edits=edits)
         if state.form == self.base.form:
@@ -189,6 +193,11 @@ class Restore:
 
     def commit_for(self, state: Manifest | None) -> Commit:
         earlier = timeline.state_at(self.store, existing(state), self.version)
+        names = sorted(earlier.part_names())
+        sizes = self.store.size_many([parts.record_key(name, 3) for name in names])
+        if None in sizes:
+            key = parts.record_key(names[sizes.index(None)], 3)
+            raise documents.damaged(self.store.name, key, "it is missing")
         return Commit(action=RESTORE, contents=earlier.contents())
 
 

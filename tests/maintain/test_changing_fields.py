@@ -6,6 +6,8 @@ import pytest
 
 import awkzarr
 from awkzarr import add_fields, drop_fields, rename_fields
+from awkzarr._write.changes import SetForm
+from awkzarr._write.transaction import Transaction
 from tests.exact import assert_exact
 from tests.samples import categorical, events, every_node
 from tests.stores import Counting, files
@@ -129,6 +131,7 @@ def test_names_can_change_places(ds):
         (lambda ds: drop_fields(ds, "hits.z"), KeyError, "no column"),
         (lambda ds: rename_fields(ds, {"n": "name"}), ValueError, 'two columns "name"'),
         (lambda ds: rename_fields(ds, {"n": "m", "name": "m"}), ValueError, 'two columns "m"'),
+        (lambda ds: rename_fields(ds, {"n": "", "name": ""}), ValueError, "two columns"),
         (lambda ds: rename_fields(ds, {"hits.*": "z"}), ValueError, "one column"),
         (lambda ds: rename_fields(ds, {"n": "hits.n"}), ValueError, "cannot move"),
         (lambda ds: rename_fields(ds, {"n": 5}), TypeError, "must be a string"),
@@ -169,3 +172,37 @@ def test_what_would_spoil_a_tuple_or_a_union_is_refused(store):
         drop_fields(ds, "pair.0")
     with pytest.raises(ValueError, match="two members"):
         drop_fields(ds, "either.y")
+
+
+@pytest.mark.parametrize(
+    "change", [lambda s: add_fields(s, {"m": "n"}), lambda s: rename_fields(s, {"n": "m"})]
+)
+def test_a_change_of_fields_does_only_the_new_work_after_each_append(
+    ds, store, change, monkeypatch
+):
+    commit, write, appends, written = Transaction.commit, Transaction.write, [1, 2, 3], []
+
+    def late(transaction, one, *rest):
+        if isinstance(one, SetForm) and appends:
+            ak.to_zarr([ROWS[appends.pop()]], store, mode="a")
+        return commit(transaction, one, *rest)
+
+    monkeypatch.setattr(Transaction, "commit", late)
+    monkeypatch.setattr(Transaction, "write", lambda *args: written.append(1) or write(*args))
+    assert change(store)["m"].read().to_list() == [*range(8), 3, 2, 1]
+    assert len(written) == 3 + awkzarr.open(store).verify().parts
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda s: drop_fields(s, "secret"),
+        lambda s: add_fields(s, {"secret": 0}, replace=True),
+        lambda s: drop_fields(rename_fields(s, {"secret": "b"}), "b"),
+    ],
+)
+def test_compact_leaves_no_range_of_a_field_that_has_gone_from_a_lone_part(store, change):
+    ak.to_zarr({"secret": [123456789, 987654321], "n": [1, 2]}, store)
+    awkzarr.vacuum(ds := awkzarr.compact(change(store)))
+    assert not any(b"987654321" in data for data in files(store).values())
+    assert awkzarr.compact(add_fields(ds, {"m": 1})).version == ds.version + 2

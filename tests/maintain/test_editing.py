@@ -332,3 +332,32 @@ def test_updated_rows_take_their_places_among_long_runs(store, rows):
     near = np.unique(np.append(np.arange(3000)[rows][:9, None] + [-1, 0], np.arange(0, 3000, 41)))
     assert_exact(found[near], ds.read(rows=expected)[near])
     assert_same_buffers(found.event, ak.to_packed(array.event[expected]))
+
+
+def test_a_compaction_is_refused_if_a_restore_gives_its_edits_other_rows(store, monkeypatch):
+    ak.to_zarr(np.arange(4), store), ak.to_zarr(np.arange(4, 8), store, mode="a")
+    version = delete_rows(store, rows=[5]).version
+    awkzarr.compact(delete_rows(awkzarr.restore(store, 1), rows=[0]), part_bytes=1000)
+    monkeypatch.setitem(EDITS, "compact", lambda ds: awkzarr.compact(ds, part_bytes=1000))
+    ds = delete_rows(store, rows=[5])
+    with pytest.raises(ConflictError):
+        _race(ds, store, "compact", lambda s: awkzarr.restore(s, version), "during", monkeypatch)
+    assert ak.from_zarr(store).to_list() == [0, 1, 2, 3, 4, 6, 7]
+
+
+def test_plain_values_take_what_their_column_has(store):
+    muons = ak.with_name(ak.Array([[{"pt": 1.5, "q": 1}], []]), "Mu")
+    columns = {"s": np.array(["ab", "cd"]), "kind": categorical([0, 1], ["x", "y"]), "mu": muons}
+    ds = ak.to_zarr(columns | {"r": [{"u": 1, "v": 2}] * 2}, store)
+    new = {"s": "longer", "kind": "z", "mu": [[], [{"pt": 2.5, "q": -1}]], "r": {"u": 9}}
+    found = update_rows(ds, new, rows=[0, 1])
+    assert found.type == ds.type
+    assert ak.validity_error(found.read()) == ""
+    assert found[1].to_list() == new | {"mu": new["mu"][1], "r": {"u": 9, "v": 2}}
+
+
+def test_a_dotted_name_updates_that_column(ds):
+    ds = update_rows(ds, {"hits.x": 0, ("hits", "y"): [[5], [6, 7]], "n": 1}, rows=[4, 2])
+    assert ds[2].to_list() == {"n": 1, "hits": [{"x": 0, "y": 6}, {"x": 0, "y": 7}]}
+    with pytest.raises(ValueError, match="list lengths"):
+        update_rows(ds, {"hits.x": [[1]]}, rows=[2])

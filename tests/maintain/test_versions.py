@@ -11,7 +11,7 @@ import awkzarr.dask
 from awkzarr import StaleDatasetError, history
 from awkzarr._format import names
 from awkzarr._maintain import vacuuming
-from tests.stores import document, files
+from tests.stores import document, files, part_folders
 
 VERSIONS = [[1, 2], [1, 2, 3], [2, 3], [2, 9], [2, 9]]
 
@@ -164,3 +164,17 @@ def test_stores_that_are_written_once_have_one_version(tmp_path):
         assert ak.from_zarr(store, version=-1).to_list() == [1]
         with pytest.raises(awkzarr.AwkzarrError, match="written once"):
             awkzarr.delete_rows(store, rows=[0])
+
+
+def test_a_kept_version_that_has_lost_a_part_is_damaged_and_is_not_restored(store):
+    awkzarr.tag(ak.to_zarr([1], store), "kept")
+    (folder,) = part_folders(store)
+    ak.to_zarr([2], store, mode="w")
+    shutil.rmtree(folder)
+    for use in (
+        lambda: ak.from_zarr(store, version="kept"),
+        lambda: awkzarr.restore(store, "kept"),
+    ):
+        with pytest.raises(awkzarr.CorruptDataError, match=folder.name):
+            use()
+    assert ak.from_zarr(store).to_list() == [2]
