@@ -7,6 +7,7 @@ from itertools import combinations, product
 from typing import Any, NamedTuple
 
 from awkzarr._errors import Advice, TypeMismatchError, column_name, quoted, with_advice
+from awkzarr._nodes import hints
 from awkzarr._nodes.base import PLAIN, FormMapping, Kind, Node, Path
 from awkzarr._nodes.forms import same_form, type_text
 from awkzarr._nodes.indexed import Indexed
@@ -64,7 +65,10 @@ def _record_name(node: Node) -> object:
 def _check_parameters(
     path: Path, old: Node, new: Node, ours: Mapping[str, Any], theirs: Mapping[str, Any]
 ) -> None:
-    a, b = comparable(ours), comparable(theirs)
+    if hints.differ_in_units(ours, theirs):
+        units = " and ".join(quoted(str(one[hints.UNITS])) for one in (ours, theirs))
+        raise mismatch(path, old, new, f"Their units are {units}; convert the new rows.")
+    a, b = comparable(hints.without(ours)), comparable(hints.without(theirs))
     if a != b:
         names = ", ".join(quoted(key) for key in sorted(a | b) if a.get(key) != b.get(key))
         raise mismatch(path, old, new, f"Their parameters differ in {names}; make them the same.")
@@ -113,6 +117,8 @@ def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Joined:
         wider = {WIDTH: max(old.parameters[WIDTH], new.parameters[WIDTH])}
         old, new = (node.replace(parameters=node.parameters | wider) for node in (old, new))
     _check_parameters(path, old, new, old.parameters, new.parameters)
+    if old.parameters:
+        old = old.replace(parameters=hints.joined(old.parameters, new.parameters))
     if isinstance(old, Record) and isinstance(new, Record):
         return _join_records(old, new, evolve, path)
     if isinstance(old, Leaf) and isinstance(new, Leaf) and old.inner_shape == new.inner_shape:
@@ -156,7 +162,8 @@ def _join_wrappers(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
         marks = [{"__array__": one.get("__array__")} for one in (a, b)]
         _check_parameters(path, old, new, *marks)
         _check_parameters(path, old, new, of_values(old), of_values(new))
-        inner[1] = inner[1].replace(parameters=inner[0].parameters)
+        alike = hints.without(inner[0].parameters) | hints.only(inner[1].parameters)
+        inner[1], a = inner[1].replace(parameters=alike), hints.joined(a, b)
     content = join(*inner, evolve=evolve, path=path)
     same = old.describe() == new.describe()
     node = old if same else Indexed(option=old.is_option or new.is_option)

@@ -17,6 +17,7 @@ from awkzarr._nodes.matching import nbytes
 from awkzarr._nodes.virtual import PendingTree, build_virtual
 from awkzarr._progress import SILENT, Progress
 from awkzarr._ranges import Ranges
+from awkzarr._read import record_names
 from awkzarr._read.source import Computed, Source, Weight
 
 #: One field of an index, or several.
@@ -60,6 +61,10 @@ class View:
         node = self.source.node
         return node if self.kept is None else column_rules.keep(node, self.kept)
 
+    @cached_property
+    def _narrowed_records(self) -> list[tuple[record_names.Route, Layout]]:
+        return [] if self.kept is None else record_names.narrowed(self.node)
+
     @property
     def top(self) -> Sequence[Node]:
         """The nodes at `prefix`; several if it runs through a union."""
@@ -72,7 +77,7 @@ class View:
     @cached_property
     def form(self) -> ak.forms.Form:
         check_primitives(self.node, self.name)
-        if not self.prefix and self.order is None:
+        if not self.prefix and self.order is None and not self._narrowed_records:
             return to_form(self.node)
         return self.wrap(plan.build(plan.empty(self.node))).layout.form
 
@@ -217,6 +222,7 @@ class View:
         attrs = self.source.attrs() | dict(attrs or {})
         if self.behavior is not None:
             behavior = {**self.behavior, **behavior} if behavior else self.behavior
+        layout = record_names.accepted(layout, self._narrowed_records, behavior)
         array = ak.Array(layout, behavior=behavior, attrs=attrs or None)
         for name in self.prefix:
             array = array[name]

@@ -7,7 +7,7 @@ import awkward as ak
 
 from awkzarr._format.encoded import EncodedAttrs
 from awkzarr._format.manifest import FillValues, encode_fill_values
-from awkzarr._nodes import forms, plan
+from awkzarr._nodes import forms, hints, plan
 from awkzarr._nodes.base import Path, Piece, Tree
 from awkzarr._ranges import Ranges
 
@@ -44,9 +44,11 @@ def prepare(
     if layout.backend.name == "typetracer":
         raise TypeError("a typetracer has no data to store")
     tree = forms.split(layout if layout.backend.name == "cpu" else layout.to_backend("cpu"))
-    for one in plan.descend(tree):
-        if one.node.parameters:
-            forms.check_parameters(one.node)
+    marked = [one.node for one in plan.descend(tree) if one.node.parameters]
+    for node in marked:
+        forms.check_parameters(node)
+    if any(hints.has_view_state(node.parameters) for node in marked):
+        tree = _without_view_state(tree)
     if is_record:
         at = int(data.layout.at)
         tree = plan.run(plan.assemble(tree.node, [Piece(tree, Ranges.between(at, at + 1))]))
@@ -56,3 +58,12 @@ def prepare(
         )
     attrs = EncodedAttrs.of(data.attrs)
     return Batch(tree, Header(attrs, encode_fill_values(fill_values), sets_fill_values, is_record))
+
+
+def _without_view_state(tree: Tree) -> Tree:
+    children = [_without_view_state(child) for child in tree.children]
+    node = tree.node.replace(
+        parameters=hints.without_view_state(tree.node.parameters),
+        children=tuple(child.node for child in children),
+    )
+    return Tree(node, tree.length, tree.buffers, children)
