@@ -15,16 +15,19 @@ from awkzarr._display.overview import exact_overview, quick_overview
 from awkzarr._errors import FormatVersionError, require
 from awkzarr._maintain.verification import VerifyReport, verify
 from awkzarr._nodes.columns import Columns, fields_of
-from awkzarr._numpy.numpy_io import to_numpy
+from awkzarr._numpy.numpy_io import check_pad, to_numpy
 from awkzarr._progress import Progress
 from awkzarr._ranges import Array
-from awkzarr._read import indexing, selecting
+from awkzarr._read import exporting, indexing, selecting
 from awkzarr._read.batches import Seed, batches
 from awkzarr._read.filtering import Where
 from awkzarr._read.rows import RowSelection
 from awkzarr._read.view import View
 
 if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+    import xarray
     from matplotlib.axes import Axes
 
     from awkzarr._display.widget import Explorer
@@ -235,10 +238,47 @@ class Dataset:
         >>> ds.to_numpy(pad=True).tolist()
         [[1, 2], [3, -1]]
         """
+        check_pad(pad)
         with Progress(None, "Reading") as progress:
             view = selecting.selected(self._view, columns, rows, where, progress)
             array = view.array(view.all, progress)
         return to_numpy(array, pad=pad, fill_values=view.fill_values())
+
+    def to_arrow(self) -> "pyarrow.Table":
+        """Read it as an Arrow table, with the zones, decimals and metadata that it came with.
+
+        Examples
+        --------
+        >>> awkzarr.to_zarr([{"x": [1, 2]}, {"x": None}], "arrow.zarr").to_arrow().to_pylist()
+        [{'x': [1, 2]}, {'x': None}]
+        """
+        return exporting.arrow_reader(self._view, portable=False).read_all()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Stream it to DuckDB, Polars or any other reader of Arrow, in bounded memory."""
+        reader = exporting.arrow_reader(self._view, portable=True)
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Read it as a frame with a column for each field. Lists of numbers become ndarrays.
+
+        Examples
+        --------
+        >>> awkzarr.to_zarr([{"n": 1}, {"n": None}], "frame.zarr").to_pandas()["n"].tolist()
+        [1, <NA>]
+        """
+        return exporting.to_pandas(self._view)
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """Read it as an xarray Dataset, with lists as CF's contiguous ragged arrays.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr([{"obs": [{"t": 1}, {"t": 2}]}, {"obs": []}], "ragged.zarr")
+        >>> {name: one.values.tolist() for name, one in ds.to_xarray().items()}
+        {'t': [1, 2], 'rowsize': [2, 0]}
+        """
+        return exporting.to_xarray(self._view)
 
     def verify(self, *, progress: bool | None = None) -> VerifyReport:
         """Check every object of the whole dataset against the manifest.

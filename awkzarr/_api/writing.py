@@ -3,11 +3,11 @@
 import threading
 from collections.abc import Iterable, Mapping
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from types import TracebackType
 from typing import Any, Self
 
-from awkzarr._api.inputs import as_batch, as_batches, fill_values_for
+from awkzarr._api.inputs import as_batch, as_batches, fill_values_for, with_attrs
 from awkzarr._dataset import Dataset
 from awkzarr._format.manifest import Manifest
 from awkzarr._progress import Progress
@@ -41,6 +41,7 @@ def to_zarr(
     durable: bool = False,
     progress: bool | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    attrs: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Store an array in Zarr, all of it or nothing.
 
@@ -48,7 +49,9 @@ def to_zarr(
     ----------
     data
         Whatever `ak.Array` accepts, an `ak.Record`, or a ragged, structured or masked NumPy array.
-        A Dataset is copied in bounded memory, with its fill values.
+        Also a table of pandas, Polars, xarray or any other library that speaks Arrow; a tensor or
+        another array-like; and rows with arrays inside them. A Dataset, with its fill values, and
+        an Arrow stream are copied in bounded memory.
     store, path, storage_options
         As in `awkzarr.open`.
     mode
@@ -75,6 +78,9 @@ def to_zarr(
         Make a first write to a local disk survive a power cut. Later changes always do.
     progress
         Show a bar. By default there is one in a terminal or notebook after two seconds.
+    attrs
+        Added to the data's own attrs. An append leaves a dataset's attrs as they are: change
+        those with `awkzarr.update_attrs`.
 
     Returns
     -------
@@ -90,6 +96,7 @@ def to_zarr(
     options = WriteOptions(compression, chunk_bytes, encoding)
     batches = as_batches(data, fill_value, pack=pack)
     first, location = list(islice(batches, 2)), locate(store, path, storage_options)
+    first[0] = with_attrs(first[0], attrs)
     with (
         begin_write(location, mode, zarr_format=zarr_format, durable=durable) as transaction,
         Progress(progress, "Writing") as bar,
@@ -177,8 +184,10 @@ durable, progress, storage_options
         What a filter in `encoding` refuses shows only when its part is written, and ends the write.
         """
         batches = as_batches(batch)
+        # Threads convert what they write side by side, and take turns only to add it.
+        first = list(islice(batches, 1))
         with self._lock:
-            self._open().add_all(batches)
+            self._open().add_all(chain(first, batches))
 
     def close(self) -> Dataset:
         """Commit, as the end of the `with` block does."""

@@ -1,9 +1,10 @@
-"""anndata's "awkward-array" groups: a form, a length, and the buffers of `ak.to_buffers`."""
+"""Groups with a form, a length and the buffers of `ak.to_buffers`, as anndata and others write."""
 
 import json
 import math
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import awkward as ak
 import msgspec
@@ -25,12 +26,16 @@ _BUFFER_NAME = re.compile(r"\w[\w-]{0,200}", re.ASCII)
 
 
 class _Attrs(msgspec.Struct):
-    form: str
+    form: str | dict[str, Any]
     length: Size
 
 
 def is_awkward(found: Metadata) -> bool:
-    return not found.is_array and found.attrs.get("encoding-type") == "awkward-array"
+    """Whether it is anndata's "awkward-array", or a plain group with the same two attributes."""
+    attrs, form = found.attrs, found.attrs.get("form")
+    # "form" and "length" are common words, but only awkward's forms name a class.
+    is_plain = "length" in attrs and isinstance(form, str | dict) and "class" in form
+    return not found.is_array and (attrs.get("encoding-type") == "awkward-array" or is_plain)
 
 
 class AwkwardGroup:
@@ -38,7 +43,8 @@ class AwkwardGroup:
 
     def __init__(self, store: Store, group: Metadata) -> None:
         self.attrs = {key: value for key, value in group.attrs.items() if key not in _OWN_ATTRS}
-        if (version := group.attrs.get("encoding-version")) != "0.1.0":
+        version = group.attrs.get("encoding-version")
+        if "encoding-type" in group.attrs and version != "0.1.0":
             raise FormatVersionError(
                 f"{store.name}: anndata wrote this array in its encoding {quoted(str(version))}, "
                 'and awkzarr knows only "0.1.0". Read it with anndata.'
@@ -60,10 +66,10 @@ class AwkwardGroup:
         return plan.build(plan.run(plan.assemble(self._tree.node, pieces), fetch))
 
 
-def _parse_form(store: Store, text: str) -> tuple[Form, Node]:
+def _parse_form(store: Store, stored: str | dict[str, Any]) -> tuple[Form, Node]:
     """A stored form as awkward's, which names the buffers, and as our node."""
     try:
-        document = json.loads(text)
+        document = json.loads(stored) if isinstance(stored, str) else stored
         if not isinstance(document, dict | str):
             raise MalformedError("its form is not a JSON object")
         form = ak.forms.from_dict(document)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from awkzarr._errors import AwkzarrError
 from awkzarr._foreign import anndata, hyperspy, vlen
@@ -28,16 +29,29 @@ def foreign_paths(store: Store) -> list[str]:
     return []
 
 
+def member_attributes(store: Store) -> dict[str, Json]:
+    """The attributes of each array or group that lies directly in a group, by its name."""
+    for search in (_consolidated, partial(_walk, most_groups=1)):
+        found: dict[str, Json] = {}
+        for path, node in search(store):
+            # Zarr 2 lists an array's attributes apart from the array.
+            if path and "/" not in path:
+                found[path] = found.get(path, {}) | node.attrs
+        if found:
+            return found
+    return {}
+
+
 def _is_readable(path: str, found: Metadata) -> bool:
     if hyperspy.is_shapes(path.rpartition("/")[2]):
         return False
     return anndata.is_awkward(found) or vlen.is_readable(found)
 
 
-def _walk(store: Store) -> Iterator[tuple[str, Metadata]]:
+def _walk(store: Store, most_groups: int = _MAX_GROUPS) -> Iterator[tuple[str, Metadata]]:
     """The arrays and groups under a store's root, level by level."""
     groups, room = deque([""]), _MAX_PATHS
-    for _ in range(_MAX_GROUPS):
+    for _ in range(most_groups):
         if not groups or not room:
             return
         group, names = groups.popleft(), []

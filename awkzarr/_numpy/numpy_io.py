@@ -6,7 +6,7 @@ from contextlib import suppress
 import awkward as ak
 import numpy as np
 
-from awkzarr._numpy import dtypes, numpy_in
+from awkzarr._numpy import dtypes, nested, numpy_in
 from awkzarr._numpy.numpy_out import NumpyConverter, materialized
 from awkzarr._ranges import Array
 
@@ -30,7 +30,20 @@ def _from_ndarray(data: Array) -> ak.contents.Content:
         return numpy_in.layout_of(data.reshape(1)).with_parameter(dtypes.SCALAR, True)
     if numpy_in.is_plain(data):
         return ak.contents.NumpyArray(np.asarray(data))
+    if data.dtype.kind == "O" and not np.ma.isMaskedArray(data):
+        cells = data.reshape(-1).tolist()
+        if not numpy_in.holds_ndarrays(set(map(type, cells))) and nested.holds_arrays(cells):
+            return nested.plain_layout(data)
     return numpy_in.layout_of(data)
+
+
+def check_pad(pad: object) -> None:
+    """A word or a length would otherwise count as True, and pad in a way that was not asked."""
+    if not (pad is None or (isinstance(pad, int | np.bool_) and pad in (0, 1))):
+        raise TypeError(
+            f"pad must be True or False, not {pad!r}. Lists are padded at their ends, to the "
+            "longest of them."
+        )
 
 
 def to_numpy(array: ak.Array, *, pad: bool, fill_values: Mapping[tuple[str, ...], object]) -> Array:

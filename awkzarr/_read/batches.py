@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import awkward as ak
 import numpy as np
@@ -34,6 +35,17 @@ _BLOCK_BYTES_PER_BUFFER = 256 << 10
 _FEWEST_BLOCKS_PER_WINDOW = 4
 
 
+class Share(NamedTuple):
+    """Places `first` to `last` in the order of a pass."""
+
+    first: int
+    last: int
+    #: Tells it from the other shares, which are mixed in other ways.
+    number: int
+    #: The order depends on this: its blocks are small enough to give so many shares several each.
+    among: int
+
+
 def batches(
     view: View, size: int, *, shuffle: bool, seed: Seed, shard: Shard | None, start: int
 ) -> Iterator[ak.Array]:
@@ -43,14 +55,22 @@ def batches(
         raise ValueError(f"a batch must have at least one row, not {size}")
     if start < 0:
         raise ValueError(f"start counts the batches to leave out, and cannot be {start}")
-    shard = (0, 1) if shard is None else _checked(shard)
-    if not shuffle:
-        return _batches(view, _windows(view, size, shard, start * size), size, _WINDOW_BYTES)
-    if seed is None and (start or shard[1] > 1):
+    index, count = (0, 1) if shard is None else _checked(shard)
+    if shuffle and seed is None and (start or count > 1):
         raise ValueError(
             "a shuffle with shard or start needs a seed, or each call would have another order"
         )
-    windows = _shuffled_windows(view, np.random.default_rng(seed), shard, start * size)
+    share = Share(view.length * index // count, view.length * (index + 1) // count, index, count)
+    return batches_of(view, size, share, np.random.default_rng(seed) if shuffle else None, start)
+
+
+def batches_of(
+    view: View, size: int, share: Share, random: np.random.Generator | None, start: int
+) -> Iterator[ak.Array]:
+    """A share's batches from number `start` on; shuffled if there is a generator."""
+    if random is None:
+        return _batches(view, _windows(view, size, share, start * size), size, _WINDOW_BYTES)
+    windows = _shuffled_windows(view, random, share, start * size)
     return _batches(view, windows, size, _SHUFFLED_WINDOW_BYTES)
 
 
@@ -64,14 +84,9 @@ def _checked(shard: Shard) -> Shard:
     return index, count
 
 
-def _share(order: Ranges, shard: Shard) -> Ranges:
-    index, count = shard
-    return order.cut(order.count * index // count, order.count * (index + 1) // count)
-
-
-def _windows(view: View, size: int, shard: Shard, skipped: int) -> Iterator[Ranges]:
+def _windows(view: View, size: int, share: Share, skipped: int) -> Iterator[Ranges]:
     """A shard's rows after the first `skipped`, in stretches of whole batches."""
-    rows = _share(view.all, shard)
+    rows = view.all.cut(share.first, share.last)
     rows = rows.cut(skipped, rows.count)
     ends = {min(-(-cut // size) * size, rows.count) for cut in view.cuts(rows, _WINDOW_BYTES)}
     for first, last in pairwise(sorted(ends)):
@@ -96,17 +111,17 @@ def _rows_per_block_and_window(view: View) -> tuple[int, int]:
 
 
 def _shuffled_windows(
-    view: View, random: np.random.Generator, shard: Shard, skipped: int
+    view: View, random: np.random.Generator, share: Share, skipped: int
 ) -> Iterator[Ranges]:
     """Blocks of rows in random order; a shard's share of them; and its rows mixed by window."""
     if not view.length:
         return
     block, window = _rows_per_block_and_window(view)
-    block = min(block, max(view.length // (_FEWEST_BLOCKS_PER_WINDOW * shard[1]), 1))
+    block = min(block, max(view.length // (_FEWEST_BLOCKS_PER_WINDOW * share.among), 1))
     # The blocks start elsewhere for each seed, so that neighbours do not always travel together.
     edges = np.arange(-random.integers(block), view.length + block, block).clip(0, view.length)
     mix = random.permutation(len(edges) - 1)
-    rows = _share(Ranges.of(edges[:-1][mix], edges[1:][mix]), shard)
+    rows = Ranges.of(edges[:-1][mix], edges[1:][mix]).cut(share.first, share.last)
     entropy = random.integers(2**63, size=2).tolist()
     # Windows of equal size, so that the last is mixed as well as the others.
     count = -(-rows.count // window)
@@ -114,7 +129,8 @@ def _shuffled_windows(
         first, last = rows.count * number // count, rows.count * (number + 1) // count
         if last > skipped:
             # Each window has a generator of its own, so skipped ones need not be mixed.
-            inside = np.random.default_rng([*entropy, shard[0], number]).permutation(last - first)
+            own = np.random.default_rng([*entropy, share.number, number])
+            inside = own.permutation(last - first)
             yield Ranges.at(rows.cut(first, last).indices[inside[max(skipped - first, 0) :]])
 
 

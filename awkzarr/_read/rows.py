@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex, TypeAlias
 import awkward as ak
 import numpy as np
 
+from awkzarr._numpy.nested import as_ndarray
 from awkzarr._ranges import Array, Ranges
 
 #: An integer, a slice, integers or one boolean per row.
@@ -16,7 +17,10 @@ RowSelection: TypeAlias = "SupportsIndex | slice | Sequence[int] | Array | ak.Ar
 def is_integer(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim == 0 and value.dtype.kind in "iu"
-    return hasattr(type(value), "__index__") and not isinstance(value, bool | np.bool_)
+    if not hasattr(type(value), "__index__") or isinstance(value, bool | np.bool_):
+        return False
+    # A tensor has `__index__` whatever its shape and dtype.
+    return not hasattr(value, "ndim") or (value.ndim == 0 and type(value.item()) is int)
 
 
 def flat(values: Any) -> Array | None:
@@ -30,7 +34,7 @@ def flat(values: Any) -> Array | None:
             values = ak.to_numpy(ak.fill_none(values, False) if _all_none(values) else values)
         if np.ma.is_masked(values):
             values = values.filled(False) if values.dtype.kind == "b" else None
-        array = np.asarray(values)
+        array = as_ndarray(values)
     except (TypeError, ValueError):
         return None
     return array if array.ndim == 1 else None

@@ -1,0 +1,184 @@
+"""The kinds of object that can be stored, and how each one becomes arrays of rows."""
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from typing import Any
+
+import awkward as ak
+import numpy as np
+from awkward.contents import Content
+
+from awkzarr._arrow import arrow_in, frames
+from awkzarr._dataset import Dataset
+from awkzarr._errors import quoted
+from awkzarr._nodes import forms, plan
+from awkzarr._nodes.join import join
+from awkzarr._nodes.mapping import mapped
+from awkzarr._numpy import layouts, nested
+from awkzarr._numpy.numpy_io import from_numpy
+from awkzarr._read import stretches
+from awkzarr._xarray.xarray_in import XarrayRows
+
+# How much is read at a time of data that is not in memory.
+_BATCH_BYTES = 32 << 20
+
+#: One or more arrays that hold all the rows, in order. A record comes alone.
+Arrays = Iterable[ak.Array | ak.Record]
+
+
+def in_batches(data: object) -> Iterator[ak.Array | ak.Record]:
+    """The rows of some data. What is not in memory is read a batch at a time."""
+    return iter(next(adapt for accepts, adapt in _ADAPTERS if accepts(data))(data))
+
+
+def whole(data: object) -> ak.Array | ak.Record:
+    """All the rows of some data, in memory."""
+    if isinstance(data, Dataset):
+        return data.read()
+    first, *others = in_batches(data)
+    if not others:
+        return first
+    # `ak.concatenate` raises on categoricals, and drops hints.
+    trees = [forms.split(array.layout) for array in (first, *others)]
+    node = reduce(lambda a, b: join(a, b, evolve=False).node, [tree.node for tree in trees])
+    pieces = [mapped(tree, join(node, tree.node, evolve=False).new).all() for tree in trees]
+    return ak.Array(plan.build(plan.run(plan.assemble(node, pieces))), attrs=first.attrs)
+
+
+def _is(*kinds: type) -> Callable[[object], bool]:
+    return lambda data: isinstance(data, kinds)
+
+
+def _is_from(module: str, *names: str) -> Callable[[object], bool]:
+    """A test for an optional library's classes. If it was never imported, nothing is of them."""
+
+    def test(data: object) -> bool:
+        library = sys.modules.get(module)
+        return library is not None and isinstance(data, tuple(getattr(library, n) for n in names))
+
+    return test
+
+
+def _has(*members: str) -> Callable[[object], bool]:
+    return lambda data: any(hasattr(type(data), member) for member in members)
+
+
+def _dataset(dataset: Dataset) -> Arrays:
+    view = dataset._view
+    if view.source.is_record:
+        return [dataset.read()]
+    return (view.wrap(plan.build(tree)) for tree in stretches.trees(view, view.all, _BATCH_BYTES))
+
+
+def _is_dask(data: object) -> bool:
+    return type(data).__module__.partition(".")[0] in ("dask", "dask_awkward", "dask_expr")
+
+
+def _dask(_: object) -> Arrays:
+    raise TypeError("use awkzarr.dask.to_zarr for a Dask collection")
+
+
+def _is_json_list(text: str) -> bool:
+    return text.lstrip().startswith("[")
+
+
+def _text(text: str) -> Arrays:
+    if not _is_json_list(text):
+        raise TypeError("the data comes first and the store second: to_zarr(array, store)")
+    return [ak.Array(text)]
+
+
+def _columns(columns: dict[Any, Any]) -> Arrays:
+    if isinstance(kind := columns.get("type"), str) and kind == "FeatureCollection":
+        raise TypeError(
+            "this dict is a GeoJSON FeatureCollection, whose rows are its features. Pass "
+            'data["features"], and its other keys as attrs=.'
+        )
+    for name, column in columns.items():
+        is_text = isinstance(column, str) and not _is_json_list(column)
+        if is_text or column is None or isinstance(column, bytes | int | float | np.number):
+            raise TypeError(
+                f"a dict stands for columns, and {quoted(str(name))} holds one "
+                f"{type(column).__name__}, not a value for each row. To store a dict as one row, "
+                "put it in a list."
+            )
+    return [ak.Array({name: whole(column) for name, column in columns.items()})]
+
+
+def _is_array_like(data: Any) -> bool:
+    """Such as an h5py dataset, a Zarr array or an xarray DataArray."""
+    return hasattr(type(data), "__array__") and isinstance(getattr(data, "dtype", None), np.dtype)
+
+
+def _array_like(data: Any) -> Arrays:
+    shape = getattr(data, "shape", None)
+    if not (shape and hasattr(type(data), "__getitem__")):
+        yield from _numpy(np.asarray(data))
+        return
+    step = max(_BATCH_BYTES // max(math.prod(shape[1:]) * data.dtype.itemsize, 1), 1)
+    for start in range(0, shape[0] or 1, step):
+        values = np.asanyarray(data[start : start + step])
+        # `ak.Array` makes lists of what it can iterate, and programs append other widths to those.
+        if isinstance(data, Iterable):
+            items = nested.plain_layout(values.reshape(-1))
+            for axis in range(values.ndim - 1, 0, -1):
+                counts = np.full(math.prod(values.shape[:axis]), values.shape[axis])
+                items = layouts.lists(counts, items)
+            yield ak.Array(items)
+        else:
+            yield from _numpy(values)
+
+
+def _numpy(data: object) -> Arrays:
+    return [from_numpy(data)]
+
+
+def _looks_like_a_table(data: object) -> bool:
+    members = ("columns", "keys", "__dataframe__", "__dataframe_consortium_standard__")
+    return _has(*members)(data) or "columns" in getattr(data, "__dict__", ())
+
+
+def _unknown_table(data: object) -> Arrays:
+    raise TypeError(
+        f"this {type(data).__name__} looks like a table of a kind that awkzarr does not know, "
+        "and iterating over it may give only its column names. Pass a dict of its columns, or "
+        "make it a pandas, Polars or Arrow table."
+    )
+
+
+def _rows(rows: Iterable[Any]) -> Arrays:
+    ragged = from_numpy(rows)
+    return [ak.Array(nested.from_rows(rows)) if ragged is None else ragged]
+
+
+def _awkward(data: object) -> Arrays:
+    return [ak.Array(data)]
+
+
+#: The first test that accepts the data chooses its adapter. pandas comes before Arrow, which
+#: it speaks too, and every known table before the guard against unknown ones.
+_ADAPTERS: list[tuple[Callable[[Any], bool], Callable[[Any], Arrays]]] = [
+    (_is(ak.Array, ak.Record), lambda data: [data]),
+    (_is(ak.record.Record), lambda data: [ak.Record(data)]),
+    (_is(ak.ArrayBuilder), lambda data: [data.snapshot()]),
+    (_is(Content, bytes), _awkward),
+    (_is(Dataset), _dataset),
+    (_is_dask, _dask),
+    (_is(dict), _columns),
+    (_is(str), _text),
+    (_is(np.ndarray, np.void), _numpy),
+    (_is(list, tuple), _rows),
+    (_is_from("pandas", "DataFrame"), lambda data: [frames.from_frame(data)]),
+    (_is_from("pandas", "Series", "Index", "Categorical"), lambda data: [frames.from_series(data)]),
+    (_is_from("xarray", "Dataset"), lambda data: XarrayRows(data).batches(_BATCH_BYTES)),
+    (arrow_in.speaks_arrow, arrow_in.arrays),
+    (_is_from("torch", "Tensor"), lambda data: _numpy(nested.as_ndarray(data))),
+    (_looks_like_a_table, _unknown_table),
+    (lambda data: isinstance(data, np.generic) or _has("__dlpack__")(data), _awkward),
+    (_is_array_like, _array_like),
+    (_is(Iterable), _rows),
+    (_has("__array__"), lambda data: _numpy(np.asarray(data))),
+    (_is(object), _awkward),
+]

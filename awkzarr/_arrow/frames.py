@@ -1,0 +1,191 @@
+"""pandas' frames and Series, to and from layouts.
+
+NumPy's dtypes and pandas' own common ones come in without Arrow, which would make every column
+optional and NaN a missing value.
+"""
+
+import json
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import awkward as ak
+import numpy as np
+from awkward.contents import Content
+
+from awkzarr._arrow import arrow_in, arrow_out, metadata
+from awkzarr._errors import column_name, quoted, require
+from awkzarr._nodes import forms, hints
+from awkzarr._numpy import layouts, nested, numpy_in
+from awkzarr._numpy.numpy_io import from_numpy, to_numpy
+from awkzarr._numpy.selection import Selection, is_ndarray, unwrap
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+
+# What `infer_dtype` calls the Python objects that awkward has no type for.
+_ARROW_OBJECTS = ("decimal", "time", "period", "interval")
+
+
+def _pandas() -> Any:
+    return require("pandas", "pandas", "Dataset.to_pandas")
+
+
+def from_frame(frame: "pandas.DataFrame") -> ak.Array:
+    """A record for each row. The index comes first, unless it only numbers the rows."""
+    if frame.columns.nlevels > 1:
+        raise TypeError("the frame's columns have several levels. Give each column one name.")
+    index, columns = frame.index, []
+    if index.names != [None] or index.dtype.kind not in "iu":
+        for level, name in enumerate(index.names):
+            unnamed = "index" if index.nlevels == 1 else f"level_{level}"
+            values = index.get_level_values(level).to_series()
+            twin = frame.get(name)
+            # `set_index(..., drop=False)` leaves the same values in a column.
+            if twin is None or twin.ndim > 1 or not twin.array.equals(values.array):
+                columns.append((unnamed if name is None else str(name), values))
+    attrs = frame.attrs | ({metadata.INDEX: [name for name, _ in columns]} if columns else {})
+    columns += [(str(name), column) for name, column in frame.items()]
+    for name, count in Counter(name for name, _ in columns).items():
+        if count > 1:
+            raise ValueError(f"the frame has two columns or index levels named {quoted(name)}")
+    contents = []
+    for name, column in columns:
+        try:
+            contents.append(_layout(column, keep_shapes=True))
+        except (TypeError, ValueError, RuntimeError) as error:
+            error.add_note(f"It is the column {quoted(name)} that cannot be stored.")
+            raise
+    record = ak.contents.RecordArray(contents, [name for name, _ in columns], len(frame))
+    return ak.Array(record, attrs=attrs or None)
+
+
+def from_series(series: Any) -> ak.Array:
+    """The values of a Series, an Index or one of pandas' arrays."""
+    return ak.Array(_layout(_pandas().Series(series, copy=False), keep_shapes=False))
+
+
+def _layout(series: "pandas.Series", *, keep_shapes: bool) -> Content:
+    """`keep_shapes` treats cells that are ndarrays as `from_ndarrays` does."""
+    pd, dtype = _pandas(), series.dtype
+    if isinstance(dtype, pd.SparseDtype):
+        return _layout(series.sparse.to_dense(), keep_shapes=keep_shapes)
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return nested.plain_layout(series.to_numpy())
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        utc = nested.plain_layout(series.dt.tz_convert(None).to_numpy())
+        zone = metadata.arrow().timestamp("s", dtype.tz).tz
+        return utc.with_parameter(hints.TIMEZONE, zone)
+    missing = series.isna().to_numpy()
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _categorical(series, missing)
+    if isinstance(series.array, pd.arrays.IntegerArray | pd.arrays.FloatingArray) or (
+        isinstance(dtype, pd.BooleanDtype)
+    ):
+        data = series.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
+        return numpy_in.layout_of(np.ma.MaskedArray(data, missing))
+    if dtype.name == "geometry":
+        return _geometries(series)
+    if not (isinstance(dtype, np.dtype | pd.StringDtype)) or _holds_arrow_objects(series):
+        column = metadata.arrow().array(series)
+        column = column.combine_chunks() if hasattr(column, "chunks") else column
+        nullable = bool(missing.any()) or isinstance(dtype, pd.ArrowDtype)
+        return arrow_in.layout_of(column, metadata.arrow().field("", column.type, nullable), ())
+    cells = series.to_numpy(object)[~missing]
+    if pd.api.types.infer_dtype(cells) == "floating":
+        # Among floats, NaN is a number. Among anything else, pandas means "missing" by it.
+        missing = np.array([not isinstance(cell, float | np.floating) for cell in series], bool)
+        cells = series.to_numpy(object)[~missing]
+    if isinstance(dtype, pd.StringDtype) and not len(cells):
+        content = layouts.strings([], text=True)
+    elif keep_shapes and (array := from_numpy(cells.tolist())) is not None:
+        content = array.layout
+    else:
+        content = nested.from_rows(cells.tolist())
+    return layouts.optional(~missing, content) if missing.any() else content
+
+
+def _holds_arrow_objects(series: "pandas.Series") -> bool:
+    kind = _pandas().api.types.infer_dtype(series)
+    is_zoned = kind == "datetime" and any(getattr(one, "tzinfo", None) for one in series)
+    return is_zoned or kind in _ARROW_OBJECTS
+
+
+def _categorical(series: "pandas.Series", missing: Any) -> Content:
+    categories = _layout(series.cat.categories.to_series(), keep_shapes=False)
+    categories = categories.project() if categories.is_option else categories
+    index = ak.index.Index32(series.cat.codes.to_numpy().astype(np.int32))
+    parameters = {"__array__": "categorical"}
+    if series.cat.ordered:
+        parameters[hints.ARROW] = "ordered"
+    kind = ak.contents.IndexedOptionArray if missing.any() else ak.contents.IndexedArray
+    return kind(index, categories, parameters=parameters)
+
+
+def _geometries(series: Any) -> Content:
+    """GeoPandas' shapes as well-known binary, marked as GeoArrow marks that."""
+    shapes = series.array
+    described = {"crs": shapes.crs.to_json_dict()} if shapes.crs else {}
+    marks = {
+        metadata.EXTENSION_METADATA: json.dumps(described),
+        metadata.EXTENSION_NAME: "geoarrow.wkb",
+    }
+    present = ~shapes.isna()
+    cells = shapes[present].to_wkb(flavor="iso").tolist()
+    content = layouts.strings(cells, text=False, parameters={hints.METADATA: marks})
+    return content if present.all() else layouts.optional(present, content)
+
+
+def to_frame(array: ak.Array, lone_name: str) -> "pandas.DataFrame":
+    """The inverse of `from_frame`. Rows that are not records give one column, `lone_name`."""
+    pd, layout = _pandas(), array.layout
+    record = unwrap(layout, Selection.all_of(layout))[0]
+    if record.is_record and not is_ndarray(record):
+        columns = {name: layout[name] for name in record.fields}
+    else:
+        columns = {lone_name: layout}
+    series = {name: _series(name, column) for name, column in columns.items()}
+    frame = pd.DataFrame(series, index=pd.RangeIndex(len(array)), copy=False)
+    attrs = dict(array.attrs)
+    index = attrs.pop(metadata.INDEX, None)
+    if isinstance(index, list) and (index := [name for name in index if name in frame.columns]):
+        frame = frame.set_index(index)
+        frame.index.names = [None if one.startswith("__index_level_") else one for one in index]
+    frame.attrs = {key: value for key, value in attrs.items() if key != hints.METADATA}
+    return frame
+
+
+def _holds_ndarrays(layout: Content) -> bool:
+    """Whether each value is a plain array of numbers, of which Arrow would lose the shape."""
+    layout = layout.content if layout.is_option else layout
+    if not layout.is_list or layout.parameters:
+        return is_ndarray(layout)
+    layout = layout.content
+    while layout.is_regular:
+        layout = layout.content
+    return bool(layout.is_numpy and not layout.parameters)
+
+
+def _series(name: str, layout: Content) -> Any:
+    pd = _pandas()
+    if layout.is_numpy and layout.data.ndim == 1 and not hints.FOR_ARROW & layout.parameters.keys():
+        return pd.Series(layout.data)
+    if _holds_ndarrays(layout) and not (layout.content if layout.is_option else layout).is_regular:
+        return pd.Series(to_numpy(ak.Array(layout), pad=False, fill_values={}))
+    if any(node.is_union for node in forms.from_form(layout.form).descend()):
+        raise ValueError(
+            f"pandas cannot hold a union of types, as at {column_name([name])}. "
+            "Select columns that leave it out."
+        )
+    rows = ak.Array(ak.contents.RecordArray([layout], [name]))
+    batch = arrow_out.to_batch(rows, name, portable=False)
+    mapper = _nullable_dtype if layout.is_option else None
+    return batch.column(0).to_pandas(types_mapper=mapper, integer_object_nulls=True)
+
+
+def _nullable_dtype(kind: "pyarrow.DataType") -> Any:
+    """pandas' dtype for numbers with missing values. By default pyarrow makes floats of them."""
+    types = metadata.arrow().types
+    if types.is_integer(kind) or types.is_boolean(kind) or str(kind) in ("float", "double"):
+        return _pandas().array(np.empty(0, kind.to_pandas_dtype())).dtype
+    return None

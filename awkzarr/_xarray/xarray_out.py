@@ -1,0 +1,137 @@
+"""From rows to an xarray Dataset, in which lists are CF's contiguous ragged arrays."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import awkward as ak
+import numpy as np
+from awkward.contents import Content
+
+from awkzarr._errors import column_name, require
+from awkzarr._nodes import hints
+from awkzarr._nodes.base import Path
+from awkzarr._numpy.casting import cast
+from awkzarr._numpy.numpy_out import NumpyConverter
+from awkzarr._numpy.selection import Selection, select_lists, unwrap
+from awkzarr._ranges import Array
+from awkzarr._xarray import LAYOUT, ROWSIZE, SAMPLE_DIMENSION
+
+if TYPE_CHECKING:
+    import xarray
+
+
+class _Column(NamedTuple):
+    path: Path
+    #: The path of the lists that it is in; None if it has a value for each row.
+    lists: Path | None
+    values: Array
+    units: object
+
+
+def to_dataset(array: ak.Array, lone_name: str, prefix: Path = ()) -> "xarray.Dataset":
+    """The inverse of `XarrayRows`. `prefix` is the path of the array in the stored rows."""
+    xr, attrs = require("xarray", "xarray", "Dataset.to_xarray"), dict(array.attrs)
+    layout = attrs.pop(LAYOUT, {})
+    rows, described = layout.get("rows", "row"), layout.get("variables", {})
+    counts: dict[Path, Array] = {}
+    top = prefix or (() if array.fields else (lone_name,))
+    columns = list(_columns(array.layout, Selection.all_of(array.layout), top, None, counts))
+    dimensions = {path: _sample_dimension(path, columns) for path in counts}
+    variables: dict[str, tuple[list[str], Array, dict[str, Any]]] = {}
+    for name, column in zip(_variable_names(columns), columns, strict=True):
+        first = rows if column.lists is None else dimensions[column.lists]
+        known, values = described.get(name, {}), column.values
+        dims = known.get("dims", [])
+        if first in dims and len(dims) == values.ndim:
+            values = np.moveaxis(values, 0, dims.index(first))
+        else:
+            dims = [first, *(f"{name}_{axis}" for axis in range(1, values.ndim))]
+        units = {} if column.units is None else {"units": column.units}
+        variables[name] = dims, values, units | known.get("attrs", {})
+    for path, dimension in dimensions.items():
+        name = layout.get("counts", {}).get(dimension)
+        if name is None:
+            is_free = len(counts) == 1 and ROWSIZE not in variables
+            name = ROWSIZE if is_free else f"{dimension}_{ROWSIZE}"
+        own = described.get(name, {}).get("attrs", {}) | {SAMPLE_DIMENSION: dimension}
+        # The lists tell the counts. A stored column of them is kept, for its dtype, if it agrees.
+        agrees = name in variables and np.array_equal(variables[name][1], counts[path])
+        variables[name] = [rows], variables[name][1] if agrees else counts[path], own
+    for name, known in described.items():
+        if "data" in known:
+            variables[name] = known["dims"], known["data"], known["attrs"]
+    coords = [name for name in variables if described.get(name, {}).get("coord")]
+    dataset: xarray.Dataset = xr.Dataset(variables, attrs=attrs).set_coords(coords)
+    return dataset
+
+
+def _sample_dimension(path: Path, columns: list[_Column]) -> str:
+    """A variable with its dimension's name would be an index, so plain lists get another name."""
+    name = ".".join(path) or "obs"
+    return f"{name}_obs" if any(column.path == path for column in columns) else name
+
+
+def _variable_names(columns: list[_Column]) -> list[str]:
+    """A field in lists goes by its name inside them, unless another has that name too."""
+    short = [".".join(one.path[len(one.lists or ()) :] or one.path) for one in columns]
+    uses = Counter(short)
+    names = [s if uses[s] == 1 else ".".join(c.path) for s, c in zip(short, columns, strict=True)]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise _refusal("two variables of one name", (name,))
+    return names
+
+
+def _refusal(what: str, path: Path) -> ValueError:
+    return ValueError(
+        f"xarray cannot hold {what}, as at {column_name(path)}. Select columns that leave it out."
+    )
+
+
+def _is_ragged(layout: Content) -> bool:
+    is_text = layout.parameter("__array__") in ("string", "bytestring")
+    return bool(layout.is_list and not (layout.is_regular or is_text))
+
+
+def _columns(
+    layout: Content, chosen: Selection, path: Path, lists: Path | None, counts: dict[Path, Array]
+) -> Iterator[_Column]:
+    """The columns below a layout. It adds the lengths of any lists on the way to `counts`."""
+    layout, chosen, _ = unwrap(layout, chosen)
+    if layout.is_record:
+        for name, content in zip(layout.fields, layout.contents, strict=True):
+            yield from _columns(content, chosen, (*path, name), lists, counts)
+    elif _is_ragged(layout) and lists is None:
+        found = select_lists(layout, chosen)
+        counts[path] = found.counts
+        yield from _columns(found.content, Selection(found.items()), path, path, counts)
+    else:
+        yield _Column(path, lists, _values(layout, chosen, path), layout.parameter(hints.UNITS))
+
+
+def _values(layout: Content, chosen: Selection, path: Path) -> Array:
+    inner = layout
+    while inner.is_regular or inner.is_option or inner.is_indexed:
+        inner = inner.content
+    if inner.is_union or inner.is_record or _is_ragged(inner):
+        what = "a union of types" if inner.is_union else "lists or records inside lists"
+        raise _refusal(what, path)
+    if chosen.present is not None or chosen.items.span != (0, layout.length):
+        index = ak.index.Index64(chosen.integers(np.arange(layout.length), -1))
+        layout = ak.contents.IndexedOptionArray(index, layout)
+    values = NumpyConverter(pad=False, fills={}).convert(layout)
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    # xarray has no masks. It marks a missing value with NaN or NaT, and so needs floats.
+    missing, data = np.ma.getmaskarray(values), np.asarray(values)
+    if data.dtype.kind in "biu":
+        try:
+            data = cast(np.where(missing, 0, data), np.dtype(np.float64), rounding=False)
+        except ValueError:
+            raise _refusal("missing values among integers too large for floats", path) from None
+    if data.dtype.kind in "fcmM":
+        return np.where(
+            missing, np.array("NaT" if data.dtype.kind in "mM" else "nan", data.dtype), data
+        )
+    return np.where(missing, np.array(None), data.astype(object))

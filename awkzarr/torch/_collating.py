@@ -1,0 +1,223 @@
+"""From rows to a dict of tensors."""
+
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import awkward as ak
+import numpy as np
+import torch
+from awkward.contents import Content
+
+from awkzarr._errors import column_name, quoted
+from awkzarr._nodes import columns, forms
+from awkzarr._nodes.base import Path
+from awkzarr._numpy.arrays import check_memory, objects
+from awkzarr._numpy.fills import fit, resolve_fill_values
+from awkzarr._numpy.ndarrays import unfold
+from awkzarr._numpy.numpy_out import materialized
+from awkzarr._numpy.selection import Selection, is_ndarray, select_lists, unwrap
+from awkzarr._ranges import Array, Ranges, offsets_from
+
+#: A transient attr, by which a batch brings along its dataset's fill values.
+FILL_VALUES = "@awkzarr.fill_values"
+
+#: A length for the outermost lists, or one for each level of lists. None is "the longest".
+Lengths = int | tuple[int | None, ...] | None
+
+
+def collate(
+    batch: ak.Array | Sequence[Any],
+    *,
+    length: Lengths | Mapping[str, Lengths] = None,
+    fill: object = None,
+    jagged: bool = False,
+) -> dict[str, Any]:
+    """Make a tensor of each column. To give a DataLoader other options, use `functools.partial`.
+
+    Parameters
+    ----------
+    batch
+        What `Rows` or `Batches` gives a DataLoader: an `ak.Array`, or a list of its rows.
+    length
+        Pad or cut the outermost lists to this length. A tuple has one for each level of lists,
+        and a mapping gives columns their own. By default, lists are padded to the longest.
+    fill
+        What to put in padding and for None, as `fill_value` in `awkzarr.to_zarr`. By default,
+        the dataset's fill values, or else zero.
+    jagged
+        Give nested tensors of the layout `torch.jagged` for lists, in place of padded ones.
+
+    Returns
+    -------
+    dict
+        By dotted name, such as `"muons.pt"`; rows that are not records give `"values"`. A column
+        that is padded or optional also has `"muons.pt.mask"`, which is true for real values.
+        Times become int64, and strings stay Python's.
+
+    Examples
+    --------
+    >>> batch = awkzarr.torch.collate(ak.Array([{"x": [1, 2]}, {"x": [3]}]), fill=-1)
+    >>> batch["x"].tolist(), batch["x.mask"].tolist()
+    ([[1, 2], [3, -1]], [[True, True], [True, False]])
+    """
+    if jagged and length is not None:
+        raise ValueError("jagged tensors are not padded, so they take no length")
+    array = batch if isinstance(batch, ak.Array) else _stacked(batch)
+    fills = {**array.attrs.get(FILL_VALUES, {}), **resolve_fill_values(None, array, fill)}
+    layout = materialized(array)
+    collator = _Collator(fills, _lengths_by_column(layout, length), jagged)
+    result: dict[str, Any] = {}
+    top = _Place((), (layout.length,))
+    for name, value in collator.tensors(layout, Selection.all_of(layout), top):
+        if result.setdefault(name, value) is not value:
+            raise ValueError(f"two columns would be named {quoted(name)}. Leave one out.")
+    return result
+
+
+def _stacked(rows: Sequence[Any]) -> ak.Array:
+    """The array of rows that were read one by one, as through a ConcatDataset."""
+    arrays = []
+    for row in rows:
+        if isinstance(row, ak.Record):
+            layout = row.layout.array[row.layout.at : row.layout.at + 1]
+        elif isinstance(row, ak.Array):
+            layout = ak.contents.ListOffsetArray(ak.index.Index64([0, len(row)]), row.layout)
+        else:
+            layout = ak.to_layout(np.array([row]) if isinstance(row, np.generic) else [row])
+        arrays.append(ak.to_packed(layout, highlevel=False))
+    return ak.concatenate(arrays, attrs=dict(getattr(rows[0], "attrs", {})))
+
+
+def _lengths_by_column(
+    layout: Content, length: Lengths | Mapping[str, Lengths]
+) -> dict[Path, tuple[int | None, ...]]:
+    def checked(lengths: Lengths) -> tuple[int | None, ...]:
+        given = lengths if isinstance(lengths, tuple | list) else (lengths,)
+        if any(one is not None and operator.index(one) < 0 for one in given):
+            raise ValueError(f"a length cannot be negative, as in {lengths!r}")
+        return tuple(given)
+
+    if not isinstance(length, Mapping):
+        return {(): checked(length)}
+    nodes = [forms.from_form(layout.form)]
+    return {
+        path: checked(lengths)
+        for pattern, lengths in length.items()
+        for path in columns.resolve(nodes, [pattern], "length")
+    }
+
+
+class _Place(NamedTuple):
+    """Where in the rows a layout is."""
+
+    path: Path
+    #: The shape of the tensor so far.
+    shape: tuple[int, ...]
+    #: How many levels of variable-length lists lie above.
+    depth: int = 0
+    #: Its type allows for places without a value, so it has a mask even if this batch has none.
+    masked: bool = False
+    #: Those of the lists above, if they are jagged.
+    offsets: torch.Tensor | None = None
+
+
+@dataclass(frozen=True)
+class _Collator:
+    fills: Mapping[Path, object]
+    lengths: Mapping[Path, tuple[int | None, ...]]
+    jagged: bool
+
+    def tensors(self, layout: Content, chosen: Selection, at: _Place) -> Iterator[tuple[str, Any]]:
+        layout, chosen, option = unwrap(layout, chosen)
+        at = at._replace(masked=at.masked or option)
+        if is_ndarray(layout):
+            # Their fill value is that of the field which holds the items.
+            fills = {at.path: self.fills.get((*at.path, "data"))}
+            yield from replace(self, fills=fills).tensors(unfold(layout).layout, chosen, at)
+        elif layout.is_record:
+            for name, content in zip(layout.fields, layout.contents, strict=True):
+                yield from self.tensors(content, chosen, at._replace(path=(*at.path, name)))
+        elif layout.parameter("__array__") in ("string", "bytestring"):
+            yield _name(at), _strings(layout, chosen, at)
+        elif layout.is_regular:
+            inside = at._replace(shape=(*at.shape, layout.size))
+            yield from self.tensors(layout.content, chosen.scaled(layout.size), inside)
+        elif layout.is_list and self._differ_below(layout.content, at):
+            # Each field gets lists of its own, to be padded to its own length.
+            for name in layout.content.fields:
+                yield from self.tensors(layout[name], chosen, at._replace(path=(*at.path, name)))
+        elif layout.is_list:
+            items_of = self._jagged if self.jagged else self._padded
+            yield from self.tensors(*items_of(layout, chosen, at))
+        elif layout.is_union:
+            raise _refusal("values of several types", at)
+        else:
+            yield _name(at), _tensor(self._values(layout, chosen, at), at)
+            if at.masked:
+                yield f"{_name(at)}.mask", _tensor(~chosen.gaps(), at)
+
+    def _differ_below(self, content: Content, at: _Place) -> bool:
+        depth = len(at.path)
+        below = any(len(path) > depth and path[:depth] == at.path for path in self.lengths)
+        return below and bool(content.fields)
+
+    def _padded(
+        self, layout: Content, chosen: Selection, at: _Place
+    ) -> tuple[Content, Selection, _Place]:
+        lists = select_lists(layout, chosen)
+        named = (at.path[:n] for n in range(len(at.path), -1, -1))
+        lengths = next((self.lengths[path] for path in named if path in self.lengths), ())
+        length = lengths[at.depth] if at.depth < len(lengths) else None
+        length = int(lists.counts.max(initial=0)) if length is None else length
+        check_memory(16 * len(lists.counts) * length)
+        counts = np.minimum(lists.counts, length)
+        present = np.arange(length) < counts[:, None]
+        items = Selection(Ranges.of(lists.starts, lists.starts + counts), present.reshape(-1))
+        return lists.content, items, _Place(at.path, (*at.shape, length), at.depth + 1, True)
+
+    def _jagged(
+        self, layout: Content, chosen: Selection, at: _Place
+    ) -> tuple[Content, Selection, _Place]:
+        if len(at.shape) > 1 or at.depth:
+            raise _refusal("lists inside lists without padding", at)
+        lists = select_lists(layout, chosen)
+        offsets, items = torch.from_numpy(offsets_from(lists.counts)), lists.items()
+        return lists.content, Selection(items), _Place(at.path, (items.count,), 1, False, offsets)
+
+    def _values(self, layout: Content, chosen: Selection, at: _Place) -> Array:
+        layout = layout.to_NumpyArray(np.dtype(np.float32)) if layout.is_unknown else layout
+        dtype, fill = layout.dtype, self.fills.get(at.path)
+        if dtype.char in "gG":
+            raise _refusal(str(dtype), at)
+        blank = np.zeros((), dtype) if fill is None else fit(fill, layout.form, at.path)
+        # A copy, so that changing the tensor changes nothing else.
+        values = np.array(chosen.take(layout.data, blank))
+        return values.view(np.int64) if dtype.kind in "mM" else values
+
+
+def _name(at: _Place) -> str:
+    return ".".join(at.path) or "values"
+
+
+def _refusal(what: str, at: _Place) -> ValueError:
+    return ValueError(f"a tensor cannot hold {what}, as at {column_name(at.path)}. Leave it out.")
+
+
+def _tensor(values: Array, at: _Place) -> torch.Tensor:
+    tensor = torch.from_numpy(values.reshape(at.shape))
+    return (
+        tensor if at.offsets is None else torch.nested.nested_tensor_from_jagged(tensor, at.offsets)
+    )
+
+
+def _strings(layout: Content, chosen: Selection, at: _Place) -> list[Any]:
+    """Nested lists in the shape that a tensor would have, with None for padding."""
+    index = ak.index.Index64(chosen.integers(np.arange(layout.length), -1))
+    items = ak.contents.IndexedOptionArray(index, layout).to_list()
+    nested: list[Any] = objects(items, len(items)).reshape(at.shape).tolist()
+    if at.offsets is None:
+        return nested
+    return [nested[start:stop] for start, stop in pairwise(at.offsets.tolist())]

@@ -1,0 +1,258 @@
+"""`Rows` and `Batches`."""
+
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import awkward as ak
+import numpy as np
+import torch
+import torch.distributed
+import torch.utils.data
+
+from awkzarr._dataset import Dataset
+from awkzarr._nodes.columns import Columns
+from awkzarr._read.batches import Share, batches_of
+from awkzarr._read.rows import select
+from awkzarr._read.view import View
+from awkzarr.torch._collating import FILL_VALUES
+
+# The shuffle mixes blocks that are small enough for so many workers of each rank to get several.
+# With the real number of workers, ranks that differ in it would disagree on the order.
+_USUAL_WORKERS = 16
+_MOST_WORKERS = 1024
+# The places in `Batches._shared`: the epoch; the batch that a resumed pass is to start at, and the
+# number of workers that it needs; the same two for the latest pass; and from there on, for each
+# worker, whether it has yet to resume.
+_EPOCH, _RESUME_AT, _RESUME_WORKERS, _BEGAN_AT, _WORKERS, _TO_RESUME = range(6)
+
+
+def _view_of(dataset: Dataset, columns: Columns | None) -> View:
+    if not isinstance(dataset, Dataset):
+        raise TypeError(f"pass a Dataset from awkzarr.open, not a {type(dataset).__name__}")
+    return dataset._view.with_columns(columns)
+
+
+def _with_fill_values(array: ak.Array, view: View) -> ak.Array:
+    if fill_values := view.fill_values():
+        array.attrs[FILL_VALUES] = fill_values
+    return array
+
+
+def _at_least(value: int, least: int, name: str) -> int:
+    if operator.index(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return operator.index(value)
+
+
+class Rows(torch.utils.data.Dataset[Any]):
+    """A map-style dataset, for any sampler. A DataLoader reads each batch in one go.
+
+    Parameters
+    ----------
+    dataset
+        From `awkzarr.open`, or a selection of one.
+    columns
+        As in `awkzarr.from_zarr`.
+
+    Examples
+    --------
+    >>> from torch.utils.data import DataLoader
+    >>> rows = awkzarr.torch.Rows(awkzarr.to_zarr([[1], [2, 3], []], "rows.zarr"))
+    >>> loader = DataLoader(rows, batch_size=2, collate_fn=awkzarr.torch.collate)
+    >>> next(iter(loader))["values"].tolist()
+    [[1, 0], [2, 3]]
+    """
+
+    def __init__(self, dataset: Dataset, *, columns: Columns | None = None) -> None:
+        self._view = _view_of(dataset, columns)
+
+    def __len__(self) -> int:
+        return self._view.length
+
+    def __getitem__(self, index: int) -> Any:
+        return self.__getitems__([operator.index(index)])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> ak.Array:
+        view = self._view
+        return _with_fill_values(view.array(select(indices, view.length, view.name)), view)
+
+
+class Batches(torch.utils.data.IterableDataset[ak.Array]):
+    """An iterable dataset that reads in blocks, for a DataLoader with `batch_size=None`.
+
+    Each rank gets `len(dataset) // world_size` rows in `len(self)` batches, and its workers
+    share those batches. No row comes twice, and fewer than `world_size` rows are left out.
+
+    Parameters
+    ----------
+    dataset, columns
+        As in `Rows`.
+    size
+        Rows in each batch but a rank's last.
+    shuffle
+        As in `Dataset.batches`. The order follows from the seed, the epoch, and the numbers of
+        ranks and workers.
+    seed
+        It must be the same on all ranks.
+    drop_last
+        Also leave out each rank's last batch if it is short.
+    rank, world_size
+        By default those of `torch.distributed` if it is initialized, or else 0 and 1.
+
+    Examples
+    --------
+    >>> ds = awkzarr.to_zarr(list(range(5)), "ranks.zarr")
+    >>> batches = awkzarr.torch.Batches(ds, 2, shuffle=False, rank=1, world_size=2)
+    >>> [batch.to_list() for batch in batches]
+    [[2, 3]]
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        size: int,
+        *,
+        columns: Columns | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        if (rank is None) != (world_size is None):
+            raise TypeError("give both rank and world_size, or neither")
+        if rank is None or world_size is None:
+            group = torch.distributed
+            is_distributed = group.is_available() and group.is_initialized()
+            rank, world_size = (
+                (group.get_rank(), group.get_world_size()) if is_distributed else (0, 1)
+            )
+        self._view, self._size = _view_of(dataset, columns), _at_least(size, 1, "size")
+        self._rank = _at_least(rank, 0, "rank")
+        self._world_size = _at_least(world_size, self._rank + 1, "world_size")
+        self._shuffle, self._seed = bool(shuffle), _at_least(seed, 0, "seed")
+        self._rows = self._view.length // self._world_size
+        if drop_last:
+            self._rows -= self._rows % self._size
+        # In shared memory, since persistent workers keep the copy of this that they started with.
+        self._shared = torch.zeros(_TO_RESUME + _MOST_WORKERS, dtype=torch.int64)
+        self._shared.share_memory_()
+        #: This copy's latest pass: its epoch, the batch it began at, and how many it has given.
+        self._pass = [0, 0, 0]
+        #: The same, if a worker was told to go on from there.
+        self._loaded: list[int] | None = None
+
+    def __len__(self) -> int:
+        """The number of batches in an epoch, which is the same on every rank."""
+        return -(-self._rows // self._size)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the order of the passes to come. Call it before each, with the same on all ranks.
+
+        A loaded state stays in force if it is of this epoch.
+        """
+        if _at_least(epoch, 0, "epoch") != self._shared[_EPOCH]:
+            self._shared.zero_()
+            self._shared[_EPOCH] = epoch
+            self._pass = [operator.index(epoch), 0, 0]
+
+    def _settings(self) -> dict[str, int]:
+        """What must be the same for a state to mean the same place."""
+        return {
+            "rows": self._view.length,
+            "size": self._size,
+            "shuffle": self._shuffle,
+            "seed": self._seed,
+            "world_size": self._world_size,
+        }
+
+    def state_dict(self, taken: int | None = None) -> dict[str, int]:
+        """The place that the latest pass has reached, for `load_state_dict`.
+
+        Parameters
+        ----------
+        taken
+            How many batches the loop has taken from the DataLoader in this pass. It is needed if
+            the DataLoader has workers, as they read ahead. torchdata's `StatefulDataLoader` asks
+            each worker, and needs none.
+        """
+        epoch, began_at, given = self._pass
+        if (worker := torch.utils.data.get_worker_info()) is not None:
+            place = {"batch": began_at, "workers": worker.num_workers, "given": given}
+            return self._settings() | {"epoch": epoch} | place
+        epoch, resume_at, resume_workers, began_at, workers = self._shared[:_TO_RESUME].tolist()
+        if self._shared[_TO_RESUME]:
+            began_at, workers, taken = resume_at, resume_workers, taken or 0
+        elif taken is None and workers:
+            raise ValueError(
+                "workers read ahead, so only the loop knows how many batches it has taken from "
+                "the DataLoader. Pass that number: state_dict(taken)."
+            )
+        batch = began_at + (given if taken is None else _at_least(taken, 0, "taken"))
+        if batch > len(self):
+            raise ValueError(f"this pass has only {len(self) - began_at} batches, not {taken}")
+        return self._settings() | {"epoch": epoch, "batch": batch, "workers": workers}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """Make the next pass go on from a state, without reading the batches before it.
+
+        A state from one rank serves all. The DataLoader must have as many workers as before.
+        """
+        for name, value in self._settings().items():
+            if state[name] != value:
+                raise ValueError(f"the state is for {name}={state[name]}, and this has {value}")
+        if torch.utils.data.get_worker_info() is not None:
+            self._loaded = [state["epoch"], state["batch"], state["given"]]
+            self._shared[_EPOCH] = state["epoch"]
+            return
+        self._shared[_EPOCH], self._shared[_RESUME_AT] = state["epoch"], state["batch"]
+        self._shared[_RESUME_WORKERS], self._shared[_TO_RESUME:] = state["workers"], 1
+
+    def __iter__(self) -> Iterator[ak.Array]:
+        worker = torch.utils.data.get_worker_info()
+        index, workers = (0, 0) if worker is None else (worker.id, worker.num_workers)
+        self._pass = self._loaded or [int(self._shared[_EPOCH]), self._start(index, workers), 0]
+        self._loaded = None
+        self._shared[_BEGAN_AT], self._shared[_WORKERS] = self._pass[1], workers
+        return self._batches(index, max(workers, 1), self._pass)
+
+    def _start(self, worker: int, workers: int) -> int:
+        """The batch that a pass begins at. A loaded state applies to one pass."""
+        if not self._shared[_TO_RESUME + worker]:
+            return 0
+        start, needed = int(self._shared[_RESUME_AT]), int(self._shared[_RESUME_WORKERS])
+        if 0 < start < len(self) and max(needed, 1) != max(workers, 1):
+            raise ValueError(
+                f"the state is for num_workers={needed}, and with {workers} the order is another"
+            )
+        self._shared[_TO_RESUME + worker] = 0
+        if worker == 0:
+            self._shared[_TO_RESUME + max(workers, 1) :] = 0
+        return start
+
+    def _batches(self, worker: int, workers: int, state: list[int]) -> Iterator[ak.Array]:
+        """A DataLoader asks its workers in turn, so a rank's batch `n` is of share `n % workers`.
+
+        It always asks worker 0 first, which in a resumed pass must take the share that is next.
+        """
+        epoch, start, given = state
+        number = (start + worker) % workers
+
+        def batches_in(share: int, count: int) -> int:
+            """How many of a rank's first `count` batches a share has."""
+            return len(range(share, count, workers))
+
+        # The share with the last batch lies last, as that batch may be short.
+        order = [(len(self) + one) % workers for one in range(workers)]
+        before = sum(batches_in(one, len(self)) for one in order[: order.index(number)])
+        first, last = (
+            self._rank * self._rows + min(count * self._size, self._rows)
+            for count in (before, before + batches_in(number, len(self)))
+        )
+        share = Share(first, last, self._rank * workers + number, self._world_size * _USUAL_WORKERS)
+        random = np.random.default_rng([self._seed, epoch]) if self._shuffle else None
+        skipped = batches_in(number, start) + given
+        for batch in batches_of(self._view, self._size, share, random, skipped):
+            state[2] += 1
+            yield _with_fill_values(batch, self._view)
