@@ -14,13 +14,14 @@ def add_arguments(sub: ArgumentParser) -> None:
         "inputs",
         nargs="+",
         metavar="INPUT",
-        help="Zarr, Parquet, Feather, ROOT, JSON, JSON Lines or GeoJSON",
+        help="Zarr, Parquet (a file or a folder), Feather, ROOT (also as FILE.root:TREE), "
+        "NetCDF, JSON, JSON Lines or GeoJSON",
     )
-    sub.add_argument("output", metavar="OUTPUT", help="Zarr, Parquet or JSON Lines")
+    sub.add_argument("output", metavar="OUTPUT", help="Zarr, Parquet, ROOT, JSON Lines or GeoJSON")
     flags.add_columns(sub)
     flags.add_where(sub)
-    sub.add_argument("--path", metavar="NAME", help="the Zarr group or ROOT tree in each input")
-    sub.add_argument("--output-path", metavar="GROUP", help="the group to write in a Zarr output")
+    sub.add_argument("--path", metavar="NAME", help="the group or ROOT tree in each input")
+    sub.add_argument("--output-path", metavar="GROUP", help="the Zarr group or ROOT tree to write")
     sub.add_argument(
         "--from",
         dest="input_format",
@@ -42,10 +43,26 @@ def add_arguments(sub: ArgumentParser) -> None:
         help="let the inputs and a Zarr output differ in their fields and union members",
     )
     sub.add_argument(
+        "--nest",
+        action="store_true",
+        help="make Muon_pt and Muon_eta the fields pt and eta of Muon, where their lists agree",
+    )
+    sub.add_argument(
+        "--missing",
+        action="append",
+        metavar="PATTERN=VALUE",
+        help="a value for the columns that an input lacks, as in 'HLT_*=false'; can be repeated",
+    )
+    sub.add_argument(
+        "--skip-unreadable",
+        action="store_true",
+        help="leave out the columns that cannot be read, with a warning for each",
+    )
+    sub.add_argument(
         "--compression",
         choices=("auto", "fast", "small", "none"),
         default="auto",
-        help="for a Zarr or Parquet output (default: auto)",
+        help="for a Zarr, Parquet or ROOT output (default: auto)",
     )
     flags.add_progress(sub)
 
@@ -61,6 +78,9 @@ def convert(args: Namespace) -> None:
         output_path=args.output_path,
         columns=args.columns or (),
         where=args.where,
+        missing=args.missing or (),
+        nest=args.nest,
+        skip_unreadable=args.skip_unreadable,
         mode="a" if args.append else "w" if args.overwrite else "w-",
         evolve=args.evolve,
         compression=None if args.compression == "none" else args.compression,

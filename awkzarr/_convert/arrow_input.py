@@ -1,6 +1,7 @@
 """Rows from Parquet and Feather, through Arrow."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import TYPE_CHECKING
 
 import awkward as ak
 
-from awkzarr._convert.arrow_types import arrow, to_awkward
+from awkzarr._arrow import arrow_in
+from awkzarr._arrow.metadata import SchemaFacts, arrow, has_awkward_types
 from awkzarr._convert.errors import FileError
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile
-from awkzarr._errors import require
+from awkzarr._errors import quoted, require
 
 if TYPE_CHECKING:
     import pyarrow
@@ -21,28 +23,55 @@ if TYPE_CHECKING:
 
 # A dictionary hides the size of its strings from the footer, so the estimate needs a ceiling.
 _MAX_BATCH_ROWS = 2**16
+_NO_UNIT = (
+    "its INT96 times have both nanoseconds and years outside 1678 to 2261, and no 64-bit time "
+    "holds both"
+)
 
 
-class ParquetInput(InputFile):
-    """A Parquet file, of which only the wanted columns are read."""
+class _ArrowInput(InputFile):
+    """What the two formats share: the step from a schema and its batches to rows."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._int96_unit = self._choose_int96_unit()
-        with self._open(self._int96_unit) as file:
-            self.length = file.metadata.num_rows
-            self._empty = to_awkward(None, file.schema_arrow, self.name)
-            self.attrs = dict(self._empty.attrs)
+    def _describe(self, schema: "pyarrow.Schema") -> None:
+        """Call it once the length is known."""
+        self._facts = SchemaFacts(schema, self.length, self.name)
+        self.attrs = self._facts.attrs
+        for name, count in Counter(schema.names).items():
+            if count > 1:
+                self.unreadable[name] = f"two columns are named {quoted(name)}"
+        pa, fields = arrow(), {field.name: field for field in schema}
+        while True:
+            blank = {name: pa.field(name, pa.null()) for name in self.unreadable}
+            self._schema = pa.schema((fields | blank).values(), schema.metadata)
+            try:
+                self._empty = self._rows(arrow_in.empty_batch(self._schema), 0)
+                return
+            except arrow_in.UnreadableType as error:
+                self.unreadable[error.path[0]] = error.reason
+
+    def _rows(self, batch: "pyarrow.RecordBatch", start: int) -> ak.Array:
+        return arrow_in.from_batch(batch, self._schema, self._facts, start)
 
     def form(self) -> ak.forms.Form:
         return self._empty.layout.form
 
+
+class ParquetInput(_ArrowInput):
+    """A Parquet file, of which only the wanted columns are read."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._int96_units = self._fitting_int96_units()
+        with self._open("ns") as file:
+            self.length = file.metadata.num_rows
+            self._describe(file.schema_arrow)
+
     def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
-        with self._open(self._int96_unit) as file:
+        with self._open(self._int96_unit(wanted)) as file:
             schema, leaves = file.schema_arrow, list(range(len(file.schema)))
-            names = None
-            if wanted is not None:
-                leaves = _wanted_leaves(schema, wanted) or leaves
+            names, start = None, 0
+            if wanted is not None and (chosen := _wanted_leaves(schema, wanted)) is not None:
+                leaves = chosen
                 names = [file.schema.column(leaf).path for leaf in leaves]
                 # Dots in field names can give two leaves one path, and pyarrow then reads both.
                 names = list(dict.fromkeys(names))
@@ -50,24 +79,37 @@ class ParquetInput(InputFile):
             for group in range(file.num_row_groups):
                 size = _rows_per_batch(file.metadata.row_group(group), leaves)
                 for batch in file.iter_batches(size, row_groups=[group], columns=names):
-                    yield to_awkward(batch, schema, self.name)
+                    yield self._rows(batch, start)
+                    start += len(batch)
         if not self.length:
             yield self._empty
 
-    def _choose_int96_unit(self) -> str:
-        """Spark's old timestamps count nanoseconds, and pyarrow wraps those that overflow int64."""
-        nanoseconds_fit = microseconds_fit = True
+    def _fitting_int96_units(self) -> dict[str, set[str]]:
+        """Spark's old timestamps count nanoseconds, and pyarrow wraps those that overflow int64.
+
+        This gives the units that hold all of them, for each top-level column that has some.
+        """
+        found: dict[str, set[str]] = {}
         with self._open("ns") as fine, self._open("us") as coarse:
-            for name in [leaf.path for leaf in fine.schema if leaf.physical_type == "INT96"]:
-                for ns, us in zip(_ticks(fine, name), _ticks(coarse, name), strict=True):
-                    nanoseconds_fit &= bool((ns // 1000 == us).all())
-                    microseconds_fit &= bool((ns == us * 1000).all())
-        if not (nanoseconds_fit or microseconds_fit):
-            raise FileError(
-                f"{self.name}: its INT96 times have both nanoseconds and years outside 1678 to "
-                "2261, and no 64-bit time holds both."
-            )
-        return "ns" if nanoseconds_fit else "us"
+            owners = [f.name for f in fine.schema_arrow for _ in _leaf_flags(f.type, True)]
+            for owner, leaf in zip(owners, fine.schema, strict=True):
+                if leaf.physical_type != "INT96":
+                    continue
+                units = found.setdefault(owner, {"ns", "us"})
+                for ns, us in zip(_ticks(fine, leaf.path), _ticks(coarse, leaf.path), strict=True):
+                    units -= set() if (ns // 1000 == us).all() else {"ns"}
+                    units -= set() if (ns == us * 1000).all() else {"us"}
+        self.unreadable |= {name: _NO_UNIT for name, units in found.items() if not units}
+        return found
+
+    def _int96_unit(self, wanted: ak.forms.Form | None) -> str:
+        """pyarrow takes one unit for the whole file."""
+        fitting = {"ns", "us"}
+        for name, units in self._int96_units.items():
+            fitting &= units if wanted is None or name in wanted.fields else fitting
+        if not fitting:
+            raise FileError(f"{self.name}: {_NO_UNIT}.")
+        return "ns" if "ns" in fitting else "us"
 
     @contextmanager
     def _open(self, int96_unit: str) -> Iterator["pyarrow.parquet.ParquetFile"]:
@@ -83,32 +125,29 @@ class ParquetInput(InputFile):
             )
 
 
-class FeatherInput(InputFile):
+class FeatherInput(_ArrowInput):
     """A Feather (Arrow IPC) file, read in the batches in which it was written."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with self._open(None) as (schema, _):
             self._names = schema.names
-            self._empty = to_awkward(None, schema, self.name)
-            self.attrs = dict(self._empty.attrs)
-        # The footer has no row count, so count the rows of one column.
-        with self._open([0] if self._names else None) as (_, batches):
-            self.length = sum(map(len, batches))
-
-    def form(self) -> ak.forms.Form:
-        return self._empty.layout.form
+            # The footer has no row count, so count the rows of one column.
+            with self._open([0] if self._names else None) as (_, batches):
+                self.length = sum(map(len, batches))
+            self._describe(schema)
 
     def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
-        fields = None
+        fields, start = None, 0
         if wanted is not None and _has_named_columns(self._names, wanted):
             fields = [i for i, name in enumerate(self._names) if name in wanted.fields]
-        with self._open(fields) as (_, batches):
-            for batch in batches:
+        # To pyarrow no columns means all, so one is read to count the rows.
+        with self._open([0] if fields == [] else fields) as (_, batches):
+            for batch in filter(len, batches):
                 # Unlike Parquet's decoder, the IPC reader trusts the offsets that it is given.
                 batch.validate(full=True)
-                if len(batch):
-                    yield to_awkward(batch, batch.schema, self.name)
+                yield self._rows(batch.select([]) if fields == [] else batch, start)
+                start += len(batch)
         if not self.length:
             yield self._empty
 
@@ -156,15 +195,17 @@ def _has_named_columns(names: list[str], form: ak.forms.Form) -> bool:
     return names != [""] and form.is_record
 
 
-def _wanted_leaves(schema: "pyarrow.Schema", wanted: ak.forms.Form) -> list[int]:
-    """The numbers of the Parquet columns that hold `wanted`."""
+def _wanted_leaves(schema: "pyarrow.Schema", wanted: ak.forms.Form) -> list[int] | None:
+    """The numbers of the Parquet columns that hold `wanted`; None if all are needed."""
     if schema.names == [""]:
         flags = _leaf_flags(schema.field(0).type, wanted)
     elif _has_named_columns(schema.names, wanted):
         flags = _leaf_flags(arrow().struct(list(schema)), wanted)
     else:
-        return []
-    return [leaf for leaf, flag in enumerate(flags) if flag]
+        return None
+    leaves = [leaf for leaf, flag in enumerate(flags) if flag]
+    # Awkward cannot make its own types from no columns.
+    return None if not leaves and has_awkward_types(schema) else leaves
 
 
 def _leaf_flags(kind: "pyarrow.DataType", wanted: ak.forms.Form | bool) -> Iterator[bool]:
@@ -183,7 +224,7 @@ def _leaf_flags(kind: "pyarrow.DataType", wanted: ak.forms.Form | bool) -> Itera
             yield from _leaf_flags(field.type, wanted is not False)
         elif not pa.types.is_struct(kind):
             yield from _leaf_flags(field.type, wanted.content)
-        elif all(name.isdecimal() for name in wanted.fields):
+        elif wanted.fields and all(name.isdecimal() for name in wanted.fields):
             # It may be a tuple, whose slots awkward would renumber if some were not read.
             yield from _leaf_flags(field.type, True)
         else:

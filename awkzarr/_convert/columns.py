@@ -11,12 +11,12 @@ from awkzarr._nodes.base import Path
 _COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{]*\})")
 
 
-def chosen_paths(form: ak.forms.Form, patterns: Sequence[str], where: str) -> list[Path]:
-    """The columns that patterns name. `where` is what an error calls the data.
+def chosen_paths(among: Sequence[ak.forms.Form], patterns: Sequence[str], where: str) -> list[Path]:
+    """The columns that patterns name in any of some forms. `where` is what an error calls the data.
 
     "run,met" means the columns "run" and "met", unless one column has that whole name.
     """
-    nodes = [forms.from_form(form)]
+    nodes = [forms.from_form(form) for form in among]
     single: list[str] = []
     for pattern in patterns:
         try:

@@ -4,20 +4,22 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import awkward as ak
 
 import awkzarr
+from awkzarr._arrow.metadata import users_attrs
 from awkzarr._convert import formats
 from awkzarr._convert.errors import UsageError
-from awkzarr._convert.inputs import Input, open_input
-from awkzarr._convert.json_output import write_json_lines
+from awkzarr._convert.inputs import Input, open_inputs
+from awkzarr._convert.json_output import write_geojson, write_json_lines
 from awkzarr._convert.options import ConvertOptions
 from awkzarr._convert.output_file import check_free
 from awkzarr._convert.parquet_output import write_parquet
+from awkzarr._convert.root_output import write_root
 from awkzarr._display.wording import counted
 from awkzarr._errors import TypeMismatchError, prefixed, printable
 from awkzarr._format.values import encode_attrs
@@ -33,14 +35,14 @@ class ConvertReport(NamedTuple):
 
 def convert(options: ConvertOptions) -> ConvertReport:
     """Copy the rows of the inputs to the output, in order: all of them, or none."""
-    kinds = [formats.input_format(name, options.input_format) for name in options.inputs]
+    for name in options.inputs:
+        formats.input_format(formats.split_tree(name)[0], options.input_format)
+    output, tree = formats.split_tree(options.output)
+    options = replace(options, output=output, output_path=tree or options.output_path)
     output_kind = formats.output_format(options.output, options.output_format)
     _check_output(options, output_kind)
     with Progress(options.progress, "Scanning") as scanning:
-        inputs = [
-            open_input(name, kind, options, scanning)
-            for name, kind in zip(options.inputs, kinds, strict=True)
-        ]
+        inputs = open_inputs(options, scanning)
     with Progress(options.progress, "Converting", " rows") as progress:
         progress.expect(sum(one.length for one in inputs))
         counter = _Counter(progress)
@@ -51,8 +53,8 @@ def convert(options: ConvertOptions) -> ConvertReport:
         else:
             _to_file(inputs, options, output_kind, counter)
             attrs, total = inputs[0].attrs, counter.rows
-    # JSON Lines keeps no attrs at all, and its writer has said so.
-    if output_kind != "jsonl":
+    # These keep no attrs at all, and their writers have said so.
+    if output_kind not in ("jsonl", "root"):
         _warn_of_lost_attrs(inputs, attrs, printable(options.output))
     return ConvertReport(counter.rows, total)
 
@@ -62,8 +64,8 @@ def _check_output(options: ConvertOptions, kind: formats.OutputFormat) -> None:
     output = Path(options.output).expanduser()
     for name in options.inputs:
         # A second run of `convert *.zarr all.zarr --overwrite` would double the rows.
-        same_group = options.input_path == options.output_path
-        if same_group and _same_file(Path(name).expanduser(), output):
+        same_group = kind != "zarr" or options.input_path == options.output_path
+        if same_group and _same_file(Path(formats.split_tree(name)[0]).expanduser(), output):
             raise UsageError(f"{printable(name)} is both an input and the output.")
     if kind == "zarr":
         # Opening a Writer checks the place and the mode, and writes nothing.
@@ -72,12 +74,12 @@ def _check_output(options: ConvertOptions, kind: formats.OutputFormat) -> None:
     for flag, given in (
         ("--append", options.mode == "a"),
         ("--evolve", options.evolve),
-        ("--output-path", options.output_path),
+        ("--output-path", options.output_path and kind != "root"),
     ):
         if given:
             raise UsageError(f"{flag} needs a Zarr output.")
-    if kind == "jsonl" and options.compression != "auto":
-        raise UsageError("--compression is not for JSON Lines. For gzip, end the name in .gz.")
+    if kind in ("jsonl", "geojson") and options.compression != "auto":
+        raise UsageError("--compression is not for JSON. For gzip, end the name in .gz.")
     check_free(output, overwrite=options.mode == "w")
 
 
@@ -93,7 +95,7 @@ class _Counter:
     rows: int = 0
 
     def batches(self, one: Input) -> Iterator[ak.Array]:
-        for batch, gone_through in one.batches:
+        for batch, gone_through in one.batches():
             yield batch
             self.rows += len(batch)
             self.progress.advance(gone_through)
@@ -143,15 +145,24 @@ def _to_file(
     batches = (batch for one in inputs for batch in counter.batches(one))
     path, overwrite = Path(options.output).expanduser(), options.mode == "w"
     if kind == "parquet":
-        write_parquet(batches, path, overwrite=overwrite, compression=options.compression)
+        # The file's schema is written first, and its zones and decimals must suit every input.
+        later = (next(one.batches())[0].layout.form for one in inputs[1:])
+        write_parquet(
+            batches, path, overwrite=overwrite, compression=options.compression, later=later
+        )
+    elif kind == "root":
+        tree = options.output_path or "Events"
+        write_root(batches, path, tree, overwrite=overwrite, compression=options.compression)
+    elif kind == "geojson":
+        write_geojson(batches, path, overwrite=overwrite)
     else:
         write_json_lines(batches, path, overwrite=overwrite)
 
 
 def _warn_of_lost_attrs(inputs: list[Input], kept: Mapping[str, Any], output: str) -> None:
     # Encoded, they can be compared even if they hold NaN or NumPy arrays.
-    stored = encode_attrs(dict(kept))
-    lost = [one.name for one in inputs if one.attrs and encode_attrs(dict(one.attrs)) != stored]
+    stored = encode_attrs(users_attrs(kept))
+    lost = [one.name for one in inputs if encode_attrs(users_attrs(one.attrs)) not in ({}, stored)]
     if lost:
         others = f" and {counted(len(lost) - 1, 'other input')}" if lost[1:] else ""
         warnings.warn(

@@ -1,13 +1,17 @@
 """Tell a file's format from its first bytes or its name."""
 
+import os
+import re
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Literal, get_args
 
 from awkzarr._convert.errors import FileError
 from awkzarr._errors import printable
 
-OutputFormat = Literal["zarr", "parquet", "jsonl"]
-InputFormat = Literal["zarr", "parquet", "feather", "root", "json", "jsonl"]
+OutputFormat = Literal["zarr", "parquet", "jsonl", "geojson", "root"]
+InputFormat = Literal["zarr", "parquet", "feather", "root", "json", "jsonl", "netcdf"]
 READABLE: tuple[InputFormat, ...] = get_args(InputFormat)
 WRITABLE: tuple[OutputFormat, ...] = get_args(OutputFormat)
 
@@ -16,6 +20,8 @@ _BY_MAGIC: dict[bytes, InputFormat] = {
     b"ARROW1": "feather",
     b"FEA1": "feather",
     b"root\0": "root",
+    b"CDF": "netcdf",
+    b"\x89HDF": "netcdf",
     b"PK\x03\x04": "zarr",
 }
 _SUFFIXES: dict[InputFormat, tuple[str, ...]] = {
@@ -23,12 +29,13 @@ _SUFFIXES: dict[InputFormat, tuple[str, ...]] = {
     "parquet": (".parquet", ".parq", ".pq"),
     "feather": (".feather", ".arrow", ".arrows", ".ipc"),
     "root": (".root",),
+    "netcdf": (".nc", ".nc4", ".cdf"),
     "json": (".json", ".geojson"),
     "jsonl": (".jsonl", ".ndjson", ".geojsonl", ".geojsons"),
 }
 _BY_SUFFIX = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes}
 # A folder of Zarr data under one of these names would only mislead.
-_OTHER_SUFFIXES = {".csv", ".tsv", ".txt", ".h5", ".hdf5", ".nc", ".npy", ".npz", ".xlsx", ".gz"}
+_OTHER_SUFFIXES = {".csv", ".tsv", ".txt", ".h5", ".hdf5", ".npy", ".npz", ".xlsx", ".gz"}
 
 
 def is_url(location: str) -> bool:
@@ -50,6 +57,8 @@ def input_format(location: str, given: InputFormat | None = None) -> InputFormat
     if given == "zarr":
         return given
     if path.is_dir():
+        if given == "parquet" or (given is None and _holds_parquet(path)):
+            return "parquet"
         if given or (_BY_SUFFIX.get(_suffix(path), "zarr") != "zarr" and not _is_group(path)):
             raise FileError(f"{name}: it is a folder. Name the files in it, as in {name}/*.")
         return "zarr"
@@ -71,18 +80,51 @@ def output_format(location: str, given: OutputFormat | None = None) -> OutputFor
     """The format to write `location` in: Zarr, unless its name says otherwise."""
     path = Path(location)
     name = printable(location)
-    found = given or _BY_SUFFIX.get(_suffix(path))
+    found: str | None = given or _BY_SUFFIX.get(_suffix(path))
+    if not given and _suffix(path) == ".geojson":
+        found = "geojson"
     if found is None and path.suffix.lower() not in _OTHER_SUFFIXES:
         found = "zarr"
     gzipped = not given and path.suffix.lower() == ".gz"
-    if found not in WRITABLE or (gzipped and found != "jsonl"):
+    if found not in WRITABLE or (gzipped and found not in ("jsonl", "geojson")):
         raise FileError(
             f"{name}: awkzarr does not write this format. "
-            "End the output's name in .zarr, .zip, .parquet or .jsonl, or use --to."
+            "End the output's name in .zarr, .zip, .parquet, .root, .jsonl or .geojson, "
+            "or use --to."
         )
     if found != "zarr" and is_url(location):
         raise FileError(f"{name}: only Zarr is written to a URL. Write a local file and upload it.")
     return found
+
+
+def split_tree(location: str) -> tuple[str, str | None]:
+    """`file.root:Events` as the file and the tree. A name that exists as it is stays whole."""
+    found = re.fullmatch(r"(.*\.root):(.+)", location, re.IGNORECASE | re.DOTALL)
+    if found is None or os.path.lexists(os.path.expanduser(location)):
+        return location, None
+    return found[1], found[2]
+
+
+def data_files(folder: Path) -> Iterator[Path]:
+    """The files below a folder, less the notes of writers, whose names start with "." or "_"."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for place, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
+        yield from (Path(place, name) for name in names if name[0] not in "._")
+
+
+def is_parquet(path: Path) -> bool:
+    """By its name too, so that a damaged file is reported and not passed over."""
+    with path.open("rb") as file:
+        return _BY_SUFFIX.get(_suffix(path)) == "parquet" or file.read(4) == b"PAR1"
+
+
+def _holds_parquet(folder: Path) -> bool:
+    # A dataset that has lost its root is no group, and may hold very many files.
+    return not _is_group(folder) and any(map(is_parquet, islice(data_files(folder), 100)))
 
 
 def _suffix(path: Path) -> str:

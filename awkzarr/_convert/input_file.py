@@ -26,10 +26,17 @@ class InputFile(ABC):
         self.length = 0
         #: The file's own metadata, such as the `bbox` of a GeoJSON collection.
         self.attrs: dict[str, Any] = {}
+        self.fill_values: dict[tuple[str, ...], Any] = {}
+        #: Why some of its top-level columns cannot be read, by their names. `form` fills it in.
+        self.unreadable: dict[str, str] = {}
 
     @abstractmethod
     def form(self) -> ak.forms.Form:
-        """The form of the rows, from which to choose columns."""
+        """The form of the rows, from which to choose columns. Unreadable ones are in it too."""
+
+    def counters(self) -> dict[str, str]:
+        """For columns of lists, a name that only those with equal lengths share, if it is known."""
+        return {}
 
     @abstractmethod
     def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
@@ -51,7 +58,12 @@ class InputFile(ABC):
         except (FileError, ImportError, MemoryError):
             raise
         except Exception as error:
-            reason = " ".join(str(error).split())
-            if not (reason and isinstance(error, OSError | ValueError)):
-                reason = f"{type(error).__name__}: {reason}" if reason else type(error).__name__
-            raise FileError(f"{self.name}: cannot read {what}: {printable(reason)}") from error
+            raise FileError(f"{self.name}: cannot read {what}: {reason_of(error)}") from error
+
+
+def reason_of(error: BaseException | None) -> str:
+    """What a library said, on one line that is safe to print."""
+    reason = " ".join(str(error).split())
+    if not (reason and isinstance(error, OSError | ValueError)):
+        reason = f"{type(error).__name__}: {reason}" if reason else type(error).__name__
+    return printable(reason)

@@ -1,29 +1,35 @@
 """The inputs of a conversion, whatever their format, as batches of the chosen columns and rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import awkward as ak
 
-from awkzarr._convert import columns
+from awkzarr._convert import columns, formats, missing, nesting, partitions
 from awkzarr._convert.arrow_input import FeatherInput, ParquetInput
 from awkzarr._convert.errors import FileError
-from awkzarr._convert.formats import InputFormat
-from awkzarr._convert.input_file import BATCH_BYTES, InputFile
+from awkzarr._convert.input_file import InputFile
 from awkzarr._convert.json_input import JsonInput
+from awkzarr._convert.netcdf_input import XarrayInput, has_ragged_arrays
 from awkzarr._convert.options import ConvertOptions
 from awkzarr._convert.root_input import RootInput
-from awkzarr._errors import printable
+from awkzarr._convert.store_input import StoreInput
+from awkzarr._errors import NoDatasetError, printable, quoted
 from awkzarr._filter import Condition
+from awkzarr._nodes import columns as column_rules
 from awkzarr._nodes import forms, plan
+from awkzarr._nodes.base import Path as ColumnPath
 from awkzarr._nodes.base import Piece
 from awkzarr._opening import open_source
 from awkzarr._progress import Progress
-from awkzarr._read import stretches
-from awkzarr._read.filtering import Filter
-from awkzarr._read.view import View, in_order
+from awkzarr._read.view import View
 from awkzarr._stores.location import locate
+
+#: Each batch, with the number of the input's rows that were gone through for it.
+_Batches = Iterator[tuple[ak.Array, int]]
 
 
 class Input(NamedTuple):
@@ -32,50 +38,144 @@ class Input(NamedTuple):
     name: str
     length: int
     attrs: Mapping[str, Any]
-    fill_values: Mapping[tuple[str, ...], Any]
-    #: Each batch, with the number of the input's rows that were gone through for it.
-    batches: Iterator[tuple[ak.Array, int]]
+    fill_values: Mapping[ColumnPath, Any]
+    batches: Callable[[], _Batches]
 
 
-def open_input(
-    location: str, kind: InputFormat, options: ConvertOptions, scanning: Progress
-) -> Input:
-    """Open a store or a file, and check the columns and the filter against it.
+def open_inputs(options: ConvertOptions, scanning: Progress) -> list[Input]:
+    """Open the stores and files, and check the request against them.
 
     Opening a JSON file reads all of it to find its type, and `scanning` shows how far that is.
     """
+    files = [file for name in options.inputs for file in _open(name, options, scanning)]
+    partitions.warn_of_partitions([file for file in files if isinstance(file, ParquetInput)])
+    among = [file.form() for file in files]
+    rules = missing.MissingColumns(options.missing, [*among, *_appended_to(options)])
+    shared = None
+    if options.columns and options.evolve:
+        shared = columns.chosen_paths(among, options.columns, files[0].name)
+    selections = [_Selection(file, options, rules, shared) for file in files]
+    groups = nesting.choose_groups([one.flat() for one in selections]) if options.nest else {}
+    return [one.as_input(groups) for one in selections]
+
+
+def _open(given: str, options: ConvertOptions, scanning: Progress) -> list[InputFile]:
+    location, tree = formats.split_tree(given)
+    kind = formats.input_format(location, options.input_format)
+    local, path = Path(location).expanduser(), tree or options.input_path
     if kind == "zarr":
-        return _from_store(location, options)
-    local, path = Path(location).expanduser(), options.input_path
-    file: InputFile
+        place = locate(location, path)
+        try:
+            return [StoreInput(View(open_source(place)))]
+        except NoDatasetError:
+            if not has_ragged_arrays(place.store):
+                raise
+    if kind in ("zarr", "netcdf"):
+        return [XarrayInput(location, path, is_zarr=kind == "zarr")]
     if kind == "root":
-        file = RootInput(local, path)
-    elif path is not None:
-        raise FileError(f"{printable(location)}: only Zarr and ROOT inputs take --path.")
-    elif kind == "parquet":
-        file = ParquetInput(local)
-    elif kind == "feather":
-        file = FeatherInput(local)
-    else:
-        file = JsonInput(local, lines=kind == "jsonl", advance=scanning.advance)
-    return _from_file(file, options.columns, options.where)
+        return [RootInput(local, path)]
+    if path is not None:
+        raise FileError(f"{printable(location)}: only Zarr, NetCDF and ROOT inputs take --path.")
+    if kind == "parquet":
+        return list(partitions.open_folder(local)) if local.is_dir() else [ParquetInput(local)]
+    if kind == "feather":
+        return [FeatherInput(local)]
+    return [JsonInput(local, lines=kind == "jsonl", advance=scanning.advance)]
 
 
-def _from_file(file: InputFile, patterns: Sequence[str], where: str | None) -> Input:
-    paths = wanted = None
-    form = file.form() if patterns or where is not None else None
-    file_filter = None if where is None else _FileFilter(where, form, file.name)
-    if patterns:
-        paths = columns.chosen_paths(form, patterns, file.name)
-        wanted = columns.narrowed_form(form, [*paths, *(file_filter.paths if file_filter else ())])
+def _appended_to(options: ConvertOptions) -> list[ak.forms.Form]:
+    """The form of the output, if its columns too are ones that an input can lack."""
+    if options.missing and options.mode == "a":
+        with suppress(NoDatasetError):
+            return [View(open_source(locate(options.output, options.output_path))).form]
+    return []
 
-    def batches() -> Iterator[tuple[ak.Array, int]]:
+
+class _Selection:
+    """One input with its missing columns added, and then its rows and columns chosen."""
+
+    def __init__(
+        self,
+        file: InputFile,
+        options: ConvertOptions,
+        rules: missing.MissingColumns,
+        shared: list[ColumnPath] | None,
+    ) -> None:
+        """`shared` is the columns that were chosen among all inputs, if this may lack some."""
+        self._file, self._where = file, options.where
+        self._additions = rules.additions(file.form(), file.name)
+        self._form = file.form()
+        if self._additions:
+            self._form = missing.added(self._form.length_zero_array(), self._additions).form
+        #: None stands for all.
+        self._paths = shared
+        if options.columns and shared is None:
+            self._paths = columns.chosen_paths([self._form], options.columns, file.name)
+        self._filter = None
+        if options.where is not None:
+            self._filter = _FileFilter(options.where, self._form, file.name)
+        self._leave_out_unreadable(skip=options.skip_unreadable)
+
+    def _leave_out_unreadable(self, *, skip: bool) -> None:
+        file, paths = self._file, self._paths or [(name,) for name in self._form.fields]
+        filtered = {path[0] for path in self._filter.paths if path} if self._filter else set()
+        chosen = {path[0] for path in paths if path} | filtered if self._form.fields else {""}
+        lost = {name: why for name, why in file.unreadable.items() if name in chosen}
+        if lost and (not skip or filtered & lost.keys() or chosen <= lost.keys()):
+            reasons = "; ".join(f"the column {quoted(name)} ({why})" for name, why in lost.items())
+            advice = "" if skip else " Leave them out with --columns or --skip-unreadable."
+            raise FileError(f"{file.name}: cannot read {reasons}.{advice}")
+        for name, why in lost.items():
+            warnings.warn(
+                f"{file.name}: the column {quoted(name)} is left out: {why}", stacklevel=2
+            )
+        if lost:
+            self._paths = [path for path in paths if path[0] not in lost]
+
+    def _read(self, paths: list[ColumnPath] | None) -> _Batches:
+        file, additions, row_filter = self._file, self._additions, self._filter
+        # A store judges a filter by itself, and skips by its statistics.
+        in_store = isinstance(file, StoreInput) and not additions
+        wanted = None
+        if paths is not None:
+            needed = [*paths, *(row_filter.paths if row_filter and not in_store else ())]
+            needed += [(*one.path[:-1], one.like) for one in additions if one.like]
+            # A record that gets a field must be read, if only for its length.
+            needed += [one.path[:-1] for one in additions if one.path[:-1]]
+            wanted = columns.narrowed_form(file.form(), needed)
+        if isinstance(file, StoreInput) and in_store:
+            yield from file.filtered(wanted, self._where)
+            return
         for batch in file.batches(wanted):
-            kept = file_filter(batch) if file_filter else batch
-            kept = kept if paths is None else columns.narrowed(kept, paths)
-            yield ak.Array(kept.layout, attrs=file.attrs), len(batch)
+            rows = ak.Array(missing.added(batch.layout, additions))
+            rows = row_filter(rows) if row_filter else rows
+            yield rows if paths is None else columns.narrowed(rows, paths), len(batch)
 
-    return Input(file.name, file.length, file.attrs, {}, batches())
+    def flat(self) -> nesting.FlatInput:
+        form = self._form if self._paths is None else columns.narrowed_form(self._form, self._paths)
+        if not form.is_record or form.is_tuple:
+            raise FileError(f"{self._file.name}: --nest needs rows that are records.")
+
+        def read(names: Collection[str]) -> Iterator[ak.Array]:
+            return (batch for batch, _ in self._read([(name,) for name in names]))
+
+        fields = dict(forms.from_form(form).fields())
+        return nesting.FlatInput(fields, self._file.counters(), read)
+
+    def as_input(self, groups: Mapping[str, nesting.Group]) -> Input:
+        file = self._file
+
+        def batches() -> _Batches:
+            for batch, gone_through in self._read(self._paths):
+                layout = nesting.nested(batch.layout, groups) if groups else batch.layout
+                yield ak.Array(layout, attrs=file.attrs), gone_through
+
+        fill_values = {
+            nesting.nested_path(path, groups): value
+            for path, value in file.fill_values.items()
+            if self._paths is None or path in column_rules.intersect([path], self._paths)
+        }
+        return Input(file.name, file.length, file.attrs, fill_values, batches)
 
 
 class _FileFilter:
@@ -97,21 +197,3 @@ class _FileFilter:
             tree.all().rows, lambda node, some: [plan.run(plan.assemble(node, [Piece(tree, some)]))]
         )
         return ak.Array(plan.build(plan.take(tree, rows)))
-
-
-def _from_store(location: str, options: ConvertOptions) -> Input:
-    whole = view = View(open_source(locate(location, options.input_path)))
-    if options.columns:
-        view = view.keeping(columns.chosen_paths(view.form, options.columns, view.name))
-    row_filter = None if options.where is None else Filter(whole, options.where)
-
-    def batches() -> Iterator[tuple[ak.Array, int]]:
-        # The filter goes a stretch at a time too, as the numbers of all kept rows may not fit.
-        for rows in stretches.planned(view, view.all, BATCH_BYTES) if view.length else [view.all]:
-            kept = row_filter.passing(rows) if row_filter else rows
-            dropped = rows.count - kept.count
-            for tree in map(in_order, stretches.bounded(view, kept, BATCH_BYTES)):
-                yield view.wrap(plan.build(tree)), tree.length + dropped
-                dropped = 0
-
-    return Input(view.name, view.length, view.source.attrs(), view.fill_values(), batches())

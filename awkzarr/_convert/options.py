@@ -18,13 +18,17 @@ class ConvertOptions:
     #: None leaves it to the file's first bytes or its name.
     input_format: InputFormat | None = None
     output_format: OutputFormat | None = None
-    #: The Zarr group or ROOT tree in each input, and the group in a Zarr output.
+    #: The Zarr group or ROOT tree in each input, and the same in the output.
     input_path: str | None = None
     output_path: str | None = None
     #: Patterns such as "muons.{pt,eta}". With none, every column is copied.
     columns: Sequence[str] = ()
     #: A filter expression. Without one, every row is copied.
     where: str | None = None
+    #: Rules such as "HLT_*=false".
+    missing: Sequence[str] = ()
+    nest: bool = False
+    skip_unreadable: bool = False
     #: As in `to_zarr`: refuse an output that exists, replace it, or append to it.
     mode: Literal["w-", "w", "a"] = "w-"
     evolve: bool = False

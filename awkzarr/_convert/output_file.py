@@ -1,6 +1,7 @@
 """What writers of files share: a file appears whole or not at all, and no value changes."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 
 from awkzarr._convert.errors import FileError
 from awkzarr._errors import column_name, printable
+from awkzarr._nodes import forms
 from awkzarr._stores import local
 
 
@@ -31,7 +33,7 @@ def new_file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
     check_free(path, overwrite=overwrite)
     with local.new_file(os.path.abspath(path), replace=overwrite, durable=True) as temporary:
         try:
-            file = open(temporary, "xb")  # noqa: SIM115
+            file = open(temporary, "x+b")  # noqa: SIM115
         except OSError as error:
             # The user knows nothing of the temporary name.
             raise OSError(error.errno, error.strerror, str(path)) from None
@@ -79,6 +81,18 @@ def walk(
             yield from walk(content, path)
     elif not (layout.is_numpy or layout.is_unknown):
         yield from walk(layout.content, path)
+
+
+def type_without_hints(layout: ak.contents.Content) -> str:
+    """What all batches of one file must have in common."""
+    return forms.type_text(forms.from_form(layout.form), sys.maxsize)
+
+
+def types_differ(file: Path, format_name: str) -> FileError:
+    return FileError(
+        f"{printable(str(file))}: the inputs differ in type, and a {format_name} file has "
+        "only one. Convert them to Zarr first, which joins types."
+    )
 
 
 def refusal(file: Path, format_name: str, what: str, path: tuple[str, ...]) -> FileError:

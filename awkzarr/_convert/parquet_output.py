@@ -1,6 +1,5 @@
 """Write rows to Parquet, or refuse where Parquet would change them."""
 
-import json
 import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import awkward as ak
 import numpy as np
 
+from awkzarr._arrow import arrow_out, metadata
 from awkzarr._convert.errors import FileError
 from awkzarr._convert.options import Compression
 from awkzarr._convert.output_file import (
@@ -17,10 +17,16 @@ from awkzarr._convert.output_file import (
     new_file,
     normalized,
     refusal,
+    type_without_hints,
+    types_differ,
     walk,
     with_children,
 )
 from awkzarr._errors import printable, quoted, require
+from awkzarr._nodes import forms, hints, plan
+from awkzarr._nodes.base import PLAIN, Node
+from awkzarr._nodes.join import TypesDiffer, join
+from awkzarr._nodes.matching import fits
 from awkzarr._upstream.arrow import types_to_metadata
 
 if TYPE_CHECKING:
@@ -42,18 +48,29 @@ def write_parquet(
     *,
     overwrite: bool = False,
     compression: Compression = "auto",
+    later: Iterable[ak.forms.Form] = (),
 ) -> None:
-    """Write one or more batches of one type as a row group each, with the first one's attrs."""
+    """Write one or more batches of one type as a row group each, with the first one's attrs.
+
+    `later` has a form for each input after the first. It is gone through only if it matters.
+    """
     parquet = require("pyarrow.parquet", "convert", "Writing Parquet")
     codec, level = ("none", None) if compression is None else _CODECS[compression]
     with new_file(path, overwrite=overwrite) as file, ExitStack() as stack:
-        writer = first_type = None
+        writer = first_type = hinted = None
         for batch in batches:
             layout = normalized(batch.layout)
             _check(layout, path)
-            table = _to_table(layout, _json_attrs(batch, path) if writer is None else {}, path)
             if writer is None:
-                first_type = str(layout.form.type)
+                first_type, hinted = type_without_hints(layout), _hinted(batch.layout, later, path)
+            elif type_without_hints(layout) != first_type:
+                raise types_differ(path, "Parquet")
+            attrs = _kept_attrs(batch, path) if writer is None else {}
+            if hinted is None:
+                table = _with_awkward_types(layout, attrs, path)
+            else:
+                table = _with_arrow_types(batch.layout, hinted, attrs, path)
+            if writer is None:
                 writer = stack.enter_context(
                     parquet.ParquetWriter(
                         file,
@@ -62,11 +79,6 @@ def write_parquet(
                         compression_level=level,
                         write_page_checksum=True,
                     )
-                )
-            elif str(layout.form.type) != first_type:
-                raise FileError(
-                    f"{printable(str(path))}: the inputs differ in type, and a Parquet file has "
-                    "only one. Convert them to Zarr first, which joins types."
                 )
             writer.write_table(table)
 
@@ -122,30 +134,54 @@ def _problem(inner: ak.contents.Content) -> str | None:
     return None
 
 
-def _to_table(layout: ak.contents.Content, attrs: dict[str, Any], file: Path) -> "pyarrow.Table":
+def _hinted(first: ak.contents.Content, later: Iterable[ak.forms.Form], file: Path) -> Node | None:
+    """The form for all rows, if they came with Arrow types that awkward does not write."""
+    node = forms.from_form(first.form)
+    hinted = (one.parameters for one in node.descend())
+    if not any(hints.FOR_ARROW & parameters.keys() for parameters in hinted):
+        return None
+    try:
+        for form in later:
+            node = join(node, forms.from_form(form), evolve=False).node
+    except TypesDiffer:
+        raise types_differ(file, "Parquet") from None
+    return node
+
+
+def _with_arrow_types(
+    layout: ak.contents.Content, node: Node, attrs: dict[str, Any], file: Path
+) -> "pyarrow.Table":
+    tree = forms.split(layout)
+    if not fits(node, tree.node, PLAIN):
+        raise types_differ(file, "Parquet")
+    rows = ak.Array(plan.build(plan.run(plan.assemble(node, [tree.all()]))), attrs=attrs)
+    try:
+        return metadata.arrow().table(arrow_out.to_batch(rows, "", portable=False))
+    except ValueError as error:
+        raise FileError(f"{printable(str(file))}: {error}") from None
+
+
+def _with_awkward_types(
+    layout: ak.contents.Content, attrs: dict[str, Any], file: Path
+) -> "pyarrow.Table":
     arrow = require("pyarrow", "convert", "Writing Parquet")
     # As `ak.to_parquet` does: plain Arrow types for all readers, and awkward's in the metadata.
-    table = types_to_metadata(ak.to_arrow_table(ak.Array(_for_arrow(layout), attrs=attrs)))
+    table = types_to_metadata(ak.to_arrow_table(ak.Array(_for_arrow(layout))))
     try:
         table.validate(full=True)
     except arrow.ArrowInvalid:
         check_utf8(layout, file, "Parquet")
         raise
-    return table
+    return table.replace_schema_metadata(table.schema.metadata | metadata.for_schema(attrs, {}))
 
 
-def _json_attrs(batch: ak.Array, file: Path) -> dict[str, Any]:
-    """The attrs that JSON gives back unchanged, with a warning about each of the others."""
-    kept = {}
+def _kept_attrs(batch: ak.Array, file: Path) -> dict[str, Any]:
+    """The attrs that the file gives back unchanged, with a warning about each of the others."""
+    kept = metadata.plain_json(batch.attrs)
     for key, value in batch.attrs.items():
-        try:
-            # Comparing the text lets NaN equal itself, and tells a tuple from a list.
-            same = repr(json.loads(json.dumps(value))) == repr(value)
-        except (TypeError, ValueError):
-            same = False
-        if same:
+        if key == hints.METADATA:
             kept[key] = value
-        else:
+        elif key not in kept:
             warnings.warn(
                 f"{printable(str(file))}: the attr {quoted(key)} is left out, "
                 "because Parquet keeps attrs as plain JSON",

@@ -1,5 +1,7 @@
 """Rows from a ROOT file's TTree or RNTuple, through uproot."""
 
+import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +12,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import awkward as ak
 
 from awkzarr._convert.errors import FileError
-from awkzarr._convert.input_file import BATCH_BYTES, InputFile
-from awkzarr._errors import quoted, require
+from awkzarr._convert.input_file import BATCH_BYTES, InputFile, reason_of
+from awkzarr._errors import listed, quoted, require
+from awkzarr._nodes import hints
 
 if TYPE_CHECKING:
     import uproot
@@ -32,18 +35,33 @@ class RootInput(InputFile):
         with self._open() as file:
             self._tree = self._choose(file, tree)
             self.length = int(file[self._tree].num_entries)
+        self._form: ak.forms.Form | None = None
 
     def form(self) -> ak.forms.Form:
+        if self._form is None:
+            self._form = self._read_form()
+        return self._form
+
+    def _read_form(self) -> ak.forms.Form:
         forms = {}
         with self._open() as file:
             for name, branch in _branches(file[self._tree]).items():
                 try:
                     # With no entries at all, uproot shows a class's bookkeeping fields too.
                     forms[name] = self._read(name, branch, 0, 1).form
-                except FileError:
+                except FileError as error:
                     # That is an error only if the branch is chosen.
                     forms[name] = ak.forms.EmptyForm()
+                    self.unreadable[name] = reason_of(error.__cause__)
         return ak.forms.RecordForm(list(forms.values()), list(forms))
+
+    def counters(self) -> dict[str, str]:
+        with self._open() as file:
+            tree = file[self._tree]
+            branches = {} if _is_rntuple(tree) else _branches(tree)
+            counted = {name: branch.count_branch for name, branch in branches.items()}
+            # By identity, as two branches can have one name.
+            return {name: str(id(one)) for name, one in counted.items() if one is not None}
 
     def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
         with self._open() as file:
@@ -51,6 +69,14 @@ class RootInput(InputFile):
             branches = _branches(tree)
             if wanted is not None:
                 branches = {name: branches[name] for name in wanted.fields}
+            if twins := [
+                name for name, one in branches.items() if name.count("#") > one.name.count("#")
+            ]:
+                warnings.warn(
+                    f"{self.name}: some branches share a name, so the later ones are called "
+                    f"{listed(twins, 4)}",
+                    stacklevel=2,
+                )
             for start, stop in pairwise(_boundaries(tree, list(branches.values()))):
                 # Branch by branch, because `tree.arrays` leaves out those it cannot interpret.
                 contents = [self._read(*named, start, stop) for named in branches.items()]
@@ -64,7 +90,11 @@ class RootInput(InputFile):
 
     def _read(self, name: str, branch: "_RootBranch", start: int, stop: int) -> ak.contents.Content:
         with self.reading(f"the branch {quoted(name)} (choose columns that leave it out)"):
-            return branch.array(entry_start=start, entry_stop=stop).layout
+            layout = branch.array(entry_start=start, entry_stop=stop).layout
+        # A branch that was given no title has its name there, perhaps with its type: "pt[n]/F".
+        untitled = re.escape(branch.name) + r"(\[[^]]*\])*(/\w)?|"
+        title = branch.title or ""
+        return layout if re.fullmatch(untitled, title) else layout.with_parameter(hints.DOC, title)
 
     def _choose(self, file: "uproot.ReadOnlyDirectory", asked: str | None) -> str:
         trees: list[str] = sorted(
@@ -97,12 +127,20 @@ def _is_rntuple(tree: "_RootTree") -> bool:
 
 
 def _branches(tree: "_RootTree") -> dict[str, "_RootBranch"]:
-    """The branches that hold data, by their names, or by their paths where two share a name."""
+    """The branches that hold data, by their names, or by their paths where two share a name.
+
+    Of branches that share their path too, the second gets "#2" after it, and so on.
+    """
     if _is_rntuple(tree):
         return {field.name: field for field in tree.fields}
-    leaves = {path: branch for path, branch in tree.iteritems() if not branch.branches}
-    uses = Counter(branch.name for branch in leaves.values())
-    return {b.name if uses[b.name] == 1 else path: b for path, b in leaves.items()}
+    leaves = [(path, branch) for path, branch in tree.iteritems() if not branch.branches]
+    uses = Counter(name for _, name in {(path, branch.name) for path, branch in leaves})
+    found, seen = {}, Counter[str]()
+    for path, branch in leaves:
+        name = branch.name if uses[branch.name] == 1 else path
+        seen[name] += 1
+        found[name if seen[name] == 1 else f"{name}#{seen[name]}"] = branch
+    return found
 
 
 def _boundaries(tree: "_RootTree", branches: list["_RootBranch"]) -> list[int]:
@@ -112,6 +150,7 @@ def _boundaries(tree: "_RootTree", branches: list["_RootBranch"]) -> list[int]:
         # uproot decodes whole clusters, however few of their entries are asked for.
         starts = [int(cluster.num_first_entry) for cluster in tree.cluster_summaries]
     else:
-        size = sum(branch.uncompressed_bytes for branch in branches)
+        # Some writers store the sizes as floats.
+        size = int(sum(branch.uncompressed_bytes for branch in branches))
         starts = list(range(0, length, max(1, length * _BATCH_BYTES // max(size, 1))))
     return [*(starts or [0]), length]

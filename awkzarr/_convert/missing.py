@@ -1,0 +1,149 @@
+"""`--missing PATTERN=VALUE`: a constant for the columns that an input lacks and another has."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import awkward as ak
+import numpy as np
+from awkward.contents import Content
+from awkward.forms import Form
+
+from awkzarr._convert import columns as choosing
+from awkzarr._convert.errors import UsageError
+from awkzarr._convert.nesting import is_ragged, prefix_of
+from awkzarr._convert.output_file import with_children
+from awkzarr._errors import column_name, printable
+from awkzarr._nodes import columns, forms
+from awkzarr._nodes.base import Node, Path
+from awkzarr._numpy import layouts
+from awkzarr._numpy.fills import fit
+from awkzarr._numpy.selection import Selection, select_lists
+from awkzarr._ranges import Ranges
+
+_WORDS = {"True": True, "False": False, "None": None, "nan": np.nan, "inf": np.inf, "-inf": -np.inf}
+
+
+class Addition(NamedTuple):
+    """A column that one input gets."""
+
+    path: Path
+    #: The value, as a layout of one item.
+    value: Content
+    #: The fields beside it in an input that has it, in their order.
+    order: Sequence[str]
+    #: If the value is for each item of lists, the column beside it whose lengths they have.
+    like: str | None = None
+
+
+def _parsed(text: str) -> tuple[str, Any]:
+    pattern, equals, value = text.partition("=")
+    if not (pattern and equals):
+        raise UsageError(f"--missing takes PATTERN=VALUE, such as 'HLT_*=false', not {text!r}.")
+    with suppress(ValueError):
+        return pattern, json.loads(value)
+    return pattern, _WORDS.get(value, value)
+
+
+class MissingColumns:
+    """The rules of the command line, for the columns of some forms. The last that matches holds."""
+
+    def __init__(self, rules: Sequence[str], among: Sequence[Form]) -> None:
+        self._values: dict[Path, Any] = {}
+        self._all = columns.Fields([forms.from_form(form) for form in among] if rules else [])
+        for pattern, value in map(_parsed, rules):
+            self._values |= dict.fromkeys(
+                choosing.chosen_paths(among, [pattern], "--missing"), value
+            )
+
+    def additions(self, form: Form, name: str) -> list[Addition]:
+        """What an input of some form gets. Its records get fields, and no new records are made."""
+        if not self._values:
+            return []
+        own, found = columns.Fields([forms.from_form(form)]), []
+        for path, value in self._values.items():
+            beside = columns.fields_of(own.at(path[:-1]))
+            if not beside or path[-1] in beside:
+                continue
+            template, like = self._all.at(path)[0], None
+            order = list(columns.fields_of(self._all.at(path[:-1])))
+            if is_ragged(template) and value not in ([], None):
+                like = _sibling(path[-1], beside)
+            try:
+                item = template.unwrapped.content if like else template
+                found.append(Addition(path, _one(forms.to_form(item), value, path), order, like))
+            except ValueError:
+                raise UsageError(
+                    f"--missing: {printable(json.dumps(value))} does not fit {column_name(path)}, "
+                    f"of type {forms.type_text(template)}, which {name} lacks."
+                ) from None
+        return found
+
+
+def _sibling(name: str, beside: dict[str, list[Node]]) -> str | None:
+    """A column of lists with the same prefix, as `Muon_pt` is for `Muon_isGood`."""
+    prefix = prefix_of(name)
+    found = (
+        other
+        for other, nodes in beside.items()
+        if prefix_of(other) == prefix and is_ragged(nodes[0])
+    )
+    return next(found, None) if prefix else None
+
+
+def _one(form: Form, value: Any, path: Path) -> Content:
+    """A value in the type of a form, or `ValueError`."""
+    if value is None:
+        return layouts.optional(np.zeros(1, bool), form.length_zero_array())
+    if form.is_option or form.is_indexed:
+        kind = ak.contents.IndexedOptionArray if form.is_option else ak.contents.IndexedArray
+        index = ak.index.Index64(np.zeros(1, np.int64))
+        return kind(index, _one(form.content, value, path), parameters=form.parameters)
+    if (name := form.parameter("__array__")) in ("string", "bytestring"):
+        text = value if isinstance(value, str) else json.dumps(value)
+        return layouts.strings([text.encode()], text=name == "string", parameters=form.parameters)
+    if form.is_list and not form.is_regular and value == []:
+        return layouts.lists(
+            np.zeros(1, np.int64), form.content.length_zero_array(), form.parameters
+        )
+    if form.is_numpy and not form.inner_shape:
+        return ak.contents.NumpyArray(
+            np.array([fit(value, form, path)]), parameters=form.parameters
+        )
+    raise ValueError
+
+
+def added(layout: Content, additions: Sequence[Addition], depth: int = 0) -> Content:
+    """A layout with more fields. `depth` field names of each path lead to it."""
+    if not additions or layout.is_numpy or layout.is_unknown:
+        return layout
+    if not layout.is_record:
+        return with_children(layout, lambda child: added(child, additions, depth))
+    fields = dict(zip(layout.fields, layout.contents, strict=True))
+    for name in fields.keys() & {one.path[depth] for one in additions}:
+        inside = [one for one in additions if one.path[depth] == name and one.path[depth + 1 :]]
+        fields[name] = added(fields[name], inside, depth + 1)
+    own = [one for one in additions if len(one.path) == depth + 1]
+    for one in own:
+        fields[one.path[-1]] = _column(one, layout)
+    # In the other inputs' order, as a file can hold only one.
+    names = [
+        name for name in dict.fromkeys([*(own[0].order if own else ()), *fields]) if name in fields
+    ]
+    contents = [fields[name] for name in names]
+    return layout.copy(
+        fields=None if layout.is_tuple and not own else names,
+        contents=contents,
+        length=layout.length,
+    )
+
+
+def _column(addition: Addition, record: Content) -> Content:
+    if addition.like is None:
+        return addition.value[np.zeros(record.length, np.int64)]
+    sibling = record.content(addition.like)
+    lists = select_lists(sibling, Selection(Ranges.between(0, record.length)))
+    items = addition.value[np.zeros(lists.counts.sum(), np.int64)]
+    column = layouts.lists(lists.counts[~lists.missing], items)
+    return layouts.optional(~lists.missing, column) if sibling.is_option else column

@@ -1,0 +1,73 @@
+"""Write rows to a ROOT file as an RNTuple, or refuse where that would change them."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import awkward as ak
+
+from awkzarr._arrow.metadata import users_attrs
+from awkzarr._convert.errors import FileError
+from awkzarr._convert.options import Compression
+from awkzarr._convert.output_file import (
+    new_file,
+    normalized,
+    refusal,
+    type_without_hints,
+    types_differ,
+    walk,
+)
+from awkzarr._errors import printable, require
+from awkzarr._nodes import forms, plan
+
+_CODECS = {"auto": ("ZSTD", 3), "fast": ("LZ4", 1), "small": ("ZSTD", 12)}
+
+
+def write_root(
+    batches: Iterable[ak.Array], path: Path, tree: str, *, overwrite: bool, compression: Compression
+) -> None:
+    """Write one or more batches of one type as a cluster each. A TTree holds no nested data."""
+    uproot, name = require("uproot", "convert", "Writing ROOT files"), printable(str(path))
+    codec = None if compression is None else _CODECS[compression]
+    with (
+        new_file(path, overwrite=overwrite) as data,
+        uproot.recreate(data, compression=codec and getattr(uproot, codec[0])(codec[1])) as file,
+    ):
+        writer = first_type = None
+        for batch in batches:
+            layout = normalized(batch.layout)
+            if not layout.is_record or layout.is_tuple:
+                raise FileError(
+                    f"{name}: a ROOT file needs rows that are records, with none missing."
+                )
+            for place, inner in walk(layout):
+                if problem := _problem(inner):
+                    raise refusal(path, "ROOT", problem, place)
+            if writer is None:
+                writer, first_type = file.mkrntuple(tree, layout.form), type_without_hints(layout)
+                first = forms.from_form(layout.form)
+                if users_attrs(batch.attrs):
+                    warnings.warn(f"{name}: the attrs are left out", stacklevel=2)
+            elif type_without_hints(layout) != first_type:
+                raise types_differ(path, "ROOT")
+            if layout.length:
+                # uproot wants the very form again, with the first batch's descriptions.
+                rows = plan.run(plan.assemble(first, [forms.split(layout).all()]))
+                writer.extend(ak.Array(plan.build(rows)))
+
+
+def _problem(inner: ak.contents.Content) -> str | None:
+    """What uproot cannot write in one level of a layout, as words for a message."""
+    if inner.is_union:
+        return "a union of types"
+    if inner.is_unknown:
+        return "a column of unknown type"
+    if inner.is_record and not inner.fields:
+        return "records with no fields"
+    if inner.is_regular and not inner.size:
+        return "a dimension of size 0"
+    if inner.parameter("__array__") == "bytestring":
+        return "bytes"
+    if inner.is_numpy and (inner.dtype.kind in "cmM" or inner.dtype.char in "eg"):
+        return str(inner.dtype)
+    return None
