@@ -157,8 +157,8 @@ def _awkward(data: object) -> Arrays:
     return [ak.Array(data)]
 
 
-#: The first test that accepts the data chooses its adapter. pandas comes before Arrow, which
-#: it speaks too, and every known table before the guard against unknown ones.
+#: The first test that accepts the data chooses its adapter. pandas and xarray come before Arrow,
+#: which they speak too, and every known table before the guard against unknown ones.
 _ADAPTERS: list[tuple[Callable[[Any], bool], Callable[[Any], Arrays]]] = [
     (_is(ak.Array, ak.Record), lambda data: [data]),
     (_is(ak.record.Record), lambda data: [ak.Record(data)]),
@@ -173,6 +173,7 @@ _ADAPTERS: list[tuple[Callable[[Any], bool], Callable[[Any], Arrays]]] = [
     (_is_from("pandas", "DataFrame"), lambda data: [frames.from_frame(data)]),
     (_is_from("pandas", "Series", "Index", "Categorical"), lambda data: [frames.from_series(data)]),
     (_is_from("xarray", "Dataset"), lambda data: XarrayRows(data).batches(_BATCH_BYTES)),
+    (_is_from("xarray", "DataArray"), _array_like),
     (arrow_in.speaks_arrow, arrow_in.arrays),
     (_is_from("torch", "Tensor"), lambda data: _numpy(nested.as_ndarray(data))),
     (_looks_like_a_table, _unknown_table),

@@ -57,7 +57,8 @@ def to_batch(array: ak.Array, lone_name: str, *, portable: bool) -> "pyarrow.Rec
     pa, converter, parameters = arrow(), _Converter(portable), {}
     rows = Selection.all_of(array.layout)
     record, chosen, optional = unwrap(array.layout, rows)
-    if record.is_record:
+    # A record with metadata was one column, such as of an extension type.
+    if record.is_record and hints.METADATA not in record.parameters:
         fields, columns = converter.fields(record, chosen, optional)
         parameters = record.parameters
     else:

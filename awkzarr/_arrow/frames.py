@@ -5,6 +5,7 @@ optional and NaN a missing value.
 """
 
 import json
+import sys
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
@@ -131,7 +132,7 @@ def _geometries(series: Any) -> Content:
         metadata.EXTENSION_NAME: "geoarrow.wkb",
     }
     present = ~shapes.isna()
-    cells = shapes[present].to_wkb(flavor="iso").tolist()
+    cells = sys.modules["geopandas"].GeoSeries(shapes[present]).to_wkb(flavor="iso").tolist()
     content = layouts.strings(cells, text=False, parameters={hints.METADATA: marks})
     return content if present.all() else layouts.optional(present, content)
 
@@ -140,7 +141,7 @@ def to_frame(array: ak.Array, lone_name: str) -> "pandas.DataFrame":
     """The inverse of `from_frame`. Rows that are not records give one column, `lone_name`."""
     pd, layout = _pandas(), array.layout
     record = unwrap(layout, Selection.all_of(layout))[0]
-    if record.is_record and not is_ndarray(record):
+    if record.is_record and not is_ndarray(record) and hints.METADATA not in record.parameters:
         columns = {name: layout[name] for name in record.fields}
     else:
         columns = {lone_name: layout}

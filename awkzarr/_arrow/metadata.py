@@ -121,6 +121,7 @@ class SchemaFacts:
         if "pandas" in metadata:
             described = json.loads(metadata["pandas"])
             self._take_index(described, schema.names, length, name)
+            self.attrs = described.get("attributes", {}) | self.attrs
             metadata["pandas"] = json.dumps(described)
         if metadata:
             self.attrs[hints.METADATA] = metadata

@@ -11,7 +11,12 @@ from awkzarr._nodes.base import Path
 _COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{]*\})")
 
 
-def chosen_paths(among: Sequence[ak.forms.Form], patterns: Sequence[str], where: str) -> list[Path]:
+def chosen_paths(form: ak.forms.Form, patterns: Sequence[str], where: str) -> list[Path]:
+    """The columns that patterns name in a form."""
+    return chosen_among([form], patterns, where)
+
+
+def chosen_among(among: Sequence[ak.forms.Form], patterns: Sequence[str], where: str) -> list[Path]:
     """The columns that patterns name in any of some forms. `where` is what an error calls the data.
 
     "run,met" means the columns "run" and "met", unless one column has that whole name.

@@ -53,7 +53,7 @@ def open_inputs(options: ConvertOptions, scanning: Progress) -> list[Input]:
     rules = missing.MissingColumns(options.missing, [*among, *_appended_to(options)])
     shared = None
     if options.columns and options.evolve:
-        shared = columns.chosen_paths(among, options.columns, files[0].name)
+        shared = columns.chosen_among(among, options.columns, files[0].name)
     selections = [_Selection(file, options, rules, shared) for file in files]
     groups = nesting.choose_groups([one.flat() for one in selections]) if options.nest else {}
     return [one.as_input(groups) for one in selections]
@@ -110,7 +110,7 @@ class _Selection:
         #: None stands for all.
         self._paths = shared
         if options.columns and shared is None:
-            self._paths = columns.chosen_paths([self._form], options.columns, file.name)
+            self._paths = columns.chosen_paths(self._form, options.columns, file.name)
         self._filter = None
         if options.where is not None:
             self._filter = _FileFilter(options.where, self._form, file.name)

@@ -45,7 +45,7 @@ def write_geojson(batches: Iterable[ak.Array], path: Path, *, overwrite: bool = 
     with _output(path, overwrite) as (out, notes):
         separator = b"\n"
         for number, batch in enumerate(batches):
-            if "geometry" not in batch.fields:
+            if len(batch) and "geometry" not in batch.fields:
                 raise FileError(f'{printable(str(path))}: GeoJSON needs a column "geometry".')
             if not number:
                 members = _ENCODER.encode(_collection(users_attrs(batch.attrs), notes))

@@ -31,7 +31,7 @@ class Addition(NamedTuple):
     path: Path
     #: The value, as a layout of one item.
     value: Content
-    #: The fields beside it in an input that has it, in their order.
+    #: The fields beside it in all inputs, in the order that they are to have.
     order: Sequence[str]
     #: If the value is for each item of lists, the column beside it whose lengths they have.
     like: str | None = None
@@ -54,20 +54,27 @@ class MissingColumns:
         self._all = columns.Fields([forms.from_form(form) for form in among] if rules else [])
         for pattern, value in map(_parsed, rules):
             self._values |= dict.fromkeys(
-                choosing.chosen_paths(among, [pattern], "--missing"), value
+                choosing.chosen_among(among, [pattern], "--missing"), value
             )
+        self._orders = {one: self._field_order(one) for one in {path[:-1] for path in self._values}}
+
+    def _field_order(self, parent: Path) -> list[str]:
+        """The fields at a path, in the order of the input that has the most."""
+        each = (columns.fields_of([node]) for node in self._all.at(parent))
+        return [name for fields in sorted(each, key=len, reverse=True) for name in fields]
 
     def additions(self, form: Form, name: str) -> list[Addition]:
         """What an input of some form gets. Its records get fields, and no new records are made."""
         if not self._values:
             return []
         own, found = columns.Fields([forms.from_form(form)]), []
+        present = {parent: columns.fields_of(own.at(parent)) for parent in self._orders}
         for path, value in self._values.items():
-            beside = columns.fields_of(own.at(path[:-1]))
+            beside = present[path[:-1]]
             if not beside or path[-1] in beside:
                 continue
             template, like = self._all.at(path)[0], None
-            order = list(columns.fields_of(self._all.at(path[:-1])))
+            order = self._orders[path[:-1]]
             if is_ragged(template) and value not in ([], None):
                 like = _sibling(path[-1], beside)
             try:

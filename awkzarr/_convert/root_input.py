@@ -1,5 +1,6 @@
 """Rows from a ROOT file's TTree or RNTuple, through uproot."""
 
+import array
 import re
 import warnings
 from collections import Counter
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import awkward as ak
+import numpy as np
 
 from awkzarr._convert.errors import FileError
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile, reason_of
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 _CLASSES = {"TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"}
 # uproot's cost is per branch and call, and a file may have thousands of branches.
 _BATCH_BYTES = 4 * BATCH_BYTES
+#: ROOT's `TObject::kIsReferenced`.
+_IS_REFERENCED = 1 << 4
 
 
 class RootInput(InputFile):
@@ -90,7 +94,10 @@ class RootInput(InputFile):
 
     def _read(self, name: str, branch: "_RootBranch", start: int, stop: int) -> ak.contents.Content:
         with self.reading(f"the branch {quoted(name)} (choose columns that leave it out)"):
-            layout = branch.array(entry_start=start, entry_stop=stop).layout
+            if _holds_status_bits(branch):
+                layout = _status_bits(branch, start, stop)
+            else:
+                layout = branch.array(entry_start=start, entry_stop=stop).layout
         # A branch that was given no title has its name there, perhaps with its type: "pt[n]/F".
         untitled = re.escape(branch.name) + r"(\[[^]]*\])*(/\w)?|"
         title = branch.title or ""
@@ -124,6 +131,34 @@ class RootInput(InputFile):
 
 def _is_rntuple(tree: "_RootTree") -> bool:
     return hasattr(tree, "cluster_summaries")
+
+
+def _holds_status_bits(branch: "_RootBranch") -> bool:
+    """Whether it is the member `fBits` of a list of TObjects, as in the trees of Delphes."""
+    uproot = require("uproot", "convert", "Reading ROOT files")
+    is_named = isinstance(branch, uproot.TBranch) and branch.name.endswith(".fBits")
+    return is_named and branch.interpretation == uproot.AsJagged(uproot.AsDtype(">u4"))
+
+
+def _status_bits(branch: "uproot.TBranch", start: int, stop: int) -> ak.contents.Content:
+    """ROOT puts two more bytes after the bits of an object that another refers to.
+
+    uproot does not expect those. It raises, or if the sizes happen to divide, gives wrong values.
+    """
+    uproot = require("uproot", "convert", "Reading ROOT files")
+    halves = uproot.AsJagged(uproot.AsDtype(">u2"))
+    lists = ak.to_packed(branch.array(halves, entry_start=start, entry_stop=stop)).layout
+    words = lists.content.data.astype(np.uint32)
+    steps = np.where(words[1:] & _IS_REFERENCED, 3, 2).astype(np.uint8).tobytes()
+    firsts, at = array.array("q"), 0
+    while at < len(words):
+        firsts.append(at)
+        at += steps[at]
+    starts = np.frombuffer(firsts, np.int64)
+    bits = ak.contents.NumpyArray(words[starts] << 16 | words[starts + 1])
+    return ak.contents.ListOffsetArray(
+        ak.index.Index64(starts.searchsorted(lists.offsets.data)), bits
+    )
 
 
 def _branches(tree: "_RootTree") -> dict[str, "_RootBranch"]:

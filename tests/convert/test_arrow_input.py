@@ -1,10 +1,12 @@
 import datetime
+import re
 import uuid
 from decimal import Decimal
 from pathlib import Path
 
 import awkward as ak
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -198,13 +200,72 @@ def test_a_slot_of_a_tuple_keeps_its_number(cli):
     assert awkzarr.from_zarr("out.zarr").to_list() == [{"pair": {"1": 2}}]
 
 
-def test_a_type_that_is_not_read_is_named_and_can_be_left_out(cli):
+def test_all_columns_that_are_not_read_are_named_and_can_be_left_out(cli):
+    months = pa.array([(1, 2, 3)] * 2, pa.month_day_nano_interval())
+    inside = pa.StructArray.from_arrays([months], ["m"])
+    table = pa.table([months, [1, 2], inside, [3, 4], [5, 6]], names=["a", "id", "b", "c", "c"])
+    write_feather(table, "in.feather")
+    line = cli.fails("convert", "in.feather", "out.zarr")
+    assert sorted(re.findall('the column "(.)"', line)) == ["a", "b", "c"]
+    assert 'the column "a"' in cli.fails("convert", "in.feather", "out.zarr", "-c", "a,id")
+    cli("convert", "in.feather", "out.zarr", "--columns", "id")
+    skipped = cli.run("convert", "in.feather", "out.zarr", "--append", "--skip-unreadable")
+    assert sorted(re.findall('the column "(.)" is left out', skipped.err)) == ["a", "b", "c"]
+    assert awkzarr.from_zarr("out.zarr").to_list() == [{"id": 1}, {"id": 2}] * 2
+
+
+def test_old_timestamps_that_fit_no_one_unit_spare_the_other_columns(cli):
+    far, fine = np.array(["9999-12-31"], "M8[us]"), np.array([1], "M8[ns]")
+    table = pa.table({"id": [7], "far": far, "fine": fine})
+    pq.write_table(table, "in.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert "no 64-bit time holds both" in cli.fails("convert", "in.parquet", "out.zarr")
+    cli("convert", "in.parquet", "out.zarr", "-c", "id,far")
+    assert awkzarr.from_zarr("out.zarr").to_list() == [{"id": 7, "far": far.item()}]
+
+
+def test_a_union_keeps_the_values_of_its_members(cli):
     members = [pa.array([2**53 + 1, 0]), pa.array([0.5, 1.5])]
     union = pa.UnionArray.from_sparse(pa.array([0, 1], "int8"), members)
-    write_feather(pa.table({"a": [1, 2], "b": union}), "in.feather")
-    assert 'the column "b" has the Arrow type' in cli.fails("convert", "in.feather", "out.zarr")
-    cli("convert", "in.feather", "out.zarr", "--columns", "a")
-    assert awkzarr.from_zarr("out.zarr").to_list() == [{"a": 1}, {"a": 2}]
+    write_feather(pa.table({"b": union}), "in.feather")
+    cli("convert", "in.feather", "out.zarr")
+    assert awkzarr.from_zarr("out.zarr").to_list() == [{"b": 2**53 + 1}, {"b": 1.5}]
+
+
+def test_arrows_own_types_and_metadata_go_to_zarr_and_back(cli):
+    table = pa.table(
+        {
+            "when": pa.array([1, None], pa.timestamp("us", "Asia/Tokyo")),
+            "price": pa.array([[Decimal("1.25")], []], pa.list_(pa.decimal128(30, 2))),
+            "image": pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((2, 3, 2), "f4")),
+            "tags": pa.array([[("a", 1)], None], pa.map_(pa.string(), pa.int8())),
+        },
+        metadata={"geo": '{"version": "1.1.0"}'},
+    )
+    pq.write_table(table, "in.parquet")
+    cli("convert", "in.parquet", "out.zarr")
+    cli("convert", "out.zarr", "back.parquet")
+    assert pq.read_table("back.parquet").equals(pq.read_table("in.parquet"), check_metadata=True)
+
+
+def test_inputs_with_other_decimals_share_a_parquet_file(cli):
+    prices = [Decimal("123.4"), Decimal("0.001")]
+    for name, price in zip("ab", prices, strict=True):
+        pq.write_table(pa.table({"price": [price]}), f"{name}.parquet")
+    cli("convert", "a.parquet", "b.parquet", "out.parquet")
+    assert pq.read_table("out.parquet")["price"].to_pylist() == prices
+
+
+def test_a_pandas_index_that_is_in_no_column_is_kept(cli, monkeypatch):
+    monkeypatch.setattr(arrow_input, "_MAX_BATCH_ROWS", 2)
+    frame = pd.DataFrame({"x": [0.5, 1.5, 2.5]}, pd.RangeIndex(101, 104, name="id"))
+    frame.to_parquet("a.parquet")
+    frame[:1].to_parquet("b.parquet")
+    assert pq.read_schema("a.parquet").names == ["x"]
+    cli("convert", "a.parquet", "b.parquet", "out.zarr")
+    cli("convert", "out.zarr", "back.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("back.parquet"), pd.concat([frame, frame[:1]]))
+    cli("convert", "a.parquet", "ids.jsonl", "-c", "id")
+    assert Path("ids.jsonl").read_text().split() == ['{"id":101}', '{"id":102}', '{"id":103}']
 
 
 @pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 26, reason="it writes an invalid file")

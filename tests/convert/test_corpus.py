@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import awkward as ak
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -32,9 +33,40 @@ def test_root_files_equal_what_uproot_reads(corpus, convert):
             [tree] = file.values()
             expected = tree.arrays()
         array = convert(name)
-        assert str(array.type) == str(expected.type)
+        assert (array.fields, array.type) == (expected.fields, expected.type)
         # As text, NaN equals itself.
         assert repr(array.to_list()) == repr(expected.to_list())
+
+
+def test_branches_that_share_a_name_are_both_kept(cli, corpus):
+    result = cli.run("convert", corpus / "root-odd/uproot-issue513.root", "out.zarr")
+    assert "share a name" in result.err
+    array = awkzarr.from_zarr("out.zarr")
+    assert array["Particle_size"][:3].to_list() == [2519, 2580, 1992]
+    assert array["Particle_size#2"][:3].to_list() == [201, 125, 111]
+    assert ak.num(array["Particle.PT#2"])[:3].to_list() == [201, 125, 111]
+    for name in (name for name in array.fields if ".fBits" in name):
+        assert ak.all(ak.num(array[name]) == ak.num(array[name.replace("fBits", "fUniqueID")]))
+    assert ak.all(array["Particle.fBits"] & 16)
+
+
+def test_a_tree_whose_sizes_are_floats(corpus, convert):
+    with uproot.open(corpus / "root-odd/uproot-issue-250.root") as file:
+        expected = file["B4"].arrays()
+    assert convert("root-odd/uproot-issue-250.root").to_list() == expected.to_list()
+
+
+def test_a_nanoaod_is_nested_with_its_titles_and_goes_back_to_root(cli, corpus, convert):
+    name = "root/nanoAOD_2015_CMS_Open_Data_ttbar.root"
+    events = convert(f"{name}:Events", "--nest", "-c", "*Muon*,MET_*,run")
+    cli("convert", "out.zarr", "back.root")
+    with uproot.open(corpus / name) as file, uproot.open("back.root") as back:
+        tree = file["Events"]
+        assert events.Muon.eta.to_list() == tree["Muon_eta"].array().to_list()
+        assert events.MET.pt.to_list() == tree["MET_pt"].array().to_list()
+        assert events.Muon.dxy.layout.content.parameter("__doc__") == tree["Muon_dxy"].title
+        assert events.nMuon.layout.parameter("__doc__") == tree["nMuon"].title
+        assert back["Events"].arrays().to_list() == events.to_list()
 
 
 def with_pairs(value, kind):
@@ -52,7 +84,7 @@ def test_parquet_files_equal_what_pyarrow_reads_and_convert_back(cli, corpus, co
         ]
         assert convert(name).to_list() == expected
         cli("convert", "out.zarr", "back.parquet", "--overwrite")
-        assert pq.read_table("back.parquet").to_pylist() == expected
+        assert pq.read_table("back.parquet").to_pylist() == table.to_pylist()
 
 
 def test_geojson_files_equal_what_json_reads_and_convert_back(cli, corpus, convert):
@@ -63,6 +95,8 @@ def test_geojson_files_equal_what_json_reads_and_convert_back(cli, corpus, conve
         assert cli.run("convert", "out.zarr", "back.jsonl", "--overwrite").status == 0
         lines = Path("back.jsonl").read_bytes().splitlines()
         assert list(map(json.loads, lines)) == expected["features"]
+        cli("convert", "out.zarr", "back.geojson", "--overwrite")
+        assert json.loads(Path("back.geojson").read_bytes()) == expected
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import awkward as ak
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import uproot
 
 import awkzarr
 from awkzarr._convert.json_output import write_json_lines
@@ -71,6 +72,12 @@ def test_a_none_after_a_batch_with_no_mask_is_kept(tmp_path):
         ("a.jsonl", {"x": NOT_UTF8}, 'not UTF-8, as at "x"'),
         ("a.jsonl", [{"x": [{"y": b"a"}]}], 'bytes, as at "x.y"'),
         ("a.jsonl", [1j], "complex128"),
+        ("a.geojson", [{"x": 1}], 'needs a column "geometry"'),
+        ("a.geojson", [{"geometry": "POINT (1 2)"}], 'as at "geometry"'),
+        ("a.root", [1], "rows that are records"),
+        ("a.root", [{"x": [b"a"]}], 'bytes, as at "x"'),
+        ("a.root", {"x": [1, "a"]}, 'a union of types, as at "x"'),
+        ("a.root", {"x": np.zeros(1, "M8[s]")}, "datetime64[s]"),
         ("a.jsonl", np.array([1], "m8[s]"), "timedelta64[s]"),
     ],
 )
@@ -100,7 +107,7 @@ def test_dates_are_iso_text_in_json(cli):
     times = np.array([["2020-02-29T12:00:00.000000001", "NaT"]], "M8[ns]")
     awkzarr.to_zarr(times, "in.zarr")
     cli("convert", "in.zarr", "a.jsonl")
-    assert json.loads(Path("a.jsonl").read_text()) == ["2020-02-29T12:00:00.000000001", "NaT"]
+    assert json.loads(Path("a.jsonl").read_text()) == ["2020-02-29T12:00:00.000000001", None]
 
 
 def test_what_is_left_out_or_not_strict_draws_a_warning(cli):
@@ -145,3 +152,61 @@ def test_a_file_that_appears_during_the_write_is_not_replaced(tmp_path, monkeypa
         "a.jsonl": "theirs",
         "b.jsonl": "1\n",
     }
+
+
+def test_nat_is_null_at_any_depth_and_a_zone_gives_utc(cli):
+    times = ak.Array(np.array(["2020-01-01", "NaT"], "M8[s]"))
+    zoned = ak.with_parameter(times, "awkzarr.timezone", "Asia/Tokyo")
+    mixed = ak.concatenate([times[1:], [5]])
+    awkzarr.to_zarr({"a": ak.mask(times, [False, True]), "b": mixed, "c": zoned}, "in.zarr")
+    cli("convert", "in.zarr", "a.jsonl")
+    assert list(map(json.loads, Path("a.jsonl").read_text().splitlines())) == [
+        {"a": None, "b": None, "c": "2020-01-01T00:00:00Z"},
+        {"a": None, "b": 5, "c": None},
+    ]
+
+
+@pytest.mark.parametrize("compression", ["auto", "fast", "small", "none"])
+def test_root_is_read_by_uproot(cli, compression):
+    awkzarr.to_zarr(ROWS, "in.zarr")
+    cli("convert", "in.zarr", "in.zarr", "out.root:skim/mine", "--compression", compression)
+    with uproot.open("out.root") as file:
+        assert file["skim/mine"].arrays().to_list() == ROWS * 2
+
+
+@pytest.mark.parametrize("rows", [slice(0, 0), slice(1, None)])
+def test_root_takes_any_layout_of_its_types(cli, rows):
+    array = ak.Array({"m": np.ones((3, 2, 2), "u1"), "c": ak.str.to_categorical(["a", None, "a"])})
+    awkzarr.to_zarr(array[rows], "in.zarr")
+    cli("convert", "in.zarr", "out.root")
+    with uproot.open("out.root") as file:
+        assert file["Events"].arrays().to_list() == array[rows].to_list()
+
+
+POINT = {"type": "Point", "coordinates": [1.5, 2.5]}
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_feature_collection_comes_back_as_it_was(cli, count):
+    features = [
+        {"type": "Feature", "id": 7, "geometry": POINT, "properties": {"name": "é"}},
+        {"type": "Feature", "geometry": None, "properties": None},
+        {
+            "type": "Feature",
+            "geometry": {"type": "GeometryCollection", "geometries": [POINT]},
+            "properties": {"name": None},
+        },
+    ]
+    collection = {"type": "FeatureCollection", "@context": "x", "features": features[:count]}
+    Path("in.geojson").write_text(json.dumps(collection))
+    cli("convert", "in.geojson", "out.zarr")
+    cli("convert", "out.zarr", "out.geojson")
+    assert json.loads(Path("out.geojson").read_bytes()) == collection
+
+
+def test_columns_beside_a_geometry_are_its_properties(cli):
+    awkzarr.to_zarr([{"geometry": POINT, "n": 1}], "in.zarr")
+    cli("convert", "in.zarr", "out.geojson.gz")
+    assert json.loads(gzip.decompress(Path("out.geojson.gz").read_bytes()))["features"] == [
+        {"type": "Feature", "geometry": POINT, "properties": {"n": 1}}
+    ]

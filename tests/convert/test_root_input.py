@@ -73,7 +73,10 @@ def test_a_branch_that_cannot_be_read_is_never_dropped_unasked(cli, monkeypatch)
         return known(branch, *args, **kwargs)
 
     monkeypatch.setattr(identify, "interpretation_of", interpretation_of)
-    assert 'the branch "pt"' in cli.fails("convert", "in.root", "out.zarr")
+    assert 'the column "pt" (Unknown' in cli.fails("convert", "in.root", "out.zarr")
+    skipped = cli.run("convert", "in.root", "skipped.zarr", "--skip-unreadable")
+    assert 'warning: in.root: the column "pt" is left out' in skipped.err
+    assert awkzarr.open("skipped.zarr").fields == ["run", "npt"]
     cli("convert", "in.root", "out.zarr", "--columns", "run")
     assert awkzarr.from_zarr("out.zarr").run.to_list() == 2 * COLUMNS["run"].to_list()
 
@@ -84,3 +87,26 @@ def test_a_file_without_a_tree_or_cut_short_says_so(cli):
     assert "no TTree or RNTuple" in cli.fails("convert", "in.root", "out.zarr")
     Path("in.root").write_bytes(Path("in.root").read_bytes()[:150])
     assert "in.root: cannot read it as a ROOT file" in cli.fails("convert", "in.root", "out.zarr")
+
+
+def test_a_tree_is_named_after_a_colon(cli):
+    with uproot.recreate("in.root") as file:
+        add_ttree(file, "a", 1)
+        add_ttree(file, "folder/b", 2)
+    cli("convert", "in.root:a", "in.root:folder/b", "out.zarr")
+    assert len(awkzarr.open("out.zarr")) == 15
+    assert "both an input" in cli.fails(
+        "convert", "in.root:a", "in.root:b", "--overwrite", status=2
+    )
+
+
+def test_titles_are_kept_and_may_differ_between_files(cli):
+    for name in ("first", "second"):
+        rows = ak.Array({"pt": ak.with_parameter(COLUMNS["pt"], "__doc__", name)})
+        with uproot.recreate(f"{name}.root") as file:
+            file.mkrntuple("events", rows)
+    for output in ("out.zarr", "out.parquet", "out.root"):
+        cli("convert", "first.root", "second.root", output)
+        cli("convert", output, "back.zarr", "--overwrite")
+        found = awkzarr.from_zarr("back.zarr").pt
+        assert (len(found), found.layout.parameter("__doc__")) == (10, "first")

@@ -49,9 +49,9 @@ def test_a_program_ends_though_duckdb_has_not_finished_the_stream(store):
     awkzarr.to_zarr({"n": np.arange(3_000_000)}, store)
     code = (
         "import sys, awkzarr, duckdb; ds = awkzarr.open(sys.argv[1]); "
-        "print(duckdb.sql('select n from ds limit 1').fetchone())"
+        "print(duckdb.sql('select n from ds limit 1').fetchall())"
     )
-    assert subprocess.check_output([sys.executable, "-c", code, store], timeout=60) == b"(0,)\n"
+    assert subprocess.check_output([sys.executable, "-c", code, store], timeout=60) == b"[(0,)]\n"
 
 
 def test_a_duckdb_result_is_stored(store):

@@ -38,7 +38,7 @@ F4 = np.ones((2, 3), "f4")
         ([{"a": np.array(["x", "yz"])}], "{a: var * string}"),
         ([{"a": np.zeros(1, "i1,f4")}], "{a: var * {f0: int8, f1: float32}}"),
         ([{"a": pd.Series(I2)}], "{a: var * int16}"),
-        ([{"a": pa.array([1, None])}], "{a: var * ?int64}"),
+        ([{"a": pd.Series([1, None], dtype=object)}], "{a: var * ?int64}"),
     ],
 )
 @pytest.mark.parametrize("container", [list, iter, lambda rows: np.fromiter(rows, object)])
