@@ -107,6 +107,10 @@ def _columns(columns: dict[Any, Any]) -> Arrays:
     return [ak.Array({name: whole(column) for name, column in columns.items()})]
 
 
+def _series(series: object) -> Arrays:
+    return [frames.from_series(series)]
+
+
 def _is_array_like(data: Any) -> bool:
     """Such as an h5py dataset, a Zarr array or an xarray DataArray."""
     return hasattr(type(data), "__array__") and isinstance(getattr(data, "dtype", None), np.dtype)
@@ -171,7 +175,8 @@ _ADAPTERS: list[tuple[Callable[[Any], bool], Callable[[Any], Arrays]]] = [
     (_is(np.ndarray, np.void), _numpy),
     (_is(list, tuple), _rows),
     (_is_from("pandas", "DataFrame"), lambda data: [frames.from_frame(data)]),
-    (_is_from("pandas", "Series", "Index", "Categorical"), lambda data: [frames.from_series(data)]),
+    (_is_from("pandas", "Series", "Index"), _series),
+    (_is_from("pandas.api.extensions", "ExtensionArray"), _series),
     (_is_from("xarray", "Dataset"), lambda data: XarrayRows(data).batches(_BATCH_BYTES)),
     (_is_from("xarray", "DataArray"), _array_like),
     (arrow_in.speaks_arrow, arrow_in.arrays),

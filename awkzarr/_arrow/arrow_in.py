@@ -48,11 +48,20 @@ def arrays(data: Any) -> Iterator[ak.Array]:
         return _column(pa.array(data))
     # A stream is of a table or of one column, and the protocol cannot tell a column of structs
     # from a table. Columns, such as Polars' Series, are the ones with a dtype.
-    if not hasattr(type(data), "dtype"):
-        with suppress(pa.ArrowInvalid):
-            length = len(data) if isinstance(data, Sized) else None
-            return _table(pa.RecordBatchReader.from_stream(data), length)
+    if hasattr(type(data), "dtype"):
+        # Release 1.0 iterated these. So that they join what it stored, they are never categorical.
+        return (ak.Array(without_categories(one.layout)) for one in _column(pa.chunked_array(data)))
+    with suppress(pa.ArrowInvalid):
+        length = len(data) if isinstance(data, Sized) else None
+        return _table(pa.RecordBatchReader.from_stream(data), length)
     return _column(pa.chunked_array(data))
+
+
+def without_categories(layout: Content) -> Content:
+    """The plain values of a categorical; any other layout as it is."""
+    if layout.parameter("__array__") != "categorical":
+        return layout
+    return layout.copy(parameters=None).to_packed()
 
 
 def _table(reader: "pyarrow.RecordBatchReader", length: int | None) -> Iterator[ak.Array]:

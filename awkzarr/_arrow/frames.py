@@ -62,8 +62,12 @@ def from_frame(frame: "pandas.DataFrame") -> ak.Array:
 
 
 def from_series(series: Any) -> ak.Array:
-    """The values of a Series, an Index or one of pandas' arrays."""
-    return ak.Array(_layout(_pandas().Series(series, copy=False), keep_shapes=False))
+    """The values of a Series, an Index or one of pandas' arrays.
+
+    Release 1.0 iterated these. So that they join what it stored, they are never categorical.
+    """
+    layout = _layout(_pandas().Series(series, copy=False), keep_shapes=False)
+    return ak.Array(arrow_in.without_categories(layout))
 
 
 def _layout(series: "pandas.Series", *, keep_shapes: bool) -> Content:

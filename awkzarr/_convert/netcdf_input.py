@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import awkward as ak
@@ -13,6 +13,7 @@ from awkzarr._convert.input_file import BATCH_BYTES, InputFile
 from awkzarr._errors import printable, require
 from awkzarr._foreign.search import member_attributes
 from awkzarr._nodes import columns, forms
+from awkzarr._stores.handing_over import for_zarr
 from awkzarr._stores.store import Store
 from awkzarr._xarray import ROWSIZE, SAMPLE_DIMENSION
 from awkzarr._xarray.xarray_in import XarrayRows
@@ -30,8 +31,6 @@ class XarrayInput(InputFile):
         super().__init__(Path(location).expanduser())
         self._group, self._is_zarr = group, is_zarr
         self._location = location if is_url(location) else str(self.path)
-        if is_zarr and location.lower().endswith(".zip"):
-            self._location = f"zip::{self._location}"
         self.name = printable(location)
         with self._open() as rows:
             self.length, self.attrs = rows.length, rows.attrs
@@ -50,19 +49,22 @@ class XarrayInput(InputFile):
     def _open(self) -> Iterator[XarrayRows]:
         kind = "CF arrays in Zarr" if self._is_zarr else "NetCDF"
         xarray = require("xarray", "xarray", f"Reading {kind}")
-        if self._is_zarr:
-            options = {"engine": "zarr"}
-        else:
+        if not self._is_zarr:
             require("netCDF4", "netcdf", "Reading NetCDF")
-            options = {"engine": "netcdf4"}
-        with self.reading(f"it as {kind}"), warnings.catch_warnings():
-            # It is advice on the speed of opening, for whoever wrote the store.
-            warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
-            # A duration stays the number that it is stored as, with its units.
-            dataset = xarray.open_dataset(
-                self._location, group=self._group, cache=False, decode_timedelta=False, **options
-            )
-        with self.reading(f"it as {kind}"), dataset:
-            if not dataset.variables:
-                raise FileError(f"{self.name}: it has no variables. Choose a group with --path.")
-            yield XarrayRows(dataset)
+        opening = for_zarr if self._is_zarr else nullcontext
+        with self.reading(f"it as {kind}"), opening(self._location) as source:
+            with warnings.catch_warnings():
+                # It is advice on the speed of opening, for whoever wrote the store.
+                warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
+                dataset = xarray.open_dataset(
+                    source,
+                    engine="zarr" if self._is_zarr else "netcdf4",
+                    group=self._group,
+                    cache=False,
+                    # A duration stays the number that it is stored as, with its units.
+                    decode_timedelta=False,
+                )
+            with dataset:
+                if not dataset.variables:
+                    raise FileError(f"{self.name}: it has no variables. Name a group with --path.")
+                yield XarrayRows(dataset)

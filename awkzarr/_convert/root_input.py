@@ -100,7 +100,8 @@ class RootInput(InputFile):
                 layout = branch.array(entry_start=start, entry_stop=stop).layout
         # A branch that was given no title has its name there, perhaps with its type: "pt[n]/F".
         untitled = re.escape(branch.name) + r"(\[[^]]*\])*(/\w)?|"
-        title = branch.title or ""
+        # An RNTuple's field has a description.
+        title = (branch.description if hasattr(branch, "description") else branch.title) or ""
         return layout if re.fullmatch(untitled, title) else layout.with_parameter(hints.DOC, title)
 
     def _choose(self, file: "uproot.ReadOnlyDirectory", asked: str | None) -> str:

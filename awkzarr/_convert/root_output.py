@@ -20,7 +20,7 @@ from awkzarr._convert.output_file import (
 from awkzarr._errors import printable, require
 from awkzarr._nodes import forms, plan
 
-_CODECS = {"auto": ("ZSTD", 3), "fast": ("LZ4", 1), "small": ("ZSTD", 12)}
+_CODECS = {"auto": ("ZSTD", 3), "fast": ("LZ4", 1), "small": ("ZSTD", 12), None: ("ZLIB", 0)}
 
 
 def write_root(
@@ -28,10 +28,10 @@ def write_root(
 ) -> None:
     """Write one or more batches of one type as a cluster each. A TTree holds no nested data."""
     uproot, name = require("uproot", "convert", "Writing ROOT files"), printable(str(path))
-    codec = None if compression is None else _CODECS[compression]
+    codec, level = _CODECS[compression]
     with (
         new_file(path, overwrite=overwrite) as data,
-        uproot.recreate(data, compression=codec and getattr(uproot, codec[0])(codec[1])) as file,
+        uproot.recreate(data, compression=getattr(uproot, codec)(level)) as file,
     ):
         writer = first_type = None
         for batch in batches:

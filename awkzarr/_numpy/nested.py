@@ -59,7 +59,9 @@ def from_rows(rows: Iterable[Any]) -> Content:
     """The layout of some rows. An iterator is gone through once."""
     try:
         if isinstance(rows, list | tuple):
-            return _layout(list(_plain(rows, copy=False) if holds_arrays(rows) else rows))
+            if holds_arrays(rows):
+                return _layout(_plain(list(rows), copy=False))
+            return ak.from_iter(rows, highlevel=False)
         # Rows without arrays go straight to awkward's buffers, so no list of them is ever held.
         later, rest = list[Any](), iter(rows)
         start = ak.from_iter(_until_an_array(rest, later), highlevel=False)
@@ -206,7 +208,10 @@ def _lists(items: list[Any]) -> Content:
 
 def _items(arrays: list[Array]) -> Content:
     """The items along the first axis of arrays of one `_family`. Further axes become lists."""
-    flat = flattening.flat_items(arrays, None)
+    found = {array.dtype for array in arrays if array.size}
+    # NumPy would make floats of uint64 beside a signed type.
+    signs_differ = {dtype.kind for dtype in found} == {"i", "u"} and np.dtype("u8") in found
+    flat = flattening.flat_items(arrays, np.dtype("i8") if signs_differ else None)
     mask = flattening.flat_mask(arrays, set(map(type, arrays)), flat.dtype)
     content = plain_layout(flat if mask is None else np.ma.MaskedArray(flat, mask))
     shapes = np.array([array.shape for array in arrays], np.int64)

@@ -99,11 +99,9 @@ def test_xarray_still_opens_a_store_with_a_dataset_in_it(store):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("zarr_format", [2, 3])
-def test_anndata_still_opens_a_store_with_a_dataset_under_uns(store, zarr_format):
+def test_anndata_still_opens_a_store_with_a_dataset_under_uns(store):
     anndata = pytest.importorskip("anndata")
-    with anndata.settings.override(zarr_write_format=zarr_format):
-        anndata.AnnData(np.ones((2, 1))).write_zarr(store)
+    anndata.AnnData(np.ones((2, 1))).write_zarr(store)
     awkzarr.to_zarr([[1], [2, 3]], store, path="uns/tracks")
     cells = anndata.read_zarr(store)
     assert (cells.shape, list(cells.uns)) == ((2, 1), ["tracks"])

@@ -31,6 +31,7 @@ F4 = np.ones((2, 3), "f4")
         ([{"a": I2}, {"a": F4}], "{a: var * union[int16, var * float32]}"),
         ([{"a": I2}, {"a": "x"}, {"a": I2[:1]}], "{a: union[var * int16, string]}"),
         ([{"a": I2 > 0}, {"a": I2}], "{a: var * union[bool, int16]}"),
+        ([{"a": I2}, {"a": I2.astype("u8")}], "{a: var * int64}"),
         ([(I2, 1), (I2, 2)], "(var * int16, int64)"),
         ([{"a": np.array(3, "u1")}], "{a: uint8}"),
         ([{"a": I2.astype(">i2")}], "{a: var * int16}"),

@@ -45,8 +45,13 @@ def test_a_column_comes_back_as_it_was(store, name):
     pd.testing.assert_frame_equal(
         awkzarr.to_zarr(frame, store).to_pandas(), frame, check_exact=True
     )
-    found = awkzarr.to_zarr({"x": frame[name]}, store, mode="w").to_pandas()["x"]
-    pd.testing.assert_series_equal(found, frame[name], check_names=False, check_exact=True)
+
+
+@pytest.mark.parametrize("name", sorted(COLUMNS.keys() - {"category"}))
+def test_a_series_comes_back_as_it_was(store, name):
+    series = pd.Series(COLUMNS[name], name="x")
+    found = awkzarr.to_zarr({"x": series}, store).to_pandas()["x"]
+    pd.testing.assert_series_equal(found, series, check_exact=True)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +66,8 @@ def test_a_column_comes_back_as_it_was(store, name):
         (pd.Series([0, 1], dtype="Sparse[int8]"), "int8", [0, 1]),
         (pd.Series([[1]], dtype=pd.ArrowDtype(pa.list_(pa.int8()))), "option[var * ?int8]", [[1]]),
         (pd.Series([7], pd.Index(["k"], name="key")), "int64", [7]),
+        (pd.array([3, None], "Int8"), "?int8", [3, None]),
+        (pd.Series(["a", None], dtype="category"), "?string", ["a", None]),
         (pd.Index([3], "u1"), "uint8", [3]),
     ],
 )
