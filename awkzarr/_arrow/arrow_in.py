@@ -69,12 +69,13 @@ def _table(reader: "pyarrow.RecordBatchReader", length: int | None) -> Iterator[
         if count > 1:
             raise ValueError(f"two columns are named {quoted(name)}")
     facts, start = SchemaFacts(reader.schema, length, "the table"), 0
+    schema = metadata.without_file_types(reader.schema)
     with reader:
         for batch in filter(len, reader):
-            yield from_batch(batch, reader.schema, facts, start)
+            yield from_batch(batch, schema, facts, start)
             start += len(batch)
     if not start:
-        yield from_batch(empty_batch(reader.schema), reader.schema, facts, 0)
+        yield from_batch(empty_batch(schema), schema, facts, 0)
 
 
 def _column(column: "pyarrow.Array | pyarrow.ChunkedArray") -> Iterator[ak.Array]:

@@ -163,6 +163,8 @@ def to_frame(array: ak.Array, lone_name: str) -> "pandas.DataFrame":
 def _holds_ndarrays(layout: Content) -> bool:
     """Whether each value is a plain array of numbers, of which Arrow would lose the shape."""
     layout = layout.content if layout.is_option else layout
+    if layout.is_numpy:
+        return bool(layout.data.ndim > 1 and not layout.parameters)
     if not layout.is_list or layout.parameters:
         return is_ndarray(layout)
     layout = layout.content
@@ -175,8 +177,10 @@ def _series(name: str, layout: Content) -> Any:
     pd = _pandas()
     if layout.is_numpy and layout.data.ndim == 1 and not hints.FOR_ARROW & layout.parameters.keys():
         return pd.Series(layout.data)
-    if _holds_ndarrays(layout) and not (layout.content if layout.is_option else layout).is_regular:
-        return pd.Series(to_numpy(ak.Array(layout), pad=False, fill_values={}))
+    if _holds_ndarrays(layout):
+        # As lists, regular rows become cells too, and a missing one None.
+        lists = ak.from_regular(layout, axis=1) if layout.purelist_depth > 1 else ak.Array(layout)
+        return pd.Series(to_numpy(lists, pad=False, fill_values={}))
     if any(node.is_union for node in forms.from_form(layout.form).descend()):
         raise ValueError(
             f"pandas cannot hold a union of types, as at {column_name([name])}. "

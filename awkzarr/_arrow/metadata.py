@@ -23,7 +23,8 @@ EXTENSION_NAME, EXTENSION_METADATA = "ARROW:extension:name", "ARROW:extension:me
 #: In a field's or a schema's metadata: the parameters that Arrow has no other place for.
 _PARAMETERS = "awkzarr.parameters"
 _ATTRS = ("PANDAS_ATTRS", "AWKWARD_ATTRS")
-_AWKWARD_TYPES = ("ak:parameters", "awkward_array_metadata")
+_FILE_TYPES = "awkward_array_metadata"
+_AWKWARD_TYPES = ("ak:parameters", _FILE_TYPES)
 # These say nothing that Arrow's types do not.
 _IMPLIED = frozenset({"__array__", hints.TIMEZONE, hints.DECIMAL, hints.ARROW, hints.METADATA})
 
@@ -101,6 +102,12 @@ def has_awkward_types(schema: "pyarrow.Schema") -> bool:
     return any(key.encode() in (schema.metadata or {}) for key in _AWKWARD_TYPES) or any(
         getattr(kind, "extension_name", None) == "awkward" for kind in schema.types
     )
+
+
+def without_file_types(schema: "pyarrow.Schema") -> "pyarrow.Schema":
+    """Less what `ak.to_parquet` noted of its columns. A table in memory may have others by now."""
+    found = schema.metadata or {}
+    return schema.with_metadata({k: v for k, v in found.items() if k != _FILE_TYPES.encode()})
 
 
 class SchemaFacts:

@@ -6,6 +6,7 @@ from decimal import Decimal
 import awkward as ak
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 
@@ -65,6 +66,12 @@ def test_what_awkward_wrote_keeps_its_type_also_when_sliced(store, convert):
     array = ak.Array([{"x": None, "t": (1, "a")}, {"x": 2, "t": (3, "")}] * 2, with_name="Row")
     found = awkzarr.to_zarr(convert(array)[1:], store).read()
     assert (str(found.type), found.to_list()) == (str(array[1:].type), array[1:].to_list())
+
+
+def test_a_table_from_awkwards_file_may_have_gained_a_column(store, tmp_path):
+    ak.to_parquet(ak.Array([{"x": [1]}]), tmp_path / "a.parquet")
+    table = pq.read_table(tmp_path / "a.parquet").append_column("y", [[2]])
+    assert awkzarr.to_zarr(table, store).read().to_list() == [{"x": [1], "y": 2}]
 
 
 class OneArray:

@@ -137,3 +137,12 @@ def test_nested_values_keep_their_integers_and_a_union_is_named(store):
     assert ds[["r"]].to_pandas()["r"].tolist() == [row["r"] for row in rows]
     with pytest.raises(ValueError, match='a union of types, as at "u"'):
         ds.to_pandas()
+
+
+@pytest.mark.parametrize("mask", [None, [True, False]])
+def test_a_regular_column_gives_an_ndarray_for_each_row(store, mask):
+    images = np.arange(8, dtype="f4").reshape(2, 2, 2)
+    ds = awkzarr.to_zarr({"image": images if mask is None else ak.mask(images, mask)}, store)
+    first, second = ds.to_pandas()["image"]
+    np.testing.assert_array_equal(first, images[0], strict=True)
+    assert (second is None) == (mask is not None)
