@@ -32,8 +32,10 @@ def _from_ndarray(data: Array) -> ak.contents.Content:
         return ak.contents.NumpyArray(np.asarray(data))
     if data.dtype.kind == "O" and not np.ma.isMaskedArray(data):
         cells = data.reshape(-1).tolist()
-        if not numpy_in.holds_ndarrays(set(map(type, cells))) and nested.holds_arrays(cells):
-            return nested.plain_layout(data)
+        # `layout_of` has the error for an item that contains itself.
+        with suppress(RecursionError):
+            if not numpy_in.holds_ndarrays(set(map(type, cells))) and nested.holds_arrays(cells):
+                return nested.plain_layout(data)
     return numpy_in.layout_of(data)
 
 

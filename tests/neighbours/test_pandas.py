@@ -1,6 +1,7 @@
 import datetime
 from decimal import Decimal
 
+import awkward as ak
 import numpy as np
 import pandas as pd
 import pyarrow as pa
