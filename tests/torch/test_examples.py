@@ -48,7 +48,8 @@ def test_the_whole_page_runs(tmp_path, monkeypatch):
     assert dict(awkzarr.open("nano.zarr").attrs) == {}
     skim = awkzarr.from_zarr("skim.zarr", behavior=saved.behavior)
     assert skim.Muon.jetIdxG.tolist() == [[2, -1], [3]]
-    assert skim.Jet[skim.Muon.jetIdx.mask[skim.Muon.jetIdx >= 0]].pt.tolist() == [[22, None], [23]]
+    matched = skim.Jet[ak.mask(skim.Muon.jetIdx, skim.Muon.jetIdx >= 0)]
+    assert matched.pt.tolist() == [[22, None], [23]]
 
 
 @pytest.mark.parametrize("name", ["Batches", "Rows", "collate"])
