@@ -68,6 +68,7 @@ def test_the_interface_is_the_pinned_one():
 
 def test_importing_loads_no_extra():
     extras = {"anywidget", "dask", "matplotlib", "pyarrow", "s3fs", "uproot"}
+    extras |= {"pandas", "torch", "xarray"}
     code = (
         "import sys, awkward, zarr; before = set(sys.modules); import awkzarr; "
         "print(*sys.modules.keys() - before)"

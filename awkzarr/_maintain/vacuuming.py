@@ -13,7 +13,7 @@ from awkzarr._chunks import parts, removal
 from awkzarr._format import names
 from awkzarr._log import records
 from awkzarr._read.snapshot import Snapshot
-from awkzarr._stores import groups
+from awkzarr._stores import consolidated, groups
 from awkzarr._stores.local import TEMPORARY, Folder
 from awkzarr._write.changes import SetHorizon
 from awkzarr._write.destination import begin_change
@@ -87,4 +87,5 @@ def vacuum(opened: Snapshot, older_than: timedelta | float) -> VacuumReport:
         doomed += temporaries
     for key in doomed:
         store.delete(key)
+    consolidated.refresh(store, 3)
     return VacuumReport(len(sizes), sum(sizes), len(left - gone))

@@ -1,11 +1,13 @@
 """Whole forms and layouts, to and from nodes and trees."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
 import awkward as ak
 
 from awkzarr._errors import FormatVersionError, column_name, printable
+from awkzarr._nodes import hints
 from awkzarr._nodes.base import MAX_DEPTH, MAX_LENGTH, InvalidLayout, Layout, Node, Path, Tree
 from awkzarr._nodes.indexed import Indexed
 from awkzarr._nodes.leaves import MISSING_PRIMITIVES, Empty, Leaf
@@ -140,5 +142,9 @@ def from_form(form: ak.forms.Form) -> Node:
 def type_text(node: Node, most: int = 200) -> str:
     """A node's type, for a message."""
     check_primitives(node, "the dataset")
-    text = printable(str(to_form(node).type))
+    # Awkward prints parameters as JSON, which has no place for NumPy's values or for bytes.
+    form = to_dict(
+        hints.stripped(node), lambda given, _: json.loads(json.dumps(given, default=repr))
+    )
+    text = printable(str(ak.forms.from_dict(form).type))
     return text if len(text) <= most else text[: most - 3] + "..."

@@ -190,6 +190,10 @@ class Folder(Store):
         name = f"{self.name.rstrip('/')}/{path}"
         return Folder(self._path(path), name, self.read_only) if path else self
 
+    def parent(self) -> "tuple[Folder, str] | None":
+        folder, name = os.path.split(self.root)
+        return (Folder(folder), name) if name else None
+
     def get(self, key: str, limit: int | None = None) -> bytes | None:
         try:
             with open(self._path(key), "rb", buffering=0) as file:

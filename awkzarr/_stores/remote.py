@@ -67,6 +67,12 @@ class Remote(Store):
         name = f"{self.name.rstrip('/')}/{printable(path)}"
         return Remote(self._client, name, f"{self._prefix}{path}/", self._sole_writer)
 
+    def parent(self) -> "tuple[Remote, str] | None":
+        if not self._prefix:
+            return None
+        above, slash, name = self._prefix[:-1].rpartition("/")
+        return Remote(self._client, self.name.rpartition("/")[0], above + slash), name
+
     async def _request(
         self, call: Callable[[str, *Arguments], Awaitable[T]], key: str, *args: *Arguments
     ) -> T:

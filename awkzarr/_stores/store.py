@@ -98,6 +98,10 @@ class Store(ABC):
     def delete(self, key: str) -> None:
         """Remove an object, or a folder with all that is in it. An absent one is no error."""
 
+    def parent(self) -> "tuple[Store, str] | None":
+        """The folder that this one lies in, and its name there; None if that cannot be reached."""
+        return None
+
     def get_many(self, keys: Sequence[str], limit: int | None = None) -> list[bytes | None]:
         """Several whole objects, in one round trip."""
         return [self.get(key, limit) for key in keys]

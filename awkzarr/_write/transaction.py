@@ -16,7 +16,7 @@ from awkzarr._format.names import new_part_name, part_time
 from awkzarr._log import committing, records, states
 from awkzarr._nodes.base import Tree
 from awkzarr._progress import Progress
-from awkzarr._stores import groups
+from awkzarr._stores import consolidated, groups
 from awkzarr._stores.location import Location
 from awkzarr._stores.store import Store
 
@@ -59,6 +59,7 @@ class Transaction:
         #: The parts that are ours to remove.
         self._own: set[str] = set()
         self._flushed: set[str] = set()
+        self._has_committed = False
 
     def __enter__(self) -> Self:
         return self
@@ -74,6 +75,8 @@ class Transaction:
     def close(self, error: BaseException | None = None) -> None:
         own, self._own = self._own, set()
         parts.discard(self.store, own)
+        if self._has_committed:
+            consolidated.refresh(self.store, self.zarr_format)
         # A draft that is still open was not committed, so it must see an error.
         error = error or AwkzarrError("the write was not committed")
         self._draft.__exit__(type(error), error, error.__traceback__)
@@ -166,7 +169,7 @@ class Transaction:
             error.add_note(_IN_DOUBT)
             raise
         else:
-            self.state = proposal.after
+            self.state, self._has_committed = proposal.after, True
             return True
         if failure is not None:
             raise failure
