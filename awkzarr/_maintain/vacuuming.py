@@ -13,7 +13,7 @@ from awkzarr._chunks import parts, removal
 from awkzarr._format import names
 from awkzarr._log import records, timeline
 from awkzarr._read.snapshot import Snapshot
-from awkzarr._stores import groups
+from awkzarr._stores import consolidated, groups
 from awkzarr._stores.local import TEMPORARY, Folder
 from awkzarr._write.changes import SetHorizon
 from awkzarr._write.destination import begin_change
@@ -110,4 +110,5 @@ def vacuum(
         doomed += temporaries
     for key in doomed:
         store.delete(key)
+    consolidated.refresh(store, 3)
     return VacuumReport(len(sizes), sum(sizes), len(left - gone))
