@@ -114,6 +114,12 @@ class Dataset:
         found = indexing.index(self._view, key)
         return Dataset(found) if isinstance(found, View) else found
 
+    def __setitem__(self, key: Any, value: object) -> NoReturn:
+        raise TypeError(
+            "a Dataset is a snapshot, and cannot be assigned to. Assign to the cells of a grid "
+            "with awkzarr.open_cells, or change rows with awkzarr.update_rows."
+        )
+
     @overload
     def read(
         self, *, highlevel: Literal[True] = True, **options: Unpack[ReadOptions]
@@ -199,8 +205,8 @@ class Dataset:
             Give each row once, in a random order. So that each chunk is decoded about once,
             blocks of neighbouring rows are mixed, and then the rows within a window of blocks.
         seed
-            For `numpy.random.default_rng`. The same seed gives the same order of the same rows,
-            whatever `columns` and `size` are.
+            For `numpy.random.default_rng`. The same seed gives the same order of the same rows of
+            the same version, whatever `columns` and `size` are.
         shard
             `(index, count)` gives one of `count` shares of the rows, and reads only that.
         start
@@ -323,9 +329,9 @@ class Dataset:
     def describe(self) -> Description:
         """The statistics of every column, which were stored with it.
 
-        No chunk is read, unless `select` has left out rows: then it goes through those that are
-        left. The statistics are those of the values that a read gives. Only in parts that release
-        1.0 wrote does content that several rows share, such as a categorical's, count once.
+        No chunk is read, unless `select` has left out rows, or edits have not been compacted: then
+        it goes through the rows. The statistics are those of the values that a read gives. Only in
+        parts that release 1.0 wrote does content that rows share, such as categories, count once.
 
         Returns
         -------

@@ -34,8 +34,7 @@ def _each(tree: Tree, node: Node, path: Path, convert: Callable[[Tree, Node], Ar
     if isinstance(tree.node, Wrapper):
         index = plan.run(tree.node.positions(tree.all()))
         found = _each(tree.child(0), node.content, path, convert)
-        found = np.append(found, np.empty(1, object))[np.maximum(index, -1)]
-        return found
+        return np.append(found, np.empty(1, object))[np.maximum(index, -1)]
     if node.is_union:
         (tags, index), found = map(np.asarray, tree.buffers), np.empty(tree.length, object)
         for tag, member in enumerate(tree.children):

@@ -9,7 +9,7 @@ from awkzarr._convert.input_file import BATCH_BYTES, InputFile
 from awkzarr._nodes import columns, forms, plan
 from awkzarr._read import stretches
 from awkzarr._read.filtering import Filter
-from awkzarr._read.view import View, in_order
+from awkzarr._read.view import View
 
 
 class StoreInput(InputFile):
@@ -45,6 +45,6 @@ def _filtered(view: View, row_filter: Filter | None) -> Iterator[tuple[ak.Array,
     for rows in stretches.planned(view, view.all, BATCH_BYTES) if view.length else [view.all]:
         kept = row_filter.passing(rows) if row_filter else rows
         dropped = rows.count - kept.count
-        for tree in map(in_order, stretches.bounded(view, kept, BATCH_BYTES)):
+        for tree in stretches.bounded_trees(view, kept, BATCH_BYTES):
             yield view.wrap(plan.build(tree)), tree.length + dropped
             dropped = 0

@@ -56,9 +56,11 @@ def batches(
     if start < 0:
         raise ValueError(f"start counts the batches to leave out, and cannot be {start}")
     index, count = (0, 1) if shard is None else _checked(shard)
-    if shuffle and seed is None and (start or count > 1):
+    is_fresh = seed is None or isinstance(seed, np.random.Generator | np.random.BitGenerator)
+    if shuffle and is_fresh and (start or count > 1):
         raise ValueError(
-            "a shuffle with shard or start needs a seed, or each call would have another order"
+            "a shuffle with shard or start needs a seed, such as an integer. Without one, or with "
+            "a generator, each call would have another order."
         )
     share = Share(view.length * index // count, view.length * (index + 1) // count, index, count)
     return batches_of(view, size, share, np.random.default_rng(seed) if shuffle else None, start)

@@ -6,13 +6,11 @@ from typing import Any
 import awkward as ak
 
 from awkzarr._nodes import plan
-from awkzarr._nodes.base import Tree
 from awkzarr._nodes.columns import Columns
-from awkzarr._nodes.reordering import reordered
 from awkzarr._progress import Progress
 from awkzarr._read.filtering import Filter, Where
 from awkzarr._read.rows import RowSelection, select
-from awkzarr._read.view import Behavior, View, in_order
+from awkzarr._read.view import Behavior, View
 
 
 def selected(
@@ -44,14 +42,9 @@ def read(
 ) -> ak.Array | ak.Record:
     with Progress(progress, "Reading") as bar:
         view = selected(view, columns, rows, where, bar, behavior, attrs)
-        layout = view.virtual(view.all) if virtual else plan.build(_tree(view, bar))
+        layout = view.virtual(view.all) if virtual else plan.build(view.tree(view.all, bar))
     array = view.wrap(layout, behavior, attrs)
     if view.source.is_record and view.rows is None and not view.prefix:
         # Indexing the array would renumber the named axes, which are the record's already.
         return ak.Record(array.layout[0], behavior=array.behavior, attrs=dict(array.attrs) or None)
     return array
-
-
-def _tree(view: View, progress: Progress) -> Tree:
-    piece = view.piece(view.all, view.source.fetcher(progress))
-    return in_order(piece) if view.source.part_count is None else reordered(piece)

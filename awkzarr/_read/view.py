@@ -14,6 +14,7 @@ from awkzarr._nodes.base import Layout, Node, Path, Piece, Tree
 from awkzarr._nodes.columns import NO_FIELD, Columns
 from awkzarr._nodes.forms import check_primitives, from_form, to_form
 from awkzarr._nodes.matching import nbytes
+from awkzarr._nodes.reordering import reordered
 from awkzarr._nodes.virtual import PendingTree, build_virtual
 from awkzarr._progress import SILENT, Progress
 from awkzarr._ranges import Ranges
@@ -195,7 +196,9 @@ class View:
 
     def tree(self, rows: Ranges, progress: Progress = SILENT) -> Tree:
         """Some rows, in memory."""
-        return in_order(self.piece(rows, self.source.fetcher(progress)))
+        piece = self.piece(rows, self.source.fetcher(progress))
+        # Another tool's buffers may be shared or read-only, so they are not reordered in place.
+        return in_order(piece) if self.source.part_count is None else reordered(piece)
 
     def unread(self, rows: Ranges, progress: Progress = SILENT) -> tuple[list[Piece], plan.Fetch]:
         """The pieces that make some rows, and what reads their buffers."""
