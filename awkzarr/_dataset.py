@@ -7,12 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypedDict, Unpack, ove
 import awkward as ak
 import numpy as np
 
-from awkzarr._display import html_view, plots, text_view
-from awkzarr._display.counting import Bins
-from awkzarr._display.description import Description
-from awkzarr._display.head import Head
-from awkzarr._display.overview import exact_overview, quick_overview
-from awkzarr._errors import FormatVersionError, require
+from awkzarr._display.methods import Displays
+from awkzarr._errors import FormatVersionError
 from awkzarr._maintain.verification import VerifyReport, verify
 from awkzarr._nodes.columns import Columns, fields_of
 from awkzarr._numpy.numpy_io import check_pad, to_numpy
@@ -28,9 +24,6 @@ if TYPE_CHECKING:
     import pandas
     import pyarrow
     import xarray
-    from matplotlib.axes import Axes
-
-    from awkzarr._display.widget import Explorer
 
 _ITERATION_ROWS = 4096
 
@@ -47,7 +40,7 @@ class ReadOptions(TypedDict, total=False):
     attrs: Mapping[str, Any] | None
 
 
-class Dataset:
+class Dataset(Displays):
     """A stored array that is read as needed. Get one from `awkzarr.open`.
 
     It is a snapshot: later commits do not change it. It can be pickled, shared by threads and
@@ -63,7 +56,7 @@ class Dataset:
     [[3], [1, 2]]
     """
 
-    __slots__ = ("_view",)
+    __slots__ = ()
 
     def __init__(self, view: View) -> None:
         if not isinstance(view, View):
@@ -301,148 +294,6 @@ class Dataset:
         """
         with Progress(progress, "Verifying") as bar:
             return verify(self._view.source, bar)
-
-    def head(self, n: int = 5) -> Head:
-        """Read the first rows, to look at them in a terminal or a notebook.
-
-        Parameters
-        ----------
-        n
-            How many rows.
-
-        Returns
-        -------
-        Head
-            It shows as a table with long lists cut. Its `array` holds the rows whole.
-
-        Examples
-        --------
-        >>> rows = [{"run": 7, "pt": [1.5, 20.25]}, {"run": 8, "pt": []}, {"run": 9, "pt": [3.0]}]
-        >>> awkzarr.to_zarr(rows, "head.zarr").head(2)
-           run  pt
-        0    7  [1.5, 20.25]
-        1    8  []
-        (2 of 3 rows)
-        """
-        return Head(self._view, n)
-
-    def describe(self) -> Description:
-        """The statistics of every column, which were stored with it.
-
-        No chunk is read, unless `select` has left out rows, or edits have not been compacted: then
-        it goes through the rows. The statistics are those of the values that a read gives. Only in
-        parts that release 1.0 wrote does content that rows share, such as categories, count once.
-
-        Returns
-        -------
-        Description
-            It shows as a table. Index it with a column, or call its `to_dict`.
-
-        Examples
-        --------
-        >>> ds = awkzarr.to_zarr([{"pt": [1.5, None, 9.0]}, {"pt": []}], "described.zarr")
-        >>> pt = ds.describe()["pt"]
-        >>> pt.count, pt.missing, pt.min, pt.max, pt.lists[0].mean
-        (2, 1, 1.5, 9.0, 1.5)
-        """
-        return Description(exact_overview(self._view))
-
-    def plot(
-        self,
-        column: str | tuple[str, ...] | None = None,
-        *,
-        lengths: bool = False,
-        axis: int = 1,
-        bins: Bins = None,
-        range: tuple[Any, Any] | None = None,
-        log: bool = False,
-        ax: "Axes | None" = None,
-        progress: bool | None = None,
-        **style: Any,
-    ) -> "Axes":
-        """Draw a histogram of a column in bounded memory, or show which fields take the bytes.
-
-        It needs matplotlib. None, NaN, NaT and infinities are left out. Strings and booleans get
-        a bar for each of their most common values.
-
-        Parameters
-        ----------
-        column
-            A name such as `"muons.pt"`, or a tuple of field names. Without one, it draws the
-            sizes of the fields, or the histogram of a Dataset that has no fields.
-        lengths
-            Count the lengths of the column's lists, and not its values.
-        axis
-            Which lists, as in `ak.num`: 1 is the outermost.
-        bins
-            How many bins, or their edges. By default 50, or for integers, up to 50 that each
-            hold as many of them.
-        range
-            The least and greatest value to count. By default those of the column.
-        log
-            Put the counts or sizes on a logarithmic scale.
-        ax
-            The Axes to draw on. By default those of a new figure.
-        progress
-            As in `awkzarr.from_zarr`.
-        **style
-            For `Axes.stairs` or `Axes.barh`, such as `color`, `label` or `fill`.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-
-        Examples
-        --------
-        >>> from matplotlib.figure import Figure
-        >>> ds = awkzarr.to_zarr([{"x": [1, 3]}, {"x": []}, {"x": [3]}], "plotted.zarr")
-        >>> ax = ds.plot("x", ax=Figure().subplots())
-        >>> ax.patches[0].get_data().values.tolist()
-        [1, 0, 2]
-        """
-        options = plots.PlotOptions(lengths, axis, bins, range, log, ax, style)
-        return plots.plot(self._view, column, options, progress)
-
-    def explore(
-        self, columns: Columns | None = None, *, start: int = 0, page_size: int = 10
-    ) -> "Explorer":
-        """Page through the rows in a notebook, pick fields and unfold nested values.
-
-        It needs anywidget, and reads only the rows and columns that it shows.
-
-        Parameters
-        ----------
-        columns
-            Those to show at first, as in `awkzarr.from_zarr`. By default the first 12 fields.
-        start
-            The first row to show. A negative one counts from the end.
-        page_size
-            How many rows to show at a time.
-
-        Returns
-        -------
-        Explorer
-            A widget. Its `start` and `page_size` can be set, and its `columns` and `array` tell
-            what it shows.
-
-        Examples
-        --------
-        >>> ds = awkzarr.to_zarr([{"n": n, "x": [n] * n} for n in range(50)], "explored.zarr")
-        >>> explorer = ds.explore("x", page_size=2)
-        >>> explorer.start = 2
-        >>> explorer.array.to_list()
-        [{'x': [2, 2]}, {'x': [3, 3, 3]}]
-        """
-        require("anywidget", "widget", "Dataset.explore")
-        from awkzarr._display.widget import Explorer
-
-        return Explorer(self._view, columns, start, page_size)
-
-    def __repr__(self) -> str:
-        return text_view.render(quick_overview(self._view))
-
-    def _repr_html_(self) -> str:
-        return html_view.render(quick_overview(self._view))
 
     def _ipython_key_completions_(self) -> list[str]:
         return self.fields

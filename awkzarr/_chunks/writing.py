@@ -22,7 +22,7 @@ from awkzarr._format.part import CONSTANT, MAX_CONSTANT_BYTES, ArrayRecord, Node
 from awkzarr._nodes import categories, plan
 from awkzarr._nodes.base import Buffer, Gather, Path, Tree
 from awkzarr._nodes.records import Record
-from awkzarr._nodes.statistics import blocks
+from awkzarr._nodes.statistics import blocks, shapes
 from awkzarr._nodes.statistics.computing import Summaries, summarise
 from awkzarr._nodes.statistics.summary import Blocks, Summary
 from awkzarr._progress import Progress
@@ -147,7 +147,7 @@ def _digest(content: Tree) -> str | None:
 
 def _summary_tasks(tree: Tree, length: int, found: Summaries) -> list[Task]:
     """The work of `summarise`, cut up by field so that threads can share it."""
-    if isinstance(tree.node, Record) and not tree.is_stored:
+    if isinstance(tree.node, Record) and not tree.is_stored and not shapes.is_ndarray(tree.node):
         found[tree] = Summary(length)
         return [task for one in tree.children for task in _summary_tasks(one, length, found)]
     return [lambda: found.update(summarise(tree, length, _fetch))]

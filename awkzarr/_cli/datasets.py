@@ -30,7 +30,7 @@ def info(args: Namespace) -> None:
         print(json.dumps(found | {"version": dataset.version}, indent=2, allow_nan=False))
     else:
         # Unlike the repr, this raises if a part's record is damaged.
-        print(text_view.render(full_overview(dataset._view)))
+        print(text_view.render(full_overview(dataset._view), whole=bool(args.columns)))
 
 
 def head(args: Namespace) -> None:

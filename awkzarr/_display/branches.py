@@ -1,12 +1,13 @@
 """The tree of lines that the views draw. In a wide record, fields with one prefix are folded."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from awkzarr._display import wording
 from awkzarr._display.columns import ColumnSummary, is_plain_record
 from awkzarr._display.overview import Overview
+from awkzarr._nodes.base import Path
 
 _WIDE = 40
 _SMALLEST_FAMILY = 3
@@ -40,8 +41,13 @@ def _family(prefix: str, members: Sequence[Branch]) -> Branch:
     return Branch(f"{prefix}*", column, members, is_family=True)
 
 
-def _folded(branches: list[Branch]) -> list[Branch]:
-    prefixes = [found[0] if (found := _PREFIX.match(one.label)) else "" for one in branches]
+def _prefix(branch: Branch, named: Collection[Path]) -> str:
+    found = _PREFIX.match(branch.label)
+    return found[0] if found and branch.column.path not in named else ""
+
+
+def _folded(branches: list[Branch], named: Collection[Path]) -> list[Branch]:
+    prefixes = [_prefix(one, named) for one in branches]
     families: dict[str, list[Branch]] = {}
     for prefix, branch in zip(prefixes, branches, strict=True):
         families.setdefault(prefix, []).append(branch)
@@ -55,10 +61,11 @@ def _folded(branches: list[Branch]) -> list[Branch]:
     return folded
 
 
-def below(column: ColumnSummary) -> list[Branch]:
-    fields = [Branch(one.path[-1] or '""', one, below(one)) for one in column.fields]
-    members = [Branch(f"<{i}>", one, below(one)) for i, one in enumerate(column.members)]
-    return (_folded(fields) if len(fields) > _WIDE else fields) + members
+def below(column: ColumnSummary, named: Collection[Path] = ()) -> list[Branch]:
+    """The fields in `named` were asked for, and stay out of the families."""
+    fields = [Branch(one.path[-1] or '""', one, below(one, named)) for one in column.fields]
+    members = [Branch(f"<{i}>", one, below(one, named)) for i, one in enumerate(column.members)]
+    return (_folded(fields, named) if len(fields) > _WIDE else fields) + members
 
 
 def root_label(overview: Overview) -> str:
@@ -66,10 +73,9 @@ def root_label(overview: Overview) -> str:
 
 
 def top(overview: Overview) -> list[Branch]:
-    root = overview.root
-    if is_plain_record(root):
-        return below(root)
-    return [Branch(root_label(overview), root, below(root))]
+    root, view = overview.root, overview.view
+    children = below(root, {path[len(view.prefix) :] for path in view.kept or ()})
+    return children if is_plain_record(root) else [Branch(root_label(overview), root, children)]
 
 
 def line_count(branches: Sequence[Branch]) -> int:

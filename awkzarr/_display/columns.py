@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from awkzarr._nodes import hints
 from awkzarr._nodes.base import DType, Kind, Node, Path
+from awkzarr._nodes.statistics import histograms
 from awkzarr._nodes.statistics.summary import Summary, of_equal_lengths
 from awkzarr._nodes.statistics.totals import Totals
 
 _TEXT_TYPES = {Kind.STRING: "string", Kind.BYTESTRING: "bytes"}
-_UNITS_KEYS = ("units", "unit", "__units__")
+_UNITS_KEYS = (hints.UNITS, "units", "unit", "__units__")
+# Small parts have no histogram. One is shown if the other parts hold this share of the values.
+_LEAST_SAMPLED = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,15 +58,23 @@ class ColumnSummary:
     type
         Its type, with a name or the word `record` in place of a record's fields.
     doc, units
-        The parameters `__doc__` and `units`.
+        The parameter `__doc__`, and `awkzarr.units` or `units`.
     count
         Its innermost values or records, None aside.
     missing
         How many None it has, at any depth.
     min, max
         Of numbers and times, NaN and NaT aside. For long doubles they are the doubles just outside.
+    nan
+        How many of its floats are NaN, or of its times NaT. They are among `count`.
+    histogram, bin_edges
+        About what share of its numbers lies in each bin, from a sample. Both are empty unless nine
+        in ten of them lie in parts where the column has at least 100,000.
     true
         How many of its booleans are true.
+    shapes
+        For "awkzarr.ndarray" records, a pair of shapes for each rank that occurs: the least and
+        the greatest length of each axis.
     lists
         A `LengthSummary` for each depth of lists, outermost first.
     strings
@@ -83,7 +95,11 @@ class ColumnSummary:
     missing: int | None = None
     min: Any = None
     max: Any = None
+    nan: int | None = None
+    histogram: tuple[float, ...] = ()
+    bin_edges: tuple[float, ...] = ()
     true: int | None = None
+    shapes: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] | None = None
     lists: tuple[LengthSummary, ...] = ()
     strings: LengthSummary | None = None
     stored_bytes: int | None = None
@@ -206,7 +222,18 @@ def _leaf(chain: _Chain) -> tuple[str, dict[str, Any]]:
     low, high = _extremes(summary, dtype)
     # Release 1.0 counted shared booleans once, which does not tell how many rows are true.
     true = summary.total if dtype.kind == "b" and summary.count == chain.count else None
-    return form["primitive"], {"min": low, "max": high, "true": true}
+    # Release 1.0 did not count NaN, but values without a range can be nothing else.
+    nan = summary.count if dtype.kind in "fmM" and summary.range is None else summary.nan
+    found = {"min": low, "max": high, "true": true, "nan": nan}
+    return form["primitive"], found | _histogram(chain.end)
+
+
+def _histogram(totals: Totals) -> dict[str, Any]:
+    summary, found = totals.summary, histograms.merged(totals.histograms, totals.summary)
+    if found is None or found.counts.sum() < _LEAST_SAMPLED * (summary.count - (summary.nan or 0)):
+        return {}
+    shares = (found.counts / found.counts.sum()).tolist()
+    return {"histogram": tuple(shares), "bin_edges": tuple(found.bins.edges())}
 
 
 def column_of(
@@ -247,6 +274,7 @@ def column_of(
             for key, one in pairs
         )
         word = node.parameters.get("__record__") or node.kind.value
+        found["shapes"] = end.summary.shapes
     elif node.kind is Kind.UNKNOWN:
         word = "unknown"
     else:

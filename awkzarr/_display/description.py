@@ -14,10 +14,10 @@ from awkzarr._errors import NoSuchName, quoted
 from awkzarr._nodes.columns import unknown_column
 
 _HEADER = (
-    *("column", "type", "count", "missing", "min", "max", "true"),
-    *("list lengths", "empty", "stored", "in memory"),
+    *("column", "type", "count", "missing", "NaN", "min", "max", "true"),
+    *("list lengths", "shapes", "empty", "stored", "in memory"),
 )
-_RIGHT = (2, 3, 4, 5, 6, 8, 9, 10)
+_RIGHT = (2, 3, 4, 5, 6, 7, 10, 11, 12)
 _MOST_HTML_ROWS = 2_000
 
 
@@ -115,12 +115,14 @@ class Description:
         lists = wording.varying(column)
         return [
             column.name or ('""' if column.path else branches.root_label(self._overview)),
-            column.type + (f" [{column.units}]" if column.units else ""),
+            wording.with_units(column.type, column),
             "" if column.count is None else f"{column.count:,}",
             wording.missing(column),
-            *("" if one is None else wording.number(one) for one in (column.min, column.max)),
+            wording.nan_share(column),
+            *(("", "") if column.min is None else wording.ends(column.min, column.max)),
             "" if column.true is None else wording.share(column.true, column.count or 0),
             wording.lengths(lists[0]) if len(lists) == 1 else wording.spans(lists),
+            wording.shapes(column),
             " / ".join(wording.share(one.empty, one.count) for one in lists),
             wording.size(column.stored_bytes),
             wording.size(column.memory_bytes),
@@ -130,19 +132,19 @@ class Description:
         rows = [list(_HEADER), *map(self._cells, self.columns)]
         # A name stays whole, to be copied or searched for.
         table = terminal.table(
-            rows, right=_RIGHT, flexible=(1, 7), most=terminal.columns(), narrowest=28
+            rows, right=_RIGHT, flexible=(1, 8, 9), most=terminal.columns(), narrowest=28
         )
         return "\n".join([*text_view.heading(self._overview, "Description"), "", *table])
 
     def _repr_html_(self) -> str:
         overview, rows = self._overview, list(map(self._cells, self.columns[:_MOST_HTML_ROWS]))
         kinds = {
-            i: ' class="akz-number"' if i in _RIGHT else ""
+            i: f' class="akz-{_HEADER[i].split()[-1]}{" akz-number" * (i in _RIGHT)}"'
             for i in range(1, len(_HEADER))
             if any(row[i] for row in rows)
         }
         body = [
-            f"<th>{markup.escaped(row[0])}</th>"
+            markup.name_cell("th", row[0])
             + "".join(f"<td{kind}>{markup.escaped(row[i], 80)}</td>" for i, kind in kinds.items())
             for row in rows
         ]
@@ -153,4 +155,5 @@ class Description:
             markup.heading("Statistics", wording.title(overview), wording.facts(overview))
             + markup.note(overview.note),
             markup.note(f"… and {more:,} more, which print() shows." if more else None),
+            ["statistics"],
         )

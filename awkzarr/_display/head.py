@@ -105,7 +105,9 @@ def _blocks(names: list[str], rows: list[list[Value]], most: int) -> Iterator[st
 def _stacked(value: Value, most: int) -> list[str]:
     text, whole = values.brief(value, most)
     count = values.size(value)
-    if whole or not count or (values.is_list(value) and not values.size(values.child(value, 0))):
+    if whole or not count or values.shape_of(value) or not values.loaded(value):
+        return [text]
+    if values.is_list(value) and not values.size(values.child(value, 0)):
         return [text]
     named = values.is_record(value)
     limit = 2 * _ITEM_LINES if named else _ITEM_LINES
@@ -138,9 +140,13 @@ def _html_rows(
 def _html(value: Value, most: int, budget: int) -> str:
     """A value that unfolds into about `budget` others, if one line does not hold it."""
     text, whole = values.brief(value, most)
-    text = markup.escaped(text)
     if value is None:
         return f'<span class="akz-none">{text}</span>'
+    hover = text if values.is_text(value) else values.hover(value, most)
+    if hover == text:
+        text = markup.escaped(text)
+    else:
+        text = f'<span title="{markup.escaped(hover)}">{markup.escaped(text)}</span>'
     if whole or budget < 2:
         return text
     if values.is_text(value):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from awkzarr._display import branches, markup, text_view, wording
 from awkzarr._display.branches import Branch
-from awkzarr._display.columns import ColumnSummary, LengthSummary, descend, is_plain_record
+from awkzarr._display.columns import ColumnSummary, descend, is_plain_record
 from awkzarr._display.markup import escaped
 from awkzarr._display.overview import Overview
 
@@ -20,20 +20,30 @@ _FEWEST_BARS = 8
 _LONGEST_CELL = 36
 
 
-def _histogram(lengths: LengthSummary) -> str:
-    counts = lengths.histogram if lengths.min != lengths.max else ()
-    # The rarest length still gets a visible bar.
-    heights = (count and max(1, round(count / max(counts) * _BAR_HEIGHT)) for count in counts)
+def _histogram(counts: Sequence[float]) -> str:
+    tallest = max(counts, default=0)
+    # The rarest value still gets a visible bar.
+    heights = (count and max(1, round(count / tallest * _BAR_HEIGHT)) for count in counts)
     bars = "".join(f"M{i} {_BAR_HEIGHT}v-{h}h.85v{h}z" for i, h in enumerate(heights) if h)
     box = f"0 0 {max(len(counts), _FEWEST_BARS)} {_BAR_HEIGHT}"
     return f'<svg viewBox="{box}" preserveAspectRatio="none"><path d="{bars}"/></svg>'
+
+
+def _values(column: ColumnSummary) -> str:
+    if not column.histogram:
+        return _cell("values", wording.values(column))
+    edges = wording.span(column.bin_edges[0], column.bin_edges[-1])
+    return (
+        f'<span class="akz-values" title="A sample of the values, in bins from {edges}">'
+        f"{_histogram(column.histogram)}{escaped(wording.values(column))}</span>"
+    )
 
 
 def _lengths(column: ColumnSummary) -> str:
     return "".join(
         f'<span title="{wording.counted(one.count, "list")}, '
         f'{escaped(wording.share(one.empty, one.count))} empty">'
-        f"{_histogram(one)}{wording.lengths(one)}</span>"
+        f"{_histogram(one.histogram if one.min != one.max else ())}{wording.lengths(one)}</span>"
         for one in wording.varying(column)
     )
 
@@ -42,19 +52,20 @@ def _cell(kind: str, text: str, after: str = "") -> str:
     return f'<span class="akz-{kind}">{escaped(text)}{after}</span>'
 
 
-def _flexible(texts: Iterable[str], margin: int = 0) -> str | None:
+def _flexible(texts: Iterable[str], margin: int = 0, least: int = 8) -> str | None:
     longest = min(max(map(len, texts)), _LONGEST_CELL)
-    return f"minmax(8em,{longest + margin}fr)" if longest else None
+    return f"minmax({least}em,{longest + margin}fr)" if longest else None
 
 
 def _tracks(root: ColumnSummary) -> dict[str, str]:
     """The heading and the grid track of each column of the view that has anything in it."""
     columns = list(descend(root))
+    bars = 8 * any(one.histogram for one in columns)
     tracks = {
-        "field": _flexible((one.path[-1] if one.path else "(rows)" for one in columns), 6),
+        "field": _flexible((one.path[-1] if one.path else "(rows)" for one in columns), 6, 13),
         "type": _flexible(f"{one.type} {one.units or ''}" for one in columns),
         "list lengths": "minmax(16.5em,24fr)" if any(map(wording.varying, columns)) else None,
-        "values": _flexible(map(wording.values, columns)),
+        "values": _flexible(map(wording.values, columns), bars),
         "missing": "4.5em" if any(one.missing for one in columns) else None,
         "stored": None if root.stored_bytes is None else "8em",
     }
@@ -78,11 +89,11 @@ class _Tree:
     def _cells(self, branch: Branch) -> str:
         column = branch.column
         units = f" <u>{escaped(column.units, 40)}</u>" if column.units else ""
-        cells = [_cell("name", branch.label), _cell("type", column.type, units)]
+        cells = [markup.name_cell("span", branch.label), _cell("type", column.type, units)]
         if "list lengths" in self.headings:
             cells.append(f'<span class="akz-lists">{_lengths(column)}</span>')
         if "values" in self.headings:
-            cells.append(_cell("values", wording.values(column)))
+            cells.append(_values(column))
         if "missing" in self.headings:
             cells.append(_cell("number", wording.missing(column)))
         if "stored" in self.headings:
@@ -140,8 +151,9 @@ def render(overview: Overview) -> str:
     # Where style sheets are stripped, as on GitHub or in an untrusted notebook, the text shows.
     plain = html.escape(text_view.render(overview, _PLAIN_LINES))
     return (
-        f'<div>{markup.style("base.css", "tree.css")}<pre class="akz-plain">{plain}</pre>'
-        '<div class="akz akz-view" style="display:none">'
+        f"<div>{markup.style('base.css', 'tree.css')}"
+        f'<pre class="akz-text" style="white-space:pre;overflow:auto">{plain}</pre>'
+        '<div class="akz akz-overview" style="display:none">'
         + markup.heading("awkzarr.Dataset", wording.title(overview), wording.facts(overview))
         + markup.note(overview.root.doc if is_plain_record(overview.root) else None)
         + markup.note(overview.note, failed=overview.failed)

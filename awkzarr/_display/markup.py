@@ -8,6 +8,10 @@ from importlib.resources import files
 
 from awkzarr._errors import printable
 
+_SHORT_NAME = 16
+# After a separator, and before a capital that follows a small letter or a digit.
+_BETWEEN_WORDS = re.compile(r"(?<=[_./])(?=[^_./])|(?<=[a-z0-9])(?=[A-Z])")
+
 
 def escaped(text: str, most: int = 500) -> str:
     """A user's text as HTML, for an element or a quoted attribute."""
@@ -15,9 +19,22 @@ def escaped(text: str, most: int = 500) -> str:
     return html.escape(printable(text))
 
 
+def name(text: str) -> str:
+    """A field's name as HTML. A long one may wrap between its words."""
+    if len(text) <= _SHORT_NAME:
+        return escaped(text)
+    return "<wbr>".join(map(html.escape, _BETWEEN_WORDS.split(printable(text[:500]))))
+
+
+def name_cell(tag: str, text: str) -> str:
+    """An element with a name. A word that is too long for it is cut, and shows on hovering."""
+    title = f' title="{escaped(text)}"' if len(text) > _SHORT_NAME else ""
+    return f'<{tag} class="akz-name"{title}>{name(text)}</{tag}>'
+
+
 @cache
-def static(name: str) -> str:
-    return (files(__package__) / "static" / name).read_text("utf-8")
+def static(file: str) -> str:
+    return (files(__package__) / "static" / file).read_text("utf-8")
 
 
 @cache
@@ -40,10 +57,18 @@ def note(text: str | None, *, failed: bool = False) -> str:
     return f'<div class="{kind}">{escaped(text, 2000)}</div>' if text else ""
 
 
-def table(header: Sequence[str], rows: Sequence[str], top: str = "", bottom: str = "") -> str:
-    """A scrolling table of rows that are HTML already."""
+def table(
+    header: Sequence[str],
+    rows: Sequence[str],
+    top: str = "",
+    bottom: str = "",
+    sheets: Sequence[str] = (),
+) -> str:
+    """A scrolling table of rows that are HTML already. Each of `sheets` also names a class."""
+    kinds = " ".join(["akz", *(f"akz-{one}" for one in sheets)])
+    css = style("base.css", "table.css", *(f"{one}.css" for one in sheets))
     return (
-        f'<div class="akz">{style("base.css", "table.css")}{top}<div class="akz-scroll"><table>'
+        f'<div class="{kinds}">{css}{top}<div class="akz-scroll"><table>'
         f"<thead><tr>{''.join(header)}</tr></thead>"
         f"<tbody>{''.join(f'<tr>{row}</tr>' for row in rows)}</tbody></table></div>{bottom}</div>"
     )

@@ -1,6 +1,6 @@
 """All that the views show of a dataset, gathered from its metadata where that tells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from awkzarr._chunks.parts import StoredArray
 from awkzarr._display.columns import ColumnSummary, column_of, types_only, without_stored_bytes
@@ -55,13 +55,16 @@ def full_overview(view: View) -> Overview:
         totals.add(tree, tree.length, _stored_sizes())
     if not all(one.known for one in totals.descend()):
         return outline(view, "Some of its parts have no statistics.")
-    note = None
+    root, note = _root(view, totals), None
     if outdated := view.source.stored_length - view.length:
+        if root.shapes is not None:
+            # A grid starts with None in every cell, and those would all still be counted.
+            root = replace(root, missing=None)
         note = (
             f"The figures below still count {outdated:,} deleted or replaced row(s). "
             "describe() gives exact ones, and awkzarr.compact stores them."
         )
-    return Overview(view, _root(view, totals), note)
+    return Overview(view, root, note)
 
 
 def has_exact_statistics(view: View) -> bool:

@@ -2,93 +2,187 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import awkward as ak
+import numpy as np
 
-from awkzarr._display import values
-from awkzarr._display.values import Value
-from awkzarr._nodes.base import Path
+from awkzarr._display import thumbnails, values, wording
+from awkzarr._display.items import Step, items_at
+from awkzarr._display.values import Block, Items, Projection, Value
+from awkzarr._nodes import plan
+from awkzarr._nodes.base import Path, Piece, Tree, together
 from awkzarr._nodes.cutting import FEWEST_PREVIEW_BYTES
-from awkzarr._ranges import Ranges
-from awkzarr._read.inside import read_cut
+from awkzarr._progress import SILENT
+from awkzarr._ranges import Array, Ranges
+from awkzarr._read.inside import pieces_of, read_cut
 from awkzarr._read.view import View
+
+Cell = dict[str, Any]
 
 _CELL_WIDTH = 40
 _PAGE_WIDTH = 160
 _UNFOLDED_ITEMS = 25
+# Of each part of an ndarray that is unfolded: more than one line can show.
+_FIRST_ITEMS = 64
 _MOST_TABLE_FIELDS = 30
 _LONGEST_TEXT = 20_000
+# Of those that need more than the first items of their lists.
+_MOST_PICTURES_READ = 300
 
 
-def _cell(value: Value, most: int) -> dict[str, Any]:
+class _Place(NamedTuple):
+    """Where a value lies on a page."""
+
+    column: int
+    row: int
+    steps: tuple[Step, ...] = ()
+    #: Inside an ndarray, which the steps lead to: the position of its first item.
+    offset: int | None = None
+
+    def inside(self, value: Value, i: int) -> "_Place":
+        """The place of an item or a field of the value that is here."""
+        if isinstance(value, Block):
+            return self._replace(offset=(self.offset or 0) + i * value.stride)
+        return self._replace(steps=(*self.steps, i if values.is_list(value) else value.shown[i][0]))
+
+
+def _cell(value: Value, most: int) -> Cell:
     text, whole = values.brief(value, most)
-    cell: dict[str, Any] = {"text": text}
+    cell: Cell = {"text": text}
     if value is None:
         cell["kind"] = "none"
     elif values.is_number(value):
-        cell |= {"kind": "number", "tip": str(value)}
-    elif values.size(value):
-        cell |= {"folded": not whole, "tip": values.extent(value)}
+        cell |= {"kind": "number", "tip": values.hover(value, most)}
+    elif count := values.size(value):
+        extent = wording.counted(count, "field" if values.is_record(value) else "item")
+        cell |= {"folded": not whole, "tip": f"{values.hover(value, most)}\n{extent}"}
     else:
-        cell["folded"] = not whole
+        cell["folded"] = not whole and values.is_text(value)
     return cell
 
 
 class Page:
     """Some rows of some columns. It reads the first items of long lists, and more on demand."""
 
-    def __init__(self, view: View, paths: Sequence[Path], start: int, stop: int) -> None:
+    def __init__(self, view: View, paths: Sequence[Path], rows: Ranges) -> None:
         self._view = view if () in paths else view.keeping(paths)
-        self._paths, self._rows = paths, Ranges.between(start, stop)
-        piece = read_cut(self._view, self._rows, [], preview=True)
+        self._paths, self.numbers = paths, rows
+        piece = read_cut(self._view, rows, [], preview=True)
         self._columns = [values.rows_of(piece, self._projection(path)) for path in paths]
 
-    def _projection(self, path: Path) -> values.Projection:
-        return values.Projection(self._view.prefix + path, None if path else self._view.order)
+    def _projection(self, path: Path) -> Projection:
+        return Projection(self._view.prefix + path, None if path else self._view.order)
 
     @cached_property
     def array(self) -> ak.Array:
-        return self._view.array(self._rows)
+        return self._view.array(self.numbers)
 
-    def rows(self) -> list[list[dict[str, Any]]]:
+    def rows(self) -> list[list[Cell]]:
         most = max(_CELL_WIDTH, _PAGE_WIDTH // max(len(self._columns), 2))
-        rows = range(self._rows.count)
-        return [[_cell(values.child(one, i), most) for one in self._columns] for i in rows]
+        found = [
+            [(values.child(column, i), _Place(j, i)) for j, column in enumerate(self._columns)]
+            for i in range(self.numbers.count)
+        ]
+        return self._cells(found, most)
 
-    def _read(self, trail: Sequence[int], cuts: Sequence[slice]) -> Value:
-        """The value at a trail, given a slice for each list on the way and perhaps for itself."""
-        path, row = self._paths[trail[0]], self._rows.cut(trail[1], trail[1] + 1)
-        view = self._view.keeping([path]) if path else self._view
-        piece = read_cut(view, row, cuts, preview=True)
-        value = values.child(values.rows_of(piece, self._projection(path)), 0)
-        for i in trail[2:]:
-            value = values.child(value, 0 if values.is_list(value) else i)
+    def _cells(self, table: list[list[tuple[Value, _Place]]], most: int) -> list[list[Cell]]:
+        """Each value as its text and its picture. What the pictures lack is read in one go."""
+        cells = [[_cell(value, most) for value, _ in row] for row in table]
+        lacking: list[tuple[Cell, Value, _Place, Array]] = []
+
+        def draw(cell: Cell, value: Value, items: Piece, shape: tuple[int, ...]) -> None:
+            path = () if isinstance(value, Block) else value.projection.path
+            cell |= thumbnails.picture(value, thumbnails.numbers(items, path).reshape(shape))
+
+        for row, made in zip(table, cells, strict=True):
+            for (value, place), cell in zip(row, made, strict=True):
+                if (wanted := thumbnails.wanted(value)) is None:
+                    continue
+                if (items := values.all_items(value)) is not None:
+                    rows = items.rows.pick(Ranges.at(wanted.ravel()))
+                    draw(cell, value, items.into(items.tree, rows), wanted.shape)
+                elif len(lacking) < _MOST_PICTURES_READ:
+                    lacking.append((cell, value, place, wanted))
+        trees = self._items([(place, Ranges.at(wanted.ravel())) for _, _, place, wanted in lacking])
+        for (cell, value, _, wanted), tree in zip(lacking, trees, strict=True):
+            draw(cell, value, tree.all(), wanted.shape)
+        return cells
+
+    def _only(self, column: int) -> View:
+        return self._view.keeping([path]) if (path := self._paths[column]) else self._view
+
+    def _items(self, wanted: Sequence[tuple[_Place, Ranges]]) -> list[Tree]:
+        """For each of some lists or ndarrays, its items at some positions."""
+        view, stored = self._view, self._view.located(self.numbers)
+        rows = {
+            row: pieces_of(view, stored.cut(row, row + 1), [])[1]
+            for row in {place.row for place, _ in wanted}
+        }
+        nodes = {j: self._only(j).node for j in {place.column for place, _ in wanted}}
+        plans = (
+            items_at(
+                nodes[place.column],
+                rows[place.row],
+                view.prefix + self._paths[place.column],
+                place.steps,
+                positions.shifted(place.offset or 0),
+            )
+            for place, positions in wanted
+        )
+        return plan.run(together(plans), view.source.fetcher(SILENT))
+
+    def _read(self, place: _Place, cut: slice) -> Value:
+        """A slice of the list or the string at a place outside any ndarray."""
+        cuts = [slice(step, step + 1) for step in place.steps if isinstance(step, int)]
+        row = self.numbers.cut(place.row, place.row + 1)
+        piece = read_cut(self._only(place.column), row, [*cuts, cut], preview=True)
+        value = values.child(values.rows_of(piece, self._projection(self._paths[place.column])), 0)
+        for step in place.steps:
+            names = [name for name, _ in value.shown] if isinstance(step, str) else [step]
+            value = values.child(value, names.index(step))
         return value
+
+    def _children(self, value: Value, place: _Place, start: int, stop: int) -> list[Value]:
+        """Some of a value's items or fields. Those that the page lacks are read."""
+        stop = min(stop, values.size(value))
+        if isinstance(value, Block) and values.all_items(value) is None:
+            stride, count = value.stride, min(value.stride, _FIRST_ITEMS)
+            firsts = np.arange(start, stop) * stride
+            (tree,) = self._items([(place, Ranges.of(firsts, firsts + count))])
+            if len(value.shape) == 1:
+                return [values.value_at(tree, i, Projection()) for i in range(stop - start)]
+            each = (Ranges.between(i * count, (i + 1) * count) for i in range(stop - start))
+            return [
+                Block(Items(tree, rows, stride, Projection()), value.shape[1:]) for rows in each
+            ]
+        if values.loaded(value) < stop:
+            value, start, stop = self._read(place, slice(start, stop)), 0, stop - start
+        return [item for _, item in values.entries(value, start, stop)]
 
     def inside(self, trail: Sequence[int], start: int) -> dict[str, Any]:
         """Some items of the value that a column's number, a row and further positions lead to."""
-        value, cuts = values.child(self._columns[trail[0]], trail[1]), []
-        for depth, i in enumerate(trail[2:], 3):
-            cuts += [slice(i, i + 1)] * values.is_list(value)
-            is_read = i < values.loaded(value)
-            value = values.child(value, i) if is_read else self._read(trail[:depth], cuts)
-        total, stop, skipped = values.size(value), start + _UNFOLDED_ITEMS, 0
-        if values.is_text(value) and len(value.data) >= FEWEST_PREVIEW_BYTES:
-            value = self._read(trail, [*cuts, slice(4 * _LONGEST_TEXT + 4)])
-        elif values.loaded(value) < min(stop, total):
-            value, skipped = self._read(trail, [*cuts, slice(start, stop)]), start
+        value, place = values.child(self._columns[trail[0]], trail[1]), _Place(trail[0], trail[1])
+        for i in trail[2:]:
+            value, place = self._children(value, place, i, i + 1)[0], place.inside(value, i)
         if values.is_text(value):
+            if len(value.data) >= FEWEST_PREVIEW_BYTES and place.offset is None:
+                value = self._read(place, slice(4 * _LONGEST_TEXT + 4))
             return {"text": values.brief(value, _LONGEST_TEXT)[0]}
         names = values.field_names(value) if values.is_list(value) else []
         names = names if len(names) <= _MOST_TABLE_FIELDS else []
-        entries = list(values.entries(value, start - skipped, stop - skipped))
-        if skipped:
-            entries = [(str(start + i), item) for i, (_, item) in enumerate(entries)]
-        rows = [values.cells(item, len(names)) if names else [item] for _, item in entries]
+        labels, table = [], []
+        for i, item in enumerate(
+            self._children(value, place, start, start + _UNFOLDED_ITEMS), start
+        ):
+            labels.append(values.label(value.shown[i][0]) if values.is_record(value) else str(i))
+            at = place.inside(value, i)
+            fields = enumerate(values.cells(item, len(names)))
+            row = [(one, at if item is None else at.inside(item, j)) for j, one in fields]
+            table.append(row or [(item, at)])
         return {
             "names": list(map(values.label, names)),
-            "labels": [values.label(label) for label, _ in entries],
-            "rows": [[_cell(item, _CELL_WIDTH) for item in row] for row in rows],
-            "total": total,
+            "labels": labels,
+            "rows": self._cells(table, _CELL_WIDTH),
+            "total": values.size(value),
         }

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from awkzarr._display import branches, terminal, wording
 from awkzarr._display.branches import Branch
-from awkzarr._display.columns import ColumnSummary, LengthSummary
+from awkzarr._display.columns import ColumnSummary
 from awkzarr._display.overview import Overview
 from awkzarr._errors import printable
 
@@ -18,21 +18,23 @@ _HEADER = ("field", "type", "list lengths", "values", "missing", "stored")
 _ROOMY = 100
 
 
-def _spark(lengths: LengthSummary) -> str:
-    counts = wording.bars(lengths, _MOST_BARS) if lengths.min != lengths.max else []
+def _spark(histogram: Sequence[float]) -> str:
+    counts = wording.bars(histogram, _MOST_BARS)
     bars = (_BARS[round(count / max(counts) * 7)] if count else " " for count in counts)
     return "".join(bars).ljust(_MOST_BARS)
 
 
 def _cells(column: ColumnSummary, *, roomy: bool) -> list[str]:
-    lists, lengths = wording.varying(column), ""
+    lists, lengths, values = wording.varying(column), "", wording.values(column)
     if lists:
-        lengths = wording.lengths(lists[0]) if roomy and len(lists) == 1 else wording.spans(lists)
-        lengths = f"{_spark(lists[0])} {lengths}" if roomy else lengths
+        first = lists[0]
+        lengths = wording.lengths(first) if roomy and len(lists) == 1 else wording.spans(lists)
+        if roomy:
+            lengths = f"{_spark(first.histogram if first.min != first.max else ())} {lengths}"
     return [
-        column.type + (f" [{column.units}]" if column.units else ""),
+        wording.with_units(column.type, column),
         lengths,
-        wording.values(column),
+        f"{_spark(column.histogram)} {values}" if roomy and column.histogram else values,
         wording.missing(column),
         wording.size(column.stored_bytes),
     ]
@@ -67,9 +69,10 @@ def heading(overview: Overview, kind: str) -> list[str]:
     return [printable(line) for line in (*lines, overview.note) if line]
 
 
-def render(overview: Overview, most_lines: int = _MOST_LINES) -> str:
-    most, rows = terminal.columns(), [list(_HEADER)]
-    for start, column in _lines(branches.top(overview), most_lines):
+def render(overview: Overview, most_lines: int = _MOST_LINES, *, whole: bool = False) -> str:
+    """With `whole`, it takes as many lines as it needs."""
+    most, rows, top = terminal.columns(), [list(_HEADER)], branches.top(overview)
+    for start, column in _lines(top, branches.line_count(top) if whole else most_lines):
         rows.append([start, *(_cells(column, roomy=most >= _ROOMY) if column else [""] * 5)])
     lines = [*heading(overview, "Dataset"), ""]
     lines += terminal.table(rows, right=(4, 5), most=most, flexible=(0, 1, 2, 3))

@@ -1,9 +1,10 @@
 """Values in few characters, at a cost that does not grow with the length of a list.
 
-A value is `Items`, `Fields`, `Text`, a NumPy scalar or None, taken straight from a tree in memory.
-So no behavior of the user's runs, and nothing becomes a Python object before it is shown.
+A value is `Items`, `Block`, `Fields`, `Text`, a NumPy scalar or None, taken straight from a tree in
+memory. So no behavior of the user's runs, and nothing becomes a Python object before it is shown.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,10 +14,11 @@ from awkzarr._display import terminal, wording
 from awkzarr._errors import printable, quoted, text_width
 from awkzarr._nodes.base import Kind, Node, Path, Piece, Tree
 from awkzarr._nodes.cutting import CutLists
-from awkzarr._nodes.lists import List
+from awkzarr._nodes.lists import List, Regular
 from awkzarr._nodes.masks import Wrapper
 from awkzarr._nodes.plan import run
 from awkzarr._nodes.records import Record
+from awkzarr._nodes.statistics.shapes import is_ndarray
 from awkzarr._ranges import Ranges
 
 Value = Any
@@ -40,6 +42,18 @@ class Items(NamedTuple):
     rows: Ranges
     length: int
     projection: Projection
+
+
+class Block(NamedTuple):
+    """An ndarray record, or a part of one with fewer axes. It acts as lists of lists."""
+
+    #: Its first items in C order, as far as they were read.
+    flat: Items
+    shape: tuple[int, ...]
+
+    @property
+    def stride(self) -> int:
+        return math.prod(self.shape[1:])
 
 
 class Fields(NamedTuple):
@@ -78,7 +92,18 @@ def value_at(tree: Tree, at: int, projection: Projection) -> Value:
     if path := projection.path:
         field = tree.child(node.names.index(path[0]))
         return value_at(field, at, projection._replace(path=path[1:]))
-    return Fields(tree, at, _shown(node, projection))
+    record = Fields(tree, at, _shown(node, projection))
+    return _as_block(record) if is_ndarray(node) and projection.order is None else record
+
+
+def _as_block(record: Fields) -> Value:
+    """It stays a record if its shape does not fit its data."""
+    fields = dict(entries(record, 0, 2))
+    axes, flat = fields["shape"], fields["data"]
+    shape = tuple(int(length) for _, length in entries(axes, 0, axes.length))
+    if len(shape) != axes.length or min(shape, default=0) < 0 or math.prod(shape) != flat.length:
+        return record
+    return Block(flat, shape) if shape else child(flat, 0)
 
 
 def _shown(node: Record, projection: Projection) -> list[tuple[str, int]]:
@@ -100,7 +125,7 @@ def is_text(value: Value) -> bool:
 
 
 def is_list(value: Value) -> bool:
-    return isinstance(value, Items)
+    return isinstance(value, Items | Block)
 
 
 def is_number(value: Value) -> bool:
@@ -109,18 +134,67 @@ def is_number(value: Value) -> bool:
 
 def size(value: Value) -> int:
     """How many items or fields it has."""
+    if isinstance(value, Block):
+        return value.shape[0]
     return len(value.shown) if is_record(value) else value.length if is_list(value) else 0
 
 
 def loaded(value: Value) -> int:
-    """How many of them were read."""
+    """How many of them were read, at least in part."""
+    if isinstance(value, Block):
+        return -(-value.flat.rows.count // value.stride) if value.stride else size(value)
     return int(value.rows.count) if is_list(value) else size(value)
 
 
 def child(value: Value, i: int) -> Value:
+    if isinstance(value, Block):
+        flat, stride = value.flat, value.stride
+        if len(value.shape) == 1:
+            return child(flat, i)
+        rows = flat.rows.cut(i * stride, (i + 1) * stride)
+        return Block(flat._replace(rows=rows, length=stride), value.shape[1:])
     if is_record(value):
         return value_at(value.tree.child(value.shown[i][1]), value.at, Projection())
     return value_at(value.tree, int(value.rows.nth(np.array([i]))[0]), value.projection)
+
+
+def innermost(value: Items | Block) -> tuple[tuple[int, ...], Node]:
+    """The axes that all of a list's items have, with its own first, and the form of the items."""
+    if isinstance(value, Block):
+        return value.shape, value.flat.tree.node
+    shape, tree = [value.length], value.tree
+    while True:
+        tree = tree.node.regular_tree(tree)
+        if not (isinstance(tree.node, Regular) and tree.node.kind is Kind.LIST):
+            break
+        # A preview has cut a long axis, in the form too.
+        lengths = tree.lengths[:1].tolist() if isinstance(tree, CutLists) else []
+        shape += lengths or [tree.node.size]
+        tree = tree.child(0)
+    node = tree.node
+    for name in value.projection.path:
+        if isinstance(node.unwrapped, Record):
+            node = node.named(name)[0]
+    return tuple(shape), node
+
+
+def all_items(value: Items | Block) -> Piece | None:
+    """The items that `innermost` describes, in C order; None unless all of them were read."""
+    flat, shape = value.flat if isinstance(value, Block) else value, innermost(value)[0]
+    tree, rows = flat.tree, flat.rows
+    for _ in () if isinstance(value, Block) else shape[1:]:
+        tree = tree.node.regular_tree(tree)
+        tree, rows = tree.child(0), rows.scaled(tree.node.child_length(1) or 0)
+    return Piece(tree, rows) if rows.count == math.prod(shape) else None
+
+
+def shape_of(value: Value) -> tuple[int, ...] | None:
+    """That of an array with two or more axes; None for any other value."""
+    if not is_list(value):
+        return None
+    shape, node = innermost(value)
+    is_array = isinstance(value, Block) or not node.unwrapped.regular().children
+    return shape if is_array and len(shape) > 1 else None
 
 
 def entries(value: Value, start: int, stop: int) -> Iterator[tuple[str, Value]]:
@@ -136,35 +210,49 @@ def _text(value: Text, most: int) -> str:
     return quoted(value.data[: 4 * most + 4].decode(errors="backslashreplace")[: most + 1])
 
 
-def _scalar(value: Value) -> str:
-    if isinstance(value, np.floating | float):
+def _scalar(value: Value, exact: bool) -> str:
+    if isinstance(value, np.floating) and not exact:
         text = wording.number(float(value), _DIGITS)
         return f"{text}.0" if text.lstrip("-").isdecimal() and value % 1 == 0 else text
-    if isinstance(value, np.complexfloating | complex):
+    if isinstance(value, np.complexfloating) and not exact:
         return f"{complex(value):.{_DIGITS}g}"
     return str(value)
 
 
-def brief(value: Value, most: int) -> tuple[str, bool]:
-    """One line about `most` characters wide, and whether it holds the whole value."""
+def brief(value: Value, most: int, *, exact: bool = False) -> tuple[str, bool]:
+    """One line about `most` characters wide, and whether it holds the whole value.
+
+    An array with several axes starts with its shape. With `exact`, numbers keep all their digits.
+    """
+    if (shape := shape_of(value)) is None:
+        return _line(value, most, exact)
+    if (room := most - len(str(shape)) - 1) < _NARROWEST:
+        return f"{shape} array", False
+    text, whole = _line(value, room, exact)
+    return f"{shape} {text}", whole
+
+
+def _line(value: Value, most: int, exact: bool) -> tuple[str, bool]:
     if is_text(value):
         text = _text(value, most)
         short = terminal.cut(text, max(most, _NARROWEST))
         return short, short == text
     if not (is_record(value) or is_list(value)):
-        return _scalar(value), True
+        return _scalar(value, exact), True
     named = is_record(value) and not value.tree.node.is_tuple
     opening, closing = "{}" if named else "()" if is_record(value) else "[]"
     count, shown, whole = size(value), list[str](), True
-    room = most - 2
+    room, has_axes = most - 2, shape_of(value) is not None
     for name, item in entries(value, 0, count):
         after = count - len(shown) - 1
         start = f"{label(name)}: " if named else ""
         left = room - len(start) - (len(_rest(after, value)) + 2 if after else 0)
         if left < 1:
             break
-        text, complete = brief(item, left)
-        if text_width(text) > left or (shown and not complete and left < 2 * _NARROWEST):
+        shape = None if has_axes else shape_of(item)
+        text, complete = (f"{shape} array", False) if shape else _line(item, left, exact)
+        is_stub = shown and not (complete or shape) and left < 2 * _NARROWEST
+        if text_width(text) > left or is_stub:
             break
         shown.append(start + text)
         whole &= complete
@@ -173,6 +261,11 @@ def brief(value: Value, most: int) -> tuple[str, bool]:
         whole = False
         shown.append(_rest(count - len(shown), value) if shown else _all(count, value))
     return opening + ", ".join(shown) + closing, whole
+
+
+def hover(value: Value, most: int) -> str:
+    """What `brief(value, most)` shows, with all the digits of its numbers."""
+    return brief(value, 3 * most, exact=True)[0]
 
 
 def _rest(count: int, value: Value) -> str:
@@ -187,18 +280,18 @@ def label(name: str) -> str:
     return printable(name) or '""'
 
 
-def extent(value: Value) -> str:
-    return wording.counted(size(value), "field" if is_record(value) else "item")
-
-
-def field_names(items: Items) -> list[str]:
+def field_names(items: Items | Block) -> list[str]:
     """The fields of a list whose items are records or None; else none."""
+    if isinstance(items, Block):
+        return field_names(items.flat) if len(items.shape) == 1 else []
     node: Node = items.tree.node.unwrapped
     for name in items.projection.path:
         if not isinstance(node, Record):
             return []
         node = node.named(name)[0].unwrapped
-    return [name for name, _ in _shown(node, items.projection)] if isinstance(node, Record) else []
+    if not isinstance(node, Record) or (is_ndarray(node) and items.projection.order is None):
+        return []
+    return [name for name, _ in _shown(node, items.projection)]
 
 
 def cells(row: Value, count: int) -> list[Value]:

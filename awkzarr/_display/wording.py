@@ -9,6 +9,7 @@ import numpy as np
 from awkzarr._display.columns import ColumnSummary, LengthSummary
 from awkzarr._display.overview import Overview
 from awkzarr._errors import quoted
+from awkzarr._numpy.dtypes import NDARRAY
 
 _ATTRS = reprlib.Repr()
 _ATTRS.maxlevel, _ATTRS.maxstring, _ATTRS.maxother = 3, 300, 300
@@ -45,10 +46,22 @@ def number(value: Any, digits: int = 4) -> str:
     return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e9 else f"{value:.{digits}g}"
 
 
+def ends(low: Any, high: Any) -> tuple[str, str]:
+    """Those of a range, with as many digits as it takes for them to differ."""
+    digits = 4
+    while low != high and digits < 17 and number(low, digits) == number(high, digits):
+        digits += 1
+    return number(low, digits), number(high, digits)
+
+
 def span(low: Any, high: Any) -> str:
     if low is None:
         return ""
-    return number(low) if low == high else f"{number(low)} to {number(high)}"
+    return number(low) if low == high else " to ".join(ends(low, high))
+
+
+def with_units(text: str, column: ColumnSummary) -> str:
+    return f"{text} [{column.units}]" if column.units else text
 
 
 def varying(column: ColumnSummary) -> list[LengthSummary]:
@@ -66,30 +79,58 @@ def spans(several: Sequence[LengthSummary]) -> str:
     return " / ".join(span(one.min, one.max) for one in several)
 
 
-def bars(one: LengthSummary, most: int) -> list[int]:
-    """Its histogram in no more than so many bins."""
-    step = -(-len(one.histogram) // most) or 1
-    return [sum(one.histogram[i : i + step]) for i in range(0, len(one.histogram), step)]
+def bars(histogram: Sequence[float], most: int) -> list[float]:
+    """A histogram in no more than so many bins."""
+    step = -(-len(histogram) // most) or 1
+    return [sum(histogram[i : i + step]) for i in range(0, len(histogram), step)]
+
+
+def nan_word(column: ColumnSummary) -> str:
+    return "NaT" if "datetime64" in column.type or "timedelta64" in column.type else "NaN"
+
+
+def nan_share(column: ColumnSummary) -> str:
+    return share(column.nan, column.count or 0) if column.nan else ""
+
+
+def shapes(column: ColumnSummary) -> str:
+    """Of ndarray records, as in `2-D (0 to 40, 2)`; empty for any other column."""
+    if column.shapes:
+        return ", ".join(
+            f"{len(low)}-D ({', '.join(map(span, low, high))})" for low, high in column.shapes
+        )
+    axes = next((one for one in column.fields if one.path[-1] == "shape"), None)
+    if not (column.type.endswith(NDARRAY) and axes and axes.lists and axes.min is not None):
+        return ""
+    # Release 1.0 stored only the range of all axes together.
+    return f"{span(axes.lists[0].min, axes.lists[0].max)}-D, axes of {span(axes.min, axes.max)}"
 
 
 def values(column: ColumnSummary) -> str:
     if column.fields:
-        return counted(len(column.fields), "field")
+        return shapes(column) or counted(len(column.fields), "field")
     if column.strings and column.strings.count:
         unit = "byte" if column.strings.max == 1 else "bytes"
         return f"{span(column.strings.min, column.strings.max)} {unit}"
     if column.true is not None and column.count:
         exact = {0: "all false", column.count: "all true"}
         return exact.get(column.true) or f"{share(column.true, column.count)} true"
-    if column.min is not None and column.min == column.max:
-        return f"always {number(column.min)}"
-    return span(column.min, column.max)
+    text = span(column.min, column.max)
+    if column.nan:
+        some = "all" if column.nan == column.count else nan_share(column)
+        return f"{text}; {some} {nan_word(column)}".removeprefix("; ")
+    if column.min is None or column.min != column.max:
+        return text
+    is_uncounted = column.nan is None and not isinstance(column.min, int)
+    return f"{text}, or {nan_word(column)}" if is_uncounted else f"always {text}"
 
 
 def missing(column: ColumnSummary) -> str:
     """The share of None at each depth that has any."""
+    if not column.missing:
+        return ""
     depths = [(one.missing, one.count) for one in column.lists]
-    depths.append(((column.missing or 0) - sum(none for none, _ in depths), column.count or 0))
+    depths.append((column.missing - sum(none for none, _ in depths), column.count or 0))
     return ", ".join(share(none, none + present) for none, present in depths if none)
 
 

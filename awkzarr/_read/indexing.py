@@ -31,6 +31,11 @@ def _field_key(item: Any) -> FieldKey | None:
     return None
 
 
+def _is_path(item: Any) -> bool:
+    """Whether it names a column as the items of `Explorer.columns` do."""
+    return isinstance(item, tuple) and all(isinstance(name, str) for name in item)
+
+
 def _leading(item: Any, length: int, where: str) -> tuple[Ranges, list[Any], bool]:
     """The rows that a leading index needs, the items that do its work on just those rows, and
     whether those items would change nothing."""
@@ -133,6 +138,8 @@ def index(view: View, key: Any) -> View | Any:
     length = view.length
     if isinstance(key, dict):
         return view.array(Ranges.between(0, length))[key]
+    if isinstance(key, list) and key and all(map(_is_path, key)):
+        return view.with_columns(key)
     items = list(key) if isinstance(key, tuple) else [key]
     names = [_field_key(item) for item in items]
     if items and None not in names:

@@ -71,28 +71,52 @@ def server(folder):
             process.kill()
 
 
+def write_notebook(path, cells):
+    """A cell is its source, or a pair of that and its outputs. Nothing signs it as trusted."""
+    import nbformat
+
+    pairs = [(cell, []) if isinstance(cell, str) else cell for cell in cells]
+    document = nbformat.v4.new_notebook(
+        cells=[
+            nbformat.v4.new_code_cell(
+                source, outputs=[nbformat.v4.new_output("display_data", one) for one in outputs]
+            )
+            for source, outputs in pairs
+        ]
+    )
+    document.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(document, path)
+
+
 @contextmanager
 def notebook(folder, cells, width=1200, height=900):
     """A page that shows a notebook of these cells, all of which have been run."""
-    import nbformat
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
     assert BROWSER, "Chromium is not on PATH"
-    document = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-    document.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-    nbformat.write(document, folder / "driven.ipynb")
+    expect.set_options(timeout=30_000)
+    write_notebook(folder / "driven.ipynb", cells)
     with server(folder) as (address, token), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=BROWSER, args=_OFFLINE)
         page = browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
         page.goto(f"{address}/doc/tree/driven.ipynb?token={token}")
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
-            " === 'idle'"
-        )
+        wait_for_kernel(page)
         command_in(page, "notebook:run-all-cells")
         yield page
         browser.close()
+
+
+def wait_for_kernel(page):
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
+        " === 'idle'"
+    )
+
+
+def restart_kernel(page):
+    page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    wait_for_kernel(page)
 
 
 def command_in(page, name, **arguments):

@@ -37,19 +37,26 @@ class Document(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.tags, self.attributes, self.texts, self._open = set(), set(), [], []
+        self.titles, self._joined = [], False
         self.feed(html)
         assert not self._open
 
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
         self.attributes |= {name for name, _ in attrs}
-        self._open.append(tag)
+        self.titles += [value for name, value in attrs if name == "title"]
+        if tag == "wbr":
+            self._joined = True
+        else:
+            self._open.append(tag)
 
     def handle_endtag(self, tag):
         assert self._open.pop() == tag
 
     def handle_data(self, data):
-        if data.strip() and self._open[-1] not in ("style", "pre"):
+        if self._joined:
+            self.texts[-1], self._joined = self.texts[-1] + data, False
+        elif data.strip() and self._open[-1] not in ("style", "pre"):
             self.texts.append(data.strip())
 
     @property

@@ -1,6 +1,5 @@
 """The statistics of a part, as a pure function of its tree."""
 
-from collections.abc import Sequence
 from itertools import zip_longest
 
 import numpy as np
@@ -10,6 +9,7 @@ from awkzarr._nodes.base import Kind, Node, Piece, Plan, Tree
 from awkzarr._nodes.leaves import Leaf
 from awkzarr._nodes.lists import List
 from awkzarr._nodes.plan import Fetch, from_memory, run
+from awkzarr._nodes.statistics import histograms, shapes
 from awkzarr._nodes.statistics import summary as summaries
 from awkzarr._nodes.statistics.strings import key_range
 from awkzarr._nodes.statistics.summary import MAX_COUNT, Summary
@@ -18,6 +18,7 @@ from awkzarr._ranges import BLOCK, Array, Ints, Ranges
 Summaries = dict[Tree, Summary]
 #: Some rows of a tree, and how many times a read gives each of them.
 _Uses = list[tuple[Ranges, int]]
+_Samples = dict[Tree, list[histograms.Sample]]
 
 
 class _TooMany(Exception):
@@ -30,34 +31,44 @@ def summarise(tree: Tree, length: int, fetch: Fetch = from_memory) -> Summaries:
     Stored trees, which have theirs already, are left out, and so are the bytes of strings.
     """
     found: Summaries = {}
+    samples: _Samples = {}
     try:
-        _add(tree, [(Ranges.between(0, length), 1)], fetch, found)
+        _add(tree, [(Ranges.between(0, length), 1)], fetch, found, samples)
     except _TooMany:
         return {}
+    for leaf, some in samples.items():
+        found[leaf] = replace(found[leaf], histogram=histograms.encoded(some, found[leaf]))
     too_many = any(max(one.count, one.total) > MAX_COUNT for one in found.values())
     return {} if too_many else found
 
 
-def _add(tree: Tree, uses: _Uses, fetch: Fetch, found: Summaries) -> None:
+def _add(tree: Tree, uses: _Uses, fetch: Fetch, found: Summaries, samples: _Samples) -> None:
     node = tree.node
     if tree.is_stored or (isinstance(node, Leaf) and node.is_text):
         return
     if isinstance(node, Leaf):
         uses = [(rows.scaled(node.items_per_row), times) for rows, times in uses]
     # Only a node with buffers needs memory for each row; the others may have billions.
-    size = BLOCK if node.roles or _has_bytes(node) else MAX_COUNT
+    size = BLOCK if node.roles or _has_bytes(node) or shapes.is_ndarray(node) else MAX_COUNT
     # A block without rows still gives every node a summary.
     groups = [[(one, times) for one in rows.pieces(size)] or [(rows, 1)] for rows, times in uses]
     for blocks in zip_longest(*groups):
         below: list[_Uses] = [[] for _ in node.children]
         for rows, times in filter(None, blocks):
-            summary, reached = run(_of_block(Piece(tree, rows)), fetch)
+            if isinstance(node, Leaf):
+                (values,) = fetch([Piece(tree, rows).gather()])
+                summary, reached = summaries.of_values(values), list[Ranges]()
+                length = len(tree.buffers[0])
+                if length >= histograms.FEWEST_VALUES and values.dtype.kind in "iuf":
+                    samples.setdefault(tree, []).append(histograms.sample(values, times, length))
+            else:
+                summary, reached = run(_of_block(Piece(tree, rows)), fetch)
             summary *= times
             found[tree] = found[tree] + summary if tree in found else summary
             for child_uses, items in zip(below, reached, strict=True):
                 child_uses.append((items, times))
         for i, child_uses in enumerate(below):
-            _add(tree.child(i), _without_repeats(child_uses), fetch, found)
+            _add(tree.child(i), _without_repeats(child_uses), fetch, found, samples)
 
 
 def _has_bytes(node: Node) -> bool:
@@ -66,12 +77,9 @@ def _has_bytes(node: Node) -> bool:
     return is_string and node.child_length(1) != 0
 
 
-def _of_block(piece: Piece) -> Plan[tuple[Summary, Sequence[Ranges]]]:
-    """The statistics of a tree's own node, and the rows of each child that are used."""
+def _of_block(piece: Piece) -> Plan[tuple[Summary, list[Ranges]]]:
+    """The statistics of a node that is no leaf, and the rows of each child that are used."""
     node, count = piece.tree.node, piece.rows.count
-    if isinstance(node, Leaf):
-        (values,) = yield [piece.gather()]
-        return summaries.of_values(values), ()
     if isinstance(node, List) and (node.roles or _has_bytes(node)):
         offsets, items = yield from node.lists(piece)
         lengths = np.diff(offsets).astype(np.int64, copy=False)
@@ -80,7 +88,9 @@ def _of_block(piece: Piece) -> Plan[tuple[Summary, Sequence[Ranges]]]:
             low, high = string_keys(offsets, items, lengths, np.array([count]))
             summary = replace(summary, first=low[0].hex(), last=high[0].hex())
         return summary, [items.rows]
-    reached = yield from node.reach(piece)
+    reached = list((yield from node.reach(piece)))
+    if shapes.is_ndarray(node):
+        return Summary(count, shapes=(yield from shapes.of_records(piece))), reached
     if isinstance(node, List):
         return summaries.of_equal_lengths(count, node.child_length(1) or 0), reached
     return Summary(count, missing=count - reached[0].count if node.is_wrapper else 0), reached

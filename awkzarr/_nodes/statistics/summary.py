@@ -10,6 +10,8 @@ from awkzarr._nodes.statistics.strings import KEY_BYTES
 from awkzarr._ranges import Array
 
 BINS = 32
+VALUE_BINS = 20
+MOST_AXES = 8
 MAX_COUNT = 2**62
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
@@ -17,6 +19,11 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
 _Number = Annotated[str, msgspec.Meta(pattern=r"^-?(inf|[0-9]{1,20}(\.[0-9]+)?(e[-+][0-9]+)?)\Z")]
 
 _Key = Annotated[str, msgspec.Meta(pattern=rf"^([0-9a-f]{{2}}){{0,{KEY_BYTES}}}\Z")]
+_Shape = Annotated[
+    tuple[Annotated[int, msgspec.Meta(ge=0)], ...], msgspec.Meta(max_length=MOST_AXES)
+]
+#: The least and the greatest length of each axis, among ndarrays of one rank.
+ShapeRange = tuple[_Shape, _Shape]
 
 
 def _number(text: str) -> int | float:
@@ -47,6 +54,10 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     #: The least and the greatest key of strings, as hex digits; None where that is not known.
     first: _Key | None = None
     last: _Key | None = None
+    #: Of a sample of many numbers; see `histograms.py`. It is one part's, and a sum has none.
+    histogram: Annotated[bytes, msgspec.Meta(max_length=VALUE_BINS)] = b""
+    #: For ndarray records, a range for each rank that occurs; None where that is not known.
+    shapes: tuple[ShapeRange, ...] | None = None
 
     @property
     def range(self) -> tuple[int | float, int | float] | None:
@@ -82,6 +93,7 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             bound=self.bound or other.bound,
             first=min(keys, default=None),
             last=max(keys, default=None),
+            shapes=_widest([one.shapes for one in seen]),
         )
 
     def __mul__(self, times: int) -> "Summary":
@@ -97,6 +109,16 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             bins=tuple(count * times for count in self.bins),
             nan=self.nan and self.nan * times,
         )
+
+
+def _widest(several: list[tuple[ShapeRange, ...] | None]) -> tuple[ShapeRange, ...] | None:
+    if None in several:
+        return None
+    by_rank: dict[int, list[tuple[int, ...]]] = {}
+    for shape in (end for ranges in several for ends in ranges or () for end in ends):
+        by_rank.setdefault(len(shape), []).append(shape)
+    axes = (list(zip(*by_rank[rank], strict=True)) for rank in sorted(by_rank))
+    return tuple((tuple(map(min, one)), tuple(map(max, one))) for one in axes)
 
 
 class Blocks(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

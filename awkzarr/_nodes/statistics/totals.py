@@ -8,6 +8,7 @@ from awkzarr._nodes.base import Buffer, Kind, Node, Tree
 from awkzarr._nodes.leaves import Leaf
 from awkzarr._nodes.lists import List, Regular
 from awkzarr._nodes.plan import is_passed_over
+from awkzarr._nodes.statistics import histograms, shapes
 from awkzarr._nodes.statistics.computing import summarise
 from awkzarr._nodes.statistics.summary import Summary, of_equal_lengths
 
@@ -18,7 +19,16 @@ StoredSize = Callable[[Buffer], int]
 class Totals:
     """A node of a dataset's form, with what all parts together hold of it."""
 
-    __slots__ = ("children", "count", "known", "length", "node", "stored_bytes", "summary")
+    __slots__ = (
+        "children",
+        "count",
+        "histograms",
+        "known",
+        "length",
+        "node",
+        "stored_bytes",
+        "summary",
+    )
 
     def __init__(self, node: Node) -> None:
         self.node, self.children = node, [Totals(child) for child in node.children]
@@ -29,6 +39,8 @@ class Totals:
         self.summary = Summary()
         #: False if a part has values here and no statistics of them.
         self.known = True
+        #: Of the parts that have one.
+        self.histograms: list[histograms.Histogram] = []
 
     @property
     def memory_bytes(self) -> int:
@@ -54,6 +66,8 @@ class Totals:
         summary = self._summary_of(tree, count)
         self.length, self.count = self.length + tree.length, self.count + count
         self.summary = self.summary + summary if self.summary.count else summary
+        if summary.histogram and (histogram := histograms.decoded(summary)):
+            self.histograms.append(histogram)
         if source.is_wrapper == node.is_wrapper and source.is_union == node.is_union:
             # Otherwise the same tree supplies a node further down.
             is_split = isinstance(source, Leaf) and bool(node.children)
@@ -78,6 +92,8 @@ class Totals:
             return Summary(count, missing=count)
         if isinstance(node, List) and isinstance(regular := source.regular(), Regular):
             return of_equal_lengths(count, regular.size)
+        if shapes.is_ndarray(node) and tree.summary is not None:
+            return Summary(count, shapes=tree.summary.shapes)
         is_text = isinstance(node, Leaf) and node.is_text
         if is_text or not (
             isinstance(node, Leaf | List) or (node.is_wrapper and source.is_wrapper)

@@ -1,0 +1,117 @@
+"""How a column's values or lengths are distributed, ready for a plot or for the widget."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._display import counting, wording
+from awkzarr._display.counting import Binning, Bins, Counts, Limits, Steps
+from awkzarr._display.quantity import Quantity, ends
+from awkzarr._errors import quoted
+from awkzarr._progress import Progress
+from awkzarr._ranges import Array
+
+MOST_BARS = 20
+
+
+class Histogram(NamedTuple):
+    counts: Array
+    #: Floats or dates.
+    edges: Array
+    label: str
+    #: Whether the values are all integers.
+    whole: bool
+    #: What could not be counted, such as "67% NaN".
+    left_out: str = ""
+
+
+class Frequencies(NamedTuple):
+    #: The most common values, each with its count.
+    bars: list[tuple[str, int]]
+    label: str
+    left_out: str = ""
+
+
+def has_few_values(quantity: Quantity) -> bool:
+    """Whether each value gets a bar of its own."""
+    return quantity.is_text or quantity.kinds == {"b"}
+
+
+def of_values(
+    quantity: Quantity, bins: Bins, limits: Limits | None, progress: Progress
+) -> Steps[Histogram | Frequencies]:
+    view, root = quantity.view, quantity.summary
+    if fields := [field for end in ends(root) for field in end.fields]:
+        # The last field of an ndarray is its data.
+        field = fields[-1] if quantity.is_numeric else fields[0]
+        raise TypeError(
+            f"{quantity.where} holds records. Plot a field, such as "
+            f"{quoted('.'.join((*view.prefix, *field.path)))}, or lengths=True."
+        )
+    if has_few_values(quantity):
+        return (yield from _frequencies(quantity, progress))
+    if not quantity.is_numeric:
+        raise TypeError(f"{quantity.where} has the type {root.type}, which has no histogram.")
+
+    def blocks() -> Iterator[Array]:
+        return map(counting.values_in, counting.stretches(view, progress))
+
+    binning, whole = Binning.of(bins, limits, quantity.clock), "f" not in quantity.kinds
+    found = yield from counting.histogram(blocks, binning, quantity.limits, whole=whole)
+    shares = {wording.nan_word(root): found.nan, "infinite": found.infinite}
+    return Histogram(
+        found.counts,
+        quantity.drawable(found.edges),
+        quantity.label(),
+        quantity.kinds <= set("iub"),
+        ", ".join(f"{wording.share(n, found.total)} {word}" for word, n in shares.items() if n),
+    )
+
+
+def _frequencies(quantity: Quantity, progress: Progress) -> Steps[Frequencies]:
+    counts = yield from counting.frequencies(counting.stretches(quantity.view, progress))
+    if counts is None:
+        raise ValueError(
+            f"{quantity.where} has more than {counting.MOST_DISTINCT:,} different strings, which "
+            "is too many to count. Their lengths can be plotted, with lengths=True."
+        )
+    bars = [(str(value) or '""', count) for value, count in counts.most_common(MOST_BARS)]
+    others, rest = len(counts) - len(bars), counts.total() - sum(count for _, count in bars)
+    left_out = f"{wording.counted(others, 'other value')}, {rest:,} in all" if others else ""
+    return Frequencies(bars, quantity.name or "value", left_out)
+
+
+def of_lengths(
+    quantity: Quantity, axis: int, bins: Bins, limits: Limits | None, progress: Progress
+) -> Steps[Histogram]:
+    view, root = quantity.view, quantity.summary
+    depth = max(view.form.purelist_depth - 1, len(root.lists)) + quantity.is_text
+    if depth < 1:
+        raise TypeError(f"{quantity.where} has the type {root.type}, with no lengths.")
+    if not 1 <= axis <= depth:
+        raise ValueError(f"axis must be from 1 to {depth} for the type {root.type}, not {axis}")
+    stored = [*root.lists, root.strings][axis - 1 : axis]
+    known = stored[0] if stored else None
+    # The fields of the records in the lists have no part in their lengths.
+    bare = replace(view.keeping([]), order=None) if root.fields else view
+
+    def blocks() -> Iterator[Array]:
+        arrays = counting.stretches(bare, progress)
+        return (counting.values_in(ak.num(array, axis=axis)) for array in arrays)
+
+    binning, span = (
+        Binning.of(bins, limits),
+        (known.min, known.max) if known and known.count else None,
+    )
+    # Release 1.0 counted a list that rows share once, and then there are fewer than rows.
+    if known and (axis, known.bin_width, known.count + known.missing) == (1, 1, view.length):
+        edges, lengths = binning.edges_for(span, whole=True), np.arange(len(known.histogram))
+        weights = np.array(known.histogram, np.int64) * binning.holds(lengths)
+        found = Counts(np.histogram(lengths, edges, weights=weights)[0], edges)
+    else:
+        found = yield from counting.histogram(blocks, binning, span, whole=True)
+    label = f"length of {quantity.name or 'row'}" + (f" at axis {axis}" if axis > 1 else "")
+    return Histogram(found.counts, found.edges, label, whole=True)

@@ -1,0 +1,35 @@
+"""Draws a column's histogram, or a bar for each of its most common values."""
+
+from typing import TYPE_CHECKING, Any
+
+from awkzarr._display.distribution import Frequencies, Histogram
+from awkzarr._display.plots.canvas import LITERAL, Canvas, note_left_out
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def stairs(found: Histogram, canvas: Canvas, style: dict[str, Any], *, log: bool) -> "Axes":
+    ax = canvas.axes()
+    ax.stairs(found.counts, found.edges, **style)
+    if not found.counts.any():
+        # Without a count, matplotlib would centre the axis on zero.
+        ax.update_datalim([(0, 1)], updatex=False)
+        ax.autoscale_view()
+    if log:
+        ax.set_yscale("log")
+    canvas.label(ax.xaxis, found.label, whole=found.whole, dates=found.edges.dtype.kind == "M")
+    canvas.label(ax.yaxis, "count", whole=True)
+    note_left_out(ax, found.left_out)
+    return ax
+
+
+def bars(found: Frequencies, canvas: Canvas, style: dict[str, Any], *, log: bool) -> "Axes":
+    ax = canvas.bar_axes([text for text, _ in found.bars], log=log)
+    counts = [count for _, count in found.bars]
+    drawn = ax.barh(range(len(counts)), counts, **style)
+    ax.bar_label(drawn, [f"{count:,}" for count in counts], padding=3, fontsize="small")
+    canvas.label(ax.xaxis, "count", whole=True)
+    ax.set_ylabel(found.label, **LITERAL)
+    note_left_out(ax, found.left_out)
+    return ax

@@ -1,0 +1,139 @@
+"""`Dataset.imshow`: one cell as an image, or the sizes of a grid's cells as a map."""
+
+import math
+import operator
+from typing import TYPE_CHECKING, Any
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._display import quantity
+from awkzarr._display.plots.canvas import LITERAL, Canvas
+from awkzarr._display.quantity import Column, Quantity
+from awkzarr._errors import quoted
+from awkzarr._nodes.base import Layout, in_memory
+from awkzarr._numpy.ndarrays import to_ndarrays
+from awkzarr._ranges import Array, offsets_from
+from awkzarr._read import indexing
+from awkzarr._read.rows import is_integer
+from awkzarr._read.view import View
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# An image that is more slender than this is stretched, so that its pixels can be seen.
+_MOST_SLENDER = 8
+
+
+def imshow(view: View, index: Any, column: Column | None, canvas: Canvas) -> "Axes":
+    canvas.module("")
+    style = canvas.style_for("imshow")
+    if column is not None:
+        view = quantity.narrowed(view, quantity.path_of(view, column))
+    cells = Quantity(view)
+    if not cells.kinds <= set("iufb"):
+        fields = [".".join(one.path) for one in cells.summary.fields]
+        advice = f" Name a field with column=, such as {quoted(fields[0])}." if fields else ""
+        raise TypeError(f"{cells.where} has the type {cells.summary.type}, and no images.{advice}")
+    if index is None:
+        image, label, title = _size_map(cells), "items in the cell", cells.name
+    else:
+        places = _places(index)
+        image, label = _image(cells, places), cells.label()
+        title = f"{cells.name or 'cell '}[{', '.join(map(str, places))}]"
+    if max(image.shape[:2]) > _MOST_SLENDER * min(image.shape[:2]):
+        style = {"aspect": "auto"} | style
+    ax = canvas.axes(4.2)
+    drawn = ax.imshow(image, **style)
+    if image.ndim == 2:
+        canvas.colorbar(ax, drawn, label, whole=index is None or "f" not in cells.kinds)
+    grid = "grid " * (index is None)
+    canvas.label(ax.xaxis, f"{grid}axis 1", whole="extent" not in style)
+    canvas.label(ax.yaxis, f"{grid}axis 0", whole="extent" not in style)
+    ax.set_title(title, **LITERAL)
+    return ax
+
+
+def _places(index: Any) -> tuple[int, ...]:
+    places = index if isinstance(index, tuple) else (index,)
+    if not places or not all(map(is_integer, places)):
+        raise TypeError(
+            f"index must be a row's number or a tuple of integers, not this "
+            f"{type(index).__name__}. Name a column with column=."
+        )
+    return tuple(map(operator.index, places))
+
+
+def _image(cells: Quantity, places: tuple[int, ...]) -> Array:
+    cell, where = indexing.index(cells.view, places), f"{cells.where} at {list(places)}"
+    if cell is None:
+        raise ValueError(f"{where} is None")
+    if isinstance(cell, ak.Array) and cell.fields:
+        raise IndexError(f"{where} holds {len(cell):,} cells. Give an integer for each axis.")
+    try:
+        image = to_ndarrays(cell) if isinstance(cell, ak.Record) else ak.to_numpy(cell)
+    except ValueError as error:
+        raise ValueError(f"{where} is no rectangular array, so it is no image") from error
+    image = image[..., 0] if image.ndim == 3 and image.shape[2] == 1 else image
+    if not image.size or image.ndim < 2 or image.shape[2:] not in ((), (3,), (4,)):
+        raise ValueError(
+            f"{where} has the shape {image.shape}. An image has (height, width), and then 3 or 4 "
+            "if it has colours."
+        )
+    # matplotlib takes colours as integers or floats only.
+    return image.astype(float) if image.dtype.kind == "b" else image
+
+
+def _size_map(cells: Quantity) -> Array:
+    # Only the buffers that are touched are read, and those are offsets and masks.
+    layout = cells.view.wrap(cells.view.virtual(cells.view.all)).layout
+    lists = layout.content if layout.is_option or layout.is_indexed else layout
+    if not lists.is_regular or _fixed_size(lists) is not None or lists.content.is_regular:
+        raise TypeError(
+            f"{cells.where} has the type {cells.summary.type}, and is no 2-D grid of cells that "
+            "differ in size. Give an index to see one cell."
+        )
+    sizes = _sizes(lists.content)[: lists.length * lists.size].reshape(lists.length, lists.size)
+    if not sizes.size:
+        raise ValueError(f"{cells.where} has no cells")
+    return sizes if lists is layout else _through(layout, sizes)
+
+
+def _fixed_size(layout: Layout) -> int | None:
+    """How many numbers each row has, if the type tells."""
+    if layout.is_numpy or layout.is_unknown:
+        return math.prod(layout.form.inner_shape) if layout.is_numpy else 1
+    if layout.is_regular or layout.is_option or layout.is_indexed:
+        size = _fixed_size(layout.content)
+        return None if size is None else size * (layout.size if layout.is_regular else 1)
+    return None
+
+
+def _through(wrapper: Layout, sizes: Array) -> Array:
+    """From the sizes of an option's or an index's content to its own. None has NaN."""
+    index = in_memory((wrapper.to_IndexedOptionArray64() if wrapper.is_option else wrapper).index)
+    found = np.full((len(index), *sizes.shape[1:]), np.nan)
+    found[index >= 0] = sizes[index[index >= 0]]
+    return found
+
+
+def _sizes(layout: Layout) -> Array:
+    """How many numbers each row has, as floats."""
+    if layout.is_option or layout.is_indexed:
+        return _through(layout, _sizes(layout.content))
+    if (size := _fixed_size(layout)) is not None:
+        return np.full(layout.length, float(size))
+    if layout.is_record:
+        return _sizes(layout.content("data"))
+    if layout.is_union:
+        tags, index = in_memory(layout.tags), in_memory(layout.index)
+        found = np.empty(len(tags))
+        for tag, member in enumerate(layout.contents):
+            found[tags == tag] = _sizes(member)[index[: len(tags)][tags == tag]]
+        return found
+    starts, stops = in_memory(layout.starts), in_memory(layout.stops)
+    if (size := _fixed_size(layout.content)) is not None:
+        return np.asarray((stops - starts) * float(size))
+    before = offsets_from(np.nan_to_num(_sizes(layout.content)).astype(np.int64))
+    sizes: Array = before.take(stops, mode="clip") - before.take(starts, mode="clip")
+    return sizes.astype(float)

@@ -1,0 +1,61 @@
+"""Draws some rows' values against each other, as lines or points."""
+
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from awkzarr._display.plots.canvas import Canvas
+from awkzarr._display.plots.pairs import Pairs
+from awkzarr._progress import Progress
+from awkzarr._ranges import Array, Ranges, offsets_from
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# More rows share one line with gaps in it, since matplotlib takes a millisecond for each line.
+_MOST_LINES = 500
+_MOST_IN_LEGEND = 10
+_POINTS = {"linestyle": "none", "marker": "."}
+
+
+def label_axes(ax: "Axes", pairs: Pairs, canvas: Canvas) -> None:
+    for axis, one in ((ax.xaxis, pairs.x), (ax.yaxis, pairs.y)):
+        if one is None:
+            canvas.label(axis, "position" if pairs.y.is_nested else "row", whole=True)
+        else:
+            canvas.label(axis, one.label, whole=one.whole, dates=one.quantity.is_dates)
+
+
+def _lone_points(x: Array, y: Array) -> dict[str, Any]:
+    """The style that marks the points with no neighbour, which a line would not show."""
+    drawn = np.concatenate([[False], np.isfinite(x) & np.isfinite(y), [False]])
+    lone = np.flatnonzero(drawn[1:-1] & ~drawn[:-2] & ~drawn[2:])
+    return {"marker": ".", "markevery": lone.tolist()} if len(lone) else {}
+
+
+def lines(
+    pairs: Pairs, rows: Ranges, kind: str | None, canvas: Canvas, progress: Progress, *, log: bool
+) -> "Axes":
+    is_nested = any(one.is_nested for one in (pairs.x, pairs.y) if one)
+    as_points = kind == "points" or (kind is None and not is_nested)
+    style = canvas.style_for("plot", **(_POINTS if as_points else {}))
+    x, y = pairs.of(pairs.view.array(rows, progress), rows.indices)
+    each_row = is_nested and rows.count <= _MOST_LINES
+    bounds = offsets_from(y.counts).tolist() if each_row else [0, len(x)]
+    ax = canvas.axes()
+    for i, (start, stop) in enumerate(pairwise(bounds)):
+        # A NaN lifts the pen between two lists.
+        gaps = np.flatnonzero(y.opens[start:stop][1:]) + 1
+        xs, ys = (np.insert(one[start:stop], gaps, np.nan) for one in (x, y.values))
+        own = {} if "marker" in style else _lone_points(xs, ys)
+        own |= {"label": f"row {rows.indices[i]}"} if each_row else {}
+        own |= style | ({"label": "_nolegend_"} if i and "label" in style else {})
+        xs = pairs.x.quantity.drawable(xs) if pairs.x else xs
+        ax.plot(xs, pairs.y.quantity.drawable(ys), **own)
+    if log:
+        ax.set_yscale("log")
+    label_axes(ax, pairs, canvas)
+    if each_row and 1 < rows.count <= _MOST_IN_LEGEND and not style.keys() & {"label", "color"}:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    return ax

@@ -1,0 +1,45 @@
+// The front end of Dataset.explore. widget.py joins the files of this folder into one module.
+
+function render({ model, el }) {
+  const kernel = kernelLink(model, el);
+  const [pages, fields] = [pager(model), picker(model)];
+  const [filter, histogram] = [filterBox(model, kernel), histogramPanel(model, kernel)];
+  const table = rowTable(model, kernel, histogram.toggle);
+  const { title, saved } = model.get("_about");
+  const bar = (...nodes) => element("fieldset", { class: "akz-bar" }, ...nodes);
+  el.append(
+    element("style", {}, `.${saved} { display: none; }`),
+    element(
+      "div",
+      // The attribute keeps JupyterLab's shortcuts away from what is typed here.
+      { class: "akz akz-explorer", "data-lm-suppress-shortcuts": "true" },
+      bar(element("b", {}, title), fields.toggle, element("span", { class: "akz-pages" }, ...pages.nodes)),
+      kernel.banner,
+      fields.panel,
+      bar(...filter.nodes),
+      filter.problem,
+      histogram.node,
+      element("div", { class: "akz-rows" }, table.node, kernel.status),
+    ),
+  );
+  const listeners = [
+    ["change:start change:page_size change:_found", pages.update],
+    ["change:_picked", fields.update],
+    ["change:_found", filter.update],
+    ["change:_found", histogram.update],
+    ["change:_shown", table.update],
+    ["change:start change:page_size change:_picked change:_shown", kernel.update],
+    ["msg:custom", kernel.hear],
+    // The notebook marks the element as disconnected in its own listener.
+    ["comm_live_update", () => setTimeout(kernel.update)],
+  ].flatMap(([events, listener]) => events.split(" ").map((event) => [event, listener]));
+  for (const [event, listener] of listeners) model.on(event, listener);
+  for (const part of [pages, fields, filter, table, kernel]) part.update();
+  return () => {
+    listeners.forEach(([event, listener]) => model.off(event, listener));
+    filter.close();
+    histogram.close();
+  };
+}
+
+export default { render };
