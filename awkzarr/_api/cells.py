@@ -14,6 +14,7 @@ from awkzarr._cells import writing
 from awkzarr._cells.array import CellArray
 from awkzarr._dataset import Dataset
 from awkzarr._errors import NoDatasetError, PlaceTakenError
+from awkzarr._read.snapshot import Snapshot
 from awkzarr._read.view import View
 from awkzarr._stores.location import StoreLike, locate
 from awkzarr._write.destination import check_changeable
@@ -25,6 +26,20 @@ def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     if min(sizes, default=0) < 0:
         raise ValueError(f"a shape cannot have a negative size, as {sizes} has")
     return sizes
+
+
+def _to_change(
+    store: StoreLike | Dataset, path: str | None, storage_options: Mapping[str, Any] | None
+) -> Snapshot:
+    try:
+        return snapshot_of(store, path, storage_options)
+    except NoDatasetError:
+        # This raises in turn, unless another tool's ragged data is there.
+        name = view_of(store, path, storage_options).name
+    raise PermissionError(
+        f'{name} was written by another tool, and opens only with mode="r". To change its cells, '
+        "copy it with to_zarr(awkzarr.open(...), ...)."
+    )
 
 
 def open_cells(
@@ -81,7 +96,7 @@ def open_cells(
             follows = version is None and not isinstance(store, Dataset)
             found = CellArray(view_of(store, path, storage_options, version), follows, None)
         else:
-            snapshot = snapshot_of(store, path, storage_options)
+            snapshot = _to_change(store, path, storage_options)
             check_changeable(snapshot.store, snapshot.state.zarr_format)
             found = CellArray(View(snapshot), True, options)
         for name, asked, own in (("shape", sizes, found.shape), ("dtype", items, found.dtype)):

@@ -20,6 +20,7 @@ def add_arguments(sub: ArgumentParser) -> None:
     sub.add_argument("output", metavar="OUTPUT", help="Zarr, Parquet, ROOT, JSON Lines or GeoJSON")
     flags.add_columns(sub)
     flags.add_where(sub)
+    flags.add_at(sub)
     sub.add_argument("--path", metavar="NAME", help="the group or ROOT tree in each input")
     sub.add_argument("--output-path", metavar="GROUP", help="the Zarr group or ROOT tree to write")
     sub.add_argument(
@@ -76,6 +77,7 @@ def convert(args: Namespace) -> None:
         output_format=args.output_format,
         input_path=args.path,
         output_path=args.output_path,
+        version=args.at,
         columns=args.columns or (),
         where=args.where,
         missing=args.missing or (),

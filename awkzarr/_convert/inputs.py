@@ -66,10 +66,12 @@ def _open(given: str, options: ConvertOptions, scanning: Progress) -> list[Input
     if kind == "zarr":
         place = locate(location, path)
         try:
-            return [StoreInput(View(open_source(place)))]
+            return [StoreInput(View(open_source(place, options.version)))]
         except NoDatasetError:
             if not has_ragged_arrays(place.store):
                 raise
+    if options.version is not None:
+        raise FileError(f"{printable(location)}: only an awkzarr dataset has versions for --at.")
     if kind in ("zarr", "netcdf"):
         return [XarrayInput(location, path, is_zarr=kind == "zarr")]
     if kind == "root":

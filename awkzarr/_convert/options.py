@@ -21,6 +21,8 @@ class ConvertOptions:
     #: The Zarr group or ROOT tree in each input, and the same in the output.
     input_path: str | None = None
     output_path: str | None = None
+    #: Of each input, which must then be a dataset.
+    version: int | str | None = None
     #: Patterns such as "muons.{pt,eta}". With none, every column is copied.
     columns: Sequence[str] = ()
     #: A filter expression. Without one, every row is copied.

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import awkward as ak
 import dask.array as da
+import numcodecs
 import numpy as np
 import pytest
 from hypothesis import given
@@ -16,6 +17,7 @@ from hypothesis.extra import numpy as st_np
 import awkzarr
 from awkzarr import open_cells
 from tests.exact import scratch
+from tests.foreign.stores import PEAKS, SIGNAL, ZARR2, write_vlen
 from tests.stores import Counting, document, files
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -330,3 +332,41 @@ def test_dask_stores_and_reads_a_grid(store, scheduler):
     da.store(da.from_array(cells, chunks=(2, 3)), z, lock=False, scheduler=scheduler)
     lazy = da.from_array(z, chunks=4, meta=np.empty((0, 0), object))
     assert spelled(lazy[1:].compute(scheduler=scheduler)) == spelled(cells[1:])
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_zarr_2_grid_is_read_from_the_chunks_that_hold_the_cells(tmp_path, order):
+    cells = objects((np.arange(n % 5, dtype="i4") + n for n in range(120)), (4, 30))
+    write_vlen(tmp_path / "old", cells, numcodecs.VLenArray("i4"), (2, 10), order)
+    z = open_cells(counting := Counting(tmp_path / "old"))
+    assert (z.shape, z.dtype) == ((4, 30), "i4")
+    for read, expected, chunks in [
+        (lambda: z[3, 27], cells[3, 27], {"1.2"}),
+        (lambda: z[1:3, 12:14], cells[1:3, 12:14], {"0.1", "1.1"}),
+        (lambda: z.crop((0, 4), np.s_[1:3]), cells[0, 4][1:3], {"0.0"}),
+        (lambda: z.dataset[0, 24].to_numpy(), cells[0, 24], {"0.2"}),
+    ]:
+        counting.reads.clear()
+        assert spelled(read()) == spelled(expected)
+        assert {key.rpartition("/")[2] for key, _ in counting.reads} == chunks
+    for key in np.s_[..., ::-1, ([0, 3], [29, 1])]:
+        assert spelled(z[key]) == spelled(cells[key])
+
+
+def test_a_hyperspy_signal_has_its_shapes_and_is_read_only():
+    path = f"{SIGNAL}/data"
+    z = open_cells(ZARR2 / "peaks.zspy", path=path)
+    assert spelled(z[:]) == spelled(objects(PEAKS, (2, 3)))
+    assert z.shapes()[1].tolist() == [(3, 2), (4, 2), (5, 2)]
+    with pytest.raises(PermissionError, match="reading only"):
+        z[0, 0] = [1]
+    with pytest.raises(PermissionError, match="another tool"):
+        open_cells(ZARR2 / "peaks.zspy", "r+", path=path)
+
+
+def test_the_idioms_of_zarr_2_have_their_counterparts(store):
+    cells, z = tile(0, 0, 4), open_cells(store, "w", shape=(4, 4), dtype="f4")
+    z[:] = cells
+    assert spelled(z[np.ix_([0, 3], [1, 2])]) == spelled(cells[[0, 3]][:, [1, 2]])
+    awkzarr.to_zarr(more := tile(4, 0, 4), store, mode="a")
+    assert spelled(z[:]) == spelled(np.concatenate([cells, more]))

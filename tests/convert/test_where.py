@@ -67,3 +67,13 @@ def test_head_lets_the_stores_of_a_pattern_differ(cli):
     ak.to_zarr({"a": [1]}, "a.zarr"), ak.to_zarr({"b": [2]}, "b.zarr")
     assert "Use --evolve" in cli.fails("head", "*.zarr")
     assert "(1 of 1 row)" in cli("head", "*.zarr", "--evolve", "--where", "b == 2")
+
+
+def test_an_earlier_version_is_converted(cli):
+    ak.to_zarr(ROWS, "in.zarr")
+    awkzarr.delete_rows("in.zarr", where="id > 1")
+    cli("convert", "in.zarr", "out.jsonl", "--at", "-2", "--where", WHERE, "-c", "id")
+    assert list(map(json.loads, Path("out.jsonl").read_text().splitlines())) == KEPT
+    assert "only an awkzarr dataset has versions" in cli.fails(
+        "convert", "out.jsonl", "b", "--at=0"
+    )

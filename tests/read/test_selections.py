@@ -193,7 +193,7 @@ def test_awkward_takes_a_dataset_for_its_array(folder, tmp_path):
 
 
 def test_a_large_row_that_repeats_is_copied_in_bounded_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr("awkzarr._api.inputs._STRETCH_BYTES", 300_000)
+    monkeypatch.setattr("awkzarr._api.adapters._BATCH_BYTES", 300_000)
     ds = ak.to_zarr(ak.unflatten(np.zeros(10**5, "u1"), [10**5] + [0] * 1000), tmp_path / "a")
     lengths = [batch.tree.length for batch in as_batches(ds.select(rows=[0] * 60))]
     assert (sum(lengths), max(lengths)) == (60, 4)
