@@ -368,5 +368,5 @@ def test_the_idioms_of_zarr_2_have_their_counterparts(store):
     cells, z = tile(0, 0, 4), open_cells(store, "w", shape=(4, 4), dtype="f4")
     z[:] = cells
     assert spelled(z[np.ix_([0, 3], [1, 2])]) == spelled(cells[[0, 3]][:, [1, 2]])
-    awkzarr.to_zarr(more := tile(4, 0, 4), store, mode="a")
+    awkzarr.to_zarr(awkzarr.from_ndarrays(more := tile(4, 0, 4), shapes="any"), store, mode="a")
     assert spelled(z[:]) == spelled(np.concatenate([cells, more]))
