@@ -52,6 +52,7 @@ def open_cells(
     path: str | None = None,
     compression: str | None = "auto",
     chunk_bytes: int | None = None,
+    bundle: bool | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> CellArray:
     """Open or create a grid whose cells are ndarrays, to index it and assign to it as in Zarr.
@@ -71,7 +72,7 @@ def open_cells(
         that is there must have them.
     version
         As in `awkzarr.open`, for reading. By default each read sees the latest.
-    path, compression, chunk_bytes, storage_options
+    path, compression, chunk_bytes, bundle, storage_options
         As in `awkzarr.to_zarr`.
 
     Examples
@@ -85,7 +86,7 @@ def open_cells(
         raise ValueError(f'mode must be "r", "r+", "w-", "w" or "a", not {mode!r}')
     if version is not None and mode != "r":
         raise ValueError('an earlier version can only be read, with mode="r"')
-    options = WriteOptions(compression, chunk_bytes)
+    options = WriteOptions(compression, chunk_bytes, bundle=bundle).for_mode(mode)
     sizes, items = (
         None if shape is None else _shape(shape),
         None if dtype is None else np.dtype(dtype),

@@ -108,6 +108,7 @@ def update_rows(
     compression: str | None = "auto",
     chunk_bytes: int | None = None,
     encoding: Encodings | None = None,
+    bundle: bool | None = None,
     progress: bool | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
@@ -123,7 +124,7 @@ def update_rows(
         `"muons.pt"` for that column alone. Its type joins the dataset's as in an append.
     rows, where
         As in `awkzarr.from_zarr`. At least one is needed, and no row may come twice.
-    path, evolve, compression, chunk_bytes, encoding, progress, storage_options
+    path, evolve, compression, chunk_bytes, encoding, bundle, progress, storage_options
         As in `awkzarr.to_zarr`.
 
     Raises
@@ -137,7 +138,7 @@ def update_rows(
     >>> awkzarr.update_rows(ds, [{"x": [2.5, 3.5]}], rows=[1]).read().to_list()
     [{'n': 1, 'x': [1.5]}, {'n': 2, 'x': [2.5, 3.5]}]
     """
-    options = WriteOptions(compression, chunk_bytes, encoding)
+    options = WriteOptions(compression, chunk_bytes, encoding, bundle)
     snapshot = snapshot_of(store, path, storage_options)
     chosen = chosen_rows(View(snapshot, behavior=behavior_of(store)), rows, where, progress)
     if isinstance(data, dict):

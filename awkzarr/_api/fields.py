@@ -35,6 +35,7 @@ def add_fields(
     compression: str | None = "auto",
     chunk_bytes: int | None = None,
     encoding: Encodings | None = None,
+    bundle: bool | None = None,
     progress: bool | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
@@ -50,7 +51,7 @@ def add_fields(
         or `("muons", "iso")`, goes inside the records of `muons`, and needs their list lengths.
     replace
         Let a new field take the place of one with its name.
-    path, compression, chunk_bytes, encoding, progress, storage_options
+    path, compression, chunk_bytes, encoding, bundle, progress, storage_options
         As in `awkzarr.to_zarr`.
 
     Raises
@@ -66,7 +67,7 @@ def add_fields(
     """
     if not isinstance(fields, Mapping):
         raise TypeError(f"fields must map names to arrays, not be a {type(fields).__name__}")
-    options = WriteOptions(compression, chunk_bytes, encoding)
+    options = WriteOptions(compression, chunk_bytes, encoding, bundle)
     new = {name: _new_field(given) for name, given in fields.items()}
     snapshot = snapshot_of(store, path, storage_options)
     with Progress(progress, "Writing") as bar:

@@ -49,6 +49,7 @@ def compact(
     compression: str | None = "auto",
     chunk_bytes: int | None = None,
     encoding: Encodings | None = None,
+    bundle: bool | None = None,
     progress: bool | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
@@ -60,6 +61,9 @@ def compact(
     ----------
     part_bytes
         The most that a merged part takes in memory. It needs about twice this.
+    bundle
+        True or False converts every part to bundles, or from them. By default merged parts are
+        written as an append would be.
     store, path, compression, chunk_bytes, encoding, progress, storage_options
         As in `awkzarr.to_zarr`, for the merged parts.
 
@@ -70,7 +74,7 @@ def compact(
     >>> awkzarr.compact("many.zarr").verify().parts
     1
     """
-    options = WriteOptions(compression, chunk_bytes, encoding)
+    options = WriteOptions(compression, chunk_bytes, encoding, bundle)
     part_bytes = positive(part_bytes, "part_bytes")
     snapshot = snapshot_of(store, path, storage_options)
     with Progress(progress, "Compacting") as bar:

@@ -37,6 +37,7 @@ def to_zarr(
     compression: str | None = "auto",
     chunk_bytes: int | None = None,
     encoding: Encodings | None = None,
+    bundle: bool | None = None,
     zarr_format: int | None = None,
     durable: bool = False,
     progress: bool | None = None,
@@ -71,6 +72,10 @@ def to_zarr(
     encoding
         Maps a column (a pattern, or `"*"` for all values) to a dict of Zarr's own `"filters"`,
         `"compressors"` and `"chunks"` (in items), for its values. zarr-python encodes these.
+    bundle
+        Put the small buffers end to end in a few Zarr arrays, so that wide data takes few files.
+        Release 1.0 cannot read that. By default an append does as the dataset's last part did, and
+        a new dataset has an array for each buffer.
     zarr_format
         3, or 2 for an export that cannot be changed later. By default that of the group that
         it goes in, or else 3.
@@ -93,7 +98,7 @@ def to_zarr(
     >>> print(ak.to_zarr([[3.5], None], "lists.zarr", mode="a").type)
     4 * option[var * float64]
     """
-    options = WriteOptions(compression, chunk_bytes, encoding)
+    options = WriteOptions(compression, chunk_bytes, encoding, bundle).for_mode(mode)
     batches = as_batches(data, fill_value, pack=pack)
     first, location = list(islice(batches, 2)), locate(store, path, storage_options)
     first[0] = with_attrs(first[0], attrs)
@@ -122,8 +127,8 @@ class Writer:
     ----------
     part_bytes
         How much to gather in memory before writing a part. It needs about twice this.
-    store, path, mode, evolve, fill_value, compression, chunk_bytes, encoding, zarr_format, \
-durable, progress, storage_options
+    store, path, mode, evolve, fill_value, compression, chunk_bytes, encoding, bundle, \
+zarr_format, durable, progress, storage_options
         As in `awkzarr.to_zarr`. `evolve` applies between the batches too.
 
     Examples
@@ -146,13 +151,14 @@ durable, progress, storage_options
         compression: str | None = "auto",
         chunk_bytes: int | None = None,
         encoding: Encodings | None = None,
+        bundle: bool | None = None,
         zarr_format: int | None = None,
         durable: bool = False,
         part_bytes: int = PART_BYTES,
         progress: bool | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        options = WriteOptions(compression, chunk_bytes, encoding)
+        options = WriteOptions(compression, chunk_bytes, encoding, bundle).for_mode(mode)
         part_bytes = positive(part_bytes, "part_bytes")
         self._location = locate(store, path, storage_options)
         self._transaction = begin_write(
@@ -238,6 +244,7 @@ def write_part(
     compression: str | None = "auto",
     chunk_bytes: int | None = None,
     encoding: Encodings | None = None,
+    bundle: bool | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Part:
     """Write rows from any thread or process. No reader sees them until `commit`.
@@ -250,7 +257,7 @@ def write_part(
     >>> awkzarr.commit("parts.zarr", parts).read().to_list()
     [[0], [1], [2]]
     """
-    options = WriteOptions(compression, chunk_bytes, encoding)
+    options = WriteOptions(compression, chunk_bytes, encoding, bundle)
     batch = as_batch(data, fill_value, pack=pack)
     return rows.write_uncommitted(locate(store, path, storage_options), batch, options)
 

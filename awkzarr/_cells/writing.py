@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from awkzarr._cells.grid import Grid, inner_axes, is_ndarray
 from awkzarr._errors import ConflictError, StaleDatasetError
+from awkzarr._format.array import MAX_CONSTANT_BYTES
 from awkzarr._format.manifest import Manifest, PartEntry, Patch, RowSet, apply
-from awkzarr._format.part import MAX_CONSTANT_BYTES
 from awkzarr._maintain.editing import AddPatches
 from awkzarr._maintain.layers import Merge, merge_patches, write_row_set
 from awkzarr._nodes import grids, plan

@@ -6,9 +6,9 @@ import msgspec
 
 from awkzarr._chunks import codecs, shards, zarr_codecs
 from awkzarr._errors import FormatVersionError, printable
+from awkzarr._format.array import CONSTANT, UNCOMPRESSED, ArrayRecord, zarr_fill_value
 from awkzarr._format.documents import load_json
 from awkzarr._format.malformed import Malformed
-from awkzarr._format.part import CONSTANT, UNCOMPRESSED, ArrayRecord, zarr_fill_value
 from awkzarr._stores import groups
 
 

@@ -1,17 +1,18 @@
 """Chunks in the default chain of `bytes`, `blosc` and `crc32c`, and the choice of a codec."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, groupby
+from operator import sub
 from typing import Any, NamedTuple
 
 import numpy as np
 from google_crc32c import value as crc32c
 from numcodecs import blosc
 
+from awkzarr._format.array import UNCOMPRESSED
 from awkzarr._format.malformed import Malformed
-from awkzarr._format.part import UNCOMPRESSED
 from awkzarr._ranges import Array
 
 CRC = struct.Struct("<I")
@@ -27,26 +28,39 @@ COMPRESSIONS = ("auto", "fast", "small", None)
 
 class Candidate(NamedTuple):
     codec: str
-    #: The share of the input that it must save to be worth the time it takes, both ways.
-    min_saving: float
+    #: How much longer than LZ4 it takes to decode a byte, in nanoseconds on a 2 GHz core.
+    slowness: float
     chunk_bytes: int
 
+    @property
+    def min_saving(self) -> float:
+        """The share of the input that it must save, to win that time back in fetching."""
+        return self.slowness * _FETCHED_PER_NANOSECOND
 
-_LZ4 = [Candidate("lz4-9-shuffle", 0.0, 64 << 10), Candidate("lz4-9-bitshuffle", 0.015, 64 << 10)]
-_SMALL = [Candidate(f"zstd-5-{shuffle}", 0.0, 128 << 10) for shuffle in _SHUFFLES]
-_FAST = [*_LZ4, Candidate("lz4-9-noshuffle", 0.03, 64 << 10)]
+
+# In bytes: a gigabit link. A local disk is quicker, and its space counts too.
+_FETCHED_PER_NANOSECOND = 0.11
+#: The least that a read decodes. Smaller chunks would cost more to write than they save.
+CHUNK_BYTES = 32 << 10
+
+_LZ4 = [
+    Candidate("lz4-9-shuffle", 0, CHUNK_BYTES),
+    Candidate("lz4-9-bitshuffle", 0.13, CHUNK_BYTES),
+]
+_SMALL = [Candidate(f"zstd-5-{shuffle}", 0, 128 << 10) for shuffle in _SHUFFLES]
+_FAST = [*_LZ4, Candidate("lz4-9-noshuffle", 0.27, CHUNK_BYTES)]
 # Zstandard is slow on values, so smaller chunks keep single rows cheap; up to 16 KiB it also finds
-# shorter repeats, such as those in rounded decimals. On an index it is almost as quick as LZ4.
+# shorter repeats, such as those in rounded decimals. On an index it is nearly as quick as LZ4.
 _AUTO = {
-    "index": [*_LZ4, Candidate("zstd-1-shuffle", 0.012, 64 << 10)],
-    "bytes": [*_LZ4, Candidate("zstd-1-noshuffle", 0.07, 32 << 10)],
+    "index": [*_LZ4, Candidate("zstd-1-shuffle", 0.3, CHUNK_BYTES)],
+    "bytes": [*_LZ4, Candidate("zstd-1-noshuffle", 1.0, CHUNK_BYTES)],
     "numbers": [
         *_LZ4,
-        Candidate("zstd-1-shuffle", 0.07, 16 << 10),
-        Candidate("zstd-1-noshuffle", 0.15, 16 << 10),
+        Candidate("zstd-1-shuffle", 1.1, 16 << 10),
+        Candidate("zstd-1-noshuffle", 1.5, 16 << 10),
     ],
 }
-_RAW = Candidate(UNCOMPRESSED, 0.0, 64 << 10)
+_RAW = Candidate(UNCOMPRESSED, 0, CHUNK_BYTES)
 
 
 @lru_cache(maxsize=256)
@@ -118,6 +132,10 @@ def is_intact(data: bytes | memoryview) -> bool:
     return len(data) >= CRC.size and bool(crc32c(data) == _INTACT)
 
 
+def are_intact(chunks: Iterable[memoryview]) -> bool:
+    return set(map(crc32c, chunks)) == {_INTACT}
+
+
 def check_blosc_length(frame: bytes | bytearray | memoryview) -> None:
     """Blosc trusts the length in its header, and would read past the end of a shorter frame."""
     if len(frame) < _HEADER.size or _HEADER.unpack_from(frame)[3] != len(frame):
@@ -126,34 +144,40 @@ def check_blosc_length(frame: bytes | bytearray | memoryview) -> None:
 
 def decode(chunks: Sequence[memoryview], codec: str, out: Array) -> None:
     """Decode intact chunks, end to end, into bytes. `Malformed` if they do not fill them."""
-    size = len(out) // len(chunks)
+    size, lengths = len(out) // len(chunks), list(map(len, chunks))
     if codec == UNCOMPRESSED:
-        if any(len(chunk) != size + CRC.size for chunk in chunks):
-            raise Malformed("a chunk has the wrong size")
-        for i, chunk in enumerate(chunks):
-            out.data[i * size : (i + 1) * size] = chunk[: -CRC.size]
+        _copy(chunks, 0, out)
         return
-    if min(map(len, chunks)) < _HEADER.size + CRC.size:
+    if min(lengths) < _HEADER.size + CRC.size:
         raise Malformed("a chunk is too short")
-    headers = [_HEADER.unpack_from(chunk) for chunk in chunks]
-    for chunk, (_, decoded, _, encoded) in zip(chunks, headers, strict=True):
-        # Blosc trusts both sizes.
-        if decoded != size or encoded != len(chunk) - CRC.size:
-            raise Malformed("a chunk has the wrong size")
-    lead = headers[0][0]
+    leads, decoded, blocks, encoded = zip(*map(_HEADER.unpack_from, chunks), strict=True)
+    # Blosc trusts both sizes.
+    if set(decoded) != {size} or set(map(sub, lengths, encoded)) != {CRC.size}:
+        raise Malformed("a chunk has the wrong size")
+    stop = 0
     try:
-        if (
-            len(chunks) > 1
-            and not lead[2] & _STORED_RAW
-            and all(header[0] == lead and header[2] == size for header in headers)
-        ):
-            blosc.decompress(_as_one(chunks, lead, size), out)
-        else:
-            for i, chunk in enumerate(chunks):
-                blosc.decompress(chunk, out[i * size : (i + 1) * size])
+        for (lead, block), alike in groupby(zip(leads, blocks, strict=True)):
+            start, stop = stop, stop + len(list(alike))
+            target = out[start * size : stop * size]
+            if lead[2] & _STORED_RAW:
+                _copy(chunks[start:stop], _HEADER.size, target)
+            elif block == size and stop - start > 1:
+                blosc.decompress(_as_one(chunks[start:stop], lead, size), target)
+            else:
+                for i, chunk in enumerate(chunks[start:stop]):
+                    blosc.decompress(chunk, target[i * size : (i + 1) * size])
     except RuntimeError as error:
         # That is how numcodecs passes on Blosc's own verdict on the bytes.
         raise Malformed("a chunk does not decompress") from error
+
+
+def _copy(chunks: Sequence[memoryview], header: int, out: Array) -> None:
+    """For chunks that hold their bytes as they are, after a header."""
+    size, target = len(out) // len(chunks), out.data
+    if set(map(len, chunks)) != {header + size + CRC.size}:
+        raise Malformed("a chunk has the wrong size")
+    for at, chunk in zip(range(0, len(out), size), chunks, strict=True):
+        target[at : at + size] = chunk[header : -CRC.size]
 
 
 def _as_one(chunks: Sequence[memoryview], lead: bytes, size: int) -> bytes:
@@ -162,7 +186,8 @@ def _as_one(chunks: Sequence[memoryview], lead: bytes, size: int) -> bytes:
     A frame is a header, the offset of each block, and the blocks, which need not be adjacent.
     One call for many chunks spares the threads from passing the GIL back and forth.
     """
-    table = _HEADER.size + 4 * len(chunks)
-    *starts, end = accumulate(map(len, chunks), initial=table)
-    blocks = struct.pack(f"<{len(chunks)}I", *[start + _HEADER.size + 4 for start in starts])
-    return b"".join([_HEADER.pack(lead, size * len(chunks), size, end), blocks, *chunks])
+    # A chunk's block comes after its own header and its own table of one offset.
+    skipped = _HEADER.size + 4
+    *starts, end = accumulate(map(len, chunks), initial=_HEADER.size + 4 * len(chunks) + skipped)
+    header = _HEADER.pack(lead, size * len(chunks), size, end - skipped)
+    return b"".join([header, struct.pack(f"<{len(chunks)}I", *starts), *chunks])

@@ -12,7 +12,7 @@ import numpy as np
 from awkzarr._chunks import codecs, shards, zarr_codecs
 from awkzarr._errors import column_name
 from awkzarr._format import values
-from awkzarr._format.part import (
+from awkzarr._format.array import (
     CONSTANT,
     LONG_DOUBLE_BITS,
     ZARR,
@@ -50,8 +50,12 @@ class Settings:
     zarr_format: int = 3
     #: By the path of a column or of one above it; the longest path counts.
     encodings: Mapping[Path, Encoding] = field(default_factory=dict)
+    #: Put small buffers in bundles. None leaves that to the dataset.
+    bundle: bool | None = None
 
     def encoding_for(self, path: Path) -> Encoding | None:
+        if not self.encodings:
+            return None
         prefixes = (path[:n] for n in range(len(path), -1, -1))
         return next((self.encodings[one] for one in prefixes if one in self.encodings), None)
 
@@ -88,6 +92,8 @@ class NewArray:
         self.width = data.itemsize // stored.itemsize
         self.data = (np.ascontiguousarray(data) if self.long_double else data).view(stored)
         self.constant: bool | int | float | None = None
+        #: Its codec, if that was chosen before its buffers were put together.
+        self.choice: codecs.Candidate | None = None
         #: The size and the checksum of each of its objects.
         self.objects: list[tuple[int, int]] = []
         #: By the number of an object, its items as they decode, if a filter has changed them.
@@ -102,7 +108,9 @@ class NewArray:
         elif self.constant is not None:
             layout["chunk"] = min(len(data), _SHARD_BYTES)
         elif len(data):
-            choice = codecs.choose(data, settings.compression, is_index=self.is_index)
+            choice = self.choice or codecs.choose(
+                data, settings.compression, is_index=self.is_index
+            )
             most = max(
                 (settings.chunk_bytes or choice.chunk_bytes) // data.itemsize // self.width, 1
             )

@@ -1,25 +1,16 @@
 """A stored part as a tree whose buffers are still in the store."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from contextlib import AbstractContextManager, suppress
+from itertools import repeat
 
-import numpy as np
-
-from awkzarr._chunks import shards
-from awkzarr._errors import CorruptDataError, FormatVersionError
-from awkzarr._format import documents, values
+from awkzarr._chunks.buffers import Origin, StoredArray, StoredBuffer, missing
+from awkzarr._chunks.cache import Cache
+from awkzarr._format import documents
+from awkzarr._format.array import CONSTANT, MAX_CONSTANT_BYTES, ArrayRecord, is_long_double
 from awkzarr._format.malformed import Malformed
 from awkzarr._format.manifest import Contents, PartEntry
-from awkzarr._format.part import (
-    CONSTANT,
-    LONG_DOUBLE_BITS,
-    ArrayRecord,
-    NodeRecord,
-    PartRecord,
-    is_long_double,
-    stored_type,
-)
+from awkzarr._format.part import NodeRecord, PartDocument, PartRecord
 from awkzarr._nodes.base import PLAIN, DType, FormMapping, Node, Tree
 from awkzarr._nodes.inference import infer
 from awkzarr._nodes.mapping import mapped
@@ -31,16 +22,8 @@ from awkzarr._nodes.statistics.summary import (
     with_rounded_range,
     with_unknown_range,
 )
-from awkzarr._ranges import Array
 from awkzarr._stores import groups
 from awkzarr._stores.store import Store
-
-
-class MissingObject(CorruptDataError):
-    """Either damage, or the sign that a dataset has moved on."""
-
-    #: The names of the part that needs it, and of its store.
-    part = store = ""
 
 
 def folder_of(name: str) -> str:
@@ -51,99 +34,50 @@ def record_key(name: str, zarr_format: int) -> str:
     return groups.attributes_key(folder_of(name), zarr_format)
 
 
-def missing(store: Store, key: str, part: str) -> MissingObject:
-    error = documents.damaged_as(MissingObject, store.name, key, "it is missing")
-    error.part, error.store = part, store.name
-    return error
+class _Buffers:
+    """A part's buffers and arrays, each made once, so that a shared one is read once."""
 
+    def __init__(self, origin: Origin, record: PartRecord) -> None:
+        self._origin, self._record, self.rows = origin, record, record.nodes.length
+        self._arrays: dict[tuple[int, DType], StoredArray] = {}
+        self._buffers: dict[tuple[int, object, DType], StoredBuffer] = {}
+        #: The size of each constant array that is in use, by its number.
+        self._constants: dict[int, int] = {}
+        self._constant_bytes = 0
 
-class StoredArray:
-    """A buffer in a store. It remembers the indexes of the shards that it has read from."""
+    def parsing(self) -> AbstractContextManager[None]:
+        store, name, zarr_format, _ = self._origin
+        return documents.parsing(store.name, record_key(name, zarr_format))
 
-    __slots__ = ("_owner", "chunk", "dtype", "indexes", "length", "record")
-
-    def __init__(self, owner: "_Origin", record: ArrayRecord, dtype: DType) -> None:
-        record.check(dtype)
-        if is_long_double(dtype) and (
-            dtype.kind == "V" or record.mantissa_bits != LONG_DOUBLE_BITS
-        ):
-            raise FormatVersionError(
-                f"{owner.store.name}: {record.path} holds long doubles with a mantissa of "
-                f"{record.mantissa_bits} bits, which NumPy does not have on this computer. "
-                "Other columns can be read with columns=."
-            )
-        items = dtype.itemsize // stored_type(dtype)[1].itemsize
-        self._owner, self.record, self.dtype = owner, record, dtype
-        self.length, self.chunk = record.length // items, record.chunk // items
-        self.indexes: dict[int, shards.Index] = {}
-
-    def __len__(self) -> int:
-        return self.length
-
-    @property
-    def store(self) -> Store:
-        return self._owner.store
-
-    @property
-    def name(self) -> str:
-        """What to call it in a message."""
-        return f"{self._owner.store.name}: {self.record.path}"
-
-    @property
-    def nbytes(self) -> int:
-        return self.length * self.dtype.itemsize
-
-    def constant(self) -> Array | None:
-        """Every item's value, or None if it has chunks."""
-        if self.record.codec != CONSTANT:
-            return None
-        stored = stored_type(self.dtype)[1]
-        count = self.dtype.itemsize // stored.itemsize
-        return np.full(count, values.decode(self.record.fill_value), stored).view(self.dtype)
-
-    def key(self, number: int) -> str:
-        return self.record.key(number, self._owner.zarr_format)
-
-    def damaged(self, problem: str, number: int | None = None) -> CorruptDataError:
-        key = self.record.path if number is None else self.key(number)
-        return documents.damaged(self._owner.store.name, key, problem)
-
-    def missing(self, number: int) -> CorruptDataError:
-        return missing(self._owner.store, self.key(number), self._owner.name)
-
-
-class _Origin(NamedTuple):
-    """What a part's arrays know of it. With no reference back, they are freed without a GC."""
-
-    store: Store
-    name: str
-    zarr_format: int
-
-
-class _Arrays:
-    """A part's arrays, each made once, so that a shared one is read once."""
-
-    def __init__(self, owner: _Origin, records: Sequence[ArrayRecord], rows: int) -> None:
-        self.owner, self._records, self.rows = owner, records, rows
-        self._made: dict[tuple[int, DType], StoredArray] = {}
-
-    def get(self, number: int | None, dtype: DType) -> StoredArray:
-        if number is None or number >= len(self._records):
-            raise Malformed("one of its nodes has no array")
-        if (array := self._made.get((number, dtype))) is None:
-            array = self._made[number, dtype] = StoredArray(
-                self.owner, self._records[number], dtype
-            )
+    def _array(self, number: int, dtype: DType, role: str) -> StoredArray:
+        if (array := self._arrays.get((number, dtype))) is None:
+            array = StoredArray(self._origin, self._record.array(number), dtype, role)
+            if array.record.codec == CONSTANT:
+                self._constant_bytes += array.record.nbytes - self._constants.get(number, 0)
+                self._constants[number] = array.record.nbytes
+                if self._constant_bytes > MAX_CONSTANT_BYTES:
+                    raise Malformed(f"it has more than {MAX_CONSTANT_BYTES >> 20} MiB of constants")
+            array = self._arrays.setdefault((number, dtype), array)
         return array
+
+    def get(self, node: NodeRecord, role: str, dtype: DType) -> StoredBuffer:
+        if (number := node.buffers.get(role)) is None:
+            raise Malformed("one of its nodes has no array")
+        place = node.places.get(role)
+        if (buffer := self._buffers.get(key := (number, place, dtype))) is None:
+            array = self._array(number, dtype, role)
+            buffer = StoredBuffer(array, *place, in_bundle=True) if place else array.whole()
+            self._buffers[key] = buffer
+        return buffer
 
 
 def _trusted(summary: Summary, array: StoredArray) -> Summary:
     """A leaf's statistics, with a bound in place of a range that may be wrong.
 
-    Format 1.0, which counts no NaN, took the range before any lossy filter, and rounded that of
-    long doubles.
+    It is for those without a count of NaN, as from format 1.0. That took the range before any lossy
+    filter, and rounded the range of long doubles.
     """
-    if summary.nan is not None or array.dtype.kind != "f":
+    if array.dtype.kind != "f":
         return summary
     if array.record.may_be_lossy:
         return with_unknown_range(summary)
@@ -153,34 +87,25 @@ def _trusted(summary: Summary, array: StoredArray) -> Summary:
 class StoredTree(Tree):
     """Checked against the form one node at a time, so that unread fields cost nothing."""
 
-    __slots__ = ("_arrays", "_made", "_record")
+    __slots__ = ("_buffers", "_made", "_record")
 
     is_stored = True
 
-    def __init__(self, arrays: _Arrays, node: Node, record: NodeRecord) -> None:
-        self._arrays, self._record = arrays, record
+    def __init__(self, buffers: _Buffers, node: Node, record: NodeRecord) -> None:
+        """It raises `Malformed`. The trees below it report that as damage."""
+        self._buffers, self._record = buffers, record
         self._made: dict[int, Tree] = {}
-        try:
-            numbers = [record.buffers.get(role) for role in node.roles]
-            buffers = list(map(arrays.get, numbers, node.dtypes()))
-            summary = record.summary
-            if summary is not None and node.roles == ("data",):
-                summary = _trusted(summary, buffers[0])
-            super().__init__(node, record.length, buffers, (), summary)
-            if len(record.children) != len(node.children):
-                raise Malformed("its nodes do not match its form")
-            if record.blocks and not blocks.is_valid(record.blocks, node, arrays.rows):
-                raise Malformed("the statistics of its blocks do not match their node")
-            needed = node.child_length(record.length)
-            if (needed and any(child.length < needed for child in record.children)) or (
-                not node.has_length(self)
-            ):
-                raise Malformed("the lengths of its nodes and arrays do not agree")
-        except Malformed:
-            # Entered only now, as it costs more than the checks do.
-            store, name, zarr_format = arrays.owner
-            with documents.parsing(store.name, record_key(name, zarr_format)):
-                raise
+        roles, summary = node.roles, record.summary
+        own = list(map(buffers.get, repeat(record), roles, node.dtypes()))
+        if summary is not None and summary.nan is None and roles == ("data",):
+            summary = _trusted(summary, own[0].array)
+        super().__init__(node, record.length, own, (), summary)
+        if len(record.children) != len(node.children):
+            raise Malformed("its nodes do not match its form")
+        if record.blocks and not blocks.is_valid(record.blocks, node, buffers.rows):
+            raise Malformed("the statistics of its blocks do not match their node")
+        if not node.has_length(self):
+            raise Malformed("the lengths of its nodes and arrays do not agree")
 
     @property
     def blocks(self) -> Blocks | None:
@@ -192,67 +117,81 @@ class StoredTree(Tree):
 
     def child(self, i: int) -> Tree:
         if (tree := self._made.get(i)) is None:
-            node, record = self.node.children[i], self._record.children[i]
-            tree = self._made[i] = StoredTree(self._arrays, node, record)
+            try:
+                record = self._record.child(i)
+                if record.length < (self.node.child_length(self.length) or 0):
+                    raise Malformed("the lengths of its nodes do not agree")
+                tree = self._made[i] = StoredTree(self._buffers, self.node.children[i], record)
+            except Malformed:
+                # Entered only now, as it costs more than the checks do.
+                with self._buffers.parsing():
+                    raise
         return tree
 
 
 class StoredPart:
     def __init__(
         self,
-        store: Store,
-        zarr_format: int,
+        origin: Origin,
         entry: PartEntry,
         record: PartRecord,
         node: Node,
         mapping: FormMapping = PLAIN,
     ) -> None:
-        self.entry, self.record = entry, record
+        self.entry, self.record, self._buffers = entry, record, _Buffers(origin, record)
         #: Its own form, and the mapping from that to the form of its dataset.
         self.node, self.mapping = node, mapping
-        arrays = _Arrays(_Origin(store, entry.name, zarr_format), record.arrays, entry.rows)
         #: Its values in its own form, and the same for `assemble` to read in the dataset's.
-        self.own_tree = StoredTree(arrays, node, record.nodes)
+        with self._buffers.parsing():
+            self.own_tree = StoredTree(self._buffers, node, record.nodes)
         self.tree = mapped(self.own_tree, mapping)
 
     @property
     def name(self) -> str:
         return self.entry.name
 
+    def arrays(self) -> list[ArrayRecord]:
+        with self._buffers.parsing():
+            return self.record.arrays()
 
-def parse_record(
-    store: Store, zarr_format: int, name: str, raw: bytes | None
-) -> tuple[PartRecord, str]:
-    """A part's record, and its checksum."""
+
+def parse_record(store: Store, zarr_format: int, name: str, raw: bytes | None) -> PartRecord:
     key = record_key(name, zarr_format)
     if raw is None:
         raise missing(store, key, name)
     with documents.parsing(store.name, key):
-        attribute = groups.attributes_in(raw, zarr_format).get(documents.ATTRIBUTE)
-        record = documents.decode(attribute, PartRecord, store.name, key)
-        if record.name != name:
+        text = groups.our_text(raw, zarr_format)
+        if (document := documents.decode_canonical(text, PartDocument)) is None:
+            attribute = groups.attributes_in(raw, zarr_format).get(documents.ATTRIBUTE)
+            text = documents.as_canonical(attribute, PartDocument, store.name, key)
+            document = documents.parse_text(text, PartDocument)
+        if document.name != name:
             raise Malformed("it is the record of another part")
-        record.check()
-    assert isinstance(attribute, dict)
-    return record, attribute["checksum"]
+        return PartRecord(document, len(text))
 
 
 def parse(
-    store: Store, zarr_format: int, entry: PartEntry, raw: bytes | None, dataset: Contents | None
+    store: Store,
+    zarr_format: int,
+    entry: PartEntry,
+    raw: bytes | None,
+    dataset: Contents | None,
+    cache: Cache | None = None,
 ) -> StoredPart:
     """A part from its record, held to its entry and, if given, to its dataset's form."""
-    record, checksum = parse_record(store, zarr_format, entry.name, raw)
+    record = parse_record(store, zarr_format, entry.name, raw)
     with documents.parsing(store.name, record_key(entry.name, zarr_format)):
-        if (record.nodes.length, checksum) != (entry.rows, entry.checksum):
+        if (record.nodes.length, record.checksum) != (entry.rows, entry.checksum):
             raise Malformed("it is not the record that the manifest lists")
         node, mapping = _form_in(dataset, record) if dataset else (record.form.node, PLAIN)
-    return StoredPart(store, zarr_format, entry, record, node, mapping)
+    origin = Origin(store, entry.name, zarr_format, cache or Cache())
+    return StoredPart(origin, entry, record, node, mapping)
 
 
 def _form_in(dataset: Contents, record: PartRecord) -> tuple[Node, FormMapping]:
     """A part's form, and its mapping to the dataset's."""
     mapping = dataset.stored_mapping(record.name)
-    if not mapping and record.form == dataset.form:
+    if not mapping and record.has_form(dataset.form):
         return dataset.node, PLAIN
     node = record.form.node
     if mapping is None:
@@ -265,13 +204,17 @@ def _form_in(dataset: Contents, record: PartRecord) -> tuple[Node, FormMapping]:
 
 
 def load(
-    store: Store, zarr_format: int, entries: Sequence[PartEntry], dataset: Contents | None
+    store: Store,
+    zarr_format: int,
+    entries: Sequence[PartEntry],
+    dataset: Contents | None,
+    cache: Cache | None = None,
 ) -> list[StoredPart]:
     """Some parts, in one round trip."""
     keys = [record_key(entry.name, zarr_format) for entry in entries]
     raws = store.get_many(keys, documents.MAX_BYTES)
     return [
-        parse(store, zarr_format, entry, raw, dataset)
+        parse(store, zarr_format, entry, raw, dataset, cache)
         for entry, raw in zip(entries, raws, strict=True)
     ]
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from awkzarr._chunks import parts
 from awkzarr._errors import CorruptDataError
 from awkzarr._format import documents
+from awkzarr._format.malformed import Malformed
 from awkzarr._stores import groups
 from awkzarr._stores.store import Store
 
@@ -19,9 +20,9 @@ def arrays_of(store: Store, names: Collection[str], zarr_format: int = 3) -> set
     paths = set()
     keys = [parts.record_key(name, zarr_format) for name in names]
     for name, raw in zip(names, store.get_many(keys, documents.MAX_BYTES), strict=True):
-        with suppress(CorruptDataError):
-            record, _ = parts.parse_record(store, zarr_format, name, raw)
-            paths |= {array.path for array in record.arrays}
+        with suppress(CorruptDataError, Malformed):
+            record = parts.parse_record(store, zarr_format, name, raw)
+            paths |= {array.path for array in record.arrays()}
     return paths
 
 

@@ -5,12 +5,15 @@ checksum in bytes that the index does not point to, so other readers pass over i
 """
 
 import struct
+import sys
+from array import array
 from collections.abc import Sequence
+from operator import add
 from typing import Any
 
 from google_crc32c import value as crc32c
 
-from awkzarr._chunks.codecs import CRC, is_intact
+from awkzarr._chunks.codecs import CRC, are_intact, is_intact
 from awkzarr._format.malformed import Malformed
 from awkzarr._stores.store import Bytes
 
@@ -50,28 +53,39 @@ def assemble(chunks: Sequence[tuple[bytes, bytes]], slots: int) -> tuple[bytes, 
 class Index:
     """Where a shard's chunks lie. Whatever is wrong raises `Malformed`."""
 
-    __slots__ = ("_entries", "_seal", "_size")
+    __slots__ = ("_lengths", "_seal", "_size", "_starts")
 
-    def __init__(self, tail: Bytes, slots: int, size: int, checksum: int | None) -> None:
-        """From the last bytes of a shard of `size` bytes. With no checksum, it has no seal."""
-        tail = bytes(tail[-tail_size(slots) :])
-        split = len(tail) - _ENTRY.size * slots - CRC.size
-        self._seal = None if checksum is None else tail[:split]
-        self._entries, self._size = tail[split:], size
-        if split < 0 or not is_intact(self._entries):
+    def __init__(self, tail: Bytes, slots: int, size: int, checksum: int) -> None:
+        """From the last bytes of a shard of `size` bytes."""
+        tail, split = bytes(tail[-tail_size(slots) :]), CRC.size * slots
+        if len(tail) < tail_size(slots) or not is_intact(tail[split:]):
             raise Malformed("its index does not match its checksum")
-        if checksum is not None and crc32c(tail[: -CRC.size]) != checksum:
+        if crc32c(tail[: -CRC.size]) != checksum:
             raise Malformed("it is not the shard that was written here")
+        entries = array("Q", tail[split : -CRC.size])
+        if sys.byteorder == "big":
+            entries.byteswap()
+        self._starts, self._lengths = entries[0::2], entries[1::2]
+        self._seal, self._size = tail[:split], size
 
-    def place(self, slot: int) -> tuple[int, int]:
-        start, length = _ENTRY.unpack_from(self._entries, _ENTRY.size * slot)
-        if start + length > self._size or length < CRC.size:
-            raise Malformed(f"it lacks chunk {slot}")
-        return start, start + length
+    def places(self, slots: Sequence[int]) -> tuple[list[int], list[int]]:
+        """Where each of some chunks starts, and where it stops."""
+        starts = list(map(self._starts.__getitem__, slots))
+        stops = list(map(add, starts, map(self._lengths.__getitem__, slots)))
+        if max(stops) > self._size:
+            raise Malformed(f"it lacks chunk {slots[stops.index(max(stops))]}")
+        return starts, stops
 
-    def check(self, slot: int, chunk: memoryview) -> None:
-        if not is_intact(chunk):
-            raise Malformed(f"its chunk {slot} does not match its checksum")
-        at = CRC.size * slot
-        if self._seal is not None and chunk[-CRC.size :] != self._seal[at : at + CRC.size]:
-            raise Malformed(f"its chunk {slot} is not the one that was written here")
+    def check(self, slots: Sequence[int], chunks: Sequence[memoryview]) -> None:
+        seal, size = self._seal, CRC.size
+        if slots[-1] - slots[0] + 1 == len(slots):
+            sealed = seal[size * slots[0] : size * (slots[-1] + 1)]
+        else:
+            sealed = b"".join([seal[size * slot : size * slot + size] for slot in slots])
+        if are_intact(chunks) and b"".join([chunk[-size:] for chunk in chunks]) == sealed:
+            return
+        for slot, chunk in zip(slots, chunks, strict=True):
+            if not is_intact(chunk):
+                raise Malformed(f"its chunk {slot} does not match its checksum")
+            if chunk[-size:] != seal[size * slot : size * slot + size]:
+                raise Malformed(f"its chunk {slot} is not the one that was written here")

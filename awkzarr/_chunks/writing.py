@@ -1,24 +1,29 @@
-"""Writes a tree as a part: one Zarr array per buffer, and then the part's record."""
+"""Writes a tree as a part: a Zarr array for each buffer or bundle, and then the part's record."""
 
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
+from msgspec import Raw
 from msgspec.structs import replace
 
 from awkzarr import _threads
-from awkzarr._chunks import array_metadata, parts
-from awkzarr._chunks.encoding import NewArray, Settings, constant_of
-from awkzarr._chunks.parts import StoredArray, StoredPart
+from awkzarr._chunks import array_metadata, bundling, parts
+from awkzarr._chunks.buffers import Origin, StoredBuffer
+from awkzarr._chunks.bundling import Member
+from awkzarr._chunks.cache import Cache
+from awkzarr._chunks.encoding import Encoding, NewArray, Settings, constant_of
+from awkzarr._chunks.parts import StoredPart
 from awkzarr._chunks.reading import ChunkReader
 from awkzarr._errors import CorruptDataError
-from awkzarr._format import documents
+from awkzarr._format import documents, names
+from awkzarr._format import part as part_records
+from awkzarr._format.array import MAX_CONSTANT_BYTES, ArrayRecord
 from awkzarr._format.encoded import EncodedForm
 from awkzarr._format.malformed import Malformed, past_limit
-from awkzarr._format.part import CONSTANT, MAX_CONSTANT_BYTES, ArrayRecord, NodeRecord, PartRecord
+from awkzarr._format.part import NodeRecord, PartDocument, PartRecord
 from awkzarr._nodes import categories, plan
 from awkzarr._nodes.base import Buffer, Gather, Path, Tree
 from awkzarr._nodes.records import Record
@@ -33,6 +38,8 @@ from awkzarr._stores.store import Put, Store
 Task = Callable[[], object]
 #: The numbers of the children that lead to a node.
 Position = tuple[int, ...]
+#: The number of a buffer's array. In a bundle, also its first item there and its length.
+Place = int | tuple[int, int, int]
 
 _PARALLEL_BYTES = 256 << 10
 _USUAL_CHUNK_BYTES = 64 << 10
@@ -46,16 +53,23 @@ def _equal(a: Array, b: Array) -> bool:
 
 
 class _Draft:
-    """A part's arrays, numbered. Equal index buffers, and buffers already stored, get one each."""
+    """A part's arrays, numbered. Equal index buffers, and buffers already stored, are kept once."""
 
     def __init__(self, tree: Tree, folder: str, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
         self._arrays: list[NewArray | ArrayRecord] = []
-        self._alike: dict[object, list[int]] = {}
-        #: For each node, the number of each of its buffers' arrays.
-        self._buffers: dict[Position, dict[str, int]] = {}
+        self._members: list[Member] = []
+        #: The numbers of the arrays that are stored already, by their paths.
+        self._stored: dict[str, int] = {}
+        #: Index buffers by a sample of their items.
+        self._alike: dict[object, list[tuple[Array, int | Member]]] = {}
+        #: For each node, where each of its buffers goes.
+        self._buffers: dict[Position, dict[str, Place | Member]] = {}
         self._constant_bytes = 0
         self._add(tree, (), ())
+        for bundle in bundling.bundles(self._members, settings.compression):
+            data = bundle.joined(len(self._arrays))
+            self._new_array(data, bundle.role, ("bundle", data.dtype.name)).choice = bundle.codec
         #: The arrays that are to be written.
         self.new = [array for array in self._arrays if isinstance(array, NewArray)]
         self._mark_constants()
@@ -63,36 +77,48 @@ class _Draft:
     def _add(self, tree: Tree, position: Position, path: Path) -> None:
         node = tree.node
         self._buffers[position] = {
-            role: self._number(buffer, role, path)
+            role: self._place(buffer, role, path)
             for role, buffer in zip(node.roles, tree.buffers, strict=True)
         }
         for i, label in enumerate(node.labels):
             self._add(tree.child(i), (*position, i), path if label is None else (*path, label))
 
-    def _number(self, buffer: Buffer, role: str, path: Path) -> int:
-        number = len(self._arrays)
-        if isinstance(buffer, StoredArray):
-            alike = self._alike.setdefault(buffer.record.path, [])
-            if not alike:
-                alike.append(number)
-                self._arrays.append(buffer.record)
-                self._constant_bytes += buffer.nbytes * (buffer.record.codec == CONSTANT)
-            return alike[0]
+    def _place(self, buffer: Buffer, role: str, path: Path) -> Place | Member:
+        if isinstance(buffer, StoredBuffer):
+            record = buffer.array.record
+            if record.path not in self._stored:
+                self._stored[record.path] = len(self._arrays)
+                self._arrays.append(record)
+                self._constant_bytes += record.nbytes * buffer.is_constant
+            number = self._stored[record.path]
+            return (number, buffer.start, buffer.length) if buffer.in_bundle else number
         data = np.asarray(buffer)
-        if role != "data":
-            sample = data[:: len(data) // 64 + 1].tobytes()
-            alike = self._alike.setdefault((data.dtype, len(data), sample), [])
-            for earlier in alike:
-                if isinstance(other := self._arrays[earlier], NewArray) and _equal(
-                    data, other.data
-                ):
-                    return earlier
-            alike.append(number)
+        if role == "data":
+            return self._new_place(data, role, path, self._settings.encoding_for(path))
+        sample = data[:: len(data) // 64 + 1].tobytes()
+        alike = self._alike.setdefault((data.dtype, len(data), sample), [])
+        for other, place in alike:
+            if _equal(data, other):
+                return place
+        alike.append((data, place := self._new_place(data, role, path, None)))
+        return place
+
+    def _new_place(
+        self, data: Array, role: str, path: Path, encoding: Encoding | None
+    ) -> int | Member:
+        if self._settings.bundle and not encoding and bundling.is_small(data.dtype, data.nbytes):
+            self._members.append(member := Member(data, role))
+            return member
+        self._new_array(data, role, path, encoding)
+        return len(self._arrays) - 1
+
+    def _new_array(
+        self, data: Array, role: str, path: Path, encoding: Encoding | None = None
+    ) -> NewArray:
         label = _UNSAFE.sub("_", ".".join(path)).strip(".")[-60:]
-        name = "-".join(filter(None, [str(number), label, role]))
-        encoding = self._settings.encoding_for(path) if role == "data" else None
-        self._arrays.append(NewArray(f"{self._folder}/{name}", path, data, encoding))
-        return number
+        name = "-".join(filter(None, [str(len(self._arrays)), label, role]))
+        self._arrays.append(array := NewArray(f"{self._folder}/{name}", path, data, encoding))
+        return array
 
     def _mark_constants(self) -> None:
         """As many as the limit on a part's constants allows."""
@@ -109,7 +135,7 @@ class _Draft:
         if tree.is_stored:
             return tree
         buffers = list(tree.buffers)
-        if (number := self._buffers[position].get("data")) is not None:
+        if isinstance(number := self._buffers[position].get("data"), int):
             array = self._arrays[number]
             if isinstance(array, NewArray) and (data := array.as_read()) is not None:
                 buffers = [data.view(buffers[0].dtype)]
@@ -129,11 +155,14 @@ class _Draft:
         ]
         if tree.node.is_categorical:
             children[0] = replace(children[0], digest=_digest(tree.child(0)))
+        own = self._buffers[position].items()
+        places = {role: one.place if isinstance(one, Member) else one for role, one in own}
         return NodeRecord(
             length=tree.length,
-            buffers=self._buffers[position],
+            buffers={role: one if isinstance(one, int) else one[0] for role, one in places.items()},
+            places={role: one[1:] for role, one in places.items() if not isinstance(one, int)},
             summary=tree.summary if tree.is_stored else summaries.get(tree),
-            children=tuple(children),
+            children=tuple([Raw(documents.canonical(child)) for child in children]),
             blocks=tree.blocks if tree.is_stored else by_block.get(tree),
         )
 
@@ -196,11 +225,10 @@ def write_part(
         each(operator.call, _summary_tasks(tree, tree.length, found))
     arrays = draft.array_records()
     nodes = draft.nodes(tree, found, _block_statistics(tree, found, settings, arrays))
-    record = PartRecord(name=name, form=form, nodes=nodes, arrays=arrays)
-    attribute = documents.encode(record)
-    part = _checked(store, zarr_format, record, attribute, tree)
+    text = part_records.encode(name, form, nodes, arrays)
+    part = _checked(Origin(store, name, zarr_format, Cache()), text, tree)
     group = groups.group_objects(
-        parts.folder_of(name), documents.attributes(attribute), zarr_format
+        parts.folder_of(name), documents.attributes(Raw(text)), zarr_format
     )
     for key, data in group.items():
         store.put(key, data)
@@ -224,18 +252,26 @@ def _fetch(requests: list[Gather]) -> list[Array]:
     return plan.from_memory(requests) if in_memory else ChunkReader()(requests)
 
 
-def _checked(
-    store: Store, zarr_format: int, record: PartRecord, attribute: dict[str, Any], tree: Tree
-) -> StoredPart:
+def _checked(origin: Origin, text: bytes, tree: Tree) -> StoredPart:
     """The part, once it has passed the checks that a reader will make."""
     try:
-        documents.convert(attribute, PartRecord).check()
-        entry = record.entry(attribute["checksum"])
-        part = StoredPart(store, zarr_format, entry, record, tree.node)
+        record = PartRecord(documents.parse_text(text, PartDocument), len(text))
+        entry = record.entry(max(one.length for one in plan.descend(tree)))
+        part = StoredPart(origin, entry, record, tree.node)
         for _ in plan.descend(part.tree):
             pass
     except Malformed as error:
-        raise past_limit(store.name, str(error)) from None
+        raise past_limit(origin.store.name, str(error)) from None
     except CorruptDataError as error:
-        raise past_limit(store.name, error.problem) from None
+        raise past_limit(origin.store.name, error.problem) from None
     return part
+
+
+def uses_bundled_part(tree: Tree) -> bool:
+    """Whether some of its buffers are stored in one. A part that points there is bundled too."""
+    return any(
+        names.is_bundled(buffer.array.record.folder or "")
+        for one in plan.descend(tree)
+        for buffer in one.buffers
+        if isinstance(buffer, StoredBuffer)
+    )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from awkzarr._chunks.parts import StoredArray
+from awkzarr._chunks.buffers import StoredBuffer
 from awkzarr._display.columns import ColumnSummary, column_of, types_only, without_stored_bytes
 from awkzarr._errors import AwkzarrError
 from awkzarr._nodes.base import Buffer
@@ -84,13 +84,15 @@ def exact_overview(view: View) -> Overview:
 
 def _stored_sizes() -> StoredSize:
     """For one part. Equal offsets are one array, charged to the first node that uses it."""
-    charged: set[str] = set()
+    charged: set[tuple[str, int, int]] = set()
 
     def size(buffer: Buffer) -> int:
-        if not isinstance(buffer, StoredArray) or buffer.record.path in charged:
+        if not isinstance(buffer, StoredBuffer):
             return 0
-        charged.add(buffer.record.path)
-        return sum(buffer.record.sizes)
+        if (place := (buffer.array.record.path, buffer.start, buffer.length)) in charged:
+            return 0
+        charged.add(place)
+        return buffer.stored_bytes
 
     return size
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -24,8 +25,10 @@ REPAIR = "repair"
 EDITS = "edits"
 #: The parts of some earlier versions must not be removed.
 TAGS = "tags"
+#: Some parts have several buffers in one array, and a packed record.
+BUNDLES = "bundles"
 #: The features that a document may require of its reader.
-FEATURES = frozenset({MAPPING, CATEGORIES, REPAIR, EDITS, TAGS})
+FEATURES = frozenset({MAPPING, CATEGORIES, REPAIR, EDITS, TAGS, BUNDLES})
 CONVENTION = {
     "uuid": "6f1d3c0e-8b57-4a9d-9c42-a7e5b0d2f183",
     "name": ATTRIBUTE,
@@ -35,6 +38,7 @@ MAX_BYTES = 128 << 20
 _VERIFY_REMEDY = "Restore it from a copy; `awkzarr verify` lists all the damage."
 _REPAIR_REMEDY = "Restore it from a copy, or run `awkzarr repair` to see what can be kept."
 
+T = TypeVar("T")
 Error = TypeVar("Error", bound=CorruptDataError)
 Document = TypeVar("Document", bound=msgspec.Struct)
 
@@ -79,23 +83,58 @@ def load_json(raw: bytes) -> dict[str, Any]:
     return data
 
 
+def canonical(data: object) -> bytes:
+    return msgspec.json.encode(data, order="sorted")
+
+
+def _digest(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()[:16]
+
+
 def checksum(body: dict[str, Any]) -> str:
-    return hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest()[:16]
+    return _digest(canonical(body))
 
 
-def encode(document: msgspec.Struct, requires: Iterable[str] = ()) -> dict[str, Any]:
-    """The attribute for a document, with the features that a reader must know."""
-    body = {"version": VERSION, **msgspec.to_builtins(document, enc_hook=to_json)}
+def sealed(body: dict[str, Any], requires: Iterable[str]) -> dict[str, Any]:
+    """The attribute for a document's own keys, with the features that a reader must know."""
+    body = {"version": VERSION, **body}
     if features := sorted(requires):
         body["requires"] = features
     return body | {"checksum": checksum(body)}
 
 
-class _Envelope(msgspec.Struct):
+def encode(document: msgspec.Struct, requires: Iterable[str] = ()) -> dict[str, Any]:
+    return sealed(msgspec.to_builtins(document, enc_hook=to_json), requires)
+
+
+class _Envelope(msgspec.Struct, frozen=True, kw_only=True):
     """What the documents of every version have."""
 
     version: tuple[int, int]
-    requires: list[str] = []
+    requires: tuple[str, ...] = ()
+
+
+class Sealed(_Envelope, frozen=True, kw_only=True):
+    """A document that is decoded straight from its text."""
+
+    checksum: str
+
+
+SealedDocument = TypeVar("SealedDocument", bound=Sealed)
+
+
+@cache
+def _decoder(kind: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
+    return msgspec.json.Decoder(kind).decode
+
+
+def parse_text(text: bytes | msgspec.Raw, kind: type[T]) -> T:
+    """JSON text as a struct, within the limits that its annotations set."""
+    try:
+        found: T = _decoder(kind)(text)  # type: ignore[arg-type]
+        return found
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise Malformed(str(error)) from error
 
 
 def convert(data: object, kind: type[Document]) -> Document:
@@ -106,26 +145,51 @@ def convert(data: object, kind: type[Document]) -> Document:
         raise Malformed(str(error)) from error
 
 
+def _checked(attribute: object, tag: object, store: str, key: str) -> dict[str, Any]:
+    """The attribute, if this version can read it and it is whole."""
+    if not isinstance(attribute, dict):
+        raise Malformed(f"it has no valid attribute {quoted(ATTRIBUTE)}")
+    body = dict(attribute)
+    try:
+        whole = body.pop("checksum", None) == checksum(body)
+    except (RecursionError, UnicodeError):
+        whole = False
+    envelope = convert(body, _Envelope)
+    (major, minor), unknown = envelope.version, set(envelope.requires) - FEATURES
+    if major > VERSION[0] or unknown:
+        need = ", ".join(map(quoted, sorted(unknown))) or f"format {major}.{minor}"
+        raise _too_new(f"{store}: {key} needs {need}", key, whole=whole)
+    if not whole or major < 1:
+        raise Malformed("its checksum does not match")
+    if body.get("kind") != tag:
+        raise Malformed(f"it holds a {body.get('kind')}, not a {tag}")
+    return attribute
+
+
 def decode(attribute: object, kind: type[Document], store: str, key: str) -> Document:
     """The document in an attribute, if this version can read it and it is whole."""
     with parsing(store, key):
-        if not isinstance(attribute, dict):
-            raise Malformed(f"it has no valid attribute {quoted(ATTRIBUTE)}")
-        body = dict(attribute)
-        try:
-            whole = body.pop("checksum", None) == checksum(body)
-        except (RecursionError, UnicodeError):
-            whole = False
-        envelope = convert(body, _Envelope)
-        (major, minor), unknown = envelope.version, set(envelope.requires) - FEATURES
-        if major > VERSION[0] or unknown:
-            need = ", ".join(map(quoted, sorted(unknown))) or f"format {major}.{minor}"
-            raise _too_new(f"{store}: {key} needs {need}", key, whole=whole)
-        if not whole or major < 1:
-            raise Malformed("its checksum does not match")
-        if body.get("kind") != kind.__struct_config__.tag:
-            raise Malformed(f"it holds a {body.get('kind')}, not a {kind.__struct_config__.tag}")
-        return convert(body, kind)
+        return convert(_checked(attribute, kind.__struct_config__.tag, store, key), kind)
+
+
+def decode_canonical(text: bytes, kind: type[SealedDocument]) -> SealedDocument | None:
+    """The document, if its text is canonical, whole and of a known version.
+
+    Such a text is checked without being printed again. For any other, use `as_canonical`.
+    """
+    with suppress(Malformed):
+        document = parse_text(text, kind)
+        body = text.replace(b'"checksum":"%s",' % document.checksum.encode(), b"", 1)
+        is_known = document.version[0] == VERSION[0] and FEATURES.issuperset(document.requires)
+        if is_known and _digest(body) == document.checksum:
+            return document
+    return None
+
+
+def as_canonical(attribute: object, kind: type[Sealed], store: str, key: str) -> bytes:
+    """The text of an attribute. It raises as `decode` does."""
+    with parsing(store, key):
+        return canonical(_checked(attribute, kind.__struct_config__.tag, store, key))
 
 
 def _too_new(need: str, key: str, *, whole: bool) -> FormatVersionError:
@@ -137,7 +201,7 @@ def _too_new(need: str, key: str, *, whole: bool) -> FormatVersionError:
     return error
 
 
-def attributes(attribute: dict[str, Any], others: dict[str, Any] | None = None) -> dict[str, Any]:
+def attributes(attribute: object, others: dict[str, Any] | None = None) -> dict[str, Any]:
     """A group's attributes with ours among them."""
     others = others or {}
     declared = others.get("zarr_conventions")

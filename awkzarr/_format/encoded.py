@@ -46,6 +46,11 @@ class EncodedForm(_Encoded):
             return forms.from_dict(self.data, values.decode)
 
     @cached_property
+    def text(self) -> bytes:
+        """As canonical JSON."""
+        return msgspec.json.encode(self.data, order="sorted")
+
+    @cached_property
     def has_union_in_categories(self) -> bool:
         categoricals = (one for one in self.node.descend() if one.is_categorical)
         return any(below.is_union for one in categoricals for below in one.descend())

@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from awkzarr._format import documents, values
 from awkzarr._format.encoded import EncodedAttrs, EncodedForm
 from awkzarr._format.malformed import Malformed, checking_json
-from awkzarr._format.names import PartName, Time, Token, part_time, token_number
+from awkzarr._format.names import PartName, Time, Token, is_bundled, part_time, token_number
 from awkzarr._nodes.base import MAX_LENGTH, FormMapping, Kind, Node, Path
 from awkzarr._nodes.grids import has_grid
 from awkzarr._nodes.mapping import from_pairs
@@ -144,6 +144,11 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         """The parts that hold rows: its own, and then those of its patches."""
         return (*self.parts, *(patch.values for patch in self.edits.patches))
 
+    @property
+    def bundles(self) -> bool:
+        """Whether new parts are bundled unless their writer says otherwise."""
+        return bool(self.parts and is_bundled(self.parts[-1].name))
+
     def part_names(self) -> set[str]:
         """Of all the parts that it needs."""
         return {part.name for part in (*self.parts, *self.edits.parts)}
@@ -170,6 +175,7 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
             documents.MAPPING: any(one.required for one in self.mappings),
             documents.CATEGORIES: len(self.parts) > 1 and self.form.has_union_in_categories,
             documents.EDITS: bool(self.edits),
+            documents.BUNDLES: any(is_bundled(part.name) for part in self.value_parts),
         }
         return {feature for feature, is_needed in needed.items() if is_needed}
 
@@ -261,7 +267,9 @@ class Commit(
     def requires(self) -> set[str]:
         """The features that it needs besides those of the state after it."""
         needed = {documents.REPAIR: self.repair, documents.EDITS: self.edits}
-        return {feature for feature, value in needed.items() if value is not None}
+        features = {feature for feature, value in needed.items() if value is not None}
+        replaced = (name for one in self.replace for name in one.old)
+        return features | {documents.BUNDLES} if any(map(is_bundled, replaced)) else features
 
     def follows(self, token: str | None) -> bool:
         """Whether it applies after the commit with this token.

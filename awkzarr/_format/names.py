@@ -13,7 +13,8 @@ from typing import Annotated
 import msgspec
 
 _TIME = r"[0-9]{8}T[0-9]{12}Z"
-PART_NAME = re.compile(rf"{_TIME}-[0-9a-f]{{12}}")
+_BUNDLED = "-bundled"
+PART_NAME = re.compile(rf"{_TIME}-[0-9a-f]{{12}}({_BUNDLED})?")
 #: No time comes after this one.
 LAST_TIME = "99999999T999999999999Z"
 
@@ -45,8 +46,13 @@ def just_after(time: str) -> str:
     return f"{digits[:8]}T{digits[8:]}Z"
 
 
-def new_part_name(horizon: str) -> str:
-    return f"{max(time_text(now()), horizon)}-{secrets.token_hex(6)}"
+def new_part_name(horizon: str, *, bundled: bool) -> str:
+    return f"{max(time_text(now()), horizon)}-{secrets.token_hex(6)}{_BUNDLED * bundled}"
+
+
+def is_bundled(name: str) -> bool:
+    """For the name of a part, or of its folder."""
+    return name.endswith(_BUNDLED)
 
 
 def part_time(name: str) -> str:

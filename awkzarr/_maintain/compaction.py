@@ -1,5 +1,6 @@
 """Merges runs of small parts, and folds deletions and patches into the parts that they touch."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -7,10 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from awkzarr._chunks import parts, removal
+from awkzarr._chunks.buffers import StoredBuffer
+from awkzarr._chunks.bundling import is_small
 from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import CorruptDataError
 from awkzarr._format import documents
+from awkzarr._format.array import ZARR
+from awkzarr._format.malformed import Malformed
 from awkzarr._format.manifest import PartEntry, Replacement
+from awkzarr._format.names import is_bundled
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import MAX_LENGTH, Tree
 from awkzarr._nodes.columns import all_paths
@@ -24,9 +30,6 @@ from awkzarr._read.view import View
 from awkzarr._write.changes import MergeParts
 from awkzarr._write.destination import begin_change
 from awkzarr._write.options import WriteOptions
-
-# What the record of one array takes in memory while its part is merged.
-_ARRAY_BYTES = 2048
 
 
 class _Run(NamedTuple):
@@ -48,21 +51,43 @@ def _has_unused_categories(snapshot: Snapshot, part: StoredPart) -> bool:
     )
 
 
+def _buffers(part: StoredPart) -> set[StoredBuffer]:
+    buffers = (buffer for tree in plan.descend(part.own_tree) for buffer in tree.buffers)
+    return {buffer for buffer in buffers if isinstance(buffer, StoredBuffer)}
+
+
 def _has_left_fields(snapshot: Snapshot, part: StoredPart) -> bool:
-    """Whether it uses arrays of an earlier part whose record tells of fields that have gone."""
-    arrays, own = {array.path for array in part.record.arrays}, set(all_paths([part.node]))
-    for folder in removal.folders_of(arrays) - {parts.folder_of(part.name)}:
-        name = folder.rpartition("/")[2]
+    """Whether it uses arrays of an earlier part that also holds, or tells of, fields now gone."""
+    arrays = {array.path: array.length for array in part.arrays()}
+    if not (folders := removal.folders_of(arrays) - {parts.folder_of(part.name)}):
+        return False
+    used = Counter[str]()
+    for one in _buffers(part):
+        used[one.array.record.path] += one.length if one.in_bundle else one.array.record.length
+    if any(used[path] < length for path, length in arrays.items()):
+        return True
+    own = set(all_paths([part.node]))
+    for name in (folder.rpartition("/")[2] for folder in folders):
         raw = snapshot.store.get(parts.record_key(name, 3), documents.MAX_BYTES)
-        with suppress(CorruptDataError):
-            record, _ = parts.parse_record(snapshot.store, 3, name, raw)
+        with suppress(CorruptDataError, Malformed):
+            record = parts.parse_record(snapshot.store, 3, name, raw)
             paths = all_paths([record.form.node])
-            if not (own.issuperset(paths) and arrays.issuperset(a.path for a in record.arrays)):
+            if not (own.issuperset(paths) and all(one.path in arrays for one in record.arrays())):
                 return True
     return False
 
 
-def _runs(snapshot: Snapshot, part_bytes: int) -> Iterator[_Run]:
+def _needs_converting(part: StoredPart, bundle: bool | None) -> bool:
+    if not bundle:
+        return bundle is not None and is_bundled(part.name)
+    # A change of fields may have left a bundled part with the arrays of a plain one.
+    return not is_bundled(part.name) or any(
+        is_small(one.dtype, one.nbytes) and not one.in_bundle and one.array.record.codec != ZARR
+        for one in _buffers(part)
+    )
+
+
+def _runs(snapshot: Snapshot, part_bytes: int, bundle: bool | None) -> Iterator[_Run]:
     state = snapshot.state
     # Rewriting such a part, even alone, lets older releases read the dataset again.
     needs_mapping = {name for one in state.mappings if one.required for name in one.parts}
@@ -73,11 +98,12 @@ def _runs(snapshot: Snapshot, part_bytes: int) -> Iterator[_Run]:
 
     def is_worth_it() -> bool:
         is_mapped = total <= part_bytes and any(one.name in needs_mapping for one in run.parts)
-        return len(run.parts) > 1 or run.is_edited or is_mapped
+        converts = any(_needs_converting(one, bundle) for one in run.parts[:1])
+        return len(run.parts) > 1 or run.is_edited or is_mapped or converts
 
     run, total, extent = _Run(0, [], False), 0, 0
     for number, part in enumerate(snapshot.each_part(range(len(state.parts)))):
-        size = nbytes(snapshot.node, part.tree) + _ARRAY_BYTES * len(part.record.arrays)
+        size = nbytes(snapshot.node, part.tree) + part.record.nbytes
         if total + size > part_bytes or extent + part.entry.extent > MAX_LENGTH:
             if is_worth_it():
                 yield run
@@ -94,13 +120,26 @@ def _runs(snapshot: Snapshot, part_bytes: int) -> Iterator[_Run]:
         yield run
 
 
+def _is_larger(snapshot: Snapshot, run: _Run, part_bytes: int) -> bool:
+    (part,) = run.parts
+    return part.entry.rows > 1 and nbytes(snapshot.node, part.tree) > part_bytes
+
+
 def _merged(snapshot: Snapshot, run: _Run, part_bytes: int) -> Iterator[Tree]:
+    if not run.is_edited and len(run.parts) == 1 and _is_larger(snapshot, run, part_bytes):
+        rows = Ranges.between(*snapshot.bounds[run.first : run.first + 2].tolist())
+        yield from stretches.trees(
+            View(snapshot, rows=rows), Ranges.between(0, rows.count), part_bytes
+        )
+        return
     if not run.is_edited:
         merging = plan.assemble(snapshot.node, [part.tree.all() for part in run.parts])
         yield plan.run(merging, snapshot.fetcher(SILENT))
         return
     ends = snapshot.row_map.base.rank(snapshot.bounds[[run.first, run.first + len(run.parts)]])
-    if (rows := Ranges.between(*ends.tolist())).count or not snapshot.state.edits:
+    # Even without rows, a part records that the dataset is bundled.
+    keeps_choice = snapshot.state.bundles and not (snapshot.length or run.first)
+    if (rows := Ranges.between(*ends.tolist())).count or keeps_choice or not snapshot.state.edits:
         trees = stretches.trees(View(snapshot), rows, part_bytes)
         yield from map(only_used_categories, trees) if snapshot.state.edits else trees
 
@@ -113,7 +152,7 @@ def compact(
         settings, replacements = options.settings(snapshot.node, 3, snapshot.name), []
         patches = range(len(snapshot.state.parts), len(snapshot.state.value_parts))
         mappings = {part.name: part.mapping for part in snapshot.each_part(patches)}
-        for run in _runs(snapshot, part_bytes):
+        for run in _runs(snapshot, part_bytes, options.bundle):
             new: tuple[PartEntry, ...] = ()
             for tree in _merged(snapshot, run, part_bytes):
                 new += (transaction.write(tree, settings, progress).entry,)

@@ -36,7 +36,7 @@ def write_row_set(transaction: Transaction, rows: Ranges) -> RowSet:
     """For ordered base rows."""
     if len(steps := rows.steps()) <= _INLINE_STEPS:
         return RowSet(rows.count, tuple(steps.tolist()))
-    settings = WriteOptions().settings(STEPS, 3, transaction.store.name)
+    settings = WriteOptions(bundle=False).settings(STEPS, 3, transaction.store.name)
     part = transaction.write(Tree(STEPS, len(steps), [steps]), settings, SILENT)
     return RowSet(rows.count, part=part.entry)
 

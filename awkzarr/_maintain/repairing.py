@@ -84,8 +84,10 @@ class _Parts:
         for name in self.names:
             raw = store.get(parts.record_key(name, 3), documents.MAX_BYTES)
             try:
-                record, checksum = parts.parse_record(store, 3, name, raw)
-                self.whole[name] = parts.parse(store, 3, record.entry(checksum), raw, None)
+                with documents.parsing(store.name, parts.record_key(name, 3)):
+                    entry = (record := parts.parse_record(store, 3, name, raw)).entry()
+                    record.arrays()
+                self.whole[name] = parts.parse(store, 3, entry, raw, None)
             except FormatVersionError:
                 raise
             except CorruptDataError as error:
@@ -183,7 +185,7 @@ class _Survey:
         for one in (one for commit in newest_first if not drops_tags for one in commit.replace):
             if placed.issuperset(entry.name for entry in one.new):
                 placed.update(one.old)
-        folders = {array.folder for name in kept for array in self._parts.whole[name].record.arrays}
+        folders = {array.folder for name in kept for array in self._parts.whole[name].arrays()}
         return [
             name
             for name in self._parts.names
@@ -206,7 +208,7 @@ class _Survey:
         """A repair cannot mend these. Their parts stay, for the sake of their other chunks."""
         sizes = self._store.sizes("parts")
         for entry in self.contents.parts:
-            arrays = self._parts.whole[entry.name].record.arrays
+            arrays = self._parts.whole[entry.name].arrays()
             lacking = sum(
                 sizes.get(array.key(number, 3)) != size
                 for array in arrays

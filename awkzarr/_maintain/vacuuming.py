@@ -93,7 +93,7 @@ def vacuum(
         horizon = names.just_after(names.part_time(max(old))) if old else ""
         change = SetHorizon(horizon, _first_kept(opened.at(before), keep))
         snapshot = opened.at(transaction.commit(change))
-        reached = {array.path for part in snapshot.each_part() for array in part.record.arrays}
+        reached = {array.path for part in snapshot.each_part() for array in part.arrays()}
     committed |= records.added(records.history(store, snapshot.state, after=before.commit))
     kept = timeline.up_to(store, snapshot.state).stored_parts()
     loaded = {entry.name for entry in snapshot.state.value_parts}

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from awkzarr._chunks import array_metadata, parts
-from awkzarr._chunks.parts import MissingObject, StoredArray
+from awkzarr._chunks.buffers import MissingObject, StoredArray, StoredBuffer
 from awkzarr._chunks.reading import ChunkReader
 from awkzarr._errors import AwkzarrError, CorruptDataError, Damage
 from awkzarr._format import documents
@@ -55,6 +55,19 @@ class _Use(NamedTuple):
     route: tuple[tuple[Tree, int], ...]
     tree: Tree
     buffer: int
+
+    @property
+    def stored(self) -> StoredBuffer:
+        buffer = self.tree.buffers[self.buffer]
+        assert isinstance(buffer, StoredBuffer)
+        return buffer
+
+    def among(self, spoiled: list[range]) -> range:
+        """From its first item that lies in some ranges of its array, to its last."""
+        start, length = self.stored.start, self.stored.length
+        own = [range(max(one.start - start, 0), min(one.stop - start, length)) for one in spoiled]
+        own = [one for one in own if one] or [range(0)]
+        return range(own[0].start, own[-1].stop)
 
 
 def _uses(tree: Tree, path: Path = (), route: tuple[tuple[Tree, int], ...] = ()) -> Iterator[_Use]:
@@ -162,9 +175,7 @@ class _Verifier:
             raw = store.get(key, documents.MAX_BYTES)
             self._count(len(raw or b""))
             for use in _uses(parts.parse(store, self._format, entry, raw, dataset).own_tree):
-                array = use.tree.buffers[use.buffer]
-                assert isinstance(array, StoredArray)
-                uses.setdefault(array, []).append(use)
+                uses.setdefault(use.stored.array, []).append(use)
             with documents.parsing(store.name, key):
                 for array, its in uses.items():
                     found = array_metadata.documents(array.record, entry.rows, self._format)
@@ -176,8 +187,9 @@ class _Verifier:
             return
         self._metadata(expected, rows)
         for array, its in uses.items():
-            for key, problem, items in self._objects(array):
-                self._note(Damage(key, problem, self._rows(its, items, rows), _columns(its)))
+            for key, problem, spoiled in self._objects(array):
+                hit = [use for use in its if use.among(spoiled)]
+                self._note(Damage(key, problem, self._rows(hit, spoiled, rows), _columns(hit)))
         for use in (use for its in uses.values() for use in its):
             if use.tree.node.children and not use.buffer:
                 self._structure(use, rows)
@@ -195,10 +207,10 @@ class _Verifier:
                 )
 
     def _fault(self, array: StoredArray, items: range) -> CorruptDataError | None:
-        rows = Ranges.between(items.start, min(items.stop, len(array)))
-        return self._attempt(lambda: self._read([Gather(array.dtype, [(array, rows)])]))
+        rows = Ranges.between(items.start, min(items.stop, array.length))
+        return self._attempt(lambda: self._read([Gather(array.dtype, [(array.whole(), rows)])]))
 
-    def _objects(self, array: StoredArray) -> Iterator[tuple[str, str, range]]:
+    def _objects(self, array: StoredArray) -> Iterator[tuple[str, str, list[range]]]:
         """Each damaged object of an array, with the items that it spoils."""
         record = array.record
         step = array.chunk * (record.shard or 1)
@@ -209,13 +221,13 @@ class _Verifier:
             suspect = self._fault(array, range(first * step, numbers.stop * step))
             for number in numbers:
                 self._count(sizes[number])
-                items = range(number * step, min((number + 1) * step, len(array)))
+                items = range(number * step, min((number + 1) * step, array.length))
                 if suspect and (error := self._fault(array, items)):
                     chunks = (range(at, at + array.chunk) for at in items[:: array.chunk])
                     bad = [chunk for chunk in chunks if self._fault(array, chunk)] or [items]
-                    yield array.key(number), error.problem, range(bad[0].start, bad[-1].stop)
+                    yield array.key(number), error.problem, bad
                 elif sizes[number] != record.sizes[number]:
-                    yield array.key(number), "it is longer than it was written", items
+                    yield array.key(number), "it is longer than it was written", [items]
                 self._progress.advance(record.sizes[number])
 
     def _structure(self, use: _Use, rows: range) -> None:
@@ -226,10 +238,12 @@ class _Verifier:
                 self._note(Damage(error.key, error.problem, rows, _columns([use])))
                 return
 
-    def _rows(self, uses: list[_Use], items: range, rows: range) -> range:
+    def _rows(self, uses: list[_Use], spoiled: list[range], rows: range) -> range:
         try:
             found = [
-                trace.top_rows(use.route, trace.own_rows(use.tree, use.buffer, items), self._read)
+                trace.top_rows(
+                    use.route, trace.own_rows(use.tree, use.buffer, use.among(spoiled)), self._read
+                )
                 for use in uses
             ]
         except CorruptDataError:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from awkzarr import _threads
-from awkzarr._chunks.parts import MissingObject
+from awkzarr._chunks.buffers import MissingObject
 from awkzarr._errors import TypeMismatchError, prefixed
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Path, Piece, Tree

@@ -11,7 +11,9 @@ import msgspec
 import numpy as np
 
 from awkzarr._chunks import parts
-from awkzarr._chunks.parts import MissingObject, StoredPart
+from awkzarr._chunks.buffers import MissingObject
+from awkzarr._chunks.cache import Cache
+from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import StaleDatasetError
 from awkzarr._format import documents
 from awkzarr._format.encoded import from_json, to_json
@@ -26,16 +28,16 @@ from awkzarr._read.source import PartSize, PartTest, Source, Weight
 from awkzarr._stores import groups
 from awkzarr._stores.store import Store
 
-# Part records are kept until they describe this many arrays, about 100 MB.
-_CACHED_ARRAYS = 50_000
+# Part records are kept until they take about this much memory.
+_RECORD_BYTES = 100 << 20
 _PARTS_AT_ONCE = 64
 
 
 class Snapshot(Source):
     """One state of a dataset, whatever is committed later."""
 
-    def __init__(self, store: Store, state: Manifest) -> None:
-        self.store, self.state = store, state
+    def __init__(self, store: Store, state: Manifest, cache: Cache | None = None) -> None:
+        self.store, self.state, self._cache = store, state, cache or Cache()
         self.name, self.node = store.name, state.node
         self.length, self.is_record = state.length, state.record
         self.token, self.version, self.remote = state.token, state.head, store.remote
@@ -51,7 +53,7 @@ class Snapshot(Source):
     def at(self, state: Manifest | None) -> "Snapshot":
         """The same dataset in another state."""
         assert state is not None
-        return self if state is self.state else Snapshot(self.store, state)
+        return self if state is self.state else Snapshot(self.store, state, self._cache)
 
     def attrs(self) -> dict[str, Any]:
         return self.state.attrs.decoded()
@@ -133,8 +135,8 @@ class Snapshot(Source):
         if lacking := [number for number in numbers if number not in known]:
             with self.detecting_staleness():
                 entries = [state.value_parts[number] for number in lacking]
-                loaded = parts.load(self.store, state.zarr_format, entries, state)
-            if sum(len(part.record.arrays) for part in known.values()) > _CACHED_ARRAYS:
+                loaded = parts.load(self.store, state.zarr_format, entries, state, self._cache)
+            if sum(part.record.nbytes for part in known.values()) > _RECORD_BYTES:
                 known = {number: known[number] for number in numbers if number in known}
             self._parts = known = known | dict(zip(lacking, loaded, strict=True))
         return [known[number] for number in numbers]

@@ -1,6 +1,7 @@
 """Zarr groups, in both of Zarr's formats."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -30,6 +31,22 @@ def attributes_in(raw: bytes, zarr_format: int) -> dict[str, Any]:
     if not isinstance(attributes, dict):
         raise Malformed("its attributes are not a JSON object")
     return attributes
+
+
+class _Attributes(msgspec.Struct):
+    ours: msgspec.Raw = msgspec.field(name=documents.ATTRIBUTE)
+
+
+class _Group(msgspec.Struct):
+    attributes: _Attributes
+
+
+def our_text(raw: bytes, zarr_format: int) -> bytes:
+    """Our attribute in the same object, unparsed. It is empty if that takes a lenient parser."""
+    with suppress(Malformed):
+        if len(raw) <= documents.MAX_BYTES and zarr_format == 3:
+            return bytes(documents.parse_text(raw, _Group).attributes.ours)
+    return b""
 
 
 def group_objects(folder: str, attributes: dict[str, Any], zarr_format: int) -> dict[str, bytes]:

@@ -7,8 +7,10 @@ import secrets
 import shutil
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import repeat
+from operator import sub
 
 from awkzarr import _threads
 from awkzarr._errors import printable
@@ -33,23 +35,24 @@ def _seek_and_read(descriptor: int, count: int, start: int) -> bytes:
     return os.read(descriptor, count)
 
 
-def read_ranges(path: str, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
+def read_ranges(path: str, starts: Sequence[int], counts: Sequence[int]) -> list[bytes]:
     """Bytes of a file, through a descriptor that no other thread or process shares."""
     pread = getattr(os, "pread", _seek_and_read)
-    descriptor, found = os.open(path, os.O_RDONLY | _BINARY), []
+    descriptor = os.open(path, os.O_RDONLY | _BINARY)
     try:
-        for start, stop in ranges:
-            data = pread(descriptor, stop - start, start)
-            while (at := start + len(data)) < stop and (more := pread(descriptor, stop - at, at)):
-                data += more
-            found.append(data)
+        found = list(map(pread, repeat(descriptor), counts, starts))
+        for i in range(len(found)) if sum(map(len, found)) < sum(counts) else ():
+            while (left := counts[i] - len(found[i])) and (
+                more := pread(descriptor, left, starts[i] + len(found[i]))
+            ):
+                found[i] += more
         return found
     finally:
         os.close(descriptor)
 
 
 def read_range(path: str, start: int, stop: int) -> bytes:
-    return read_ranges(path, [(start, stop)])[0]
+    return read_ranges(path, [start], [stop - start])[0]
 
 
 def fsync(path: str) -> None:
@@ -207,8 +210,9 @@ class Folder(Store):
         return self.read_spans([span])[0]
 
     def read_spans(self, spans: Sequence[Span]) -> list[Bytes | None]:
+        keys, starts, stops, _ = zip(*spans, strict=True)
         try:
-            return [*read_ranges(self._path(spans[0].key), [span[1:3] for span in spans])]
+            return [*read_ranges(self._path(keys[0]), starts, list(map(sub, stops, starts)))]
         except _ABSENT:
             return [None] * len(spans)
 

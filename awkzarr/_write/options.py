@@ -2,12 +2,12 @@
 
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from awkzarr._chunks.codecs import COMPRESSIONS
 from awkzarr._chunks.encoding import Encoding, Settings
-from awkzarr._format.part import MAX_CHUNK_BYTES
+from awkzarr._format.array import MAX_CHUNK_BYTES
 from awkzarr._nodes import columns
 from awkzarr._nodes.base import Node, Path
 
@@ -45,8 +45,11 @@ class WriteOptions:
     compression: str | None = "auto"
     chunk_bytes: int | None = None
     encoding: Encodings | None = None
+    bundle: bool | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.bundle, bool | None):
+            raise TypeError(f"bundle must be True, False or None, not {self.bundle!r}")
         if self.compression not in COMPRESSIONS:
             raise ValueError(
                 f'compression must be "auto", "fast", "small" or None, not {self.compression!r}; '
@@ -60,6 +63,10 @@ class WriteOptions:
         for column, given in (self.encoding or {}).items():
             _encoding(column, given)
 
+    def for_mode(self, mode: str) -> "WriteOptions":
+        """What replaces a dataset inherits nothing from it."""
+        return replace(self, bundle=False) if self.bundle is None and mode == "w" else self
+
     def settings(
         self, node: Node, zarr_format: int, where: str, *, evolve: bool = False
     ) -> Settings:
@@ -69,4 +76,4 @@ class WriteOptions:
             with columns.allowing_later_columns(node, evolve=evolve):
                 paths = [()] if column == "*" else columns.resolve([node], [column], where)
                 encodings |= dict.fromkeys(paths, _encoding(column, given))
-        return Settings(self.compression, self.chunk_bytes, zarr_format, encodings)
+        return Settings(self.compression, self.chunk_bytes, zarr_format, encodings, self.bundle)

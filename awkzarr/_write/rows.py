@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from awkzarr._chunks import parts
+from awkzarr._chunks.buffers import MissingObject
 from awkzarr._chunks.encoding import Settings
-from awkzarr._chunks.parts import MissingObject
 from awkzarr._errors import ConflictError
 from awkzarr._format.manifest import Manifest
 from awkzarr._nodes.base import Node, Tree

@@ -1,5 +1,6 @@
 """The one way in which a dataset changes: write any new parts, and then commit a `Change`."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
@@ -8,8 +9,9 @@ from typing import Protocol, Self, TypeVar
 from msgspec.structs import replace
 
 from awkzarr._chunks import parts, removal, writing
+from awkzarr._chunks.buffers import MissingObject
 from awkzarr._chunks.encoding import Settings
-from awkzarr._chunks.parts import MissingObject, StoredPart
+from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import AwkzarrError, ConflictError, StaleDatasetError
 from awkzarr._format.manifest import Commit, Manifest
 from awkzarr._format.names import new_part_name, part_time
@@ -105,7 +107,10 @@ class Transaction:
     def write(self, tree: Tree, settings: Settings, progress: Progress) -> StoredPart:
         """Store a part, which no reader sees until a commit lists it."""
         self._make_parent_groups()
-        name = new_part_name(self.state.horizon if self.state else "")
+        if settings.bundle is None:
+            settings = dataclasses.replace(settings, bundle=bool(self.state and self.state.bundles))
+        bundled = settings.bundle or writing.uses_bundled_part(tree)
+        name = new_part_name(self.state.horizon if self.state else "", bundled=bundled)
         try:
             part = writing.write_part(self.store, name, tree, settings, progress)
         except BaseException:

@@ -34,6 +34,7 @@ def to_zarr(
     compression: str | None = "auto",
     chunk_bytes: int | None = None,
     encoding: Encodings | None = None,
+    bundle: bool | None = None,
     durable: bool = False,
     compute: bool = True,
     storage_options: Mapping[str, Any] | None = None,
@@ -52,7 +53,7 @@ def to_zarr(
     compute
         If False, write nothing yet, and return a Delayed, or a Scalar for a dask-awkward Array.
         However often that is computed, it commits once.
-    path, mode, evolve, pack, fill_value, compression, chunk_bytes, encoding, durable, \
+    path, mode, evolve, pack, fill_value, compression, chunk_bytes, encoding, bundle, durable, \
 storage_options
         As in `awkzarr.to_zarr`.
 
@@ -69,7 +70,7 @@ storage_options
     [[], [1], [2, 2]]
     """
     require("dask", "dask", "awkzarr.dask.to_zarr")
-    options = WriteOptions(compression, chunk_bytes, encoding)
+    options = WriteOptions(compression, chunk_bytes, encoding, bundle).for_mode(mode)
     # Tasks get the location and not the path, as a worker has its own working directory.
     location = locate(store, path, storage_options)
     target = Target(location, options, pack, fill_value, mode, evolve, durable)

@@ -32,9 +32,11 @@ def _table(array):
 
 
 class Awkzarr:
+    bundle = None
+
     def write(self, batches, path):
         for batch in batches:
-            awkzarr.to_zarr(batch, path, mode="a")
+            awkzarr.to_zarr(batch, path, mode="a", bundle=self.bundle)
 
     def open(self, path):
         return awkzarr.open(path)
@@ -50,6 +52,10 @@ class Awkzarr:
 
     def delete(self, path, events):
         return len(awkzarr.delete_rows(path, where=f"event in {events}"))
+
+
+class Bundled(Awkzarr):
+    bundle = True
 
 
 class Lance:
@@ -91,7 +97,7 @@ class Parquet(Lance):
         raise NotImplementedError
 
 
-PEERS = {"awkzarr": Awkzarr(), "lance": Lance(), "parquet": Parquet()}
+PEERS = {"awkzarr": Awkzarr(), "bundled": Bundled(), "lance": Lance(), "parquet": Parquet()}
 RNG = np.random.default_rng(0)
 
 

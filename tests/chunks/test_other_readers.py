@@ -8,7 +8,7 @@ import tensorstore
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from awkzarr._chunks import codecs, shards
+from awkzarr._chunks import codecs
 from tests.samples import events, every_node, long_doubles
 from tests.stores import document, part_folders
 
@@ -110,8 +110,8 @@ def test_the_fast_path_decodes_what_zarr_python_wrote(cname, shuffle, chunk, slo
         data = memoryview((store / "c" / str(number)).read_bytes())
         chunks = [data]
         if slots:
-            index = shards.Index(data, slots, len(data), None)
-            chunks = [data[slice(*index.place(slot))] for slot in range(slots)]
+            index = np.frombuffer(data[-16 * slots - 4 : -4], "<u8").reshape(slots, 2)
+            chunks = [data[start : start + length] for start, length in index.tolist()]
         assert all(map(codecs.is_intact, chunks))
         codecs.decode(chunks, f"{cname}-5-{shuffle}" if cname else "none", row.view("u1"))
     assert np.array_equal(out.reshape(-1), values)

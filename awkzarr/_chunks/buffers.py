@@ -1,0 +1,115 @@
+"""Buffers that are still in a store: a whole Zarr array, or a stretch of a bundle."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from awkzarr._chunks.cache import Cache
+from awkzarr._errors import CorruptDataError, FormatVersionError
+from awkzarr._format import documents, values
+from awkzarr._format.array import (
+    CONSTANT,
+    LONG_DOUBLE_BITS,
+    ArrayRecord,
+    is_long_double,
+    stored_type,
+)
+from awkzarr._format.malformed import Malformed
+from awkzarr._nodes.base import DType
+from awkzarr._ranges import Array
+from awkzarr._stores.store import Store
+
+
+class MissingObject(CorruptDataError):
+    """Either damage, or the sign that a dataset has moved on."""
+
+    #: The names of the part that needs it, and of its store.
+    part = store = ""
+
+
+def missing(store: Store, key: str, part: str) -> MissingObject:
+    error = documents.damaged_as(MissingObject, store.name, key, "it is missing")
+    error.part, error.store = part, store.name
+    return error
+
+
+class Origin(NamedTuple):
+    """What a part's arrays know of it. With no reference back, they are freed without a GC."""
+
+    store: Store
+    name: str
+    zarr_format: int
+    cache: Cache
+
+
+class StoredArray:
+    """A Zarr array, whose items are taken to have some dtype."""
+
+    __slots__ = ("_origin", "cache", "chunk", "dtype", "is_index", "length", "record", "store")
+
+    def __init__(self, origin: Origin, record: ArrayRecord, dtype: DType, role: str) -> None:
+        record.check(dtype)
+        if is_long_double(dtype) and (
+            dtype.kind == "V" or record.mantissa_bits != LONG_DOUBLE_BITS
+        ):
+            raise FormatVersionError(
+                f"{origin.store.name}: {record.path} holds long doubles with a mantissa of "
+                f"{record.mantissa_bits} bits, which NumPy does not have on this computer. "
+                "Other columns can be read with columns=."
+            )
+        items = dtype.itemsize // stored_type(dtype)[1].itemsize
+        self._origin, self.store, self.cache = origin, origin.store, origin.cache
+        self.record, self.dtype, self.is_index = record, dtype, role != "data"
+        self.length, self.chunk = record.length // items, record.chunk // items
+
+    @property
+    def name(self) -> str:
+        """What to call it in a message."""
+        return f"{self.store.name}: {self.record.path}"
+
+    def constant(self) -> Array:
+        """Every item's value, if its codec is `CONSTANT`."""
+        stored = stored_type(self.dtype)[1]
+        count = self.dtype.itemsize // stored.itemsize
+        return np.full(count, values.decode(self.record.fill_value), stored).view(self.dtype)
+
+    def whole(self) -> "StoredBuffer":
+        return StoredBuffer(self, 0, self.length, in_bundle=False)
+
+    def key(self, number: int) -> str:
+        return self.record.key(number, self._origin.zarr_format)
+
+    def damaged(self, problem: str, number: int | None = None) -> CorruptDataError:
+        key = self.record.path if number is None else self.key(number)
+        return documents.damaged(self.store.name, key, problem)
+
+    def missing(self, number: int) -> CorruptDataError:
+        return missing(self.store, self.key(number), self._origin.name)
+
+
+class StoredBuffer:
+    """`length` items of an array, from `start` on."""
+
+    __slots__ = ("array", "dtype", "in_bundle", "is_constant", "length", "start")
+
+    def __init__(self, array: StoredArray, start: int, length: int, in_bundle: bool) -> None:
+        if in_bundle and (start + length > array.length or array.length != array.record.length):
+            raise Malformed(f"one of its buffers does not lie in {array.record.path}")
+        self.array, self.start, self.length, self.dtype = array, start, length, array.dtype
+        self.in_bundle, self.is_constant = in_bundle, array.record.codec == CONSTANT
+
+    def __len__(self) -> int:
+        return self.length
+
+    @property
+    def nbytes(self) -> int:
+        return self.length * self.dtype.itemsize
+
+    @property
+    def stored_bytes(self) -> int:
+        """In a bundle, its share by length. The shares add up to the array's size."""
+        size, length = sum(self.array.record.sizes), self.array.length or 1
+        return size * (self.start + self.length) // length - size * self.start // length
+
+    def damaged(self, problem: str) -> CorruptDataError:
+        return self.array.damaged(problem)
