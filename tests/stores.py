@@ -1,9 +1,11 @@
 """Zarr stores that count or fail, and ways to look at and to forge what is stored."""
 
 import asyncio
+import base64
 import errno
 import hashlib
 import json
+import zlib
 from pathlib import Path
 
 from zarr.storage import LocalStore, WrapperStore
@@ -115,6 +117,11 @@ def document(folder):
 
 def part_folders(store):
     return [Path(store) / "parts" / part[0] for part in document(store)["parts"]]
+
+
+def unpacked(part):
+    """The form and the nodes in the record of a bundled part."""
+    return json.loads(zlib.decompress(base64.b64decode(part["packed"])))
 
 
 def checksum(body):

@@ -8,13 +8,15 @@ import awkzarr
 from tests.exact import assert_exact, bits, form, plain, scratch
 
 arrays = st_ak.constructors.arrays()
-tiny_chunks = st.sampled_from([None, 1, 16, 64])
+layouts = st.fixed_dictionaries(
+    {"chunk_bytes": st.sampled_from([None, 1, 16, 64]), "bundle": st.booleans()}
+)
 
 
-@given(arrays, st.booleans(), tiny_chunks, st.sampled_from(["auto", "fast", "small", None]))
-def test_any_array_comes_back_exactly(array, pack, chunk_bytes, compression):
+@given(arrays, st.booleans(), layouts, st.sampled_from(["auto", "fast", "small", None]))
+def test_any_array_comes_back_exactly(array, pack, layout, compression):
     with scratch() as store:
-        ak.to_zarr(array, store, pack=pack, chunk_bytes=chunk_bytes, compression=compression)
+        ak.to_zarr(array, store, pack=pack, compression=compression, **layout)
         assert_exact(ak.from_zarr(store), array)
 
 
@@ -29,11 +31,11 @@ def rows_of(length):
     return st.one_of(choices)
 
 
-@given(arrays, st.data(), tiny_chunks, st.integers(1, 3), st.booleans(), st.booleans())
-def test_any_rows_of_any_parts_keep_the_form(array, data, chunk_bytes, copies, pack, virtual):
+@given(arrays, st.data(), layouts, st.integers(1, 3), st.booleans(), st.booleans())
+def test_any_rows_of_any_parts_keep_the_form(array, data, layout, copies, pack, virtual):
     with scratch() as store:
         for _ in range(copies):
-            ds = ak.to_zarr(array, store, mode="a", pack=pack, chunk_bytes=chunk_bytes)
+            ds = ak.to_zarr(array, store, mode="a", pack=pack, **layout)
         rows = data.draw(rows_of(len(ds)))
         found = ds.read(rows=rows, virtual=virtual)
         everything = bits(array) * copies
@@ -53,12 +55,12 @@ def test_batches_give_each_row_once(array, size, shuffle):
     assert sorted(map(repr, found)) == sorted(map(repr, expected)) if shuffle else found == expected
 
 
-@given(arrays)
-def test_compacted_parts_are_whole_and_exact(array):
+@given(arrays, layouts, layouts)
+def test_compacted_parts_are_whole_and_exact(array, before, after):
     with scratch() as store:
         for _ in range(2):
-            ak.to_zarr(array, store, mode="a", chunk_bytes=16)
-        ds = awkzarr.compact(store)
+            ak.to_zarr(array, store, mode="a", **before)
+        ds = awkzarr.compact(store, **after)
         assert ds.verify().parts == 1
         assert form(ds.read()) == form(array)
         assert bits(ds.read()) == bits(array) * 2

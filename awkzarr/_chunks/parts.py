@@ -150,8 +150,12 @@ class StoredPart:
     def name(self) -> str:
         return self.entry.name
 
+    def parsing(self) -> AbstractContextManager[None]:
+        """Report what is found to be malformed meanwhile as damage to its record."""
+        return self._buffers.parsing()
+
     def arrays(self) -> list[ArrayRecord]:
-        with self._buffers.parsing():
+        with self.parsing():
             return self.record.arrays()
 
 

@@ -83,7 +83,10 @@ def parser() -> argparse.ArgumentParser:
     sub = on_dataset(datasets.verify)
     flags.add_at(sub)
     flags.add_progress(sub)
-    flags.add_progress(on_dataset(datasets.compact))
+
+    sub = on_dataset(datasets.compact)
+    flags.add_bundle(sub)
+    flags.add_progress(sub)
 
     sub = on_dataset(datasets.vacuum)
     sub.add_argument(

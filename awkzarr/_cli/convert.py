@@ -65,6 +65,7 @@ def add_arguments(sub: ArgumentParser) -> None:
         default="auto",
         help="for a Zarr, Parquet or ROOT output (default: auto)",
     )
+    flags.add_bundle(sub)
     flags.add_progress(sub)
 
 
@@ -86,6 +87,7 @@ def convert(args: Namespace) -> None:
         mode="a" if args.append else "w" if args.overwrite else "w-",
         evolve=args.evolve,
         compression=None if args.compression == "none" else args.compression,
+        bundle=args.bundle,
         progress=args.progress,
     )
     report = _convert.convert(options)
@@ -94,3 +96,8 @@ def convert(args: Namespace) -> None:
         print(f"{name}: appended {rows}, for {report.total_rows:,} in all.")
     else:
         print(f"{name}: wrote {rows}.")
+    if objects := report.objects:
+        text = f"It is stored in {counted(objects.total, 'object')}."
+        if objects.wants_bundles:
+            text += " Most are small: --bundle, or `awkzarr compact --bundle`, makes far fewer."
+        print(text)

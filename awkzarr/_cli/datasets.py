@@ -63,7 +63,10 @@ def verify(args: Namespace) -> None:
 def compact(args: Namespace) -> None:
     """Merge the small parts that many appends leave, and fold in deletions and updates."""
     before = open_snapshot(locate(args.store, args.path))
-    after = awkzarr.compact(args.store, path=args.path, progress=args.progress)._view.source
+    dataset = awkzarr.compact(
+        args.store, path=args.path, bundle=args.bundle, progress=args.progress
+    )
+    after = dataset._view.source
     name, parts = printable(args.store), before.part_count or 0
     if after.version == before.version:
         print(f"{name}: nothing to merge in {counted(parts, 'part')}.")

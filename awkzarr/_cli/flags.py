@@ -33,6 +33,15 @@ def add_progress(sub: argparse.ArgumentParser) -> None:
     )
 
 
+def add_bundle(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument(
+        "--bundle",
+        action=argparse.BooleanOptionalAction,
+        help="put small buffers together in a few Zarr arrays, which makes far fewer files; "
+        "awkzarr 1.0 cannot read those (default: as the dataset has them, or else not)",
+    )
+
+
 def version(text: str) -> int | str:
     return int(text) if NUMBER.fullmatch(text) else text
 

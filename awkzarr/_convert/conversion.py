@@ -12,6 +12,7 @@ import awkward as ak
 
 import awkzarr
 from awkzarr._arrow.metadata import users_attrs
+from awkzarr._chunks.counting import ObjectCount
 from awkzarr._convert import formats
 from awkzarr._convert.errors import UsageError
 from awkzarr._convert.inputs import Input, open_inputs
@@ -31,6 +32,8 @@ class ConvertReport(NamedTuple):
 
     rows: int
     total_rows: int
+    #: Those of a Zarr output.
+    objects: ObjectCount | None
 
 
 def convert(options: ConvertOptions) -> ConvertReport:
@@ -49,14 +52,14 @@ def convert(options: ConvertOptions) -> ConvertReport:
         if output_kind == "zarr":
             with _leaving_no_folder(options):
                 dataset = _to_store(inputs, options, counter)
-            attrs, total = dataset.attrs, len(dataset)
+            attrs, total, objects = dataset.attrs, len(dataset), dataset._view.source.object_count()
         else:
             _to_file(inputs, options, output_kind, counter)
-            attrs, total = inputs[0].attrs, counter.rows
+            attrs, total, objects = inputs[0].attrs, counter.rows, None
     # These keep no attrs at all, and their writers have said so.
     if output_kind not in ("jsonl", "root"):
         _warn_of_lost_attrs(inputs, attrs, printable(options.output))
-    return ConvertReport(counter.rows, total)
+    return ConvertReport(counter.rows, total, objects)
 
 
 def _check_output(options: ConvertOptions, kind: formats.OutputFormat) -> None:
@@ -74,6 +77,7 @@ def _check_output(options: ConvertOptions, kind: formats.OutputFormat) -> None:
     for flag, given in (
         ("--append", options.mode == "a"),
         ("--evolve", options.evolve),
+        ("--bundle", options.bundle),
         ("--output-path", options.output_path and kind != "root"),
     ):
         if given:
@@ -128,6 +132,7 @@ def _to_store(inputs: list[Input], options: ConvertOptions, counter: _Counter) -
         # Given fill values would replace those of the dataset that is appended to.
         fill_value=None if options.mode == "a" else dict(inputs[0].fill_values) or None,
         compression=options.compression,
+        bundle=options.bundle,
         progress=False,
     ) as writer:
         for one in inputs:

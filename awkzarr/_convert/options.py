@@ -35,4 +35,6 @@ class ConvertOptions:
     mode: Literal["w-", "w", "a"] = "w-"
     evolve: bool = False
     compression: Compression = "auto"
+    #: None leaves it to the dataset that is appended to.
+    bundle: bool | None = None
     progress: bool | None = None

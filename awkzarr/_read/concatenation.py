@@ -10,6 +10,7 @@ import numpy as np
 
 from awkzarr import _threads
 from awkzarr._chunks.buffers import MissingObject
+from awkzarr._chunks.counting import ObjectCount
 from awkzarr._errors import TypeMismatchError, prefixed
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Path, Piece, Tree
@@ -98,6 +99,12 @@ class Concatenation(Source):
     def stored_trees(self) -> Iterator[Tree]:
         for number, source in enumerate(self.sources):
             yield from (self._mapped(number, tree) for tree in source.stored_trees())
+
+    def object_count(self) -> ObjectCount | None:
+        counts = [count for one in self.sources if (count := one.object_count())]
+        if len(counts) < len(self.sources):
+            return None
+        return ObjectCount(*map(sum, zip(*counts, strict=True)))
 
     def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
         def ask(number: int, some: Ranges) -> list[Weight]:

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ import numpy as np
 from awkzarr._chunks import parts
 from awkzarr._chunks.buffers import MissingObject
 from awkzarr._chunks.cache import Cache
+from awkzarr._chunks.counting import ObjectCount, count_objects
 from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import StaleDatasetError
 from awkzarr._format import documents
@@ -149,6 +151,16 @@ class Snapshot(Source):
 
     def stored_trees(self) -> Iterator[Tree]:
         return (part.tree for part in self.each_part())
+
+    def object_count(self) -> ObjectCount:
+        """It leaves out the parts that only other versions need."""
+        state = self.state
+        entries = [one.part for one in state.edits.row_sets if one.part]
+        with self.detecting_staleness():
+            row_sets = parts.load(self.store, state.zarr_format, entries, None)
+        total, small = count_objects(chain(self.each_part(), row_sets), state.zarr_format)
+        # The root and `parts`; in Zarr 3 also `commits`, with a record for each version.
+        return ObjectCount(total + (state.head + 4 if state.zarr_format == 3 else 3), small)
 
     def pieces(self, rows: Ranges) -> list[Piece]:
         if self._grid:

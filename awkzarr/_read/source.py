@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from awkzarr._chunks.counting import ObjectCount
 from awkzarr._chunks.reading import ChunkReader
 from awkzarr._errors import CorruptDataError
 from awkzarr._nodes import plan
@@ -70,6 +71,10 @@ class Source(ABC):
     def stored_trees(self) -> Iterator[Tree]:
         """All of its parts, with their statistics, in bounded memory."""
         return iter(())
+
+    def object_count(self) -> ObjectCount | None:
+        """Of the objects that it is stored in; None unless all of them are awkzarr's."""
+        return None
 
     @abstractmethod
     def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:

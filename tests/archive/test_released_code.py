@@ -203,3 +203,16 @@ def test_the_history_of_its_commits(released, store):
     assert all(one.time for one in awkzarr.history(store))
     released("awkzarr.vacuum(s).objects", s=store)
     assert [one.readable for one in awkzarr.history(store)] == [False, False, True, True]
+
+
+def test_it_refuses_bundles_until_they_are_converted(released, store):
+    stale_root = (ak.to_zarr(events(20), store) and store / "zarr.json").read_bytes()
+    ak.to_zarr(events(5), store, mode="a", bundle=True)
+    for data in (stale_root, (store / "zarr.json").read_bytes()):
+        (store / "zarr.json").write_bytes(data)
+        for code in ("ak.from_zarr(s)", "awkzarr.vacuum(s)", "ak.to_zarr([1], s, mode='w')"):
+            assert released(code, s=store) == "FormatVersionError"
+    awkzarr.compact(store, bundle=False)
+    assert_reads_the_same(released, store)
+    released("awkzarr.vacuum(s, older_than=0)", s=store)
+    assert awkzarr.open(store).verify().rows == 25

@@ -40,6 +40,8 @@ def _damages(objects, key):
         {"chunk_bytes": 64, "compression": None},
         {"encoding": {"met": {"chunks": 8}}},
         {"zarr_format": 2},
+        {"bundle": True},
+        {"bundle": True, "chunk_bytes": 64},
     ],
     ids=str,
 )
@@ -224,7 +226,8 @@ def test_a_record_cannot_point_outside_the_dataset_or_ask_for_pickle(store):
     ["awkzarr._chunks.codecs.crc32c", "numcodecs.blosc.decompress", "hashlib.sha256"],
 )
 def test_a_librarys_own_error_is_not_damage(name, kind, store, monkeypatch):
-    ds = ak.to_zarr(ARRAY, store, chunk_bytes=64)
+    # Chunks that Blosc could not shorten are copied without it.
+    ds = ak.to_zarr(np.arange(5000), store, chunk_bytes=4096)
 
     def broken(*_):
         raise kind("the wrong version of a library")

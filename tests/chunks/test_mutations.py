@@ -3,12 +3,15 @@
 AWKZARR_MUTATIONS sets the number of cases, and AWKZARR_FIRST_SEED where they start.
 """
 
+import base64
 import copy
 import faulthandler
+import json
 import os
 import random
 import resource
 import struct
+import zlib
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -19,7 +22,7 @@ from google_crc32c import value as crc32c
 
 import awkzarr
 from tests.samples import categorical, every_node
-from tests.stores import document, files, forge, part_folders
+from tests.stores import document, files, forge, part_folders, unpacked
 
 CASES = int(os.environ.get("AWKZARR_MUTATIONS", "1000"))
 FIRST_SEED = int(os.environ.get("AWKZARR_FIRST_SEED", "0"))
@@ -56,6 +59,10 @@ def _places(data):
 
 
 def _mutate(body, chance):
+    if "packed" in body and chance.random() < 0.7:
+        _mutate(inside := unpacked(body), chance)
+        body["packed"] = base64.b64encode(zlib.compress(json.dumps(inside).encode())).decode()
+        return
     for _ in range(chance.choice([1, 1, 1, 2, 3])):
         places = list(_places(body))
         holder, key = chance.choice(places)
@@ -112,7 +119,8 @@ def _make(folder):
         ak.to_zarr(batch, folder / "c", mode="a", chunk_bytes=16, fill_value={"x": 0})
     rows = {"x": [1, 2, 3], "y": [[1.5], [], [2.5, 3.5]], "z": [7, 7, 7]}
     ak.to_zarr(rows, folder / "d", chunk_bytes=16, encoding={"x": {}})
-    return [folder / name for name in "abcd"]
+    ak.to_zarr(ak.from_zarr(folder / "a"), folder / "e", chunk_bytes=16, bundle=True)
+    return [folder / name for name in "abcde"]
 
 
 def _use(store, chance):

@@ -13,6 +13,7 @@ import awkzarr
 from awkzarr._cli import demo
 from awkzarr._cli.messages import ADVICE
 from awkzarr._errors import Advice
+from tests.stores import document, files
 
 ROWS = [{"run": 100 + n, "muons": [{"pt": n + 0.5}] * (n % 3)} for n in range(10)]
 ESCAPE = "\x1b]0;title\x07\x9b2J\n"
@@ -201,3 +202,18 @@ def test_repair_reports_first_and_changes_only_with_apply(cli):
     ]
     assert lines[3].startswith("Not placed: parts/")
     assert awkzarr.to_zarr([3], "gap.zarr", mode="a").read().to_list() == [0, 2, 3]
+
+
+def test_convert_suggests_bundles_and_compact_makes_them(cli):
+    rows = [{f"x{i}": i * row for i in range(1, 600)} for row in range(3)]
+    Path("wide.json").write_text(json.dumps(rows))
+    printed = cli("convert", "wide.json", "a.zarr")
+    assert f"{len(files('a.zarr')):,} objects. Most are small: --bundle" in printed
+    printed = cli("convert", "wide.json", "b.zarr", "--bundle")
+    assert printed.endswith("It is stored in 7 objects.\n")
+    cli("compact", "a.zarr", "--bundle"), cli("vacuum", "a.zarr")
+    assert len(files("a.zarr/parts")) == len(files("b.zarr/parts"))
+    cli("compact", "b.zarr", "--no-bundle")
+    assert "requires" not in document("b.zarr")
+    assert ak.from_zarr("a.zarr").to_list() == ak.from_zarr("b.zarr").to_list() == rows
+    assert "needs a Zarr" in cli.fails("convert", "a.zarr", "a.parquet", "--bundle", status=2)

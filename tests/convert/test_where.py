@@ -33,7 +33,7 @@ def test_any_input_is_filtered_by_columns_that_are_not_copied(cli, name, monkeyp
     monkeypatch.setattr("awkzarr._convert.store_input.BATCH_BYTES", 300)
     WRITERS[name](ak.Array(ROWS), name)
     printed = cli("convert", name, "out.zarr", "-c", "id", "--where", WHERE)
-    assert printed == f"out.zarr: wrote {len(KEPT)} rows.\n"
+    assert printed.startswith(f"out.zarr: wrote {len(KEPT)} rows.\n")
     assert ak.from_zarr("out.zarr").to_list() == KEPT
     cli("convert", name, "out.jsonl", "-c", "{id,met},!met", "--where", WHERE)
     assert list(map(json.loads, Path("out.jsonl").read_text().splitlines())) == KEPT

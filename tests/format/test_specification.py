@@ -16,7 +16,7 @@ from google_crc32c import value as crc32c
 import awkzarr
 import awkzarr.dask
 from tests.samples import events, every_node, long_doubles
-from tests.stores import checksum, files
+from tests.stores import checksum, files, unpacked
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs" / "format.schema.json").read_text())
 
@@ -42,6 +42,7 @@ def objects(tmp_path_factory):
     }
     ak.to_zarr(ak.Array(every_node() | long_doubles(), attrs=attrs), folder / "nodes")
     ak.to_zarr(events(5), folder / "v2", zarr_format=2)
+    ak.to_zarr(ak.Array(every_node()), folder / "bundled", bundle=True, chunk_bytes=16)
     grown = folder / "grown"
     ak.to_zarr(ak.Record({"x": 1}), grown)
     ak.to_zarr(events(50), grown, mode="w", fill_value={"met": np.nan}, chunk_bytes=64)
@@ -75,12 +76,16 @@ def test_documents_follow_the_schema_and_have_the_specified_checksums(objects):
     for _, attributes in _documents(objects):
         document = attributes["awkzarr"]
         validator.validate(document)
+        if "packed" in document:
+            plain = {key: value for key, value in document.items() if key != "packed"}
+            validator.validate(plain | unpacked(document))
+            kinds.add("bundled part")
         assert not validator.is_valid(document | {"version": [2, 0]})
         assert document["checksum"] == checksum(document)
         (convention,) = attributes["zarr_conventions"]
         assert convention.keys() == {"uuid", "name", "description"}
         kinds.add(document["kind"])
-    assert kinds == {"manifest", "part", "commit"}
+    assert kinds == {"manifest", "part", "bundled part", "commit"}
 
 
 def test_objects_have_the_specified_sizes_checksums_and_seals(objects):

@@ -81,7 +81,8 @@ class Datasets(RuleBasedStateMachine):
 
     def overwrite_with(self, chance):
         (array,) = self._batches(chance, 1)
-        ak.to_zarr(array, self.store, mode="w", pack=chance.random() < 0.7)
+        pack, bundle = chance.random() < 0.7, chance.random() < 0.3
+        ak.to_zarr(array, self.store, mode="w", pack=pack, bundle=bundle)
         self.seen, self.attrs = oracles.rows(array), {}
         self.rows_changed = self.may_be_stale = True
         self.removed_history()
@@ -122,6 +123,7 @@ class Datasets(RuleBasedStateMachine):
             self.events["refused"] += 1
             return
         self.events["appended"] += 1
+        self.events["with bundles"] += "bundles" in self._requires()
         self.events["with a stored mapping"] += "mappings" in document(self.store)
         self.events["with a required mapping"] += "mapping" in self._requires()
         found, count = self._read(), len(self.seen)
@@ -160,11 +162,13 @@ class Datasets(RuleBasedStateMachine):
         self.attrs = self.attrs | {"value": value}
         awkzarr.update_attrs(self.store, {"value": value})
 
-    @rule(part_bytes=st.sampled_from([50_000, 10**8]))
-    def compact(self, part_bytes):
-        awkzarr.compact(self.store, part_bytes=part_bytes)
+    @rule(part_bytes=st.sampled_from([50_000, 10**8]), bundle=st.sampled_from([None, False, True]))
+    def compact(self, part_bytes, bundle):
+        awkzarr.compact(self.store, part_bytes=part_bytes, bundle=bundle)
         if part_bytes == 10**8:
-            assert self._requires() <= {"tags"}
+            assert self._requires() <= {"tags", "bundles"}
+        if bundle is not None and self.seen:
+            assert ("bundles" in self._requires()) == bundle
         self.parts_replaced = True
 
     @rule()

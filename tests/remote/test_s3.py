@@ -7,6 +7,7 @@ import pytest
 import awkzarr
 from awkzarr._stores.location import locate
 from awkzarr._stores.store import Span
+from tests.benchmarks.workloads import wide
 from tests.exact import assert_same_buffers
 from tests.log import editors
 from tests.remote.servers import events, on_s3, s3_options
@@ -168,3 +169,11 @@ def test_racing_edits_end_as_the_log_explains(s3):
     with multiprocessing.get_context("spawn").Pool(len(editors.ROLES)) as pool:
         reports = pool.starmap(editors.work, [(place, n, 6) for n in range(len(editors.ROLES))])
     editors.assert_explained(place, reports)
+
+
+def test_a_bundled_part_of_a_thousand_columns_is_read_in_few_requests(s3):
+    array = wide()
+    ak.to_zarr(array, **s3.place("fsspec"), bundle=True)
+    s3.reset()
+    assert_same_buffers(ak.from_zarr(**s3.place("fsspec")), array)
+    assert len(s3.log) <= 50

@@ -1,0 +1,73 @@
+"""What the reads of one Dataset keep for each other."""
+
+import multiprocessing
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import awkward as ak
+import numpy as np
+import pytest
+
+import awkzarr
+from tests.samples import events
+from tests.stores import Counting
+
+ARRAY = events(20_000)
+
+
+def test_a_second_read_fetches_no_index_and_no_offsets_again(store):
+    ak.to_zarr(ARRAY, store, chunk_bytes=4096)
+    ds = awkzarr.open(counting := Counting(store))
+    ds.read(columns="jets.pt", rows=[500])
+    counting.reset()
+    assert ds.read(columns="jets.pt", rows=[501]).jets.pt.to_list() == [
+        ARRAY.jets.pt[501].to_list()
+    ]
+    assert [key.split("/")[2].split("-", 1)[1] for key, _ in counting.reads] == ["jets.pt-data"]
+
+
+def test_changing_a_result_changes_no_later_one(store):
+    ds = ak.to_zarr(ARRAY, store, chunk_bytes=4096)
+    for rows in (slice(0, 3), [7]):
+        for buffer in ak.to_buffers(ds.read(rows=rows))[2].values():
+            buffer[...] = 0
+        assert ds.read(rows=rows).to_list() == ARRAY[rows].to_list()
+
+
+def test_its_size_is_bounded(store, monkeypatch):
+    monkeypatch.setattr("awkzarr._chunks.cache.MAX_BYTES", 200_000)
+    counts = np.random.default_rng(0).poisson(1, 500_000)
+    ds = ak.to_zarr(ak.unflatten(np.zeros(counts.sum(), "u1"), counts), store)
+    ds[0]
+    tracemalloc.start()
+    # These go through 4 MB of offsets.
+    for row in range(0, len(ds), 3000):
+        assert len(ds[row]) == counts[row]
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 600_000
+
+
+def _read_at_random(ds, seed):
+    for rows in np.random.default_rng(seed).integers(0, len(ds), (15, 3)):
+        assert ak.array_equal(ds.read(rows=rows), ARRAY[rows])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("bundle", [False, True])
+def test_threads_and_forked_children_share_it_while_it_overflows(store, monkeypatch, bundle):
+    monkeypatch.setattr("awkzarr._chunks.cache.MAX_BYTES", 30_000)
+    ds = ak.to_zarr(ARRAY, store, chunk_bytes=1024, bundle=bundle)
+    _read_at_random(ds, 0)
+    with ThreadPoolExecutor(4) as pool:
+        reads = [pool.submit(_read_at_random, ds, seed) for seed in range(8)]
+        if "fork" in multiprocessing.get_all_start_methods():
+            child = multiprocessing.get_context("fork").Process(
+                target=_read_at_random, args=(ds, 9)
+            )
+            child.start()
+            child.join(120)
+            child.kill()
+            assert child.exitcode == 0
+        for read in reads:
+            read.result()
