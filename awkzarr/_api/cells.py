@@ -14,6 +14,7 @@ from awkzarr._cells import writing
 from awkzarr._cells.array import CellArray
 from awkzarr._dataset import Dataset
 from awkzarr._errors import NoDatasetError, PlaceTakenError
+from awkzarr._read.snapshot import Snapshot
 from awkzarr._read.view import View
 from awkzarr._stores.location import StoreLike, locate
 from awkzarr._write.destination import check_changeable
@@ -27,6 +28,20 @@ def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     return sizes
 
 
+def _to_change(
+    store: StoreLike | Dataset, path: str | None, storage_options: Mapping[str, Any] | None
+) -> Snapshot:
+    try:
+        return snapshot_of(store, path, storage_options)
+    except NoDatasetError:
+        # This raises in turn, unless another tool's ragged data is there.
+        name = view_of(store, path, storage_options).name
+    raise PermissionError(
+        f'{name} was written by another tool, and opens only with mode="r". To change its cells, '
+        "copy it with to_zarr(awkzarr.open(...), ...)."
+    )
+
+
 def open_cells(
     store: StoreLike | Dataset,
     mode: Literal["r", "r+", "w-", "w", "a"] = "r",
@@ -37,6 +52,7 @@ def open_cells(
     path: str | None = None,
     compression: str | None = "auto",
     chunk_bytes: int | None = None,
+    bundle: bool | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> CellArray:
     """Open or create a grid whose cells are ndarrays, to index it and assign to it as in Zarr.
@@ -56,7 +72,7 @@ def open_cells(
         that is there must have them.
     version
         As in `awkzarr.open`, for reading. By default each read sees the latest.
-    path, compression, chunk_bytes, storage_options
+    path, compression, chunk_bytes, bundle, storage_options
         As in `awkzarr.to_zarr`.
 
     Examples
@@ -70,7 +86,7 @@ def open_cells(
         raise ValueError(f'mode must be "r", "r+", "w-", "w" or "a", not {mode!r}')
     if version is not None and mode != "r":
         raise ValueError('an earlier version can only be read, with mode="r"')
-    options = WriteOptions(compression, chunk_bytes)
+    options = WriteOptions(compression, chunk_bytes, bundle=bundle).for_mode(mode)
     sizes, items = (
         None if shape is None else _shape(shape),
         None if dtype is None else np.dtype(dtype),
@@ -81,7 +97,7 @@ def open_cells(
             follows = version is None and not isinstance(store, Dataset)
             found = CellArray(view_of(store, path, storage_options, version), follows, None)
         else:
-            snapshot = snapshot_of(store, path, storage_options)
+            snapshot = _to_change(store, path, storage_options)
             check_changeable(snapshot.store, snapshot.state.zarr_format)
             found = CellArray(View(snapshot), True, options)
         for name, asked, own in (("shape", sizes, found.shape), ("dtype", items, found.dtype)):

@@ -20,6 +20,7 @@ def add_arguments(sub: ArgumentParser) -> None:
     sub.add_argument("output", metavar="OUTPUT", help="Zarr, Parquet, ROOT, JSON Lines or GeoJSON")
     flags.add_columns(sub)
     flags.add_where(sub)
+    flags.add_at(sub)
     sub.add_argument("--path", metavar="NAME", help="the group or ROOT tree in each input")
     sub.add_argument("--output-path", metavar="GROUP", help="the Zarr group or ROOT tree to write")
     sub.add_argument(
@@ -64,6 +65,7 @@ def add_arguments(sub: ArgumentParser) -> None:
         default="auto",
         help="for a Zarr, Parquet or ROOT output (default: auto)",
     )
+    flags.add_bundle(sub)
     flags.add_progress(sub)
 
 
@@ -76,6 +78,7 @@ def convert(args: Namespace) -> None:
         output_format=args.output_format,
         input_path=args.path,
         output_path=args.output_path,
+        version=args.at,
         columns=args.columns or (),
         where=args.where,
         missing=args.missing or (),
@@ -84,6 +87,7 @@ def convert(args: Namespace) -> None:
         mode="a" if args.append else "w" if args.overwrite else "w-",
         evolve=args.evolve,
         compression=None if args.compression == "none" else args.compression,
+        bundle=args.bundle,
         progress=args.progress,
     )
     report = _convert.convert(options)
@@ -92,3 +96,8 @@ def convert(args: Namespace) -> None:
         print(f"{name}: appended {rows}, for {report.total_rows:,} in all.")
     else:
         print(f"{name}: wrote {rows}.")
+    if objects := report.objects:
+        text = f"It is stored in {counted(objects.total, 'object')}."
+        if objects.wants_bundles:
+            text += " Most are small: --bundle, or `awkzarr compact --bundle`, makes far fewer."
+        print(text)

@@ -33,7 +33,7 @@ def test_any_input_is_filtered_by_columns_that_are_not_copied(cli, name, monkeyp
     monkeypatch.setattr("awkzarr._convert.store_input.BATCH_BYTES", 300)
     WRITERS[name](ak.Array(ROWS), name)
     printed = cli("convert", name, "out.zarr", "-c", "id", "--where", WHERE)
-    assert printed == f"out.zarr: wrote {len(KEPT)} rows.\n"
+    assert printed.startswith(f"out.zarr: wrote {len(KEPT)} rows.\n")
     assert ak.from_zarr("out.zarr").to_list() == KEPT
     cli("convert", name, "out.jsonl", "-c", "{id,met},!met", "--where", WHERE)
     assert list(map(json.loads, Path("out.jsonl").read_text().splitlines())) == KEPT
@@ -67,3 +67,13 @@ def test_head_lets_the_stores_of_a_pattern_differ(cli):
     ak.to_zarr({"a": [1]}, "a.zarr"), ak.to_zarr({"b": [2]}, "b.zarr")
     assert "Use --evolve" in cli.fails("head", "*.zarr")
     assert "(1 of 1 row)" in cli("head", "*.zarr", "--evolve", "--where", "b == 2")
+
+
+def test_an_earlier_version_is_converted(cli):
+    ak.to_zarr(ROWS, "in.zarr")
+    awkzarr.delete_rows("in.zarr", where="id > 1")
+    cli("convert", "in.zarr", "out.jsonl", "--at", "-2", "--where", WHERE, "-c", "id")
+    assert list(map(json.loads, Path("out.jsonl").read_text().splitlines())) == KEPT
+    assert "only an awkzarr dataset has versions" in cli.fails(
+        "convert", "out.jsonl", "b", "--at=0"
+    )
