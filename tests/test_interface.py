@@ -25,12 +25,16 @@ def _function(name, function):
 
 
 def _class(name, kind):
-    yield f"class {name}({', '.join(base.__name__ for base in kind.__bases__)})"
+    # A private base class only lets a long class be kept in several files.
+    private = [base for base in kind.__bases__ if base.__name__ == "Displays"]
+    bases = [base.__name__ for base in kind.__bases__ if base not in private]
+    yield f"class {name}({', '.join(bases) or 'object'})"
     fields = (
         [one.name for one in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     )
-    for member in sorted({*vars(kind), *fields}):
-        if inspect.isfunction(value := vars(kind).get(member)) and not member.startswith("_"):
+    members = {key: value for one in (*private, kind) for key, value in vars(one).items()}
+    for member in sorted({*members, *fields}):
+        if inspect.isfunction(value := members.get(member)) and not member.startswith("_"):
             yield from _function(f"{name}.{member}", value)
         elif not member.startswith("_"):
             yield f"{name}.{member}"

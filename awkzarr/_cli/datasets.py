@@ -6,7 +6,7 @@ from argparse import Namespace
 import awkzarr
 from awkzarr._convert.columns import chosen_paths
 from awkzarr._display import text_view
-from awkzarr._display.overview import full_overview
+from awkzarr._display.overview import full_overview, with_objects
 from awkzarr._display.wording import counted, size
 from awkzarr._errors import CorruptDataError, printable
 from awkzarr._format.values import encode_attrs
@@ -27,10 +27,13 @@ def info(args: Namespace) -> None:
     dataset = _open(args)
     if args.json:
         found = dataset.describe().to_dict() | {"attrs": encode_attrs(dict(dataset.attrs))}
-        print(json.dumps(found | {"version": dataset.version}, indent=2, allow_nan=False))
+        objects = dataset._view.source.object_count()
+        found |= {"version": dataset.version, "objects": objects and objects.total}
+        print(json.dumps(found, indent=2, allow_nan=False))
     else:
         # Unlike the repr, this raises if a part's record is damaged.
-        print(text_view.render(full_overview(dataset._view), whole=bool(args.columns)))
+        overview = with_objects(full_overview(dataset._view))
+        print(text_view.render(overview, whole=bool(args.columns)))
 
 
 def head(args: Namespace) -> None:

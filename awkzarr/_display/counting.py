@@ -155,9 +155,8 @@ def histogram(
         values = finite(block).astype(np.float64, copy=False)
         total, drawn = total + len(block), drawn + len(values)
         nan += int(np.isnan(block).sum()) if len(values) < len(block) else 0
-        counts += np.histogram(values[binning.holds(values)] if binning.limits else values, edges)[
-            0
-        ]
+        inside = values[binning.holds(values)] if binning.limits else values
+        counts += np.histogram(inside, edges)[0]
         yield
     return Counts(counts, edges, total, nan, total - drawn - nan)
 

@@ -102,10 +102,8 @@ def of_lengths(
         arrays = counting.stretches(bare, progress)
         return (counting.values_in(ak.num(array, axis=axis)) for array in arrays)
 
-    binning, span = (
-        Binning.of(bins, limits),
-        (known.min, known.max) if known and known.count else None,
-    )
+    binning = Binning.of(bins, limits)
+    span = (known.min, known.max) if known and known.count else None
     # Release 1.0 counted a list that rows share once, and then there are fewer than rows.
     if known and (axis, known.bin_width, known.count + known.missing) == (1, 1, view.length):
         edges, lengths = binning.edges_for(span, whole=True), np.arange(len(known.histogram))

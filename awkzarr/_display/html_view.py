@@ -157,6 +157,7 @@ def render(overview: Overview) -> str:
         + markup.heading("awkzarr.Dataset", wording.title(overview), wording.facts(overview))
         + markup.note(overview.root.doc if is_plain_record(overview.root) else None)
         + markup.note(overview.note, failed=overview.failed)
+        + markup.note(wording.advice(overview))
         + f'<div class="akz-scroll"><div class="akz-tree" style="--tracks:{tracks}">'
         f'<div class="akz-line akz-header">{header}</div>{tree.lines(tree.top)}</div></div>'
         f"{_attrs(overview)}</div></div>"

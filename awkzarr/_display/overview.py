@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from awkzarr._chunks.buffers import StoredBuffer
+from awkzarr._chunks.counting import ObjectCount
 from awkzarr._display.columns import ColumnSummary, column_of, types_only, without_stored_bytes
 from awkzarr._errors import AwkzarrError
 from awkzarr._nodes.base import Buffer
@@ -25,6 +26,8 @@ class Overview:
     note: str | None = None
     #: Whether that is because something is wrong.
     failed: bool = False
+    #: Those of the whole dataset, whichever columns are shown. See `with_objects`.
+    objects: ObjectCount | None = None
 
     @property
     def rows(self) -> int:
@@ -65,6 +68,13 @@ def full_overview(view: View) -> Overview:
             "describe() gives exact ones, and awkzarr.compact stores them."
         )
     return Overview(view, root, note)
+
+
+def with_objects(overview: Overview) -> Overview:
+    """With the number of stored objects, which is worth its time only where it is shown."""
+    if overview.parts is None:
+        return overview
+    return replace(overview, objects=overview.view.source.object_count())
 
 
 def has_exact_statistics(view: View) -> bool:
@@ -111,6 +121,6 @@ def quick_overview(view: View) -> Overview:
                 "awkzarr.compact makes fewer parts.",
             )
     try:
-        return full_overview(view)
+        return with_objects(full_overview(view))
     except (AwkzarrError, OSError) as error:
         return outline(view, f"No statistics. {type(error).__name__}: {error}", failed=True)

@@ -66,7 +66,7 @@ def _lines(
 
 def heading(overview: Overview, kind: str) -> list[str]:
     lines = [f"<awkzarr.{kind} {wording.title(overview)}>", ", ".join(wording.facts(overview))]
-    return [printable(line) for line in (*lines, overview.note) if line]
+    return [printable(line) for line in (*lines, overview.note, wording.advice(overview)) if line]
 
 
 def render(overview: Overview, most_lines: int = _MOST_LINES, *, whole: bool = False) -> str:

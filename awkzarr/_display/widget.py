@@ -212,9 +212,8 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
             case {"ask": "histogram", "field": field, "view": view, "first": first}:
                 # Each view of the widget in the notebook can have one open.
                 job = self._histograms.pop(view, None)
-                job = (
-                    job if job and not first else ColumnHistogram(self._matches, self._paths[field])
-                )
+                if first or job is None:
+                    job = ColumnHistogram(self._matches, self._paths[field])
                 if "read" in (answer := job.advance(_SECONDS)):
                     self._histograms[view] = job
                 return answer

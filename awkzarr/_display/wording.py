@@ -152,9 +152,17 @@ def facts(overview: Overview) -> Sequence[str]:
         found.append(f"{size(root.memory_bytes)} in memory")
     if overview.parts is not None:
         found.append(counted(overview.parts, "part"))
+    if overview.objects is not None:
+        found.append(counted(overview.objects.total, "object"))
     if (version := overview.view.source.version) is not None:
         found.append(f"version {version}")
     return found
+
+
+def advice(overview: Overview) -> str | None:
+    if overview.objects is None or not overview.objects.wants_bundles:
+        return None
+    return "Most objects are small. For far fewer, use bundle=True or `awkzarr compact --bundle`."
 
 
 def attribute(value: Any) -> str:

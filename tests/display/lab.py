@@ -109,8 +109,7 @@ def notebook(folder, cells, width=1200, height=900):
 
 def wait_for_kernel(page):
     page.wait_for_function(
-        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
-        " === 'idle'"
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
     )
 
 

@@ -43,6 +43,8 @@ def objects(tmp_path_factory):
     ak.to_zarr(ak.Array(every_node() | long_doubles(), attrs=attrs), folder / "nodes")
     ak.to_zarr(events(5), folder / "v2", zarr_format=2)
     ak.to_zarr(ak.Array(every_node()), folder / "bundled", bundle=True, chunk_bytes=16)
+    ak.to_zarr(np.arange(100_000), folder / "histogram")
+    ak.to_zarr(awkzarr.from_ndarrays([np.ones((2, 3)), np.ones(4)]), folder / "shapes")
     grown = folder / "grown"
     ak.to_zarr(ak.Record({"x": 1}), grown)
     ak.to_zarr(events(50), grown, mode="w", fill_value={"met": np.nan}, chunk_bytes=64)

@@ -32,8 +32,9 @@ class Series(NamedTuple):
     def positions(self) -> Array:
         """Of each value in its innermost list."""
         starts, count = self.starts(), len(self.values)
-        firsts: Array = np.repeat(starts, np.diff(starts, append=count))
-        return np.arange(count, dtype=float) - firsts
+        firsts = np.repeat(starts, np.diff(starts, append=count))
+        positions: Array = np.arange(count, dtype=float) - firsts
+        return positions
 
     def item(self, at: int) -> "Series":
         """With one item in place of each innermost list, and NaN if that is too short."""
@@ -58,10 +59,9 @@ def of_layout(layout: Layout) -> Series:
         layout = ak.contents.NumpyArray(np.zeros(0))
     if layout.is_numpy and layout.purelist_depth == 1:
         data = np.asarray(layout.data)
-        values = data.astype(np.int64 if data.dtype.kind in "mM" else float).astype(
-            float, copy=False
-        )
-        if data.dtype.kind in "mM":
+        is_time = data.dtype.kind in "mM"
+        values = (data.astype(np.int64) if is_time else data).astype(float)
+        if is_time:
             values[np.isnat(data)] = np.nan
         return Series(values, np.zeros(len(data), np.int8), np.ones(len(data), np.int64))
     if layout.is_union:
