@@ -63,6 +63,8 @@ def _folded(branches: list[Branch], named: Collection[Path]) -> list[Branch]:
 
 def below(column: ColumnSummary, named: Collection[Path] = ()) -> list[Branch]:
     """The fields in `named` were asked for, and stay out of the families."""
+    if not (column.fields or column.members):
+        return []
     fields = [Branch(one.path[-1] or '""', one, below(one, named)) for one in column.fields]
     members = [Branch(f"<{i}>", one, below(one, named)) for i, one in enumerate(column.members)]
     return (_folded(fields, named) if len(fields) > _WIDE else fields) + members

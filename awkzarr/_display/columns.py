@@ -229,7 +229,8 @@ def _leaf(chain: _Chain) -> tuple[str, dict[str, Any]]:
 
 
 def _histogram(totals: Totals) -> dict[str, Any]:
-    summary, found = totals.summary, histograms.merged(totals.histograms, totals.summary)
+    summary = totals.summary
+    found = histograms.merged(totals.histograms, summary)
     if found is None or found.counts.sum() < _LEAST_SAMPLED * (summary.count - (summary.nan or 0)):
         return {}
     shares = (found.counts / found.counts.sum()).tolist()

@@ -2,10 +2,11 @@
 
 import html
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from awkzarr._display import branches, markup, text_view, wording
 from awkzarr._display.branches import Branch
-from awkzarr._display.columns import ColumnSummary, descend, is_plain_record
+from awkzarr._display.columns import ColumnSummary, LengthSummary, descend, is_plain_record
 from awkzarr._display.markup import escaped
 from awkzarr._display.overview import Overview
 
@@ -39,12 +40,14 @@ def _values(column: ColumnSummary) -> str:
     )
 
 
-def _lengths(column: ColumnSummary) -> str:
-    return "".join(
-        f'<span title="{wording.counted(one.count, "list")}, '
-        f'{escaped(wording.share(one.empty, one.count))} empty">'
-        f"{_histogram(one.histogram if one.min != one.max else ())}{wording.lengths(one)}</span>"
-        for one in wording.varying(column)
+# The fields of one collection, such as `Muon_*`, all have the same lengths.
+@lru_cache(maxsize=16)
+def _lengths(lists: LengthSummary) -> str:
+    bars = _histogram(lists.histogram if lists.min != lists.max else ())
+    return (
+        f'<span title="{wording.counted(lists.count, "list")}, '
+        f'{escaped(wording.share(lists.empty, lists.count))} empty">'
+        f"{bars}{wording.lengths(lists)}</span>"
     )
 
 
@@ -91,7 +94,8 @@ class _Tree:
         units = f" <u>{escaped(column.units, 40)}</u>" if column.units else ""
         cells = [markup.name_cell("span", branch.label), _cell("type", column.type, units)]
         if "list lengths" in self.headings:
-            cells.append(f'<span class="akz-lists">{_lengths(column)}</span>')
+            lengths = "".join(map(_lengths, wording.varying(column)))
+            cells.append(f'<span class="akz-lists">{lengths}</span>')
         if "values" in self.headings:
             cells.append(_values(column))
         if "missing" in self.headings:

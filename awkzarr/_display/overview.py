@@ -26,7 +26,7 @@ class Overview:
     note: str | None = None
     #: Whether that is because something is wrong.
     failed: bool = False
-    #: Those of the whole dataset, whichever columns are shown. See `with_objects`.
+    #: None unless `with_objects` has counted them.
     objects: ObjectCount | None = None
 
     @property
@@ -71,8 +71,8 @@ def full_overview(view: View) -> Overview:
 
 
 def with_objects(overview: Overview) -> Overview:
-    """With the number of stored objects, which is worth its time only where it is shown."""
-    if overview.parts is None:
+    """With the number of stored objects, unless it shows only some rows or columns."""
+    if overview.parts is None or overview.view.kept is not None:
         return overview
     return replace(overview, objects=overview.view.source.object_count())
 

@@ -99,7 +99,7 @@ def decoded(summary: Summary) -> Histogram | None:
 
 def merged(several: Sequence[Histogram], summary: Summary) -> Histogram | None:
     """Those of some parts, in bins that reach over the range of all parts."""
-    if summary.range is None or _bins_of(summary) is None or not several:
+    if not several or summary.range is None or _bins_of(summary) is None:
         return None
     bins = _bins(*summary.range, max(one.bins.exponent for one in several))
     counts = np.zeros(bins.size)
