@@ -100,13 +100,14 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
         self._histograms: dict[str, ColumnHistogram] = {}
         # JupyterLab answers a widget in a thread of its own, while cells run.
         self._lock = threading.RLock()
-        super().__init__(
-            _about=about | {"saved": f"akz-saved-{secrets.token_hex(8)}"},
-            _picked=[0] if columns is None and not paths[0] else _first_picks(view, paths, columns),
-            start=start,
-            page_size=page_size,
-        )
+        self._about = about | {"saved": f"akz-saved-{secrets.token_hex(8)}"}
+        is_one_value = columns is None and not paths[0]
+        self._picked = [0] if is_one_value else _first_picks(view, paths, columns)
+        self.page_size, self.start = page_size, start
+        # The first page is part of the widget's opening message. As a later update, a busy
+        # JupyterLab can miss it.
         self._turn()
+        super().__init__()
         self.observe(self._turn, ["start", "page_size", "_picked"])
         self.on_msg(self._answer)
 

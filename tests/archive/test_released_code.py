@@ -76,6 +76,14 @@ def test_it_reads_every_kind_of_node(options, released, store):
     assert_reads_the_same(released, store)
 
 
+def test_it_passes_over_histograms_and_shapes(released, store):
+    cells = awkzarr.from_ndarrays([np.ones((2, 3)), np.arange(100_000.0)])
+    found = ak.to_zarr(cells, store).describe()
+    assert found[()].shapes
+    assert found["data"].histogram
+    assert_reads_the_same(released, store)
+
+
 def test_it_reads_each_change_with_the_root_and_without(released, store):
     for change in (
         lambda: ak.to_zarr(events(50), store),

@@ -54,6 +54,23 @@ def test_info_shows_fields_and_attrs(cli, events):
     assert "muons" not in cli("info", events, "--columns", "run")
 
 
+def test_info_lists_the_fields_that_were_asked_for(cli):
+    names = [f"{kind}_p{i}" for kind in ("Muon", "Jet", "Tau") for i in range(70)]
+    awkzarr.to_zarr([dict.fromkeys(names, 1)], "wide.zarr")
+    assert "Muon_*" in cli("info", "wide.zarr")
+    assert set(names[:140]) <= set(cli("info", "wide.zarr", "-c", "Muon_p*,Jet_*").split())
+
+
+def test_info_counts_the_objects_and_suggests_bundles_for_thousands(cli):
+    awkzarr.to_zarr([{f"f{i}": i + row for i in range(510)} for row in range(2)], "wide.zarr")
+    count = sum(path.is_file() for path in Path("wide.zarr").rglob("*"))
+    assert f"{count:,} objects" in cli("info", "wide.zarr")
+    assert "awkzarr compact --bundle" in cli("info", "wide.zarr")
+    assert json.loads(cli("info", "wide.zarr", "--json"))["objects"] == count
+    cli("compact", "wide.zarr", "--bundle")
+    assert "--bundle" not in cli("info", "wide.zarr")
+
+
 def test_info_as_json_is_strict(cli, events):
     found = json.loads(cli("info", events, "--json"), parse_constant=pytest.fail)
     assert (found["rows"], found["type"]) == (10, str(ak.Array(ROWS).type))

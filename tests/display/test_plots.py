@@ -14,11 +14,6 @@ from tests.samples import events, every_node
 from tests.stores import Counting
 
 
-@pytest.fixture
-def ax():
-    return Figure().subplots()
-
-
 def drawn(ax):
     return ax.patches[-1].get_data()[:2]
 
@@ -120,12 +115,56 @@ def test_strings_get_a_bar_each(store, ax):
     assert bars(ax) == {"a": 2, "b": 1}
 
 
-@pytest.mark.parametrize("many", [False, True])
-def test_the_bars_of_the_fields_add_up_to_the_stored_bytes(store, ax, many):
-    ds = wide(map(str, range(30)), store) if many else awkzarr.to_zarr(events(500), store)
-    found = bars(ds.plot(ax=ax))
+def test_the_bars_of_the_fields_add_up_to_the_stored_bytes(store, ax):
+    found = bars(awkzarr.to_zarr(events(500), store).plot(ax=ax))
     assert sum(found.values()) == sum(file.stat().st_size for file in store.rglob("c/*"))
-    assert ("(10 others)" if many else "jets (offsets)") in found
+    assert "jets (offsets)" in found
+
+
+def test_fields_without_a_bar_are_added_up_in_words(store, ax):
+    found = bars(wide(map(str, range(30)), store).plot(ax=ax))
+    rest = sum(file.stat().st_size for file in store.rglob("c/*")) - sum(found.values())
+    assert len(found) == 20
+    assert f"10 others, {rest} B stored" in ax.get_xlabel()
+
+
+def test_rare_strings_do_not_set_the_scale(store, ax):
+    common = {f"common {i}": 30 - i for i in range(20)}
+    words = [word for word, count in common.items() for _ in range(count)]
+    awkzarr.to_zarr([f"rare {i}" for i in range(1180)] + words, store).plot(ax=ax)
+    assert bars(ax) == common
+    assert [text.get_text() for text in ax.texts] == list(map(str, common.values()))
+    assert ax.get_xlim()[1] < 40
+    assert ax.get_title("right") == "Not drawn: 1,180 other values, 1,180 in all"
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 500), (3, 3), (0.5, 70.5), (990, 2000), (-7, 53)])
+def test_a_range_of_integers_counts_just_those_inside_it(store, low, high):
+    values = np.arange(1000)
+    lists = ak.unflatten(np.zeros(np.sum(values % 13)), values % 13)
+    ds = awkzarr.to_zarr(ak.Array({"n": values, "lists": lists}), store)
+    ax = ds.plot("n", range=(low, high), ax=Figure().subplots())
+    assert drawn(ax)[0].sum() == np.sum((values >= low) & (values <= high))
+    ax = ds.plot("lists", lengths=True, range=(low, high), ax=Figure().subplots())
+    assert drawn(ax)[0].sum() == np.sum((values % 13 >= low) & (values % 13 <= high))
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ([1.0, np.nan, np.nan], "67% NaN"),
+        ([np.nan], "100% NaN"),
+        ([1.0, np.inf], "50% infinite"),
+    ],
+)
+def test_a_histogram_says_what_it_could_not_count(store, ax, values, words):
+    awkzarr.to_zarr(values, store).plot(ax=ax)
+    assert ax.get_title("right") == f"Not drawn: {words}"
+
+
+def test_a_histogram_of_some_rows_counts_only_those(store, ax):
+    awkzarr.to_zarr([[1, 2], [3], [3, 3], [2]], store).plot(rows=[2, 3], ax=ax)
+    assert drawn(ax)[0].tolist() == [1, 2]
 
 
 def test_another_tools_store_is_read_for_its_range(ax):
@@ -156,6 +195,19 @@ def test_names_are_drawn_as_they_are(store):
         ("met", {"bins": [2, 1]}, ValueError, "increase"),
         ("met", {"bins": "auto"}, ValueError, "number of bins"),
         ("met", {"range": (1, 0)}, ValueError, "in order"),
+        ("met", {"bin": 3}, TypeError, "no argument bin=.*Did you mean bins="),
+        ("met", {"where": "id > 0"}, TypeError, r"ds.select\(where"),
+        (None, {"x": "met"}, TypeError, "x= needs y="),
+        ("met", {"y": "id"}, TypeError, "do not go with y="),
+        (None, {"y": "id", "kind": "points"}, TypeError, "needs y= and rows="),
+        (None, {"y": "id", "rows": [0], "kind": "bars"}, ValueError, '"lines" or "points"'),
+        (None, {"y": "id", "rows": [0], "bins": 3}, TypeError, "are for histograms"),
+        (None, {"y": "id", "rows": [0], "colour": "red"}, TypeError, "Did you mean color="),
+        (None, {"y": "id", "rows": [5]}, IndexError, "5"),
+        (None, {"y": "jets"}, TypeError, 'such as "jets.pt"'),
+        (None, {"y": "met.0"}, TypeError, "no item 0"),
+        (None, {"x": "jets.pt", "y": "muons.pt"}, ValueError, "do not pair up"),
+        (None, {"x": "id", "y": "met", "range": (0, 1)}, ValueError, "a pair for x"),
     ],
 )
 def test_a_plot_that_makes_no_sense_says_why(store, ax, column, how, error, message):

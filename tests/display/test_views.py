@@ -14,7 +14,7 @@ from tests.display.support import QUOTES, SCRIPT, Document, marked_up, wide
 from tests.exact import scratch
 from tests.foreign.stores import ZARR2
 from tests.samples import events, every_node
-from tests.stores import Counting
+from tests.stores import Counting, files
 
 VIEWS = {"dataset": lambda ds: ds, "head": lambda ds: ds.head(), "describe": lambda d: d.describe()}
 each_view = pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
@@ -36,6 +36,34 @@ def test_both_views_show_each_kind_of_statistic(store):
         assert text in html.text
     assert "Momentum" in html.texts
     assert "svg" in html.tags
+
+
+@pytest.mark.parametrize(
+    ("values", "words", "described"),
+    [
+        ([1.0, np.nan, np.nan], "1; 67% NaN", {"67%"}),
+        ([np.nan], "all NaN", {"100%"}),
+        (np.array(["NaT", 5], "m8[s]"), "50% NaT", {"50%"}),
+        ([0.105658, 0.10571], "0.10566 to 0.10571", {"0.10566", "0.10571"}),
+        ([1e15, 1e15 + 1], "1000000000000000 to 1000000000000001", {"1000000000000001"}),
+    ],
+)
+def test_nan_is_counted_and_the_ends_of_a_range_differ(store, values, words, described):
+    ds = awkzarr.to_zarr(values, store)
+    assert words in repr(ds)
+    assert words in Document(ds._repr_html_()).text
+    assert described <= set(Document(ds.describe()._repr_html_()).texts)
+
+
+def test_the_views_count_the_objects_and_suggest_bundles_for_thousands(store):
+    columns = {f"f{i}": np.arange(3) + i for i in range(510)}
+    plain = awkzarr.to_zarr(ak.Array(columns), store)
+    bundled = awkzarr.to_zarr(ak.Array(columns), store.with_name("bundled"), bundle=True)
+    for ds, folder in ((plain, store), (bundled, store.with_name("bundled"))):
+        for text in (repr(ds), Document(ds._repr_html_()).text):
+            assert f"{len(files(folder)):,} objects" in text
+            assert ("bundle=True" in text) == ("compact --bundle" in text) == (ds is plain)
+    assert "objects" not in repr(plain["f0"]) + repr(plain.select(rows=[0]))
 
 
 def test_the_views_read_no_chunk(store):
@@ -160,6 +188,19 @@ def test_head_spells_each_kind_of_value(store):
     row = {"s": "é\n", "b": b"\xff", "t": (1, 2.0), "r": {"x": None}, "ok": True, "f": 1 / 3}
     line = repr(awkzarr.to_zarr([row], store).head()).splitlines()[1]
     assert line == r"""0  "é\n"  b'\xff'  (1, 2.0)  {x: None}  True  0.333333"""
+
+
+def test_head_gives_all_the_digits_on_hovering(store):
+    html = Document(awkzarr.to_zarr([[17.529812345]], store).head()._repr_html_())
+    assert "[17.5298]" in html.texts
+    assert html.titles == ["[17.529812345]"]
+
+
+def test_head_starts_a_cell_with_its_shape(store):
+    cells = [np.arange(68).reshape(34, 2), np.arange(60).reshape(3, 4, 5)]
+    lines = repr(awkzarr.to_zarr(awkzarr.from_ndarrays(cells), store).head()).splitlines()
+    assert lines[0].startswith("0  (34, 2) [[0, 1], [2, 3], ")
+    assert lines[1].startswith("1  (3, 4, 5) [[[0, 1, 2, 3, 4], [5, ")
 
 
 def test_field_names_complete_in_ipython(store):

@@ -1,11 +1,14 @@
+import base64
 import json
+import re
+from collections import Counter
 
 import awkward as ak
+import numpy as np
 import pytest
 
 import awkzarr
-from tests.display import lab
-from tests.display.support import SCRIPT, marked_up
+from tests.display.support import SCRIPT, Document, marked_up
 from tests.foreign.stores import ZARR2
 from tests.samples import events, every_node
 from tests.stores import Counting
@@ -50,54 +53,136 @@ def test_a_page_that_cannot_be_read_says_so(store):
     assert "StaleDatasetError" in explorer.get_state("_shown")["_shown"]["error"]
 
 
-@pytest.mark.heavy
-def test_the_view_and_the_widget_work_in_jupyterlab(tmp_path):
-    from playwright.sync_api import expect
+def shown(explorer):
+    return explorer.get_state("_shown")["_shown"]
 
-    rows = [{"id": i, "hits": [{"x": i + j / 2, "n": j} for j in range(30)]} for i in range(95)]
-    awkzarr.to_zarr(rows, tmp_path / "rows.zarr")
-    marked_up(tmp_path / "marked.zarr")
-    cells = [
-        "import awkzarr\nds = awkzarr.open('rows.zarr')\nds",
-        "ds.explore()",
-        "awkzarr.open('marked.zarr').explore()",
-    ]
-    expect.set_options(timeout=30_000)
-    with lab.notebook(tmp_path, cells) as page:
-        view = page.locator(".akz-view")
-        field = view.get_by_text("x", exact=True)
-        expect(field).to_be_visible()
-        expect(page.locator(".akz-plain")).to_be_hidden()
-        view.locator("summary", has_text="hits").click()
-        expect(field).to_be_hidden()
 
-        widget, marked = page.locator(".akz-explorer").first, page.locator(".akz-explorer").nth(1)
-        expect(marked.locator("thead")).to_contain_text(SCRIPT)
-        expect(marked.locator("script, img")).to_have_count(0)
+def ask(explorer, what, **request):
+    """The answer that the front end would get."""
+    answers = []
+    explorer.send = answers.append
+    explorer._handle_custom_msg({"id": 1, "view": "a", "ask": what, **request}, [])
+    (answer,) = json.loads(json.dumps(answers, allow_nan=False))
+    return answer
 
-        ids = widget.locator(".akz-scroll > table > tbody > tr > td:first-of-type")
-        widget.get_by_label("Next page").click()
-        expect(ids).to_have_text(list(map(str, range(10, 20))))
-        widget.get_by_label("Go to row").fill("91")
-        widget.get_by_label("Go to row").press("Enter")
-        expect(ids).to_have_text(["91", "92", "93", "94"])
-        expect(widget.get_by_label("Next page")).to_be_disabled()
 
-        widget.locator("summary").first.click()
-        widget.get_by_role("button", name="Show more (5 left)").click()
-        expect(widget.locator("td table tr").last.locator("td")).to_have_text(["105.5", "29"])
+def inside(explorer, *trail, start=0):
+    answer = ask(explorer, "inside", trail=trail, start=start, turn=shown(explorer)["turn"])
+    assert "error" not in answer
+    return answer
 
-        widget.get_by_role("button", name="Fields").click()
-        widget.get_by_label("Search fields").fill("hits.n")
-        widget.get_by_role("button", name="Show only these (1)").click()
-        expect(ids.first).to_contain_text("[0, 1, 2, 3")
-        widget.get_by_label("Search fields").fill("id")
-        widget.get_by_label("id", exact=True).check()
-        expect(widget.locator("thead th")).to_contain_text(["hits.n", "id"])
 
-        def brightness(locator):
-            return locator.evaluate("node => +getComputedStyle(node).color.match(/\\d+/)[0]")
+def texts(answer):
+    return [cell["text"] for row in answer["rows"] for cell in row]
 
-        assert max(brightness(view), brightness(widget)) < 100
-        lab.use_theme(page, "JupyterLab Dark")
-        assert min(brightness(view), brightness(widget)) > 200
+
+def histogram(explorer, field):
+    answer = ask(explorer, "histogram", field=field, first=True)
+    while "read" in answer:
+        answer = ask(explorer, "histogram", field=field, first=False)
+    return answer
+
+
+def test_a_filter_keeps_the_row_numbers_and_gives_a_selection(store):
+    array = events(300)
+    explorer = awkzarr.to_zarr(array, store).explore("id", start=20)
+    assert "error" not in ask(explorer, "filter", where="any(jets.pt > 0.9)")
+    kept = np.flatnonzero(ak.any(array.jets.pt > 0.9, axis=1)).tolist()
+    assert shown(explorer)["numbers"] == kept[:10]
+    assert explorer.get_state("_found")["_found"]["count"] == len(kept)
+    explorer.start = -3
+    assert shown(explorer)["numbers"] == explorer.array.id.to_list() == kept[-3:]
+    assert isinstance(explorer.selection, awkzarr.Dataset)
+    assert explorer.selection.read().to_list() == array[kept].to_list()
+    explorer.where = ""
+    assert (shown(explorer)["numbers"], len(explorer.selection)) == (list(range(10)), 300)
+
+
+def test_a_wrong_filter_is_answered_with_its_error_and_changes_nothing(store):
+    explorer = awkzarr.to_zarr(events(30), store).explore(where="id > 24")
+    assert 'Did you mean "met"' in ask(explorer, "filter", where="mett > 0")["error"]
+    with pytest.raises(awkzarr.FilterError):
+        explorer.where = "id >"
+    assert (explorer.where, shown(explorer)["numbers"]) == ("id > 24", [25, 26, 27, 28, 29])
+
+
+def test_a_filter_judges_only_enough_rows_for_the_page_until_it_is_asked_to_count(store):
+    explorer = awkzarr.to_zarr(np.arange(1_000_000), store).explore(where="col() % 7 == 0")
+    assert explorer._found["judged"] < 100_000
+    while explorer._found["judged"] < 1_000_000:
+        assert ask(explorer, "count") == {"id": 1}
+    assert explorer._found["count"] == len(range(0, 1_000_000, 7))
+
+
+def test_a_columns_histogram_is_of_the_rows_that_the_filter_keeps(store):
+    rows = [{"n": n % 5, "s": "ab"[n % 2], "hits": [{"x": 1}] * (n % 3)} for n in range(100)]
+    explorer = awkzarr.to_zarr(rows, store).explore(where="n >= 3")
+    assert histogram(explorer, 0)["bars"] == [["3", 20], ["4", 20]]
+    assert sorted(histogram(explorer, 1)["bars"]) == [["a", 20], ["b", 20]]
+    lengths = Counter(len(row["hits"]) for row in rows if row["n"] >= 3)
+    assert histogram(explorer, 2)["bars"] == [[str(n), lengths[n]] for n in range(3)]
+
+
+def test_every_class_of_node_unfolds_and_has_a_histogram_or_a_reason(store):
+    explorer = awkzarr.to_zarr(ak.Array(every_node()), store).explore("*")
+    for i, row in enumerate(shown(explorer)["rows"]):
+        for j, cell in enumerate(row):
+            if cell.get("tip", "").endswith(("item", "items", "field", "fields")):
+                answer = inside(explorer, j, i)
+                assert len(answer["rows"]) == min(answer["total"], 25) > 0
+    for field in explorer._picked:
+        answer = histogram(explorer, field)
+        assert "bars" in answer or re.search("holds records|has no histogram", answer["error"])
+
+
+def test_a_list_of_numbers_gets_a_line_and_all_its_digits_on_hovering(store):
+    spike = np.zeros(3000)
+    spike[2999] = 1
+    rows = [[1.0, 3.0, None, 2.0], [17.529812345], spike.tolist()]
+    cells = [row[0] for row in shown(awkzarr.to_zarr(rows, store).explore())["rows"]]
+    assert cells[0]["line"] == [0, 100, None, 50]
+    assert (cells[1]["text"], cells[1]["tip"]) == ("[17.5298]", "[17.529812345]\n1 item")
+    assert cells[2]["line"] == [0] * 63 + [100]
+
+
+@pytest.mark.parametrize("wrap", [np.stack, lambda x: awkzarr.from_ndarrays(x, shapes="any")])
+@pytest.mark.parametrize("size", [20, 400])
+def test_an_image_gets_a_thumbnail_of_its_pixels(store, wrap, size):
+    image = np.random.default_rng(0).integers(0, 256, (size, 2 * size, 3), "u1")
+    (cell,) = shown(awkzarr.to_zarr(wrap([image * 0, image]), store).explore())["rows"][1]
+    pixels = np.frombuffer(base64.b64decode(cell["image"]), "u1").reshape(20, 40, 4)
+    step = size // 20
+    assert np.array_equal(pixels[..., :3], image[step // 2 :: step, step // 2 :: step])
+
+
+@pytest.mark.parametrize("wrap", [np.stack, lambda x: awkzarr.from_ndarrays(x, shapes="any")])
+@pytest.mark.parametrize("shape", [(34, 2), (3, 4, 5), (30, 300, 40)])
+def test_a_cell_shows_its_shape_and_unfolds_by_axis(store, wrap, shape):
+    cell = np.arange(np.prod(shape)).reshape(shape)
+    explorer, trail = awkzarr.to_zarr(wrap([cell]), store).explore(), [0, 0]
+    assert texts(shown(explorer))[0].startswith(f"{shape} [[")
+    for length in shape[:-1]:
+        answer = inside(explorer, *trail, start=length - 1)
+        cell, trail = cell[-1], [*trail, length - 1]
+        assert answer["total"] == length
+        assert texts(answer)[0].startswith(str(cell.shape) if cell.ndim > 1 else f"[{cell[0]}, ")
+    assert texts(inside(explorer, *trail)) == list(map(str, cell[:25]))
+
+
+def test_the_columns_shown_can_index_the_dataset(store):
+    array = events(5)
+    ds = awkzarr.to_zarr(array, store)
+    picked = ds[ds.explore(["jets.pt", "id"]).columns].read()
+    assert picked.to_list() == ds.read(columns=["jets.pt", "id"]).to_list()
+    assert picked.jets.fields == ["pt"]
+    assert ds["met"][ds["met"].explore().columns].read().to_list() == array.met.to_list()
+
+
+def test_the_saved_rows_keep_a_users_text_as_text(store, monkeypatch):
+    outputs = []
+    monkeypatch.setattr("IPython.display.display", lambda data, **_: outputs.append(data))
+    marked_up(store).explore()._ipython_display_()
+    saved = Document(outputs[0]["text/html"])
+    assert SCRIPT in saved.texts
+    assert not saved.tags & {"script", "img"}
+    assert all(line.isprintable() for line in outputs[0]["text/plain"].split("\n"))

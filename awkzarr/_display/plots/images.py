@@ -71,8 +71,8 @@ def _image(cells: Quantity, places: tuple[int, ...]) -> Array:
     if isinstance(cell, ak.Array) and cell.fields:
         raise IndexError(f"{where} holds {len(cell):,} cells. Give an integer for each axis.")
     try:
-        image = to_ndarrays(cell) if isinstance(cell, ak.Record) else ak.to_numpy(cell)
-    except ValueError as error:
+        image = to_ndarrays(cell) if isinstance(cell, ak.Record) else _as_ndarray(cell)
+    except (TypeError, ValueError) as error:
         raise ValueError(f"{where} is no rectangular array, so it is no image") from error
     image = image[..., 0] if image.ndim == 3 and image.shape[2] == 1 else image
     if not image.size or image.ndim < 2 or image.shape[2:] not in ((), (3,), (4,)):
@@ -82,6 +82,15 @@ def _image(cells: Quantity, places: tuple[int, ...]) -> Array:
         )
     # matplotlib takes colours as integers or floats only.
     return image.astype(float) if image.dtype.kind == "b" else image
+
+
+def _as_ndarray(cell: Any) -> Array:
+    try:
+        found: Array = ak.to_numpy(cell)
+    except TypeError:
+        # Grey and coloured images as lists make a union, of which one cell uses one member.
+        found = ak.to_numpy(ak.from_iter(cell.to_list()))
+    return found
 
 
 def _size_map(cells: Quantity) -> Array:
