@@ -89,22 +89,46 @@ def write_notebook(path, cells):
 
 
 @contextmanager
-def notebook(folder, cells, width=1200, height=900):
-    """A page that shows a notebook of these cells, all of which have been run."""
+def jupyterlab(folder):
+    """A page that shows JupyterLab, with no document open."""
     from playwright.sync_api import expect, sync_playwright
 
     assert BROWSER, "Chromium is not on PATH"
-    expect.set_options(timeout=30_000)
-    write_notebook(folder / "driven.ipynb", cells)
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000 / 2)
     with server(folder) as (address, token), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=BROWSER, args=_OFFLINE)
-        page = browser.new_page(viewport={"width": width, "height": height})
+        page = browser.new_page(viewport={"width": 1280, "height": 900})
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
-        page.goto(f"{address}/doc/tree/driven.ipynb?token={token}")
-        wait_for_kernel(page)
-        command_in(page, "notebook:run-all-cells")
+        page.goto(f"{address}/lab?token={token}")
+        wait_for_start(page)
         yield page
         browser.close()
+
+
+def wait_for_start(page):
+    page.wait_for_function("() => window.jupyterapp?.restored.then(() => true)")
+    page.wait_for_selector("#jupyterlab-splash", state="detached")
+    page.evaluate("() => jupyterapp.shell.collapseLeft()")
+
+
+def open_notebook(page, name):
+    """Gives its panel, once its kernel is ready."""
+    command_in(page, "docmanager:open", path=name)
+    page.wait_for_function("name => jupyterapp.shell.currentWidget?.title.label === name", arg=name)
+    wait_for_kernel(page)
+    panel = page.evaluate("() => jupyterapp.shell.currentWidget.id")
+    return page.locator(f'[id="{panel}"]')
+
+
+def close_notebooks(page):
+    """Without saving them, and with their kernels."""
+    page.evaluate(
+        """async () => {
+            const panels = [...jupyterapp.shell.widgets("main")].filter((one) => one.context);
+            for (const panel of panels) panel.dispose();
+            await jupyterapp.serviceManager.sessions.shutdownAll();
+        }"""
+    )
 
 
 def wait_for_kernel(page):
