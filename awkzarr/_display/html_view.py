@@ -157,7 +157,7 @@ def render(overview: Overview) -> str:
     return (
         f"<div>{markup.style('base.css', 'tree.css')}"
         f'<pre class="akz-text" style="white-space:pre;overflow:auto">{plain}</pre>'
-        '<div class="akz akz-overview" style="display:none">'
+        f'<div class="{markup.CLASSES} akz-overview" style="display:none">'
         + markup.heading("awkzarr.Dataset", wording.title(overview), wording.facts(overview))
         + markup.note(overview.root.doc if is_plain_record(overview.root) else None)
         + markup.note(overview.note, failed=overview.failed)

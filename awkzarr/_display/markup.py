@@ -8,6 +8,8 @@ from importlib.resources import files
 
 from awkzarr._errors import printable
 
+#: The classes of each outermost element. MathJax would typeset what lies between two `$`.
+CLASSES = "akz mathjax_ignore tex2jax_ignore"
 _SHORT_NAME = 16
 # After a separator, and before a capital that follows a small letter or a digit.
 _BETWEEN_WORDS = re.compile(r"(?<=[_./])(?=[^_./])|(?<=[a-z0-9])(?=[A-Z])")
@@ -65,7 +67,7 @@ def table(
     sheets: Sequence[str] = (),
 ) -> str:
     """A scrolling table of rows that are HTML already. Each of `sheets` also names a class."""
-    kinds = " ".join(["akz", *(f"akz-{one}" for one in sheets)])
+    kinds = " ".join([CLASSES, *(f"akz-{one}" for one in sheets)])
     css = style("base.css", "table.css", *(f"{one}.css" for one in sheets))
     return (
         f'<div class="{kinds}">{css}{top}<div class="akz-scroll"><table>'

@@ -104,8 +104,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
         is_one_value = columns is None and not paths[0]
         self._picked = [0] if is_one_value else _first_picks(view, paths, columns)
         self.page_size, self.start = page_size, start
-        # The first page is part of the widget's opening message. As a later update, a busy
-        # JupyterLab can miss it.
+        # Before the widget opens, so that its opening message holds the first page.
         self._turn()
         super().__init__()
         self.observe(self._turn, ["start", "page_size", "_picked"])

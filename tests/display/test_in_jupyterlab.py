@@ -98,6 +98,16 @@ def test_the_view_folds_and_the_widget_pages_and_unfolds(page, run):
     assert min(brightness(view), brightness(widget)) > 200
 
 
+def test_names_between_dollar_signs_are_not_typeset(run):
+    shown = ("ds", "ds.head()", "ds.describe()", "from IPython.display import HTML\nHTML('$x$')")
+    panel = run(
+        "import awkzarr\nds = awkzarr.to_zarr([{'$x^2$': '$5 or $6'}], 'math.zarr')", *shown
+    )
+    expect(panel.locator(".jp-OutputArea").last.locator("mjx-container")).to_be_visible()
+    expect(panel.locator(".akz").get_by_text("$x^2$", exact=True)).to_have_count(3)
+    expect(panel.locator(".akz mjx-container")).to_have_count(0)
+
+
 def test_the_filter_box_counts_matches_and_shows_errors_in_place(page, run):
     panel = run(
         f"{OPEN}\nexplorer = ds.explore(['id', 'hits.x'])\nexplorer", "len(explorer.selection)"

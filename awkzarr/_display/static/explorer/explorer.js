@@ -12,7 +12,7 @@ function render({ model, el }) {
     element(
       "div",
       // The attribute keeps JupyterLab's shortcuts away from what is typed here.
-      { class: "akz akz-explorer", "data-lm-suppress-shortcuts": "true" },
+      { class: "akz mathjax_ignore tex2jax_ignore akz-explorer", "data-lm-suppress-shortcuts": "true" },
       bar(element("b", {}, title), fields.toggle, element("span", { class: "akz-pages" }, ...pages.nodes)),
       kernel.banner,
       fields.panel,
@@ -30,8 +30,8 @@ function render({ model, el }) {
     ["change:_shown", table.update],
     ["change:start change:page_size change:_picked change:_shown", kernel.update],
     ["msg:custom", kernel.hear],
-    // The notebook marks the element as disconnected in its own listener.
-    ["comm_live_update", () => setTimeout(kernel.update)],
+    // Once a widget shows, ipywidgets sends this event only when it loses its kernel.
+    ["comm_live_update", kernel.lose],
   ].flatMap(([events, listener]) => events.split(" ").map((event) => [event, listener]));
   for (const [event, listener] of listeners) model.on(event, listener);
   for (const part of [pages, fields, filter, table, kernel]) part.update();

@@ -11,9 +11,16 @@ function kernelLink(model, el) {
   const banner = note(GONE, true);
   let asked = 0;
   let timer;
+  let wasLost = false;
   banner.hidden = true;
 
-  const isGone = () => Boolean(el.closest(".jupyter-widgets-disconnected"));
+  // The class is on a view that was made after the kernel had gone.
+  const isGone = () => wasLost || Boolean(el.closest(".jupyter-widgets-disconnected"));
+
+  function lose() {
+    wasLost = true;
+    update();
+  }
 
   function isLagging() {
     const { start, size, picked } = model.get("_shown");
@@ -29,8 +36,9 @@ function kernelLink(model, el) {
     const busy = !gone && (waiting.size > 0 || isLagging());
     status.textContent = busy ? "Waiting for the kernel…" : "";
     clearTimeout(timer);
-    // Not every kind of notebook tells a widget that its kernel is gone.
-    const doubt = () => status.append(" If it was restarted, run the cell again.");
+    // Not every kind of notebook tells a widget that its kernel is gone. And anywidget drops all
+    // answers if the page was too busy to load this module within two seconds.
+    const doubt = () => status.append(" If it is idle or was restarted, run the cell again.");
     if (busy) timer = setTimeout(doubt, SLOW_MILLISECONDS);
   }
 
@@ -52,5 +60,5 @@ function kernelLink(model, el) {
     update();
   }
 
-  return { status, banner, ask, hear, update };
+  return { status, banner, ask, hear, lose, update };
 }
