@@ -7,9 +7,9 @@ import pytest
 FOLDER = Path(__file__).parents[1] / "notebooks"
 #: What each notebook must show, both as committed and when it is run.
 RESULTS = {
-    "1-tour.ipynb": ["20,000 rows", "(20000, 20500)", "[0 2 2 3]"],
+    "1-tour.ipynb": ["20,000 rows", "Restored: True", "(20000, 20500)", "[0 2 2 3]"],
     "2-mass-peak.ipynb": ["200,000 rows", "The peak is at 91 GeV."],
-    "3-ragged-numpy.ipynb": ["var * 3 * float32", "True)", "[1, 2, 3, 4]"],
+    "3-ragged-numpy.ipynb": ["var * 3 * float32", "2-D (6 to 17, 6 to 21)", "[1, 2, 3, 4]"],
 }
 each_notebook = pytest.mark.parametrize(
     "path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem

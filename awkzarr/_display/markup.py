@@ -11,8 +11,8 @@ from awkzarr._errors import printable
 #: The classes of each outermost element. MathJax would typeset what lies between two `$`.
 CLASSES = "akz mathjax_ignore tex2jax_ignore"
 _SHORT_NAME = 16
-# After a separator, and before a capital that follows a small letter or a digit.
-_BETWEEN_WORDS = re.compile(r"(?<=[_./])(?=[^_./])|(?<=[a-z0-9])(?=[A-Z])")
+# After a separator, and before a capitalised word: "Jet_|raw|Factor", but not inside "GeV".
+_BETWEEN_WORDS = re.compile(r"(?<=[_./])(?=[^_./])|(?<=[a-z0-9])(?=[A-Z][A-Za-z]{2})")
 
 
 def escaped(text: str, most: int = 500) -> str:

@@ -162,7 +162,7 @@ def facts(overview: Overview) -> Sequence[str]:
 def advice(overview: Overview) -> str | None:
     if overview.objects is None or not overview.objects.wants_bundles:
         return None
-    return "Most objects are small. For far fewer, use bundle=True or `awkzarr compact --bundle`."
+    return "Most objects are small. For far fewer, use bundle=True or awkzarr compact --bundle."
 
 
 def attribute(value: Any) -> str:
