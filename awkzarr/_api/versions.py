@@ -56,9 +56,8 @@ def history(
 
 
 def _commit(snapshot: Snapshot, change_after: Callable[[Manifest], Change]) -> Snapshot:
-    transaction = begin_change(snapshot.store, snapshot.state)
-    # It writes no part, so there is nothing to close.
-    return snapshot.at(transaction.commit(change_after(existing(transaction.state))))
+    with begin_change(snapshot.store, snapshot.state) as transaction:
+        return snapshot.at(transaction.commit(change_after(existing(transaction.state))))
 
 
 def restore(

@@ -258,7 +258,8 @@ class _Attrs(MutableMapping[str, Any]):
 
     def _change(self, change: SetAttrs) -> None:
         snapshot = self._owner._writable()[0]
-        begin_change(snapshot.store, snapshot.state).commit(change)
+        with begin_change(snapshot.store, snapshot.state) as transaction:
+            transaction.commit(change)
 
     def __getitem__(self, key: str) -> Any:
         return self._all()[key]

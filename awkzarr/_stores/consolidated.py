@@ -3,6 +3,10 @@
 zarr-python trusts that metadata by default, and does not see a group that it leaves out.
 `zarr.consolidate_metadata` will not do: it reads the whole hierarchy, fails on arrays that
 zarr-python 3 does not know, and takes none of our stores.
+
+A listing has a dataset's group and that group's members, but not the parts, which are many.
+zarr-python looks in the store for what is in a listed group whose `consolidated_metadata` is null.
+It does not for one directly below the listing's own group, so listing stops one level lower.
 """
 
 import json
@@ -92,22 +96,18 @@ def _unlisted_beside(parent: Store, path: str, listed: _Documents, zarr_format: 
 def _with_dataset(parent: Store, path: str, listed: _Documents, zarr_format: int) -> _Documents:
     """A listing with what the store now has at a path, and with the groups that lead there."""
     names, steps = _NAMES[zarr_format], path.split("/")
-    inside = [key for key in parent.sizes(path) if key.rpartition("/")[2] in names]
     above = [f"{'/'.join(steps[:n])}/{name}" for n in range(1, len(steps)) for name in names]
-    # Parts and commit records never change, so only new ones are read.
-    known = {key: listed[key] for key in inside if key in listed and key.count("/") > len(steps)}
-    wanted = [key for key in inside if key not in known] + [k for k in above if k not in listed]
-    found = {key: one for key, one in listed.items() if not key.startswith(f"{path}/")} | known
+    if zarr_format == 3:
+        members = [f"{path}/{name}/{V3}" for name in parent.names(path) if name != V3]
+        wanted = [f"{path}/{V3}", *members]
+    else:
+        # Zarr 2 never looks past a listing, and a dataset in its format is written only once.
+        members, wanted = [], [k for k in parent.sizes(path) if k.rpartition("/")[2] in names]
+    wanted += [key for key in above if key not in listed]
+    found = {key: one for key, one in listed.items() if not key.startswith(f"{path}/")}
     for key, raw in zip(wanted, parent.get_many(wanted), strict=True):
         if raw is not None:
             found[key] = one = json.loads(raw)
             if key.endswith(V3) and one.get("node_type") == "group":
-                one["consolidated_metadata"] = _EMPTY
-    # A part that is being written has arrays before it has a group, and is no member yet.
-    folders = {key.rpartition("/")[0] for key in found}
-    return {
-        key: one
-        for key, one in found.items()
-        if not key.startswith(f"{path}/")
-        or all("/".join(key.split("/")[:n]) in folders for n in range(1, key.count("/")))
-    }
+                one["consolidated_metadata"] = None if key in members else _EMPTY
+    return found

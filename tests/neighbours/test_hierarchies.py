@@ -15,11 +15,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
 
 def members(store, path="", *, consolidated):
-    group = zarr.open_group(store, path=path, mode="r", use_consolidated=consolidated)
-    return {
-        name: (dict(node.attrs), getattr(node, "shape", None))
-        for name, node in group.members(max_depth=None, use_consolidated_for_children=consolidated)
-    }
+    def below(group):
+        for name, node in group.members(use_consolidated_for_children=consolidated):
+            yield node.path.removeprefix(path).lstrip("/"), group[name] if consolidated else node
+            yield from below(node) if isinstance(node, zarr.Group) else ()
+
+    top = zarr.open_group(store, path=path, mode="r", use_consolidated=consolidated)
+    return {name: (dict(node.attrs), getattr(node, "shape", None)) for name, node in below(top)}
 
 
 def assert_true(store, path=""):
@@ -54,12 +56,44 @@ def test_the_listing_follows_every_change(store):
         lambda: awkzarr.commit(place, [awkzarr.write_part([{"x": 2}], place)], mode="a"),
         lambda: awkzarr.add_fields(place, {"y": [1, 2, 3]}),
         lambda: awkzarr.update_attrs(place, {"run": 7}),
+        lambda: awkzarr.tag(place, "good"),
+        lambda: awkzarr.restore(place, 1),
+        lambda: awkzarr.untag(place, "good"),
         lambda: awkzarr.compact(place),
         lambda: awkzarr.vacuum(place, older_than=0),
         lambda: awkzarr.to_zarr([1, 2], place, mode="w"),
     ):
         change()
         assert "events" in assert_true(store)
+
+
+def test_the_listing_follows_cells_and_their_attrs(store):
+    make_parent(store)
+    cells = awkzarr.open_cells(store, "w-", shape=(2,), dtype="f4", path="cells")
+    cells[0] = np.ones(2)
+    before = assert_true(store)["cells"]
+    cells.attrs["run"] = 7
+    assert assert_true(store)["cells"] != before
+
+
+@pytest.mark.parametrize("path", ["events", "a/events"])
+def test_a_refresh_neither_lists_nor_reads_the_parts(store, path, monkeypatch):
+    def listed():
+        return list(
+            json.loads((store / "zarr.json").read_text())["consolidated_metadata"]["metadata"]
+        )
+
+    make_parent(store)
+    awkzarr.to_zarr({"x": [0]}, store, path=path)
+    first = listed()
+    zarr.consolidate_metadata(store)
+    monkeypatch.setattr(Folder, "sizes", None)
+    for n in (1, 2):
+        awkzarr.to_zarr({"x": [n]}, store, path=path, mode="a")
+    assert sorted(listed()) == sorted(first)
+    assert not any("/parts/" in name for name in first)
+    assert len(list(zarr.open_group(store, mode="r")[path]["parts"].groups())) == 3
+    assert any(shape for name, (_, shape) in assert_true(store).items() if "/parts/" in name)
 
 
 def test_a_parent_without_consolidated_metadata_is_not_touched(store):
