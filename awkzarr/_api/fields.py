@@ -3,16 +3,22 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import awkward as ak
+
 from awkzarr._api.changing import as_dataset, behavior_of, snapshot_of
 from awkzarr._api.inputs import as_batch
 from awkzarr._api.scalars import is_scalar, repeated
 from awkzarr._dataset import Dataset
 from awkzarr._maintain import adding_fields, renaming_fields
 from awkzarr._maintain.field_values import NewField, Scalar
+from awkzarr._nodes import hints
+from awkzarr._nodes.base import Tree
 from awkzarr._nodes.columns import Columns
 from awkzarr._progress import Progress
 from awkzarr._stores.location import StoreLike
+from awkzarr._write.batch import Batch
 from awkzarr._write.options import Encodings, WriteOptions
+from awkzarr._xarray import LAYOUT
 
 
 def _new_field(given: object) -> NewField:
@@ -22,8 +28,29 @@ def _new_field(given: object) -> NewField:
     if is_scalar(given) and not isinstance(given, str):
         return Scalar(as_batch(repeated(given, 1)).tree)
     if callable(given):
-        return lambda rows: as_batch(given(rows))
-    return as_batch(given)
+        return lambda rows: _computed(given(rows))
+    return _computed(given)
+
+
+def _computed(values: object) -> Batch:
+    """Awkward carries parameters through arithmetic, so metres over seconds would stay metres.
+
+    Values therefore lose the units of the xarray variables that they were made from.
+    """
+    batch = as_batch(values)
+    if not (isinstance(values, ak.Array) and LAYOUT in values.attrs):
+        return batch
+    variables = values.attrs[LAYOUT].get("variables", {}).values()
+    inherited = {str(one.get("attrs", {}).get("units")) for one in variables}
+
+    def plain(tree: Tree) -> Tree:
+        children, kept = list(map(plain, tree.children)), dict(tree.node.parameters)
+        if str(kept.get(hints.UNITS)) in inherited:
+            kept.pop(hints.UNITS, None)
+        node = tree.node.replace(parameters=kept, children=tuple(one.node for one in children))
+        return Tree(node, tree.length, tree.buffers, children)
+
+    return batch._replace(tree=plain(batch.tree))
 
 
 def add_fields(

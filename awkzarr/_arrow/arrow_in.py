@@ -50,11 +50,29 @@ def arrays(data: Any) -> Iterator[ak.Array]:
     # from a table. Columns, such as Polars' Series, are the ones with a dtype.
     if hasattr(type(data), "dtype"):
         # Release 1.0 iterated these. So that they join what it stored, they are never categorical.
-        return (ak.Array(without_categories(one.layout)) for one in _column(pa.chunked_array(data)))
+        return (ak.Array(without_categories(one.layout)) for one in _column(_imported(data)))
     with suppress(pa.ArrowInvalid):
         length = len(data) if isinstance(data, Sized) else None
         return _table(pa.RecordBatchReader.from_stream(data), length)
-    return _column(pa.chunked_array(data))
+    return _column(_imported(data))
+
+
+def _imported(data: Any) -> "pyarrow.ChunkedArray":
+    """A stream as one column. Polars puts types of its own in streams, such as Int128."""
+    pa = arrow()
+    try:
+        return pa.chunked_array(data)
+    except pa.ArrowInvalid as error:
+        if hasattr(type(data), "get_columns"):
+            for column in data.get_columns():
+                _imported(column[:0])
+        name = getattr(data, "name", None)
+        if "format string" not in str(error) or not isinstance(name, str):
+            raise
+        raise TypeError(
+            f"cannot store {column_name([name] if name else [])}: Arrow has no type for "
+            f"{printable(str(getattr(data, 'dtype', 'it')))}. Cast it to another, or leave it out."
+        ) from None
 
 
 def without_categories(layout: Content) -> Content:
@@ -122,7 +140,7 @@ def from_batch(
         return _as_awkward_wrote_it(batch, declared, facts)
     names = batch.schema.names
     columns = [
-        layout_of(column, declared.field(name), (name,))
+        _with_crs(layout_of(column, declared.field(name), (name,)), facts.shapes.get(name))
         for name, column in zip(names, batch.columns, strict=True)
     ]
     if declared.names == [""] and columns:
@@ -134,6 +152,17 @@ def from_batch(
         columns.append(ak.contents.NumpyArray(np.arange(some.start, some.stop, some.step)))
     record = ak.contents.RecordArray(columns, names, len(batch), parameters=facts.parameters)
     return ak.Array(record, attrs=facts.attrs or None)
+
+
+def _with_crs(column: Content, marks: dict[str, str] | None) -> Content:
+    """A column of GeoParquet, whose CRS may be only in the schema's metadata."""
+    if marks is None:
+        return column
+    if column.is_option:
+        return column.copy(content=_with_crs(column.content, marks))
+    if hints.crs(column.parameters):
+        return column
+    return column.with_parameter(hints.METADATA, (column.parameter(hints.METADATA) or {}) | marks)
 
 
 def _as_awkward_wrote_it(

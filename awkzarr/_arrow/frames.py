@@ -66,6 +66,8 @@ def from_series(series: Any) -> ak.Array:
 
     Release 1.0 iterated these. So that they join what it stored, they are never categorical.
     """
+    if isinstance(series, _pandas().MultiIndex):
+        return ak.Array(nested.from_rows(series.tolist()))
     layout = _layout(_pandas().Series(series, copy=False), keep_shapes=False)
     return ak.Array(arrow_in.without_categories(layout))
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from awkzarr._arrow import geo
 from awkzarr._errors import quoted, require
 from awkzarr._format import values
 from awkzarr._nodes import hints
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 #: The attr that names the columns which were a pandas index.
 INDEX = "awkzarr.index"
-EXTENSION_NAME, EXTENSION_METADATA = "ARROW:extension:name", "ARROW:extension:metadata"
+EXTENSION_NAME, EXTENSION_METADATA = hints.EXTENSION_NAME, hints.EXTENSION_METADATA
 
 #: In a field's or a schema's metadata: the parameters that Arrow has no other place for.
 _PARAMETERS = "awkzarr.parameters"
@@ -121,6 +122,8 @@ class SchemaFacts:
         self.attrs: dict[str, Any] = {}
         #: A named `pandas.RangeIndex`, which is in no column.
         self.ranges: dict[str, range] = {}
+        #: By column: GeoArrow's metadata, for the shapes that GeoParquet's describes.
+        self.shapes = geo.field_marks(metadata.get(geo.KEY))
         for key in _ATTRS:
             self.attrs = json.loads(metadata.pop(key, "{}")) | self.attrs
         for key in _AWKWARD_TYPES:
@@ -158,6 +161,38 @@ class SchemaFacts:
         described["index_columns"] = index
         if index:
             self.attrs[INDEX] = index
+
+
+def following(attrs: Mapping[str, Any], names: Mapping[str, str | None]) -> dict[str, Any]:
+    """Attrs whose notes on columns use their new names. None stands for a column that is gone."""
+    found = dict(attrs)
+    if isinstance(index := attrs.get(INDEX), list):
+        found[INDEX] = _renamed(index, names)
+    if notes := _well_formed(attrs.get(hints.METADATA)):
+        for key, follow in (("pandas", _pandas_following), (geo.KEY, geo.following)):
+            # Notes that are not in their library's format mean nothing to us, and stay.
+            with suppress(LookupError, TypeError, ValueError, AttributeError):
+                described = json.loads(notes[key])
+                if (after := follow(described, names)) != described:
+                    notes[key] = json.dumps(after) if after else None
+        found[hints.METADATA] = _well_formed(notes)
+    return found
+
+
+def _renamed(old: list[Any], names: Mapping[str, str | None]) -> list[Any]:
+    new = (names.get(name, name) if isinstance(name, str) else name for name in old)
+    return [name for name in new if name is not None]
+
+
+def _pandas_following(described: dict[str, Any], names: Mapping[str, str | None]) -> dict[str, Any]:
+    columns = []
+    for one in described["columns"]:
+        if (old := one["field_name"]) not in names:
+            columns.append(one)
+        elif names[old] is not None:
+            columns.append(one | {"name": names[old], "field_name": names[old]})
+    index = _renamed(described["index_columns"], names)
+    return described | {"columns": columns, "index_columns": index}
 
 
 def plain_json(attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._arrow import arrow_out, metadata
+from awkzarr._arrow import arrow_out, geo, metadata
 from awkzarr._convert.errors import FileError
 from awkzarr._convert.options import Compression
 from awkzarr._convert.output_file import (
@@ -25,7 +25,7 @@ from awkzarr._convert.output_file import (
 from awkzarr._errors import printable, quoted, require
 from awkzarr._nodes import forms, hints, plan
 from awkzarr._nodes.base import PLAIN, Node
-from awkzarr._nodes.join import TypesDiffer, join
+from awkzarr._nodes.join import HintsConflict, TypesDiffer, join
 from awkzarr._nodes.matching import fits
 from awkzarr._upstream.arrow import types_to_metadata
 
@@ -137,15 +137,17 @@ def _problem(inner: ak.contents.Content) -> str | None:
 def _hinted(first: ak.contents.Content, later: Iterable[ak.forms.Form], file: Path) -> Node | None:
     """The form for all rows, if they came with Arrow types that awkward does not write."""
     node = forms.from_form(first.form)
-    hinted = (one.parameters for one in node.descend())
-    if not any(hints.FOR_ARROW & parameters.keys() for parameters in hinted):
+    present = {key for one in node.descend() for key in one.parameters}
+    if not present & {*hints.FOR_ARROW, hints.UNITS, hints.SHARED}:
         return None
     try:
         for form in later:
             node = join(node, forms.from_form(form), evolve=False).node
+    except HintsConflict as error:
+        raise FileError(f"{printable(str(file))}: {error}") from None
     except TypesDiffer:
         raise types_differ(file, "Parquet") from None
-    return node
+    return node if present & hints.FOR_ARROW else None
 
 
 def _with_arrow_types(
@@ -156,9 +158,13 @@ def _with_arrow_types(
         raise types_differ(file, "Parquet")
     rows = ak.Array(plan.build(plan.run(plan.assemble(node, [tree.all()]))), attrs=attrs)
     try:
-        return metadata.arrow().table(arrow_out.to_batch(rows, "", portable=False))
+        table = metadata.arrow().table(arrow_out.to_batch(rows, "", portable=False))
     except ValueError as error:
         raise FileError(f"{printable(str(file))}: {error}") from None
+    notes, key = table.schema.metadata or {}, geo.KEY.encode()
+    fields = {field.name: metadata.field_parameters(field) for field in table.schema}
+    described = geo.for_file(notes.get(key), fields)
+    return table.replace_schema_metadata(notes | {key: described}) if described else table
 
 
 def _with_awkward_types(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import AwkzarrError, ConflictError, column_name
 from awkzarr._format.manifest import FillValues
+from awkzarr._maintain import descriptions
 from awkzarr._maintain.field_values import FieldValues, NewField
 from awkzarr._maintain.successors import FieldName, Successor, change_form, set_form
 from awkzarr._nodes import columns, plan
@@ -166,7 +167,10 @@ class _Adding:
         forms = [one.node for one in found] or [self._form(self._grafts(Ranges.between(0, 0)))]
         node, successors = self._joined([one.successor for one in found], forms)
         fills = found[0].fill_values if found else [v.fill_values for v in self._values.values()]
-        return set_form("add fields", snapshot, node, successors, self._fill_values(node, fills))
+        paths = dict.fromkeys(_path(node, name, snapshot.name) for name in self._values)
+        attrs = descriptions.following(snapshot.state.attrs, paths, replaced=True)
+        fill_values = self._fill_values(node, fills)
+        return set_form("add fields", snapshot, node, successors, fill_values, attrs)
 
     def _joined(
         self, successors: Sequence[Successor], forms: Sequence[Node]

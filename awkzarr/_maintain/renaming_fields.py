@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import column_name
+from awkzarr._maintain import descriptions
 from awkzarr._maintain.successors import FieldName, Successor, change_form, set_form
 from awkzarr._nodes import columns
 from awkzarr._nodes.base import Path
@@ -35,7 +36,8 @@ def _rename(
             successors.append(Successor(written[part.name, asked], mapping))
         moved = ((renaming.new_path(path), value) for path, value in snapshot.state.fill_values)
         fill_values = [(path, value) for path, value in moved if path is not None]
-        return set_form(action, snapshot, node, successors, fill_values)
+        attrs = descriptions.following(snapshot.state.attrs, names)
+        return set_form(action, snapshot, node, successors, fill_values, attrs)
 
     return change_form(opened, write)
 

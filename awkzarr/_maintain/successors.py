@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import ConflictError
+from awkzarr._format.encoded import EncodedAttrs
 from awkzarr._format.manifest import FillValues, Replacement
 from awkzarr._nodes.base import FormMapping, Node
 from awkzarr._read.snapshot import Snapshot
@@ -52,6 +53,7 @@ def set_form(
     node: Node,
     successors: Sequence[Successor],
     fill_values: FillValues,
+    attrs: EncodedAttrs | None,
 ) -> SetForm:
     """There is a successor for each of the dataset's `value_parts`."""
     state, entries = snapshot.state, (one.part.entry for one in successors)
@@ -60,5 +62,5 @@ def set_form(
     rows = [(part.name, MappedRows(part.own_tree, mapping)) for part, mapping in successors]
     edits = replace(state.edits, patches=patches)
     return SetForm(
-        action, state, node, replacements, stored_mappings(node, rows), edits, fill_values
+        action, state, node, replacements, stored_mappings(node, rows), edits, fill_values, attrs
     )

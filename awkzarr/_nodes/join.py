@@ -37,6 +37,10 @@ class TypesDiffer(TypeMismatchError):
     has_ndarray_hint = False
 
 
+class HintsConflict(TypesDiffer):
+    """Two nodes whose values mean different things, such as by their units."""
+
+
 def mismatch(path: Path, old: Node, new: Node, advice: str | Advice) -> TypesDiffer:
     if "awkzarr.ndarray" in (_record_name(old), _record_name(new)):
         advice = _NDARRAY_HINT
@@ -65,9 +69,11 @@ def _record_name(node: Node) -> object:
 def _check_parameters(
     path: Path, old: Node, new: Node, ours: Mapping[str, Any], theirs: Mapping[str, Any]
 ) -> None:
-    if hints.differ_in_units(ours, theirs):
-        units = " and ".join(quoted(str(one[hints.UNITS])) for one in (ours, theirs))
-        raise mismatch(path, old, new, f"Their units are {units}; convert the new rows.")
+    if conflict := hints.conflict(ours, theirs):
+        reason = f"the old and new values of {column_name(path)} do not go together. {conflict}"
+        error = with_advice(HintsConflict, reason, None)
+        error.column = path
+        raise error
     a, b = comparable(hints.without(ours)), comparable(hints.without(theirs))
     if a != b:
         names = ", ".join(quoted(key) for key in sorted(a | b) if a.get(key) != b.get(key))
@@ -117,7 +123,7 @@ def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Joined:
         wider = {WIDTH: max(old.parameters[WIDTH], new.parameters[WIDTH])}
         old, new = (node.replace(parameters=node.parameters | wider) for node in (old, new))
     _check_parameters(path, old, new, old.parameters, new.parameters)
-    if old.parameters:
+    if old.parameters or new.parameters:
         old = old.replace(parameters=hints.joined(old.parameters, new.parameters))
     if isinstance(old, Record) and isinstance(new, Record):
         return _join_records(old, new, evolve, path)

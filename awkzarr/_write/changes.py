@@ -144,14 +144,17 @@ class SetForm:
     #: All of them, as the dataset is to have them.
     edits: Edits
     fill_values: FillValues
+    #: None if they stay as they are.
+    attrs: EncodedAttrs | None = None
 
     def commit_for(self, state: Manifest | None) -> Commit:
-        for key in ("parts", "edits", "form", "fill_values"):
+        for key in ("parts", "edits", "form", "fill_values", "attrs"):
             if getattr(state, key) != getattr(self.base, key):
                 raise Outdated
         return Commit(
             action=self.action,
             form=EncodedForm.of(self.node),
+            attrs=self.attrs,
             fill_values=None if self.fill_values == self.base.fill_values else self.fill_values,
             replace=self.replacements,
             mappings=self.mappings,

@@ -1,5 +1,6 @@
 """From an xarray Dataset to rows, some at a time, so that a lazy one is never loaded whole."""
 
+import hashlib
 from collections.abc import Collection, Hashable, Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -38,7 +39,7 @@ class XarrayRows:
         self._along: dict[Hashable, list[Hashable]] = {
             dimension: [] for dimension in (self._dimension, *counters)
         }
-        described = {}
+        described, shared = {}, {}
         for name, variable in variables.items():
             own = [dimension for dimension in variable.dims if dimension in self._along]
             if len(own) > 1:
@@ -53,8 +54,12 @@ class XarrayRows:
             }
             if own:
                 self._along[own[0]].append(name)
+                parent = [] if own[0] == self._dimension else [str(own[0])]
+                described[str(name)]["path"] = [*parent, str(name)]
             else:
                 described[str(name)]["data"] = _constant(name, variable)
+                shared[str(name)] = _digest(variable)
+        self._parameters = {hints.SHARED: shared} if shared else None
         self.attrs = {str(key): _storable(value) for key, value in dataset.attrs.items()}
         self.attrs[LAYOUT] = {
             "rows": str(self._dimension),
@@ -70,7 +75,9 @@ class XarrayRows:
             inner = self._fields(dimension, first, last, (str(dimension),), wanted)
             samples = ak.contents.RecordArray(list(inner.values()), list(inner), last - first)
             fields[str(dimension)] = layouts.lists(np.diff(offsets[start : stop + 1]), samples)
-        record = ak.contents.RecordArray(list(fields.values()), list(fields), stop - start)
+        record = ak.contents.RecordArray(
+            list(fields.values()), list(fields), stop - start, parameters=self._parameters
+        )
         return ak.Array(record, attrs=self.attrs)
 
     def batches(self, size: int, wanted: Collection[tuple[str, ...]] = ()) -> Iterator[ak.Array]:
@@ -192,3 +199,15 @@ def _constant(name: Hashable, variable: "xarray.Variable") -> Any:
             "is too large to keep in the attrs. Leave it out with drop_vars."
         )
     return _storable(variable.values)
+
+
+def _digest(variable: "xarray.Variable") -> str:
+    """Equal for variables with the same values and units, whatever their dtypes."""
+    values = variable.values.reshape(-1)
+    if values.dtype.kind == "M":
+        values = np.datetime_as_string(values, "auto")
+    elif values.dtype.kind == "m":
+        values = values / np.timedelta64(1, "s")
+    items = [int(x) if isinstance(x, float) and x.is_integer() else x for x in values.tolist()]
+    facts = variable.dims, variable.shape, variable.attrs.get("units"), items
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

@@ -34,6 +34,9 @@ def to_dataset(array: ak.Array, lone_name: str, prefix: Path = ()) -> "xarray.Da
     xr, attrs = require("xarray", "xarray", "Dataset.to_xarray"), dict(array.attrs)
     layout = attrs.pop(LAYOUT, {})
     rows, described = layout.get("rows", "row"), layout.get("variables", {})
+    # A description goes by its column's path, as a name can come to mean another column.
+    by_path = {tuple(one["path"]): one for one in described.values() if "path" in one}
+    coords = []
     counts: dict[Path, Array] = {}
     top = prefix or (() if array.fields else (lone_name,))
     columns = list(_columns(array.layout, Selection.all_of(array.layout), top, None, counts))
@@ -41,7 +44,8 @@ def to_dataset(array: ak.Array, lone_name: str, prefix: Path = ()) -> "xarray.Da
     variables: dict[str, tuple[list[str], Array, dict[str, Any]]] = {}
     for name, column in zip(_variable_names(columns), columns, strict=True):
         first = rows if column.lists is None else dimensions[column.lists]
-        known, values = described.get(name, {}), column.values
+        known, values = by_path.get(column.path, {}), column.values
+        coords += [name] if known.get("coord") else []
         dims = known.get("dims", [])
         if first in dims and len(dims) == values.ndim:
             values = np.moveaxis(values, 0, dims.index(first))
@@ -54,14 +58,14 @@ def to_dataset(array: ak.Array, lone_name: str, prefix: Path = ()) -> "xarray.Da
         if name is None:
             is_free = len(counts) == 1 and ROWSIZE not in variables
             name = ROWSIZE if is_free else f"{dimension}_{ROWSIZE}"
-        own = described.get(name, {}).get("attrs", {}) | {SAMPLE_DIMENSION: dimension}
+        own = by_path.get((name,), {}).get("attrs", {}) | {SAMPLE_DIMENSION: dimension}
         # The lists tell the counts. A stored column of them is kept, for its dtype, if it agrees.
         agrees = name in variables and np.array_equal(variables[name][1], counts[path])
         variables[name] = [rows], variables[name][1] if agrees else counts[path], own
     for name, known in described.items():
-        if "data" in known:
+        if "data" in known and name not in variables:
             variables[name] = known["dims"], known["data"], known["attrs"]
-    coords = [name for name in variables if described.get(name, {}).get("coord")]
+            coords += [name] if known["coord"] else []
     dataset: xarray.Dataset = xr.Dataset(variables, attrs=attrs).set_coords(coords)
     return dataset
 

@@ -121,3 +121,47 @@ def test_geoparquet_goes_to_zarr_and_back(cli, places):
     cli("convert", "in.parquet", "out.zarr")
     cli("convert", "out.zarr", "back.parquet")
     assert_same_places(pytest.importorskip("geopandas").read_parquet("back.parquet"), places)
+
+
+def test_shapes_in_another_crs_are_refused(store, places):
+    awkzarr.to_zarr(places, store)
+    with pytest.raises(awkzarr.TypeMismatchError, match='"EPSG:3857" and "EPSG:4326"'):
+        awkzarr.to_zarr(places.to_crs(4326), store, mode="a")
+    awkzarr.to_zarr(places.set_crs(None, allow_override=True), store, mode="a")
+    ds = awkzarr.to_zarr(pa.table(places.to_arrow()), store, mode="a")
+    found = type(places).from_arrow(ds)
+    assert (len(found), found.crs) == (9, places.crs)
+
+
+@pytest.mark.parametrize("marked_fields", [False, True])
+def test_geoparquet_in_another_crs_is_refused(cli, places, marked_fields):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    for name, frame in (("a.parquet", places), ("b.parquet", places.to_crs(4326))):
+        frame.to_parquet(name)
+        if not marked_fields:
+            table = parquet.read_table(name)
+            schema = pa.schema(
+                [one.remove_metadata() for one in table.schema], table.schema.metadata
+            )
+            parquet.write_table(pa.table(table.columns, schema=schema), name)
+    cli("convert", "a.parquet", "a.parquet", "out.zarr")
+    for arguments in (["out.zarr", "--append"], ["a.parquet", "both.parquet"]):
+        assert '"EPSG:4326"' in cli.fails("convert", "b.parquet", *arguments)
+    awkzarr.rename_fields("out.zarr", {"geometry": "shape"})
+    cli("convert", "out.zarr", "back.parquet")
+    found = pytest.importorskip("geopandas").read_parquet("back.parquet")
+    assert (len(found), found.crs, found.active_geometry_name) == (6, places.crs, "shape")
+
+
+def test_a_geodataframe_becomes_geoparquet(cli, places):
+    awkzarr.to_zarr(places, "places.zarr")
+    cli("convert", "places.zarr", "out.parquet")
+    assert_same_places(pytest.importorskip("geopandas").read_parquet("out.parquet"), places)
+
+
+def test_a_type_that_only_polars_has_is_refused_by_its_column(store):
+    pl = pytest.importorskip("polars")
+    frame = pl.DataFrame({"n": [1], "big": pl.Series([1], dtype=pl.Int128)})
+    for data in (frame, frame["big"]):
+        with pytest.raises(TypeError, match='"big": Arrow has no type for Int128'):
+            awkzarr.to_zarr(data, store)

@@ -37,6 +37,17 @@ def test_other_parameters_still_block_and_the_message_can_show_any(store):
         appended(store, column([0, 5]))
 
 
+@pytest.mark.parametrize("values", [[1.5], [1.5, None]])
+def test_the_first_units_that_are_given_hold(released, store, values):
+    def column(units):
+        return {"x": ak.with_parameter(values, "awkzarr.units", units)}
+
+    appended(store, column(None), column("m"), column(None))
+    with pytest.raises(awkzarr.TypeMismatchError, match='units are "m" and "km"'):
+        appended(store, column("km"))
+    assert ak.Array(released("ak.from_zarr(s)", s=store)).x.to_list() == values * 3
+
+
 def _table(values, kind):
     return pa.table({"x": pa.array(values, kind)})
 

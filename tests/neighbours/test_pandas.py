@@ -147,3 +147,24 @@ def test_a_regular_column_gives_an_ndarray_for_each_row(store, mask):
     first, second = ds.to_pandas()["image"]
     np.testing.assert_array_equal(first, images[0], strict=True)
     assert (second is None) == (mask is not None)
+
+
+@pytest.mark.parametrize("through_arrow", [False, True])
+def test_the_index_follows_its_column(store, through_arrow):
+    frame = pd.DataFrame({"x": pd.array([1, None])}, pd.Index([101, 103], name="id"))
+    ds = awkzarr.to_zarr(pa.table(frame) if through_arrow else frame, store)
+    ds = awkzarr.rename_fields(ds, {"id": "x", "x": "id"})
+    expected = frame.rename(columns={"x": "id"}).rename_axis("x")
+    pd.testing.assert_frame_equal(ds.to_pandas(), expected, check_index_type=False)
+    if through_arrow:
+        pd.testing.assert_frame_equal(ds.to_arrow().to_pandas(), expected)
+    ds = awkzarr.add_fields(ds, {"id": [0.5, 1.5], "x": [7, 8]}, replace=True)
+    assert ds.to_pandas()["id"].to_dict() == {7: 0.5, 8: 1.5}
+    assert ds.to_arrow().to_pandas()["id"].tolist() == [0.5, 1.5]
+    ds = awkzarr.add_fields(awkzarr.drop_fields(ds, "x"), {"x": 0})
+    assert list(ds.to_pandas().columns) == ["id", "x"]
+
+
+def test_a_multiindex_gives_tuples(store):
+    pairs = [(1, "a"), (2, "b")]
+    assert awkzarr.to_zarr(pd.MultiIndex.from_tuples(pairs), store).read().to_list() == pairs

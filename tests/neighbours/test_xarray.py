@@ -159,3 +159,82 @@ def test_convert_reads_netcdf(cli, drifters, kind):
     ds = awkzarr.open("out.zarr")
     assert ds[0, "obs", "lon"].to_list() == [1, 2]
     xr.testing.assert_identical(ds.to_xarray(), xr.load_dataset("drifters"))
+
+
+def _profiles(**coords):
+    return xr.Dataset({"t": (("profile", "depth"), np.ones((1, 2)))}, {"depth": [0, 10]} | coords)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("depth", {}, {"depth": [500, 1000]}),
+        ("depth", {}, {"depth": ("depth", [0, 10], {"units": "km"})}),
+        ("ship", {"ship": "a"}, {"ship": "b"}),
+        ("ship", {}, {"ship": 2}),
+        ("day", {"day": np.datetime64("2020-01-01")}, {"day": np.datetime64("2020-01-02")}),
+    ],
+)
+def test_rows_that_share_other_coordinates_are_refused(tmp_path, name, old, new):
+    a, b, words = tmp_path / "a", tmp_path / "b", f'other values of the variable "{name}"'
+    awkzarr.to_zarr(_profiles(**old), a)
+    awkzarr.to_zarr(_profiles(**new), b)
+    for join in (
+        lambda: awkzarr.to_zarr(_profiles(**new), a, mode="a", evolve=True),
+        lambda: awkzarr.commit(a, [awkzarr.write_part(_profiles(**new), a)], mode="a"),
+        lambda: awkzarr.open([a, b]),
+    ):
+        with pytest.raises(awkzarr.TypeMismatchError, match=words):
+            join()
+    assert_identical(awkzarr.open(a).to_xarray(), _profiles(**old))
+
+
+def test_equal_shared_coordinates_join_in_any_dtype(store):
+    awkzarr.to_zarr(_profiles(gap=np.nan), store)
+    awkzarr.to_zarr(_profiles(gap=np.nan, depth=np.array([0, 10], "f4")), store, mode="a")
+    found = awkzarr.to_zarr({"t": np.ones((1, 2))}, store, mode="a").to_xarray()
+    assert (found.t.shape, found.depth.values.tolist()) == ((3, 2), [0, 10])
+
+
+@pytest.mark.parametrize("output", ["out.zarr", "out.parquet"])
+def test_convert_does_not_give_two_trajectories_one_name(cli, output):
+    for n in (1, 2):
+        awkzarr.to_zarr(xr.Dataset({"temp": ("obs", [1.5]), "trajectory": n}), f"{n}.zarr")
+    assert 'variable "trajectory"' in cli.fails("convert", "1.zarr", "2.zarr", output)
+
+
+@pytest.mark.parametrize("name", ["crs", "depth"])
+def test_a_column_wins_over_a_shared_variable_of_its_name(store, drifters, name):
+    ds = awkzarr.add_fields(awkzarr.to_zarr(drifters, store), {name: [1.5, 2.5, 3.5]})
+    found = ds.to_xarray().variables[name]
+    assert (found.dims, found.values.tolist(), found.attrs) == (("traj",), [1.5, 2.5, 3.5], {})
+
+
+def test_descriptions_follow_renamed_fields(store, drifters):
+    ds = awkzarr.to_zarr(drifters, store)
+    awkzarr.rename_fields(ds, {"obs.lon": "speed", "obs.speed": "lon", "id": "key", "rowsize": "n"})
+    found = awkzarr.rename_fields(store, {"obs": "fix"}).to_xarray()
+    expected = drifters.rename(lon="speed", speed="lon", id="key", rowsize="n", obs="fix")
+    expected.n.attrs["sample_dimension"] = "fix"
+    assert_identical(found, expected)
+    assert awkzarr.restore(store, 0).to_xarray().lon.attrs["units"] == "degrees_east"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda _: "obs.lon / 2",
+        lambda _: lambda rows: rows.obs.lon / 2,
+        lambda ds: ds.read().obs.lon / 2,
+    ],
+)
+def test_a_replaced_column_has_no_stale_description(store, drifters, make):
+    ds = awkzarr.to_zarr(drifters, store)
+    found = awkzarr.add_fields(ds, {"obs.lon": make(ds), "id": 0}, replace=True).to_xarray()
+    assert (found.lon.values[0], found.lon.attrs, found.id.attrs) == (0.5, {}, {})
+    assert set(found.coords) == {"time", "depth"}
+
+
+def test_a_new_column_does_not_take_the_description_of_another(store, drifters):
+    found = awkzarr.add_fields(awkzarr.to_zarr(drifters, store), {"lon": 0}).to_xarray()
+    assert (found.lon.attrs, found["obs.lon"].attrs["units"]) == ({}, "degrees_east")

@@ -1,0 +1,48 @@
+"""Keeps what the attrs say about columns true when fields are renamed, dropped or replaced."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from awkzarr._arrow import metadata
+from awkzarr._format.encoded import EncodedAttrs
+from awkzarr._nodes.base import Path
+from awkzarr._nodes.renaming import Renaming
+from awkzarr._xarray import LAYOUT
+
+
+def following(
+    attrs: EncodedAttrs, names: Mapping[Path, str | None], *, replaced: bool = False
+) -> EncodedAttrs | None:
+    """The attrs after fields get new names, or go if those are None. None if nothing changes.
+
+    If they are `replaced` by others of their names, a pandas index stays the index.
+    """
+    before = attrs.decoded()
+    after = metadata.following(before, {p[0]: new for p, new in names.items() if len(p) == 1})
+    if replaced and metadata.INDEX in before:
+        after[metadata.INDEX] = before[metadata.INDEX]
+    # The user can set any attr, so this one may be missing or malformed.
+    with suppress(LookupError, TypeError, AttributeError):
+        after[LAYOUT] = _xarray_layout(before[LAYOUT], Renaming.of(names).new_path)
+    return None if (encoded := EncodedAttrs.of(after)) == attrs else encoded
+
+
+def _xarray_layout(layout: dict[str, Any], moved: Callable[[Path], Path | None]) -> dict[str, Any]:
+    # A dimension of samples has the name of their list.
+    paths = [known.get("path", ()) for known in layout["variables"].values()]
+    lists = {path[0] for path in paths if len(path) > 1}
+    samples = {old: new[0] for old in {*lists, *layout["counts"]} if (new := moved((old,)))}
+    counts = {
+        samples[dimension]: new[0]
+        for dimension, name in layout["counts"].items()
+        if dimension in samples and (new := moved((name,)))
+    }
+    variables = {}
+    for name, known in layout["variables"].items():
+        if "path" not in known:
+            variables[name] = known
+        elif path := moved(tuple(known["path"])):
+            dims = [samples.get(one, one) for one in known["dims"]]
+            variables[name] = known | {"path": list(path), "dims": dims}
+    return layout | {"counts": counts, "variables": variables}
