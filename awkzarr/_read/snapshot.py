@@ -5,13 +5,17 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from awkzarr._chunks import parts
-from awkzarr._chunks.parts import MissingObject, StoredPart
+from awkzarr._chunks.buffers import MissingObject
+from awkzarr._chunks.cache import Cache
+from awkzarr._chunks.counting import ObjectCount, count_objects
+from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import StaleDatasetError
 from awkzarr._format import documents
 from awkzarr._format.encoded import from_json, to_json
@@ -26,16 +30,16 @@ from awkzarr._read.source import PartSize, PartTest, Source, Weight
 from awkzarr._stores import groups
 from awkzarr._stores.store import Store
 
-# Part records are kept until they describe this many arrays, about 100 MB.
-_CACHED_ARRAYS = 50_000
+# Part records are kept until they take about this much memory.
+_RECORD_BYTES = 100 << 20
 _PARTS_AT_ONCE = 64
 
 
 class Snapshot(Source):
     """One state of a dataset, whatever is committed later."""
 
-    def __init__(self, store: Store, state: Manifest) -> None:
-        self.store, self.state = store, state
+    def __init__(self, store: Store, state: Manifest, cache: Cache | None = None) -> None:
+        self.store, self.state, self._cache = store, state, cache or Cache()
         self.name, self.node = store.name, state.node
         self.length, self.is_record = state.length, state.record
         self.token, self.version, self.remote = state.token, state.head, store.remote
@@ -51,7 +55,7 @@ class Snapshot(Source):
     def at(self, state: Manifest | None) -> "Snapshot":
         """The same dataset in another state."""
         assert state is not None
-        return self if state is self.state else Snapshot(self.store, state)
+        return self if state is self.state else Snapshot(self.store, state, self._cache)
 
     def attrs(self) -> dict[str, Any]:
         return self.state.attrs.decoded()
@@ -133,8 +137,8 @@ class Snapshot(Source):
         if lacking := [number for number in numbers if number not in known]:
             with self.detecting_staleness():
                 entries = [state.value_parts[number] for number in lacking]
-                loaded = parts.load(self.store, state.zarr_format, entries, state)
-            if sum(len(part.record.arrays) for part in known.values()) > _CACHED_ARRAYS:
+                loaded = parts.load(self.store, state.zarr_format, entries, state, self._cache)
+            if sum(part.record.nbytes for part in known.values()) > _RECORD_BYTES:
                 known = {number: known[number] for number in numbers if number in known}
             self._parts = known = known | dict(zip(lacking, loaded, strict=True))
         return [known[number] for number in numbers]
@@ -147,6 +151,16 @@ class Snapshot(Source):
 
     def stored_trees(self) -> Iterator[Tree]:
         return (part.tree for part in self.each_part())
+
+    def object_count(self) -> ObjectCount:
+        """It leaves out the parts that only other versions need."""
+        state = self.state
+        entries = [one.part for one in state.edits.row_sets if one.part]
+        with self.detecting_staleness():
+            row_sets = parts.load(self.store, state.zarr_format, entries, None)
+        total, small = count_objects(chain(self.each_part(), row_sets), state.zarr_format)
+        # The root and `parts`; in Zarr 3 also `commits`, with a record for each version.
+        return ObjectCount(total + (state.head + 4 if state.zarr_format == 3 else 3), small)
 
     def pieces(self, rows: Ranges) -> list[Piece]:
         if self._grid:
