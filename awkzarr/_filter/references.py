@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from awkzarr._filter import decimals
 from awkzarr._filter.parsing import Refusal
 from awkzarr._filter.terms import TEXT, Column, Item, Term, Type
 from awkzarr._nodes import columns
@@ -41,17 +42,18 @@ def type_at(node: Node, path: Path, wanted: Wanted = (), lists: int = 0) -> Type
     places, depth = [(node, path)], 0
     while True:
         places = [one for place in places for one in _reached(*place)]
-        kinds = {one.kind for one, _ in places} - {Kind.UNKNOWN}
+        kinds = {decimals.kind_of(one) for one, _ in places} - {Kind.UNKNOWN}
         if not kinds:
             return Type(max(depth, lists), Kind.UNKNOWN)
         order = (Kind.LIST, *wanted) if depth < lists else (*wanted, Kind.LIST) if wanted else ()
         kind = next((one for one in order if one in kinds), None)
         kind = kind or (kinds.pop() if len(kinds) == 1 else Kind.UNION)
-        chosen = [(one, rest) for one, rest in places if one.kind is kind]
+        chosen = [(one, rest) for one, rest in places if decimals.kind_of(one) is kind]
         if kind is not Kind.LIST:
             break
         places, depth = [(one.regular().content, rest) for one, rest in chosen], depth + 1
     dtypes = {one.dtype for one, _ in chosen if isinstance(one, Leaf)}
+    dtypes |= {decimals.DTYPE for one, _ in chosen if decimals.is_decimal(one)}
     if len(dtypes) > 1 and kind is not Kind.NUMBER:
         return Type(depth, Kind.UNION)
     return Type(depth, kind, np.result_type(*dtypes)) if dtypes else Type(depth, kind)

@@ -158,6 +158,9 @@ class _Part:
             case Column() if level := self._level(term, term.type.depth):
                 if level.bounds.low is None or term.type.dtype.kind == "O":
                     return level.bounds
+                if level.bounds.low.dtype == KEY:
+                    # These are decimals, whose statistics are in the order of their text.
+                    return level.bounds._replace(low=None, high=None)
                 low, high = (end.astype(term.type.dtype) for end in level.bounds[2:])
                 return level.bounds._replace(low=low, high=high)
             case Length() if level := self._level(term.operands[0], term.type.depth):

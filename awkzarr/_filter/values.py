@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from awkzarr._filter import decimals
 from awkzarr._filter.terms import TEXT, Column
 from awkzarr._nodes.base import DType, Kind, Path, Piece, Tree
 from awkzarr._nodes.lists import lists_of
@@ -184,11 +185,15 @@ def of_column(column: Column, tree: Tree) -> Values:
         count = int(level.offsets[-1])
     if not column.has_values:
         return Values(tuple(levels), np.broadcast_to(False, count), _present(origins, count))
-    origins = [one for one in origins if one.tree.node.kind is column.type.kind]
+    origins = [one for one in origins if decimals.kind_of(one.tree.node) is column.type.kind]
     data = None
     for origin in origins:
         if column.type.kind in TEXT:
             items = _strings(origin, count)
+        elif decimals.is_decimal(origin.tree.node):
+            items = _strings(origin, count)
+            items = items if origin.at is None else np.where(origin.at < 0, b"0", items)
+            items = decimals.as_floats(items, column.piece)
         else:
             items = np.asarray(origin.tree.buffers[0])
             items = items[:count] if origin.at is None else _picked(items, origin.at)
