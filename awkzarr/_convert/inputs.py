@@ -21,8 +21,8 @@ from awkzarr._errors import NoDatasetError, printable, quoted
 from awkzarr._filter import Condition
 from awkzarr._nodes import columns as column_rules
 from awkzarr._nodes import forms, plan
+from awkzarr._nodes.base import Node, Piece
 from awkzarr._nodes.base import Path as ColumnPath
-from awkzarr._nodes.base import Piece
 from awkzarr._opening import open_source
 from awkzarr._progress import Progress
 from awkzarr._read.view import View
@@ -50,12 +50,20 @@ def open_inputs(options: ConvertOptions, scanning: Progress) -> list[Input]:
     files = [file for name in options.inputs for file in _open(name, options, scanning)]
     partitions.warn_of_partitions([file for file in files if isinstance(file, ParquetInput)])
     among = [file.form() for file in files]
-    rules = missing.MissingColumns(options.missing, [*among, *_appended_to(options)])
+    output, known = _appended_to(options), list(among)
+    if output is not None:
+        # A rule may name a whole column of records that the inputs lack.
+        names = {rule.partition("=")[0] for rule in options.missing}
+        names |= {name for form in among for name in form.fields}
+        known.append(forms.to_form(nesting.unnested(output, names) if options.nest else output))
+    rules = missing.MissingColumns(options.missing, known)
     shared = None
     if options.columns and options.evolve:
         shared = columns.chosen_among(among, options.columns, files[0].name)
     selections = [_Selection(file, options, rules, shared) for file in files]
-    groups = nesting.choose_groups([one.flat() for one in selections]) if options.nest else {}
+    groups = (
+        nesting.choose_groups([one.flat() for one in selections], output) if options.nest else {}
+    )
     return [one.as_input(groups) for one in selections]
 
 
@@ -85,12 +93,12 @@ def _open(given: str, options: ConvertOptions, scanning: Progress) -> list[Input
     return [JsonInput(local, lines=kind == "jsonl", advance=scanning.advance)]
 
 
-def _appended_to(options: ConvertOptions) -> list[ak.forms.Form]:
-    """The form of the output, if its columns too are ones that an input can lack."""
-    if options.missing and options.mode == "a":
+def _appended_to(options: ConvertOptions) -> Node | None:
+    """The form of the output, if it has a say in what is missing or nested."""
+    if (options.missing or options.nest) and options.mode == "a":
         with suppress(NoDatasetError):
-            return [View(open_source(locate(options.output, options.output_path))).form]
-    return []
+            return View(open_source(locate(options.output, options.output_path))).node
+    return None
 
 
 class _Selection:

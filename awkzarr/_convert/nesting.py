@@ -14,7 +14,9 @@ from awkward.contents import Content
 from awkzarr._errors import listed
 from awkzarr._nodes import hints
 from awkzarr._nodes.base import Kind, Node, Path
+from awkzarr._nodes.join import optional
 from awkzarr._nodes.lists import OffsetList, StartStopList
+from awkzarr._nodes.records import Record
 from awkzarr._numpy import layouts
 from awkzarr._numpy.selection import SelectedLists, Selection, select_lists
 from awkzarr._ranges import Ranges
@@ -46,31 +48,69 @@ def is_ragged(node: Node) -> bool:
     return node.kind is Kind.LIST and isinstance(node.unwrapped, OffsetList | StartStopList)
 
 
-def choose_groups(inputs: Sequence[FlatInput]) -> dict[str, Group]:
-    """The columns to put under each prefix. It holds for all rows, so lists may be read for it."""
+def _members(node: Node) -> dict[str, Node]:
+    """The columns that a group would have been made of, without their prefix."""
+    if node.kind is Kind.RECORD and not node.is_wrapper:
+        return dict(node.fields())
+    if not (is_ragged(node) and node.unwrapped.content.kind is Kind.RECORD):
+        return {}
+    items = node.unwrapped.content.unwrapped.fields()
+    lists = {name: OffsetList(children=(item,)) for name, item in items}
+    return {name: optional(one) if node.is_option else one for name, one in lists.items()}
+
+
+def unnested(output: Node, names: Collection[str]) -> Node:
+    """The form of a dataset as it was before `--nest`, for inputs whose columns have `names`."""
+    if not isinstance(output, Record):
+        return output
+    dotted = {name.partition(".")[0] for name in names}
+    fields = {}
+    for prefix, node in output.fields():
+        if prefix in names or not (members := _members(node)):
+            fields[prefix] = node
+            continue
+        for name, member in members.items():
+            spellings = [f"{prefix}{mark}{name}" for mark in ("._" if prefix in dotted else "_.")]
+            fields[next((one for one in spellings if one in names), spellings[0])] = member
+    return output.replace(names=tuple(fields), children=tuple(fields.values()))
+
+
+def choose_groups(inputs: Sequence[FlatInput], output: Node | None) -> dict[str, Group]:
+    """The columns to put under each prefix. It holds for all rows, so lists may be read for it.
+
+    The groups of an `output` that is appended to take even a lone column, and none that it has
+    beside them.
+    """
+    stored = dict(output.fields()) if isinstance(output, Record) else {}
+    made = {name for name, node in stored.items() if _members(node)}
     fields = {name: node for one in inputs for name, node in one.fields.items()}
     prefixed = defaultdict(list)
     for name in fields:
-        if prefix := prefix_of(name):
+        if (prefix := prefix_of(name)) and not (prefix in made and name in stored):
             prefixed[prefix].append(name)
     candidates = {
         prefix: names
         for prefix, names in prefixed.items()
         # "a_b" and "a.b" would be one field.
         if prefix not in fields
-        and 1 < len(names) == len({name[len(prefix) + 1 :] for name in names})
+        and (len(names) > 1 or prefix in made)
+        and len(names) == len({name[len(prefix) + 1 :] for name in names})
     }
     lists = {p: [n for n in names if is_ragged(fields[n])] for p, names in candidates.items()}
     prints = [_fingerprints(one, lists.values()) for one in inputs]
     groups, apart = {}, []
     for prefix, names in candidates.items():
-        agreeing = _agreeing(lists[prefix], prints)
-        if len(agreeing) > 1:
+        agreeing, least = _agreeing(lists[prefix], prints), 1 if prefix in made else 2
+        if prefix in made and not is_ragged(stored[prefix]):
+            agreeing = set()
+        if len(agreeing) >= least:
             groups[prefix] = Group(agreeing, zipped=True)
-        elif len(others := {*names} - {*lists[prefix]}) > 1:
+        elif len(others := {*names} - {*lists[prefix]}) >= least:
             groups[prefix] = Group(others, zipped=False)
         if len(lists[prefix]) > 1:
-            apart += [name for name in lists[prefix] if name not in agreeing or len(agreeing) < 2]
+            apart += [
+                name for name in lists[prefix] if name not in agreeing or len(agreeing) < least
+            ]
     if apart:
         warnings.warn(
             f"--nest leaves {listed(apart, 8)} as they are, since their lists differ in length "

@@ -15,6 +15,7 @@ import numpy as np
 
 from awkzarr._convert.errors import FileError
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile, reason_of
+from awkzarr._convert.output_file import with_children
 from awkzarr._errors import listed, quoted, require
 from awkzarr._nodes import hints
 
@@ -98,11 +99,7 @@ class RootInput(InputFile):
                 layout = _status_bits(branch, start, stop)
             else:
                 layout = branch.array(entry_start=start, entry_stop=stop).layout
-        # A branch that was given no title has its name there, perhaps with its type: "pt[n]/F".
-        untitled = re.escape(branch.name) + r"(\[[^]]*\])*(/\w)?|"
-        # An RNTuple's field has a description.
-        title = (branch.description if hasattr(branch, "description") else branch.title) or ""
-        return layout if re.fullmatch(untitled, title) else layout.with_parameter(hints.DOC, title)
+        return _titled(layout, branch)
 
     def _choose(self, file: "uproot.ReadOnlyDirectory", asked: str | None) -> str:
         trees: list[str] = sorted(
@@ -128,6 +125,31 @@ class RootInput(InputFile):
             uproot.open(data, array_cache=None) as file,
         ):
             yield file
+
+
+def _titled(layout: ak.contents.Content, branch: "_RootBranch") -> ak.contents.Content:
+    # An RNTuple's field has a description, and so have the fields inside it.
+    if is_field := hasattr(branch, "description"):
+        layout = _with_inner_titles(layout, {field.name: field for field in branch.fields})
+    title = (branch.description if is_field else branch.title) or ""
+    # A branch that was given no title has its name there, perhaps with its type: "pt[n]/F".
+    untitled = re.escape(branch.name) + r"(\[[^]]*\])*(/\w)?|"
+    return layout if re.fullmatch(untitled, title) else layout.with_parameter(hints.DOC, title)
+
+
+def _with_inner_titles(
+    layout: ak.contents.Content, fields: dict[str, "_RootBranch"]
+) -> ak.contents.Content:
+    """uproot lists the fields of a collection's records as those of the collection."""
+    if not fields or layout.is_numpy or layout.is_unknown:
+        return layout
+    if not layout.is_record:
+        return with_children(layout, lambda child: _with_inner_titles(child, fields))
+    contents = [
+        _titled(content, fields[name]) if name in fields else content
+        for name, content in zip(layout.fields, layout.contents, strict=True)
+    ]
+    return layout.copy(contents=contents)
 
 
 def _is_rntuple(tree: "_RootTree") -> bool:

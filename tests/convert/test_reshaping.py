@@ -101,6 +101,36 @@ def test_filled_columns_are_filtered_by_and_nested(cli, files):
     assert rows_of() == [{"Mu": [{"pt": 1.5, "id": -1}, {"pt": 2.5, "id": -1}]}]
 
 
+@pytest.mark.parametrize("later", [OLD, [{"id": 1}]])
+def test_a_nested_dataset_tells_what_is_missing_by_the_flat_names(cli, files, later):
+    first, second = files(NEW, later)
+    cli("convert", first, "out.zarr", "--nest", "-c", "id,HLT*,Mu*,w")
+    rules = RULES if later is OLD else (*RULES, "--missing", "Mu_*=[]")
+    cli("convert", second, "out.zarr", "--nest", "--append", *rules, "-c", "id,HLT*,Mu*,w")
+    muons = [{"pt": pt, "id": -1} for pt in later[0].get("Mu_pt", [])]
+    assert rows_of()[1] == {"id": 1, "HLT": {"a": False, "b": False}, "Mu": muons, "w": []}
+
+
+def test_an_append_nests_as_the_dataset_is_nested(cli):
+    awkzarr.to_zarr([{"J.a": [1, 2], "J.b": [3], "J.c": [4]}], "a.zarr")
+    awkzarr.to_zarr([{"J.a": [5], "J.b": [6]}], "b.zarr")
+    cli.run("convert", "a.zarr", "out.zarr", "--nest")
+    cli("convert", "b.zarr", "out.zarr", "--nest", "--append", "--missing", "J.c=0")
+    cli("convert", "b.zarr", "out.zarr", "--nest", "--append", "--evolve")
+    assert rows_of()[1:] == [{"J.a": [5], "J": [{"b": 6, "c": c}]} for c in (0, None)]
+
+
+def test_the_titles_of_fields_inside_an_rntuples_fields_are_kept(cli):
+    pt = ak.with_parameter([1.5, 2.5], "__doc__", "momentum")
+    records = ak.zip({"pt": pt, "track": ak.zip({"pt": pt})})
+    with uproot.recreate("in.root") as file:
+        file.mkrntuple("Events", ak.Array({"met": records, "jets": ak.unflatten(records, [2, 0])}))
+    cli("convert", "in.root", "out.zarr")
+    rows = awkzarr.from_zarr("out.zarr")
+    for found in (rows.met, ak.flatten(rows.jets)):
+        assert ak.parameters(found.pt) == ak.parameters(found.track.pt) == {"__doc__": "momentum"}
+
+
 def test_the_dataset_that_is_appended_to_tells_what_is_missing(cli):
     jets = ak.unflatten(ak.zip({"pt": [1.5], "tag": np.ones(1, "i1"), "kind": ["b"]}), [1])
     awkzarr.to_zarr({"jets": jets, "x": [1]}, "out.zarr")
