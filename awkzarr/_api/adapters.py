@@ -3,7 +3,9 @@
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, timedelta
 from functools import reduce
+from types import GeneratorType
 from typing import Any
 
 import awkward as ak
@@ -13,7 +15,7 @@ from awkward.contents import Content
 from awkzarr._arrow import arrow_in, frames
 from awkzarr._dataset import Dataset
 from awkzarr._errors import quoted
-from awkzarr._nodes import forms, plan
+from awkzarr._nodes import forms, plan, times
 from awkzarr._nodes.join import join
 from awkzarr._nodes.mapping import mapped
 from awkzarr._numpy import layouts, nested
@@ -108,7 +110,33 @@ def _columns(columns: dict[Any, Any]) -> Arrays:
 
 
 def _series(series: object) -> Arrays:
-    return [frames.from_series(series)]
+    """Release 1.0 iterated these, which made microseconds of all their times."""
+    arrays = list(arrow_in.arrays(series)) if _is_polars(series) else [frames.from_series(series)]
+    trees = [forms.split(array.layout) for array in arrays]
+    if not any(node.kind in times.KINDS for node in trees[0].node.descend()):
+        return arrays
+    return [ak.Array(plan.build(tree)) for tree in times.in_microseconds(trees)]
+
+
+_is_polars = _is_from("polars", "Series")
+_SERIES = (
+    _is_from("pandas", "Series", "Index"),
+    _is_from("pandas.api.extensions", "ExtensionArray"),
+    _is_polars,
+)
+
+
+def _is_series(data: object) -> bool:
+    return any(test(data) for test in _SERIES)
+
+
+def may_have_loose_times(data: object) -> bool:
+    """Whether it has Python's times or a Series, whose unit depends on the values."""
+    if isinstance(data, np.ndarray):
+        return data.dtype.kind == "O" and any(map(may_have_loose_times, data.flat))
+    if isinstance(data, dict | list | tuple):
+        return any(map(may_have_loose_times, data.values() if isinstance(data, dict) else data))
+    return isinstance(data, datetime | timedelta | GeneratorType | map) or _is_series(data)
 
 
 def _is_array_like(data: Any) -> bool:
@@ -175,8 +203,7 @@ _ADAPTERS: list[tuple[Callable[[Any], bool], Callable[[Any], Arrays]]] = [
     (_is(np.ndarray, np.void), _numpy),
     (_is(list, tuple), _rows),
     (_is_from("pandas", "DataFrame"), lambda data: [frames.from_frame(data)]),
-    (_is_from("pandas", "Series", "Index"), _series),
-    (_is_from("pandas.api.extensions", "ExtensionArray"), _series),
+    (_is_series, _series),
     (_is_from("xarray", "Dataset"), lambda data: XarrayRows(data).batches(_BATCH_BYTES)),
     (_is_from("xarray", "DataArray"), _array_like),
     (arrow_in.speaks_arrow, arrow_in.arrays),

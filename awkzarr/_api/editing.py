@@ -11,7 +11,7 @@ from awkzarr._api.scalars import is_scalar, repeated
 from awkzarr._dataset import Dataset
 from awkzarr._errors import column_name
 from awkzarr._maintain import editing
-from awkzarr._nodes import columns, plan
+from awkzarr._nodes import columns, plan, times
 from awkzarr._progress import Progress
 from awkzarr._ranges import Ranges
 from awkzarr._read.filtering import Filter, Where
@@ -143,7 +143,7 @@ def update_rows(
     chosen = chosen_rows(View(snapshot, behavior=behavior_of(store)), rows, where, progress)
     if isinstance(data, dict):
         data = _by_top_field(data, View(snapshot), chosen)
-    values = as_batch(data).tree
+    values = times.in_units_of(as_batch(data).tree, snapshot.node)
     with Progress(progress, "Writing") as bar:
         snapshot = editing.update_rows(snapshot, chosen, values, options, bar, evolve=evolve)
     return as_dataset(snapshot, store)

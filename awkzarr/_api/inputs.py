@@ -9,7 +9,7 @@ from awkzarr._api import adapters
 from awkzarr._dataset import Dataset
 from awkzarr._format.encoded import EncodedAttrs
 from awkzarr._format.manifest import FillValues, encode_fill_values
-from awkzarr._nodes import plan
+from awkzarr._nodes import plan, times
 from awkzarr._nodes.base import Node
 from awkzarr._numpy.fills import resolve_fill_values
 from awkzarr._write.batch import Batch, prepare
@@ -41,7 +41,9 @@ def _batch(data: object, array: ak.Array | ak.Record, fill_value: object, *, pac
     rows = ak.Array(array.layout.array) if isinstance(array, ak.Record) else array
     own = data._view.fill_values() if isinstance(data, Dataset) else {}
     fill_values = own | resolve_fill_values(data, rows, fill_value)
-    return prepare(array, fill_values, sets_fill_values=fill_value is not None, pack=pack)
+    batch = prepare(array, fill_values, sets_fill_values=fill_value is not None, pack=pack)
+    has_times = any(node.kind in times.KINDS for node in batch.tree.node.descend())
+    return batch._replace(has_loose_times=has_times and adapters.may_have_loose_times(data))
 
 
 def fill_values_for(fill_value: object, node: Node) -> FillValues:

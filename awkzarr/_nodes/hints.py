@@ -69,6 +69,11 @@ def stripped(node: Node) -> Node:
     )
 
 
+def allowing_null(parameters: Parameters) -> dict[str, Any]:
+    """For times with a NaT, which is null in Arrow."""
+    return {k: v for k, v in parameters.items() if k != ARROW or "not null" not in str(v)}
+
+
 def decimal(parameters: Parameters) -> tuple[int, int, int] | None:
     """The precision, scale and bits of a well-formed `DECIMAL`."""
     match parameters.get(DECIMAL):

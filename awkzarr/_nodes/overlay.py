@@ -3,7 +3,7 @@
 import numpy as np
 
 from awkzarr._errors import column_name
-from awkzarr._nodes import categories
+from awkzarr._nodes import categories, hints, times
 from awkzarr._nodes.base import Kind, Node, Path, Piece, Tree
 from awkzarr._nodes.indexed import Indexed, positions_of
 from awkzarr._nodes.leaves import Empty
@@ -33,6 +33,8 @@ def conformed(tree: Tree, form: Node) -> Tree:
             below = tuple(Empty() if i is None else below[i] for i in node.places(own))
         children = list(map(conformed, tree.children, below))
         node = node.replace(parameters=form.parameters | own.parameters | node.parameters)
+        if node.kind in times.KINDS and np.isnat(np.asarray(tree.buffers[0])).any():
+            node = node.replace(parameters=hints.allowing_null(node.parameters))
     node = node.replace(children=tuple(child.node for child in children))
     return Tree(node, tree.length, tree.buffers, children)
 

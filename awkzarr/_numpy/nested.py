@@ -2,13 +2,13 @@
 
 The lists, records, options and unions are those that `ak.from_iter` makes. But that goes through
 an array item by item, and widens its dtype. Here each column's arrays are joined by NumPy, and
-`ak.from_iter` gets only the columns that have none.
+`ak.from_iter` gets only the columns that have none. The values of `objects.py` count as arrays.
 """
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cache
-from itertools import chain
+from itertools import chain, compress
 from types import NoneType
 from typing import Any
 
@@ -16,7 +16,8 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._numpy import flattening, layouts, numpy_in
+from awkzarr._nodes import times
+from awkzarr._numpy import flattening, layouts, merging, numpy_in, objects
 from awkzarr._numpy.arrays import lengths
 from awkzarr._ranges import Array, offsets_from
 
@@ -51,7 +52,7 @@ def holds_arrays(item: Any) -> bool:
     if isinstance(item, dict):
         item = item.values()
     elif not isinstance(item, list | tuple):
-        return _needs_care(item.__class__)
+        return _needs_care(item.__class__) or objects.is_special(item)
     return not _SCALARS.issuperset(map(type, item)) and any(map(holds_arrays, item))
 
 
@@ -94,13 +95,16 @@ def _plain(item: Any, *, copy: bool) -> Any:
         items = list(item) if flat else [_plain(one, copy=copy) for one in item]
         return tuple(items) if isinstance(item, tuple) else items
     if not _needs_care(item.__class__):
-        return item
+        return None if objects.is_missing(item) else item
     if isinstance(item, Iterator):
         return [_plain(one, copy=True) for one in item]
     if not isinstance(item, np.ndarray):
         if not (is_tensor(type(item)) or _has_numpy_values(item)):
             return _plain(_as_list(item), copy=copy)
-        item = as_ndarray(item)
+        is_series, item = type(item).__module__.startswith("pandas"), as_ndarray(item)
+        if is_series and item.dtype.kind in "mM":
+            coarse = times.converted(item, times.microseconds(item.dtype))
+            item = item if coarse is None else coarse
     if item.dtype.kind in "OSUT":
         return _plain(item.tolist(), copy=copy)
     if not np.ma.isMaskedArray(item):
@@ -130,11 +134,11 @@ def _layout(items: list[Any]) -> Content:
     """For values that are `_plain`."""
     if not holds_arrays(items):
         return ak.from_iter(items, highlevel=False)
-    groups = _grouped(map(_kind, items))
+    groups = _grouped(objects.kinds(items, list(map(_kind, items))))
     if None in groups:
         present = np.ones(len(items), bool)
         present[groups[None]] = False
-        return layouts.optional(present, _layout([item for item in items if item is not None]))
+        return layouts.optional(present, _layout([*compress(items, present)]))
     members = [_of_one_kind(kind, [items[i] for i in at]) for kind, at in groups.items()]
     return _in_order(members, groups.values())
 
@@ -160,20 +164,18 @@ def _grouped(keys: Iterable[Hashable]) -> dict[Hashable, list[int]]:
     return groups
 
 
-def _joined(members: list[Content]) -> Content:
-    return ak.concatenate(members, mergebool=False, highlevel=False) if members[1:] else members[0]
-
-
 def _in_order(members: list[Content], places: Iterable[list[int]]) -> Content:
     """The items of several layouts, each at its place."""
     if len(members) == 1:
         return members[0]
-    return _joined(members)[np.argsort(np.concatenate(list(places)))].to_packed()
+    return merging.concatenated(members)[np.argsort(np.concatenate(list(places)))].to_packed()
 
 
 def _of_one_kind(kind: Hashable, items: list[Any]) -> Content:
     if kind is list:
         return _lists(items)
+    if kind in objects.KINDS:
+        return objects.layout_of(kind, items)
     if kind is dict:
         names = list(dict.fromkeys(chain.from_iterable(items)))
         if odd := [name for name in names if not isinstance(name, str)]:
@@ -203,15 +205,12 @@ def _lists(items: list[Any]) -> Content:
     starts = np.zeros(len(items), np.int64)
     starts[order] = offsets_from(counts[order])[:-1]
     bounds = map(ak.index.Index64, (starts, starts + counts))
-    return ak.contents.ListArray(*bounds, _joined(contents)).to_packed()
+    return ak.contents.ListArray(*bounds, merging.concatenated(contents)).to_packed()
 
 
 def _items(arrays: list[Array]) -> Content:
     """The items along the first axis of arrays of one `_family`. Further axes become lists."""
-    found = {array.dtype for array in arrays if array.size}
-    # NumPy would make floats of uint64 beside a signed type.
-    signs_differ = {dtype.kind for dtype in found} == {"i", "u"} and np.dtype("u8") in found
-    flat = flattening.flat_items(arrays, np.dtype("i8") if signs_differ else None)
+    flat = flattening.flat_items(arrays, merging.integer_dtype(arrays))
     mask = flattening.flat_mask(arrays, set(map(type, arrays)), flat.dtype)
     content = plain_layout(flat if mask is None else np.ma.MaskedArray(flat, mask))
     shapes = np.array([array.shape for array in arrays], np.int64)

@@ -50,9 +50,10 @@ def write_batch(
 ) -> Manifest:
     """Write some rows as one part, and commit it."""
     joining = start_joining(transaction, mode, evolve=evolve)
-    joining = joined(transaction, mode, joining, [batch.tree])
+    tree = batch.tree_for(joining.node)
+    joining = joined(transaction, mode, joining, [tree])
     settings = settings_for(transaction, options, joining.node, evolve=evolve)
-    part = transaction.write(batch.tree, settings, progress)
+    part = transaction.write(tree, settings, progress)
     return transaction.commit(WriteRows(mode, [part.entry], joining, batch.header))
 
 
