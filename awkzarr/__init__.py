@@ -34,7 +34,7 @@ from awkzarr._maintain.verification import VerifyReport
 from awkzarr._numpy.ndarrays import from_ndarrays, to_ndarrays, unfold
 from awkzarr._write.receipt import Part
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 __all__ = [
     "AwkzarrError",

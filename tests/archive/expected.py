@@ -27,6 +27,18 @@ def of_array(array):
     }
 
 
+def of_rows(rows):
+    return _plain(rows)
+
+
+def of_table(table):
+    return {
+        "types": [[field.name, str(field.type)] for field in table.schema],
+        "metadata": _plain({key.decode(): value for key, value in table.schema.metadata.items()}),
+        "rows": [[str(value) for value in row.values()] for row in table.to_pylist()],
+    }
+
+
 def of_numpy(array):
     if array is None:
         return None
