@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from awkzarr._chunks.cache import Cache
@@ -74,7 +75,13 @@ class StoredArray:
         return np.full(count, values.decode(self.record.fill_value), stored).view(self.dtype)
 
     def whole(self) -> "StoredBuffer":
-        return StoredBuffer(self, 0, self.length, in_bundle=False)
+        return StoredBuffer(self, 0, self.length, False, self.dtype, self.record.codec == CONSTANT)
+
+    def stretch(self, start: int, length: int) -> "StoredBuffer":
+        """A buffer that lies in this bundle."""
+        if start + length > self.length or self.length != self.record.length:
+            raise Malformed(f"one of its buffers does not lie in {self.record.path}")
+        return StoredBuffer(self, start, length, True, self.dtype, self.record.codec == CONSTANT)
 
     def key(self, number: int) -> str:
         return self.record.key(number, self._origin.zarr_format)
@@ -87,16 +94,18 @@ class StoredArray:
         return missing(self.store, self.key(number), self._origin.name)
 
 
-class StoredBuffer:
-    """`length` items of an array, from `start` on."""
+class StoredBuffer(msgspec.Struct, eq=False, gc=False):
+    """`length` items of an array, from `start` on.
 
-    __slots__ = ("array", "dtype", "in_bundle", "is_constant", "length", "start")
+    A wide dataset has tens of thousands, and none is in a cycle, so the garbage collector is spared.
+    """
 
-    def __init__(self, array: StoredArray, start: int, length: int, in_bundle: bool) -> None:
-        if in_bundle and (start + length > array.length or array.length != array.record.length):
-            raise Malformed(f"one of its buffers does not lie in {array.record.path}")
-        self.array, self.start, self.length, self.dtype = array, start, length, array.dtype
-        self.in_bundle, self.is_constant = in_bundle, array.record.codec == CONSTANT
+    array: StoredArray
+    start: int
+    length: int
+    in_bundle: bool
+    dtype: DType
+    is_constant: bool
 
     def __len__(self) -> int:
         return self.length

@@ -66,7 +66,7 @@ class _Buffers:
         place = node.places.get(role)
         if (buffer := self._buffers.get(key := (number, place, dtype))) is None:
             array = self._array(number, dtype, role)
-            buffer = StoredBuffer(array, *place, in_bundle=True) if place else array.whole()
+            buffer = array.stretch(*place) if place else array.whole()
             self._buffers[key] = buffer
         return buffer
 
@@ -96,7 +96,7 @@ class StoredTree(Tree):
         self._buffers, self._record = buffers, record
         self._made: dict[int, Tree] = {}
         roles, summary = node.roles, record.summary
-        own = list(map(buffers.get, repeat(record), roles, node.dtypes()))
+        own = tuple(map(buffers.get, repeat(record), roles, node.dtypes()))
         if summary is not None and summary.nan is None and roles == ("data",):
             summary = _trusted(summary, own[0].array)
         super().__init__(node, record.length, own, (), summary)

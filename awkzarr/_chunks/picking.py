@@ -10,6 +10,7 @@ from itertools import pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from awkzarr._chunks.buffers import StoredArray, StoredBuffer
@@ -22,7 +23,7 @@ _JOB_BYTES = 2 << 20
 _SHARED_ITEMS = 1 << 20
 
 
-class Load(NamedTuple):
+class Load(msgspec.Struct, gc=False):
     """Ordered items of a buffer, and where they go. `out` may have room for padding."""
 
     buffer: StoredBuffer
@@ -162,8 +163,8 @@ def bundle_jobs(array: StoredArray, loads: list[Load]) -> Iterator[Job]:
     """For buffers of one bundle. A chunk is decoded once, however many of them it holds."""
     chunk, slots, most = array.chunk, array.record.shard or 1, _chunks_per_job(array)
     wanted: list[tuple[int, int, int, Array | None, Array]] = []
-    for buffer, rows, out in loads:
-        at = buffer.start
+    for load in loads:
+        at, rows, out = load.buffer.start, load.rows, load.out
         if rows.span:
             wanted.append((at + rows.span[0], at + rows.span[1], at, None, out))
             continue

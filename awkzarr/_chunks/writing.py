@@ -42,6 +42,7 @@ Position = tuple[int, ...]
 Place = int | tuple[int, int, int]
 
 _PARALLEL_BYTES = 256 << 10
+_PARALLEL_ITEMS = 100_000
 _USUAL_CHUNK_BYTES = 64 << 10
 # So the statistics of blocks add less than 1% to a part.
 _STORED_BYTES_PER_BLOCK_BYTE = 128
@@ -174,12 +175,29 @@ def _digest(content: Tree) -> str | None:
     return content.digest if content.is_stored else categories.digest(content)
 
 
-def _summary_tasks(tree: Tree, length: int, found: Summaries) -> list[Task]:
-    """The work of `summarise`, cut up by field so that threads can share it."""
+def _fields(tree: Tree, length: int, found: Summaries) -> list[Tree]:
+    """The trees below some records, each to be summarised alone. The records' own go in `found`."""
     if isinstance(tree.node, Record) and not tree.is_stored:
         found[tree] = Summary(length)
-        return [task for one in tree.children for task in _summary_tasks(one, length, found)]
-    return [lambda: found.update(summarise(tree, length, _fetch))]
+        return [field for one in tree.children for field in _fields(one, length, found)]
+    return [tree]
+
+
+def _summary_tasks(tree: Tree, found: Summaries) -> list[Task]:
+    """The work of `summarise`, cut up by field so that threads can share it.
+
+    Short fields make one task. Their time goes to Python, where threads only hinder each other.
+    """
+
+    def task(fields: list[Tree]) -> None:
+        for field in fields:
+            found.update(summarise(field, tree.length, _fetch))
+
+    short, long = list[Tree](), list[Tree]()
+    for field in _fields(tree, tree.length, found):
+        is_long = any(one.length >= _PARALLEL_ITEMS for one in plan.descend(field))
+        (long if is_long else short).append(field)
+    return [partial(task, short), *(partial(task, [field]) for field in long)]
 
 
 def write_part(
@@ -217,12 +235,12 @@ def write_part(
             for number in range(len(array.objects))
         ]
         if not settings.encodings:
-            tasks += _summary_tasks(tree, tree.length, found)
+            tasks += _summary_tasks(tree, found)
         each(operator.call, tasks)
     if settings.encodings:
         # A user's filter may be lossy, so the statistics had to wait for what it made.
         tree = draft.as_read(tree)
-        each(operator.call, _summary_tasks(tree, tree.length, found))
+        each(operator.call, _summary_tasks(tree, found))
     arrays = draft.array_records()
     nodes = draft.nodes(tree, found, _block_statistics(tree, found, settings, arrays))
     text = part_records.encode(name, form, nodes, arrays)

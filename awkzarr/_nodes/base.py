@@ -132,7 +132,7 @@ class Tree:
 
     @property
     def children(self) -> list["Tree"]:
-        return [self.child(i) for i in range(len(self.node.children))]
+        return list(map(self.child, range(count))) if (count := len(self.node.children)) else []
 
     def all(self) -> "Piece":
         return Piece(self, Ranges.between(0, self.length))

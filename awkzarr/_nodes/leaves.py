@@ -126,6 +126,8 @@ class Leaf(Node, frozen=True, kw_only=True):
         return (length * self.items_per_row,)
 
     def has_length(self, tree: Tree) -> bool:
+        if not self.inner_shape:
+            return len(tree.buffers[0]) == tree.length <= MAX_LENGTH
         # NumPy refuses a shape whose product overflows, even if another of its sizes is zero.
         extent = tree.length * math.prod(size or 1 for size in self.inner_shape)
         return extent <= MAX_LENGTH and super().has_length(tree)

@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from awkzarr._nodes.base import Gather, Layout, Node, Piece, Plan, Step, Tree, together
+from awkzarr._nodes.leaves import Leaf
 from awkzarr._nodes.masks import Wrapper
 from awkzarr._ranges import Array, Ranges
 
@@ -74,7 +75,7 @@ def _resolved(node: Node, piece: Piece) -> Plan[list[Piece]]:
 
 def admitted(node: Node, pieces: list[Piece]) -> Plan[list[Piece]]:
     """The same rows, as pieces whose top nodes `node` admits."""
-    if any(piece.tree.node is not node or piece.tree.is_spliced for piece in pieces):
+    if any([tree.node is not node or tree.is_spliced for tree, _, _ in pieces]):
         if any(piece.tree.is_spliced for piece in pieces):
             found = yield from together(_resolved(node, piece) for piece in pieces)
             pieces = [piece for some in found for piece in some]
@@ -89,6 +90,13 @@ def step(node: Node, pieces: list[Piece]) -> Plan[Step]:
     return (yield from node.step((yield from admitted(node, pieces))))
 
 
+def _is_whole_leaf(tree: Tree, rows: Ranges) -> bool:
+    """Whether they are all the rows of a leaf in memory, which has nothing to check or leave out."""
+    if type(tree) is not Tree or not isinstance(tree.node, Leaf) or rows.span != (0, tree.length):
+        return False
+    return type(tree.buffers[0]) is np.ndarray and tree.buffers[0].dtype == tree.node.dtype
+
+
 def assemble(node: Node, pieces: list[Piece]) -> Plan[Tree]:
     """A tree of the given form with the pieces' rows, end to end, and nothing that no row reaches.
 
@@ -99,6 +107,8 @@ def assemble(node: Node, pieces: list[Piece]) -> Plan[Tree]:
         whole = type(tree) is _Checked and rows.span == (0, tree.length)
         if whole and tree.node is node and not spread:
             return tree
+        if tree.node is node and _is_whole_leaf(tree, rows):
+            return _Checked(node, tree.length, tree.buffers)
     buffers, below = yield from step(node, pieces)
     children: list[Tree] = []
     if below:
@@ -154,7 +164,8 @@ def descend(tree: Tree) -> Iterator[Tree]:
     stack = [tree]
     while stack:
         yield (tree := stack.pop())
-        stack += reversed(tree.children)
+        if tree.node.children:
+            stack += reversed(tree.children)
 
 
 def empty(node: Node) -> Tree:

@@ -9,7 +9,7 @@ import pytest
 import awkzarr
 
 NANOAOD = "root/nanoAOD_2015_CMS_Open_Data_ttbar.root"
-CUT = "any(Muon.pt > 20 and abs(Muon.eta) < 2.4) or met > 80"
+CUT = "any(Muon.pt > 20 and abs(Muon.eta) < 2.4) or missing > 80"
 
 
 @pytest.fixture
@@ -22,8 +22,8 @@ def events(cli, corpus):
 
     awkzarr.delete_rows("events.zarr", where="event % 5 == 0")
     rows = [row for row in raw if row["event"] % 5]
-    awkzarr.add_fields("events.zarr", {"met": "MET.pt"})
-    awkzarr.update_rows("events.zarr", {"met": np.float32([500, 0])}, rows=[7, 2])
+    awkzarr.add_fields("events.zarr", {"missing": "MET.pt"})
+    awkzarr.update_rows("events.zarr", {"missing": np.float32([500, 0])}, rows=[7, 2])
     rows[7]["MET_pt"], rows[2]["MET_pt"] = 500.0, 0.0
     awkzarr.tag("events.zarr", "paper")
 
@@ -42,15 +42,15 @@ def events(cli, corpus):
 
 def as_tuples(array):
     return [
-        (row["event"], row["met"], [one["pt"] for one in row["Muon"]]) for row in array.tolist()
+        (row["event"], row["missing"], [one["pt"] for one in row["Muon"]]) for row in array.tolist()
     ]
 
 
 def test_a_filter_on_an_earlier_version(events, cli):
     paper, expected = events
-    assert as_tuples(paper.read(columns=["event", "met", "Muon.pt"], where=CUT)) == expected
+    assert as_tuples(paper.read(columns=["event", "missing", "Muon.pt"], where=CUT)) == expected
     cli("convert", "events.zarr", "skim.parquet", "--at", "paper", "--where", CUT)
-    assert as_tuples(ak.from_parquet("skim.parquet")[["event", "met", "Muon"]]) == expected
+    assert as_tuples(ak.from_parquet("skim.parquet")[["event", "missing", "Muon"]]) == expected
 
 
 @pytest.mark.heavy
@@ -60,7 +60,7 @@ def test_it_goes_to_duckdb(events):
     paper, expected = events
     with duckdb.connect() as connection:
         connection.register("chosen", paper.select(where=CUT))
-        query = "select event, met, [one.pt for one in Muon] from chosen"
+        query = "select event, missing, [one.pt for one in Muon] from chosen"
         assert connection.sql(query).fetchall() == expected
 
 
@@ -72,7 +72,7 @@ def test_it_goes_through_dask_in_other_processes(events):
 
     paper, expected = events
     pieces = awkzarr.dask.to_delayed(
-        paper, columns=["event", "met", "Muon.pt"], where=CUT, rows_per_partition=50
+        paper, columns=["event", "missing", "Muon.pt"], where=CUT, rows_per_partition=50
     )
     with dask.config.set(scheduler="processes", num_workers=2):
         copy = awkzarr.dask.to_zarr(pieces, "copy.zarr", bundle=True)

@@ -87,6 +87,8 @@ def test_a_shard_or_a_resumed_pass_decodes_only_its_share(folder, shuffle, optio
         ({"start": -1}, ValueError),
         ({"shuffle": True, "shard": (0, 2)}, ValueError),
         ({"shuffle": True, "start": 1}, ValueError),
+        ({"shuffle": True, "shard": (0, 2), "seed": np.random.default_rng(0)}, ValueError),
+        ({"shuffle": True, "start": 1, "seed": np.random.PCG64(0)}, ValueError),
     ],
 )
 def test_bad_arguments_are_refused_at_the_call(folder, options, error):
