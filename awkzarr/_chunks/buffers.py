@@ -97,7 +97,7 @@ class StoredArray:
 class StoredBuffer(msgspec.Struct, eq=False, gc=False):
     """`length` items of an array, from `start` on.
 
-    A wide dataset has tens of thousands, and none is in a cycle, so the garbage collector is spared.
+    A wide dataset has tens of thousands. None is in a cycle, so the garbage collector skips them.
     """
 
     array: StoredArray

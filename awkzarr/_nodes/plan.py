@@ -75,7 +75,7 @@ def _resolved(node: Node, piece: Piece) -> Plan[list[Piece]]:
 
 def admitted(node: Node, pieces: list[Piece]) -> Plan[list[Piece]]:
     """The same rows, as pieces whose top nodes `node` admits."""
-    if any([tree.node is not node or tree.is_spliced for tree, _, _ in pieces]):
+    if any(tree.node is not node or tree.is_spliced for tree, _, _ in pieces):
         if any(piece.tree.is_spliced for piece in pieces):
             found = yield from together(_resolved(node, piece) for piece in pieces)
             pieces = [piece for some in found for piece in some]
@@ -91,7 +91,7 @@ def step(node: Node, pieces: list[Piece]) -> Plan[Step]:
 
 
 def _is_whole_leaf(tree: Tree, rows: Ranges) -> bool:
-    """Whether they are all the rows of a leaf in memory, which has nothing to check or leave out."""
+    """Whether they are all the rows of a leaf in memory, which can be used as it is."""
     if type(tree) is not Tree or not isinstance(tree.node, Leaf) or rows.span != (0, tree.length):
         return False
     return type(tree.buffers[0]) is np.ndarray and tree.buffers[0].dtype == tree.node.dtype
