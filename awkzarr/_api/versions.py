@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from typing import Any
 
 from awkzarr._api.changing import as_dataset, snapshot_of
@@ -56,7 +57,8 @@ def history(
 
 
 def _commit(snapshot: Snapshot, change_after: Callable[[Manifest], Change]) -> Snapshot:
-    with begin_change(snapshot.store, snapshot.state) as transaction:
+    # Its own `with` would report a version that is gone as a conflict.
+    with closing(begin_change(snapshot.store, snapshot.state)) as transaction:
         return snapshot.at(transaction.commit(change_after(existing(transaction.state))))
 
 
