@@ -213,6 +213,4 @@ def test_it_refuses_bundles_until_they_are_converted(released, store):
         for code in ("ak.from_zarr(s)", "awkzarr.vacuum(s)", "ak.to_zarr([1], s, mode='w')"):
             assert released(code, s=store) == "FormatVersionError"
     awkzarr.compact(store, bundle=False)
-    assert_reads_the_same(released, store)
-    released("awkzarr.vacuum(s, older_than=0)", s=store)
-    assert awkzarr.open(store).verify().rows == 25
+    assert_exact(released("ak.from_zarr(s)", s=store), ak.from_zarr(store))

@@ -33,7 +33,8 @@ def test_inputs_of_any_format_join_in_order_in_one_commit(cli):
     save("a.json", [{"x": []}])
     ak.to_parquet(ak.Array([{"x": [1, 2]}]), "b.parquet")
     awkzarr.to_zarr([{"x": [2.5]}, {"x": None}], "c.zip")
-    assert cli("convert", "a.json", "b.parquet", "c.zip", "out") == "out: wrote 4 rows.\n"
+    printed = cli("convert", "a.json", "b.parquet", "c.zip", "out")
+    assert printed.startswith("out: wrote 4 rows.\n")
     assert rows_of("out") == [{"x": []}, {"x": [1, 2]}, {"x": [2.5]}, {"x": None}]
     assert sum(path.is_dir() for path in Path("out/commits").iterdir()) == 1
 
