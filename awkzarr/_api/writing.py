@@ -249,7 +249,8 @@ def write_part(
 ) -> Part:
     """Write rows from any thread or process. No reader sees them until `commit`.
 
-    The arguments are those of `awkzarr.to_zarr`.
+    The arguments are those of `awkzarr.to_zarr`. By default `bundle` follows the dataset that is
+    there, even if the commit is to replace it.
 
     Examples
     --------

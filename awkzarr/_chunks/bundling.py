@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from awkzarr._chunks import codecs
+from awkzarr._chunks.encoding import constant_of
 from awkzarr._format.array import is_long_double, stored_type
 from awkzarr._nodes.base import DType
 from awkzarr._ranges import Array
@@ -49,20 +50,35 @@ def _joined(members: Sequence[Member]) -> Array:
     return np.concatenate([one.data for one in members]) if members[1:] else members[0].data
 
 
+def _constant(member: Member) -> bytes | None:
+    """The one value of a member that is large enough for that to matter."""
+    if member.data.nbytes < _OWN_TRIAL_BYTES or constant_of(_items(member.data)) is None:
+        return None
+    return member.data[:1].tobytes()
+
+
+def _items(data: Array) -> Array:
+    return data.view(stored_type(data.dtype)[1])
+
+
 def bundles(members: Sequence[Member], compression: str | None) -> Iterator[Bundle]:
-    """One for each role, dtype and codec, with the members in their order."""
+    """One for each role, dtype and codec, with the members in their order.
+
+    Members with only one value are bundled by that value, so that their array needs no chunks.
+    """
+    constants = {one: value for one in members if (value := _constant(one))}
     trials: dict[object, list[Member]] = {}
     for one in members:
-        key = one if one.data.nbytes >= _OWN_TRIAL_BYTES else (one.role, one.data.dtype)
-        trials.setdefault(key, []).append(one)
-    chosen: dict[Member, codecs.Candidate | None] = {}
+        if one not in constants:
+            key = one if one.data.nbytes >= _OWN_TRIAL_BYTES else (one.role, one.data.dtype)
+            trials.setdefault(key, []).append(one)
+    chosen: dict[Member, codecs.Candidate] = {}
     for some in trials.values():
-        data, codec = _joined(some), None
-        if len(data):
-            items = data.view(stored_type(data.dtype)[1])
-            codec = codecs.choose(items, compression, is_index=some[0].role != "data")
-        chosen.update(dict.fromkeys(some, codec))
-    groups: dict[tuple[str, codecs.Candidate | None, DType], list[Member]] = {}
+        if len(data := _joined(some)):
+            codec = codecs.choose(_items(data), compression, is_index=some[0].role != "data")
+            chosen.update(dict.fromkeys(some, codec))
+    groups: dict[tuple[str, codecs.Candidate | None, DType, bytes | None], list[Member]] = {}
     for one in members:
-        groups.setdefault((one.role, chosen[one], one.data.dtype), []).append(one)
-    return (Bundle(role, codec, some) for (role, codec, _), some in groups.items())
+        group = one.role, chosen.get(one), one.data.dtype, constants.get(one)
+        groups.setdefault(group, []).append(one)
+    return (Bundle(role, codec, some) for (role, codec, *_), some in groups.items())

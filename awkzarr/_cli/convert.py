@@ -97,7 +97,7 @@ def convert(args: Namespace) -> None:
     else:
         print(f"{name}: wrote {rows}.")
     if objects := report.objects:
-        text = f"It is stored in {counted(objects.total, 'object')}."
+        text = f"This version is stored in {counted(objects.total, 'object')}."
         if objects.wants_bundles:
             text += " Most are small: --bundle, or `awkzarr compact --bundle`, makes far fewer."
         print(text)

@@ -125,7 +125,7 @@ def _is_larger(snapshot: Snapshot, run: _Run, part_bytes: int) -> bool:
     return part.entry.rows > 1 and nbytes(snapshot.node, part.tree) > part_bytes
 
 
-def _merged(snapshot: Snapshot, run: _Run, part_bytes: int) -> Iterator[Tree]:
+def _merged(snapshot: Snapshot, run: _Run, part_bytes: int, bundle: bool | None) -> Iterator[Tree]:
     if not run.is_edited and len(run.parts) == 1 and _is_larger(snapshot, run, part_bytes):
         rows = Ranges.between(*snapshot.bounds[run.first : run.first + 2].tolist())
         yield from stretches.trees(
@@ -138,7 +138,7 @@ def _merged(snapshot: Snapshot, run: _Run, part_bytes: int) -> Iterator[Tree]:
         return
     ends = snapshot.row_map.base.rank(snapshot.bounds[[run.first, run.first + len(run.parts)]])
     # Even without rows, a part records that the dataset is bundled.
-    keeps_choice = snapshot.state.bundles and not (snapshot.length or run.first)
+    keeps_choice = (bundle or snapshot.state.bundles) and not (snapshot.length or run.first)
     if (rows := Ranges.between(*ends.tolist())).count or keeps_choice or not snapshot.state.edits:
         trees = stretches.trees(View(snapshot), rows, part_bytes)
         yield from map(only_used_categories, trees) if snapshot.state.edits else trees
@@ -154,7 +154,7 @@ def compact(
         mappings = {part.name: part.mapping for part in snapshot.each_part(patches)}
         for run in _runs(snapshot, part_bytes, options.bundle):
             new: tuple[PartEntry, ...] = ()
-            for tree in _merged(snapshot, run, part_bytes):
+            for tree in _merged(snapshot, run, part_bytes, options.bundle):
                 new += (transaction.write(tree, settings, progress).entry,)
                 del tree
             replacements.append(Replacement(tuple(part.name for part in run.parts), new))

@@ -10,6 +10,7 @@ import numpy as np
 
 from awkzarr import _threads
 from awkzarr._chunks.buffers import MissingObject
+from awkzarr._chunks.cache import Cache
 from awkzarr._chunks.counting import ObjectCount
 from awkzarr._errors import TypeMismatchError, prefixed
 from awkzarr._nodes import plan
@@ -43,7 +44,17 @@ class Concatenation(Source):
             lambda i: f"{sources[i].name} does not fit the stores before it: ",
             evolve=evolve,
         )
+        self.share_cache(Cache())
         self._fit_to_values()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.share_cache(Cache())
+
+    def share_cache(self, cache: Cache) -> None:
+        """With one for all sources, its bound does not grow with their number."""
+        for source in self.sources:
+            source.share_cache(cache)
 
     def _fit_to_values(self) -> None:
         """Widen the indexes that would overflow, and refuse integers that would be rounded."""

@@ -57,6 +57,9 @@ class Snapshot(Source):
         assert state is not None
         return self if state is self.state else Snapshot(self.store, state, self._cache)
 
+    def share_cache(self, cache: Cache) -> None:
+        self._cache, self._parts = cache, {}
+
     def attrs(self) -> dict[str, Any]:
         return self.state.attrs.decoded()
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from awkzarr._chunks.cache import Cache
 from awkzarr._chunks.counting import ObjectCount
 from awkzarr._chunks.reading import ChunkReader
 from awkzarr._errors import CorruptDataError
@@ -71,6 +72,9 @@ class Source(ABC):
     def stored_trees(self) -> Iterator[Tree]:
         """All of its parts, with their statistics, in bounded memory."""
         return iter(())
+
+    def share_cache(self, cache: Cache) -> None:  # noqa: B027
+        """From now on keep what later reads can reuse there, if it keeps anything."""
 
     def object_count(self) -> ObjectCount | None:
         """Of the objects that it is stored in; None unless all of them are awkzarr's."""

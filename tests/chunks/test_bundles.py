@@ -156,3 +156,22 @@ def test_only_a_flag_is_taken(store):
     with pytest.raises(TypeError, match="bundle must be"):
         ak.to_zarr([1], store, bundle="yes")
     assert not store.exists()
+
+
+@pytest.mark.parametrize("compression", ["auto", None])
+def test_long_constant_columns_take_no_chunks(store, compression):
+    columns = {f"c{i}": np.full(20_000, i % 3 * 1.5) for i in range(12)}
+    array = ak.Array(columns | {"zero": np.full(20_000, -0.0), "z": np.full(20_000, 1 + 1j)})
+    ds = ak.to_zarr(array, store, bundle=True, compression=compression)
+    assert_exact(ds.read(), array)
+    assert_exact(ds.read(rows=[19_999, 3]), ak.to_packed(array[[19_999, 3]]))
+    # One array for each of the three values. Zarr's fill value cannot be trusted with the others.
+    assert len([key for key in files(store) if key.endswith("-data/zarr.json")]) == 3 + 2
+    assert len({key.split("/")[2] for key in files(store) if "/c/" in key}) <= 2
+
+
+def test_compaction_records_the_choice_even_if_no_row_is_left(store):
+    awkzarr.delete_rows(ak.to_zarr(wide(2), store), rows=[0, 1])
+    awkzarr.compact(store, bundle=True)
+    ak.to_zarr(wide(2), store, mode="a")
+    assert bundled(store)[-1]

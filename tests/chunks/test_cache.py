@@ -1,6 +1,7 @@
 """What the reads of one Dataset keep for each other."""
 
 import multiprocessing
+import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -34,10 +35,15 @@ def test_changing_a_result_changes_no_later_one(store):
         assert ds.read(rows=rows).to_list() == ARRAY[rows].to_list()
 
 
-def test_its_size_is_bounded(store, monkeypatch):
+@pytest.mark.parametrize("stores", [1, 10])
+@pytest.mark.parametrize("pickled", [False, True])
+def test_its_size_is_bounded(tmp_path, monkeypatch, stores, pickled):
     monkeypatch.setattr("awkzarr._chunks.cache.MAX_BYTES", 200_000)
     counts = np.random.default_rng(0).poisson(1, 500_000)
-    ds = ak.to_zarr(ak.unflatten(np.zeros(counts.sum(), "u1"), counts), store)
+    for i, some in enumerate(np.split(counts, stores)):
+        ak.to_zarr(ak.unflatten(np.zeros(some.sum(), "u1"), some), tmp_path / f"{i}.zarr")
+    ds = awkzarr.open(str(tmp_path / "*.zarr"))
+    ds = pickle.loads(pickle.dumps(ds)) if pickled else ds
     ds[0]
     tracemalloc.start()
     # These go through 4 MB of offsets.

@@ -210,7 +210,7 @@ def test_convert_suggests_bundles_and_compact_makes_them(cli):
     printed = cli("convert", "wide.json", "a.zarr")
     assert f"{len(files('a.zarr')):,} objects. Most are small: --bundle" in printed
     printed = cli("convert", "wide.json", "b.zarr", "--bundle")
-    assert printed.endswith("It is stored in 7 objects.\n")
+    assert printed.endswith("This version is stored in 7 objects.\n")
     cli("compact", "a.zarr", "--bundle"), cli("vacuum", "a.zarr")
     assert len(files("a.zarr/parts")) == len(files("b.zarr/parts"))
     cli("compact", "b.zarr", "--no-bundle")

@@ -213,4 +213,4 @@ def test_progress_goes_to_stderr_when_asked_for(cli):
     save("a.json", [1, 2])
     result = cli.run("convert", "a.json", "out.zarr", "--progress")
     assert "Converting: 100%" in result.err
-    assert result.out == "out.zarr: wrote 2 rows.\nIt is stored in 7 objects.\n"
+    assert result.out == "out.zarr: wrote 2 rows.\nThis version is stored in 7 objects.\n"
