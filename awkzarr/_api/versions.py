@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from typing import Any
 
 from awkzarr._api.changing import as_dataset, snapshot_of
@@ -56,9 +57,9 @@ def history(
 
 
 def _commit(snapshot: Snapshot, change_after: Callable[[Manifest], Change]) -> Snapshot:
-    transaction = begin_change(snapshot.store, snapshot.state)
-    # It writes no part, so there is nothing to close.
-    return snapshot.at(transaction.commit(change_after(existing(transaction.state))))
+    # Its own `with` would report a version that is gone as a conflict.
+    with closing(begin_change(snapshot.store, snapshot.state)) as transaction:
+        return snapshot.at(transaction.commit(change_after(existing(transaction.state))))
 
 
 def restore(
