@@ -4,11 +4,14 @@ import re
 from collections import Counter
 
 import awkward as ak
+import hypothesis_awkward.strategies as st_ak
 import numpy as np
 import pytest
+from hypothesis import given
 
 import awkzarr
 from tests.display.support import SCRIPT, Document, marked_up
+from tests.exact import scratch
 from tests.foreign.stores import ZARR2
 from tests.samples import events, every_node
 from tests.stores import Counting
@@ -123,16 +126,33 @@ def test_a_columns_histogram_is_of_the_rows_that_the_filter_keeps(store):
     assert histogram(explorer, 2)["bars"] == [[str(n), lengths[n]] for n in range(3)]
 
 
-def test_every_class_of_node_unfolds_and_has_a_histogram_or_a_reason(store):
-    explorer = awkzarr.to_zarr(ak.Array(every_node()), store).explore("*")
+def assert_unfolds(explorer, cell, trail):
+    """Down to its last item's last item."""
+    if cell.get("tip", "").endswith(("item", "items", "field", "fields")):
+        answer = inside(explorer, *trail)
+        assert len(answer["rows"]) == min(answer["total"], 25) > 0
+        last = [len(answer["rows"]) - 1, *[0] * bool(answer["names"])]
+        assert_unfolds(explorer, answer["rows"][-1][0], [*trail, *last])
+
+
+def assert_explores(explorer):
+    assert "error" not in shown(explorer)
     for i, row in enumerate(shown(explorer)["rows"]):
         for j, cell in enumerate(row):
-            if cell.get("tip", "").endswith(("item", "items", "field", "fields")):
-                answer = inside(explorer, j, i)
-                assert len(answer["rows"]) == min(answer["total"], 25) > 0
+            assert_unfolds(explorer, cell, [j, i])
     for field in explorer._picked:
         answer = histogram(explorer, field)
         assert "bars" in answer or re.search("holds records|has no histogram", answer["error"])
+
+
+def test_every_class_of_node_unfolds_and_has_a_histogram_or_a_reason(store):
+    assert_explores(awkzarr.to_zarr(ak.Array(every_node()), store).explore("*"))
+
+
+@given(st_ak.constructors.arrays())
+def test_any_array_unfolds_and_has_histograms_or_a_reason(array):
+    with scratch() as store:
+        assert_explores(awkzarr.to_zarr(array, store).explore())
 
 
 def test_a_list_of_numbers_gets_a_line_and_all_its_digits_on_hovering(store):
