@@ -2,11 +2,12 @@
 
 import zlib
 from collections.abc import Callable, Hashable, Iterator
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from awkzarr._caching import cached_property
 
 Array = NDArray[Any]
 Ints = NDArray[np.int64]

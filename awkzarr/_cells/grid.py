@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
+from awkzarr._caching import cached_property
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import DType, Kind, Node
 from awkzarr._nodes.forms import type_text

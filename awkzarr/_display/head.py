@@ -2,9 +2,9 @@
 
 import operator
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
+from awkzarr._caching import cached_property
 from awkzarr._display import markup, terminal, values, wording
 from awkzarr._display.values import Value
 from awkzarr._errors import text_width

@@ -1,11 +1,11 @@
 """One page of rows, and what lies inside its values, as plain data for the widget."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import awkward as ak
 
+from awkzarr._caching import cached_property
 from awkzarr._display import values
 from awkzarr._display.values import Value
 from awkzarr._nodes.base import Path

@@ -1,9 +1,9 @@
 """A filter expression, checked against a form."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
+from awkzarr._caching import cached_property
 from awkzarr._filter import evaluation, skipping
 from awkzarr._filter.checking import Checker
 from awkzarr._filter.needs import Need, needs_of, only

@@ -4,11 +4,11 @@ A commit passes on the objects that it does not change, and so what was decoded 
 """
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, Self
 
 import msgspec
 
+from awkzarr._caching import cached_property
 from awkzarr._errors import column_name, quoted
 from awkzarr._format import values
 from awkzarr._format.malformed import checking_json

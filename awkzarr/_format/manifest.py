@@ -3,12 +3,12 @@
 import hashlib
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec.structs import asdict, replace
 
+from awkzarr._caching import cached_property
 from awkzarr._format import documents, values
 from awkzarr._format.encoded import EncodedAttrs, EncodedForm
 from awkzarr._format.malformed import Malformed, checking_json

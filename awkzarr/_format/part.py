@@ -6,12 +6,12 @@ JSON text until they are used.
 
 import zlib
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
+from awkzarr._caching import cached_property
 from awkzarr._format import documents
 from awkzarr._format.array import ArrayRecord
 from awkzarr._format.documents import canonical, parse_text

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from fnmatch import fnmatchcase
-from functools import cached_property
 from typing import Any
 
+from awkzarr._caching import cached_property
 from awkzarr._errors import NoSuchName, column_name, listed, quoted
 from awkzarr._nodes.base import Kind, Node, Path
 from awkzarr._nodes.records import Record

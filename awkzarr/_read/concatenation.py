@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from awkzarr import _threads
+from awkzarr._caching import cached_property
 from awkzarr._chunks.buffers import MissingObject
 from awkzarr._chunks.cache import Cache
 from awkzarr._chunks.counting import ObjectCount

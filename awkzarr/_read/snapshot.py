@@ -4,13 +4,13 @@ import math
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from awkzarr._caching import cached_property
 from awkzarr._chunks import parts
 from awkzarr._chunks.buffers import MissingObject
 from awkzarr._chunks.cache import Cache

@@ -4,9 +4,9 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from awkzarr._caching import cached_property
 from awkzarr._chunks.cache import Cache
 from awkzarr._chunks.counting import ObjectCount
 from awkzarr._chunks.reading import ChunkReader

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
+from awkzarr._caching import cached_property
 from awkzarr._nodes import columns as column_rules
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Layout, Node, Path, Piece, Tree

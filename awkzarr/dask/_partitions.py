@@ -1,11 +1,11 @@
 """A snapshot cut into row ranges, and the function that tasks call to read one."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import awkward as ak
 
+from awkzarr._caching import cached_property
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Layout
 from awkzarr._nodes.columns import Columns

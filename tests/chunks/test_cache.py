@@ -2,14 +2,17 @@
 
 import multiprocessing
 import pickle
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import awkward as ak
 import numpy as np
 import pytest
 
 import awkzarr
+from awkzarr._read import snapshot
 from tests.samples import events
 from tests.stores import Counting
 
@@ -59,21 +62,38 @@ def _read_at_random(ds, seed):
         assert ak.array_equal(ds.read(rows=rows), ARRAY[rows])
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("bundle", [False, True])
-def test_threads_and_forked_children_share_it_while_it_overflows(store, monkeypatch, bundle):
+def test_threads_share_it_while_it_overflows(store, monkeypatch, bundle):
     monkeypatch.setattr("awkzarr._chunks.cache.MAX_BYTES", 30_000)
     ds = ak.to_zarr(ARRAY, store, chunk_bytes=1024, bundle=bundle)
-    _read_at_random(ds, 0)
     with ThreadPoolExecutor(4) as pool:
-        reads = [pool.submit(_read_at_random, ds, seed) for seed in range(8)]
-        if "fork" in multiprocessing.get_all_start_methods():
-            child = multiprocessing.get_context("fork").Process(
-                target=_read_at_random, args=(ds, 9)
-            )
+        assert len(list(pool.map(partial(_read_at_random, ds), range(8)))) == 8
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_a_child_reads_what_a_thread_was_loading_at_the_fork(store, monkeypatch):
+    ak.to_zarr(ak.concatenate([ARRAY, ARRAY[:1]]), store, chunk_bytes=1024)
+    awkzarr.delete_rows(store, rows=[-1])
+    ds, inside, forked = awkzarr.open(store), threading.Event(), threading.Event()
+    load = snapshot.load_row_sets
+
+    def wait_inside(*arguments):
+        if not inside.is_set():
+            inside.set()
+            forked.wait()
+        return load(*arguments)
+
+    monkeypatch.setattr(snapshot, "load_row_sets", wait_inside)
+    child = multiprocessing.get_context("fork").Process(target=_read_at_random, args=(ds, 1))
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(_read_at_random, ds, 0)
+        try:
+            assert inside.wait(60)
             child.start()
-            child.join(120)
-            child.kill()
-            assert child.exitcode == 0
-        for read in reads:
-            read.result()
+        finally:
+            forked.set()
+        reading.result()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
