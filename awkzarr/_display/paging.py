@@ -1,12 +1,12 @@
 """One page of rows, and what lies inside its values, as plain data for the widget."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
 
+from awkzarr._caching import cached_property
 from awkzarr._display import thumbnails, values, wording
 from awkzarr._display.items import Step, items_at
 from awkzarr._display.values import Block, Items, Projection, Value
