@@ -12,6 +12,7 @@ import multiprocessing
 import sys
 import time
 
+import numcodecs
 import numpy as np
 
 SIDE, TILE, WORKERS = 256, 32, 4
@@ -28,7 +29,8 @@ for place in np.ndindex(CELLS.shape):
 def opened(mode):
     if NAME == "awkzarr":
         return LIBRARY.open_cells(STORE, mode, shape=CELLS.shape, dtype="f4")
-    return LIBRARY.open(STORE, mode, shape=CELLS.shape, chunks=(TILE, TILE), dtype="array:f4")
+    layout = {"shape": CELLS.shape, "chunks": (TILE, TILE), "dtype": object}
+    return LIBRARY.open(STORE, mode, **layout, object_codec=numcodecs.VLenArray("f4"))
 
 
 def fill(corners):
