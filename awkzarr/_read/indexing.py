@@ -3,7 +3,9 @@
 Awkward then indexes what was read, so the result and any error are its own.
 """
 
+import math
 import operator
+from functools import reduce
 from typing import Any
 
 import awkward as ak
@@ -31,9 +33,11 @@ def _field_key(item: Any) -> FieldKey | None:
     return None
 
 
-def _leading(item: Any, length: int, where: str) -> tuple[Ranges, list[Any], bool]:
+def _leading(
+    item: Any, inner: list[Any], length: int, where: str
+) -> tuple[Ranges, list[Any], bool]:
     """The rows that a leading index needs, the items that do its work on just those rows, and
-    whether those items would change nothing."""
+    whether those items would change nothing. `inner` has the indexes after it."""
     if isinstance(item, slice):
         return select(item, length, where), [_EVERYTHING], True
     if is_integer(item):
@@ -57,6 +61,17 @@ def _leading(item: Any, length: int, where: str) -> tuple[Ranges, list[Any], boo
         array = ak.to_numpy(layout, allow_missing=layout.purelist_depth > 1)
         if isinstance(array, np.ma.MaskedArray):
             return everything
+    arrays = [
+        one for one in inner if not (one is Ellipsis or isinstance(one, slice) or is_integer(one))
+    ]
+    if array.dtype.kind == "b" and arrays:
+        # Unlike NumPy, awkward broadcasts a mask with the other arrays before it looks which items
+        # are true. So it must get a mask of the same shape.
+        if array.ndim > 1 or not all(map(_takes_one_axis, arrays)):
+            return everything
+        rows = select(array, length, where)
+        mask = np.arange(length) < rows.count
+        return rows, [mask.tolist() if isinstance(item, list | tuple) else mask], False
     if array.dtype.kind == "b" and array.ndim > 1:
         outer, *inner = np.nonzero(array)
         return positions(outer, length, where), [np.arange(len(outer)), *inner], False
@@ -106,25 +121,52 @@ def _as_slice(item: Any) -> slice | None:
     return slice(*(None if one is None else operator.index(one) for one in bounds))
 
 
-def _cuts(view: View, items: list[Any], axes: list[int], done: int) -> list[slice]:
-    """A slice for each axis after the first `done`, for as long as the items at `axes` tell one.
+def _records_depth(form: ak.forms.Form) -> float:
+    """How many axes of a row lie above its nearest record; infinite if it has none."""
+    if form.is_record:
+        return 0
+    if form.is_union:
+        return min(map(_records_depth, form.contents))
+    if form.is_numpy or form.is_unknown:
+        return math.inf
+    return _records_depth(form.content) + bool(form.is_list)
 
-    Each of those items is replaced by what does its work on lists that were cut.
+
+def _cuts(view: View, items: list[Any], names: list[FieldKey | None], start: int) -> list[slice]:
+    """A slice for each axis of a row, for as long as the items from `start` on tell one.
+
+    Each of those items is replaced by what does its work on lists that were cut. `start` is past
+    the row index, unless that is an ellipsis.
     """
+
+    def is_in_record(at: int) -> bool:
+        form = view.form
+        if fields := [name for name in names[:at] if name is not None]:
+            form = reduce(operator.getitem, fields, form.length_zero_array()).form
+        return _records_depth(form) <= len(cuts)
+
     cuts: list[slice] = []
-    for n, at in enumerate(axes):
-        if items[at] is Ellipsis:
+    for at, item in enumerate(items[start:], start):
+        if names[at] is not None:
+            continue
+        # Inside a record, awkward gives each index to the fields by itself. So after one that keeps
+        # or adds an axis, the next meets that same axis again.
+        is_last = at + 1 < len(items) and not is_integer(item) and is_in_record(at)
+        if item is Ellipsis:
             shallowest, deepest = view.form.minmax_depth
-            skipped = deepest - done - len(cuts) - len(axes[n + 1 :])
-            is_plain = all(_as_slice(item) for item in items[at + 1 :])
-            if shallowest != deepest or skipped < (not done) or not is_plain or view.form.fields:
+            rest = items[at + 1 :]
+            skipped = deepest - 1 - len(cuts) - len(rest)
+            has_records = _records_depth(view.form) < math.inf
+            if shallowest != deepest or skipped < 0 or has_records or not all(map(_as_slice, rest)):
                 break
             cuts += [_EVERYTHING] * skipped
-        elif (wanted := _as_slice(items[at])) is None:
-            break
-        else:
+        elif item is not None:
+            if (wanted := _as_slice(item)) is None:
+                break
             cuts.append(wanted)
-            items[at] = _EVERYTHING if isinstance(items[at], slice) else 0
+            items[at] = _EVERYTHING if isinstance(item, slice) else 0
+        if is_last:
+            break
     return cuts
 
 
@@ -144,12 +186,10 @@ def index(view: View, key: Any) -> View | Any:
     rows, is_all, cuts = Ranges.between(0, length), False, list[slice]()
     axes = [at for at, item in enumerate(items) if names[at] is None and item is not None]
     if axes:
-        first, inner = items[axes[0]], axes[1:]
-        if first is Ellipsis:
-            cuts = _cuts(view, items, axes, 0)[1:]
-        rows, leading, is_all = _leading(first, length, view.name)
-        if _takes_one_axis(first):
-            cuts = _cuts(view, items, inner, 1)
+        first, inner = items[axes[0]], [items[at] for at in axes[1:]]
+        rows, leading, is_all = _leading(first, inner, length, view.name)
+        if first is Ellipsis or _takes_one_axis(first):
+            cuts = _cuts(view, items, names, axes[0] + (first is not Ellipsis))
         items[axes[0] : axes[0] + 1] = leading
     with Progress(None, "Reading") as progress:
         if all(one == _EVERYTHING for one in cuts):

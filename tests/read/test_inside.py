@@ -6,7 +6,7 @@ import awkward as ak
 import hypothesis_awkward.strategies as st_ak
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 import awkzarr
@@ -19,7 +19,7 @@ inner = st.integers(-3, 2) | st.builds(
     slice, bounds, bounds, st.sampled_from([None, None, 2, -1, -2])
 )
 leading = st.sampled_from([0, -1, slice(None), slice(None, None, -1), [-1, 0, 0], ...])
-others = st.sampled_from([None, ..., [0]])
+others = st.sampled_from([None, ..., [0], [1, 0], np.array([[0], [0]])])
 
 
 def _outcome(array, key):
@@ -60,6 +60,55 @@ def test_any_inner_index_gives_what_awkward_gives(array, first, rest, data):
         assert _outcome(ds, key) == expected
 
 
+@st.composite
+def blocks(draw):
+    """Three items along each axis, so that most indexes fit, with records at any depth."""
+    depth = draw(st.integers(2, 4))
+    layout = ak.contents.NumpyArray(np.arange(3**depth))
+    for _ in range(depth - 1):
+        layout = ak.contents.RegularArray(layout, 3)
+        if draw(st.booleans()):
+            layout = layout.to_ListOffsetArray64(True)
+        if draw(st.integers(0, 4)) == 0:
+            layout = ak.contents.UnmaskedArray(layout)
+        if draw(st.booleans()):
+            layout = ak.contents.RecordArray([layout], draw(st.sampled_from([["x"], ["x"], None])))
+    return ak.Array(layout)
+
+
+masks = st.lists(st.booleans(), min_size=3, max_size=3)
+picks = st.lists(st.integers(-3, 2), min_size=1, max_size=3)
+advanced = (
+    masks
+    | picks
+    | (masks | picks).map(np.array)
+    | st.lists(masks, min_size=3, max_size=3).map(np.array)
+)
+short_slices = st.builds(slice, st.sampled_from([None, 1]), st.sampled_from([None, 2]))
+several = st.lists(inner | short_slices | advanced | others | st.just("x"), min_size=1, max_size=4)
+
+
+@given(blocks(), leading | advanced, several)
+@example(ak.Array([{"img": [[1, 2, 3], [4, 5, 6], [7, 8, 9]]}]), 0, [slice(None), 1])
+@example(ak.Array([{"img": [[1, 2, 3], [4, 5, 6], [7, 8, 9]]}]), 0, [None, 0, slice(1, 3)])
+@example(ak.Array([[1, 2], [3, 4]]), [True, False], [[1, 0]])
+def test_several_indexes_into_records_give_what_awkward_gives(array, first, rest):
+    key = (first, *rest)
+    assume(sum(isinstance(item, str) for item in key) <= str(array.type).count("{x"))
+    assume("(" not in str(array.type) or not any(isinstance(item, str) for item in key))
+    # Given a mask after an integer or an array, awkward reads past the end of its own buffer.
+    broadcast = [np.asarray(item) for item in key if isinstance(item, int | list | np.ndarray)]
+    assume(all(item.dtype != bool or item.all() for item in broadcast[1:]))
+    with scratch() as store:
+        ds = ak.to_zarr(array, store, chunk_bytes=8)
+        try:
+            expected = _outcome(array, key)
+        except Exception:
+            # Awkward has failed in a way of its own.
+            return
+        assert _outcome(ds, key) == expected
+
+
 IMAGE = np.random.default_rng(0).integers(0, 4096, (1500, 1500), "u2")
 STORED = {
     "lists": lambda: ak.unflatten(ak.from_regular(ak.Array(IMAGE)), [len(IMAGE)]),
@@ -74,7 +123,7 @@ STORED = {
 def test_a_crop_fetches_only_its_chunks(store, name):
     ak.to_zarr(STORED[name](), store)
     ds = awkzarr.open(counting := Counting(store))
-    found = (ds["image"] if name == "field" else ds)[0, 700:716, -16:]
+    found = ds[0, "image", 700:716, -16:] if name == "field" else ds[0, 700:716, -16:]
     assert found.to_list() == IMAGE[700:716, -16:].tolist()
     assert sum(size for _, size in counting.reads) < IMAGE.nbytes / 25
 
