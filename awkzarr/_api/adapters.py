@@ -11,6 +11,7 @@ import numpy as np
 from awkward.contents import Content
 
 from awkzarr._arrow import arrow_in, frames
+from awkzarr._cells.array import CellArray
 from awkzarr._dataset import Dataset
 from awkzarr._errors import quoted
 from awkzarr._nodes import forms, plan
@@ -169,6 +170,7 @@ _ADAPTERS: list[tuple[Callable[[Any], bool], Callable[[Any], Arrays]]] = [
     (_is(ak.ArrayBuilder), lambda data: [data.snapshot()]),
     (_is(Content, bytes), _awkward),
     (_is(Dataset), _dataset),
+    (_is(CellArray), lambda cells: _dataset(cells.dataset)),
     (_is_dask, _dask),
     (_is(dict), _columns),
     (_is(str), _text),

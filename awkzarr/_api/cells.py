@@ -14,6 +14,7 @@ from awkzarr._cells import writing
 from awkzarr._cells.array import CellArray
 from awkzarr._dataset import Dataset
 from awkzarr._errors import NoDatasetError, PlaceTakenError
+from awkzarr._nodes.base import DType
 from awkzarr._read.snapshot import Snapshot
 from awkzarr._read.view import View
 from awkzarr._stores.location import StoreLike, locate
@@ -22,10 +23,24 @@ from awkzarr._write.options import WriteOptions
 
 
 def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
-    sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    given: Any = shape
+    sizes = tuple(map(operator.index, given if np.iterable(given) else [given]))
     if min(sizes, default=0) < 0:
         raise ValueError(f"a shape cannot have a negative size, as {sizes} has")
     return sizes
+
+
+def _dtype(dtype: DTypeLike) -> DType:
+    """As in Zarr, `str` stands for text of any length."""
+    items: DType = np.dtype(dtype)
+    return np.dtypes.StringDType() if items.kind == "U" and not items.itemsize else items
+
+
+def _check_new_dtype(items: DType) -> None:
+    if items.hasobject and items.kind != "T":
+        raise TypeError('dtype is that of the cells\' items, such as "f4" or str, and not object')
+    if items.kind in "SV" and not items.itemsize and items.names is None:
+        raise TypeError(f'bytes need a width, such as dtype="{items.kind}16"')
 
 
 def _to_change(
@@ -69,7 +84,7 @@ def open_cells(
         there, and `"a"` creates if need be.
     shape, dtype
         Those of the grid, and of its cells' items. Creating needs both, and writes no cells. A grid
-        that is there must have them.
+        that is there must have them. `str` stands for NumPy's `StringDType`.
     version
         As in `awkzarr.open`, for reading. By default each read sees the latest.
     path, compression, chunk_bytes, bundle, storage_options
@@ -89,7 +104,7 @@ def open_cells(
     options = WriteOptions(compression, chunk_bytes, bundle=bundle).for_mode(mode)
     sizes, items = (
         None if shape is None else _shape(shape),
-        None if dtype is None else np.dtype(dtype),
+        None if dtype is None else _dtype(dtype),
     )
 
     def existing() -> CellArray:
@@ -110,8 +125,9 @@ def open_cells(
     if mode == "a":
         with suppress(NoDatasetError):
             return existing()
-    if sizes is None or items is None or items.hasobject or isinstance(store, Dataset):
+    if sizes is None or items is None or isinstance(store, Dataset):
         raise TypeError("creating a grid needs a store, a shape, and the dtype of the cells' items")
+    _check_new_dtype(items)
     location = locate(store, path, storage_options)
     check_changeable(location.store, 3)
     try:

@@ -6,6 +6,7 @@ from typing import Any
 import awkward as ak
 
 from awkzarr._api import adapters
+from awkzarr._cells.array import CellArray
 from awkzarr._dataset import Dataset
 from awkzarr._format.encoded import EncodedAttrs
 from awkzarr._format.manifest import FillValues, encode_fill_values
@@ -39,6 +40,7 @@ def with_attrs(batch: Batch, attrs: Mapping[str, Any] | None) -> Batch:
 
 def _batch(data: object, array: ak.Array | ak.Record, fill_value: object, *, pack: bool) -> Batch:
     rows = ak.Array(array.layout.array) if isinstance(array, ak.Record) else array
+    data = data.dataset if isinstance(data, CellArray) else data
     own = data._view.fill_values() if isinstance(data, Dataset) else {}
     fill_values = own | resolve_fill_values(data, rows, fill_value)
     return prepare(array, fill_values, sets_fill_values=fill_value is not None, pack=pack)

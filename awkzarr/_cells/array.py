@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -128,12 +129,19 @@ class CellArray:
         return shape[0]
 
     def _read(self, key: Any, read: Read, of_waiting: Callable[[Array], Any]) -> Any:
+        if self._pending is None:
+            return self._read_latest(key, read)
+        # A transaction must see the states in their order, so its threads take turns.
+        with self._lock:
+            return self._read_latest(key, partial(self._with_pending, read, of_waiting))
+
+    def _read_latest(self, key: Any, read: Read) -> Any:
         while True:
             view, grid = self._latest()
             positions, shape = pick(grid.shape, key)
             check_memory(8 * positions.count)
             try:
-                found = self._with_pending(view, grid, positions, read, of_waiting)
+                found = read(view, grid, positions)
                 return found[0] if shape is None else found.reshape(shape)
             except StaleDatasetError:
                 # Another process has compacted and vacuumed it during this read.
@@ -141,21 +149,18 @@ class CellArray:
                     raise
 
     def _with_pending(
-        self, view: View, grid: Grid, positions: Ranges, read: Read, convert: Callable[[Array], Any]
+        self, read: Read, convert: Callable[[Array], Any], view: View, grid: Grid, positions: Ranges
     ) -> Any:
-        if self._pending is None:
-            return read(view, grid, positions)
-        with self._lock:
-            pending, waiting = self._pending, self._pending.waiting if self._pending else {}
-            if pending and isinstance(view.source, Snapshot):
-                view, grid = self._at(pending.so_far(view.source))
-            ids = positions.indices.tolist()
-            is_waiting = np.fromiter(map(waiting.__contains__, ids), bool, len(ids))
-            found = np.empty(len(ids), object)
-            found[~is_waiting] = read(view, grid, Ranges.at(positions.indices[~is_waiting]))
-            for at in np.flatnonzero(is_waiting).tolist():
-                found[at] = None if (cell := waiting[ids[at]]) is None else convert(cell)
-            return found
+        pending, waiting = self._pending, self._pending.waiting if self._pending else {}
+        if pending and isinstance(view.source, Snapshot):
+            view, grid = self._at(pending.so_far(view.source))
+        ids = positions.indices.tolist()
+        is_waiting = np.fromiter(map(waiting.__contains__, ids), bool, len(ids))
+        found = np.empty(len(ids), object)
+        found[~is_waiting] = read(view, grid, Ranges.at(positions.indices[~is_waiting]))
+        for at in np.flatnonzero(is_waiting).tolist():
+            found[at] = None if (cell := waiting[ids[at]]) is None else convert(cell)
+        return found
 
     def __getitem__(self, key: Any) -> Any:
         return self._read(key, reading.cells, lambda cell: cell.copy())
@@ -185,12 +190,14 @@ class CellArray:
         return self._read(cell, read, lambda whole: whole[index].copy())
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        snapshot, grid, options = self._writable()
-        positions, shape = pick(grid.shape, key)
-        cells = objects([value], 1) if shape is None else _spread(value, shape)
-        if not positions.count:
-            return
         with self._lock:
+            snapshot, grid, options = self._writable()
+            if self._pending is not None:
+                self._pending.follow(snapshot.state)
+            positions, shape = pick(grid.shape, key)
+            cells = objects([value], 1) if shape is None else _spread(value, shape)
+            if not positions.count:
+                return
             if self._pending is not None:
                 self._pending.hold(positions, cells)
                 return
@@ -207,7 +214,8 @@ class CellArray:
         """Make all the assignments in a `with` block one commit, in bounded memory.
 
         An exception commits none of them. Reads through this object see them at once. Threads that
-        share it take part; a copy in another process does not.
+        share it take part; a copy in another process does not. It raises `ConflictError` if rows
+        are deleted or the grid is replaced meanwhile.
 
         Examples
         --------

@@ -89,6 +89,15 @@ class Grid:
         is_variable = node.kind is Kind.LIST and not _is_axis(node)
         return inner_axes(node.content if is_variable else node)[1]
 
+    def check_items(self, cells: Node) -> None:
+        """Refuse new cells with items of another kind, which the dtype object would let in."""
+        kinds = {one.kind for one in self._items} | {Kind.UNKNOWN}
+        for items in map(self._items_of, self._members(cells, ())):
+            if self.dtype.kind == "O" and items.kind not in kinds:
+                raise ValueError(
+                    f"{type_text(items)} values do not fit cells of {type_text(self._items[0])}"
+                )
+
     @cached_property
     def dtype(self) -> DType:
         known = [one for one in self._items if one.kind is not Kind.UNKNOWN]

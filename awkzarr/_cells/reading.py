@@ -58,7 +58,11 @@ def _plain_records(tree: Tree) -> tuple[Array, Array, Array, Array] | None:
     return (found[0], found[1], found[2], found[3]) if len(found) == 4 else None
 
 
-def _ndarrays(tree: Tree, _: Node) -> Array:
+def _ndarrays(tree: Tree, node: Node) -> Array:
+    if (node.kind is not Kind.LIST and not is_ndarray(node)) or inner_axes(node)[0]:
+        # `to_ndarrays` would take the items for the cells if they are objects, as strings can be.
+        rows = np.atleast_1d(NumpyConverter(False, {}).convert(plan.build(tree)))
+        return objects((rows[at, ...] for at in range(tree.length)), tree.length)
     if tree.length and (plain := _plain_records(tree)):
         ranks, dimensions, offsets, data = np.diff(plain[0]), *plain[1:]
         if tree.length == 1 and math.prod(shape := dimensions.tolist()) == len(data):

@@ -14,12 +14,14 @@ from awkzarr._errors import ConflictError, StaleDatasetError
 from awkzarr._format.array import MAX_CONSTANT_BYTES
 from awkzarr._format.manifest import Manifest, PartEntry, Patch, RowSet, apply
 from awkzarr._maintain.editing import AddPatches
+from awkzarr._maintain.following import keeps_rows
 from awkzarr._maintain.layers import Merge, merge_patches, write_row_set
 from awkzarr._nodes import grids, plan
 from awkzarr._nodes.base import MAX_LENGTH, DType, Layout, Tree
 from awkzarr._nodes.forms import split
+from awkzarr._nodes.indexed import Indexed
 from awkzarr._nodes.lists import Regular
-from awkzarr._numpy import dtypes, layouts
+from awkzarr._numpy import dtypes
 from awkzarr._numpy.ndarrays import from_ndarrays, to_ndarrays
 from awkzarr._progress import SILENT
 from awkzarr._ranges import Array, Ranges
@@ -37,6 +39,12 @@ _WAITING_BYTES = 32 << 20
 _CELL_BYTES = 256
 
 
+def _as_scalar(tree: Tree) -> Tree:
+    """The one cell of a grid without axes."""
+    node = tree.node.replace(parameters=tree.node.parameters | {dtypes.SCALAR: True})
+    return Tree(node, tree.length, tree.buffers, tree.children)
+
+
 def create(
     location: Location, mode: Mode, shape: tuple[int, ...], dtype: DType, options: WriteOptions
 ) -> Snapshot:
@@ -45,14 +53,17 @@ def create(
         raise ValueError(f"a grid can have at most {MAX_LENGTH:,} cells")
     length, unit = shape[0] if shape else 1, math.prod(shape[1:])
     rows_per_part = max(MAX_CONSTANT_BYTES // 8 // max(unit, 1), 1)
-    no_cells, trees = from_ndarrays([], dtype, "any").layout, []
+    no_cells, trees = split(from_ndarrays([], dtype, "any").layout), []
+    optional = Indexed(option=True, children=(no_cells.node,))
     for first in range(0, length or 1, rows_per_part):
         count = min(rows_per_part, length - first)
-        index = ak.index.Index64(np.broadcast_to(np.int64(-1), count * unit))
-        layout = layouts.regular(
-            ak.contents.IndexedOptionArray(index, no_cells), (count, *shape[1:])
-        )
-        trees.append(split(layout if shape else layout.with_parameter(dtypes.SCALAR, True)))
+        # This index takes no memory. Awkward would copy it, so the tree is made without a layout.
+        index = np.broadcast_to(np.int64(-1), count * unit)
+        tree = Tree(optional, len(index), [index], [no_cells])
+        for axis in range(len(shape) - 1, 0, -1):
+            lists = Regular(size=shape[axis], children=(tree.node,))
+            tree = Tree(lists, count * math.prod(shape[1:axis]), (), [tree])
+        trees.append(tree if shape else _as_scalar(tree))
     with begin_write(location, mode) as transaction:
         joining = new_rows.start_joining(transaction, mode, evolve=False).with_rows(trees)
         settings = new_rows.settings_for(transaction, options, joining.node)
@@ -82,13 +93,17 @@ def _cells_layout(cells: Array, grid: Grid) -> Layout:
 
 
 class Assignments:
-    """Cells on their way into one commit. They go to their positions in the grid as it then is."""
+    """Cells on their way into one commit.
+
+    They are named by their positions, so a commit that may move rows meanwhile is a conflict.
+    """
 
     def __init__(self, snapshot: Snapshot, grid: Grid, options: WriteOptions) -> None:
         self._grid, self._options = grid, options
         self._transaction = begin_change(snapshot.store, snapshot.state)
-        self._snapshot = snapshot.at(self._transaction.state)
-        self._joining = Joining.start(snapshot.store, self._snapshot.state, evolve=True)
+        #: The latest state in which the positions are known to name the same cells.
+        self._snapshot = snapshot
+        self._joining = Joining.start(snapshot.store, snapshot.state, evolve=True)
         #: The ordered positions of each patch that is written, and its values.
         self._written: list[tuple[Ranges, PartEntry]] = []
         self._row_sets: dict[tuple[int, tuple[RowSet, ...]], RowSet] = {}
@@ -96,9 +111,25 @@ class Assignments:
         self.waiting: dict[int, Array | None] = {}
         self._waiting_bytes = 0
 
+    def follow(self, state: Manifest) -> None:
+        """Go on to a later state, or raise `ConflictError`. An earlier one is passed over."""
+        known = self._snapshot
+        if state.commit <= known.state.commit:
+            return
+        if not (
+            keeps_rows(known.store, known.state, state)
+            and grids.has_grid(state.node, self._grid.inner)
+        ):
+            raise ConflictError(
+                f"{known.name}: a later commit has deleted rows, or replaced or reshaped the grid. "
+                "Nothing was assigned; assign the cells again."
+            )
+        self._snapshot = known.at(state)
+
     def hold(self, positions: Ranges, cells: Array) -> None:
         """Check some cells now, and keep a copy of them to write later."""
         checked = from_ndarrays(cells, self._grid.dtype, "any")
+        self._grid.check_items(split(checked.layout).node)
         self.waiting.update(zip(positions.indices.tolist(), to_ndarrays(checked), strict=True))
         self._waiting_bytes += checked.nbytes + _CELL_BYTES * positions.count
         if self._waiting_bytes > _WAITING_BYTES:
@@ -115,26 +146,28 @@ class Assignments:
         if not positions.ordered:
             ordered, last = np.unique(positions.indices[::-1], return_index=True)
             positions, cells = Ranges.at(ordered), cells[::-1][last]
-        tree, transaction = self._rows(split(_cells_layout(cells, self._grid))), self._transaction
-        joining = new_rows.joined(transaction, "a", self._joining, [tree])
+        grid, transaction = self._grid, self._transaction
+        tree = split(_cells_layout(cells, grid))
+        grid.check_items(tree.node)
+        tree = grids.as_patch(plan.take(tree, tree.all().rows), grid.inner)
+        tree = tree if grid.shape else _as_scalar(tree)
+
+        def joined(state: Manifest | None) -> Joining:
+            self.follow(existing(state))
+            rows = grids.in_grid(tree, grid.inner)
+            return self._joining.rebased(self._snapshot.state).with_rows([rows])
+
+        joining = transaction.with_state(joined)
         settings = new_rows.settings_for(transaction, self._options, joining.node)
         part = transaction.write(tree, settings, SILENT)
         # What was written stands in for the cells, so that they need not stay in memory.
-        stored = joining.new[-1]._replace(tree=part.own_tree)
+        stored = joining.new[-1]._replace(tree=grids.in_grid(part.own_tree, grid.inner))
         self._joining = dataclasses.replace(joining, new=(*joining.new[:-1], stored))
         self._written.append((positions, part.entry))
 
-    def _rows(self, cells: Tree) -> Tree:
-        tree = grids.in_rows(plan.take(cells, cells.all().rows), self._grid.inner)
-        if not self._grid.shape:
-            tree.node = tree.node.replace(parameters=tree.node.parameters | {dtypes.SCALAR: True})
-        return tree
-
     def _patches(self, state: Manifest) -> Sequence[Patch]:
-        grid, snapshot = self._grid, self._snapshot.at(state)
-        length = grid.shape[0] if grid.shape else 1
-        if state.length < length or not grids.has_grid(state.node, grid.inner):
-            raise ConflictError(f"{snapshot.name}: its shape has changed. Nothing was assigned.")
+        self.follow(state)
+        grid, snapshot = self._grid, self._snapshot
         deletions, patches = state.edits.deletions, []
         for number, (positions, values) in enumerate(self._written):
             if (number, deletions) not in self._row_sets:
@@ -146,6 +179,7 @@ class Assignments:
 
     def so_far(self, latest: Snapshot) -> Snapshot:
         """The dataset with the patches that are written, as if they were committed now."""
+        self.follow(latest.state)
         if not self._written:
             return latest
         commit = AddPatches(self._patches, self._joining, Merge()).commit_for(latest.state)

@@ -11,7 +11,9 @@ from awkzarr._format.array import CONSTANT, MAX_CONSTANT_BYTES, ArrayRecord, is_
 from awkzarr._format.malformed import Malformed
 from awkzarr._format.manifest import Contents, PartEntry
 from awkzarr._format.part import NodeRecord, PartDocument, PartRecord
+from awkzarr._nodes import grids
 from awkzarr._nodes.base import PLAIN, DType, FormMapping, Node, Tree
+from awkzarr._nodes.forms import same_form
 from awkzarr._nodes.inference import infer
 from awkzarr._nodes.mapping import mapped
 from awkzarr._nodes.matching import fits
@@ -137,14 +139,18 @@ class StoredPart:
         record: PartRecord,
         node: Node,
         mapping: FormMapping = PLAIN,
+        grid: Sequence[int] = (),
     ) -> None:
+        """`grid` is that of the patch of cells whose values it holds."""
         self.entry, self.record, self._buffers = entry, record, _Buffers(origin, record)
         #: Its own form, and the mapping from that to the form of its dataset.
         self.node, self.mapping = node, mapping
         #: Its values in its own form, and the same for `assemble` to read in the dataset's.
         with self._buffers.parsing():
             self.own_tree = StoredTree(self._buffers, node, record.nodes)
-        self.tree = mapped(self.own_tree, mapping)
+        #: `own_tree`, as rows that can join the dataset's. Only a patch of cells differs.
+        self.rows_tree = grids.in_grid(self.own_tree, grid)
+        self.tree = mapped(self.rows_tree, mapping)
 
     @property
     def name(self) -> str:
@@ -189,7 +195,8 @@ def parse(
             raise Malformed("it is not the record that the manifest lists")
         node, mapping = _form_in(dataset, record) if dataset else (record.form.node, PLAIN)
     origin = Origin(store, entry.name, zarr_format, cache or Cache())
-    return StoredPart(origin, entry, record, node, mapping)
+    patch = dataset.cell_patches.get(entry.name) if dataset else None
+    return StoredPart(origin, entry, record, node, mapping, patch.grid if patch else ())
 
 
 def _form_in(dataset: Contents, record: PartRecord) -> tuple[Node, FormMapping]:
@@ -197,14 +204,16 @@ def _form_in(dataset: Contents, record: PartRecord) -> tuple[Node, FormMapping]:
     mapping = dataset.stored_mapping(record.name)
     if not mapping and record.has_form(dataset.form):
         return dataset.node, PLAIN
-    node = record.form.node
+    node = own = record.form.node
+    if (patch := dataset.cell_patches.get(record.name)) and record.nodes.length == patch.rows.count:
+        node = grids.form_in_grid(own, patch.grid)
     if mapping is None:
-        mapping = infer(dataset.node, node)
+        mapping = PLAIN if patch and same_form(node, dataset.node) else infer(dataset.node, node)
     elif not fits(dataset.node, node, mapping):
         mapping = None
     if mapping is None:
         raise Malformed("its form does not fit the dataset's")
-    return node, mapping
+    return own, mapping
 
 
 def load(

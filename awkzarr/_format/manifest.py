@@ -59,12 +59,17 @@ class Patch(msgspec.Struct, frozen=True, omit_defaults=True):
     rows: RowSet
     values: PartEntry
     #: If it is not empty, each row is a grid of this shape, and `rows` counts cells in C order. The
-    #: values are then the first cells of the part.
+    #: values are then the first cells of the part, whose rows are such grids or have one cell each.
     grid: tuple[Annotated[int, msgspec.Meta(ge=1, le=MAX_LENGTH)], ...] = ()
 
     @property
     def cells_per_row(self) -> int:
         return math.prod(self.grid)
+
+    @property
+    def filled_rows(self) -> int:
+        """How many of the dataset's rows its values would take up."""
+        return -(-self.rows.count // self.cells_per_row)
 
 
 class Edits(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -144,6 +149,11 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         """The parts that hold rows: its own, and then those of its patches."""
         return (*self.parts, *(patch.values for patch in self.edits.patches))
 
+    @cached_property
+    def cell_patches(self) -> dict[str, Patch]:
+        """Its patches of cells, by the names of their values."""
+        return {patch.values.name: patch for patch in self.edits.patches if patch.grid}
+
     @property
     def bundles(self) -> bool:
         """Whether new parts are bundled unless their writer says otherwise."""
@@ -183,7 +193,7 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         """Raise `Malformed` unless it makes sense."""
         self.attrs.decoded(), self.decoded_fill_values()
         names, edits = self.part_names(), self.edits
-        if any(-(-one.rows.count // one.cells_per_row) != one.values.rows for one in edits.patches):
+        if any(one.values.rows not in (one.rows.count, one.filled_rows) for one in edits.patches):
             raise Malformed("a patch does not have a value for each of its rows")
         if any(
             not has_grid(self.node, p.grid) or p.grid not in ((), edits.grid) for p in edits.patches

@@ -59,13 +59,17 @@ class AddPatches:
 
     patches_in: Callable[[Manifest], Sequence[Patch]]
     joining: Joining
+    #: Of patches in `joining.base`.
     merge: Merge[Patch]
 
     def commit_for(self, state: Manifest | None) -> Commit:
         own = self.patches_in(state := existing(state))
         joining, patches = self.joining.rebased(state), state.edits.patches
-        # The merged patch has no mapping, and so needs the very form that it was written in.
-        if not joining.changes_form and state.form == existing(self.joining.base).form:
+        base = existing(self.joining.base)
+        # The merged patch has no mapping, and so needs the very form that it was written in. It
+        # also leaves out the rows that were deleted then, which a restore may have brought back.
+        is_same = state.form == base.form and state.edits.deletions == base.edits.deletions
+        if is_same and not joining.changes_form:
             patches = self.merge.applied_to(patches)
         return Commit(
             action=UPDATE,

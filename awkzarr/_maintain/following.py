@@ -8,6 +8,18 @@ from awkzarr._log import records
 from awkzarr._ranges import Ranges
 from awkzarr._read.edits import load_row_sets
 from awkzarr._read.snapshot import Snapshot
+from awkzarr._stores.store import Store
+
+
+def keeps_rows(store: Store, before: Manifest, after: Manifest) -> bool:
+    """Whether each row of a state has the same number and the same fields in a later one."""
+    has_parts = bool(before.parts) and after.parts[: len(before.parts)] == before.parts
+    if has_parts and after.edits.deletions == before.edits.deletions:
+        return True
+    return not any(
+        commit.contents or commit.action == DELETE or (commit.form and commit.replace)
+        for commit in records.history(store, after, after=before.head)
+    )
 
 
 class Target(NamedTuple):

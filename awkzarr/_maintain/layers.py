@@ -93,6 +93,6 @@ def merge_patches(transaction: Transaction, snapshot: Snapshot, settings: Settin
     if not shown.count:
         return Merge(layers[-count:])
     cells = read_cells(View(snapshot), len(grid), unit, shown)
-    values = transaction.write(grids.in_rows(cells, grid), settings, SILENT)
+    values = transaction.write(grids.as_patch(cells, grid), settings, SILENT)
     patch = Patch(write_row_set(transaction, base.pick(shown)), values.entry, grid)
     return Merge(layers[-count:], (patch,))

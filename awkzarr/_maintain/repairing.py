@@ -13,9 +13,9 @@ from awkzarr._errors import CorruptDataError, Damage, FormatVersionError, TypeMi
 from awkzarr._format import documents
 from awkzarr._format.encoded import EncodedForm
 from awkzarr._format.manifest import (
-    NO_EDITS,
     Commit,
     Contents,
+    Edits,
     Manifest,
     PartEntry,
     PartMapping,
@@ -27,6 +27,7 @@ from awkzarr._format.names import PART_NAME
 from awkzarr._log import records, root, salvage
 from awkzarr._log.timeline import Timeline
 from awkzarr._maintain.repairing_edits import KeptEdits
+from awkzarr._nodes import grids
 from awkzarr._stores import groups
 from awkzarr._stores.store import Store
 from awkzarr._write.batch import NO_HEADER
@@ -110,7 +111,7 @@ class _Survey:
         self.damage = [*self.log.record_damage, *salvaged.damage]
         if state is None and not self.damage:
             self.damage.append(Damage(records.key_of(0), "it is missing"))
-        #: The parts that hold rows and can be kept, as if the patches among them were appends.
+        #: The parts that hold rows and can be kept, as if patches of whole rows were appends.
         self.contents = salvage.empty_contents()
         if state is not None:
             self.contents = self._contents(state, salvaged.sure)
@@ -159,7 +160,8 @@ class _Survey:
         joining, joined = Joining.start(self._store, base, evolve=True), []
         for part in later:
             with suppress(TypeMismatchError):
-                joining = joining.with_rows([part.own_tree])
+                grid = state.edits.grid if part.name in state.cell_patches else ()
+                joining = joining.with_rows([grids.in_grid(part.own_tree, grid)])
                 joined.append(part)
         mappings = joining.mappings([part.name for part in joined])
         if base and not joining.changes_form:
@@ -207,7 +209,7 @@ class _Survey:
     def _missing_chunks(self) -> Iterable[Damage]:
         """A repair cannot mend these. Their parts stay, for the sake of their other chunks."""
         sizes = self._store.sizes("parts")
-        for entry in self.contents.parts:
+        for entry in self.contents.value_parts:
             arrays = self._parts.whole[entry.name].arrays()
             lacking = sum(
                 sizes.get(array.key(number, 3)) != size
@@ -229,7 +231,7 @@ class _Survey:
         return RepairReport(
             found=found,
             rows=self.edits.length,
-            parts=len(self.contents.parts),
+            parts=len(self.contents.value_parts),
             unplaced=tuple(unplaced),
             recoverable=tuple(receipts),
             needs_apply=bool(self.log.root_damage or missing or self.damage),
@@ -242,22 +244,31 @@ def _with_only(state: Manifest, kept: list[StoredPart]) -> Manifest:
         msgspec.structs.replace(one, parts=tuple(name for name in one.parts if name in names))
         for one in state.mappings
     )
-    entries = tuple(part.entry for part in kept)
-    return msgspec.structs.replace(state, parts=entries, mappings=mappings, edits=NO_EDITS)
+    entries, edits = _rows_and_cells(state, kept)
+    return msgspec.structs.replace(state, parts=entries, mappings=mappings, edits=edits)
+
+
+def _rows_and_cells(state: Manifest, kept: list[StoredPart]) -> tuple[tuple[PartEntry, ...], Edits]:
+    """A patch of cells must stay one, as its part does not have the form of rows."""
+    patches = state.cell_patches
+    entries = tuple(part.entry for part in kept if part.name not in patches)
+    return entries, Edits(patches=tuple(patches[one.name] for one in kept if one.name in patches))
 
 
 def _with_parts(
     state: Manifest, form: EncodedForm, kept: list[StoredPart], mappings: tuple[PartMapping, ...]
 ) -> Contents:
-    length = sum(part.entry.rows for part in kept)
+    entries, edits = _rows_and_cells(state, kept)
+    length = sum(entry.rows for entry in entries)
     return Contents(
         form=form,
         length=length,
         record=state.record and length == 1,
         attrs=state.attrs,
         fill_values=state.fill_values,
-        parts=tuple(part.entry for part in kept),
+        parts=entries,
         mappings=mappings,
+        edits=edits,
     )
 
 

@@ -26,7 +26,9 @@ def _stretches(sizes: list[int], chosen: list[bool]) -> Ranges:
 
 
 class KeptEdits:
-    """`kept` has those of the old state's `value_parts` that can stay, all as plain parts.
+    """`kept` has those of the old state's `value_parts` that can stay.
+
+    Patches of whole rows are plain parts there.
 
     A row whose patch is lost is deleted, so that its outdated values do not pass for its own.
     """
@@ -34,7 +36,7 @@ class KeptEdits:
     def __init__(self, store: Store, old: Contents, kept: Contents) -> None:
         self._store, self._old, self._kept = store, old, kept
         self.damage: list[Damage] = []
-        names, edits = {part.name for part in kept.parts}, old.edits
+        names, edits = {part.name for part in kept.value_parts}, old.edits
         self.parts = tuple(part for part in old.parts if part.name in names)
         #: The base rows that stay, by their old numbers.
         self._base = _stretches([p.rows for p in old.parts], [p.name in names for p in old.parts])
@@ -86,7 +88,7 @@ class KeptEdits:
                 cells = plan.run(grids.cells_of(kept.node, [part.tree.all()], len(patch.grid)))
                 node = grids.cell_form(kept.node, len(patch.grid))
                 tree = plan.run(plan.assemble(node, grids.picked(cells, left)), ChunkReader())
-                tree = grids.in_rows(tree, patch.grid)
+                tree = grids.as_patch(tree, patch.grid)
                 settings = WriteOptions().settings(kept.node, 3, self._store.name)
                 values = transaction.write(tree, settings, SILENT).entry
             if left.count:

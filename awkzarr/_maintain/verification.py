@@ -153,7 +153,8 @@ class _Verifier:
     def values(self) -> None:
         snapshot, known = self._snapshot, set(self.damage)
         for entry, first in zip(snapshot.state.value_parts, snapshot.bounds.tolist(), strict=False):
-            self.part(entry, first, snapshot.state)
+            has_rows = entry.name not in snapshot.state.cell_patches
+            self.part(entry, first if has_rows else snapshot.stored_length, snapshot.state)
         for key in self.damage.keys() - known if snapshot.state.edits else ():
             stored, found = self.damage[key].rows, range(snapshot.length)
             with suppress(CorruptDataError):

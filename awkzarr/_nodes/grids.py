@@ -7,7 +7,6 @@ import numpy as np
 
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import FormMapping, Kind, Node, Piece, Plan, Tree
-from awkzarr._nodes.forms import split, to_form
 from awkzarr._nodes.lists import Regular
 from awkzarr._nodes.mapping import mapped_on
 from awkzarr._ranges import Ranges, offsets_from, shares
@@ -49,14 +48,31 @@ def cells_of(node: Node, pieces: list[Piece], levels: int) -> Plan[list[Piece]]:
     return pieces
 
 
-def in_rows(cells: Tree, grid: Sequence[int]) -> Tree:
-    """Cells in memory as rows of a grid's shape. Blank cells fill the last row."""
-    rows = -(-cells.length // math.prod(grid))
-    if lacking := rows * math.prod(grid) - cells.length:
-        blank = split(to_form(cells.node).length_one_array())
-        filler = Piece(blank, Ranges.at(np.zeros(lacking, np.int64)))
-        cells = plan.run(plan.assemble(cells.node, [cells.all(), filler]))
-    return _around(cells, grid)
+def as_patch(cells: Tree, grid: Sequence[int]) -> Tree:
+    """Cells as a patch stores them: one in each row, inside a list of size 1 for each axis.
+
+    So the part costs the same however many cells a row of the grid has.
+    """
+    return _around(cells, [1] * len(grid))
+
+
+def in_grid(patch: Tree, grid: Sequence[int]) -> Tree:
+    """A patch's tree with the sizes of its dataset's rows, so that its form can join theirs.
+
+    The last row may lack cells, so only those that the patch names can be read from it.
+    """
+    if not grid or not has_grid(patch.node, [1] * len(grid)):
+        return patch
+    below = in_grid(patch.child(0), grid[1:])
+    node = patch.node.replace(size=grid[0], children=(below.node,))
+    return Tree(node, -(-below.length // grid[0]), (), [below])
+
+
+def form_in_grid(node: Node, grid: Sequence[int]) -> Node:
+    """The form that `in_grid` gives."""
+    if not grid or not has_grid(node, [1] * len(grid)):
+        return node
+    return node.replace(size=grid[0], children=(form_in_grid(node.content, grid[1:]),))
 
 
 def _around(cells: Tree, grid: Sequence[int]) -> Tree:

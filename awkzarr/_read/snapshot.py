@@ -66,7 +66,8 @@ class Snapshot(Source):
     @cached_property
     def bounds(self) -> Ints:
         """The stored position of the first row of each of `state.value_parts`, and the end."""
-        return offsets_from(np.array([part.rows for part in self.state.value_parts], np.int64))
+        patched = (patch.filled_rows for patch in self.state.edits.patches)
+        return offsets_from(np.array([*(one.rows for one in self.state.parts), *patched], np.int64))
 
     @property
     def stored_length(self) -> int:

@@ -141,7 +141,7 @@ class Joining:
         if self.base is None:
             return []
         assert self.base_parts is not None
-        rows = (MappedRows(part.own_tree, part.mapping) for part in self.base_parts)
+        rows = (MappedRows(part.rows_tree, part.mapping) for part in self.base_parts)
         return [one.moved(self.base.node, self.from_base) for one in rows]
 
     def _may_overflow(self) -> bool:

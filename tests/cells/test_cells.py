@@ -3,6 +3,7 @@
 import multiprocessing
 import pickle
 import shutil
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import awkward as ak
@@ -147,6 +148,35 @@ def test_creating_writes_no_cells(store, monkeypatch):
     assert (z[1999, -1], len(z), z.ndim, z.size) == (None, 2000, 2, 2_000_000)
 
 
+def peak_memory(function):
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("shape", [(5000, 4000), (2, 10_000_000)])
+def test_memory_follows_the_cells_assigned_and_not_the_grid(store, shape):
+    assert peak_memory(lambda: open_cells(store, "w-", shape=shape, dtype="f4")) < 16 << 20
+    z, before = open_cells(store, "r+"), files(store)
+
+    def assign():
+        # So many that their patches are merged.
+        for n in range(20):
+            z[1, 7 * n] = [n]
+
+    assert peak_memory(assign) < 2 << 20
+    assert max(len(data) for key, data in files(store).items() if key not in before) < 10_000
+    assert [one.item() for one in z[1, :140:7]] == list(range(20))
+
+
+def test_a_shape_may_be_an_array(store):
+    assert open_cells(store, "w-", shape=np.array([2, 3]), dtype="f4").shape == (2, 3)
+    assert open_cells(store, "w", shape=np.array(2), dtype="f4").shape == (2,)
+
+
 def test_the_modes_are_those_of_zarr(z, store):
     with pytest.raises(FileExistsError):
         open_cells(store, "w-", shape=1, dtype="f4")
@@ -168,6 +198,7 @@ def test_the_modes_are_those_of_zarr(z, store):
     "value",
     [
         np.array(["ab", "é"]),
+        np.array([["ab", "é"], ["", "c"]], "T"),
         np.array([(1, [2.5, 3])], [("a", "u1"), ("b", "f4", 2)]),
         np.array([[1, 2]], ">i4"),
         np.array("2024-03-01", "M8[D]"),
@@ -181,6 +212,53 @@ def test_any_dtype(store, value):
     for found in (z[0, 1], z[0][1], z.crop((0, 1), ...)):
         assert (found.dtype, repr(found.tolist())) == (z.dtype, repr(value.tolist()))
     assert z.dtype == value.dtype
+
+
+def test_str_is_text_of_any_length_and_bytes_need_a_width(store):
+    for dtype, message in ((bytes, "width"), (object, "not object")):
+        with pytest.raises(TypeError, match=message):
+            open_cells(store, "w-", shape=2, dtype=dtype)
+    open_cells(store, "w-", shape=2, dtype=str)[0] = [["a", "a long one"]]
+    z = open_cells(store, "a", shape=2, dtype=str)
+    assert spelled(z[0]) == spelled(np.array([["a", "a long one"]], "T"))
+
+
+TEXT = [[["a", "bc"], ["d", "é"]], [["e", "f"], ["", "g"]]]
+
+
+@pytest.mark.parametrize("dtype", [object, "U2", "T"])
+@pytest.mark.parametrize("layout", ["dense", "flat", "lists", "records"])
+def test_arrays_of_strings_as_cells(store, layout, dtype):
+    rows = np.array(TEXT[0] if layout == "flat" else TEXT, dtype)
+    model = list(rows)
+    if layout in ("lists", "records"):
+        rows = awkzarr.from_ndarrays(model, shapes="any" if layout == "records" else "infer")
+    ak.to_zarr(rows, store)
+    z = open_cells(store, "r+")
+
+    def check():
+        assert z[:].shape == (2,)
+        for at, one in enumerate(model):
+            for found in (z[at], z[:][at], z.crop(at, ...)):
+                assert (found.dtype, found.tolist()) == (one.dtype, one.tolist())
+
+    check()
+    z[0] = model[0] = model[1]
+    check()
+    with z.transaction():
+        z[1] = model[1] = np.array([["x", "y", "z"]], dtype)
+        check()
+        with pytest.raises(ValueError, match="fit"):
+            z[1] = [1, 2]
+    with pytest.raises(ValueError, match="fit"):
+        z[1] = [1, 2]
+    check()
+
+
+def test_one_masked_cell_makes_all_cells_masked_arrays(z):
+    z[0, 0] = np.ma.masked_equal([1, 2], 2)
+    assert z[0, 0].tolist() == [1, None]
+    assert z[1, 2].mask.tolist() == [[False, False]] * 2
 
 
 @pytest.mark.parametrize(
@@ -292,6 +370,32 @@ def test_a_repair_keeps_the_cells_of_the_rows_that_are_left(z, store):
     assert spelled(open_cells(store)[0, :2]) == spelled(objects([None, np.float32([8])], 2))
 
 
+def test_a_repair_keeps_some_cells_of_a_patch_whose_form_differs(store):
+    ak.to_zarr(tile(0, 0, 2), store)
+    ak.to_zarr(tile(2, 0, 2), store, mode="a")
+    open_cells(store, "r+")[1:, 1] = [[7], [8], [9]]
+    shutil.rmtree(store / "parts" / document(store)["parts"][0][0])
+    awkzarr.repair(store, apply=True)
+    assert [one.tolist() for one in open_cells(store)[:, 1]] == [[8], [9]]
+    assert spelled(open_cells(store)[:, 0]) == spelled(tile(2, 0, 2)[:, 0])
+
+
+def test_patches_of_cells_go_through_a_renaming_and_into_a_summary(store):
+    z = open_cells(store, "w-", shape=(2, 3), dtype=[("a", "i4"), ("b", "f4")])
+    z[1, :2] = [[(1, 2.5)], [(3, 4.5)]]
+    assert "1 deleted or replaced" in repr(awkzarr.rename_fields(store, {"data.a": "c"}))
+    assert (z[1, 1]["c"].tolist(), z[1, 2], z.dataset.verify().rows) == ([3], None, 2)
+
+
+def test_to_zarr_copies_a_grid(z, store):
+    z.attrs["unit"] = "nm"
+    ds = awkzarr.to_zarr(z, other := store.with_name("other"))
+    assert (ds.type, dict(ds.attrs)) == (z.dataset.type, {"unit": "nm"})
+    assert spelled(open_cells(other)[:]) == spelled(z[:])
+    ds = awkzarr.to_zarr({"peaks": z, "n": [1, 2, 3]}, other, mode="w")
+    assert spelled(open_cells(ds["peaks"])[:]) == spelled(z[:])
+
+
 def test_an_assignment_to_a_dataset_says_what_to_use(z):
     with pytest.raises(TypeError, match=r"open_cells.*update_rows"):
         z.dataset[0, 0] = [1]
@@ -330,7 +434,8 @@ def test_threads_assign_to_cells_of_one_row(store):
 def test_dask_stores_and_reads_a_grid(store, scheduler):
     cells, z = tile(0, 0, 6), open_cells(store, "w-", shape=(6, 6), dtype="f4")
     da.store(da.from_array(cells, chunks=(2, 3)), z, lock=False, scheduler=scheduler)
-    lazy = da.from_array(z, chunks=4, meta=np.empty((0, 0), object))
+    lazy = da.from_array(z, chunks=4).astype(object)
+    assert lazy.dtype == object
     assert spelled(lazy[1:].compute(scheduler=scheduler)) == spelled(cells[1:])
 
 
@@ -368,5 +473,19 @@ def test_the_idioms_of_zarr_2_have_their_counterparts(store):
     cells, z = tile(0, 0, 4), open_cells(store, "w", shape=(4, 4), dtype="f4")
     z[:] = cells
     assert spelled(z[np.ix_([0, 3], [1, 2])]) == spelled(cells[[0, 3]][:, [1, 2]])
-    awkzarr.to_zarr(awkzarr.from_ndarrays(more := tile(4, 0, 4), shapes="any"), store, mode="a")
-    assert spelled(z[:]) == spelled(np.concatenate([cells, more]))
+
+
+@pytest.mark.parametrize("assigned", [False, True])
+@pytest.mark.parametrize("kind", ["empty", "lists", "records", "dense"])
+def test_the_recipe_for_appending_rows(store, kind, assigned):
+    random = np.random.default_rng(0)
+    z, model = _begin(kind, store, (2, 3), random)
+    if assigned:
+        z[:1] = model[:1] = model[1:]
+    for make in (lambda: np.ones((1, 2), int), lambda: cell(random), lambda: None):
+        rows = objects((make() for _ in range(2 * model[0:1].size)), (2, *model.shape[1:]))
+        new = awkzarr.from_ndarrays(rows, z.dtype, shapes="any")
+        awkzarr.to_zarr(new, store, mode="a", evolve=True)
+        model = np.concatenate([model, awkzarr.to_ndarrays(new)])
+        assert spelled(z[:]) == spelled(model)
+    assert z.dtype == "i2"
