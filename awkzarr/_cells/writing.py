@@ -16,7 +16,7 @@ from awkzarr._format.manifest import Manifest, PartEntry, Patch, RowSet, apply
 from awkzarr._maintain.editing import AddPatches
 from awkzarr._maintain.following import keeps_rows
 from awkzarr._maintain.layers import Merge, merge_patches, write_row_set
-from awkzarr._nodes import grids, plan
+from awkzarr._nodes import grids
 from awkzarr._nodes.base import MAX_LENGTH, DType, Layout, Tree
 from awkzarr._nodes.forms import split
 from awkzarr._nodes.indexed import Indexed
@@ -37,6 +37,9 @@ from awkzarr._write.options import WriteOptions
 # A transaction writes a patch once its cells take so much, counting this for each cell besides.
 _WAITING_BYTES = 32 << 20
 _CELL_BYTES = 256
+# Up to so many patches, listing them in each commit costs less than merging them would. Writers
+# that fill a grid side by side would also each merge the same ones.
+_UNMERGED_PATCHES = 100
 
 
 def _as_scalar(tree: Tree) -> Tree:
@@ -92,6 +95,19 @@ def _cells_layout(cells: Array, grid: Grid) -> Layout:
     return from_ndarrays(cells, grid.dtype, "any").layout
 
 
+def _checked_copies(cells: Array, grid: Grid) -> tuple[list[Array | None], int]:
+    """The cells in the grid's dtype, sharing no memory with those given, and their bytes."""
+    given, dtype = cells.tolist(), grid.dtype
+    if dtype.kind in "biufc" and all(
+        type(one) is np.ndarray and one.dtype == dtype for one in given
+    ):
+        # Nothing can be wrong with these, and converting them takes several times as long.
+        return [one.copy() for one in given], sum(one.nbytes for one in given)
+    checked = from_ndarrays(cells, dtype, "any")
+    grid.check_items(split(checked.layout).node)
+    return to_ndarrays(checked).tolist(), checked.nbytes
+
+
 class Assignments:
     """Cells on their way into one commit.
 
@@ -128,10 +144,9 @@ class Assignments:
 
     def hold(self, positions: Ranges, cells: Array) -> None:
         """Check some cells now, and keep a copy of them to write later."""
-        checked = from_ndarrays(cells, self._grid.dtype, "any")
-        self._grid.check_items(split(checked.layout).node)
-        self.waiting.update(zip(positions.indices.tolist(), to_ndarrays(checked), strict=True))
-        self._waiting_bytes += checked.nbytes + _CELL_BYTES * positions.count
+        copies, size = _checked_copies(cells, self._grid)
+        self.waiting.update(zip(positions.indices.tolist(), copies, strict=True))
+        self._waiting_bytes += size + _CELL_BYTES * positions.count
         if self._waiting_bytes > _WAITING_BYTES:
             self._write_waiting()
 
@@ -149,7 +164,7 @@ class Assignments:
         grid, transaction = self._grid, self._transaction
         tree = split(_cells_layout(cells, grid))
         grid.check_items(tree.node)
-        tree = grids.as_patch(plan.take(tree, tree.all().rows), grid.inner)
+        tree = grids.as_patch(tree, grid.inner)
         tree = tree if grid.shape else _as_scalar(tree)
 
         def joined(state: Manifest | None) -> Joining:
@@ -191,7 +206,8 @@ class Assignments:
             if not self._written:
                 return self._snapshot
             snapshot, merge = self._snapshot.at(existing(self._joining.base)), Merge[Patch]()
-            if not self._joining.changes_form:
+            has_many = len(snapshot.state.edits.patches) > _UNMERGED_PATCHES
+            if has_many and not self._joining.changes_form:
                 settings = new_rows.settings_for(transaction, self._options, snapshot.node)
                 # The patches may have been compacted and vacuumed meanwhile.
                 with suppress(StaleDatasetError):

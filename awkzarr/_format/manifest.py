@@ -195,9 +195,8 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         names, edits = self.part_names(), self.edits
         if any(one.values.rows not in (one.rows.count, one.filled_rows) for one in edits.patches):
             raise Malformed("a patch does not have a value for each of its rows")
-        if any(
-            not has_grid(self.node, p.grid) or p.grid not in ((), edits.grid) for p in edits.patches
-        ):
+        grid = edits.grid
+        if not has_grid(self.node, grid) or any(p.grid not in ((), grid) for p in edits.patches):
             raise Malformed("a patch has cells that its rows do not have")
         if self.length != sum(part.rows for part in self.parts) - edits.deleted:
             raise Malformed("its length is not that of its parts")

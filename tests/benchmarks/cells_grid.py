@@ -9,8 +9,10 @@ Making the tiles and importing the library are not timed.
 import importlib
 import json
 import multiprocessing
+import shutil
 import sys
 import time
+from contextlib import nullcontext
 
 import numcodecs
 import numpy as np
@@ -33,10 +35,11 @@ def opened(mode):
     return LIBRARY.open(STORE, mode, **layout, object_codec=numcodecs.VLenArray("f4"))
 
 
-def fill(corners):
+def fill(corners, together):
     z = opened("r+")
-    for i, j in corners:
-        z[i : i + TILE, j : j + TILE] = CELLS[i : i + TILE, j : j + TILE]
+    with z.transaction() if together and NAME == "awkzarr" else nullcontext():
+        for i, j in corners:
+            z[i : i + TILE, j : j + TILE] = CELLS[i : i + TILE, j : j + TILE]
 
 
 def timed(function, *args):
@@ -45,15 +48,18 @@ def timed(function, *args):
     return time.perf_counter() - start, result
 
 
-def fill_all():
+def fill_all(together):
     corners = RANDOM.permutation(np.mgrid[:SIDE:TILE, :SIDE:TILE].reshape(2, -1).T)
     opened("w-")
     with multiprocessing.get_context("fork").Pool(WORKERS) as pool:
-        pool.map(fill, np.split(corners, WORKERS))
+        pool.starmap(fill, [(some, together) for some in np.split(corners, WORKERS)])
 
 
 def main():
-    times = {"fill": timed(fill_all)[0]}
+    times = {"fill, a transaction for each process": timed(fill_all, True)[0]}
+    assert all(map(np.array_equal, opened("r")[:].ravel(), CELLS.ravel()))
+    shutil.rmtree(STORE)
+    times["fill, a commit for each tile"] = timed(fill_all, False)[0]
     if NAME == "awkzarr":
         LIBRARY.compact(STORE)
     z, places = opened("r"), map(tuple, RANDOM.integers(SIDE, size=(200, 2)).tolist())

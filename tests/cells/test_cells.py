@@ -109,6 +109,7 @@ def test_any_assignments_and_reads_agree_with_an_object_array(shape, kind, seed,
     with scratch() as store, pytest.MonkeyPatch.context() as patch:
         patch.setattr("os.fsync", lambda _: None)
         patch.setattr("awkzarr._cells.writing._WAITING_BYTES", 1500)
+        patch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 3)
         patch.setattr("awkzarr._nodes.grids._FEW_RUNS", 3)
         z, model = _begin(kind, store, shape, random)
         for step in data.draw(st.lists(st.sampled_from("aaaatcdu"), min_size=3, max_size=9)):
@@ -158,7 +159,8 @@ def peak_memory(function):
 
 
 @pytest.mark.parametrize("shape", [(5000, 4000), (2, 10_000_000)])
-def test_memory_follows_the_cells_assigned_and_not_the_grid(store, shape):
+def test_memory_follows_the_cells_assigned_and_not_the_grid(store, shape, monkeypatch):
+    monkeypatch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 3)
     assert peak_memory(lambda: open_cells(store, "w-", shape=shape, dtype="f4")) < 16 << 20
     z, before = open_cells(store, "r+"), files(store)
 
@@ -170,6 +172,16 @@ def test_memory_follows_the_cells_assigned_and_not_the_grid(store, shape):
     assert peak_memory(assign) < 2 << 20
     assert max(len(data) for key, data in files(store).items() if key not in before) < 10_000
     assert [one.item() for one in z[1, :140:7]] == list(range(20))
+
+
+def test_patches_are_merged_once_they_are_many(store, monkeypatch):
+    monkeypatch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 8)
+    z, counts = open_cells(store, "w-", shape=(2, 12), dtype="i4"), []
+    for n in range(12):
+        z[1, n] = [n]
+        counts.append(len(document(store)["edits"]["patches"]))
+    assert counts == [*range(1, 10), 2, 3, 4]
+    assert [one.item() for one in z[1]] == list(range(12))
 
 
 def test_a_shape_may_be_an_array(store):
@@ -414,14 +426,16 @@ def _fill(store, corners, side):
 
 
 @pytest.mark.parametrize("side", [2, pytest.param(32, marks=pytest.mark.heavy)])
-def test_four_processes_fill_a_grid_in_tiles(store, side):
+def test_four_processes_fill_a_grid_in_tiles(store, side, monkeypatch):
+    monkeypatch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 20)
     corners = np.random.default_rng(0).permutation(np.mgrid[:8, :8].reshape(2, -1).T * side)
     with multiprocessing.get_context("fork").Pool(4) as pool:
         pool.starmap(_fill, [(store, some, side) for some in np.split(corners, 4)])
     assert spelled(open_cells(store)[:]) == spelled(tile(0, 0, 8 * side))
 
 
-def test_threads_assign_to_cells_of_one_row(store):
+def test_threads_assign_to_cells_of_one_row(store, monkeypatch):
+    monkeypatch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 3)
     z = open_cells(store, "w-", shape=(1, 24), dtype="i8")
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: z.__setitem__((0, n), [n]), range(24)))

@@ -107,9 +107,9 @@ def test_a_transaction_follows_appends_compactions_and_assignments(z, store):
 @pytest.fixture
 def about_to_merge(z, store, monkeypatch):
     """The next edit merges the patches. Row 0 is deleted, and this is the version before that."""
-    monkeypatch.setattr("awkzarr._maintain.layers._FEWEST_MERGED", 99)
     for row in range(3):
         z[row, 1] = [row + 3]
+    monkeypatch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 0)
     monkeypatch.setattr("awkzarr._maintain.layers._FEWEST_MERGED", 2)
     return awkzarr.delete_rows(store, rows=[0]).version - 1
 
@@ -128,7 +128,10 @@ def test_nor_does_one_during_an_update_of_rows(store, about_to_merge, before_the
     assert values(store) == [[0, 3], [1, 4], [2, 5]]
 
 
-def test_a_restore_that_moves_no_rows_comes_before_the_assignment(z, store, before_the_commit):
+def test_a_restore_that_moves_no_rows_comes_before_the_assignment(
+    z, store, before_the_commit, monkeypatch
+):
+    monkeypatch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 0)
     for row in range(3):
         z[row, 1] = np.array([row + 3])
     before_the_commit(lambda: awkzarr.restore(store, 2))
