@@ -130,8 +130,11 @@ def test_any_assignments_and_reads_agree_with_an_object_array(shape, kind, seed,
         assert (z.shape, z.dtype) == (model.shape, "i2")
         assert spelled(np.asarray(open_cells(store))) == spelled(model)
         if model.ndim and model.size:
-            assert spelled(awkzarr.to_ndarrays(ak.from_zarr(store))) == spelled(model)
-            assert spelled(awkzarr.to_ndarrays(ak.from_zarr(store, virtual=True))) == spelled(model)
+            for virtual in (False, True):
+                found = awkzarr.to_ndarrays(array := ak.from_zarr(store, virtual=virtual))
+                # `to_ndarrays` masks the items of a dense row that is missing.
+                found[[row is None for row in array.to_list()]] = None
+                assert spelled(found) == spelled(model)
         assert awkzarr.open(store).verify().rows == (len(model) if model.ndim else 1)
 
 
