@@ -4,13 +4,13 @@ import math
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from awkzarr._caching import cached_property
 from awkzarr._chunks import parts
 from awkzarr._chunks.buffers import MissingObject
 from awkzarr._chunks.cache import Cache
@@ -56,6 +56,9 @@ class Snapshot(Source):
         """The same dataset in another state."""
         assert state is not None
         return self if state is self.state else Snapshot(self.store, state, self._cache)
+
+    def share_cache(self, cache: Cache) -> None:
+        self._cache, self._parts = cache, {}
 
     def attrs(self) -> dict[str, Any]:
         return self.state.attrs.decoded()
