@@ -26,7 +26,7 @@ def slices(length: int) -> Iterator[slice]:
 def offsets_from(counts: Array) -> Ints:
     """The running sum of counts, starting with 0."""
     offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
+    counts.cumsum(out=offsets[1:])
     return offsets
 
 
@@ -57,11 +57,11 @@ class Ranges:
         """The given runs, less the empty ones; neighbours that touch become one."""
         starts, stops = starts.astype(np.int64, copy=False), stops.astype(np.int64, copy=False)
         filled = starts < stops
-        if not filled.all():
+        if np.count_nonzero(filled) < len(filled):
             starts, stops = starts[filled], stops[filled]
         if not len(starts):
             return cls.between(0, 0)
-        breaks = np.flatnonzero(starts[1:] != stops[:-1])
+        (breaks,) = (starts[1:] != stops[:-1]).nonzero()
         if not len(breaks):
             return cls.between(int(starts[0]), int(stops[-1]))
         if len(breaks) + 1 < len(starts):
@@ -126,7 +126,7 @@ class Ranges:
             indices = np.arange(*(self.span or (self.count,)), dtype=np.int64)
             if self.span is None:
                 starts, stops = self.runs
-                indices += np.repeat(starts - self.before[:-1], stops - starts)
+                indices += (starts - self.before[:-1]).repeat(stops - starts)
             self._indices = indices
         return self._indices
 
@@ -149,12 +149,12 @@ class Ranges:
         """How many of these ordered positions are less than each of the given ones."""
         positions = positions.astype(np.int64, copy=False)
         if self.span:
-            inside: Ints = np.clip(positions, *self.span) - self.span[0]
+            inside: Ints = np.minimum(np.maximum(positions - self.span[0], 0), self.count)
             return inside
         starts, stops = self.runs
-        run = np.maximum(np.searchsorted(starts, positions, "right") - 1, 0)
+        run = np.maximum(starts.searchsorted(positions, "right") - 1, 0)
         start = starts[run]
-        ranks: Ints = self.before[run] + np.clip(positions, start, stops[run]) - start
+        ranks: Ints = self.before[run] + np.maximum(np.minimum(positions, stops[run]) - start, 0)
         return ranks
 
     def within(self, cover: "Ranges") -> "Ranges":

@@ -46,7 +46,19 @@ class Origin(NamedTuple):
 class StoredArray:
     """A Zarr array, whose items are taken to have some dtype."""
 
-    __slots__ = ("_origin", "cache", "chunk", "dtype", "is_index", "length", "record", "store")
+    __slots__ = (
+        "_origin",
+        "cache",
+        "chunk",
+        "chunk_bytes",
+        "chunks",
+        "dtype",
+        "is_index",
+        "length",
+        "record",
+        "slots",
+        "store",
+    )
 
     def __init__(self, origin: Origin, record: ArrayRecord, dtype: DType, role: str) -> None:
         record.check(dtype)
@@ -62,6 +74,9 @@ class StoredArray:
         self._origin, self.store, self.cache = origin, origin.store, origin.cache
         self.record, self.dtype, self.is_index = record, dtype, role != "data"
         self.length, self.chunk = record.length // items, record.chunk // items
+        self.chunks, self.chunk_bytes = record.chunks, self.chunk * dtype.itemsize
+        #: How many chunks each of its objects has room for.
+        self.slots = record.shard or 1
 
     @property
     def name(self) -> str:

@@ -14,6 +14,7 @@ from numcodecs import blosc
 from awkzarr._format.array import UNCOMPRESSED
 from awkzarr._format.malformed import Malformed
 from awkzarr._ranges import Array
+from awkzarr._stores.store import Bytes
 
 CRC = struct.Struct("<I")
 # The CRC-32C of any bytes followed by their own CRC-32C.
@@ -41,7 +42,7 @@ class Candidate(NamedTuple):
 # In bytes: a gigabit link. A local disk is quicker, and its space counts too.
 _FETCHED_PER_NANOSECOND = 0.11
 #: The least that a read decodes. Smaller chunks would cost more to write than they save.
-CHUNK_BYTES = 32 << 10
+CHUNK_BYTES = 16 << 10
 
 _LZ4 = [
     Candidate("lz4-9-shuffle", 0, CHUNK_BYTES),
@@ -127,60 +128,76 @@ def encode(data: Array, codec: str, chunk: int) -> list[tuple[bytes, bytes]]:
     return [(body, CRC.pack(crc32c(body))) for body in bodies]
 
 
-def is_intact(data: bytes | memoryview) -> bool:
+def is_intact(data: Bytes) -> bool:
     """Whether some bytes end with their own checksum."""
     return len(data) >= CRC.size and bool(crc32c(data) == _INTACT)
 
 
-def are_intact(chunks: Iterable[memoryview]) -> bool:
+def are_intact(chunks: Iterable[Bytes]) -> bool:
     return set(map(crc32c, chunks)) == {_INTACT}
 
 
-def check_blosc_length(frame: bytes | bytearray | memoryview) -> None:
+def check_blosc_length(frame: Bytes) -> None:
     """Blosc trusts the length in its header, and would read past the end of a shorter frame."""
     if len(frame) < _HEADER.size or _HEADER.unpack_from(frame)[3] != len(frame):
         raise Malformed("it does not have the length that its header gives")
 
 
-def decode(chunks: Sequence[memoryview], codec: str, out: Array) -> None:
+def decode(chunks: Sequence[Bytes], codec: str, out: Array) -> None:
     """Decode intact chunks, end to end, into bytes. `Malformed` if they do not fill them."""
-    size, lengths = len(out) // len(chunks), list(map(len, chunks))
-    if codec == UNCOMPRESSED:
-        _copy(chunks, 0, out)
-        return
-    if min(lengths) < _HEADER.size + CRC.size:
-        raise Malformed("a chunk is too short")
-    leads, decoded, blocks, encoded = zip(*map(_HEADER.unpack_from, chunks), strict=True)
-    # Blosc trusts both sizes.
-    if set(decoded) != {size} or set(map(sub, lengths, encoded)) != {CRC.size}:
-        raise Malformed("a chunk has the wrong size")
-    stop = 0
     try:
-        for (lead, block), alike in groupby(zip(leads, blocks, strict=True)):
-            start, stop = stop, stop + len(list(alike))
-            target = out[start * size : stop * size]
-            if lead[2] & _STORED_RAW:
-                _copy(chunks[start:stop], _HEADER.size, target)
-            elif block == size and stop - start > 1:
-                blosc.decompress(_as_one(chunks[start:stop], lead, size), target)
-            else:
-                for i, chunk in enumerate(chunks[start:stop]):
-                    blosc.decompress(chunk, target[i * size : (i + 1) * size])
+        if codec == UNCOMPRESSED:
+            _copy(chunks, 0, out)
+        elif len(chunks) == 1:
+            _decompress_one(chunks[0], out)
+        else:
+            _decompress_many(chunks, out)
+    except struct.error:
+        raise Malformed("a chunk is too short") from None
     except RuntimeError as error:
         # That is how numcodecs passes on Blosc's own verdict on the bytes.
         raise Malformed("a chunk does not decompress") from error
 
 
-def _copy(chunks: Sequence[memoryview], header: int, out: Array) -> None:
+def _decompress_one(chunk: Bytes, out: Array) -> None:
+    lead, decoded, _, encoded = _HEADER.unpack_from(chunk)
+    # Blosc trusts both sizes.
+    if decoded != len(out) or not _HEADER.size <= encoded == len(chunk) - CRC.size:
+        raise Malformed("a chunk has the wrong size")
+    if lead[2] & _STORED_RAW:
+        _copy([chunk], _HEADER.size, out)
+    else:
+        blosc.decompress(chunk, out)
+
+
+def _decompress_many(chunks: Sequence[Bytes], out: Array) -> None:
+    size, stop = len(out) // len(chunks), 0
+    leads, decoded, blocks, encoded = zip(*map(_HEADER.unpack_from, chunks), strict=True)
+    spare = set(map(sub, map(len, chunks), encoded))
+    if set(decoded) != {size} or spare != {CRC.size} or min(encoded) < _HEADER.size:
+        raise Malformed("a chunk has the wrong size")
+    for (lead, block), alike in groupby(zip(leads, blocks, strict=True)):
+        start, stop = stop, stop + len(list(alike))
+        target = out[start * size : stop * size]
+        if lead[2] & _STORED_RAW:
+            _copy(chunks[start:stop], _HEADER.size, target)
+        elif block == size and stop - start > 1:
+            blosc.decompress(_as_one(chunks[start:stop], lead, size), target)
+        else:
+            for i, chunk in enumerate(chunks[start:stop]):
+                blosc.decompress(chunk, target[i * size : (i + 1) * size])
+
+
+def _copy(chunks: Sequence[Bytes], header: int, out: Array) -> None:
     """For chunks that hold their bytes as they are, after a header."""
     size, target = len(out) // len(chunks), out.data
     if set(map(len, chunks)) != {header + size + CRC.size}:
         raise Malformed("a chunk has the wrong size")
     for at, chunk in zip(range(0, len(out), size), chunks, strict=True):
-        target[at : at + size] = chunk[header : -CRC.size]
+        target[at : at + size] = memoryview(chunk)[header : -CRC.size]
 
 
-def _as_one(chunks: Sequence[memoryview], lead: bytes, size: int) -> bytes:
+def _as_one(chunks: Sequence[Bytes], lead: bytes, size: int) -> bytes:
     """One Blosc frame whose blocks are those of chunks with one block each.
 
     A frame is a header, the offset of each block, and the blocks, which need not be adjacent.

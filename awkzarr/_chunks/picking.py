@@ -4,7 +4,7 @@ Fields of one record ask for the same `Ranges`, so the arithmetic is kept with t
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from operator import itemgetter
@@ -14,8 +14,9 @@ import msgspec
 import numpy as np
 
 from awkzarr._chunks.buffers import StoredArray, StoredBuffer
-from awkzarr._chunks.fetching import Job
+from awkzarr._chunks.jobs import Job, Share, by_object
 from awkzarr._ranges import Array, Ranges
+from awkzarr._stores.local import Folder
 
 # Decoded bytes per job: enough to dwarf the Python work, and few enough to stay in the cache.
 _JOB_BYTES = 2 << 20
@@ -33,45 +34,102 @@ class Load(msgspec.Struct, gc=False):
 
 def _chunks_per_job(array: StoredArray) -> int:
     if array.store.remote:
-        return array.record.shard or 1
-    return max(_JOB_BYTES // (array.chunk * array.dtype.itemsize), 1)
+        return array.slots
+    return max(_JOB_BYTES // array.chunk_bytes, 1)
 
 
-def _is_worth_keeping(array: StoredArray, chunks: int, wanted: int) -> bool:
-    """Offsets stand before every read of their lists, and a small read uses few of a chunk's."""
-    return array.is_index and 2 * wanted < chunks * array.chunk
+def _add(jobs: list[Job], job: Job, wanted: int) -> None:
+    """Offsets stand before every read of their lists, and a small read uses few of a chunk's.
+
+    So those go through the cache. `wanted` is how many items the job's target takes.
+    """
+    if not (job.array.is_index and 2 * wanted < job.count * job.array.chunk):
+        jobs.append(job)
+    elif left := job.through_cache():
+        jobs.append(left)
+
+
+def add_array_jobs(jobs: list[Job], load: Load) -> None:
+    """For a buffer that has an array to itself."""
+    array, rows, out = load.buffer.array, load.rows, load.out
+    if rows.span:
+        _add_span_jobs(jobs, array, *rows.span, out)
+        return
+    chunk, slots, most = array.chunk, array.slots, _chunks_per_job(array)
+    # Arrays in other codecs are decoded a chunk at a time.
+    across = isinstance(array.store, Folder) and array.record.metadata is None
+    key = chunk, slots, most, across
+    for cut in rows.memo(key, lambda: _cuts(rows, chunk, slots, most, across=across)):
+        target = out[cut.first : cut.last]
+        take: Callable[[Array], None]
+        if rows.has_long_runs:
+            take = partial(_take_runs, _run_lists(_inside(rows, chunk)), cut.base, out)
+        elif rows.count > _SHARED_ITEMS:
+            take = partial(_take_unshared, rows, cut, chunk, target)
+        else:
+            places = _chunks_and_places(rows, chunk)[1][cut.first : cut.last]
+            take = partial(_take_stretches, [(-cut.base, places, target)])
+        _add(jobs, Job(array, cut.shares, len(cut.chunks), take), len(target))
+
+
+def _add_span_jobs(jobs: list[Job], array: StoredArray, start: int, stop: int, out: Array) -> None:
+    """Chunks are decoded straight into `out`, unless the first or the last is wanted in part."""
+    chunk, slots, end = array.chunk, array.slots, -(-stop // array.chunk)
+    while start < stop:
+        first, skipped = divmod(start, chunk)
+        number, slot = divmod(first, slots)
+        if (count := min(slots - slot, end - first)) > 1:
+            count = _even_share(count, _chunks_per_job(array))
+        size, shares = count * chunk, [(number, range(slot, slot + count))]
+        wanted = min(size - skipped, stop - start)
+        if not skipped and size <= len(out):
+            jobs.append(Job(array, shares, count, out[:size]))
+        else:
+            take = partial(_take_stretches, [(skipped, None, out[:wanted])])
+            _add(jobs, Job(array, shares, count, take), wanted)
+        start, out = start + wanted, out[wanted:]
+
+
+def _even_share(left: int, most: int) -> int:
+    """How many of the chunks that are left go to the next job, so that all get about as many."""
+    return -(-left // -(-left // most))
 
 
 class _Cut(NamedTuple):
-    """Some chunks of one object, and which of the wanted items they hold."""
+    """The chunks of one job, and which of the wanted items they hold."""
 
-    number: int
-    slots: Sequence[int]
+    chunks: list[int]
+    shares: list[Share]
     first: int
     last: int
     #: How many items the chunks of all the earlier cuts hold, wanted or not.
     base: int
 
 
-def _cuts(rows: Ranges, chunk: int, slots: int, most: int) -> list[_Cut]:
-    """The chunks that hold some ordered items: by object of `slots` chunks, `most` at a time."""
-    if span := rows.span:
-        ids: Sequence[int] = range(span[0] // chunk, -(-span[1] // chunk))
+def _cuts(rows: Ranges, chunk: int, slots: int, most: int, *, across: bool) -> list[_Cut]:
+    """The chunks that hold some ordered items, `most` at a time.
+
+    Each cut keeps to one object of `slots` chunks, unless it may reach `across` them.
+    """
+    if rows.has_long_runs or rows.count > _SHARED_ITEMS:
+        ids: list[int] = _touched(rows, chunk).indices.tolist()
     else:
-        ids = _touched(rows, chunk).indices.tolist()
+        ids = _chunks_and_places(rows, chunk)[0]
     edges = [0]
     while (done := edges[-1]) < len(ids):
-        # The jobs of one object get about as many chunks each.
-        left = bisect_left(ids, (ids[done] // slots + 1) * slots, done) - done
-        edges.append(done + -(-left // -(-left // most)))
+        end = bisect_left(ids, (ids[done] // slots + 1) * slots, done)
+        if across and end - done < most // 2:
+            # Objects with few wanted chunks share a job, as each job has a cost of its own.
+            end = min(done + most, len(ids))
+            if end < len(ids):
+                end = bisect_left(ids, ids[end] // slots * slots, done)
+        edges.append(done + _even_share(end - done, most))
     starts = [ids[at] * chunk for at in edges[1:-1]]
-    ranks = [at - span[0] for at in starts] if span else rows.rank(np.array(starts)).tolist()
-    cuts = []
-    for (a, b), bounds in zip(pairwise(edges), pairwise([0, *ranks, rows.count]), strict=True):
-        number, low = divmod(ids[a], slots)
-        own = range(low, low + b - a) if span else [one % slots for one in ids[a:b]]
-        cuts.append(_Cut(number, own, *bounds, a * chunk))
-    return cuts
+    ranks = rows.rank(np.array(starts)).tolist() if starts else []
+    return [
+        _Cut(ids[a:b], by_object(ids[a:b], slots), *bounds, a * chunk)
+        for (a, b), bounds in zip(pairwise(edges), pairwise([0, *ranks, rows.count]), strict=True)
+    ]
 
 
 def _touched(rows: Ranges, chunk: int) -> Ranges:
@@ -83,29 +141,16 @@ def _inside(rows: Ranges, chunk: int) -> Ranges:
     return rows.memo(("inside", chunk), lambda: rows.within(_touched(rows, chunk).scaled(chunk)))
 
 
-def array_jobs(load: Load) -> Iterator[Job]:
-    """For a buffer that has an array to itself."""
-    array, rows, out = load.buffer.array, load.rows, load.out
-    chunk, slots, most = array.chunk, array.record.shard or 1, _chunks_per_job(array)
-    for cut in rows.memo((chunk, slots, most), lambda: _cuts(rows, chunk, slots, most)):
-        number, own, first, last, _ = cut
-        count, target = len(own) * chunk, out[first:last]
-        take: Callable[[Array], None]
-        if rows.span:
-            skipped = (rows.span[0] + first) % chunk
-            has_room = last == rows.count and first + count <= len(out)
-            if not skipped and (last - first == count or has_room):
-                yield Job(array, number, own, out[first : first + count])
-                continue
-            take = partial(_take_stretches, [(skipped, None, target)])
-        elif rows.has_long_runs:
-            take = partial(_take_runs, _run_lists(_inside(rows, chunk)), cut.base, out)
-        elif rows.count > _SHARED_ITEMS:
-            take = partial(_take_unshared, rows, cut, chunk, slots, target)
-        else:
-            places = _inside(rows, chunk).indices[first:last]
-            take = partial(_take_stretches, [(-cut.base, places, target)])
-        yield Job(array, number, own, take, _is_worth_keeping(array, len(own), last - first))
+def _chunks_and_places(rows: Ranges, chunk: int) -> tuple[list[int], Array]:
+    """`_touched` and `_inside`, worked out item by item, which is quicker for short runs."""
+
+    def make() -> tuple[list[int], Array]:
+        homes, places = np.divmod(rows.indices, chunk)
+        is_next = homes[1:] != homes[:-1]
+        places[1:] += is_next.cumsum() * chunk
+        return [int(homes[0]), *homes[1:][is_next].tolist()], places
+
+    return rows.memo(("chunks and places", chunk), make)
 
 
 def _run_lists(rows: Ranges) -> list[list[int]]:
@@ -123,10 +168,8 @@ def _take_runs(runs: list[list[int]], base: int, out: Array, items: Array) -> No
         target[at : at + size] = source[start : start + size]
 
 
-def _take_unshared(
-    rows: Ranges, cut: _Cut, chunk: int, slots: int, out: Array, items: Array
-) -> None:
-    chunks = Ranges.at(np.array(cut.slots) + cut.number * slots)
+def _take_unshared(rows: Ranges, cut: _Cut, chunk: int, out: Array, items: Array) -> None:
+    chunks = Ranges.at(np.array(cut.chunks))
     rows.cut(cut.first, cut.last).within(chunks.scaled(chunk)).take(items, out)
 
 
@@ -159,9 +202,9 @@ def _without_gaps(rows: Ranges, chunk: int) -> list[tuple[int, int, Array | None
     return found
 
 
-def bundle_jobs(array: StoredArray, loads: list[Load]) -> Iterator[Job]:
+def add_bundle_jobs(jobs: list[Job], array: StoredArray, loads: list[Load]) -> None:
     """For buffers of one bundle. A chunk is decoded once, however many of them it holds."""
-    chunk, slots, most = array.chunk, array.record.shard or 1, _chunks_per_job(array)
+    chunk, slots, most = array.chunk, array.slots, _chunks_per_job(array)
     wanted: list[tuple[int, int, int, Array | None, Array]] = []
     for load in loads:
         at, rows, out = load.buffer.start, load.rows, load.out
@@ -170,11 +213,11 @@ def bundle_jobs(array: StoredArray, loads: list[Load]) -> Iterator[Job]:
             continue
         groups = rows.memo(("without gaps", chunk), partial(_without_gaps, rows, chunk))
         wanted += [(at + a, at + b, at, places, out[i:j]) for a, b, places, i, j in groups]
-    jobs: dict[tuple[int, int], tuple[list[int], list[_Stretch]]] = {}
+    found: dict[tuple[int, int], tuple[list[int], list[_Stretch]]] = {}
     for start, stop, at, places, out in sorted(wanted, key=itemgetter(0)):
         while start < stop:
             number, slot = divmod(start // chunk, slots)
-            own, stretches = jobs.setdefault((number, slot // most), ([], []))
+            own, stretches = found.setdefault((number, slot // most), ([], []))
             end = min(stop, (number * slots + min((slot // most + 1) * most, slots)) * chunk)
             last = (end - 1) // chunk - number * slots
             if not own or own[-1] < last:
@@ -188,8 +231,6 @@ def bundle_jobs(array: StoredArray, loads: list[Load]) -> Iterator[Job]:
                 stretches.append((inside - start + at, places[:count], out[:count]))
                 places, out = places[count:], out[count:]
             start = end
-    for (number, _), (own, stretches) in jobs.items():
-        keep = array.is_index and _is_worth_keeping(
-            array, len(own), sum(len(out) for _, _, out in stretches)
-        )
-        yield Job(array, number, own, partial(_take_stretches, stretches), keep)
+    for (number, _), (own, stretches) in found.items():
+        job = Job(array, [(number, own)], len(own), partial(_take_stretches, stretches))
+        _add(jobs, job, sum([len(out) for _, _, out in stretches]))

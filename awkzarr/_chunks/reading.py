@@ -7,7 +7,7 @@ import numpy as np
 from awkzarr import _threads
 from awkzarr._chunks import fetching, picking
 from awkzarr._chunks.buffers import StoredArray, StoredBuffer
-from awkzarr._chunks.fetching import Job
+from awkzarr._chunks.jobs import Job
 from awkzarr._chunks.picking import Load
 from awkzarr._nodes.base import Gather
 from awkzarr._nodes.plan import from_memory
@@ -61,17 +61,17 @@ def _jobs(loads: list[Load]) -> dict[Store, list[Job]]:
         if load.buffer.in_bundle:
             bundles.setdefault(load.buffer.array, []).append(load)
         else:
-            jobs.setdefault(load.buffer.array.store, []).extend(picking.array_jobs(load))
+            picking.add_array_jobs(jobs.setdefault(load.buffer.array.store, []), load)
     for array, its in bundles.items():
-        jobs.setdefault(array.store, []).extend(picking.bundle_jobs(array, its))
-    return jobs
+        picking.add_bundle_jobs(jobs.setdefault(array.store, []), array, its)
+    return {store: some for store, some in jobs.items() if some}
 
 
 def _check_sizes(requests: list[Gather]) -> None:
     wanted: dict[tuple[StoredArray, int], None] = {}
     for buffer, rows in (source for request in requests for source in request.sources):
         if isinstance(buffer, StoredBuffer) and (array := buffer.array).record.sizes:
-            numbers = rows.shifted(buffer.start).groups(array.chunk * (array.record.shard or 1))
+            numbers = rows.shifted(buffer.start).groups(array.chunk * array.slots)
             wanted.update(((array, number), None) for number in numbers.indices.tolist())
     sizes = [
         size

@@ -8,7 +8,7 @@ import struct
 import sys
 from array import array
 from collections.abc import Sequence
-from operator import add
+from operator import add, itemgetter
 from typing import Any
 
 from google_crc32c import value as crc32c
@@ -19,6 +19,9 @@ from awkzarr._stores.store import Bytes
 
 _ENTRY = struct.Struct("<QQ")
 _UNUSED = _ENTRY.pack(2**64 - 1, 2**64 - 1)
+# So many chunks are quicker to check one by one than all at once.
+_FEW = 4
+_checksum_of = itemgetter(slice(-CRC.size, None))
 
 
 def zarr_codec(chunk: int, codecs: list[dict[str, Any]]) -> dict[str, Any]:
@@ -69,21 +72,26 @@ class Index:
         self._seal, self._size = tail[:split], size
 
     def places(self, slots: Sequence[int]) -> tuple[list[int], list[int]]:
-        """Where each of some chunks starts, and where it stops."""
-        starts = list(map(self._starts.__getitem__, slots))
-        stops = list(map(add, starts, map(self._lengths.__getitem__, slots)))
-        if max(stops) > self._size:
-            raise Malformed(f"it lacks chunk {slots[stops.index(max(stops))]}")
-        return starts, stops
-
-    def check(self, slots: Sequence[int], chunks: Sequence[memoryview]) -> None:
-        seal, size = self._seal, CRC.size
-        if slots[-1] - slots[0] + 1 == len(slots):
-            sealed = seal[size * slots[0] : size * (slots[-1] + 1)]
+        """Where each of some chunks starts, and its length."""
+        if len(slots) == 1:
+            starts, lengths = [self._starts[slots[0]]], [self._lengths[slots[0]]]
         else:
-            sealed = b"".join([seal[size * slot : size * slot + size] for slot in slots])
-        if are_intact(chunks) and b"".join([chunk[-size:] for chunk in chunks]) == sealed:
-            return
+            pick = itemgetter(*slots)
+            starts, lengths = list(pick(self._starts)), list(pick(self._lengths))
+        if max(map(add, starts, lengths)) > self._size:
+            stops = list(map(add, starts, lengths))
+            raise Malformed(f"it lacks chunk {slots[stops.index(max(stops))]}")
+        return starts, lengths
+
+    def check(self, slots: Sequence[int], chunks: Sequence[Bytes]) -> None:
+        seal, size = self._seal, CRC.size
+        if len(slots) > _FEW:
+            if slots[-1] - slots[0] + 1 == len(slots):
+                sealed = seal[size * slots[0] : size * (slots[-1] + 1)]
+            else:
+                sealed = b"".join([seal[size * slot : size * slot + size] for slot in slots])
+            if are_intact(chunks) and b"".join(map(_checksum_of, chunks)) == sealed:
+                return
         for slot, chunk in zip(slots, chunks, strict=True):
             if not is_intact(chunk):
                 raise Malformed(f"its chunk {slot} does not match its checksum")

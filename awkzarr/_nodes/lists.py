@@ -149,6 +149,10 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
         if piece.rows.span:
             return offsets, Ranges.between(int(offsets[0]), int(offsets[-1]))
         first, last = piece.rows.runs
+        if cover is piece.rows and len(first) == cover.count:
+            # Scattered rows, in their order: each brought its own start and stop.
+            starts, stops = offsets[0::2], offsets[1::2]
+            return offsets_from(stops - starts), Ranges.of(starts, stops)
         counts = last - first
         # Each run of the cover brought one offset more than it has rows.
         at = cover.rank(first) + np.searchsorted(cover.runs[0], first, "right") - 1

@@ -211,10 +211,17 @@ class Folder(Store):
 
     def read_spans(self, spans: Sequence[Span]) -> list[Bytes | None]:
         keys, starts, stops, _ = zip(*spans, strict=True)
+        found = self.read_ranges(keys[0], starts, list(map(sub, stops, starts)))
+        return [None] * len(spans) if found is None else [*found]
+
+    def read_ranges(
+        self, key: str, starts: Sequence[int], counts: Sequence[int]
+    ) -> list[bytes] | None:
+        """Several parts of one file, or None if it is absent. Every ranged read comes here."""
         try:
-            return [*read_ranges(self._path(keys[0]), starts, list(map(sub, stops, starts)))]
+            return read_ranges(self._path(key), starts, counts)
         except _ABSENT:
-            return [None] * len(spans)
+            return None
 
     def size(self, key: str) -> int | None:
         try:
