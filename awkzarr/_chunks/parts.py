@@ -15,6 +15,7 @@ from awkzarr._nodes import grids
 from awkzarr._nodes.base import PLAIN, DType, FormMapping, Node, Tree
 from awkzarr._nodes.forms import same_form
 from awkzarr._nodes.inference import infer
+from awkzarr._nodes.leaves import Leaf
 from awkzarr._nodes.mapping import mapped
 from awkzarr._nodes.matching import fits
 from awkzarr._nodes.statistics import blocks
@@ -66,6 +67,10 @@ class _Buffers:
         if (number := node.buffers.get(role)) is None:
             raise Malformed("one of its nodes has no array")
         place = node.places.get(role)
+        if place and role == "data":
+            # Only indexes are ever shared, and a wide part has thousands of these.
+            array = self._arrays.get((number, dtype)) or self._array(number, dtype, role)
+            return array.stretch(*place)
         if (buffer := self._buffers.get(key := (number, place, dtype))) is None:
             array = self._array(number, dtype, role)
             buffer = array.stretch(*place) if place else array.whole()
@@ -74,13 +79,11 @@ class _Buffers:
 
 
 def _trusted(summary: Summary, array: StoredArray) -> Summary:
-    """A leaf's statistics, with a bound in place of a range that may be wrong.
+    """The statistics of floats, with a bound in place of a range that may be wrong.
 
     It is for those without a count of NaN, as from format 1.0. That took the range before any lossy
     filter, and rounded the range of long doubles.
     """
-    if array.dtype.kind != "f":
-        return summary
     if array.record.may_be_lossy:
         return with_unknown_range(summary)
     return with_rounded_range(summary) if is_long_double(array.dtype) else summary
@@ -89,19 +92,22 @@ def _trusted(summary: Summary, array: StoredArray) -> Summary:
 class StoredTree(Tree):
     """Checked against the form one node at a time, so that unread fields cost nothing."""
 
-    __slots__ = ("_buffers", "_made", "_record")
+    __slots__ = ("_blocks", "_buffers", "_digest", "_made", "_texts")
 
     is_stored = True
 
     def __init__(self, buffers: _Buffers, node: Node, record: NodeRecord) -> None:
         """It raises `Malformed`. The trees below it report that as damage."""
-        self._buffers, self._record = buffers, record
-        self._made: dict[int, Tree] = {}
-        roles, summary = node.roles, record.summary
-        own = tuple(map(buffers.get, repeat(record), roles, node.dtypes()))
-        if summary is not None and summary.nan is None and roles == ("data",):
-            summary = _trusted(summary, own[0].array)
-        super().__init__(node, record.length, own, (), summary)
+        self.node, self.length, self.summary = node, record.length, record.summary
+        # The record is let go: the garbage collector slows down with each object that is kept.
+        self._blocks, self._digest, self._texts = record.blocks, record.digest, record.children
+        if isinstance(node, Leaf):
+            self.buffers = (data := buffers.get(record, "data", node.dtype),)
+            if self.summary is not None and self.summary.nan is None and data.dtype.kind == "f":
+                self.summary = _trusted(self.summary, data.array)
+        else:
+            self.buffers = tuple(map(buffers.get, repeat(record), node.roles, node.dtypes()))
+            self._buffers, self._made = buffers, dict[int, Tree]()
         if len(record.children) != len(node.children):
             raise Malformed("its nodes do not match its form")
         if record.blocks and not blocks.is_valid(record.blocks, node, buffers.rows):
@@ -111,16 +117,16 @@ class StoredTree(Tree):
 
     @property
     def blocks(self) -> Blocks | None:
-        return self._record.blocks
+        return self._blocks
 
     @property
     def digest(self) -> str | None:
-        return self._record.digest
+        return self._digest
 
     def child(self, i: int) -> Tree:
         if (tree := self._made.get(i)) is None:
             try:
-                record = self._record.child(i)
+                record = documents.parse_text(self._texts[i], NodeRecord)
                 if record.length < (self.node.child_length(self.length) or 0):
                     raise Malformed("the lengths of its nodes do not agree")
                 tree = self._made[i] = StoredTree(self._buffers, self.node.children[i], record)

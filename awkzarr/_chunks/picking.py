@@ -80,7 +80,8 @@ def _add_span_jobs(jobs: list[Job], array: StoredArray, start: int, stop: int, o
         number, slot = divmod(first, slots)
         if (count := min(slots - slot, end - first)) > 1:
             count = _even_share(count, _chunks_per_job(array))
-        size, shares = count * chunk, [(number, range(slot, slot + count))]
+        shares: list[Share] = [(number, range(slot, slot + count))]
+        size = count * chunk
         wanted = min(size - skipped, stop - start)
         if not skipped and size <= len(out):
             jobs.append(Job(array, shares, count, out[:size]))

@@ -1,5 +1,6 @@
 """Answers a plan's requests from stores. `picking.py` and `fetching.py` do the work on chunks."""
 
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -29,24 +30,31 @@ class ChunkReader:
         self._progress = progress
 
     def __call__(self, requests: list[Gather]) -> list[Array]:
-        counts = [sum([rows.count for _, rows in one.sources]) for one in requests]
-        size = sum([n * one.dtype.itemsize for n, one in zip(counts, requests, strict=True)])
-        if size > _TRUSTED_BYTES:
-            _check_sizes(requests)
         loads, copies, answers = list[Load](), list[_Copy](), list[Array]()
         # Fields with equal offsets ask for the same items of the same buffer.
         earlier: dict[object, Array] = {}
-        for request, count in zip(requests, counts, strict=True):
-            key = request.dtype, *[(id(b), rows.span or id(rows)) for b, rows in request.sources]
+        size = 0
+        for request in requests:
+            dtype, sources = request
+            key: tuple[object, ...]
+            if len(sources) == 1:
+                ((buffer, rows),) = sources
+                count, key = rows.count, (dtype, id(buffer), rows.span or id(rows))
+            else:
+                count = sum([rows.count for _, rows in sources])
+                key = dtype, *[(id(buffer), rows.span or id(rows)) for buffer, rows in sources]
             if (answer := earlier.get(key)) is None:
+                if size <= _TRUSTED_BYTES < (size := size + count * dtype.itemsize):
+                    _check_sizes(requests)
                 answer = earlier[key] = _prepare(request, count, loads, copies)
             answers.append(answer)
         by_store = _jobs(loads)
-        _threads.map_waiting(
-            lambda store: fetching.run(store, by_store[store], self._progress),
-            list(by_store),
-            together=any(store.remote for store in by_store),
-        )
+        if len(by_store) > 1 and any(store.remote for store in by_store):
+            run = partial(fetching.run, progress=self._progress)
+            _threads.map_waiting(lambda one: run(*one), list(by_store.items()))
+        else:
+            for store, jobs in by_store.items():
+                fetching.run(store, jobs, self._progress)
         if copies:
             with np.errstate(invalid="ignore"):  # Widening a signalling NaN is no error.
                 for rows, items, out in copies:
@@ -88,7 +96,10 @@ def _check_sizes(requests: list[Gather]) -> None:
 def _prepare(request: Gather, count: int, loads: list[Load], copies: list[_Copy]) -> Array:
     """The array for a request of `count` items. Loads, and then copies, are still to fill it."""
     dtype, sources = request
-    if not any(isinstance(buffer, StoredBuffer) for buffer, _ in sources):
+    if not sources or not (
+        isinstance(sources[0][0], StoredBuffer)
+        or any(isinstance(buffer, StoredBuffer) for buffer, _ in sources)
+    ):
         return from_memory([request])[0]
     (last, rows), padding = sources[-1], 0
     if isinstance(last, StoredBuffer) and rows.count == last.length and not last.in_bundle:
@@ -103,7 +114,7 @@ def _prepare(request: Gather, count: int, loads: list[Load], copies: list[_Copy]
             continue
         elif buffer.is_constant:
             result[start:at] = buffer.array.constant()
-        elif buffer.dtype == dtype and rows.ordered:
+        elif buffer.dtype == dtype and (rows.span or rows.ordered):
             loads.append(Load(buffer, rows, result[start : None if at == count else at]))
         else:
             cover = rows.cover()

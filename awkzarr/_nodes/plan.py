@@ -109,6 +109,12 @@ def assemble(node: Node, pieces: list[Piece]) -> Plan[Tree]:
             return tree
         if tree.node is node and _is_whole_leaf(tree, rows):
             return _Checked(node, tree.length, tree.buffers)
+    if isinstance(node, Leaf) and not node.inner_shape:
+        # Most nodes of a wide form are such, so they skip the general steps if they can.
+        sources = [(t.buffers[0], rows) for t, rows, _ in pieces if t.is_stored and t.node is node]
+        if len(sources) == len(pieces):
+            (data,) = yield [Gather(node.dtype, sources)]
+            return _Checked(node, len(data), (data,))
     buffers, below = yield from step(node, pieces)
     children: list[Tree] = []
     if below:
@@ -139,7 +145,7 @@ def load(node: Node, tree: Tree) -> Plan[Tree]:
 
 def build(tree: Tree) -> Layout:
     """The awkward layout of a tree in memory."""
-    return tree.node.build(tree.buffers, [build(child) for child in tree.children], tree.length)
+    return tree.node.build(tree.buffers, list(map(build, tree.children)), tree.length)
 
 
 def take(tree: Tree, rows: Ranges) -> Tree:

@@ -178,6 +178,11 @@ def _cuts(view: View, items: list[Any], names: list[FieldKey | None], start: int
 def index(view: View, key: Any) -> View | Any:
     """A narrower view for field names alone; otherwise what `array[key]` would be."""
     length = view.length
+    if type(key) is np.ndarray and key.ndim == 1 and key.dtype.kind in "iu":
+        # A training loop asks this for each batch, and none of the cases below concerns it.
+        with Progress(None, "Reading") as progress:
+            array = view.array(positions(key, length, view.name), progress)
+        return array[np.arange(len(key))] if array.attrs and array.named_axis else array
     if isinstance(key, dict):
         return view.array(Ranges.between(0, length))[key]
     if isinstance(key, list) and key and all(map(_is_path, key)):
@@ -203,6 +208,6 @@ def index(view: View, key: Any) -> View | Any:
             array = view.array(rows, progress)
         else:
             array = view.wrap(plan.build(cut_tree(view, rows, cuts, progress)))
-    if is_all and len(items) == 1 and not array.named_axis:
+    if is_all and len(items) == 1 and not (array.attrs and array.named_axis):
         return array
     return array[tuple(items) if isinstance(key, tuple) or len(items) > 1 else items[0]]

@@ -25,6 +25,8 @@ def is_integer(value: Any) -> bool:
 
 def flat(values: Any) -> Array | None:
     """One-dimensional values for NumPy, with None among booleans as False; else None."""
+    if type(values) is np.ndarray:
+        return values if values.ndim == 1 else None
     try:
         if isinstance(values, list | tuple) and None in values:
             values = ak.Array(list(values))
@@ -46,6 +48,8 @@ def _all_none(values: Any) -> bool:
 
 def positions(indices: Array, length: int, where: str) -> Ranges:
     """Integers, counted from the end if negative."""
+    if len(indices) == 1 and 0 <= (row := int(indices[0])) < length:
+        return Ranges.between(row, row + 1)
     if len(indices):
         low, high = int(indices.min()), int(indices.max())
         if low < -length or high >= length:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from awkzarr._caching import cached_property
+from awkzarr._chunks.buffers import MissingObject
 from awkzarr._chunks.cache import Cache
 from awkzarr._chunks.counting import ObjectCount
 from awkzarr._chunks.reading import ChunkReader
@@ -96,8 +97,12 @@ class Source(ABC):
         reader = ChunkReader(progress)
 
         def fetch(requests: list[Gather]) -> list[Array]:
-            with self.detecting_staleness():
+            try:
                 return reader(requests)
+            except MissingObject:
+                # Entered only now, as it would cost a small read too much.
+                with self.detecting_staleness():
+                    raise
 
         return fetch
 

@@ -47,6 +47,12 @@ def _add(tree: Tree, uses: _Uses, fetch: Fetch, found: Summaries, samples: _Samp
     if tree.is_stored or (isinstance(node, Leaf) and node.is_text):
         return
     if isinstance(node, Leaf):
+        (rows, times), buffer = uses[0], tree.buffers[0]
+        is_whole = rows.span == (0, tree.length) and times == len(uses) == 1 and tree not in found
+        if is_whole and isinstance(buffer, np.ndarray) and len(buffer) < histograms.FEWEST_VALUES:
+            # Wide data has thousands of these, for which the rest would be most of the work.
+            found[tree] = summaries.of_values(buffer)
+            return
         uses = [(rows.scaled(node.items_per_row), times) for rows, times in uses]
     # Only a node with buffers needs memory for each row; the others may have billions.
     size = BLOCK if node.roles or _has_bytes(node) or shapes.is_ndarray(node) else MAX_COUNT
