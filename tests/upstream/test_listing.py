@@ -11,8 +11,8 @@ import awkzarr
 SOURCE = Path(awkzarr.__file__).parent
 TREES = {path: ast.parse(path.read_text()) for path in SOURCE.rglob("*.py")}
 INTERNAL = re.compile(r"zarr\.core\.\w+|dask_awkward\.(layers|lib\.\w+)|\w+\._(?!_)\w+")
-# NamedTuple's, and the coroutines that fsspec documents.
-PUBLIC = {"_replace", "_asdict", "_fields", *vars(AsyncFileSystem)}
+# NamedTuple's, IPython's display protocol, and the coroutines that fsspec documents.
+PUBLIC = {"_replace", "_asdict", "_fields", "_repr_mimebundle_", *vars(AsyncFileSystem)}
 
 
 def _defined_here():
