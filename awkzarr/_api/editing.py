@@ -7,11 +7,12 @@ import awkward as ak
 
 from awkzarr._api.changing import as_dataset, behavior_of, snapshot_of
 from awkzarr._api.inputs import as_batch
-from awkzarr._api.scalars import is_scalar, repeated
+from awkzarr._api.scalars import in_dtype_of, is_scalar, repeated
 from awkzarr._dataset import Dataset
 from awkzarr._errors import column_name
 from awkzarr._maintain import editing
 from awkzarr._nodes import columns, plan, times
+from awkzarr._nodes.base import Path
 from awkzarr._progress import Progress
 from awkzarr._ranges import Ranges
 from awkzarr._read.filtering import Filter, Where
@@ -33,11 +34,11 @@ def chosen_rows(
         return Filter(view, where).passing(chosen, bar)
 
 
-def _columns(value: object, count: int) -> object:
-    """With a column in place of each scalar."""
+def _columns(value: object, count: int, top: columns.Fields, path: Path) -> object:
+    """The new value of the column at `path`, with a column in place of each scalar."""
     if isinstance(value, dict):
-        return {name: _columns(one, count) for name, one in value.items()}
-    return repeated(value, count) if is_scalar(value) else value
+        return {name: _columns(one, count, top, (*path, name)) for name, one in value.items()}
+    return repeated(in_dtype_of(top.at(path), value), count) if is_scalar(value) else value
 
 
 def _by_top_field(data: dict[Any, object], view: View, rows: Ranges) -> dict[Any, object]:
@@ -48,14 +49,14 @@ def _by_top_field(data: dict[Any, object], view: View, rows: Ranges) -> dict[Any
         if len(path) > 1 and name not in top.below and top.at(path):
             inner[path] = value
         else:
-            found[name] = _columns(value, rows.count)
+            found[name] = _columns(value, rows.count, top, (name,))
     if not inner:
         return found
     if both := found.keys() & {path[0] for path in inner}:
         raise ValueError(f"{column_name([min(both)])} is given both whole and by its fields")
     tree = view.keeping([path[:1] for path in inner]).tree(rows)
     for path, value in inner.items():
-        values = as_batch(_columns(value, rows.count)).tree
+        values = as_batch(_columns(value, rows.count, top, path)).tree
         tree = editing.with_column(tree, path, values, broadcast=is_scalar(value))
     changed = ak.Array(plan.build(tree))
     return found | {name: changed[name] for name in changed.fields}

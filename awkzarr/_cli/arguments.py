@@ -91,7 +91,7 @@ def parser() -> argparse.ArgumentParser:
     sub = on_dataset(datasets.vacuum)
     sub.add_argument(
         "--keep",
-        type=lambda text: int(text) if text.isdecimal() else _age(text),
+        type=_count_or_age,
         metavar="COUNT_OR_AGE",
         help="spare so many versions, or those of the last 30d, say (default: the latest)",
     )
@@ -121,3 +121,9 @@ def _age(text: str) -> timedelta:
     if found := re.fullmatch(r"(\d{1,5}(?:\.\d+)?)([smhdw])", text):
         return timedelta(**{_UNITS[found[2]]: float(found[1])})
     raise argparse.ArgumentTypeError(f"{text!r} is not an age such as 30m, 12h, 7d or 0")
+
+
+def _count_or_age(text: str) -> int | timedelta:
+    if text.isdecimal() and not int(text):
+        raise argparse.ArgumentTypeError("the latest version always stays, so give 1 or more")
+    return int(text) if text.isdecimal() else _age(text)

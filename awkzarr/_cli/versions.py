@@ -17,13 +17,11 @@ from awkzarr._read.view import View
 def delete(args: Namespace) -> None:
     """Delete the rows for which a filter is true. `restore` brings them back."""
     name = printable(args.store)
-    if args.dry_run:
-        dataset = awkzarr.open(args.store, path=args.path)
-        count = len(dataset.select(where=args.where, progress=args.progress))
-        print(f"{name}: would delete {count:,} of {counted(len(dataset), 'row')}.")
-        return
     before = snapshot_of(args.store, args.path, None)
     rows = chosen_rows(View(before), None, args.where, args.progress)
+    if args.dry_run:
+        print(f"{name}: would delete {rows.count:,} of {counted(before.length, 'row')}.")
+        return
     after = editing.delete_rows(before, rows)
     text = f"{name}: deleted {rows.count:,} of {counted(before.length, 'row')}"
     print(f"{text}, in version {after.version}." if rows.count else f"{text}.")

@@ -32,7 +32,7 @@ def collate(
     batch: ak.Array | Sequence[Any],
     *,
     length: Lengths | Mapping[str, Lengths] = None,
-    fill: object = None,
+    fill_value: object = None,
     jagged: bool = False,
 ) -> dict[str, Any]:
     """Make a tensor of each column. To give a DataLoader other options, use `functools.partial`.
@@ -44,8 +44,8 @@ def collate(
     length
         Pad or cut the outermost lists to this length. A tuple has one for each level of lists,
         and a mapping gives columns their own. By default, lists are padded to the longest.
-    fill
-        What to put in padding and for None, as `fill_value` in `awkzarr.to_zarr`. By default,
+    fill_value
+        What to put in padding and for None, as in `awkzarr.to_zarr`. By default,
         the dataset's fill values, or else zero.
     jagged
         Give nested tensors of the layout `torch.jagged` for lists, in place of padded ones.
@@ -59,14 +59,14 @@ def collate(
 
     Examples
     --------
-    >>> batch = awkzarr.torch.collate(ak.Array([{"x": [1, 2]}, {"x": [3]}]), fill=-1)
+    >>> batch = awkzarr.torch.collate(ak.Array([{"x": [1, 2]}, {"x": [3]}]), fill_value=-1)
     >>> batch["x"].tolist(), batch["x.mask"].tolist()
     ([[1, 2], [3, -1]], [[True, True], [True, False]])
     """
     if jagged and length is not None:
         raise ValueError("jagged tensors are not padded, so they take no length")
     array = batch if isinstance(batch, ak.Array) else _stacked(batch)
-    fills = {**array.attrs.get(FILL_VALUES, {}), **resolve_fill_values(None, array, fill)}
+    fills = {**array.attrs.get(FILL_VALUES, {}), **resolve_fill_values(None, array, fill_value)}
     layout = materialized(array)
     collator = _Collator(fills, _lengths_by_column(layout, length), jagged)
     result: dict[str, Any] = {}

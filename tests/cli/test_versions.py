@@ -30,10 +30,16 @@ def test_delete_counts_and_restore_undoes(cli):
     assert "--where" in cli.fails("delete", "a.zarr", status=2)
 
 
+def test_a_dry_run_refuses_what_the_deletion_would(cli):
+    words = ("delete", "*.zarr", "--where", "run == 2")
+    assert cli.fails(*words, "--dry-run") == cli.fails(*words)
+
+
 def test_tags_history_and_reading_at_a_version(cli):
     cli("delete", "a.zarr", "--where", "run == 1")
     assert cli("tag", "a.zarr", "paper", "--at", "0") == 'a.zarr: "paper" names version 0.\n'
     assert "merged 1 part into 1" in cli("compact", "a.zarr")
+    assert "1 or more" in cli.fails("vacuum", "a.zarr", "--keep", "0", status=2)
     cli("vacuum", "a.zarr", "--keep", "1")
     assert "(4 of 4 rows)" in cli("head", "a.zarr", "--at", "paper")
     assert "version 0" in cli("info", "a.zarr", "--at", "-5")

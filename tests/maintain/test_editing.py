@@ -356,6 +356,33 @@ def test_plain_values_take_what_their_column_has(store):
     assert found[1].to_list() == new | {"mu": new["mu"][1], "r": {"u": 9, "v": 2}}
 
 
+@pytest.mark.parametrize(
+    ("dtype", "value", "expected"),
+    [
+        ("uint8", 255, "uint8"),
+        ("uint8", 256, "int64"),
+        ("uint8", -1, "int64"),
+        ("uint64", 2**64 - 1, "uint64"),
+        ("int16", 2.0, "float64"),
+        ("float32", 0.5, "float32"),
+        ("float32", 3, "float32"),
+        ("float32", float("nan"), "float32"),
+        ("float32", float("-inf"), "float32"),
+        ("float32", 0.1, "float64"),
+        ("float32", 1e300, "float64"),
+        ("float32", 2**24 + 1, "float64"),
+    ],
+)
+def test_a_python_scalar_widens_a_column_only_if_it_must(store, dtype, value, expected):
+    x = np.ones(2, dtype)
+    ds = ak.to_zarr({"x": x, "r": {"x": x}, "hits": ak.unflatten(ak.zip({"x": x}), [1, 1])}, store)
+    found = update_rows(ds, {"x": value, "r": {"x": value}, "hits.x": value}, rows=[1]).read()
+    for column in (found.x, found.r.x, ak.flatten(found.hits.x)):
+        np.testing.assert_array_equal(
+            column.to_numpy(), np.array([1, value], expected), strict=True
+        )
+
+
 def test_a_dotted_name_updates_that_column(ds):
     ds = update_rows(ds, {"hits.x": 0, ("hits", "y"): [[5], [6, 7]], "n": 1}, rows=[4, 2])
     assert ds[2].to_list() == {"n": 1, "hits": [{"x": 0, "y": 6}, {"x": 0, "y": 7}]}

@@ -46,7 +46,7 @@ def test_lists_are_padded_or_cut(length, pt, hits):
     for path, lengths in ((("met",), []), (("jets", "pt"), pt), (("jets", "hits"), hits)):
         name = ".".join(path)
         expected[name], expected[f"{name}.mask"] = padded(EVENTS[path], lengths, -1)
-    assert lists(collate(EVENTS, length=length, fill=-1)) == expected
+    assert lists(collate(EVENTS, length=length, fill_value=-1)) == expected
 
 
 def test_dtypes_and_shapes_are_kept():
@@ -69,7 +69,7 @@ def test_a_tensor_has_memory_of_its_own():
 @pytest.mark.parametrize("workers", [0, 1])
 def test_jagged_tensors_have_no_padding(store, workers):
     rows = Rows(awkzarr.to_zarr(EVENTS, store), columns=["n", "jets.pt"])
-    jagged = partial(collate, jagged=True, fill={"jets.pt": 9})
+    jagged = partial(collate, jagged=True, fill_value={"jets.pt": 9})
     [batch] = torch.utils.data.DataLoader(rows, 3, collate_fn=jagged, num_workers=workers)
     assert batch["jets.pt"].layout == torch.jagged
     assert [row.tolist() for row in batch["jets.pt"].unbind()] == [[1.5, 9], [], [4.5]]
@@ -83,7 +83,7 @@ def test_jagged_tensors_have_no_padding(store, workers):
         (EVENTS, {"jagged": True}, 'lists inside lists without padding, as at "jets.hits"'),
         (EVENTS, {"jagged": True, "length": 2}, "take no length"),
         (EVENTS, {"length": -1}, "negative"),
-        (EVENTS, {"fill": np.nan}, 'fill value for "n"'),
+        (EVENTS, {"fill_value": np.nan}, 'fill value for "n"'),
         (ak.Array([{"u": 1}, {"u": "a"}]), {}, 'several types, as at "u"'),
         (ak.Array([{"x": [1], "x.mask": 2}]), {}, 'named "x.mask"'),
     ],

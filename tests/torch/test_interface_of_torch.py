@@ -1,0 +1,20 @@
+from pathlib import Path
+
+import pytest
+
+from tests import pinning
+
+pytest.importorskip("torch")
+
+import awkzarr.torch
+
+pytestmark = pytest.mark.heavy
+
+
+def test_the_interface_is_the_pinned_one():
+    lines = [
+        *pinning.of_module(awkzarr.torch),
+        *pinning.of_function("awkzarr.torch.Rows", awkzarr.torch.Rows),
+        *pinning.of_function("awkzarr.torch.Batches", awkzarr.torch.Batches),
+    ]
+    pinning.assert_pinned(lines, Path(__file__).with_name("interface.txt"))
