@@ -32,6 +32,8 @@ def test_it_runs_and_leaves_nothing_behind(path, tmp_path, monkeypatch):
 
     # The kernel then draws inline, as it does for a user.
     monkeypatch.delenv("MPLBACKEND", raising=False)
+    # The text of a view is cut to the terminal's width.
+    monkeypatch.setenv("COLUMNS", "110")
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
     assert_shows_its_results(notebook, path.name)

@@ -5,8 +5,9 @@ zarr-python trusts that metadata by default, and does not see a group that it le
 zarr-python 3 does not know, and takes none of our stores.
 
 A listing has a dataset's group and that group's members, but not the parts, which are many.
-zarr-python looks in the store for what is in a listed group whose `consolidated_metadata` is null.
-It does not for one directly below the listing's own group, so listing stops one level lower.
+zarr-python 3.1 looks in the store for what is in a listed group whose `consolidated_metadata` is
+null, unless it lies directly below the listing's own group. So listing stops one level lower.
+Version 3.5 takes any such group for empty.
 """
 
 import json

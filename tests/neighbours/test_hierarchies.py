@@ -18,7 +18,9 @@ def members(store, path="", *, consolidated):
     def below(group):
         for name, node in group.members(use_consolidated_for_children=consolidated):
             yield node.path.removeprefix(path).lstrip("/"), group[name] if consolidated else node
-            yield from below(node) if isinstance(node, zarr.Group) else ()
+            # In Zarr v3 a listing stops at these groups.
+            is_last = name in ("parts", "commits") and node.metadata.zarr_format == 3
+            yield from below(node) if isinstance(node, zarr.Group) and not is_last else ()
 
     top = zarr.open_group(store, path=path, mode="r", use_consolidated=consolidated)
     return {name: (dict(node.attrs), getattr(node, "shape", None)) for name, node in below(top)}
@@ -92,8 +94,9 @@ def test_a_refresh_neither_lists_nor_reads_the_parts(store, path, monkeypatch):
         awkzarr.to_zarr({"x": [n]}, store, path=path, mode="a")
     assert sorted(listed()) == sorted(first)
     assert not any("/parts/" in name for name in first)
-    assert len(list(zarr.open_group(store, mode="r")[path]["parts"].groups())) == 3
-    assert any(shape for name, (_, shape) in assert_true(store).items() if "/parts/" in name)
+    assert_true(store)
+    parts = zarr.open_group(store, path=f"{path}/parts", mode="r")
+    assert [len(list(part.arrays())) for _, part in parts.groups()] == [1, 1, 1]
 
 
 def test_a_parent_without_consolidated_metadata_is_not_touched(store):
