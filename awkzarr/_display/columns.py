@@ -56,9 +56,10 @@ class ColumnSummary:
         Its field names, joined by dots and as a tuple. A union's member adds `<0>`, `<1>` and so
         on to the name, and nothing to the path.
     type
-        Its type, with a name or the word `record` in place of a record's fields.
+        Its type, with a name or the word `record` in place of a record's fields. Strings that
+        hold Arrow's decimals are `decimal(precision, scale)`.
     doc, units
-        The parameter `__doc__`, and `awkzarr.units` or `units`.
+        The parameter `__doc__`, and `awkzarr.units` or `units`. Times with a zone have `UTC`.
     count
         Its innermost values or records, None aside.
     missing
@@ -81,7 +82,8 @@ class ColumnSummary:
         A `LengthSummary` of its strings, in bytes.
     stored_bytes, memory_bytes
         Its size with all that is below it. Offsets that columns share are stored once, and count
-        for the first.
+        for the first. In a bundled part the stored size is an estimate: the columns that share an
+        array split its size in proportion to their numbers of items.
     fields, members
         The columns just below it: a record's fields, or a union's members.
     """
@@ -163,6 +165,16 @@ def _extremes(summary: Summary, dtype: DType) -> list[Any]:
 def _parameter(nodes: Sequence[Node], keys: Sequence[str]) -> str | None:
     found = (node.parameters.get(key) for node in nodes if node.parameters for key in keys)
     return next((str(value) for value in found if value not in (None, "")), None)
+
+
+def is_decimal(node: Node) -> bool:
+    return node.kind is Kind.STRING and hints.decimal(node.parameters) is not None
+
+
+def _units(nodes: Sequence[Node]) -> str | None:
+    # Times with a zone are stored, and shown, in UTC.
+    zone = "UTC" if _parameter(nodes, [hints.TIMEZONE]) else None
+    return _parameter(nodes, _UNITS_KEYS) or zone
 
 
 def _is_record(node: Node) -> bool:
@@ -251,8 +263,12 @@ def column_of(
     found: dict[str, Any] = {}
     below: tuple[ColumnSummary, ...] = ()
     if node.kind in _TEXT_TYPES:
-        word = _TEXT_TYPES[node.kind]
-        found["strings"] = _lengths(end.summary, chain.depths[-1].missing)
+        if is_decimal(node):
+            # Its statistics are those of text, and tell nothing about its numbers.
+            word = "decimal({}, {})".format(*node.parameters[hints.DECIMAL])
+        else:
+            word = _TEXT_TYPES[node.kind]
+            found["strings"] = _lengths(end.summary, chain.depths[-1].missing)
         chain.stored_bytes += end.children[0].stored_bytes
         chain.memory_bytes += end.children[0].memory_bytes
     elif node.is_union:
@@ -285,7 +301,7 @@ def column_of(
         path=path,
         type=chain.type(word),
         doc=_parameter(chain.nodes, ["__doc__"]),
-        units=_parameter(chain.nodes, _UNITS_KEYS),
+        units=_units(chain.nodes),
         count=chain.count,
         missing=sum(depth.missing for depth in chain.depths),
         lists=tuple(chain.lists),

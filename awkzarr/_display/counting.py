@@ -4,11 +4,14 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import awkward as ak
 import numpy as np
 
+from awkzarr._display import floats
+from awkzarr._display.floats import Limits
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import DType
 from awkzarr._progress import Progress
@@ -18,7 +21,6 @@ from awkzarr._read.view import View
 
 T = TypeVar("T")
 Bins = int | Sequence[Any] | Array | None
-Limits = tuple[Any, Any]
 #: Work that pauses after each stretch of rows, so that the widget can answer in between.
 Steps = Generator[None, None, T]
 
@@ -55,64 +57,76 @@ def finite(values: Array) -> Array:
     return values[np.isfinite(values)] if values.dtype.kind == "f" else values
 
 
-def ticks(value: Any, clock: DType | None) -> Any:
-    """A number as it is, or a time as a count of the unit of `clock`."""
-    return value if clock is None else int(np.array(value, clock).view(np.int64))
-
-
 def widened(limits: Limits | None, values: Array) -> Limits | None:
     """Limits that also hold the finite ones among some values."""
     if not len(values := finite(values)):
         return limits
-    ends = (*(limits or ()), values.min().item(), values.max().item())
+    ends = (*(limits or ()), *(floats.ticks(end, None) for end in (values.min(), values.max())))
     return min(ends), max(ends)
+
+
+class Binned(NamedTuple):
+    """The bins along one axis."""
+
+    #: `edges` and the floats to count are distances from it; see `floats.py`.
+    origin: Any
+    edges: Array
+    #: The least and the greatest value to count, if they are known. The bins may reach beyond them.
+    limits: Limits | None
+
+    def holds(self, values: Array) -> Array:
+        """Which of some floats to count."""
+        low, high = (float(end - self.origin) for end in self.limits or (-math.inf, math.inf))
+        inside: Array = (values >= low) & (values <= high)
+        return inside
+
+
+def _ticks_of(given: Any, clock: DType | None) -> list[Any]:
+    """Of a sequence of numbers or times. There are none if it is anything else."""
+    try:
+        return [] if isinstance(given, str) else [floats.ticks(one, clock) for one in given]
+    except (TypeError, ValueError):
+        return []
 
 
 class Binning(NamedTuple):
     """The bins that the user asked for along one axis, with times as ticks."""
 
     number: int | None = None
-    edges: Array | None = None
+    edges: list[Any] | None = None
     limits: Limits | None = None
 
     @classmethod
     def of(cls, bins: Bins, limits: Limits | None, clock: DType | None = None) -> "Binning":
         if bins is not None and not isinstance(bins, int | np.integer):
-            given = () if isinstance(bins, str) or not np.ndim(bins) else bins
-            edges = np.array([ticks(edge, clock) for edge in given], np.float64)
-            if edges.ndim != 1 or len(edges) < 2 or not (np.diff(edges) > 0).all():
+            edges = _ticks_of(bins, clock)
+            if len(edges) < 2 or not all(low < high for low, high in pairwise(edges)):
                 raise ValueError(
                     "bins must be a number of bins, or two or more edges that increase"
                 )
-            return cls(edges=edges)
+            return cls(edges=edges, limits=(edges[0], edges[-1]))
         if bins is not None and (bins := operator.index(bins)) < 1:
             raise ValueError(f"bins must be at least 1, not {bins}")
         if limits is None:
             return cls(bins)
-        ends = [ticks(end, clock) for end in limits] if np.shape(limits) == (2,) else [math.nan] * 2
-        if not (all(map(math.isfinite, ends)) and ends[0] <= ends[1]):
-            raise ValueError(f"range must be two finite values in order, not {limits!r}")
+        ends = _ticks_of(limits, clock)
+        if not (len(ends) == 2 and all(map(math.isfinite, ends)) and ends[0] <= ends[1]):
+            kind = "finite values" if clock is None else f"values of {clock}"
+            raise ValueError(f"range must be two {kind} in order, not {limits!r}")
         return cls(bins, limits=(ends[0], ends[1]))
 
-    @property
-    def needs_range(self) -> bool:
-        return self.edges is None and self.limits is None
-
-    def edges_for(self, found: Limits | None, *, whole: bool) -> Array:
+    def over(self, found: Limits | None, *, whole: bool) -> Binned:
         """`found` is the range of the values. `whole` says that they are all whole numbers."""
+        limits = self.limits or found
+        origin = floats.origin_for(limits, whole=whole)
         if self.edges is not None:
-            return self.edges
-        edges = _even_edges(self.limits or found or (0, 1), self.number, whole=whole)
+            return Binned(origin, np.array([edge - origin for edge in self.edges], float), limits)
+        low, high = (end - origin for end in limits or (0, 1))
+        edges = _even_edges((low, high), self.number, whole=whole)
         if self.limits and self.number is None and whole:
             # The last bin is as much narrower as it has fewer numbers to count.
-            edges[-1] = max(math.floor(self.limits[1]) + 0.5, edges[-2] + 1)
-        return edges
-
-    def holds(self, values: Array) -> Array:
-        """Which of some floats to count. The bins may reach a little beyond the range."""
-        low, high = map(float, self.limits or (-math.inf, math.inf))
-        inside: Array = (values >= low) & (values <= high)
-        return inside
+            edges[-1] = max(math.floor(high) + 0.5, edges[-2] + 1)
+        return Binned(origin, edges, limits)
 
 
 def _even_edges(limits: Limits, bins: int | None, *, whole: bool) -> Array:
@@ -134,7 +148,7 @@ def _even_edges(limits: Limits, bins: int | None, *, whole: bool) -> Array:
 
 class Counts(NamedTuple):
     counts: Array
-    edges: Array
+    bins: Binned
     #: How many values there were, and how many of them were NaN or NaT, or infinite.
     total: int = 0
     nan: int = 0
@@ -145,20 +159,20 @@ def histogram(
     blocks: Callable[[], Iterator[Array]], binning: Binning, known: Limits | None, *, whole: bool
 ) -> Steps[Counts]:
     """It takes a pass to find the range of the values, unless that is given or `known`."""
-    if known is None and binning.needs_range:
+    if known is None and binning.limits is None:
         for block in blocks():
             known = widened(known, block)
             yield
-    edges = binning.edges_for(known, whole=whole)
-    counts, total, nan, drawn = np.zeros(len(edges) - 1, np.int64), 0, 0, 0
+    bins = binning.over(known, whole=whole)
+    counts, total, nan, drawn = np.zeros(len(bins.edges) - 1, np.int64), 0, 0, 0
     for block in blocks():
-        values = finite(block).astype(np.float64, copy=False)
+        values = floats.counted_from(bins.origin, finite(block))
         total, drawn = total + len(block), drawn + len(values)
         nan += int(np.isnan(block).sum()) if len(values) < len(block) else 0
-        inside = values[binning.holds(values)] if binning.limits else values
-        counts += np.histogram(inside, edges)[0]
+        inside = values[bins.holds(values)] if binning.limits else values
+        counts += np.histogram(inside, bins.edges)[0]
         yield
-    return Counts(counts, edges, total, nan, total - drawn - nan)
+    return Counts(counts, bins, total, nan, total - drawn - nan)
 
 
 def frequencies(arrays: Iterator[Any]) -> Steps[Counter[Any] | None]:

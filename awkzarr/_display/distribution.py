@@ -7,23 +7,25 @@ from typing import NamedTuple
 import awkward as ak
 import numpy as np
 
-from awkzarr._display import counting, wording
-from awkzarr._display.counting import Binning, Bins, Counts, Limits, Steps
+from awkzarr._display import counting, scales, wording
+from awkzarr._display.counting import Binned, Binning, Bins, Counts, Steps
+from awkzarr._display.floats import Limits
 from awkzarr._display.quantity import Quantity, ends
+from awkzarr._display.scales import Scale
 from awkzarr._errors import quoted
 from awkzarr._progress import Progress
 from awkzarr._ranges import Array
+from awkzarr._read.rows import is_integer
 
 MOST_BARS = 20
 
 
 class Histogram(NamedTuple):
     counts: Array
-    #: Floats or dates.
-    edges: Array
-    label: str
-    #: Whether the values are all integers.
-    whole: bool
+    bins: Binned
+    scale: Scale
+    #: The column whose values were counted; None if those are lengths.
+    quantity: Quantity | None = None
     #: What could not be counted, such as "67% NaN".
     left_out: str = ""
 
@@ -44,29 +46,31 @@ def of_values(
     quantity: Quantity, bins: Bins, limits: Limits | None, progress: Progress
 ) -> Steps[Histogram | Frequencies]:
     view, root = quantity.view, quantity.summary
-    if fields := [field for end in ends(root) for field in end.fields]:
-        # The last field of an ndarray is its data.
+    # Only an ndarray is both a record and numbers.
+    data = Quantity(view.narrowed(["data"])) if root.fields and quantity.is_numeric else quantity
+    if fields := [field for end in ends(data.summary) for field in end.fields]:
+        # An ndarray can be left in a union. Its last field is its data.
         field = fields[-1] if quantity.is_numeric else fields[0]
         raise TypeError(
             f"{quantity.where} holds records. Plot a field, such as "
             f"{quoted('.'.join((*view.prefix, *field.path)))}, or lengths=True."
         )
     if has_few_values(quantity):
-        return (yield from _frequencies(quantity, progress))
+        return (yield from _frequencies(data, progress))
     if not quantity.is_numeric:
         raise TypeError(f"{quantity.where} has the type {root.type}, which has no histogram.")
 
     def blocks() -> Iterator[Array]:
-        return map(counting.values_in, counting.stretches(view, progress))
+        return map(counting.values_in, map(data.numbers, counting.stretches(data.view, progress)))
 
-    binning, whole = Binning.of(bins, limits, quantity.clock), "f" not in quantity.kinds
-    found = yield from counting.histogram(blocks, binning, quantity.limits, whole=whole)
-    shares = {wording.nan_word(root): found.nan, "infinite": found.infinite}
+    binning = Binning.of(bins, limits, data.clock)
+    found = yield from counting.histogram(blocks, binning, data.limits, whole=data.is_whole)
+    shares = {wording.nan_word(data.summary): found.nan, "infinite": found.infinite}
     return Histogram(
         found.counts,
-        quantity.drawable(found.edges),
-        quantity.label(),
-        quantity.kinds <= set("iub"),
+        found.bins,
+        scales.scale_of(quantity, found.bins.origin, found.bins.limits),
+        quantity,
         ", ".join(f"{wording.share(n, found.total)} {word}" for word, n in shares.items() if n),
     )
 
@@ -91,8 +95,8 @@ def of_lengths(
     depth = max(view.form.purelist_depth - 1, len(root.lists)) + quantity.is_text
     if depth < 1:
         raise TypeError(f"{quantity.where} has the type {root.type}, with no lengths.")
-    if not 1 <= axis <= depth:
-        raise ValueError(f"axis must be from 1 to {depth} for the type {root.type}, not {axis}")
+    if not (is_integer(axis) and 1 <= axis <= depth):
+        raise ValueError(f"axis must be from 1 to {depth} for the type {root.type}, not {axis!r}")
     stored = [*root.lists, root.strings][axis - 1 : axis]
     known = stored[0] if stored else None
     # The fields of the records in the lists have no part in their lengths.
@@ -106,10 +110,11 @@ def of_lengths(
     span = (known.min, known.max) if known and known.count else None
     # Release 1.0 counted a list that rows share once, and then there are fewer than rows.
     if known and (axis, known.bin_width, known.count + known.missing) == (1, 1, view.length):
-        edges, lengths = binning.edges_for(span, whole=True), np.arange(len(known.histogram))
-        weights = np.array(known.histogram, np.int64) * binning.holds(lengths)
-        found = Counts(np.histogram(lengths, edges, weights=weights)[0], edges)
+        over = binning.over(span, whole=True)
+        lengths = np.arange(len(known.histogram)) - float(over.origin)
+        weights = np.array(known.histogram, np.int64) * over.holds(lengths)
+        found = Counts(np.histogram(lengths, over.edges, weights=weights)[0], over)
     else:
         found = yield from counting.histogram(blocks, binning, span, whole=True)
     label = f"length of {quantity.name or 'row'}" + (f" at axis {axis}" if axis > 1 else "")
-    return Histogram(found.counts, found.edges, label, whole=True)
+    return Histogram(found.counts, found.bins, Scale(label, True, found.bins.origin))

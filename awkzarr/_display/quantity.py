@@ -2,25 +2,24 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+import awkward as ak
 import numpy as np
 
-from awkzarr._display import counting, terminal
-from awkzarr._display.columns import ColumnSummary
-from awkzarr._display.counting import Limits
+from awkzarr._display import floats, terminal
+from awkzarr._display.columns import ColumnSummary, is_decimal
+from awkzarr._display.floats import Limits
 from awkzarr._display.overview import full_overview, has_exact_statistics, outline
 from awkzarr._errors import column_name
 from awkzarr._nodes.base import Kind, Node, Path
 from awkzarr._nodes.columns import resolve
 from awkzarr._nodes.statistics.shapes import is_ndarray
-from awkzarr._ranges import Array
 from awkzarr._read.view import View
 
 Column = str | tuple[str | int, ...]
 
 LABEL_WIDTH = 40
-# matplotlib has no dates in these units, so their ticks are drawn as numbers.
-_TOO_FINE = ("ps", "fs", "as")
 
 
 def path_of(view: View, column: Column) -> Path:
@@ -65,7 +64,9 @@ class Quantity:
         dtypes = {leaf.dtypes()[0] for leaf in leaves if leaf.roles == ("data",)}
         #: NumPy's letter for each kind of number in it, and a word for each other kind of value.
         self.kinds: set[str] = {dtype.kind for dtype in dtypes}
-        self.kinds |= {one.kind.value for one in leaves if one.roles != ("data",)}
+        others = [one for one in leaves if one.roles != ("data",)]
+        self.kinds |= {"f" if is_decimal(one) else one.kind.value for one in others}
+        self._has_decimals = any(map(is_decimal, others))
         #: The dtype of its times, if it holds times.
         self.clock = dtypes.pop() if self.kinds in ({"M"}, {"m"}) and len(dtypes) == 1 else None
 
@@ -78,18 +79,21 @@ class Quantity:
         return self.kinds in ({"string"}, {"bytestring"})
 
     @property
-    def is_dates(self) -> bool:
-        clock = self.clock
-        return (
-            clock is not None and clock.kind == "M" and np.datetime_data(clock)[0] not in _TOO_FINE
-        )
+    def is_whole(self) -> bool:
+        """Whether its numbers, or the ticks of its times, are all whole."""
+        return "f" not in self.kinds
+
+    @property
+    def tick(self) -> str:
+        """The unit of its times, such as `ns`; empty if it has none."""
+        return "" if self.clock is None else str(self.clock).partition("[")[2].rstrip("]")
 
     @property
     def limits(self) -> Limits | None:
         """The range of its values, if the statistics tell it and it is finite."""
         columns = ends(self.summary)
         known = [
-            counting.ticks(value, self.clock)
+            floats.ticks(value, self.clock)
             for end in columns
             for value in (end.min, end.max)
             if value is not None
@@ -99,21 +103,17 @@ class Quantity:
         usable = known and not lacking and "b" not in self.kinds and all(map(math.isfinite, known))
         return (min(known), max(known)) if usable else None
 
-    def label(self, name: str | None = None) -> str:
-        """Its name, or another, with its units."""
+    def label(self, name: str | None = None, units: str | None = None) -> str:
+        """Its name and its units, or those that are given."""
         name, columns = name or self.name or "value", (self.summary, *ends(self.summary))
         inside = [one for column in columns for one in column.fields if one.path[-1] == "data"]
-        units = next((one.units for one in (*columns, *inside) if one.units), None)
-        if self.clock is not None and not self.is_dates:
-            units = str(self.clock).partition("[")[2].rstrip("]")
+        units = units or next((one.units for one in (*columns, *inside) if one.units), None)
         return f"{name} [{terminal.cut(units, LABEL_WIDTH)}]" if units else name
 
-    def drawable(self, values: Array) -> Array:
-        """Floats as an axis takes them: as dates, if they are the ticks of dates."""
-        if not self.is_dates:
-            return values
-        # Bins of whole ticks start half a tick early.
-        whole = np.ceil(np.clip(np.nan_to_num(values), -9.2e18, 9.2e18)).astype(np.int64)
-        whole[np.isnan(values)] = np.iinfo(np.int64).min
-        dates: Array = whole.view(self.clock)
-        return dates
+    def numbers(self, array: ak.Array) -> ak.Array:
+        """Some of its rows, with any decimals as floats."""
+        return floats.of_decimals(array) if self._has_decimals else array
+
+    def value(self, number: Any) -> Any:
+        """A number as it is, or the time of so many ticks."""
+        return number if self.clock is None else np.array(number, np.int64).view(self.clock)[()]

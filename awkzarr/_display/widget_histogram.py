@@ -48,28 +48,34 @@ class ColumnHistogram:
             matches.find(seconds=0)
             yield
         column = Quantity(quantity.narrowed(matches.view(), path))
-        root = column.summary
-        if root.fields and column.is_numeric:
-            # Only an ndarray is both a record and numbers.
-            column = Quantity(column.view.narrowed(["data"]))
-        elif any(end.fields for end in quantity.ends(root)):
+        if not column.is_numeric and any(end.fields for end in quantity.ends(column.summary)):
             if column.view.form.purelist_depth < 2:
                 raise TypeError(f"{column.where} holds records. Pick one of its fields.")
             return (yield from distribution.of_lengths(column, 1, None, None, self._tally))
         return (yield from distribution.of_values(column, None, None, self._tally))
 
 
+def _spans(found: Histogram) -> list[tuple[Any, Any]]:
+    """The least and the greatest value that each bin could hold."""
+    (origin, edges, limits), column = found.bins, found.quantity
+    if column is not None and not column.is_whole:
+        return list(pairwise((edges + origin).tolist()))
+    firsts = [math.ceil(edge) + origin for edge in edges[:-1].tolist()]
+    lasts = [first - 1 for first in firsts[1:]] + [limits[1] if limits else firsts[-1]]
+    value = int if column is None else column.value
+    return [(value(first), value(last)) for first, last in zip(firsts, lasts, strict=True)]
+
+
 def _plain(found: Histogram | Frequencies) -> dict[str, Any]:
-    about = {"label": found.label, "left_out": found.left_out}
     if isinstance(found, Frequencies):
         bars = [(terminal.cut(text, LABEL_WIDTH), count) for text, count in found.bars]
-        return about | {"bars": bars, "named": True}
-    edges: list[Any] = list(found.edges) if found.edges.dtype.kind == "M" else found.edges.tolist()
-    spans = list(pairwise(edges))
-    if found.whole:
-        spans = [(math.ceil(low), math.floor(high)) for low, high in spans]
+        return {"label": found.label, "left_out": found.left_out, "bars": bars, "named": True}
+    spans = _spans(found)
     texts = (wording.span(*ends) for ends in spans)
-    return about | {
+    return {
+        # The spans are the values themselves, whatever a plot's axis would show for them.
+        "label": found.quantity.label() if found.quantity else found.scale.label,
+        "left_out": found.left_out,
         "bars": list(zip(texts, found.counts.tolist(), strict=True)),
         "ends": wording.ends(spans[0][0], spans[-1][1]),
     }

@@ -80,3 +80,16 @@ def test_what_is_no_image_says_why(store, ax, arguments, how, error, message):
     ds = awkzarr.to_zarr([{"cell": one} for one in ([[1, 2], [3, 4]], [[1], []], None)], store)
     with pytest.raises(error, match=message):
         ds.imshow(*arguments, **{"ax": ax} | how)
+
+
+@pytest.mark.parametrize(
+    ("pixel", "dtype", "expected", "title"),
+    [
+        ([0, 1000, 4000], "u2", [0, 0.25, 1], "cell [0], colours scaled from 0 to 4000"),
+        ([-2, 0, 6, 0.5], "f4", [0, 0.25, 1, 0.5], "cell [0], colours scaled from -2 to 6"),
+        ([0, 100, 200], "u1", [0, 100, 200], "cell [0]"),
+    ],
+)
+def test_colours_that_matplotlib_would_clip_are_scaled(store, ax, pixel, dtype, expected, title):
+    awkzarr.to_zarr(np.array([[[pixel]]], dtype), store).imshow(0, ax=ax)
+    assert (ax.images[0].get_array()[0, 0].tolist(), ax.get_title()) == (expected, title)

@@ -213,3 +213,32 @@ def test_names_are_drawn_as_they_are(store):
 def test_a_plot_that_makes_no_sense_says_why(store, ax, column, how, error, message):
     with pytest.raises(error, match=message):
         awkzarr.to_zarr(events(5), store).plot(column, ax=ax, **how)
+
+
+def test_a_histogram_on_its_side_has_its_labels_and_scale_turned_too(store, ax):
+    awkzarr.to_zarr([{"x": 1.5}], store).plot("x", orientation="horizontal", log=True, ax=ax)
+    assert (ax.get_xlabel(), ax.get_xscale()) == ("count", "log")
+    assert (ax.get_ylabel(), ax.get_yscale()) == ("x", "linear")
+
+
+@pytest.mark.parametrize("key", ["data", "values", "edges"])
+def test_a_keyword_for_what_comes_from_the_dataset_is_refused(store, ax, key):
+    with pytest.raises(TypeError, match=f"Dataset.plot has no argument {key}="):
+        awkzarr.to_zarr([1.5], store).plot(ax=ax, **{key: [1]})
+
+
+def test_an_axis_that_is_no_integer_is_refused(store, ax):
+    with pytest.raises(ValueError, match=r"axis must be from 1 to 1 .* not '1'"):
+        awkzarr.to_zarr([[1]], store).plot(lengths=True, axis="1", ax=ax)
+
+
+def test_the_sizes_say_that_they_include_deleted_rows(store, ax):
+    awkzarr.to_zarr([{"n": n} for n in range(9)], store)
+    awkzarr.delete_rows(store, rows=[2, 3])
+    assert awkzarr.open(store).plot(ax=ax).get_xlabel() == "With 2 deleted or replaced rows"
+
+
+def test_the_histogram_of_cells_is_that_of_their_values(store, ax):
+    cells = awkzarr.from_ndarrays([np.ones((2, 2), int), np.array([3])], shapes="any")
+    awkzarr.to_zarr(ak.Array({"cell": cells}), store).plot("cell", ax=ax)
+    assert (drawn(ax)[0].tolist(), ax.get_xlabel()) == ([4, 0, 1], "cell")

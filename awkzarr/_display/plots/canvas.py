@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from awkzarr._display import terminal
 from awkzarr._display.quantity import LABEL_WIDTH
+from awkzarr._display.scales import CALENDAR, Scale
 from awkzarr._errors import printable, require
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ _ARTISTS = {
     "pcolormesh": ("collections", "QuadMesh", ()),
     "imshow": ("image", "AxesImage", ()),
 }
+# Their parameters for the data, which come from the dataset.
+_TAKEN = {"self", "args", "kwargs", "data", "values", "edges", "y", "width", "X"}
 _OWN = {
     "plot": ("column", "x", "y", "rows", "kind", "lengths", "axis", "bins", "range", "log", "ax"),
     "imshow": ("index", "column", "ax"),
@@ -53,6 +56,10 @@ class Canvas:
         known = [one.removeprefix("set_") for one in dir(artist) if one.startswith("set_")]
         known += [*unannounced, *inspect.signature(getattr(axes, method)).parameters]
         for key in self.style:
+            if key in _TAKEN:
+                raise TypeError(
+                    f"Dataset.{self.caller} has no argument {key}=. It takes that from the dataset."
+                )
             if key not in known:
                 near = difflib.get_close_matches(key, [*_OWN[self.caller], *known], 1, 0.7)
                 advice = f"Did you mean {near[0]}=?" if near else ""
@@ -82,18 +89,24 @@ class Canvas:
             ax.set_xscale("log")
         return ax
 
-    def label(self, axis: Any, text: str, *, whole: bool = False, dates: bool = False) -> None:
+    def label(self, axis: Any, scale: Scale) -> None:
         """Name `ax.xaxis` or `ax.yaxis`, and give it ticks that suit its values."""
-        axis.set_label_text(text, **LITERAL)
+        axis.set_label_text(scale.label, **LITERAL)
         locator = axis.get_major_locator()
-        if dates:
-            axis.set_major_formatter(self.module("dates").ConciseDateFormatter(locator))
-        elif whole and isinstance(locator, self.module("ticker").MaxNLocator):
+        if scale.clock is not None:
+            dates = self.module("dates")
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+            # The margin beside a date such as 9999-12-31 would lie outside the calendar.
+            shown = axis.get_view_interval()
+            inside = shown.clip(*dates.date2num(CALENDAR))
+            if (inside != shown).any():
+                axis.axes.set(**{f"{axis.axis_name}lim": inside})
+        elif scale.whole and isinstance(locator, self.module("ticker").MaxNLocator):
             locator.set_params(integer=True, min_n_ticks=1)
 
     def colorbar(self, ax: "Axes", drawn: Any, text: str, *, whole: bool = False) -> None:
         bar = ax.figure.colorbar(drawn, ax=ax)
-        self.label(bar.ax.yaxis, text, whole=whole)
+        self.label(bar.ax.yaxis, Scale(text, whole))
 
 
 def note_left_out(ax: "Axes", text: str) -> None:

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from awkzarr._display import counting, wording
-from awkzarr._display.counting import Binning
+from awkzarr._display.counting import Binned, Binning
 from awkzarr._display.plots.canvas import Canvas, note_left_out
-from awkzarr._display.plots.lines import label_axes
 from awkzarr._display.plots.pairs import Pairs
 from awkzarr._progress import Progress
 from awkzarr._ranges import Array
@@ -46,41 +45,42 @@ def _blocks(pairs: Pairs, progress: Progress) -> Iterator[tuple[Array, Array]]:
         yield x, y.values
 
 
-def _edges(pairs: Pairs, binnings: list[Binning], progress: Progress) -> list[Array]:
+def _bins(pairs: Pairs, binnings: list[Binning], progress: Progress) -> list[Binned]:
     axes = (pairs.x, pairs.y)
     known = [one.limits if one else None for one in axes]
-    if lacking := [i for i in (0, 1) if known[i] is None and binnings[i].needs_range]:
-        for block in _blocks(pairs, progress):
-            for i in lacking:
-                known[i] = counting.widened(known[i], block[i])
-    return [
-        binning.edges_for(limits, whole=one is None or "f" not in one.quantity.kinds)
+    if any(not (limits or one.limits) for limits, one in zip(known, binnings, strict=True)):
+        found = pairs.limits_in(lambda: _blocks(pairs, progress))
+        known = [stored or seen for stored, seen in zip(known, found, strict=True)]
+    bins = [
+        binning.over(limits, whole=one is None or one.quantity.is_whole)
         for binning, limits, one in zip(binnings, known, axes, strict=True)
     ]
+    pairs.count_from(one.origin for one in bins)
+    return bins
 
 
 def density(
     pairs: Pairs, bins: Any, limits: Any, canvas: Canvas, progress: Progress, *, log: bool
 ) -> "Axes":
     style, binnings = canvas.style_for("pcolormesh"), _binnings(pairs, bins, limits)
-    x_edges, y_edges = _edges(pairs, binnings, progress)
+    x_bins, y_bins = _bins(pairs, binnings, progress)
+    x_edges, y_edges = x_bins.edges, y_bins.edges
     counts, total, drawn = np.zeros((len(x_edges) - 1, len(y_edges) - 1), np.int64), 0, 0
     for x, y in _blocks(pairs, progress):
         kept = np.isfinite(x) & np.isfinite(y)
         total, drawn = total + len(x), drawn + int(kept.sum())
-        kept &= binnings[0].holds(x) & binnings[1].holds(y)
+        kept &= x_bins.holds(x) & y_bins.holds(y)
         counts += np.histogram2d(x[kept], y[kept], (x_edges, y_edges))[0].astype(np.int64)
     if log and counts.any():
         style = {"norm": "log"} | style
     ax = canvas.axes(4.2)
+    x_scale, y_scale = pairs.scales([x_bins.limits, y_bins.limits])
     mesh = ax.pcolormesh(
-        pairs.x.quantity.drawable(x_edges) if pairs.x else x_edges,
-        pairs.y.quantity.drawable(y_edges),
-        np.ma.masked_equal(counts.T, 0),
-        **style,
+        x_scale.edges(x_edges), y_scale.edges(y_edges), np.ma.masked_equal(counts.T, 0), **style
     )
     canvas.colorbar(ax, mesh, "count", whole=True)
-    label_axes(ax, pairs, canvas)
+    canvas.label(ax.xaxis, x_scale)
+    canvas.label(ax.yaxis, y_scale)
     if drawn < total:
         note_left_out(ax, f"{wording.share(total - drawn, total)} None, NaN or infinite")
     return ax

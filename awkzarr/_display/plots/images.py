@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._display import quantity
+from awkzarr._display import counting, quantity, wording
+from awkzarr._display.floats import Limits
 from awkzarr._display.plots.canvas import LITERAL, Canvas
 from awkzarr._display.quantity import Column, Quantity
+from awkzarr._display.scales import Scale
 from awkzarr._errors import quoted
 from awkzarr._nodes.base import Layout, in_memory
 from awkzarr._numpy.ndarrays import to_ndarrays
@@ -41,6 +43,9 @@ def imshow(view: View, index: Any, column: Column | None, canvas: Canvas) -> "Ax
         places = _places(index)
         image, label = _image(cells, places), cells.label()
         title = f"{cells.name or 'cell '}[{', '.join(map(str, places))}]"
+    if image.ndim == 3 and (limits := _beyond_colours(image)):
+        image = _scaled(image, *limits)
+        title += f", colours scaled from {wording.span(*limits)}"
     if max(image.shape[:2]) > _MOST_SLENDER * min(image.shape[:2]):
         style = {"aspect": "auto"} | style
     ax = canvas.axes(4.2)
@@ -48,8 +53,8 @@ def imshow(view: View, index: Any, column: Column | None, canvas: Canvas) -> "Ax
     if image.ndim == 2:
         canvas.colorbar(ax, drawn, label, whole=index is None or "f" not in cells.kinds)
     grid = "grid " * (index is None)
-    canvas.label(ax.xaxis, f"{grid}axis 1", whole="extent" not in style)
-    canvas.label(ax.yaxis, f"{grid}axis 0", whole="extent" not in style)
+    canvas.label(ax.xaxis, Scale(f"{grid}axis 1", "extent" not in style))
+    canvas.label(ax.yaxis, Scale(f"{grid}axis 0", "extent" not in style))
     ax.set_title(title, **LITERAL)
     return ax
 
@@ -68,6 +73,7 @@ def _image(cells: Quantity, places: tuple[int, ...]) -> Array:
     cell, where = indexing.index(cells.view, places), f"{cells.where} at {list(places)}"
     if cell is None:
         raise ValueError(f"{where} is None")
+    cell = cells.numbers(cell) if isinstance(cell, ak.Array) else cell
     if isinstance(cell, ak.Array) and cell.fields:
         raise IndexError(f"{where} holds {len(cell):,} cells. Give an integer for each axis.")
     try:
@@ -82,6 +88,21 @@ def _image(cells: Quantity, places: tuple[int, ...]) -> Array:
         )
     # matplotlib takes colours as integers or floats only.
     return image.astype(float) if image.dtype.kind == "b" else image
+
+
+def _beyond_colours(image: Array) -> Limits | None:
+    """A range that holds zero and its colours, if matplotlib would clip those."""
+    low, high = counting.widened((0, 0), np.ma.compressed(image[..., :3])) or (0, 0)
+    return (low, high) if low < 0 or high > (1 if image.dtype.kind == "f" else 255) else None
+
+
+def _scaled(image: Array, low: float, high: float) -> Array:
+    """With colours from 0 to 1. Any opacity keeps its own scale."""
+    found = image.astype(float)
+    found[..., :3] = (found[..., :3] - low) / (high - low)
+    if image.shape[2] == 4:
+        found[..., 3] /= max(np.nanmax(found[..., 3]), 1 if image.dtype.kind == "f" else 255)
+    return found
 
 
 def _as_ndarray(cell: Any) -> Array:

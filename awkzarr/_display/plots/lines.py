@@ -1,5 +1,6 @@
 """Draws some rows' values against each other, as lines or points."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -19,14 +20,6 @@ _MOST_IN_LEGEND = 10
 _POINTS = {"linestyle": "none", "marker": "."}
 
 
-def label_axes(ax: "Axes", pairs: Pairs, canvas: Canvas) -> None:
-    for axis, one in ((ax.xaxis, pairs.x), (ax.yaxis, pairs.y)):
-        if one is None:
-            canvas.label(axis, "position" if pairs.y.is_nested else "row", whole=True)
-        else:
-            canvas.label(axis, one.label, whole=one.whole, dates=one.quantity.is_dates)
-
-
 def _lone_points(x: Array, y: Array) -> dict[str, Any]:
     """The style that marks the points with no neighbour, which a line would not show."""
     drawn = np.concatenate([[False], np.isfinite(x) & np.isfinite(y), [False]])
@@ -40,7 +33,14 @@ def lines(
     is_nested = any(one.is_nested for one in (pairs.x, pairs.y) if one)
     as_points = kind == "points" or (kind is None and not is_nested)
     style = canvas.style_for("plot", **(_POINTS if as_points else {}))
-    x, y = pairs.of(pairs.view.array(rows, progress), rows.indices)
+    array = pairs.view.array(rows, progress)
+
+    def blocks() -> Iterator[tuple[Array, Array]]:
+        x, y = pairs.of(array, rows.indices)
+        yield x, y.values
+
+    x_scale, y_scale = pairs.scales(pairs.limits_in(blocks))
+    x, y = pairs.of(array, rows.indices)
     each_row = is_nested and rows.count <= _MOST_LINES
     bounds = offsets_from(y.counts).tolist() if each_row else [0, len(x)]
     ax = canvas.axes()
@@ -51,11 +51,11 @@ def lines(
         own = {} if "marker" in style else _lone_points(xs, ys)
         own |= {"label": f"row {rows.indices[i]}"} if each_row else {}
         own |= style | ({"label": "_nolegend_"} if i and "label" in style else {})
-        xs = pairs.x.quantity.drawable(xs) if pairs.x else xs
-        ax.plot(xs, pairs.y.quantity.drawable(ys), **own)
+        ax.plot(x_scale.drawable(xs), y_scale.drawable(ys), **own)
     if log:
         ax.set_yscale("log")
-    label_axes(ax, pairs, canvas)
+    canvas.label(ax.xaxis, x_scale)
+    canvas.label(ax.yaxis, y_scale)
     if each_row and 1 < rows.count <= _MOST_IN_LEGEND and not style.keys() & {"label", "color"}:
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     return ax

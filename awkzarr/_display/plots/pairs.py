@@ -3,16 +3,18 @@
 import math
 import operator
 import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
-from awkzarr._display import quantity
-from awkzarr._display.counting import Limits
+from awkzarr._display import counting, floats, quantity, scales
+from awkzarr._display.floats import Limits
 from awkzarr._display.plots import series
 from awkzarr._display.plots.series import Series
 from awkzarr._display.quantity import Column, Quantity
+from awkzarr._display.scales import Scale
 from awkzarr._errors import quoted
 from awkzarr._nodes.base import Path
 from awkzarr._nodes.statistics.shapes import is_ndarray
@@ -56,26 +58,32 @@ class Coordinate:
             raise TypeError(f"{found.where} has the type {root.type}, with no item {self.item}.")
         #: Whether a row has lists of its numbers, and not just one.
         self.is_nested = depth > (self.item is not None)
-        self.whole = found.kinds <= set("iub")
+        #: What its floats are counted from; see `floats.py`.
+        self.origin: Any = 0
 
     @property
-    def label(self) -> str:
-        if self.item is None:
-            return self.quantity.label()
+    def name(self) -> str:
         name = self.quantity.name
-        return self.quantity.label(f"{name}.{self.item}" if name else f"item {self.item}")
+        if self.item is None:
+            return name or "value"
+        return f"{name}.{self.item}" if name else f"item {self.item}"
 
     @property
     def limits(self) -> Limits | None:
         return self.quantity.limits if self.item is None else None
 
+    def absolute(self, limits: Limits) -> Limits:
+        """From the range of its floats to that of its numbers or ticks."""
+        low, high = map(int, limits) if self.quantity.is_whole else limits
+        return self.origin + low, self.origin + high
+
     def column_of(self, array: ak.Array) -> ak.Array:
         for name in self.path:
             array = array[name]
-        return unfold(array) if self._has_ndarrays else array
+        return self.quantity.numbers(unfold(array) if self._has_ndarrays else array)
 
     def series_of(self, column: ak.Array) -> Series:
-        found = series.of_layout(column.layout)
+        found = series.of_layout(column.layout, self.origin)
         return found if self.item is None else found.item(self.item)
 
 
@@ -105,10 +113,48 @@ class Pairs:
             x, y = self._broadcast(self.x, other, column)
         return x.values, y
 
+    def limits_in(self, blocks: Callable[[], Iterable[tuple[Array, Array]]]) -> list[Limits | None]:
+        """The ranges of x and y in all blocks. It gives each an origin that suits its range."""
+        found = self._limits_in(blocks())
+        if any(origins := self._origins_for(found)):
+            # Far from zero, the floats were too coarse to tell the range exactly.
+            self.count_from(origins)
+            found = self._limits_in(blocks())
+        self.count_from(self._origins_for(found))
+        return found
+
+    def _origins_for(self, ranges: list[Limits | None]) -> list[Any]:
+        return [
+            floats.origin_for(limits, whole=one.quantity.is_whole) if one else 0
+            for one, limits in zip((self.x, self.y), ranges, strict=True)
+        ]
+
+    def _limits_in(self, blocks: Iterable[tuple[Array, Array]]) -> list[Limits | None]:
+        found: list[Limits | None] = [None, None]
+        for block in blocks:
+            found = list(map(counting.widened, found, block))
+        return [
+            one.absolute(limits) if one and limits else limits
+            for one, limits in zip((self.x, self.y), found, strict=True)
+        ]
+
+    def count_from(self, origins: Iterable[Any]) -> None:
+        for one, origin in zip((self.x, self.y), origins, strict=True):
+            if one:
+                one.origin = origin
+
+    def scales(self, limits: Iterable[Limits | None]) -> list[Scale]:
+        """For x and y, given their ranges."""
+        places = Scale("position" if self.y.is_nested else "row", whole=True)
+        return [
+            scales.scale_of(one.quantity, one.origin, ends, one.name) if one else places
+            for one, ends in zip((self.x, self.y), limits, strict=True)
+        ]
+
     def _broadcast(self, x: Coordinate, *columns: Any) -> tuple[Series, Series]:
         """For lists of different depths, or lists that are None in only one column."""
         problem = ValueError(
-            f"{self.view.name}: the lists of {quoted(x.label)} and {quoted(self.y.label)} "
+            f"{self.view.name}: the lists of {quoted(x.name)} and {quoted(self.y.name)} "
             "differ in length, so their values do not pair up"
         )
         if x.item is not None or self.y.item is not None:

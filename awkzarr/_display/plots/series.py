@@ -1,10 +1,11 @@
 """Nested numbers as one flat series that remembers where its rows and lists start."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
 
+from awkzarr._display import floats
 from awkzarr._nodes.base import Layout
 from awkzarr._ranges import Array, Ints, Ranges, offsets_from
 
@@ -53,30 +54,26 @@ class Series(NamedTuple):
         return other._replace(values=np.repeat(self.values, other.counts))
 
 
-def of_layout(layout: Layout) -> Series:
-    """For numbers or times inside any lists, options and unions."""
+def of_layout(layout: Layout, origin: Any) -> Series:
+    """For numbers or times inside any lists, options and unions, counted from `origin`."""
     if layout.is_unknown:
         layout = ak.contents.NumpyArray(np.zeros(0))
     if layout.is_numpy and layout.purelist_depth == 1:
-        data = np.asarray(layout.data)
-        is_time = data.dtype.kind in "mM"
-        values = (data.astype(np.int64) if is_time else data).astype(float)
-        if is_time:
-            values[np.isnat(data)] = np.nan
-        return Series(values, np.zeros(len(data), np.int8), np.ones(len(data), np.int64))
+        values = floats.counted_from(origin, np.asarray(layout.data))
+        return Series(values, np.zeros(len(values), np.int8), np.ones(len(values), np.int64))
     if layout.is_union:
-        members = list(map(of_layout, layout.contents))
+        members = [of_layout(member, origin) for member in layout.contents]
         firsts = offsets_from(np.array([len(one.counts) for one in members]))
         tags = np.asarray(layout.tags)
         return _taken(members, firsts[tags] + np.asarray(layout.index)[: len(tags)])
     if layout.is_option or layout.is_indexed:
         index = np.asarray((layout.to_IndexedOptionArray64() if layout.is_option else layout).index)
-        content, depth = of_layout(layout.content), layout.minmax_depth[0] - 1
+        content, depth = of_layout(layout.content, origin), layout.minmax_depth[0] - 1
         none = Series(np.full(1, np.nan), np.full(1, depth, np.int8), np.ones(1, np.int64))
         return _taken([content, none], np.where(index < 0, len(content.counts), index))
     layout = (layout.to_RegularArray() if layout.is_numpy else layout).to_ListOffsetArray64(True)
     offsets = np.asarray(layout.offsets)
-    values, opens, counts = of_layout(layout.content[: offsets[-1]])
+    values, opens, counts = of_layout(layout.content[: offsets[-1]], origin)
     bounds = offsets_from(counts)[offsets]
     opens[bounds[:-1][np.diff(bounds) > 0]] += 1
     return Series(values, opens, np.diff(bounds))

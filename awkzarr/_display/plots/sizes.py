@@ -43,12 +43,15 @@ def sizes(overview: Overview, canvas: Canvas, *, log: bool) -> "Axes":
     ax.xaxis.set_major_formatter(lambda nbytes, _: wording.size(nbytes).replace(".0 ", " "))
     if not log:
         ax.locator_params(axis="x", nbins=6)
+    notes = []
     if rest := bars[MOST_BARS:]:
         # A bar for them would often dwarf all others.
         _, stored, memory = zip(*rest, strict=True)
         stored_size, memory_size = wording.size(sum(stored)), wording.size(sum(memory))
         others = wording.counted(len(rest), "other")
-        text = f"Not drawn: {others}, {stored_size} stored and {memory_size} in memory"
-        ax.set_xlabel(text, fontsize="small")
+        notes.append(f"Not drawn: {others}, {stored_size} stored and {memory_size} in memory")
+    if outdated := overview.view.source.stored_length - overview.rows:
+        notes.append(f"With {wording.counted(outdated, 'deleted or replaced row')}")
+    ax.set_xlabel("\n".join(notes), fontsize="small")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)
     return ax
