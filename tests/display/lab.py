@@ -24,6 +24,11 @@ _SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
 PATIENCE_SECONDS = 120
+# anywidget disconnects a widget that takes two seconds to load, as it can on a busy machine.
+_PATIENT_TIMEOUTS = f"""{{
+    const timeout = AbortSignal.timeout.bind(AbortSignal);
+    AbortSignal.timeout = (time) => timeout(Math.max(time, {PATIENCE_SECONDS * 1000}));
+}}"""
 
 
 @contextmanager
@@ -99,6 +104,7 @@ def jupyterlab(folder):
         browser = playwright.chromium.launch(executable_path=BROWSER, args=_OFFLINE)
         page = browser.new_page(viewport={"width": 1280, "height": 900})
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
+        page.add_init_script(_PATIENT_TIMEOUTS)
         page.goto(f"{address}/lab?token={token}")
         wait_for_start(page)
         yield page
