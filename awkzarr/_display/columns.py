@@ -68,7 +68,7 @@ class ColumnSummary:
         Of numbers and times, NaN and NaT aside. For long doubles they are the doubles just outside.
     nan
         How many of its floats are NaN, or of its times NaT. They are among `count`.
-    histogram, bin_edges
+    bin_shares, bin_edges
         About what share of its numbers lies in each bin, from a sample. Both are empty unless nine
         in ten of them lie in parts where the column has at least 100,000.
     true
@@ -98,7 +98,7 @@ class ColumnSummary:
     min: Any = None
     max: Any = None
     nan: int | None = None
-    histogram: tuple[float, ...] = ()
+    bin_shares: tuple[float, ...] = ()
     bin_edges: tuple[float, ...] = ()
     true: int | None = None
     shapes: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] | None = None
@@ -246,7 +246,7 @@ def _histogram(totals: Totals) -> dict[str, Any]:
     if found is None or found.counts.sum() < _LEAST_SAMPLED * (summary.count - (summary.nan or 0)):
         return {}
     shares = (found.counts / found.counts.sum()).tolist()
-    return {"histogram": tuple(shares), "bin_edges": tuple(found.bins.edges())}
+    return {"bin_shares": tuple(shares), "bin_edges": tuple(found.bins.edges())}
 
 
 def column_of(

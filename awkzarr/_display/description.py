@@ -44,7 +44,8 @@ class Description:
         Every `ColumnSummary`, parents first. Iterating gives the same.
     rows, parts, stored_bytes, memory_bytes
         Of all the columns together. All but `rows` are None for another tool's store, and
-        `parts` and `stored_bytes` for a selection of rows.
+        `parts` and `stored_bytes` for a selection of rows. `stored_bytes` is also None until
+        deleted or replaced rows are compacted away.
     """
 
     def __init__(self, overview: Overview) -> None:

@@ -31,12 +31,12 @@ def _histogram(counts: Sequence[float]) -> str:
 
 
 def _values(column: ColumnSummary) -> str:
-    if not column.histogram:
+    if not column.bin_shares:
         return _cell("values", wording.values(column))
     edges = wording.span(column.bin_edges[0], column.bin_edges[-1])
     return (
         f'<span class="akz-values" title="A sample of the values, in bins from {edges}">'
-        f"{_histogram(column.histogram)}{escaped(wording.values(column))}</span>"
+        f"{_histogram(column.bin_shares)}{escaped(wording.values(column))}</span>"
     )
 
 
@@ -63,7 +63,7 @@ def _flexible(texts: Iterable[str], margin: int = 0, least: int = 8) -> str | No
 def _tracks(root: ColumnSummary) -> dict[str, str]:
     """The heading and the grid track of each column of the view that has anything in it."""
     columns = list(descend(root))
-    bars = 8 * any(one.histogram for one in columns)
+    bars = 8 * any(one.bin_shares for one in columns)
     tracks = {
         "field": _flexible((one.path[-1] if one.path else "(rows)" for one in columns), 6, 13),
         "type": _flexible(f"{one.type} {one.units or ''}" for one in columns),

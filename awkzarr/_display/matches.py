@@ -15,15 +15,15 @@ _STRETCH_SECONDS = 0.1
 
 
 class Matches:
-    """`FilterError` unless the expression suits the view. An empty one keeps every row."""
+    """`FilterError` unless the expression suits the view. None or "" keeps every row."""
 
-    def __init__(self, view: View, where: str) -> None:
-        if not isinstance(where, str):
+    def __init__(self, view: View, where: str | None) -> None:
+        if not isinstance(where, str | None):
             raise TypeError(
                 f"the widget's filter must be an expression, not this {type(where).__name__}. "
                 "Filter by a function with ds.select(where=...) first."
             )
-        self.where, self._view = where.strip(), view
+        self.where, self._view = (where or "").strip(), view
         self._filter = Filter(view, self.where) if self.where else None
         #: How many of the view's first rows have been judged, and those of them that are kept.
         self.judged, self.rows = (

@@ -204,7 +204,7 @@ class Displays:
         self,
         columns: Columns | None = None,
         *,
-        where: str = "",
+        where: str | None = None,
         start: int = 0,
         page_size: int = 10,
     ) -> "Explorer":
@@ -218,7 +218,7 @@ class Displays:
         columns
             Those to show at first, as in `awkzarr.from_zarr`. By default the first 12 fields.
         where
-            The filter expression to start with.
+            The filter expression to start with. By default all rows are shown.
         start
             How many of the matching rows to pass over. A negative one counts from the end.
         page_size

@@ -34,7 +34,7 @@ def _cells(column: ColumnSummary, *, roomy: bool) -> list[str]:
     return [
         wording.with_units(column.type, column),
         lengths,
-        f"{_spark(column.histogram)} {values}" if roomy and column.histogram else values,
+        f"{_spark(column.bin_shares)} {values}" if roomy and column.bin_shares else values,
         wording.missing(column),
         wording.size(column.stored_bytes),
     ]

@@ -74,7 +74,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
         view: View,
         dataset_of: Callable[[View], Any],
         columns: Columns | None,
-        where: str,
+        where: str | None,
         start: int,
         page_size: int,
     ) -> None:
@@ -126,11 +126,11 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
 
     @property
     def where(self) -> str:
-        """The filter expression. Setting one that is not valid raises `FilterError`."""
+        """The filter expression. None or "" clears it, and a wrong one raises `FilterError`."""
         return self._matches.where
 
     @where.setter
-    def where(self, text: str) -> None:
+    def where(self, text: str | None) -> None:
         matches = Matches(self._view, text)
         matches.find(self.page_size, 0)
         with self._lock, self.hold_sync():

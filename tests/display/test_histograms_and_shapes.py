@@ -35,7 +35,7 @@ def test_the_histogram_is_near_that_of_all_values(store, parts):
     column, values = ds.describe()[()], np.concatenate(parts)
     counts = np.histogram(values, column.bin_edges)[0]
     assert counts.sum() == np.sum(values == values)
-    assert column.histogram == pytest.approx(counts / counts.sum(), abs=0.03)
+    assert column.bin_shares == pytest.approx(counts / counts.sum(), abs=0.03)
     assert any("A sample of the values" in text for text in Document(ds._repr_html_()).titles)
 
 
@@ -57,14 +57,14 @@ def test_the_stored_bins_are_those_of_the_specification(store, low, high):
     ids=["few", "constant", "infinite"],
 )
 def test_other_columns_store_no_histogram(store, values):
-    assert awkzarr.to_zarr(values, store).describe()[()].histogram == ()
+    assert awkzarr.to_zarr(values, store).describe()[()].bin_shares == ()
     assert "histogram" not in summary_in(store)
 
 
 def test_a_histogram_of_too_few_of_the_values_is_not_shown(store):
     for count in (MANY, MANY // 2):
         ds = awkzarr.to_zarr(random.random(count), store, mode="a")
-    assert ds.describe()[()].histogram == ()
+    assert ds.describe()[()].bin_shares == ()
 
 
 def test_ndarrays_show_their_ranks_and_the_range_of_their_shapes(store):

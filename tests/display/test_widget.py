@@ -101,6 +101,15 @@ def test_a_filter_keeps_the_row_numbers_and_gives_a_selection(store):
     assert (shown(explorer)["numbers"], len(explorer.selection)) == (list(range(10)), 300)
 
 
+@pytest.mark.parametrize("nothing", [None, ""])
+def test_none_or_an_empty_filter_keeps_every_row(store, nothing):
+    ds = awkzarr.to_zarr([{"n": n} for n in range(5)], store)
+    assert len(ds.explore(where=nothing).selection) == 5
+    explorer = ds.explore(where="n > 3")
+    explorer.where = nothing
+    assert (explorer.where, explorer.array.n.to_list()) == ("", [0, 1, 2, 3, 4])
+
+
 def test_a_wrong_filter_is_answered_with_its_error_and_changes_nothing(store):
     explorer = awkzarr.to_zarr(events(30), store).explore(where="id > 24")
     assert 'Did you mean "met"' in ask(explorer, "filter", where="mett > 0")["error"]
