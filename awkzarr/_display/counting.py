@@ -143,7 +143,8 @@ def _even_edges(limits: Limits, bins: int | None, *, whole: bool) -> Array:
     # Halved, since the distance between two floats can overflow.
     edges: Array = 2 * np.linspace(low / 2, high / 2, (bins or _BINS) + 1)
     edges[[0, -1]] = low, high
-    return edges
+    # Halving rounds the floats that are nearest to zero.
+    return np.maximum.accumulate(edges.clip(low, high))
 
 
 class Counts(NamedTuple):

@@ -51,9 +51,10 @@ def of_values(
     if fields := [field for end in ends(data.summary) for field in end.fields]:
         # An ndarray can be left in a union. Its last field is its data.
         field = fields[-1] if quantity.is_numeric else fields[0]
+        lengths = ", or lengths=True" * (view.form.purelist_depth > 1)
         raise TypeError(
             f"{quantity.where} holds records. Plot a field, such as "
-            f"{quoted('.'.join((*view.prefix, *field.path)))}, or lengths=True."
+            f"{quoted('.'.join((*view.prefix, *field.path)))}{lengths}."
         )
     if has_few_values(quantity):
         return (yield from _frequencies(data, progress))
@@ -84,8 +85,8 @@ def _frequencies(quantity: Quantity, progress: Progress) -> Steps[Frequencies]:
         )
     bars = [(str(value) or '""', count) for value, count in counts.most_common(MOST_BARS)]
     others, rest = len(counts) - len(bars), counts.total() - sum(count for _, count in bars)
-    left_out = f"{wording.counted(others, 'other value')}, {rest:,} in all" if others else ""
-    return Frequencies(bars, quantity.name or "value", left_out)
+    left_out = f"{wording.counted(others, 'other value')} with a total count of {rest:,}"
+    return Frequencies(bars, quantity.name or "value", left_out if others else "")
 
 
 def of_lengths(

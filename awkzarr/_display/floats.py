@@ -43,10 +43,11 @@ def counted_from(origin: Any, values: Array) -> Array:
     if not origin:
         return values.astype(float, copy=False)
     if values.dtype.kind not in "iu" or not isinstance(origin, int):
-        return values.astype(float) - float(origin)
+        return np.asarray(values.astype(float) - float(origin))
     # In two halves, each of which is exact as a float, and neither of which can overflow.
     upper, lower = np.divmod(values.astype(f"{values.dtype.kind}8"), 2**32)
-    return (upper.astype(float) - (origin >> 32)) * 2**32 + (lower.astype(float) - origin % 2**32)
+    upper, lower = upper.astype(float) - (origin >> 32), lower.astype(float) - origin % 2**32
+    return np.asarray(upper * 2**32 + lower)
 
 
 def ticks(value: Any, clock: DType | None) -> Any:

@@ -64,7 +64,8 @@ def full_overview(view: View) -> Overview:
             # A grid starts with None in every cell, and those would all still be counted.
             root = replace(root, missing=None)
         note = (
-            f"The figures below still count {outdated:,} deleted or replaced row(s). "
+            f"The figures below still count {outdated:,} deleted or replaced "
+            f"row{'s' * (outdated != 1)}. "
             "describe() gives exact ones, and awkzarr.compact stores them."
         )
     return Overview(view, root, note)

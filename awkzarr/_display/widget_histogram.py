@@ -70,12 +70,15 @@ def _plain(found: Histogram | Frequencies) -> dict[str, Any]:
     if isinstance(found, Frequencies):
         bars = [(terminal.cut(text, LABEL_WIDTH), count) for text, count in found.bars]
         return {"label": found.label, "left_out": found.left_out, "bars": bars, "named": True}
-    spans = _spans(found)
+    spans, counts, limits = _spans(found), found.counts.tolist(), found.bins.limits
+    if len(spans) > 1 and limits and limits[0] == limits[1]:
+        # A plot widens the range of a single value. Here that would name values that do not occur.
+        spans, counts = [limits], [sum(counts)]
     texts = (wording.span(*ends) for ends in spans)
     return {
         # The spans are the values themselves, whatever a plot's axis would show for them.
         "label": found.quantity.label() if found.quantity else found.scale.label,
         "left_out": found.left_out,
-        "bars": list(zip(texts, found.counts.tolist(), strict=True)),
+        "bars": list(zip(texts, counts, strict=True)),
         "ends": wording.ends(spans[0][0], spans[-1][1]),
     }

@@ -43,7 +43,9 @@ def number(value: Any, digits: int = 4) -> str:
         return str(np.datetime_as_string(value, unit="auto"))
     if not isinstance(value, float):
         return str(value)
-    return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e9 else f"{value:.{digits}g}"
+    # An exponent, such as that of 1.379e+09, is used where it saves room.
+    is_short = 10**digits <= abs(value) + 0.5 < 10 ** (digits + 5)
+    return f"{value:.0f}" if is_short else f"{value:.{digits}g}"
 
 
 def ends(low: Any, high: Any) -> tuple[str, str]:

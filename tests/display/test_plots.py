@@ -43,6 +43,7 @@ def test_the_histogram_is_numpys(store, ax, monkeypatch, how):
         ([[1.0, None, np.nan], [np.inf, -np.inf, 2.0]], 2),
         ([-1.7e300, 1.7e300], 2),
         ([1e30, 1e30], 2),
+        ([5e-324, 1e-323], 2),
         ([2**62, 2**62 + 3], 2),
         (np.array([0, 2**64 - 1], "u8"), 2),
         ([np.nan], 0),
@@ -135,7 +136,7 @@ def test_rare_strings_do_not_set_the_scale(store, ax):
     assert bars(ax) == common
     assert [text.get_text() for text in ax.texts] == list(map(str, common.values()))
     assert ax.get_xlim()[1] < 40
-    assert ax.get_title("right") == "Not drawn: 1,180 other values, 1,180 in all"
+    assert ax.get_title("right") == "Not drawn: 1,180 other values with a total count of 1,180"
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 500), (3, 3), (0.5, 70.5), (990, 2000), (-7, 53)])
@@ -242,3 +243,20 @@ def test_the_histogram_of_cells_is_that_of_their_values(store, ax):
     cells = awkzarr.from_ndarrays([np.ones((2, 2), int), np.array([3])], shapes="any")
     awkzarr.to_zarr(ak.Array({"cell": cells}), store).plot("cell", ax=ax)
     assert (drawn(ax)[0].tolist(), ax.get_xlabel()) == ([4, 0, 1], "cell")
+
+
+@pytest.mark.parametrize(
+    "how", [{"column": "x"}, {"column": "word"}, {"y": "x"}, {"y": "x", "rows": slice(None)}]
+)
+def test_a_picture_with_nothing_in_it_says_so(store, how):
+    ds = awkzarr.to_zarr([{"x": [1.5], "word": "a"}, {"x": [], "word": None}], store)
+    full, empty = (ds.select(rows=[row]).plot(ax=Figure().subplots(), **how) for row in (0, 1))
+    assert (full.get_title("right"), empty.get_title("right")) == ("", "No values to draw")
+
+
+def test_lengths_are_suggested_only_for_records_in_lists(store, ax):
+    ds = awkzarr.to_zarr([{"one": {"x": 1}, "many": [{"x": 1}]}], store)
+    with pytest.raises(TypeError, match=r'such as "one\.x"\.$'):
+        ds.plot("one", ax=ax)
+    with pytest.raises(TypeError, match=r'such as "many\.x", or lengths=True\.$'):
+        ds.plot("many", ax=ax)

@@ -135,6 +135,16 @@ def test_a_columns_histogram_is_of_the_rows_that_the_filter_keeps(store):
     assert histogram(explorer, 2)["bars"] == [[str(n), lengths[n]] for n in range(3)]
 
 
+def test_a_column_of_one_value_has_one_bar(store):
+    found = histogram(awkzarr.to_zarr([1.5, None, 1.5], store).explore(), 0)
+    assert (found["bars"], found["ends"]) == ([["1.5", 2]], ["1.5", "1.5"])
+
+
+def test_a_large_float_has_an_exponent_only_where_that_saves_room(store):
+    rows = shown(awkzarr.to_zarr([207353391.0, 1379302771.0, 1.5e15], store).explore())["rows"]
+    assert [row[0]["text"] for row in rows] == ["207353391.0", "1379302771.0", "1.5e+15"]
+
+
 def assert_unfolds(explorer, cell, trail):
     """Down to its last item's last item."""
     if cell.get("tip", "").endswith(("item", "items", "field", "fields")):

@@ -109,6 +109,8 @@ class Canvas:
         self.label(bar.ax.yaxis, Scale(text, whole))
 
 
-def note_left_out(ax: "Axes", text: str) -> None:
-    if text:
-        ax.set_title(f"Not drawn: {text}", loc="right", fontsize="small", **LITERAL)
+def note_left_out(ax: "Axes", text: str, *, is_empty: bool) -> None:
+    """`is_empty` says that the picture has nothing in it."""
+    if text or is_empty:
+        note = f"Not drawn: {text}" if text else "No values to draw"
+        ax.set_title(note, loc="right", fontsize="small", **LITERAL)

@@ -81,6 +81,6 @@ def density(
     canvas.colorbar(ax, mesh, "count", whole=True)
     canvas.label(ax.xaxis, x_scale)
     canvas.label(ax.yaxis, y_scale)
-    if drawn < total:
-        note_left_out(ax, f"{wording.share(total - drawn, total)} None, NaN or infinite")
+    left_out = f"{wording.share(total - drawn, total)} None, NaN or infinite" * (drawn < total)
+    note_left_out(ax, left_out, is_empty=not counts.any())
     return ax

@@ -24,7 +24,7 @@ def stairs(found: Histogram, canvas: Canvas, style: dict[str, Any], *, log: bool
         (ax.set_yscale if upright else ax.set_xscale)("log")
     canvas.label(ax.xaxis if upright else ax.yaxis, found.scale)
     canvas.label(ax.yaxis if upright else ax.xaxis, _COUNT)
-    note_left_out(ax, found.left_out)
+    note_left_out(ax, found.left_out, is_empty=not found.counts.any())
     return ax
 
 
@@ -35,5 +35,5 @@ def bars(found: Frequencies, canvas: Canvas, style: dict[str, Any], *, log: bool
     ax.bar_label(drawn, [f"{count:,}" for count in counts], padding=3, fontsize="small")
     canvas.label(ax.xaxis, _COUNT)
     ax.set_ylabel(found.label, **LITERAL)
-    note_left_out(ax, found.left_out)
+    note_left_out(ax, found.left_out, is_empty=not counts)
     return ax

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from awkzarr._display.plots.canvas import Canvas
+from awkzarr._display.plots.canvas import Canvas, note_left_out
 from awkzarr._display.plots.pairs import Pairs
 from awkzarr._progress import Progress
 from awkzarr._ranges import Array, Ranges, offsets_from
@@ -56,6 +56,7 @@ def lines(
         ax.set_yscale("log")
     canvas.label(ax.xaxis, x_scale)
     canvas.label(ax.yaxis, y_scale)
+    note_left_out(ax, "", is_empty=not (np.isfinite(x) & np.isfinite(y.values)).any())
     if each_row and 1 < rows.count <= _MOST_IN_LEGEND and not style.keys() & {"label", "color"}:
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     return ax
