@@ -43,6 +43,7 @@ def test_the_histogram_is_numpys(store, ax, monkeypatch, how):
         ([[1.0, None, np.nan], [np.inf, -np.inf, 2.0]], 2),
         ([-1.7e300, 1.7e300], 2),
         ([1e30, 1e30], 2),
+        ([5e-324, 1e-323], 2),
         ([2**62, 2**62 + 3], 2),
         (np.array([0, 2**64 - 1], "u8"), 2),
         ([np.nan], 0),
@@ -135,7 +136,7 @@ def test_rare_strings_do_not_set_the_scale(store, ax):
     assert bars(ax) == common
     assert [text.get_text() for text in ax.texts] == list(map(str, common.values()))
     assert ax.get_xlim()[1] < 40
-    assert ax.get_title("right") == "Not drawn: 1,180 other values, 1,180 in all"
+    assert ax.get_title("right") == "Not drawn: 1,180 other values with a total count of 1,180"
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 500), (3, 3), (0.5, 70.5), (990, 2000), (-7, 53)])
@@ -213,3 +214,49 @@ def test_names_are_drawn_as_they_are(store):
 def test_a_plot_that_makes_no_sense_says_why(store, ax, column, how, error, message):
     with pytest.raises(error, match=message):
         awkzarr.to_zarr(events(5), store).plot(column, ax=ax, **how)
+
+
+def test_a_histogram_on_its_side_has_its_labels_and_scale_turned_too(store, ax):
+    awkzarr.to_zarr([{"x": 1.5}], store).plot("x", orientation="horizontal", log=True, ax=ax)
+    assert (ax.get_xlabel(), ax.get_xscale()) == ("count", "log")
+    assert (ax.get_ylabel(), ax.get_yscale()) == ("x", "linear")
+
+
+@pytest.mark.parametrize("key", ["data", "values", "edges"])
+def test_a_keyword_for_what_comes_from_the_dataset_is_refused(store, ax, key):
+    with pytest.raises(TypeError, match=f"Dataset.plot has no argument {key}="):
+        awkzarr.to_zarr([1.5], store).plot(ax=ax, **{key: [1]})
+
+
+def test_an_axis_that_is_no_integer_is_refused(store, ax):
+    with pytest.raises(ValueError, match=r"axis must be from 1 to 1 .* not '1'"):
+        awkzarr.to_zarr([[1]], store).plot(lengths=True, axis="1", ax=ax)
+
+
+def test_the_sizes_say_that_they_include_deleted_rows(store, ax):
+    awkzarr.to_zarr([{"n": n} for n in range(9)], store)
+    awkzarr.delete_rows(store, rows=[2, 3])
+    assert awkzarr.open(store).plot(ax=ax).get_xlabel() == "With 2 deleted or replaced rows"
+
+
+def test_the_histogram_of_cells_is_that_of_their_values(store, ax):
+    cells = awkzarr.from_ndarrays([np.ones((2, 2), int), np.array([3])], shapes="any")
+    awkzarr.to_zarr(ak.Array({"cell": cells}), store).plot("cell", ax=ax)
+    assert (drawn(ax)[0].tolist(), ax.get_xlabel()) == ([4, 0, 1], "cell")
+
+
+@pytest.mark.parametrize(
+    "how", [{"column": "x"}, {"column": "word"}, {"y": "x"}, {"y": "x", "rows": slice(None)}]
+)
+def test_a_picture_with_nothing_in_it_says_so(store, how):
+    ds = awkzarr.to_zarr([{"x": [1.5], "word": "a"}, {"x": [], "word": None}], store)
+    full, empty = (ds.select(rows=[row]).plot(ax=Figure().subplots(), **how) for row in (0, 1))
+    assert (full.get_title("right"), empty.get_title("right")) == ("", "No values to draw")
+
+
+def test_lengths_are_suggested_only_for_records_in_lists(store, ax):
+    ds = awkzarr.to_zarr([{"one": {"x": 1}, "many": [{"x": 1}]}], store)
+    with pytest.raises(TypeError, match=r'such as "one\.x"\.$'):
+        ds.plot("one", ax=ax)
+    with pytest.raises(TypeError, match=r'such as "many\.x", or lengths=True\.$'):
+        ds.plot("many", ax=ax)

@@ -101,6 +101,15 @@ def test_a_filter_keeps_the_row_numbers_and_gives_a_selection(store):
     assert (shown(explorer)["numbers"], len(explorer.selection)) == (list(range(10)), 300)
 
 
+@pytest.mark.parametrize("nothing", [None, ""])
+def test_none_or_an_empty_filter_keeps_every_row(store, nothing):
+    ds = awkzarr.to_zarr([{"n": n} for n in range(5)], store)
+    assert len(ds.explore(where=nothing).selection) == 5
+    explorer = ds.explore(where="n > 3")
+    explorer.where = nothing
+    assert (explorer.where, explorer.array.n.to_list()) == ("", [0, 1, 2, 3, 4])
+
+
 def test_a_wrong_filter_is_answered_with_its_error_and_changes_nothing(store):
     explorer = awkzarr.to_zarr(events(30), store).explore(where="id > 24")
     assert 'Did you mean "met"' in ask(explorer, "filter", where="mett > 0")["error"]
@@ -124,6 +133,16 @@ def test_a_columns_histogram_is_of_the_rows_that_the_filter_keeps(store):
     assert sorted(histogram(explorer, 1)["bars"]) == [["a", 20], ["b", 20]]
     lengths = Counter(len(row["hits"]) for row in rows if row["n"] >= 3)
     assert histogram(explorer, 2)["bars"] == [[str(n), lengths[n]] for n in range(3)]
+
+
+def test_a_column_of_one_value_has_one_bar(store):
+    found = histogram(awkzarr.to_zarr([1.5, None, 1.5], store).explore(), 0)
+    assert (found["bars"], found["ends"]) == ([["1.5", 2]], ["1.5", "1.5"])
+
+
+def test_a_large_float_has_an_exponent_only_where_that_saves_room(store):
+    rows = shown(awkzarr.to_zarr([207353391.0, 1379302771.0, 1.5e15], store).explore())["rows"]
+    assert [row[0]["text"] for row in rows] == ["207353391.0", "1379302771.0", "1.5e+15"]
 
 
 def assert_unfolds(explorer, cell, trail):
