@@ -31,6 +31,16 @@ def of_rows(rows):
     return _plain(rows)
 
 
+def of_statistics(ds):
+    """For rows that are ndarrays of any shape."""
+    described = ds.describe()
+    return {
+        "sums": [int(cell.sum()) for cell in ds.to_numpy()],
+        "shapes": _plain(described[()].shapes),
+        "shares": [round(share, 1) for share in described["data"].bin_shares],
+    }
+
+
 def of_table(table):
     return {
         "types": [[field.name, str(field.type)] for field in table.schema],

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 import awkzarr
-from tests.archive.expected import of_array, of_numpy, of_rows, of_table
+from tests.archive.expected import of_array, of_numpy, of_rows, of_statistics, of_table
 from tests.samples import categorical, events, every_node
 
 
@@ -116,6 +116,13 @@ def _store_cells(store):
     return {"cells": of_numpy(cells)}
 
 
+def _store_statistics(store):
+    """Enough values for a histogram, in arrays whose shapes differ."""
+    images = [np.full((200, 300), 1, "u1"), np.full((400, 100), 9, "u1"), np.zeros(0, "u1")]
+    ak.to_zarr(images, store)
+    return {"statistics": of_statistics(awkzarr.open(store))}
+
+
 def _numpy_cases():
     def cells(*arrays):
         found = np.empty(len(arrays), object)
@@ -148,6 +155,7 @@ def main():
             expected[name] = {"versions": [[at, of_rows(rows)] for at, rows in versions.items()]}
         expected["table"] = _store_table(Path(scratch, "table"))
         expected["cells"] = _store_cells(Path(scratch, "cells"))
+        expected["statistics"] = _store_statistics(Path(scratch, "statistics"))
         for name in expected:
             shutil.make_archive(str(folder / name), "zip", Path(scratch, name))
     ak.to_zarr(events(3), folder / "as-written.zip")

@@ -80,7 +80,7 @@ def test_it_passes_over_histograms_and_shapes(released, store):
     cells = awkzarr.from_ndarrays([np.ones((2, 3)), np.arange(100_000.0)])
     found = ak.to_zarr(cells, store).describe()
     assert found[()].shapes
-    assert found["data"].histogram
+    assert found["data"].bin_shares
     assert_reads_the_same(released, store)
 
 

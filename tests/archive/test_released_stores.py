@@ -10,7 +10,7 @@ import pytest
 
 import awkzarr
 from awkzarr._format.documents import FEATURES
-from tests.archive.expected import of_array, of_numpy, of_rows, of_table
+from tests.archive.expected import of_array, of_numpy, of_rows, of_statistics, of_table
 
 HERE = Path(__file__).parent
 STORES = sorted(HERE.glob("*/*.zip"))
@@ -26,6 +26,8 @@ def _assert_as_expected(place, archive):
         assert of_numpy(awkzarr.open_cells(place)[...]) == expected["cells"]
     elif "arrow" in expected:
         assert of_table(ds.to_arrow()) == expected["arrow"]
+    elif "statistics" in expected:
+        assert of_statistics(ds) == expected["statistics"]
     elif "versions" in expected:
         for version, rows in expected["versions"]:
             assert of_rows(ak.from_zarr(place, version=version).to_list()) == rows
@@ -33,7 +35,7 @@ def _assert_as_expected(place, archive):
         assert of_array(ds.read()) == expected
 
 
-@pytest.mark.parametrize(("release", "count"), [("1.0.0", 14), ("1.1.0", 23)])
+@pytest.mark.parametrize(("release", "count"), [("1.0.0", 14), ("1.1.0", 24)])
 def test_each_release_is_there(release, count):
     assert len(list(HERE.glob(f"{release}/*.zip"))) == count
 
