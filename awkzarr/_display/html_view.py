@@ -154,6 +154,9 @@ def render(overview: Overview) -> str:
     tracks = " ".join(tree.headings.values())
     # Where style sheets are stripped, as on GitHub or in an untrusted notebook, the text shows.
     plain = html.escape(text_view.render(overview, _PLAIN_LINES))
+    # In a narrow window, long names take more of the width.
+    longest = max((len(one.label) for one in tree.top), default=0)
+    widths = f"--tracks:{tracks};--names:{7 if longest > markup.SHORT_NAME else 5}fr"
     return (
         f"<div>{markup.style('base.css', 'tree.css')}"
         f'<pre class="akz-text" style="white-space:pre;overflow:auto">{plain}</pre>'
@@ -162,7 +165,7 @@ def render(overview: Overview) -> str:
         + markup.note(overview.root.doc if is_plain_record(overview.root) else None)
         + markup.note(overview.note, failed=overview.failed)
         + markup.note(wording.advice(overview))
-        + f'<div class="akz-scroll"><div class="akz-tree" style="--tracks:{tracks}">'
+        + f'<div class="akz-scroll"><div class="akz-tree" style="{widths}">'
         f'<div class="akz-line akz-header">{header}</div>{tree.lines(tree.top)}</div></div>'
         f"{_attrs(overview)}</div></div>"
     )

@@ -10,7 +10,8 @@ from awkzarr._errors import printable
 
 #: The classes of each outermost element. MathJax would typeset what lies between two `$`.
 CLASSES = "akz mathjax_ignore tex2jax_ignore"
-_SHORT_NAME = 16
+#: A name of up to so many characters never wraps.
+SHORT_NAME = 16
 # After a separator, and before a capitalised word: "Jet_|raw|Factor", but not inside "GeV".
 _BETWEEN_WORDS = re.compile(r"(?<=[_./])(?=[^_./])|(?<=[a-z0-9])(?=[A-Z][A-Za-z]{2})")
 
@@ -23,14 +24,14 @@ def escaped(text: str, most: int = 500) -> str:
 
 def name(text: str) -> str:
     """A field's name as HTML. A long one may wrap between its words."""
-    if len(text) <= _SHORT_NAME:
+    if len(text) <= SHORT_NAME:
         return escaped(text)
     return "<wbr>".join(map(html.escape, _BETWEEN_WORDS.split(printable(text[:500]))))
 
 
 def name_cell(tag: str, text: str) -> str:
     """An element with a name. A word that is too long for it is cut, and shows on hovering."""
-    title = f' title="{escaped(text)}"' if len(text) > _SHORT_NAME else ""
+    title = f' title="{escaped(text)}"' if len(text) > SHORT_NAME else ""
     return f'<{tag} class="akz-name"{title}>{name(text)}</{tag}>'
 
 

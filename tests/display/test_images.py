@@ -93,3 +93,14 @@ def test_what_is_no_image_says_why(store, ax, arguments, how, error, message):
 def test_colours_that_matplotlib_would_clip_are_scaled(store, ax, pixel, dtype, expected, title):
     awkzarr.to_zarr(np.array([[[pixel]]], dtype), store).imshow(0, ax=ax)
     assert (ax.images[0].get_array()[0, 0].tolist(), ax.get_title()) == (expected, title)
+
+
+def test_the_field_that_an_error_suggests_can_hold_images(store, ax):
+    ds = awkzarr.to_zarr([{"n": 1, "shot": {"t": [1], "frame": [[1]]}, "tag": {"n": 1}}], store)
+    for column in (None, "shot"):
+        with pytest.raises(TypeError, match=r'such as "shot\.frame"\.$'):
+            ds.imshow(0, column, ax=ax)
+    with pytest.raises(TypeError, match=r'such as "frame"\.$'):
+        ds["shot"].imshow(0, ax=ax)
+    with pytest.raises(TypeError, match=r"and no images\.$"):
+        ds.imshow(0, "tag", ax=ax)

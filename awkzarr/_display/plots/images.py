@@ -8,12 +8,14 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._display import counting, quantity, wording
+from awkzarr._display.columns import ColumnSummary, descend
 from awkzarr._display.floats import Limits
 from awkzarr._display.plots.canvas import LITERAL, Canvas
 from awkzarr._display.quantity import Column, Quantity
 from awkzarr._display.scales import Scale
 from awkzarr._errors import quoted
 from awkzarr._nodes.base import Layout, in_memory
+from awkzarr._numpy.dtypes import NDARRAY
 from awkzarr._numpy.ndarrays import to_ndarrays
 from awkzarr._ranges import Array, offsets_from
 from awkzarr._read import indexing
@@ -30,11 +32,11 @@ _MOST_SLENDER = 8
 def imshow(view: View, index: Any, column: Column | None, canvas: Canvas) -> "Axes":
     canvas.module("")
     style = canvas.style_for("imshow")
-    if column is not None:
-        view = quantity.narrowed(view, quantity.path_of(view, column))
-    cells = Quantity(view)
+    path = () if column is None else quantity.path_of(view, column)
+    cells = Quantity(quantity.narrowed(view, path))
     if not cells.kinds <= set("iufb"):
-        fields = [".".join(one.path) for one in cells.summary.fields]
+        inside = filter(_may_be_image, descend(cells.summary))
+        fields = [".".join((*path, *one.path)) for one in inside if one.path]
         advice = f" Name a field with column=, such as {quoted(fields[0])}." if fields else ""
         raise TypeError(f"{cells.where} has the type {cells.summary.type}, and no images.{advice}")
     if index is None:
@@ -57,6 +59,12 @@ def imshow(view: View, index: Any, column: Column | None, canvas: Canvas) -> "Ax
     canvas.label(ax.yaxis, Scale(f"{grid}axis 0", "extent" not in style))
     ax.set_title(title, **LITERAL)
     return ax
+
+
+def _may_be_image(column: ColumnSummary) -> bool:
+    if column.fields:
+        return column.type.endswith(NDARRAY)
+    return column.type.count("*") > 1
 
 
 def _places(index: Any) -> tuple[int, ...]:
