@@ -62,11 +62,13 @@ class Job(msgspec.Struct, gc=False):
             return None
 
         def keep(items: Array) -> None:
+            # A copy, as the job lives until the read ends and would keep all that it decoded.
+            filled = chunks.copy()
             for i, fresh in zip(lacking, items.reshape(len(lacking), -1), strict=True):
-                chunks[i] = fresh.tobytes()
-                cache.put(keys[i], chunks[i], array.chunk_bytes)
-            is_all = len(lacking) == len(chunks)
-            target(items if is_all else np.frombuffer(b"".join(chunks), array.dtype))
+                filled[i] = fresh.tobytes()
+                cache.put(keys[i], filled[i], array.chunk_bytes)
+            is_all = len(lacking) == len(filled)
+            target(items if is_all else np.frombuffer(b"".join(filled), array.dtype))
 
         numbers = [n * array.slots + slot for n, slots in self.shares for slot in slots]
         return Job(array, by_object([numbers[i] for i in lacking], array.slots), len(lacking), keep)

@@ -10,6 +10,7 @@ from functools import partial
 import awkward as ak
 import numpy as np
 import pytest
+from zarr.storage import LocalStore
 
 import awkzarr
 from awkzarr._read import snapshot
@@ -55,6 +56,23 @@ def test_its_size_is_bounded(tmp_path, monkeypatch, stores, pickled):
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert kept < 600_000
+
+
+@pytest.mark.parametrize("through", [str, LocalStore])
+def test_one_scattered_read_does_not_keep_all_the_offsets_it_decodes(store, monkeypatch, through):
+    monkeypatch.setattr("awkzarr._chunks.cache.MAX_BYTES", 200_000)
+    monkeypatch.setenv("AWKZARR_THREADS", "2")
+    counts = np.random.default_rng(0).poisson(1, 5_000_000)
+    ak.to_zarr(ak.unflatten(np.zeros(counts.sum(), "u1"), counts), store)
+    ds, rows = awkzarr.open(through(store)), np.arange(0, len(counts), 2000)
+    ds[0]
+    tracemalloc.start()
+    # These go through 40 MB of offsets.
+    found = ds[rows]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert ak.num(found).to_list() == counts[rows].tolist()
+    assert peak < 20_000_000
 
 
 def _read_at_random(ds, seed):
