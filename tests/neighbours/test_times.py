@@ -47,6 +47,7 @@ def test_a_series_joins_what_release_1_made_of_it(store, how, value, dtype, data
     assert (found.type.content, found.to_list()) == (old.type.content, old.to_list() * 2)
 
 
+@pytest.mark.heavy
 def test_a_polars_series_joins_what_release_1_made_of_it(store):
     pl = pytest.importorskip("polars")
     awkzarr.to_zarr([NOON], store)
