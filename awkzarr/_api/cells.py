@@ -15,6 +15,7 @@ from awkzarr._cells.array import CellArray
 from awkzarr._dataset import Dataset
 from awkzarr._errors import NoDatasetError, PlaceTakenError
 from awkzarr._nodes.base import DType
+from awkzarr._opening import open_source
 from awkzarr._read.snapshot import Snapshot
 from awkzarr._read.view import View
 from awkzarr._stores.location import StoreLike, locate
@@ -49,11 +50,16 @@ def _to_change(
     try:
         return snapshot_of(store, path, storage_options)
     except NoDatasetError:
-        # This raises in turn, unless another tool's ragged data is there.
-        name = view_of(store, path, storage_options).name
+        if isinstance(store, Dataset):
+            raise
+        # This raises in turn if there is still nothing to read.
+        source = open_source(locate(store, path, storage_options))
+    if isinstance(source, Snapshot):
+        # Another process has just created it.
+        return source
     raise PermissionError(
-        f'{name} was written by another tool, and opens only with mode="r". To change its cells, '
-        "copy it with to_zarr(awkzarr.open(...), ...)."
+        f'{source.name} was written by another tool, and opens only with mode="r". To change its '
+        "cells, copy it with to_zarr(awkzarr.open(...), ...)."
     )
 
 

@@ -51,8 +51,12 @@ def _is_ours(store: Store, name: str) -> bool:
     # Each of thousands of `write_part` calls asks this, so they must not all list the parts.
     if name == "parts" and _is_marked_as_parts(store):
         return True
-    if not (inside := store.names(name)):
-        return not store.sizes(name) and not _is_file(store, name)
+    # What only the second listing finds can be ours too: another writer may have just put it there.
+    inside = store.names(name) or [
+        key.removeprefix(f"{name}/").partition("/")[0] for key in store.sizes(name)
+    ]
+    if not inside:
+        return not _is_file(store, name)
     is_valid = PART_NAME.fullmatch if name == "parts" else str.isdecimal
     return all(is_valid(one) or _is_harmless(one) for one in inside)
 
