@@ -182,6 +182,18 @@ def test_the_parts_that_a_lost_part_replaced_are_offered(roots, store):
     assert awkzarr.commit(store, parts, mode="a").read().to_list() == [0, 1, 2, 3, 4]
 
 
+def test_a_lost_overwrite_leaves_the_tagged_rows_and_offers_its_own(store):
+    ak.to_zarr([0], store)
+    awkzarr.tag(store, "first")
+    ak.to_zarr([1, 2], store, mode="w")
+    awkzarr.vacuum(store, older_than=0)
+    shutil.rmtree(store / "commits" / "2")
+    (store / "zarr.json").unlink()
+    report = awkzarr.repair(store, apply=True)
+    assert ak.from_zarr(store).to_list() == [0]
+    assert awkzarr.commit(store, report.recoverable, mode="w")[:].to_list() == [1, 2]
+
+
 def test_a_lost_compaction_does_not_double_rows(store):
     for n in range(2):
         ak.to_zarr([n], store, mode="a")

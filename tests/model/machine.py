@@ -216,7 +216,9 @@ class Datasets(RuleBasedStateMachine):
     @rule(chance=chances)
     def lose_a_record_and_the_root(self, chance):
         """What is kept is right and in order, and the rest is named."""
-        shutil.rmtree(self.store / "commits" / str(chance.choice(self._numbers()[:-1])))
+        lost = self.store / "commits" / str(chance.choice(self._numbers()[:-1]))
+        was_overwrite = document(lost)["action"] == "overwrite"
+        shutil.rmtree(lost)
         (self.store / "zarr.json").unlink()
         with pytest.raises(awkzarr.CorruptDataError, match="awkzarr repair"):
             awkzarr.open(self.store)
@@ -226,7 +228,11 @@ class Datasets(RuleBasedStateMachine):
         assert ids == sorted(set(ids))
         # If the commit that was lost is a deletion, an update or a restore, so is its effect.
         if not self.edited:
-            assert set(ids) <= wanted <= {*ids, *self._ids_in(report.recoverable)}
+            assert wanted <= {*ids, *self._ids_in(report.recoverable)}
+            # Without the commit of an overwrite, the earlier rows that a tag has spared are back.
+            for back in set(ids) - wanted:
+                assert was_overwrite
+                assert all(back < one for one in wanted)
             for row in found:
                 # If a field was added, the commit that was lost may be the one that did it.
                 assert_grown(_only(row, ["id", "v"]), _only(self.written[id_of(row)], ["id", "v"]))
