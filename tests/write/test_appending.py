@@ -8,7 +8,7 @@ from awkward import contents as c
 
 import awkzarr
 from awkzarr import ConflictError, TypeMismatchError
-from tests.exact import assert_same_buffers, plain
+from tests.exact import assert_same_buffers, form, plain
 from tests.samples import categorical, events, every_node, index, leaf
 from tests.stores import document, files, part_folders
 
@@ -51,7 +51,6 @@ ways = pytest.mark.parametrize("write", [_append_all, _with_writer, _with_parts]
         ([[1, "a"], ["b", 2]], "union[int64, string]"),
         ([ak.Array([{"x": 1}, {"x": 2}])[[1, 1, 0]], [{"x": 3}]], "{x: int64}"),
         ([[], ["a"], []], "string"),
-        ([categorical([0], ["a"]), [None]], "?categorical[type=string]"),
     ],
 )
 def test_types_that_join_without_asking(write, batches, joined, store):
@@ -61,6 +60,17 @@ def test_types_that_join_without_asking(write, batches, joined, store):
     assert ds.read().to_list() == ds.read(virtual=True).to_list() == expected
     assert ds[::-1].to_list() == expected[::-1]
     assert awkzarr.compact(store).read().to_list() == expected
+
+
+@ways
+def test_none_makes_a_categorical_optional(write, store):
+    first = categorical([0], ["a"])
+    ds = write([first, [None]], store)
+    layout = ak.to_layout(first)
+    expected = c.IndexedOptionArray(index([0, -1]), layout.content, parameters=layout.parameters)
+    assert form(ds.read()) == form(ds.read(virtual=True)) == form(expected)
+    assert ds[::-1].to_list() == [None, "a"]
+    assert awkzarr.compact(store).read().to_list() == ["a", None]
 
 
 def test_every_layout_of_one_type_joins_every_other(tmp_path):
