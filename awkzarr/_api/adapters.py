@@ -12,7 +12,7 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._arrow import arrow_in, frames
+from awkzarr._arrow import arrow_in, pandas_in
 from awkzarr._cells.array import CellArray
 from awkzarr._dataset import Dataset
 from awkzarr._errors import quoted
@@ -112,7 +112,9 @@ def _columns(columns: dict[Any, Any]) -> Arrays:
 
 def _series(series: object) -> Arrays:
     """Release 1.0 iterated these, which made microseconds of all their times."""
-    arrays = list(arrow_in.arrays(series)) if _is_polars(series) else [frames.from_series(series)]
+    arrays = (
+        list(arrow_in.arrays(series)) if _is_polars(series) else [pandas_in.from_series(series)]
+    )
     trees = [forms.split(array.layout) for array in arrays]
     if not any(node.kind in times.KINDS for node in trees[0].node.descend()):
         return arrays
@@ -204,7 +206,7 @@ _ADAPTERS: list[tuple[Callable[[Any], bool], Callable[[Any], Arrays]]] = [
     (_is(str), _text),
     (_is(np.ndarray, np.void), _numpy),
     (_is(list, tuple), _rows),
-    (_is_from("pandas", "DataFrame"), lambda data: [frames.from_frame(data)]),
+    (_is_from("pandas", "DataFrame"), lambda data: [pandas_in.from_frame(data)]),
     (_is_series, _series),
     (_is_from("xarray", "Dataset"), lambda data: XarrayRows(data).batches(_BATCH_BYTES)),
     (_is_from("xarray", "DataArray"), _array_like),

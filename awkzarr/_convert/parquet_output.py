@@ -25,7 +25,7 @@ from awkzarr._convert.output_file import (
 from awkzarr._errors import printable, quoted, require
 from awkzarr._nodes import forms, hints, plan
 from awkzarr._nodes.base import PLAIN, Node
-from awkzarr._nodes.join import HintsConflict, TypesDiffer, join
+from awkzarr._nodes.join import MeaningsDiffer, TypesDiffer, join
 from awkzarr._nodes.matching import fits
 from awkzarr._upstream.arrow import types_to_metadata
 
@@ -143,7 +143,7 @@ def _hinted(first: ak.contents.Content, later: Iterable[ak.forms.Form], file: Pa
     try:
         for form in later:
             node = join(node, forms.from_form(form), evolve=False).node
-    except HintsConflict as error:
+    except MeaningsDiffer as error:
         raise FileError(f"{printable(str(file))}: {error}") from None
     except TypesDiffer:
         raise types_differ(file, "Parquet") from None

@@ -22,6 +22,7 @@ from awkzarr._nodes.base import MAX_LENGTH, Tree
 from awkzarr._nodes.columns import all_paths
 from awkzarr._nodes.indexed import only_used_categories
 from awkzarr._nodes.matching import nbytes
+from awkzarr._nodes.orders import is_ordered
 from awkzarr._progress import SILENT, Progress
 from awkzarr._ranges import Ranges
 from awkzarr._read import stretches
@@ -47,7 +48,7 @@ def _has_unused_categories(snapshot: Snapshot, part: StoredPart) -> bool:
     return any(
         plan.run(tree.node.reach(tree.all()), fetch)[0].cover().count < tree.child(0).length
         for tree in plan.descend(part.own_tree)
-        if tree.node.is_categorical
+        if tree.node.is_categorical and not is_ordered(tree.node)
     )
 
 

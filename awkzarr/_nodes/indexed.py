@@ -6,7 +6,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._nodes import categories
+from awkzarr._nodes import categories, orders
 from awkzarr._nodes.base import (
     INDEX_TYPES,
     DType,
@@ -23,6 +23,7 @@ from awkzarr._nodes.base import (
     index_for,
     index_name,
     invalid,
+    own_copy,
     together,
 )
 from awkzarr._nodes.leaves import Empty
@@ -90,11 +91,18 @@ class Indexed(Wrapper, frozen=True, kw_only=True):
     def split(cls, layout: Layout, below: Callable[[Layout], Tree]) -> Tree:
         index = in_memory(layout.index)
         node = cls(index=index_name(index), option=layout.is_option)
-        return node.around(layout, len(index), [index], [below(layout.content)])
+        tree = node.around(layout, len(index), [index], [below(layout.content)])
+        if orders.is_ordered(tree.node):
+            tree.node = orders.with_members(tree.node, tree.child(0))
+        return tree
 
     def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
         kind = ak.contents.IndexedOptionArray if self.option else ak.contents.IndexedArray
         return kind(ak.index.Index(buffers[0]), children[0], parameters=self.own_parameters())
+
+    def own_parameters(self) -> dict[str, Any] | None:
+        # In awkward, the categories themselves are the members of an order.
+        return own_copy(orders.stripped(self.parameters)) if self.parameters else None
 
     def array_names(self) -> tuple[str, ...]:
         return ("categorical",)
@@ -128,7 +136,11 @@ class Indexed(Wrapper, frozen=True, kw_only=True):
     def step(self, pieces: list[Piece]) -> Plan[Step]:
         found = yield from together(map(positions_of, pieces))
         if self.is_categorical:
-            indexes, items = yield from categories.combine(self.content, found)
+            # Categories are merged in order of first appearance, so an order's members go first.
+            members = orders.members_of(self)
+            first = [] if members is None else [(np.empty(0, np.int64), members)]
+            indexes, items = yield from categories.combine(self.content, first + found)
+            indexes = indexes[len(first) :]
         else:
             indexes, items, before = [], [], 0
             for piece, (index, content) in zip(pieces, found, strict=True):
@@ -168,7 +180,9 @@ def absent(length: int) -> Tree:
 
 
 def only_used_categories(tree: Tree) -> Tree:
-    """A packed tree in memory, less the categories that none of its rows has."""
+    """A packed tree in memory, less the unordered categories that none of its rows has."""
+    if orders.is_ordered(tree.node):
+        return tree
     buffers, children = tree.buffers, tree.children
     if tree.node.is_categorical:
         index, used = compacted(np.asarray(buffers[0]), spread=False)

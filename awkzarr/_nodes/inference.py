@@ -14,6 +14,7 @@ from awkzarr._nodes.records import Record
 
 #: The field names that lead to a node, with None for each list.
 _Place = tuple[str | None, ...]
+_TIMES = (Kind.DATETIME, Kind.TIMEDELTA)
 
 
 def infer(target: Node, source: Node) -> FormMapping | None:
@@ -72,7 +73,7 @@ def _places(node: Node, place: _Place = ()) -> Iterator[tuple[_Place, Node]]:
 def _cost(member: Node, source: Node) -> tuple[int, int] | None:
     """How many fields a member adds to some values, and how many of their dtypes it changes.
 
-    None if their parameters differ.
+    None if their parameters or their units of time differ.
     """
     added = changed = 0
     known = dict(_places(source))
@@ -81,6 +82,8 @@ def _cost(member: Node, source: Node) -> tuple[int, int] | None:
             added += place[-1] is not None
         elif not {node.kind, other.kind} & {Kind.UNKNOWN, Kind.UNION}:
             if parameters.of_values(node) != parameters.of_values(other):
+                return None
+            if node.kind in _TIMES and node.unwrapped.dtypes() != other.unwrapped.dtypes():
                 return None
             if node.kind is Kind.NUMBER:
                 changed += node.unwrapped.dtypes() != other.unwrapped.dtypes()

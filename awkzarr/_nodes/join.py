@@ -7,15 +7,17 @@ from itertools import combinations, product
 from typing import Any, NamedTuple
 
 from awkzarr._errors import Advice, TypeMismatchError, column_name, quoted, with_advice
-from awkzarr._nodes import hints
+from awkzarr._nodes import hints, logical, orders
 from awkzarr._nodes.base import PLAIN, FormMapping, Kind, Node, Path
 from awkzarr._nodes.forms import same_form, type_text
 from awkzarr._nodes.indexed import Indexed
 from awkzarr._nodes.leaves import Empty, Leaf, primitive_of
 from awkzarr._nodes.lists import OffsetList, Regular
+from awkzarr._nodes.logical.base import ARROW
+from awkzarr._nodes.logical.order import MEMBERS
 from awkzarr._nodes.mapping import compose, of_children, of_members
 from awkzarr._nodes.mergeable import mergeable
-from awkzarr._nodes.parameters import WIDTH, comparable, of_values
+from awkzarr._nodes.parameters import WIDTH, comparable
 from awkzarr._nodes.records import Record
 from awkzarr._nodes.unions import MAX_MEMBERS, Union
 
@@ -37,7 +39,7 @@ class TypesDiffer(TypeMismatchError):
     has_ndarray_hint = False
 
 
-class HintsConflict(TypesDiffer):
+class MeaningsDiffer(TypesDiffer):
     """Two nodes whose values mean different things, such as by their units."""
 
 
@@ -66,18 +68,26 @@ def _record_name(node: Node) -> object:
     return node.unwrapped.parameters.get("__record__")
 
 
-def _check_parameters(
+def meanings_differ(path: Path, why: logical.Incompatible) -> MeaningsDiffer:
+    reason = f"the old and new values of {column_name(path)} do not go together. {why}"
+    error = with_advice(MeaningsDiffer, reason, None)
+    error.column = path
+    return error
+
+
+def _joined_parameters(
     path: Path, old: Node, new: Node, ours: Mapping[str, Any], theirs: Mapping[str, Any]
-) -> None:
-    if conflict := hints.conflict(ours, theirs):
-        reason = f"the old and new values of {column_name(path)} do not go together. {conflict}"
-        error = with_advice(HintsConflict, reason, None)
-        error.column = path
-        raise error
+) -> dict[str, Any]:
+    if not (ours or theirs):
+        return {}
     a, b = comparable(hints.without(ours)), comparable(hints.without(theirs))
     if a != b:
         names = ", ".join(quoted(key) for key in sorted(a | b) if a.get(key) != b.get(key))
         raise mismatch(path, old, new, f"Their parameters differ in {names}; make them the same.")
+    try:
+        return hints.joined(ours, theirs)
+    except logical.Incompatible as why:
+        raise meanings_differ(path, why) from None
 
 
 def optional(node: Node) -> Node:
@@ -122,9 +132,9 @@ def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Joined:
     if type(widths[0]) is type(widths[1]) is int:
         wider = {WIDTH: max(old.parameters[WIDTH], new.parameters[WIDTH])}
         old, new = (node.replace(parameters=node.parameters | wider) for node in (old, new))
-    _check_parameters(path, old, new, old.parameters, new.parameters)
     if old.parameters or new.parameters:
-        old = old.replace(parameters=hints.joined(old.parameters, new.parameters))
+        parameters = _joined_parameters(path, old, new, old.parameters, new.parameters)
+        old = old.replace(parameters=parameters)
     if isinstance(old, Record) and isinstance(new, Record):
         return _join_records(old, new, evolve, path)
     if isinstance(old, Leaf) and isinstance(new, Leaf) and old.inner_shape == new.inner_shape:
@@ -158,23 +168,45 @@ def _join_lists(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
     return _around(OffsetList(children=(content.node,), parameters=old.parameters), content)
 
 
+def _lowered(node: Node) -> tuple[dict[str, Any], Node]:
+    """The parameters that belong on a node's wrapper, and its content with all the others.
+
+    `ak.with_parameter` marks the option where there is one, and else the values.
+    """
+    if not node.is_wrapper:
+        return {}, node
+    own = ("__array__", ARROW, MEMBERS) if node.is_categorical else ()
+    moved = {key: value for key, value in node.parameters.items() if key not in own}
+    kept = {key: value for key, value in node.parameters.items() if key in own}
+    return kept, node.content.replace(parameters=node.content.parameters | moved)
+
+
 def _join_wrappers(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
-    a, b = (node.parameters if node.is_wrapper else {} for node in (old, new))
-    inner = [old.unwrapped, new.unwrapped]
+    a, b = (orders.stripped(node.parameters) if node.is_wrapper else {} for node in (old, new))
+    inner, lowered = (old.unwrapped, new.unwrapped), set[str]()
     if Kind.UNKNOWN in (old.kind, new.kind):
         a = b if old.kind is Kind.UNKNOWN and new.kind is not Kind.UNKNOWN else a
     elif comparable(a) != comparable(b):
-        # ak.with_parameter marks the option where there is one, and else the values.
-        marks = [{"__array__": one.get("__array__")} for one in (a, b)]
-        _check_parameters(path, old, new, *marks)
-        _check_parameters(path, old, new, of_values(old), of_values(new))
-        alike = hints.without(inner[0].parameters) | hints.only(inner[1].parameters)
-        inner[1], a = inner[1].replace(parameters=alike), hints.joined(a, b)
+        (own, ours), (other, theirs) = _lowered(old), _lowered(new)
+        inner, lowered = (ours, theirs), a.keys() - own.keys()
+        a = orders.stripped(_joined_parameters(path, old, new, own, other))
     content = join(*inner, evolve=evolve, path=path)
+    if lowered:
+        # The parameters go back to where the old form had them.
+        found = content.node.parameters
+        a = a | {key: value for key, value in found.items() if key in lowered}
+        below = {key: value for key, value in found.items() if key not in lowered}
+        content = content._replace(node=content.node.replace(parameters=below))
     same = old.describe() == new.describe()
     node = old if same else Indexed(option=old.is_option or new.is_option)
     node = node.replace(children=(content.node,), parameters=a)
-    return _around(node, content) if node.is_categorical else content._replace(node=node)
+    if not node.is_categorical:
+        return content._replace(node=node)
+    try:
+        node = orders.joined(node, old, new)
+    except logical.Incompatible as why:
+        raise meanings_differ(path, why) from None
+    return _around(node, content)
 
 
 def _join_records(old: Record, new: Record, evolve: bool, path: Path) -> Joined:
@@ -230,7 +262,7 @@ class _Members:
     def join(self) -> Joined:
         old, new = self._old, self._new
         if old.is_union and new.is_union:
-            _check_parameters(self._path, old, new, old.parameters, new.parameters)
+            _joined_parameters(self._path, old, new, old.parameters, new.parameters)
         incoming = [_Member(node, ({}, {i: PLAIN})) for i, node in enumerate(new.members)]
         # Each first gets a member to itself, if one fits. Its own place is tried first, so that a
         # union joins itself unchanged.

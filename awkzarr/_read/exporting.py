@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import awkward as ak
 
-from awkzarr._arrow import arrow_out, frames
+from awkzarr._arrow import arrow_out, pandas_out
 from awkzarr._arrow.metadata import arrow
 from awkzarr._nodes import plan
 from awkzarr._progress import Progress
@@ -45,7 +45,7 @@ def _all_rows(view: View) -> ak.Array:
 
 
 def to_pandas(view: View) -> "pandas.DataFrame":
-    return frames.to_frame(_all_rows(view), lone_name(view))
+    return pandas_out.to_frame(_all_rows(view), lone_name(view))
 
 
 def to_xarray(view: View) -> "xarray.Dataset":

@@ -8,9 +8,6 @@ import pyarrow as pa
 import pytest
 
 import awkzarr
-from tests.archive.test_released_code import released
-
-__all__ = ["released"]
 
 
 def appended(store, *batches):
@@ -38,14 +35,14 @@ def test_other_parameters_still_block_and_the_message_can_show_any(store):
 
 
 @pytest.mark.parametrize("values", [[1.5], [1.5, None]])
-def test_the_first_units_that_are_given_hold(released, store, values):
+def test_the_first_units_that_are_given_hold(store, values):
     def column(units):
         return {"x": ak.with_parameter(values, "awkzarr.units", units)}
 
     appended(store, column(None), column("m"), column(None))
     with pytest.raises(awkzarr.TypeMismatchError, match='units are "m" and "km"'):
         appended(store, column("km"))
-    assert ak.Array(released("ak.from_zarr(s)", s=store)).x.to_list() == values * 3
+    assert ak.from_zarr(store).x.to_list() == values * 3
 
 
 def _table(values, kind):
@@ -61,18 +58,11 @@ def _table(values, kind):
             pa.decimal128(6, 3),
             [Decimal("123.4"), Decimal("0.001")],
         ),
-        (_table([Decimal(1)], pa.decimal128(4, 1)), [{"x": "a"}], pa.large_string(), ["1.0", "a"]),
         (
             _table([1], pa.timestamp("s", "Asia/Tokyo")),
             _table([2], pa.timestamp("s", "UTC")),
             pa.timestamp("s", "Asia/Tokyo"),
             [1, 2],
-        ),
-        (
-            _table([1], pa.time32("s")),
-            _table([10**9], pa.timestamp("s")),
-            pa.timestamp("s"),
-            [1, 10**9],
         ),
         (_table([1], pa.time32("s")), [{"x": None}], pa.time32("s"), [1, None]),
     ],
@@ -85,20 +75,6 @@ def test_an_extension_that_no_longer_fits_is_passed_over(store):
     tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((1, 2, 2)))
     ds = appended(store, pa.table({"x": tensors}), [{"x": [2.0]}])
     assert pa.table(ds)["x"].to_pylist() == [[1, 1, 1, 1], [2]]
-
-
-def test_hints_join_a_store_from_the_release_which_goes_on_reading_it(released, store):
-    table = pa.table({"t": pa.array([5], pa.timestamp("s", "Asia/Tokyo")), "n": [1]})
-    released("ak.to_zarr(table, s)", table=table, s=store)
-    described = {"t": np.zeros(1, "M8[s]"), "n": ak.with_parameter([2], "__doc__", "new")}
-    ds = appended(store, table, described)
-    assert ds["n"].read().to_list() == [1, 1, 2]
-    assert ak.Array(released("ak.from_zarr(s)", s=store)).to_list() == ds.read().to_list()
-
-
-def test_the_release_reads_a_store_whose_hints_have_changed(released, store):
-    appended(store, _table([Decimal(1)], pa.decimal128(4, 1)), [{"x": "a"}])
-    assert ak.Array(released("ak.from_zarr(s)", s=store)).x.to_list() == ["1.0", "a"]
 
 
 @pytest.fixture

@@ -1,0 +1,80 @@
+"""From layouts to pandas' frames."""
+
+from typing import TYPE_CHECKING, Any
+
+import awkward as ak
+import numpy as np
+from awkward.contents import Content
+
+from awkzarr._arrow import arrow_out, metadata
+from awkzarr._errors import column_name, require
+from awkzarr._nodes import forms, hints
+from awkzarr._numpy.numpy_io import to_numpy
+from awkzarr._numpy.selection import Selection, is_ndarray, unwrap
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+
+
+def _pandas() -> Any:
+    return require("pandas", "pandas", "Dataset.to_pandas")
+
+
+def to_frame(array: ak.Array, lone_name: str) -> "pandas.DataFrame":
+    """The inverse of `from_frame`. Rows that are not records give one column, `lone_name`."""
+    pd, layout = _pandas(), array.layout
+    record = unwrap(layout, Selection.all_of(layout))[0]
+    if record.is_record and not is_ndarray(record) and hints.METADATA not in record.parameters:
+        columns = {name: layout[name] for name in record.fields}
+    else:
+        columns = {lone_name: layout}
+    series = {name: _series(name, column) for name, column in columns.items()}
+    frame = pd.DataFrame(series, index=pd.RangeIndex(len(array)), copy=False)
+    attrs = dict(array.attrs)
+    index = attrs.pop(metadata.INDEX, None)
+    if isinstance(index, list) and (index := [name for name in index if name in frame.columns]):
+        frame = frame.set_index(index)
+        frame.index.names = [None if one.startswith("__index_level_") else one for one in index]
+    frame.attrs = {key: value for key, value in attrs.items() if key != hints.METADATA}
+    return frame
+
+
+def _holds_ndarrays(layout: Content) -> bool:
+    """Whether each value is a plain array of numbers, of which Arrow would lose the shape."""
+    layout = layout.content if layout.is_option else layout
+    if layout.is_numpy:
+        return bool(layout.data.ndim > 1 and not layout.parameters)
+    if not layout.is_list or layout.parameters:
+        return is_ndarray(layout)
+    layout = layout.content
+    while layout.is_regular:
+        layout = layout.content
+    return bool(layout.is_numpy and not layout.parameters)
+
+
+def _series(name: str, layout: Content) -> Any:
+    pd = _pandas()
+    if layout.is_numpy and layout.data.ndim == 1 and not hints.FOR_ARROW & layout.parameters.keys():
+        return pd.Series(layout.data)
+    if _holds_ndarrays(layout):
+        # As lists, regular rows become cells too, and a missing one None.
+        lists = ak.from_regular(layout, axis=1) if layout.purelist_depth > 1 else ak.Array(layout)
+        return pd.Series(to_numpy(lists, pad=False, fill_values={}))
+    if any(node.is_union for node in forms.from_form(layout.form).descend()):
+        raise ValueError(
+            f"pandas cannot hold a union of types, as at {column_name([name])}. "
+            "Select columns that leave it out."
+        )
+    rows = ak.Array(ak.contents.RecordArray([layout], [name]))
+    batch = arrow_out.to_batch(rows, name, portable=False)
+    mapper = _nullable_dtype if layout.is_option else None
+    return batch.column(0).to_pandas(types_mapper=mapper, integer_object_nulls=True)
+
+
+def _nullable_dtype(kind: "pyarrow.DataType") -> Any:
+    """pandas' dtype for numbers with missing values. By default pyarrow makes floats of them."""
+    types = metadata.arrow().types
+    if types.is_integer(kind) or types.is_boolean(kind) or str(kind) in ("float", "double"):
+        return _pandas().array(np.empty(0, kind.to_pandas_dtype())).dtype
+    return None

@@ -1,0 +1,138 @@
+"""Numbers with units, and the variables that all rows from xarray share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from awkzarr._errors import quoted
+from awkzarr._nodes.logical.base import COMPARISONS, Incompatible, LogicalType, Parameters
+from awkzarr._nodes.parameters import comparable
+
+UNITS = "awkzarr.units"
+CALENDAR = "awkzarr.calendar"
+#: `[scale_factor, add_offset]`, on numbers that were not unpacked.
+PACKING = "awkzarr.packing"
+#: On rows from xarray: a digest of each variable that they all share, whose values are in attrs.
+SHARED = "awkzarr.shared"
+
+# The other names that the CF conventions have for some calendars.
+_CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+# The operations whose operands must have the same units, which the result then has too.
+_SAME_UNITS = frozenset({"+", "-", "%", "min", "max", "abs", "sum"})
+
+
+@dataclass(frozen=True)
+class Quantity(LogicalType):
+    """Numbers as the CF conventions describe them."""
+
+    units: str | None = None
+    #: For units such as "days since 2000-01-01". None means the standard calendar.
+    calendar: str | None = None
+    #: `(scale_factor, add_offset)`: the quantity is the stored number times one, plus the other.
+    packing: tuple[float, float] | None = None
+
+    keys = (UNITS, CALENDAR, PACKING)
+
+    @classmethod
+    def of(cls, parameters: Parameters) -> Self | None:
+        units, calendar = (parameters.get(key) for key in (UNITS, CALENDAR))
+        packing = None
+        match parameters.get(PACKING):
+            case [int() | float() as scale, int() | float() as offset]:
+                packing = float(scale), float(offset)
+        found = cls(
+            None if units is None else str(units),
+            calendar if isinstance(calendar, str) else None,
+            packing,
+        )
+        return None if found == cls() else found
+
+    @classmethod
+    def of_attributes(cls, attributes: Mapping[Any, Any]) -> Self | None:
+        """From the attributes of a CF variable."""
+        units = attributes.get("units")
+        packing = comparable([attributes.get("scale_factor", 1), attributes.get("add_offset", 0)])
+        return cls.of(
+            {
+                UNITS: units if isinstance(units, str) else None,
+                CALENDAR: attributes.get("calendar"),
+                PACKING: None if packing == [1, 0] else packing,
+            }
+        )
+
+    def parameters(self) -> dict[str, Any]:
+        stated = self.units, self.calendar, self.packing and list(self.packing)
+        return {key: one for key, one in zip(self.keys, stated, strict=True) if one is not None}
+
+    def __str__(self) -> str:
+        words = [self.units or "no units"]
+        words += [f"{self.calendar} calendar"] if self.calendar else []
+        words += ["times {!r} plus {!r}".format(*self.packing)] if self.packing else []
+        return ", ".join(words)
+
+    def _difference(self, other: "Quantity") -> str | None:
+        """Why the same number would mean something else in the two types, if it would."""
+        if None not in (self.units, other.units) and self.units != other.units:
+            return f"Their units are {quoted(str(self.units))} and {quoted(str(other.units))}"
+        ours, theirs = ((one.calendar or "standard").lower() for one in (self, other))
+        if _CALENDARS.get(ours, ours) != _CALENDARS.get(theirs, theirs):
+            return f"Their calendars are {quoted(ours)} and {quoted(theirs)}"
+        if self.packing != other.packing:
+            a, b = (one.packing or (1.0, 0.0) for one in (self, other))
+            return f"Their scale_factor and add_offset are {a} and {b}"
+        return None
+
+    @classmethod
+    def join(cls, old: Self | None, new: Self | None) -> Self | None:
+        """Plain numbers take the units of the others."""
+        if old is None or new is None:
+            if new and new.packing:
+                raise Incompatible("Only the new rows have a scale_factor. Unpack them first.")
+            return old or new
+        if difference := old._difference(new):
+            raise Incompatible(f"{difference}; convert the new rows.")
+        return replace(old, units=new.units if old.units is None else old.units)
+
+    def result_of(self, operation: str, other: LogicalType | None) -> LogicalType | None:
+        """No units are converted, and a product has none, as `km * 1000` may be meant as metres."""
+        if operation not in COMPARISONS | _SAME_UNITS:
+            return None
+        if isinstance(other, Quantity) and (difference := self._difference(other)):
+            raise Incompatible(f"{difference}. Multiply one by the factor that converts it")
+        is_point = self.packing or " since " in (self.units or "")
+        if operation in COMPARISONS or (is_point and operation not in ("min", "max")):
+            return None
+        return self
+
+
+@dataclass(frozen=True)
+class SharedVariables(LogicalType):
+    """Rows from xarray that share variables along neither rows nor samples, such as a depth."""
+
+    #: The name of each variable, with a digest of its values.
+    digests: tuple[tuple[str, Any], ...]
+
+    keys = (SHARED,)
+
+    @classmethod
+    def of(cls, parameters: Parameters) -> Self | None:
+        found = parameters.get(SHARED)
+        return cls(tuple(comparable(found).items())) if found and isinstance(found, dict) else None
+
+    def parameters(self) -> dict[str, Any]:
+        return {SHARED: dict(self.digests)}
+
+    def __str__(self) -> str:
+        return "rows that share variables"
+
+    @classmethod
+    def join(cls, old: Self | None, new: Self | None) -> Self | None:
+        known = dict(old.digests if old else ())
+        for name, digest in new.digests if new else ():
+            if known.get(name) != digest:
+                raise Incompatible(
+                    f"The new rows share other values of the variable {quoted(str(name))}, and a "
+                    "dataset keeps only one set. In xarray, make it a data variable along the "
+                    "rows' dimension in all inputs, or leave it out with drop_vars."
+                )
+        return old
