@@ -6,6 +6,7 @@ import awkward as _ak
 
 from awkzarr._api.cells import open_cells
 from awkzarr._api.editing import delete_rows, update_rows
+from awkzarr._api.expressions import expr
 from awkzarr._api.fields import add_fields, drop_fields, rename_fields
 from awkzarr._api.maintaining import compact, repair, update_attrs, vacuum
 from awkzarr._api.reading import from_zarr, open
@@ -28,6 +29,7 @@ from awkzarr._errors import (
     TypeMismatchError,
 )
 from awkzarr._errors import require as _require
+from awkzarr._filter import Expr
 from awkzarr._maintain.repairing import RepairReport
 from awkzarr._maintain.vacuuming import VacuumReport
 from awkzarr._maintain.verification import VerifyReport
@@ -45,6 +47,7 @@ __all__ = [
     "Damage",
     "Dataset",
     "Description",
+    "Expr",
     "FilterError",
     "FormatVersionError",
     "Head",
@@ -63,6 +66,7 @@ __all__ = [
     "compact",
     "delete_rows",
     "drop_fields",
+    "expr",
     "from_ndarrays",
     "from_zarr",
     "history",

@@ -4,7 +4,8 @@
 a form. `evaluation` computes terms for rows in memory, and `skipping` bounds them by statistics.
 """
 
+from awkzarr._filter.bound import Expr
 from awkzarr._filter.condition import Condition
 from awkzarr._filter.expression import Expression
 
-__all__ = ["Condition", "Expression"]
+__all__ = ["Condition", "Expr", "Expression"]

@@ -2,7 +2,8 @@
 
 import ast
 import difflib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -90,8 +91,8 @@ def _among(operand: Operand, listed: Sequence[Constant], piece: ast.expr) -> Ter
 class Checker:
     """For the rows that `array[prefix]` has, if `array` has the form `node`."""
 
-    def __init__(self, node: Node, prefix: Path) -> None:
-        self._node, self._prefix = node, prefix
+    def __init__(self, node: Node, prefix: Path, values: Mapping[str, Any]) -> None:
+        self._node, self._prefix, self._values = node, prefix, values
         #: How many reductions lie around the piece that is being checked.
         self._reductions = 0
 
@@ -119,6 +120,8 @@ class Checker:
         match piece:
             case ast.Constant(value):
                 return constant(value, piece)
+            case ast.Name(name) if name in self._values:
+                return constant(np.asarray(self._values[name]).tolist(), piece)
             case ast.Name(name):
                 row = Reference(self._node, self._prefix, piece)
                 return row.field(name, piece, is_identifier=True)
@@ -216,6 +219,9 @@ class Checker:
     def _is_in(self, operand: Operand, other: ast.expr, piece: ast.expr) -> Term:
         if isinstance(other, ast.List | ast.Tuple | ast.Set):
             listed = [self._constant(one, "a list can only hold constants") for one in other.elts]
+            return _among(operand, listed, piece)
+        if isinstance(other, ast.Name) and np.ndim(values := self._values.get(other.id, 0)):
+            listed = [constant(one, other) for one in np.asarray(values).tolist()]
             return _among(operand, listed, piece)
         whole = self._check(other)
         items = _term(whole, _to_meet(operand))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from awkzarr._caching import cached_property
 from awkzarr._filter import evaluation, skipping
+from awkzarr._filter.bound import Expr, text_and_values
 from awkzarr._filter.checking import Checker
 from awkzarr._filter.needs import Need, needs_of, only
 from awkzarr._filter.parsing import Parsed, Refusal
@@ -31,10 +32,11 @@ class Condition:
     `node` is the form of that `array`, and `where` is what an error calls it.
     """
 
-    def __init__(self, text: str, node: Node, prefix: Path, where: str) -> None:
+    def __init__(self, given: str | Expr, node: Node, prefix: Path, where: str) -> None:
+        text, values = text_and_values(given)
         self._parsed, self._node = Parsed(text, where), node
         try:
-            self._term = Checker(node, prefix).condition(self._parsed.tree)
+            self._term = Checker(node, prefix, values).condition(self._parsed.tree)
         except Refusal as refusal:
             raise self._parsed.error(refusal) from None
         #: The columns that it looks at.

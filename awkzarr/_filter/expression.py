@@ -4,6 +4,7 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._filter import evaluation
+from awkzarr._filter.bound import Expr, text_and_values
 from awkzarr._filter.checking import Checker
 from awkzarr._filter.needs import needs_of, only
 from awkzarr._filter.parsing import Parsed, Refusal
@@ -18,10 +19,11 @@ from awkzarr._ranges import Array, Ranges, offsets_from
 class Expression:
     """`FilterError` unless the text gives numbers, booleans, times or strings, perhaps in lists."""
 
-    def __init__(self, text: str, node: Node, where: str) -> None:
+    def __init__(self, given: str | Expr, node: Node, where: str) -> None:
+        text, values = text_and_values(given)
         self._parsed = Parsed(text, where)
         try:
-            self._term = Checker(node, ()).value(self._parsed.tree)
+            self._term = Checker(node, (), values).value(self._parsed.tree)
         except Refusal as refusal:
             raise self._parsed.error(refusal) from None
         #: The form to read: the stored one, less all that it does not look at.
