@@ -3,9 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime, timedelta
 from functools import reduce
-from types import GeneratorType
 from typing import Any
 
 import awkward as ak
@@ -13,10 +11,11 @@ import numpy as np
 from awkward.contents import Content
 
 from awkzarr._arrow import arrow_in, pandas_in
+from awkzarr._arrow.pandas_index import UnnamedIndex, with_unnamed_index
 from awkzarr._cells.array import CellArray
 from awkzarr._dataset import Dataset
 from awkzarr._errors import quoted
-from awkzarr._nodes import forms, plan, times
+from awkzarr._nodes import forms, plan
 from awkzarr._nodes.join import join
 from awkzarr._nodes.mapping import mapped
 from awkzarr._numpy import layouts, nested
@@ -31,16 +30,20 @@ _BATCH_BYTES = 32 << 20
 Arrays = Iterable[ak.Array | ak.Record]
 
 
-def in_batches(data: object) -> Iterator[ak.Array | ak.Record]:
+def in_batches(data: Any, unnamed_index: UnnamedIndex = False) -> Iterator[ak.Array | ak.Record]:
     """The rows of some data. What is not in memory is read a batch at a time."""
+    if _is_frame(data):
+        return iter([pandas_in.from_frame(data, unnamed_index)])
+    if _is_arrow_table(data):
+        data = with_unnamed_index(data, unnamed_index)
     return iter(next(adapt for accepts, adapt in _ADAPTERS if accepts(data))(data))
 
 
-def whole(data: object) -> ak.Array | ak.Record:
+def whole(data: object, unnamed_index: UnnamedIndex = False) -> ak.Array | ak.Record:
     """All the rows of some data, in memory."""
     if isinstance(data, Dataset):
         return data.read()
-    first, *others = in_batches(data)
+    first, *others = in_batches(data, unnamed_index)
     if not others:
         return first
     # `ak.concatenate` raises on categoricals, and drops hints.
@@ -110,36 +113,13 @@ def _columns(columns: dict[Any, Any]) -> Arrays:
     return [ak.Array({name: whole(column) for name, column in columns.items()})]
 
 
-def _series(series: object) -> Arrays:
-    """Release 1.0 iterated these, which made microseconds of all their times."""
-    arrays = (
-        list(arrow_in.arrays(series)) if _is_polars(series) else [pandas_in.from_series(series)]
-    )
-    trees = [forms.split(array.layout) for array in arrays]
-    if not any(node.kind in times.KINDS for node in trees[0].node.descend()):
-        return arrays
-    return [ak.Array(plan.build(tree)) for tree in times.in_microseconds(trees)]
+_is_frame = _is_from("pandas", "DataFrame")
+_is_arrow_table = _is_from("pyarrow", "Table", "RecordBatch")
 
 
-_is_polars = _is_from("polars", "Series")
-_SERIES = (
-    _is_from("pandas", "Series", "Index"),
-    _is_from("pandas.api.extensions", "ExtensionArray"),
-    _is_polars,
-)
-
-
-def _is_series(data: object) -> bool:
-    return any(test(data) for test in _SERIES)
-
-
-def may_have_loose_times(data: object) -> bool:
-    """Whether it has Python's times or a Series, whose unit depends on the values."""
-    if isinstance(data, np.ndarray):
-        return data.dtype.kind == "O" and any(map(may_have_loose_times, data.flat))
-    if isinstance(data, dict | list | tuple):
-        return any(map(may_have_loose_times, data.values() if isinstance(data, dict) else data))
-    return isinstance(data, datetime | timedelta | GeneratorType | map) or _is_series(data)
+def _is_pandas_column(data: object) -> bool:
+    is_array = _is_from("pandas.api.extensions", "ExtensionArray")
+    return _is_from("pandas", "Series", "Index")(data) or is_array(data)
 
 
 def _is_array_like(data: Any) -> bool:
@@ -206,8 +186,7 @@ _ADAPTERS: list[tuple[Callable[[Any], bool], Callable[[Any], Arrays]]] = [
     (_is(str), _text),
     (_is(np.ndarray, np.void), _numpy),
     (_is(list, tuple), _rows),
-    (_is_from("pandas", "DataFrame"), lambda data: [pandas_in.from_frame(data)]),
-    (_is_series, _series),
+    (_is_pandas_column, lambda data: [pandas_in.from_series(data)]),
     (_is_from("xarray", "Dataset"), lambda data: XarrayRows(data).batches(_BATCH_BYTES)),
     (_is_from("xarray", "DataArray"), _array_like),
     (arrow_in.speaks_arrow, arrow_in.arrays),

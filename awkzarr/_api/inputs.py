@@ -6,26 +6,44 @@ from typing import Any
 import awkward as ak
 
 from awkzarr._api import adapters
+from awkzarr._arrow.pandas_index import UnnamedIndex
 from awkzarr._cells.array import CellArray
 from awkzarr._dataset import Dataset
 from awkzarr._format.encoded import EncodedAttrs
 from awkzarr._format.manifest import FillValues, encode_fill_values
-from awkzarr._nodes import plan, times
+from awkzarr._nodes import plan
 from awkzarr._nodes.base import Node
 from awkzarr._numpy.fills import resolve_fill_values
 from awkzarr._write.batch import Batch, prepare
 
 
-def as_batch(data: object, fill_value: object = None, *, pack: bool = True) -> Batch:
-    """All of the data, in memory."""
-    return _batch(data, adapters.whole(data), fill_value, pack=pack)
+def as_batch(
+    data: object,
+    fill_value: object = None,
+    *,
+    pack: bool = True,
+    unnamed_index: UnnamedIndex = False,
+) -> Batch:
+    """All of the data, in memory.
+
+    `unnamed_index` is None for rows that create a dataset, and `unnamed_index_of` the dataset's
+    attrs for rows that join one.
+    """
+    return _batch(data, adapters.whole(data, unnamed_index), fill_value, pack=pack)
 
 
-def as_batches(data: object, fill_value: object = None, *, pack: bool = True) -> Iterator[Batch]:
+def as_batches(
+    data: object,
+    fill_value: object = None,
+    *,
+    pack: bool = True,
+    unnamed_index: UnnamedIndex = False,
+) -> Iterator[Batch]:
     """One batch, or several if the data is not in memory and may not fit there."""
     if not pack:
-        return iter([as_batch(data, fill_value, pack=False)])
-    return (_batch(data, array, fill_value, pack=True) for array in adapters.in_batches(data))
+        return iter([as_batch(data, fill_value, pack=False, unnamed_index=unnamed_index)])
+    arrays = adapters.in_batches(data, unnamed_index)
+    return (_batch(data, array, fill_value, pack=True) for array in arrays)
 
 
 def with_attrs(batch: Batch, attrs: Mapping[str, Any] | None) -> Batch:
@@ -43,9 +61,7 @@ def _batch(data: object, array: ak.Array | ak.Record, fill_value: object, *, pac
     data = data.dataset if isinstance(data, CellArray) else data
     own = data._view.fill_values() if isinstance(data, Dataset) else {}
     fill_values = own | resolve_fill_values(data, rows, fill_value)
-    batch = prepare(array, fill_values, sets_fill_values=fill_value is not None, pack=pack)
-    has_times = any(node.kind in times.KINDS for node in batch.tree.node.descend())
-    return batch._replace(has_loose_times=has_times and adapters.may_have_loose_times(data))
+    return prepare(array, fill_values, sets_fill_values=fill_value is not None, pack=pack)
 
 
 def fill_values_for(fill_value: object, node: Node) -> FillValues:

@@ -18,7 +18,7 @@ def is_scalar(value: object) -> bool:
         is_numpy
         or value is None
         or objects.is_special(value)
-        or isinstance(value, int | float | complex | str | date | timedelta)
+        or isinstance(value, int | float | complex | str | bytes | date | timedelta)
     )
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from awkward.contents import Content
 
 from awkzarr._arrow import arrow_in, metadata
+from awkzarr._arrow.pandas_index import UnnamedIndex, column_for
 from awkzarr._errors import quoted
 from awkzarr._nodes import hints
 from awkzarr._numpy import layouts, nested, numpy_in
@@ -31,12 +32,16 @@ def _pandas() -> Any:
     return sys.modules["pandas"]
 
 
-def from_frame(frame: "pandas.DataFrame") -> ak.Array:
-    """A record for each row. The index comes first, unless it only numbers the rows."""
+def from_frame(frame: "pandas.DataFrame", unnamed_index: UnnamedIndex = False) -> ak.Array:
+    """A record for each row, with the index first."""
     if frame.columns.nlevels > 1:
         raise TypeError("the frame's columns have several levels. Give each column one name.")
     index, columns = frame.index, []
-    if index.names != [None] or index.dtype.kind not in "iu":
+    if index.names == [None] and index.dtype.kind in "iu":
+        taken = set(map(str, frame.columns))
+        if kept := column_for(index.to_numpy(na_value=0), unnamed_index, taken):
+            columns.append((kept, index.to_series()))
+    else:
         for level, name in enumerate(index.names):
             unnamed = "index" if index.nlevels == 1 else f"level_{level}"
             values = index.get_level_values(level).to_series()
@@ -61,14 +66,10 @@ def from_frame(frame: "pandas.DataFrame") -> ak.Array:
 
 
 def from_series(series: Any) -> ak.Array:
-    """The values of a Series, an Index or one of pandas' arrays.
-
-    Release 1.0 iterated these. So that they join what it stored, they are never categorical.
-    """
+    """The values of a Series, an Index or one of pandas' arrays."""
     if isinstance(series, _pandas().MultiIndex):
         return ak.Array(nested.from_rows(series.tolist()))
-    layout = _layout(_pandas().Series(series, copy=False), keep_shapes=False)
-    return ak.Array(arrow_in.without_categories(layout))
+    return ak.Array(_layout(_pandas().Series(series, copy=False), keep_shapes=True))
 
 
 def _layout(series: "pandas.Series", *, keep_shapes: bool) -> Content:

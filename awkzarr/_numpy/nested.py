@@ -16,7 +16,6 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._nodes import times
 from awkzarr._numpy import flattening, layouts, merging, numpy_in, objects
 from awkzarr._numpy.arrays import lengths
 from awkzarr._ranges import Array, offsets_from
@@ -101,10 +100,7 @@ def _plain(item: Any, *, copy: bool) -> Any:
     if not isinstance(item, np.ndarray):
         if not (is_tensor(type(item)) or _has_numpy_values(item)):
             return _plain(_as_list(item), copy=copy)
-        is_series, item = type(item).__module__.startswith("pandas"), as_ndarray(item)
-        if is_series and item.dtype.kind in "mM":
-            coarse = times.converted(item, times.microseconds(item.dtype))
-            item = item if coarse is None else coarse
+        item = as_ndarray(item)
     if item.dtype.kind in "OSUT":
         return _plain(item.tolist(), copy=copy)
     if not np.ma.isMaskedArray(item):
