@@ -47,13 +47,14 @@ def as_batches(
 
 
 def with_attrs(batch: Batch, attrs: Mapping[str, Any] | None) -> Batch:
-    """A batch with some attrs added to its own."""
+    """A batch with some attrs added to its own. An append sets only these on the dataset."""
     if attrs is None:
         return batch
     if not isinstance(attrs, Mapping):
         raise TypeError(f"attrs must map names to values, not be a {type(attrs).__name__}")
     joined = EncodedAttrs.of(batch.header.attrs.decoded() | dict(attrs))
-    return batch._replace(header=batch.header._replace(attrs=joined))
+    header = batch.header._replace(attrs=joined, updated_attrs=EncodedAttrs.of(attrs))
+    return batch._replace(header=header)
 
 
 def _batch(data: object, array: ak.Array | ak.Record, fill_value: object, *, pack: bool) -> Batch:

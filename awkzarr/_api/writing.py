@@ -74,8 +74,8 @@ def to_zarr(
         `"compressors"` and `"chunks"` (in items), for its values. zarr-python encodes these.
     bundle
         Put the small buffers end to end in a few Zarr arrays, so that wide data takes few files.
-        Release 1.0 cannot read that. By default an append does as the dataset's last part did, and
-        a new dataset has an array for each buffer.
+        By default an append does as the dataset's last part did, and a new dataset has an array
+        for each buffer.
     zarr_format
         3, or 2 for an export that cannot be changed later. By default that of the group that
         it goes in, or else 3.

@@ -196,8 +196,6 @@ class CellArray:
                 self._pending.follow(snapshot.state)
             positions, shape = pick(grid.shape, key)
             cells = objects([value], 1) if shape is None else _spread(value, shape)
-            if not positions.count:
-                return
             if self._pending is not None:
                 self._pending.hold(positions, cells)
                 return

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from awkzarr._cells.grid import Grid, inner_axes, is_ndarray
 from awkzarr._errors import ConflictError, StaleDatasetError
 from awkzarr._format.array import MAX_CONSTANT_BYTES
-from awkzarr._format.manifest import Manifest, PartEntry, Patch, RowSet, apply
+from awkzarr._format.manifest import UPDATE, Manifest, PartEntry, Patch, RowSet, apply
 from awkzarr._maintain.editing import AddPatches
 from awkzarr._maintain.following import keeps_rows
 from awkzarr._maintain.layers import Merge, merge_patches, write_row_set
@@ -29,7 +29,7 @@ from awkzarr._read.snapshot import Snapshot
 from awkzarr._stores.location import Location
 from awkzarr._write import rows as new_rows
 from awkzarr._write.batch import NO_HEADER
-from awkzarr._write.changes import WriteRows, existing
+from awkzarr._write.changes import NoChange, WriteRows, existing
 from awkzarr._write.destination import Mode, begin_change, begin_write
 from awkzarr._write.joining import Joining
 from awkzarr._write.options import WriteOptions
@@ -158,6 +158,8 @@ class Assignments:
 
     def write(self, positions: Ranges, cells: Array) -> None:
         """Of several cells for one position, the last counts."""
+        if not positions.count:
+            return
         if not positions.ordered:
             ordered, last = np.unique(positions.indices[::-1], return_index=True)
             positions, cells = Ranges.at(ordered), cells[::-1][last]
@@ -204,7 +206,7 @@ class Assignments:
         with self._transaction as transaction:
             self._write_waiting()
             if not self._written:
-                return self._snapshot
+                return self._snapshot.at(transaction.commit(NoChange(UPDATE)))
             snapshot, merge = self._snapshot.at(existing(self._joining.base)), Merge[Patch]()
             has_many = len(snapshot.state.edits.patches) > _UNMERGED_PATCHES
             if has_many and not self._joining.changes_form:

@@ -12,6 +12,7 @@ from awkzarr._errors import CorruptDataError, printable
 from awkzarr._format.values import encode_attrs
 from awkzarr._maintain.verification import REPAIR_HINT, is_log_damage
 from awkzarr._opening import open_snapshot
+from awkzarr._read.snapshot import Snapshot
 from awkzarr._stores.location import locate
 
 
@@ -71,7 +72,7 @@ def compact(args: Namespace) -> None:
     )
     after = dataset._view.source
     name, parts = printable(args.store), before.part_count or 0
-    if after.version == before.version:
+    if isinstance(after, Snapshot) and after.state.parts == before.state.parts:
         print(f"{name}: nothing to merge in {counted(parts, 'part')}.")
     else:
         print(

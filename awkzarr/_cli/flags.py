@@ -37,8 +37,8 @@ def add_bundle(sub: argparse.ArgumentParser) -> None:
     sub.add_argument(
         "--bundle",
         action=argparse.BooleanOptionalAction,
-        help="put small buffers together in a few Zarr arrays, which makes far fewer files; "
-        "awkzarr 1.0 cannot read those (default: as the dataset has them, or else not)",
+        help="put small buffers together in a few Zarr arrays, which makes far fewer files "
+        "(default: as the dataset has them, or else not)",
     )
 
 

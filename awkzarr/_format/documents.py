@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
@@ -14,21 +14,10 @@ from awkzarr._format.encoded import from_json, to_json
 from awkzarr._format.malformed import Malformed
 
 ATTRIBUTE = "awkzarr"
-VERSION = [1, 1]
-#: A part's mapping is not the one that format 1.0 would infer.
-MAPPING = "mapping"
-#: The categories of several parts hold unions, whose members format 1.0 would confuse.
-CATEGORIES = "categories"
-#: The log goes on from a repair, whatever came before it.
-REPAIR = "repair"
-#: Some rows of the parts are deleted, or have other values.
-EDITS = "edits"
-#: The parts of some earlier versions must not be removed.
-TAGS = "tags"
-#: Some parts have several buffers in one array, and a packed record.
-BUNDLES = "bundles"
-#: The features that a document may require of its reader.
-FEATURES = frozenset({MAPPING, CATEGORIES, REPAIR, EDITS, TAGS, BUNDLES})
+VERSION = [2, 0]
+#: The features that a document may require of its reader. These are the ones that format 1.1 names
+#: to keep release 1.0 out. All are part of format 2.0, whose documents name none.
+FEATURES = frozenset({"mapping", "categories", "repair", "edits", "tags", "bundles"})
 CONVENTION = {
     "uuid": "6f1d3c0e-8b57-4a9d-9c42-a7e5b0d2f183",
     "name": ATTRIBUTE,
@@ -95,16 +84,14 @@ def checksum(body: dict[str, Any]) -> str:
     return _digest(canonical(body))
 
 
-def sealed(body: dict[str, Any], requires: Iterable[str]) -> dict[str, Any]:
-    """The attribute for a document's own keys, with the features that a reader must know."""
+def sealed(body: dict[str, Any]) -> dict[str, Any]:
+    """The attribute for a document's own keys."""
     body = {"version": VERSION, **body}
-    if features := sorted(requires):
-        body["requires"] = features
     return body | {"checksum": checksum(body)}
 
 
-def encode(document: msgspec.Struct, requires: Iterable[str] = ()) -> dict[str, Any]:
-    return sealed(msgspec.to_builtins(document, enc_hook=to_json), requires)
+def encode(document: msgspec.Struct) -> dict[str, Any]:
+    return sealed(msgspec.to_builtins(document, enc_hook=to_json))
 
 
 class _Envelope(msgspec.Struct, frozen=True, kw_only=True):
@@ -180,7 +167,7 @@ def decode_canonical(text: bytes, kind: type[SealedDocument]) -> SealedDocument 
     with suppress(Malformed):
         document = parse_text(text, kind)
         body = text.replace(b'"checksum":"%s",' % document.checksum.encode(), b"", 1)
-        is_known = document.version[0] == VERSION[0] and FEATURES.issuperset(document.requires)
+        is_known = 1 <= document.version[0] <= VERSION[0] and FEATURES.issuperset(document.requires)
         if is_known and _digest(body) == document.checksum:
             return document
     return None

@@ -50,11 +50,6 @@ class EncodedForm(_Encoded):
         """As canonical JSON."""
         return msgspec.json.encode(self.data, order="sorted")
 
-    @cached_property
-    def has_union_in_categories(self) -> bool:
-        categoricals = (one for one in self.node.descend() if one.is_categorical)
-        return any(below.is_union for one in categoricals for below in one.descend())
-
 
 class EncodedAttrs(_Encoded):
     @classmethod

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from awkzarr._caching import cached_property
-from awkzarr._format import documents, values
+from awkzarr._format import values
 from awkzarr._format.encoded import EncodedAttrs, EncodedForm
 from awkzarr._format.malformed import Malformed, checking_json
 from awkzarr._format.names import PartName, Time, Token, is_bundled, part_time, token_number
@@ -114,8 +114,6 @@ class PartMapping(msgspec.Struct, frozen=True, omit_defaults=True):
     parts: tuple[PartName, ...]
     #: As `_nodes.mapping.to_pairs` gives it.
     members: tuple[tuple[tuple[Count, ...], Annotated[int, msgspec.Meta(ge=0, le=127)]], ...]
-    #: Format 1.0 would infer another, and so misread these parts.
-    required: bool = False
 
 
 def merged_mappings(mappings: Iterable[PartMapping]) -> tuple[PartMapping, ...]:
@@ -178,16 +176,6 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
 
     def stored_mapping(self, part: str) -> FormMapping | None:
         return self._mappings.get(part)
-
-    def requires(self) -> set[str]:
-        """The features without which a reader would misread it."""
-        needed = {
-            documents.MAPPING: any(one.required for one in self.mappings),
-            documents.CATEGORIES: len(self.parts) > 1 and self.form.has_union_in_categories,
-            documents.EDITS: bool(self.edits),
-            documents.BUNDLES: any(is_bundled(part.name) for part in self.value_parts),
-        }
-        return {feature for feature, is_needed in needed.items() if is_needed}
 
     def check(self) -> None:
         """Raise `Malformed` unless it makes sense."""
@@ -273,12 +261,16 @@ class Commit(
         """Whether it creates, overwrites or repairs, and so ends the versions before it."""
         return self.contents is not None and self.action != RESTORE
 
-    def requires(self) -> set[str]:
-        """The features that it needs besides those of the state after it."""
-        needed = {documents.REPAIR: self.repair, documents.EDITS: self.edits}
-        features = {feature for feature, value in needed.items() if value is not None}
-        replaced = (name for one in self.replace for name in one.old)
-        return features | {documents.BUNDLES} if any(map(is_bundled, replaced)) else features
+    @property
+    def edits_rows(self) -> bool:
+        """Whether it deletes or updates rows. A delete or an update that matched none does not."""
+        return self.action in (DELETE, UPDATE) and self.edits is not None
+
+    @property
+    def keeps_contents(self) -> bool:
+        """Whether its version holds just what the one before does, as after a tag or a vacuum."""
+        replaced = self.contents, self.form, self.attrs, self.fill_values, self.edits
+        return all(one is None for one in replaced) and not (self.replace or self.append)
 
     def follows(self, token: str | None) -> bool:
         """Whether it applies after the commit with this token.
@@ -309,9 +301,6 @@ class Manifest(Contents, frozen=True, kw_only=True, tag="manifest", tag_field="k
     def head(self) -> int:
         """The number of the last commit applied."""
         return token_number(self.token)
-
-    def requires(self) -> set[str]:
-        return super().requires() | ({documents.TAGS} if self.tags else set())
 
 
 def _replaced(
@@ -373,7 +362,7 @@ def apply(state: Manifest | None, commit: Commit) -> Manifest:
         edits=edits,
         commit=number,
         token=commit.token,
-        rows_token=commit.token if added or commit.action in (DELETE, UPDATE) else state.rows_token,
+        rows_token=commit.token if added or commit.edits_rows else state.rows_token,
         horizon=horizon,
         retired=max([state.retired, *map(part_time, gone)]),
         tags=tags,

@@ -64,10 +64,10 @@ class PartDocument(documents.Sealed, frozen=True, kw_only=True, tag="part", tag_
 def encode(name: str, form: EncodedForm, nodes: NodeRecord, arrays: Sequence[ArrayRecord]) -> bytes:
     """The attribute of a part's group, as canonical JSON."""
     shape: dict[str, Any] = {"form": Raw(form.text), "nodes": nodes}
-    if bundled := is_bundled(name):
+    if is_bundled(name):
         shape = {"packed": zlib.compress(canonical(shape), 1)}
     body = {"kind": "part", "name": name, "arrays": Raw(canonical(arrays)), **shape}
-    return canonical(documents.sealed(body, [documents.BUNDLES] if bundled else []))
+    return canonical(documents.sealed(body))
 
 
 def _unpacked(packed: bytes) -> bytes:

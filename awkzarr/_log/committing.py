@@ -46,8 +46,7 @@ def propose(
         after.check()
         if commit.edits:
             commit = replace(commit, edited=parts_digest(after.parts))
-        requires = after.requires() | commit.requires()
-        attribute, manifest = documents.encode(commit, requires), root.attribute_of(after)
+        attribute, manifest = documents.encode(commit), documents.encode(after)
         documents.convert(attribute, Commit), documents.convert(manifest, Manifest)
     except Malformed as error:
         raise past_limit(store.name, str(error)) from None

@@ -29,10 +29,6 @@ def read(store: Store) -> Manifest | None:
     return parse(store, store.get(groups.V3, MAX_BYTES), 3)
 
 
-def attribute_of(state: Manifest) -> dict[str, Any]:
-    return documents.encode(state, state.requires())
-
-
 def write(store: Store, attribute: dict[str, Any], zarr_format: int) -> None:
     """Keep other people's attributes, and drop consolidated metadata, which is now stale."""
     key = groups.attributes_key("", zarr_format)

@@ -78,7 +78,7 @@ class Timeline:
             if commit.contents or commit.replace or commit.edits is not None:
                 self._keep_only(state.part_names(), number)
             self._present |= {p.name: number for p in commit.added() if p.name not in self._present}
-            is_same = commit.action == VACUUM or (commit.tags is not None and not commit.contents)
+            is_same = commit.keeps_contents
             self.steps[number] = Step(_time_of(commit), commit.action, state.length, is_same)
         if commit.starts_anew or commit.action == VACUUM:
             self._remove(number if commit.keep is None else commit.keep)

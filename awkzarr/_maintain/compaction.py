@@ -15,7 +15,7 @@ from awkzarr._errors import CorruptDataError
 from awkzarr._format import documents
 from awkzarr._format.array import ZARR
 from awkzarr._format.malformed import Malformed
-from awkzarr._format.manifest import PartEntry, Replacement
+from awkzarr._format.manifest import COMPACT, PartEntry, Replacement
 from awkzarr._format.names import is_bundled
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import MAX_LENGTH, Tree
@@ -28,7 +28,7 @@ from awkzarr._ranges import Ranges
 from awkzarr._read import stretches
 from awkzarr._read.snapshot import Snapshot
 from awkzarr._read.view import View
-from awkzarr._write.changes import MergeParts
+from awkzarr._write.changes import MergeParts, NoChange
 from awkzarr._write.destination import begin_change
 from awkzarr._write.options import WriteOptions
 
@@ -90,17 +90,14 @@ def _needs_converting(part: StoredPart, bundle: bool | None) -> bool:
 
 def _runs(snapshot: Snapshot, part_bytes: int, bundle: bool | None) -> Iterator[_Run]:
     state = snapshot.state
-    # Rewriting such a part, even alone, lets older releases read the dataset again.
-    needs_mapping = {name for one in state.mappings if one.required for name in one.parts}
     deleted, patched = snapshot.edited_rows
     patches = zip(state.edits.patches, patched, strict=True)
     touched = Ranges.joined([*deleted, *(r.groups(p.cells_per_row) for p, r in patches)]).cover()
     edits_in = np.diff(touched.rank(snapshot.bounds))
 
     def is_worth_it() -> bool:
-        is_mapped = total <= part_bytes and any(one.name in needs_mapping for one in run.parts)
         converts = any(_needs_converting(one, bundle) for one in run.parts[:1])
-        return len(run.parts) > 1 or run.is_edited or is_mapped or converts
+        return len(run.parts) > 1 or run.is_edited or converts
 
     run, total, extent = _Run(0, [], False), 0, 0
     for number, part in enumerate(snapshot.each_part(range(len(state.parts)))):
@@ -161,6 +158,6 @@ def compact(
             replacements.append(Replacement(tuple(part.name for part in run.parts), new))
             mappings.update((part.name, part.mapping) for part in run.parts)
         if not replacements:
-            return snapshot
+            return snapshot.at(transaction.commit(NoChange(COMPACT)))
         change = MergeParts(snapshot.name, snapshot.state, tuple(replacements), mappings)
         return snapshot.at(transaction.commit(change))

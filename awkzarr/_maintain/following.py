@@ -17,7 +17,9 @@ def keeps_rows(store: Store, before: Manifest, after: Manifest) -> bool:
     if has_parts and after.edits.deletions == before.edits.deletions:
         return True
     return not any(
-        commit.contents or commit.action == DELETE or (commit.form and commit.replace)
+        commit.contents
+        or (commit.action == DELETE and commit.edits_rows)
+        or (commit.form and commit.replace)
         for commit in records.history(store, after, after=before.head)
     )
 

@@ -293,7 +293,7 @@ def repair(store: Store, *, apply: bool) -> RepairReport:
             assert survey.state is not None
             # Passed-over records count as seen.
             state = msgspec.structs.replace(survey.state, commit=survey.log.end - 1)
-            root.write(store, root.attribute_of(state), 3)
+            root.write(store, documents.encode(state), 3)
             return replace(report, needs_apply=False, applied=True)
         with Transaction(store, survey.state, durable=True) as transaction:
             commit = Commit(

@@ -1,7 +1,7 @@
 """The mapping that format 1.0 infers from two forms.
 
 Release 1.0 stores no mappings, and works them out on every read by the rules here. They serve the
-parts that it wrote, and tell whether it would read a new part rightly. They must never change.
+parts that it wrote, and must never change.
 """
 
 from collections.abc import Iterator, Sequence

@@ -70,22 +70,6 @@ def compose(source: Node, first: FormMapping, middle: Node, second: FormMapping)
     return of_members(source, chosen)
 
 
-def agree(source: Node, a: FormMapping, b: FormMapping) -> bool:
-    """Whether two mappings give the same values. It does not matter which member holds a None."""
-    if a == b:
-        return True
-    members = zip(source.members, members_of(source, a), members_of(source, b), strict=True)
-    return all(
-        tag == other_tag
-        and all(
-            agree(child, inner.child(i), other.child(i))
-            for i, child in enumerate(_typed(member).children)
-        )
-        for member, (tag, inner), (other_tag, other) in members
-        if member.kind is not Kind.UNKNOWN
-    )
-
-
 def to_pairs(mapping: FormMapping) -> Pairs:
     def walk(one: FormMapping, route: Route) -> Iterator[tuple[Route, int]]:
         if one.member is not None:

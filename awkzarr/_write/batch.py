@@ -21,6 +21,8 @@ class Header(NamedTuple):
     sets_fill_values: bool = False
     #: The one row was given as an `ak.Record`.
     is_record: bool = False
+    #: The attrs that were asked for, which are set on a dataset that exists too.
+    updated_attrs: EncodedAttrs | None = None
 
 
 NO_HEADER = Header(EncodedAttrs({}), [])

@@ -40,6 +40,19 @@ def existing(state: Manifest | None) -> Manifest:
 
 
 @dataclass(frozen=True)
+class NoChange:
+    """The version that a call makes when it finds nothing to do, as a delete that matches no row.
+
+    Without that version, `restore(store, -2)` would undo the call before.
+    """
+
+    action: str
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        return Commit(action=self.action)
+
+
+@dataclass(frozen=True)
 class WriteRows:
     """Creates a dataset, overwrites it or appends to it, as the mode and the state decide."""
 
@@ -49,7 +62,7 @@ class WriteRows:
     joining: Joining
     header: Header
 
-    def commit_for(self, state: Manifest | None) -> Commit | None:
+    def commit_for(self, state: Manifest | None) -> Commit:
         check_mode(self.joining.store, state, self.mode)
         if state is not None and self.mode == "a":
             return self._append(state)
@@ -67,15 +80,15 @@ class WriteRows:
         )
         return Commit(action="overwrite" if state else "create", contents=contents)
 
-    def _append(self, state: Manifest) -> Commit | None:
+    def _append(self, state: Manifest) -> Commit:
         joining, header = self.joining.rebased(state), self.header
         kept = [entry for entry in self.entries if entry.rows]
-        if not (kept or header.sets_fill_values or joining.changes_form):
-            return None
+        attrs = header.updated_attrs
         fill_values = updated_fill_values(state.fill_values, header.fill_values)
         return Commit(
             action="append",
             form=EncodedForm.of(joining.node) if joining.changes_form else None,
+            attrs=attrs and EncodedAttrs.of(state.attrs.decoded() | attrs.decoded()),
             fill_values=fill_values if header.sets_fill_values else None,
             append=tuple(kept),
             mappings=self._mappings(joining, kept),
@@ -210,10 +223,10 @@ class AddTag:
     name: str
     version: int
 
-    def commit_for(self, state: Manifest | None) -> Commit | None:
+    def commit_for(self, state: Manifest | None) -> Commit:
         state = existing(state)
         if (taken := state.tags.get(self.name)) == self.version:
-            return None
+            return Commit(action="tag")
         if taken is not None:
             raise ValueError(
                 f"{self.store.name}: the tag {quoted(self.name)} names version {taken}. "

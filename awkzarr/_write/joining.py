@@ -14,10 +14,9 @@ from awkzarr._nodes.base import PLAIN, FormMapping, Node, Tree
 from awkzarr._nodes.fitting import fitted, may_overflow
 from awkzarr._nodes.forms import check_depth, same_form
 from awkzarr._nodes.grids import has_grid
-from awkzarr._nodes.inference import infer
 from awkzarr._nodes.join import join
 from awkzarr._nodes.leaves import Empty
-from awkzarr._nodes.mapping import agree, compose, mapped, to_pairs
+from awkzarr._nodes.mapping import compose, mapped, to_pairs
 from awkzarr._stores.store import Store
 
 
@@ -40,9 +39,7 @@ def stored_mappings(node: Node, rows: Iterable[tuple[str, MappedRows]]) -> tuple
     has_union, found = any(one.is_union for one in node.descend()), []
     for name, (tree, mapping) in rows:
         if mapping or (has_union and not same_form(tree.node, node)):
-            inferred = PLAIN if same_form(tree.node, node) else infer(node, tree.node)
-            required = inferred is None or not agree(tree.node, mapping, inferred)
-            found.append(PartMapping((name,), to_pairs(mapping), required))
+            found.append(PartMapping((name,), to_pairs(mapping)))
     return merged_mappings(found)
 
 

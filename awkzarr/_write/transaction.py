@@ -30,8 +30,8 @@ _IN_DOUBT = "The change may have been committed; look before you try again."
 class Change(Protocol):
     """What a writer wants done, as a value that can be applied to a later state than it saw."""
 
-    def commit_for(self, state: Manifest | None) -> Commit | None:
-        """The commit that does it after this state; None if there is nothing to do.
+    def commit_for(self, state: Manifest | None) -> Commit:
+        """The commit that makes the change after this state, even if there is nothing to do.
 
         It raises if the change cannot apply to the state. It may be called many times.
         """
@@ -133,9 +133,6 @@ class Transaction:
             self.refresh()
             commit = self.with_state(change.commit_for)
             state = self.state
-            if commit is None:
-                assert state is not None
-                return state
             if state and write_id:
                 history = records.all_readable(self.store, state, searched)
                 if any(one.write_id == write_id for one in history):

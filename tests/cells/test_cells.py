@@ -293,9 +293,12 @@ def test_a_bad_assignment_changes_nothing(store, key, value, error):
     before = files(store)
     with pytest.raises(error):
         z[key] = value
+    assert files(store) == before
+    parts = files(store / "parts")
     with z.transaction(), pytest.raises(error):
         z[key] = value
-    assert files(store) == before
+    assert files(store / "parts") == parts
+    assert z[...].tolist() == [[None, None]] * 2
 
 
 def test_a_region_takes_lists_of_cells(z):

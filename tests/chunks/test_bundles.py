@@ -110,10 +110,11 @@ def test_compact_converts_a_lone_part_and_then_has_nothing_to_do(store, choice):
     ak.to_zarr(array, store, bundle=not choice)
     ds = awkzarr.compact(store, bundle=choice)
     assert bundled(store) == [choice]
-    assert ("bundles" in document(store).get("requires", ())) == choice
     assert_exact(ds.read(), array)
     assert_exact(ak.from_zarr(store, version=0), array)
-    assert awkzarr.compact(store, bundle=choice).version == ds.version
+    parts = document(store)["parts"]
+    awkzarr.compact(store, bundle=choice)
+    assert document(store)["parts"] == parts
 
 
 def test_no_byte_of_a_dropped_field_is_left_in_a_bundle(store):

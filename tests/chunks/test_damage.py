@@ -121,7 +121,7 @@ def test_impossible_indexes_are_refused_though_their_checksums_match(layout, num
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": [2, 0]}, r"format 2\.0"), ({"requires": ["teleport"]}, '"teleport"')],
+    [({"version": [3, 0]}, r"format 3\.0"), ({"requires": ["teleport"]}, '"teleport"')],
 )
 def test_a_newer_format_is_refused(change, message, store):
     ak.to_zarr([1], store)
@@ -135,7 +135,7 @@ def test_a_newer_format_is_refused(change, message, store):
 def test_a_newer_minor_version_and_unknown_keys_are_passed_over(store):
     ak.to_zarr(ARRAY, store)
     for folder in (*part_folders(store), store):
-        forge(folder, lambda body: body.update(version=[1, 7], novelty={"a": 1}))
+        forge(folder, lambda body: body.update(version=[2, 7], novelty={"a": 1}))
     assert_exact(ak.from_zarr(store), ARRAY)
 
 

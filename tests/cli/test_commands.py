@@ -231,6 +231,6 @@ def test_convert_suggests_bundles_and_compact_makes_them(cli):
     cli("compact", "a.zarr", "--bundle"), cli("vacuum", "a.zarr")
     assert len(files("a.zarr/parts")) == len(files("b.zarr/parts"))
     cli("compact", "b.zarr", "--no-bundle")
-    assert "requires" not in document("b.zarr")
+    assert not any(name.endswith("-bundled") for name, *_ in document("b.zarr")["parts"])
     assert ak.from_zarr("a.zarr").to_list() == ak.from_zarr("b.zarr").to_list() == rows
     assert "needs a Zarr" in cli.fails("convert", "a.zarr", "a.parquet", "--bundle", status=2)

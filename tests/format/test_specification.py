@@ -82,7 +82,9 @@ def test_documents_follow_the_schema_and_have_the_specified_checksums(objects):
             plain = {key: value for key, value in document.items() if key != "packed"}
             validator.validate(plain | unpacked(document))
             kinds.add("bundled part")
-        assert not validator.is_valid(document | {"version": [2, 0]})
+        assert document["version"] == [2, 0]
+        assert "requires" not in document
+        assert not validator.is_valid(document | {"version": [3, 0]})
         assert document["checksum"] == checksum(document)
         (convention,) = attributes["zarr_conventions"]
         assert convention.keys() == {"uuid", "name", "description"}

@@ -205,4 +205,7 @@ def test_compact_leaves_no_range_of_a_field_that_has_gone_from_a_lone_part(store
     ak.to_zarr({"secret": [123456789, 987654321], "n": [1, 2]}, store)
     awkzarr.vacuum(ds := awkzarr.compact(change(store)))
     assert not any(b"987654321" in data for data in files(store).values())
-    assert awkzarr.compact(add_fields(ds, {"m": 1})).version == ds.version + 2
+    add_fields(ds, {"m": 1})
+    before = files(store / "parts")
+    awkzarr.compact(store)
+    assert files(store / "parts") == before

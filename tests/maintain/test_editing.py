@@ -238,7 +238,7 @@ def test_nothing_of_a_deleted_value_is_left_after_compact_and_vacuum(store):
     awkzarr.vacuum(awkzarr.compact(store, part_bytes=1, **options))
     assert not any(b"SECRET" in data for data in files(store).values())
     assert ak.from_zarr(store).text.to_list() == ["kept", "new", "also kept", "a", "b"]
-    assert not {"edits", "requires"} & document(store).keys()
+    assert "edits" not in document(store)
 
 
 def test_compact_rewrites_only_the_parts_with_edits_and_keeps_to_its_size(store):

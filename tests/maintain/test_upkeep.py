@@ -23,9 +23,9 @@ def test_compaction_merges_small_parts_and_leaves_large_ones(store):
     assert_same_buffers(awkzarr.compact(store, part_bytes=500_000).read(), array)
     assert [folder == large for folder in part_folders(store)] == [False, True, False]
     assert_same_buffers(awkzarr.compact(store).read(), array)
-    before = files(store)
+    before = files(store / "parts")
     assert awkzarr.compact(store).verify().parts == 1
-    assert files(store) == before
+    assert files(store / "parts") == before
 
 
 def test_vacuum_frees_what_was_replaced_and_spares_a_live_writer(store):

@@ -108,7 +108,7 @@ def test_a_tag_keeps_its_version_until_it_is_removed(changed, remove):
     assert readable(changed)[0] == 0
     assert not {1, 2, 3} & set(readable(changed))
     assert awkzarr.restore(changed, "first").read().to_list() == [1, 2]
-    assert "requires" not in document(awkzarr.untag(changed, "first") and changed)
+    assert "tags" not in document(awkzarr.untag(changed, "first") and changed)
 
 
 def test_a_tag_keeps_the_arrays_that_later_versions_shared(store):
@@ -130,7 +130,8 @@ def test_a_bad_tag_is_refused(changed, name):
     awkzarr.tag(changed, "taken", 0)
     with pytest.raises((TypeError, ValueError), match="tag"):
         awkzarr.tag(changed, name)
-    assert awkzarr.tag(changed, "taken", 0).version == 5
+    assert awkzarr.open(changed).version == 5
+    assert history(awkzarr.tag(changed, "taken", 0))[0].tags == ("taken",)
 
 
 @pytest.mark.parametrize("use", [lambda s: awkzarr.restore(s, 1), lambda s: awkzarr.tag(s, "a", 1)])

@@ -67,8 +67,10 @@ class Datasets(RuleBasedStateMachine):
     def _read(self):
         return oracles.rows(ak.from_zarr(self.store))
 
-    def _requires(self):
-        return set(document(self.store).get("requires", ()))
+    def _has_bundles(self):
+        manifest = document(self.store)
+        patches = [one["values"] for one in manifest.get("edits", {}).get("patches", ())]
+        return any(name.endswith("-bundled") for name, *_ in manifest["parts"] + patches)
 
     # Changes.
 
@@ -123,9 +125,10 @@ class Datasets(RuleBasedStateMachine):
             self.events["refused"] += 1
             return
         self.events["appended"] += 1
-        self.events["with bundles"] += "bundles" in self._requires()
+        self.events["with bundles"] += self._has_bundles()
         self.events["with a stored mapping"] += "mappings" in document(self.store)
-        self.events["with a required mapping"] += "mapping" in self._requires()
+        mappings = document(self.store).get("mappings", ())
+        self.events["with moved members"] += any(one["members"] for one in mappings)
         found, count = self._read(), len(self.seen)
         assert_grown(found[:count], self.seen, places={})
         assert_grown(found[count:], [row for array in batches for row in oracles.rows(array)])
@@ -166,9 +169,10 @@ class Datasets(RuleBasedStateMachine):
     def compact(self, part_bytes, bundle):
         awkzarr.compact(self.store, part_bytes=part_bytes, bundle=bundle)
         if part_bytes == 10**8:
-            assert self._requires() <= {"tags", "bundles"}
+            assert "edits" not in (manifest := document(self.store))
+            assert len(manifest["parts"]) <= 1
         if bundle is not None and self.seen:
-            assert ("bundles" in self._requires()) == bundle
+            assert self._has_bundles() == bundle
         self.parts_replaced = True
 
     @rule()

@@ -35,7 +35,7 @@ def run(monkeypatch):
 
 def test_appends_and_losses_agree_with_the_model(run):
     events = run(Datasets, 12)
-    assert events["with a required mapping"]
+    assert events["with moved members"]
     assert events["repairs"]
 
 

@@ -89,15 +89,13 @@ def test_a_union_that_came_with_mergeable_members_keeps_them(store):
     assert append(store, ["a"]).read().to_list() == [2**53 + 1, 0.5, 2**53 + 1, 0.5, "a"]
 
 
-def test_a_mapping_is_required_only_while_inference_would_be_wrong(store):
-    append(store, [{"x": 1}], [{"x": 2, "y": 2}, "s"], [None], ["t"])
-    assert "requires" not in document(store)
-    append(store, TWO_RECORDS)
-    assert document(store)["requires"] == document(store / "commits/4")["requires"] == ["mapping"]
+def test_mappings_stay_until_their_parts_are_merged(store):
+    append(store, [{"x": 1}], [{"x": 2, "y": 2}, "s"], [None], ["t"], TWO_RECORDS)
+    mappings = document(store)["mappings"]
     awkzarr.update_attrs(store, {"a": 1})
-    assert document(store)["requires"] == ["mapping"]
+    assert document(store)["mappings"] == mappings
     awkzarr.compact(store)
-    assert not document(store).keys() & {"requires", "mappings"}
+    assert "mappings" not in document(store)
 
 
 def test_data_without_unions_has_no_mappings(store):
