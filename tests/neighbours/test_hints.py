@@ -73,8 +73,9 @@ def test_a_hint_stays_true_after_an_append(store, old, new, kind, values):
 
 def test_an_extension_that_no_longer_fits_is_passed_over(store):
     tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((1, 2, 2)))
-    ds = appended(store, pa.table({"x": tensors}), [{"x": [2.0]}])
-    assert pa.table(ds)["x"].to_pylist() == [[1, 1, 1, 1], [2]]
+    shorter = appended(store, pa.table({"x": tensors})).read().x[:, :1]
+    found = pa.table(awkzarr.to_zarr({"x": ak.from_regular(shorter)}, store, mode="w"))
+    assert (found["x"].to_pylist(), found["x"].type.id) == ([[1]], pa.large_list(pa.int8()).id)
 
 
 @pytest.fixture

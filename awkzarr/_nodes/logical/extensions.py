@@ -18,11 +18,14 @@ from awkzarr._nodes.logical.base import (
 #: The keys of an Arrow field's metadata that state its extension type.
 EXTENSION_NAME, EXTENSION_METADATA = "ARROW:extension:name", "ARROW:extension:metadata"
 GEOARROW = "geoarrow."
+PERIOD, INTERVAL, UUID = "pandas.period", "pandas.interval", "arrow.uuid"
 
 # The types whose stored values are what Python would show, such as the text of some JSON.
-_SHOWN_AS_STORED = ("arrow.json", "arrow.uuid")
+_SHOWN_AS_STORED = ("arrow.json", UUID)
 # The types whose stored values are codes: a period is a count of months or days.
-_CODED = ("pandas.period",)
+_CODED = (PERIOD,)
+# Plain values cannot join these: they would be misread, or would widen the storage past the type.
+_STRICT = (PERIOD, INTERVAL, "arrow.fixed_shape_tensor", "arrow.bool8")
 
 
 def stated_extension(parameters: Parameters) -> tuple[str, str | bytes] | None:
@@ -51,27 +54,46 @@ class Extension(LogicalType):
         return {METADATA: {EXTENSION_METADATA: self.settings, EXTENSION_NAME: self.name}}
 
     def __str__(self) -> str:
+        if self.name == PERIOD and (frequency := self.setting("freq")):
+            return f"period[{frequency!s:.100}]"
         return f"{self.name} {self.settings!s:.100}".strip()
+
+    def setting(self, key: str) -> Any:
+        """Such as a period's "freq"; None if the settings lack the key or are not JSON."""
+        settings = self._identity()[1]
+        return settings.get(key) if isinstance(settings, dict) else None
+
+    @property
+    def is_coded(self) -> bool:
+        """Whether the stored values mean nothing without the type."""
+        return self.name in _CODED
 
     def _identity(self) -> tuple[str, Any]:
         """Equal for the same type, however its library spaces or orders its JSON."""
         with suppress(ValueError, RecursionError):
-            return self.name, json.loads(self.settings)
+            match settings := json.loads(self.settings):
+                case {"permutation": list(axes)} if axes == list(range(len(axes))):
+                    # A tensor's axes are in this order by default.
+                    del settings["permutation"]
+            return self.name, settings
         return self.name, self.settings
 
     @classmethod
     def join(cls, old: Self | None, new: Self | None) -> Self | None:
-        if old and (old._identity() == new._identity() if new else old.name not in _CODED):
+        if old and (old._identity() == new._identity() if new else old.name not in _STRICT):
             return old
         if not old and new and new.name in _SHOWN_AS_STORED:
             return None
         ours, theirs = (quoted(str(one)) if one else "plain values" for one in (old, new))
-        raise Incompatible(f"Their types are {ours} and {theirs}. Convert the new rows.")
+        raise Incompatible(
+            f"Their types are {ours} and {theirs}. Convert the new rows to the column's type, "
+            "in pandas or Arrow."
+        )
 
     def result_of(self, operation: str, other: LogicalType | None) -> LogicalType | None:
         if isinstance(other, Extension) and self._identity() != other._identity():
             raise Incompatible(f"{operation} does not work on {self} and {other}")
-        if self.name not in _CODED:
+        if not self.is_coded:
             return None
         if isinstance(other, Extension) and operation in ("==", "!=", "<", "<=", ">", ">="):
             return None

@@ -14,6 +14,8 @@ CALENDAR = "awkzarr.calendar"
 PACKING = "awkzarr.packing"
 #: On rows from xarray: a digest of each variable that they all share, whose values are in attrs.
 SHARED = "awkzarr.shared"
+#: The attributes of a CF variable that make up its type.
+ATTRIBUTES = ("units", "calendar", "scale_factor", "add_offset")
 
 # The other names that the CF conventions have for some calendars.
 _CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
@@ -59,6 +61,12 @@ class Quantity(LogicalType):
                 PACKING: None if packing == [1, 0] else packing,
             }
         )
+
+    def attributes(self) -> dict[str, Any]:
+        """The inverse of `of_attributes`."""
+        scale, offset = self.packing or (1, 0)
+        stated = self.units, self.calendar, None if scale == 1 else scale, offset or None
+        return {key: one for key, one in zip(ATTRIBUTES, stated, strict=True) if one is not None}
 
     def parameters(self) -> dict[str, Any]:
         stated = self.units, self.calendar, self.packing and list(self.packing)
