@@ -13,8 +13,8 @@ from awkzarr._maintain.verification import VerifyReport, verify
 from awkzarr._nodes.columns import Columns, fields_of
 from awkzarr._numpy.numpy_io import check_pad, to_numpy
 from awkzarr._progress import Progress
-from awkzarr._ranges import Array
-from awkzarr._read import exporting, indexing, selecting
+from awkzarr._ranges import Array, Ints
+from awkzarr._read import exporting, indexing, selecting, selections
 from awkzarr._read.batches import Seed, batches
 from awkzarr._read.filtering import Where
 from awkzarr._read.rows import RowSelection
@@ -34,6 +34,7 @@ class ReadOptions(TypedDict, total=False):
     columns: Columns | None
     rows: RowSelection
     where: Where | None
+    batch_size: int | None
     virtual: bool
     progress: bool | None
     behavior: Mapping[Any, Any] | None
@@ -103,6 +104,18 @@ class Dataset(Displays):
         """The number of its commit, from 0; None for several stores, or for another tool's."""
         return self._view.source.version
 
+    @property
+    def row_numbers(self) -> Ints:
+        """The number that each of its rows has in the whole dataset of its version.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr({"n": [5, 0, 7]}, "numbered.zarr")
+        >>> ds.select(where="n > 0").row_numbers.tolist()
+        [0, 2]
+        """
+        return selections.row_numbers(self._view).indices.copy()
+
     def __getitem__(self, key: Any) -> Any:
         found = indexing.index(self._view, key)
         return Dataset(found) if isinstance(found, View) else found
@@ -127,6 +140,7 @@ class Dataset(Displays):
         columns: Columns | None = None,
         rows: RowSelection = None,
         where: Where | None = None,
+        batch_size: int | None = None,
         virtual: bool = False,
         progress: bool | None = None,
         highlevel: bool = True,
@@ -146,6 +160,7 @@ class Dataset(Displays):
             columns=columns,
             rows=rows,
             where=where,
+            batch_size=batch_size,
             virtual=virtual,
             progress=progress,
             behavior=behavior,
@@ -159,12 +174,14 @@ class Dataset(Displays):
         columns: Columns | None = None,
         rows: RowSelection = None,
         where: Where | None = None,
+        batch_size: int | None = None,
         progress: bool | None = None,
     ) -> "Dataset":
         """Some columns and rows, as a Dataset that holds no values.
 
         The arguments are those of `awkzarr.from_zarr`. `where` is judged now, and the numbers of
-        the rows are kept. The result can be read in every way, and cannot be changed.
+        the rows are kept. The result can be read in every way, or be passed as `rows=` to any call
+        on this dataset. It cannot be changed itself.
 
         Examples
         --------
@@ -174,7 +191,8 @@ class Dataset(Displays):
         (2, {'n': 3})
         """
         with Progress(progress, "Selecting") as bar:
-            return Dataset(selecting.selected(self._view, columns, rows, where, bar))
+            view = selecting.selected(self._view, columns, rows, where, bar, batch_size=batch_size)
+        return Dataset(view)
 
     def batches(
         self,
@@ -220,13 +238,14 @@ class Dataset(Displays):
         columns: Columns | None = None,
         rows: RowSelection = None,
         where: Where | None = None,
+        batch_size: int | None = None,
         pad: bool = False,
     ) -> Array:
         """Read it as a NumPy array: plain, structured, masked, or of objects if it is ragged.
 
         Parameters
         ----------
-        columns, rows, where
+        columns, rows, where, batch_size
             As in `awkzarr.from_zarr`.
         pad
             Give a dense array, with the fill values after short lists and for None.
@@ -239,7 +258,9 @@ class Dataset(Displays):
         """
         check_pad(pad)
         with Progress(None, "Reading") as progress:
-            view = selecting.selected(self._view, columns, rows, where, progress)
+            view = selecting.selected(
+                self._view, columns, rows, where, progress, batch_size=batch_size
+            )
             array = view.array(view.all, progress)
         return to_numpy(array, pad=pad, fill_values=view.fill_values())
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from awkzarr._api.changing import as_dataset, snapshot_of
+from awkzarr._arguments import positive
 from awkzarr._dataset import Dataset
 from awkzarr._errors import AwkzarrError
 from awkzarr._maintain import compaction, repairing, vacuuming
@@ -15,7 +16,7 @@ from awkzarr._progress import Progress
 from awkzarr._stores.location import StoreLike, locate
 from awkzarr._write.changes import SetAttrs
 from awkzarr._write.destination import begin_change, check_changeable, check_writable
-from awkzarr._write.options import PART_BYTES, Encodings, WriteOptions, positive
+from awkzarr._write.options import PART_BYTES, Encodings, WriteOptions
 
 
 def update_attrs(

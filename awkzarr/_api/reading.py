@@ -97,6 +97,7 @@ def from_zarr(
     columns: Columns | None = None,
     rows: RowSelection = None,
     where: Where | None = None,
+    batch_size: int | None = None,
     virtual: bool = False,
     progress: bool | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -114,14 +115,20 @@ def from_zarr(
         As in `awkzarr.open`.
     columns
         `"muons.pt"`, `"muons.*"`, `"muons.{pt,eta}"`, or a list of those. In a list, a tuple is
-        a path of literal names. `"!muons.eta"` leaves a column out.
+        a path of literal names. `"!muons.eta"` leaves a column out. A tuple outside a list is a
+        path or several columns, and is refused if it could be both.
     rows
-        A slice, integers in any order, one boolean per row, or one integer, which gives an
-        array of one row.
+        A slice, integers in any order, one boolean per row, a selection of this dataset from
+        `Dataset.select`, or one integer, which gives an array of one row. The booleans of a Series
+        or a DataArray go to the rows that its index names, as in `awkzarr.add_fields`.
     where
         Keeps those of the chosen `rows` for which it is true. It sees all columns, and reads those
         that it uses. It is an expression such as `"any(muons.pt > 30)"`, which skips what the
-        statistics rule out, or a function from a batch of rows to one boolean per row.
+        statistics rule out, or a function from an array of rows to one boolean per row. A function
+        is called once, with each chosen row once, in the dataset's order. It is refused if the
+        columns that it touches take over 2 GiB.
+    batch_size
+        Call a function on so many rows at a time, with no limit on their size.
     virtual
         Load each buffer when it is first used.
     progress
@@ -151,6 +158,7 @@ def from_zarr(
         columns=columns,
         rows=rows,
         where=where,
+        batch_size=batch_size,
         virtual=virtual,
         progress=progress,
         highlevel=highlevel,

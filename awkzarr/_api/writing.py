@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from awkzarr._api.inputs import as_batch, as_batches, fill_values_for, with_attrs
+from awkzarr._arguments import positive
 from awkzarr._dataset import Dataset
 from awkzarr._format.manifest import Manifest
 from awkzarr._progress import Progress
@@ -16,7 +17,7 @@ from awkzarr._read.view import View
 from awkzarr._stores.location import Location, StoreLike, locate
 from awkzarr._write import rows
 from awkzarr._write.destination import Mode, begin_with_parts, begin_write
-from awkzarr._write.options import PART_BYTES, Encodings, WriteOptions, positive
+from awkzarr._write.options import PART_BYTES, Encodings, WriteOptions
 from awkzarr._write.receipt import Part
 from awkzarr._write.stream import Stream
 

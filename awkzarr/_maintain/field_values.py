@@ -11,7 +11,7 @@ from awkzarr._format.manifest import FillValues, updated_fill_values
 from awkzarr._nodes.base import Piece, Tree
 from awkzarr._nodes.common_form import concatenated
 from awkzarr._ranges import Ranges
-from awkzarr._read import filtering, stretches
+from awkzarr._read import filtering, functions, stretches
 from awkzarr._read.view import View
 from awkzarr._write.batch import Batch
 
@@ -37,7 +37,7 @@ class FieldValues:
         if isinstance(given, str):
             self._given = Expression(given, view.node, view.name)
         else:
-            self._given = filtering.OnVirtual(given) if callable(given) else given
+            self._given = functions.OnVirtual(given) if callable(given) else given
         if isinstance(given, Batch):
             self._check_length(given.tree, view.length, "the dataset")
         self._last: Tree | None = None
@@ -55,7 +55,7 @@ class FieldValues:
         # What a function makes of no rows says little of its type, so earlier rows are asked.
         if rows.count or self._last is None:
             is_expression = isinstance(given, Expression)
-            size = filtering.EXPRESSION_BYTES if is_expression else filtering.FUNCTION_BYTES
+            size = filtering.EXPRESSION_BYTES if is_expression else 64 << 20
             node = given.node if isinstance(given, Expression) else None
             batches = stretches.planned(self._view, rows, size, node) if rows.count else [rows]
             trees = [tree for some in batches for tree in self._computed(given, some, size)]

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from awkzarr._arguments import positive
 from awkzarr._chunks import parts, removal
 from awkzarr._format import names
 from awkzarr._log import records, timeline
@@ -17,7 +18,6 @@ from awkzarr._stores import consolidated, groups
 from awkzarr._stores.local import TEMPORARY, Folder
 from awkzarr._write.changes import SetHorizon
 from awkzarr._write.destination import begin_change
-from awkzarr._write.options import positive
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,18 @@
-"""Column patterns, and forms with only the columns that they name."""
+"""What a column's name means, in every call; and forms with only some columns.
+
+A string is first a field's whole name, then a path with dots between the names, then a pattern.
+A tuple is a path of literal names.
+"""
 
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, TypeGuard
 
 from awkzarr._caching import cached_property
-from awkzarr._errors import NoSuchName, column_name, listed, quoted
+from awkzarr._errors import NoSuchName, column_name, listed, printable, quoted
 from awkzarr._nodes.base import Kind, Node, Path
 from awkzarr._nodes.records import Record
 
@@ -18,6 +22,10 @@ Columns = str | Iterable[str | tuple[str | int, ...]]
 #: No stored field has this name, as it is not Unicode. Keeping only it keeps empty records.
 NO_FIELD = "\ud800"
 
+#: One column: a name, a dotted path, a pattern with one match, or a tuple of literal names.
+Column = str | tuple[str | int, ...]
+
+_WILDCARD = re.compile(r"[*?[]")
 _BRACES = re.compile(r"\{([^{}]*)\}")
 
 
@@ -80,32 +88,45 @@ def all_paths(nodes: Sequence[Node], prefix: Path = ()) -> list[Path]:
     ]
 
 
-def _matches(top: Fields, pattern: str) -> list[Path] | str:
-    """The paths that a pattern names, or the alternative of it that names none."""
+def _has_records(nodes: Sequence[Node]) -> bool:
+    return any(isinstance(node, Record) or _has_records(node.children) for node in nodes)
+
+
+def _matches(top: Fields, pattern: str, *, of_records: bool = False) -> list[Path] | str:
+    """The paths that a pattern names, or the alternative of it that names none.
+
+    With `of_records`, only columns that hold records count.
+    """
     fields = top.below
-    if pattern in fields:
-        return [(pattern,)]
+
+    def inside(name: str, rest: str | None) -> list[Path] | str:
+        if rest is None:
+            return name if of_records and not _has_records(fields[name].nodes) else [(name,)]
+        found = _matches(fields[name], rest, of_records=of_records)
+        return f"{name}.{found}" if isinstance(found, str) else [(name, *path) for path in found]
+
     failed = pattern
+    if pattern in fields and not isinstance(found := inside(pattern, None), str):
+        return found
     for dot in reversed([i for i, char in enumerate(pattern) if char == "."]):
         if (name := pattern[:dot]) in fields:
-            found = _matches(fields[name], pattern[dot + 1 :])
-            if not isinstance(found, str):
-                return [(name, *path) for path in found]
-            failed = f"{name}.{found}"
+            if not isinstance(found := inside(name, pattern[dot + 1 :]), str):
+                return found
+            failed = found
     paths: list[Path] = []
     if braces := _BRACES.search(pattern):
         for option in braces[1].split(","):
             text = pattern[: braces.start()] + option.strip() + pattern[braces.end() :]
-            found = _matches(top, text)
+            found = _matches(top, text, of_records=of_records)
             if isinstance(found, str):
                 return found
             paths += found
         return paths
     head, separator, rest = pattern.partition(".")
-    for name in fields:
+    for name in fields if _WILDCARD.search(head) else ():
         if name != head and fnmatchcase(name, head):
-            found = _matches(fields[name], rest) if separator else [()]
-            paths += [] if isinstance(found, str) else [(name, *path) for path in found]
+            found = inside(name, rest if separator else None)
+            paths += [] if isinstance(found, str) else found
     return paths or failed
 
 
@@ -135,28 +156,118 @@ def unknown_column(
     return NoSuchName(f"{where}: {no_column_text(nodes, name, in_index=in_index)}")
 
 
+def _is_path(column: object) -> TypeGuard[tuple[str | int, ...]]:
+    return isinstance(column, tuple) and all(isinstance(name, str | int) for name in column)
+
+
+def _named(top: Fields, column: object) -> tuple[list[Path] | str, bool]:
+    """What `_matches` gives for a string or a tuple, and whether a `!` leaves those columns out."""
+    if isinstance(column, str):
+        is_marked = column.startswith("!")
+        found = column if is_marked and not top.has_marked_names else _matches(top, column)
+        if isinstance(found, str) and is_marked:
+            return _matches(top, column[1:]), True
+        return found, False
+    if not _is_path(column):
+        raise TypeError(f"a column must be a string or a tuple of field names, not {column!r}")
+    path = tuple(map(str, column))
+    return [path] if top.at(path) else ".".join(path), False
+
+
+def _all_named(top: Fields, columns: Iterable[object]) -> list[Path] | str:
+    """The paths that several columns name, or the first name that has no column."""
+    paths, unwanted = list[Path](), list[Path]()
+    for column in columns:
+        found, is_negated = _named(top, column)
+        if isinstance(found, str):
+            return found
+        (unwanted if is_negated else paths).extend(found)
+    return _without(top, paths or [()], set(unwanted)) if unwanted else paths
+
+
 def resolve(nodes: Sequence[Node] | Fields, columns: Columns, where: str) -> list[Path]:
-    """The paths that some columns name. `where` is what an error calls the data."""
+    """The paths that some columns name. `where` is what an error calls the data.
+
+    A tuple that is in no list is one path or several columns, whichever of the two exists.
+    """
     if not isinstance(columns, Iterable) or isinstance(columns, bytes):
         raise TypeError(f"columns must be a string or a list of strings, not {columns!r}")
     top = nodes if isinstance(nodes, Fields) else Fields(nodes)
-    paths, unwanted = list[Path](), list[Path]()
-    for column in [columns] if isinstance(columns, str) else columns:
-        into = paths
-        if isinstance(column, str):
-            is_negated = column.startswith("!")
-            found = column if is_negated and not top.has_marked_names else _matches(top, column)
-            if isinstance(found, str) and is_negated:
-                into, found = unwanted, _matches(top, column[1:])
-        elif isinstance(column, tuple) and all(isinstance(name, str | int) for name in column):
-            path = tuple(map(str, column))
-            found = [path] if top.at(path) else ".".join(path)
-        else:
-            raise TypeError(f"a column must be a string or a tuple of field names, not {column!r}")
-        if isinstance(found, str):
+    if _is_path(columns) and columns and top.at(path := tuple(map(str, columns))):
+        are_names = all(isinstance(name, str) for name in columns)
+        if are_names and len(path) > 1 and not isinstance(_all_named(top, columns), str):
+            raise ValueError(
+                f"{where}: the tuple {printable(repr(path))} could be the column "
+                f"{column_name(path)} or {len(path)} columns. Pass {printable(repr([path]))} for "
+                f"the one column, or {printable(repr(list(path)))} for several."
+            )
+        return [path]
+    found = _all_named(top, [columns] if isinstance(columns, str) else columns)
+    if isinstance(found, str):
+        # After the name of a record, the other names of a tuple are likely meant as its fields.
+        if _is_path(columns) and found != columns[0] and _has_records(top.at((str(columns[0]),))):
+            found = ".".join(map(str, columns))
+        raise unknown_column(top.nodes, found, where)
+    return found
+
+
+def path_of(top: Fields, name: object, where: str, *, may_be_new: bool = False) -> Path:
+    """The path of the one column that a name, a dotted path, a tuple or a pattern names.
+
+    With `may_be_new`, the last field need not exist: "m.iso" is then a new field in the records of
+    "m". A wildcard that matches is refused there, as "D*" may be meant as a new name beside "D0".
+    """
+    found, is_negated = _named(top, name)
+    assert isinstance(name, str | tuple)
+    if isinstance(found, str):
+        if not may_be_new:
             raise unknown_column(top.nodes, found, where)
-        into += found
-    return _without(top, paths or [()], set(unwanted)) if unwanted else paths
+        return _new_path(top, name, where)
+    literal = f"For a new field of that very name, pass the tuple {printable(repr((name,)))}."
+    if is_negated:
+        advice = literal if may_be_new else "Name the column that is meant."
+        raise ValueError(
+            f"{where}: {quoted(str(name))} leaves columns out, and names none. {advice}"
+        )
+    path = _only(found, name, where)
+    if not path:
+        raise ValueError(f"{where}: the rows themselves are no field")
+    if may_be_new and isinstance(name, str) and not f".{name}".endswith(f".{path[-1]}"):
+        raise ValueError(
+            f"{where}: {quoted(name)} could be a new field, or a pattern for {column_name(path)}. "
+            "Spell out that column's name, or give a new field's path as a tuple of names."
+        )
+    return path
+
+
+def _only(paths: Sequence[Path], name: object, where: str) -> Path:
+    if len(different := list(dict.fromkeys(paths))) > 1:
+        raise ValueError(
+            f"{where}: {quoted(str(name))} must name one column, and names several: "
+            f"{listed(['.'.join(path) for path in different], 4)}. Name each by itself."
+        )
+    return different[0]
+
+
+def _new_path(top: Fields, name: Column, where: str) -> Path:
+    """The path of a field that does not exist yet. The column around it must exist."""
+    if isinstance(name, tuple):
+        path = tuple(map(str, name))
+        if not top.at(path[:-1]):
+            raise unknown_column(top.nodes, ".".join(path[:-1]), where)
+        return path
+    parent, dot, last = name.rpartition(".")
+    if not dot:
+        return (name,)
+    if isinstance(found := _matches(top, parent, of_records=True), str):
+        # The caller knows best why a column without records can take no field.
+        found = _matches(top, parent)
+    if isinstance(found, str):
+        raise NoSuchName(
+            f"{where}: {no_column_text(top.nodes, found)} For a new field with a dot in its name, "
+            f"pass a tuple such as {printable(repr((name,)))}."
+        )
+    return (*_only(found, name, where), last)
 
 
 def _without(top: Fields, paths: Iterable[Path], unwanted: set[Path]) -> list[Path]:

@@ -6,12 +6,15 @@ from typing import Any, SupportsIndex, TypeAlias
 
 import awkward as ak
 import numpy as np
+from numpy.typing import ArrayLike
 
 from awkzarr._numpy.nested import as_ndarray
 from awkzarr._ranges import Array, Ranges
+from awkzarr._read import labels, selections
+from awkzarr._read.view import View
 
-#: An integer, a slice, integers or one boolean per row.
-RowSelection: TypeAlias = "SupportsIndex | slice | Sequence[int] | Array | ak.Array | None"
+#: An integer, a slice, integers, one boolean per row, or a selection of the same dataset.
+RowSelection: TypeAlias = "SupportsIndex | slice | Sequence[int] | ArrayLike | ak.Array | None"
 
 
 def is_integer(value: Any) -> bool:
@@ -28,6 +31,8 @@ def flat(values: Any) -> Array | None:
     if type(values) is np.ndarray:
         return values if values.ndim == 1 else None
     try:
+        if labels.has_index(values) and values.ndim == 1:
+            values = _without_index(values)
         if isinstance(values, list | tuple) and None in values:
             values = ak.Array(list(values))
         if isinstance(values, ak.Array | ak.contents.Content):
@@ -40,6 +45,17 @@ def flat(values: Any) -> Array | None:
     except (TypeError, ValueError):
         return None
     return array if array.ndim == 1 else None
+
+
+def _without_index(series: Any) -> Any:
+    """The values of a Series or a DataArray, with None for what pandas calls missing."""
+    if series.dtype.kind == "b" and not isinstance(series.dtype, np.dtype):
+        return series.to_numpy(bool, na_value=False)
+    if series.dtype.kind != "O":
+        return series
+    items = np.array(series, object)
+    items[np.asarray(series.isnull())] = None
+    return items.tolist()
 
 
 def _all_none(values: Any) -> bool:
@@ -62,8 +78,22 @@ def positions(indices: Array, length: int, where: str) -> Ranges:
     return Ranges.at(indices)
 
 
+def chosen(view: View, rows: Any) -> Ranges:
+    """The rows of a view that a `RowSelection` names, in its order."""
+    if (selection := selections.view_of(rows, view.name)) is not None:
+        return selections.rows_in(view, selection)
+    return select(paired_mask(rows, view), view.length, view.name)
+
+
+def paired_mask(rows: Any, view: View) -> Any:
+    """A boolean Series or DataArray, as an array in the order of a view's rows. Others stay."""
+    if not labels.has_index(rows) or (values := flat(rows)) is None or values.dtype.kind != "b":
+        return rows
+    return flat(labels.by_index(rows, view, view.all))
+
+
 def select(rows: Any, length: int, where: str) -> Ranges:
-    """The positions that a `RowSelection` names. `where` is what an error calls the data."""
+    """The positions that plain numbers or booleans name. An error calls the data `where`."""
     if rows is None:
         return Ranges.between(0, length)
     if isinstance(rows, slice):

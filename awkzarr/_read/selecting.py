@@ -9,7 +9,8 @@ from awkzarr._nodes import plan
 from awkzarr._nodes.columns import Columns
 from awkzarr._progress import Progress
 from awkzarr._read.filtering import Filter, Where
-from awkzarr._read.rows import RowSelection, select
+from awkzarr._read.functions import checked_batch_size
+from awkzarr._read.rows import RowSelection, chosen
 from awkzarr._read.view import Behavior, View
 
 
@@ -21,12 +22,15 @@ def selected(
     progress: Progress,
     behavior: Behavior | None = None,
     attrs: Mapping[str, Any] | None = None,
+    *,
+    batch_size: int | None = None,
 ) -> View:
     """`where` sees the columns that `columns` leaves out."""
-    narrower, chosen = view.with_columns(columns), select(rows, view.length, view.name)
+    narrower, kept = view.with_columns(columns), chosen(view, rows)
+    batch_size = checked_batch_size(batch_size)
     if where is not None:
-        chosen = Filter(view, where, behavior, attrs).passing(chosen, progress)
-    return narrower if rows is None and where is None else narrower.with_rows(chosen)
+        kept = Filter(view, where, behavior, attrs, batch_size=batch_size).passing(kept, progress)
+    return narrower if rows is None and where is None else narrower.selecting(kept)
 
 
 def read(
@@ -35,13 +39,14 @@ def read(
     columns: Columns | None = None,
     rows: RowSelection = None,
     where: Where | None = None,
+    batch_size: int | None = None,
     virtual: bool = False,
     progress: bool | None = None,
     behavior: Behavior | None = None,
     attrs: Mapping[str, Any] | None = None,
 ) -> ak.Array | ak.Record:
     with Progress(progress, "Reading") as bar:
-        view = selected(view, columns, rows, where, bar, behavior, attrs)
+        view = selected(view, columns, rows, where, bar, behavior, attrs, batch_size=batch_size)
         layout = view.virtual(view.all) if virtual else plan.build(view.tree(view.all, bar))
     array = view.wrap(layout, behavior, attrs)
     if view.source.is_record and view.rows is None and not view.prefix:

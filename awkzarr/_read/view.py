@@ -45,6 +45,10 @@ class View:
     #: The stored position of each of its rows; None if it has the source's rows, in their order.
     rows: Ranges | None = None
     behavior: Behavior | None = None
+    #: Its rows were chosen with `rows=` or `where=`, even if that kept all of them.
+    is_selection: bool = False
+    #: If `source` is computed from another view, row for row: that view.
+    origin: "View | None" = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return View, tuple(getattr(self, one.name) for one in fields(self))
@@ -133,7 +137,7 @@ class View:
             node = from_form(read(Ranges.between(0, 0)).form)
             size = sum(weight.nbytes for weight in view.weights(view.all))
             source = Computed(self.name, node, self.length, size, self.source.attrs(), read)
-            return View(source, behavior=self.behavior)
+            return View(source, behavior=self.behavior, is_selection=self.is_selection, origin=self)
         names = tuple(key for key in keys if isinstance(key, str))
         order = tuple(keys[-1]) if isinstance(keys[-1], list) else None
         view = replace(view, prefix=self.prefix + names, order=order)
@@ -146,10 +150,23 @@ class View:
         """The stored positions of some of its rows."""
         return (self.source.rows if self.rows is None else self.rows).pick(rows)
 
+    @property
+    def in_dataset(self) -> "View":
+        """The same rows, with all the columns of the dataset that they come from."""
+        if self.origin is None:
+            return View(self.source, rows=self.rows)
+        return self.origin.in_dataset.with_rows(self.located(self.all))
+
     def with_rows(self, rows: Ranges) -> "View":
         if rows.span == (0, self.length) and not self.source.is_record:
             return self
         return self.at_stored(self.located(rows))
+
+    def selecting(self, rows: Ranges) -> "View":
+        """As `with_rows`, for rows that a user has chosen."""
+        view = replace(self.with_rows(rows), is_selection=True)
+        vars(view)["node"] = self.node
+        return view
 
     def at_stored(self, positions: Ranges) -> "View":
         """With the rows at some stored positions."""
@@ -201,19 +218,21 @@ class View:
         # Another tool's buffers may be shared or read-only, so they are not reordered in place.
         return in_order(piece) if self.source.part_count is None else reordered(piece)
 
-    def unread(self, rows: Ranges, progress: Progress = SILENT) -> tuple[list[Piece], plan.Fetch]:
+    def unread(
+        self, rows: Ranges, fetch: plan.Fetch | None = None
+    ) -> tuple[list[Piece], plan.Fetch]:
         """The pieces that make some rows, and what reads their buffers."""
         check_primitives(self.node, self.name)
         stored = self.located(rows)
         cover = stored.cover()
-        pieces, fetch = self.source.pieces(cover), self.source.fetcher(progress)
+        pieces, fetch = self.source.pieces(cover), fetch or self.source.fetcher(SILENT)
         if cover is stored:
             return pieces, fetch
         ordered = PendingTree(self.node, lambda: pieces, fetch)
         return [Piece(ordered, stored.within(cover))], plan.from_memory
 
-    def virtual(self, rows: Ranges, progress: Progress = SILENT) -> Layout:
-        pieces, fetch = self.unread(rows, progress)
+    def virtual(self, rows: Ranges, fetch: plan.Fetch | None = None) -> Layout:
+        pieces, fetch = self.unread(rows, fetch)
         return build_virtual(PendingTree(self.node, lambda: pieces, fetch), rows.count)
 
     def wrap(

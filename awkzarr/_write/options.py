@@ -1,10 +1,10 @@
 """The options of a write, checked before anything is stored."""
 
-import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from awkzarr._arguments import positive
 from awkzarr._chunks.codecs import COMPRESSIONS
 from awkzarr._chunks.encoding import Encoding, Settings
 from awkzarr._format.array import MAX_CHUNK_BYTES
@@ -16,14 +16,6 @@ PART_BYTES = 128 << 20
 
 #: By column: a pattern, or a tuple of field names.
 Encodings = Mapping[Any, Mapping[str, Any]]
-
-
-def positive(value: Any, name: str, most: int | None = None) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if (number := operator.index(value)) < 1 or (most and number > most):
-        raise ValueError(f"{name} must be at least 1{f' and at most {most:,}' if most else ''}")
-    return number
 
 
 def _encoding(column: Any, given: Mapping[str, Any]) -> Encoding:

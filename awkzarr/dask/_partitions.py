@@ -5,6 +5,7 @@ from typing import Any
 
 import awkward as ak
 
+from awkzarr._arguments import positive
 from awkzarr._caching import cached_property
 from awkzarr._nodes import plan
 from awkzarr._nodes.base import Layout
@@ -12,7 +13,7 @@ from awkzarr._nodes.columns import Columns
 from awkzarr._ranges import Ranges
 from awkzarr._read.filtering import Filter, Where
 from awkzarr._read.view import View
-from awkzarr._write.options import PART_BYTES, positive
+from awkzarr._write.options import PART_BYTES
 
 
 def divisions(view: View, rows_per_partition: int | None) -> tuple[int, ...]:

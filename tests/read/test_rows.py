@@ -150,13 +150,11 @@ def test_where_counts_none_as_false_and_sees_a_narrowed_dataset(ds):
     assert len(ds.read(where=lambda e: [None] * len(e))) == 0
 
 
-def test_where_runs_batch_by_batch(ds, monkeypatch):
-    monkeypatch.setattr("awkzarr._read.filtering.FUNCTION_BYTES", 300)
+def test_where_runs_batch_by_batch(ds):
     sizes = []
-    found = ds.read(where=lambda e: sizes.append(len(e)) or e.id % 2 == 1)
+    found = ds.read(where=lambda e: sizes.append(len(e)) or e.id % 2 == 1, batch_size=4)
     assert found.id.to_list() == [1, 3, 5, 7, 9]
-    assert sum(sizes) == 10
-    assert len(sizes) > 2
+    assert sizes == [4, 4, 2]
 
 
 @pytest.mark.parametrize(
