@@ -19,6 +19,7 @@ class Advice(Enum):
 
     EVOLVE_FIELDS = "Pass evolve=True to give None where a row lacks a field."
     EVOLVE_UNION = "Pass evolve=True to store both in a union."
+    EVOLVE_TYPE = "Pass evolve=True to let the type change."
     CHOOSE_MODE = 'Pass mode="w" to replace it, or mode="a" to append.'
     CHOOSE_PLACE = "Choose another place, or a group inside it with path=."
     CHOOSE_PATH = "Choose one with path=."

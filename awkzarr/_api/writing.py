@@ -2,28 +2,36 @@
 
 import threading
 from collections.abc import Iterable, Mapping
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 from itertools import chain, islice
 from types import TracebackType
 from typing import Any, Self
 
 from awkzarr._api.inputs import as_batch, as_batches, fill_values_for, with_attrs
 from awkzarr._arguments import positive
+from awkzarr._arrow.pandas_index import unnamed_index_of
 from awkzarr._dataset import Dataset
 from awkzarr._format.manifest import Manifest
 from awkzarr._progress import Progress
 from awkzarr._read.snapshot import Snapshot
 from awkzarr._read.view import View
 from awkzarr._stores.location import Location, StoreLike, locate
-from awkzarr._write import rows
+from awkzarr._write import frame_indexes, rows
 from awkzarr._write.destination import Mode, begin_with_parts, begin_write
 from awkzarr._write.options import PART_BYTES, Encodings, WriteOptions
 from awkzarr._write.receipt import Part
 from awkzarr._write.stream import Stream
+from awkzarr._write.transaction import Transaction
 
 
 def dataset_at(location: Location, state: Manifest) -> Dataset:
     return Dataset(View(Snapshot(location.store, state)))
+
+
+def _is_table(data: object) -> bool:
+    """Whether data may have a pandas index."""
+    return hasattr(type(data), "columns")
 
 
 def to_zarr(
@@ -85,8 +93,8 @@ def to_zarr(
     progress
         Show a bar. By default there is one in a terminal or notebook after two seconds.
     attrs
-        Added to the data's own attrs. An append leaves a dataset's attrs as they are: change
-        those with `awkzarr.update_attrs`.
+        Added to the data's own attrs. An append sets these in the same commit, and ignores the
+        data's own.
 
     Returns
     -------
@@ -100,13 +108,20 @@ def to_zarr(
     4 * option[var * float64]
     """
     options = WriteOptions(compression, chunk_bytes, encoding, bundle).for_mode(mode)
-    batches = as_batches(data, fill_value, pack=pack)
-    first, location = list(islice(batches, 2)), locate(store, path, storage_options)
-    first[0] = with_attrs(first[0], attrs)
-    with (
-        begin_write(location, mode, zarr_format=zarr_format, durable=durable) as transaction,
-        Progress(progress, "Writing") as bar,
-    ):
+    with ExitStack() as stack:
+
+        @cache
+        def begun() -> tuple[Location, Transaction]:
+            location = locate(store, path, storage_options)
+            transaction = begin_write(location, mode, zarr_format=zarr_format, durable=durable)
+            return location, stack.enter_context(transaction)
+
+        # Other data is converted first, so that the write begins from a state that is still fresh.
+        index = frame_indexes.rule(begun()[1].state, mode) if _is_table(data) else False
+        batches = as_batches(data, fill_value, pack=pack, unnamed_index=index)
+        first = list(islice(batches, 2))
+        first[0] = with_attrs(first[0], attrs)
+        (location, transaction), bar = begun(), stack.enter_context(Progress(progress, "Writing"))
         if len(first) == 1:
             state = rows.write_batch(transaction, mode, first[0], options, bar, evolve=evolve)
         else:
@@ -178,6 +193,8 @@ zarr_format, durable, progress, storage_options
             fill_values=None if fill_value is None else partial(fill_values_for, fill_value),
         )
         self._dataset: Dataset | None = None
+        #: None until the first batch of a new dataset has decided.
+        self._unnamed_index = frame_indexes.rule(self._transaction.state, mode)
         self._lock = threading.Lock()
 
     def _open(self) -> Stream:
@@ -190,7 +207,15 @@ zarr_format, durable, progress, storage_options
 
         What a filter in `encoding` refuses shows only when its part is written, and ends the write.
         """
-        batches = as_batches(batch)
+        if self._unnamed_index is None:
+            with self._lock:
+                if self._unnamed_index is None:
+                    batches = as_batches(batch, unnamed_index=None)
+                    head = next(batches)
+                    self._open().add_all(chain([head], batches))
+                    self._unnamed_index = unnamed_index_of(head.header.attrs.decoded())
+                    return
+        batches = as_batches(batch, unnamed_index=self._unnamed_index)
         # Threads convert what they write side by side, and take turns only to add it.
         first = list(islice(batches, 1))
         with self._lock:
@@ -260,8 +285,10 @@ def write_part(
     [[0], [1], [2]]
     """
     options = WriteOptions(compression, chunk_bytes, encoding, bundle)
-    batch = as_batch(data, fill_value, pack=pack)
-    return rows.write_uncommitted(locate(store, path, storage_options), batch, options)
+    transaction = begin_with_parts(locate(store, path, storage_options), "w")
+    index, first_label = frame_indexes.rule_for_part(transaction.state, data)
+    batch = as_batch(data, fill_value, pack=pack, unnamed_index=index)
+    return rows.write_uncommitted(transaction, batch, options, first_label)
 
 
 def commit(

@@ -8,6 +8,7 @@ from awkzarr._errors import Advice, Advisable, AwkzarrError, printable
 ADVICE = {
     Advice.EVOLVE_FIELDS: "Use --evolve to give None where a row lacks a field.",
     Advice.EVOLVE_UNION: "Use --evolve to store both in a union.",
+    Advice.EVOLVE_TYPE: "Use --evolve to let the type change.",
     Advice.CHOOSE_MODE: "Use --overwrite to replace it, or --append to append.",
     Advice.CHOOSE_PLACE: "Choose another place, or a group inside it with --output-path.",
     Advice.CHOOSE_PATH: "Choose one with --path.",

@@ -5,23 +5,20 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from awkzarr._errors import TypeMismatchError, column_name
+from awkzarr._errors import TypeMismatchError, prefixed
 from awkzarr._format.encoded import EncodedForm
 from awkzarr._format.manifest import DELETE, UPDATE, Commit, Manifest, Patch, RowSet
 from awkzarr._maintain.following import Target
 from awkzarr._maintain.layers import Merge, merge_deletions, merge_patches, write_row_set
-from awkzarr._nodes import plan
-from awkzarr._nodes.base import PLAIN, Path, Tree
-from awkzarr._nodes.forms import split
-from awkzarr._nodes.graft import Graft
+from awkzarr._nodes.base import Path
 from awkzarr._nodes.indexed import only_used_categories
-from awkzarr._nodes.overlay import conformed, lacks_fields, overlaid
-from awkzarr._nodes.renaming import Renaming
+from awkzarr._nodes.overlay import Given, Overlay, needs_old_rows, picked
 from awkzarr._progress import Progress
 from awkzarr._ranges import Ranges
 from awkzarr._read.snapshot import Snapshot
 from awkzarr._read.view import View
-from awkzarr._write.changes import existing
+from awkzarr._write.changes import NoChange, existing
+from awkzarr._write.conforming import Conformer
 from awkzarr._write.destination import begin_change
 from awkzarr._write.joining import Joining
 from awkzarr._write.options import WriteOptions
@@ -90,7 +87,7 @@ def delete_rows(opened: Snapshot, rows: Ranges) -> Snapshot:
     target = _target(opened, rows)
     with begin_change(opened.store, opened.state) as transaction:
         if not rows.count:
-            return opened.at(transaction.state)
+            return opened.at(transaction.commit(NoChange(DELETE)))
         target = target.followed_to(existing(transaction.state))
         change = _Delete(_Rows(transaction, target), merge_deletions(transaction, target.snapshot))
         return opened.at(transaction.commit(change))
@@ -99,32 +96,34 @@ def delete_rows(opened: Snapshot, rows: Ranges) -> Snapshot:
 def update_rows(
     opened: Snapshot,
     rows: Ranges,
-    values: Tree,
+    given: Given,
+    may_round: Callable[[Path], bool],
     options: WriteOptions,
     progress: Progress,
     *,
     evolve: bool,
 ) -> Snapshot:
-    """`values` has a row for each of `rows`, in their order."""
-    if values.length != rows.count:
-        raise ValueError(
-            f"{opened.name}: {rows.count:,} row(s) are chosen, and the data has {values.length:,}"
-        )
+    """`given` has values for each of `rows`, in their order. `may_round` is a `Conformer`'s."""
     if rows.cover().count < rows.count:
         raise ValueError(f"{opened.name}: a row is chosen twice, and can take only one value")
     if not rows.ordered:
-        values = plan.take(values, Ranges.at(rows.indices.argsort()))
+        given = picked(given, Ranges.at(rows.indices.argsort()))
     target = _target(opened, rows)
     with begin_change(opened.store, opened.state) as transaction:
-        if not values.length:
-            return opened.at(transaction.state)
+        if not rows.count:
+            return opened.at(transaction.commit(NoChange(UPDATE)))
         target = target.followed_to(existing(transaction.state))
         snapshot = target.snapshot
-        values = conformed(values, snapshot.node)
-        if lacks_fields(snapshot.node, values.node):
-            old = View(snapshot).tree(target.rows.within(snapshot.row_map.base))
+        old = None
+        if needs_old_rows(snapshot.node, given):
+            tree = View(snapshot).tree(target.rows.within(snapshot.row_map.base))
             # The base rows keep the other categories, which may be millions.
-            values = overlaid(only_used_categories(old).all(), values.all())
+            old = only_used_categories(tree).all()
+        conform = Conformer(is_update=True, keeps_type=not evolve, may_round=may_round)
+        try:
+            values = Overlay(conform, snapshot.node).of(old, given, rows.count)
+        except TypeMismatchError as error:
+            raise prefixed(error, f"{opened.name}: ") from None
         with snapshot.detecting_staleness():
             joining = Joining.start(opened.store, snapshot.state, evolve=evolve).with_rows([values])
         settings = options.settings(joining.node, 3, opened.name, evolve=evolve)
@@ -140,15 +139,3 @@ def update_rows(
             merge,
         )
         return opened.at(transaction.commit(change))
-
-
-def with_column(tree: Tree, path: Path, values: Tree, *, broadcast: bool) -> Tree:
-    """Rows in memory, with other values for one of their columns."""
-    if values.length != tree.length:
-        raise ValueError(
-            f"{tree.length:,} row(s) are chosen, and {column_name(path)} has {values.length:,}"
-        )
-    # Splitting its layout picks up any index that had to be widened for unshared content.
-    tree = split(plan.build(plan.run(plan.assemble(tree.node, [tree.all()._replace(spread=True)]))))
-    graft = Graft(tree.node, path, values.all(), broadcast=broadcast)
-    return plan.run(graft.onto(Renaming.of({path: None}).tree(tree, PLAIN)[0].all(), spread=True))

@@ -68,7 +68,7 @@ class FieldValues:
         view = self._view
         if isinstance(given, Expression):
             return list(map(given.values, stretches.bounded_trees(view, rows, size, given.node)))
-        tree, header, _ = given(view.wrap(view.virtual(rows)))
+        tree, header = given(view.wrap(view.virtual(rows)))
         self._check_length(tree, rows.count, "the batch that its function got")
         self.fill_values = updated_fill_values(header.fill_values, self.fill_values)
         return [tree]

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from awkzarr._errors import TypeMismatchError, column_name
-from awkzarr._nodes.base import Node, Path, Plan, Tree, together
+from awkzarr._nodes import times
+from awkzarr._nodes.base import DType, Node, Path, Plan, Tree, together
 from awkzarr._nodes.forms import type_text
 from awkzarr._nodes.join import mismatch
 from awkzarr._nodes.leaves import Leaf, exact_integers
@@ -26,8 +27,8 @@ def may_overflow(node: Node, extent: int) -> bool:
 def fitted(node: Node, trees: Sequence[Tree]) -> Plan[Node]:
     """A form with indexes wide enough for all of some mapped trees.
 
-    `TypeMismatchError` if one of their integers would change in it. Values are read only where
-    the stored statistics cannot tell.
+    `TypeMismatchError` if one of their integers or times would change in it. Values are read
+    only where the stored statistics cannot tell.
     """
     checks: list[Plan[None]] = []
     node = _widened(match(node, trees), checks, in_categories=False)
@@ -40,8 +41,8 @@ def _widened(found: Match, checks: list[Plan[None]], *, in_categories: bool) -> 
     for tree in trees:
         if not node.admits(tree.node):
             raise mismatch(path, node, tree.node, "Convert the new rows to that type.")
-        if isinstance(node, Leaf) and _may_round(node, tree):
-            checks.append(_check_integers(path, node, tree, in_categories=in_categories))
+        if isinstance(node, Leaf) and _may_change(node, tree):
+            checks.append(_check_range(path, node, tree, in_categories=in_categories))
     if not node.children:
         return node
     below, in_categories = found.children(), in_categories or node.is_categorical
@@ -49,29 +50,39 @@ def _widened(found: Match, checks: list[Plan[None]], *, in_categories: bool) -> 
     return node.replace(children=children).widened(max(one.length for one in below))
 
 
-def _holds(node: Leaf, low: float, high: float) -> bool:
-    least, most = exact_integers(node.dtype)
+def _limits(node: Leaf, source: DType) -> tuple[int, int]:
+    """The least and the greatest integer, or tick of time, of a dtype that a leaf holds exactly."""
+    if source.kind in "iu":
+        return exact_integers(node.dtype)
+    last = times.LAST_TICK // (times.ticks_in(source, node.dtype) or 1)
+    return -last, last
+
+
+def _holds(node: Leaf, source: DType, low: float, high: float) -> bool:
+    least, most = _limits(node, source)
     return least <= low and high <= most
 
 
-def _may_round(node: Leaf, tree: Tree) -> bool:
+def _may_change(node: Leaf, tree: Tree) -> bool:
     (data,) = tree.buffers
-    return (
-        data.dtype.kind in "iu" and len(data) > 0 and not _holds(node, *exact_integers(data.dtype))
-    )
+    if data.dtype == node.dtype or data.dtype.kind not in "iumM" or not len(data):
+        return False
+    return data.dtype.kind in "mM" or not _holds(node, data.dtype, *exact_integers(data.dtype))
 
 
-def _check_integers(path: Path, node: Leaf, tree: Tree, *, in_categories: bool) -> Plan[None]:
+def _check_range(path: Path, node: Leaf, tree: Tree, *, in_categories: bool) -> Plan[None]:
     summary = tree.summary
     # Statistics cover the values that rows use, but unused categories are read as well.
     if summary is None or in_categories:
         (values,) = yield [tree.all().gather(0, Ranges.between(0, len(tree.buffers[0])))]
         summary = of_values(np.asarray(values))
-    if summary.range is not None and not _holds(node, *summary.range):
+    source = tree.buffers[0].dtype
+    if summary.range is not None and not _holds(node, source, *summary.range):
+        what = "all those integers exactly" if source.kind in "iu" else "times so far off"
         error = TypeMismatchError(
             f"{column_name(path)} has both {type_text(tree.node)} and {type_text(node)}, which "
-            "cannot hold all those integers exactly. Convert the new rows with "
-            "ak.values_astype, if that loses nothing you need."
+            f"cannot hold {what}. Convert the new rows with ak.values_astype, if that loses "
+            "nothing you need."
         )
         error.column = path
         raise error

@@ -10,6 +10,7 @@ from awkzarr._nodes import logical
 from awkzarr._nodes.base import Node
 from awkzarr._nodes.logical import base, decimals, extensions, geometries, quantities, times
 from awkzarr._nodes.logical.base import arrow_words
+from awkzarr._nodes.logical.order import MEMBERS
 from awkzarr._nodes.parameters import comparable
 
 Parameters = base.Parameters
@@ -57,6 +58,28 @@ def stripped(node: Node) -> Node:
     )
 
 
+def lowered(node: Node) -> tuple[dict[str, Any], Node]:
+    """The parameters that belong on a node's wrapper, and its content with all the others.
+
+    `ak.with_parameter` marks the option where there is one, and else the values.
+    """
+    if not node.is_wrapper:
+        return {}, node
+    own = ("__array__", ARROW, MEMBERS) if node.is_categorical else ()
+    moved = {key: value for key, value in node.parameters.items() if key not in own}
+    kept = {key: value for key, value in node.parameters.items() if key in own}
+    return kept, node.content.replace(parameters=node.content.parameters | moved)
+
+
+def is_never_null(parameters: Parameters) -> bool:
+    return NOT_NULL in arrow_words(parameters)
+
+
+def never_null(parameters: Parameters) -> dict[str, Any]:
+    words = f"{arrow_words(allowing_null(parameters))} {NOT_NULL}"
+    return {**parameters, ARROW: words.strip()}
+
+
 def allowing_null(parameters: Parameters) -> dict[str, Any]:
     """For times with a NaT, which is null in Arrow."""
     words = arrow_words(parameters).replace(NOT_NULL, "").strip()
@@ -85,8 +108,8 @@ def joined(old: Parameters, new: Parameters) -> dict[str, Any]:
     if comparable(only(old)) == comparable(only(new)):
         return dict(old)
     found = logical.joined(old, new)
-    if all(NOT_NULL in arrow_words(one) for one in (old, new)):
-        found[ARROW] = f"{arrow_words(found)} {NOT_NULL}".strip()
+    if is_never_null(old) and is_never_null(new):
+        found = never_null(found)
     notes = _field_notes(old)
     if notes and (METADATA not in new or comparable(notes) == comparable(_field_notes(new))):
         found[METADATA] = found.get(METADATA, {}) | notes

@@ -13,8 +13,6 @@ from awkzarr._nodes.forms import same_form, type_text
 from awkzarr._nodes.indexed import Indexed
 from awkzarr._nodes.leaves import Empty, Leaf, primitive_of
 from awkzarr._nodes.lists import OffsetList, Regular
-from awkzarr._nodes.logical.base import ARROW
-from awkzarr._nodes.logical.order import MEMBERS
 from awkzarr._nodes.mapping import compose, of_children, of_members
 from awkzarr._nodes.mergeable import mergeable
 from awkzarr._nodes.parameters import WIDTH, comparable
@@ -168,26 +166,13 @@ def _join_lists(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
     return _around(OffsetList(children=(content.node,), parameters=old.parameters), content)
 
 
-def _lowered(node: Node) -> tuple[dict[str, Any], Node]:
-    """The parameters that belong on a node's wrapper, and its content with all the others.
-
-    `ak.with_parameter` marks the option where there is one, and else the values.
-    """
-    if not node.is_wrapper:
-        return {}, node
-    own = ("__array__", ARROW, MEMBERS) if node.is_categorical else ()
-    moved = {key: value for key, value in node.parameters.items() if key not in own}
-    kept = {key: value for key, value in node.parameters.items() if key in own}
-    return kept, node.content.replace(parameters=node.content.parameters | moved)
-
-
 def _join_wrappers(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
     a, b = (orders.stripped(node.parameters) if node.is_wrapper else {} for node in (old, new))
     inner, lowered = (old.unwrapped, new.unwrapped), set[str]()
     if Kind.UNKNOWN in (old.kind, new.kind):
         a = b if old.kind is Kind.UNKNOWN and new.kind is not Kind.UNKNOWN else a
     elif comparable(a) != comparable(b):
-        (own, ours), (other, theirs) = _lowered(old), _lowered(new)
+        (own, ours), (other, theirs) = hints.lowered(old), hints.lowered(new)
         inner, lowered = (ours, theirs), a.keys() - own.keys()
         a = orders.stripped(_joined_parameters(path, old, new, own, other))
     content = join(*inner, evolve=evolve, path=path)

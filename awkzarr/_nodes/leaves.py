@@ -24,6 +24,7 @@ from awkzarr._nodes.base import (
     own_copy,
 )
 from awkzarr._nodes.lists import Regular
+from awkzarr._nodes.times import ticks_in
 from awkzarr._ranges import Ranges
 
 # NumPy's limit, less the axis of the rows.
@@ -140,8 +141,10 @@ class Leaf(Node, frozen=True, kw_only=True):
         return common is not None and common == self.dtype
 
     def common_dtype(self, other: "Leaf") -> DType | None:
-        """The dtype for the values of both; `fitting.py` checks that large integers fit it."""
+        """The dtype for the values of both; `fitting.py` checks that large values fit it."""
         a, b = self.dtype, other.dtype
+        if a != b and a.kind in "mM":
+            return a if ticks_in(b, a) else b if ticks_in(a, b) else None
         if a == b or a.kind not in "iufc" or b.kind not in "iufc":
             return a if a == b else None
         common = np.promote_types(a, b)

@@ -15,6 +15,7 @@ from awkzarr._chunks import parts
 from awkzarr._chunks.buffers import MissingObject
 from awkzarr._chunks.cache import Cache
 from awkzarr._chunks.counting import ObjectCount, count_objects
+from awkzarr._chunks.legacy_types import typed_form
 from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import StaleDatasetError
 from awkzarr._format import documents
@@ -40,7 +41,7 @@ class Snapshot(Source):
 
     def __init__(self, store: Store, state: Manifest, cache: Cache | None = None) -> None:
         self.store, self.state, self._cache = store, state, cache or Cache()
-        self.name, self.node = store.name, state.node
+        self.name, self.node = store.name, typed_form(store, state)
         self.length, self.is_record = state.length, state.record
         self.token, self.version, self.remote = state.token, state.head, store.remote
         self.part_count = len(state.value_parts)

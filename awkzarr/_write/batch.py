@@ -7,8 +7,8 @@ import awkward as ak
 
 from awkzarr._format.encoded import EncodedAttrs
 from awkzarr._format.manifest import FillValues, encode_fill_values
-from awkzarr._nodes import forms, hints, plan, times
-from awkzarr._nodes.base import Node, Path, Piece, Tree
+from awkzarr._nodes import forms, hints, plan
+from awkzarr._nodes.base import Path, Piece, Tree
 from awkzarr._ranges import Ranges
 
 
@@ -31,13 +31,6 @@ NO_HEADER = Header(EncodedAttrs({}), [])
 class Batch(NamedTuple):
     tree: Tree
     header: Header
-    #: Its times came from pandas or Python, and so may take the units of the rows that they join.
-    has_loose_times: bool = False
-
-    def tree_for(self, form: Node) -> Tree:
-        if not self.has_loose_times:
-            return self.tree
-        return times.in_units_of(self.tree, form, rounding=True)
 
 
 def prepare(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from awkzarr._chunks import parts
+from awkzarr._chunks.legacy_types import typed_form
 from awkzarr._chunks.parts import StoredPart
 from awkzarr._chunks.reading import ChunkReader
 from awkzarr._errors import TypeMismatchError, prefixed
@@ -18,6 +19,7 @@ from awkzarr._nodes.join import join
 from awkzarr._nodes.leaves import Empty
 from awkzarr._nodes.mapping import compose, mapped, to_pairs
 from awkzarr._stores.store import Store
+from awkzarr._write.conforming import Conformer
 
 
 class MappedRows(NamedTuple):
@@ -66,11 +68,19 @@ class Joining:
 
     @classmethod
     def start(cls, store: Store, base: Manifest | None, *, evolve: bool) -> Self:
-        return cls(store, base, evolve, base.node if base else Empty())
+        joining = cls(store, base, evolve, typed_form(store, base) if base else Empty())
+        return joining._fitted_to_all() if base and joining.changes_form else joining
 
     @property
     def changes_form(self) -> bool:
         return self.base is None or self.node is not self.base.node
+
+    def conformed(self, tree: Tree) -> Tree:
+        """Rows to be appended, in the units and categories of the rows so far where they fit."""
+        try:
+            return Conformer()(tree, self.node)
+        except TypeMismatchError as error:
+            raise prefixed(error, f"{self.store.name}: ") from None
 
     def with_rows(self, trees: Sequence[Tree]) -> Self:
         """`TypeMismatchError` if they do not join."""

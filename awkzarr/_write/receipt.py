@@ -14,7 +14,9 @@ class Part:
     rows: int
     _entry: PartEntry = field(repr=False)
     _header: Header = field(repr=False, compare=False)
+    #: The rows came in a frame whose unnamed index counts up from this. The part lacks that index.
+    _first_label: int | None = field(default=None, repr=False, compare=False)
 
 
-def receipt(entry: PartEntry, header: Header) -> Part:
-    return Part(entry.name, entry.rows, entry, header._replace(is_record=False))
+def receipt(entry: PartEntry, header: Header, first_label: int | None = None) -> Part:
+    return Part(entry.name, entry.rows, entry, header._replace(is_record=False), first_label)

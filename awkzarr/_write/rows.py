@@ -9,10 +9,10 @@ from awkzarr._errors import ConflictError
 from awkzarr._format.manifest import Manifest
 from awkzarr._nodes.base import Node, Tree
 from awkzarr._progress import SILENT, Progress
-from awkzarr._stores.location import Location
-from awkzarr._write.batch import NO_HEADER, Batch
+from awkzarr._write import frame_indexes
+from awkzarr._write.batch import Batch
 from awkzarr._write.changes import WriteRows
-from awkzarr._write.destination import Mode, begin_with_parts
+from awkzarr._write.destination import Mode
 from awkzarr._write.joining import Joining
 from awkzarr._write.options import WriteOptions
 from awkzarr._write.receipt import Part, receipt
@@ -50,19 +50,20 @@ def write_batch(
 ) -> Manifest:
     """Write some rows as one part, and commit it."""
     joining = start_joining(transaction, mode, evolve=evolve)
-    tree = batch.tree_for(joining.node)
+    tree = joining.conformed(batch.tree)
     joining = joined(transaction, mode, joining, [tree])
     settings = settings_for(transaction, options, joining.node, evolve=evolve)
     part = transaction.write(tree, settings, progress)
     return transaction.commit(WriteRows(mode, [part.entry], joining, batch.header))
 
 
-def write_uncommitted(location: Location, batch: Batch, options: WriteOptions) -> Part:
-    """Write some rows as one part, for `commit_parts`."""
-    # The transaction is never closed, so the part stays.
-    transaction = begin_with_parts(location, "w")
+def write_uncommitted(
+    transaction: Transaction, batch: Batch, options: WriteOptions, first_label: int | None = None
+) -> Part:
+    """Write some rows as one part, for `commit_parts`. Closing the transaction would remove it."""
     settings = settings_for(transaction, options, batch.tree.node)
-    return receipt(transaction.write(batch.tree, settings, SILENT).entry, batch.header)
+    entry = transaction.write(batch.tree, settings, SILENT).entry
+    return receipt(entry, batch.header, first_label)
 
 
 def commit_parts(
@@ -84,6 +85,13 @@ def commit_parts(
             f"{store.name}: the part {error.part} is not there. It was vacuumed, or written to "
             "another store, such as a worker's copy of one in memory."
         ) from None
+    header, changed = frame_indexes.agreed(transaction.state, mode, receipts, trees)
+    for i, tree in changed:
+        settings = settings_for(transaction, WriteOptions(), tree.node)
+        part = transaction.write(tree, settings, SILENT)
+        entries[i], trees[i] = part.entry, part.own_tree
     joining = joined(transaction, mode, start_joining(transaction, mode, evolve=evolve), trees)
-    header = receipts[0]._header if receipts else NO_HEADER
-    return transaction.commit(WriteRows(mode, entries, joining, header), write_id)
+    state = transaction.commit(WriteRows(mode, entries, joining, header), write_id)
+    # With the replaced parts gone, their receipts cannot be committed a second time.
+    parts.discard(store, {part.name for part in receipts} - {entry.name for entry in entries})
+    return state

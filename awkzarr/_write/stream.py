@@ -56,7 +56,7 @@ class Stream:
             raise
 
     def add(self, batch: Batch) -> None:
-        tree = batch.tree_for(self._joining.node)
+        tree = self._joining.conformed(batch.tree)
         joining = self._joined(tree)
         size = nbytes(joining.node, joining.new[-1].mapped(), categories=False)
         size += _NODE_BYTES * sum(1 for _ in plan.descend(tree))

@@ -32,7 +32,7 @@ class Target:
 
     def write(self, data: object) -> Part:
         batch = as_batch(data, self.fill_value, pack=self.pack)
-        return write_uncommitted(self.location, batch, self.options)
+        return write_uncommitted(begin_with_parts(self.location, "w"), batch, self.options)
 
     def commit_from_driver(self, parts: Sequence[Part]) -> Dataset:
         location = self.location

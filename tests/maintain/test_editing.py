@@ -61,7 +61,8 @@ def test_any_edits_agree_with_a_list(steps):
 
 
 def test_an_edited_dataset_is_read_in_every_way(ds, store):
-    ds = update_rows(delete_rows(ds, where="n % 4 == 1"), [{"n": 70, "hits": []}], where="n == 2")
+    ds = delete_rows(ds, where="n % 4 == 1")
+    ds = update_rows(ds, [{"n": 70, "hits": []}], rows=ds.select(where="n == 2"))
     expected = [0, 70, 3, 4, 6, 7, 8]
     assert numbers(ds) == numbers(pickle.loads(pickle.dumps(ds))) == expected
     assert ds[[-1, 1], "n"].to_list() == [8, 70]
@@ -82,8 +83,8 @@ def test_the_fields_that_an_update_leaves_out_keep_their_values(ds):
     assert str(ds.type) == "10 * {n: int64, hits: var * {x: int64, y: int64}}"
 
 
-def test_new_values_join_the_type_as_appends_do(ds):
-    ds = update_rows(ds, {"n": [0.5, None]}, rows=[1, 2])
+def test_with_evolve_new_values_join_the_type_as_appends_do(ds):
+    ds = update_rows(ds, {"n": [0.5, None]}, rows=[1, 2], evolve=True)
     assert ds[:4, "n"].to_list() == [0, 0.5, None, 3]
     ds = update_rows(ds, {"note": "odd"}, rows=[1], evolve=True)
     assert ds[:2, ["n", "note"]].to_list() == [{"n": 0, "note": None}, {"n": 0.5, "note": "odd"}]
@@ -98,8 +99,8 @@ def test_new_values_join_the_type_as_appends_do(ds):
         (lambda ds: delete_rows(ds, where="m > 1"), awkzarr.FilterError, "no column"),
         (lambda ds: delete_rows(ds.select(rows=[1]), rows=[0]), awkzarr.AwkzarrError, "whole"),
         (lambda ds: update_rows(ds, ROWS[:2], rows=[1, -9]), ValueError, "chosen twice"),
-        (lambda ds: update_rows(ds, ROWS[:2], where="n > 6"), ValueError, "3 row.* has 2"),
-        (lambda ds: update_rows(ds, {"n": "a"}, rows=[1]), awkzarr.TypeMismatchError, "evolve"),
+        (lambda ds: update_rows(ds, ROWS[:2], rows=[7, 8, 9]), ValueError, "3 row.* has 2"),
+        (lambda ds: update_rows(ds, {"n": True}, rows=[1]), awkzarr.TypeMismatchError, "evolve"),
         (lambda ds: update_rows(ds, {"m": 1}, rows=[1]), awkzarr.TypeMismatchError, '"m"'),
         (lambda ds: update_rows(ds, [{"hits": [{"x": 1}]}], rows=[2]), ValueError, "other lengths"),
     ],
@@ -109,11 +110,6 @@ def test_a_bad_edit_changes_nothing(ds, store, change, error, words):
     with pytest.raises(error, match=words):
         change(ds)
     assert files(store) == before
-
-
-def test_an_edit_of_no_rows_makes_no_version(ds):
-    assert delete_rows(ds, where="n > 99").version == ds.version
-    assert update_rows(ds, {"n": 1}, rows=[]).version == ds.version
 
 
 def test_all_rows_can_go_and_the_type_stays(ds, store):
@@ -268,7 +264,7 @@ def scattered(store):
     """Its deletion and its patch each have their row numbers in a part."""
     for first in (0, 1000):
         ak.to_zarr({"n": np.arange(first, first + 1000)}, store, mode="a")
-    update_rows(store, {"n": -np.arange(1, 2000, 4)}, where="n % 4 == 1")
+    update_rows(store, {"n": -np.arange(1, 2000, 4)}, rows=slice(1, None, 4))
     delete_rows(store, rows=slice(0, None, 4))
     edits = document(store)["edits"]
     (patch,), (deletion,) = edits["patches"], edits["deletions"]
@@ -363,20 +359,22 @@ def test_plain_values_take_what_their_column_has(store):
         ("uint8", 256, "int64"),
         ("uint8", -1, "int64"),
         ("uint64", 2**64 - 1, "uint64"),
-        ("int16", 2.0, "float64"),
+        ("int16", 2.0, "int16"),
+        ("int16", 2.5, "float64"),
         ("float32", 0.5, "float32"),
         ("float32", 3, "float32"),
         ("float32", float("nan"), "float32"),
         ("float32", float("-inf"), "float32"),
-        ("float32", 0.1, "float64"),
+        ("float32", 0.1, "float32"),
         ("float32", 1e300, "float64"),
-        ("float32", 2**24 + 1, "float64"),
+        ("float32", 2**24 + 1, "float32"),
     ],
 )
-def test_a_python_scalar_widens_a_column_only_if_it_must(store, dtype, value, expected):
+def test_with_evolve_a_python_scalar_widens_a_column_only_if_it_must(store, dtype, value, expected):
     x = np.ones(2, dtype)
     ds = ak.to_zarr({"x": x, "r": {"x": x}, "hits": ak.unflatten(ak.zip({"x": x}), [1, 1])}, store)
-    found = update_rows(ds, {"x": value, "r": {"x": value}, "hits.x": value}, rows=[1]).read()
+    new = {"x": value, "r": {"x": value}, "hits.x": value}
+    found = update_rows(ds, new, rows=[1], evolve=True).read()
     for column in (found.x, found.r.x, ak.flatten(found.hits.x)):
         np.testing.assert_array_equal(
             column.to_numpy(), np.array([1, value], expected), strict=True

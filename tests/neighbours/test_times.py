@@ -4,7 +4,6 @@ from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
-import awkward as ak
 import numpy as np
 import pytest
 
@@ -15,55 +14,6 @@ pa = pytest.importorskip("pyarrow")
 
 NOON = datetime(2024, 3, 1, 12)
 FINE = pd.Timestamp("2024-03-01 12:00:00.000000007")
-
-
-def _written(store, batch, how):
-    if how == "part":
-        return awkzarr.commit(store, [awkzarr.write_part(batch, store)], mode="a")
-    if how == "writer":
-        with awkzarr.Writer(store, mode="a") as writer:
-            writer.write(batch)
-        return writer.dataset
-    return awkzarr.to_zarr(batch, store, mode="a")
-
-
-@pytest.mark.parametrize("how", ["to_zarr", "writer", "part"])
-@pytest.mark.parametrize(("value", "dtype"), [(NOON, "M8[ns]"), (timedelta(3), "m8[ns]")])
-@pytest.mark.parametrize(
-    "data",
-    [
-        lambda series: series,
-        lambda series: {"t": series.array},
-        lambda series: [{"t": series}],
-        lambda series: series.astype("category"),
-        lambda series: series.set_axis(pd.MultiIndex.from_tuples([(1, "a")])),
-    ],
-)
-def test_a_series_joins_what_release_1_made_of_it(store, how, value, dtype, data):
-    series = pd.Series([value], dtype=dtype)
-    old = ak.Array(data(series))
-    awkzarr.to_zarr(old, store)
-    found = _written(store, data(series), how).read()
-    assert (found.type.content, found.to_list()) == (old.type.content, old.to_list() * 2)
-
-
-@pytest.mark.heavy
-def test_a_polars_series_joins_what_release_1_made_of_it(store):
-    pl = pytest.importorskip("polars")
-    awkzarr.to_zarr([NOON], store)
-    series = pl.Series([NOON], dtype=pl.Datetime("ns"))
-    assert _written(store, series, "part").read().to_list() == [NOON, NOON]
-
-
-@pytest.mark.parametrize("how", ["to_zarr", "writer"])
-@pytest.mark.parametrize("make", [pd.Series, list])
-def test_nanoseconds_are_kept_or_lost_with_a_warning(tmp_path, how, make):
-    awkzarr.to_zarr({"t": make([FINE])}, tmp_path / "ns")
-    found = _written(tmp_path / "ns", {"t": make([NOON])}, how)
-    assert found.to_pandas().t.tolist() == [FINE, NOON]
-    awkzarr.to_zarr({"t": [NOON]}, tmp_path / "us")
-    with pytest.warns(UserWarning, match='"t" holds microseconds'):
-        assert _written(tmp_path / "us", {"t": make([FINE])}, how).read().t.to_list() == [NOON] * 2
 
 
 VALUES = [

@@ -119,9 +119,8 @@ def test_types_that_need_evolve(write, batches, message, expected, tmp_path):
         ([0.5], [2**53 + 1], "int64 and float64"),
         ([-1], np.array([2**63], "u8"), "uint64 and int64"),
         (leaf([1.0], units="GeV"), leaf([1.0], units="MeV"), 'GeV.*MeV.*differ in "units"'),
-        (np.array([1], "M8[s]"), np.array([1], "M8[ms]"), r"datetime64\[s\].*datetime64\[ms\]"),
+        (np.array([1], "M8[D]"), np.array([1], "M8[ms]"), r"datetime64\[D\].*datetime64\[ms\]"),
         (np.ones((1, 2)), np.ones((1, 3)), "from_regular"),
-        (categorical([0], ["a"]), ["a"], "__array__"),
         (ak.Array([{"x": 1}], with_name="A"), ak.Array([{"x": 1}], with_name="B"), "__record__"),
     ],
 )

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from awkzarr._nodes.base import Buffer, Kind, Node, Tree
+from awkzarr._nodes.base import Buffer, DType, Kind, Node, Tree
 from awkzarr._nodes.leaves import Leaf
 from awkzarr._nodes.lists import List, Regular
 from awkzarr._nodes.plan import is_passed_over
 from awkzarr._nodes.statistics import histograms, shapes
 from awkzarr._nodes.statistics.computing import summarise
 from awkzarr._nodes.statistics.summary import Summary, of_equal_lengths
+from awkzarr._nodes.times import ticks_in
 
 #: How many stored bytes to charge for one use of a buffer.
 StoredSize = Callable[[Buffer], int]
@@ -104,15 +105,18 @@ class Totals:
             self.known &= is_empty
             return Summary()
         if isinstance(node, Leaf) and isinstance(source, Leaf):
-            return _promoted(tree.summary, source.dtype.kind, node.dtype.kind)
+            return _promoted(tree.summary, source.dtype, node.dtype)
         return tree.summary
 
 
-def _promoted(summary: Summary, old: str, new: str) -> Summary:
-    """For numbers of one kind of dtype that are read as another."""
-    if old in "iu" and new in "fc":
+def _promoted(summary: Summary, old: DType, new: DType) -> Summary:
+    """For values of one dtype that are read as another."""
+    if old != new and (ticks := ticks_in(old, new)) and summary.range:
+        low, high = (str(int(end) * ticks) for end in summary.range)
+        return replace(summary, min=low, max=high)
+    if old.kind in "iu" and new.kind in "fc":
         summary = replace(summary, nan=0)
-    return replace(summary, min=None, max=None) if new == "c" else summary
+    return replace(summary, min=None, max=None) if new.kind == "c" else summary
 
 
 def _member_count(member: Tree) -> int:

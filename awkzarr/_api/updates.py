@@ -1,0 +1,166 @@
+"""From what users pass to `update_rows` to the new values of some columns."""
+
+import copy
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from awkzarr._api.inputs import as_batch
+from awkzarr._api.scalars import is_scalar, repeated
+from awkzarr._errors import column_name
+from awkzarr._filter import Expr, Expression
+from awkzarr._nodes import columns
+from awkzarr._nodes.base import Path, Piece, Tree
+from awkzarr._nodes.common_form import concatenated
+from awkzarr._nodes.overlay import HAS_KEY, Given, Values
+from awkzarr._numpy.arrays import objects
+from awkzarr._ranges import Ranges
+from awkzarr._read import stretches
+from awkzarr._read.filtering import EXPRESSION_BYTES
+from awkzarr._read.labels import by_index
+from awkzarr._read.view import View
+
+
+class NewValues:
+    """The data of an update, for some rows of a view. `by_filter` says that `where` chose them."""
+
+    def __init__(self, data: object, view: View, rows: Ranges, *, by_filter: bool) -> None:
+        self._view, self._rows, self._by_filter = view, rows, by_filter
+        self._top = columns.Fields(view.top)
+        #: The columns whose numbers state no width: those of Python, and those that are computed.
+        self._unsized: set[Path] = set()
+        if isinstance(data, dict) and not data:
+            raise ValueError(f"{view.name}: the update names no column")
+        # As for `ak.Array`, a string that starts with a bracket is JSON.
+        is_json = isinstance(data, str) and data.lstrip().startswith("[")
+        self.given = self._each_row(data, ()) if is_json else self._given(data, ())
+
+    def may_round(self, path: Path) -> bool:
+        return path in self._unsized
+
+    def _given(self, data: object, path: Path) -> Given:
+        if isinstance(data, dict):
+            return self._fields(data, path)
+        if isinstance(data, Expr):
+            self._unsized.add(path)
+            return Values(self._computed(data).all(), broadcast=True)
+        if not is_scalar(data):
+            return self._each_row(data, path)
+        self._marked([data], path)
+        one = as_batch(repeated(data, 1)).tree
+        return Values(Piece(one, Ranges.at(np.zeros(self._rows.count, np.int64))), broadcast=True)
+
+    def _computed(self, text: Expr) -> Tree:
+        view, rows = self._view, self._rows
+        expression = Expression(text, view.node, view.name)
+        batches = stretches.planned(view, rows, EXPRESSION_BYTES, expression.node)
+        trees = [
+            expression.values(tree)
+            for some in (batches if rows.count else [rows])
+            for tree in stretches.bounded_trees(view, some, EXPRESSION_BYTES, expression.node)
+        ]
+        return concatenated(trees, f"{view.name}: ")
+
+    def _fields(self, data: dict[Any, object], path: Path) -> Given:
+        """A key such as "muons.pt" means the same as `{"muons": {"pt": ...}}`."""
+        here, found = self._top, dict[str, Any]()
+        for name in path:
+            here = here.below.get(name) or columns.Fields([])
+        for key, value in data.items():
+            inner = columns.path_of(here, key, self._view.name, may_be_new=True)
+            given = self._given(value, (*path, *inner))
+            for name in reversed(inner):
+                given = {name: given}
+            _merge(found, given, path)
+        return found
+
+    def _each_row(self, data: Any, path: Path) -> Values:
+        view, count = self._view, self._rows.count
+        what = column_name(path) if path else "the data"
+        if self._by_filter:
+            raise TypeError(
+                f"{view.name}: {what} has a value for each row, but nobody can see the order of "
+                "the rows that where= matches. Pass scalars or awkzarr.expr(...), or choose the "
+                "rows with rows=, which also takes ds.select(where=...)."
+            )
+        data = self._with_marks(by_index(data, view, self._rows), path)
+        tree = as_batch(data).tree
+        if tree.length != count:
+            raise ValueError(
+                f"{view.name}: {count:,} row(s) are chosen, and {what} has {tree.length:,}"
+            )
+        return Values(tree.all())
+
+    def _with_marks(self, data: Any, path: Path) -> object:
+        """Applies `_marked` to whatever holds Python's own values."""
+        if isinstance(data, Iterator):
+            # An iterator may fill the same objects for its next row.
+            data = list(map(copy.deepcopy, data))
+        if isinstance(data, list | tuple | range):
+            return self._marked(list(data), path)
+        if isinstance(data, str):
+            self._unsized.update(columns.all_paths(self._view.top), [()])
+        elif hasattr(type(data), "isetitem"):
+            frame, data = data, data.copy(deep=False)
+            for i, (name, column) in enumerate(frame.items()):
+                if (marked := self._with_marks(column, (*path, str(name)))) is not column:
+                    data.isetitem(i, marked)
+        elif getattr(data, "dtype", None) == np.dtype(object) and np.ndim(data) == 1:
+            items = list(data)
+            if (marked := self._marked(items, path)) is not items:
+                cells = objects(marked, len(marked))
+                return cells if isinstance(data, np.ndarray) else type(data)(cells)
+        return data
+
+    def _marked(self, items: list[Any], path: Path) -> list[Any]:
+        """Python's values for a column, with `HAS_KEY` in dicts whose keys differ.
+
+        It is the very same list if there are none. It also finds the `_unsized` columns.
+        """
+        kinds = set(map(type, items))
+        if any(issubclass(kind, int | float | complex | Decimal) for kind in kinds):
+            self._unsized.add(path)
+        for base, mark in ((dict, self._marked_dicts), (list | tuple, self._marked_lists)):
+            if any(issubclass(kind, base) for kind in kinds):
+                some = [item for item in items if isinstance(item, base)]
+                if (marked := mark(some, path)) is not some:
+                    new = iter(marked)
+                    items = [next(new) if isinstance(item, base) else item for item in items]
+        return items
+
+    def _marked_lists(self, lists: list[Any], path: Path) -> list[Any]:
+        for one in lists:
+            # A tuple's slots are columns of their own, and are replaced whole.
+            for i, slot in enumerate(one) if isinstance(one, tuple) else ():
+                self._marked([slot], (*path, one._fields[i] if hasattr(one, "_fields") else str(i)))
+        items = [*chain.from_iterable(one for one in lists if isinstance(one, list))]
+        if (marked := self._marked(items, path)) is items:
+            return lists
+        new = iter(marked)
+        return [[next(new) for _ in one] if isinstance(one, list) else one for one in lists]
+
+    def _marked_dicts(self, dicts: list[Any], path: Path) -> list[Any]:
+        found = dicts
+        for key in dict.fromkeys(chain.from_iterable(dicts)):
+            values = [one.get(key) for one in dicts]
+            marked, has_key = self._marked(values, (*path, key)), [key in one for one in dicts]
+            if marked is not values or not all(has_key):
+                found = list(map(dict, dicts)) if found is dicts else found
+                for one, value, has in zip(found, marked, has_key, strict=True):
+                    one.update({key: value, f"{HAS_KEY}{key}": has})
+        return found
+
+
+def _merge(found: dict[str, Any], more: Any, path: Path) -> None:
+    for name, given in more.items():
+        if name not in found:
+            found[name] = given
+        elif isinstance(found[name], dict) and isinstance(given, dict):
+            _merge(found[name], given, (*path, name))
+        else:
+            raise ValueError(
+                f"{column_name((*path, name))} is given twice, or both whole and by its fields"
+            )
