@@ -108,7 +108,8 @@ def test_a_named_index_is_columns_and_is_restored(store, index, through):
 
 def test_an_index_without_a_name_is_kept_unless_it_numbers_the_rows(store):
     frame = pd.DataFrame({0: [1, 2, 3]})
-    assert awkzarr.to_zarr(frame[frame[0] > 1], store).fields == ["0"]
+    assert awkzarr.to_zarr(frame[frame[0] < 3], store).fields == ["0"]
+    assert awkzarr.to_zarr(frame[frame[0] > 1], store, mode="w").fields == ["index", "0"]
     assert awkzarr.to_zarr(frame.set_axis(TIMES), store, mode="w").fields == ["index", "0"]
     assert awkzarr.to_zarr(frame.set_index(0, drop=False), store, mode="w").fields == ["0"]
 
