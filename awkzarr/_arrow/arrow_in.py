@@ -1,4 +1,4 @@
-"""From Arrow's arrays to layouts, with hints for the types that awkward lacks.
+"""From Arrow's arrays to layouts, with logical types for those that awkward lacks.
 
 `ak.from_arrow` is used only for what awkward itself wrote. It misplaces the nulls of a slice,
 rounds the members of a union, forgets zones, and refuses maps, decimals and views.
@@ -7,6 +7,7 @@ rounds the members of a union, forgets zones, and refuses maps, decimals and vie
 from collections import Counter
 from collections.abc import Iterator, Sized
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import awkward as ak
@@ -15,15 +16,22 @@ from awkward.contents import Content
 from awkward.index import Index
 
 from awkzarr._arrow import metadata
+from awkzarr._arrow import types as arrow_types
 from awkzarr._arrow.metadata import SchemaFacts, arrow
-from awkzarr._errors import column_name, printable, quoted
-from awkzarr._nodes import hints
+from awkzarr._errors import column_name, printable, quoted, require
+from awkzarr._nodes import hints, stating
 from awkzarr._nodes.base import Path
+from awkzarr._nodes.logical import Decimal
+from awkzarr._nodes.logical.base import ARROW, arrow_words
+from awkzarr._nodes.logical.decimals import DIGITS
 from awkzarr._ranges import Array, offsets_from
 from awkzarr._upstream.arrow import types_from_metadata
 
 if TYPE_CHECKING:
     import pyarrow
+
+# Arrow prints decimals with up to so many digits after the point without an exponent.
+_MOST_PLAIN_SCALE = 6
 
 
 class UnreadableType(TypeError):
@@ -49,8 +57,7 @@ def arrays(data: Any) -> Iterator[ak.Array]:
     # A stream is of a table or of one column, and the protocol cannot tell a column of structs
     # from a table. Columns, such as Polars' Series, are the ones with a dtype.
     if hasattr(type(data), "dtype"):
-        # Release 1.0 iterated these. So that they join what it stored, they are never categorical.
-        return (ak.Array(without_categories(one.layout)) for one in _column(_imported(data)))
+        return _column(_imported(data))
     with suppress(pa.ArrowInvalid):
         length = len(data) if isinstance(data, Sized) else None
         return _table(pa.RecordBatchReader.from_stream(data), length)
@@ -75,31 +82,27 @@ def _imported(data: Any) -> "pyarrow.ChunkedArray":
         ) from None
 
 
-def without_categories(layout: Content) -> Content:
-    """The plain values of a categorical; any other layout as it is."""
-    if layout.parameter("__array__") != "categorical":
-        return layout
-    return layout.copy(parameters=None).to_packed()
-
-
 def _table(reader: "pyarrow.RecordBatchReader", length: int | None) -> Iterator[ak.Array]:
     for name, count in Counter(reader.schema.names).items():
         if count > 1:
             raise ValueError(f"two columns are named {quoted(name)}")
     facts, start = SchemaFacts(reader.schema, length, "the table"), 0
     schema = metadata.without_file_types(reader.schema)
+    # Even a batch without rows has the members of its ordered dictionaries.
+    last = None
     with reader:
-        for batch in filter(len, reader):
-            yield from_batch(batch, schema, facts, start)
-            start += len(batch)
+        for last in reader:
+            if len(last):
+                yield from_batch(last, schema, facts, start)
+                start += len(last)
     if not start:
-        yield from_batch(empty_batch(schema), schema, facts, 0)
+        yield from_batch(empty_batch(schema) if last is None else last, schema, facts, 0)
 
 
 def _column(column: "pyarrow.Array | pyarrow.ChunkedArray") -> Iterator[ak.Array]:
     pa = arrow()
-    chunks = [column] if isinstance(column, pa.Array) else [*filter(len, column.chunks)]
-    for chunk in chunks or [_empty(column.type)]:
+    chunks = [column] if isinstance(column, pa.Array) else column.chunks
+    for chunk in [*filter(len, chunks)] or chunks[:1] or [_empty(column.type)]:
         if getattr(column.type, "extension_name", None) == "awkward":
             yield ak.from_arrow(_rebased(chunk))
         else:
@@ -140,7 +143,7 @@ def from_batch(
         return _as_awkward_wrote_it(batch, declared, facts)
     names = batch.schema.names
     columns = [
-        _with_crs(layout_of(column, declared.field(name), (name,)), facts.shapes.get(name))
+        layout_of(column, declared.field(name), (name,))
         for name, column in zip(names, batch.columns, strict=True)
     ]
     if declared.names == [""] and columns:
@@ -151,18 +154,9 @@ def from_batch(
         names.append(name)
         columns.append(ak.contents.NumpyArray(np.arange(some.start, some.stop, some.step)))
     record = ak.contents.RecordArray(columns, names, len(batch), parameters=facts.parameters)
+    for path, kind in facts.shapes.items():
+        record = stating.rows_with_geometry(record, path, kind, facts.field_notes.get(path))
     return ak.Array(record, attrs=facts.attrs or None)
-
-
-def _with_crs(column: Content, marks: dict[str, str] | None) -> Content:
-    """A column of GeoParquet, whose CRS may be only in the schema's metadata."""
-    if marks is None:
-        return column
-    if column.is_option:
-        return column.copy(content=_with_crs(column.content, marks))
-    if hints.crs(column.parameters):
-        return column
-    return column.with_parameter(hints.METADATA, (column.parameter(hints.METADATA) or {}) | marks)
 
 
 def _as_awkward_wrote_it(
@@ -225,7 +219,7 @@ def layout_of(
     if array.type.num_fields or pa.types.is_struct(array.type):
         content = _nested(array, declared, path, hidden)
     else:
-        content = _flat(array, path, optional)
+        content = _flat(array, path, optional, hidden)
     if parameters:
         content = content.copy(parameters=content.parameters | parameters)
     if not optional:
@@ -255,19 +249,18 @@ def _numbers(array: "pyarrow.Array") -> Array:
     return _buffer(array, 1, f"{letter}{kind.bit_width // 8}", array.offset, len(array))
 
 
-def _flat(array: "pyarrow.Array", path: Path, optional: bool) -> Content:
+def _flat(array: "pyarrow.Array", path: Path, optional: bool, hidden: Array | None) -> Content:
     pa, kind = arrow(), array.type
-    types = pa.types
+    logical, types = arrow_types.logical_type(kind), pa.types
     if types.is_boolean(kind):
         return ak.contents.NumpyArray(array.fill_null(False).to_numpy(zero_copy_only=False))
     if types.is_integer(kind) or types.is_floating(kind):
         return ak.contents.NumpyArray(_numbers(array))
     if types.is_temporal(kind) and not types.is_interval(kind):
-        return _times(array, never_null=bool(path) and not optional)
-    if types.is_decimal(kind):
-        # Text is the only type in awkward that holds every decimal exactly.
-        text = _flat(array.cast(pa.large_string()), path, optional)
-        return text.with_parameter(hints.DECIMAL, [kind.precision, kind.scale, kind.bit_width])
+        return _times(array, path, hidden, never_null=bool(path) and not optional)
+    if isinstance(logical, Decimal):
+        text = _flat(_decimal_text(array, logical, path), path, optional, hidden)
+        return text.copy(parameters=text.parameters | logical.parameters())
     if types.is_fixed_size_binary(kind):
         size = kind.byte_width
         data = _buffer(array, 1, np.uint8, array.offset * size, len(array) * size)
@@ -277,7 +270,7 @@ def _flat(array: "pyarrow.Array", path: Path, optional: bool) -> Content:
         )
     if types.is_string_view(kind) or types.is_binary_view(kind):
         plain = pa.large_string() if types.is_string_view(kind) else pa.large_binary()
-        return _flat(array.cast(plain), path, optional)
+        return _flat(array.cast(plain), path, optional, hidden)
     if kind not in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
         raise UnreadableType(path, kind)
     width = np.int32 if kind in (pa.string(), pa.binary()) else np.int64
@@ -292,19 +285,47 @@ def _flat(array: "pyarrow.Array", path: Path, optional: bool) -> Content:
     )
 
 
-def _times(array: "pyarrow.Array", *, never_null: bool) -> Content:
+def _decimal_text(array: "pyarrow.Array", kind: Decimal, path: Path) -> "pyarrow.Array":
+    """Decimals as `Decimal.text_of` spells them. Arrow would write an exponent for small ones."""
+    pa, scale = arrow(), kind.scale
+    # Past this scale, Arrow can neither print a decimal nor parse one.
+    if abs(scale) > DIGITS[kind.bits]:
+        raise UnreadableType(path, array.type)
+    try:
+        array.validate(full=True)
+    except pa.ArrowInvalid:
+        raise ValueError(
+            f"cannot store {column_name(path)}: a value has more digits than its type, "
+            f"{array.type}, allows. Cast the column to a wider type."
+        ) from None
+    if 0 <= scale <= _MOST_PLAIN_SCALE:
+        return array.cast(pa.large_string())
+    compute = require("pyarrow.compute", "arrow", "Reading Arrow data")
+    text = array.view(arrow_types.of_decimals(replace(kind, scale=0))).cast(pa.large_string())
+    if scale < 0:
+        return compute.replace_substring_regex(text, "^-?[1-9].*$", r"\0" + "0" * -scale)
+    text = compute.utf8_replace_slice(compute.utf8_zero_fill(text, scale + 2), -scale, -scale, ".")
+    # The zero that was filled in for want of a sign goes again.
+    return compute.replace_substring_regex(text, r"^0(\d)", r"\1")
+
+
+def _times(
+    array: "pyarrow.Array", path: Path, hidden: Array | None, *, never_null: bool
+) -> Content:
     types, kind = arrow().types, array.type
-    parameters: dict[str, Any] = {}
+    parameters = arrow_types.parameters_for(kind)
     unit = "D" if types.is_date32(kind) else "ms" if types.is_date64(kind) else kind.unit
     # NaT goes out as null, so a column of times is nullable unless it is known to have none.
-    words = ["time"] * types.is_time(kind) + ["date"] * types.is_date64(kind)
-    if words := words + ["not null"] * never_null:
-        parameters[hints.ARROW] = " ".join(words)
-    if zone := getattr(kind, "tz", None):
-        parameters[hints.TIMEZONE] = zone
+    if never_null:
+        parameters[ARROW] = f"{arrow_words(parameters)} {hints.NOT_NULL}".strip()
     dtype = f"{'m' if types.is_duration(kind) else 'M'}8[{unit}]"
-    counts = _numbers(array).astype(np.int64, copy=False)
-    return ak.contents.NumpyArray(counts.view(dtype), parameters=parameters)
+    times = _numbers(array).astype(np.int64, copy=False).view(dtype)
+    if (np.isnat(times) if hidden is None else np.isnat(times) & ~hidden).any():
+        raise ValueError(
+            f"cannot store {column_name(path)}: it has the time -2**63, which NumPy takes for "
+            "NaT. Replace that value, with null if it stands for a missing time."
+        )
+    return ak.contents.NumpyArray(times, parameters=parameters)
 
 
 def _nested(
@@ -334,10 +355,9 @@ def _nested(
     items = array.values.slice(offsets[0], offsets[-1] - offsets[0])
     inside = None if hidden is None else np.repeat(hidden, np.diff(offsets))
     content = layout_of(items, declared.field(0), path, inside)
-    parameters = {}
+    parameters = arrow_types.parameters_for(kind)
     if pa.types.is_map(kind):
         content = content.copy(fields=["key", "value"])
-        parameters[hints.ARROW] = "sorted map" if kind.keys_sorted else "map"
     return ak.contents.ListOffsetArray(Index(offsets - offsets[0]), content, parameters=parameters)
 
 
@@ -355,9 +375,7 @@ def _categorical(
     content = layout_of(categories, _not_nullable(categories.type), path)
     if content.is_option or content.is_indexed:
         raise UnreadableType(path, kind)
-    parameters = parameters | {"__array__": "categorical"}
-    if kind.ordered:
-        parameters[hints.ARROW] = "ordered"
+    parameters = parameters | {"__array__": "categorical"} | arrow_types.parameters_for(kind)
     if nullable or (index < 0).any():
         return ak.contents.IndexedOptionArray(Index(index), content, parameters=parameters)
     return ak.contents.IndexedArray(Index(index), content, parameters=parameters)

@@ -1,4 +1,4 @@
-"""From layouts to Arrow's arrays, with the types that their hints name.
+"""From layouts to Arrow's arrays, with the types that stand for their logical types.
 
 The schema follows from the form alone, so all batches of a stream have the same one. Each step
 converts a `Selection` of a layout, whose gaps are its own nulls and those of its parents.
@@ -13,11 +13,16 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._arrow import metadata
+from awkzarr._arrow import geo, metadata, notes, pandas_note, types
 from awkzarr._arrow.metadata import arrow
 from awkzarr._errors import column_name, printable
-from awkzarr._nodes import hints
+from awkzarr._nodes import forms, hints
 from awkzarr._nodes.base import Path
+from awkzarr._nodes.logical import Decimal, Extension, Geometry, Map, Ordered, ZonedTime
+from awkzarr._nodes.logical.base import METADATA, arrow_words
+from awkzarr._nodes.logical.decimals import DIGITS
+from awkzarr._nodes.logical.extensions import UUID
+from awkzarr._nodes.logical.geometries import GEOJSON
 from awkzarr._numpy.casting import cast
 from awkzarr._numpy.selection import Selection, select_lists, unwrap
 from awkzarr._ranges import Array, Ranges, offsets_from
@@ -26,7 +31,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 _UNITS = ("s", "ms", "us", "ns")
-_MOST_PORTABLE_DIGITS = hints.DECIMAL_DIGITS[128]
+_UUID_BYTES = 16
 
 
 class _Column(NamedTuple):
@@ -42,11 +47,13 @@ class _Column(NamedTuple):
                 # On its way through the C interface, an extension type checks its storage.
                 pa.field(field)
             except (pa.ArrowException, TypeError, ValueError):
-                extension = (metadata.EXTENSION_NAME, metadata.EXTENSION_METADATA)
-                return field.with_metadata(
-                    {key: value for key, value in self.metadata.items() if key not in extension}
-                )
+                return field.with_metadata(_without_extension(self.metadata))
         return field
+
+
+def _without_extension(found: metadata.Metadata) -> metadata.Metadata:
+    extension = (metadata.EXTENSION_NAME, metadata.EXTENSION_METADATA)
+    return {key: value for key, value in found.items() if key not in extension}
 
 
 def to_batch(array: ak.Array, lone_name: str, *, portable: bool) -> "pyarrow.RecordBatch":
@@ -57,18 +64,24 @@ def to_batch(array: ak.Array, lone_name: str, *, portable: bool) -> "pyarrow.Rec
     pa, converter, parameters = arrow(), _Converter(portable), {}
     rows = Selection.all_of(array.layout)
     record, chosen, optional = unwrap(array.layout, rows)
-    # A record with metadata was one column, such as of an extension type.
-    if record.is_record and hints.METADATA not in record.parameters:
+    if is_table(record):
         fields, columns = converter.fields(record, chosen, optional)
         parameters = record.parameters
     else:
         column = converter.below(lone_name).column(array.layout, rows)
         fields, columns = [column.field(lone_name)], [column.array]
     struct = pa.Array.from_buffers(pa.struct(fields), len(array), [None], children=columns)
-    described = metadata.for_schema(array.attrs, parameters)
+    schema, described = pa.schema(fields), metadata.for_schema(array.attrs, parameters)
+    described |= pandas_note.for_table(schema, array.layout, array.attrs)
+    described |= geo.for_table(schema, array.attrs, complete=False)
     batch = pa.RecordBatch.from_struct_array(struct).replace_schema_metadata(described or None)
     # The C interface makes extension types of the names in the fields' metadata.
     return pa.record_batch(batch)
+
+
+def is_table(record: Content) -> bool:
+    """Whether rows are records of columns. A record with metadata was one column itself."""
+    return bool(record.is_record and METADATA not in record.parameters)
 
 
 def _validity(missing: Array | None) -> "pyarrow.Buffer | None":
@@ -85,16 +98,14 @@ def _make(
     return pa.Array.from_buffers(kind, len(missing), [_validity(missing), *own], children=children)
 
 
-def _words(parameters: Mapping[str, Any]) -> str:
-    return word if isinstance(word := parameters.get(hints.ARROW), str) else ""
-
-
 @dataclass(frozen=True)
 class _Converter:
     """Converts the column at `path`."""
 
     portable: bool
     path: Path = ()
+    #: The values lie in a list, a struct or a union.
+    is_inner: bool = False
 
     def below(self, name: str) -> "_Converter":
         return replace(self, path=(*self.path, name))
@@ -119,32 +130,44 @@ class _Converter:
 
     def column(self, layout: Content, chosen: Selection, optional: bool = False) -> _Column:
         """Unless it is `optional` or an option, the gaps are a parent's nulls, and get blanks."""
-        outer = layout
+        outer, inner = layout, replace(self, is_inner=True)
         layout, chosen, option = unwrap(layout, chosen)
         parameters = layout.parameters | outer.parameters
         nullable = optional or option
         missing = chosen.gaps() if nullable else np.zeros(chosen.length, bool)
         is_flat = layout.is_numpy or layout.parameter("__array__") in ("string", "bytestring")
-        if outer.parameter("__array__") == "categorical" and is_flat:
-            array = self._dictionary(layout, chosen, missing, _words(outer.parameters))
+        described = metadata.for_field(parameters)
+        shapes = Geometry.of(parameters)
+        if shapes and shapes.encoding != GEOJSON and not shapes.fits(forms.from_form(layout.form)):
+            described = _without_extension(described)
+        # A field's extension type would be taken for that of the dictionary, not of its values.
+        is_plain = metadata.EXTENSION_NAME not in metadata.for_field(layout.parameters)
+        if outer.parameter("__array__") == "categorical" and is_flat and is_plain:
+            ordered = Ordered.of(outer.parameters) is not None
+            array = self._dictionary(layout, chosen, missing, ordered=ordered)
+            if ordered and array.type.value_type in (arrow().string(), arrow().large_string()):
+                described |= notes.polars_enum(layout.to_list())
+            if notes.POLARS_ENUM in described and self.is_inner:
+                # With signed indices, Polars cannot read such an Enum from a Parquet file.
+                array = array.view(arrow().dictionary("uint32", array.type.value_type, True))
         elif layout.is_unknown:
             array, nullable = arrow().nulls(chosen.length), True
         elif layout.is_union:
-            array, nullable = self._union(layout, chosen), True
+            array, nullable = inner._union(layout, chosen), True
         elif layout.is_record:
-            fields, children = self.fields(layout, chosen)
+            fields, children = inner.fields(layout, chosen)
             array = _make(arrow().struct(fields), missing, children=children)
         elif layout.is_list:
-            convert = self._strings if is_flat else self._lists
+            convert = self._strings if is_flat else inner._lists
             array = convert(layout, chosen, missing, parameters)
         elif layout.dtype.kind in "mM":
             array = self._times(layout, chosen, missing, parameters)
-            nullable = nullable or "not null" not in _words(parameters)
+            nullable = nullable or hints.NOT_NULL not in arrow_words(parameters)
             if array.null_count and not nullable:
                 raise self._refusal("NaT in a column that it declared to have no nulls")
         else:
             array = self._numbers(layout, chosen, missing)
-        return _Column(array, nullable, metadata.for_field(parameters))
+        return _Column(array, nullable, described)
 
     def _numbers(self, layout: Content, chosen: Selection, missing: Array) -> "pyarrow.Array":
         pa, data = arrow(), chosen.take(layout.data, 0)
@@ -159,24 +182,15 @@ class _Converter:
     def _times(
         self, layout: Content, chosen: Selection, missing: Array, parameters: Mapping[str, Any]
     ) -> "pyarrow.Array":
-        pa, dtype, words = arrow(), layout.dtype, _words(parameters).split()
+        dtype = layout.dtype
         data = chosen.take(layout.data, np.zeros((), dtype))
         unit = np.datetime_data(dtype)[0]
         is_date = dtype.kind == "M" and unit in ("D", "W", "M", "Y")
         if unit not in (*_UNITS, "m", "h", "D", "W") and not is_date:
             raise self._refusal(str(dtype))
         unit = "D" if is_date else unit if unit in _UNITS else "s"
-        zone = parameters.get(hints.TIMEZONE)
-        if is_date:
-            kind = pa.date32()
-        elif dtype.kind == "m":
-            kind = pa.duration(unit)
-        elif "time" in words:
-            kind = pa.time32(unit) if unit in ("s", "ms") else pa.time64(unit)
-        elif "date" in words and unit == "ms":
-            kind = pa.date64()
-        else:
-            kind = pa.timestamp(unit, zone if isinstance(zone, str) else None)
+        kind = types.of_times(dtype, unit, parameters)
+        unit = getattr(kind, "unit", unit)
         missing = missing | np.isnat(data)
         try:
             counts = cast(data, np.dtype(f"{dtype.kind}8[{unit}]"), rounding=False).view(np.int64)
@@ -210,41 +224,57 @@ class _Converter:
         kinds = (pa.string(), pa.large_string()) if is_text else (pa.binary(), pa.large_binary())
         buffers = self._offsets(lists.counts, large=large), lists.items().take(lists.content.data)
         if not is_text:
+            extension = Extension.of(parameters)
+            if extension and extension.name == UUID:
+                return self._uuids(_make(kinds[large], lists.missing, *buffers), missing)
             return _make(kinds[large], missing, *buffers)
-        decimal = hints.decimal(parameters)
-        if decimal is None or (self.portable and decimal[0] > _MOST_PORTABLE_DIGITS):
+        decimal = Decimal.of(parameters)
+        if decimal is None or (self.portable and decimal.precision > DIGITS[128]):
             return self._validated(_make(kinds[large], missing, *buffers), "text that is not UTF-8")
-        precision, scale, bits = decimal
-        kind = getattr(pa, f"decimal{128 if self.portable else bits}")(precision, scale)
+        kind = types.of_decimals(replace(decimal, bits=128) if self.portable else decimal)
         try:
             numbers = _make(kinds[large], lists.missing, *buffers).cast(kind)
         except pa.ArrowInvalid as error:
             raise self._refusal(f"this text as {kind} ({printable(str(error))})") from None
         return pa.Array.from_buffers(kind, len(missing), [_validity(missing), numbers.buffers()[1]])
 
+    def _uuids(self, raw: "pyarrow.Array", missing: Array) -> "pyarrow.Array":
+        """An append of plain bytes has made their length variable."""
+        pa = arrow()
+        try:
+            fixed = raw.cast(pa.binary(_UUID_BYTES)).fill_null(bytes(_UUID_BYTES))
+        except pa.ArrowInvalid:
+            raise self._refusal(f"a UUID that is not {_UUID_BYTES} bytes long") from None
+        buffers = [_validity(missing), fixed.buffers()[1]]
+        return pa.Array.from_buffers(fixed.type, len(missing), buffers)
+
     def _lists(
         self, layout: Content, chosen: Selection, missing: Array, parameters: Mapping[str, Any]
     ) -> "pyarrow.Array":
         pa = arrow()
         if layout.is_regular:
-            items = self.column(layout.content, chosen.scaled(layout.size))
+            content = layout.content
+            if zoned := ZonedTime.of(parameters):
+                # These lists were an nD leaf, whose parameters awkward leaves on the outermost.
+                content = content.copy(parameters=content.parameters | zoned.parameters())
+            items = self.column(content, chosen.scaled(layout.size))
             return _make(
                 pa.list_(items.field("item"), layout.size), missing, children=[items.array]
             )
         lists, large = select_lists(layout, chosen), _is_large(layout)
         items = self.column(lists.content, Selection(lists.items()))
         kind = (pa.large_list if large else pa.list_)(items.field("item"))
-        words, pair = _words(parameters), items.array.type
+        mapping, pair = Map.of(parameters), items.array.type
         is_pairs = not items.nullable and lists.content.is_record and pair.num_fields == 2
-        if words.endswith("map") and is_pairs and pair.names == ["key", "value"]:
+        if mapping and is_pairs and pair.names == ["key", "value"]:
             with suppress(TypeError):  # Keys cannot be nullable.
-                kind, large = pa.map_(*pair, keys_sorted=words == "sorted map"), False
+                kind, large = pa.map_(*pair, keys_sorted=mapping.keys_sorted), False
         return _make(
             kind, missing, self._offsets(lists.counts, large=large), children=[items.array]
         )
 
     def _dictionary(
-        self, categories: Content, chosen: Selection, missing: Array, words: str
+        self, categories: Content, chosen: Selection, missing: Array, *, ordered: bool
     ) -> "pyarrow.Array":
         pa = arrow()
         values = self.column(categories, Selection.all_of(categories)).array
@@ -253,7 +283,7 @@ class _Converter:
             values = self.column(categories, Selection(chosen.items, np.zeros(1, bool))).array
         places = Selection(Ranges.between(0, chosen.items.count), chosen.present)
         index = _make(pa.int32(), missing, places.take(chosen.items.indices.astype(np.int32), 0))
-        return pa.DictionaryArray.from_arrays(index, values, ordered=words == "ordered")
+        return pa.DictionaryArray.from_arrays(index, values, ordered=ordered)
 
     def _union(self, layout: Content, chosen: Selection) -> "pyarrow.Array":
         if self.portable:

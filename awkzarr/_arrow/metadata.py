@@ -6,20 +6,22 @@ import struct
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from awkzarr._arrow import geo
-from awkzarr._errors import quoted, require
+from awkzarr._arrow import notes, types
+from awkzarr._errors import quoted
 from awkzarr._format import values
-from awkzarr._nodes import hints
+from awkzarr._nodes.base import Path
+from awkzarr._nodes.logical import Geometry, extensions
+from awkzarr._nodes.logical.base import METADATA
 
 if TYPE_CHECKING:
     import pyarrow
 
-#: The attr that names the columns which were a pandas index.
-INDEX = "awkzarr.index"
-EXTENSION_NAME, EXTENSION_METADATA = hints.EXTENSION_NAME, hints.EXTENSION_METADATA
+arrow, INDEX = types.arrow, notes.INDEX
+EXTENSION_NAME, EXTENSION_METADATA = extensions.EXTENSION_NAME, extensions.EXTENSION_METADATA
+#: The attrs that describe a table, and are not the user's.
+OWN_ATTRS = (METADATA, *notes.ATTRS)
 
 #: In a field's or a schema's metadata: the parameters that Arrow has no other place for.
 _PARAMETERS = "awkzarr.parameters"
@@ -27,15 +29,10 @@ _ATTRS = ("PANDAS_ATTRS", "AWKWARD_ATTRS")
 _FILE_TYPES = "awkward_array_metadata"
 _AWKWARD_TYPES = ("ak:parameters", _FILE_TYPES)
 # These say nothing that Arrow's types do not.
-_IMPLIED = frozenset({"__array__", hints.TIMEZONE, hints.DECIMAL, hints.ARROW, hints.METADATA})
+_IMPLIED = types.KEYS | {"__array__"}
 
 #: Keys and values as text; as bytes where they are not UTF-8.
 Metadata = dict[Any, Any]
-
-
-def arrow() -> ModuleType:
-    """pyarrow, which is optional."""
-    return require("pyarrow", "arrow", "Reading and writing Arrow data")
 
 
 def _text(data: bytes) -> str | bytes:
@@ -44,7 +41,7 @@ def _text(data: bytes) -> str | bytes:
     return data
 
 
-def _decoded(metadata: Mapping[bytes, bytes] | None) -> Metadata:
+def decoded(metadata: Mapping[bytes, bytes] | None) -> Metadata:
     return {_text(key): _text(value) for key, value in sorted((metadata or {}).items())}
 
 
@@ -88,14 +85,16 @@ def field_parameters(field: "pyarrow.Field") -> dict[str, Any]:
     is_extension = isinstance(field.type, arrow().BaseExtensionType)
     if not (is_extension or field.metadata):
         return {}
-    metadata = _decoded(_with_extension(field) if is_extension else field.metadata)
+    metadata = decoded(_with_extension(field) if is_extension else field.metadata)
+    metadata = notes.without_polars(metadata)
     parameters = _parameters_in(metadata)
-    return parameters | {hints.METADATA: metadata} if metadata else parameters
+    return parameters | {METADATA: metadata} if metadata else parameters
 
 
 def for_field(parameters: Mapping[str, Any]) -> Metadata:
     """The inverse of `field_parameters`."""
-    return _well_formed(parameters.get(hints.METADATA)) | _parameters_as_metadata(parameters)
+    metadata = notes.without_polars(_well_formed(parameters.get(METADATA)))
+    return metadata | _parameters_as_metadata(parameters)
 
 
 def has_awkward_types(schema: "pyarrow.Schema") -> bool:
@@ -116,14 +115,18 @@ class SchemaFacts:
 
     def __init__(self, schema: "pyarrow.Schema", length: int | None, name: str) -> None:
         """`length` is the number of rows, if it is known. `name` is for a warning."""
-        metadata = _decoded(schema.metadata)
+        metadata = decoded(schema.metadata)
         #: Those of the record that the columns are fields of.
         self.parameters = _parameters_in(metadata)
         self.attrs: dict[str, Any] = {}
         #: A named `pandas.RangeIndex`, which is in no column.
         self.ranges: dict[str, range] = {}
-        #: By column: GeoArrow's metadata, for the shapes that GeoParquet's describes.
-        self.shapes = geo.field_marks(metadata.get(geo.KEY))
+        #: The geometries that GeoParquet's note describes.
+        self.shapes: dict[Path, Geometry] = {
+            (column,): kind for column, kind in Geometry.of_geoparquet(metadata.get("geo")).items()
+        }
+        #: More metadata for the fields of some geometries.
+        self.field_notes: dict[Path, Metadata] = {}
         for key in _ATTRS:
             self.attrs = json.loads(metadata.pop(key, "{}")) | self.attrs
         for key in _AWKWARD_TYPES:
@@ -132,14 +135,13 @@ class SchemaFacts:
             described = json.loads(metadata["pandas"])
             self._take_index(described, schema.names, length, name)
             self.attrs = described.get("attributes", {}) | self.attrs
-            metadata["pandas"] = json.dumps(described)
         if metadata:
-            self.attrs[hints.METADATA] = metadata
+            self.attrs = notes.digested(self.attrs | {METADATA: metadata})
 
     def _take_index(
         self, described: dict[str, Any], names: list[str], length: int | None, where: str
     ) -> None:
-        """Find the index, and describe a range as the column that it becomes."""
+        """Find the index. A range with a name becomes a column."""
         index = []
         for level in described.get("index_columns", []):
             if isinstance(level, str):
@@ -156,43 +158,8 @@ class SchemaFacts:
                     continue
                 self.ranges[name] = steps
                 index.append(name)
-                types = {"pandas_type": "int64", "numpy_type": "int64", "metadata": None}
-                described["columns"].append({"name": name, "field_name": name, **types})
-        described["index_columns"] = index
         if index:
             self.attrs[INDEX] = index
-
-
-def following(attrs: Mapping[str, Any], names: Mapping[str, str | None]) -> dict[str, Any]:
-    """Attrs whose notes on columns use their new names. None stands for a column that is gone."""
-    found = dict(attrs)
-    if isinstance(index := attrs.get(INDEX), list):
-        found[INDEX] = _renamed(index, names)
-    if notes := _well_formed(attrs.get(hints.METADATA)):
-        for key, follow in (("pandas", _pandas_following), (geo.KEY, geo.following)):
-            # Notes that are not in their library's format mean nothing to us, and stay.
-            with suppress(LookupError, TypeError, ValueError, AttributeError):
-                described = json.loads(notes[key])
-                if (after := follow(described, names)) != described:
-                    notes[key] = json.dumps(after) if after else None
-        found[hints.METADATA] = _well_formed(notes)
-    return found
-
-
-def _renamed(old: list[Any], names: Mapping[str, str | None]) -> list[Any]:
-    new = (names.get(name, name) if isinstance(name, str) else name for name in old)
-    return [name for name in new if name is not None]
-
-
-def _pandas_following(described: dict[str, Any], names: Mapping[str, str | None]) -> dict[str, Any]:
-    columns = []
-    for one in described["columns"]:
-        if (old := one["field_name"]) not in names:
-            columns.append(one)
-        elif names[old] is not None:
-            columns.append(one | {"name": names[old], "field_name": names[old]})
-    index = _renamed(described["index_columns"], names)
-    return described | {"columns": columns, "index_columns": index}
 
 
 def plain_json(attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -207,16 +174,15 @@ def plain_json(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def for_schema(attrs: Mapping[str, Any], parameters: Mapping[str, Any]) -> Metadata:
-    """The inverse of `SchemaFacts`. Attrs that are not plain JSON are left out."""
-    metadata = _well_formed(attrs.get(hints.METADATA))
-    implied = (hints.METADATA, INDEX) if "pandas" in metadata else (hints.METADATA,)
+    """The inverse of `SchemaFacts`, less the notes. Attrs that are not plain JSON are left out."""
+    attrs = notes.digested(attrs)
+    metadata = _well_formed(attrs.get(METADATA))
+    implied = (METADATA, INDEX, notes.PRIMARY)
     if rest := plain_json({k: v for k, v in attrs.items() if k not in implied}):
         metadata["AWKWARD_ATTRS"] = json.dumps(rest)
     return metadata | _parameters_as_metadata(parameters)
 
 
 def users_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Attrs less the notes that pandas keeps for itself, which nobody would miss."""
-    kept = {key: value for key, value in attrs.items() if key not in (INDEX, hints.METADATA)}
-    metadata = {k: v for k, v in _well_formed(attrs.get(hints.METADATA)).items() if k != "pandas"}
-    return kept | {hints.METADATA: metadata} if metadata else kept
+    """Attrs less what they keep of other libraries' notes, which nobody would miss."""
+    return {key: value for key, value in notes.digested(attrs).items() if key not in notes.ATTRS}

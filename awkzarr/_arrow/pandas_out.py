@@ -6,9 +6,8 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._arrow import arrow_out, metadata
-from awkzarr._errors import column_name, require
-from awkzarr._nodes import forms, hints
+from awkzarr._arrow import arrow_out, metadata, notes, pandas_values, types
+from awkzarr._nodes import forms
 from awkzarr._numpy.numpy_io import to_numpy
 from awkzarr._numpy.selection import Selection, is_ndarray, unwrap
 
@@ -17,26 +16,21 @@ if TYPE_CHECKING:
     import pyarrow
 
 
-def _pandas() -> Any:
-    return require("pandas", "pandas", "Dataset.to_pandas")
-
-
 def to_frame(array: ak.Array, lone_name: str) -> "pandas.DataFrame":
     """The inverse of `from_frame`. Rows that are not records give one column, `lone_name`."""
-    pd, layout = _pandas(), array.layout
+    pd, layout = pandas_values.pandas(), array.layout
     record = unwrap(layout, Selection.all_of(layout))[0]
-    if record.is_record and not is_ndarray(record) and hints.METADATA not in record.parameters:
+    if arrow_out.is_table(record) and not is_ndarray(record):
         columns = {name: layout[name] for name in record.fields}
     else:
         columns = {lone_name: layout}
     series = {name: _series(name, column) for name, column in columns.items()}
     frame = pd.DataFrame(series, index=pd.RangeIndex(len(array)), copy=False)
-    attrs = dict(array.attrs)
-    index = attrs.pop(metadata.INDEX, None)
-    if isinstance(index, list) and (index := [name for name in index if name in frame.columns]):
+    attrs = notes.digested(array.attrs)
+    if index := notes.index_among(columns, attrs):
         frame = frame.set_index(index)
-        frame.index.names = [None if one.startswith("__index_level_") else one for one in index]
-    frame.attrs = {key: value for key, value in attrs.items() if key != hints.METADATA}
+        frame.index.names = [None if notes.is_unnamed(one, attrs) else one for one in index]
+    frame.attrs = {key: value for key, value in attrs.items() if key not in metadata.OWN_ATTRS}
     return frame
 
 
@@ -54,18 +48,19 @@ def _holds_ndarrays(layout: Content) -> bool:
 
 
 def _series(name: str, layout: Content) -> Any:
-    pd = _pandas()
-    if layout.is_numpy and layout.data.ndim == 1 and not hints.FOR_ARROW & layout.parameters.keys():
+    pd = pandas_values.pandas()
+    if layout.is_numpy and layout.data.ndim == 1 and types.KEYS.isdisjoint(layout.parameters):
         return pd.Series(layout.data)
     if _holds_ndarrays(layout):
         # As lists, regular rows become cells too, and a missing one None.
         lists = ak.from_regular(layout, axis=1) if layout.purelist_depth > 1 else ak.Array(layout)
         return pd.Series(to_numpy(lists, pad=False, fill_values={}))
-    if any(node.is_union for node in forms.from_form(layout.form).descend()):
-        raise ValueError(
-            f"pandas cannot hold a union of types, as at {column_name([name])}. "
-            "Select columns that leave it out."
-        )
+    node = forms.from_form(layout.form)
+    if any(one.is_union for one in node.descend()):
+        raise pandas_values.refusal("a union of types", (name,))
+    if pandas_values.is_beyond_pyarrow(node):
+        values = pandas_values.column(layout, (name,))
+        return pd.Series(values, dtype=values.dtype)
     rows = ak.Array(ak.contents.RecordArray([layout], [name]))
     batch = arrow_out.to_batch(rows, name, portable=False)
     mapper = _nullable_dtype if layout.is_option else None
@@ -74,7 +69,6 @@ def _series(name: str, layout: Content) -> Any:
 
 def _nullable_dtype(kind: "pyarrow.DataType") -> Any:
     """pandas' dtype for numbers with missing values. By default pyarrow makes floats of them."""
-    types = metadata.arrow().types
-    if types.is_integer(kind) or types.is_boolean(kind) or str(kind) in ("float", "double"):
-        return _pandas().array(np.empty(0, kind.to_pandas_dtype())).dtype
+    if types.arrow().types.is_integer(kind) or str(kind) in ("bool", "float", "double"):
+        return pandas_values.pandas().array(np.empty(0, kind.to_pandas_dtype())).dtype
     return None

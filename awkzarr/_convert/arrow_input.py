@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 import awkward as ak
 
-from awkzarr._arrow import arrow_in
+from awkzarr._arrow import arrow_in, geo
 from awkzarr._arrow.metadata import SchemaFacts, arrow, has_awkward_types
 from awkzarr._convert.errors import FileError
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile
 from awkzarr._errors import quoted, require
+from awkzarr._nodes.base import Path as ColumnPath
+from awkzarr._nodes.logical import Geometry
 
 if TYPE_CHECKING:
     import pyarrow
@@ -32,10 +34,15 @@ _NO_UNIT = (
 class _ArrowInput(InputFile):
     """What the two formats share: the step from a schema and its batches to rows."""
 
-    def _describe(self, schema: "pyarrow.Schema") -> None:
-        """Call it once the length is known."""
+    def _describe(
+        self, schema: "pyarrow.Schema", shapes: dict[ColumnPath, Geometry] | None = None
+    ) -> None:
+        """Call it once the length is known. `shapes` are those that Parquet's types state."""
         self._facts = SchemaFacts(schema, self.length, self.name)
         self.attrs = self._facts.attrs
+        for path, kind in (shapes or {}).items():
+            self._facts.shapes[path] = self._facts.shapes.get(path, kind).completed(kind)
+            self._facts.field_notes[path] = geo.PARQUET_TYPE
         for name, count in Counter(schema.names).items():
             if count > 1:
                 self.unreadable[name] = f"two columns are named {quoted(name)}"
@@ -64,7 +71,7 @@ class ParquetInput(_ArrowInput):
         self._int96_units = self._fitting_int96_units()
         with self._open("ns") as file:
             self.length = file.metadata.num_rows
-            self._describe(file.schema_arrow)
+            self._describe(file.schema_arrow, _geometries(file))
 
     def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
         with self._open(self._int96_unit(wanted)) as file:
@@ -91,8 +98,7 @@ class ParquetInput(_ArrowInput):
         """
         found: dict[str, set[str]] = {}
         with self._open("ns") as fine, self._open("us") as coarse:
-            owners = [f.name for f in fine.schema_arrow for _ in _leaf_flags(f.type, True)]
-            for owner, leaf in zip(owners, fine.schema, strict=True):
+            for (owner, *_), leaf in _leaves(fine):
                 if leaf.physical_type != "INT96":
                     continue
                 units = found.setdefault(owner, {"ns", "us"})
@@ -172,6 +178,29 @@ class FeatherInput(_ArrowInput):
             else:
                 stream = ipc.open_stream(data, options=options)
                 yield stream.schema, iter(stream)
+
+
+def _leaves(
+    file: "pyarrow.parquet.ParquetFile",
+) -> Iterator[tuple[ColumnPath, "pyarrow.parquet.ColumnSchema"]]:
+    """Each of a file's Parquet columns, with the names of the fields that lead to it."""
+
+    def paths(kind: "pyarrow.DataType", path: ColumnPath) -> Iterator[ColumnPath]:
+        kind = getattr(kind, "storage_type", kind)
+        if not kind.num_fields:
+            yield path
+        for field in map(kind.field, range(kind.num_fields)):
+            yield from paths(field.type, (*path, field.name) if is_struct(kind) else path)
+
+    is_struct = arrow().types.is_struct
+    found = [path for field in file.schema_arrow for path in paths(field.type, (field.name,))]
+    return zip(found, file.schema, strict=True)
+
+
+def _geometries(file: "pyarrow.parquet.ParquetFile") -> dict[ColumnPath, Geometry]:
+    described = file.metadata.metadata or {}
+    kinds = ((path, geo.of_parquet_column(leaf, described)) for path, leaf in _leaves(file))
+    return {path: kind for path, kind in kinds if kind}
 
 
 def _ticks(file: "pyarrow.parquet.ParquetFile", leaf: str) -> Iterator["Array"]:

@@ -13,7 +13,7 @@ import awkward as ak
 import awkzarr
 from awkzarr._arrow.metadata import users_attrs
 from awkzarr._chunks.counting import ObjectCount
-from awkzarr._convert import formats
+from awkzarr._convert import formats, meanings
 from awkzarr._convert.errors import UsageError
 from awkzarr._convert.inputs import Input, open_inputs
 from awkzarr._convert.json_output import write_geojson, write_json_lines
@@ -147,11 +147,13 @@ def _to_store(inputs: list[Input], options: ConvertOptions, counter: _Counter) -
 def _to_file(
     inputs: list[Input], options: ConvertOptions, kind: formats.OutputFormat, counter: _Counter
 ) -> None:
-    batches = (batch for one in inputs for batch in counter.batches(one))
     path, overwrite = Path(options.output).expanduser(), options.mode == "w"
+    batches: Iterator[ak.Array] = (batch for one in inputs for batch in counter.batches(one))
+    is_typed = any(one.has_logical_types for one in inputs)
+    batches = meanings.agreeing(batches, path) if is_typed and inputs[1:] else batches
     if kind == "parquet":
         # The file's schema is written first, and its zones and decimals must suit every input.
-        later = (next(one.batches())[0].layout.form for one in inputs[1:])
+        later = (next(one.batches())[0] for one in inputs[1:] if is_typed)
         write_parquet(
             batches, path, overwrite=overwrite, compression=options.compression, later=later
         )

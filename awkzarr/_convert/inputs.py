@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import awkward as ak
 
-from awkzarr._convert import columns, formats, missing, nesting, partitions
+from awkzarr._convert import columns, formats, meanings, missing, nesting, partitions
 from awkzarr._convert.arrow_input import FeatherInput, ParquetInput
 from awkzarr._convert.errors import FileError
 from awkzarr._convert.input_file import InputFile
@@ -18,7 +18,7 @@ from awkzarr._convert.options import ConvertOptions
 from awkzarr._convert.root_input import RootInput
 from awkzarr._convert.store_input import StoreInput
 from awkzarr._errors import NoDatasetError, printable, quoted
-from awkzarr._filter import Condition
+from awkzarr._filter import Condition, Expr
 from awkzarr._nodes import columns as column_rules
 from awkzarr._nodes import forms, plan
 from awkzarr._nodes.base import Node, Piece
@@ -40,6 +40,7 @@ class Input(NamedTuple):
     attrs: Mapping[str, Any]
     fill_values: Mapping[ColumnPath, Any]
     batches: Callable[[], _Batches]
+    has_logical_types: bool
 
 
 def open_inputs(options: ConvertOptions, scanning: Progress) -> list[Input]:
@@ -185,13 +186,14 @@ class _Selection:
             for path, value in file.fill_values.items()
             if self._paths is None or path in column_rules.intersect([path], self._paths)
         }
-        return Input(file.name, file.length, file.attrs, fill_values, batches)
+        is_typed = meanings.has_logical_types(forms.from_form(self._form))
+        return Input(file.name, file.length, file.attrs, fill_values, batches, is_typed)
 
 
 class _FileFilter:
     """An expression for the batches of a file, whose form may be narrower than the file's."""
 
-    def __init__(self, text: str, form: ak.forms.Form, name: str) -> None:
+    def __init__(self, text: str | Expr, form: ak.forms.Form, name: str) -> None:
         self._text, self._name, self._node = text, name, forms.from_form(form)
         self._condition = Condition(text, self._node, (), name)
         self.paths = self._condition.paths

@@ -15,6 +15,8 @@ from awkzarr._convert.errors import FileError
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile
 from awkzarr._convert.json_text import FAST, STRICT, JsonError, Parsed, Scanner
 from awkzarr._convert.json_values import NOT_UNICODE, TypeSurvey, build, is_unicode
+from awkzarr._nodes import stating
+from awkzarr._nodes.logical import Geometry
 
 # Parsed values take about this many times the memory of their text.
 _BYTES_PER_CHAR = 16
@@ -58,7 +60,7 @@ class JsonInput(InputFile):
             )
 
     def form(self) -> ak.forms.Form:
-        return self._form
+        return self._with_crs(build(self._form, [])).form
 
     def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
         form = self._form if wanted is None else wanted
@@ -66,9 +68,9 @@ class JsonInput(InputFile):
             self._check_unchanged()
             for rows in self._row_batches(self._split, FAST, self._batch_chars):
                 self._check_unchanged()
-                yield ak.Array(_build(form, rows))
+                yield ak.Array(self._with_crs(_build(form, rows)))
         if not self.length:
-            yield ak.Array(build(form, []))
+            yield ak.Array(self._with_crs(build(form, [])))
 
     def _survey(self, split: _Splitter) -> None:
         """The first reading, which finds the number of rows, their form and a size for batches."""
@@ -88,6 +90,13 @@ class JsonInput(InputFile):
         self._form = survey.form()
         bytes_per_char = _BYTES_PER_CHAR + _BYTES_PER_GAP * survey.gaps() // max(chars, 1)
         self._batch_chars = BATCH_BYTES // bytes_per_char
+
+    def _with_crs(self, rows: ak.contents.Content) -> ak.contents.Content:
+        """GeoJSON's features get their CRS on their geometries."""
+        is_geojson = any(suffix.lower().startswith(".geojson") for suffix in self.path.suffixes)
+        if not (is_geojson or self._split == self._features):
+            return rows
+        return stating.rows_with_geometry(rows, ("geometry",), Geometry.of_geojson(self.attrs))
 
     def _row_batches(
         self, split: _Splitter, decoder: json.JSONDecoder, chars: int

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -13,6 +14,7 @@ import numpy as np
 
 from awkzarr._arrow.metadata import plain_json, users_attrs
 from awkzarr._convert.errors import FileError
+from awkzarr._convert.meanings import code_in
 from awkzarr._convert.output_file import (
     check_utf8,
     new_file,
@@ -22,8 +24,12 @@ from awkzarr._convert.output_file import (
     with_children,
 )
 from awkzarr._errors import printable, quoted
-from awkzarr._nodes import hints
+from awkzarr._nodes import forms, logical
+from awkzarr._nodes.logical import Date64, Geometry, TimeOfDay, ZonedTime
+from awkzarr._nodes.logical.base import Parameters
+from awkzarr._nodes.logical.geometries import GEOJSON
 from awkzarr._numpy import layouts
+from awkzarr._ranges import Array
 
 # Python objects take tens of times the memory of the buffers that they come from.
 _SLICE_BYTES = 2**20
@@ -36,25 +42,88 @@ def write_json_lines(batches: Iterable[ak.Array], path: Path, *, overwrite: bool
         for batch in batches:
             if users_attrs(batch.attrs):
                 notes.add("the attrs are left out, because JSON Lines has no place for them")
+            shapes = _geojson_type(batch)
+            if (
+                shapes
+                and shapes.encoding == GEOJSON
+                and shapes.crs
+                and not shapes.is_longitude_latitude
+            ):
+                raise refusal(path, "JSON Lines", printable(str(shapes)), ("geometry",))
             for layout in _slices(batch, path, notes):
                 out.write(_encode(_rows(layout), "\n", layout, path) + b"\n")
 
 
 def write_geojson(batches: Iterable[ak.Array], path: Path, *, overwrite: bool = False) -> None:
-    """Write a FeatureCollection with a feature per row, and the first batch's attrs."""
+    """Write a FeatureCollection with a feature per row, and the first batch's attrs.
+
+    Its `crs` and `bbox` come last, as they must be true of all the rows.
+    """
     with _output(path, overwrite) as (out, notes):
-        separator = b"\n"
-        for number, batch in enumerate(batches):
+        separator, extent = b"\n", _Extent()
+        members: dict[str, Any] = {}
+        last: dict[str, Any] = {}
+        shapes = None
+        for batch in batches:
             if len(batch) and "geometry" not in batch.fields:
                 raise FileError(f'{printable(str(path))}: GeoJSON needs a column "geometry".')
-            if not number:
-                members = _ENCODER.encode(_collection(users_attrs(batch.attrs), notes))
-                out.write(members.removesuffix("}").encode() + b',"features":[')
+            if not members:
+                members = _collection(users_attrs(batch.attrs), notes)
+                last = {key: members.pop(key) for key in ("crs", "bbox") if key in members}
+                out.write(_ENCODER.encode(members).removesuffix("}").encode() + b',"features":[')
+            if (found := _geojson_type(batch)) and found.encoding != GEOJSON:
+                what = f"shapes in GeoArrow's encoding {quoted(found.encoding)}"
+                raise refusal(path, "GeoJSON", what, ("geometry",))
+            shapes = shapes if shapes and (shapes.crs or not found) else found
             for layout in _slices(batch, path, notes):
                 features = [_feature(row, path) for row in _rows(layout)]
                 out.write(separator + _encode(features, ",\n", layout, path))
                 separator = b",\n"
-        out.write(b"\n]}\n")
+                if "bbox" in last:
+                    extent.add([feature["geometry"] for feature in features])
+        if "bbox" in last and not extent.lies_in(last["bbox"]):
+            last = {key: value for key, value in last.items() if key != "bbox"} | extent.member()
+        if shapes and not shapes.has_crs_of(Geometry.of_geojson(last)):
+            named = {"type": "name", "properties": {"name": shapes.crs}}
+            last["crs"] = named if isinstance(shapes.crs, str) else shapes.crs
+        rest = _ENCODER.encode(last).removeprefix("{")
+        out.write(f"\n]{',' * bool(last)}{rest}\n".encode())
+
+
+def _geojson_type(batch: ak.Array) -> Geometry | None:
+    """The type of the column that GeoJSON takes for the geometry."""
+    nodes = forms.from_form(batch.layout.form).named("geometry")
+    return Geometry.of(logical.parameters_of(nodes[0])) if nodes else None
+
+
+class _Extent:
+    """The least and the greatest of each coordinate of some geometries."""
+
+    def __init__(self) -> None:
+        self._low, self._high = [math.inf] * 3, [-math.inf] * 3
+
+    def add(self, value: Any) -> None:
+        if isinstance(value, dict):
+            self.add([value.get("coordinates"), value.get("geometries")])
+        elif isinstance(value, list):
+            for axis, item in enumerate(value):
+                if not isinstance(item, int | float):
+                    self.add(item)
+                elif axis < len(self._low):
+                    self._low[axis] = min(self._low[axis], item)
+                    self._high[axis] = max(self._high[axis], item)
+
+    def lies_in(self, box: Any) -> bool:
+        """False for a box across the antimeridian, of which the extent alone cannot tell."""
+        if not (isinstance(box, list) and all(isinstance(end, int | float) for end in box)):
+            return False
+        ends = zip(box[: len(box) // 2], box[len(box) // 2 :], self._low, self._high, strict=False)
+        return all(start <= low and high <= stop for start, stop, low, high in ends)
+
+    def member(self) -> dict[str, Any]:
+        """A `bbox`, if there are any coordinates."""
+        axes = sum(map(math.isfinite, self._low))
+        return {"bbox": self._low[:axes] + self._high[:axes]} if axes > 1 else {}
 
 
 def _collection(attrs: dict[str, Any], notes: set[str]) -> dict[str, Any]:
@@ -116,6 +185,8 @@ def _slices(batch: ak.Array, path: Path, notes: set[str]) -> Iterator[ak.content
 def _check(layout: ak.contents.Content, file: Path) -> Iterator[str]:
     """Raise for what JSON cannot hold, and yield a note on what some readers will not accept."""
     for path, inner in walk(layout):
+        if code := code_in(inner.parameters):
+            raise refusal(file, "JSON", code, path)
         if not inner.is_numpy:
             continue
         if inner.parameter("__array__") == "byte":
@@ -140,15 +211,29 @@ def _rows(layout: ak.contents.Content) -> list[Any]:
     return rows
 
 
+def _iso_text(times: Array, parameters: Parameters) -> Array:
+    for kind in logical.all_of(parameters):
+        match kind:
+            case ZonedTime():
+                return np.datetime_as_string(times, timezone="UTC")
+            case Date64():
+                return np.datetime_as_string(times, "D")
+            case TimeOfDay() if len(times):
+                return np.char.partition(np.datetime_as_string(times), "T")[:, 2]
+    return np.datetime_as_string(times)
+
+
 def _dates_as_text(layout: ak.contents.Content) -> ak.contents.Content:
     """Dates as ISO 8601. `to_list` gives a date, an integer or None, by the unit and the value."""
     if layout.is_numpy and layout.dtype.kind == "M":
         present = ~np.isnat(layout.data)
-        zone: Any = "UTC" if layout.parameter(hints.TIMEZONE) else "naive"
-        text = np.datetime_as_string(layout.data[present], timezone=zone)
+        text = _iso_text(layout.data[present], layout.parameters)
         return layouts.optional(present, ak.from_numpy(text, highlevel=False))
     if layout.is_option:
-        return layout.simplified(layout.index, _dates_as_text(layout.content))
+        content = layout.content
+        if layout.parameters and content.is_numpy:
+            content = content.copy(parameters=content.parameters | layout.parameters)
+        return layout.simplified(layout.index, _dates_as_text(content))
     if layout.is_union:
         members = list(map(_dates_as_text, layout.contents))
         if any(member.is_option for member in members):

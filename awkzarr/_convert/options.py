@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from awkzarr._convert.formats import InputFormat, OutputFormat
+from awkzarr._filter import Expr
 
 Compression = Literal["auto", "fast", "small"] | None
 
@@ -26,7 +27,7 @@ class ConvertOptions:
     #: Patterns such as "muons.{pt,eta}". With none, every column is copied.
     columns: Sequence[str] = ()
     #: A filter expression. Without one, every row is copied.
-    where: str | None = None
+    where: str | Expr | None = None
     #: Rules such as "HLT_*=false".
     missing: Sequence[str] = ()
     nest: bool = False

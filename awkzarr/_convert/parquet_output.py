@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._arrow import arrow_out, geo, metadata
+from awkzarr._arrow import arrow_out, geo, metadata, pandas_note, types
 from awkzarr._convert.errors import FileError
 from awkzarr._convert.options import Compression
 from awkzarr._convert.output_file import (
@@ -23,9 +23,12 @@ from awkzarr._convert.output_file import (
     with_children,
 )
 from awkzarr._errors import printable, quoted, require
-from awkzarr._nodes import forms, hints, plan
+from awkzarr._nodes import forms, orders, plan
 from awkzarr._nodes.base import PLAIN, Node
 from awkzarr._nodes.join import MeaningsDiffer, TypesDiffer, join
+from awkzarr._nodes.logical import Geometry
+from awkzarr._nodes.logical.base import METADATA
+from awkzarr._nodes.logical.geometries import LIST_DEPTHS
 from awkzarr._nodes.matching import fits
 from awkzarr._upstream.arrow import types_to_metadata
 
@@ -48,28 +51,28 @@ def write_parquet(
     *,
     overwrite: bool = False,
     compression: Compression = "auto",
-    later: Iterable[ak.forms.Form] = (),
+    later: Iterable[ak.Array] = (),
 ) -> None:
     """Write one or more batches of one type as a row group each, with the first one's attrs.
 
-    `later` has a form for each input after the first. It is gone through only if it matters.
+    `later` has the first batch of each other input whose logical types the schema must suit.
     """
     parquet = require("pyarrow.parquet", "convert", "Writing Parquet")
     codec, level = ("none", None) if compression is None else _CODECS[compression]
     with new_file(path, overwrite=overwrite) as file, ExitStack() as stack:
-        writer = first_type = hinted = None
+        writer = first_type = node = None
         for batch in batches:
             layout = normalized(batch.layout)
             _check(layout, path)
             if writer is None:
-                first_type, hinted = type_without_hints(layout), _hinted(batch.layout, later, path)
+                first_type, node = type_without_hints(layout), _arrow_form(batch, later, path)
             elif type_without_hints(layout) != first_type:
                 raise types_differ(path, "Parquet")
             attrs = _kept_attrs(batch, path) if writer is None else {}
-            if hinted is None:
-                table = _with_awkward_types(layout, attrs, path)
+            if node is None:
+                table = _with_awkward_types(layout, batch.layout, attrs, path)
             else:
-                table = _with_arrow_types(batch.layout, hinted, attrs, path)
+                table = _with_arrow_types(batch.layout, node, attrs, path)
             if writer is None:
                 writer = stack.enter_context(
                     parquet.ParquetWriter(
@@ -134,42 +137,62 @@ def _problem(inner: ak.contents.Content) -> str | None:
     return None
 
 
-def _hinted(first: ak.contents.Content, later: Iterable[ak.forms.Form], file: Path) -> Node | None:
-    """The form for all rows, if they came with Arrow types that awkward does not write."""
-    node = forms.from_form(first.form)
-    present = {key for one in node.descend() for key in one.parameters}
-    if not present & {*hints.FOR_ARROW, hints.UNITS, hints.SHARED}:
-        return None
+def _arrow_form(first: ak.Array, later: Iterable[ak.Array], file: Path) -> Node | None:
+    """The form for all rows, if they have types that Arrow states and awkward does not write."""
+    node = forms.split(first.layout).node
+    for batch in later:
+        node = _joined(node, forms.split(batch.layout).node, file)
+    return node if any(types.KEYS & one.parameters.keys() for one in node.descend()) else None
+
+
+def _joined(old: Node, new: Node, file: Path) -> Node:
     try:
-        for form in later:
-            node = join(node, forms.from_form(form), evolve=False).node
+        return join(old, new, evolve=False).node
     except MeaningsDiffer as error:
         raise FileError(f"{printable(str(file))}: {error}") from None
     except TypesDiffer:
         raise types_differ(file, "Parquet") from None
-    return node if present & hints.FOR_ARROW else None
+
+
+def _member_counts(node: Node) -> list[int]:
+    return [members.length for members in map(orders.members_of, node.descend()) if members]
 
 
 def _with_arrow_types(
     layout: ak.contents.Content, node: Node, attrs: dict[str, Any], file: Path
 ) -> "pyarrow.Table":
     tree = forms.split(layout)
-    if not fits(node, tree.node, PLAIN):
+    # The schema, which is written first, has the members of ordered categories in Polars' note.
+    counts = _member_counts(node)
+    if not fits(node, tree.node, PLAIN) or (
+        counts and counts != _member_counts(_joined(node, tree.node, file))
+    ):
         raise types_differ(file, "Parquet")
-    rows = ak.Array(plan.build(plan.run(plan.assemble(node, [tree.all()]))), attrs=attrs)
+    rows = _with_points_apart(plan.build(plan.run(plan.assemble(node, [tree.all()]))))
     try:
-        table = metadata.arrow().table(arrow_out.to_batch(rows, "", portable=False))
+        batch = arrow_out.to_batch(ak.Array(rows, attrs=attrs), "", portable=False)
+        # The batch's own note only leaves out the shapes that it cannot describe.
+        geo.for_table(batch.schema, attrs, complete=True)
     except ValueError as error:
         raise FileError(f"{printable(str(file))}: {error}") from None
-    notes, key = table.schema.metadata or {}, geo.KEY.encode()
-    fields = {field.name: metadata.field_parameters(field) for field in table.schema}
-    described = geo.for_file(notes.get(key), fields)
-    return table.replace_schema_metadata(notes | {key: described}) if described else table
+    return geo.with_parquet_types(types.arrow().table(batch))
+
+
+def _with_points_apart(layout: ak.contents.Content, in_shapes: bool = False) -> ak.contents.Content:
+    """GeoArrow may interleave the coordinates of a point, and GeoParquet needs a field for each."""
+    if (kind := Geometry.of(layout.parameters)) and kind.encoding in LIST_DEPTHS:
+        in_shapes = kind.fits(forms.from_form(layout.form))
+    if not (in_shapes and layout.is_regular and layout.purelist_depth == 2):
+        return with_children(layout, lambda content: _with_points_apart(content, in_shapes))
+    numbers, size = layout.content[: layout.length * layout.size], layout.size
+    axes = [numbers[axis::size] for axis in range(size)]
+    return ak.contents.RecordArray(axes, list("xyzm"[:size]), parameters=layout.parameters)
 
 
 def _with_awkward_types(
-    layout: ak.contents.Content, attrs: dict[str, Any], file: Path
+    layout: ak.contents.Content, given: ak.contents.Content, attrs: dict[str, Any], file: Path
 ) -> "pyarrow.Table":
+    """`layout` is what `normalized` made of the rows `given`."""
     arrow = require("pyarrow", "convert", "Writing Parquet")
     # As `ak.to_parquet` does: plain Arrow types for all readers, and awkward's in the metadata.
     table = types_to_metadata(ak.to_arrow_table(ak.Array(_for_arrow(layout))))
@@ -178,14 +201,15 @@ def _with_awkward_types(
     except arrow.ArrowInvalid:
         check_utf8(layout, file, "Parquet")
         raise
-    return table.replace_schema_metadata(table.schema.metadata | metadata.for_schema(attrs, {}))
+    described = metadata.for_schema(attrs, {}) | pandas_note.for_table(table.schema, given, attrs)
+    return table.replace_schema_metadata(table.schema.metadata | described)
 
 
 def _kept_attrs(batch: ak.Array, file: Path) -> dict[str, Any]:
     """The attrs that the file gives back unchanged, with a warning about each of the others."""
     kept = metadata.plain_json(batch.attrs)
     for key, value in batch.attrs.items():
-        if key == hints.METADATA:
+        if key == METADATA:
             kept[key] = value
         elif key not in kept:
             warnings.warn(

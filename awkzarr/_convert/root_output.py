@@ -8,6 +8,7 @@ import awkward as ak
 
 from awkzarr._arrow.metadata import users_attrs
 from awkzarr._convert.errors import FileError
+from awkzarr._convert.meanings import code_in
 from awkzarr._convert.options import Compression
 from awkzarr._convert.output_file import (
     new_file,
@@ -70,4 +71,4 @@ def _problem(inner: ak.contents.Content) -> str | None:
         return "bytes"
     if inner.is_numpy and (inner.dtype.kind in "cmM" or inner.dtype.char in "eg"):
         return str(inner.dtype)
-    return None
+    return code_in(inner.parameters)

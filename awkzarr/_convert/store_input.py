@@ -6,6 +6,7 @@ from pathlib import Path
 import awkward as ak
 
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile
+from awkzarr._filter import Expr
 from awkzarr._nodes import columns, forms, plan
 from awkzarr._read import stretches
 from awkzarr._read.filtering import Filter
@@ -25,7 +26,7 @@ class StoreInput(InputFile):
         return (batch for batch, _ in self.filtered(wanted, None))
 
     def filtered(
-        self, wanted: ak.forms.Form | None, where: str | None
+        self, wanted: ak.forms.Form | None, where: str | Expr | None
     ) -> Iterator[tuple[ak.Array, int]]:
         """The batches of the rows that pass, each with the number of rows gone through for it.
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from awkzarr._arrow import metadata
+from awkzarr._arrow import notes
 from awkzarr._format.encoded import EncodedAttrs
 from awkzarr._nodes.base import Path
 from awkzarr._nodes.renaming import Renaming
@@ -16,12 +16,11 @@ def following(
 ) -> EncodedAttrs | None:
     """The attrs after fields get new names, or go if those are None. None if nothing changes.
 
-    If they are `replaced` by others of their names, a pandas index stays the index.
+    If they are `replaced` by others of their names, the index and the primary geometry stay.
     """
     before = attrs.decoded()
-    after = metadata.following(before, {p[0]: new for p, new in names.items() if len(p) == 1})
-    if replaced and metadata.INDEX in before:
-        after[metadata.INDEX] = before[metadata.INDEX]
+    columns = {path[0]: new for path, new in names.items() if len(path) == 1 and not replaced}
+    after = notes.following(before, columns)
     # The user can set any attr, so this one may be missing or malformed.
     with suppress(LookupError, TypeError, AttributeError):
         after[LAYOUT] = _xarray_layout(before[LAYOUT], Renaming.of(names).new_path)

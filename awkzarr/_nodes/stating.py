@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from awkzarr._nodes import logical
-from awkzarr._nodes.base import Kind, Node, Path
+from awkzarr._nodes import forms, logical
+from awkzarr._nodes.base import Kind, Layout, Node, Path
 from awkzarr._nodes.logical.base import METADATA, LogicalType
 
 
-def stated(parameters: Mapping[str, Any], kind: LogicalType) -> dict[str, Any]:
+def _stated(parameters: Mapping[str, Any], kind: LogicalType) -> dict[str, Any]:
     """Parameters that also state a logical type. An Arrow field keeps its other metadata."""
     found = dict(parameters) | kind.parameters()
     if METADATA in kind.parameters() and isinstance(notes := parameters.get(METADATA), dict):
@@ -20,7 +20,7 @@ def with_type(node: Node, kind: LogicalType) -> Node:
     """The type goes on the option if the option has one of its class, and else on the values."""
     if node.is_wrapper and not type(kind).of(node.parameters):
         return node.replace(children=(with_type(node.content, kind),))
-    return node.replace(parameters=stated(node.parameters, kind))
+    return node.replace(parameters=_stated(node.parameters, kind))
 
 
 def with_geometry(node: Node, described: logical.Geometry) -> Node:
@@ -28,6 +28,25 @@ def with_geometry(node: Node, described: logical.Geometry) -> Node:
     own = logical.Geometry.of(logical.parameters_of(node))
     kind = own.completed(described) if own else described
     return with_type(node, kind) if kind != own and kind.fits(node) else node
+
+
+def rows_with_geometry(
+    rows: Layout, path: Path, described: logical.Geometry, notes: Mapping[str, str] | None = None
+) -> Layout:
+    """As `with_geometry`, for the shapes at `path`. `notes` is more metadata for their field."""
+    if rows.is_record and path:
+        contents = [
+            rows_with_geometry(content, path[1:], described, notes) if name == path[0] else content
+            for name, content in zip(rows.fields, rows.contents, strict=True)
+        ]
+        return rows.copy(contents=contents)
+    node = forms.from_form(rows.form)
+    if not (path or node.is_wrapper) and described.fits(node):
+        found = with_geometry(node, described).parameters
+        return rows.copy(parameters=found | ({METADATA: found[METADATA] | notes} if notes else {}))
+    if node.is_wrapper or (rows.is_list and node.kind is Kind.LIST):
+        return rows.copy(content=rows_with_geometry(rows.content, path, described, notes))
+    return rows
 
 
 def changed_at(node: Node, path: Path, change: Callable[[Node], Node]) -> Node:

@@ -1,7 +1,7 @@
 """From rows to an xarray Dataset, in which lists are CF's contiguous ragged arrays."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import awkward as ak
@@ -9,8 +9,10 @@ import numpy as np
 from awkward.contents import Content
 
 from awkzarr._errors import column_name, require
-from awkzarr._nodes import hints
 from awkzarr._nodes.base import Path
+from awkzarr._nodes.logical import Quantity
+from awkzarr._nodes.logical.base import Parameters
+from awkzarr._nodes.logical.quantities import ATTRIBUTES
 from awkzarr._numpy.casting import cast
 from awkzarr._numpy.numpy_out import NumpyConverter
 from awkzarr._numpy.selection import Selection, select_lists, unwrap
@@ -25,11 +27,16 @@ class _Column(NamedTuple):
     path: Path
     #: The path of the lists that it is in; None if it has a value for each row.
     lists: Path | None
-    values: Array
-    units: object
+    values: Any
+    quantity: Quantity | None
 
 
-def to_dataset(array: ak.Array, lone_name: str, prefix: Path = ()) -> "xarray.Dataset":
+#: For a flat layout and its path: a function from positions, with -1 for a missing value, to those
+#: items as pandas holds them. None if NumPy's dtypes hold the layout's values as well.
+Typed = Callable[[Content, Path], Callable[[Array], Any] | None]
+
+
+def to_dataset(array: ak.Array, lone_name: str, prefix: Path, typed: Typed) -> "xarray.Dataset":
     """The inverse of `XarrayRows`. `prefix` is the path of the array in the stored rows."""
     xr, attrs = require("xarray", "xarray", "Dataset.to_xarray"), dict(array.attrs)
     layout = attrs.pop(LAYOUT, {})
@@ -39,7 +46,8 @@ def to_dataset(array: ak.Array, lone_name: str, prefix: Path = ()) -> "xarray.Da
     coords = []
     counts: dict[Path, Array] = {}
     top = prefix or (() if array.fields else (lone_name,))
-    columns = list(_columns(array.layout, Selection.all_of(array.layout), top, None, counts))
+    found = _Columns(counts, typed).below(array.layout, Selection.all_of(array.layout), top, None)
+    columns = list(found)
     dimensions = {path: _sample_dimension(path, columns) for path in counts}
     variables: dict[str, tuple[list[str], Array, dict[str, Any]]] = {}
     for name, column in zip(_variable_names(columns), columns, strict=True):
@@ -48,11 +56,10 @@ def to_dataset(array: ak.Array, lone_name: str, prefix: Path = ()) -> "xarray.Da
         coords += [name] if known.get("coord") else []
         dims = known.get("dims", [])
         if first in dims and len(dims) == values.ndim:
-            values = np.moveaxis(values, 0, dims.index(first))
+            values = np.moveaxis(values, 0, dims.index(first)) if dims[1:] else values
         else:
             dims = [first, *(f"{name}_{axis}" for axis in range(1, values.ndim))]
-        units = {} if column.units is None else {"units": column.units}
-        variables[name] = dims, values, units | known.get("attrs", {})
+        variables[name] = dims, values, _attributes(known.get("attrs", {}), column.quantity)
     for path, dimension in dimensions.items():
         name = layout.get("counts", {}).get(dimension)
         if name is None:
@@ -68,6 +75,14 @@ def to_dataset(array: ak.Array, lone_name: str, prefix: Path = ()) -> "xarray.Da
             coords += [name] if known["coord"] else []
     dataset: xarray.Dataset = xr.Dataset(variables, attrs=attrs).set_coords(coords)
     return dataset
+
+
+def _attributes(stored: dict[str, Any], quantity: Quantity | None) -> dict[str, Any]:
+    """The stored attributes are those of the first rows, and the type is that of all rows."""
+    if Quantity.of_attributes(stored) == quantity:
+        return stored
+    others = {key: value for key, value in stored.items() if key not in ATTRIBUTES}
+    return (quantity.attributes() if quantity else {}) | others
 
 
 def _sample_dimension(path: Path, columns: list[_Column]) -> str:
@@ -98,20 +113,60 @@ def _is_ragged(layout: Content) -> bool:
     return bool(layout.is_list and not (layout.is_regular or is_text))
 
 
-def _columns(
-    layout: Content, chosen: Selection, path: Path, lists: Path | None, counts: dict[Path, Array]
-) -> Iterator[_Column]:
-    """The columns below a layout. It adds the lengths of any lists on the way to `counts`."""
-    layout, chosen, _ = unwrap(layout, chosen)
-    if layout.is_record:
-        for name, content in zip(layout.fields, layout.contents, strict=True):
-            yield from _columns(content, chosen, (*path, name), lists, counts)
-    elif _is_ragged(layout) and lists is None:
-        found = select_lists(layout, chosen)
-        counts[path] = found.counts
-        yield from _columns(found.content, Selection(found.items()), path, path, counts)
-    else:
-        yield _Column(path, lists, _values(layout, chosen, path), layout.parameter(hints.UNITS))
+class _Columns(NamedTuple):
+    #: It gets the lengths of any lists on the way.
+    counts: dict[Path, Array]
+    typed: Typed
+
+    def below(
+        self, layout: Content, chosen: Selection, path: Path, lists: Path | None
+    ) -> Iterator[_Column]:
+        parameters, values = self._typed_values(layout, chosen, path)
+        layout, chosen, _ = unwrap(layout, chosen)
+        if values is None and layout.is_record:
+            for name, content in zip(layout.fields, layout.contents, strict=True):
+                yield from self.below(content, chosen, (*path, name), lists)
+        elif _is_ragged(layout) and lists is None:
+            found = select_lists(layout, chosen)
+            self.counts[path], content = found.counts, found.content
+            if (quantity := Quantity.of(parameters)) and not content.is_unknown:
+                content = content.copy(parameters=quantity.parameters() | content.parameters)
+            yield from self.below(content, Selection(found.items()), path, path)
+        else:
+            values = _values(layout, chosen, path) if values is None else values
+            yield _Column(path, lists, values, Quantity.of(parameters))
+
+    def _typed_values(
+        self, layout: Content, chosen: Selection, path: Path
+    ) -> tuple[Parameters, Any]:
+        """The parameters of a column's values, and those values if they need pandas' types."""
+        parameters: dict[str, Any] = {}
+        wrappers = []
+        while layout.parameter("__array__") is None:
+            if layout.is_numpy and layout.data.ndim > 1:
+                layout = layout.to_RegularArray()
+            if not (layout.is_regular or layout.is_option or layout.is_indexed):
+                break
+            parameters = layout.parameters | parameters
+            wrappers.append(layout)
+            layout = layout.content
+        if layout.is_unknown or layout.is_union or _is_ragged(layout):
+            return layout.parameters | parameters, None
+        layout = layout.copy(parameters=layout.parameters | parameters)
+        inner = layout.content.parameters if layout.is_indexed else {}
+        convert = self.typed(layout, path)
+        if convert is None:
+            return inner | layout.parameters, None
+        shape = [chosen.length]
+        for wrapper in wrappers:
+            shape += [wrapper.size] if wrapper.is_regular else []
+            chosen = (
+                chosen.scaled(wrapper.size) if wrapper.is_regular else unwrap(wrapper, chosen)[1]
+            )
+        values = convert(chosen.integers(np.arange(layout.length), -1))
+        # pandas' arrays have one dimension.
+        values = np.asarray(values, object).reshape(shape) if shape[1:] else values
+        return inner | layout.parameters, values
 
 
 def _values(layout: Content, chosen: Selection, path: Path) -> Array:

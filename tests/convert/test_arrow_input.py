@@ -239,7 +239,7 @@ def test_arrows_own_types_and_metadata_go_to_zarr_and_back(cli):
             "image": pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((2, 3, 2), "f4")),
             "tags": pa.array([[("a", 1)], None], pa.map_(pa.string(), pa.int8())),
         },
-        metadata={"geo": '{"version": "1.1.0"}'},
+        metadata={"shop": '{"version": "1.1.0"}'},
     )
     pq.write_table(table, "in.parquet")
     cli("convert", "in.parquet", "out.zarr")

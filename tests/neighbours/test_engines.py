@@ -83,7 +83,8 @@ def test_a_polars_frame_becomes_records_and_comes_back(store):
         found = pl.DataFrame(awkzarr.to_zarr(rows, store, mode="w"))
         assert (found.schema, found.to_dicts()) == (rows.schema, rows.to_dicts())
     assert awkzarr.to_zarr(frame["inner"], store, mode="w").read().to_list() == [None, {"a": [1]}]
-    assert str(awkzarr.to_zarr(frame["kind"], store, mode="w").type) == "2 * string"
+    kinds = pl.DataFrame(awkzarr.to_zarr(frame["kind"], store, mode="w"))["values"]
+    assert (kinds.dtype, kinds.to_list()) == (frame["kind"].dtype, ["b", "a"])
     with pytest.raises(TypeError, match="LazyFrame looks like a table"):
         awkzarr.to_zarr(frame.lazy(), store, mode="w")
 

@@ -105,7 +105,8 @@ class Geometry(LogicalType):
 
     def completed(self, other: "Geometry") -> Self:
         """With what only a second description of the same column says."""
-        return self.with_settings(**other._settings())
+        more = other._settings()
+        return self.with_settings(**more | ({"crs_type": None} if self.crs else {}))
 
     @property
     def crs(self) -> Any:

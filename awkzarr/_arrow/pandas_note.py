@@ -1,0 +1,101 @@
+"""pandas' note on an Arrow table, made from the columns as they are now.
+
+pandas' developer guide specifies the note, under "Storing pandas DataFrame objects in Apache
+Parquet format". Without one, pandas has no index, and makes floats of integers that have nulls.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import awkward as ak
+import numpy as np
+from awkward.contents import Content
+
+from awkzarr._arrow import metadata, notes
+from awkzarr._arrow.types import arrow
+from awkzarr._nodes.logical import Extension
+from awkzarr._nodes.logical.extensions import INTERVAL, PERIOD
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+def for_table(schema: "pyarrow.Schema", rows: Content, attrs: Mapping[str, Any]) -> dict[str, str]:
+    """The metadata for the table of some rows; none if pandas is right without a note."""
+    attrs = notes.digested(attrs)
+    index, columns = notes.index_among(schema.names, attrs), []
+    is_needed = bool(index) or notes.PANDAS in attrs
+    for field in schema:
+        style = notes.style_of(field.name, attrs) or _implied_style(field, rows)
+        described, dtype = _described(field.type), _extension_dtype(field, style)
+        if dtype:
+            described["numpy_type"], is_needed = dtype, True
+        name = None if field.name in index and notes.is_unnamed(field.name, attrs) else field.name
+        columns.append({"name": name, "field_name": field.name, **described})
+    if not is_needed:
+        return {}
+    own = {key: value for key, value in attrs.items() if key not in metadata.OWN_ATTRS}
+    note = {"index_columns": index, "column_indexes": [], "columns": columns}
+    more = {"attributes": metadata.plain_json(own), "creator": notes.CREATOR}
+    return {"pandas": json.dumps(note | more)}
+
+
+def _implied_style(field: "pyarrow.Field", rows: Content) -> str | None:
+    """Optional integers and booleans need a nullable dtype, unless they came from Arrow.
+
+    Arrow calls nearly every column nullable, so its bit masks do not say that values are missing.
+    """
+    types = arrow().types
+    if not (rows.is_record and (types.is_integer(field.type) or types.is_boolean(field.type))):
+        return None
+    column = rows.content(field.name) if field.name in rows.fields else rows
+    is_optional = column.is_option and not isinstance(column, ak.contents.BitMaskedArray)
+    return notes.NULLABLE if is_optional else None
+
+
+def _is_text(kind: "pyarrow.DataType") -> bool:
+    return kind in (arrow().string(), arrow().large_string())
+
+
+def _described(kind: "pyarrow.DataType") -> dict[str, Any]:
+    """As for the dtype that pyarrow gives a column by default."""
+    types, details = arrow().types, None
+    word, dtype = "object", "object"
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
+        word = dtype = np.dtype(kind.to_pandas_dtype()).name
+    elif types.is_timestamp(kind):
+        word, dtype = "datetimetz" if kind.tz else "datetime", f"datetime64[{kind.unit}]"
+        details = {"timezone": kind.tz} if kind.tz else None
+    elif types.is_duration(kind):
+        word, dtype = "timedelta", f"timedelta64[{kind.unit}]"
+    elif types.is_dictionary(kind):
+        word, dtype, details = "categorical", "int32", {"ordered": kind.ordered}
+    elif _is_text(kind):
+        word = "unicode"
+    return {"pandas_type": word, "numpy_type": dtype, "metadata": details}
+
+
+def _extension_dtype(field: "pyarrow.Field", style: object) -> str | None:
+    """The name of pandas' own dtype for a column, if the column needs one."""
+    types, kind = arrow().types, getattr(field.type, "storage_type", field.type)
+    extension = Extension.of(metadata.field_parameters(field))
+    if extension and extension.name == PERIOD:
+        return f"period[{extension.setting('freq')}]" if kind == "int64" else None
+    if extension and extension.name == INTERVAL and types.is_struct(kind) and len(kind) == 2:
+        ends = _described(kind[0].type)
+        if ends["pandas_type"] in ("datetimetz", "object"):
+            return None
+        return f"interval[{ends['numpy_type']}, {extension.setting('closed')}]"
+    if extension or style not in (notes.NULLABLE, notes.PYARROW):
+        return None
+    is_number = types.is_integer(kind) or kind in ("float", "double", "bool")
+    if style == notes.PYARROW:
+        # pandas cannot read the names of Arrow's other types.
+        return (
+            f"{kind}[pyarrow]" if is_number or _is_text(kind) or types.is_temporal(kind) else None
+        )
+    if is_number:
+        name = np.dtype(kind.to_pandas_dtype()).name
+        return "boolean" if name == "bool" else name.capitalize().replace("Ui", "UI")
+    return "string" if _is_text(kind) else None
