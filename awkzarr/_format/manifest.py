@@ -13,6 +13,7 @@ from awkzarr._format import values
 from awkzarr._format.encoded import EncodedAttrs, EncodedForm
 from awkzarr._format.malformed import Malformed, checking_json
 from awkzarr._format.names import PartName, Time, Token, is_bundled, part_time, token_number
+from awkzarr._nodes import ndarrays
 from awkzarr._nodes.base import MAX_LENGTH, FormMapping, Kind, Node, Path
 from awkzarr._nodes.grids import has_grid
 from awkzarr._nodes.mapping import from_pairs
@@ -31,7 +32,9 @@ def encode_fill_values(fill_values: Mapping[Path, Any]) -> FillValues:
 
 
 def updated_fill_values(old: FillValues, new: FillValues) -> FillValues:
-    return list((dict(old) | dict(new)).items())
+    """The new ones come last, since two paths can lead to one column: see `with_paths_in`."""
+    newer = dict(new)
+    return [*((path, value) for path, value in old if path not in newer), *newer.items()]
 
 
 class PartEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -172,7 +175,8 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         return {name: mapping for names, mapping in decoded for name in names}
 
     def decoded_fill_values(self) -> dict[Path, Any]:
-        return {path: values.decode(value) for path, value in self.fill_values}
+        found = {path: values.decode(value) for path, value in self.fill_values}
+        return ndarrays.with_paths_in(self.node, found)
 
     def stored_mapping(self, part: str) -> FormMapping | None:
         return self._mappings.get(part)

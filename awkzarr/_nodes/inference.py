@@ -10,6 +10,7 @@ from awkzarr._nodes import parameters
 from awkzarr._nodes.base import PLAIN, FormMapping, Kind, Node
 from awkzarr._nodes.indexed import ABSENT
 from awkzarr._nodes.mapping import of_children, of_members
+from awkzarr._nodes.matching import fits
 from awkzarr._nodes.records import Record
 
 #: The field names that lead to a node, with None for each list.
@@ -27,6 +28,10 @@ def infer(target: Node, source: Node) -> FormMapping | None:
         return _infer_members(target, source)
     if source.is_union or not target.admits(source):
         return None
+    if isinstance(target, Record) and not isinstance(source, Record):
+        # Lists that became ndarray records, as they can since format 2.0. That changes no choice
+        # of a union's member, since `_cost` refuses values whose parameters differ.
+        return PLAIN if fits(target, source, PLAIN) else None
     if not target.children:
         return PLAIN
     if target.is_wrapper:

@@ -7,7 +7,7 @@ from itertools import combinations, product
 from typing import Any, NamedTuple
 
 from awkzarr._errors import Advice, TypeMismatchError, column_name, quoted, with_advice
-from awkzarr._nodes import hints, logical, orders
+from awkzarr._nodes import hints, logical, ndarrays, orders
 from awkzarr._nodes.base import PLAIN, FormMapping, Kind, Node, Path
 from awkzarr._nodes.forms import same_form, type_text
 from awkzarr._nodes.indexed import Indexed
@@ -17,9 +17,10 @@ from awkzarr._nodes.mapping import compose, of_children, of_members
 from awkzarr._nodes.mergeable import mergeable
 from awkzarr._nodes.parameters import WIDTH, comparable
 from awkzarr._nodes.records import Record
+from awkzarr._nodes.statistics.shapes import is_ndarray
 from awkzarr._nodes.unions import MAX_MEMBERS, Union
 
-_NDARRAY_HINT = 'For ragged NumPy arrays, make every batch with from_ndarrays(..., shapes="any").'
+_NDARRAY_HINT = 'For ragged NumPy arrays, make the new rows with from_ndarrays(..., shapes="any").'
 
 
 class Joined(NamedTuple):
@@ -42,15 +43,13 @@ class MeaningsDiffer(TypesDiffer):
 
 
 def mismatch(path: Path, old: Node, new: Node, advice: str | Advice) -> TypesDiffer:
-    if "awkzarr.ndarray" in (_record_name(old), _record_name(new)):
-        advice = _NDARRAY_HINT
     reason = f"{column_name(path)} has type {type_text(old)}, "
     reason += f"but the new rows have {type_text(new)}."
     if isinstance(advice, Advice):
         error = with_advice(TypesDiffer, reason, advice)
     else:
         error = with_advice(TypesDiffer, f"{reason} {advice}", None)
-    error.column, error.has_ndarray_hint = path, advice is _NDARRAY_HINT
+    error.column = path
     return error
 
 
@@ -122,10 +121,13 @@ def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Joined:
         return _Members(old, new, evolve, path).join()
     # A categorical of a union can take the categories of any other.
     shares_categories = old.is_categorical and new.is_categorical and Kind.UNION in kinds
-    if not (old.same_kind(new) or Kind.UNKNOWN in kinds or shares_categories):
+    needs_records = _need_ndarray_records(old, new)
+    if not (old.same_kind(new) or Kind.UNKNOWN in kinds or shares_categories or needs_records):
         return _Members(old, new, evolve, path).join()
     if old.is_wrapper or new.is_wrapper:
         return _join_wrappers(old, new, evolve, path)
+    if needs_records:
+        return _join_ndarrays(old, new, evolve, path)
     widths = [node.parameters.get(WIDTH) for node in (old, new)]
     if type(widths[0]) is type(widths[1]) is int:
         wider = {WIDTH: max(old.parameters[WIDTH], new.parameters[WIDTH])}
@@ -147,6 +149,57 @@ def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Joined:
 def _around(node: Node, content: Joined) -> Joined:
     """For a node with one child, which has a level of its own in a mapping."""
     return Joined(node, of_children({0: content.old}), of_children({0: content.new}))
+
+
+def _plain_axes(node: Node) -> ndarrays.Axes | None:
+    """The axes of lists that mean nothing more than ndarrays, unlike a map or a polygon."""
+    if (axes := ndarrays.axes_of(node)) is None:
+        return None
+    first, *inner = (one.parameters for one in axes.lists)
+    is_plain = "__list__" not in first and not any(map(hints.without, inner))
+    meanings = [kind for one in (first, *inner) for kind in logical.all_of(one)]
+    # Units and the like stay with the column, as parameters of the records.
+    kept = [kind for kind in logical.all_of(first) if isinstance(kind, logical.Quantity)]
+    return axes if is_plain and meanings == kept else None
+
+
+def _need_ndarray_records(old: Node, new: Node) -> bool:
+    """Whether two forms hold ndarrays, some as lists, and only "awkzarr.ndarray" records hold both.
+
+    `var * float64` beside `var * 3 * float64` does not count. Far more of such lists are ordinary
+    data than ndarrays, so a mistake in the new rows would turn their column into records.
+    """
+    old, new = old.unwrapped, new.unwrapped
+    if Kind.LIST not in (old.kind, new.kind):
+        return False
+    lists = [axes for node in (old, new) if (axes := _plain_axes(node))]
+    items = [axes.items for axes in lists]
+    if len(lists) == 2:
+        a, b = lists
+        are_dense = all(isinstance(axes.lists[0], Regular) for axes in lists)
+        if are_dense or not (a.inner and b.inner) or a.inner == b.inner:
+            return False
+    else:
+        items += [node.named(ndarrays.DATA)[0].content for node in (old, new) if is_ndarray(node)]
+    return len(items) == 2 and (
+        items[0].same_kind(items[1]) or any(one.kind in (Kind.UNKNOWN, Kind.UNION) for one in items)
+    )
+
+
+def _as_ndarray_records(node: Node) -> Node:
+    if (axes := ndarrays.axes_of(node)) is None:
+        return node
+    fields = tuple(OffsetList(children=(items,)) for items in (ndarrays.LENGTHS, axes.items))
+    parameters = node.parameters | {"__record__": ndarrays.NAME}
+    return Record(names=ndarrays.FIELDS, children=fields, parameters=parameters)
+
+
+def _join_ndarrays(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
+    ours, theirs = _as_ndarray_records(old), _as_ndarray_records(new)
+    node, from_ours, from_theirs = join(ours, theirs, evolve=evolve, path=path)
+    return Joined(
+        node, compose(old, PLAIN, ours, from_ours), compose(new, PLAIN, theirs, from_theirs)
+    )
 
 
 def _join_lists(old: Node, new: Node, evolve: bool, path: Path) -> Joined:

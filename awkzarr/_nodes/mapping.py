@@ -10,6 +10,7 @@ and an nD leaf has one for each dimension.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from awkzarr._nodes import ndarrays
 from awkzarr._nodes.base import MAX_DEPTH, PLAIN, FormMapping, Kind, Node, Piece, Plan, Tree
 from awkzarr._nodes.records import Record
 from awkzarr._nodes.statistics.summary import Blocks
@@ -58,6 +59,9 @@ def compose(source: Node, first: FormMapping, middle: Node, second: FormMapping)
             continue
         ours, theirs = _typed(member), _typed(middle.members[tag])
         final, further = onward[tag]
+        if isinstance(theirs, Record) and (axes := ndarrays.axes_of(ours)):
+            chosen.append((final, _compose_items(axes, inner, theirs, further)))
+            continue
         places: Sequence[int | None] = range(len(ours.children))
         if isinstance(ours, Record) and isinstance(theirs, Record):
             places = ours.places(theirs)
@@ -68,6 +72,20 @@ def compose(source: Node, first: FormMapping, middle: Node, second: FormMapping)
         }
         chosen.append((final, of_children(children)))
     return of_members(source, chosen)
+
+
+def _compose_items(
+    axes: ndarrays.Axes, first: FormMapping, records: Record, second: FormMapping
+) -> FormMapping:
+    """`compose`, for lists that are read as ndarray records. Only their items have a mapping."""
+    data = records.names.index(ndarrays.DATA)
+    for _ in axes.lists:
+        first = first.child(0)
+    items = _typed(records.children[data]).content
+    found = compose(axes.items, first, items, second.child(data).child(0))
+    for _ in axes.lists:
+        found = of_children({0: found})
+    return found
 
 
 def to_pairs(mapping: FormMapping) -> Pairs:

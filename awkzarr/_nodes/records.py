@@ -5,6 +5,7 @@ from typing import Any
 
 import awkward as ak
 
+from awkzarr._nodes import ndarrays
 from awkzarr._nodes.base import (
     Kind,
     Layout,
@@ -73,7 +74,7 @@ class Record(Node, frozen=True, kw_only=True):
 
     def admits(self, other: Node) -> bool:
         if not isinstance(other, Record):
-            return False
+            return ndarrays.is_named(self) and ndarrays.axes_of(other) is not None
         return self.partial or (self.same_kind(other) and set(other.names) <= set(self.names))
 
     def _positions(self, name: str) -> list[int]:
@@ -98,6 +99,8 @@ class Record(Node, frozen=True, kw_only=True):
         return [found[name].pop(0) if found.get(name) else None for name in self.names]
 
     def below(self, tree: Tree) -> Sequence[tuple[int, Tree]]:
+        if not isinstance(tree.node, Record):
+            tree = _as_records(tree)
         assert isinstance(tree.node, Record)
         return [
             (i, absent(tree.length) if place is None else tree.child(place))
@@ -133,3 +136,10 @@ class Record(Node, frozen=True, kw_only=True):
             is_tuple=self.is_tuple and names == _slots(len(names)),
             partial=self.partial or len(names) < len(self.names),
         )
+
+
+def _as_records(lists: Tree) -> Tree:
+    """Lists that are ndarrays, as records with their `shape` and `data`."""
+    fields = ndarrays.fields_of(lists)
+    node = Record(names=ndarrays.FIELDS, children=tuple(field.node for field in fields))
+    return Tree(node, lists.length, (), fields)

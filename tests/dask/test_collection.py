@@ -244,3 +244,11 @@ def test_a_filter_and_a_selection_keep_the_projection(counting):
     expected = events()[order][ak.num(events().muons[order]) > 1].muons.pt
     assert lazy.muons.pt.compute().to_list() == expected.to_list()
     assert counting.buffers == {"muons-offsets", "muons.pt-data"}
+
+
+def test_projection_reads_lists_that_became_ndarray_records(store):
+    for shape in (2, 5), (1, 7):
+        ak.to_zarr({"crop": awkzarr.from_ndarrays([np.ones(shape)])}, store, mode="a")
+    lazy = from_zarr(store)
+    assert lazy.crop["shape"].compute().to_list() == [[2, 5], [1, 7]]
+    assert dak.sum(lazy.crop["data"], axis=1).compute().to_list() == [10, 7]

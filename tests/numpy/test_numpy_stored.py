@@ -110,17 +110,6 @@ def test_the_columns_of_a_dict_can_be_ragged_or_masked(path):
     assert ds["id"].to_numpy(pad=True).tolist() == [1, -1]
 
 
-def test_batches_of_other_shapes_are_pointed_to_shapes_any(path):
-    first, second = [np.ones((1, 2))], [np.ones(3), np.ones((1, 1))]
-    awkzarr.to_zarr(first, path)
-    for batch in second, [np.ones((1, 3))], [np.ones(3)]:
-        with pytest.raises(awkzarr.TypeMismatchError, match='shapes="any"'):
-            awkzarr.to_zarr(batch, path, mode="a")
-    for batch, mode in (first, "w"), (second, "a"):
-        awkzarr.to_zarr(awkzarr.from_ndarrays(batch, shapes="any"), path, mode=mode)
-    assert_same(awkzarr.open(path).to_numpy(), cells(first + second))
-
-
 @pytest.mark.parametrize(
     "batches",
     [

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from awkzarr._nodes import ndarrays
 from awkzarr._nodes.base import Buffer, DType, Kind, Node, Tree
 from awkzarr._nodes.leaves import Leaf
 from awkzarr._nodes.lists import List, Regular
@@ -67,6 +68,9 @@ class Totals:
         summary = self._summary_of(tree, count)
         self.length, self.count = self.length + tree.length, self.count + count
         self.summary = self.summary + summary if self.summary.count else summary
+        if self.summary.bins and sum(self.summary.bins) < self.summary.count:
+            # Lists that are read as ndarray records may not tell how their sizes are spread.
+            self.summary = replace(self.summary, bins=())
         if summary.histogram and (histogram := histograms.decoded(summary)):
             self.histograms.append(histogram)
         if source.is_wrapper == node.is_wrapper and source.is_union == node.is_union:
@@ -93,6 +97,10 @@ class Totals:
             return Summary(count, missing=count)
         if isinstance(node, List) and isinstance(regular := source.regular(), Regular):
             return of_equal_lengths(count, regular.size)
+        if shapes.is_ndarray(node) and source.kind is Kind.LIST:
+            return Summary(count, shapes=ndarrays.shape_ranges(tree))
+        if isinstance(tree, ndarrays.LengthsTree) and tree.summary is not None:
+            return replace(tree.summary, count=count) if count else Summary()
         if shapes.is_ndarray(node) and tree.summary is not None:
             return Summary(count, shapes=tree.summary.shapes)
         is_text = isinstance(node, Leaf) and node.is_text
