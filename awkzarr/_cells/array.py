@@ -48,12 +48,26 @@ def _spread(value: Any, shape: tuple[int, ...]) -> Array:
     return objects(cells, len(cells))
 
 
+def _read_only(cells: Array) -> Array:
+    """An object array and its cells, locked. A change to them would never reach the store."""
+    for cell in cells.tolist():
+        if type(cell) is np.ndarray:
+            cell.setflags(write=False)
+        elif isinstance(cell, np.ndarray | np.void):
+            cell.setflags(write=False)
+            if isinstance(mask := np.ma.getmask(cell), np.ndarray):
+                mask.setflags(write=False)
+    cells.setflags(write=False)
+    return cells
+
+
 class CellArray:
     """A grid whose cells are ndarrays of one dtype and any shape. `awkzarr.open_cells` gives one.
 
     Index it as a NumPy object array. Integers for all axes give an ndarray, or None for a cell that
-    was never written. As with a Zarr array, a read sees what others have written. It can be pickled
-    and shared by threads.
+    was never written. What a read gives is read-only: to change a cell, assign to the grid. As with
+    a Zarr array, a read sees what others have written. A grid can be pickled, and threads can
+    share one.
 
     Examples
     --------
@@ -141,7 +155,7 @@ class CellArray:
             positions, shape = pick(grid.shape, key)
             check_memory(8 * positions.count)
             try:
-                found = read(view, grid, positions)
+                found = _read_only(read(view, grid, positions))
                 return found[0] if shape is None else found.reshape(shape)
             except StaleDatasetError:
                 # Another process has compacted and vacuumed it during this read.
@@ -247,7 +261,7 @@ class CellArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a CellArray cannot become an array without being read")
-        return np.asarray(self[...], dtype)
+        return np.array(self[...], dtype, copy=copy)
 
     def __repr__(self) -> str:
         view, grid = self._now
