@@ -53,7 +53,7 @@ def _read_only(cells: Array) -> Array:
     for cell in cells.tolist():
         if type(cell) is np.ndarray:
             cell.setflags(write=False)
-        elif isinstance(cell, np.ndarray | np.void):
+        elif isinstance(cell, np.ndarray):
             cell.setflags(write=False)
             if isinstance(mask := np.ma.getmask(cell), np.ndarray):
                 mask.setflags(write=False)
@@ -201,7 +201,9 @@ class CellArray:
                 (reading.crop(view, grid, one, index) for _ in range(one.count)), one.count
             )
 
-        return self._read(cell, read, lambda whole: whole[index].copy())
+        found = self._read(cell, read, lambda whole: whole[index].copy())
+        # One item of a structured array can be assigned to, unless that array is read-only.
+        return np.broadcast_to(found, ())[()] if isinstance(found, np.void) else found
 
     def __setitem__(self, key: Any, value: Any) -> None:
         with self._lock:

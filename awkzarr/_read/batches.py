@@ -46,6 +46,15 @@ class Share(NamedTuple):
     among: int
 
 
+class Mixing(NamedTuple):
+    """How a shuffle groups rows. With the seed, these two numbers decide the order."""
+
+    #: Neighbouring rows that are read together.
+    block: int
+    #: Rows that are mixed in memory.
+    window: int
+
+
 def batches(
     view: View, size: int, *, shuffle: bool, seed: Seed, shard: Shard | None, start: int
 ) -> Iterator[ak.Array]:
@@ -67,12 +76,20 @@ def batches(
 
 
 def batches_of(
-    view: View, size: int, share: Share, random: np.random.Generator | None, start: int
+    view: View,
+    size: int,
+    share: Share,
+    random: np.random.Generator | None,
+    start: int,
+    mixing: Mixing | None = None,
 ) -> Iterator[ak.Array]:
-    """A share's batches from number `start` on; shuffled if there is a generator."""
+    """A share's batches from number `start` on; shuffled if there is a generator.
+
+    `mixing` is that of the pass that is being resumed. By default it suits the size of the rows.
+    """
     if random is None:
         return _batches(view, _windows(view, size, share, start * size), size, _WINDOW_BYTES)
-    windows = _shuffled_windows(view, random, share, start * size)
+    windows = _shuffled_windows(view, random, share, start * size, mixing)
     return _batches(view, windows, size, _SHUFFLED_WINDOW_BYTES)
 
 
@@ -95,8 +112,8 @@ def _windows(view: View, size: int, share: Share, skipped: int) -> Iterator[Rang
         yield rows.cut(first, last)
 
 
-def _rows_per_block_and_window(view: View) -> tuple[int, int]:
-    """They follow from all of the source's columns, so the view's own have no say in the order."""
+def mixing_for(view: View) -> Mixing:
+    """It follows from all of the source's columns, so the view's own have no say in the order."""
     whole = View(view.source)
     row_bytes = whole.nbytes(whole.all) / whole.length
     buffers = sum(len(node.roles) for node in whole.node.descend())
@@ -109,16 +126,16 @@ def _rows_per_block_and_window(view: View) -> tuple[int, int]:
         1 << (int(size / row_bytes) | 1).bit_length() - 1
         for size in (block_bytes, _SHUFFLED_WINDOW_BYTES)
     )
-    return block, window
+    return Mixing(block, window)
 
 
 def _shuffled_windows(
-    view: View, random: np.random.Generator, share: Share, skipped: int
+    view: View, random: np.random.Generator, share: Share, skipped: int, mixing: Mixing | None
 ) -> Iterator[Ranges]:
     """Blocks of rows in random order; a shard's share of them; and its rows mixed by window."""
     if not view.length:
         return
-    block, window = _rows_per_block_and_window(view)
+    block, window = mixing or mixing_for(view)
     block = min(block, max(view.length // (_FEWEST_BLOCKS_PER_WINDOW * share.among), 1))
     # The blocks start elsewhere for each seed, so that neighbours do not always travel together.
     edges = np.arange(-random.integers(block), view.length + block, block).clip(0, view.length)

@@ -23,6 +23,8 @@ from awkzarr._ranges import Array, Ranges, offsets_from
 
 #: A transient attr, by which a batch brings along its dataset's fill values.
 FILL_VALUES = "@awkzarr.fill_values"
+# Another, on a single list or record: other rows of its dataset may be None.
+_OPTIONAL = "@awkzarr.optional"
 
 #: A length for the outermost lists, or one for each level of lists. None is "the longest".
 Lengths = int | tuple[int | None, ...] | None
@@ -41,6 +43,7 @@ def collate(
     ----------
     batch
         What `Rows` or `Batches` gives a DataLoader: an `ak.Array`, or a list of its rows.
+        Python's numbers have no type that rules out None, so a list of them always gets a mask.
     length
         Pad or cut the outermost lists to this length. A tuple has one for each level of lists,
         and a mapping gives columns their own. By default, lists are padded to the longest.
@@ -77,18 +80,41 @@ def collate(
     return result
 
 
+def only_row(batch: ak.Array) -> Any:
+    """The row of a batch of one, with what `_stacked` needs to give the same batch again."""
+    layout = batch.layout
+    if not layout.is_option:
+        return batch[0]
+    if not (layout.content.is_numpy and layout.content.purelist_depth == 1):
+        batch.attrs[_OPTIONAL] = True
+        return batch[0]
+    # Neither a bare number nor None could bring along the dtype and the fill value.
+    fill, value = batch.attrs.get(FILL_VALUES, {}).get(()), batch[0]
+    blank = (
+        np.zeros((), layout.content.dtype) if fill is None else fit(fill, layout.content.form, ())
+    )
+    data = np.array(blank if value is None else value, layout.content.dtype)
+    return np.ma.MaskedArray(data, value is None, fill_value=np.asarray(blank)[()])
+
+
 def _stacked(rows: Sequence[Any]) -> ak.Array:
     """The array of rows that were read one by one, as through a ConcatDataset."""
-    arrays = []
+    arrays, attrs = [], dict[str, Any]()
     for row in rows:
+        own = dict(getattr(row, "attrs", {}))
         if isinstance(row, ak.Record):
             layout = row.layout.array[row.layout.at : row.layout.at + 1]
         elif isinstance(row, ak.Array):
             layout = ak.contents.ListOffsetArray(ak.index.Index64([0, len(row)]), row.layout)
+        elif isinstance(row, np.ma.MaskedArray) and not row.ndim and row is not np.ma.masked:
+            layout, own = ak.to_layout(row.reshape(1)), {FILL_VALUES: {(): row.fill_value}}
         else:
             layout = ak.to_layout(np.array([row]) if isinstance(row, np.generic) else [row])
+        if own.get(_OPTIONAL) or type(row) in (bool, int, float, complex):
+            layout = ak.contents.UnmaskedArray.simplified(layout)
         arrays.append(ak.to_packed(layout, highlevel=False))
-    return ak.concatenate(arrays, attrs=dict(getattr(rows[0], "attrs", {})))
+        attrs = own | attrs
+    return ak.concatenate(arrays, attrs=attrs)
 
 
 def _lengths_by_column(

@@ -10,21 +10,25 @@ import torch
 import torch.distributed
 import torch.utils.data
 
+from awkzarr._caching import cached_property
 from awkzarr._dataset import Dataset
 from awkzarr._nodes.columns import Columns
-from awkzarr._read.batches import Share, batches_of
+from awkzarr._read.batches import Mixing, Share, batches_of, mixing_for
 from awkzarr._read.rows import select
 from awkzarr._read.view import View
-from awkzarr.torch._collating import FILL_VALUES
+from awkzarr.torch._collating import FILL_VALUES, only_row
 
 # The shuffle mixes blocks that are small enough for so many workers of each rank to get several.
 # With the real number of workers, ranks that differ in it would disagree on the order.
 _USUAL_WORKERS = 16
 _MOST_WORKERS = 1024
-# The places in `Batches._shared`: the epoch; the batch that a resumed pass is to start at, and the
-# number of workers that it needs; the same two for the latest pass; and from there on, for each
-# worker, whether it has yet to resume.
-_EPOCH, _RESUME_AT, _RESUME_WORKERS, _BEGAN_AT, _WORKERS, _TO_RESUME = range(6)
+# The places in `Batches._shared`. First the epoch, and the `Mixing` that a state has set for it.
+_EPOCH, _BLOCK, _WINDOW = range(3)
+# The loaded state: its serial number, or 0 for none; its batch; and the workers that it needs.
+_STATE, _RESUME_AT, _RESUME_WORKERS = range(3, 6)
+# The latest pass: whether one has begun since the state was loaded, at which batch, and with how
+# many workers. From `_FINISHED` on, each worker notes the last pass that it ran to the end.
+_HAS_BEGUN, _BEGAN_AT, _WORKERS, _FINISHED = range(6, 10)
 
 
 def _view_of(dataset: Dataset, columns: Columns | None) -> View:
@@ -71,7 +75,8 @@ class Rows(torch.utils.data.Dataset[Any]):
         return self._view.length
 
     def __getitem__(self, index: int) -> Any:
-        return self.__getitems__([operator.index(index)])[0]
+        """One row. An optional number comes as a masked array without axes, for `collate`."""
+        return only_row(self.__getitems__([operator.index(index)]))
 
     def __getitems__(self, indices: Sequence[int]) -> ak.Array:
         view = self._view
@@ -136,12 +141,14 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         if drop_last:
             self._rows -= self._rows % self._size
         # In shared memory, since persistent workers keep the copy of this that they started with.
-        self._shared = torch.zeros(_TO_RESUME + _MOST_WORKERS, dtype=torch.int64)
+        self._shared = torch.zeros(_FINISHED + _MOST_WORKERS, dtype=torch.int64)
         self._shared.share_memory_()
         #: This copy's latest pass: its epoch, the batch it began at, and how many it has given.
         self._pass = [0, 0, 0]
         #: The same, if a worker was told to go on from there.
         self._loaded: list[int] | None = None
+        #: How many states this copy has loaded, and how many passes it has begun.
+        self._states = self._passes = 0
 
     def __len__(self) -> int:
         """The number of batches in an epoch, which is the same on every rank."""
@@ -167,6 +174,15 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
             "world_size": self._world_size,
         }
 
+    @cached_property
+    def _own_mixing(self) -> Mixing:
+        return mixing_for(self._view) if self._shuffle and self._view.length else Mixing(0, 0)
+
+    def _mixing(self) -> Mixing:
+        """A state brings its own, since the rows may have grown or shrunk by a change of fields."""
+        loaded = Mixing(*self._shared[[_BLOCK, _WINDOW]].tolist())
+        return loaded if all(loaded) else self._own_mixing
+
     def state_dict(self, taken: int | None = None) -> dict[str, int]:
         """The place that the latest pass has reached, for `load_state_dict`.
 
@@ -178,12 +194,14 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
             each worker, and needs none.
         """
         epoch, began_at, given = self._pass
+        order = self._settings() | self._mixing()._asdict()
         if (worker := torch.utils.data.get_worker_info()) is not None:
             place = {"batch": began_at, "workers": worker.num_workers, "given": given}
-            return self._settings() | {"epoch": epoch} | place
-        epoch, resume_at, resume_workers, began_at, workers = self._shared[:_TO_RESUME].tolist()
-        if self._shared[_TO_RESUME]:
-            began_at, workers, taken = resume_at, resume_workers, taken or 0
+            return order | {"epoch": epoch} | place
+        shared = self._shared[:_FINISHED].tolist()
+        epoch, began_at, workers = shared[_EPOCH], shared[_BEGAN_AT], shared[_WORKERS]
+        if shared[_STATE] and not shared[_HAS_BEGUN]:
+            began_at, workers, taken = shared[_RESUME_AT], shared[_RESUME_WORKERS], taken or 0
         elif taken is None and workers:
             raise ValueError(
                 "workers read ahead, so only the loop knows how many batches it has taken from "
@@ -192,44 +210,69 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         batch = began_at + (given if taken is None else _at_least(taken, 0, "taken"))
         if batch > len(self):
             raise ValueError(f"this pass has only {len(self) - began_at} batches, not {taken}")
-        return self._settings() | {"epoch": epoch, "batch": batch, "workers": workers}
+        return order | {"epoch": epoch, "batch": batch, "workers": workers}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Make the next pass go on from a state, without reading the batches before it.
 
         A state from one rank serves all. The DataLoader must have as many workers as before.
+        Fields may have been added or dropped since.
+
+        An `iter(loader)` that takes nothing leaves the state in force. Workers read ahead, so with
+        them it holds until all have run out of batches, or until `set_epoch` names another epoch.
         """
         for name, value in self._settings().items():
             if state[name] != value:
                 raise ValueError(f"the state is for {name}={state[name]}, and this has {value}")
+        self._shared[_EPOCH] = state["epoch"]
+        self._shared[_BLOCK], self._shared[_WINDOW] = (state.get(key, 0) for key in Mixing._fields)
         if torch.utils.data.get_worker_info() is not None:
             self._loaded = [state["epoch"], state["batch"], state["given"]]
-            self._shared[_EPOCH] = state["epoch"]
             return
-        self._shared[_EPOCH], self._shared[_RESUME_AT] = state["epoch"], state["batch"]
-        self._shared[_RESUME_WORKERS], self._shared[_TO_RESUME:] = state["workers"], 1
+        self._states += 1
+        self._shared[_RESUME_AT], self._shared[_RESUME_WORKERS] = state["batch"], state["workers"]
+        self._shared[_STATE], self._shared[_HAS_BEGUN] = self._states, 0
 
     def __iter__(self) -> Iterator[ak.Array]:
         worker = torch.utils.data.get_worker_info()
         index, workers = (0, 0) if worker is None else (worker.id, worker.num_workers)
-        self._pass = self._loaded or [int(self._shared[_EPOCH]), self._start(index, workers), 0]
-        self._loaded = None
+        state, self._passes = int(self._shared[_STATE]), self._passes + 1
+        start = self._resumed_at(workers) if state else 0
+        self._pass, self._loaded = self._loaded or [int(self._shared[_EPOCH]), start, 0], None
         self._shared[_BEGAN_AT], self._shared[_WORKERS] = self._pass[1], workers
-        return self._batches(index, max(workers, 1), self._pass)
+        self._shared[_HAS_BEGUN], self._shared[_FINISHED + index] = 1, 0
+        batches = self._batches(index, max(workers, 1), self._pass)
+        if worker is None:
+            return self._in_this_process(batches, state)
+        # All workers of one pass agree on this, whether they are persistent or have new seeds.
+        mark = (worker.seed - index + self._passes) % 2**62 + 1
+        return self._in_worker(batches, state, index, workers, mark)
 
-    def _start(self, worker: int, workers: int) -> int:
-        """The batch that a pass begins at. A loaded state applies to one pass."""
-        if not self._shared[_TO_RESUME + worker]:
-            return 0
+    def _resumed_at(self, workers: int) -> int:
         start, needed = int(self._shared[_RESUME_AT]), int(self._shared[_RESUME_WORKERS])
         if 0 < start < len(self) and max(needed, 1) != max(workers, 1):
             raise ValueError(
                 f"the state is for num_workers={needed}, and with {workers} the order is another"
             )
-        self._shared[_TO_RESUME + worker] = 0
-        if worker == 0:
-            self._shared[_TO_RESUME + max(workers, 1) :] = 0
         return start
+
+    def _use_up(self, state: int) -> None:
+        """A state applies to one pass. Another that was loaded during that pass is for the next."""
+        if self._shared[_STATE] == state:
+            self._shared[_STATE] = 0
+
+    def _in_this_process(self, batches: Iterator[ak.Array], state: int) -> Iterator[ak.Array]:
+        self._use_up(state)
+        yield from batches
+
+    def _in_worker(
+        self, batches: Iterator[ak.Array], state: int, index: int, workers: int, mark: int
+    ) -> Iterator[ak.Array]:
+        """Being asked for a batch does not tell a worker that the loop has taken any."""
+        yield from batches
+        self._shared[_FINISHED + index] = mark
+        if (self._shared[_FINISHED : _FINISHED + workers] == mark).all():
+            self._use_up(state)
 
     def _batches(self, worker: int, workers: int, state: list[int]) -> Iterator[ak.Array]:
         """A DataLoader asks its workers in turn, so a rank's batch `n` is of share `n % workers`.
@@ -253,6 +296,6 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         share = Share(first, last, self._rank * workers + number, self._world_size * _USUAL_WORKERS)
         random = np.random.default_rng([self._seed, epoch]) if self._shuffle else None
         skipped = batches_in(number, start) + given
-        for batch in batches_of(self._view, self._size, share, random, skipped):
+        for batch in batches_of(self._view, self._size, share, random, skipped, self._mixing()):
             state[2] += 1
             yield _with_fill_values(batch, self._view)

@@ -43,13 +43,16 @@ def test_the_whole_page_runs(tmp_path, monkeypatch):
         exec(block, names)
 
     events, saved = names["events"], names["saved"]
-    assert saved.Muon.matched_jet.pt.tolist() == [[], [22, None], [23]]
+    assert names["matched"].pt.tolist() == [[], [22, None], [23]]
+    with pytest.raises((AttributeError, KeyError)):
+        saved.Muon.matched_jet  # noqa: B018
     assert (saved.metadata, saved.Muon.pt.__doc__) == (events.metadata, events.Muon.pt.__doc__)
     assert dict(awkzarr.open("nano.zarr").attrs) == {}
+    awkzarr.to_zarr(awkzarr.open("skim.zarr").read(), "skim.zarr", mode="a")
     skim = awkzarr.from_zarr("skim.zarr", behavior=saved.behavior)
-    assert skim.Muon.jetIdxG.tolist() == [[2, -1], [3]]
+    assert skim.Muon.jetIdxG.tolist() == [[2, -1], [3]] * 2
     matched = skim.Jet[ak.mask(skim.Muon.jetIdx, skim.Muon.jetIdx >= 0)]
-    assert matched.pt.tolist() == [[22, None], [23]]
+    assert matched.pt.tolist() == [[22, None], [23]] * 2
 
 
 @pytest.mark.parametrize("name", ["Batches", "Rows", "collate"])

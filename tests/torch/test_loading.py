@@ -196,3 +196,55 @@ def test_tensors_are_stored_with_their_dtype(store):
     ]:
         ds = awkzarr.to_zarr(data, store, mode="w")
         assert (str(ds.type), ds.read().to_list()) == (kind, ak.from_iter(values).to_list())
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_state_leaves_the_same_rows_after_fields_were_added(store, workers):
+    ds = awkzarr.to_zarr({"n": np.arange(300_000)}, store)
+    batches = Batches(ds, 10_000)
+    whole = numbers(loader_of(batches, workers))
+    wider = awkzarr.add_fields(ds, {"wide": np.zeros((len(ds), 200), "u1")})
+    resumed, again = (Batches(wider, 10_000, columns="n") for _ in range(2))
+    assert numbers(loader_of(resumed, workers)) != whole
+    resumed.load_state_dict(batches.state_dict(15))
+    assert numbers(loader_of(resumed, workers)) == whole[15:]
+    again.load_state_dict(resumed.state_dict(5))
+    assert numbers(loader_of(again, workers)) == whole[20:]
+
+
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
+def test_an_iterator_that_takes_nothing_leaves_the_state(ds, workers, persistent):
+    batches = Batches(ds, 30)
+    loader = loader_of(batches, workers, persistent_workers=persistent)
+    whole = numbers(loader)
+    batches.load_state_dict(state := batches.state_dict(3))
+    for _ in range(2):
+        iter(loader)
+    assert batches.state_dict(0) == state
+    assert numbers(loader) == whole[3:]
+    assert numbers(loader) == whole
+
+
+@pytest.mark.parametrize(
+    ("rows", "fill_value"),
+    [
+        (ak.values_astype([1.5, None, 2.5, 3.5, None, None], "f4"), -1),
+        (ak.values_astype([1, None, 2, 3, None, None], "u1"), None),
+        (ak.Array([True, None, False, False, None, None]), True),
+        (ak.Array([None, [1.5], [2.5], []]), -1),
+        (ak.Array([None, {"x": 1}, {"x": 2}, {"x": 3}]), -1),
+    ],
+)
+def test_optional_rows_read_one_by_one_keep_their_fill_value_and_mask(rows, fill_value, store):
+    data = Rows(awkzarr.to_zarr(rows, store, fill_value=fill_value))
+    loaders = (DataLoader(one, 2, collate_fn=collate) for one in (data, ConcatDataset([data])))
+    for expected, found in zip(*loaders, strict=True):
+        assert found.keys() == expected.keys()
+        assert any(name.endswith(".mask") for name in found)
+        for name, tensor in expected.items():
+            assert (found[name].dtype, found[name].tolist()) == (tensor.dtype, tensor.tolist())
+
+
+@pytest.mark.parametrize("rows", [[1.5, None], [1.5, 2.5]])
+def test_pythons_numbers_always_get_a_mask(rows):
+    assert collate(rows)["values.mask"].tolist() == [row is not None for row in rows]
