@@ -3,54 +3,38 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import awkward as ak
-
 from awkzarr._api.changing import as_dataset, behavior_of, snapshot_of
 from awkzarr._api.inputs import as_batch
 from awkzarr._api.scalars import is_scalar, repeated
 from awkzarr._dataset import Dataset
+from awkzarr._filter import Expr
 from awkzarr._maintain import adding_fields, renaming_fields
-from awkzarr._maintain.field_values import NewField, Scalar
-from awkzarr._nodes import hints
-from awkzarr._nodes.base import Tree
+from awkzarr._maintain.computed_types import ComputedTypes
+from awkzarr._maintain.field_values import Function, NewField, Scalar
 from awkzarr._nodes.columns import Columns
 from awkzarr._progress import Progress
+from awkzarr._read.functions import checked_batch_size
+from awkzarr._read.labels import by_index
+from awkzarr._read.view import View
 from awkzarr._stores.location import StoreLike
 from awkzarr._write.batch import Batch
 from awkzarr._write.options import Encodings, WriteOptions
-from awkzarr._xarray import LAYOUT
 
 
-def _new_field(given: object) -> NewField:
+def _new_field(given: object, view: View, types: ComputedTypes, batch_size: int | None) -> NewField:
     # As for `ak.Array`, a string that starts with a bracket is JSON.
-    if isinstance(given, str) and not given.lstrip().startswith("["):
+    is_json = isinstance(given, str) and given.lstrip().startswith("[")
+    if isinstance(given, str | Expr) and not is_json:
         return given
-    if is_scalar(given) and not isinstance(given, str):
+    if is_scalar(given) and not is_json:
         return Scalar(as_batch(repeated(given, 1)).tree)
     if callable(given):
-        return lambda rows: _computed(given(rows))
-    return _computed(given)
+        return Function(given, _for_rows, batch_size)
+    return _for_rows(types.of_array(given), view)
 
 
-def _computed(values: object) -> Batch:
-    """Awkward carries parameters through arithmetic, so metres over seconds would stay metres.
-
-    Values therefore lose the units of the xarray variables that they were made from.
-    """
-    batch = as_batch(values)
-    if not (isinstance(values, ak.Array) and LAYOUT in values.attrs):
-        return batch
-    variables = values.attrs[LAYOUT].get("variables", {}).values()
-    inherited = {str(one.get("attrs", {}).get("units")) for one in variables}
-
-    def plain(tree: Tree) -> Tree:
-        children, kept = list(map(plain, tree.children)), dict(tree.node.parameters)
-        if str(kept.get(hints.UNITS)) in inherited:
-            kept.pop(hints.UNITS, None)
-        node = tree.node.replace(parameters=kept, children=tuple(one.node for one in children))
-        return Tree(node, tree.length, tree.buffers, children)
-
-    return batch._replace(tree=plain(batch.tree))
+def _for_rows(values: object, view: View) -> Batch:
+    return as_batch(by_index(values, view, view.all))
 
 
 def add_fields(
@@ -59,6 +43,7 @@ def add_fields(
     *,
     path: str | None = None,
     replace: bool = False,
+    batch_size: int | None = None,
     compression: str | None = "auto",
     chunk_bytes: int | None = None,
     encoding: Encodings | None = None,
@@ -73,18 +58,29 @@ def add_fields(
     store
         A store, or the Dataset that the values were computed from.
     fields
-        Maps each new name to an array with a value for each row, a function from a batch of rows
+        Maps each new name to an array with a value for each row, a function from an array of rows
         to such an array, an expression such as `"muons.pt * 1.02"`, or a scalar. `"muons.iso"`,
         or `("muons", "iso")`, goes inside the records of `muons`, and needs their list lengths.
+
+        A Series, a frame or a DataArray is paired with the rows by its index, which holds the
+        labels of the dataset's own index or of the columns that it is named for. Other unnamed
+        integers are row numbers, so the default index pairs by position. Any other is refused.
+
+        A function is called once, with all rows, and loads the columns that it touches. It is
+        refused if those take over 2 GiB. Units or a period stay only on a column's own values, as
+        awkward's arithmetic would keep them where they are no longer true.
     replace
         Let a new field take the place of one with its name.
+    batch_size
+        Call each function on so many rows at a time, in their order and in bounded memory.
     path, compression, chunk_bytes, encoding, bundle, progress, storage_options
         As in `awkzarr.to_zarr`.
 
     Raises
     ------
     ConflictError
-        If an array is given, and the rows have changed since the Dataset was opened.
+        If an array is given, and since the Dataset was opened the rows have changed, or the field
+        that the array is to replace.
 
     Examples
     --------
@@ -95,8 +91,10 @@ def add_fields(
     if not isinstance(fields, Mapping):
         raise TypeError(f"fields must map names to arrays, not be a {type(fields).__name__}")
     options = WriteOptions(compression, chunk_bytes, encoding, bundle)
-    new = {name: _new_field(given) for name, given in fields.items()}
+    batch_size = checked_batch_size(batch_size)
     snapshot = snapshot_of(store, path, storage_options)
+    types = ComputedTypes(view := View(snapshot))
+    new = {name: _new_field(given, view, types, batch_size) for name, given in fields.items()}
     with Progress(progress, "Writing") as bar:
         snapshot = adding_fields.add_fields(
             snapshot, new, options, bar, replace=replace, behavior=behavior_of(store)
@@ -132,6 +130,8 @@ def rename_fields(
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Give fields new names, all at once, in the records where they are. It writes no values.
+
+    A new name is the field's own, as in `{"hits.x": "u"}`, or its whole path, `"hits.u"`.
 
     Examples
     --------

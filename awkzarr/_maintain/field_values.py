@@ -1,19 +1,27 @@
 """The values of a new field, from an array, a function, an expression or a scalar."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import awkward as ak
 import numpy as np
 
-from awkzarr._filter import Expression
+from awkzarr._filter import Expr, Expression
 from awkzarr._format.manifest import FillValues, updated_fill_values
+from awkzarr._maintain.computed_types import ComputedTypes
 from awkzarr._nodes.base import Piece, Tree
 from awkzarr._nodes.common_form import concatenated
+from awkzarr._nodes.plan import take
 from awkzarr._ranges import Ranges
-from awkzarr._read import filtering, functions, stretches
+from awkzarr._read import filtering, stretches
+from awkzarr._read.functions import RowFunction
+from awkzarr._read.snapshot import Snapshot
 from awkzarr._read.view import View
 from awkzarr._write.batch import Batch
+
+_NO_ROWS = Ranges.between(0, 0)
 
 
 class Scalar(NamedTuple):
@@ -21,54 +29,121 @@ class Scalar(NamedTuple):
     tree: Tree
 
 
+class Function(NamedTuple):
+    call: Callable[[ak.Array], object]
+    #: Makes a batch of what `call` returns, given the view of the rows that it got.
+    convert: Callable[[object, View], Batch]
+    batch_size: int | None
+
+
 #: A string is an expression.
-NewField = Batch | Scalar | str | Callable[[ak.Array], Batch]
+NewField = Batch | Scalar | Function | str | Expr
 
 
 class FieldValues:
-    """Gives a field's values for any rows of a view. `name` is what an error calls the field."""
+    """Gives a field's values for the rows of one part after another."""
 
-    def __init__(self, given: NewField, view: View, name: str) -> None:
-        self._view, self._name = view, f"{view.name}: {name}"
-        #: A value from outside a list stands for each of its items.
-        self.broadcast = isinstance(given, Scalar | str)
-        self.fill_values: FillValues = given.header.fill_values if isinstance(given, Batch) else []
-        self._given: Batch | Scalar | Expression | Callable[[ak.Array], Batch]
-        if isinstance(given, str):
-            self._given = Expression(given, view.node, view.name)
-        else:
-            self._given = functions.OnVirtual(given) if callable(given) else given
-        if isinstance(given, Batch):
-            self._check_length(given.tree, view.length, "the dataset")
-        self._last: Tree | None = None
+    #: A value from outside a list stands for each of its items.
+    broadcast = False
+    fill_values: FillValues
+
+    def __init__(self, view: View, name: str) -> None:
+        """`name` is what an error calls the field."""
+        self._view, self._name, self.fill_values = view, f"{view.name}: {name}", []
+
+    def skip_to(self, row: int) -> None:
+        """Says that the values of earlier rows will not be asked for."""
+
+    def of(self, part: int, rows: Ranges) -> Piece:
+        """`rows` are all the rows whose values lie in the part with this number."""
+        raise NotImplementedError
 
     def _check_length(self, tree: Tree, length: int, what: str) -> None:
         if tree.length != length:
             raise ValueError(f"{self._name} has {tree.length:,} rows, and {what} has {length:,}")
 
-    def of(self, rows: Ranges) -> Piece:
-        given = self._given
+    def _joined(self, trees: list[Tree]) -> Tree:
+        return concatenated(trees, f"{self._name} differs from batch to batch: ")
+
+
+def field_values(given: NewField, view: View, name: str) -> FieldValues:
+    """`view` is of a whole dataset."""
+    if isinstance(given, Function):
+        return _FromFunction(given, view, name)
+    if isinstance(given, Batch | Scalar):
+        return _FromMemory(given, view, name)
+    return _FromExpression(given, view, name)
+
+
+class _FromMemory(FieldValues):
+    def __init__(self, given: Batch | Scalar, view: View, name: str) -> None:
+        super().__init__(view, name)
+        self._tree, self.broadcast = given.tree, isinstance(given, Scalar)
         if isinstance(given, Batch):
-            return Piece(given.tree, rows)
-        if isinstance(given, Scalar):
-            return Piece(given.tree, Ranges.at(np.zeros(rows.count, np.int64)))
-        # What a function makes of no rows says little of its type, so earlier rows are asked.
+            self._check_length(given.tree, view.length, "the dataset")
+            self.fill_values = given.header.fill_values
+
+    def of(self, part: int, rows: Ranges) -> Piece:
+        rows = Ranges.at(np.zeros(rows.count, np.int64)) if self.broadcast else rows
+        return Piece(self._tree, rows)
+
+
+class _FromExpression(FieldValues):
+    broadcast = True
+
+    def __init__(self, given: str | Expr, view: View, name: str) -> None:
+        super().__init__(view, name)
+        self._expression = Expression(given, view.node, view.name)
+        self._last: Tree | None = None
+
+    def of(self, part: int, rows: Ranges) -> Piece:
+        # No rows say little of the type, so the values of earlier rows stand in.
         if rows.count or self._last is None:
-            is_expression = isinstance(given, Expression)
-            size = filtering.EXPRESSION_BYTES if is_expression else 64 << 20
-            node = given.node if isinstance(given, Expression) else None
-            batches = stretches.planned(self._view, rows, size, node) if rows.count else [rows]
-            trees = [tree for some in batches for tree in self._computed(given, some, size)]
-            self._last = concatenated(trees, f"{self._name} differs from batch to batch: ")
+            view, size, node = self._view, filtering.EXPRESSION_BYTES, self._expression.node
+            batches = stretches.planned(view, rows, size, node) if rows.count else [rows]
+            trees = (t for some in batches for t in stretches.bounded_trees(view, some, size, node))
+            self._last = self._joined(list(map(self._expression.values, trees)))
         return Piece(self._last, Ranges.between(0, rows.count))
 
-    def _computed(
-        self, given: Expression | Callable[[ak.Array], Batch], rows: Ranges, size: int
-    ) -> list[Tree]:
+
+class _FromFunction(FieldValues):
+    """Calls the function once for each batch, in order, and keeps each part's share until asked."""
+
+    def __init__(self, given: Function, view: View, name: str) -> None:
+        super().__init__(view, name)
+        call = partial(ComputedTypes(view).of_function, given.call)
+        self._function, self._convert = RowFunction(call, view, given.batch_size), given.convert
+        self._size, self._next_row = given.batch_size or max(view.length, 1), 0
+        self._shares: defaultdict[int, list[Tree]] = defaultdict(list)
+        self._last: Tree | None = None
+
+    def skip_to(self, row: int) -> None:
+        self._next_row = row - row % self._size
+
+    def of(self, part: int, rows: Ranges) -> Piece:
         view = self._view
-        if isinstance(given, Expression):
-            return list(map(given.values, stretches.bounded_trees(view, rows, size, given.node)))
-        tree, header = given(view.wrap(view.virtual(rows)))
-        self._check_length(tree, rows.count, "the batch that its function got")
-        self.fill_values = updated_fill_values(header.fill_values, self.fill_values)
-        return [tree]
+        if self._size >= view.length or not rows.count:
+            # No rows say little of the type, so the values of earlier rows stand in.
+            if self._last is None:
+                self._last = self._called(view.all if self._size >= view.length else _NO_ROWS)
+            return Piece(self._last, rows)
+        while self._next_row < rows.runs[1][-1]:
+            batch = view.all.cut(self._next_row, self._next_row + self._size)
+            self._last = self._called(batch)
+            self._share_out(batch, self._last)
+            self._next_row += batch.count
+        return self._joined(self._shares.pop(part)).all()
+
+    def _called(self, rows: Ranges) -> Tree:
+        batch = self._function.answer(rows, self._convert)
+        self._check_length(batch.tree, rows.count, "the array that its function got")
+        self.fill_values = updated_fill_values(batch.header.fill_values, self.fill_values)
+        return batch.tree
+
+    def _share_out(self, batch: Ranges, values: Tree) -> None:
+        snapshot, stored = self._view.source, self._view.located(batch)
+        assert isinstance(snapshot, Snapshot)
+        bounds = snapshot.bounds
+        for part in np.flatnonzero(np.diff(stored.cover().rank(bounds))).tolist():
+            share = stored.ranks_among(Ranges.between(int(bounds[part]), int(bounds[part + 1])))
+            self._shares[part].append(values if share.count == batch.count else take(values, share))

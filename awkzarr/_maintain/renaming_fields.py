@@ -3,28 +3,34 @@
 from collections.abc import Callable, Mapping
 
 from awkzarr._chunks.parts import StoredPart
-from awkzarr._errors import column_name
+from awkzarr._errors import column_name, printable
 from awkzarr._maintain import descriptions
 from awkzarr._maintain.successors import FieldName, Successor, change_form, set_form
 from awkzarr._nodes import columns
 from awkzarr._nodes.base import Path
 from awkzarr._nodes.renaming import Renaming
+from awkzarr._nodes.sealed import check_changeable
 from awkzarr._progress import SILENT
 from awkzarr._read.snapshot import Snapshot
-from awkzarr._write.changes import SetForm
+from awkzarr._write.changes import NoChange, SetForm
 from awkzarr._write.options import WriteOptions
 from awkzarr._write.transaction import Transaction
 
 
 def _rename(
-    opened: Snapshot, action: str, names_in: Callable[[Snapshot], Mapping[Path, str | None]]
+    opened: Snapshot, action: str, names_in: Callable[[columns.Fields], Mapping[Path, str | None]]
 ) -> Snapshot:
     #: By the name of the old part and the renaming.
     written: dict[tuple[str, frozenset[object]], StoredPart] = {}
 
-    def write(transaction: Transaction, snapshot: Snapshot) -> SetForm | None:
-        if not (names := {p: new for p, new in names_in(snapshot).items() if new != p[-1]}):
-            return None
+    def write(transaction: Transaction, snapshot: Snapshot) -> SetForm | NoChange:
+        top = columns.Fields([snapshot.node])
+        if not (names := {p: new for p, new in names_in(top).items() if new != p[-1]}):
+            return NoChange(action)
+        for path, new in names.items():
+            # What becomes of the fields inside a dropped column does not matter.
+            if not any(names.get(path[:n], "") is None for n in range(1, len(path))):
+                check_changeable(top, path, "drop" if new is None else "rename", snapshot.name)
         renaming = Renaming.of(names)
         node = renaming.form(snapshot.node)
         settings, successors = WriteOptions().settings(node, 3, snapshot.name), []
@@ -42,27 +48,22 @@ def _rename(
     return change_form(opened, write)
 
 
-def _existing(top: columns.Fields, names: columns.Columns, where: str) -> list[Path]:
-    if () in (paths := columns.resolve(top, names, where)):
-        raise ValueError(f"{where}: the rows themselves are no field")
-    return paths
-
-
 def drop_fields(opened: Snapshot, names: columns.Columns) -> Snapshot:
-    def names_in(snapshot: Snapshot) -> dict[Path, str | None]:
-        return dict.fromkeys(_existing(columns.Fields([snapshot.node]), names, snapshot.name))
+    def names_in(top: columns.Fields) -> dict[Path, str | None]:
+        if () in (paths := columns.resolve(top, names, opened.name)):
+            raise ValueError(f"{opened.name}: the rows themselves are no field")
+        return dict.fromkeys(paths)
 
     return _rename(opened, "drop fields", names_in)
 
 
 def rename_fields(opened: Snapshot, names: Mapping[FieldName, FieldName]) -> Snapshot:
-    def names_in(snapshot: Snapshot) -> dict[Path, str | None]:
-        found, top = dict[Path, str | None](), columns.Fields([snapshot.node])
+    def names_in(top: columns.Fields) -> dict[Path, str | None]:
+        found = dict[Path, str | None]()
         for old, new in names.items():
-            path, *others = _existing(top, [old], snapshot.name)
-            if others or path in found:
-                raise ValueError(f"{snapshot.name}: {old!r} must name one column, and only once")
-            found[path] = _new_name(path, new, snapshot.name)
+            if (path := columns.path_of(top, old, opened.name)) in found:
+                raise ValueError(f"{opened.name}: name {column_name(path)} only once")
+            found[path] = _new_name(path, new, opened.name)
         return found
 
     return _rename(opened, "rename fields", names_in)
@@ -70,15 +71,24 @@ def rename_fields(opened: Snapshot, names: Mapping[FieldName, FieldName]) -> Sna
 
 def _new_name(path: Path, new: FieldName, where: str) -> str:
     """The new name may repeat those of the records around it."""
+    if new in (path, ".".join(path)):
+        return path[-1]
     if isinstance(new, str):
         last = new.removeprefix("".join(f"{name}." for name in path[:-1]))
-        if "." not in last:
-            return last
-    elif not (isinstance(new, tuple) and new and all(isinstance(name, str) for name in new)):
+        stays = "." not in last
+    elif isinstance(new, tuple) and new and all(isinstance(name, str) for name in new):
+        last, stays = new[-1], new[:-1] in ((), path[:-1])
+    else:
         raise TypeError(f"a field's name must be a string or a tuple of strings, not {new!r}")
-    elif new[:-1] in ((), path[:-1]):
-        return new[-1]
-    raise ValueError(
-        f"{where}: {column_name(path)} cannot move to other records, as {new!r} asks. "
-        "For a name with a dot in it, pass a tuple."
-    )
+    moving = "To move a field, copy it with add_fields and then drop it."
+    if not stays:
+        raise ValueError(
+            f"{where}: {column_name(path)} cannot move to other records, as "
+            f"{printable(repr(new))} asks. {moving} For a name with a dot in it, pass a tuple."
+        )
+    if last == path[-1]:
+        raise ValueError(
+            f"{where}: {printable(repr(new))} would not change the name of {column_name(path)}, "
+            f"and a field cannot move out of its records. {moving}"
+        )
+    return last

@@ -14,7 +14,7 @@ from awkzarr._format.encoded import EncodedAttrs
 from awkzarr._format.manifest import FillValues, Replacement
 from awkzarr._nodes.base import FormMapping, Node
 from awkzarr._read.snapshot import Snapshot
-from awkzarr._write.changes import Outdated, SetForm
+from awkzarr._write.changes import NoChange, Outdated, SetForm
 from awkzarr._write.destination import begin_change
 from awkzarr._write.joining import MappedRows, stored_mappings
 from awkzarr._write.transaction import Transaction
@@ -32,7 +32,7 @@ class Successor(NamedTuple):
 
 
 def change_form(
-    snapshot: Snapshot, write: Callable[[Transaction, Snapshot], SetForm | None]
+    snapshot: Snapshot, write: Callable[[Transaction, Snapshot], SetForm | NoChange]
 ) -> Snapshot:
     """Calls `write` again for as long as other writers get in first.
 
@@ -42,8 +42,7 @@ def change_form(
         for _ in range(_MOST_TRIES):
             snapshot = snapshot.at(transaction.state)
             with suppress(Outdated):
-                change = write(transaction, snapshot)
-                return snapshot if change is None else snapshot.at(transaction.commit(change))
+                return snapshot.at(transaction.commit(write(transaction, snapshot)))
     raise ConflictError(f"{snapshot.name}: other writers keep changing it. Nothing was changed.")
 
 

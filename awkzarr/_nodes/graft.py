@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from awkzarr._errors import column_name
+from awkzarr._nodes import logical
 from awkzarr._nodes.base import Kind, Node, Path, Piece, Plan, Tree
 from awkzarr._nodes.forms import split, to_form, type_text
 from awkzarr._nodes.indexed import absent
@@ -144,8 +145,9 @@ class Graft:
 
     def _filler(self, values: Tree) -> Piece | None:
         """One row, as small as can be. The unknown type has no value at all."""
-        # A made-up value would add a category.
-        if not (values.length and any(one.is_categorical for one in self._field.descend())):
+        # A made-up value would add a category, and may be no value of a logical type.
+        nodes = self._field.descend()
+        if not (values.length and any(one.is_categorical or logical.of(one) for one in nodes)):
             with suppress(TypeError):
                 return Piece(split(to_form(self._field).length_one_array()), Ranges.between(0, 1))
         return Piece(values, Ranges.between(0, 1)) if values.length else None

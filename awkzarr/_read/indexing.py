@@ -14,8 +14,9 @@ import numpy as np
 from awkzarr._nodes import plan
 from awkzarr._progress import Progress
 from awkzarr._ranges import Ranges
+from awkzarr._read import selections
 from awkzarr._read.inside import cut_tree
-from awkzarr._read.rows import is_integer, positions, select
+from awkzarr._read.rows import is_integer, paired_mask, positions, select
 from awkzarr._read.view import FieldKey, View
 
 _EVERYTHING = slice(None)
@@ -36,6 +37,13 @@ def _field_key(item: Any) -> FieldKey | None:
 def _is_path(item: Any) -> bool:
     """Whether it names a column as the items of `Explorer.columns` do."""
     return isinstance(item, tuple) and all(isinstance(name, str) for name in item)
+
+
+def _as_plain_index(item: Any, view: View) -> Any:
+    """Row numbers for a selection, and a mask in the rows' order for a boolean Series."""
+    if (selection := selections.view_of(item, view.name)) is not None:
+        return selections.rows_in(view, selection).indices
+    return paired_mask(item, view)
 
 
 def _leading(
@@ -198,7 +206,7 @@ def index(view: View, key: Any) -> View | Any:
     rows, is_all, cuts = Ranges.between(0, length), False, list[slice]()
     axes = [at for at, item in enumerate(items) if names[at] is None and item is not None]
     if axes:
-        first, inner = items[axes[0]], [items[at] for at in axes[1:]]
+        first, inner = _as_plain_index(items[axes[0]], view), [items[at] for at in axes[1:]]
         rows, leading, is_all = _leading(first, inner, length, view.name)
         if first is Ellipsis or _takes_one_axis(first):
             cuts = _cuts(view, items, names, axes[0] + (first is not Ellipsis))

@@ -152,7 +152,8 @@ def _codes(given: Any, wanted: Any) -> Ints:
         # pandas would join an int64 with a float or a uint64 as floats, which round.
         if kinds not in ({"i"}, {"u"}):
             given, wanted = given.astype(object), wanted.astype(object)
-    both = pandas.concat([pandas.Series(one) for one in (given, wanted)], ignore_index=True)
+    sides = [pandas.Series(one, dtype=one.dtype) for one in (given, wanted)]
+    both = pandas.concat(sides, ignore_index=True)
     try:
         return np.asarray(pandas.factorize(both)[0], np.int64)
     except TypeError:

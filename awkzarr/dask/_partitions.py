@@ -12,6 +12,7 @@ from awkzarr._nodes.base import Layout
 from awkzarr._nodes.columns import Columns
 from awkzarr._ranges import Ranges
 from awkzarr._read.filtering import Filter, Where
+from awkzarr._read.functions import checked_batch_size
 from awkzarr._read.view import View
 from awkzarr._write.options import PART_BYTES
 
@@ -37,16 +38,21 @@ class PartitionReader:
         where: Where | None,
         behavior: Mapping[Any, Any] | None,
         attrs: Mapping[str, Any] | None,
+        batch_size: int | None = None,
     ) -> None:
         #: What is read, and what the filter sees.
         self.view, self._whole = view.with_columns(columns), view
         self._where, self.behavior, self.attrs = where, behavior, dict(attrs or {})
+        self._batch_size = checked_batch_size(batch_size)
         self._filter  # noqa: B018 - A bad expression is refused here, and not on each worker.
 
     @cached_property
     def _filter(self) -> Filter | None:
-        where = self._where
-        return None if where is None else Filter(self._whole, where, self.behavior, self.attrs)
+        if self._where is None:
+            return None
+        # A function sees a whole partition, whose size the user has chosen already.
+        size = self._batch_size or max(self._whole.length, 1)
+        return Filter(self._whole, self._where, self.behavior, self.attrs, batch_size=size)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_filter"}
@@ -57,7 +63,7 @@ class PartitionReader:
         view = self.view
         columns = view.kept, self._whole.kept, view.prefix, view.order
         rows = None if view.rows is None else view.rows.runs
-        rest = rows, self._where, view.behavior, self.behavior, self.attrs
+        rest = rows, self._where, self._batch_size, view.behavior, self.behavior, self.attrs
         return view.name, view.source.token, columns, normalize_token(rest)
 
     def rows(self, bounds: tuple[int, int]) -> Ranges:

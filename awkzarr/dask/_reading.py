@@ -32,6 +32,7 @@ def to_delayed(
     evolve: bool = False,
     columns: Columns | None = None,
     where: Where | None = None,
+    batch_size: int | None = None,
     rows_per_partition: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
     behavior: Mapping[Any, Any] | None = None,
@@ -45,6 +46,9 @@ def to_delayed(
         As in `awkzarr.open`, or a Dataset.
     where
         As in `awkzarr.from_zarr`. Each task judges its own rows, so a partition may end up empty.
+        A function sees the rows of one partition.
+    batch_size
+        Call a function on so many rows of a partition at a time.
     rows_per_partition
         Rows in each partition but the last, before `where`. By default, as many as take about
         128 MiB in memory.
@@ -66,7 +70,7 @@ def to_delayed(
     """
     dask = require("dask", "dask", "awkzarr.dask.to_delayed")
     view = view_of(store, path, storage_options, version, evolve=evolve)
-    reader = PartitionReader(view, columns, where, behavior, attrs)
+    reader = PartitionReader(view, columns, where, behavior, attrs, batch_size)
     token = dask.base.tokenize(reader)
     # With a key of its own, the manifest travels once to each worker and not with each task.
     shared = dask.delayed(reader, name=f"open-zarr-{token}", traverse=False)
@@ -85,6 +89,7 @@ def from_zarr(
     evolve: bool = False,
     columns: Columns | None = None,
     where: Where | None = None,
+    batch_size: int | None = None,
     rows_per_partition: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
     behavior: Mapping[Any, Any] | None = None,
@@ -109,7 +114,7 @@ def from_zarr(
     """
     dask_awkward = require("dask_awkward", "dask-awkward", "awkzarr.dask.from_zarr")
     view = view_of(store, path, storage_options, version, evolve=evolve)
-    reader = PartitionReader(view, columns, where, behavior, attrs)
+    reader = PartitionReader(view, columns, where, behavior, attrs, batch_size)
     cuts = divisions(reader.view, rows_per_partition)
     return dask_awkward.from_map(
         ProjectingReader(reader),

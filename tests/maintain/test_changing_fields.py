@@ -73,7 +73,7 @@ def test_a_replaced_field_keeps_its_place_and_loses_its_fill_value(ds):
     [
         ("nn + 1", awkzarr.FilterError, 'Did you mean "n"'),
         ("hits", awkzarr.FilterError, "Pass a function"),
-        (lambda rows: rows.n[:1], ValueError, "has 1 rows, and the batch"),
+        (lambda rows: rows.n[:1], ValueError, "has 1 rows, and the array that its function got"),
         (lambda rows: 1 / (int(rows.n[-1]) - 7) * rows.n, ZeroDivisionError, "division"),
     ],
 )
@@ -86,10 +86,9 @@ def test_a_field_that_cannot_be_computed_changes_nothing(ds, store, given, error
 
 @pytest.mark.parametrize("given", ["sum(muons.pt)", lambda e: ak.sum(e.muons.pt, axis=1)])
 def test_only_the_columns_that_are_touched_are_read_in_batches(store, given, monkeypatch):
-    for name in ("FUNCTION", "EXPRESSION"):
-        monkeypatch.setattr(f"awkzarr._read.filtering.{name}_BYTES", 20_000)
+    monkeypatch.setattr("awkzarr._read.filtering.EXPRESSION_BYTES", 20_000)
     ak.to_zarr(array := events(1000), store)
-    ds = add_fields(counting := Counting(store), {"total": given})
+    ds = add_fields(counting := Counting(store), {"total": given}, batch_size=300)
     assert counting.arrays == {"muons-offsets", "muons.pt-data"}
     assert np.allclose(ds["total"].to_numpy(), ak.sum(array.muons.pt, axis=1).to_numpy())
 
