@@ -100,8 +100,9 @@ def vacuum(
         A timedelta, or seconds. A part that was never committed is spared until it is this old,
         as its writer may be alive. With 0 none is spared, and with `float("inf")` all are.
     keep
-        Spare so many of the latest versions, not counting vacuums and tags; or for a timedelta,
-        every version that the dataset has had for that long. By default only the latest.
+        Spare so many of the latest versions, not counting vacuums, tags and calls that found
+        nothing to do; or for a timedelta, every version that the dataset has had for that long.
+        By default only the latest.
 
     Examples
     --------

@@ -74,7 +74,9 @@ def restore(
     Parameters
     ----------
     version
-        As in `awkzarr.open`. -2 undoes the last commit.
+        As in `awkzarr.open`. -2 undoes the last call that asked for a change, even one that found
+        nothing to do. Tags stay as they are, and a `vacuum` cannot be undone, so after those
+        calls it changes nothing.
 
     Raises
     ------

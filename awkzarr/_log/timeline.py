@@ -35,7 +35,7 @@ class Step(NamedTuple):
     time: datetime | None
     action: str
     rows: int
-    #: It holds just what the version before it does, as after a tag or a vacuum.
+    #: It holds just what the version before it does, as after a tag, a vacuum or a `NoChange`.
     is_same: bool
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from awkzarr._chunks import parts
@@ -37,6 +38,12 @@ from awkzarr._write.joining import Joining, MappedRows, stored_mappings
 def existing(state: Manifest | None) -> Manifest:
     assert state is not None, "a transaction that began with a dataset always has one"
     return state
+
+
+def _if_changed(state: Manifest, attrs: Mapping[str, Any]) -> EncodedAttrs | None:
+    """A commit's `attrs`. They are compared as JSON, in which True is not 1."""
+    new = EncodedAttrs.of(attrs)
+    return None if msgspec.json.encode(new.data) == msgspec.json.encode(state.attrs.data) else new
 
 
 @dataclass(frozen=True)
@@ -88,7 +95,7 @@ class WriteRows:
         return Commit(
             action="append",
             form=EncodedForm.of(joining.node) if joining.changes_form else None,
-            attrs=attrs and EncodedAttrs.of(state.attrs.decoded() | attrs.decoded()),
+            attrs=attrs and _if_changed(state, state.attrs.decoded() | attrs.decoded()),
             fill_values=fill_values if header.sets_fill_values else None,
             append=tuple(kept),
             mappings=self._mappings(joining, kept),
@@ -185,7 +192,7 @@ class SetAttrs:
     def commit_for(self, state: Manifest | None) -> Commit:
         kept = {} if self.replace else existing(state).attrs.decoded()
         kept = {key: value for key, value in kept.items() if key not in self.removed}
-        return Commit(action="update attrs", attrs=EncodedAttrs.of(kept | dict(self.attrs)))
+        return Commit(action="update attrs", attrs=_if_changed(existing(state), kept | dict(self.attrs)))
 
 
 @dataclass(frozen=True)

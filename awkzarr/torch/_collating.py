@@ -94,7 +94,7 @@ def only_row(batch: ak.Array) -> Any:
         np.zeros((), layout.content.dtype) if fill is None else fit(fill, layout.content.form, ())
     )
     data = np.array(blank if value is None else value, layout.content.dtype)
-    return np.ma.MaskedArray(data, value is None, fill_value=np.asarray(blank)[()])
+    return np.ma.MaskedArray(data, value is None, fill_value=np.asarray(blank).flat[0])
 
 
 def _stacked(rows: Sequence[Any]) -> ak.Array:

@@ -1,4 +1,8 @@
-"""What any release stored opens, whole, in this version."""
+"""What any release stored opens, whole, in this version, and takes changes.
+
+`make.py` writes most of a release's stores. Release 1.0 wrote `unions-*` from the random batches of
+`tests/model`, and 1.0 and 1.1 wrote `in-turns-*` in turns. Their expected values are what 1.0 read.
+"""
 
 import json
 import shutil
@@ -7,14 +11,18 @@ from pathlib import Path
 
 import awkward as ak
 import pytest
+from matplotlib.figure import Figure
 
 import awkzarr
-from awkzarr._format.documents import FEATURES
+from awkzarr._format import documents
 from tests.archive.expected import of_array, of_numpy, of_rows, of_statistics, of_table
+from tests.stores import document
 
 HERE = Path(__file__).parent
 STORES = sorted(HERE.glob("*/*.zip"))
-GROWING = {"grown", "bundled", "edited", "edited-bundled", "repaired"}
+each_store = pytest.mark.parametrize(
+    "archive", STORES, ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
 
 
 def _assert_as_expected(place, archive):
@@ -35,7 +43,7 @@ def _assert_as_expected(place, archive):
         assert of_array(ds.read()) == expected
 
 
-@pytest.mark.parametrize(("release", "count"), [("1.0.0", 14), ("1.1.0", 24)])
+@pytest.mark.parametrize(("release", "count"), [("1.0.0", 22), ("1.1.0", 28)])
 def test_each_release_is_there(release, count):
     assert len(list(HERE.glob(f"{release}/*.zip"))) == count
 
@@ -48,10 +56,10 @@ def test_each_feature_of_the_format_is_there():
                 if name.endswith("zarr.json"):
                     attributes = json.loads(file.read(name)).get("attributes", {})
                     required.update(attributes.get("awkzarr", {}).get("requires", []))
-    assert required == set(FEATURES)
+    assert required == set(documents.FEATURES)
 
 
-@pytest.mark.parametrize("archive", STORES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@each_store
 def test_it_reads_as_it_was_written(archive, store):
     _assert_as_expected(archive, archive)
     shutil.unpack_archive(archive, store)
@@ -62,12 +70,45 @@ def test_it_reads_as_it_was_written(archive, store):
         _assert_as_expected(store, archive)
 
 
-@pytest.mark.parametrize(
-    "archive", [path for path in STORES if path.stem in GROWING], ids=lambda path: path.stem
-)
-def test_it_can_still_grow(archive, store):
+@each_store
+def test_it_takes_an_append_an_update_and_a_compaction(archive, store):
     shutil.unpack_archive(archive, store)
-    rows = ak.from_zarr(store)
-    ak.to_zarr(rows, store, mode="a")
+    if archive.stem == "v2":
+        # An export is never changed, so its copy is.
+        export, store = awkzarr.open(store), store.with_name("copy.zarr")
+        ak.to_zarr(export, store)
+    before = awkzarr.open(store)
+    rows = before.read()
+    if isinstance(rows, ak.Record):
+        assert of_array(awkzarr.compact(store).read()) == of_array(rows)
+        return
+    expected = of_rows(rows.to_list() * 2)
+    assert of_rows(ak.to_zarr(rows, store, mode="a").read().to_list()) == expected
+    expected[0] = expected[-1]
+    assert of_rows(awkzarr.update_rows(store, rows[-1:], rows=[0]).read().to_list()) == expected
+    assert of_array(ak.from_zarr(store, version=before.version)) == of_array(rows)
     awkzarr.vacuum(awkzarr.compact(store), older_than=0)
-    assert ak.from_zarr(store).to_list() == rows.to_list() * 2
+    after = awkzarr.open(store)
+    assert of_rows(after.read().to_list()) == expected
+    assert (after.type.content, after.verify().parts) == (before.type.content, 1)
+    assert document(store)["version"] == [2, 0]
+
+
+@pytest.mark.parametrize("name", ["1.1.0/grown", "1.1.0/edited-bundled"])
+def test_canonical_part_records_are_decoded_straight_from_their_text(name, monkeypatch):
+    monkeypatch.delattr(documents, "as_canonical")
+    ds = awkzarr.open(HERE / f"{name}.zip")
+    assert len(ds.read()) == len(ds)
+
+
+@pytest.mark.parametrize(("name", "greatest"), [("lossless", 1.6), ("lossy", None)])
+def test_a_range_from_release_1_0_is_not_trusted_after_a_lossy_filter(name, greatest):
+    ds = awkzarr.open(HERE / "1.0.0" / f"{name}.zip")
+    assert ds.describe()[()].max == greatest
+    assert ds.plot(ax=Figure().subplots()).patches[0].get_data().values.sum() == 3
+
+
+def test_the_history_of_commits_from_release_1_0():
+    assert all(one.time for one in awkzarr.history(HERE / "1.0.0" / "compacted.zip"))
+    versions = awkzarr.history(HERE / "1.0.0" / "vacuumed.zip")
+    assert [one.readable for one in versions] == [False, False, True, True]
