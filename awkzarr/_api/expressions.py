@@ -1,8 +1,17 @@
 """`expr`: an expression with values from the program."""
 
+from collections.abc import Iterable, Mapping, Set
+from decimal import Decimal
 from typing import Any
 
-from awkzarr._filter import Expr
+import awkward as ak
+import numpy as np
+
+from awkzarr._api import adapters
+from awkzarr._errors import quoted
+from awkzarr._filter import Expr, bound
+from awkzarr._filter.membership import Listed, of_integers
+from awkzarr._nodes.forms import split
 
 
 def expr(text: str, /, **values: Any) -> Expr:
@@ -29,4 +38,65 @@ def expr(text: str, /, **values: Any) -> Expr:
     >>> ds.read(where=wanted).run.to_list()
     [3, 4]
     """
-    return Expr(text, values)
+    if not isinstance(text, str):
+        raise TypeError(f"an expression must be a string, not {type(text).__name__}")
+    found = {}
+    for name, value in values.items():
+        try:
+            found[name] = _bound(value)
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"the value {quoted(name)} of expr: {error}") from None
+    return Expr(text, found)
+
+
+def _bound(value: Any) -> bound.Bound:
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
+    if value is None or value is np.ma.masked:
+        return None
+    if isinstance(value, Decimal):
+        return value if value.is_finite() else float(value)
+    if isinstance(value, np.number) and not isinstance(value, np.timedelta64):
+        # Python has no number that holds a long double.
+        if isinstance(value.item(), np.generic):
+            raise TypeError("convert a long double to a float first")
+        return value
+    value = bool(value) if isinstance(value, np.bool_) else value
+    # A subclass, such as an IntEnum, stands for its plain value.
+    plain: Any = next((x for x in (bool, int, float, complex, bytes) if isinstance(value, x)), None)
+    if plain:
+        found: bound.Bound = plain(value)
+        return found
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Mapping):
+        raise TypeError(
+            "a dict is no value. For the right side of `in`, pass its keys() or values()"
+        )
+    if isinstance(value, list | tuple | Set):
+        return _of_items(value)
+    if isinstance(value, Iterable) or (hasattr(value, "__array__") and not np.isscalar(value)):
+        return _of_array(value)
+    groups = _of_array([value]).groups
+    return groups[0] if groups else None
+
+
+def _of_items(items: Iterable[Any]) -> Listed:
+    """Each Python type by itself, as no one column holds both 2**53 + 1 and 0.5."""
+    by_type: dict[type, list[Any]] = {kind: [] for kind in dict.fromkeys(map(type, items))}
+    for item in items:
+        by_type[type(item)].append(item)
+    many = [
+        Listed([of_integers(some)], False) if kind is int else _of_array(some)
+        for kind, some in by_type.items()
+    ]
+    groups = [group for one in many for group in one.groups]
+    return Listed(groups, any(one.has_none for one in many))
+
+
+def _of_array(data: object) -> Listed:
+    """The values mean what they would in a dataset."""
+    if not isinstance(array := adapters.whole(data), ak.Array):
+        raise TypeError("an expression takes numbers, times and strings, and no record")
+    return bound.listed(split(array.layout))

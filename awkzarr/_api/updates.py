@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -19,7 +20,7 @@ from awkzarr._nodes.overlay import HAS_KEY, Given, Values
 from awkzarr._numpy.arrays import objects
 from awkzarr._ranges import Ranges
 from awkzarr._read import stretches
-from awkzarr._read.filtering import EXPRESSION_BYTES
+from awkzarr._read.filtering import EXPRESSION_BYTES, scan
 from awkzarr._read.labels import by_index
 from awkzarr._read.view import View
 
@@ -55,7 +56,7 @@ class NewValues:
 
     def _computed(self, text: Expr) -> Tree:
         view, rows = self._view, self._rows
-        expression = Expression(text, view.node, view.name)
+        expression = Expression(text, view.node, view.name, partial(scan, view.with_rows(rows)))
         batches = stretches.planned(view, rows, EXPRESSION_BYTES, expression.node)
         trees = [
             expression.values(tree)

@@ -2,27 +2,31 @@
 
 import ast
 import difflib
+import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from awkzarr._errors import quoted
-from awkzarr._filter import operations
-from awkzarr._filter.constants import constant
-from awkzarr._filter.parsing import PARENTHESES, Refusal
+from awkzarr._errors import printable, quoted
+from awkzarr._filter import membership, operations
+from awkzarr._filter.bound import Bound, constant_of
+from awkzarr._filter.constants import constant, spelled
+from awkzarr._filter.integers import NEGATIVE, POSITIVE
+from awkzarr._filter.membership import Listed
+from awkzarr._filter.parsing import PARENTHESES, USE_EXPR, Parsed, Refusal, UnknownName, sentences
 from awkzarr._filter.references import Reference, Wanted
 from awkzarr._filter.terms import (
     NUMERIC,
     TEXT,
+    Column,
     Constant,
     IsIn,
     IsNone,
     Item,
     Length,
     Term,
-    Type,
     boolean,
+    counts,
 )
 from awkzarr._nodes.base import Kind, Node, Path
 
@@ -40,8 +44,8 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.BitAnd: "&",
     ast.BitOr: "|",
     ast.Invert: "~",
-    ast.USub: "a minus sign",
-    ast.UAdd: "a plus sign",
+    ast.USub: NEGATIVE,
+    ast.UAdd: POSITIVE,
     ast.Eq: "==",
     ast.NotEq: "!=",
     ast.Lt: "<",
@@ -50,6 +54,22 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.GtE: ">=",
 }
 _FUNCTIONS = ("abs", "all", "any", "col", "isnan", "len", "max", "min", "sqrt", "sum")
+_NO_LOOPS = "a loop. Operations work on each item of a list, as in `any(Muon.pt > 30)`"
+#: What Python has and an expression lacks, with what to write in its place.
+_LACKING: dict[type[ast.AST], str] = {
+    ast.BitXor: "`^`. For a power write `**`, and for exclusive or of booleans `!=`",
+    ast.LShift: "`<<`. Multiply by a power of two",
+    ast.RShift: "`>>`. Divide by a power of two, as in `flags // 2**4`",
+    ast.MatMult: "`@`. Write `sum(a * b)`",
+    ast.IfExp: "`if` and `else`. Join conditions with `and` and `or`, or pass a function",
+    ast.Lambda: "a lambda. Pass the function itself, without quotes",
+    ast.Slice: "a slice. Take one item, as in `x[0]`, or pass a function",
+    ast.NamedExpr: "`:=`. To compare, write ==",
+    ast.JoinedStr: f"an f-string. {USE_EXPR}",
+    ast.Dict: f"a dict. {USE_EXPR}",
+    **dict.fromkeys((ast.List, ast.Tuple, ast.Set), "a list except on the right of `in`"),
+    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), _NO_LOOPS),
+}
 _TRUTH: Wanted = (Kind.BOOLEAN,)
 _NUMBERS: Wanted = (*NUMERIC, Kind.DATETIME, Kind.TIMEDELTA)
 # An index beyond this finds nothing, and would not fit NumPy's integers.
@@ -60,79 +80,119 @@ def _term(operand: Operand, wanted: Wanted, lists: int = 0) -> Term:
     return operand.values(wanted, lists) if isinstance(operand, Reference) else operand
 
 
-def _to_meet(other: Operand) -> Wanted:
-    """The kinds that can be compared with an operand."""
-    kind = (other.type() if isinstance(other, Reference) else other.type).kind
+def _kinds_for(kind: Kind) -> Wanted:
+    """The kinds that can be compared with one."""
     if kind is Kind.STRING:
         return Kind.STRING, Kind.DATETIME
     return (kind, *_NUMBERS) if kind in (*_NUMBERS, Kind.BYTESTRING) else _NUMBERS
 
 
-def _among(operand: Operand, listed: Sequence[Constant], piece: ast.expr) -> Term:
+def _to_meet(other: Operand) -> Wanted:
+    return _kinds_for((other.type() if isinstance(other, Reference) else other.type).kind)
+
+
+def _among(operand: Operand, listed: Listed, piece: ast.expr) -> Term:
     """`operand in [...]`. Constants of each kind meet those members of a union that suit them."""
-    groups: dict[Kind, list[Constant]] = {}
-    for one in listed:
-        groups.setdefault(one.type.kind, []).append(one)
-    none = groups.pop(Kind.UNKNOWN, [])
-    if not groups:
+    by_kind: dict[Kind, list[membership.Group]] = {}
+    for group in listed.groups:
+        by_kind.setdefault(group.type.kind, []).append(group)
+    if not by_kind:
         term = _term(operand, (*_NUMBERS, *TEXT))
         if isinstance(operand, Reference) and operand.type().kind is Kind.UNION:
             # With nothing to compare, every member of the union has an answer.
-            depth = term.type.depth
-            return IsIn(boolean(depth), piece, (operand.shape(depth),), (), bool(none))
-        return operations.is_in(term, none, piece)
+            depth, keys = term.type.depth, np.zeros(0, bool)
+            if not _is_uneven(term):
+                return IsIn(boolean(depth), piece, (operand.shape(depth),), keys, listed.has_none)
+        return membership.is_in(term, listed, piece)
     terms = [
-        operations.is_in(_term(operand, _to_meet(some[0])), some + none, piece)
-        for some in groups.values()
+        membership.is_in(_term(operand, _kinds_for(kind)), listed._replace(groups=groups), piece)
+        for kind, groups in by_kind.items()
     ]
     return terms[0] if len(terms) == 1 else operations.logic("or", terms, piece)
+
+
+def _is_uneven(term: Term) -> bool:
+    """Whether it has a union whose members lie at different depths."""
+    return any(isinstance(one, Column) and one.shallowest is not None for one in term.descend())
 
 
 class Checker:
     """For the rows that `array[prefix]` has, if `array` has the form `node`."""
 
-    def __init__(self, node: Node, prefix: Path, values: Mapping[str, Any]) -> None:
-        self._node, self._prefix, self._values = node, prefix, values
+    def __init__(
+        self, node: Node, prefix: Path, parsed: Parsed, values: Mapping[str, Bound]
+    ) -> None:
+        self._node, self._prefix, self._parsed, self._values = node, prefix, parsed, values
         #: How many reductions lie around the piece that is being checked.
         self._reductions = 0
 
-    def condition(self, piece: ast.expr) -> Term:
+    def condition(self) -> Term:
+        piece = self._parsed.tree
         term = _term(self._check(piece), _TRUTH)
         if term.type.depth or not operations.is_truth(term):
             problem = f"a filter must give one boolean per row, and this gives {term.type}"
             if term.type.kind is Kind.BOOLEAN:
+                if _is_uneven(term):
+                    problem += ", as some members of its union have more lists than others"
                 problem += ". Put it in any() or all()"
+                if len(text := self._parsed.source(piece)) < 200 and "\n" not in self._parsed.text:
+                    depth = term.type.depth
+                    problem += f", as in `{'any(' * depth}{printable(text)}{')' * depth}`"
             raise Refusal(problem, piece)
         return term
 
-    def value(self, piece: ast.expr) -> Term:
-        wanted = (Kind.NUMBER, *_NUMBERS, *TEXT)
+    def value(self) -> Term:
+        piece, wanted = self._parsed.tree, (Kind.NUMBER, *_NUMBERS, *TEXT)
         operand = self._check(piece)
         found = operand.type() if isinstance(operand, Reference) else operand.type
         if found.kind not in (*wanted, Kind.UNKNOWN):
             raise Refusal(f"an expression cannot give {found}. Pass a function instead", piece)
-        value = operand.value if isinstance(operand, Constant) else None
-        if isinstance(value, int) and not -(2**63) <= value < 2**63:
-            raise Refusal("this number does not fit in 64 bits", piece)
         return _term(operand, wanted)
+
+    def _value_name(self, piece: ast.expr) -> str | None:
+        """The name of the value that a piece stands for, if it stands for one."""
+        if not isinstance(piece, ast.Name):
+            return None
+        name = piece.id
+        if name not in self._values:
+            # Python has normalised the keywords of the call that gave the values.
+            name = unicodedata.normalize("NFKC", name)
+            if name not in self._values or name in self._parsed.names:
+                return None
+        if Reference(self._node, self._prefix, piece).has(piece.id):
+            problem = (
+                f"{quoted(piece.id)} is both a column and a value. Give the value another name"
+            )
+            raise Refusal(problem, piece)
+        return name
+
+    def _named(self, piece: ast.Name) -> Operand:
+        if (name := self._value_name(piece)) is not None:
+            return constant_of(self._values[name], piece)
+        try:
+            return Reference(self._node, self._prefix, piece).column((piece.id,), piece)
+        except UnknownName as refusal:
+            if "Did you mean" not in refusal.problem and not self._parsed.if_text:
+                refusal.problem = sentences(refusal.problem, USE_EXPR)
+            raise
 
     def _check(self, piece: ast.expr) -> Operand:
         match piece:
+            case ast.Constant(float(value)):
+                return spelled(value, self._parsed.source(piece), piece)
             case ast.Constant(value):
                 return constant(value, piece)
-            case ast.Name(name) if name in self._values:
-                return constant(np.asarray(self._values[name]).tolist(), piece)
-            case ast.Name(name):
-                row = Reference(self._node, self._prefix, piece)
-                return row.field(name, piece, is_identifier=True)
+            case ast.Name():
+                return self._named(piece)
             case ast.Attribute(value, name):
-                return self._reference(value).field(name, piece, is_identifier=True)
+                return self._reference(value).field(name, piece)
             case ast.Subscript(value, index):
                 return self._subscript(value, index, piece)
             case ast.Call(ast.Name(name), arguments, []):
                 return self._call(name, arguments, piece)
             case ast.Call():
-                raise Refusal(f"a filter can only call {', '.join(_FUNCTIONS)}, by position", piece)
+                problem = f"a filter can only call {', '.join(_FUNCTIONS)}, by position"
+                raise Refusal(sentences(problem, USE_EXPR), piece)
             case ast.BoolOp(operator, values):
                 operands = [_term(self._check(one), _TRUTH) for one in values]
                 return operations.logic(
@@ -146,7 +206,9 @@ class Checker:
                 return self._operator(_OPERATORS[type(operator)], [left, right], piece)
             case ast.Compare():
                 return self._comparisons(piece)
-        raise Refusal("a filter cannot have this", piece)
+        sort = type(piece.op if isinstance(piece, ast.BinOp) else piece)
+        lacking = _LACKING.get(sort, "this part of Python. Pass a function instead")
+        raise Refusal(f"an expression cannot have {lacking}", piece)
 
     def _reference(self, piece: ast.expr) -> Reference:
         if not isinstance(found := self._check(piece), Reference):
@@ -219,14 +281,16 @@ class Checker:
     def _is_in(self, operand: Operand, other: ast.expr, piece: ast.expr) -> Term:
         if isinstance(other, ast.List | ast.Tuple | ast.Set):
             listed = [self._constant(one, "a list can only hold constants") for one in other.elts]
-            return _among(operand, listed, piece)
-        if isinstance(other, ast.Name) and np.ndim(values := self._values.get(other.id, 0)):
-            listed = [constant(one, other) for one in np.asarray(values).tolist()]
-            return _among(operand, listed, piece)
+            return _among(operand, membership.listed(listed), piece)
+        if isinstance(values := self._values.get(self._value_name(other) or ""), Listed):
+            return _among(operand, values, piece)
         whole = self._check(other)
         items = _term(whole, _to_meet(operand))
         part = _term(operand, _to_meet(items))
         enclosing = whole.enclosing if isinstance(whole, Reference) else 0
+        if items.type.kind in TEXT and _is_uneven(items):
+            problem = "this union has strings and lists of strings, so `in` could look into either"
+            raise Refusal(f'{problem}. To find a whole string, write `any(x == "text")`', piece)
         own_lists = items.type.depth > enclosing
         if items.type.kind in TEXT and not own_lists and enclosing <= self._reductions:
             return operations.contains(items, part, piece)
@@ -238,7 +302,8 @@ class Checker:
     def _call(self, name: str, arguments: Sequence[ast.expr], piece: ast.Call) -> Operand:
         if name not in _FUNCTIONS:
             near = difflib.get_close_matches(name[:100], _FUNCTIONS, 1)
-            advice = f"Did you mean {near[0]}?" if near else f"There are {', '.join(_FUNCTIONS)}"
+            others = f"There are {', '.join(_FUNCTIONS)}. {USE_EXPR}"
+            advice = f"Did you mean {near[0]}?" if near else others
             raise Refusal(f"no function {quoted(name[:100])}. {advice}", piece.func)
         if name == "col":
             return self._col(arguments, piece)
@@ -256,12 +321,15 @@ class Checker:
         return operations.reduce(name, _term(operand, wanted, lists=1), piece)
 
     def _col(self, arguments: Sequence[ast.expr], piece: ast.expr) -> Reference:
-        found = Reference(self._node, self._prefix, piece)
+        names, problem = list[str](), "col() takes the names of fields, in quotes"
         for one in arguments:
-            if not (isinstance(one, ast.Constant) and isinstance(one.value, str)):
-                raise Refusal("col() takes the names of fields, in quotes", one)
-            found = (found.dotted if len(arguments) == 1 else found.field)(one.value, piece)
-        return found
+            if isinstance(one, ast.Name) and self._value_name(one) is None:
+                raise Refusal(problem, one)
+            if (name := self._constant(one, problem)).type.kind is not Kind.STRING:
+                raise Refusal(problem, one)
+            names.append(name.value.decode(errors="surrogateescape"))
+        row = Reference(self._node, self._prefix, piece)
+        return row.column(names[0] if len(names) == 1 else tuple(names), piece) if names else row
 
     def _length(self, operand: Operand, piece: ast.expr) -> Term:
         if isinstance(operand, Reference):
@@ -277,4 +345,4 @@ class Checker:
             return operations.text_length(operand, piece)
         else:
             raise Refusal(f"len() needs a list or a string, and this is {operand.type}", piece)
-        return Length(Type.of(axis, np.dtype(np.int64)), piece, (operand,))
+        return Length(counts(axis), piece, (operand,))

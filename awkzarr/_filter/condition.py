@@ -9,13 +9,17 @@ from awkzarr._filter.bound import Expr, text_and_values
 from awkzarr._filter.checking import Checker
 from awkzarr._filter.needs import Need, needs_of, only
 from awkzarr._filter.parsing import Parsed, Refusal
-from awkzarr._filter.terms import Logic, Term
-from awkzarr._nodes import columns, plan
+from awkzarr._filter.terms import Integers, Logic, Term
+from awkzarr._nodes import plan
 from awkzarr._nodes.base import Node, Path, Tree
 from awkzarr._ranges import Ranges
 
 #: Gives some rows in some form, in one or more trees in memory.
 Read = Callable[[Node, Ranges], Iterable[Tree]]
+#: Gives some rows, less those that a test of their stored part leaves out.
+Narrow = Callable[[Ranges, Callable[[Tree], Ranges]], Ranges]
+# For fewer rows, checking their integers is quicker than looking at their part's ranges.
+_FEWEST_ROWS = 50_000
 
 
 class _Stage(NamedTuple):
@@ -36,7 +40,7 @@ class Condition:
         text, values = text_and_values(given)
         self._parsed, self._node = Parsed(text, where), node
         try:
-            self._term = Checker(node, prefix, values).condition(self._parsed.tree)
+            self._term = Checker(node, prefix, self._parsed, values).condition()
         except Refusal as refusal:
             raise self._parsed.error(refusal) from None
         #: The columns that it looks at.
@@ -61,14 +65,16 @@ class Condition:
                 stages.append(_Stage([term], only(self._node, needs)))
         return stages
 
-    def passing(self, rows: Ranges, read: Read) -> Ranges:
+    def passing(self, rows: Ranges, read: Read, narrow: Narrow | None = None) -> Ranges:
         """Those of some rows for which it is True. Each stage reads only the rows that are left."""
+        has_checks = any(isinstance(x, Integers) and x.is_checked for x in self._term.descend())
+        is_in_range = bool(has_checks and narrow and not narrow(rows, self._rows_to_check).count)
         try:
             for stage in self._stages:
                 if rows.count:
                     found, first = [], 0
                     for tree in read(stage.node, rows):
-                        found.append(_passing(stage.terms, tree).shifted(first))
+                        found.append(_passing(stage.terms, tree, is_in_range).shifted(first))
                         first += tree.length
                     rows = rows.pick(Ranges.joined(found))
         except Refusal as refusal:
@@ -77,19 +83,24 @@ class Condition:
 
     @cached_property
     def _forms(self) -> dict[Path, Node]:
-        return {path: _one_column(self._node, path) for path in self.paths}
+        return skipping.forms_of(self._term, self._node)
 
     def possible_rows(self, part: Tree) -> Ranges:
         """The rows of a stored part that its statistics do not rule out."""
         return skipping.possible_rows(self._term, self._forms, part)
 
+    def _rows_to_check(self, part: Tree) -> Ranges:
+        if part.length < _FEWEST_ROWS:
+            return part.all().rows
+        return skipping.unproven_rows(self._term, self._forms, part)
 
-def _passing(terms: Sequence[Term], tree: Tree) -> Ranges:
+
+def _passing(terms: Sequence[Term], tree: Tree, is_in_range: bool) -> Ranges:
     rows = left = tree.all().rows
     for term in terms:
         # A term sees no row that an earlier one dropped, so the earlier one can guard it.
         tree = tree if left.count == tree.length else plan.take(tree, left)
-        left = Ranges.where(evaluation.is_true(term, tree))
+        left = Ranges.where(evaluation.is_true(term, tree, is_in_range=is_in_range))
         rows = rows.pick(left)
     return rows
 
@@ -100,8 +111,3 @@ def _conjuncts(term: Term) -> Iterator[Term]:
             yield from _conjuncts(operand)
     else:
         yield term
-
-
-def _one_column(node: Node, path: Path) -> Node:
-    """The form along one path, without the fields of any record that it ends in."""
-    return columns.keep(node, [(*path, columns.NO_FIELD)])

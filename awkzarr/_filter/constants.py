@@ -1,39 +1,68 @@
-"""Constants: arithmetic on them, and their exact comparison with columns of any dtype."""
+"""Constants, and arithmetic on constants alone."""
 
 import ast
-import re
-from collections.abc import Sequence
-from fractions import Fraction
-from math import floor
+import decimal
+import operator
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from math import isfinite
 from typing import Any
 
 import numpy as np
 
-from awkzarr._errors import quoted
+from awkzarr._filter.integers import NEGATIVE, POSITIVE
 from awkzarr._filter.parsing import Refusal
-from awkzarr._filter.terms import NUMERIC, TEXT, Constant, Type
-from awkzarr._nodes.base import DType, Kind
-from awkzarr._ranges import Array
+from awkzarr._filter.terms import Constant, Type
+from awkzarr._nodes.base import Kind
 
 MAX_INTEGER_BITS = 1000
-_ISO = re.compile(
-    r"(?P<whole>\d{4}(-\d\d(-\d\d([T ]\d\d(:\d\d(?P<seconds>:\d\d)?)?)?)?)?)"
-    r"(?(seconds)([.,](?P<fraction>\d{1,18}))?)"
-    r"(Z|(?P<sign>[+-])(?P<hours>[01]\d|2[0-3]):?(?P<minutes>[0-5]\d))?",
-    re.ASCII,
-)
-_SECONDS = {"W": 604_800, "D": 86_400, "h": 3600, "m": 60, "s": 1} | {
-    f"{prefix}s": Fraction(1, 1000**n) for n, prefix in enumerate("munpfa", 1)
+#: Of a constant beside a decimal, before the point and after it.
+MAX_DIGITS = 400
+_EXACT = decimal.Context(2 * MAX_DIGITS, traps=[decimal.Inexact, decimal.InvalidOperation])
+
+#: On constants these are Python's operators, and on arrays NumPy's.
+ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
+    "&": operator.and_,
+    "|": operator.or_,
+    "~": operator.invert,
+    NEGATIVE: operator.neg,
+    POSITIVE: operator.pos,
+    "abs": operator.abs,
+    "sqrt": np.sqrt,
+    "isnan": np.isnan,
+    "min": np.minimum,
+    "max": np.maximum,
 }
-# The least int64 is NaT.
-_LAST_TICK = 2**63 - 1
+#: The operations that give decimals for decimals.
+ON_DIGITS: dict[str, Callable[..., Decimal]] = {
+    "+": _EXACT.add,
+    "-": _EXACT.subtract,
+    "*": _EXACT.multiply,
+    NEGATIVE: _EXACT.minus,
+    POSITIVE: _EXACT.plus,
+    "abs": _EXACT.abs,
+    "min": _EXACT.min,
+    "max": _EXACT.max,
+}
 
 
-def constant(value: object, piece: ast.expr) -> Constant:
-    if isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS:
-        raise Refusal("this number is too large", piece)
-    if isinstance(value, bool | int | float | complex):
-        return Constant(Type.of(0, np.dtype(type(value))), piece, (), value)
+def constant(value: object, piece: ast.expr, digits: Decimal | None = None) -> Constant:
+    if isinstance(value, int) and not isinstance(value, bool):
+        if value.bit_length() > MAX_INTEGER_BITS:
+            raise Refusal("this number is too large", piece)
+        return Constant(Type(0, Kind.NUMBER, np.dtype(int), (), (value, value)), piece, (), value)
+    if isinstance(value, bool | float | complex):
+        return Constant(Type.of(0, np.dtype(type(value))), piece, (), value, digits)
+    if isinstance(value, Decimal):
+        return Constant(Type(0, Kind.NUMBER), piece, (), value)
     if isinstance(value, str):
         try:
             return Constant(Type(0, Kind.STRING), piece, (), value.encode(errors="surrogateescape"))
@@ -43,86 +72,54 @@ def constant(value: object, piece: ast.expr) -> Constant:
         return Constant(Type(0, Kind.BYTESTRING), piece, (), value)
     if value is None:
         return Constant(Type(0, Kind.UNKNOWN), piece, (), None)
-    raise Refusal("a filter cannot have this", piece)
+    raise Refusal("an expression has no `...`. Write out all the items of a list", piece)
 
 
-def _ticks(time: Constant, dtype: DType) -> tuple[int, bool]:
-    """The last tick of a dtype that is not after a constant, and whether it is that very time."""
-    if dtype.kind == "m":
-        return int(time.value), True
-    text = time.value.decode(errors="replace")
+def spelled(value: float, text: str, piece: ast.expr) -> Constant:
+    """A float, with the digits of its text."""
     try:
-        if not (found := _ISO.fullmatch(text)):
-            raise ValueError
-        seconds = int(np.datetime64(found["whole"], "s").astype(np.int64))
-    except ValueError:
-        problem = (
-            f'{quoted(text[:100])} is no ISO time, such as "2024-03-01" or "2024-03-01T12:30:00Z"'
-        )
-        raise Refusal(problem, time.piece) from None
-    if found["sign"]:
-        seconds -= int(f"{found['sign']}60") * (60 * int(found["hours"]) + int(found["minutes"]))
-    exact = seconds + Fraction(f"0.{found['fraction'] or 0}")
-    unit, step = np.datetime_data(dtype)
-    if unit in _SECONDS:
-        ticks = exact / (_SECONDS[unit] * step)
-        return floor(ticks), ticks.denominator == 1
-    # Years and months differ in length.
-    start = np.datetime64(seconds, "s").astype(dtype)
-    return int(start.astype(np.int64)), exact == int(start.astype("M8[s]").astype(np.int64))
+        digits = Decimal(text)
+    except ArithmeticError:
+        raise Refusal("this exponent is too large", piece) from None
+    return constant(value, piece, digits if digits.is_finite() else None)
 
 
-def is_time_for(one: Constant, column: Type) -> bool:
-    """Whether a constant stands for a time when it is compared with a column."""
-    if column.kind is Kind.DATETIME:
-        return one.type.kind is Kind.STRING
-    return column.kind is Kind.TIMEDELTA and type(one.value) is int
+def _written(one: Constant) -> Decimal | None:
+    return Decimal(one.value) if isinstance(one.value, int | Decimal) else one.digits
 
 
-def in_own_unit(name: str, time: Constant, dtype: DType) -> tuple[str, Constant]:
-    """For `column <name> time`: a comparison with the same result and a time of the column's dtype.
+def digits_of(one: Constant, *, even_if_computed: bool = False) -> Decimal | None:
+    """What a constant means beside a decimal; None if it is only a float there.
 
-    NumPy would convert both to the finer unit, which silently overflows for years such as 9999.
+    For a float that was computed, those are the fewest digits that tell it from other floats.
     """
-    tick, exact = _ticks(time, dtype)
-    if tick < -_LAST_TICK:
-        tick, exact, name = -_LAST_TICK, False, {"<=": "<", ">": ">="}.get(name, name)
-    elif tick > _LAST_TICK or not exact:
-        tick, exact, name = min(tick, _LAST_TICK), False, {"<": "<=", ">=": ">"}.get(name, name)
-    if not exact and name in ("==", "!="):
-        # Nothing equals NaT.
-        tick = -_LAST_TICK - 1
-    return name, Constant(Type.of(0, dtype), time.piece, (), np.array(tick).view(dtype)[()])
+    digits = _written(one)
+    if digits is None and even_if_computed and type(one.value) is float and isfinite(one.value):
+        digits = Decimal(repr(one.value))
+    if digits is not None and max(digits.adjusted(), -int(digits.as_tuple().exponent)) > MAX_DIGITS:
+        raise Refusal("this number has too many digits for a decimal", one.piece)
+    return digits
 
 
-def comparable(a: Type, b: Type) -> bool:
-    if a.kind in NUMERIC and b.kind in NUMERIC:
-        return True
-    return a.kind is b.kind and a.kind in (*TEXT, Kind.DATETIME, Kind.TIMEDELTA)
-
-
-def lookup_groups(constants: Sequence[Constant], column: Type) -> tuple[Array, ...]:
-    """`IsIn.groups`: a lookup in them finds just what `==` with each constant would."""
-    values: list[Any] = []
-    for one in constants:
-        if is_time_for(one, column):
-            values.append(in_own_unit("==", one, column.dtype)[1].value)
-        elif comparable(one.type, column):
-            values.append(one.value)
-        else:
-            raise Refusal(f"cannot compare {column._replace(depth=0)} with {one.type}", one.piece)
-    dtype = np.dtype(np.int64) if column.kind is Kind.BOOLEAN else column.dtype
-    groups: dict[DType, list[Any]] = {}
-    if column.kind in NUMERIC:
-        # A Python number takes the column's dtype, unless it is of a wider kind.
-        dtypes = {kind: np.result_type(dtype, kind(0)) for kind in set(map(type, values))}
-        limits = np.iinfo(dtype) if dtype.kind in "iu" else None
-        least, most = (int(limits.min), int(limits.max)) if limits else (0, 0)
-        for value in values:
-            if not (limits and isinstance(value, int)) or least <= value <= most:
-                groups.setdefault(dtypes[type(value)], []).append(value)
-    else:
-        groups[dtype] = values
-    with np.errstate(over="ignore"):
-        arrays = [np.array(some, dtype) for dtype, some in groups.items()]
-    return tuple(np.sort(some) for array in arrays if len(some := array[array == array]))
+def folded(name: str, operands: Sequence[Constant], piece: ast.expr) -> Constant:
+    """Python's result for some numbers. So that `0.1 + 0.2` equals a decimal, digits add up too."""
+    values, digits = [one.value for one in operands], None
+    if name in ON_DIGITS and None not in (written := list(map(_written, operands))):
+        with suppress(ArithmeticError):
+            digits = ON_DIGITS[name](*written)
+    if any(isinstance(one, Decimal) for one in values):
+        if digits is not None:
+            return constant(digits, piece)
+        values = [float(one) if isinstance(one, Decimal) else one for one in values]
+    if name in ("min", "max") and all(isinstance(one, int) for one in values):
+        return constant(min(values) if name == "min" else max(values), piece)
+    if name == "**" and list(map(type, values)) == [int, int]:
+        base, exponent = values
+        if (abs(base).bit_length() - 1) * exponent > MAX_INTEGER_BITS:
+            raise Refusal("this number is too large", piece)
+    if name in ("sqrt", "isnan", "min", "max"):
+        values = [float(one) if isinstance(one, int) else one for one in values]
+    with np.errstate(all="ignore"):
+        result = ARITHMETIC[name](*values)
+    result = result.item() if isinstance(result, np.generic) else result
+    return constant(result, piece, digits if isinstance(result, float) else None)

@@ -1,16 +1,18 @@
 """Computes a term for the rows of a tree in memory."""
 
 from collections.abc import Sequence
-from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from awkzarr._filter import decimals, integers, times
+from awkzarr._filter.membership import fitting
 from awkzarr._filter.parsing import Refusal
 from awkzarr._filter.terms import (
     Apply,
     Column,
     Constant,
+    Integers,
     IsIn,
     IsNone,
     Item,
@@ -19,9 +21,18 @@ from awkzarr._filter.terms import (
     Reduce,
     Term,
 )
-from awkzarr._filter.values import LengthsDiffer, Values, aligned, blank, both, of_column, taken
-from awkzarr._nodes.base import Tree
-from awkzarr._ranges import Array, offsets_from
+from awkzarr._filter.values import (
+    LengthsDiffer,
+    Values,
+    aligned,
+    blank,
+    blank_items,
+    both,
+    of_column,
+    taken,
+)
+from awkzarr._nodes.base import Kind, Tree
+from awkzarr._ranges import Array, Ints, offsets_from
 
 _REDUCTIONS = {
     "any": np.logical_or,
@@ -32,18 +43,39 @@ _REDUCTIONS = {
 }
 
 
-def is_true(term: Term, tree: Tree) -> Array:
+class _Guard(NamedTuple):
+    """The earlier operands of an `and` or an `or`. Where they decide it, the next may fail."""
+
+    values: Values
+    is_and: bool
+
+
+class _Scope(NamedTuple):
+    tree: Tree
+    #: The stored ranges show that no arithmetic on integers leaves int64.
+    is_in_range: bool
+    guards: tuple[_Guard, ...] = ()
+
+    def down_to(self, depth: int) -> "_Scope":
+        """With only the guards that have a value for each thing so many lists deep."""
+        return self._replace(guards=tuple(x for x in self.guards if len(x.values.levels) <= depth))
+
+
+def is_true(term: Term, tree: Tree, *, is_in_range: bool = False) -> Array:
     """For each row, whether a term with one boolean per row is True, and not False or None."""
-    _, data, present = values_of(term, tree)
+    _, data, present = values_of(term, tree, is_in_range=is_in_range)
     return data if present is None else data & present
 
 
-def values_of(term: Term, tree: Tree) -> Values:
+def values_of(term: Term, tree: Tree, *, is_in_range: bool = False) -> Values:
     with np.errstate(all="ignore"):
-        return _evaluate(term, tree)
+        return _evaluate(term, _Scope(tree, is_in_range))
 
 
-def _evaluate(term: Term, tree: Tree) -> Values:
+def _evaluate(term: Term, scope: _Scope) -> Values:
+    tree, depth = scope.tree, term.type.depth
+    if scope.guards:
+        scope = scope.down_to(term.axis if isinstance(term, Item) else depth)
     match term:
         case Constant(value=value):
             # Only booleans and None come here. Other constants go straight into their function.
@@ -52,15 +84,20 @@ def _evaluate(term: Term, tree: Tree) -> Values:
         case Column():
             return of_column(term, tree)
         case Apply():
-            return _apply(term, tree)
+            return _apply(term, scope)
         case Logic():
             # Two at a time, so that memory does not grow with the number of operands.
-            operands = (_evaluate(one, tree) for one in term.operands)
-            return reduce(lambda a, b: _logic(term, _aligned(term, [a, b])), operands)
-    values, depth = _evaluate(term.operands[0], tree), term.type.depth
+            values = _evaluate(term.operands[0], scope)
+            for operand in term.operands[1:]:
+                guarded = scope._replace(guards=(*scope.guards, _Guard(values, term.is_and)))
+                values = _logic(term, _aligned(term, [values, _evaluate(operand, guarded)]))
+            return values
+    values = _evaluate(term.operands[0], scope)
     match term:
         case Item():
-            return _item(term, values)
+            if not len(values.data) and term.type.kind is Kind.NUMBER:
+                values = values._replace(data=blank_items(0, term.type))
+            return item(term, values)
         case Length():
             offsets, present = values.levels[depth]
             return Values(values.levels[:depth], np.diff(offsets), present)
@@ -75,7 +112,13 @@ def _evaluate(term: Term, tree: Tree) -> Values:
         case IsIn():
             return _is_in(term, values)
     assert isinstance(term, Reduce)
-    return _reduce(term, values)
+    try:
+        return reduced(term, values)
+    except ArithmeticError:
+        try:
+            return reduced(term, _guarded(term, [values], scope)[0])
+        except ArithmeticError as error:
+            raise Refusal(f"{term.name}() fails here: {error}", term.piece) from None
 
 
 def _aligned(term: Term, many: Sequence[Values]) -> list[Values]:
@@ -87,40 +130,62 @@ def _aligned(term: Term, many: Sequence[Values]) -> list[Values]:
         raise Refusal(problem, term.piece) from None
 
 
+def _deciding(values: Values, is_and: bool) -> Array:
+    """One False decides an `and`, whatever the others are, and one True decides an `or`."""
+    deciding = ~values.data if is_and else values.data
+    return deciding if values.present is None else deciding & values.present
+
+
+def _guarded(term: Term, many: list[Values], scope: _Scope) -> list[Values]:
+    """Some aligned operands, with None in place of the items whose result nothing depends on."""
+    for guard in scope.guards:
+        *many, values = _aligned(term, [*many, guard.values])
+        is_open = ~_deciding(values, guard.is_and)
+        many = [one._replace(present=both(one.present, is_open)) for one in many]
+    return many
+
+
 def _argument(one: Constant) -> Any:
     # NumPy would make `bytes` a fixed-width string, which loses zeros at its end.
     return np.array([one.value], object) if isinstance(one.value, bytes) else one.value
 
 
-def _apply(term: Apply, tree: Tree) -> Values:
+def _apply(term: Apply, scope: _Scope) -> Values:
+    def result_of(arrays: list[Array]) -> Array:
+        given = [_argument(x) if isinstance(x, Constant) else arrays.pop(0) for x in term.operands]
+        if scope.is_in_range and isinstance(term, Integers) and term.is_checked:
+            result = integers.in_dtype(term.name, integers.INT64, *given)
+            return result.astype(term.type.dtype, copy=False)
+        return term.function(*given)  # type: ignore[no-any-return]
+
     columns = (one for one in term.operands if not isinstance(one, Constant))
-    many = _aligned(term, [_evaluate(one, tree) for one in columns])
-    present = both(many[0].present, many[-1].present)
-    arrays = [one.data for one in many]
-    if term.name == "**" and present is not None:
-        # What stands in for None must not be taken for a negative exponent.
-        arrays = [np.where(present, array, array.dtype.type(1)) for array in arrays]
-    arguments = [
-        _argument(one) if isinstance(one, Constant) else arrays.pop(0) for one in term.operands
-    ]
+    many = _aligned(term, [_evaluate(one, scope) for one in columns])
     try:
-        return Values(many[0].levels, term.function(*arguments), present)
-    except (ArithmeticError, ValueError) as error:
-        raise Refusal(f"{term.name} fails here: {error}", term.piece) from None
+        data = result_of([one.data for one in many])
+    except (ArithmeticError, ValueError):
+        # The fault may be only in what stands in for None, or in items that a guard rules out.
+        many = _guarded(term, many, scope)
+        present = both(many[0].present, many[-1].present)
+        at = slice(None) if present is None else present
+        try:
+            found = result_of([one.data[at] for one in many])
+        except (ArithmeticError, ValueError) as error:
+            raise Refusal(f"{term.name} fails here: {error}", term.piece) from None
+        data = np.zeros(len(many[0].data), found.dtype)
+        data[at] = found
+    return Values(many[0].levels, data, both(many[0].present, many[-1].present))
 
 
 def _logic(term: Logic, many: list[Values]) -> Values:
-    # One False decides an `and`, whatever the others are, and one True decides an `or`.
     decided, complete = np.zeros(len(many[0].data), bool), None
-    for _, data, present in many:
-        deciding = ~data if term.is_and else data
-        decided |= deciding if present is None else deciding & present
-        complete = both(complete, present)
+    for values in many:
+        decided |= _deciding(values, term.is_and)
+        complete = both(complete, values.present)
     present = None if complete is None else complete | decided
     return Values(many[0].levels, ~decided if term.is_and else decided, present)
 
 
-def _item(term: Item, values: Values) -> Values:
+def item(term: Item, values: Values) -> Values:
     offsets, _ = values.levels[term.axis]
     starts, stops = offsets[:-1], offsets[1:]
     at = (stops if term.index < 0 else starts) + term.index
@@ -129,26 +194,40 @@ def _item(term: Item, values: Values) -> Values:
 
 
 def _is_in(term: IsIn, values: Values) -> Values:
-    found = np.zeros(len(values.data), bool)
-    for group in term.groups:
-        items = values.data.astype(group.dtype, copy=False)
-        if group.dtype.kind == "O":
-            found |= np.fromiter(map(set(group).__contains__, items), bool, len(items))
-        else:
-            found |= group.take(np.searchsorted(group, items), mode="clip") == items
+    items = values.data
+    if items.dtype.kind == "O":
+        found = np.fromiter(map(term.key_set.__contains__, items), bool, len(items))
+    elif len(keys := fitting(term.keys, items.dtype)):
+        found = keys.take(np.searchsorted(keys, items), mode="clip") == items
+    else:
+        found = np.zeros(len(items), bool)
     return Values(values.levels, found, both(values.present, found if term.has_none else None))
 
 
-def _reduce(term: Reduce, values: Values) -> Values:
+def _each_run(term: Reduce, data: Array, starts: Ints) -> Array:
+    found = term.type
+    if term.name != "sum":
+        return _REDUCTIONS[term.name].reduceat(data, starts)
+    if found.kind is Kind.TIMEDELTA:
+        return times.sums(data, starts)
+    if found.is_decimal:
+        return decimals.limited(integers.sums(data, starts))
+    if not found.is_integer or data.dtype.kind == "b":
+        return np.add.reduceat(data.astype(found.dtype, copy=False), starts)
+    totals = integers.limited(integers.sums(data, starts))
+    return totals if found.is_wide else totals.astype(found.dtype, copy=False)
+
+
+def reduced(term: Reduce, values: Values) -> Values:
     (*levels, (offsets, present)), data = values.levels, values.data
     if values.present is not None:
         offsets, data = offsets_from(values.present)[offsets], data[values.present]
     filled = np.flatnonzero(np.diff(offsets))
-    result = blank(len(offsets) - 1, term.type.dtype)
+    found, count = _each_run(term, data, offsets[filled]), len(offsets) - 1
+    result = (np.zeros if term.type.kind is Kind.NUMBER else blank)(count, found.dtype)
     if term.name == "all":
         result[:] = True
-    data = data.astype(term.type.dtype, copy=False)
-    result[filled] = _REDUCTIONS[term.name].reduceat(data, offsets[filled])
+    result[filled] = found
     if term.name in ("min", "max"):
         present = both(present, np.diff(offsets) > 0)
     return Values(tuple(levels), result, present)

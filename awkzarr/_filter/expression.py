@@ -1,68 +1,63 @@
 """An expression that gives the values of a new field."""
 
-import awkward as ak
-import numpy as np
+import ast
+from collections.abc import Callable, Iterable
 
-from awkzarr._filter import evaluation
+from awkzarr._errors import printable
+from awkzarr._filter import evaluation, integers, results, skipping
 from awkzarr._filter.bound import Expr, text_and_values
 from awkzarr._filter.checking import Checker
 from awkzarr._filter.needs import needs_of, only
-from awkzarr._filter.parsing import Parsed, Refusal
-from awkzarr._filter.terms import TEXT, Constant
-from awkzarr._filter.values import Present, Values
-from awkzarr._nodes.base import Kind, Layout, Node, Tree
-from awkzarr._nodes.forms import split
-from awkzarr._nodes.plan import take
-from awkzarr._ranges import Array, Ranges, offsets_from
+from awkzarr._filter.parsing import Parsed, Refusal, UnknownName
+from awkzarr._nodes.base import DType, Node, Tree
+from awkzarr._ranges import Ranges
+
+#: Gives, in some form, all the rows of a dataset but those that a test of their part leaves out.
+Scan = Callable[[Node, Callable[[Tree], Ranges]], Iterable[Tree]]
 
 
 class Expression:
-    """`FilterError` unless the text gives numbers, booleans, times or strings, perhaps in lists."""
+    """`FilterError` unless the text gives numbers, booleans, times or strings, perhaps in lists.
 
-    def __init__(self, given: str | Expr, node: Node, where: str) -> None:
+    Some integers, such as the sum of two int64, are int64 unless a value needs uint64. With `scan`,
+    that is settled once for all rows; without, for each tree that `values` gets.
+    """
+
+    def __init__(self, given: str | Expr, node: Node, where: str, scan: Scan | None = None) -> None:
         text, values = text_and_values(given)
-        self._parsed = Parsed(text, where)
+        advice = ""
+        if isinstance(given, str) and len(text) < 100:
+            advice = f"To store the text itself, quote it again: {printable(repr(repr(text)))}"
+        self._parsed, self._stored = Parsed(text, where, advice), node
         try:
-            self._term = Checker(node, (), values).value(self._parsed.tree)
+            self._term = Checker(node, (), self._parsed, values).value()
+            #: The form to read: the stored one, less all that it does not look at.
+            self.node = only(node, needs_of(self._term))
+            self._check_names(bool(self._parsed.names & values.keys()))
+            self._dtype = self._settled(scan) if scan and self._term.type.is_wide else None
         except Refusal as refusal:
             raise self._parsed.error(refusal) from None
-        #: The form to read: the stored one, less all that it does not look at.
-        self.node = only(node, needs_of(self._term))
+
+    def _check_names(self, has_values: bool) -> None:
+        """Text such as 2024-10-12 is a valid expression too."""
+        tree = self._parsed.tree
+        is_arithmetic = any(isinstance(one, ast.BinOp) for one in ast.walk(tree))
+        if is_arithmetic and not has_values and not needs_of(self._term):
+            raise UnknownName(
+                "this is arithmetic that names no column. For a number, pass the number", tree
+            )
+
+    def _settled(self, scan: Scan) -> DType:
+        forms = skipping.forms_of(self._term, self._stored)
+        for tree in scan(self.node, lambda part: skipping.unproven_rows(self._term, forms, part)):
+            _, data, present = evaluation.values_of(self._term, tree)
+            if integers.span_of(data if present is None else data[present])[1] >= 2**63:
+                return integers.UINT64
+        return integers.INT64
 
     def values(self, tree: Tree) -> Tree:
         """For rows in the form `node`. The result is optional only where it has a None."""
-        term = self._term
-        if isinstance(term, Constant):
-            is_string = term.type.kind is Kind.STRING
-            one = ak.to_layout([term.value.decode(errors="replace") if is_string else term.value])
-            return take(split(one), Ranges.at(np.zeros(tree.length, np.int64)))
         try:
-            found = split(_layout(evaluation.values_of(term, tree), term.type.kind))
+            return results.tree_of(self._term, self.node, tree, self._dtype)
         except Refusal as refusal:
             raise self._parsed.error(refusal) from None
-        return take(found, found.all().rows)
-
-
-def _layout(values: Values, kind: Kind) -> Layout:
-    layout = _strings(values.data, kind) if kind in TEXT else ak.contents.NumpyArray(values.data)
-    layout = _optional(layout, values.present)
-    for offsets, present in reversed(values.levels):
-        layout = _optional(ak.contents.ListOffsetArray(ak.index.Index64(offsets), layout), present)
-    return layout
-
-
-def _optional(layout: Layout, present: Present) -> Layout:
-    if present is None or present.all():
-        return layout
-    index = ak.index.Index64(np.where(present, np.arange(len(present)), -1))
-    return ak.contents.IndexedOptionArray(index, layout)
-
-
-def _strings(items: Array, kind: Kind) -> Layout:
-    offsets = offsets_from(np.fromiter(map(len, items), np.int64, len(items)))
-    data = ak.contents.NumpyArray(
-        np.frombuffer(b"".join(items), np.uint8),
-        parameters={"__array__": "char" if kind is Kind.STRING else "byte"},
-    )
-    parameters = {"__array__": kind.value}
-    return ak.contents.ListOffsetArray(ak.index.Index64(offsets), data, parameters=parameters)

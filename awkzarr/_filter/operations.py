@@ -2,91 +2,36 @@
 
 import ast
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from awkzarr._filter import constants
-from awkzarr._filter.constants import MAX_INTEGER_BITS, constant
-from awkzarr._filter.parsing import Refusal
+from awkzarr._filter import comparing, constants, decimals, integers, meanings, ranks, times
+from awkzarr._filter.constants import ARITHMETIC, constant
+from awkzarr._filter.integers import INT64, OBJECT, UINT64, Whole
+from awkzarr._filter.parsing import Refusal, refusing
 from awkzarr._filter.terms import (
     NUMERIC,
     TEXT,
+    TIMES,
     Apply,
     Constant,
-    IsIn,
+    Integers,
     Logic,
     Reduce,
+    Span,
     Term,
     Type,
     boolean,
+    counts,
 )
-from awkzarr._nodes.base import Kind
+from awkzarr._nodes.base import MAX_LENGTH, DType, Kind
 from awkzarr._ranges import Array
-
-COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
-#: On constants these are Python's operators, and on arrays NumPy's.
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "**": operator.pow,
-    "&": operator.and_,
-    "|": operator.or_,
-    "~": operator.invert,
-    "a minus sign": operator.neg,
-    "a plus sign": operator.pos,
-    "abs": operator.abs,
-    "sqrt": np.sqrt,
-    "isnan": np.isnan,
-    "min": np.minimum,
-    "max": np.maximum,
-}
-_CALCULABLE = (*NUMERIC, Kind.DATETIME, Kind.TIMEDELTA)
 
 
 def _depth(operands: Sequence[Term]) -> int:
     return max(one.type.depth for one in operands)
-
-
-def _items(term: Term) -> str:
-    return str(term.type._replace(depth=0))
-
-
-def _refusal(name: str, operands: Sequence[Term], piece: ast.expr) -> Refusal:
-    problem = f"{name} does not work on {' and '.join(map(_items, operands))}"
-    if any(one.type.kind is Kind.UNKNOWN for one in operands):
-        problem += ". To ask for None, write `is None`"
-    return Refusal(problem, piece)
-
-
-def _tried(
-    name: str, function: Callable[..., Any], operands: Sequence[Term], piece: ast.expr
-) -> Any:
-    """A function's result for the constants, with a sample in place of each other operand."""
-    samples = [
-        one.value if isinstance(one, Constant) else np.ones(1, one.type.dtype) for one in operands
-    ]
-    try:
-        with np.errstate(all="ignore"):
-            result = function(*samples)
-    except TypeError:
-        raise _refusal(name, operands, piece) from None
-    except (ArithmeticError, ValueError) as error:
-        raise Refusal(f"{name} fails here: {error.args[-1]}", piece) from None
-    return result.item() if isinstance(result, np.generic) else result
 
 
 def _as_integer(term: Term) -> Term:
@@ -95,58 +40,111 @@ def _as_integer(term: Term) -> Term:
         return term
     if isinstance(term, Constant):
         return constant(int(term.value), term.piece)
-    result = Type.of(term.type.depth, np.dtype(np.int64))
-    return Apply(result, term.piece, (term,), "int", np.int64)
+    result = Type.of(term.type.depth, INT64)._replace(limits=(0, 1))
+    return Apply(result, term.piece, (term,), "int", lambda truths: truths.astype(np.int64))
+
+
+def _as_float(term: Term) -> Term:
+    """Integers and decimals as float64."""
+    if isinstance(term, Constant) or not term.type.is_integer:
+        return decimals.as_float(term)
+    result = Type.of(term.type.depth, np.dtype(np.float64))
+    return Apply(result, term.piece, (term,), "float", lambda values: values.astype(np.float64))
+
+
+def _integer_type(depth: int, span: Span, dtypes: Sequence[DType]) -> Type:
+    """For results within a span, from columns of some dtypes, whose own is kept where it can be."""
+    span, own = integers.clipped(span), np.result_type(*dtypes)
+    dtype = integers.holding([span], [own] if own.kind in "iu" else [])
+    if dtype == OBJECT or (dtype == UINT64 and all(one.kind == "i" for one in dtypes)):
+        # With a negative end, the type is wide: it becomes uint64 only if its values need that.
+        dtype, span = INT64, (min(span[0], -1), span[1])
+    return Type(depth, Kind.NUMBER, dtype, limits=span)
+
+
+def _on_integers(name: str, operands: Sequence[Term], piece: ast.expr) -> Apply:
+    spans = [one.type.span for one in operands]
+    span = integers.result_span(name, spans)
+    dtypes = [one.type.dtype for one in operands if not isinstance(one, Constant)]
+    found = _integer_type(_depth(operands), span, dtypes)
+    dtype = integers.holding([*spans, span], [found.dtype])
+
+    def function(*values: Whole) -> Array:
+        if dtype == OBJECT:
+            result = integers.limited(integers.exact(name, *values))
+        else:
+            result = integers.in_dtype(name, dtype, *values)
+        return result if found.is_wide else result.astype(found.dtype, copy=False)
+
+    return Integers(found, piece, tuple(operands), name, function, dtype == OBJECT)
+
+
+def _on_floats(name: str, operands: Sequence[Term], piece: ast.expr) -> Apply:
+    """NumPy's operation, in which a computed integer counts as an int64 does."""
+    # NumPy would take the root of an int8 in float16, and not divide an int8 by 300.
+    are_integers = all(one.type.is_integer for one in operands)
+    operands = [
+        _as_float(one) if are_integers or one.type.limits or one.type.is_decimal else one
+        for one in operands
+    ]
+    term = Apply(boolean(0), piece, tuple(operands), name, ARITHMETIC[name])
+    return replace(term, type=Type.of(_depth(operands), _tried(term).dtype))
+
+
+def _tried(term: Apply) -> Array:
+    """A term's function of its constants, and of no items for each other operand."""
+    samples = [
+        one.value if isinstance(one, Constant) else np.zeros(0, one.type.dtype)
+        for one in term.operands
+    ]
+    with np.errstate(all="ignore"):
+        result: Array = term.function(*samples)
+    return result
+
+
+def _calculated(name: str, operands: Sequence[Term], piece: ast.expr) -> Term:
+    types, given = [one.type for one in operands], [x for x in operands if isinstance(x, Constant)]
+    if any(one.kind in TIMES for one in types):
+        term = times.arithmetic(name, list(map(_as_integer, operands)), piece)
+        if len(given) < len(operands):
+            return term
+        (value,) = np.atleast_1d(_tried(term))
+        is_time = term.type.kind in TIMES
+        return Constant(term.type, piece, (), value) if is_time else constant(value.item(), piece)
+    is_choice = name in ("min", "max")
+    if any(one.kind not in NUMERIC or (is_choice and one.dtype.kind == "c") for one in types):
+        raise meanings.unsuited(name, types, piece)
+    if not (is_choice and all(one.kind is Kind.BOOLEAN for one in types)):
+        operands = list(map(_as_integer, operands))
+    if len(given) == len(operands):
+        return constants.folded(name, [x for x in operands if isinstance(x, Constant)], piece)
+    kept, found = meanings.of_result(name, types, piece), None
+    if any(one.is_decimal for one in types):
+        found = decimals.arithmetic(name, operands, piece)
+    elif name in integers.UFUNCS and all(one.type.is_integer for one in operands):
+        _tried(found := _on_integers(name, operands, piece))
+    found = found or _on_floats(name, operands, piece)
+    if found.type.kind is Kind.BOOLEAN:
+        return found
+    return replace(found, type=found.type._replace(meanings=found.type.meanings + kept))
 
 
 def arithmetic(name: str, operands: Sequence[Term], piece: ast.expr) -> Term:
     """Operators and functions that work item by item on numbers and times."""
-    is_complex = any(one.type.dtype.kind == "c" for one in operands)
-    if any(one.type.kind not in _CALCULABLE for one in operands) or (
-        is_complex and name in ("min", "max")
-    ):
-        raise _refusal(name, operands, piece)
-    if name not in ("min", "max"):
-        operands = [_as_integer(one) for one in operands]
-    values = [one.value for one in operands if isinstance(one, Constant)]
-    if name == "**" and list(map(type, values)) == [int, int]:
-        base, exponent = values
-        if (abs(base).bit_length() - 1) * exponent > MAX_INTEGER_BITS:
-            raise Refusal("this number is too large", piece)
-    result = _tried(name, _ARITHMETIC[name], operands, piece)
-    if len(values) == len(operands):
-        return constant(result, piece)
-    found = Type.of(_depth(operands), result.dtype)
-    return Apply(found, piece, tuple(operands), name, _ARITHMETIC[name])
+    if name in ("min", "max") and (ranked := ranks.of_operands(operands, piece)):
+        return ranks.members(arithmetic(name, ranked[0], piece), ranked[1])
+    try:
+        return _calculated(name, operands, piece)
+    except TypeError:
+        raise meanings.unsuited(name, [one.type for one in operands], piece) from None
+    except (ArithmeticError, ValueError) as error:
+        raise Refusal(f"{name} fails here: {error.args[-1]}", piece) from None
 
 
 def compare(name: str, left: Term, right: Term, piece: ast.expr) -> Term:
-    if isinstance(left, Constant) and not isinstance(right, Constant):
-        name, left, right = _MIRRORED.get(name, name), right, left
-    if isinstance(right, Constant) and constants.is_time_for(right, left.type):
-        name, right = constants.in_own_unit(name, right, left.type.dtype)
-    operands, is_complex = (left, right), "c" in (left.type.dtype.kind, right.type.dtype.kind)
-    if not constants.comparable(left.type, right.type) or (is_complex and name in _MIRRORED):
-        raise _refusal(name, operands, piece)
-    if isinstance(left, Constant) and isinstance(right, Constant):
-        return constant(COMPARISONS[name](left.value, right.value), piece)
-    if left.type.kind not in TEXT:
-        _tried(name, COMPARISONS[name], operands, piece)
-    return Apply(boolean(_depth(operands)), piece, operands, name, COMPARISONS[name])
-
-
-def is_in(term: Term, listed: Sequence[Constant], piece: ast.expr) -> Term:
-    if isinstance(term, Constant):
-        # Its items may be many, and terms are few.
-        found = [one for one in listed if one.value is not None]
-        if any(compare("==", term, one, piece) == constant(True, piece) for one in found):
-            return constant(True, piece)
-        return constant(None if term.value is None or len(found) < len(listed) else False, piece)
-    if term.type.kind not in (*_CALCULABLE, *TEXT):
-        raise _refusal("in", [term], piece)
-    known = [one for one in listed if one.value is not None]
-    groups = constants.lookup_groups(known, term.type)
-    return IsIn(boolean(term.type.depth), piece, (term,), groups, len(known) < len(listed))
+    if name in comparing.MIRRORED and (ranked := ranks.of_operands([left, right], piece)):
+        left, right = ranked[0]
+    return comparing.compare(name, left, right, piece)
 
 
 def _contains(whole: Array, part: Array) -> Array:
@@ -156,7 +154,7 @@ def _contains(whole: Array, part: Array) -> Array:
 def contains(whole: Term, part: Term, piece: ast.expr) -> Term:
     """`part in whole`, for strings."""
     if whole.type.kind not in TEXT or part.type.kind is not whole.type.kind:
-        raise _refusal("in", [part, whole], piece)
+        raise meanings.unsuited("in", [part.type, whole.type], piece)
     if isinstance(whole, Constant) and isinstance(part, Constant):
         return constant(part.value in whole.value, piece)
     return Apply(boolean(_depth([whole, part])), piece, (whole, part), "in", _contains)
@@ -170,7 +168,7 @@ def text_length(text: Term, piece: ast.expr) -> Term:
 
     if isinstance(text, Constant):
         return constant(length(text.value), piece)
-    result = Type.of(text.type.depth, np.dtype(np.int64))
+    result = counts(text.type.depth)
     return Apply(
         result, piece, (text,), "len", lambda items: np.fromiter(map(length, items), np.int64)
     )
@@ -201,15 +199,36 @@ def negation(term: Term, piece: ast.expr) -> Term:
     return Apply(term.type, piece, (term,), "not", np.logical_not)
 
 
+def _sum_type(items: Type, piece: ast.expr) -> Type:
+    kept = meanings.of_result("sum", [items], piece)
+    if items.is_decimal:
+        with refusing(piece):
+            total = decimals.type_of(items).result_of("sum", None)
+        return Type(items.depth, Kind.NUMBER, meanings=(total, *kept) if total else kept)
+    if items.dtype.kind in "biu":
+        low, high = items.span
+        span = min(low, 0) * MAX_LENGTH, max(high, 0) * MAX_LENGTH
+        found = _integer_type(items.depth, span, [UINT64 if items.dtype.kind == "u" else INT64])
+    else:
+        wide = {"f": "f8", "c": "c16"}.get(items.dtype.kind)
+        found = Type.of(items.depth, np.promote_types(items.dtype, wide or items.dtype))
+    return found._replace(meanings=kept)
+
+
 def reduce(name: str, term: Term, piece: ast.expr) -> Term:
     found = term.type
     if not found.depth:
         raise Refusal(f"{name}() needs a list for each row, and this is {found}", term.piece)
     if name in ("any", "all"):
         _check_truths(f"{name}()", [term])
+        found = boolean(found.depth)
     elif name == "sum" and found.kind in (*NUMERIC, Kind.TIMEDELTA):
-        wide = {"b": "i8", "i": "i8", "u": "u8", "f": "f8", "c": "c16"}.get(found.dtype.kind)
-        found = Type.of(found.depth, np.promote_types(found.dtype, wide or found.dtype))
-    elif name == "sum" or found.kind not in (*_CALCULABLE, *TEXT) or found.dtype.kind == "c":
-        raise _refusal(f"{name}()", [term], piece)
+        found = _sum_type(found, piece)
+    elif name == "sum" or found.kind not in (*NUMERIC, *TIMES, *TEXT) or found.dtype.kind == "c":
+        raise meanings.unsuited(f"{name}()", [found], piece)
+    elif found.order is not None:
+        return ranks.members(reduce(name, ranks.of(term), piece), found)
+    else:
+        # The result is one of the items, so their types need only say that they compare.
+        meanings.of_result("<", [found, found], piece)
     return Reduce(found._replace(depth=found.depth - 1), piece, (term,), name)

@@ -2,29 +2,38 @@
 
 Each term gets `Bounds` for each block of rows. They may allow more than there is, and never less.
 A comparison is made on the ends of a range just as it would be on the values, in the same dtypes.
-Every conversion that NumPy then makes keeps the order, so rounding cannot rule out a true row.
+The ranges also tell where arithmetic on integers needs no check.
 """
 
+import operator
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from awkzarr._filter.operations import COMPARISONS
+from awkzarr._filter import integers, times
+from awkzarr._filter.needs import needs_of
 from awkzarr._filter.terms import (
+    TEXT,
+    TIMES,
     Apply,
     Column,
+    Compare,
     Constant,
+    Integers,
     IsIn,
     IsNone,
     Item,
     Length,
     Logic,
     Reduce,
+    Span,
     Term,
 )
-from awkzarr._nodes.base import Kind, Node, Path, Tree
-from awkzarr._nodes.leaves import Leaf
+from awkzarr._nodes import columns
+from awkzarr._nodes.base import MAX_LENGTH, Kind, Node, Path, Tree
+from awkzarr._nodes.leaves import Leaf, exact_integers
 from awkzarr._nodes.matching import suppliers
 from awkzarr._nodes.statistics import blocks
 from awkzarr._nodes.statistics.blocks import HAS_NAN, HAS_NONE, HAS_VALUE, Ranged
@@ -61,11 +70,24 @@ def _truth(true: Array, false: Array) -> Bounds:
     return Bounds(true | false, _NO, ~false, true)
 
 
-def possible_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
-    """The rows of a part for which a term may be True.
+def forms_of(term: Term, node: Node) -> dict[Path, Node]:
+    """For each of a term's columns, the form along its path, less the fields of a record there."""
+    paths = dict.fromkeys(need.path for need in needs_of(term))
+    return {path: columns.keep(node, [(*path, columns.NO_FIELD)]) for path in paths}
 
-    `forms` has, for each of the term's columns, the dataset's form with only that column.
-    """
+
+def unproven_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
+    """No rows if a part's ranges keep a term's integers within int64, and else all of them."""
+    part = _Part({path: _route(node, tree) for path, node in forms.items()}, None)
+    checked = [x for x in term.descend() if isinstance(x, Integers) and x.is_checked]
+    terms = [term] * term.type.is_integer + [one for x in checked for one in (x, *x.operands)]
+    limits = exact_integers(integers.INT64)
+    is_proven = all(integers.within(part.span(one), limits) for one in terms)
+    return Ranges.between(0, 0 if is_proven else tree.length)
+
+
+def possible_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
+    """The rows of a part for which a term may be True. `forms` is from `forms_of`."""
     routes = {path: _route(node, tree) for path, node in forms.items()}
     sizes = {one.blocks.rows for route in routes.values() for one in route or () if one.blocks}
     starts = np.unique(np.concatenate([[0], *(np.arange(0, tree.length, n) for n in sizes)]))
@@ -106,11 +128,13 @@ class _Level(NamedTuple):
 
 
 class _Part:
-    def __init__(self, routes: Mapping[Path, list[Tree] | None], starts: Ints) -> None:
+    def __init__(self, routes: Mapping[Path, list[Tree] | None], starts: Ints | None) -> None:
+        """Without the `starts` of blocks, the whole part is one block."""
         self._routes, self._starts = routes, starts
+        self._spans: dict[int, Span] = {}
 
     def _ranged(self, tree: Tree) -> Ranged | None:
-        if stored := tree.blocks:
+        if self._starts is not None and (stored := tree.blocks):
             at = self._starts // stored.rows
             flags, *ends = blocks.decoded(stored, tree.node)
             return Ranged(flags[at], *(None if one is None else one[at] for one in ends))
@@ -131,7 +155,8 @@ class _Part:
                 has_any = has_any & (flags & HAS_VALUE > 0)
                 continue
             for size in node.inner_shape if isinstance(node, Leaf) else ():
-                yield _Level(has_none, has_any, Bounds(has_any, _NO, size, size))
+                sizes = np.array([size])
+                yield _Level(has_none, has_any, Bounds(has_any, _NO, sizes, sizes))
                 has_none = _NO
             ends = () if ranged is None else ranged[1:]
             bounds = Bounds(
@@ -148,6 +173,28 @@ class _Part:
         levels = list(self._levels(route))
         return levels[depth] if depth < len(levels) else _Level(_NO, _NO, _NOTHING)
 
+    def span(self, term: Term) -> Span:
+        """Of a term's integers."""
+        if id(term) not in self._spans:
+            # Clipping is safe, as a span that reaches a limit is outside int64 in any case.
+            low, high = self._span(term)
+            self._spans[id(term)] = max(low, -(2**64)), min(high, 2**64)
+        return self._spans[id(term)]
+
+    def _span(self, term: Term) -> Span:
+        match term:
+            case Integers():
+                return integers.result_span(term.name, list(map(self.span, term.operands)))
+            case Item() | Reduce(name="min" | "max") if term.type.order is None:
+                return self.span(term.operands[0])
+            case Reduce(operands=(items,)) if items.type.is_integer:
+                lists = self._level(items, term.type.depth)
+                lengths = _ends(lists.bounds if lists else _ANYTHING, (0, MAX_LENGTH))
+                return integers.result_span("*", [self.span(items), (0, lengths[1])])
+            case Column() | Length():
+                return _ends(self.bounds(term), term.type.span)
+        return term.type.span
+
     def bounds(self, term: Term) -> Bounds:
         match term:
             case Constant(value=None):
@@ -156,13 +203,7 @@ class _Part:
                 value = np.array([value], KEY) if isinstance(value, bytes) else value
                 return Bounds(_YES & (value == value), _YES & (value != value), value, value)
             case Column() if level := self._level(term, term.type.depth):
-                if level.bounds.low is None or term.type.dtype.kind == "O":
-                    return level.bounds
-                if level.bounds.low.dtype == KEY:
-                    # These are decimals, whose statistics are in the order of their text.
-                    return level.bounds._replace(low=None, high=None)
-                low, high = (end.astype(term.type.dtype) for end in level.bounds[2:])
-                return level.bounds._replace(low=low, high=high)
+                return _as_read(level.bounds, term)
             case Length() if level := self._level(term.operands[0], term.type.depth):
                 return level.bounds._replace(has_nan=_NO)
             case IsNone() if level := self._level(term.operands[0], term.type.depth):
@@ -187,41 +228,64 @@ class _Part:
         return _ANYTHING
 
 
+def _ends(bounds: Bounds, otherwise: Span) -> Span:
+    if bounds.low is None:
+        return otherwise if bounds.has_value.any() else (0, 0)
+    return int(bounds.low.min()), int(bounds.high.max())
+
+
+def _as_read(stored: Bounds, column: Column) -> Bounds:
+    """A part may have a narrower dtype than the dataset, or a coarser unit of time."""
+    found, unknown = column.type, stored._replace(low=None, high=None)
+    if stored.low is None or found.kind in TEXT:
+        return stored
+    if column.ranks_of or found.is_decimal:
+        # Their statistics are in the order of their text.
+        return unknown
+    with suppress(OverflowError):
+        low, high = (end.astype(found.dtype) for end in stored[2:])
+        if found.kind in TIMES and low.dtype != stored.low.dtype:
+            pairs = zip((low, high), stored[2:], strict=True)
+            if not all(times.judged(operator.eq, *pair).all() for pair in pairs):
+                return unknown
+        return stored._replace(low=low, high=high)
+    return unknown
+
+
 def _apply(term: Apply, many: list[Bounds]) -> Bounds:
     a, b = many[0], many[-1]
     if term.name == "not":
         return _truth(a.may_be_false, a.may_be_true)
     if term.name == "isnan":
         return _truth(a.has_nan, a.has_value)
-    if term.name in COMPARISONS:
+    if isinstance(term, Compare):
         return _compare(term, a, b)
     if term.name == "abs" and a.low is not None and term.type.dtype.kind in "iuf":
-        low, high = abs(a.low), abs(a.high)
+        low, high = map(term.function, a[2:])
+        if low.dtype != high.dtype:
+            # Only uint64 holds the absolute value of the least int64.
+            low, high = low.astype(np.uint64), high.astype(np.uint64)
         least = np.where((a.low < 0) & (a.high > 0), 0, np.minimum(low, high))
-        # The least integer of a dtype is its own absolute value, and stays negative.
-        wraps = low < 0
-        most = np.where(wraps, ~low if low.dtype.kind == "i" else high, np.maximum(low, high))
-        return a._replace(low=np.where(wraps, low, least), high=most)
+        return a._replace(low=least, high=np.maximum(low, high))
     # Whatever it is, it is None wherever an operand is.
     has_any = (a.has_value | a.has_nan) & (b.has_value | b.has_nan)
     return Bounds(has_any, has_any)
 
 
-def _compare(term: Apply, a: Bounds, b: Bounds) -> Bounds:
+def _compare(term: Compare, a: Bounds, b: Bounds) -> Bounds:
     values = a.has_value & b.has_value
     nan = (a.has_nan & (b.has_value | b.has_nan)) | (b.has_nan & a.has_value)
-    dtypes = [one.type.dtype for one in term.operands]
-    # Times of two units can overflow as they are converted, which does not keep their order.
-    may_overflow = dtypes[0].kind in "mM" and dtypes[0] != dtypes[1]
-    if a.low is None or b.low is None or may_overflow or "c" in (dtypes[0].kind, dtypes[1].kind):
+    is_complex = any(one.type.dtype.kind == "c" for one in term.operands)
+    if a.low is None or b.low is None or is_complex:
         less = equal = greater = values
     else:
-        equal = values & (a.low <= b.high) & (a.high >= b.low)
-        if dtypes[0].kind == "O":
-            # Strings with equal keys may still differ.
-            less, greater = values & (a.low <= b.high), values & (a.high >= b.low)
-        else:
-            less, greater = values & (a.low < b.high), values & (a.high > b.low)
+        less = values & term.judge(operator.le, a.low, b.high)
+        greater = values & term.judge(operator.ge, a.high, b.low)
+        equal = less & greater
+        # Strings with equal keys may still differ.
+        if term.operands[0].type.kind not in TEXT:
+            less = values & term.judge(operator.lt, a.low, b.high)
+            greater = values & term.judge(operator.gt, a.high, b.low)
     true, false = {
         "==": (equal, less | greater | nan),
         "!=": (less | greater | nan, equal),
@@ -234,11 +298,14 @@ def _compare(term: Apply, a: Bounds, b: Bounds) -> Bounds:
 
 
 def _is_in(term: IsIn, a: Bounds) -> Bounds:
-    found, false = _NO, _NO if term.has_none else a.has_value | a.has_nan
-    for group in term.groups:
-        if a.low is None or group.dtype.kind == "c":
-            return _truth(a.has_value, false)
-        ends = group.astype(KEY) if group.dtype.kind == "O" else group
-        low, high = (np.asarray(end).astype(ends.dtype) for end in a[2:])
-        found = found | (np.searchsorted(ends, low) < np.searchsorted(ends, high, "right"))
+    keys, false = term.keys, _NO if term.has_none else a.has_value | a.has_nan
+    if not len(keys):
+        return _truth(_NO, false)
+    if a.low is None or keys.dtype.kind == "c":
+        return _truth(a.has_value, false)
+    keys, ends = keys.astype(KEY) if term.operands[0].type.kind in TEXT else keys, a[2:]
+    if keys.dtype.kind in "iu" and a.low.dtype != keys.dtype:
+        ends = tuple(np.clip(end.astype(object), *exact_integers(keys.dtype)) for end in ends)
+    low, high = (end.astype(keys.dtype) for end in ends)
+    found = np.searchsorted(keys, low) < np.searchsorted(keys, high, "right")
     return _truth(a.has_value & found, false)

@@ -1,13 +1,18 @@
 """The values of a term for some rows, as flat NumPy arrays whatever the stored layout is."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from awkzarr._filter import decimals
-from awkzarr._filter.terms import TEXT, Column
-from awkzarr._nodes.base import DType, Kind, Path, Piece, Tree
+from awkzarr._filter import decimals, integers
+from awkzarr._filter.comparing import with_floats
+from awkzarr._filter.members import Member
+from awkzarr._filter.parsing import Refusal, refusing
+from awkzarr._filter.terms import TEXT, Column, Type
+from awkzarr._nodes import logical
+from awkzarr._nodes.base import DType, Kind, Node, Path, Piece, Tree
 from awkzarr._nodes.lists import lists_of
 from awkzarr._nodes.masks import Wrapper
 from awkzarr._nodes.plan import run
@@ -42,7 +47,7 @@ def both(a: Present, b: Present) -> Present:
     return a if b is None or a is b else b if a is None else a & b
 
 
-def _picked(array: Array, at: Array) -> Array:
+def picked(array: Array, at: Array) -> Array:
     """`array[at]`, with anything where `at` is negative."""
     return array.take(at, mode="clip") if len(array) else blank(len(at), array.dtype)
 
@@ -51,16 +56,20 @@ def blank(count: int, dtype: DType) -> Array:
     return np.full(count, b"", object) if dtype.kind == "O" else np.zeros(count, dtype)
 
 
+def blank_items(count: int, items: Type) -> Array:
+    return blank(count, integers.INT64 if items.is_decimal else items.dtype)
+
+
 def taken(values: Values, depth: int, at: Array) -> Values:
     """The things that lie `depth` lists deep, by their numbers. A negative number gives None."""
     levels = []
     for offsets, present in values.levels[depth:]:
-        found = at >= 0 if present is None else (at >= 0) & _picked(present, at)
-        starts, counts = _picked(offsets[:-1], at), _picked(np.diff(offsets), at) * found
+        found = at >= 0 if present is None else (at >= 0) & picked(present, at)
+        starts, counts = picked(offsets[:-1], at), picked(np.diff(offsets), at) * found
         levels.append(Level(offsets_from(counts), found))
         at = Ranges.of(starts, starts + counts).indices
-    present = both(at >= 0, None if values.present is None else _picked(values.present, at))
-    return Values(tuple(levels), _picked(values.data, at), present)
+    present = both(at >= 0, None if values.present is None else picked(values.present, at))
+    return Values(tuple(levels), picked(values.data, at), present)
 
 
 def _only_lists(values: Values, depth: int, present: Present) -> Values:
@@ -94,7 +103,7 @@ def aligned(many: Sequence[Values]) -> list[Values]:
     return many
 
 
-class _Origin(NamedTuple):
+class Origin(NamedTuple):
     """A tree that supplies some of a column's items. A union makes several for one column."""
 
     tree: Tree
@@ -102,31 +111,37 @@ class _Origin(NamedTuple):
     path: Path
     #: For each item, its row in the tree, or -1. None stands for the tree's first rows, in order.
     at: Array | None
+    #: The option or categorical whose content the tree is.
+    wrapper: Node | None = None
+
+    @property
+    def member(self) -> Member:
+        return Member(self.tree.node, self.wrapper)
 
 
-def _reached(origin: _Origin, count: int) -> Iterator[_Origin]:
+def _reached(origin: Origin, count: int) -> Iterator[Origin]:
     """Follows options, unions and fields, up to a list or to the end of the path."""
-    tree, path, at = origin
+    tree, path, at, _ = origin
     node = tree.node
 
     def own(buffer: Array) -> Array:
-        return buffer[:count] if at is None else np.where(at < 0, -1, _picked(buffer, at))
+        return buffer[:count] if at is None else np.where(at < 0, -1, picked(buffer, at))
 
     if isinstance(node, Wrapper):
         index = run(node.positions(tree.all())).astype(np.int64, copy=False)
-        yield from _reached(_Origin(tree.child(0), path, own(index)), count)
+        yield from _reached(Origin(tree.child(0), path, own(index), node), count)
     elif node.is_union:
         tags, index = (own(np.asarray(buffer, np.int64)) for buffer in tree.buffers)
         for tag, member in enumerate(tree.children):
-            yield from _reached(_Origin(member, path, np.where(tags == tag, index, -1)), count)
+            yield from _reached(Origin(member, path, np.where(tags == tag, index, -1)), count)
     elif path and isinstance(node, Record):
         if path[0] in node.names:
-            yield from _reached(_Origin(tree.child(node.names.index(path[0])), path[1:], at), count)
+            yield from _reached(Origin(tree.child(node.names.index(path[0])), path[1:], at), count)
     elif not path or node.kind is Kind.LIST:
         yield origin
 
 
-def _present(origins: Sequence[_Origin], count: int) -> Present:
+def _present(origins: Sequence[Origin], count: int) -> Present:
     present = np.zeros(count, bool)
     for origin in origins:
         if origin.at is None:
@@ -135,7 +150,7 @@ def _present(origins: Sequence[_Origin], count: int) -> Present:
     return present
 
 
-def _bounds(origin: _Origin, count: int) -> tuple[Ints, Ints, Tree, Ranges]:
+def _bounds(origin: Origin, count: int) -> tuple[Ints, Ints, Tree, Ranges]:
     """Where each item's list starts and stops among some rows of the lists' content."""
     tree = origin.tree
     rows = tree.all().rows if origin.at is not None else Ranges.between(0, count)
@@ -143,61 +158,108 @@ def _bounds(origin: _Origin, count: int) -> tuple[Ints, Ints, Tree, Ranges]:
     offsets = offsets.astype(np.int64, copy=False) - int(offsets[0])
     if origin.at is None:
         return offsets[:-1], offsets[1:], content, items
-    starts = _picked(offsets[:-1], origin.at)
-    return starts, np.where(origin.at < 0, starts, _picked(offsets[1:], origin.at)), content, items
+    starts = picked(offsets[:-1], origin.at)
+    return starts, np.where(origin.at < 0, starts, picked(offsets[1:], origin.at)), content, items
 
 
-def _enter(origins: Sequence[_Origin], count: int) -> tuple[Level, list[_Origin]]:
+def _is_list(origin: Origin) -> bool:
+    return origin.tree.node.kind is Kind.LIST
+
+
+def _alone(origin: Origin, count: int) -> tuple[Ints, Ints, Tree, Ranges]:
+    """As `_bounds`, for items that each count as a list of one."""
+    at = np.arange(count) if origin.at is None else origin.at
+    starts = np.maximum(at, 0)
+    return starts, starts + (at >= 0), origin.tree, origin.tree.all().rows
+
+
+def _enter(origins: Sequence[Origin], count: int) -> tuple[Level, list[Origin]]:
     """One level of lists, and the origins of their items."""
-    bounds = [_bounds(origin, count) for origin in origins]
+    bounds = [(_bounds if _is_list(one) else _alone)(one, count) for one in origins]
     counts = sum((stops - starts for starts, stops, _, _ in bounds), np.zeros(count, np.int64))
     level, inner = Level(offsets_from(counts), _present(origins, count)), []
     for origin, (starts, stops, content, items) in zip(origins, bounds, strict=True):
-        rows = items if origin.at is None else items.pick(Ranges.of(starts, stops))
+        is_whole = origin.at is None and _is_list(origin)
+        rows = items if is_whole else items.pick(Ranges.of(starts, stops))
         at: Array | None = None
         if rows.span != (0, level.offsets[-1]) or not rows.count:
             at = np.full(level.offsets[-1], -1)
             at[np.repeat(stops > starts, counts)] = rows.indices
-        inner.append(_Origin(content, origin.path, at))
+        inner.append(Origin(content, origin.path, at, None if _is_list(origin) else origin.wrapper))
     return level, inner
 
 
-def _strings(origin: _Origin, count: int) -> Array:
-    """As `bytes`. Each stored string is made once, however many items it serves."""
-    tree, path, at = origin
+def _strings(origin: Origin, count: int, decimal: logical.Decimal | None) -> Array:
+    """As `bytes`, or as a decimal's integers. Each is made once, however many items it serves."""
+    tree, path, at, _ = origin
     used, places = (None, None) if at is None else np.unique(at, return_inverse=True)
-    starts, stops, content, items = _bounds(_Origin(tree, path, used), count)
-    data = items.take(np.asarray(content.buffers[0])).tobytes()
-    made = (data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True))
-    strings = np.fromiter(made, object, len(starts))
-    return strings if places is None else strings[places]
+    starts, stops, content, items = _bounds(Origin(tree, path, used), count)
+    buffer = items.take(np.asarray(content.buffers[0]))
+    if decimal is None:
+        data, ends = buffer.tobytes(), zip(starts.tolist(), stops.tolist(), strict=True)
+        made = np.fromiter((data[start:stop] for start, stop in ends), object, len(starts))
+    else:
+        # The places of None come first, and have no text.
+        skipped = 0 if used is None else int(np.searchsorted(used, 0))
+        made = decimal.scaled(buffer, starts[skipped:], stops[skipped:])
+        made = np.concatenate([np.zeros(skipped, made.dtype), made])
+    return made if places is None else made[places]
+
+
+def _items(origin: Origin, column: Column, count: int) -> Array:
+    """What one origin has for each item, held as the column's type says."""
+    wanted, decimal = column.type, origin.member.decimal
+    if column.ranks_of:
+        assert origin.at is not None
+        return origin.at
+    if wanted.kind in TEXT or decimal:
+        with refusing(column.piece):
+            items = _strings(origin, count, decimal)
+    else:
+        items = np.asarray(origin.tree.buffers[0])
+        items = items[:count] if origin.at is None else picked(items, origin.at)
+    if wanted.is_decimal:
+        shift = decimals.scale_of(wanted) - (decimal.scale if decimal else 0)
+        return np.asarray(integers.times(integers.narrowed(items), 10**shift))
+    if items.dtype.kind in "iu" and wanted.dtype.kind in "fc":
+        used = items if origin.at is None else items[origin.at >= 0]
+        if not with_floats(operator.eq, used, used.astype(wanted.dtype)).all():
+            raise Refusal(
+                "this union has floats, and integers that a float cannot hold. Pass a function",
+                column.piece,
+            )
+    return items if wanted.is_wide else items.astype(wanted.dtype, copy=False)
+
+
+def origins_of(column: Column, tree: Tree) -> tuple[tuple[Level, ...], list[Origin], int]:
+    """A column's lists, the trees that supply what is in them, and the number of those things."""
+    origins, levels, count = [Origin(tree, column.path, None)], list[Level](), tree.length
+    while True:
+        origins = [one for origin in origins for one in _reached(origin, count)]
+        if len(levels) == column.type.depth:
+            return tuple(levels), origins, count
+        may_be_alone = column.shallowest is not None and column.shallowest <= len(levels)
+        origins = [
+            one
+            for one in origins
+            if _is_list(one) or (may_be_alone and one.member.kind is column.kind)
+        ]
+        level, origins = _enter(origins, count)
+        levels.append(level)
+        count = int(level.offsets[-1])
 
 
 def of_column(column: Column, tree: Tree) -> Values:
     """From a tree in memory that has the column."""
-    origins, levels, count = [_Origin(tree, column.path, None)], list[Level](), tree.length
-    while True:
-        origins = [one for origin in origins for one in _reached(origin, count)]
-        if len(levels) == column.type.depth:
-            break
-        level, origins = _enter([one for one in origins if one.tree.node.kind is Kind.LIST], count)
-        levels.append(level)
-        count = int(level.offsets[-1])
+    levels, origins, count = origins_of(column, tree)
     if not column.has_values:
-        return Values(tuple(levels), np.broadcast_to(False, count), _present(origins, count))
-    origins = [one for one in origins if decimals.kind_of(one.tree.node) is column.type.kind]
-    data = None
-    for origin in origins:
-        if column.type.kind in TEXT:
-            items = _strings(origin, count)
-        elif decimals.is_decimal(origin.tree.node):
-            items = _strings(origin, count)
-            items = items if origin.at is None else np.where(origin.at < 0, b"0", items)
-            items = decimals.as_floats(items, column.piece)
-        else:
-            items = np.asarray(origin.tree.buffers[0])
-            items = items[:count] if origin.at is None else _picked(items, origin.at)
-        items = items.astype(column.type.dtype, copy=False)
-        data = items if data is None or origin.at is None else np.where(origin.at < 0, data, items)
-    data = blank(count, column.type.dtype) if data is None else data
-    return Values(tuple(levels), data, _present(origins, count))
+        return Values(levels, np.broadcast_to(False, count), _present(origins, count))
+    origins = [one for one in origins if one.member.kind is column.kind]
+    many = [_items(origin, column, count) for origin in origins]
+    if len(many) > 1 and (column.type.is_wide or column.type.is_decimal):
+        dtype = integers.holding(list(map(integers.span_of, many)))
+        many = [one.astype(dtype) for one in many]
+    data = many[0] if many else blank_items(count, column.type)
+    for origin, items in zip(origins[1:], many[1:], strict=True):
+        data = items if origin.at is None else np.where(origin.at < 0, data, items)
+    return Values(levels, data, _present(origins, count))

@@ -93,7 +93,7 @@ class _FromExpression(FieldValues):
 
     def __init__(self, given: str | Expr, view: View, name: str) -> None:
         super().__init__(view, name)
-        self._expression = Expression(given, view.node, view.name)
+        self._expression = Expression(given, view.node, view.name, partial(filtering.scan, view))
         self._last: Tree | None = None
 
     def of(self, part: int, rows: Ranges) -> Piece:

@@ -1,6 +1,7 @@
 """Finds the rows for which `where` is true."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import awkward as ak
@@ -13,6 +14,7 @@ from awkzarr._ranges import Ranges
 from awkzarr._read import stretches
 from awkzarr._read.functions import RowFunction, checked_batch_size
 from awkzarr._read.rows import flat, paired_mask
+from awkzarr._read.source import PartTest
 from awkzarr._read.view import Behavior, View
 
 #: An expression, or a function from an array of rows to one boolean per row.
@@ -75,8 +77,19 @@ def _true_rows(answer: object, batch: View) -> Ranges:
 
 def not_ruled_out(view: View, rows: Ranges, condition: Condition) -> Ranges:
     """Of some rows that are stored in order, those that statistics leave possible."""
+    return _narrowed(view, rows, condition.possible_rows)
+
+
+def _narrowed(view: View, rows: Ranges, test: PartTest) -> Ranges:
     stored = view.located(rows)
-    return rows.pick(view.source.possible(stored, condition.possible_rows).within(stored))
+    return rows.pick(view.source.possible(stored, test).within(stored))
+
+
+def scan(view: View, node: Node, test: PartTest) -> Iterator[Tree]:
+    """A view's rows in a form and in any order, less those that a test of their part leaves out."""
+    view = view.at_stored(view.source.possible(view.located(view.all).cover(), test))
+    for rows in stretches.planned(view, view.all, EXPRESSION_BYTES, node):
+        yield from stretches.bounded_trees(view, rows, EXPRESSION_BYTES, node)
 
 
 def _by_expression(view: View, condition: Condition, progress: Progress) -> Iterator[Ranges]:
@@ -85,4 +98,4 @@ def _by_expression(view: View, condition: Condition, progress: Progress) -> Iter
 
     possible = not_ruled_out(view, view.all, condition)
     for rows in stretches.planned(view, possible, EXPRESSION_BYTES, condition.node):
-        yield condition.passing(rows, read)
+        yield condition.passing(rows, read, partial(_narrowed, view))

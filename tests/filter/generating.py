@@ -222,9 +222,7 @@ def _time_near(chance, value):
     time = np.datetime64(0, "ns") if np.isnat(value) else value.astype("M8[ns]")
     shift = chance.choice([0, 0, 0, 1, -1]) * chance.choice(list(NANOSECONDS.values()))
     time += np.timedelta64(shift, "ns")
-    zone, minutes = chance.choice([("", 0), ("", 0), ("Z", 0), ("+02:00", 120), ("-00:30", -30)])
-    text = np.datetime_as_string(time + np.timedelta64(minutes, "m"), "auto")
-    return repr(f"{text}T00:00{zone}" if zone and "T" not in text else f"{text}{zone}")
+    return repr(str(np.datetime_as_string(time, "auto")))
 
 
 def _near(chance, value):

@@ -1,7 +1,7 @@
 """Evaluates a filter row by row, as docs/selecting.md describes it. It uses nothing of awkzarr.
 
 Rows are made of lists, dicts, None, strings and NumPy scalars. A constant stays a Python number,
-so that NumPy gives it the type of the column that it meets.
+so that NumPy gives it the type of the floats that it meets. Integers compute as Python's do.
 """
 
 import ast
@@ -20,6 +20,10 @@ class Refused(Exception):
 
 class UnequalLists(Exception):
     """Two lists of different lengths met."""
+
+
+#: The operations that had no exact result since this was last cleared. Each gave None.
+FAULTS = []
 
 
 def value_at(layout, i):
@@ -70,7 +74,7 @@ _PYTHON_KINDS = {one: one.__name__ for one in (bool, int, float, str, bytes, lis
 _NUMBERS = {"bool", "int", "float"}
 _TIMES = {"time", "duration"}
 NANOSECONDS = {"D": 86400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_ISO = re.compile(r"(.{10}(?:T[\d:]+)?)(?:\.(\d+))?(?:Z|([+-])(\d\d):(\d\d))?")
+_ISO = re.compile(r"(.{10}(?:T[\d:]+)?)(?:\.(\d+))?")
 
 # Operations on single values. Each gives None for kinds that it does not take.
 
@@ -79,9 +83,8 @@ def _nanoseconds(value):
     if not isinstance(value, str):
         unit, _ = np.datetime_data(value.dtype)
         return np.nan if np.isnat(value) else int(value.astype("i8")) * NANOSECONDS[unit]
-    whole, fraction, sign, hours, minutes = _ISO.fullmatch(value).groups()
-    zone = int(f"{sign}1") * (int(hours) * 3600 + int(minutes) * 60) if sign else 0
-    seconds = int(np.datetime64(whole, "s").astype("i8")) - zone
+    whole, fraction = _ISO.fullmatch(value).groups()
+    seconds = int(np.datetime64(whole, "s").astype("i8"))
     return seconds * 10**9 + int((fraction or "").ljust(9, "0"))
 
 
@@ -92,14 +95,24 @@ def _compare(test, a, b):
     if kinds == {"float"} or kinds in ({"str"}, {"bytes"}):
         return bool(test(a, b))
     if kinds <= _NUMBERS:
-        # Here an integer meets a float. A constant takes the type of a float column.
-        constant = type(a) is int or type(b) is int
-        return bool(test(a, b)) if constant else test(float(a), float(b))
+        # Python compares an integer with a float exactly.
+        return test(*(float(one) if kind(one) == "float" else int(one) for one in (a, b)))
     if kinds in ({"time"}, {"duration"}, {"time", "str"}):
         return test(_nanoseconds(a), _nanoseconds(b))
     if kinds == {"duration", "int"}:
         return test(*(np.nan if one != one else int(np.int64(one)) for one in (a, b)))
     return None
+
+
+def _integer(python, *values):
+    try:
+        result = python(*map(int, values))
+        return np.int64(result) if result < 2**63 else np.uint64(result)
+    except (OverflowError, ZeroDivisionError) as error:
+        if python in (operator.floordiv, operator.mod) and type(values[1]) is int and not values[1]:
+            raise
+        FAULTS.append(error)
+        return None
 
 
 def _arithmetic(python, numpy, *values):
@@ -110,15 +123,22 @@ def _arithmetic(python, numpy, *values):
         return None
     if not any(isinstance(one, np.generic) for one in values):
         return python(*values)
+    if kinds <= {"bool", "int"}:
+        is_division = python is operator.truediv
+        return numpy(*map(np.float64, values)) if is_division else _integer(python, *values)
     return numpy(*(np.int64(one) if kind(one) == "bool" else one for one in values))
 
 
 def _function(numpy, kinds, *values):
-    return numpy(*values) if {kind(one) for one in values} <= kinds else None
+    found = {kind(one) for one in values}
+    if found == {"int"} and numpy is not np.isnan:
+        python = {np.abs: abs, np.minimum: min, np.maximum: max}.get(numpy)
+        return _integer(python, *values) if python else numpy(*map(np.float64, values))
+    return numpy(*values) if found <= kinds else None
 
 
-def _bits(numpy, *values):
-    return numpy(*values) if all(kind(one) == "int" for one in values) else None
+def _bits(python, *values):
+    return _integer(python, *values) if all(kind(one) == "int" for one in values) else None
 
 
 def _strict(function, *first):
@@ -163,8 +183,9 @@ def _reduce(name, example, items):
     if name in ("any", "all"):
         return np.bool_(any(items) if name == "any" else all(items))
     if name == "sum":
-        wide = {"f": np.float64, "u": np.uint64}.get(example.dtype.kind, np.int64)
-        return reduce(np.add, map(wide, items), wide(0))
+        if kind(example) == "float":
+            return reduce(np.add, map(np.float64, items), np.float64(0))
+        return _integer(lambda *numbers: sum(numbers), *items)
     return reduce(_EXTREMES[name], items) if items else None
 
 
@@ -188,7 +209,7 @@ _ARITHMETIC = {
 }
 _LOGIC = {ast.And: _and, ast.BitAnd: _and, ast.Or: _or, ast.BitOr: _or}
 _LOGIC |= {ast.Not: _not, ast.Invert: _not}
-_BITS = {ast.BitAnd: np.bitwise_and, ast.BitOr: np.bitwise_or, ast.Invert: np.invert}
+_BITS = {ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.Invert: operator.invert}
 _TESTS = {ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt}
 _TESTS |= {ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 
@@ -293,6 +314,7 @@ class Oracle:
         """Those of the rows with these numbers for which the filter is True."""
         term = self.term(text)
         assert not term.depth, text
+        FAULTS.clear()
         with np.errstate(all="ignore"):
             return [number for number in numbers if term.of(self.rows[number])]
 

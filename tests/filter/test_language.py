@@ -100,20 +100,20 @@ def test_a_field_that_earlier_rows_lack_is_none_for_them(store):
     assert len(ak.from_zarr(store, where="A or B")) == 2
 
 
-def test_numbers_compare_as_in_numpy(store):
+def test_numbers_compare_exactly_but_for_a_float_constant_beside_floats(store):
     big = 2**53 + np.arange(3)
     ak.to_zarr({"id": np.arange(3), "f": np.array([0.1, 0.2, 0.3], "f4"), "big": big}, store)
     assert ids(store, "f == 0.1") == ids(store, "f <= 0.1") == ids(store, "f in [0.1]") == [0]
     assert ids(store, "f >= 0.3") == [2]
     assert ids(store, f"big == {2**53 + 1}") == ids(store, f"big in [{2**53 + 1}]") == [1]
-    assert ids(store, f"big == {2**53}.0") == np.flatnonzero(big == 2.0**53).tolist() == [0, 1]
+    assert ids(store, f"big == {2**53}.0") == [0]
     assert ids(store, "big < 10**30") == [0, 1, 2]
 
 
 def test_times_are_iso_text(store):
     times = np.array(["2024-03-01T11:00", "2024-03-01T12:00", "NaT"], "M8[ns]")
     ak.to_zarr({"id": np.arange(3), "time": times}, store)
-    assert ids(store, "time >= '2024-03-01T13:30+02:00'") == [1]
+    assert ids(store, "time >= '2024-03-01T11:30'") == [1]
     assert ids(store, "'1000-01-01' < time < '9999-01-01'") == [0, 1]
     with pytest.raises(FilterError, match="is no ISO time"):
         ids(store, "time > 'yesterday'")

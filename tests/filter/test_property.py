@@ -13,7 +13,7 @@ import pytest
 import awkzarr
 from awkzarr._read import filtering
 from tests.filter import generating
-from tests.filter.oracle import Oracle, Refused
+from tests.filter.oracle import FAULTS, Oracle, Refused
 
 FILTERS = int(os.environ.get("AWKZARR_FILTERS", "240"))
 FIRST_SEED = int(os.environ.get("AWKZARR_FIRST_SEED", "0"))
@@ -57,7 +57,12 @@ def _check(ds, oracle, text, chance, monkeypatch):
     for name, skipping in ("off", lambda view, rows, condition: rows), ("on", watched):
         with monkeypatch.context() as patch:
             patch.setattr(filtering, "not_ruled_out", skipping)
-            assert _kept(ds, text, rows, selects) == expected, f"skipping is {name}"
+            found = _kept(ds, text, rows, selects)
+        # Another condition, or the statistics, may rule out the rows that have no exact result.
+        if FAULTS and isinstance(found, awkzarr.FilterError) and "fails here" in str(found):
+            events.add("inexact")
+        else:
+            assert found == expected, f"skipping is {name}"
     return events | ({"some rows"} if 0 < len(expected) < len(numbers) else set())
 
 
@@ -81,4 +86,5 @@ def test_filters_agree_with_the_oracle(store, monkeypatch):
     assert counts["blocks"] > 0.6 * counts["filters"]
     assert counts["skipped"] > 0.2 * counts["filters"]
     assert counts["some rows"] > 0.4 * counts["filters"]
+    assert counts["inexact"] < 0.1 * counts["filters"]
     assert counts["refused"] < 0.05 * counts["filters"]

@@ -43,17 +43,14 @@ def test_filters_compare_decimals_as_numbers(store, where, rows):
 
 
 @pytest.mark.parametrize(
-    ("value", "where", "words"),
-    [
-        ("9.5", 'p > "10"', "does not work on"),
-        ("0.10000000000000000001", "p > 0.1", "too many digits"),
-        ("9007199254740993", "p == 9007199254740992", "too many digits"),
-    ],
+    ("value", "where"),
+    [("0.10000000000000000001", "p > 0.1"), ("9007199254740993", "p != 9007199254740992")],
 )
-def test_what_cannot_be_compared_exactly_is_refused(store, value, where, words):
+def test_a_decimal_compares_with_all_its_digits_and_not_with_text(store, value, where):
     ds = awkzarr.to_zarr(pa.table({"p": [Decimal(value)]}), store)
-    with pytest.raises(awkzarr.FilterError, match=rf"(?s){words}.*\^"):
-        ds.read(where=where)
+    assert len(ds.read(where=where)) == 1
+    with pytest.raises(awkzarr.FilterError, match=r"(?s)does not work on.*\^"):
+        ds.read(where='p > "10"')
 
 
 @pytest.mark.parametrize(("big", "small"), [(2**64 - 1, 1), (2**53 + 1, -1)])

@@ -305,7 +305,7 @@ def test_a_value_of_another_meaning_is_refused(store, place, evolve, old, new, w
         {"x": [0.7], "l": [[np.float64(0.7)]], "r": {"v": (v for v in [0.7])}},
         [{"x": 0.7, "l": [0.7], "r": {"v": 0.7}}],
         '[{"x": 0.7, "l": [0.7], "r": {"v": 0.7}}]',
-        {"x": Decimal("0.7"), "l": expr("l * 7 / 1"), "r.v": expr("7 / 10")},
+        {"x": Decimal("0.7"), "l": expr("l * 7 / 1"), "r.v": expr("n / 10", n=7)},
     ],
 )
 def test_a_float_column_rounds_pythons_numbers(store, data):
