@@ -1,27 +1,27 @@
 """The kinds of object that can be stored, and how each one becomes arrays of rows."""
 
+import json
 import math
-import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
 from typing import Any
 
 import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
+from awkzarr._api.pairing import paired
 from awkzarr._arrow import arrow_in, pandas_in
 from awkzarr._arrow.pandas_index import UnnamedIndex, with_unnamed_index
 from awkzarr._cells.array import CellArray
 from awkzarr._dataset import Dataset
 from awkzarr._errors import quoted
-from awkzarr._nodes import forms, plan
-from awkzarr._nodes.join import join
-from awkzarr._nodes.mapping import mapped
-from awkzarr._numpy import layouts, nested
+from awkzarr._nodes import plan
+from awkzarr._numpy import foreign, layouts, merging, nested, numpy_in
+from awkzarr._numpy.kinds import is_scalar
 from awkzarr._numpy.numpy_io import from_numpy
+from awkzarr._ranges import Array
 from awkzarr._read import stretches
-from awkzarr._xarray.xarray_in import XarrayRows
+from awkzarr._xarray.xarray_in import XarrayRows, as_variable, with_missing
 
 # How much is read at a time of data that is not in memory.
 _BATCH_BYTES = 32 << 20
@@ -46,11 +46,9 @@ def whole(data: object, unnamed_index: UnnamedIndex = False) -> ak.Array | ak.Re
     first, *others = in_batches(data, unnamed_index)
     if not others:
         return first
-    # `ak.concatenate` raises on categoricals, and drops hints.
-    trees = [forms.split(array.layout) for array in (first, *others)]
-    node = reduce(lambda a, b: join(a, b, evolve=False).node, [tree.node for tree in trees])
-    pieces = [mapped(tree, join(node, tree.node, evolve=False).new).all() for tree in trees]
-    return ak.Array(plan.build(plan.run(plan.assemble(node, pieces))), attrs=first.attrs)
+    return ak.Array(
+        merging.concatenated([one.layout for one in (first, *others)]), attrs=first.attrs
+    )
 
 
 def _is(*kinds: type) -> Callable[[object], bool]:
@@ -58,13 +56,8 @@ def _is(*kinds: type) -> Callable[[object], bool]:
 
 
 def _is_from(module: str, *names: str) -> Callable[[object], bool]:
-    """A test for an optional library's classes. If it was never imported, nothing is of them."""
-
-    def test(data: object) -> bool:
-        library = sys.modules.get(module)
-        return library is not None and isinstance(data, tuple(getattr(library, n) for n in names))
-
-    return test
+    """A test for an optional library's classes."""
+    return lambda data: foreign.is_among(type(data), {module: names})
 
 
 def _has(*members: str) -> Callable[[object], bool]:
@@ -82,8 +75,28 @@ def _is_dask(data: object) -> bool:
     return type(data).__module__.partition(".")[0] in ("dask", "dask_awkward", "dask_expr")
 
 
-def _dask(_: object) -> Arrays:
-    raise TypeError("use awkzarr.dask.to_zarr for a Dask collection")
+def _dask(data: object) -> Arrays:
+    if type(data).__module__.startswith(("dask_awkward", "dask.delayed")):
+        raise TypeError("use awkzarr.dask.to_zarr for this Dask collection")
+    raise TypeError(
+        f"this Dask {type(data).__name__} is not computed yet. Pass its .compute(). If that does "
+        "not fit in memory, pass list(data.to_delayed()) to awkzarr.dask.to_zarr; for an array, "
+        "use data.rechunk({axis: -1 for axis in range(1, data.ndim)}).to_delayed().ravel()."
+    )
+
+
+def _is_grouped(data: object) -> bool:
+    library = type(data).__module__.partition(".")[0]
+    return library in ("pandas", "polars", "xarray") and type(data).__name__.endswith("GroupBy")
+
+
+def _grouped(data: object) -> Arrays:
+    is_pandas = type(data).__module__.startswith("pandas")
+    example = "groups.agg(list), which gives a row of lists for each group"
+    raise TypeError(
+        f"this {type(data).__name__} holds groups, and no rows. Pass what it was made from, or "
+        f"an aggregate of it{f', such as {example}' if is_pandas else ''}."
+    )
 
 
 def _is_json_list(text: str) -> bool:
@@ -93,7 +106,11 @@ def _is_json_list(text: str) -> bool:
 def _text(text: str) -> Arrays:
     if not _is_json_list(text):
         raise TypeError("the data comes first and the store second: to_zarr(array, store)")
-    return [ak.Array(text)]
+    try:
+        # Awkward's own parser gets the last digit of many floats wrong, and cuts keys at a NUL.
+        return _rows(json.loads(text))
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
 
 
 def _columns(columns: dict[Any, Any]) -> Arrays:
@@ -104,13 +121,23 @@ def _columns(columns: dict[Any, Any]) -> Arrays:
         )
     for name, column in columns.items():
         is_text = isinstance(column, str) and not _is_json_list(column)
-        if is_text or column is None or isinstance(column, bytes | int | float | np.number):
+        if is_text or (is_scalar(column) and not isinstance(column, str)):
             raise TypeError(
                 f"a dict stands for columns, and {quoted(str(name))} holds one "
                 f"{type(column).__name__}, not a value for each row. To store a dict as one row, "
                 "put it in a list."
             )
-    return [ak.Array({name: whole(column) for name, column in columns.items()})]
+    return [ak.Array({name: _named(name, column) for name, column in paired(columns).items()})]
+
+
+def _named(name: object, column: object) -> ak.Array | ak.Record:
+    if isinstance(column, list):
+        return ak.Array(nested.from_rows(column, (str(name),)))
+    return whole(column)
+
+
+def _is_namedtuple(data: object) -> bool:
+    return isinstance(data, tuple) and hasattr(data, "_asdict")
 
 
 _is_frame = _is_from("pandas", "DataFrame")
@@ -127,17 +154,17 @@ def _is_array_like(data: Any) -> bool:
     return hasattr(type(data), "__array__") and isinstance(getattr(data, "dtype", None), np.dtype)
 
 
-def _array_like(data: Any) -> Arrays:
+def _array_like(data: Any, cleaned: Callable[[Array], Array] = np.asanyarray) -> Arrays:
     shape = getattr(data, "shape", None)
     if not (shape and hasattr(type(data), "__getitem__")):
         yield from _numpy(np.asarray(data))
         return
     step = max(_BATCH_BYTES // max(math.prod(shape[1:]) * data.dtype.itemsize, 1), 1)
     for start in range(0, shape[0] or 1, step):
-        values = np.asanyarray(data[start : start + step])
+        values = cleaned(data[start : start + step])
         # `ak.Array` makes lists of what it can iterate, and programs append other widths to those.
         if isinstance(data, Iterable):
-            items = nested.plain_layout(values.reshape(-1))
+            items = numpy_in.plain_layout(values.reshape(-1))
             for axis in range(values.ndim - 1, 0, -1):
                 counts = np.full(math.prod(values.shape[:axis]), values.shape[axis])
                 items = layouts.lists(counts, items)
@@ -146,7 +173,11 @@ def _array_like(data: Any) -> Arrays:
             yield from _numpy(values)
 
 
-def _numpy(data: object) -> Arrays:
+def _data_array(data: Any) -> Arrays:
+    return (ak.Array(as_variable(one.layout, data)) for one in _array_like(data, with_missing))
+
+
+def _numpy(data: Any) -> Arrays:
     return [from_numpy(data)]
 
 
@@ -164,8 +195,7 @@ def _unknown_table(data: object) -> Arrays:
 
 
 def _rows(rows: Iterable[Any]) -> Arrays:
-    ragged = from_numpy(rows)
-    return [ak.Array(nested.from_rows(rows)) if ragged is None else ragged]
+    return [ak.Array(nested.from_rows(rows))]
 
 
 def _awkward(data: object) -> Arrays:
@@ -182,15 +212,17 @@ _ADAPTERS: list[tuple[Callable[[Any], bool], Callable[[Any], Arrays]]] = [
     (_is(Dataset), _dataset),
     (_is(CellArray), lambda cells: _dataset(cells.dataset)),
     (_is_dask, _dask),
+    (_is_grouped, _grouped),
     (_is(dict), _columns),
+    (_is_namedtuple, lambda data: _columns(data._asdict())),
     (_is(str), _text),
     (_is(np.ndarray, np.void), _numpy),
     (_is(list, tuple), _rows),
     (_is_pandas_column, lambda data: [pandas_in.from_series(data)]),
     (_is_from("xarray", "Dataset"), lambda data: XarrayRows(data).batches(_BATCH_BYTES)),
-    (_is_from("xarray", "DataArray"), _array_like),
+    (_is_from("xarray", "DataArray", "Variable"), _data_array),
     (arrow_in.speaks_arrow, arrow_in.arrays),
-    (_is_from("torch", "Tensor"), lambda data: _numpy(nested.as_ndarray(data))),
+    (_is_from("torch", "Tensor"), lambda data: _numpy(foreign.as_ndarray(data))),
     (_looks_like_a_table, _unknown_table),
     (lambda data: isinstance(data, np.generic) or _has("__dlpack__")(data), _awkward),
     (_is_array_like, _array_like),
@@ -198,3 +230,5 @@ _ADAPTERS: list[tuple[Callable[[Any], bool], Callable[[Any], Arrays]]] = [
     (_has("__array__"), lambda data: _numpy(np.asarray(data))),
     (_is(object), _awkward),
 ]
+
+foreign.adapter = lambda column: whole(column).layout

@@ -13,18 +13,15 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._arrow import arrow_in, metadata
+from awkzarr._arrow import arrow_in, metadata, notes
 from awkzarr._arrow.pandas_index import UnnamedIndex, column_for
 from awkzarr._errors import quoted
-from awkzarr._nodes import hints
-from awkzarr._numpy import layouts, nested, numpy_in
-from awkzarr._numpy.numpy_io import from_numpy
+from awkzarr._nodes import logical
+from awkzarr._nodes.base import Path
+from awkzarr._numpy import layouts, nested, numpy_in, objects
 
 if TYPE_CHECKING:
     import pandas
-
-# What `infer_dtype` calls the Python objects that awkward has no type for.
-_ARROW_OBJECTS = ("decimal", "time", "period", "interval")
 
 
 def _pandas() -> Any:
@@ -49,7 +46,9 @@ def from_frame(frame: "pandas.DataFrame", unnamed_index: UnnamedIndex = False) -
             # `set_index(..., drop=False)` leaves the same values in a column.
             if twin is None or twin.ndim > 1 or not twin.array.equals(values.array):
                 columns.append((unnamed if name is None else str(name), values))
-    attrs = frame.attrs | ({metadata.INDEX: [name for name, _ in columns]} if columns else {})
+    attrs = frame.attrs | ({notes.INDEX: [name for name, _ in columns]} if columns else {})
+    if nameless := [name for name, _ in columns if name not in map(str, index.names)]:
+        attrs[notes.PANDAS] = dict.fromkeys(nameless, notes.UNNAMED)
     columns += [(str(name), column) for name, column in frame.items()]
     for name, count in Counter(name for name, _ in columns).items():
         if count > 1:
@@ -57,7 +56,7 @@ def from_frame(frame: "pandas.DataFrame", unnamed_index: UnnamedIndex = False) -
     contents = []
     for name, column in columns:
         try:
-            contents.append(_layout(column, keep_shapes=True))
+            contents.append(_layout(column, (name,)))
         except (TypeError, ValueError, RuntimeError) as error:
             error.add_note(f"It is the column {quoted(name)} that cannot be stored.")
             raise
@@ -69,20 +68,19 @@ def from_series(series: Any) -> ak.Array:
     """The values of a Series, an Index or one of pandas' arrays."""
     if isinstance(series, _pandas().MultiIndex):
         return ak.Array(nested.from_rows(series.tolist()))
-    return ak.Array(_layout(_pandas().Series(series, copy=False), keep_shapes=True))
+    return ak.Array(_layout(_pandas().Series(series, copy=False)))
 
 
-def _layout(series: "pandas.Series", *, keep_shapes: bool) -> Content:
-    """`keep_shapes` treats cells that are ndarrays as `from_ndarrays` does."""
+def _layout(series: "pandas.Series", path: Path = ()) -> Content:
     pd, dtype = _pandas(), series.dtype
     if isinstance(dtype, pd.SparseDtype):
-        return _layout(series.sparse.to_dense(), keep_shapes=keep_shapes)
+        return _layout(series.sparse.to_dense(), path)
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
-        return nested.plain_layout(series.to_numpy())
+        return numpy_in.plain_layout(series.to_numpy())
     if isinstance(dtype, pd.DatetimeTZDtype):
-        utc = nested.plain_layout(series.dt.tz_convert(None).to_numpy())
-        zone = metadata.arrow().timestamp("s", dtype.tz).tz
-        return utc.with_parameter(hints.TIMEZONE, zone)
+        utc = numpy_in.plain_layout(series.dt.tz_convert(None).to_numpy())
+        example = next(iter(series.array[~series.array.isna()][:1]), None)
+        return utc.copy(parameters=objects.zoned_time(dtype.tz, example).parameters())
     missing = series.isna().to_numpy()
     if isinstance(dtype, pd.CategoricalDtype):
         return _categorical(series, missing)
@@ -93,7 +91,7 @@ def _layout(series: "pandas.Series", *, keep_shapes: bool) -> Content:
         return numpy_in.layout_of(np.ma.MaskedArray(data, missing))
     if dtype.name == "geometry":
         return _geometries(series)
-    if not (isinstance(dtype, np.dtype | pd.StringDtype)) or _holds_arrow_objects(series):
+    if not isinstance(dtype, np.dtype | pd.StringDtype):
         column = metadata.arrow().array(series)
         column = column.combine_chunks() if hasattr(column, "chunks") else column
         nullable = bool(missing.any()) or isinstance(dtype, pd.ArrowDtype)
@@ -105,26 +103,18 @@ def _layout(series: "pandas.Series", *, keep_shapes: bool) -> Content:
         cells = series.to_numpy(object)[~missing]
     if isinstance(dtype, pd.StringDtype) and not len(cells):
         content = layouts.strings([], text=True)
-    elif keep_shapes and (array := from_numpy(cells.tolist())) is not None:
-        content = array.layout
     else:
-        content = nested.from_rows(cells.tolist())
-    return layouts.optional(~missing, content) if missing.any() else content
-
-
-def _holds_arrow_objects(series: "pandas.Series") -> bool:
-    kind = _pandas().api.types.infer_dtype(series)
-    is_zoned = kind == "datetime" and any(getattr(one, "tzinfo", None) for one in series)
-    return is_zoned or kind in _ARROW_OBJECTS
+        content = nested.from_rows(cells.tolist(), path)
+    return layouts.optional_members(~missing, content) if missing.any() else content
 
 
 def _categorical(series: "pandas.Series", missing: Any) -> Content:
-    categories = _layout(series.cat.categories.to_series(), keep_shapes=False)
+    categories = _layout(series.cat.categories.to_series())
     categories = categories.project() if categories.is_option else categories
     index = ak.index.Index32(series.cat.codes.to_numpy().astype(np.int32))
     parameters = {"__array__": "categorical"}
     if series.cat.ordered:
-        parameters[hints.ARROW] = "ordered"
+        parameters |= logical.Ordered().parameters()
     kind = ak.contents.IndexedOptionArray if missing.any() else ak.contents.IndexedArray
     return kind(index, categories, parameters=parameters)
 
@@ -133,11 +123,8 @@ def _geometries(series: Any) -> Content:
     """GeoPandas' shapes as well-known binary, marked as GeoArrow marks that."""
     shapes = series.array
     described = {"crs": shapes.crs.to_json_dict()} if shapes.crs else {}
-    marks = {
-        metadata.EXTENSION_METADATA: json.dumps(described),
-        metadata.EXTENSION_NAME: "geoarrow.wkb",
-    }
+    kind = logical.Geometry("wkb", json.dumps(described))
     present = ~shapes.isna()
     cells = sys.modules["geopandas"].GeoSeries(shapes[present]).to_wkb(flavor="iso").tolist()
-    content = layouts.strings(cells, text=False, parameters={hints.METADATA: marks})
+    content = layouts.strings(cells, text=False, parameters=kind.parameters())
     return content if present.all() else layouts.optional(present, content)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from awkzarr._arrow import metadata
+from awkzarr._arrow import metadata, notes
 from awkzarr._ranges import Array
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ UNNAMED = ("index", _ARROWS_NAME)
 
 def unnamed_index_of(attrs: Mapping[str, Any]) -> UnnamedIndex:
     """The rule for rows that join a dataset with these attrs."""
-    return next((name for name in UNNAMED if attrs.get(metadata.INDEX) == [name]), False)
+    return next((name for name in UNNAMED if attrs.get(notes.INDEX) == [name]), False)
 
 
 def column_for(labels: Array, rule: UnnamedIndex, taken: Collection[str]) -> str | None:

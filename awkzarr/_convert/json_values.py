@@ -5,6 +5,7 @@ beside a float, and cuts a key at a NUL.
 """
 
 from collections import defaultdict
+from contextlib import suppress
 from itertools import chain
 from types import NoneType
 from typing import Any
@@ -17,6 +18,7 @@ from awkzarr._errors import column_name
 from awkzarr._nodes.base import Path
 from awkzarr._numpy import layouts
 from awkzarr._numpy.arrays import lengths
+from awkzarr._numpy.objects import Unstorable, integer_dtype, rounded_integer, strings
 
 MAX_DEPTH = 32
 MAX_KEYS = 10_000
@@ -114,10 +116,8 @@ class TypeSurvey:
 
     def _number_type(self) -> str:
         if float not in self._types:
-            for name in ("int64", "uint64"):
-                limits = np.iinfo(name)
-                if limits.min <= self._lowest and self._highest <= limits.max:
-                    return name
+            with suppress(Unstorable):
+                return integer_dtype(self._lowest, self._highest).name
         return "float64"
 
 
@@ -184,19 +184,15 @@ def _union(form: ak.forms.Form, values: list[Any], path: Path) -> ak.contents.Co
 
 def _strings(values: list[str], path: Path) -> ak.contents.Content:
     try:
-        encoded = list(map(str.encode, values))
-    except UnicodeEncodeError:
+        return strings(values, {str})
+    except Unstorable:
         raise JsonError(f"the text at {column_name(path)} {NOT_UNICODE}") from None
-    return layouts.strings(encoded, text=True)
 
 
 def _check_fit_floats(values: list[Any], path: Path) -> None:
-    for value in values:
-        if type(value) is int and abs(value) > 2**53:
-            if value.bit_length() < 1024 and float(value) == value:
-                continue
-            raise JsonError(
-                f"the integer {value} at {column_name(path)} would be rounded: the numbers there "
-                "do not all fit a 64-bit integer, and this one does not fit float64. "
-                "Put them in quotes, or leave the column out"
-            )
+    if (value := rounded_integer(values)) is not None:
+        raise JsonError(
+            f"the integer {value} at {column_name(path)} would be rounded: the numbers there "
+            "do not all fit a 64-bit integer, and this one does not fit float64. "
+            "Put them in quotes, or leave the column out"
+        )

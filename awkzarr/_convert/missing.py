@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime, time
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import awkward as ak
@@ -15,9 +17,9 @@ from awkzarr._convert.errors import UsageError
 from awkzarr._convert.nesting import is_ragged, prefix_of
 from awkzarr._convert.output_file import with_children
 from awkzarr._errors import column_name, printable
-from awkzarr._nodes import columns, forms
+from awkzarr._nodes import columns, forms, logical
 from awkzarr._nodes.base import Node, Path
-from awkzarr._numpy import layouts
+from awkzarr._numpy import layouts, nested
 from awkzarr._numpy.fills import fit
 from awkzarr._numpy.selection import Selection, select_lists
 from awkzarr._ranges import Ranges
@@ -37,20 +39,27 @@ class Addition(NamedTuple):
     like: str | None = None
 
 
-def _parsed(text: str) -> tuple[str, Any]:
-    pattern, equals, value = text.partition("=")
+class _Constant(NamedTuple):
+    #: As typed. Which value it spells depends on the column: "1.10" may be a decimal or a text.
+    text: str
+    value: Any
+
+
+def _parsed(rule: str) -> tuple[str, _Constant]:
+    pattern, equals, text = rule.partition("=")
     if not (pattern and equals):
-        raise UsageError(f"--missing takes PATTERN=VALUE, such as 'HLT_*=false', not {text!r}.")
+        raise UsageError(f"--missing takes PATTERN=VALUE, such as 'HLT_*=false', not {rule!r}.")
     with suppress(ValueError):
-        return pattern, json.loads(value)
-    return pattern, _WORDS.get(value, value)
+        value = json.loads(text)
+        return pattern, _Constant(value if isinstance(value, str) else text, value)
+    return pattern, _Constant(text, _WORDS.get(text, text))
 
 
 class MissingColumns:
     """The rules of the command line, for the columns of some forms. The last that matches holds."""
 
     def __init__(self, rules: Sequence[str], among: Sequence[Form]) -> None:
-        self._values: dict[Path, Any] = {}
+        self._values: dict[Path, _Constant] = {}
         self._all = columns.Fields([forms.from_form(form) for form in among] if rules else [])
         for pattern, value in map(_parsed, rules):
             self._values |= dict.fromkeys(
@@ -69,7 +78,8 @@ class MissingColumns:
             return []
         own, found = columns.Fields([forms.from_form(form)]), []
         present = {parent: columns.fields_of(own.at(parent)) for parent in self._orders}
-        for path, value in self._values.items():
+        for path, constant in self._values.items():
+            value = constant.value
             beside = present[path[:-1]]
             if not beside or path[-1] in beside:
                 continue
@@ -79,7 +89,7 @@ class MissingColumns:
                 like = _sibling(path[-1], beside)
             try:
                 item = template.unwrapped.content if like else template
-                found.append(Addition(path, _one(forms.to_form(item), value, path), order, like))
+                found.append(Addition(path, _one(forms.to_form(item), constant, path), order, like))
             except ValueError:
                 raise UsageError(
                     f"--missing: {printable(json.dumps(value))} does not fit {column_name(path)}, "
@@ -99,26 +109,47 @@ def _sibling(name: str, beside: dict[str, list[Node]]) -> str | None:
     return next(found, None) if prefix else None
 
 
-def _one(form: Form, value: Any, path: Path) -> Content:
-    """A value in the type of a form, or `ValueError`."""
-    if value is None:
+def _one(form: Form, constant: _Constant, path: Path) -> Content:
+    """A constant in the type of a form, or `ValueError`."""
+    if constant.value is None:
         return layouts.optional(np.zeros(1, bool), form.length_zero_array())
     if form.is_option or form.is_indexed:
         kind = ak.contents.IndexedOptionArray if form.is_option else ak.contents.IndexedArray
         index = ak.index.Index64(np.zeros(1, np.int64))
-        return kind(index, _one(form.content, value, path), parameters=form.parameters)
-    if (name := form.parameter("__array__")) in ("string", "bytestring"):
-        text = value if isinstance(value, str) else json.dumps(value)
-        return layouts.strings([text.encode()], text=name == "string", parameters=form.parameters)
-    if form.is_list and not form.is_regular and value == []:
+        return kind(index, _one(form.content, constant, path), parameters=form.parameters)
+    is_string = form.parameter("__array__") in ("string", "bytestring")
+    if form.is_list and not (form.is_regular or is_string) and constant.value == []:
         return layouts.lists(
             np.zeros(1, np.int64), form.content.length_zero_array(), form.parameters
         )
-    if form.is_numpy and not form.inner_shape:
-        return ak.contents.NumpyArray(
-            np.array([fit(value, form, path)]), parameters=form.parameters
-        )
-    raise ValueError
+    if not (is_string or (form.is_numpy and not form.inner_shape)):
+        raise ValueError
+    layout = nested.from_rows([_meant(constant, form)], path)
+    try:
+        logical.joined(form.parameters, layout.parameters)
+    except logical.Incompatible:
+        raise ValueError from None
+    if not is_string:
+        layout = ak.contents.NumpyArray(np.array([fit(layout.data[0], form, path)]))
+    return layout.copy(parameters=form.parameters)
+
+
+def _meant(constant: _Constant, form: Form) -> Any:
+    """The Python value that a constant spells in a column of some form, or `ValueError`."""
+    text = constant.text
+    match next(iter(logical.all_of(form.parameters)), None):
+        case logical.Decimal() as kind:
+            with suppress(ArithmeticError):
+                if fitted := kind.text_of(Decimal(text)):
+                    return Decimal(fitted.decode())
+            raise ValueError
+        case logical.ZonedTime():
+            return datetime.fromisoformat(text)
+        case logical.TimeOfDay():
+            return time.fromisoformat(text)
+    if form.is_numpy:
+        return fit(constant.value, form, ())
+    return text if form.parameter("__array__") == "string" else text.encode()
 
 
 def added(layout: Content, additions: Sequence[Addition], depth: int = 0) -> Content:

@@ -1,7 +1,6 @@
 """Fill values: from what a user passes to one scalar for each column."""
 
 import datetime
-import difflib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -10,8 +9,9 @@ import awkward as ak
 import numpy as np
 from awkward.forms import Form
 
-from awkzarr._errors import column_name, printable, quoted
-from awkzarr._nodes.base import DType, Path
+from awkzarr._errors import column_name, printable
+from awkzarr._nodes import columns, forms
+from awkzarr._nodes.base import DType, Node, Path
 from awkzarr._numpy import dtypes
 from awkzarr._numpy.casting import cast
 from awkzarr._ranges import Array
@@ -30,7 +30,7 @@ def resolve_fill_values(data: object, array: ak.Array, fill_value: object) -> di
     for path, form in _leaves(array.layout.form, ()):
         leaves.setdefault(path, []).append(form)
     chosen = {path: value for path, value in own.items() if path in leaves}
-    chosen.update(_assigned(fill_value, (), leaves))
+    chosen.update(_assigned(fill_value, (), leaves, forms.from_form(array.layout.form)))
     # Each member of a union must be able to hold the value.
     fitted = {p: [fit(chosen[p], form, p) for form in leaves[p]] for p in leaves if p in chosen}
     return {path: values[0] for path, values in fitted.items()}
@@ -84,7 +84,7 @@ def _leaves(form: Form, path: Path) -> Iterator[tuple[Path, Form]]:
             yield from _leaves(content, path)
 
 
-def _assigned(value: Any, path: Path, leaves: Leaves) -> Iterator[tuple[Path, object]]:
+def _assigned(value: Any, path: Path, leaves: Leaves, top: Node) -> Iterator[tuple[Path, object]]:
     """Hand a value out to the columns under a path. Later pairs replace earlier ones."""
     below = [leaf for leaf in leaves if leaf[: len(path)] == path]
     names = list(dict.fromkeys(leaf[len(path)] for leaf in below if leaf != path))
@@ -101,9 +101,9 @@ def _assigned(value: Any, path: Path, leaves: Leaves) -> Iterator[tuple[Path, ob
         value = {(name,): item for name, item in zip(names, value, strict=True)}
 
     if isinstance(value, Mapping):
-        pairs = [(_column(key, path, below), item) for key, item in value.items()]
+        pairs = [(one, item) for key, item in value.items() for one in _columns(key, path, top)]
         for column, item in sorted(pairs, key=lambda pair: len(pair[0])):
-            yield from _assigned(item, column, {leaf: leaves[leaf] for leaf in below})
+            yield from _assigned(item, column, {leaf: leaves[leaf] for leaf in below}, top)
     elif value is not None:
         yield from ((leaf, value) for leaf in below)
 
@@ -113,22 +113,12 @@ def _has_leaves(dtype: DType) -> bool:
     return names is None or any(_has_leaves(dtype.base[name]) for name in names)
 
 
-def _column(key: object, path: Path, leaves: list[Path]) -> Path:
-    """The path that a key of a mapping names. A field called "a.b" wins over "b" inside "a"."""
-    depth = len(path)
-    known = {leaf[depth:stop] for leaf in leaves for stop in range(depth + 1, len(leaf) + 1)}
-    dotted = {".".join(names): names for names in sorted(known, key=lambda n: (-len(n), n))}
-    if isinstance(key, str):
-        names, text = dotted.get(key), key
-    elif isinstance(key, tuple) and all(isinstance(name, str) for name in key):
-        names, text = key if key in known or not key else None, ".".join(key)
-    else:
+def _columns(key: object, path: Path, top: Node) -> list[Path]:
+    """The columns that a key of a mapping names, below those at `path`."""
+    if not isinstance(key, str | tuple):
         raise TypeError(f"a key of fill_value must name a column, not be {type(key).__name__}")
-    if names is None:
-        near = difflib.get_close_matches(text, dotted, n=1)
-        hint = f" Did you mean {quoted('.'.join((*path, near[0])))}?" if near else ""
-        raise KeyError(f"fill_value: no column {quoted('.'.join((*path, text)))}.{hint}")
-    return (*path, *names)
+    where = f"fill_value for {column_name(path)}" if path else "fill_value"
+    return [(*path, *found) for found in columns.resolve(columns.at(top, path), [key], where)]
 
 
 def fit(value: Any, leaf: Form, path: Path) -> Fill:

@@ -9,6 +9,7 @@ import numpy as np
 from awkzarr._errors import printable
 from awkzarr._nodes.base import DType
 from awkzarr._numpy.casting import cast, common_dtype
+from awkzarr._numpy.objects import Unstorable, integer_dtype
 from awkzarr._ranges import Array, Ints
 
 
@@ -27,6 +28,15 @@ def _concatenated(cells: Sequence[Array], dtype: DType) -> Array:
     return flat
 
 
+def _integer_dtype(pieces: Sequence[Array]) -> DType:
+    """For uint64 beside signed integers, of which NumPy makes floats."""
+    ends = [int(end) for piece in pieces for end in (piece.min(), piece.max())] or [0]
+    try:
+        return integer_dtype(min(ends), max(ends))
+    except Unstorable as why:
+        raise ValueError(f"the integers do not fit one dtype: a column {why}.") from None
+
+
 def flat_items(cells: Sequence[Array], wanted: DType | None) -> Array:
     """The items of one or more arrays, as `wanted` or else as the dtype that they promote to."""
     found = list(map(attrgetter("dtype"), cells))
@@ -43,6 +53,8 @@ def flat_items(cells: Sequence[Array], wanted: DType | None) -> Array:
     deciding = [piece.dtype for piece in pieces if piece.size] or list(numbers)
     if wanted is None or (wanted.kind in "SU" and not wanted.itemsize):
         dtype = common_dtype(deciding)
+        if dtype.kind == "f" and all(one.kind in "biu" for one in deciding):
+            dtype = _integer_dtype([piece for piece in pieces if piece.size])
         if wanted is not None and wanted.kind != dtype.kind:
             raise ValueError(f"{printable(str(dtype))} values do not fit {wanted}")
     else:

@@ -31,14 +31,45 @@ def optional(present: Array, content: Content) -> Content:
     return ak.contents.IndexedOptionArray.simplified(ak.index.Index64(index), content)
 
 
+def optional_members(present: Array, content: Content) -> Content:
+    """As `optional`, but a union keeps its members, which awkward would merge where it can."""
+    if not content.is_union:
+        return optional(present, content)
+    first, *others = content.contents
+    tags, index = np.zeros(len(present), np.int8), np.full(len(present), first.length, np.int64)
+    tags[present], index[present] = content.tags.data, content.index.data[: content.length]
+    # As from `ak.from_iter`, the first member holds the None.
+    members = [optional(np.arange(first.length + 1) < first.length, first)]
+    members += [
+        one if one.is_option else ak.contents.UnmaskedArray.simplified(one) for one in others
+    ]
+    return ak.contents.UnionArray(ak.index.Index8(tags), ak.index.Index64(index), members)
+
+
+def union(members: Sequence[Content], places: Sequence[Ints]) -> Content:
+    """Put the items of each member at its places."""
+    length = sum(map(len, places))
+    tags, index = np.empty(length, np.int8), np.empty(length, np.int64)
+    for tag, at in enumerate(places):
+        tags[at], index[at] = tag, np.arange(len(at))
+    return ak.contents.UnionArray(ak.index.Index8(tags), ak.index.Index64(index), members)
+
+
 def strings(
     items: Sequence[bytes], *, text: bool, parameters: dtypes.Parameters | None = None
 ) -> Content:
     """Strings, from their UTF-8, if `text`; otherwise bytestrings."""
-    data = np.frombuffer(bytearray().join(items), np.uint8)
+    return cut_strings(bytearray().join(items), lengths(items), text=text, parameters=parameters)
+
+
+def cut_strings(
+    joined: bytearray, counts: Ints, *, text: bool, parameters: dtypes.Parameters | None = None
+) -> Content:
+    """As `strings`, from their bytes end to end."""
+    data = np.frombuffer(joined, np.uint8)
     characters = ak.contents.NumpyArray(data, parameters={"__array__": "char" if text else "byte"})
     kind = "string" if text else "bytestring"
-    return lists(lengths(items), characters, {"__array__": kind, **(parameters or {})})
+    return lists(counts, characters, {"__array__": kind, **(parameters or {})})
 
 
 # The shapes of many ndarrays are held as `ranks`, the number of axes that each has, and

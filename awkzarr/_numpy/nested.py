@@ -1,234 +1,305 @@
-"""Python rows that have arrays somewhere inside them, as a layout.
+"""The one converter from Python's values to layouts.
 
-The lists, records, options and unions are those that `ak.from_iter` makes. But that goes through
-an array item by item, and widens its dtype. Here each column's arrays are joined by NumPy, and
-`ak.from_iter` gets only the columns that have none. The values of `objects.py` count as arrays.
+It works a column at a time, so the type of a value depends on its own column alone. The lists,
+records, options and unions are those that `ak.from_iter` makes. But that rounds large integers,
+cuts keys at a NUL, takes arrays apart item by item, and knows no logical type.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from functools import cache
-from itertools import chain, compress
-from types import NoneType
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+from functools import reduce
+from itertools import chain, combinations, compress, islice, repeat
+from operator import itemgetter
 from typing import Any
 
 import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._numpy import flattening, layouts, merging, numpy_in, objects
-from awkzarr._numpy.arrays import lengths
-from awkzarr._ranges import Array, offsets_from
+from awkzarr._errors import TypeMismatchError, column_name, printable
+from awkzarr._nodes import forms, logical
+from awkzarr._nodes.base import Path
+from awkzarr._nodes.mergeable import mergeable
+from awkzarr._nodes.unions import MAX_MEMBERS
 
-_SCALARS = frozenset({NoneType, bool, int, float, complex, str, bytes})
-_TABLE_MEMBERS = ("columns", "keys", "__dataframe__", "__arrow_c_stream__")
+# numpy_in imports this module in turn: an ndarray can hold objects, which can hold ndarrays.
+from awkzarr._numpy import foreign, layouts, merging, numpy_in, objects
+from awkzarr._numpy.arrays import group_by, lengths
+from awkzarr._numpy.iterators import Copier
+from awkzarr._numpy.kinds import Kind, direct, kind_of
+
+# How many of an iterator's rows are held as Python objects before they become a layout. More
+# would outlive the garbage collector's cheap rounds.
+_ROWS_AT_ONCE = 500
+_MAX_NESTING = 200
+# A list that contains itself is looked for at this depth, or before it makes so many items.
+_SUSPECT_DEPTH, _SUSPECT_ITEMS = 8, 1 << 24
+_TOO_DEEP = "a row contains itself, or is nested too deeply"
 
 
-def is_tensor(kind: type) -> bool:
-    return any(base.__module__ == "torch" for base in kind.__mro__)
+def from_rows(rows: Iterable[Any], path: Path = ()) -> Content:
+    """The layout of some rows. An iterator is gone through once. `path` is for messages."""
+    try:
+        if isinstance(rows, list | tuple):
+            return _column(rows, path, 0)
+        return _from_iterator(iter(rows), path)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
 
 
-def as_ndarray(value: Any) -> Array:
-    """`np.asarray`, which also takes a tensor that has a gradient or is on another device."""
-    if is_tensor(type(value)):
-        # NumPy has no bfloat16, and float32 holds each one exactly.
-        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
-        value = value.numpy(force=True)
-    return np.asarray(value)
+def _from_iterator(rows: Iterator[Any], path: Path) -> Content:
+    """The layout that a list of the rows would get. Plain rows are never all held as objects."""
+    copier, pieces = Copier(), list[Content]()
+    while len(some := copier.items(islice(rows, _ROWS_AT_ONCE))) == _ROWS_AT_ONCE:
+        if not (copier.saw_only_built_ins and _joins_simply(piece := _column(some, path, 0))):
+            some += copier.items(rows)
+            break
+        pieces.append(piece)
+        some.clear()
+    if pieces and copier.saw_only_built_ins and len(some) < _ROWS_AT_ONCE:
+        with suppress(TypeMismatchError):
+            whole = merging.concatenated([*pieces, _column(some, path, 0)], path)
+            if _joins_simply(whole):
+                return whole
+    return _column([*chain.from_iterable(one.to_list() for one in pieces), *some], path, 0)
 
 
-@cache
-def _needs_care(kind: type) -> bool:
-    """Whether a value may be an array, hide one, or be a table that iterating would garble."""
-    if issubclass(kind, ak.Array | ak.Record | Content | np.generic | str | bytes):
+def _joins_simply(layout: Content) -> bool:
+    """Whether a join gives this form only where a list of all the rows would."""
+    return not any(node.is_union for node in forms.from_form(layout.form).descend())
+
+
+def _column(items: Sequence[Any], path: Path, depth: int) -> Content:
+    """The layout of the values at one place in the rows, `depth` lists and records down."""
+    classes = set(map(type, items))
+    kinds = {cls: kind_of(cls) for cls in classes}
+    if Kind.INDIRECT in kinds.values():
+        return _column([_direct(one, kinds[type(one)]) for one in items], path, depth)
+    if Kind.DATA_ARRAY in kinds.values():
+        return _data_arrays(items, kinds, path, depth)
+    if _has_arrays_as_scalars(items, kinds, depth):
+        return _column(
+            [one[()] if isinstance(one, np.ndarray) else one for one in items], path, depth
+        )
+    if depth == _SUSPECT_DEPTH:
+        _check_nesting(items)
+    _settle(kinds)
+    found = set(kinds.values())
+    present = _present(items, kinds)
+    if present is not None:
+        rest = _column(list(compress(items, present)), path, depth)
+        return layouts.optional_members(np.frombuffer(present, bool), rest)
+    if len(found) == 1 and Kind.TUPLE not in found:
+        return _of_one_kind(found.pop(), items, classes, path, depth)
+    return _of_several_kinds(items, kinds, path, depth) if items else ak.contents.EmptyArray()
+
+
+def _direct(item: Any, kind: Hashable) -> Any:
+    if kind is not Kind.INDIRECT:
+        return item
+    return Copier().items(item) if isinstance(item, Iterator) else direct(item)
+
+
+def _has_arrays_as_scalars(items: Sequence[Any], kinds: dict[type, Hashable], depth: int) -> bool:
+    """Whether a column's ndarrays all have no axis, and stand for their one value each.
+
+    They do inside rows and beside other values. Rows that are all ndarrays are cells.
+    """
+    arrays = {
+        cls for cls, kind in kinds.items() if kind is Kind.LIST and issubclass(cls, np.ndarray)
+    }
+    if not arrays or not (depth or set(kinds.values()) - {Kind.LIST, Kind.MISSING}):
         return False
-    return issubclass(kind, Iterator) or any(
-        hasattr(kind, name) for name in ("__array__", *_TABLE_MEMBERS)
+    return not any(one.ndim for one in items if type(one) in arrays)
+
+
+def _settle(kinds: dict[type, Hashable]) -> None:
+    """Give the classes whose kind depends on the rest of their column that kind."""
+    found = set(kinds.values())
+    for cls, kind in kinds.items():
+        if kind is Kind.NAT:
+            others = found - {Kind.NAT, Kind.MISSING} or {objects.instants}
+            times = (one for one in (objects.instants, objects.durations) if one in others)
+            kinds[cls] = next(times, Kind.MISSING)
+        elif kind is objects.numbers and objects.decimals in found:
+            kinds[cls] = objects.decimals if issubclass(cls, int | np.integer) else kind
+        elif kind is objects.dates and np.datetime64 in kinds and datetime not in kinds:
+            kinds[cls] = objects.instants
+
+
+def _present(items: Sequence[Any], kinds: dict[type, Hashable]) -> bytes | None:
+    """A byte for each item, which is 0 if the item is missing. None if no item is."""
+    if objects.decimals in kinds.values():
+        items = [None if isinstance(one, Decimal) and one.is_nan() else one for one in items]
+        kinds = kinds | {type(None): Kind.MISSING}
+    elif Kind.MISSING not in kinds.values():
+        return None
+    is_present = {cls: kind is not Kind.MISSING for cls, kind in kinds.items()}
+    present = bytes(map(is_present.__getitem__, map(type, items)))
+    return present if 0 in present else None
+
+
+def _of_one_kind(
+    kind: Any, items: Sequence[Any], classes: set[type], path: Path, depth: int
+) -> Content:
+    match kind:
+        case Kind.RECORD:
+            return _records(items, classes, path, depth)
+        case int():
+            slots = ((at, list(map(itemgetter(at), items))) for at in range(kind))
+            contents = [_column(slot, (*path, str(at)), depth + 1) for at, slot in slots]
+            return ak.contents.RecordArray(contents, None, len(items))
+        case Kind.LIST if any(issubclass(cls, np.ndarray) for cls in classes):
+            return _arrays(items, classes, path, depth)
+        case Kind.LIST:
+            return _lists(items, path, depth)
+        case Kind.FOREIGN_COLUMN:
+            return _foreign_columns(items, path, depth)
+        case Kind.FOREIGN_SCALAR:
+            return merging.concatenated(list(foreign.layouts_of_scalars(items)), path)
+        case Kind.TABLE:
+            raise TypeError(
+                f"{column_name(path)} holds a {type(items[0]).__name__}, which looks like a "
+                "table. Make a dict of it, or give each table to Writer.write."
+            )
+        case Kind.UNKNOWN:
+            raise TypeError(
+                f"{column_name(path)} holds a value of the class "
+                f"{printable(type(items[0]).__name__)}, which cannot be stored. Convert it to "
+                "numbers, text, times, arrays, lists or dicts."
+            )
+    try:
+        return kind(items, classes)
+    except objects.Unstorable as why:
+        raise ValueError(f"{column_name(path)} {why}.") from None
+
+
+def _of_several_kinds(
+    items: Sequence[Any], kinds: dict[type, Hashable], path: Path, depth: int
+) -> Content:
+    """A union, whose members come in the order of their first values."""
+    if set(kinds.values()) == {Kind.TUPLE} and len(sizes := set(map(len, items))) == 1:
+        return _of_one_kind(sizes.pop(), items, set(kinds), path, depth)
+    keys = list(map(kinds.__getitem__, map(type, items)))
+    if Kind.TUPLE in kinds.values():
+        keys = [
+            len(one) if key is Kind.TUPLE else key for one, key in zip(items, keys, strict=True)
+        ]
+    tags = {key: tag for tag, key in enumerate(dict.fromkeys(keys))}
+    if len(tags) > MAX_MEMBERS:
+        raise TypeError("tuples of many lengths cannot be stored. Use lists or ndarrays.")
+    places = group_by(np.fromiter(map(tags.__getitem__, keys), np.int64, len(keys)))
+    groups = {key: list(map(items.__getitem__, places[tag].tolist())) for key, tag in tags.items()}
+    members = [
+        _of_one_kind(kind, some, set(map(type, some)), path, depth) for kind, some in groups.items()
+    ]
+    is_foreign = groups.keys() & {Kind.FOREIGN_COLUMN, Kind.FOREIGN_SCALAR}
+    if is_foreign or any(member.is_union or member.is_option for member in members):
+        # Such a member may have the type of the Python values beside it.
+        return merging.concatenated(members, path, np.argsort(np.concatenate(places)))
+    nodes = [forms.from_form(member.form) for member in members]
+    for (a, ours), (b, theirs) in combinations(zip(nodes, groups.values(), strict=True), 2):
+        if mergeable(a, b):
+            # Awkward would merge such members at its next operation, and forget the logical type.
+            names = " and ".join(printable(type(some[0]).__name__) for some in (ours, theirs))
+            raise ValueError(f"{column_name(path)} has both {names}. Convert them to one type.")
+    return layouts.union(members, places)
+
+
+def _records(items: Sequence[Any], classes: set[type], path: Path, depth: int) -> Content:
+    """A key that a row lacks is None there."""
+    if classes != {dict}:
+        items = [dict(one) if isinstance(one, dict) else one._asdict() for one in items]
+    names = list(dict.fromkeys(chain.from_iterable(items)))
+    if odd := [name for name in names if not isinstance(name, str)]:
+        raise TypeError(f"the keys of a row must be strings, not {printable(repr(odd[0]))}")
+    fields = [
+        _column(list(map(dict.get, items, repeat(name))), (*path, name), depth + 1)
+        for name in names
+    ]
+    # A key may be of a subclass, such as NumPy's string or an enumeration.
+    return ak.contents.RecordArray(fields, list(map(str.__str__, names)), len(items))
+
+
+def _lists(items: Sequence[Any], path: Path, depth: int) -> Content:
+    counts = lengths(items)
+    if counts.sum() > _SUSPECT_ITEMS and len(set(map(id, items))) < len(items):
+        _check_nesting(items)
+    return layouts.lists(counts, _column(list(chain.from_iterable(items)), path, depth + 1))
+
+
+def _check_nesting(items: Sequence[Any]) -> None:
+    for _ in range(_MAX_NESTING):
+        nested = {id(i): i for i in items if isinstance(i, list | tuple | dict)}.values()
+        if not nested:
+            return
+        items = [*chain.from_iterable(i.values() if isinstance(i, dict) else i for i in nested)]
+    raise ValueError(_TOO_DEEP)
+
+
+def _arrays(items: Sequence[Any], classes: set[type], path: Path, depth: int) -> Content:
+    """Ndarrays, perhaps beside Python's lists, in the layout that `from_ndarrays` gives them."""
+    try:
+        cells = _as_cells(items, classes, path, depth)
+        layout = numpy_in.cells_layout(cells, set(map(type, cells)))
+    except numpy_in.NotRectangularError:
+        # No one dtype holds the items, so each is a value of its own.
+        taken_apart = [list(one) if isinstance(one, list) or one.ndim else one[()] for one in items]
+        return _column(taken_apart, path, depth)
+    except ValueError as error:
+        error.add_note(f"The arrays are those of {column_name(path)}.")
+        raise
+    # Only a whole column comes back from `to_numpy` with the dtype that these parameters describe.
+    return numpy_in.without_dtype_parameters(layout) if depth else layout
+
+
+def _as_cells(items: Sequence[Any], classes: set[type], path: Path, depth: int) -> Sequence[Any]:
+    """Ndarrays that have a dtype in common, or `NotRectangularError`."""
+    if any(issubclass(cls, list) for cls in classes):
+        lists = [one for one in items if isinstance(one, list) and one]
+        dtype = _dtype_of_lists(_lists(lists, path, depth)) if lists else None
+        # An empty list has no say in the dtype or in the shape.
+        like = next((one for one in items if not isinstance(one, list) and one.ndim), np.empty(0))
+        empty = np.empty((0, *like.shape[1:]), like.dtype)
+        items = [
+            (numpy_in.rectangular(one, dtype) if one else empty) if isinstance(one, list) else one
+            for one in items
+        ]
+    numpy_in.check_related(items)
+    return items
+
+
+def _dtype_of_lists(layout: Content) -> Any:
+    """The dtype of lists that hold only plain numbers, or `NotRectangularError`."""
+    while layout.is_list and not layout.parameters:
+        layout = layout.content
+    if not layout.is_numpy or layout.parameters or layout.dtype.kind in "mM":
+        raise numpy_in.NotRectangularError
+    return layout.dtype
+
+
+def _foreign_columns(columns: Sequence[Any], path: Path, depth: int) -> Content:
+    """A list for each column. An empty column has no say in the type, unless all are empty."""
+    if all(map(foreign.has_numpy_values, columns)):
+        return _column(list(map(foreign.as_ndarray, columns)), path, depth)
+    counts = lengths(columns)
+    deciding = list(compress(columns, counts)) or columns[:1]
+    return layouts.lists(
+        counts, merging.concatenated([*foreign.layouts_of_columns(deciding)], path)
     )
 
 
-def holds_arrays(item: Any) -> bool:
-    if isinstance(item, dict):
-        item = item.values()
-    elif not isinstance(item, list | tuple):
-        return _needs_care(item.__class__) or objects.is_special(item)
-    return not _SCALARS.issuperset(map(type, item)) and any(map(holds_arrays, item))
-
-
-def from_rows(rows: Iterable[Any]) -> Content:
-    """The layout of some rows. An iterator is gone through once."""
+def _data_arrays(
+    items: Sequence[Any], kinds: dict[type, Hashable], path: Path, depth: int
+) -> Content:
+    """xarray's arrays are ndarrays with units."""
+    is_one = [kinds[type(one)] is Kind.DATA_ARRAY for one in items]
+    stated = (logical.Quantity.of_attributes(one.attrs) for one in compress(items, is_one))
     try:
-        if isinstance(rows, list | tuple):
-            if holds_arrays(rows):
-                return _layout(_plain(list(rows), copy=False))
-            return ak.from_iter(rows, highlevel=False)
-        # Rows without arrays go straight to awkward's buffers, so no list of them is ever held.
-        later, rest = list[Any](), iter(rows)
-        start = ak.from_iter(_until_an_array(rest, later), highlevel=False)
-        if not later:
-            return start
-        return _layout([*start.to_list(), *later, *(_plain(row, copy=True) for row in rest)])
-    except RecursionError:
-        raise ValueError("a row contains itself, or is nested too deeply") from None
-
-
-def _until_an_array(rows: Iterator[Any], found: list[Any]) -> Iterator[Any]:
-    for row in rows:
-        if holds_arrays(row):
-            found.append(_plain(row, copy=True))
-            return
-        yield row
-
-
-def _plain(item: Any, *, copy: bool) -> Any:
-    """A value with an ndarray for each array in it, and a list for each iterator.
-
-    `copy` is for what an iterator gave, as it may fill the same objects for its next item.
-    """
-    if type(item) in _SCALARS:
-        return item
-    if isinstance(item, dict):
-        return {key: _plain(value, copy=copy) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        flat = _SCALARS.issuperset(map(type, item))
-        items = list(item) if flat else [_plain(one, copy=copy) for one in item]
-        return tuple(items) if isinstance(item, tuple) else items
-    if not _needs_care(item.__class__):
-        return None if objects.is_missing(item) else item
-    if isinstance(item, Iterator):
-        return [_plain(one, copy=True) for one in item]
-    if not isinstance(item, np.ndarray):
-        if not (is_tensor(type(item)) or _has_numpy_values(item)):
-            return _plain(_as_list(item), copy=copy)
-        item = as_ndarray(item)
-    if item.dtype.kind in "OSUT":
-        return _plain(item.tolist(), copy=copy)
-    if not np.ma.isMaskedArray(item):
-        item = np.asarray(item)
-    return item.copy() if copy else item
-
-
-def _has_numpy_values(item: Any) -> bool:
-    on_a_gpu = hasattr(type(item), "__cuda_array_interface__")
-    return isinstance(getattr(item, "dtype", None), np.dtype) and not on_a_gpu
-
-
-def _as_list(item: Any) -> Any:
-    """A column that has types of its own, such as Arrow's, which NumPy would change."""
-    for name in ("tolist", "to_list"):
-        if hasattr(type(item), name):
-            return getattr(item, name)()
-    if any(hasattr(type(item), name) for name in _TABLE_MEMBERS):
-        raise TypeError(
-            f"a row holds a {type(item).__name__}, which looks like a table. Make a dict of it, "
-            "or give each table to Writer.write."
-        )
-    return np.asarray(item)
-
-
-def _layout(items: list[Any]) -> Content:
-    """For values that are `_plain`."""
-    if not holds_arrays(items):
-        return ak.from_iter(items, highlevel=False)
-    groups = _grouped(objects.kinds(items, list(map(_kind, items))))
-    if None in groups:
-        present = np.ones(len(items), bool)
-        present[groups[None]] = False
-        return layouts.optional(present, _layout([*compress(items, present)]))
-    members = [_of_one_kind(kind, [items[i] for i in at]) for kind, at in groups.items()]
-    return _in_order(members, groups.values())
-
-
-def _kind(item: Any) -> Hashable:
-    if isinstance(item, np.ndarray):
-        return list if item.ndim else _family(item)
-    if isinstance(item, tuple):
-        return len(item)
-    return type(item) if isinstance(item, list | dict) else None if item is None else object
-
-
-def _family(array: Array) -> Hashable:
-    """Equal for arrays whose items NumPy can join without making one kind of value another."""
-    dtype = array.dtype
-    return array.ndim, dtype if dtype.kind == "V" else "f" if dtype.kind in "iufc" else dtype.kind
-
-
-def _grouped(keys: Iterable[Hashable]) -> dict[Hashable, list[int]]:
-    groups = defaultdict(list)
-    for at, key in enumerate(keys):
-        groups[key].append(at)
-    return groups
-
-
-def _in_order(members: list[Content], places: Iterable[list[int]]) -> Content:
-    """The items of several layouts, each at its place."""
-    if len(members) == 1:
-        return members[0]
-    return merging.concatenated(members)[np.argsort(np.concatenate(list(places)))].to_packed()
-
-
-def _of_one_kind(kind: Hashable, items: list[Any]) -> Content:
-    if kind is list:
-        return _lists(items)
-    if kind in objects.KINDS:
-        return objects.layout_of(kind, items)
-    if kind is dict:
-        names = list(dict.fromkeys(chain.from_iterable(items)))
-        if odd := [name for name in names if not isinstance(name, str)]:
-            raise TypeError(f"the keys of a row must be strings, not {odd[0]!r}")
-        fields = [_layout([item.get(name) for item in items]) for name in names]
-        return ak.contents.RecordArray(fields, names, len(items))
-    if isinstance(kind, int):
-        slots = [_layout(list(slot)) for slot in zip(*items, strict=True)]
-        return ak.contents.RecordArray(slots, None, len(items))
-    return _layout(items) if kind is object else _items(items)
-
-
-def _lists(items: list[Any]) -> Content:
-    """For Python lists and arrays, side by side."""
-    counts = lengths(items)
-    # An empty one has no say in the type, unless all are empty: `np.array([])` is float64.
-    deciding = counts > 0 if counts.any() else np.ones(len(items), bool)
-    at = np.flatnonzero(deciding)
-    groups = _grouped(list if isinstance(items[i], list) else _family(items[i]) for i in at)
-    contents = []
-    for kind, places in groups.items():
-        some = [items[i] for i in at[places]]
-        contents.append(_layout([*chain.from_iterable(some)]) if kind is list else _items(some))
-    if len(contents) == 1:
-        return layouts.lists(counts, contents[0])
-    order = at[np.concatenate(list(groups.values()))]
-    starts = np.zeros(len(items), np.int64)
-    starts[order] = offsets_from(counts[order])[:-1]
-    bounds = map(ak.index.Index64, (starts, starts + counts))
-    return ak.contents.ListArray(*bounds, merging.concatenated(contents)).to_packed()
-
-
-def _items(arrays: list[Array]) -> Content:
-    """The items along the first axis of arrays of one `_family`. Further axes become lists."""
-    flat = flattening.flat_items(arrays, merging.integer_dtype(arrays))
-    mask = flattening.flat_mask(arrays, set(map(type, arrays)), flat.dtype)
-    content = plain_layout(flat if mask is None else np.ma.MaskedArray(flat, mask))
-    shapes = np.array([array.shape for array in arrays], np.int64)
-    for axis in range(arrays[0].ndim - 1, 0, -1):
-        content = layouts.lists(np.repeat(shapes[:, axis], shapes[:, :axis].prod(1)), content)
-    return content
-
-
-def plain_layout(values: Array) -> Content:
-    """An array's layout without the parameters for its dtype, so that it joins Python's values."""
-    if values.ndim == 1 and numpy_in.is_plain(values):
-        return ak.contents.NumpyArray(values)
-    if values.dtype.kind == "O":
-        return layouts.regular(from_rows(values.reshape(-1).tolist()), values.shape)
-    return _without_dtype_parameters(numpy_in.layout_of(values))
-
-
-def _without_dtype_parameters(layout: Content) -> Content:
-    kept = {k: v for k, v in layout.parameters.items() if not k.startswith("awkzarr.")} or None
-    if layout.is_record:
-        contents = [_without_dtype_parameters(one) for one in layout.contents]
-        return layout.copy(contents=contents, parameters=kept)
-    if layout.is_list or layout.is_option:
-        return layout.copy(content=_without_dtype_parameters(layout.content), parameters=kept)
-    return layout.copy(parameters=kept) if layout.is_numpy else layout
+        quantity = reduce(logical.Quantity.join, dict.fromkeys(stated))
+    except logical.Incompatible as why:
+        raise ValueError(f"the arrays of {column_name(path)} do not go together. {why}") from None
+    values = [direct(one) if own else one for one, own in zip(items, is_one, strict=True)]
+    return foreign.with_quantity(_column(values, path, depth), quantity)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
-from numbers import Number
 from operator import attrgetter
 from types import NoneType
 from typing import Any
@@ -14,17 +13,16 @@ from awkward.contents import Content
 
 from awkzarr._errors import printable, quoted
 from awkzarr._nodes.base import DType
-from awkzarr._numpy import dtypes, flattening, layouts
-from awkzarr._numpy.arrays import lengths
-from awkzarr._ranges import Array
 
-# awkward crashes on a union of more than 128 types, and each length of tuple is one.
-_MAX_TUPLE_LENGTHS = 100
-_MAX_NESTING = 200
+# nested imports this module in turn: a row can hold ndarrays, which can hold rows.
+from awkzarr._numpy import dtypes, flattening, layouts, nested
+from awkzarr._numpy.arrays import lengths
+from awkzarr._numpy.casting import common_dtype
+from awkzarr._ranges import Array
 
 
 class NotRectangularError(ValueError):
-    """Nested Python lists that no ndarray can stand for."""
+    """Nested Python lists, or cells of unlike dtypes, that no ndarray can stand for."""
 
 
 def is_plain(values: Array) -> bool:
@@ -54,7 +52,7 @@ def _layout(values: Array, mask: Array | None) -> Content:
         content = ak.contents.RecordArray(fields, list(names), len(flat), parameters=parameters)
     elif values.dtype.kind == "O":
         visible = flat if hidden is None else np.where(hidden, np.array(None), flat)
-        content = _objects(visible.tolist())
+        content = nested.from_rows(visible.tolist())
     else:
         content = _scalars(flat)
         if hidden is not None:
@@ -88,50 +86,39 @@ def _scalars(flat: Array) -> Content:
     raise TypeError(f"the dtype {quoted(str(dtype))} cannot be stored. Convert it with astype().")
 
 
-def holds_ndarrays(kinds: set[type]) -> bool:
-    """Whether items of these types are ndarrays, perhaps among lists and numbers."""
-    others = (np.ndarray, NoneType, list, tuple, Number, np.generic)
-    return any(issubclass(k, np.ndarray) for k in kinds) and all(
-        issubclass(k, others) for k in kinds
-    )
+def plain_layout(values: Array) -> Content:
+    """An array's layout without the parameters for its dtype, so that it joins Python's values."""
+    if values.ndim == 1 and is_plain(values):
+        return ak.contents.NumpyArray(values)
+    return without_dtype_parameters(layout_of(values))
 
 
-def _objects(items: list[Any]) -> Content:
-    """The layout of the items of an object array. Unlike `ak.from_iter`, it keeps dtypes."""
-    kinds = set(map(type, items))
-    if holds_ndarrays(kinds):
-        with suppress(NotRectangularError):
-            return cells_layout(items, kinds)
-    if NoneType in kinds:
-        present = np.fromiter((item is not None for item in items), bool, len(items))
-        return layouts.optional(present, _objects([item for item in items if item is not None]))
-    if not items:
-        return ak.contents.EmptyArray()
-    if all(issubclass(kind, str) for kind in kinds):
-        return _text(items, {})
-    if len(kinds) == 1 and isinstance(items[0], np.number | np.datetime64):
-        return _scalars(np.array(items))
-    _check_nesting(items)
+def without_dtype_parameters(layout: Content) -> Content:
+    kept = {k: v for k, v in layout.parameters.items() if k not in dtypes.PARAMETERS} or None
+    if layout.is_record:
+        contents = [without_dtype_parameters(one) for one in layout.contents]
+        return layout.copy(contents=contents, parameters=kept)
+    if layout.is_list or layout.is_option:
+        return layout.copy(content=without_dtype_parameters(layout.content), parameters=kept)
+    return layout.copy(parameters=kept) if layout.is_numpy else layout
+
+
+def rectangular(lists: list[Any], dtype: DType | None) -> Array:
+    """Nested lists as an ndarray, or `NotRectangularError`."""
     try:
-        return ak.from_iter(items, highlevel=False)
-    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
-        names = printable(", ".join(sorted(kind.__name__ for kind in kinds)))
-        raise TypeError(
-            f"an object array of {names} cannot be stored: its items must be made of arrays, "
-            "numbers of up to 64 bits, strings, lists, dicts and None."
-        ) from error
+        return np.array(lists, dtype)
+    except ValueError:
+        raise NotRectangularError from None
 
 
-def _check_nesting(items: list[Any]) -> None:
-    """Refuse the items on which `ak.from_iter` would crash the interpreter."""
-    for _ in range(_MAX_NESTING):
-        nested = {id(i): i for i in items if isinstance(i, list | tuple | dict)}.values()
-        if not nested:
-            return
-        if len({len(i) for i in nested if isinstance(i, tuple)}) > _MAX_TUPLE_LENGTHS:
-            raise TypeError("tuples of many lengths cannot be stored. Use lists or ndarrays.")
-        items = [*chain.from_iterable(i.values() if isinstance(i, dict) else i for i in nested)]
-    raise ValueError(f"an item contains itself, or is nested more than {_MAX_NESTING} deep")
+def check_related(cells: Sequence[Array]) -> None:
+    """Raise `NotRectangularError` unless one dtype keeps the kind of all the arrays' items."""
+    if len(set(map(attrgetter("dtype"), cells))) > 1:
+        found = {cell.dtype for cell in cells if cell.size} or {cell.dtype for cell in cells}
+        with suppress(TypeError):
+            if common_dtype(found).kind != "O" or len(found) == 1:
+                return
+        raise NotRectangularError
 
 
 def cells_layout(

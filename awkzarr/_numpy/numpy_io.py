@@ -1,28 +1,18 @@
 """NumPy's arrays as data to store, and stored data as NumPy's arrays."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 import awkward as ak
 import numpy as np
 
-from awkzarr._numpy import dtypes, nested, numpy_in
+from awkzarr._numpy import dtypes, numpy_in
 from awkzarr._numpy.numpy_out import NumpyConverter, materialized
 from awkzarr._ranges import Array
 
 
-def from_numpy(data: object) -> ak.Array | None:
-    """Convert an ndarray, or a list of them. Anything else gives None."""
-    if isinstance(data, np.void):
-        data = np.asarray(data)
-    if isinstance(data, np.ndarray):
-        return ak.Array(_from_ndarray(data))
-    if isinstance(data, list | tuple):
-        kinds = set(map(type, data))
-        if numpy_in.holds_ndarrays(kinds):
-            with suppress(numpy_in.NotRectangularError):
-                return ak.Array(numpy_in.cells_layout(data, kinds))
-    return None
+def from_numpy(data: Array | np.void) -> ak.Array:
+    """Convert an ndarray of any dtype and shape."""
+    return ak.Array(_from_ndarray(np.asarray(data) if isinstance(data, np.void) else data))
 
 
 def _from_ndarray(data: Array) -> ak.contents.Content:
@@ -30,12 +20,6 @@ def _from_ndarray(data: Array) -> ak.contents.Content:
         return numpy_in.layout_of(data.reshape(1)).with_parameter(dtypes.SCALAR, True)
     if numpy_in.is_plain(data):
         return ak.contents.NumpyArray(np.asarray(data))
-    if data.dtype.kind == "O" and not np.ma.isMaskedArray(data):
-        cells = data.reshape(-1).tolist()
-        # `layout_of` has the error for an item that contains itself.
-        with suppress(RecursionError):
-            if not numpy_in.holds_ndarrays(set(map(type, cells))) and nested.holds_arrays(cells):
-                return nested.plain_layout(data)
     return numpy_in.layout_of(data)
 
 

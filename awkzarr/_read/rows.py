@@ -8,7 +8,7 @@ import awkward as ak
 import numpy as np
 from numpy.typing import ArrayLike
 
-from awkzarr._numpy.nested import as_ndarray
+from awkzarr._numpy.foreign import as_ndarray
 from awkzarr._ranges import Array, Ranges
 from awkzarr._read import labels, selections
 from awkzarr._read.view import View

@@ -10,10 +10,10 @@ import numpy as np
 from awkward.contents import Content
 
 from awkzarr._errors import listed, quoted
-from awkzarr._nodes import hints
-from awkzarr._numpy import layouts, nested, numpy_in
+from awkzarr._nodes import logical
+from awkzarr._numpy import foreign, layouts, numpy_in
 from awkzarr._numpy.arrays import objects
-from awkzarr._ranges import Ints, offsets_from
+from awkzarr._ranges import Array, Ints, offsets_from
 from awkzarr._xarray import LAYOUT, ROWSIZE, SAMPLE_DIMENSION
 
 if TYPE_CHECKING:
@@ -59,7 +59,9 @@ class XarrayRows:
             else:
                 described[str(name)]["data"] = _constant(name, variable)
                 shared[str(name)] = _digest(variable)
-        self._parameters = {hints.SHARED: shared} if shared else None
+        self._parameters = (
+            logical.SharedVariables(tuple(shared.items())).parameters() if shared else None
+        )
         self.attrs = {str(key): _storable(value) for key, value in dataset.attrs.items()}
         self.attrs[LAYOUT] = {
             "rows": str(self._dimension),
@@ -168,23 +170,37 @@ def _offsets(dataset: "xarray.Dataset", name: Hashable, dimension: Hashable) -> 
 def _layout(name: Hashable, variable: "xarray.Variable", along: Hashable, some: slice) -> Content:
     values = variable.isel({along: some}).transpose(along, ...).values
     try:
-        layout = nested.plain_layout(values) if values.dtype.kind != "O" else _objects(values)
+        is_objects = values.dtype.kind == "O"
+        layout = (numpy_in.layout_of if is_objects else numpy_in.plain_layout)(with_missing(values))
     except TypeError as error:
         raise TypeError(
             f"the variable {quoted(str(name))}: {error} For times in another calendar, open "
             "the file with decode_times=False."
         ) from None
-    units = variable.attrs.get("units")
-    return layout.with_parameter(hints.UNITS, units) if isinstance(units, str) else layout
+    return as_variable(layout, variable)
 
 
-def _objects(values: Any) -> Content:
-    """xarray puts NaN for a missing string."""
-    items = values.reshape(-1).tolist()
+def as_variable(layout: Content, variable: "xarray.Variable | xarray.DataArray") -> Content:
+    """A layout of a variable's values, with the quantity that its attributes state.
+
+    With inner dimensions, both the column and its numbers have it: expressions ask the numbers,
+    and stores of format 1.1 have it on the column.
+    """
+    quantity = logical.Quantity.of_attributes(variable.attrs)
+    layout = foreign.with_quantity(layout, quantity)
+    if quantity is None or not layout.is_list:
+        return layout
+    return layout.copy(parameters=layout.parameters | quantity.parameters())
+
+
+def with_missing(array: Any) -> Array:
+    """The values of an array. xarray puts NaN for a missing string."""
+    values: Array = np.asanyarray(array)
+    items = values.reshape(-1).tolist() if values.dtype.kind == "O" else []
     if any(isinstance(item, str | bytes) for item in items):
         items = [None if isinstance(item, float) else item for item in items]
         values = objects(items, len(items)).reshape(values.shape)
-    return numpy_in.layout_of(values)
+    return values
 
 
 def _storable(value: Any) -> Any:

@@ -17,6 +17,7 @@ from tests.exact import scratch
 
 I2 = np.arange(3, dtype="i2")
 F4 = np.ones((2, 3), "f4")
+SHAPED = awkzarr.from_ndarrays([F4], shapes="any").type.content
 
 
 @pytest.mark.parametrize(
@@ -24,13 +25,14 @@ F4 = np.ones((2, 3), "f4")
     [
         ([{"a": I2, "n": 1}, {"a": I2[:0], "n": 2}], "{a: var * int16, n: int64}"),
         ([[I2, I2[:1]], [], [I2]], "var * var * int16"),
-        ([{"a": F4}, {"a": F4.T}, {"a": F4[:0]}], "{a: var * var * float32}"),
+        ([{"a": F4}, {"a": F4[:1]}, {"a": F4[:0]}], "{a: var * 3 * float32}"),
+        ([{"a": F4}, {"a": F4.T}, {"a": F4[:0]}], f"{{a: {SHAPED}}}"),
         ([{"a": I2}, {"b": "x"}, None], "?{a: option[var * int16], b: ?string}"),
         ([{"a": I2}, {"a": []}, {"a": np.array([])}], "{a: var * int16}"),
         ([{"a": I2}, {"a": [1.5, None]}, {"a": I2}], "{a: var * ?float64}"),
-        ([{"a": I2}, {"a": F4}], "{a: var * union[int16, var * float32]}"),
+        ([{"a": I2}, {"a": F4}], f"{{a: {SHAPED}}}"),
         ([{"a": I2}, {"a": "x"}, {"a": I2[:1]}], "{a: union[var * int16, string]}"),
-        ([{"a": I2 > 0}, {"a": I2}], "{a: var * union[bool, int16]}"),
+        ([{"a": I2 > 0}, {"a": I2}], "{a: var * int16}"),
         ([{"a": I2}, {"a": I2.astype("u8")}], "{a: var * int64}"),
         ([(I2, 1), (I2, 2)], "(var * int16, int64)"),
         ([{"a": np.array(3, "u1")}], "{a: uint8}"),
@@ -46,7 +48,7 @@ F4 = np.ones((2, 3), "f4")
 def test_arrays_inside_rows_keep_their_dtype(store, rows, kind, container):
     ds = awkzarr.to_zarr(container(rows), store)
     assert str(ds.type) == f"{len(rows)} * {kind}"
-    assert ds.read().to_list() == ak.from_iter(rows).to_list()
+    assert awkzarr.unfold(ds.read()).to_list() == ak.from_iter(rows).to_list()
 
 
 _ARRAYS = st.lists(st.integers(1, 2), min_size=1, max_size=2).map(
@@ -67,7 +69,7 @@ _VALUES = st.recursive(
 def test_generated_rows_have_the_values_that_awkward_gives_them(rows):
     with scratch() as store:
         found = awkzarr.to_zarr(iter(rows), store).read()
-    assert found.to_list() == ak.from_iter(rows).to_list()
+    assert awkzarr.unfold(found).to_list() == ak.from_iter(rows).to_list()
     assert ak.validity_error(found) == ""
 
 
@@ -87,7 +89,7 @@ def test_a_generator_may_fill_the_same_objects_again(store):
 
 def test_generators_of_arrays_at_any_level(store):
     ds = awkzarr.to_zarr({"a": (F4[:n] for n in (1, 2)), "b": [iter([I2]), iter([])]}, store)
-    assert str(ds.type) == "2 * {a: var * var * float32, b: var * var * int16}"
+    assert str(ds.type) == "2 * {a: var * 3 * float32, b: var * var * int16}"
 
 
 @pytest.mark.parametrize(

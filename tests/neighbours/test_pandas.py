@@ -48,7 +48,7 @@ def test_a_column_comes_back_as_it_was(store, name):
     )
 
 
-@pytest.mark.parametrize("name", sorted(COLUMNS.keys() - {"category"}))
+@pytest.mark.parametrize("name", COLUMNS)
 def test_a_series_comes_back_as_it_was(store, name):
     series = pd.Series(COLUMNS[name], name="x")
     found = awkzarr.to_zarr({"x": series}, store).to_pandas()["x"]
@@ -68,7 +68,6 @@ def test_a_series_comes_back_as_it_was(store, name):
         (pd.Series([[1]], dtype=pd.ArrowDtype(pa.list_(pa.int8()))), "option[var * ?int8]", [[1]]),
         (pd.Series([7], pd.Index(["k"], name="key")), "int64", [7]),
         (pd.array([3, None], "Int8"), "?int8", [3, None]),
-        (pd.Series(["a", None], dtype="category"), "?string", ["a", None]),
         (pd.Index([3], "u1"), "uint8", [3]),
     ],
 )

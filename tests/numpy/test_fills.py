@@ -1,19 +1,17 @@
 import datetime
 
-import awkward as ak
 import numpy as np
 import pytest
 
+from awkzarr._api.adapters import whole
 from awkzarr._numpy.fills import resolve_fill_values
-from awkzarr._numpy.numpy_io import from_numpy
 
 EVENTS = [{"run": 1, "muons": [{"pt": 1.5, "tag": "a"}], "a.b": True}]
 PAYLOAD = np.array(0x7F800001, "u4").view("f4")[()]
 
 
 def resolve(data, fill_value=None):
-    array = from_numpy(data)
-    return resolve_fill_values(data, ak.Array(data) if array is None else array, fill_value)
+    return resolve_fill_values(data, whole(data), fill_value)
 
 
 def test_there_is_none_by_default():

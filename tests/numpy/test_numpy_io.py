@@ -81,11 +81,6 @@ def test_a_plain_array_is_not_copied():
     assert_same(back(layout), data)
 
 
-@pytest.mark.parametrize("data", [[1, 2], [[1], []], [], {"x": [1]}, "text", ak.Array([1]), None])
-def test_other_data_is_left_to_awkward(data):
-    assert from_numpy(data) is None
-
-
 def test_a_structured_array_reads_as_numpy_lists_it():
     data = np.array([(1, "é", (b"ab", 2.5))], [("i", ">i2"), ("u", "U3"), ("n", "S4,f4")])
     assert from_numpy(data).tolist() == [{"i": 1, "u": "é", "n": {"f0": b"ab", "f1": 2.5}}]
@@ -147,7 +142,7 @@ def test_a_structured_array_can_hold_ragged_cells():
 
 
 def test_objects_that_cannot_be_stored_are_named():
-    with pytest.raises(TypeError, match="object array of object"):
+    with pytest.raises(TypeError, match="class object"):
         from_numpy(cells([object()]))
     with pytest.raises(TypeError, match="tuples of many lengths"):
         from_numpy(cells([(0,) * n for n in range(200)]))
@@ -208,7 +203,7 @@ def test_padding_fills_each_column_with_its_own_value_or_with_zero():
 
 
 def test_padding_arrays_of_one_rank_gives_their_bounding_box():
-    array = from_numpy([np.array([[1, 2, 3]], "u1"), None, np.array([[4], [5]], "u1")])
+    array = from_numpy(cells([np.array([[1, 2, 3]], "u1"), None, np.array([[4], [5]], "u1")]))
     expected = [[[1, 2, 3], [9, 9, 9]], [[9] * 3] * 2, [[4, 9, 9], [5, 9, 9]]]
     assert_same(back(array, True, {("data",): np.uint8(9)}), np.array(expected, "u1"))
 
@@ -217,7 +212,7 @@ def test_what_no_dense_array_holds_is_named():
     with pytest.raises(ValueError, match='"x" holds values of several types'):
         back([{"x": 1}, {"x": "a"}], pad=True)
     with pytest.raises(ValueError, match="1 and 2 dimensions"):
-        back(from_numpy([np.ones(1), np.ones((1, 1))]), pad=True)
+        back(from_numpy(cells([np.ones(1), np.ones((1, 1))])), pad=True)
 
 
 def test_a_fill_value_follows_a_promoted_column():
