@@ -192,7 +192,9 @@ class SetAttrs:
     def commit_for(self, state: Manifest | None) -> Commit:
         kept = {} if self.replace else existing(state).attrs.decoded()
         kept = {key: value for key, value in kept.items() if key not in self.removed}
-        return Commit(action="update attrs", attrs=_if_changed(existing(state), kept | dict(self.attrs)))
+        return Commit(
+            action="update attrs", attrs=_if_changed(existing(state), kept | dict(self.attrs))
+        )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Real stores against docs/format.md and its schema."""
 
 import json
+import re
 import shutil
 import struct
 import zlib
@@ -15,6 +16,7 @@ from google_crc32c import value as crc32c
 
 import awkzarr
 import awkzarr.dask
+from awkzarr._nodes import logical
 from tests.samples import events, every_node, long_doubles
 from tests.stores import checksum, files, unpacked
 
@@ -122,3 +124,10 @@ def test_every_key_belongs_to_a_zarr_node(objects):
         node = json.loads(objects[f"{folder}/zarr.json"])
         assert name == "zarr.json" or node["node_type"] == "array"
         assert "/" not in folder or f"{folder.rpartition('/')[0]}/zarr.json" in objects
+
+
+def test_every_parameter_of_a_logical_type_is_specified():
+    page = (Path(__file__).parents[2] / "docs" / "format.md").read_text()
+    section = page.partition("### Logical types")[2].partition("\n## ")[0]
+    assert set(re.findall(r"`(awkzarr\.\w+)`", section)) == logical.KEYS
+    assert SCHEMA["$defs"]["parameters"]["properties"].keys() == logical.KEYS
