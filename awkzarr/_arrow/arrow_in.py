@@ -22,7 +22,6 @@ from awkzarr._errors import column_name, printable, quoted, require
 from awkzarr._nodes import hints, stating
 from awkzarr._nodes.base import Path
 from awkzarr._nodes.logical import Decimal
-from awkzarr._nodes.logical.base import ARROW, arrow_words
 from awkzarr._nodes.logical.decimals import DIGITS
 from awkzarr._ranges import Array, offsets_from
 from awkzarr._upstream.arrow import types_from_metadata
@@ -317,7 +316,7 @@ def _times(
     unit = "D" if types.is_date32(kind) else "ms" if types.is_date64(kind) else kind.unit
     # NaT goes out as null, so a column of times is nullable unless it is known to have none.
     if never_null:
-        parameters[ARROW] = f"{arrow_words(parameters)} {hints.NOT_NULL}".strip()
+        parameters = hints.never_null(parameters)
     dtype = f"{'m' if types.is_duration(kind) else 'M'}8[{unit}]"
     times = _numbers(array).astype(np.int64, copy=False).view(dtype)
     if (np.isnat(times) if hidden is None else np.isnat(times) & ~hidden).any():

@@ -19,7 +19,7 @@ from awkzarr._errors import column_name, printable
 from awkzarr._nodes import forms, hints
 from awkzarr._nodes.base import Path
 from awkzarr._nodes.logical import Decimal, Extension, Geometry, Map, Ordered, ZonedTime
-from awkzarr._nodes.logical.base import METADATA, arrow_words
+from awkzarr._nodes.logical.base import METADATA
 from awkzarr._nodes.logical.decimals import DIGITS
 from awkzarr._nodes.logical.extensions import UUID
 from awkzarr._nodes.logical.geometries import GEOJSON
@@ -162,7 +162,7 @@ class _Converter:
             array = convert(layout, chosen, missing, parameters)
         elif layout.dtype.kind in "mM":
             array = self._times(layout, chosen, missing, parameters)
-            nullable = nullable or hints.NOT_NULL not in arrow_words(parameters)
+            nullable = nullable or not hints.is_never_null(parameters)
             if array.null_count and not nullable:
                 raise self._refusal("NaT in a column that it declared to have no nulls")
         else:

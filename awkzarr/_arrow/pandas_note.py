@@ -24,34 +24,37 @@ if TYPE_CHECKING:
 def for_table(schema: "pyarrow.Schema", rows: Content, attrs: Mapping[str, Any]) -> dict[str, str]:
     """The metadata for the table of some rows; none if pandas is right without a note."""
     attrs = notes.digested(attrs)
-    index, columns = notes.index_among(schema.names, attrs), []
-    is_needed = bool(index) or notes.PANDAS in attrs
-    for field in schema:
-        style = notes.style_of(field.name, attrs) or _implied_style(field, rows)
-        described, dtype = _described(field.type), _extension_dtype(field, style)
-        if dtype:
-            described["numpy_type"], is_needed = dtype, True
-        name = None if field.name in index and notes.is_unnamed(field.name, attrs) else field.name
-        columns.append({"name": name, "field_name": field.name, **described})
-    if not is_needed:
+    index = notes.index_among(set(schema.names), attrs)
+    contents = dict(zip(rows.fields, rows.contents, strict=True)) if rows.is_record else {}
+    dtypes = [
+        _extension_dtype(
+            field,
+            notes.style_of(field.name, attrs)
+            or _implied_style(field, contents.get(field.name, rows)),
+        )
+        for field in schema
+    ]
+    if not (index or notes.PANDAS in attrs or any(dtypes)):
         return {}
+    columns = []
+    for field, dtype in zip(schema, dtypes, strict=True):
+        name = None if field.name in index and notes.is_unnamed(field.name, attrs) else field.name
+        described = _described(field.type) | ({"numpy_type": dtype} if dtype else {})
+        columns.append({"name": name, "field_name": field.name, **described})
     own = {key: value for key, value in attrs.items() if key not in metadata.OWN_ATTRS}
     note = {"index_columns": index, "column_indexes": [], "columns": columns}
     more = {"attributes": metadata.plain_json(own), "creator": notes.CREATOR}
     return {"pandas": json.dumps(note | more)}
 
 
-def _implied_style(field: "pyarrow.Field", rows: Content) -> str | None:
+def _implied_style(field: "pyarrow.Field", column: Content) -> str | None:
     """Optional integers and booleans need a nullable dtype, unless they came from Arrow.
 
     Arrow calls nearly every column nullable, so its bit masks do not say that values are missing.
     """
-    types = arrow().types
-    if not (rows.is_record and (types.is_integer(field.type) or types.is_boolean(field.type))):
+    if not (column.is_option and field.name) or isinstance(column, ak.contents.BitMaskedArray):
         return None
-    column = rows.content(field.name) if field.name in rows.fields else rows
-    is_optional = column.is_option and not isinstance(column, ak.contents.BitMaskedArray)
-    return notes.NULLABLE if is_optional else None
+    return notes.NULLABLE if arrow().types.is_integer(field.type) or field.type == "bool" else None
 
 
 def _is_text(kind: "pyarrow.DataType") -> bool:
@@ -78,6 +81,8 @@ def _described(kind: "pyarrow.DataType") -> dict[str, Any]:
 
 def _extension_dtype(field: "pyarrow.Field", style: object) -> str | None:
     """The name of pandas' own dtype for a column, if the column needs one."""
+    if not (style or field.metadata):
+        return None
     types, kind = arrow().types, getattr(field.type, "storage_type", field.type)
     extension = Extension.of(metadata.field_parameters(field))
     if extension and extension.name == PERIOD:

@@ -81,7 +81,9 @@ def column(layout: Content, path: Path) -> Any:
     if layout.is_unknown:
         return np.empty(0, object)
     if layout.is_numpy:
-        return _flat(layout, path) if layout.data.ndim == 1 else _lists(_regular(layout), path)
+        return (
+            _flat(layout, path) if layout.data.ndim == 1 else _lists(layout.to_RegularArray(), path)
+        )
     if layout.is_record:
         return _records(layout, path)
     if layout.parameter("__array__") not in ("string", "bytestring"):
@@ -115,13 +117,6 @@ def _present(layout: Content) -> tuple[Content, Array]:
     if not content.is_unknown:
         content = content.copy(parameters=content.parameters | layout.parameters)
     return content, np.where(valid, np.cumsum(valid) - 1, -1)
-
-
-def _regular(leaf: Content) -> Content:
-    """An nD leaf as lists. Awkward would move its parameters from the numbers to the lists."""
-    lists = leaf.copy(parameters=None).to_RegularArray()
-    items = leaf.copy(data=leaf.data.reshape(lists.content.length, *leaf.data.shape[2:]))
-    return lists.copy(content=items)
 
 
 def _scalars(layout: Content, path: Path) -> Array:
@@ -193,6 +188,9 @@ def _lists(layout: Content, path: Path) -> Array:
     lists = layout.to_ListOffsetArray64(True)
     offsets = lists.offsets.data.tolist()
     content = lists.content[: offsets[-1]]
+    if (zoned := ZonedTime.of(layout.parameters)) and not content.is_unknown:
+        # These lists were an nD leaf, whose parameters awkward leaves on the outermost.
+        content = content.copy(parameters=content.parameters | zoned.parameters())
     if Map.of(layout.parameters) and content.is_record and content.fields == ["key", "value"]:
         pairs = [(one["key"], one["value"]) for one in _records(content, path)]
         return _cells(pairs[start:stop] for start, stop in pairwise(offsets))

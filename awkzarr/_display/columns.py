@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from awkzarr._nodes import hints
+from awkzarr._nodes import logical
 from awkzarr._nodes.base import DType, Kind, Node, Path
+from awkzarr._nodes.logical import Decimal, LogicalType, Ordered, Quantity, SharedVariables
 from awkzarr._nodes.statistics import histograms
 from awkzarr._nodes.statistics.summary import Summary, of_equal_lengths
 from awkzarr._nodes.statistics.totals import Totals
 
 _TEXT_TYPES = {Kind.STRING: "string", Kind.BYTESTRING: "bytes"}
-_UNITS_KEYS = (hints.UNITS, "units", "unit", "__units__")
+_UNITS_KEYS = ("units", "unit", "__units__")
 # Small parts have no histogram. One is shown if the other parts hold this share of the values.
 _LEAST_SAMPLED = 0.9
 
@@ -56,16 +57,19 @@ class ColumnSummary:
         Its field names, joined by dots and as a tuple. A union's member adds `<0>`, `<1>` and so
         on to the name, and nothing to the path.
     type
-        Its type, with a name or the word `record` in place of a record's fields. Strings that
-        hold Arrow's decimals are `decimal(precision, scale)`.
+        Its type, with a name or the word `record` in place of a record's fields. Values with a
+        logical type have its name, such as `decimal(5, 2)` or `time in Asia/Tokyo`.
     doc, units
-        The parameter `__doc__`, and `awkzarr.units` or `units`. Times with a zone have `UTC`.
+        The parameter `__doc__`; and a quantity's units with any calendar and scale factor, or else
+        the parameter `units`.
     count
         Its innermost values or records, None aside.
     missing
         How many None it has, at any depth.
     min, max
         Of numbers and times, NaN and NaT aside. For long doubles they are the doubles just outside.
+        Times with a zone are in UTC here, and are shown in their zone. `Dataset.describe` also
+        gives those of decimals, and of ordered categories by their order.
     nan
         How many of its floats are NaN, or of its times NaT. They are among `count`.
     bin_shares, bin_edges
@@ -108,6 +112,9 @@ class ColumnSummary:
     memory_bytes: int | None = None
     fields: tuple["ColumnSummary", ...] = field(default=(), repr=False)
     members: tuple["ColumnSummary", ...] = field(default=(), repr=False)
+    #: The logical types along it, outermost first.
+    _logical: tuple[LogicalType, ...] = field(default=(), repr=False)
+    _holds_times: bool = field(default=False, repr=False)
 
 
 def descend(column: ColumnSummary) -> Iterator[ColumnSummary]:
@@ -130,12 +137,19 @@ class _Depth:
     categorical: bool = False
     missing: int = 0
     word: str = ""
+    kinds: list[LogicalType] = field(default_factory=list)
 
     def spell(self, inner: str | None) -> str:
         text = self.word if inner is None else f"{self.word} * {inner}"
+        # A quantity is named among the units, and an order in place of the word "categorical".
+        if named := [
+            k for k in self.kinds if not isinstance(k, Ordered | Quantity | SharedVariables)
+        ]:
+            text, inner = str(named[0]), None
         if self.optional:
             text = f"?{text}" if inner is None else f"option[{text}]"
-        return f"categorical[{text}]" if self.categorical else text
+        word = Ordered() if Ordered() in self.kinds else "categorical"
+        return f"{word}[{text}]" if self.categorical else text
 
 
 def _lengths(summary: Summary, missing: int, *, regular: bool = False) -> LengthSummary:
@@ -168,13 +182,12 @@ def _parameter(nodes: Sequence[Node], keys: Sequence[str]) -> str | None:
 
 
 def is_decimal(node: Node) -> bool:
-    return node.kind is Kind.STRING and hints.decimal(node.parameters) is not None
+    return node.kind is Kind.STRING and Decimal.of(node.parameters) is not None
 
 
-def _units(nodes: Sequence[Node]) -> str | None:
-    # Times with a zone are stored, and shown, in UTC.
-    zone = "UTC" if _parameter(nodes, [hints.TIMEZONE]) else None
-    return _parameter(nodes, _UNITS_KEYS) or zone
+def _units(chain: "_Chain") -> str | None:
+    named = (str(kind) for kind in chain.kinds if isinstance(kind, Quantity))
+    return next(named, None) or _parameter(chain.nodes, _UNITS_KEYS)
 
 
 def _is_record(node: Node) -> bool:
@@ -191,6 +204,7 @@ class _Chain:
         while True:
             node, depth, summary, below = totals.node, self.depths[-1], totals.summary, 0
             self.nodes.append(node)
+            depth.kinds += logical.all_of(node.parameters)
             self.stored_bytes += totals.stored_bytes
             self.memory_bytes += totals.memory_bytes
             if node.is_wrapper:
@@ -204,10 +218,12 @@ class _Chain:
             elif prefix and _is_record(node) and prefix[0] in node.labels:
                 # Selecting a field takes the record, and what it says of itself, away.
                 below, prefix, self.nodes = node.labels.index(prefix[0]), prefix[1:], []
+                depth.kinds = []
             else:
                 break
             totals = totals.children[below]
         self.end, self.prefix, self.count = totals, prefix, count
+        self.kinds = tuple(kind for node in self.nodes for kind in logical.all_of(node.parameters))
 
     def enter(self, summary: Summary, size: int | None) -> None:
         depth = self.depths[-1]
@@ -229,7 +245,10 @@ def _leaf(chain: _Chain) -> tuple[str, dict[str, Any]]:
     shape = form.get("inner_shape", ())
     count = summary.count // math.prod(shape) if shape and all(shape) else chain.count
     for size in shape:
+        # The types of an nD leaf are those of its items.
+        kinds, chain.depths[-1].kinds = chain.depths[-1].kinds, []
         chain.enter(of_equal_lengths(count, size), size)
+        chain.depths[-1].kinds = kinds
         chain.count = count = count * size
     low, high = _extremes(summary, dtype)
     # Release 1.0 counted shared booleans once, which does not tell how many rows are true.
@@ -263,11 +282,9 @@ def column_of(
     found: dict[str, Any] = {}
     below: tuple[ColumnSummary, ...] = ()
     if node.kind in _TEXT_TYPES:
-        if is_decimal(node):
-            # Its statistics are those of text, and tell nothing about its numbers.
-            word = "decimal({}, {})".format(*node.parameters[hints.DECIMAL])
-        else:
-            word = _TEXT_TYPES[node.kind]
+        word = _TEXT_TYPES[node.kind]
+        # The lengths of the text tell nothing about decimals.
+        if not any(isinstance(kind, Decimal) for kind in chain.kinds):
             found["strings"] = _lengths(end.summary, chain.depths[-1].missing)
         chain.stored_bytes += end.children[0].stored_bytes
         chain.memory_bytes += end.children[0].memory_bytes
@@ -296,12 +313,16 @@ def column_of(
         word = "unknown"
     else:
         word, found = _leaf(chain)
+        if not all(kind.sorts_as_stored for kind in chain.kinds):
+            found |= {"min": None, "max": None, "bin_shares": (), "bin_edges": ()}
     return ColumnSummary(
         name=name,
         path=path,
         type=chain.type(word),
         doc=_parameter(chain.nodes, ["__doc__"]),
-        units=_units(chain.nodes),
+        units=_units(chain),
+        _logical=chain.kinds,
+        _holds_times=node.kind in (Kind.DATETIME, Kind.TIMEDELTA),
         count=chain.count,
         missing=sum(depth.missing for depth in chain.depths),
         lists=tuple(chain.lists),
@@ -317,6 +338,8 @@ def types_only(column: ColumnSummary) -> ColumnSummary:
         ColumnSummary(name=column.name, path=column.path, type=column.type),
         doc=column.doc,
         units=column.units,
+        _logical=column._logical,
+        _holds_times=column._holds_times,
         fields=tuple(map(types_only, column.fields)),
         members=tuple(map(types_only, column.members)),
     )

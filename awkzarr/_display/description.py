@@ -2,7 +2,10 @@
 
 import dataclasses
 import math
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -11,7 +14,8 @@ from awkzarr._display import branches, markup, terminal, text_view, wording
 from awkzarr._display.columns import ColumnSummary, descend, is_plain_record
 from awkzarr._display.overview import Overview
 from awkzarr._errors import NoSuchName, quoted
-from awkzarr._nodes.columns import unknown_column
+from awkzarr._nodes import forms
+from awkzarr._nodes.columns import Fields, path_of
 
 _HEADER = (
     *("column", "type", "count", "missing", "NaN", "min", "max", "true"),
@@ -30,7 +34,9 @@ def _plain(value: Any) -> Any:
         return {name: _plain(getattr(value, name)) for name in names}
     if isinstance(value, float) and not math.isfinite(value):
         return "Infinity" if value > 0 else "-Infinity"
-    return str(value) if isinstance(value, np.generic) else value
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    return str(value) if isinstance(value, np.generic | bytes) else value
 
 
 class Description:
@@ -53,31 +59,37 @@ class Description:
         self.rows, self.parts = overview.rows, overview.parts
         self.stored_bytes, self.memory_bytes = root.stored_bytes, root.memory_bytes
         self.columns = tuple(descend(root))[is_plain_record(root) :]
-        self._known: dict[str | tuple[str, ...], ColumnSummary] = {}
-        # As in `columns=`, a field's whole name comes before a path that is spelled the same.
-        for column in sorted(descend(root), key=lambda one: (one is root, len(one.path))):
-            self._known.setdefault(column.name, column)
+        self._top = Fields(overview.view.top)
+        self._by_path: dict[tuple[str, ...], ColumnSummary] = {}
         stack = [root]
         while stack:
             column = stack.pop()
-            self._known[column.path] = column
+            self._by_path[column.path] = column
             stack += column.fields
+        # The members of unions have names such as "u<0>", which no other call takes.
+        others = (one for one in descend(root) if self._by_path.get(one.path) is not one)
+        self._by_name = {"": root} | {one.name: one for one in others}
 
     def __getitem__(self, column: str | tuple[str, ...]) -> ColumnSummary:
-        if column in self._known:
-            return self._known[column]
         view = self._overview.view
-        path = tuple(map(str, column)) if isinstance(column, tuple) else (str(column),)
-        name = ".".join(path)
-        if inside := [one.name for one in self.columns if ".".join(one.path) == name != one.name]:
-            raise NoSuchName(
-                f"{view.name}: {quoted(name)} lies in a union, whose members are described "
-                f"apart. Ask for {' or '.join(map(quoted, inside))}."
-            )
-        raise unknown_column(view.top, name, view.name)
+        try:
+            path = () if column == () else path_of(self._top, column, view.name)
+        except KeyError:
+            if isinstance(column, str) and column in self._by_name:
+                return self._by_name[column]
+            raise
+        if path in self._by_path:
+            return self._by_path[path]
+        inside = [one.name for one in self.columns if one.path == path]
+        raise NoSuchName(
+            f"{view.name}: {quoted('.'.join(path))} lies in a union, whose members are described "
+            f"apart. Ask for {' or '.join(map(quoted, inside))}."
+        )
 
-    def __contains__(self, column: object) -> bool:
-        return column in self._known
+    def __contains__(self, column: Any) -> bool:
+        with suppress(KeyError, TypeError, ValueError):
+            return self[column] is not None
+        return False
 
     def __iter__(self) -> Iterator[ColumnSummary]:
         return iter(self.columns)
@@ -89,7 +101,7 @@ class Description:
         return [column.name for column in self.columns]
 
     def to_dict(self) -> dict[str, Any]:
-        """All of it as plain data for strict JSON. Times and infinities become strings.
+        """All of it as plain data for strict JSON. Times, decimals and infinities become strings.
 
         Returns
         -------
@@ -103,9 +115,15 @@ class Description:
         >>> found["type"], found["columns"][0]["max"]
         ('1 * {x: var * int64}', 5)
         """
+        form = self._overview.view.form
+        try:
+            text = str(form.type)
+        except TypeError:
+            # Awkward prints parameters as JSON, and an extension type's settings may be bytes.
+            text = forms.type_text(forms.from_form(form), sys.maxsize)
         return {
             "rows": self.rows,
-            "type": f"{self.rows} * {self._overview.view.form.type}",
+            "type": f"{self.rows} * {text}",
             "parts": self.parts,
             "stored_bytes": self.stored_bytes,
             "memory_bytes": self.memory_bytes,
@@ -120,7 +138,11 @@ class Description:
             "" if column.count is None else f"{column.count:,}",
             wording.missing(column),
             wording.nan_share(column),
-            *(("", "") if column.min is None else wording.ends(column.min, column.max)),
+            *(
+                ("", "")
+                if column.min is None
+                else wording.ends(column.min, column.max, column._logical)
+            ),
             "" if column.true is None else wording.share(column.true, column.count or 0),
             wording.lengths(lists[0]) if len(lists) == 1 else wording.spans(lists),
             wording.shapes(column),

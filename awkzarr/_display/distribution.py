@@ -10,6 +10,7 @@ import numpy as np
 from awkzarr._display import counting, scales, wording
 from awkzarr._display.counting import Binned, Binning, Bins, Counts, Steps
 from awkzarr._display.floats import Limits
+from awkzarr._display.logical_text import text_of
 from awkzarr._display.quantity import Quantity, ends
 from awkzarr._display.scales import Scale
 from awkzarr._errors import quoted
@@ -31,7 +32,7 @@ class Histogram(NamedTuple):
 
 
 class Frequencies(NamedTuple):
-    #: The most common values, each with its count.
+    #: The most common values, each with its count. Ordered categories are in their order.
     bars: list[tuple[str, int]]
     label: str
     left_out: str = ""
@@ -39,7 +40,7 @@ class Frequencies(NamedTuple):
 
 def has_few_values(quantity: Quantity) -> bool:
     """Whether each value gets a bar of its own."""
-    return quantity.is_text or quantity.kinds == {"b"}
+    return quantity.is_text or quantity.kinds == {"b"} or quantity.order is not None
 
 
 def of_values(
@@ -83,10 +84,18 @@ def _frequencies(quantity: Quantity, progress: Progress) -> Steps[Frequencies]:
             f"{quantity.where} has more than {counting.MOST_DISTINCT:,} different strings, which "
             "is too many to count. Their lengths can be plotted, with lengths=True."
         )
-    bars = [(str(value) or '""', count) for value, count in counts.most_common(MOST_BARS)]
+    common = counts.most_common(MOST_BARS)
+    if order := quantity.order:
+        ranks = {member: rank for rank, member in enumerate(order)}
+        common.sort(key=lambda bar: ranks.get(bar[0], len(ranks)))
+    bars = [(_text(value, quantity) or '""', count) for value, count in common]
     others, rest = len(counts) - len(bars), counts.total() - sum(count for _, count in bars)
     left_out = f"{wording.counted(others, 'other value')} with a total count of {rest:,}"
     return Frequencies(bars, quantity.name or "value", left_out if others else "")
+
+
+def _text(value: object, quantity: Quantity) -> str:
+    return text_of(value, quantity.logical) or str(value)
 
 
 def of_lengths(

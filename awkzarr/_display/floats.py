@@ -10,8 +10,8 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._nodes import hints
 from awkzarr._nodes.base import DType, Layout
+from awkzarr._nodes.logical import Decimal
 from awkzarr._ranges import Array
 
 Limits = tuple[Any, Any]
@@ -81,7 +81,7 @@ def of_decimals(array: ak.Array) -> ak.Array:
     """With a float in place of each decimal, which is stored as a string."""
 
     def convert(layout: Layout, **_: Any) -> Layout | None:
-        if layout.parameter("__array__") == "string" and hints.decimal(layout.parameters):
+        if layout.parameter("__array__") == "string" and Decimal.of(layout.parameters):
             return ak.contents.NumpyArray(np.fromiter(map(_number, layout.to_list()), float))
         return None
 

@@ -4,6 +4,8 @@ import math
 import threading
 import time
 
+from awkzarr._filter import Expr
+from awkzarr._filter.bound import text_and_values
 from awkzarr._ranges import Ranges
 from awkzarr._read.filtering import Filter
 from awkzarr._read.view import View
@@ -17,13 +19,15 @@ _STRETCH_SECONDS = 0.1
 class Matches:
     """`FilterError` unless the expression suits the view. None or "" keeps every row."""
 
-    def __init__(self, view: View, where: str | None) -> None:
-        if not isinstance(where, str | None):
+    def __init__(self, view: View, where: str | Expr | None) -> None:
+        if not isinstance(where, str | Expr | None):
             raise TypeError(
                 f"the widget's filter must be an expression, not this {type(where).__name__}. "
                 "Filter by a function with ds.select(where=...) first."
             )
-        self.where, self._view = (where or "").strip(), view
+        self.where = where if isinstance(where, Expr) else (where or "").strip()
+        #: What the widget shows of it.
+        self.text, self._view = text_and_values(self.where)[0], view
         self._filter = Filter(view, self.where) if self.where else None
         #: How many of the view's first rows have been judged, and those of them that are kept.
         self.judged, self.rows = (
@@ -32,6 +36,11 @@ class Matches:
         self._stretch = 0
         # JupyterLab answers a widget in a thread of its own, while cells run.
         self._lock = threading.Lock()
+
+    def edited(self, text: str) -> str | Expr:
+        """The filter for what the user typed, which may name the values of this one."""
+        values = text_and_values(self.where)[1]
+        return Expr(text, values) if values and text.strip() else text
 
     @property
     def done(self) -> bool:

@@ -1,17 +1,21 @@
 """The methods of `Dataset` that show it."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from awkzarr._display import html_view, text_view
 from awkzarr._display.counting import Bins
 from awkzarr._display.description import Description
 from awkzarr._display.head import Head
+from awkzarr._display.logical_ranges import with_ranges
 from awkzarr._display.overview import exact_overview, quick_overview
 from awkzarr._display.plots import choosing, images
 from awkzarr._display.plots.canvas import Canvas
 from awkzarr._display.quantity import Column
 from awkzarr._errors import require
+from awkzarr._filter import Expr
 from awkzarr._nodes.columns import Columns
+from awkzarr._progress import Progress
 from awkzarr._read.rows import RowSelection
 from awkzarr._read.view import View
 
@@ -56,8 +60,11 @@ class Displays:
         """The statistics of every column, which were stored with it.
 
         No chunk is read, unless `select` has left out rows, or edits have not been compacted: then
-        it goes through the rows. The statistics are those of the values that a read gives. Only in
-        parts that release 1.0 wrote does content that rows share, such as categories, count once.
+        it goes through the rows. Columns of decimals and of ordered categories are always read, for
+        their ranges.
+
+        The statistics are those of the values that a read gives. Only in parts that release 1.0
+        wrote does content that rows share, such as categories, count once.
 
         Returns
         -------
@@ -71,7 +78,10 @@ class Displays:
         >>> pt.count, pt.missing, pt.min, pt.max, pt.lists[0].mean
         (2, 1, 1.5, 9.0, 1.5)
         """
-        return Description(exact_overview(self._view))
+        overview = exact_overview(self._view)
+        with Progress(None, "Describing") as progress:
+            root = with_ranges(self._view, overview.root, progress)
+        return Description(replace(overview, root=root))
 
     def plot(
         self,
@@ -204,7 +214,7 @@ class Displays:
         self,
         columns: Columns | None = None,
         *,
-        where: str | None = None,
+        where: str | Expr | None = None,
         start: int = 0,
         page_size: int = 10,
     ) -> "Explorer":
@@ -218,7 +228,7 @@ class Displays:
         columns
             Those to show at first, as in `awkzarr.from_zarr`. By default the first 12 fields.
         where
-            The filter expression to start with. By default all rows are shown.
+            The filter to start with, as text or from `awkzarr.expr`. By default all rows are shown.
         start
             How many of the matching rows to pass over. A negative one counts from the end.
         page_size

@@ -10,10 +10,13 @@ import numpy as np
 from awkzarr._display import floats, terminal
 from awkzarr._display.columns import ColumnSummary, is_decimal
 from awkzarr._display.floats import Limits
+from awkzarr._display.logical_text import zone_among
 from awkzarr._display.overview import full_overview, has_exact_statistics, outline
 from awkzarr._errors import column_name
+from awkzarr._nodes import orders, plan
 from awkzarr._nodes.base import Kind, Node, Path
 from awkzarr._nodes.columns import resolve
+from awkzarr._nodes.logical import Extension, LogicalType, Ordered
 from awkzarr._nodes.statistics.shapes import is_ndarray
 from awkzarr._read.view import View
 
@@ -67,6 +70,8 @@ class Quantity:
         others = [one for one in leaves if one.roles != ("data",)]
         self.kinds |= {"f" if is_decimal(one) else one.kind.value for one in others}
         self._has_decimals = any(map(is_decimal, others))
+        #: The logical types that all its values have.
+        self.logical: Sequence[LogicalType] = () if self.summary.members else self.summary._logical
         #: The dtype of its times, if it holds times.
         self.clock = dtypes.pop() if self.kinds in ({"M"}, {"m"}) and len(dtypes) == 1 else None
 
@@ -77,6 +82,16 @@ class Quantity:
     @property
     def is_text(self) -> bool:
         return self.kinds in ({"string"}, {"bytestring"})
+
+    @property
+    def order(self) -> list[Any] | None:
+        """If it holds ordered categories of text or numbers, their members from the least up."""
+        if Ordered() not in self.logical or not (self.is_text or self.kinds <= set("iuf")):
+            return None
+        nodes = (node for top in self.view.top for node in top.descend())
+        members = next(filter(None, map(orders.members_of, nodes)), None)
+        is_flat = members and members.node.kind in (Kind.STRING, Kind.BYTESTRING, Kind.NUMBER)
+        return plan.build(members).to_list() if members and is_flat else None
 
     @property
     def is_whole(self) -> bool:
@@ -108,6 +123,10 @@ class Quantity:
         name, columns = name or self.name or "value", (self.summary, *ends(self.summary))
         inside = [one for column in columns for one in column.fields if one.path[-1] == "data"]
         units = units or next((one.units for one in (*columns, *inside) if one.units), None)
+        # A period is drawn as its number, and a time in its zone.
+        coded = (str(one) for one in self.logical if isinstance(one, Extension) and one.is_coded)
+        zone = zone_among(self.logical)
+        units = units or (zone[0] if zone else next(coded, None))
         return f"{name} [{terminal.cut(units, LABEL_WIDTH)}]" if units else name
 
     def numbers(self, array: ak.Array) -> ak.Array:

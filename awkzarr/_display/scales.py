@@ -1,11 +1,13 @@
 """How an axis shows a column's floats: as numbers, as dates, or as distances from an origin."""
 
+from datetime import tzinfo
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from awkzarr._display import floats, wording
 from awkzarr._display.floats import Limits
+from awkzarr._display.logical_text import zone_among
 from awkzarr._display.quantity import Quantity
 from awkzarr._nodes.base import DType
 from awkzarr._ranges import Array
@@ -24,6 +26,8 @@ class Scale(NamedTuple):
     shift: Any = 0
     #: The dtype of the dates, if it shows dates.
     clock: DType | None = None
+    #: The zone to show them in, if they have one.
+    zone: tzinfo | None = None
 
     def drawable(self, values: Array) -> Array:
         if self.clock is None:
@@ -58,11 +62,16 @@ def scale_of(
     """For floats that are counted from `origin`, of values that lie within `limits`."""
     clock, whole, limits = quantity.clock, quantity.kinds <= set("iub"), limits or (0, 1)
     if origin and floats.are_close(*limits):
-        start = wording.number(quantity.value(origin)) if clock else repr(origin)
+        start = (
+            wording.number(quantity.value(origin), kinds=quantity.logical)
+            if clock
+            else repr(origin)
+        )
         less = f"+ {start[1:]}" if start.startswith("-") else f"- {start}"
         name = f"{name or quantity.name or 'value'} {less}"
         return Scale(quantity.label(name, quantity.tick), quantity.is_whole)
     if clock is not None and _are_dates(clock, limits):
-        return Scale(quantity.label(name), shift=origin, clock=clock)
+        zone = zone_among(quantity.logical)
+        return Scale(quantity.label(name), shift=origin, clock=clock, zone=zone and zone[1])
     since = " since 1970" if clock is not None and clock.kind == "M" else ""
     return Scale(quantity.label(name, quantity.tick + since), whole, origin)

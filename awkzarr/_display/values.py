@@ -1,20 +1,26 @@
 """Values in few characters, at a cost that does not grow with the length of a list.
 
-A value is `Items`, `Block`, `Fields`, `Text`, a NumPy scalar or None, taken straight from a tree in
-memory. So no behavior of the user's runs, and nothing becomes a Python object before it is shown.
+A value is `Items`, `Block`, `Fields`, `Text`, `Meant`, a NumPy scalar or None, taken straight from
+a tree in memory. So no behavior of the user's runs, and nothing becomes a Python object before it
+is shown.
 """
 
+import copy
 import math
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from awkzarr._display import terminal, wording
+from awkzarr._display import logical_text, terminal, wording
 from awkzarr._errors import printable, quoted, text_width
+from awkzarr._nodes import logical
 from awkzarr._nodes.base import Kind, Node, Path, Piece, Tree
 from awkzarr._nodes.cutting import CutLists
 from awkzarr._nodes.lists import List, Regular
+from awkzarr._nodes.logical import Decimal, LogicalType, ZonedTime
 from awkzarr._nodes.masks import Wrapper
 from awkzarr._nodes.plan import run
 from awkzarr._nodes.records import Record
@@ -24,6 +30,7 @@ from awkzarr._ranges import Ranges
 Value = Any
 
 _DIGITS = 6
+_DECIMAL = re.compile(rb"[-+.0-9E]{1,160}")
 # Less than this shows nothing of a list or a record.
 _NARROWEST = 12
 
@@ -70,25 +77,48 @@ class Text(NamedTuple):
     is_bytes: bool
 
 
-def value_at(tree: Tree, at: int, projection: Projection) -> Value:
+@dataclass(frozen=True)
+class Meant:
+    """A value whose logical type says how to show it."""
+
+    text: str
+    is_number: bool = False
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def value_at(
+    tree: Tree, at: int, projection: Projection, outer: Sequence[LogicalType] = ()
+) -> Value:
+    """`outer` has the logical types that an option around the tree states."""
+    kinds = [*outer, *logical.all_of(tree.node.parameters)]
     tree = tree.node.regular_tree(tree)
     node, piece = tree.node, Piece(tree, Ranges.between(at, at + 1))
     if isinstance(node, Wrapper):
         at = int(run(node.positions(piece))[0])
-        return None if at < 0 else value_at(tree.child(0), at, projection)
+        return None if at < 0 else value_at(tree.child(0), at, projection, kinds)
     if node.is_union:
         tag, at = (int(np.asarray(buffer)[at]) for buffer in tree.buffers)
         return value_at(tree.child(tag), at, projection)
     if isinstance(node, List):
         content, rows, _ = run(node.lists(piece)).items
         if node.kind is not Kind.LIST:
-            return Text(
-                rows.take(np.asarray(content.buffers[0])).tobytes(), node.kind is Kind.BYTESTRING
+            data = rows.take(np.asarray(content.buffers[0])).tobytes()
+            if any(isinstance(kind, Decimal) for kind in kinds) and _DECIMAL.fullmatch(data):
+                return Meant(data.decode(), is_number=True)
+            return Text(data, node.kind is Kind.BYTESTRING)
+        if zoned := ZonedTime.of(node.parameters):
+            # These lists were an nD leaf, whose parameters stay on the outermost.
+            content = copy.copy(content)
+            content.node = content.node.replace(
+                parameters=content.node.parameters | zoned.parameters()
             )
         length = int(tree.lengths[at]) if isinstance(tree, CutLists) else rows.count
         return Items(content, rows, length, projection)
     if not isinstance(node, Record):
-        return np.asarray(tree.buffers[0])[at]
+        value = np.asarray(tree.buffers[0])[at]
+        return Meant(text) if (text := logical_text.text_of(value, kinds)) else value
     if path := projection.path:
         field = tree.child(node.names.index(path[0]))
         return value_at(field, at, projection._replace(path=path[1:]))
@@ -129,7 +159,7 @@ def is_list(value: Value) -> bool:
 
 
 def is_number(value: Value) -> bool:
-    return isinstance(value, np.number)
+    return value.is_number if isinstance(value, Meant) else isinstance(value, np.number)
 
 
 def size(value: Value) -> int:

@@ -15,6 +15,7 @@ from awkzarr._display.overview import outline
 from awkzarr._display.paging import Page
 from awkzarr._display.widget_histogram import ColumnHistogram
 from awkzarr._errors import AwkzarrError, FilterError, printable, require
+from awkzarr._filter import Expr
 from awkzarr._nodes.base import Path
 from awkzarr._nodes.columns import Columns, resolve
 from awkzarr._numpy.dtypes import NDARRAY
@@ -74,7 +75,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
         view: View,
         dataset_of: Callable[[View], Any],
         columns: Columns | None,
-        where: str | None,
+        where: str | Expr | None,
         start: int,
         page_size: int,
     ) -> None:
@@ -125,13 +126,13 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
             return None if self._page is None else self._page.array
 
     @property
-    def where(self) -> str:
+    def where(self) -> str | Expr:
         """The filter expression. None or "" clears it, and a wrong one raises `FilterError`."""
         return self._matches.where
 
     @where.setter
-    def where(self, text: str | None) -> None:
-        matches = Matches(self._view, text)
+    def where(self, where: str | Expr | None) -> None:
+        matches = Matches(self._view, where)
         matches.find(self.page_size, 0)
         with self._lock, self.hold_sync():
             self._matches, self._histograms, was_first = matches, {}, not self.start
@@ -183,7 +184,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
 
     def _report(self) -> None:
         found = self._matches
-        self._found = {"where": found.where, "count": found.rows.count, "judged": found.judged}
+        self._found = {"where": found.text, "count": found.rows.count, "judged": found.judged}
 
     def _problem(self, error: Exception) -> str:
         text = str(error).removeprefix(f"{self._view.name}: ")
@@ -203,7 +204,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
     def _work_on(self, request: dict[str, Any]) -> dict[str, Any]:
         match request:
             case {"ask": "filter", "where": where}:
-                self.where = where
+                self.where = self._matches.edited(where) if isinstance(where, str) else where
             case {"ask": "count"}:
                 self._matches.find(seconds=_SECONDS)
                 if self._page is not None and self._is_filling:

@@ -74,11 +74,12 @@ def _plain(found: Histogram | Frequencies) -> dict[str, Any]:
     if len(spans) > 1 and limits and limits[0] == limits[1]:
         # A plot widens the range of a single value. Here that would name values that do not occur.
         spans, counts = [limits], [sum(counts)]
-    texts = (wording.span(*ends) for ends in spans)
+    kinds = found.quantity.logical if found.quantity else ()
+    texts = (wording.span(low, high, kinds) for low, high in spans)
     return {
         # The spans are the values themselves, whatever a plot's axis would show for them.
         "label": found.quantity.label() if found.quantity else found.scale.label,
         "left_out": found.left_out,
         "bars": list(zip(texts, counts, strict=True)),
-        "ends": wording.ends(spans[0][0], spans[-1][1]),
+        "ends": wording.ends(spans[0][0], spans[-1][1], kinds),
     }

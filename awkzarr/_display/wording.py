@@ -2,18 +2,24 @@
 
 import reprlib
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from awkzarr._display.columns import ColumnSummary, LengthSummary
+from awkzarr._display.logical_text import text_of
 from awkzarr._display.overview import Overview
 from awkzarr._errors import quoted
+from awkzarr._nodes.logical import LogicalType
 from awkzarr._numpy.dtypes import NDARRAY
 
 _ATTRS = reprlib.Repr()
 _ATTRS.maxlevel, _ATTRS.maxstring, _ATTRS.maxother = 3, 300, 300
 _ATTRS.maxlist = _ATTRS.maxtuple = _ATTRS.maxdict = 12
+
+# Of a category that is the end of a range.
+_MOST_CHARACTERS = 40
 
 
 def counted(count: int, noun: str) -> str:
@@ -38,7 +44,18 @@ def share(some: int, whole: int) -> str:
     return ">99%" if some < whole and percent > 99 else f"{percent:.0f}%"
 
 
-def number(value: Any, digits: int = 4) -> str:
+def number(value: Any, digits: int = 4, kinds: Sequence[LogicalType] = ()) -> str:
+    """`kinds` are the logical types of the value's column."""
+    if text := text_of(value, kinds):
+        return text
+    if isinstance(value, str | bytes):
+        return (
+            quoted(value[:_MOST_CHARACTERS])
+            if isinstance(value, str)
+            else repr(value[:_MOST_CHARACTERS])
+        )
+    if isinstance(value, Decimal):
+        return format(value, "f")
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto"))
     if not isinstance(value, float):
@@ -48,18 +65,18 @@ def number(value: Any, digits: int = 4) -> str:
     return f"{value:.0f}" if is_short else f"{value:.{digits}g}"
 
 
-def ends(low: Any, high: Any) -> tuple[str, str]:
+def ends(low: Any, high: Any, kinds: Sequence[LogicalType] = ()) -> tuple[str, str]:
     """Those of a range, with as many digits as it takes for them to differ."""
     digits = 4
     while low != high and digits < 17 and number(low, digits) == number(high, digits):
         digits += 1
-    return number(low, digits), number(high, digits)
+    return number(low, digits, kinds), number(high, digits, kinds)
 
 
-def span(low: Any, high: Any) -> str:
+def span(low: Any, high: Any, kinds: Sequence[LogicalType] = ()) -> str:
     if low is None:
         return ""
-    return number(low) if low == high else " to ".join(ends(low, high))
+    return number(low, kinds=kinds) if low == high else " to ".join(ends(low, high, kinds))
 
 
 def with_units(text: str, column: ColumnSummary) -> str:
@@ -88,7 +105,7 @@ def bars(histogram: Sequence[float], most: int) -> list[float]:
 
 
 def nan_word(column: ColumnSummary) -> str:
-    return "NaT" if "datetime64" in column.type or "timedelta64" in column.type else "NaN"
+    return "NaT" if column._holds_times else "NaN"
 
 
 def nan_share(column: ColumnSummary) -> str:
@@ -117,7 +134,7 @@ def values(column: ColumnSummary) -> str:
     if column.true is not None and column.count:
         exact = {0: "all false", column.count: "all true"}
         return exact.get(column.true) or f"{share(column.true, column.count)} true"
-    text = span(column.min, column.max)
+    text = span(column.min, column.max, column._logical)
     if column.nan:
         some = "all" if column.nan == column.count else nan_share(column)
         return f"{text}; {some} {nan_word(column)}".removeprefix("; ")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import awkward as ak
 
-from awkzarr._arrow import arrow_out, pandas_out, pandas_values
+from awkzarr._arrow import arrow_out, notes, pandas_out, pandas_values
 from awkzarr._arrow.metadata import arrow
 from awkzarr._nodes import plan
 from awkzarr._progress import Progress
@@ -49,6 +49,6 @@ def to_pandas(view: View) -> "pandas.DataFrame":
 
 
 def to_xarray(view: View) -> "xarray.Dataset":
-    return xarray_out.to_dataset(
-        _all_rows(view), lone_name(view), view.prefix, pandas_values.picker
-    )
+    rows = _all_rows(view)
+    rows.attrs = notes.digested(rows.attrs)
+    return xarray_out.to_dataset(rows, lone_name(view), view.prefix, pandas_values.picker)

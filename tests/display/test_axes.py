@@ -106,7 +106,7 @@ def test_decimals_are_drawn_as_numbers_and_not_described_as_text(prices):
     assert (price.type, price.count, price.strings) == ("?decimal(6, 2)", 3, None)
 
 
-def test_times_with_a_zone_say_that_they_are_in_utc(prices, ax):
+def test_times_with_a_zone_name_it(prices, ax):
     when = prices.describe()["when"]
-    assert (when.units, when.min) == ("UTC", np.datetime64("1970-01-01T00:00:00"))
-    assert prices.plot("when", ax=ax).get_xlabel() == "when [UTC]"
+    assert (when.type, when.min) == ("?time in Asia/Tokyo", np.datetime64("1970-01-01T00:00:00"))
+    assert prices.plot("when", ax=ax).get_xlabel() == "when [Asia/Tokyo]"

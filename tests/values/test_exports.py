@@ -90,7 +90,7 @@ def test_values_inside_lists_maps_and_categoricals(store, name):
     [
         ["low", "mid", "high"],
         [30, 10, 20],
-        pd.date_range("2024", periods=3, tz="Asia/Tokyo")[::-1],
+        pd.DatetimeIndex(["2024-03-01", "2024-01-01", "2024-02-01"], tz="Asia/Tokyo"),
         pd.period_range("2024", periods=3, freq="M"),
         pd.interval_range(0, 3),
     ],

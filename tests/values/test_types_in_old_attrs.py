@@ -87,7 +87,7 @@ def types_in(node, attrs):
 
 def test_calendars_and_scale_factors_become_types():
     found = {str(kind) for kinds in types_in(*stored("stations")) for kind in kinds}
-    assert found == {"days since 2000-01-01, 360_day calendar", "no units, times 0.5 plus 0.0", "m"}
+    assert found == {"days since 2000-01-01, 360_day calendar", "times 0.5 plus 0.0", "m"}
 
 
 @pytest.mark.parametrize(

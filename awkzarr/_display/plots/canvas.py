@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from awkzarr._display import terminal
 from awkzarr._display.quantity import LABEL_WIDTH
 from awkzarr._display.scales import CALENDAR, Scale
@@ -95,10 +97,13 @@ class Canvas:
         locator = axis.get_major_locator()
         if scale.clock is not None:
             dates = self.module("dates")
-            axis.set_major_formatter(dates.ConciseDateFormatter(locator))
-            # The margin beside a date such as 9999-12-31 would lie outside the calendar.
+            if scale.zone:
+                axis.set_major_locator(locator := dates.AutoDateLocator(scale.zone))
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator, scale.zone))
+            # The margin beside a date such as 9999-12-31 would lie outside the calendar, and so
+            # may its last day in another zone.
             shown = axis.get_view_interval()
-            inside = shown.clip(*dates.date2num(CALENDAR))
+            inside = shown.clip(*dates.date2num(CALENDAR) + np.array([1, -1]) * bool(scale.zone))
             if (inside != shown).any():
                 axis.axes.set(**{f"{axis.axis_name}lim": inside})
         elif scale.whole and isinstance(locator, self.module("ticker").MaxNLocator):

@@ -56,6 +56,8 @@ class Extension(LogicalType):
     def __str__(self) -> str:
         if self.name == PERIOD and (frequency := self.setting("freq")):
             return f"period[{frequency!s:.100}]"
+        if self.name == INTERVAL and (closed := self.setting("closed")):
+            return f"interval[{self.setting('subtype')!s:.100}, {closed!s:.100}]"
         return f"{self.name} {self.settings!s:.100}".strip()
 
     def setting(self, key: str) -> Any:

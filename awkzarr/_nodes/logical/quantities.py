@@ -73,10 +73,10 @@ class Quantity(LogicalType):
         return {key: one for key, one in zip(self.keys, stated, strict=True) if one is not None}
 
     def __str__(self) -> str:
-        words = [self.units or "no units"]
+        words = [self.units] if self.units else []
         words += [f"{self.calendar} calendar"] if self.calendar else []
         words += ["times {!r} plus {!r}".format(*self.packing)] if self.packing else []
-        return ", ".join(words)
+        return ", ".join(words) or "no units"
 
     def _difference(self, other: "Quantity") -> str | None:
         """Why the same number would mean something else in the two types, if it would."""
