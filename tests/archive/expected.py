@@ -43,7 +43,6 @@ def of_statistics(ds):
 
 def of_table(table):
     return {
-        "types": [[field.name, str(field.type)] for field in table.schema],
         "metadata": _plain({key.decode(): value for key, value in table.schema.metadata.items()}),
         "rows": [[str(value) for value in row.values()] for row in table.to_pylist()],
     }

@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import awkward as ak
+import pyarrow as pa
 import pytest
 from matplotlib.figure import Figure
 
@@ -20,6 +21,7 @@ from tests.stores import document
 
 HERE = Path(__file__).parent
 STORES = sorted(HERE.glob("*/*.zip"))
+TABLE_TYPES = {"when": pa.timestamp("s", "Asia/Tokyo"), "prices": pa.list_(pa.decimal128(3, 2))}
 each_store = pytest.mark.parametrize(
     "archive", STORES, ids=lambda path: f"{path.parent.name}/{path.stem}"
 )
@@ -33,7 +35,10 @@ def _assert_as_expected(place, archive):
     elif "cells" in expected:
         assert of_numpy(awkzarr.open_cells(place)[...]) == expected["cells"]
     elif "arrow" in expected:
-        assert of_table(ds.to_arrow()) == expected["arrow"]
+        # The recorded types are pyarrow's text, which may change, so `TABLE_TYPES` stands for them.
+        found = of_table(table := ds.to_arrow())
+        assert dict(zip(table.column_names, table.schema.types, strict=True)) == TABLE_TYPES
+        assert all(found[key] == expected["arrow"][key] for key in ("metadata", "rows"))
     elif "statistics" in expected:
         assert of_statistics(ds) == expected["statistics"]
     elif "versions" in expected:

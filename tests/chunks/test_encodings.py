@@ -38,7 +38,9 @@ def test_delta_into_a_narrow_type_works_where_the_steps_fit(path, zarr_format):
     array = awkzarr.from_zarr(path)
     assert (str(array.type), array.x.tolist()) == ("100 * {x: int64}", list(range(100)))
     plain = zarr.open_array(buffer_folder(path, "x-data"), mode="r")
-    assert "delta" in repr(plain.filters).lower()
+    stored = plain.metadata.to_dict()
+    first = stored["filters"][0]["id"] if zarr_format == 2 else stored["codecs"][0]["name"]
+    assert first == ("delta" if zarr_format == 2 else "numcodecs.delta")
     assert plain[:].tolist() == list(range(100))
 
 

@@ -133,4 +133,5 @@ def test_the_type_of_a_new_field_does_not_depend_on_the_parts(array, values, pac
     two = awkzarr.add_fields(tmp_path / "two", {"y": values})
     assert two.type == one.type
     assert two.read().to_list() == one.read().to_list()
-    assert "y: ?" not in str(two.type)
+    # The records lie in an option or in lists.
+    assert not two.form.content.content("y").is_option

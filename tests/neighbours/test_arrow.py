@@ -157,8 +157,8 @@ def test_an_extension_that_is_not_registered_keeps_its_name(store):
 
 def test_the_stream_keeps_to_types_that_every_consumer_takes(store):
     table = pa.table(awkzarr.to_zarr(EXTRAS, store))
-    kinds = [str(table[name].type) for name in ("half", "huge", "tiny")]
-    assert kinds == ["float", "large_string", "decimal128(4, 1)"]
+    kinds = [table[name].type for name in ("half", "huge", "tiny")]
+    assert kinds == [pa.float32(), pa.large_string(), pa.decimal128(4, 1)]
     assert Decimal(table["huge"][0].as_py()) == 10**60
 
 

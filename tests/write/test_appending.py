@@ -322,7 +322,7 @@ def test_units_may_stand_on_the_option_or_on_the_values(write, order, store):
     batches = [ak.with_parameter(rows, "units", "GeV") for rows in ([1.5], [2.5, None])[::order]]
     ds = write(batches, store)
     assert ds.read().to_list() == [row for batch in batches for row in batch.to_list()]
-    assert "GeV" in str(ds.type)
+    assert (ds.form.content.parameters | ds.form.parameters) == {"units": "GeV"}
     with pytest.raises(TypeMismatchError, match="units"):
         ak.to_zarr(ak.with_parameter([None, 1.0], "units", "MeV"), store, mode="a")
 
