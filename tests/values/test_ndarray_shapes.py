@@ -7,6 +7,7 @@ from collections import Counter
 
 import awkward as ak
 import numpy as np
+import pandas as pd
 import pytest
 
 import awkzarr
@@ -78,6 +79,29 @@ def test_lists_and_records_join_in_any_order(route, place, tmp_path):
     for number, order in enumerate(orders):
         ds = ROUTES[route](tmp_path / f"{number}-", [wrap(from_ndarrays(one)) for one in order])
         assert_cells(unwrap(ds.read()), [cell for one in order for cell in one])
+
+
+def frame(cells):
+    return pd.DataFrame({"c": pd.Series(list(cells), dtype=object)})
+
+
+CONTAINERS = {
+    "frame": frame,
+    "dict": lambda cells: {"c": list(cells)},
+    "dicts": lambda cells: [{"c": cell} for cell in cells],
+    "generator": lambda cells: ({"c": cell} for cell in cells),
+}
+
+
+@pytest.mark.parametrize("second", CONTAINERS)
+@pytest.mark.parametrize("first", CONTAINERS)
+def test_crops_join_whatever_holds_them(first, second, tmp_path):
+    for number, (old, new) in enumerate(itertools.permutations([FIVES, SEVENS, MIXED[::3]], 2)):
+        store = tmp_path / str(number)
+        ds = appended(store, [CONTAINERS[first](old), CONTAINERS[second](new)])
+        assert_cells(ds.read().c, old + new)
+        ds = awkzarr.update_rows(store, CONTAINERS[second](CUBES[:1]), rows=[0])
+        assert_cells(ds.read().c, CUBES[:1] + old[1:] + new)
 
 
 def test_an_append_writes_no_old_part_again(store):
