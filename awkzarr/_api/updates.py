@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator
 from decimal import Decimal
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,15 +11,13 @@ import numpy as np
 from awkzarr._api.inputs import as_batch
 from awkzarr._api.scalars import is_scalar, repeated
 from awkzarr._errors import column_name
-from awkzarr._filter import Expr, Expression
+from awkzarr._filter import Expr
+from awkzarr._maintain.field_values import field_values
 from awkzarr._nodes import columns
-from awkzarr._nodes.base import Path, Piece, Tree
-from awkzarr._nodes.common_form import concatenated
+from awkzarr._nodes.base import Path, Piece
 from awkzarr._nodes.overlay import HAS_KEY, Given, Values
 from awkzarr._numpy.arrays import objects
 from awkzarr._ranges import Ranges
-from awkzarr._read import stretches
-from awkzarr._read.filtering import EXPRESSION_BYTES, scan
 from awkzarr._read.labels import by_index
 from awkzarr._read.view import View
 
@@ -47,23 +44,13 @@ class NewValues:
             return self._fields(data, path)
         if isinstance(data, Expr):
             self._unsized.add(path)
-            return Values(self._computed(data).all(), broadcast=True)
+            values = field_values(data, self._view, column_name(path))
+            return Values(values.of(0, self._rows), broadcast=True)
         if not is_scalar(data):
             return self._each_row(data, path)
         self._marked([data], path)
         one = as_batch(repeated(data, 1)).tree
         return Values(Piece(one, Ranges.at(np.zeros(self._rows.count, np.int64))), broadcast=True)
-
-    def _computed(self, text: Expr) -> Tree:
-        view, rows = self._view, self._rows
-        expression = Expression(text, view.node, view.name, partial(scan, view.with_rows(rows)))
-        batches = stretches.planned(view, rows, EXPRESSION_BYTES, expression.node)
-        trees = [
-            expression.values(tree)
-            for some in (batches if rows.count else [rows])
-            for tree in stretches.bounded_trees(view, some, EXPRESSION_BYTES, expression.node)
-        ]
-        return concatenated(trees, f"{view.name}: ")
 
     def _fields(self, data: dict[Any, object], path: Path) -> Given:
         """A key such as "muons.pt" means the same as `{"muons": {"pt": ...}}`."""

@@ -1,31 +1,25 @@
 """Parameters that describe values, and are no part of their Awkward type.
 
-Most belong to the classes in `logical/`. The rest never block a join: a description, the metadata
-of an Arrow field, and Arrow's promise that a column of times has no null.
+Most belong to the classes in `logical/`. The rest never block a join: a description, what NumPy's
+dtype said, the metadata of an Arrow field, and Arrow's promise that a column of times has no null.
 """
 
 from typing import Any
 
 from awkzarr._nodes import logical
 from awkzarr._nodes.base import Node
-from awkzarr._nodes.logical import base, decimals, extensions, geometries, quantities, times
-from awkzarr._nodes.logical.base import arrow_words
+from awkzarr._nodes.logical.base import ARROW, METADATA, Parameters, arrow_words
+from awkzarr._nodes.logical.extensions import EXTENSION_METADATA, EXTENSION_NAME
 from awkzarr._nodes.logical.order import MEMBERS
-from awkzarr._nodes.parameters import comparable
-
-Parameters = base.Parameters
-ARROW, METADATA, TIMEZONE = base.ARROW, base.METADATA, times.TIMEZONE
-DECIMAL, DECIMAL_DIGITS = decimals.DECIMAL, decimals.DIGITS
-EXTENSION_NAME, EXTENSION_METADATA = extensions.EXTENSION_NAME, extensions.EXTENSION_METADATA
-LONGITUDE_LATITUDE = geometries.LONGITUDE_LATITUDE
-SHARED, UNITS = quantities.SHARED, quantities.UNITS
+from awkzarr._nodes.parameters import WIDTH, comparable
 
 DOC = "__doc__"
 #: Among the words of `ARROW`, on times.
 NOT_NULL = "not null"
 
-FOR_ARROW = frozenset({TIMEZONE, DECIMAL, ARROW, METADATA})
-_ALL = logical.KEYS | {DOC}
+#: What NumPy's dtype said beyond the Awkward type. `_numpy/dtypes.py` makes and reads these.
+OF_DTYPE = frozenset({"awkzarr.byteorder", WIDTH, "awkzarr.stringdtype", "awkzarr.struct"})
+_ALL = logical.KEYS | OF_DTYPE | {DOC}
 
 # anndata marks a slice of an array with these, to find the object in memory that it belongs to.
 _VIEW_ARGUMENTS, _VIEW_CLASS = "_view_args", "AwkwardArrayView"
@@ -84,16 +78,6 @@ def allowing_null(parameters: Parameters) -> dict[str, Any]:
     """For times with a NaT, which is null in Arrow."""
     words = arrow_words(parameters).replace(NOT_NULL, "").strip()
     return {k: v for k, v in parameters.items() if k != ARROW} | ({ARROW: words} if words else {})
-
-
-def decimal(parameters: Parameters) -> tuple[int, int, int] | None:
-    found = logical.Decimal.of(parameters)
-    return (found.precision, found.scale, found.bits) if found else None
-
-
-def crs(parameters: Parameters) -> Any:
-    found = logical.Geometry.of(parameters)
-    return found and found.crs
 
 
 def _field_notes(parameters: Parameters) -> dict[Any, Any]:

@@ -206,6 +206,10 @@ def _join_lists(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
     if isinstance(old, Regular) and isinstance(new, Regular) and old.size != new.size:
         advice = "Use ak.from_regular for lists whose length varies."
         raise _with_ndarray_hint(mismatch(path, old, new, advice))
+    if isinstance(old, Regular) != isinstance(new, Regular) and logical.Extension.of(
+        old.parameters
+    ):
+        raise mismatch(path, old, new, "Give the new rows the column's type in Arrow.")
     try:
         content = join(old.content, new.content, evolve=evolve, path=path)
     except TypesDiffer as error:

@@ -153,18 +153,28 @@ class Conformer:
             tree = self._leaf(tree, node, column, path)
         elif node.kind is Kind.LIST:
             tree = self._lists(tree, column.regular(), path)
-        elif self.is_update and isinstance(column, Regular):
-            tree = _regular(tree, column.size)
+        elif isinstance(column, Regular):
+            tree = self._sized(tree, column)
         return self._described(tree, column)
 
+    def _sized(self, tree: Tree, column: Regular) -> Tree:
+        """Lists or strings with the fixed length of their column, if they all have that length."""
+        own = tree.node.regular()
+        is_wanted = self.is_update or logical.of(column)
+        if not is_wanted or (isinstance(own, Regular) and own.size == column.size):
+            return tree
+        offsets, (content, items, _) = run(lists_of(tree.all()))
+        if len(odd := np.setdiff1d(np.diff(offsets), column.size)):
+            if self.keeps_type:
+                raise _DoesNotFit(f"a length of {odd[0]}")
+            return tree
+        content = take(content, items)
+        node = Regular(size=column.size, children=(content.node,), parameters=own.parameters)
+        return Tree(node, tree.length, (), [content])
+
     def _lists(self, tree: Tree, column: Node, path: Path) -> Tree:
+        tree = self._sized(tree, column) if isinstance(column, Regular) else tree
         lists = tree.node.regular_tree(tree)
-        if isinstance(column, Regular) and (self.is_update or logical.of(column)):
-            try:
-                tree = lists = _regular(lists, column.size)
-            except _DoesNotFit:
-                if self.keeps_type:
-                    raise
         content = self(lists.child(0), column.content, path)
         return tree if content is lists.child(0) else _with_children(lists, [content])
 
@@ -332,18 +342,6 @@ def _plain(tree: Tree) -> Tree:
     if values.node.is_union:
         raise TypeMismatchError("optional categories of several types go only into such categories")
     return Tree(Indexed(option=True, children=(values.node,)), tree.length, [index], [values])
-
-
-def _regular(tree: Tree, size: int) -> Tree:
-    """Lists or strings that all have one length, in the regular form."""
-    if isinstance(tree.node, Regular) and tree.node.size == size:
-        return tree
-    offsets, (content, items, _) = run(lists_of(tree.all()))
-    if len(odd := np.setdiff1d(np.diff(offsets), size)):
-        raise _DoesNotFit(f"a length of {odd[0]}")
-    content = take(content, items)
-    node = Regular(size=size, children=(content.node,), parameters=tree.node.parameters)
-    return Tree(node, tree.length, (), [content])
 
 
 def _ranks(values: Tree, members: Tree, path: Path) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from awkzarr._arrow.metadata import INDEX
+from awkzarr._arrow import notes
 from awkzarr._arrow.pandas_index import UNNAMED, UnnamedIndex, unnamed_index_of
 from awkzarr._chunks.reading import ChunkReader
 from awkzarr._format.encoded import EncodedAttrs
@@ -54,7 +54,9 @@ def agreed(
         name = unnamed_index_of(attrs)
         if receipts[0]._first_label:
             name = next(one for one in UNNAMED if one not in kept)
-            header = header._replace(attrs=EncodedAttrs.of(attrs | {INDEX: [name]}))
+            styles = attrs.get(notes.PANDAS, {}) | {name: notes.UNNAMED}
+            attrs |= {notes.INDEX: [name], notes.PANDAS: styles}
+            header = header._replace(attrs=EncodedAttrs.of(attrs))
 
     def changed() -> Iterator[tuple[int, Tree]]:
         for i, (part, tree) in enumerate(zip(receipts, trees, strict=True)):

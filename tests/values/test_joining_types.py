@@ -184,6 +184,23 @@ def test_values_and_categories_take_the_kind_of_their_column(tmp_path, join):
     assert (coded.to_list(), coded.content.to_list()) == (["b", None, "a", "c", "a"], list("abc"))
 
 
+@each_way
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    ("array", "values"),
+    [
+        (np.array(["a"]), ["longer"]),
+        (np.array(["a"], np.dtypes.StringDType()), ["b"]),
+        (np.array([1], ">i8"), [2]),
+        (np.array([(1, 2)], np.dtype([("a", "u1"), ("b", "i8")], align=True)), [{"a": 3, "b": 4}]),
+    ],
+)
+def test_what_a_dtype_says_never_blocks_a_join(store, join, step, array, values):
+    ds = join(store, [array, values][::step])
+    expected = [array.tolist(), [tuple(v.values()) if type(v) is dict else v for v in values]]
+    assert ds.to_numpy().tolist() == [row for rows in expected[::step] for row in rows]
+
+
 def test_integers_join_decimals(store):
     ds = by_appends(store, [{"p": [Decimal("1.50")]}, {"p": [2]}, {"p": [1234]}])
     assert ds.to_arrow()["p"] == pa.chunked_array([[Decimal("1.5"), 2, 1234]], pa.decimal128(6, 2))

@@ -123,8 +123,8 @@ def test_plain_bytes_do_not_take_the_type_from_uuids(store):
     awkzarr.to_zarr(tables(pa.array([b"a" * 16, None], pa.uuid()))[0], store)
     found = awkzarr.to_zarr([{"x": b"b" * 16}], store, mode="a").to_arrow()["x"].combine_chunks()
     assert found == pa.array([b"a" * 16, None, b"b" * 16], pa.uuid())
-    with pytest.raises(ValueError, match='not 16 bytes long, as at "x"'):
-        awkzarr.to_zarr([{"x": b"c"}], store, mode="a").to_arrow()
+    with pytest.raises(awkzarr.TypeMismatchError, match="the column's type"):
+        awkzarr.to_zarr([{"x": b"c"}], store, mode="a")
 
 
 def raw(kind, number):
