@@ -1,5 +1,6 @@
 """`expr`: an expression with values from the program."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from decimal import Decimal
 from typing import Any
@@ -83,14 +84,16 @@ def _bound(value: Any) -> bound.Bound:
 
 
 def _of_items(items: Iterable[Any]) -> Listed:
-    """Each Python type by itself, as no one column holds both 2**53 + 1 and 0.5."""
-    by_type: dict[type, list[Any]] = {kind: [] for kind in dict.fromkeys(map(type, items))}
+    """Each type by itself, as no one column holds both 2**53 + 1 and 0.5."""
+    by_type: defaultdict[object, list[Any]] = defaultdict(list)
     for item in items:
-        by_type[type(item)].append(item)
-    many = [
-        Listed([of_integers(some)], False) if kind is int else _of_array(some)
-        for kind, some in by_type.items()
-    ]
+        by_type[item.dtype.str if isinstance(item, np.generic) else type(item)].append(item)
+    many = []
+    for kind, some in by_type.items():
+        if kind is int:
+            many.append(Listed([of_integers(some)], False))
+        else:
+            many.append(_of_array(np.array(some) if isinstance(some[0], np.number) else some))
     groups = [group for one in many for group in one.groups]
     return Listed(groups, any(one.has_none for one in many))
 

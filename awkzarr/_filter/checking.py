@@ -10,7 +10,7 @@ import numpy as np
 from awkzarr._errors import printable, quoted
 from awkzarr._filter import membership, operations
 from awkzarr._filter.bound import Bound, constant_of
-from awkzarr._filter.constants import constant, spelled
+from awkzarr._filter.constants import MAX_INTEGER_BITS, constant, spelled
 from awkzarr._filter.integers import NEGATIVE, POSITIVE
 from awkzarr._filter.membership import Listed
 from awkzarr._filter.parsing import PARENTHESES, USE_EXPR, Parsed, Refusal, UnknownName, sentences
@@ -170,7 +170,7 @@ class Checker:
         if (name := self._value_name(piece)) is not None:
             return constant_of(self._values[name], piece)
         try:
-            return Reference(self._node, self._prefix, piece).column((piece.id,), piece)
+            return Reference(self._node, self._prefix, piece).field(piece.id, piece)
         except UnknownName as refusal:
             if "Did you mean" not in refusal.problem and not self._parsed.if_text:
                 refusal.problem = sentences(refusal.problem, USE_EXPR)
@@ -278,10 +278,16 @@ class Checker:
         level = min(level, operand.type(lists=level).depth)
         return IsNone(boolean(level), piece, (operand.shape(level),))
 
+    def _listed(self, items: Sequence[ast.expr]) -> Listed:
+        ids = [x.value for x in items if isinstance(x, ast.Constant) and type(x.value) is int]
+        if ids and len(ids) == len(items) and max(ids).bit_length() <= MAX_INTEGER_BITS:
+            # The longest lists are of this sort, which needs no term for each item.
+            return Listed([membership.of_integers(ids)], False)
+        return membership.listed(self._constant(x, "a list can only hold constants") for x in items)
+
     def _is_in(self, operand: Operand, other: ast.expr, piece: ast.expr) -> Term:
         if isinstance(other, ast.List | ast.Tuple | ast.Set):
-            listed = [self._constant(one, "a list can only hold constants") for one in other.elts]
-            return _among(operand, membership.listed(listed), piece)
+            return _among(operand, self._listed(other.elts), piece)
         if isinstance(values := self._values.get(self._value_name(other) or ""), Listed):
             return _among(operand, values, piece)
         whole = self._check(other)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from awkzarr._filter.integers import NEGATIVE, POSITIVE
+from awkzarr._filter.integers import INT64, NEGATIVE, POSITIVE
 from awkzarr._filter.parsing import Refusal
 from awkzarr._filter.terms import Constant, Type
 from awkzarr._nodes.base import Kind
@@ -58,7 +58,7 @@ def constant(value: object, piece: ast.expr, digits: Decimal | None = None) -> C
     if isinstance(value, int) and not isinstance(value, bool):
         if value.bit_length() > MAX_INTEGER_BITS:
             raise Refusal("this number is too large", piece)
-        return Constant(Type(0, Kind.NUMBER, np.dtype(int), (), (value, value)), piece, (), value)
+        return Constant(Type(0, Kind.NUMBER, INT64, (), (value, value)), piece, (), value)
     if isinstance(value, bool | float | complex):
         return Constant(Type.of(0, np.dtype(type(value))), piece, (), value, digits)
     if isinstance(value, Decimal):

@@ -28,12 +28,10 @@ class Member(NamedTuple):
     inherited: tuple[LogicalType, ...] = ()
 
     @property
-    def parameters(self) -> dict[str, Any]:
-        return self.node.parameters | (self.wrapper.parameters if self.wrapper else {})
-
-    @property
     def decimal(self) -> logical.Decimal | None:
-        return logical.Decimal.of(self.parameters) if self.node.kind is Kind.STRING else None
+        if self.node.kind is not Kind.STRING:
+            return None
+        return logical.Decimal.of(logical.parameters_of(self.wrapper or self.node))
 
     @property
     def kind(self) -> Kind:
@@ -51,7 +49,9 @@ class Member(NamedTuple):
             suited += _OF_TIMES
         if self.kind in (Kind.NUMBER, Kind.LIST):
             suited += (logical.Quantity, logical.Decimal) if self.decimal else (logical.Quantity,)
-        found = {type(one): one for one in (*self.inherited, *logical.all_of(self.parameters))}
+        nodes = filter(None, (self.node, self.wrapper))
+        own = (one for node in nodes for one in logical.all_of(node.parameters))
+        found = {type(one): one for one in (*self.inherited, *own)}
         return tuple(one for one in found.values() if isinstance(one, suited))
 
     @property
@@ -108,11 +108,19 @@ def _parameters(items: Type, *, is_decimal: bool) -> dict[str, Any]:
     return {key: value for one in stated for key, value in one.parameters().items()}
 
 
+def _common_order(a: Node | None, b: Node | None) -> Node | None:
+    """Of two different orders, or of an order and plain values, the members are not known."""
+    if a and b and (a.content, a.parameters) == (b.content, b.parameters):
+        return a
+    either = a or b
+    return either and either.replace(parameters=orders.stripped(either.parameters))
+
+
 def _common(a: Type, b: Type) -> Type:
     if a == b or a.kind is Kind.UNION:
         return a
     mixed, is_decimal = Type(a.depth, Kind.UNION), a.is_decimal or b.is_decimal
-    if a.order or b.order or (a.dtype != b.dtype and a.kind is not Kind.NUMBER):
+    if a.dtype != b.dtype and a.kind is not Kind.NUMBER:
         return mixed
     if is_decimal and not all(one.is_decimal or one.is_integer for one in (a, b)):
         return mixed
@@ -121,6 +129,7 @@ def _common(a: Type, b: Type) -> Type:
     except logical.Incompatible:
         return mixed
     found = Type(a.depth, a.kind, np.result_type(a.dtype, b.dtype), tuple(logical.all_of(stated)))
+    found = found._replace(order=_common_order(a.order, b.order))
     if a.is_integer and b.is_integer and (a.is_wide or not found.is_integer):
         return found._replace(dtype=integers.INT64, limits=integers.SIXTY_FOUR_BITS)
     return found

@@ -27,10 +27,10 @@ def _is_known(items: Type) -> bool:
     return items.order is not None and orders.members_of(items.order) is not None
 
 
-def _without_order(places: Array) -> Array:
-    if len(places):
-        raise ValueError("the order of these categories is not stored. Use == or `in`")
-    return places
+def _without_order(items: Array) -> Array:
+    if len(items):
+        raise ValueError("no one order of these categories is stored. Use == or `in`")
+    return np.zeros(0, np.int64)
 
 
 def _all_members(items: Type, piece: ast.expr) -> Column:
@@ -47,10 +47,9 @@ def of(term: Term) -> Term:
     """The places of some ordered categories."""
     found = Type.of(term.type.depth, np.dtype(np.int64))
     if isinstance(term, Column):
-        places = replace(term, type=found, ranks_of=term.type.kind)
         if _is_known(term.type):
-            return places
-        return Apply(found, term.piece, (places,), "ranking", _without_order)
+            return replace(term, type=found, ranks_of=term.type.kind)
+        return Apply(found, term.piece, (term,), "ranking", _without_order)
     if isinstance(term, Item):
         return replace(term, type=found, operands=(of(term.operands[0]),))
     # Only `members` makes any other term with an order.

@@ -151,7 +151,8 @@ def _places(term: Term, depth: int, tree: Tree) -> tuple[Values, Origin]:
     """In place of each of a term's things, its row in the tree that stores it."""
     if isinstance(term, Column):
         column = replace(term, type=term.type._replace(depth=depth))
-        levels, (origin,), count = origins_of(column, tree)
+        levels, origins, count = origins_of(column, tree)
+        origin = next(one for one in origins if not one.path)
         at = np.arange(count) if origin.at is None else origin.at
         return Values(levels, at, at >= 0), origin
     places, origin = _places(term.operands[0], depth, tree)

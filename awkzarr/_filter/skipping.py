@@ -237,7 +237,10 @@ def _ends(bounds: Bounds, otherwise: Span) -> Span:
 def _as_read(stored: Bounds, column: Column) -> Bounds:
     """A part may have a narrower dtype than the dataset, or a coarser unit of time."""
     found, unknown = column.type, stored._replace(low=None, high=None)
-    if stored.low is None or found.kind in TEXT:
+    if stored.low is None or not stored.has_value.any():
+        # A part that has only None may have no type either.
+        return unknown
+    if found.kind in TEXT:
         return stored
     if column.ranks_of or found.is_decimal:
         # Their statistics are in the order of their text.

@@ -36,8 +36,8 @@ _FINE_UNITS = {f"{prefix}s": Fraction(1, 1000**n) for n, prefix in enumerate([""
 _SECONDS = {"W": 7 * SECONDS_PER_DAY, "D": SECONDS_PER_DAY, "h": 3600, "m": 60} | _FINE_UNITS
 _EVER_FINER = [f"[{unit}]" for unit in ("D", *_FINE_UNITS)]
 _MONTHS = {"Y": 12, "M": 1}
-# NumPy counts the days of so many months without wrapping.
-_MOST_MONTHS = 2**50
+# The calendar repeats every 400 years.
+_CYCLE_MONTHS, _CYCLE_DAYS = 4800, 146_097
 _CLOCKS = logical.ZonedTime, logical.TimeOfDay
 
 #: The result of each operation, by its operands: M for a time, m for a duration, i for an integer,
@@ -80,16 +80,16 @@ def _duration(dtype: DType) -> DType:
     return np.dtype(dtype.str.replace("M8", "m8"))
 
 
-def ticks(values: Any, dtype: DType | None = None) -> Ints:
+def ticks(values: Any, dtype: DType | None = None) -> Array:
     """Of some times, or of one, with 0 for NaT. `dtype` is their own, or days for months."""
     values = np.atleast_1d(values)
     found: Ints = np.where(np.isnat(values), 0, values.view(np.int64))
     if dtype is None or dtype == values.dtype:
         return found
-    most = int(_MOST_MONTHS / tick_of(values.dtype))
-    integers.limited(found, (-most, most), "a time is too far off to count its days")
-    days: Ints = found.view(values.dtype).astype(dtype).view(np.int64)
-    return days
+    months = integers.times(found, int(tick_of(values.dtype)))
+    cycles, rest = (integers.exact(name, months, _CYCLE_MONTHS) for name in ("//", "%"))
+    days = rest.astype(np.int64).view("M8[M]").astype(dtype).view(np.int64)
+    return integers.exact("+", integers.times(cycles, _CYCLE_DAYS), days)
 
 
 def _common(values: Sequence[Any]) -> tuple[list[Array], Fraction]:
@@ -219,7 +219,7 @@ def as_ticks_of(values: Array, given: Type, other: Type, piece: ast.expr) -> Arr
     found = integers.divided(found, int(tick_of(theirs) * per_second))
     if theirs == other.dtype:
         return found
-    days = found[abs(found) < _MOST_MONTHS].astype(np.int64).view(theirs)
+    days = found[(found >= -LAST_TICK) & (found <= LAST_TICK)].astype(np.int64).view(theirs)
     months = days.astype(other.dtype)
     return ticks(months[months.astype(theirs) == days])
 
@@ -227,7 +227,8 @@ def as_ticks_of(values: Array, given: Type, other: Type, piece: ast.expr) -> Arr
 def _beside(time: Constant, other: Type) -> Constant:
     """A constant with the zone of the times that it meets, and with their unit if that holds it."""
     kind = Kind.DATETIME if time.type.kind is Kind.STRING else time.type.kind
-    clocks = (one for one in other.meanings if isinstance(one, _CLOCKS) and kind is other.kind)
+    meant = other if kind is other.kind else time.type
+    clocks = (one for one in meant.meanings if isinstance(one, _CLOCKS))
     found, letter = Type(0, kind, meanings=tuple(clocks)), "M" if kind is Kind.DATETIME else "m"
     if _is_nat(time):
         dtype = np.dtype(letter + other.dtype.str[2:])

@@ -10,11 +10,16 @@ import shutil
 import time
 import warnings
 from collections import Counter
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
+import numpy as np
 import pytest
 
 import awkzarr
-from tests.filter import generating
+from awkzarr._filter import Expression
+from awkzarr._nodes.forms import split
+from tests.filter import exact, generating
 from tests.filter.oracle import Oracle
 
 TEXTS = int(os.environ.get("AWKZARR_FUZZ", "1500"))
@@ -148,6 +153,50 @@ def test_random_texts(store):
         shutil.rmtree(store)
     print(dict(counts))
     assert min(counts["result"], counts["refused"]) > 0.05 * counts.total()
+
+
+VALUES = {
+    "aware": datetime(2024, 3, 31, 1, tzinfo=UTC),
+    "naive": datetime(2024, 3, 31, 2, 30),
+    "month": np.datetime64("2024-03"),
+    "nat": np.datetime64("NaT", "s"),
+    "hour": timedelta(hours=1),
+    "years": np.timedelta64(2, "Y"),
+    "brief": np.timedelta64(1, "as"),
+    "price": Decimal("1.10"),
+    "vast": Decimal("1e300"),
+    "byte": np.uint8(200),
+    "grade": "medium",
+    "numbers": [1, 0.5, 2**64, 1j, True, Decimal("0.1"), float("inf"), None],
+    "moments": np.array(["2024-03", "9999-01"], "M8[M]"),
+    "lengths": np.array([1, 2**62], "m8[h]"),
+    "words": ["low", "2024-01-01"],
+}
+
+
+@pytest.mark.filterwarnings("error", "ignore::SyntaxWarning", "ignore::DeprecationWarning")
+def test_any_operation_on_logical_types_and_values_gives_rows_or_is_refused(store):
+    counts = Counter()
+    for seed in range(FIRST_SEED, FIRST_SEED + max(TEXTS // PER_DATASET // 3, 1)):
+        chance = random.Random(seed)
+        ds, columns, _ = exact.dataset(chance, store)
+        tree, names = split(ds.read().layout), [one.term.text for one in columns]
+        names += [f"L.{name}" for name in names] + list(VALUES)
+        for _ in range(PER_DATASET):
+            text = _ill_typed(chance, names, chance.choice([1, 1, 1, 2, 2, 3]))
+            counts.update(texts=1)
+            given = awkzarr.expr(text, **{k: v for k, v in VALUES.items() if k in text})
+            try:
+                assert Expression(given, tree.node, "rows").values(tree).length == len(ds)
+                counts["result"] += 1
+                ds.select(where=given)
+            except awkzarr.FilterError:
+                continue
+            except Exception as error:
+                error.add_note(f"seed {seed}: {text!a}\n{ds.type}")
+                raise
+        shutil.rmtree(store)
+    assert counts["result"] > 0.1 * counts["texts"]
 
 
 @pytest.fixture(scope="module")

@@ -100,6 +100,16 @@ def test_a_field_that_earlier_rows_lack_is_none_for_them(store):
     assert len(ak.from_zarr(store, where="A or B")) == 2
 
 
+@pytest.mark.parametrize(
+    ("value", "where"), [("a", "x == 'a'"), (np.datetime64("2024", "s"), "x >= '2024'")]
+)
+def test_a_part_of_only_none_meets_any_constant(store, value, where):
+    ak.to_zarr({"id": [0], "x": [None]}, store)
+    assert ids(store, where) == []
+    ak.to_zarr({"id": [1], "x": [value]}, store, mode="a")
+    assert ids(store, where) == [1]
+
+
 def test_numbers_compare_exactly_but_for_a_float_constant_beside_floats(store):
     big = 2**53 + np.arange(3)
     ak.to_zarr({"id": np.arange(3), "f": np.array([0.1, 0.2, 0.3], "f4"), "big": big}, store)
