@@ -4,7 +4,6 @@ import ast
 import operator
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -160,9 +159,8 @@ def _for_constant(term: Constant, right: Listed, piece: ast.expr) -> Constant:
     if term.value is None:
         return constant(None, piece)
     for group in right.groups:
-        for one in group.written or map(
-            partial(constant_at, group, piece=piece), range(len(group.values))
-        ):
+        each = (constant_at(group, at, piece) for at in range(len(group.values)))
+        for one in group.written or each:
             if comparing.compare("==", term, one, piece) == constant(True, piece):
                 return constant(True, piece)
     return constant(None if right.has_none else False, piece)

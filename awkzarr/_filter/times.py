@@ -308,7 +308,7 @@ def arithmetic(name: str, operands: Sequence[Term], piece: ast.expr) -> Apply:
                 is_nat, own = is_nat | np.isnat(one), counted[one.dtype]
                 counts[i] = integers.times(ticks(one, own), int(tick_of(own) / tick_of(unit)))
         if letter == "f":
-            return np.where(is_nat, np.nan, integers.ratios(*counts))
+            return np.where(is_nat, np.nan, np.divide(*(one.astype(float) for one in counts)))
         if letter == "i" and is_nat.any():
             raise ValueError("no integer stands for NaT. Guard it with `not isnan(...)`")
         if name in ("/", "//", "%") and is_nat.any():

@@ -31,6 +31,7 @@ def ds(tmp_path_factory):
         "flag": [False, True, False],
         "t": TIMES.tz_localize(BERLIN),
         "naive": TIMES,
+        "clock": [dt.time(9), dt.time(9, 0, 0, 1), dt.time(23)],
         "gap": np.array([1, 60, 3600], "m8[s]"),
     }
     return awkzarr.to_zarr(pa.table(table), tmp_path_factory.mktemp("expr") / "data.zarr")
@@ -66,6 +67,7 @@ def ids(ds, text, /, **values):
         ("t", TIMES[1], 1),
         ("t", TIMES[1].tz_localize(BERLIN).tz_convert("Asia/Tokyo"), 1),
         ("naive", np.datetime64("2024-07"), 2),
+        ("clock", dt.time(9, 0, 0, 1), 1),
         ("gap", dt.timedelta(minutes=1), 1),
         ("gap", pd.Timedelta(hours=1), 2),
         ("gap", np.timedelta64(1000, "ms"), 0),
