@@ -34,6 +34,11 @@ def _new_field(given: object, view: View, types: ComputedTypes, batch_size: int 
 
 
 def _for_rows(values: object, view: View) -> Batch:
+    if is_scalar(values) and not isinstance(values, str):
+        raise TypeError(
+            f"{view.name}: a function must give a value for each row, and gave one "
+            f"{type(values).__name__}. For the same value in every row, pass that value itself."
+        )
     return as_batch(by_index(values, view, view.all))
 
 
@@ -90,6 +95,9 @@ def add_fields(
     """
     if not isinstance(fields, Mapping):
         raise TypeError(f"fields must map names to arrays, not be a {type(fields).__name__}")
+    for name in fields:
+        if not all(isinstance(one, str) for one in (name if isinstance(name, tuple) else [name])):
+            raise TypeError(f"a field's name must be a string or a tuple of strings, not {name!r}")
     options = WriteOptions(compression, chunk_bytes, encoding, bundle)
     batch_size = checked_batch_size(batch_size)
     snapshot = snapshot_of(store, path, storage_options)

@@ -23,8 +23,8 @@ def delete(args: Namespace) -> None:
         print(f"{name}: would delete {rows.count:,} of {counted(before.length, 'row')}.")
         return
     after = editing.delete_rows(before, rows)
-    text = f"{name}: deleted {rows.count:,} of {counted(before.length, 'row')}"
-    print(f"{text}, in version {after.version}." if rows.count else f"{text}.")
+    deleted = f"deleted {rows.count:,} of {counted(before.length, 'row')}"
+    print(f"{name}: {deleted}, in version {after.version}.")
 
 
 def history(args: Namespace) -> None:

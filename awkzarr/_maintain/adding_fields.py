@@ -123,7 +123,7 @@ class _Adding:
             self._inside_new.add(path)
         if path in earlier:
             raise ValueError(f"{where}: name {column_name(path)} only once")
-        check_changeable(top, path, "replace" if top.at(path) else "add", where)
+        check_changeable(node, path, "replace" if top.at(path) else "add", where)
         if top.at(path) and not self._replace:
             raise ValueError(f"there already is a column {column_name(path)}. Pass replace=True.")
         self._paths[name] = path

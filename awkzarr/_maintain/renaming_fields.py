@@ -30,7 +30,8 @@ def _rename(
         for path, new in names.items():
             # What becomes of the fields inside a dropped column does not matter.
             if not any(names.get(path[:n], "") is None for n in range(1, len(path))):
-                check_changeable(top, path, "drop" if new is None else "rename", snapshot.name)
+                verb = "drop" if new is None else "rename"
+                check_changeable(snapshot.node, path, verb, snapshot.name)
         renaming = Renaming.of(names)
         node = renaming.form(snapshot.node)
         settings, successors = WriteOptions().settings(node, 3, snapshot.name), []

@@ -15,6 +15,7 @@ from awkzarr._caching import cached_property
 from awkzarr._errors import NoSuchName, column_name, listed, printable, quoted
 from awkzarr._nodes.base import Kind, Node, Path
 from awkzarr._nodes.records import Record
+from awkzarr._nodes.sealed import without_broken_types
 
 #: A pattern, or several; among several, a tuple is a path of literal names.
 Columns = str | Iterable[str | tuple[str | int, ...]]
@@ -315,4 +316,4 @@ def keep(node: Node, paths: Iterable[Path]) -> Node:
         for name in path[:-1]:
             level = level.setdefault(name, {})
         level[path[-1]] = None
-    return node.pruned(wanted)
+    return without_broken_types(node.pruned(wanted), wanted)

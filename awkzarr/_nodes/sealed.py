@@ -1,15 +1,23 @@
-"""Records whose fields only store another type, such as a point's `x` and `y`, cannot change."""
+"""Some fields only store another type, as `x` and `y` store a point, and must stay together."""
 
 from collections.abc import Iterator, Sequence
 
 from awkzarr._errors import column_name, printable
-from awkzarr._nodes import logical
-from awkzarr._nodes.base import Node, Path
-from awkzarr._nodes.columns import Fields
+from awkzarr._nodes import logical, ndarrays
+from awkzarr._nodes.base import Node, Path, Wanted
 from awkzarr._nodes.records import Record
 
-_NDARRAY = "awkzarr.ndarray"
-_SEALED = (logical.Ordered, logical.Geometry, logical.Extension, logical.Map)
+
+def _depending_on(node: Node, below: Path) -> list[logical.LogicalType]:
+    """Those of a node's types whose storage includes the field at a path below the node."""
+    # A map stays a map whatever its values are.
+    is_in_value = len(below) > 1 and below[0] == "value"
+    return [
+        kind
+        for kind in logical.all_of(node.parameters)
+        if isinstance(kind, logical.Ordered | logical.Geometry | logical.Extension)
+        or (isinstance(kind, logical.Map) and not is_in_value)
+    ]
 
 
 def _down_to_records(nodes: Sequence[Node]) -> Iterator[Node]:
@@ -19,25 +27,42 @@ def _down_to_records(nodes: Sequence[Node]) -> Iterator[Node]:
             yield from _down_to_records(node.children)
 
 
-def _sealing(node: Node, below: Path) -> str | None:
-    """The name of a node's type, if that depends on the field at a path below the node."""
-    if node.parameters.get("__record__") == _NDARRAY:
-        return "arrays of differing shapes"
-    for kind in logical.all_of(node.parameters):
-        # A map stays a map whatever its values are.
-        is_in_value = isinstance(kind, logical.Map) and len(below) > 1 and below[0] == "value"
-        if isinstance(kind, _SEALED) and not is_in_value:
-            return str(kind)
-    return None
-
-
-def check_changeable(top: Fields, path: Path, verb: str, where: str) -> None:
-    """Refuses to "add", "drop" or "rename" a field that is part of how a type is stored."""
-    for depth in range(len(path)):
-        for node in _down_to_records(top.at(path[:depth])):
-            if kind := _sealing(node, path[depth:]):
+def check_changeable(form: Node, path: Path, verb: str, where: str) -> None:
+    """Refuses to add, drop or rename, as `verb` says, a field that stores part of a type."""
+    nodes = [form]
+    for depth, name in enumerate(path):
+        for node in _down_to_records(nodes):
+            kinds = list(map(str, _depending_on(node, path[depth:])))
+            if kinds or ndarrays.is_named(node):
+                kind = printable(kinds[0]) if kinds else "arrays of differing shapes"
                 raise ValueError(
                     f"{where}: cannot {verb} {column_name(path)}, as the fields of "
-                    f"{column_name(path[:depth])} store its type, {printable(kind)}. Keep new "
-                    "values beside that column, or replace it whole with add_fields."
+                    f"{column_name(path[:depth])} store its type, {kind}. Keep new values beside "
+                    "that column, or replace it whole with add_fields."
                 )
+        nodes = [field for node in nodes for field in node.named(name)]
+
+
+def without_broken_types(pruned: Node, wanted: Wanted) -> Node:
+    """A form that was pruned to `wanted`, less the types that have lost some of their fields."""
+    return _unbroken(pruned, wanted)[0]
+
+
+def _unbroken(node: Node, wanted: Wanted) -> tuple[Node, list[Path]]:
+    """Also gives a path for each record that lacks fields, with "" in place of their names."""
+    if wanted is None:
+        return node, []
+    lost: list[Path] = [("",)] if isinstance(node, Record) and node.partial else []
+    children = []
+    for label, child in zip(node.labels, node.children, strict=True):
+        child, below = _unbroken(child, wanted if label is None else wanted[label])
+        children.append(child)
+        lost += below if label is None else [(label, *path) for path in below]
+    if any(new is not old for new, old in zip(children, node.children, strict=True)):
+        node = node.replace(children=tuple(children))
+    # What is left of ordered categories is still read in their order.
+    kinds = [kind for path in lost for kind in _depending_on(node, path)] if node.parameters else []
+    gone = {k for kind in kinds if not isinstance(kind, logical.Ordered) for k in kind.parameters()}
+    if gone:
+        node = node.replace(parameters={k: v for k, v in node.parameters.items() if k not in gone})
+    return node, lost

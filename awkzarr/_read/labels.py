@@ -17,6 +17,7 @@ from awkzarr._nodes import plan
 from awkzarr._nodes.columns import fields_of
 from awkzarr._ranges import Ints, Ranges
 from awkzarr._read.view import View
+from awkzarr._xarray import ROWSIZE, SAMPLE_DIMENSION
 
 
 class _Unpaired(Exception):
@@ -41,6 +42,8 @@ def by_index(data: Any, view: View, rows: Ranges) -> Any:
     """
     if isinstance(data, dict):
         return {name: by_index(value, view, rows) for name, value in data.items()}
+    if _is_from(data, "xarray", "Dataset"):
+        return _variables_by_index(data, view, rows)
     if not has_index(data) or not data.ndim or len(data) != rows.count:
         return data
     is_pandas = not _is_from(data, "xarray", "DataArray")
@@ -65,6 +68,31 @@ def by_index(data: Any, view: View, rows: Ranges) -> Any:
     along = data.dims[0]
     data = data if order is None else data.isel({along: order})
     return data.drop_vars([name for name, one in data.coords.items() if along in one.dims])
+
+
+def _variables_by_index(data: Any, view: View, rows: Ranges) -> Any:
+    """An xarray Dataset, in the order of the rows. It keeps its coordinates, which are columns."""
+    dataset = view.in_dataset
+    columns = fields_of(dataset.top)
+    variables = data.variables
+    counts = [v for name, v in variables.items() if name == ROWSIZE or SAMPLE_DIMENSION in v.attrs]
+    # As when it is stored: the dimension of the counts, or else the first that all variables have.
+    shapes = [one.dims for one in counts or data.data_vars.values() if one.dims]
+    along = next((d for dims in shapes[:1] for d in dims if all(d in one for one in shapes)), None)
+    index = data.indexes.get(along)
+    if index is None or len(index) != rows.count or not set(index.names) <= columns.keys():
+        return data
+    try:
+        order = _order(index, dataset, rows)
+        if order is not None and counts:
+            raise _Unpaired("its rows have samples, and are in another order")
+    except _Unpaired as why:
+        raise ValueError(
+            f"{view.name}: this xarray Dataset cannot be paired with the rows by its coordinates: "
+            f"{why}. If its values are in the order of the rows, pass its "
+            f".drop_indexes({printable(repr(along))})."
+        ) from None
+    return data if order is None else data.isel({along: order})
 
 
 def _coordinates(array: Any, dataset: View) -> Any:

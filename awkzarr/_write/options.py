@@ -64,8 +64,15 @@ class WriteOptions:
     ) -> Settings:
         """For a part of some form. Of two entries for one column, the later counts."""
         encodings: dict[Path, Encoding] = {}
-        for column, given in (self.encoding or {}).items():
-            with columns.allowing_later_columns(node, evolve=evolve):
-                paths = [()] if column == "*" else columns.resolve([node], [column], where)
-                encodings |= dict.fromkeys(paths, _encoding(column, given))
+        if self.encoding:
+            top, allowing = (
+                columns.Fields([node]),
+                columns.allowing_later_columns(node, evolve=evolve),
+            )
+            for column, given in self.encoding.items():
+                # "*" also covers rows that have no fields, and the lists around the records.
+                is_all = column == "*" and column not in top.below
+                with allowing:
+                    paths = [()] if is_all else columns.resolve(top, [column], where)
+                    encodings |= dict.fromkeys(paths, _encoding(column, given))
         return Settings(self.compression, self.chunk_bytes, zarr_format, encodings, self.bundle)

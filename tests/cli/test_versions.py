@@ -18,14 +18,15 @@ def test_delete_counts_and_restore_undoes(cli):
     assert cli("delete", "a.zarr", "--where", "run == 2", "--dry-run") == (
         "a.zarr: would delete 2 of 4 rows.\n"
     )
-    assert cli("delete", "a.zarr", "--where", "run > 5") == "a.zarr: deleted 0 of 4 rows.\n"
+    nothing = cli("delete", "a.zarr", "--where", "run > 5")
+    assert nothing == "a.zarr: deleted 0 of 4 rows, in version 1.\n"
     assert cli("delete", "a.zarr", "--where", "run == 2") == (
-        "a.zarr: deleted 2 of 4 rows, in version 1.\n"
+        "a.zarr: deleted 2 of 4 rows, in version 2.\n"
     )
     assert runs() == [1, 3]
     assert "still count 2 deleted" in cli("info", "a.zarr")
     assert json.loads(cli("info", "a.zarr", "--json"))["columns"][0]["count"] == 2
-    assert cli("restore", "a.zarr", "-2") == "a.zarr: restored 4 rows, as version 2.\n"
+    assert cli("restore", "a.zarr", "-2") == "a.zarr: restored 4 rows, as version 3.\n"
     assert runs() == [1, 2, 2, 3]
     assert "--where" in cli.fails("delete", "a.zarr", status=2)
 

@@ -199,3 +199,45 @@ def test_the_fields_inside_a_maps_values_can_change(store):
     ds = drop_fields(awkzarr.to_zarr(SEALED["map"][0](), store), "c.value.x")
     ds = rename_fields(add_fields(ds, {"c.value.z": 3}), {"c.value.y": "u"})
     assert ds.to_arrow().to_pylist() == [{"c": [("k", {"u": 2, "z": 3})]}]
+
+
+@pytest.mark.parametrize("kind", ["point", "lines", "interval", "map"])
+def test_some_of_the_fields_that_store_a_type_are_read_as_plain_values(store, kind):
+    data, field = SEALED[kind]
+    ds = awkzarr.to_zarr(data(), store)
+    some = ds.select(columns=f"c.{field}")
+    assert types_in(ds.select(columns="c.*")) == types_in(ds) != types_in(some) == []
+    assert some.to_arrow().to_pylist() == some.read().to_list()
+
+
+def test_a_map_whose_values_lose_fields_is_read_as_a_map(store):
+    some = awkzarr.to_zarr(SEALED["map"][0](), store).select(columns="!c.value.x")
+    assert some.to_arrow().to_pylist() == [{"c": [("k", {"y": 2})]}]
+
+
+@pytest.mark.parametrize("dtype", ["f4", [("x", "i8"), ("y", "i8")]])
+def test_fields_change_around_lists_that_became_arrays_of_any_shape(store, dtype):
+    cells = [np.ones(shape, dtype) for shape in ((2, 3), (1, 3), (2, 4))]
+    for some in (cells[:2], cells[2:]):
+        inner = ak.Array({"c": awkzarr.from_ndarrays(some), "n": np.ones(len(some))})
+        ds = awkzarr.to_zarr({"r": inner}, store, mode="a", fill_value={"r.c": -1})
+    before = ds["r", "c"].read().to_list()
+    assert [one["shape"] for one in before] == [[2, 3], [1, 3], [2, 4]]
+    for call in (
+        lambda: drop_fields(ds, "r.c.shape"),
+        lambda: rename_fields(ds, {"r.c.data": "values"}),
+        lambda: add_fields(ds, {"r.c.data.z": 1}),
+        lambda: add_fields(ds, {"r.c.more": [1, 2, 3]}),
+    ):
+        with pytest.raises(ValueError, match="store its type"):
+            call()
+    ds = add_fields(ds, {"r.copy": lambda e: e.r.c, "r.size": "len(r.c.data)"})
+    ds = rename_fields(drop_fields(ds, "r.n"), {"r.c": "d"})
+    for one in (ds, awkzarr.compact(ds)):
+        assert one["r", "d"].read().to_list() == one["r", "copy"].read().to_list() == before
+        assert one["r", "size"].read().to_list() == [6, 3, 8]
+        assert {path[:3] for path in one.fill_values} == {("r", "d", "data")}
+        assert one.verify().rows == 3
+    awkzarr.restore(store, 1)
+    replaced = add_fields(store, {"r.c": [1, 2, 3]}, replace=True)
+    assert replaced["r", "c"].read().to_list() == [1, 2, 3]

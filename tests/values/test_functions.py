@@ -94,6 +94,11 @@ def test_repeats_are_found_among_millions_of_rows(store):
     assert np.array_equal(ds["id"].to_numpy(), np.arange(1_500_000))
 
 
+def test_a_function_that_gives_one_value_is_refused(ds):
+    with pytest.raises(TypeError, match="a value for each row"):
+        add_fields(ds, {"total": lambda e: ak.sum(e.w)})
+
+
 def test_a_function_on_no_rows_gives_the_type(store):
     ds = awkzarr.delete_rows(awkzarr.to_zarr(ROWS, store), rows=slice(None))
     for size in (None, 2):

@@ -138,3 +138,15 @@ def test_a_data_array_follows_its_coordinates(store, dimension):
     assert ak.to_list(found.wide) == [[n, 2 * n] for n in X]
     with pytest.raises(ValueError, match="by its coordinates"):
         add_fields(ds, {"z": xr.DataArray(X, {"other": list("dcba")})})
+
+
+def test_an_xarray_dataset_follows_its_coordinates(store, tmp_path):
+    source = xr.Dataset({"x": ("id", X)}, {"id": list("abcd")})
+    found = update_rows(awkzarr.to_zarr(source, store), source.isel(id=[1, 3]) + 1, rows=[3, 1])
+    assert found.read().x.to_list() == [30, 11, 40, 21]
+    assert found.read().id.to_list() == list("abcd")
+    ragged = xr.Dataset({"rowsize": ("id", [1, 2]), "t": ("obs", [5, 6, 7])}, {"id": ["a", "b"]})
+    ds = awkzarr.to_zarr(ragged, tmp_path / "ragged.zarr")
+    with pytest.raises(ValueError, match="in another order"):
+        update_rows(ds, ragged, rows=[1, 0])
+    assert update_rows(ds, ragged.drop_indexes("id"), rows=[1, 0])[0, "id"] == "b"
