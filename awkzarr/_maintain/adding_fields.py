@@ -11,15 +11,15 @@ from awkzarr._format.manifest import FillValues, Manifest
 from awkzarr._maintain import descriptions
 from awkzarr._maintain.field_values import Function, NewField, field_values
 from awkzarr._maintain.replacing import check_columns_unchanged
-from awkzarr._maintain.successors import FieldName, Successor, change_form, set_form
+from awkzarr._maintain.successors import FieldName, Successor, change_form, rewritten, set_form
 from awkzarr._nodes import columns, plan
 from awkzarr._nodes.base import PLAIN, FormMapping, Node, Path, Piece, Tree
 from awkzarr._nodes.common_form import common_form
 from awkzarr._nodes.fitting import fitted
-from awkzarr._nodes.forms import same_form, split
+from awkzarr._nodes.forms import same_form
 from awkzarr._nodes.graft import Graft, NeedsRewrite
 from awkzarr._nodes.renaming import Renaming
-from awkzarr._nodes.sealed import check_changeable
+from awkzarr._nodes.sealed import check_changeable, runs_through_lists
 from awkzarr._progress import Progress
 from awkzarr._ranges import Ranges
 from awkzarr._read.snapshot import Snapshot
@@ -180,12 +180,11 @@ class _Adding:
                 tree = plan.run(graft.onto(Piece(tree, rows), spread=spread), self._fetch)
             return tree, mapping
 
-        with suppress(NeedsRewrite):
-            return grafted(part.own_tree, part.mapping, spread=False)
-        # In the dataset's form, and with content of its own for each row.
-        whole = plan.assemble(self._snapshot.node, [part.tree.all()._replace(spread=True)])
-        # Splitting its layout picks up any index that had to be widened.
-        return grafted(split(plan.build(plan.run(whole, self._fetch))), PLAIN, spread=True)
+        form, stored = self._snapshot.node, part.own_tree
+        if not any(runs_through_lists(form, stored.node, one.path) for one in grafts):
+            with suppress(NeedsRewrite):
+                return grafted(stored, part.mapping, spread=False)
+        return grafted(rewritten(self._snapshot, part, self._fetch), PLAIN, spread=True)
 
     def _written(
         self, share: _Share, part: StoredPart, transaction: Transaction, options: WriteOptions

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import column_name, printable
 from awkzarr._maintain import descriptions
-from awkzarr._maintain.successors import FieldName, Successor, change_form, set_form
+from awkzarr._maintain.successors import FieldName, Successor, change_form, rewritten, set_form
 from awkzarr._nodes import columns
-from awkzarr._nodes.base import Path
+from awkzarr._nodes.base import PLAIN, Path
 from awkzarr._nodes.renaming import Renaming
-from awkzarr._nodes.sealed import check_changeable
+from awkzarr._nodes.sealed import check_changeable, runs_through_lists
 from awkzarr._progress import SILENT
 from awkzarr._read.snapshot import Snapshot
 from awkzarr._write.changes import NoChange, SetForm
@@ -37,6 +37,11 @@ def _rename(
         settings, successors = WriteOptions().settings(node, 3, snapshot.name), []
         asked = frozenset(names.items())
         for part in snapshot.each_part():
+            if any(runs_through_lists(snapshot.node, part.own_tree.node, path) for path in names):
+                whole = rewritten(snapshot, part, snapshot.fetcher(SILENT))
+                tree, mapping = renaming.tree(whole, PLAIN)
+                successors.append(Successor(transaction.write(tree, settings, SILENT), mapping))
+                continue
             tree, mapping = renaming.tree(part.own_tree, part.mapping)
             if (part.name, asked) not in written:
                 written[part.name, asked] = transaction.write(tree, settings, SILENT)

@@ -12,7 +12,9 @@ from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import ConflictError
 from awkzarr._format.encoded import EncodedAttrs
 from awkzarr._format.manifest import FillValues, Replacement
-from awkzarr._nodes.base import FormMapping, Node
+from awkzarr._nodes import plan
+from awkzarr._nodes.base import FormMapping, Node, Tree
+from awkzarr._nodes.forms import split
 from awkzarr._read.snapshot import Snapshot
 from awkzarr._write.changes import NoChange, Outdated, SetForm
 from awkzarr._write.destination import begin_change
@@ -29,6 +31,13 @@ class Successor(NamedTuple):
     part: StoredPart
     #: From its form to the dataset's new one.
     mapping: FormMapping
+
+
+def rewritten(snapshot: Snapshot, part: StoredPart, fetch: plan.Fetch) -> Tree:
+    """A part in memory, in the dataset's form, and with content of its own for each row."""
+    whole = plan.assemble(snapshot.node, [part.tree.all()._replace(spread=True)])
+    # Splitting its layout picks up any index that had to be widened.
+    return split(plan.build(plan.run(whole, fetch)))
 
 
 def change_form(

@@ -31,9 +31,11 @@ def check_changeable(form: Node, path: Path, verb: str, where: str) -> None:
     """Refuses to add, drop or rename, as `verb` says, a field that stores part of a type."""
     nodes = [form]
     for depth, name in enumerate(path):
+        # The items of ndarrays may be records, whose fields are free to change.
+        is_in_items = name == ndarrays.DATA and depth + 1 < len(path)
         for node in _down_to_records(nodes):
             kinds = list(map(str, _depending_on(node, path[depth:])))
-            if kinds or ndarrays.is_named(node):
+            if kinds or (ndarrays.is_named(node) and not is_in_items):
                 kind = printable(kinds[0]) if kinds else "arrays of differing shapes"
                 raise ValueError(
                     f"{where}: cannot {verb} {column_name(path)}, as the fields of "
@@ -41,6 +43,25 @@ def check_changeable(form: Node, path: Path, verb: str, where: str) -> None:
                     "that column, or replace it whole with add_fields."
                 )
         nodes = [field for node in nodes for field in node.named(name)]
+
+
+def runs_through_lists(form: Node, part: Node, path: Path) -> bool:
+    """Whether a path leads into ndarray records that a part stores as plain lists.
+
+    Such a part has no field `data`, so its tree cannot be changed by that path as it is.
+    """
+    if ndarrays.DATA not in path:
+        return False
+    ours, theirs = [form], [part]
+    for name in path:
+        if name == ndarrays.DATA and any(map(ndarrays.is_named, _down_to_records(ours))):
+            records = [node for node in _down_to_records(theirs) if isinstance(node, Record)]
+            if not all(map(ndarrays.is_named, records)):
+                return True
+        ours, theirs = (
+            [one for node in side for one in node.named(name)] for side in (ours, theirs)
+        )
+    return False
 
 
 def without_broken_types(pruned: Node, wanted: Wanted) -> Node:

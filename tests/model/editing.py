@@ -150,7 +150,9 @@ class EditedDatasets(Datasets):
             else:
                 awkzarr.rename_fields(self.store, {path: new})
         except ValueError as error:
-            if not re.search("two columns|two members", str(error)):
+            # A nested field's own name, without its path, can only ask for a move.
+            is_move = len(path) > 1 and new == path[-1]
+            if not re.search("cannot move" if is_move else "two columns|two members", str(error)):
                 raise
             return
         rows = copy.deepcopy(self.seen)

@@ -226,7 +226,6 @@ def test_fields_change_around_lists_that_became_arrays_of_any_shape(store, dtype
     for call in (
         lambda: drop_fields(ds, "r.c.shape"),
         lambda: rename_fields(ds, {"r.c.data": "values"}),
-        lambda: add_fields(ds, {"r.c.data.z": 1}),
         lambda: add_fields(ds, {"r.c.more": [1, 2, 3]}),
     ):
         with pytest.raises(ValueError, match="store its type"):
@@ -241,3 +240,23 @@ def test_fields_change_around_lists_that_became_arrays_of_any_shape(store, dtype
     awkzarr.restore(store, 1)
     replaced = add_fields(store, {"r.c": [1, 2, 3]}, replace=True)
     assert replaced["r", "c"].read().to_list() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("change", "item"),
+    [
+        (lambda ds: drop_fields(ds, "c.data.x"), {"y": 2}),
+        (lambda ds: rename_fields(ds, {"c.data.x": "u"}), {"u": 1, "y": 2}),
+        (lambda ds: add_fields(ds, {"c.data.z": "c.data.y * 2"}), {"x": 1, "y": 2, "z": 4}),
+        (lambda ds: add_fields(ds, {"c.data.x": 7}, replace=True), {"x": 7, "y": 2}),
+    ],
+)
+def test_the_items_of_arrays_change_their_fields_in_parts_of_either_kind(store, change, item):
+    shapes = [(2, 3), (1, 3), (2, 4), (5,)]
+    cells = [np.full(shape, np.array((1, 2), [("x", "i8"), ("y", "i8")])) for shape in shapes]
+    for some in (cells[:2], cells[2:]):
+        ds = awkzarr.to_zarr({"c": awkzarr.from_ndarrays(some)}, store, mode="a")
+    ds = change(ds)
+    expected = [{"shape": list(cell.shape), "data": [item] * cell.size} for cell in cells]
+    assert (ds["c"].read().to_list(), ds.verify().rows) == (expected, 4)
+    assert [cell.shape for cell in awkzarr.to_ndarrays(ds["c"].read())] == shapes
