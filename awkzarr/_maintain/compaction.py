@@ -137,7 +137,12 @@ def _merged(snapshot: Snapshot, run: _Run, part_bytes: int, bundle: bool | None)
     ends = snapshot.row_map.base.rank(snapshot.bounds[[run.first, run.first + len(run.parts)]])
     # Even without rows, a part records that the dataset is bundled.
     keeps_choice = (bundle or snapshot.state.bundles) and not (snapshot.length or run.first)
-    if (rows := Ranges.between(*ends.tolist())).count or keeps_choice or not snapshot.state.edits:
+    # Release 1.1 kept the members of an order only in the parts.
+    keeps_order = snapshot.node is not snapshot.state.node and any(
+        map(is_ordered, snapshot.node.descend())
+    )
+    rows = Ranges.between(*ends.tolist())
+    if rows.count or keeps_choice or keeps_order or not snapshot.state.edits:
         trees = stretches.trees(View(snapshot), rows, part_bytes)
         yield from map(only_used_categories, trees) if snapshot.state.edits else trees
 

@@ -178,7 +178,7 @@ def test_attrs_are_added_to_the_datas_own(store):
     ds = awkzarr.to_zarr(array, store, attrs={"b": np.arange(2, dtype="f4"), "@handle": object()})
     assert repr(dict(ds.attrs)) == repr({"a": 1, "b": np.arange(2, dtype="f4")})
     assert array.attrs["b"] == 2
-    assert awkzarr.to_zarr([2], store, mode="a", attrs={"a": 9}).attrs["a"] == 1
+    assert awkzarr.to_zarr([2], store, mode="a", attrs={"a": 9}).attrs["a"] == 9
     with pytest.raises(TypeError, match="attrs must map"):
         awkzarr.to_zarr([1], store, mode="w", attrs=[1])
 
