@@ -13,6 +13,7 @@ from decimal import Decimal
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+import awkward as ak
 import numpy as np
 import pyarrow as pa
 
@@ -61,6 +62,8 @@ class Column(NamedTuple):
     types: list
     #: Ascending.
     pool: list
+    #: The term for the same column inside `L`.
+    inner: Term | None = None
 
 
 def _integers(dtype):
@@ -159,7 +162,19 @@ def dataset(chance, store):
         arrays["id"] = np.arange(len(rows), len(rows) + count)
         rows += [row | {"L": items[a:b]} for row, a, b in zip(some, offsets, offsets[1:])]  # noqa: B905
         ds = awkzarr.to_zarr(pa.table(arrays), store, mode="a", chunk_bytes=16)
+    columns = [
+        one._replace(term=_as_stored(one.term, ds), inner=_as_stored(one.term, ds["L"], "L."))
+        for one in columns
+    ]
     return ds, columns, rows
+
+
+def _as_stored(term, ds, prefix=""):
+    """Times keep the unit of the first part for as long as that holds the later ones."""
+    if term.kind in ("time", "duration"):
+        stored = ak.flatten(ds[term.text].read(), axis=None)
+        term = term._replace(unit=np.datetime_data(stored.layout.dtype)[0])
+    return term._replace(text=prefix + term.text)
 
 
 def _checked(term, value):
@@ -251,9 +266,8 @@ class Expressions:
         return name
 
     def _column(self, kind, inside, zoned=None):
-        terms = [one.term for one in self._columns if one.term.kind == kind]
-        term = self._pick(*(one for one in terms if zoned in (None, one.zone is not None)))
-        return term._replace(text=f"L.{term.text}") if inside else term
+        terms = [x.inner if inside else x.term for x in self._columns if x.term.kind == kind]
+        return self._pick(*(one for one in terms if zoned in (None, one.zone is not None)))
 
     def _reduced(self, kind, size, zoned):
         inner = self._value(kind, True, size - 1, zoned)
@@ -399,7 +413,9 @@ class Expressions:
             near = [self._near(a, inside) for _ in range(self._pick(1, 2, 5))]
             givens, exact = [given for _, given, _ in near], [value for _, _, value in near]
             zones = {getattr(one, "tzinfo", None) is None for one in givens}
-            if self._chance.random() < 0.5 and None not in givens and len(zones) == 1:
+            # Bound decimals are a column, whose 76 digits may go to the largest or the finest.
+            fit = kind != "decimal" or all(abs(one) < 10**15 for one in exact)
+            if self._chance.random() < 0.5 and None not in givens and len(zones) == 1 and fit:
                 listed = self._bound(givens)
             else:
                 listed = f"[{', '.join(self._written(text, given) for text, given, _ in near)}]"
