@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -21,10 +22,11 @@ from awkzarr._numpy.kinds import is_scalar
 from awkzarr._numpy.numpy_io import from_numpy
 from awkzarr._ranges import Array
 from awkzarr._read import stretches
-from awkzarr._xarray.xarray_in import XarrayRows, as_variable, with_missing
+from awkzarr._xarray.xarray_in import XarrayRows, as_variable
 
 # How much is read at a time of data that is not in memory.
 _BATCH_BYTES = 32 << 20
+_HUGE_EXPONENT = re.compile(r"[eE]\+?\d{3}")
 
 #: One or more arrays that hold all the rows, in order. A record comes alone.
 Arrays = Iterable[ak.Array | ak.Record]
@@ -103,12 +105,18 @@ def _is_json_list(text: str) -> bool:
     return text.lstrip().startswith("[")
 
 
+def _finite(number: str) -> float:
+    if math.isinf(value := float(number)):
+        raise ValueError(f"the JSON has {number:.80}, which is too large for a float. Quote it.")
+    return value
+
+
 def _text(text: str) -> Arrays:
     if not _is_json_list(text):
         raise TypeError("the data comes first and the store second: to_zarr(array, store)")
     try:
         # Awkward's own parser gets the last digit of many floats wrong, and cuts keys at a NUL.
-        return _rows(json.loads(text))
+        return _rows(json.loads(text, parse_float=_finite if _HUGE_EXPONENT.search(text) else None))
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
 
@@ -174,7 +182,9 @@ def _array_like(data: Any, cleaned: Callable[[Array], Array] = np.asanyarray) ->
 
 
 def _data_array(data: Any) -> Arrays:
-    return (ak.Array(as_variable(one.layout, data)) for one in _array_like(data, with_missing))
+    return (
+        ak.Array(as_variable(one.layout, data)) for one in _array_like(data, foreign.with_missing)
+    )
 
 
 def _numpy(data: Any) -> Arrays:

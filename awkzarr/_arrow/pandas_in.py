@@ -34,9 +34,9 @@ def from_frame(frame: "pandas.DataFrame", unnamed_index: UnnamedIndex = False) -
     if frame.columns.nlevels > 1:
         raise TypeError("the frame's columns have several levels. Give each column one name.")
     index, columns = frame.index, []
-    if index.names == [None] and index.dtype.kind in "iu":
+    if index.names == [None] and index.dtype.kind in "iu" and not index.hasnans:
         taken = set(map(str, frame.columns))
-        if kept := column_for(index.to_numpy(na_value=0), unnamed_index, taken):
+        if kept := column_for(index.to_numpy(), unnamed_index, taken):
             columns.append((kept, index.to_series()))
     else:
         for level, name in enumerate(index.names):
@@ -79,8 +79,7 @@ def _layout(series: "pandas.Series", path: Path = ()) -> Content:
         return numpy_in.plain_layout(series.to_numpy())
     if isinstance(dtype, pd.DatetimeTZDtype):
         utc = numpy_in.plain_layout(series.dt.tz_convert(None).to_numpy())
-        example = next(iter(series.array[~series.array.isna()][:1]), None)
-        return utc.copy(parameters=objects.zoned_time(dtype.tz, example).parameters())
+        return utc.copy(parameters=objects.zoned_time(dtype.tz).parameters())
     missing = series.isna().to_numpy()
     if isinstance(dtype, pd.CategoricalDtype):
         return _categorical(series, missing)

@@ -13,6 +13,7 @@ import numpy as np
 from awkward.contents import Content
 
 from awkzarr._nodes import logical
+from awkzarr._numpy.arrays import objects
 from awkzarr._ranges import Array
 
 #: The names of some classes, by their module.
@@ -140,6 +141,16 @@ def layouts_of_scalars(scalars: Sequence[Any]) -> Iterator[Content]:
             yield adapter(library.concat_arrays([library.repeat(one, 1) for one in run]))
         else:
             yield adapter(library.array(run))
+
+
+def with_missing(array: Any) -> Array:
+    """The values of an array from xarray, which puts NaN for a missing string."""
+    values: Array = np.asanyarray(array)
+    items = values.reshape(-1).tolist() if values.dtype.kind == "O" else []
+    if any(isinstance(item, str | bytes) for item in items):
+        items = [None if isinstance(item, float) else item for item in items]
+        values = objects(items, len(items)).reshape(values.shape)
+    return values
 
 
 def with_quantity(layout: Content, quantity: logical.Quantity | None) -> Content:

@@ -14,7 +14,7 @@ def concatenated(layouts: Sequence[Content], path: Path = (), order: Ints | None
     """The items of some layouts end to end, or those at the positions `order` among them."""
     if len(layouts) == 1:
         return layouts[0] if order is None else _taken(_tree(layouts[0]), order)
-    blame = f"the values of {column_name(path)} come in pieces that do not join"
+    blame = f"the values of {column_name(path)} come in pieces that do not join: "
     tree = common_form.concatenated(list(map(_tree, layouts)), blame)
     return plan.build(tree) if order is None else _taken(tree, order)
 

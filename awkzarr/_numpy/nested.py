@@ -192,6 +192,10 @@ def _of_several_kinds(
         raise TypeError("tuples of many lengths cannot be stored. Use lists or ndarrays.")
     places = group_by(np.fromiter(map(tags.__getitem__, keys), np.int64, len(keys)))
     groups = {key: list(map(items.__getitem__, places[tag].tolist())) for key, tag in tags.items()}
+    if Kind.FOREIGN_COLUMN in groups and Kind.LIST in groups:
+        # `np.array([])` is float64 by accident, and must not make floats of the columns' integers.
+        lists = groups[Kind.LIST]
+        groups[Kind.LIST] = [[] if getattr(one, "shape", ()) == (0,) else one for one in lists]
     members = [
         _of_one_kind(kind, some, set(map(type, some)), path, depth) for kind, some in groups.items()
     ]
@@ -301,5 +305,8 @@ def _data_arrays(
         quantity = reduce(logical.Quantity.join, dict.fromkeys(stated))
     except logical.Incompatible as why:
         raise ValueError(f"the arrays of {column_name(path)} do not go together. {why}") from None
-    values = [direct(one) if own else one for one, own in zip(items, is_one, strict=True)]
+    values = [
+        direct(foreign.with_missing(one)) if own else one
+        for one, own in zip(items, is_one, strict=True)
+    ]
     return foreign.with_quantity(_column(values, path, depth), quantity)

@@ -8,6 +8,7 @@ import decimal
 import operator
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import repeat
 from typing import Any
@@ -166,7 +167,7 @@ def instants(items: Sequence[Any], classes: set[type]) -> Content:
             f"has times with a zone, such as {zoned[0]}, and times without. Give them all a zone"
         )
     values = _times(items, classes, "M", _EPOCH.replace(tzinfo=UTC))
-    kind = zoned_time(zoned[0].tzinfo, zoned[0])
+    kind = zoned_time(zoned[0].tzinfo)
     return ak.contents.NumpyArray(values, parameters=kind.parameters())
 
 
@@ -174,14 +175,18 @@ def durations(items: Sequence[Any], classes: set[type]) -> Content:
     return ak.contents.NumpyArray(_times(items, classes, "m", timedelta()))
 
 
-def zoned_time(zone: tzinfo, example: datetime | None) -> logical.ZonedTime:
-    """A zone that has no name goes by its offset, at the time `example`."""
+def zoned_time(zone: tzinfo) -> logical.ZonedTime:
+    """A zone that has no name goes by its offset if that is fixed, and else counts as UTC."""
     # zoneinfo has the name in `key`, and pytz in `zone`.
     if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
         return logical.ZonedTime(name)
     if file := _ZONE_FILE.fullmatch(repr(zone)):
         return logical.ZonedTime(file[1])
-    minutes, rest = divmod(zone.utcoffset(example) or timedelta(), timedelta(minutes=1))
+    fixed = None
+    # A program's own class of zones may not expect None for a time.
+    with suppress(AttributeError, TypeError):
+        fixed = zone.utcoffset(None)
+    minutes, rest = divmod(fixed or timedelta(), timedelta(minutes=1))
     offset = "{}{:02}:{:02}".format("-" if minutes < 0 else "+", *divmod(abs(minutes), 60))
     return logical.ZonedTime(offset if minutes and not rest else "UTC")
 
@@ -199,9 +204,10 @@ def _times(items: Sequence[Any], classes: set[type], letter: str, zero: Any) -> 
         if scalar is not None:
             groups.setdefault(scalar.dtype, []).append(at)
     # pandas' times count as Python's, unless they have nanoseconds.
-    units = [*groups] if classes <= {np.datetime64, np.timedelta64} else [*groups, f"{letter}8[us]"]
+    has_clock = any(issubclass(cls, datetime | timedelta) for cls in classes)
+    units = [*groups, np.dtype(f"{letter}8[us]")] if has_clock or not groups else [*groups]
     try:
-        values = np.full(len(items), "NaT", np.result_type(*units or [f"{letter}8[us]"]))
+        values = np.full(len(items), "NaT", np.result_type(*units))
         for dtype, places in groups.items():
             some = np.array([scalars[at] for at in places], dtype)
             values[places] = cast(some, values.dtype, rounding=False)

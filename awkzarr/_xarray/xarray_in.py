@@ -12,8 +12,7 @@ from awkward.contents import Content
 from awkzarr._errors import listed, quoted
 from awkzarr._nodes import logical
 from awkzarr._numpy import foreign, layouts, numpy_in
-from awkzarr._numpy.arrays import objects
-from awkzarr._ranges import Array, Ints, offsets_from
+from awkzarr._ranges import Ints, offsets_from
 from awkzarr._xarray import LAYOUT, ROWSIZE, SAMPLE_DIMENSION
 
 if TYPE_CHECKING:
@@ -171,7 +170,8 @@ def _layout(name: Hashable, variable: "xarray.Variable", along: Hashable, some: 
     values = variable.isel({along: some}).transpose(along, ...).values
     try:
         is_objects = values.dtype.kind == "O"
-        layout = (numpy_in.layout_of if is_objects else numpy_in.plain_layout)(with_missing(values))
+        convert = numpy_in.layout_of if is_objects else numpy_in.plain_layout
+        layout = convert(foreign.with_missing(values))
     except TypeError as error:
         raise TypeError(
             f"the variable {quoted(str(name))}: {error} For times in another calendar, open "
@@ -191,16 +191,6 @@ def as_variable(layout: Content, variable: "xarray.Variable | xarray.DataArray")
     if quantity is None or not layout.is_list:
         return layout
     return layout.copy(parameters=layout.parameters | quantity.parameters())
-
-
-def with_missing(array: Any) -> Array:
-    """The values of an array. xarray puts NaN for a missing string."""
-    values: Array = np.asanyarray(array)
-    items = values.reshape(-1).tolist() if values.dtype.kind == "O" else []
-    if any(isinstance(item, str | bytes) for item in items):
-        items = [None if isinstance(item, float) else item for item in items]
-        values = objects(items, len(items)).reshape(values.shape)
-    return values
 
 
 def _storable(value: Any) -> Any:

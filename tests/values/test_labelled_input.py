@@ -129,3 +129,9 @@ def test_rows_in_two_units_are_refused(store):
     rows = [{"a": xr.DataArray([1.0], attrs={"units": units})} for units in ("km", "m")]
     with pytest.raises(ValueError, match='units are "km" and "m"'):
         awkzarr.to_zarr(rows, store)
+
+
+@pytest.mark.parametrize("way", ["dict", "dataset", "rows"])
+def test_nan_among_strings_is_a_missing_string(store, way):
+    names = xr.DataArray(np.array([["a", np.nan]], object))
+    assert awkzarr.to_zarr(WAYS[way](names), store).read().a.to_list() == [["a", None]]

@@ -109,6 +109,13 @@ def test_json_text_is_read_as_python_reads_it(store, place):
 def test_the_floats_of_json_text_keep_their_last_digit(store):
     floats = np.random.default_rng(0).random(100).tolist()
     assert awkzarr.to_zarr(json.dumps(floats), store).read().to_list() == floats
+    with pytest.raises(ValueError, match="too large for a float"):
+        awkzarr.to_zarr("[1e308, 1e400]", store, mode="w")
+
+
+def test_an_empty_array_has_no_say_beside_an_arrow_column(store):
+    rows = [{"a": pa.array([2**53 + 1])}, {"a": np.array([])}, {"a": [1]}]
+    assert awkzarr.to_zarr(rows, store).read().a.to_list() == [[2**53 + 1], [], [1]]
 
 
 def test_a_namedtuple_of_columns_keeps_their_names(store):
@@ -220,9 +227,14 @@ def test_a_polars_series_is_as_in_a_frame_wherever_it_stands(store):
     assert found.columns == expected.columns
     rows = (one.to_dict() for one in frame.iter_slices(1))
     found = awkzarr.to_zarr(rows, store, mode="w").to_arrow()
-    assert [one.combine_chunks().values for one in found.columns] == [
-        one.combine_chunks() for one in expected.columns
-    ]
+    inside = pl.DataFrame(found).select(pl.all().list.first())
+    assert (inside.schema, inside.equals(frame)) == (frame.schema, True)
+
+
+def test_arrows_scalars_keep_their_order(store):
+    column = pa.array(pd.Categorical(["low", "high"], ["low", "mid", "high"], ordered=True))
+    found = awkzarr.to_zarr([{"a": one} for one in column], store).to_pandas().a
+    pd.testing.assert_series_equal(found, column.to_pandas().rename("a"))
 
 
 def test_awkwards_rows_keep_their_logical_types(store):
