@@ -16,6 +16,7 @@ from awkzarr._maintain.field_values import field_values
 from awkzarr._nodes import columns
 from awkzarr._nodes.base import Path, Piece
 from awkzarr._nodes.overlay import HAS_KEY, Given, Values
+from awkzarr._nodes.sealed import check_changeable
 from awkzarr._numpy.arrays import objects
 from awkzarr._ranges import Ranges
 from awkzarr._read.labels import by_index
@@ -59,6 +60,8 @@ class NewValues:
             here = here.below.get(name) or columns.Fields([])
         for key, value in data.items():
             inner = columns.path_of(here, key, self._view.name, may_be_new=True)
+            if not here.at(inner):
+                check_changeable(self._view.node, (*path, *inner), "add", self._view.name)
             given = self._given(value, (*path, *inner))
             for name in reversed(inner):
                 given = {name: given}

@@ -8,7 +8,7 @@ from awkzarr._errors import column_name
 from awkzarr._nodes import logical
 from awkzarr._nodes.base import Kind, Node, Path, Piece, Plan, Tree
 from awkzarr._nodes.forms import split, to_form, type_text
-from awkzarr._nodes.indexed import absent
+from awkzarr._nodes.indexed import absent, positions_of
 from awkzarr._nodes.join import optional
 from awkzarr._nodes.lists import List, lists_of
 from awkzarr._nodes.masks import Wrapper
@@ -33,6 +33,30 @@ def _with_field(record: Record, name: str, field: Node) -> Node:
     if name in record.names:
         return _with_child(record, record.names.index(name), field)
     return record.replace(names=(*record.names, name), children=(*record.children, field))
+
+
+def items_of(piece: Piece, lengths: Array, path: Path, *, broadcast: bool) -> Piece:
+    """The items of new lists, which must be as long as the stored lists that lead to `path`."""
+    name = column_name(path)
+    if piece.tree.node.kind is not Kind.LIST and broadcast:
+        return piece.into(piece.tree, Ranges.at(np.repeat(piece.rows.indices, lengths)))
+    if piece.tree.node.is_wrapper:
+        index, content = run(positions_of(piece))
+        if (index < 0).any():
+            raise ValueError(f"{name} has None where the dataset has a list")
+        piece = piece.into(content, Ranges.at(index))
+    if piece.tree.node.kind is Kind.UNKNOWN:
+        return piece
+    if piece.tree.node.kind is not Kind.LIST:
+        raise ValueError(f"{name} lies inside lists, so its values must be lists too")
+    offsets, items = run(lists_of(piece))
+    if len(wrong := np.flatnonzero(np.diff(offsets) != lengths)):
+        at = wrong[0]
+        raise ValueError(
+            f"the list lengths of {name} do not match the dataset's: it has a list of "
+            f"{offsets[at + 1] - offsets[at]} where the dataset has one of {lengths[at]}"
+        )
+    return items
 
 
 class Graft:
@@ -98,7 +122,7 @@ class Graft:
             values = values.into(values.tree, Ranges.at(values.rows.indices[present]))
         elif isinstance(node, List):
             offsets, below = yield from node.lists(piece)
-            values = self._items(values, np.diff(offsets))
+            values = items_of(values, np.diff(offsets), self.path, broadcast=self._broadcast)
         elif node.is_union:
             raise NeedsRewrite
         else:
@@ -106,26 +130,6 @@ class Graft:
         children = tree.children
         children[i] = yield from self._onto(below, values, path)
         return Tree(_with_child(node, i, children[i].node), tree.length, tree.buffers, children)
-
-    def _items(self, values: Piece, lengths: Array) -> Piece:
-        """The items of the values' lists, which must be as long as the stored ones."""
-        if self._broadcast and values.tree.node.kind is not Kind.LIST:
-            return values.into(values.tree, Ranges.at(np.repeat(values.rows.indices, lengths)))
-        if isinstance(node := values.tree.node, Wrapper):
-            index = run(node.positions(values))
-            if (index < 0).any():
-                raise ValueError(f"{self._name} has None where the dataset has a list")
-            values = values.into(values.tree.child(0), Ranges.at(index))
-        if values.tree.node.kind is Kind.UNKNOWN:
-            return values
-        offsets, items = run(lists_of(values))
-        if len(wrong := np.flatnonzero(np.diff(offsets) != lengths)):
-            at = wrong[0]
-            raise ValueError(
-                f"the list lengths of {self._name} do not match the dataset's: it has a list of "
-                f"{offsets[at + 1] - offsets[at]} where the dataset has one of {lengths[at]}"
-            )
-        return items
 
     def _aligned(self, records: Piece, values: Piece) -> Tree:
         """The field's tree, with an item for each stored record, even one that no row reaches."""

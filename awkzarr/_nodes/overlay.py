@@ -8,6 +8,7 @@ import numpy as np
 from awkzarr._errors import column_name
 from awkzarr._nodes.base import Kind, Node, Path, Piece, Tree
 from awkzarr._nodes.common_form import concatenated
+from awkzarr._nodes.graft import items_of
 from awkzarr._nodes.indexed import Indexed, absent, positions_of
 from awkzarr._nodes.leaves import Empty
 from awkzarr._nodes.lists import OffsetList, Regular, lists_of
@@ -135,33 +136,9 @@ def _nones(count: int) -> Tree:
     return run(assemble(Indexed(option=True, children=(Empty(),)), [absent(count).all()]))
 
 
-def items_of(values: Values, lengths: Array, path: Path) -> Piece:
-    """The items of new lists, which must be as long as the stored lists that lead to `path`."""
-    piece, name = values.piece, column_name(path)
-    if piece.tree.node.kind is not Kind.LIST and values.broadcast:
-        return piece.into(piece.tree, Ranges.at(np.repeat(piece.rows.indices, lengths)))
-    if piece.tree.node.is_wrapper:
-        index, content = run(positions_of(piece))
-        if (index < 0).any():
-            raise ValueError(f"{name} has None where the dataset has a list")
-        piece = piece.into(content, Ranges.at(index))
-    if piece.tree.node.kind is Kind.UNKNOWN:
-        return piece
-    if piece.tree.node.kind is not Kind.LIST:
-        raise ValueError(f"{name} lies inside lists, so its values must be lists too")
-    offsets, items = run(lists_of(piece))
-    if len(wrong := np.flatnonzero(np.diff(offsets) != lengths)):
-        at = wrong[0]
-        raise ValueError(
-            f"the list lengths of {name} do not match the dataset's: it has a list of "
-            f"{offsets[at + 1] - offsets[at]} where the dataset has one of {lengths[at]}"
-        )
-    return items
-
-
 def _all_items(given: Given, lengths: Array, path: Path) -> Given:
     if isinstance(given, Values):
-        return given._replace(piece=items_of(given, lengths, path))
+        return given._replace(piece=items_of(given.piece, lengths, path, broadcast=given.broadcast))
     return {name: _all_items(one, lengths, (*path, name)) for name, one in given.items()}
 
 

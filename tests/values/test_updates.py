@@ -200,6 +200,12 @@ def test_a_new_dotted_name_goes_inside_its_records(store, key):
     ]
 
 
+def test_no_field_is_added_inside_another_type(store):
+    ds = to_zarr({"span": pd.interval_range(0, 2)}, store)
+    with pytest.raises(ValueError, match="store its type"):
+        update_rows(ds, {"span.middle": 0.5}, rows=[0], evolve=True)
+
+
 def test_a_column_cannot_be_given_twice(store):
     ds = to_zarr([{"r": {"a": 1, "b": 2}}], store)
     for data in ({"r.a": 1, ("r", "a"): 2}, {"r": [{"a": 1, "b": 1}], "r.a": 2}):
