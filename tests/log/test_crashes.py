@@ -46,7 +46,7 @@ WRITES = {
     "compact": (awkzarr.compact, OLD),
     "vacuum": (lambda s: awkzarr.vacuum(s, older_than=0), OLD),
     "delete": (lambda s: awkzarr.delete_rows(s, where="len(x) == 2"), OLD[1:]),
-    "update": (lambda s: awkzarr.update_rows(s, NEW, rows=[0]), NEW + OLD[1:]),
+    "update": (lambda s: awkzarr.update_rows(s, NEW, rows=[0], evolve=True), NEW + OLD[1:]),
     "merging update": (lambda s: awkzarr.update_rows(s, OLD[:1], rows=[1]), OLD[:1] * 2),
     "fold": (awkzarr.compact, OLD),
     "replace": (
