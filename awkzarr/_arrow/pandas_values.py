@@ -63,9 +63,8 @@ def _picked(layout: Content, positions: Array) -> Content:
 
 def is_beyond_pyarrow(node: Node, in_record: bool = False) -> bool:
     """Whether pyarrow might convert a column wrongly."""
-    if has_own_dtype(node.parameters) or (
-        in_record and node.kind in (Kind.DATETIME, Kind.TIMEDELTA)
-    ):
+    is_fine = node.describe().get("primitive") in ("datetime64[ns]", "timedelta64[ns]")
+    if has_own_dtype(node.parameters) or (in_record and is_fine):
         return True
     in_record = in_record or node.kind in (Kind.RECORD, Kind.TUPLE)
     return any(is_beyond_pyarrow(child, in_record) for child in node.children)
