@@ -207,7 +207,7 @@ def layout_of(
     if pa.types.is_union(array.type):
         return _union(array, declared, path, parameters)
     if pa.types.is_dictionary(array.type):
-        return _categorical(array, field.nullable, path, parameters)
+        return _categorical(array, field.nullable, path, parameters, hidden)
     nulls = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
     # A field that is declared not to be nullable may have nulls all the same.
     optional = field.nullable or (
@@ -361,7 +361,11 @@ def _nested(
 
 
 def _categorical(
-    array: "pyarrow.DictionaryArray", nullable: bool, path: Path, parameters: dict[str, Any]
+    array: "pyarrow.DictionaryArray",
+    nullable: bool,
+    path: Path,
+    parameters: dict[str, Any],
+    hidden: Array | None,
 ) -> Content:
     pa, kind, categories = arrow(), array.type, array.dictionary
     wide = pa.int64() if kind.index_type.bit_width == 64 else pa.int32()
@@ -375,6 +379,13 @@ def _categorical(
     if content.is_option or content.is_indexed:
         raise UnreadableType(path, kind)
     parameters = parameters | {"__array__": "categorical"} | arrow_types.parameters_for(kind)
+    if hidden is not None and hidden.any():
+        # Any index may lie under a parent's null. A category must not be made up for an order.
+        if not (nullable or content.length or kind.ordered or content.is_unknown):
+            content = content.form.length_one_array()
+        index = np.where(hidden, -1 if nullable or not content.length else 0, index).astype(
+            index.dtype
+        )
     if nullable or (index < 0).any():
         return ak.contents.IndexedOptionArray(Index(index), content, parameters=parameters)
     return ak.contents.IndexedArray(Index(index), content, parameters=parameters)

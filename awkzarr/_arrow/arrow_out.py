@@ -18,10 +18,9 @@ from awkzarr._arrow.metadata import arrow
 from awkzarr._errors import column_name, printable
 from awkzarr._nodes import forms, hints
 from awkzarr._nodes.base import Path
-from awkzarr._nodes.logical import Decimal, Extension, Geometry, Map, Ordered, ZonedTime
+from awkzarr._nodes.logical import Decimal, Geometry, Map, Ordered, ZonedTime
 from awkzarr._nodes.logical.base import METADATA
 from awkzarr._nodes.logical.decimals import DIGITS
-from awkzarr._nodes.logical.extensions import UUID
 from awkzarr._nodes.logical.geometries import GEOJSON
 from awkzarr._numpy.casting import cast
 from awkzarr._numpy.selection import Selection, select_lists, unwrap
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     import pyarrow
 
 _UNITS = ("s", "ms", "us", "ns")
-_UUID_BYTES = 16
 
 
 class _Column(NamedTuple):
@@ -224,9 +222,6 @@ class _Converter:
         kinds = (pa.string(), pa.large_string()) if is_text else (pa.binary(), pa.large_binary())
         buffers = self._offsets(lists.counts, large=large), lists.items().take(lists.content.data)
         if not is_text:
-            extension = Extension.of(parameters)
-            if extension and extension.name == UUID:
-                return self._uuids(_make(kinds[large], lists.missing, *buffers), missing)
             return _make(kinds[large], missing, *buffers)
         decimal = Decimal.of(parameters)
         if decimal is None or (self.portable and decimal.precision > DIGITS[128]):
@@ -237,16 +232,6 @@ class _Converter:
         except pa.ArrowInvalid as error:
             raise self._refusal(f"this text as {kind} ({printable(str(error))})") from None
         return pa.Array.from_buffers(kind, len(missing), [_validity(missing), numbers.buffers()[1]])
-
-    def _uuids(self, raw: "pyarrow.Array", missing: Array) -> "pyarrow.Array":
-        """An append of plain bytes has made their length variable."""
-        pa = arrow()
-        try:
-            fixed = raw.cast(pa.binary(_UUID_BYTES)).fill_null(bytes(_UUID_BYTES))
-        except pa.ArrowInvalid:
-            raise self._refusal(f"a UUID that is not {_UUID_BYTES} bytes long") from None
-        buffers = [_validity(missing), fixed.buffers()[1]]
-        return pa.Array.from_buffers(fixed.type, len(missing), buffers)
 
     def _lists(
         self, layout: Content, chosen: Selection, missing: Array, parameters: Mapping[str, Any]

@@ -72,6 +72,23 @@ def _nested(draw, inner):
 _COLUMNS = st.recursive(st.sampled_from(_LEAVES), _nested, max_leaves=4)
 
 
+def _holding(kind, member):
+    """A value of a type, with `member` in each of its ordered dictionaries."""
+    if pa.types.is_struct(kind):
+        return {field.name: _holding(field.type, member) for field in kind}
+    if pa.types.is_map(kind):
+        return [("", _holding(kind.item_type, member))]
+    if kind.num_fields:
+        return [_holding(kind.value_type, member)] * 2
+    return member if getattr(kind, "ordered", False) else None
+
+
+def _array(values, kind):
+    """pyarrow orders a dictionary as its values first occur, and a column has only one order."""
+    first = [_holding(kind, member) for member in "xy"] if "ordered=1" in str(kind) else []
+    return pa.array(first + values, kind)[len(first) :]
+
+
 @st.composite
 def tables(draw):
     columns = [draw(_COLUMNS).field(name, draw(st.booleans())) for name in ("a", "b")]
@@ -81,7 +98,7 @@ def tables(draw):
     for _ in range(draw(st.integers(0, 3))):
         rows = draw(st.integers(0, 11))
         arrays = [
-            pa.array(draw(st.lists(values, min_size=rows, max_size=rows)), field.type)
+            _array(draw(st.lists(values, min_size=rows, max_size=rows)), field.type)
             for field, values in columns
         ]
         start = draw(st.integers(0, rows))

@@ -33,9 +33,12 @@ def assert_same(found, expected):
     assert repr(found.to_pylist()) == repr(expected.to_pylist())
     assert found.schema == expected.schema
     assert found.schema.metadata == expected.schema.metadata
-    assert [one.metadata or {} for one in found.schema] == [
-        one.metadata or {} for one in expected.schema
-    ]
+    for ours, theirs in zip(found.schema, expected.schema, strict=True):
+        notes = ours.metadata or {}
+        if getattr(ours.type, "ordered", False):
+            # Polars' note is made on the way out, and has tests of its own.
+            notes.pop(b"_PL_ENUM_VALUES2", None)
+        assert notes == (theirs.metadata or {})
 
 
 @given(tables())

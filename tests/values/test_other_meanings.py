@@ -46,7 +46,6 @@ PAIRS = {
     "periods, then integers": tables(periods("M"), [650]),
     "tensors": tables(tensors(2, 3), tensors(3, 2)),
     "tensors in lists": tables(in_lists(tensors(2, 3)), in_lists(tensors(3, 2))),
-    "tensors, then lists": [*tables(tensors(2, 3)), [{"x": [1.0]}]],
     "intervals": tables(*(pd.interval_range(0, 1, closed=side).array for side in ("left", "both"))),
     "calendars": [stations(), stations(calendar="noleap")],
     "scale factors": [stations(), stations(scale=0.25)],
@@ -125,6 +124,26 @@ def test_plain_bytes_do_not_take_the_type_from_uuids(store):
     assert found == pa.array([b"a" * 16, None, b"b" * 16], pa.uuid())
     with pytest.raises(awkzarr.TypeMismatchError, match="the column's type"):
         awkzarr.to_zarr([{"x": b"c"}], store, mode="a")
+
+
+def test_plain_lists_do_not_take_the_type_from_tensors(store):
+    awkzarr.to_zarr(tables(tensors(2, 2))[0], store)
+    with pytest.raises(awkzarr.TypeMismatchError, match="the column's type"):
+        awkzarr.to_zarr([{"x": [1.0]}], store, mode="a")
+    awkzarr.to_zarr([{"x": [1.0, 2.0, 3.0, 4.0]}], store, mode="a")
+    ds = awkzarr.update_rows(store, {"x": [[5, 6, 7, 8]]}, rows=[0])
+    found = ds.to_arrow()["x"].combine_chunks().to_numpy_ndarray()
+    assert found.tolist() == [[[5, 6], [7, 8]], [[1, 2], [3, 4]]]
+
+
+@pytest.mark.parametrize("index", [0, None])
+def test_any_index_of_a_dictionary_may_lie_under_a_null(store, index):
+    parts = pa.array([index], pa.int32()), pa.array([], pa.string())
+    kinds = pa.DictionaryArray.from_arrays(*parts, safe=False)
+    field = pa.field("k", kinds.type, nullable=False)
+    column = pa.StructArray.from_arrays([kinds], fields=[field], mask=pa.array([True]))
+    found = awkzarr.to_zarr(pa.table({"x": column}), store).to_arrow()["x"]
+    assert (found.type, found.to_pylist()) == (column.type, [None])
 
 
 def raw(kind, number):

@@ -25,7 +25,7 @@ _SHOWN_AS_STORED = ("arrow.json", UUID)
 # The types whose stored values are codes: a period is a count of months or days.
 _CODED = (PERIOD,)
 # Plain values cannot join these: they would be misread, or would widen the storage past the type.
-_STRICT = (PERIOD, INTERVAL, "arrow.fixed_shape_tensor", "arrow.bool8")
+_STRICT = (PERIOD, INTERVAL, "arrow.bool8")
 
 
 def stated_extension(parameters: Parameters) -> tuple[str, str | bytes] | None:
