@@ -145,9 +145,9 @@ class _Converter:
             array = self._dictionary(layout, chosen, missing, ordered=ordered)
             if ordered and array.type.value_type in (arrow().string(), arrow().large_string()):
                 described |= notes.polars_enum(layout.to_list())
-            if notes.POLARS_ENUM in described and self.is_inner:
-                # With signed indices, Polars cannot read such an Enum from a Parquet file.
-                array = array.view(arrow().dictionary("uint32", array.type.value_type, True))
+                if self.is_inner:
+                    # With signed indices, Polars cannot read such an Enum from a Parquet file.
+                    array = array.view(arrow().dictionary("uint32", array.type.value_type, True))
         elif layout.is_unknown:
             array, nullable = arrow().nulls(chosen.length), True
         elif layout.is_union:

@@ -52,8 +52,16 @@ _LEAVES = [
 ]
 
 
+def _as_inner(column):
+    """Inside a list or a struct, ordered text comes back with the indices that Polars needs."""
+    kind, values = column
+    is_ordered = getattr(kind, "ordered", False)
+    return Column(pa.dictionary(pa.uint32(), pa.string(), True), values) if is_ordered else column
+
+
 @st.composite
 def _nested(draw, inner):
+    inner = inner.map(_as_inner)
     kind = draw(st.sampled_from(["list", "large list", "fixed list", "struct", "map"]))
     item, values = draw(inner).field("item", draw(st.booleans()))
     if kind == "struct":
