@@ -192,7 +192,7 @@ def test_tensors_are_stored_with_their_dtype(store):
     for data, kind, values in [
         (weights, "2 * 3 * float32", np.ones((2, 3))),
         ([torch.ones(n, dtype=torch.int16) for n in (1, 2)], "2 * var * int16", [[1], [1, 1]]),
-        (rows, "2 * {w: var * var * float32, h: var * float32}", rows),
+        (rows, "2 * {w: var * 3 * float32, h: var * float32}", rows),
     ]:
         ds = awkzarr.to_zarr(data, store, mode="w")
         assert (str(ds.type), ds.read().to_list()) == (kind, ak.from_iter(values).to_list())
