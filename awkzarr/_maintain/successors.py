@@ -12,9 +12,10 @@ from awkzarr._chunks.parts import StoredPart
 from awkzarr._errors import ConflictError
 from awkzarr._format.encoded import EncodedAttrs
 from awkzarr._format.manifest import FillValues, Replacement
-from awkzarr._nodes import plan
+from awkzarr._nodes import grids, plan
 from awkzarr._nodes.base import FormMapping, Node, Tree
 from awkzarr._nodes.forms import split
+from awkzarr._ranges import Ranges
 from awkzarr._read.snapshot import Snapshot
 from awkzarr._write.changes import NoChange, Outdated, SetForm
 from awkzarr._write.destination import begin_change
@@ -35,9 +36,16 @@ class Successor(NamedTuple):
 
 def rewritten(snapshot: Snapshot, part: StoredPart, fetch: plan.Fetch) -> Tree:
     """A part in memory, in the dataset's form, and with content of its own for each row."""
-    whole = plan.assemble(snapshot.node, [part.tree.all()._replace(spread=True)])
+    node, pieces = snapshot.node, [part.tree.all()._replace(spread=True)]
+    patch = snapshot.state.cell_patches.get(part.name)
+    if patch:
+        # Its cells need not fill a whole row.
+        cells = plan.run(grids.cells_of(node, pieces, len(patch.grid)))
+        pieces = grids.picked(cells, Ranges.between(0, patch.rows.count))
+        node = grids.cell_form(node, len(patch.grid))
     # Splitting its layout picks up any index that had to be widened.
-    return split(plan.build(plan.run(whole, fetch)))
+    whole = split(plan.build(plan.run(plan.assemble(node, pieces), fetch)))
+    return grids.as_patch(whole, patch.grid) if patch else whole
 
 
 def change_form(

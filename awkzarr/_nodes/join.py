@@ -335,7 +335,8 @@ class _Members:
         """Use a member that takes some values without evolving; if possible, without changing."""
         found = []
         for one in candidates:
-            if one.node.same_kind(new.node) or Kind.UNKNOWN in (one.node.kind, new.node.kind):
+            is_alike = one.node.same_kind(new.node) or _need_ndarray_records(one.node, new.node)
+            if is_alike or Kind.UNKNOWN in (one.node.kind, new.node.kind):
                 with suppress(TypesDiffer):
                     joined = join(one.node, new.node, evolve=False, path=self._path)
                     change = (

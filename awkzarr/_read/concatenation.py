@@ -13,7 +13,7 @@ from awkzarr._chunks.buffers import MissingObject
 from awkzarr._chunks.cache import Cache
 from awkzarr._chunks.counting import ObjectCount
 from awkzarr._errors import TypeMismatchError, prefixed
-from awkzarr._nodes import plan
+from awkzarr._nodes import ndarrays, plan
 from awkzarr._nodes.base import Path, Piece, Tree
 from awkzarr._nodes.common_form import common_form
 from awkzarr._nodes.fitting import fitted, may_overflow
@@ -98,7 +98,8 @@ class Concatenation(Source):
     def fill_values(self) -> dict[Path, Any]:
         """For each column, that of the first source which has one."""
         each = (source.fill_values() for source in reversed(self.sources))
-        return {path: value for some in each for path, value in some.items()}
+        moved = (ndarrays.with_paths_in(self.node, some) for some in each)
+        return {path: value for some in moved for path, value in some.items()}
 
     def pieces(self, rows: Ranges) -> list[Piece]:
         def ask(number: int, some: Ranges) -> list[Piece]:

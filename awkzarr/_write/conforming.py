@@ -164,7 +164,9 @@ class Conformer:
         if not is_wanted or (isinstance(own, Regular) and own.size == column.size):
             return tree
         offsets, (content, items, _) = run(lists_of(tree.all()))
-        if len(odd := np.setdiff1d(np.diff(offsets), column.size)):
+        # A size counts even if no list has it, as in an array of the shape (0, 5).
+        lengths = np.array([own.size]) if isinstance(own, Regular) else np.diff(offsets)
+        if len(odd := np.setdiff1d(lengths, column.size)):
             if self.keeps_type:
                 raise _DoesNotFit(f"a length of {odd[0]}")
             return tree

@@ -104,6 +104,60 @@ def test_crops_join_whatever_holds_them(first, second, tmp_path):
         assert_cells(ds.read().c, CUBES[:1] + old[1:] + new)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_random_changes_agree_with_a_list_of_arrays(seed, store):
+    chance, cells = random.Random(seed), []
+
+    def some(count):
+        inner = chance.choice([(5,), (5,), (7,), (2, 3), (0,)])
+        shapes = [(chance.randrange(4), *inner) for _ in range(count)]
+        shapes[1:2] = [chance.choice([(), (3,), shapes[0], shapes[0]])][: count - 1]
+        return [crop(*shapes[0])] + [
+            crop(*one) if chance.random() < 0.8 else None for one in shapes[1:]
+        ]
+
+    for _ in range(8):
+        action = chance.choice(["append", "append", "update", "delete", "compact"])
+        if action == "append" or len(cells) < 2:
+            cells += (new := some(chance.randint(1, 4)))
+            ak.to_zarr({"c": from_ndarrays(new)}, store, mode="a", bundle=chance.random() < 0.3)
+        elif action == "update":
+            rows = chance.sample(range(len(cells)), 2)
+            cells[rows[0]], cells[rows[1]] = new = some(2)
+            awkzarr.update_rows(store, {"c": from_ndarrays(new)}, rows=rows, evolve=True)
+        elif action == "delete":
+            del cells[row := chance.randrange(len(cells))]
+            awkzarr.delete_rows(store, rows=[row])
+        else:
+            awkzarr.compact(store, part_bytes=chance.choice([10_000, 10**8]))
+        rows = chance.choices(range(len(cells)), k=5)
+        assert_cells(ak.from_zarr(store).c, cells)
+        assert_cells(ak.from_zarr(store, rows=rows).c, [cells[row] for row in rows])
+    assert awkzarr.open(store).verify().rows == len(cells)
+
+
+def test_an_update_keeps_the_shape_of_an_array_without_items(store):
+    ak.to_zarr({"c": from_ndarrays(SEVENS)}, store)
+    new = {"c": from_ndarrays([crop(0, 5)])}
+    with pytest.raises(awkzarr.TypeMismatchError, match="evolve"):
+        awkzarr.update_rows(store, new, rows=[0])
+    assert_cells(awkzarr.update_rows(store, new, rows=[0], evolve=True).read().c, [crop(0, 5)])
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations([FIVES, SEVENS, MIXED], 2)))
+def test_they_join_inside_a_union(order, store):
+    ds = appended(store, [ak.concatenate([["a"], from_ndarrays(one)]) for one in order])
+    assert len(ds.form.contents) == 2
+    assert_cells([one for one in ds.to_numpy() if not isinstance(one, str)], order[0] + order[1])
+
+
+def test_a_fill_value_follows_lists_that_are_opened_with_others(tmp_path):
+    ak.to_zarr(from_ndarrays([crop(1, 5)]), tmp_path / "a", fill_value=-1)
+    ak.to_zarr(from_ndarrays(SEVENS), tmp_path / "b")
+    padded = awkzarr.open([tmp_path / "a", tmp_path / "b"]).to_numpy(pad=True)
+    assert padded[0, 0, 5:].tolist() == [-1, -1]
+
+
 def test_an_append_writes_no_old_part_again(store):
     ak.to_zarr(from_ndarrays(FIVES), store)
     before = files(store / "parts")
@@ -205,6 +259,18 @@ def test_a_grid_of_lists_takes_any_cell(store):
         assert_cells(grid[...].ravel(), cells.ravel())
     assert grid.shapes().tolist() == [[(4, 5), (1, 7)], [None, (3, 5)]]
     assert_cells([grid.crop((1, 1), np.s_[1:, ::2])], [cells[1, 1][1:, ::2]])
+
+
+def test_a_field_of_the_items_can_be_renamed_in_cells_that_were_assigned_as_lists(store):
+    old, new = ([(name, "i2"), ("b", "f4")] for name in "ac")
+    cells = np.empty((2, 2), object)
+    cells.flat = [crop(n, 5, dtype=old) for n in range(4)]
+    ak.to_zarr(cells, store)
+    grid = awkzarr.open_cells(store, "r+")
+    for place, shape in {(0, 0): (4, 5), (0, 1): (1, 7)}.items():
+        grid[place] = cells[place] = crop(*shape, dtype=old)
+    awkzarr.rename_fields(store, {"data.a": "c"})
+    assert_cells(grid[...].ravel(), [cell.astype(new) for cell in cells.flat])
 
 
 @pytest.fixture(scope="module", params=[(), (3,), (4,), (2, 0), (2, 3)], ids=str)
