@@ -1,6 +1,6 @@
 """The logical types of a dataset from release 1.1, whose form does not state all of them.
 
-The first change of the dataset's form stores them, and this is then no longer needed for it.
+The first append, update or change of fields stores them in the form.
 """
 
 from contextlib import suppress
@@ -21,7 +21,7 @@ from awkzarr._stores.store import Store
 
 def typed_form(store: Store, state: Manifest) -> Node:
     """A dataset's form with all of its logical types. If it lacks none, `state.node` itself."""
-    node = with_types_from_attrs(state.node, state.attrs.decoded())
+    node = state.node if state.typed else with_types_from_attrs(state.node, state.attrs.decoded())
     if b'"ordered"' in state.form.text and _lacks_members(node):
         # Damage is reported by the reads that meet it, and must not keep other columns shut.
         with suppress(CorruptDataError):

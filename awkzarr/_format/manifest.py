@@ -134,6 +134,8 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
     length: Count
     #: It was written as an `ak.Record`, and has one row.
     record: bool = False
+    #: The form has stated all logical types from the start. Format 1.1 kept some only in the attrs.
+    typed: bool = False
     attrs: EncodedAttrs
     fill_values: FillValues
     parts: tuple[PartEntry, ...]

@@ -264,6 +264,7 @@ def _with_parts(
         form=form,
         length=length,
         record=state.record and length == 1,
+        typed=state.typed,
         attrs=state.attrs,
         fill_values=state.fill_values,
         parts=entries,

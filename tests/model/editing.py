@@ -40,7 +40,8 @@ def _assert_updated(found, new, old):
             elif value is not None:
                 assert_grown(value, before)
     else:
-        assert found == new
+        # A column of integers keeps its type, and has no negative zero.
+        assert found == new or (found, new) == (Value("number", "0"), Value("number", "-0.0"))
 
 
 class EditedDatasets(Datasets):

@@ -140,3 +140,10 @@ def test_the_widget_takes_an_expression_with_values(store):
     assert explorer.get_state()["_found"]["where"] == "n > cut"
     explorer._handle_custom_msg({"id": 1, "ask": "filter", "where": "n == cut"}, [])
     assert explorer.selection["n"].read().to_list() == [6]
+
+
+def test_a_plot_takes_a_selection_as_its_rows(store):
+    ds = awkzarr.to_zarr({"x": [0.5, 10.5, 20.5]}, store)
+    ax = ds.plot("x", rows=ds.select(where="x > 5"), ax=Figure().subplots())
+    counts, edges, _ = ax.patches[0].get_data()
+    assert (counts.sum(), edges[0]) == (2, 10.5)

@@ -239,6 +239,12 @@ def test_an_order_from_release_1_1_outlives_its_rows(old_orders):
     assert ds.to_pandas().g.cat.categories.tolist() == LEVELS
 
 
+def test_attrs_state_no_type_of_a_new_dataset(store):
+    features = ak.Array([{"geometry": {"type": "Point", "coordinates": [1.5, 2.5]}}])
+    ds = awkzarr.to_zarr(features, store, attrs={"type": "FeatureCollection"})
+    assert_exact(ds.read(), features)
+
+
 def frame(index):
     return pd.DataFrame({"x": np.arange(len(index))}, index)
 

@@ -14,7 +14,7 @@ from awkzarr._display.plots.pairs import Pairs
 from awkzarr._display.plots.sizes import sizes
 from awkzarr._display.quantity import Column, Quantity
 from awkzarr._progress import Progress
-from awkzarr._read.rows import RowSelection, select
+from awkzarr._read.rows import RowSelection, chosen
 from awkzarr._read.view import View
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def plot(view: View, how: Request, canvas: Canvas) -> "Axes":
     # Before the reading, which may be long, and before the bar starts to count seconds.
     canvas.module("")
     how.check()
-    rows = None if how.rows is None else select(how.rows, view.length, view.name)
+    rows = None if how.rows is None else chosen(view, how.rows)
     if how.y is None:
         return _one_column(view if rows is None else view.with_rows(rows), how, canvas)
     pairs = Pairs(view, how.x, how.y)
