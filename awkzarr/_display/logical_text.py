@@ -25,7 +25,7 @@ def zone_among(kinds: Sequence[LogicalType]) -> tuple[str, tzinfo] | None:
     for kind in kinds:
         if isinstance(kind, ZonedTime):
             with suppress(Incompatible):
-                return kind.zone, kind._rules()
+                return kind.zone, kind.rules()
             return "UTC", UTC
     return None
 

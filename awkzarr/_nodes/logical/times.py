@@ -58,7 +58,7 @@ class ZonedTime(LogicalType):
     def __str__(self) -> str:
         return f"time in {self.zone}"
 
-    def _rules(self) -> tzinfo:
+    def rules(self) -> tzinfo:
         if found := _OFFSET.fullmatch(self.zone):
             offset = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
             return timezone(-offset if found[1] == "-" else offset)
@@ -75,7 +75,7 @@ class ZonedTime(LogicalType):
 
         The readings are seconds since 1970. `Incompatible` if the clocks skip one or show it twice.
         """
-        rules = self._rules()
+        rules = self.rules()
         days, day_of = np.unique(readings // SECONDS_PER_DAY, return_inverse=True)
         starts = [day * SECONDS_PER_DAY for day in days.tolist()]
         ends = [_offsets(rules, one) + _offsets(rules, one + SECONDS_PER_DAY) for one in starts]
