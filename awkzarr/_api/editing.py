@@ -13,6 +13,7 @@ from awkzarr._read.filtering import Filter, Where
 from awkzarr._read.rows import RowSelection, chosen
 from awkzarr._read.view import View
 from awkzarr._stores.location import StoreLike
+from awkzarr._write.conforming import Conformer
 from awkzarr._write.options import Encodings, WriteOptions
 
 
@@ -125,9 +126,14 @@ def update_rows(
     snapshot = snapshot_of(store, path, storage_options)
     view = View(snapshot, behavior=behavior_of(store))
     found = chosen_rows(view, rows, where, progress, batch_size)
-    new = NewValues(data, view, found, by_filter=where is not None)
+    new = NewValues(
+        data, view, found, by_filter=where is not None, by_selection=isinstance(rows, Dataset)
+    )
+    conform = Conformer(
+        is_update=True, keeps_type=not evolve, unsized=new.unsized, computed=new.computed
+    )
     with Progress(progress, "Writing") as bar:
         snapshot = editing.update_rows(
-            snapshot, found, new.given, new.may_round, options, bar, evolve=evolve
+            snapshot, found, new.given, conform, options, bar, evolve=evolve
         )
     return as_dataset(snapshot, store)

@@ -12,6 +12,7 @@ from awkzarr._api import adapters
 from awkzarr._errors import quoted
 from awkzarr._filter import Expr, bound
 from awkzarr._filter.membership import Listed, of_integers
+from awkzarr._nodes.base import DType
 from awkzarr._nodes.forms import split
 
 
@@ -30,6 +31,9 @@ def expr(text: str, /, **values: Any) -> Expr:
         Each is None, a boolean, a number, a `Decimal`, a string, bytes, a time or a duration, from
         Python, NumPy or pandas. For the right side of `in`, it is a list, set, array or Series of
         those. The expression is refused if it uses a name that is both a value and a column.
+
+        Beside a column with a zone, a date or a `datetime` without one is in the column's zone. A
+        `datetime64` is refused there, since reads give those in UTC.
 
     Examples
     --------
@@ -102,4 +106,17 @@ def _of_array(data: object) -> Listed:
     """The values mean what they would in a dataset."""
     if not isinstance(array := adapters.whole(data), ak.Array):
         raise TypeError("an expression takes numbers, times and strings, and no record")
-    return bound.listed(split(array.layout))
+    found = bound.listed(split(array.layout))
+    first = data[0] if isinstance(data, list) else data
+    if not isinstance(first, np.ndarray | np.generic):
+        return found
+    groups = [
+        one._replace(type=one.type._replace(may_be_utc=_is_clock(one.type.dtype)))
+        for one in found.groups
+    ]
+    return Listed(groups, found.has_none)
+
+
+def _is_clock(dtype: DType) -> bool:
+    """Whether a dtype has times, and not just dates."""
+    return dtype.kind == "M" and np.datetime_data(dtype)[0] not in ("Y", "M", "W", "D")

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -14,8 +15,9 @@ from awkzarr._errors import column_name
 from awkzarr._filter import Expr
 from awkzarr._maintain.field_values import field_values
 from awkzarr._nodes import columns
-from awkzarr._nodes.base import Path, Piece
+from awkzarr._nodes.base import Path, Piece, Tree
 from awkzarr._nodes.overlay import HAS_KEY, Given, Values
+from awkzarr._nodes.records import Record
 from awkzarr._nodes.sealed import check_changeable
 from awkzarr._numpy.arrays import objects
 from awkzarr._ranges import Ranges
@@ -24,51 +26,83 @@ from awkzarr._read.view import View
 
 
 class NewValues:
-    """The data of an update, for some rows of a view. `by_filter` says that `where` chose them."""
+    """The data of an update, for rows of a view. A filter or a selection may have chosen them."""
 
-    def __init__(self, data: object, view: View, rows: Ranges, *, by_filter: bool) -> None:
+    def __init__(
+        self, data: object, view: View, rows: Ranges, *, by_filter: bool, by_selection: bool
+    ) -> None:
         self._view, self._rows, self._by_filter = view, rows, by_filter
+        self._by_selection = by_selection
         self._top = columns.Fields(view.top)
-        #: The columns whose numbers state no width: those of Python, and those that are computed.
-        self._unsized: set[Path] = set()
+        #: As a `Conformer` takes them.
+        self.unsized, self.computed = set[Path](), set[Path]()
         if isinstance(data, dict) and not data:
             raise ValueError(f"{view.name}: the update names no column")
         # As for `ak.Array`, a string that starts with a bracket is JSON.
         is_json = isinstance(data, str) and data.lstrip().startswith("[")
         self.given = self._each_row(data, ()) if is_json else self._given(data, ())
 
-    def may_round(self, path: Path) -> bool:
-        return path in self._unsized
-
     def _given(self, data: object, path: Path) -> Given:
         if isinstance(data, dict):
             return self._fields(data, path)
         if isinstance(data, Expr):
-            self._unsized.add(path)
+            self.computed.add(path)
             values = field_values(data, self._view, column_name(path))
             return Values(values.of(0, self._rows), broadcast=True)
-        if not is_scalar(data):
+        if callable(data):
+            raise TypeError(
+                f"{self._view.name}: an update takes no function. Pass awkzarr.expr(...), or "
+                "give the function to add_fields with replace=True."
+            )
+        # No rows would be no use with a filter, so an empty list is the value of every row.
+        is_empty_list = self._by_filter and isinstance(data, list) and not data
+        if not (is_empty_list or is_scalar(data)):
             return self._each_row(data, path)
         self._marked([data], path)
-        one = as_batch(repeated(data, 1)).tree
+        one = as_batch([data] if is_empty_list else repeated(data, 1)).tree
         return Values(Piece(one, Ranges.at(np.zeros(self._rows.count, np.int64))), broadcast=True)
 
     def _fields(self, data: dict[Any, object], path: Path) -> Given:
         """A key such as "muons.pt" means the same as `{"muons": {"pt": ...}}`."""
-        here, found = self._top, dict[str, Any]()
-        for name in path:
-            here = here.below.get(name) or columns.Fields([])
+        here, found = self._below(path), dict[str, Any]()
         for key, value in data.items():
-            inner = columns.path_of(here, key, self._view.name, may_be_new=True)
-            if not here.at(inner):
-                check_changeable(self._view.node, (*path, *inner), "add", self._view.name)
-            given = self._given(value, (*path, *inner))
-            for name in reversed(inner):
-                given = {name: given}
-            _merge(found, given, path)
+            inner = self._path_of(here, key, path)
+            _merge(found, _nested(inner, self._given(value, (*path, *inner))), path)
         return found
 
-    def _each_row(self, data: Any, path: Path) -> Values:
+    def _below(self, path: Path) -> columns.Fields:
+        here = self._top
+        for name in path:
+            here = here.below.get(name) or columns.Fields([])
+        return here
+
+    def _path_of(self, here: columns.Fields, key: object, path: Path) -> Path:
+        inner = columns.path_of(here, key, self._view.name, may_be_new=True)
+        if not here.at(inner):
+            check_changeable(self._view.node, (*path, *inner), "add", self._view.name)
+        return inner
+
+    def _with_dotted_names(self, tree: Tree, path: Path) -> Given:
+        """A table's column "met.pt" means what that key does, if the dataset has such records."""
+        here, moved = self._below(path), dict[str, Path]()
+        for name in tree.node.names if isinstance(tree.node, Record) else ():
+            if "." in name and name not in here.below and not name.startswith(HAS_KEY):
+                with suppress(KeyError):
+                    if here.at((inner := self._path_of(here, name, path))[:-1])[0].fields():
+                        moved[name] = inner
+        if not moved:
+            return Values(tree.all())
+        found: dict[str, Any] = {}
+        for label, child in zip(map(str, tree.node.labels), tree.children, strict=True):
+            name, is_mark = label.removeprefix(HAS_KEY), label.startswith(HAS_KEY)
+            *parents, last = moved.get(name, (name,))
+            if (*path, name) in self.unsized:
+                self.unsized.add((*path, *parents, last))
+            inner = (*parents, HAS_KEY * is_mark + last)
+            _merge(found, _nested(inner, Values(child.all(), broadcast=is_mark)), path)
+        return found
+
+    def _each_row(self, data: Any, path: Path) -> Given:
         view, count = self._view, self._rows.count
         what = column_name(path) if path else "the data"
         if self._by_filter:
@@ -77,13 +111,15 @@ class NewValues:
                 "the rows that where= matches. Pass scalars or awkzarr.expr(...), or choose the "
                 "rows with rows=, which also takes ds.select(where=...)."
             )
-        data = self._with_marks(by_index(data, view, self._rows), path)
+        data = self._with_marks(
+            by_index(data, view, self._rows, of_selection=self._by_selection), path
+        )
         tree = as_batch(data).tree
         if tree.length != count:
             raise ValueError(
                 f"{view.name}: {count:,} row(s) are chosen, and {what} has {tree.length:,}"
             )
-        return Values(tree.all())
+        return self._with_dotted_names(tree, path)
 
     def _with_marks(self, data: Any, path: Path) -> object:
         """Applies `_marked` to whatever holds Python's own values."""
@@ -93,7 +129,7 @@ class NewValues:
         if isinstance(data, list | tuple | range):
             return self._marked(list(data), path)
         if isinstance(data, str):
-            self._unsized.update(columns.all_paths(self._view.top), [()])
+            self.unsized.update(columns.all_paths(self._view.top), [()])
         elif hasattr(type(data), "isetitem"):
             frame, data = data, data.copy(deep=False)
             for i, (name, column) in enumerate(frame.items()):
@@ -109,11 +145,11 @@ class NewValues:
     def _marked(self, items: list[Any], path: Path) -> list[Any]:
         """Python's values for a column, with `HAS_KEY` in dicts whose keys differ.
 
-        It is the very same list if there are none. It also finds the `_unsized` columns.
+        It is the very same list if there are none. It also finds the `unsized` columns.
         """
         kinds = set(map(type, items))
         if any(issubclass(kind, int | float | complex | Decimal) for kind in kinds):
-            self._unsized.add(path)
+            self.unsized.add(path)
         for base, mark in ((dict, self._marked_dicts), (list | tuple, self._marked_lists)):
             if any(issubclass(kind, base) for kind in kinds):
                 some = [item for item in items if isinstance(item, base)]
@@ -143,6 +179,12 @@ class NewValues:
                 for one, value, has in zip(found, marked, has_key, strict=True):
                     one.update({key: value, f"{HAS_KEY}{key}": has})
         return found
+
+
+def _nested(path: Path, given: Given) -> Given:
+    for name in reversed(path):
+        given = {name: given}
+    return given
 
 
 def _merge(found: dict[str, Any], more: Any, path: Path) -> None:

@@ -40,6 +40,8 @@ class Type(NamedTuple):
     limits: Span | None = None
     #: For ordered categories, the categorical node that has the members of their order.
     order: Node | None = None
+    #: For constants that are NumPy's times, which is how a read gives zoned times, in UTC.
+    may_be_utc: bool = False
 
     @classmethod
     def of(cls, depth: int, dtype: DType) -> "Type":

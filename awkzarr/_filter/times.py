@@ -162,6 +162,13 @@ def _zone_for(given: Type, other: Type, piece: ast.expr) -> logical.ZonedTime | 
     `Refusal` if the two do not compare.
     """
     zone = None if given.meaning(logical.ZonedTime) else other.meaning(logical.ZonedTime)
+    if zone and given.may_be_utc:
+        raise Refusal(
+            f"a datetime64 has no zone, and could be in UTC, as reads give it, or in "
+            f'{quoted(zone.zone)}. Give it a zone, as with pd.Timestamp(value, tz="UTC") or '
+            "pd.to_datetime(values, utc=True)",
+            piece,
+        )
     given = given._replace(meanings=(*given.meanings, zone)) if zone else given
     meanings.of_result("<", [given, other], piece)
     return zone

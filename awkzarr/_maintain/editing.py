@@ -10,7 +10,6 @@ from awkzarr._format.encoded import EncodedForm
 from awkzarr._format.manifest import DELETE, UPDATE, Commit, Manifest, Patch, RowSet
 from awkzarr._maintain.following import Target
 from awkzarr._maintain.layers import Merge, merge_deletions, merge_patches, write_row_set
-from awkzarr._nodes.base import Path
 from awkzarr._nodes.indexed import only_used_categories
 from awkzarr._nodes.overlay import Given, Overlay, needs_old_rows, picked
 from awkzarr._progress import Progress
@@ -97,13 +96,13 @@ def update_rows(
     opened: Snapshot,
     rows: Ranges,
     given: Given,
-    may_round: Callable[[Path], bool],
+    conform: Conformer,
     options: WriteOptions,
     progress: Progress,
     *,
     evolve: bool,
 ) -> Snapshot:
-    """`given` has values for each of `rows`, in their order. `may_round` is a `Conformer`'s."""
+    """`given` has values for each of `rows`, in their order."""
     if rows.cover().count < rows.count:
         raise ValueError(f"{opened.name}: a row is chosen twice, and can take only one value")
     if not rows.ordered:
@@ -119,7 +118,6 @@ def update_rows(
             tree = View(snapshot).tree(target.rows.within(snapshot.row_map.base))
             # The base rows keep the other categories, which may be millions.
             old = only_used_categories(tree).all()
-        conform = Conformer(is_update=True, keeps_type=not evolve, may_round=may_round)
         try:
             values = Overlay(conform, snapshot.node).of(old, given, rows.count)
         except TypeMismatchError as error:

@@ -1,5 +1,6 @@
 """The form that holds the rows of two forms, and the rules for when there is one."""
 
+import difflib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -259,6 +260,8 @@ def _join_records(old: Record, new: Record, evolve: bool, path: Path) -> Joined:
                 f"{column_name(path)} has type {type_text(old)}, but the new rows have "
                 f"{type_text(new)}."
             )
+            if problem == "new" and (near := difflib.get_close_matches(name[:200], old.names, 1)):
+                reason += f" Did you mean {column_name((*path, near[0]))}?"
             error = with_advice(TypesDiffer, reason, Advice.EVOLVE_FIELDS)
             error.column = (*path, name)
             raise error

@@ -1,7 +1,7 @@
 """Pairs data that has an index, such as a Series, with the rows that the index names.
 
 An index holds labels, which columns of the dataset have too, or else row numbers, as `to_pandas`
-gives them. Only the default index 0, 1, 2, ... pairs by position.
+gives them. The default index 0, 1, 2, ... pairs by position, unless that is ambiguous.
 """
 
 import sys
@@ -34,14 +34,18 @@ def has_index(data: object) -> bool:
     return _is_from(data, "pandas", "Series", "DataFrame") or _is_from(data, "xarray", "DataArray")
 
 
-def by_index(data: Any, view: View, rows: Ranges) -> Any:
+def by_index(data: Any, view: View, rows: Ranges, *, of_selection: bool = False) -> Any:
     """A Series, frame or DataArray in the order of some rows of a view, or `ValueError`.
 
     The result has the default index. In a dict, each value is paired. Other data comes back as it
     is, and so does data with another number of rows, which is for the caller to refuse.
+    `of_selection` says that the rows were given as a selection, whose frame numbers them anew.
     """
     if isinstance(data, dict):
-        return {name: by_index(value, view, rows) for name, value in data.items()}
+        return {
+            name: by_index(value, view, rows, of_selection=of_selection)
+            for name, value in data.items()
+        }
     if _is_from(data, "xarray", "Dataset"):
         return _variables_by_index(data, view, rows)
     if not has_index(data) or not data.ndim or len(data) != rows.count:
@@ -52,7 +56,7 @@ def by_index(data: Any, view: View, rows: Ranges) -> Any:
     if index is None:
         return data
     try:
-        order = _order(index, dataset, rows) if rows.count else None
+        order = _order(index, dataset, rows, of_selection) if rows.count else None
     except _Unpaired as why:
         way_out = ".to_numpy()"
         if is_pandas and data.ndim > 1:
@@ -108,7 +112,7 @@ def _coordinates(array: Any, dataset: View) -> Any:
     return sys.modules["pandas"].MultiIndex.from_arrays(levels, names=names)
 
 
-def _order(index: Any, dataset: View, rows: Ranges) -> Ints | None:
+def _order(index: Any, dataset: View, rows: Ranges, of_selection: bool = False) -> Ints | None:
     """For each row, the place of its value; None if the values are in the order of the rows."""
     columns = fields_of(dataset.top)
     names = [None if name is None else str(name) for name in index.names]
@@ -129,13 +133,24 @@ def _order(index: Any, dataset: View, rows: Ranges) -> Ints | None:
         if not is_integer:
             return _by_labels(index, labels)
         return _by_integers(index, labels, rows, is_default=is_default)
-    if is_default:
-        return None
-    if names == [None] and is_integer:
-        return _by_labels(index, sys.modules["pandas"].Index(rows.indices), "row number")
+    if is_default or (names == [None] and is_integer):
+        return _by_numbers(index, rows, is_positional=is_default or of_selection)
     if lacking := [name for name in names if name is not None and name not in columns]:
         raise _Unpaired(f"the dataset has no column {listed(lacking, 4)}")
     raise _Unpaired("the index has no name. Give it the name of the column that has those labels")
+
+
+def _by_numbers(index: Any, rows: Ranges, *, is_positional: bool) -> Ints | None:
+    """For an index of row numbers, or if `is_positional`, perhaps of places among the rows."""
+    places = np.arange(rows.count)
+    if not (is_positional and np.array_equal(np.sort(index), places)):
+        return _by_labels(index, sys.modules["pandas"].Index(rows.indices), "row number")
+    if rows.cover().span == (0, rows.count) and not rows.ordered:
+        raise _Unpaired(
+            "its integers could be row numbers or places among the chosen rows, which are in "
+            "another order. For row numbers, choose the rows in ascending order"
+        )
+    return None if index.is_monotonic_increasing else np.argsort(np.asarray(index))
 
 
 def _by_integers(index: Any, labels: Any, rows: Ranges, *, is_default: bool) -> Ints | None:

@@ -7,7 +7,7 @@ numbers, decimals and lists of a fixed length too, and refuses what the column c
 
 import decimal
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,15 +30,13 @@ from awkzarr._numpy import layouts
 from awkzarr._numpy.casting import cast
 from awkzarr._ranges import Array
 
+# A computed float stands for an exact value only if so many floats lie within its last digit.
+_FLOAT_STEPS = 16
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?")
 
 
 class _DoesNotFit(Exception):
     """A column cannot hold a value. The message is the rest of "... cannot hold"."""
-
-
-def _never(_: Path) -> bool:
-    return False
 
 
 @dataclass(frozen=True)
@@ -48,8 +46,27 @@ class Conformer:
     is_update: bool = False
     #: Refuse a value for which the column's type would have to change.
     keeps_type: bool = False
-    #: Whether the numbers for a column state no width, as Python's do not. Floats may round those.
-    may_round: Callable[[Path], bool] = _never
+    #: The columns whose numbers state no width, as Python's do not. Floats may round those.
+    unsized: Collection[Path] = ()
+    #: The columns that an expression gave. They are unsized too, and their floats may be rounded.
+    computed: Collection[Path] = ()
+
+    def _may_round(self, path: Path) -> bool:
+        return path in self.unsized or path in self.computed
+
+    def _check_digits(self, values: Array, scale: int, path: Path) -> None:
+        """Refuses computed floats that are too coarse for a column with `scale` decimal places."""
+        if path in self.computed and values.dtype.kind == "f":
+            with np.errstate(all="ignore"):
+                coarse = values[np.spacing(abs(values)) * _FLOAT_STEPS > np.float64(10) ** -scale]
+            if len(coarse):
+                error = TypeMismatchError(
+                    f"the expression for {column_name(path)} gives floats such as {coarse[0]}, "
+                    "which have fewer digits than the column. Compute without floats: write // "
+                    "or * 0.5 for a division, and 10**9 for 1e9."
+                )
+                error.column = path
+                raise error
 
     def __call__(self, tree: Tree, form: Node, path: Path = ()) -> Tree:
         """A tree in memory, for the column at `path`, which has the form `form`."""
@@ -79,7 +96,7 @@ class Conformer:
         except _DoesNotFit as what:
             if not self.keeps_type:
                 return self._described(tree, column)
-            reason = f"{column_name(path)} has type {type_text(column)}, which cannot hold {what}."
+            reason = f"{column_name(path)} has type {_type_name(column)}, which cannot hold {what}."
             error = with_advice(TypeMismatchError, reason, Advice.EVOLVE_TYPE)
             error.column = path
             raise error from None
@@ -140,7 +157,7 @@ class Conformer:
             return _with_children(lists, [self(lists.child(0), items, path)])
         elif not (node.same_kind(column) or {node.kind, column.kind} == set(times.KINDS)):
             if self.keeps_type and node.kind is Kind.STRING and tree.length:
-                raise _text_for_numbers(tree, column, path)
+                raise _text_for_other_values(column, path)
             if is_ndarray(node) and column.kind is Kind.LIST:
                 raise _DoesNotFit("arrays of these shapes")
             return tree
@@ -191,6 +208,10 @@ class Conformer:
                 raise _DoesNotFit(f"all of these values of {node.dtype}")
             parameters = self._time_parameters(result, parameters, column)
         elif self.is_update and node.dtype.kind in "iufc" and column.dtype.kind in "iufc":
+            if column.dtype.kind in "iu" and self.keeps_type:
+                self._check_digits(values, 0, path)
+            elif column.dtype.kind in "iu" and node.dtype.kind == "f" and path in self.computed:
+                return tree
             result = self._cast(values, column, path)
         else:
             return tree
@@ -200,12 +221,14 @@ class Conformer:
     def _cast(self, values: Array, column: Leaf, path: Path) -> Array:
         with suppress(ValueError):
             return cast(values, column.dtype, rounding=False)
-        may_round = column.dtype.kind in "fc" and self.may_round(path)
+        may_round = column.dtype.kind in "fc" and self._may_round(path)
         try:
             return cast(values, column.dtype, rounding=may_round)
         except ValueError as error:
             what = str(error).removesuffix(f" does not fit {column.dtype}")
-            if column.dtype.kind in "fc" and not may_round:
+            if what == "nan":
+                what += ". For a missing value, pass None, or in pandas use the dtype Int64"
+            elif column.dtype.kind in "fc" and not may_round:
                 what += f" exactly. To have it rounded, convert the new values to {column.dtype}"
             raise _DoesNotFit(what) from None
 
@@ -229,7 +252,7 @@ class Conformer:
         if isinstance(node, Leaf) and node.kind is Kind.NUMBER and node.dtype.kind in kinds:
             numbers = np.asarray(tree.buffers[0])
             # A float of Python's means the digits that were written.
-            spelled = numbers.astype(str) if self.may_round(path) else numbers
+            spelled = numbers.astype(str) if self._may_round(path) else numbers
             return list(map(decimal.Decimal, spelled.tolist()))
         if not (self.is_update and node.kind is Kind.STRING):
             return None
@@ -241,8 +264,10 @@ class Conformer:
             return tree
         if (numbers := self._numbers(tree, path)) is None:
             if self.is_update and tree.node.kind is Kind.STRING:
-                raise _text_for_numbers(tree, tree.node.replace(parameters=kind.parameters()), path)
+                raise _text_for_other_values(tree.node.replace(parameters=kind.parameters()), path)
             return tree
+        if isinstance(tree.node, Leaf):
+            self._check_digits(np.asarray(tree.buffers[0]), kind.scale, path)
         texts = list(map(kind.text_of, numbers))
         if None in texts:
             odd = numbers[texts.index(None)]
@@ -367,11 +392,17 @@ def _ranks(values: Tree, members: Tree, path: Path) -> Array:
     raise error
 
 
-def _text_for_numbers(tree: Tree, column: Node, path: Path) -> TypeMismatchError:
-    kind = logical.of(column) or type_text(column)
+def _type_name(column: Node) -> str:
+    if decimals := logical.Decimal.of(column.parameters):
+        return str(decimals)
+    return type_text(column)
+
+
+def _text_for_other_values(column: Node, path: Path) -> TypeMismatchError:
+    advice = "For a time, pass a datetime or a Timestamp. " if column.kind is Kind.DATETIME else ""
     error = TypeMismatchError(
-        f"{column_name(path)} has type {printable(str(kind))}, but the new rows have text. To "
-        'compute a value from the row, pass an expression, such as awkzarr.expr("w * 2").'
+        f"{column_name(path)} has type {_type_name(column)}, but the new rows have text. {advice}"
+        'To compute a value from the row, pass an expression, such as awkzarr.expr("w * 2").'
     )
     error.column = path
     return error

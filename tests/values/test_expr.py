@@ -199,3 +199,20 @@ def test_changes_take_an_expr(store):
     awkzarr.update_rows(store, {"u": awkzarr.expr("u - k", k=1)}, where=awkzarr.expr("id < k", k=3))
     found = awkzarr.delete_rows(store, where=awkzarr.expr("id in gone", gone={1})).read()
     assert found.to_list() == [{"id": 0, "u": 0, "twice": 0}, {"id": 2, "u": 2**63 + 8, "twice": 4}]
+
+
+def test_a_datetime64_is_refused_beside_a_zone(store):
+    times = pd.Series(pd.to_datetime(["2024-03-30 12:00", "2024-03-30 13:00"]))
+    ds = awkzarr.to_zarr({"t": times.dt.tz_localize("Europe/Berlin")}, store)
+    read = ds["t"].read()
+    for text, value in [
+        ("t == a", read[1]),
+        ("t - a > 0", read[1]),
+        ("t in a", read.to_numpy()),
+        ("t in a", [read[1]]),
+    ]:
+        with pytest.raises(awkzarr.FilterError, match="could be in UTC"):
+            ds.select(where=awkzarr.expr(text, a=value))
+    for value in (read[1:], times[1:], [pd.Timestamp(read[1], tz="UTC")]):
+        assert ds.select(where=awkzarr.expr("t in a", a=value)).row_numbers.tolist() == [1]
+    assert len(ds.select(where=awkzarr.expr("t > a", a=np.datetime64("2024-03-30")))) == 2

@@ -66,6 +66,77 @@ def test_a_series_goes_to_the_rows_that_its_index_names(store, wrap):
     assert update_rows(ds, wrap(labels), rows=[0, 2]).read().label.to_list() == [1, 0, 3]
 
 
+def test_an_index_that_could_number_the_rows_in_two_ways_is_refused(store):
+    ds = to_zarr({"k": [1, 2, 3], "v": [30.0, 10.0, 20.0]}, store)
+    frame, mixed = ds.to_pandas(), ds.select(rows=[1, 2, 0])
+    for data, chosen in (
+        (frame, frame.sort_values("v").index),
+        (frame.loc[[0, 1]], [1, 0]),
+        (mixed.to_pandas().sort_values("k"), mixed),
+    ):
+        with pytest.raises(ValueError, match="row numbers or places"):
+            update_rows(ds, data, rows=chosen)
+
+
+def test_a_sorted_frame_goes_back_to_its_rows(store):
+    ds = to_zarr({"k": [1, 2, 3, 4], "v": [30.0, 20.0, 40.0, 10.0]}, store)
+    frame, some = ds.to_pandas().sort_values("v"), ds.select(where="k > 1")
+    assert rows(update_rows(ds, frame, rows=frame.index)) == rows(ds)
+    for data in (some.to_pandas().sort_values("v"), frame[frame.k > 1]):
+        assert rows(update_rows(store, data, rows=some)) == rows(ds)
+
+
+@pytest.mark.parametrize("make", [list, pd.DataFrame, pa.Table.from_pylist, ak.Array])
+def test_a_dotted_column_of_a_table_means_what_that_key_does(store, make):
+    ds = to_zarr([{"met": {"pt": 1.0, "phi": 2.0}, "n": 1}], store)
+    data = make([{"met.pt": 7.0, "n": 2, "met.sum": 3, "new.name": 4}])
+    assert rows(update_rows(ds, data, rows=[0], evolve=True)) == [
+        {"met": {"pt": 7.0, "phi": 2.0, "sum": 3}, "n": 2, "new.name": 4}
+    ]
+
+
+def test_a_dotted_key_that_a_row_leaves_out_keeps_its_value(store):
+    ds = to_zarr({"met": {"pt": np.float32([1, 2])}, "n": [1, 2]}, store)
+    found = update_rows(ds, [{"met.pt": 0.1}, {"n": 5}], rows=[0, 1])
+    assert rows(found) == [{"met": {"pt": np.float32(0.1)}, "n": 1}, {"met": {"pt": 2}, "n": 5}]
+
+
+def test_a_filter_can_empty_lists(store):
+    ds = to_zarr([{"m": [{"x": 1}]}, {"m": [{"x": 2}]}], store)
+    found = update_rows(ds, {"m": []}, where="any(m.x > 1)")
+    assert (rows(found), found.type) == ([{"m": [{"x": 1}]}, {"m": []}], ds.type)
+
+
+@pytest.mark.parametrize(
+    ("column", "inexact", "exact", "expected"),
+    [
+        ([Decimal("1234567.123456789012345678")], "x / 2", "x * 0.5", "617283.561728394506172839"),
+        ([1700000000123456789], "x + 1e9", "x + 10**9", 1700000001123456789),
+    ],
+)
+def test_a_computed_float_never_rounds_an_exact_column(store, column, inexact, exact, expected):
+    ds = to_zarr({"x": column}, store)
+    with pytest.raises(TypeMismatchError, match="fewer digits than the column"):
+        update_rows(ds, {"x": expr(inexact)}, rows=[0])
+    assert rows(update_rows(ds, {"x": expr(exact)}, rows=[0])) == [{"x": expected}]
+
+
+@pytest.mark.parametrize(
+    ("data", "error", "words"),
+    [
+        ({"p": Decimal("19.99")}, TypeMismatchError, r"decimal\(3, 2\), which cannot hold 19.99"),
+        ({"n": np.array([np.nan])}, TypeMismatchError, "pass None"),
+        ({"t": "2024-05-05"}, TypeMismatchError, "pass a datetime"),
+        ({"n": lambda e: e.n + 1}, TypeError, "no function"),
+        ({"m.ptt": 1.0}, TypeMismatchError, r'Did you mean "m\.pt"'),
+    ],
+)
+def test_a_refused_update_says_what_to_do(store, data, error, words):
+    ds = to_zarr([{"p": Decimal("1.10"), "n": 1, "t": NINE, "m": {"pt": 1.0}}], store)
+    with pytest.raises(error, match=words):
+        update_rows(ds, data, rows=[0])
+
+
 def test_a_function_sees_all_rows_unless_batches_are_meant(store):
     for first in (0, 3):
         ds = to_zarr({"n": np.arange(first, first + 3)}, store, mode="a")
