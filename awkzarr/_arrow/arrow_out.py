@@ -70,7 +70,7 @@ def to_batch(array: ak.Array, lone_name: str, *, portable: bool) -> "pyarrow.Rec
         fields, columns = [column.field(lone_name)], [column.array]
     struct = pa.Array.from_buffers(pa.struct(fields), len(array), [None], children=columns)
     schema, described = pa.schema(fields), metadata.for_schema(array.attrs, parameters)
-    described |= pandas_note.for_table(schema, array.layout, array.attrs)
+    described |= pandas_note.for_table(schema, array.layout, geo.fit_for_index(schema, array.attrs))
     described |= geo.for_table(schema, array.attrs, complete=False)
     batch = pa.RecordBatch.from_struct_array(struct).replace_schema_metadata(described or None)
     # The C interface makes extension types of the names in the fields' metadata.

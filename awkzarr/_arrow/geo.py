@@ -50,6 +50,18 @@ def for_table(
     return {"geo": json.dumps({"version": "1.1.0", "primary_column": primary, "columns": columns})}
 
 
+def fit_for_index(schema: "pyarrow.Schema", attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Attrs that name no pandas index, if `GeoDataFrame.from_arrow` would fail on it.
+
+    GeoPandas puts each geometry back at its place in the table, counting the index columns too.
+    """
+    index = notes.index_among(schema.names, attrs)
+    last = range(len(schema) - len(index), len(schema))
+    if any(Geometry.of(metadata.field_parameters(schema.field(at))) for at in last):
+        return {key: value for key, value in attrs.items() if key != notes.INDEX}
+    return attrs
+
+
 def _is_geoparquet(kind: Geometry, storage: "pyarrow.DataType") -> bool:
     """GeoParquet has neither text nor boxes, and its points are structs."""
     storage = getattr(storage, "storage_type", storage)

@@ -39,8 +39,9 @@ def from_frame(frame: "pandas.DataFrame", unnamed_index: UnnamedIndex = False) -
         if kept := column_for(index.to_numpy(), unnamed_index, taken):
             columns.append((kept, index.to_series()))
     else:
+        lone_name = unnamed_index if isinstance(unnamed_index, str) else "index"
         for level, name in enumerate(index.names):
-            unnamed = "index" if index.nlevels == 1 else f"level_{level}"
+            unnamed = lone_name if index.nlevels == 1 else f"level_{level}"
             values = index.get_level_values(level).to_series()
             twin = frame.get(name)
             # `set_index(..., drop=False)` leaves the same values in a column.

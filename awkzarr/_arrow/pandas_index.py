@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 #: Whether such an index becomes a column. None: unless it is 0, 1, 2, ... A string: always, and
-#: under that name.
+#: under that name, as is an unnamed index of any other type.
 UnnamedIndex = bool | str | None
 
 _ARROWS_NAME = "__index_level_0__"
@@ -46,7 +46,7 @@ def with_unnamed_index(table: "pyarrow.Table", rule: UnnamedIndex) -> "pyarrow.T
         case [str(name)] if name == _ARROWS_NAME and name in table.schema.names:
             column = table.column(name)
             if not pa.types.is_integer(column.type) or column.null_count:
-                return table
+                return _renamed(table, rule) if isinstance(rule, str) else table
             labels, table = column.to_numpy(), table.drop_columns([name])
         case _:
             return table
@@ -58,3 +58,11 @@ def with_unnamed_index(table: "pyarrow.Table", rule: UnnamedIndex) -> "pyarrow.T
         columns.append({"name": None, "field_name": kept, **types})
     note = json.dumps(described | {"columns": columns, "index_columns": [kept] if kept else []})
     return table.replace_schema_metadata(table.schema.metadata | {b"pandas": note})
+
+
+def _renamed(table: "pyarrow.Table", name: str) -> "pyarrow.Table":
+    """With the name that the dataset has for its index, if no other column has that name."""
+    names = table.schema.names
+    if name in names:
+        return table
+    return table.rename_columns([name if one == _ARROWS_NAME else one for one in names])

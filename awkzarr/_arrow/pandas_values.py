@@ -8,18 +8,22 @@ import decimal
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
+from zoneinfo import ZoneInfo
 
+import awkward as ak
 import numpy as np
 from awkward.contents import Content, IndexedOptionArray
 from awkward.index import Index
 
 from awkzarr._errors import column_name, require
-from awkzarr._nodes import logical
+from awkzarr._nodes import logical, ndarrays
 from awkzarr._nodes.base import Kind, Node, Path
 from awkzarr._nodes.logical import Date64, Decimal, Extension, Map, Ordered, TimeOfDay, ZonedTime
 from awkzarr._nodes.logical.base import Parameters
 from awkzarr._nodes.logical.extensions import INTERVAL, PERIOD
 from awkzarr._numpy.casting import cast
+from awkzarr._numpy.numpy_io import to_numpy
+from awkzarr._numpy.selection import is_ndarray
 from awkzarr._ranges import Array
 
 _UNITS = ("s", "ms", "us", "ns")
@@ -64,7 +68,7 @@ def _picked(layout: Content, positions: Array) -> Content:
 def is_beyond_pyarrow(node: Node, in_record: bool = False) -> bool:
     """Whether pyarrow might convert a column wrongly."""
     is_fine = node.describe().get("primitive") in ("datetime64[ns]", "timedelta64[ns]")
-    if has_own_dtype(node.parameters) or (in_record and is_fine):
+    if has_own_dtype(node.parameters) or ndarrays.is_named(node) or (in_record and is_fine):
         return True
     in_record = in_record or node.kind in (Kind.RECORD, Kind.TUPLE)
     return any(is_beyond_pyarrow(child, in_record) for child in node.children)
@@ -83,6 +87,8 @@ def column(layout: Content, path: Path) -> Any:
         return (
             _flat(layout, path) if layout.data.ndim == 1 else _lists(layout.to_RegularArray(), path)
         )
+    if is_ndarray(layout):
+        return to_numpy(ak.Array(layout), pad=False, fill_values={})
     if layout.is_record:
         return _records(layout, path)
     if layout.parameter("__array__") not in ("string", "bytestring"):
@@ -126,6 +132,9 @@ def _scalars(layout: Content, path: Path) -> Array:
         content, positions = _present(layout)
         return _taken(_scalars(content, path), positions)  # type: ignore[no-any-return]
     values = column(layout, path)
+    if pytz_name := getattr(getattr(values, "tz", None), "zone", None):
+        # With a zone from pytz, pandas 2 crashes the process on a time before 1677.
+        values = values.tz_convert(ZoneInfo(pytz_name))
     return np.asarray((pandas().array(values) if _is_clock(values) else values).astype(object))
 
 

@@ -20,6 +20,7 @@ from awkzarr._filter.constants import constant
 from awkzarr._filter.terms import NUMERIC, TEXT, TIMES, Compare, Constant, Term, Type, boolean
 from awkzarr._nodes.base import DType, Kind
 from awkzarr._nodes.leaves import exact_integers
+from awkzarr._nodes.times import LAST_TICK
 from awkzarr._ranges import Array
 
 Test = Callable[[Any, Any], Any]
@@ -121,8 +122,8 @@ def fitted(name: str, one: Constant, column: Type) -> tuple[str, Any]:
     if column.kind in TIMES:
         exact = times.exact_ticks(one, column)
         name, tick = (name, None) if exact is None else _among_integers(name, exact)
-        if tick is not None and abs(tick) > times.LAST_TICK:
-            end = times.LAST_TICK if tick > 0 else -times.LAST_TICK
+        if tick is not None and abs(tick) > LAST_TICK:
+            end = LAST_TICK if tick > 0 else -LAST_TICK
             tick = end if name in MIRRORED else None
             name = (_WITH_LOWER if end > 0 else _WITH_HIGHER).get(name, name)
         return name, np.array(times.NAT if tick is None else tick).view(column.dtype)[()]

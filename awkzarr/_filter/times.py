@@ -19,10 +19,11 @@ from awkzarr._filter.terms import TIMES, Apply, Constant, Term, Type
 from awkzarr._nodes import logical
 from awkzarr._nodes.base import DType, Kind
 from awkzarr._nodes.logical.times import SECONDS_PER_DAY
+from awkzarr._nodes.times import LAST_TICK
 from awkzarr._ranges import Array, Ints
 
 #: The least int64 is NaT.
-NAT, LAST_TICK = -(2**63), 2**63 - 1
+NAT = -(2**63)
 
 _CLOCK = r"\d\d(:\d\d(?P<seconds>:\d\d)?)?"
 _FRACTION = r"(?(seconds)([.,](?P<fraction>\d{1,18}))?)"

@@ -14,8 +14,8 @@ from awkzarr._nodes.stating import changed_at, with_geometry, with_type
 def with_types_from_attrs(node: Node, attrs: Mapping[str, Any]) -> Node:
     """A dataset's form, with the logical types that release 1.1 kept only in the attrs.
 
-    Those are a quantity's calendar and packing, the CRS of GeoJSON, and the edges and the epoch
-    of GeoParquet. If there is nothing to add, the result is the very same node.
+    Those are a quantity's calendar, packing and missing values, the CRS of GeoJSON, and the edges
+    and the epoch of GeoParquet. If there is nothing to add, the result is the very same node.
     """
     for path, change in _changes(attrs):
         node = changed_at(node, path, change)
@@ -27,7 +27,7 @@ def _changes(attrs: Mapping[str, Any]) -> Iterator[tuple[Path, Callable[[Node], 
     with suppress(LookupError, TypeError, AttributeError):
         for variable in attrs["awkzarr.xarray"]["variables"].values():
             kind = Quantity.of_attributes(variable["attrs"])
-            if kind and (kind.calendar or kind.packing) and variable.get("path"):
+            if kind and kind != Quantity(kind.units) and variable.get("path"):
                 yield tuple(map(str, variable["path"])), partial(_with_quantity, described=kind)
     with suppress(LookupError, TypeError):
         for name, shapes in Geometry.of_geoparquet(attrs["awkzarr.metadata"]["geo"]).items():

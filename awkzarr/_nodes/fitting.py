@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from awkzarr._errors import TypeMismatchError, column_name
-from awkzarr._nodes import times
-from awkzarr._nodes.base import DType, Node, Path, Plan, Tree, together
+from awkzarr._nodes import logical, times
+from awkzarr._nodes.base import DType, Kind, Node, Path, Plan, Tree, together
 from awkzarr._nodes.forms import type_text
 from awkzarr._nodes.join import mismatch
 from awkzarr._nodes.leaves import Leaf, exact_integers
+from awkzarr._nodes.lists import lists_of
 from awkzarr._nodes.matching import Match, match
 from awkzarr._nodes.statistics.summary import of_values
 from awkzarr._ranges import Ranges
@@ -27,8 +28,8 @@ def may_overflow(node: Node, extent: int) -> bool:
 def fitted(node: Node, trees: Sequence[Tree]) -> Plan[Node]:
     """A form with indexes wide enough for all of some mapped trees.
 
-    `TypeMismatchError` if one of their integers or times would change in it. Values are read
-    only where the stored statistics cannot tell.
+    `TypeMismatchError` if one of their integers, times or decimals would change in it. Values
+    are read only where the stored statistics cannot tell.
     """
     checks: list[Plan[None]] = []
     node = _widened(match(node, trees), checks, in_categories=False)
@@ -43,6 +44,10 @@ def _widened(found: Match, checks: list[Plan[None]], *, in_categories: bool) -> 
             raise mismatch(path, node, tree.node, "Convert the new rows to that type.")
         if isinstance(node, Leaf) and _may_change(node, tree):
             checks.append(_check_range(path, node, tree, in_categories=in_categories))
+        if node.kind is Kind.STRING and (joined := logical.Decimal.of(node.parameters)):
+            own = logical.Decimal.of(tree.node.parameters)
+            if own and own.whole > joined.whole:
+                checks.append(_check_digits(path, joined, own, tree))
     if not node.children:
         return node
     below, in_categories = found.children(), in_categories or node.is_categorical
@@ -83,6 +88,27 @@ def _check_range(path: Path, node: Leaf, tree: Tree, *, in_categories: bool) -> 
             f"{column_name(path)} has both {type_text(tree.node)} and {type_text(node)}, which "
             f"cannot hold {what}. Convert the new rows with ak.values_astype, if that loses "
             "nothing you need."
+        )
+        error.column = path
+        raise error
+
+
+def _check_digits(
+    path: Path, joined: logical.Decimal, own: logical.Decimal, tree: Tree
+) -> Plan[None]:
+    """For decimals whose own type has more digits before the point than the joined type."""
+    offsets, items = yield from lists_of(tree.all())
+    # Only a negative scale is written with an exponent that adds digits.
+    if own.scale >= 0 and np.diff(offsets).max(initial=0) <= joined.whole:
+        return
+    (data,) = yield [items.gather()]
+    offsets = offsets.astype(np.int64) - offsets[0]
+    scaled = own.scaled(np.asarray(data), offsets[:-1], offsets[1:])
+    largest = max(-int(scaled.min(initial=0)), int(scaled.max(initial=0)))
+    if largest >= 10 ** (joined.whole + own.scale):
+        error = TypeMismatchError(
+            f"{column_name(path)} has both {own} and {joined}, which cannot hold numbers so "
+            "large. Cast the new rows to the column's scale, or to Arrow's decimal256."
         )
         error.column = path
         raise error

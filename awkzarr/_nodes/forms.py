@@ -7,7 +7,7 @@ from typing import Any
 import awkward as ak
 
 from awkzarr._errors import FormatVersionError, column_name, printable
-from awkzarr._nodes import hints
+from awkzarr._nodes import hints, logical
 from awkzarr._nodes.base import MAX_DEPTH, MAX_LENGTH, InvalidLayout, Layout, Node, Path, Tree
 from awkzarr._nodes.indexed import Indexed
 from awkzarr._nodes.leaves import MISSING_PRIMITIVES, Empty, Leaf
@@ -147,4 +147,6 @@ def type_text(node: Node, most: int = 200) -> str:
         hints.stripped(node), lambda given, _: json.loads(json.dumps(given, default=repr))
     )
     text = printable(str(ak.forms.from_dict(form).type))
+    if decimals := logical.Decimal.of(logical.parameters_of(node)):
+        text = text.replace("string", str(decimals), 1)
     return text if len(text) <= most else text[: most - 3] + "..."

@@ -69,7 +69,10 @@ def needs_old_rows(form: Node, given: Given) -> bool:
         return _lacks_fields(form, given.piece.tree.node)
     if not isinstance(form, Record):
         return bool(form.fields())
-    return any(name not in given or needs_old_rows(one, given[name]) for name, one in form.fields())
+    return any(
+        name not in given or HAS_KEY + name in given or needs_old_rows(one, given[name])
+        for name, one in form.fields()
+    )
 
 
 def _lacks_fields(old: Node, new: Node) -> bool:

@@ -20,8 +20,6 @@ WIDTH = "awkzarr.width"
 STRINGDTYPE = "awkzarr.stringdtype"
 STRUCT = "awkzarr.struct"
 SCALAR = "awkzarr.scalar"
-#: Those that `describe` gives.
-PARAMETERS = frozenset({BYTEORDER, WIDTH, STRINGDTYPE, STRUCT})
 
 Parameters = Mapping[str, Any]
 

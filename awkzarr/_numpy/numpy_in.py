@@ -12,6 +12,7 @@ import numpy as np
 from awkward.contents import Content
 
 from awkzarr._errors import printable, quoted
+from awkzarr._nodes import hints
 from awkzarr._nodes.base import DType
 
 # nested imports this module in turn: a row can hold ndarrays, which can hold rows.
@@ -94,7 +95,7 @@ def plain_layout(values: Array) -> Content:
 
 
 def without_dtype_parameters(layout: Content) -> Content:
-    kept = {k: v for k, v in layout.parameters.items() if k not in dtypes.PARAMETERS} or None
+    kept = {k: v for k, v in layout.parameters.items() if k not in hints.OF_DTYPE} or None
     if layout.is_record:
         contents = [without_dtype_parameters(one) for one in layout.contents]
         return layout.copy(contents=contents, parameters=kept)

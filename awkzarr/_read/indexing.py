@@ -12,6 +12,7 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._nodes import plan
+from awkzarr._numpy.selection import is_ndarray
 from awkzarr._progress import Progress
 from awkzarr._ranges import Ranges
 from awkzarr._read import selections
@@ -134,15 +135,37 @@ def _as_slice(item: Any) -> slice | None:
     return slice(*(None if one is None else operator.index(one) for one in bounds))
 
 
-def _records_depth(form: ak.forms.Form) -> float:
+def _records_depth(form: ak.forms.Form, *, of_ndarrays: bool = False) -> float:
     """How many axes of a row lie above its nearest record; infinite if it has none."""
-    if form.is_record:
+    if form.is_record and (is_ndarray(form) or not of_ndarrays):
         return 0
-    if form.is_union:
-        return min(map(_records_depth, form.contents))
+    if form.is_record or form.is_union:
+        depths = (_records_depth(one, of_ndarrays=of_ndarrays) for one in form.contents)
+        return min(depths, default=math.inf)
     if form.is_numpy or form.is_unknown:
         return math.inf
-    return _records_depth(form.content) + bool(form.is_list)
+    return _records_depth(form.content, of_ndarrays=of_ndarrays) + bool(form.is_list)
+
+
+def _form_of(view: View, names: list[FieldKey | None]) -> ak.forms.Form:
+    if fields := [name for name in names if name is not None]:
+        return reduce(operator.getitem, fields, view.form.length_zero_array()).form
+    return view.form
+
+
+def _refuse_axes_of_ndarrays(view: View, names: list[FieldKey | None], axes: list[Any]) -> None:
+    """Awkward would give such an index to both `shape` and `data`, and so make another array."""
+    if len(axes) < 2 or _records_depth(view.form, of_ndarrays=True) == math.inf:
+        return
+    depth = _records_depth(_form_of(view, names), of_ndarrays=True)
+    for at, item in enumerate(axes):
+        if item is Ellipsis and depth < math.inf:
+            depth = at
+        elif at > depth and not (isinstance(item, slice) and item == _EVERYTHING):
+            raise IndexError(
+                f"{view.name}: this index reaches into ndarrays of differing shapes. Index what "
+                "awkzarr.to_ndarrays or awkzarr.unfold makes of the rows, or use open_cells."
+            )
 
 
 def _cuts(view: View, items: list[Any], names: list[FieldKey | None], start: int) -> list[slice]:
@@ -153,10 +176,7 @@ def _cuts(view: View, items: list[Any], names: list[FieldKey | None], start: int
     """
 
     def is_in_record(at: int) -> bool:
-        form = view.form
-        if fields := [name for name in names[:at] if name is not None]:
-            form = reduce(operator.getitem, fields, form.length_zero_array()).form
-        return _records_depth(form) <= len(cuts)
+        return _records_depth(_form_of(view, names[:at])) <= len(cuts)
 
     cuts: list[slice] = []
     for at, item in enumerate(items[start:], start):
@@ -205,6 +225,7 @@ def index(view: View, key: Any) -> View | Any:
         view = view.keeping(view.paths_for(fields)[0])
     rows, is_all, cuts = Ranges.between(0, length), False, list[slice]()
     axes = [at for at, item in enumerate(items) if names[at] is None and item is not None]
+    _refuse_axes_of_ndarrays(view, names, [items[at] for at in axes])
     if axes:
         first, inner = _as_plain_index(items[axes[0]], view), [items[at] for at in axes[1:]]
         rows, leading, is_all = _leading(first, inner, length, view.name)

@@ -12,10 +12,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import awkward as ak
 import numpy as np
 
 from awkzarr._errors import Advice, TypeMismatchError, column_name, printable, with_advice
-from awkzarr._nodes import categories, hints, logical, orders, times
+from awkzarr._nodes import categories, hints, logical, ndarrays, orders, times
 from awkzarr._nodes.base import Kind, Node, Path, Tree
 from awkzarr._nodes.forms import same_form, split, type_text
 from awkzarr._nodes.indexed import Indexed, compacted, positions_of
@@ -28,6 +29,7 @@ from awkzarr._nodes.records import Record
 from awkzarr._nodes.statistics.shapes import is_ndarray
 from awkzarr._numpy import layouts
 from awkzarr._numpy.casting import cast
+from awkzarr._numpy.ndarrays import unfold
 from awkzarr._ranges import Array
 
 # A computed float stands for an exact value only if so many floats lie within its last digit.
@@ -96,7 +98,7 @@ class Conformer:
         except _DoesNotFit as what:
             if not self.keeps_type:
                 return self._described(tree, column)
-            reason = f"{column_name(path)} has type {_type_name(column)}, which cannot hold {what}."
+            reason = f"{column_name(path)} has type {type_text(column)}, which cannot hold {what}."
             error = with_advice(TypeMismatchError, reason, Advice.EVOLVE_TYPE)
             error.column = path
             raise error from None
@@ -155,6 +157,9 @@ class Conformer:
             items = column.named("data")[0].unwrapped.content if is_last else column
             lists = node.regular_tree(tree)
             return _with_children(lists, [self(lists.child(0), items, path)])
+        elif is_ndarray(node) and column.kind is Kind.LIST and not ndarrays.axes_of(column):
+            # Lists of lists hold arrays of any shape.
+            return self(split(unfold(ak.Array(build(tree))).layout), column, path)
         elif not (node.same_kind(column) or {node.kind, column.kind} == set(times.KINDS)):
             if self.keeps_type and node.kind is Kind.STRING and tree.length:
                 raise _text_for_other_values(column, path)
@@ -296,7 +301,11 @@ class Conformer:
         parameters = hints.without(column.parameters) | node.parameters
         if logical.Map.of(column.parameters) and ARROW not in parameters:
             parameters |= logical.Map().parameters()
-        if self.keeps_type and not logical.Quantity.of(column.parameters):
+        if quantity := logical.Quantity.of(column.parameters):
+            # Plain numbers are meant as the column gives them, even if it is packed.
+            if not logical.Quantity.of(node.parameters):
+                parameters |= quantity.parameters()
+        elif self.keeps_type:
             parameters = {k: v for k, v in parameters.items() if k not in logical.Quantity.keys}
         node, buffers = node.replace(parameters=parameters), tree.buffers
         if isinstance(node, OffsetList) and isinstance(column, OffsetList):
@@ -392,16 +401,10 @@ def _ranks(values: Tree, members: Tree, path: Path) -> Array:
     raise error
 
 
-def _type_name(column: Node) -> str:
-    if decimals := logical.Decimal.of(column.parameters):
-        return str(decimals)
-    return type_text(column)
-
-
 def _text_for_other_values(column: Node, path: Path) -> TypeMismatchError:
     advice = "For a time, pass a datetime or a Timestamp. " if column.kind is Kind.DATETIME else ""
     error = TypeMismatchError(
-        f"{column_name(path)} has type {_type_name(column)}, but the new rows have text. {advice}"
+        f"{column_name(path)} has type {type_text(column)}, but the new rows have text. {advice}"
         'To compute a value from the row, pass an expression, such as awkzarr.expr("w * 2").'
     )
     error.column = path

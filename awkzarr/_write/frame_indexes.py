@@ -16,7 +16,7 @@ from awkzarr._chunks.reading import ChunkReader
 from awkzarr._format.encoded import EncodedAttrs
 from awkzarr._format.manifest import Manifest
 from awkzarr._nodes import plan
-from awkzarr._nodes.base import Tree
+from awkzarr._nodes.base import Node, Tree
 from awkzarr._nodes.leaves import Leaf
 from awkzarr._nodes.records import Record
 from awkzarr._write.batch import NO_HEADER, Header
@@ -63,9 +63,11 @@ def agreed(
             own = unnamed_index_of(part._header.attrs.decoded())
             if isinstance(name, str) and part._first_label is not None:
                 yield i, _with_index(_loaded(tree), name, part._first_label)
-            elif own and not name and own not in kept:
-                names = [one for one, _ in tree.node.fields() if one != own]
-                yield i, _loaded(tree, names)
+            elif isinstance(own, str) and own not in kept and own in tree.node.labels:
+                if isinstance(name, str) and name not in tree.node.labels:
+                    yield i, _renamed(_loaded(tree), own, name)
+                elif not name and _is_integer(tree.node.named(own)[0]):
+                    yield i, _loaded(tree, [one for one, _ in tree.node.fields() if one != own])
 
     return header, changed()
 
@@ -74,6 +76,15 @@ def _loaded(tree: Tree, names: Sequence[str] | None = None) -> Tree:
     node = tree.node if names is None else tree.node.pruned(dict.fromkeys(names))
     found = plan.run(plan.load(node, tree), ChunkReader())
     return Tree(found.node.replace(partial=False), found.length, (), found.children)
+
+
+def _is_integer(node: Node) -> bool:
+    return isinstance(node, Leaf) and node.dtype.kind in "iu"
+
+
+def _renamed(tree: Tree, old: str, new: str) -> Tree:
+    names = tuple(new if name == old else name for name, _ in tree.node.fields())
+    return Tree(tree.node.replace(names=names), tree.length, (), tree.children)
 
 
 def _with_index(tree: Tree, name: str, first: int) -> Tree:

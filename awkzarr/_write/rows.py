@@ -1,6 +1,6 @@
 """New rows, from their first batch to their commit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from awkzarr._chunks import parts
 from awkzarr._chunks.buffers import MissingObject
@@ -9,7 +9,7 @@ from awkzarr._errors import ConflictError
 from awkzarr._format.manifest import Manifest
 from awkzarr._nodes.base import Node, Tree
 from awkzarr._progress import SILENT, Progress
-from awkzarr._write import frame_indexes
+from awkzarr._write import frame_indexes, part_types
 from awkzarr._write.batch import Batch
 from awkzarr._write.changes import WriteRows
 from awkzarr._write.destination import Mode
@@ -85,12 +85,18 @@ def commit_parts(
             f"{store.name}: the part {error.part} is not there. It was vacuumed, or written to "
             "another store, such as a worker's copy of one in memory."
         ) from None
-    header, changed = frame_indexes.agreed(transaction.state, mode, receipts, trees)
-    for i, tree in changed:
-        settings = settings_for(transaction, WriteOptions(), tree.node)
-        part = transaction.write(tree, settings, SILENT)
-        entries[i], trees[i] = part.entry, part.own_tree
-    joining = joined(transaction, mode, start_joining(transaction, mode, evolve=evolve), trees)
+
+    def rewrite(changed: Iterable[tuple[int, Tree]]) -> None:
+        for i, tree in changed:
+            settings = settings_for(transaction, WriteOptions(), tree.node)
+            part = transaction.write(tree, settings, SILENT)
+            entries[i], trees[i] = part.entry, part.own_tree
+
+    header, with_other_index = frame_indexes.agreed(transaction.state, mode, receipts, trees)
+    rewrite(with_other_index)
+    joining = start_joining(transaction, mode, evolve=evolve)
+    rewrite(part_types.conformed(joining, trees))
+    joining = joined(transaction, mode, joining, trees)
     state = transaction.commit(WriteRows(mode, entries, joining, header), write_id)
     # With the replaced parts gone, their receipts cannot be committed a second time.
     parts.discard(store, {part.name for part in receipts} - {entry.name for entry in entries})

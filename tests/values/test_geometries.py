@@ -254,3 +254,14 @@ def test_the_bbox_of_geojson_holds_all_features(cli):
         awkzarr.to_zarr([row], "in.zarr", mode="a")
         cli("convert", "in.zarr", "out.geojson", "--overwrite")
         assert json.loads(Path("out.geojson").read_text())["bbox"] == box
+
+
+@pytest.mark.parametrize("columns", [["geometry"], ["n", "geometry"], ["geometry", "n"]])
+def test_geopandas_takes_a_dataset_with_an_index(store, columns):
+    gpd = pytest.importorskip("geopandas")
+    shapes = gpd.points_from_xy([1, 2], [3, 4], crs="EPSG:4326")
+    frame = gpd.GeoDataFrame({"id": ["a", "b"], "n": [1, 2]}, geometry=shapes).set_index("id")
+    found = gpd.GeoDataFrame.from_arrow(awkzarr.to_zarr(frame[columns], store))
+    found = found.set_index("id") if "id" in found else found
+    assert found.index.tolist() == ["a", "b"]
+    assert found.geometry.geom_equals(frame.geometry).all()

@@ -274,3 +274,89 @@ def test_a_part_that_was_written_again_for_its_index_is_committed_once(store):
     with pytest.raises(awkzarr.ConflictError):
         awkzarr.commit(store, parts, mode="a")
     assert ak.from_zarr(store)["index"].to_list() == [5, 6]
+
+
+@each_write
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("labels", [["a", "b"], [0.5, 1.5], [NINE, NINE.replace(hour=10)]])
+def test_an_unnamed_index_joins_from_a_frame_and_from_arrow(store, join, order, labels):
+    rows = pd.DataFrame({"x": [1, 2]}, labels)
+    batches = [rows, pa.Table.from_pandas(rows)][::order]
+    found = join(store, batches).to_pandas()
+    assert (list(found.index), found.index.name) == (labels * 2, None)
+    assert found.to_dict("list") == {"x": [1, 2, 1, 2]}
+
+
+@each_write
+def test_labels_that_are_no_integers_are_never_left_out(store, join):
+    with pytest.raises(TypeMismatchError, match="index"):
+        join(store, [pd.DataFrame({"x": [1]}), pd.DataFrame({"x": [2]}, ["b"])])
+
+
+@each_write
+def test_integers_and_plain_values_take_the_type_of_their_column(store, join):
+    first = pd.DataFrame({"price": [Decimal("1.5")], "level": ordered(["low"], LEVELS)})
+    found = join(store, [first, [{"price": 2, "level": "high"}]]).to_pandas()
+    assert found["price"].tolist() == [Decimal("1.5"), Decimal(2)]
+    pd.testing.assert_series_equal(found["level"], ordered(["low", "high"], LEVELS).rename("level"))
+
+
+def wide(scale, *texts):
+    return pa.array(map(Decimal, texts), pa.decimal128(38, scale))
+
+
+@each_way
+@pytest.mark.parametrize("order", [1, -1])
+def test_decimals_of_38_digits_stay_within_what_polars_reads(store, join, order):
+    pl = pytest.importorskip("polars")
+    batches = [wide(1, "0.5", "-" + "9" * 36 + ".9"), wide(2, "0.25")][::order]
+    found = pl.DataFrame(join(store, [pa.table({"x": one}) for one in batches]))["x"]
+    assert found.dtype == pl.Decimal(38, 2)
+    assert found.to_list() == [value for one in batches for value in one.to_pylist()]
+
+
+@each_way
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_decimal_that_leaves_no_room_for_a_larger_scale_is_refused(store, join, place, order):
+    batches = [place.rows(wide(1, "1" + "0" * 36)), place.rows(wide(2, "0.25"))][::order]
+    with pytest.raises(TypeMismatchError, match="numbers so large"):
+        join(store, batches)
+
+
+def test_a_message_calls_decimals_by_their_name(store):
+    with pytest.raises(TypeMismatchError, match=r"has type decimal\(2, 1\), but"):
+        by_appends(store, [[Decimal("1.5")], [2.5]])
+
+
+def variable(values, **attrs):
+    return pytest.importorskip("xarray").Dataset({"t": ("row", np.array(values), attrs)})
+
+
+@each_way
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ({"scale_factor": 0.1}, {}, "Only the old rows have a scale_factor"),
+        ({}, {"add_offset": 273}, "Only the new rows have a scale_factor"),
+        ({"_FillValue": np.int16(-999)}, {"_FillValue": -9999}, "-9999 as a _FillValue"),
+        ({}, {"missing_value": np.array([-1, -2])}, "-2 as a _FillValue"),
+    ],
+)
+def test_numbers_that_were_decoded_otherwise_are_refused(store, join, old, new, words):
+    with pytest.raises(TypeMismatchError, match=words):
+        join(store, [variable([1], **old), variable([2], **new)])
+
+
+@each_way
+def test_a_fill_value_holds_for_rows_that_need_none(store, join):
+    batches = [variable([-9.0], _FillValue=-9), variable([2.0], _FillValue=np.nan)]
+    found = pytest.importorskip("xarray").decode_cf(join(store, batches).to_xarray())
+    np.testing.assert_array_equal(found["t"], [np.nan, 2])
+
+
+def test_an_update_writes_packed_numbers_as_they_are_read(store):
+    ds = awkzarr.to_zarr(variable([1, 2], scale_factor=0.5, _FillValue=-9), store)
+    ds = awkzarr.update_rows(ds, {"t": 8}, rows=[0])
+    ds = awkzarr.update_rows(ds, {"t": awkzarr.expr("t + 2")}, rows=[1])
+    found = ds.to_xarray()["t"]
+    assert (found.values.tolist(), found.attrs) == ([8, 4], {"scale_factor": 0.5, "_FillValue": -9})

@@ -368,3 +368,39 @@ def test_dask_reads_some_columns(store):
     appended(store, [{"c": from_ndarrays(one)} for one in (FIVES, SEVENS)])
     found = dask.compute(*awkzarr.dask.to_delayed(store, columns="c.shape"), scheduler="sync")
     assert ak.concatenate(found).c.shape.to_list() == [list(one.shape) for one in FIVES + SEVENS]
+
+
+@pytest.mark.parametrize("place", [lambda x: x, lambda x: {"x": [x]}])
+def test_arrays_of_any_shape_join_lists_of_lists(store, place):
+    crops = [crop(2, 3, dtype="f8"), crop(1, 2, dtype="f8")]
+    before = awkzarr.to_zarr([place([[1.0], [2.0, 3.0]])], store).type.content
+    ds = awkzarr.to_zarr([place(one) for one in crops], store, mode="a")
+    assert ds.type.content == before
+    assert ds[1:].to_list() == [place(one.tolist()) for one in crops]
+
+
+@pytest.fixture
+def crops(store):
+    return awkzarr.to_zarr([{"x": [one], "n": [1, 2]} for one in (crop(2, 3), crop(1, 2))], store)
+
+
+@pytest.mark.parametrize(
+    "key", [np.s_[0, "x", 0, :1], np.s_[:, :, 0], np.s_["x", ..., 0], np.s_[:, :, [0], "x"]]
+)
+def test_an_index_never_cuts_the_shape_and_the_data_alike(crops, key):
+    with pytest.raises(IndexError, match="reaches into ndarrays"):
+        crops[key]
+
+
+@pytest.mark.parametrize(
+    "key", [np.s_[:, 0], np.s_[0, "x", 0, "data", :1], np.s_[:, "n", 1], np.s_[:, "x", :, :]]
+)
+def test_other_indexes_beside_ndarrays_are_those_of_awkward(crops, key):
+    assert crops[key].to_list() == crops.read()[key].to_list()
+
+
+def test_pandas_gets_ndarrays_from_inside_lists_and_records(store):
+    cells = [crop(2, 3), crop(1, 2)]
+    found = awkzarr.to_zarr([{"a": cells, "b": {"x": one}} for one in cells], store).to_pandas()
+    assert_cells(found["a"][1], cells)
+    assert_cells([row["x"] for row in found["b"]], cells)

@@ -67,6 +67,11 @@ class Decimal(LogicalType):
             scale = max(scale, -int(number.as_tuple().exponent))
         return cls.with_digits(whole, scale)
 
+    @property
+    def whole(self) -> int:
+        """The number of digits before the point."""
+        return self.precision - self.scale
+
     def parameters(self) -> dict[str, Any]:
         return {DECIMAL: [self.precision, self.scale, self.bits]}
 
@@ -154,7 +159,7 @@ class Decimal(LogicalType):
     def result_of(self, operation: str, other: LogicalType | None) -> "Decimal | None":
         """None stands for floats or booleans. Pass an integer as a decimal of scale 0."""
         other = other if isinstance(other, Decimal) else self
-        wholes = self.precision - self.scale, other.precision - other.scale
+        wholes = self.whole, other.whole
         if operation == "*":
             whole, scale = sum(wholes), self.scale + other.scale
         elif operation in ("+", "-", "sum", "min", "max", "abs"):
@@ -177,5 +182,10 @@ class Decimal(LogicalType):
                 "One has decimals, and the other has text. Convert the new rows, as with "
                 "decimal.Decimal or a cast in Arrow."
             )
-        whole = max(old.precision - old.scale, new.precision - new.scale)
-        return cls.with_digits(whole, max(old.scale, new.scale), max(old.bits, new.bits))
+        whole, scale = max(old.whole, new.whole), max(old.scale, new.scale)
+        bits = max(old.bits, new.bits)
+        if max(old.precision, new.precision) == DIGITS[128] and bits == 128:
+            # Polars and DuckDB state 38 digits whatever the values are, and read no more than that.
+            # `fitting.py` checks that the values leave room for the larger scale.
+            whole = min(whole, DIGITS[128] - scale)
+        return cls.with_digits(whole, scale, bits)

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from math import isfinite
 from typing import Any, Self
+
+import numpy as np
 
 from awkzarr._errors import quoted
 from awkzarr._nodes.logical.base import COMPARISONS, Incompatible, LogicalType, Parameters
@@ -12,10 +15,12 @@ UNITS = "awkzarr.units"
 CALENDAR = "awkzarr.calendar"
 #: `[scale_factor, add_offset]`, on numbers that were not unpacked.
 PACKING = "awkzarr.packing"
+#: The numbers that stand for a missing value, on numbers that were not masked.
+MISSING = "awkzarr.missing"
 #: On rows from xarray: a digest of each variable that they all share, whose values are in attrs.
 SHARED = "awkzarr.shared"
 #: The attributes of a CF variable that make up its type.
-ATTRIBUTES = ("units", "calendar", "scale_factor", "add_offset")
+ATTRIBUTES = ("units", "calendar", "scale_factor", "add_offset", "_FillValue", "missing_value")
 
 # The other names that the CF conventions have for some calendars.
 _CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
@@ -32,8 +37,10 @@ class Quantity(LogicalType):
     calendar: str | None = None
     #: `(scale_factor, add_offset)`: the quantity is the stored number times one, plus the other.
     packing: tuple[float, float] | None = None
+    #: Those of `_FillValue` and `missing_value`, ascending. NaN is missing anyway, and is left out.
+    missing: tuple[float, ...] = ()
 
-    keys = (UNITS, CALENDAR, PACKING)
+    keys = (UNITS, CALENDAR, PACKING, MISSING)
 
     @classmethod
     def of(cls, parameters: Parameters) -> Self | None:
@@ -42,10 +49,12 @@ class Quantity(LogicalType):
         match parameters.get(PACKING):
             case [int() | float() as scale, int() | float() as offset]:
                 packing = float(scale), float(offset)
+        marks = marks if isinstance(marks := parameters.get(MISSING), list) else []
         found = cls(
             None if units is None else str(units),
             calendar if isinstance(calendar, str) else None,
             packing,
+            tuple(sorted({one for one in marks if type(one) in (int, float) and isfinite(one)})),
         )
         return None if found == cls() else found
 
@@ -54,28 +63,34 @@ class Quantity(LogicalType):
         """From the attributes of a CF variable."""
         units = attributes.get("units")
         packing = comparable([attributes.get("scale_factor", 1), attributes.get("add_offset", 0)])
+        marks = (np.ravel(attributes.get(key, ())) for key in ("_FillValue", "missing_value"))
         return cls.of(
             {
                 UNITS: units if isinstance(units, str) else None,
                 CALENDAR: attributes.get("calendar"),
                 PACKING: None if packing == [1, 0] else packing,
+                MISSING: [one for some in marks for one in some.tolist()],
             }
         )
 
     def attributes(self) -> dict[str, Any]:
         """The inverse of `of_attributes`."""
         scale, offset = self.packing or (1, 0)
-        stated = self.units, self.calendar, None if scale == 1 else scale, offset or None
+        packing = None if scale == 1 else scale, offset or None
+        fill, *others = self.missing or (None,)
+        stated = self.units, self.calendar, *packing, fill, others or None
         return {key: one for key, one in zip(ATTRIBUTES, stated, strict=True) if one is not None}
 
     def parameters(self) -> dict[str, Any]:
-        stated = self.units, self.calendar, self.packing and list(self.packing)
+        lists = (list(one) if one else None for one in (self.packing, self.missing))
+        stated = self.units, self.calendar, *lists
         return {key: one for key, one in zip(self.keys, stated, strict=True) if one is not None}
 
     def __str__(self) -> str:
         words = [self.units] if self.units else []
         words += [f"{self.calendar} calendar"] if self.calendar else []
         words += ["times {!r} plus {!r}".format(*self.packing)] if self.packing else []
+        words += [f"{one!r} for missing" for one in self.missing[:3]]
         return ", ".join(words) or "no units"
 
     def _difference(self, other: "Quantity") -> str | None:
@@ -92,11 +107,19 @@ class Quantity(LogicalType):
 
     @classmethod
     def join(cls, old: Self | None, new: Self | None) -> Self | None:
-        """Plain numbers take the units of the others."""
+        """Plain numbers take the units of the others, but may or may not have been unpacked."""
+        if unknown := set(new.missing if new else ()) - set(old.missing if old else ()):
+            raise Incompatible(
+                f"Only the new rows have {min(unknown)!r} as a _FillValue or a missing_value. Open "
+                "all inputs with mask_and_scale=True."
+            )
         if old is None or new is None:
-            if new and new.packing:
-                raise Incompatible("Only the new rows have a scale_factor. Unpack them first.")
-            return old or new
+            if (stated := old or new) and stated.packing:
+                raise Incompatible(
+                    f"Only the {'old' if old else 'new'} rows have a scale_factor or an "
+                    "add_offset. Open all inputs with the same mask_and_scale."
+                )
+            return stated
         if difference := old._difference(new):
             raise Incompatible(f"{difference}; convert the new rows.")
         return replace(old, units=new.units if old.units is None else old.units)
@@ -110,6 +133,8 @@ class Quantity(LogicalType):
         is_point = self.packing or " since " in (self.units or "")
         if operation in COMPARISONS or (is_point and operation not in ("min", "max")):
             return None
+        if self.missing and operation not in ("min", "max"):
+            return self.of(replace(self, missing=()).parameters())
         return self
 
 
