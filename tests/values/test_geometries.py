@@ -256,6 +256,7 @@ def test_the_bbox_of_geojson_holds_all_features(cli):
         assert json.loads(Path("out.geojson").read_text())["bbox"] == box
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("columns", [["geometry"], ["n", "geometry"], ["geometry", "n"]])
 def test_geopandas_takes_a_dataset_with_an_index(store, columns):
     gpd = pytest.importorskip("geopandas")

@@ -305,6 +305,7 @@ def wide(scale, *texts):
     return pa.array(map(Decimal, texts), pa.decimal128(38, scale))
 
 
+@pytest.mark.heavy
 @each_way
 @pytest.mark.parametrize("order", [1, -1])
 def test_decimals_of_38_digits_stay_within_what_polars_reads(store, join, order):
