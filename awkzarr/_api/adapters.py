@@ -101,8 +101,9 @@ def _grouped(data: object) -> Arrays:
     )
 
 
-def _is_json_list(text: str) -> bool:
-    return text.lstrip().startswith("[")
+def is_json_list(data: object) -> bool:
+    """As for `ak.Array`, a string that starts with a bracket is JSON."""
+    return isinstance(data, str) and data.lstrip().startswith("[")
 
 
 def _finite(number: str) -> float:
@@ -112,7 +113,7 @@ def _finite(number: str) -> float:
 
 
 def _text(text: str) -> Arrays:
-    if not _is_json_list(text):
+    if not is_json_list(text):
         raise TypeError("the data comes first and the store second: to_zarr(array, store)")
     try:
         # Awkward's own parser gets the last digit of many floats wrong, and cuts keys at a NUL.
@@ -128,7 +129,7 @@ def _columns(columns: dict[Any, Any]) -> Arrays:
             'data["features"], and its other keys as attrs=.'
         )
     for name, column in columns.items():
-        is_text = isinstance(column, str) and not _is_json_list(column)
+        is_text = isinstance(column, str) and not is_json_list(column)
         if is_text or (is_scalar(column) and not isinstance(column, str)):
             raise TypeError(
                 f"a dict stands for columns, and {quoted(str(name))} holds one "

@@ -3,15 +3,17 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from awkzarr._api.adapters import is_json_list
 from awkzarr._api.changing import as_dataset, behavior_of, snapshot_of
 from awkzarr._api.inputs import as_batch
-from awkzarr._api.scalars import is_scalar, repeated
+from awkzarr._api.scalars import repeated
 from awkzarr._dataset import Dataset
 from awkzarr._filter import Expr
 from awkzarr._maintain import adding_fields, renaming_fields
 from awkzarr._maintain.computed_types import ComputedTypes
 from awkzarr._maintain.field_values import Function, NewField, Scalar
 from awkzarr._nodes.columns import Columns
+from awkzarr._numpy.kinds import is_scalar
 from awkzarr._progress import Progress
 from awkzarr._read.functions import checked_batch_size
 from awkzarr._read.labels import by_index
@@ -22,8 +24,7 @@ from awkzarr._write.options import Encodings, WriteOptions
 
 
 def _new_field(given: object, view: View, types: ComputedTypes, batch_size: int | None) -> NewField:
-    # As for `ak.Array`, a string that starts with a bracket is JSON.
-    is_json = isinstance(given, str) and given.lstrip().startswith("[")
+    is_json = is_json_list(given)
     if isinstance(given, str | Expr) and not is_json:
         return given
     if is_scalar(given) and not is_json:

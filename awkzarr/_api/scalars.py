@@ -4,9 +4,6 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._numpy import merging, nested
-from awkzarr._numpy.kinds import is_scalar
-
-__all__ = ["is_scalar", "repeated"]
 
 
 def repeated(value: object, count: int) -> ak.Array:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from awkzarr._api.adapters import is_json_list
 from awkzarr._api.inputs import as_batch
-from awkzarr._api.scalars import is_scalar, repeated
+from awkzarr._api.scalars import repeated
 from awkzarr._errors import column_name
 from awkzarr._filter import Expr
 from awkzarr._maintain.field_values import field_values
@@ -20,6 +21,7 @@ from awkzarr._nodes.overlay import HAS_KEY, Given, Values
 from awkzarr._nodes.records import Record
 from awkzarr._nodes.sealed import check_changeable
 from awkzarr._numpy.arrays import objects
+from awkzarr._numpy.kinds import is_scalar
 from awkzarr._ranges import Ranges
 from awkzarr._read.labels import by_index
 from awkzarr._read.view import View
@@ -38,8 +40,7 @@ class NewValues:
         self.unsized, self.computed = set[Path](), set[Path]()
         if isinstance(data, dict) and not data:
             raise ValueError(f"{view.name}: the update names no column")
-        # As for `ak.Array`, a string that starts with a bracket is JSON.
-        is_json = isinstance(data, str) and data.lstrip().startswith("[")
+        is_json = is_json_list(data)
         self.given = self._each_row(data, ()) if is_json else self._given(data, ())
 
     def _given(self, data: object, path: Path) -> Given:

@@ -29,11 +29,6 @@ def dataset_at(location: Location, state: Manifest) -> Dataset:
     return Dataset(View(Snapshot(location.store, state)))
 
 
-def _is_table(data: object) -> bool:
-    """Whether data may have a pandas index."""
-    return hasattr(type(data), "columns")
-
-
 def to_zarr(
     data: object,
     store: StoreLike,
@@ -117,7 +112,8 @@ def to_zarr(
             return location, stack.enter_context(transaction)
 
         # Other data is converted first, so that the write begins from a state that is still fresh.
-        index = frame_indexes.rule(begun()[1].state, mode) if _is_table(data) else False
+        is_table = frame_indexes.may_have_index(data)
+        index = frame_indexes.rule(begun()[1].state, mode) if is_table else False
         batches = as_batches(data, fill_value, pack=pack, unnamed_index=index)
         first = list(islice(batches, 2))
         first[0] = with_attrs(first[0], attrs)

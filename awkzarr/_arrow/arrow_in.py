@@ -87,7 +87,7 @@ def _table(reader: "pyarrow.RecordBatchReader", length: int | None) -> Iterator[
             raise ValueError(f"two columns are named {quoted(name)}")
     facts, start = SchemaFacts(reader.schema, length, "the table"), 0
     schema = metadata.without_file_types(reader.schema)
-    # Even a batch without rows has the members of its ordered dictionaries.
+    # If no batch has rows, the last batch still has the categories of any ordered column.
     last = None
     with reader:
         for last in reader:

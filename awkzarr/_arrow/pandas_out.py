@@ -52,7 +52,7 @@ def _series(name: str, layout: Content) -> Any:
     if layout.is_numpy and layout.data.ndim == 1 and types.KEYS.isdisjoint(layout.parameters):
         return pd.Series(layout.data)
     if _holds_ndarrays(layout):
-        # As lists, regular rows become cells too, and a missing one None.
+        # For lists of varying length, `to_numpy` gives an ndarray or None for each row.
         lists = ak.from_regular(layout, axis=1) if layout.purelist_depth > 1 else ak.Array(layout)
         return pd.Series(to_numpy(lists, pad=False, fill_values={}))
     node = forms.from_form(layout.form)

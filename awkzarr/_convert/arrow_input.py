@@ -37,7 +37,10 @@ class _ArrowInput(InputFile):
     def _describe(
         self, schema: "pyarrow.Schema", shapes: dict[ColumnPath, Geometry] | None = None
     ) -> None:
-        """Call it once the length is known. `shapes` are those that Parquet's types state."""
+        """Takes the file's attrs and geometries from its schema. `self.length` must be set.
+
+        `shapes` has the geometry of each column of Parquet's type GEOMETRY or GEOGRAPHY.
+        """
         self._facts = SchemaFacts(schema, self.length, self.name)
         self.attrs = self._facts.attrs
         for path, kind in (shapes or {}).items():

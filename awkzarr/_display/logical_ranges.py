@@ -52,7 +52,8 @@ def _ends(layout: Layout, chosen: Selection) -> list[_End] | None:
         if is_ordered:
             return [(rank, _member(layout, rank)) for rank in (places.min(), places.max())]
         texts = ak.to_numpy(ak.Array(layout)[places])
-        # Rounding to floats keeps the order, so the ends are among the decimals with those floats.
+        # Rounding keeps the order, so only the decimals that round to the least or the greatest
+        # float need an exact comparison.
         rough = texts.astype(float)
         near = np.unique(texts[(rough == rough.min()) | (rough == rough.max())])
         return [(number, number) for number in map(decimal.Decimal, near.tolist())]

@@ -112,7 +112,7 @@ def _among(operand: Operand, listed: Listed, piece: ast.expr) -> Term:
 
 
 def _is_uneven(term: Term) -> bool:
-    """Whether it has a union whose members lie at different depths."""
+    """Whether a term uses a union whose members lie at different depths."""
     return any(isinstance(one, Column) and one.shallowest is not None for one in term.descend())
 
 

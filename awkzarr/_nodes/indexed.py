@@ -180,7 +180,7 @@ def absent(length: int) -> Tree:
 
 
 def only_used_categories(tree: Tree) -> Tree:
-    """A packed tree in memory, less the unordered categories that none of its rows has."""
+    """A packed tree in memory, less the categories that no row uses. An order keeps them all."""
     if orders.is_ordered(tree.node):
         return tree
     buffers, children = tree.buffers, tree.children

@@ -71,7 +71,7 @@ def has_numpy_values(value: Any) -> bool:
 
 
 def copied(column: Any) -> Any:
-    """A column that shares no memory with the one given, which may wrap a NumPy array."""
+    """A deep copy of a column. Even an immutable column may wrap a NumPy array that changes."""
     match _library(column):
         case "awkward":
             return ak.copy(ak.to_packed(column))

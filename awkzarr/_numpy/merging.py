@@ -13,14 +13,10 @@ from awkzarr._ranges import Ints, Ranges
 def concatenated(layouts: Sequence[Content], path: Path = (), order: Ints | None = None) -> Content:
     """The items of some layouts end to end, or those at the positions `order` among them."""
     if len(layouts) == 1:
-        return layouts[0] if order is None else _taken(_tree(layouts[0]), order)
+        return layouts[0] if order is None else _taken(forms.split(layouts[0]), order)
     blame = f"the values of {column_name(path)} come in pieces that do not join: "
-    tree = common_form.concatenated(list(map(_tree, layouts)), blame)
+    tree = common_form.concatenated(list(map(forms.split, layouts)), blame)
     return plan.build(tree) if order is None else _taken(tree, order)
-
-
-def _tree(layout: Content) -> Tree:
-    return forms.split(layout)
 
 
 def _taken(tree: Tree, order: Ints) -> Content:

@@ -15,6 +15,7 @@ from awkzarr._arrow import metadata, pandas_index, pandas_out
 from awkzarr._errors import listed, printable
 from awkzarr._nodes import plan
 from awkzarr._nodes.columns import fields_of
+from awkzarr._numpy.foreign import is_among
 from awkzarr._ranges import Ints, Ranges
 from awkzarr._read.view import View
 from awkzarr._xarray import ROWSIZE, SAMPLE_DIMENSION
@@ -24,14 +25,8 @@ class _Unpaired(Exception):
     """Says why an index does not tell which value goes to which row."""
 
 
-def _is_from(data: object, module: str, *names: str) -> bool:
-    """If a library was never imported, nothing is of its classes."""
-    library = sys.modules.get(module)
-    return library is not None and isinstance(data, tuple(getattr(library, n) for n in names))
-
-
 def has_index(data: object) -> bool:
-    return _is_from(data, "pandas", "Series", "DataFrame") or _is_from(data, "xarray", "DataArray")
+    return is_among(type(data), {"pandas": ("Series", "DataFrame"), "xarray": ("DataArray",)})
 
 
 def by_index(data: Any, view: View, rows: Ranges, *, of_selection: bool = False) -> Any:
@@ -46,11 +41,11 @@ def by_index(data: Any, view: View, rows: Ranges, *, of_selection: bool = False)
             name: by_index(value, view, rows, of_selection=of_selection)
             for name, value in data.items()
         }
-    if _is_from(data, "xarray", "Dataset"):
+    if is_among(type(data), {"xarray": ("Dataset",)}):
         return _variables_by_index(data, view, rows)
     if not has_index(data) or not data.ndim or len(data) != rows.count:
         return data
-    is_pandas = not _is_from(data, "xarray", "DataArray")
+    is_pandas = not is_among(type(data), {"xarray": ("DataArray",)})
     dataset = view.in_dataset
     index = data.index if is_pandas else _coordinates(data, dataset)
     if index is None:

@@ -43,7 +43,7 @@ class _DoesNotFit(Exception):
 
 @dataclass(frozen=True)
 class Conformer:
-    """Its defaults are those of an append."""
+    """Converts new values for a column. The default settings are those of an append."""
 
     is_update: bool = False
     #: Refuse a value for which the column's type would have to change.

@@ -23,13 +23,18 @@ from awkzarr._write.batch import NO_HEADER, Header
 from awkzarr._write.receipt import Part
 
 
+def may_have_index(data: object) -> bool:
+    """Whether data is a frame or a table, which can carry a pandas index."""
+    return hasattr(type(data), "columns")
+
+
 def rule(state: Manifest | None, mode: str) -> UnnamedIndex:
     return unnamed_index_of(state.attrs.decoded()) if state and mode == "a" else None
 
 
 def rule_for_part(state: Manifest | None, data: Any) -> tuple[UnnamedIndex, int | None]:
     """Also gives the first label of an index that counts up, if that index is left out."""
-    if not hasattr(type(data), "columns"):
+    if not may_have_index(data):
         return False, None
     if known := rule(state, "a"):
         return known, None
