@@ -4,7 +4,10 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import awkward as _ak
 
+from awkzarr._adapters.ndarrays import from_ndarrays, to_ndarrays, unfold
+from awkzarr._api.cell_array import CellArray
 from awkzarr._api.cells import open_cells
+from awkzarr._api.dataset import Dataset
 from awkzarr._api.editing import delete_rows, update_rows
 from awkzarr._api.expressions import expr
 from awkzarr._api.fields import add_fields, drop_fields, rename_fields
@@ -14,13 +17,7 @@ from awkzarr._api.reading import from_zarr, open
 from awkzarr._api.repairing import repair
 from awkzarr._api.versions import history, restore, tag, untag
 from awkzarr._api.writing import Writer, commit, to_zarr, write_part
-from awkzarr._cells.array import CellArray
-from awkzarr._dataset import Dataset
-from awkzarr._display.columns import ColumnSummary, LengthSummary
-from awkzarr._display.description import Description
-from awkzarr._display.head import Head
-from awkzarr._display.history import History, Version
-from awkzarr._errors import (
+from awkzarr._core.errors import (
     AwkzarrError,
     ConflictError,
     CorruptDataError,
@@ -30,15 +27,18 @@ from awkzarr._errors import (
     StaleDatasetError,
     TypeMismatchError,
 )
-from awkzarr._errors import require as _require
-from awkzarr._filter import Expr
-from awkzarr._maintain.purging import PurgeReport
-from awkzarr._maintain.repairing import RepairReport
-from awkzarr._maintain.vacuuming import VacuumReport
-from awkzarr._maintain.verification import VerifyReport
-from awkzarr._numpy.ndarrays import from_ndarrays, to_ndarrays, unfold
-from awkzarr._secrets import guard as _guard
-from awkzarr._write.receipt import Part
+from awkzarr._core.errors import require as _require
+from awkzarr._core.filter import Expr
+from awkzarr._core.maintain.purging import PurgeReport
+from awkzarr._core.maintain.repairing import RepairReport
+from awkzarr._core.maintain.vacuuming import VacuumReport
+from awkzarr._core.maintain.verification import VerifyReport
+from awkzarr._core.secrets import guard as _guard
+from awkzarr._core.write.receipt import Part
+from awkzarr._display.columns import ColumnSummary, LengthSummary
+from awkzarr._display.description import Description
+from awkzarr._display.head import Head
+from awkzarr._display.history import History, Version
 
 __version__ = "1.1.0"
 

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from awkzarr._ranges import Ranges
+from awkzarr._core.ranges import Ranges
 
 runs = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 600) | st.integers(0, 4)), max_size=6)
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from awkzarr import _threads
+from awkzarr._core import threads
 
 WITHOUT_NEW_THREADS = """
 import sys, threading
@@ -68,8 +68,8 @@ def test_work_that_was_queued_by_a_failed_submit_is_waited_for(monkeypatch):
 
     monkeypatch.setenv("AWKZARR_THREADS", "2")
     with QueuesAndRaises(1) as pool:
-        monkeypatch.setattr(_threads, "_pool", pool)
-        _threads.each(slow_at_first, range(3))
+        monkeypatch.setattr(threads, "_pool", pool)
+        threads.each(slow_at_first, range(3))
         assert sorted(done) == [0, 1, 2]
 
 
@@ -78,9 +78,9 @@ def test_waiting_calls_are_made_without_any_thread(monkeypatch):
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    monkeypatch.setattr(_threads, "_background_pool", None)
-    assert _threads.map_waiting(abs, [-1, -2, -3]) == [1, 2, 3]
-    background = _threads.Background((done := []).append)
+    monkeypatch.setattr(threads, "_background_pool", None)
+    assert threads.map_waiting(abs, [-1, -2, -3]) == [1, 2, 3]
+    background = threads.Background((done := []).append)
     background.add(1)
     background.finish([2, 3])
     assert done == [1, 2, 3]
@@ -98,7 +98,7 @@ def test_a_forked_child_does_the_background_work_that_its_parents_threads_had(mo
             may_end.wait(60)
         done.append(item)
 
-    (background := _threads.Background(work)).add(1)
+    (background := threads.Background(work)).add(1)
     assert began.wait(60)
     if not (child := os.fork()):
         try:

@@ -10,19 +10,18 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._api.pairing import paired
-from awkzarr._arrow import arrow_in, pandas_in
-from awkzarr._arrow.pandas_index import UnnamedIndex, with_unnamed_index
-from awkzarr._cells.array import CellArray
-from awkzarr._dataset import Dataset
-from awkzarr._errors import quoted
-from awkzarr._numpy import foreign, layouts, merging, nested, numpy_in
-from awkzarr._numpy.kinds import is_scalar
-from awkzarr._numpy.numpy_io import from_numpy
-from awkzarr._ranges import Array
-from awkzarr._read import stretches
-from awkzarr._xarray import xarray_in
-from awkzarr._xarray.xarray_in import as_variable
+from awkzarr._adapters import arrow_in, foreign, nested, numpy_in, pandas_in, xarray_in
+from awkzarr._adapters.kinds import is_scalar
+from awkzarr._adapters.numpy_io import from_numpy
+from awkzarr._adapters.pairing import paired
+from awkzarr._adapters.pandas_index import UnnamedIndex, with_unnamed_index
+from awkzarr._adapters.xarray_in import as_variable
+from awkzarr._api.cell_array import CellArray
+from awkzarr._api.dataset import Dataset
+from awkzarr._core.errors import quoted
+from awkzarr._core.layout import layouts, merging
+from awkzarr._core.ranges import Array
+from awkzarr._core.read import stretches
 
 # How much is read at a time of data that is not in memory.
 _BATCH_BYTES = 32 << 20

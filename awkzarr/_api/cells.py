@@ -8,19 +8,19 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from awkzarr._api.cell_array import CellArray
 from awkzarr._api.changing import snapshot_of
+from awkzarr._api.dataset import Dataset
+from awkzarr._api.opening import open_source
 from awkzarr._api.reading import view_of
-from awkzarr._cells import writing
-from awkzarr._cells.array import CellArray
-from awkzarr._dataset import Dataset
-from awkzarr._errors import NoDatasetError, PlaceTakenError
-from awkzarr._nodes.base import DType
-from awkzarr._opening import open_source
-from awkzarr._read.snapshot import Snapshot
-from awkzarr._read.view import View
-from awkzarr._stores.location import StoreLike, locate
-from awkzarr._write.destination import check_changeable
-from awkzarr._write.options import ChunkBytes, Compression, WriteOptions
+from awkzarr._core.edit import cells
+from awkzarr._core.errors import NoDatasetError, PlaceTakenError
+from awkzarr._core.layout.base import DType
+from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.read.view import View
+from awkzarr._core.storage.location import StoreLike, locate
+from awkzarr._core.write.destination import check_changeable
+from awkzarr._core.write.options import ChunkBytes, Compression, WriteOptions
 
 
 def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
@@ -137,7 +137,7 @@ def open_cells(
     location = locate(store, path, storage_options)
     check_changeable(location.store, 3)
     try:
-        snapshot = writing.create(location, "w" if mode == "w" else "w-", sizes, items, options)
+        snapshot = cells.create(location, "w" if mode == "w" else "w-", sizes, items, options)
     except PlaceTakenError:
         if mode != "a":
             raise

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from awkzarr._api.dataset import Dataset
+from awkzarr._api.opening import open_snapshot
 from awkzarr._api.reading import view_of
-from awkzarr._dataset import Dataset
-from awkzarr._errors import AwkzarrError
-from awkzarr._opening import open_snapshot
-from awkzarr._read.snapshot import Snapshot
-from awkzarr._read.view import Behavior, View
-from awkzarr._stores.location import StoreLike, locate
-from awkzarr._write.destination import check_writable
+from awkzarr._core.errors import AwkzarrError
+from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.read.view import Behavior, View
+from awkzarr._core.storage.location import StoreLike, locate
+from awkzarr._core.write.destination import check_writable
 
 
 def snapshot_of(

@@ -1,13 +1,13 @@
 """What a copy inherits from the dataset that its rows come from."""
 
-from awkzarr._cells.array import CellArray
-from awkzarr._dataset import Dataset
-from awkzarr._format.legacy import settings_of
-from awkzarr._format.settings import NO_SETTINGS, StoredSettings
-from awkzarr._read.concatenation import Concatenation
-from awkzarr._read.snapshot import Snapshot
-from awkzarr._read.view import View
-from awkzarr._write.options import WriteOptions
+from awkzarr._api.cell_array import CellArray
+from awkzarr._api.dataset import Dataset
+from awkzarr._core.format.legacy import settings_of
+from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
+from awkzarr._core.read.concatenation import Concatenation
+from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.read.view import View
+from awkzarr._core.write.options import WriteOptions
 
 
 def settings_of_view(view: View) -> StoredSettings:

@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from awkzarr._api.changing import as_dataset, behavior_of, snapshot_of
+from awkzarr._api.dataset import Dataset
 from awkzarr._api.updates import NewValues
-from awkzarr._dataset import Dataset
-from awkzarr._maintain import editing
-from awkzarr._progress import Progress
-from awkzarr._ranges import Ranges
-from awkzarr._read.filtering import Filter, Where
-from awkzarr._read.rows import RowSelection, chosen
-from awkzarr._read.view import View
-from awkzarr._stores.location import StoreLike
-from awkzarr._write.conforming import Conformer
-from awkzarr._write.options import ChunkBytes, Compression, Encodings, WriteOptions
+from awkzarr._core.edit import editing
+from awkzarr._core.progress import Progress
+from awkzarr._core.ranges import Ranges
+from awkzarr._core.read.filtering import Filter, Where
+from awkzarr._core.read.rows import RowSelection, chosen
+from awkzarr._core.read.view import View
+from awkzarr._core.storage.location import StoreLike
+from awkzarr._core.write.conforming import Conformer
+from awkzarr._core.write.options import ChunkBytes, Compression, Encodings, WriteOptions
 
 
 def chosen_rows(

@@ -9,11 +9,11 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._api import adapters
-from awkzarr._errors import quoted
-from awkzarr._filter import Expr, bound
-from awkzarr._filter.membership import Listed, of_integers
-from awkzarr._nodes.base import DType
-from awkzarr._nodes.forms import split
+from awkzarr._core.errors import quoted
+from awkzarr._core.filter import Expr, bound
+from awkzarr._core.filter.membership import Listed, of_integers
+from awkzarr._core.layout.base import DType
+from awkzarr._core.layout.forms import split
 
 
 def expr(text: str, /, **values: Any) -> Expr:

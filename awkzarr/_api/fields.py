@@ -3,24 +3,24 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from awkzarr._adapters.kinds import is_scalar
+from awkzarr._adapters.labels import by_index
 from awkzarr._api.adapters import is_json_list
 from awkzarr._api.changing import as_dataset, behavior_of, snapshot_of
+from awkzarr._api.dataset import Dataset
 from awkzarr._api.inputs import as_batch
 from awkzarr._api.scalars import repeated
-from awkzarr._dataset import Dataset
-from awkzarr._filter import Expr
-from awkzarr._maintain import adding_fields, renaming_fields
-from awkzarr._maintain.computed_types import ComputedTypes
-from awkzarr._maintain.field_values import Function, NewField, Scalar
-from awkzarr._nodes.columns import Columns
-from awkzarr._numpy.kinds import is_scalar
-from awkzarr._progress import Progress
-from awkzarr._read.functions import checked_batch_size
-from awkzarr._read.labels import by_index
-from awkzarr._read.view import View
-from awkzarr._stores.location import StoreLike
-from awkzarr._write.batch import Batch
-from awkzarr._write.options import ChunkBytes, Compression, Encodings, WriteOptions
+from awkzarr._core.edit import adding_fields, renaming_fields
+from awkzarr._core.edit.computed_types import ComputedTypes
+from awkzarr._core.edit.field_values import Function, NewField, Scalar
+from awkzarr._core.filter import Expr
+from awkzarr._core.layout.columns import Columns
+from awkzarr._core.progress import Progress
+from awkzarr._core.read.functions import checked_batch_size
+from awkzarr._core.read.view import View
+from awkzarr._core.storage.location import StoreLike
+from awkzarr._core.write.batch import Batch
+from awkzarr._core.write.options import ChunkBytes, Compression, Encodings, WriteOptions
 
 
 def _new_field(given: object, view: View, types: ComputedTypes, batch_size: int | None) -> NewField:

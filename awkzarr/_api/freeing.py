@@ -5,12 +5,12 @@ from datetime import timedelta
 from typing import Any
 
 from awkzarr._api.changing import snapshot_of
-from awkzarr._dataset import Dataset
-from awkzarr._maintain import purging, vacuuming
-from awkzarr._maintain.purging import PurgeReport
-from awkzarr._maintain.vacuuming import VacuumReport
-from awkzarr._progress import Progress
-from awkzarr._stores.location import StoreLike
+from awkzarr._api.dataset import Dataset
+from awkzarr._core.maintain import purging, vacuuming
+from awkzarr._core.maintain.purging import PurgeReport
+from awkzarr._core.maintain.vacuuming import VacuumReport
+from awkzarr._core.progress import Progress
+from awkzarr._core.storage.location import StoreLike
 
 
 def vacuum(

@@ -5,16 +5,16 @@ from typing import Any
 
 import awkward as ak
 
+from awkzarr._adapters.fills import resolve_fill_values
+from awkzarr._adapters.pandas_index import UnnamedIndex
 from awkzarr._api import adapters
-from awkzarr._arrow.pandas_index import UnnamedIndex
-from awkzarr._cells.array import CellArray
-from awkzarr._dataset import Dataset
-from awkzarr._format.encoded import EncodedAttrs
-from awkzarr._format.manifest import FillValues, encode_fill_values
-from awkzarr._nodes import plan
-from awkzarr._nodes.base import Node
-from awkzarr._numpy.fills import resolve_fill_values
-from awkzarr._write.batch import Batch, prepare
+from awkzarr._api.cell_array import CellArray
+from awkzarr._api.dataset import Dataset
+from awkzarr._core.format.encoded import EncodedAttrs
+from awkzarr._core.format.manifest import FillValues, encode_fill_values
+from awkzarr._core.layout import plan
+from awkzarr._core.layout.base import Node
+from awkzarr._core.write.batch import Batch, prepare
 
 
 def as_batch(

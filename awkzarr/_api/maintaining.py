@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from awkzarr._api.changing import as_dataset, snapshot_of
-from awkzarr._arguments import positive
-from awkzarr._dataset import Dataset
-from awkzarr._maintain import compaction
-from awkzarr._progress import Progress
-from awkzarr._stores.location import StoreLike
-from awkzarr._write.changes import SetAttrs
-from awkzarr._write.destination import begin_change
-from awkzarr._write.options import PART_BYTES, ChunkBytes, Compression, Encodings, WriteOptions
+from awkzarr._api.dataset import Dataset
+from awkzarr._core.arguments import positive
+from awkzarr._core.maintain import compaction
+from awkzarr._core.progress import Progress
+from awkzarr._core.storage.location import StoreLike
+from awkzarr._core.write.changes import SetAttrs
+from awkzarr._core.write.destination import begin_change
+from awkzarr._core.write.options import PART_BYTES, ChunkBytes, Compression, Encodings, WriteOptions
 
 
 def update_attrs(

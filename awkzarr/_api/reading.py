@@ -5,12 +5,12 @@ from typing import Any, Literal, Unpack, overload
 
 import awkward as ak
 
-from awkzarr._dataset import Dataset, ReadOptions
-from awkzarr._nodes.columns import Columns
-from awkzarr._opening import Stores, open_stores
-from awkzarr._read.filtering import Where
-from awkzarr._read.rows import RowSelection
-from awkzarr._read.view import View
+from awkzarr._api.dataset import Dataset, ReadOptions
+from awkzarr._api.opening import Stores, open_stores
+from awkzarr._core.layout.columns import Columns
+from awkzarr._core.read.filtering import Where
+from awkzarr._core.read.rows import RowSelection
+from awkzarr._core.read.view import View
 
 
 def open(

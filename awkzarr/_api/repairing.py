@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from awkzarr._api.changing import snapshot_of
-from awkzarr._dataset import Dataset
-from awkzarr._errors import AwkzarrError
-from awkzarr._maintain import repairing
-from awkzarr._maintain.repairing import RepairReport
-from awkzarr._opening import nothing_there
-from awkzarr._stores.location import StoreLike, locate
-from awkzarr._write.destination import check_changeable, check_writable
+from awkzarr._api.dataset import Dataset
+from awkzarr._api.opening import nothing_there
+from awkzarr._core.errors import AwkzarrError
+from awkzarr._core.maintain import repairing
+from awkzarr._core.maintain.repairing import RepairReport
+from awkzarr._core.storage.location import StoreLike, locate
+from awkzarr._core.write.destination import check_changeable, check_writable
 
 
 def repair(

@@ -3,7 +3,8 @@
 import awkward as ak
 import numpy as np
 
-from awkzarr._numpy import merging, nested
+from awkzarr._adapters import nested
+from awkzarr._core.layout import merging
 
 
 def repeated(value: object, count: int) -> ak.Array:

@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from awkzarr._adapters.kinds import is_scalar
+from awkzarr._adapters.labels import by_index
 from awkzarr._api.adapters import is_json_list
 from awkzarr._api.inputs import as_batch
 from awkzarr._api.scalars import repeated
-from awkzarr._errors import column_name
-from awkzarr._filter import Expr
-from awkzarr._maintain.field_values import field_values
-from awkzarr._nodes import columns
-from awkzarr._nodes.base import Path, Piece, Tree
-from awkzarr._nodes.overlay import HAS_KEY, Given, Values
-from awkzarr._nodes.records import Record
-from awkzarr._nodes.sealed import check_changeable
-from awkzarr._numpy.arrays import objects
-from awkzarr._numpy.kinds import is_scalar
-from awkzarr._ranges import Ranges
-from awkzarr._read.labels import by_index
-from awkzarr._read.view import View
+from awkzarr._core.edit.field_values import field_values
+from awkzarr._core.errors import column_name
+from awkzarr._core.filter import Expr
+from awkzarr._core.layout import columns
+from awkzarr._core.layout.arrays import objects
+from awkzarr._core.layout.base import Path, Piece, Tree
+from awkzarr._core.layout.overlay import HAS_KEY, Given, Values
+from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.sealed import check_changeable
+from awkzarr._core.ranges import Ranges
+from awkzarr._core.read.view import View
 
 
 class NewValues:

@@ -6,18 +6,18 @@ from contextlib import closing
 from typing import Any
 
 from awkzarr._api.changing import as_dataset, snapshot_of
+from awkzarr._api.dataset import Dataset
+from awkzarr._api.opening import nothing_there
 from awkzarr._api.reading import view_of
-from awkzarr._dataset import Dataset
+from awkzarr._core.errors import AwkzarrError, quoted
+from awkzarr._core.format.manifest import Manifest
+from awkzarr._core.log import states, timeline
+from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.storage.location import StoreLike
+from awkzarr._core.write.changes import AddTag, RemoveTag, Restore, existing
+from awkzarr._core.write.destination import begin_change
+from awkzarr._core.write.transaction import Change
 from awkzarr._display.history import History, Version
-from awkzarr._errors import AwkzarrError, quoted
-from awkzarr._format.manifest import Manifest
-from awkzarr._log import states, timeline
-from awkzarr._opening import nothing_there
-from awkzarr._read.snapshot import Snapshot
-from awkzarr._stores.location import StoreLike
-from awkzarr._write.changes import AddTag, RemoveTag, Restore, existing
-from awkzarr._write.destination import begin_change
-from awkzarr._write.transaction import Change
 
 #: What a command line takes for a version's number, and so no tag may look like.
 NUMBER = re.compile(r"[-+]?[0-9]+")

@@ -8,26 +8,26 @@ from itertools import chain, islice
 from types import TracebackType
 from typing import Any, NoReturn, Self
 
-from awkzarr import _outcomes
+from awkzarr._adapters.pandas_index import unnamed_index_of
 from awkzarr._api.copies import options_for, settings_of_view, source_settings
+from awkzarr._api.dataset import Dataset
 from awkzarr._api.inputs import as_batch, as_batches, fill_values_for, with_attrs
-from awkzarr._arguments import positive
-from awkzarr._arrow.pandas_index import unnamed_index_of
-from awkzarr._dataset import Dataset
-from awkzarr._errors import AwkzarrError
-from awkzarr._format.manifest import Manifest
-from awkzarr._progress import Progress
-from awkzarr._read.snapshot import Snapshot
-from awkzarr._read.view import View
-from awkzarr._stores.location import Location, StoreLike, locate
-from awkzarr._write import frame_indexes, rows
-from awkzarr._write.batch import Batch
-from awkzarr._write.destination import Mode, begin_with_parts, begin_write
-from awkzarr._write.options import PART_BYTES, ChunkBytes, Compression, Encodings, WriteOptions
-from awkzarr._write.receipt import Part
-from awkzarr._write.stream import Stream
-from awkzarr._write.transaction import Transaction
-from awkzarr._write.uncommitted import Uncommitted
+from awkzarr._core import outcomes
+from awkzarr._core.arguments import positive
+from awkzarr._core.errors import AwkzarrError
+from awkzarr._core.format.manifest import Manifest
+from awkzarr._core.progress import Progress
+from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.read.view import View
+from awkzarr._core.storage.location import Location, StoreLike, locate
+from awkzarr._core.write import frame_indexes, rows
+from awkzarr._core.write.batch import Batch
+from awkzarr._core.write.destination import Mode, begin_with_parts, begin_write
+from awkzarr._core.write.options import PART_BYTES, ChunkBytes, Compression, Encodings, WriteOptions
+from awkzarr._core.write.receipt import Part
+from awkzarr._core.write.stream import Stream
+from awkzarr._core.write.transaction import Transaction
+from awkzarr._core.write.uncommitted import Uncommitted
 
 _FOR_PROCESSES = "Let each process call write_part and `commit` the parts, or open its own Writer."
 
@@ -275,7 +275,7 @@ zarr_format, durable, progress, storage_options
         """For `convert`, whose batches are arrays that it has read from this view."""
         self._open().copying(settings_of_view(view))
 
-    @_outcomes.noting()
+    @outcomes.noting()
     def close(self) -> Dataset:
         """Commit, as the end of the `with` block does."""
         self._check_process()
@@ -316,7 +316,7 @@ zarr_format, durable, progress, storage_options
     def __enter__(self) -> Self:
         return self
 
-    @_outcomes.noting(includes_calls=True)
+    @outcomes.noting(includes_calls=True)
     def __exit__(
         self,
         kind: type[BaseException] | None,

@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from awkzarr import _outcomes
 from awkzarr._cli.arguments import parser
 from awkzarr._cli.messages import complain, explain, output_without_secrets, with_notes
 from awkzarr._convert import UsageError
-from awkzarr._errors import FilterError
-from awkzarr._secrets import Secrets, urls_among
+from awkzarr._core import outcomes
+from awkzarr._core.errors import FilterError
+from awkzarr._core.secrets import Secrets, urls_among
 
 # The statuses that a shell reports for a process ended by SIGINT and by SIGPIPE.
 _INTERRUPTED = 130
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _status(argv: Sequence[str], until_exit: ExitStack) -> int:
     try:
-        with _outcomes.noting(includes_calls=True), warnings.catch_warnings():
+        with outcomes.noting(includes_calls=True), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
             status = _run(argv, until_exit)
             if sys.stdout is not None:

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from awkzarr import _convert
 from awkzarr._cli import flags
 from awkzarr._convert.formats import READABLE, WRITABLE
+from awkzarr._core.errors import printable
 from awkzarr._display.wording import counted
-from awkzarr._errors import printable
 
 
 def add_arguments(sub: ArgumentParser) -> None:

@@ -4,16 +4,16 @@ import json
 from argparse import Namespace
 
 import awkzarr
+from awkzarr._api.opening import open_snapshot
 from awkzarr._convert.columns import chosen_paths
+from awkzarr._core.errors import CorruptDataError, printable
+from awkzarr._core.format.values import encode_attrs
+from awkzarr._core.maintain.verification import REPAIR_HINT, is_log_damage
+from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.storage.location import locate
 from awkzarr._display import text_view
 from awkzarr._display.overview import full_overview, with_objects
 from awkzarr._display.wording import counted, size
-from awkzarr._errors import CorruptDataError, printable
-from awkzarr._format.values import encode_attrs
-from awkzarr._maintain.verification import REPAIR_HINT, is_log_damage
-from awkzarr._opening import open_snapshot
-from awkzarr._read.snapshot import Snapshot
-from awkzarr._stores.location import locate
 
 
 def _open(args: Namespace, where: str | None = None) -> awkzarr.Dataset:

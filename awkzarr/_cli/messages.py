@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
-from awkzarr._errors import Advice, Advisable, AwkzarrError, printable
-from awkzarr._secrets import Secrets
-from awkzarr._urls import url_name
+from awkzarr._core.errors import Advice, Advisable, AwkzarrError, printable
+from awkzarr._core.secrets import Secrets
+from awkzarr._core.urls import url_name
 
 #: What to say in place of each piece of advice that the library gives to Python programs.
 ADVICE = {

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 import awkzarr
-from awkzarr._errors import CorruptDataError, printable
+from awkzarr._core.errors import CorruptDataError, printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:

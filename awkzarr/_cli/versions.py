@@ -8,10 +8,10 @@ import awkzarr
 from awkzarr._api.changing import snapshot_of
 from awkzarr._api.editing import chosen_rows
 from awkzarr._convert import UsageError
+from awkzarr._core.edit import editing
+from awkzarr._core.errors import printable, quoted
+from awkzarr._core.read.view import View
 from awkzarr._display.wording import counted
-from awkzarr._errors import printable, quoted
-from awkzarr._maintain import editing
-from awkzarr._read.view import View
 
 
 def delete(args: Namespace) -> None:

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING
 
 import awkward as ak
 
-from awkzarr._arrow import arrow_in, geo, notes
-from awkzarr._arrow.metadata import SchemaFacts, arrow, decoded, has_awkward_types
+from awkzarr._adapters import arrow_in, geo, notes
+from awkzarr._adapters.arrow_metadata import SchemaFacts, arrow, decoded, has_awkward_types
 from awkzarr._convert.errors import FileError
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile
 from awkzarr._convert.leftovers import named
-from awkzarr._errors import quoted, require
-from awkzarr._nodes.base import Path as ColumnPath
-from awkzarr._nodes.logical import Geometry
-from awkzarr._nodes.logical.base import METADATA
+from awkzarr._core.errors import quoted, require
+from awkzarr._core.layout.base import Path as ColumnPath
+from awkzarr._core.layout.logical import Geometry
+from awkzarr._core.layout.logical.base import METADATA
 
 if TYPE_CHECKING:
     import pyarrow
     import pyarrow.parquet
 
-    from awkzarr._ranges import Array
+    from awkzarr._core.ranges import Array
 
 # A dictionary hides the size of its strings from the footer, so the estimate needs a ceiling.
 _MAX_BATCH_ROWS = 2**16

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from awkzarr._errors import require
-from awkzarr._ranges import Array
+from awkzarr._core.errors import require
+from awkzarr._core.ranges import Array
 
 # Round numbers of nanoseconds, each with how many steps between floats a time may lie from them.
 # Within half a step, the round time is stored as that very float. Times that were computed, such

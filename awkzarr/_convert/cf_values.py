@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from awkzarr._convert.cf_times import Times
-from awkzarr._nodes.base import DType
-from awkzarr._ranges import Array
+from awkzarr._core.layout.base import DType
+from awkzarr._core.ranges import Array
 
 _NAT = np.iinfo(np.int64).min
 _LIMITS = ("valid_range", "valid_min", "valid_max")

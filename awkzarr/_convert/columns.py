@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import awkward as ak
 
-from awkzarr._nodes import columns, forms, plan
-from awkzarr._nodes.base import Path
+from awkzarr._core.layout import columns, forms, plan
+from awkzarr._core.layout.base import Path
 
 _COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{]*\})")
 

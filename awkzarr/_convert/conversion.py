@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import awkward as ak
 
 import awkzarr
-from awkzarr._arrow.metadata import users_attrs
-from awkzarr._chunks.counting import ObjectCount
+from awkzarr._adapters.arrow_metadata import users_attrs
+from awkzarr._adapters.cf_names import LAYOUT
+from awkzarr._api.opening import open_snapshot
 from awkzarr._convert import formats, leftovers, meanings, one_type
 from awkzarr._convert.errors import ReadError, UsageError
 from awkzarr._convert.inputs import Input, Inputs
@@ -21,15 +22,14 @@ from awkzarr._convert.options import ConvertOptions
 from awkzarr._convert.output_file import check_free
 from awkzarr._convert.parquet_output import write_parquet
 from awkzarr._convert.root_output import write_root
-from awkzarr._errors import NoDatasetError, TypeMismatchError, listed, prefixed, printable
-from awkzarr._format.values import encode_attrs
-from awkzarr._nodes import forms, hints
-from awkzarr._nodes.base import Node
-from awkzarr._nodes.logical.geometries import GEOJSON_CRS
-from awkzarr._opening import open_snapshot
-from awkzarr._progress import Progress
-from awkzarr._stores.location import locate
-from awkzarr._xarray import LAYOUT
+from awkzarr._core.errors import NoDatasetError, TypeMismatchError, listed, prefixed, printable
+from awkzarr._core.format.values import encode_attrs
+from awkzarr._core.layout import forms, hints
+from awkzarr._core.layout.base import Node
+from awkzarr._core.layout.logical.geometries import GEOJSON_CRS
+from awkzarr._core.parts.counting import ObjectCount
+from awkzarr._core.progress import Progress
+from awkzarr._core.storage.location import locate
 
 
 class ConvertReport(NamedTuple):

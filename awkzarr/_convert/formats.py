@@ -9,9 +9,9 @@ from typing import Literal, get_args
 
 from awkzarr._convert import table_formats
 from awkzarr._convert.errors import FileError
-from awkzarr._errors import printable
-from awkzarr._stores.location import check_scheme
-from awkzarr._urls import url_name
+from awkzarr._core.errors import printable
+from awkzarr._core.storage.location import check_scheme
+from awkzarr._core.urls import url_name
 
 OutputFormat = Literal["zarr", "parquet", "jsonl", "geojson", "geojsonl", "geojsons", "root"]
 InputFormat = Literal["zarr", "parquet", "feather", "root", "json", "jsonl", "netcdf"]

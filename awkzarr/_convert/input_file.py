@@ -11,7 +11,7 @@ import awkward as ak
 from awkzarr._convert import columns
 from awkzarr._convert.errors import FileError, ReadError
 from awkzarr._convert.leftovers import Leftover
-from awkzarr._errors import printable
+from awkzarr._core.errors import printable
 
 #: About how much memory one batch of rows should take.
 BATCH_BYTES = 16 * 2**20

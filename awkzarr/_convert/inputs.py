@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import awkward as ak
 
+from awkzarr._api.opening import open_source
 from awkzarr._convert import (
     columns,
     formats,
@@ -28,18 +29,17 @@ from awkzarr._convert.netcdf_input import XarrayInput, has_ragged_arrays
 from awkzarr._convert.options import ConvertOptions
 from awkzarr._convert.root_input import RootInput
 from awkzarr._convert.store_input import StoreInput
-from awkzarr._errors import NoDatasetError, listed, printable, quoted
-from awkzarr._filter import Condition, Expr
-from awkzarr._nodes import columns as column_rules
-from awkzarr._nodes import forms, plan
-from awkzarr._nodes.base import Node, Piece
-from awkzarr._nodes.base import Path as ColumnPath
-from awkzarr._nodes.indexed import only_used_categories
-from awkzarr._opening import open_source
-from awkzarr._progress import Progress
-from awkzarr._read import derived_attrs
-from awkzarr._read.view import View
-from awkzarr._stores.location import locate
+from awkzarr._core.errors import NoDatasetError, listed, printable, quoted
+from awkzarr._core.filter import Condition, Expr
+from awkzarr._core.layout import forms, plan
+from awkzarr._core.layout.base import Node, Piece
+from awkzarr._core.layout.base import Path as ColumnPath
+from awkzarr._core.layout.columns import intersect
+from awkzarr._core.layout.indexed import only_used_categories
+from awkzarr._core.progress import Progress
+from awkzarr._core.read import derived_attrs
+from awkzarr._core.read.view import View
+from awkzarr._core.storage.location import locate
 
 #: Each batch, with the number of the input's rows that were gone through for it.
 _Batches = Iterator[tuple[ak.Array, int]]
@@ -279,7 +279,7 @@ class _Selection:
         fill_values = {
             nesting.nested_path(path, groups): value
             for path, value in file.fill_values.items()
-            if self._paths is None or path in column_rules.intersect([path], self._paths)
+            if self._paths is None or path in intersect([path], self._paths)
         }
         is_typed = meanings.has_logical_types(node)
         view = file.view if isinstance(file, StoreInput) else None

@@ -15,8 +15,8 @@ from awkzarr._convert.errors import FileError
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile
 from awkzarr._convert.json_text import FAST, JsonError, Parsed, Scanner
 from awkzarr._convert.json_values import NOT_UNICODE, TypeSurvey, build, is_unicode
-from awkzarr._nodes import stating
-from awkzarr._nodes.logical import Geometry
+from awkzarr._core.layout import stating
+from awkzarr._core.layout.logical import Geometry
 
 # Parsed values take about this many times the memory of their text.
 _BYTES_PER_CHAR = 16

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import awkward as ak
 import numpy as np
 
-from awkzarr._arrow.metadata import plain_json, users_attrs
+from awkzarr._adapters.arrow_metadata import plain_json, users_attrs
 from awkzarr._convert.errors import FileError
 from awkzarr._convert.meanings import code_in
 from awkzarr._convert.output_file import (
@@ -23,13 +23,12 @@ from awkzarr._convert.output_file import (
     walk,
     with_children,
 )
-from awkzarr._errors import printable, quoted
-from awkzarr._nodes import forms, logical
-from awkzarr._nodes.logical import Date64, Geometry, TimeOfDay, ZonedTime
-from awkzarr._nodes.logical.base import Parameters
-from awkzarr._nodes.logical.geometries import GEOJSON
-from awkzarr._numpy import layouts
-from awkzarr._ranges import Array
+from awkzarr._core.errors import printable, quoted
+from awkzarr._core.layout import forms, layouts, logical
+from awkzarr._core.layout.logical import Date64, Geometry, TimeOfDay, ZonedTime
+from awkzarr._core.layout.logical.base import Parameters
+from awkzarr._core.layout.logical.geometries import GEOJSON
+from awkzarr._core.ranges import Array
 
 # Python objects take tens of times the memory of the buffers that they come from.
 _SLICE_BYTES = 2**20

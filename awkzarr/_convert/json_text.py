@@ -18,7 +18,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from awkzarr._errors import quoted
+from awkzarr._core.errors import quoted
 
 _READ_CHARS = 2**18
 _MOST_ROUNDED = 3

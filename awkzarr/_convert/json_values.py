@@ -13,12 +13,12 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from awkzarr._adapters.objects import Unstorable, integer_dtype, rounded_integer, strings
 from awkzarr._convert.json_text import JsonError
-from awkzarr._errors import column_name
-from awkzarr._nodes.base import Path
-from awkzarr._numpy import layouts
-from awkzarr._numpy.arrays import lengths
-from awkzarr._numpy.objects import Unstorable, integer_dtype, rounded_integer, strings
+from awkzarr._core.errors import column_name
+from awkzarr._core.layout import layouts
+from awkzarr._core.layout.arrays import lengths
+from awkzarr._core.layout.base import Path
 
 MAX_DEPTH = 32
 MAX_KEYS = 10_000

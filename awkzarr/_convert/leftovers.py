@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from awkzarr._core.errors import listed
 from awkzarr._display.wording import counted
-from awkzarr._errors import listed
 
 _MOST_NAMES = 12
 #: The kind for groups whose other members are unknown, as on a web server.

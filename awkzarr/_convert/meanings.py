@@ -6,12 +6,12 @@ from pathlib import Path
 import awkward as ak
 
 from awkzarr._convert.errors import FileError
-from awkzarr._errors import printable
-from awkzarr._nodes import forms, logical
-from awkzarr._nodes.base import Node
-from awkzarr._nodes.join import MeaningsDiffer, TypesDiffer, join
-from awkzarr._nodes.logical import Extension, Quantity
-from awkzarr._nodes.logical.base import Parameters
+from awkzarr._core.errors import printable
+from awkzarr._core.layout import forms, logical
+from awkzarr._core.layout.base import Node
+from awkzarr._core.layout.join import MeaningsDiffer, TypesDiffer, join
+from awkzarr._core.layout.logical import Extension, Quantity
+from awkzarr._core.layout.logical.base import Parameters
 
 
 def has_logical_types(node: Node) -> bool:

@@ -12,17 +12,17 @@ import numpy as np
 from awkward.contents import Content
 from awkward.forms import Form
 
+from awkzarr._adapters import nested
+from awkzarr._adapters.fills import fit
 from awkzarr._convert import columns as choosing
 from awkzarr._convert.errors import UsageError
 from awkzarr._convert.nesting import is_ragged, prefix_of
 from awkzarr._convert.output_file import with_children
-from awkzarr._errors import column_name, printable
-from awkzarr._nodes import columns, forms, logical
-from awkzarr._nodes.base import Node, Path
-from awkzarr._numpy import layouts, nested
-from awkzarr._numpy.fills import fit
-from awkzarr._numpy.selection import Selection, select_lists
-from awkzarr._ranges import Ranges
+from awkzarr._core.errors import column_name, printable
+from awkzarr._core.layout import columns, forms, layouts, logical
+from awkzarr._core.layout.base import Node, Path
+from awkzarr._core.layout.selection import Selection, select_lists
+from awkzarr._core.ranges import Ranges
 
 _WORDS = {"True": True, "False": False, "None": None, "nan": np.nan, "inf": np.inf, "-inf": -np.inf}
 

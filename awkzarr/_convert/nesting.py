@@ -11,15 +11,14 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._errors import listed
-from awkzarr._nodes import hints
-from awkzarr._nodes.base import Kind, Node, Path
-from awkzarr._nodes.join import optional
-from awkzarr._nodes.lists import OffsetList, StartStopList
-from awkzarr._nodes.records import Record
-from awkzarr._numpy import layouts
-from awkzarr._numpy.selection import SelectedLists, Selection, select_lists
-from awkzarr._ranges import Ranges
+from awkzarr._core.errors import listed
+from awkzarr._core.layout import hints, layouts
+from awkzarr._core.layout.base import Kind, Node, Path
+from awkzarr._core.layout.join import optional
+from awkzarr._core.layout.lists import OffsetList, StartStopList
+from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.selection import SelectedLists, Selection, select_lists
+from awkzarr._core.ranges import Ranges
 
 _PREFIXED = re.compile(r"([^_.]+)[_.](.+)", re.DOTALL)
 

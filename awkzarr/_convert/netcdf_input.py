@@ -11,6 +11,10 @@ from typing import TYPE_CHECKING, Any
 import awkward as ak
 import numpy as np
 
+from awkzarr._adapters.cf_names import INSTANCE_DIMENSION, ROWSIZE, SAMPLE_DIMENSION
+from awkzarr._adapters.ragged import NoRowsError, Ragged
+from awkzarr._adapters.search import member_attributes
+from awkzarr._adapters.xarray_in import XarrayRows
 from awkzarr._convert.cf_values import Coding
 from awkzarr._convert.columns import chosen_paths
 from awkzarr._convert.errors import FileError
@@ -19,16 +23,12 @@ from awkzarr._convert.input_file import BATCH_BYTES, InputFile
 from awkzarr._convert.leftovers import Leftover, named
 from awkzarr._convert.netcdf_length import check_length
 from awkzarr._convert.store_input import others_in_hierarchy
-from awkzarr._errors import listed, printable, require
-from awkzarr._foreign.search import member_attributes
-from awkzarr._nodes import columns, forms
-from awkzarr._ranges import Array
-from awkzarr._stores.handing_over import for_zarr
-from awkzarr._stores.location import locate
-from awkzarr._stores.store import Store
-from awkzarr._xarray import INSTANCE_DIMENSION, ROWSIZE, SAMPLE_DIMENSION
-from awkzarr._xarray.ragged import NoRowsError, Ragged
-from awkzarr._xarray.xarray_in import XarrayRows
+from awkzarr._core.errors import listed, printable, require
+from awkzarr._core.layout import columns, forms
+from awkzarr._core.ranges import Array
+from awkzarr._core.storage.handing_over import for_zarr
+from awkzarr._core.storage.location import locate
+from awkzarr._core.storage.store import Store
 
 if TYPE_CHECKING:
     import netCDF4

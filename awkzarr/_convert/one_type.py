@@ -7,8 +7,8 @@ from pathlib import Path
 import awkward as ak
 
 from awkzarr._convert.errors import FileError
-from awkzarr._errors import column_name, printable
-from awkzarr._nodes import forms
+from awkzarr._core.errors import column_name, printable
+from awkzarr._core.layout import forms
 
 #: The way to some values in a row: the names of fields, with None for the items of a list.
 Place = tuple[str | None, ...]

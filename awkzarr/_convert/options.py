@@ -6,7 +6,7 @@ from types import EllipsisType
 from typing import Literal
 
 from awkzarr._convert.formats import InputFormat, OutputFormat
-from awkzarr._filter import Expr
+from awkzarr._core.filter import Expr
 
 Compression = Literal["auto", "fast", "small"] | None
 

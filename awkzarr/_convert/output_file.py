@@ -10,8 +10,8 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._convert.errors import FileError
-from awkzarr._errors import column_name, printable
-from awkzarr._stores import local
+from awkzarr._core.errors import column_name, printable
+from awkzarr._core.storage import local
 
 
 def check_free(path: Path, *, overwrite: bool) -> None:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._arrow import arrow_out, geo, metadata, pandas_note, types
+from awkzarr._adapters import arrow_metadata, arrow_out, geo, pandas_note, types
+from awkzarr._adapters.upstream_arrow import types_to_metadata
 from awkzarr._convert.errors import FileError
 from awkzarr._convert.one_type import check_same_type, types_differ
 from awkzarr._convert.options import Compression
@@ -21,15 +22,14 @@ from awkzarr._convert.output_file import (
     walk,
     with_children,
 )
-from awkzarr._errors import printable, quoted, require
-from awkzarr._nodes import forms, orders, plan
-from awkzarr._nodes.base import PLAIN, Node
-from awkzarr._nodes.join import MeaningsDiffer, TypesDiffer, join
-from awkzarr._nodes.logical import Geometry
-from awkzarr._nodes.logical.base import METADATA
-from awkzarr._nodes.logical.geometries import LIST_DEPTHS
-from awkzarr._nodes.matching import fits
-from awkzarr._upstream.arrow import types_to_metadata
+from awkzarr._core.errors import printable, quoted, require
+from awkzarr._core.layout import forms, orders, plan
+from awkzarr._core.layout.base import PLAIN, Node
+from awkzarr._core.layout.join import MeaningsDiffer, TypesDiffer, join
+from awkzarr._core.layout.logical import Geometry
+from awkzarr._core.layout.logical.base import METADATA
+from awkzarr._core.layout.logical.geometries import LIST_DEPTHS
+from awkzarr._core.layout.matching import fits
 
 if TYPE_CHECKING:
     import pyarrow
@@ -211,13 +211,15 @@ def _with_awkward_types(
     except arrow.ArrowInvalid:
         check_utf8(layout, file, "Parquet")
         raise
-    described = metadata.for_schema(attrs, {}) | pandas_note.for_table(table.schema, given, attrs)
+    described = arrow_metadata.for_schema(attrs, {}) | pandas_note.for_table(
+        table.schema, given, attrs
+    )
     return table.replace_schema_metadata(table.schema.metadata | described)
 
 
 def _kept_attrs(batch: ak.Array, file: Path) -> dict[str, Any]:
     """The attrs that the file gives back unchanged, with a warning about each of the others."""
-    kept = metadata.plain_json(batch.attrs)
+    kept = arrow_metadata.plain_json(batch.attrs)
     for key, value in batch.attrs.items():
         if key == METADATA:
             kept[key] = value

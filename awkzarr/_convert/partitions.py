@@ -15,8 +15,8 @@ from awkzarr._convert import leftovers
 from awkzarr._convert.arrow_input import ParquetInput
 from awkzarr._convert.errors import FileError
 from awkzarr._convert.formats import data_files, is_parquet
-from awkzarr._errors import listed, printable
-from awkzarr._numpy import layouts
+from awkzarr._core.errors import listed, printable
+from awkzarr._core.layout import layouts
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 # Only text that a number gives back becomes one, so a code such as "007" stays as it is.

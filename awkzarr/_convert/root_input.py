@@ -16,8 +16,8 @@ from awkzarr._convert.errors import FileError, ReadError
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile
 from awkzarr._convert.leftovers import Leftover, named
 from awkzarr._convert.output_file import with_children
-from awkzarr._errors import quoted, require
-from awkzarr._nodes import hints
+from awkzarr._core.errors import quoted, require
+from awkzarr._core.layout import hints
 
 if TYPE_CHECKING:
     import uproot

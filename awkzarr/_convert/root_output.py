@@ -11,8 +11,8 @@ from awkzarr._convert.meanings import code_in
 from awkzarr._convert.one_type import check_same_type
 from awkzarr._convert.options import Compression
 from awkzarr._convert.output_file import new_file, normalized, refusal, walk
-from awkzarr._errors import column_name, listed, printable, quoted, require
-from awkzarr._nodes import forms, plan
+from awkzarr._core.errors import column_name, listed, printable, quoted, require
+from awkzarr._core.layout import forms, plan
 
 # ROOT allows none of these characters, and a field such as ":_0" stands for a base class.
 _INVALID_NAME = re.compile(r"[./\\ \x00-\x1f\x7f]|\A(:_[0-9]+)?\Z")

@@ -8,22 +8,22 @@ from pathlib import Path
 
 import awkward as ak
 
+from awkzarr._adapters import hyperspy, search
+from awkzarr._adapters.zarr_metadata import load_metadata
+from awkzarr._api.opening import open_snapshot, open_source
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile
 from awkzarr._convert.leftovers import UNLISTED, Leftover, named
-from awkzarr._errors import AwkzarrError
-from awkzarr._filter import Expr
-from awkzarr._foreign import hyperspy, search
-from awkzarr._foreign.metadata import load_metadata
-from awkzarr._format.documents import ATTRIBUTE
-from awkzarr._nodes import columns, forms
-from awkzarr._opening import open_snapshot, open_source
-from awkzarr._read import stretches
-from awkzarr._read.filtering import Filter
-from awkzarr._read.snapshot import Snapshot
-from awkzarr._read.view import View
-from awkzarr._stores.location import Location
-from awkzarr._stores.store import Store
-from awkzarr._write.occupants import unknown_keys
+from awkzarr._core.errors import AwkzarrError
+from awkzarr._core.filter import Expr
+from awkzarr._core.format.documents import ATTRIBUTE
+from awkzarr._core.layout import columns, forms
+from awkzarr._core.read import stretches
+from awkzarr._core.read.filtering import Filter
+from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.read.view import View
+from awkzarr._core.storage.location import Location
+from awkzarr._core.storage.store import Store
+from awkzarr._core.write.occupants import unknown_keys
 
 
 class StoreInput(InputFile):

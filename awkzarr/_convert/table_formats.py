@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from awkzarr._convert.errors import FileError
-from awkzarr._errors import printable
+from awkzarr._core.errors import printable
 
 # Such as "v2.metadata.json", "00002-<uuid>.gz.metadata.json" or "snap-<id>-1-<uuid>.avro".
 _ICEBERG_METADATA = re.compile(

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from awkzarr._core.layout.base import Path
 from awkzarr._display import wording
 from awkzarr._display.columns import ColumnSummary, is_plain_record
 from awkzarr._display.overview import Overview
-from awkzarr._nodes.base import Path
 
 _WIDE = 40
 _SMALLEST_FAMILY = 3

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from awkzarr._nodes import logical
-from awkzarr._nodes.base import DType, Kind, Node, Path
-from awkzarr._nodes.logical import Decimal, LogicalType, Ordered, Quantity, SharedVariables
-from awkzarr._nodes.statistics import histograms
-from awkzarr._nodes.statistics.summary import Summary, of_equal_lengths
-from awkzarr._nodes.statistics.totals import Totals
+from awkzarr._core.layout import logical
+from awkzarr._core.layout.base import DType, Kind, Node, Path
+from awkzarr._core.layout.logical import Decimal, LogicalType, Ordered, Quantity, SharedVariables
+from awkzarr._core.layout.summary import Summary, of_equal_lengths
+from awkzarr._core.statistics import histograms
+from awkzarr._core.statistics.totals import Totals
 
 _TEXT_TYPES = {Kind.STRING: "string", Kind.BYTESTRING: "bytes"}
 _UNITS_KEYS = ("units", "unit", "__units__")

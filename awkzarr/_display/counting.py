@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 import awkward as ak
 import numpy as np
 
+from awkzarr._core.layout import plan
+from awkzarr._core.layout.base import DType
+from awkzarr._core.progress import Progress
+from awkzarr._core.ranges import Array
+from awkzarr._core.read.stretches import trees
+from awkzarr._core.read.view import View
 from awkzarr._display import floats
 from awkzarr._display.floats import Limits
-from awkzarr._nodes import plan
-from awkzarr._nodes.base import DType
-from awkzarr._progress import Progress
-from awkzarr._ranges import Array
-from awkzarr._read.stretches import trees
-from awkzarr._read.view import View
 
 T = TypeVar("T")
 Bins = int | Sequence[Any] | Array | None

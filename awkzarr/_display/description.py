@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from awkzarr._core.errors import NoSuchName, quoted
+from awkzarr._core.layout import forms
+from awkzarr._core.layout.columns import Fields, path_of
 from awkzarr._display import branches, markup, terminal, text_view, wording
 from awkzarr._display.columns import ColumnSummary, descend, is_plain_record
 from awkzarr._display.overview import Overview
-from awkzarr._errors import NoSuchName, quoted
-from awkzarr._nodes import forms
-from awkzarr._nodes.columns import Fields, path_of
 
 _HEADER = (
     *("column", "type", "count", "missing", "NaN", "min", "max", "true"),

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import awkward as ak
 import numpy as np
 
+from awkzarr._core.errors import quoted
+from awkzarr._core.progress import Progress
+from awkzarr._core.ranges import Array
+from awkzarr._core.read.rows import is_integer
 from awkzarr._display import counting, scales, wording
 from awkzarr._display.counting import Binned, Binning, Bins, Counts, Steps
 from awkzarr._display.floats import Limits
 from awkzarr._display.logical_text import text_of
 from awkzarr._display.quantity import Quantity, ends
 from awkzarr._display.scales import Scale
-from awkzarr._errors import quoted
-from awkzarr._progress import Progress
-from awkzarr._ranges import Array
-from awkzarr._read.rows import is_integer
 
 MOST_BARS = 20
 

@@ -10,9 +10,9 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._nodes.base import DType, Layout
-from awkzarr._nodes.logical import Decimal
-from awkzarr._ranges import Array
+from awkzarr._core.layout.base import DType, Layout
+from awkzarr._core.layout.logical import Decimal
+from awkzarr._core.ranges import Array
 
 Limits = tuple[Any, Any]
 

@@ -4,13 +4,13 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from awkzarr._caching import cached_property
+from awkzarr._core.caching import cached_property
+from awkzarr._core.errors import text_width
+from awkzarr._core.ranges import Ranges
+from awkzarr._core.read.inside import read_cut
+from awkzarr._core.read.view import View
 from awkzarr._display import markup, terminal, values, wording
 from awkzarr._display.values import Value
-from awkzarr._errors import text_width
-from awkzarr._ranges import Ranges
-from awkzarr._read.inside import read_cut
-from awkzarr._read.view import View
 
 _MOST_FIELDS = 40
 _NAME_WIDTH = 32

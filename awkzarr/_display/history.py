@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from awkzarr._core.errors import quoted
 from awkzarr._display import markup, terminal
-from awkzarr._errors import quoted
 
 _HEADER = ("version", "time (UTC)", "action", "rows", "data", "tags")
 _MOST_HTML_ROWS = 200

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from awkzarr._nodes import grids, plan
-from awkzarr._nodes.base import Kind, Node, Path, Piece, Plan, Tree
-from awkzarr._nodes.lists import Regular
-from awkzarr._nodes.masks import Wrapper
-from awkzarr._nodes.records import Record
-from awkzarr._ranges import Ranges
+from awkzarr._core.layout import grids, plan
+from awkzarr._core.layout.base import Kind, Node, Path, Piece, Plan, Tree
+from awkzarr._core.layout.lists import Regular
+from awkzarr._core.layout.masks import Wrapper
+from awkzarr._core.layout.records import Record
+from awkzarr._core.ranges import Ranges
 
 #: An item of a list, or a field of a record.
 Step = int | str

@@ -7,13 +7,13 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from awkzarr._core.layout.base import Layout
+from awkzarr._core.layout.logical import Decimal, Ordered
+from awkzarr._core.layout.selection import Selection, select_lists, unwrap
+from awkzarr._core.progress import Progress
+from awkzarr._core.read.view import View
 from awkzarr._display import counting
 from awkzarr._display.columns import ColumnSummary
-from awkzarr._nodes.base import Layout
-from awkzarr._nodes.logical import Decimal, Ordered
-from awkzarr._numpy.selection import Selection, select_lists, unwrap
-from awkzarr._progress import Progress
-from awkzarr._read.view import View
 
 #: Something to sort by, and the value that it stands for.
 _End = tuple[Any, Any]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from awkzarr._errors import printable
-from awkzarr._nodes.logical import (
+from awkzarr._core.errors import printable
+from awkzarr._core.layout.logical import (
     Date64,
     Extension,
     Incompatible,
@@ -17,7 +17,7 @@ from awkzarr._nodes.logical import (
     TimeOfDay,
     ZonedTime,
 )
-from awkzarr._nodes.logical.extensions import PERIOD
+from awkzarr._core.layout.logical.extensions import PERIOD
 
 
 def zone_among(kinds: Sequence[LogicalType]) -> tuple[str, tzinfo] | None:

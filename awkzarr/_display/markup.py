@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
-from awkzarr._errors import printable
+from awkzarr._core.errors import printable
 
 #: The classes of each outermost element. MathJax would typeset what lies between two `$`.
 CLASSES = "akz mathjax_ignore tex2jax_ignore"

@@ -4,11 +4,11 @@ import math
 import threading
 import time
 
-from awkzarr._filter import Expr
-from awkzarr._filter.bound import text_and_values
-from awkzarr._ranges import Ranges
-from awkzarr._read.filtering import Filter
-from awkzarr._read.view import View
+from awkzarr._core.filter import Expr
+from awkzarr._core.filter.bound import text_and_values
+from awkzarr._core.ranges import Ranges
+from awkzarr._core.read.filtering import Filter
+from awkzarr._core.read.view import View
 
 # The first stretch has about so many bytes in all its columns, and at most so many rows.
 _FIRST_BYTES, _FIRST_ROWS = 32 << 20, 1 << 16

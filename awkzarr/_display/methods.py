@@ -3,6 +3,12 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from awkzarr._core.errors import require
+from awkzarr._core.filter import Expr
+from awkzarr._core.layout.columns import Columns
+from awkzarr._core.progress import Progress
+from awkzarr._core.read.rows import RowSelection
+from awkzarr._core.read.view import View
 from awkzarr._display import html_view, text_view
 from awkzarr._display.counting import Bins
 from awkzarr._display.description import Description
@@ -12,12 +18,6 @@ from awkzarr._display.overview import exact_overview, quick_overview
 from awkzarr._display.plots import choosing, images
 from awkzarr._display.plots.canvas import Canvas
 from awkzarr._display.quantity import Column
-from awkzarr._errors import require
-from awkzarr._filter import Expr
-from awkzarr._nodes.columns import Columns
-from awkzarr._progress import Progress
-from awkzarr._read.rows import RowSelection
-from awkzarr._read.view import View
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from awkzarr._chunks.buffers import StoredBuffer
-from awkzarr._chunks.counting import ObjectCount
+from awkzarr._core.errors import AwkzarrError
+from awkzarr._core.layout.base import Buffer
+from awkzarr._core.parts.buffers import StoredBuffer
+from awkzarr._core.parts.counting import ObjectCount
+from awkzarr._core.progress import Progress
+from awkzarr._core.read import stretches
+from awkzarr._core.read.view import View
+from awkzarr._core.statistics.totals import StoredSize, Totals
 from awkzarr._display.columns import ColumnSummary, column_of, types_only, without_stored_bytes
-from awkzarr._errors import AwkzarrError
-from awkzarr._nodes.base import Buffer
-from awkzarr._nodes.statistics.totals import StoredSize, Totals
-from awkzarr._progress import Progress
-from awkzarr._read import stretches
-from awkzarr._read.view import View
 
 # A repr is often not asked for, so it adds up no more than takes about a second.
 _QUICK_PARTS = 1_000

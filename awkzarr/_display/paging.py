@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 
-from awkzarr._caching import cached_property
+from awkzarr._core.caching import cached_property
+from awkzarr._core.layout import plan
+from awkzarr._core.layout.base import Path, Piece, Tree, together
+from awkzarr._core.layout.cutting import FEWEST_PREVIEW_BYTES
+from awkzarr._core.progress import SILENT
+from awkzarr._core.ranges import Array, Ranges
+from awkzarr._core.read.inside import pieces_of, read_cut
+from awkzarr._core.read.view import View
 from awkzarr._display import thumbnails, values, wording
 from awkzarr._display.items import Step, items_at
 from awkzarr._display.values import Block, Items, Projection, Value
-from awkzarr._nodes import plan
-from awkzarr._nodes.base import Path, Piece, Tree, together
-from awkzarr._nodes.cutting import FEWEST_PREVIEW_BYTES
-from awkzarr._progress import SILENT
-from awkzarr._ranges import Array, Ranges
-from awkzarr._read.inside import pieces_of, read_cut
-from awkzarr._read.view import View
 
 Cell = dict[str, Any]
 

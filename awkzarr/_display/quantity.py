@@ -7,18 +7,18 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from awkzarr._core.errors import column_name
+from awkzarr._core.layout import orders, plan
+from awkzarr._core.layout.base import Kind, Node, Path
+from awkzarr._core.layout.columns import resolve
+from awkzarr._core.layout.logical import Extension, LogicalType, Ordered
+from awkzarr._core.layout.shapes import is_ndarray
+from awkzarr._core.read.view import View
 from awkzarr._display import floats, terminal
 from awkzarr._display.columns import ColumnSummary, is_decimal
 from awkzarr._display.floats import Limits
 from awkzarr._display.logical_text import zone_among
 from awkzarr._display.overview import full_overview, has_exact_statistics, outline
-from awkzarr._errors import column_name
-from awkzarr._nodes import orders, plan
-from awkzarr._nodes.base import Kind, Node, Path
-from awkzarr._nodes.columns import resolve
-from awkzarr._nodes.logical import Extension, LogicalType, Ordered
-from awkzarr._nodes.statistics.shapes import is_ndarray
-from awkzarr._read.view import View
 
 Column = str | tuple[str | int, ...]
 

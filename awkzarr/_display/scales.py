@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from awkzarr._core.layout.base import DType
+from awkzarr._core.ranges import Array
 from awkzarr._display import floats, wording
 from awkzarr._display.floats import Limits
 from awkzarr._display.logical_text import zone_among
 from awkzarr._display.quantity import Quantity
-from awkzarr._nodes.base import DType
-from awkzarr._ranges import Array
 
 #: The first and the last moment that matplotlib can put on an axis.
 CALENDAR = np.array(["0001-01-01T00:00:00", "9999-12-31T23:59:59"], "M8[s]")

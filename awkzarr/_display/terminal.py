@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Collection, Sequence
 from itertools import accumulate
 
-from awkzarr._errors import printable, text_width
+from awkzarr._core.errors import printable, text_width
 
 GAP = "  "
 

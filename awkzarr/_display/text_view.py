@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from awkzarr._core.errors import printable
 from awkzarr._display import branches, terminal, wording
 from awkzarr._display.branches import Branch
 from awkzarr._display.columns import ColumnSummary
 from awkzarr._display.overview import Overview
-from awkzarr._errors import printable
 
 _MOST_LINES = 60
 _FEWEST_SIBLINGS = 6

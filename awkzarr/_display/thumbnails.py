@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from awkzarr._core.layout.base import Path, Piece
+from awkzarr._core.layout.leaves import Leaf
+from awkzarr._core.layout.masks import Wrapper
+from awkzarr._core.layout.plan import run
+from awkzarr._core.ranges import Array, Ranges
 from awkzarr._display import values
 from awkzarr._display.values import Value
-from awkzarr._nodes.base import Path, Piece
-from awkzarr._nodes.leaves import Leaf
-from awkzarr._nodes.masks import Wrapper
-from awkzarr._nodes.plan import run
-from awkzarr._ranges import Array, Ranges
 
 _FEWEST_ON_A_LINE, _MOST_ON_A_LINE = 3, 4096
 _LINE_POINTS, _LINE_HEIGHT = 64, 100

@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from awkzarr._core.errors import printable, quoted, text_width
+from awkzarr._core.layout import logical
+from awkzarr._core.layout.base import Kind, Node, Path, Piece, Tree
+from awkzarr._core.layout.cutting import CutLists
+from awkzarr._core.layout.lists import List, Regular
+from awkzarr._core.layout.logical import Decimal, LogicalType, ZonedTime
+from awkzarr._core.layout.masks import Wrapper
+from awkzarr._core.layout.plan import run
+from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.shapes import is_ndarray
+from awkzarr._core.ranges import Ranges
 from awkzarr._display import logical_text, terminal, wording
-from awkzarr._errors import printable, quoted, text_width
-from awkzarr._nodes import logical
-from awkzarr._nodes.base import Kind, Node, Path, Piece, Tree
-from awkzarr._nodes.cutting import CutLists
-from awkzarr._nodes.lists import List, Regular
-from awkzarr._nodes.logical import Decimal, LogicalType, ZonedTime
-from awkzarr._nodes.masks import Wrapper
-from awkzarr._nodes.plan import run
-from awkzarr._nodes.records import Record
-from awkzarr._nodes.statistics.shapes import is_ndarray
-from awkzarr._ranges import Ranges
 
 Value = Any
 

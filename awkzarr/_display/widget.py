@@ -8,18 +8,18 @@ from typing import Any
 import anywidget
 import traitlets
 
+from awkzarr._core.errors import AwkzarrError, FilterError, printable, require
+from awkzarr._core.filter import Expr
+from awkzarr._core.layout.base import Path
+from awkzarr._core.layout.columns import Columns, resolve
+from awkzarr._core.layout.dtypes import NDARRAY
+from awkzarr._core.read.view import View
 from awkzarr._display import markup, terminal, values, wording
 from awkzarr._display.columns import ColumnSummary
 from awkzarr._display.matches import Matches
 from awkzarr._display.overview import outline
 from awkzarr._display.paging import Page
 from awkzarr._display.widget_histogram import ColumnHistogram
-from awkzarr._errors import AwkzarrError, FilterError, printable, require
-from awkzarr._filter import Expr
-from awkzarr._nodes.base import Path
-from awkzarr._nodes.columns import Columns, resolve
-from awkzarr._numpy.dtypes import NDARRAY
-from awkzarr._read.view import View
 
 _FIRST_FIELDS = 12
 _LARGEST_PAGE = 1_000

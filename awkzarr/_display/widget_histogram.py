@@ -5,13 +5,13 @@ import time
 from itertools import pairwise
 from typing import Any
 
+from awkzarr._core.layout.base import Path
+from awkzarr._core.progress import Progress
 from awkzarr._display import distribution, quantity, terminal, wording
 from awkzarr._display.counting import Steps
 from awkzarr._display.distribution import Frequencies, Histogram
 from awkzarr._display.matches import Matches
 from awkzarr._display.quantity import LABEL_WIDTH, Quantity
-from awkzarr._nodes.base import Path
-from awkzarr._progress import Progress
 
 
 class _Tally(Progress):

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from awkzarr._core.errors import quoted
+from awkzarr._core.layout.dtypes import NDARRAY
+from awkzarr._core.layout.logical import LogicalType
 from awkzarr._display.columns import ColumnSummary, LengthSummary
 from awkzarr._display.logical_text import text_of
 from awkzarr._display.overview import Overview
-from awkzarr._errors import quoted
-from awkzarr._nodes.logical import LogicalType
-from awkzarr._numpy.dtypes import NDARRAY
 
 _ATTRS = reprlib.Repr()
 _ATTRS.maxlevel, _ATTRS.maxstring, _ATTRS.maxother = 3, 300, 300

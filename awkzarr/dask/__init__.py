@@ -1,6 +1,6 @@
 """Read and write datasets in partitions, with Dask or dask-awkward."""
 
-from awkzarr._secrets import guard as _guard
+from awkzarr._core.secrets import guard as _guard
 from awkzarr.dask._reading import from_zarr, to_delayed
 from awkzarr.dask._writing import to_zarr
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import awkward as ak
 
-from awkzarr._upstream.dask_awkward import map_without_meta, scalar_from_partitions
-from awkzarr._write.receipt import Part
+from awkzarr._core.write.receipt import Part
+from awkzarr.dask._upstream_dask_awkward import map_without_meta, scalar_from_partitions
 
 if TYPE_CHECKING:
     from dask.delayed import Delayed

@@ -6,15 +6,15 @@ from typing import Any
 
 import awkward as ak
 
-from awkzarr._arguments import positive
-from awkzarr._caching import cached_property
-from awkzarr._nodes.base import Layout
-from awkzarr._nodes.columns import Columns
-from awkzarr._ranges import Ranges
-from awkzarr._read.filtering import Filter, Where
-from awkzarr._read.functions import checked_batch_size
-from awkzarr._read.view import View
-from awkzarr._write.options import PART_BYTES
+from awkzarr._core.arguments import positive
+from awkzarr._core.caching import cached_property
+from awkzarr._core.layout.base import Layout
+from awkzarr._core.layout.columns import Columns
+from awkzarr._core.ranges import Ranges
+from awkzarr._core.read.filtering import Filter, Where
+from awkzarr._core.read.functions import checked_batch_size
+from awkzarr._core.read.view import View
+from awkzarr._core.write.options import PART_BYTES
 
 
 def divisions(view: View, rows_per_partition: int | None) -> tuple[int, ...]:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import awkward as ak
 from awkward.typetracer import TypeTracerReport
 
-from awkzarr._nodes import plan
-from awkzarr._nodes.base import Layout, Node, Path, Piece, Plan, together
-from awkzarr._nodes.forms import to_dict, to_form
-from awkzarr._nodes.indexed import step_with_used_categories
-from awkzarr._upstream.awkward import placeholder_buffer
+from awkzarr._core.layout import plan
+from awkzarr._core.layout.base import Layout, Node, Path, Piece, Plan, together
+from awkzarr._core.layout.forms import to_dict, to_form
+from awkzarr._core.layout.indexed import step_with_used_categories
+from awkzarr._core.upstream_awkward import placeholder_buffer
 from awkzarr.dask._partitions import PartitionReader
 
 #: The numbers of the children that lead to a node. Unlike field names, they are never ambiguous.

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import awkward as ak
 
+from awkzarr._api.dataset import Dataset
+from awkzarr._api.opening import Stores
 from awkzarr._api.reading import view_of
-from awkzarr._dataset import Dataset
-from awkzarr._errors import require
-from awkzarr._nodes.columns import Columns
-from awkzarr._opening import Stores
-from awkzarr._read.filtering import Where
+from awkzarr._core.errors import require
+from awkzarr._core.layout.columns import Columns
+from awkzarr._core.read.filtering import Where
 from awkzarr.dask._partitions import PartitionReader, divisions
 from awkzarr.dask._projection import ProjectingReader
 

@@ -4,19 +4,19 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from awkzarr import _outcomes
 from awkzarr._api.copies import options_for
+from awkzarr._api.dataset import Dataset
 from awkzarr._api.inputs import as_batch
 from awkzarr._api.writing import dataset_at
-from awkzarr._chunks.parts import discard
-from awkzarr._dataset import Dataset
-from awkzarr._errors import ConflictError, TypeMismatchError
-from awkzarr._log import records, states
-from awkzarr._stores.location import Location
-from awkzarr._write.destination import Mode, begin_with_parts
-from awkzarr._write.options import WriteOptions
-from awkzarr._write.receipt import Part
-from awkzarr._write.rows import commit_parts, write_uncommitted
+from awkzarr._core import outcomes
+from awkzarr._core.errors import ConflictError, TypeMismatchError
+from awkzarr._core.log import records, states
+from awkzarr._core.parts.parts import discard
+from awkzarr._core.storage.location import Location
+from awkzarr._core.write.destination import Mode, begin_with_parts
+from awkzarr._core.write.options import WriteOptions
+from awkzarr._core.write.receipt import Part
+from awkzarr._core.write.rows import commit_parts, write_uncommitted
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Target:
             state = commit_parts(transaction, self.mode, parts, evolve=self.evolve)
         return dataset_at(location, state)
 
-    @_outcomes.noting()
+    @outcomes.noting()
     def commit_from_task(self, parts: Sequence[Part]) -> Dataset:
         """Commit at most once, however often it is called.
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from awkzarr._dataset import Dataset
-from awkzarr._errors import AwkzarrError, require
-from awkzarr._log import committing
-from awkzarr._stores.location import StoreLike, locate
-from awkzarr._write.destination import Mode, begin_with_parts
-from awkzarr._write.options import ChunkBytes, Compression, Encodings, WriteOptions
+from awkzarr._api.dataset import Dataset
+from awkzarr._core.errors import AwkzarrError, require
+from awkzarr._core.log import committing
+from awkzarr._core.storage.location import StoreLike, locate
+from awkzarr._core.write.destination import Mode, begin_with_parts
+from awkzarr._core.write.options import ChunkBytes, Compression, Encodings, WriteOptions
 from awkzarr.dask._graphs import writing_graph
 from awkzarr.dask._target import Target
 

@@ -1,6 +1,6 @@
 """Datasets for PyTorch's DataLoader. Importing this needs the extra `torch`."""
 
-from awkzarr._errors import require as _require
+from awkzarr._core.errors import require as _require
 
 _require("torch", "torch", "awkzarr.torch")
 

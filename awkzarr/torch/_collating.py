@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from awkward.contents import Content
 
-from awkzarr._errors import column_name, quoted
-from awkzarr._nodes import columns, forms
-from awkzarr._nodes.base import Path
-from awkzarr._numpy.arrays import check_memory, objects
-from awkzarr._numpy.fills import fit, resolve_fill_values
-from awkzarr._numpy.ndarrays import unfold
-from awkzarr._numpy.numpy_out import materialized
-from awkzarr._numpy.selection import Selection, is_ndarray, select_lists, unwrap
-from awkzarr._ranges import Array, Ranges, offsets_from
+from awkzarr._adapters.fills import fit, resolve_fill_values
+from awkzarr._adapters.ndarrays import unfold
+from awkzarr._adapters.numpy_out import materialized
+from awkzarr._core.errors import column_name, quoted
+from awkzarr._core.layout import columns, forms
+from awkzarr._core.layout.arrays import check_memory, objects
+from awkzarr._core.layout.base import Path
+from awkzarr._core.layout.selection import Selection, is_ndarray, select_lists, unwrap
+from awkzarr._core.ranges import Array, Ranges, offsets_from
 
 #: A transient attr, by which a batch brings along its dataset's fill values.
 FILL_VALUES = "@awkzarr.fill_values"

@@ -10,12 +10,12 @@ import torch
 import torch.distributed
 import torch.utils.data
 
-from awkzarr._caching import cached_property
-from awkzarr._dataset import Dataset
-from awkzarr._nodes.columns import Columns
-from awkzarr._read.batches import Mixing, Share, batches_of, mixing_for
-from awkzarr._read.rows import select
-from awkzarr._read.view import View
+from awkzarr._api.dataset import Dataset
+from awkzarr._core.caching import cached_property
+from awkzarr._core.layout.columns import Columns
+from awkzarr._core.read.batches import Mixing, Share, batches_of, mixing_for
+from awkzarr._core.read.rows import select
+from awkzarr._core.read.view import View
 from awkzarr.torch._collating import FILL_VALUES, only_row
 
 # The shuffle mixes blocks that are small enough for so many workers of each rank to get several.

@@ -15,7 +15,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import awkzarr
-from awkzarr._format import documents
+from awkzarr._core.format import documents
 from tests.archive.expected import of_array, of_numpy, of_rows, of_statistics, of_table
 from tests.stores import document
 

@@ -9,12 +9,12 @@ import numpy as np
 from numcodecs import blosc
 
 import awkzarr
-from awkzarr import _threads
-from awkzarr._chunks import codecs
-from awkzarr._chunks.reading import ChunkReader
-from awkzarr._nodes.base import Gather
-from awkzarr._nodes.plan import descend
-from awkzarr._ranges import Ranges
+from awkzarr._core import threads
+from awkzarr._core.layout.base import Gather
+from awkzarr._core.layout.plan import descend
+from awkzarr._core.parts import codecs
+from awkzarr._core.parts.reading import ChunkReader
+from awkzarr._core.ranges import Ranges
 
 CHUNKS_PER_TASK = 32
 
@@ -55,7 +55,7 @@ def measure(array, rounds):
         "read": (lambda some: [blosc.decompress(*frame) for frame in some], frames),
     }
     best = dict.fromkeys(work, np.inf)
-    with ThreadPoolExecutor(_threads.count()) as pool:
+    with ThreadPoolExecutor(threads.count()) as pool:
         for _ in range(rounds):
             for name, (function, items) in work.items():
                 start = time.perf_counter()

@@ -22,7 +22,7 @@ import numpy as np
 
 import awkzarr
 from awkzarr._cli import main as command
-from awkzarr._nodes.statistics import blocks as statistics
+from awkzarr._core.statistics import blocks as statistics
 from tests.benchmarks.workloads import WORKLOADS, events
 from tests.stores import Counting
 

@@ -15,8 +15,8 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from awkzarr._stores import conditions, loop
-from awkzarr._stores.location import locate
+from awkzarr._core.storage import conditions, loop
+from awkzarr._core.storage.location import locate
 from tests.remote import programs
 from tests.remote.servers import S3_CLIENTS, Server, forwarding_to, on_s3
 

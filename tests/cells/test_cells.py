@@ -107,9 +107,9 @@ def test_any_assignments_and_reads_agree_with_an_object_array(shape, kind, seed,
             )
 
     with scratch() as store, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("awkzarr._cells.writing._WAITING_BYTES", 1500)
-        patch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 3)
-        patch.setattr("awkzarr._nodes.grids._FEW_RUNS", 3)
+        patch.setattr("awkzarr._core.edit.cells._WAITING_BYTES", 1500)
+        patch.setattr("awkzarr._core.edit.cells._UNMERGED_PATCHES", 3)
+        patch.setattr("awkzarr._core.layout.grids._FEW_RUNS", 3)
         z, model = _begin(kind, store, shape, random)
         for step in data.draw(st.lists(st.sampled_from("aaaatcdu"), min_size=3, max_size=9)):
             if step == "a":
@@ -145,7 +145,7 @@ def z(store):
 
 
 def test_creating_writes_no_cells(store, monkeypatch):
-    monkeypatch.setattr("awkzarr._cells.writing.MAX_CONSTANT_BYTES", 8 << 20)
+    monkeypatch.setattr("awkzarr._core.edit.cells.MAX_CONSTANT_BYTES", 8 << 20)
     z = open_cells(store, "w-", shape=(2000, 1000), dtype="f4")
     assert not [key for key in files(store) if "/c/" in key]
     assert (z[1999, -1], len(z), z.ndim, z.size) == (None, 2000, 2, 2_000_000)
@@ -162,7 +162,7 @@ def peak_memory(function):
 
 @pytest.mark.parametrize("shape", [(5000, 4000), (2, 10_000_000)])
 def test_memory_follows_the_cells_assigned_and_not_the_grid(store, shape, monkeypatch):
-    monkeypatch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 3)
+    monkeypatch.setattr("awkzarr._core.edit.cells._UNMERGED_PATCHES", 3)
     assert peak_memory(lambda: open_cells(store, "w-", shape=shape, dtype="f4")) < 16 << 20
     z, before = open_cells(store, "r+"), files(store)
 
@@ -177,7 +177,7 @@ def test_memory_follows_the_cells_assigned_and_not_the_grid(store, shape, monkey
 
 
 def test_patches_are_merged_once_they_are_many(store, monkeypatch):
-    monkeypatch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 8)
+    monkeypatch.setattr("awkzarr._core.edit.cells._UNMERGED_PATCHES", 8)
     z, counts = open_cells(store, "w-", shape=(2, 12), dtype="i4"), []
     for n in range(12):
         z[1, n] = [n]
@@ -310,7 +310,7 @@ def test_a_region_takes_lists_of_cells(z):
 
 
 def test_a_transaction_is_all_or_nothing_and_copies_its_cells(z, store, monkeypatch):
-    monkeypatch.setattr("awkzarr._cells.writing._WAITING_BYTES", 500)
+    monkeypatch.setattr("awkzarr._core.edit.cells._WAITING_BYTES", 500)
     before, buffer = files(store), np.zeros(1, "f4")
 
     def fill(fails):
@@ -330,7 +330,7 @@ def test_a_transaction_is_all_or_nothing_and_copies_its_cells(z, store, monkeypa
 
 
 def test_a_row_edit_conflicts_with_any_patch_of_a_transaction(z, store, monkeypatch):
-    monkeypatch.setattr("awkzarr._cells.writing._WAITING_BYTES", 1)
+    monkeypatch.setattr("awkzarr._core.edit.cells._WAITING_BYTES", 1)
     ds = z.dataset
     with z.transaction():
         z[0, 0], z[2, 0] = [1], [2]
@@ -434,7 +434,7 @@ def _fill(store, corners, side):
 
 @pytest.mark.parametrize("side", [2, pytest.param(32, marks=pytest.mark.heavy)])
 def test_four_processes_fill_a_grid_in_tiles(store, side, monkeypatch):
-    monkeypatch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 20)
+    monkeypatch.setattr("awkzarr._core.edit.cells._UNMERGED_PATCHES", 20)
     corners = np.random.default_rng(0).permutation(np.mgrid[:8, :8].reshape(2, -1).T * side)
     with multiprocessing.get_context("fork").Pool(4) as pool:
         pool.starmap(_fill, [(store, some, side) for some in np.split(corners, 4)])
@@ -442,7 +442,7 @@ def test_four_processes_fill_a_grid_in_tiles(store, side, monkeypatch):
 
 
 def test_threads_assign_to_cells_of_one_row(store, monkeypatch):
-    monkeypatch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 3)
+    monkeypatch.setattr("awkzarr._core.edit.cells._UNMERGED_PATCHES", 3)
     z = open_cells(store, "w-", shape=(1, 24), dtype="i8")
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: z.__setitem__((0, n), [n]), range(24)))

@@ -6,7 +6,7 @@ import pytest
 
 import awkzarr
 from awkzarr import open_cells
-from awkzarr._write.transaction import Transaction
+from awkzarr._core.write.transaction import Transaction
 
 
 def values(store):
@@ -28,7 +28,7 @@ def z(store):
 def _held(request, monkeypatch):
     """Whether the cells of a transaction are still in memory, or in patches already."""
     if request.param == "written":
-        monkeypatch.setattr("awkzarr._cells.writing._WAITING_BYTES", 1)
+        monkeypatch.setattr("awkzarr._core.edit.cells._WAITING_BYTES", 1)
 
 
 @pytest.fixture
@@ -109,8 +109,8 @@ def about_to_merge(z, store, monkeypatch):
     """The next edit merges the patches. Row 0 is deleted, and this is the version before that."""
     for row in range(3):
         z[row, 1] = [row + 3]
-    monkeypatch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 0)
-    monkeypatch.setattr("awkzarr._maintain.layers._FEWEST_MERGED", 2)
+    monkeypatch.setattr("awkzarr._core.edit.cells._UNMERGED_PATCHES", 0)
+    monkeypatch.setattr("awkzarr._core.edit.layers._FEWEST_MERGED", 2)
     return awkzarr.delete_rows(store, rows=[0]).version - 1
 
 
@@ -131,7 +131,7 @@ def test_nor_does_one_during_an_update_of_rows(store, about_to_merge, before_the
 def test_a_restore_that_moves_no_rows_comes_before_the_assignment(
     z, store, before_the_commit, monkeypatch
 ):
-    monkeypatch.setattr("awkzarr._cells.writing._UNMERGED_PATCHES", 0)
+    monkeypatch.setattr("awkzarr._core.edit.cells._UNMERGED_PATCHES", 0)
     for row in range(3):
         z[row, 1] = np.array([row + 3])
     before_the_commit(lambda: awkzarr.restore(store, 2))

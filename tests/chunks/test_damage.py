@@ -184,7 +184,7 @@ def test_a_length_that_the_bytes_cannot_hold_is_refused_before_allocating(
 
 
 def test_constants_past_the_limit_are_stored_like_other_buffers(store, monkeypatch):
-    monkeypatch.setattr("awkzarr._chunks.writing.MAX_CONSTANT_BYTES", 1000)
+    monkeypatch.setattr("awkzarr._core.parts.writing.MAX_CONSTANT_BYTES", 1000)
     array = ak.Array({"a": np.ones(100), "b": np.ones(100)})
     assert_exact(ak.to_zarr(array, store).read(), array)
     assert len(list(store.glob("parts/*/*/c/0"))) == 1
@@ -203,7 +203,7 @@ def test_deep_or_huge_manifests_are_refused(store, monkeypatch):
     (store / "zarr.json").write_text('{"attributes":' + "[" * 200_000)
     with pytest.raises(CorruptDataError, match=r"zarr\.json"):
         awkzarr.open(store)
-    monkeypatch.setattr("awkzarr._format.documents.MAX_BYTES", 1000)
+    monkeypatch.setattr("awkzarr._core.format.documents.MAX_BYTES", 1000)
     with pytest.raises(CorruptDataError, match="larger than"):
         awkzarr.open(store)
 
@@ -223,7 +223,7 @@ def test_a_record_cannot_point_outside_the_dataset_or_ask_for_pickle(store):
 @pytest.mark.parametrize("kind", [TypeError, ValueError, AttributeError])
 @pytest.mark.parametrize(
     "name",
-    ["awkzarr._chunks.codecs.crc32c", "numcodecs.blosc.decompress", "hashlib.sha256"],
+    ["awkzarr._core.parts.codecs.crc32c", "numcodecs.blosc.decompress", "hashlib.sha256"],
 )
 def test_a_librarys_own_error_is_not_damage(name, kind, store, monkeypatch):
     # Chunks that Blosc could not shorten are copied without it.

@@ -8,7 +8,7 @@ import tensorstore
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from awkzarr._chunks import codecs
+from awkzarr._core.parts import codecs
 from tests.samples import events, every_node, long_doubles
 from tests.stores import document, part_folders
 

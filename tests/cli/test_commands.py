@@ -12,7 +12,7 @@ import pytest
 import awkzarr
 from awkzarr._cli import demo
 from awkzarr._cli.messages import ADVICE
-from awkzarr._errors import Advice
+from awkzarr._core.errors import Advice
 from tests.stores import document, files
 
 ROWS = [{"run": 100 + n, "muons": [{"pt": n + 0.5}] * (n % 3)} for n in range(10)]

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import awkzarr
-from awkzarr._filter import condition
-from awkzarr._read import filtering
+from awkzarr._core.filter import condition
+from awkzarr._core.read import filtering
 from tests.filter import exact
 
 EXPRESSIONS = int(os.environ.get("AWKZARR_EXPRESSIONS", "450"))

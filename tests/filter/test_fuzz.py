@@ -17,8 +17,8 @@ import numpy as np
 import pytest
 
 import awkzarr
-from awkzarr._filter import Expression
-from awkzarr._nodes.forms import split
+from awkzarr._core.filter import Expression
+from awkzarr._core.layout.forms import split
 from tests.filter import exact, generating
 from tests.filter.oracle import Oracle
 

@@ -6,7 +6,7 @@ import pytest
 
 import awkzarr
 from awkzarr import FilterError
-from awkzarr._filter import parsing
+from awkzarr._core.filter import parsing
 from tests.stores import Counting
 
 ROWS = [

@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 
 import awkzarr
-from awkzarr._read import filtering
+from awkzarr._core.read import filtering
 from tests.filter import generating
 from tests.filter.oracle import FAULTS, Oracle, Refused
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import zarr
 
-from awkzarr._errors import AwkzarrError, CorruptDataError, FormatVersionError
-from awkzarr._foreign import foreign_paths, open_foreign
-from awkzarr._stores.local import Folder
+from awkzarr._adapters.other_stores import foreign_paths, open_foreign
+from awkzarr._core.errors import AwkzarrError, CorruptDataError, FormatVersionError
+from awkzarr._core.storage.local import Folder
 from tests.foreign.anndata_writing import write_element
 from tests.foreign.stores import Watched, edit_json, read
 

@@ -6,11 +6,11 @@ import numcodecs
 import numpy as np
 import pytest
 
-from awkzarr._errors import CorruptDataError
-from awkzarr._foreign import foreign_paths, open_foreign
-from awkzarr._numpy.ndarrays import to_ndarrays
-from awkzarr._stores.local import Folder
-from awkzarr._stores.zipped import Zip
+from awkzarr._adapters.ndarrays import to_ndarrays
+from awkzarr._adapters.other_stores import foreign_paths, open_foreign
+from awkzarr._core.errors import CorruptDataError
+from awkzarr._core.storage.local import Folder
+from awkzarr._core.storage.zipped import Zip
 from tests.foreign.stores import PEAKS, SIGNAL, ZARR2, read, write_vlen
 from tests.numpy.support import assert_same, cells
 

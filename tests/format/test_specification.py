@@ -17,7 +17,7 @@ from google_crc32c import value as crc32c
 
 import awkzarr
 import awkzarr.dask
-from awkzarr._nodes import logical
+from awkzarr._core.layout import logical
 from tests.samples import events, every_node, long_doubles
 from tests.stores import checksum, files, unpacked
 

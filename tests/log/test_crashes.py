@@ -15,7 +15,7 @@ import pytest
 from zarr.storage import MemoryStore
 
 import awkzarr
-from awkzarr._stores import local, syncs
+from awkzarr._core.storage import local, syncs
 from tests.stores import Failing, Faults
 
 pytestmark = [
@@ -67,7 +67,7 @@ QUICK, HEAVY = ("create", "overwrite", "append", "delete", "vacuum"), pytest.mar
 @pytest.fixture(autouse=True)
 def _row_numbers_go_in_parts(monkeypatch):
     """A deletion then has objects of its own to fail on."""
-    monkeypatch.setattr("awkzarr._maintain.layers._INLINE_STEPS", 0)
+    monkeypatch.setattr("awkzarr._core.edit.layers._INLINE_STEPS", 0)
 
 
 def _prepare(name, store):

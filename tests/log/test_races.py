@@ -10,7 +10,7 @@ import zarr
 
 import awkzarr
 from awkzarr import ConflictError
-from awkzarr._write.transaction import Transaction
+from awkzarr._core.write.transaction import Transaction
 from tests.log import editors
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -6,8 +6,8 @@ import pytest
 
 import awkzarr
 from awkzarr import add_fields, drop_fields, rename_fields
-from awkzarr._write.changes import SetForm
-from awkzarr._write.transaction import Transaction
+from awkzarr._core.write.changes import SetForm
+from awkzarr._core.write.transaction import Transaction
 from tests.exact import assert_exact
 from tests.samples import categorical, events, every_node
 from tests.stores import Counting, files
@@ -86,7 +86,7 @@ def test_a_field_that_cannot_be_computed_changes_nothing(ds, store, given, error
 
 @pytest.mark.parametrize("given", ["sum(muons.pt)", lambda e: ak.sum(e.muons.pt, axis=1)])
 def test_only_the_columns_that_are_touched_are_read_in_batches(store, given, monkeypatch):
-    monkeypatch.setattr("awkzarr._read.filtering.EXPRESSION_BYTES", 20_000)
+    monkeypatch.setattr("awkzarr._core.read.filtering.EXPRESSION_BYTES", 20_000)
     ak.to_zarr(array := events(1000), store)
     ds = add_fields(counting := Counting(store), {"total": given}, batch_size=300)
     assert counting.arrays == {"muons-offsets", "muons.pt-data"}

@@ -9,8 +9,8 @@ import pytest
 import awkzarr
 import awkzarr.dask
 from awkzarr import StaleDatasetError, history
-from awkzarr._format import names
-from awkzarr._maintain import vacuuming
+from awkzarr._core.format import names
+from awkzarr._core.maintain import vacuuming
 from tests.stores import document, files, part_folders
 
 VERSIONS = [[1, 2], [1, 2, 3], [2, 3], [2, 9], [2, 9]]

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 
 import awkzarr
-from awkzarr._read import exporting
+from awkzarr._api import exporting
 from tests.exact import scratch
 from tests.neighbours.arrow_tables import tables
 from tests.samples import every_node

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import awkzarr
-from awkzarr._read import exporting
+from awkzarr._api import exporting
 
 pytestmark = pytest.mark.heavy
 

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from awkzarr._nodes import forms, plan
-from awkzarr._nodes.hidden import cleared
+from awkzarr._core.layout import forms, plan
+from awkzarr._core.layout.hidden import cleared
 from tests.exact import assert_exact
 
 

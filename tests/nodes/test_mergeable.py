@@ -5,8 +5,8 @@ import hypothesis_awkward.strategies as st_ak
 from awkward import contents as c
 from hypothesis import given
 
-from awkzarr._nodes.forms import split
-from awkzarr._nodes.mergeable import mergeable
+from awkzarr._core.layout.forms import split
+from awkzarr._core.layout.mergeable import mergeable
 from tests.model.batches import THEMES
 from tests.samples import index
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from awkzarr._numpy.ndarrays import from_ndarrays, to_ndarrays, unfold
+from awkzarr._adapters.ndarrays import from_ndarrays, to_ndarrays, unfold
 from tests.numpy.support import QUICK, assert_same, cells, ndarrays, ragged_arrays
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from awkzarr._numpy.fills import resolve_fill_values
-from awkzarr._numpy.numpy_io import from_numpy, to_numpy
+from awkzarr._adapters.fills import resolve_fill_values
+from awkzarr._adapters.numpy_io import from_numpy, to_numpy
 from tests.numpy.support import QUICK, assert_same, cells, dtypes, masked_arrays, ndarrays
 
 

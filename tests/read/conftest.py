@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from awkzarr._chunks import codecs
+from awkzarr._core.parts import codecs
 
 
 @pytest.fixture

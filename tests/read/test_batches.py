@@ -24,8 +24,8 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def _small_windows():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("awkzarr._read.batches._WINDOW_BYTES", 200_000)
-        patch.setattr("awkzarr._read.batches._SHUFFLED_WINDOW_BYTES", 400_000)
+        patch.setattr("awkzarr._core.read.batches._WINDOW_BYTES", 200_000)
+        patch.setattr("awkzarr._core.read.batches._SHUFFLED_WINDOW_BYTES", 400_000)
         yield
 
 

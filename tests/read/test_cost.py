@@ -99,7 +99,7 @@ def test_where_reads_what_it_touches_and_then_the_passing_rows(counting, decoded
 
 
 def test_a_shuffle_mixes_all_rows_and_decodes_each_chunk_about_once(folder, decoded, monkeypatch):
-    monkeypatch.setattr("awkzarr._read.batches._SHUFFLED_WINDOW_BYTES", 8 << 20)
+    monkeypatch.setattr("awkzarr._core.read.batches._SHUFFLED_WINDOW_BYTES", 8 << 20)
     ds = awkzarr.open(folder)
     batches = list(ds.batches(1000, shuffle=True, seed=3))
     assert decoded.total() < 1.25 * len(decoded)
@@ -112,7 +112,7 @@ def test_a_shuffle_mixes_all_rows_and_decodes_each_chunk_about_once(folder, deco
 
 
 def test_batches_read_ahead_by_one_window(counting, folder, monkeypatch):
-    monkeypatch.setattr("awkzarr._read.batches._WINDOW_BYTES", 1 << 20)
+    monkeypatch.setattr("awkzarr._core.read.batches._WINDOW_BYTES", 1 << 20)
     batches = awkzarr.open(counting).batches(777, columns=["id", "met"])
     first = next(batches)
     assert (

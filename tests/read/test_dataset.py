@@ -12,7 +12,7 @@ from zarr.storage import LocalStore, WrapperStore
 
 import awkzarr
 from awkzarr import StaleDatasetError
-from awkzarr._format import values
+from awkzarr._core.format import values
 from tests.samples import events
 
 ARRAY = events(50_000)

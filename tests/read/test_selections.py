@@ -135,11 +135,11 @@ def test_a_writer_takes_all_of_a_dataset_or_none(tmp_path, monkeypatch):
 )
 def test_a_few_large_rows_among_many_do_not_come_all_at_once(store, monkeypatch, use):
     for name in ("batches._WINDOW", "batches._SHUFFLED_WINDOW", "filtering.EXPRESSION"):
-        monkeypatch.setattr(f"awkzarr._read.{name}_BYTES", 1 << 19)
+        monkeypatch.setattr(f"awkzarr._core.read.{name}_BYTES", 1 << 19)
     counts = np.append(np.ones(4000, int), np.full(100, 30_000))
     ds = ak.to_zarr(ak.unflatten(np.ones(counts.sum()), counts), store, compression=None)
     # The statistics now put the size of a row at a tenth of the true average.
-    monkeypatch.setattr("awkzarr._read.view.nbytes", lambda *_, **__: 100_000)
+    monkeypatch.setattr("awkzarr._core.read.view.nbytes", lambda *_, **__: 100_000)
     tracemalloc.start()
     try:
         assert use(ds)

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from awkzarr._stores import remote
+from awkzarr._core.storage import remote
 from tests.remote import programs
 from tests.remote.servers import Server, Static, forwarding_to, on_s3
 

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import awkward as ak
 
 import awkzarr
-from awkzarr._stores.location import locate
+from awkzarr._core.storage.location import locate
 
 APPENDS = int(os.environ.get("AWKZARR_APPENDS", "12"))
 WRITERS = 4

@@ -13,9 +13,9 @@ import pytest
 import zarr.storage
 
 import awkzarr
-from awkzarr._stores import loop, transfers
-from awkzarr._stores.location import locate
-from awkzarr._stores.store import Span
+from awkzarr._core.storage import loop, transfers
+from awkzarr._core.storage.location import locate
+from awkzarr._core.storage.store import Span
 from tests.benchmarks.workloads import WORKLOADS
 from tests.exact import assert_same_buffers
 from tests.remote.servers import Forwarding, events

@@ -11,7 +11,7 @@ import s3fs.utils
 import awkzarr
 import awkzarr.dask
 from awkzarr._cli import main
-from awkzarr._stores.location import locate
+from awkzarr._core.storage.location import locate
 
 OPTION = "AWKZARR_SOLE_WRITER"
 SERVERS = {

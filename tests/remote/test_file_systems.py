@@ -7,7 +7,7 @@ import awkward as ak
 import pytest
 
 import awkzarr
-from awkzarr._stores.location import locate
+from awkzarr._core.storage.location import locate
 from tests.exact import assert_same_buffers
 from tests.remote import standins
 from tests.remote.servers import events

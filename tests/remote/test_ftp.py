@@ -15,7 +15,7 @@ import pytest
 from zarr.storage import FsspecStore, WrapperStore
 
 import awkzarr
-from awkzarr._stores import temporaries
+from awkzarr._core.storage import temporaries
 from tests.remote import file_servers, scenarios
 from tests.remote.file_servers import HOST, PASSWORD
 

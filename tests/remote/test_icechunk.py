@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 import awkzarr
-from awkzarr._stores.location import locate
+from awkzarr._core.storage.location import locate
 from tests.exact import assert_same_buffers
 from tests.remote.servers import Forwarding, events
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import awkzarr
-from awkzarr._stores.location import locate
+from awkzarr._core.storage.location import locate
 from tests.exact import assert_same_buffers
 from tests.remote import scenarios
 from tests.remote.programs import new_bucket

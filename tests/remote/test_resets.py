@@ -8,8 +8,8 @@ from functools import partial
 
 import pytest
 
-from awkzarr._stores import remote
-from awkzarr._stores.location import locate
+from awkzarr._core.storage import remote
+from awkzarr._core.storage.location import locate
 from tests.remote.servers import on_s3
 
 

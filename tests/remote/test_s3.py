@@ -4,8 +4,8 @@ import awkward as ak
 import pytest
 
 import awkzarr
-from awkzarr._stores.location import locate
-from awkzarr._stores.store import Span
+from awkzarr._core.storage.location import locate
+from awkzarr._core.storage.store import Span
 from tests.benchmarks.workloads import wide
 from tests.exact import assert_same_buffers
 from tests.log import editors

@@ -21,9 +21,9 @@ from fsspec.implementations.dirfs import DirFileSystem
 
 import awkzarr
 import awkzarr.dask
-from awkzarr._format import names
-from awkzarr._stores import conditions
-from awkzarr._stores.location import locate
+from awkzarr._core.format import names
+from awkzarr._core.storage import conditions
+from awkzarr._core.storage.location import locate
 from tests.remote import programs
 from tests.remote.programs import KEY, REGION, SECRET, new_bucket
 from tests.remote.servers import (

@@ -13,8 +13,8 @@ import pytest
 import zarr.storage
 
 import awkzarr
-from awkzarr._stores.location import locate
-from awkzarr._stores.store import Span
+from awkzarr._core.storage.location import locate
+from awkzarr._core.storage.store import Span
 from tests.exact import assert_exact, assert_same_buffers
 from tests.remote.servers import S3_CLIENTS, Forwarding, events, s3_options
 

@@ -9,8 +9,8 @@ from zarr.buffer import cpu
 from zarr.storage import FsspecStore, WrapperStore
 
 import awkzarr
-from awkzarr._stores.clients.base import ConditionUnsupported
-from awkzarr._stores.clients.s3 import S3
+from awkzarr._core.storage.clients.base import ConditionUnsupported
+from awkzarr._core.storage.clients.s3 import S3
 from tests.remote.programs import new_bucket
 from tests.remote.servers import on_s3
 

@@ -14,9 +14,9 @@ import zarr.storage
 
 import awkzarr
 from awkzarr._cli import main
-from awkzarr._stores import remote
-from awkzarr._stores.location import locate
-from awkzarr._stores.store import Span
+from awkzarr._core.storage import remote
+from awkzarr._core.storage.location import locate
+from awkzarr._core.storage.store import Span
 from tests.exact import assert_same_buffers
 from tests.remote.servers import Forwarding, events, s3_options
 

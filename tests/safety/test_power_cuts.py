@@ -155,7 +155,7 @@ def test_a_cut_at_any_step_leaves_the_old_or_the_new(name, tmp_path):
 @pytest.mark.parametrize("name", ["create", "overwrite", "Writer", "add a field"])
 def test_a_commit_waits_for_the_syncs_of_other_threads(name, tmp_path, monkeypatch):
     monkeypatch.delenv("AWKZARR_THREADS")
-    monkeypatch.setattr("awkzarr._stores.syncs._OWN_SYNC_BYTES", 1)
+    monkeypatch.setattr("awkzarr._core.storage.syncs._OWN_SYNC_BYTES", 1)
     trial = Trial(CHANGES[name], tmp_path)
     trial.check(trial.steps)
 
@@ -226,7 +226,7 @@ def test_a_large_file_is_synced_while_later_ones_are_still_encoded(store, monkey
     monkeypatch.setattr(os, "mkdir", make_after_a_sync)
     monkeypatch.setattr(os, "fsync", fsync)
     # With one thread for the encoding, `y` comes after `x`.
-    monkeypatch.setattr("awkzarr._threads.count", lambda: 1)
+    monkeypatch.setattr("awkzarr._core.threads.count", lambda: 1)
     x, y = np.random.default_rng(0).random((2, 200_000))
     ak.to_zarr({"x": x, "y": y}, store, bundle=False, compression=None)
     assert waited == [True]

@@ -27,7 +27,7 @@ import awkzarr
 import awkzarr.dask
 from awkzarr._cli import main
 from awkzarr._cli.arguments import parser
-from awkzarr._stores import remote
+from awkzarr._core.storage import remote
 from tests.safety.leaks import (
     KEY,
     TOKEN,
@@ -488,7 +488,7 @@ def test_a_mistyped_url(monkeypatch, url):
     ],
 )
 def test_the_name_of_a_url(url, name):
-    from awkzarr._urls import url_name
+    from awkzarr._core.urls import url_name
 
     assert url_name(url) == (name or url)
 

@@ -174,7 +174,7 @@ def test_a_forked_child_that_exits_leaves_the_write_alone(tmp_path):
         tmp_path,
         f"""
         import contextlib, numpy as np
-        import awkzarr._cells.writing
+        import awkzarr._core.edit.cells
         awkzarr._cells.writing._WAITING_BYTES = 1
         parent, z = os.getpid(), awkzarr.open_cells("grid.zarr", "w-", shape=2, dtype="i8")
         unused = awkzarr.Writer("unused.zarr")
@@ -488,7 +488,7 @@ def test_a_writer_commits_just_the_writes_that_returned(store, at):
 
 
 def test_a_transaction_commits_just_the_assignments_that_returned(z, store, monkeypatch):
-    monkeypatch.setattr("awkzarr._cells.writing._WAITING_BYTES", 400)
+    monkeypatch.setattr("awkzarr._core.edit.cells._WAITING_BYTES", 400)
     z = open_cells(flaky := Flaky(LocalStore(store)), "r+")
     with z.transaction():
         z[0], flaky.countdown = [1], 0

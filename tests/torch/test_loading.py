@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import awkzarr
-from awkzarr._read.view import View
+from awkzarr._core.read.view import View
 
 torch = pytest.importorskip("torch")
 

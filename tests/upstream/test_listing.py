@@ -1,4 +1,4 @@
-"""Private names of dependencies are used in one package, and the docs list them all."""
+"""Private names of dependencies are used only in files named `upstream`, and the docs list them all."""
 
 import ast
 import re
@@ -36,9 +36,9 @@ def _private_names(tree, own):
             yield from re.findall("^_[^_].*", node.attr)
 
 
-def test_they_are_all_in_one_package_and_in_the_docs():
+def test_they_are_all_in_upstream_files_and_in_the_docs():
     own = {*_defined_here(), *PUBLIC}
     found = {(path, name) for path, tree in TREES.items() for name in _private_names(tree, own)}
-    assert {path.parent.name for path, _ in found} == {"_upstream"}, found
+    assert {"upstream" in path.stem for path, _ in found} == {True}, found
     docs = (Path(__file__).parents[2] / "docs/contributing.md").read_text()
     assert [name for _, name in found if f"`{name}" not in docs] == []

@@ -12,7 +12,7 @@ import xarray as xr
 
 import awkzarr
 from awkzarr import add_fields, drop_fields, rename_fields
-from awkzarr._nodes import forms, logical
+from awkzarr._core.layout import forms, logical
 
 ROWS = [{"w": 1.0, "v": 5.0, "m": [{"pt": 1.0}]}, {"w": 2.0, "v": 6.0, "m": []}]
 

@@ -11,7 +11,7 @@ import pytest
 
 import awkzarr
 from awkzarr import FilterError
-from awkzarr._filter import integers
+from awkzarr._core.filter import integers
 from tests.values.placing import PLACES, field_of, kept, placed
 
 every_place = pytest.mark.parametrize("place", PLACES)

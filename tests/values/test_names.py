@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import awkzarr
 from awkzarr import add_fields, drop_fields, rename_fields, update_rows
 from awkzarr._cli import main
-from awkzarr._nodes import columns
+from awkzarr._core.layout import columns
 
 #: Every column has a value of its own.
 ROW = {

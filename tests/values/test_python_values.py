@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import awkzarr
+from awkzarr._adapters import nested
 from awkzarr._api.adapters import whole
-from awkzarr._numpy import nested
 
 Point = namedtuple("Point", "x y")
 NOON = datetime(2024, 3, 1, 12)

@@ -18,7 +18,7 @@ import xarray as xr
 
 import awkzarr
 from awkzarr._cli import main
-from awkzarr._nodes import forms
+from awkzarr._core.layout import forms
 
 STORES = Path(__file__).parents[1] / "data" / "release-1.1"
 POINT = bytes.fromhex("0101000000000000000000f03f0000000000000040")
@@ -77,8 +77,8 @@ def stored(name):
 
 
 def types_in(node, attrs):
-    from awkzarr._format.legacy import with_types_from_attrs
-    from awkzarr._nodes import logical
+    from awkzarr._core.format.legacy import with_types_from_attrs
+    from awkzarr._core.layout import logical
 
     node = with_types_from_attrs(node, attrs)
     assert with_types_from_attrs(node, attrs) is node

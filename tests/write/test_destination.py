@@ -10,7 +10,7 @@ import zarr
 from zarr.storage import LocalStore, MemoryStore, ZipStore
 
 import awkzarr
-from awkzarr import _progress
+from awkzarr._core import progress
 from tests.stores import files
 
 ROWS = [[1.5, 2.5], [], [3.5]]
@@ -178,7 +178,7 @@ def test_a_bar_shows_when_asked_for_or_when_watched_work_is_long(store, capsys, 
     assert not capsys.readouterr().err
     ak.from_zarr(store, progress=True)
     assert "Reading: 100%" in capsys.readouterr().err
-    monkeypatch.setattr(_progress, "DELAY_SECONDS", 0)
+    monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
     ak.to_zarr(ROWS, store, mode="w")
     assert not capsys.readouterr().err
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)

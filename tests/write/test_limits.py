@@ -68,12 +68,14 @@ def test_parts_whose_items_would_be_too_many_for_one_are_not_merged(store):
 
 def test_a_chunk_that_would_be_too_large(store, monkeypatch):
     ak.to_zarr([1], store)
-    monkeypatch.setattr("awkzarr._format.array.MAX_CHUNK_BYTES", 1000)
+    monkeypatch.setattr("awkzarr._core.format.array.MAX_CHUNK_BYTES", 1000)
     options = {"mode": "a", "encoding": {"*": {"chunks": 500}}}
     assert_refused(store, lambda: ak.to_zarr(np.arange(500), store, **options), "limit")
 
 
 def test_a_manifest_that_would_be_too_large(store, monkeypatch):
     ak.to_zarr(ak.Array([1], attrs={"text": "a" * 3000}), store)
-    monkeypatch.setattr("awkzarr._format.documents.MAX_BYTES", len(files(store)["zarr.json"]) + 10)
+    monkeypatch.setattr(
+        "awkzarr._core.format.documents.MAX_BYTES", len(files(store)["zarr.json"]) + 10
+    )
     assert_refused(store, lambda: ak.to_zarr([2], store, mode="a"), "larger than")

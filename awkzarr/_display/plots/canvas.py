@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from awkzarr._core.errors import printable, require
 from awkzarr._display import terminal
 from awkzarr._display.quantity import LABEL_WIDTH
 from awkzarr._display.scales import CALENDAR, Scale
-from awkzarr._errors import printable, require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

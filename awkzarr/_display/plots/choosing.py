@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from awkzarr._core.progress import Progress
+from awkzarr._core.read.rows import RowSelection, chosen
+from awkzarr._core.read.view import View
 from awkzarr._display import counting, distribution, quantity
 from awkzarr._display.distribution import Frequencies
 from awkzarr._display.overview import full_overview, outline
@@ -13,9 +16,6 @@ from awkzarr._display.plots.lines import lines
 from awkzarr._display.plots.pairs import Pairs
 from awkzarr._display.plots.sizes import sizes
 from awkzarr._display.quantity import Column, Quantity
-from awkzarr._progress import Progress
-from awkzarr._read.rows import RowSelection, chosen
-from awkzarr._read.view import View
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

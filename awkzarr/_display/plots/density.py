@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from awkzarr._core.progress import Progress
+from awkzarr._core.ranges import Array
 from awkzarr._display import counting, wording
 from awkzarr._display.counting import Binned, Binning
 from awkzarr._display.plots.canvas import Canvas, note_left_out
 from awkzarr._display.plots.pairs import Pairs
-from awkzarr._progress import Progress
-from awkzarr._ranges import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 import awkward as ak
 import numpy as np
 
+from awkzarr._adapters.ndarrays import to_ndarrays
+from awkzarr._core.errors import quoted
+from awkzarr._core.layout.base import Layout, in_memory
+from awkzarr._core.layout.dtypes import NDARRAY
+from awkzarr._core.ranges import Array, offsets_from
+from awkzarr._core.read import indexing
+from awkzarr._core.read.rows import is_integer
+from awkzarr._core.read.view import View
 from awkzarr._display import counting, quantity, wording
 from awkzarr._display.columns import ColumnSummary, descend
 from awkzarr._display.floats import Limits
 from awkzarr._display.plots.canvas import LITERAL, Canvas
 from awkzarr._display.quantity import Column, Quantity
 from awkzarr._display.scales import Scale
-from awkzarr._errors import quoted
-from awkzarr._nodes.base import Layout, in_memory
-from awkzarr._numpy.dtypes import NDARRAY
-from awkzarr._numpy.ndarrays import to_ndarrays
-from awkzarr._ranges import Array, offsets_from
-from awkzarr._read import indexing
-from awkzarr._read.rows import is_integer
-from awkzarr._read.view import View
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

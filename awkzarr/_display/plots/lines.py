@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from awkzarr._core.progress import Progress
+from awkzarr._core.ranges import Array, Ranges, offsets_from
 from awkzarr._display.plots.canvas import Canvas, note_left_out
 from awkzarr._display.plots.pairs import Pairs
-from awkzarr._progress import Progress
-from awkzarr._ranges import Array, Ranges, offsets_from
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

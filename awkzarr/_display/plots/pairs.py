@@ -9,19 +9,19 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from awkzarr._adapters.ndarrays import unfold
+from awkzarr._core.errors import quoted
+from awkzarr._core.layout.base import Path
+from awkzarr._core.layout.shapes import is_ndarray
+from awkzarr._core.ranges import Array
+from awkzarr._core.read.rows import is_integer
+from awkzarr._core.read.view import View
 from awkzarr._display import counting, floats, quantity, scales
 from awkzarr._display.floats import Limits
 from awkzarr._display.plots import series
 from awkzarr._display.plots.series import Series
 from awkzarr._display.quantity import Column, Quantity
 from awkzarr._display.scales import Scale
-from awkzarr._errors import quoted
-from awkzarr._nodes.base import Path
-from awkzarr._nodes.statistics.shapes import is_ndarray
-from awkzarr._numpy.ndarrays import unfold
-from awkzarr._ranges import Array
-from awkzarr._read.rows import is_integer
-from awkzarr._read.view import View
 
 _WITH_ITEM = re.compile(r"(.*)\.(-?[0-9]{1,9})", re.DOTALL)
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 
+from awkzarr._core.layout.base import Layout
+from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 from awkzarr._display import floats
-from awkzarr._nodes.base import Layout
-from awkzarr._ranges import Array, Ints, Ranges, offsets_from
 
 
 class Series(NamedTuple):

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from awkzarr._core.errors import AwkzarrError
 from awkzarr._display import branches, wording
 from awkzarr._display.branches import Branch
 from awkzarr._display.columns import ColumnSummary
 from awkzarr._display.distribution import MOST_BARS
 from awkzarr._display.overview import Overview
 from awkzarr._display.plots.canvas import Canvas
-from awkzarr._errors import AwkzarrError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

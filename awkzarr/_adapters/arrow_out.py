@@ -1,0 +1,289 @@
+"""From layouts to Arrow's arrays, with the types that stand for their logical types.
+
+The schema follows from the form alone, so all batches of a stream have the same one. Each step
+converts a `Selection` of a layout, whose gaps are its own nulls and those of its parents.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import awkward as ak
+import numpy as np
+from awkward.contents import Content
+
+from awkzarr._adapters import arrow_metadata, geo, notes, pandas_note, types
+from awkzarr._adapters.arrow_metadata import arrow
+from awkzarr._core.errors import column_name, printable
+from awkzarr._core.layout import forms, hints
+from awkzarr._core.layout.base import Path
+from awkzarr._core.layout.casting import cast
+from awkzarr._core.layout.logical import Decimal, Geometry, Map, Ordered, ZonedTime
+from awkzarr._core.layout.logical.base import METADATA
+from awkzarr._core.layout.logical.decimals import DIGITS
+from awkzarr._core.layout.logical.geometries import GEOJSON
+from awkzarr._core.layout.selection import Selection, select_lists, unwrap
+from awkzarr._core.ranges import Array, Ranges, offsets_from
+
+if TYPE_CHECKING:
+    import pyarrow
+
+_UNITS = ("s", "ms", "us", "ns")
+
+
+class _Column(NamedTuple):
+    array: "pyarrow.Array"
+    nullable: bool
+    metadata: arrow_metadata.Metadata
+
+    def field(self, name: str) -> "pyarrow.Field":
+        pa = arrow()
+        field = pa.field(name, self.array.type, self.nullable, self.metadata or None)
+        if arrow_metadata.EXTENSION_NAME in self.metadata:
+            try:
+                # On its way through the C interface, an extension type checks its storage.
+                pa.field(field)
+            except (pa.ArrowException, TypeError, ValueError):
+                return field.with_metadata(_without_extension(self.metadata))
+        return field
+
+
+def _without_extension(found: arrow_metadata.Metadata) -> arrow_metadata.Metadata:
+    extension = (arrow_metadata.EXTENSION_NAME, arrow_metadata.EXTENSION_METADATA)
+    return {key: value for key, value in found.items() if key not in extension}
+
+
+def to_batch(array: ak.Array, lone_name: str, *, portable: bool) -> "pyarrow.RecordBatch":
+    """Rows as a table: a column for each field, or else one called `lone_name`.
+
+    `portable` keeps to the types that DuckDB and Polars both take.
+    """
+    pa, converter, parameters = arrow(), _Converter(portable), {}
+    rows = Selection.all_of(array.layout)
+    record, chosen, optional = unwrap(array.layout, rows)
+    if is_table(record):
+        fields, columns = converter.fields(record, chosen, optional)
+        parameters = record.parameters
+    else:
+        column = converter.below(lone_name).column(array.layout, rows)
+        fields, columns = [column.field(lone_name)], [column.array]
+    struct = pa.Array.from_buffers(pa.struct(fields), len(array), [None], children=columns)
+    schema, described = pa.schema(fields), arrow_metadata.for_schema(array.attrs, parameters)
+    described |= pandas_note.for_table(schema, array.layout, geo.fit_for_index(schema, array.attrs))
+    described |= geo.for_table(schema, array.attrs, complete=False)
+    batch = pa.RecordBatch.from_struct_array(struct).replace_schema_metadata(described or None)
+    # The C interface makes extension types of the names in the fields' metadata.
+    return pa.record_batch(batch)
+
+
+def is_table(record: Content) -> bool:
+    """Whether rows are records of columns. A record with metadata was one column itself."""
+    return bool(record.is_record and METADATA not in record.parameters)
+
+
+def _validity(missing: Array | None) -> "pyarrow.Buffer | None":
+    if missing is None or not missing.any():
+        return None
+    return arrow().py_buffer(np.packbits(~missing, bitorder="little"))
+
+
+def _make(
+    kind: "pyarrow.DataType", missing: Array, *buffers: Array, children: list[Any] | None = None
+) -> "pyarrow.Array":
+    pa = arrow()
+    own = [pa.py_buffer(np.ascontiguousarray(buffer)) for buffer in buffers]
+    return pa.Array.from_buffers(kind, len(missing), [_validity(missing), *own], children=children)
+
+
+@dataclass(frozen=True)
+class _Converter:
+    """Converts the column at `path`."""
+
+    portable: bool
+    path: Path = ()
+    #: The values lie in a list, a struct or a union.
+    is_inner: bool = False
+
+    def below(self, name: str) -> "_Converter":
+        return replace(self, path=(*self.path, name))
+
+    def _refusal(self, what: str, who: str = "Arrow", advice: str = "") -> ValueError:
+        return ValueError(
+            f"{who} cannot hold {what}, as at {column_name(self.path)}. "
+            f"Select columns that leave it out{advice}."
+        )
+
+    def fields(
+        self, record: Content, chosen: Selection, optional: bool = False
+    ) -> tuple[list["pyarrow.Field"], list["pyarrow.Array"]]:
+        fields, arrays = [], []
+        for name, content in zip(record.fields, record.contents, strict=True):
+            if "\0" in name:
+                raise self.below(name)._refusal("a field name with a NUL in it")
+            column = self.below(name).column(content, chosen, optional)
+            fields.append(column.field(name))
+            arrays.append(column.array)
+        return fields, arrays
+
+    def column(self, layout: Content, chosen: Selection, optional: bool = False) -> _Column:
+        """Unless it is `optional` or an option, the gaps are a parent's nulls, and get blanks."""
+        outer, inner = layout, replace(self, is_inner=True)
+        layout, chosen, option = unwrap(layout, chosen)
+        parameters = layout.parameters | outer.parameters
+        nullable = optional or option
+        missing = chosen.gaps() if nullable else np.zeros(chosen.length, bool)
+        is_flat = layout.is_numpy or layout.parameter("__array__") in ("string", "bytestring")
+        described = arrow_metadata.for_field(parameters)
+        shapes = Geometry.of(parameters)
+        if shapes and shapes.encoding != GEOJSON and not shapes.fits(forms.from_form(layout.form)):
+            described = _without_extension(described)
+        # A field's extension type would be taken for that of the dictionary, not of its values.
+        is_plain = arrow_metadata.EXTENSION_NAME not in arrow_metadata.for_field(layout.parameters)
+        if outer.parameter("__array__") == "categorical" and is_flat and is_plain:
+            ordered = Ordered.of(outer.parameters) is not None
+            array = self._dictionary(layout, chosen, missing, ordered=ordered)
+            if ordered and array.type.value_type in (arrow().string(), arrow().large_string()):
+                described |= notes.polars_enum(layout.to_list())
+                if self.is_inner:
+                    # With signed indices, Polars cannot read such an Enum from a Parquet file.
+                    array = array.view(arrow().dictionary("uint32", array.type.value_type, True))
+        elif layout.is_unknown:
+            array, nullable = arrow().nulls(chosen.length), True
+        elif layout.is_union:
+            array, nullable = inner._union(layout, chosen), True
+        elif layout.is_record:
+            fields, children = inner.fields(layout, chosen)
+            array = _make(arrow().struct(fields), missing, children=children)
+        elif layout.is_list:
+            convert = self._strings if is_flat else inner._lists
+            array = convert(layout, chosen, missing, parameters)
+        elif layout.dtype.kind in "mM":
+            array = self._times(layout, chosen, missing, parameters)
+            nullable = nullable or not hints.is_never_null(parameters)
+            if array.null_count and not nullable:
+                raise self._refusal("NaT in a column that it declared to have no nulls")
+        else:
+            array = self._numbers(layout, chosen, missing)
+        return _Column(array, nullable, described)
+
+    def _numbers(self, layout: Content, chosen: Selection, missing: Array) -> "pyarrow.Array":
+        pa, data = arrow(), chosen.take(layout.data, 0)
+        if data.dtype.kind == "c" or data.dtype.itemsize > 8:
+            raise self._refusal(str(data.dtype))
+        if data.dtype.kind == "b":
+            return _make(pa.bool_(), missing, np.packbits(data, bitorder="little"))
+        if self.portable and data.dtype == np.float16:
+            data = data.astype(np.float32)
+        return _make(pa.from_numpy_dtype(data.dtype), missing, data)
+
+    def _times(
+        self, layout: Content, chosen: Selection, missing: Array, parameters: Mapping[str, Any]
+    ) -> "pyarrow.Array":
+        dtype = layout.dtype
+        data = chosen.take(layout.data, np.zeros((), dtype))
+        unit = np.datetime_data(dtype)[0]
+        is_date = dtype.kind == "M" and unit in ("D", "W", "M", "Y")
+        if unit not in (*_UNITS, "m", "h", "D", "W") and not is_date:
+            raise self._refusal(str(dtype))
+        unit = "D" if is_date else unit if unit in _UNITS else "s"
+        kind = types.of_times(dtype, unit, parameters)
+        unit = getattr(kind, "unit", unit)
+        missing = missing | np.isnat(data)
+        try:
+            counts = cast(data, np.dtype(f"{dtype.kind}8[{unit}]"), rounding=False).view(np.int64)
+            counts = np.where(missing, 0, counts)
+            counts = cast(counts, np.dtype(f"i{kind.bit_width // 8}"), rounding=False)
+        except ValueError:
+            raise self._refusal("a time so far from 1970") from None
+        return self._validated(_make(kind, missing, counts), f"these times as {kind}")
+
+    def _validated(self, array: "pyarrow.Array", what: str) -> "pyarrow.Array":
+        try:
+            array.validate(full=True)
+        except arrow().ArrowInvalid:
+            raise self._refusal(what) from None
+        return array
+
+    def _offsets(self, counts: Array, *, large: bool) -> Array:
+        offsets = offsets_from(counts)
+        if not large and offsets[-1] >= 2**31:
+            raise self._refusal("so many items in 32-bit offsets")
+        return offsets if large else offsets.astype(np.int32)
+
+    def _strings(
+        self, layout: Content, chosen: Selection, missing: Array, parameters: Mapping[str, Any]
+    ) -> "pyarrow.Array":
+        pa, is_text = arrow(), layout.parameter("__array__") == "string"
+        if layout.is_regular and layout.size and not is_text:
+            data = chosen.scaled(layout.size).take(layout.content.data, 0)
+            return _make(pa.binary(layout.size), missing, data)
+        lists, large = select_lists(layout, chosen), _is_large(layout)
+        kinds = (pa.string(), pa.large_string()) if is_text else (pa.binary(), pa.large_binary())
+        buffers = self._offsets(lists.counts, large=large), lists.items().take(lists.content.data)
+        if not is_text:
+            return _make(kinds[large], missing, *buffers)
+        decimal = Decimal.of(parameters)
+        if decimal is None or (self.portable and decimal.precision > DIGITS[128]):
+            return self._validated(_make(kinds[large], missing, *buffers), "text that is not UTF-8")
+        kind = types.of_decimals(replace(decimal, bits=128) if self.portable else decimal)
+        try:
+            numbers = _make(kinds[large], lists.missing, *buffers).cast(kind)
+        except pa.ArrowInvalid as error:
+            raise self._refusal(f"this text as {kind} ({printable(str(error))})") from None
+        return pa.Array.from_buffers(kind, len(missing), [_validity(missing), numbers.buffers()[1]])
+
+    def _lists(
+        self, layout: Content, chosen: Selection, missing: Array, parameters: Mapping[str, Any]
+    ) -> "pyarrow.Array":
+        pa = arrow()
+        if layout.is_regular:
+            content = layout.content
+            if zoned := ZonedTime.of(parameters):
+                # These lists were an nD leaf, whose parameters awkward leaves on the outermost.
+                content = content.copy(parameters=content.parameters | zoned.parameters())
+            items = self.column(content, chosen.scaled(layout.size))
+            return _make(
+                pa.list_(items.field("item"), layout.size), missing, children=[items.array]
+            )
+        lists, large = select_lists(layout, chosen), _is_large(layout)
+        items = self.column(lists.content, Selection(lists.items()))
+        kind = (pa.large_list if large else pa.list_)(items.field("item"))
+        mapping, pair = Map.of(parameters), items.array.type
+        is_pairs = not items.nullable and lists.content.is_record and pair.num_fields == 2
+        if mapping and is_pairs and pair.names == ["key", "value"]:
+            with suppress(TypeError):  # Keys cannot be nullable.
+                kind, large = pa.map_(*pair, keys_sorted=mapping.keys_sorted), False
+        return _make(
+            kind, missing, self._offsets(lists.counts, large=large), children=[items.array]
+        )
+
+    def _dictionary(
+        self, categories: Content, chosen: Selection, missing: Array, *, ordered: bool
+    ) -> "pyarrow.Array":
+        pa = arrow()
+        values = self.column(categories, Selection.all_of(categories)).array
+        if chosen.length and not len(values) and not missing.all():
+            # The blanks under a parent's nulls need a category to point at.
+            values = self.column(categories, Selection(chosen.items, np.zeros(1, bool))).array
+        places = Selection(Ranges.between(0, chosen.items.count), chosen.present)
+        index = _make(pa.int32(), missing, places.take(chosen.items.indices.astype(np.int32), 0))
+        return pa.DictionaryArray.from_arrays(index, values, ordered=ordered)
+
+    def _union(self, layout: Content, chosen: Selection) -> "pyarrow.Array":
+        if self.portable:
+            raise self._refusal("a union of types", "A table", ", or use to_arrow()")
+        pa = arrow()
+        tags, index = chosen.integers(layout.tags.data, -1), chosen.integers(layout.index.data, -1)
+        # Sparse, because DuckDB reads no dense union.
+        members = [
+            self.column(content, Selection(Ranges.at(index[tags == tag]), tags == tag), True)
+            for tag, content in enumerate(layout.contents)
+        ]
+        kind = pa.sparse_union([one.field(str(tag)) for tag, one in enumerate(members)])
+        buffers = [None, pa.py_buffer(tags.clip(0).astype(np.int8))]
+        return pa.Array.from_buffers(kind, len(tags), buffers, children=[m.array for m in members])
+
+
+def _is_large(lists: Content) -> bool:
+    return bool(lists.is_regular or lists.starts.dtype != np.int32)

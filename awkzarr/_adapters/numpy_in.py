@@ -1,0 +1,198 @@
+"""From NumPy arrays of any dtype to awkward layouts."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
+from operator import attrgetter
+from types import NoneType
+from typing import Any
+
+import awkward as ak
+import numpy as np
+from awkward.contents import Content
+
+from awkzarr._adapters import flattening, nested
+from awkzarr._core.errors import printable, quoted
+
+# nested imports this module in turn: a row can hold ndarrays, which can hold rows.
+from awkzarr._core.layout import dtypes, hints, layouts
+from awkzarr._core.layout.arrays import lengths
+from awkzarr._core.layout.base import DType
+from awkzarr._core.layout.casting import common_dtype
+from awkzarr._core.ranges import Array
+
+
+class NotRectangularError(ValueError):
+    """Nested Python lists, or cells of unlike dtypes, that no ndarray can stand for."""
+
+
+def is_plain(values: Array) -> bool:
+    """Whether awkward can use the array's memory as it is."""
+    dtype = values.dtype
+    return dtype.kind in "biufcmM" and dtype.isnative and not np.ma.isMaskedArray(values)
+
+
+def _text(items: Sequence[str], parameters: dtypes.Parameters) -> Content:
+    encoded = [item.encode("utf-8", "surrogatepass") for item in items]
+    return layouts.strings(encoded, text=True, parameters=parameters)
+
+
+def layout_of(values: Array) -> Content:
+    """The layout of an array of one or more dimensions, masked or not."""
+    mask = np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else None
+    return _layout(np.asarray(values), mask)
+
+
+def _layout(values: Array, mask: Array | None) -> Content:
+    flat = values.reshape(values.size)
+    hidden = None if mask is None else mask.reshape(values.size)
+    names = values.dtype.names
+    if names is not None:
+        fields = [_layout(flat[name], None if hidden is None else hidden[name]) for name in names]
+        parameters = dtypes.describe(values.dtype) or None
+        content = ak.contents.RecordArray(fields, list(names), len(flat), parameters=parameters)
+    elif values.dtype.kind == "O":
+        visible = flat if hidden is None else np.where(hidden, np.array(None), flat)
+        content = nested.from_rows(visible.tolist())
+    else:
+        content = _scalars(flat)
+        if hidden is not None:
+            index = ak.index.Index8(np.ascontiguousarray(hidden).view(np.int8))
+            content = ak.contents.ByteMaskedArray.simplified(index, content, valid_when=False)
+    return layouts.regular(content, values.shape)
+
+
+def _scalars(flat: Array) -> Content:
+    """The layout of a flat array of numbers, times, strings or bytes."""
+    dtype, parameters = flat.dtype, dtypes.describe(flat.dtype)
+    if dtype.kind in "biufcmM":
+        native = np.require(flat, dtype.newbyteorder("="), ["C", "A"])
+        return ak.contents.NumpyArray(native, parameters=parameters or None)
+    if dtype.kind == "S":
+        return layouts.strings(flat.tolist(), text=False, parameters=parameters)
+    if dtype.kind in "UT":
+        items = flat.tolist()
+        if "na" not in parameters.get(dtypes.STRINGDTYPE, ()):
+            return _text(items, parameters)
+        present = np.fromiter((isinstance(item, str) for item in items), bool, len(items))
+        return layouts.optional(
+            present, _text([i for i in items if isinstance(i, str)], parameters)
+        )
+    if dtype.type is np.void:
+        data = np.frombuffer(flat.tobytes(), np.uint8)
+        raw = ak.contents.NumpyArray(data, parameters={"__array__": "byte"})
+        return ak.contents.RegularArray(
+            raw, dtype.itemsize, len(flat), parameters={"__array__": "bytestring"}
+        )
+    raise TypeError(f"the dtype {quoted(str(dtype))} cannot be stored. Convert it with astype().")
+
+
+def plain_layout(values: Array) -> Content:
+    """An array's layout without the parameters for its dtype, so that it joins Python's values."""
+    if values.ndim == 1 and is_plain(values):
+        return ak.contents.NumpyArray(values)
+    return without_dtype_parameters(layout_of(values))
+
+
+def without_dtype_parameters(layout: Content) -> Content:
+    kept = {k: v for k, v in layout.parameters.items() if k not in hints.OF_DTYPE} or None
+    if layout.is_record:
+        contents = [without_dtype_parameters(one) for one in layout.contents]
+        return layout.copy(contents=contents, parameters=kept)
+    if layout.is_list or layout.is_option:
+        return layout.copy(content=without_dtype_parameters(layout.content), parameters=kept)
+    return layout.copy(parameters=kept) if layout.is_numpy else layout
+
+
+def rectangular(lists: list[Any], dtype: DType | None) -> Array:
+    """Nested lists as an ndarray, or `NotRectangularError`."""
+    try:
+        return np.array(lists, dtype)
+    except ValueError:
+        raise NotRectangularError from None
+
+
+def check_related(cells: Sequence[Array]) -> None:
+    """Raise `NotRectangularError` unless one dtype keeps the kind of all the arrays' items."""
+    if len(set(map(attrgetter("dtype"), cells))) > 1:
+        found = {cell.dtype for cell in cells if cell.size} or {cell.dtype for cell in cells}
+        with suppress(TypeError):
+            if common_dtype(found).kind != "O" or len(found) == 1:
+                return
+        raise NotRectangularError
+
+
+def cells_layout(
+    cells: Sequence[Any],
+    kinds: set[type],
+    dtype: DType | None = None,
+    *,
+    any_shape: bool = False,
+) -> Content:
+    """One row for each cell, which is an array or None. `kinds` are the cells' Python types.
+
+    The rows are lists if the arrays differ only in their first axis. Otherwise, or with
+    `any_shape`, they are "awkzarr.ndarray" records.
+    """
+    if not kinds <= {np.ndarray, NoneType}:
+        cells = [_as_ndarray(cell, dtype, at) for at, cell in enumerate(cells)]
+    present = None
+    if NoneType in kinds:
+        present = np.fromiter((cell is not None for cell in cells), bool, len(cells))
+        cells = [cell for cell in cells if cell is not None]
+
+    if cells:
+        flat = flattening.flat_items(cells, dtype)
+        data = _layout(flat, flattening.flat_mask(cells, kinds, flat.dtype))
+    else:
+        data = ak.contents.EmptyArray() if dtype is None else layout_of(np.empty(0, dtype))
+
+    ndims = list(map(attrgetter("ndim"), cells))
+    if not any_shape and ndims.count(1) == len(cells):
+        content = layouts.lists(lengths(cells), data)
+    else:
+        ranks = np.array(ndims, np.int64)
+        dimensions = np.fromiter(chain.from_iterable(map(attrgetter("shape"), cells)), np.int64)
+        inner = None if any_shape else layouts.inner_shape(ranks, dimensions)
+        if inner is None:
+            content = layouts.ndarray_records(data, ranks, flattening.sizes(cells), dimensions)
+        else:
+            content = layouts.ndarray_lists(data, lengths(cells), inner)
+    return content if present is None else layouts.optional(present, content)
+
+
+def _as_ndarray(cell: Any, dtype: DType | None, at: int) -> Array | None:
+    """Cell number `at` as an ndarray with its exact values; the cast to `dtype` comes later."""
+    if cell is None or np.ma.isMaskedArray(cell):
+        return cell
+    if not isinstance(cell, list | tuple | str):
+        return np.asarray(cell)
+    try:
+        if dtype is not None and dtype.names is not None:
+            return np.array(cell, _lenient(dtype))
+        array = np.array(cell)
+        if dtype is not None and dtype.kind in "mM":
+            # Without a unit, NumPy takes the finest that the values have.
+            return np.array(cell, dtype if array.dtype.kind in "iu" else dtype.kind + "8")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise NotRectangularError(
+            f"item {at} does not make an ndarray ({printable(str(error))}). "
+            "Nested lists of uneven lengths can go to ak.Array as they are."
+        ) from None
+    # NumPy has turned numbers into text if the list has both, and may have rounded integers.
+    if array.dtype.kind in "SUfc" and array.size:
+        exact = np.array(cell, object)
+        if not ((exact == array.astype(object)) | (exact != exact)).all():
+            return exact
+    return array
+
+
+def _lenient(dtype: DType) -> DType:
+    """A dtype that takes Python values without cutting them, so that a cast can check them."""
+    if dtype.subdtype:
+        return np.dtype((_lenient(dtype.base), dtype.shape))
+    if dtype.names is not None:
+        return np.dtype(
+            {"names": dtype.names, "formats": [_lenient(dtype[n]) for n in dtype.names]}
+        )
+    return np.dtype(object) if dtype.kind in "biuSU" else dtype

@@ -1,0 +1,106 @@
+"""pandas' note on an Arrow table, made from the columns as they are now.
+
+pandas' developer guide specifies the note, under "Storing pandas DataFrame objects in Apache
+Parquet format". Without one, pandas has no index, and makes floats of integers that have nulls.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import awkward as ak
+import numpy as np
+from awkward.contents import Content
+
+from awkzarr._adapters import arrow_metadata, notes
+from awkzarr._adapters.types import arrow
+from awkzarr._core.layout.logical import Extension
+from awkzarr._core.layout.logical.extensions import INTERVAL, PERIOD
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+def for_table(schema: "pyarrow.Schema", rows: Content, attrs: Mapping[str, Any]) -> dict[str, str]:
+    """The metadata for the table of some rows; none if pandas is right without a note."""
+    attrs = notes.digested(attrs)
+    index = notes.index_among(set(schema.names), attrs)
+    contents = dict(zip(rows.fields, rows.contents, strict=True)) if rows.is_record else {}
+    dtypes = [
+        _extension_dtype(
+            field,
+            notes.style_of(field.name, attrs)
+            or _implied_style(field, contents.get(field.name, rows)),
+        )
+        for field in schema
+    ]
+    if not (index or notes.PANDAS in attrs or any(dtypes)):
+        return {}
+    columns = []
+    for field, dtype in zip(schema, dtypes, strict=True):
+        name = None if field.name in index and notes.is_unnamed(field.name, attrs) else field.name
+        described = _described(field.type) | ({"numpy_type": dtype} if dtype else {})
+        columns.append({"name": name, "field_name": field.name, **described})
+    own = {key: value for key, value in attrs.items() if key not in arrow_metadata.OWN_ATTRS}
+    note = {"index_columns": index, "column_indexes": [], "columns": columns}
+    more = {"attributes": arrow_metadata.plain_json(own), "creator": notes.CREATOR}
+    return {"pandas": json.dumps(note | more)}
+
+
+def _implied_style(field: "pyarrow.Field", column: Content) -> str | None:
+    """Optional integers and booleans need a nullable dtype, unless they came from Arrow.
+
+    Arrow calls nearly every column nullable, so its bit masks do not say that values are missing.
+    """
+    if not (column.is_option and field.name) or isinstance(column, ak.contents.BitMaskedArray):
+        return None
+    return notes.NULLABLE if arrow().types.is_integer(field.type) or field.type == "bool" else None
+
+
+def _is_text(kind: "pyarrow.DataType") -> bool:
+    return kind in (arrow().string(), arrow().large_string())
+
+
+def _described(kind: "pyarrow.DataType") -> dict[str, Any]:
+    """As for the dtype that pyarrow gives a column by default."""
+    types, details = arrow().types, None
+    word, dtype = "object", "object"
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
+        word = dtype = np.dtype(kind.to_pandas_dtype()).name
+    elif types.is_timestamp(kind):
+        word, dtype = "datetimetz" if kind.tz else "datetime", f"datetime64[{kind.unit}]"
+        details = {"timezone": kind.tz} if kind.tz else None
+    elif types.is_duration(kind):
+        word, dtype = "timedelta", f"timedelta64[{kind.unit}]"
+    elif types.is_dictionary(kind):
+        word, dtype, details = "categorical", "int32", {"ordered": kind.ordered}
+    elif _is_text(kind):
+        word = "unicode"
+    return {"pandas_type": word, "numpy_type": dtype, "metadata": details}
+
+
+def _extension_dtype(field: "pyarrow.Field", style: object) -> str | None:
+    """The name of pandas' own dtype for a column, if the column needs one."""
+    if not (style or field.metadata):
+        return None
+    types, kind = arrow().types, getattr(field.type, "storage_type", field.type)
+    extension = Extension.of(arrow_metadata.field_parameters(field))
+    if extension and extension.name == PERIOD:
+        return f"period[{extension.setting('freq')}]" if kind == "int64" else None
+    if extension and extension.name == INTERVAL and types.is_struct(kind) and len(kind) == 2:
+        ends = _described(kind[0].type)
+        if ends["pandas_type"] in ("datetimetz", "object"):
+            return None
+        return f"interval[{ends['numpy_type']}, {extension.setting('closed')}]"
+    if extension or style not in (notes.NULLABLE, notes.PYARROW):
+        return None
+    is_number = types.is_integer(kind) or kind in ("float", "double", "bool")
+    if style == notes.PYARROW:
+        # pandas cannot read the names of Arrow's other types.
+        return (
+            f"{kind}[pyarrow]" if is_number or _is_text(kind) or types.is_temporal(kind) else None
+        )
+    if is_number:
+        name = np.dtype(kind.to_pandas_dtype()).name
+        return "boolean" if name == "bool" else name.capitalize().replace("Ui", "UI")
+    return "string" if _is_text(kind) else None

@@ -1,0 +1,364 @@
+"""The handle that `awkzarr.open` returns."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypedDict, Unpack, overload
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._adapters.numpy_io import check_pad, to_numpy
+from awkzarr._api import exporting
+from awkzarr._core.errors import FormatVersionError
+from awkzarr._core.layout.columns import Columns, fields_of
+from awkzarr._core.maintain.verification import VerifyReport, verify
+from awkzarr._core.progress import Progress
+from awkzarr._core.ranges import Array, Ints
+from awkzarr._core.read import indexing, selecting, selections
+from awkzarr._core.read.batches import Seed, batches
+from awkzarr._core.read.filtering import Where
+from awkzarr._core.read.rows import RowSelection
+from awkzarr._core.read.view import View
+from awkzarr._display.methods import Displays
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+    import xarray
+
+_ITERATION_ROWS = 4096
+
+
+class ReadOptions(TypedDict, total=False):
+    """The keywords of `Dataset.read` that have no say in the type of its result."""
+
+    columns: Columns | None
+    rows: RowSelection
+    where: Where | None
+    batch_size: int | None
+    virtual: bool
+    progress: bool | None
+    behavior: Mapping[Any, Any] | None
+    attrs: Mapping[str, Any] | None
+
+
+class Dataset(Displays):
+    """A stored array that is read as needed. Get one from `awkzarr.open`.
+
+    It is a snapshot: later commits do not change it. It can be pickled, shared by threads and
+    used after a fork. `ds["muons", "pt"]` is a narrower Dataset and reads nothing; with a row
+    index, `ds[...]` reads what it needs and equals `array[...]`.
+
+    Examples
+    --------
+    >>> ds = awkzarr.to_zarr([{"x": [1, 2]}, {"x": []}, {"x": [3]}], "small.zarr")
+    >>> print(ds["x"].type)
+    3 * var * int64
+    >>> ds[[2, 0], "x"].to_list()
+    [[3], [1, 2]]
+    """
+
+    __slots__ = ()
+
+    def __init__(self, view: View) -> None:
+        if not isinstance(view, View):
+            raise TypeError("use awkzarr.open to get a Dataset")
+        self._view = view
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._view,)
+
+    def __len__(self) -> int:
+        return self._view.length
+
+    @property
+    def form(self) -> ak.forms.Form:
+        """The `ak.forms.Form` of what `read` returns."""
+        return self._view.form
+
+    @property
+    def type(self) -> ak.types.ArrayType:
+        """The `ak.types.ArrayType` of all rows."""
+        return ak.types.ArrayType(self.form.type, len(self))
+
+    @property
+    def fields(self) -> list[str]:
+        """The names of the outermost fields."""
+        try:
+            return list(self.form.fields)
+        except FormatVersionError:
+            # One column that cannot be read here must not hide the names of the others.
+            return list(fields_of(self._view.top))
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """The stored attrs. Change them with `awkzarr.update_attrs`."""
+        return MappingProxyType(self._view.source.attrs())
+
+    @property
+    def fill_values(self) -> Mapping[tuple[str, ...], Any]:
+        """The stored fill values, by each column's path of field names."""
+        return MappingProxyType(self._view.fill_values())
+
+    @property
+    def version(self) -> int | None:
+        """The number of its commit, from 0; None for several stores, or for another tool's."""
+        return self._view.source.version
+
+    @property
+    def row_numbers(self) -> Ints:
+        """The number that each of its rows has in the whole dataset of its version.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr({"n": [5, 0, 7]}, "numbered.zarr")
+        >>> ds.select(where="n > 0").row_numbers.tolist()
+        [0, 2]
+        """
+        return selections.row_numbers(self._view).indices.copy()
+
+    def __getitem__(self, key: Any) -> Any:
+        found = indexing.index(self._view, key)
+        return Dataset(found) if isinstance(found, View) else found
+
+    def __setitem__(self, key: Any, value: object) -> NoReturn:
+        raise TypeError(
+            "a Dataset is a snapshot, and cannot be assigned to. Assign to the cells of a grid "
+            "with awkzarr.open_cells, or change rows with awkzarr.update_rows."
+        )
+
+    @overload
+    def read(
+        self, *, highlevel: Literal[True] = True, **options: Unpack[ReadOptions]
+    ) -> ak.Array | ak.Record: ...
+    @overload
+    def read(
+        self, *, highlevel: bool, **options: Unpack[ReadOptions]
+    ) -> ak.Array | ak.Record | ak.contents.Content | ak.record.Record: ...
+    def read(
+        self,
+        *,
+        columns: Columns | None = None,
+        rows: RowSelection = None,
+        where: Where | None = None,
+        batch_size: int | None = None,
+        virtual: bool = False,
+        progress: bool | None = None,
+        highlevel: bool = True,
+        behavior: Mapping[Any, Any] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> ak.Array | ak.Record | ak.contents.Content | ak.record.Record:
+        """Read some or all of it. The arguments are those of `awkzarr.from_zarr`.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr([{"n": 1, "x": [1.5]}, {"n": 2, "x": []}], "read.zarr")
+        >>> ds.read(columns="n", where=lambda row: ak.num(row.x) > 0).to_list()
+        [{'n': 1}]
+        """
+        array = selecting.read(
+            self._view,
+            columns=columns,
+            rows=rows,
+            where=where,
+            batch_size=batch_size,
+            virtual=virtual,
+            progress=progress,
+            behavior=behavior,
+            attrs=attrs,
+        )
+        return array if highlevel else array.layout
+
+    def select(
+        self,
+        *,
+        columns: Columns | None = None,
+        rows: RowSelection = None,
+        where: Where | None = None,
+        batch_size: int | None = None,
+        progress: bool | None = None,
+    ) -> "Dataset":
+        """Some columns and rows, as a Dataset that holds no values.
+
+        The arguments are those of `awkzarr.from_zarr`. `where` is judged now, and the numbers of
+        the rows are kept. The result can be read in every way, or be passed as `rows=` to any call
+        on this dataset. It cannot be changed itself.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr([{"n": n, "x": [n] * n} for n in range(5)], "selected.zarr")
+        >>> some = ds.select(columns="n", where="len(x) >= 3")
+        >>> len(some), some[0].to_list()
+        (2, {'n': 3})
+        """
+        with Progress(progress, "Selecting") as bar:
+            view = selecting.selected(self._view, columns, rows, where, bar, batch_size=batch_size)
+        return Dataset(view)
+
+    def batches(
+        self,
+        size: int,
+        *,
+        columns: Columns | None = None,
+        shuffle: bool = False,
+        seed: Seed = None,
+        shard: tuple[int, int] | None = None,
+        start: int = 0,
+    ) -> Iterator[ak.Array]:
+        """Go through all rows in bounded memory, reading ahead.
+
+        Parameters
+        ----------
+        size
+            Rows in each batch but the last.
+        columns
+            As in `awkzarr.from_zarr`.
+        shuffle
+            Give each row once, in a random order. So that each chunk is decoded about once,
+            blocks of neighbouring rows are mixed, and then the rows within a window of blocks.
+        seed
+            For `numpy.random.default_rng`. The same seed gives the same order of the same rows of
+            the same version, whatever `columns` and `size` are.
+        shard
+            `(index, count)` gives one of `count` shares of the rows, and reads only that.
+        start
+            Leave out so many batches without reading them, to resume a pass.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr([[1], [2, 3], []], "batches.zarr")
+        >>> [batch.to_list() for batch in ds.batches(2)]
+        [[[1], [2, 3]], [[]]]
+        """
+        view = self._view.with_columns(columns)
+        return batches(view, size, shuffle=shuffle, seed=seed, shard=shard, start=start)
+
+    def to_numpy(
+        self,
+        *,
+        columns: Columns | None = None,
+        rows: RowSelection = None,
+        where: Where | None = None,
+        batch_size: int | None = None,
+        pad: bool = False,
+    ) -> Array:
+        """Read it as a NumPy array: plain, structured, masked, or of objects if it is ragged.
+
+        Parameters
+        ----------
+        columns, rows, where, batch_size
+            As in `awkzarr.from_zarr`.
+        pad
+            Give a dense array, with the fill values after short lists and for None.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr([[1, 2], [3]], "padded.zarr", fill_value=-1)
+        >>> ds.to_numpy(pad=True).tolist()
+        [[1, 2], [3, -1]]
+        """
+        check_pad(pad)
+        with Progress(None, "Reading") as progress:
+            view = selecting.selected(
+                self._view, columns, rows, where, progress, batch_size=batch_size
+            )
+            array = view.array(view.all, progress)
+        return to_numpy(array, pad=pad, fill_values=view.fill_values())
+
+    def to_arrow(self) -> "pyarrow.Table":
+        """Read it as an Arrow table, with the zones, decimals and metadata that it came with.
+
+        Examples
+        --------
+        >>> awkzarr.to_zarr([{"x": [1, 2]}, {"x": None}], "arrow.zarr").to_arrow().to_pylist()
+        [{'x': [1, 2]}, {'x': None}]
+        """
+        return exporting.arrow_reader(self._view, portable=False).read_all()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Stream it to DuckDB, Polars or any other reader of Arrow, in bounded memory."""
+        reader = exporting.arrow_reader(self._view, portable=True)
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Read it as a frame with a column for each field. Lists of numbers become ndarrays.
+
+        Examples
+        --------
+        >>> awkzarr.to_zarr([{"n": 1}, {"n": None}], "frame.zarr").to_pandas()["n"].tolist()
+        [1, <NA>]
+        """
+        return exporting.to_pandas(self._view)
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """Read it as an xarray Dataset, with lists as CF's contiguous ragged arrays.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr([{"obs": [{"t": 1}, {"t": 2}]}, {"obs": []}], "ragged.zarr")
+        >>> {name: one.values.tolist() for name, one in ds.to_xarray().items()}
+        {'t': [1, 2], 'rowsize': [2, 0]}
+        """
+        return exporting.to_xarray(self._view)
+
+    def verify(self, *, progress: bool | None = None) -> VerifyReport:
+        """Check every object of the whole dataset, and of each version that has a tag.
+
+        Raises
+        ------
+        CorruptDataError
+            If there is any damage. Its `damage` has the key, rows, columns and tags of each.
+
+        Examples
+        --------
+        >>> awkzarr.to_zarr([[1, 2], [3]], "whole.zarr").verify().rows
+        2
+        """
+        with Progress(progress, "Verifying") as bar:
+            return verify(self._view.source, bar)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return self.fields
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in self.batches(_ITERATION_ROWS):
+            yield from batch
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a Dataset cannot become an array without being read")
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __awkward_function__(
+        self, function: Callable[..., Any], arrays: object, args: Any, kwargs: Any
+    ) -> Any:
+        """Awkward's functions take a Dataset for what `read` returns, and not for an iterable."""
+        # These look at a type or at offsets, and so need none of the other buffers.
+        virtual = function in (ak.fields, ak.num, ak.parameters, ak.type)
+
+        def read(value: Any) -> Any:
+            if isinstance(value, Dataset):
+                return value.read(virtual=virtual)
+            if isinstance(value, Mapping) and any(map(_is_dataset, value.values())):
+                return {key: read(one) for key, one in value.items()}
+            if isinstance(value, Sequence | ValuesView) and any(map(_is_dataset, value)):
+                return [read(one) for one in value]
+            return value
+
+        result = function(*map(read, args), **{key: read(one) for key, one in kwargs.items()})
+        return ak.materialize(result) if virtual and isinstance(result, ak.Array) else result
+
+    def _not_an_array(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("a Dataset is a handle, not an array: call .read() and use its result")
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __contains__ = _not_an_array
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = _not_an_array
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _not_an_array
+    __pow__ = __matmul__ = __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = _not_an_array
+    __rpow__ = __rmatmul__ = __rand__ = __ror__ = __rxor__ = __rlshift__ = _not_an_array
+    __rrshift__ = __neg__ = __pos__ = __abs__ = __invert__ = __array_ufunc__ = _not_an_array
+    __hash__ = object.__hash__
+
+
+def _is_dataset(value: object) -> bool:
+    return isinstance(value, Dataset)

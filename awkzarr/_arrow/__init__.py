@@ -1,1 +1,0 @@
-"""Arrow's arrays and pandas' frames, to and from layouts. Both libraries are optional."""

@@ -1,1 +1,0 @@
-"""A dataset as a grid of ndarrays, which can be indexed and assigned to."""

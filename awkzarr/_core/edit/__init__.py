@@ -1,0 +1,1 @@
+"""Changes to the rows, cells and fields of a stored dataset."""

@@ -1,0 +1,83 @@
+"""A change of fields gives every part a successor: a new record, which points to the arrays that
+stay as they are.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from awkzarr._core.errors import ConflictError
+from awkzarr._core.format.encoded import EncodedAttrs
+from awkzarr._core.format.manifest import FillValues, Replacement
+from awkzarr._core.layout import grids, plan
+from awkzarr._core.layout.base import FormMapping, Node, Tree
+from awkzarr._core.layout.forms import split
+from awkzarr._core.layout.hidden import cleared
+from awkzarr._core.parts.parts import StoredPart
+from awkzarr._core.ranges import Ranges
+from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.write.changes import NoChange, Outdated, SetForm
+from awkzarr._core.write.destination import begin_change
+from awkzarr._core.write.joining import MappedRows, stored_mappings
+from awkzarr._core.write.transaction import Transaction
+
+_MOST_TRIES = 100
+
+#: Field names joined by dots, or a tuple of them.
+FieldName = str | tuple[str, ...]
+
+
+class Successor(NamedTuple):
+    part: StoredPart
+    #: From its form to the dataset's new one.
+    mapping: FormMapping
+
+
+def rewritten(snapshot: Snapshot, part: StoredPart, fetch: plan.Fetch) -> Tree:
+    """A part in memory, in the dataset's form, and with content of its own for each row."""
+    node, pieces = snapshot.node, [part.tree.all()._replace(spread=True)]
+    patch = snapshot.state.cell_patches.get(part.name)
+    if patch:
+        # Its cells need not fill a whole row.
+        cells = plan.run(grids.cells_of(node, pieces, len(patch.grid)))
+        pieces = grids.picked(cells, Ranges.between(0, patch.rows.count))
+        node = grids.cell_form(node, len(patch.grid))
+    # Splitting its layout picks up any index that had to be widened.
+    whole = split(plan.build(cleared(plan.run(plan.assemble(node, pieces), fetch))))
+    return grids.as_patch(whole, patch.grid) if patch else whole
+
+
+def change_form(
+    snapshot: Snapshot, write: Callable[[Transaction, Snapshot], SetForm | NoChange]
+) -> Snapshot:
+    """Calls `write` again for as long as other writers get in first.
+
+    The transaction stays the same, so `write` can use the parts of its earlier tries again.
+    """
+    with begin_change(snapshot.store, snapshot.state) as transaction:
+        for _ in range(_MOST_TRIES):
+            snapshot = snapshot.at(transaction.state)
+            with suppress(Outdated):
+                return snapshot.at(transaction.commit(write(transaction, snapshot)))
+    raise ConflictError(f"{snapshot.name}: other writers keep changing it. Nothing was changed.")
+
+
+def set_form(
+    action: str,
+    snapshot: Snapshot,
+    node: Node,
+    successors: Sequence[Successor],
+    fill_values: FillValues,
+    attrs: EncodedAttrs | None,
+) -> SetForm:
+    """There is a successor for each of the dataset's `value_parts`."""
+    state, entries = snapshot.state, (one.part.entry for one in successors)
+    replacements = tuple(Replacement((old.name,), (next(entries),)) for old in state.parts)
+    patches = tuple(replace(old, values=next(entries)) for old in state.edits.patches)
+    rows = [(part.name, MappedRows(part.own_tree, mapping)) for part, mapping in successors]
+    edits = replace(state.edits, patches=patches)
+    return SetForm(
+        action, state, node, replacements, stored_mappings(node, rows), edits, fill_values, attrs
+    )

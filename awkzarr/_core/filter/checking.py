@@ -1,0 +1,361 @@
+"""From Python's syntax tree to terms. Whatever the language does not have is refused."""
+
+import ast
+import difflib
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from awkzarr._core.errors import printable, quoted
+from awkzarr._core.filter import membership, operations
+from awkzarr._core.filter.bound import Bound, constant_of
+from awkzarr._core.filter.constants import MAX_INTEGER_BITS, constant, spelled
+from awkzarr._core.filter.integers import NEGATIVE, POSITIVE
+from awkzarr._core.filter.membership import Listed
+from awkzarr._core.filter.parsing import (
+    PARENTHESES,
+    USE_EXPR,
+    Parsed,
+    Refusal,
+    UnknownName,
+    sentences,
+)
+from awkzarr._core.filter.references import Reference, Wanted
+from awkzarr._core.filter.terms import (
+    NUMERIC,
+    TEXT,
+    Column,
+    Constant,
+    IsIn,
+    IsNone,
+    Item,
+    Length,
+    Term,
+    boolean,
+    counts,
+)
+from awkzarr._core.layout.base import Kind, Node, Path
+
+#: A column is checked only once it is known what is asked of it.
+Operand = Term | Reference
+
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Pow: "**",
+    ast.BitAnd: "&",
+    ast.BitOr: "|",
+    ast.Invert: "~",
+    ast.USub: NEGATIVE,
+    ast.UAdd: POSITIVE,
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+}
+_FUNCTIONS = ("abs", "all", "any", "col", "isnan", "len", "max", "min", "sqrt", "sum")
+_NO_LOOPS = "a loop. Operations work on each item of a list, as in `any(Muon.pt > 30)`"
+#: What Python has and an expression lacks, with what to write in its place.
+_LACKING: dict[type[ast.AST], str] = {
+    ast.BitXor: "`^`. For a power write `**`, and for exclusive or of booleans `!=`",
+    ast.LShift: "`<<`. Multiply by a power of two",
+    ast.RShift: "`>>`. Divide by a power of two, as in `flags // 2**4`",
+    ast.MatMult: "`@`. Write `sum(a * b)`",
+    ast.IfExp: "`if` and `else`. Join conditions with `and` and `or`, or pass a function",
+    ast.Lambda: "a lambda. Pass the function itself, without quotes",
+    ast.Slice: "a slice. Take one item, as in `x[0]`, or pass a function",
+    ast.NamedExpr: "`:=`. To compare, write ==",
+    ast.JoinedStr: f"an f-string. {USE_EXPR}",
+    ast.Dict: f"a dict. {USE_EXPR}",
+    **dict.fromkeys((ast.List, ast.Tuple, ast.Set), "a list except on the right of `in`"),
+    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), _NO_LOOPS),
+}
+_TRUTH: Wanted = (Kind.BOOLEAN,)
+_NUMBERS: Wanted = (*NUMERIC, Kind.DATETIME, Kind.TIMEDELTA)
+# An index beyond this finds nothing, and would not fit NumPy's integers.
+_LARGEST_INDEX = 2**62
+
+
+def _term(operand: Operand, wanted: Wanted, lists: int = 0) -> Term:
+    return operand.values(wanted, lists) if isinstance(operand, Reference) else operand
+
+
+def _kinds_for(kind: Kind) -> Wanted:
+    """The kinds that can be compared with one."""
+    if kind is Kind.STRING:
+        return Kind.STRING, Kind.DATETIME
+    return (kind, *_NUMBERS) if kind in (*_NUMBERS, Kind.BYTESTRING) else _NUMBERS
+
+
+def _to_meet(other: Operand) -> Wanted:
+    return _kinds_for((other.type() if isinstance(other, Reference) else other.type).kind)
+
+
+def _among(operand: Operand, listed: Listed, piece: ast.expr) -> Term:
+    """`operand in [...]`. Constants of each kind meet those members of a union that suit them."""
+    by_kind: dict[Kind, list[membership.Group]] = {}
+    for group in listed.groups:
+        by_kind.setdefault(group.type.kind, []).append(group)
+    if not by_kind:
+        term = _term(operand, (*_NUMBERS, *TEXT))
+        if isinstance(operand, Reference) and operand.type().kind is Kind.UNION:
+            # With nothing to compare, every member of the union has an answer.
+            depth, keys = term.type.depth, np.zeros(0, bool)
+            if not _is_uneven(term):
+                return IsIn(boolean(depth), piece, (operand.shape(depth),), keys, listed.has_none)
+        return membership.is_in(term, listed, piece)
+    terms = [
+        membership.is_in(_term(operand, _kinds_for(kind)), listed._replace(groups=groups), piece)
+        for kind, groups in by_kind.items()
+    ]
+    return terms[0] if len(terms) == 1 else operations.logic("or", terms, piece)
+
+
+def _is_uneven(term: Term) -> bool:
+    """Whether a term uses a union whose members lie at different depths."""
+    return any(isinstance(one, Column) and one.shallowest is not None for one in term.descend())
+
+
+class Checker:
+    """For the rows that `array[prefix]` has, if `array` has the form `node`."""
+
+    def __init__(
+        self, node: Node, prefix: Path, parsed: Parsed, values: Mapping[str, Bound]
+    ) -> None:
+        self._node, self._prefix, self._parsed, self._values = node, prefix, parsed, values
+        #: How many reductions lie around the piece that is being checked.
+        self._reductions = 0
+
+    def condition(self) -> Term:
+        piece = self._parsed.tree
+        term = _term(self._check(piece), _TRUTH)
+        if term.type.depth or not operations.is_truth(term):
+            problem = f"a filter must give one boolean per row, and this gives {term.type}"
+            if term.type.kind is Kind.BOOLEAN:
+                if _is_uneven(term):
+                    problem += ", as some members of its union have more lists than others"
+                problem += ". Put it in any() or all()"
+                if len(text := self._parsed.source(piece)) < 200 and "\n" not in self._parsed.text:
+                    depth = term.type.depth
+                    problem += f", as in `{'any(' * depth}{printable(text)}{')' * depth}`"
+            raise Refusal(problem, piece)
+        return term
+
+    def value(self) -> Term:
+        piece, wanted = self._parsed.tree, (Kind.NUMBER, *_NUMBERS, *TEXT)
+        operand = self._check(piece)
+        found = operand.type() if isinstance(operand, Reference) else operand.type
+        if found.kind not in (*wanted, Kind.UNKNOWN):
+            raise Refusal(f"an expression cannot give {found}. Pass a function instead", piece)
+        return _term(operand, wanted)
+
+    def _value_name(self, piece: ast.expr) -> str | None:
+        """The name of the value that a piece stands for, if it stands for one."""
+        if not isinstance(piece, ast.Name):
+            return None
+        name = piece.id
+        if name not in self._values:
+            # Python has normalised the keywords of the call that gave the values.
+            name = unicodedata.normalize("NFKC", name)
+            if name not in self._values or name in self._parsed.names:
+                return None
+        if Reference(self._node, self._prefix, piece).has(piece.id):
+            problem = (
+                f"{quoted(piece.id)} is both a column and a value. Give the value another name"
+            )
+            raise Refusal(problem, piece)
+        return name
+
+    def _named(self, piece: ast.Name) -> Operand:
+        if (name := self._value_name(piece)) is not None:
+            return constant_of(self._values[name], piece)
+        try:
+            return Reference(self._node, self._prefix, piece).field(piece.id, piece)
+        except UnknownName as refusal:
+            if "Did you mean" not in refusal.problem and not self._parsed.if_text:
+                refusal.problem = sentences(refusal.problem, USE_EXPR)
+            raise
+
+    def _check(self, piece: ast.expr) -> Operand:
+        match piece:
+            case ast.Constant(float(value)):
+                return spelled(value, self._parsed.source(piece), piece)
+            case ast.Constant(value):
+                return constant(value, piece)
+            case ast.Name():
+                return self._named(piece)
+            case ast.Attribute(value, name):
+                return self._reference(value).field(name, piece)
+            case ast.Subscript(value, index):
+                return self._subscript(value, index, piece)
+            case ast.Call(ast.Name(name), arguments, []):
+                return self._call(name, arguments, piece)
+            case ast.Call():
+                problem = f"a filter can only call {', '.join(_FUNCTIONS)}, by position"
+                raise Refusal(sentences(problem, USE_EXPR), piece)
+            case ast.BoolOp(operator, values):
+                operands = [_term(self._check(one), _TRUTH) for one in values]
+                return operations.logic(
+                    "and" if isinstance(operator, ast.And) else "or", operands, piece
+                )
+            case ast.UnaryOp(ast.Not(), value):
+                return operations.negation(_term(self._check(value), _TRUTH), piece)
+            case ast.UnaryOp(operator, value):
+                return self._operator(_OPERATORS[type(operator)], [value], piece)
+            case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
+                return self._operator(_OPERATORS[type(operator)], [left, right], piece)
+            case ast.Compare():
+                return self._comparisons(piece)
+        sort = type(piece.op if isinstance(piece, ast.BinOp) else piece)
+        lacking = _LACKING.get(sort, "this part of Python. Pass a function instead")
+        raise Refusal(f"an expression cannot have {lacking}", piece)
+
+    def _reference(self, piece: ast.expr) -> Reference:
+        if not isinstance(found := self._check(piece), Reference):
+            raise Refusal("only a column has fields", piece)
+        return found
+
+    def _constant(self, piece: ast.expr, problem: str) -> Constant:
+        if not isinstance(found := self._check(piece), Constant):
+            raise Refusal(problem, piece)
+        return found
+
+    def _subscript(self, value: ast.expr, index: ast.expr, piece: ast.expr) -> Operand:
+        problem = "an index must be an integer or a field's name"
+        key = self._constant(index, problem)
+        if key.type.kind is Kind.STRING:
+            return self._reference(value).field(key.value.decode(errors="surrogateescape"), piece)
+        if type(key.value) is not int:
+            raise Refusal(problem, index)
+        number, whole = max(min(key.value, _LARGEST_INDEX), -_LARGEST_INDEX), self._check(value)
+        if isinstance(whole, Reference):
+            return whole.item(number, piece)
+        if not (depth := whole.type.depth):
+            raise Refusal(f"[i] needs a list, and this is {whole.type}", piece)
+        return Item(whole.type._replace(depth=depth - 1), piece, (whole,), depth - 1, number)
+
+    def _operator(self, name: str, pieces: Sequence[ast.expr], piece: ast.expr) -> Term:
+        operands = list(map(self._check, pieces))
+        if name not in ("&", "|", "~"):
+            return operations.arithmetic(name, [_term(one, _NUMBERS) for one in operands], piece)
+        terms = [_term(one, (Kind.BOOLEAN, Kind.NUMBER)) for one in operands]
+        truths = list(map(operations.is_truth, terms))
+        if all(truths):
+            if name == "~":
+                return operations.negation(terms[0], piece)
+            return operations.logic("and" if name == "&" else "or", terms, piece)
+        if any(truths) or any(one.type.dtype.kind not in "iu" for one in terms):
+            types = " and ".join(str(one.type) for one in terms)
+            hint = "" if name == "~" else f". {PARENTHESES}"
+            raise Refusal(f"{name} needs booleans, or else integers, and not {types}{hint}", piece)
+        return operations.arithmetic(name, terms, piece)
+
+    def _comparisons(self, piece: ast.Compare) -> Term:
+        terms, left = [], self._check(piece.left)
+        for operator, other in zip(piece.ops, piece.comparators, strict=True):
+            if isinstance(operator, ast.In | ast.NotIn | ast.Is | ast.IsNot):
+                if other is not piece.comparators[-1]:
+                    raise Refusal("`in` and `is` must come last in a chain of comparisons", piece)
+                is_none = isinstance(operator, ast.Is | ast.IsNot)
+                term = (self._is_none if is_none else self._is_in)(left, other, piece)
+                negated = isinstance(operator, ast.NotIn | ast.IsNot)
+                terms.append(operations.negation(term, piece) if negated else term)
+            else:
+                right = self._check(other)
+                pair = _term(left, _to_meet(right)), _term(right, _to_meet(left))
+                terms.append(operations.compare(_OPERATORS[type(operator)], *pair, piece))
+                left = right
+        return terms[0] if len(terms) == 1 else operations.logic("and", terms, piece)
+
+    def _is_none(self, operand: Operand, other: ast.expr, piece: ast.expr) -> Term:
+        if not (isinstance(other, ast.Constant) and other.value is None):
+            raise Refusal("`is` only goes with None. To compare, write ==", other)
+        if isinstance(operand, Constant):
+            return constant(operand.value is None, piece)
+        if not isinstance(operand, Reference):
+            return IsNone(boolean(operand.type.depth), piece, (operand,))
+        level = max(operand.enclosing, self._reductions)
+        level = min(level, operand.type(lists=level).depth)
+        return IsNone(boolean(level), piece, (operand.shape(level),))
+
+    def _listed(self, items: Sequence[ast.expr]) -> Listed:
+        ids = [x.value for x in items if isinstance(x, ast.Constant) and type(x.value) is int]
+        if ids and len(ids) == len(items) and max(ids).bit_length() <= MAX_INTEGER_BITS:
+            # The longest lists are of this sort, which needs no term for each item.
+            return Listed([membership.of_integers(ids)], False)
+        return membership.listed(self._constant(x, "a list can only hold constants") for x in items)
+
+    def _is_in(self, operand: Operand, other: ast.expr, piece: ast.expr) -> Term:
+        if isinstance(other, ast.List | ast.Tuple | ast.Set):
+            return _among(operand, self._listed(other.elts), piece)
+        if isinstance(values := self._values.get(self._value_name(other) or ""), Listed):
+            return _among(operand, values, piece)
+        whole = self._check(other)
+        items = _term(whole, _to_meet(operand))
+        part = _term(operand, _to_meet(items))
+        enclosing = whole.enclosing if isinstance(whole, Reference) else 0
+        if items.type.kind in TEXT and _is_uneven(items):
+            problem = "this union has strings and lists of strings, so `in` could look into either"
+            raise Refusal(f'{problem}. To find a whole string, write `any(x == "text")`', piece)
+        own_lists = items.type.depth > enclosing
+        if items.type.kind in TEXT and not own_lists and enclosing <= self._reductions:
+            return operations.contains(items, part, piece)
+        if items.type.depth <= part.type.depth:
+            problem = f"`in` needs a list or a string on its right, and this is {items.type}"
+            raise Refusal(problem, other)
+        return operations.reduce("any", operations.compare("==", items, part, piece), piece)
+
+    def _call(self, name: str, arguments: Sequence[ast.expr], piece: ast.Call) -> Operand:
+        if name not in _FUNCTIONS:
+            near = difflib.get_close_matches(name[:100], _FUNCTIONS, 1)
+            others = f"There are {', '.join(_FUNCTIONS)}. {USE_EXPR}"
+            advice = f"Did you mean {near[0]}?" if near else others
+            raise Refusal(f"no function {quoted(name[:100])}. {advice}", piece.func)
+        if name == "col":
+            return self._col(arguments, piece)
+        if len(arguments) != 1 and not (name in ("min", "max") and len(arguments) == 2):
+            count = "one or two arguments" if name in ("min", "max") else "one argument"
+            raise Refusal(f"{name}() takes {count}", piece)
+        if name == "len":
+            return self._length(self._check(arguments[0]), piece)
+        if name in ("abs", "sqrt", "isnan") or len(arguments) == 2:
+            return self._operator(name, arguments, piece)
+        self._reductions += 1
+        operand = self._check(arguments[0])
+        self._reductions -= 1
+        wanted = _TRUTH if name in ("any", "all") else (*_NUMBERS, *TEXT)
+        return operations.reduce(name, _term(operand, wanted, lists=1), piece)
+
+    def _col(self, arguments: Sequence[ast.expr], piece: ast.expr) -> Reference:
+        names, problem = list[str](), "col() takes the names of fields, in quotes"
+        for one in arguments:
+            if isinstance(one, ast.Name) and self._value_name(one) is None:
+                raise Refusal(problem, one)
+            if (name := self._constant(one, problem)).type.kind is not Kind.STRING:
+                raise Refusal(problem, one)
+            names.append(name.value.decode(errors="surrogateescape"))
+        row = Reference(self._node, self._prefix, piece)
+        return row.column(names[0] if len(names) == 1 else tuple(names), piece) if names else row
+
+    def _length(self, operand: Operand, piece: ast.expr) -> Term:
+        if isinstance(operand, Reference):
+            level = max(operand.enclosing, self._reductions)
+            found = operand.type(TEXT, lists=level + 1)
+            if found.kind in TEXT and found.depth <= level:
+                return operations.text_length(operand.values(TEXT, found.depth), piece)
+            axis = operand.list_axis(level, piece, "len()")
+            operand = operand.shape(axis + 1)
+        elif operand.type.depth:
+            axis = operand.type.depth - 1
+        elif operand.type.kind in TEXT:
+            return operations.text_length(operand, piece)
+        else:
+            raise Refusal(f"len() needs a list or a string, and this is {operand.type}", piece)
+        return Length(counts(axis), piece, (operand,))

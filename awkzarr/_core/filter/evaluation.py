@@ -1,0 +1,233 @@
+"""Computes a term for the rows of a tree in memory."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from awkzarr._core.filter import decimals, integers, times
+from awkzarr._core.filter.membership import fitting
+from awkzarr._core.filter.parsing import Refusal
+from awkzarr._core.filter.terms import (
+    Apply,
+    Column,
+    Constant,
+    Integers,
+    IsIn,
+    IsNone,
+    Item,
+    Length,
+    Logic,
+    Reduce,
+    Term,
+)
+from awkzarr._core.filter.values import (
+    LengthsDiffer,
+    Values,
+    aligned,
+    blank,
+    blank_items,
+    both,
+    of_column,
+    taken,
+)
+from awkzarr._core.layout.base import Kind, Tree
+from awkzarr._core.ranges import Array, Ints, offsets_from
+
+_REDUCTIONS = {
+    "any": np.logical_or,
+    "all": np.logical_and,
+    "sum": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+
+
+class _Guard(NamedTuple):
+    """The earlier operands of an `and` or an `or`. Where they decide it, the next may fail."""
+
+    values: Values
+    is_and: bool
+
+
+class _Scope(NamedTuple):
+    tree: Tree
+    #: The stored ranges show that no arithmetic on integers leaves int64.
+    is_in_range: bool
+    guards: tuple[_Guard, ...] = ()
+
+    def down_to(self, depth: int) -> "_Scope":
+        """With only the guards that have a value for each thing so many lists deep."""
+        return self._replace(guards=tuple(x for x in self.guards if len(x.values.levels) <= depth))
+
+
+def is_true(term: Term, tree: Tree, *, is_in_range: bool = False) -> Array:
+    """For each row, whether a term with one boolean per row is True, and not False or None."""
+    _, data, present = values_of(term, tree, is_in_range=is_in_range)
+    return data if present is None else data & present
+
+
+def values_of(term: Term, tree: Tree, *, is_in_range: bool = False) -> Values:
+    with np.errstate(all="ignore"):
+        return _evaluate(term, _Scope(tree, is_in_range))
+
+
+def _evaluate(term: Term, scope: _Scope) -> Values:
+    tree, depth = scope.tree, term.type.depth
+    if scope.guards:
+        scope = scope.down_to(term.axis if isinstance(term, Item) else depth)
+    match term:
+        case Constant(value=value):
+            # Only booleans and None come here. Other constants go straight into their function.
+            present = np.zeros(tree.length, bool) if value is None else None
+            return Values((), np.full(tree.length, bool(value)), present)
+        case Column():
+            return of_column(term, tree)
+        case Apply():
+            return _apply(term, scope)
+        case Logic():
+            # Two at a time, so that memory does not grow with the number of operands.
+            values = _evaluate(term.operands[0], scope)
+            for operand in term.operands[1:]:
+                guarded = scope._replace(guards=(*scope.guards, _Guard(values, term.is_and)))
+                values = _logic(term, _aligned(term, [values, _evaluate(operand, guarded)]))
+            return values
+    values = _evaluate(term.operands[0], scope)
+    match term:
+        case Item():
+            if not len(values.data) and term.type.kind is Kind.NUMBER:
+                values = values._replace(data=blank_items(0, term.type))
+            return item(term, values)
+        case Length():
+            offsets, present = values.levels[depth]
+            return Values(values.levels[:depth], np.diff(offsets), present)
+        case IsNone():
+            if depth < len(values.levels):
+                offsets, present = values.levels[depth]
+                values = Values(values.levels[:depth], offsets[1:], present)
+            missing = (
+                np.zeros(len(values.data), bool) if values.present is None else ~values.present
+            )
+            return Values(values.levels, missing, None)
+        case IsIn():
+            return _is_in(term, values)
+    assert isinstance(term, Reduce)
+    try:
+        return reduced(term, values)
+    except ArithmeticError:
+        try:
+            return reduced(term, _guarded(term, [values], scope)[0])
+        except ArithmeticError as error:
+            raise Refusal(f"{term.name}() fails here: {error}", term.piece) from None
+
+
+def _aligned(term: Term, many: Sequence[Values]) -> list[Values]:
+    try:
+        return aligned(many)
+    except LengthsDiffer as error:
+        a, b = error.lengths
+        problem = f"this pairs the items of lists that differ in length, such as {a} and {b}"
+        raise Refusal(problem, term.piece) from None
+
+
+def _deciding(values: Values, is_and: bool) -> Array:
+    """One False decides an `and`, whatever the others are, and one True decides an `or`."""
+    deciding = ~values.data if is_and else values.data
+    return deciding if values.present is None else deciding & values.present
+
+
+def _guarded(term: Term, many: list[Values], scope: _Scope) -> list[Values]:
+    """Some aligned operands, with None in place of the items whose result nothing depends on."""
+    for guard in scope.guards:
+        *many, values = _aligned(term, [*many, guard.values])
+        is_open = ~_deciding(values, guard.is_and)
+        many = [one._replace(present=both(one.present, is_open)) for one in many]
+    return many
+
+
+def _argument(one: Constant) -> Any:
+    # NumPy would make `bytes` a fixed-width string, which loses zeros at its end.
+    return np.array([one.value], object) if isinstance(one.value, bytes) else one.value
+
+
+def _apply(term: Apply, scope: _Scope) -> Values:
+    def result_of(arrays: list[Array]) -> Array:
+        given = [_argument(x) if isinstance(x, Constant) else arrays.pop(0) for x in term.operands]
+        if scope.is_in_range and isinstance(term, Integers) and term.is_checked:
+            result = integers.in_dtype(term.name, integers.INT64, *given)
+            return result.astype(term.type.dtype, copy=False)
+        return term.function(*given)  # type: ignore[no-any-return]
+
+    columns = (one for one in term.operands if not isinstance(one, Constant))
+    many = _aligned(term, [_evaluate(one, scope) for one in columns])
+    try:
+        data = result_of([one.data for one in many])
+    except (ArithmeticError, ValueError):
+        # The fault may be only in what stands in for None, or in items that a guard rules out.
+        many = _guarded(term, many, scope)
+        present = both(many[0].present, many[-1].present)
+        at = slice(None) if present is None else present
+        try:
+            found = result_of([one.data[at] for one in many])
+        except (ArithmeticError, ValueError) as error:
+            raise Refusal(f"{term.name} fails here: {error}", term.piece) from None
+        data = np.zeros(len(many[0].data), found.dtype)
+        data[at] = found
+    return Values(many[0].levels, data, both(many[0].present, many[-1].present))
+
+
+def _logic(term: Logic, many: list[Values]) -> Values:
+    decided, complete = np.zeros(len(many[0].data), bool), None
+    for values in many:
+        decided |= _deciding(values, term.is_and)
+        complete = both(complete, values.present)
+    present = None if complete is None else complete | decided
+    return Values(many[0].levels, ~decided if term.is_and else decided, present)
+
+
+def item(term: Item, values: Values) -> Values:
+    offsets, _ = values.levels[term.axis]
+    starts, stops = offsets[:-1], offsets[1:]
+    at = (stops if term.index < 0 else starts) + term.index
+    inner = taken(values, term.axis + 1, np.where((starts <= at) & (at < stops), at, -1))
+    return inner._replace(levels=values.levels[: term.axis] + inner.levels)
+
+
+def _is_in(term: IsIn, values: Values) -> Values:
+    items = values.data
+    if items.dtype.kind == "O":
+        found = np.fromiter(map(term.key_set.__contains__, items), bool, len(items))
+    elif len(keys := fitting(term.keys, items.dtype)):
+        found = keys.take(np.searchsorted(keys, items), mode="clip") == items
+    else:
+        found = np.zeros(len(items), bool)
+    return Values(values.levels, found, both(values.present, found if term.has_none else None))
+
+
+def _each_run(term: Reduce, data: Array, starts: Ints) -> Array:
+    found = term.type
+    if term.name != "sum":
+        return _REDUCTIONS[term.name].reduceat(data, starts)
+    if found.kind is Kind.TIMEDELTA:
+        return times.sums(data, starts)
+    if found.is_decimal:
+        return decimals.limited(integers.sums(data, starts))
+    if not found.is_integer or data.dtype.kind == "b":
+        return np.add.reduceat(data.astype(found.dtype, copy=False), starts)
+    totals = integers.limited(integers.sums(data, starts))
+    return totals if found.is_wide else totals.astype(found.dtype, copy=False)
+
+
+def reduced(term: Reduce, values: Values) -> Values:
+    (*levels, (offsets, present)), data = values.levels, values.data
+    if values.present is not None:
+        offsets, data = offsets_from(values.present)[offsets], data[values.present]
+    filled = np.flatnonzero(np.diff(offsets))
+    found, count = _each_run(term, data, offsets[filled]), len(offsets) - 1
+    result = (np.zeros if term.type.kind is Kind.NUMBER else blank)(count, found.dtype)
+    if term.name == "all":
+        result[:] = True
+    result[filled] = found
+    if term.name in ("min", "max"):
+        present = both(present, np.diff(offsets) > 0)
+    return Values(tuple(levels), result, present)

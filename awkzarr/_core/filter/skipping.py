@@ -1,0 +1,314 @@
+"""Which rows of a part can meet a condition at all, judged by the stored statistics alone.
+
+Each term gets `Bounds` for each block of rows. They may allow more than there is, and never less.
+A comparison is made on the ends of a range just as it would be on the values, in the same dtypes.
+The ranges also tell where arithmetic on integers needs no check.
+"""
+
+import operator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from awkzarr._core.filter import integers, times
+from awkzarr._core.filter.needs import needs_of
+from awkzarr._core.filter.terms import (
+    TEXT,
+    TIMES,
+    Apply,
+    Column,
+    Compare,
+    Constant,
+    Integers,
+    IsIn,
+    IsNone,
+    Item,
+    Length,
+    Logic,
+    Reduce,
+    Span,
+    Term,
+)
+from awkzarr._core.layout import columns
+from awkzarr._core.layout.base import MAX_LENGTH, Kind, Node, Path, Tree
+from awkzarr._core.layout.leaves import Leaf, exact_integers
+from awkzarr._core.layout.matching import suppliers
+from awkzarr._core.layout.strings import KEY
+from awkzarr._core.layout.summary import Summary
+from awkzarr._core.ranges import Array, Ints, Ranges
+from awkzarr._core.statistics import blocks
+from awkzarr._core.statistics.blocks import HAS_NAN, HAS_NONE, HAS_VALUE, Ranged
+
+_YES, _NO = np.ones(1, bool), np.zeros(1, bool)
+
+
+class Bounds(NamedTuple):
+    """What a term's items may be in each block. An array of one item stands for every block."""
+
+    #: Whether any may be a value other than NaN or NaT, and whether any may be one of those.
+    has_value: Array
+    has_nan: Array
+    #: None if nothing is known. For strings they are keys.
+    low: Any = None
+    high: Any = None
+
+    @property
+    def may_be_true(self) -> Array:
+        return self.has_value if self.high is None else self.has_value & self.high
+
+    @property
+    def may_be_false(self) -> Array:
+        return self.has_value if self.low is None else self.has_value & np.logical_not(self.low)
+
+
+_ANYTHING, _NOTHING = Bounds(_YES, _YES), Bounds(_NO, _NO)
+
+
+def _truth(true: Array, false: Array) -> Bounds:
+    return Bounds(true | false, _NO, ~false, true)
+
+
+def forms_of(term: Term, node: Node) -> dict[Path, Node]:
+    """For each of a term's columns, the form along its path, less the fields of a record there."""
+    paths = dict.fromkeys(need.path for need in needs_of(term))
+    return {path: columns.keep(node, [(*path, columns.NO_FIELD)]) for path in paths}
+
+
+def unproven_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
+    """No rows if a part's ranges keep a term's integers within int64, and else all of them."""
+    part = _Part({path: _route(node, tree) for path, node in forms.items()}, None)
+    checked = [x for x in term.descend() if isinstance(x, Integers) and x.is_checked]
+    terms = [term] * term.type.is_integer + [one for x in checked for one in (x, *x.operands)]
+    limits = exact_integers(integers.INT64)
+    is_proven = all(integers.within(part.span(one), limits) for one in terms)
+    return Ranges.between(0, 0 if is_proven else tree.length)
+
+
+def possible_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
+    """The rows of a part for which a term may be True. `forms` is from `forms_of`."""
+    routes = {path: _route(node, tree) for path, node in forms.items()}
+    sizes = {one.blocks.rows for route in routes.values() for one in route or () if one.blocks}
+    starts = np.unique(np.concatenate([[0], *(np.arange(0, tree.length, n) for n in sizes)]))
+    with np.errstate(all="ignore"):
+        possible = _Part(routes, starts).bounds(term).may_be_true
+    possible = np.broadcast_to(possible, len(starts))
+    return Ranges.of(starts[possible], np.append(starts[1:], tree.length)[possible])
+
+
+def _route(node: Node, tree: Tree) -> list[Tree] | None:
+    """A part's options, lists and leaf along one column. None if there is a union on the way."""
+    if any(one.is_union for one in node.descend()):
+        return None
+    route: list[Tree] = []
+    while not tree.node.is_union:
+        if not (found := suppliers(node, tree)):
+            return route
+        (tree,) = found
+        if node.is_wrapper:
+            route += [tree] if tree.node.is_option else []
+        elif node.kind not in (Kind.RECORD, Kind.TUPLE):
+            route.append(tree)
+            if isinstance(tree.node, Leaf) or node.kind is not Kind.LIST:
+                return route
+        if not node.children:
+            return route
+        node, tree = node.children[0], node.below(tree)[0][1]
+    return None
+
+
+class _Level(NamedTuple):
+    """The things that lie some number of lists deep in a column."""
+
+    has_none: Array
+    has_any: Array
+    #: Of their lengths if they are lists, and else of their values.
+    bounds: Bounds
+
+
+class _Part:
+    def __init__(self, routes: Mapping[Path, list[Tree] | None], starts: Ints | None) -> None:
+        """Without the `starts` of blocks, the whole part is one block."""
+        self._routes, self._starts = routes, starts
+        self._spans: dict[int, Span] = {}
+
+    def _ranged(self, tree: Tree) -> Ranged | None:
+        if self._starts is not None and (stored := tree.blocks):
+            at = self._starts // stored.rows
+            flags, *ends = blocks.decoded(stored, tree.node)
+            return Ranged(flags[at], *(None if one is None else one[at] for one in ends))
+        summary = tree.summary
+        if tree.node.kind is Kind.UNKNOWN:
+            summary = Summary(tree.length, missing=tree.length)
+        elif not tree.length:
+            summary = Summary()
+        return None if summary is None else blocks.of_part(summary, tree.node)
+
+    def _levels(self, route: list[Tree]) -> Iterator[_Level]:
+        has_none, has_any = _NO, _YES
+        for tree in route:
+            node, ranged = tree.node, self._ranged(tree)
+            flags = np.full(1, HAS_VALUE | HAS_NONE | HAS_NAN) if ranged is None else ranged.flags
+            if node.is_wrapper:
+                has_none = has_none | (flags & HAS_NONE > 0)
+                has_any = has_any & (flags & HAS_VALUE > 0)
+                continue
+            for size in node.inner_shape if isinstance(node, Leaf) else ():
+                sizes = np.array([size])
+                yield _Level(has_none, has_any, Bounds(has_any, _NO, sizes, sizes))
+                has_none = _NO
+            ends = () if ranged is None else ranged[1:]
+            bounds = Bounds(
+                has_any & (flags & HAS_VALUE > 0), has_any & (flags & HAS_NAN > 0), *ends
+            )
+            yield _Level(has_none, has_any, bounds)
+            has_none = _NO
+        # What follows is a record, or what this part has no values of.
+        yield _Level(has_none, has_any, _NOTHING)
+
+    def _level(self, term: Term, depth: int) -> _Level | None:
+        if not isinstance(term, Column) or (route := self._routes[term.path]) is None:
+            return None
+        levels = list(self._levels(route))
+        return levels[depth] if depth < len(levels) else _Level(_NO, _NO, _NOTHING)
+
+    def span(self, term: Term) -> Span:
+        """Of a term's integers."""
+        if id(term) not in self._spans:
+            # Clipping is safe, as a span that reaches a limit is outside int64 in any case.
+            low, high = self._span(term)
+            self._spans[id(term)] = max(low, -(2**64)), min(high, 2**64)
+        return self._spans[id(term)]
+
+    def _span(self, term: Term) -> Span:
+        match term:
+            case Integers():
+                return integers.result_span(term.name, list(map(self.span, term.operands)))
+            case Item() | Reduce(name="min" | "max") if term.type.order is None:
+                return self.span(term.operands[0])
+            case Reduce(operands=(items,)) if items.type.is_integer:
+                lists = self._level(items, term.type.depth)
+                lengths = _ends(lists.bounds if lists else _ANYTHING, (0, MAX_LENGTH))
+                return integers.result_span("*", [self.span(items), (0, lengths[1])])
+            case Column() | Length():
+                return _ends(self.bounds(term), term.type.span)
+        return term.type.span
+
+    def bounds(self, term: Term) -> Bounds:
+        match term:
+            case Constant(value=None):
+                return _NOTHING
+            case Constant(value=value):
+                value = np.array([value], KEY) if isinstance(value, bytes) else value
+                return Bounds(_YES & (value == value), _YES & (value != value), value, value)
+            case Column() if level := self._level(term, term.type.depth):
+                return _as_read(level.bounds, term)
+            case Length() if level := self._level(term.operands[0], term.type.depth):
+                return level.bounds._replace(has_nan=_NO)
+            case IsNone() if level := self._level(term.operands[0], term.type.depth):
+                return _truth(level.has_none, level.has_any)
+            case Item() | Reduce(name="min" | "max"):
+                return self.bounds(term.operands[0])
+            case Reduce(name="any"):
+                return _truth(self.bounds(term.operands[0]).may_be_true, _YES)
+            case Reduce(name="all"):
+                return _truth(_YES, self.bounds(term.operands[0]).may_be_false)
+            case Logic():
+                many = [self.bounds(one) for one in term.operands]
+                true, false = many[0].may_be_true, many[0].may_be_false
+                for one in many[1:]:
+                    true = true & one.may_be_true if term.is_and else true | one.may_be_true
+                    false = false | one.may_be_false if term.is_and else false & one.may_be_false
+                return _truth(true, false)
+            case IsIn():
+                return _is_in(term, self.bounds(term.operands[0]))
+            case Apply():
+                return _apply(term, [self.bounds(one) for one in term.operands])
+        return _ANYTHING
+
+
+def _ends(bounds: Bounds, otherwise: Span) -> Span:
+    if bounds.low is None:
+        return otherwise if bounds.has_value.any() else (0, 0)
+    return int(bounds.low.min()), int(bounds.high.max())
+
+
+def _as_read(stored: Bounds, column: Column) -> Bounds:
+    """A part may have a narrower dtype than the dataset, or a coarser unit of time."""
+    found, unknown = column.type, stored._replace(low=None, high=None)
+    if stored.low is None or not stored.has_value.any():
+        # A part that has only None may have no type either.
+        return unknown
+    if found.kind in TEXT:
+        return stored
+    if column.ranks_of or found.is_decimal:
+        # Their statistics are in the order of their text.
+        return unknown
+    with suppress(OverflowError):
+        low, high = (end.astype(found.dtype) for end in stored[2:])
+        if found.kind in TIMES and low.dtype != stored.low.dtype:
+            pairs = zip((low, high), stored[2:], strict=True)
+            if not all(times.judged(operator.eq, *pair).all() for pair in pairs):
+                return unknown
+        return stored._replace(low=low, high=high)
+    return unknown
+
+
+def _apply(term: Apply, many: list[Bounds]) -> Bounds:
+    a, b = many[0], many[-1]
+    if term.name == "not":
+        return _truth(a.may_be_false, a.may_be_true)
+    if term.name == "isnan":
+        return _truth(a.has_nan, a.has_value)
+    if isinstance(term, Compare):
+        return _compare(term, a, b)
+    if term.name == "abs" and a.low is not None and term.type.dtype.kind in "iuf":
+        low, high = map(term.function, a[2:])
+        if low.dtype != high.dtype:
+            # Only uint64 holds the absolute value of the least int64.
+            low, high = low.astype(np.uint64), high.astype(np.uint64)
+        least = np.where((a.low < 0) & (a.high > 0), 0, np.minimum(low, high))
+        return a._replace(low=least, high=np.maximum(low, high))
+    # Whatever it is, it is None wherever an operand is.
+    has_any = (a.has_value | a.has_nan) & (b.has_value | b.has_nan)
+    return Bounds(has_any, has_any)
+
+
+def _compare(term: Compare, a: Bounds, b: Bounds) -> Bounds:
+    values = a.has_value & b.has_value
+    nan = (a.has_nan & (b.has_value | b.has_nan)) | (b.has_nan & a.has_value)
+    is_complex = any(one.type.dtype.kind == "c" for one in term.operands)
+    if a.low is None or b.low is None or is_complex:
+        less = equal = greater = values
+    else:
+        less = values & term.judge(operator.le, a.low, b.high)
+        greater = values & term.judge(operator.ge, a.high, b.low)
+        equal = less & greater
+        # Strings with equal keys may still differ.
+        if term.operands[0].type.kind not in TEXT:
+            less = values & term.judge(operator.lt, a.low, b.high)
+            greater = values & term.judge(operator.gt, a.high, b.low)
+    true, false = {
+        "==": (equal, less | greater | nan),
+        "!=": (less | greater | nan, equal),
+        "<": (less, equal | greater | nan),
+        "<=": (less | equal, greater | nan),
+        ">": (greater, less | equal | nan),
+        ">=": (greater | equal, less | nan),
+    }[term.name]
+    return _truth(true, false)
+
+
+def _is_in(term: IsIn, a: Bounds) -> Bounds:
+    keys, false = term.keys, _NO if term.has_none else a.has_value | a.has_nan
+    if not len(keys):
+        return _truth(_NO, false)
+    if a.low is None or keys.dtype.kind == "c":
+        return _truth(a.has_value, false)
+    keys, ends = keys.astype(KEY) if term.operands[0].type.kind in TEXT else keys, a[2:]
+    if keys.dtype.kind in "iu" and a.low.dtype != keys.dtype:
+        ends = tuple(np.clip(end.astype(object), *exact_integers(keys.dtype)) for end in ends)
+    low, high = (end.astype(keys.dtype) for end in ends)
+    found = np.searchsorted(keys, low) < np.searchsorted(keys, high, "right")
+    return _truth(a.has_value & found, false)

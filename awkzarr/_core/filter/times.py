@@ -1,0 +1,333 @@
+"""Times and durations: their constants, and exact arithmetic on their ticks, in any units."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import reduce
+from math import lcm
+from typing import Any
+
+import numpy as np
+
+from awkzarr._core.errors import quoted
+from awkzarr._core.filter import constants, integers, meanings
+from awkzarr._core.filter.integers import INT64, NEGATIVE, POSITIVE
+from awkzarr._core.filter.parsing import Refusal, refusing
+from awkzarr._core.filter.terms import TIMES, Apply, Constant, Term, Type
+from awkzarr._core.layout import logical
+from awkzarr._core.layout.base import DType, Kind
+from awkzarr._core.layout.logical.times import SECONDS_PER_DAY
+from awkzarr._core.layout.times import LAST_TICK
+from awkzarr._core.ranges import Array, Ints
+
+#: The least int64 is NaT.
+NAT = -(2**63)
+
+_CLOCK = r"\d\d(:\d\d(?P<seconds>:\d\d)?)?"
+_FRACTION = r"(?(seconds)([.,](?P<fraction>\d{1,18}))?)"
+_ISO = re.compile(
+    rf"(?P<whole>\d{{4}}(-\d\d(-\d\d([T ]{_CLOCK})?)?)?){_FRACTION}"
+    r"(?P<zone>Z|(?P<sign>[+-])(?P<hours>[01]\d|2[0-3]):?(?P<minutes>[0-5]\d))?",
+    re.ASCII,
+)
+_OF_DAY = re.compile(rf"(?=..:)(?P<whole>{_CLOCK}){_FRACTION}", re.ASCII)
+_FINE_UNITS = {f"{prefix}s": Fraction(1, 1000**n) for n, prefix in enumerate(["", *"munpfa"])}
+_SECONDS = {"W": 7 * SECONDS_PER_DAY, "D": SECONDS_PER_DAY, "h": 3600, "m": 60} | _FINE_UNITS
+_EVER_FINER = [f"[{unit}]" for unit in ("D", *_FINE_UNITS)]
+_MONTHS = {"Y": 12, "M": 1}
+# The calendar repeats every 400 years.
+_CYCLE_MONTHS, _CYCLE_DAYS = 4800, 146_097
+_CLOCKS = logical.ZonedTime, logical.TimeOfDay
+
+#: The result of each operation, by its operands: M for a time, m for a duration, i for an integer,
+#: and f for a float or a decimal.
+_RESULTS = {
+    "+": {"Mm": "M", "mM": "M", "Mi": "M", "iM": "M", "mm": "m", "mi": "m", "im": "m"},
+    "-": {"MM": "m", "Mm": "M", "Mi": "M", "mm": "m", "mi": "m", "im": "m"},
+    "*": {"mi": "m", "im": "m", "mf": "m", "fm": "m"},
+    "/": {"mm": "f", "mi": "m", "mf": "m"},
+    "//": {"mm": "i", "mi": "m"},
+    "%": {"mm": "m"},
+    "isnan": {"M": "b", "m": "b"},
+    **{name: {"MM": "M", "mm": "m", "mi": "m", "im": "m"} for name in ("min", "max")},
+    **{name: {"m": "m"} for name in ("abs", NEGATIVE, POSITIVE)},
+}
+
+
+def in_months(dtype: DType) -> bool:
+    return np.datetime_data(dtype)[0] in _MONTHS
+
+
+def tick_of(dtype: DType) -> Fraction:
+    """The length of a tick in seconds; for years and months, in months."""
+    unit, step = np.datetime_data(dtype)
+    return Fraction((_MONTHS | _SECONDS)[unit] * step)
+
+
+def _counted(dtype: DType, others: Sequence[DType]) -> DType:
+    """Months differ in length, so beside other units a month counts as its first day."""
+    return np.dtype("M8[D]") if in_months(dtype) and not all(map(in_months, others)) else dtype
+
+
+def check_units(a: Type, b: Type, piece: ast.expr) -> None:
+    for one, other in (a.dtype, b.dtype), (b.dtype, a.dtype):
+        if one.kind == "m" and other.kind in "mM" and in_months(one) and not in_months(other):
+            raise Refusal(f"months and years differ in length, so {one} cannot meet {other}", piece)
+
+
+def _duration(dtype: DType) -> DType:
+    return np.dtype(dtype.str.replace("M8", "m8"))
+
+
+def ticks(values: Any, dtype: DType | None = None) -> Array:
+    """Of some times, or of one, with 0 for NaT. `dtype` is their own, or days for months."""
+    values = np.atleast_1d(values)
+    found: Ints = np.where(np.isnat(values), 0, values.view(np.int64))
+    if dtype is None or dtype == values.dtype:
+        return found
+    months = integers.times(found, int(tick_of(values.dtype)))
+    cycles, rest = (integers.exact(name, months, _CYCLE_MONTHS) for name in ("//", "%"))
+    days = rest.astype(np.int64).view("M8[M]").astype(dtype).view(np.int64)
+    return integers.exact("+", integers.times(cycles, _CYCLE_DAYS), days)
+
+
+def _common(values: Sequence[Any]) -> tuple[list[Array], Fraction]:
+    """The ticks of some times in the longest unit that counts them all, and that unit."""
+    dtypes = [one.dtype for one in values]
+    dtypes = [_counted(one, dtypes) for one in dtypes]
+    lengths = list(map(tick_of, dtypes))
+    unit = lengths[0] / (lengths[0] / lengths[-1]).numerator
+    factors = [int(one / unit) for one in lengths]
+    return list(map(integers.times, map(ticks, values, dtypes), factors)), unit
+
+
+def judged(test: Callable[[Any, Any], Any], a: Any, b: Any) -> Array:
+    """Compares times in two units. NumPy would convert both to the finer, and silently wrap."""
+    return np.where(np.isnat(a) | np.isnat(b), test is operator.ne, test(*_common([a, b])[0]))
+
+
+def _from_ticks(found: Array, is_nat: Array, dtype: DType, *, of_day: bool = False) -> Array:
+    found = np.where(is_nat, 0, found)
+    if of_day:
+        limits = 0, -int(-SECONDS_PER_DAY // tick_of(dtype)) - 1
+        integers.limited(found, limits, "a time of day passes midnight")
+    integers.limited(found, (-LAST_TICK, LAST_TICK), f"a result is beyond the range of {dtype}")
+    return np.where(is_nat, NAT, found.astype(np.int64, copy=False)).view(dtype)
+
+
+def sums(values: Array, starts: Ints) -> Array:
+    """As `integers.sums`, for durations."""
+    is_nat = np.logical_or.reduceat(np.isnat(values), starts)
+    return _from_ticks(integers.sums(ticks(values), starts), is_nat, values.dtype)
+
+
+def is_time_for(one: Type, other: Type) -> bool:
+    """Whether a constant of one type stands for a time when it meets the other."""
+    if other.kind is Kind.DATETIME:
+        return one.kind in (Kind.STRING, Kind.DATETIME)
+    return other.kind is Kind.TIMEDELTA and (one.is_integer or one.kind is Kind.TIMEDELTA)
+
+
+def _parsed(time: Constant) -> tuple[Fraction, Type]:
+    """The seconds since 1970 that a string spells, in UTC if it has a zone; and its type."""
+    text, kind = time.value.decode(errors="replace"), Type(0, Kind.DATETIME)
+    try:
+        if found := _OF_DAY.fullmatch(text):
+            whole, kind = (
+                f"1970-01-01T{found['whole']}",
+                kind._replace(meanings=(logical.TimeOfDay(),)),
+            )
+        elif found := _ISO.fullmatch(text):
+            whole = found["whole"]
+        else:
+            raise ValueError
+        seconds = int(np.datetime64(whole, "s").astype(np.int64))
+    except ValueError:
+        examples = '"2024-03-01", "2024-03-01T12:30:00Z" or "12:30"'
+        raise Refusal(
+            f"{quoted(text[:100])} is no ISO time, such as {examples}", time.piece
+        ) from None
+    if found.groupdict().get("zone"):
+        kind = kind._replace(meanings=(logical.ZonedTime("UTC"),))
+        if found["sign"]:
+            minutes = 60 * int(found["hours"]) + int(found["minutes"])
+            seconds -= int(f"{found['sign']}60") * minutes
+    return seconds + Fraction(f"0.{found['fraction'] or 0}"), kind
+
+
+def _zone_for(given: Type, other: Type, piece: ast.expr) -> logical.ZonedTime | None:
+    """The zone in which constants are read: that of the times they meet, if they have none.
+
+    `Refusal` if the two do not compare.
+    """
+    zone = None if given.meaning(logical.ZonedTime) else other.meaning(logical.ZonedTime)
+    if zone and given.may_be_utc:
+        raise Refusal(
+            f"a datetime64 has no zone, and could be in UTC, as reads give it, or in "
+            f'{quoted(zone.zone)}. Give it a zone, as with pd.Timestamp(value, tz="UTC") or '
+            "pd.to_datetime(values, utc=True)",
+            piece,
+        )
+    given = given._replace(meanings=(*given.meanings, zone)) if zone else given
+    meanings.of_result("<", [given, other], piece)
+    return zone
+
+
+def _offsets(zone: logical.ZonedTime, seconds: Array, piece: ast.expr) -> Ints:
+    with refusing(piece):
+        # A hundred billion years away, no zone has rules for one second and not for another.
+        return zone.offsets_at(np.clip(seconds.astype(object), -(2**62), 2**62).astype(np.int64))
+
+
+def _seconds(time: Constant, other: Type) -> Fraction:
+    """A constant that is not NaT, in UTC if it meets a zone. If both count months, in months."""
+    if time.type.kind is Kind.STRING:
+        seconds, given = _parsed(time)
+    else:
+        check_units(time.type, other, time.piece)
+        dtype, given = _counted(time.type.dtype, [other.dtype]), time.type
+        seconds = int(ticks(time.value, dtype)[0]) * tick_of(dtype)
+    if given.kind is other.kind and (zone := _zone_for(given, other, time.piece)):
+        seconds -= int(_offsets(zone, np.array([seconds // 1], object), time.piece)[0])
+    return seconds
+
+
+def _is_nat(time: Constant) -> bool:
+    return time.type.kind in TIMES and bool(np.isnat(time.value))
+
+
+def exact_ticks(time: Constant, other: Type) -> Fraction | None:
+    """How many ticks of another type's unit a constant is; None for NaT.
+
+    A time within a month counts as the middle of that month.
+    """
+    if time.type.is_integer or _is_nat(time):
+        return Fraction(time.value) if time.type.is_integer else None
+    seconds = _seconds(time, other)
+    if not in_months(other.dtype) or (time.type.kind in TIMES and in_months(time.type.dtype)):
+        return seconds / tick_of(other.dtype)
+    start = np.datetime64(seconds // SECONDS_PER_DAY, "D").astype(other.dtype)
+    is_start = seconds == int(ticks(start, np.dtype("M8[D]"))[0]) * SECONDS_PER_DAY
+    return int(ticks(start)[0]) + Fraction(not is_start, 2)
+
+
+def as_ticks_of(values: Array, given: Type, other: Type, piece: ast.expr) -> Array:
+    """As `exact_ticks` for many times, less those that are no whole ticks."""
+    check_units(given, other, piece)
+    values = values[~np.isnat(values)]
+    ours, theirs = _counted(given.dtype, [other.dtype]), _counted(other.dtype, [given.dtype])
+    # In this unit, a second and a tick of each dtype are all whole numbers.
+    per_second = lcm(tick_of(ours).denominator, tick_of(theirs).denominator)
+    found = integers.times(ticks(values, ours), int(tick_of(ours) * per_second))
+    if zone := _zone_for(given, other, piece):
+        offsets = _offsets(zone, integers.exact("//", found, per_second), piece)
+        found = integers.exact("-", found, integers.times(offsets, per_second))
+    found = integers.divided(found, int(tick_of(theirs) * per_second))
+    if theirs == other.dtype:
+        return found
+    days = found[(found >= -LAST_TICK) & (found <= LAST_TICK)].astype(np.int64).view(theirs)
+    months = days.astype(other.dtype)
+    return ticks(months[months.astype(theirs) == days])
+
+
+def _beside(time: Constant, other: Type) -> Constant:
+    """A constant with the zone of the times that it meets, and with their unit if that holds it."""
+    kind = Kind.DATETIME if time.type.kind is Kind.STRING else time.type.kind
+    meant = other if kind is other.kind else time.type
+    clocks = (one for one in meant.meanings if isinstance(one, _CLOCKS))
+    found, letter = Type(0, kind, meanings=tuple(clocks)), "M" if kind is Kind.DATETIME else "m"
+    if _is_nat(time):
+        dtype = np.dtype(letter + other.dtype.str[2:])
+        return Constant(found._replace(dtype=dtype), time.piece, (), np.array(NAT).view(dtype)[()])
+    if time.type.kind in TIMES and in_months(_counted(time.type.dtype, [other.dtype])):
+        return time
+    seconds = _seconds(time, other)
+    own = [] if in_months(other.dtype) else [other.dtype.str[3:]]
+    for dtype in (np.dtype(f"{letter}8{unit}") for unit in (*own, *_EVER_FINER)):
+        count = seconds / tick_of(dtype)
+        if count.denominator == 1 and abs(count) <= LAST_TICK:
+            value = np.array(int(count)).view(dtype)[()]
+            return Constant(found._replace(dtype=dtype), time.piece, (), value)
+    raise Refusal("no unit of time is both fine and wide enough for this", time.piece)
+
+
+def _letter(items: Type) -> str:
+    if items.kind is Kind.NUMBER:
+        return "i" if items.is_integer else "c" if items.dtype.kind == "c" else "f"
+    return items.dtype.kind
+
+
+def _scaling(name: str, factor: Term) -> tuple[Term, int]:
+    """For a duration times a float or a decimal, or over one: that as a fraction of integers."""
+    digits = None
+    if isinstance(factor, Constant):
+        digits = constants.digits_of(factor, even_if_computed=True)
+    if digits is None:
+        raise Refusal(
+            f"{name} on a duration and {factor.type._replace(depth=0)} would round. First divide "
+            "the duration by another, which gives a float",
+            factor.piece,
+        )
+    numerator, denominator = digits.as_integer_ratio()
+    return constants.constant(numerator, factor.piece), denominator
+
+
+def _quotients(a: Array, b: Any) -> Array:
+    if integers.exact("%", a, b).any():
+        raise ValueError("a duration is no whole number of its unit. To round down, write //")
+    return integers.exact("//", a, b)
+
+
+def arithmetic(name: str, operands: Sequence[Term], piece: ast.expr) -> Apply:
+    """For operands of which some are times or durations."""
+    operands = list(operands)
+    for i, (one, other) in enumerate(zip(operands, operands[::-1], strict=True)):
+        if isinstance(one, Constant) and other.type.kind in TIMES and len(operands) > 1:
+            is_text = one.type.kind is Kind.STRING and other.type.kind is Kind.DATETIME
+            is_time = one.type.kind in TIMES and not isinstance(other, Constant)
+            operands[i] = _beside(one, other.type) if is_text or is_time else one
+    types = [one.type for one in operands]
+    letters = "".join(map(_letter, types))
+    if not (letter := _RESULTS.get(name, {}).get(letters)):
+        raise meanings.unsuited(name, types, piece)
+    check_units(types[0], types[-1], piece)
+    kept = meanings.of_result("<" if (name, letters) == ("-", "MM") else name, types, piece)
+    depth, denominator = max(one.depth for one in types), 1
+    if letter == "b":
+        return Apply(Type.of(depth, np.dtype(bool)), piece, tuple(operands), name, np.isnat)
+    if "f" in letters:
+        at = letters.index("f")
+        operands[at], denominator = _scaling(name, operands[at])
+    dtypes = [one.dtype for one in types if one.kind in TIMES]
+    counted = {one: _counted(one, dtypes) for one in dtypes}
+    try:
+        unit = reduce(np.promote_types, map(_duration, counted.values()))
+    except OverflowError:
+        raise meanings.unsuited(name, types, piece) from None
+    dtype = {"i": INT64, "f": np.dtype(float)}.get(letter) or np.dtype(letter + unit.str[2:])
+    found = Type.of(depth, dtype)._replace(meanings=kept if letter in "mM" else ())
+
+    def function(*values: Any) -> Array:
+        is_nat, counts = np.zeros(1, bool), list(values)
+        for i, one in enumerate(values):
+            if letters[i] in "mM":
+                is_nat, own = is_nat | np.isnat(one), counted[one.dtype]
+                counts[i] = integers.times(ticks(one, own), int(tick_of(own) / tick_of(unit)))
+        if letter == "f":
+            return np.where(is_nat, np.nan, np.divide(*(one.astype(float) for one in counts)))
+        if letter == "i" and is_nat.any():
+            raise ValueError("no integer stands for NaT. Guard it with `not isnan(...)`")
+        if name in ("/", "//", "%") and is_nat.any():
+            counts = [np.where(is_nat, 0, counts[0]), np.where(is_nat, 1, np.array(counts[1]))]
+        if name == "/":
+            result = _quotients(integers.times(counts[0], denominator), counts[1])
+        else:
+            result = integers.exact(name, *counts)
+            result = result if denominator == 1 else _quotients(result, denominator)
+        if letter == "i":
+            return integers.limited(result, (NAT, LAST_TICK)).astype(np.int64)
+        return _from_ticks(result, is_nat, dtype, of_day=bool(found.meaning(logical.TimeOfDay)))
+
+    return Apply(found, piece, tuple(operands), name, function)

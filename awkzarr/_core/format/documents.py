@@ -1,0 +1,196 @@
+"""The `awkzarr` attribute of a Zarr group: its version, its checksum and its envelope."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from awkzarr._core.errors import CorruptDataError, FormatVersionError, printable, quoted
+from awkzarr._core.format.encoded import from_json, to_json
+from awkzarr._core.malformed import Malformed
+
+ATTRIBUTE = "awkzarr"
+VERSION = [2, 0]
+#: The features that a document may require of its reader. These are the ones that format 1.1 names
+#: to keep release 1.0 out. All are part of format 2.0, whose documents name none.
+FEATURES = frozenset({"mapping", "categories", "repair", "edits", "tags", "bundles"})
+CONVENTION = {
+    "uuid": "6f1d3c0e-8b57-4a9d-9c42-a7e5b0d2f183",
+    "name": ATTRIBUTE,
+    "description": "Ragged and nested data, as Awkward Array buffers in Zarr arrays",
+}
+MAX_BYTES = 128 << 20
+_VERIFY_REMEDY = "Restore it from a copy; `awkzarr verify` lists all the damage."
+_REPAIR_REMEDY = "Restore it from a copy, or run `awkzarr repair` to see what can be kept."
+
+T = TypeVar("T")
+Error = TypeVar("Error", bound=CorruptDataError)
+Document = TypeVar("Document", bound=msgspec.Struct)
+
+
+class _NewerOrDamaged(FormatVersionError, CorruptDataError):
+    """A newer format may compute its checksum differently, so the two cannot be told apart."""
+
+
+def damaged(store: str, key: str, problem: str) -> CorruptDataError:
+    return damaged_as(CorruptDataError, store, key, problem)
+
+
+def damaged_as(kind: type[Error], store: str, key: str, problem: str) -> Error:
+    remedy = _REPAIR_REMEDY if key.startswith("commits/") else _VERIFY_REMEDY
+    error = kind(f"{store}: {printable(key)} is damaged: {printable(problem)}. {remedy}")
+    error.key, error.problem = key, printable(problem)
+    return error
+
+
+@contextmanager
+def parsing(store: str, key: str) -> Iterator[None]:
+    """Report what is found to be `Malformed` as damage to an object. Other errors pass."""
+    try:
+        yield
+    except Malformed as error:
+        raise damaged(store, key, str(error)[:300]) from error
+
+
+def load_json(raw: bytes) -> dict[str, Any]:
+    if len(raw) > MAX_BYTES:
+        raise Malformed(f"it is larger than {MAX_BYTES >> 20} MiB")
+    try:
+        try:
+            data = msgspec.json.decode(raw)
+        except msgspec.DecodeError:
+            # zarr-python writes other people's attributes with bare NaNs.
+            data = json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise Malformed(str(error)) from error
+    if not isinstance(data, dict):
+        raise Malformed("it is not a JSON object")
+    return data
+
+
+def canonical(data: object) -> bytes:
+    return msgspec.json.encode(data, order="sorted")
+
+
+def _digest(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()[:16]
+
+
+def checksum(body: dict[str, Any]) -> str:
+    return _digest(canonical(body))
+
+
+def sealed(body: dict[str, Any]) -> dict[str, Any]:
+    """The attribute for a document's own keys."""
+    body = {"version": VERSION, **body}
+    return body | {"checksum": checksum(body)}
+
+
+def encode(document: msgspec.Struct) -> dict[str, Any]:
+    return sealed(msgspec.to_builtins(document, enc_hook=to_json))
+
+
+class _Envelope(msgspec.Struct, frozen=True, kw_only=True):
+    """What the documents of every version have."""
+
+    version: tuple[int, int]
+    requires: tuple[str, ...] = ()
+
+
+class Sealed(_Envelope, frozen=True, kw_only=True):
+    """A document that is decoded straight from its text."""
+
+    checksum: str
+
+
+SealedDocument = TypeVar("SealedDocument", bound=Sealed)
+
+
+@cache
+def _decoder(kind: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
+    return msgspec.json.Decoder(kind).decode
+
+
+def parse_text(text: bytes | msgspec.Raw, kind: type[T]) -> T:
+    """JSON text as a struct, within the limits that its annotations set."""
+    try:
+        found: T = _decoder(kind)(text)  # type: ignore[arg-type]
+        return found
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise Malformed(str(error)) from error
+
+
+def convert(data: object, kind: type[Document]) -> Document:
+    """JSON data as a struct, within the limits that its annotations set."""
+    try:
+        return msgspec.convert(data, kind, dec_hook=from_json)
+    except (msgspec.ValidationError, RecursionError, UnicodeError) as error:
+        raise Malformed(str(error)) from error
+
+
+def _checked(attribute: object, tag: object, store: str, key: str) -> dict[str, Any]:
+    """The attribute, if this version can read it and it is whole."""
+    if not isinstance(attribute, dict):
+        raise Malformed(f"it has no valid attribute {quoted(ATTRIBUTE)}")
+    body = dict(attribute)
+    try:
+        whole = body.pop("checksum", None) == checksum(body)
+    except (RecursionError, UnicodeError):
+        whole = False
+    envelope = convert(body, _Envelope)
+    (major, minor), unknown = envelope.version, set(envelope.requires) - FEATURES
+    if major > VERSION[0] or unknown:
+        need = ", ".join(map(quoted, sorted(unknown))) or f"format {major}.{minor}"
+        raise _too_new(f"{store}: {key} needs {need}", key, whole=whole)
+    if not whole or major < 1:
+        raise Malformed("its checksum does not match")
+    if body.get("kind") != tag:
+        raise Malformed(f"it holds a {body.get('kind')}, not a {tag}")
+    return attribute
+
+
+def decode(attribute: object, kind: type[Document], store: str, key: str) -> Document:
+    """The document in an attribute, if this version can read it and it is whole."""
+    with parsing(store, key):
+        return convert(_checked(attribute, kind.__struct_config__.tag, store, key), kind)
+
+
+def decode_canonical(text: bytes, kind: type[SealedDocument]) -> SealedDocument | None:
+    """The document, if its text is canonical, whole and of a known version.
+
+    Such a text is checked without being printed again. For any other, use `as_canonical`.
+    """
+    with suppress(Malformed):
+        document = parse_text(text, kind)
+        body = text.replace(b'"checksum":"%s",' % document.checksum.encode(), b"", 1)
+        is_known = 1 <= document.version[0] <= VERSION[0] and FEATURES.issuperset(document.requires)
+        if is_known and _digest(body) == document.checksum:
+            return document
+    return None
+
+
+def as_canonical(attribute: object, kind: type[Sealed], store: str, key: str) -> bytes:
+    """The text of an attribute. It raises as `decode` does."""
+    with parsing(store, key):
+        return canonical(_checked(attribute, kind.__struct_config__.tag, store, key))
+
+
+def _too_new(need: str, key: str, *, whole: bool) -> FormatVersionError:
+    message = f"{need}, which this awkzarr does not know. Upgrade awkzarr"
+    if whole:
+        return FormatVersionError(f"{message}.")
+    error = _NewerOrDamaged(f"{message}; if that does not help, the file is damaged.")
+    error.key, error.problem = key, "its checksum does not match"
+    return error
+
+
+def attributes(attribute: object, others: dict[str, Any] | None = None) -> dict[str, Any]:
+    """A group's attributes with ours among them."""
+    others = others or {}
+    declared = others.get("zarr_conventions")
+    conventions = [one for one in declared if one != CONVENTION] if type(declared) is list else []
+    return others | {"zarr_conventions": [*conventions, CONVENTION], ATTRIBUTE: attribute}

@@ -1,0 +1,161 @@
+"""The categories of categorical nodes: sharing equal ones, and merging those that differ.
+
+Two categories are equal only if they have the same type and the same bits. So `0.0` and `-0.0`
+stay apart, as do `Muon[q]` and `Electron[q]` with one charge, and two NaN with equal bits merge.
+"""
+
+import hashlib
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from awkzarr._core.layout.base import Kind, Node, Piece, Plan, Tree, together
+from awkzarr._core.layout.leaves import Leaf
+from awkzarr._core.layout.lists import List
+from awkzarr._core.layout.masks import Wrapper
+from awkzarr._core.layout.plan import assemble, descend, run
+from awkzarr._core.ranges import Array, Ints, Ranges
+
+# An x86 long double has ten bytes. The rest of its 12 or 16 is padding, with any bits in it.
+_X86_MANTISSA_BITS, _X86_BYTES = 63, 10
+
+
+def _bytes_of(buffer: object) -> Array:
+    return np.ascontiguousarray(buffer).view(np.uint8)
+
+
+def _outline(tree: Tree) -> str:
+    """All that makes up a tree's values, besides its buffers."""
+    return repr([(one.node.describe(), one.length) for one in descend(tree)])
+
+
+def _buffers(tree: Tree) -> list[Array]:
+    return [_bytes_of(buffer) for one in descend(tree) for buffer in one.buffers]
+
+
+def digest(tree: Tree) -> str:
+    """The `Tree.digest` to store with a tree that is in memory."""
+    hashed = hashlib.sha256(_outline(tree).encode())
+    for buffer in _buffers(tree):
+        hashed.update(buffer.data)
+    return hashed.hexdigest()[:32]
+
+
+class Pool:
+    """Finds trees in memory that equal an earlier one."""
+
+    def __init__(self) -> None:
+        self._trees: dict[Hashable, list[Tree]] = {}
+
+    def _alike(self, tree: Tree) -> list[Tree]:
+        samples = [one[:: len(one) // 256 + 1].tobytes() for one in _buffers(tree)]
+        parameters = repr([node.parameters for node in tree.node.descend()])
+        return self._trees.setdefault((_outline(tree), parameters, *samples), [])
+
+    def find(self, tree: Tree) -> Tree | None:
+        for other in self._alike(tree):
+            if all(map(np.array_equal, _buffers(tree), _buffers(other))):
+                return other
+        return None
+
+    def add(self, tree: Tree) -> Tree:
+        self._alike(tree).append(tree)
+        return tree
+
+
+def combine(
+    node: Node, sources: Sequence[tuple[Array, Tree]]
+) -> Plan[tuple[list[Array], list[Piece]]]:
+    """One set of categories, of the form `node`, for several indexes that each have their own.
+
+    Returns the indexes into that set, and the pieces that make it. It has every category, used or
+    not, in order of first appearance.
+    """
+    indexes = [index for index, _ in sources]
+    keys = [(tree.digest or id(tree), tree.length, repr(tree.mapping)) for _, tree in sources]
+    different = {key: tree for key, (_, tree) in zip(keys, sources, strict=True) if tree.length}
+    if len(different) < 2:
+        return indexes, [tree.all() for tree in different.values()]
+    loaded = yield from together(assemble(node, [tree.all()]) for tree in different.values())
+    pool = Pool()
+    shared = [pool.find(tree) or pool.add(tree) for tree in loaded]
+    unique = list(dict.fromkeys(shared))
+    if len(unique) == 1:
+        return indexes, [unique[0].all()]
+    everything = run(assemble(node, [tree.all() for tree in unique]))
+    _, first, codes = np.unique(_codes(everything), return_index=True, return_inverse=True)
+    codes = np.argsort(np.argsort(first))[codes]
+    ends = np.cumsum([tree.length for tree in unique])
+    # The last item of each table serves the negative indexes, which stand for None.
+    tables = {
+        tree: np.append(some, -1) for tree, some in zip(unique, np.split(codes, ends), strict=False)
+    }
+    table_of = {key: tables[tree] for key, tree in zip(different, shared, strict=True)}
+    indexes = [
+        table_of[key][np.maximum(index, np.int64(-1))] if key in table_of else index
+        for key, index in zip(keys, indexes, strict=True)
+    ]
+    return indexes, [Piece(everything, Ranges.at(np.sort(first)))]
+
+
+def _codes(tree: Tree) -> Ints:
+    """A small number for each row of a tree in memory, which is equal only for equal rows."""
+    node = tree.node
+    if isinstance(node, Leaf):
+        return _row_codes(_value_bytes(tree))
+    if isinstance(node, Wrapper):
+        index = np.maximum(run(node.positions(tree.all())), np.int64(-1))
+        codes: Ints = np.append(_codes(tree.child(0)) + 1, 0)[index]
+        return codes
+    if isinstance(node, List):
+        return _list_codes(node, tree)
+    if node.kind is Kind.UNION:
+        tags, index = map(np.asarray, tree.buffers)
+        codes = np.zeros(tree.length, np.int64)
+        for tag, member in enumerate(tree.children):
+            codes[tags == tag] = _codes(member)[index[tags == tag]]
+        return _row_codes(np.stack([tags, codes], axis=1))
+    fields = [_codes(child)[: tree.length] for child in tree.children]
+    return _row_codes(np.array(fields, np.int64).reshape(len(fields), tree.length).T)
+
+
+def _value_bytes(tree: Tree) -> Array:
+    """The bytes of each row of a leaf, without padding."""
+    (data,) = map(np.asarray, tree.buffers)
+    raw = _bytes_of(data)
+    if data.dtype.kind in "fc" and np.finfo(data.dtype).nmant == _X86_MANTISSA_BITS:
+        raw = raw.reshape(-1, np.dtype(np.longdouble).itemsize)[:, :_X86_BYTES]
+    return raw.reshape(tree.length, raw.size // max(tree.length, 1))
+
+
+def _list_codes(node: List, tree: Tree) -> Ints:
+    offsets, (content, rows, _) = run(node.lists(tree.all()))
+    is_leaf = isinstance(content.node, Leaf)
+    items = rows.take(_value_bytes(content) if is_leaf else _codes(content)[:, None])
+    lengths, codes, used = np.diff(offsets), np.empty(tree.length, np.int64), 0
+    order = np.argsort(lengths, kind="stable")
+    # The lists of one length are the rows of a matrix.
+    for group in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if len(order) else ():
+        starts = offsets[group].astype(np.int64) - int(offsets[0])
+        matrix = items[starts[:, None] + np.arange(lengths[group[0]])]
+        codes[group] = used + _row_codes(matrix.reshape(len(group), matrix.size // len(group)))
+        used += len(group)
+    return codes
+
+
+def _row_codes(matrix: Array) -> Ints:
+    """Codes for the rows of a matrix, each less than the number of rows."""
+    width = matrix.shape[1] * matrix.itemsize
+    if not matrix.size:
+        return np.zeros(len(matrix), np.int64)
+    rows = np.zeros((len(matrix), max(width, 8)), np.uint8)
+    rows[:, :width] = _bytes_of(matrix)
+    # Integers sort several times as fast as raw bytes.
+    keys = rows.view(np.uint64 if width <= 8 else f"V{width}")
+    return np.unique(keys[:, 0], return_inverse=True)[1].astype(np.int64, copy=False)
+
+
+def encoded(tree: Tree) -> tuple[Array, Tree]:
+    """A tree in memory as an index into its different values."""
+    _, first, index = np.unique(_codes(tree), return_index=True, return_inverse=True)
+    return index, run(assemble(tree.node, [Piece(tree, Ranges.at(first))]))

@@ -1,0 +1,319 @@
+"""What a column's name means, in every call; and forms with only some columns.
+
+A string is first a field's whole name, then a path with dots between the names, then a pattern.
+A tuple is a path of literal names.
+"""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from fnmatch import fnmatchcase
+from typing import Any, TypeGuard
+
+from awkzarr._core.caching import cached_property
+from awkzarr._core.errors import NoSuchName, column_name, listed, printable, quoted
+from awkzarr._core.layout.base import Kind, Node, Path
+from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.sealed import without_broken_types
+
+#: A pattern, or several; among several, a tuple is a path of literal names.
+Columns = str | Iterable[str | tuple[str | int, ...]]
+
+#: No stored field has this name, as it is not Unicode. Keeping only it keeps empty records.
+NO_FIELD = "\ud800"
+
+#: One column: a name, a dotted path, a pattern with one match, or a tuple of literal names.
+Column = str | tuple[str | int, ...]
+
+_WILDCARD = re.compile(r"[*?[]")
+_BRACES = re.compile(r"\{([^{}]*)\}")
+
+
+def fields_of(nodes: Sequence[Node]) -> dict[str, list[Node]]:
+    """The fields of the nearest records, through lists, options and unions."""
+    fields: dict[str, list[Node]] = {}
+    for node in nodes:
+        for name, child in node.fields():
+            fields.setdefault(name, []).append(child)
+    return fields
+
+
+class Fields:
+    """The columns below some nodes, looked up by name. Each level is indexed when first used."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        #: Several if the way here ran through a union.
+        self.nodes = nodes
+
+    @cached_property
+    def below(self) -> dict[str, "Fields"]:
+        return {name: Fields(nodes) for name, nodes in fields_of(self.nodes).items()}
+
+    @cached_property
+    def has_marked_names(self) -> bool:
+        """Whether a pattern that starts with `!` could be a field's own name."""
+        return any(name.startswith("!") for name in self.below)
+
+    def at(self, path: Path) -> Sequence[Node]:
+        """The nodes at a path; none if there is no such column."""
+        fields = self
+        for name in path:
+            if name not in fields.below:
+                return ()
+            fields = fields.below[name]
+        return fields.nodes
+
+
+def at(node: Node, path: Path) -> Sequence[Node]:
+    """As `Fields.at`, for a single lookup."""
+    nodes = [node]
+    for name in path:
+        nodes = [field for one in nodes for field in one.named(name)]
+    return nodes
+
+
+def has_tuples(nodes: Sequence[Node]) -> bool:
+    """Whether any of the nearest records is a tuple."""
+    return any(
+        node.is_tuple if isinstance(node, Record) else has_tuples(node.children) for node in nodes
+    )
+
+
+def all_paths(nodes: Sequence[Node], prefix: Path = ()) -> list[Path]:
+    """Every column, parents first."""
+    return [
+        path
+        for name, below in fields_of(nodes).items()
+        for path in [(*prefix, name), *all_paths(below, (*prefix, name))]
+    ]
+
+
+def _has_records(nodes: Sequence[Node]) -> bool:
+    return any(isinstance(node, Record) or _has_records(node.children) for node in nodes)
+
+
+def _matches(top: Fields, pattern: str, *, of_records: bool = False) -> list[Path] | str:
+    """The paths that a pattern names, or the alternative of it that names none.
+
+    With `of_records`, only columns that hold records count.
+    """
+    fields = top.below
+
+    def inside(name: str, rest: str | None) -> list[Path] | str:
+        if rest is None:
+            return name if of_records and not _has_records(fields[name].nodes) else [(name,)]
+        found = _matches(fields[name], rest, of_records=of_records)
+        return f"{name}.{found}" if isinstance(found, str) else [(name, *path) for path in found]
+
+    failed = pattern
+    if pattern in fields and not isinstance(found := inside(pattern, None), str):
+        return found
+    for dot in reversed([i for i, char in enumerate(pattern) if char == "."]):
+        if (name := pattern[:dot]) in fields:
+            if not isinstance(found := inside(name, pattern[dot + 1 :]), str):
+                return found
+            failed = found
+    paths: list[Path] = []
+    if braces := _BRACES.search(pattern):
+        for option in braces[1].split(","):
+            text = pattern[: braces.start()] + option.strip() + pattern[braces.end() :]
+            found = _matches(top, text, of_records=of_records)
+            if isinstance(found, str):
+                return found
+            paths += found
+        return paths
+    head, separator, rest = pattern.partition(".")
+    for name in fields if _WILDCARD.search(head) else ():
+        if name != head and fnmatchcase(name, head):
+            found = inside(name, rest if separator else None)
+            paths += [] if isinstance(found, str) else found
+    return paths or failed
+
+
+def no_column_text(nodes: Sequence[Node], name: str, *, in_index: bool = False) -> str:
+    """Says that there is no such column, and what may have been meant.
+
+    `in_index` is for `ds[...]`, where each field is an item of its own and a dot is no separator.
+    """
+    paths = {".".join(path): path for path in reversed(all_paths(nodes))}
+    folded = {one.casefold(): one for one in paths}
+    near = [folded[one] for one in difflib.get_close_matches(name[:200].casefold(), folded, 3)]
+    near = near or [one for one in reversed(paths) if one.endswith(f".{name}")][:3]
+    if in_index and near and len(paths[near[0]]) > 1:
+        advice = f"Did you mean ds[{', '.join(map(quoted, paths[near[0]]))}]?"
+    elif near:
+        advice = f"Did you mean {' or '.join(map(quoted, near))}?"
+    elif top := list(fields_of(nodes)):
+        advice = f"Its fields are {listed(top, 10)}."
+    else:
+        advice = "It has no fields."
+    return f"no column {column_name([name[:200]])}. {advice}"
+
+
+def unknown_column(
+    nodes: Sequence[Node], name: str, where: str, *, in_index: bool = False
+) -> KeyError:
+    return NoSuchName(f"{where}: {no_column_text(nodes, name, in_index=in_index)}")
+
+
+def _is_path(column: object) -> TypeGuard[tuple[str | int, ...]]:
+    return isinstance(column, tuple) and all(isinstance(name, str | int) for name in column)
+
+
+def _named(top: Fields, column: object) -> tuple[list[Path] | str, bool]:
+    """What `_matches` gives for a string or a tuple, and whether a `!` leaves those columns out."""
+    if isinstance(column, str):
+        is_marked = column.startswith("!")
+        found = column if is_marked and not top.has_marked_names else _matches(top, column)
+        if isinstance(found, str) and is_marked:
+            return _matches(top, column[1:]), True
+        return found, False
+    if not _is_path(column):
+        raise TypeError(f"a column must be a string or a tuple of field names, not {column!r}")
+    path = tuple(map(str, column))
+    return [path] if top.at(path) else ".".join(path), False
+
+
+def _all_named(top: Fields, columns: Iterable[object]) -> list[Path] | str:
+    """The paths that several columns name, or the first name that has no column."""
+    paths, unwanted = list[Path](), list[Path]()
+    for column in columns:
+        found, is_negated = _named(top, column)
+        if isinstance(found, str):
+            return found
+        (unwanted if is_negated else paths).extend(found)
+    return _without(top, paths or [()], set(unwanted)) if unwanted else paths
+
+
+def resolve(nodes: Sequence[Node] | Fields, columns: Columns, where: str) -> list[Path]:
+    """The paths that some columns name. `where` is what an error calls the data.
+
+    A tuple that is in no list is one path or several columns, whichever of the two exists.
+    """
+    if not isinstance(columns, Iterable) or isinstance(columns, bytes):
+        raise TypeError(f"columns must be a string or a list of strings, not {columns!r}")
+    top = nodes if isinstance(nodes, Fields) else Fields(nodes)
+    if _is_path(columns) and columns and top.at(path := tuple(map(str, columns))):
+        are_names = all(isinstance(name, str) for name in columns)
+        if are_names and len(path) > 1 and not isinstance(_all_named(top, columns), str):
+            raise ValueError(
+                f"{where}: the tuple {printable(repr(path))} could be the column "
+                f"{column_name(path)} or {len(path)} columns. Pass {printable(repr([path]))} for "
+                f"the one column, or {printable(repr(list(path)))} for several."
+            )
+        return [path]
+    found = _all_named(top, [columns] if isinstance(columns, str) else columns)
+    if isinstance(found, str):
+        # After the name of a record, the other names of a tuple are likely meant as its fields.
+        if _is_path(columns) and found != columns[0] and _has_records(top.at((str(columns[0]),))):
+            found = ".".join(map(str, columns))
+        raise unknown_column(top.nodes, found, where)
+    return found
+
+
+def path_of(top: Fields, name: object, where: str, *, may_be_new: bool = False) -> Path:
+    """The path of the one column that a name, a dotted path, a tuple or a pattern names.
+
+    With `may_be_new`, the last field need not exist: "m.iso" is then a new field in the records of
+    "m". A wildcard that matches is refused there, as "D*" may be meant as a new name beside "D0".
+    """
+    found, is_negated = _named(top, name)
+    assert isinstance(name, str | tuple)
+    if isinstance(found, str):
+        if not may_be_new:
+            raise unknown_column(top.nodes, found, where)
+        return _new_path(top, name, where)
+    literal = f"For a new field of that very name, pass the tuple {printable(repr((name,)))}."
+    if is_negated:
+        advice = literal if may_be_new else "Name the column that is meant."
+        raise ValueError(
+            f"{where}: {quoted(str(name))} leaves columns out, and names none. {advice}"
+        )
+    path = _only(found, name, where)
+    if not path:
+        raise ValueError(f"{where}: the rows themselves are no field")
+    if may_be_new and isinstance(name, str) and not f".{name}".endswith(f".{path[-1]}"):
+        raise ValueError(
+            f"{where}: {quoted(name)} could be a new field, or a pattern for {column_name(path)}. "
+            "Spell out that column's name, or give a new field's path as a tuple of names."
+        )
+    return path
+
+
+def _only(paths: Sequence[Path], name: object, where: str) -> Path:
+    if len(different := list(dict.fromkeys(paths))) > 1:
+        raise ValueError(
+            f"{where}: {quoted(str(name))} must name one column, and names several: "
+            f"{listed(['.'.join(path) for path in different], 4)}. Name each by itself."
+        )
+    return different[0]
+
+
+def _new_path(top: Fields, name: Column, where: str) -> Path:
+    """The path of a field that does not exist yet. The column around it must exist."""
+    if isinstance(name, tuple):
+        path = tuple(map(str, name))
+        if not top.at(path[:-1]):
+            raise unknown_column(top.nodes, ".".join(path[:-1]), where)
+        return path
+    parent, dot, last = name.rpartition(".")
+    if not dot:
+        return (name,)
+    if isinstance(found := _matches(top, parent, of_records=True), str):
+        # The caller knows best why a column without records can take no field.
+        found = _matches(top, parent)
+    if isinstance(found, str):
+        raise NoSuchName(
+            f"{where}: {no_column_text(top.nodes, found)} For a new field with a dot in its name, "
+            f"pass a tuple such as {printable(repr((name,)))}."
+        )
+    return (*_only(found, name, where), last)
+
+
+def _without(top: Fields, paths: Iterable[Path], unwanted: set[Path]) -> list[Path]:
+    """Some columns less others. One that loses a column below it gives way to its other fields."""
+    above = {path[:n] for path in unwanted for n in range(len(path))}
+
+    def kept(path: Path) -> Iterator[Path]:
+        if any(path[:n] in unwanted for n in range(len(path) + 1)):
+            return
+        if path not in above:
+            yield path
+            return
+        for name in fields_of(top.at(path)):
+            yield from kept((*path, name))
+
+    return [one for path in paths for one in kept(path)]
+
+
+def allowing_later_columns(node: Node, *, evolve: bool) -> AbstractContextManager[None]:
+    """Ignores an unknown column if later rows may still bring it.
+
+    They may with `evolve`, or where the type is not known yet, as inside lists that are all empty.
+    """
+    may_grow = evolve or any(one.kind is Kind.UNKNOWN for one in node.descend())
+    return suppress(KeyError) if may_grow else nullcontext()
+
+
+def intersect(wanted: Sequence[Path], kept: Sequence[Path]) -> list[Path]:
+    """The columns that are in both lists. A column includes all those below it."""
+
+    def inside(paths: Sequence[Path], others: Sequence[Path]) -> list[Path]:
+        known = set(others)
+        return [path for path in paths if any(path[:n] in known for n in range(len(path) + 1))]
+
+    return inside(wanted, kept) + inside(kept, wanted)
+
+
+def keep(node: Node, paths: Iterable[Path]) -> Node:
+    """A form with only the given columns, in its own order. A last name need not exist."""
+    wanted: dict[str, Any] = {}
+    for path in sorted(paths, key=len, reverse=True):
+        if not path:
+            return node
+        level = wanted
+        for name in path[:-1]:
+            level = level.setdefault(name, {})
+        level[path[-1]] = None
+    return without_broken_types(node.pruned(wanted), wanted)

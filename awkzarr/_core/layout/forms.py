@@ -1,0 +1,152 @@
+"""Whole forms and layouts, to and from nodes and trees."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import awkward as ak
+
+from awkzarr._core.errors import FormatVersionError, column_name, printable
+from awkzarr._core.layout import hints, logical
+from awkzarr._core.layout.base import MAX_DEPTH, MAX_LENGTH, InvalidLayout, Layout, Node, Path, Tree
+from awkzarr._core.layout.indexed import Indexed
+from awkzarr._core.layout.leaves import MISSING_PRIMITIVES, Empty, Leaf
+from awkzarr._core.layout.lists import OffsetList, Regular, StartStopList
+from awkzarr._core.layout.masks import BitMasked, ByteMasked, Unmasked
+from awkzarr._core.layout.parameters import comparable
+from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.unions import Union
+
+# Each of awkward's classes, with the key under which its form has its children.
+_CLASSES: dict[str, tuple[type[Node], str | None]] = {
+    "NumpyArray": (Leaf, None),
+    "EmptyArray": (Empty, None),
+    "ListOffsetArray": (OffsetList, "content"),
+    "ListArray": (StartStopList, "content"),
+    "RegularArray": (Regular, "content"),
+    "ByteMaskedArray": (ByteMasked, "content"),
+    "BitMaskedArray": (BitMasked, "content"),
+    "UnmaskedArray": (Unmasked, "content"),
+    "IndexedArray": (Indexed, "content"),
+    "IndexedOptionArray": (Indexed, "content"),
+    "RecordArray": (Record, "contents"),
+    "UnionArray": (Union, "contents"),
+}
+_RESERVED_ARRAYS = ("string", "bytestring", "char", "byte", "categorical", "sorted_map")
+_TOO_DEEP = f"the data is nested more than {MAX_DEPTH} nodes deep"
+
+
+def split(layout: Layout, depth: int = 1) -> Tree:
+    """The tree of a layout. It shares the layout's buffers, and does not check their items."""
+    if depth > MAX_DEPTH:
+        raise InvalidLayout(_TOO_DEEP)
+    family, _ = _CLASSES[type(layout).__name__]
+    tree = family.split(layout, lambda child: split(child, depth + 1))
+    if tree.length > MAX_LENGTH:
+        raise InvalidLayout(f"the data has more than {MAX_LENGTH:,} items at one level")
+    needed = tree.node.child_length(tree.length) or 0
+    if not tree.node.has_length(tree) or any(child.length < needed for child in tree.children):
+        raise InvalidLayout("the array's layout is invalid: a buffer is too short for its length")
+    return tree
+
+
+def to_dict(
+    node: Node, encode: Callable[[dict[str, Any], Path], Any] | None = None, path: Path = ()
+) -> dict[str, Any]:
+    """A form as awkward spells it, with each node's parameters passed through `encode`."""
+    form = node.describe()
+    key = _CLASSES[form["class"]][1]
+    if key:
+        children = [
+            to_dict(child, encode, path if label is None else (*path, label))
+            for label, child in zip(node.labels, node.children, strict=True)
+        ]
+        form[key] = children if key == "contents" else children[0]
+    if node.parameters:
+        form["parameters"] = encode(node.parameters, path) if encode else node.own_parameters()
+    return form
+
+
+def from_dict(form: Any, decode: Callable[[Any], Any] = dict, depth: int = 1) -> Node:
+    """The inverse of `to_dict`. A bad form raises KeyError, TypeError or ValueError."""
+    if depth > MAX_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    family, key = _CLASSES[form["class"]]
+    children: tuple[Node, ...] = ()
+    if key:
+        below = form[key] if key == "contents" else [form[key]]
+        children = tuple([from_dict(child, decode, depth + 1) for child in below])
+    parameters = decode(form["parameters"]) if "parameters" in form else {}
+    node = family.parse(form, children=children, parameters=parameters)
+    if "parameters" in form:
+        check_parameters(node)
+    return node
+
+
+def check_parameters(node: Node) -> None:
+    """Refuse the parameters that awkward reserves, where it would fail on them."""
+    if type(node.parameters) is not dict or set(map(type, node.parameters)) - {str}:
+        raise ValueError("parameters must map names to values")
+    for key in ("__array__", "__list__", "__record__"):
+        if not isinstance(node.parameters.get(key), str | None):
+            raise ValueError(f"the parameter {key} must be a string")
+    name = node.parameters.get("__array__")
+    if name in _RESERVED_ARRAYS and name not in node.array_names():
+        raise ValueError(f"this node cannot be a {name}")
+
+
+def check_depth(node: Node, depth: int = 1) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    for child in node.children:
+        check_depth(child, depth + 1)
+
+
+def same_form(a: Node, b: Node) -> bool:
+    """Unlike `==`, this copes with parameters that hold NaN or NumPy arrays."""
+    return a is b or (
+        a.describe() == b.describe()
+        and (
+            not (a.parameters or b.parameters)
+            or comparable(a.parameters) == comparable(b.parameters)
+        )
+        and len(a.children) == len(b.children)
+        and all(map(same_form, a.children, b.children))
+    )
+
+
+def check_primitives(node: Node, where: str) -> None:
+    """Refuse a form with a column that NumPy has no dtype for on this computer."""
+    if MISSING_PRIMITIVES:
+        _check_primitives(node, (), where)
+
+
+def _check_primitives(node: Node, path: Path, where: str) -> None:
+    if isinstance(node, Leaf) and node.primitive in MISSING_PRIMITIVES:
+        raise FormatVersionError(
+            f"{where}: {column_name(path)} holds {node.primitive}, which NumPy does not have on "
+            "this computer. Other columns can be read with columns=."
+        )
+    for label, child in zip(node.labels, node.children, strict=True):
+        _check_primitives(child, path if label is None else (*path, label), where)
+
+
+def to_form(node: Node) -> ak.forms.Form:
+    return ak.forms.from_dict(to_dict(node))
+
+
+def from_form(form: ak.forms.Form) -> Node:
+    return from_dict(form.to_dict(verbose=True))
+
+
+def type_text(node: Node, most: int = 200) -> str:
+    """A node's type, for a message."""
+    check_primitives(node, "the dataset")
+    # Awkward prints parameters as JSON, which has no place for NumPy's values or for bytes.
+    form = to_dict(
+        hints.stripped(node), lambda given, _: json.loads(json.dumps(given, default=repr))
+    )
+    text = printable(str(ak.forms.from_dict(form).type))
+    if decimals := logical.Decimal.of(logical.parameters_of(node)):
+        text = text.replace("string", str(decimals), 1)
+    return text if len(text) <= most else text[: most - 3] + "..."

@@ -1,0 +1,295 @@
+"""Lists of all three kinds, and strings."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._core.layout.base import (
+    INDEX_TYPES,
+    MAX_LENGTH,
+    DType,
+    Kind,
+    Layout,
+    Length,
+    Node,
+    Piece,
+    Plan,
+    Step,
+    Tree,
+    choice,
+    in_memory,
+    index_for,
+    index_name,
+    invalid,
+    length_arguments,
+    together,
+)
+from awkzarr._core.ranges import Array, Ranges, offsets_from, slices
+
+
+class Lists(NamedTuple):
+    """Lists in one common shape, whatever their layout."""
+
+    #: Their differences are the lengths; they may start anywhere.
+    offsets: Array
+    #: The items of the lists, list after list.
+    items: Piece
+
+
+def lists_of(piece: Piece) -> Plan[Lists]:
+    """Some rows of any list, or of an nD leaf."""
+    tree = piece.tree.node.regular_tree(piece.tree)
+    assert isinstance(tree.node, List)
+    return tree.node.lists(piece.into(tree))
+
+
+class List(Node, frozen=True, kw_only=True):
+    @property
+    def kind(self) -> Kind:
+        name = self.parameters.get("__array__")
+        return Kind(name) if name in ("string", "bytestring") else Kind.LIST
+
+    def array_names(self) -> tuple[str, ...]:
+        inner = self.content.parameters.get("__array__")
+        return ("string",) if inner == "char" else ("bytestring",) if inner == "byte" else ()
+
+    def admits(self, other: Node) -> bool:
+        return isinstance(other.regular(), List) and other.kind is self.kind
+
+    def below(self, tree: Tree) -> Sequence[tuple[int, Tree]]:
+        return [(0, tree.node.regular_tree(tree).child(0))]
+
+    def lists(self, piece: Piece) -> Plan[Lists]:
+        """Some rows of its own tree."""
+        raise NotImplementedError
+
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
+        return [(yield from self.lists(piece)).items.rows]
+
+
+class _Variable(List, frozen=True, kw_only=True):
+    """Lists whose lengths are in buffers."""
+
+    index: str = "i64"
+
+    def dtypes(self) -> Sequence[DType]:
+        return (INDEX_TYPES[self.index],) * len(self.roles)
+
+    def widened(self, child_length: int) -> Node:
+        return self.replace(index=index_for(self.index, child_length))
+
+    def _joined_offsets(self, pieces: list[Piece]) -> Plan[tuple[Array, list[Piece]]]:
+        found = yield from together(map(lists_of, pieces))
+        items = [one.items for one in found]
+        dtype = INDEX_TYPES[index_for(self.index, sum(one.rows.count for one in items))]
+        if len(found) == 1 and found[0].offsets[0] == 0:
+            return found[0].offsets.astype(dtype, copy=False), items
+        joined = np.empty(sum(piece.rows.count for piece in pieces) + 1, dtype)
+        joined[0], row, item = 0, 1, 0
+        for offsets, some in found:
+            out = joined[row : row + len(offsets) - 1]
+            np.add(offsets[1:], np.int64(item - int(offsets[0])), out=out, casting="unsafe")
+            row, item = row + len(out), item + some.rows.count
+        return joined, items
+
+
+class OffsetList(_Variable, frozen=True, kw_only=True):
+    """A ListOffsetArray."""
+
+    roles = ("offsets",)
+
+    @classmethod
+    def parse(cls, form: Mapping[str, Any], **common: Any) -> Node:
+        return cls(index=choice(form, "offsets", INDEX_TYPES), **common)
+
+    def describe(self) -> dict[str, Any]:
+        return {"class": "ListOffsetArray", "offsets": self.index}
+
+    @classmethod
+    def split(cls, layout: Layout, below: Callable[[Layout], Tree]) -> Tree:
+        offsets = in_memory(layout.offsets)
+        node = cls(index=index_name(offsets))
+        return node.around(layout, len(offsets) - 1, [offsets], [below(layout.content)])
+
+    def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
+        return ak.contents.ListOffsetArray(
+            ak.index.Index(buffers[0]), children[0], parameters=self.own_parameters()
+        )
+
+    def sizes(self, length: int) -> Sequence[int]:
+        return (length + 1,)
+
+    def check(self, tree: Tree, buffers: Sequence[Array]) -> None:
+        (offsets,) = buffers
+        starts, stops = offsets[:-1], offsets[1:]
+        if any((starts[block] > stops[block]).any() for block in slices(len(starts))):
+            raise invalid(tree.buffers[0], "offsets that decrease")
+        first, last = int(offsets[0]), int(offsets[-1])
+        # Awkward itself leaves the offsets of lists that are all empty beyond their content.
+        if first != last and (first < 0 or last > tree.child(0).length):
+            raise invalid(tree.buffers[0], "offsets outside the content")
+
+    def lists(self, piece: Piece) -> Plan[Lists]:
+        tree, rows = piece.tree, piece.rows
+        if not rows.count:
+            return Lists(np.zeros(1, np.int64), piece.into(tree.child(0)))
+        cover = rows.cover()
+        (offsets,) = yield [piece.gather(0, cover.offset_positions())]
+        # Fields with equal offsets get one array, and so can share the work and the item rows.
+        _, (offsets, items) = rows.memo(
+            ("lists", id(offsets), tree.child(0).length),
+            lambda: (offsets, self._rebased(piece, cover, offsets)),
+        )
+        return Lists(offsets, piece.into(tree.child(0), items))
+
+    def _rebased(self, piece: Piece, cover: Ranges, offsets: Array) -> tuple[Array, Ranges]:
+        self.check(piece.tree, [offsets])
+        if piece.rows.span:
+            return offsets, Ranges.between(int(offsets[0]), int(offsets[-1]))
+        first, last = piece.rows.runs
+        if cover is piece.rows and len(first) == cover.count:
+            # Scattered rows, in their order: each brought its own start and stop.
+            starts, stops = offsets[0::2], offsets[1::2]
+            return offsets_from(stops - starts), Ranges.of(starts, stops)
+        counts = last - first
+        # Each run of the cover brought one offset more than it has rows.
+        at = cover.rank(first) + np.searchsorted(cover.runs[0], first, "right") - 1
+        starts, stops = offsets[at].astype(np.int64), offsets[at + counts].astype(np.int64)
+        joined = np.zeros(piece.rows.count + 1, np.int64)
+        Ranges.of(at + 1, at + counts + 1).take(offsets, joined[1:])
+        joined[1:] += np.repeat(offsets_from(stops - starts)[:-1] - starts, counts)
+        return joined, Ranges.of(starts, stops)
+
+    def step(self, pieces: list[Piece]) -> Plan[Step]:
+        offsets, items = yield from self._joined_offsets(pieces)
+        return Step([offsets], [items])
+
+
+class StartStopList(_Variable, frozen=True, kw_only=True):
+    """A ListArray, whose lists may overlap and come in any order."""
+
+    roles = ("starts", "stops")
+
+    @classmethod
+    def parse(cls, form: Mapping[str, Any], **common: Any) -> Node:
+        index = choice(form, "starts", INDEX_TYPES)
+        return cls(index=choice(form, "stops", [index]), **common)
+
+    def describe(self) -> dict[str, Any]:
+        return {"class": "ListArray", "starts": self.index, "stops": self.index}
+
+    @classmethod
+    def split(cls, layout: Layout, below: Callable[[Layout], Tree]) -> Tree:
+        starts = in_memory(layout.starts)
+        buffers = [starts, in_memory(layout.stops)[: len(starts)]]
+        node = cls(index=index_name(starts))
+        return node.around(layout, len(starts), buffers, [below(layout.content)])
+
+    def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
+        return ak.contents.ListArray(
+            *map(ak.index.Index, buffers), children[0], parameters=self.own_parameters()
+        )
+
+    def check(self, tree: Tree, buffers: Sequence[Array]) -> None:
+        limit = np.int64(tree.child(0).length)
+        for block in slices(len(buffers[0])):
+            starts, stops = buffers[0][block], buffers[1][block]
+            if (starts > stops).any():
+                raise invalid(tree.buffers[0], "a list that starts after it stops")
+            if (((starts < 0) | (stops > limit)) & (starts != stops)).any():
+                raise invalid(tree.buffers[1], "a list outside the content")
+
+    def _bounds(self, piece: Piece) -> Plan[list[Array]]:
+        bounds = yield [piece.gather(0), piece.gather(1)]
+        self.check(piece.tree, bounds)
+        return bounds
+
+    def lists(self, piece: Piece) -> Plan[Lists]:
+        starts, stops = yield from self._bounds(piece)
+        items = piece.into(piece.tree.child(0), Ranges.of(starts, stops))
+        return Lists(offsets_from(stops - starts), items)
+
+    def admits(self, other: Node) -> bool:
+        return isinstance(other, StartStopList) and super().admits(other)
+
+    def step(self, pieces: list[Piece]) -> Plan[Step]:
+        if any(piece.spread for piece in pieces):
+            offsets, items = yield from self._joined_offsets(pieces)
+            return Step([offsets[:-1], offsets[1:]], [items])
+        bounds = yield from together(map(self._bounds, pieces))
+        items, moved, total = [], [], 0
+        for piece, (starts, stops) in zip(pieces, bounds, strict=True):
+            cover = Ranges.joined(
+                [Ranges.of(starts[b], stops[b]).cover() for b in slices(len(starts))]
+            ).cover()
+            if total or cover.span is None or cover.span[0]:
+                ranks = cover.rank(starts) + total
+                starts, stops = ranks, ranks + (stops - starts)
+            moved.append((starts, stops))
+            items.append(piece.into(piece.tree.child(0), cover))
+            total += cover.count
+        dtype = INDEX_TYPES[index_for(self.index, total)]
+        return Step([end_to_end([m[side] for m in moved], dtype) for side in (0, 1)], [items])
+
+
+def end_to_end(arrays: list[Array], dtype: DType) -> Array:
+    """Arrays as one, without a copy if there is just one already."""
+    if len(arrays) == 1:
+        return arrays[0].astype(dtype, copy=False)
+    return np.concatenate([np.empty(0, dtype), *arrays], dtype=dtype, casting="unsafe")
+
+
+class Regular(List, frozen=True, kw_only=True):
+    """A RegularArray."""
+
+    size: int
+
+    @classmethod
+    def parse(cls, form: Mapping[str, Any], **common: Any) -> Node:
+        size = form["size"]
+        if type(size) is not int or not 0 <= size <= MAX_LENGTH:
+            raise ValueError(f"{size!r} is no valid size")
+        return cls(size=size, **common)
+
+    def describe(self) -> dict[str, Any]:
+        return {"class": "RegularArray", "size": self.size}
+
+    @classmethod
+    def split(cls, layout: Layout, below: Callable[[Layout], Tree]) -> Tree:
+        return cls(size=int(layout.size)).around(layout, layout.length, (), [below(layout.content)])
+
+    def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
+        return ak.contents.RegularArray(
+            children[0],
+            self.size,
+            **length_arguments(length, "zeros_length"),
+            parameters=self.own_parameters(),
+        )
+
+    def child_length(self, length: int) -> int:
+        return length * self.size
+
+    def has_length(self, tree: Tree) -> bool:
+        return not self.size or tree.child(0).length // self.size == tree.length
+
+    def admits(self, other: Node) -> bool:
+        other = other.regular()
+        return isinstance(other, Regular) and other.size == self.size and super().admits(other)
+
+    def _items(self, piece: Piece) -> Piece:
+        return piece.into(self.below(piece.tree)[0][1], piece.rows.scaled(self.size))
+
+    def lists(self, piece: Piece) -> Plan[Lists]:
+        yield from ()
+        offsets = np.arange(piece.rows.count + 1, dtype=np.int64) * self.size
+        return Lists(offsets, self._items(piece))
+
+    def step(self, pieces: list[Piece]) -> Plan[Step]:
+        yield from ()
+        return Step((), [[self._items(piece) for piece in pieces]])
+
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
+        yield from ()
+        return [self._items(piece).rows]

@@ -1,0 +1,209 @@
+"""Options whose content has an item for every row: byte masks, bit masks and no mask."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._core.layout.base import (
+    DType,
+    Gather,
+    Kind,
+    Layout,
+    Length,
+    Node,
+    Piece,
+    Plan,
+    Step,
+    Tree,
+    choice,
+    in_memory,
+    length_arguments,
+    together,
+)
+from awkzarr._core.layout.lists import end_to_end
+from awkzarr._core.ranges import Array, Ranges
+
+
+class Wrapper(Node, frozen=True, kw_only=True):
+    """A node whose values are its content's, picked out or missing."""
+
+    @property
+    def kind(self) -> Kind:
+        return self.content.kind
+
+    @property
+    def is_wrapper(self) -> bool:
+        return True
+
+    def positions(self, piece: Piece) -> Plan[Array]:
+        """For some rows of its own tree, the place of each in the content; negative for None."""
+        raise NotImplementedError
+
+    def checked(self) -> Node:
+        """Itself, if awkward allows this content in it."""
+        if self.content.is_wrapper or (self.content.is_union and not self.is_categorical):
+            raise ValueError("an option or indexed node cannot hold another, or a union")
+        return self
+
+
+class Masked(Wrapper, frozen=True, kw_only=True):
+    @property
+    def is_option(self) -> bool:
+        return True
+
+    def child_length(self, length: int) -> int:
+        return length
+
+    def admits(self, other: Node) -> bool:
+        return other.describe() == self.describe()
+
+    def present(self, piece: Piece) -> Plan[Array]:
+        """Which rows of its own tree are not None."""
+        raise NotImplementedError
+
+    def positions(self, piece: Piece) -> Plan[Array]:
+        return np.where((yield from self.present(piece)), piece.rows.indices, -1)
+
+    def _mask(self, pieces: list[Piece]) -> Plan[Sequence[Array]]:
+        raise NotImplementedError
+
+    def step(self, pieces: list[Piece]) -> Plan[Step]:
+        content = [piece.into(piece.tree.child(0)) for piece in pieces]
+        return Step((yield from self._mask(pieces)), [content])
+
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
+        rows = piece.rows
+        kept = np.flatnonzero((yield from self.present(piece)))
+        return [Ranges.at(kept + rows.span[0] if rows.span else rows.indices[kept])]
+
+
+class ByteMasked(Masked, frozen=True, kw_only=True):
+    valid_when: bool
+
+    roles = ("mask",)
+
+    @classmethod
+    def parse(cls, form: Mapping[str, Any], **common: Any) -> Node:
+        choice(form, "mask", ["i8"])
+        return cls(valid_when=choice(form, "valid_when", [False, True]), **common).checked()
+
+    def describe(self) -> dict[str, Any]:
+        return {"class": "ByteMaskedArray", "mask": "i8", "valid_when": self.valid_when}
+
+    @classmethod
+    def split(cls, layout: Layout, below: Callable[[Layout], Tree]) -> Tree:
+        mask, node = in_memory(layout.mask), cls(valid_when=layout.valid_when)
+        return node.around(layout, len(mask), [mask], [below(layout.content)])
+
+    def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
+        return ak.contents.ByteMaskedArray(
+            ak.index.Index(buffers[0]),
+            children[0],
+            self.valid_when,
+            parameters=self.own_parameters(),
+        )
+
+    def dtypes(self) -> Sequence[DType]:
+        return (np.dtype(np.int8),)
+
+    def present(self, piece: Piece) -> Plan[Array]:
+        (mask,) = yield [piece.gather()]
+        present: Array = mask != 0 if self.valid_when else mask == 0
+        return present
+
+    def _mask(self, pieces: list[Piece]) -> Plan[Sequence[Array]]:
+        return (yield [Gather(np.dtype(np.int8), [(p.tree.buffers[0], p.rows) for p in pieces])])
+
+
+class BitMasked(Masked, frozen=True, kw_only=True):
+    valid_when: bool
+    lsb_order: bool
+
+    roles = ("mask",)
+
+    @classmethod
+    def parse(cls, form: Mapping[str, Any], **common: Any) -> Node:
+        choice(form, "mask", ["u8"])
+        flags = {key: choice(form, key, [False, True]) for key in ("valid_when", "lsb_order")}
+        return cls(**flags, **common).checked()  # type: ignore[arg-type]
+
+    def describe(self) -> dict[str, Any]:
+        flags = {"valid_when": self.valid_when, "lsb_order": self.lsb_order}
+        return {"class": "BitMaskedArray", "mask": "u8", **flags}
+
+    @classmethod
+    def split(cls, layout: Layout, below: Callable[[Layout], Tree]) -> Tree:
+        node, length = cls(valid_when=layout.valid_when, lsb_order=layout.lsb_order), layout.length
+        mask = in_memory(layout.mask)[: node.sizes(length)[0]]
+        return node.around(layout, length, [mask], [below(layout.content)])
+
+    def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
+        return ak.contents.BitMaskedArray(
+            ak.index.Index(buffers[0]),
+            children[0],
+            self.valid_when,
+            lsb_order=self.lsb_order,
+            **length_arguments(length, "length"),
+            parameters=self.own_parameters(),
+        )
+
+    def dtypes(self) -> Sequence[DType]:
+        return (np.dtype(np.uint8),)
+
+    def sizes(self, length: int) -> Sequence[int]:
+        return (-(-length // 8),)
+
+    @property
+    def bit_order(self) -> Literal["little", "big"]:
+        return "little" if self.lsb_order else "big"
+
+    def _bits(self, piece: Piece) -> Plan[Array]:
+        groups = piece.rows.groups(8)
+        (mask,) = yield [piece.gather(0, groups)]
+        return piece.rows.within(groups.scaled(8)).take(
+            np.unpackbits(mask, bitorder=self.bit_order)
+        )
+
+    def present(self, piece: Piece) -> Plan[Array]:
+        present: Array = (yield from self._bits(piece)) == self.valid_when
+        return present
+
+    def _mask(self, pieces: list[Piece]) -> Plan[Sequence[Array]]:
+        if len(pieces) == 1 and (span := pieces[0].rows.span) and span[0] % 8 == 0:
+            return (yield [pieces[0].gather(0, pieces[0].rows.groups(8))])
+        bits = end_to_end((yield from together(map(self._bits, pieces))), np.dtype(np.uint8))
+        return [np.packbits(bits, bitorder=self.bit_order)]
+
+
+class Unmasked(Masked, frozen=True, kw_only=True):
+    @classmethod
+    def parse(cls, form: Mapping[str, Any], **common: Any) -> Node:
+        return cls(**common).checked()
+
+    def describe(self) -> dict[str, Any]:
+        return {"class": "UnmaskedArray"}
+
+    @classmethod
+    def split(cls, layout: Layout, below: Callable[[Layout], Tree]) -> Tree:
+        content = below(layout.content)
+        return cls().around(layout, content.length, (), [content])
+
+    def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
+        return ak.contents.UnmaskedArray(children[0], parameters=self.own_parameters())
+
+    def has_length(self, tree: Tree) -> bool:
+        return tree.child(0).length == tree.length
+
+    def present(self, piece: Piece) -> Plan[Array]:
+        yield from ()
+        return np.ones(piece.rows.count, bool)
+
+    def _mask(self, pieces: list[Piece]) -> Plan[Sequence[Array]]:
+        yield from ()
+        return ()
+
+    def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
+        yield from ()
+        return [piece.rows]

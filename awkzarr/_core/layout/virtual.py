@@ -1,0 +1,87 @@
+"""`assemble` put off: a layout whose buffers are made when awkward first touches them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import awkward as ak
+
+from awkzarr._core.layout.base import Layout, Node, Piece, Step, Tree
+from awkzarr._core.layout.indexed import step_with_used_categories
+from awkzarr._core.layout.leaves import Leaf
+from awkzarr._core.layout.plan import Fetch, run, step
+from awkzarr._core.ranges import Array
+from awkzarr._core.upstream_awkward import virtual_buffer
+
+
+class _DeferredStep:
+    """A node's step, taken when it is first needed. It needs its parent's first."""
+
+    def __init__(
+        self, node: Node, pieces: Callable[[], list[Piece]], fetch: Fetch, only_used: bool
+    ) -> None:
+        self._node, self.pieces, self.fetch, self.only_used = node, pieces, fetch, only_used
+        self._step: Step | None = None
+
+    def step(self) -> Step:
+        if self._step is None:
+            taken = run(step(self._node, self.pieces()), self.fetch)
+            self._step = step_with_used_categories(self._node, taken) if self.only_used else taken
+        return self._step
+
+    def below(self, i: int) -> list[Piece]:
+        return self.step().children[i]
+
+
+class PendingTree(Tree):
+    """The tree in memory that `assemble` would give, made one node at a time."""
+
+    __slots__ = ("_deferred", "_made")
+
+    def __init__(
+        self, node: Node, pieces: Callable[[], list[Piece]], fetch: Fetch, only_used: bool = False
+    ) -> None:
+        """With `only_used`, it has only the unordered categories that its rows use."""
+        self.node, self.summary = node, None
+        self._deferred = _DeferredStep(node, pieces, fetch, only_used)
+        self._made: dict[int, PendingTree] = {}
+
+    @property
+    def length(self) -> int:  # type: ignore[override]
+        return sum(piece.rows.count for piece in self._deferred.pieces())
+
+    @property
+    def buffers(self) -> Sequence[Array]:  # type: ignore[override]
+        return self._deferred.step().buffers
+
+    def child(self, i: int) -> "PendingTree":
+        if i not in self._made:
+            own, node = self._deferred, self.node.children[i]
+            self._made[i] = PendingTree(node, partial(own.below, i), own.fetch, own.only_used)
+        return self._made[i]
+
+
+def _shape(node: Node, i: int, length: int) -> tuple[int, ...]:
+    return (length, *node.inner_shape) if isinstance(node, Leaf) else (node.sizes(length)[i],)
+
+
+def build_virtual(tree: PendingTree, length: int | None) -> Layout:
+    """Its layout, with nothing loaded. `length` is None where only loading can tell."""
+    node = tree.node
+
+    def shape(i: int) -> tuple[int, ...]:
+        return _shape(node, i, tree.length if length is None else length)
+
+    def data(i: int) -> Array:
+        return tree.buffers[i].reshape(shape(i))
+
+    buffers = []
+    for i, dtype in enumerate(node.dtypes()):
+        known: tuple[Any, ...] = _shape(node, i, length or 0)
+        if length is None:
+            known = (ak.typetracer.unknown_length, *known[1:])
+        makers = partial(data, i), partial(shape, i)
+        buffers.append(virtual_buffer(known, dtype, *makers))
+    below = None if length is None else node.child_length(length)
+    children = [build_virtual(tree.child(i), below) for i in range(len(node.children))]
+    return node.build(buffers, children, (lambda: tree.length) if length is None else length)

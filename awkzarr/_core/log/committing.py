@@ -1,0 +1,173 @@
+"""One try at one commit: checking what it would make, and creating its record."""
+
+import warnings
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from awkzarr._core.errors import AwkzarrError, ConflictError
+from awkzarr._core.format import documents, names
+from awkzarr._core.format.documents import MAX_BYTES
+from awkzarr._core.format.manifest import Commit, Manifest, apply, parts_digest
+from awkzarr._core.log import records, root, states, unsynced
+from awkzarr._core.malformed import Malformed, past_limit
+from awkzarr._core.storage import groups
+from awkzarr._core.storage.store import Store, SyncError
+
+_READ_BACK_TRIES = 3
+
+
+class Proposal(NamedTuple):
+    """A commit that is ready to be stored, and is within all of the format's limits."""
+
+    before: Manifest | None
+    commit: Commit
+    after: Manifest
+    #: The bytes of its record, and the attribute for the root.
+    record: bytes
+    manifest: dict[str, Any]
+    durable: bool
+
+
+class NotCommitted(Exception):
+    """A try has failed, and is sure never to take effect. Without an error, it lost a race."""
+
+    def __init__(self, error: BaseException | None = None) -> None:
+        self.error = error
+
+
+def propose(
+    store: Store,
+    before: Manifest | None,
+    commit: Commit,
+    number: int,
+    zarr_format: int,
+    *,
+    durable: bool = True,
+) -> Proposal:
+    """`ValueError` unless a reader would accept both the record and the state after it."""
+    commit = replace(commit, token=names.new_token(number), parent=before and before.token)
+    revised = before.revised if before else {}
+    commit = replace(commit, time=names.time_text(names.now()), revised=revised)
+    try:
+        after = replace(apply(before, commit), zarr_format=zarr_format)
+        after.check()
+        if commit.edits is not None:
+            commit = replace(commit, edited=parts_digest(after.parts))
+        attribute, manifest = documents.encode(commit), documents.encode(after)
+        documents.convert(attribute, Commit), documents.convert(manifest, Manifest)
+    except Malformed as error:
+        raise past_limit(store.name, str(error)) from None
+    mark = unsynced.ATTRIBUTES if store.needs_syncs and not durable else None
+    # These refuse a document that is too large.
+    (record,) = groups.group_objects("", documents.attributes(attribute, mark), 3).values()
+    groups.group_objects("", documents.attributes(manifest), zarr_format)
+    return Proposal(before, commit, after, record, manifest, durable)
+
+
+def check_store(store: Store) -> None:
+    """Refuse a store on which two writers could both win a commit."""
+    if store.needs_create_check:
+        ((key, data),) = groups.group_objects(records.FOLDER, {}, 3).items()
+        store.check_create(key, data)
+
+
+def prepare(store: Store, *, is_new: bool) -> None:
+    """Check the store, and make a new log's group."""
+    check_store(store)
+    if is_new:
+        groups.ensure(store, [records.FOLDER], 3)
+
+
+def try_commit(store: Store, disk: Store, proposal: Proposal) -> bool:
+    """Commit, or raise `NotCommitted`. After any other error, the outcome is not known.
+
+    `disk` is the deferred store through which the commit's parts were written. The result says
+    whether `refresh_root` should follow.
+    """
+    before, after = proposal.before, proposal.after
+    try:
+        if proposal.durable and store.needs_syncs:
+            if before is None:
+                # A cut between the first record and the manifest then still leaves a Zarr group.
+                groups.ensure(disk, [""], after.zarr_format)
+            unsynced.include_earlier(disk, before, after.commit, after.zarr_format)
+        if after.zarr_format == 2:
+            disk.sync()
+    except BaseException as error:
+        raise NotCommitted(error) from None
+    if after.zarr_format == 3:
+        return _create_record(disk, proposal)
+    # An export has no log, so writing its manifest is the commit.
+    root.write(store, proposal.manifest, 2, durable=proposal.durable)
+    return False
+
+
+def refresh_root(store: Store, proposal: Proposal) -> None:
+    """Cache the state after a commit that stands."""
+    starts_over = proposal.before is None or proposal.commit.repair is not None
+    number = None if starts_over else proposal.after.commit
+    try:
+        root.write(store, proposal.manifest, 3, durable=proposal.durable, after_commit=number)
+    except SyncError:
+        raise
+    except Exception as error:
+        # An error would invite a retry, which would append the rows twice.
+        warnings.warn(
+            f"{store.name}: the change is committed, but the root {groups.V3} could not be "
+            f"refreshed ({error}). awkzarr reads the dataset correctly all the same.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+def rewrite_root(store: Store, state: Manifest) -> None:
+    """Cache a state without a commit. The root must not reach the disk before its log does."""
+    if store.needs_syncs:
+        unsynced.include_earlier(disk := store.deferred(), state, state.commit + 1, 3)
+        disk.sync()
+    root.write(store, documents.encode(state), 3)
+
+
+def _create_record(store: Store, proposal: Proposal) -> bool:
+    """False if a purge has already made a stub of the record, whose state must not be cached."""
+    key, failure = records.key_of(proposal.after.commit), None
+    try:
+        store.create(key, proposal.record, durable=proposal.durable)
+    except BaseException as error:
+        if store.remote and not isinstance(error, Exception):
+            raise
+        # The request may have failed after it took effect.
+        failure = error
+    for tries_left in reversed(range(_READ_BACK_TRIES)):
+        try:
+            winner = store.get(key, MAX_BYTES)
+            has_won = winner is not None and proposal.after.token.encode() in winner
+            before = proposal.before
+            if has_won and before and not proposal.commit.repair:
+                _check_parent(store, before)
+            break
+        except OSError:
+            if not tries_left:
+                raise
+    if failure is not None and (isinstance(failure, SyncError) or not store.remote):
+        # In a folder the outcome is known, and a record that was made may not be on the disk.
+        raise failure if has_won else NotCommitted(failure)
+    if has_won:
+        return winner == proposal.record
+    if winner is not None:
+        raise NotCommitted
+    if failure is None:
+        raise OSError(f"{store.name}: {key} was written, and is not there")
+    if store.remote and not isinstance(failure, AwkzarrError | PermissionError):
+        # A request that timed out can still arrive.
+        raise failure
+    raise NotCommitted(failure)
+
+
+def _check_parent(store: Store, before: Manifest) -> None:
+    """If the dataset was removed and made anew just now, readers pass over our record."""
+    try:
+        states.check_lineage(store, before)
+    except ConflictError as error:
+        raise NotCommitted(error) from None

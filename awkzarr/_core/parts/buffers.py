@@ -1,0 +1,139 @@
+"""Buffers that are still in a store: a whole Zarr array, or a stretch of a bundle."""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from awkzarr._core.errors import CorruptDataError, FormatVersionError
+from awkzarr._core.format import documents, values
+from awkzarr._core.format.array import (
+    CONSTANT,
+    LONG_DOUBLE_BITS,
+    ArrayRecord,
+    is_long_double,
+    stored_type,
+)
+from awkzarr._core.layout.base import DType
+from awkzarr._core.malformed import Malformed
+from awkzarr._core.parts.cache import Cache
+from awkzarr._core.ranges import Array
+from awkzarr._core.storage.store import Store
+
+
+class MissingObject(CorruptDataError):
+    """Either damage, or the sign that a dataset has moved on."""
+
+    #: The names of the part that needs it, and of its store.
+    part = store = ""
+
+
+def missing(store: Store, key: str, part: str) -> MissingObject:
+    error = documents.damaged_as(MissingObject, store.name, key, "it is missing")
+    error.part, error.store = part, store.name
+    return error
+
+
+class Origin(NamedTuple):
+    """What a part's arrays know of it. With no reference back, they are freed without a GC."""
+
+    store: Store
+    name: str
+    zarr_format: int
+    cache: Cache
+
+
+class StoredArray:
+    """A Zarr array, whose items are taken to have some dtype."""
+
+    __slots__ = (
+        "_origin",
+        "cache",
+        "chunk",
+        "chunk_bytes",
+        "chunks",
+        "dtype",
+        "is_index",
+        "length",
+        "record",
+        "slots",
+        "store",
+    )
+
+    def __init__(self, origin: Origin, record: ArrayRecord, dtype: DType, role: str) -> None:
+        record.check(dtype)
+        if is_long_double(dtype) and (
+            dtype.kind == "V" or record.mantissa_bits != LONG_DOUBLE_BITS
+        ):
+            raise FormatVersionError(
+                f"{origin.store.name}: {record.path} holds long doubles with a mantissa of "
+                f"{record.mantissa_bits} bits, which NumPy does not have on this computer. "
+                "Other columns can be read with columns=."
+            )
+        items = dtype.itemsize // stored_type(dtype)[1].itemsize
+        self._origin, self.store, self.cache = origin, origin.store, origin.cache
+        self.record, self.dtype, self.is_index = record, dtype, role != "data"
+        self.length, self.chunk = record.length // items, record.chunk // items
+        self.chunks, self.chunk_bytes = record.chunks, self.chunk * dtype.itemsize
+        #: How many chunks each of its objects has room for.
+        self.slots = record.shard or 1
+
+    @property
+    def name(self) -> str:
+        """What to call it in a message."""
+        return f"{self.store.name}: {self.record.path}"
+
+    def constant(self) -> Array:
+        """Every item's value, if its codec is `CONSTANT`."""
+        stored = stored_type(self.dtype)[1]
+        count = self.dtype.itemsize // stored.itemsize
+        return np.full(count, values.decode(self.record.fill_value), stored).view(self.dtype)
+
+    def whole(self) -> "StoredBuffer":
+        return StoredBuffer(self, 0, self.length, False, self.dtype, self.record.codec == CONSTANT)
+
+    def stretch(self, start: int, length: int) -> "StoredBuffer":
+        """A buffer that lies in this bundle."""
+        if start + length > self.length or self.length != self.record.length:
+            raise Malformed(f"one of its buffers does not lie in {self.record.path}")
+        return StoredBuffer(self, start, length, True, self.dtype, self.record.codec == CONSTANT)
+
+    def key(self, number: int) -> str:
+        return self.record.key(number, self._origin.zarr_format)
+
+    def damaged(self, problem: str, number: int | None = None) -> CorruptDataError:
+        key = self.record.path if number is None else self.key(number)
+        return documents.damaged(self.store.name, key, problem)
+
+    def missing(self, number: int) -> CorruptDataError:
+        return missing(self.store, self.key(number), self._origin.name)
+
+
+class StoredBuffer(msgspec.Struct, eq=False, gc=False):
+    """`length` items of an array, from `start` on.
+
+    A wide dataset has tens of thousands. None is in a cycle, so the garbage collector skips them.
+    """
+
+    array: StoredArray
+    start: int
+    length: int
+    in_bundle: bool
+    dtype: DType
+    is_constant: bool
+
+    def __len__(self) -> int:
+        return self.length
+
+    @property
+    def nbytes(self) -> int:
+        return self.length * self.dtype.itemsize
+
+    @property
+    def stored_bytes(self) -> int:
+        """In a bundle, its share by length. The shares add up to the array's size."""
+        size, length = sum(self.array.record.sizes), self.array.length or 1
+        return size * (self.start + self.length) // length - size * self.start // length
+
+    def damaged(self, problem: str) -> CorruptDataError:
+        return self.array.damaged(problem)

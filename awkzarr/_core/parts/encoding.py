@@ -1,0 +1,259 @@
+"""One buffer as one Zarr array: the choice of its codec and chunks, and their encoding."""
+
+import json
+import zlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from awkzarr._core import threads
+from awkzarr._core.errors import column_name
+from awkzarr._core.format import values
+from awkzarr._core.format.array import (
+    CONSTANT,
+    LONG_DOUBLE_BITS,
+    MAX_CHUNK_BYTES,
+    ZARR,
+    ArrayRecord,
+    is_long_double,
+    stored_type,
+)
+from awkzarr._core.format.settings import StoredEncoding
+from awkzarr._core.layout.base import Path
+from awkzarr._core.parts import codecs, rounding, shards, zarr_codecs
+from awkzarr._core.progress import Progress
+from awkzarr._core.ranges import Array, slices
+from awkzarr._core.storage.store import Put
+
+_SHARD_BYTES = 4 << 20
+_SHARD_CHUNKS = 4096
+# zarr-python's overhead per chunk is a hundred times ours.
+_ZARR_CHUNK_BYTES = 1 << 20
+
+
+class Encoding(NamedTuple):
+    """The encoding of one buffer, and how far the buffer's values must give way to it."""
+
+    stored: StoredEncoding
+    #: It was not given to this call, and so is left out where it does not suit the values.
+    is_inherited: bool
+    #: The values are new, so a lossy filter may round them.
+    may_round: bool
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to store a part's buffers."""
+
+    compression: str | None = "auto"
+    chunk_bytes: int | None = None
+    zarr_format: int = 3
+    #: By the path of a column or of one above it; the longest path counts.
+    encodings: Mapping[Path, StoredEncoding] = field(default_factory=dict)
+    #: Put small buffers in bundles.
+    bundle: bool = False
+    #: The encodings are those that a dataset remembers.
+    inherits_encodings: bool = False
+    #: The columns whose values a lossy filter may round. All other values stay as they are.
+    new_columns: Collection[Path] = ()
+    #: Columns whose values stay as they are even so.
+    exact_columns: Collection[Path] = ()
+
+    def encoding_for(self, path: Path) -> Encoding | None:
+        if not self.encodings:
+            return None
+        prefixes = [path[:n] for n in range(len(path), -1, -1)]
+        found = next((self.encodings[one] for one in prefixes if one in self.encodings), None)
+        is_new = any(one in self.new_columns for one in prefixes)
+        may_round = is_new and not any(one in self.exact_columns for one in prefixes)
+        return None if found is None else Encoding(found, self.inherits_encodings, may_round)
+
+
+def _even(total: int, most: int, multiple: int = 1) -> int:
+    """The size of the fewest equal pieces of at most about `most`, so that padding stays small."""
+    size = -(-total // -(-total // most))
+    return -(-size // multiple) * multiple
+
+
+def constant_of(data: Array) -> bool | int | float | None:
+    """The one value of a buffer, if it has just one and every Zarr reader will parse it exactly."""
+    if data.dtype.kind == "c":
+        return None
+    bits = data.view(f"u{data.itemsize}")
+    first = bits[0]
+    if first != bits[-1] or first != bits[len(bits) // 2]:
+        return None
+    value: bool | int | float = data[0].item()
+    exact = first <= 1 if data.dtype.kind == "b" else abs(value) < 2**53 and (value or not first)
+    varies = (np.count_nonzero(bits[block] != first) for block in slices(len(bits)))
+    return value if exact and not any(varies) else None
+
+
+class NewArray:
+    """One buffer on its way to the store."""
+
+    def __init__(self, path: str, column: Path, data: Array, encoding: Encoding | None) -> None:
+        self.path, self.column, self.encoding = path, column, encoding
+        self.is_index = not path.endswith("data")
+        self.long_double = is_long_double(data.dtype)
+        self.dtype, stored = stored_type(data.dtype)
+        #: Stored items per value; a chunk never splits a value.
+        self.width = data.itemsize // stored.itemsize
+        self.data = (np.ascontiguousarray(data) if self.long_double else data).view(stored)
+        self.constant: bool | int | float | None = None
+        #: Its codec, if that was chosen before its buffers were put together.
+        self.choice: codecs.Candidate | None = None
+        #: The size and the checksum of each of its objects.
+        self.objects: list[tuple[int, int]] = []
+        #: By the number of an object, its items as they decode, if a filter has changed them.
+        self._changed: dict[int, Array] = {}
+        #: By their numbers, the objects that a trial of its encoding has made already.
+        self._encoded: dict[int, bytes] = {}
+        self.record: ArrayRecord
+
+    def choose_layout(self, settings: Settings) -> None:
+        """Choose its codec and its chunks."""
+        if self.encoding is None:
+            return self._lay_out(settings, None)
+        wanted, is_inherited, may_round = self.encoding
+        if may_round and not is_inherited:
+            return self._lay_out(settings, wanted)
+        unfiltered = msgspec.structs.replace(wanted, filters=())
+        fallbacks = [unfiltered] if wanted.filters and unfiltered != StoredEncoding() else []
+        for encoding in (wanted, *fallbacks):
+            try:
+                if self._suits(settings, encoding, may_round=may_round):
+                    return None
+            except Exception:
+                # A codec may raise anything, and one that the caller did not name is no reason
+                # to refuse the values.
+                if not is_inherited:
+                    raise
+        self.encoding, self._changed, self._encoded = None, {}, {}
+        return self._lay_out(settings, None)
+
+    def _suits(self, settings: Settings, encoding: StoredEncoding, *, may_round: bool) -> bool:
+        """Encode all the values. True if they came back whole, or rounded where that is allowed."""
+        self._lay_out(settings, encoding)
+        self._changed, self._encoded = {}, {}
+        unfit: list[int] = []
+
+        @np.errstate(all="ignore")
+        def try_object(number: int) -> None:
+            if unfit:
+                return
+            items = self._items(number)
+            self._encoded[number] = self._through_zarr(number, items)
+            back = self._changed.get(number)
+            if back is None or (may_round and rounding.is_rounded(items, back, encoding.filters)):
+                return
+            unfit.append(number)
+
+        threads.each(try_object, range(len(self.objects)))
+        return not unfit
+
+    def _lay_out(self, settings: Settings, encoding: StoredEncoding | None) -> None:
+        data, layout = self.data, dict[str, Any](codec=CONSTANT, chunk=self.width)
+        if encoding is not None or settings.zarr_format == 2:
+            layout = self._layout_for_zarr(settings, encoding or StoredEncoding())
+        elif self.constant is not None:
+            layout["chunk"] = min(len(data), _SHARD_BYTES)
+        elif len(data):
+            choice = self.choice or codecs.choose(
+                data, settings.compression, is_index=self.is_index
+            )
+            most = max(
+                (settings.chunk_bytes or choice.chunk_bytes) // data.itemsize // self.width, 1
+            )
+            # Blosc shuffles bits only in whole groups of eight items.
+            multiple = 8 if min(most, len(data)) >= 64 else 1
+            most -= most % multiple
+            chunk = _even(len(data) // self.width, most, multiple) * self.width
+            layout = {"codec": choice.codec, "chunk": chunk}
+            if chunk < len(data):
+                slots = min(max(_SHARD_BYTES // (chunk * data.itemsize), 1), _SHARD_CHUNKS)
+                layout["shard"] = _even(-(-len(data) // chunk), slots)
+        self.record = ArrayRecord(
+            path=self.path,
+            dtype=self.dtype,
+            length=len(data),
+            fill_value=values.encode(self.constant or 0, "a constant"),
+            mantissa_bits=LONG_DOUBLE_BITS if self.long_double else None,
+            **layout,
+        )
+        if self.record.codec != CONSTANT:
+            self.objects = [(0, 0)] * -(-self.record.chunks // (self.record.shard or 1))
+
+    def _layout_for_zarr(self, settings: Settings, encoding: StoredEncoding) -> dict[str, Any]:
+        data = self.data
+        most = (settings.chunk_bytes or _ZARR_CHUNK_BYTES) // data.itemsize // self.width
+        count = max(len(data) // self.width, 1)
+        wanted = min(encoding.chunks, count) if encoding.chunks else _even(count, most or 1)
+        chunk = self.width * min(wanted, MAX_CHUNK_BYTES // data.itemsize // self.width)
+        compressors = encoding.compressors
+        if compressors is None:
+            compression = settings.compression if len(data) else None
+            codec = codecs.choose(data, compression, is_index=self.is_index).codec
+            compressors = zarr_codecs.as_texts(codecs.zarr_codecs(codec, data.itemsize, 0)[1:-1])
+        try:
+            metadata = zarr_codecs.metadata(
+                data.dtype, len(data), chunk, encoding.filters, compressors, settings.zarr_format
+            )
+        except zarr_codecs.BAD_CODEC as error:
+            raise ValueError(f"{column_name(self.column)}: no valid encoding: {error}") from error
+        return {"codec": ZARR, "chunk": chunk, "metadata": json.dumps(metadata, allow_nan=False)}
+
+    def _items(self, number: int) -> Array:
+        step = self.record.chunk * (self.record.shard or 1)
+        return self.data[number * step : (number + 1) * step]
+
+    def write(self, number: int, put: Put, zarr_format: int, progress: Progress) -> None:
+        """Encode and store one of its objects."""
+        record, items = self.record, self._items(number)
+        if record.metadata is not None:
+            data = self._encoded.pop(number, None) or self._through_zarr(number, items)
+            checksum = zlib.crc32(data)
+        elif record.shard:
+            chunks = codecs.encode(items, record.codec, record.chunk)
+            data, checksum = shards.assemble(chunks, record.shard)
+        else:
+            ((body, tail),) = codecs.encode(items, record.codec, record.chunk)
+            data, (checksum,) = body + tail, codecs.CRC.unpack(tail)
+        put(record.key(number, zarr_format), data)
+        self.objects[number] = len(data), checksum
+        progress.advance(items.nbytes)
+
+    def _through_zarr(self, number: int, items: Array) -> bytes:
+        column, metadata = column_name(self.column), self.record.metadata
+        assert metadata is not None
+        try:
+            codec = zarr_codecs.OneChunk(metadata, items.dtype, self.record.chunk)
+            data = codec.encode(items)
+            back = codec.decode(data)[: len(items)] if self.encoding else items
+        except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
+            raise ValueError(f"{column}: its encoding cannot store its values: {error}") from error
+        if items.dtype.kind in "biu" and not np.array_equal(back, items):
+            at = int(np.flatnonzero(back != items)[0])
+            raise ValueError(
+                f"{column}: its filters would turn {items[at]} into {back[at]}. "
+                "Give them a wider or a signed type."
+            )
+        if back is not items and back.tobytes() != items.tobytes():
+            self._changed[number] = back
+        return data
+
+    def as_read(self) -> Array | None:
+        """Once it is written: its items as a read gives them, if a filter has changed any."""
+        if not self._changed:
+            return None
+        data, chunk = self.data.copy(), self.record.chunk
+        for number, items in self._changed.items():
+            data[number * chunk : (number + 1) * chunk] = items
+        return data
+
+    def finished(self) -> ArrayRecord:
+        sizes, checksums = zip(*self.objects, strict=True) if self.objects else ((), ())
+        return msgspec.structs.replace(self.record, sizes=sizes, checksums=checksums)

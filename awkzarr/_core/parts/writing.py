@@ -1,0 +1,305 @@
+"""Writes a tree as a part: a Zarr array for each buffer or bundle, and then the part's record."""
+
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+from msgspec import Raw
+from msgspec.structs import replace
+
+from awkzarr._core import threads
+from awkzarr._core.errors import CorruptDataError
+from awkzarr._core.format import documents, names
+from awkzarr._core.format.array import MAX_CONSTANT_BYTES, ArrayRecord
+from awkzarr._core.format.encoded import EncodedForm
+from awkzarr._core.format.part import NodeRecord, PartDocument, PartRecord, encode
+from awkzarr._core.layout import categories, plan, shapes
+from awkzarr._core.layout.base import Buffer, Gather, Path, Tree
+from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.stand_ins import Unseen, with_stand_ins
+from awkzarr._core.layout.summary import Blocks, Summary
+from awkzarr._core.malformed import Malformed, past_limit
+from awkzarr._core.parts import array_metadata, bundling, parts
+from awkzarr._core.parts.buffers import Origin, StoredBuffer
+from awkzarr._core.parts.bundling import Member
+from awkzarr._core.parts.cache import Cache
+from awkzarr._core.parts.encoding import Encoding, NewArray, Settings, constant_of
+from awkzarr._core.parts.parts import StoredPart
+from awkzarr._core.parts.reading import ChunkReader
+from awkzarr._core.progress import Progress
+from awkzarr._core.ranges import Array, slices
+from awkzarr._core.statistics import blocks
+from awkzarr._core.statistics.computing import Summaries, summarise
+from awkzarr._core.storage import groups
+from awkzarr._core.storage.store import Put, Store
+
+Task = Callable[[], object]
+#: The numbers of the children that lead to a node.
+Position = tuple[int, ...]
+#: The number of a buffer's array. In a bundle, also its first item there and its length.
+Place = int | tuple[int, int, int]
+
+_PARALLEL_BYTES = 256 << 10
+_PARALLEL_ITEMS = 100_000
+_USUAL_CHUNK_BYTES = 64 << 10
+# So the statistics of blocks add less than 1% to a part.
+_STORED_BYTES_PER_BLOCK_BYTE = 128
+_UNSAFE = re.compile(r"[^A-Za-z0-9_.]+")
+
+
+def _equal(a: Array, b: Array) -> bool:
+    return all((a[some] == b[some]).all() for some in slices(len(a)))
+
+
+class _Draft:
+    """A part's arrays, numbered. Equal index buffers, and buffers already stored, are kept once."""
+
+    def __init__(self, tree: Tree, folder: str, settings: Settings) -> None:
+        self._folder, self._settings = folder, settings
+        self._arrays: list[NewArray | ArrayRecord] = []
+        self._members: list[Member] = []
+        #: The numbers of the arrays that are stored already, by their paths.
+        self._stored: dict[str, int] = {}
+        #: Index buffers by a sample of their items.
+        self._alike: dict[object, list[tuple[Array, int | Member]]] = {}
+        #: For each node, where each of its buffers goes.
+        self._buffers: dict[Position, dict[str, Place | Member]] = {}
+        self._constant_bytes = 0
+        self._add(tree, (), ())
+        for bundle in bundling.bundles(self._members, settings.compression):
+            data = bundle.joined(len(self._arrays))
+            self._new_array(data, bundle.role, ("bundle", data.dtype.name)).choice = bundle.codec
+        #: The arrays that are to be written.
+        self.new = [array for array in self._arrays if isinstance(array, NewArray)]
+        self._mark_constants()
+
+    def _add(self, tree: Tree, position: Position, path: Path) -> None:
+        node = tree.node
+        if isinstance(tree, Unseen):
+            place = self._new_place(np.asarray(tree.buffers[0]), "data", path, None)
+            self._buffers[position] = {"data": place}
+            return
+        self._buffers[position] = {
+            role: self._place(buffer, role, path)
+            for role, buffer in zip(node.roles, tree.buffers, strict=True)
+        }
+        for i, label in enumerate(node.labels):
+            self._add(tree.child(i), (*position, i), path if label is None else (*path, label))
+
+    def _place(self, buffer: Buffer, role: str, path: Path) -> Place | Member:
+        if isinstance(buffer, StoredBuffer):
+            record = buffer.array.record
+            if record.path not in self._stored:
+                self._stored[record.path] = len(self._arrays)
+                self._arrays.append(record)
+                self._constant_bytes += record.nbytes * buffer.is_constant
+            number = self._stored[record.path]
+            return (number, buffer.start, buffer.length) if buffer.in_bundle else number
+        data = np.asarray(buffer)
+        if role == "data":
+            return self._new_place(data, role, path, self._settings.encoding_for(path))
+        sample = data[:: len(data) // 64 + 1].tobytes()
+        alike = self._alike.setdefault((data.dtype, len(data), sample), [])
+        for other, place in alike:
+            if _equal(data, other):
+                return place
+        alike.append((data, place := self._new_place(data, role, path, None)))
+        return place
+
+    def _new_place(
+        self, data: Array, role: str, path: Path, encoding: Encoding | None
+    ) -> int | Member:
+        if self._settings.bundle and not encoding and bundling.is_small(data.dtype, data.nbytes):
+            self._members.append(member := Member(data, role))
+            return member
+        self._new_array(data, role, path, encoding)
+        return len(self._arrays) - 1
+
+    def _new_array(
+        self, data: Array, role: str, path: Path, encoding: Encoding | None = None
+    ) -> NewArray:
+        label = _UNSAFE.sub("_", ".".join(path)).strip(".")[-60:]
+        name = "-".join(filter(None, [str(len(self._arrays)), label, role]))
+        self._arrays.append(array := NewArray(f"{self._folder}/{name}", path, data, encoding))
+        return array
+
+    def _mark_constants(self) -> None:
+        """As many as the limit on a part's constants allows."""
+        for array in self.new if self._settings.zarr_format == 3 else ():
+            size = array.data.nbytes
+            if array.encoding is None and 0 < size <= MAX_CONSTANT_BYTES - self._constant_bytes:
+                array.constant = constant_of(array.data)
+                self._constant_bytes += size * (array.constant is not None)
+
+    # The rest is for when the arrays are written.
+
+    def as_read(self, tree: Tree, position: Position = ()) -> Tree:
+        """The tree with its values as lossy filters have left them."""
+        if tree.is_stored:
+            return tree
+        buffers = list(tree.buffers)
+        if isinstance(number := self._buffers[position].get("data"), int):
+            array = self._arrays[number]
+            if isinstance(array, NewArray) and (data := array.as_read()) is not None:
+                buffers = [data.view(buffers[0].dtype)]
+        children = [self.as_read(child, (*position, i)) for i, child in enumerate(tree.children)]
+        return Tree(tree.node, tree.length, buffers, children)
+
+    def nodes(
+        self,
+        tree: Tree,
+        summaries: Summaries,
+        by_block: Mapping[Tree, Blocks],
+        position: Position = (),
+    ) -> NodeRecord:
+        children = [
+            self.nodes(child, summaries, by_block, (*position, i))
+            for i, child in enumerate(tree.children)
+        ]
+        if tree.node.is_categorical:
+            children[0] = replace(children[0], digest=_digest(tree.child(0)))
+        own = self._buffers[position].items()
+        places = {role: one.place if isinstance(one, Member) else one for role, one in own}
+        return NodeRecord(
+            length=tree.length,
+            buffers={role: one if isinstance(one, int) else one[0] for role, one in places.items()},
+            places={role: one[1:] for role, one in places.items() if not isinstance(one, int)},
+            summary=tree.summary if tree.is_stored else summaries.get(tree),
+            children=tuple([Raw(documents.canonical(child)) for child in children]),
+            blocks=tree.blocks if tree.is_stored else by_block.get(tree),
+        )
+
+    def array_records(self) -> tuple[ArrayRecord, ...]:
+        return tuple(one.finished() if isinstance(one, NewArray) else one for one in self._arrays)
+
+
+def _digest(content: Tree) -> str | None:
+    return content.digest if content.is_stored else categories.digest(content)
+
+
+def _fields(tree: Tree, length: int, found: Summaries) -> list[Tree]:
+    """The trees below some records, each to be summarised alone. The records' own go in `found`."""
+    if isinstance(tree.node, Record) and not tree.is_stored and not shapes.is_ndarray(tree.node):
+        found[tree] = Summary(length)
+        return [field for one in tree.children for field in _fields(one, length, found)]
+    return [tree]
+
+
+def _summary_tasks(tree: Tree, found: Summaries) -> list[Task]:
+    """The work of `summarise`, cut up by field so that threads can share it.
+
+    Short fields make one task. Their time goes to Python, where threads only hinder each other.
+    """
+
+    def task(fields: list[Tree]) -> None:
+        for field in fields:
+            found.update(summarise(field, tree.length, _fetch))
+
+    short, long = list[Tree](), list[Tree]()
+    for field in _fields(tree, tree.length, found):
+        is_long = any(one.length >= _PARALLEL_ITEMS for one in plan.descend(field))
+        (long if is_long else short).append(field)
+    return [partial(task, short), *(partial(task, [field]) for field in long)]
+
+
+def _is_filtered(settings: Settings, column: Path) -> bool:
+    return bool((encoding := settings.encoding_for(column)) and encoding.stored.filters)
+
+
+def write_part(
+    store: Store, disk: Store, name: str, tree: Tree, settings: Settings, progress: Progress
+) -> StoredPart:
+    """Write a checked tree. Buffers that are already in this store are only pointed to.
+
+    The objects go through `disk`, a deferred form of the store, which the caller syncs.
+
+    `ValueError` if the part is past one of the format's limits. The caller removes a failed part.
+    """
+    form, zarr_format = EncodedForm.of(tree.node), settings.zarr_format
+    if any(one.filters for one in settings.encodings.values()):
+        tree = with_stand_ins(tree, partial(_is_filtered, settings), _fetch)
+    draft = _Draft(tree, parts.folder_of(name), settings)
+    size = sum(array.data.nbytes for array in draft.new if array.constant is None)
+    each = partial(threads.each, parallel=size > _PARALLEL_BYTES)
+    progress.expect(size)
+
+    def describe(put: Put, array: NewArray) -> None:
+        array.choose_layout(settings)
+        for key, data in array_metadata.objects(array.record, tree.length, zarr_format).items():
+            put(key, data)
+
+    groups.ensure(disk, ["parts"], zarr_format, groups.PARTS_ATTRIBUTES if zarr_format == 3 else {})
+    # Icechunk takes no chunk of an array before its metadata.
+    with disk.putting() as put:
+        each(partial(describe, put), draft.new)
+    found: Summaries = {}
+    with disk.putting() as put:
+        # Slow shards first, so that the threads finish together.
+        tasks: list[Task] = [
+            partial(array.write, number, put, zarr_format, progress)
+            for array in sorted(
+                draft.new, key=lambda one: one.is_index or "lz4" in one.record.codec
+            )
+            for number in range(len(array.objects))
+        ]
+        if not settings.encodings:
+            tasks += _summary_tasks(tree, found)
+        each(operator.call, tasks)
+    if settings.encodings:
+        # A user's filter may be lossy, so the statistics had to wait for what it made.
+        tree = draft.as_read(tree)
+        each(operator.call, _summary_tasks(tree, found))
+    arrays = draft.array_records()
+    nodes = draft.nodes(tree, found, _block_statistics(tree, found, settings, arrays))
+    text = encode(name, form, nodes, arrays)
+    part = _checked(Origin(store, name, zarr_format, Cache()), text, tree)
+    group = groups.group_objects(
+        parts.folder_of(name), documents.attributes(Raw(text)), zarr_format
+    )
+    for key, data in group.items():
+        disk.put(key, data)
+    return part
+
+
+def _block_statistics(
+    tree: Tree, found: Summaries, settings: Settings, arrays: Sequence[ArrayRecord]
+) -> dict[Tree, Blocks]:
+    most_bytes = sum(sum(array.sizes) for array in arrays) // _STORED_BYTES_PER_BLOCK_BYTE
+    if settings.chunk_bytes is not None:
+        # Whoever asks for small chunks wants small reads, and pays for them in size.
+        most_bytes = max(most_bytes, 64 << 10)
+    chunk_bytes = settings.chunk_bytes or _USUAL_CHUNK_BYTES
+    return blocks.compute(tree, found, _fetch, chunk_bytes=chunk_bytes, most_bytes=most_bytes)
+
+
+def _fetch(requests: list[Gather]) -> list[Array]:
+    """Only the way to an added field runs through stored buffers, and memory is quicker."""
+    in_memory = all(isinstance(one, np.ndarray) for r in requests for one, _ in r.sources)
+    return plan.from_memory(requests) if in_memory else ChunkReader()(requests)
+
+
+def _checked(origin: Origin, text: bytes, tree: Tree) -> StoredPart:
+    """The part, once it has passed the checks that a reader will make."""
+    try:
+        record = PartRecord(documents.parse_text(text, PartDocument), len(text))
+        entry = record.entry(max(one.length for one in plan.descend(tree)))
+        part = StoredPart(origin, entry, record, tree.node)
+        for _ in plan.descend(part.tree):
+            pass
+    except Malformed as error:
+        raise past_limit(origin.store.name, str(error)) from None
+    except CorruptDataError as error:
+        raise past_limit(origin.store.name, error.problem) from None
+    return part
+
+
+def uses_bundled_part(tree: Tree) -> bool:
+    """Whether some of its buffers are stored in one. A part that points there is bundled too."""
+    return any(
+        names.is_bundled(buffer.array.record.folder or "")
+        for one in plan.descend(tree)
+        for buffer in one.buffers
+        if isinstance(buffer, StoredBuffer)
+    )

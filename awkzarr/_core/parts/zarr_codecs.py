@@ -1,0 +1,183 @@
+"""Chunks in any other codec chain, and in Zarr v2, encoded and decoded by zarr-python.
+
+zarr-python sees one chunk at a time, in memory. The bytes reach the store by the same road as
+all others, so a lost or altered chunk is found here too.
+"""
+
+import json
+import os
+import threading
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from enum import Enum
+from functools import cache
+from typing import Any
+
+import numcodecs
+import numpy as np
+import zarr
+from zarr.buffer import cpu
+from zarr.codecs import BloscCodec
+from zarr.storage import MemoryStore
+
+from awkzarr._core.format.documents import load_json
+from awkzarr._core.layout.base import DType
+from awkzarr._core.malformed import Malformed
+from awkzarr._core.parts import codecs
+from awkzarr._core.ranges import Array
+from awkzarr._core.storage.store import Bytes
+from awkzarr._core.storage.upstream_zarr import event_loop
+
+_PREFIX = "numcodecs."
+# These build Python objects from stored bytes; pickle would run whatever a store told it to.
+_REFUSED = ("pickle", "json2", "msgpack2", "vlen-array", "vlen-bytes", "vlen-utf8")
+
+#: How zarr-python and numcodecs refuse a codec that they do not know, or its configuration.
+BAD_CODEC = (TypeError, ValueError, AttributeError, KeyError)
+
+
+@contextmanager
+def _using_zarr() -> Iterator[None]:
+    # zarr would wait for ever on its loop if that loop's thread had once failed to start.
+    event_loop()
+    # It warns that numcodecs' codecs are not in its specification, but the user chose them.
+    # Warning filters are global, so threads take turns.
+    with _filters_lock(os.getpid()), warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        yield
+
+
+@cache
+def _filters_lock(process: int) -> threading.Lock:
+    return threading.Lock()
+
+
+def as_texts(given: Any) -> tuple[str, ...]:
+    """A codec, a list of codecs or None, each as the JSON text of its Zarr v3 metadata."""
+    listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    return tuple(json.dumps(_spelled(one), allow_nan=False, default=_plain) for one in listed)
+
+
+def _spelled(codec: Any) -> dict[str, Any]:
+    if isinstance(codec, BloscCodec):
+        # Unless its user chose them, it takes its type size and its shuffle from each array.
+        narrow, wide = (
+            _created(np.dtype(dtype), 1, 1, compressors=[codec])["codecs"][-1]["configuration"]
+            for dtype in ("u1", "u8")
+        )
+        return {"name": "blosc", "configuration": {k: v for k, v in wide.items() if narrow[k] == v}}
+    if isinstance(codec, numcodecs.abc.Codec):
+        codec = codec.get_config()
+    spelled = dict(codec if isinstance(codec, Mapping) else codec.to_dict())
+    if "id" in spelled:
+        return {"name": _PREFIX + spelled.pop("id"), "configuration": spelled}
+    return spelled
+
+
+def _plain(value: Any) -> Any:
+    """The JSON data for a value in a codec's configuration."""
+    if isinstance(value, np.dtype):
+        return value.str
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Enum):
+        return value.value
+    raise TypeError(f"a codec's configuration cannot hold a {type(value).__name__}")
+
+
+def _for_v2(spelled: Mapping[str, Any]) -> Any:
+    name, configuration = spelled["name"], dict(spelled.get("configuration", {}))
+    if name == "blosc":
+        configuration.pop("typesize", None)
+        shuffle = configuration.get("shuffle") or "shuffle"
+        configuration["shuffle"] = ("noshuffle", "shuffle", "bitshuffle").index(shuffle)
+    return numcodecs.get_codec(configuration | {"id": name.removeprefix(_PREFIX)})
+
+
+def _refuse_object_codecs(data: Any) -> None:
+    if isinstance(data, dict):
+        for key in ("id", "name"):
+            if isinstance(name := data.get(key), str) and name.removeprefix(_PREFIX) in _REFUSED:
+                raise Malformed(f"the codec {name} is for Python objects, and is never used")
+        data = list(data.values())
+    if isinstance(data, list):
+        for item in data:
+            _refuse_object_codecs(item)
+
+
+def metadata(
+    dtype: DType,
+    length: int,
+    chunk: int,
+    filters: Sequence[str],
+    compressors: Sequence[str],
+    zarr_format: int,
+) -> dict[str, Any]:
+    """An array's metadata, for codecs from `as_texts`. It raises one of `BAD_CODEC`."""
+    options: dict[str, Any] = {}
+    for key, texts in (("filters", filters), ("compressors", compressors)):
+        spelled = [load_json(text.encode()) for text in texts]
+        _refuse_object_codecs(spelled)
+        options[key] = spelled if zarr_format == 3 else list(map(_for_v2, spelled)) or None
+    if zarr_format == 2:
+        # Any other fill value would have xarray mask the items that equal it.
+        options["fill_value"] = None
+    return _created(dtype, length, chunk, zarr_format, **options)
+
+
+def _created(
+    dtype: DType, length: int, chunk: int, zarr_format: Any = 3, **options: Any
+) -> dict[str, Any]:
+    objects: dict[str, Any] = {}
+    options |= {"dtype": dtype, "zarr_format": zarr_format}
+    with _using_zarr():
+        zarr.create_array(MemoryStore(objects), shape=(length,), chunks=(chunk,), **options)
+    data: dict[str, Any] = json.loads(objects[_keys(zarr_format)[0]].to_bytes())
+    return data
+
+
+def _keys(zarr_format: int) -> tuple[str, str]:
+    return ("zarr.json", "c/0") if zarr_format == 3 else (".zarray", "0")
+
+
+def _in_memory(metadata: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """An array without chunks, and the dict that is its store."""
+    _refuse_object_codecs(metadata)
+    zarr_format = metadata["zarr_format"]
+    objects: dict[str, Any] = {
+        _keys(zarr_format)[0]: cpu.Buffer.from_bytes(json.dumps(metadata).encode())
+    }
+    with _using_zarr():
+        array = zarr.open_array(MemoryStore(objects), zarr_format=zarr_format, mode="r+")
+        return array.with_config({"write_empty_chunks": True}), objects
+
+
+def normal(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Metadata as zarr-python spells it, without attributes."""
+    spelled: dict[str, Any] = _in_memory(metadata)[0].metadata.to_dict()
+    return spelled | {"attributes": {}}
+
+
+class OneChunk:
+    """An array with another's codecs and room for one chunk. It serves one thread."""
+
+    def __init__(self, text: str, dtype: DType, chunk: int) -> None:
+        metadata = load_json(text.encode())
+        array, self._objects = _in_memory(metadata | {"shape": [chunk]})
+        self._array, self._key = array, _keys(metadata["zarr_format"])[1]
+        last = metadata["codecs"][-1] if "codecs" in metadata else metadata["compressor"] or {}
+        self._is_blosc = last.get("name", last.get("id")) in ("blosc", _PREFIX + "blosc")
+        if array.dtype != dtype or array.chunks != (chunk,) or array.shards:
+            raise Malformed("its metadata does not match its record")
+
+    def encode(self, items: Array) -> bytes:
+        padding = np.zeros(self._array.shape[0] - len(items), items.dtype)
+        self._array[:] = np.concatenate((items, padding))
+        return bytes(self._objects[self._key].to_bytes())
+
+    def decode(self, data: Bytes) -> Array:
+        if self._is_blosc:
+            codecs.check_blosc_length(data)
+        self._objects[self._key] = cpu.Buffer.from_bytes(bytes(data))
+        return np.asarray(self._array[:])

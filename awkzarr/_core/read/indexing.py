@@ -1,0 +1,242 @@
+"""`ds[...]`: field names, the row index, and integers and slices after it say what to read.
+
+Awkward then indexes what was read, so the result and any error are its own.
+"""
+
+import math
+import operator
+from functools import reduce
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._core.layout import plan
+from awkzarr._core.layout.selection import is_ndarray
+from awkzarr._core.progress import Progress
+from awkzarr._core.ranges import Ranges
+from awkzarr._core.read import selections
+from awkzarr._core.read.inside import cut_tree
+from awkzarr._core.read.rows import is_integer, paired_mask, positions, select
+from awkzarr._core.read.view import FieldKey, View
+
+_EVERYTHING = slice(None)
+
+
+def _field_key(item: Any) -> FieldKey | None:
+    if isinstance(item, str):
+        return str(item)
+    if isinstance(item, ak.Array) and str(item.type.content) == "string":
+        item = item.to_list()
+    if isinstance(item, np.ndarray) and item.dtype.kind == "U" and item.ndim == 1:
+        item = item.tolist()
+    if isinstance(item, list | tuple) and item and all(isinstance(name, str) for name in item):
+        return list(map(str, item))
+    return None
+
+
+def _is_path(item: Any) -> bool:
+    """Whether it names a column as the items of `Explorer.columns` do."""
+    return isinstance(item, tuple) and all(isinstance(name, str) for name in item)
+
+
+def _as_plain_index(item: Any, view: View) -> Any:
+    """Row numbers for a selection, and a mask in the rows' order for a boolean Series."""
+    if (selection := selections.view_of(item, view.name)) is not None:
+        return selections.rows_in(view, selection).indices
+    return paired_mask(item, view)
+
+
+def _leading(
+    item: Any, inner: list[Any], length: int, where: str
+) -> tuple[Ranges, list[Any], bool]:
+    """The rows that a leading index needs, the items that do its work on just those rows, and
+    whether those items would change nothing. `inner` has the indexes after it."""
+    if isinstance(item, slice):
+        return select(item, length, where), [_EVERYTHING], True
+    if is_integer(item):
+        return select(item, length, where), [0], False
+    everything = Ranges.between(0, length), [item], False
+    if item is Ellipsis:
+        return everything
+    array = select(item, length, where).indices if isinstance(item, range) else item
+    if type(array) is not np.ndarray:
+        layout = ak.to_layout(item, primitive_policy="error", string_policy="error")
+        if not layout.purelist_isregular or (
+            layout.purelist_depth > 1 and "?" in str(layout.form.type)
+        ):
+            if layout.length != length:
+                raise IndexError(
+                    f"{where}: the index has {layout.length:,} lists for {length:,} rows"
+                )
+            return everything
+        if layout.is_option:
+            return _with_gaps(ak.Array(layout), length, where)
+        array = ak.to_numpy(layout, allow_missing=layout.purelist_depth > 1)
+        if isinstance(array, np.ma.MaskedArray):
+            return everything
+    arrays = [
+        one for one in inner if not (one is Ellipsis or isinstance(one, slice) or is_integer(one))
+    ]
+    if array.dtype.kind == "b" and arrays:
+        # Unlike NumPy, awkward broadcasts a mask with the other arrays before it looks which items
+        # are true. So it must get a mask of the same shape.
+        if array.ndim > 1 or not all(map(_takes_one_axis, arrays)):
+            return everything
+        rows = select(array, length, where)
+        mask = np.arange(length) < rows.count
+        return rows, [mask.tolist() if isinstance(item, list | tuple) else mask], False
+    if array.dtype.kind == "b" and array.ndim > 1:
+        outer, *inner = np.nonzero(array)
+        return positions(outer, length, where), [np.arange(len(outer)), *inner], False
+    rows = select(array.reshape(-1), length, where)
+    numbers = np.arange(rows.count).reshape(array.shape if array.ndim > 1 else -1)
+    # Awkward treats named axes differently for a list and for an array.
+    return (
+        rows,
+        [numbers.tolist() if isinstance(item, list | tuple | range) else numbers],
+        array.ndim == 1,
+    )
+
+
+def _with_gaps(index: Any, length: int, where: str) -> tuple[Ranges, list[Any], bool]:
+    """For an index with None in it, which gives None."""
+    gaps = ak.to_numpy(ak.is_none(index))
+    values = ak.to_numpy(ak.drop_none(index))
+    if values.dtype.kind == "b":
+        mask = ak.to_numpy(ak.fill_none(index, False))
+        rows, gaps = select(mask, length, where), gaps[mask | gaps]
+    else:
+        rows = select(values, length, where)
+    places = ak.index.Index64(np.where(gaps, -1, np.cumsum(~gaps) - 1))
+    numbers = ak.contents.NumpyArray(np.arange(rows.count))
+    return rows, [ak.Array(ak.contents.IndexedOptionArray(places, numbers))], False
+
+
+def _takes_one_axis(item: Any) -> bool:
+    if isinstance(item, slice | range) or is_integer(item):
+        return True
+    if isinstance(item, np.ndarray):
+        return item.ndim == 1
+    return item is not Ellipsis and ak.to_layout(item).purelist_depth == 1
+
+
+def _as_slice(item: Any) -> slice | None:
+    """The items that an integer or a slice needs of a list; None for any other index."""
+    if is_integer(item):
+        number = operator.index(item)
+        # Awkward refuses a larger one.
+        return slice(number, number + 1 or None) if abs(number) < 2**62 else None
+    if not isinstance(item, slice):
+        return None
+    bounds = item.start, item.stop, item.step
+    if not all(one is None or is_integer(one) for one in bounds) or item.step == 0:
+        return None
+    return slice(*(None if one is None else operator.index(one) for one in bounds))
+
+
+def _records_depth(form: ak.forms.Form, *, of_ndarrays: bool = False) -> float:
+    """How many axes of a row lie above its nearest record; infinite if it has none."""
+    if form.is_record and (is_ndarray(form) or not of_ndarrays):
+        return 0
+    if form.is_record or form.is_union:
+        depths = (_records_depth(one, of_ndarrays=of_ndarrays) for one in form.contents)
+        return min(depths, default=math.inf)
+    if form.is_numpy or form.is_unknown:
+        return math.inf
+    return _records_depth(form.content, of_ndarrays=of_ndarrays) + bool(form.is_list)
+
+
+def _form_of(view: View, names: list[FieldKey | None]) -> ak.forms.Form:
+    if fields := [name for name in names if name is not None]:
+        return reduce(operator.getitem, fields, view.form.length_zero_array()).form
+    return view.form
+
+
+def _refuse_axes_of_ndarrays(view: View, names: list[FieldKey | None], axes: list[Any]) -> None:
+    """Awkward would give such an index to both `shape` and `data`, and so make another array."""
+    if len(axes) < 2 or _records_depth(view.form, of_ndarrays=True) == math.inf:
+        return
+    depth = _records_depth(_form_of(view, names), of_ndarrays=True)
+    for at, item in enumerate(axes):
+        if item is Ellipsis and depth < math.inf:
+            depth = at
+        elif at > depth and not (isinstance(item, slice) and item == _EVERYTHING):
+            raise IndexError(
+                f"{view.name}: this index reaches into ndarrays of differing shapes. Index what "
+                "awkzarr.to_ndarrays or awkzarr.unfold makes of the rows, or use open_cells."
+            )
+
+
+def _cuts(view: View, items: list[Any], names: list[FieldKey | None], start: int) -> list[slice]:
+    """A slice for each axis of a row, for as long as the items from `start` on tell one.
+
+    Each of those items is replaced by what does its work on lists that were cut. `start` is past
+    the row index, unless that is an ellipsis.
+    """
+
+    def is_in_record(at: int) -> bool:
+        return _records_depth(_form_of(view, names[:at])) <= len(cuts)
+
+    cuts: list[slice] = []
+    for at, item in enumerate(items[start:], start):
+        if names[at] is not None:
+            continue
+        # Inside a record, awkward gives each index to the fields by itself. So after one that keeps
+        # or adds an axis, the next meets that same axis again.
+        is_last = at + 1 < len(items) and not is_integer(item) and is_in_record(at)
+        if item is Ellipsis:
+            shallowest, deepest = view.form.minmax_depth
+            rest = items[at + 1 :]
+            skipped = deepest - 1 - len(cuts) - len(rest)
+            has_records = _records_depth(view.form) < math.inf
+            if shallowest != deepest or skipped < 0 or has_records or not all(map(_as_slice, rest)):
+                break
+            cuts += [_EVERYTHING] * skipped
+        elif item is not None:
+            if (wanted := _as_slice(item)) is None:
+                break
+            cuts.append(wanted)
+            items[at] = _EVERYTHING if isinstance(item, slice) else 0
+        if is_last:
+            break
+    return cuts
+
+
+def index(view: View, key: Any) -> View | Any:
+    """A narrower view for field names alone; otherwise what `array[key]` would be."""
+    length = view.length
+    if type(key) is np.ndarray and key.ndim == 1 and key.dtype.kind in "iu":
+        # A training loop asks this for each batch, and none of the cases below concerns it.
+        with Progress(None, "Reading") as progress:
+            array = view.array(positions(key, length, view.name), progress)
+        return array[np.arange(len(key))] if array.attrs and array.named_axis else array
+    if isinstance(key, dict):
+        return view.array(Ranges.between(0, length))[key]
+    if isinstance(key, list) and key and all(map(_is_path, key)):
+        return view.with_columns(key)
+    items = list(key) if isinstance(key, tuple) else [key]
+    names = [_field_key(item) for item in items]
+    if items and None not in names:
+        return view.narrowed([name for name in names if name is not None])
+    # What an ellipsis stands for depends on all the fields that are left when it is reached.
+    end = next((i for i, item in enumerate(items) if item is Ellipsis), len(items))
+    if fields := [name for name in names[:end] if name is not None]:
+        view = view.keeping(view.paths_for(fields)[0])
+    rows, is_all, cuts = Ranges.between(0, length), False, list[slice]()
+    axes = [at for at, item in enumerate(items) if names[at] is None and item is not None]
+    _refuse_axes_of_ndarrays(view, names, [items[at] for at in axes])
+    if axes:
+        first, inner = _as_plain_index(items[axes[0]], view), [items[at] for at in axes[1:]]
+        rows, leading, is_all = _leading(first, inner, length, view.name)
+        if first is Ellipsis or _takes_one_axis(first):
+            cuts = _cuts(view, items, names, axes[0] + (first is not Ellipsis))
+        items[axes[0] : axes[0] + 1] = leading
+    with Progress(None, "Reading") as progress:
+        if all(one == _EVERYTHING for one in cuts):
+            array = view.array(rows, progress)
+        else:
+            array = view.wrap(plan.build(cut_tree(view, rows, cuts, progress)))
+    if is_all and len(items) == 1 and not (array.attrs and array.named_axis):
+        return array
+    return array[tuple(items) if isinstance(key, tuple) or len(items) > 1 else items[0]]

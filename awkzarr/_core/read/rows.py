@@ -1,0 +1,125 @@
+"""From what users pass as `rows`, or return from `where`, to positions."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias
+
+import awkward as ak
+import numpy as np
+from numpy.typing import ArrayLike
+
+from awkzarr._adapters import labels
+from awkzarr._adapters.foreign import as_ndarray
+from awkzarr._core.ranges import Array, Ranges
+from awkzarr._core.read import selections
+from awkzarr._core.read.view import View
+
+#: An integer, a slice, integers, one boolean per row, or a selection of the same dataset.
+RowSelection: TypeAlias = "SupportsIndex | slice | Sequence[int] | ArrayLike | ak.Array | None"
+
+
+def is_integer(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0 and value.dtype.kind in "iu"
+    if not hasattr(type(value), "__index__") or isinstance(value, bool | np.bool_):
+        return False
+    # A tensor has `__index__` whatever its shape and dtype.
+    return not hasattr(value, "ndim") or (value.ndim == 0 and type(value.item()) is int)
+
+
+def flat(values: Any) -> Array | None:
+    """One-dimensional values for NumPy, with None among booleans as False; else None."""
+    if type(values) is np.ndarray:
+        return values if values.ndim == 1 else None
+    try:
+        if labels.has_index(values) and values.ndim == 1:
+            values = _without_index(values)
+        if isinstance(values, list | tuple) and None in values:
+            values = ak.Array(list(values))
+        if isinstance(values, ak.Array | ak.contents.Content):
+            if ak.Array(values).ndim != 1:
+                return None
+            values = ak.to_numpy(ak.fill_none(values, False) if _all_none(values) else values)
+        if np.ma.is_masked(values):
+            values = values.filled(False) if values.dtype.kind == "b" else None
+        array = as_ndarray(values)
+    except (TypeError, ValueError):
+        return None
+    return array if array.ndim == 1 else None
+
+
+def _without_index(series: Any) -> Any:
+    """The values of a Series or a DataArray, with None for what pandas calls missing."""
+    if series.dtype.kind == "b" and not isinstance(series.dtype, np.dtype):
+        return series.to_numpy(bool, na_value=False)
+    if series.dtype.kind != "O":
+        return series
+    items = np.array(series, object)
+    items[np.asarray(series.isnull())] = None
+    return items.tolist()
+
+
+def _all_none(values: Any) -> bool:
+    return str(ak.Array(values).type.content) == "?unknown"
+
+
+def positions(indices: Array, length: int, where: str) -> Ranges:
+    """Integers, counted from the end if negative."""
+    if len(indices) == 1 and 0 <= (row := int(indices[0])) < length:
+        return Ranges.between(row, row + 1)
+    if len(indices):
+        low, high = int(indices.min()), int(indices.max())
+        if low < -length or high >= length:
+            row = low if low < -length else high
+            raise IndexError(f"{where}: row {row} is out of range for {length:,} rows")
+        # The copy keeps a virtual array safe from later changes to the caller's index.
+        indices = indices.astype(np.int64)
+        if low < 0:
+            indices[indices < 0] += length
+    return Ranges.at(indices)
+
+
+def chosen(view: View, rows: Any) -> Ranges:
+    """The rows of a view that a `RowSelection` names, in its order."""
+    if (selection := selections.view_of(rows, view.name)) is not None:
+        return selections.rows_in(view, selection)
+    return select(paired_mask(rows, view), view.length, view.name)
+
+
+def paired_mask(rows: Any, view: View) -> Any:
+    """A boolean Series or DataArray, as an array in the order of a view's rows. Others stay."""
+    if not labels.has_index(rows) or (values := flat(rows)) is None or values.dtype.kind != "b":
+        return rows
+    return flat(labels.by_index(rows, view, view.all))
+
+
+def select(rows: Any, length: int, where: str) -> Ranges:
+    """The positions that plain numbers or booleans name. An error calls the data `where`."""
+    if rows is None:
+        return Ranges.between(0, length)
+    if isinstance(rows, slice):
+        start, stop, step = rows.indices(length)
+        if step == 1:
+            return Ranges.between(start, stop)
+        return Ranges.at(np.arange(start, stop, max(min(step, length + 1), -length - 1)))
+    if isinstance(rows, range):
+        # Its ends first, as it may be far too long to spell out.
+        positions(np.array([*rows[:1], *rows[-1:]], object), length, where)
+        rows = np.arange(rows[0], rows[-1] + rows.step, rows.step) if rows[1:] else list(rows)
+    if is_integer(rows):
+        return positions(np.array([operator.index(rows)], object), length, where)
+    array = flat(rows)
+    if array is not None and array.dtype.kind == "b":
+        if len(array) != length:
+            raise IndexError(f"{where}: the mask has {len(array):,} items for {length:,} rows")
+        return Ranges.at(np.flatnonzero(array))
+    if array is None or not (
+        array.dtype.kind in "iu"
+        or not len(array)
+        or (array.dtype.kind == "O" and all(map(is_integer, array)))
+    ):
+        raise TypeError(
+            "rows must be an integer, a slice, a flat array of integers or one boolean per row, "
+            f"not this {type(rows).__name__}"
+        )
+    return positions(array, length, where)

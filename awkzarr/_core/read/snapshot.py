@@ -1,0 +1,233 @@
+"""One state of a stored dataset, as a source of rows."""
+
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from awkzarr._core.caching import cached_property
+from awkzarr._core.errors import StaleDatasetError
+from awkzarr._core.format import documents
+from awkzarr._core.format.encoded import from_json, to_json
+from awkzarr._core.format.manifest import Manifest
+from awkzarr._core.layout import grids
+from awkzarr._core.layout.base import Path, Piece, Plan, Tree
+from awkzarr._core.log import states
+from awkzarr._core.log.timeline import Timeline
+from awkzarr._core.parts import parts
+from awkzarr._core.parts.buffers import MissingObject
+from awkzarr._core.parts.cache import Cache
+from awkzarr._core.parts.counting import ObjectCount, count_objects
+from awkzarr._core.parts.legacy_types import typed_form
+from awkzarr._core.parts.parts import StoredPart
+from awkzarr._core.ranges import Ints, Ranges, offsets_from, shares
+from awkzarr._core.read.edits import RowMap, load_row_sets, row_map
+from awkzarr._core.read.source import PartSize, PartTest, Source, Weight
+from awkzarr._core.storage import groups
+from awkzarr._core.storage.store import Store
+
+# Part records are kept until they take about this much memory.
+_RECORD_BYTES = 100 << 20
+_PARTS_AT_ONCE = 64
+
+
+class Snapshot(Source):
+    """One state of a dataset, whatever is committed later."""
+
+    def __init__(self, store: Store, state: Manifest, cache: Cache | None = None) -> None:
+        self.store, self.state, self._cache = store, state, cache or Cache()
+        self.name, self.node = store.name, typed_form(store, state)
+        self.length, self.is_record = state.length, state.record
+        self.token, self.version, self.remote = state.token, state.head, store.remote
+        self.part_count = len(state.value_parts)
+        self.extent = sum(one.extent for one in state.value_parts)
+        self._parts: dict[int, StoredPart] = {}
+        self._grid = state.edits.grid
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        data = msgspec.json.encode(self.state, enc_hook=to_json)
+        return _unpickle, (self.store, zlib.compress(data, 1))
+
+    def at(self, state: Manifest | None) -> "Snapshot":
+        """The same dataset in another state."""
+        assert state is not None
+        return self if state is self.state else Snapshot(self.store, state, self._cache)
+
+    def share_cache(self, cache: Cache) -> None:
+        self._cache, self._parts = cache, {}
+
+    def attrs(self) -> dict[str, Any]:
+        return self.state.attrs.decoded()
+
+    def fill_values(self) -> dict[Path, Any]:
+        return self.state.decoded_fill_values()
+
+    @cached_property
+    def bounds(self) -> Ints:
+        """The stored position of the first row of each of `state.value_parts`, and the end."""
+        patched = (patch.filled_rows for patch in self.state.edits.patches)
+        return offsets_from(np.array([*(one.rows for one in self.state.parts), *patched], np.int64))
+
+    @property
+    def stored_length(self) -> int:
+        return int(self.bounds[-1])
+
+    @cached_property
+    def edited_rows(self) -> tuple[list[Ranges], list[Ranges]]:
+        """The base rows of each deletion, and the base rows or cells of each patch."""
+        edits = self.state.edits
+        with self.detecting_staleness():
+            found = load_row_sets(self.store, edits.row_sets)
+        units = [1] * len(edits.deletions) + [patch.cells_per_row for patch in edits.patches]
+        for rows, unit in zip(found, units, strict=True):
+            if rows.count and rows.runs[1][-1] > unit * (self.length + edits.deleted):
+                raise documents.damaged(self.name, groups.V3, "it edits rows that it does not have")
+        return found[: len(edits.deletions)], found[len(edits.deletions) :]
+
+    def _map(self, unit: int, *, of_cells: bool) -> RowMap:
+        edits, (deletions, patched) = self.state.edits, self.edited_rows
+        firsts = self.bounds[len(self.state.parts) :].tolist()
+        patches = [
+            (rows if patch.grid else rows.scaled(unit), first * unit)
+            for patch, rows, first in zip(edits.patches, patched, firsts, strict=False)
+            if of_cells or not patch.grid
+        ]
+        found = row_map(firsts[0] * unit, [rows.scaled(unit) for rows in deletions], patches)
+        if found.base.count != self.length * unit:
+            raise documents.damaged(self.name, groups.V3, "it deletes a row twice")
+        return found
+
+    @cached_property
+    def row_map(self) -> RowMap:
+        """It leaves out the patches of cells."""
+        if not self.state.edits:
+            return RowMap(rows := Ranges.between(0, self.length), rows)
+        return self._map(1, of_cells=False)
+
+    @cached_property
+    def cell_map(self) -> RowMap:
+        """For a dataset with patches of cells, the same as `row_map` for each cell."""
+        return self._map(math.prod(self._grid), of_cells=True)
+
+    @cached_property
+    def rows(self) -> Ranges:
+        return self.row_map.stored
+
+    def rows_in(self, first: int, last: int) -> Ranges:
+        """Its rows whose values are those from one stored position up to another."""
+        return self.rows.ranks_among(Ranges.between(first, last))
+
+    @contextmanager
+    def detecting_staleness(self) -> Iterator[None]:
+        try:
+            yield
+        except MissingObject as error:
+            now = states.load(self.store, reading=True)
+            if now is not None and _should_have(self.store, now, error.part):
+                raise documents.damaged(self.name, error.key, error.problem) from None
+            raise StaleDatasetError(
+                f"{self.name}: the data was replaced, removed or vacuumed after this Dataset "
+                "was opened. Open it again."
+            ) from None
+
+    def parts(self, numbers: Sequence[int]) -> list[StoredPart]:
+        """Some of `state.value_parts`, in one round trip."""
+        # Other threads may be reading the cache, so it is replaced and never changed.
+        known, state = self._parts, self.state
+        if lacking := [number for number in numbers if number not in known]:
+            with self.detecting_staleness():
+                entries = [state.value_parts[number] for number in lacking]
+                loaded = parts.load(self.store, state.zarr_format, entries, state, self._cache)
+            if sum(part.record.nbytes for part in known.values()) > _RECORD_BYTES:
+                known = {number: known[number] for number in numbers if number in known}
+            self._parts = known = known | dict(zip(lacking, loaded, strict=True))
+        return [known[number] for number in numbers]
+
+    def each_part(self, numbers: Sequence[int] | None = None) -> Iterator[StoredPart]:
+        """Some parts or all, in bounded memory."""
+        numbers = range(len(self.state.value_parts)) if numbers is None else numbers
+        for at in range(0, len(numbers), _PARTS_AT_ONCE):
+            yield from self.parts(numbers[at : at + _PARTS_AT_ONCE])
+
+    def stored_trees(self) -> Iterator[Tree]:
+        return (part.tree for part in self.each_part())
+
+    def object_count(self) -> ObjectCount:
+        """It leaves out the parts that only other versions need."""
+        state = self.state
+        entries = [one.part for one in state.edits.row_sets if one.part]
+        with self.detecting_staleness():
+            row_sets = parts.load(self.store, state.zarr_format, entries, None)
+        total, small = count_objects(chain(self.each_part(), row_sets), state.zarr_format)
+        # The root and `parts`; in Zarr 3 also `commits`, with a record for each version.
+        return ObjectCount(total + (state.head + 4 if state.zarr_format == 3 else 3), small)
+
+    def pieces(self, rows: Ranges) -> list[Piece]:
+        if self._grid:
+            return [
+                Piece(grids.spliced(self.node, self.stored_length, self._grid, self._cells), rows)
+            ]
+        return self._stored_pieces(rows)
+
+    def _cells(self, cells: Ranges) -> Plan[tuple[list[Piece], Ranges]]:
+        """`grids.FindCells`, for cells that are counted by the stored positions of their rows."""
+        unit, (live, logical) = math.prod(self._grid), self._by_position
+        stored = self.cell_map.stored.pick(logical.pick(cells.within(live)))
+        cover = stored.cover()
+        rows = cover.groups(unit)
+        pieces = yield from grids.cells_of(self.node, self._stored_pieces(rows), len(self._grid))
+        return grids.picked(pieces, cover.within(rows.scaled(unit))), stored.within(cover)
+
+    @cached_property
+    def _by_position(self) -> tuple[Ranges, Ranges]:
+        """The cells of its rows by stored position, and the number that each has in the dataset."""
+        cells = self.rows.scaled(math.prod(self._grid))
+        order = np.argsort(cells.runs[0])
+        return cells.cover(), Ranges.of(cells.before[:-1][order], cells.before[1:][order])
+
+    def _stored_pieces(self, rows: Ranges) -> list[Piece]:
+        if self.part_count == 1:
+            return [Piece(self.parts([0])[0].tree, rows)]
+        found = shares(rows, self.bounds)
+        loaded = self.parts(list(found))
+        return [Piece(part.tree, some) for part, some in zip(loaded, found.values(), strict=True)]
+
+    def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
+        counts = np.diff(rows.rank(self.bounds))
+        numbers = np.flatnonzero(counts).tolist()
+        # Patches of cells are taken to be spread evenly over the rows.
+        patches = enumerate(self.state.edits.patches, len(self.state.parts))
+        of_cells = self.each_part([number for number, patch in patches if patch.grid])
+        extra = sum(size(part.tree) for part in of_cells) / max(self.length, 1)
+        return [
+            Weight(count, count * (size(part.tree) / part.entry.rows + extra))
+            for count, part in zip(counts[numbers].tolist(), self.each_part(numbers), strict=True)
+        ]
+
+    def possible(self, rows: Ranges, test: PartTest) -> Ranges:
+        if self._grid:
+            # A part's statistics do not cover the cells that were put in its rows.
+            return rows
+        found = shares(rows, self.bounds)
+        left = [
+            some.among(test(part.tree)).shifted(int(self.bounds[number]))
+            for (number, some), part in zip(found.items(), self.each_part(list(found)), strict=True)
+        ]
+        return Ranges.joined(left)
+
+
+def _should_have(store: Store, latest: Manifest, part: str) -> bool:
+    """Whether a part belongs to the latest version, or to an earlier one that nothing removed."""
+    if part in latest.part_names():
+        return True
+    return latest.zarr_format == 3 and part in Timeline(store, latest.head).stored_parts()
+
+
+def _unpickle(store: Store, data: bytes) -> Snapshot:
+    state = msgspec.json.decode(zlib.decompress(data), type=Manifest, dec_hook=from_json)
+    return Snapshot(store, state)

@@ -1,0 +1,324 @@
+"""Some fields and rows of a source, and the reading of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._core.caching import cached_property
+from awkzarr._core.layout import plan
+from awkzarr._core.layout.base import Layout, Node, Path, Piece, Tree
+from awkzarr._core.layout.columns import (
+    NO_FIELD,
+    Columns,
+    Fields,
+    at,
+    fields_of,
+    has_tuples,
+    intersect,
+    keep,
+    resolve,
+    unknown_column,
+)
+from awkzarr._core.layout.forms import check_primitives, from_form, to_form
+from awkzarr._core.layout.hidden import cleared
+from awkzarr._core.layout.indexed import has_unordered_categories, only_used_categories
+from awkzarr._core.layout.matching import nbytes
+from awkzarr._core.layout.reordering import reordered
+from awkzarr._core.layout.virtual import PendingTree, build_virtual
+from awkzarr._core.progress import SILENT, Progress
+from awkzarr._core.ranges import Ranges
+from awkzarr._core.read import derived_attrs, record_names
+from awkzarr._core.read.source import Computed, Source, Weight
+
+#: One field of an index, or several.
+FieldKey = str | list[str]
+Behavior = Mapping[Any, Any]
+
+# The bookkeeping for a row, whatever the row holds.
+_ROW_BYTES = 32
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """What `array[rows][prefix][order]` would be, if `array` held all of a source.
+
+    Its methods count rows as that result would.
+    """
+
+    source: Source
+    #: The paths of the columns that are read; None for all.
+    kept: tuple[Path, ...] | None = None
+    prefix: Path = ()
+    order: tuple[str, ...] | None = None
+    #: The stored position of each of its rows; None if it has the source's rows, in their order.
+    rows: Ranges | None = None
+    behavior: Behavior | None = None
+    #: Its rows were chosen with `rows=` or `where=`, even if that kept all of them.
+    is_selection: bool = False
+    #: If `source` is computed from another view, row for row: that view.
+    origin: "View | None" = None
+    #: A filter will leave out some of its rows as they are read, a stretch at a time.
+    is_filtered: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return View, tuple(getattr(self, one.name) for one in fields(self))
+
+    @property
+    def length(self) -> int:
+        return self.source.length if self.rows is None else self.rows.count
+
+    @property
+    def all(self) -> Ranges:
+        return Ranges.between(0, self.length)
+
+    @cached_property
+    def node(self) -> Node:
+        """The stored form, less the columns left out."""
+        node = self.source.node
+        return node if self.kept is None else keep(node, self.kept)
+
+    @cached_property
+    def _narrowed_records(self) -> list[tuple[record_names.Route, Layout]]:
+        return [] if self.kept is None else record_names.narrowed(self.node)
+
+    @property
+    def top(self) -> Sequence[Node]:
+        """The nodes at `prefix`; several if it runs through a union."""
+        return at(self.node, self.prefix)
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @cached_property
+    def form(self) -> ak.forms.Form:
+        check_primitives(self.node, self.name)
+        if not self.prefix and self.order is None and not self._narrowed_records:
+            return to_form(self.node)
+        return self.wrap(plan.build(plan.empty(self.node))).layout.form
+
+    @cached_property
+    def leaves_out_rows(self) -> bool:
+        """Whether some stored rows are not among its own: not selected, deleted or replaced."""
+        if self.is_filtered or (self.origin is not None and self.origin.leaves_out_rows):
+            return True
+        stored = self.source.stored_length
+        return self.length < stored or self.located(self.all).cover().count < stored
+
+    @cached_property
+    def drops_categories(self) -> bool:
+        """Whether its reads and copies have only the unordered categories that their rows use.
+
+        Any other category may be the value of a row that it leaves out.
+        """
+        return self.leaves_out_rows and has_unordered_categories(self.node)
+
+    def attrs(self) -> dict[str, Any]:
+        """The source's, less what they say of the values that this view leaves out."""
+        attrs = self.source.attrs()
+        if not attrs or derived_attrs.KEYS.isdisjoint(attrs):
+            return attrs
+        return derived_attrs.narrowed(
+            attrs,
+            self.node,
+            has_all_rows=not self.leaves_out_rows,
+            has_all_columns=self.kept is None,
+        )
+
+    def fill_values(self) -> dict[Path, Any]:
+        cut, found = len(self.prefix), self.source.fill_values()
+        kept = Fields([self.node])
+        return {
+            path[cut:]: value
+            for path, value in found.items()
+            if path[:cut] == self.prefix and kept.at(path)
+        }
+
+    # Choosing fields.
+
+    def keeping(self, paths: Sequence[Path]) -> "View":
+        """With only some columns, given by their paths in this view."""
+        wanted = [(*self.prefix, *path) for path in paths or [(NO_FIELD,)]]
+        if self.kept is not None:
+            wanted = intersect(wanted, self.kept) or wanted
+        return replace(self, kept=tuple(dict.fromkeys(wanted)))
+
+    def with_columns(self, columns: Columns | None) -> "View":
+        if columns is None:
+            return self
+        return self.keeping(resolve(self.top, columns, self.name))
+
+    def paths_for(self, keys: Sequence[FieldKey]) -> tuple[list[Path], bool]:
+        """The columns that field names in an index need, and whether a View can stand for them."""
+        paths: list[Path] = [()]
+        below = Fields(self.top)
+        for key in keys:
+            if isinstance(key, list) and any(has_tuples(below.at(p)) for p in paths):
+                # Awkward renumbers the slots, so it must see all of them.
+                return paths, False
+            wanted = [
+                (*path, n) for path in paths for n in ([key] if isinstance(key, str) else key)
+            ]
+            for path in wanted:
+                if not below.at(path):
+                    name = ".".join(path)
+                    raise unknown_column(self.top, name, self.name, in_index=True)
+            paths = wanted
+        return paths, all(isinstance(key, str) for key in keys[:-1])
+
+    def narrowed(self, keys: Sequence[FieldKey]) -> "View":
+        """The view for an index of field names alone."""
+        paths, simple = self.paths_for(keys)
+        view = self.keeping(paths)
+        if not simple:
+            read = partial(_projected, view, tuple(keys))
+            node = from_form(read(Ranges.between(0, 0)).form)
+            size = sum(weight.nbytes for weight in view.weights(view.all))
+            source = Computed(self.name, node, self.length, size, view.attrs(), read)
+            return View(source, behavior=self.behavior, is_selection=self.is_selection, origin=self)
+        names = tuple(key for key in keys if isinstance(key, str))
+        order = tuple(keys[-1]) if isinstance(keys[-1], list) else None
+        view = replace(view, prefix=self.prefix + names, order=order)
+        view.form  # noqa: B018 - Awkward refuses a field that only some members of a union have.
+        return view
+
+    # Choosing rows.
+
+    def located(self, rows: Ranges) -> Ranges:
+        """The stored positions of some of its rows."""
+        own = self.source.rows if self.rows is None else self.rows
+        return own.fresh() if (found := own.pick(rows)) is own else found
+
+    @property
+    def in_dataset(self) -> "View":
+        """The same rows, with all the columns of the dataset that they come from."""
+        if self.origin is None:
+            return View(self.source, rows=self.rows)
+        return self.origin.in_dataset.with_rows(self.located(self.all))
+
+    def with_rows(self, rows: Ranges) -> "View":
+        if rows.span == (0, self.length) and not self.source.is_record:
+            return self
+        return self.at_stored(self.located(rows))
+
+    def selecting(self, rows: Ranges) -> "View":
+        """As `with_rows`, for rows that a user has chosen."""
+        view = replace(self.with_rows(rows), is_selection=True)
+        vars(view)["node"] = self.node
+        return view
+
+    def at_stored(self, positions: Ranges) -> "View":
+        """With the rows at some stored positions."""
+        view = replace(self, rows=positions.fresh())
+        # As the fields are the same, a wide form need not be pruned again.
+        vars(view)["node"] = self.node
+        return view
+
+    def weights(self, rows: Ranges, node: Node | None = None) -> list[Weight]:
+        """Some rows as stretches, with about the memory that each takes in its form or another."""
+        stored = self.located(rows)
+        size = partial(nbytes, self.node if node is None else node, categories=False)
+        found = self.source.weights(stored.cover(), size)
+        if stored.ordered:
+            return found
+        average = sum(one.nbytes for one in found) / stored.cover().count
+        return [Weight(rows.count, rows.count * average)]
+
+    def nbytes(self, rows: Ranges) -> float:
+        """About how much memory it takes to read some rows."""
+        return sum(one.nbytes + one.rows * _ROW_BYTES for one in self.weights(rows))
+
+    def cuts(self, rows: Ranges, size: float, node: Node | None = None) -> list[int]:
+        """Where to cut some rows into stretches of about `size` bytes; both ends too."""
+        counts, sizes = np.cumsum(np.array([(0, 0.0), *self.weights(rows, node)]), axis=0).T
+        sizes = sizes + counts * _ROW_BYTES
+        inner = np.interp(np.arange(size, sizes[-1], size), sizes, counts).astype(np.int64)
+        return sorted({0, *inner.tolist(), rows.count})
+
+    # Reading.
+
+    def piece(self, rows: Ranges, fetch: plan.Fetch, node: Node | None = None) -> Piece:
+        """Some rows, in a tree in memory that has each of them once, in their stored order."""
+        node, source, stored = self.node if node is None else node, self.source, self.located(rows)
+        check_primitives(node, self.name)
+        cover = stored.cover()
+        pieces = source.pieces(cover)
+        only = pieces[0].tree if len(pieces) == 1 else None
+        is_whole = only and only.node is source.node and cover.count == only.length
+        if only and is_whole and not only.mapping:
+            reading = plan.load(node, only)
+        else:
+            reading = plan.assemble(node, pieces)
+        return Piece(plan.run(reading, fetch), stored.within(cover))
+
+    def tree(self, rows: Ranges, progress: Progress = SILENT) -> Tree:
+        """Some rows, in memory."""
+        piece = self.piece(rows, self.source.fetcher(progress))
+        # Another tool's buffers may be shared or read-only, so they are not reordered in place.
+        return in_order(piece) if self.source.part_count is None else reordered(piece)
+
+    def unread(
+        self, rows: Ranges, fetch: plan.Fetch | None = None
+    ) -> tuple[list[Piece], plan.Fetch]:
+        """The pieces that make some rows, and what reads their buffers."""
+        check_primitives(self.node, self.name)
+        stored = self.located(rows)
+        cover = stored.cover()
+        pieces, fetch = self.source.pieces(cover), fetch or self.source.fetcher(SILENT)
+        if cover is stored:
+            return pieces, fetch
+        ordered = PendingTree(self.node, lambda: pieces, fetch)
+        return [Piece(ordered, stored.within(cover))], plan.from_memory
+
+    def virtual(self, rows: Ranges, fetch: plan.Fetch | None = None) -> Layout:
+        pieces, fetch = self.unread(rows, fetch)
+        tree = PendingTree(self.node, lambda: pieces, fetch, self.drops_categories)
+        return build_virtual(tree, rows.count)
+
+    def layout(self, tree: Tree) -> Layout:
+        """The layout for some of its rows, without the categories of rows that it leaves out."""
+        return plan.build(only_used_categories(tree) if self.drops_categories else tree)
+
+    def exported(self, tree: Tree) -> ak.Array:
+        """Some of its rows, for another format. The array holds no value that a reader cannot see.
+
+        Stores may hold such values, if release 1.1 wrote them or `pack` was false.
+        """
+        return self.wrap(self.layout(cleared(tree)))
+
+    def wrap(
+        self,
+        layout: Layout,
+        behavior: Behavior | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> ak.Array:
+        """The ak.Array for a layout of `node`. What is given is added to the view's own."""
+        attrs = self.attrs() | dict(attrs or {})
+        if self.behavior is not None:
+            behavior = {**self.behavior, **behavior} if behavior else self.behavior
+        layout = record_names.accepted(layout, self._narrowed_records, behavior)
+        array = ak.Array(layout, behavior=behavior, attrs=attrs or None)
+        for name in self.prefix:
+            array = array[name]
+        if self.order is not None:
+            present = fields_of(self.top)
+            if order := [name for name in self.order if name in present]:
+                array = array[order]
+        return array
+
+    def array(self, rows: Ranges, progress: Progress = SILENT) -> ak.Array:
+        return self.wrap(plan.build(self.tree(rows, progress)))
+
+
+def in_order(piece: Piece) -> Tree:
+    """The rows that `View.piece` gave, as a tree of their own."""
+    tree, rows, _ = piece
+    return tree if rows.count == tree.length and rows.span else plan.take(tree, rows)
+
+
+def _projected(view: View, keys: tuple[FieldKey, ...], rows: Ranges) -> Layout:
+    return view.array(rows)[keys].layout

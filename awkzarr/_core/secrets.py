@@ -1,0 +1,336 @@
+"""Keeps passwords, queries and the keys in `storage_options` out of all that users are shown.
+
+A store is called by `url_name`, so awkzarr's own texts start without secrets. Errors lose theirs
+in `hiding`, which surrounds each call into a library that was given a URL or a key. That covers
+lazy reads and other processes too, as every request passes there. `guard` covers the remaining
+case, a URL in an argument where none belongs. Nothing is searched for until an error is raised.
+"""
+
+import base64
+import copy
+import functools
+import inspect
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+from urllib.parse import quote, unquote
+
+from awkzarr._core import outcomes
+from awkzarr._core.urls import SCHEME, links, url_name
+
+_MASK = "***"
+
+_SECRET_NAME = re.compile(
+    r"key|secret|token|pass|pwd|credential|sas|sig(?!nature_version)|auth(?!ority)|cookie"
+    r"|bearer|jwt|connection_string|headers|params",
+    re.I,
+)
+_HARMLESS_NAME = re.compile(r"accept.*|content-.*|user-agent|.*(file|filename|path)", re.I)
+# The `token` of gcsfs may also name a way to log in, or a file.
+_HARMLESS_VALUE = re.compile(r"anon|browser|cache|cloud|google_default|.*\.(json|pem)")
+# A secret that is shorter than this may be an ordinary word too.
+_LONG = 12
+# An argument may be a long list of rows, and a store may hold all its objects in a dict.
+_MOST_MEMBERS, _DEEPEST = 200, 8
+
+_PASSWORD_IN_TEXT = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@")
+# What a library may say of a request that was redirected, or signed with keys from elsewhere.
+_URL_IN_TEXT = re.compile(rf"""{SCHEME}\S*?(?=["'>)\],.:;]*(?:\s|\\[nr]|$))""", re.I)
+_SIGNED_IN_TEXT = re.compile(
+    r"""(\?(?=[\w.%-]+=))[^\s"']+"""
+    r"""|((?:authorization|cookie|security-token|password|query)["']?: (?:Some\()?b?["'])[^"']+""",
+    re.I,
+)
+
+
+def _name_of_match(found: re.Match[str]) -> str:
+    return url_name(found[0])
+
+
+def without_secrets(text: str) -> str:
+    """A text, such as the `str` of a store, with `url_name` in place of each URL."""
+    return _URL_IN_TEXT.sub(_name_of_match, url_name(text))
+
+
+def _strings(value: object, secret: bool = False, depth: int = 0) -> Iterator[tuple[str, bool]]:
+    """The texts in options, a file system, a store or a client, and whether each is a secret."""
+    if isinstance(value, str | bytes | os.PathLike):
+        yield os.fsdecode(value), secret
+    elif type(value) is int:
+        yield str(value), secret
+    elif depth < _DEEPEST:
+        if secret and isinstance(value, tuple) and len(value) > 1:
+            # A user and a password, as in aiohttp's BasicAuth.
+            yield from ((text, True) for text in _base64(f"{value[0]}:{value[1]}"))
+        for name, member in islice(_members(value, secret), _MOST_MEMBERS):
+            inside = secret or _SECRET_NAME.search(name) is not None
+            yield from _strings(member, inside and not _HARMLESS_NAME.fullmatch(name), depth + 1)
+
+
+def _members(value: object, secret: bool) -> Iterator[tuple[str, object]]:
+    if isinstance(value, Mapping):
+        yield from ((str(name), member) for name, member in value.items())
+    elif isinstance(value, list | tuple):
+        yield from (("", member) for member in value)
+    elif secret or hasattr(value, "read_only"):
+        # An object that holds credentials, a Zarr store or a client.
+        yield from list(getattr(value, "__dict__", {}).items())
+    else:
+        # The public attributes of fsspec's file systems, and of obstore's stores.
+        for name in ("storage_args", "storage_options", "url", "config", "client_options"):
+            with suppress(Exception):
+                yield "", getattr(value, name)
+
+
+def _base64(text: str) -> list[str]:
+    encoded = (text.encode(encoding, "replace") for encoding in ("utf-8", "latin-1"))
+    return [base64.b64encode(data).decode().rstrip("=") for data in encoded]
+
+
+def _values(text: str) -> Iterator[str]:
+    """The secret values in a query, a cookie, a connection string or `Bearer value`."""
+    for pair in re.split(r"[?#&;\s]", text):
+        name, equals, value = pair.partition("=")
+        if len(value if equals else name) >= _LONG or (equals and _SECRET_NAME.search(name)):
+            yield value if value.strip("=") else name
+
+
+def _spellings(secret: str) -> str:
+    """A regular expression for a text, however its characters are escaped."""
+
+    def either(char: str) -> str:
+        data = char.encode("utf-8", "replace")
+        ways = {char, f"\\{char}", ascii(char)[1:-1], json.dumps(char)[1:-1], repr(data)[2:-1]}
+        ways |= {quote(data, safe=""), quote(quote(data, safe="")), char.replace(" ", "+")}
+        return f"(?:{'|'.join(map(re.escape, sorted(ways, key=len, reverse=True)))})"
+
+    return "".join(char if char.isascii() and char.isalnum() else either(char) for char in secret)
+
+
+def _any_of(texts: set[str], before: str = "", after: str = "") -> re.Pattern[str]:
+    texts = {spelling for text in texts for spelling in (text, unquote(text)) if spelling}
+    choices = "|".join(map(_spellings, sorted(texts, key=len, reverse=True))) or "(?!)"
+    # Libraries put a host in lower case, and percent escapes in either.
+    return re.compile(f"{before}(?:{choices}){after}", re.I)
+
+
+class Secrets:
+    """The secrets in some URLs, options, stores or clients.
+
+    `foreign` is for the texts of other libraries. There every URL loses its query, and short
+    secrets are masked too. In awkzarr's own texts, that could spoil the name of a column or a file.
+    """
+
+    def __init__(self, *sources: object, foreign: bool) -> None:
+        users, queries, keys, pieces, public = set[str](), set[str](), set[str](), set[str](), ""
+        # The users of URLs that lack their scheme, and so have no slash in front.
+        leading = set[str]()
+        for text, secret in (one for source in sources for one in _strings(source)):
+            if secret and not _HARMLESS_VALUE.fullmatch(text):
+                keys |= {text, text.strip(), *_values(text)}
+            for link in links(text):
+                user = link.user.removesuffix("@")
+                password = user.partition(":")[2]
+                (users if link.scheme else leading).add(link.user)
+                queries.add(link.query if link.query[1:] else "")
+                keys |= {password, *_values(link.query)}
+                keys |= {one for one in (user, link.query[1:]) if len(one) >= _LONG}
+                if password:
+                    keys |= {*_base64(unquote(user)), *_base64(unquote(password))}
+                if link.is_ambiguous:
+                    pieces |= set(re.split("[:/?#@]", password))
+                public += link.place if link.scheme and not secret else ""
+        # To mask a word of the store's own name would give the secret away.
+        unlike_name = {key for key in keys if key not in public}
+        long = {key for key in unlike_name if len(key) >= _LONG}
+        self._foreign = foreign
+        self._rules = [(_any_of(users, "(?<=/)"), ""), (_any_of(leading), "")]
+        self._rules += [(_any_of(queries), ""), (_any_of(long), _MASK), (_PASSWORD_IN_TEXT, "")]
+        if foreign:
+            words = pieces | {key for key in unlike_name - long if len(key) > 4}
+            self._rules.append((_any_of(words, "(?<![a-z0-9])", "(?![a-z0-9])"), _MASK))
+            self._rules.append((_any_of(keys - long, "(?<=[\"':=])", "(?=[\"'@&])"), _MASK))
+
+    def out_of_text(self, text: str) -> str:
+        for pattern, replacement in self._rules:
+            text = pattern.sub(replacement, text)
+        if self._foreign:
+            text = _URL_IN_TEXT.sub(_name_of_match, text)
+            text = _SIGNED_IN_TEXT.sub(lambda found: (found[1] or found[2]) + _MASK, text)
+        return text
+
+    def out_of_error(self, error: BaseException) -> BaseException:
+        """Change an error, and all that it holds or was caused by, in place.
+
+        An error that still shows a secret then is replaced by one of the nearest class that does
+        not, so use the result.
+        """
+        chain, met = [error], {id(error)}
+        for one in chain:
+            for earlier in (one.__cause__, one.__context__):
+                if earlier is not None and id(earlier) not in met:
+                    chain.append(earlier)
+                    met.add(id(earlier))
+        # The oldest first, since a chain of retries can be too long for recursion.
+        seen: dict[int, tuple[Any, Any]] = {}
+        cleaned: list[BaseException] = [self._cleaned(one, seen) for one in reversed(chain)]
+        return cleaned[-1]
+
+    def _shows(self, value: object) -> bool:
+        try:
+            return any(self.out_of_text(text) != text for text in (str(value), repr(value)))
+        except Exception:
+            # An error may no longer print once a URL object in it has become a text.
+            return isinstance(value, BaseException)
+
+    def _cleaned(self, value: Any, seen: dict[int, tuple[Any, Any]]) -> Any:
+        """`value` itself, unless it shows a secret. `seen` has each value met, and its result."""
+        if id(value) in seen:
+            return seen[id(value)][1]
+        seen[id(value)] = value, value
+        result = value
+        if isinstance(value, BaseException):
+            result = self._cleaned_error(value, seen)
+        elif isinstance(value, list | tuple):
+            items = [self._cleaned(item, seen) for item in value]
+            if any(new is not old for new, old in zip(items, value, strict=True)):
+                result = items if isinstance(value, list) else tuple.__new__(type(value), items)
+        elif not self._shows(value):
+            pass
+        elif isinstance(value, Mapping):
+            result = {key: self._cleaned(item, seen) for key, item in value.items()}
+            result = self.out_of_text(repr(result)) if self._shows(result) else result
+        elif hasattr(value, "__attrs_attrs__"):
+            # An older aiohttp needs the fields of its RequestInfo to print an error.
+            result = copy.copy(value)
+            for name in (field.name for field in value.__attrs_attrs__):
+                object.__setattr__(result, name, self._cleaned(getattr(value, name), seen))
+        elif isinstance(value, bytes):
+            result = self.out_of_text(value.decode("utf-8", "replace")).encode()
+        else:
+            result = self.out_of_text(str(value))
+        seen[id(value)] = value, result
+        return result
+
+    def _cleaned_error(
+        self, error: BaseException, seen: dict[int, tuple[Any, Any]]
+    ) -> BaseException:
+        message = type(error).__name__
+        with suppress(Exception):
+            message = self.out_of_text(str(error))
+        suppressed = error.__suppress_context__
+        # Built-in errors keep these outside their `__dict__`.
+        built_in = ("args", "filename", "filename2", "strerror", "msg", "text", "name", "object")
+        for name in (*built_in, *vars(error), "__cause__", "__context__"):
+            with suppress(AttributeError, TypeError):
+                if (new := self._cleaned(old := getattr(error, name), seen)) is not old:
+                    setattr(error, name, new)
+        result = error
+        if isinstance(error, BaseExceptionGroup):
+            # The members and the message of a group cannot be assigned to.
+            members = self._cleaned(error.exceptions, seen)
+            if members is not error.exceptions or self._shows(error.message):
+                result = BaseExceptionGroup(self.out_of_text(error.message), members)
+        elif self._shows(error):
+            result = self._stand_in(type(error), message)
+        if result is not error:
+            result.__cause__, result.__context__ = error.__cause__, error.__context__
+            for note in getattr(error, "__notes__", ()):
+                result.add_note(note)
+        result.__suppress_context__ = suppressed
+        return result.with_traceback(error.__traceback__)
+
+    def _stand_in(self, kind: type[BaseException], message: str) -> BaseException:
+        """An error of the nearest class that takes a message, and adds no secret to it."""
+        for base in kind.__mro__:
+            with suppress(Exception):
+                error = base(message)
+                if isinstance(error, BaseException) and (
+                    base.__module__ == "builtins" or not self._shows(error)
+                ):
+                    return error
+        return Exception(message)
+
+    def raise_if_replaced(self, error: BaseException) -> None:
+        """Clean an error that is being handled, and raise its replacement if it needs one."""
+        if (result := self.out_of_error(error)) is not error:
+            context = result.__context__
+            try:
+                raise result
+            finally:
+                # Raising has made the old error the context of the new one.
+                result.__context__ = context
+
+
+class hiding:
+    """Takes secrets out of any error that leaves a `with` block, which calls another library.
+
+    `sources` are what the library was given: URLs, options, stores or clients.
+    """
+
+    __slots__ = ("_sources",)
+
+    def __init__(self, *sources: object) -> None:
+        self._sources = sources
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception):
+            Secrets(*self._sources, foreign=True).raise_if_replaced(error)
+
+
+def urls_among(arguments: Mapping[str, object], most_of_a_list: int | None = None) -> list[str]:
+    """The arguments of a function or a command that are URLs with a user or a query."""
+    return [
+        text
+        for name, value in arguments.items()
+        for one in (value[:most_of_a_list] if isinstance(value, list | tuple) else [value])
+        if isinstance(one, str | os.PathLike)
+        # A column may be named by a URL with a query, as in RDF.
+        for text in [os.fsdecode(one)]
+        if any(link.user or (link.query and name != "columns") for link in links(text))
+    ]
+
+
+def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            with outcomes.noting():
+                return function(*args, **kwargs)
+        except Exception as error:
+            named = dict(zip(inspect.signature(function).parameters, args, strict=False)) | kwargs
+            urls, options = urls_among(named, _MOST_MEMBERS), named.get("storage_options")
+            if urls or options is not None:
+                Secrets(*urls, options, foreign=False).raise_if_replaced(error)
+            raise
+
+    return call
+
+
+def guard(package: dict[str, Any]) -> None:
+    """Keep the secrets of their arguments out of the errors of all that a package exports.
+
+    `package` is its `globals()`. This covers the functions and classes that take a store. Their
+    errors also gain a note if the call had committed its change.
+    """
+    for name in package["__all__"]:
+        exported = package[name]
+        function = vars(exported).get("__init__") if isinstance(exported, type) else exported
+        if not inspect.isfunction(function):
+            continue
+        code = function.__code__
+        if "storage_options" not in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+            continue
+        if function is exported:
+            package[name] = _guarded(function)
+            # pickle looks a function up by its module and its name.
+            package[name].__module__ = package["__name__"]
+        else:
+            exported.__init__ = _guarded(function)

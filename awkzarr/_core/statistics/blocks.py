@@ -1,0 +1,264 @@
+"""Statistics for each block of a large part's rows, by which a filter can pass over blocks.
+
+They are stored only for the nodes whose values differ from block to block. A sample of blocks
+tells which those are, so that the other nodes cost no second pass.
+"""
+
+from collections.abc import Collection, Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from awkzarr._core.layout.base import DType, Kind, Node, Piece, Tree
+from awkzarr._core.layout.leaves import Leaf
+from awkzarr._core.layout.lists import List
+from awkzarr._core.layout.masks import Wrapper
+from awkzarr._core.layout.plan import Fetch, run
+from awkzarr._core.layout.strings import KEY
+from awkzarr._core.layout.summary import Blocks, Summary
+from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
+from awkzarr._core.statistics.computing import Summaries, string_keys
+
+#: The bits of a block's flags. A value is a list, or an item that is not None, NaN or NaT.
+HAS_VALUE, HAS_NONE, HAS_NAN = 1, 2, 4
+
+_MOST_BLOCKS = 1024
+_FEWEST_BLOCKS = 4
+_SAMPLED_BLOCKS = 4
+# Of the nodes that are walked. It bounds the temporary arrays.
+_BYTES_AT_ONCE = 16 << 20
+# A node whose items are shared more often than this would take too long to walk.
+_MOST_USES = 4
+
+
+class Ranged(NamedTuple):
+    """One node's flags and range for each of some blocks. The range is 0 without `HAS_VALUE`."""
+
+    flags: Array
+    low: Array | None = None
+    high: Array | None = None
+
+
+def range_dtype(node: Node) -> DType | None:
+    """That of a node's values, of its lists' lengths or of its strings' keys; None for no range."""
+    if isinstance(node, Leaf):
+        return node.dtype if node.dtype.kind not in "cV" and node.dtype.itemsize <= 8 else None
+    if isinstance(node, List):
+        return np.dtype(np.int64) if node.kind is Kind.LIST else KEY
+    return None
+
+
+def is_valid(blocks: Blocks, node: Node, rows: int) -> bool:
+    """Whether stored blocks suit their node, in a part of so many rows."""
+    count, dtype = -(-rows // blocks.rows), range_dtype(node)
+    size = 0 if dtype is None else count * dtype.itemsize
+    return (len(blocks.flags), len(blocks.min), len(blocks.max)) == (count, size, size)
+
+
+def decoded(blocks: Blocks, node: Node) -> Ranged:
+    flags, dtype = np.frombuffer(blocks.flags, np.uint8), range_dtype(node)
+    if dtype is None:
+        return Ranged(flags)
+    return Ranged(flags, np.frombuffer(blocks.min, dtype), np.frombuffer(blocks.max, dtype))
+
+
+def of_part(summary: Summary, node: Node) -> Ranged:
+    """A node's statistics for a whole part, as those of one block."""
+    if node.is_wrapper:
+        return Ranged(_flags(np.array([summary.count > summary.missing]), none=summary.missing > 0))
+    dtype, bounds, nan = np.dtype(np.int64), summary.range, False
+    if node.kind in (Kind.STRING, Kind.BYTESTRING):
+        low, high = (
+            summary.first or "",
+            "ff" * KEY.itemsize if summary.last is None else summary.last,
+        )
+        keys = np.array([bytes.fromhex(low), bytes.fromhex(high)], KEY)
+        return Ranged(_flags(np.array([summary.count > 0])), keys[:1], keys[1:])
+    if isinstance(node, Leaf):
+        dtype = node.dtype
+        # Format 1.0 did not count NaN.
+        nan = dtype.kind in "fcmM" and summary.count > 0 and summary.nan != 0
+        if dtype.kind == "c":
+            return Ranged(_flags(np.array([summary.count > 0]), nan=nan))
+        if dtype.kind == "b" and summary.count:
+            bounds = summary.total == summary.count, summary.total > 0
+    ends = np.array(bounds or (0, 0), np.int64 if dtype.kind in "mM" else dtype).view(dtype)
+    return Ranged(_flags(np.array([bounds is not None]), nan=nan), ends[:1], ends[1:])
+
+
+def _flags(value: Array, none: Array | bool = False, nan: Array | bool = False) -> Array:
+    flags: Array = (value * HAS_VALUE + none * HAS_NONE + nan * HAS_NAN).astype(np.uint8)
+    return flags
+
+
+def compute(
+    tree: Tree, summaries: Summaries, fetch: Fetch, *, chunk_bytes: int, most_bytes: int
+) -> dict[Tree, Blocks]:
+    """For the nodes below a part's tree that are worth it. They take at most about `most_bytes`."""
+    sizes = dict(_candidates(tree, summaries, tree.length))
+    # A read decodes whole chunks, so smaller blocks than that would spare nothing.
+    sizes = {one: size for one, size in sizes.items() if size >= _FEWEST_BLOCKS * chunk_bytes}
+    if not sizes or tree.length < _FEWEST_BLOCKS:
+        return {}
+    rows = -(-tree.length // min(max(sizes.values()) // chunk_bytes, _MOST_BLOCKS))
+    starts = np.arange(0, tree.length, rows)
+    sampled = starts[
+        np.unique(np.linspace(0, len(starts) - 1, 2 * _SAMPLED_BLOCKS + 1, dtype=int)[1::2])
+    ]
+    sample = _Walk(tree, sizes, fetch).blocks(sampled, rows)
+    wanted = [one for one in sizes if _varies(sample[one], of_part(summaries[one], one.node))]
+    if not wanted:
+        return {}
+    walk = _Walk(tree, wanted, fetch)
+    groups = np.array_split(
+        starts, min(sum(sizes[one] for one in wanted) // _BYTES_AT_ONCE + 1, len(starts))
+    )
+    stretches = [walk.blocks(some, rows) for some in groups]
+    found = {one: _end_to_end([stretch[one] for stretch in stretches]) for one in wanted}
+    # As text they take a third more.
+    while (
+        sum(a.nbytes for one in found.values() for a in one if a is not None) * 4 / 3 > most_bytes
+    ):
+        if (rows := 2 * rows) >= tree.length:
+            return {}
+        found = {one: _in_pairs(ranged) for one, ranged in found.items()}
+    return {one: _encoded(ranged, rows) for one, ranged in found.items()}
+
+
+def _candidates(tree: Tree, summaries: Summaries, longest: int) -> Iterator[tuple[Tree, int]]:
+    """The nodes that can have blocks, with about how many bytes a filter would read of each."""
+    node, summary = tree.node, summaries.get(tree)
+    longest = max([longest, tree.length, *map(len, tree.buffers)])
+    if summary is None or node.is_union or summary.count > _MOST_USES * longest:
+        return
+    if isinstance(node, Leaf):
+        if range_dtype(node) is not None:
+            yield tree, summary.count * node.dtype.itemsize
+    elif node.roles and (node.is_option or isinstance(node, List)):
+        yield tree, summary.count * 8
+    for child in tree.children:
+        yield from _candidates(child, summaries, longest)
+
+
+def _varies(sample: Ranged, whole: Ranged) -> bool:
+    """Whether some condition would rule out one of the sampled blocks, and not the whole part."""
+    if (sample.flags != whole.flags).any():
+        return True
+    if sample.low is None or sample.high is None or whole.low is None or whole.high is None:
+        return False
+    ranges = list(zip(_numbers(sample.low), _numbers(sample.high), strict=True))
+    width = _numbers(whole.high)[0] - _numbers(whole.low)[0]
+    return any(4 * (high - low) < width for low, high in ranges) or any(
+        a[1] < b[0] or b[1] < a[0] for a, b in combinations(ranges, 2)
+    )
+
+
+def _numbers(ends: Array) -> list[float]:
+    if ends.dtype == KEY:
+        return [int.from_bytes(key.ljust(KEY.itemsize, b"\0")) for key in ends.tolist()]
+    numbers: list[float] = (ends.view(np.int64) if ends.dtype.kind in "mM" else ends).tolist()
+    return numbers
+
+
+class _Walk:
+    """Follows blocks of rows down a tree, to the nodes that are wanted."""
+
+    def __init__(self, tree: Tree, wanted: Collection[Tree], fetch: Fetch) -> None:
+        self._tree, self._wanted, self._fetch = tree, set(wanted), fetch
+        self._on_the_way: set[Tree] = set()
+        self._mark(tree)
+
+    def _mark(self, tree: Tree) -> bool:
+        below = [] if tree.is_stored else [self._mark(child) for child in tree.children]
+        if tree in self._wanted or any(below):
+            self._on_the_way.add(tree)
+        return tree in self._on_the_way
+
+    def blocks(self, starts: Ints, rows: int) -> dict[Tree, Ranged]:
+        stops = np.minimum(starts + rows, self._tree.length)
+        piece = Piece(self._tree, Ranges.of(starts, stops))
+        return dict(self._down(piece, offsets_from(stops - starts)))
+
+    def _down(self, piece: Piece, edges: Ints) -> Iterator[tuple[Tree, Ranged]]:
+        """`edges` says where each block starts among the piece's rows, and where the last ends."""
+        tree, node, wanted = piece.tree, piece.tree.node, piece.tree in self._wanted
+        if isinstance(node, Leaf):
+            (values,) = self._fetch([piece.gather(0, piece.rows.scaled(node.items_per_row))])
+            yield tree, _of_values(values, edges * node.items_per_row)
+            return
+        rows = piece.rows
+        if isinstance(node, List):
+            offsets, items = run(node.lists(piece), self._fetch)
+            if wanted:
+                yield tree, _of_lists(node, offsets, items, edges)
+            rows, edges = items.rows, offsets[edges].astype(np.int64) - int(offsets[0])
+        elif isinstance(node, Wrapper):
+            index = run(node.positions(piece), self._fetch)
+            present = np.flatnonzero(index >= 0)
+            counts, edges = np.diff(edges), np.searchsorted(present, edges)
+            if wanted:
+                yield tree, Ranged(_flags(np.diff(edges) > 0, none=np.diff(edges) < counts))
+            rows = Ranges.at(index[present])
+        for child in tree.children:
+            if child in self._on_the_way:
+                yield from self._down(Piece(child, rows), edges)
+
+
+def _spread(filled: Array, found: Array) -> Array:
+    """From an item for each block that has any, to one for every block."""
+    result = np.zeros(len(filled), found.dtype)
+    result[filled] = found
+    return result
+
+
+def _of_values(values: Array, edges: Ints) -> Ranged:
+    filled = np.diff(edges) > 0
+    starts = edges[:-1][filled]
+    with np.errstate(invalid="ignore"):
+        low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+        if (nan := low != low).any():
+            low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+    has_value = _spread(filled, low == low)
+    low, high = (_spread(has_value, ends[low == low]) for ends in (low, high))
+    return Ranged(_flags(has_value, nan=_spread(filled, nan)), low, high)
+
+
+def _of_lists(node: List, offsets: Array, items: Piece, edges: Ints) -> Ranged:
+    lengths, counts = np.diff(offsets).astype(np.int64, copy=False), np.diff(edges)
+    if node.kind is Kind.LIST:
+        return _of_values(lengths, edges)
+    filled = counts > 0
+    low = high = np.zeros(0, KEY)
+    if len(lengths):
+        low, high = string_keys(offsets, items, lengths, counts[filled])
+    return Ranged(_flags(filled), _spread(filled, low), _spread(filled, high))
+
+
+def _end_to_end(stretches: list[Ranged]) -> Ranged:
+    flags, *ends = (
+        None if arrays[0] is None else np.concatenate(arrays)
+        for arrays in zip(*stretches, strict=True)
+    )
+    assert flags is not None
+    return Ranged(flags, *ends)
+
+
+def _in_pairs(ranged: Ranged) -> Ranged:
+    """For blocks of twice as many rows."""
+    flags, low, high = ranged
+    a = np.arange(0, len(flags), 2)
+    b = np.minimum(a + 1, len(flags) - 1)
+    if low is None or high is None:
+        return Ranged(flags[a] | flags[b])
+    # A block without values leaves the range to its neighbour.
+    i, j = np.where(flags[a] & HAS_VALUE, a, b), np.where(flags[b] & HAS_VALUE, b, a)
+    low, high = (
+        np.where(low[i] < low[j], low[i], low[j]),
+        np.where(high[i] > high[j], high[i], high[j]),
+    )
+    return Ranged(flags[a] | flags[b], low, high)
+
+
+def _encoded(ranged: Ranged, rows: int) -> Blocks:
+    return Blocks(rows, *(array.tobytes() for array in ranged if array is not None))

@@ -1,0 +1,201 @@
+"""From what users pass as `store` and `path` to a Store."""
+
+import os
+import re
+import urllib.request
+import zipfile
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import fsspec.core
+import zarr
+import zarr.abc.store
+import zarr.storage
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+from awkzarr._core.errors import printable, quoted, require
+from awkzarr._core.secrets import hiding
+from awkzarr._core.storage import clients
+from awkzarr._core.storage.clients.files import unwrapped
+from awkzarr._core.storage.local import Folder
+from awkzarr._core.storage.remote import Remote
+from awkzarr._core.storage.store import Store
+from awkzarr._core.storage.upstream_fsspec import start_event_loop
+from awkzarr._core.storage.zip_reader import ZipReader
+from awkzarr._core.storage.zipped import Zip
+from awkzarr._core.urls import has_unescaped_password, lacks_scheme, url_name
+
+StoreLike = str | os.PathLike[str] | zarr.abc.store.Store | zarr.Group | zarr.storage.StorePath
+
+URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::[A-Za-z][A-Za-z0-9+.-]+)*://|zip::")
+#: The module that a protocol needs, and our extra that installs it.
+_EXTRAS = {
+    **dict.fromkeys(("s3", "s3a"), ("s3fs", "s3")),
+    **dict.fromkeys(("http", "https"), ("aiohttp", "http")),
+}
+
+
+class Location(NamedTuple):
+    """A group in a store."""
+
+    root: Store
+    path: str
+
+    @property
+    def store(self) -> Store:
+        return self.root.child(self.path)
+
+    def ancestors(self) -> list[str]:
+        """The groups above it, the store's root first."""
+        names = self.path.split("/") if self.path else []
+        return ["/".join(names[:i]) for i in range(len(names))]
+
+    def parent(self) -> tuple[Store, str] | None:
+        """The folder that it lies in, and its name there."""
+        if self.path:
+            folder, _, name = self.path.rpartition("/")
+            return self.root.child(folder), name
+        if isinstance(self.root, Folder):
+            folder, name = os.path.split(self.root.root)
+            return Folder(folder), name
+        return None
+
+
+def _group_path(*paths: str | None) -> str:
+    names = []
+    for path in paths:
+        if not isinstance(path, str | None):
+            raise TypeError(f"path must be a string, not {type(path).__name__}")
+        names += [name for name in re.split(r"[/\\]", path or "") if name]
+        if {".", "..", "zarr.json"} & set(names) or "\0" in (path or ""):
+            raise ValueError(f"{quoted(path or '')} is no valid path of a group")
+    return "/".join(names)
+
+
+def _local(name: str) -> Store:
+    """A zip file, known by its first bytes or else by its name, or a folder."""
+    if not name:
+        raise ValueError("the store's path is empty")
+    path = os.path.expanduser(name)
+    if os.path.isdir(path):
+        return Folder(path, url_name(name))
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            zipped = file.read(2) == b"PK" or (
+                name.lower().endswith(".zip") and zipfile.is_zipfile(file)
+            )
+    else:
+        zipped = name.lower().endswith(".zip")
+    # A mistyped URL ends up here.
+    return (Zip if zipped else Folder)(path, url_name(name))
+
+
+def path_in_url(url: str) -> str:
+    """The path in a `file://` or `local://` URL."""
+    protocol, _, path = url.partition("://")
+    # Release 1.0 took all that follows `file://` as a path. What it wrote must still be found,
+    # and "?" and "#" are still parts of a name.
+    if protocol == "local" or os.path.lexists(os.path.expanduser(path)):
+        return path
+    return urllib.request.url2pathname(path.replace("?", "%3F").replace("#", "%23"))
+
+
+def check_scheme(name: str) -> None:
+    """Refuse a URL without its scheme, whose secrets would become the names of local folders."""
+    if lacks_scheme(name):
+        raise ValueError(
+            f"{printable(url_name(name))}: this looks like a URL without its scheme. Put https:// "
+            "or another scheme in front, or ./ if it is a local path."
+        )
+
+
+def _check_password(url: str) -> None:
+    if has_unescaped_password(url):
+        raise ValueError(
+            f"{printable(url_name(url))}: the URL cannot be parsed. In a password, write "
+            '"/" as %2F, "?" as %3F, "#" as %23 and ":" as %3A.'
+        )
+
+
+def file_system(url: str, options: Mapping[str, object]) -> tuple[AbstractFileSystem, str]:
+    """fsspec's file system for a URL, and the path in it. Call it inside `hiding`."""
+    _check_password(url)
+    for link in url.split("::"):
+        protocol = link.partition("://")[0]
+        if protocol in _EXTRAS:
+            require(*_EXTRAS[protocol], f"A URL with {protocol}://")
+    # fsspec changes the dicts that hold the options of a chain's links.
+    options = {key: dict(one) if isinstance(one, dict) else one for key, one in options.items()}
+    outer, _, last = url.rpartition("::")
+    if last.startswith("file://"):
+        url = f"{outer}::file://{path_in_url(last)}"
+    start_event_loop()
+    fs, root = fsspec.core.url_to_fs(url, **options)
+    return fs, root
+
+
+def _from_url(url: str, options: dict[str, Any], *, zipped: bool = False) -> Location:
+    first, _, rest = url.partition("::")
+    protocol, _, inside = first.partition("://")
+    if protocol == "zip":
+        # fsspec takes the zip file from the chain's next link, or from the option `fo`.
+        options = {**options.pop("zip", {}), **options}
+        if target := rest or options.pop("fo", None):
+            options |= options.pop("target_options", None) or {}
+            if scheme := options.pop("target_protocol", None):
+                target = target if URL.match(str(target)) else f"{scheme}://{target}"
+        else:
+            target, inside = inside, ""
+        return Location(_from_url(str(target), options, zipped=True).root, _group_path(inside))
+    if protocol in ("file", "local") or not URL.match(url):
+        check_scheme(url)
+        name = path_in_url(url) if URL.match(url) else url
+        return Location(Zip(os.path.expanduser(name), name) if zipped else _local(name), "")
+    name = printable(url_name(url))
+    with hiding(url, options):
+        store = Remote(clients.for_file_system(*file_system(url, options)), name)
+    return Location(ZipReader(store) if zipped or name.lower().endswith(".zip") else store, "")
+
+
+def _local_root(store: zarr.abc.store.Store) -> str | None:
+    """The folder of a store that is nothing but one."""
+    if type(store) is zarr.storage.LocalStore:
+        return str(store.root)
+    if type(store) is zarr.storage.FsspecStore:
+        return store.path if type(unwrapped(store.fs)) is LocalFileSystem else None
+    if type(store) is zarr.storage.ObjectStore and type(store.store).__name__ == "LocalStore":
+        return str(store.store.prefix or os.sep)
+    return None
+
+
+def locate(
+    store: StoreLike,
+    path: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Location:
+    """The place that a public function's arguments name."""
+    inside = None
+    if isinstance(store, zarr.Group | zarr.storage.StorePath):
+        inside = store.path
+        store = store.store
+    path = _group_path(inside, path)
+    if isinstance(store, os.PathLike):
+        store = os.fsdecode(store)
+    if isinstance(store, str) and URL.match(store):
+        root, inside = _from_url(store, dict(storage_options or {}))
+        return Location(root, _group_path(inside, path))
+    if isinstance(store, str):
+        check_scheme(store)
+    if storage_options:
+        raise TypeError("storage_options can only be used with a URL")
+    if isinstance(store, str):
+        return Location(_local(store), path)
+    if isinstance(store, zarr.abc.store.Store):
+        if folder := _local_root(store):
+            return Location(Folder(folder, read_only=store.read_only), path)
+        with hiding(store):
+            return Location(Remote(clients.for_store(store)), path)
+    raise TypeError(
+        f"store must be a path, a URL, a Zarr Store or a Zarr Group, not {type(store).__name__}"
+    )

@@ -1,0 +1,280 @@
+"""The changes that a transaction can commit. Each says what it becomes after any later state."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from awkzarr._core.errors import ConflictError, quoted
+from awkzarr._core.format import documents
+from awkzarr._core.format.encoded import EncodedAttrs, EncodedForm
+from awkzarr._core.format.manifest import (
+    COMPACT,
+    NO_EDITS,
+    RESTORE,
+    VACUUM,
+    Commit,
+    Contents,
+    Edits,
+    FillValues,
+    Manifest,
+    PartEntry,
+    PartMapping,
+    Replacement,
+    updated_fill_values,
+)
+from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
+from awkzarr._core.layout.base import PLAIN, FormMapping, Node, Tree
+from awkzarr._core.layout.matching import fits
+from awkzarr._core.log import timeline
+from awkzarr._core.parts import parts
+from awkzarr._core.storage.store import Store
+from awkzarr._core.write.batch import Header
+from awkzarr._core.write.destination import Mode, check_mode
+from awkzarr._core.write.joining import Joining, MappedRows, stored_mappings
+from awkzarr._core.write.options import WriteOptions
+
+
+def existing(state: Manifest | None) -> Manifest:
+    assert state is not None, "a transaction that began with a dataset always has one"
+    return state
+
+
+def _if_changed(state: Manifest, attrs: Mapping[str, Any]) -> EncodedAttrs | None:
+    """A commit's `attrs`. They are compared as JSON, in which True is not 1."""
+    new = EncodedAttrs.of(attrs)
+    return None if msgspec.json.encode(new.data) == msgspec.json.encode(state.attrs.data) else new
+
+
+def _new_settings(state: Manifest, settings: StoredSettings) -> StoredSettings | None:
+    """A commit's `settings`."""
+    return None if settings == state.settings else settings
+
+
+@dataclass(frozen=True)
+class NoChange:
+    """The version that a call makes when it finds nothing to do, as a delete that matches no row.
+
+    Without that version, `restore(store, -2)` would undo the call before.
+    """
+
+    action: str
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        return Commit(action=self.action)
+
+
+@dataclass(frozen=True)
+class WriteRows:
+    """Creates a dataset, overwrites it or appends to it, as the mode and the state decide."""
+
+    mode: Mode
+    #: The new parts, one for each of `joining.new`.
+    entries: Sequence[PartEntry]
+    joining: Joining
+    header: Header
+    options: WriteOptions
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        check_mode(self.joining.store, state, self.mode)
+        if state is not None and self.mode == "a":
+            return self._append(state)
+        joining, header = self.joining.rebased(None), self.header
+        # Even with no rows, a part can hold categories.
+        kept = [entry for entry in self.entries if entry.rows] or self.entries[:1]
+        settings = self.options.over(None).remembered(joining.node)
+        contents = Contents(
+            form=EncodedForm.of(joining.node),
+            length=sum(entry.rows for entry in kept),
+            record=header.is_record and self.mode != "a",
+            typed=True,
+            attrs=header.attrs,
+            fill_values=header.fill_values,
+            parts=tuple(kept),
+            mappings=self._mappings(joining, kept),
+            # A document leaves out only the very object that is the default.
+            settings=NO_SETTINGS if settings == NO_SETTINGS else settings,
+        )
+        return Commit(action="overwrite" if state else "create", contents=contents)
+
+    def _append(self, state: Manifest) -> Commit:
+        joining, header = self.joining.rebased(state), self.header
+        kept = [entry for entry in self.entries if entry.rows]
+        attrs = header.updated_attrs
+        fill_values = updated_fill_values(state.fill_values, header.fill_values)
+        return Commit(
+            action="append",
+            form=EncodedForm.of(joining.node) if joining.changes_form else None,
+            attrs=attrs and _if_changed(state, state.attrs.decoded() | attrs.decoded()),
+            fill_values=fill_values if header.sets_fill_values else None,
+            settings=_new_settings(
+                state, self.options.remembered_after_adding(state, joining.node)
+            ),
+            append=tuple(kept),
+            mappings=self._mappings(joining, kept),
+        )
+
+    def _mappings(self, joining: Joining, kept: Sequence[PartEntry]) -> tuple[PartMapping, ...]:
+        names = {entry.name for entry in kept}
+        return joining.mappings([one.name if one.name in names else None for one in self.entries])
+
+
+@dataclass(frozen=True)
+class MergeParts:
+    """Replaces runs of parts by new ones with the same rows. It applies over appends.
+
+    If `base` has edits, the new parts have them all applied, and none is left. Even without
+    replacements, the dataset remembers the options from then on.
+    """
+
+    where: str
+    #: The state that was read. The new parts have its form.
+    base: Manifest
+    replacements: tuple[Replacement, ...]
+    #: The mapping that each old part was read with.
+    old_mappings: Mapping[str, FormMapping]
+    options: WriteOptions
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        state, node = existing(state), self.base.node
+        settings = _new_settings(state, self.options.over(state).remembered(state.node))
+        if not self.replacements:
+            return Commit(action=COMPACT, settings=settings)
+        if not state.part_names().issuperset(self.old_mappings):
+            raise self._conflict("replaced the parts that were being merged")
+        # Equal edits mean the same rows only if they count the same parts, as a restore may not.
+        same_parts = state.parts[: len(self.base.parts)] == self.base.parts
+        if self.base.edits and not (same_parts and state.edits == self.base.edits):
+            raise self._conflict("deleted, updated or restored rows")
+        edits = NO_EDITS if self.base.edits else None
+        commit = Commit(action=COMPACT, replace=self.replacements, edits=edits, settings=settings)
+        if state.form == self.base.form:
+            return commit
+        # The members of a union keep their numbers as it grows, unless some of them are merged.
+        if not fits(state.node, node, PLAIN) or any(
+            state.stored_mapping(name) not in (None, mapping)
+            for name, mapping in self.old_mappings.items()
+        ):
+            raise self._conflict("merged members of a union")
+        rows = MappedRows(Tree(node, 0))
+        new = [(entry.name, rows) for one in self.replacements for entry in one.new]
+        return replace(commit, mappings=stored_mappings(state.node, new))
+
+    def _conflict(self, what: str) -> ConflictError:
+        return ConflictError(
+            f"{self.where}: another writer {what}. Nothing was changed; compact it again."
+        )
+
+
+class Outdated(ConflictError):
+    """The parts that a change was made from have been replaced, so it must be made again."""
+
+
+@dataclass(frozen=True)
+class SetForm:
+    """Gives the dataset a new form, and every part a successor that fits it."""
+
+    action: str
+    base: Manifest
+    node: Node
+    replacements: tuple[Replacement, ...]
+    mappings: tuple[PartMapping, ...]
+    #: All of them, as the dataset is to have them.
+    edits: Edits
+    fill_values: FillValues
+    #: None if they stay as they are.
+    attrs: EncodedAttrs | None = None
+    settings: StoredSettings | None = None
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        for key in ("parts", "edits", "form", "fill_values", "attrs", "settings"):
+            if getattr(state, key) != getattr(self.base, key):
+                raise Outdated
+        return Commit(
+            action=self.action,
+            form=EncodedForm.of(self.node),
+            attrs=self.attrs,
+            fill_values=None if self.fill_values == self.base.fill_values else self.fill_values,
+            settings=self.settings and _new_settings(self.base, self.settings),
+            replace=self.replacements,
+            mappings=self.mappings,
+            edits=self.edits or None,
+        )
+
+
+@dataclass(frozen=True)
+class SetAttrs:
+    attrs: Mapping[str, Any]
+    #: Remove the attrs that are not given.
+    replace: bool
+    removed: tuple[str, ...] = ()
+
+    def applied_to(self, old: Mapping[str, Any]) -> dict[str, Any]:
+        kept = {} if self.replace else {k: v for k, v in old.items() if k not in self.removed}
+        return kept | dict(self.attrs)
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        state = existing(state)
+        attrs = _if_changed(state, self.applied_to(state.attrs.decoded()))
+        return Commit(action="update attrs", attrs=attrs)
+
+
+@dataclass(frozen=True)
+class SetHorizon:
+    """Bars the parts with an earlier name from being committed, so that they can be deleted."""
+
+    horizon: str
+    #: The first version whose parts stay; None for the one that this makes.
+    keep: int | None
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        return Commit(action=VACUUM, horizon=self.horizon, keep=self.keep)
+
+
+@dataclass(frozen=True)
+class Restore:
+    """Makes an earlier version the latest again, whatever has been committed since."""
+
+    store: Store
+    version: int
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        earlier = timeline.state_at(self.store, existing(state), self.version)
+        names = sorted(earlier.part_names())
+        sizes = self.store.size_many([parts.record_key(name, 3) for name in names])
+        if None in sizes:
+            key = parts.record_key(names[sizes.index(None)], 3)
+            raise documents.damaged(self.store.name, key, "it is missing")
+        return Commit(action=RESTORE, contents=earlier.contents())
+
+
+@dataclass(frozen=True)
+class AddTag:
+    store: Store
+    name: str
+    version: int
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        state = existing(state)
+        if (taken := state.tags.get(self.name)) == self.version:
+            return Commit(action="tag")
+        if taken is not None:
+            raise ValueError(
+                f"{self.store.name}: the tag {quoted(self.name)} names version {taken}. "
+                "To move it, remove it first."
+            )
+        timeline.state_at(self.store, state, self.version)
+        return Commit(action="tag", tags=state.tags | {self.name: self.version})
+
+
+@dataclass(frozen=True)
+class RemoveTag:
+    where: str
+    name: str
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        state = existing(state)
+        timeline.number_of(self.name, state, self.where)
+        return Commit(action="untag", tags={k: v for k, v in state.tags.items() if k != self.name})

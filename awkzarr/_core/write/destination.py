@@ -1,0 +1,124 @@
+"""Checks that a place may be written to, and begins the transaction that does it."""
+
+import os
+from contextlib import ExitStack
+from typing import Literal
+
+from awkzarr._core.errors import (
+    Advice,
+    AwkzarrError,
+    PlaceTakenError,
+    TypeMismatchError,
+    with_advice,
+)
+from awkzarr._core.format import documents
+from awkzarr._core.format.manifest import Manifest
+from awkzarr._core.log import states
+from awkzarr._core.storage import groups
+from awkzarr._core.storage.location import Location
+from awkzarr._core.storage.store import Store
+from awkzarr._core.storage.zipped import Zip
+from awkzarr._core.write import occupants
+from awkzarr._core.write.transaction import Transaction
+
+Mode = Literal["w-", "w", "a"]
+
+
+def check_writable(store: Store) -> None:
+    if store.read_only:
+        raise PermissionError(f"{store.name}: the store is open for reading only")
+
+
+def check_changeable(store: Store, zarr_format: int) -> None:
+    if zarr_format == 2 or not store.mutable:
+        kind = "a Zarr v2 dataset" if store.mutable else "a zip file, or a store like it,"
+        reason = f"{store.name}: {kind} is written once and never changed."
+        raise with_advice(AwkzarrError, reason, Advice.COPY_TO_FOLDER)
+
+
+def check_mode(store: Store, state: Manifest | None, mode: str) -> None:
+    """Refuse a mode that is unknown, or that does not allow a write to what is there."""
+    if mode not in ("w-", "w", "a"):
+        raise ValueError(f'mode must be "w-", "w" or "a", not {mode!r}')
+    if state and mode == "w-":
+        reason = f"{store.name} already holds a dataset."
+        raise with_advice(PlaceTakenError, reason, Advice.CHOOSE_MODE)
+    if state and mode == "a":
+        check_changeable(store, state.zarr_format)
+        if state.record:
+            raise TypeMismatchError(f"{store.name} holds one ak.Record, not rows")
+
+
+def begin_change(store: Store, state: Manifest) -> Transaction:
+    """For a change to a dataset that exists. The transaction's state is the latest one."""
+    check_writable(store)
+    check_changeable(store, state.zarr_format)
+    transaction = Transaction(store, state)
+    transaction.refresh()
+    return transaction
+
+
+def begin_write(
+    location: Location, mode: str, *, zarr_format: int | None = None, durable: bool = True
+) -> Transaction:
+    """For new rows. It stores nothing yet, but for the temporary file that a new zip is."""
+    store = location.store
+    check_mode(store, None, mode)
+    if zarr_format not in (None, 2, 3):
+        raise ValueError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
+    check_writable(store)
+    state = states.load(store, ignore_bad_root=mode == "w")
+    check_mode(store, state, mode)
+    if state is None and (other := occupants.other_data(store)):
+        reason = f"{store.name} holds {other.description}, not an awkzarr dataset, "
+        raise with_advice(PlaceTakenError, f"{reason}and is never replaced.", Advice.CHOOSE_PLACE)
+    found = state.zarr_format if state else _format_around(location) or zarr_format or 3
+    draft = ExitStack()
+    if isinstance(root := location.root, Zip):
+        exists = os.path.exists(root.path)
+        if exists and (state is None or _holds_more(location)):
+            raise PlaceTakenError(
+                f"{root.name} holds other data, and a zip file can only be replaced whole"
+            )
+        root = draft.enter_context(root.draft(replace=exists, durable=durable))
+        location, state, found = Location(root, location.path), None, zarr_format or found
+    elif zarr_format not in (None, found):
+        raise ValueError(f"{store.name} lies in Zarr v{found}, and formats cannot be mixed")
+    elif state and not store.mutable:
+        check_changeable(store, state.zarr_format)
+    return Transaction(
+        location.store, state, zarr_format=found, durable=durable, location=location, draft=draft
+    )
+
+
+def begin_with_parts(location: Location, mode: str, *, durable: bool = True) -> Transaction:
+    """For rows that are written in some calls and committed in another."""
+    if not location.root.mutable:
+        raise AwkzarrError(
+            f"{location.store.name}: a zip file is written in one go. Use to_zarr or a Writer."
+        )
+    transaction = begin_write(location, mode, zarr_format=3, durable=durable)
+    transaction.commits_own_parts = False
+    return transaction
+
+
+def _format_around(location: Location) -> int | None:
+    """The Zarr format of the groups around a new dataset, if it may go there."""
+    found = None
+    for path in [*location.ancestors(), location.path]:
+        place = location.root.child(path)
+        if (node := groups.occupant(place)) is None:
+            continue
+        found = node.zarr_format
+        if path != location.path and (not node.is_group or documents.ATTRIBUTE in node.attributes):
+            kind = "an awkzarr dataset" if node.is_group else "a Zarr array"
+            raise PlaceTakenError(f"{place.name} is {kind}, so nothing can be stored inside it")
+    return found
+
+
+def _holds_more(location: Location) -> bool:
+    """Whether a store holds anything besides the dataset at a location and the groups above it."""
+    return bool(occupants.unknown_keys(location.store)) or any(
+        set(occupants.unknown_keys(location.root.child(folder))) - {name}
+        for folder, name in zip(location.ancestors(), location.path.split("/"), strict=False)
+    )

@@ -1,0 +1,170 @@
+"""The form of a dataset once new rows have joined it, and every part's mapping to that form."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from awkzarr._core.errors import TypeMismatchError, prefixed
+from awkzarr._core.format.manifest import Manifest, PartMapping, merged_mappings
+from awkzarr._core.layout import plan
+from awkzarr._core.layout.base import PLAIN, FormMapping, Node, Tree
+from awkzarr._core.layout.fitting import fitted, may_overflow
+from awkzarr._core.layout.forms import check_depth, same_form
+from awkzarr._core.layout.grids import has_grid
+from awkzarr._core.layout.join import join
+from awkzarr._core.layout.leaves import Empty
+from awkzarr._core.layout.mapping import compose, mapped, to_pairs
+from awkzarr._core.parts import parts
+from awkzarr._core.parts.legacy_types import typed_form
+from awkzarr._core.parts.parts import StoredPart
+from awkzarr._core.parts.reading import ChunkReader
+from awkzarr._core.storage.store import Store
+from awkzarr._core.write.conforming import Conformer
+
+
+class MappedRows(NamedTuple):
+    """Some rows in their own form, and the mapping from that to the joined form."""
+
+    tree: Tree
+    mapping: FormMapping = PLAIN
+
+    def mapped(self) -> Tree:
+        return mapped(self.tree, self.mapping)
+
+    def moved(self, node: Node, onward: FormMapping) -> "MappedRows":
+        """For when the joined form, which was `node`, changes."""
+        return MappedRows(self.tree, compose(self.tree.node, self.mapping, node, onward))
+
+
+def stored_mappings(node: Node, rows: Iterable[tuple[str, MappedRows]]) -> tuple[PartMapping, ...]:
+    """What a manifest with the form `node` must say of some parts, given by name."""
+    has_union, found = any(one.is_union for one in node.descend()), []
+    for name, (tree, mapping) in rows:
+        if mapping or (has_union and not same_form(tree.node, node)):
+            found.append(PartMapping((name,), to_pairs(mapping)))
+    return merged_mappings(found)
+
+
+@dataclass(frozen=True)
+class Joining:
+    """A dataset and the new rows that have joined it so far. Each step gives a new value.
+
+    It reads the records of the dataset's parts only if the form changes, or an index may overflow.
+    """
+
+    store: Store
+    #: The dataset; None if the new rows are all that there will be.
+    base: Manifest | None
+    evolve: bool
+    #: The form for all the rows. It is the very `base.node` for as long as that will do.
+    node: Node
+    #: The mapping from the form of `base` to `node`.
+    from_base: FormMapping = PLAIN
+    new: tuple[MappedRows, ...] = ()
+    #: No level of nesting has more items than this, in all of the new rows together.
+    new_extent: int = 0
+    #: The parts of `base`, once they were needed.
+    base_parts: Sequence[StoredPart] | None = None
+
+    @classmethod
+    def start(cls, store: Store, base: Manifest | None, *, evolve: bool) -> Self:
+        joining = cls(store, base, evolve, typed_form(store, base) if base else Empty())
+        return joining._fitted_to_all() if base and joining.changes_form else joining
+
+    @property
+    def changes_form(self) -> bool:
+        return self.base is None or self.node is not self.base.node
+
+    def conformed(self, tree: Tree) -> Tree:
+        """Rows to be appended, in the units and categories of the rows so far where they fit."""
+        try:
+            return Conformer()(tree, self.node)
+        except TypeMismatchError as error:
+            raise prefixed(error, f"{self.store.name}: ") from None
+
+    def with_rows(self, trees: Sequence[Tree]) -> Self:
+        """`TypeMismatchError` if they do not join."""
+        extent = self.new_extent + sum(max(t.length for t in plan.descend(one)) for one in trees)
+        if self.base is None and not self.new and len(trees) == 1:
+            return replace(self, node=trees[0].node, new=(MappedRows(trees[0]),), new_extent=extent)
+        node, from_base, new, differing = self.node, self.from_base, list(self.new), []
+        changed = False
+        for tree in trees:
+            if same_form(node, tree.node):
+                new.append(MappedRows(tree))
+                continue
+            try:
+                joined = join(node, tree.node, evolve=self.evolve)
+            except TypeMismatchError as error:
+                raise prefixed(error, f"{self.store.name}: ") from None
+            if joined.old:
+                new = [one.moved(node, joined.old) for one in new]
+                if self.base is not None:
+                    from_base = compose(self.base.node, from_base, node, joined.old)
+            if joined.old or not same_form(joined.node, node):
+                node, changed = joined.node, True
+            new.append(MappedRows(tree, joined.new))
+            differing.append(new[-1])
+        result = replace(self, node=node, from_base=from_base, new=tuple(new), new_extent=extent)
+        if changed:
+            check_depth(node)
+            if self.base is not None and not has_grid(node, self.base.edits.grid):
+                raise TypeMismatchError(
+                    f"{self.store.name}: its rows are grids with cells that were assigned, and the "
+                    "new rows are not grids of that shape. Compact it first."
+                )
+        if changed or result._may_overflow():
+            return result._fitted_to_all()
+        if differing:
+            result._fitted(differing)
+        return result
+
+    def with_part(self, count: int, part: StoredPart) -> Self:
+        """For when the last `count` of `new` were written as one part, in the joined form."""
+        return replace(self, new=(*self.new[: len(self.new) - count], MappedRows(part.own_tree)))
+
+    def rebased(self, base: Manifest | None) -> Self:
+        """The same new rows, joined to a later state of the dataset."""
+        if base is self.base:
+            return self
+        if base is None or self.base is None or base.form != self.base.form:
+            fresh = self.start(self.store, base, evolve=self.evolve)
+            return fresh.with_rows([one.tree for one in self.new])
+        result = replace(self, base=base, node=self.node if self.changes_form else base.node)
+        if base.value_parts == self.base.value_parts:
+            return result
+        result = replace(result, base_parts=None)
+        return result._fitted_to_all() if self.changes_form or result._may_overflow() else result
+
+    def mappings(self, new_names: Sequence[str | None]) -> tuple[PartMapping, ...]:
+        """For the commit. `new_names` has the part for each of `new`, or None if it is left out."""
+        rows = [(name, one) for name, one in zip(new_names, self.new, strict=True) if name]
+        if self.base is not None and self.changes_form:
+            names = [part.name for part in self.base.value_parts]
+            rows = [*zip(names, self._base_rows(), strict=True), *rows]
+        return stored_mappings(self.node, rows)
+
+    def _base_rows(self) -> list[MappedRows]:
+        if self.base is None:
+            return []
+        assert self.base_parts is not None
+        rows = (MappedRows(part.rows_tree, part.mapping) for part in self.base_parts)
+        return [one.moved(self.base.node, self.from_base) for one in rows]
+
+    def _may_overflow(self) -> bool:
+        old = sum(entry.extent for entry in self.base.value_parts) if self.base else 0
+        return may_overflow(self.node, old + self.new_extent)
+
+    def _fitted(self, rows: Sequence[MappedRows]) -> Node:
+        fitting = fitted(self.node, [one.mapped() for one in rows])
+        try:
+            return plan.run(fitting, ChunkReader())
+        except TypeMismatchError as error:
+            raise prefixed(error, f"{self.store.name}: ") from None
+
+    def _fitted_to_all(self) -> Self:
+        result, base = self, self.base
+        if base is not None and self.base_parts is None:
+            result = replace(self, base_parts=parts.load(self.store, 3, base.value_parts, base))
+        node = result._fitted([*result._base_rows(), *result.new])
+        return result if same_form(node, self.node) else replace(result, node=node)

@@ -1,0 +1,282 @@
+"""The one way in which a dataset changes: write any new parts, and then commit a `Change`."""
+
+import errno
+import os
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import Protocol, Self, TypeVar
+
+from msgspec.structs import replace
+
+from awkzarr._core import outcomes
+from awkzarr._core.errors import AwkzarrError, ConflictError, StaleDatasetError
+from awkzarr._core.format.manifest import Commit, Manifest
+from awkzarr._core.format.names import new_part_name, part_time
+from awkzarr._core.layout.base import Tree
+from awkzarr._core.log import committing, records, states
+from awkzarr._core.parts import parts, writing
+from awkzarr._core.parts.buffers import MissingObject
+from awkzarr._core.parts.encoding import Settings
+from awkzarr._core.parts.parts import StoredPart
+from awkzarr._core.progress import Progress
+from awkzarr._core.storage import consolidated, groups
+from awkzarr._core.storage.location import Location
+from awkzarr._core.storage.store import Store, SyncError
+from awkzarr._core.write import reclaiming
+
+T = TypeVar("T")
+DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+class Change(Protocol):
+    """What a writer wants done, as a value that can be applied to a later state than it saw."""
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        """The commit that makes the change after this state, even if there is nothing to do.
+
+        It raises if the change cannot apply to the state. It may be called many times.
+        """
+
+
+class Transaction:
+    """Leaving its `with` block removes the parts that it wrote and did not commit."""
+
+    def __init__(
+        self,
+        store: Store,
+        state: Manifest | None,
+        *,
+        zarr_format: int = 3,
+        durable: bool = True,
+        location: Location | None = None,
+        draft: ExitStack | None = None,
+    ) -> None:
+        """`location` is that of a dataset to be created, whose parent groups are then made too.
+
+        Closing `draft` puts the zip file that `store` is part of in its place.
+        """
+        self.store, self.zarr_format = store, zarr_format
+        #: The latest state that it has seen; None if there is no dataset yet.
+        self.state = state
+        #: Its parts are a purge's, which the next purge may delete however young they are.
+        self.for_purge = False
+        #: False if its parts may be for another transaction, which then checks the store.
+        self.commits_own_parts = True
+        self._draft, self._pid = draft or ExitStack(), os.getpid()
+        self._location = location or Location(store, "")
+        self._needs_parent_groups = location is not None
+        self._defer_syncs(durable)
+        #: The parts that are ours to remove.
+        self._own: set[str] = set()
+        #: The parts that are on the disk, or will be after the next sync.
+        self._synced: set[str] = set()
+        self._outcome = outcomes.Outcome()
+
+    def _defer_syncs(self, durable: bool) -> None:
+        self._durable = durable
+        self._deferred = self._location._replace(root=self._location.root.deferred(durable=durable))
+        #: All that the commit needs is written through this, and shares its syncs.
+        self._disk = self._deferred.store
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close(error)
+        is_full = isinstance(error, OSError) and error.errno in DISK_IS_FULL
+        if error and is_full and self._outcome.note is None and self.store.name not in str(error):
+            advice = " `vacuum` frees what only earlier versions need." if self.state else ""
+            error.add_note(f"{self.store.name}: the disk is full. Nothing was changed.{advice}")
+        if isinstance(error, StaleDatasetError) and self._outcome.note is None:
+            raise ConflictError(
+                f"{self.store.name}: another writer replaced the data meanwhile. "
+                "Nothing was changed."
+            ) from None
+
+    def close(self, error: BaseException | None = None) -> None:
+        if self._pid != os.getpid():
+            # A forked child is leaving the parent's `with` block. The parts are the parent's.
+            return
+        with self._outcome:
+            if error is not None:
+                self._outcome.add_to(error)
+            own, self._own = self._own, set()
+            self.discard(own)
+            # A draft that is still open was not committed, so it must see an error.
+            error = error or AwkzarrError("the write was not committed")
+            self._draft.__exit__(type(error), error, error.__traceback__)
+
+    def discard(self, names: Iterable[str]) -> None:
+        """Remove parts that nothing refers to. If a power cut brings them back, `vacuum` does."""
+        parts.discard(self._disk, names)
+
+    def refresh(self) -> None:
+        """Catch up with other writers, and refuse a log that is damaged."""
+        if self.zarr_format == 3:
+            self.state = states.latest(self.store, self.state)
+
+    def with_state(self, use: Callable[[Manifest | None], T]) -> T:
+        """Call a function that may read parts, and again if they were replaced meanwhile."""
+        while True:
+            try:
+                return use(self.state)
+            except MissingObject:
+                seen = states.next_number(self.state)
+                self.refresh()
+                if states.next_number(self.state) == seen:
+                    raise
+
+    def _make_parent_groups(self) -> None:
+        if self.state is None and self._needs_parent_groups:
+            groups.ensure(self._deferred.root, self._deferred.ancestors(), self.zarr_format)
+            self._needs_parent_groups = False
+
+    def write(self, tree: Tree, settings: Settings, progress: Progress) -> StoredPart:
+        """Store a part, which no reader sees until a commit lists it."""
+        if self.zarr_format == 3 and self.commits_own_parts:
+            # A refusal should not wait until the rows are uploaded.
+            committing.check_store(self.store)
+        self._make_parent_groups()
+        bundled = settings.bundle or writing.uses_bundled_part(tree)
+        horizon = self.state.horizon if self.state else ""
+        name = new_part_name(horizon, bundled=bundled, by_purge=self.for_purge)
+        try:
+            part = writing.write_part(self.store, self._disk, name, tree, settings, progress)
+        except BaseException:
+            self.discard([name])
+            raise
+        self._own.add(name)
+        if self._durable:
+            self._synced.add(name)
+        return part
+
+    def sync_parts(self) -> bool:
+        """Finish the parts that another transaction will commit. True if they are synced."""
+        self._disk.sync()
+        return self._durable
+
+    def take_as_synced(self, names: Iterable[str]) -> None:
+        """Spare the commit from syncing parts whose writers have done so."""
+        self._synced.update(names)
+
+    def adopt(self, names: Iterable[str]) -> None:
+        """Treat parts that others wrote for this transaction as its own."""
+        self._own.update(names)
+
+    def commit(self, change: Change, write_id: str | None = None) -> Manifest:
+        """Commit a change, rebasing it after each lost race, and return the state after it.
+
+        If the log has a commit with the given `write_id`, it raises `ConflictError`.
+        """
+        with self._outcome:
+            return self._commit(change, write_id)
+
+    def _commit(self, change: Change, write_id: str | None) -> Manifest:
+        searched, own = -1, self._own
+        while True:
+            self.refresh()
+            commit = self.with_state(change.commit_for)
+            state = self.state
+            if state and write_id:
+                history = records.all_readable(self.store, state, searched)
+                if any(one.write_id == write_id for one in history):
+                    raise ConflictError(f"{self.store.name}: this write has been committed before")
+                searched = state.commit
+            self._check_parts(commit.new_names(state))
+            if self.try_commit(replace(commit, write_id=write_id), states.next_number(state)):
+                break
+        assert self.state is not None
+        if state and commit.starts_anew:
+            self._remove_overwritten(state, self.state, set(commit.new_names(state)) - own)
+        return self.state
+
+    def try_commit(self, commit: Commit, number: int) -> bool:
+        """Try once to commit under one number. False if another writer has taken it."""
+        store, state = self.store, self.state
+        if state and commit.starts_anew and not self._durable:
+            # The old data is about to be deleted, and a power cut must not take the new as well.
+            self._defer_syncs(True)
+        proposal = committing.propose(
+            store, state, commit, number, self.zarr_format, durable=self._durable
+        )
+        if self.zarr_format == 3:
+            committing.prepare(self._disk, is_new=state is None)
+        self._make_parent_groups()
+        names = set(commit.new_names(state))
+        for name in names - self._synced if self._durable else ():
+            self._disk.include(parts.folder_of(name))
+            self._synced.add(name)
+        # From here on, these parts stay unless it is sure that no commit lists them.
+        own, self._own = self._own, self._own - names
+        note = self._outcome.note
+        self._tell(f"{store.name}: {outcomes.IN_DOUBT}")
+        try:
+            if committing.try_commit(store, self._disk, proposal):
+                if store.mutable:
+                    self._tell(f"{store.name}: {outcomes.COMMITTED}")
+                committing.refresh_root(store, proposal)
+            self._draft.close()
+        except committing.NotCommitted as outcome:
+            self._own, failure = own, outcome.error
+            self._tell(note)
+        except FileExistsError:
+            # Another writer has made the zip file.
+            self._tell(note)
+            raise
+        else:
+            self._tell(f"{store.name}: {outcomes.COMMITTED}")
+            self.state = proposal.after
+            consolidated.refresh(store, self.zarr_format)
+            return True
+        if failure is not None:
+            raise failure
+        return False
+
+    def _tell(self, note: str | None) -> None:
+        """Set the note for whatever is raised from now on, here or later in the user's call."""
+        self._outcome.note = outcomes.current().note = note
+
+    def _check_parts(self, names: Sequence[str]) -> None:
+        """Refuse parts that are gone, that a vacuum may be removing, or that were used before."""
+        store, state = self.store, self.state
+        if state and (old := {name for name in names if part_time(name) < state.horizon}):
+            # A vacuum never removes those that a repair set aside.
+            old -= records.unplaced(records.history(store, state))
+            if old:
+                raise ConflictError(
+                    f"{store.name}: the part {min(old)} is older than the last vacuum allowed "
+                    "for, and may be gone. Nothing was changed; write it again."
+                )
+        if None in store.size_many([parts.record_key(name, self.zarr_format) for name in names]):
+            raise ConflictError(f"{store.name} was removed during the write. Nothing was changed.")
+        if state and (repeated := self._committed_before(state, set(names) - self._own)):
+            raise ConflictError(f"{store.name}: the part {repeated} has been committed before")
+
+    def _committed_before(self, state: Manifest, names: set[str]) -> str | None:
+        if not names:
+            return None
+        known = state.part_names()
+        if any(part_time(name) <= state.retired for name in names):
+            history = list(records.all_readable(self.store, state))
+            known |= records.added(history) - records.unplaced(history)
+        return min(names & known, default=None)
+
+    def _remove_overwritten(self, old: Manifest, new: Manifest, may_share: set[str]) -> None:
+        """`may_share` names the new parts that could reach arrays in the old ones' folders."""
+        try:
+            for key in reclaiming.overwritten(self.store, old, new, may_share):
+                self._disk.delete(key)
+            self._disk.sync()
+        except SyncError:
+            raise
+        except Exception as error:
+            warnings.warn(
+                f"{self.store.name}: the new data is committed, but the old could not be deleted "
+                f"({error}). `vacuum` removes it.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        if self.zarr_format == 2:
+            # Its listing has every array, and so the old ones.
+            consolidated.refresh(self.store, 2)

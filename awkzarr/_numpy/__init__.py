@@ -1,1 +1,0 @@
-"""NumPy arrays, ragged, structured and masked ones too, to and from Awkward layouts."""
