@@ -11,10 +11,8 @@ from awkzarr._api.dataset import Dataset
 from awkzarr._api.editing import delete_rows, update_rows
 from awkzarr._api.expressions import expr
 from awkzarr._api.fields import add_fields, drop_fields, rename_fields
-from awkzarr._api.freeing import purge, vacuum
-from awkzarr._api.maintaining import compact, update_attrs
-from awkzarr._api.reading import from_zarr, open
-from awkzarr._api.repairing import repair
+from awkzarr._api.maintaining import compact, purge, repair, update_attrs, vacuum
+from awkzarr._api.opening import from_zarr, open
 from awkzarr._api.versions import history, restore, tag, untag
 from awkzarr._api.writing import Writer, commit, to_zarr, write_part
 from awkzarr._core.errors import (
@@ -29,12 +27,12 @@ from awkzarr._core.errors import (
 )
 from awkzarr._core.errors import require as _require
 from awkzarr._core.filter import Expr
-from awkzarr._core.maintain.purging import PurgeReport
-from awkzarr._core.maintain.repairing import RepairReport
-from awkzarr._core.maintain.vacuuming import VacuumReport
-from awkzarr._core.maintain.verification import VerifyReport
+from awkzarr._core.maintain.purge import PurgeReport
+from awkzarr._core.maintain.repair import RepairReport
+from awkzarr._core.maintain.vacuum import VacuumReport
+from awkzarr._core.maintain.verify import VerifyReport
 from awkzarr._core.secrets import guard as _guard
-from awkzarr._core.write.receipt import Part
+from awkzarr._core.write.batch import Part
 from awkzarr._display.columns import ColumnSummary, LengthSummary
 from awkzarr._display.description import Description
 from awkzarr._display.head import Head

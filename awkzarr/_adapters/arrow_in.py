@@ -15,15 +15,20 @@ import numpy as np
 from awkward.contents import Content
 from awkward.index import Index
 
-from awkzarr._adapters import arrow_metadata
-from awkzarr._adapters.arrow_metadata import SchemaFacts, arrow
-from awkzarr._adapters.types import logical_type, of_decimals, parameters_for
-from awkzarr._adapters.upstream_arrow import types_from_metadata
+from awkzarr._adapters import arrow_types
+from awkzarr._adapters.arrow_types import (
+    SchemaFacts,
+    arrow,
+    logical_type,
+    of_decimals,
+    parameters_for,
+)
+from awkzarr._adapters.upstream import types_from_metadata
 from awkzarr._core.errors import column_name, printable, quoted, require
-from awkzarr._core.layout import hints, stating
-from awkzarr._core.layout.base import Path
+from awkzarr._core.layout import forms
 from awkzarr._core.layout.logical import Decimal
 from awkzarr._core.layout.logical.decimals import DIGITS
+from awkzarr._core.layout.node import Path
 from awkzarr._core.ranges import Array, offsets_from
 
 if TYPE_CHECKING:
@@ -86,7 +91,7 @@ def _table(reader: "pyarrow.RecordBatchReader", length: int | None) -> Iterator[
         if count > 1:
             raise ValueError(f"two columns are named {quoted(name)}")
     facts, start = SchemaFacts(reader.schema, length, "the table"), 0
-    schema = arrow_metadata.without_file_types(reader.schema)
+    schema = arrow_types.without_file_types(reader.schema)
     # If no batch has rows, the last batch still has the categories of any ordered column.
     last = None
     with reader:
@@ -138,7 +143,7 @@ def from_batch(
     batch: "pyarrow.RecordBatch", declared: "pyarrow.Schema", facts: SchemaFacts, start: int
 ) -> ak.Array:
     """The rows from number `start` on, with some or all of the columns of the schema `declared`."""
-    if arrow_metadata.has_awkward_types(declared):
+    if arrow_types.has_awkward_types(declared):
         return _as_awkward_wrote_it(batch, declared, facts)
     names = batch.schema.names
     columns = [
@@ -154,7 +159,7 @@ def from_batch(
         columns.append(ak.contents.NumpyArray(np.arange(some.start, some.stop, some.step)))
     record = ak.contents.RecordArray(columns, names, len(batch), parameters=facts.parameters)
     for path, kind in facts.shapes.items():
-        record = stating.rows_with_geometry(record, path, kind, facts.field_notes.get(path))
+        record = forms.rows_with_geometry(record, path, kind, facts.field_notes.get(path))
     return ak.Array(record, attrs=facts.attrs or None)
 
 
@@ -195,7 +200,7 @@ def layout_of(
 
     `hidden` marks the items that lie under a null of a parent.
     """
-    pa, parameters = arrow(), arrow_metadata.field_parameters(field)
+    pa, parameters = arrow(), arrow_types.field_parameters(field)
     declared = getattr(field.type, "storage_type", field.type)
     array = array.storage if isinstance(array.type, pa.BaseExtensionType) else array
     if pa.types.is_run_end_encoded(array.type):
@@ -316,7 +321,7 @@ def _times(
     unit = "D" if types.is_date32(kind) else "ms" if types.is_date64(kind) else kind.unit
     # NaT goes out as null, so a column of times is nullable unless it is known to have none.
     if never_null:
-        parameters = hints.never_null(parameters)
+        parameters = forms.never_null(parameters)
     dtype = f"{'m' if types.is_duration(kind) else 'M'}8[{unit}]"
     times = _numbers(array).astype(np.int64, copy=False).view(dtype)
     if (np.isnat(times) if hidden is None else np.isnat(times) & ~hidden).any():

@@ -13,17 +13,17 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import arrow_metadata, geo, notes, pandas_note, types
-from awkzarr._adapters.arrow_metadata import arrow
+from awkzarr._adapters import arrow_notes, arrow_types, geoparquet, pandas_note
+from awkzarr._adapters.arrow_types import arrow
 from awkzarr._core.errors import column_name, printable
-from awkzarr._core.layout import forms, hints
-from awkzarr._core.layout.base import Path
-from awkzarr._core.layout.casting import cast
+from awkzarr._core.layout import forms
+from awkzarr._core.layout.dtypes import cast
+from awkzarr._core.layout.flat_column import Selection, select_lists, unwrap
 from awkzarr._core.layout.logical import Decimal, Geometry, Map, Ordered, ZonedTime
 from awkzarr._core.layout.logical.base import METADATA
 from awkzarr._core.layout.logical.decimals import DIGITS
 from awkzarr._core.layout.logical.geometries import GEOJSON
-from awkzarr._core.layout.selection import Selection, select_lists, unwrap
+from awkzarr._core.layout.node import Path
 from awkzarr._core.ranges import Array, Ranges, offsets_from
 
 if TYPE_CHECKING:
@@ -35,12 +35,12 @@ _UNITS = ("s", "ms", "us", "ns")
 class _Column(NamedTuple):
     array: "pyarrow.Array"
     nullable: bool
-    metadata: arrow_metadata.Metadata
+    metadata: arrow_types.Metadata
 
     def field(self, name: str) -> "pyarrow.Field":
         pa = arrow()
         field = pa.field(name, self.array.type, self.nullable, self.metadata or None)
-        if arrow_metadata.EXTENSION_NAME in self.metadata:
+        if arrow_types.EXTENSION_NAME in self.metadata:
             try:
                 # On its way through the C interface, an extension type checks its storage.
                 pa.field(field)
@@ -49,8 +49,8 @@ class _Column(NamedTuple):
         return field
 
 
-def _without_extension(found: arrow_metadata.Metadata) -> arrow_metadata.Metadata:
-    extension = (arrow_metadata.EXTENSION_NAME, arrow_metadata.EXTENSION_METADATA)
+def _without_extension(found: arrow_types.Metadata) -> arrow_types.Metadata:
+    extension = (arrow_types.EXTENSION_NAME, arrow_types.EXTENSION_METADATA)
     return {key: value for key, value in found.items() if key not in extension}
 
 
@@ -69,9 +69,11 @@ def to_batch(array: ak.Array, lone_name: str, *, portable: bool) -> "pyarrow.Rec
         column = converter.below(lone_name).column(array.layout, rows)
         fields, columns = [column.field(lone_name)], [column.array]
     struct = pa.Array.from_buffers(pa.struct(fields), len(array), [None], children=columns)
-    schema, described = pa.schema(fields), arrow_metadata.for_schema(array.attrs, parameters)
-    described |= pandas_note.for_table(schema, array.layout, geo.fit_for_index(schema, array.attrs))
-    described |= geo.for_table(schema, array.attrs, complete=False)
+    schema, described = pa.schema(fields), arrow_types.for_schema(array.attrs, parameters)
+    described |= pandas_note.for_table(
+        schema, array.layout, geoparquet.fit_for_index(schema, array.attrs)
+    )
+    described |= geoparquet.for_table(schema, array.attrs, complete=False)
     batch = pa.RecordBatch.from_struct_array(struct).replace_schema_metadata(described or None)
     # The C interface makes extension types of the names in the fields' metadata.
     return pa.record_batch(batch)
@@ -134,17 +136,17 @@ class _Converter:
         nullable = optional or option
         missing = chosen.gaps() if nullable else np.zeros(chosen.length, bool)
         is_flat = layout.is_numpy or layout.parameter("__array__") in ("string", "bytestring")
-        described = arrow_metadata.for_field(parameters)
+        described = arrow_types.for_field(parameters)
         shapes = Geometry.of(parameters)
         if shapes and shapes.encoding != GEOJSON and not shapes.fits(forms.from_form(layout.form)):
             described = _without_extension(described)
         # A field's extension type would be taken for that of the dictionary, not of its values.
-        is_plain = arrow_metadata.EXTENSION_NAME not in arrow_metadata.for_field(layout.parameters)
+        is_plain = arrow_types.EXTENSION_NAME not in arrow_types.for_field(layout.parameters)
         if outer.parameter("__array__") == "categorical" and is_flat and is_plain:
             ordered = Ordered.of(outer.parameters) is not None
             array = self._dictionary(layout, chosen, missing, ordered=ordered)
             if ordered and array.type.value_type in (arrow().string(), arrow().large_string()):
-                described |= notes.polars_enum(layout.to_list())
+                described |= arrow_notes.polars_enum(layout.to_list())
                 if self.is_inner:
                     # With signed indices, Polars cannot read such an Enum from a Parquet file.
                     array = array.view(arrow().dictionary("uint32", array.type.value_type, True))
@@ -160,7 +162,7 @@ class _Converter:
             array = convert(layout, chosen, missing, parameters)
         elif layout.dtype.kind in "mM":
             array = self._times(layout, chosen, missing, parameters)
-            nullable = nullable or not hints.is_never_null(parameters)
+            nullable = nullable or not forms.is_never_null(parameters)
             if array.null_count and not nullable:
                 raise self._refusal("NaT in a column that it declared to have no nulls")
         else:
@@ -187,7 +189,7 @@ class _Converter:
         if unit not in (*_UNITS, "m", "h", "D", "W") and not is_date:
             raise self._refusal(str(dtype))
         unit = "D" if is_date else unit if unit in _UNITS else "s"
-        kind = types.of_times(dtype, unit, parameters)
+        kind = arrow_types.of_times(dtype, unit, parameters)
         unit = getattr(kind, "unit", unit)
         missing = missing | np.isnat(data)
         try:
@@ -226,7 +228,7 @@ class _Converter:
         decimal = Decimal.of(parameters)
         if decimal is None or (self.portable and decimal.precision > DIGITS[128]):
             return self._validated(_make(kinds[large], missing, *buffers), "text that is not UTF-8")
-        kind = types.of_decimals(replace(decimal, bits=128) if self.portable else decimal)
+        kind = arrow_types.of_decimals(replace(decimal, bits=128) if self.portable else decimal)
         try:
             numbers = _make(kinds[large], lists.missing, *buffers).cast(kind)
         except pa.ArrowInvalid as error:

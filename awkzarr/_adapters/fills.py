@@ -11,8 +11,8 @@ from awkward.forms import Form
 
 from awkzarr._core.errors import column_name, printable
 from awkzarr._core.layout import columns, dtypes, forms
-from awkzarr._core.layout.base import DType, Node, Path
-from awkzarr._core.layout.casting import cast
+from awkzarr._core.layout.dtypes import cast
+from awkzarr._core.layout.node import DType, Node, Path
 from awkzarr._core.ranges import Array
 
 Fill = np.generic | str | bytes

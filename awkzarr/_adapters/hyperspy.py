@@ -3,12 +3,11 @@
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import vlen
-from awkzarr._adapters.damage import damaged
+from awkzarr._adapters import zarr_vlen
 from awkzarr._adapters.numpy_in import layout_of
-from awkzarr._adapters.zarr_metadata import load_metadata
-from awkzarr._core.layout import layouts
-from awkzarr._core.layout.arrays import group_by
+from awkzarr._adapters.zarr_metadata import damaged, load_metadata
+from awkzarr._core.layout import builders
+from awkzarr._core.layout.builders import group_by
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 from awkzarr._core.storage.store import Store
 
@@ -26,19 +25,19 @@ def is_axis(name: str) -> bool:
     return name.startswith("axis-") and name[5:].isdecimal()
 
 
-def find_shapes(parent: Store, name: str) -> vlen.CellGrid | None:
+def find_shapes(parent: Store, name: str) -> zarr_vlen.CellGrid | None:
     """The array that holds the shapes for the array `name`."""
     names = [] if is_shapes(name) else [_PREFIX + name, _OLD_NAME]
     for sibling, found in zip(names, load_metadata(parent, names), strict=True):
-        if found is not None and vlen.is_object_array(found):
-            return vlen.CellGrid(parent.child(sibling), found)
+        if found is not None and zarr_vlen.is_object_array(found):
+            return zarr_vlen.CellGrid(parent.child(sibling), found)
     return None
 
 
 class RaggedSignal:
     """The rows of a signal, typed as by `from_ndarrays`. So opening one reads all its shapes."""
 
-    def __init__(self, cells: vlen.CellGrid, shapes: vlen.CellGrid) -> None:
+    def __init__(self, cells: zarr_vlen.CellGrid, shapes: zarr_vlen.CellGrid) -> None:
         if cells.filter != "vlen-array" or shapes.filter != "vlen-array":
             raise damaged(shapes.store, ".zarray", "shapes and data must both be vlen-array")
         if shapes.shape != cells.shape or shapes.dtype.kind not in "iu":
@@ -49,12 +48,12 @@ class RaggedSignal:
         stored = shapes.read(Ranges.between(0, self.length))
         # For each cell: whether it has a shape, its rank, and where its shape starts among all the
         # shapes, which `_dimensions` holds end to end.
-        self._has_shape = vlen.is_present(stored)
+        self._has_shape = zarr_vlen.is_present(stored)
         self._ranks = np.zeros(stored.shape, np.int64)
         dimensions, self._ranks[self._has_shape] = shapes.items(stored[self._has_shape].tolist())
         self._dimensions = dimensions.astype(np.int64)
         self._starts = offsets_from(self._ranks.reshape(-1))[:-1].reshape(stored.shape)
-        self._inner = layouts.inner_shape(self._ranks[self._has_shape], self._dimensions)
+        self._inner = builders.inner_shape(self._ranks[self._has_shape], self._dimensions)
         if self._inner is not None and min(self._inner, default=0) < 0:
             raise damaged(
                 shapes.store,
@@ -65,23 +64,23 @@ class RaggedSignal:
 
     def read(self, rows: Ranges, *window: Ints) -> Content:
         cells, places = self._cells.read(rows, *window), np.ix_(rows.indices, *window)
-        present = vlen.is_present(cells)
+        present = zarr_vlen.is_present(cells)
         flat, sizes = self._cells.items(cells[present].tolist())
         ranks, starts = self._ranks[places][present], self._starts[places][present]
 
         wrong = ~self._has_shape[places][present]
         for at in group_by(ranks):
             table = self._dimensions[starts[at, None] + np.arange(ranks[at[0]])]
-            wrong[at] |= layouts.misshapen(table, sizes[at])
+            wrong[at] |= builders.misshapen(table, sizes[at])
         if wrong.any():
             raise self._wrong_shape([rows.indices, *window], present, int(wrong.argmax()))
 
         data = layout_of(flat)
         if self._inner is None:
             dimensions = Ranges.of(starts, starts + ranks).take(self._dimensions).copy()
-            content = layouts.ndarray_records(data, ranks, sizes, dimensions)
+            content = builders.ndarray_records(data, ranks, sizes, dimensions)
         else:
-            content = layouts.ndarray_lists(data, self._dimensions[starts], self._inner)
+            content = builders.ndarray_lists(data, self._dimensions[starts], self._inner)
         return self._cells.arranged(content, present)
 
     def _wrong_shape(self, axes: list[Ints], present: Array, number: int) -> Exception:

@@ -5,18 +5,19 @@ gives them. The default index 0, 1, 2, ... pairs by position, unless that is amb
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters import arrow_metadata, pandas_index, pandas_out, ragged
-from awkzarr._adapters.foreign import is_among
-from awkzarr._core.errors import listed, printable
-from awkzarr._core.layout import plan
+from awkzarr._adapters import arrow_types, cf_ragged, foreign_values, pandas_in, pandas_out
+from awkzarr._adapters.foreign_values import is_among
+from awkzarr._core.errors import column_name, listed, printable
+from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import fields_of
+from awkzarr._core.layout.node import Path
 from awkzarr._core.ranges import Ints, Ranges
 from awkzarr._core.read.view import View
 
@@ -73,9 +74,9 @@ def _variables_by_index(data: Any, view: View, rows: Ranges) -> Any:
     """An xarray Dataset, in the order of the rows. It keeps its coordinates, which are columns."""
     dataset = view.in_dataset
     columns = fields_of(dataset.top)
-    links, along = ragged.find_links(data, data.sizes), None
-    with suppress(ragged.NoRowsError):
-        along = ragged.row_dimension(data, links)
+    links, along = cf_ragged.find_links(data, data.sizes), None
+    with suppress(cf_ragged.NoRowsError):
+        along = cf_ragged.row_dimension(data, links)
     index = data.indexes.get(along)
     if index is None or len(index) != rows.count or not set(index.names) <= columns.keys():
         return data
@@ -113,7 +114,7 @@ def _order(index: Any, dataset: View, rows: Ranges, of_selection: bool = False) 
         return _by_labels(index, _labels(dataset, rows, [str(name) for name in names]))
     is_integer = index.nlevels == 1 and index.dtype.kind in "iu" and not index.hasnans
     is_default = is_integer and np.array_equal(index, np.arange(len(index)))
-    own = dataset.source.attrs().get(arrow_metadata.INDEX)
+    own = dataset.source.attrs().get(arrow_types.INDEX)
     own = own if isinstance(own, list) and all(str(name) in columns for name in own) else []
     # Beside a list of rows, the default index only says that the values follow that list.
     is_listed = is_default and rows.span != (0, dataset.length)
@@ -155,7 +156,7 @@ def _by_integers(index: Any, labels: Any, rows: Ranges, *, is_default: bool) -> 
             return None
         raise
     # A frame that was stored with an unnamed index has the very labels that the dataset keeps.
-    is_stored = labels.name in pandas_index.UNNAMED
+    is_stored = labels.name in pandas_in.UNNAMED
     if is_default:
         other = None
     elif is_stored or not np.array_equal(np.sort(index), np.sort(rows.indices)):
@@ -173,7 +174,7 @@ def _by_integers(index: Any, labels: Any, rows: Ranges, *, is_default: bool) -> 
 
 def _labels(dataset: View, rows: Ranges, names: Sequence[str]) -> Any:
     """Some columns of some rows, as a pandas index."""
-    layout = plan.build(dataset.keeping([(name,) for name in names]).tree(rows))
+    layout = assembly.build(dataset.keeping([(name,) for name in names]).tree(rows))
     pandas, frame = sys.modules["pandas"], pandas_out.to_frame(ak.Array(layout), "values")
     if len(names) == 1:
         return pandas.Index(frame[names[0]])
@@ -220,3 +221,101 @@ def _by_labels(given: Any, wanted: Any, what: str = "label") -> Ints | None:
     if (repeats := np.bincount(order, minlength=count)[order] > 1).any():
         raise _Unpaired(f"the {what} {first(wanted, repeats)} is repeated, in another order")
     return order
+
+
+# JOINED: Pairs the columns of a dict with each other, where they have indexes.
+
+
+_INDEXED = {"pandas": ("Series", "DataFrame")}
+_DATA_ARRAY = {"xarray": ("DataArray",)}
+
+
+def paired(columns: dict[Any, Any]) -> dict[Any, Any]:
+    """The columns in the order of the first index among them, or `ValueError`.
+
+    The columns of inner dicts are paired too, as they belong to the same rows.
+    """
+    flat = dict(_flattened(columns, ()))
+    _check_dimensions(flat)
+    indexes = {path: index for path, one in flat.items() if (index := _index(one)) is not None}
+    if len(indexes) < 2:
+        return columns
+    (first, wanted), *others = indexes.items()
+    reordered = {}
+    for path, index in others:
+        if index.equals(wanted):
+            continue
+        try:
+            order = _pairing_order(index, wanted)
+            if bare := next((one for one in flat if one not in indexes), None):
+                raise ValueError(f"their orders differ, and {column_name(bare)} has no index")
+        except ValueError as why:
+            raise ValueError(
+                f"{column_name(first)} and {column_name(path)} cannot be paired by their indexes: "
+                f"{why}. Align them, as pandas.DataFrame does, or to pair them by position, pass "
+                "their .to_numpy()."
+            ) from None
+        column = flat[path]
+        is_pandas = foreign_values.is_among(type(column), _INDEXED)
+        reordered[path] = column.take(order) if is_pandas else column[order]
+    return _replaced(columns, reordered, ()) if reordered else columns
+
+
+def _flattened(columns: dict[Any, Any], path: Path) -> Iterator[tuple[Path, Any]]:
+    for name, column in columns.items():
+        if isinstance(column, dict):
+            yield from _flattened(column, (*path, str(name)))
+        else:
+            yield (*path, str(name)), column
+
+
+def _replaced(columns: dict[Any, Any], new: dict[Path, Any], path: Path) -> dict[Any, Any]:
+    return {
+        name: _replaced(column, new, (*path, str(name)))
+        if isinstance(column, dict)
+        else new.get((*path, str(name)), column)
+        for name, column in columns.items()
+    }
+
+
+def _index(column: Any) -> Any:
+    """The pandas index that labels a column's rows, if there is one."""
+    if foreign_values.is_among(type(column), _INDEXED):
+        return column.index
+    if not (foreign_values.is_among(type(column), _DATA_ARRAY) and column.ndim):
+        return None
+    along = column.dims[0]
+    if along in column.indexes:
+        return column.indexes[along]
+    # A coordinate need not have an index. The first along the rows then labels them.
+    names = sorted((name for name, one in column.coords.items() if one.dims == (along,)), key=str)
+    return column.coords[names[0]].to_index() if names else None
+
+
+def _pairing_order(index: Any, wanted: Any) -> Any:
+    """Where each wanted label is in an index."""
+    if not (index.is_unique and wanted.is_unique):
+        raise ValueError("the indexes differ, and a label is repeated")
+    if len(index) == len(wanted) and index.nlevels == wanted.nlevels:
+        if index.dtype != wanted.dtype and index.nlevels == 1:
+            # pandas would compare an integer with a float as floats, which round.
+            index, wanted = index.astype(object), wanted.astype(object)
+        if ((order := index.get_indexer(wanted)) >= 0).all():
+            return order
+    raise ValueError("their labels differ")
+
+
+def _check_dimensions(columns: dict[Path, Any]) -> None:
+    """The first dimension of each DataArray is its rows, so none may be an inner one of another."""
+    dims = {
+        path: one.dims
+        for path, one in columns.items()
+        if foreign_values.is_among(type(one), _DATA_ARRAY) and one.ndim
+    }
+    rows = {own[0]: path for path, own in dims.items()}
+    for path, own in dims.items():
+        if other := next((rows[name] for name in own[1:] if name in rows), None):
+            raise ValueError(
+                f"the rows of {column_name(other)} run along an inner dimension of "
+                f"{column_name(path)}. Give both the same first dimension, with transpose."
+            )

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from awkzarr._adapters import numpy_in
 from awkzarr._adapters.numpy_out import NumpyConverter, materialized
 from awkzarr._core.errors import printable
-from awkzarr._core.layout import layouts
-from awkzarr._core.layout.arrays import check_memory, objects
-from awkzarr._core.layout.selection import Selection, is_ndarray, select_ndarrays
+from awkzarr._core.layout import builders
+from awkzarr._core.layout.builders import check_memory, objects
+from awkzarr._core.layout.flat_column import Selection, is_ndarray, select_ndarrays
 from awkzarr._core.ranges import Array
 
 
@@ -73,7 +73,7 @@ def from_ndarrays(
     else:
         cells, grid = list(arrays), ()
     layout = numpy_in.cells_layout(cells, set(map(type, cells)), wanted, any_shape=shapes == "any")
-    return ak.Array(layouts.regular(layout, grid))
+    return ak.Array(builders.regular(layout, grid))
 
 
 def to_ndarrays(array: ak.Array | ak.Record) -> Array:
@@ -165,7 +165,7 @@ def _unfolded(records: Content) -> Content:
         for axis in reversed(range(table.shape[1])):
             repeats = table[:, :axis].prod(1, np.float64)
             check_memory(16 * float(repeats.sum()))
-            member = layouts.lists(np.repeat(table[:, axis], repeats.astype(np.int64)), member)
+            member = builders.lists(np.repeat(table[:, axis], repeats.astype(np.int64)), member)
         members.append(member)
 
     present = ~data.missing
@@ -174,5 +174,5 @@ def _unfolded(records: Content) -> Content:
             ak.index.Index8(tags[present]), ak.index.Index64(index[present]), members
         )
     else:
-        result = members[0] if members else layouts.lists(index[:0], data.content[:0])
-    return result if present.all() else layouts.optional(present, result)
+        result = members[0] if members else builders.lists(index[:0], data.content[:0])
+    return result if present.all() else builders.optional(present, result)

@@ -11,15 +11,88 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import flattening, nested
+from awkzarr._adapters import python_values
+from awkzarr._adapters.python_scalars import Unstorable, integer_dtype
 from awkzarr._core.errors import printable, quoted
 
 # nested imports this module in turn: a row can hold ndarrays, which can hold rows.
-from awkzarr._core.layout import dtypes, hints, layouts
-from awkzarr._core.layout.arrays import lengths
-from awkzarr._core.layout.base import DType
-from awkzarr._core.layout.casting import common_dtype
-from awkzarr._core.ranges import Array
+from awkzarr._core.layout import builders, dtypes, forms
+from awkzarr._core.layout.builders import lengths
+from awkzarr._core.layout.dtypes import cast, common_dtype
+from awkzarr._core.layout.node import DType
+from awkzarr._core.ranges import Array, Ints
+
+# JOINED: The items of many ndarrays, end to end in one flat array of one dtype.
+
+
+def sizes(cells: Sequence[Array]) -> Ints:
+    """How many items each array has."""
+    return np.fromiter(map(attrgetter("size"), cells), np.int64, len(cells))
+
+
+def _concatenated(cells: Sequence[Array], dtype: DType) -> Array:
+    """The items of arrays of one dtype, each array in C order."""
+    if dtype.kind in "biufc":
+        # Much faster than np.concatenate on small arrays, but only for contiguous ones.
+        with suppress(TypeError, ValueError, BufferError):
+            return np.frombuffer(bytearray().join(cells), dtype)  # type: ignore[arg-type]
+    flat: Array = np.concatenate(list(map(np.asarray, cells)), axis=None, dtype=dtype)
+    return flat
+
+
+def _integer_dtype(pieces: Sequence[Array]) -> DType:
+    """For uint64 beside signed integers, of which NumPy makes floats."""
+    ends = [int(end) for piece in pieces for end in (piece.min(), piece.max())] or [0]
+    try:
+        return integer_dtype(min(ends), max(ends))
+    except Unstorable as why:
+        raise ValueError(f"the integers do not fit one dtype: a column {why}.") from None
+
+
+def flat_items(cells: Sequence[Array], wanted: DType | None) -> Array:
+    """The items of one or more arrays, as `wanted` or else as the dtype that they promote to."""
+    found = list(map(attrgetter("dtype"), cells))
+    if found.count(found[0]) == len(found):
+        pieces, numbers = [_concatenated(cells, found[0])], {found[0]: 0}
+    else:
+        numbers = {dtype: number for number, dtype in enumerate(dict.fromkeys(found))}
+        members: list[list[Array]] = [[] for _ in numbers]
+        for cell in cells:
+            members[numbers[cell.dtype]].append(cell)
+        pieces = list(map(_concatenated, members, numbers))
+
+    # An empty array has no say: `np.array([])` is float64 by accident.
+    deciding = [piece.dtype for piece in pieces if piece.size] or list(numbers)
+    if wanted is None or (wanted.kind in "SU" and not wanted.itemsize):
+        dtype = common_dtype(deciding)
+        if dtype.kind == "f" and all(one.kind in "biu" for one in deciding):
+            dtype = _integer_dtype([piece for piece in pieces if piece.size])
+        if wanted is not None and wanted.kind != dtype.kind:
+            raise ValueError(f"{printable(str(dtype))} values do not fit {wanted}")
+    else:
+        dtype = wanted
+    try:
+        pieces = [cast(piece, dtype, rounding=wanted is not None) for piece in pieces]
+    except ValueError as error:
+        advice = "Choose another dtype."
+        if wanted is None:
+            advice = "Pass dtype= to from_ndarrays to have it rounded."
+        raise ValueError(f"{error}. {advice}") from None
+    if len(pieces) == 1:
+        return pieces[0]
+    source = np.repeat([numbers[each] for each in found], sizes(cells))
+    flat = np.empty(len(source), dtype)
+    for number, piece in enumerate(pieces):
+        flat[source == number] = piece
+    return flat
+
+
+def flat_mask(cells: Sequence[Array], kinds: set[type], dtype: DType) -> Array | None:
+    """The mask that goes with `flat_items`, if any of the cells' Python types is masked."""
+    if not any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+        return None
+    masks = [np.ma.getmaskarray(cell) for cell in cells]
+    return _concatenated(masks, np.ma.make_mask_descr(dtype))
 
 
 class NotRectangularError(ValueError):
@@ -34,7 +107,7 @@ def is_plain(values: Array) -> bool:
 
 def _text(items: Sequence[str], parameters: dtypes.Parameters) -> Content:
     encoded = [item.encode("utf-8", "surrogatepass") for item in items]
-    return layouts.strings(encoded, text=True, parameters=parameters)
+    return builders.strings(encoded, text=True, parameters=parameters)
 
 
 def layout_of(values: Array) -> Content:
@@ -53,13 +126,13 @@ def _layout(values: Array, mask: Array | None) -> Content:
         content = ak.contents.RecordArray(fields, list(names), len(flat), parameters=parameters)
     elif values.dtype.kind == "O":
         visible = flat if hidden is None else np.where(hidden, np.array(None), flat)
-        content = nested.from_rows(visible.tolist())
+        content = python_values.from_rows(visible.tolist())
     else:
         content = _scalars(flat)
         if hidden is not None:
             index = ak.index.Index8(np.ascontiguousarray(hidden).view(np.int8))
             content = ak.contents.ByteMaskedArray.simplified(index, content, valid_when=False)
-    return layouts.regular(content, values.shape)
+    return builders.regular(content, values.shape)
 
 
 def _scalars(flat: Array) -> Content:
@@ -69,13 +142,13 @@ def _scalars(flat: Array) -> Content:
         native = np.require(flat, dtype.newbyteorder("="), ["C", "A"])
         return ak.contents.NumpyArray(native, parameters=parameters or None)
     if dtype.kind == "S":
-        return layouts.strings(flat.tolist(), text=False, parameters=parameters)
+        return builders.strings(flat.tolist(), text=False, parameters=parameters)
     if dtype.kind in "UT":
         items = flat.tolist()
         if "na" not in parameters.get(dtypes.STRINGDTYPE, ()):
             return _text(items, parameters)
         present = np.fromiter((isinstance(item, str) for item in items), bool, len(items))
-        return layouts.optional(
+        return builders.optional(
             present, _text([i for i in items if isinstance(i, str)], parameters)
         )
     if dtype.type is np.void:
@@ -95,7 +168,7 @@ def plain_layout(values: Array) -> Content:
 
 
 def without_dtype_parameters(layout: Content) -> Content:
-    kept = {k: v for k, v in layout.parameters.items() if k not in hints.OF_DTYPE} or None
+    kept = {k: v for k, v in layout.parameters.items() if k not in forms.OF_DTYPE} or None
     if layout.is_record:
         contents = [without_dtype_parameters(one) for one in layout.contents]
         return layout.copy(contents=contents, parameters=kept)
@@ -142,23 +215,23 @@ def cells_layout(
         cells = [cell for cell in cells if cell is not None]
 
     if cells:
-        flat = flattening.flat_items(cells, dtype)
-        data = _layout(flat, flattening.flat_mask(cells, kinds, flat.dtype))
+        flat = flat_items(cells, dtype)
+        data = _layout(flat, flat_mask(cells, kinds, flat.dtype))
     else:
         data = ak.contents.EmptyArray() if dtype is None else layout_of(np.empty(0, dtype))
 
     ndims = list(map(attrgetter("ndim"), cells))
     if not any_shape and ndims.count(1) == len(cells):
-        content = layouts.lists(lengths(cells), data)
+        content = builders.lists(lengths(cells), data)
     else:
         ranks = np.array(ndims, np.int64)
         dimensions = np.fromiter(chain.from_iterable(map(attrgetter("shape"), cells)), np.int64)
-        inner = None if any_shape else layouts.inner_shape(ranks, dimensions)
+        inner = None if any_shape else builders.inner_shape(ranks, dimensions)
         if inner is None:
-            content = layouts.ndarray_records(data, ranks, flattening.sizes(cells), dimensions)
+            content = builders.ndarray_records(data, ranks, sizes(cells), dimensions)
         else:
-            content = layouts.ndarray_lists(data, lengths(cells), inner)
-    return content if present is None else layouts.optional(present, content)
+            content = builders.ndarray_lists(data, lengths(cells), inner)
+    return content if present is None else builders.optional(present, content)
 
 
 def _as_ndarray(cell: Any, dtype: DType | None, at: int) -> Array | None:

@@ -17,9 +17,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from awkzarr._adapters.fills import Fill, fit, numpy_default
 from awkzarr._core.errors import column_name
-from awkzarr._core.layout import arrays, dtypes
-from awkzarr._core.layout.base import DType, Path
-from awkzarr._core.layout.selection import (
+from awkzarr._core.layout import builders, dtypes
+from awkzarr._core.layout.flat_column import (
     SelectedLists,
     SelectedNdarrays,
     Selection,
@@ -28,6 +27,7 @@ from awkzarr._core.layout.selection import (
     select_ndarrays,
     unwrap,
 )
+from awkzarr._core.layout.node import DType, Path
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 
 # Cells of one length are cut out together, which pays if there are this many on average.
@@ -51,9 +51,9 @@ def _split(flat: Array, counts: Ints) -> Array:
     offsets = offsets_from(counts)
     plain = type(flat) is np.ndarray and flat.dtype.kind in "biufc" and flat.size
     small = plain and len(counts) >= _MIN_GROUP and flat.nbytes < 1024 * len(counts)
-    groups = arrays.group_by(counts) if small else []
+    groups = builders.group_by(counts) if small else []
     if not groups or len(groups) * _MIN_GROUP > len(counts):
-        return arrays.objects((flat[a:b] for a, b in pairwise(offsets.tolist())), len(counts))
+        return builders.objects((flat[a:b] for a, b in pairwise(offsets.tolist())), len(counts))
     # Iterating over a table makes ndarrays twice as fast as slicing does.
     cells = np.empty(len(counts), object)
     items, inner = flat.reshape(-1), flat.shape[1:]
@@ -61,7 +61,7 @@ def _split(flat: Array, counts: Ints) -> Array:
     for at in groups:
         length = int(counts[at[0]])
         table = sliding_window_view(items, length * step)[offsets[at] * step]
-        cells[at] = arrays.objects(table.reshape(len(at), length, *inner), len(at))
+        cells[at] = builders.objects(table.reshape(len(at), length, *inner), len(at))
     return cells
 
 
@@ -166,9 +166,9 @@ class NumpyConverter:
                 items[at] = fill
 
         dtype = _string_dtype(layout, items, text)
-        data = arrays.zeros((len(items),), dtype)
+        data = builders.zeros((len(items),), dtype)
         if dtype.itemsize:
-            data[:] = arrays.objects(items, len(items))
+            data[:] = builders.objects(items, len(items))
         na_object = None if dtype.kind == "O" else getattr(dtype, "na_object", "")
         if optional and not isinstance(na_object, str):
             data[lists.missing] = na_object
@@ -186,7 +186,7 @@ class NumpyConverter:
             if field.data.dtype.kind == "T":
                 fields[name] = _Values(field.data.astype(object), field.mask)
         shapes = {name: (field.data.dtype, field.data.shape[1:]) for name, field in fields.items()}
-        data = arrays.zeros((chosen.length,), dtypes.struct(shapes, layout.parameters))
+        data = builders.zeros((chosen.length,), dtypes.struct(shapes, layout.parameters))
         for name, field in fields.items():
             data[name] = field.data
         if all(field.mask is None for field in fields.values()):
@@ -214,7 +214,7 @@ class NumpyConverter:
 
     def _padded(self, lists: SelectedLists) -> _Values:
         longest = int(lists.counts.max(initial=0))
-        arrays.check_memory(16 * len(lists.counts) * longest)
+        builders.check_memory(16 * len(lists.counts) * longest)
         present = np.arange(longest) < lists.counts[:, None]
         places = Selection(lists.items(), present.reshape(-1))
         items = self._values(lists.content, places, optional=False)
@@ -228,7 +228,7 @@ class NumpyConverter:
             if table.shape[1] != 1:
                 pairs = zip(cells[at], table.tolist(), strict=True)
                 shaped = (cell.reshape((*shape, *cell.shape[1:])) for cell, shape in pairs)
-                cells[at] = arrays.objects(shaped, len(at))
+                cells[at] = builders.objects(shaped, len(at))
         return _Values(cells)
 
     def _padded_ndarrays(self, ndarrays: SelectedNdarrays) -> _Values:
@@ -241,7 +241,7 @@ class NumpyConverter:
             )
         at, table = ranks[0] if ranks else (np.empty(0, np.int64), np.empty((0, 1), np.int64))
         box = table.max(axis=0, initial=0).tolist()
-        arrays.check_memory(16 * len(data.counts) * math.prod(box))
+        builders.check_memory(16 * len(data.counts) * math.prod(box))
         present = np.zeros((len(data.counts), *box), bool)
         if present.size:
             present[at] = True
@@ -263,7 +263,7 @@ class NumpyConverter:
             at = np.flatnonzero(tags == tag)
             member, places, _ = unwrap(content, Selection(Ranges.at(index[at])))
             values = self._values(member, Selection(places.items), optional=False).joined()
-            cells[at[~places.gaps()]] = arrays.objects(values, len(values))
+            cells[at[~places.gaps()]] = builders.objects(values, len(values))
         return _Values(cells)
 
 

@@ -1,14 +1,133 @@
 """Ragged data that other tools have put in Zarr stores. It is only ever read."""
 
+import posixpath
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 import awkward as ak
 
-from awkzarr._adapters import anndata, hyperspy, vlen
-from awkzarr._adapters.search import foreign_paths
-from awkzarr._adapters.zarr_metadata import load_metadata
+from awkzarr._adapters import anndata, hyperspy, zarr_vlen
+from awkzarr._adapters.zarr_metadata import (
+    MAX_DOCUMENT_BYTES,
+    Json,
+    Metadata,
+    load_metadata,
+    parse_document,
+)
+from awkzarr._core.errors import AwkzarrError
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.storage.store import Store
+
+# JOINED: Looking through a Zarr hierarchy for data that can be read, to name it in an error.
+
+
+# The search only serves a message, so it stops early in a large hierarchy.
+_MAX_PATHS = 1000
+_MAX_GROUPS = 200
+
+
+def foreign_paths(store: Store) -> list[str]:
+    """Paths under a group that `open_foreign` can read; in a large one, the nearest."""
+    for search in (_walk, _consolidated):
+        if paths := sorted(path for path, found in search(store) if _is_readable(path, found)):
+            return paths
+    return []
+
+
+def member_attributes(store: Store) -> dict[str, Json]:
+    """The attributes of each array or group that lies directly in a group, by its name."""
+    for search in (_consolidated, partial(_walk, most_groups=1)):
+        found: dict[str, Json] = {}
+        for path, node in search(store):
+            # Zarr 2 lists an array's attributes apart from the array.
+            if path and "/" not in path:
+                found[path] = found.get(path, {}) | node.attrs
+        if found:
+            return found
+    return {}
+
+
+def beside(root: Store, path: str) -> tuple[list[str], list[str], list[str]]:
+    """What a hierarchy holds off the way to the array or group at `path`.
+
+    These are the paths of the other members of each group above it, the paths of those groups
+    above it that have attributes, and the paths of those whose members cannot be listed.
+    """
+    names, others, described, unlisted = path.split("/"), list[str](), [], []
+    groups = ["/".join(names[:depth]) for depth in range(len(names))]
+    found = load_metadata(root, groups, strict=False)
+    # Consolidated metadata may be stale, so it serves only a store that cannot be listed.
+    consolidated: set[str] = set()
+    for group, name, node in zip(groups, names, found, strict=True):
+        if node is None:
+            continue
+        members = {posixpath.join(group, one) for one in _member_names(root, group)}
+        if not members:
+            inside = _consolidated(root.child(group))
+            consolidated |= {posixpath.join(group, one) for one, _ in inside if one}
+            members = {one for one in consolidated if posixpath.dirname(one) == group}
+        others += members - {posixpath.join(group, name)}
+        described += [f"/{group}"] if node.attrs else []
+        unlisted += [] if members else [f"/{group}"]
+    return others, described, unlisted
+
+
+def _is_readable(path: str, found: Metadata) -> bool:
+    if hyperspy.is_shapes(path.rpartition("/")[2]):
+        return False
+    return anndata.is_awkward(found) or zarr_vlen.is_readable(found)
+
+
+def _member_names(store: Store, group: str) -> list[str]:
+    """The names in a group but for its own documents; none, if it cannot be listed."""
+    with suppress(OSError, NotImplementedError, AwkzarrError):
+        return sorted(n for n in store.names(group) if n[:1] != "." and n != "zarr.json")
+    return []
+
+
+def _walk(store: Store, most_groups: int = _MAX_GROUPS) -> Iterator[tuple[str, Metadata]]:
+    """The arrays and groups under a store's root, level by level."""
+    groups, room = deque([""]), _MAX_PATHS
+    for _ in range(most_groups):
+        if not groups or not room:
+            return
+        group = groups.popleft()
+        names = _member_names(store, group)
+        paths = [f"{group}/{name}" if group else name for name in names[:room]]
+        room -= len(paths)
+        for path, found in zip(paths, load_metadata(store, paths, strict=False), strict=True):
+            if found is not None:
+                yield path, found
+                if not (found.is_array or anndata.is_awkward(found) or "awkzarr" in found.attrs):
+                    groups.append(path)
+
+
+def _consolidated(store: Store) -> Iterator[tuple[str, Metadata]]:
+    """The arrays and groups that consolidated metadata names, for a store that cannot be listed."""
+    listing: object = None
+    with suppress(OSError, AwkzarrError):
+        [root] = load_metadata(store, [""])
+        holder: object = root.document.get("consolidated_metadata") if root else None
+        if root and root.zarr_format == 2:
+            holder = parse_document(
+                store, ".zmetadata", store.probe(".zmetadata", MAX_DOCUMENT_BYTES)
+            )
+        listing = holder.get("metadata") if isinstance(holder, dict) else None
+    documents: Json = listing if isinstance(listing, dict) else {}
+    for key, document in documents.items():
+        path, _, name = key.rpartition("/")
+        if not isinstance(document, dict):
+            continue
+        if name == ".zarray":
+            yield path, Metadata(2, True, document, {})
+        elif name == ".zattrs":
+            yield path, Metadata(2, False, {}, document)
+        elif isinstance(attrs := document.get("attributes"), dict):
+            yield key, Metadata(3, document.get("node_type") == "array", document, attrs)
+
 
 __all__ = ["Foreign", "foreign_paths", "open_foreign"]
 
@@ -36,8 +155,8 @@ def open_foreign(store: Store, *, parent: tuple[Store, str] | None = None) -> Fo
         return None
     if anndata.is_awkward(found):
         return anndata.AwkwardGroup(store, found)
-    if not vlen.is_object_array(found):
+    if not zarr_vlen.is_object_array(found):
         return None
-    cells = vlen.CellGrid(store, found)
+    cells = zarr_vlen.CellGrid(store, found)
     shapes = hyperspy.find_shapes(*parent) if parent else None
-    return vlen.VlenArray(cells) if shapes is None else hyperspy.RaggedSignal(cells, shapes)
+    return zarr_vlen.VlenArray(cells) if shapes is None else hyperspy.RaggedSignal(cells, shapes)

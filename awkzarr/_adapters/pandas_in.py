@@ -7,17 +7,87 @@ optional and NaN a missing value.
 import json
 import sys
 from collections import Counter
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import arrow_in, arrow_metadata, nested, notes, numpy_in, objects
-from awkzarr._adapters.pandas_index import UnnamedIndex, column_for
+from awkzarr._adapters import (
+    arrow_in,
+    arrow_notes,
+    arrow_types,
+    numpy_in,
+    python_scalars,
+    python_values,
+)
 from awkzarr._core.errors import quoted
-from awkzarr._core.layout import layouts, logical
-from awkzarr._core.layout.base import Path
+from awkzarr._core.layout import builders, logical
+from awkzarr._core.layout.node import Path
+from awkzarr._core.ranges import Array
+
+# JOINED: pandas' unnamed index of integers, which may hold ids or may only number the rows.
+
+
+if TYPE_CHECKING:
+    import pyarrow
+
+#: Whether such an index becomes a column. None: unless it is 0, 1, 2, ... A string: always, and
+#: under that name, as is an unnamed index of any other type.
+UnnamedIndex = bool | str | None
+
+_ARROWS_NAME = "__index_level_0__"
+#: The column of an index without a name. The second is for a frame that has a column "index".
+UNNAMED = ("index", _ARROWS_NAME)
+
+
+def unnamed_index_of(attrs: Mapping[str, Any]) -> UnnamedIndex:
+    """The rule for rows that join a dataset with these attrs."""
+    return next((name for name in UNNAMED if attrs.get(arrow_notes.INDEX) == [name]), False)
+
+
+def column_for(labels: Array, rule: UnnamedIndex, taken: Collection[str]) -> str | None:
+    """The name of the column for an index, beside those `taken`; None if it is left out."""
+    if rule is False or (rule is None and np.array_equal(labels, np.arange(len(labels)))):
+        return None
+    names = (rule,) if isinstance(rule, str) else UNNAMED
+    return next((name for name in names if name not in taken), None)
+
+
+def with_unnamed_index(table: "pyarrow.Table", rule: UnnamedIndex) -> "pyarrow.Table":
+    """A table or a batch from `from_pandas`, with the column that its frame would get, or none."""
+    pa, described = arrow_types.arrow(), table.schema.pandas_metadata or {}
+    match described.get("index_columns"):
+        case [{"name": None, "start": int(start), "stop": int(stop), "step": int(step)}]:
+            # The note stays as it was when a table is cut, and then says nothing of these rows.
+            if len(range(start, stop, step)) != len(table):
+                return table
+            labels = np.arange(start, stop, step)
+        case [str(name)] if name == _ARROWS_NAME and name in table.schema.names:
+            column = table.column(name)
+            if not pa.types.is_integer(column.type) or column.null_count:
+                return _renamed(table, rule) if isinstance(rule, str) else table
+            labels, table = column.to_numpy(), table.drop_columns([name])
+        case _:
+            return table
+    columns = [one for one in described.get("columns", []) if one.get("field_name") != _ARROWS_NAME]
+    if kept := column_for(labels, rule, table.schema.names):
+        values, dtype = pa.array(labels), labels.dtype.name
+        table = table.add_column(0, pa.field(kept, values.type, nullable=False), values)
+        types = {"pandas_type": dtype, "numpy_type": dtype, "metadata": None}
+        columns.append({"name": None, "field_name": kept, **types})
+    note = json.dumps(described | {"columns": columns, "index_columns": [kept] if kept else []})
+    return table.replace_schema_metadata(table.schema.metadata | {b"pandas": note})
+
+
+def _renamed(table: "pyarrow.Table", name: str) -> "pyarrow.Table":
+    """With the name that the dataset has for its index, if no other column has that name."""
+    names = table.schema.names
+    if name in names:
+        return table
+    return table.rename_columns([name if one == _ARROWS_NAME else one for one in names])
+
 
 if TYPE_CHECKING:
     import pandas
@@ -46,9 +116,9 @@ def from_frame(frame: "pandas.DataFrame", unnamed_index: UnnamedIndex = False) -
             # `set_index(..., drop=False)` leaves the same values in a column.
             if twin is None or twin.ndim > 1 or not twin.array.equals(values.array):
                 columns.append((unnamed if name is None else str(name), values))
-    attrs = frame.attrs | ({notes.INDEX: [name for name, _ in columns]} if columns else {})
+    attrs = frame.attrs | ({arrow_notes.INDEX: [name for name, _ in columns]} if columns else {})
     if nameless := [name for name, _ in columns if name not in map(str, index.names)]:
-        attrs[notes.PANDAS] = dict.fromkeys(nameless, notes.UNNAMED)
+        attrs[arrow_notes.PANDAS] = dict.fromkeys(nameless, arrow_notes.UNNAMED)
     columns += [(str(name), column) for name, column in frame.items()]
     for name, count in Counter(name for name, _ in columns).items():
         if count > 1:
@@ -67,7 +137,7 @@ def from_frame(frame: "pandas.DataFrame", unnamed_index: UnnamedIndex = False) -
 def from_series(series: Any) -> ak.Array:
     """The values of a Series, an Index or one of pandas' arrays."""
     if isinstance(series, _pandas().MultiIndex):
-        return ak.Array(nested.from_rows(series.tolist()))
+        return ak.Array(python_values.from_rows(series.tolist()))
     return ak.Array(_layout(_pandas().Series(series, copy=False)))
 
 
@@ -79,7 +149,7 @@ def _layout(series: "pandas.Series", path: Path = ()) -> Content:
         return numpy_in.plain_layout(series.to_numpy())
     if isinstance(dtype, pd.DatetimeTZDtype):
         utc = numpy_in.plain_layout(series.dt.tz_convert(None).to_numpy())
-        return utc.copy(parameters=objects.zoned_time(dtype.tz).parameters())
+        return utc.copy(parameters=python_scalars.zoned_time(dtype.tz).parameters())
     missing = series.isna().to_numpy()
     if isinstance(dtype, pd.CategoricalDtype):
         return _categorical(series, missing)
@@ -91,22 +161,20 @@ def _layout(series: "pandas.Series", path: Path = ()) -> Content:
     if dtype.name == "geometry":
         return _geometries(series)
     if not isinstance(dtype, np.dtype | pd.StringDtype):
-        column = arrow_metadata.arrow().array(series)
+        column = arrow_types.arrow().array(series)
         column = column.combine_chunks() if hasattr(column, "chunks") else column
         nullable = bool(missing.any()) or isinstance(dtype, pd.ArrowDtype)
-        return arrow_in.layout_of(
-            column, arrow_metadata.arrow().field("", column.type, nullable), ()
-        )
+        return arrow_in.layout_of(column, arrow_types.arrow().field("", column.type, nullable), ())
     cells = series.to_numpy(object)[~missing]
     if pd.api.types.infer_dtype(cells) == "floating":
         # Among floats, NaN is a number. Among anything else, pandas means "missing" by it.
         missing = np.array([not isinstance(cell, float | np.floating) for cell in series], bool)
         cells = series.to_numpy(object)[~missing]
     if isinstance(dtype, pd.StringDtype) and not len(cells):
-        content = layouts.strings([], text=True)
+        content = builders.strings([], text=True)
     else:
-        content = nested.from_rows(cells.tolist(), path)
-    return layouts.optional_members(~missing, content) if missing.any() else content
+        content = python_values.from_rows(cells.tolist(), path)
+    return builders.optional_members(~missing, content) if missing.any() else content
 
 
 def _categorical(series: "pandas.Series", missing: Any) -> Content:
@@ -127,5 +195,5 @@ def _geometries(series: Any) -> Content:
     kind = logical.Geometry("wkb", json.dumps(described))
     present = ~shapes.isna()
     cells = sys.modules["geopandas"].GeoSeries(shapes[present]).to_wkb(flavor="iso").tolist()
-    content = layouts.strings(cells, text=False, parameters=kind.parameters())
-    return content if present.all() else layouts.optional(present, content)
+    content = builders.strings(cells, text=False, parameters=kind.parameters())
+    return content if present.all() else builders.optional(present, content)

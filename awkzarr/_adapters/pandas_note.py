@@ -12,8 +12,8 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import arrow_metadata, notes
-from awkzarr._adapters.types import arrow
+from awkzarr._adapters import arrow_notes, arrow_types
+from awkzarr._adapters.arrow_types import arrow
 from awkzarr._core.layout.logical import Extension
 from awkzarr._core.layout.logical.extensions import INTERVAL, PERIOD
 
@@ -23,27 +23,31 @@ if TYPE_CHECKING:
 
 def for_table(schema: "pyarrow.Schema", rows: Content, attrs: Mapping[str, Any]) -> dict[str, str]:
     """The metadata for the table of some rows; none if pandas is right without a note."""
-    attrs = notes.digested(attrs)
-    index = notes.index_among(set(schema.names), attrs)
+    attrs = arrow_notes.digested(attrs)
+    index = arrow_notes.index_among(set(schema.names), attrs)
     contents = dict(zip(rows.fields, rows.contents, strict=True)) if rows.is_record else {}
     dtypes = [
         _extension_dtype(
             field,
-            notes.style_of(field.name, attrs)
+            arrow_notes.style_of(field.name, attrs)
             or _implied_style(field, contents.get(field.name, rows)),
         )
         for field in schema
     ]
-    if not (index or notes.PANDAS in attrs or any(dtypes)):
+    if not (index or arrow_notes.PANDAS in attrs or any(dtypes)):
         return {}
     columns = []
     for field, dtype in zip(schema, dtypes, strict=True):
-        name = None if field.name in index and notes.is_unnamed(field.name, attrs) else field.name
+        name = (
+            None
+            if field.name in index and arrow_notes.is_unnamed(field.name, attrs)
+            else field.name
+        )
         described = _described(field.type) | ({"numpy_type": dtype} if dtype else {})
         columns.append({"name": name, "field_name": field.name, **described})
-    own = {key: value for key, value in attrs.items() if key not in arrow_metadata.OWN_ATTRS}
+    own = {key: value for key, value in attrs.items() if key not in arrow_types.OWN_ATTRS}
     note = {"index_columns": index, "column_indexes": [], "columns": columns}
-    more = {"attributes": arrow_metadata.plain_json(own), "creator": notes.CREATOR}
+    more = {"attributes": arrow_types.plain_json(own), "creator": arrow_notes.CREATOR}
     return {"pandas": json.dumps(note | more)}
 
 
@@ -54,7 +58,11 @@ def _implied_style(field: "pyarrow.Field", column: Content) -> str | None:
     """
     if not (column.is_option and field.name) or isinstance(column, ak.contents.BitMaskedArray):
         return None
-    return notes.NULLABLE if arrow().types.is_integer(field.type) or field.type == "bool" else None
+    return (
+        arrow_notes.NULLABLE
+        if arrow().types.is_integer(field.type) or field.type == "bool"
+        else None
+    )
 
 
 def _is_text(kind: "pyarrow.DataType") -> bool:
@@ -84,7 +92,7 @@ def _extension_dtype(field: "pyarrow.Field", style: object) -> str | None:
     if not (style or field.metadata):
         return None
     types, kind = arrow().types, getattr(field.type, "storage_type", field.type)
-    extension = Extension.of(arrow_metadata.field_parameters(field))
+    extension = Extension.of(arrow_types.field_parameters(field))
     if extension and extension.name == PERIOD:
         return f"period[{extension.setting('freq')}]" if kind == "int64" else None
     if extension and extension.name == INTERVAL and types.is_struct(kind) and len(kind) == 2:
@@ -92,10 +100,10 @@ def _extension_dtype(field: "pyarrow.Field", style: object) -> str | None:
         if ends["pandas_type"] in ("datetimetz", "object"):
             return None
         return f"interval[{ends['numpy_type']}, {extension.setting('closed')}]"
-    if extension or style not in (notes.NULLABLE, notes.PYARROW):
+    if extension or style not in (arrow_notes.NULLABLE, arrow_notes.PYARROW):
         return None
     is_number = types.is_integer(kind) or kind in ("float", "double", "bool")
-    if style == notes.PYARROW:
+    if style == arrow_notes.PYARROW:
         # pandas cannot read the names of Arrow's other types.
         return (
             f"{kind}[pyarrow]" if is_number or _is_text(kind) or types.is_temporal(kind) else None

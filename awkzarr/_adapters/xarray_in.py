@@ -9,11 +9,19 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import foreign, numpy_in
-from awkzarr._adapters.cf_names import INSTANCE_DIMENSION, LAYOUT
-from awkzarr._adapters.ragged import Decode, Ragged, as_stored, names_in_words, values_at, windows
+from awkzarr._adapters import foreign_values, numpy_in
+from awkzarr._adapters.cf_ragged import (
+    INSTANCE_DIMENSION,
+    LAYOUT,
+    Decode,
+    Ragged,
+    as_stored,
+    names_in_words,
+    values_at,
+    windows,
+)
 from awkzarr._core.errors import quoted
-from awkzarr._core.layout import layouts, logical
+from awkzarr._core.layout import builders, logical
 from awkzarr._core.ranges import Array, Ranges
 
 if TYPE_CHECKING:
@@ -170,7 +178,7 @@ class XarrayRows:
             fields[str(name)] = _layout(name, variable, values)
         for inner in self._ragged.below(dimension):
             counts, samples = self._ragged.samples(inner, positions)
-            fields[str(inner)] = layouts.lists(counts, self._records(inner, samples, wanted))
+            fields[str(inner)] = builders.lists(counts, self._records(inner, samples, wanted))
         return ak.contents.RecordArray(list(fields.values()), list(fields), positions.count)
 
 
@@ -178,7 +186,7 @@ def _layout(name: Hashable, variable: "xarray.Variable", values: Array) -> Conte
     try:
         is_objects = values.dtype.kind == "O"
         convert = numpy_in.layout_of if is_objects else numpy_in.plain_layout
-        layout = convert(foreign.with_missing(values))
+        layout = convert(foreign_values.with_missing(values))
     except TypeError as error:
         raise TypeError(
             f"the variable {quoted(str(name))}: {error} For times in another calendar, open "
@@ -194,7 +202,7 @@ def as_variable(layout: Content, variable: "xarray.Variable | xarray.DataArray")
     and stores of format 1.1 have it on the column.
     """
     quantity = logical.Quantity.of_attributes(variable.attrs)
-    layout = foreign.with_quantity(layout, quantity)
+    layout = foreign_values.with_quantity(layout, quantity)
     if quantity is None or not layout.is_list:
         return layout
     return layout.copy(parameters=layout.parameters | quantity.parameters())

@@ -8,15 +8,15 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters.cf_names import LAYOUT, ROWSIZE, SAMPLE_DIMENSION
+from awkzarr._adapters.cf_ragged import LAYOUT, ROWSIZE, SAMPLE_DIMENSION
 from awkzarr._adapters.numpy_out import NumpyConverter
 from awkzarr._core.errors import column_name, require
-from awkzarr._core.layout.base import Path
-from awkzarr._core.layout.casting import cast
+from awkzarr._core.layout.dtypes import cast
+from awkzarr._core.layout.flat_column import Selection, select_lists, unwrap
 from awkzarr._core.layout.logical import Quantity
 from awkzarr._core.layout.logical.base import Parameters
 from awkzarr._core.layout.logical.quantities import ATTRIBUTES, FLAG_ATTRIBUTES
-from awkzarr._core.layout.selection import Selection, select_lists, unwrap
+from awkzarr._core.layout.node import Path
 from awkzarr._core.ranges import Array
 
 if TYPE_CHECKING:

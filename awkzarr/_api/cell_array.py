@@ -1,33 +1,126 @@
 """What `awkzarr.open_cells` returns."""
 
+import asyncio
+import inspect
 import math
 import os
 import threading
+import traceback
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from awkzarr._api import cell_reading
+from awkzarr._api import cell_values
+from awkzarr._api.cell_values import Grid, pick
 from awkzarr._api.dataset import Dataset
-from awkzarr._api.grid import Grid
-from awkzarr._api.positions import pick
-from awkzarr._api.transactions import Block
-from awkzarr._core import outcomes
+from awkzarr._core import errors
 from awkzarr._core.edit.cells import Assignments
 from awkzarr._core.errors import AwkzarrError, ConflictError, StaleDatasetError
-from awkzarr._core.format import values
-from awkzarr._core.layout.arrays import check_memory, objects
-from awkzarr._core.layout.base import DType
-from awkzarr._core.log import states
+from awkzarr._core.format import json_values
+from awkzarr._core.layout.builders import check_memory, objects
+from awkzarr._core.layout.node import DType
+from awkzarr._core.log.state import catch_up
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.write.changes import SetAttrs
 from awkzarr._core.write.destination import begin_change
 from awkzarr._core.write.options import WriteOptions
+from awkzarr._core.write.uncommitted import Uncommitted
+
+# JOINED: The `with` block of `CellArray.transaction`: who takes part in it, and how it ends.
+
+
+#: A mark for each block that the running code is in, or that created its asyncio task.
+_ENTERED: ContextVar[frozenset[object]] = ContextVar("awkzarr_transactions", default=frozenset())
+_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
+
+
+def _current_task() -> object:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return None
+
+
+def _works_for_a_pool() -> bool:
+    stack = traceback.walk_stack(inspect.currentframe())
+    return any(frame.f_globals.get("__name__") in _POOLS for frame, _ in stack)
+
+
+class Block:
+    """One transaction of a grid. The grid's lock guards all but `includes_caller`."""
+
+    def __init__(self, assignments: Assignments, where: str) -> None:
+        self.assignments = assignments
+        self.uncommitted = Uncommitted(
+            where, "assignment", "the transaction was never ended. Use it in a `with` block."
+        )
+        self._thread, self._task = threading.current_thread(), _current_task()
+        self._earlier_threads, self._mark = set(threading.enumerate()), object()
+        #: How many assignments came from threads that may not know of the block: those that took
+        #: part, and those that were commits of their own.
+        self._taken_in = self._left_out = 0
+        _ENTERED.set(_ENTERED.get() | {self._mark})
+
+    def includes_caller(self) -> bool:
+        """False for a thread or an asyncio task that was at other work when the block began.
+
+        Python does not tell who started a thread or gave a pool its work. So all threads that are
+        younger than the block count as its own, and so do the workers of every pool.
+        """
+        if self._mark in _ENTERED.get():
+            return True
+        if (thread := threading.current_thread()) is self._thread:
+            return _current_task() is self._task
+        return thread not in self._earlier_threads or _works_for_a_pool()
+
+    def count_held(self) -> None:
+        """The caller has made an assignment that waits for the block's commit."""
+        self.uncommitted.count += 1
+        is_own = self._mark in _ENTERED.get() or threading.current_thread() is self._thread
+        self._taken_in += not is_own
+
+    def count_left_out(self) -> None:
+        self._left_out += 1
+
+    def commit(self) -> Snapshot:
+        self._leave()
+        try:
+            return self.assignments.commit()
+        except BaseException as error:
+            self._announce(error)
+            raise
+
+    def abort(self, error: BaseException) -> None:
+        self.assignments.abort()
+        self._leave(error)
+        self._announce(error)
+
+    def _leave(self, error: BaseException | None = None) -> None:
+        _ENTERED.set(_ENTERED.get() - {self._mark})
+        self.uncommitted.settle(error)
+
+    def _announce(self, error: BaseException) -> None:
+        """Say what the block's failure means for other threads, which do not see the error."""
+        if self._left_out:
+            error.add_note(
+                f"{self._left_out:,} assignment(s) from threads or tasks that are older than the "
+                "transaction were commits of their own, and stay."
+            )
+        if self._taken_in:
+            text = (
+                f"{self._taken_in:,} assignment(s) from other threads were part of a transaction "
+                "that failed, and are rolled back with it. A thread that is to commit by itself "
+                "needs its own open_cells(...)."
+            )
+            error.add_note(text)
+            self.uncommitted.warn(text)
+
 
 Read = Callable[[View, Grid, Ranges], Any]
 
@@ -118,7 +211,7 @@ class CellArray:
     def _latest(self) -> tuple[View, Grid]:
         now = self._now
         if self._follows and isinstance(source := now[0].source, Snapshot):
-            state = states.catch_up(source.store, source.state, reading=True)
+            state = catch_up(source.store, source.state, reading=True)
             self._now = now = self._at(source.at(state))
         return now
 
@@ -203,11 +296,11 @@ class CellArray:
         return found
 
     def __getitem__(self, key: Any) -> Any:
-        return self._read(key, cell_reading.cells, lambda cell: cell.copy())
+        return self._read(key, cell_values.cells, lambda cell: cell.copy())
 
     def shapes(self, key: Any = ...) -> Any:
         """As `z[key]`, with each cell's shape in its place. It reads no values."""
-        return self._read(key, cell_reading.shapes, lambda cell: cell.shape)
+        return self._read(key, cell_values.shapes, lambda cell: cell.shape)
 
     def crop(self, cell: Any, index: Any) -> Any:
         """`z[cell][index]`, for which it fetches only the chunks that hold the result.
@@ -224,14 +317,14 @@ class CellArray:
 
         def read(view: View, grid: Grid, one: Ranges) -> Array:
             return objects(
-                (cell_reading.crop(view, grid, one, index) for _ in range(one.count)), one.count
+                (cell_values.crop(view, grid, one, index) for _ in range(one.count)), one.count
             )
 
         found = self._read(cell, read, lambda whole: whole[index].copy())
         # One item of a structured array can be assigned to, unless that array is read-only.
         return np.broadcast_to(found, ())[()] if isinstance(found, np.void) else found
 
-    @outcomes.noting()
+    @errors.noting()
     def __setitem__(self, key: Any, value: Any) -> None:
         with self._lock:
             snapshot, grid, options = self._writable()
@@ -251,7 +344,7 @@ class CellArray:
             raise
         self._committed_alone(assignments.commit())
 
-    @outcomes.noting()
+    @errors.noting()
     def _change_attrs(self, change: SetAttrs) -> None:
         with self._lock:
             snapshot = self._writable()[0]
@@ -303,7 +396,7 @@ class CellArray:
                 if not block.uncommitted.is_forked:
                     block.abort(error)
             raise
-        with outcomes.noting(), self._lock:
+        with errors.noting(), self._lock:
             self._block = None
             if not block.uncommitted.is_forked:
                 self._now = self._at(block.commit())
@@ -331,7 +424,7 @@ class _Attrs(MutableMapping[str, Any]):
     def _all(self) -> dict[str, Any]:
         attrs, block = self._owner._latest()[0].source.attrs(), self._owner._callers_block()
         change = block.assignments.attrs if block else None
-        return attrs if change is None else values.copied(change.applied_to(attrs))
+        return attrs if change is None else json_values.copied(change.applied_to(attrs))
 
     def __getitem__(self, key: str) -> Any:
         return self._all()[key]

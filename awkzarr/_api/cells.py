@@ -9,13 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from awkzarr._api.cell_array import CellArray
-from awkzarr._api.changing import snapshot_of
 from awkzarr._api.dataset import Dataset
-from awkzarr._api.opening import open_source
-from awkzarr._api.reading import view_of
+from awkzarr._api.opening import open_source, snapshot_of, view_of
 from awkzarr._core.edit import cells
 from awkzarr._core.errors import NoDatasetError, PlaceTakenError
-from awkzarr._core.layout.base import DType
+from awkzarr._core.layout.node import DType
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import StoreLike, locate

@@ -7,19 +7,65 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypedDict, Unpack, ove
 import awkward as ak
 import numpy as np
 
+from awkzarr._adapters import arrow_notes, arrow_out, pandas_out, xarray_out
+from awkzarr._adapters.arrow_types import arrow
 from awkzarr._adapters.numpy_io import check_pad, to_numpy
-from awkzarr._api import exporting
 from awkzarr._core.errors import FormatVersionError
+from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import Columns, fields_of
-from awkzarr._core.maintain.verification import VerifyReport, verify
+from awkzarr._core.maintain.verify import VerifyReport, verify
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, Ints
-from awkzarr._core.read import indexing, selecting, selections
-from awkzarr._core.read.batches import Seed, batches
-from awkzarr._core.read.filtering import Where
+from awkzarr._core.read import indexing, rows, selecting
+from awkzarr._core.read.batches import Seed, batches, trees
 from awkzarr._core.read.rows import RowSelection
+from awkzarr._core.read.selecting import Where
 from awkzarr._core.read.view import View
 from awkzarr._display.methods import Displays
+
+# JOINED: A view's rows as the tables of other libraries.
+
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+    import xarray
+
+# A consumer may hold a batch for each of its threads.
+_BATCH_BYTES = 16 << 20
+
+
+def lone_name(view: View) -> str:
+    """What to call the one column of rows that are not records."""
+    return view.prefix[-1] if view.prefix else "values"
+
+
+def arrow_reader(view: View, *, portable: bool) -> "pyarrow.RecordBatchReader":
+    """A type that cannot go is refused now. Nothing is read until a batch is asked for."""
+    name, empty = lone_name(view), view.wrap(assembly.build(assembly.empty(view.node)))
+    schema = arrow_out.to_batch(empty, name, portable=portable).schema
+
+    def batches() -> Iterator["pyarrow.RecordBatch"]:
+        for tree in trees(view, view.all, _BATCH_BYTES):
+            yield arrow_out.to_batch(view.exported(tree), name, portable=portable)
+
+    return arrow().RecordBatchReader.from_batches(schema, batches())
+
+
+def _all_rows(view: View) -> ak.Array:
+    with Progress(None, "Reading") as progress:
+        return view.exported(view.tree(view.all, progress))
+
+
+def to_pandas(view: View) -> "pandas.DataFrame":
+    return pandas_out.to_frame(_all_rows(view), lone_name(view))
+
+
+def to_xarray(view: View) -> "xarray.Dataset":
+    rows = _all_rows(view)
+    rows.attrs = arrow_notes.digested(rows.attrs)
+    return xarray_out.to_dataset(rows, lone_name(view), view.prefix, pandas_out.picker)
+
 
 if TYPE_CHECKING:
     import pandas
@@ -115,7 +161,7 @@ class Dataset(Displays):
         >>> ds.select(where="n > 0").row_numbers.tolist()
         [0, 2]
         """
-        return selections.row_numbers(self._view).indices.copy()
+        return rows.row_numbers(self._view).indices.copy()
 
     def __getitem__(self, key: Any) -> Any:
         found = indexing.index(self._view, key)
@@ -273,11 +319,11 @@ class Dataset(Displays):
         >>> awkzarr.to_zarr([{"x": [1, 2]}, {"x": None}], "arrow.zarr").to_arrow().to_pylist()
         [{'x': [1, 2]}, {'x': None}]
         """
-        return exporting.arrow_reader(self._view, portable=False).read_all()
+        return arrow_reader(self._view, portable=False).read_all()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Stream it to DuckDB, Polars or any other reader of Arrow, in bounded memory."""
-        reader = exporting.arrow_reader(self._view, portable=True)
+        reader = arrow_reader(self._view, portable=True)
         return reader.__arrow_c_stream__(requested_schema)
 
     def to_pandas(self) -> "pandas.DataFrame":
@@ -288,7 +334,7 @@ class Dataset(Displays):
         >>> awkzarr.to_zarr([{"n": 1}, {"n": None}], "frame.zarr").to_pandas()["n"].tolist()
         [1, <NA>]
         """
-        return exporting.to_pandas(self._view)
+        return to_pandas(self._view)
 
     def to_xarray(self) -> "xarray.Dataset":
         """Read it as an xarray Dataset, with lists as CF's contiguous ragged arrays.
@@ -299,7 +345,7 @@ class Dataset(Displays):
         >>> {name: one.values.tolist() for name, one in ds.to_xarray().items()}
         {'t': [1, 2], 'rowsize': [2, 0]}
         """
-        return exporting.to_xarray(self._view)
+        return to_xarray(self._view)
 
     def verify(self, *, progress: bool | None = None) -> VerifyReport:
         """Check every object of the whole dataset, and of each version that has a tag.

@@ -8,12 +8,12 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._api import adapters
+from awkzarr._api import inputs
 from awkzarr._core.errors import quoted
-from awkzarr._core.filter import Expr, bound
-from awkzarr._core.filter.membership import Listed, of_integers
-from awkzarr._core.layout.base import DType
+from awkzarr._core.filter import Expr, checking
+from awkzarr._core.filter.comparisons import Listed, of_integers
 from awkzarr._core.layout.forms import split
+from awkzarr._core.layout.node import DType
 
 
 def expr(text: str, /, **values: Any) -> Expr:
@@ -55,7 +55,7 @@ def expr(text: str, /, **values: Any) -> Expr:
     return Expr(text, found)
 
 
-def _bound(value: Any) -> bound.Bound:
+def _bound(value: Any) -> checking.Bound:
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value[()]
     if value is None or value is np.ma.masked:
@@ -71,7 +71,7 @@ def _bound(value: Any) -> bound.Bound:
     # A subclass, such as an IntEnum, stands for its plain value.
     plain: Any = next((x for x in (bool, int, float, complex, bytes) if isinstance(value, x)), None)
     if plain:
-        found: bound.Bound = plain(value)
+        found: checking.Bound = plain(value)
         return found
     if isinstance(value, str):
         return str.__str__(value)
@@ -104,9 +104,9 @@ def _of_items(items: Iterable[Any]) -> Listed:
 
 def _of_array(data: object) -> Listed:
     """The values mean what they would in a dataset."""
-    if not isinstance(array := adapters.whole(data), ak.Array):
+    if not isinstance(array := inputs.whole(data), ak.Array):
         raise TypeError("an expression takes numbers, times and strings, and no record")
-    found = bound.listed(split(array.layout))
+    found = checking.listed(split(array.layout))
     first = data[0] if isinstance(data, list) else data
     if not isinstance(first, np.ndarray | np.generic):
         return found

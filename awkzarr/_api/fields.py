@@ -3,20 +3,18 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from awkzarr._adapters.kinds import is_scalar
 from awkzarr._adapters.labels import by_index
-from awkzarr._api.adapters import is_json_list
-from awkzarr._api.changing import as_dataset, behavior_of, snapshot_of
+from awkzarr._adapters.python_values import is_scalar
 from awkzarr._api.dataset import Dataset
-from awkzarr._api.inputs import as_batch
-from awkzarr._api.scalars import repeated
-from awkzarr._core.edit import adding_fields, renaming_fields
-from awkzarr._core.edit.computed_types import ComputedTypes
-from awkzarr._core.edit.field_values import Function, NewField, Scalar
+from awkzarr._api.inputs import as_batch, is_json_list, repeated
+from awkzarr._api.opening import as_dataset, behavior_of, snapshot_of
+from awkzarr._core.edit import fields
+from awkzarr._core.edit import fields as adding_fields
+from awkzarr._core.edit.field_values import ComputedTypes, Function, NewField, Scalar
 from awkzarr._core.filter import Expr
 from awkzarr._core.layout.columns import Columns
 from awkzarr._core.progress import Progress
-from awkzarr._core.read.functions import checked_batch_size
+from awkzarr._core.read.selecting import checked_batch_size
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import StoreLike
 from awkzarr._core.write.batch import Batch
@@ -128,7 +126,7 @@ def drop_fields(
     """
     columns = list(columns) if isinstance(columns, Iterator) else columns
     snapshot = snapshot_of(store, path, storage_options)
-    return as_dataset(renaming_fields.drop_fields(snapshot, columns), store)
+    return as_dataset(fields.drop_fields(snapshot, columns), store)
 
 
 def rename_fields(
@@ -151,4 +149,4 @@ def rename_fields(
     if not isinstance(names, Mapping):
         raise TypeError(f"names must map old names to new ones, not be a {type(names).__name__}")
     snapshot = snapshot_of(store, path, storage_options)
-    return as_dataset(renaming_fields.rename_fields(snapshot, names), store)
+    return as_dataset(fields.rename_fields(snapshot, names), store)

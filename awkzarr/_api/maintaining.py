@@ -1,16 +1,23 @@
 """`update_attrs` and `compact`."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
-from awkzarr._api.changing import as_dataset, snapshot_of
 from awkzarr._api.dataset import Dataset
-from awkzarr._core.arguments import positive
-from awkzarr._core.maintain import compaction
+from awkzarr._api.opening import as_dataset, nothing_there, snapshot_of
+from awkzarr._core.errors import AwkzarrError, positive
+from awkzarr._core.maintain import compact as compaction
+from awkzarr._core.maintain import purge as purging
+from awkzarr._core.maintain import repair as repairing
+from awkzarr._core.maintain import vacuum as vacuuming
+from awkzarr._core.maintain.purge import PurgeReport
+from awkzarr._core.maintain.repair import RepairReport
+from awkzarr._core.maintain.vacuum import VacuumReport
 from awkzarr._core.progress import Progress
-from awkzarr._core.storage.location import StoreLike
+from awkzarr._core.storage.location import StoreLike, locate
 from awkzarr._core.write.changes import SetAttrs
-from awkzarr._core.write.destination import begin_change
+from awkzarr._core.write.destination import begin_change, check_changeable, check_writable
 from awkzarr._core.write.options import PART_BYTES, ChunkBytes, Compression, Encodings, WriteOptions
 
 
@@ -78,3 +85,136 @@ def compact(
     snapshot = snapshot_of(store, path, storage_options)
     with Progress(progress, "Compacting") as bar:
         return as_dataset(compaction.compact(snapshot, options, part_bytes, bar), store)
+
+
+# JOINED: `vacuum` and `purge`, which delete what a dataset no longer needs.
+
+
+def vacuum(
+    store: StoreLike | Dataset,
+    *,
+    path: str | None = None,
+    older_than: timedelta | float = timedelta(days=7),
+    keep: int | timedelta | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> VacuumReport:
+    """Delete the parts that only earlier versions need, and those of failed writes.
+
+    It spares what a tag reaches, and whatever a damaged record may name. The report's `notes` say
+    what stays, and why. A Dataset of a version that it removes raises `StaleDatasetError`.
+
+    Parameters
+    ----------
+    older_than
+        A timedelta, or seconds. A part that was never committed is spared until it is this old,
+        as its writer may be alive. With 0 none is spared, and with `float("inf")` all are.
+    keep
+        Spare so many of the latest versions, not counting vacuums, tags and calls that found
+        nothing to do; or for a timedelta, every version that the dataset has had for that long.
+        By default only the latest.
+
+    Examples
+    --------
+    >>> _ = awkzarr.to_zarr([1], "tidy.zarr")
+    >>> _ = awkzarr.write_part([2, 3], "tidy.zarr")
+    >>> awkzarr.vacuum("tidy.zarr").spared, awkzarr.vacuum("tidy.zarr", older_than=0).objects
+    (1, 3)
+    """
+    return vacuuming.vacuum(snapshot_of(store, path, storage_options), older_than, keep)
+
+
+def purge(
+    store: StoreLike | Dataset,
+    *,
+    path: str | None = None,
+    older_than: timedelta | float = timedelta(days=7),
+    progress: bool | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> PurgeReport:
+    """Erase every value that the latest version lacks, for good. It ends all earlier versions.
+
+    That covers deleted and replaced rows, dropped fields, values under a mask, unused categories,
+    statistics, old attrs and fill values, and the leftovers of failed writes. The members of an
+    ordered type stay. If it is killed, the dataset is whole; run it again.
+
+    Parameters
+    ----------
+    older_than
+        A timedelta, or seconds. A part that no version has is deleted only if it is this old, as
+        its writer may be alive. Pass 0 if no writer is.
+
+    Raises
+    ------
+    AwkzarrError
+        If such a part is younger, or a tagged version needs what would be removed. The
+        error names them, and nothing is erased. Other tagged versions stay readable.
+
+    Examples
+    --------
+    >>> ds = awkzarr.to_zarr(["keep", "secret"], "erased.zarr")
+    >>> _ = awkzarr.delete_rows(ds, rows=[1])
+    >>> awkzarr.purge("erased.zarr").rewritten
+    1
+    >>> [one.action for one in awkzarr.history("erased.zarr")]
+    ['purge']
+    """
+    snapshot = snapshot_of(store, path, storage_options)
+    with Progress(progress, "Purging") as bar:
+        return purging.purge(snapshot, older_than, bar)
+
+
+# JOINED: `repair`.
+
+
+def repair(
+    store: StoreLike | Dataset,
+    *,
+    apply: bool = False,
+    accept_doubts: bool = False,
+    path: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> RepairReport:
+    """Find what can be kept of a dataset with a gap in its log, a damaged record or lost parts.
+
+    It deletes nothing. A part for which it finds no place stays in the store, and `vacuum`
+    spares it. Rows whose values are lost are left out. If the rows are lists or ndarrays, and so
+    can be the cells of a grid, they become None in their places instead. It does not check the
+    chunks, so run `Dataset.verify` afterwards.
+
+    Parameters
+    ----------
+    apply
+        Commit what can be kept, which makes the dataset writable again. By default it only
+        reports. Let a copy finish first: a part that has not arrived is left out.
+    accept_doubts
+        Commit even if the report has `doubts`: rows that were deleted may then be back, and values,
+        fields and attrs may be older ones.
+
+    Raises
+    ------
+    CorruptDataError
+        With `apply`, if there are doubts that are not accepted. Its `damage` has them.
+
+    Examples
+    --------
+    >>> import shutil
+    >>> _ = awkzarr.to_zarr([1, 2], "copied.zarr")
+    >>> shutil.rmtree("copied.zarr/commits/0")
+    >>> print(awkzarr.repair("copied.zarr", apply=True))
+    Found: commits/0/zarr.json: it is missing
+    Kept 2 row(s) in 1 part(s).
+    >>> len(awkzarr.to_zarr([3], "copied.zarr", mode="a"))
+    3
+    """
+    if isinstance(store, Dataset):
+        place = snapshot_of(store, path, storage_options).store
+    else:
+        place = locate(store, path, storage_options).store
+    if apply:
+        check_writable(place)
+        check_changeable(place, 3)
+    if not place.listable:
+        raise AwkzarrError(f"{place.name}: a repair must list the store, which this one forbids")
+    if not repairing.has_remains(place):
+        raise nothing_there(place)
+    return repairing.repair(place, apply=apply, accept_doubts=accept_doubts)

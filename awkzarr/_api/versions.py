@@ -5,13 +5,12 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
-from awkzarr._api.changing import as_dataset, snapshot_of
 from awkzarr._api.dataset import Dataset
-from awkzarr._api.opening import nothing_there
-from awkzarr._api.reading import view_of
+from awkzarr._api.opening import as_dataset, nothing_there, snapshot_of, view_of
 from awkzarr._core.errors import AwkzarrError, quoted
 from awkzarr._core.format.manifest import Manifest
-from awkzarr._core.log import states, timeline
+from awkzarr._core.log import timeline
+from awkzarr._core.log.state import load
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.storage.location import StoreLike
 from awkzarr._core.write.changes import AddTag, RemoveTag, Restore, existing
@@ -41,7 +40,7 @@ def history(
     """
     if not isinstance(source := view_of(store, path, storage_options).source, Snapshot):
         raise AwkzarrError(f"{source.name}: only a single awkzarr dataset has a history")
-    state = states.load(source.store, reading=True) if isinstance(store, Dataset) else source.state
+    state = load(source.store, reading=True) if isinstance(store, Dataset) else source.state
     if state is None:
         raise nothing_there(source.store)
     if state.zarr_format == 2:

@@ -8,24 +8,29 @@ from itertools import chain, islice
 from types import TracebackType
 from typing import Any, NoReturn, Self
 
-from awkzarr._adapters.pandas_index import unnamed_index_of
-from awkzarr._api.copies import options_for, settings_of_view, source_settings
+from awkzarr._adapters.pandas_in import unnamed_index_of
 from awkzarr._api.dataset import Dataset
-from awkzarr._api.inputs import as_batch, as_batches, fill_values_for, with_attrs
-from awkzarr._core import outcomes
-from awkzarr._core.arguments import positive
-from awkzarr._core.errors import AwkzarrError
+from awkzarr._api.inputs import (
+    as_batch,
+    as_batches,
+    fill_values_for,
+    options_for,
+    settings_of_view,
+    source_settings,
+    with_attrs,
+)
+from awkzarr._core import errors
+from awkzarr._core.errors import AwkzarrError, positive
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.progress import Progress
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import Location, StoreLike, locate
 from awkzarr._core.write import frame_indexes, rows
-from awkzarr._core.write.batch import Batch
+from awkzarr._core.write.batch import Batch, Part
 from awkzarr._core.write.destination import Mode, begin_with_parts, begin_write
 from awkzarr._core.write.options import PART_BYTES, ChunkBytes, Compression, Encodings, WriteOptions
-from awkzarr._core.write.receipt import Part
-from awkzarr._core.write.stream import Stream
+from awkzarr._core.write.rows import Stream
 from awkzarr._core.write.transaction import Transaction
 from awkzarr._core.write.uncommitted import Uncommitted
 
@@ -275,7 +280,7 @@ zarr_format, durable, progress, storage_options
         """For `convert`, whose batches are arrays that it has read from this view."""
         self._open().copying(settings_of_view(view))
 
-    @outcomes.noting()
+    @errors.noting()
     def close(self) -> Dataset:
         """Commit, as the end of the `with` block does."""
         self._check_process()
@@ -316,7 +321,7 @@ zarr_format, durable, progress, storage_options
     def __enter__(self) -> Self:
         return self
 
-    @outcomes.noting(includes_calls=True)
+    @errors.noting(includes_calls=True)
     def __exit__(
         self,
         kind: type[BaseException] | None,

@@ -7,7 +7,28 @@ from datetime import timedelta
 from typing import NoReturn
 
 import awkzarr
-from awkzarr._cli import convert, datasets, flags, repairing, versions
+from awkzarr._cli import convert
+from awkzarr._cli.commands import (
+    add_arguments,
+    add_at,
+    add_bundle,
+    add_columns,
+    add_evolve,
+    add_progress,
+    add_where,
+    compact,
+    delete,
+    head,
+    history,
+    info,
+    purge,
+    repair,
+    restore,
+    tag,
+    vacuum,
+    verify,
+    version,
+)
 from awkzarr._cli.demo import demo
 from awkzarr._convert import UsageError
 
@@ -44,51 +65,51 @@ def parser() -> argparse.ArgumentParser:
 
     command(demo)
 
-    sub = on_dataset(datasets.info)
-    flags.add_at(sub)
-    flags.add_evolve(sub)
-    flags.add_columns(sub)
+    sub = on_dataset(info)
+    add_at(sub)
+    add_evolve(sub)
+    add_columns(sub)
     sub.add_argument("--json", action="store_true", help="print strict JSON, for programs")
 
-    sub = on_dataset(datasets.head)
-    flags.add_at(sub)
-    flags.add_evolve(sub)
-    flags.add_columns(sub)
-    flags.add_where(sub)
+    sub = on_dataset(head)
+    add_at(sub)
+    add_evolve(sub)
+    add_columns(sub)
+    add_where(sub)
     sub.add_argument(
         "-n", "--rows", type=_count, default=5, metavar="N", help="how many rows (default: 5)"
     )
 
     convert.add_arguments(command(convert.convert))
 
-    sub = on_dataset(versions.delete)
-    flags.add_where(sub, required=True)
+    sub = on_dataset(delete)
+    add_where(sub, required=True)
     sub.add_argument("--dry-run", action="store_true", help="only count the rows")
-    flags.add_progress(sub)
+    add_progress(sub)
 
-    on_dataset(versions.history).add_argument(
+    on_dataset(history).add_argument(
         "--json", action="store_true", help="print strict JSON, for programs"
     )
-    on_dataset(versions.restore).add_argument(
+    on_dataset(restore).add_argument(
         "version",
-        type=flags.version,
+        type=version,
         metavar="VERSION",
         help="a number, a tag, or a negative number from the end: -2 undoes the last commit",
     )
-    sub = on_dataset(versions.tag)
+    sub = on_dataset(tag)
     sub.add_argument("name", metavar="NAME")
-    flags.add_at(sub)
+    add_at(sub)
     sub.add_argument("--remove", action="store_true", help="remove the tag")
 
-    sub = on_dataset(datasets.verify)
-    flags.add_at(sub)
-    flags.add_progress(sub)
+    sub = on_dataset(verify)
+    add_at(sub)
+    add_progress(sub)
 
-    sub = on_dataset(datasets.compact)
-    flags.add_bundle(sub)
-    flags.add_progress(sub)
+    sub = on_dataset(compact)
+    add_bundle(sub)
+    add_progress(sub)
 
-    sub = on_dataset(datasets.vacuum)
+    sub = on_dataset(vacuum)
     sub.add_argument(
         "--keep",
         type=_count_or_age,
@@ -97,11 +118,11 @@ def parser() -> argparse.ArgumentParser:
     )
     _add_older_than(sub)
 
-    sub = on_dataset(datasets.purge)
+    sub = on_dataset(purge)
     _add_older_than(sub)
-    flags.add_progress(sub)
+    add_progress(sub)
 
-    repairing.add_arguments(on_dataset(repairing.repair))
+    add_arguments(on_dataset(repair))
     return main
 
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from awkzarr import _convert
-from awkzarr._cli import flags
+from awkzarr._cli import commands
 from awkzarr._convert.formats import READABLE, WRITABLE
 from awkzarr._core.errors import printable
 from awkzarr._display.wording import counted
@@ -18,9 +18,9 @@ def add_arguments(sub: ArgumentParser) -> None:
         "NetCDF, JSON, JSON Lines or GeoJSON",
     )
     sub.add_argument("output", metavar="OUTPUT", help="Zarr, Parquet, ROOT, JSON Lines or GeoJSON")
-    flags.add_columns(sub)
-    flags.add_where(sub)
-    flags.add_at(sub)
+    commands.add_columns(sub)
+    commands.add_where(sub)
+    commands.add_at(sub)
     sub.add_argument("--path", metavar="NAME", help="the group or ROOT tree in each input")
     sub.add_argument("--output-path", metavar="GROUP", help="the Zarr group or ROOT tree to write")
     sub.add_argument(
@@ -66,8 +66,8 @@ def add_arguments(sub: ArgumentParser) -> None:
         help="for a Zarr, Parquet or ROOT output (default: as the Zarr output or input "
         "remembers, or else auto)",
     )
-    flags.add_bundle(sub)
-    flags.add_progress(sub)
+    commands.add_bundle(sub)
+    commands.add_progress(sub)
 
 
 def convert(args: Namespace) -> None:

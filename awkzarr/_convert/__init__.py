@@ -5,7 +5,7 @@ command's flags.
 """
 
 from awkzarr._convert.conversion import ConvertReport, convert
-from awkzarr._convert.errors import FileError, UsageError
+from awkzarr._convert.formats import FileError, UsageError
 from awkzarr._convert.options import ConvertOptions
 
 __all__ = ["ConvertOptions", "ConvertReport", "FileError", "UsageError", "convert"]

@@ -11,23 +11,23 @@ from typing import Any, NamedTuple
 import awkward as ak
 
 import awkzarr
-from awkzarr._adapters.arrow_metadata import users_attrs
-from awkzarr._adapters.cf_names import LAYOUT
+from awkzarr._adapters.arrow_types import users_attrs
+from awkzarr._adapters.cf_ragged import LAYOUT
 from awkzarr._api.opening import open_snapshot
-from awkzarr._convert import formats, leftovers, meanings, one_type
-from awkzarr._convert.errors import ReadError, UsageError
+from awkzarr._convert import files, formats, one_type
+from awkzarr._convert.files import check_free
+from awkzarr._convert.formats import ReadError, UsageError
 from awkzarr._convert.inputs import Input, Inputs
 from awkzarr._convert.json_output import write_geojson, write_geojson_sequence, write_json_lines
 from awkzarr._convert.options import ConvertOptions
-from awkzarr._convert.output_file import check_free
-from awkzarr._convert.parquet_output import write_parquet
-from awkzarr._convert.root_output import write_root
+from awkzarr._convert.parquet import write_parquet
+from awkzarr._convert.root import write_root
 from awkzarr._core.errors import NoDatasetError, TypeMismatchError, listed, prefixed, printable
-from awkzarr._core.format.values import encode_attrs
-from awkzarr._core.layout import forms, hints
-from awkzarr._core.layout.base import Node
+from awkzarr._core.format.json_values import encode_attrs
+from awkzarr._core.layout import forms
 from awkzarr._core.layout.logical.geometries import GEOJSON_CRS
-from awkzarr._core.parts.counting import ObjectCount
+from awkzarr._core.layout.node import Node
+from awkzarr._core.parts.bundles import ObjectCount
 from awkzarr._core.progress import Progress
 from awkzarr._core.storage.location import locate
 
@@ -79,25 +79,25 @@ def _copy(opened: Inputs, options: ConvertOptions, kind: formats.OutputFormat) -
     opened.warn_of_columns()
     _warn_of_lost_attrs(inputs, attrs, printable(options.output), kind)
     dropped = [(one.name, _dropped(one, kind, fill_values)) for one in inputs]
-    left = leftovers.lines([*opened.left_behind(), *dropped])
+    left = files.lines([*opened.left_behind(), *dropped])
     return ConvertReport(counter.rows, total, objects, left)
 
 
 def _dropped(
     one: Input, kind: formats.OutputFormat, fill_values: Mapping[Any, Any]
-) -> set[leftovers.Leftover]:
+) -> set[files.Leftover]:
     """What describes an input's columns, and has no place in the output."""
     lost = (
         ".".join(path) or "the rows"
         for path, value in one.fill_values.items()
         if repr(fill_values.get(path)) != repr(value)
     )
-    found = leftovers.named("Fill values of columns", lost)
+    found = files.named("Fill values of columns", lost)
     if kind not in ("zarr", "parquet"):
         keys = {key for node in one.node.descend() for key in node.parameters}
         # A CRS other than longitude and latitude is written or refused.
-        kept = {"__array__", hints.DOC if kind == "root" else GEOJSON_CRS}
-        found |= leftovers.named("Parameters of columns", keys - kept)
+        kept = {"__array__", forms.DOC if kind == "root" else GEOJSON_CRS}
+        found |= files.named("Parameters of columns", keys - kept)
     return found
 
 
@@ -205,7 +205,7 @@ def _to_file(
     batches: Iterator[ak.Array] = (batch for one in inputs for batch in counter.batches(one))
     compression = "auto" if options.compression is ... else options.compression
     is_typed = any(one.has_logical_types for one in inputs)
-    batches = meanings.agreeing(batches, path) if is_typed and inputs[1:] else batches
+    batches = one_type.agreeing(batches, path) if is_typed and inputs[1:] else batches
     nodes = _nodes_to_reconcile(inputs, kind)
     if nodes:
         batches = _with_common_options(batches, nodes)
@@ -269,6 +269,6 @@ def _warn_of_lost_attrs(
     if lost:
         warnings.warn(
             f"{output} keeps the attrs of its first rows, and those of "
-            f"{leftovers.some_inputs(lost)} differ",
+            f"{files.some_inputs(lost)} differ",
             stacklevel=2,
         )

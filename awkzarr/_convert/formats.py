@@ -2,16 +2,77 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Literal, get_args
 
-from awkzarr._convert import table_formats
-from awkzarr._convert.errors import FileError
 from awkzarr._core.errors import printable
+from awkzarr._core.secrets import url_name
 from awkzarr._core.storage.location import check_scheme
-from awkzarr._core.urls import url_name
+
+# JOINED: The errors of a conversion.
+
+
+class FileError(ValueError):
+    """A file cannot be read as its format, or a format cannot hold the data."""
+
+
+class ReadError(FileError):
+    """Reading an input's values failed. Its other columns may still be readable."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        #: The cause alone, without the names of the file and the column.
+        self.reason = reason
+
+
+class UsageError(Exception):
+    """The request is wrong whatever the files hold, such as `--append` with a Parquet output."""
+
+
+# JOINED: Refuses the Parquet files of Delta, Iceberg and Hudi tables.
+#
+# Only a table's log says which of its files and rows are current. A delete or an update leaves the
+# old files in place, so reading the files would bring deleted rows back, and give others twice.
+
+
+# Such as "v2.metadata.json", "00002-<uuid>.gz.metadata.json" or "snap-<id>-1-<uuid>.avro".
+_ICEBERG_METADATA = re.compile(
+    r"(v\d+|(\d+-)?[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?|snap-\d+-.*\.avro"
+)
+
+
+def check_folder(folder: Path) -> None:
+    """Raise if a folder is the root of a table, or a partition of a Hudi table."""
+    if kind := _table_in(folder):
+        raise FileError(
+            f"{printable(str(folder))} holds {kind} table, whose Parquet files may have deleted "
+            "and outdated rows. Read the table with its own library, and pass the result to "
+            "awkzarr.to_zarr, or export it as plain Parquet."
+        )
+
+
+def check_outside_tables(paths: Iterable[Path]) -> None:
+    """Raise if a file lies inside a table, by its path as given or with its links followed."""
+    spellings = (spell(path) for path in paths for spell in (os.path.abspath, os.path.realpath))
+    for folder in sorted({folder for path in spellings for folder in Path(path).parents}):
+        check_folder(folder)
+
+
+def _table_in(folder: Path) -> str | None:
+    # Unlike pathlib's, the tests of `os.path` are false in a folder that may not be searched.
+    if os.path.isdir(folder / "_delta_log"):
+        return "a Delta"
+    hudi = (".hoodie", ".hoodie_partition_metadata", ".hoodie_partition_metadata.parquet")
+    if any(os.path.exists(folder / name) for name in hudi):
+        return "a Hudi"
+    with suppress(OSError), os.scandir(folder / "metadata") as entries:
+        if any(_ICEBERG_METADATA.fullmatch(entry.name) for entry in entries):
+            return "an Iceberg"
+    return None
+
 
 OutputFormat = Literal["zarr", "parquet", "jsonl", "geojson", "geojsonl", "geojsons", "root"]
 InputFormat = Literal["zarr", "parquet", "feather", "root", "json", "jsonl", "netcdf"]
@@ -129,7 +190,7 @@ def data_files(
         raise error
 
     for place, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        table_formats.check_folder(Path(place))
+        check_folder(Path(place))
         hidden = {name for name in folders if name[0] in "._" and "=" not in name}
         folders[:] = [name for name in folders if name not in hidden]
         # macOS puts a file's attributes in "._NAME".

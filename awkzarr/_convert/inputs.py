@@ -10,32 +10,22 @@ from typing import Any, NamedTuple
 import awkward as ak
 
 from awkzarr._api.opening import open_source
-from awkzarr._convert import (
-    columns,
-    formats,
-    leftovers,
-    meanings,
-    missing,
-    nesting,
-    partitions,
-    table_formats,
-)
-from awkzarr._convert.arrow_input import FeatherInput, ParquetInput
-from awkzarr._convert.errors import FileError, ReadError
-from awkzarr._convert.input_file import InputFile
+from awkzarr._convert import columns, formats, missing, one_type
+from awkzarr._convert.files import InputFile, Leftover, some_inputs
+from awkzarr._convert.formats import FileError, ReadError
 from awkzarr._convert.json_input import JsonInput
-from awkzarr._convert.leftovers import Leftover
-from awkzarr._convert.netcdf_input import XarrayInput, has_ragged_arrays
+from awkzarr._convert.netcdf import XarrayInput, has_ragged_arrays
 from awkzarr._convert.options import ConvertOptions
-from awkzarr._convert.root_input import RootInput
+from awkzarr._convert.parquet import FeatherInput, ParquetInput, open_folder, warn_of_partitions
+from awkzarr._convert.root import RootInput
 from awkzarr._convert.store_input import StoreInput
 from awkzarr._core.errors import NoDatasetError, listed, printable, quoted
 from awkzarr._core.filter import Condition, Expr
-from awkzarr._core.layout import forms, plan
-from awkzarr._core.layout.base import Node, Piece
-from awkzarr._core.layout.base import Path as ColumnPath
+from awkzarr._core.layout import assembly, forms
 from awkzarr._core.layout.columns import intersect
 from awkzarr._core.layout.indexed import only_used_categories
+from awkzarr._core.layout.node import Node, Piece
+from awkzarr._core.layout.node import Path as ColumnPath
 from awkzarr._core.progress import Progress
 from awkzarr._core.read import derived_attrs
 from awkzarr._core.read.view import View
@@ -70,8 +60,8 @@ class Inputs:
         self._options = options
         self._files = [file for name in options.inputs for file in _open(name, options, scanning)]
         parquet = [file for file in self._files if isinstance(file, ParquetInput)]
-        table_formats.check_outside_tables(file.path for file in parquet)
-        partitions.warn_of_partitions(parquet)
+        formats.check_outside_tables(file.path for file in parquet)
+        warn_of_partitions(parquet)
         self._selections: list[_Selection] = []
 
     def select(self) -> list[Input]:
@@ -83,7 +73,7 @@ class Inputs:
             # A rule may name a whole column of records that the inputs lack.
             names = {rule.partition("=")[0] for rule in options.missing}
             names |= {name for form in among for name in form.fields}
-            node = nesting.unnested(output, names) if options.nest else output
+            node = columns.unnested(output, names) if options.nest else output
             known.append(forms.to_form(node))
         rules = missing.MissingColumns(options.missing, known)
         shared = None
@@ -92,7 +82,7 @@ class Inputs:
         self._selections = [_Selection(file, options, rules, shared) for file in files]
         groups = {}
         if options.nest:
-            groups = nesting.choose_groups([one.flat() for one in self._selections], output)
+            groups = columns.choose_groups([one.flat() for one in self._selections], output)
         return [one.as_input(groups) for one in self._selections]
 
     def find_unreadable(self) -> bool:
@@ -119,14 +109,14 @@ class Inputs:
                 skipped.setdefault(name, []).append(one)
         for name, some in skipped.items():
             warnings.warn(
-                f"{leftovers.some_inputs([one.file.name for one in some])}: the column "
+                f"{some_inputs([one.file.name for one in some])}: the column "
                 f"{quoted(name)} is left out: {some[0].skipped[name]}",
                 stacklevel=2,
             )
         if files := [file for file in self._files if file.renamed]:
             names = sorted({name for file in files for name in file.renamed})
             warnings.warn(
-                f"{leftovers.some_inputs([file.name for file in files])}: some branches share a "
+                f"{some_inputs([file.name for file in files])}: some branches share a "
                 f"name, so the later ones are called {listed(names, 4)}",
                 stacklevel=2,
             )
@@ -160,7 +150,7 @@ def _open(given: str, options: ConvertOptions, scanning: Progress) -> list[Input
     if path is not None:
         raise FileError(f"{printable(location)}: only Zarr, NetCDF and ROOT inputs take --path.")
     if kind == "parquet":
-        return [*partitions.open_folder(local)] if local.is_dir() else [ParquetInput(local)]
+        return [*open_folder(local)] if local.is_dir() else [ParquetInput(local)]
     if kind == "feather":
         return [FeatherInput(local)]
     return [JsonInput(local, lines=kind == "jsonl", advance=scanning.advance)]
@@ -254,7 +244,7 @@ class _Selection:
     def _chosen_form(self) -> ak.forms.Form:
         return self._form if self._paths is None else columns.narrowed_form(self._form, self._paths)
 
-    def flat(self) -> nesting.FlatInput:
+    def flat(self) -> columns.FlatInput:
         form = self._chosen_form()
         if not form.is_record or form.is_tuple:
             raise FileError(f"{self.file.name}: --nest needs rows that are records.")
@@ -263,9 +253,9 @@ class _Selection:
             return (batch for batch, _ in self._read([(name,) for name in names]))
 
         fields = dict(forms.from_form(form).fields())
-        return nesting.FlatInput(fields, self.file.counters(), read)
+        return columns.FlatInput(fields, self.file.counters(), read)
 
-    def as_input(self, groups: Mapping[str, nesting.Group]) -> Input:
+    def as_input(self, groups: Mapping[str, columns.Group]) -> Input:
         file, node = self.file, forms.from_form(self._chosen_form())
         attrs = derived_attrs.narrowed(
             file.attrs, node, has_all_rows=self._where is None, has_all_columns=self._paths is None
@@ -273,15 +263,15 @@ class _Selection:
 
         def batches() -> _Batches:
             for batch, gone_through in self._read(self._paths):
-                layout = nesting.nested(batch.layout, groups) if groups else batch.layout
+                layout = columns.nested(batch.layout, groups) if groups else batch.layout
                 yield ak.Array(layout, attrs=attrs), gone_through
 
         fill_values = {
-            nesting.nested_path(path, groups): value
+            columns.nested_path(path, groups): value
             for path, value in file.fill_values.items()
             if self._paths is None or path in intersect([path], self._paths)
         }
-        is_typed = meanings.has_logical_types(node)
+        is_typed = one_type.has_logical_types(node)
         view = file.view if isinstance(file, StoreInput) else None
         return Input(
             file.name,
@@ -312,6 +302,7 @@ class _FileFilter:
                 Condition(self._text, tree.node, (), self._name),
             )
         rows = self._condition.passing(
-            tree.all().rows, lambda node, some: [plan.run(plan.assemble(node, [Piece(tree, some)]))]
+            tree.all().rows,
+            lambda node, some: [assembly.run(assembly.assemble(node, [Piece(tree, some)]))],
         )
-        return ak.Array(plan.build(only_used_categories(plan.take(tree, rows))))
+        return ak.Array(assembly.build(only_used_categories(assembly.take(tree, rows))))

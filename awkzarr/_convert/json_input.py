@@ -10,12 +10,12 @@ from typing import TextIO
 
 import awkward as ak
 
-from awkzarr._convert import json_text, leftovers
-from awkzarr._convert.errors import FileError
-from awkzarr._convert.input_file import BATCH_BYTES, InputFile
+from awkzarr._convert import files, json_text
+from awkzarr._convert.files import BATCH_BYTES, InputFile
+from awkzarr._convert.formats import FileError
 from awkzarr._convert.json_text import FAST, JsonError, Parsed, Scanner
 from awkzarr._convert.json_values import NOT_UNICODE, TypeSurvey, build, is_unicode
-from awkzarr._core.layout import stating
+from awkzarr._core.layout import forms
 from awkzarr._core.layout.logical import Geometry
 
 # Parsed values take about this many times the memory of their text.
@@ -90,7 +90,7 @@ class JsonInput(InputFile):
             chars += step
             self._advance(step)
         self._form = survey.form()
-        self.leftovers = leftovers.named("Digits beyond float64", rounded)
+        self.leftovers = files.named("Digits beyond float64", rounded)
         bytes_per_char = _BYTES_PER_CHAR + _BYTES_PER_GAP * survey.gaps() // max(chars, 1)
         self._batch_chars = BATCH_BYTES // bytes_per_char
 
@@ -99,7 +99,7 @@ class JsonInput(InputFile):
         is_geojson = any(suffix.lower().startswith(".geojson") for suffix in self.path.suffixes)
         if not (is_geojson or self._split == self._features):
             return rows
-        return stating.rows_with_geometry(rows, ("geometry",), Geometry.of_geojson(self.attrs))
+        return forms.rows_with_geometry(rows, ("geometry",), Geometry.of_geojson(self.attrs))
 
     def _row_batches(
         self, split: _Splitter, decoder: json.JSONDecoder, chars: int

@@ -12,19 +12,12 @@ from typing import Any, BinaryIO
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters.arrow_metadata import plain_json, users_attrs
-from awkzarr._convert.errors import FileError
-from awkzarr._convert.meanings import code_in
-from awkzarr._convert.output_file import (
-    check_utf8,
-    new_file,
-    normalized,
-    refusal,
-    walk,
-    with_children,
-)
+from awkzarr._adapters.arrow_types import plain_json, users_attrs
+from awkzarr._convert.files import check_utf8, new_file, normalized, refusal, walk, with_children
+from awkzarr._convert.formats import FileError
+from awkzarr._convert.one_type import code_in
 from awkzarr._core.errors import printable, quoted
-from awkzarr._core.layout import forms, layouts, logical
+from awkzarr._core.layout import builders, forms, logical
 from awkzarr._core.layout.logical import Date64, Geometry, TimeOfDay, ZonedTime
 from awkzarr._core.layout.logical.base import Parameters
 from awkzarr._core.layout.logical.geometries import GEOJSON
@@ -262,7 +255,7 @@ def _dates_as_text(layout: ak.contents.Content) -> ak.contents.Content:
     if layout.is_numpy and layout.dtype.kind == "M":
         present = ~np.isnat(layout.data)
         text = _iso_text(layout.data[present], layout.parameters)
-        return layouts.optional(present, ak.from_numpy(text, highlevel=False))
+        return builders.optional(present, ak.from_numpy(text, highlevel=False))
     if layout.is_option:
         content = layout.content
         if layout.parameters and content.is_numpy:

@@ -13,12 +13,12 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters.objects import Unstorable, integer_dtype, rounded_integer, strings
+from awkzarr._adapters.python_scalars import Unstorable, integer_dtype, rounded_integer, strings
 from awkzarr._convert.json_text import JsonError
 from awkzarr._core.errors import column_name
-from awkzarr._core.layout import layouts
-from awkzarr._core.layout.arrays import lengths
-from awkzarr._core.layout.base import Path
+from awkzarr._core.layout import builders
+from awkzarr._core.layout.builders import lengths
+from awkzarr._core.layout.node import Path
 
 MAX_DEPTH = 32
 MAX_KEYS = 10_000
@@ -137,7 +137,7 @@ def build(form: ak.forms.Form, values: list[Any], path: Path = ()) -> ak.content
     if form.is_option:
         present = np.array([value is not None for value in values], dtype=bool)
         content = build(form.content, [value for value in values if value is not None], path)
-        return layouts.optional(present, content)
+        return builders.optional(present, content)
     if form.is_unknown:
         return ak.contents.EmptyArray()
     kind = _kind(form)
@@ -149,7 +149,7 @@ def build(form: ak.forms.Form, values: list[Any], path: Path = ()) -> ak.content
         return ak.contents.RecordArray(contents, form.fields, length=len(values))
     if kind is list:
         content = build(form.content, list(chain.from_iterable(values)), path)
-        return layouts.lists(lengths(values), content)
+        return builders.lists(lengths(values), content)
     if kind is str:
         return _strings(values, path)
     if form.primitive == "float64" and int in set(map(type, values)):

@@ -12,16 +12,16 @@ import numpy as np
 from awkward.contents import Content
 from awkward.forms import Form
 
-from awkzarr._adapters import nested
+from awkzarr._adapters import python_values
 from awkzarr._adapters.fills import fit
-from awkzarr._convert import columns as choosing
-from awkzarr._convert.errors import UsageError
-from awkzarr._convert.nesting import is_ragged, prefix_of
-from awkzarr._convert.output_file import with_children
+from awkzarr._convert.columns import chosen_among, is_ragged, prefix_of
+from awkzarr._convert.files import with_children
+from awkzarr._convert.formats import UsageError
 from awkzarr._core.errors import column_name, printable
-from awkzarr._core.layout import columns, forms, layouts, logical
-from awkzarr._core.layout.base import Node, Path
-from awkzarr._core.layout.selection import Selection, select_lists
+from awkzarr._core.layout import builders, forms, logical
+from awkzarr._core.layout.columns import Fields, fields_of
+from awkzarr._core.layout.flat_column import Selection, select_lists
+from awkzarr._core.layout.node import Node, Path
 from awkzarr._core.ranges import Ranges
 
 _WORDS = {"True": True, "False": False, "None": None, "nan": np.nan, "inf": np.inf, "-inf": -np.inf}
@@ -60,24 +60,22 @@ class MissingColumns:
 
     def __init__(self, rules: Sequence[str], among: Sequence[Form]) -> None:
         self._values: dict[Path, _Constant] = {}
-        self._all = columns.Fields([forms.from_form(form) for form in among] if rules else [])
+        self._all = Fields([forms.from_form(form) for form in among] if rules else [])
         for pattern, value in map(_parsed, rules):
-            self._values |= dict.fromkeys(
-                choosing.chosen_among(among, [pattern], "--missing"), value
-            )
+            self._values |= dict.fromkeys(chosen_among(among, [pattern], "--missing"), value)
         self._orders = {one: self._field_order(one) for one in {path[:-1] for path in self._values}}
 
     def _field_order(self, parent: Path) -> list[str]:
         """The fields at a path, in the order of the input that has the most."""
-        each = (columns.fields_of([node]) for node in self._all.at(parent))
+        each = (fields_of([node]) for node in self._all.at(parent))
         return [name for fields in sorted(each, key=len, reverse=True) for name in fields]
 
     def additions(self, form: Form, name: str) -> list[Addition]:
         """What an input of some form gets. Its records get fields, and no new records are made."""
         if not self._values:
             return []
-        own, found = columns.Fields([forms.from_form(form)]), []
-        present = {parent: columns.fields_of(own.at(parent)) for parent in self._orders}
+        own, found = Fields([forms.from_form(form)]), []
+        present = {parent: fields_of(own.at(parent)) for parent in self._orders}
         for path, constant in self._values.items():
             value = constant.value
             beside = present[path[:-1]]
@@ -112,19 +110,19 @@ def _sibling(name: str, beside: dict[str, list[Node]]) -> str | None:
 def _one(form: Form, constant: _Constant, path: Path) -> Content:
     """A constant in the type of a form, or `ValueError`."""
     if constant.value is None:
-        return layouts.optional(np.zeros(1, bool), form.length_zero_array())
+        return builders.optional(np.zeros(1, bool), form.length_zero_array())
     if form.is_option or form.is_indexed:
         kind = ak.contents.IndexedOptionArray if form.is_option else ak.contents.IndexedArray
         index = ak.index.Index64(np.zeros(1, np.int64))
         return kind(index, _one(form.content, constant, path), parameters=form.parameters)
     is_string = form.parameter("__array__") in ("string", "bytestring")
     if form.is_list and not (form.is_regular or is_string) and constant.value == []:
-        return layouts.lists(
+        return builders.lists(
             np.zeros(1, np.int64), form.content.length_zero_array(), form.parameters
         )
     if not (is_string or (form.is_numpy and not form.inner_shape)):
         raise ValueError
-    layout = nested.from_rows([_meant(constant, form)], path)
+    layout = python_values.from_rows([_meant(constant, form)], path)
     try:
         logical.joined(form.parameters, layout.parameters)
     except logical.Incompatible:
@@ -183,5 +181,5 @@ def _column(addition: Addition, record: Content) -> Content:
     sibling = record.content(addition.like)
     lists = select_lists(sibling, Selection(Ranges.between(0, record.length)))
     items = addition.value[np.zeros(lists.counts.sum(), np.int64)]
-    column = layouts.lists(lists.counts[~lists.missing], items)
-    return layouts.optional(~lists.missing, column) if sibling.is_option else column
+    column = builders.lists(lists.counts[~lists.missing], items)
+    return builders.optional(~lists.missing, column) if sibling.is_option else column

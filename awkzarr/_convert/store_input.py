@@ -8,22 +8,21 @@ from pathlib import Path
 
 import awkward as ak
 
-from awkzarr._adapters import hyperspy, search
+from awkzarr._adapters import hyperspy, other_stores
 from awkzarr._adapters.zarr_metadata import load_metadata
 from awkzarr._api.opening import open_snapshot, open_source
-from awkzarr._convert.input_file import BATCH_BYTES, InputFile
-from awkzarr._convert.leftovers import UNLISTED, Leftover, named
+from awkzarr._convert.files import BATCH_BYTES, UNLISTED, InputFile, Leftover, named
 from awkzarr._core.errors import AwkzarrError
 from awkzarr._core.filter import Expr
 from awkzarr._core.format.documents import ATTRIBUTE
 from awkzarr._core.layout import columns, forms
-from awkzarr._core.read import stretches
-from awkzarr._core.read.filtering import Filter
+from awkzarr._core.read import batches
+from awkzarr._core.read.selecting import Filter
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import Location
 from awkzarr._core.storage.store import Store
-from awkzarr._core.write.occupants import unknown_keys
+from awkzarr._core.write.destination import unknown_keys
 
 
 class StoreInput(InputFile):
@@ -68,7 +67,7 @@ def others_in_hierarchy(place: Location) -> set[Leftover]:
     # The input can be given as a folder deep inside a hierarchy, as "cells.zarr/obsm/airr" is.
     while (above := Location(root, "").parent()) and above[1] and _is_group(above[0]):
         root, path = above[0], posixpath.join(above[1], path).rstrip("/")
-    others, described, unlisted = search.beside(root, path) if path else ([], [], [])
+    others, described, unlisted = other_stores.beside(root, path) if path else ([], [], [])
     found = named("Attributes of groups", described) | named(UNLISTED, unlisted)
     for other in others:
         name = other.rpartition("/")[2]
@@ -95,9 +94,9 @@ def _added_by_other_tools(dataset: Store) -> set[Leftover]:
 
 def _filtered(view: View, row_filter: Filter | None) -> Iterator[tuple[ak.Array, int]]:
     # The filter goes a stretch at a time too, as the numbers of all kept rows may not fit.
-    for rows in stretches.planned(view, view.all, BATCH_BYTES) if view.length else [view.all]:
+    for rows in batches.planned(view, view.all, BATCH_BYTES) if view.length else [view.all]:
         kept = row_filter.passing(rows) if row_filter else rows
         dropped = rows.count - kept.count
-        for tree in stretches.bounded_trees(view, kept, BATCH_BYTES):
+        for tree in batches.bounded_trees(view, kept, BATCH_BYTES):
             yield view.exported(tree), tree.length + dropped
             dropped = 0

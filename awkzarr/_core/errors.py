@@ -3,12 +3,16 @@
 import copy
 import importlib
 import json
+import operator
+import struct
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 
 class Advice(Enum):
@@ -181,3 +185,105 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
             f"{purpose} needs {package}. Run `pip install {package}`, "
             f'or `pip install ".[{extra}]"` in a clone of awkzarr.'
         ) from error
+
+
+# JOINED: Checks of arguments that reads and writes both take.
+
+
+def positive(value: Any, name: str, most: int | None = None) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if (number := operator.index(value)) < 1 or (most and number > most):
+        raise ValueError(f"{name} must be at least 1{f' and at most {most:,}' if most else ''}")
+    return number
+
+
+# JOINED: Lets an error or an interrupt say that it came after a change was committed.
+#
+# Without that note, the caller would try again, and append the same rows twice.
+
+
+IN_DOUBT = "The change may have been committed; look before you try again."
+COMMITTED = "The change was committed before this happened."
+
+
+@dataclass
+class Outcome:
+    """How far one call has got with its change."""
+
+    #: `IN_DOUBT` or `COMMITTED` after the store's name; None while nothing has changed.
+    note: str | None = None
+    #: The changes of the public functions that the call uses count as its own.
+    includes_calls: bool = False
+
+    def add_to(self, error: BaseException) -> None:
+        notes = getattr(error, "__notes__", ())
+        if self.note is not None and self.note not in notes:
+            error.add_note(self.note)
+
+    def __enter__(self) -> None:
+        """Whatever leaves the `with` block gains the note."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self.add_to(error)
+
+
+_current: ContextVar[Outcome | None] = ContextVar("outcome", default=None)
+
+
+def current() -> Outcome:
+    """The outcome of the innermost `noting` block, for whoever commits to fill in."""
+    return _current.get() or Outcome()
+
+
+@contextmanager
+def noting(*, includes_calls: bool = False) -> Iterator[Outcome]:
+    """Add the note to whatever is raised in a block, or a decorated function, after its commit."""
+    outer = _current.get()
+    outcome = outer if outer and outer.includes_calls else Outcome(None, includes_calls)
+    token = _current.set(outcome)
+    try:
+        with outcome:
+            yield outcome
+    finally:
+        _current.reset(token)
+
+
+# JOINED: The one exception that says that stored data is at fault.
+#
+# Only this is ever reported as damage. Any other exception, such as a `TypeError` from a library
+# of the wrong version, says nothing about the data and passes as it is.
+
+
+class Malformed(ValueError):
+    """Stored data breaks the format or one of its limits. The message says how."""
+
+
+def past_limit(store: str, problem: str) -> ValueError:
+    """The error for a change whose result a reader would find `Malformed`."""
+    return ValueError(
+        f"{store}: the result would be past a limit of the format: {problem}. Nothing was changed."
+    )
+
+
+@contextmanager
+def checking_json() -> Iterator[None]:
+    """For our own code that walks JSON data, and trips over a value of the wrong shape.
+
+    Keep the block to that code, with no I/O and no codec in it.
+    """
+    try:
+        yield
+    except KeyError as error:
+        raise Malformed(f"it lacks or misuses {error}") from error
+    except (
+        ArithmeticError,
+        AttributeError,
+        IndexError,
+        RecursionError,
+        TypeError,
+        ValueError,
+        struct.error,
+    ) as error:
+        raise Malformed(str(error)) from error

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from awkzarr._core.caching import cached_property
+from awkzarr._core.threads import cached_property
 
 Array = NDArray[Any]
 Ints = NDArray[np.int64]

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar, overload
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -197,3 +197,31 @@ def read_ahead(items: Iterator[T]) -> Iterator[T]:
     finally:
         if coming is not None:
             coming.cancel()
+
+
+# JOINED: `cached_property` without a lock.
+#
+# In Python 3.11 the standard one holds a lock, which all instances of a class share, while it
+# computes. A process that is forked at that moment inherits the held lock, and hangs on it.
+
+
+V = TypeVar("V")
+
+
+class cached_property(Generic[V]):
+    """If threads compute it at once, all of them get the value that was ready first."""
+
+    def __init__(self, compute: Callable[[Any], V]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+
+    @overload
+    def __get__(self, instance: object, owner: type) -> V: ...
+
+    def __get__(self, instance: object, owner: type) -> Self | V:
+        if instance is None:
+            return self
+        value: V = instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))
+        return value

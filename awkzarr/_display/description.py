@@ -13,7 +13,7 @@ import numpy as np
 from awkzarr._core.errors import NoSuchName, quoted
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.columns import Fields, path_of
-from awkzarr._display import branches, markup, terminal, text_view, wording
+from awkzarr._display import markup, tree_view, wording
 from awkzarr._display.columns import ColumnSummary, descend, is_plain_record
 from awkzarr._display.overview import Overview
 
@@ -133,7 +133,7 @@ class Description:
     def _cells(self, column: ColumnSummary) -> list[str]:
         lists = wording.varying(column)
         return [
-            column.name or ('""' if column.path else branches.root_label(self._overview)),
+            column.name or ('""' if column.path else tree_view.root_label(self._overview)),
             wording.with_units(column.type, column),
             "" if column.count is None else f"{column.count:,}",
             wording.missing(column),
@@ -154,10 +154,10 @@ class Description:
     def __repr__(self) -> str:
         rows = [list(_HEADER), *map(self._cells, self.columns)]
         # A name stays whole, to be copied or searched for.
-        table = terminal.table(
-            rows, right=_RIGHT, flexible=(1, 8, 9), most=terminal.columns(), narrowest=28
+        table = markup.text_table(
+            rows, right=_RIGHT, flexible=(1, 8, 9), most=markup.columns(), narrowest=28
         )
-        return "\n".join([*text_view.heading(self._overview, "Description"), "", *table])
+        return "\n".join([*tree_view.heading(self._overview, "Description"), "", *table])
 
     def _repr_html_(self) -> str:
         overview, rows = self._overview, list(map(self._cells, self.columns[:_MOST_HTML_ROWS]))
@@ -172,7 +172,7 @@ class Description:
             for row in rows
         ]
         more = len(self.columns) - len(rows)
-        return markup.table(
+        return markup.html_table(
             [f"<th>{_HEADER[0]}</th>", *(f"<th{k}>{_HEADER[i]}</th>" for i, k in kinds.items())],
             body,
             markup.heading("Statistics", wording.title(overview), wording.facts(overview))

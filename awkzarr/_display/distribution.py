@@ -11,12 +11,10 @@ from awkzarr._core.errors import quoted
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array
 from awkzarr._core.read.rows import is_integer
-from awkzarr._display import counting, scales, wording
-from awkzarr._display.counting import Binned, Binning, Bins, Counts, Steps
-from awkzarr._display.floats import Limits
-from awkzarr._display.logical_text import text_of
-from awkzarr._display.quantity import Quantity, ends
-from awkzarr._display.scales import Scale
+from awkzarr._display import axes, counting, wording
+from awkzarr._display.axes import Quantity, Scale, ends
+from awkzarr._display.counting import Binned, Binning, Bins, Counts, Limits, Steps
+from awkzarr._display.wording import text_of
 
 MOST_BARS = 20
 
@@ -71,7 +69,7 @@ def of_values(
     return Histogram(
         found.counts,
         found.bins,
-        scales.scale_of(quantity, found.bins.origin, found.bins.limits),
+        axes.scale_of(quantity, found.bins.origin, found.bins.limits),
         quantity,
         ", ".join(f"{wording.share(n, found.total)} {word}" for word, n in shares.items() if n),
     )

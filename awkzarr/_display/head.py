@@ -4,12 +4,12 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from awkzarr._core.caching import cached_property
 from awkzarr._core.errors import text_width
 from awkzarr._core.ranges import Ranges
-from awkzarr._core.read.inside import read_cut
+from awkzarr._core.read.indexing import read_cut
 from awkzarr._core.read.view import View
-from awkzarr._display import markup, terminal, values, wording
+from awkzarr._core.threads import cached_property
+from awkzarr._display import markup, values, wording
 from awkzarr._display.values import Value
 
 _MOST_FIELDS = 40
@@ -57,7 +57,7 @@ class Head:
         return text
 
     def __repr__(self) -> str:
-        (names, rows), most = self._grid(), terminal.columns()
+        (names, rows), most = self._grid(), markup.columns()
         lines = (_table(names, rows, most) or list(_blocks(names, rows, most))) if rows else []
         return "\n".join([*lines, f"({self._footer()})"])
 
@@ -67,7 +67,7 @@ class Head:
         budget = max(_UNFOLDED_VALUES // max(len(rows) * count, 1), _FEWEST_UNFOLDED)
         most = _CELL_WIDTH * (2 if count <= 2 else 1)
         header, body = _html_rows(names or ["value"], rows, most, budget)
-        return markup.table(header, body, bottom=markup.note(self._footer()))
+        return markup.html_table(header, body, bottom=markup.note(self._footer()))
 
 
 def _numeric(rows: list[list[Value]]) -> list[bool]:
@@ -76,12 +76,12 @@ def _numeric(rows: list[list[Value]]) -> list[bool]:
 
 def _table(names: list[str], rows: list[list[Value]], most: int) -> list[str] | None:
     """A line per row, if there is room for that."""
-    header = [terminal.cut(name, _NAME_WIDTH) for name in names] or [""]
+    header = [markup.cut(name, _NAME_WIDTH) for name in names] or [""]
     right = [0, *(i + 1 for i, numeric in enumerate(_numeric(rows)) if numeric)]
-    for cell in range(most - len(str(len(rows))) - len(terminal.GAP), 0, -8):
+    for cell in range(most - len(str(len(rows))) - len(markup.GAP), 0, -8):
         texts = [[values.brief(value, cell)[0] for value in row] for row in rows]
         numbered = [[str(i), *row] for i, row in enumerate(texts)]
-        lines = terminal.table([["", *header], *numbered], right=right)
+        lines = markup.text_table([["", *header], *numbered], right=right)
         if max(map(text_width, lines)) <= most or not names:
             return lines if names else lines[1:]
         if cell < _NARROWEST_CELL or len(names) * 3 > most:
@@ -91,12 +91,12 @@ def _table(names: list[str], rows: list[list[Value]], most: int) -> list[str] | 
 
 def _blocks(names: list[str], rows: list[list[Value]], most: int) -> Iterator[str]:
     """A line per field, and for a list of lists or records a line for each of the first."""
-    labels = [terminal.cut(name, min(_NAME_WIDTH, most // 3)) for name in names]
-    indent = max(map(text_width, labels)) + 2 * len(terminal.GAP)
+    labels = [markup.cut(name, min(_NAME_WIDTH, most // 3)) for name in names]
+    indent = max(map(text_width, labels)) + 2 * len(markup.GAP)
     for i, row in enumerate(rows):
         yield f"row {i}"
         for label, value in zip(labels, row, strict=True):
-            start = terminal.GAP + label
+            start = markup.GAP + label
             for line in _stacked(value, most - indent):
                 yield start + " " * (indent - text_width(start)) + line
                 start = ""
@@ -113,7 +113,7 @@ def _stacked(value: Value, most: int) -> list[str]:
     limit = 2 * _ITEM_LINES if named else _ITEM_LINES
     lines = []
     for label, item in values.entries(value, 0, limit):
-        start = f"{terminal.cut(label, most // 3)}: " if named else ""
+        start = f"{markup.cut(label, most // 3)}: " if named else ""
         lines.append(start + values.brief(item, most - 2 - text_width(start))[0])
     lines += [f"… +{count - limit:,}"] * (count > limit)
     opening, closing = "{}" if named else "[]"

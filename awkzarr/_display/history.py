@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from awkzarr._core.errors import quoted
-from awkzarr._display import markup, terminal
+from awkzarr._display import markup
 
 _HEADER = ("version", "time (UTC)", "action", "rows", "data", "tags")
 _MOST_HTML_ROWS = 200
@@ -51,11 +51,11 @@ class History(tuple[Version, ...]):
     __slots__ = ()
 
     def __repr__(self) -> str:
-        return "\n".join(terminal.table([list(_HEADER), *map(_cells, self)], right=(0, 3)))
+        return "\n".join(markup.text_table([list(_HEADER), *map(_cells, self)], right=(0, 3)))
 
     def _repr_html_(self) -> str:
         shown = self[-_MOST_HTML_ROWS:]
         body = ["".join(f"<td>{markup.escaped(c)}</td>" for c in _cells(one)) for one in shown]
         more = len(self) - len(shown)
         note = markup.note(f"… and {more:,} earlier ones, which print() shows." if more else None)
-        return markup.table([f"<th>{name}</th>" for name in _HEADER], body, bottom=note)
+        return markup.html_table([f"<th>{name}</th>" for name in _HEADER], body, bottom=note)

@@ -9,15 +9,13 @@ from awkzarr._core.layout.columns import Columns
 from awkzarr._core.progress import Progress
 from awkzarr._core.read.rows import RowSelection
 from awkzarr._core.read.view import View
-from awkzarr._display import html_view, text_view
-from awkzarr._display.counting import Bins
+from awkzarr._display import plot_columns, plot_images, tree_view
+from awkzarr._display.axes import Column
+from awkzarr._display.counting import Bins, with_ranges
 from awkzarr._display.description import Description
 from awkzarr._display.head import Head
-from awkzarr._display.logical_ranges import with_ranges
 from awkzarr._display.overview import exact_overview, quick_overview
-from awkzarr._display.plots import choosing, images
-from awkzarr._display.plots.canvas import Canvas
-from awkzarr._display.quantity import Column
+from awkzarr._display.plot_canvas import Canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -154,7 +152,7 @@ class Displays:
         >>> ds.plot(x="t", y="v", rows=[0], ax=Figure().subplots()).lines[0].get_xydata().tolist()
         [[1.0, 0.5], [3.0, 2.0]]
         """
-        request = choosing.Request(
+        request = plot_columns.Request(
             column=column,
             x=x,
             y=y,
@@ -167,7 +165,7 @@ class Displays:
             log=log,
             progress=progress,
         )
-        return choosing.plot(self._view, request, Canvas("plot", ax, style))
+        return plot_columns.plot(self._view, request, Canvas("plot", ax, style))
 
     def imshow(
         self,
@@ -208,7 +206,7 @@ class Displays:
         >>> z.dataset.imshow(ax=Figure().subplots()).images[0].get_array().tolist()
         [[None, 4.0]]
         """
-        return images.imshow(self._view, index, column, Canvas("imshow", ax, style))
+        return plot_images.imshow(self._view, index, column, Canvas("imshow", ax, style))
 
     def explore(
         self,
@@ -257,7 +255,7 @@ class Displays:
         return Explorer(self._view, type(self), columns, where, start, page_size)
 
     def __repr__(self) -> str:
-        return text_view.render(quick_overview(self._view))
+        return tree_view.as_text(quick_overview(self._view))
 
     def _repr_html_(self) -> str:
-        return html_view.render(quick_overview(self._view))
+        return tree_view.as_html(quick_overview(self._view))

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from awkzarr._core.errors import AwkzarrError
-from awkzarr._core.layout.base import Buffer
+from awkzarr._core.layout.node import Buffer
 from awkzarr._core.parts.buffers import StoredBuffer
-from awkzarr._core.parts.counting import ObjectCount
+from awkzarr._core.parts.bundles import ObjectCount
 from awkzarr._core.progress import Progress
-from awkzarr._core.read import stretches
+from awkzarr._core.read import batches
 from awkzarr._core.read.view import View
 from awkzarr._core.statistics.totals import StoredSize, Totals
 from awkzarr._display.columns import ColumnSummary, column_of, types_only, without_stored_bytes
@@ -89,7 +89,7 @@ def exact_overview(view: View) -> Overview:
         return full_overview(view)
     totals = Totals(view.node)
     with Progress(None, "Describing") as progress:
-        for tree in stretches.trees(view, view.all, _STRETCH_BYTES, progress):
+        for tree in batches.trees(view, view.all, _STRETCH_BYTES, progress):
             totals.add_in_memory(tree)
     if not all(one.known for one in totals.descend()):
         return outline(view, "Its rows share their content too often for it to be counted.")

@@ -16,16 +16,14 @@ import numpy as np
 
 from awkzarr._core.errors import printable, quoted, text_width
 from awkzarr._core.layout import logical
-from awkzarr._core.layout.base import Kind, Node, Path, Piece, Tree
-from awkzarr._core.layout.cutting import CutLists
+from awkzarr._core.layout.assembly import CutLists, run
 from awkzarr._core.layout.lists import List, Regular
 from awkzarr._core.layout.logical import Decimal, LogicalType, ZonedTime
 from awkzarr._core.layout.masks import Wrapper
-from awkzarr._core.layout.plan import run
-from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.shapes import is_ndarray
+from awkzarr._core.layout.node import Kind, Node, Path, Piece, Tree
+from awkzarr._core.layout.records import Record, is_ndarray
 from awkzarr._core.ranges import Ranges
-from awkzarr._display import logical_text, terminal, wording
+from awkzarr._display import markup, wording
 
 Value = Any
 
@@ -118,7 +116,7 @@ def value_at(
         return Items(content, rows, length, projection)
     if not isinstance(node, Record):
         value = np.asarray(tree.buffers[0])[at]
-        return Meant(text) if (text := logical_text.text_of(value, kinds)) else value
+        return Meant(text) if (text := wording.text_of(value, kinds)) else value
     if path := projection.path:
         field = tree.child(node.names.index(path[0]))
         return value_at(field, at, projection._replace(path=path[1:]))
@@ -265,7 +263,7 @@ def brief(value: Value, most: int, *, exact: bool = False) -> tuple[str, bool]:
 def _line(value: Value, most: int, exact: bool) -> tuple[str, bool]:
     if is_text(value):
         text = _text(value, most)
-        short = terminal.cut(text, max(most, _NARROWEST))
+        short = markup.cut(text, max(most, _NARROWEST))
         return short, short == text
     if not (is_record(value) or is_list(value)):
         return _scalar(value, exact), True

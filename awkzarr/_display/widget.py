@@ -10,16 +10,15 @@ import traitlets
 
 from awkzarr._core.errors import AwkzarrError, FilterError, printable, require
 from awkzarr._core.filter import Expr
-from awkzarr._core.layout.base import Path
 from awkzarr._core.layout.columns import Columns, resolve
 from awkzarr._core.layout.dtypes import NDARRAY
+from awkzarr._core.layout.node import Path
 from awkzarr._core.read.view import View
-from awkzarr._display import markup, terminal, values, wording
+from awkzarr._display import markup, values, wording
 from awkzarr._display.columns import ColumnSummary
-from awkzarr._display.matches import Matches
 from awkzarr._display.overview import outline
-from awkzarr._display.paging import Page
-from awkzarr._display.widget_histogram import ColumnHistogram
+from awkzarr._display.widget_filter import ColumnHistogram, Matches
+from awkzarr._display.widget_pages import Page
 
 _FIRST_FIELDS = 12
 _LARGEST_PAGE = 1_000
@@ -242,7 +241,7 @@ def _saved(about: dict[str, Any], found: dict[str, Any], shown: dict[str, Any]) 
     rows = [[f"{number:,}", *(cell["text"] for cell in row)] for number, row in numbered]
     facts = [f"{len(rows):,} of {wording.counted(about['rows'], 'row')}"]
     facts += [f"where {found['where']}"] * bool(found["where"])
-    table = markup.table(
+    table = markup.html_table(
         [f"<th>{markup.escaped(name)}</th>" for name in names],
         [
             f"<th>{n}</th>" + "".join(f"<td>{markup.escaped(t)}</td>" for t in row)
@@ -254,6 +253,6 @@ def _saved(about: dict[str, Any], found: dict[str, Any], shown: dict[str, Any]) 
         ["saved"],
     )
     return {
-        "text/plain": "\n".join(terminal.table([names, *rows])),
+        "text/plain": "\n".join(markup.text_table([names, *rows])),
         "text/html": f'<div class="{about["saved"]}">{table}</div>',
     }

@@ -1,16 +1,152 @@
 """`to_zarr`."""
 
-from collections.abc import Mapping
+import secrets
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import awkward as ak
+
 from awkzarr._api.dataset import Dataset
-from awkzarr._core.errors import AwkzarrError, require
-from awkzarr._core.log import committing
-from awkzarr._core.storage.location import StoreLike, locate
+from awkzarr._api.inputs import as_batch, options_for
+from awkzarr._api.writing import dataset_at
+from awkzarr._core import errors
+from awkzarr._core.errors import AwkzarrError, ConflictError, TypeMismatchError, require
+from awkzarr._core.log import commits, committing
+from awkzarr._core.log.state import load
+from awkzarr._core.parts.stored import discard
+from awkzarr._core.storage.location import Location, StoreLike, locate
+from awkzarr._core.write.batch import Part
 from awkzarr._core.write.destination import Mode, begin_with_parts
 from awkzarr._core.write.options import ChunkBytes, Compression, Encodings, WriteOptions
-from awkzarr.dask._graphs import writing_graph
-from awkzarr.dask._target import Target
+from awkzarr._core.write.rows import commit_parts, write_uncommitted
+from awkzarr.dask._upstream import map_without_meta, scalar_from_partitions
+
+# JOINED: The task graphs of a write: one task for each partition, and one that takes their
+# receipts.
+
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
+    from dask_awkward import Array, Scalar
+
+Write = Callable[[object], Part]
+Finish = Callable[[list[Part]], object]
+
+
+def _unique() -> str:
+    """A token, so that Dask never takes the receipts of one write for those of another."""
+    return secrets.token_hex(16)
+
+
+def writing_graph(data: object, write: Write, finish: Finish) -> "Delayed | Scalar":
+    """A Dask collection whose value is `finish` of the receipts, in the partitions' order."""
+    from dask.base import is_dask_collection
+    from dask.delayed import Delayed
+
+    dask_awkward = sys.modules.get("dask_awkward")
+    if dask_awkward and isinstance(data, dask_awkward.Array):
+        return _for_collection(data, write, finish)
+    if isinstance(data, Delayed):
+        return _for_delayed([data], write, finish)
+    if isinstance(data, str):
+        raise TypeError("the data comes first and the store second: to_zarr(partitions, store)")
+    partitions = []
+    for one in data if isinstance(data, Iterable) and not is_dask_collection(data) else [data]:
+        if not isinstance(one, Delayed):
+            raise TypeError(
+                "data must be a dask-awkward Array or delayed arrays, and this is or holds "
+                f"{type(one).__name__}. Use awkzarr.to_zarr for data in memory."
+            )
+        partitions.append(one)
+    if not partitions:
+        raise ValueError("there are no partitions to write")
+    return _for_delayed(partitions, write, finish)
+
+
+def _for_delayed(partitions: "list[Delayed]", write: Write, finish: Finish) -> "Delayed":
+    from dask.delayed import delayed
+
+    task = delayed(write, name=f"write-{_unique()}")
+    receipts = [task(one, dask_key_name=f"write-part-{_unique()}") for one in partitions]
+    last = delayed(finish, name=f"finish-{_unique()}")
+    return last(receipts, dask_key_name=f"to-zarr-{_unique()}")
+
+
+def _for_collection(array: "Array", write: Write, finish: Finish) -> "Scalar":
+    token = _unique()
+    receipts = map_without_meta(array, partial(_write_or_touch, write), "write-part", token)
+    return scalar_from_partitions(receipts, partial(_finish_unless_dry, finish), f"to-zarr-{token}")
+
+
+def _write_or_touch(write: Write, partition: ak.Array) -> Part | None:
+    """The optimiser runs the graph on typetracers first, to learn which buffers it needs."""
+    if ak.backend(partition) != "typetracer":
+        return write(partition)
+    ak.typetracer.touch_data(partition)
+    return None
+
+
+def _finish_unless_dry(finish: Finish, *receipts: Part | None) -> object:
+    parts = [receipt for receipt in receipts if receipt is not None]
+    return finish(parts) if len(parts) == len(receipts) else None
+
+
+# JOINED: Where the tasks of one write put their parts, and the commit of those parts.
+
+
+@dataclass(frozen=True)
+class Target:
+    """One write. Each attempt at a task makes a new part, and only one receipt of it counts."""
+
+    location: Location
+    options: WriteOptions
+    pack: bool
+    fill_value: object
+    mode: Mode
+    evolve: bool
+    durable: bool
+    write_id: str = field(default_factory=lambda: secrets.token_hex(16))
+
+    def write(self, data: object) -> Part:
+        batch = as_batch(data, self.fill_value, pack=self.pack)
+        transaction = begin_with_parts(self.location, "w", durable=self.durable)
+        return write_uncommitted(transaction, self.mode, batch, options_for(data, self.options))
+
+    def commit_from_driver(self, parts: Sequence[Part]) -> Dataset:
+        location = self.location
+        # The mode is checked by the commit, by when the parts are this transaction's to remove.
+        with begin_with_parts(location, "w", durable=self.durable) as transaction:
+            transaction.adopt(part.name for part in parts)
+            state = commit_parts(transaction, self.mode, parts, evolve=self.evolve)
+        return dataset_at(location, state)
+
+    @errors.noting()
+    def commit_from_task(self, parts: Sequence[Part]) -> Dataset:
+        """Commit at most once, however often it is called.
+
+        If a worker dies just after committing, Dask runs this again, perhaps with parts that
+        were written anew. The commit record has the id of this write, and refuses a second one.
+        """
+        location = self.location
+        try:
+            with begin_with_parts(location, self.mode, durable=self.durable) as transaction:
+                state = commit_parts(
+                    transaction, self.mode, parts, evolve=self.evolve, write_id=self.write_id
+                )
+            return dataset_at(location, state)
+        except (ConflictError, FileExistsError, TypeMismatchError):
+            if (now := load(location.store)) is None:
+                raise
+            history = commits.all_readable(location.store, now)
+            if not (done := next((c for c in history if c.write_id == self.write_id), None)):
+                raise
+        committed = {entry.name for entry in done.added()}
+        discard(location.store, [part.name for part in parts if part.name not in committed])
+        return dataset_at(location, now)
+
 
 if TYPE_CHECKING:
     from dask.delayed import Delayed

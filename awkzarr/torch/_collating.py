@@ -16,9 +16,9 @@ from awkzarr._adapters.ndarrays import unfold
 from awkzarr._adapters.numpy_out import materialized
 from awkzarr._core.errors import column_name, quoted
 from awkzarr._core.layout import columns, forms
-from awkzarr._core.layout.arrays import check_memory, objects
-from awkzarr._core.layout.base import Path
-from awkzarr._core.layout.selection import Selection, is_ndarray, select_lists, unwrap
+from awkzarr._core.layout.builders import check_memory, objects
+from awkzarr._core.layout.flat_column import Selection, is_ndarray, select_lists, unwrap
+from awkzarr._core.layout.node import Path
 from awkzarr._core.ranges import Array, Ranges, offsets_from
 
 #: A transient attr, by which a batch brings along its dataset's fill values.

@@ -11,11 +11,11 @@ import torch.distributed
 import torch.utils.data
 
 from awkzarr._api.dataset import Dataset
-from awkzarr._core.caching import cached_property
 from awkzarr._core.layout.columns import Columns
 from awkzarr._core.read.batches import Mixing, Share, batches_of, mixing_for
 from awkzarr._core.read.rows import select
 from awkzarr._core.read.view import View
+from awkzarr._core.threads import cached_property
 from awkzarr.torch._collating import FILL_VALUES, only_row
 
 # The shuffle mixes blocks that are small enough for so many workers of each rank to get several.

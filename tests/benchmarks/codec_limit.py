@@ -10,8 +10,8 @@ from numcodecs import blosc
 
 import awkzarr
 from awkzarr._core import threads
-from awkzarr._core.layout.base import Gather
-from awkzarr._core.layout.plan import descend
+from awkzarr._core.layout.assembly import descend
+from awkzarr._core.layout.node import Gather
 from awkzarr._core.parts import codecs
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.ranges import Ranges

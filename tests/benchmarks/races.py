@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from awkzarr._core.storage import conditions, loop
+from awkzarr._core.storage import conditional_writes, event_loop
 from awkzarr._core.storage.location import locate
 from tests.remote import programs
 from tests.remote.servers import S3_CLIENTS, Server, forwarding_to, on_s3
@@ -44,9 +44,9 @@ def main():
             url = stack.enter_context(Server(forwarding_to(url)).running()).url
         for name in S3_CLIENTS:
             store = locate(**on_s3(name, url, bucket)).store
-            one_round = partial(conditions.run_rounds, store._client, store._request, 1)
-            rounds = (loop.wait(one_round) for _ in range(count))
-            shown = sum(one is conditions.Verdict.NOT_ATOMIC for one in rounds)
+            one_round = partial(conditional_writes.run_rounds, store._client, store._request, 1)
+            rounds = (event_loop.wait(one_round) for _ in range(count))
+            shown = sum(one is conditional_writes.Verdict.NOT_ATOMIC for one in rounds)
             print(f"{name:20} {shown} of {count}", flush=True)
 
 

@@ -31,7 +31,7 @@ from fsspec.asyn import get_loop, sync
 from werkzeug.serving import make_server
 
 import awkzarr
-from awkzarr._core.storage.loop import MAX_REQUESTS
+from awkzarr._core.storage.event_loop import MAX_REQUESTS
 from tests.benchmarks.workloads import WORKLOADS
 from tests.remote import programs
 from tests.remote.servers import forwarding_to

@@ -42,7 +42,7 @@ def test_changing_a_result_changes_no_later_one(store):
 @pytest.mark.parametrize("stores", [1, 10])
 @pytest.mark.parametrize("pickled", [False, True])
 def test_its_size_is_bounded(tmp_path, monkeypatch, stores, pickled):
-    monkeypatch.setattr("awkzarr._core.parts.cache.MAX_BYTES", 200_000)
+    monkeypatch.setattr("awkzarr._core.parts.buffers.MAX_BYTES", 200_000)
     counts = np.random.default_rng(0).poisson(1, 500_000)
     for i, some in enumerate(np.split(counts, stores)):
         ak.to_zarr(ak.unflatten(np.zeros(some.sum(), "u1"), some), tmp_path / f"{i}.zarr")
@@ -60,7 +60,7 @@ def test_its_size_is_bounded(tmp_path, monkeypatch, stores, pickled):
 
 @pytest.mark.parametrize("through", [str, LocalStore])
 def test_one_scattered_read_does_not_keep_all_the_offsets_it_decodes(store, monkeypatch, through):
-    monkeypatch.setattr("awkzarr._core.parts.cache.MAX_BYTES", 200_000)
+    monkeypatch.setattr("awkzarr._core.parts.buffers.MAX_BYTES", 200_000)
     monkeypatch.setenv("AWKZARR_THREADS", "2")
     counts = np.random.default_rng(0).poisson(1, 5_000_000)
     ak.to_zarr(ak.unflatten(np.zeros(counts.sum(), "u1"), counts), store)
@@ -82,7 +82,7 @@ def _read_at_random(ds, seed):
 
 @pytest.mark.parametrize("bundle", [False, True])
 def test_threads_share_it_while_it_overflows(store, monkeypatch, bundle):
-    monkeypatch.setattr("awkzarr._core.parts.cache.MAX_BYTES", 30_000)
+    monkeypatch.setattr("awkzarr._core.parts.buffers.MAX_BYTES", 30_000)
     ds = ak.to_zarr(ARRAY, store, chunk_bytes=1024, bundle=bundle)
     with ThreadPoolExecutor(4) as pool:
         assert len(list(pool.map(partial(_read_at_random, ds), range(8)))) == 8

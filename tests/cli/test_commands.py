@@ -10,8 +10,7 @@ import awkward as ak
 import pytest
 
 import awkzarr
-from awkzarr._cli import demo
-from awkzarr._cli.messages import ADVICE
+from awkzarr._cli import ADVICE, demo
 from awkzarr._core.errors import Advice
 from tests.stores import document, files
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import awkzarr
-from awkzarr._convert import arrow_input
+from awkzarr._convert import parquet
 
 EVENTS = ak.Array(
     [
@@ -125,7 +125,7 @@ def test_columns_are_chosen_at_any_depth(convert):
 )
 @pytest.mark.parametrize("write", [ak.to_parquet, ak.to_feather])
 def test_a_file_written_by_awkward_keeps_its_type(cli, monkeypatch, array, write):
-    monkeypatch.setattr(arrow_input, "_MAX_BATCH_ROWS", 2)
+    monkeypatch.setattr(parquet, "_MAX_BATCH_ROWS", 2)
     write(array, "data")
     cli("convert", "data", "out.zarr")
     stored = awkzarr.from_zarr("out.zarr")
@@ -258,7 +258,7 @@ def test_inputs_with_other_decimals_share_a_parquet_file(cli):
 
 
 def test_a_pandas_index_that_is_in_no_column_is_kept(cli, monkeypatch):
-    monkeypatch.setattr(arrow_input, "_MAX_BATCH_ROWS", 2)
+    monkeypatch.setattr(parquet, "_MAX_BATCH_ROWS", 2)
     frame = pd.DataFrame({"x": [0.5, 1.5, 2.5]}, pd.RangeIndex(101, 104, name="id"))
     frame.to_parquet("a.parquet")
     frame[:1].to_parquet("b.parquet")

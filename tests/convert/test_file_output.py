@@ -11,7 +11,7 @@ import uproot
 
 import awkzarr
 from awkzarr._convert.json_output import write_json_lines
-from awkzarr._convert.parquet_output import write_parquet
+from awkzarr._convert.parquet import write_parquet
 
 ROWS = [
     {"id": 2**63 - 1, "name": "Zoë\n", "jets": [{"pt": 0.1}, {"pt": 1e-300}], "met": None},

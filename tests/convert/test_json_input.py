@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import awkzarr
 from awkzarr._convert import json_input, json_text
-from awkzarr._convert.errors import FileError
+from awkzarr._convert.formats import FileError
 from awkzarr._convert.json_input import JsonInput
 
 ROWS = [

@@ -13,7 +13,7 @@ import uproot
 import xarray as xr
 
 import awkzarr
-from awkzarr._convert import netcdf_input
+from awkzarr._convert import netcdf
 
 pytestmark = pytest.mark.heavy
 
@@ -45,7 +45,7 @@ def nc():
 
 @pytest.fixture(params=[20, 10**6], ids=["batches", "whole"])
 def _batches(request, monkeypatch):
-    monkeypatch.setattr(netcdf_input, "BATCH_BYTES", request.param)
+    monkeypatch.setattr(netcdf, "BATCH_BYTES", request.param)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 import uproot
 
 import awkzarr
-from awkzarr._convert import root_input
+from awkzarr._convert import root
 
 COLUMNS = {
     "run": ak.Array(np.arange(5, dtype="u4")),
@@ -29,7 +29,7 @@ def add_rntuple(file, name, baskets=2):
 @pytest.mark.parametrize("add", [add_ttree, add_rntuple])
 @pytest.mark.parametrize("baskets", [0, 3])
 def test_the_only_tree_is_read_as_uproot_reads_it(cli, monkeypatch, add, baskets):
-    monkeypatch.setattr(root_input, "_BATCH_BYTES", 200)
+    monkeypatch.setattr(root, "_BATCH_BYTES", 200)
     with uproot.recreate("in.root") as file:
         add(file, "folder/events", baskets)
         file["note"] = "not a tree"

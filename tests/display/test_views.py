@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 
 import awkzarr
-from awkzarr._display import overview, terminal
+from awkzarr._display import markup, overview
 from tests.display.support import QUOTES, SCRIPT, Document, marked_up, wide
 from tests.exact import scratch
 from tests.foreign.stores import ZARR2
@@ -110,7 +110,7 @@ def test_text_fits_the_terminal(store, monkeypatch, width):
     ds = awkzarr.to_zarr(ak.with_field(events(50), ["語" * 200] * 50, "日本" * 60), store)
     lines = repr(ds).splitlines()[3:] + repr(ds.head()).splitlines()
     assert max(len(line) + sum(char in "日本語" for char in line) for line in lines) <= width
-    assert terminal.cut("日本語", 4) == "日…"
+    assert markup.cut("日本語", 4) == "日…"
 
 
 def test_a_damaged_or_replaced_dataset_shows_its_types_and_why(store):

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import awkzarr
-from awkzarr._core.filter import condition
-from awkzarr._core.read import filtering
+from awkzarr._core.filter import expressions
+from awkzarr._core.read import selecting
 from tests.filter import exact
 
 EXPRESSIONS = int(os.environ.get("AWKZARR_EXPRESSIONS", "450"))
@@ -50,10 +50,10 @@ def _check_filter(ds, rows, drawn, chance, monkeypatch):
     numbers = list(answers) if answers and chance.random() < 0.85 else list(range(len(rows)))
     expected = [number for number in numbers if answers.get(number)]
     with monkeypatch.context() as patch:
-        patch.setattr(filtering, "not_ruled_out", lambda view, rows, condition: rows)
+        patch.setattr(selecting, "not_ruled_out", lambda view, rows, condition: rows)
         without_statistics = _kept(ds, drawn, numbers)
     with monkeypatch.context() as patch:
-        patch.setattr(condition, "_FEWEST_ROWS", 0)
+        patch.setattr(expressions, "_FEWEST_ROWS", 0)
         with_statistics = _kept(ds, drawn, numbers)
     if not drawn.is_refused and answers.keys() >= set(numbers):
         assert without_statistics == with_statistics == expected

@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 
 import awkzarr
-from awkzarr._core.read import filtering
+from awkzarr._core.read import selecting
 from tests.filter import generating
 from tests.filter.oracle import FAULTS, Oracle, Refused
 
@@ -46,7 +46,7 @@ def _check(ds, oracle, text, chance, monkeypatch):
     except Refused:
         assert isinstance(_kept(ds, text, rows, selects), awkzarr.FilterError)
         return {"refused"}
-    not_ruled_out = filtering.not_ruled_out
+    not_ruled_out = selecting.not_ruled_out
 
     def watched(view, rows, condition):
         left = not_ruled_out(view, rows, condition)
@@ -56,7 +56,7 @@ def _check(ds, oracle, text, chance, monkeypatch):
 
     for name, skipping in ("off", lambda view, rows, condition: rows), ("on", watched):
         with monkeypatch.context() as patch:
-            patch.setattr(filtering, "not_ruled_out", skipping)
+            patch.setattr(selecting, "not_ruled_out", skipping)
             found = _kept(ds, text, rows, selects)
         # Another condition, or the statistics, may rule out the rows that have no exact result.
         if FAULTS and isinstance(found, awkzarr.FilterError) and "fails here" in str(found):

@@ -9,7 +9,7 @@ import numcodecs
 import numpy as np
 
 from awkzarr._core.ranges import Ranges
-from awkzarr._core.storage.local import Folder
+from awkzarr._core.storage.folder import Folder
 
 #: Written by zarr 2.18.7, and peaks.zspy by rosettasciio 0.16.
 ZARR2 = Path(__file__).parents[1] / "data" / "zarr2"

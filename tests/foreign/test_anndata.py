@@ -8,7 +8,7 @@ import zarr
 
 from awkzarr._adapters.other_stores import foreign_paths, open_foreign
 from awkzarr._core.errors import AwkzarrError, CorruptDataError, FormatVersionError
-from awkzarr._core.storage.local import Folder
+from awkzarr._core.storage.folder import Folder
 from tests.foreign.anndata_writing import write_element
 from tests.foreign.stores import Watched, edit_json, read
 

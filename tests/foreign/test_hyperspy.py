@@ -9,8 +9,8 @@ import pytest
 from awkzarr._adapters.ndarrays import to_ndarrays
 from awkzarr._adapters.other_stores import foreign_paths, open_foreign
 from awkzarr._core.errors import CorruptDataError
-from awkzarr._core.storage.local import Folder
-from awkzarr._core.storage.zipped import Zip
+from awkzarr._core.storage.folder import Folder
+from awkzarr._core.storage.zip_file import Zip
 from tests.foreign.stores import PEAKS, SIGNAL, ZARR2, read, write_vlen
 from tests.numpy.support import assert_same, cells
 

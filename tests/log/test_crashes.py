@@ -15,7 +15,7 @@ import pytest
 from zarr.storage import MemoryStore
 
 import awkzarr
-from awkzarr._core.storage import local, syncs
+from awkzarr._core.storage import folder
 from tests.stores import Failing, Faults
 
 pytestmark = [
@@ -67,7 +67,7 @@ QUICK, HEAVY = ("create", "overwrite", "append", "delete", "vacuum"), pytest.mar
 @pytest.fixture(autouse=True)
 def _row_numbers_go_in_parts(monkeypatch):
     """A deletion then has objects of its own to fail on."""
-    monkeypatch.setattr("awkzarr._core.edit.layers._INLINE_STEPS", 0)
+    monkeypatch.setattr("awkzarr._core.edit.rows._INLINE_STEPS", 0)
 
 
 def _prepare(name, store):
@@ -150,8 +150,8 @@ def test_a_failure_at_each_system_call_of_a_folder(name, kind, tmp_path, monkeyp
     for at in itertools.count():
         store, faults = shutil.copytree(tmp_path / "start", tmp_path / str(at)), Faults(at, kind)
         with monkeypatch.context() as patch:
-            patch.setattr(local, "os", _FailingOs(faults))
-            patch.setattr(syncs, "os", _FailingOs(faults))
+            patch.setattr(folder, "os", _FailingOs(faults))
+            patch.setattr(folder, "os", _FailingOs(faults))
             error = _attempt(name, store)
         if faults.count <= at:
             break
@@ -162,7 +162,7 @@ def test_a_failure_at_each_system_call_of_a_folder(name, kind, tmp_path, monkeyp
 def test_a_full_disk_leaves_nothing_behind(store, monkeypatch):
     ak.to_zarr(OLD, store)
     before = sorted(store.rglob("*"))
-    monkeypatch.setattr(local, "os", _FailingOs(Faults(12, "full disk")))
+    monkeypatch.setattr(folder, "os", _FailingOs(Faults(12, "full disk")))
     assert _attempt("append", store).errno == errno.ENOSPC
     assert sorted(store.rglob("*")) == before
 

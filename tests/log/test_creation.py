@@ -8,7 +8,7 @@ import pytest
 
 import awkzarr
 from awkzarr import open_cells
-from awkzarr._core.storage.local import Folder
+from awkzarr._core.storage.folder import Folder
 
 LOOKS = ("get", "names", "size", "sizes")
 

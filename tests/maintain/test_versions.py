@@ -9,8 +9,8 @@ import pytest
 import awkzarr
 import awkzarr.dask
 from awkzarr import StaleDatasetError, history
-from awkzarr._core.format import names
-from awkzarr._core.maintain import vacuuming
+from awkzarr._core.format import documents
+from awkzarr._core.maintain import vacuum
 from tests.stores import document, files, part_folders
 
 VERSIONS = [[1, 2], [1, 2, 3], [2, 3], [2, 9], [2, 9]]
@@ -83,7 +83,7 @@ def test_vacuum_keeps_every_version_of_some_time(store, monkeypatch):
     start = datetime(2030, 1, 1, tzinfo=UTC)
     ak.to_zarr({"x": [0]}, store)
     for day in (1, 2, 9):
-        monkeypatch.setattr(names, "now", lambda day=day: start + timedelta(day))
+        monkeypatch.setattr(documents, "now", lambda day=day: start + timedelta(day))
         awkzarr.add_fields(store, {"x": day}, replace=True)
     awkzarr.vacuum(store, keep=timedelta(3))
     assert readable(store) == [2, 3, 4]
@@ -136,14 +136,14 @@ def test_a_bad_tag_is_refused(changed, name):
 
 @pytest.mark.parametrize("use", [lambda s: awkzarr.restore(s, 1), lambda s: awkzarr.tag(s, "a", 1)])
 def test_a_version_that_a_vacuum_is_about_to_remove_cannot_be_saved(changed, use, monkeypatch):
-    unreached = vacuuming.removal.unreached
+    unreached = vacuum.removal.unreached
 
     def meanwhile(*args):
         with pytest.raises(StaleDatasetError):
             use(changed)
         return unreached(*args)
 
-    monkeypatch.setattr(vacuuming.removal, "unreached", meanwhile)
+    monkeypatch.setattr(vacuum.removal, "unreached", meanwhile)
     assert awkzarr.vacuum(changed).objects
     assert ak.from_zarr(changed).to_list() == [2, 9]
 

@@ -9,7 +9,7 @@ import xarray as xr
 import zarr
 
 import awkzarr
-from awkzarr._core.storage.local import Folder
+from awkzarr._core.storage.folder import Folder
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 

@@ -6,8 +6,8 @@ import xarray as xr
 import zarr
 
 import awkzarr
-from awkzarr._api import adapters
-from awkzarr._convert import netcdf_input
+from awkzarr._api import inputs
+from awkzarr._convert import netcdf
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:The data type")
 
@@ -41,7 +41,7 @@ def assert_identical(found, expected):
 
 @pytest.mark.parametrize("batch_bytes", [30, 10**6])
 def test_a_trajectory_is_a_row_and_comes_back(store, drifters, monkeypatch, batch_bytes):
-    monkeypatch.setattr(adapters, "_BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(inputs, "_BATCH_BYTES", batch_bytes)
     ds = awkzarr.to_zarr(drifters, store)
     assert ds.fields == ["rowsize", "name", "id", "obs"]
     assert ds["obs", "speed"].read().to_list() == [[[0, 5], [1, 6]], [], [[2, 7], [3, 8], [4, 9]]]
@@ -133,7 +133,7 @@ def test_what_xarray_cannot_hold_is_named(store, values):
 @pytest.mark.parametrize("zarr_format", [2, 3])
 @pytest.mark.parametrize("consolidated", [False, True])
 def test_convert_reads_ragged_arrays_in_zarr(cli, drifters, monkeypatch, zarr_format, consolidated):
-    monkeypatch.setattr(netcdf_input, "BATCH_BYTES", 30)
+    monkeypatch.setattr(netcdf, "BATCH_BYTES", 30)
     drifters = drifters.rename(rowsize="count")
     drifters.to_zarr("cf.zarr", group="gdp", zarr_format=zarr_format, consolidated=consolidated)
     cli("convert", "cf.zarr", "out.zarr", "--path", "gdp")

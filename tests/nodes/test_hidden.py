@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from awkzarr._core.layout import forms, plan
-from awkzarr._core.layout.hidden import cleared
+from awkzarr._core.layout import assembly, forms
+from awkzarr._core.layout.hidden_values import cleared
 from tests.exact import assert_exact
 
 
@@ -34,7 +34,7 @@ def unseen_bytes(layout, seen):
 
 
 def buffers(tree):
-    return [one.tobytes() for below in plan.descend(tree) for one in below.buffers]
+    return [one.tobytes() for below in assembly.descend(tree) for one in below.buffers]
 
 
 @given(st_ak.constructors.arrays(), st.data(), st.booleans(), st.integers(1, 2))
@@ -43,12 +43,14 @@ def test_a_cleared_tree_has_the_same_rows_and_only_zeros_besides(array, data, pa
     mask = data.draw(st.lists(st.booleans(), min_size=len(lists), max_size=len(lists)))
     layout = ak.contents.ByteMaskedArray(ak.index.Index8(np.array(mask, np.int8)), lists, True)
     tree = forms.split(layout)
-    tree = plan.run(plan.assemble(tree.node, [tree.all()]) if pack else plan.load(tree.node, tree))
+    tree = assembly.run(
+        assembly.assemble(tree.node, [tree.all()]) if pack else assembly.load(tree.node, tree)
+    )
     before = buffers(tree)
     found = cleared(tree)
     assert buffers(tree) == before
-    assert_exact(plan.build(plan.run(plan.load(found.node, found))), layout)
-    assert not any(unseen_bytes(plan.build(found), range(len(layout))))
+    assert_exact(assembly.build(assembly.run(assembly.load(found.node, found))), layout)
+    assert not any(unseen_bytes(assembly.build(found), range(len(layout))))
     assert cleared(found) is found
 
 
@@ -59,6 +61,6 @@ def test_the_blank_of_a_wholly_hidden_categorical_repeats_no_category():
     )
     records = ak.contents.RecordArray([names], ["x"])
     layout = ak.contents.ByteMaskedArray(ak.index.Index8([0]), records, valid_when=True)
-    found = plan.build(cleared(forms.split(layout)))
+    found = assembly.build(cleared(forms.split(layout)))
     assert found.content["x"].content.to_list() == [""]
     assert not ak.validity_error(found)

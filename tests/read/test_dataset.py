@@ -12,7 +12,7 @@ from zarr.storage import LocalStore, WrapperStore
 
 import awkzarr
 from awkzarr import StaleDatasetError
-from awkzarr._core.format import values
+from awkzarr._core.format import json_values
 from tests.samples import events
 
 ARRAY = events(50_000)
@@ -98,8 +98,10 @@ def test_attrs_are_decoded_once_and_each_read_gets_its_own(store, monkeypatch):
     attrs = {"curve": [0.5, 1.5], "nested": {"a": ([1], np.zeros(2))}}
     ds, calls = awkzarr.to_zarr(ak.Array([1], attrs=attrs), store), []
     first = ds.read().attrs
-    decode = values.decode_attrs
-    monkeypatch.setattr(values, "decode_attrs", lambda data: calls.append(data) or decode(data))
+    decode = json_values.decode_attrs
+    monkeypatch.setattr(
+        json_values, "decode_attrs", lambda data: calls.append(data) or decode(data)
+    )
     first["curve"].clear(), first["nested"]["a"][0].clear(), first["nested"]["a"][1].fill(1)
     assert repr(dict(ds.read().attrs)) == repr(attrs)
     assert not calls

@@ -13,7 +13,7 @@ import pytest
 import zarr.storage
 
 import awkzarr
-from awkzarr._core.storage import loop, transfers
+from awkzarr._core.storage import event_loop
 from awkzarr._core.storage.location import locate
 from awkzarr._core.storage.store import Span
 from tests.benchmarks.workloads import WORKLOADS
@@ -28,16 +28,16 @@ def round_trips(monkeypatch):
     """Counts the times that a call waits for a server, each for up to MAX_REQUESTS answers."""
 
     def count(server, call):
-        marks, start = [], loop.RequestGroup.__init__
+        marks, start = [], event_loop.RequestGroup.__init__
 
         def marking(self, **options):
             marks.append(len(server.log))
             start(self, **options)
 
         with monkeypatch.context() as patch:
-            patch.setattr(loop.RequestGroup, "__init__", marking)
+            patch.setattr(event_loop.RequestGroup, "__init__", marking)
             call()
-        return int(np.ceil(np.diff([*marks, len(server.log)]) / loop.MAX_REQUESTS).sum())
+        return int(np.ceil(np.diff([*marks, len(server.log)]) / event_loop.MAX_REQUESTS).sum())
 
     return count
 
@@ -75,15 +75,15 @@ def test_round_trips_on_s3(s3, round_trips, client):
 def test_the_requests_of_a_round_are_all_open_at_once(request, client):
     server = request.getfixturevalue("web" if client == "web" else "s3")
     store = locate(server.url).store if client == "web" else locate(**server.place(client)).store
-    together, found = threading.Barrier(loop.MAX_REQUESTS), []
+    together, found = threading.Barrier(event_loop.MAX_REQUESTS), []
 
     def hold(request):
         together.wait(30)
 
     server.fault = hold
-    jobs = [[Span(str(i), 1, 2, 3)] for i in range(loop.MAX_REQUESTS)]
+    jobs = [[Span(str(i), 1, 2, 3)] for i in range(event_loop.MAX_REQUESTS)]
     store.read_each(jobs, lambda _, parts: found.extend(parts), parallel=False)
-    assert found == [None] * loop.MAX_REQUESTS
+    assert found == [None] * event_loop.MAX_REQUESTS
     assert not together.broken
 
 
@@ -104,11 +104,11 @@ def test_requests_in_flight_are_bounded():
     store, spans = locate(watched).store, [Span(str(i), 1, 2, 3) for i in range(500)]
     store.get_many([span.key for span in spans])
     store.read_each([spans[:250], spans[250:]], lambda *_: None, parallel=False)
-    assert (watched.gets, watched.most) == (1000, loop.MAX_REQUESTS)
+    assert (watched.gets, watched.most) == (1000, event_loop.MAX_REQUESTS)
 
 
 def test_fetching_keeps_a_bounded_lead_on_decoding(monkeypatch):
-    monkeypatch.setattr(transfers, "MAX_BYTES_IN_FLIGHT", 4 * MIB)
+    monkeypatch.setattr(event_loop, "MAX_BYTES_IN_FLIGHT", 4 * MIB)
     counted = Forwarding(zarr.storage.MemoryStore())
     store, leads = locate(counted).store, []
 
@@ -123,7 +123,7 @@ def test_fetching_keeps_a_bounded_lead_on_decoding(monkeypatch):
 
 
 def test_encoding_keeps_a_bounded_lead_on_uploads(monkeypatch):
-    monkeypatch.setattr(transfers, "MAX_BYTES_IN_FLIGHT", 4 * MIB)
+    monkeypatch.setattr(event_loop, "MAX_BYTES_IN_FLIGHT", 4 * MIB)
     objects, released = {}, threading.Event()
 
     class Held(Forwarding):

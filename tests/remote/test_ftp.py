@@ -15,7 +15,7 @@ import pytest
 from zarr.storage import FsspecStore, WrapperStore
 
 import awkzarr
-from awkzarr._core.storage import temporaries
+from awkzarr._core.storage import store
 from tests.remote import file_servers, scenarios
 from tests.remote.file_servers import HOST, PASSWORD
 
@@ -180,7 +180,7 @@ def test_what_killed_writers_leave_is_swept(site, user):
             (site.folder / key).write_text("half")
 
     ak.to_zarr([1], site.folder)
-    old, young = ".awkzarr-1000000000000000.tmp", temporaries.new_name()
+    old, young = ".awkzarr-1000000000000000.tmp", store.new_name()
     leave(old)
     leave(young)
     awkzarr.vacuum(**site.place(user))

@@ -21,8 +21,8 @@ from fsspec.implementations.dirfs import DirFileSystem
 
 import awkzarr
 import awkzarr.dask
-from awkzarr._core.format import names
-from awkzarr._core.storage import conditions
+from awkzarr._core.format import documents
+from awkzarr._core.storage import conditional_writes
 from awkzarr._core.storage.location import locate
 from tests.remote import programs
 from tests.remote.programs import KEY, REGION, SECRET, new_bucket
@@ -48,15 +48,15 @@ both = pytest.mark.parametrize("library", ["fsspec", "obstore"])
 @pytest.fixture(autouse=True)
 def verdicts(monkeypatch):
     """What this process knows of servers. Each test starts as a new process would."""
-    monkeypatch.setattr(conditions, "_verdicts", known := {})
+    monkeypatch.setattr(conditional_writes, "_verdicts", known := {})
     return known
 
 
 @pytest.fixture
 def short_race(monkeypatch):
     """For a sound server, where a test is not about the number of rounds."""
-    monkeypatch.setattr(conditions, "ROUNDS", 2)
-    monkeypatch.setattr(conditions, "_MAX_ROUNDS", 20)
+    monkeypatch.setattr(conditional_writes, "ROUNDS", 2)
+    monkeypatch.setattr(conditional_writes, "_MAX_ROUNDS", 20)
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_seaweedfs_4_18_is_accepted(seaweedfs, verdicts, library):
             # A connection that has passed is not asked again.
             place["storage_options"]["default_block_size"] = (5 << 20) + row
         dataset = ak.to_zarr([row], **place, mode="a")
-        assert list(verdicts.values()) == [conditions.Verdict.ATOMIC]
+        assert list(verdicts.values()) == [conditional_writes.Verdict.ATOMIC]
     assert dataset.read().to_list() == list(range(TRIES))
     assert not [key for key in keys_in(seaweedfs, bucket) if key.endswith(".tmp")]
 
@@ -206,7 +206,7 @@ def test_a_process_races_a_server_once(minio, in_front):
     ak.to_zarr([1], **copy)
     assert in_a_fork(child) == 1
     # More only if a request failed.
-    assert 10 * conditions.KEYS <= races_in(server) < 20 * conditions.KEYS
+    assert 10 * conditional_writes.KEYS <= races_in(server) < 20 * conditional_writes.KEYS
     assert not [key for key in server.stored() if key.endswith(".tmp")]
 
 
@@ -247,7 +247,7 @@ def test_failures_and_retries_change_no_verdict(
 def test_a_server_that_lets_no_two_requests_meet_is_not_passed(
     old_seaweedfs, in_front, verdicts, short_race, monkeypatch, library
 ):
-    monkeypatch.setattr(conditions, "_MAX_ROUNDS", 2)
+    monkeypatch.setattr(conditional_writes, "_MAX_ROUNDS", 2)
     server, first = in_front(old_seaweedfs), {}
 
     def throttle(request):
@@ -329,14 +329,14 @@ def test_what_a_killed_race_leaves_is_harmless_and_is_swept(
     assert doomed.wait(60)
     os.kill(writer.pid, signal.SIGKILL)
     writer.join()
-    assert len(left := set(server.stored())) == 2 * conditions.KEYS
+    assert len(left := set(server.stored())) == 2 * conditional_writes.KEYS
 
     place = on_s3("fsspec", minio, server.bucket)
     assert ak.to_zarr([1], **place).verify().rows == 1
     # They could still be those of a running race.
     assert awkzarr.vacuum(**place, older_than=0).objects == 0
-    later = names.now() + timedelta(minutes=3)
-    monkeypatch.setattr(names, "now", lambda: later)
+    later = documents.now() + timedelta(minutes=3)
+    monkeypatch.setattr(documents, "now", lambda: later)
     assert awkzarr.vacuum(**place).objects == 0
     assert awkzarr.vacuum(**place, older_than=0).objects == len(left)
     assert not left & set(server.stored())
@@ -409,7 +409,7 @@ def test_the_endpoint_of_an_azure_client_is_known(azurite, library):
     ],
 )
 def test_only_a_clouds_own_hosts_are_trusted(host, is_cloud):
-    assert conditions.is_cloud(f"https://{host}") is is_cloud
+    assert conditional_writes.is_cloud(f"https://{host}") is is_cloud
 
 
 @heavy
@@ -418,7 +418,7 @@ def test_a_clouds_endpoint_is_not_raced_and_its_library_is_still_checked(
     minio, in_front, monkeypatch, library
 ):
     server = in_front(minio)
-    monkeypatch.setattr(conditions, "is_cloud", lambda url: url == server.url)
+    monkeypatch.setattr(conditional_writes, "is_cloud", lambda url: url == server.url)
     server.fault = lambda request: "ignore the condition"
     with pytest.raises(awkzarr.AwkzarrError, match="server ignores"):
         ak.to_zarr([1], **server.place(library))

@@ -155,7 +155,7 @@ def test_a_cut_at_any_step_leaves_the_old_or_the_new(name, tmp_path):
 @pytest.mark.parametrize("name", ["create", "overwrite", "Writer", "add a field"])
 def test_a_commit_waits_for_the_syncs_of_other_threads(name, tmp_path, monkeypatch):
     monkeypatch.delenv("AWKZARR_THREADS")
-    monkeypatch.setattr("awkzarr._core.storage.syncs._OWN_SYNC_BYTES", 1)
+    monkeypatch.setattr("awkzarr._core.storage.folder._OWN_SYNC_BYTES", 1)
     trial = Trial(CHANGES[name], tmp_path)
     trial.check(trial.steps)
 

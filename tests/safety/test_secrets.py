@@ -488,7 +488,7 @@ def test_a_mistyped_url(monkeypatch, url):
     ],
 )
 def test_the_name_of_a_url(url, name):
-    from awkzarr._core.urls import url_name
+    from awkzarr._core.secrets import url_name
 
     assert url_name(url) == (name or url)
 

@@ -11,7 +11,7 @@ import awkward as ak
 import pytest
 
 import awkzarr
-from awkzarr._core.storage.local import Folder, new_file
+from awkzarr._core.storage.folder import Folder, new_file
 
 fcntl = pytest.importorskip("fcntl")
 

@@ -1,4 +1,4 @@
-"""Private names of dependencies are used only in files named `upstream`, and the docs list them all."""
+"""Private names of dependencies are used only in `upstream` files, and the docs list them."""
 
 import ast
 import re

@@ -15,7 +15,7 @@ from awkzarr._core.write.transaction import Transaction
 from tests.stores import Counting
 
 ROWS = [{"n": n, "w": float(n % 4 + 1), "hits": [{"x": n}] * (n % 3)} for n in range(10)]
-LIMIT = "awkzarr._core.read.functions.MOST_BYTES"
+LIMIT = "awkzarr._core.read.selecting.MOST_BYTES"
 
 
 @pytest.fixture(params=["parts", "edited"])

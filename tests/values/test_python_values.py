@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import awkzarr
-from awkzarr._adapters import nested
-from awkzarr._api.adapters import whole
+from awkzarr._adapters import python_values
+from awkzarr._api.inputs import whole
 
 Point = namedtuple("Point", "x y")
 NOON = datetime(2024, 3, 1, 12)
@@ -300,7 +300,7 @@ def test_a_long_generator_gives_what_a_list_gives(rows):
         return array.layout.form.to_dict(), repr(array.to_list())
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(nested, "_ROWS_AT_ONCE", 2)
+        patch.setattr(python_values, "_ROWS_AT_ONCE", 2)
         assert outcome(iter(rows)) == outcome(rows)
 
 

@@ -68,7 +68,7 @@ def test_parts_whose_items_would_be_too_many_for_one_are_not_merged(store):
 
 def test_a_chunk_that_would_be_too_large(store, monkeypatch):
     ak.to_zarr([1], store)
-    monkeypatch.setattr("awkzarr._core.format.array.MAX_CHUNK_BYTES", 1000)
+    monkeypatch.setattr("awkzarr._core.format.part.MAX_CHUNK_BYTES", 1000)
     options = {"mode": "a", "encoding": {"*": {"chunks": 500}}}
     assert_refused(store, lambda: ak.to_zarr(np.arange(500), store, **options), "limit")
 

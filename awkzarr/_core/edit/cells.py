@@ -10,20 +10,19 @@ import numpy as np
 from msgspec.structs import replace
 
 from awkzarr._adapters.ndarrays import from_ndarrays, to_ndarrays
-from awkzarr._api.grid import Grid, inner_axes, is_ndarray
-from awkzarr._core.edit.editing import AddPatches
-from awkzarr._core.edit.following import keeps_rows
-from awkzarr._core.edit.layers import Merge, merge_patches, write_row_set
+from awkzarr._api.cell_values import Grid, inner_axes, is_ndarray
+from awkzarr._core.edit.conflicts import keeps_rows
+from awkzarr._core.edit.rows import AddPatches, Merge, merge_patches, write_row_set
 from awkzarr._core.errors import ConflictError, StaleDatasetError
-from awkzarr._core.format.array import MAX_CONSTANT_BYTES
-from awkzarr._core.format.encoded import EncodedAttrs
+from awkzarr._core.format.json_values import EncodedAttrs
 from awkzarr._core.format.manifest import UPDATE, Commit, Manifest, PartEntry, Patch, RowSet, apply
+from awkzarr._core.format.part import MAX_CONSTANT_BYTES
 from awkzarr._core.layout import dtypes, grids
-from awkzarr._core.layout.base import MAX_LENGTH, DType, Layout, Tree
 from awkzarr._core.layout.forms import split
-from awkzarr._core.layout.hidden import cleared
+from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.indexed import Indexed
 from awkzarr._core.layout.lists import Regular
+from awkzarr._core.layout.node import MAX_LENGTH, DType, Layout, Tree
 from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read.snapshot import Snapshot

@@ -6,8 +6,7 @@ a form. `evaluation` computes terms for rows in memory, and `skipping` bounds th
 `ranks` for the values that NumPy would wrap, round or misorder. `results` makes rows of a term.
 """
 
-from awkzarr._core.filter.bound import Expr
-from awkzarr._core.filter.condition import Condition
-from awkzarr._core.filter.expression import Expression
+from awkzarr._core.filter.checking import Expr
+from awkzarr._core.filter.expressions import Condition, Expression
 
 __all__ = ["Condition", "Expr", "Expression"]

@@ -7,9 +7,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from awkzarr._core.filter import comparing, constants, decimals, integers, meanings, ranks, times
-from awkzarr._core.filter.constants import ARITHMETIC, constant
-from awkzarr._core.filter.integers import INT64, OBJECT, UINT64, Whole
+from awkzarr._core.filter import arithmetic as decimals
+from awkzarr._core.filter import comparisons, evaluation, times
+from awkzarr._core.filter.arithmetic import (
+    ARITHMETIC,
+    INT64,
+    OBJECT,
+    UFUNCS,
+    UINT64,
+    Whole,
+    clipped,
+    constant,
+    exact,
+    folded,
+    holding,
+    in_dtype,
+    limited,
+    of_result,
+    result_span,
+    unsuited,
+)
 from awkzarr._core.filter.parsing import Refusal, refusing
 from awkzarr._core.filter.terms import (
     NUMERIC,
@@ -26,7 +43,7 @@ from awkzarr._core.filter.terms import (
     boolean,
     counts,
 )
-from awkzarr._core.layout.base import MAX_LENGTH, DType, Kind
+from awkzarr._core.layout.node import MAX_LENGTH, DType, Kind
 from awkzarr._core.ranges import Array
 
 
@@ -54,8 +71,8 @@ def _as_float(term: Term) -> Term:
 
 def _integer_type(depth: int, span: Span, dtypes: Sequence[DType]) -> Type:
     """For results within a span, from columns of some dtypes, whose own is kept where it can be."""
-    span, own = integers.clipped(span), np.result_type(*dtypes)
-    dtype = integers.holding([span], [own] if own.kind in "iu" else [])
+    span, own = clipped(span), np.result_type(*dtypes)
+    dtype = holding([span], [own] if own.kind in "iu" else [])
     if dtype == OBJECT or (dtype == UINT64 and all(one.kind == "i" for one in dtypes)):
         # With a negative end, the type is wide: it becomes uint64 only if its values need that.
         dtype, span = INT64, (min(span[0], -1), span[1])
@@ -64,16 +81,16 @@ def _integer_type(depth: int, span: Span, dtypes: Sequence[DType]) -> Type:
 
 def _on_integers(name: str, operands: Sequence[Term], piece: ast.expr) -> Apply:
     spans = [one.type.span for one in operands]
-    span = integers.result_span(name, spans)
+    span = result_span(name, spans)
     dtypes = [one.type.dtype for one in operands if not isinstance(one, Constant)]
     found = _integer_type(_depth(operands), span, dtypes)
-    dtype = integers.holding([*spans, span], [found.dtype])
+    dtype = holding([*spans, span], [found.dtype])
 
     def function(*values: Whole) -> Array:
         if dtype == OBJECT:
-            result = integers.limited(integers.exact(name, *values))
+            result = limited(exact(name, *values))
         else:
-            result = integers.in_dtype(name, dtype, *values)
+            result = in_dtype(name, dtype, *values)
         return result if found.is_wide else result.astype(found.dtype, copy=False)
 
     return Integers(found, piece, tuple(operands), name, function, dtype == OBJECT)
@@ -113,15 +130,15 @@ def _calculated(name: str, operands: Sequence[Term], piece: ast.expr) -> Term:
         return Constant(term.type, piece, (), value) if is_time else constant(value.item(), piece)
     is_choice = name in ("min", "max")
     if any(one.kind not in NUMERIC or (is_choice and one.dtype.kind == "c") for one in types):
-        raise meanings.unsuited(name, types, piece)
+        raise unsuited(name, types, piece)
     if not (is_choice and all(one.kind is Kind.BOOLEAN for one in types)):
         operands = list(map(_as_integer, operands))
     if len(given) == len(operands):
-        return constants.folded(name, [x for x in operands if isinstance(x, Constant)], piece)
-    kept, found = meanings.of_result(name, types, piece), None
+        return folded(name, [x for x in operands if isinstance(x, Constant)], piece)
+    kept, found = of_result(name, types, piece), None
     if any(one.is_decimal for one in types):
         found = decimals.arithmetic(name, operands, piece)
-    elif name in integers.UFUNCS and all(one.type.is_integer for one in operands):
+    elif name in UFUNCS and all(one.type.is_integer for one in operands):
         _tried(found := _on_integers(name, operands, piece))
     found = found or _on_floats(name, operands, piece)
     if found.type.kind is Kind.BOOLEAN:
@@ -131,20 +148,20 @@ def _calculated(name: str, operands: Sequence[Term], piece: ast.expr) -> Term:
 
 def arithmetic(name: str, operands: Sequence[Term], piece: ast.expr) -> Term:
     """Operators and functions that work item by item on numbers and times."""
-    if name in ("min", "max") and (ranked := ranks.of_operands(operands, piece)):
-        return ranks.members(arithmetic(name, ranked[0], piece), ranked[1])
+    if name in ("min", "max") and (ranked := evaluation.of_operands(operands, piece)):
+        return evaluation.members(arithmetic(name, ranked[0], piece), ranked[1])
     try:
         return _calculated(name, operands, piece)
     except TypeError:
-        raise meanings.unsuited(name, [one.type for one in operands], piece) from None
+        raise unsuited(name, [one.type for one in operands], piece) from None
     except (ArithmeticError, ValueError) as error:
         raise Refusal(f"{name} fails here: {error.args[-1]}", piece) from None
 
 
 def compare(name: str, left: Term, right: Term, piece: ast.expr) -> Term:
-    if name in comparing.MIRRORED and (ranked := ranks.of_operands([left, right], piece)):
+    if name in comparisons.MIRRORED and (ranked := evaluation.of_operands([left, right], piece)):
         left, right = ranked[0]
-    return comparing.compare(name, left, right, piece)
+    return comparisons.compare(name, left, right, piece)
 
 
 def _contains(whole: Array, part: Array) -> Array:
@@ -154,7 +171,7 @@ def _contains(whole: Array, part: Array) -> Array:
 def contains(whole: Term, part: Term, piece: ast.expr) -> Term:
     """`part in whole`, for strings."""
     if whole.type.kind not in TEXT or part.type.kind is not whole.type.kind:
-        raise meanings.unsuited("in", [part.type, whole.type], piece)
+        raise unsuited("in", [part.type, whole.type], piece)
     if isinstance(whole, Constant) and isinstance(part, Constant):
         return constant(part.value in whole.value, piece)
     return Apply(boolean(_depth([whole, part])), piece, (whole, part), "in", _contains)
@@ -200,7 +217,7 @@ def negation(term: Term, piece: ast.expr) -> Term:
 
 
 def _sum_type(items: Type, piece: ast.expr) -> Type:
-    kept = meanings.of_result("sum", [items], piece)
+    kept = of_result("sum", [items], piece)
     if items.is_decimal:
         with refusing(piece):
             total = decimals.type_of(items).result_of("sum", None)
@@ -225,10 +242,10 @@ def reduce(name: str, term: Term, piece: ast.expr) -> Term:
     elif name == "sum" and found.kind in (*NUMERIC, Kind.TIMEDELTA):
         found = _sum_type(found, piece)
     elif name == "sum" or found.kind not in (*NUMERIC, *TIMES, *TEXT) or found.dtype.kind == "c":
-        raise meanings.unsuited(f"{name}()", [found], piece)
+        raise unsuited(f"{name}()", [found], piece)
     elif found.order is not None:
-        return ranks.members(reduce(name, ranks.of(term), piece), found)
+        return evaluation.members(reduce(name, evaluation.of(term), piece), found)
     else:
         # The result is one of the items, so their types need only say that they compare.
-        meanings.of_result("<", [found, found], piece)
+        of_result("<", [found, found], piece)
     return Reduce(found._replace(depth=found.depth - 1), piece, (term,), name)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice, pairwise
 
-from awkzarr._core.caching import cached_property
 from awkzarr._core.errors import FilterError, printable, text_width
 from awkzarr._core.layout.logical import Incompatible
+from awkzarr._core.threads import cached_property
 
 MAX_CHARACTERS = 5_000_000
 MAX_DEPTH = 100

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from awkzarr._core.filter import integers, times
-from awkzarr._core.filter.needs import needs_of
+from awkzarr._core.filter import arithmetic, times
 from awkzarr._core.filter.terms import (
     TEXT,
     TIMES,
@@ -30,13 +29,13 @@ from awkzarr._core.filter.terms import (
     Reduce,
     Span,
     Term,
+    needs_of,
 )
 from awkzarr._core.layout import columns
-from awkzarr._core.layout.base import MAX_LENGTH, Kind, Node, Path, Tree
 from awkzarr._core.layout.leaves import Leaf, exact_integers
-from awkzarr._core.layout.matching import suppliers
-from awkzarr._core.layout.strings import KEY
-from awkzarr._core.layout.summary import Summary
+from awkzarr._core.layout.mapping import suppliers
+from awkzarr._core.layout.node import MAX_LENGTH, Kind, Node, Path, Tree
+from awkzarr._core.layout.summary import KEY, Summary
 from awkzarr._core.ranges import Array, Ints, Ranges
 from awkzarr._core.statistics import blocks
 from awkzarr._core.statistics.blocks import HAS_NAN, HAS_NONE, HAS_VALUE, Ranged
@@ -81,8 +80,8 @@ def unproven_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
     part = _Part({path: _route(node, tree) for path, node in forms.items()}, None)
     checked = [x for x in term.descend() if isinstance(x, Integers) and x.is_checked]
     terms = [term] * term.type.is_integer + [one for x in checked for one in (x, *x.operands)]
-    limits = exact_integers(integers.INT64)
-    is_proven = all(integers.within(part.span(one), limits) for one in terms)
+    limits = exact_integers(arithmetic.INT64)
+    is_proven = all(arithmetic.within(part.span(one), limits) for one in terms)
     return Ranges.between(0, 0 if is_proven else tree.length)
 
 
@@ -184,13 +183,13 @@ class _Part:
     def _span(self, term: Term) -> Span:
         match term:
             case Integers():
-                return integers.result_span(term.name, list(map(self.span, term.operands)))
+                return arithmetic.result_span(term.name, list(map(self.span, term.operands)))
             case Item() | Reduce(name="min" | "max") if term.type.order is None:
                 return self.span(term.operands[0])
             case Reduce(operands=(items,)) if items.type.is_integer:
                 lists = self._level(items, term.type.depth)
                 lengths = _ends(lists.bounds if lists else _ANYTHING, (0, MAX_LENGTH))
-                return integers.result_span("*", [self.span(items), (0, lengths[1])])
+                return arithmetic.result_span("*", [self.span(items), (0, lengths[1])])
             case Column() | Length():
                 return _ends(self.bounds(term), term.type.span)
         return term.type.span

@@ -12,14 +12,22 @@ from typing import Any
 import numpy as np
 
 from awkzarr._core.errors import quoted
-from awkzarr._core.filter import constants, integers, meanings
-from awkzarr._core.filter.integers import INT64, NEGATIVE, POSITIVE
+from awkzarr._core.filter import arithmetic as integers
+from awkzarr._core.filter.arithmetic import (
+    INT64,
+    NEGATIVE,
+    POSITIVE,
+    constant,
+    digits_of,
+    of_result,
+    unsuited,
+)
 from awkzarr._core.filter.parsing import Refusal, refusing
 from awkzarr._core.filter.terms import TIMES, Apply, Constant, Term, Type
 from awkzarr._core.layout import logical
-from awkzarr._core.layout.base import DType, Kind
 from awkzarr._core.layout.logical.times import SECONDS_PER_DAY
-from awkzarr._core.layout.times import LAST_TICK
+from awkzarr._core.layout.node import DType, Kind
+from awkzarr._core.layout.time_units import LAST_TICK
 from awkzarr._core.ranges import Array, Ints
 
 #: The least int64 is NaT.
@@ -171,7 +179,7 @@ def _zone_for(given: Type, other: Type, piece: ast.expr) -> logical.ZonedTime | 
             piece,
         )
     given = given._replace(meanings=(*given.meanings, zone)) if zone else given
-    meanings.of_result("<", [given, other], piece)
+    of_result("<", [given, other], piece)
     return zone
 
 
@@ -263,7 +271,7 @@ def _scaling(name: str, factor: Term) -> tuple[Term, int]:
     """For a duration times a float or a decimal, or over one: that as a fraction of integers."""
     digits = None
     if isinstance(factor, Constant):
-        digits = constants.digits_of(factor, even_if_computed=True)
+        digits = digits_of(factor, even_if_computed=True)
     if digits is None:
         raise Refusal(
             f"{name} on a duration and {factor.type._replace(depth=0)} would round. First divide "
@@ -271,7 +279,7 @@ def _scaling(name: str, factor: Term) -> tuple[Term, int]:
             factor.piece,
         )
     numerator, denominator = digits.as_integer_ratio()
-    return constants.constant(numerator, factor.piece), denominator
+    return constant(numerator, factor.piece), denominator
 
 
 def _quotients(a: Array, b: Any) -> Array:
@@ -291,9 +299,9 @@ def arithmetic(name: str, operands: Sequence[Term], piece: ast.expr) -> Apply:
     types = [one.type for one in operands]
     letters = "".join(map(_letter, types))
     if not (letter := _RESULTS.get(name, {}).get(letters)):
-        raise meanings.unsuited(name, types, piece)
+        raise unsuited(name, types, piece)
     check_units(types[0], types[-1], piece)
-    kept = meanings.of_result("<" if (name, letters) == ("-", "MM") else name, types, piece)
+    kept = of_result("<" if (name, letters) == ("-", "MM") else name, types, piece)
     depth, denominator = max(one.depth for one in types), 1
     if letter == "b":
         return Apply(Type.of(depth, np.dtype(bool)), piece, tuple(operands), name, np.isnat)
@@ -305,7 +313,7 @@ def arithmetic(name: str, operands: Sequence[Term], piece: ast.expr) -> Apply:
     try:
         unit = reduce(np.promote_types, map(_duration, counted.values()))
     except OverflowError:
-        raise meanings.unsuited(name, types, piece) from None
+        raise unsuited(name, types, piece) from None
     dtype = {"i": INT64, "f": np.dtype(float)}.get(letter) or np.dtype(letter + unit.str[2:])
     found = Type.of(depth, dtype)._replace(meanings=kept if letter in "mM" else ())
 

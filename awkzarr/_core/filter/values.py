@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from awkzarr._core.filter import decimals, integers
-from awkzarr._core.filter.comparing import with_floats
-from awkzarr._core.filter.members import Member
+from awkzarr._core.filter import arithmetic
+from awkzarr._core.filter.comparisons import with_floats
 from awkzarr._core.filter.parsing import Refusal, refusing
+from awkzarr._core.filter.references import Member
 from awkzarr._core.filter.terms import TEXT, Column, Type
 from awkzarr._core.layout import logical
-from awkzarr._core.layout.base import DType, Kind, Node, Path, Piece, Tree
+from awkzarr._core.layout.assembly import run
 from awkzarr._core.layout.lists import lists_of
 from awkzarr._core.layout.masks import Wrapper
-from awkzarr._core.layout.plan import run
+from awkzarr._core.layout.node import DType, Kind, Node, Path, Piece, Tree
 from awkzarr._core.layout.records import Record
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 
@@ -57,7 +57,7 @@ def blank(count: int, dtype: DType) -> Array:
 
 
 def blank_items(count: int, items: Type) -> Array:
-    return blank(count, integers.INT64 if items.is_decimal else items.dtype)
+    return blank(count, arithmetic.INT64 if items.is_decimal else items.dtype)
 
 
 def taken(values: Values, depth: int, at: Array) -> Values:
@@ -219,8 +219,8 @@ def _items(origin: Origin, column: Column, count: int) -> Array:
         items = np.asarray(origin.tree.buffers[0])
         items = items[:count] if origin.at is None else picked(items, origin.at)
     if wanted.is_decimal:
-        shift = decimals.scale_of(wanted) - (decimal.scale if decimal else 0)
-        return np.asarray(integers.times(integers.narrowed(items), 10**shift))
+        shift = arithmetic.scale_of(wanted) - (decimal.scale if decimal else 0)
+        return np.asarray(arithmetic.times(arithmetic.narrowed(items), 10**shift))
     if items.dtype.kind in "iu" and wanted.dtype.kind in "fc":
         used = items if origin.at is None else items[origin.at >= 0]
         if not with_floats(operator.eq, used, used.astype(wanted.dtype)).all():
@@ -257,7 +257,7 @@ def of_column(column: Column, tree: Tree) -> Values:
     origins = [one for one in origins if one.member.kind is column.kind]
     many = [_items(origin, column, count) for origin in origins]
     if len(many) > 1 and (column.type.is_wide or column.type.is_decimal):
-        dtype = integers.holding(list(map(integers.span_of, many)))
+        dtype = arithmetic.holding(list(map(arithmetic.span_of, many)))
         many = [one.astype(dtype) for one in many]
     data = many[0] if many else blank_items(count, column.type)
     for origin, items in zip(origins[1:], many[1:], strict=True):

@@ -8,16 +8,16 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec.structs import asdict, replace
 
-from awkzarr._core.caching import cached_property
-from awkzarr._core.format import values
-from awkzarr._core.format.encoded import EncodedAttrs, EncodedForm
-from awkzarr._core.format.names import PartName, Time, Token, part_time, token_number
+from awkzarr._core.errors import Malformed, checking_json
+from awkzarr._core.format import json_values
+from awkzarr._core.format.documents import PartName, Time, Token, part_time, token_number
+from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
 from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
 from awkzarr._core.layout import ndarrays
-from awkzarr._core.layout.base import MAX_LENGTH, FormMapping, Kind, Node, Path
 from awkzarr._core.layout.grids import has_grid
 from awkzarr._core.layout.mapping import from_pairs
-from awkzarr._core.malformed import Malformed, checking_json
+from awkzarr._core.layout.node import MAX_LENGTH, FormMapping, Kind, Node, Path
+from awkzarr._core.threads import cached_property
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_LENGTH)]
 FillValues = list[tuple[tuple[str, ...], Any]]
@@ -35,7 +35,7 @@ PURGE, PURGED = "purge", "purged"
 
 
 def encode_fill_values(fill_values: Mapping[Path, Any]) -> FillValues:
-    return [(path, values.encode(value, "fill_value")) for path, value in fill_values.items()]
+    return [(path, json_values.encode(value, "fill_value")) for path, value in fill_values.items()]
 
 
 def updated_fill_values(old: FillValues, new: FillValues) -> FillValues:
@@ -180,7 +180,7 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         return {name: mapping for names, mapping in decoded for name in names}
 
     def decoded_fill_values(self) -> dict[Path, Any]:
-        found = {path: values.decode(value) for path, value in self.fill_values}
+        found = {path: json_values.decode(value) for path, value in self.fill_values}
         return ndarrays.with_paths_in(self.node, found)
 
     def stored_mapping(self, part: str) -> FormMapping | None:

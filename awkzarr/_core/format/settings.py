@@ -6,8 +6,8 @@ from typing import Annotated, Self
 import msgspec
 from msgspec.structs import replace
 
-from awkzarr._core.layout.base import MAX_LENGTH, Node, Path
 from awkzarr._core.layout.columns import Fields
+from awkzarr._core.layout.node import MAX_LENGTH, Node, Path
 
 _Size = Annotated[int, msgspec.Meta(ge=1, le=MAX_LENGTH)]
 

@@ -2,13 +2,134 @@
 
 from collections.abc import Callable, Sequence
 
-from awkzarr._core.errors import TypeMismatchError, prefixed
-from awkzarr._core.layout.base import PLAIN, FormMapping, Node, Tree
-from awkzarr._core.layout.fitting import fitted
-from awkzarr._core.layout.forms import check_depth, same_form
-from awkzarr._core.layout.join import join
-from awkzarr._core.layout.mapping import compose, mapped
-from awkzarr._core.layout.plan import assemble, run
+import numpy as np
+from awkward.contents import Content
+
+from awkzarr._core.errors import TypeMismatchError, column_name, prefixed
+from awkzarr._core.layout import assembly, forms, logical, time_units
+from awkzarr._core.layout.assembly import assemble, run
+from awkzarr._core.layout.forms import check_depth, same_form, type_text
+from awkzarr._core.layout.join import join, mismatch
+from awkzarr._core.layout.leaves import Leaf, exact_integers
+from awkzarr._core.layout.lists import lists_of
+from awkzarr._core.layout.mapping import Match, compose, mapped, match
+from awkzarr._core.layout.node import (
+    PLAIN,
+    DType,
+    FormMapping,
+    Kind,
+    Node,
+    Path,
+    Piece,
+    Plan,
+    Tree,
+    together,
+)
+from awkzarr._core.layout.summary import of_values
+from awkzarr._core.ranges import Ints, Ranges
+
+# JOINED: Checks a joined form against the values that are to go into it.
+
+
+_NARROW_INDEX = 2**31 - 1
+
+
+def may_overflow(node: Node, extent: int) -> bool:
+    """Whether a form has an index that may be too narrow for `extent` items at one level."""
+    return extent > _NARROW_INDEX and any(
+        one.widened(2**62).describe() != one.describe() for one in node.descend()
+    )
+
+
+def fitted(node: Node, trees: Sequence[Tree]) -> Plan[Node]:
+    """A form with indexes wide enough for all of some mapped trees.
+
+    `TypeMismatchError` if one of their integers, times or decimals would change in it. Values
+    are read only where the stored statistics cannot tell.
+    """
+    checks: list[Plan[None]] = []
+    node = _widened(match(node, trees), checks, in_categories=False)
+    yield from together(checks)
+    return node
+
+
+def _widened(found: Match, checks: list[Plan[None]], *, in_categories: bool) -> Node:
+    path, node, trees = found
+    for tree in trees:
+        if not node.admits(tree.node):
+            raise mismatch(path, node, tree.node, "Convert the new rows to that type.")
+        if isinstance(node, Leaf) and _may_change(node, tree):
+            checks.append(_check_range(path, node, tree, in_categories=in_categories))
+        if node.kind is Kind.STRING and (joined := logical.Decimal.of(node.parameters)):
+            own = logical.Decimal.of(tree.node.parameters)
+            if own and own.whole > joined.whole:
+                checks.append(_check_digits(path, joined, own, tree))
+    if not node.children:
+        return node
+    below, in_categories = found.children(), in_categories or node.is_categorical
+    children = tuple(_widened(one, checks, in_categories=in_categories) for one in below)
+    return node.replace(children=children).widened(max(one.length for one in below))
+
+
+def _limits(node: Leaf, source: DType) -> tuple[int, int]:
+    """The least and the greatest integer, or tick of time, of a dtype that a leaf holds exactly."""
+    if source.kind in "iu":
+        return exact_integers(node.dtype)
+    last = time_units.LAST_TICK // (time_units.ticks_in(source, node.dtype) or 1)
+    return -last, last
+
+
+def _holds(node: Leaf, source: DType, low: float, high: float) -> bool:
+    least, most = _limits(node, source)
+    return least <= low and high <= most
+
+
+def _may_change(node: Leaf, tree: Tree) -> bool:
+    (data,) = tree.buffers
+    if data.dtype == node.dtype or data.dtype.kind not in "iumM" or not len(data):
+        return False
+    return data.dtype.kind in "mM" or not _holds(node, data.dtype, *exact_integers(data.dtype))
+
+
+def _check_range(path: Path, node: Leaf, tree: Tree, *, in_categories: bool) -> Plan[None]:
+    summary = tree.summary
+    # Statistics cover the values that rows use, but unused categories are read as well.
+    if summary is None or in_categories:
+        (values,) = yield [tree.all().gather(0, Ranges.between(0, len(tree.buffers[0])))]
+        summary = of_values(np.asarray(values))
+    source = tree.buffers[0].dtype
+    if summary.range is not None and not _holds(node, source, *summary.range):
+        what = "all those integers exactly" if source.kind in "iu" else "times so far off"
+        error = TypeMismatchError(
+            f"{column_name(path)} has both {type_text(tree.node)} and {type_text(node)}, which "
+            f"cannot hold {what}. Convert the new rows with ak.values_astype, if that loses "
+            "nothing you need."
+        )
+        error.column = path
+        raise error
+
+
+def _check_digits(
+    path: Path, joined: logical.Decimal, own: logical.Decimal, tree: Tree
+) -> Plan[None]:
+    """For decimals whose own type has more digits before the point than the joined type."""
+    offsets, items = yield from lists_of(tree.all())
+    # Only a negative scale is written with an exponent that adds digits.
+    if own.scale >= 0 and np.diff(offsets).max(initial=0) <= joined.whole:
+        return
+    (data,) = yield [items.gather()]
+    offsets = offsets.astype(np.int64) - offsets[0]
+    # A store from release 1.1 has an empty text under each None.
+    filled = offsets[:-1] < offsets[1:]
+    scaled = own.scaled(np.asarray(data), offsets[:-1][filled], offsets[1:][filled])
+    largest = max(-int(scaled.min(initial=0)), int(scaled.max(initial=0)))
+    if largest >= 10 ** (joined.whole + own.scale):
+        error = TypeMismatchError(
+            f"{column_name(path)} has both {own} and {joined}, which cannot hold numbers so "
+            "large. Cast the new rows to the column's scale, or to Arrow's decimal256."
+        )
+        error.column = path
+        raise error
 
 
 def common_form(
@@ -40,3 +161,23 @@ def concatenated(trees: Sequence[Tree], blame: str) -> Tree:
     node, mappings = common_form([tree.node for tree in trees], lambda _: blame, evolve=True)
     trees = list(map(mapped, trees, mappings))
     return run(assemble(run(fitted(node, trees)), [tree.all() for tree in trees]))
+
+
+# JOINED: Joins layouts as an append joins rows. `ak.concatenate` rounds integers and drops types.
+
+
+def concatenated_layouts(
+    layouts: Sequence[Content], path: Path = (), order: Ints | None = None
+) -> Content:
+    """The items of some layouts end to end, or those at the positions `order` among them."""
+    if len(layouts) == 1:
+        return layouts[0] if order is None else _taken(forms.split(layouts[0]), order)
+    blame = f"the values of {column_name(path)} come in pieces that do not join: "
+    tree = concatenated(list(map(forms.split, layouts)), blame)
+    return assembly.build(tree) if order is None else _taken(tree, order)
+
+
+def _taken(tree: Tree, order: Ints) -> Content:
+    return assembly.build(
+        assembly.run(assembly.assemble(tree.node, [Piece(tree, Ranges.at(order))]))
+    )

@@ -5,14 +5,16 @@ selection. So one that is malformed, or no longer fits, is passed over and never
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any, TypeGuard
 
 import numpy as np
 
-from awkzarr._core.layout.base import DType
+from awkzarr._core.errors import printable
+from awkzarr._core.layout.node import DType
+from awkzarr._core.ranges import Array
 
 NDARRAY = "awkzarr.ndarray"
 BYTEORDER = "awkzarr.byteorder"
@@ -152,3 +154,88 @@ def struct(fields: Mapping[str, tuple[DType, tuple[int, ...]]], parameters: Para
     with suppress(TypeError, ValueError):
         dtype = np.dtype(plain | extras, align=options.get("aligned") is True)
     return dtype
+
+
+# JOINED: Casts that fail where NumPy's would change a value.
+
+
+# The `dtype.kind` codes between which a cast makes sense: numbers, text, bytes and so on.
+_FAMILIES = ("biufc", "UT", "S", "M", "m", "V", "O")
+
+
+def _related(a: DType, b: DType) -> bool:
+    return a.names == b.names and any(a.kind in f and b.kind in f for f in _FAMILIES)
+
+
+def common_dtype(dtypes: Collection[DType]) -> DType:
+    """NumPy's promotion, but numbers never become text. A lone dtype keeps its byte order."""
+    first, *others = dtypes
+    if not others:
+        return first
+    if any(dtype.kind == "O" for dtype in dtypes):
+        return np.dtype(object)
+    names = printable(", ".join(sorted(map(str, dtypes))))
+    problem = TypeError(f"the arrays have no dtype in common: {names}. Convert them to one.")
+    if not all(_related(first, other) for other in others):
+        raise problem
+    try:
+        return np.result_type(*dtypes)
+    except TypeError:
+        raise problem from None
+
+
+def cast(values: Array, dtype: DType, *, rounding: bool) -> Array:
+    """Convert, or raise ValueError. `rounding` lets a number become the nearest float."""
+    if values.dtype == dtype or dtype.kind == "O" or not values.size:
+        return values if values.dtype == dtype else _converted(values, dtype)
+    if values.dtype.kind != "O" and not _related(values.dtype, dtype):
+        raise ValueError(printable(f"{values.dtype} values do not fit {dtype}"))
+    result = _converted(values, dtype)
+    for name in values.dtype.names or ():
+        cast(values[name], result[name].dtype, rounding=rounding)
+    if values.dtype.names is None:
+        with np.errstate(all="ignore"):
+            kept = _unchanged(values, result, rounding)
+        if not kept.all():
+            raise ValueError(printable(f"{values[~kept][0]!s:.80} does not fit {dtype}"))
+    return result
+
+
+def _converted(values: Array, dtype: DType) -> Array:
+    if not values.size:
+        return np.empty(values.shape, dtype)
+    source = values.real if values.dtype.kind == "c" and dtype.kind not in "cO" else values
+    try:
+        with np.errstate(all="ignore"):
+            return source.astype(dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(printable(f"a value does not fit {dtype} ({error})")) from None
+
+
+def _unchanged(values: Array, result: Array, rounding: bool) -> Array:
+    """Which values a cast has left as they were."""
+    old, new = values.dtype.kind, result.dtype.kind
+    kept: Array
+    if old == "O":
+        if rounding and new in "fc":
+            kept = np.isfinite(result) | (result.astype(object) == values) | (values != values)
+        else:
+            kept = (result.astype(object) == values) | (values != values) & (result != result)
+    elif old not in "biufc":
+        back = result.astype(values.dtype)
+        kept = (back == values) | (back != back) & (values != values)
+    elif rounding and new in "fc":
+        kept = np.isfinite(result) == np.isfinite(values)
+    else:
+        before, after = values.real, result.real
+        kept = (after.astype(before.dtype) == before) | (after != after) & (before != before)
+        kept &= (after < 0) == (before < 0)
+        # A float just past an integer type's range can come back unchanged, by saturation.
+        for integers, floats in ((before, after), (after, before)):
+            if integers.dtype.kind in "iu" and floats.dtype.kind == "f":
+                kept &= np.isfinite(floats) & (
+                    floats < np.float64(np.iinfo(integers.dtype).max + 1)
+                )
+    if old == "c" and new != "c":
+        kept &= values.imag == 0
+    return np.asarray(kept)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from awkzarr._core.layout import plan
-from awkzarr._core.layout.base import FormMapping, Kind, Node, Piece, Plan, Tree
+from awkzarr._core.layout import assembly
 from awkzarr._core.layout.lists import Regular
 from awkzarr._core.layout.mapping import mapped_on
+from awkzarr._core.layout.node import FormMapping, Kind, Node, Piece, Plan, Tree
 from awkzarr._core.ranges import Ranges, offsets_from, shares
 
 #: From ordered cells to the pieces that hold their values in stored order, and each one's place.
@@ -44,7 +44,7 @@ def picked(pieces: Sequence[Piece], ranks: Ranges) -> list[Piece]:
 def cells_of(node: Node, pieces: list[Piece], levels: int) -> Plan[list[Piece]]:
     """All that lies so many levels below some rows, down nodes that each have one child."""
     for _ in range(levels):
-        node, (pieces,) = node.content, (yield from plan.step(node, pieces)).children
+        node, (pieces,) = node.content, (yield from assembly.step(node, pieces)).children
     return pieces
 
 
@@ -89,7 +89,7 @@ class _Spliced(Tree):
     is_spliced = True
 
     def __init__(self, node: Node, length: int, find: FindCells) -> None:
-        super().__init__(node, length, (), plan.empty(node).children)
+        super().__init__(node, length, (), assembly.empty(node).children)
         self._find = find
 
     def resolved(self, node: Node, rows: Ranges, mapping: FormMapping) -> Plan[list[Piece]]:
@@ -98,7 +98,7 @@ class _Spliced(Tree):
         pieces = [one.into(mapped_on(one.tree, self.node, mapping)) for one in pieces]
         places = places.pick(rows.within(cover))
         if len(places.runs[0]) > _FEW_RUNS:
-            return [Piece((yield from plan.assemble(node, pieces)), places)]
+            return [Piece((yield from assembly.assemble(node, pieces)), places)]
         runs = zip(*(side.tolist() for side in places.runs), strict=True)
         return [one for run in runs for one in picked(pieces, Ranges.between(*run))]
 

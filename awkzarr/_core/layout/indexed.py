@@ -6,8 +6,12 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._core.layout import categories, orders
-from awkzarr._core.layout.base import (
+from awkzarr._core.layout import categories
+from awkzarr._core.layout.assembly import take
+from awkzarr._core.layout.leaves import Empty
+from awkzarr._core.layout.lists import end_to_end
+from awkzarr._core.layout.masks import Wrapper
+from awkzarr._core.layout.node import (
     INDEX_TYPES,
     DType,
     Kind,
@@ -26,10 +30,6 @@ from awkzarr._core.layout.base import (
     own_copy,
     together,
 )
-from awkzarr._core.layout.leaves import Empty
-from awkzarr._core.layout.lists import end_to_end
-from awkzarr._core.layout.masks import Wrapper
-from awkzarr._core.layout.plan import take
 from awkzarr._core.ranges import Array, Ranges, slices
 
 
@@ -92,8 +92,8 @@ class Indexed(Wrapper, frozen=True, kw_only=True):
         index = in_memory(layout.index)
         node = cls(index=index_name(index), option=layout.is_option)
         tree = node.around(layout, len(index), [index], [below(layout.content)])
-        if orders.is_ordered(tree.node):
-            tree.node = orders.with_members(tree.node, tree.child(0))
+        if categories.is_ordered(tree.node):
+            tree.node = categories.with_members(tree.node, tree.child(0))
         return tree
 
     def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
@@ -102,7 +102,7 @@ class Indexed(Wrapper, frozen=True, kw_only=True):
 
     def own_parameters(self) -> dict[str, Any] | None:
         # In awkward, the categories themselves are the members of an order.
-        return own_copy(orders.stripped(self.parameters)) if self.parameters else None
+        return own_copy(categories.stripped(self.parameters)) if self.parameters else None
 
     def array_names(self) -> tuple[str, ...]:
         return ("categorical",)
@@ -137,7 +137,7 @@ class Indexed(Wrapper, frozen=True, kw_only=True):
         found = yield from together(map(positions_of, pieces))
         if self.is_categorical:
             # Categories are merged in order of first appearance, so an order's members go first.
-            members = orders.members_of(self)
+            members = categories.members_of(self)
             first = [] if members is None else [(np.empty(0, np.int64), members)]
             indexes, items = yield from categories.combine(self.content, first + found)
             indexes = indexes[len(first) :]
@@ -181,7 +181,7 @@ def absent(length: int) -> Tree:
 
 def has_unordered_categories(node: Node) -> bool:
     """Whether a form has a categorical that may lose the categories that no row uses."""
-    return any(one.is_categorical and not orders.is_ordered(one) for one in node.descend())
+    return any(one.is_categorical and not categories.is_ordered(one) for one in node.descend())
 
 
 def used_categories(index: Array, count: int) -> Array:
@@ -202,7 +202,7 @@ def renumbered(index: Array, kept: Array) -> Array:
 
 def step_with_used_categories(node: Node, step: Step) -> Step:
     """`only_used_categories` for one level of `assemble`."""
-    if not (node.is_categorical and step.children[0]) or orders.is_ordered(node):
+    if not (node.is_categorical and step.children[0]) or categories.is_ordered(node):
         return step
     (index,), ((content, rows, _),) = step.buffers, step.children[0]
     used = used_categories(index, rows.count)
@@ -214,7 +214,7 @@ def only_used_categories(tree: Tree) -> Tree:
 
     The result is `tree` itself if there are no such categories.
     """
-    if not tree.node.children or orders.is_ordered(tree.node):
+    if not tree.node.children or categories.is_ordered(tree.node):
         return tree
     buffers, children = tree.buffers, tree.children
     if tree.node.is_categorical:

@@ -8,18 +8,43 @@ from itertools import combinations, product
 from typing import Any, NamedTuple
 
 from awkzarr._core.errors import Advice, TypeMismatchError, column_name, quoted, with_advice
-from awkzarr._core.layout import hints, logical, ndarrays, orders
-from awkzarr._core.layout.base import PLAIN, FormMapping, Kind, Node, Path
+from awkzarr._core.layout import categories, forms, logical, ndarrays
 from awkzarr._core.layout.forms import same_form, type_text
 from awkzarr._core.layout.indexed import Indexed
 from awkzarr._core.layout.leaves import Empty, Leaf, primitive_of
 from awkzarr._core.layout.lists import OffsetList, Regular
 from awkzarr._core.layout.mapping import compose, of_children, of_members
-from awkzarr._core.layout.mergeable import mergeable
-from awkzarr._core.layout.parameters import WIDTH, comparable
-from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.shapes import is_ndarray
+from awkzarr._core.layout.node import PLAIN, WIDTH, FormMapping, Kind, Node, Path, comparable
+from awkzarr._core.layout.records import Record, is_ndarray
 from awkzarr._core.layout.unions import MAX_MEMBERS, Union
+
+# JOINED: Which two forms awkward does not allow as members of one union.
+
+
+# Awkward ignores all other parameters here, so `GeV` and `MeV` are mergeable.
+_TYPE_PARAMETERS = ("__array__", "__list__", "__record__", "__categorical__")
+
+
+def mergeable(a: Node, b: Node) -> bool:
+    """Whether `ak.validity_error` would ask for the two to be one member."""
+    a, b = a.unwrapped, b.unwrapped
+    if {a.kind, b.kind} & {Kind.UNKNOWN, Kind.UNION}:
+        return True
+    if not a.same_kind(b) or any(
+        a.parameters.get(key) != b.parameters.get(key) for key in _TYPE_PARAMETERS
+    ):
+        return False
+    a, b = a.regular(), b.regular()
+    if isinstance(a, Leaf) and isinstance(b, Leaf):
+        return a.kind is Kind.NUMBER or a.primitive == b.primitive
+    if isinstance(a, Record) and isinstance(b, Record):
+        # Of fields with one name, awkward finds the first.
+        theirs = dict(reversed(b.fields()))
+        return set(a.names) == theirs.keys() and all(
+            mergeable(field, theirs[name]) for name, field in a.fields()
+        )
+    return mergeable(a.content, b.content)
+
 
 _NDARRAY_HINT = 'For ragged NumPy arrays, make the new rows with from_ndarrays(..., shapes="any").'
 
@@ -78,12 +103,12 @@ def _joined_parameters(
 ) -> dict[str, Any]:
     if not (ours or theirs):
         return {}
-    a, b = comparable(hints.without(ours)), comparable(hints.without(theirs))
+    a, b = comparable(forms.without(ours)), comparable(forms.without(theirs))
     if a != b:
         names = ", ".join(quoted(key) for key in sorted(a | b) if a.get(key) != b.get(key))
         raise mismatch(path, old, new, f"Their parameters differ in {names}; make them the same.")
     try:
-        return hints.joined(ours, theirs)
+        return forms.joined(ours, theirs)
     except logical.Incompatible as why:
         raise meanings_differ(path, why) from None
 
@@ -157,7 +182,7 @@ def _plain_axes(node: Node) -> ndarrays.Axes | None:
     if (axes := ndarrays.axes_of(node)) is None:
         return None
     first, *inner = (one.parameters for one in axes.lists)
-    is_plain = "__list__" not in first and not any(map(hints.without, inner))
+    is_plain = "__list__" not in first and not any(map(forms.without, inner))
     meanings = [kind for one in (first, *inner) for kind in logical.all_of(one)]
     # Units and the like stay with the column, as parameters of the records.
     kept = [kind for kind in logical.all_of(first) if isinstance(kind, logical.Quantity)]
@@ -225,14 +250,14 @@ def _join_lists(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
 
 
 def _join_wrappers(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
-    a, b = (orders.stripped(node.parameters) if node.is_wrapper else {} for node in (old, new))
+    a, b = (categories.stripped(node.parameters) if node.is_wrapper else {} for node in (old, new))
     inner, lowered = (old.unwrapped, new.unwrapped), set[str]()
     if Kind.UNKNOWN in (old.kind, new.kind):
         a = b if old.kind is Kind.UNKNOWN and new.kind is not Kind.UNKNOWN else a
     elif comparable(a) != comparable(b):
-        (own, ours), (other, theirs) = hints.lowered(old), hints.lowered(new)
+        (own, ours), (other, theirs) = forms.lowered(old), forms.lowered(new)
         inner, lowered = (ours, theirs), a.keys() - own.keys()
-        a = orders.stripped(_joined_parameters(path, old, new, own, other))
+        a = categories.stripped(_joined_parameters(path, old, new, own, other))
     content = join(*inner, evolve=evolve, path=path)
     if lowered:
         # The parameters go back to where the old form had them.
@@ -246,7 +271,7 @@ def _join_wrappers(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
     if not node.is_categorical:
         return content._replace(node=node)
     try:
-        node = orders.joined(node, old, new)
+        node = categories.joined(node, old, new)
     except logical.Incompatible as why:
         raise meanings_differ(path, why) from None
     return _around(node, content)

@@ -8,7 +8,8 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._core.layout.base import (
+from awkzarr._core.layout.lists import Regular
+from awkzarr._core.layout.node import (
     MAX_LENGTH,
     DType,
     Gather,
@@ -23,8 +24,7 @@ from awkzarr._core.layout.base import (
     in_memory,
     own_copy,
 )
-from awkzarr._core.layout.lists import Regular
-from awkzarr._core.layout.times import ticks_in
+from awkzarr._core.layout.time_units import ticks_in
 from awkzarr._core.ranges import Ranges
 
 # NumPy's limit, less the axis of the rows.

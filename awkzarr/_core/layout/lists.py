@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 
-from awkzarr._core.layout.base import (
+from awkzarr._core.layout.node import (
     INDEX_TYPES,
     MAX_LENGTH,
     DType,

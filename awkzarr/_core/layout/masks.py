@@ -6,7 +6,8 @@ from typing import Any, Literal
 import awkward as ak
 import numpy as np
 
-from awkzarr._core.layout.base import (
+from awkzarr._core.layout.lists import end_to_end
+from awkzarr._core.layout.node import (
     DType,
     Gather,
     Kind,
@@ -22,7 +23,6 @@ from awkzarr._core.layout.base import (
     length_arguments,
     together,
 )
-from awkzarr._core.layout.lists import end_to_end
 from awkzarr._core.ranges import Array, Ranges
 
 

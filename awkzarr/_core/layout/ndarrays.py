@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from awkzarr._core.layout.base import (
+from awkzarr._core.layout.leaves import Leaf
+from awkzarr._core.layout.lists import List, Lists, Regular, lists_of
+from awkzarr._core.layout.node import (
     MAX_LENGTH,
     FormMapping,
     Kind,
@@ -22,8 +24,6 @@ from awkzarr._core.layout.base import (
     T,
     Tree,
 )
-from awkzarr._core.layout.leaves import Leaf
-from awkzarr._core.layout.lists import List, Lists, Regular, lists_of
 from awkzarr._core.layout.summary import MOST_AXES, ShapeRange, Summary, of_equal_lengths
 from awkzarr._core.ranges import Ranges
 

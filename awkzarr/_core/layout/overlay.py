@@ -6,13 +6,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from awkzarr._core.errors import column_name
-from awkzarr._core.layout.base import Kind, Node, Path, Piece, Tree
+from awkzarr._core.layout.assembly import assemble, empty, run, take
 from awkzarr._core.layout.common_form import concatenated
-from awkzarr._core.layout.graft import items_of
+from awkzarr._core.layout.fields import items_of
 from awkzarr._core.layout.indexed import Indexed, absent, positions_of
 from awkzarr._core.layout.leaves import Empty
 from awkzarr._core.layout.lists import OffsetList, Regular, lists_of
-from awkzarr._core.layout.plan import assemble, empty, run, take
+from awkzarr._core.layout.node import Kind, Node, Path, Piece, Tree
 from awkzarr._core.layout.records import Record
 from awkzarr._core.ranges import Array, Ranges, offsets_from
 

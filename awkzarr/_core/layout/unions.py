@@ -6,7 +6,9 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._core.layout.base import (
+from awkzarr._core.layout.indexed import compacted
+from awkzarr._core.layout.lists import end_to_end
+from awkzarr._core.layout.node import (
     INDEX_TYPES,
     DType,
     Kind,
@@ -24,8 +26,6 @@ from awkzarr._core.layout.base import (
     invalid,
     together,
 )
-from awkzarr._core.layout.indexed import compacted
-from awkzarr._core.layout.lists import end_to_end
 from awkzarr._core.ranges import Array, Ranges, slices
 
 MAX_MEMBERS = 128

@@ -1,15 +1,28 @@
 """Reads what is left of a log with missing or damaged records."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import count, takewhile
+from itertools import combinations, count, takewhile
 
-from awkzarr._core.errors import CorruptDataError, Damage, FormatVersionError
-from awkzarr._core.format.documents import MAX_BYTES
-from awkzarr._core.format.manifest import Commit, Manifest
-from awkzarr._core.format.names import part_time
-from awkzarr._core.log import records, root
+from msgspec.structs import replace
+
+from awkzarr._core.errors import CorruptDataError, Damage, FormatVersionError, Malformed
+from awkzarr._core.format.documents import MAX_BYTES, new_token, part_time, token_number
+from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
+from awkzarr._core.format.manifest import (
+    ASPECTS,
+    NO_EDITS,
+    Commit,
+    Contents,
+    Manifest,
+    PartEntry,
+    apply,
+    parts_digest,
+)
+from awkzarr._core.layout.leaves import Empty
+from awkzarr._core.log import commits, state
+from awkzarr._core.log import commits as records
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 
@@ -76,7 +89,7 @@ def read(store: Store) -> Log:
     """`FormatVersionError` if any of it is of a newer format, and so may not be damaged at all."""
     log, damaged = Log(), dict[int, Damage]()
     try:
-        log.root = root.read(store)
+        log.root = state.read(store)
     except FormatVersionError:
         raise
     except CorruptDataError as error:
@@ -115,3 +128,187 @@ def read(store: Store) -> Log:
             log.record_damage.append(damaged[number])
         start = number + 1
     return log
+
+
+# JOINED: Replays a log past its lost records, and keeps track of what the lost commits put in
+# doubt.
+#
+# Each record says which version last changed each aspect of the dataset. So the record after a gap
+# tells whether the lost commits only appended rows, or changed something that the earlier records
+# still show. Such a doubt stands until a later commit gives the whole of that aspect anew.
+
+
+#: What a commit may have done, if it changed an aspect.
+_DEEDS = {
+    "parts": "replaced the rows or changed fields",
+    "edits": "deleted or updated rows",
+    "attrs": "changed the attrs",
+    "fill_values": "changed fill values",
+    "append": "appended rows before later ones",
+}
+_ROW_ASPECTS = ("parts", "edits", "append")
+# Every run of so many uncommitted parts is tried in the place of a lost commit.
+_MOST_TRIED = 32
+
+Parts = tuple[PartEntry, ...]
+
+
+class Replay:
+    """The result of applying the records after the root, going on past those that are lost."""
+
+    def __init__(self, log: Log, whole: Mapping[str, PartEntry]) -> None:
+        """`whole` has the parts whose records can be read."""
+        self._log, self._whole = log, whole
+        self.state = log.root
+        #: The last state whose form and mappings no lost commit can have changed.
+        self.sure = log.root
+        #: The commits that are whole, and yet could not be applied.
+        self.damage: list[Damage] = []
+        #: When the commit after the last gap was made. Earlier parts may be those of the gap.
+        self.time_after_gap = ""
+        #: For each aspect that may be out of date, the commit that may have changed it.
+        self._doubts: dict[str, int] = {}
+        #: The parts before the last gap, or before an earlier one whose rows are still missing.
+        self._before_gap: Parts = ()
+        self._has_gap, self._form_is_sure, self._has_searched = False, True, False
+        for number, commit in log.commits.items():
+            if self.state is None or number > self.state.commit:
+                self._take(number, commit)
+
+    @property
+    def lost_tagging(self) -> int | None:
+        """A lost commit that may have added a tag."""
+        return self._doubts.get("tags")
+
+    def doubts(self, *, positions_matter: bool) -> list[Damage]:
+        """Why `state` may show what was not current. Rows that only move up count for a grid."""
+        if (state := self.state) is None:
+            return []
+        has_moved = positions_matter and not set(state.parts) <= set(self._before_gap)
+        deeds: dict[int, list[str]] = {}
+        for aspect, deed in _DEEDS.items():
+            if aspect in self._doubts and (aspect != "append" or has_moved):
+                deeds.setdefault(self._doubts[aspect], []).append(deed)
+        found = []
+        for number, some in sorted(deeds.items()):
+            status = "cannot be applied in full" if number in self._log.commits else "is lost"
+            problem = f"this commit {status}, and may have {', '.join(some)}"
+            found.append(Damage(commits.key_of(number), problem))
+        later = range(state.commit + 1, self._log.end)
+        if (last := next((n for n in later if n not in self._log.commits), None)) is not None:
+            problem = "this commit is lost, and no later one tells what it changed"
+            found.append(Damage(commits.key_of(last), problem))
+        return found
+
+    def _open_gap(self) -> None:
+        if "append" not in self._doubts:
+            self._before_gap = self.state.parts if self.state else ()
+        self._has_gap, self._form_is_sure, self._has_searched = True, False, False
+
+    def _doubt(self, aspect: str, number: int) -> None:
+        self._doubts.setdefault(aspect, number)
+
+    def _settle(self, aspects: Collection[str]) -> None:
+        self._doubts = {key: n for key, n in self._doubts.items() if key not in aspects}
+
+    def _take(self, number: int, commit: Commit) -> None:
+        state = self.state
+        if not commit.follows(state.token if state else None):
+            parent = token_number(commit.parent) if commit.parent else -1
+            head = state.head if state else -1
+            if parent in self._log.commits or parent <= head:
+                # Its parent is not lost, so it belongs to a dataset that was removed.
+                return
+            self._open_gap()
+            # Where the first records are lost, there is nothing older that could pass for current.
+            for aspect in ASPECTS if state else ["append"]:
+                # Release 1.1 did not store what a commit's predecessors had changed.
+                if (changed := commit.revised.get(aspect, parent)) > head:
+                    self._doubt(aspect, changed)
+            self.time_after_gap = commit.time
+        try:
+            is_plain = commit.contents or not self._has_gap
+            after = apply(state, commit) if is_plain else self._after_gap(number, commit)
+            if is_plain:
+                after.check()
+        except Malformed as error:
+            self.damage.append(Damage(commits.key_of(number), str(error)))
+            if not self._has_gap:
+                self._open_gap()
+            self._form_is_sure = False
+            for aspect in commit.revises:
+                self._doubt(aspect, number)
+            self.state = state and replace(state, token=commit.token, commit=number)
+            return
+        self._settle(commit.revises if commit.contents else commit.revises - {*_ROW_ASPECTS})
+        self.state, self._has_gap = after, self._has_gap and not commit.contents
+        if commit.contents or (commit.form and after.part_names() >= commits.added([commit])):
+            self._form_is_sure = True
+        if self._form_is_sure:
+            self.sure = after
+
+    def _after_gap(self, number: int, commit: Commit) -> Manifest:
+        """As `apply`, for a commit that may name parts which a lost commit brought in."""
+        state = self.state or nothing()
+        new = tuple(part for one in commit.replace for part in one.new)
+        if commit.form and commit.replace:
+            # A change of fields lists a successor for every part, and all the edits.
+            self._settle(_ROW_ASPECTS)
+            return apply(_with_parts(state, new), replace(commit, replace=()))
+        if commit.replace:
+            return self._compacted(state, new, number, commit)
+        if commit.edits:
+            counted = (one for one in self._guesses(state) if parts_digest(one) == commit.edited)
+            if (parts := next(counted, None)) is None:
+                raise Malformed(
+                    "its deletions and updates are lost, as they count rows of a lost commit"
+                )
+            self._settle(_ROW_ASPECTS)
+            state = replace(state, parts=parts)
+        return apply(state, commit)
+
+    def _guesses(self, state: Manifest) -> Iterator[Parts]:
+        """What the dataset's parts may have been. A record's digest then tells which is right."""
+        yield state.parts
+        if self._has_searched:
+            return
+        self._has_searched = True
+        names = self._log.uncommitted(sorted(self._whole))[-_MOST_TRIED:]
+        strays, at = tuple(self._whole[name] for name in names), len(self._before_gap)
+        for start, stop in combinations(range(len(strays) + 1), 2):
+            yield state.parts[:at] + strays[start:stop] + state.parts[at:]
+            yield strays[start:stop] + state.parts[at:]
+            yield strays[start:stop]
+
+    def _compacted(self, state: Manifest, new: Parts, number: int, commit: Commit) -> Manifest:
+        old = {name for one in commit.replace for name in one.old}
+        known, folds_edits = {part.name for part in state.parts}, commit.edits is not None
+        if old <= known:
+            after = apply(state, commit)
+        elif any(name in self._whole for name in known - old):
+            # A lost commit may have merged known parts into unknown ones. So the new parts are
+            # taken only if no known part stays beside them, or its rows could be there twice.
+            return apply(state, replace(commit, replace=(), edits=None))
+        else:
+            if state.edits and not folds_edits:
+                # The edits may have been made while this compaction ran, and still apply after it.
+                self._doubt("edits", number)
+            # Parts that this compaction left alone may be missing before the new ones.
+            self._doubt("append", number)
+            after = apply(_with_parts(state, new), replace(commit, replace=()))
+        if folds_edits and parts_digest(after.parts) == commit.edited:
+            self._settle(_ROW_ASPECTS)
+        elif after.parts == new:
+            self._settle(["parts", "edits"] if folds_edits else ["parts"])
+        return after
+
+
+def _with_parts(state: Manifest, parts: Parts) -> Manifest:
+    return replace(state, parts=parts, edits=NO_EDITS, length=sum(part.rows for part in parts))
+
+
+def nothing() -> Manifest:
+    """Stands for a dataset whose creation is lost."""
+    form = EncodedForm.of(Empty())
+    contents = Contents(form=form, length=0, attrs=EncodedAttrs({}), fill_values=[], parts=())
+    return apply(None, Commit(action="create", token=new_token(0), contents=contents))

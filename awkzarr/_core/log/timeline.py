@@ -15,15 +15,15 @@ from msgspec.structs import replace
 from awkzarr._core.errors import (
     CorruptDataError,
     FormatVersionError,
+    Malformed,
     NoSuchName,
     StaleDatasetError,
     listed,
     quoted,
 )
-from awkzarr._core.format import documents, names
+from awkzarr._core.format import documents
 from awkzarr._core.format.manifest import RESTORE, VACUUM, Commit, Manifest, Tags, apply
-from awkzarr._core.log import records
-from awkzarr._core.malformed import Malformed
+from awkzarr._core.log import commits
 from awkzarr._core.storage.store import Store
 
 #: A commit's number, one that counts from the end, or a tag.
@@ -55,13 +55,13 @@ class Timeline:
         self.damage: CorruptDataError | None = None
         self._tags: Tags = {}
         state = None
-        for number, raw in records.fetch(store, range(last + 1)):
+        for number, raw in commits.fetch(store, range(last + 1)):
             try:
-                commit = records.parse(store, number, raw)
+                commit = commits.parse(store, number, raw)
                 if commit.purged_by is not None and commit.purged_by > last:
-                    raise records.purged_since(store)
+                    raise commits.purged_since(store)
                 if state is None or commit.purged_by is not None or commit.follows(state.token):
-                    with documents.parsing(store.name, records.key_of(number)):
+                    with documents.parsing(store.name, commits.key_of(number)):
                         state = self._apply(state, commit, number)
             except FormatVersionError:
                 raise
@@ -130,7 +130,7 @@ class Timeline:
             state.check()
             if state.head >= number:
                 raise Malformed("it describes a version that comes after it")
-            time, origin = names.parse_time(kept.time), number if kept.leads else state.head
+            time, origin = documents.parse_time(kept.time), number if kept.leads else state.head
             self._add(state, Step(time, kept.action, state.length, False, kept.token, origin))
             for name in state.part_names():
                 self._retired.setdefault(name, []).append(range(state.head, state.head + 1))
@@ -166,8 +166,8 @@ class Timeline:
 
 def _time_of(commit: Commit) -> datetime | None:
     """Release 1.0 stores no time, but the name of a part tells when its writing began."""
-    parts = (names.part_time(part.name) for part in commit.added())
-    return names.parse_time(commit.time or max(parts, default=""))
+    parts = (documents.part_time(part.name) for part in commit.added())
+    return documents.parse_time(commit.time or max(parts, default=""))
 
 
 def up_to(store: Store, state: Manifest, wanted: Collection[int] = ()) -> Timeline:

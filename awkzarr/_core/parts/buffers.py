@@ -1,24 +1,62 @@
 """Buffers that are still in a store: a whole Zarr array, or a stretch of a bundle."""
 
-from typing import NamedTuple
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from awkzarr._core.errors import CorruptDataError, FormatVersionError
-from awkzarr._core.format import documents, values
-from awkzarr._core.format.array import (
+from awkzarr._core.errors import CorruptDataError, FormatVersionError, Malformed
+from awkzarr._core.format import documents, json_values
+from awkzarr._core.format.part import (
     CONSTANT,
     LONG_DOUBLE_BITS,
     ArrayRecord,
     is_long_double,
     stored_type,
 )
-from awkzarr._core.layout.base import DType
-from awkzarr._core.malformed import Malformed
-from awkzarr._core.parts.cache import Cache
+from awkzarr._core.layout.node import DType
 from awkzarr._core.ranges import Array
 from awkzarr._core.storage.store import Store
+
+# JOINED: What the reads of one dataset keep for each other: shard indexes and decoded offsets.
+
+
+MAX_BYTES = 32 << 20
+# What the key and the Python objects of an entry take.
+_ENTRY_BYTES = 400
+
+
+class Cache:
+    """It keeps what was used lately, in about `MAX_BYTES`.
+
+    Entries go into a new half, and when that is full, the old half is dropped. Stored objects never
+    change, so no entry is ever wrong. There is no lock, which a fork could leave held: a race
+    between threads can only lose an entry, or miscount its size.
+    """
+
+    __slots__ = ("_new", "_old", "_size")
+
+    def __init__(self) -> None:
+        self._new: dict[Hashable, tuple[Any, int]] = {}
+        self._old: dict[Hashable, tuple[Any, int]] = {}
+        self._size = 0
+
+    def get(self, key: Hashable) -> Any:
+        """None if it is not there."""
+        if (entry := self._new.get(key)) is None:
+            if (entry := self._old.get(key)) is None:
+                return None
+            self.put(key, *entry)
+        return entry[0]
+
+    def put(self, key: Hashable, value: object, size: int) -> None:
+        if size + _ENTRY_BYTES > MAX_BYTES // 2:
+            return
+        self._size += size + _ENTRY_BYTES
+        if self._size > MAX_BYTES // 2:
+            self._old, self._new, self._size = self._new, {}, size + _ENTRY_BYTES
+        self._new[key] = value, size
 
 
 class MissingObject(CorruptDataError):
@@ -87,7 +125,7 @@ class StoredArray:
         """Every item's value, if its codec is `CONSTANT`."""
         stored = stored_type(self.dtype)[1]
         count = self.dtype.itemsize // stored.itemsize
-        return np.full(count, values.decode(self.record.fill_value), stored).view(self.dtype)
+        return np.full(count, json_values.decode(self.record.fill_value), stored).view(self.dtype)
 
     def whole(self) -> "StoredBuffer":
         return StoredBuffer(self, 0, self.length, False, self.dtype, self.record.codec == CONSTANT)

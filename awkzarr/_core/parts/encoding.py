@@ -10,22 +10,26 @@ import msgspec
 import numpy as np
 
 from awkzarr._core import threads
-from awkzarr._core.errors import column_name
-from awkzarr._core.format import values
-from awkzarr._core.format.array import (
+from awkzarr._core.errors import FormatVersionError, Malformed, column_name, printable
+from awkzarr._core.format import json_values
+from awkzarr._core.format.documents import load_json
+from awkzarr._core.format.part import (
     CONSTANT,
     LONG_DOUBLE_BITS,
     MAX_CHUNK_BYTES,
+    UNCOMPRESSED,
     ZARR,
     ArrayRecord,
     is_long_double,
     stored_type,
+    zarr_fill_value,
 )
 from awkzarr._core.format.settings import StoredEncoding
-from awkzarr._core.layout.base import Path
-from awkzarr._core.parts import codecs, rounding, shards, zarr_codecs
+from awkzarr._core.layout.node import Path
+from awkzarr._core.parts import codecs, zarr_codecs
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, slices
+from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Put
 
 _SHARD_BYTES = 4 << 20
@@ -148,7 +152,9 @@ class NewArray:
             items = self._items(number)
             self._encoded[number] = self._through_zarr(number, items)
             back = self._changed.get(number)
-            if back is None or (may_round and rounding.is_rounded(items, back, encoding.filters)):
+            if back is None or (
+                may_round and zarr_codecs.is_rounded(items, back, encoding.filters)
+            ):
                 return
             unfit.append(number)
 
@@ -180,7 +186,7 @@ class NewArray:
             path=self.path,
             dtype=self.dtype,
             length=len(data),
-            fill_value=values.encode(self.constant or 0, "a constant"),
+            fill_value=json_values.encode(self.constant or 0, "a constant"),
             mantissa_bits=LONG_DOUBLE_BITS if self.long_double else None,
             **layout,
         )
@@ -218,7 +224,7 @@ class NewArray:
             checksum = zlib.crc32(data)
         elif record.shard:
             chunks = codecs.encode(items, record.codec, record.chunk)
-            data, checksum = shards.assemble(chunks, record.shard)
+            data, checksum = codecs.assemble(chunks, record.shard)
         else:
             ((body, tail),) = codecs.encode(items, record.codec, record.chunk)
             data, (checksum,) = body + tail, codecs.CRC.unpack(tail)
@@ -257,3 +263,71 @@ class NewArray:
     def finished(self) -> ArrayRecord:
         sizes, checksums = zip(*self.objects, strict=True) if self.objects else ((), ())
         return msgspec.structs.replace(self.record, sizes=sizes, checksums=checksums)
+
+
+# JOINED: The Zarr metadata of a buffer's array, which follows from its record.
+
+
+def documents(record: ArrayRecord, rows: int, zarr_format: int) -> dict[str, dict[str, Any]]:
+    """By key. `rows` is the length of the part."""
+    # xarray wants a name for each dimension, and one length for each name.
+    dimensions = ["rows" if record.length == rows else f"items_{record.length}"]
+    metadata = _default(record) if record.metadata is None else load_json(record.metadata.encode())
+    if zarr_format == 3:
+        return {f"{record.path}/{groups.V3}": metadata | {"dimension_names": dimensions}}
+    return {
+        f"{record.path}/{groups.V2_ARRAY}": metadata,
+        f"{record.path}/{groups.V2_ATTRIBUTES}": {"_ARRAY_DIMENSIONS": dimensions},
+    }
+
+
+def objects(record: ArrayRecord, rows: int, zarr_format: int) -> dict[str, bytes]:
+    found = documents(record, rows, zarr_format)
+    return {key: msgspec.json.encode(document) for key, document in found.items()}
+
+
+def agrees(key: str, raw: bytes, expected: dict[str, Any]) -> bool:
+    """Whether stored metadata means what it should. Other tools may add attributes to it."""
+    try:
+        found = load_json(raw)
+    except Malformed:
+        return False
+    if key.endswith(groups.V2_ATTRIBUTES):
+        return all(found.get(name) == value for name, value in expected.items())
+    if _without_attributes(found) == _without_attributes(expected):
+        return True
+    # Another tool may have spelled out defaults, or left them out.
+    try:
+        wanted = zarr_codecs.normal(expected)
+    except Malformed:
+        return False
+    except Exception as error:
+        raise FormatVersionError(
+            f"{key} cannot be checked, as zarr-python does not take its metadata here: "
+            f"{printable(repr(error))}. It may need a codec that is not installed."
+        ) from error
+    try:
+        return zarr_codecs.normal(found) == wanted
+    except Exception:
+        # zarr-python took the right metadata just now, so what it refuses is this.
+        return False
+
+
+def _without_attributes(metadata: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in metadata.items() if key != "attributes"}
+
+
+def _default(record: ArrayRecord) -> dict[str, Any]:
+    codec = UNCOMPRESSED if record.codec == CONSTANT else record.codec
+    chain = codecs.zarr_codecs(codec, record.item_size, record.chunk)
+    grid = [record.chunk * (record.shard or 1)]
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": [record.length],
+        "data_type": record.dtype,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": grid}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": zarr_fill_value(record.fill_value, record.dtype),
+        "codecs": [codecs.zarr_codec(record.chunk, chain)] if record.shard else chain,
+    }

@@ -10,11 +10,12 @@ import numpy as np
 from awkzarr._core.errors import CorruptDataError
 from awkzarr._core.format.legacy import with_types_from_attrs
 from awkzarr._core.format.manifest import Manifest
-from awkzarr._core.layout import logical, orders, plan
-from awkzarr._core.layout.base import Node, Plan, together
-from awkzarr._core.layout.matching import Match, match
-from awkzarr._core.parts import parts
+from awkzarr._core.layout import assembly, logical
+from awkzarr._core.layout.categories import is_ordered, members_of, numbered, with_members
+from awkzarr._core.layout.mapping import Match, match
+from awkzarr._core.layout.node import Node, Plan, together
 from awkzarr._core.parts.reading import ChunkReader
+from awkzarr._core.parts.stored import load
 from awkzarr._core.ranges import Ints, Ranges
 from awkzarr._core.storage.store import Store
 
@@ -25,13 +26,15 @@ def typed_form(store: Store, state: Manifest) -> Node:
     if b'"ordered"' in state.form.text and _lacks_members(node):
         # Damage is reported by the reads that meet it, and must not keep other columns shut.
         with suppress(CorruptDataError):
-            stored = parts.load(store, state.zarr_format, state.value_parts, state)
-            return plan.run(_with_members(match(node, [one.tree for one in stored])), ChunkReader())
+            stored = load(store, state.zarr_format, state.value_parts, state)
+            return assembly.run(
+                _with_members(match(node, [one.tree for one in stored])), ChunkReader()
+            )
     return node
 
 
 def _lacks_members(node: Node) -> bool:
-    return any(orders.is_ordered(one) and orders.members_of(one) is None for one in node.descend())
+    return any(is_ordered(one) and members_of(one) is None for one in node.descend())
 
 
 def _with_members(found: Match) -> Plan[Node]:
@@ -39,14 +42,14 @@ def _with_members(found: Match) -> Plan[Node]:
     node = found.node
     if not _lacks_members(node):
         return node
-    if not orders.is_ordered(node):
+    if not is_ordered(node):
         return node.replace(
             children=tuple((yield from together(map(_with_members, found.children()))))
         )
     categories = {tree.digest or id(tree): tree for tree in found.children()[0].trees}
-    loading = (plan.assemble(node.content, [tree.all()]) for tree in categories.values())
-    values, places = orders.numbered(node.content, (yield from together(loading)))
-    return orders.with_members(node, plan.take(values, Ranges.at(_one_order(places))))
+    loading = (assembly.assemble(node.content, [tree.all()]) for tree in categories.values())
+    values, places = numbered(node.content, (yield from together(loading)))
+    return with_members(node, assembly.take(values, Ranges.at(_one_order(places))))
 
 
 def _one_order(waiting: list[Ints]) -> Ints:

@@ -1,20 +1,194 @@
 """Answers a plan's requests from stores. `picking.py` and `fetching.py` do the work on chunks."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
 
 import numpy as np
 
 from awkzarr._core import threads
-from awkzarr._core.layout.base import Gather
-from awkzarr._core.layout.plan import from_memory
-from awkzarr._core.parts import fetching, picking
+from awkzarr._core.errors import Malformed
+from awkzarr._core.layout.assembly import from_memory
+from awkzarr._core.layout.node import Gather
+from awkzarr._core.parts import chunk_plan, codecs
 from awkzarr._core.parts.buffers import StoredArray, StoredBuffer
-from awkzarr._core.parts.jobs import Job
-from awkzarr._core.parts.picking import Load
+from awkzarr._core.parts.chunk_plan import Job, Load
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ranges
-from awkzarr._core.storage.store import Store
+from awkzarr._core.storage.folder import Folder
+from awkzarr._core.storage.store import Bytes, Span, Store
+
+# JOINED: Fetches the chunks of some jobs, in the way that suits their store.
+
+
+# Threads pay only if there is so much to decode, in all and for each job. Otherwise they mostly
+# wait for the GIL.
+_PARALLEL_BYTES, _PARALLEL_JOB_BYTES = 1 << 20, 48 << 10
+# Ranges this close are fetched as one.
+_LOCAL_GAP, _REMOTE_GAP = 16 << 10, 256 << 10
+
+
+def run_jobs(store: Store, jobs: list[Job], progress: Progress) -> None:
+    """Do some jobs. It takes one round trip, and one more if it needs the indexes of shards."""
+    total = sum([job.nbytes for job in jobs])
+    progress.expect(total)
+    parallel = total > max(_PARALLEL_BYTES, _PARALLEL_JOB_BYTES * len(jobs))
+    if isinstance(store, Folder):
+        _from_folder(store, jobs, progress, parallel=parallel)
+    else:
+        _by_requests(store, jobs, progress, parallel=parallel)
+
+
+def _from_folder(folder: Folder, jobs: list[Job], progress: Progress, *, parallel: bool) -> None:
+    """A file answers at once, so each job reads for itself.
+
+    Planning requests, as for other stores, would take longer than a small read's decoding does.
+    """
+
+    def do(job: Job) -> None:
+        array, chunks = job.array, list[Bytes]()
+        for number, slots in job.shares:
+            try:
+                chunks += _chunks_of_file(folder, array, number, slots)
+            except Malformed as error:
+                raise array.damaged(str(error), number) from None
+        job.decode(chunks)
+        progress.advance(job.nbytes)
+
+    threads.each(do, jobs, parallel=parallel)
+
+
+def _chunks_of_file(
+    folder: Folder, array: StoredArray, number: int, slots: Sequence[int]
+) -> Sequence[Bytes]:
+    def read(starts: list[int], lengths: list[int]) -> Sequence[Bytes]:
+        if (found := folder.read_ranges(array.key(number), starts, lengths)) is None:
+            raise array.missing(number)
+        if list(map(len, found)) != lengths:
+            raise chunk_plan.cut_short(array, number)
+        return found
+
+    if chunk_plan.is_mostly_wanted(array, number, len(slots)):
+        return chunk_plan.chunks_in(
+            array, number, slots, read([0], [array.record.sizes[number]])[0]
+        )
+    if (index := array.cache.get(chunk_plan.cache_key(array, number))) is None:
+        start = chunk_plan.index_start(array, number)
+        (tail,) = read([start], [array.record.sizes[number] - start])
+        index = chunk_plan.keep_index(array, number, tail)
+    starts, lengths = index.places(slots)
+    if len(slots) > 1 and starts[-1] + lengths[-1] - starts[0] == sum(lengths):
+        first = starts[0]
+        data = memoryview(read([first], [sum(lengths)])[0])
+        places = zip(starts, lengths, strict=True)
+        chunks: Sequence[Bytes] = [data[at - first : at - first + size] for at, size in places]
+    else:
+        chunks = read(starts, lengths)
+    index.check(slots, chunks)
+    return chunks
+
+
+class _Request:
+    """What to ask a store for, for a job whose chunks are of one object."""
+
+    __slots__ = ("array", "homes", "index", "job", "number", "places", "slots", "spans", "whole")
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.array, ((self.number, self.slots),) = job, job.array, job.shares
+        self.whole = chunk_plan.is_mostly_wanted(self.array, self.number, len(self.slots))
+        self.index: codecs.Index | None = None
+        if not self.whole:
+            self.index = self.array.cache.get(chunk_plan.cache_key(self.array, self.number))
+
+    def find_spans(self) -> list[Span]:
+        array, number = self.array, self.number
+        key, size = array.key(number), array.record.sizes[number]
+        if self.index is None:
+            self.spans = [Span(key, 0, size, size)]
+            return self.spans
+        try:
+            self.places = self.index.places(self.slots)
+        except Malformed as error:
+            raise array.damaged(str(error), number) from None
+        gap = _REMOTE_GAP if array.store.remote else _LOCAL_GAP
+        #: For each chunk, the number of the span that holds it.
+        self.homes, firsts, lasts = list[int](), list[int](), list[int]()
+        for start, length in zip(*self.places, strict=True):
+            if lasts and 0 <= start - lasts[-1] <= gap:
+                lasts[-1] = start + length
+            else:
+                firsts.append(start)
+                lasts.append(start + length)
+            self.homes.append(len(lasts) - 1)
+        self.spans = [Span(key, a, b, size) for a, b in zip(firsts, lasts, strict=True)]
+        return self.spans
+
+    def chunks(self, fetched: list[Bytes | None]) -> list[Bytes]:
+        """Its checked chunks, from the bytes of its spans."""
+        found = _complete(self.array, self.number, self.spans, fetched)
+        if self.index is None:
+            return chunk_plan.chunks_in(self.array, self.number, self.slots, found[0])
+        chunks = list[Bytes]()
+        for home, start, length in zip(self.homes, *self.places, strict=True):
+            at = start - self.spans[home].start
+            chunks.append(found[home][at : at + length])
+        self.index.check(self.slots, chunks)
+        return chunks
+
+
+def _by_requests(store: Store, jobs: list[Job], progress: Progress, *, parallel: bool) -> None:
+    """All of the jobs' requests are made together, and each is decoded when its answer is in."""
+    requests = list(map(_Request, jobs))
+    if lacking := [one for one in requests if not one.whole and one.index is None]:
+        _fetch_indexes(store, lacking)
+
+    def use(i: int, fetched: list[Bytes | None]) -> None:
+        request = requests[i]
+        try:
+            chunks = request.chunks(fetched)
+        except Malformed as error:
+            raise request.array.damaged(str(error), request.number) from None
+        request.job.decode(chunks)
+        progress.advance(request.job.nbytes)
+
+    store.read_each([one.find_spans() for one in requests], use, parallel=parallel)
+
+
+def _fetch_indexes(store: Store, requests: list[_Request]) -> None:
+    by_shard: dict[tuple[StoredArray, int], list[_Request]] = {}
+    for request in requests:
+        by_shard.setdefault((request.array, request.number), []).append(request)
+    wanted, spans = list(by_shard), []
+    for array, number in wanted:
+        size = array.record.sizes[number]
+        spans.append([Span(array.key(number), chunk_plan.index_start(array, number), size, size)])
+
+    def use(i: int, fetched: list[Bytes | None]) -> None:
+        array, number = wanted[i]
+        try:
+            (tail,) = _complete(array, number, spans[i], fetched)
+            index = chunk_plan.keep_index(array, number, tail)
+        except Malformed as error:
+            raise array.damaged(str(error), number) from None
+        for request in by_shard[array, number]:
+            request.index = index
+
+    store.read_each(spans, use, parallel=False)
+
+
+def _complete(
+    array: StoredArray, number: int, spans: list[Span], fetched: list[Bytes | None]
+) -> list[memoryview]:
+    """The bytes of some spans of one object, if all of them came."""
+    found = []
+    for (_, start, stop, _), data in zip(spans, fetched, strict=True):
+        if data is None:
+            raise array.missing(number)
+        if len(data) != stop - start:
+            raise chunk_plan.cut_short(array, number)
+        found.append(memoryview(data))
+    return found
+
 
 # Before allocating more than this, make sure that the objects are as large as recorded.
 _TRUSTED_BYTES = 256 << 20
@@ -50,11 +224,11 @@ class ChunkReader:
             answers.append(answer)
         by_store = _jobs(loads)
         if len(by_store) > 1 and any(store.remote for store in by_store):
-            run = partial(fetching.run, progress=self._progress)
+            run = partial(run_jobs, progress=self._progress)
             threads.map_waiting(lambda one: run(*one), list(by_store.items()))
         else:
             for store, jobs in by_store.items():
-                fetching.run(store, jobs, self._progress)
+                run_jobs(store, jobs, self._progress)
         if copies:
             with np.errstate(invalid="ignore"):  # Widening a signalling NaN is no error.
                 for rows, items, out in copies:
@@ -69,9 +243,9 @@ def _jobs(loads: list[Load]) -> dict[Store, list[Job]]:
         if load.buffer.in_bundle:
             bundles.setdefault(load.buffer.array, []).append(load)
         else:
-            picking.add_array_jobs(jobs.setdefault(load.buffer.array.store, []), load)
+            chunk_plan.add_array_jobs(jobs.setdefault(load.buffer.array.store, []), load)
     for array, its in bundles.items():
-        picking.add_bundle_jobs(jobs.setdefault(array.store, []), array, its)
+        chunk_plan.add_bundle_jobs(jobs.setdefault(array.store, []), array, its)
     return {store: some for store, some in jobs.items() if some}
 
 

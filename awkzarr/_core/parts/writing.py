@@ -10,24 +10,28 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from awkzarr._core import threads
-from awkzarr._core.errors import CorruptDataError
-from awkzarr._core.format import documents, names
-from awkzarr._core.format.array import MAX_CONSTANT_BYTES, ArrayRecord
-from awkzarr._core.format.encoded import EncodedForm
-from awkzarr._core.format.part import NodeRecord, PartDocument, PartRecord, encode
-from awkzarr._core.layout import categories, plan, shapes
-from awkzarr._core.layout.base import Buffer, Gather, Path, Tree
+from awkzarr._core.errors import CorruptDataError, Malformed, past_limit
+from awkzarr._core.format import documents
+from awkzarr._core.format.json_values import EncodedForm
+from awkzarr._core.format.part import (
+    MAX_CONSTANT_BYTES,
+    ArrayRecord,
+    NodeRecord,
+    PartDocument,
+    PartRecord,
+    encode,
+)
+from awkzarr._core.layout import assembly, categories, records
+from awkzarr._core.layout.hidden_values import Unseen, with_stand_ins
+from awkzarr._core.layout.node import Buffer, Gather, Path, Tree
 from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.stand_ins import Unseen, with_stand_ins
 from awkzarr._core.layout.summary import Blocks, Summary
-from awkzarr._core.malformed import Malformed, past_limit
-from awkzarr._core.parts import array_metadata, bundling, parts
-from awkzarr._core.parts.buffers import Origin, StoredBuffer
-from awkzarr._core.parts.bundling import Member
-from awkzarr._core.parts.cache import Cache
+from awkzarr._core.parts import bundles, encoding, stored
+from awkzarr._core.parts.buffers import Cache, Origin, StoredBuffer
+from awkzarr._core.parts.bundles import Member
 from awkzarr._core.parts.encoding import Encoding, NewArray, Settings, constant_of
-from awkzarr._core.parts.parts import StoredPart
 from awkzarr._core.parts.reading import ChunkReader
+from awkzarr._core.parts.stored import StoredPart
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, slices
 from awkzarr._core.statistics import blocks
@@ -68,7 +72,7 @@ class _Draft:
         self._buffers: dict[Position, dict[str, Place | Member]] = {}
         self._constant_bytes = 0
         self._add(tree, (), ())
-        for bundle in bundling.bundles(self._members, settings.compression):
+        for bundle in bundles.bundles(self._members, settings.compression):
             data = bundle.joined(len(self._arrays))
             self._new_array(data, bundle.role, ("bundle", data.dtype.name)).choice = bundle.codec
         #: The arrays that are to be written.
@@ -111,7 +115,7 @@ class _Draft:
     def _new_place(
         self, data: Array, role: str, path: Path, encoding: Encoding | None
     ) -> int | Member:
-        if self._settings.bundle and not encoding and bundling.is_small(data.dtype, data.nbytes):
+        if self._settings.bundle and not encoding and bundles.is_small(data.dtype, data.nbytes):
             self._members.append(member := Member(data, role))
             return member
         self._new_array(data, role, path, encoding)
@@ -181,7 +185,7 @@ def _digest(content: Tree) -> str | None:
 
 def _fields(tree: Tree, length: int, found: Summaries) -> list[Tree]:
     """The trees below some records, each to be summarised alone. The records' own go in `found`."""
-    if isinstance(tree.node, Record) and not tree.is_stored and not shapes.is_ndarray(tree.node):
+    if isinstance(tree.node, Record) and not tree.is_stored and not records.is_ndarray(tree.node):
         found[tree] = Summary(length)
         return [field for one in tree.children for field in _fields(one, length, found)]
     return [tree]
@@ -199,7 +203,7 @@ def _summary_tasks(tree: Tree, found: Summaries) -> list[Task]:
 
     short, long = list[Tree](), list[Tree]()
     for field in _fields(tree, tree.length, found):
-        is_long = any(one.length >= _PARALLEL_ITEMS for one in plan.descend(field))
+        is_long = any(one.length >= _PARALLEL_ITEMS for one in assembly.descend(field))
         (long if is_long else short).append(field)
     return [partial(task, short), *(partial(task, [field]) for field in long)]
 
@@ -220,14 +224,14 @@ def write_part(
     form, zarr_format = EncodedForm.of(tree.node), settings.zarr_format
     if any(one.filters for one in settings.encodings.values()):
         tree = with_stand_ins(tree, partial(_is_filtered, settings), _fetch)
-    draft = _Draft(tree, parts.folder_of(name), settings)
+    draft = _Draft(tree, stored.folder_of(name), settings)
     size = sum(array.data.nbytes for array in draft.new if array.constant is None)
     each = partial(threads.each, parallel=size > _PARALLEL_BYTES)
     progress.expect(size)
 
     def describe(put: Put, array: NewArray) -> None:
         array.choose_layout(settings)
-        for key, data in array_metadata.objects(array.record, tree.length, zarr_format).items():
+        for key, data in encoding.objects(array.record, tree.length, zarr_format).items():
             put(key, data)
 
     groups.ensure(disk, ["parts"], zarr_format, groups.PARTS_ATTRIBUTES if zarr_format == 3 else {})
@@ -256,7 +260,7 @@ def write_part(
     text = encode(name, form, nodes, arrays)
     part = _checked(Origin(store, name, zarr_format, Cache()), text, tree)
     group = groups.group_objects(
-        parts.folder_of(name), documents.attributes(Raw(text)), zarr_format
+        stored.folder_of(name), documents.attributes(Raw(text)), zarr_format
     )
     for key, data in group.items():
         disk.put(key, data)
@@ -277,16 +281,16 @@ def _block_statistics(
 def _fetch(requests: list[Gather]) -> list[Array]:
     """Only the way to an added field runs through stored buffers, and memory is quicker."""
     in_memory = all(isinstance(one, np.ndarray) for r in requests for one, _ in r.sources)
-    return plan.from_memory(requests) if in_memory else ChunkReader()(requests)
+    return assembly.from_memory(requests) if in_memory else ChunkReader()(requests)
 
 
 def _checked(origin: Origin, text: bytes, tree: Tree) -> StoredPart:
     """The part, once it has passed the checks that a reader will make."""
     try:
         record = PartRecord(documents.parse_text(text, PartDocument), len(text))
-        entry = record.entry(max(one.length for one in plan.descend(tree)))
+        entry = record.entry(max(one.length for one in assembly.descend(tree)))
         part = StoredPart(origin, entry, record, tree.node)
-        for _ in plan.descend(part.tree):
+        for _ in assembly.descend(part.tree):
             pass
     except Malformed as error:
         raise past_limit(origin.store.name, str(error)) from None
@@ -298,8 +302,8 @@ def _checked(origin: Origin, text: bytes, tree: Tree) -> StoredPart:
 def uses_bundled_part(tree: Tree) -> bool:
     """Whether some of its buffers are stored in one. A part that points there is bundled too."""
     return any(
-        names.is_bundled(buffer.array.record.folder or "")
-        for one in plan.descend(tree)
+        documents.is_bundled(buffer.array.record.folder or "")
+        for one in assembly.descend(tree)
         for buffer in one.buffers
         if isinstance(buffer, StoredBuffer)
     )

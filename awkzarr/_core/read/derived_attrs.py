@@ -7,12 +7,12 @@ no longer be true there. Only attrs whose meaning a standard fixes are touched.
 from contextlib import suppress
 from typing import Any
 
-from awkzarr._adapters import notes
-from awkzarr._adapters.cf_names import LAYOUT
-from awkzarr._core.format.encoded import EncodedAttrs
+from awkzarr._adapters import arrow_notes
+from awkzarr._adapters.cf_ragged import LAYOUT
+from awkzarr._core.format.json_values import EncodedAttrs
 from awkzarr._core.layout import columns
-from awkzarr._core.layout.base import Node
 from awkzarr._core.layout.logical.base import METADATA
+from awkzarr._core.layout.node import Node
 
 # GeoJSON's bounds of all features, and CF's least and greatest value of a variable.
 _BOUNDS, _RANGE = "bbox", "actual_range"
@@ -33,7 +33,7 @@ def narrowed(
     if has_all_rows and has_all_columns:
         return attrs
     # Release 1.1 kept GeoParquet's note, which has the bounds of each geometry column.
-    attrs, fields = notes.digested(attrs), columns.Fields([form])
+    attrs, fields = arrow_notes.digested(attrs), columns.Fields([form])
     if not (has_all_rows and fields.at(("geometry",))):
         attrs = without_bounds(attrs)
     # The user can set any attr, so this one may be missing or malformed.

@@ -5,20 +5,67 @@ Awkward then indexes what was read, so the result and any error are its own.
 
 import math
 import operator
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
-from awkzarr._core.layout import plan
-from awkzarr._core.layout.selection import is_ndarray
-from awkzarr._core.progress import Progress
-from awkzarr._core.ranges import Ranges
-from awkzarr._core.read import selections
-from awkzarr._core.read.inside import cut_tree
+from awkzarr._core.layout import assembly, columns, grids
+from awkzarr._core.layout.assembly import cut
+from awkzarr._core.layout.flat_column import is_ndarray
+from awkzarr._core.layout.forms import check_primitives
+from awkzarr._core.layout.node import Node, Piece, Plan, Tree
+from awkzarr._core.progress import SILENT, Progress
+from awkzarr._core.ranges import Ints, Ranges
+from awkzarr._core.read import rows
 from awkzarr._core.read.rows import is_integer, paired_mask, positions, select
-from awkzarr._core.read.view import FieldKey, View
+from awkzarr._core.read.source import Computed
+from awkzarr._core.read.view import FieldKey, View, in_order
+
+# JOINED: Reads inside rows: only some items of their lists.
+
+
+def grid_of(view: View) -> tuple[int, ...]:
+    """The axes inside a row along which another tool's store has chunks of its own."""
+    return view.source.grid if isinstance(view.source, Computed) else ()
+
+
+def pieces_of(view: View, stored: Ranges, window: Sequence[Ints]) -> tuple[Node, list[Piece]]:
+    """Ordered stored rows, and their form. `window` keeps some positions along `grid_of`."""
+    check_primitives(view.node, view.name)
+    if not window:
+        return view.node, view.source.pieces(stored)
+    assert isinstance(view.source, Computed)
+    pieces = view.source.pieces(stored, *window)
+    node = pieces[0].tree.node
+    return (node if view.kept is None else columns.keep(node, view.kept)), pieces
+
+
+def read_cut(
+    view: View,
+    rows: Ranges,
+    cuts: Sequence[slice],
+    progress: Progress = SILENT,
+    *,
+    preview: bool = False,
+) -> Piece:
+    """As `View.piece`, with the arguments of `cutting.cut`."""
+    stored = view.located(rows)
+    cover, cuts, window = stored.cover(), list(cuts), []
+    for axis, size in enumerate(grid_of(view)[: len(cuts)]):
+        wanted = range(size)[cuts[axis]]
+        window.append(np.sort(np.array(wanted, np.int64)))
+        cuts[axis] = slice(None, None, 1 if wanted.step > 0 else -1)
+    node, pieces = pieces_of(view, cover, window)
+    tree = assembly.run(cut(node, pieces, cuts, preview=preview), view.source.fetcher(progress))
+    return Piece(tree, stored.within(cover))
+
+
+def cut_tree(view: View, rows: Ranges, cuts: Sequence[slice], progress: Progress) -> Tree:
+    return in_order(read_cut(view, rows, cuts, progress))
+
 
 _EVERYTHING = slice(None)
 
@@ -42,8 +89,8 @@ def _is_path(item: Any) -> bool:
 
 def _as_plain_index(item: Any, view: View) -> Any:
     """Row numbers for a selection, and a mask in the rows' order for a boolean Series."""
-    if (selection := selections.view_of(item, view.name)) is not None:
-        return selections.rows_in(view, selection).indices
+    if (selection := rows.view_of(item, view.name)) is not None:
+        return rows.rows_in(view, selection).indices
     return paired_mask(item, view)
 
 
@@ -236,7 +283,44 @@ def index(view: View, key: Any) -> View | Any:
         if all(one == _EVERYTHING for one in cuts):
             array = view.array(rows, progress)
         else:
-            array = view.wrap(plan.build(cut_tree(view, rows, cuts, progress)))
+            array = view.wrap(assembly.build(cut_tree(view, rows, cuts, progress)))
     if is_all and len(items) == 1 and not (array.attrs and array.named_axis):
         return array
     return array[tuple(items) if isinstance(key, tuple) or len(items) > 1 else items[0]]
+
+
+# JOINED: Reads single cells of rows that are grids. Cells are counted in C order, row after row.
+
+
+def cell_pieces(
+    view: View, levels: int, unit: int, cells: Ranges
+) -> Plan[tuple[list[Piece], Ranges]]:
+    """The pieces that hold some cells in stored order, and the place of each cell among those.
+
+    The cells lie `levels` nodes below the top of the view's form, and each row has `unit`.
+    """
+    rows = cells.groups(unit)
+    located = view.located(rows)
+    stored = located.scaled(unit).pick(cells.within(rows.scaled(unit)))
+    cover, rows = stored.cover(), located.cover()
+    ranks, window = cover.within(rows.scaled(unit)), list[Ints]()
+    if (grid := grid_of(view)) and math.prod(grid) == unit:
+        places, *others = np.unravel_index(ranks.indices, (rows.count, *grid))
+        for along in others:
+            kept, inside = np.unique(along, return_inverse=True)
+            window.append(kept)
+            places = places * len(kept) + inside
+        ranks = Ranges.at(places)
+    node, pieces = pieces_of(view, rows, window)
+    pieces = yield from grids.cells_of(node, pieces, levels)
+    return grids.picked(pieces, ranks), stored.within(cover)
+
+
+def read_cells(view: View, levels: int, unit: int, cells: Ranges, node: Node | None = None) -> Tree:
+    """Some cells in memory: in their own form, or in `node`, which leaves parts of it out."""
+    node = grids.cell_form(view.node, levels) if node is None else node
+    if not cells.count:
+        return assembly.empty(node)
+    fetch = view.source.fetcher(SILENT)
+    pieces, places = assembly.run(cell_pieces(view, levels, unit, cells), fetch)
+    return in_order(Piece(assembly.run(assembly.assemble(node, pieces), fetch), places))

@@ -1,16 +1,219 @@
 """`columns`, `rows` and `where` together: as a narrower view, or as the values."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import awkward as ak
+from numpy.typing import ArrayLike
 
+from awkzarr._core.errors import AwkzarrError, positive
+from awkzarr._core.filter import Condition, Expr
+from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import Columns
-from awkzarr._core.progress import Progress
-from awkzarr._core.read.filtering import Filter, Where
-from awkzarr._core.read.functions import checked_batch_size
-from awkzarr._core.read.rows import RowSelection, chosen
+from awkzarr._core.layout.node import Gather, Node, Tree
+from awkzarr._core.progress import SILENT, Progress
+from awkzarr._core.ranges import Array, Ranges
+from awkzarr._core.read import batches
+from awkzarr._core.read.rows import RowSelection, chosen, flat, paired_mask
+from awkzarr._core.read.source import PartTest
 from awkzarr._core.read.view import Behavior, View
+from awkzarr._core.upstream import awkward_needs_loaded_array
+
+# JOINED: Calls a user's function on rows: on all of them at once, unless batches were asked for.
+#
+# A function may compare rows with each other, so where the parts end must never cut its rows.
+
+
+T = TypeVar("T")
+
+#: How much a function may load, of the columns that it touches, if it gets all rows at once.
+MOST_BYTES = 2 << 30
+
+
+def checked_batch_size(batch_size: object) -> int | None:
+    return None if batch_size is None else positive(batch_size, "batch_size")
+
+
+class _TooLarge(BaseException):
+    """Stops a function. It is no `Exception`, so that the function's own handlers let it pass."""
+
+
+class _Allowance:
+    """Counts the bytes that one call of a function loads."""
+
+    def __init__(self, most: float) -> None:
+        self.left = most
+
+    def spend(self, nbytes: float) -> None:
+        self.left -= nbytes
+        if self.left < 0:
+            raise _TooLarge
+
+    def counting(self, fetch: assembly.Fetch) -> assembly.Fetch:
+        def counted(requests: list[Gather]) -> list[Array]:
+            self.spend(
+                sum(r.dtype.itemsize * rows.count for r in requests for _, rows in r.sources)
+            )
+            return fetch(requests)
+
+        return counted
+
+
+class OnVirtual(Generic[T]):
+    """A user's function, for arrays whose buffers load when they are touched."""
+
+    def __init__(self, function: Callable[[ak.Array], T]) -> None:
+        self._function, self._needs_loading = function, False
+
+    def __call__(self, array: ak.Array) -> T:
+        if not self._needs_loading:
+            try:
+                return self._function(array)
+            except TypeError as error:
+                if not awkward_needs_loaded_array(error):
+                    raise
+            # The function has passed the array to Numba, which cannot load buffers as it goes.
+            self._needs_loading = True
+        return self._function(ak.materialize(array))
+
+
+class RowFunction:
+    """A user's function of a view's rows. `behavior` and `attrs` are for the arrays it gets."""
+
+    def __init__(
+        self,
+        function: Callable[[ak.Array], object],
+        view: View,
+        batch_size: int | None,
+        behavior: Behavior | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._function, self._view, self.batch_size = OnVirtual(function), view, batch_size
+        self._behavior, self._attrs = behavior, attrs
+
+    def batches(self, rows: Ranges) -> Iterator[Ranges]:
+        """The rows of each call. No rows make no call."""
+        return rows.pieces(self.batch_size or max(rows.count, 1))
+
+    def answer(
+        self, rows: Ranges, convert: Callable[[object, View], T], progress: Progress = SILENT
+    ) -> T:
+        """Calls the function, and then `convert` with its result and the view of the rows.
+
+        The result may be a column that is still to be loaded, so `convert` counts as its work.
+        """
+        view = self._view
+        allowance = _Allowance(MOST_BYTES if self.batch_size is None else float("inf"))
+        try:
+            if view.source.part_count is None and self.batch_size is None:
+                # Another tool's store gives all of its columns at once.
+                allowance.spend(sum(weight.nbytes for weight in view.weights(rows)))
+            layout = view.virtual(rows, allowance.counting(view.source.fetcher(progress)))
+            result = self._function(view.wrap(layout, self._behavior, self._attrs))
+            converted = convert(result, view.with_rows(rows))
+        except (_TooLarge, Exception):
+            if allowance.left >= 0:
+                raise
+        finally:
+            # The function may have kept the array, whose later use is not limited.
+            is_spent, allowance.left = allowance.left < 0, float("inf")
+        # Whatever a function makes of being stopped, such as a default, is no answer.
+        if is_spent:
+            raise AwkzarrError(
+                f"{view.name}: a function gets all {rows.count:,} rows at once, and the columns "
+                f"that this one touches take over {MOST_BYTES / 2**30:.3g} GiB. If it treats each "
+                "row by itself, pass batch_size=, such as batch_size=100_000. To give it all rows "
+                f"even so, pass batch_size={rows.count:_}."
+            )
+        return converted
+
+
+# JOINED: Finds the rows for which `where` is true.
+
+
+#: An expression, or a function from an array of rows to one boolean per row.
+Where = str | Expr | Callable[[ak.Array], ArrayLike]
+
+# Of the columns that an expression names. Its temporary arrays take a few times as much.
+EXPRESSION_BYTES = 16 << 20
+
+
+class Filter:
+    """A `where` for the rows of a view. One that does not suit the view is refused at once."""
+
+    def __init__(
+        self,
+        view: View,
+        where: Where,
+        behavior: Behavior | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        *,
+        batch_size: int | None = None,
+    ) -> None:
+        """`behavior`, `attrs` and `batch_size` are for the arrays that a function gets."""
+        if not isinstance(where, str | Expr) and not callable(where):
+            raise TypeError(
+                "where must be an expression or a function of the array; pass a mask as rows="
+            )
+        self._view, batch_size = view, checked_batch_size(batch_size)
+        self._where = (
+            Condition(where, view.node, view.prefix, view.name)
+            if isinstance(where, str | Expr)
+            else RowFunction(where, view, batch_size, behavior, attrs)
+        )
+
+    def passing(self, rows: Ranges, progress: Progress = SILENT) -> Ranges:
+        """Those of some rows that it keeps, in their order. Each row is judged once."""
+        if isinstance(self._where, RowFunction):
+            function = self._where
+            found = [
+                batch.pick(function.answer(batch, _true_rows, progress))
+                for batch in function.batches(rows.cover())
+            ]
+            return rows.among(Ranges.joined(found))
+        # An expression judges each row by itself, so the order in which they are stored will do.
+        stored = self._view.located(rows)
+        view = self._view.at_stored(stored.cover())
+        kept = Ranges.joined(list(_by_expression(view, self._where, progress)))
+        return rows.pick(kept if stored.ordered else stored.ranks_among(view.located(kept)))
+
+
+def _true_rows(answer: object, batch: View) -> Ranges:
+    mask = flat(paired_mask(answer, batch))
+    if mask is None or mask.dtype.kind != "b" or len(mask) != batch.length:
+        kind = answer.type if isinstance(answer, ak.Array) else type(answer).__name__
+        raise TypeError(
+            f"where must give one boolean per row, and gave {kind} for {batch.length:,} "
+            "rows. Reduce lists with ak.any or ak.all along axis=1."
+        )
+    return Ranges.where(mask)
+
+
+def not_ruled_out(view: View, rows: Ranges, condition: Condition) -> Ranges:
+    """Of some rows that are stored in order, those that statistics leave possible."""
+    return _narrowed(view, rows, condition.possible_rows)
+
+
+def _narrowed(view: View, rows: Ranges, test: PartTest) -> Ranges:
+    stored = view.located(rows)
+    return rows.pick(view.source.possible(stored, test).within(stored))
+
+
+def scan(view: View, node: Node, test: PartTest) -> Iterator[Tree]:
+    """A view's rows in a form and in any order, less those that a test of their part leaves out."""
+    view = view.at_stored(view.source.possible(view.located(view.all).cover(), test))
+    for rows in batches.planned(view, view.all, EXPRESSION_BYTES, node):
+        yield from batches.bounded_trees(view, rows, EXPRESSION_BYTES, node)
+
+
+def _by_expression(view: View, condition: Condition, progress: Progress) -> Iterator[Ranges]:
+    def read(node: Node, rows: Ranges) -> Iterator[Tree]:
+        return batches.bounded_trees(view, rows, EXPRESSION_BYTES, node, progress)
+
+    possible = not_ruled_out(view, view.all, condition)
+    for rows in batches.planned(view, possible, EXPRESSION_BYTES, condition.node):
+        yield condition.passing(rows, read, partial(_narrowed, view))
 
 
 def selected(

@@ -5,31 +5,96 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from awkzarr._core.caching import cached_property
-from awkzarr._core.errors import StaleDatasetError
+from awkzarr._core.errors import Malformed, StaleDatasetError
 from awkzarr._core.format import documents
-from awkzarr._core.format.encoded import from_json, to_json
-from awkzarr._core.format.manifest import Manifest
-from awkzarr._core.layout import grids
-from awkzarr._core.layout.base import Path, Piece, Plan, Tree
-from awkzarr._core.log import states
+from awkzarr._core.format.json_values import from_json, to_json
+from awkzarr._core.format.manifest import Manifest, RowSet
+from awkzarr._core.layout import assembly, grids
+from awkzarr._core.layout.forms import same_form
+from awkzarr._core.layout.leaves import Leaf
+from awkzarr._core.layout.node import MAX_LENGTH, Path, Piece, Plan, Tree, together
+from awkzarr._core.log import state
 from awkzarr._core.log.timeline import Timeline
-from awkzarr._core.parts import parts
-from awkzarr._core.parts.buffers import MissingObject
-from awkzarr._core.parts.cache import Cache
-from awkzarr._core.parts.counting import ObjectCount, count_objects
+from awkzarr._core.parts import stored
+from awkzarr._core.parts.buffers import Cache, MissingObject
+from awkzarr._core.parts.bundles import ObjectCount, count_objects
 from awkzarr._core.parts.legacy_types import typed_form
-from awkzarr._core.parts.parts import StoredPart
-from awkzarr._core.ranges import Ints, Ranges, offsets_from, shares
-from awkzarr._core.read.edits import RowMap, load_row_sets, row_map
+from awkzarr._core.parts.reading import ChunkReader
+from awkzarr._core.parts.stored import StoredPart, load
+from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from, shares
 from awkzarr._core.read.source import PartSize, PartTest, Source, Weight
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
+from awkzarr._core.threads import cached_property
+
+# JOINED: Where the rows of a dataset with deletions and patches are stored.
+#
+# Edits name *base rows*: those of the dataset's parts, counted as if none had been deleted. Stored
+# positions count the base rows too, and then the rows of each patch.
+
+
+#: The form of a part that holds the steps of a `RowSet`.
+STEPS = Leaf(primitive="int64")
+
+
+def _from_steps(steps: Array, count: int) -> Ranges:
+    # As floats they cannot overflow, and are exact up to far more than the limit on rows.
+    if len(steps) % 2 or steps.min(initial=0) < 0 or steps.sum(dtype=float) > MAX_LENGTH:
+        raise Malformed("an edit names rows that no dataset can have")
+    if (rows := Ranges.from_steps(steps)).count != count:
+        raise Malformed("an edit does not have as many rows as it claims")
+    return rows
+
+
+def load_row_sets(store: Store, row_sets: Sequence[RowSet]) -> list[Ranges]:
+    """In two round trips, and in none if all of them are small."""
+    entries = [one.part for one in row_sets if one.part]
+    loaded = load(store, 3, entries, None) if entries else []
+    with documents.parsing(store.name, groups.V3):
+        if not all(same_form(part.node, STEPS) for part in loaded):
+            raise Malformed("an edit names a part that holds no row numbers")
+        trees = assembly.run(
+            together(assembly.load(STEPS, one.tree) for one in loaded), ChunkReader()
+        )
+        stored = (tree.buffers[0] for tree in trees)
+        steps = (np.asarray(next(stored) if one.part else one.steps, np.int64) for one in row_sets)
+        return [_from_steps(s, one.count) for s, one in zip(steps, row_sets, strict=True)]
+
+
+class RowMap(NamedTuple):
+    """For each row that a dataset has now: its base row, and the position of its values."""
+
+    base: Ranges
+    stored: Ranges
+
+
+def row_map(
+    base_rows: int, deletions: Sequence[Ranges], patches: Sequence[tuple[Ranges, int]]
+) -> RowMap:
+    """Each patch comes with the stored position of its first value. It works for cells too."""
+    # The rows between two neighbouring edges have all met the same edits.
+    sides = (side for rows in (*deletions, *(one for one, _ in patches)) for side in rows.runs)
+    # A stable sort merges what is sorted already, and `np.unique` is a hundred times slower.
+    edges = np.sort(np.concatenate([[0, base_rows], *sides]), kind="stable")
+    edges = edges[np.append(True, edges[1:] != edges[:-1])]
+
+    def stretches(rows: Ranges) -> Ints:
+        return Ranges.of(*(np.searchsorted(edges, side) for side in rows.runs)).indices
+
+    positions = edges[:-1].copy()
+    for rows, first in patches:
+        at = stretches(rows)
+        positions[at] = first + rows.rank(edges[at])
+    lengths = np.diff(edges)
+    for rows in deletions:
+        lengths[stretches(rows)] = 0
+    return RowMap(*(Ranges.of(starts, starts + lengths) for starts in (edges[:-1], positions)))
+
 
 # Part records are kept until they take about this much memory.
 _RECORD_BYTES = 100 << 20
@@ -127,7 +192,7 @@ class Snapshot(Source):
         try:
             yield
         except MissingObject as error:
-            now = states.load(self.store, reading=True)
+            now = state.load(self.store, reading=True)
             if now is not None and _should_have(self.store, now, error.part):
                 raise documents.damaged(self.name, error.key, error.problem) from None
             raise StaleDatasetError(
@@ -142,7 +207,7 @@ class Snapshot(Source):
         if lacking := [number for number in numbers if number not in known]:
             with self.detecting_staleness():
                 entries = [state.value_parts[number] for number in lacking]
-                loaded = parts.load(self.store, state.zarr_format, entries, state, self._cache)
+                loaded = stored.load(self.store, state.zarr_format, entries, state, self._cache)
             if sum(part.record.nbytes for part in known.values()) > _RECORD_BYTES:
                 known = {number: known[number] for number in numbers if number in known}
             self._parts = known = known | dict(zip(lacking, loaded, strict=True))
@@ -162,7 +227,7 @@ class Snapshot(Source):
         state = self.state
         entries = [one.part for one in state.edits.row_sets if one.part]
         with self.detecting_staleness():
-            row_sets = parts.load(self.store, state.zarr_format, entries, None)
+            row_sets = stored.load(self.store, state.zarr_format, entries, None)
         total, small = count_objects(chain(self.each_part(), row_sets), state.zarr_format)
         # The root and `parts`; in Zarr 3 also `commits`, with a record for each version.
         return ObjectCount(total + (state.head + 4 if state.zarr_format == 3 else 3), small)

@@ -8,9 +8,8 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._core.caching import cached_property
-from awkzarr._core.layout import plan
-from awkzarr._core.layout.base import Layout, Node, Path, Piece, Tree
+from awkzarr._core.layout import assembly
+from awkzarr._core.layout.assembly import reordered
 from awkzarr._core.layout.columns import (
     NO_FIELD,
     Columns,
@@ -24,15 +23,57 @@ from awkzarr._core.layout.columns import (
     unknown_column,
 )
 from awkzarr._core.layout.forms import check_primitives, from_form, to_form
-from awkzarr._core.layout.hidden import cleared
+from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.indexed import has_unordered_categories, only_used_categories
-from awkzarr._core.layout.matching import nbytes
-from awkzarr._core.layout.reordering import reordered
+from awkzarr._core.layout.mapping import nbytes
+from awkzarr._core.layout.node import Layout, Node, Path, Piece, Tree
+from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.virtual import PendingTree, build_virtual
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Ranges
-from awkzarr._core.read import derived_attrs, record_names
+from awkzarr._core.read import derived_attrs
 from awkzarr._core.read.source import Computed, Source, Weight
+from awkzarr._core.threads import cached_property
+
+# JOINED: A record that has lost fields keeps its name, unless the behavior of that name refuses it.
+#
+# vector, for one, raises for a "Momentum4D" that has only `pt`.
+
+
+#: The number of the child to go to at each level of a form.
+Route = tuple[int, ...]
+
+
+def narrowed(node: Node, route: Route = ()) -> list[tuple[Route, Layout]]:
+    """The named records that lack some of their stored fields, each as a layout of no rows."""
+    found = [one for i, child in enumerate(node.children) for one in narrowed(child, (*route, i))]
+    if isinstance(node, Record) and node.partial and "__record__" in node.parameters:
+        found.append((route, assembly.build(assembly.empty(node))))
+    return found
+
+
+def accepted(
+    layout: Layout, records: list[tuple[Route, Layout]], behavior: Mapping[Any, Any] | None
+) -> Layout:
+    """A layout without the names that are refused. `records` is `narrowed` of its form."""
+    for route, sample in records:
+        try:
+            ak.Array(sample, behavior=behavior)
+        except Exception:
+            # A behavior's `__awkward_validation__` refuses by raising, with any class.
+            layout = _unnamed(layout, route)
+    return layout
+
+
+def _unnamed(layout: Layout, route: Route) -> Layout:
+    if not route:
+        return layout.with_parameter("__record__", None)
+    if not (layout.is_record or layout.is_union):
+        return layout.copy(content=_unnamed(layout.content, route[1:]))
+    contents = list(layout.contents)
+    contents[route[0]] = _unnamed(contents[route[0]], route[1:])
+    return layout.copy(contents=contents)
+
 
 #: One field of an index, or several.
 FieldKey = str | list[str]
@@ -82,8 +123,8 @@ class View:
         return node if self.kept is None else keep(node, self.kept)
 
     @cached_property
-    def _narrowed_records(self) -> list[tuple[record_names.Route, Layout]]:
-        return [] if self.kept is None else record_names.narrowed(self.node)
+    def _narrowed_records(self) -> list[tuple[Route, Layout]]:
+        return [] if self.kept is None else narrowed(self.node)
 
     @property
     def top(self) -> Sequence[Node]:
@@ -99,7 +140,7 @@ class View:
         check_primitives(self.node, self.name)
         if not self.prefix and self.order is None and not self._narrowed_records:
             return to_form(self.node)
-        return self.wrap(plan.build(plan.empty(self.node))).layout.form
+        return self.wrap(assembly.build(assembly.empty(self.node))).layout.form
 
     @cached_property
     def leaves_out_rows(self) -> bool:
@@ -241,7 +282,7 @@ class View:
 
     # Reading.
 
-    def piece(self, rows: Ranges, fetch: plan.Fetch, node: Node | None = None) -> Piece:
+    def piece(self, rows: Ranges, fetch: assembly.Fetch, node: Node | None = None) -> Piece:
         """Some rows, in a tree in memory that has each of them once, in their stored order."""
         node, source, stored = self.node if node is None else node, self.source, self.located(rows)
         check_primitives(node, self.name)
@@ -250,10 +291,10 @@ class View:
         only = pieces[0].tree if len(pieces) == 1 else None
         is_whole = only and only.node is source.node and cover.count == only.length
         if only and is_whole and not only.mapping:
-            reading = plan.load(node, only)
+            reading = assembly.load(node, only)
         else:
-            reading = plan.assemble(node, pieces)
-        return Piece(plan.run(reading, fetch), stored.within(cover))
+            reading = assembly.assemble(node, pieces)
+        return Piece(assembly.run(reading, fetch), stored.within(cover))
 
     def tree(self, rows: Ranges, progress: Progress = SILENT) -> Tree:
         """Some rows, in memory."""
@@ -262,8 +303,8 @@ class View:
         return in_order(piece) if self.source.part_count is None else reordered(piece)
 
     def unread(
-        self, rows: Ranges, fetch: plan.Fetch | None = None
-    ) -> tuple[list[Piece], plan.Fetch]:
+        self, rows: Ranges, fetch: assembly.Fetch | None = None
+    ) -> tuple[list[Piece], assembly.Fetch]:
         """The pieces that make some rows, and what reads their buffers."""
         check_primitives(self.node, self.name)
         stored = self.located(rows)
@@ -272,16 +313,16 @@ class View:
         if cover is stored:
             return pieces, fetch
         ordered = PendingTree(self.node, lambda: pieces, fetch)
-        return [Piece(ordered, stored.within(cover))], plan.from_memory
+        return [Piece(ordered, stored.within(cover))], assembly.from_memory
 
-    def virtual(self, rows: Ranges, fetch: plan.Fetch | None = None) -> Layout:
+    def virtual(self, rows: Ranges, fetch: assembly.Fetch | None = None) -> Layout:
         pieces, fetch = self.unread(rows, fetch)
         tree = PendingTree(self.node, lambda: pieces, fetch, self.drops_categories)
         return build_virtual(tree, rows.count)
 
     def layout(self, tree: Tree) -> Layout:
         """The layout for some of its rows, without the categories of rows that it leaves out."""
-        return plan.build(only_used_categories(tree) if self.drops_categories else tree)
+        return assembly.build(only_used_categories(tree) if self.drops_categories else tree)
 
     def exported(self, tree: Tree) -> ak.Array:
         """Some of its rows, for another format. The array holds no value that a reader cannot see.
@@ -300,7 +341,7 @@ class View:
         attrs = self.attrs() | dict(attrs or {})
         if self.behavior is not None:
             behavior = {**self.behavior, **behavior} if behavior else self.behavior
-        layout = record_names.accepted(layout, self._narrowed_records, behavior)
+        layout = accepted(layout, self._narrowed_records, behavior)
         array = ak.Array(layout, behavior=behavior, attrs=attrs or None)
         for name in self.prefix:
             array = array[name]
@@ -311,13 +352,13 @@ class View:
         return array
 
     def array(self, rows: Ranges, progress: Progress = SILENT) -> ak.Array:
-        return self.wrap(plan.build(self.tree(rows, progress)))
+        return self.wrap(assembly.build(self.tree(rows, progress)))
 
 
 def in_order(piece: Piece) -> Tree:
     """The rows that `View.piece` gave, as a tree of their own."""
     tree, rows, _ = piece
-    return tree if rows.count == tree.length and rows.span else plan.take(tree, rows)
+    return tree if rows.count == tree.length and rows.span else assembly.take(tree, rows)
 
 
 def _projected(view: View, keys: tuple[FieldKey, ...], rows: Ranges) -> Layout:

@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from awkzarr._core.layout.base import DType, Kind, Node, Piece, Tree
+from awkzarr._core.layout.assembly import Fetch, run
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List
 from awkzarr._core.layout.masks import Wrapper
-from awkzarr._core.layout.plan import Fetch, run
-from awkzarr._core.layout.strings import KEY
-from awkzarr._core.layout.summary import Blocks, Summary
+from awkzarr._core.layout.node import DType, Kind, Node, Piece, Tree
+from awkzarr._core.layout.summary import KEY, Blocks, Summary
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 from awkzarr._core.statistics.computing import Summaries, string_keys
 

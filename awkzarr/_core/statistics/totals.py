@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from awkzarr._core.layout import ndarrays, shapes
-from awkzarr._core.layout.base import Buffer, DType, Kind, Node, Tree
+from awkzarr._core.layout import ndarrays, records
+from awkzarr._core.layout.assembly import is_passed_over
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List, Regular
-from awkzarr._core.layout.plan import is_passed_over
+from awkzarr._core.layout.node import Buffer, DType, Kind, Node, Tree
 from awkzarr._core.layout.summary import Summary, of_equal_lengths
-from awkzarr._core.layout.times import ticks_in
-from awkzarr._core.statistics import histograms
+from awkzarr._core.layout.time_units import ticks_in
+from awkzarr._core.statistics import computing
 from awkzarr._core.statistics.computing import summarise
 
 #: How many stored bytes to charge for one use of a buffer.
@@ -42,7 +42,7 @@ class Totals:
         #: False if a part has values here and no statistics of them.
         self.known = True
         #: Of the parts that have one.
-        self.histograms: list[histograms.Histogram] = []
+        self.histograms: list[computing.Histogram] = []
 
     @property
     def memory_bytes(self) -> int:
@@ -71,7 +71,7 @@ class Totals:
         if self.summary.bins and sum(self.summary.bins) < self.summary.count:
             # Lists that are read as ndarray records may not tell how their sizes are spread.
             self.summary = replace(self.summary, bins=())
-        if summary.histogram and (histogram := histograms.decoded(summary)):
+        if summary.histogram and (histogram := computing.decoded(summary)):
             self.histograms.append(histogram)
         if source.is_wrapper == node.is_wrapper and source.is_union == node.is_union:
             # Otherwise the same tree supplies a node further down.
@@ -97,11 +97,11 @@ class Totals:
             return Summary(count, missing=count)
         if isinstance(node, List) and isinstance(regular := source.regular(), Regular):
             return of_equal_lengths(count, regular.size)
-        if shapes.is_ndarray(node) and source.kind is Kind.LIST:
+        if records.is_ndarray(node) and source.kind is Kind.LIST:
             return Summary(count, shapes=ndarrays.shape_ranges(tree))
         if isinstance(tree, ndarrays.LengthsTree) and tree.summary is not None:
             return replace(tree.summary, count=count) if count else Summary()
-        if shapes.is_ndarray(node) and tree.summary is not None:
+        if records.is_ndarray(node) and tree.summary is not None:
             return Summary(count, shapes=tree.summary.shapes)
         is_text = isinstance(node, Leaf) and node.is_text
         if is_text or not (

@@ -1,14 +1,19 @@
 """Zarr groups, in both of Zarr's formats."""
 
 import json
+import os
+import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from awkzarr._core.errors import Malformed
 from awkzarr._core.format import documents
-from awkzarr._core.malformed import Malformed
-from awkzarr._core.storage.store import Store
+from awkzarr._core.format.documents import ATTRIBUTE
+from awkzarr._core.storage.folder import Folder
+from awkzarr._core.storage.store import Store, SyncError
 
 V3, V2_GROUP, V2_ATTRIBUTES, V2_ARRAY = "zarr.json", ".zgroup", ".zattrs", ".zarray"
 V2_CONSOLIDATED = ".zmetadata"
@@ -111,3 +116,119 @@ def occupant(store: Store) -> Occupant | None:
         return None
     with documents.parsing(store.name, V2_ATTRIBUTES):
         return Occupant(2, array is None, attributes_in(attributes or b"{}", 2))
+
+
+# JOINED: Keeps the consolidated metadata of the groups above a dataset true.
+#
+# zarr-python trusts that metadata by default, and does not see a group that it leaves out.
+# `zarr.consolidate_metadata` will not do: it reads the whole hierarchy, fails on arrays that
+# zarr-python 3 does not know, and takes none of our stores.
+#
+# A listing has a dataset's group and that group's members, but not the parts, which are many.
+# zarr-python 3.1 looks in the store for what is in a listed group whose `consolidated_metadata` is
+# null, unless it lies directly below the listing's own group. So listing stops one level lower.
+# Version 3.5 takes any such group for empty.
+
+
+#: Documents by their keys, below one group.
+_Documents = dict[str, Any]
+
+_NAMES = {3: (V3,), 2: (V2_GROUP, V2_ARRAY, V2_ATTRIBUTES)}
+_EMPTY = {"kind": "inline", "must_understand": False, "metadata": {}}
+_ROUNDS = 5
+
+
+def refresh(dataset: Store, zarr_format: int) -> None:
+    """Call it after a dataset has changed. That change stands, so a failure is only a warning.
+
+    A disk that fails to sync is the exception.
+    """
+    if isinstance(dataset, Folder) and (real := os.path.realpath(dataset.root)) != dataset.root:
+        # The dataset was reached through a link, and may lie in another hierarchy too.
+        refresh(Folder(real, dataset.name), zarr_format)
+    for parent, path in _ancestors(dataset) if dataset.mutable else ():
+        try:
+            # Above the outermost group, nothing belongs to the hierarchy.
+            if not _refresh(parent, path, zarr_format):
+                return
+        except SyncError:
+            raise
+        except Exception as error:
+            warnings.warn(
+                f"{dataset.name}: the change is committed, but the consolidated metadata of "
+                f"{parent.name} could not be refreshed ({error}). Run zarr.consolidate_metadata.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+
+def _ancestors(store: Store) -> Iterator[tuple[Store, str]]:
+    """Each folder above a store, the nearest first, with the store's path in it."""
+    names: list[str] = []
+    while (found := store.parent()) is not None:
+        store, name = found
+        names.insert(0, name)
+        yield store, "/".join(names)
+
+
+def _refresh(parent: Store, path: str, zarr_format: int) -> bool:
+    """Make one folder's consolidated metadata, if any, list a dataset. False if it is no group."""
+    key = V3 if zarr_format == 3 else V2_CONSOLIDATED
+    # Another writer may replace the document between our reading and our writing. So go on until
+    # what is stored is right, for datasets beside this one too: the last to write puts all back.
+    for _ in range(_ROUNDS):
+        if (raw := parent.probe(key)) is None:
+            return zarr_format == 2 and parent.probe(V2_GROUP) is not None
+        # The standard library, as other people's attributes may hold NaN.
+        if not isinstance(document := json.loads(raw), dict):
+            return False
+        holder = document.get("consolidated_metadata") if zarr_format == 3 else document
+        if not isinstance(holder, dict) or not isinstance(listed := holder.get("metadata"), dict):
+            return True
+        suffix = f"/{V3}" if zarr_format == 3 else ""
+        before = {name + suffix: one for name, one in listed.items()}
+        after = before
+        for one in [path, *_unlisted_beside(parent, path, before, zarr_format)]:
+            after = _with_dataset(parent, one, after, zarr_format)
+        if json.dumps(after, sort_keys=True) == json.dumps(before, sort_keys=True):
+            break
+        # zarr-python needs the members of each group side by side, after those of the level above.
+        order = sorted(after, key=lambda name: (name.count("/"), name.split("/")))
+        holder["metadata"] = {name.removesuffix(suffix): after[name] for name in order}
+        parent.put(key, json.dumps(document).encode())
+    return True
+
+
+def _unlisted_beside(parent: Store, path: str, listed: _Documents, zarr_format: int) -> list[str]:
+    folder = path.rpartition("/")[0]
+    beside = [join(folder, name) for name in parent.names(folder) if name[:1] != "."]
+    keys = {one: attributes_key(one, zarr_format) for one in beside if one != path}
+    unlisted = [one for one, key in keys.items() if key not in listed and not one.endswith(V3)]
+    found = parent.get_many([keys[one] for one in unlisted])
+    return [one for one, raw in zip(unlisted, found, strict=True) if _is_dataset(raw, zarr_format)]
+
+
+def _is_dataset(raw: bytes | None, zarr_format: int) -> bool:
+    with suppress(Malformed):
+        return raw is not None and ATTRIBUTE in attributes_in(raw, zarr_format)
+    return False
+
+
+def _with_dataset(parent: Store, path: str, listed: _Documents, zarr_format: int) -> _Documents:
+    """A listing with what the store now has at a path, and with the groups that lead there."""
+    names, steps = _NAMES[zarr_format], path.split("/")
+    above = [f"{'/'.join(steps[:n])}/{name}" for n in range(1, len(steps)) for name in names]
+    if zarr_format == 3:
+        members = [f"{path}/{name}/{V3}" for name in parent.names(path) if name != V3]
+        wanted = [f"{path}/{V3}", *members]
+    else:
+        # Zarr 2 never looks past a listing, and a dataset in its format is written only once.
+        members, wanted = [], [k for k in parent.sizes(path) if k.rpartition("/")[2] in names]
+    wanted += [key for key in above if key not in listed]
+    found = {key: one for key, one in listed.items() if not key.startswith(f"{path}/")}
+    for key, raw in zip(wanted, parent.get_many(wanted), strict=True):
+        if raw is not None and isinstance(one := json.loads(raw), dict):
+            found[key] = one
+            if key.endswith(V3) and one.get("node_type") == "group":
+                one["consolidated_metadata"] = None if key in members else _EMPTY
+    return found

@@ -1,10 +1,12 @@
 """From what users pass as `store` and `path` to a Store."""
 
+import glob
 import os
 import re
 import urllib.request
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import fsspec.core
@@ -14,17 +16,15 @@ import zarr.storage
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from awkzarr._core.errors import printable, quoted, require
-from awkzarr._core.secrets import hiding
+from awkzarr._core.errors import NoDatasetError, printable, quoted, require
+from awkzarr._core.secrets import has_unescaped_password, hiding, lacks_scheme, url_name
 from awkzarr._core.storage import clients
 from awkzarr._core.storage.clients.files import unwrapped
-from awkzarr._core.storage.local import Folder
+from awkzarr._core.storage.folder import Folder
 from awkzarr._core.storage.remote import Remote
 from awkzarr._core.storage.store import Store
-from awkzarr._core.storage.upstream_fsspec import start_event_loop
-from awkzarr._core.storage.zip_reader import ZipReader
-from awkzarr._core.storage.zipped import Zip
-from awkzarr._core.urls import has_unescaped_password, lacks_scheme, url_name
+from awkzarr._core.storage.upstream import start_event_loop
+from awkzarr._core.storage.zip_file import Zip, ZipReader
 
 StoreLike = str | os.PathLike[str] | zarr.abc.store.Store | zarr.Group | zarr.storage.StorePath
 
@@ -199,3 +199,66 @@ def locate(
     raise TypeError(
         f"store must be a path, a URL, a Zarr Store or a Zarr Group, not {type(store).__name__}"
     )
+
+
+# JOINED: Patterns such as `job-*.zarr`, for paths and for the URLs of buckets.
+
+
+# A web server cannot list, and a `?` in its URLs starts a query.
+_NEVER_PATTERNS = ("http", "https", "zip")
+
+
+def matches(store: StoreLike, storage_options: Mapping[str, Any] | None) -> list[str] | None:
+    """The sorted matches of a pattern; None for a store that is none, or that exists as written."""
+    if not isinstance(store, str | os.PathLike) or not set(text := os.fsdecode(store)) & set("*?["):
+        return None
+    check_scheme(text)
+    protocol = text.partition("://")[0] if URL.match(text) else ""
+    if protocol in _NEVER_PATTERNS or (protocol and "::" in text):
+        return None
+    if protocol in ("", "file", "local"):
+        found = _on_disk(path_in_url(text) if protocol else text)
+    else:
+        with hiding(text, storage_options):
+            found = _in_bucket(text, storage_options or {})
+    if found == []:
+        raise NoDatasetError(f"{name_of(text)}: no dataset there, and nothing matches it.")
+    return None if found is None else sorted(set(found))
+
+
+def name_of(pattern: str) -> str:
+    """What to call a pattern in messages."""
+    return printable(url_name(pattern))
+
+
+def _on_disk(pattern: str) -> list[str] | None:
+    path = os.path.expanduser(pattern)
+    return None if os.path.lexists(path) else glob.glob(path, recursive=True)
+
+
+def _in_bucket(url: str, options: Mapping[str, Any]) -> list[str] | None:
+    fs, path = file_system(url, options)
+    fs.invalidate_cache()
+    if fs.exists(path):
+        return None
+    # What comes before the path may hold a host or a user, which the matches need too.
+    start, bare = url.rstrip("/"), path.lstrip("/")
+    if not start.endswith(bare):
+        return [fs.unstrip_protocol(one) for one in fs.glob(path)]
+    return [start.removesuffix(bare) + one.lstrip("/") for one in fs.glob(path)]
+
+
+# JOINED: A place in the terms of zarr-python, for a library that reads it by itself.
+
+
+@contextmanager
+def for_zarr(place: str) -> Iterator[str | zarr.storage.ZipStore]:
+    """zarr-python takes a path or a URL, but would take a zip file for a folder."""
+    root = locate(place).root
+    if isinstance(root, Zip):
+        with closing(zarr.storage.ZipStore(root.path, mode="r")) as store:
+            yield store
+    else:
+        # These requests pass no store of awkzarr's, which would clean their errors.
+        with hiding(place) if root.remote else nullcontext():
+            yield place

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from awkzarr._core import threads
 from awkzarr._core.errors import AwkzarrError, printable
 from awkzarr._core.secrets import hiding, without_secrets
-from awkzarr._core.storage import conditions
+from awkzarr._core.storage import conditional_writes
 from awkzarr._core.storage.clients.base import (
     Bucket,
     Client,
@@ -21,10 +21,9 @@ from awkzarr._core.storage.clients.base import (
     TransientError,
 )
 from awkzarr._core.storage.clients.web import is_metadata, is_web_page
-from awkzarr._core.storage.conditions import Verdict
-from awkzarr._core.storage.loop import RequestGroup, gather, wait
+from awkzarr._core.storage.conditional_writes import Verdict
+from awkzarr._core.storage.event_loop import Downloads, RequestGroup, Uploads, gather, wait
 from awkzarr._core.storage.store import Bytes, Put, Reduced, Span, Store, Use
-from awkzarr._core.storage.transfers import Downloads, Uploads
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -304,7 +303,7 @@ class Remote(Store):
         )
         self._check_writable()
         try:
-            verdict = conditions.verdict(self._client, self._request)
+            verdict = conditional_writes.verdict(self._client, self._request)
         except NotAuthenticated:
             raise
         except PermissionError as error:

@@ -1,11 +1,15 @@
 """What awkzarr needs from a place that holds bytes under keys."""
 
+import re
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from awkzarr._core import threads
+from awkzarr._core.format import documents
 
 Bytes = bytes | bytearray | memoryview
 Put = Callable[[str, Bytes], None]
@@ -177,3 +181,22 @@ class Store(ABC):
 
     def __reduce__(self) -> Reduced:
         raise TypeError(f"{self.name}: this store cannot be sent to another process")
+
+
+# JOINED: Names for temporary objects. Each starts with its minute, as few stores tell an object's
+# age.
+
+
+_NAME = re.compile(r"\.awkzarr-([0-9a-f]{7})[0-9a-f]{9}\.tmp")
+
+
+def new_name() -> str:
+    minute = int(documents.now().timestamp()) // 60
+    return f".awkzarr-{minute:07x}{secrets.randbits(36):09x}.tmp"
+
+
+def is_older(name: str, cutoff: str) -> bool:
+    """Whether `name` is a temporary object's, from a minute that ended before `cutoff`."""
+    if not (found := _NAME.fullmatch(name)):
+        return False
+    return documents.time_text(datetime.fromtimestamp(int(found[1], 16) * 60 + 60, UTC)) < cutoff

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from awkzarr._core.errors import ConflictError, quoted
 from awkzarr._core.format import documents
-from awkzarr._core.format.encoded import EncodedAttrs, EncodedForm
+from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
 from awkzarr._core.format.manifest import (
     COMPACT,
     NO_EDITS,
@@ -26,10 +26,10 @@ from awkzarr._core.format.manifest import (
     updated_fill_values,
 )
 from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
-from awkzarr._core.layout.base import PLAIN, FormMapping, Node, Tree
-from awkzarr._core.layout.matching import fits
+from awkzarr._core.layout.mapping import fits
+from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Tree
 from awkzarr._core.log import timeline
-from awkzarr._core.parts import parts
+from awkzarr._core.parts import stored
 from awkzarr._core.storage.store import Store
 from awkzarr._core.write.batch import Header
 from awkzarr._core.write.destination import Mode, check_mode
@@ -243,9 +243,9 @@ class Restore:
     def commit_for(self, state: Manifest | None) -> Commit:
         earlier = timeline.state_at(self.store, existing(state), self.version)
         names = sorted(earlier.part_names())
-        sizes = self.store.size_many([parts.record_key(name, 3) for name in names])
+        sizes = self.store.size_many([stored.record_key(name, 3) for name in names])
         if None in sizes:
-            key = parts.record_key(names[sizes.index(None)], 3)
+            key = stored.record_key(names[sizes.index(None)], 3)
             raise documents.damaged(self.store.name, key, "it is missing")
         return Commit(action=RESTORE, contents=earlier.contents())
 

@@ -17,18 +17,17 @@ import numpy as np
 
 from awkzarr._adapters.ndarrays import unfold
 from awkzarr._core.errors import Advice, TypeMismatchError, column_name, printable, with_advice
-from awkzarr._core.layout import categories, hints, layouts, logical, ndarrays, orders, times
-from awkzarr._core.layout.base import Kind, Node, Path, Tree
-from awkzarr._core.layout.casting import cast
+from awkzarr._core.layout import builders, categories, forms, logical, ndarrays, time_units
+from awkzarr._core.layout.assembly import assemble, build, run, take
+from awkzarr._core.layout.dtypes import cast
 from awkzarr._core.layout.forms import same_form, split, type_text
 from awkzarr._core.layout.indexed import Indexed, compacted, positions_of
 from awkzarr._core.layout.join import join, optional
 from awkzarr._core.layout.leaves import Empty, Leaf
 from awkzarr._core.layout.lists import OffsetList, Regular, lists_of
 from awkzarr._core.layout.logical.base import ARROW
-from awkzarr._core.layout.plan import assemble, build, run, take
-from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.shapes import is_ndarray
+from awkzarr._core.layout.node import Kind, Node, Path, Tree
+from awkzarr._core.layout.records import Record, is_ndarray
 from awkzarr._core.ranges import Array
 
 # A computed float stands for an exact value only if so many floats lie within its last digit.
@@ -116,29 +115,33 @@ class Conformer:
 
     def _as_categories(self, tree: Tree, form: Node, path: Path) -> Tree | None:
         """A categorical with its own categories, if those can join the column's."""
-        if not form.is_categorical or orders.is_ordered(tree.node) != orders.is_ordered(form):
+        if not form.is_categorical or categories.is_ordered(tree.node) != categories.is_ordered(
+            form
+        ):
             return None
         if self.keeps_type:
-            is_alike = not orders.is_ordered(form) and same_form(tree.node.content, form.content)
+            is_alike = not categories.is_ordered(form) and same_form(
+                tree.node.content, form.content
+            )
             return tree if is_alike else None
         content = Conformer()(tree.child(0), form.content, path)
         found = _with_children(tree, [content])
-        if found is not tree and orders.is_ordered(form):
-            found.node = orders.with_members(found.node, content)
+        if found is not tree and categories.is_ordered(form):
+            found.node = categories.with_members(found.node, content)
         return found
 
     def _categorical(self, tree: Tree, form: Node, path: Path) -> Tree:
         """Plain values as categories."""
         index, content = run(positions_of(tree.all()))
         index, used = compacted(index, spread=False)
-        members = orders.members_of(form)
+        members = categories.members_of(form)
         conform = self if members is None else replace(self, is_update=True, keeps_type=False)
         values = conform(take(content, used), form.content, path)
         if members is None:
             if not values.node.same_kind(form):
                 return tree
             codes, values = categories.encoded(values)
-            parameters = hints.without(form.parameters)
+            parameters = forms.without(form.parameters)
         else:
             codes, values, parameters = _ranks(values, members, path), members, form.parameters
         node = Indexed(option=tree.node.is_option, children=(values.node,), parameters=parameters)
@@ -159,7 +162,7 @@ class Conformer:
         elif is_ndarray(node) and column.kind is Kind.LIST and not ndarrays.axes_of(column):
             # Lists of lists hold arrays of any shape.
             return self(split(unfold(ak.Array(build(tree))).layout), column, path)
-        elif not (node.same_kind(column) or {node.kind, column.kind} == set(times.KINDS)):
+        elif not (node.same_kind(column) or {node.kind, column.kind} == set(time_units.KINDS)):
             if self.keeps_type and node.kind is Kind.STRING and tree.length:
                 raise _text_for_other_values(column, path)
             if is_ndarray(node) and column.kind is Kind.LIST:
@@ -205,7 +208,9 @@ class Conformer:
         assert isinstance(column, Leaf)
         values, parameters = np.asarray(tree.buffers[0]), node.parameters
         if node.dtype.kind in "mM" and column.dtype.kind in "mM":
-            result = values if node.dtype == column.dtype else times.converted(values, column.dtype)
+            result = (
+                values if node.dtype == column.dtype else time_units.converted(values, column.dtype)
+            )
             if result is None:
                 if node.dtype.kind != column.dtype.kind:
                     return tree
@@ -240,13 +245,13 @@ class Conformer:
         """NaT is in no zone and on no day, and so takes the column's logical type."""
         missing = np.isnat(values)
         if missing.all():
-            own = hints.without(own) | hints.allowing_null(hints.only(column.parameters))
+            own = forms.without(own) | forms.allowing_null(forms.only(column.parameters))
         elif logical.Date64.of(column.parameters) and not logical.all_of(own):
-            if times.converted(values, np.dtype("M8[D]")) is None:
+            if time_units.converted(values, np.dtype("M8[D]")) is None:
                 raise _DoesNotFit("a time of day, as it has dates")
             own = own | logical.Date64().parameters()
-        if self.is_update and hints.is_never_null(column.parameters) and not missing.any():
-            own = hints.never_null(own)
+        if self.is_update and forms.is_never_null(column.parameters) and not missing.any():
+            own = forms.never_null(own)
         return own
 
     def _numbers(self, tree: Tree, path: Path) -> list[decimal.Decimal] | None:
@@ -283,7 +288,7 @@ class Conformer:
                 raise _DoesNotFit(f"{odd!s:.80}") from None
             texts = list(map(kind.text_of, numbers))
         spelled = [text for text in texts if text is not None]
-        return split(layouts.strings(spelled, text=True, parameters=kind.parameters()))
+        return split(builders.strings(spelled, text=True, parameters=kind.parameters()))
 
     def _from_decimals(self, tree: Tree, column: Node, path: Path) -> Tree:
         assert isinstance(column, Leaf)
@@ -297,7 +302,7 @@ class Conformer:
         node = tree.node
         if not (self.is_update and node.same_kind(column)):
             return tree
-        parameters = hints.without(column.parameters) | node.parameters
+        parameters = forms.without(column.parameters) | node.parameters
         if logical.Map.of(column.parameters) and ARROW not in parameters:
             parameters |= logical.Map().parameters()
         if quantity := logical.Quantity.of(column.parameters):
@@ -368,7 +373,7 @@ def _plain(tree: Tree) -> Tree:
     node = tree.node
     index, content = run(positions_of(tree.all()))
     index, used = compacted(index, spread=True)
-    values, parameters = take(content, used), hints.lowered(node)[1].parameters
+    values, parameters = take(content, used), forms.lowered(node)[1].parameters
     values = Tree(
         values.node.replace(parameters=parameters), used.count, values.buffers, values.children
     )
@@ -384,7 +389,7 @@ def _ranks(values: Tree, members: Tree, path: Path) -> Array:
     odd = 0
     if _takes(members.node, values.node) and values.node.same_kind(members.node):
         common = join(members.node, values.node, evolve=False).node
-        ranks = orders.numbered(common, [members, values])[1][1]
+        ranks = categories.numbered(common, [members, values])[1][1]
         if not len(strangers := np.flatnonzero(ranks >= members.length)):
             return ranks
         odd = strangers[0]
@@ -392,7 +397,7 @@ def _ranks(values: Tree, members: Tree, path: Path) -> Array:
         return np.empty(0, np.int64)
     value = printable(f"{build(values)[odd : odd + 1].to_list()[0]!r:.80}")
     error = TypeMismatchError(
-        f"{column_name(path)} has the order {orders.listed(members)}, in which {value} has no "
+        f"{column_name(path)} has the order {categories.listed(members)}, in which {value} has no "
         "place. To add it, pass an ordered categorical with all the categories; an update also "
         "needs evolve=True."
     )

@@ -10,17 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from awkzarr._adapters import notes
-from awkzarr._adapters.pandas_index import UNNAMED, UnnamedIndex, unnamed_index_of
-from awkzarr._core.format.encoded import EncodedAttrs
+from awkzarr._adapters import arrow_notes
+from awkzarr._adapters.pandas_in import UNNAMED, UnnamedIndex, unnamed_index_of
+from awkzarr._core.format.json_values import EncodedAttrs
 from awkzarr._core.format.manifest import Manifest
-from awkzarr._core.layout import plan
-from awkzarr._core.layout.base import Node, Tree
+from awkzarr._core.layout import assembly
 from awkzarr._core.layout.leaves import Leaf
+from awkzarr._core.layout.node import Node, Tree
 from awkzarr._core.layout.records import Record
 from awkzarr._core.parts.reading import ChunkReader
-from awkzarr._core.write.batch import NO_HEADER, Header
-from awkzarr._core.write.receipt import Part
+from awkzarr._core.write.batch import NO_HEADER, Header, Part
 
 
 def may_have_index(data: object) -> bool:
@@ -59,8 +58,8 @@ def agreed(
         name = unnamed_index_of(attrs)
         if receipts[0]._first_label:
             name = next(one for one in UNNAMED if one not in kept)
-            styles = attrs.get(notes.PANDAS, {}) | {name: notes.UNNAMED}
-            attrs |= {notes.INDEX: [name], notes.PANDAS: styles}
+            styles = attrs.get(arrow_notes.PANDAS, {}) | {name: arrow_notes.UNNAMED}
+            attrs |= {arrow_notes.INDEX: [name], arrow_notes.PANDAS: styles}
             header = header._replace(attrs=EncodedAttrs.of(attrs))
 
     def changed() -> Iterator[tuple[int, Tree]]:
@@ -79,7 +78,7 @@ def agreed(
 
 def _loaded(tree: Tree, names: Sequence[str] | None = None) -> Tree:
     node = tree.node if names is None else tree.node.pruned(dict.fromkeys(names))
-    found = plan.run(plan.load(node, tree), ChunkReader())
+    found = assembly.run(assembly.load(node, tree), ChunkReader())
     return Tree(found.node.replace(partial=False), found.length, (), found.children)
 
 

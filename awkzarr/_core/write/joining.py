@@ -1,23 +1,24 @@
 """The form of a dataset once new rows have joined it, and every part's mapping to that form."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from awkzarr._core.errors import TypeMismatchError, prefixed
 from awkzarr._core.format.manifest import Manifest, PartMapping, merged_mappings
-from awkzarr._core.layout import plan
-from awkzarr._core.layout.base import PLAIN, FormMapping, Node, Tree
-from awkzarr._core.layout.fitting import fitted, may_overflow
+from awkzarr._core.layout import assembly, logical
+from awkzarr._core.layout.common_form import fitted, may_overflow
 from awkzarr._core.layout.forms import check_depth, same_form
 from awkzarr._core.layout.grids import has_grid
-from awkzarr._core.layout.join import join
+from awkzarr._core.layout.join import TypesDiffer, join
 from awkzarr._core.layout.leaves import Empty
 from awkzarr._core.layout.mapping import compose, mapped, to_pairs
-from awkzarr._core.parts import parts
+from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Tree
+from awkzarr._core.parts import stored
 from awkzarr._core.parts.legacy_types import typed_form
-from awkzarr._core.parts.parts import StoredPart
 from awkzarr._core.parts.reading import ChunkReader
+from awkzarr._core.parts.stored import StoredPart
 from awkzarr._core.storage.store import Store
 from awkzarr._core.write.conforming import Conformer
 
@@ -84,7 +85,9 @@ class Joining:
 
     def with_rows(self, trees: Sequence[Tree]) -> Self:
         """`TypeMismatchError` if they do not join."""
-        extent = self.new_extent + sum(max(t.length for t in plan.descend(one)) for one in trees)
+        extent = self.new_extent + sum(
+            max(t.length for t in assembly.descend(one)) for one in trees
+        )
         if self.base is None and not self.new and len(trees) == 1:
             return replace(self, node=trees[0].node, new=(MappedRows(trees[0]),), new_extent=extent)
         node, from_base, new, differing = self.node, self.from_base, list(self.new), []
@@ -158,13 +161,47 @@ class Joining:
     def _fitted(self, rows: Sequence[MappedRows]) -> Node:
         fitting = fitted(self.node, [one.mapped() for one in rows])
         try:
-            return plan.run(fitting, ChunkReader())
+            return assembly.run(fitting, ChunkReader())
         except TypeMismatchError as error:
             raise prefixed(error, f"{self.store.name}: ") from None
 
     def _fitted_to_all(self) -> Self:
         result, base = self, self.base
         if base is not None and self.base_parts is None:
-            result = replace(self, base_parts=parts.load(self.store, 3, base.value_parts, base))
+            result = replace(self, base_parts=stored.load(self.store, 3, base.value_parts, base))
         node = result._fitted([*result._base_rows(), *result.new])
         return result if same_form(node, self.node) else replace(result, node=node)
+
+
+# JOINED: Converts parts that were written before anybody knew the dataset's types.
+#
+# `to_zarr` and a `Writer` give new rows their column's type before they write them. `write_part`
+# cannot, so `commit` rewrites those parts that would otherwise be refused, and no others.
+
+
+def conformed(joining: Joining, trees: Sequence[Tree]) -> Iterator[tuple[int, Tree]]:
+    """The number and the new rows of each part that joins the rows before it only if converted."""
+    node = joining.node
+    for i, tree in enumerate(trees):
+        if same_form(node, tree.node):
+            continue
+        if (_is_typed(node) or _is_typed(tree.node)) and not _joins(node, tree.node):
+            rows = assembly.run(assembly.load(tree.node, tree), ChunkReader())
+            tree = replace(joining, node=node).conformed(rows)
+            if not same_form(tree.node, rows.node):
+                yield i, tree
+        # The commit reports a part that does not join.
+        with suppress(TypesDiffer):
+            node = join(node, tree.node, evolve=joining.evolve).node
+
+
+def _is_typed(node: Node) -> bool:
+    return any(one.is_categorical or logical.of(one) for one in node.descend())
+
+
+def _joins(old: Node, new: Node) -> bool:
+    try:
+        join(old, new, evolve=False)
+    except TypesDiffer:
+        return False
+    return True

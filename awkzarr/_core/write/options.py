@@ -7,13 +7,13 @@ from typing import Any, Self
 
 from msgspec import structs
 
-from awkzarr._core.arguments import positive
-from awkzarr._core.format.array import MAX_CHUNK_BYTES
+from awkzarr._core.errors import positive
 from awkzarr._core.format.legacy import settings_of
 from awkzarr._core.format.manifest import Contents
+from awkzarr._core.format.part import MAX_CHUNK_BYTES
 from awkzarr._core.format.settings import NO_SETTINGS, StoredEncoding, StoredSettings
 from awkzarr._core.layout import columns
-from awkzarr._core.layout.base import Node, Path
+from awkzarr._core.layout.node import Node, Path
 from awkzarr._core.parts import zarr_codecs
 from awkzarr._core.parts.codecs import COMPRESSIONS
 from awkzarr._core.parts.encoding import Settings

@@ -3,27 +3,91 @@
 import errno
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 from msgspec.structs import replace
 
-from awkzarr._core import outcomes
+from awkzarr._core import errors
 from awkzarr._core.errors import AwkzarrError, ConflictError, StaleDatasetError
+from awkzarr._core.format.documents import new_part_name, part_time
 from awkzarr._core.format.manifest import Commit, Manifest
-from awkzarr._core.format.names import new_part_name, part_time
-from awkzarr._core.layout.base import Tree
-from awkzarr._core.log import committing, records, states
-from awkzarr._core.parts import parts, writing
+from awkzarr._core.layout.node import Tree
+from awkzarr._core.log import commits, committing, timeline
+from awkzarr._core.log.state import latest, next_number
+from awkzarr._core.log.timeline import Timeline
+from awkzarr._core.parts import stored, writing
 from awkzarr._core.parts.buffers import MissingObject
 from awkzarr._core.parts.encoding import Settings
-from awkzarr._core.parts.parts import StoredPart
+from awkzarr._core.parts.stored import StoredPart
 from awkzarr._core.progress import Progress
-from awkzarr._core.storage import consolidated, groups
+from awkzarr._core.storage import groups
 from awkzarr._core.storage.location import Location
 from awkzarr._core.storage.store import Store, SyncError
-from awkzarr._core.write import reclaiming
+
+# JOINED: Proves which objects no version needs any more, before a vacuum or an overwrite deletes
+# them.
+
+
+class Needs(NamedTuple):
+    """What the versions that stay need, as far as their records can be read."""
+
+    parts: set[str]
+    #: The paths of those parts' arrays.
+    arrays: set[str]
+    #: Parts whose records cannot be read, and tags whose versions cannot.
+    unreadable_parts: set[str]
+    unreadable_tags: set[str]
+    #: What is unreadable may use any part but those made after this version. None if it uses none.
+    doubt_until: int | None
+    made_in: Mapping[str, int]
+
+    def may_hide_use_of(self, name: str) -> bool:
+        """Whether something unreadable may need this part's arrays."""
+        return self.doubt_until is not None and self.made_in.get(name, -1) <= self.doubt_until
+
+    def unneeded(self, store: Store, names: Collection[str]) -> list[str]:
+        """What to delete of some parts: their whole folders, or the arrays that nothing uses."""
+        free = (name for name in names if not (name in self.parts or self.may_hide_use_of(name)))
+        return stored.unreached(store, map(stored.folder_of, free), self.arrays)
+
+
+def needs(
+    store: Store,
+    state: Manifest,
+    versions: Timeline,
+    *,
+    first_kept: int = -1,
+    unplaced: Collection[str] = (),
+) -> Needs:
+    """For the versions from `first_kept` on, tagged versions, and parts that a repair set aside."""
+    kept = versions.stored_parts(first_kept).union(unplaced)
+    arrays, unreadable = stored.array_paths(store, kept)
+    readable = versions.readable()
+    tags = {name for name, version in state.tags.items() if version not in readable}
+    doubts = [versions.borrowers[name] for name in unreadable & versions.borrowers.keys()]
+    if tags or not unreadable.isdisjoint(unplaced):
+        # Both date from before the last repair, which is why the log does not tell of them.
+        doubts.append(state.repaired or state.head)
+    return Needs(kept, arrays, unreadable, tags, max(doubts, default=None), versions.made_in)
+
+
+def overwritten(store: Store, old: Manifest, new: Manifest, may_share: set[str]) -> list[str]:
+    """What to delete after an overwrite.
+
+    `may_share` names the new parts that could use arrays in the old parts' folders.
+    """
+    names = old.part_names()
+    folders = stored.folders_of(stored.array_paths(store, names, old.zarr_format)[0])
+    names |= {folder.rpartition("/")[2] for folder in folders}
+    if new.tags:
+        return needs(store, new, timeline.up_to(store, new)).unneeded(store, names)
+    # Without tags no earlier version stays, so the log need not be read.
+    arrays, unreadable = stored.array_paths(store, may_share)
+    doubt_until = new.head if unreadable else None
+    return Needs(may_share, arrays, unreadable, set(), doubt_until, {}).unneeded(store, names)
+
 
 T = TypeVar("T")
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -71,7 +135,7 @@ class Transaction:
         self._own: set[str] = set()
         #: The parts that are on the disk, or will be after the next sync.
         self._synced: set[str] = set()
-        self._outcome = outcomes.Outcome()
+        self._outcome = errors.Outcome()
 
     def _defer_syncs(self, durable: bool) -> None:
         self._durable = durable
@@ -109,12 +173,12 @@ class Transaction:
 
     def discard(self, names: Iterable[str]) -> None:
         """Remove parts that nothing refers to. If a power cut brings them back, `vacuum` does."""
-        parts.discard(self._disk, names)
+        stored.discard(self._disk, names)
 
     def refresh(self) -> None:
         """Catch up with other writers, and refuse a log that is damaged."""
         if self.zarr_format == 3:
-            self.state = states.latest(self.store, self.state)
+            self.state = latest(self.store, self.state)
 
     def with_state(self, use: Callable[[Manifest | None], T]) -> T:
         """Call a function that may read parts, and again if they were replaced meanwhile."""
@@ -122,9 +186,9 @@ class Transaction:
             try:
                 return use(self.state)
             except MissingObject:
-                seen = states.next_number(self.state)
+                seen = next_number(self.state)
                 self.refresh()
-                if states.next_number(self.state) == seen:
+                if next_number(self.state) == seen:
                     raise
 
     def _make_parent_groups(self) -> None:
@@ -179,12 +243,12 @@ class Transaction:
             commit = self.with_state(change.commit_for)
             state = self.state
             if state and write_id:
-                history = records.all_readable(self.store, state, searched)
+                history = commits.all_readable(self.store, state, searched)
                 if any(one.write_id == write_id for one in history):
                     raise ConflictError(f"{self.store.name}: this write has been committed before")
                 searched = state.commit
             self._check_parts(commit.new_names(state))
-            if self.try_commit(replace(commit, write_id=write_id), states.next_number(state)):
+            if self.try_commit(replace(commit, write_id=write_id), next_number(state)):
                 break
         assert self.state is not None
         if state and commit.starts_anew:
@@ -205,16 +269,16 @@ class Transaction:
         self._make_parent_groups()
         names = set(commit.new_names(state))
         for name in names - self._synced if self._durable else ():
-            self._disk.include(parts.folder_of(name))
+            self._disk.include(stored.folder_of(name))
             self._synced.add(name)
         # From here on, these parts stay unless it is sure that no commit lists them.
         own, self._own = self._own, self._own - names
         note = self._outcome.note
-        self._tell(f"{store.name}: {outcomes.IN_DOUBT}")
+        self._tell(f"{store.name}: {errors.IN_DOUBT}")
         try:
             if committing.try_commit(store, self._disk, proposal):
                 if store.mutable:
-                    self._tell(f"{store.name}: {outcomes.COMMITTED}")
+                    self._tell(f"{store.name}: {errors.COMMITTED}")
                 committing.refresh_root(store, proposal)
             self._draft.close()
         except committing.NotCommitted as outcome:
@@ -225,9 +289,9 @@ class Transaction:
             self._tell(note)
             raise
         else:
-            self._tell(f"{store.name}: {outcomes.COMMITTED}")
+            self._tell(f"{store.name}: {errors.COMMITTED}")
             self.state = proposal.after
-            consolidated.refresh(store, self.zarr_format)
+            groups.refresh(store, self.zarr_format)
             return True
         if failure is not None:
             raise failure
@@ -235,20 +299,20 @@ class Transaction:
 
     def _tell(self, note: str | None) -> None:
         """Set the note for whatever is raised from now on, here or later in the user's call."""
-        self._outcome.note = outcomes.current().note = note
+        self._outcome.note = errors.current().note = note
 
     def _check_parts(self, names: Sequence[str]) -> None:
         """Refuse parts that are gone, that a vacuum may be removing, or that were used before."""
         store, state = self.store, self.state
         if state and (old := {name for name in names if part_time(name) < state.horizon}):
             # A vacuum never removes those that a repair set aside.
-            old -= records.unplaced(records.history(store, state))
+            old -= commits.unplaced(commits.history(store, state))
             if old:
                 raise ConflictError(
                     f"{store.name}: the part {min(old)} is older than the last vacuum allowed "
                     "for, and may be gone. Nothing was changed; write it again."
                 )
-        if None in store.size_many([parts.record_key(name, self.zarr_format) for name in names]):
+        if None in store.size_many([stored.record_key(name, self.zarr_format) for name in names]):
             raise ConflictError(f"{store.name} was removed during the write. Nothing was changed.")
         if state and (repeated := self._committed_before(state, set(names) - self._own)):
             raise ConflictError(f"{store.name}: the part {repeated} has been committed before")
@@ -258,14 +322,14 @@ class Transaction:
             return None
         known = state.part_names()
         if any(part_time(name) <= state.retired for name in names):
-            history = list(records.all_readable(self.store, state))
-            known |= records.added(history) - records.unplaced(history)
+            history = list(commits.all_readable(self.store, state))
+            known |= commits.added(history) - commits.unplaced(history)
         return min(names & known, default=None)
 
     def _remove_overwritten(self, old: Manifest, new: Manifest, may_share: set[str]) -> None:
         """`may_share` names the new parts that could reach arrays in the old ones' folders."""
         try:
-            for key in reclaiming.overwritten(self.store, old, new, may_share):
+            for key in overwritten(self.store, old, new, may_share):
                 self._disk.delete(key)
             self._disk.sync()
         except SyncError:
@@ -279,4 +343,4 @@ class Transaction:
             )
         if self.zarr_format == 2:
             # Its listing has every array, and so the old ones.
-            consolidated.refresh(self.store, 2)
+            groups.refresh(self.store, 2)

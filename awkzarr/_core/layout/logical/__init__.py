@@ -6,7 +6,6 @@ updates, expressions, views and exports all ask these classes, and never read th
 
 from typing import Any
 
-from awkzarr._core.layout.base import Node
 from awkzarr._core.layout.logical.base import ARROW, METADATA, Incompatible, LogicalType, Parameters
 from awkzarr._core.layout.logical.decimals import Decimal
 from awkzarr._core.layout.logical.extensions import Extension, Map
@@ -14,6 +13,7 @@ from awkzarr._core.layout.logical.geometries import Geometry
 from awkzarr._core.layout.logical.order import Ordered
 from awkzarr._core.layout.logical.quantities import Quantity, SharedVariables
 from awkzarr._core.layout.logical.times import Date64, TimeOfDay, ZonedTime
+from awkzarr._core.layout.node import Node
 
 __all__ = [
     "KEYS",

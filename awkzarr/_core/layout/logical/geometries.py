@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from awkzarr._core.errors import quoted
-from awkzarr._core.layout.base import Kind, Node
 from awkzarr._core.layout.logical.base import METADATA, Incompatible, LogicalType, Parameters
 from awkzarr._core.layout.logical.extensions import (
     EXTENSION_METADATA,
@@ -16,6 +15,7 @@ from awkzarr._core.layout.logical.extensions import (
     GEOARROW,
     stated_extension,
 )
+from awkzarr._core.layout.node import Kind, Node
 
 #: On records that are GeoJSON's geometries: the name of their CRS, or a nameless `crs` as JSON.
 GEOJSON_CRS = "awkzarr.crs"

@@ -11,7 +11,7 @@ import numpy as np
 
 from awkzarr._core.errors import listed, quoted
 from awkzarr._core.layout.logical.base import COMPARISONS, Incompatible, LogicalType, Parameters
-from awkzarr._core.layout.parameters import comparable
+from awkzarr._core.layout.node import comparable
 
 UNITS = "awkzarr.units"
 CALENDAR = "awkzarr.calendar"

@@ -18,7 +18,7 @@ from awkzarr._core.storage.clients.subclassed import FsspecSubclass
 from awkzarr._core.storage.clients.web import Web
 from awkzarr._core.storage.clients.wrapped import Wrapped
 from awkzarr._core.storage.clients.zarr_store import LocalStoreSubclass, ZarrStore, ZarrZipStore
-from awkzarr._core.storage.upstream_zarr import innermost
+from awkzarr._core.storage.upstream import innermost
 
 _CACHES = {"simplecache", "filecache", "blockcache", "cached"}
 _BY_PROTOCOL: dict[str, type[Files]] = {

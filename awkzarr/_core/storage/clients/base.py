@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from functools import partial
 from typing import NamedTuple
 
-from awkzarr._core.storage.loop import gather
+from awkzarr._core.storage.event_loop import gather
 from awkzarr._core.storage.store import Bytes
 
 ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)

@@ -10,9 +10,9 @@ from fsspec import AbstractFileSystem
 
 from awkzarr._core.storage.clients.base import Client
 from awkzarr._core.storage.clients.files import Files, protocols
-from awkzarr._core.storage.loop import in_thread
+from awkzarr._core.storage.event_loop import in_thread
 from awkzarr._core.storage.store import Bytes, Reduced
-from awkzarr._core.storage.upstream_fsspec import cached_file, start_event_loop
+from awkzarr._core.storage.upstream import cached_file, start_event_loop
 
 # Clients with equal options share a cache, which must not download one object twice at once.
 _downloads: WeakValueDictionary[tuple[int, int, str], asyncio.Lock] = WeakValueDictionary()

@@ -12,10 +12,10 @@ from weakref import WeakValueDictionary
 
 from fsspec import AbstractFileSystem
 
-from awkzarr._core.storage import loop
+from awkzarr._core.storage import event_loop
 from awkzarr._core.storage.clients.base import ABSENT, Client, TransientError, prefix_of
 from awkzarr._core.storage.store import Bytes, Reduced
-from awkzarr._core.storage.upstream_fsspec import close_session, start_event_loop
+from awkzarr._core.storage.upstream import close_session, start_event_loop
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ def _disconnect() -> None:
     """Otherwise aiohttp prints a complaint for each session."""
     for pid, close in list(_connected.values()):
         if pid == os.getpid():
-            with suppress(Exception), loop.RequestGroup() as group:
+            with suppress(Exception), event_loop.RequestGroup() as group:
                 group.start(close).result(timeout=2)
 
 
@@ -142,7 +142,7 @@ class Files(Client):
             start_event_loop()
         # Changes take turns: each is a commit on hf://, and elsewhere a check and then a write.
         together = self._thread_safe and (method in _READS or not self._has_folders)
-        return await (loop.in_thread if together else self._in_turn)(call)
+        return await (event_loop.in_thread if together else self._in_turn)(call)
 
     async def _in_turn(self, call: Callable[[], T]) -> T:
         """Make a blocking call while no other thread has its turn at the file system."""
@@ -152,7 +152,7 @@ class Files(Client):
             with lock:
                 return call()
 
-        return await loop.in_thread(call_in_turn)
+        return await event_loop.in_thread(call_in_turn)
 
     def _is_absent(self, error: OSError) -> bool:
         return isinstance(error, ABSENT)
@@ -224,7 +224,7 @@ class Files(Client):
         keys = list(await self.sizes(key))
         if not keys and await self.size(key) is not None:
             keys = [key]
-        await loop.gather(partial(self._if_present, "rm_file", one) for one in keys)
+        await event_loop.gather(partial(self._if_present, "rm_file", one) for one in keys)
         if self._has_folders:
             self.forget_listings()
             folders = await self._if_present("find", key, withdirs=True) or []

@@ -10,7 +10,7 @@ from typing import Any, cast
 import zarr.abc.store
 from zarr.abc.store import RangeByteRequest
 
-from awkzarr._core import upstream_messages
+from awkzarr._core import upstream
 from awkzarr._core.storage.clients.base import (
     Bucket,
     Client,
@@ -21,7 +21,7 @@ from awkzarr._core.storage.clients.base import (
 )
 from awkzarr._core.storage.clients.zarr_store import ZarrStore
 from awkzarr._core.storage.store import Bytes
-from awkzarr._core.storage.upstream_zarr import innermost
+from awkzarr._core.storage.upstream import innermost
 
 _IMPORTED_IN = os.getpid()
 # For a call that does no I/O, on a machine that may be very busy.
@@ -91,12 +91,10 @@ class ObstoreSubclass(_Native):
 
         if isinstance(error, UnauthenticatedError):
             return NotAuthenticated
-        if isinstance(error, PermissionDeniedError) or upstream_messages.obstore_deletion_denied(
-            error
-        ):
+        if isinstance(error, PermissionDeniedError) or upstream.obstore_deletion_denied(error):
             return PermissionError
         # MinIO may hang up after it has refused a write, which fails the connection's next request.
-        if upstream_messages.obstore_interrupted(error):
+        if upstream.obstore_interrupted(error):
             return TransientError
         return super().classify(error)
 
@@ -105,7 +103,7 @@ class Obstore(ObstoreSubclass):
     """obstore itself, since its listings have sizes, and it deletes in bulk."""
 
     def was_retried(self, error: BaseException) -> bool:
-        return upstream_messages.obstore_retried(error)
+        return upstream.obstore_retried(error)
 
     async def _call(self, method: str, *args: object, **options: object) -> Any:
         await self._check_threads()
@@ -127,7 +125,7 @@ class Obstore(ObstoreSubclass):
             except FileNotFoundError:
                 return None
             except Exception as error:
-                if not upstream_messages.obstore_range_ignored(error):
+                if not upstream.obstore_range_ignored(error):
                     raise
                 self._ignores_ranges = True
         data = await self.get(key, None)
@@ -153,7 +151,7 @@ class Obstore(ObstoreSubclass):
         except Exception as error:
             # obstore raises the first for a store that it was told has no conditions.
             unsupported = isinstance(error, NotImplementedError)
-            if self.bucket and (unsupported or upstream_messages.obstore_not_implemented(error)):
+            if self.bucket and (unsupported or upstream.obstore_not_implemented(error)):
                 raise ConditionUnsupported(str(error)) from error
             raise
         return None
@@ -161,7 +159,7 @@ class Obstore(ObstoreSubclass):
     async def put_if_absent(self, key: str, data: Bytes) -> bool:
         refusal = await self._create(key, data)
         # S3 met another write in progress, which may yet fail. Azure's 409 is final.
-        if refusal and upstream_messages.obstore_write_in_progress(refusal):
+        if refusal and upstream.obstore_write_in_progress(refusal):
             raise TransientError(str(refusal)) from refusal
         return refusal is None
 
@@ -176,7 +174,7 @@ class Obstore(ObstoreSubclass):
         except Exception as error:
             if self.classify(error) not in (FileNotFoundError, PermissionError):
                 raise
-            return upstream_messages.obstore_url(error)
+            return upstream.obstore_url(error)
         return None
 
     async def delete_objects(self, keys: list[str]) -> None:
@@ -207,7 +205,7 @@ def _unless_absent() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not upstream_messages.icechunk_absent(error):
+        if not upstream.icechunk_absent(error):
             raise
 
 

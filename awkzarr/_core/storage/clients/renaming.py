@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from awkzarr._core.format.names import PART_NAME
-from awkzarr._core.storage import temporaries
+from awkzarr._core.format.documents import PART_NAME
+from awkzarr._core.storage import store
 from awkzarr._core.storage.clients.base import ConditionUnsupported, TransientError
 from awkzarr._core.storage.clients.files import Files
 from awkzarr._core.storage.store import Bytes
@@ -31,7 +31,7 @@ def _parent(path: str) -> str:
 
 def _temporary_beside(path: str) -> str:
     folder, slash, _ = path.rpartition("/")
-    return folder + slash + temporaries.new_name()
+    return folder + slash + store.new_name()
 
 
 def _is_transient(error: BaseException) -> bool:

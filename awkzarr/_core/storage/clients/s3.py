@@ -12,7 +12,7 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from awkzarr._core.storage import upstream_s3fs
+from awkzarr._core.storage import upstream
 from awkzarr._core.storage.clients.base import (
     Bucket,
     Client,
@@ -22,7 +22,7 @@ from awkzarr._core.storage.clients.base import (
     prefix_of,
 )
 from awkzarr._core.storage.clients.files import Files
-from awkzarr._core.storage.loop import MAX_REQUESTS
+from awkzarr._core.storage.event_loop import MAX_REQUESTS
 from awkzarr._core.storage.store import Bytes
 
 _DELETES_AT_ONCE = 1000
@@ -75,7 +75,7 @@ class S3(Files):
 
     @staticmethod
     async def _close(fs: AbstractFileSystem) -> None:
-        await upstream_s3fs.close_clients(fs)
+        await upstream.close_s3fs_clients(fs)
 
     def classify(self, error: Exception) -> type[OSError]:
         if _code(error) == "ConditionalRequestConflict":
@@ -97,7 +97,7 @@ class S3(Files):
 
     async def _request(self, operation: str, key: str, **parameters: str) -> dict[str, Any]:
         bucket, name = self._bucket_and_key(key)
-        return await upstream_s3fs.call(self.fs, operation, Bucket=bucket, Key=name, **parameters)
+        return await upstream.call(self.fs, operation, Bucket=bucket, Key=name, **parameters)
 
     async def _download(
         self, key: str, limit: int | None, stop: int | None, **parameters: str
@@ -180,7 +180,7 @@ class S3(Files):
         parameters |= {"Bucket": bucket, "Prefix": prefix}
         while True:
             try:
-                page = await upstream_s3fs.call(self.fs, "list_objects_v2", **parameters)
+                page = await upstream.call(self.fs, "list_objects_v2", **parameters)
             except FileNotFoundError:
                 return
             for entry in page.get("Contents", []):
@@ -214,7 +214,7 @@ class S3(Files):
         names = [self._bucket_and_key(key)[1] for key in keys]
         for at in range(0, len(names), _DELETES_AT_ONCE):
             objects = [{"Key": one} for one in names[at : at + _DELETES_AT_ONCE]]
-            answer = await upstream_s3fs.call(
+            answer = await upstream.call(
                 self.fs, "delete_objects", Bucket=bucket, Delete={"Objects": objects, "Quiet": True}
             )
             # The request as a whole succeeds even if every deletion is refused.

@@ -5,13 +5,13 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from awkzarr._core.storage import upstream_adlfs
+from awkzarr._core.storage import upstream
 from awkzarr._core.storage.clients.base import Bucket, NotAuthenticated
 from awkzarr._core.storage.clients.files import Files
-from awkzarr._core.storage.local import Folder
-from awkzarr._core.storage.loop import gather, in_thread
+from awkzarr._core.storage.event_loop import gather, in_thread
+from awkzarr._core.storage.folder import Folder
 from awkzarr._core.storage.store import Bytes
-from awkzarr._core.upstream_messages import gcsfs_forbidden, xrootd_absent, xrootd_forbidden
+from awkzarr._core.upstream import gcsfs_forbidden, xrootd_absent, xrootd_forbidden
 
 
 class LocalFiles(Files):
@@ -70,16 +70,16 @@ class CloudFiles(Files):
 class AzureFiles(CloudFiles):
     def __init__(self, fs: AbstractFileSystem, root: str, read_only: bool) -> None:
         super().__init__(fs, root, read_only)
-        upstream_adlfs.drop_failing_finalizers(fs)
+        upstream.drop_failing_finalizers(fs)
 
     def _connect(self) -> AbstractFileSystem:
         fs = super()._connect()
-        upstream_adlfs.drop_failing_finalizers(fs)
+        upstream.drop_failing_finalizers(fs)
         return fs
 
     @staticmethod
     async def _close(fs: AbstractFileSystem) -> None:
-        await upstream_adlfs.close_clients(fs)
+        await upstream.close_adlfs_clients(fs)
 
     async def endpoint(self, absent_key: str) -> str | None:
         client = self.fs.service_client

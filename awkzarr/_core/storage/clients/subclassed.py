@@ -17,7 +17,7 @@ from awkzarr._core.storage.clients.base import Client, ConditionUnsupported, pre
 from awkzarr._core.storage.clients.files import protocols, unwrapped
 from awkzarr._core.storage.clients.zarr_store import ZarrStore
 from awkzarr._core.storage.store import Bytes, Reduced
-from awkzarr._core.storage.upstream_zarr import innermost, with_innermost
+from awkzarr._core.storage.upstream import innermost, with_innermost
 
 Write = Callable[[str, Bytes], Awaitable[None]]
 Connect = Callable[[AbstractFileSystem, str], Client]

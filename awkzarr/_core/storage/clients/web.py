@@ -14,7 +14,7 @@ from fsspec import AbstractFileSystem
 
 from awkzarr._core.storage.clients.base import NotAuthenticated, TransientError
 from awkzarr._core.storage.clients.files import Files
-from awkzarr._core.storage.loop import MAX_REQUESTS
+from awkzarr._core.storage.event_loop import MAX_REQUESTS
 from awkzarr._core.storage.store import Bytes
 
 if TYPE_CHECKING:

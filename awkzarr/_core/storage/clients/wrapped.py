@@ -14,7 +14,7 @@ from zarr.storage import WrapperStore
 from awkzarr._core.storage.clients.base import Client
 from awkzarr._core.storage.clients.zarr_store import ZarrStore
 from awkzarr._core.storage.store import Bytes, Reduced
-from awkzarr._core.storage.upstream_zarr import innermost, with_innermost
+from awkzarr._core.storage.upstream import innermost, with_innermost
 
 
 class _ClientStore(WrapperStore[Store]):

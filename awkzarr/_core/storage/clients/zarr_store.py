@@ -13,10 +13,10 @@ from zarr.abc.store import RangeByteRequest
 from zarr.buffer import cpu
 
 from awkzarr._core.storage.clients.base import ABSENT, Client, prefix_of
-from awkzarr._core.storage.local import Folder
-from awkzarr._core.storage.loop import gather, in_thread
+from awkzarr._core.storage.event_loop import gather, in_thread
+from awkzarr._core.storage.folder import Folder
 from awkzarr._core.storage.store import Bytes, Reduced
-from awkzarr._core.storage.upstream_zarr import (
+from awkzarr._core.storage.upstream import (
     ensure_open,
     innermost,
     zip_is_for_writing,

@@ -1,0 +1,164 @@
+"""Geometries in GeoParquet's note on a table, and as Parquet's own types.
+
+The note is made from the types of the columns alone. So it has no `bbox`, `covering`,
+`orientation` or `geometry_types`, which are all claims about the values.
+"""
+
+import json
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from awkzarr._adapters import arrow_notes, arrow_types
+from awkzarr._adapters.arrow_types import arrow
+from awkzarr._core.errors import quoted
+from awkzarr._core.layout.logical import Geometry
+from awkzarr._core.layout.logical.extensions import EXTENSION_METADATA, EXTENSION_NAME
+from awkzarr._core.layout.logical.geometries import LIST_DEPTHS
+
+if TYPE_CHECKING:
+    import pyarrow
+    import pyarrow.parquet
+
+_EDGES = ("planar", "spherical")
+#: In a field's metadata: the column had Parquet's own type, which older readers do not know.
+PARQUET_TYPE = {"awkzarr.parquet": "geometry"}
+
+
+class NoTrueNote(ValueError):
+    """GeoParquet cannot say what a column's shapes mean."""
+
+
+def for_table(
+    schema: "pyarrow.Schema", attrs: Mapping[str, Any], *, complete: bool
+) -> dict[str, str]:
+    """The metadata for a table. Shapes that it cannot describe are left out, unless `complete`."""
+    columns = {}
+    for field in schema:
+        kind = Geometry.of(arrow_types.field_parameters(field))
+        if kind and _is_geoparquet(kind, field.type):
+            try:
+                columns[field.name] = _described(field.name, kind)
+            except NoTrueNote:
+                if complete:
+                    raise
+    if not columns:
+        return {}
+    primary = str(arrow_notes.digested(attrs).get(arrow_notes.PRIMARY))
+    primary = primary if primary in columns else arrow_notes.obvious_primary(columns)
+    return {"geo": json.dumps({"version": "1.1.0", "primary_column": primary, "columns": columns})}
+
+
+def fit_for_index(schema: "pyarrow.Schema", attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Attrs that name no pandas index, if `GeoDataFrame.from_arrow` would fail on it.
+
+    GeoPandas puts each geometry back at its place in the table, counting the index columns too.
+    """
+    index = arrow_notes.index_among(schema.names, attrs)
+    last = range(len(schema) - len(index), len(schema))
+    if any(Geometry.of(arrow_types.field_parameters(schema.field(at))) for at in last):
+        return {key: value for key, value in attrs.items() if key != arrow_notes.INDEX}
+    return attrs
+
+
+def _is_geoparquet(kind: Geometry, storage: "pyarrow.DataType") -> bool:
+    """GeoParquet has neither text nor boxes, and its points are structs."""
+    storage = getattr(storage, "storage_type", storage)
+    if kind.encoding not in LIST_DEPTHS:
+        return kind.encoding == "wkb"
+    for _ in range(LIST_DEPTHS[kind.encoding]):
+        storage = storage.value_type
+    return bool(arrow().types.is_struct(storage))
+
+
+def _described(name: str, kind: Geometry) -> dict[str, Any]:
+    if kind.edges not in _EDGES:
+        raise NoTrueNote(
+            f"GeoParquet has only planar and spherical edges, and those of {quoted(name)} are "
+            f"{quoted(kind.edges)}. Select columns that leave it out."
+        )
+    found: dict[str, Any] = {
+        "encoding": "WKB" if kind.encoding == "wkb" else kind.encoding,
+        "geometry_types": [],
+    }
+    # An absent CRS means longitude and latitude, and null an unknown one.
+    if isinstance(kind.crs, dict):
+        found["crs"] = kind.crs
+    elif not isinstance(kind.crs, str) or kind.is_opaque:
+        found["crs"] = None
+    elif not kind.is_longitude_latitude:
+        try:
+            found["crs"] = _projjson(import_module("pyproj"), kind.crs)
+        except ImportError:
+            raise NoTrueNote(
+                f"GeoParquet needs the CRS of {quoted(name)} as PROJJSON, and it is the text "
+                f"{quoted(kind.crs[:100])}. To have it converted, run: pip install pyproj"
+            ) from None
+    found |= {"edges": kind.edges} if kind.edges != "planar" else {}
+    return found | ({"epoch": kind.epoch} if kind.epoch else {})
+
+
+@lru_cache(maxsize=32)
+def _projjson(pyproj: Any, text: str) -> Any:
+    """None for text that names no CRS."""
+    try:
+        return pyproj.CRS.from_user_input(text).to_json_dict()
+    except pyproj.exceptions.CRSError:
+        return None
+
+
+def of_parquet_column(
+    column: "pyarrow.parquet.ColumnSchema", file_metadata: Mapping[bytes, bytes]
+) -> Geometry | None:
+    """For Parquet's GEOMETRY and GEOGRAPHY, which pyarrow reads as plain bytes."""
+    if not str(column.logical_type).startswith(("Geometry", "Geography")):
+        return None
+    described = json.loads(column.logical_type.to_json())
+    crs = described.get("crs") or "OGC:CRS84"
+    prefix, _, rest = crs.partition(":") if isinstance(crs, str) else ("", "", "")
+    settings = {"crs": crs}
+    if prefix == "srid":
+        settings = {"crs": rest, "crs_type": "srid"} if rest != "0" else {}
+    elif prefix == "projjson":
+        settings = {"crs": file_metadata.get(rest.encode(), crs.encode()).decode()}
+    if described["Type"] == "Geography":
+        settings["edges"] = described.get("algorithm", "spherical")
+    # GeoArrow wants PROJJSON as an object, and Parquet has it as text.
+    parsed = Geometry("wkb").with_settings(**settings).crs
+    return Geometry("wkb").with_settings(**settings | {"crs": parsed})
+
+
+def with_parquet_types(table: "pyarrow.Table") -> "pyarrow.Table":
+    """A table whose columns are written as GEOMETRY or GEOGRAPHY, if they were read as those."""
+    pa = arrow()
+    for i, field in enumerate(table.schema):
+        found = arrow_types.decoded(field.metadata)
+        kind = Geometry.of(arrow_types.field_parameters(field))
+        # For a CRS that is unknown, pyarrow 23 would write longitude and latitude.
+        is_known = kind and kind.encoding == "wkb" and kind.crs and not kind.is_opaque
+        if is_known and PARQUET_TYPE.items() <= found.items() and EXTENSION_NAME in found:
+            del found[EXTENSION_NAME]
+            wkb = _wkb_class(pa)(field.type, found.pop(EXTENSION_METADATA).encode())
+            marked = field.with_type(wkb).with_metadata(found)
+            table = table.set_column(i, marked, wkb.wrap_array(table.column(i)))
+    return table
+
+
+@cache
+def _wkb_class(pa: Any) -> Any:
+    """pyarrow goes by an extension type's name. Registering this one would affect other code."""
+
+    class Wkb(pa.ExtensionType):  # type: ignore[misc]
+        def __init__(self, storage: "pyarrow.DataType", settings: bytes) -> None:
+            self._settings = settings
+            super().__init__(storage, "geoarrow.wkb")
+
+        def __arrow_ext_serialize__(self) -> bytes:
+            return self._settings
+
+        @classmethod
+        def __arrow_ext_deserialize__(cls, storage: "pyarrow.DataType", settings: bytes) -> "Wkb":
+            return cls(storage, settings)
+
+    return Wkb

@@ -1,0 +1,510 @@
+"""How another tool's Zarr array is stored, from its metadata in format 2 or 3."""
+
+import inspect
+import math
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby, islice, pairwise
+from typing import Annotated, Any, Literal, NamedTuple
+
+import google_crc32c
+import msgspec
+import numcodecs
+import numpy as np
+from numcodecs.abc import Codec
+from numcodecs.compat import ensure_bytes
+from numcodecs.registry import codec_registry
+
+from awkzarr._adapters.zarr_metadata import (
+    Json,
+    MalformedError,
+    Metadata,
+    Size,
+    any_dtype,
+    parsing,
+    plain_dtype,
+)
+from awkzarr._core.errors import AwkzarrError, quoted
+from awkzarr._core.layout.node import DType
+from awkzarr._core.parts.codecs import check_blosc_length
+from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
+from awkzarr._core.storage.store import Bytes, Span, Store
+
+# JOINED: Decoding chunks with the codecs that a stored file names, but only with harmless ones.
+
+
+# numcodecs' registry also has "pickle", and whatever other installed packages add.
+_HARMLESS = {
+    *("blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd"),
+    *("adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3"),
+    *("astype", "bitround", "delta", "fixedscaleoffset", "packbits", "quantize", "shuffle"),
+}
+_DTYPE_OPTIONS = ("astype", "decode_dtype", "dtype", "encode_dtype")
+
+# How codecs refuse bytes that they did not write. Anything else is a fault of the codec itself.
+_BAD_BYTES: list[type[Exception]] = [
+    *(EOFError, IndexError, OSError, RuntimeError, ValueError),
+    zlib.error,
+]
+with suppress(ImportError):  # Python can be built without lzma.
+    import lzma
+
+    _BAD_BYTES.append(lzma.LZMAError)
+
+
+def unsupported(store: Store, name: str) -> AwkzarrError:
+    """The error for a codec that awkzarr never runs."""
+    if name == "pickle":
+        return AwkzarrError(
+            f'{store.name}: this array is stored with the "pickle" codec. Unpickling can run any '
+            "code, so awkzarr never does it. If you trust the file, load it with zarr 2 and pass "
+            "the result to to_zarr."
+        )
+    return AwkzarrError(
+        f"{store.name}: awkzarr cannot read the codec {quoted(name)}. Load the data with the "
+        "library that wrote it, and pass the result to to_zarr."
+    )
+
+
+def _not_installed(store: Store, name: str) -> AwkzarrError:
+    return AwkzarrError(
+        f"{store.name}: this array needs the codec {quoted(name)}, which the installed numcodecs "
+        "lacks. Install a build of numcodecs that has it."
+    )
+
+
+class Decoder:
+    """Undoes codecs that are given as Zarr 2 configures them, in the order in which they encode.
+
+    An example is `[{"id": "delta", "dtype": "<i8"}, {"id": "zlib", "level": 1}]`.
+    """
+
+    def __init__(self, store: Store, configs: Sequence[Json]) -> None:
+        self._store = store
+        self._codecs = [_codec(store, config) for config in configs][::-1]
+
+    def decode(self, data: bytes) -> bytes:
+        """Raises MalformedError on bytes that the codecs did not write."""
+        for codec in self._codecs:
+            is_blosc = isinstance(codec, numcodecs.Blosc)
+            try:
+                if is_blosc:
+                    check_blosc_length(data)
+                data = ensure_bytes(codec.decode(data))
+            except NotImplementedError:
+                raise
+            except tuple(_BAD_BYTES) as error:
+                # Blosc fails in the same way on damage and on a compressor, such as Snappy, that
+                # it was built without.
+                if is_blosc and codec.cname not in numcodecs.blosc.list_compressors():
+                    raise _not_installed(self._store, f"blosc with {codec.cname}") from error
+                raise MalformedError(f"it cannot be decoded ({error})") from error
+        return data
+
+
+def _codec(store: Store, config: Json) -> Codec:
+    options = dict(config)
+    name = options.pop("id", None)
+    if not isinstance(name, str):
+        raise MalformedError("a codec has no id")
+    if name not in _HARMLESS:
+        raise unsupported(store, name)
+    if any(any_dtype(options.get(key)).hasobject for key in _DTYPE_OPTIONS):
+        raise unsupported(store, f"{name} of objects")
+    if name == "crc32c" and options.get("location", "end") == "end":
+        return _Crc32c()
+    if name not in codec_registry:
+        raise _not_installed(store, name)
+    signature = inspect.signature(codec_registry[name])
+    try:
+        # Checked apart from the call, whose own TypeError would not be the document's fault.
+        signature.bind(**options)
+    except TypeError as error:
+        raise MalformedError(f"its codec {quoted(name)} has wrong options ({error})") from error
+    try:
+        return numcodecs.get_codec(dict(config))
+    except ValueError as error:
+        raise MalformedError(f"its codec {quoted(name)} has a wrong value ({error})") from error
+
+
+class _Crc32c:
+    """numcodecs has this codec only if an optional package is installed."""
+
+    def decode(self, data: bytes) -> bytes:
+        if google_crc32c.value(data[:-4]).to_bytes(4, "little") != data[-4:]:
+            raise ValueError("its checksum is wrong")
+        return data[:-4]
+
+
+# JOINED: Where the chunks of another tool's Zarr array lie, and fetching their bytes.
+
+
+_CHUNKS_AT_ONCE = 64
+# What a shard's index gives as the offset of a chunk that was left out.
+_ABSENT = 2**64 - 1
+
+#: The position of a cell in the array, or of a chunk or shard in their grid.
+Position = tuple[int, ...]
+#: A chunk's position, the key of the object that it is in, and its bytes unless it was left out.
+Loaded = tuple[Position, str, bytes | None]
+
+
+class Axis:
+    """How one axis is cut, as runs of `(size, count)`. The last piece may reach past the end.
+
+    For a length of 10, `[(2, 3), (4, 1)]` makes three pieces of 2 and one of 4.
+    """
+
+    def __init__(self, length: int, runs: Sequence[tuple[int, int]]) -> None:
+        covered = sum(size * count for size, count in runs)
+        if not (length <= covered < 2**63 and all(size > 0 and count >= 0 for size, count in runs)):
+            raise MalformedError("its chunks do not fit its shape")
+        self.runs = [run for run in runs if run[1]] or [(1, 0)]
+        self._sizes, counts = np.array(self.runs, np.int64).T
+        # The first item and the first piece of each run.
+        self._starts = offsets_from(self._sizes * counts)[:-1]
+        self._firsts = offsets_from(counts)[:-1]
+        #: How many pieces hold items.
+        self.count = self.number_of(length - 1) + 1 if length else 0
+
+    @classmethod
+    def regular(cls, length: int, size: int) -> "Axis":
+        return cls(length, [(size, -(-length // max(size, 1)))] if length else [])
+
+    def _numbers(self, items: Ints) -> Ints:
+        run = self._starts.searchsorted(items, "right") - 1
+        numbers: Ints = self._firsts[run] + (items - self._starts[run]) // self._sizes[run]
+        return numbers
+
+    def number_of(self, item: int) -> int:
+        """The piece that holds an item."""
+        return int(self._numbers(np.array(item)))
+
+    def extent(self, number: int) -> tuple[int, int]:
+        """The first item of a piece, and its size."""
+        run = int(self._firsts.searchsorted(number, "right")) - 1
+        size = self.runs[run][0]
+        return int(self._starts[run]) + (number - int(self._firsts[run])) * size, size
+
+    def bands(self, items: Ranges) -> dict[int, tuple[slice, Ranges]]:
+        """For each piece with some of these ordered items: which it has, and where it has them."""
+        starts, stops = items.runs
+        numbers = Ranges.of(self._numbers(starts), self._numbers(stops - 1) + 1).cover().indices
+        firsts = [self.extent(number)[0] for number in numbers.tolist()]
+        bounds = pairwise([*items.rank(np.array(firsts)).tolist(), items.count])
+        return {
+            number: (slice(*ends), items.cut(*ends).shifted(-first))
+            for number, first, ends in zip(numbers.tolist(), firsts, bounds, strict=True)
+        }
+
+
+class Sharding(NamedTuple):
+    """Which chunks each shard has, and how the index of their places is stored."""
+
+    #: Their items are chunks.
+    axes: tuple[Axis, ...]
+    index_decoder: Decoder
+    index_dtype: DType
+    checksum_bytes: int
+    index_first: bool
+
+
+class ChunkGrid(NamedTuple):
+    """The chunks of the array at the root of `store`."""
+
+    store: Store
+    axes: tuple[Axis, ...]
+    #: What comes before the numbers in the key of a chunk or shard, such as "c/", and between them.
+    key_prefix: str
+    separator: str
+    sharding: Sharding | None = None
+    #: An array of no dimensions is read as one row. In Zarr 3, its only key may be "c".
+    only_key: str | None = None
+
+    @property
+    def objects(self) -> Position:
+        """How many objects there can be along each axis."""
+        return tuple(axis.count for axis in (self.sharding or self).axes)
+
+    def key(self, position: Position) -> str:
+        """That of the object at a position: a shard, if there are shards."""
+        return self.only_key or self.key_prefix + self.separator.join(map(str, position))
+
+    def is_key(self, key: str) -> bool:
+        parts = key.removeprefix(self.key_prefix).split(self.separator)
+        if len(parts) != len(self.axes) or not all(part.isdecimal() for part in parts):
+            return False
+        position = tuple(map(int, parts))
+        is_inside = all(at < count for at, count in zip(position, self.objects, strict=True))
+        return is_inside and key == self.key(position)
+
+    def key_of(self, cell: Position) -> str:
+        """That of the object that holds a cell."""
+        chunk = _holder(self.axes, cell)
+        return self.key(_holder(self.sharding.axes, chunk) if self.sharding else chunk)
+
+    def shape_of(self, chunk: Position) -> Position:
+        return tuple(axis.extent(at)[1] for axis, at in zip(self.axes, chunk, strict=True))
+
+    def load(self, chunks: Iterable[Position]) -> Iterator[Loaded]:
+        """Some chunks, a few at a time, and not always in the order given."""
+        if (sharding := self.sharding) is None:
+            rest = iter(chunks)
+            while batch := list(islice(rest, _CHUNKS_AT_ONCE)):
+                keys = list(map(self.key, batch))
+                yield from zip(batch, keys, self.store.get_many(keys), strict=True)
+            return
+        placed = sorted((_holder(sharding.axes, chunk), chunk) for chunk in chunks)
+        for shard, group in groupby(placed, lambda pair: pair[0]):
+            inside = [chunk for _, chunk in group]
+            found = self._read(self._spans(shard, inside, sharding))
+            yield from ((chunk, self.key(shard), found.get(chunk)) for chunk in inside)
+
+    def _spans(
+        self, shard: Position, chunks: list[Position], sharding: Sharding
+    ) -> dict[Position, Span]:
+        """Where some chunks lie in their shard, for the chunks that it has."""
+        key = self.key(shard)
+        size = self.store.size(key)
+        if size is None:
+            return {}
+        corner, shape = zip(*map(Axis.extent, sharding.axes, shard), strict=True)
+        index_bytes = 16 * math.prod(shape) + sharding.checksum_bytes
+        with parsing(self.store, key):
+            if size < index_bytes:
+                raise MalformedError("it is too short for its index")
+            first = 0 if sharding.index_first else size - index_bytes
+            raw = bytes(self.store.read(Span(key, first, first + index_bytes, size)) or b"")
+            if len(raw) != index_bytes:
+                raise MalformedError("it changed while it was being read")
+            index = np.frombuffer(sharding.index_decoder.decode(raw), sharding.index_dtype)
+            entries = index.reshape(*shape, 2)[tuple((np.array(chunks) - corner).T)].tolist()
+            spans = {
+                chunk: Span(key, start, start + length, size)
+                for chunk, (start, length) in zip(chunks, entries, strict=True)
+                if start != _ABSENT
+            }
+            if any(span.stop > size for span in spans.values()):
+                raise MalformedError("its index points outside it")
+        return spans
+
+    def _read(self, spans: dict[Position, Span]) -> dict[Position, bytes]:
+        """The bytes of each span, in one round trip."""
+        chunks, found = list(spans), dict[Position, bytes]()
+
+        def keep(job: int, pieces: list[Bytes | None]) -> None:
+            found[chunks[job]] = bytes(pieces[0] or b"")
+
+        self.store.read_each([[span] for span in spans.values()], keep, parallel=False)
+        return found
+
+
+def _holder(axes: Sequence[Axis], position: Position) -> Position:
+    return tuple(map(Axis.number_of, axes, position))
+
+
+Shape = Annotated[tuple[Size, ...], msgspec.Meta(max_length=32)]
+
+
+class Chunking(NamedTuple):
+    """All that is needed to find and decode the chunks of a one-dimensional array of numbers."""
+
+    length: int
+    #: In the stored byte order.
+    dtype: DType
+    #: A 0-d array: what a chunk holds if Zarr has left it out.
+    fill: Array
+    grid: ChunkGrid
+    decoder: Decoder
+
+
+class Codecs(NamedTuple):
+    """What a chain of Zarr 3 codecs does to a chunk."""
+
+    #: The chunk's axes in the order in which its items are stored.
+    order: tuple[int, ...]
+    byte_order: Literal["<", ">"]
+    #: Gives back the bytes that the array's serializer made.
+    decoder: Decoder
+
+
+class _ArrayV2(msgspec.Struct):
+    shape: tuple[Size]
+    chunks: tuple[Size]
+    dtype: str
+    filters: list[Json] | None
+    compressor: Json | None
+    fill_value: Any = None
+
+
+class _Named(msgspec.Struct):
+    """Zarr 3's way of choosing a codec, a dtype or a grid. A bare string is short for it."""
+
+    name: str
+    configuration: Json | None = None
+
+
+class ArrayV3(msgspec.Struct):
+    shape: Shape
+    data_type: _Named | str
+    chunk_grid: _Named
+    chunk_key_encoding: _Named | str
+    codecs: Annotated[list[_Named | str], msgspec.Meta(min_length=1)]
+    storage_transformers: list[_Named | str] | None = None
+    fill_value: Any = None
+
+
+class _RegularGrid(msgspec.Struct):
+    chunk_shape: Shape
+
+
+class _RectilinearGrid(msgspec.Struct):
+    kind: Literal["inline"]
+    #: For each axis: one size for all chunks, or a list of sizes and of pairs `[size, count]`.
+    #: `Axis` checks their bounds: msgspec 0.23 crashes on a bounded int in a union with a tuple.
+    chunk_shapes: list[int | list[int | tuple[int, int]]]
+
+
+class _ShardingV3(_RegularGrid):
+    codecs: list[_Named | str]
+    index_codecs: list[_Named | str]
+    index_location: Literal["start", "end"] = "end"
+
+
+def parse_chunking(store: Store, array: Metadata) -> Chunking:
+    """The chunking of the one-dimensional array of numbers at the root of `store`."""
+    with parsing(store, array.document_name):
+        if array.zarr_format == 2:
+            return _from_v2(store, msgspec.convert(array.document, _ArrayV2))
+        document = msgspec.convert(array.document, ArrayV3)
+        [length] = msgspec.convert(document.shape, tuple[Size])
+        grid, codecs = parse_v3(store, document, "bytes")
+        dtype = _dtype(document.data_type).newbyteorder(codecs.byte_order)
+        return Chunking(length, dtype, _fill(document.fill_value, dtype), grid, codecs.decoder)
+
+
+def _from_v2(store: Store, array: _ArrayV2) -> Chunking:
+    codecs = [codec for codec in [*(array.filters or ()), array.compressor] if codec]
+    dtype = plain_dtype(array.dtype)
+    fill = _fill(array.fill_value, dtype)
+    grid = ChunkGrid(store, regular_axes(array.shape, array.chunks), "", ".")
+    return Chunking(array.shape[0], dtype, fill, grid, Decoder(store, codecs))
+
+
+def parse_v3(store: Store, array: ArrayV3, serializer: str) -> tuple[ChunkGrid, Codecs]:
+    """`serializer` names the codec that must make bytes of the items, such as "vlen-utf8"."""
+    if array.storage_transformers:
+        raise unsupported(store, _unpack(array.storage_transformers[0])[0])
+    axes, codecs, sharding = _axes(store, array), array.codecs, None
+    name, options = _unpack(codecs[0])
+    if name == "sharding_indexed" and len(codecs) == 1:
+        inner = msgspec.convert(options, _ShardingV3)
+        shards, axes = axes, regular_axes(array.shape, inner.chunk_shape)
+        codecs, sharding = inner.codecs, _sharding(store, inner, shards, axes)
+    name, options = _unpack(array.chunk_key_encoding)
+    if name not in ("v2", "default"):
+        raise MalformedError(f"its chunk_key_encoding cannot be {name!r}")
+    separator = options.get("separator", "." if name == "v2" else "/")
+    if separator not in (".", "/"):
+        raise MalformedError(f"its separator cannot be {separator!r}")
+    prefix = "" if name == "v2" else f"c{separator}"
+    grid = ChunkGrid(store, axes, prefix, separator, sharding, None if array.shape else prefix[:1])
+    return grid, _codecs(store, codecs, serializer, len(axes))
+
+
+def _unpack(entry: _Named | str) -> tuple[str, Json]:
+    return (entry, {}) if isinstance(entry, str) else (entry.name, entry.configuration or {})
+
+
+def regular_axes(shape: tuple[int, ...], chunk_shape: tuple[int, ...]) -> tuple[Axis, ...]:
+    """An array of no dimensions gets one axis, as it is read as one row."""
+    if len(shape) != len(chunk_shape):
+        raise MalformedError("its shape and its chunks do not go together")
+    return tuple(map(Axis.regular, shape or (1,), chunk_shape or (1,)))
+
+
+def _axes(store: Store, array: ArrayV3) -> tuple[Axis, ...]:
+    name, options = _unpack(array.chunk_grid)
+    if name == "regular":
+        return regular_axes(array.shape, msgspec.convert(options, _RegularGrid).chunk_shape)
+    if name != "rectilinear":
+        raise AwkzarrError(
+            f"{store.name}: awkzarr cannot read the chunk grid {quoted(name)}. Load the data with "
+            "the library that wrote it, and pass the result to to_zarr."
+        )
+    cuts = msgspec.convert(options, _RectilinearGrid).chunk_shapes
+    if len(cuts) != len(array.shape):
+        raise MalformedError("its shape and its chunks do not go together")
+    return tuple(
+        Axis.regular(length, sizes)
+        if isinstance(sizes, int)
+        else Axis(length, [(one, 1) if isinstance(one, int) else one for one in sizes])
+        for length, sizes in zip(array.shape or (1,), cuts or [1], strict=True)
+    )
+
+
+def _sharding(
+    store: Store, inner: _ShardingV3, shards: tuple[Axis, ...], chunks: tuple[Axis, ...]
+) -> Sharding:
+    """`shards` and `chunks` both cut the array's items."""
+    names = [_unpack(codec)[0] for codec in inner.index_codecs]
+    axes = []
+    for outer, axis in zip(shards, chunks, strict=True):
+        side = axis.runs[0][0]
+        is_whole = all(size % side == 0 for size, _ in outer.runs)
+        if not is_whole or names not in (["bytes"], ["bytes", "crc32c"]):
+            raise MalformedError("its shards are impossible")
+        axes.append(Axis(axis.count, [(size // side, count) for size, count in outer.runs]))
+    index = _codecs(store, inner.index_codecs, "bytes", 1)
+    dtype, is_first = np.dtype(f"{index.byte_order}u8"), inner.index_location == "start"
+    return Sharding(tuple(axes), index.decoder, dtype, 4 * ("crc32c" in names), is_first)
+
+
+def _codecs(store: Store, codecs: list[_Named | str], serializer: str, ndim: int) -> Codecs:
+    configs: list[Json] = []
+    order, big_endian = tuple(range(ndim)), False
+    for name, options in map(_unpack, codecs):
+        if name == serializer:
+            big_endian = options.get("endian") == "big"
+        elif name == "blosc":
+            # Only so that an error can name a compressor that Blosc lacks.
+            configs.append({"id": name, "cname": str(options.get("cname", "lz4"))})
+        elif name in ("crc32c", "gzip", "zstd"):
+            # Their options matter only for encoding.
+            configs.append({"id": name})
+        elif name.startswith("numcodecs."):
+            configs.append(options | {"id": name.removeprefix("numcodecs.")})
+        elif name != "transpose":
+            raise unsupported(store, name)
+        elif ndim > 1:
+            moved = msgspec.convert(options.get("order"), list[int])
+            if sorted(moved) != list(range(ndim)):
+                raise MalformedError(f"its axes cannot be in the order {moved}")
+            order = tuple(order[axis] for axis in moved)
+    return Codecs(order, ">" if big_endian else "<", Decoder(store, configs))
+
+
+def _dtype(data_type: _Named | str) -> DType:
+    name, options = _unpack(data_type)
+    if name.startswith("numpy."):
+        # Times, as in "numpy.datetime64" with a scale factor of 1 and the unit "s".
+        name = f"{name.removeprefix('numpy.')}[{options.get('scale_factor')}{options.get('unit')}]"
+    return plain_dtype(any_dtype(name).str)
+
+
+def _fill(value: Any, stored: DType) -> Array:
+    """A fill value as JSON spells it: `0`, `"NaN"`, bits as `"0x7fc00000"`, or `[real, imag]`."""
+    dtype = stored.newbyteorder("=")
+    try:
+        if isinstance(value, list):
+            parts = [_fill(part, np.empty(0, dtype).real.dtype) for part in value]
+            return np.array(parts).view(dtype).reshape(())
+        if isinstance(value, str) and value.startswith("0x"):
+            return np.array(int(value, 16), f"u{dtype.itemsize}").view(dtype)
+        if dtype.kind in "mM" and value != "NaT":
+            return np.array(value or 0, np.int64).view(dtype)
+        return np.array(0 if value is None else value, dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        # These are NumPy's ways of saying that a value does not fit a dtype.
+        raise MalformedError(f"its fill_value cannot be {value!r}") from error

@@ -1,0 +1,273 @@
+"""A grid's cells, their shapes, or a piece of one, as NumPy arrays."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._adapters.ndarrays import to_ndarrays
+from awkzarr._adapters.numpy_out import NumpyConverter
+from awkzarr._core.layout import assembly, builders, dtypes, grids
+from awkzarr._core.layout.builders import objects
+from awkzarr._core.layout.dtypes import common_dtype
+from awkzarr._core.layout.forms import type_text
+from awkzarr._core.layout.leaves import Leaf, Unread
+from awkzarr._core.layout.lists import List, OffsetList, Regular
+from awkzarr._core.layout.masks import Wrapper
+from awkzarr._core.layout.node import DType, Kind, Node, Path, Piece, Plan, Tree
+from awkzarr._core.layout.records import Record
+from awkzarr._core.progress import SILENT
+from awkzarr._core.ranges import Array, Ranges
+from awkzarr._core.read.indexing import cell_pieces, read_cells
+from awkzarr._core.read.view import View, in_order
+from awkzarr._core.threads import cached_property
+
+# JOINED: What a view's form says of the grid and of its cells.
+
+
+def is_ndarray(node: Node) -> bool:
+    is_named = node.parameters.get("__record__") == dtypes.NDARRAY
+    return is_named and isinstance(node, Record) and sorted(node.names) == ["data", "shape"]
+
+
+def _is_axis(node: Node) -> bool:
+    return node.kind is Kind.LIST and isinstance(node.regular(), Regular)
+
+
+def inner_axes(node: Node) -> tuple[tuple[int, ...], Node]:
+    """The sizes of the regular lists that a form starts with, and the form of their items."""
+    sizes: tuple[int, ...] = ()
+    while _is_axis(node.unwrapped):
+        node = node.unwrapped.regular()
+        sizes, node = (*sizes, node.child_length(1) or 0), node.content
+    return sizes, node
+
+
+class Grid:
+    """`TypeError` unless the view holds ndarrays.
+
+    The regular lists above the cells are axes of the grid. A cell is a list, perhaps of regular
+    lists, or an "awkzarr.ndarray" record. Without either, each row is one.
+    """
+
+    def __init__(self, view: View) -> None:
+        node, path, sizes, levels = view.node, view.prefix, list[int](), 0
+        #: The form of a cell, how many nodes lie above it, and the fields that lead on from it.
+        self.node, self.levels, self.path = node, 0, path
+        while (isinstance(node, Regular) and _is_axis(node)) or (path and isinstance(node, Record)):
+            sizes += [node.size] if isinstance(node, Regular) else []
+            node, path, levels = node.content, path[isinstance(node, Record) :], levels + 1
+        if all(self._is_ragged(one) for one in self._members(node, path)):
+            self.node, self.levels, self.path = node, levels, path
+        else:
+            sizes = []
+        #: The shape of one row.
+        self.inner = tuple(sizes)
+        self.unit = math.prod(sizes)
+        #: The forms that a cell's ndarray can have; several in a union.
+        self.members = list(self._members(self.node, self.path))
+        is_scalar = view.node.parameters.get(dtypes.SCALAR) is True and view.length == 1
+        self.shape: tuple[int, ...] = () if is_scalar else (view.length, *sizes)
+        self._items = [self._items_of(one) for one in self.members]
+        if any(one.kind in (Kind.LIST, Kind.UNION) for one in self._items) or not any(
+            one.kind is Kind.LIST or is_ndarray(one) for one in self.members
+        ):
+            raise TypeError(
+                f"{view.name} has rows of the type {type_text(view.node)}, which are no ndarrays. "
+                "Open it with awkzarr.open, and pass a column of that here."
+            )
+
+    @classmethod
+    def _members(cls, node: Node, path: tuple[str, ...]) -> Iterator[Node]:
+        node = node.unwrapped
+        if node.is_union or (path and isinstance(node, Record)):
+            for child in node.children:
+                yield from cls._members(child, path[isinstance(node, Record) :])
+        else:
+            yield node
+
+    @staticmethod
+    def _is_ragged(node: Node) -> bool:
+        return is_ndarray(node) or (node.kind is Kind.LIST and not _is_axis(node))
+
+    @classmethod
+    def _items_of(cls, node: Node) -> Node:
+        if is_ndarray(node):
+            node = node.named("data")[0].unwrapped
+        is_variable = node.kind is Kind.LIST and not _is_axis(node)
+        return inner_axes(node.content if is_variable else node)[1]
+
+    def check_items(self, cells: Node) -> None:
+        """Refuse new cells with items of another kind, which the dtype object would let in."""
+        kinds = {one.kind for one in self._items} | {Kind.UNKNOWN}
+        for items in map(self._items_of, self._members(cells, ())):
+            if self.dtype.kind == "O" and items.kind not in kinds:
+                raise ValueError(
+                    f"{type_text(items)} values do not fit cells of {type_text(self._items[0])}"
+                )
+
+    @cached_property
+    def dtype(self) -> DType:
+        known = [one for one in self._items if one.kind is not Kind.UNKNOWN]
+        empty = (
+            NumpyConverter(False, {}).convert(assembly.build(assembly.empty(one))) for one in known
+        )
+        return common_dtype({one.dtype for one in empty} or {np.dtype(float)})
+
+
+# JOINED: NumPy's indexing, as the flat positions that an index picks from an array of some shape.
+
+
+class Picked(NamedTuple):
+    positions: Ranges
+    #: That of the result; None if it is a single item and no array.
+    shape: tuple[int, ...] | None
+
+
+def _flat(shape: Sequence[int], key: Any) -> Array:
+    """For each axis, NumPy indexes an array that takes no memory and tells each item's place."""
+    found: Array = np.broadcast_to(np.int64(0), shape)[key]
+    for axis, size in enumerate(shape):
+        steps = np.arange(size).reshape(-1, *[1] * (len(shape) - axis - 1))
+        found = found * size + np.broadcast_to(steps, shape)[key]
+    return found
+
+
+def _is_integer(item: Any) -> bool:
+    return type(item) is int or isinstance(item, np.integer)
+
+
+def pick(shape: Sequence[int], key: Any) -> Picked:
+    """Its errors are NumPy's."""
+    result = np.broadcast_to(False, shape)[key]
+    result_shape = result.shape if isinstance(result, np.ndarray) else None
+    items = list(key) if isinstance(key, tuple) else [key]
+    items = items[:-1] if items and items[-1] is Ellipsis else items
+    if not all(_is_integer(item) or isinstance(item, slice) for item in items):
+        return Picked(Ranges.at(np.reshape(_flat(shape, key), -1)), result_shape)
+    # Integers and slices need no array with an item for each position.
+    items += [slice(None)] * (len(shape) - len(items))
+    starts, run = np.zeros(1, np.int64), 1
+    for axis, (size, item) in enumerate(zip(shape, items, strict=True)):
+        wanted = (
+            range(size)[item] if isinstance(item, slice) else range(size)[item : item + 1 or None]
+        )
+        stride = math.prod(shape[axis + 1 :])
+        if wanted.step == 1 and all(one == slice(None) for one in items[axis + 1 :]):
+            starts, run = starts + wanted.start * stride, len(wanted) * stride
+            break
+        steps = np.arange(len(wanted)) * (wanted.step if len(wanted) > 1 else 0) + wanted.start
+        starts = (starts[:, None] + steps * stride).reshape(-1)
+    return Picked(Ranges.of(starts, starts + run), result_shape)
+
+
+def _each(tree: Tree, node: Node, path: Path, convert: Callable[[Tree, Node], Array]) -> Array:
+    """An object array with what `convert(tree, node)` makes of the cells, and None where it is.
+
+    `node` is the whole form, of which the tree may have only a part.
+    """
+    if isinstance(tree.node, Wrapper):
+        index = assembly.run(tree.node.positions(tree.all()))
+        found = _each(tree.child(0), node.content, path, convert)
+        return np.append(found, np.empty(1, object))[np.maximum(index, -1)]
+    if node.is_union:
+        (tags, index), found = map(np.asarray, tree.buffers), np.empty(tree.length, object)
+        for tag, member in enumerate(tree.children):
+            found[tags == tag] = _each(member, node.children[tag], path, convert)[
+                index[tags == tag]
+            ]
+        return found
+    if path:
+        return _each(tree.child(0), node.content, path[1:], convert)
+    return convert(tree, node)
+
+
+def _plain_records(tree: Tree) -> tuple[Array, Array, Array, Array] | None:
+    """The offsets and items of `shape` and of `data`, if both are simple lists of numbers."""
+    found: list[Array] = []
+    for name in ("shape", "data") if is_ndarray(tree.node) else ():
+        lists = tree.child(list(tree.node.labels).index(name))
+        content = lists.node.content if isinstance(lists.node, OffsetList) else None
+        if isinstance(content, Leaf) and not (content.parameters or content.inner_shape):
+            found += [np.asarray(lists.buffers[0]), np.asarray(lists.child(0).buffers[0])]
+    return (found[0], found[1], found[2], found[3]) if len(found) == 4 else None
+
+
+def _ndarrays(tree: Tree, node: Node) -> Array:
+    if (node.kind is not Kind.LIST and not is_ndarray(node)) or inner_axes(node)[0]:
+        # `to_ndarrays` would take the items for the cells if they are objects, as strings can be.
+        rows = np.atleast_1d(NumpyConverter(False, {}).convert(assembly.build(tree)))
+        return objects((rows[at, ...] for at in range(tree.length)), tree.length)
+    if tree.length and (plain := _plain_records(tree)):
+        ranks, dimensions, offsets, data = np.diff(plain[0]), *plain[1:]
+        if tree.length == 1 and math.prod(shape := dimensions.tolist()) == len(data):
+            return objects([data.reshape(shape)], 1)
+        # Cutting one array into many is much quicker than also giving each its shape.
+        if (inner := builders.inner_shape(ranks, dimensions)) is not None:
+            table = dimensions.reshape(tree.length, -1)
+            if not builders.misshapen(table, np.diff(offsets)).any():
+                lists = builders.ndarray_lists(ak.contents.NumpyArray(data), table[:, 0], inner)
+                return to_ndarrays(ak.Array(lists))
+    return to_ndarrays(ak.Array(assembly.build(tree)))
+
+
+def cells(view: View, grid: Grid, positions: Ranges) -> Array:
+    tree = read_cells(view, grid.levels, grid.unit, positions)
+    return _each(tree, grid.node, grid.path, _ndarrays)
+
+
+def _without_values(node: Node, path: Path) -> Node:
+    if node.is_wrapper or node.is_union or path:
+        rest = path[isinstance(node, Record) :]
+        return node.replace(children=tuple(_without_values(one, rest) for one in node.children))
+    if is_ndarray(node):
+        return node.pruned({"shape": None})
+    is_variable = isinstance(node, List) and not isinstance(node, Regular)
+    return node.replace(children=(Unread(),)) if is_variable else Unread()
+
+
+def _shapes(tree: Tree, node: Node) -> Array:
+    if is_ndarray(node):
+        return objects(map(tuple, assembly.build(tree.child(0)).to_list()), tree.length)
+    if not isinstance(tree.node, List):
+        return objects([inner_axes(node)[0]] * tree.length, tree.length)
+    inner, offsets = inner_axes(node.content)[0], assembly.run(tree.node.lists(tree.all())).offsets
+    return objects(((b - a, *inner) for a, b in pairwise(offsets.tolist())), tree.length)
+
+
+def shapes(view: View, grid: Grid, positions: Ranges) -> Array:
+    node = _without_values(grid.node, grid.path)
+    tree = read_cells(view, grid.levels, grid.unit, positions, node)
+    return _each(tree, grid.node, grid.path, _shapes)
+
+
+def _items(view: View, grid: Grid, cell: Ranges) -> Plan[tuple[Node, list[Piece]]]:
+    """The items of one cell that is not None, in C order, and their form."""
+    (pieces, _), node = (yield from cell_pieces(view, grid.levels, grid.unit, cell)), grid.node
+    path = grid.path
+    while path or node.kind in (Kind.LIST, Kind.UNION) or is_ndarray(node.unwrapped):
+        if is_ndarray(node):
+            node = node.pruned({"data": None})
+        elif isinstance(node, Record):
+            path = path[1:]
+        below = (yield from assembly.step(node := node.regular(), pieces)).children
+        taken = next((i for i, some in enumerate(below) if any(p.rows.count for p in some)), 0)
+        node, pieces = node.children[taken], below[taken]
+    return node, pieces
+
+
+def crop(view: View, grid: Grid, cell: Ranges, index: Any) -> Any:
+    if (shape := shapes(view, grid, cell)[0]) is None:
+        return None
+    (positions, result_shape), fetch = pick(shape, index), view.source.fetcher(SILENT)
+    node, pieces = assembly.run(_items(view, grid, cell), fetch)
+    if sum(piece.rows.count for piece in pieces) != math.prod(shape):
+        raise ValueError(f"{view.name}: the cell's shape, {shape}, does not fit its items")
+    cover = positions.cover()
+    tree = assembly.run(assembly.assemble(node, grids.picked(pieces, cover)), fetch)
+    layout = assembly.build(in_order(Piece(tree, positions.within(cover))))
+    flat = NumpyConverter(False, {}).convert(layout) if positions.count else np.empty(0, grid.dtype)
+    return flat[0] if result_shape is None else flat.reshape(result_shape)

@@ -1,0 +1,599 @@
+"""Rows from Parquet and Feather, through Arrow."""
+
+import json
+import os
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+import awkward as ak
+import numpy as np
+from awkward.contents import Content
+
+from awkzarr._adapters import arrow_in, arrow_notes, arrow_out, arrow_types, geoparquet, pandas_note
+from awkzarr._adapters.arrow_types import SchemaFacts, arrow, decoded, has_awkward_types
+from awkzarr._adapters.upstream import types_to_metadata
+from awkzarr._convert import files as leftovers
+from awkzarr._convert.files import (
+    BATCH_BYTES,
+    InputFile,
+    check_utf8,
+    named,
+    new_file,
+    normalized,
+    refusal,
+    walk,
+    with_children,
+)
+from awkzarr._convert.formats import FileError, data_files, is_parquet
+from awkzarr._convert.one_type import check_same_type, types_differ
+from awkzarr._convert.options import Compression
+from awkzarr._core.errors import listed, printable, quoted, require
+from awkzarr._core.layout import assembly, builders, categories, forms
+from awkzarr._core.layout.join import MeaningsDiffer, TypesDiffer, join
+from awkzarr._core.layout.logical import Geometry
+from awkzarr._core.layout.logical.base import METADATA
+from awkzarr._core.layout.logical.geometries import LIST_DEPTHS
+from awkzarr._core.layout.mapping import fits
+from awkzarr._core.layout.node import PLAIN, Node
+from awkzarr._core.layout.node import Path as ColumnPath
+
+if TYPE_CHECKING:
+    import pyarrow
+    import pyarrow.parquet
+
+    from awkzarr._core.ranges import Array
+
+# A dictionary hides the size of its strings from the footer, so the estimate needs a ceiling.
+_MAX_BATCH_ROWS = 2**16
+_NO_UNIT = (
+    "its INT96 times have both nanoseconds and years outside 1678 to 2261, and no 64-bit time "
+    "holds both"
+)
+
+
+class _ArrowInput(InputFile):
+    """What the two formats share: the step from a schema and its batches to rows."""
+
+    def _describe(
+        self, schema: "pyarrow.Schema", shapes: dict[ColumnPath, Geometry] | None = None
+    ) -> None:
+        """Takes the file's attrs and geometries from its schema. `self.length` must be set.
+
+        `shapes` has the geometry of each column of Parquet's type GEOMETRY or GEOGRAPHY.
+        """
+        self._facts = SchemaFacts(schema, self.length, self.name)
+        self.attrs = self._facts.attrs
+        self.leftovers |= named("Other libraries' notes", _lost_notes(schema))
+        for path, kind in (shapes or {}).items():
+            self._facts.shapes[path] = self._facts.shapes.get(path, kind).completed(kind)
+            self._facts.field_notes[path] = geoparquet.PARQUET_TYPE
+        for name, count in Counter(schema.names).items():
+            if count > 1:
+                self.unreadable[name] = f"two columns are named {quoted(name)}"
+        pa, fields = arrow(), {field.name: field for field in schema}
+        while True:
+            blank = {name: pa.field(name, pa.null()) for name in self.unreadable}
+            self._schema = pa.schema((fields | blank).values(), schema.metadata)
+            try:
+                self._empty = self._rows(arrow_in.empty_batch(self._schema), 0)
+                return
+            except arrow_in.UnreadableType as error:
+                self.unreadable[error.path[0]] = error.reason
+
+    def _rows(self, batch: "pyarrow.RecordBatch", start: int) -> ak.Array:
+        return arrow_in.from_batch(batch, self._schema, self._facts, start)
+
+    def form(self) -> ak.forms.Form:
+        return self._empty.layout.form
+
+
+class ParquetInput(_ArrowInput):
+    """A Parquet file, of which only the wanted columns are read."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._int96_units = self._fitting_int96_units()
+        with self._open("ns") as file:
+            self.length = file.metadata.num_rows
+            self._describe(file.schema_arrow, _geometries(file))
+
+    def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
+        with self._open(self._int96_unit(wanted)) as file:
+            schema, leaves = file.schema_arrow, list(range(len(file.schema)))
+            names, start = None, 0
+            if wanted is not None and (chosen := _wanted_leaves(schema, wanted)) is not None:
+                leaves = chosen
+                names = [file.schema.column(leaf).path for leaf in leaves]
+                # Dots in field names can give two leaves one path, and pyarrow then reads both.
+                names = list(dict.fromkeys(names))
+            # One row group at a time: pyarrow cannot join the nested dictionaries of two.
+            for group in range(file.num_row_groups):
+                size = _rows_per_batch(file.metadata.row_group(group), leaves)
+                for batch in file.iter_batches(size, row_groups=[group], columns=names):
+                    yield self._rows(batch, start)
+                    start += len(batch)
+        if not self.length:
+            yield self._empty
+
+    def _fitting_int96_units(self) -> dict[str, set[str]]:
+        """Spark's old timestamps count nanoseconds, and pyarrow wraps those that overflow int64.
+
+        This gives the units that hold all of them, for each top-level column that has some.
+        """
+        found: dict[str, set[str]] = {}
+        with self._open("ns") as fine, self._open("us") as coarse:
+            for (owner, *_), leaf in _leaves(fine):
+                if leaf.physical_type != "INT96":
+                    continue
+                units = found.setdefault(owner, {"ns", "us"})
+                for ns, us in zip(_ticks(fine, leaf.path), _ticks(coarse, leaf.path), strict=True):
+                    units -= set() if (ns // 1000 == us).all() else {"ns"}
+                    units -= set() if (ns == us * 1000).all() else {"us"}
+        self.unreadable |= {name: _NO_UNIT for name, units in found.items() if not units}
+        return found
+
+    def _int96_unit(self, wanted: ak.forms.Form | None) -> str:
+        """pyarrow takes one unit for the whole file."""
+        fitting = {"ns", "us"}
+        for name, units in self._int96_units.items():
+            fitting &= units if wanted is None or name in wanted.fields else fitting
+        if not fitting:
+            raise FileError(f"{self.name}: {_NO_UNIT}.")
+        return "ns" if "ns" in fitting else "us"
+
+    @contextmanager
+    def _open(self, int96_unit: str) -> Iterator["pyarrow.parquet.ParquetFile"]:
+        parquet = require("pyarrow.parquet", "convert", "Reading Parquet")
+        # Without these two buffer settings, pyarrow loads a whole row group however large it is.
+        with self.path.open("rb") as data, self.reading("it as Parquet"):
+            yield parquet.ParquetFile(
+                data,
+                buffer_size=2**16,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit=int96_unit,
+            )
+
+
+class FeatherInput(_ArrowInput):
+    """A Feather (Arrow IPC) file, read in the batches in which it was written."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with self._open(None) as (schema, _):
+            self._names = schema.names
+            # The footer has no row count, so count the rows of one column.
+            with self._open([0] if self._names else None) as (_, batches):
+                self.length = sum(map(len, batches))
+            self._describe(schema)
+
+    def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
+        fields, start = None, 0
+        if wanted is not None and _has_named_columns(self._names, wanted):
+            fields = [i for i, name in enumerate(self._names) if name in wanted.fields]
+        # To pyarrow no columns means all, so one is read to count the rows.
+        with self._open([0] if fields == [] else fields) as (_, batches):
+            for batch in filter(len, batches):
+                # Unlike Parquet's decoder, the IPC reader trusts the offsets that it is given.
+                batch.validate(full=True)
+                yield self._rows(batch.select([]) if fields == [] else batch, start)
+                start += len(batch)
+        if not self.length:
+            yield self._empty
+
+    @contextmanager
+    def _open(
+        self, fields: list[int] | None
+    ) -> Iterator[tuple["pyarrow.Schema", Iterator["pyarrow.RecordBatch"]]]:
+        """The schema and batches of some columns or all: of Feather 1, Feather 2 or a stream."""
+        ipc = require("pyarrow.ipc", "convert", "Reading Feather")
+        with self.path.open("rb") as data, self.reading("it as Feather"):
+            magic = data.read(6)
+            data.seek(0)
+            options = ipc.IpcReadOptions(included_fields=fields)
+            if magic.startswith(b"FEA1"):
+                feather = require("pyarrow.feather", "convert", "Reading Feather")
+                with warnings.catch_warnings(action="ignore"):
+                    table = feather.read_table(data, columns=fields)
+                yield table.schema, iter(table.to_batches())
+            elif magic == b"ARROW1":
+                file = ipc.open_file(data, options=options)
+                yield file.schema, map(file.get_batch, range(file.num_record_batches))
+            else:
+                stream = ipc.open_stream(data, options=options)
+                yield stream.schema, iter(stream)
+
+
+def _lost_notes(schema: "pyarrow.Schema") -> set[str]:
+    """The keys of a schema's metadata that are neither kept nor made anew on the way out."""
+    described = decoded(schema.metadata)
+    kept = arrow_notes.digested({METADATA: described}).get(METADATA, {})
+    lost: set[str] = described.keys() - kept.keys() - {"pandas", "geo"}
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        for column in json.loads(described["geo"])["columns"].values():
+            lost |= {f"geo: {key}" for key in column.keys() & {"covering", "orientation"}}
+    return lost
+
+
+def _leaves(
+    file: "pyarrow.parquet.ParquetFile",
+) -> Iterator[tuple[ColumnPath, "pyarrow.parquet.ColumnSchema"]]:
+    """Each of a file's Parquet columns, with the names of the fields that lead to it."""
+
+    def paths(kind: "pyarrow.DataType", path: ColumnPath) -> Iterator[ColumnPath]:
+        kind = getattr(kind, "storage_type", kind)
+        if not kind.num_fields:
+            yield path
+        for field in map(kind.field, range(kind.num_fields)):
+            yield from paths(field.type, (*path, field.name) if is_struct(kind) else path)
+
+    is_struct = arrow().types.is_struct
+    found = [path for field in file.schema_arrow for path in paths(field.type, (field.name,))]
+    return zip(found, file.schema, strict=True)
+
+
+def _geometries(file: "pyarrow.parquet.ParquetFile") -> dict[ColumnPath, Geometry]:
+    described = file.metadata.metadata or {}
+    kinds = ((path, geoparquet.of_parquet_column(leaf, described)) for path, leaf in _leaves(file))
+    return {path: kind for path, kind in kinds if kind}
+
+
+def _ticks(file: "pyarrow.parquet.ParquetFile", leaf: str) -> Iterator["Array"]:
+    """The times in one Parquet column as integers, whatever it is nested in."""
+    for batch in file.iter_batches(_MAX_BATCH_ROWS, columns=[leaf]):
+        values = batch.column(0)
+        while values.type.num_fields:
+            values = values.field(0) if arrow().types.is_struct(values.type) else values.values
+        yield values.drop_null().to_numpy().view("int64")
+
+
+def _rows_per_batch(group: "pyarrow.parquet.RowGroupMetaData", leaves: list[int]) -> int:
+    columns = [group.column(leaf) for leaf in leaves]
+    size: int = sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in columns)
+    rows: int = group.num_rows * BATCH_BYTES // max(size, 1)
+    return max(1, min(rows, _MAX_BATCH_ROWS))
+
+
+def _has_named_columns(names: list[str], form: ak.forms.Form) -> bool:
+    """False for awkward's one nameless column, and for optional records, which span all columns."""
+    return names != [""] and form.is_record
+
+
+def _wanted_leaves(schema: "pyarrow.Schema", wanted: ak.forms.Form) -> list[int] | None:
+    """The numbers of the Parquet columns that hold `wanted`; None if all are needed."""
+    if schema.names == [""]:
+        flags = _leaf_flags(schema.field(0).type, wanted)
+    elif _has_named_columns(schema.names, wanted):
+        flags = _leaf_flags(arrow().struct(list(schema)), wanted)
+    else:
+        return None
+    leaves = [leaf for leaf, flag in enumerate(flags) if flag]
+    # Awkward cannot make its own types from no columns.
+    return None if not leaves and has_awkward_types(schema) else leaves
+
+
+def _leaf_flags(kind: "pyarrow.DataType", wanted: ak.forms.Form | bool) -> Iterator[bool]:
+    """For each leaf under an Arrow type, in order, whether it is wanted.
+
+    `wanted` is the form of what to keep, or True for all of it, or False for none.
+    """
+    pa = arrow()
+    kind = getattr(kind, "storage_type", kind)
+    while not isinstance(wanted, bool) and (wanted.is_option or wanted.is_indexed):
+        wanted = wanted.content
+    if not kind.num_fields:
+        yield wanted is not False
+    for field in map(kind.field, range(kind.num_fields)):
+        if isinstance(wanted, bool) or pa.types.is_map(kind):
+            yield from _leaf_flags(field.type, wanted is not False)
+        elif not pa.types.is_struct(kind):
+            yield from _leaf_flags(field.type, wanted.content)
+        elif wanted.fields and all(name.isdecimal() for name in wanted.fields):
+            # It may be a tuple, whose slots awkward would renumber if some were not read.
+            yield from _leaf_flags(field.type, True)
+        else:
+            inner = field.name in wanted.fields and wanted.content(field.name)
+            yield from _leaf_flags(field.type, inner)
+
+
+# JOINED: Write rows to Parquet, or refuse where Parquet would change them.
+
+
+if TYPE_CHECKING:
+    import pyarrow
+
+_CODECS = {"auto": ("zstd", None), "fast": ("snappy", None), "small": ("zstd", 12)}
+# The largest count that Parquet holds in each unit. It stores a time in seconds as milliseconds.
+_TIME_LIMITS = {
+    "datetime64[D]": 2**31 - 1,
+    "datetime64[s]": 2**63 // 1000,
+    "timedelta64[s]": 2**63 - 1,
+    **{f"{k}64[{u}]": 2**63 - 1 for k in ("datetime", "timedelta") for u in ("ms", "us", "ns")},
+}
+
+
+def write_parquet(
+    batches: Iterable[ak.Array],
+    path: Path,
+    *,
+    overwrite: bool = False,
+    compression: Compression = "auto",
+    later: Iterable[Node] = (),
+) -> None:
+    """Write one or more batches of one type as a row group each, with the first one's attrs.
+
+    `later` has the form of each other input whose logical types the schema must suit.
+    """
+    parquet = require("pyarrow.parquet", "convert", "Writing Parquet")
+    codec, level = ("none", None) if compression is None else _CODECS[compression]
+    with new_file(path, overwrite=overwrite) as file, ExitStack() as stack:
+        writer = first_form = node = None
+        for batch in batches:
+            layout = normalized(batch.layout)
+            _check(layout, path)
+            if writer is None:
+                first_form, node = layout.form, _arrow_form(batch, later, path)
+            else:
+                check_same_type(first_form, layout.form, path, "Parquet")
+            attrs = _kept_attrs(batch, path) if writer is None else {}
+            if node is None:
+                table = _with_awkward_types(layout, batch.layout, attrs, path)
+            else:
+                table = _with_arrow_types(batch.layout, node, attrs, path)
+            if writer is None:
+                writer = stack.enter_context(
+                    parquet.ParquetWriter(
+                        file,
+                        table.schema,
+                        compression=codec,
+                        compression_level=level,
+                        write_page_checksum=True,
+                    )
+                )
+            writer.write_table(table)
+
+
+def _for_arrow(layout: ak.contents.Content) -> ak.contents.Content:
+    """Rewrite the two kinds of layout without values that `ak.to_arrow_table` gets wrong."""
+    if layout.is_unknown:
+        # A column of Arrow's null type must be optional.
+        return ak.contents.IndexedOptionArray(ak.index.Index64(np.empty(0, np.int64)), layout)
+    if (layout.is_option or layout.is_list) and layout.content.is_unknown:
+        return layout
+    layout = with_children(layout, _for_arrow)
+    if layout.is_option and layout.length and not layout.content.length:
+        # With no value to put under the Nones, the buffers come out too short.
+        return layout.copy(content=_for_arrow(layout.content.form.length_one_array()))
+    return layout
+
+
+def _check(layout: ak.contents.Content, file: Path) -> None:
+    for path, inner in walk(layout):
+        if problem := _problem(inner):
+            raise refusal(file, "Parquet", problem, path)
+    # A table has columns but no record around them, so these two would be read as something else.
+    top = layout.content if layout.is_option else layout
+    if top.is_record and top.fields == [""]:
+        raise refusal(file, "Parquet", "a lone field with no name", ())
+    if layout.is_option and top.is_record and not top.is_tuple:
+        rows = layout.project()
+        if np.all([ak.is_none(rows[field]).to_numpy() for field in top.fields], axis=0).any():
+            raise refusal(file, "Parquet", "missing rows beside rows of missing values", ())
+
+
+def _problem(inner: ak.contents.Content) -> str | None:
+    """What Parquet cannot hold in one level of a layout, as words for a message."""
+    if inner.is_union:
+        return "a union of types"
+    if inner.is_record and not inner.fields:
+        return "records with no fields"
+    if inner.is_record and any("\0" in field for field in inner.fields):
+        return "a field name with a NUL in it"
+    if inner.is_regular and not inner.size:
+        return "a dimension of size 0"
+    if not inner.is_numpy:
+        return None
+    dtype = inner.dtype
+    if dtype.kind in "mM" and str(dtype) in _TIME_LIMITS:
+        if np.isnat(inner.data).any():
+            return "NaT"
+        if (np.abs(inner.data.view(np.int64)) > _TIME_LIMITS[str(dtype)]).any():
+            return "a date so far from 1970"
+    elif dtype.kind in "cmM" or dtype.itemsize > 8:
+        return str(dtype)
+    return None
+
+
+def _arrow_form(first: ak.Array, later: Iterable[Node], file: Path) -> Node | None:
+    """The form for all rows, if they have types that Arrow states and awkward does not write."""
+    node = forms.split(first.layout).node
+    for other in later:
+        node = _joined(node, other, file)
+    return node if any(arrow_types.KEYS & one.parameters.keys() for one in node.descend()) else None
+
+
+def _joined(old: Node, new: Node, file: Path) -> Node:
+    try:
+        return join(old, new, evolve=False).node
+    except MeaningsDiffer as error:
+        raise FileError(f"{printable(str(file))}: {error}") from None
+    except TypesDiffer as error:
+        raise types_differ(file, "Parquet", error.column or ()) from None
+
+
+def _member_counts(node: Node) -> list[int]:
+    return [members.length for members in map(categories.members_of, node.descend()) if members]
+
+
+def _misfit(node: Node, new: Node, file: Path) -> tuple[str, ...] | None:
+    """The column in which rows of the form `new` do not suit a schema of the form `node`."""
+    # The schema, which is written first, has the members of ordered categories in Polars' note.
+    counts = _member_counts(node)
+    if fits(node, new, PLAIN) and (
+        not counts or counts == _member_counts(_joined(node, new, file))
+    ):
+        return None
+    theirs = dict(new.fields())
+    for name, field in node.fields():
+        if (path := _misfit(field, theirs.get(name, field), file)) is not None:
+            return (name, *path)
+    return ()
+
+
+def _with_arrow_types(
+    layout: ak.contents.Content, node: Node, attrs: dict[str, Any], file: Path
+) -> "pyarrow.Table":
+    tree = forms.split(layout)
+    if (column := _misfit(node, tree.node, file)) is not None:
+        raise types_differ(file, "Parquet", column)
+    rows = _with_points_apart(assembly.build(assembly.run(assembly.assemble(node, [tree.all()]))))
+    try:
+        batch = arrow_out.to_batch(ak.Array(rows, attrs=attrs), "", portable=False)
+        # The batch's own note only leaves out the shapes that it cannot describe.
+        geoparquet.for_table(batch.schema, attrs, complete=True)
+    except ValueError as error:
+        raise FileError(f"{printable(str(file))}: {error}") from None
+    return geoparquet.with_parquet_types(arrow_types.arrow().table(batch))
+
+
+def _with_points_apart(layout: ak.contents.Content, in_shapes: bool = False) -> ak.contents.Content:
+    """GeoArrow may interleave the coordinates of a point, and GeoParquet needs a field for each."""
+    if (kind := Geometry.of(layout.parameters)) and kind.encoding in LIST_DEPTHS:
+        in_shapes = kind.fits(forms.from_form(layout.form))
+    if not (in_shapes and layout.is_regular and layout.purelist_depth == 2):
+        return with_children(layout, lambda content: _with_points_apart(content, in_shapes))
+    numbers, size = layout.content[: layout.length * layout.size], layout.size
+    axes = [numbers[axis::size] for axis in range(size)]
+    return ak.contents.RecordArray(axes, list("xyzm"[:size]), parameters=layout.parameters)
+
+
+def _with_awkward_types(
+    layout: ak.contents.Content, given: ak.contents.Content, attrs: dict[str, Any], file: Path
+) -> "pyarrow.Table":
+    """`layout` is what `normalized` made of the rows `given`."""
+    arrow = require("pyarrow", "convert", "Writing Parquet")
+    # As `ak.to_parquet` does: plain Arrow types for all readers, and awkward's in the metadata.
+    table = types_to_metadata(ak.to_arrow_table(ak.Array(_for_arrow(layout))))
+    try:
+        table.validate(full=True)
+    except arrow.ArrowInvalid:
+        check_utf8(layout, file, "Parquet")
+        raise
+    described = arrow_types.for_schema(attrs, {}) | pandas_note.for_table(
+        table.schema, given, attrs
+    )
+    return table.replace_schema_metadata(table.schema.metadata | described)
+
+
+def _kept_attrs(batch: ak.Array, file: Path) -> dict[str, Any]:
+    """The attrs that the file gives back unchanged, with a warning about each of the others."""
+    kept = arrow_types.plain_json(batch.attrs)
+    for key, value in batch.attrs.items():
+        if key == METADATA:
+            kept[key] = value
+        elif key not in kept:
+            warnings.warn(
+                f"{printable(str(file))}: the attr {quoted(key)} is left out, "
+                "because Parquet keeps attrs as plain JSON",
+                stacklevel=2,
+            )
+    return kept
+
+
+# JOINED: A folder of Parquet files, where subfolders such as `year=2020` stand for columns.
+
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+# Only text that a number gives back becomes one, so a code such as "007" stays as it is.
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+def _keys(folders: Sequence[str]) -> dict[str, str | None]:
+    pairs = (name.split("=", 1) for name in folders if "=" in name[1:])
+    return {unquote(key): None if value == _NULL else unquote(value) for key, value in pairs}
+
+
+class _Partition(ParquetInput):
+    """One file of a folder. `constants` has one value for each column that its path gives."""
+
+    def __init__(self, path: Path, constants: dict[str, Content]) -> None:
+        self._constants = constants
+        super().__init__(path)
+
+    def _rows(self, batch: object, start: int) -> ak.Array:
+        rows = super()._rows(batch, start)
+        added = {k: v for k, v in self._constants.items() if k not in self._schema.names}
+        if not added:
+            return rows
+        if not (record := rows.layout).is_record:
+            raise FileError(
+                f"{self.name}: its rows are not records, so its folders add no columns."
+            )
+        columns = [one[np.zeros(len(rows), np.int64)] for one in added.values()]
+        fields, contents = [*record.fields, *added], [*record.contents, *columns]
+        return ak.Array(record.copy(fields=fields, contents=contents, length=len(rows)))
+
+
+def open_folder(folder: Path) -> list[ParquetInput]:
+    """The files, in the order of their names, with numbers counted as numbers."""
+    name = printable(str(folder))
+    hidden: list[Path] = []
+    found = sorted(data_files(folder, hidden.append), key=_natural_order)
+    paths = list(filter(is_parquet, found))
+    if not paths:
+        raise FileError(f"{name}: the folder holds no Parquet files.")
+    if others := sorted(str(path.relative_to(folder)) for path in {*found} - {*paths}):
+        warnings.warn(
+            f"{name}: left out, as they are not Parquet: {listed(others, 8)}", stacklevel=2
+        )
+    keys = [_keys(path.relative_to(folder).parts[:-1]) for path in paths]
+    columns = {
+        key: _column([one.get(key) for one in keys])
+        for key in dict.fromkeys(key for one in keys for key in one)
+    }
+    files: list[ParquetInput] = [
+        _Partition(path, {key: one[number : number + 1] for key, one in columns.items()})
+        for number, path in enumerate(paths)
+    ]
+    files[0].leftovers |= leftovers.named("Hidden files and folders", map(str, hidden))
+    for file in files:
+        file.given_as = name
+    return files
+
+
+def _natural_order(path: Path) -> list[str | int]:
+    pieces = re.split(r"([0-9]+)", os.fspath(path))
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
+
+
+def _column(values: list[str | None]) -> Content:
+    """One key's value for each file, all of one type."""
+    texts = [value for value in values if value is not None]
+    if texts and all(map(_INTEGER.fullmatch, texts)):
+        content = ak.contents.NumpyArray(np.array(list(map(int, texts)), np.int64))
+    else:
+        content = builders.strings(list(map(os.fsencode, texts)), text=True)
+    present = np.array([value is not None for value in values])
+    return content if present.all() else builders.optional(present, content)
+
+
+def warn_of_partitions(files: Sequence[ParquetInput]) -> None:
+    """For files that were named one by one, or whose folder lies inside a larger dataset."""
+    lost: dict[str, str] = {}
+    for file in files:
+        folders = Path(os.path.abspath(file.path)).parts[:-1]
+        for key in _keys(folders).keys() - set(file.form().fields):
+            lost.setdefault(key, file.name)
+    if lost:
+        warnings.warn(
+            f"{next(iter(lost.values()))}: the partition columns {listed(sorted(lost), 8)} are "
+            "left out, as only the names of folders hold them. Give the folder above those as "
+            "the input",
+            stacklevel=2,
+        )

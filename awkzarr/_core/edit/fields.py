@@ -1,0 +1,346 @@
+"""Adds and replaces fields, writing only their values."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from awkzarr._core.edit.conflicts import check_columns_unchanged
+from awkzarr._core.edit.field_values import Function, NewField, field_values
+from awkzarr._core.edit.successors import (
+    FieldName,
+    Successor,
+    change_form,
+    following,
+    rewritten,
+    set_form,
+)
+from awkzarr._core.errors import AwkzarrError, ConflictError, column_name, printable
+from awkzarr._core.format.legacy import settings_of
+from awkzarr._core.format.manifest import FillValues, Manifest
+from awkzarr._core.layout import assembly, columns
+from awkzarr._core.layout.columns import check_changeable, runs_through_lists
+from awkzarr._core.layout.common_form import common_form, fitted
+from awkzarr._core.layout.fields import Graft, NeedsRewrite, Renaming
+from awkzarr._core.layout.forms import same_form
+from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Path, Piece, Tree
+from awkzarr._core.parts.stored import StoredPart
+from awkzarr._core.progress import SILENT, Progress
+from awkzarr._core.ranges import Ranges
+from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.read.view import Behavior, View
+from awkzarr._core.write.batch import Batch
+from awkzarr._core.write.changes import NoChange, SetForm
+from awkzarr._core.write.joining import MappedRows
+from awkzarr._core.write.options import WriteOptions
+from awkzarr._core.write.transaction import Transaction
+
+_ACTION = "add fields"
+
+
+class _Share(NamedTuple):
+    """The number of a part, the dataset's rows that lie in the part, and their places there."""
+
+    number: int
+    rows: Ranges
+    inside: Ranges
+
+
+class _Done(NamedTuple):
+    """A part that has its new fields, and what they were computed from."""
+
+    successor: Successor
+    #: The dataset's state before, its form after, and the part's rows that the dataset had.
+    base: Manifest
+    node: Node
+    rows: Ranges
+    #: Of each new field.
+    fill_values: dict[Path, FillValues]
+
+
+def add_fields(
+    opened: Snapshot,
+    fields: Mapping[FieldName, NewField],
+    options: WriteOptions,
+    progress: Progress,
+    *,
+    replace: bool,
+    behavior: Behavior | None,
+) -> Snapshot:
+    done: dict[str, _Done] = {}
+    arrays = [name for name, given in fields.items() if isinstance(given, Batch)]
+
+    def write(transaction: Transaction, snapshot: Snapshot) -> SetForm | NoChange:
+        if arrays and snapshot.state.rows_token != opened.state.rows_token:
+            raise ConflictError(
+                f"{snapshot.name}: its rows have changed since it was opened, so the new "
+                "fields may not line up. Nothing was changed; open it and compute them again."
+            )
+        if not fields:
+            return NoChange(_ACTION)
+        if snapshot.state.edits.grid:
+            raise AwkzarrError(f"{snapshot.name}: cells have been assigned to. Compact it first.")
+        if replace and arrays:
+            check_columns_unchanged(opened, snapshot, arrays)
+        adding = _Adding(snapshot, fields, progress, replace=replace, behavior=behavior)
+        return adding.write(transaction, options, done)
+
+    return change_form(opened, write)
+
+
+class _Adding:
+    """One try at adding fields. It asks for the new values of one part at a time."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        fields: Mapping[FieldName, NewField],
+        progress: Progress,
+        *,
+        replace: bool,
+        behavior: Behavior | None,
+    ) -> None:
+        self._snapshot, self._progress, self._replace = snapshot, progress, replace
+        self._fetch, view = snapshot.fetcher(progress), View(snapshot, behavior=behavior)
+        self._top = columns.Fields([snapshot.node])
+        self._batch_sizes = {one.batch_size for one in fields.values() if isinstance(one, Function)}
+        self._values = {
+            name: field_values(given, view, column_name([name] if isinstance(name, str) else name))
+            for name, given in fields.items()
+        }
+        #: Each name's path, once known, and the paths that lie inside an earlier new field.
+        self._paths: dict[FieldName, Path] = {}
+        self._inside_new: set[Path] = set()
+
+    def _path(self, name: FieldName, node: Node) -> Path:
+        """`node` is the form with the earlier new fields, which a name may lead into."""
+        if name in self._paths:
+            return self._paths[name]
+        top, where, earlier = self._top, self._snapshot.name, set(self._paths.values())
+        try:
+            path = columns.path_of(top, name, where, may_be_new=True)
+            is_inside_new = any(path[:n] in earlier for n in range(len(path)))
+        except KeyError:
+            is_inside_new = True
+        if is_inside_new:
+            top = columns.Fields([node])
+            path = columns.path_of(top, name, where, may_be_new=True)
+            self._inside_new.add(path)
+        if path in earlier:
+            raise ValueError(f"{where}: name {column_name(path)} only once")
+        check_changeable(node, path, "replace" if top.at(path) else "add", where)
+        if top.at(path) and not self._replace:
+            raise ValueError(f"there already is a column {column_name(path)}. Pass replace=True.")
+        self._paths[name] = path
+        return path
+
+    def _grafts(self, number: int, rows: Ranges) -> list[Graft]:
+        node, grafts = self._snapshot.node, list[Graft]()
+        for name, values in self._values.items():
+            path = self._path(name, node)
+            grafts.append(Graft(node, path, values.of(number, rows), broadcast=values.broadcast))
+            node = grafts[-1].form(node)
+        return grafts
+
+    def _form(self, grafts: Sequence[Graft]) -> Node:
+        node = self._snapshot.node
+        for graft in grafts:
+            node = graft.form(node)
+        return node
+
+    def _is_done(self, earlier: _Done, rows: Ranges, inside: Ranges) -> bool:
+        """Whether an earlier try gave a part the values that this one would."""
+        then, now = earlier.base, self._snapshot.state
+        if not same_form(then.node, now.node) or inside.among(earlier.rows).count < inside.count:
+            return False
+        if not self._batch_sizes:
+            return True
+        # A function's values depend on all the rows of a batch, and an append adds to the last.
+        if now.parts[: len(then.parts)] != then.parts or now.edits != then.edits:
+            return False
+        return now.length == then.length or all(
+            size and _end(rows) <= then.length - then.length % size for size in self._batch_sizes
+        )
+
+    def _waiting(self, done: Mapping[str, _Done]) -> list[_Share]:
+        """The parts that lack the fields, by their last rows. Those without rows come last."""
+        snapshot, found = self._snapshot, []
+        bounds = snapshot.bounds.tolist()
+        for number, entry in enumerate(snapshot.state.value_parts):
+            rows = snapshot.rows_in(bounds[number], bounds[number + 1])
+            inside = snapshot.rows.pick(rows).shifted(-bounds[number])
+            if not (entry.name in done and self._is_done(done[entry.name], rows, inside)):
+                found.append(_Share(number, rows, inside))
+        return sorted(found, key=lambda share: _end(share.rows) or math.inf)
+
+    def _onto(
+        self, part: StoredPart, rows: Ranges, grafts: Sequence[Graft]
+    ) -> tuple[Tree, FormMapping]:
+        def grafted(tree: Tree, mapping: FormMapping, *, spread: bool) -> tuple[Tree, FormMapping]:
+            if self._replace:
+                tree, mapping = Renaming.of({one.path: None for one in grafts}).tree(tree, mapping)
+            for graft in grafts:
+                if self._replace and graft.path in self._inside_new:
+                    tree, mapping = Renaming.of({graft.path: None}).tree(tree, mapping)
+                tree = assembly.run(graft.onto(Piece(tree, rows), spread=spread), self._fetch)
+            return tree, mapping
+
+        form, stored = self._snapshot.node, part.own_tree
+        if not any(runs_through_lists(form, stored.node, one.path) for one in grafts):
+            with suppress(NeedsRewrite):
+                return grafted(stored, part.mapping, spread=False)
+        return grafted(rewritten(self._snapshot, part, self._fetch), PLAIN, spread=True)
+
+    def _written(
+        self, share: _Share, part: StoredPart, transaction: Transaction, options: WriteOptions
+    ) -> _Done:
+        # Ranges keep the indices that are made from them, so the work is done on copies.
+        rows, inside = Ranges.of(*share.rows.runs), Ranges.of(*share.inside.runs)
+        snapshot, grafts = self._snapshot, self._grafts(share.number, rows)
+        tree, mapping = self._onto(part, inside, grafts)
+        node = self._form(grafts)
+        settings = options.over(snapshot.state).settings(
+            node, 3, snapshot.name, new_columns=[one.path for one in grafts]
+        )
+        new = transaction.write(tree, settings, self._progress)
+        fills = self._new_fill_values()
+        return _Done(Successor(new, mapping), snapshot.state, node, share.inside, fills)
+
+    def write(
+        self, transaction: Transaction, options: WriteOptions, done: dict[str, _Done]
+    ) -> SetForm:
+        """`done` has the work of earlier tries, by the old part's name, and gains this one's."""
+        snapshot, waiting = self._snapshot, self._waiting(done)
+        firsts = [int(share.rows.runs[0][0]) for share in waiting if share.rows.count]
+        for values in self._values.values():
+            values.skip_to(min(firsts, default=0))
+        parts = snapshot.each_part([share.number for share in waiting])
+        for share, part in zip(waiting, parts, strict=True):
+            done[part.name] = self._written(share, part, transaction, options)
+        found = [done[part.name] for part in snapshot.state.value_parts]
+        forms = [one.node for one in found] or [self._form(self._grafts(0, Ranges.between(0, 0)))]
+        node, successors = self._joined([one.successor for one in found], forms)
+        fills = found[0].fill_values if found else self._new_fill_values()
+        attrs = following(snapshot.state.attrs, dict.fromkeys(fills), replaced=True)
+        change = set_form(_ACTION, snapshot, node, successors, self._fill_values(fills), attrs)
+        settings = options.remembered_after_adding(snapshot.state, node, fills.keys())
+        return dataclasses.replace(change, settings=settings)
+
+    def _joined(
+        self, successors: Sequence[Successor], forms: Sequence[Node]
+    ) -> tuple[Node, list[Successor]]:
+        """Computed fields may differ in type from part to part. They join as appends do."""
+        blame = f"{self._snapshot.name}: the new values differ from part to part: "
+        node, onward = common_form(forms, lambda _: blame, evolve=True)
+        rows = [
+            MappedRows(part.own_tree, mapping).moved(form, further)
+            for (part, mapping), form, further in zip(successors, forms, onward, strict=False)
+        ]
+        node = assembly.run(fitted(node, [one.mapped() for one in rows]), self._fetch)
+        return node, [Successor(s.part, r.mapping) for s, r in zip(successors, rows, strict=True)]
+
+    def _fill_values(self, of_fields: Mapping[Path, FillValues]) -> FillValues:
+        found = self._snapshot.state.fill_values
+        for path, new in of_fields.items():
+            found = [one for one in found if one[0][: len(path)] != path]
+            found += [((*path, *inside), value) for inside, value in new]
+        return found
+
+    def _new_fill_values(self) -> dict[Path, FillValues]:
+        return {self._paths[name]: values.fill_values for name, values in self._values.items()}
+
+
+def _end(rows: Ranges) -> int:
+    """The row after the last of some ordered rows; 0 for none."""
+    return int(rows.runs[1][-1]) if rows.count else 0
+
+
+# JOINED: Drops and renames fields, writing no values.
+
+
+def _rename(
+    opened: Snapshot, action: str, names_in: Callable[[columns.Fields], Mapping[Path, str | None]]
+) -> Snapshot:
+    #: By the name of the old part and the renaming.
+    written: dict[tuple[str, frozenset[object]], StoredPart] = {}
+
+    def write(transaction: Transaction, snapshot: Snapshot) -> SetForm | NoChange:
+        top = columns.Fields([snapshot.node])
+        if not (names := {p: new for p, new in names_in(top).items() if new != p[-1]}):
+            return NoChange(action)
+        for path, new in names.items():
+            # What becomes of the fields inside a dropped column does not matter.
+            if not any(names.get(path[:n], "") is None for n in range(1, len(path))):
+                verb = "drop" if new is None else "rename"
+                check_changeable(snapshot.node, path, verb, snapshot.name)
+        renaming = Renaming.of(names)
+        node = renaming.form(snapshot.node)
+        remembered = settings_of(snapshot.state).moved(renaming.new_path)
+        settings = WriteOptions().copying(remembered).settings(node, 3, snapshot.name)
+        successors = []
+        asked = frozenset(names.items())
+        for part in snapshot.each_part():
+            if any(runs_through_lists(snapshot.node, part.own_tree.node, path) for path in names):
+                whole = rewritten(snapshot, part, snapshot.fetcher(SILENT))
+                tree, mapping = renaming.tree(whole, PLAIN)
+                successors.append(Successor(transaction.write(tree, settings, SILENT), mapping))
+                continue
+            tree, mapping = renaming.tree(part.own_tree, part.mapping)
+            if (part.name, asked) not in written:
+                written[part.name, asked] = transaction.write(tree, settings, SILENT)
+            successors.append(Successor(written[part.name, asked], mapping))
+        moved = ((renaming.new_path(path), value) for path, value in snapshot.state.fill_values)
+        fill_values = [(path, value) for path, value in moved if path is not None]
+        attrs = following(snapshot.state.attrs, names)
+        change = set_form(action, snapshot, node, successors, fill_values, attrs)
+        return replace(change, settings=remembered)
+
+    return change_form(opened, write)
+
+
+def drop_fields(opened: Snapshot, names: columns.Columns) -> Snapshot:
+    def names_in(top: columns.Fields) -> dict[Path, str | None]:
+        if () in (paths := columns.resolve(top, names, opened.name)):
+            raise ValueError(f"{opened.name}: the rows themselves are no field")
+        return dict.fromkeys(paths)
+
+    return _rename(opened, "drop fields", names_in)
+
+
+def rename_fields(opened: Snapshot, names: Mapping[FieldName, FieldName]) -> Snapshot:
+    def names_in(top: columns.Fields) -> dict[Path, str | None]:
+        found = dict[Path, str | None]()
+        for old, new in names.items():
+            if (path := columns.path_of(top, old, opened.name)) in found:
+                raise ValueError(f"{opened.name}: name {column_name(path)} only once")
+            found[path] = _new_name(path, new, opened.name)
+        return found
+
+    return _rename(opened, "rename fields", names_in)
+
+
+def _new_name(path: Path, new: FieldName, where: str) -> str:
+    """The new name may repeat those of the records around it."""
+    if new in (path, ".".join(path)):
+        return path[-1]
+    if isinstance(new, str):
+        last = new.removeprefix("".join(f"{name}." for name in path[:-1]))
+        stays = "." not in last
+    elif isinstance(new, tuple) and new and all(isinstance(name, str) for name in new):
+        last, stays = new[-1], new[:-1] in ((), path[:-1])
+    else:
+        raise TypeError(f"a field's name must be a string or a tuple of strings, not {new!r}")
+    moving = "To move a field, copy it with add_fields and then drop it."
+    if not stays:
+        raise ValueError(
+            f"{where}: {column_name(path)} cannot move to other records, as "
+            f"{printable(repr(new))} asks. {moving} For a name with a dot in it, pass a tuple."
+        )
+    if last == path[-1]:
+        raise ValueError(
+            f"{where}: {printable(repr(new))} would not change the name of {column_name(path)}, "
+            f"and a field cannot move out of its records. {moving}"
+        )
+    return last

@@ -1,0 +1,285 @@
+"""Adds a field to records, in a form and in a tree, and keeps the buffers that are there."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import numpy as np
+
+from awkzarr._core.errors import column_name
+from awkzarr._core.layout import columns
+from awkzarr._core.layout.assembly import assemble, run, take
+from awkzarr._core.layout.forms import split, to_form, type_text
+from awkzarr._core.layout.hidden_values import cleared
+from awkzarr._core.layout.indexed import (
+    absent,
+    has_unordered_categories,
+    only_used_categories,
+    positions_of,
+)
+from awkzarr._core.layout.join import mergeable, optional
+from awkzarr._core.layout.lists import List, lists_of
+from awkzarr._core.layout.mapping import of_children
+from awkzarr._core.layout.masks import Wrapper
+from awkzarr._core.layout.node import FormMapping, Kind, Node, Path, Piece, Plan, Tree
+from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.summary import Blocks
+from awkzarr._core.ranges import Array, Ranges
+
+
+class NeedsRewrite(Exception):
+    """A part cannot take the field as it is stored.
+
+    Either several rows reach one stored record, and may now need a different value each, or the
+    records lie in a union that the dataset's form has merged.
+    """
+
+
+def _with_child(node: Node, i: int, child: Node) -> Node:
+    return node.replace(children=(*node.children[:i], child, *node.children[i + 1 :]))
+
+
+def _with_field(record: Record, name: str, field: Node) -> Node:
+    if name in record.names:
+        return _with_child(record, record.names.index(name), field)
+    return record.replace(names=(*record.names, name), children=(*record.children, field))
+
+
+def items_of(piece: Piece, lengths: Array, path: Path, *, broadcast: bool) -> Piece:
+    """The items of new lists, which must be as long as the stored lists that lead to `path`."""
+    name = column_name(path)
+    if piece.tree.node.kind is not Kind.LIST and broadcast:
+        return piece.into(piece.tree, Ranges.at(np.repeat(piece.rows.indices, lengths)))
+    if piece.tree.node.is_wrapper:
+        index, content = run(positions_of(piece))
+        if (index < 0).any():
+            raise ValueError(f"{name} has None where the dataset has a list")
+        piece = piece.into(content, Ranges.at(index))
+    if piece.tree.node.kind is Kind.UNKNOWN:
+        return piece
+    if piece.tree.node.kind is not Kind.LIST:
+        raise ValueError(f"{name} lies inside lists, so its values must be lists too")
+    offsets, items = run(lists_of(piece))
+    if len(wrong := np.flatnonzero(np.diff(offsets) != lengths)):
+        at = wrong[0]
+        raise ValueError(
+            f"the list lengths of {name} do not match the dataset's: it has a list of "
+            f"{offsets[at + 1] - offsets[at]} where the dataset has one of {lengths[at]}"
+        )
+    return items
+
+
+class Graft:
+    """One new field. `values` has a row for each row, and the lists that lead to its records.
+
+    With `broadcast`, a value that is no list stands for each item of the list that it meets.
+    """
+
+    def __init__(self, node: Node, path: Path, values: Piece, *, broadcast: bool) -> None:
+        self.path, self._values, self._name = path, values, column_name(path)
+        self._broadcast, self._needs_none = broadcast, False
+        self._field = self._field_form(node, path, values.tree.node)
+        #: Some values are lost, and would stay among the categories: those that a mask or an
+        #: expression replaces, or those that are given for records that are None.
+        self._loses_values = any(
+            one.is_categorical and (one.is_option or broadcast) for one in self._field.descend()
+        ) and any(map(has_unordered_categories, columns.at(node, path)))
+
+    def _field_form(self, node: Node, path: Path, values: Node) -> Node:
+        if isinstance(node, Record) and not node.is_tuple:
+            if len(path) > 1:
+                return self._field_form(node.children[node.names.index(path[0])], path[1:], values)
+            return values
+        if node.is_wrapper and not node.is_categorical:
+            return self._field_form(node.content, path, values)
+        if not isinstance(node, List) or node.kind is not Kind.LIST:
+            raise TypeError(
+                f"cannot add {self._name} to {type_text(node)}: fields go in records, "
+                "and not through tuples, unions or categoricals"
+            )
+        lists = values.unwrapped.regular()
+        if self._broadcast and lists.kind is not Kind.LIST:
+            return self._field_form(node.content, path, values)
+        if lists.kind not in (Kind.LIST, Kind.UNKNOWN):
+            raise ValueError(f"{self._name} lies inside lists, so its values must be lists too")
+        return self._field_form(node.content, path, lists.content if lists.children else lists)
+
+    def form(self, node: Node, path: Path | None = None) -> Node:
+        """The dataset's form with the field, in the place of any of its name. Ask after `onto`."""
+        path = path or self.path
+        if not isinstance(node, Record):
+            return _with_child(node, 0, self.form(node.content, path))
+        if len(path) == 1:
+            field = optional(self._field) if self._needs_none else self._field
+            return _with_field(node, path[0], field)
+        i = node.names.index(path[0])
+        return _with_child(node, i, self.form(node.children[i], path[1:]))
+
+    def onto(self, piece: Piece, *, spread: bool) -> Plan[Tree]:
+        """A tree that lacks the field, with it. The values are for the piece's rows."""
+        return self._onto(piece, self._values._replace(spread=spread), self.path)
+
+    def _onto(self, piece: Piece, values: Piece, path: Path) -> Plan[Tree]:
+        tree, node, i = piece.tree, piece.tree.node, 0
+        if isinstance(node, Record):
+            if len(path) == 1:
+                field = self._aligned(piece, values)
+                children = [*tree.children, field]
+                return Tree(_with_field(node, path[0], field.node), tree.length, (), children)
+            if path[0] not in node.names:
+                return tree
+            i, path = node.names.index(path[0]), path[1:]
+            below = piece.into(tree.child(i))
+        elif isinstance(node, Wrapper):
+            index = yield from node.positions(piece)
+            present = index >= 0
+            self._loses_values |= not (self._broadcast or present.all())
+            below = piece.into(tree.child(0), Ranges.at(index[present]))
+            values = values.into(values.tree, Ranges.at(values.rows.indices[present]))
+        elif isinstance(node, List):
+            offsets, below = yield from node.lists(piece)
+            values = items_of(values, np.diff(offsets), self.path, broadcast=self._broadcast)
+        elif node.is_union:
+            raise NeedsRewrite
+        else:
+            return tree
+        children = tree.children
+        children[i] = yield from self._onto(below, values, path)
+        return Tree(_with_child(node, i, children[i].node), tree.length, tree.buffers, children)
+
+    def _aligned(self, records: Piece, values: Piece) -> Tree:
+        """The field's tree, with an item for each stored record, even one that no row reaches."""
+        length, rows = records.tree.length, records.rows
+        if rows.cover().count < rows.count:
+            raise NeedsRewrite
+        tree = run(assemble(self._field, [values]))
+        tree = only_used_categories(tree) if self._loses_values else tree
+        if rows.span == (0, length):
+            return cleared(tree)
+        if (filler := self._filler(values.tree)) is None:
+            self._needs_none = True
+            return run(assemble(optional(self._field), [absent(length).all()]))
+        sources = np.full(length, rows.count)
+        sources[rows.indices] = np.arange(rows.count)
+        tree = take(run(assemble(self._field, [tree.all(), filler.all()])), Ranges.at(sources))
+        return cleared(tree, sources == rows.count)
+
+    def _filler(self, values: Tree) -> Tree | None:
+        """One blank row, for the records that no row reaches. The unknown type has no value."""
+        if values.length:
+            one = run(assemble(self._field, [Piece(values, Ranges.between(0, 1))]))
+            return cleared(only_used_categories(one), np.ones(1, bool))
+        with suppress(TypeError):
+            return split(to_form(self._field).length_one_array())
+        return None
+
+
+# JOINED: Drops and renames fields, in a form and in a tree, and keeps the buffers that are there.
+
+
+class _KeptTree(Tree):
+    """A stored node with other nodes below it. Its own statistics still hold."""
+
+    __slots__ = ("_blocks",)
+
+    is_stored = True
+
+    def __init__(self, stored: Tree, node: Node, children: Sequence[Tree]) -> None:
+        super().__init__(node, stored.length, stored.buffers, children, stored.summary)
+        self._blocks = stored.blocks
+
+    @property
+    def blocks(self) -> Blocks | None:
+        return self._blocks
+
+
+@dataclass
+class Renaming:
+    """What happens to the fields of the nearest records, and to those below them."""
+
+    path: Path = ()
+    #: None drops a field.
+    names: dict[str, str | None] = field(default_factory=dict)
+    below: dict[str, "Renaming"] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, names: Mapping[Path, str | None]) -> "Renaming":
+        top = cls()
+        for (*parents, last), new in names.items():
+            level = top
+            for name in parents:
+                level = level.below.setdefault(name, cls((*level.path, name)))
+            level.names[last] = new
+        return top
+
+    def _children(self, node: Node) -> list[tuple[int, str | None, "Renaming | None"]]:
+        """Each child that stays, with its new label and what happens below it."""
+        if not isinstance(node, Record):
+            return [(i, None, self) for i in range(len(node.children))]
+        return [
+            (i, new, self.below.get(name))
+            for i, name in enumerate(node.names)
+            if (new := self.names.get(name, name)) is not None
+        ]
+
+    def _with_children(self, node: Node, children: Sequence[Node]) -> Node:
+        if isinstance(node, Record):
+            node = node.replace(names=tuple(name for _, name, _ in self._children(node)))
+        return node.replace(children=tuple(children))
+
+    def form(self, node: Node) -> Node:
+        """A dataset's new form. `ValueError` if that would not be a sound one."""
+        kept = self._children(node)
+        children = [how.form(node.children[i]) if how else node.children[i] for i, _, how in kept]
+        if isinstance(node, Record):
+            self._check_names(node, [name for _, name, _ in kept])
+        for i, j in combinations(range(len(children) if node.is_union else 0), 2):
+            if mergeable(children[i], children[j]) and not mergeable(
+                *(node.children[k] for k in (i, j))
+            ):
+                raise ValueError(
+                    f"two members of the union at {column_name(self.path)} would have the same "
+                    "fields, which awkward does not allow"
+                )
+        return self._with_children(node, children)
+
+    def _check_names(self, node: Record, names: Sequence[str | None]) -> None:
+        changed = [name for name in node.names if name in self.names]
+        if changed and node.is_tuple:
+            name = column_name((*self.path, changed[0]))
+            raise ValueError(f"{name} is a slot of a tuple, and cannot be dropped or renamed")
+        counts = Counter(names)
+        for new in map(self.names.get, changed):
+            if new is not None and counts[new] > 1:
+                raise ValueError(f"there would be two columns {column_name((*self.path, new))}")
+
+    def tree(self, tree: Tree, mapping: FormMapping) -> tuple[Tree, FormMapping]:
+        """A part's new tree, and its mapping to the new form."""
+        node = tree.node
+        if not node.fields():
+            return tree, mapping
+        has_level = node.is_categorical or not node.is_wrapper
+        children, mappings = [], []
+        for i, _, how in self._children(node):
+            child, inner = tree.child(i), mapping.child(i) if has_level else mapping
+            child, inner = how.tree(child, inner) if how else (child, inner)
+            children.append(child)
+            mappings.append(inner)
+        if has_level:
+            mappings = [
+                FormMapping(mapping.member, of_children(dict(enumerate(mappings))).children)
+            ]
+        node = self._with_children(node, [child.node for child in children])
+        if tree.is_stored:
+            return _KeptTree(tree, node, children), mappings[0]
+        return Tree(node, tree.length, tree.buffers, children), mappings[0]
+
+    def new_path(self, path: Path) -> Path | None:
+        """None for a column that is dropped."""
+        if not path:
+            return ()
+        name, below = self.names.get(path[0], path[0]), self.below.get(path[0])
+        rest = below.new_path(path[1:]) if below else path[1:]
+        return None if name is None or rest is None else (name, *rest)

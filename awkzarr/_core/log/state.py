@@ -1,0 +1,257 @@
+"""Finds a dataset's current state: the manifest, and then the commits that came after it.
+
+A reader only gets objects by key, so it takes two absent records in a row for the end of the log.
+Whatever can list also makes sure that it is the end, and not a longer gap.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from awkzarr._core.errors import (
+    AwkzarrError,
+    ConflictError,
+    CorruptDataError,
+    FormatVersionError,
+    Malformed,
+)
+from awkzarr._core.format import documents
+from awkzarr._core.format.documents import ATTRIBUTE, MAX_BYTES
+from awkzarr._core.format.manifest import Commit, Manifest, apply
+from awkzarr._core.log import commits
+from awkzarr._core.storage import groups
+from awkzarr._core.storage.store import Store
+
+# JOINED: The manifest in a dataset's root group, which caches the result of the commit log.
+
+
+def parse(store: Store, raw: bytes | None, zarr_format: int) -> Manifest | None:
+    """None if there is no group, or one that is not a dataset."""
+    key = groups.attributes_key("", zarr_format)
+    with documents.parsing(store.name, key):
+        attribute = None if raw is None else groups.attributes_in(raw, zarr_format).get(ATTRIBUTE)
+        if attribute is None:
+            return None
+        state = documents.decode(attribute, Manifest, store.name, key)
+        state.check()
+        if state.zarr_format != zarr_format or state.head > state.commit:
+            raise Malformed("it contradicts itself")
+    return state
+
+
+def read(store: Store) -> Manifest | None:
+    return parse(store, store.get(groups.V3, MAX_BYTES), 3)
+
+
+def write(
+    store: Store,
+    attribute: dict[str, Any],
+    zarr_format: int,
+    *,
+    durable: bool = True,
+    after_commit: int | None = None,
+) -> None:
+    """Keep other people's attributes, and drop consolidated metadata, which is now stale.
+
+    With `after_commit`, a root stays that has seen a repair or a purge later than that commit.
+    """
+    key = groups.attributes_key("", zarr_format)
+    raw = store.get(key, MAX_BYTES)
+    if raw is not None and not store.mutable:
+        if zarr_format == 2:
+            raise AwkzarrError(f"{store.name}: this store cannot replace the group's {key}")
+        return
+    try:
+        others = groups.attributes_in(raw, zarr_format) if raw else {}
+    except Malformed:
+        others = {}
+    if after_commit is not None and _checkpoint_of_root(others) > after_commit:
+        return
+    attributes = documents.attributes(attribute, others)
+    # If a power cut tears the root, the log has our attribute. Other people's are nowhere else.
+    if not durable and not _has_foreign(attributes):
+        store = store.deferred(durable=False)
+    for name, data in groups.group_objects("", attributes, zarr_format).items():
+        if name == key or store.size(name) is None:
+            store.put(name, data)
+    if zarr_format == 2 and store.mutable:
+        store.delete(groups.V2_CONSOLIDATED)
+
+
+def _checkpoint_of_root(attributes: dict[str, Any]) -> int:
+    manifest = attributes.get(ATTRIBUTE)
+    number = manifest.get("repaired") if isinstance(manifest, dict) else None
+    return number if isinstance(number, int) else 0
+
+
+def _has_foreign(attributes: dict[str, Any]) -> bool:
+    return attributes != documents.attributes(attributes[ATTRIBUTE])
+
+
+def next_number(state: Manifest | None) -> int:
+    return state.commit + 1 if state else 0
+
+
+def after_commit(store: Store, state: Manifest | None, commit: Commit, number: int) -> Manifest:
+    """The state after the record with this number, or for a stub, after the stub's purge."""
+    if commit.purged_by is None:
+        if state and not commit.follows(state.token):
+            return replace(state, commit=number)
+        return _applied(store, state, commit, number)
+    while commit.purged_by is not None:
+        number = commit.purged_by
+        commit = commits.parse(store, number, store.get(commits.key_of(number), MAX_BYTES))
+    if not commit.purge:
+        raise documents.damaged(store.name, commits.key_of(number), "it should be a purge")
+    return _applied(store, state, commit, number)
+
+
+def _applied(store: Store, state: Manifest | None, commit: Commit, number: int) -> Manifest:
+    with documents.parsing(store.name, commits.key_of(number)):
+        state = apply(state, commit)
+        state.check()
+    return state
+
+
+def catch_up(store: Store, state: Manifest, *, reading: bool = False) -> Manifest:
+    """Apply the records that follow a state, up to the first absent one.
+
+    `CorruptDataError` if the record after that one exists. With `reading`, a record that the store
+    forbids counts as absent, as a public bucket answers for any key that it does not have.
+    """
+    get_many = store.probe_many if reading else store.get_many
+    while state.zarr_format == 3:
+        number = state.commit + 1
+        raw, after = get_many([commits.key_of(number), commits.key_of(number + 1)], MAX_BYTES)
+        if raw is None and after is None:
+            break
+        # Both records may have been committed between the two requests.
+        if raw is None and (raw := get_many([commits.key_of(number)], MAX_BYTES)[0]) is None:
+            raise _gap_error(store, number)
+        state = after_commit(store, state, commits.parse(store, number, raw), number)
+        if after is not None and state.commit == number:
+            state = after_commit(store, state, commits.parse(store, number + 1, after), number + 1)
+    return state
+
+
+def load(store: Store, *, reading: bool = False, ignore_bad_root: bool = False) -> Manifest | None:
+    """The current state; None if there is no dataset."""
+    try:
+        state = read(store)
+    except PermissionError:
+        # A bucket that cannot be listed forbids any absent key, such as a Zarr 2 export's root.
+        v2 = store.probe(groups.V2_ATTRIBUTES, MAX_BYTES) if reading else None
+        if (state := parse(store, v2, 2)) is None:
+            raise
+        return state
+    except CorruptDataError as error:
+        if store.size(commits.key_of(0)) is None and not commits.listed(store):
+            raise
+        if not ignore_bad_root or isinstance(error, FormatVersionError):
+            error.add_note(f"{groups.V3} is only a cache: `awkzarr repair` writes it again.")
+            raise
+        state = None
+    if state is not None:
+        # Only if that fails is the log listed, since a checkpoint may come after the damage.
+        with suppress(CorruptDataError):
+            return catch_up(store, state, reading=reading)
+        return _to_the_end(store, state, commits.listed(store), reading=reading)
+    first, v2 = store.get_many([commits.key_of(0), groups.V2_ATTRIBUTES], MAX_BYTES)
+    if first is None and v2 is not None:
+        return parse(store, v2, 2)
+    return _to_the_end(store, None, commits.listed(store), reading=reading)
+
+
+def latest(store: Store, state: Manifest | None, *, reading: bool = False) -> Manifest | None:
+    """The state that the next commit must follow, given any earlier one.
+
+    `CorruptDataError` if the log has a gap, and `ConflictError` if the given state belongs to a
+    dataset that was since removed.
+    """
+    numbers = commits.listed(store)
+    if (state := _to_the_end(store, state, numbers, reading=reading)) is None:
+        return None
+    check_lineage(store, state)
+    # Those after the state are empty folders, which killed writers leave.
+    numbers = [number for number in numbers if number <= state.commit]
+    while (gap := _first_gap(store, numbers, state.repaired)) is not None:
+        # Release 1.0 leaves `repaired` out when it writes the manifest.
+        if (found := _last_checkpoint(store, (n for n in reversed(numbers) if n > gap))) is None:
+            raise _gap_error(store, gap)
+        state = replace(state, repaired=found[0])
+    return state
+
+
+def check_lineage(store: Store, state: Manifest) -> None:
+    """Raise unless a state's last commit is in the log."""
+    if commits.has_record(store, state.token):
+        return
+    now = load(store, reading=True)
+    if now is not None and now.zarr_format == 3 and not commits.has_record(store, now.token):
+        problem = "it is missing, or is not the commit that the manifest has seen"
+        raise documents.damaged(store.name, commits.key_of(now.head), problem)
+    raise ConflictError(
+        f"{store.name}: {commits.key_of(state.head)} is not the commit that this change builds "
+        "on: the dataset was removed or repaired meanwhile. Nothing was changed."
+    )
+
+
+def _to_the_end(
+    store: Store, state: Manifest | None, numbers: list[int], *, reading: bool = False
+) -> Manifest | None:
+    """Catch up with all the records that were listed, going on from a checkpoint if need be.
+
+    The listing must have been made first. Then a listed record that is not reached lies beyond a
+    gap, and is not just a commit that was made meanwhile.
+    """
+    while True:
+        try:
+            return _without_gap(store, state, numbers, reading=reading)
+        except FormatVersionError:
+            raise
+        except CorruptDataError:
+            start = next_number(state)
+            if (
+                found := _last_checkpoint(store, (n for n in reversed(numbers) if n >= start))
+            ) is None:
+                raise
+        state = _applied(store, state, found[1], found[0])
+
+
+def _without_gap(
+    store: Store, state: Manifest | None, numbers: list[int], *, reading: bool
+) -> Manifest | None:
+    if state is None and (raw := store.get(commits.key_of(0), MAX_BYTES)) is not None:
+        state = after_commit(store, None, commits.parse(store, 0, raw), 0)
+    state = state and catch_up(store, state, reading=reading)
+    end = next_number(state)
+    later = [commits.key_of(number) for number in numbers if number > end]
+    if later and any(size is not None for size in store.size_many(later)):
+        raise _gap_error(store, end)
+    return state
+
+
+def _first_gap(store: Store, numbers: list[int], start: int) -> int | None:
+    """The first absent record from `start` on that has a listed one after it."""
+    for number in numbers:
+        # A listing is not atomic, and may lack a record that was made while it ran.
+        for unlisted in range(start, number):
+            if store.size(commits.key_of(unlisted)) is None:
+                return unlisted
+        start = max(start, number + 1)
+    return None
+
+
+def _last_checkpoint(store: Store, newest_first: Iterable[int]) -> tuple[int, Commit] | None:
+    for number, raw in commits.fetch(store, newest_first):
+        with suppress(CorruptDataError):
+            if (commit := commits.parse(store, number, raw)).is_checkpoint:
+                return number, commit
+    return None
+
+
+def _gap_error(store: Store, number: int) -> CorruptDataError:
+    problem = "it is missing, though later commits are there"
+    return documents.damaged(store.name, commits.key_of(number), problem)

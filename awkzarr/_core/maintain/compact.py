@@ -1,0 +1,209 @@
+"""Merges runs of small parts, and folds deletions and patches into the parts that they touch."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from awkzarr._core.errors import CorruptDataError, Malformed
+from awkzarr._core.format import documents
+from awkzarr._core.format.documents import is_bundled
+from awkzarr._core.format.manifest import Commit, Manifest, PartEntry, Replacement
+from awkzarr._core.format.part import ZARR
+from awkzarr._core.layout import assembly
+from awkzarr._core.layout.categories import is_ordered
+from awkzarr._core.layout.columns import all_paths
+from awkzarr._core.layout.hidden_values import cleared
+from awkzarr._core.layout.indexed import only_used_categories
+from awkzarr._core.layout.mapping import nbytes
+from awkzarr._core.layout.node import MAX_LENGTH, Tree
+from awkzarr._core.parts import stored
+from awkzarr._core.parts.buffers import StoredBuffer
+from awkzarr._core.parts.bundles import is_small
+from awkzarr._core.parts.stored import StoredPart
+from awkzarr._core.progress import SILENT, Progress
+from awkzarr._core.ranges import Ranges
+from awkzarr._core.read import batches, derived_attrs
+from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.read.view import View
+from awkzarr._core.write.changes import MergeParts, existing
+from awkzarr._core.write.destination import begin_change
+from awkzarr._core.write.options import WriteOptions
+from awkzarr._core.write.transaction import Transaction
+
+
+class Run(NamedTuple):
+    """Neighbouring parts that are to be written again."""
+
+    first: int
+    parts: list[StoredPart]
+    #: They may hold values that were deleted, replaced or dropped.
+    is_edited: bool
+
+
+def _has_unused_categories(snapshot: Snapshot, part: StoredPart) -> bool:
+    """One of them may be a deleted value, as parts often have the same categories."""
+    fetch = snapshot.fetcher(SILENT)
+    return any(
+        assembly.run(tree.node.reach(tree.all()), fetch)[0].cover().count < tree.child(0).length
+        for tree in assembly.descend(part.own_tree)
+        if tree.node.is_categorical and not is_ordered(tree.node)
+    )
+
+
+def _buffers(part: StoredPart) -> set[StoredBuffer]:
+    buffers = (buffer for tree in assembly.descend(part.own_tree) for buffer in tree.buffers)
+    return {buffer for buffer in buffers if isinstance(buffer, StoredBuffer)}
+
+
+def has_left_fields(snapshot: Snapshot, part: StoredPart) -> bool:
+    """Whether it uses arrays of an earlier part that also holds, or tells of, fields now gone."""
+    arrays = {array.path: array.length for array in part.arrays()}
+    if not (folders := stored.folders_of(arrays) - {stored.folder_of(part.name)}):
+        return False
+    used = Counter[str]()
+    for one in _buffers(part):
+        used[one.array.record.path] += one.length if one.in_bundle else one.array.record.length
+    if any(used[path] < length for path, length in arrays.items()):
+        return True
+    own = set(all_paths([part.node]))
+    for name in (folder.rpartition("/")[2] for folder in folders):
+        raw = snapshot.store.get(stored.record_key(name, 3), documents.MAX_BYTES)
+        try:
+            record = stored.parse_record(snapshot.store, 3, name, raw)
+            paths = all_paths([record.form.node])
+            if not (own.issuperset(paths) and all(one.path in arrays for one in record.arrays())):
+                return True
+        except (CorruptDataError, Malformed):
+            # Nobody can tell which fields it had.
+            return True
+    return False
+
+
+def _needs_converting(part: StoredPart, bundle: bool | None) -> bool:
+    if not bundle:
+        return bundle is not None and is_bundled(part.name)
+    # A change of fields may have left a bundled part with the arrays of a plain one.
+    return not is_bundled(part.name) or any(
+        is_small(one.dtype, one.nbytes) and not one.in_bundle and one.array.record.codec != ZARR
+        for one in _buffers(part)
+    )
+
+
+def _runs(
+    snapshot: Snapshot,
+    part_bytes: int,
+    bundle: bool | None,
+    is_spoiled: Callable[[StoredPart], bool],
+) -> Iterator[Run]:
+    """`is_spoiled` finds the parts that must be written again, though no edit touches them."""
+    state = snapshot.state
+    deleted, patched = snapshot.edited_rows
+    patches = zip(state.edits.patches, patched, strict=True)
+    touched = Ranges.joined([*deleted, *(r.groups(p.cells_per_row) for p, r in patches)]).cover()
+    edits_in = np.diff(touched.rank(snapshot.bounds))
+
+    def is_worth_it() -> bool:
+        converts = any(_needs_converting(one, bundle) for one in run.parts[:1])
+        return len(run.parts) > 1 or run.is_edited or converts
+
+    run, total, extent = Run(0, [], False), 0, 0
+    for number, part in enumerate(snapshot.each_part(range(len(state.parts)))):
+        size = nbytes(snapshot.node, part.tree) + part.record.nbytes
+        if total + size > part_bytes or extent + part.entry.extent > MAX_LENGTH:
+            if is_worth_it():
+                yield run
+            run, total, extent = Run(number, [], False), 0, 0
+        run.parts.append(part)
+        if edits_in[number] or has_left_fields(snapshot, part) or is_spoiled(part):
+            run = run._replace(is_edited=True)
+        total, extent = total + size, extent + part.entry.extent
+    if is_worth_it():
+        yield run
+
+
+def spoiled_runs(snapshot: Snapshot, is_spoiled: Callable[[StoredPart], bool]) -> list[Run]:
+    """The parts that hold values which the dataset lacks, each as a run of its own."""
+    return list(_runs(snapshot, 0, None, is_spoiled))
+
+
+def _is_larger(snapshot: Snapshot, run: Run, part_bytes: int) -> bool:
+    (part,) = run.parts
+    return part.entry.rows > 1 and nbytes(snapshot.node, part.tree) > part_bytes
+
+
+def _merged(snapshot: Snapshot, run: Run, part_bytes: int) -> Iterator[Tree]:
+    if not run.is_edited and len(run.parts) == 1 and _is_larger(snapshot, run, part_bytes):
+        rows = Ranges.between(*snapshot.bounds[run.first : run.first + 2].tolist())
+        yield from batches.trees(
+            View(snapshot, rows=rows), Ranges.between(0, rows.count), part_bytes
+        )
+        return
+    if not run.is_edited:
+        merging = assembly.assemble(snapshot.node, [part.tree.all() for part in run.parts])
+        yield assembly.run(merging, snapshot.fetcher(SILENT))
+        return
+    ends = snapshot.row_map.base.rank(snapshot.bounds[[run.first, run.first + len(run.parts)]])
+    # Release 1.1 kept the members of an order only in the parts.
+    keeps_order = snapshot.node is not snapshot.state.node and any(
+        map(is_ordered, snapshot.node.descend())
+    )
+    rows = Ranges.between(*ends.tolist())
+    if rows.count or keeps_order or not snapshot.state.edits:
+        yield from batches.trees(View(snapshot), rows, part_bytes)
+
+
+class _FoldEdits(NamedTuple):
+    """A merge after which nothing shows that rows were edited, so attrs must not tell of them."""
+
+    merge: MergeParts
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        commit, state = self.merge.commit_for(state), existing(state)
+        attrs = derived_attrs.after_edits(state.attrs, state.node)
+        return commit if attrs == state.attrs else replace(commit, attrs=attrs)
+
+
+def rewrite(
+    transaction: Transaction,
+    snapshot: Snapshot,
+    runs: Iterable[Run],
+    progress: Progress,
+    options: WriteOptions,
+    part_bytes: int,
+    *,
+    erases: bool,
+) -> Manifest:
+    """Write some runs again, and commit that. With `erases`, unused categories are left out."""
+    settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name)
+    replacements = []
+    patches = range(len(snapshot.state.parts), len(snapshot.state.value_parts))
+    mappings = {part.name: part.mapping for part in snapshot.each_part(patches)}
+    for run in runs:
+        new: tuple[PartEntry, ...] = ()
+        for tree in _merged(snapshot, run, part_bytes):
+            tree = cleared(tree)
+            tree = only_used_categories(tree) if erases and run.is_edited else tree
+            new += (transaction.write(tree, settings, progress).entry,)
+            del tree
+        replacements.append(Replacement(tuple(part.name for part in run.parts), new))
+        mappings.update((part.name, part.mapping) for part in run.parts)
+    merge = MergeParts(snapshot.name, snapshot.state, tuple(replacements), mappings, options)
+    return transaction.commit(_FoldEdits(merge) if snapshot.state.edits else merge)
+
+
+def compact(
+    opened: Snapshot, options: WriteOptions, part_bytes: int, progress: Progress
+) -> Snapshot:
+    with begin_change(opened.store, opened.state) as transaction:
+        snapshot = opened.at(transaction.state)
+        erases = bool(snapshot.state.edits)
+
+        def is_spoiled(part: StoredPart) -> bool:
+            return erases and _has_unused_categories(snapshot, part)
+
+        runs = _runs(snapshot, part_bytes, options.bundle, is_spoiled)
+        state = rewrite(transaction, snapshot, runs, progress, options, part_bytes, erases=erases)
+        return snapshot.at(state)

@@ -1,0 +1,323 @@
+"""Removes every value that the latest version lacks: from parts, leftovers and the commit log.
+
+A purge first compacts the parts that hold such values. Its own commit then restates the whole
+dataset, so that no earlier record is needed, and bars every other part. Only after that commit is
+anything replaced or deleted. So a purge that is killed leaves a whole dataset.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from awkzarr._core.errors import AwkzarrError, ConflictError, CorruptDataError, listed
+from awkzarr._core.format import documents, json_values
+from awkzarr._core.format.documents import is_by_purge
+from awkzarr._core.format.legacy import settings_of
+from awkzarr._core.format.manifest import (
+    NO_EDITS,
+    PURGE,
+    Commit,
+    Contents,
+    Edits,
+    KeptVersion,
+    Manifest,
+    Purge,
+    RowSet,
+)
+from awkzarr._core.format.part import ZARR
+from awkzarr._core.layout import assembly
+from awkzarr._core.layout.categories import is_ordered
+from awkzarr._core.layout.hidden_values import cleared, with_stand_ins
+from awkzarr._core.layout.indexed import only_used_categories
+from awkzarr._core.layout.masks import Masked
+from awkzarr._core.layout.node import Tree
+from awkzarr._core.log import commits as records
+from awkzarr._core.log import committing, timeline
+from awkzarr._core.log.timeline import Timeline
+from awkzarr._core.maintain import compact, vacuum
+from awkzarr._core.parts import stored
+from awkzarr._core.parts.buffers import StoredBuffer
+from awkzarr._core.parts.stored import StoredPart
+from awkzarr._core.progress import Progress
+from awkzarr._core.read import derived_attrs
+from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.storage import groups
+from awkzarr._core.storage.folder import TEMPORARY
+from awkzarr._core.storage.store import Store
+from awkzarr._core.write.changes import Outdated, existing
+from awkzarr._core.write.destination import begin_change
+from awkzarr._core.write.options import PART_BYTES, WriteOptions
+
+# JOINED: Finds out whether a stored part holds values that no reader sees.
+
+
+def _lengths(tree: Tree) -> list[int]:
+    return [one.length for one in assembly.descend(tree)]
+
+
+def _is_equal(one: Tree, other: Tree) -> bool:
+    """Whether the top nodes of two trees in memory have the same bits."""
+    pairs = zip(one.buffers, other.buffers, strict=True)
+    return all(a is b or np.asarray(a).tobytes() == np.asarray(b).tobytes() for a, b in pairs)
+
+
+def _has_encoding(tree: Tree) -> bool:
+    return any(isinstance(b, StoredBuffer) and b.array.record.codec == ZARR for b in tree.buffers)
+
+
+def holds_hidden_values(tree: Tree, fetch: assembly.Fetch) -> bool:
+    """Whether it has content that no row reaches, as unused categories are, or values under a mask.
+
+    It reads the offsets and indexes, and the values only of the columns in which a mask hides some.
+    """
+    if not tree.node.children or is_ordered(tree.node):
+        return False
+    reached = assembly.run(tree.node.reach(tree.all()), fetch)
+    below = zip(reached, tree.children, strict=True)
+    if all(rows.cover().count == child.length for rows, child in below):
+        return any(holds_hidden_values(child, fetch) for child in tree.children)
+    if not isinstance(tree.node, Masked):
+        return True
+    packed = assembly.run(assembly.assemble(tree.node, [tree.all()]), fetch)
+    clean = only_used_categories(cleared(packed))
+    if _lengths(clean) != _lengths(tree):
+        return True
+    if clean is packed:
+        return False
+    # Behind a filter, a blank repeats a visible value.
+    trees = tree, packed, clean, with_stand_ins(clean, lambda _: True)
+    return not all(
+        _is_equal(own, blank) or (_has_encoding(stored) and _is_equal(own, repeating))
+        for stored, own, blank, repeating in zip(*map(assembly.descend, trees), strict=True)
+    )
+
+
+_MOST_TRIES = 20
+_MOST_LISTED = 5
+_OUTSIDE_PARTS = re.compile(r"(parts/|commits/(\d+/)?)?zarr\.json")
+_IN_PART = re.compile(rf"(?P<folder>parts/{documents.PART_NAME.pattern})/(?P<inside>.*)", re.S)
+_IN_ARRAY = re.compile(r"(.*)/(zarr\.json|c/\d+)")
+
+
+@dataclass(frozen=True)
+class PurgeReport:
+    """What `purge` did."""
+
+    #: The objects that it deleted, and their size.
+    objects: int
+    nbytes: int
+    #: The parts that it wrote again, without the values that no reader sees.
+    rewritten: int
+    #: The commit records that it made stubs of.
+    stubs: int
+    #: The keys under the store that awkzarr did not write. It neither reads nor deletes them.
+    foreign: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        text = (
+            f"rewrote {self.rewritten:,} part(s), emptied {self.stubs:,} commit record(s), and "
+            f"removed {self.objects:,} objects, {self.nbytes:,} bytes"
+        )
+        if self.foreign:
+            text += f"\nLeft what awkzarr did not write: {listed(self.foreign, _MOST_LISTED)}."
+        return text
+
+
+@dataclass(frozen=True)
+class _Restate:
+    """The commit of a purge. It applies only to the state that was examined."""
+
+    base: Manifest
+    contents: Contents
+    kept: tuple[KeptVersion, ...]
+    #: The other parts in the store, which nobody may commit afterwards.
+    barred: set[str]
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        state = existing(state)
+        if state.token != self.base.token:
+            raise Outdated
+        # Stubs do not say which parts were committed, so the horizon bars all that have left.
+        retired = state.retired and documents.just_after(state.retired)
+        return Commit(
+            action=PURGE,
+            contents=self.contents,
+            purge=Purge(self.kept),
+            tags=state.tags,
+            horizon=max(vacuum.horizon_past(self.barred), state.horizon, retired),
+        )
+
+
+def _is_within(some: dict[object, object], others: dict[object, object]) -> bool:
+    """Whether JSON values by key are all in another such mapping. True and 1 are not equal."""
+    encode = msgspec.json.encode
+    return all(key in others and encode(one) == encode(others[key]) for key, one in some.items())
+
+
+def _described(contents: Contents) -> dict[object, object]:
+    """The values that a version holds outside its parts, as JSON."""
+    attrs = contents.attrs.decoded().items()
+    found: dict[object, object] = {key: json_values.encode(value, "attrs") for key, value in attrs}
+    return found | dict(contents.fill_values)
+
+
+def _purged_contents(state: Manifest, versions: Timeline) -> Contents:
+    """A version's contents, less the attrs that may tell of values which it has lost."""
+    contents = replace(state.contents(), settings=settings_of(state))
+    origin = versions.steps.get(versions.steps[state.head].origin)
+    if origin and origin.action in ("create", "overwrite", PURGE):
+        return contents
+    return replace(contents, attrs=derived_attrs.after_edits(state.attrs, state.node))
+
+
+def _first_rows(latest: Contents, version: Contents) -> Contents:
+    """A version that has the first rows of the latest, told with the latest's parts."""
+    count, later = version.length, latest.length - version.length
+    edits = Edits(deletions=(RowSet(later, (count, later)),)) if later else NO_EDITS
+    return replace(version, parts=latest.parts, mappings=latest.mappings, edits=edits)
+
+
+def _kept_versions(
+    latest: Manifest, versions: Timeline, staying: set[str]
+) -> dict[int, KeptVersion]:
+    """The tagged versions that need nothing which the purge removes, by their numbers.
+
+    `staying` names the parts that the purge leaves as they are.
+    """
+    kept, described = {}, _described(_purged_contents(latest, versions))
+    for number in sorted(versions.readable().intersection(latest.tags.values())):
+        step, own = versions.steps[number], _purged_contents(versions.states[number], versions)
+        leads = step.origin == versions.steps[latest.head].origin
+        if not own.part_names() <= staying:
+            if not (leads and own.form == latest.form):
+                continue
+            own = _first_rows(latest, own)
+        if _is_within(_described(own), described):
+            time = documents.time_text(step.time) if step.time else ""
+            kept[number] = KeptVersion(step.token, step.action, time, own, leads)
+    return kept
+
+
+def _obstacles(tags: list[str], young: set[str]) -> Iterator[str]:
+    if tags:
+        yield (
+            f"The versions with the tags {listed(tags, _MOST_LISTED)} need parts or attrs that it "
+            "would remove. Remove those tags, after you have copied any version that you need."
+        )
+    if young:
+        folders = listed(sorted(map(stored.folder_of, young)), _MOST_LISTED)
+        yield (
+            f"{len(young):,} part(s) that no version has are too young to delete, as their "
+            f"writers may be alive: {folders}. If no writer is, pass older_than=0 (--older-than 0)."
+        )
+
+
+def _foreign(store: Store, arrays: set[str], own_parts: set[str]) -> Iterator[str]:
+    """The objects that are not the dataset's, as a copy of a record that a tool has left may be.
+
+    It passes over the folders of other parts, which writers have begun since the purge.
+    """
+    folders = stored.folders_of(arrays).union(map(stored.folder_of, own_parts))
+    for key in sorted(store.sizes("")):
+        if part := _IN_PART.fullmatch(key):
+            is_ours = part["folder"] not in folders or part["inside"] == groups.V3
+            is_ours |= (array := _IN_ARRAY.fullmatch(key)) is not None and array[1] in arrays
+        else:
+            is_ours = _OUTSIDE_PARTS.fullmatch(key) is not None
+        if not (is_ours or TEMPORARY.search(key)):
+            yield key
+
+
+def _examine(
+    snapshot: Snapshot, found: vacuum.Inventory, cutoff: str, spoiled: set[str]
+) -> _Restate:
+    """The commit of a purge. It raises if anything is in the way.
+
+    `spoiled` names the parts that must be written again before that commit.
+    """
+    store, state = snapshot.store, snapshot.state
+    staying = {one.name for one in state.parts} - spoiled
+    # A part's record stays for as long as a later part uses its arrays.
+    staying |= stored.owners(part for part in snapshot.each_part() if part.name in staying)
+    versions = timeline.up_to(store, state, set(state.tags.values()))
+    kept = _kept_versions(state, versions, staying)
+    tags = sorted(name for name, version in state.tags.items() if version not in kept)
+    waiting = (found.pending | found.unplaced) - stored.owners(snapshot.each_part())
+    young = {one for one in waiting - vacuum.older(waiting, cutoff) if not is_by_purge(one)}
+    if obstacles := " ".join(_obstacles(tags, young)):
+        raise AwkzarrError(f"{store.name} was not purged. {obstacles}")
+    contents, barred = _purged_contents(state, versions), found.present - state.part_names()
+    return _Restate(state, contents, tuple(kept.values()), barred)
+
+
+def _commit(opened: Snapshot, cutoff: str, progress: Progress) -> tuple[Snapshot, set[str], int]:
+    """The purged state, the parts that it bars, and how many parts were written again."""
+    verdicts: dict[str, bool] = {}
+
+    def is_spoiled(part: StoredPart) -> bool:
+        if is_by_purge(part.name):
+            return False
+        if part.name not in verdicts:
+            fetch = opened.fetcher(progress)
+            verdicts[part.name] = holds_hidden_values(part.own_tree, fetch)
+        return verdicts[part.name]
+
+    with begin_change(opened.store, opened.state) as transaction:
+        transaction.for_purge, rewritten = True, 0
+        for _ in range(_MOST_TRIES):
+            snapshot = opened.at(transaction.state)
+            with snapshot.detecting_staleness():
+                runs = compact.spoiled_runs(snapshot, is_spoiled)
+            found = vacuum.inventory(snapshot.store, snapshot.state)
+            # A part that was committed meanwhile would look like one that is still being written.
+            transaction.refresh()
+            if existing(transaction.state).token != snapshot.state.token:
+                continue
+            spoiled = {part.name for run in runs for part in run.parts}
+            change = _examine(snapshot, found, cutoff, spoiled)
+            if runs:
+                compact.rewrite(
+                    transaction, snapshot, runs, progress, WriteOptions(), PART_BYTES, erases=True
+                )
+                rewritten += len(spoiled)
+                continue
+            with suppress(Outdated):
+                return snapshot.at(transaction.commit(change)), change.barred, rewritten
+    raise ConflictError(f"{opened.name} was not purged, as other writers keep changing it.")
+
+
+def purge(opened: Snapshot, older_than: timedelta | float, progress: Progress) -> PurgeReport:
+    store, started = opened.store, documents.time_text(documents.now())
+    try:
+        snapshot, barred, rewritten = _commit(opened, vacuum.cutoff_for(older_than), progress)
+    except CorruptDataError as error:
+        if "/c/" in error.key:
+            error.add_note("To purge without the damaged values, delete their rows or columns.")
+        raise
+    try:
+        committing.refresh_root_after_purge(store, snapshot.state)
+        stub_count = committing.replace_earlier_records(store, snapshot.state)
+        reached = {array.path for part in snapshot.each_part() for array in part.arrays()}
+        folders = stored.unreached(store, map(stored.folder_of, barred), reached)
+        commits = [f"{records.FOLDER}/{number}" for number in records.listed(store)]
+        # A remote temporary object is dated by its writer's clock. A live writer makes another.
+        until = documents.LAST_TIME if store.renames else started
+        files = vacuum.temporaries(store, until, commits)
+        sizes = vacuum.delete(store, folders, files)
+        # A writer that was killed may have deleted something here, and not have synced that.
+        disk = store.deferred()
+        for folder in ("", "parts", records.FOLDER, *commits, *stored.folders_of(reached)):
+            disk.include(folder, inside=False)
+        disk.sync()
+    except BaseException as error:
+        error.add_note("The purge has not ended, so old values may remain. Run it again.")
+        raise
+    groups.refresh(store, 3)
+    foreign = tuple(_foreign(store, reached, snapshot.state.part_names()))
+    return PurgeReport(len(sizes), sum(sizes), rewritten, stub_count, foreign)

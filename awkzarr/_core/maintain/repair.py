@@ -1,0 +1,397 @@
+"""Makes a dataset with a damaged log, or with lost parts, writable again. It deletes nothing."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+import msgspec
+
+from awkzarr._core.errors import (
+    CorruptDataError,
+    Damage,
+    FormatVersionError,
+    TypeMismatchError,
+    quoted,
+)
+from awkzarr._core.format import documents
+from awkzarr._core.format.documents import part_time
+from awkzarr._core.format.json_values import EncodedForm
+from awkzarr._core.format.legacy import settings_of
+from awkzarr._core.format.manifest import (
+    Commit,
+    Contents,
+    Edits,
+    Manifest,
+    PartEntry,
+    PartMapping,
+    Repair,
+    Tags,
+    merged_mappings,
+)
+from awkzarr._core.layout import grids
+from awkzarr._core.log import commits, committing, salvage, state
+from awkzarr._core.log.timeline import Timeline
+from awkzarr._core.maintain.repair_edits import KeptRows, RowSets
+from awkzarr._core.parts import stored
+from awkzarr._core.parts.stored import StoredPart
+from awkzarr._core.storage import groups
+from awkzarr._core.storage.store import Store
+from awkzarr._core.threads import cached_property
+from awkzarr._core.write.batch import NO_HEADER, Part, receipt
+from awkzarr._core.write.destination import check_changeable
+from awkzarr._core.write.joining import Joining
+from awkzarr._core.write.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class RepairReport:
+    """What `repair` found, and what the dataset has, or would have, after it.
+
+    Attributes
+    ----------
+    found
+        A `Damage` for each thing that is wrong; none for a sound dataset.
+    rows, parts
+        How many are kept.
+    unplaced
+        The names of the folders in `parts/` that are not in the dataset. They may hold the rows of
+        a lost commit, but also those of a failed write, or an older copy of rows that are kept.
+    recoverable
+        A `Part` for each of those that can be read. `awkzarr.commit` takes them.
+    applied
+        Whether this call changed the store.
+    needs_apply
+        Whether a call with `apply=True` still would.
+    doubts
+        A `Damage` for each reason why the repaired dataset may show deleted rows or outdated
+        values. If there is any, applying it needs `accept_doubts=True`.
+    """
+
+    found: tuple[Damage, ...]
+    rows: int
+    parts: int
+    unplaced: tuple[str, ...]
+    recoverable: tuple[Part, ...]
+    needs_apply: bool
+    applied: bool = False
+    doubts: tuple[Damage, ...] = ()
+
+    def __str__(self) -> str:
+        lines = [f"Found: {one}" for one in self.found] or ["Found nothing to repair."]
+        lines += [f"In doubt: {one}" for one in self.doubts]
+        verb = "Kept" if self.applied else "Would keep" if self.needs_apply else "It has"
+        lines.append(f"{verb} {self.rows:,} row(s) in {self.parts:,} part(s).")
+        rows = {part.name: f"{part.rows:,} row(s)" for part in self.recoverable}
+        lines += [f"Not placed: parts/{n}, {rows.get(n, 'unreadable')}" for n in self.unplaced]
+        return "\n".join(lines)
+
+
+class _Parts:
+    """Every part folder in a store, with its record if that is whole."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.names = sorted(stored.listed(store))
+        self.whole: dict[str, StoredPart] = {}
+        self.problems: dict[str, str] = {}
+        for name in self.names:
+            raw = store.get(stored.record_key(name, 3), documents.MAX_BYTES)
+            try:
+                with documents.parsing(store.name, stored.record_key(name, 3)):
+                    entry = (record := stored.parse_record(store, 3, name, raw)).entry()
+                    record.arrays()
+                self.whole[name] = stored.parse(store, 3, entry, raw, None)
+            except FormatVersionError:
+                raise
+            except CorruptDataError as error:
+                self.problems[name] = error.problem
+
+    def problem_with(self, entry: PartEntry) -> str | None:
+        if (part := self.whole.get(entry.name)) is None:
+            return self.problems.get(entry.name, "it is missing")
+        return None if part.entry == entry else "it is not the record that the manifest lists"
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        return self._store.sizes("parts")
+
+    def lacking_objects(self, name: str) -> int:
+        """How many objects are missing or cut, of a part whose record is whole."""
+        return sum(
+            self._sizes.get(array.key(number, 3)) != size
+            for array in self.whole[name].arrays()
+            for number, size in enumerate(array.sizes)
+        )
+
+
+class _Survey:
+    """What is wrong with a dataset, and the contents that a repair would commit."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self.log, self._parts = store, salvage.read(store), _Parts(store)
+        entries = {name: part.entry for name, part in self._parts.whole.items()}
+        self._replay = replay = salvage.Replay(self.log, entries)
+        self.state = replay.state
+        #: What only a commit can mend.
+        self.damage = [*self.log.record_damage, *replay.damage]
+        if self.state is None and not self.damage:
+            self.damage.append(Damage(commits.key_of(0), "it is missing"))
+        #: What is wrong with each part of values that cannot be kept, by its name.
+        self._lost: dict[str, Damage] = {}
+        self._old = old = self.state or salvage.nothing()
+        row_sets = RowSets(store, self.log.commits)
+        self.rows = KeptRows(store, old, self._contents(old, replay.sure), self._lost, row_sets)
+        self.damage += [*self.rows.damage, *row_sets.damage]
+        self._tag_damage: list[Damage] = []
+        self.tags = self._tags(old.tags)
+        self.set_aside = self.log.set_aside()
+        self.unplaced = self._unplaced()
+        # Without the root, nothing shows whether the last commits are lost too. Their parts would
+        # look like leftovers, which only a repair commit keeps from `vacuum`.
+        self.needs_commit = bool(
+            self.damage or (self.log.root_damage and set(self.unplaced) - self.set_aside)
+        )
+        doubts = replay.doubts(positions_matter=self.rows.grid is not None)
+        self.doubts = (*doubts, *self._doubts_of_the_end(), *row_sets.doubts)
+
+    def _doubts_of_the_end(self) -> Iterable[Damage]:
+        """Signs of commits after the last record, unless the root shows that there were none."""
+        log, state = self.log, self.state
+        is_needed = self.damage or log.root_damage
+        if not (is_needed and state and state.commit == log.end - 1):
+            return
+        if log.root and log.root.commit == state.commit:
+            return
+        names = set(log.uncommitted(self._parts.whole)) - self.set_aside - state.part_names()
+        strays = sorted(name for name in names if part_time(name) > self._replay.time_after_gap)
+        if strays or log.has_trace_at_end:
+            sign = (
+                f"no commit has {stored.folder_of(strays[0])}"
+                if strays
+                else "a trace of it is left"
+            )
+            problem = f"this commit may have been made and lost, as {sign}"
+            yield Damage(commits.key_of(log.end), f"{problem}. It may have changed any value")
+
+    def _contents(self, state: Manifest, sure: Manifest | None) -> Contents:
+        """The parts that hold rows and can be kept, as if patches of whole rows were appends."""
+        kept = []
+        for entry in state.value_parts:
+            if problem := self._parts.problem_with(entry):
+                self._lost[entry.name] = Damage(stored.record_key(entry.name, 3), problem)
+            else:
+                kept.append(self._parts.whole[entry.name])
+        known: list[StoredPart] = []
+        if sure is not None:
+            entries = set(sure.value_parts)
+            known = list(takewhile(lambda part: part.entry in entries, kept))
+        base = _with_only(sure, known) if sure and known else None
+        if not kept:
+            return _with_parts(state, state.form, [], ())
+        try:
+            stored.load(self._store, 3, [part.entry for part in known], base)
+        except CorruptDataError as error:
+            self.damage.append(Damage(error.key, error.problem))
+            base, known = None, []
+        return self._rejoined(state, base, known, kept[len(known) :])
+
+    def _rejoined(
+        self,
+        state: Manifest,
+        base: Manifest | None,
+        known: list[StoredPart],
+        later: list[StoredPart],
+    ) -> Contents:
+        """`base` has the form of the `known` parts. The others join it, as appends would."""
+        joining, joined = Joining.start(self._store, base, evolve=True), []
+        for part in later:
+            grid = state.edits.grid if part.name in state.cell_patches else ()
+            try:
+                joining = joining.with_rows([grids.in_grid(part.own_tree, grid)])
+                joined.append(part)
+            except TypeMismatchError:
+                problem = "its type does not go with that of the other parts"
+                self._lost[part.name] = Damage(stored.record_key(part.name, 3), problem)
+        mappings = joining.mappings([part.name for part in joined])
+        if base and not joining.changes_form:
+            mappings = merged_mappings([*base.mappings, *mappings])
+        return _with_parts(state, EncodedForm.of(joining.node), known + joined, mappings)
+
+    def _tags(self, tags: Tags) -> Tags:
+        """Those whose versions the log can still tell."""
+        versions = Timeline(self._store, self.log.end - 1 if tags else -1, set(tags.values()))
+        known = versions.readable()
+        for name, version in tags.items():
+            lost = (
+                list(self._lost_parts_of(versions.states[version], name))
+                if version in known
+                else []
+            )
+            if lost and self._replay.lost_tagging is not None:
+                # The lost commit may have removed the tag, and a vacuum then its parts.
+                known.remove(version)
+            else:
+                self._tag_damage += lost
+        for name, version in tags.items():
+            if version not in known:
+                problem = f"its tag {quoted(name)} is dropped, as version {version} is lost"
+                self.damage.append(Damage(groups.V3, problem))
+        if (number := self._replay.lost_tagging) is not None:
+            self.damage.append(Damage(commits.key_of(number), "any tag that it added is dropped"))
+        return {name: version for name, version in tags.items() if version in known}
+
+    def _lost_parts_of(self, version: Manifest, tag: str) -> Iterable[Damage]:
+        """A repair cannot mend these, but the user may put them back."""
+        for entry in (*version.parts, *version.edits.parts):
+            if problem := self._parts.problem_with(entry):
+                advice = "Put it back, or remove the tag"
+                yield Damage(stored.record_key(entry.name, 3), f"{problem}. {advice}", tags=(tag,))
+            elif lacking := self._parts.lacking_objects(entry.name):
+                problem = f"{lacking:,} of its objects are missing or cut"
+                yield Damage(stored.folder_of(entry.name), problem, tags=(tag,))
+
+    def _unplaced(self) -> list[str]:
+        row_sets = (one.part for one in self._old.edits.row_sets if one.part)
+        kept = {
+            part.name for part in (*self.rows.unchanged(), *row_sets)
+        } & self._parts.whole.keys()
+        newest_first = list(reversed(self.log.commits.values()))
+        # A part needs no place if its rows live on in the parts that replaced it.
+        placed = set(kept) if self.damage else kept | (self.log.committed - self.set_aside)
+        # But any of them may be needed for a version whose tag is dropped.
+        drops_tags = self.tags != self._old.tags or self._replay.lost_tagging is not None
+        for one in (one for commit in newest_first if not drops_tags for one in commit.replace):
+            if placed.issuperset(entry.name for entry in one.new):
+                placed.update(one.old)
+        folders = {array.folder for name in kept for array in self._parts.whole[name].arrays()}
+        return [
+            name
+            for name in self._parts.names
+            if name not in placed
+            and (stored.folder_of(name) not in folders or name in self.set_aside)
+        ]
+
+    def to_spare(self) -> tuple[str, ...]:
+        """The unplaced parts, and those that are missing now: a slow copy may yet bring them."""
+        listed = self._old.part_names()
+        missing = (listed | self.set_aside).difference(self._parts.names)
+        return tuple(sorted(missing.union(self.unplaced)))
+
+    def missing_groups(self) -> list[str]:
+        folders = [commits.FOLDER, "parts"] if self._parts.names else [commits.FOLDER]
+        sizes = self._store.size_many([groups.join(folder, groups.V3) for folder in folders])
+        return [folder for folder, size in zip(folders, sizes, strict=True) if size is None]
+
+    def _missing_chunks(self) -> Iterable[Damage]:
+        """A repair cannot mend these. Their parts stay, for the sake of their other chunks."""
+        for entry in self.rows.unchanged():
+            if lacking := self._parts.lacking_objects(entry.name):
+                problem = f"{lacking:,} of its objects are missing or cut. It is kept, and "
+                problem += "`awkzarr verify` names the rows and columns that cannot be read"
+                yield Damage(stored.folder_of(entry.name), problem)
+
+    def report(self) -> RepairReport:
+        missing = [
+            Damage(groups.join(one, groups.V3), "it is missing") for one in self.missing_groups()
+        ]
+        found = (*self.log.root_damage, *missing, *self.damage, *self._missing_chunks())
+        found += tuple(self._tag_damage)
+        unplaced, whole = self.unplaced, self._parts.whole
+        readable = [
+            one for one in unplaced if one in whole and not self._parts.lacking_objects(one)
+        ]
+        receipts = [receipt(whole[name].entry, NO_HEADER) for name in readable]
+        return RepairReport(
+            found=found,
+            rows=self.rows.length,
+            parts=self.rows.part_count,
+            unplaced=tuple(unplaced),
+            recoverable=tuple(receipts),
+            needs_apply=bool(self.log.root_damage or missing or self.damage),
+            doubts=self.doubts,
+        )
+
+
+def _with_only(state: Manifest, kept: list[StoredPart]) -> Manifest:
+    names = {part.name for part in kept}
+    mappings = merged_mappings(
+        msgspec.structs.replace(one, parts=tuple(name for name in one.parts if name in names))
+        for one in state.mappings
+    )
+    entries, edits = _rows_and_cells(state, kept)
+    return msgspec.structs.replace(state, parts=entries, mappings=mappings, edits=edits)
+
+
+def _rows_and_cells(state: Manifest, kept: list[StoredPart]) -> tuple[tuple[PartEntry, ...], Edits]:
+    """A patch of cells must stay one, as its part does not have the form of rows."""
+    patches = state.cell_patches
+    entries = tuple(part.entry for part in kept if part.name not in patches)
+    return entries, Edits(patches=tuple(patches[one.name] for one in kept if one.name in patches))
+
+
+def _with_parts(
+    state: Manifest, form: EncodedForm, kept: list[StoredPart], mappings: tuple[PartMapping, ...]
+) -> Contents:
+    entries, edits = _rows_and_cells(state, kept)
+    length = sum(entry.rows for entry in entries)
+    return Contents(
+        form=form,
+        length=length,
+        record=state.record and length == 1,
+        typed=state.typed,
+        attrs=state.attrs,
+        fill_values=state.fill_values,
+        parts=entries,
+        mappings=mappings,
+        edits=edits,
+        settings=settings_of(state),
+    )
+
+
+def has_remains(store: Store) -> bool:
+    """Whether a place holds anything that a dataset leaves. A Zarr v2 export is refused."""
+    if store.size(groups.V3) is None and store.size(groups.V2_GROUP) is not None:
+        check_changeable(store, 2)
+    with suppress(CorruptDataError):
+        if state.read(store) is not None:
+            return True
+    return bool(commits.listed(store) or stored.listed(store))
+
+
+def _refusal(store: Store, doubts: tuple[Damage, ...]) -> CorruptDataError:
+    lines = [
+        f"{store.name}: a repair could bring back deleted rows or outdated values:",
+        *(f"  {one}" for one in doubts),
+        "Nothing was changed. Put back what is lost, or pass accept_doubts=True.",
+    ]
+    error = CorruptDataError("\n".join(lines))
+    error.damage = doubts
+    return error
+
+
+def repair(store: Store, *, apply: bool, accept_doubts: bool) -> RepairReport:
+    while True:
+        survey = _Survey(store)
+        report = survey.report()
+        if not (apply and report.needs_apply):
+            return report
+        if report.doubts and not accept_doubts:
+            raise _refusal(store, report.doubts)
+        groups.ensure(store, survey.missing_groups(), 3)
+        if not survey.needs_commit:
+            assert survey.state is not None
+            # Passed-over records count as seen.
+            state = msgspec.structs.replace(survey.state, commit=survey.log.end - 1)
+            committing.rewrite_root(store, state)
+            return replace(report, needs_apply=False, applied=True)
+        with Transaction(store, survey.state, durable=True) as transaction:
+            commit = Commit(
+                action="repair",
+                contents=survey.rows.contents(transaction),
+                repair=Repair(survey.to_spare()),
+                tags=survey.tags,
+                horizon=survey.log.horizon,
+            )
+            if transaction.try_commit(commit, survey.log.end):
+                return replace(report, needs_apply=False, applied=True)

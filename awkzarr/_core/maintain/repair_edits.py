@@ -1,0 +1,307 @@
+"""The rows that a repair keeps, when some of a dataset's parts or patches are lost.
+
+A lost value never lets an older one show. In a grid, where a cell is known by its position, the
+cell becomes None. Any other row is left out, as by a deletion.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from awkzarr._core.edit.rows import write_row_set
+from awkzarr._core.errors import CorruptDataError, Damage, FormatVersionError
+from awkzarr._core.format.json_values import EncodedForm
+from awkzarr._core.format.manifest import (
+    NO_EDITS,
+    Commit,
+    Contents,
+    Edits,
+    Manifest,
+    PartEntry,
+    Patch,
+    RowSet,
+    merged_mappings,
+)
+from awkzarr._core.layout import assembly, grids
+from awkzarr._core.layout.indexed import Indexed
+from awkzarr._core.layout.leaves import Empty
+from awkzarr._core.layout.lists import Regular
+from awkzarr._core.layout.node import Kind, Node, Tree
+from awkzarr._core.layout.records import is_ndarray
+from awkzarr._core.parts import stored
+from awkzarr._core.parts.reading import ChunkReader
+from awkzarr._core.progress import SILENT
+from awkzarr._core.ranges import Ranges, offsets_from
+from awkzarr._core.read.snapshot import load_row_sets, row_map
+from awkzarr._core.storage.store import Store
+from awkzarr._core.write.joining import Joining
+from awkzarr._core.write.options import WriteOptions
+from awkzarr._core.write.transaction import Transaction
+
+# JOINED: The rows of deletions and patches, for a repair. Lost row numbers may follow from the log.
+
+
+class _Merge(NamedTuple):
+    """How a writer made one row set from others. Each comes with the factor to the new unit."""
+
+    merged: list[tuple[RowSet, int]]
+    left_out: list[tuple[RowSet, int]]
+
+
+def _merges_between(before: Edits, after: Edits) -> Iterable[tuple[RowSet, _Merge]]:
+    """An edit lists any layer that it merged from earlier ones before its own."""
+    old_sets, new_sets = set(before.row_sets), set(after.row_sets)
+    if gone := [(one, 1) for one in before.deletions if one not in new_sets]:
+        for deletion in after.deletions[:-1]:
+            if deletion not in old_sets:
+                yield deletion, _Merge(gone, [])
+    names = {patch.values.name for patch in after.patches}
+    if patches := [patch for patch in before.patches if patch.values.name not in names]:
+        for new in [patch for patch in after.patches[:-1] if patch.rows not in old_sets][:1]:
+            unit = new.cells_per_row
+            merged = [(patch.rows, unit // patch.cells_per_row) for patch in patches]
+            yield new.rows, _Merge(merged, [(one, unit) for one in after.deletions])
+
+
+def _merges(commits: Mapping[int, Commit]) -> dict[RowSet, _Merge]:
+    found: dict[RowSet, _Merge] = {}
+    edits = NO_EDITS
+    for number, commit in commits.items():
+        before = edits if number - 1 in commits else NO_EDITS
+        edits = commit.contents.edits if commit.contents else before
+        if commit.edits is not None:
+            edits = commit.edits
+            found.update(_merges_between(before, edits) if commit.edits_rows else ())
+    return found
+
+
+class RowSets:
+    """Loads row sets, and notes those that are damaged."""
+
+    def __init__(self, store: Store, commits: Mapping[int, Commit]) -> None:
+        self._store, self._commits = store, commits
+        self.damage: list[Damage] = []
+        #: The damage that leaves an edit without its rows.
+        self.doubts: list[Damage] = []
+
+    def load(self, row_set: RowSet, consequence: str) -> Ranges:
+        """No rows, if they cannot be told. `consequence` ends "the rows that it ..."."""
+        try:
+            return load_row_sets(self._store, [row_set])[0]
+        except FormatVersionError:
+            raise
+        except CorruptDataError as error:
+            key, problem = error.key, error.problem
+        if (rows := self._rebuilt(row_set, _merges(self._commits))) is not None:
+            self.damage.append(Damage(key, f"{problem}, but earlier commits tell its row numbers"))
+            return rows
+        doubt = Damage(key, f"{problem}, so the {row_set.count:,} row(s) that it {consequence}")
+        self.damage.append(doubt)
+        self.doubts.append(doubt)
+        return Ranges.between(0, 0)
+
+    def _rebuilt(self, row_set: RowSet, merges: dict[RowSet, _Merge]) -> Ranges | None:
+        if row_set not in merges:
+            return None
+        others = {key: value for key, value in merges.items() if key != row_set}
+        sides = [self._union(some, others) for some in merges[row_set]]
+        if (merged := sides[0]) is None or (left_out := sides[1]) is None:
+            return None
+        end = max(int(one.runs[1].max(initial=0)) for one in (merged, left_out))
+        rows = merged.among(row_map(end, [left_out], []).base)
+        return rows if rows.count == row_set.count else None
+
+    def _union(self, some: list[tuple[RowSet, int]], merges: dict[RowSet, _Merge]) -> Ranges | None:
+        found = []
+        for row_set, factor in some:
+            rows = None
+            with suppress(CorruptDataError):
+                (rows,) = load_row_sets(self._store, [row_set])
+            if rows is None and (rows := self._rebuilt(row_set, merges)) is None:
+                return None
+            found.append(rows.scaled(factor))
+        return Ranges.joined(found).cover()
+
+
+def _stretches(sizes: list[int], chosen: list[bool]) -> Ranges:
+    bounds = offsets_from(np.array(sizes, np.int64))
+    return Ranges.of(bounds[:-1][chosen], bounds[1:][chosen])
+
+
+def _is_cell(node: Node) -> bool:
+    node = node.unwrapped
+    if node.is_union:
+        return all(map(_is_cell, node.children))
+    return node.kind is Kind.LIST or is_ndarray(node)
+
+
+def _grid_of(node: Node) -> tuple[int, ...] | None:
+    """The shape of one row, if the rows are lists or ndarrays, and so can be opened as a grid."""
+    sizes, cell = list[int](), node
+    while isinstance(cell, Regular) and cell.kind is Kind.LIST:
+        sizes, cell = [*sizes, cell.size], cell.content
+    if _is_cell(cell):
+        return tuple(sizes)
+    # In a dense array, each row is a cell.
+    return () if sizes else None
+
+
+def _nones(node: Node, rows: int, sizes: Sequence[int]) -> Tree:
+    """Rows whose cells are None, inside the outer lists of `node` with the given sizes."""
+    if sizes:
+        below = _nones(node.content, rows * sizes[0], sizes[1:])
+        return Tree(node.replace(size=sizes[0], children=(below.node,)), rows, (), [below])
+    index = np.broadcast_to(np.int64(-1), rows)
+    return Tree(Indexed(option=True, children=(Empty(),)), rows, [index], [assembly.empty(Empty())])
+
+
+class _KeptPatch(NamedTuple):
+    patch: Patch
+    rows: Ranges
+    #: Which of its values stay. The others are for rows of a part that is lost.
+    left: Ranges
+
+    @property
+    def is_cut(self) -> bool:
+        return self.left.count < self.rows.count
+
+
+class KeptRows:
+    """Decides all that a repair does to the rows, so that a dry run can tell the outcome."""
+
+    def __init__(
+        self,
+        store: Store,
+        old: Manifest,
+        kept: Contents,
+        lost: Mapping[str, Damage],
+        row_sets: RowSets,
+    ) -> None:
+        """`lost` says what is wrong with some of the `old` state's `value_parts`, by their names.
+
+        `kept` has the others, with patches of whole rows as plain parts.
+        """
+        self._store, self._old, self._lost = store, old, dict(lost)
+        self._kept = replace(old, **asdict(kept))
+        #: The shape of a row, if the rows are a grid's.
+        self.grid = old.edits.grid or _grid_of(kept.node)
+        stays = [self.grid is not None or part.name not in lost for part in old.parts]
+        self._parts = [part for part, one in zip(old.parts, stays, strict=True) if one]
+        #: The base rows that stay, by their old numbers.
+        self._base = _stretches([part.rows for part in old.parts], stays)
+        deletions = [row_sets.load(one, "deleted would be back") for one in old.edits.deletions]
+        patches = [
+            (one, row_sets.load(one.rows, "updated would have their old values"))
+            for one in old.edits.patches
+        ]
+        self._patches = [found for one in patches if (found := self._kept_patch(*one))]
+        self.damage: list[Damage] = []
+        #: The base rows or cells whose last patch is lost.
+        self._emptied = self._without_values(deletions, patches)
+        if self.grid is None:
+            deletions, self._emptied = [*deletions, self._emptied], Ranges.between(0, 0)
+        self._deleted = Ranges.joined(deletions).cover().among(self._base)
+        self.length = self._base.count - self._deleted.count
+        self.part_count = len(self._parts) + len(self._patches) + bool(self._emptied.count)
+
+    def _kept_patch(self, patch: Patch, rows: Ranges) -> _KeptPatch | None:
+        kept = _KeptPatch(patch, rows, rows.ranks_among(self._base.scaled(patch.cells_per_row)))
+        if patch.values.name in self._lost or not kept.left.count:
+            return None
+        try:
+            if kept.is_cut:
+                self._cut(kept)
+        except FormatVersionError:
+            raise
+        except CorruptDataError as error:
+            self._lost[patch.values.name] = Damage(error.key, error.problem)
+            return None
+        return kept
+
+    def _cut(self, kept: _KeptPatch) -> Tree:
+        """The values that stay of a patch of whole rows. A grid keeps all rows, so needs no cut."""
+        (part,) = stored.load(self._store, 3, [kept.patch.values], self._kept)
+        pieces = grids.picked([part.tree.all()], kept.left)
+        return assembly.run(assembly.assemble(self._kept.node, pieces), ChunkReader())
+
+    def _without_values(
+        self, deletions: list[Ranges], patches: list[tuple[Patch, Ranges]]
+    ) -> Ranges:
+        """The base rows or cells whose last patch is lost. It also notes what each loss costs."""
+        old, unit = self._old, math.prod(self.grid or ())
+        cells = [rows if patch.grid else rows.scaled(unit) for patch, rows in patches]
+        sizes = [*(part.rows * unit for part in old.parts), *(one.count for one in cells)]
+        bounds, count = offsets_from(np.array(sizes, np.int64)).tolist(), len(old.parts)
+        placed = list(zip(cells, bounds[count:], strict=False))
+        base, stored = row_map(bounds[count], [rows.scaled(unit) for rows in deletions], placed)
+        for number, entry in enumerate(old.value_parts):
+            if damage := self._lost.get(entry.name):
+                # The rows of a lost part go even if they were updated, unless they are a grid's.
+                positions = base if number < count and self.grid is None else stored
+                shown = positions.ranks_among(Ranges.between(*bounds[number : number + 2]))
+                self.damage.append(self._with_cost(damage, shown, unit))
+        is_lost = [n >= count and one.name in self._lost for n, one in enumerate(old.value_parts)]
+        return base.pick(stored.ranks_among(_stretches(sizes, is_lost)))
+
+    def _with_cost(self, damage: Damage, shown: Ranges, unit: int) -> Damage:
+        if not shown.count:
+            return damage
+        cost = "row(s) are left out" if self.grid is None else "cell(s) become None"
+        starts, stops = shown.groups(unit).runs
+        problem = f"{damage.problem}, so {shown.count:,} {cost}"
+        return Damage(damage.key, problem, range(int(starts[0]), int(stops[-1])))
+
+    def unchanged(self) -> list[PartEntry]:
+        """The parts with values that the dataset goes on using as they are."""
+        patches = (one.patch.values for one in self._patches if not one.is_cut)
+        return [*(part for part in self._parts if part.name not in self._lost), *patches]
+
+    def contents(self, transaction: Transaction) -> Contents:
+        """It writes the row numbers again, the Nones, and any patch that has lost some rows."""
+        kept, grid, names = self._kept, self.grid or (), list[str]()
+        joining = Joining.start(self._store, kept, evolve=True)
+
+        def write(tree: Tree, patch_grid: Sequence[int] = ()) -> PartEntry:
+            nonlocal joining
+            joining = joining.with_rows([grids.in_grid(tree, patch_grid)])
+            settings = WriteOptions().over(kept).settings(joining.node, 3, self._store.name)
+            part = transaction.write(tree, settings, SILENT)
+            # What was written stands in for the values, so that they need not stay in memory.
+            stored = joining.new[-1]._replace(tree=grids.in_grid(part.own_tree, patch_grid))
+            joining = dataclasses.replace(joining, new=(*joining.new[:-1], stored))
+            names.append(part.name)
+            return part.entry
+
+        entries = tuple(
+            write(_nones(kept.node, part.rows, grid)) if part.name in self._lost else part
+            for part in self._parts
+        )
+        patches = []
+        for one in self._patches:
+            rows = one.rows.pick(one.left).within(self._base.scaled(one.patch.cells_per_row))
+            values = write(self._cut(one)) if one.is_cut else one.patch.values
+            patches.append(Patch(write_row_set(transaction, rows), values, one.patch.grid))
+        if self._emptied.count:
+            values = write(_nones(kept.node, self._emptied.count, [1] * len(grid)), grid)
+            patches.append(Patch(write_row_set(transaction, self._emptied), values, grid))
+        deleted = self._deleted.within(self._base)
+        deletions = (write_row_set(transaction, deleted),) if deleted.count else ()
+        result = replace(
+            kept.contents(),
+            form=EncodedForm.of(joining.node) if joining.changes_form else kept.form,
+            length=self.length,
+            record=kept.record and not names,
+            parts=entries,
+            edits=Edits(deletions, tuple(patches)) or NO_EDITS,
+        )
+        in_use = result.part_names()
+        mappings = (
+            replace(one, parts=tuple(filter(in_use.__contains__, one.parts)))
+            for one in (*(() if joining.changes_form else kept.mappings), *joining.mappings(names))
+        )
+        return replace(result, mappings=merged_mappings(mappings))

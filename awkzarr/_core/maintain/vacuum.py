@@ -1,0 +1,268 @@
+"""Removes what no version that is kept reaches, and no writer can still commit."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from awkzarr._core.errors import listed, positive
+from awkzarr._core.format import documents
+from awkzarr._core.format.manifest import Manifest
+from awkzarr._core.log import commits, timeline
+from awkzarr._core.log.timeline import Timeline
+from awkzarr._core.maintain.compact import has_left_fields
+from awkzarr._core.parts import stored
+from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.storage import conditional_writes, groups
+from awkzarr._core.storage.folder import TEMPORARY, Folder
+from awkzarr._core.storage.store import Store, is_older
+from awkzarr._core.write import transaction
+from awkzarr._core.write.changes import SetHorizon
+from awkzarr._core.write.destination import begin_change
+from awkzarr._core.write.transaction import DISK_IS_FULL, Transaction
+
+# JOINED: What failed writes leave in a store, and how to tell it from the work of a writer that is
+# alive.
+#
+# The clock only chooses which leftovers to remove. What makes that safe is the commit of a horizon
+# past their names, as `_format/names.py` explains.
+
+
+def cutoff_for(older_than: timedelta | float) -> str:
+    """The time before which an uncommitted part counts as left over."""
+    seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise TypeError(f"older_than must be a timedelta or seconds, not {older_than!r}")
+    if not seconds >= 0:
+        raise ValueError(f"older_than cannot be negative or NaN, and is {older_than}")
+    if not seconds:
+        # That includes a part whose writer's clock was ahead of ours.
+        return documents.LAST_TIME
+    try:
+        return documents.time_text(documents.now() - timedelta(seconds=seconds))
+    except OverflowError:
+        return ""
+
+
+class Inventory(NamedTuple):
+    """The parts that have a folder in a store, by what the log says of them."""
+
+    present: set[str]
+    #: A commit has brought them in, so they can never be committed again.
+    committed: set[str]
+    #: A repair has set them aside.
+    unplaced: set[str]
+    #: They are not known to have been committed, and a horizon already bars them.
+    barred: set[str]
+    #: Their writers may still commit them.
+    pending: set[str]
+
+
+def inventory(store: Store, state: Manifest) -> Inventory:
+    history = list(commits.history(store, state))
+    present = stored.listed(store)
+    unplaced = present & commits.unplaced(history)
+    committed = (present & commits.added(history)) - unplaced
+    others = present - committed - unplaced
+    barred = {name for name in others if documents.part_time(name) < state.horizon}
+    return Inventory(present, committed, unplaced, barred, others - barred)
+
+
+def older(part_names: Iterable[str], cutoff: str) -> set[str]:
+    return {name for name in part_names if documents.part_time(name) < cutoff}
+
+
+def horizon_past(part_names: Iterable[str]) -> str:
+    """The earliest horizon that bars some parts."""
+    return max((documents.just_after(documents.part_time(name)) for name in part_names), default="")
+
+
+def temporaries(store: Store, cutoff: str, folders: Sequence[str] = ()) -> list[str]:
+    """The temporary objects of killed writers, in the usual folders and in some more."""
+    folders = ("", "commits", "parts", *folders)
+    if store.renames:
+        found = ((folder, name) for folder in folders for name in store.names(folder))
+        return [groups.join(folder, name) for folder, name in found if is_older(name, cutoff)]
+    if not isinstance(store, Folder):
+        return conditional_writes.leftovers(store, cutoff)
+    # One that is younger than this call is about to be renamed.
+    keys, cutoff = [], min(cutoff, documents.time_text(documents.now()))
+    for folder in folders:
+        for name in filter(TEMPORARY.fullmatch, store.names(folder)):
+            with suppress(FileNotFoundError):
+                key = groups.join(folder, name)
+                changed = datetime.fromtimestamp(os.path.getmtime(store.child(key).root), UTC)
+                if documents.time_text(changed) < cutoff:
+                    keys.append(key)
+    return keys
+
+
+def sizes_of(store: Store, folders: Iterable[str], files: Sequence[str] = ()) -> list[int]:
+    """The length of each object in some folders, and of some single files."""
+    inside = (size for folder in folders for size in store.sizes(folder).values())
+    return [*inside, *(size or 0 for size in store.size_many(files))]
+
+
+def delete(store: Store, folders: Sequence[str], files: Sequence[str]) -> list[int]:
+    """Delete some folders and files, and return the length of each object that went."""
+    sizes = sizes_of(store, folders, files)
+    disk = store.deferred()
+    for key in (*folders, *files):
+        disk.delete(key)
+    disk.sync()
+    return sizes
+
+
+# A commit record takes a folder and a file, and the new root a file. Each is whole blocks.
+_COMMIT_OVERHEAD = 16_000
+_MOST_LISTED = 5
+
+
+@dataclass(frozen=True)
+class VacuumReport:
+    """What `vacuum` freed, and what it spared."""
+
+    objects: int
+    nbytes: int
+    #: The parts that no version has, and that stay all the same.
+    spared: int
+    #: A sentence for each reason why something stays.
+    notes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "\n".join([f"removed {self.objects:,} objects, {self.nbytes:,} bytes", *self.notes])
+
+
+def _first_kept(versions: Timeline, keep: int | timedelta | None) -> int | None:
+    if keep is None:
+        return None
+    steps = versions.steps
+    if isinstance(keep, int):
+        return [number for number, step in steps.items() if not step.is_same][-keep:][0]
+    now = documents.now()
+    recent = [number for number, step in steps.items() if step.time and now - step.time < keep]
+    # The version before the first recent one was the latest until then.
+    return max(recent[0] - 1, 0) if recent else None
+
+
+def _checked(keep: int | timedelta | None) -> int | timedelta | None:
+    if isinstance(keep, timedelta):
+        if keep < timedelta(0):
+            raise ValueError(f"keep cannot be negative, and is {keep}")
+        return keep
+    return keep if keep is None else positive(keep, "keep, unless it is a timedelta,")
+
+
+class _Vacuum:
+    def __init__(self, before: Snapshot, cutoff: str, keep: int | timedelta | None) -> None:
+        self._before, self._store, self._cutoff = before, before.store, cutoff
+        self._found = found = inventory(before.store, before.state)
+        self._versions = timeline.up_to(before.store, before.state)
+        self._old = older(found.pending, cutoff)
+        self._change = SetHorizon(horizon_past(self._old), _first_kept(self._versions, keep))
+        self._uncompacted = tuple(_uncompacted(before))
+        #: The length of each object that it has deleted.
+        self._sizes: list[int] = []
+
+    def _needs(
+        self, state: Manifest, versions: Timeline, first_kept: int = -1
+    ) -> transaction.Needs:
+        unplaced = self._found.unplaced
+        return transaction.needs(
+            self._store, state, versions, first_kept=first_kept, unplaced=unplaced
+        )
+
+    def _delete(self, needs: transaction.Needs, dead: set[str]) -> None:
+        """`dead` names parts that nobody can commit any more."""
+        files = temporaries(self._store, self._cutoff)
+        self._sizes += delete(self._store, needs.unneeded(self._store, dead), files)
+
+    def commit(self, transaction: Transaction) -> Manifest:
+        """On a full disk, it first deletes what an earlier commit has already given up."""
+        try:
+            return transaction.commit(self._change)
+        except OSError as error:
+            if error.errno not in DISK_IS_FULL:
+                raise
+        dead = self._found.committed | self._found.barred
+        self._delete(self._needs(self._before.state, self._versions), dead)
+        try:
+            return transaction.commit(self._change)
+        except OSError as error:
+            if error.errno not in DISK_IS_FULL:
+                raise
+            raise OSError(error.errno, self._room_needed(dead | self._old)) from error
+
+    def _room_needed(self, dead: set[str]) -> str:
+        store, state, keep = self._store, self._before.state, self._change.keep
+        needs = self._needs(state, self._versions, state.head if keep is None else keep)
+        gain = sum(sizes_of(store, needs.unneeded(store, dead)))
+        room = (store.size(groups.V3) or 0) + _COMMIT_OVERHEAD
+        return (
+            f"{store.name}: the disk is full, and a vacuum must commit before it deletes. Free "
+            f"about {room / 1000:,.0f} kB and run it again; it will then free {gain / 1000:,.0f} kB"
+        )
+
+    def finish(self, after: Snapshot) -> VacuumReport:
+        store, found = self._store, self._found
+        needs = self._needs(after.state, timeline.up_to(store, after.state))
+        recent = commits.history(store, after.state, after=self._before.state.commit)
+        # A change of fields that had to start again uses arrays of a part that it never committed.
+        folders = stored.folders_of(needs.arrays)
+        in_use = {name for name in found.pending if stored.folder_of(name) in folders}
+        dead = found.committed | found.barred | self._old | in_use
+        dead |= found.present & commits.added(recent)
+        self._delete(needs, dead)
+        groups.refresh(store, 3)
+        young = found.pending - dead
+        unplaced = found.unplaced - after.state.part_names()
+        in_doubt = set(filter(needs.may_hide_use_of, dead - needs.parts))
+        notes = (*_spared(after.state, needs, young, unplaced, in_doubt), *self._uncompacted)
+        spared = len(young) + len(unplaced) + len(in_doubt)
+        return VacuumReport(len(self._sizes), sum(self._sizes), spared, notes)
+
+
+def _spared(
+    state: Manifest,
+    needs: transaction.Needs,
+    young: set[str],
+    unplaced: set[str],
+    in_doubt: set[str],
+) -> Iterator[str]:
+    if young:
+        yield f"Spared {len(young):,} part(s) that a writer may still commit."
+    if unplaced:
+        yield f"Spared {len(unplaced):,} part(s) that a repair set aside."
+    if earlier := needs.parts - state.part_names() - unplaced:
+        tags = f", with the tags {listed(sorted(state.tags), _MOST_LISTED)}" if state.tags else ""
+        yield f"Spared {len(earlier):,} part(s) of the earlier versions that are kept{tags}."
+    if in_doubt:
+        unreadable = [stored.record_key(name, 3) for name in sorted(needs.unreadable_parts)]
+        unreadable += [f"tag {name}" for name in sorted(needs.unreadable_tags)]
+        yield (
+            f"Spared {len(in_doubt):,} part(s) whose arrays may be in use, as these cannot be "
+            f"read: {listed(unreadable, _MOST_LISTED)}. `verify` tells more."
+        )
+
+
+def _uncompacted(snapshot: Snapshot) -> Iterator[str]:
+    if snapshot.state.edits:
+        yield "Deleted and replaced rows remain in their parts until `compact` and another vacuum."
+    elif any(has_left_fields(snapshot, part) for part in snapshot.each_part()):
+        yield "Old fields leave values or statistics behind until `compact` and another vacuum."
+
+
+def vacuum(
+    opened: Snapshot, older_than: timedelta | float, keep: int | timedelta | None
+) -> VacuumReport:
+    cutoff, keep = cutoff_for(older_than), _checked(keep)
+    with begin_change(opened.store, opened.state) as transaction:
+        before = opened.at(transaction.state)
+        # If the latest version is damaged, the earlier ones may be all that is left of its rows.
+        for part in before.each_part():
+            part.arrays()
+        job = _Vacuum(before, cutoff, keep)
+        after = opened.at(job.commit(transaction))
+    return job.finish(after)

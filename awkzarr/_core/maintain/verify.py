@@ -1,0 +1,451 @@
+"""Checks every object of a dataset and of its tagged versions, and says what damage affects."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from awkzarr._core.errors import AwkzarrError, CorruptDataError, Damage, listed
+from awkzarr._core.format import documents
+from awkzarr._core.format.manifest import Contents, Manifest, PartEntry
+from awkzarr._core.layout import assembly
+from awkzarr._core.layout.assembly import Fetch, run
+from awkzarr._core.layout.node import Gather, Path, Piece, Tree
+from awkzarr._core.log import commits, salvage
+from awkzarr._core.log import state as states
+from awkzarr._core.log.timeline import Timeline
+from awkzarr._core.parts import encoding, stored
+from awkzarr._core.parts.buffers import MissingObject, StoredArray, StoredBuffer
+from awkzarr._core.parts.reading import ChunkReader
+from awkzarr._core.progress import Progress
+from awkzarr._core.ranges import BLOCK, Ranges
+from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.read.source import Concatenation, Source
+from awkzarr._core.storage import groups
+
+# JOINED: From items of a buffer back to the rows that use them.
+
+
+def own_rows(tree: Tree, buffer: int, items: range) -> range:
+    """The rows of a tree that use some items of one of its own buffers."""
+
+    def used(rows: int) -> int:
+        return tree.node.sizes(rows)[buffer]
+
+    def is_past(row: int) -> bool:
+        return used(row + 1) > items.stop and used(row) - used(0) >= items.stop
+
+    rows = range(tree.length)
+    first = bisect_left(rows, True, key=lambda row: used(row + 1) > items.start)
+    return range(first, bisect_left(rows, True, key=is_past))
+
+
+def top_rows(route: Sequence[tuple[Tree, int]], rows: range, fetch: Fetch) -> range:
+    """The first to the last top row that reaches some rows, down a route of child numbers."""
+    for tree, child in reversed(route):
+        rows = _reaching(tree, child, rows, fetch)
+    return rows
+
+
+def _reaching(tree: Tree, child: int, items: range, fetch: Fetch) -> range:
+    def reaches(start: int, stop: int) -> bool:
+        reached = run(tree.node.reach(Piece(tree, Ranges.between(start, stop))), fetch)
+        low, high = reached[child].cover().rank(np.array([items.start, items.stop]))
+        return bool(low < high)
+
+    size = BLOCK if tree.node.roles else max(tree.length, 1)
+    blocks = [range(at, min(at + size, tree.length)) for at in range(0, tree.length, size)]
+    blocks = [block for block in blocks if reaches(block.start, block.stop)]
+    if not blocks:
+        return range(0)
+    low, high = blocks[0], blocks[-1]
+    first = bisect_left(low, True, key=lambda row: reaches(low.start, row + 1))
+    last = bisect_left(high, True, key=lambda row: not reaches(row, high.stop))
+    return range(low.start + first, high.start + last)
+
+
+_BYTES_AT_ONCE = 32 << 20
+_MOST_LISTED = 50
+_MOST_NOTED = 5
+_MOST_ABSENT = 1000
+REPAIR_HINT = "`awkzarr repair` mends the manifest and the commit log."
+
+
+def is_log_damage(damage: Damage) -> bool:
+    return damage.key == groups.V3 or damage.key.startswith(f"{commits.FOLDER}/")
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    """What `Dataset.verify` checked and found whole.
+
+    `rows` and `parts` are those of the open version. `objects` and `nbytes` also count what only
+    tagged versions need.
+    """
+
+    rows: int
+    parts: int
+    objects: int
+    nbytes: int
+    #: The names of finished parts that no commit has, if the store can be listed.
+    uncommitted: tuple[str, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """A sentence for each thing that is no damage, but may be a sign of some."""
+        if not self.uncommitted:
+            return ()
+        folders = listed([stored.folder_of(name) for name in self.uncommitted], _MOST_NOTED)
+        return (
+            f"No commit has {len(self.uncommitted):,} finished part(s): {folders}. Their write may "
+            "be under way or have failed, or its commit is lost. `repair` offers their rows.",
+        )
+
+    def __str__(self) -> str:
+        text = (
+            f"no damage in {self.rows:,} rows: {self.parts:,} part(s), "
+            f"{self.objects:,} objects, {self.nbytes:,} bytes"
+        )
+        return "\n".join([text, *self.notes])
+
+
+class _Use(NamedTuple):
+    """A node's use of an array."""
+
+    path: Path
+    route: tuple[tuple[Tree, int], ...]
+    tree: Tree
+    buffer: int
+
+    @property
+    def stored(self) -> StoredBuffer:
+        buffer = self.tree.buffers[self.buffer]
+        assert isinstance(buffer, StoredBuffer)
+        return buffer
+
+    def among(self, spoiled: list[range]) -> range:
+        """From its first item that lies in some ranges of its array, to its last."""
+        start, length = self.stored.start, self.stored.length
+        own = [range(max(one.start - start, 0), min(one.stop - start, length)) for one in spoiled]
+        own = [one for one in own if one] or [range(0)]
+        return range(own[0].start, own[-1].stop)
+
+
+def _uses(tree: Tree, path: Path = (), route: tuple[tuple[Tree, int], ...] = ()) -> Iterator[_Use]:
+    for i in range(len(tree.buffers)):
+        yield _Use(path, route, tree, i)
+    for i, label in enumerate(tree.node.labels):
+        yield from _uses(
+            tree.child(i), path if label is None else (*path, label), (*route, (tree, i))
+        )
+
+
+class _Verifier:
+    def __init__(self, snapshot: Snapshot, progress: Progress) -> None:
+        self._snapshot, self._store, self._progress = snapshot, snapshot.store, progress
+        self._format, self._read = snapshot.state.zarr_format, ChunkReader()
+        self.damage: dict[str, Damage] = {}
+        #: An object that is absent, which may only mean that the dataset has moved on.
+        self.lost: MissingObject | None = None
+        self.objects = self.nbytes = 0
+        #: The state after the last commit, if the log allows; it has the tags.
+        self._latest = snapshot.state
+        #: The parts that the records which were read have brought in.
+        self._committed: set[str] = set()
+        #: The damaged keys of each part and array that was checked, by its folder.
+        self._checked: dict[str, set[str]] = {}
+
+    def _attempt(self, check: Callable[[], object]) -> CorruptDataError | None:
+        try:
+            check()
+        except CorruptDataError as error:
+            if isinstance(error, MissingObject):
+                self.lost = error
+            return error
+        return None
+
+    def _note(self, damage: Damage) -> None:
+        self.damage.setdefault(damage.key, damage)
+
+    def _count(self, size: int | None) -> None:
+        self.objects, self.nbytes = self.objects + 1, self.nbytes + (size or 0)
+
+    def log(self) -> None:
+        store, state, absent = self._store, self._snapshot.state, 0
+        numbers = range(state.commit if self._format == 3 else -1, -1, -1)
+        for number, raw in commits.fetch(store, numbers):
+            absent = absent + 1 if raw is None else 0
+            if absent > _MOST_ABSENT:
+                # The manifest may claim any number of commits.
+                problem = "it is missing; earlier ones were not tried"
+                self._note(Damage(commits.key_of(number), problem))
+                break
+            self._count(len(raw or b""))
+            try:
+                commit = commits.parse(store, number, raw)
+                self._committed |= salvage.named_parts(commit)
+                if commit.is_checkpoint or commit.purged_by is not None:
+                    break
+            except CorruptDataError as error:
+                self._note(Damage(error.key, error.problem))
+        if failure := self._attempt(self._end_of_log):
+            self._note(Damage(failure.key, failure.problem))
+        folders = ["", "parts", "commits"] if self._format == 3 else ["", "parts"]
+        for folder in folders if self._snapshot.state.parts else folders[::2]:
+            self._group(folder)
+
+    def _end_of_log(self) -> None:
+        """The root as it is now, and the records after it."""
+        state = states.load(self._store, reading=True)
+        if state is not None and state.zarr_format == 3:
+            self._latest = state
+            self._latest = states.latest(self._store, state, reading=True) or state
+
+    def _group(self, folder: str) -> None:
+        key = groups.join(folder, groups.V3 if self._format == 3 else groups.V2_GROUP)
+        raw = self._store.get(key, documents.MAX_BYTES)
+        self._count(len(raw or b""))
+        if not groups.is_group(raw, self._format):
+            problem = "it is missing" if raw is None else "it is not a Zarr group's metadata"
+            self._note(Damage(key, f"{problem}, which other Zarr readers need"))
+
+    def row_sets(self) -> None:
+        """The parts that say which rows are edited. Without them, no row can be read."""
+        snapshot, known = self._snapshot, set(self.damage)
+        for row_set in snapshot.state.edits.row_sets:
+            if row_set.part:
+                self.part(row_set.part, 0, None)
+        if error := self._attempt(lambda: snapshot.row_map):
+            self._note(Damage(error.key, error.problem))
+        for key in self.damage.keys() - known:
+            self.damage[key] = replace(self.damage[key], rows=range(snapshot.length), columns=())
+
+    def values(self) -> None:
+        snapshot, known = self._snapshot, set(self.damage)
+        for entry, first in zip(snapshot.state.value_parts, snapshot.bounds.tolist(), strict=False):
+            has_rows = entry.name not in snapshot.state.cell_patches
+            self.part(entry, first if has_rows else snapshot.stored_length, snapshot.state)
+        for key in self.damage.keys() - known if snapshot.state.edits else ():
+            stored, found = self.damage[key].rows, range(snapshot.length)
+            with suppress(CorruptDataError):
+                rows = snapshot.rows_in(stored.start, stored.stop)
+                found = range(rows.runs[0][0], rows.runs[1][-1]) if rows.count else range(0)
+            # A patch of cells has no rows of its own.
+            found = range(snapshot.length) if snapshot.state.edits.grid and not found else found
+            self.damage[key] = replace(self.damage[key], rows=found)
+
+    def tags(self) -> None:
+        """What the tagged versions need. A part or an array that was checked is not read again."""
+        latest = self._latest
+        if not latest.tags:
+            return
+        versions = Timeline(self._store, latest.head, set(latest.tags.values()))
+        for tag, number in sorted(latest.tags.items()):
+            known = set(self.damage)
+            if (state := versions.states.get(number)) is None:
+                keys = self._lost_record(number)
+            else:
+                keys = self._version(state)
+            if keys and not self._still_has(tag, number):
+                # The tag was removed meanwhile, and a vacuum has taken its data.
+                for key in self.damage.keys() - known:
+                    del self.damage[key]
+                continue
+            for key in keys & self.damage.keys():
+                damage = self.damage[key]
+                rows = damage.rows if key in known else range(0)
+                self.damage[key] = replace(damage, rows=rows, tags=(*damage.tags, tag))
+
+    def _version(self, state: Manifest) -> set[str]:
+        entries = [(one, state) for one in state.value_parts]
+        row_sets = [(one.part, None) for one in state.edits.row_sets if one.part]
+        return set().union(*(self.part(entry, 0, of) for entry, of in (*entries, *row_sets)))
+
+    def _lost_record(self, version: int) -> set[str]:
+        """The record without which a version cannot be told. It may lie before a checkpoint."""
+        for number, raw in commits.fetch(self._store, range(version, -1, -1)):
+            try:
+                purge = commits.parse(self._store, number, raw).purged_by
+            except CorruptDataError as error:
+                self._note(Damage(error.key, error.problem))
+                return {error.key}
+            if purge is not None:
+                # The purge's record describes the versions that outlived it.
+                return self._lost_record(purge) if purge > version else set()
+        return set()
+
+    def _still_has(self, tag: str, version: int) -> bool:
+        with suppress(CorruptDataError):
+            now = states.load(self._store, reading=True)
+            return now is not None and now.tags.get(tag) == version
+        return True
+
+    def uncommitted(self) -> tuple[str, ...]:
+        """Parts with a record that no commit has had. The last commits may be lost with them."""
+        store = self._store
+        if self._format != 3 or not store.listable:
+            return ()
+        try:
+            present = stored.listed(store)
+        except PermissionError:
+            return ()
+        if not (names := sorted(present - self._committed - self._latest.part_names())):
+            return ()
+        # The log is read after the listing, so that a part committed meanwhile does not count.
+        names = salvage.read(store).uncommitted(names)
+        sizes = store.size_many([stored.record_key(name, 3) for name in names])
+        return tuple(name for name, size in zip(names, sizes, strict=True) if size is not None)
+
+    def part(self, entry: PartEntry, first_row: int, dataset: Contents | None) -> set[str]:
+        """The part's damaged keys. Their `Damage` has stored positions for rows.
+
+        `dataset` is None if the part holds no rows.
+        """
+        if (folder := stored.folder_of(entry.name)) not in self._checked:
+            self._checked[folder] = self._new_part(entry, first_row, dataset)
+        return self._checked[folder]
+
+    def _new_part(self, entry: PartEntry, first_row: int, dataset: Contents | None) -> set[str]:
+        store = self._store
+        rows, uses = range(first_row, first_row + entry.rows), dict[StoredArray, list[_Use]]()
+
+        expected: list[tuple[str, dict[str, Any], list[_Use]]] = []
+
+        def read_record() -> None:
+            key = stored.record_key(entry.name, self._format)
+            raw = store.get(key, documents.MAX_BYTES)
+            self._count(len(raw or b""))
+            for use in _uses(stored.parse(store, self._format, entry, raw, dataset).own_tree):
+                uses.setdefault(use.stored.array, []).append(use)
+            with documents.parsing(store.name, key):
+                for array, its in uses.items():
+                    if array.record.path not in self._checked:
+                        found = encoding.documents(array.record, entry.rows, self._format)
+                        expected.extend((*one, its) for one in found.items())
+
+        if error := self._attempt(read_record):
+            fields = dataset.node.fields() if dataset else ()
+            names = tuple(dict.fromkeys(name for name, _ in fields))
+            self._note(Damage(error.key, error.problem, rows, names))
+            return {error.key}
+        # A change of fields leaves several parts with the same arrays.
+        paths = {array.record.path for array in uses}
+        new = {path: set[str]() for path in paths - self._checked.keys()}
+        for damage in self._metadata(expected, rows):
+            self._note(damage)
+            new[damage.key.rpartition("/")[0]].add(damage.key)
+        for array, its in uses.items():
+            for key, problem, spoiled in self._objects(array) if array.record.path in new else ():
+                hit = [use for use in its if use.among(spoiled)]
+                self._note(Damage(key, problem, self._rows(hit, spoiled, rows), _columns(hit)))
+                new[array.record.path].add(key)
+        self._checked |= new
+        keys = set[str]().union(*(self._checked[path] for path in paths))
+        for use in (use for array, its in uses.items() if array.record.path in new for use in its):
+            if use.tree.node.children and not use.buffer and (error := self._structure(use)):
+                self._note(Damage(error.key, error.problem, rows, _columns([use])))
+                keys.add(error.key)
+        return keys
+
+    def _metadata(
+        self, expected: list[tuple[str, dict[str, Any], list[_Use]]], rows: range
+    ) -> Iterator[Damage]:
+        raws = self._store.get_many([key for key, _, _ in expected], documents.MAX_BYTES)
+        for (key, document, its), raw in zip(expected, raws, strict=True):
+            self._count(len(raw or b""))
+            if raw is None or not encoding.agrees(key, raw, document):
+                problem = "it is missing" if raw is None else "it does not match the manifest"
+                yield Damage(key, f"{problem}, so other Zarr readers go wrong", rows, _columns(its))
+
+    def _fault(self, array: StoredArray, items: range) -> CorruptDataError | None:
+        rows = Ranges.between(items.start, min(items.stop, array.length))
+        return self._attempt(lambda: self._read([Gather(array.dtype, [(array.whole(), rows)])]))
+
+    def _objects(self, array: StoredArray) -> Iterator[tuple[str, str, list[range]]]:
+        """Each damaged object of an array, with the items that it spoils."""
+        record = array.record
+        step = array.chunk * (record.shard or 1)
+        sizes = self._store.size_many([array.key(n) for n in range(len(record.sizes))])
+        together = max(_BYTES_AT_ONCE // (step * array.dtype.itemsize), 1)
+        for first in range(0, len(sizes), together):
+            numbers = range(first, min(first + together, len(sizes)))
+            suspect = self._fault(array, range(first * step, numbers.stop * step))
+            for number in numbers:
+                self._count(sizes[number])
+                items = range(number * step, min((number + 1) * step, array.length))
+                if suspect and (error := self._fault(array, items)):
+                    chunks = (range(at, at + array.chunk) for at in items[:: array.chunk])
+                    bad = [chunk for chunk in chunks if self._fault(array, chunk)] or [items]
+                    yield array.key(number), error.problem, bad
+                elif sizes[number] != record.sizes[number]:
+                    yield array.key(number), "it is longer than it was written", [items]
+                self._progress.advance(record.sizes[number])
+
+    def _structure(self, use: _Use) -> CorruptDataError | None:
+        tree = use.tree
+        for block in tree.all().rows.pieces(BLOCK):
+            checking = partial(assembly.run, tree.node.reach(Piece(tree, block)), self._read)
+            if error := self._attempt(checking):
+                return error
+        return None
+
+    def _rows(self, uses: list[_Use], spoiled: list[range], rows: range) -> range:
+        try:
+            found = [
+                top_rows(use.route, own_rows(use.tree, use.buffer, use.among(spoiled)), self._read)
+                for use in uses
+            ]
+        except CorruptDataError:
+            # The offsets that would tell are damaged too.
+            return rows
+        found = [one for one in found if one] or [range(0)]
+        return rows[min(one.start for one in found) : max(one.stop for one in found)]
+
+
+def _columns(uses: list[_Use]) -> tuple[str, ...]:
+    """The columns that an array serves; for one above all fields, the nearest fields."""
+    paths = (
+        [use.path] if use.path else [(name,) for name, _ in use.tree.node.fields()] for use in uses
+    )
+    return tuple(dict.fromkeys(".".join(path) for some in paths for path in some))
+
+
+def verify(source: Source, progress: Progress) -> VerifyReport:
+    """Of several stores, it raises for the first that has any damage."""
+    if isinstance(source, Concatenation):
+        reports = [verify(one, progress) for one in source.sources]
+        counts = ((one.rows, one.parts, one.objects, one.nbytes) for one in reports)
+        rows, part_count, objects, nbytes = map(sum, zip(*counts, strict=True))
+        names = tuple(name for one in reports for name in one.uncommitted)
+        return VerifyReport(rows, part_count, objects, nbytes, names)
+    if not isinstance(source, Snapshot):
+        raise AwkzarrError(f"{source.name} has no awkzarr manifest to be checked against")
+    return _verify(source, progress)
+
+
+def _verify(snapshot: Snapshot, progress: Progress) -> VerifyReport:
+    verifier, state = _Verifier(snapshot, progress), snapshot.state
+    verifier.log()
+    verifier.values()
+    verifier.row_sets()
+    if verifier.lost:
+        with suppress(CorruptDataError), snapshot.detecting_staleness():
+            raise verifier.lost
+    verifier.tags()
+    if damage := list(verifier.damage.values()):
+        lines = [f"  {one}" for one in damage[:_MOST_LISTED]]
+        if len(damage) > _MOST_LISTED:
+            lines.append(f"  and {len(damage) - _MOST_LISTED:,} more, in this error's `damage`")
+        if any(map(is_log_damage, damage)):
+            lines.append(REPAIR_HINT)
+        error = CorruptDataError(
+            "\n".join([f"{snapshot.name}: {len(damage):,} damaged object(s):", *lines])
+        )
+        error.damage = tuple(damage)
+        raise error
+    counts = state.length, len(state.part_names()), verifier.objects, verifier.nbytes
+    return VerifyReport(*counts, verifier.uncommitted())

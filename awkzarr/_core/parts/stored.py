@@ -1,0 +1,297 @@
+"""A stored part as a tree whose buffers are still in the store."""
+
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
+from itertools import islice, repeat
+
+from awkzarr._core.errors import CorruptDataError, Malformed
+from awkzarr._core.format import documents
+from awkzarr._core.format.documents import PART_NAME
+from awkzarr._core.format.legacy import infer
+from awkzarr._core.format.manifest import Contents, PartEntry
+from awkzarr._core.format.part import (
+    CONSTANT,
+    MAX_CONSTANT_BYTES,
+    ArrayRecord,
+    NodeRecord,
+    PartDocument,
+    PartRecord,
+    is_long_double,
+)
+from awkzarr._core.layout import grids
+from awkzarr._core.layout.forms import same_form
+from awkzarr._core.layout.leaves import Leaf
+from awkzarr._core.layout.mapping import fits, mapped
+from awkzarr._core.layout.node import PLAIN, DType, FormMapping, Node, Tree
+from awkzarr._core.layout.summary import Blocks, Summary, with_rounded_range, with_unknown_range
+from awkzarr._core.parts.buffers import Cache, Origin, StoredArray, StoredBuffer, missing
+from awkzarr._core.statistics import blocks
+from awkzarr._core.storage import groups
+from awkzarr._core.storage.store import Store
+
+
+def folder_of(name: str) -> str:
+    return f"parts/{name}"
+
+
+def listed(store: Store) -> set[str]:
+    """The names of the parts that have a folder in a store, committed or not."""
+    return set(filter(PART_NAME.fullmatch, store.names("parts")))
+
+
+def record_key(name: str, zarr_format: int) -> str:
+    return groups.attributes_key(folder_of(name), zarr_format)
+
+
+class _Buffers:
+    """A part's buffers and arrays, each made once, so that a shared one is read once."""
+
+    def __init__(self, origin: Origin, record: PartRecord) -> None:
+        self._origin, self._record, self.rows = origin, record, record.nodes.length
+        self._arrays: dict[tuple[int, DType], StoredArray] = {}
+        self._buffers: dict[tuple[int, object, DType], StoredBuffer] = {}
+        #: The size of each constant array that is in use, by its number.
+        self._constants: dict[int, int] = {}
+        self._constant_bytes = 0
+
+    def parsing(self) -> AbstractContextManager[None]:
+        store, name, zarr_format, _ = self._origin
+        return documents.parsing(store.name, record_key(name, zarr_format))
+
+    def _array(self, number: int, dtype: DType, role: str) -> StoredArray:
+        if (array := self._arrays.get((number, dtype))) is None:
+            array = StoredArray(self._origin, self._record.array(number), dtype, role)
+            if array.record.codec == CONSTANT:
+                self._constant_bytes += array.record.nbytes - self._constants.get(number, 0)
+                self._constants[number] = array.record.nbytes
+                if self._constant_bytes > MAX_CONSTANT_BYTES:
+                    raise Malformed(f"it has more than {MAX_CONSTANT_BYTES >> 20} MiB of constants")
+            array = self._arrays.setdefault((number, dtype), array)
+        return array
+
+    def get(self, node: NodeRecord, role: str, dtype: DType) -> StoredBuffer:
+        if (number := node.buffers.get(role)) is None:
+            raise Malformed("one of its nodes has no array")
+        place = node.places.get(role)
+        if place and role == "data":
+            # Only indexes are ever shared, and a wide part has thousands of these.
+            array = self._arrays.get((number, dtype)) or self._array(number, dtype, role)
+            return array.stretch(*place)
+        if (buffer := self._buffers.get(key := (number, place, dtype))) is None:
+            array = self._array(number, dtype, role)
+            buffer = array.stretch(*place) if place else array.whole()
+            self._buffers[key] = buffer
+        return buffer
+
+
+def _trusted(summary: Summary, array: StoredArray) -> Summary:
+    """The statistics of floats, with a bound in place of a range that may be wrong.
+
+    It is for those without a count of NaN, as from format 1.0. That took the range before any lossy
+    filter, and rounded the range of long doubles.
+    """
+    if array.record.may_be_lossy:
+        return with_unknown_range(summary)
+    return with_rounded_range(summary) if is_long_double(array.dtype) else summary
+
+
+class StoredTree(Tree):
+    """Checked against the form one node at a time, so that unread fields cost nothing."""
+
+    __slots__ = ("_blocks", "_buffers", "_digest", "_made", "_texts")
+
+    is_stored = True
+
+    def __init__(self, buffers: _Buffers, node: Node, record: NodeRecord) -> None:
+        """It raises `Malformed`. The trees below it report that as damage."""
+        self.node, self.length, self.summary = node, record.length, record.summary
+        # The record is let go: the garbage collector slows down with each object that is kept.
+        self._blocks, self._digest, self._texts = record.blocks, record.digest, record.children
+        if isinstance(node, Leaf):
+            self.buffers = (data := buffers.get(record, "data", node.dtype),)
+            if self.summary is not None and self.summary.nan is None and data.dtype.kind == "f":
+                self.summary = _trusted(self.summary, data.array)
+        else:
+            self.buffers = tuple(map(buffers.get, repeat(record), node.roles, node.dtypes()))
+            self._buffers, self._made = buffers, dict[int, Tree]()
+        if len(record.children) != len(node.children):
+            raise Malformed("its nodes do not match its form")
+        if record.blocks and not blocks.is_valid(record.blocks, node, buffers.rows):
+            raise Malformed("the statistics of its blocks do not match their node")
+        if not node.has_length(self):
+            raise Malformed("the lengths of its nodes and arrays do not agree")
+
+    @property
+    def blocks(self) -> Blocks | None:
+        return self._blocks
+
+    @property
+    def digest(self) -> str | None:
+        return self._digest
+
+    def child(self, i: int) -> Tree:
+        if (tree := self._made.get(i)) is None:
+            try:
+                record = documents.parse_text(self._texts[i], NodeRecord)
+                if record.length < (self.node.child_length(self.length) or 0):
+                    raise Malformed("the lengths of its nodes do not agree")
+                tree = self._made[i] = StoredTree(self._buffers, self.node.children[i], record)
+            except Malformed:
+                # Entered only now, as it costs more than the checks do.
+                with self._buffers.parsing():
+                    raise
+        return tree
+
+
+class StoredPart:
+    def __init__(
+        self,
+        origin: Origin,
+        entry: PartEntry,
+        record: PartRecord,
+        node: Node,
+        mapping: FormMapping = PLAIN,
+        grid: Sequence[int] = (),
+    ) -> None:
+        """`grid` is that of the patch of cells whose values it holds."""
+        self.entry, self.record, self._buffers = entry, record, _Buffers(origin, record)
+        #: Its own form, and the mapping from that to the form of its dataset.
+        self.node, self.mapping = node, mapping
+        #: Its values in its own form, and the same for `assemble` to read in the dataset's.
+        with self._buffers.parsing():
+            self.own_tree = StoredTree(self._buffers, node, record.nodes)
+        #: `own_tree`, as rows that can join the dataset's. Only a patch of cells differs.
+        self.rows_tree = grids.in_grid(self.own_tree, grid)
+        self.tree = mapped(self.rows_tree, mapping)
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    def parsing(self) -> AbstractContextManager[None]:
+        """Report what is found to be malformed meanwhile as damage to its record."""
+        return self._buffers.parsing()
+
+    def arrays(self) -> list[ArrayRecord]:
+        with self.parsing():
+            return self.record.arrays()
+
+
+def parse_record(store: Store, zarr_format: int, name: str, raw: bytes | None) -> PartRecord:
+    key = record_key(name, zarr_format)
+    if raw is None:
+        raise missing(store, key, name)
+    with documents.parsing(store.name, key):
+        text = groups.our_text(raw, zarr_format)
+        if (document := documents.decode_canonical(text, PartDocument)) is None:
+            attribute = groups.attributes_in(raw, zarr_format).get(documents.ATTRIBUTE)
+            text = documents.as_canonical(attribute, PartDocument, store.name, key)
+            document = documents.parse_text(text, PartDocument)
+        if document.name != name:
+            raise Malformed("it is the record of another part")
+        return PartRecord(document, len(text))
+
+
+def parse(
+    store: Store,
+    zarr_format: int,
+    entry: PartEntry,
+    raw: bytes | None,
+    dataset: Contents | None,
+    cache: Cache | None = None,
+) -> StoredPart:
+    """A part from its record, held to its entry and, if given, to its dataset's form."""
+    record = parse_record(store, zarr_format, entry.name, raw)
+    with documents.parsing(store.name, record_key(entry.name, zarr_format)):
+        if (record.nodes.length, record.checksum) != (entry.rows, entry.checksum):
+            raise Malformed("it is not the record that the manifest lists")
+        node, mapping = _form_in(dataset, record) if dataset else (record.form.node, PLAIN)
+    origin = Origin(store, entry.name, zarr_format, cache or Cache())
+    patch = dataset.cell_patches.get(entry.name) if dataset else None
+    return StoredPart(origin, entry, record, node, mapping, patch.grid if patch else ())
+
+
+def _form_in(dataset: Contents, record: PartRecord) -> tuple[Node, FormMapping]:
+    """A part's form, and its mapping to the dataset's."""
+    mapping = dataset.stored_mapping(record.name)
+    if not mapping and record.has_form(dataset.form):
+        return dataset.node, PLAIN
+    node = own = record.form.node
+    if (patch := dataset.cell_patches.get(record.name)) and record.nodes.length == patch.rows.count:
+        node = grids.form_in_grid(own, patch.grid)
+    if mapping is None:
+        mapping = PLAIN if patch and same_form(node, dataset.node) else infer(dataset.node, node)
+    elif not fits(dataset.node, node, mapping):
+        mapping = None
+    if mapping is None:
+        raise Malformed("its form does not fit the dataset's")
+    return own, mapping
+
+
+def load(
+    store: Store,
+    zarr_format: int,
+    entries: Sequence[PartEntry],
+    dataset: Contents | None,
+    cache: Cache | None = None,
+) -> list[StoredPart]:
+    """Some parts, in one round trip."""
+    keys = [record_key(entry.name, zarr_format) for entry in entries]
+    raws = store.get_many(keys, documents.MAX_BYTES)
+    return [
+        parse(store, zarr_format, entry, raw, dataset, cache)
+        for entry, raw in zip(entries, raws, strict=True)
+    ]
+
+
+def discard(store: Store, names: Iterable[str]) -> None:
+    """Remove parts that nothing refers to. What cannot be removed now waits for `vacuum`."""
+    for name in names if store.mutable else ():
+        with suppress(OSError):
+            store.delete(folder_of(name))
+
+
+# JOINED: Which objects can go when parts leave a dataset.
+#
+# A part that gained fields keeps its older arrays where they were, so one part's folder can hold
+# arrays that another part reaches.
+
+
+_RECORDS_AT_ONCE = 64
+
+
+def array_paths(
+    store: Store, names: Collection[str], zarr_format: int = 3
+) -> tuple[set[str], set[str]]:
+    """The paths of some parts' arrays, and the parts whose records are lost or damaged."""
+    paths, unreadable, waiting = set[str](), set[str](), iter(names)
+    while some := list(islice(waiting, _RECORDS_AT_ONCE)):
+        keys = [record_key(name, zarr_format) for name in some]
+        for name, raw in zip(some, store.get_many(keys, documents.MAX_BYTES), strict=True):
+            try:
+                record = parse_record(store, zarr_format, name, raw)
+                paths.update(array.path for array in record.arrays())
+            except (CorruptDataError, Malformed):
+                unreadable.add(name)
+    return paths, unreadable
+
+
+def folders_of(arrays: Iterable[str]) -> set[str]:
+    return {path.rpartition("/")[0] for path in arrays}
+
+
+def owners(some: Iterable[StoredPart]) -> set[str]:
+    """The names of the parts in whose folders the arrays of some parts lie."""
+    return {array.path.split("/")[1] for part in some for array in part.arrays()}
+
+
+def unreached(store: Store, folders: Iterable[str], reached: Collection[str]) -> list[str]:
+    """What to delete of some part folders, so that only the arrays in `reached` stay."""
+    in_use, doomed = folders_of(reached), []
+    for folder in folders:
+        if folder in in_use:
+            inside = (f"{folder}/{one}" for one in store.names(folder) if one != groups.V3)
+            doomed += [path for path in inside if path not in reached]
+        else:
+            doomed.append(folder)
+    return doomed

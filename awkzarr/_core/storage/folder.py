@@ -1,0 +1,483 @@
+"""A folder on a file system, and files that appear in one step and survive a power cut."""
+
+import errno
+import os
+import re
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import repeat
+from operator import sub
+
+from awkzarr._core import errors, threads
+from awkzarr._core.errors import printable
+from awkzarr._core.storage.store import Bytes, Put, Reduced, Span, Store, SyncError, new_name
+
+# JOINED: Makes files and folders survive a power cut.
+#
+# Nothing is taken for granted beyond POSIX: a file's bytes are on the disk once the file is synced,
+# and its name, or the removal of its name, once its folder is.
+
+
+# Syncs hold up the making of other files. Small files have few bytes to send early, and hundreds
+# of them take half the time if they are all synced together at the end.
+_OWN_SYNC_BYTES = 1 << 20
+_UNSUPPORTED = (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL)
+# A folder above the dataset may be closed to us, and Windows and some file systems cannot sync
+# folders at all.
+_NOT_FOR_FOLDERS = (*_UNSUPPORTED, errno.EACCES, errno.EPERM, errno.EBADF, errno.EROFS)
+
+
+def _sync(path: str, *, drive: bool = False) -> None:
+    """Hand a file, or a folder's list of names, to the drive; or empty the drive's cache."""
+    try:
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    except FileNotFoundError:
+        # The file was removed meanwhile, as those of a discarded part are.
+        return
+    except OSError as error:
+        _fail(path, error)
+        return
+    try:
+        if sys.platform == "darwin" and drive:
+            import fcntl
+
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        else:
+            os.fsync(descriptor)
+    except OSError as error:
+        # Network file systems have nothing stronger than `fsync`.
+        if not (drive and error.errno in _UNSUPPORTED):
+            _fail(path, error)
+    finally:
+        os.close(descriptor)
+
+
+def _fail(path: str, error: OSError) -> None:
+    if not (error.errno in _NOT_FOR_FOLDERS and os.path.isdir(path)):
+        raise SyncError(*error.args) from error
+
+
+def _empty_drive_cache(path: str) -> None:
+    """On macOS, `fsync` leaves data in the drive's own cache, where a power cut loses it."""
+    if sys.platform == "darwin":
+        _sync(path, drive=True)
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """The folders that lead to a path and that may be new, the nearest first.
+
+    Nothing tells whether whoever made them has synced them. The walk ends at a mount point, or
+    below a folder in which this user can make nothing.
+    """
+    path = os.path.realpath(path)
+    while not os.path.ismount(path):
+        path = os.path.dirname(path)
+        if not os.access(path, os.W_OK):
+            return
+        yield path
+
+
+class Syncs:
+    """The syncs that some changes on one drive still need. Threads can share it."""
+
+    def __init__(self, *, enabled: bool = True) -> None:
+        self.enabled = enabled
+        self._running = threads.Background(_sync)
+        self._small_files: list[str] = []
+        self._folders: set[str] = set()
+        #: The files that were put in place after their sync.
+        self.placed: set[str] = set()
+
+    def file(self, path: str, size: int = 0) -> None:
+        """Note that a file is complete. The sync of a large one starts now."""
+        if self.enabled and size >= _OWN_SYNC_BYTES:
+            self._running.add(path)
+        elif self.enabled:
+            self._small_files.append(path)
+
+    def file_now(self, path: str) -> None:
+        """Sync one file, without waiting for the others."""
+        if self.enabled:
+            _sync(path)
+            _empty_drive_cache(path)
+
+    def folder(self, path: str) -> None:
+        """Note that a folder's names have changed. More may change, so its sync is put off."""
+        if self.enabled:
+            self._folders.add(path)
+
+    def finish(self, *files: str) -> None:
+        """Return when all is on the disk. After one `SyncError`, every later call raises too."""
+        if not self.enabled:
+            return
+        paths = list(files)
+        for waiting in (self._small_files, self._folders):
+            paths += [waiting.pop() for _ in range(len(waiting))]
+        self._running.finish(paths)
+        # This is slow, and one call covers all that was synced before it. A new file always comes
+        # with its folder, so `paths` is empty only if nothing was synced.
+        if sys.platform == "darwin" and (path := next(filter(os.path.exists, paths), None)):
+            _empty_drive_cache(path)
+
+
+#: What a killed `put` or `create` leaves behind: ours, and that of zarr's LocalStore.
+TEMPORARY = re.compile(r"\.awkzarr-[0-9a-f]{16}\.tmp|zarr\.[0-9a-f]{32}\.partial")
+
+_PLACE_TRIES = 3
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+_BINARY = getattr(os, "O_BINARY", 0)
+# In seconds, while a reader on Windows holds a file that is to be replaced.
+_REPLACE_PAUSES = (0.001, 0.004, 0.016, 0.064, 0.256, 0.512)
+
+
+def _temporary_beside(path: str) -> str:
+    return os.path.join(os.path.dirname(path), new_name())
+
+
+def _seek_and_read(descriptor: int, count: int, start: int) -> bytes:
+    os.lseek(descriptor, start, os.SEEK_SET)
+    return os.read(descriptor, count)
+
+
+def read_ranges(path: str, starts: Sequence[int], counts: Sequence[int]) -> list[bytes]:
+    """Bytes of a file, through a descriptor that no other thread or process shares."""
+    pread = getattr(os, "pread", _seek_and_read)
+    descriptor = os.open(path, os.O_RDONLY | _BINARY)
+    try:
+        found = list(map(pread, repeat(descriptor), counts, starts))
+        for i in range(len(found)) if sum(map(len, found)) < sum(counts) else ():
+            while (left := counts[i] - len(found[i])) and (
+                more := pread(descriptor, left, starts[i] + len(found[i]))
+            ):
+                found[i] += more
+        return found
+    finally:
+        os.close(descriptor)
+
+
+def read_range(path: str, start: int, stop: int) -> bytes:
+    return read_ranges(path, [start], [stop - start])[0]
+
+
+def _make_folder(path: str, syncs: Syncs) -> None:
+    """`os.makedirs`, which also notes each folder that gains a name."""
+    above = os.path.dirname(path)
+    try:
+        # Asking first whether it exists would double the calls for thousands of arrays.
+        os.mkdir(path)
+    except FileNotFoundError:
+        if above == path:
+            raise
+        _make_folder(above, syncs)
+        with suppress(FileExistsError):
+            os.mkdir(path)
+    except OSError:
+        if not os.path.isdir(path):
+            raise
+        return
+    syncs.folder(above)
+
+
+def _write_new(path: str, data: Bytes) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY, 0o666)
+    try:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+    finally:
+        os.close(descriptor)
+
+
+def _replace(source: str, target: str) -> None:
+    # Windows refuses while a reader has the target open, and ours close it after each read.
+    for pause in _REPLACE_PAUSES if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    return os.replace(source, target)
+
+
+def _rename_with_folder(source: str, target: str) -> None:
+    """Rename a new folder into place, which fails if one with a file in it is there."""
+    folder = os.path.dirname(target)
+    new_folder = _temporary_beside(folder)
+    os.mkdir(new_folder)
+    try:
+        os.rename(source, os.path.join(new_folder, os.path.basename(target)))
+        if os.name == "nt":
+            # Elsewhere, a rename replaces an empty folder in one step.
+            with suppress(OSError):
+                os.rmdir(folder)
+        os.rename(new_folder, folder)
+    except OSError:
+        shutil.rmtree(new_folder, ignore_errors=True)
+        raise
+
+
+def _link(source: str, target: str, *, own_folder: bool) -> None:
+    """Give a file a name, unless the name is taken."""
+    if own_folder:
+        with suppress(FileExistsError):
+            os.mkdir(os.path.dirname(target))
+    try:
+        return os.link(source, target)
+    except OSError:
+        pass
+    # Either the name is taken, or the file system has no hard links.
+    if not os.path.lexists(target):
+        try:
+            return (_rename_with_folder if own_folder else os.rename)(source, target)
+        except OSError:
+            if not os.path.lexists(target):
+                raise
+    raise FileExistsError(f"{printable(target)}: another writer has made this file")
+
+
+def _link_unless_taken(source: str, target: str, *, own_folder: bool = False) -> None:
+    with suppress(FileExistsError):
+        _link(source, target, own_folder=own_folder)
+
+
+@contextmanager
+def _temporary(beside: str, syncs: Syncs) -> Iterator[str]:
+    """A name for a file that is removed at the end of the block, unless it was renamed."""
+    temporary, pid = _temporary_beside(beside), os.getpid()
+    _make_folder(os.path.dirname(temporary), syncs)
+    try:
+        yield temporary
+    finally:
+        # A forked child gets here too as it exits, while its parent still writes the file.
+        if os.getpid() == pid:
+            with suppress(OSError):
+                os.unlink(temporary)
+
+
+def _place(
+    data: Bytes,
+    beside: str,
+    syncs: Syncs,
+    sync: Callable[[str], None],
+    give_name: Callable[[str], None],
+) -> None:
+    """Write a temporary file, sync it, and give it its name."""
+    for tries_left in reversed(range(_PLACE_TRIES)):
+        with _temporary(beside, syncs) as temporary:
+            _write_new(temporary, data)
+            sync(temporary)
+            try:
+                give_name(temporary)
+                return
+            except FileNotFoundError:
+                # A purge or a vacuum has taken the file for that of a killed writer.
+                if not tries_left:
+                    raise
+
+
+@contextmanager
+def new_file(path: str, *, replace: bool, durable: bool) -> Iterator[str]:
+    """Yield a temporary path. The file written there becomes `path` if the block ends well.
+
+    Without `replace`, a file that exists by then stays, and `FileExistsError` is raised. On a
+    file system without hard links, that check is not free of races.
+    """
+    # An unsynced file must not take the place of one that is safe on the disk.
+    syncs = Syncs(enabled=durable or (replace and os.path.exists(path)))
+    outcome, name = errors.current(), printable(path)
+    with _temporary(path, syncs) as temporary:
+        yield temporary
+        syncs.file_now(temporary)
+        before, outcome.note = outcome.note, f"{name}: {errors.IN_DOUBT}"
+        try:
+            if replace:
+                _replace(temporary, path)
+            else:
+                _link(temporary, path, own_folder=False)
+        except (FileExistsError, PermissionError):
+            outcome.note = before
+            raise
+        outcome.note = f"{name}: {errors.COMMITTED}"
+    for folder in folders_above(path) if syncs.enabled else ():
+        syncs.folder(folder)
+    syncs.finish()
+
+
+class Folder(Store):
+    """A local folder, used without zarr's event loop. The key "" is `root` itself."""
+
+    needs_syncs = True
+    #: None if each change makes its own syncs, and waits for them.
+    _deferred: Syncs | None = None
+
+    def __init__(self, root: str, name: str | None = None, read_only: bool = False) -> None:
+        self.root, self.read_only = os.path.abspath(root), read_only
+        self.name = printable(name or root)
+
+    def __reduce__(self) -> Reduced:
+        return Folder, (self.root, self.name, self.read_only)
+
+    def _path(self, key: str) -> str:
+        return f"{self.root}/{key}" if key else self.root
+
+    def child(self, path: str) -> "Folder":
+        if not path:
+            return self
+        child = Folder(self._path(path), f"{self.name.rstrip('/')}/{path}", self.read_only)
+        child._deferred = self._deferred
+        return child
+
+    def parent(self) -> "tuple[Folder, str] | None":
+        folder, name = os.path.split(self.root)
+        return (Folder(folder), name) if name else None
+
+    def get(self, key: str, limit: int | None = None) -> bytes | None:
+        try:
+            with open(self._path(key), "rb", buffering=0) as file:
+                if limit is not None and os.fstat(file.fileno()).st_size > limit:
+                    return file.read(limit + 1)
+                return file.readall()
+        except _ABSENT:
+            return None
+
+    def read(self, span: Span) -> Bytes | None:
+        return self.read_spans([span])[0]
+
+    def read_spans(self, spans: Sequence[Span]) -> list[Bytes | None]:
+        keys, starts, stops, _ = zip(*spans, strict=True)
+        found = self.read_ranges(keys[0], starts, list(map(sub, stops, starts)))
+        return [None] * len(spans) if found is None else [*found]
+
+    def read_ranges(
+        self, key: str, starts: Sequence[int], counts: Sequence[int]
+    ) -> list[bytes] | None:
+        """Several parts of one file, or None if it is absent. Every ranged read comes here."""
+        try:
+            return read_ranges(self._path(key), starts, counts)
+        except _ABSENT:
+            return None
+
+    def size(self, key: str) -> int | None:
+        try:
+            return os.stat(self._path(key)).st_size
+        except _ABSENT:
+            return None
+
+    def names(self, folder: str = "") -> list[str]:
+        try:
+            return os.listdir(self._path(folder))
+        except _ABSENT:
+            return []
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        keys = (
+            os.path.relpath(os.path.join(place, name), self.root).replace(os.sep, "/")
+            for place, _, names in os.walk(self._path(folder))
+            for name in names
+        )
+        return {key: size for key in keys if (size := self.size(key)) is not None}
+
+    @contextmanager
+    def _syncing(self) -> Iterator[Syncs]:
+        yield (syncs := self._deferred or Syncs())
+        if syncs is not self._deferred:
+            syncs.finish()
+
+    def put(self, key: str, data: Bytes) -> None:
+        self._put(key, data, _replace)
+
+    def put_absent(self, key: str, data: Bytes) -> None:
+        self._put(key, data, _link_unless_taken)
+
+    def _put(self, key: str, data: Bytes, give_name: Callable[[str, str], None]) -> None:
+        path = self._path(key)
+        with self._syncing() as syncs:
+            # Without that sync, a power cut could leave the name with an empty file.
+            _place(data, path, syncs, syncs.file_now, lambda new: give_name(new, path))
+            syncs.placed.add(path)
+            syncs.folder(os.path.dirname(path))
+
+    def create(self, key: str, data: Bytes, *, durable: bool) -> None:
+        """On a file system without hard links, the object must be alone in its folder."""
+        syncs = (self._deferred or Syncs()) if durable else Syncs(enabled=False)
+        folder = os.path.dirname(path := self._path(key))
+        link = partial(_link_unless_taken, target=path, own_folder=True)
+        _place(data, folder, syncs, syncs.finish, link)
+        # Also if the name was taken: on NFS, a link that was made can report that.
+        syncs.folder(folder)
+        syncs.folder(os.path.dirname(folder))
+        syncs.finish()
+
+    def delete(self, key: str) -> None:
+        path = self._path(key)
+        if sys.platform == "win32":
+            # Windows does not delete a file that a sync has open.
+            with suppress(OSError):
+                self.sync()
+        with self._syncing() as syncs, suppress(FileNotFoundError):
+            if os.path.isdir(path) and not os.path.islink(path):
+                shutil.rmtree(path)
+            else:
+                os.unlink(path)
+            syncs.folder(os.path.dirname(path))
+
+    @contextmanager
+    def putting(self) -> Iterator[Put]:
+        made: set[str] = set()
+
+        def put(key: str, data: Bytes) -> None:
+            path = self._path(key)
+            if (folder := os.path.dirname(path)) not in made:
+                _make_folder(folder, syncs)
+                syncs.folder(folder)
+                made.add(folder)
+            _write_new(path, data)
+            syncs.file(path, memoryview(data).nbytes)
+
+        with self._syncing() as syncs:
+            yield put
+
+    def deferred(self, *, durable: bool = True) -> "Folder":
+        same = Folder(self.root, self.name, self.read_only)
+        same._deferred = Syncs(enabled=durable)
+        return same
+
+    def sync(self) -> None:
+        if self._deferred is not None:
+            self._deferred.finish()
+
+    def include(self, key: str, *, inside: bool = True) -> None:
+        top = self._path(key)
+        with self._syncing() as syncs:
+            if not syncs.enabled or top in syncs.placed or not os.path.exists(top):
+                return
+            if key:
+                syncs.folder(os.path.dirname(top))
+            if os.path.isfile(top):
+                syncs.file(top)
+            elif not inside:
+                syncs.folder(top)
+            for place, _, names in os.walk(top) if inside else ():
+                syncs.folder(place)
+                for name in names:
+                    syncs.file(os.path.join(place, name))
+
+    def sync_path(self, key: str) -> None:
+        """Sync what another library has just written or deleted, and each folder on the way."""
+        disk = self.deferred()
+        disk.include(key)
+        while key:
+            key = key.rpartition("/")[0]
+            disk.include(key, inside=False)
+        disk.include_above([])
+        disk.sync()
+
+    def include_above(self, names: Sequence[str]) -> None:
+        with self._syncing() as syncs:
+            for folder in folders_above(self.root) if syncs.enabled else ():
+                syncs.folder(folder)
+                for path in (os.path.join(folder, name) for name in names):
+                    if path not in syncs.placed and os.access(path, os.R_OK | os.W_OK):
+                        syncs.file(path)

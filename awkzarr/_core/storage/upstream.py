@@ -1,0 +1,164 @@
+"""Private names of zarr-python."""
+
+import asyncio
+import os
+import threading
+import weakref
+from typing import Any
+
+import fsspec.asyn
+from fsspec import AbstractFileSystem
+from zarr.abc.store import Store
+from zarr.core.sync import _get_lock, _get_loop, iothread, sync
+from zarr.storage import WrapperStore, ZipStore
+
+
+async def _running_loop() -> asyncio.AbstractEventLoop:
+    return asyncio.get_running_loop()
+
+
+def event_loop() -> asyncio.AbstractEventLoop:
+    """The running loop on which zarr calls its stores; RuntimeError if its thread cannot start.
+
+    No public call reaches that loop, and a store that zarr has used breaks on any other.
+    """
+    if not (loop := _get_loop()).is_running():
+        # If the thread once failed to start, zarr keeps the loop and would wait on it for ever.
+        with _get_lock():
+            if (thread := iothread[0]) is not None and thread.ident is None:
+                # Since Python 3.13, a Thread that has failed to start cannot be tried again.
+                thread = threading.Thread(target=loop.run_forever, name="zarr_io", daemon=True)
+                thread.start()
+                iothread[0] = thread
+    # `sync` applies zarr's settings, and refuses a call from the loop itself, which would hang.
+    return sync(_running_loop())
+
+
+async def ensure_open(store: Store) -> None:
+    """Open a store that was made by its constructor. The public `open` makes a new store."""
+    await store._ensure_open()
+
+
+def innermost(store: Store) -> Store:
+    """The store inside any wrappers, which have no public attribute for it."""
+    while isinstance(store, WrapperStore):
+        store = store._store
+    return store
+
+
+def with_innermost(store: Store, replacement: Store) -> Store:
+    """The same wrappers around another store. They share their state with the originals.
+
+    A wrapper's constructor may take any arguments, so it cannot be called again.
+    """
+    if not isinstance(store, WrapperStore):
+        return replacement
+    below, kind = with_innermost(store._store, replacement), type(store)
+    copy: Store = object.__new__(
+        type(kind.__name__, (kind,), {"_store": property(lambda _: below)})
+    )
+    copy.__dict__ = store.__dict__
+    return copy
+
+
+def zip_is_for_writing(store: ZipStore) -> bool:
+    """Whether opening it may change the file. `read_only` can be set apart from the mode."""
+    return store._zmode != "r"
+
+
+def zip_was_closed(store: ZipStore) -> bool:
+    """Whether it was open once and is no longer, which no public attribute tells."""
+    return hasattr(store, "_zf") and not store._is_open
+
+
+# JOINED: Private names of fsspec.
+#
+# The coroutines of an asynchronous file system, such as `_cat_file`, are not among them: fsspec
+# documents those as its asynchronous interface.
+
+
+def start_event_loop() -> None:
+    """Make sure that the loop behind fsspec's blocking calls runs; RuntimeError if it cannot.
+
+    If its thread once failed to start, fsspec keeps the loop and would wait on it for ever.
+    """
+    loop = fsspec.asyn.get_loop()
+    if not loop.is_running():
+        with fsspec.asyn.get_lock():
+            if fsspec.asyn.iothread[0] is None:
+                thread = threading.Thread(target=loop.run_forever, name="fsspecIO", daemon=True)
+                thread.start()
+                fsspec.asyn.iothread[0] = thread
+
+
+def cached_file(cache: AbstractFileSystem, path: str) -> str:
+    """Where a cache keeps its copy of a file.
+
+    The public `pop_from_cache` only removes files that are in a cache's index. `simplecache` has
+    no index, and a failed download is in none.
+    """
+    return os.path.join(cache.storage[-1], str(cache._mapper(path)))
+
+
+async def close_session(fs: AbstractFileSystem) -> None:
+    """Close the aiohttp session of a file system, if it has one.
+
+    The public `set_session` would open a session in order to return it.
+    """
+    if session := vars(fs).get("_session"):
+        await session.close()
+
+
+# JOINED: Private names of s3fs.
+
+
+async def call(fs: AbstractFileSystem, operation: str, **parameters: object) -> dict[str, Any]:
+    """Make one call of S3's API, with the file system's settings and retries.
+
+    The public `call_s3` blocks, so it cannot run on an event loop.
+    """
+    response: dict[str, Any] = await fs._call_s3(operation, **fs.req_kw, **parameters)
+    return response
+
+
+async def close_s3fs_clients(fs: AbstractFileSystem) -> None:
+    """Close a file system's clients. There is one for each region, and only one is public."""
+    if creator := vars(fs).get("_s3creator"):
+        await creator.__aexit__(None, None, None)
+
+
+# JOINED: What adlfs does at exit, for which it has no setting.
+
+
+_finalizers: set["weakref.finalize[Any, Any]"] = set()
+
+
+def _detach_inherited() -> None:
+    while _finalizers:
+        _finalizers.pop().detach()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_detach_inherited)
+
+
+def drop_failing_finalizers(fs: AbstractFileSystem) -> None:
+    """Keep adlfs from closing a file system at exit on an event loop that does not run.
+
+    An asynchronous instance has no loop, so adlfs prints a traceback. In a forked child the loop
+    has no thread, so adlfs waits for ever.
+    """
+    for reference in weakref.getweakrefs(fs):
+        if isinstance(finalizer := getattr(reference, "__callback__", None), weakref.finalize):
+            if fs.asynchronous:
+                finalizer.detach()
+            else:
+                _finalizers.add(finalizer)
+
+
+async def close_adlfs_clients(fs: AbstractFileSystem) -> None:
+    """Do what those finalizers would have done, on the running loop."""
+    await fs.service_client.close()
+    # A credential may be a text, or have a `close` that is no coroutine.
+    if hasattr(fs.credential, "__aexit__"):
+        await fs.credential.close()

@@ -1,0 +1,377 @@
+"""The two columns of a plot with `x` and `y`, read as pairs of numbers."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._adapters.ndarrays import unfold
+from awkzarr._core.errors import quoted
+from awkzarr._core.layout.node import Layout, Path
+from awkzarr._core.layout.records import is_ndarray
+from awkzarr._core.progress import Progress
+from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
+from awkzarr._core.read.rows import is_integer
+from awkzarr._core.read.view import View
+from awkzarr._display import axes, counting, wording
+from awkzarr._display.axes import Column, Quantity, Scale
+from awkzarr._display.counting import Binned, Binning, Limits
+from awkzarr._display.plot_canvas import Canvas, note_left_out
+
+# JOINED: Nested numbers as one flat series that remembers where its rows and lists start.
+
+
+class Series(NamedTuple):
+    """`[[[1, 2], [3]], []]` has the values 1, 2, 3, the opens 2, 0, 1 and the counts 3, 0."""
+
+    #: Floats, with times as ticks. None is NaN, and a list that is None holds one NaN.
+    values: Array
+    #: How many lists start at each value.
+    opens: Array
+    #: How many values each row has.
+    counts: Ints
+
+    @property
+    def has_lists(self) -> bool:
+        return bool(self.opens.any() or (self.counts != 1).any())
+
+    def starts(self) -> Ints:
+        """Where each innermost list starts. A row that is a number counts as one."""
+        is_start = self.opens > 0
+        is_start[offsets_from(self.counts)[:-1][self.counts > 0]] = True
+        return np.flatnonzero(is_start)
+
+    def positions(self) -> Array:
+        """Of each value in its innermost list."""
+        starts, count = self.starts(), len(self.values)
+        firsts = np.repeat(starts, np.diff(starts, append=count))
+        positions: Array = np.arange(count, dtype=float) - firsts
+        return positions
+
+    def item(self, at: int) -> "Series":
+        """With one item in place of each innermost list, and NaN if that is too short."""
+        starts = self.starts()
+        lengths = np.diff(starts, append=len(self.values))
+        exists, values = (at < lengths) & (-at <= lengths), np.full(len(starts), np.nan)
+        values[exists] = self.values[(starts + at + lengths * (at < 0))[exists]]
+        counts = np.diff(np.searchsorted(starts, offsets_from(self.counts)))
+        return Series(values, np.maximum(self.opens[starts] - 1, 0), counts)
+
+    def matches(self, other: "Series") -> bool:
+        return np.array_equal(self.counts, other.counts) and np.array_equal(self.opens, other.opens)
+
+    def spread_over(self, other: "Series") -> "Series":
+        """For a number per row: that number for each of the row's values in another series."""
+        return other._replace(values=np.repeat(self.values, other.counts))
+
+
+def of_layout(layout: Layout, origin: Any) -> Series:
+    """For numbers or times inside any lists, options and unions, counted from `origin`."""
+    if layout.is_unknown:
+        layout = ak.contents.NumpyArray(np.zeros(0))
+    if layout.is_numpy and layout.purelist_depth == 1:
+        values = counting.counted_from(origin, np.asarray(layout.data))
+        return Series(values, np.zeros(len(values), np.int8), np.ones(len(values), np.int64))
+    if layout.is_union:
+        members = [of_layout(member, origin) for member in layout.contents]
+        firsts = offsets_from(np.array([len(one.counts) for one in members]))
+        tags = np.asarray(layout.tags)
+        return _taken(members, firsts[tags] + np.asarray(layout.index)[: len(tags)])
+    if layout.is_option or layout.is_indexed:
+        index = np.asarray((layout.to_IndexedOptionArray64() if layout.is_option else layout).index)
+        content, depth = of_layout(layout.content, origin), layout.minmax_depth[0] - 1
+        none = Series(np.full(1, np.nan), np.full(1, depth, np.int8), np.ones(1, np.int64))
+        return _taken([content, none], np.where(index < 0, len(content.counts), index))
+    layout = (layout.to_RegularArray() if layout.is_numpy else layout).to_ListOffsetArray64(True)
+    offsets = np.asarray(layout.offsets)
+    values, opens, counts = of_layout(layout.content[: offsets[-1]], origin)
+    bounds = offsets_from(counts)[offsets]
+    opens[bounds[:-1][np.diff(bounds) > 0]] += 1
+    return Series(values, opens, np.diff(bounds))
+
+
+def _taken(several: list[Series], rows: Array) -> Series:
+    """Some of the rows of several series, which are counted end to end."""
+    values, opens, counts = map(np.concatenate, zip(*several, strict=True))
+    bounds = offsets_from(counts)
+    places = Ranges.of(bounds[:-1][rows], bounds[1:][rows]).indices
+    return Series(values[places], opens[places], counts[rows])
+
+
+_WITH_ITEM = re.compile(r"(.*)\.(-?[0-9]{1,9})", re.DOTALL)
+
+
+def _path_and_item(view: View, column: Any) -> tuple[Path, int | None]:
+    """A last number that is no field picks an item of each innermost list."""
+    if is_integer(column):
+        column = (operator.index(column),)
+    try:
+        return axes.path_of(view, column), None
+    except KeyError:
+        if isinstance(column, str) and (found := _WITH_ITEM.fullmatch(column)):
+            return axes.path_of(view, found[1]), int(found[2])
+        if isinstance(column, tuple) and isinstance(item := column[-1], int):
+            return axes.path_of(view, column[:-1]), item
+        raise
+
+
+class Coordinate:
+    """What `x` or `y` names."""
+
+    def __init__(self, view: View, column: Column | int) -> None:
+        self.path, self.item = _path_and_item(view, column)
+        self.quantity = found = Quantity(axes.narrowed(view, self.path))
+        root, nodes = found.summary, [one for top in found.view.top for one in top.descend()]
+        if not found.is_numeric:
+            fields = [".".join((*self.path, *one.path)) for one in root.fields]
+            advice = f" Name a field, such as {quoted(fields[0])}." if fields else ""
+            raise TypeError(f"{found.where} has the type {root.type}, and no numbers.{advice}")
+        self._has_ndarrays = any(map(is_ndarray, nodes))
+        # An ndarray may have any number of axes.
+        depth = math.inf if self._has_ndarrays else found.view.form.minmax_depth[1] - 1
+        if self.item is not None and not depth:
+            raise TypeError(f"{found.where} has the type {root.type}, with no item {self.item}.")
+        #: Whether a row has lists of its numbers, and not just one.
+        self.is_nested = depth > (self.item is not None)
+        #: What its floats are counted from; see `floats.py`.
+        self.origin: Any = 0
+
+    @property
+    def name(self) -> str:
+        name = self.quantity.name
+        if self.item is None:
+            return name or "value"
+        return f"{name}.{self.item}" if name else f"item {self.item}"
+
+    @property
+    def limits(self) -> Limits | None:
+        return self.quantity.limits if self.item is None else None
+
+    def absolute(self, limits: Limits) -> Limits:
+        """From the range of its floats to that of its numbers or ticks."""
+        low, high = map(int, limits) if self.quantity.is_whole else limits
+        return self.origin + low, self.origin + high
+
+    def column_of(self, array: ak.Array) -> ak.Array:
+        for name in self.path:
+            array = array[name]
+        return self.quantity.numbers(unfold(array) if self._has_ndarrays else array)
+
+    def series_of(self, column: ak.Array) -> Series:
+        found = of_layout(column.layout, self.origin)
+        return found if self.item is None else found.item(self.item)
+
+
+class Pairs:
+    """Without `x`, a value's place in its list stands in for it, or else the number of its row."""
+
+    def __init__(self, view: View, x: Column | int | None, y: Column | int) -> None:
+        self.x, self.y = None if x is None else Coordinate(view, x), Coordinate(view, y)
+        paths = [one.path for one in (self.x, self.y) if one]
+        #: With only the columns that are needed.
+        self.view = view if () in paths else view.keeping(paths)
+
+    def of(self, array: ak.Array, row_numbers: Array) -> tuple[Array, Series]:
+        """For some rows of `view`: the value of x for each value of y, and those of y."""
+        column = self.y.column_of(array)
+        y = self.y.series_of(column)
+        if self.x is None:
+            numbers = np.repeat(row_numbers.astype(float), y.counts)
+            return y.positions() if self.y.is_nested else numbers, y
+        other = self.x.column_of(array)
+        x = self.x.series_of(other)
+        if not x.has_lists:
+            x = x.spread_over(y)
+        elif not y.has_lists:
+            y = y.spread_over(x)
+        elif not x.matches(y):
+            x, y = self._broadcast(self.x, other, column)
+        return x.values, y
+
+    def limits_in(self, blocks: Callable[[], Iterable[tuple[Array, Array]]]) -> list[Limits | None]:
+        """The ranges of x and y in all blocks. It gives each an origin that suits its range."""
+        found = self._limits_in(blocks())
+        if any(origins := self._origins_for(found)):
+            # Far from zero, the floats were too coarse to tell the range exactly.
+            self.count_from(origins)
+            found = self._limits_in(blocks())
+        self.count_from(self._origins_for(found))
+        return found
+
+    def _origins_for(self, ranges: list[Limits | None]) -> list[Any]:
+        return [
+            counting.origin_for(limits, whole=one.quantity.is_whole) if one else 0
+            for one, limits in zip((self.x, self.y), ranges, strict=True)
+        ]
+
+    def _limits_in(self, blocks: Iterable[tuple[Array, Array]]) -> list[Limits | None]:
+        found: list[Limits | None] = [None, None]
+        for block in blocks:
+            found = list(map(counting.widened, found, block))
+        return [
+            one.absolute(limits) if one and limits else limits
+            for one, limits in zip((self.x, self.y), found, strict=True)
+        ]
+
+    def count_from(self, origins: Iterable[Any]) -> None:
+        for one, origin in zip((self.x, self.y), origins, strict=True):
+            if one:
+                one.origin = origin
+
+    def scales(self, limits: Iterable[Limits | None]) -> list[Scale]:
+        """For x and y, given their ranges."""
+        places = Scale("position" if self.y.is_nested else "row", whole=True)
+        return [
+            axes.scale_of(one.quantity, one.origin, ends, one.name) if one else places
+            for one, ends in zip((self.x, self.y), limits, strict=True)
+        ]
+
+    def _broadcast(self, x: Coordinate, *columns: Any) -> tuple[Series, Series]:
+        """For lists of different depths, or lists that are None in only one column."""
+        problem = ValueError(
+            f"{self.view.name}: the lists of {quoted(x.name)} and {quoted(self.y.name)} "
+            "differ in length, so their values do not pair up"
+        )
+        if x.item is not None or self.y.item is not None:
+            raise problem
+        try:
+            first, second = ak.broadcast_arrays(*columns, right_broadcast=False)
+        except ValueError:
+            raise problem from None
+        return x.series_of(first), self.y.series_of(second)
+
+
+# JOINED: Draws some rows' values against each other, as lines or points.
+
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# More rows share one line with gaps in it, since matplotlib takes a millisecond for each line.
+_MOST_LINES = 500
+_MOST_IN_LEGEND = 10
+_POINTS = {"linestyle": "none", "marker": "."}
+
+
+def _lone_points(x: Array, y: Array) -> dict[str, Any]:
+    """The style that marks the points with no neighbour, which a line would not show."""
+    drawn = np.concatenate([[False], np.isfinite(x) & np.isfinite(y), [False]])
+    lone = np.flatnonzero(drawn[1:-1] & ~drawn[:-2] & ~drawn[2:])
+    return {"marker": ".", "markevery": lone.tolist()} if len(lone) else {}
+
+
+def lines(
+    pairs: Pairs, rows: Ranges, kind: str | None, canvas: Canvas, progress: Progress, *, log: bool
+) -> "Axes":
+    is_nested = any(one.is_nested for one in (pairs.x, pairs.y) if one)
+    as_points = kind == "points" or (kind is None and not is_nested)
+    style = canvas.style_for("plot", **(_POINTS if as_points else {}))
+    array = pairs.view.array(rows, progress)
+
+    def blocks() -> Iterator[tuple[Array, Array]]:
+        x, y = pairs.of(array, rows.indices)
+        yield x, y.values
+
+    x_scale, y_scale = pairs.scales(pairs.limits_in(blocks))
+    x, y = pairs.of(array, rows.indices)
+    each_row = is_nested and rows.count <= _MOST_LINES
+    bounds = offsets_from(y.counts).tolist() if each_row else [0, len(x)]
+    ax = canvas.axes()
+    for i, (start, stop) in enumerate(pairwise(bounds)):
+        # A NaN lifts the pen between two lists.
+        gaps = np.flatnonzero(y.opens[start:stop][1:]) + 1
+        xs, ys = (np.insert(one[start:stop], gaps, np.nan) for one in (x, y.values))
+        own = {} if "marker" in style else _lone_points(xs, ys)
+        own |= {"label": f"row {rows.indices[i]}"} if each_row else {}
+        own |= style | ({"label": "_nolegend_"} if i and "label" in style else {})
+        ax.plot(x_scale.drawable(xs), y_scale.drawable(ys), **own)
+    if log:
+        ax.set_yscale("log")
+    canvas.label(ax.xaxis, x_scale)
+    canvas.label(ax.yaxis, y_scale)
+    note_left_out(ax, "", is_empty=not (np.isfinite(x) & np.isfinite(y.values)).any())
+    if each_row and 1 < rows.count <= _MOST_IN_LEGEND and not style.keys() & {"label", "color"}:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    return ax
+
+
+# JOINED: Draws a 2-D histogram of all rows, counted one stretch of rows at a time.
+
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Each value becomes a float with a place and a bin, so a stretch holds fewer than for one column.
+_SHARE_OF_STRETCH = 1 / 8
+
+
+def _binnings(pairs: Pairs, bins: Any, limits: Any) -> list[Binning]:
+    """As in `numpy.histogram2d`, two of anything are one for each axis."""
+    is_pair = isinstance(bins, tuple | list | np.ndarray) and len(bins) == 2
+    if limits is not None and not (
+        np.iterable(limits) and [one is None or np.shape(one) == (2,) for one in limits] == [1, 1]
+    ):
+        raise ValueError(f"range must be a pair for x and a pair for y, or None, not {limits!r}")
+    each = zip(
+        bins if is_pair else (bins, bins),
+        (None, None) if limits is None else limits,
+        (pairs.x, pairs.y),
+        strict=True,
+    )
+    return [Binning.of(some, ends, one.quantity.clock if one else None) for some, ends, one in each]
+
+
+def _blocks(pairs: Pairs, progress: Progress) -> Iterator[tuple[Array, Array]]:
+    first = 0
+    for array in counting.stretches(
+        pairs.view, progress, counting.STRETCH_BYTES * _SHARE_OF_STRETCH
+    ):
+        x, y = pairs.of(array, np.arange(first, first + len(array)))
+        first += len(array)
+        yield x, y.values
+
+
+def _bins(pairs: Pairs, binnings: list[Binning], progress: Progress) -> list[Binned]:
+    axes = (pairs.x, pairs.y)
+    known = [one.limits if one else None for one in axes]
+    if any(not (limits or one.limits) for limits, one in zip(known, binnings, strict=True)):
+        found = pairs.limits_in(lambda: _blocks(pairs, progress))
+        known = [stored or seen for stored, seen in zip(known, found, strict=True)]
+    bins = [
+        binning.over(limits, whole=one is None or one.quantity.is_whole)
+        for binning, limits, one in zip(binnings, known, axes, strict=True)
+    ]
+    pairs.count_from(one.origin for one in bins)
+    return bins
+
+
+def density(
+    pairs: Pairs, bins: Any, limits: Any, canvas: Canvas, progress: Progress, *, log: bool
+) -> "Axes":
+    style, binnings = canvas.style_for("pcolormesh"), _binnings(pairs, bins, limits)
+    x_bins, y_bins = _bins(pairs, binnings, progress)
+    x_edges, y_edges = x_bins.edges, y_bins.edges
+    counts, total, drawn = np.zeros((len(x_edges) - 1, len(y_edges) - 1), np.int64), 0, 0
+    for x, y in _blocks(pairs, progress):
+        kept = np.isfinite(x) & np.isfinite(y)
+        total, drawn = total + len(x), drawn + int(kept.sum())
+        kept &= x_bins.holds(x) & y_bins.holds(y)
+        counts += np.histogram2d(x[kept], y[kept], (x_edges, y_edges))[0].astype(np.int64)
+    if log and counts.any():
+        style = {"norm": "log"} | style
+    ax = canvas.axes(4.2)
+    x_scale, y_scale = pairs.scales([x_bins.limits, y_bins.limits])
+    mesh = ax.pcolormesh(
+        x_scale.edges(x_edges), y_scale.edges(y_edges), np.ma.masked_equal(counts.T, 0), **style
+    )
+    canvas.colorbar(ax, mesh, "count", whole=True)
+    canvas.label(ax.xaxis, x_scale)
+    canvas.label(ax.yaxis, y_scale)
+    left_out = f"{wording.share(total - drawn, total)} None, NaN or infinite" * (drawn < total)
+    note_left_out(ax, left_out, is_empty=not counts.any())
+    return ax

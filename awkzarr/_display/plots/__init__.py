@@ -1,1 +1,0 @@
-"""Pictures drawn with matplotlib, which is imported only when one is asked for."""
