@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("tests.model.oracles", "tests.model.machine", "tests.model.editing")
+pytest.register_assert_rewrite("tests.model", "tests.support")
 
 settings.register_profile(
     "seeded",
@@ -67,7 +67,7 @@ def pytest_runtest_makereport(item):
 def _syncs_cost_nothing():
     """No test cuts the real power, and waiting for the disk would be most of the time taken.
 
-    The code that syncs still runs. `tests/safety/test_power_cuts.py` checks what it asks for.
+    The code that syncs still runs. `tests/core/log/test_power_cuts.py` checks what it asks for.
     """
     with pytest.MonkeyPatch.context() as patch:
         # Like the real call, this fails for a descriptor that is closed.
@@ -87,3 +87,12 @@ def corpus():
 def store(tmp_path):
     """A path with nothing at it."""
     return tmp_path / "data.zarr"
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """The command, in an empty working folder."""
+    from tests.support.command import Command  # after `register_assert_rewrite`
+
+    monkeypatch.chdir(tmp_path)
+    return Command(capsys)

@@ -3,7 +3,6 @@
 import doctest
 import inspect
 import re
-from pathlib import Path
 
 import awkward as ak
 import matplotlib as mpl
@@ -12,8 +11,8 @@ import pytest
 
 import awkzarr
 import awkzarr.dask
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)

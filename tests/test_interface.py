@@ -8,7 +8,7 @@ from pathlib import Path
 import awkzarr
 import awkzarr.dask
 from awkzarr._cli.arguments import parser
-from tests import pinning
+from tests.support import pinning
 
 PINNED = Path(__file__).with_name("interface.txt")
 

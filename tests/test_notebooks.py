@@ -1,10 +1,11 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
 
-FOLDER = Path(__file__).parents[1] / "notebooks"
+from tests.support.paths import ROOT
+
+FOLDER = ROOT / "notebooks"
 #: What each notebook must show, both as committed and when it is run.
 RESULTS = {
     "1-tour.ipynb": ["20,000 rows", "Restored: True", "(20000, 20500)", "[0 2 2 3]"],

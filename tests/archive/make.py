@@ -16,7 +16,7 @@ import pyarrow as pa
 
 import awkzarr
 from tests.archive.expected import of_array, of_numpy, of_rows, of_statistics, of_table
-from tests.samples import categorical, events, every_node
+from tests.support.samples import categorical, events, every_node
 
 
 def _awkward_cases():

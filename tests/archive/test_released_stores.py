@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 import awkzarr
 from awkzarr._core.format import documents
 from tests.archive.expected import of_array, of_numpy, of_rows, of_statistics, of_table
-from tests.stores import document
+from tests.support.stores import document
 
 HERE = Path(__file__).parent
 STORES = sorted(HERE.glob("*/*.zip"))

@@ -17,7 +17,7 @@ import numpy as np
 
 import awkzarr
 from tests.benchmarks.limits import _apart, _status
-from tests.stores import Counting
+from tests.support.stores import Counting
 
 
 def crops(folder):

@@ -24,7 +24,7 @@ import awkzarr
 from awkzarr._cli import main as command
 from awkzarr._core.statistics import blocks as statistics
 from tests.benchmarks.workloads import WORKLOADS, events
-from tests.stores import Counting
+from tests.support.stores import Counting
 
 
 def _status(key):

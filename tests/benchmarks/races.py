@@ -17,8 +17,8 @@ from pathlib import Path
 
 from awkzarr._core.storage import conditional_writes, event_loop
 from awkzarr._core.storage.location import locate
-from tests.remote import programs
-from tests.remote.servers import S3_CLIENTS, Server, forwarding_to, on_s3
+from tests.support import programs
+from tests.support.servers import S3_CLIENTS, Server, forwarding_to, on_s3
 
 
 def main():

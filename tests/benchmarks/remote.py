@@ -33,8 +33,8 @@ from werkzeug.serving import make_server
 import awkzarr
 from awkzarr._core.storage.event_loop import MAX_REQUESTS
 from tests.benchmarks.workloads import WORKLOADS
-from tests.remote import programs
-from tests.remote.servers import forwarding_to
+from tests.support import programs
+from tests.support.servers import forwarding_to
 
 DELAY = 0.03
 BUCKET = "bucket"

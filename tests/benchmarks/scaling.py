@@ -15,7 +15,7 @@ import awkward as ak
 import numpy as np
 
 import awkzarr
-from tests.samples import categorical
+from tests.support.samples import categorical
 
 
 def seconds(function, rounds=3):

@@ -12,7 +12,7 @@ import pytest
 import awkzarr
 from awkzarr._cli import ADVICE, demo
 from awkzarr._core.errors import Advice
-from tests.stores import document, files
+from tests.support.stores import document, files
 
 ROWS = [{"run": 100 + n, "muons": [{"pt": n + 0.5}] * (n % 3)} for n in range(10)]
 ESCAPE = "\x1b]0;title\x07\x9b2J\n"

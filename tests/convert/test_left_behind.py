@@ -14,7 +14,7 @@ import uproot
 import zarr
 
 import awkzarr
-from tests.foreign.stores import SIGNAL, ZARR2
+from tests.support.zarr2_stores import SIGNAL, ZARR2
 
 
 def left_behind(cli, *args):

@@ -14,6 +14,7 @@ import xarray as xr
 
 import awkzarr
 from awkzarr._convert import netcdf
+from tests.support.paths import TESTS
 
 pytestmark = pytest.mark.heavy
 
@@ -515,7 +516,7 @@ def test_a_missing_value_of_another_dtype_marks_what_it_can(
 
 
 def test_a_file_that_does_not_fit_a_dataset_of_release_1_1_comes_with_a_way_out(cli, write):
-    shutil.unpack_archive(Path(__file__).parents[1] / "data/release-1.1/stations.zip", "old.zarr")
+    shutil.unpack_archive(TESTS / "data/release-1.1/stations.zip", "old.zarr")
     awkzarr.to_zarr([{"n": 1}], "new.zarr")
     write({"station": 1, "obs": 1}, {"of": ("obs", "i4", [0], {"instance_dimension": "station"})})
     assert "again, with --overwrite" in cli.fails("convert", "in.nc", "old.zarr", "--append")

@@ -1,6 +1,5 @@
 import pickle
 import re
-from pathlib import Path
 
 import awkward as ak
 import numpy as np
@@ -10,7 +9,8 @@ import awkzarr
 from awkzarr.dask import from_zarr, to_zarr
 from tests.dask import support
 from tests.dask.support import Counting, events
-from tests.exact import assert_exact
+from tests.support.exact import assert_exact
+from tests.support.paths import ROOT
 
 dak = pytest.importorskip("dask_awkward")
 dask = pytest.importorskip("dask")
@@ -213,7 +213,7 @@ def test_a_scalar_is_refused(lazy, tmp_path):
 
 
 def test_the_manual_runs(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/dask.md").read_text()
+    page = (ROOT / "docs/dask.md").read_text()
     monkeypatch.chdir(tmp_path)
     names = {}
     for block in re.findall(r"^```(?:py|python)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):

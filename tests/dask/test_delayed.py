@@ -1,7 +1,6 @@
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import awkward as ak
 import dask
@@ -14,7 +13,8 @@ import awkzarr
 import awkzarr.dask
 from awkzarr.dask import to_delayed, to_zarr
 from tests.dask.support import Counting, events, part_folders
-from tests.exact import assert_exact
+from tests.support.exact import assert_exact
+from tests.support.paths import TESTS
 
 
 def lists(partitions):
@@ -91,7 +91,7 @@ def test_a_narrowed_dataset_serves_as_the_store(store):
 
 
 def test_another_tools_store_is_partitioned_too():
-    old = Path(__file__).parents[1] / "data/zarr2/plain.zarr"
+    old = TESTS / "data/zarr2/plain.zarr"
     partitions = pickle.loads(pickle.dumps(to_delayed(old, rows_per_partition=2)))
     assert [row for rows in lists(partitions) for row in rows] == ak.from_zarr(old).to_list()
 

@@ -9,7 +9,7 @@ import pytest
 
 import awkzarr
 from tests.display.support import Document
-from tests.stores import document, part_folders
+from tests.support.stores import document, part_folders
 
 random = np.random.default_rng(0)
 MANY = 100_000

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import awkzarr
-from tests.stores import Counting
+from tests.support.stores import Counting
 
 random = np.random.default_rng(0)
 GREY, COLOURS = random.random((6, 9)), random.integers(0, 256, (4, 5, 3), "u1")

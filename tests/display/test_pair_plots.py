@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 
 import awkzarr
 from awkzarr._display import counting
-from tests.samples import events, every_node
-from tests.stores import Counting
+from tests.support.samples import events, every_node
+from tests.support.stores import Counting
 
 
 def assert_lines(ax, *expected):

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 import awkzarr
 from awkzarr._display import counting
 from tests.display.support import ESCAPE, MATH, SCRIPT, marked_up, wide
-from tests.foreign.stores import ZARR2
-from tests.samples import events, every_node
-from tests.stores import Counting
+from tests.support.samples import events, every_node
+from tests.support.stores import Counting
+from tests.support.zarr2_stores import ZARR2
 
 
 def drawn(ax):

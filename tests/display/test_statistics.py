@@ -7,8 +7,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import awkzarr
-from tests.samples import categorical, events
-from tests.stores import document, part_folders
+from tests.support.samples import categorical, events
+from tests.support.stores import document, part_folders
 
 
 def stored(batches, store, **options):

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 import awkzarr
 from awkzarr._display import markup, overview
 from tests.display.support import QUOTES, SCRIPT, Document, marked_up, wide
-from tests.exact import scratch
-from tests.foreign.stores import ZARR2
-from tests.samples import events, every_node
-from tests.stores import Counting, files
+from tests.support.exact import scratch
+from tests.support.samples import events, every_node
+from tests.support.stores import Counting, files
+from tests.support.zarr2_stores import ZARR2
 
 VIEWS = {"dataset": lambda ds: ds, "head": lambda ds: ds.head(), "describe": lambda d: d.describe()}
 each_view = pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)

@@ -11,10 +11,10 @@ from hypothesis import given
 
 import awkzarr
 from tests.display.support import SCRIPT, Document, marked_up
-from tests.exact import scratch
-from tests.foreign.stores import ZARR2
-from tests.samples import events, every_node
-from tests.stores import Counting
+from tests.support.exact import scratch
+from tests.support.samples import events, every_node
+from tests.support.stores import Counting
+from tests.support.zarr2_stores import ZARR2
 
 
 def test_only_the_page_shown_is_read(store):

@@ -7,7 +7,7 @@ import awkward as ak
 import numpy as np
 from awkward import contents as c
 
-from tests.samples import categorical, index, leaf
+from tests.support.samples import categorical, index, leaf
 
 
 def _numbers(chance, n):

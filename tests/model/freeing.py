@@ -7,7 +7,7 @@ import awkzarr
 from tests.model.batches import THEMES
 from tests.model.editing import TAGS, EditedDatasets
 from tests.model.machine import chances, has_rows
-from tests.stores import files
+from tests.support.stores import files
 
 KEEPS = st.sampled_from([None, None, 2, 3])
 

@@ -21,7 +21,7 @@ import awkzarr
 from tests.model import oracles
 from tests.model.batches import THEMES, batch
 from tests.model.oracles import Record, Value, assert_grown
-from tests.stores import document, files
+from tests.support.stores import document, files
 
 chances = st.integers(0, 2**32).map(random.Random)
 has_rows = precondition(lambda self: self.seen)

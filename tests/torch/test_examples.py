@@ -2,7 +2,6 @@
 
 import doctest
 import re
-from pathlib import Path
 
 import awkward as ak
 import numpy as np
@@ -10,10 +9,11 @@ import pytest
 import uproot
 
 import awkzarr
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.heavy
 
-PAGE = Path(__file__).parents[2] / "docs" / "neighbours.md"
+PAGE = ROOT / "docs" / "neighbours.md"
 
 
 def write_nanoaod(name):

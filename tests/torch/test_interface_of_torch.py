@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import pinning
+from tests.support import pinning
 
 pytest.importorskip("torch")
 

@@ -3,7 +3,7 @@
 import pytest
 
 import awkzarr
-from tests.safety.leaks import Server, attempt, planted, shown
+from tests.support.leaks import Server, attempt, planted, shown
 
 torch = pytest.importorskip("torch")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from fsspec.asyn import AsyncFileSystem
 
 import awkzarr
+from tests.support.paths import ROOT
 
 SOURCE = Path(awkzarr.__file__).parent
 TREES = {path: ast.parse(path.read_text()) for path in SOURCE.rglob("*.py")}
@@ -40,5 +41,5 @@ def test_they_are_all_in_upstream_files_and_in_the_docs():
     own = {*_defined_here(), *PUBLIC}
     found = {(path, name) for path, tree in TREES.items() for name in _private_names(tree, own)}
     assert {"upstream" in path.stem for path, _ in found} == {True}, found
-    docs = (Path(__file__).parents[2] / "docs/contributing.md").read_text()
+    docs = (ROOT / "docs/contributing.md").read_text()
     assert [name for _, name in found if f"`{name}" not in docs] == []

@@ -1,4 +1,4 @@
-"""The real libraries' errors. Those of gcsfs and XRootD are quoted in tests/remote/standins.py."""
+"""The real libraries' errors. `standins.py` quotes those of gcsfs and XRootD."""
 
 import asyncio
 
@@ -7,7 +7,7 @@ import pytest
 from obstore.exceptions import BaseError
 
 from awkzarr._core import upstream
-from tests.remote.servers import Server, Static, on_s3
+from tests.support.servers import Server, Static, on_s3
 
 
 @pytest.fixture

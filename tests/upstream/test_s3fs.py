@@ -3,7 +3,7 @@ import asyncio
 import s3fs
 
 from awkzarr._core.storage import upstream
-from tests.remote.servers import Server, s3_options
+from tests.support.servers import Server, s3_options
 
 
 def test_a_call_is_made_and_the_clients_are_closed(monkeypatch):
