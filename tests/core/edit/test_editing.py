@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 import awkzarr
 from awkzarr import ConflictError, delete_rows, update_rows
+from awkzarr._core.write.transaction import Transaction
 from tests.support.exact import assert_exact, assert_same_buffers, bits, form, scratch
 from tests.support.samples import categorical, events, every_node
 from tests.support.stores import Counting, document, files, part_folders
@@ -163,14 +164,14 @@ def _race(ds, store, edit, other, when, monkeypatch):
     if when == "before":
         other(store)
     else:
-        commit = awkzarr._write.transaction.Transaction.commit
+        commit = Transaction.commit
 
         def late(*args):
             monkeypatch.undo()
             other(store)
             return commit(*args)
 
-        monkeypatch.setattr("awkzarr._core.write.transaction.Transaction.commit", late)
+        monkeypatch.setattr(Transaction, "commit", late)
     return EDITS[edit](ds)
 
 

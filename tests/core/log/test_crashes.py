@@ -151,7 +151,6 @@ def test_a_failure_at_each_system_call_of_a_folder(name, kind, tmp_path, monkeyp
         store, faults = shutil.copytree(tmp_path / "start", tmp_path / str(at)), Faults(at, kind)
         with monkeypatch.context() as patch:
             patch.setattr(folder, "os", _FailingOs(faults))
-            patch.setattr(folder, "os", _FailingOs(faults))
             error = _attempt(name, store)
         if faults.count <= at:
             break

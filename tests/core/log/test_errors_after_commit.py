@@ -113,7 +113,7 @@ def _run(change, place, error, at):
             is_committed = _commit_marks(place) != before
         code = frame.f_code
         # Resuming a generator is no call, and the note cannot survive an error in adding it.
-        is_plain = not code.co_flags & 0x20 and not code.co_filename.endswith("_outcomes.py")
+        is_plain = not code.co_flags & 0x20 and not code.co_qualname.startswith("Outcome.")
         if event == "call" and is_committed and is_plain and code.co_filename.startswith(PACKAGE):
             count += 1
             if count == at:

@@ -175,7 +175,7 @@ def test_a_forked_child_that_exits_leaves_the_write_alone(tmp_path):
         f"""
         import contextlib, numpy as np
         import awkzarr._core.edit.cells
-        awkzarr._cells.writing._WAITING_BYTES = 1
+        awkzarr._core.edit.cells._WAITING_BYTES = 1
         parent, z = os.getpid(), awkzarr.open_cells("grid.zarr", "w-", shape=2, dtype="i8")
         unused = awkzarr.Writer("unused.zarr")
         unused.write([0])
