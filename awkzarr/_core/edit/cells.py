@@ -14,8 +14,9 @@ from awkzarr._api.cell_values import Grid, inner_axes, is_ndarray
 from awkzarr._core.edit.conflicts import keeps_rows
 from awkzarr._core.edit.rows import AddPatches, Merge, merge_patches, write_row_set
 from awkzarr._core.errors import ConflictError, StaleDatasetError
+from awkzarr._core.format.commit import UPDATE, Commit, apply
 from awkzarr._core.format.json_values import EncodedAttrs
-from awkzarr._core.format.manifest import UPDATE, Commit, Manifest, PartEntry, Patch, RowSet, apply
+from awkzarr._core.format.manifest import Manifest, PartEntry, Patch, RowSet
 from awkzarr._core.format.part import MAX_CONSTANT_BYTES
 from awkzarr._core.layout import dtypes, grids
 from awkzarr._core.layout.forms import split

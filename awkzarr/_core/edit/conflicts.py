@@ -7,7 +7,8 @@ import numpy as np
 
 from awkzarr._core.edit.successors import FieldName
 from awkzarr._core.errors import ConflictError, column_name
-from awkzarr._core.format.manifest import COMPACT, DELETE, UPDATE, Commit, Manifest, apply
+from awkzarr._core.format.commit import COMPACT, DELETE, UPDATE, Commit, apply
+from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.layout import assembly, columns
 from awkzarr._core.layout.forms import same_form
 from awkzarr._core.layout.node import Path, Tree

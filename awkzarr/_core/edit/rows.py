@@ -10,8 +10,9 @@ import msgspec
 
 from awkzarr._core.edit.conflicts import Target
 from awkzarr._core.errors import TypeMismatchError, prefixed
+from awkzarr._core.format.commit import DELETE, UPDATE, Commit
 from awkzarr._core.format.json_values import EncodedForm
-from awkzarr._core.format.manifest import DELETE, UPDATE, Commit, Manifest, Patch, RowSet
+from awkzarr._core.format.manifest import Manifest, Patch, RowSet
 from awkzarr._core.layout import grids
 from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.indexed import only_used_categories

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from awkzarr._adapters import arrow_notes
 from awkzarr._adapters.cf_ragged import LAYOUT
 from awkzarr._core.errors import ConflictError
+from awkzarr._core.format.commit import Replacement
 from awkzarr._core.format.json_values import EncodedAttrs
-from awkzarr._core.format.manifest import FillValues, Replacement
+from awkzarr._core.format.manifest import FillValues
 from awkzarr._core.layout import assembly, grids
 from awkzarr._core.layout.fields import Renaming
 from awkzarr._core.layout.forms import split

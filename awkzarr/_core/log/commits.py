@@ -6,13 +6,14 @@ from itertools import islice
 
 from awkzarr._core.errors import CorruptDataError, Malformed, StaleDatasetError
 from awkzarr._core.format import documents
+from awkzarr._core.format.commit import Commit
 from awkzarr._core.format.documents import ATTRIBUTE, MAX_BYTES, token_number
-from awkzarr._core.format.manifest import Commit, Manifest
+from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 
 FOLDER = "commits"
-_RECORDS_AT_ONCE = 256
+_COMMITS_AT_ONCE = 256
 
 
 def key_of(number: int) -> str:
@@ -41,7 +42,7 @@ def purged_since(store: Store) -> StaleDatasetError:
 def fetch(store: Store, numbers: Iterable[int]) -> Iterator[tuple[int, bytes | None]]:
     """Each number with the bytes of its record, fetched a bounded number at a time."""
     numbers = iter(numbers)
-    while some := list(islice(numbers, _RECORDS_AT_ONCE)):
+    while some := list(islice(numbers, _COMMITS_AT_ONCE)):
         yield from zip(some, store.get_many(list(map(key_of, some)), MAX_BYTES), strict=True)
 
 
@@ -58,7 +59,7 @@ def listed(store: Store) -> list[int]:
     return sorted(int(name) for name in names if name.isascii() and name.isdecimal())
 
 
-def has_record(store: Store, token: str) -> bool:
+def is_logged(store: Store, token: str) -> bool:
     """Whether the commit with this token is in the log."""
     raw = store.get(key_of(token_number(token)), MAX_BYTES)
     return raw is not None and token.encode() in raw

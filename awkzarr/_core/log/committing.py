@@ -16,8 +16,9 @@ from awkzarr._core.errors import (
     past_limit,
 )
 from awkzarr._core.format import documents
+from awkzarr._core.format.commit import PURGED, Commit, apply, parts_digest
 from awkzarr._core.format.documents import MAX_BYTES
-from awkzarr._core.format.manifest import PURGED, Commit, Manifest, apply, parts_digest
+from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.log import commits, state
 from awkzarr._core.log.state import write
 from awkzarr._core.storage import groups
@@ -79,7 +80,7 @@ def _is_in_root(store: Store, state: Manifest | None) -> bool:
 # twice.
 
 
-_RECORDS_AT_ONCE = 64
+_COMMITS_AT_ONCE = 64
 
 
 def _stub(store: Store, number: int, raw: bytes, purge: int) -> bytes | None:
@@ -96,7 +97,7 @@ def _stub(store: Store, number: int, raw: bytes, purge: int) -> bytes | None:
     return data
 
 
-def replace_earlier_records(store: Store, purged: Manifest) -> int:
+def replace_earlier_commits(store: Store, purged: Manifest) -> int:
     """`purged` is the state that a purge committed. It returns how many stubs it wrote."""
     numbers = (number for number in commits.listed(store) if number < purged.head)
     waiting = (
@@ -105,7 +106,7 @@ def replace_earlier_records(store: Store, purged: Manifest) -> int:
         if raw is not None and (stub := _stub(store, number, raw, purged.head))
     )
     count = 0
-    while some := list(islice(waiting, _RECORDS_AT_ONCE)):
+    while some := list(islice(waiting, _COMMITS_AT_ONCE)):
         count += len(threads.map_waiting(lambda one: store.put(*one), some))
     return count
 
@@ -128,7 +129,7 @@ class Proposal(NamedTuple):
     commit: Commit
     after: Manifest
     #: The bytes of its record, and the attribute for the root.
-    record: bytes
+    document: bytes
     manifest: dict[str, Any]
     durable: bool
 
@@ -164,9 +165,9 @@ def propose(
         raise past_limit(store.name, str(error)) from None
     mark = ATTRIBUTES if store.needs_syncs and not durable else None
     # These refuse a document that is too large.
-    (record,) = groups.group_objects("", documents.attributes(attribute, mark), 3).values()
+    (document,) = groups.group_objects("", documents.attributes(attribute, mark), 3).values()
     groups.group_objects("", documents.attributes(manifest), zarr_format)
-    return Proposal(before, commit, after, record, manifest, durable)
+    return Proposal(before, commit, after, document, manifest, durable)
 
 
 def check_store(store: Store) -> None:
@@ -201,7 +202,7 @@ def try_commit(store: Store, disk: Store, proposal: Proposal) -> bool:
     except BaseException as error:
         raise NotCommitted(error) from None
     if after.zarr_format == 3:
-        return _create_record(disk, proposal)
+        return _create_commit(disk, proposal)
     # An export has no log, so writing its manifest is the commit.
     write(store, proposal.manifest, 2, durable=proposal.durable)
     return False
@@ -233,11 +234,11 @@ def rewrite_root(store: Store, state: Manifest) -> None:
     write(store, documents.encode(state), 3)
 
 
-def _create_record(store: Store, proposal: Proposal) -> bool:
+def _create_commit(store: Store, proposal: Proposal) -> bool:
     """False if a purge has already made a stub of the record, whose state must not be cached."""
     key, failure = commits.key_of(proposal.after.commit), None
     try:
-        store.create(key, proposal.record, durable=proposal.durable)
+        store.create(key, proposal.document, durable=proposal.durable)
     except BaseException as error:
         if store.remote and not isinstance(error, Exception):
             raise
@@ -258,7 +259,7 @@ def _create_record(store: Store, proposal: Proposal) -> bool:
         # In a folder the outcome is known, and a record that was made may not be on the disk.
         raise failure if has_won else NotCommitted(failure)
     if has_won:
-        return winner == proposal.record
+        return winner == proposal.document
     if winner is not None:
         raise NotCommitted
     if failure is None:

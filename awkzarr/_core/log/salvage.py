@@ -8,21 +8,12 @@ from itertools import combinations, count, takewhile
 from msgspec.structs import replace
 
 from awkzarr._core.errors import CorruptDataError, Damage, FormatVersionError, Malformed
+from awkzarr._core.format.commit import ASPECTS, Commit, apply, parts_digest
 from awkzarr._core.format.documents import MAX_BYTES, new_token, part_time, token_number
 from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
-from awkzarr._core.format.manifest import (
-    ASPECTS,
-    NO_EDITS,
-    Commit,
-    Contents,
-    Manifest,
-    PartEntry,
-    apply,
-    parts_digest,
-)
+from awkzarr._core.format.manifest import NO_EDITS, Contents, Manifest, PartEntry
 from awkzarr._core.layout.leaves import Empty
 from awkzarr._core.log import commits, state
-from awkzarr._core.log import commits as records
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 
@@ -45,11 +36,11 @@ class Log:
     #: A trace of a commit from that number on: an empty folder, or its token in a damaged root.
     has_trace_at_end: bool = False
     root_damage: list[Damage] = field(default_factory=list)
-    record_damage: list[Damage] = field(default_factory=list)
+    commit_damage: list[Damage] = field(default_factory=list)
 
     def set_aside(self) -> set[str]:
         """The parts for which the last repair found no place, and which still have none."""
-        return records.unplaced(reversed(self.commits.values()))
+        return commits.unplaced(reversed(self.commits.values()))
 
     def uncommitted(self, names: Iterable[str]) -> list[str]:
         """Those of some parts that no known commit has, and that a lost commit may have had."""
@@ -64,7 +55,7 @@ class Log:
 
 def named_parts(commit: Commit) -> set[str]:
     """The parts that a commit brings in or replaces."""
-    return records.added([commit]).union(*(one.old for one in commit.replace))
+    return commits.added([commit]).union(*(one.old for one in commit.replace))
 
 
 def _numbers(store: Store, listed: set[int]) -> Iterator[int]:
@@ -72,7 +63,7 @@ def _numbers(store: Store, listed: set[int]) -> Iterator[int]:
     for number in sorted(listed):
         yield number
         yield from takewhile(
-            lambda n: n not in listed and store.size(records.key_of(n)) is not None,
+            lambda n: n not in listed and store.size(commits.key_of(n)) is not None,
             count(number + 1),
         )
 
@@ -94,11 +85,11 @@ def read(store: Store) -> Log:
         raise
     except CorruptDataError as error:
         log.root_damage.append(Damage(error.key, error.problem))
-    is_root_damaged, listed = bool(log.root_damage), set(records.listed(store))
-    for number, raw in records.fetch(store, _numbers(store, listed)):
+    is_root_damaged, listed = bool(log.root_damage), set(commits.listed(store))
+    for number, raw in commits.fetch(store, _numbers(store, listed)):
         try:
             if raw is not None:
-                log.commits[number] = records.parse(store, number, raw)
+                log.commits[number] = commits.parse(store, number, raw)
         except FormatVersionError:
             raise
         except CorruptDataError as error:
@@ -108,24 +99,22 @@ def read(store: Store) -> Log:
         log.root = None
     elif log.root is None and not log.root_damage:
         log.root_damage.append(Damage(groups.V3, "it is missing, or has no manifest"))
-    commits = log.commits
-    purges = [commit.purged_by for commit in commits.values() if commit.purged_by is not None]
-    log.end = max([*commits, *damaged, *purges, log.root.commit if log.root else -1]) + 1
+    found = log.commits
+    purges = [commit.purged_by for commit in found.values() if commit.purged_by is not None]
+    log.end = max([*found, *damaged, *purges, log.root.commit if log.root else -1]) + 1
     log.has_trace_at_end = max(listed, default=-1) >= log.end or (
         is_root_damaged and _damaged_root_is_ahead(store, log)
     )
-    log.committed = set().union(*map(named_parts, commits.values()))
-    log.horizon = max(
-        [log.root.horizon if log.root else "", *(c.horizon for c in commits.values())]
-    )
-    start = max((n for n, commit in commits.items() if commit.is_checkpoint), default=0)
-    log.commits = {n: one for n, one in commits.items() if n >= start and one.purged_by is None}
-    for number in [*sorted(n for n in (*commits, *damaged) if n >= start), log.end]:
+    log.committed = set().union(*map(named_parts, found.values()))
+    log.horizon = max([log.root.horizon if log.root else "", *(c.horizon for c in found.values())])
+    start = max((n for n, commit in found.items() if commit.is_checkpoint), default=0)
+    log.commits = {n: one for n, one in found.items() if n >= start and one.purged_by is None}
+    for number in [*sorted(n for n in (*found, *damaged) if n >= start), log.end]:
         if number > start:
             more = f", as are the records up to {number - 1}" if number > start + 1 else ""
-            log.record_damage.append(Damage(records.key_of(start), f"it is missing{more}"))
+            log.commit_damage.append(Damage(commits.key_of(start), f"it is missing{more}"))
         if number in damaged:
-            log.record_damage.append(damaged[number])
+            log.commit_damage.append(damaged[number])
         start = number + 1
     return log
 

@@ -18,8 +18,9 @@ from awkzarr._core.errors import (
     Malformed,
 )
 from awkzarr._core.format import documents
+from awkzarr._core.format.commit import Commit, apply
 from awkzarr._core.format.documents import ATTRIBUTE, MAX_BYTES
-from awkzarr._core.format.manifest import Commit, Manifest, apply
+from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.log import commits
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
@@ -186,10 +187,10 @@ def latest(store: Store, state: Manifest | None, *, reading: bool = False) -> Ma
 
 def check_lineage(store: Store, state: Manifest) -> None:
     """Raise unless a state's last commit is in the log."""
-    if commits.has_record(store, state.token):
+    if commits.is_logged(store, state.token):
         return
     now = load(store, reading=True)
-    if now is not None and now.zarr_format == 3 and not commits.has_record(store, now.token):
+    if now is not None and now.zarr_format == 3 and not commits.is_logged(store, now.token):
         problem = "it is missing, or is not the commit that the manifest has seen"
         raise documents.damaged(store.name, commits.key_of(now.head), problem)
     raise ConflictError(

@@ -22,7 +22,8 @@ from awkzarr._core.errors import (
     quoted,
 )
 from awkzarr._core.format import documents
-from awkzarr._core.format.manifest import RESTORE, VACUUM, Commit, Manifest, Tags, apply
+from awkzarr._core.format.commit import RESTORE, VACUUM, Commit, apply
+from awkzarr._core.format.manifest import Manifest, Tags
 from awkzarr._core.log import commits
 from awkzarr._core.storage.store import Store
 

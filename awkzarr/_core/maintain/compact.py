@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from awkzarr._core.errors import CorruptDataError, Malformed
 from awkzarr._core.format import documents
+from awkzarr._core.format.commit import Commit, Replacement
 from awkzarr._core.format.documents import is_bundled
-from awkzarr._core.format.manifest import Commit, Manifest, PartEntry, Replacement
+from awkzarr._core.format.manifest import Manifest, PartEntry
 from awkzarr._core.format.part import ZARR
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.categories import is_ordered

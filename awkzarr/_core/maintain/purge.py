@@ -17,19 +17,10 @@ from msgspec.structs import replace
 
 from awkzarr._core.errors import AwkzarrError, ConflictError, CorruptDataError, listed
 from awkzarr._core.format import documents, json_values
+from awkzarr._core.format.commit import PURGE, Commit, KeptVersion, Purge
 from awkzarr._core.format.documents import is_by_purge
 from awkzarr._core.format.legacy import settings_of
-from awkzarr._core.format.manifest import (
-    NO_EDITS,
-    PURGE,
-    Commit,
-    Contents,
-    Edits,
-    KeptVersion,
-    Manifest,
-    Purge,
-    RowSet,
-)
+from awkzarr._core.format.manifest import NO_EDITS, Contents, Edits, Manifest, RowSet
 from awkzarr._core.format.part import ZARR
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.categories import is_ordered
@@ -37,8 +28,7 @@ from awkzarr._core.layout.hidden_values import cleared, with_stand_ins
 from awkzarr._core.layout.indexed import only_used_categories
 from awkzarr._core.layout.masks import Masked
 from awkzarr._core.layout.node import Tree
-from awkzarr._core.log import commits as records
-from awkzarr._core.log import committing, timeline
+from awkzarr._core.log import commits, committing, timeline
 from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.maintain import compact, vacuum
 from awkzarr._core.parts import stored
@@ -302,17 +292,17 @@ def purge(opened: Snapshot, older_than: timedelta | float, progress: Progress) -
         raise
     try:
         committing.refresh_root_after_purge(store, snapshot.state)
-        stub_count = committing.replace_earlier_records(store, snapshot.state)
+        stub_count = committing.replace_earlier_commits(store, snapshot.state)
         reached = {array.path for part in snapshot.each_part() for array in part.arrays()}
         folders = stored.unreached(store, map(stored.folder_of, barred), reached)
-        commits = [f"{records.FOLDER}/{number}" for number in records.listed(store)]
+        commit_folders = [f"{commits.FOLDER}/{number}" for number in commits.listed(store)]
         # A remote temporary object is dated by its writer's clock. A live writer makes another.
         until = documents.LAST_TIME if store.renames else started
-        files = vacuum.temporaries(store, until, commits)
+        files = vacuum.temporaries(store, until, commit_folders)
         sizes = vacuum.delete(store, folders, files)
         # A writer that was killed may have deleted something here, and not have synced that.
         disk = store.deferred()
-        for folder in ("", "parts", records.FOLDER, *commits, *stored.folders_of(reached)):
+        for folder in ("", "parts", commits.FOLDER, *commit_folders, *stored.folders_of(reached)):
             disk.include(folder, inside=False)
         disk.sync()
     except BaseException as error:

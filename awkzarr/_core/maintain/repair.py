@@ -15,17 +15,16 @@ from awkzarr._core.errors import (
     quoted,
 )
 from awkzarr._core.format import documents
+from awkzarr._core.format.commit import Commit, Repair
 from awkzarr._core.format.documents import part_time
 from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.legacy import settings_of
 from awkzarr._core.format.manifest import (
-    Commit,
     Contents,
     Edits,
     Manifest,
     PartEntry,
     PartMapping,
-    Repair,
     Tags,
     merged_mappings,
 )
@@ -134,7 +133,7 @@ class _Survey:
         self._replay = replay = salvage.Replay(self.log, entries)
         self.state = replay.state
         #: What only a commit can mend.
-        self.damage = [*self.log.record_damage, *replay.damage]
+        self.damage = [*self.log.commit_damage, *replay.damage]
         if self.state is None and not self.damage:
             self.damage.append(Damage(commits.key_of(0), "it is missing"))
         #: What is wrong with each part of values that cannot be kept, by its name.

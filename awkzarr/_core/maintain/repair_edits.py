@@ -15,10 +15,10 @@ from msgspec.structs import asdict, replace
 
 from awkzarr._core.edit.rows import write_row_set
 from awkzarr._core.errors import CorruptDataError, Damage, FormatVersionError
+from awkzarr._core.format.commit import Commit
 from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import (
     NO_EDITS,
-    Commit,
     Contents,
     Edits,
     Manifest,

@@ -9,20 +9,16 @@ from msgspec.structs import replace
 
 from awkzarr._core.errors import ConflictError, quoted
 from awkzarr._core.format import documents
+from awkzarr._core.format.commit import COMPACT, RESTORE, VACUUM, Commit, Replacement
 from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
 from awkzarr._core.format.manifest import (
-    COMPACT,
     NO_EDITS,
-    RESTORE,
-    VACUUM,
-    Commit,
     Contents,
     Edits,
     FillValues,
     Manifest,
     PartEntry,
     PartMapping,
-    Replacement,
     updated_fill_values,
 )
 from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from awkzarr._core import errors
 from awkzarr._core.errors import AwkzarrError, ConflictError, StaleDatasetError
+from awkzarr._core.format.commit import Commit
 from awkzarr._core.format.documents import new_part_name, part_time
-from awkzarr._core.format.manifest import Commit, Manifest
+from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.layout.node import Tree
 from awkzarr._core.log import commits, committing, timeline
 from awkzarr._core.log.state import latest, next_number

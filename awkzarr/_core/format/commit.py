@@ -1,0 +1,244 @@
+"""A commit, which is one change to a dataset, and how it turns one manifest into the next."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Annotated
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from awkzarr._core.errors import Malformed
+from awkzarr._core.format.documents import PartName, Time, Token, part_time, token_number
+from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
+from awkzarr._core.format.manifest import (
+    NO_EDITS,
+    Contents,
+    Count,
+    Edits,
+    FillValues,
+    Manifest,
+    PartEntry,
+    PartMapping,
+    Revised,
+    Tags,
+    merged_mappings,
+)
+from awkzarr._core.format.settings import StoredSettings
+
+ASPECTS = ("append", "attrs", "edits", "fill_values", "parts", "tags")
+
+#: The actions that readers and writers act on. Any other is only a word for people.
+DELETE, UPDATE, COMPACT, VACUUM, RESTORE = "delete", "update", "compact", "vacuum", "restore"
+#: The actions of a purge, and of the stubs that it puts in the place of earlier records.
+PURGE, PURGED = "purge", "purged"
+
+
+class Replacement(msgspec.Struct, frozen=True):
+    """Parts that take the place of a run of others, with the same rows once edits apply."""
+
+    old: Annotated[tuple[PartName, ...], msgspec.Meta(min_length=1)]
+    new: tuple[PartEntry, ...]
+
+
+class Repair(msgspec.Struct, frozen=True):
+    """What marks a commit as a repair."""
+
+    #: Parts in the store for which it found no place. `vacuum` spares them.
+    unplaced: tuple[PartName, ...]
+
+
+class KeptVersion(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A tagged version, which a purge describes because that version's record becomes a stub."""
+
+    token: Token
+    action: str
+    time: Time
+    contents: Contents
+    #: Its rows are the first rows of the purge's own `contents`.
+    leads: bool = False
+
+
+class Purge(msgspec.Struct, frozen=True):
+    """What marks a commit as a purge."""
+
+    kept: tuple[KeptVersion, ...]
+
+
+class Commit(
+    msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag="commit", tag_field="kind"
+):
+    """One change. What it does not mention stays as it was."""
+
+    action: str
+    token: Token | None = None
+    parent: Token | None = None
+    #: Names a write that may be tried more than once, and must take effect only once.
+    write_id: str | None = None
+    contents: Contents | None = None
+    repair: Repair | None = None
+    purge: Purge | None = None
+    #: Makes the record a stub: the number of the purge that removed what the record said.
+    purged_by: Count | None = None
+    form: EncodedForm | None = None
+    attrs: EncodedAttrs | None = None
+    fill_values: FillValues | None = None
+    settings: StoredSettings | None = None
+    replace: tuple[Replacement, ...] = ()
+    append: tuple[PartEntry, ...] = ()
+    #: With a new `form`, those of all parts; otherwise those of the parts that it brings in.
+    mappings: tuple[PartMapping, ...] = ()
+    #: All that the dataset has from now on. A delete or an update puts its own last.
+    edits: Edits | None = None
+    #: How many patches an update has of its own.
+    own: Annotated[int, msgspec.Meta(ge=1)] = 1
+    #: With `edits`, the `parts_digest` of the dataset's parts after this commit.
+    edited: str = ""
+    tags: Tags | None = None
+    horizon: Time = ""
+    #: The first version whose parts a vacuum keeps; by default the vacuum's own.
+    keep: Count | None = None
+    time: Time = ""
+    #: That of the state before this commit.
+    revised: Revised = {}
+
+    def added(self) -> list[PartEntry]:
+        """The parts that it brings in, and those of earlier edits that it lists again."""
+        whole = (*self.contents.parts, *self.contents.edits.parts) if self.contents else ()
+        replacing = [part for one in self.replace for part in one.new]
+        return [*whole, *replacing, *self.append, *(self.edits or NO_EDITS).parts]
+
+    def new_names(self, before: Contents | None) -> list[str]:
+        """Those of the parts that it lists for the first time."""
+        earlier = {part.name for part in before.edits.parts} if before and self.edits else ()
+        added = () if self.action == RESTORE or self.purge else self.added()
+        return [part.name for part in added if part.name not in earlier]
+
+    @property
+    def starts_anew(self) -> bool:
+        """Whether it creates, overwrites or repairs, and so ends the versions before it."""
+        return self.contents is not None and self.action != RESTORE and not self.purge
+
+    @property
+    def is_checkpoint(self) -> bool:
+        """Whether it is a repair or a purge, after which no earlier record is needed."""
+        return self.repair is not None or self.purge is not None
+
+    @property
+    def edits_rows(self) -> bool:
+        """Whether it deletes or updates rows. A delete or an update that matched none does not."""
+        return self.action in (DELETE, UPDATE) and self.edits is not None
+
+    @property
+    def keeps_contents(self) -> bool:
+        """Whether its version holds just what the one before does, as after a tag or a vacuum."""
+        replaced = self.contents, self.form, self.attrs, self.fill_values, self.edits
+        if any(one is not None for one in (*replaced, self.settings)):
+            return False
+        return not (self.replace or self.append)
+
+    @property
+    def revises(self) -> set[str]:
+        """Which of `ASPECTS` it changes. A compaction changes none, as it keeps every value."""
+        if self.contents is not None:
+            return set(ASPECTS) - ({"tags"} if self.tags is None else set())
+        found = {key for key in ("attrs", "fill_values", "tags") if getattr(self, key) is not None}
+        rows = {
+            "append": self.append,
+            "edits": self.edits_rows,
+            "parts": self.form and self.replace,
+        }
+        return found | {aspect for aspect, is_changed in rows.items() if is_changed}
+
+    def follows(self, token: str | None) -> bool:
+        """Whether it applies after the commit with this token.
+
+        One that does not is passed over: its writer had opened a dataset that was since removed.
+        """
+        return self.repair is not None or self.parent == token
+
+
+def parts_digest(parts: Sequence[PartEntry]) -> str:
+    """Tells which base rows some edits count, when the commits before them are lost."""
+    return hashlib.sha256(" ".join(part.name for part in parts).encode()).hexdigest()[:16]
+
+
+def _replaced(
+    parts: tuple[PartEntry, ...], changes: Sequence[Replacement], *, folds_edits: bool
+) -> tuple[PartEntry, ...]:
+    places = {part.name: i for i, part in enumerate(parts)}
+    result: list[PartEntry] = []
+    done = 0
+    for change in changes:
+        start = places.get(change.old[0], len(parts))
+        old = parts[start : start + len(change.old)]
+        if start < done or tuple(part.name for part in old) != change.old:
+            raise Malformed("it replaces parts that are not in a run")
+        if not folds_edits and sum(p.rows for p in old) != sum(p.rows for p in change.new):
+            raise Malformed("it replaces parts by others of another length")
+        result += [*parts[done:start], *change.new]
+        done = start + len(old)
+    return (*result, *parts[done:])
+
+
+def apply(state: Manifest | None, commit: Commit) -> Manifest:
+    """The state after a commit that has its token. `Malformed` if it cannot apply."""
+    assert commit.token is not None
+    number = token_number(commit.token)
+    horizon = max(state.horizon if state else "", commit.horizon)
+    tags = (state.tags if state else {}) if commit.tags is None else commit.tags
+    revised = (state and state.revised) or dict.fromkeys(ASPECTS, state.head if state else number)
+    revised = revised | dict.fromkeys(commit.revises, number)
+    if commit.contents is not None:
+        gone = state.part_names() if state else set()
+        return Manifest(
+            **asdict(commit.contents),
+            zarr_format=3,
+            commit=number,
+            token=commit.token,
+            rows_token=commit.token,
+            horizon=horizon,
+            retired=max([state.retired if state else "", *map(part_time, gone)]),
+            repaired=number if commit.is_checkpoint else state.repaired if state else 0,
+            tags=tags,
+            revised=revised,
+        )
+    if commit.purged_by is not None:
+        raise Malformed(f"it was purged, and the record of that, {commit.purged_by}, is lost")
+    if state is None or commit.is_checkpoint:
+        raise Malformed("it changes a dataset that was never created")
+    gone = {name for change in commit.replace for name in change.old}
+    parts, edits = state.parts, state.edits
+    added = sum(part.rows for part in commit.append)
+    length = state.length + added
+    if commit.replace:
+        parts = _replaced(parts, commit.replace, folds_edits=commit.edits == NO_EDITS)
+    if commit.edits is not None:
+        edits = commit.edits or NO_EDITS
+        gone |= {part.name for part in set(state.edits.parts) - set(edits.parts)}
+        length = sum(part.rows for part in parts) + added - edits.deleted
+    changes = {key: getattr(commit, key) for key in ("form", "attrs", "fill_values", "settings")}
+    return replace(
+        state,
+        **{key: value for key, value in changes.items() if value is not None},
+        length=length,
+        parts=parts + commit.append,
+        mappings=_mappings_after(state, commit, gone),
+        edits=edits,
+        commit=number,
+        token=commit.token,
+        rows_token=commit.token if added or commit.edits_rows else state.rows_token,
+        horizon=horizon,
+        retired=max([state.retired, *map(part_time, gone)]),
+        tags=tags,
+        revised=revised,
+    )
+
+
+def _mappings_after(state: Manifest, commit: Commit, gone: set[str]) -> tuple[PartMapping, ...]:
+    if commit.form is not None:
+        return commit.mappings
+    kept = (
+        replace(one, parts=tuple(name for name in one.parts if name not in gone))
+        for one in state.mappings
+    )
+    return merged_mappings([*kept, *commit.mappings])
