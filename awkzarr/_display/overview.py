@@ -103,7 +103,7 @@ def _stored_sizes() -> StoredSize:
     def size(buffer: Buffer) -> int:
         if not isinstance(buffer, StoredBuffer):
             return 0
-        if (place := (buffer.array.record.path, buffer.start, buffer.length)) in charged:
+        if (place := (buffer.array.entry.path, buffer.start, buffer.length)) in charged:
             return 0
         charged.add(place)
         return buffer.stored_bytes

@@ -25,13 +25,13 @@ def _tasks(array):
         source = awkzarr.to_zarr(array, Path(folder, "data"))._view.source
         (part,) = source.each_part()
         for stored in {buffer: None for tree in descend(part.tree) for buffer in tree.buffers}:
-            if (record := stored.array.record).sizes:
+            if (entry := stored.array.entry).sizes:
                 request = Gather(stored.dtype, [(stored, Ranges.between(0, len(stored)))])
-                data = ChunkReader()([request])[0].view(record.dtype)
-                padded = np.append(data, np.zeros(-len(data) % record.chunk, data.dtype))
-                chunks = padded.reshape(-1, record.chunk)
+                data = ChunkReader()([request])[0].view(entry.dtype)
+                padded = np.append(data, np.zeros(-len(data) % entry.chunk, data.dtype))
+                chunks = padded.reshape(-1, entry.chunk)
                 for at in range(0, len(chunks), CHUNKS_PER_TASK):
-                    yield chunks[at : at + CHUNKS_PER_TASK], record.codec
+                    yield chunks[at : at + CHUNKS_PER_TASK], entry.codec
 
 
 def _compress(chunks, codec):

@@ -67,7 +67,7 @@ def zarr_fill_value(fill_value: Any, dtype: str) -> Any:
     return [0.0, 0.0] if dtype.startswith("complex") else bool(value) if dtype == "bool" else value
 
 
-class ArrayRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+class ArrayEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     #: Relative to the dataset, so that it may lie in another part's folder.
     path: str
     #: The Zarr array's data type, length and fill value.
@@ -153,7 +153,7 @@ def _item_size(name: str) -> int:
     return np.dtype(name).itemsize
 
 
-class NodeRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+class NodeEntry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Mirrors a node of the form."""
 
     length: Count
@@ -167,32 +167,32 @@ class NodeRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     digest: str | None = None
     blocks: Blocks | None = None
 
-    def child(self, i: int) -> "NodeRecord":
-        return parse_text(self.children[i], NodeRecord)
+    def child(self, i: int) -> "NodeEntry":
+        return parse_text(self.children[i], NodeEntry)
 
-    def descend(self) -> Iterator["NodeRecord"]:
+    def descend(self) -> Iterator["NodeEntry"]:
         stack = [self]
         while stack:
-            yield (record := stack.pop())
-            stack += map(record.child, range(len(record.children)))
+            yield (entry := stack.pop())
+            stack += map(entry.child, range(len(entry.children)))
 
 
 class _Shape(msgspec.Struct, frozen=True):
     """What a bundled part has in `packed`."""
 
     form: Raw
-    nodes: NodeRecord
+    nodes: NodeEntry
 
 
-class PartDocument(documents.Sealed, frozen=True, kw_only=True, tag="part", tag_field="kind"):
+class SealedPart(documents.Sealed, frozen=True, kw_only=True, tag="part", tag_field="kind"):
     name: PartName
     arrays: tuple[Raw, ...]
     form: Raw = Raw()
-    nodes: NodeRecord | None = None
+    nodes: NodeEntry | None = None
     packed: bytes | None = None
 
 
-def encode(name: str, form: EncodedForm, nodes: NodeRecord, arrays: Sequence[ArrayRecord]) -> bytes:
+def encode(name: str, form: EncodedForm, nodes: NodeEntry, arrays: Sequence[ArrayEntry]) -> bytes:
     """The attribute of a part's group, as canonical JSON."""
     shape: dict[str, Any] = {"form": Raw(form.text), "nodes": nodes}
     if is_bundled(name):
@@ -214,10 +214,10 @@ def _unpacked(packed: bytes) -> bytes:
     return text
 
 
-class PartRecord:
+class PartDocument:
     """Whatever is wrong with a piece of it raises `Malformed` when that piece is used."""
 
-    def __init__(self, document: PartDocument, size: int) -> None:
+    def __init__(self, document: SealedPart, size: int) -> None:
         """`size` is that of the document's text."""
         self.name, self.checksum, self._arrays = document.name, document.checksum, document.arrays
         form, nodes = document.form, document.nodes
@@ -237,13 +237,13 @@ class PartRecord:
     def form(self) -> EncodedForm:
         return EncodedForm(parse_text(self._form, object))
 
-    def array(self, number: int) -> ArrayRecord:
+    def array(self, number: int) -> ArrayEntry:
         if number >= len(self._arrays):
             raise Malformed("one of its nodes has no array")
-        return parse_text(self._arrays[number], ArrayRecord)
+        return parse_text(self._arrays[number], ArrayEntry)
 
-    def arrays(self) -> list[ArrayRecord]:
-        return [parse_text(text, ArrayRecord) for text in self._arrays]
+    def arrays(self) -> list[ArrayEntry]:
+        return [parse_text(text, ArrayEntry) for text in self._arrays]
 
     def entry(self, extent: int | None = None) -> PartEntry:
         """What a manifest lists for it. `extent` spares it a walk through all of its nodes."""

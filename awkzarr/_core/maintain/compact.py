@@ -66,16 +66,16 @@ def has_left_fields(snapshot: Snapshot, part: StoredPart) -> bool:
         return False
     used = Counter[str]()
     for one in _buffers(part):
-        used[one.array.record.path] += one.length if one.in_bundle else one.array.record.length
+        used[one.array.entry.path] += one.length if one.in_bundle else one.array.entry.length
     if any(used[path] < length for path, length in arrays.items()):
         return True
     own = set(all_paths([part.node]))
     for name in (folder.rpartition("/")[2] for folder in folders):
-        raw = snapshot.store.get(stored.record_key(name, 3), documents.MAX_BYTES)
+        raw = snapshot.store.get(stored.document_key(name, 3), documents.MAX_BYTES)
         try:
-            record = stored.parse_record(snapshot.store, 3, name, raw)
-            paths = all_paths([record.form.node])
-            if not (own.issuperset(paths) and all(one.path in arrays for one in record.arrays())):
+            document = stored.parse_document(snapshot.store, 3, name, raw)
+            paths = all_paths([document.form.node])
+            if not (own.issuperset(paths) and all(one.path in arrays for one in document.arrays())):
                 return True
         except (CorruptDataError, Malformed):
             # Nobody can tell which fields it had.
@@ -88,7 +88,7 @@ def _needs_converting(part: StoredPart, bundle: bool | None) -> bool:
         return bundle is not None and is_bundled(part.name)
     # A change of fields may have left a bundled part with the arrays of a plain one.
     return not is_bundled(part.name) or any(
-        is_small(one.dtype, one.nbytes) and not one.in_bundle and one.array.record.codec != ZARR
+        is_small(one.dtype, one.nbytes) and not one.in_bundle and one.array.entry.codec != ZARR
         for one in _buffers(part)
     )
 
@@ -112,7 +112,7 @@ def _runs(
 
     run, total, extent = Run(0, [], False), 0, 0
     for number, part in enumerate(snapshot.each_part(range(len(state.parts)))):
-        size = nbytes(snapshot.node, part.tree) + part.record.nbytes
+        size = nbytes(snapshot.node, part.tree) + part.document.nbytes
         if total + size > part_bytes or extent + part.entry.extent > MAX_LENGTH:
             if is_worth_it():
                 yield run

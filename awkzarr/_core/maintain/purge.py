@@ -58,7 +58,7 @@ def _is_equal(one: Tree, other: Tree) -> bool:
 
 
 def _has_encoding(tree: Tree) -> bool:
-    return any(isinstance(b, StoredBuffer) and b.array.record.codec == ZARR for b in tree.buffers)
+    return any(isinstance(b, StoredBuffer) and b.array.entry.codec == ZARR for b in tree.buffers)
 
 
 def holds_hidden_values(tree: Tree, fetch: assembly.Fetch) -> bool:

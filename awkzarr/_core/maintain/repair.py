@@ -95,11 +95,11 @@ class _Parts:
         self.whole: dict[str, StoredPart] = {}
         self.problems: dict[str, str] = {}
         for name in self.names:
-            raw = store.get(stored.record_key(name, 3), documents.MAX_BYTES)
+            raw = store.get(stored.document_key(name, 3), documents.MAX_BYTES)
             try:
-                with documents.parsing(store.name, stored.record_key(name, 3)):
-                    entry = (record := stored.parse_record(store, 3, name, raw)).entry()
-                    record.arrays()
+                with documents.parsing(store.name, stored.document_key(name, 3)):
+                    entry = (document := stored.parse_document(store, 3, name, raw)).entry()
+                    document.arrays()
                 self.whole[name] = stored.parse(store, 3, entry, raw, None)
             except FormatVersionError:
                 raise
@@ -178,7 +178,7 @@ class _Survey:
         kept = []
         for entry in state.value_parts:
             if problem := self._parts.problem_with(entry):
-                self._lost[entry.name] = Damage(stored.record_key(entry.name, 3), problem)
+                self._lost[entry.name] = Damage(stored.document_key(entry.name, 3), problem)
             else:
                 kept.append(self._parts.whole[entry.name])
         known: list[StoredPart] = []
@@ -211,7 +211,7 @@ class _Survey:
                 joined.append(part)
             except TypeMismatchError:
                 problem = "its type does not go with that of the other parts"
-                self._lost[part.name] = Damage(stored.record_key(part.name, 3), problem)
+                self._lost[part.name] = Damage(stored.document_key(part.name, 3), problem)
         mappings = joining.mappings([part.name for part in joined])
         if base and not joining.changes_form:
             mappings = merged_mappings([*base.mappings, *mappings])
@@ -245,7 +245,9 @@ class _Survey:
         for entry in (*version.parts, *version.edits.parts):
             if problem := self._parts.problem_with(entry):
                 advice = "Put it back, or remove the tag"
-                yield Damage(stored.record_key(entry.name, 3), f"{problem}. {advice}", tags=(tag,))
+                yield Damage(
+                    stored.document_key(entry.name, 3), f"{problem}. {advice}", tags=(tag,)
+                )
             elif lacking := self._parts.lacking_objects(entry.name):
                 problem = f"{lacking:,} of its objects are missing or cut"
                 yield Damage(stored.folder_of(entry.name), problem, tags=(tag,))

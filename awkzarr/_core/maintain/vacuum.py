@@ -239,7 +239,7 @@ def _spared(
         tags = f", with the tags {listed(sorted(state.tags), _MOST_LISTED)}" if state.tags else ""
         yield f"Spared {len(earlier):,} part(s) of the earlier versions that are kept{tags}."
     if in_doubt:
-        unreadable = [stored.record_key(name, 3) for name in sorted(needs.unreadable_parts)]
+        unreadable = [stored.document_key(name, 3) for name in sorted(needs.unreadable_parts)]
         unreadable += [f"tag {name}" for name in sorted(needs.unreadable_tags)]
         yield (
             f"Spared {len(in_doubt):,} part(s) whose arrays may be in use, as these cannot be "

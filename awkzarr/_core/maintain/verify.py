@@ -297,7 +297,7 @@ class _Verifier:
             return ()
         # The log is read after the listing, so that a part committed meanwhile does not count.
         names = salvage.read(store).uncommitted(names)
-        sizes = store.size_many([stored.record_key(name, 3) for name in names])
+        sizes = store.size_many([stored.document_key(name, 3) for name in names])
         return tuple(name for name, size in zip(names, sizes, strict=True) if size is not None)
 
     def part(self, entry: PartEntry, first_row: int, dataset: Contents | None) -> set[str]:
@@ -315,37 +315,37 @@ class _Verifier:
 
         expected: list[tuple[str, dict[str, Any], list[_Use]]] = []
 
-        def read_record() -> None:
-            key = stored.record_key(entry.name, self._format)
+        def read_document() -> None:
+            key = stored.document_key(entry.name, self._format)
             raw = store.get(key, documents.MAX_BYTES)
             self._count(len(raw or b""))
             for use in _uses(stored.parse(store, self._format, entry, raw, dataset).own_tree):
                 uses.setdefault(use.stored.array, []).append(use)
             with documents.parsing(store.name, key):
                 for array, its in uses.items():
-                    if array.record.path not in self._checked:
-                        found = encoding.documents(array.record, entry.rows, self._format)
+                    if array.entry.path not in self._checked:
+                        found = encoding.documents(array.entry, entry.rows, self._format)
                         expected.extend((*one, its) for one in found.items())
 
-        if error := self._attempt(read_record):
+        if error := self._attempt(read_document):
             fields = dataset.node.fields() if dataset else ()
             names = tuple(dict.fromkeys(name for name, _ in fields))
             self._note(Damage(error.key, error.problem, rows, names))
             return {error.key}
         # A change of fields leaves several parts with the same arrays.
-        paths = {array.record.path for array in uses}
+        paths = {array.entry.path for array in uses}
         new = {path: set[str]() for path in paths - self._checked.keys()}
         for damage in self._metadata(expected, rows):
             self._note(damage)
             new[damage.key.rpartition("/")[0]].add(damage.key)
         for array, its in uses.items():
-            for key, problem, spoiled in self._objects(array) if array.record.path in new else ():
+            for key, problem, spoiled in self._objects(array) if array.entry.path in new else ():
                 hit = [use for use in its if use.among(spoiled)]
                 self._note(Damage(key, problem, self._rows(hit, spoiled, rows), _columns(hit)))
-                new[array.record.path].add(key)
+                new[array.entry.path].add(key)
         self._checked |= new
         keys = set[str]().union(*(self._checked[path] for path in paths))
-        for use in (use for array, its in uses.items() if array.record.path in new for use in its):
+        for use in (use for array, its in uses.items() if array.entry.path in new for use in its):
             if use.tree.node.children and not use.buffer and (error := self._structure(use)):
                 self._note(Damage(error.key, error.problem, rows, _columns([use])))
                 keys.add(error.key)
@@ -367,9 +367,9 @@ class _Verifier:
 
     def _objects(self, array: StoredArray) -> Iterator[tuple[str, str, list[range]]]:
         """Each damaged object of an array, with the items that it spoils."""
-        record = array.record
-        step = array.chunk * (record.shard or 1)
-        sizes = self._store.size_many([array.key(n) for n in range(len(record.sizes))])
+        entry = array.entry
+        step = array.chunk * (entry.shard or 1)
+        sizes = self._store.size_many([array.key(n) for n in range(len(entry.sizes))])
         together = max(_BYTES_AT_ONCE // (step * array.dtype.itemsize), 1)
         for first in range(0, len(sizes), together):
             numbers = range(first, min(first + together, len(sizes)))
@@ -381,9 +381,9 @@ class _Verifier:
                     chunks = (range(at, at + array.chunk) for at in items[:: array.chunk])
                     bad = [chunk for chunk in chunks if self._fault(array, chunk)] or [items]
                     yield array.key(number), error.problem, bad
-                elif sizes[number] != record.sizes[number]:
+                elif sizes[number] != entry.sizes[number]:
                     yield array.key(number), "it is longer than it was written", [items]
-                self._progress.advance(record.sizes[number])
+                self._progress.advance(entry.sizes[number])
 
     def _structure(self, use: _Use) -> CorruptDataError | None:
         tree = use.tree

@@ -11,7 +11,7 @@ from awkzarr._core.format import documents, json_values
 from awkzarr._core.format.part import (
     CONSTANT,
     LONG_DOUBLE_BITS,
-    ArrayRecord,
+    ArrayEntry,
     is_long_double,
     stored_type,
 )
@@ -91,56 +91,54 @@ class StoredArray:
         "chunk_bytes",
         "chunks",
         "dtype",
+        "entry",
         "is_index",
         "length",
-        "record",
         "slots",
         "store",
     )
 
-    def __init__(self, origin: Origin, record: ArrayRecord, dtype: DType, role: str) -> None:
-        record.check(dtype)
-        if is_long_double(dtype) and (
-            dtype.kind == "V" or record.mantissa_bits != LONG_DOUBLE_BITS
-        ):
+    def __init__(self, origin: Origin, entry: ArrayEntry, dtype: DType, role: str) -> None:
+        entry.check(dtype)
+        if is_long_double(dtype) and (dtype.kind == "V" or entry.mantissa_bits != LONG_DOUBLE_BITS):
             raise FormatVersionError(
-                f"{origin.store.name}: {record.path} holds long doubles with a mantissa of "
-                f"{record.mantissa_bits} bits, which NumPy does not have on this computer. "
+                f"{origin.store.name}: {entry.path} holds long doubles with a mantissa of "
+                f"{entry.mantissa_bits} bits, which NumPy does not have on this computer. "
                 "Other columns can be read with columns=."
             )
         items = dtype.itemsize // stored_type(dtype)[1].itemsize
         self._origin, self.store, self.cache = origin, origin.store, origin.cache
-        self.record, self.dtype, self.is_index = record, dtype, role != "data"
-        self.length, self.chunk = record.length // items, record.chunk // items
-        self.chunks, self.chunk_bytes = record.chunks, self.chunk * dtype.itemsize
+        self.entry, self.dtype, self.is_index = entry, dtype, role != "data"
+        self.length, self.chunk = entry.length // items, entry.chunk // items
+        self.chunks, self.chunk_bytes = entry.chunks, self.chunk * dtype.itemsize
         #: How many chunks each of its objects has room for.
-        self.slots = record.shard or 1
+        self.slots = entry.shard or 1
 
     @property
     def name(self) -> str:
         """What to call it in a message."""
-        return f"{self.store.name}: {self.record.path}"
+        return f"{self.store.name}: {self.entry.path}"
 
     def constant(self) -> Array:
         """Every item's value, if its codec is `CONSTANT`."""
         stored = stored_type(self.dtype)[1]
         count = self.dtype.itemsize // stored.itemsize
-        return np.full(count, json_values.decode(self.record.fill_value), stored).view(self.dtype)
+        return np.full(count, json_values.decode(self.entry.fill_value), stored).view(self.dtype)
 
     def whole(self) -> "StoredBuffer":
-        return StoredBuffer(self, 0, self.length, False, self.dtype, self.record.codec == CONSTANT)
+        return StoredBuffer(self, 0, self.length, False, self.dtype, self.entry.codec == CONSTANT)
 
     def stretch(self, start: int, length: int) -> "StoredBuffer":
         """A buffer that lies in this bundle."""
-        if start + length > self.length or self.length != self.record.length:
-            raise Malformed(f"one of its buffers does not lie in {self.record.path}")
-        return StoredBuffer(self, start, length, True, self.dtype, self.record.codec == CONSTANT)
+        if start + length > self.length or self.length != self.entry.length:
+            raise Malformed(f"one of its buffers does not lie in {self.entry.path}")
+        return StoredBuffer(self, start, length, True, self.dtype, self.entry.codec == CONSTANT)
 
     def key(self, number: int) -> str:
-        return self.record.key(number, self._origin.zarr_format)
+        return self.entry.key(number, self._origin.zarr_format)
 
     def damaged(self, problem: str, number: int | None = None) -> CorruptDataError:
-        key = self.record.path if number is None else self.key(number)
+        key = self.entry.path if number is None else self.key(number)
         return documents.damaged(self.store.name, key, problem)
 
     def missing(self, number: int) -> CorruptDataError:
@@ -170,7 +168,7 @@ class StoredBuffer(msgspec.Struct, eq=False, gc=False):
     @property
     def stored_bytes(self) -> int:
         """In a bundle, its share by length. The shares add up to the array's size."""
-        size, length = sum(self.array.record.sizes), self.array.length or 1
+        size, length = sum(self.array.entry.sizes), self.array.length or 1
         return size * (self.start + self.length) // length - size * self.start // length
 
     def damaged(self, problem: str) -> CorruptDataError:

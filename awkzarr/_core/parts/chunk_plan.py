@@ -28,28 +28,28 @@ from awkzarr._core.storage.store import Bytes
 
 def cache_key(array: StoredArray, number: int, slot: int | None = None) -> Hashable:
     """That of a decoded chunk of one object, or without a slot, that of the shard's index."""
-    return array.record.path, number, slot, array.record.checksums[number]
+    return array.entry.path, number, slot, array.entry.checksums[number]
 
 
 def is_mostly_wanted(array: StoredArray, number: int, wanted: int) -> bool:
     """Whether so many chunks of an object are best fetched with the rest, sparing its index."""
-    present = min(array.record.shard, array.chunks - number * array.slots)
+    present = min(array.entry.shard, array.chunks - number * array.slots)
     return wanted > present * (0.5 if array.store.remote else 0.75)
 
 
 def index_start(array: StoredArray, number: int) -> int:
     """Where the bytes begin that `index_in` needs."""
-    return max(array.record.sizes[number] - codecs.tail_size(array.slots), 0)
+    return max(array.entry.sizes[number] - codecs.tail_size(array.slots), 0)
 
 
 def cut_short(array: StoredArray, number: int) -> Malformed:
-    return Malformed(f"it is not {array.record.sizes[number]:,} bytes long, as it was written")
+    return Malformed(f"it is not {array.entry.sizes[number]:,} bytes long, as it was written")
 
 
 def index_in(array: StoredArray, number: int, tail: Bytes) -> codecs.Index:
     """The index in the last bytes of a shard."""
-    record = array.record
-    return codecs.Index(tail, record.shard, record.sizes[number], record.checksums[number])
+    entry = array.entry
+    return codecs.Index(tail, entry.shard, entry.sizes[number], entry.checksums[number])
 
 
 def keep_index(array: StoredArray, number: int, tail: Bytes) -> codecs.Index:
@@ -61,15 +61,15 @@ def keep_index(array: StoredArray, number: int, tail: Bytes) -> codecs.Index:
 
 def chunks_in(array: StoredArray, number: int, slots: Sequence[int], data: Bytes) -> list[Bytes]:
     """Some checked chunks of an object that was fetched whole."""
-    record, data = array.record, memoryview(data)
-    if record.shard:
+    entry, data = array.entry, memoryview(data)
+    if entry.shard:
         index = index_in(array, number, data)
         places = zip(*index.places(slots), strict=True)
         chunks: list[Bytes] = [data[start : start + length] for start, length in places]
         index.check(slots, chunks)
         return chunks
-    checksum = record.checksums[number]
-    if record.codec == ZARR:
+    checksum = entry.checksums[number]
+    if entry.codec == ZARR:
         is_right = zlib.crc32(data) == checksum
     else:
         tail = data[-codecs.CRC.size :]
@@ -104,10 +104,10 @@ class Job(msgspec.Struct, gc=False):
         array, target = self.array, self.target
         items = np.empty(self.count * array.chunk, array.dtype) if callable(target) else target
         try:
-            if array.record.metadata is None:
-                codecs.decode(chunks, array.record.codec, items.view(np.uint8))
+            if array.entry.metadata is None:
+                codecs.decode(chunks, array.entry.codec, items.view(np.uint8))
             else:
-                _decode_through_zarr(array, array.record.metadata, chunks[0], items)
+                _decode_through_zarr(array, array.entry.metadata, chunks[0], items)
         except Malformed as error:
             number = None if self.shares[1:] else self.shares[0][0]
             raise array.damaged(str(error), number) from error
@@ -155,7 +155,7 @@ def by_object(chunks: list[int], slots: int) -> list[Share]:
 def _decode_through_zarr(array: StoredArray, metadata: str, chunk: Bytes, out: Array) -> None:
     stored = stored_type(array.dtype)[1]
     try:
-        out.view(stored)[...] = OneChunk(metadata, stored, array.record.chunk).decode(chunk)
+        out.view(stored)[...] = OneChunk(metadata, stored, array.entry.chunk).decode(chunk)
     except (Malformed, MemoryError):
         raise
     except Exception as error:
@@ -205,7 +205,7 @@ def add_array_jobs(jobs: list[Job], load: Load) -> None:
         return
     chunk, slots, most = array.chunk, array.slots, _chunks_per_job(array)
     # Arrays in other codecs are decoded a chunk at a time.
-    across = isinstance(array.store, Folder) and array.record.metadata is None
+    across = isinstance(array.store, Folder) and array.entry.metadata is None
     key = chunk, slots, most, across
     for cut in rows.memo(key, lambda: _cuts(rows, chunk, slots, most, across=across)):
         target = out[cut.first : cut.last]

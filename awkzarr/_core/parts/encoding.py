@@ -19,7 +19,7 @@ from awkzarr._core.format.part import (
     MAX_CHUNK_BYTES,
     UNCOMPRESSED,
     ZARR,
-    ArrayRecord,
+    ArrayEntry,
     is_long_double,
     stored_type,
     zarr_fill_value,
@@ -116,7 +116,7 @@ class NewArray:
         self._changed: dict[int, Array] = {}
         #: By their numbers, the objects that a trial of its encoding has made already.
         self._encoded: dict[int, bytes] = {}
-        self.record: ArrayRecord
+        self.entry: ArrayEntry
 
     def choose_layout(self, settings: Settings) -> None:
         """Choose its codec and its chunks."""
@@ -182,7 +182,7 @@ class NewArray:
             if chunk < len(data):
                 slots = min(max(_SHARD_BYTES // (chunk * data.itemsize), 1), _SHARD_CHUNKS)
                 layout["shard"] = _even(-(-len(data) // chunk), slots)
-        self.record = ArrayRecord(
+        self.entry = ArrayEntry(
             path=self.path,
             dtype=self.dtype,
             length=len(data),
@@ -190,8 +190,8 @@ class NewArray:
             mantissa_bits=LONG_DOUBLE_BITS if self.long_double else None,
             **layout,
         )
-        if self.record.codec != CONSTANT:
-            self.objects = [(0, 0)] * -(-self.record.chunks // (self.record.shard or 1))
+        if self.entry.codec != CONSTANT:
+            self.objects = [(0, 0)] * -(-self.entry.chunks // (self.entry.shard or 1))
 
     def _layout_for_zarr(self, settings: Settings, encoding: StoredEncoding) -> dict[str, Any]:
         data = self.data
@@ -213,30 +213,30 @@ class NewArray:
         return {"codec": ZARR, "chunk": chunk, "metadata": json.dumps(metadata, allow_nan=False)}
 
     def _items(self, number: int) -> Array:
-        step = self.record.chunk * (self.record.shard or 1)
+        step = self.entry.chunk * (self.entry.shard or 1)
         return self.data[number * step : (number + 1) * step]
 
     def write(self, number: int, put: Put, zarr_format: int, progress: Progress) -> None:
         """Encode and store one of its objects."""
-        record, items = self.record, self._items(number)
-        if record.metadata is not None:
+        entry, items = self.entry, self._items(number)
+        if entry.metadata is not None:
             data = self._encoded.pop(number, None) or self._through_zarr(number, items)
             checksum = zlib.crc32(data)
-        elif record.shard:
-            chunks = codecs.encode(items, record.codec, record.chunk)
-            data, checksum = codecs.assemble(chunks, record.shard)
+        elif entry.shard:
+            chunks = codecs.encode(items, entry.codec, entry.chunk)
+            data, checksum = codecs.assemble(chunks, entry.shard)
         else:
-            ((body, tail),) = codecs.encode(items, record.codec, record.chunk)
+            ((body, tail),) = codecs.encode(items, entry.codec, entry.chunk)
             data, (checksum,) = body + tail, codecs.CRC.unpack(tail)
-        put(record.key(number, zarr_format), data)
+        put(entry.key(number, zarr_format), data)
         self.objects[number] = len(data), checksum
         progress.advance(items.nbytes)
 
     def _through_zarr(self, number: int, items: Array) -> bytes:
-        column, metadata = column_name(self.column), self.record.metadata
+        column, metadata = column_name(self.column), self.entry.metadata
         assert metadata is not None
         try:
-            codec = zarr_codecs.OneChunk(metadata, items.dtype, self.record.chunk)
+            codec = zarr_codecs.OneChunk(metadata, items.dtype, self.entry.chunk)
             data = codec.encode(items)
             back = codec.decode(data)[: len(items)] if self.encoding else items
         except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
@@ -255,34 +255,34 @@ class NewArray:
         """Once it is written: its items as a read gives them, if a filter has changed any."""
         if not self._changed:
             return None
-        data, chunk = self.data.copy(), self.record.chunk
+        data, chunk = self.data.copy(), self.entry.chunk
         for number, items in self._changed.items():
             data[number * chunk : (number + 1) * chunk] = items
         return data
 
-    def finished(self) -> ArrayRecord:
+    def finished(self) -> ArrayEntry:
         sizes, checksums = zip(*self.objects, strict=True) if self.objects else ((), ())
-        return msgspec.structs.replace(self.record, sizes=sizes, checksums=checksums)
+        return msgspec.structs.replace(self.entry, sizes=sizes, checksums=checksums)
 
 
 # JOINED: The Zarr metadata of a buffer's array, which follows from its record.
 
 
-def documents(record: ArrayRecord, rows: int, zarr_format: int) -> dict[str, dict[str, Any]]:
+def documents(entry: ArrayEntry, rows: int, zarr_format: int) -> dict[str, dict[str, Any]]:
     """By key. `rows` is the length of the part."""
     # xarray wants a name for each dimension, and one length for each name.
-    dimensions = ["rows" if record.length == rows else f"items_{record.length}"]
-    metadata = _default(record) if record.metadata is None else load_json(record.metadata.encode())
+    dimensions = ["rows" if entry.length == rows else f"items_{entry.length}"]
+    metadata = _default(entry) if entry.metadata is None else load_json(entry.metadata.encode())
     if zarr_format == 3:
-        return {f"{record.path}/{groups.V3}": metadata | {"dimension_names": dimensions}}
+        return {f"{entry.path}/{groups.V3}": metadata | {"dimension_names": dimensions}}
     return {
-        f"{record.path}/{groups.V2_ARRAY}": metadata,
-        f"{record.path}/{groups.V2_ATTRIBUTES}": {"_ARRAY_DIMENSIONS": dimensions},
+        f"{entry.path}/{groups.V2_ARRAY}": metadata,
+        f"{entry.path}/{groups.V2_ATTRIBUTES}": {"_ARRAY_DIMENSIONS": dimensions},
     }
 
 
-def objects(record: ArrayRecord, rows: int, zarr_format: int) -> dict[str, bytes]:
-    found = documents(record, rows, zarr_format)
+def objects(entry: ArrayEntry, rows: int, zarr_format: int) -> dict[str, bytes]:
+    found = documents(entry, rows, zarr_format)
     return {key: msgspec.json.encode(document) for key, document in found.items()}
 
 
@@ -317,17 +317,17 @@ def _without_attributes(metadata: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in metadata.items() if key != "attributes"}
 
 
-def _default(record: ArrayRecord) -> dict[str, Any]:
-    codec = UNCOMPRESSED if record.codec == CONSTANT else record.codec
-    chain = codecs.zarr_codecs(codec, record.item_size, record.chunk)
-    grid = [record.chunk * (record.shard or 1)]
+def _default(entry: ArrayEntry) -> dict[str, Any]:
+    codec = UNCOMPRESSED if entry.codec == CONSTANT else entry.codec
+    chain = codecs.zarr_codecs(codec, entry.item_size, entry.chunk)
+    grid = [entry.chunk * (entry.shard or 1)]
     return {
         "zarr_format": 3,
         "node_type": "array",
-        "shape": [record.length],
-        "data_type": record.dtype,
+        "shape": [entry.length],
+        "data_type": entry.dtype,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": grid}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        "fill_value": zarr_fill_value(record.fill_value, record.dtype),
-        "codecs": [codecs.zarr_codec(record.chunk, chain)] if record.shard else chain,
+        "fill_value": zarr_fill_value(entry.fill_value, entry.dtype),
+        "codecs": [codecs.zarr_codec(entry.chunk, chain)] if entry.shard else chain,
     }

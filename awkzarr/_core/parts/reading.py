@@ -69,12 +69,10 @@ def _chunks_of_file(
         return found
 
     if chunk_plan.is_mostly_wanted(array, number, len(slots)):
-        return chunk_plan.chunks_in(
-            array, number, slots, read([0], [array.record.sizes[number]])[0]
-        )
+        return chunk_plan.chunks_in(array, number, slots, read([0], [array.entry.sizes[number]])[0])
     if (index := array.cache.get(chunk_plan.cache_key(array, number))) is None:
         start = chunk_plan.index_start(array, number)
-        (tail,) = read([start], [array.record.sizes[number] - start])
+        (tail,) = read([start], [array.entry.sizes[number] - start])
         index = chunk_plan.keep_index(array, number, tail)
     starts, lengths = index.places(slots)
     if len(slots) > 1 and starts[-1] + lengths[-1] - starts[0] == sum(lengths):
@@ -102,7 +100,7 @@ class _Request:
 
     def find_spans(self) -> list[Span]:
         array, number = self.array, self.number
-        key, size = array.key(number), array.record.sizes[number]
+        key, size = array.key(number), array.entry.sizes[number]
         if self.index is None:
             self.spans = [Span(key, 0, size, size)]
             return self.spans
@@ -160,7 +158,7 @@ def _fetch_indexes(store: Store, requests: list[_Request]) -> None:
         by_shard.setdefault((request.array, request.number), []).append(request)
     wanted, spans = list(by_shard), []
     for array, number in wanted:
-        size = array.record.sizes[number]
+        size = array.entry.sizes[number]
         spans.append([Span(array.key(number), chunk_plan.index_start(array, number), size, size)])
 
     def use(i: int, fetched: list[Bytes | None]) -> None:
@@ -252,7 +250,7 @@ def _jobs(loads: list[Load]) -> dict[Store, list[Job]]:
 def _check_sizes(requests: list[Gather]) -> None:
     wanted: dict[tuple[StoredArray, int], None] = {}
     for buffer, rows in (source for request in requests for source in request.sources):
-        if isinstance(buffer, StoredBuffer) and (array := buffer.array).record.sizes:
+        if isinstance(buffer, StoredBuffer) and (array := buffer.array).entry.sizes:
             numbers = rows.shifted(buffer.start).groups(array.chunk * array.slots)
             wanted.update(((array, number), None) for number in numbers.indices.tolist())
     sizes = [
@@ -263,7 +261,7 @@ def _check_sizes(requests: list[Gather]) -> None:
     for (array, number), size in zip(wanted, sizes, strict=True):
         if size is None:
             raise array.missing(number)
-        if size < array.record.sizes[number]:
+        if size < array.entry.sizes[number]:
             raise array.damaged("it is cut short", number)
 
 

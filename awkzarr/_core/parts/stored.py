@@ -12,10 +12,10 @@ from awkzarr._core.format.manifest import Contents, PartEntry
 from awkzarr._core.format.part import (
     CONSTANT,
     MAX_CONSTANT_BYTES,
-    ArrayRecord,
-    NodeRecord,
+    ArrayEntry,
+    NodeEntry,
     PartDocument,
-    PartRecord,
+    SealedPart,
     is_long_double,
 )
 from awkzarr._core.layout import grids
@@ -39,15 +39,15 @@ def listed(store: Store) -> set[str]:
     return set(filter(PART_NAME.fullmatch, store.names("parts")))
 
 
-def record_key(name: str, zarr_format: int) -> str:
+def document_key(name: str, zarr_format: int) -> str:
     return groups.attributes_key(folder_of(name), zarr_format)
 
 
 class _Buffers:
     """A part's buffers and arrays, each made once, so that a shared one is read once."""
 
-    def __init__(self, origin: Origin, record: PartRecord) -> None:
-        self._origin, self._record, self.rows = origin, record, record.nodes.length
+    def __init__(self, origin: Origin, document: PartDocument) -> None:
+        self._origin, self._document, self.rows = origin, document, document.nodes.length
         self._arrays: dict[tuple[int, DType], StoredArray] = {}
         self._buffers: dict[tuple[int, object, DType], StoredBuffer] = {}
         #: The size of each constant array that is in use, by its number.
@@ -56,20 +56,20 @@ class _Buffers:
 
     def parsing(self) -> AbstractContextManager[None]:
         store, name, zarr_format, _ = self._origin
-        return documents.parsing(store.name, record_key(name, zarr_format))
+        return documents.parsing(store.name, document_key(name, zarr_format))
 
     def _array(self, number: int, dtype: DType, role: str) -> StoredArray:
         if (array := self._arrays.get((number, dtype))) is None:
-            array = StoredArray(self._origin, self._record.array(number), dtype, role)
-            if array.record.codec == CONSTANT:
-                self._constant_bytes += array.record.nbytes - self._constants.get(number, 0)
-                self._constants[number] = array.record.nbytes
+            array = StoredArray(self._origin, self._document.array(number), dtype, role)
+            if array.entry.codec == CONSTANT:
+                self._constant_bytes += array.entry.nbytes - self._constants.get(number, 0)
+                self._constants[number] = array.entry.nbytes
                 if self._constant_bytes > MAX_CONSTANT_BYTES:
                     raise Malformed(f"it has more than {MAX_CONSTANT_BYTES >> 20} MiB of constants")
             array = self._arrays.setdefault((number, dtype), array)
         return array
 
-    def get(self, node: NodeRecord, role: str, dtype: DType) -> StoredBuffer:
+    def get(self, node: NodeEntry, role: str, dtype: DType) -> StoredBuffer:
         if (number := node.buffers.get(role)) is None:
             raise Malformed("one of its nodes has no array")
         place = node.places.get(role)
@@ -90,7 +90,7 @@ def _trusted(summary: Summary, array: StoredArray) -> Summary:
     It is for those without a count of NaN, as from format 1.0. That took the range before any lossy
     filter, and rounded the range of long doubles.
     """
-    if array.record.may_be_lossy:
+    if array.entry.may_be_lossy:
         return with_unknown_range(summary)
     return with_rounded_range(summary) if is_long_double(array.dtype) else summary
 
@@ -102,21 +102,21 @@ class StoredTree(Tree):
 
     is_stored = True
 
-    def __init__(self, buffers: _Buffers, node: Node, record: NodeRecord) -> None:
+    def __init__(self, buffers: _Buffers, node: Node, entry: NodeEntry) -> None:
         """It raises `Malformed`. The trees below it report that as damage."""
-        self.node, self.length, self.summary = node, record.length, record.summary
+        self.node, self.length, self.summary = node, entry.length, entry.summary
         # The record is let go: the garbage collector slows down with each object that is kept.
-        self._blocks, self._digest, self._texts = record.blocks, record.digest, record.children
+        self._blocks, self._digest, self._texts = entry.blocks, entry.digest, entry.children
         if isinstance(node, Leaf):
-            self.buffers = (data := buffers.get(record, "data", node.dtype),)
+            self.buffers = (data := buffers.get(entry, "data", node.dtype),)
             if self.summary is not None and self.summary.nan is None and data.dtype.kind == "f":
                 self.summary = _trusted(self.summary, data.array)
         else:
-            self.buffers = tuple(map(buffers.get, repeat(record), node.roles, node.dtypes()))
+            self.buffers = tuple(map(buffers.get, repeat(entry), node.roles, node.dtypes()))
             self._buffers, self._made = buffers, dict[int, Tree]()
-        if len(record.children) != len(node.children):
+        if len(entry.children) != len(node.children):
             raise Malformed("its nodes do not match its form")
-        if record.blocks and not blocks.is_valid(record.blocks, node, buffers.rows):
+        if entry.blocks and not blocks.is_valid(entry.blocks, node, buffers.rows):
             raise Malformed("the statistics of its blocks do not match their node")
         if not node.has_length(self):
             raise Malformed("the lengths of its nodes and arrays do not agree")
@@ -132,10 +132,10 @@ class StoredTree(Tree):
     def child(self, i: int) -> Tree:
         if (tree := self._made.get(i)) is None:
             try:
-                record = documents.parse_text(self._texts[i], NodeRecord)
-                if record.length < (self.node.child_length(self.length) or 0):
+                entry = documents.parse_text(self._texts[i], NodeEntry)
+                if entry.length < (self.node.child_length(self.length) or 0):
                     raise Malformed("the lengths of its nodes do not agree")
-                tree = self._made[i] = StoredTree(self._buffers, self.node.children[i], record)
+                tree = self._made[i] = StoredTree(self._buffers, self.node.children[i], entry)
             except Malformed:
                 # Entered only now, as it costs more than the checks do.
                 with self._buffers.parsing():
@@ -148,18 +148,18 @@ class StoredPart:
         self,
         origin: Origin,
         entry: PartEntry,
-        record: PartRecord,
+        document: PartDocument,
         node: Node,
         mapping: FormMapping = PLAIN,
         grid: Sequence[int] = (),
     ) -> None:
         """`grid` is that of the patch of cells whose values it holds."""
-        self.entry, self.record, self._buffers = entry, record, _Buffers(origin, record)
+        self.entry, self.document, self._buffers = entry, document, _Buffers(origin, document)
         #: Its own form, and the mapping from that to the form of its dataset.
         self.node, self.mapping = node, mapping
         #: Its values in its own form, and the same for `assemble` to read in the dataset's.
         with self._buffers.parsing():
-            self.own_tree = StoredTree(self._buffers, node, record.nodes)
+            self.own_tree = StoredTree(self._buffers, node, document.nodes)
         #: `own_tree`, as rows that can join the dataset's. Only a patch of cells differs.
         self.rows_tree = grids.in_grid(self.own_tree, grid)
         self.tree = mapped(self.rows_tree, mapping)
@@ -172,24 +172,24 @@ class StoredPart:
         """Report what is found to be malformed meanwhile as damage to its record."""
         return self._buffers.parsing()
 
-    def arrays(self) -> list[ArrayRecord]:
+    def arrays(self) -> list[ArrayEntry]:
         with self.parsing():
-            return self.record.arrays()
+            return self.document.arrays()
 
 
-def parse_record(store: Store, zarr_format: int, name: str, raw: bytes | None) -> PartRecord:
-    key = record_key(name, zarr_format)
+def parse_document(store: Store, zarr_format: int, name: str, raw: bytes | None) -> PartDocument:
+    key = document_key(name, zarr_format)
     if raw is None:
         raise missing(store, key, name)
     with documents.parsing(store.name, key):
         text = groups.our_text(raw, zarr_format)
-        if (document := documents.decode_canonical(text, PartDocument)) is None:
+        if (sealed := documents.decode_canonical(text, SealedPart)) is None:
             attribute = groups.attributes_in(raw, zarr_format).get(documents.ATTRIBUTE)
-            text = documents.as_canonical(attribute, PartDocument, store.name, key)
-            document = documents.parse_text(text, PartDocument)
-        if document.name != name:
+            text = documents.as_canonical(attribute, SealedPart, store.name, key)
+            sealed = documents.parse_text(text, SealedPart)
+        if sealed.name != name:
             raise Malformed("it is the record of another part")
-        return PartRecord(document, len(text))
+        return PartDocument(sealed, len(text))
 
 
 def parse(
@@ -201,23 +201,25 @@ def parse(
     cache: Cache | None = None,
 ) -> StoredPart:
     """A part from its record, held to its entry and, if given, to its dataset's form."""
-    record = parse_record(store, zarr_format, entry.name, raw)
-    with documents.parsing(store.name, record_key(entry.name, zarr_format)):
-        if (record.nodes.length, record.checksum) != (entry.rows, entry.checksum):
+    document = parse_document(store, zarr_format, entry.name, raw)
+    with documents.parsing(store.name, document_key(entry.name, zarr_format)):
+        if (document.nodes.length, document.checksum) != (entry.rows, entry.checksum):
             raise Malformed("it is not the record that the manifest lists")
-        node, mapping = _form_in(dataset, record) if dataset else (record.form.node, PLAIN)
+        node, mapping = _form_in(dataset, document) if dataset else (document.form.node, PLAIN)
     origin = Origin(store, entry.name, zarr_format, cache or Cache())
     patch = dataset.cell_patches.get(entry.name) if dataset else None
-    return StoredPart(origin, entry, record, node, mapping, patch.grid if patch else ())
+    return StoredPart(origin, entry, document, node, mapping, patch.grid if patch else ())
 
 
-def _form_in(dataset: Contents, record: PartRecord) -> tuple[Node, FormMapping]:
+def _form_in(dataset: Contents, document: PartDocument) -> tuple[Node, FormMapping]:
     """A part's form, and its mapping to the dataset's."""
-    mapping = dataset.stored_mapping(record.name)
-    if not mapping and record.has_form(dataset.form):
+    mapping = dataset.stored_mapping(document.name)
+    if not mapping and document.has_form(dataset.form):
         return dataset.node, PLAIN
-    node = own = record.form.node
-    if (patch := dataset.cell_patches.get(record.name)) and record.nodes.length == patch.rows.count:
+    node = own = document.form.node
+    if (
+        patch := dataset.cell_patches.get(document.name)
+    ) and document.nodes.length == patch.rows.count:
         node = grids.form_in_grid(own, patch.grid)
     if mapping is None:
         mapping = PLAIN if patch and same_form(node, dataset.node) else infer(dataset.node, node)
@@ -236,7 +238,7 @@ def load(
     cache: Cache | None = None,
 ) -> list[StoredPart]:
     """Some parts, in one round trip."""
-    keys = [record_key(entry.name, zarr_format) for entry in entries]
+    keys = [document_key(entry.name, zarr_format) for entry in entries]
     raws = store.get_many(keys, documents.MAX_BYTES)
     return [
         parse(store, zarr_format, entry, raw, dataset, cache)
@@ -257,7 +259,7 @@ def discard(store: Store, names: Iterable[str]) -> None:
 # arrays that another part reaches.
 
 
-_RECORDS_AT_ONCE = 64
+_DOCUMENTS_AT_ONCE = 64
 
 
 def array_paths(
@@ -265,12 +267,12 @@ def array_paths(
 ) -> tuple[set[str], set[str]]:
     """The paths of some parts' arrays, and the parts whose records are lost or damaged."""
     paths, unreadable, waiting = set[str](), set[str](), iter(names)
-    while some := list(islice(waiting, _RECORDS_AT_ONCE)):
-        keys = [record_key(name, zarr_format) for name in some]
+    while some := list(islice(waiting, _DOCUMENTS_AT_ONCE)):
+        keys = [document_key(name, zarr_format) for name in some]
         for name, raw in zip(some, store.get_many(keys, documents.MAX_BYTES), strict=True):
             try:
-                record = parse_record(store, zarr_format, name, raw)
-                paths.update(array.path for array in record.arrays())
+                document = parse_document(store, zarr_format, name, raw)
+                paths.update(array.path for array in document.arrays())
             except (CorruptDataError, Malformed):
                 unreadable.add(name)
     return paths, unreadable

@@ -15,10 +15,10 @@ from awkzarr._core.format import documents
 from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.part import (
     MAX_CONSTANT_BYTES,
-    ArrayRecord,
-    NodeRecord,
+    ArrayEntry,
+    NodeEntry,
     PartDocument,
-    PartRecord,
+    SealedPart,
     encode,
 )
 from awkzarr._core.layout import assembly, categories, records
@@ -62,7 +62,7 @@ class _Draft:
 
     def __init__(self, tree: Tree, folder: str, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
-        self._arrays: list[NewArray | ArrayRecord] = []
+        self._arrays: list[NewArray | ArrayEntry] = []
         self._members: list[Member] = []
         #: The numbers of the arrays that are stored already, by their paths.
         self._stored: dict[str, int] = {}
@@ -94,12 +94,12 @@ class _Draft:
 
     def _place(self, buffer: Buffer, role: str, path: Path) -> Place | Member:
         if isinstance(buffer, StoredBuffer):
-            record = buffer.array.record
-            if record.path not in self._stored:
-                self._stored[record.path] = len(self._arrays)
-                self._arrays.append(record)
-                self._constant_bytes += record.nbytes * buffer.is_constant
-            number = self._stored[record.path]
+            entry = buffer.array.entry
+            if entry.path not in self._stored:
+                self._stored[entry.path] = len(self._arrays)
+                self._arrays.append(entry)
+                self._constant_bytes += entry.nbytes * buffer.is_constant
+            number = self._stored[entry.path]
             return (number, buffer.start, buffer.length) if buffer.in_bundle else number
         data = np.asarray(buffer)
         if role == "data":
@@ -157,7 +157,7 @@ class _Draft:
         summaries: Summaries,
         by_block: Mapping[Tree, Blocks],
         position: Position = (),
-    ) -> NodeRecord:
+    ) -> NodeEntry:
         children = [
             self.nodes(child, summaries, by_block, (*position, i))
             for i, child in enumerate(tree.children)
@@ -166,7 +166,7 @@ class _Draft:
             children[0] = replace(children[0], digest=_digest(tree.child(0)))
         own = self._buffers[position].items()
         places = {role: one.place if isinstance(one, Member) else one for role, one in own}
-        return NodeRecord(
+        return NodeEntry(
             length=tree.length,
             buffers={role: one if isinstance(one, int) else one[0] for role, one in places.items()},
             places={role: one[1:] for role, one in places.items() if not isinstance(one, int)},
@@ -175,7 +175,7 @@ class _Draft:
             blocks=tree.blocks if tree.is_stored else by_block.get(tree),
         )
 
-    def array_records(self) -> tuple[ArrayRecord, ...]:
+    def array_entries(self) -> tuple[ArrayEntry, ...]:
         return tuple(one.finished() if isinstance(one, NewArray) else one for one in self._arrays)
 
 
@@ -231,7 +231,7 @@ def write_part(
 
     def describe(put: Put, array: NewArray) -> None:
         array.choose_layout(settings)
-        for key, data in encoding.objects(array.record, tree.length, zarr_format).items():
+        for key, data in encoding.objects(array.entry, tree.length, zarr_format).items():
             put(key, data)
 
     groups.ensure(disk, ["parts"], zarr_format, groups.PARTS_ATTRIBUTES if zarr_format == 3 else {})
@@ -243,9 +243,7 @@ def write_part(
         # Slow shards first, so that the threads finish together.
         tasks: list[Task] = [
             partial(array.write, number, put, zarr_format, progress)
-            for array in sorted(
-                draft.new, key=lambda one: one.is_index or "lz4" in one.record.codec
-            )
+            for array in sorted(draft.new, key=lambda one: one.is_index or "lz4" in one.entry.codec)
             for number in range(len(array.objects))
         ]
         if not settings.encodings:
@@ -255,7 +253,7 @@ def write_part(
         # A user's filter may be lossy, so the statistics had to wait for what it made.
         tree = draft.as_read(tree)
         each(operator.call, _summary_tasks(tree, found))
-    arrays = draft.array_records()
+    arrays = draft.array_entries()
     nodes = draft.nodes(tree, found, _block_statistics(tree, found, settings, arrays))
     text = encode(name, form, nodes, arrays)
     part = _checked(Origin(store, name, zarr_format, Cache()), text, tree)
@@ -268,7 +266,7 @@ def write_part(
 
 
 def _block_statistics(
-    tree: Tree, found: Summaries, settings: Settings, arrays: Sequence[ArrayRecord]
+    tree: Tree, found: Summaries, settings: Settings, arrays: Sequence[ArrayEntry]
 ) -> dict[Tree, Blocks]:
     most_bytes = sum(sum(array.sizes) for array in arrays) // _STORED_BYTES_PER_BLOCK_BYTE
     if settings.chunk_bytes is not None:
@@ -287,9 +285,9 @@ def _fetch(requests: list[Gather]) -> list[Array]:
 def _checked(origin: Origin, text: bytes, tree: Tree) -> StoredPart:
     """The part, once it has passed the checks that a reader will make."""
     try:
-        record = PartRecord(documents.parse_text(text, PartDocument), len(text))
-        entry = record.entry(max(one.length for one in assembly.descend(tree)))
-        part = StoredPart(origin, entry, record, tree.node)
+        document = PartDocument(documents.parse_text(text, SealedPart), len(text))
+        entry = document.entry(max(one.length for one in assembly.descend(tree)))
+        part = StoredPart(origin, entry, document, tree.node)
         for _ in assembly.descend(part.tree):
             pass
     except Malformed as error:
@@ -302,7 +300,7 @@ def _checked(origin: Origin, text: bytes, tree: Tree) -> StoredPart:
 def uses_bundled_part(tree: Tree) -> bool:
     """Whether some of its buffers are stored in one. A part that points there is bundled too."""
     return any(
-        documents.is_bundled(buffer.array.record.folder or "")
+        documents.is_bundled(buffer.array.entry.folder or "")
         for one in assembly.descend(tree)
         for buffer in one.buffers
         if isinstance(buffer, StoredBuffer)

@@ -97,7 +97,7 @@ def row_map(
 
 
 # Part records are kept until they take about this much memory.
-_RECORD_BYTES = 100 << 20
+_DOCUMENT_BYTES = 100 << 20
 _PARTS_AT_ONCE = 64
 
 
@@ -208,7 +208,7 @@ class Snapshot(Source):
             with self.detecting_staleness():
                 entries = [state.value_parts[number] for number in lacking]
                 loaded = stored.load(self.store, state.zarr_format, entries, state, self._cache)
-            if sum(part.record.nbytes for part in known.values()) > _RECORD_BYTES:
+            if sum(part.document.nbytes for part in known.values()) > _DOCUMENT_BYTES:
                 known = {number: known[number] for number in numbers if number in known}
             self._parts = known = known | dict(zip(lacking, loaded, strict=True))
         return [known[number] for number in numbers]

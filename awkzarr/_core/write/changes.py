@@ -239,9 +239,9 @@ class Restore:
     def commit_for(self, state: Manifest | None) -> Commit:
         earlier = timeline.state_at(self.store, existing(state), self.version)
         names = sorted(earlier.part_names())
-        sizes = self.store.size_many([stored.record_key(name, 3) for name in names])
+        sizes = self.store.size_many([stored.document_key(name, 3) for name in names])
         if None in sizes:
-            key = stored.record_key(names[sizes.index(None)], 3)
+            key = stored.document_key(names[sizes.index(None)], 3)
             raise documents.damaged(self.store.name, key, "it is missing")
         return Commit(action=RESTORE, contents=earlier.contents())
 

@@ -313,7 +313,7 @@ class Transaction:
                     f"{store.name}: the part {min(old)} is older than the last vacuum allowed "
                     "for, and may be gone. Nothing was changed; write it again."
                 )
-        if None in store.size_many([stored.record_key(name, self.zarr_format) for name in names]):
+        if None in store.size_many([stored.document_key(name, self.zarr_format) for name in names]):
             raise ConflictError(f"{store.name} was removed during the write. Nothing was changed.")
         if state and (repeated := self._committed_before(state, set(names) - self._own)):
             raise ConflictError(f"{store.name}: the part {repeated} has been committed before")
