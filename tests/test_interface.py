@@ -3,12 +3,14 @@
 import argparse
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import awkzarr
 import awkzarr.dask
 from awkzarr._cli.arguments import parser
 from tests.support import pinning
+from tests.support.paths import ROOT
 
 PINNED = Path(__file__).with_name("interface.txt")
 
@@ -41,8 +43,9 @@ def test_the_interface_is_the_pinned_one():
 
 
 def test_importing_loads_no_extra():
-    extras = {"anywidget", "dask", "matplotlib", "pyarrow", "s3fs", "uproot"}
-    extras |= {"pandas", "torch", "xarray"}
+    linter = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    extras = {name for one in linter["contracts"] for name in one.get("forbidden_modules", ())}
+    assert {"aiohttp", "obstore", "pandas", "pyarrow"} < extras
     code = (
         "import sys, awkward, zarr; before = set(sys.modules); import awkzarr; "
         "print(*sys.modules.keys() - before)"
