@@ -122,12 +122,22 @@ class NoDatasetError(FileNotFoundError):
 #: The errors that can carry an `Advice`.
 Advisable = AwkzarrError | PlaceTakenError | NoDatasetError
 E = TypeVar("E", bound=Advisable)
+M = TypeVar("M", bound=TypeMismatchError)
 
 
 def with_advice(kind: type[E], reason: str, advice: Advice | None) -> E:
     """An error whose message is a reason and then any advice."""
     error = kind(f"{reason} {advice.value}" if advice else reason)
     error.reason, error.advice = reason, advice
+    return error
+
+
+def column_error(
+    kind: type[M], column: tuple[str, ...], reason: str, advice: Advice | None = None
+) -> M:
+    """Return a `TypeMismatchError`, or one of a subclass, that knows which column it is about."""
+    error = with_advice(kind, reason, advice)
+    error.column = column
     return error
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._core.errors import TypeMismatchError, column_name, prefixed
+from awkzarr._core.errors import TypeMismatchError, column_error, column_name, prefixed
 from awkzarr._core.layout import assembly, forms, logical, time_units
 from awkzarr._core.layout.assembly import assemble, run
 from awkzarr._core.layout.forms import check_depth, same_form, type_text
@@ -100,13 +100,13 @@ def _check_range(path: Path, node: Leaf, tree: Tree, *, in_categories: bool) -> 
     source = tree.buffers[0].dtype
     if summary.range is not None and not _holds(node, source, *summary.range):
         what = "all those integers exactly" if source.kind in "iu" else "times so far off"
-        error = TypeMismatchError(
+        raise column_error(
+            TypeMismatchError,
+            path,
             f"{column_name(path)} has both {type_text(tree.node)} and {type_text(node)}, which "
             f"cannot hold {what}. Convert the new rows with ak.values_astype, if that loses "
-            "nothing you need."
+            "nothing you need.",
         )
-        error.column = path
-        raise error
 
 
 def _check_digits(
@@ -124,12 +124,12 @@ def _check_digits(
     scaled = own.scaled(np.asarray(data), offsets[:-1][filled], offsets[1:][filled])
     largest = max(-int(scaled.min(initial=0)), int(scaled.max(initial=0)))
     if largest >= 10 ** (joined.whole + own.scale):
-        error = TypeMismatchError(
+        raise column_error(
+            TypeMismatchError,
+            path,
             f"{column_name(path)} has both {own} and {joined}, which cannot hold numbers so "
-            "large. Cast the new rows to the column's scale, or to Arrow's decimal256."
+            "large. Cast the new rows to the column's scale, or to Arrow's decimal256.",
         )
-        error.column = path
-        raise error
 
 
 def common_form(

@@ -7,7 +7,13 @@ from dataclasses import dataclass, field
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
-from awkzarr._core.errors import Advice, TypeMismatchError, column_name, quoted, with_advice
+from awkzarr._core.errors import (
+    Advice,
+    TypeMismatchError,
+    column_error,
+    column_name,
+    quoted,
+)
 from awkzarr._core.layout import categories, forms, logical, ndarrays
 from awkzarr._core.layout.forms import same_form, type_text
 from awkzarr._core.layout.indexed import Indexed
@@ -72,18 +78,17 @@ def mismatch(path: Path, old: Node, new: Node, advice: str | Advice) -> TypesDif
     reason = f"{column_name(path)} has type {type_text(old)}, "
     reason += f"but the new rows have {type_text(new)}."
     if isinstance(advice, Advice):
-        error = with_advice(TypesDiffer, reason, advice)
-    else:
-        error = with_advice(TypesDiffer, f"{reason} {advice}", None)
-    error.column = path
-    return error
+        return column_error(TypesDiffer, path, reason, advice)
+    return column_error(TypesDiffer, path, f"{reason} {advice}")
 
 
 def _with_ndarray_hint(error: TypesDiffer) -> TypesDiffer:
     if error.has_ndarray_hint:
         return error
-    hinted = with_advice(TypesDiffer, f"{error.reason} {_NDARRAY_HINT}", error.advice)
-    hinted.column, hinted.has_ndarray_hint = error.column, True
+    hinted = column_error(
+        TypesDiffer, error.column, f"{error.reason} {_NDARRAY_HINT}", error.advice
+    )
+    hinted.has_ndarray_hint = True
     return hinted
 
 
@@ -93,9 +98,7 @@ def _record_name(node: Node) -> object:
 
 def meanings_differ(path: Path, why: logical.Incompatible) -> MeaningsDiffer:
     reason = f"the old and new values of {column_name(path)} do not go together. {why}"
-    error = with_advice(MeaningsDiffer, reason, None)
-    error.column = path
-    return error
+    return column_error(MeaningsDiffer, path, reason)
 
 
 def _joined_parameters(
@@ -287,9 +290,7 @@ def _join_records(old: Record, new: Record, evolve: bool, path: Path) -> Joined:
             )
             if problem == "new" and (near := difflib.get_close_matches(name[:200], old.names, 1)):
                 reason += f" Did you mean {column_name((*path, near[0]))}?"
-            error = with_advice(TypesDiffer, reason, Advice.EVOLVE_FIELDS)
-            error.column = (*path, name)
-            raise error
+            raise column_error(TypesDiffer, (*path, name), reason, Advice.EVOLVE_FIELDS)
         return optional(node)
 
     fields, ours, theirs = [], {}, {}

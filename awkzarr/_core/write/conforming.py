@@ -16,7 +16,13 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._adapters.ndarrays import unfold
-from awkzarr._core.errors import Advice, TypeMismatchError, column_name, printable, with_advice
+from awkzarr._core.errors import (
+    Advice,
+    TypeMismatchError,
+    column_error,
+    column_name,
+    printable,
+)
 from awkzarr._core.layout import builders, categories, forms, logical, ndarrays, time_units
 from awkzarr._core.layout.assembly import assemble, build, run, take
 from awkzarr._core.layout.dtypes import cast
@@ -60,13 +66,13 @@ class Conformer:
             with np.errstate(all="ignore"):
                 coarse = values[np.spacing(abs(values)) * _FLOAT_STEPS > np.float64(10) ** -scale]
             if len(coarse):
-                error = TypeMismatchError(
+                raise column_error(
+                    TypeMismatchError,
+                    path,
                     f"the expression for {column_name(path)} gives floats such as {coarse[0]}, "
                     "which have fewer digits than the column. Compute without floats: write // "
-                    "or * 0.5 for a division, and 10**9 for 1e9."
+                    "or * 0.5 for a division, and 10**9 for 1e9.",
                 )
-                error.column = path
-                raise error
 
     def __call__(self, tree: Tree, form: Node, path: Path = ()) -> Tree:
         """A tree in memory, for the column at `path`, which has the form `form`."""
@@ -97,9 +103,7 @@ class Conformer:
             if not self.keeps_type:
                 return self._described(tree, column)
             reason = f"{column_name(path)} has type {type_text(column)}, which cannot hold {what}."
-            error = with_advice(TypeMismatchError, reason, Advice.EVOLVE_TYPE)
-            error.column = path
-            raise error from None
+            raise column_error(TypeMismatchError, path, reason, Advice.EVOLVE_TYPE) from None
 
     def _member(self, tree: Tree, union: Node, path: Path) -> Tree:
         """For the first member that takes the values as it is, best of all without a conversion."""
@@ -396,20 +400,20 @@ def _ranks(values: Tree, members: Tree, path: Path) -> Array:
     elif not values.length:
         return np.empty(0, np.int64)
     value = printable(f"{build(values)[odd : odd + 1].to_list()[0]!r:.80}")
-    error = TypeMismatchError(
+    raise column_error(
+        TypeMismatchError,
+        path,
         f"{column_name(path)} has the order {categories.listed(members)}, in which {value} has no "
         "place. To add it, pass an ordered categorical with all the categories; an update also "
-        "needs evolve=True."
+        "needs evolve=True.",
     )
-    error.column = path
-    raise error
 
 
 def _text_for_other_values(column: Node, path: Path) -> TypeMismatchError:
     advice = "For a time, pass a datetime or a Timestamp. " if column.kind is Kind.DATETIME else ""
-    error = TypeMismatchError(
+    return column_error(
+        TypeMismatchError,
+        path,
         f"{column_name(path)} has type {type_text(column)}, but the new rows have text. {advice}"
-        'To compute a value from the row, pass an expression, such as awkzarr.expr("w * 2").'
+        'To compute a value from the row, pass an expression, such as awkzarr.expr("w * 2").',
     )
-    error.column = path
-    return error
