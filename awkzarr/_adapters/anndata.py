@@ -25,7 +25,8 @@ from awkzarr._core.errors import AwkzarrError, FormatVersionError, printable, qu
 from awkzarr._core.layout import assembly, forms
 from awkzarr._core.layout.builders import zeros
 from awkzarr._core.layout.node import MAX_LENGTH, DType, Gather, Node, Piece, Tree
-from awkzarr._core.ranges import Array, Ranges
+from awkzarr._core.layout.row_source import RandomAccess
+from awkzarr._core.ranges import Array, Ints, Ranges
 from awkzarr._core.storage.store import Store
 
 # JOINED: Another tool's one-dimensional Zarr arrays, as buffers that `assemble` can read from.
@@ -102,11 +103,11 @@ def is_awkward(found: Metadata) -> bool:
     return not found.is_array and (attrs.get("encoding-type") == "awkward-array" or is_plain)
 
 
-class AwkwardGroup:
+class AwkwardGroup(RandomAccess):
     """The rows of one such group. They are read as a dataset's are, by `assemble` on a tree."""
 
     def __init__(self, store: Store, group: Metadata) -> None:
-        self.attrs = {key: value for key, value in group.attrs.items() if key not in _OWN_ATTRS}
+        self._attrs = {key: value for key, value in group.attrs.items() if key not in _OWN_ATTRS}
         version = group.attrs.get("encoding-version")
         if "encoding-type" in group.attrs and version != "0.1.0":
             raise FormatVersionError(
@@ -122,10 +123,10 @@ class AwkwardGroup:
                 raise MalformedError(
                     f"it gives {attrs.length} rows, but the buffers hold {self._tree.length}"
                 )
-        self.form, self.length = forms.to_form(node), attrs.length
+        self.name, self.node, self.length = store.name, node, attrs.length
         self.nbytes = sum(len(buffer) * buffer.dtype.itemsize for buffer in buffers.values())
 
-    def read(self, rows: Ranges) -> Content:
+    def read(self, rows: Ranges, *window: Ints) -> Content:
         pieces = [Piece(self._tree, rows)] if rows.count else []
         return assembly.build(assembly.run(assembly.assemble(self._tree.node, pieces), fetch))
 

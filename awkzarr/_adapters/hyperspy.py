@@ -6,8 +6,9 @@ from awkward.contents import Content
 from awkzarr._adapters import zarr_vlen
 from awkzarr._adapters.numpy_in import layout_of
 from awkzarr._adapters.zarr_metadata import damaged, load_metadata
-from awkzarr._core.layout import builders
+from awkzarr._core.layout import builders, forms
 from awkzarr._core.layout.builders import group_by
+from awkzarr._core.layout.row_source import RandomAccess
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 from awkzarr._core.storage.store import Store
 
@@ -34,7 +35,7 @@ def find_shapes(parent: Store, name: str) -> zarr_vlen.CellGrid | None:
     return None
 
 
-class RaggedSignal:
+class RaggedSignal(RandomAccess):
     """The rows of a signal, typed as by `from_ndarrays`. So opening one reads all its shapes."""
 
     def __init__(self, cells: zarr_vlen.CellGrid, shapes: zarr_vlen.CellGrid) -> None:
@@ -43,7 +44,8 @@ class RaggedSignal:
         if shapes.shape != cells.shape or shapes.dtype.kind not in "iu":
             raise damaged(shapes.store, ".zarray", f"it does not hold {cells.shape} shapes")
         self._cells, self._shapes, self.grid = cells, shapes, cells.shape[1:]
-        self.length, self.attrs, self.nbytes = cells.shape[0], cells.attrs, cells.nbytes
+        self.name, self._attrs = cells.store.name, cells.attrs
+        self.length, self.nbytes = cells.shape[0], cells.nbytes
 
         stored = shapes.read(Ranges.between(0, self.length))
         # For each cell: whether it has a shape, its rank, and where its shape starts among all the
@@ -60,7 +62,7 @@ class RaggedSignal:
                 ".zarray",
                 f"no cell can have the shape {self._inner} after its first axis",
             )
-        self.form = self.read(Ranges.between(0, 0)).form
+        self.node = forms.from_form(self.read(Ranges.between(0, 0)).form)
 
     def read(self, rows: Ranges, *window: Ints) -> Content:
         cells, places = self._cells.read(rows, *window), np.ix_(rows.indices, *window)

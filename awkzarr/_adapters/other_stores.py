@@ -5,9 +5,6 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol
-
-import awkward as ak
 
 from awkzarr._adapters import anndata, hyperspy, zarr_vlen
 from awkzarr._adapters.zarr_metadata import (
@@ -18,7 +15,7 @@ from awkzarr._adapters.zarr_metadata import (
     parse_document,
 )
 from awkzarr._core.errors import AwkzarrError
-from awkzarr._core.ranges import Ranges
+from awkzarr._core.layout.row_source import RandomAccess
 from awkzarr._core.storage.store import Store
 
 # JOINED: Looking through a Zarr hierarchy for data that can be read, to name it in an error.
@@ -129,23 +126,7 @@ def _consolidated(store: Store) -> Iterator[tuple[str, Metadata]]:
             yield key, Metadata(3, document.get("node_type") == "array", document, attrs)
 
 
-__all__ = ["Foreign", "foreign_paths", "open_foreign"]
-
-
-class Foreign(Protocol):
-    """The rows of one array that another tool stored. It can be pickled."""
-
-    form: ak.forms.Form
-    length: int
-    attrs: dict[str, Any]
-    #: Roughly how much memory all rows take.
-    nbytes: int
-
-    def read(self, rows: Ranges) -> ak.contents.Content:
-        """Rows, given in order and without repeats, with exactly the form `form`."""
-
-
-def open_foreign(store: Store, *, parent: tuple[Store, str] | None = None) -> Foreign | None:
+def open_foreign(store: Store, *, parent: tuple[Store, str] | None = None) -> RandomAccess | None:
     """Open the array or group at a store's root, or return None if it is of no known kind.
 
     `parent` is the folder above and the array's name in it, where HyperSpy keeps the shapes.

@@ -39,8 +39,9 @@ from awkzarr._adapters.zarr_metadata import (
     plain_dtype,
 )
 from awkzarr._core.errors import AwkzarrError
-from awkzarr._core.layout import builders
+from awkzarr._core.layout import builders, forms
 from awkzarr._core.layout.builders import check_memory, lengths
+from awkzarr._core.layout.row_source import RandomAccess
 from awkzarr._core.ranges import Array, Ints, Ranges
 from awkzarr._core.storage.store import Store
 
@@ -236,13 +237,14 @@ def is_present(cells: Array) -> Array:
     return present.reshape(cells.shape)
 
 
-class VlenArray:
+class VlenArray(RandomAccess):
     """The rows of an object array whose cells are flat arrays, strings or bytes."""
 
     def __init__(self, grid: CellGrid) -> None:
         self._grid, self.grid = grid, grid.shape[1:]
-        self.length, self.attrs, self.nbytes = grid.shape[0], grid.attrs, grid.nbytes
-        self.form = self.read(Ranges.between(0, 0)).form
+        self.name, self._attrs = grid.store.name, grid.attrs
+        self.length, self.nbytes = grid.shape[0], grid.nbytes
+        self.node = forms.from_form(self.read(Ranges.between(0, 0)).form)
 
     def read(self, rows: Ranges, *window: Ints) -> Content:
         grid = self._grid

@@ -9,22 +9,18 @@ from typing import Any, Literal, Unpack, overload
 
 import awkward as ak
 
-from awkzarr._adapters.hyperspy import RaggedSignal
 from awkzarr._adapters.other_stores import foreign_paths, open_foreign
-from awkzarr._adapters.zarr_vlen import VlenArray
 from awkzarr._api.dataset import Dataset, ReadOptions
 from awkzarr._core import threads
 from awkzarr._core.errors import (
     Advice,
     AwkzarrError,
     NoDatasetError,
-    checking_json,
     listed,
     with_advice,
 )
 from awkzarr._core.format import documents
 from awkzarr._core.layout.columns import Columns
-from awkzarr._core.layout.forms import from_form
 from awkzarr._core.log.state import load
 from awkzarr._core.log.timeline import VersionName, state_at
 from awkzarr._core.parts import stored
@@ -94,12 +90,7 @@ def open_source(location: Location, version: VersionName | None = None) -> Sourc
     if foreign is not None:
         if version is not None:
             raise AwkzarrError(f"{store.name} was written by another tool, and has no versions")
-        with documents.parsing(store.name, "its form"), checking_json():
-            node = from_form(foreign.form)
-        grid = foreign.grid if isinstance(foreign, VlenArray | RaggedSignal) else ()
-        return Computed(
-            store.name, node, foreign.length, foreign.nbytes, foreign.attrs, foreign.read, grid
-        )
+        return Computed(foreign)
     raise nothing_there(store)
 
 

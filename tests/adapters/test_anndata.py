@@ -8,6 +8,7 @@ import zarr
 
 from awkzarr._adapters.other_stores import foreign_paths, open_foreign
 from awkzarr._core.errors import AwkzarrError, CorruptDataError, FormatVersionError
+from awkzarr._core.layout.forms import to_form
 from awkzarr._core.storage.folder import Folder
 from tests.support.anndata_writing import write_element
 from tests.support.zarr2_stores import Watched, edit_json, read
@@ -48,8 +49,8 @@ def test_any_rows_of_what_anndata_wrote_are_read(tmp_path, name, how):
     array = ak.Array(ARRAYS[name])
     zarr_format, options = OPTIONS[how]
     foreign = open_foreign(write(tmp_path, array, zarr_format, **options))
-    assert foreign.form.to_dict() == ak.to_packed(array).layout.form.to_dict()
-    assert foreign.attrs == {}
+    assert to_form(foreign.node).to_dict() == ak.to_packed(array).layout.form.to_dict()
+    assert foreign.attrs() == {}
     for rows in range(len(array)), [], [1], [0, len(array) - 1], range(1, len(array)):
         assert repr(read(foreign, rows).tolist()) == repr([array.tolist()[row] for row in rows])
 

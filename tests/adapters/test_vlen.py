@@ -54,7 +54,7 @@ def test_chunks_of_strings_that_zarr_left_out_hold_the_fill_value(tmp_path):
     array.attrs["unit"] = "m"
     assert not (tmp_path / "1").exists()
     foreign = open_foreign(Folder(str(tmp_path)))
-    assert (read(foreign).tolist(), foreign.attrs) == (["a", "b", "", ""], {"unit": "m"})
+    assert (read(foreign).tolist(), foreign.attrs()) == (["a", "b", "", ""], {"unit": "m"})
 
 
 def test_only_the_chunks_of_the_rows_are_read_and_the_last_is_kept(plain):

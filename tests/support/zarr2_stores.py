@@ -8,6 +8,7 @@ import awkward as ak
 import numcodecs
 import numpy as np
 
+from awkzarr._core.layout.forms import to_form
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.storage.folder import Folder
 from tests.support.paths import TESTS
@@ -75,6 +76,6 @@ def edit_json(path, **changes):
 def read(foreign, rows=None):
     rows = np.array(range(foreign.length) if rows is None else rows, np.int64)
     layout = foreign.read(Ranges.at(rows))
-    assert layout.form.to_dict() == foreign.form.to_dict()
+    assert layout.form.to_dict() == to_form(foreign.node).to_dict()
     assert ak.validity_error(layout) == ""
     return ak.Array(layout)

@@ -29,7 +29,7 @@ from awkzarr._core.read.view import FieldKey, View, in_order
 
 def grid_of(view: View) -> tuple[int, ...]:
     """The axes inside a row along which another tool's store has chunks of its own."""
-    return view.source.grid if isinstance(view.source, Computed) else ()
+    return view.source.reader.grid if isinstance(view.source, Computed) else ()
 
 
 def pieces_of(view: View, stored: Ranges, window: Sequence[Ints]) -> tuple[Node, list[Piece]]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeVar
@@ -15,7 +15,8 @@ from awkzarr._core.layout import assembly, ndarrays
 from awkzarr._core.layout.common_form import common_form, fitted, may_overflow
 from awkzarr._core.layout.forms import same_form, split
 from awkzarr._core.layout.mapping import mapped_on
-from awkzarr._core.layout.node import Gather, InvalidLayout, Layout, Node, Path, Piece, Tree
+from awkzarr._core.layout.node import Gather, InvalidLayout, Path, Piece, Tree
+from awkzarr._core.layout.row_source import RandomAccess, RowSource
 from awkzarr._core.parts.buffers import Cache, MissingObject
 from awkzarr._core.parts.bundles import ObjectCount
 from awkzarr._core.parts.reading import ChunkReader
@@ -36,12 +37,12 @@ class Weight(NamedTuple):
     nbytes: float
 
 
-class Source(ABC):
-    """Rows of one form, `node`. Its methods take rows by their stored positions, in order."""
+class Source(RowSource):
+    """A `RowSource` with what stored parts add: versions, statistics and buffers not yet read.
 
-    name: str
-    node: Node
-    length: int
+    Its methods take rows by their stored positions, in order.
+    """
+
     is_record = False
     #: Equal only for sources of one name that have the same data.
     token: str
@@ -65,13 +66,6 @@ class Source(ABC):
         return self.length
 
     @abstractmethod
-    def attrs(self) -> dict[str, Any]:
-        """A copy that the caller may change."""
-
-    def fill_values(self) -> dict[Path, Any]:
-        return {}
-
-    @abstractmethod
     def pieces(self, rows: Ranges) -> list[Piece]:
         """The trees that hold some rows."""
 
@@ -79,7 +73,7 @@ class Source(ABC):
         """All of its parts, with their statistics, in bounded memory."""
         return iter(())
 
-    def share_cache(self, cache: Cache) -> None:  # noqa: B027
+    def share_cache(self, cache: Cache) -> None:
         """From now on keep what later reads can reuse there, if it keeps anything."""
 
     def object_count(self) -> ObjectCount | None:
@@ -113,31 +107,17 @@ class Source(ABC):
 
 
 class Computed(Source):
-    """Rows that a function gives as a layout, such as those of another tool's store."""
+    """Lets a `View` read a source that has no parts, such as another tool's store."""
 
-    def __init__(
-        self,
-        name: str,
-        node: Node,
-        length: int,
-        nbytes: float,
-        attrs: dict[str, Any],
-        read: Callable[..., Layout],
-        grid: tuple[int, ...] = (),
-    ) -> None:
-        """If each row is a `grid`, `read` also takes the positions to keep along its axes."""
-        self.grid = grid
-        self.name, self.node, self.length, self.nbytes = name, node, length, nbytes
-        self._attrs, self._read = attrs, read
+    def __init__(self, reader: RandomAccess) -> None:
+        self.reader, self._attrs = reader, reader.attrs()
+        self.name, self.node, self.length = reader.name, reader.node, reader.length
         # There are no commits, so nothing tells that the data is still the same.
-        self.token, self.extent = secrets.token_hex(), max(length, int(nbytes))
-
-    def attrs(self) -> dict[str, Any]:
-        return dict(self._attrs)
+        self.token, self.extent = secrets.token_hex(), max(reader.length, int(reader.nbytes))
 
     def pieces(self, rows: Ranges, *window: Ints) -> list[Piece]:
-        """With a window, the rows are smaller grids than its form says."""
-        layout = self._read(rows, *window)
+        """Read some rows, and check their offsets. `window` is as in `RandomAccess.read`."""
+        layout = self.reader.read(rows, *window)
         try:
             tree: Tree = split(layout)
             return [assembly.run(assembly.load(tree.node, tree)).all()]
@@ -145,7 +125,7 @@ class Computed(Source):
             raise CorruptDataError(f"{self.name}: {error}") from error
 
     def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
-        return [Weight(rows.count, self.nbytes * rows.count / max(self.length, 1))]
+        return [Weight(rows.count, self.reader.nbytes * rows.count / max(self.length, 1))]
 
 
 # JOINED: Several sources, end to end, read in place as one.

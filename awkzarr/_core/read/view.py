@@ -28,9 +28,10 @@ from awkzarr._core.layout.indexed import has_unordered_categories, only_used_cat
 from awkzarr._core.layout.mapping import nbytes
 from awkzarr._core.layout.node import Layout, Node, Path, Piece, Tree
 from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.row_source import RandomAccess
 from awkzarr._core.layout.virtual import PendingTree, build_virtual
 from awkzarr._core.progress import SILENT, Progress
-from awkzarr._core.ranges import Ranges
+from awkzarr._core.ranges import Ints, Ranges
 from awkzarr._core.read import derived_attrs
 from awkzarr._core.read.source import Computed, Source, Weight
 from awkzarr._core.threads import cached_property
@@ -216,10 +217,7 @@ class View:
         paths, simple = self.paths_for(keys)
         view = self.keeping(paths)
         if not simple:
-            read = partial(_projected, view, tuple(keys))
-            node = from_form(read(Ranges.between(0, 0)).form)
-            size = sum(weight.nbytes for weight in view.weights(view.all))
-            source = Computed(self.name, node, self.length, size, view.attrs(), read)
+            source = Computed(_Projection(view, tuple(keys)))
             return View(source, behavior=self.behavior, is_selection=self.is_selection, origin=self)
         names = tuple(key for key in keys if isinstance(key, str))
         order = tuple(keys[-1]) if isinstance(keys[-1], list) else None
@@ -361,5 +359,14 @@ def in_order(piece: Piece) -> Tree:
     return tree if rows.count == tree.length and rows.span else assembly.take(tree, rows)
 
 
-def _projected(view: View, keys: tuple[FieldKey, ...], rows: Ranges) -> Layout:
-    return view.array(rows)[keys].layout
+class _Projection(RandomAccess):
+    """The rows of `view[keys]`, for field names that awkward must apply after each read."""
+
+    def __init__(self, view: View, keys: tuple[FieldKey, ...]) -> None:
+        self._view, self._keys = view, keys
+        self.name, self.length, self._attrs = view.name, view.length, view.attrs()
+        self.node = from_form(self.read(Ranges.between(0, 0)).form)
+        self.nbytes = sum(weight.nbytes for weight in view.weights(view.all))
+
+    def read(self, rows: Ranges, *window: Ints) -> Layout:
+        return self._view.array(rows)[self._keys].layout
