@@ -15,7 +15,10 @@ from awkzarr._core.ranges import Array, Ranges
 T = TypeVar("T")
 DType = np.dtype[Any]
 Layout: TypeAlias = ak.contents.Content
+#: The field names that lead to a column, such as `("muons", "pt")`.
 Path = tuple[str, ...]
+#: The number of the child to go to at each level. Unlike a path, it leads to exactly one node.
+Route = tuple[int, ...]
 #: The fields to keep, by name; None keeps all that is below.
 Wanted = Mapping[str, "Wanted"] | None
 #: A function stands for a length that only reading can tell.
@@ -132,7 +135,14 @@ class Tree:
 
     @property
     def children(self) -> list["Tree"]:
-        return list(map(self.child, range(count))) if (count := len(self.node.children)) else []
+        if not self.node.children:
+            return []
+        # A subclass that makes its children on demand overrides `child`, and holds none here.
+        return [*(self._children or map(self.child, range(len(self.node.children))))]
+
+    def with_node(self, node: "Node") -> "Tree":
+        """Return a tree with the same buffers and children, and another top node."""
+        return self if node is self.node else Tree(node, self.length, self.buffers, self.children)
 
     def all(self) -> "Piece":
         return Piece(self, Ranges.between(0, self.length))

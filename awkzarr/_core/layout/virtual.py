@@ -42,7 +42,7 @@ class PendingTree(Tree):
         self, node: Node, pieces: Callable[[], list[Piece]], fetch: Fetch, only_used: bool = False
     ) -> None:
         """With `only_used`, it has only the unordered categories that its rows use."""
-        self.node, self.summary = node, None
+        self.node, self.summary, self._children = node, None, ()
         self._deferred = _DeferredStep(node, pieces, fetch, only_used)
         self._made: dict[int, PendingTree] = {}
 

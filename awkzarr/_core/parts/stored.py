@@ -113,7 +113,7 @@ class StoredTree(Tree):
                 self.summary = _trusted(self.summary, data.array)
         else:
             self.buffers = tuple(map(buffers.get, repeat(entry), node.roles, node.dtypes()))
-            self._buffers, self._made = buffers, dict[int, Tree]()
+            self._buffers, self._made, self._children = buffers, dict[int, Tree](), ()
         if len(entry.children) != len(node.children):
             raise Malformed("its nodes do not match its form")
         if entry.blocks and not blocks.is_valid(entry.blocks, node, buffers.rows):
