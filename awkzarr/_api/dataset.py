@@ -10,6 +10,7 @@ import numpy as np
 from awkzarr._adapters import arrow_notes, arrow_out, pandas_out, xarray_out
 from awkzarr._adapters.arrow_types import arrow
 from awkzarr._adapters.numpy_io import check_pad, to_numpy
+from awkzarr._api.selections import plain_index, plain_rows, plain_values
 from awkzarr._core.errors import FormatVersionError
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import Columns, fields_of
@@ -164,7 +165,7 @@ class Dataset(Displays):
         return rows.row_numbers(self._view).indices.copy()
 
     def __getitem__(self, key: Any) -> Any:
-        found = indexing.index(self._view, key)
+        found = indexing.index(self._view, key, plain_index)
         return Dataset(found) if isinstance(found, View) else found
 
     def __setitem__(self, key: Any, value: object) -> NoReturn:
@@ -205,13 +206,14 @@ class Dataset(Displays):
         array = selecting.read(
             self._view,
             columns=columns,
-            rows=rows,
+            rows=plain_rows(rows, self._view),
             where=where,
             batch_size=batch_size,
             virtual=virtual,
             progress=progress,
             behavior=behavior,
             attrs=attrs,
+            plain=plain_values,
         )
         return array if highlevel else array.layout
 
@@ -238,8 +240,20 @@ class Dataset(Displays):
         (2, {'n': 3})
         """
         with Progress(progress, "Selecting") as bar:
-            view = selecting.selected(self._view, columns, rows, where, bar, batch_size=batch_size)
-        return Dataset(view)
+            return Dataset(self._selected(columns, rows, where, batch_size, bar))
+
+    def _selected(
+        self,
+        columns: Columns | None,
+        rows: RowSelection,
+        where: Where | None,
+        batch_size: int | None,
+        progress: Progress,
+    ) -> View:
+        view, rows = self._view, plain_rows(rows, self._view)
+        return selecting.selected(
+            view, columns, rows, where, progress, batch_size=batch_size, plain=plain_values
+        )
 
     def batches(
         self,
@@ -305,9 +319,7 @@ class Dataset(Displays):
         """
         check_pad(pad)
         with Progress(None, "Reading") as progress:
-            view = selecting.selected(
-                self._view, columns, rows, where, progress, batch_size=batch_size
-            )
+            view = self._selected(columns, rows, where, batch_size, progress)
             array = view.array(view.all, progress)
         return to_numpy(array, pad=pad, fill_values=view.fill_values())
 

@@ -14,6 +14,7 @@ from awkzarr._adapters.python_values import is_scalar
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.inputs import as_batch, is_json_list, repeated
 from awkzarr._api.opening import as_dataset, behavior_of, snapshot_of
+from awkzarr._api.selections import plain_rows, plain_values
 from awkzarr._core.edit import rows as editing
 from awkzarr._core.edit.field_values import field_values
 from awkzarr._core.errors import column_name
@@ -218,11 +219,11 @@ def chosen_rows(
 ) -> Ranges:
     if rows is None and where is None:
         raise TypeError("choose the rows with rows= or where=; rows=slice(None) means all of them")
-    found = chosen(view, rows)
+    found = chosen(view, plain_rows(rows, view))
     if where is None:
         return found
     with Progress(progress, "Selecting") as bar:
-        return Filter(view, where, batch_size=batch_size).passing(found, bar)
+        return Filter(view, where, batch_size=batch_size, plain=plain_values).passing(found, bar)
 
 
 def delete_rows(

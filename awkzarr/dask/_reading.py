@@ -10,6 +10,7 @@ from awkward.typetracer import TypeTracerReport
 
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.opening import Stores, view_of
+from awkzarr._api.selections import plain_values
 from awkzarr._core.errors import positive, require
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import Columns
@@ -62,7 +63,9 @@ class PartitionReader:
             return None
         # A function sees a whole partition, whose size the user has chosen already.
         size = self._batch_size or max(self._whole.length, 1)
-        return Filter(self._whole, self._where, self.behavior, self.attrs, batch_size=size)
+        return Filter(
+            self._whole, self._where, self.behavior, self.attrs, batch_size=size, plain=plain_values
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_filter"}

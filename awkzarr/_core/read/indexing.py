@@ -19,8 +19,7 @@ from awkzarr._core.layout.forms import check_primitives
 from awkzarr._core.layout.node import Node, Piece, Plan, Tree
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Ints, Ranges
-from awkzarr._core.read import rows
-from awkzarr._core.read.rows import is_integer, paired_mask, positions, select
+from awkzarr._core.read.rows import Plain, already_plain, is_integer, positions, select
 from awkzarr._core.read.source import Computed
 from awkzarr._core.read.view import FieldKey, View, in_order
 
@@ -85,13 +84,6 @@ def _field_key(item: Any) -> FieldKey | None:
 def _is_path(item: Any) -> bool:
     """Whether it names a column as the items of `Explorer.columns` do."""
     return isinstance(item, tuple) and all(isinstance(name, str) for name in item)
-
-
-def _as_plain_index(item: Any, view: View) -> Any:
-    """Row numbers for a selection, and a mask in the rows' order for a boolean Series."""
-    if (selection := rows.view_of(item, view.name)) is not None:
-        return rows.rows_in(view, selection).indices
-    return paired_mask(item, view)
 
 
 def _leading(
@@ -250,8 +242,11 @@ def _cuts(view: View, items: list[Any], names: list[FieldKey | None], start: int
     return cuts
 
 
-def index(view: View, key: Any) -> View | Any:
-    """A narrower view for field names alone; otherwise what `array[key]` would be."""
+def index(view: View, key: Any, plain: Plain = already_plain) -> View | Any:
+    """A narrower view for field names alone; otherwise what `array[key]` would be.
+
+    `plain` converts the item of the key that chooses rows.
+    """
     length = view.length
     if type(key) is np.ndarray and key.ndim == 1 and key.dtype.kind in "iu":
         # A training loop asks this for each batch, and none of the cases below concerns it.
@@ -274,7 +269,7 @@ def index(view: View, key: Any) -> View | Any:
     axes = [at for at, item in enumerate(items) if names[at] is None and item is not None]
     _refuse_axes_of_ndarrays(view, names, [items[at] for at in axes])
     if axes:
-        first, inner = _as_plain_index(items[axes[0]], view), [items[at] for at in axes[1:]]
+        first, inner = plain(items[axes[0]], view), [items[at] for at in axes[1:]]
         rows, leading, is_all = _leading(first, inner, length, view.name)
         if first is Ellipsis or _takes_one_axis(first):
             cuts = _cuts(view, items, names, axes[0] + (first is not Ellipsis))

@@ -1,17 +1,13 @@
 """From what users pass as `rows`, or return from `where`, to positions."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
 import awkward as ak
 import numpy as np
 from numpy.typing import ArrayLike
 
-from awkzarr._adapters import labels
-from awkzarr._adapters.foreign_values import as_ndarray
-from awkzarr._core.layout.forms import from_form
-from awkzarr._core.layout.node import Kind
 from awkzarr._core.log.commits import history
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read.snapshot import Snapshot
@@ -19,23 +15,6 @@ from awkzarr._core.read.source import Source
 from awkzarr._core.read.view import View
 
 # JOINED: A Dataset as a choice of rows: their numbers, and their places in another Dataset.
-
-
-def view_of(rows: object, where: str) -> View | None:
-    """The view of a Dataset that stands for its rows; None for anything else.
-
-    A whole column of booleans or numbers, such as `ds["is_bad"]`, stands for its values.
-    """
-    if not hasattr(type(rows), "row_numbers"):
-        return None
-    view: View = rows._view  # type: ignore[attr-defined]
-    has_values = from_form(view.form).unwrapped.kind in (Kind.BOOLEAN, Kind.NUMBER)
-    if has_values and view.is_selection and view.prefix:
-        raise TypeError(
-            f"{where}: one column of a selection could stand for its rows or for its values. "
-            "Pass its .row_numbers for the rows, or its .read() for the values."
-        )
-    return None if has_values and not view.is_selection else view
 
 
 def row_numbers(view: View) -> Ranges:
@@ -91,6 +70,13 @@ def _number_rows_alike(one: Source, other: Source) -> bool:
 #: An integer, a slice, integers, one boolean per row, or a selection of the same dataset.
 RowSelection: TypeAlias = "SupportsIndex | slice | Sequence[int] | ArrayLike | ak.Array | None"
 
+#: Converts another library's choice among a view's rows, such as a Series, to a NumPy array.
+Plain = Callable[[Any, View], Any]
+
+
+def already_plain(values: Any, view: View) -> Any:
+    return values
+
 
 def is_integer(value: Any) -> bool:
     if isinstance(value, np.ndarray):
@@ -106,8 +92,6 @@ def flat(values: Any) -> Array | None:
     if type(values) is np.ndarray:
         return values if values.ndim == 1 else None
     try:
-        if labels.has_index(values) and values.ndim == 1:
-            values = _without_index(values)
         if isinstance(values, list | tuple) and None in values:
             values = ak.Array(list(values))
         if isinstance(values, ak.Array | ak.contents.Content):
@@ -116,21 +100,10 @@ def flat(values: Any) -> Array | None:
             values = ak.to_numpy(ak.fill_none(values, False) if _all_none(values) else values)
         if np.ma.is_masked(values):
             values = values.filled(False) if values.dtype.kind == "b" else None
-        array = as_ndarray(values)
+        array = np.asarray(values)
     except (TypeError, ValueError):
         return None
     return array if array.ndim == 1 else None
-
-
-def _without_index(series: Any) -> Any:
-    """The values of a Series or a DataArray, with None for what pandas calls missing."""
-    if series.dtype.kind == "b" and not isinstance(series.dtype, np.dtype):
-        return series.to_numpy(bool, na_value=False)
-    if series.dtype.kind != "O":
-        return series
-    items = np.array(series, object)
-    items[np.asarray(series.isnull())] = None
-    return items.tolist()
 
 
 def _all_none(values: Any) -> bool:
@@ -154,17 +127,10 @@ def positions(indices: Array, length: int, where: str) -> Ranges:
 
 
 def chosen(view: View, rows: Any) -> Ranges:
-    """The rows of a view that a `RowSelection` names, in its order."""
-    if (selection := view_of(rows, view.name)) is not None:
-        return rows_in(view, selection)
-    return select(paired_mask(rows, view), view.length, view.name)
-
-
-def paired_mask(rows: Any, view: View) -> Any:
-    """A boolean Series or DataArray, as an array in the order of a view's rows. Others stay."""
-    if not labels.has_index(rows) or (values := flat(rows)) is None or values.dtype.kind != "b":
-        return rows
-    return flat(labels.by_index(rows, view, view.all))
+    """Return the rows of a view that `rows` names, in that order. A selection comes as its View."""
+    if isinstance(rows, View):
+        return rows_in(view, rows)
+    return select(rows, view.length, view.name)
 
 
 def select(rows: Any, length: int, where: str) -> Ranges:

@@ -15,7 +15,7 @@ from awkzarr._core.layout.node import Gather, Node, Tree
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read import batches
-from awkzarr._core.read.rows import RowSelection, chosen, flat, paired_mask
+from awkzarr._core.read.rows import Plain, RowSelection, already_plain, chosen, flat
 from awkzarr._core.read.source import PartTest
 from awkzarr._core.read.view import Behavior, View
 from awkzarr._core.upstream import awkward_needs_loaded_array
@@ -150,13 +150,18 @@ class Filter:
         attrs: Mapping[str, Any] | None = None,
         *,
         batch_size: int | None = None,
+        plain: Plain = already_plain,
     ) -> None:
-        """`behavior`, `attrs` and `batch_size` are for the arrays that a function gets."""
+        """`behavior`, `attrs` and `batch_size` are for the arrays that a function gets.
+
+        `plain` converts what the function returns.
+        """
         if not isinstance(where, str | Expr) and not callable(where):
             raise TypeError(
                 "where must be an expression or a function of the array; pass a mask as rows="
             )
         self._view, batch_size = view, checked_batch_size(batch_size)
+        self._true_rows = partial(_true_rows, plain)
         self._where = (
             Condition(where, view.node, view.prefix, view.name)
             if isinstance(where, str | Expr)
@@ -168,7 +173,7 @@ class Filter:
         if isinstance(self._where, RowFunction):
             function = self._where
             found = [
-                batch.pick(function.answer(batch, _true_rows, progress))
+                batch.pick(function.answer(batch, self._true_rows, progress))
                 for batch in function.batches(rows.cover())
             ]
             return rows.among(Ranges.joined(found))
@@ -179,8 +184,8 @@ class Filter:
         return rows.pick(kept if stored.ordered else stored.ranks_among(view.located(kept)))
 
 
-def _true_rows(answer: object, batch: View) -> Ranges:
-    mask = flat(paired_mask(answer, batch))
+def _true_rows(plain: Plain, answer: object, batch: View) -> Ranges:
+    mask = flat(plain(answer, batch))
     if mask is None or mask.dtype.kind != "b" or len(mask) != batch.length:
         kind = answer.type if isinstance(answer, ak.Array) else type(answer).__name__
         raise TypeError(
@@ -226,12 +231,14 @@ def selected(
     attrs: Mapping[str, Any] | None = None,
     *,
     batch_size: int | None = None,
+    plain: Plain = already_plain,
 ) -> View:
     """`where` sees the columns that `columns` leaves out."""
     narrower, kept = view.with_columns(columns), chosen(view, rows)
     batch_size = checked_batch_size(batch_size)
     if where is not None:
-        kept = Filter(view, where, behavior, attrs, batch_size=batch_size).passing(kept, progress)
+        row_filter = Filter(view, where, behavior, attrs, batch_size=batch_size, plain=plain)
+        kept = row_filter.passing(kept, progress)
     return narrower if rows is None and where is None else narrower.selecting(kept)
 
 
@@ -246,9 +253,12 @@ def read(
     progress: bool | None = None,
     behavior: Behavior | None = None,
     attrs: Mapping[str, Any] | None = None,
+    plain: Plain = already_plain,
 ) -> ak.Array | ak.Record:
     with Progress(progress, "Reading") as bar:
-        view = selected(view, columns, rows, where, bar, behavior, attrs, batch_size=batch_size)
+        view = selected(
+            view, columns, rows, where, bar, behavior, attrs, batch_size=batch_size, plain=plain
+        )
         layout = view.virtual(view.all) if virtual else view.layout(view.tree(view.all, bar))
     array = view.wrap(layout, behavior, attrs)
     if view.source.is_record and view.rows is None and not view.prefix:

@@ -1,0 +1,77 @@
+"""Turns other libraries' choices of rows into the plain ones that the core takes.
+
+The core knows numbers, slices, NumPy and Awkward arrays, and views. A user may also give a Dataset,
+a Series, a DataArray or a tensor: as `rows=`, as an index, or as the result of a `where` function.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from awkzarr._adapters import labels
+from awkzarr._adapters.foreign_values import TENSORS, as_ndarray, is_among
+from awkzarr._core.layout.forms import from_form
+from awkzarr._core.layout.node import Kind
+from awkzarr._core.read.rows import flat, rows_in
+from awkzarr._core.read.view import View
+
+
+def plain_rows(rows: Any, view: View) -> Any:
+    """Return a `rows=` argument as the core takes it. A selection becomes its View."""
+    if rows is None:
+        return None
+    selection = _selection(rows, view.name)
+    return plain_values(rows, view) if selection is None else selection
+
+
+def plain_index(item: Any, view: View) -> Any:
+    """Return the row index of `ds[...]` as Awkward takes it. A selection becomes row numbers."""
+    selection = _selection(item, view.name)
+    return plain_values(item, view) if selection is None else rows_in(view, selection).indices
+
+
+def plain_values(values: Any, view: View) -> Any:
+    """Return a tensor, a Series or a DataArray as a NumPy array, and anything else unchanged.
+
+    Booleans that have an index are put in the order of the view's rows.
+    """
+    if not labels.has_index(values):
+        return as_ndarray(values) if is_among(type(values), TENSORS) else values
+    if (array := _without_index(values)) is None or array.dtype.kind not in "biuO":
+        return values
+    if array.dtype.kind != "b":
+        return array
+    return _without_index(labels.by_index(values, view, view.all))
+
+
+def _selection(rows: Any, where: str) -> View | None:
+    """Return the view of a Dataset that stands for its rows, and None for anything else.
+
+    A whole column of booleans or numbers, such as `ds["is_bad"]`, stands for its values instead.
+    """
+    if not hasattr(type(rows), "row_numbers"):
+        return None
+    view: View = rows._view
+    has_values = from_form(view.form).unwrapped.kind in (Kind.BOOLEAN, Kind.NUMBER)
+    if has_values and view.is_selection and view.prefix:
+        raise TypeError(
+            f"{where}: one column of a selection could stand for its rows or for its values. "
+            "Pass its .row_numbers for the rows, or its .read() for the values."
+        )
+    return None if has_values and not view.is_selection else view
+
+
+def _without_index(series: Any) -> Any:
+    """Return the values of a Series or a DataArray, or None if they are no flat array.
+
+    Among booleans, a missing value counts as False.
+    """
+    if series.ndim != 1:
+        return None
+    if series.dtype.kind == "b" and not isinstance(series.dtype, np.dtype):
+        return series.to_numpy(bool, na_value=False)
+    if series.dtype.kind != "O":
+        return flat(series)
+    items = np.array(series, object)
+    items[np.asarray(series.isnull())] = None
+    return flat(items.tolist())
