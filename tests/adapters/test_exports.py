@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 import awkzarr
-from tests.core.format.test_types_in_old_attrs import stations
+from tests.support.old_stores import stations
 
 FINE = pd.Timestamp("2024-05-23 09:00:00.000000001")
 VALUES = {

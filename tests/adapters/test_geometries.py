@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import awkzarr
-from tests.core.format.test_types_in_old_attrs import MERCATOR, POINT, collection, unpacked
+from tests.support.old_stores import MERCATOR, POINT, collection, unpacked
 
 NAME, SETTINGS = b"ARROW:extension:name", b"ARROW:extension:metadata"
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import awkzarr
-from tests.core.format.test_types_in_old_attrs import unpacked
+from tests.support.old_stores import unpacked
 
 SPARK = b"org.apache.spark.sql.parquet.row.metadata"
 

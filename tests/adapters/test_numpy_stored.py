@@ -27,8 +27,8 @@ PAYLOAD = np.array(0x7FC00001, "u4").view("f4")[()]
 
 
 @pytest.fixture
-def path(tmp_path):
-    return tmp_path / "data.zarr"
+def path(store):
+    return store
 
 
 def stored(data, store=None, **options):

@@ -1,9 +1,11 @@
-"""Awkward names, and a reader of HTML."""
+"""Awkward names, and readers of HTML, of plots and of the widget's answers."""
 
+import json
 from html.parser import HTMLParser
 
 import awkward as ak
 import numpy as np
+from numpy.testing import assert_array_equal
 
 import awkzarr
 
@@ -62,3 +64,37 @@ class Document(HTMLParser):
     @property
     def text(self):
         return "\n".join(self.texts)
+
+
+def assert_lines(ax, *expected):
+    assert len(ax.lines) == len(expected)
+    for line, (x, y) in zip(ax.lines, expected, strict=True):
+        assert_array_equal(line.get_xdata(), x)
+        assert_array_equal(line.get_ydata(), y)
+
+
+def mesh(ax):
+    """The counts by x and y, and the edges along each."""
+    (drawn,) = ax.collections
+    corners = drawn.get_coordinates()
+    return drawn.get_array().filled(0).T, corners[0, :, 0], corners[:, 0, 1]
+
+
+def drawn(ax):
+    return ax.patches[-1].get_data()[:2]
+
+
+def ask(explorer, what, **request):
+    """The answer that the front end would get."""
+    answers = []
+    explorer.send = answers.append
+    explorer._handle_custom_msg({"id": 1, "view": "a", "ask": what, **request}, [])
+    (answer,) = json.loads(json.dumps(answers, allow_nan=False))
+    return answer
+
+
+def histogram(explorer, field):
+    answer = ask(explorer, "histogram", field=field, first=True)
+    while "read" in answer:
+        answer = ask(explorer, "histogram", field=field, first=False)
+    return answer

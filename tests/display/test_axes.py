@@ -11,9 +11,7 @@ from matplotlib import dates
 from matplotlib.figure import Figure
 
 import awkzarr
-from tests.display.test_pair_plots import assert_lines, mesh
-from tests.display.test_plots import drawn
-from tests.display.test_widget import histogram
+from tests.display.support import assert_lines, drawn, histogram, mesh
 
 NOON = np.datetime64("2024-05-01T12:00", "ns")
 

@@ -12,7 +12,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import awkzarr
-from tests.core.format.test_types_in_old_attrs import stations
+from tests.support.old_stores import stations
 
 SUMMER = pd.Timestamp("2024-07-01 09:00:00.000000001", tz="Europe/Berlin")
 WINTER = pd.Timestamp("2024-01-01 09:00", tz="Europe/Berlin")

@@ -12,22 +12,9 @@ from numpy.testing import assert_array_equal
 
 import awkzarr
 from awkzarr._display import counting
+from tests.display.support import assert_lines, mesh
 from tests.support.samples import events, every_node
 from tests.support.stores import Counting
-
-
-def assert_lines(ax, *expected):
-    assert len(ax.lines) == len(expected)
-    for line, (x, y) in zip(ax.lines, expected, strict=True):
-        assert_array_equal(line.get_xdata(), x)
-        assert_array_equal(line.get_ydata(), y)
-
-
-def mesh(ax):
-    """The counts by x and y, and the edges along each."""
-    (drawn,) = ax.collections
-    corners = drawn.get_coordinates()
-    return drawn.get_array().filled(0).T, corners[0, :, 0], corners[:, 0, 1]
 
 
 def test_each_row_is_a_line_and_only_its_columns_are_read(store, ax):

@@ -8,14 +8,10 @@ from matplotlib.figure import Figure
 
 import awkzarr
 from awkzarr._display import counting
-from tests.display.support import ESCAPE, MATH, SCRIPT, marked_up, wide
+from tests.display.support import ESCAPE, MATH, SCRIPT, drawn, marked_up, wide
 from tests.support.samples import events, every_node
 from tests.support.stores import Counting
 from tests.support.zarr2_stores import ZARR2
-
-
-def drawn(ax):
-    return ax.patches[-1].get_data()[:2]
 
 
 def bars(ax):

@@ -9,12 +9,11 @@ from matplotlib.figure import Figure
 import awkzarr
 from tests.support.samples import categorical, events
 from tests.support.stores import document, part_folders
+from tests.support.ways import by_appends
 
 
 def stored(batches, store, **options):
-    for batch in batches:
-        ds = awkzarr.to_zarr(batch, store, mode="a", **options)
-    return ds
+    return by_appends(store, batches, **options)
 
 
 def chunk_bytes(store):

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 
 import awkzarr
-from tests.display.support import SCRIPT, Document, marked_up
+from tests.display.support import SCRIPT, Document, ask, histogram, marked_up
 from tests.support.exact import scratch
 from tests.support.samples import events, every_node
 from tests.support.stores import Counting
@@ -60,15 +60,6 @@ def shown(explorer):
     return explorer.get_state("_shown")["_shown"]
 
 
-def ask(explorer, what, **request):
-    """The answer that the front end would get."""
-    answers = []
-    explorer.send = answers.append
-    explorer._handle_custom_msg({"id": 1, "view": "a", "ask": what, **request}, [])
-    (answer,) = json.loads(json.dumps(answers, allow_nan=False))
-    return answer
-
-
 def inside(explorer, *trail, start=0):
     answer = ask(explorer, "inside", trail=trail, start=start, turn=shown(explorer)["turn"])
     assert "error" not in answer
@@ -77,13 +68,6 @@ def inside(explorer, *trail, start=0):
 
 def texts(answer):
     return [cell["text"] for row in answer["rows"] for cell in row]
-
-
-def histogram(explorer, field):
-    answer = ask(explorer, "histogram", field=field, first=True)
-    while "read" in answer:
-        answer = ask(explorer, "histogram", field=field, first=False)
-    return answer
 
 
 def test_a_filter_keeps_the_row_numbers_and_gives_a_selection(store):

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import awkzarr
-from tests.core.format.test_types_in_old_attrs import stations, unpacked
+from tests.support.old_stores import stations, unpacked
 
 
 def periods(frequency):

@@ -18,8 +18,8 @@ NARROW = {"x": {"filters": [numcodecs.Delta("i8", astype="u1")]}}
 
 
 @pytest.fixture
-def path(tmp_path):
-    return tmp_path / "data.zarr"
+def path(store):
+    return store
 
 
 def buffer_folder(path, ending):

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from awkzarr._core.storage import remote
+from tests.core.storage import scenarios
 from tests.support import programs
 from tests.support.servers import Server, Static, forwarding_to, on_s3
 
@@ -80,3 +81,10 @@ def web(tmp_path):
     with Server(files).running() as server:
         server.files = files
         yield server
+
+
+@pytest.fixture(scope="module")
+def processes():
+    """A pool of processes for racing writes."""
+    with scenarios.writers() as pool:
+        yield pool

@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,6 +17,7 @@ from awkzarr._core.storage.location import locate
 from awkzarr._core.storage.store import Span
 from tests.benchmarks.workloads import WORKLOADS
 from tests.support.exact import assert_same_buffers
+from tests.support.forks import forks, in_a_fork
 from tests.support.servers import Forwarding, events
 
 MIB = 1 << 20
@@ -181,29 +181,6 @@ def test_it_works_inside_an_event_loop_and_from_threads(s3, client):
     with ThreadPoolExecutor(4) as pool:
         for found in pool.map(lambda _: ak.from_zarr(**place), range(4)):
             assert_same_buffers(found, array)
-
-
-def in_a_fork(call):
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe()
-
-    def run():
-        try:
-            theirs.send(call())
-        except Exception as error:
-            theirs.send(error)
-
-    process = context.Process(target=run)
-    process.start()
-    try:
-        assert ours.poll(60), "the forked process hangs"
-        return ours.recv()
-    finally:
-        process.kill()
-        process.join()
-
-
-forks = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
 @forks

@@ -110,12 +110,6 @@ def test_a_rival_that_commits_just_before_the_upload_keeps_its_rows(site, upload
     assert (site.rows(), site.temporaries()) == ([1, 2, 3], [])
 
 
-@pytest.fixture(scope="module")
-def processes():
-    with scenarios.writers() as pool:
-        yield pool
-
-
 def test_four_processes_append_at_once(site, processes):
     scenarios.append_at_once(site.place, processes)
     assert site.temporaries() == []

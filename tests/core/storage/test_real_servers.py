@@ -38,12 +38,6 @@ def reach(request, route, monkeypatch):
     return partial(on_s3, client, url, new_bucket(url))
 
 
-@pytest.fixture(scope="module")
-def processes():
-    with scenarios.writers() as pool:
-        yield pool
-
-
 @pytest.mark.parametrize("route", SOUND)
 def test_four_processes_append_at_once(reach, processes):
     scenarios.append_at_once(reach, processes)

@@ -24,8 +24,8 @@ import awkzarr.dask
 from awkzarr._core.format import documents
 from awkzarr._core.storage import conditional_writes
 from awkzarr._core.storage.location import locate
-from tests.core.storage.test_concurrency import forks, in_a_fork
 from tests.support import programs
+from tests.support.forks import forks, in_a_fork
 from tests.support.programs import KEY, REGION, SECRET, new_bucket
 from tests.support.servers import (
     S3_CLIENTS,

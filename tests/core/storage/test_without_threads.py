@@ -1,6 +1,5 @@
 """While no new thread can start, a request gives the right data or an error, and never hangs."""
 
-import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ import pytest
 import zarr.storage
 
 from tests.core.storage import standins
+from tests.support.forks import in_a_fork
 from tests.support.servers import Forwarding, events
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -27,21 +27,6 @@ def no_new_threads():
         yield
     finally:
         threading.stack_size(before)
-
-
-def in_a_new_process(call):
-    """A forked process has no event loops or pools yet, and can be ended if it hangs."""
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe()
-    process = context.Process(target=lambda: theirs.send(call()))
-    process.start()
-    theirs.close()
-    try:
-        assert ours.poll(30), "it hangs"
-        return ours.recv()
-    finally:
-        process.kill()
-        process.join()
 
 
 def outcome(call):
@@ -67,7 +52,7 @@ def test_loops_that_failed_to_start_are_started_later(web, store, kind):
             during = [outcome(lambda: ak.from_zarr(places[kind])) for _ in range(2)]
         return during, outcome(lambda: ak.from_zarr(places[kind]))
 
-    assert in_a_new_process(run) == (["error", "error"], "right")
+    assert in_a_fork(run) == (["error", "error"], "right")
 
 
 @pytest.mark.parametrize("kind", ["fsspec", "blocking"])
@@ -86,4 +71,4 @@ def test_threads_that_are_running_read_and_write_without_more(request, tmp_path,
                 writes = [lambda i=i: ak.to_zarr(ARRAY, **place, path=f"{i}").read() for i in "abc"]
                 return list(pool.map(outcome, writes))
 
-    assert in_a_new_process(run) == ["right"] * 3
+    assert in_a_fork(run) == ["right"] * 3

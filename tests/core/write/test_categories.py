@@ -10,14 +10,13 @@ import awkzarr
 from tests.support.exact import bits, scratch
 from tests.support.samples import categorical
 from tests.support.stores import Counting, part_folders
+from tests.support.ways import by_appends
 
 WORDS = ak.Array([f"word {n}" for n in range(3000)])
 
 
 def append(store, *batches):
-    for batch in batches:
-        ds = ak.to_zarr(batch, store, mode="a")
-    return ds
+    return by_appends(store, batches)
 
 
 def _particle(name, q):

@@ -9,15 +9,14 @@ import awkzarr
 from tests.support.exact import assert_exact
 from tests.support.samples import categorical, index
 from tests.support.stores import document, forge
+from tests.support.ways import by_appends
 
 LISTS = ak.concatenate([[[1]], [["a"]]])
 TWO_RECORDS = ak.concatenate([[{"x": 3, "y": 4}], [{"x": 5}]])
 
 
 def append(store, *batches):
-    for batch in batches:
-        ds = ak.to_zarr(batch, store, mode="a", evolve=True)
-    return ds
+    return by_appends(store, batches, evolve=True)
 
 
 @pytest.mark.parametrize("nones", [True, False])
