@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -13,9 +14,12 @@ import numpy as np
 from awkzarr._core.errors import NoSuchName, quoted
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.columns import Fields, path_of
+from awkzarr._core.progress import Progress
+from awkzarr._core.read.view import View
 from awkzarr._display import markup, tree_view, wording
 from awkzarr._display.columns import ColumnSummary, descend, is_plain_record
-from awkzarr._display.overview import Overview
+from awkzarr._display.counting import with_ranges
+from awkzarr._display.overview import Overview, exact_overview
 
 _HEADER = (
     *("column", "type", "count", "missing", "NaN", "min", "max", "true"),
@@ -180,3 +184,11 @@ class Description:
             markup.note(f"… and {more:,} more, which print() shows." if more else None),
             ["statistics"],
         )
+
+
+def describe(view: View) -> Description:
+    """Return the statistics of a view's columns, reading rows where stored ones fall short."""
+    overview = exact_overview(view)
+    with Progress(None, "Describing") as progress:
+        root = with_ranges(view, overview.root, progress)
+    return Description(replace(overview, root=root))

@@ -15,14 +15,12 @@ def of_function(name, function):
 
 
 def of_class(name, kind):
-    # A private base class only lets a long class be kept in several files.
-    private = [base for base in kind.__bases__ if base.__name__ == "Displays"]
-    bases = [base.__name__ for base in kind.__bases__ if base not in private]
+    bases = [base.__name__ for base in kind.__bases__]
     yield f"class {name}({', '.join(bases) or 'object'})"
     fields = (
         [one.name for one in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     )
-    members = {key: value for one in (*private, kind) for key, value in vars(one).items()}
+    members = vars(kind)
     for member in sorted({*members, *fields}):
         if inspect.isfunction(value := members.get(member)) and not member.startswith("_"):
             yield from of_function(f"{name}.{member}", value)
