@@ -38,8 +38,7 @@ from awkzarr._core.progress import Progress
 from awkzarr._core.read import derived_attrs
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.storage import groups
-from awkzarr._core.storage.folder import TEMPORARY
-from awkzarr._core.storage.store import Store
+from awkzarr._core.storage.store import TEMPORARY, Store
 from awkzarr._core.write.changes import Outdated, existing
 from awkzarr._core.write.destination import begin_change
 from awkzarr._core.write.options import PART_BYTES, WriteOptions
@@ -296,9 +295,7 @@ def purge(opened: Snapshot, older_than: timedelta | float, progress: Progress) -
         reached = {array.path for part in snapshot.each_part() for array in part.arrays()}
         folders = stored.unreached(store, map(stored.folder_of, barred), reached)
         commit_folders = [f"{commits.FOLDER}/{number}" for number in commits.listed(store)]
-        # A remote temporary object is dated by its writer's clock. A live writer makes another.
-        until = documents.LAST_TIME if store.renames else started
-        files = vacuum.temporaries(store, until, commit_folders)
+        files = store.temporaries([*vacuum.TOP_FOLDERS, *commit_folders], started, thorough=True)
         sizes = vacuum.delete(store, folders, files)
         # A writer that was killed may have deleted something here, and not have synced that.
         disk = store.deferred()

@@ -1,10 +1,8 @@
 """Removes what no version that is kept reaches, and no writer can still commit."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import NamedTuple
 
 from awkzarr._core.errors import listed, positive
@@ -15,9 +13,8 @@ from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.maintain.compact import has_left_fields
 from awkzarr._core.parts import stored
 from awkzarr._core.read.snapshot import Snapshot
-from awkzarr._core.storage import conditional_writes, groups
-from awkzarr._core.storage.folder import TEMPORARY, Folder
-from awkzarr._core.storage.store import Store, is_older
+from awkzarr._core.storage import groups
+from awkzarr._core.storage.store import Store
 from awkzarr._core.write import transaction
 from awkzarr._core.write.changes import SetHorizon
 from awkzarr._core.write.destination import begin_change
@@ -79,26 +76,6 @@ def horizon_past(part_names: Iterable[str]) -> str:
     return max((documents.just_after(documents.part_time(name)) for name in part_names), default="")
 
 
-def temporaries(store: Store, cutoff: str, folders: Sequence[str] = ()) -> list[str]:
-    """The temporary objects of killed writers, in the usual folders and in some more."""
-    folders = ("", "commits", "parts", *folders)
-    if store.renames:
-        found = ((folder, name) for folder in folders for name in store.names(folder))
-        return [groups.join(folder, name) for folder, name in found if is_older(name, cutoff)]
-    if not isinstance(store, Folder):
-        return conditional_writes.leftovers(store, cutoff)
-    # One that is younger than this call is about to be renamed.
-    keys, cutoff = [], min(cutoff, documents.time_text(documents.now()))
-    for folder in folders:
-        for name in filter(TEMPORARY.fullmatch, store.names(folder)):
-            with suppress(FileNotFoundError):
-                key = groups.join(folder, name)
-                changed = datetime.fromtimestamp(os.path.getmtime(store.child(key).root), UTC)
-                if documents.time_text(changed) < cutoff:
-                    keys.append(key)
-    return keys
-
-
 def sizes_of(store: Store, folders: Iterable[str], files: Sequence[str] = ()) -> list[int]:
     """The length of each object in some folders, and of some single files."""
     inside = (size for folder in folders for size in store.sizes(folder).values())
@@ -115,6 +92,8 @@ def delete(store: Store, folders: Sequence[str], files: Sequence[str]) -> list[i
     return sizes
 
 
+#: Where a killed commit or write leaves its temporary objects.
+TOP_FOLDERS = ("", "commits", "parts")
 # A commit record takes a folder and a file, and the new root a file. Each is whole blocks.
 _COMMIT_OVERHEAD = 16_000
 _MOST_LISTED = 5
@@ -176,7 +155,7 @@ class _Vacuum:
 
     def _delete(self, needs: transaction.Needs, dead: set[str]) -> None:
         """`dead` names parts that nobody can commit any more."""
-        files = temporaries(self._store, self._cutoff)
+        files = self._store.temporaries(TOP_FOLDERS, self._cutoff)
         self._sizes += delete(self._store, needs.unneeded(self._store, dead), files)
 
     def commit(self, transaction: Transaction) -> Manifest:

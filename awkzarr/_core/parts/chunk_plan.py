@@ -20,7 +20,6 @@ from awkzarr._core.parts import codecs
 from awkzarr._core.parts.buffers import StoredArray, StoredBuffer
 from awkzarr._core.parts.zarr_codecs import OneChunk
 from awkzarr._core.ranges import Array, Ranges
-from awkzarr._core.storage.folder import Folder
 from awkzarr._core.storage.store import Bytes
 
 # JOINED: Takes chunks out of the bytes of a stored object, and holds them to the part's record.
@@ -205,7 +204,7 @@ def add_array_jobs(jobs: list[Job], load: Load) -> None:
         return
     chunk, slots, most = array.chunk, array.slots, _chunks_per_job(array)
     # Arrays in other codecs are decoded a chunk at a time.
-    across = isinstance(array.store, Folder) and array.entry.metadata is None
+    across = array.store.reads_directly and array.entry.metadata is None
     key = chunk, slots, most, across
     for cut in rows.memo(key, lambda: _cuts(rows, chunk, slots, most, across=across)):
         target = out[cut.first : cut.last]

@@ -15,7 +15,6 @@ from awkzarr._core.parts.buffers import StoredArray, StoredBuffer
 from awkzarr._core.parts.chunk_plan import Job, Load
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ranges
-from awkzarr._core.storage.folder import Folder
 from awkzarr._core.storage.store import Bytes, Span, Store
 
 # JOINED: Fetches the chunks of some jobs, in the way that suits their store.
@@ -33,13 +32,13 @@ def run_jobs(store: Store, jobs: list[Job], progress: Progress) -> None:
     total = sum([job.nbytes for job in jobs])
     progress.expect(total)
     parallel = total > max(_PARALLEL_BYTES, _PARALLEL_JOB_BYTES * len(jobs))
-    if isinstance(store, Folder):
-        _from_folder(store, jobs, progress, parallel=parallel)
+    if store.reads_directly:
+        _directly(store, jobs, progress, parallel=parallel)
     else:
         _by_requests(store, jobs, progress, parallel=parallel)
 
 
-def _from_folder(folder: Folder, jobs: list[Job], progress: Progress, *, parallel: bool) -> None:
+def _directly(store: Store, jobs: list[Job], progress: Progress, *, parallel: bool) -> None:
     """A file answers at once, so each job reads for itself.
 
     Planning requests, as for other stores, would take longer than a small read's decoding does.
@@ -49,7 +48,7 @@ def _from_folder(folder: Folder, jobs: list[Job], progress: Progress, *, paralle
         array, chunks = job.array, list[Bytes]()
         for number, slots in job.shares:
             try:
-                chunks += _chunks_of_file(folder, array, number, slots)
+                chunks += _chunks_of_file(store, array, number, slots)
             except Malformed as error:
                 raise array.damaged(str(error), number) from None
         job.decode(chunks)
@@ -59,10 +58,10 @@ def _from_folder(folder: Folder, jobs: list[Job], progress: Progress, *, paralle
 
 
 def _chunks_of_file(
-    folder: Folder, array: StoredArray, number: int, slots: Sequence[int]
+    store: Store, array: StoredArray, number: int, slots: Sequence[int]
 ) -> Sequence[Bytes]:
     def read(starts: list[int], lengths: list[int]) -> Sequence[Bytes]:
-        if (found := folder.read_ranges(array.key(number), starts, lengths)) is None:
+        if (found := store.read_ranges(array.key(number), starts, lengths)) is None:
             raise array.missing(number)
         if list(map(len, found)) != lengths:
             raise chunk_plan.cut_short(array, number)

@@ -2,19 +2,30 @@
 
 import errno
 import os
-import re
 import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from functools import partial
 from itertools import repeat
 from operator import sub
 
 from awkzarr._core import errors, threads
 from awkzarr._core.errors import printable
-from awkzarr._core.storage.store import Bytes, Put, Reduced, Span, Store, SyncError, new_name
+from awkzarr._core.format import documents
+from awkzarr._core.storage.store import (
+    TEMPORARY,
+    Bytes,
+    Put,
+    Reduced,
+    Span,
+    Store,
+    SyncError,
+    Use,
+    new_name,
+)
 
 # JOINED: Makes files and folders survive a power cut.
 #
@@ -124,9 +135,6 @@ class Syncs:
             _empty_drive_cache(path)
 
 
-#: What a killed `put` or `create` leaves behind: ours, and that of zarr's LocalStore.
-TEMPORARY = re.compile(r"\.awkzarr-[0-9a-f]{16}\.tmp|zarr\.[0-9a-f]{32}\.partial")
-
 _PLACE_TRIES = 3
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _BINARY = getattr(os, "O_BINARY", 0)
@@ -157,10 +165,6 @@ def read_ranges(path: str, starts: Sequence[int], counts: Sequence[int]) -> list
         return found
     finally:
         os.close(descriptor)
-
-
-def read_range(path: str, start: int, stop: int) -> bytes:
-    return read_ranges(path, [start], [stop - start])[0]
 
 
 def _make_folder(path: str, syncs: Syncs) -> None:
@@ -308,7 +312,7 @@ def new_file(path: str, *, replace: bool, durable: bool) -> Iterator[str]:
 class Folder(Store):
     """A local folder, used without zarr's event loop. The key "" is `root` itself."""
 
-    needs_syncs = True
+    needs_syncs = reads_directly = True
     #: None if each change makes its own syncs, and waits for them.
     _deferred: Syncs | None = None
 
@@ -343,9 +347,13 @@ class Folder(Store):
             return None
 
     def read(self, span: Span) -> Bytes | None:
-        return self.read_spans([span])[0]
+        return self._read_spans([span])[0]
 
-    def read_spans(self, spans: Sequence[Span]) -> list[Bytes | None]:
+    def read_each(self, jobs: Sequence[Sequence[Span]], use: Use, *, parallel: bool) -> None:
+        numbers = range(len(jobs))
+        threads.each(lambda i: use(i, self._read_spans(jobs[i])), numbers, parallel=parallel)
+
+    def _read_spans(self, spans: Sequence[Span]) -> list[Bytes | None]:
         keys, starts, stops, _ = zip(*spans, strict=True)
         found = self.read_ranges(keys[0], starts, list(map(sub, stops, starts)))
         return [None] * len(spans) if found is None else [*found]
@@ -378,6 +386,23 @@ class Folder(Store):
             for name in names
         )
         return {key: size for key in keys if (size := self.size(key)) is not None}
+
+    def is_file(self, key: str = "") -> bool:
+        return os.path.isfile(self._path(key))
+
+    def temporaries(
+        self, folders: Sequence[str], cutoff: str, *, thorough: bool = False
+    ) -> list[str]:
+        # A file that is younger than this call is about to be renamed.
+        keys, cutoff = [], min(cutoff, documents.time_text(documents.now()))
+        for folder in folders:
+            for name in filter(TEMPORARY.fullmatch, self.names(folder)):
+                with suppress(FileNotFoundError):
+                    key = f"{folder}/{name}" if folder else name
+                    changed = datetime.fromtimestamp(os.path.getmtime(self._path(key)), UTC)
+                    if documents.time_text(changed) < cutoff:
+                        keys.append(key)
+        return keys
 
     @contextmanager
     def _syncing(self) -> Iterator[Syncs]:

@@ -56,10 +56,7 @@ class Location(NamedTuple):
         if self.path:
             folder, _, name = self.path.rpartition("/")
             return self.root.child(folder), name
-        if isinstance(self.root, Folder):
-            folder, name = os.path.split(self.root.root)
-            return Folder(folder), name
-        return None
+        return self.root.parent()
 
 
 def _group_path(*paths: str | None) -> str:

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from awkzarr._core import threads
 from awkzarr._core.errors import AwkzarrError, printable
+from awkzarr._core.format import documents
 from awkzarr._core.secrets import hiding, without_secrets
 from awkzarr._core.storage import conditional_writes
 from awkzarr._core.storage.clients.base import (
@@ -19,11 +20,12 @@ from awkzarr._core.storage.clients.base import (
     ConditionUnsupported,
     NotAuthenticated,
     TransientError,
+    prefix_of,
 )
 from awkzarr._core.storage.clients.web import is_metadata, is_web_page
 from awkzarr._core.storage.conditional_writes import Verdict
 from awkzarr._core.storage.event_loop import Downloads, RequestGroup, Uploads, gather, wait
-from awkzarr._core.storage.store import Bytes, Put, Reduced, Span, Store, Use
+from awkzarr._core.storage.store import Bytes, Put, Reduced, Span, Store, Use, is_older
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -215,6 +217,15 @@ class Remote(Store):
     def sizes(self, folder: str) -> dict[str, int]:
         (found,) = self._look_up(self._client.sizes, [folder])
         return {key[len(self._prefix) :]: size for key, size in found.items()}
+
+    def temporaries(
+        self, folders: Sequence[str], cutoff: str, *, thorough: bool = False
+    ) -> list[str]:
+        if not self.renames:
+            return conditional_writes.leftovers(self, cutoff)
+        cutoff = documents.LAST_TIME if thorough else cutoff
+        found = ((folder, name) for folder in folders for name in self.names(folder))
+        return [prefix_of(folder) + name for folder, name in found if is_older(name, cutoff)]
 
     def put(self, key: str, data: Bytes) -> None:
         self._change(partial(self._client.put, data=data), key)

@@ -4,7 +4,7 @@ import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -59,8 +59,8 @@ class Store(ABC):
     listable = True
     #: The system may hold what was written in memory, so `deferred` and the syncs matter.
     needs_syncs = False
-    #: It is remote and writes under temporary names, which a killed writer leaves behind.
-    renames = False
+    #: A read costs about one system call, so `read_ranges` beats planning for `read_each`.
+    reads_directly = False
 
     @property
     def needs_create_check(self) -> bool:
@@ -139,9 +139,14 @@ class Store(ABC):
         """`probe` for several keys, in one round trip."""
         return self.get_many(keys, limit)
 
-    def read_spans(self, spans: Sequence[Span]) -> list[Bytes | None]:
-        """Several parts of one object."""
-        return [self.read(span) for span in spans]
+    def read_ranges(
+        self, key: str, starts: Sequence[int], counts: Sequence[int]
+    ) -> Sequence[Bytes] | None:
+        """Return `counts[i]` bytes from each `starts[i]` of one object, or None if it is absent."""
+        if (size := self.size(key)) is None:
+            return None
+        ranges = zip(starts, counts, strict=True)
+        return [self.read(Span(key, at, at + count, size)) or b"" for at, count in ranges]
 
     def read_each(self, jobs: Sequence[Sequence[Span]], use: Use, *, parallel: bool) -> None:
         """Call `use(i, the bytes of jobs[i])` for each job, in any order, in one round trip.
@@ -149,7 +154,7 @@ class Store(ABC):
         A job's spans are of one object. `parallel` says that `use` is worth other threads.
         """
         threads.each(
-            lambda i: use(i, self.read_spans(jobs[i])),
+            lambda i: use(i, [self.read(span) for span in jobs[i]]),
             range(len(jobs)),
             parallel=parallel,
         )
@@ -158,6 +163,30 @@ class Store(ABC):
     def putting(self) -> Iterator[Put]:
         """Write many objects that no reader knows of yet; all are written when the block ends."""
         yield self.put
+
+    def draft(
+        self, may_replace: Callable[[], bool], *, durable: bool
+    ) -> "AbstractContextManager[Store] | None":
+        """Return an empty store that takes this one's place if its `with` block ends well.
+
+        That is how to write a store that is made in one piece, such as a zip file. If the store
+        exists and `may_replace()` is false, raise `PlaceTakenError`. Other stores return None.
+        """
+        return None
+
+    def is_file(self, key: str = "") -> bool:
+        """Whether a file is at `key`, so that no folder can be made there, unlike in a bucket."""
+        return False
+
+    def temporaries(
+        self, folders: Sequence[str], cutoff: str, *, thorough: bool = False
+    ) -> list[str]:
+        """Return the keys of the temporary objects that killed writers left in some folders.
+
+        They date from before the time `cutoff`. With `thorough`, a date that rests on a writer's
+        clock spares no object that may hold a user's data; a live writer then makes another.
+        """
+        return []
 
     def deferred(self, *, durable: bool = True) -> "Store":
         """The same folder, where changes are sure to survive a power cut only after its `sync`.
@@ -187,6 +216,8 @@ class Store(ABC):
 # age.
 
 
+#: The names of temporary objects: ours, and those of zarr's LocalStore.
+TEMPORARY = re.compile(r"\.awkzarr-[0-9a-f]{16}\.tmp|zarr\.[0-9a-f]{32}\.partial")
 _NAME = re.compile(r"\.awkzarr-([0-9a-f]{7})[0-9a-f]{9}\.tmp")
 
 

@@ -8,11 +8,11 @@ import time
 import zipfile
 import zlib
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, Self
 
-from awkzarr._core.errors import AwkzarrError, CorruptDataError, printable, quoted
+from awkzarr._core.errors import AwkzarrError, CorruptDataError, PlaceTakenError, printable, quoted
 from awkzarr._core.storage.folder import Folder, new_file
 from awkzarr._core.storage.store import Bytes, Reduced, Span, Store, Use
 
@@ -313,8 +313,11 @@ class Zip(ZipReader):
         raise _written_once(self.name)
 
     @contextmanager
-    def draft(self, *, replace: bool, durable: bool) -> Iterator[Store]:
-        """An empty zip that takes this one's place if the block ends well."""
+    def draft(self, may_replace: Callable[[], bool], *, durable: bool) -> Iterator[Store]:
+        if (replace := os.path.exists(self.path)) and not may_replace():
+            raise PlaceTakenError(
+                f"{self.name} holds other data, and a zip file can only be replaced whole"
+            )
         with (
             new_file(self.path, replace=replace, durable=durable) as temporary,
             io.BufferedRandom(_OwnFile(temporary)) as file,

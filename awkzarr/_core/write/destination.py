@@ -1,6 +1,5 @@
 """Checks that a place may be written to, and begins the transaction that does it."""
 
-import os
 import re
 from contextlib import ExitStack
 from typing import Literal, NamedTuple
@@ -19,10 +18,8 @@ from awkzarr._core.format.documents import PART_NAME
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.log.state import load
 from awkzarr._core.storage import groups
-from awkzarr._core.storage.folder import TEMPORARY, Folder, read_range
 from awkzarr._core.storage.location import Location
-from awkzarr._core.storage.store import Store
-from awkzarr._core.storage.zip_file import Zip
+from awkzarr._core.storage.store import TEMPORARY, Store
 from awkzarr._core.write.transaction import Transaction
 
 # JOINED: What a place holds if it holds no dataset, in words for an error.
@@ -42,10 +39,6 @@ class OtherData(NamedTuple):
     description: str
     #: It is a file that `awkzarr convert` reads.
     convertible: bool = False
-
-
-def _is_file(store: Store, key: str = "") -> bool:
-    return isinstance(store, Folder) and os.path.isfile(store.child(key).root)
 
 
 def _is_harmless(name: str) -> bool:
@@ -72,7 +65,7 @@ def _is_ours(store: Store, name: str) -> bool:
         key.removeprefix(f"{name}/").partition("/")[0] for key in store.sizes(name)
     ]
     if not inside:
-        return not _is_file(store, name)
+        return not store.is_file(name)
     is_valid = PART_NAME.fullmatch if name == "parts" else str.isdecimal
     return all(is_valid(one) or _is_harmless(one) for one in inside)
 
@@ -84,8 +77,8 @@ def unknown_keys(store: Store) -> list[str]:
 
 def other_data(store: Store) -> OtherData | None:
     """What a place without a dataset holds; None if it is free for one."""
-    if isinstance(store, Folder) and _is_file(store):
-        kind = _CONVERTIBLE.get(read_range(store.root, 0, 4))
+    if store.is_file():
+        kind = _CONVERTIBLE.get(store.get("", limit=3) or b"")
         return OtherData(kind or "a file", convertible=kind is not None)
     node = groups.occupant(store)
     if node and not node.is_group:
@@ -150,13 +143,10 @@ def begin_write(
         raise with_advice(PlaceTakenError, f"{reason}and is never replaced.", Advice.CHOOSE_PLACE)
     found = state.zarr_format if state else _format_around(location) or zarr_format or 3
     draft = ExitStack()
-    if isinstance(root := location.root, Zip):
-        exists = os.path.exists(root.path)
-        if exists and (state is None or _holds_more(location)):
-            raise PlaceTakenError(
-                f"{root.name} holds other data, and a zip file can only be replaced whole"
-            )
-        root = draft.enter_context(root.draft(replace=exists, durable=durable))
+    if new_root := location.root.draft(
+        lambda: state is not None and not _holds_more(location), durable=durable
+    ):
+        root = draft.enter_context(new_root)
         location, state, found = Location(root, location.path), None, zarr_format or found
     elif zarr_format not in (None, found):
         raise ValueError(f"{store.name} lies in Zarr v{found}, and formats cannot be mixed")
