@@ -20,6 +20,7 @@ from awkzarr._core.layout import builders, dtypes, forms
 from awkzarr._core.layout.builders import lengths
 from awkzarr._core.layout.dtypes import cast, common_dtype
 from awkzarr._core.layout.node import DType
+from awkzarr._core.layout.traversal import rebuilt
 from awkzarr._core.ranges import Array, Ints
 
 # JOINED: The items of many ndarrays, end to end in one flat array of one dtype.
@@ -168,13 +169,11 @@ def plain_layout(values: Array) -> Content:
 
 
 def without_dtype_parameters(layout: Content) -> Content:
-    kept = {k: v for k, v in layout.parameters.items() if k not in forms.OF_DTYPE} or None
-    if layout.is_record:
-        contents = [without_dtype_parameters(one) for one in layout.contents]
-        return layout.copy(contents=contents, parameters=kept)
-    if layout.is_list or layout.is_option:
-        return layout.copy(content=without_dtype_parameters(layout.content), parameters=kept)
-    return layout.copy(parameters=kept) if layout.is_numpy else layout
+    def plain(one: Content) -> Content:
+        kept = {k: v for k, v in one.parameters.items() if k not in forms.OF_DTYPE}
+        return one if len(kept) == len(one.parameters) else one.copy(parameters=kept or None)
+
+    return rebuilt(layout, plain)
 
 
 def rectangular(lists: list[Any], dtype: DType | None) -> Array:

@@ -29,6 +29,7 @@ from awkzarr._core.layout.logical import (
 from awkzarr._core.layout.logical.base import Parameters
 from awkzarr._core.layout.logical.extensions import INTERVAL, PERIOD
 from awkzarr._core.layout.node import Kind, Node, Path
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Array
 
 # JOINED: The table from logical types to pandas' dtypes and scalars, at any depth of a column.
@@ -268,7 +269,7 @@ def _series(name: str, layout: Content) -> Any:
         lists = ak.from_regular(layout, axis=1) if layout.purelist_depth > 1 else ak.Array(layout)
         return pd.Series(to_numpy(lists, pad=False, fill_values={}))
     node = forms.from_form(layout.form)
-    if any(one.is_union for one in node.descend()):
+    if any(one.is_union for one in walk(node)):
         raise refusal("a union of types", (name,))
     if is_beyond_pyarrow(node):
         values = column(layout, (name,))

@@ -29,6 +29,7 @@ from awkzarr._core.layout import builders, common_form, forms, logical
 from awkzarr._core.layout.builders import group_by, lengths, objects
 from awkzarr._core.layout.join import mergeable
 from awkzarr._core.layout.node import Path
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.layout.unions import MAX_MEMBERS
 
 # JOINED: The kinds of Python value. The values of one kind in a column make one member of its
@@ -227,7 +228,7 @@ def _from_iterator(rows: Iterator[Any], path: Path) -> Content:
 
 def _joins_simply(layout: Content) -> bool:
     """Whether a join gives this form only where a list of all the rows would."""
-    return not any(node.is_union for node in forms.from_form(layout.form).descend())
+    return not any(node.is_union for node in walk(forms.from_form(layout.form)))
 
 
 def _column(items: Sequence[Any], path: Path, depth: int) -> Content:

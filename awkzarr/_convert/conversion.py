@@ -27,6 +27,7 @@ from awkzarr._core.format.json_values import encode_attrs
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.logical.geometries import GEOJSON_CRS
 from awkzarr._core.layout.node import Node
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts.bundles import ObjectCount
 from awkzarr._core.progress import Progress
 from awkzarr._core.storage.location import locate
@@ -94,7 +95,7 @@ def _dropped(
     )
     found = files.named("Fill values of columns", lost)
     if kind not in ("zarr", "parquet"):
-        keys = {key for node in one.node.descend() for key in node.parameters}
+        keys = {key for node in walk(one.node) for key in node.parameters}
         # A CRS other than longitude and latitude is written or refused.
         kept = {"__array__", forms.DOC if kind == "root" else GEOJSON_CRS}
         found |= files.named("Parameters of columns", keys - kept)

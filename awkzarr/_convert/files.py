@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -14,6 +14,7 @@ import numpy as np
 from awkzarr._convert import columns
 from awkzarr._convert.formats import FileError, ReadError
 from awkzarr._core.errors import column_name, listed, printable
+from awkzarr._core.layout.traversal import map_children, walk_paths
 from awkzarr._core.storage import folder
 from awkzarr._display.wording import counted
 
@@ -106,33 +107,7 @@ def normalized(layout: ak.contents.Content) -> ak.contents.Content:
         index = ak.index.Index64(np.where(present, np.cumsum(present, dtype=np.int64) - 1, -1))
         content = normalized(layout.project())
         return ak.contents.IndexedOptionArray(index, content, parameters=layout.parameters)
-    return with_children(layout.to_packed(recursive=False), normalized)
-
-
-def with_children(
-    layout: ak.contents.Content, change: Callable[[ak.contents.Content], ak.contents.Content]
-) -> ak.contents.Content:
-    """A layout with `change` applied to each layout directly below it."""
-    if layout.is_record or layout.is_union:
-        return layout.copy(contents=[change(content) for content in layout.contents])
-    if layout.is_numpy or layout.is_unknown:
-        return layout
-    return layout.copy(content=change(layout.content))
-
-
-def walk(
-    layout: ak.contents.Content, path: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], ak.contents.Content]]:
-    """A layout and all those below it, each with the field names that lead to it."""
-    yield path, layout
-    if layout.is_record:
-        for field, content in zip(layout.fields, layout.contents, strict=True):
-            yield from walk(content, (*path, field))
-    elif layout.is_union:
-        for content in layout.contents:
-            yield from walk(content, path)
-    elif not (layout.is_numpy or layout.is_unknown):
-        yield from walk(layout.content, path)
+    return map_children(layout.to_packed(recursive=False), normalized)
 
 
 def refusal(file: Path, format_name: str, what: str, path: tuple[str, ...]) -> FileError:
@@ -149,7 +124,7 @@ def check_utf8(layout: ak.contents.Content, file: Path, format_name: str) -> Non
 
     It is slow, so writers call it only to name the column once their encoder has failed.
     """
-    for path, inner in walk(layout):
+    for inner, path, _ in walk_paths(layout):
         if inner.parameter("__array__") == "string":
             try:
                 # Awkward turns each byte that it cannot decode into a lone surrogate.

@@ -13,7 +13,7 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._adapters.arrow_types import plain_json, users_attrs
-from awkzarr._convert.files import check_utf8, new_file, normalized, refusal, walk, with_children
+from awkzarr._convert.files import check_utf8, new_file, normalized, refusal
 from awkzarr._convert.formats import FileError
 from awkzarr._convert.one_type import code_in
 from awkzarr._core.errors import printable, quoted
@@ -21,6 +21,7 @@ from awkzarr._core.layout import builders, forms, logical
 from awkzarr._core.layout.logical import Date64, Geometry, TimeOfDay, ZonedTime
 from awkzarr._core.layout.logical.base import Parameters
 from awkzarr._core.layout.logical.geometries import GEOJSON
+from awkzarr._core.layout.traversal import map_children, walk_paths
 from awkzarr._core.ranges import Array
 
 # Python objects take tens of times the memory of the buffers that they come from.
@@ -211,7 +212,7 @@ def _slices(batch: ak.Array, path: Path, notes: set[str]) -> Iterator[ak.content
 
 def _check(layout: ak.contents.Content, file: Path) -> Iterator[str]:
     """Raise for what JSON cannot hold, and yield a note on what some readers will not accept."""
-    for path, inner in walk(layout):
+    for inner, path, _ in walk_paths(layout):
         if code := code_in(inner.parameters):
             raise refusal(file, "JSON", code, path)
         if not inner.is_numpy:
@@ -266,4 +267,4 @@ def _dates_as_text(layout: ak.contents.Content) -> ak.contents.Content:
         if any(member.is_option for member in members):
             members = [ak.contents.UnmaskedArray.simplified(member) for member in members]
         return layout.copy(contents=members)
-    return with_children(layout, _dates_as_text)
+    return map_children(layout, _dates_as_text)

@@ -15,13 +15,13 @@ from awkward.forms import Form
 from awkzarr._adapters import python_values
 from awkzarr._adapters.fills import fit
 from awkzarr._convert.columns import chosen_among, is_ragged, prefix_of
-from awkzarr._convert.files import with_children
 from awkzarr._convert.formats import UsageError
 from awkzarr._core.errors import column_name, printable
 from awkzarr._core.layout import builders, forms, logical
 from awkzarr._core.layout.columns import Fields, fields_of
 from awkzarr._core.layout.flat_column import Selection, select_lists
 from awkzarr._core.layout.node import Node, Path
+from awkzarr._core.layout.traversal import map_children
 from awkzarr._core.ranges import Ranges
 
 _WORDS = {"True": True, "False": False, "None": None, "nan": np.nan, "inf": np.inf, "-inf": -np.inf}
@@ -155,7 +155,7 @@ def added(layout: Content, additions: Sequence[Addition], depth: int = 0) -> Con
     if not additions or layout.is_numpy or layout.is_unknown:
         return layout
     if not layout.is_record:
-        return with_children(layout, lambda child: added(child, additions, depth))
+        return map_children(layout, lambda child: added(child, additions, depth))
     fields = dict(zip(layout.fields, layout.contents, strict=True))
     for name in fields.keys() & {one.path[depth] for one in additions}:
         inside = [one for one in additions if one.path[depth] == name and one.path[depth + 1 :]]

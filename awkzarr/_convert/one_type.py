@@ -13,6 +13,7 @@ from awkzarr._core.layout.join import MeaningsDiffer, TypesDiffer, join
 from awkzarr._core.layout.logical import Extension, Quantity
 from awkzarr._core.layout.logical.base import Parameters
 from awkzarr._core.layout.node import Node
+from awkzarr._core.layout.traversal import walk
 
 #: The way to some values in a row: the names of fields, with None for the items of a list.
 Place = tuple[str | None, ...]
@@ -88,7 +89,7 @@ def types_differ(file: Path, kind: str, path: tuple[str, ...], how: str = "") ->
 
 
 def has_logical_types(node: Node) -> bool:
-    return any(logical.all_of(one.parameters) for one in node.descend())
+    return any(logical.all_of(one.parameters) for one in walk(node))
 
 
 def agreeing(batches: Iterable[ak.Array], file: Path) -> Iterator[ak.Array]:

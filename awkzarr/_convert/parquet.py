@@ -27,8 +27,6 @@ from awkzarr._convert.files import (
     new_file,
     normalized,
     refusal,
-    walk,
-    with_children,
 )
 from awkzarr._convert.formats import FileError, data_files, is_parquet
 from awkzarr._convert.one_type import check_same_type, types_differ
@@ -42,6 +40,7 @@ from awkzarr._core.layout.logical.geometries import LIST_DEPTHS
 from awkzarr._core.layout.mapping import fits
 from awkzarr._core.layout.node import PLAIN, Node
 from awkzarr._core.layout.node import Path as ColumnPath
+from awkzarr._core.layout.traversal import map_children, walk, walk_paths
 
 if TYPE_CHECKING:
     import pyarrow
@@ -366,7 +365,7 @@ def _for_arrow(layout: ak.contents.Content) -> ak.contents.Content:
         return ak.contents.IndexedOptionArray(ak.index.Index64(np.empty(0, np.int64)), layout)
     if (layout.is_option or layout.is_list) and layout.content.is_unknown:
         return layout
-    layout = with_children(layout, _for_arrow)
+    layout = map_children(layout, _for_arrow)
     if layout.is_option and layout.length and not layout.content.length:
         # With no value to put under the Nones, the buffers come out too short.
         return layout.copy(content=_for_arrow(layout.content.form.length_one_array()))
@@ -374,7 +373,7 @@ def _for_arrow(layout: ak.contents.Content) -> ak.contents.Content:
 
 
 def _check(layout: ak.contents.Content, file: Path) -> None:
-    for path, inner in walk(layout):
+    for inner, path, _ in walk_paths(layout):
         if problem := _problem(inner):
             raise refusal(file, "Parquet", problem, path)
     # A table has columns but no record around them, so these two would be read as something else.
@@ -415,7 +414,7 @@ def _arrow_form(first: ak.Array, later: Iterable[Node], file: Path) -> Node | No
     node = forms.split(first.layout).node
     for other in later:
         node = _joined(node, other, file)
-    return node if any(arrow_types.KEYS & one.parameters.keys() for one in node.descend()) else None
+    return node if any(arrow_types.KEYS & one.parameters.keys() for one in walk(node)) else None
 
 
 def _joined(old: Node, new: Node, file: Path) -> Node:
@@ -428,7 +427,7 @@ def _joined(old: Node, new: Node, file: Path) -> Node:
 
 
 def _member_counts(node: Node) -> list[int]:
-    return [members.length for members in map(categories.members_of, node.descend()) if members]
+    return [members.length for members in map(categories.members_of, walk(node)) if members]
 
 
 def _misfit(node: Node, new: Node, file: Path) -> tuple[str, ...] | None:
@@ -467,7 +466,7 @@ def _with_points_apart(layout: ak.contents.Content, in_shapes: bool = False) -> 
     if (kind := Geometry.of(layout.parameters)) and kind.encoding in LIST_DEPTHS:
         in_shapes = kind.fits(forms.from_form(layout.form))
     if not (in_shapes and layout.is_regular and layout.purelist_depth == 2):
-        return with_children(layout, lambda content: _with_points_apart(content, in_shapes))
+        return map_children(layout, lambda content: _with_points_apart(content, in_shapes))
     numbers, size = layout.content[: layout.length * layout.size], layout.size
     axes = [numbers[axis::size] for axis in range(size)]
     return ak.contents.RecordArray(axes, list("xyzm"[:size]), parameters=layout.parameters)

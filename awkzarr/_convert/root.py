@@ -20,14 +20,13 @@ from awkzarr._convert.files import (
     new_file,
     normalized,
     refusal,
-    walk,
-    with_children,
 )
 from awkzarr._convert.formats import FileError, ReadError
 from awkzarr._convert.one_type import check_same_type, code_in
 from awkzarr._convert.options import Compression
 from awkzarr._core.errors import column_name, listed, printable, quoted, require
 from awkzarr._core.layout import assembly, forms
+from awkzarr._core.layout.traversal import map_children, walk_paths
 
 if TYPE_CHECKING:
     import uproot
@@ -199,7 +198,7 @@ def _with_inner_titles(
     if not fields or layout.is_numpy or layout.is_unknown:
         return layout
     if not layout.is_record:
-        return with_children(layout, lambda child: _with_inner_titles(child, fields))
+        return map_children(layout, lambda child: _with_inner_titles(child, fields))
     contents = [
         _titled(content, fields[name]) if name in fields else content
         for name, content in zip(layout.fields, layout.contents, strict=True)
@@ -294,7 +293,7 @@ def write_root(
                 raise FileError(
                     f"{name}: a ROOT file needs rows that are records, with none missing."
                 )
-            for place, inner in walk(layout):
+            for inner, place, _ in walk_paths(layout):
                 if problem := _problem(inner):
                     raise refusal(path, "ROOT", problem, place)
                 if inner.is_record and not inner.is_tuple:

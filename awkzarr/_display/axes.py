@@ -14,6 +14,7 @@ from awkzarr._core.layout.columns import resolve
 from awkzarr._core.layout.logical import Extension, LogicalType, Ordered
 from awkzarr._core.layout.node import DType, Kind, Node, Path
 from awkzarr._core.layout.records import is_ndarray
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Array
 from awkzarr._core.read.view import View
 from awkzarr._display import counting, markup, wording
@@ -90,7 +91,7 @@ class Quantity:
         """If it holds ordered categories of text or numbers, their members from the least up."""
         if Ordered() not in self.logical or not (self.is_text or self.kinds <= set("iuf")):
             return None
-        nodes = (node for top in self.view.top for node in top.descend())
+        nodes = (node for top in self.view.top for node in walk(top))
         members = next(filter(None, map(categories.members_of, nodes)), None)
         is_flat = members and members.node.kind in (Kind.STRING, Kind.BYTESTRING, Kind.NUMBER)
         return assembly.build(members).to_list() if members and is_flat else None

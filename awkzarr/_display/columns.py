@@ -11,6 +11,7 @@ from awkzarr._core.layout import logical
 from awkzarr._core.layout.logical import Decimal, LogicalType, Ordered, Quantity, SharedVariables
 from awkzarr._core.layout.node import DType, Kind, Node, Path
 from awkzarr._core.layout.summary import Summary, of_equal_lengths
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.statistics import computing
 from awkzarr._core.statistics.totals import Totals
 
@@ -117,11 +118,9 @@ class ColumnSummary:
     _holds_times: bool = field(default=False, repr=False)
 
 
-def descend(column: ColumnSummary) -> Iterator[ColumnSummary]:
-    """A column and all that are below it, parents first."""
-    yield column
-    for child in (*column.fields, *column.members):
-        yield from descend(child)
+def walk_columns(column: ColumnSummary) -> Iterator[ColumnSummary]:
+    """Yield a column and all the columns below it, parents first."""
+    return walk(column, lambda one: (*one.fields, *one.members))
 
 
 def is_plain_record(column: ColumnSummary) -> bool:

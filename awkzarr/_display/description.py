@@ -17,7 +17,7 @@ from awkzarr._core.layout.columns import Fields, path_of
 from awkzarr._core.progress import Progress
 from awkzarr._core.read.view import View
 from awkzarr._display import markup, tree_view, wording
-from awkzarr._display.columns import ColumnSummary, descend, is_plain_record
+from awkzarr._display.columns import ColumnSummary, is_plain_record, walk_columns
 from awkzarr._display.counting import with_ranges
 from awkzarr._display.overview import Overview, exact_overview
 
@@ -62,7 +62,7 @@ class Description:
         self._overview, root = overview, overview.root
         self.rows, self.parts = overview.rows, overview.parts
         self.stored_bytes, self.memory_bytes = root.stored_bytes, root.memory_bytes
-        self.columns = tuple(descend(root))[is_plain_record(root) :]
+        self.columns = tuple(walk_columns(root))[is_plain_record(root) :]
         self._top = Fields(overview.view.top)
         self._by_path: dict[tuple[str, ...], ColumnSummary] = {}
         stack = [root]
@@ -71,7 +71,7 @@ class Description:
             self._by_path[column.path] = column
             stack += column.fields
         # The members of unions have names such as "u<0>", which no other call takes.
-        others = (one for one in descend(root) if self._by_path.get(one.path) is not one)
+        others = (one for one in walk_columns(root) if self._by_path.get(one.path) is not one)
         self._by_name = {"": root} | {one.name: one for one in others}
 
     def __getitem__(self, column: str | tuple[str, ...]) -> ColumnSummary:

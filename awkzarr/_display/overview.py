@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from awkzarr._core.errors import AwkzarrError
 from awkzarr._core.layout.node import Buffer
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts.buffers import StoredBuffer
 from awkzarr._core.parts.bundles import ObjectCount
 from awkzarr._core.progress import Progress
@@ -56,7 +57,7 @@ def full_overview(view: View) -> Overview:
     totals = Totals(view.node)
     for tree in view.source.stored_trees():
         totals.add(tree, tree.length, _stored_sizes())
-    if not all(one.known for one in totals.descend()):
+    if not all(one.known for one in walk(totals)):
         return outline(view, "Some of its parts have no statistics.")
     root, note = _root(view, totals), None
     if outdated := view.source.stored_length - view.length:
@@ -91,7 +92,7 @@ def exact_overview(view: View) -> Overview:
     with Progress(None, "Describing") as progress:
         for tree in batches.trees(view, view.all, _STRETCH_BYTES, progress):
             totals.add_in_memory(tree)
-    if not all(one.known for one in totals.descend()):
+    if not all(one.known for one in walk(totals)):
         return outline(view, "Its rows share their content too often for it to be counted.")
     return Overview(view, without_stored_bytes(_root(view, totals)))
 
@@ -114,7 +115,7 @@ def _stored_sizes() -> StoredSize:
 def quick_overview(view: View) -> Overview:
     """As `full_overview`, but quick, and with a note in place of an error."""
     if view.rows is None and (parts := view.source.part_count or 0) > 1:
-        nodes = sum(1 for _ in view.source.node.descend())
+        nodes = sum(1 for _ in walk(view.source.node))
         if parts > _QUICK_PARTS or parts * nodes > _QUICK_NODES:
             return outline(
                 view,

@@ -17,7 +17,7 @@ from awkzarr._core.read.rows import is_integer
 from awkzarr._core.read.view import View
 from awkzarr._display import axes, counting, wording
 from awkzarr._display.axes import Column, Quantity, Scale
-from awkzarr._display.columns import ColumnSummary, descend
+from awkzarr._display.columns import ColumnSummary, walk_columns
 from awkzarr._display.counting import Limits
 from awkzarr._display.plot_canvas import LITERAL, Canvas
 
@@ -34,7 +34,7 @@ def imshow(view: View, index: Any, column: Column | None, canvas: Canvas) -> "Ax
     path = () if column is None else axes.path_of(view, column)
     cells = Quantity(axes.narrowed(view, path))
     if not cells.kinds <= set("iufb"):
-        inside = filter(_may_be_image, descend(cells.summary))
+        inside = filter(_may_be_image, walk_columns(cells.summary))
         fields = [".".join((*path, *one.path)) for one in inside if one.path]
         advice = f" Name a field with column=, such as {quoted(fields[0])}." if fields else ""
         raise TypeError(f"{cells.where} has the type {cells.summary.type}, and no images.{advice}")

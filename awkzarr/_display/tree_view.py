@@ -9,7 +9,7 @@ from functools import lru_cache
 from awkzarr._core.errors import printable
 from awkzarr._core.layout.node import Path
 from awkzarr._display import markup, wording
-from awkzarr._display.columns import ColumnSummary, LengthSummary, descend, is_plain_record
+from awkzarr._display.columns import ColumnSummary, LengthSummary, is_plain_record, walk_columns
 from awkzarr._display.markup import escaped
 from awkzarr._display.overview import Overview
 
@@ -224,7 +224,7 @@ def _flexible(texts: Iterable[str], margin: int = 0, least: int = 8) -> str | No
 
 def _tracks(root: ColumnSummary) -> dict[str, str]:
     """The heading and the grid track of each column of the view that has anything in it."""
-    columns = list(descend(root))
+    columns = list(walk_columns(root))
     bars = 8 * any(one.bin_shares for one in columns)
     tracks = {
         "field": _flexible((one.path[-1] if one.path else "(rows)" for one in columns), 6, 13),

@@ -10,8 +10,8 @@ from numcodecs import blosc
 
 import awkzarr
 from awkzarr._core import threads
-from awkzarr._core.layout.assembly import descend
 from awkzarr._core.layout.node import Gather
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts import codecs
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.ranges import Ranges
@@ -24,7 +24,7 @@ def _tasks(array):
     with tempfile.TemporaryDirectory() as folder:
         source = awkzarr.to_zarr(array, Path(folder, "data"))._view.source
         (part,) = source.each_part()
-        for stored in {buffer: None for tree in descend(part.tree) for buffer in tree.buffers}:
+        for stored in {buffer: None for tree in walk(part.tree) for buffer in tree.buffers}:
             if (entry := stored.array.entry).sizes:
                 request = Gather(stored.dtype, [(stored, Ranges.between(0, len(stored)))])
                 data = ChunkReader()([request])[0].view(entry.dtype)

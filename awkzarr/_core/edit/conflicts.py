@@ -12,6 +12,7 @@ from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.layout import assembly, columns
 from awkzarr._core.layout.forms import same_form
 from awkzarr._core.layout.node import Path, Tree
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.log.commits import history
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.read import batches
@@ -116,8 +117,6 @@ def _has_same_values(opened: Snapshot, latest: Snapshot, path: Path) -> bool:
 def _is_equal(one: Tree, other: Tree) -> bool:
     def contents(tree: Tree) -> list[bytes]:
         packed = assembly.run(assembly.assemble(tree.node, [tree.all()._replace(spread=True)]))
-        return [
-            np.asarray(a).tobytes() for below in assembly.descend(packed) for a in below.buffers
-        ]
+        return [np.asarray(a).tobytes() for below in walk(packed) for a in below.buffers]
 
     return contents(one) == contents(other)

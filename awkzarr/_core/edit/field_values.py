@@ -17,7 +17,8 @@ from awkzarr._core.layout.assembly import take
 from awkzarr._core.layout.common_form import concatenated
 from awkzarr._core.layout.indexed import has_unordered_categories, only_used_categories
 from awkzarr._core.layout.logical import LogicalType
-from awkzarr._core.layout.node import Layout, Node, Path, Piece, Tree
+from awkzarr._core.layout.node import Layout, Path, Piece, Tree
+from awkzarr._core.layout.traversal import map_children, walk, walk_paths
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read import selecting
 from awkzarr._core.read.batches import bounded_trees, planned
@@ -52,15 +53,10 @@ class ComputedTypes:
     @cached_property
     def _columns(self) -> dict[LogicalType, list[Path]]:
         found: dict[LogicalType, list[Path]] = {}
-
-        def visit(node: Node, path: Path) -> None:
+        for node, path, _ in walk_paths(self._view.node):
             for kind in logical.all_of(node.parameters):
                 if not isinstance(kind, _LASTING):
                     found.setdefault(kind, []).append(path)
-            for label, child in zip(node.labels, node.children, strict=True):
-                visit(child, path if label is None else (*path, label))
-
-        visit(self._view.node, ())
         return found
 
     def of_function(self, function: Callable[[ak.Array], object], rows: ak.Array) -> object:
@@ -103,7 +99,7 @@ class ComputedTypes:
         if not isinstance(values, ak.Array | ak.contents.Content):
             return values
         array = ak.Array(values)
-        if not any(logical.all_of(one.parameters) for one in _descend(array.layout)):
+        if not any(logical.all_of(one.parameters) for one in walk(array.layout)):
             return values
         units = _units_from_xarray(array.attrs)
 
@@ -127,35 +123,20 @@ def _units_from_xarray(attrs: Any) -> list[object]:
     return []
 
 
-def _children(layout: Layout) -> list[Layout]:
-    if layout.is_record or layout.is_union:
-        return list(layout.contents)
-    return [] if layout.is_numpy or layout.is_unknown else [layout.content]
-
-
-def _descend(layout: Layout) -> Iterator[Layout]:
-    yield layout
-    for child in _children(layout):
-        yield from _descend(child)
-
-
 def _with_type(layout: Layout, kind: LogicalType) -> Iterator[Layout]:
-    return (one for one in _descend(layout) if kind in logical.all_of(one.parameters))
+    return (one for one in walk(layout) if kind in logical.all_of(one.parameters))
 
 
 def _with_true_types(layout: Layout, is_true: Callable[[Layout, LogicalType], bool]) -> Layout:
     untrue = [kind for kind in logical.all_of(layout.parameters) if not is_true(layout, kind)]
     gone = {key for kind in untrue for key in (*kind.keys, *kind.parameters())}
-    changes: dict[str, Any] = {}
-    if children := [_with_true_types(child, is_true) for child in _children(layout)]:
-        is_one = not (layout.is_record or layout.is_union)
-        changes = {"content": children[0]} if is_one else {"contents": children}
+    layout = map_children(layout, lambda child: _with_true_types(child, is_true))
     parameters = {key: value for key, value in layout.parameters.items() if key not in gone}
-    return layout.copy(parameters=parameters or None, **changes) if gone or changes else layout
+    return layout.copy(parameters=parameters or None) if gone else layout
 
 
 def _leaves(layout: Layout) -> list[Layout]:
-    return [one for one in _descend(layout) if one.is_numpy]
+    return [one for one in walk(layout) if one.is_numpy]
 
 
 def _is_loaded(layout: Layout) -> bool:

@@ -20,6 +20,7 @@ from awkzarr._core.layout.mapping import nbytes
 from awkzarr._core.layout.node import Node, Path, Tree
 from awkzarr._core.layout.overlay import HAS_KEY, Given, Overlay, Values, needs_old_rows, picked
 from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.read.indexing import read_cells
@@ -188,11 +189,11 @@ def _given_columns(given: "Given | Node", path: Path = ()) -> Iterator[Path]:
     """The columns of an update in which no row keeps an old value."""
     if isinstance(given, Values):
         given = given.piece.tree.node
-    if isinstance(given, Node) and given.fields() and any(n.is_union for n in given.descend()):
+    if isinstance(given, Node) and given.fields() and any(n.is_union for n in walk(given)):
         # Each member of a union may leave out other fields.
         return
     fields: Mapping[str, Given | Node] = dict(given.fields()) if isinstance(given, Node) else given
-    if isinstance(given, Node) and not any(isinstance(n, Record) for n in given.descend()):
+    if isinstance(given, Node) and not any(isinstance(n, Record) for n in walk(given)):
         yield path
     for name, one in fields.items():
         if HAS_KEY + name not in fields:

@@ -6,7 +6,7 @@ JSON text until they are used.
 
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -21,6 +21,7 @@ from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import Count, PartEntry
 from awkzarr._core.layout.node import DType
 from awkzarr._core.layout.summary import Blocks, Summary
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.threads import cached_property
 
 # JOINED: What a part's record says of each of its Zarr arrays.
@@ -170,11 +171,8 @@ class NodeEntry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def child(self, i: int) -> "NodeEntry":
         return parse_text(self.children[i], NodeEntry)
 
-    def descend(self) -> Iterator["NodeEntry"]:
-        stack = [self]
-        while stack:
-            yield (entry := stack.pop())
-            stack += map(entry.child, range(len(entry.children)))
+    def all_children(self) -> list["NodeEntry"]:
+        return [parse_text(text, NodeEntry) for text in self.children]
 
 
 class _Shape(msgspec.Struct, frozen=True):
@@ -247,5 +245,9 @@ class PartDocument:
 
     def entry(self, extent: int | None = None) -> PartEntry:
         """What a manifest lists for it. `extent` spares it a walk through all of its nodes."""
-        extent = max(node.length for node in self.nodes.descend()) if extent is None else extent
+        extent = (
+            max(node.length for node in walk(self.nodes, NodeEntry.all_children))
+            if extent is None
+            else extent
+        )
         return PartEntry(self.name, self.nodes.length, self.checksum, extent)

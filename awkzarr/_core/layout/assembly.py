@@ -1,6 +1,6 @@
 """The one operation on trees, `assemble`, and the running of plans."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -9,6 +9,7 @@ from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List, OffsetList, Regular, lists_of
 from awkzarr._core.layout.masks import Wrapper
 from awkzarr._core.layout.node import Gather, Kind, Layout, Node, Piece, Plan, Step, Tree, together
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 
 T = TypeVar("T")
@@ -177,15 +178,6 @@ def copied(tree: Tree, categories: Callable[[Tree], Tree] | None = None) -> Tree
     return Tree(tree.node, tree.length, [np.array(buffer) for buffer in tree.buffers], children)
 
 
-def descend(tree: Tree) -> Iterator[Tree]:
-    """A tree and all that are below it, parents first."""
-    stack = [tree]
-    while stack:
-        yield (tree := stack.pop())
-        if tree.node.children:
-            stack += reversed(tree.children)
-
-
 def empty(node: Node) -> Tree:
     """A tree in memory with no rows."""
     return run(assemble(node, []))
@@ -334,7 +326,7 @@ def reordered(piece: Piece) -> Tree:
     if rows.span or not (rows.has_long_runs and rows.count == rows.cover().count == tree.length):
         return take(tree, rows)
     # Other buffers than those of leaves may be shared by several nodes.
-    ours = {id(one.buffers[0]) for one in descend(tree) if isinstance(one.node, Leaf)}
+    ours = {id(one.buffers[0]) for one in walk(tree) if isinstance(one.node, Leaf)}
 
     def answer(request: Gather) -> Array:
         if len(request.sources) == 1:

@@ -13,12 +13,13 @@ import numpy as np
 
 from awkzarr._core.errors import printable
 from awkzarr._core.layout import logical
-from awkzarr._core.layout.assembly import assemble, build, descend, load, run
+from awkzarr._core.layout.assembly import assemble, build, load, run
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List
 from awkzarr._core.layout.logical.order import MEMBERS
 from awkzarr._core.layout.masks import Wrapper
 from awkzarr._core.layout.node import Kind, Node, Piece, Plan, Tree, together
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Array, Ints, Ranges
 
 # An x86 long double has ten bytes. The rest of its 12 or 16 is padding, with any bits in it.
@@ -31,11 +32,11 @@ def _bytes_of(buffer: object) -> Array:
 
 def _outline(tree: Tree) -> str:
     """All that makes up a tree's values, besides its buffers."""
-    return repr([(one.node.describe(), one.length) for one in descend(tree)])
+    return repr([(one.node.describe(), one.length) for one in walk(tree)])
 
 
 def _buffers(tree: Tree) -> list[Array]:
-    return [_bytes_of(buffer) for one in descend(tree) for buffer in one.buffers]
+    return [_bytes_of(buffer) for one in walk(tree) for buffer in one.buffers]
 
 
 def digest(tree: Tree) -> str:
@@ -54,7 +55,7 @@ class Pool:
 
     def _alike(self, tree: Tree) -> list[Tree]:
         samples = [one[:: len(one) // 256 + 1].tobytes() for one in _buffers(tree)]
-        parameters = repr([node.parameters for node in tree.node.descend()])
+        parameters = repr([node.parameters for node in walk(tree.node)])
         return self._trees.setdefault((_outline(tree), parameters, *samples), [])
 
     def find(self, tree: Tree) -> Tree | None:
@@ -187,7 +188,7 @@ def stripped(parameters: Mapping[str, Any]) -> dict[str, Any]:
 def with_members(node: Node, members: Tree) -> Node:
     """An ordered categorical, whose members are the rows of a tree in memory."""
     encoded = []
-    for tree in descend(run(assemble(node.content, [members.all()]))):
+    for tree in walk(run(assemble(node.content, [members.all()]))):
         arrays = map(np.asarray, tree.buffers)
         little = (array.astype(array.dtype.newbyteorder("<")).tobytes() for array in arrays)
         encoded.append([tree.length, *little])

@@ -15,6 +15,7 @@ from awkzarr._core.errors import NoSuchName, column_name, listed, printable, quo
 from awkzarr._core.layout import logical, ndarrays
 from awkzarr._core.layout.node import Kind, Node, Path, Wanted
 from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.threads import cached_property
 
 # JOINED: Some fields only store another type, as `x` and `y` store a point, and must stay together.
@@ -376,7 +377,7 @@ def allowing_later_columns(node: Node, *, evolve: bool) -> AbstractContextManage
 
     They may with `evolve`, or where the type is not known yet, as inside lists that are all empty.
     """
-    may_grow = evolve or any(one.kind is Kind.UNKNOWN for one in node.descend())
+    may_grow = evolve or any(one.kind is Kind.UNKNOWN for one in walk(node))
     return suppress(KeyError) if may_grow else nullcontext()
 
 

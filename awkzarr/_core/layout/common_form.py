@@ -26,6 +26,7 @@ from awkzarr._core.layout.node import (
     together,
 )
 from awkzarr._core.layout.summary import of_values
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Ints, Ranges
 
 # JOINED: Checks a joined form against the values that are to go into it.
@@ -37,7 +38,7 @@ _NARROW_INDEX = 2**31 - 1
 def may_overflow(node: Node, extent: int) -> bool:
     """Whether a form has an index that may be too narrow for `extent` items at one level."""
     return extent > _NARROW_INDEX and any(
-        one.widened(2**62).describe() != one.describe() for one in node.descend()
+        one.widened(2**62).describe() != one.describe() for one in walk(node)
     )
 
 

@@ -26,6 +26,7 @@ from awkzarr._core.layout.masks import Wrapper
 from awkzarr._core.layout.node import FormMapping, Kind, Node, Path, Piece, Plan, Tree
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.summary import Blocks
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Array, Ranges
 
 
@@ -84,7 +85,7 @@ class Graft:
         #: Some values are lost, and would stay among the categories: those that a mask or an
         #: expression replaces, or those that are given for records that are None.
         self._loses_values = any(
-            one.is_categorical and (one.is_option or broadcast) for one in self._field.descend()
+            one.is_categorical and (one.is_option or broadcast) for one in walk(self._field)
         ) and any(map(has_unordered_categories, columns.at(node, path)))
 
     def _field_form(self, node: Node, path: Path, values: Node) -> Node:

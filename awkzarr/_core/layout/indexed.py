@@ -30,6 +30,7 @@ from awkzarr._core.layout.node import (
     own_copy,
     together,
 )
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Array, Ranges, slices
 
 
@@ -181,7 +182,7 @@ def absent(length: int) -> Tree:
 
 def has_unordered_categories(node: Node) -> bool:
     """Whether a form has a categorical that may lose the categories that no row uses."""
-    return any(one.is_categorical and not categories.is_ordered(one) for one in node.descend())
+    return any(one.is_categorical and not categories.is_ordered(one) for one in walk(node))
 
 
 def used_categories(index: Array, count: int) -> Array:

@@ -26,6 +26,7 @@ from awkzarr._core.layout.node import (
 )
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.summary import Blocks
+from awkzarr._core.layout.traversal import child_paths, walk
 from awkzarr._core.ranges import Ranges
 
 #: The numbers of the children that lead to a node of a type.
@@ -101,13 +102,13 @@ def _compose_items(
 
 
 def to_pairs(mapping: FormMapping) -> Pairs:
-    def walk(one: FormMapping, route: Route) -> Iterator[tuple[Route, int]]:
+    def pairs(one: FormMapping, route: Route) -> Iterator[tuple[Route, int]]:
         if one.member is not None:
             yield route, one.member
         for i in sorted(one.children):
-            yield from walk(one.children[i], (*route, i))
+            yield from pairs(one.children[i], (*route, i))
 
-    return tuple(walk(mapping, ()))
+    return tuple(pairs(mapping, ()))
 
 
 def from_pairs(pairs: Iterable[tuple[Route, int]], depth: int = 0) -> FormMapping:
@@ -195,17 +196,7 @@ class Match(NamedTuple):
         for tree in self.trees:
             for i, child in node.below(tree):
                 groups[i].append(child)
-        return [
-            match(child, trees, self.path if label is None else (*self.path, label))
-            for label, child, trees in zip(node.labels, node.children, groups, strict=True)
-        ]
-
-    def descend(self, *, categories: bool = True) -> Iterator["Match"]:
-        """Itself, and then all that are below it; the content of categoricals if asked for."""
-        yield self
-        if categories or not self.node.is_categorical:
-            for child in self.children():
-                yield from child.descend(categories=categories)
+        return list(map(match, node.children, groups, child_paths(node, self.path)))
 
 
 def match(node: Node, trees: Sequence[Tree], path: Path = ()) -> Match:
@@ -217,8 +208,11 @@ def nbytes(node: Node, tree: Tree, *, categories: bool = True) -> int:
 
     Without its categories, that is the share which grows with the number of rows.
     """
-    found = match(node, [tree]).descend(categories=categories)
-    return sum(one.node.nbytes(one.length) for one in found)
+
+    def below(one: Match) -> list[Match]:
+        return one.children() if categories or not one.node.is_categorical else []
+
+    return sum(one.node.nbytes(one.length) for one in walk(match(node, [tree]), below))
 
 
 def _hollow(node: Node) -> Tree:
@@ -227,7 +221,7 @@ def _hollow(node: Node) -> Tree:
 
 def fits(node: Node, source: Node, mapping: FormMapping) -> bool:
     """Whether `assemble` can make the form `node` from trees of the form `source`."""
-    for _, target, trees in match(node, [mapped(_hollow(source), mapping)]).descend():
+    for _, target, trees in walk(match(node, [mapped(_hollow(source), mapping)]), Match.children):
         for tree in trees:
             if not target.admits(tree.node):
                 return False

@@ -25,6 +25,7 @@ from awkzarr._core.layout.node import (
     Tree,
 )
 from awkzarr._core.layout.summary import MOST_AXES, ShapeRange, Summary, of_equal_lengths
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Ranges
 
 NAME = "awkzarr.ndarray"
@@ -170,7 +171,7 @@ def shape_ranges(tree: Tree) -> tuple[ShapeRange, ...] | None:
 
 def with_paths_in(node: Node, by_column: dict[Path, T]) -> dict[Path, T]:
     """Settings such as fill values, moved to `data` for the columns whose lists became records."""
-    if not (by_column and any(map(is_named, node.descend()))):
+    if not (by_column and any(map(is_named, walk(node)))):
         return by_column
     return {_path_in(node, path): value for path, value in by_column.items()}
 

@@ -20,6 +20,7 @@ from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.indexed import only_used_categories
 from awkzarr._core.layout.mapping import nbytes
 from awkzarr._core.layout.node import MAX_LENGTH, Tree
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts import stored
 from awkzarr._core.parts.buffers import StoredBuffer
 from awkzarr._core.parts.bundles import is_small
@@ -49,13 +50,13 @@ def _has_unused_categories(snapshot: Snapshot, part: StoredPart) -> bool:
     fetch = snapshot.fetcher(SILENT)
     return any(
         assembly.run(tree.node.reach(tree.all()), fetch)[0].cover().count < tree.child(0).length
-        for tree in assembly.descend(part.own_tree)
+        for tree in walk(part.own_tree)
         if tree.node.is_categorical and not is_ordered(tree.node)
     )
 
 
 def _buffers(part: StoredPart) -> set[StoredBuffer]:
-    buffers = (buffer for tree in assembly.descend(part.own_tree) for buffer in tree.buffers)
+    buffers = (buffer for tree in walk(part.own_tree) for buffer in tree.buffers)
     return {buffer for buffer in buffers if isinstance(buffer, StoredBuffer)}
 
 
@@ -149,7 +150,7 @@ def _merged(snapshot: Snapshot, run: Run, part_bytes: int) -> Iterator[Tree]:
     ends = snapshot.row_map.base.rank(snapshot.bounds[[run.first, run.first + len(run.parts)]])
     # Release 1.1 kept the members of an order only in the parts.
     keeps_order = snapshot.node is not snapshot.state.node and any(
-        map(is_ordered, snapshot.node.descend())
+        map(is_ordered, walk(snapshot.node))
     )
     rows = Ranges.between(*ends.tolist())
     if rows.count or keeps_order or not snapshot.state.edits:

@@ -28,6 +28,7 @@ from awkzarr._core.layout.hidden_values import cleared, with_stand_ins
 from awkzarr._core.layout.indexed import only_used_categories
 from awkzarr._core.layout.masks import Masked
 from awkzarr._core.layout.node import Tree
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.log import commits, committing, timeline
 from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.maintain import compact, vacuum
@@ -47,7 +48,7 @@ from awkzarr._core.write.options import PART_BYTES, WriteOptions
 
 
 def _lengths(tree: Tree) -> list[int]:
-    return [one.length for one in assembly.descend(tree)]
+    return [one.length for one in walk(tree)]
 
 
 def _is_equal(one: Tree, other: Tree) -> bool:
@@ -83,7 +84,7 @@ def holds_hidden_values(tree: Tree, fetch: assembly.Fetch) -> bool:
     trees = tree, packed, clean, with_stand_ins(clean, lambda _: True)
     return not all(
         _is_equal(own, blank) or (_has_encoding(stored) and _is_equal(own, repeating))
-        for stored, own, blank, repeating in zip(*map(assembly.descend, trees), strict=True)
+        for stored, own, blank, repeating in zip(*map(walk, trees), strict=True)
     )
 
 

@@ -14,6 +14,7 @@ from awkzarr._core.layout import assembly, logical
 from awkzarr._core.layout.categories import is_ordered, members_of, numbered, with_members
 from awkzarr._core.layout.mapping import Match, match
 from awkzarr._core.layout.node import Node, Plan, together
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.parts.stored import load
 from awkzarr._core.ranges import Ints, Ranges
@@ -34,7 +35,7 @@ def typed_form(store: Store, state: Manifest) -> Node:
 
 
 def _lacks_members(node: Node) -> bool:
-    return any(is_ordered(one) and members_of(one) is None for one in node.descend())
+    return any(is_ordered(one) and members_of(one) is None for one in walk(node))
 
 
 def _with_members(found: Match) -> Plan[Node]:

@@ -26,6 +26,7 @@ from awkzarr._core.layout.hidden_values import Unseen, with_stand_ins
 from awkzarr._core.layout.node import Buffer, Gather, Path, Tree
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.summary import Blocks, Summary
+from awkzarr._core.layout.traversal import child_paths, walk
 from awkzarr._core.parts import bundles, encoding, stored
 from awkzarr._core.parts.buffers import Cache, Origin, StoredBuffer
 from awkzarr._core.parts.bundles import Member
@@ -89,8 +90,8 @@ class _Draft:
             role: self._place(buffer, role, path)
             for role, buffer in zip(node.roles, tree.buffers, strict=True)
         }
-        for i, label in enumerate(node.labels):
-            self._add(tree.child(i), (*position, i), path if label is None else (*path, label))
+        for i, below in enumerate(child_paths(node, path) if node.children else ()):
+            self._add(tree.child(i), (*position, i), below)
 
     def _place(self, buffer: Buffer, role: str, path: Path) -> Place | Member:
         if isinstance(buffer, StoredBuffer):
@@ -203,7 +204,7 @@ def _summary_tasks(tree: Tree, found: Summaries) -> list[Task]:
 
     short, long = list[Tree](), list[Tree]()
     for field in _fields(tree, tree.length, found):
-        is_long = any(one.length >= _PARALLEL_ITEMS for one in assembly.descend(field))
+        is_long = any(one.length >= _PARALLEL_ITEMS for one in walk(field))
         (long if is_long else short).append(field)
     return [partial(task, short), *(partial(task, [field]) for field in long)]
 
@@ -286,9 +287,9 @@ def _checked(origin: Origin, text: bytes, tree: Tree) -> StoredPart:
     """The part, once it has passed the checks that a reader will make."""
     try:
         document = PartDocument(documents.parse_text(text, SealedPart), len(text))
-        entry = document.entry(max(one.length for one in assembly.descend(tree)))
+        entry = document.entry(max(one.length for one in walk(tree)))
         part = StoredPart(origin, entry, document, tree.node)
-        for _ in assembly.descend(part.tree):
+        for _ in walk(part.tree):
             pass
     except Malformed as error:
         raise past_limit(origin.store.name, str(error)) from None
@@ -301,7 +302,7 @@ def uses_bundled_part(tree: Tree) -> bool:
     """Whether some of its buffers are stored in one. A part that points there is bundled too."""
     return any(
         documents.is_bundled(buffer.array.entry.folder or "")
-        for one in assembly.descend(tree)
+        for one in walk(tree)
         for buffer in one.buffers
         if isinstance(buffer, StoredBuffer)
     )

@@ -12,6 +12,7 @@ import numpy as np
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.mapping import nbytes
 from awkzarr._core.layout.node import Gather, Node, Piece, Tree
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read.view import View, in_order
@@ -47,7 +48,7 @@ def _limited(fetch: assembly.Fetch, most: float) -> assembly.Fetch:
 
 def _category_bytes(view: View, rows: Ranges, node: Node) -> float:
     """Categories are read whole, however few rows use them."""
-    if view.source.part_count is None or not any(one.is_categorical for one in node.descend()):
+    if view.source.part_count is None or not any(one.is_categorical for one in walk(node)):
         return 0
     trees = [piece.tree for piece in view.source.pieces(view.located(rows).cover())]
     return sum(nbytes(node, one) - nbytes(node, one, categories=False) for one in trees)
@@ -208,7 +209,7 @@ def mixing_for(view: View) -> Mixing:
     """It follows from all of the source's columns, so the view's own have no say in the order."""
     whole = View(view.source)
     row_bytes = whole.nbytes(whole.all) / whole.length
-    buffers = sum(len(node.roles) for node in whole.node.descend())
+    buffers = sum(len(node.roles) for node in walk(whole.node))
     block_bytes = min(
         max(buffers, 1) * _BLOCK_BYTES_PER_BUFFER,
         _SHUFFLED_WINDOW_BYTES // _FEWEST_BLOCKS_PER_WINDOW,

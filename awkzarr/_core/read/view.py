@@ -26,9 +26,10 @@ from awkzarr._core.layout.forms import check_primitives, from_form, to_form
 from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.indexed import has_unordered_categories, only_used_categories
 from awkzarr._core.layout.mapping import nbytes
-from awkzarr._core.layout.node import Layout, Node, Path, Piece, Tree
+from awkzarr._core.layout.node import Layout, Node, Path, Piece, Route, Tree
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.row_source import RandomAccess
+from awkzarr._core.layout.traversal import rebuilt_at, walk_paths
 from awkzarr._core.layout.virtual import PendingTree, build_virtual
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Ints, Ranges
@@ -41,16 +42,13 @@ from awkzarr._core.threads import cached_property
 # vector, for one, raises for a "Momentum4D" that has only `pt`.
 
 
-#: The number of the child to go to at each level of a form.
-Route = tuple[int, ...]
-
-
-def narrowed(node: Node, route: Route = ()) -> list[tuple[Route, Layout]]:
+def narrowed(form: Node) -> list[tuple[Route, Layout]]:
     """The named records that lack some of their stored fields, each as a layout of no rows."""
-    found = [one for i, child in enumerate(node.children) for one in narrowed(child, (*route, i))]
-    if isinstance(node, Record) and node.partial and "__record__" in node.parameters:
-        found.append((route, assembly.build(assembly.empty(node))))
-    return found
+    return [
+        (route, assembly.build(assembly.empty(node)))
+        for node, _, route in walk_paths(form)
+        if "__record__" in node.parameters and isinstance(node, Record) and node.partial
+    ]
 
 
 def accepted(
@@ -62,18 +60,8 @@ def accepted(
             ak.Array(sample, behavior=behavior)
         except Exception:
             # A behavior's `__awkward_validation__` refuses by raising, with any class.
-            layout = _unnamed(layout, route)
+            layout = rebuilt_at(layout, route, lambda one: one.with_parameter("__record__", None))
     return layout
-
-
-def _unnamed(layout: Layout, route: Route) -> Layout:
-    if not route:
-        return layout.with_parameter("__record__", None)
-    if not (layout.is_record or layout.is_union):
-        return layout.copy(content=_unnamed(layout.content, route[1:]))
-    contents = list(layout.contents)
-    contents[route[0]] = _unnamed(contents[route[0]], route[1:])
-    return layout.copy(contents=contents)
 
 
 #: One field of an index, or several.

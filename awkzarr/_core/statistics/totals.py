@@ -1,6 +1,6 @@
 """The parts' statistics and sizes, added up for each node of a form. No chunk is read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -48,12 +48,6 @@ class Totals:
     def memory_bytes(self) -> int:
         """Of its own buffers."""
         return self.node.nbytes(self.length)
-
-    def descend(self) -> Iterator["Totals"]:
-        stack = [self]
-        while stack:
-            yield (totals := stack.pop())
-            stack += totals.children
 
     def add(self, tree: Tree, count: int, stored_size: StoredSize) -> None:
         """Take in a mapped tree of a part, of which a read gives `count` items."""

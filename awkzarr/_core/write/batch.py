@@ -11,6 +11,7 @@ from awkzarr._core.format.manifest import FillValues, PartEntry, encode_fill_val
 from awkzarr._core.layout import assembly, forms
 from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.node import Path, Tree
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.write.options import WriteOptions
 
@@ -49,7 +50,7 @@ def prepare(
     if layout.backend.name == "typetracer":
         raise TypeError("a typetracer has no data to store")
     tree = forms.split(layout if layout.backend.name == "cpu" else layout.to_backend("cpu"))
-    marked = [one.node for one in assembly.descend(tree) if one.node.parameters]
+    marked = [one.node for one in walk(tree) if one.node.parameters]
     for node in marked:
         forms.check_parameters(node)
     if any(forms.has_view_state(node.parameters) for node in marked):

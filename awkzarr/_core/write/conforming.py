@@ -7,7 +7,7 @@ numbers, decimals and lists of a fixed length too, and refuses what the column c
 
 import decimal
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,6 +34,7 @@ from awkzarr._core.layout.lists import OffsetList, Regular, lists_of
 from awkzarr._core.layout.logical.base import ARROW
 from awkzarr._core.layout.node import Kind, Node, Path, Tree
 from awkzarr._core.layout.records import Record, is_ndarray
+from awkzarr._core.layout.traversal import walk, with_children
 from awkzarr._core.ranges import Array
 
 # A computed float stands for an exact value only if so many floats lie within its last digit.
@@ -95,7 +96,7 @@ class Conformer:
         if tree.node.is_union:
             return self(tree, form, path)
         if tree.node.is_wrapper:
-            return _with_children(tree, [self(tree.child(0), form, path)])
+            return with_children(tree, [self(tree.child(0), form, path)])
         column = form.unwrapped.replace(parameters=dict(logical.parameters_of(form)))
         try:
             return self._values(tree, column, path)
@@ -129,7 +130,7 @@ class Conformer:
             )
             return tree if is_alike else None
         content = Conformer()(tree.child(0), form.content, path)
-        found = _with_children(tree, [content])
+        found = with_children(tree, [content])
         if found is not tree and categories.is_ordered(form):
             found.node = categories.with_members(found.node, content)
         return found
@@ -162,7 +163,7 @@ class Conformer:
             is_last = node.regular().content.kind is not Kind.LIST
             items = column.named("data")[0].unwrapped.content if is_last else column
             lists = node.regular_tree(tree)
-            return _with_children(lists, [self(lists.child(0), items, path)])
+            return with_children(lists, [self(lists.child(0), items, path)])
         elif is_ndarray(node) and column.kind is Kind.LIST and not ndarrays.axes_of(column):
             # Lists of lists hold arrays of any shape.
             return self(split(unfold(ak.Array(build(tree))).layout), column, path)
@@ -176,7 +177,7 @@ class Conformer:
             forms = (Empty() if i is None else column.children[i] for i in node.places(column))
             # The numbers of an ndarray belong to the column that the array is in.
             paths = [path if is_ndarray(node) else (*path, name) for name in node.names]
-            tree = _with_children(tree, list(map(self, tree.children, forms, paths)))
+            tree = with_children(tree, list(map(self, tree.children, forms, paths)))
         elif isinstance(node, Leaf) and _has_shape(column, node.inner_shape):
             tree = self._leaf(tree, node, column, path)
         elif node.kind is Kind.LIST:
@@ -206,7 +207,7 @@ class Conformer:
         tree = self._sized(tree, column) if isinstance(column, Regular) else tree
         lists = tree.node.regular_tree(tree)
         content = self(lists.child(0), column.content, path)
-        return tree if content is lists.child(0) else _with_children(lists, [content])
+        return tree if content is lists.child(0) else with_children(lists, [content])
 
     def _leaf(self, tree: Tree, node: Leaf, column: Node, path: Path) -> Tree:
         assert isinstance(column, Leaf)
@@ -340,7 +341,7 @@ def _takes(member: Node, node: Node) -> bool:
 
 def _value_types(node: Node) -> list[object]:
     """What an update must not change in a form, in the order of its nodes."""
-    typed = (one for one in node.descend() if not one.is_wrapper)
+    typed = (one for one in walk(node) if not one.is_wrapper)
     return [
         (one.primitive if isinstance(one, Leaf) else None, logical.Decimal.of(one.parameters))
         for one in typed
@@ -348,18 +349,11 @@ def _value_types(node: Node) -> list[object]:
     ]
 
 
-def _with_children(tree: Tree, children: Sequence[Tree]) -> Tree:
-    if all(new is old for new, old in zip(children, tree.children, strict=True)):
-        return tree
-    node = tree.node.replace(children=tuple(child.node for child in children))
-    return Tree(node, tree.length, tree.buffers, children)
-
-
 def _with_members(union: Tree, members: list[Tree]) -> Tree:
     """Awkward wants all the members of a union optional, or none."""
     if len({member.node.is_option for member in members}) > 1:
         members = [run(assemble(optional(member.node), [member.all()])) for member in members]
-    return _with_children(union, members)
+    return with_children(union, members)
 
 
 def _required(tree: Tree) -> Tree:

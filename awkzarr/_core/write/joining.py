@@ -15,6 +15,7 @@ from awkzarr._core.layout.join import TypesDiffer, join
 from awkzarr._core.layout.leaves import Empty
 from awkzarr._core.layout.mapping import compose, mapped, to_pairs
 from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Tree
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts import stored
 from awkzarr._core.parts.legacy_types import typed_form
 from awkzarr._core.parts.reading import ChunkReader
@@ -39,7 +40,7 @@ class MappedRows(NamedTuple):
 
 def stored_mappings(node: Node, rows: Iterable[tuple[str, MappedRows]]) -> tuple[PartMapping, ...]:
     """What a manifest with the form `node` must say of some parts, given by name."""
-    has_union, found = any(one.is_union for one in node.descend()), []
+    has_union, found = any(one.is_union for one in walk(node)), []
     for name, (tree, mapping) in rows:
         if mapping or (has_union and not same_form(tree.node, node)):
             found.append(PartMapping((name,), to_pairs(mapping)))
@@ -85,9 +86,7 @@ class Joining:
 
     def with_rows(self, trees: Sequence[Tree]) -> Self:
         """`TypeMismatchError` if they do not join."""
-        extent = self.new_extent + sum(
-            max(t.length for t in assembly.descend(one)) for one in trees
-        )
+        extent = self.new_extent + sum(max(t.length for t in walk(one)) for one in trees)
         if self.base is None and not self.new and len(trees) == 1:
             return replace(self, node=trees[0].node, new=(MappedRows(trees[0]),), new_extent=extent)
         node, from_base, new, differing = self.node, self.from_base, list(self.new), []
@@ -196,7 +195,7 @@ def conformed(joining: Joining, trees: Sequence[Tree]) -> Iterator[tuple[int, Tr
 
 
 def _is_typed(node: Node) -> bool:
-    return any(one.is_categorical or logical.of(one) for one in node.descend())
+    return any(one.is_categorical or logical.of(one) for one in walk(node))
 
 
 def _joins(old: Node, new: Node) -> bool:

@@ -14,6 +14,7 @@ from awkzarr._core.format.part import MAX_CHUNK_BYTES
 from awkzarr._core.format.settings import NO_SETTINGS, StoredEncoding, StoredSettings
 from awkzarr._core.layout import columns
 from awkzarr._core.layout.node import Node, Path
+from awkzarr._core.layout.traversal import walk_paths
 from awkzarr._core.parts import zarr_codecs
 from awkzarr._core.parts.codecs import COMPRESSIONS
 from awkzarr._core.parts.encoding import Settings
@@ -47,11 +48,8 @@ def _encoding(column: Any, given: Mapping[str, Any]) -> StoredEncoding:
         raise ValueError(f"{column!r}: no valid encoding: {error}") from error
 
 
-def _categorical_columns(node: Node, path: Path = ()) -> Iterator[Path]:
-    if node.is_categorical:
-        yield path
-    for label, child in zip(node.labels, node.children, strict=True):
-        yield from _categorical_columns(child, path if label is None else (*path, label))
+def _categorical_columns(form: Node) -> Iterator[Path]:
+    return (path for node, path, _ in walk_paths(form) if node.is_categorical)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from awkzarr._core.format.settings import StoredSettings
 from awkzarr._core.layout import assembly, categories, columns
 from awkzarr._core.layout.mapping import nbytes
 from awkzarr._core.layout.node import MAX_LENGTH, Node, Tree
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts import stored
 from awkzarr._core.parts.buffers import MissingObject
 from awkzarr._core.parts.encoding import Settings
@@ -186,7 +187,7 @@ class Stream:
         tree = self._joining.conformed(batch.tree)
         joining = self._joined(tree)
         size = nbytes(joining.node, joining.new[-1].mapped(), categories=False)
-        size += _NODE_BYTES * sum(1 for _ in assembly.descend(tree))
+        size += _NODE_BYTES * sum(1 for _ in walk(tree))
         # Items that take no bytes, such as empty records, are limited only by their number.
         too_many = joining.new_extent - self._written_extent > MAX_LENGTH
         if self._waiting_bytes and (self._waiting_bytes + size > self._part_bytes or too_many):

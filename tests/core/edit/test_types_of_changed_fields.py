@@ -13,12 +13,13 @@ import xarray as xr
 import awkzarr
 from awkzarr import add_fields, drop_fields, rename_fields
 from awkzarr._core.layout import forms, logical
+from awkzarr._core.layout.traversal import walk
 
 ROWS = [{"w": 1.0, "v": 5.0, "m": [{"pt": 1.0}]}, {"w": 2.0, "v": 6.0, "m": []}]
 
 
 def types_in(column):
-    nodes = forms.from_form(column.form).descend()
+    nodes = walk(forms.from_form(column.form))
     return [kind for node in nodes for kind in logical.all_of(node.parameters)]
 
 

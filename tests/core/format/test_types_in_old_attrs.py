@@ -6,6 +6,7 @@ import pytest
 
 import awkzarr
 from awkzarr._core.layout import forms
+from awkzarr._core.layout.traversal import walk
 from tests.support.old_stores import STORES
 
 
@@ -21,7 +22,7 @@ def types_in(node, attrs):
 
     node = with_types_from_attrs(node, attrs)
     assert with_types_from_attrs(node, attrs) is node
-    return [logical.all_of(one.parameters) for one in node.descend() if logical.of(one)]
+    return [logical.all_of(one.parameters) for one in walk(node) if logical.of(one)]
 
 
 def test_calendars_and_scale_factors_become_types():

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from awkzarr._core.layout import assembly, forms
 from awkzarr._core.layout.hidden_values import cleared
+from awkzarr._core.layout.traversal import walk
 from tests.support.exact import assert_exact
 
 
@@ -34,7 +35,7 @@ def unseen_bytes(layout, seen):
 
 
 def buffers(tree):
-    return [one.tobytes() for below in assembly.descend(tree) for one in below.buffers]
+    return [one.tobytes() for below in walk(tree) for one in below.buffers]
 
 
 @given(st_ak.constructors.arrays(), st.data(), st.booleans(), st.integers(1, 2))
