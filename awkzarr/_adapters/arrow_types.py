@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from awkzarr._adapters import arrow_notes
 from awkzarr._core.errors import quoted, require
-from awkzarr._core.format import json_values
+from awkzarr._core.format import column_attrs, json_values
 from awkzarr._core.layout import logical
 from awkzarr._core.layout.logical import (
     Date64,
@@ -87,10 +87,10 @@ def of_decimals(kind: Decimal) -> "pyarrow.DataType":
 if TYPE_CHECKING:
     import pyarrow
 
-INDEX = arrow_notes.INDEX
+INDEX = column_attrs.INDEX
 EXTENSION_NAME, EXTENSION_METADATA = extensions.EXTENSION_NAME, extensions.EXTENSION_METADATA
 #: The attrs that describe a table, and are not the user's.
-OWN_ATTRS = (METADATA, *arrow_notes.ATTRS)
+OWN_ATTRS = (METADATA, *column_attrs.ATTRS)
 
 #: In a field's or a schema's metadata: the parameters that Arrow has no other place for.
 _PARAMETERS = "awkzarr.parameters"
@@ -205,7 +205,7 @@ class SchemaFacts:
             self._take_index(described, schema.names, length, name)
             self.attrs = described.get("attributes", {}) | self.attrs
         if metadata:
-            self.attrs = arrow_notes.digested(self.attrs | {METADATA: metadata})
+            self.attrs = column_attrs.digested(self.attrs | {METADATA: metadata})
 
     def _take_index(
         self, described: dict[str, Any], names: list[str], length: int | None, where: str
@@ -244,9 +244,9 @@ def plain_json(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 def for_schema(attrs: Mapping[str, Any], parameters: Mapping[str, Any]) -> Metadata:
     """The inverse of `SchemaFacts`, less the notes. Attrs that are not plain JSON are left out."""
-    attrs = arrow_notes.digested(attrs)
+    attrs = column_attrs.digested(attrs)
     metadata = _well_formed(attrs.get(METADATA))
-    implied = (METADATA, INDEX, arrow_notes.PRIMARY)
+    implied = (METADATA, INDEX, column_attrs.PRIMARY)
     if rest := plain_json({k: v for k, v in attrs.items() if k not in implied}):
         metadata["AWKWARD_ATTRS"] = json.dumps(rest)
     return metadata | _parameters_as_metadata(parameters)
@@ -256,6 +256,6 @@ def users_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
     """Attrs less what they keep of other libraries' notes, which nobody would miss."""
     return {
         key: value
-        for key, value in arrow_notes.digested(attrs).items()
-        if key not in arrow_notes.ATTRS
+        for key, value in column_attrs.digested(attrs).items()
+        if key not in column_attrs.ATTRS
     }

@@ -17,8 +17,6 @@ from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 # JOINED: xarray's Datasets, with the ragged arrays of the CF conventions, to and from rows.
 
 
-#: The attr that holds what rows have no place for: dimensions, and the variables' attributes.
-LAYOUT = "awkzarr.xarray"
 #: The attribute by which CF marks a variable that counts each row's samples.
 SAMPLE_DIMENSION = "sample_dimension"
 #: The attribute by which CF marks a variable that gives the row of each sample.

@@ -10,9 +10,10 @@ from functools import cache, lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from awkzarr._adapters import arrow_notes, arrow_types
+from awkzarr._adapters import arrow_types
 from awkzarr._adapters.arrow_types import arrow
 from awkzarr._core.errors import quoted
+from awkzarr._core.format import column_attrs
 from awkzarr._core.layout.logical import Geometry
 from awkzarr._core.layout.logical.extensions import EXTENSION_METADATA, EXTENSION_NAME
 from awkzarr._core.layout.logical.geometries import LIST_DEPTHS
@@ -45,8 +46,8 @@ def for_table(
                     raise
     if not columns:
         return {}
-    primary = str(arrow_notes.digested(attrs).get(arrow_notes.PRIMARY))
-    primary = primary if primary in columns else arrow_notes.obvious_primary(columns)
+    primary = str(column_attrs.digested(attrs).get(column_attrs.PRIMARY))
+    primary = primary if primary in columns else column_attrs.obvious_primary(columns)
     return {"geo": json.dumps({"version": "1.1.0", "primary_column": primary, "columns": columns})}
 
 
@@ -55,10 +56,10 @@ def fit_for_index(schema: "pyarrow.Schema", attrs: Mapping[str, Any]) -> Mapping
 
     GeoPandas puts each geometry back at its place in the table, counting the index columns too.
     """
-    index = arrow_notes.index_among(schema.names, attrs)
+    index = column_attrs.index_among(schema.names, attrs)
     last = range(len(schema) - len(index), len(schema))
     if any(Geometry.of(arrow_types.field_parameters(schema.field(at))) for at in last):
-        return {key: value for key, value in attrs.items() if key != arrow_notes.INDEX}
+        return {key: value for key, value in attrs.items() if key != column_attrs.INDEX}
     return attrs
 
 

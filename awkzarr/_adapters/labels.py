@@ -12,9 +12,10 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters import arrow_types, cf_ragged, foreign_values, pandas_in, pandas_out
+from awkzarr._adapters import arrow_types, cf_ragged, foreign_values, pandas_out
 from awkzarr._adapters.foreign_values import is_among
 from awkzarr._core.errors import column_name, listed, printable
+from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import fields_of
 from awkzarr._core.layout.node import Path
@@ -156,7 +157,7 @@ def _by_integers(index: Any, labels: Any, rows: Ranges, *, is_default: bool) -> 
             return None
         raise
     # A frame that was stored with an unnamed index has the very labels that the dataset keeps.
-    is_stored = labels.name in pandas_in.UNNAMED
+    is_stored = labels.name in column_attrs.UNNAMED_INDEX_COLUMNS
     if is_default:
         other = None
     elif is_stored or not np.array_equal(np.sort(index), np.sort(rows.indices)):

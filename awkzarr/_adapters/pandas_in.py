@@ -7,7 +7,7 @@ optional and NaN a missing value.
 import json
 import sys
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import awkward as ak
@@ -16,13 +16,14 @@ from awkward.contents import Content
 
 from awkzarr._adapters import (
     arrow_in,
-    arrow_notes,
     arrow_types,
     numpy_in,
     python_scalars,
     python_values,
 )
 from awkzarr._core.errors import quoted
+from awkzarr._core.format import column_attrs
+from awkzarr._core.format.column_attrs import UNNAMED_INDEX_COLUMNS, UnnamedIndex
 from awkzarr._core.layout import builders, logical
 from awkzarr._core.layout.node import Path
 from awkzarr._core.ranges import Array
@@ -33,25 +34,31 @@ from awkzarr._core.ranges import Array
 if TYPE_CHECKING:
     import pyarrow
 
-#: Whether such an index becomes a column. None: unless it is 0, 1, 2, ... A string: always, and
-#: under that name, as is an unnamed index of any other type.
-UnnamedIndex = bool | str | None
 
-_ARROWS_NAME = "__index_level_0__"
-#: The column of an index without a name. The second is for a frame that has a column "index".
-UNNAMED = ("index", _ARROWS_NAME)
+_ARROWS_NAME = UNNAMED_INDEX_COLUMNS[1]
 
 
-def unnamed_index_of(attrs: Mapping[str, Any]) -> UnnamedIndex:
-    """The rule for rows that join a dataset with these attrs."""
-    return next((name for name in UNNAMED if attrs.get(arrow_notes.INDEX) == [name]), False)
+def may_have_index(data: object) -> bool:
+    """Whether data is a frame or a table, which can carry a pandas index."""
+    return hasattr(type(data), "columns")
+
+
+def first_label(data: object) -> int | None:
+    """Return where a frame's unnamed index starts, if it counts up by one, or else None."""
+    index: Any = getattr(data, "index", None)
+    if getattr(index, "names", None) != [None] or index.dtype.kind not in "iu":
+        return None
+    labels = np.asarray(index, np.int64)
+    if not (np.diff(labels) == 1).all():
+        return None
+    return int(labels[0]) if len(labels) else 0
 
 
 def column_for(labels: Array, rule: UnnamedIndex, taken: Collection[str]) -> str | None:
     """The name of the column for an index, beside those `taken`; None if it is left out."""
     if rule is False or (rule is None and np.array_equal(labels, np.arange(len(labels)))):
         return None
-    names = (rule,) if isinstance(rule, str) else UNNAMED
+    names = (rule,) if isinstance(rule, str) else UNNAMED_INDEX_COLUMNS
     return next((name for name in names if name not in taken), None)
 
 
@@ -116,9 +123,9 @@ def from_frame(frame: "pandas.DataFrame", unnamed_index: UnnamedIndex = False) -
             # `set_index(..., drop=False)` leaves the same values in a column.
             if twin is None or twin.ndim > 1 or not twin.array.equals(values.array):
                 columns.append((unnamed if name is None else str(name), values))
-    attrs = frame.attrs | ({arrow_notes.INDEX: [name for name, _ in columns]} if columns else {})
+    attrs = frame.attrs | ({column_attrs.INDEX: [name for name, _ in columns]} if columns else {})
     if nameless := [name for name, _ in columns if name not in map(str, index.names)]:
-        attrs[arrow_notes.PANDAS] = dict.fromkeys(nameless, arrow_notes.UNNAMED)
+        attrs[column_attrs.STYLES] = dict.fromkeys(nameless, column_attrs.UNNAMED)
     columns += [(str(name), column) for name, column in frame.items()]
     for name, count in Counter(name for name, _ in columns).items():
         if count > 1:

@@ -12,8 +12,9 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import arrow_notes, arrow_types
+from awkzarr._adapters import arrow_types
 from awkzarr._adapters.arrow_types import arrow
+from awkzarr._core.format import column_attrs
 from awkzarr._core.layout.logical import Extension
 from awkzarr._core.layout.logical.extensions import INTERVAL, PERIOD
 
@@ -23,31 +24,31 @@ if TYPE_CHECKING:
 
 def for_table(schema: "pyarrow.Schema", rows: Content, attrs: Mapping[str, Any]) -> dict[str, str]:
     """The metadata for the table of some rows; none if pandas is right without a note."""
-    attrs = arrow_notes.digested(attrs)
-    index = arrow_notes.index_among(set(schema.names), attrs)
+    attrs = column_attrs.digested(attrs)
+    index = column_attrs.index_among(set(schema.names), attrs)
     contents = dict(zip(rows.fields, rows.contents, strict=True)) if rows.is_record else {}
     dtypes = [
         _extension_dtype(
             field,
-            arrow_notes.style_of(field.name, attrs)
+            column_attrs.style_of(field.name, attrs)
             or _implied_style(field, contents.get(field.name, rows)),
         )
         for field in schema
     ]
-    if not (index or arrow_notes.PANDAS in attrs or any(dtypes)):
+    if not (index or column_attrs.STYLES in attrs or any(dtypes)):
         return {}
     columns = []
     for field, dtype in zip(schema, dtypes, strict=True):
         name = (
             None
-            if field.name in index and arrow_notes.is_unnamed(field.name, attrs)
+            if field.name in index and column_attrs.is_unnamed(field.name, attrs)
             else field.name
         )
         described = _described(field.type) | ({"numpy_type": dtype} if dtype else {})
         columns.append({"name": name, "field_name": field.name, **described})
     own = {key: value for key, value in attrs.items() if key not in arrow_types.OWN_ATTRS}
     note = {"index_columns": index, "column_indexes": [], "columns": columns}
-    more = {"attributes": arrow_types.plain_json(own), "creator": arrow_notes.CREATOR}
+    more = {"attributes": arrow_types.plain_json(own), "creator": column_attrs.CREATOR}
     return {"pandas": json.dumps(note | more)}
 
 
@@ -59,7 +60,7 @@ def _implied_style(field: "pyarrow.Field", column: Content) -> str | None:
     if not (column.is_option and field.name) or isinstance(column, ak.contents.BitMaskedArray):
         return None
     return (
-        arrow_notes.NULLABLE
+        column_attrs.NULLABLE
         if arrow().types.is_integer(field.type) or field.type == "bool"
         else None
     )
@@ -100,10 +101,10 @@ def _extension_dtype(field: "pyarrow.Field", style: object) -> str | None:
         if ends["pandas_type"] in ("datetimetz", "object"):
             return None
         return f"interval[{ends['numpy_type']}, {extension.setting('closed')}]"
-    if extension or style not in (arrow_notes.NULLABLE, arrow_notes.PYARROW):
+    if extension or style not in (column_attrs.NULLABLE, column_attrs.PYARROW):
         return None
     is_number = types.is_integer(kind) or kind in ("float", "double", "bool")
-    if style == arrow_notes.PYARROW:
+    if style == column_attrs.PYARROW:
         # pandas cannot read the names of Arrow's other types.
         return (
             f"{kind}[pyarrow]" if is_number or _is_text(kind) or types.is_temporal(kind) else None

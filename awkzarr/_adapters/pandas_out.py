@@ -11,9 +11,10 @@ import numpy as np
 from awkward.contents import Content, IndexedOptionArray
 from awkward.index import Index
 
-from awkzarr._adapters import arrow_notes, arrow_out, arrow_types
+from awkzarr._adapters import arrow_out, arrow_types
 from awkzarr._adapters.numpy_io import to_numpy
 from awkzarr._core.errors import column_name, require
+from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import forms, logical, ndarrays
 from awkzarr._core.layout.dtypes import cast
 from awkzarr._core.layout.flat_column import Selection, is_ndarray, unwrap
@@ -239,10 +240,10 @@ def to_frame(array: ak.Array, lone_name: str) -> "pandas.DataFrame":
         columns = {lone_name: layout}
     series = {name: _series(name, column) for name, column in columns.items()}
     frame = pd.DataFrame(series, index=pd.RangeIndex(len(array)), copy=False)
-    attrs = arrow_notes.digested(array.attrs)
-    if index := arrow_notes.index_among(columns, attrs):
+    attrs = column_attrs.digested(array.attrs)
+    if index := column_attrs.index_among(columns, attrs):
         frame = frame.set_index(index)
-        frame.index.names = [None if arrow_notes.is_unnamed(one, attrs) else one for one in index]
+        frame.index.names = [None if column_attrs.is_unnamed(one, attrs) else one for one in index]
     frame.attrs = {key: value for key, value in attrs.items() if key not in arrow_types.OWN_ATTRS}
     return frame
 

@@ -12,7 +12,6 @@ from awkward.contents import Content
 from awkzarr._adapters import foreign_values, numpy_in
 from awkzarr._adapters.cf_ragged import (
     INSTANCE_DIMENSION,
-    LAYOUT,
     Decode,
     Ragged,
     as_stored,
@@ -21,6 +20,7 @@ from awkzarr._adapters.cf_ragged import (
     windows,
 )
 from awkzarr._core.errors import quoted
+from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import builders, logical
 from awkzarr._core.ranges import Array, Ranges
 
@@ -93,7 +93,7 @@ class XarrayRows:
         )
         counts = {dimension: ragged.links[dimension] for dimension in ragged.below(ragged.rows)}
         self.attrs = {str(key): _storable(value) for key, value in dataset.attrs.items()}
-        self.attrs[LAYOUT] = {
+        self.attrs[column_attrs.VARIABLES] = {
             "rows": str(ragged.rows),
             "counts": {
                 str(d): str(link.variable) for d, link in counts.items() if not link.is_index

@@ -8,9 +8,10 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters.cf_ragged import LAYOUT, ROWSIZE, SAMPLE_DIMENSION
+from awkzarr._adapters.cf_ragged import ROWSIZE, SAMPLE_DIMENSION
 from awkzarr._adapters.numpy_out import NumpyConverter
 from awkzarr._core.errors import column_name, require
+from awkzarr._core.format import column_attrs
 from awkzarr._core.layout.dtypes import cast
 from awkzarr._core.layout.flat_column import Selection, select_lists, unwrap
 from awkzarr._core.layout.logical import Quantity
@@ -39,7 +40,7 @@ Typed = Callable[[Content, Path], Callable[[Array], Any] | None]
 def to_dataset(array: ak.Array, lone_name: str, prefix: Path, typed: Typed) -> "xarray.Dataset":
     """The inverse of `XarrayRows`. `prefix` is the path of the array in the stored rows."""
     xr, attrs = require("xarray", "xarray", "Dataset.to_xarray"), dict(array.attrs)
-    layout = attrs.pop(LAYOUT, {})
+    layout = attrs.pop(column_attrs.VARIABLES, {})
     rows, described = layout.get("rows", "row"), layout.get("variables", {})
     # A description goes by its column's path, as a name can come to mean another column.
     by_path = {tuple(one["path"]): one for one in described.values() if "path" in one}

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypedDict, Unpack, ove
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters import arrow_notes, arrow_out, pandas_out, xarray_out
+from awkzarr._adapters import arrow_out, pandas_out, xarray_out
 from awkzarr._adapters.arrow_types import arrow
 from awkzarr._adapters.numpy_io import check_pad, to_numpy
 from awkzarr._api.selections import plain_index, plain_rows, plain_values
 from awkzarr._core.errors import FormatVersionError, require
 from awkzarr._core.filter import Expr
+from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import Columns, fields_of
 from awkzarr._core.maintain.verify import VerifyReport, verify
@@ -72,7 +73,7 @@ def to_pandas(view: View) -> "pandas.DataFrame":
 
 def to_xarray(view: View) -> "xarray.Dataset":
     rows = _all_rows(view)
-    rows.attrs = arrow_notes.digested(rows.attrs)
+    rows.attrs = column_attrs.digested(rows.attrs)
     return xarray_out.to_dataset(rows, lone_name(view), view.prefix, pandas_out.picker)
 
 

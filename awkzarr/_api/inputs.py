@@ -21,12 +21,14 @@ from awkzarr._adapters import (
 from awkzarr._adapters.fills import resolve_fill_values
 from awkzarr._adapters.labels import paired
 from awkzarr._adapters.numpy_io import from_numpy
-from awkzarr._adapters.pandas_in import UnnamedIndex, with_unnamed_index
+from awkzarr._adapters.pandas_in import with_unnamed_index
 from awkzarr._adapters.python_values import is_scalar
 from awkzarr._adapters.xarray_in import as_variable
 from awkzarr._api.cell_array import CellArray
 from awkzarr._api.dataset import Dataset
 from awkzarr._core.errors import quoted
+from awkzarr._core.format import column_attrs
+from awkzarr._core.format.column_attrs import UnnamedIndex
 from awkzarr._core.format.json_values import EncodedAttrs
 from awkzarr._core.format.legacy import settings_of
 from awkzarr._core.format.manifest import FillValues, encode_fill_values
@@ -141,7 +143,7 @@ def _text(text: str) -> Arrays:
 
 
 def _columns(columns: dict[Any, Any]) -> Arrays:
-    if isinstance(kind := columns.get("type"), str) and kind == "FeatureCollection":
+    if column_attrs.is_feature_collection(columns):
         raise TypeError(
             "this dict is a GeoJSON FeatureCollection, whose rows are its features. Pass "
             'data["features"], and its other keys as attrs=.'

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from types import TracebackType
 from typing import Any, NoReturn, Self
 
-from awkzarr._adapters.pandas_in import unnamed_index_of
+from awkzarr._adapters import pandas_in
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.inputs import (
     as_batch,
@@ -21,6 +21,7 @@ from awkzarr._api.inputs import (
 )
 from awkzarr._core import errors
 from awkzarr._core.errors import AwkzarrError, positive
+from awkzarr._core.format.column_attrs import UnnamedIndex, unnamed_index_of
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.progress import Progress
 from awkzarr._core.read.snapshot import Snapshot
@@ -134,7 +135,7 @@ def to_zarr(
             return location, stack.enter_context(transaction)
 
         # Other data is converted first, so that the write begins from a state that is still fresh.
-        is_table = frame_indexes.may_have_index(data)
+        is_table = pandas_in.may_have_index(data)
         index = frame_indexes.rule(begun()[1].state, mode) if is_table else False
         batches = as_batches(data, fill_value, pack=pack, unnamed_index=index)
         first = list(islice(batches, 2))
@@ -362,7 +363,11 @@ def write_part(
     """
     options = WriteOptions(compression, chunk_bytes, encoding, bundle)
     transaction = begin_with_parts(locate(store, path, storage_options), "w", durable=durable)
-    index, first_label = frame_indexes.rule_for_part(transaction.state, data)
+    index: UnnamedIndex = False
+    first_label = None
+    if pandas_in.may_have_index(data) and not (index := frame_indexes.rule(transaction.state, "a")):
+        first_label = pandas_in.first_label(data)
+        index = None if first_label is None else False
     batch = as_batch(data, fill_value, pack=pack, unnamed_index=index)
     # The commit may replace the dataset, whose filters must then not have rounded these values.
     options = options_for(data, options).keeping_values()

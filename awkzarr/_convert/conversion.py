@@ -12,7 +12,6 @@ import awkward as ak
 
 import awkzarr
 from awkzarr._adapters.arrow_types import users_attrs
-from awkzarr._adapters.cf_ragged import LAYOUT
 from awkzarr._api.opening import open_snapshot
 from awkzarr._convert import files, formats, one_type
 from awkzarr._convert.files import check_free
@@ -23,6 +22,7 @@ from awkzarr._convert.options import ConvertOptions
 from awkzarr._convert.parquet import write_parquet
 from awkzarr._convert.root import write_root
 from awkzarr._core.errors import NoDatasetError, TypeMismatchError, listed, prefixed, printable
+from awkzarr._core.format import column_attrs
 from awkzarr._core.format.json_values import encode_attrs
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.logical.geometries import GEOJSON_CRS
@@ -183,7 +183,7 @@ def _to_store(inputs: list[Input], options: ConvertOptions, counter: _Counter) -
                     writer.write(batch)
             except TypeMismatchError as error:
                 misfit = prefixed(error, f"{one.name} does not fit ")
-                if LAYOUT in one.attrs and _appends_to_format_1(options):
+                if column_attrs.VARIABLES in one.attrs and _appends_to_format_1(options):
                     misfit.add_note(
                         "The dataset is from release 1.1, which read NetCDF in another way. If "
                         "the files are alike, convert them all again, with --overwrite."
@@ -255,7 +255,7 @@ def _warn_of_lost_attrs(
         names: set[str] = set()
         for one in inputs:
             # A sequence of features says the same without these two: any other CRS was refused.
-            is_implied = kind != "root" and str(one.attrs.get("type")) == "FeatureCollection"
+            is_implied = kind != "root" and column_attrs.is_feature_collection(one.attrs)
             names |= users_attrs(one.attrs).keys() - ({"type", "crs"} if is_implied else set())
         if names:
             warnings.warn(

@@ -21,13 +21,13 @@ from awkzarr._convert.root import RootInput
 from awkzarr._convert.store_input import StoreInput
 from awkzarr._core.errors import NoDatasetError, listed, printable, quoted
 from awkzarr._core.filter import Condition, Expr
+from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import assembly, forms
 from awkzarr._core.layout.columns import intersect
 from awkzarr._core.layout.indexed import only_used_categories
 from awkzarr._core.layout.node import Node, Piece
 from awkzarr._core.layout.node import Path as ColumnPath
 from awkzarr._core.progress import Progress
-from awkzarr._core.read import derived_attrs
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import locate
 
@@ -257,7 +257,7 @@ class _Selection:
 
     def as_input(self, groups: Mapping[str, columns.Group]) -> Input:
         file, node = self.file, forms.from_form(self._chosen_form())
-        attrs = derived_attrs.narrowed(
+        attrs = column_attrs.narrowed(
             file.attrs, node, has_all_rows=self._where is None, has_all_columns=self._paths is None
         )
 

@@ -15,7 +15,7 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import arrow_in, arrow_notes, arrow_out, arrow_types, geoparquet, pandas_note
+from awkzarr._adapters import arrow_in, arrow_out, arrow_types, geoparquet, pandas_note
 from awkzarr._adapters.arrow_types import SchemaFacts, arrow, decoded, has_awkward_types
 from awkzarr._adapters.upstream import types_to_metadata
 from awkzarr._convert import files as leftovers
@@ -32,6 +32,7 @@ from awkzarr._convert.formats import FileError, data_files, is_parquet
 from awkzarr._convert.one_type import check_same_type, types_differ
 from awkzarr._convert.options import Compression
 from awkzarr._core.errors import listed, printable, quoted, require
+from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import assembly, builders, categories, forms
 from awkzarr._core.layout.join import MeaningsDiffer, TypesDiffer, join
 from awkzarr._core.layout.logical import Geometry
@@ -212,7 +213,7 @@ class FeatherInput(_ArrowInput):
 def _lost_notes(schema: "pyarrow.Schema") -> set[str]:
     """The keys of a schema's metadata that are neither kept nor made anew on the way out."""
     described = decoded(schema.metadata)
-    kept = arrow_notes.digested({METADATA: described}).get(METADATA, {})
+    kept = column_attrs.digested({METADATA: described}).get(METADATA, {})
     lost: set[str] = described.keys() - kept.keys() - {"pandas", "geo"}
     with suppress(LookupError, TypeError, ValueError, AttributeError):
         for column in json.loads(described["geo"])["columns"].values():

@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters.cf_ragged import LAYOUT
 from awkzarr._core.filter import Expr, Expression
+from awkzarr._core.format import column_attrs
 from awkzarr._core.format.manifest import FillValues, updated_fill_values
 from awkzarr._core.layout import assembly, logical
 from awkzarr._core.layout.assembly import take
@@ -101,7 +100,8 @@ class ComputedTypes:
         array = ak.Array(values)
         if not any(logical.all_of(one.parameters) for one in walk(array.layout)):
             return values
-        units = _units_from_xarray(array.attrs)
+        # The array may have been read from another dataset, whose columns are not known here.
+        units = column_attrs.units_of_variables(array.attrs)
 
         def is_true(layout: Layout, kind: LogicalType) -> bool:
             if not _can_have(layout, kind):
@@ -113,14 +113,6 @@ class ComputedTypes:
 
         layout = _with_true_types(ak.materialize(array.layout, highlevel=False), is_true)
         return ak.Array(layout, attrs=array.attrs)
-
-
-def _units_from_xarray(attrs: Any) -> list[object]:
-    """Those of the variables of the dataset that an array was read from, which may be another."""
-    # The user can set any attr, so this one may be missing or malformed.
-    with suppress(LookupError, TypeError, AttributeError):
-        return [one.get("attrs", {}).get("units") for one in attrs[LAYOUT]["variables"].values()]
-    return []
 
 
 def _with_type(layout: Layout, kind: LogicalType) -> Iterator[Layout]:

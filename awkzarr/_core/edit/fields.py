@@ -13,11 +13,11 @@ from awkzarr._core.edit.successors import (
     FieldName,
     Successor,
     change_form,
-    following,
     rewritten,
     set_form,
 )
 from awkzarr._core.errors import AwkzarrError, ConflictError, column_name, printable
+from awkzarr._core.format import column_attrs
 from awkzarr._core.format.legacy import settings_of
 from awkzarr._core.format.manifest import FillValues, Manifest
 from awkzarr._core.layout import assembly, columns
@@ -223,7 +223,9 @@ class _Adding:
         forms = [one.node for one in found] or [self._form(self._grafts(0, Ranges.between(0, 0)))]
         node, successors = self._joined([one.successor for one in found], forms)
         fills = found[0].fill_values if found else self._new_fill_values()
-        attrs = following(snapshot.state.attrs, dict.fromkeys(fills), replaced=True)
+        attrs = column_attrs.after_renaming(
+            snapshot.state.attrs, dict.fromkeys(fills), replaced=True
+        )
         change = set_form(_ACTION, snapshot, node, successors, self._fill_values(fills), attrs)
         settings = options.remembered_after_adding(snapshot.state, node, fills.keys())
         return dataclasses.replace(change, settings=settings)
@@ -293,7 +295,7 @@ def _rename(
             successors.append(Successor(written[part.name, asked], mapping))
         moved = ((renaming.new_path(path), value) for path, value in snapshot.state.fill_values)
         fill_values = [(path, value) for path, value in moved if path is not None]
-        attrs = following(snapshot.state.attrs, names)
+        attrs = column_attrs.after_renaming(snapshot.state.attrs, names)
         change = set_form(action, snapshot, node, successors, fill_values, attrs)
         return replace(change, settings=remembered)
 

@@ -2,26 +2,22 @@
 stay as they are.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from awkzarr._adapters import arrow_notes
-from awkzarr._adapters.cf_ragged import LAYOUT
 from awkzarr._core.errors import ConflictError
 from awkzarr._core.format.commit import Replacement
 from awkzarr._core.format.json_values import EncodedAttrs
 from awkzarr._core.format.manifest import FillValues
 from awkzarr._core.layout import assembly, grids
-from awkzarr._core.layout.fields import Renaming
 from awkzarr._core.layout.forms import split
 from awkzarr._core.layout.hidden_values import cleared
-from awkzarr._core.layout.node import FormMapping, Node, Path, Tree
+from awkzarr._core.layout.node import FormMapping, Node, Tree
 from awkzarr._core.parts.stored import StoredPart
 from awkzarr._core.ranges import Ranges
-from awkzarr._core.read import derived_attrs
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.write.changes import NoChange, Outdated, SetForm
 from awkzarr._core.write.destination import begin_change
@@ -86,44 +82,3 @@ def set_form(
     return SetForm(
         action, state, node, replacements, stored_mappings(node, rows), edits, fill_values, attrs
     )
-
-
-# JOINED: Keeps what the attrs say about columns true when fields are renamed, dropped or replaced.
-
-
-def following(
-    attrs: EncodedAttrs, names: Mapping[Path, str | None], *, replaced: bool = False
-) -> EncodedAttrs | None:
-    """The attrs after fields get new names, or go if those are None. None if nothing changes.
-
-    If they are `replaced` by others of their names, the index and the primary geometry stay.
-    """
-    before = attrs.decoded()
-    columns = {path[0]: new for path, new in names.items() if len(path) == 1 and not replaced}
-    after = arrow_notes.following(before, columns)
-    if any(path[:1] == ("geometry",) and new is None for path, new in names.items()):
-        after = derived_attrs.without_bounds(after)
-    # The user can set any attr, so this one may be missing or malformed.
-    with suppress(LookupError, TypeError, AttributeError):
-        after[LAYOUT] = _xarray_layout(before[LAYOUT], Renaming.of(names).new_path)
-    return None if (encoded := EncodedAttrs.of(after)) == attrs else encoded
-
-
-def _xarray_layout(layout: dict[str, Any], moved: Callable[[Path], Path | None]) -> dict[str, Any]:
-    # A dimension of samples has the name of their list.
-    paths = [known.get("path", ()) for known in layout["variables"].values()]
-    lists = {path[0] for path in paths if len(path) > 1}
-    samples = {old: new[0] for old in {*lists, *layout["counts"]} if (new := moved((old,)))}
-    counts = {
-        samples[dimension]: new[0]
-        for dimension, name in layout["counts"].items()
-        if dimension in samples and (new := moved((name,)))
-    }
-    variables = {}
-    for name, known in layout["variables"].items():
-        if "path" not in known:
-            variables[name] = known
-        elif path := moved(tuple(known["path"])):
-            dims = [samples.get(one, one) for one in known["dims"]]
-            variables[name] = known | {"path": list(path), "dims": dims}
-    return layout | {"counts": counts, "variables": variables}

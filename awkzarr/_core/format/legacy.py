@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from awkzarr._core.format import column_attrs
 from awkzarr._core.format.documents import is_bundled
 from awkzarr._core.format.manifest import Contents
 from awkzarr._core.format.settings import StoredSettings
@@ -41,14 +42,14 @@ def with_types_from_attrs(node: Node, attrs: Mapping[str, Any]) -> Node:
 def _changes(attrs: Mapping[str, Any]) -> Iterator[tuple[Path, Callable[[Node], Node]]]:
     # The user can set any attr, so each may be missing or malformed.
     with suppress(LookupError, TypeError, AttributeError):
-        for variable in attrs["awkzarr.xarray"]["variables"].values():
+        for variable in attrs[column_attrs.VARIABLES]["variables"].values():
             kind = Quantity.of_attributes(variable["attrs"])
             if kind and kind != Quantity(kind.units) and variable.get("path"):
                 yield tuple(map(str, variable["path"])), partial(_with_quantity, described=kind)
     with suppress(LookupError, TypeError):
         for name, shapes in Geometry.of_geoparquet(attrs["awkzarr.metadata"]["geo"]).items():
             yield (name,), partial(with_geometry, described=shapes)
-    if isinstance(word := attrs.get("type"), str) and word == "FeatureCollection":
+    if column_attrs.is_feature_collection(attrs):
         yield ("geometry",), partial(with_geometry, described=Geometry.of_geojson(attrs))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from awkzarr._core.errors import CorruptDataError, Malformed
-from awkzarr._core.format import documents
+from awkzarr._core.format import column_attrs, documents
 from awkzarr._core.format.commit import Commit, Replacement
 from awkzarr._core.format.documents import is_bundled
 from awkzarr._core.format.manifest import Manifest, PartEntry
@@ -27,7 +27,7 @@ from awkzarr._core.parts.bundles import is_small
 from awkzarr._core.parts.stored import StoredPart
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Ranges
-from awkzarr._core.read import batches, derived_attrs
+from awkzarr._core.read import batches
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.write.changes import MergeParts, existing
@@ -164,7 +164,7 @@ class _FoldEdits(NamedTuple):
 
     def commit_for(self, state: Manifest | None) -> Commit:
         commit, state = self.merge.commit_for(state), existing(state)
-        attrs = derived_attrs.after_edits(state.attrs, state.node)
+        attrs = column_attrs.after_edits(state.attrs, state.node)
         return commit if attrs == state.attrs else replace(commit, attrs=attrs)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from awkzarr._core.errors import AwkzarrError, ConflictError, CorruptDataError, listed
-from awkzarr._core.format import documents, json_values
+from awkzarr._core.format import column_attrs, documents, json_values
 from awkzarr._core.format.commit import PURGE, Commit, KeptVersion, Purge
 from awkzarr._core.format.documents import is_by_purge
 from awkzarr._core.format.legacy import settings_of
@@ -36,7 +36,6 @@ from awkzarr._core.parts import stored
 from awkzarr._core.parts.buffers import StoredBuffer
 from awkzarr._core.parts.stored import StoredPart
 from awkzarr._core.progress import Progress
-from awkzarr._core.read import derived_attrs
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import TEMPORARY, Store
@@ -163,7 +162,7 @@ def _purged_contents(state: Manifest, versions: Timeline) -> Contents:
     origin = versions.steps.get(versions.steps[state.head].origin)
     if origin and origin.action in ("create", "overwrite", PURGE):
         return contents
-    return replace(contents, attrs=derived_attrs.after_edits(state.attrs, state.node))
+    return replace(contents, attrs=column_attrs.after_edits(state.attrs, state.node))
 
 
 def _first_rows(latest: Contents, version: Contents) -> Contents:

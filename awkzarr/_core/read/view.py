@@ -8,6 +8,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.assembly import reordered
 from awkzarr._core.layout.columns import (
@@ -33,7 +34,6 @@ from awkzarr._core.layout.traversal import rebuilt_at, walk_paths
 from awkzarr._core.layout.virtual import PendingTree, build_virtual
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Ints, Ranges
-from awkzarr._core.read import derived_attrs
 from awkzarr._core.read.source import Computed, Source, Weight
 from awkzarr._core.threads import cached_property
 
@@ -150,9 +150,9 @@ class View:
     def attrs(self) -> dict[str, Any]:
         """The source's, less what they say of the values that this view leaves out."""
         attrs = self.source.attrs()
-        if not attrs or derived_attrs.KEYS.isdisjoint(attrs):
+        if not attrs or column_attrs.NARROWED_KEYS.isdisjoint(attrs):
             return attrs
-        return derived_attrs.narrowed(
+        return column_attrs.narrowed(
             attrs,
             self.node,
             has_all_rows=not self.leaves_out_rows,

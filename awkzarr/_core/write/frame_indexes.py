@@ -6,12 +6,11 @@ one only numbers the rows of a larger frame, and `commit` rewrites the parts tha
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from awkzarr._adapters import arrow_notes
-from awkzarr._adapters.pandas_in import UNNAMED, UnnamedIndex, unnamed_index_of
+from awkzarr._core.format import column_attrs
+from awkzarr._core.format.column_attrs import UNNAMED_INDEX_COLUMNS, UnnamedIndex, unnamed_index_of
 from awkzarr._core.format.json_values import EncodedAttrs
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.layout import assembly
@@ -22,27 +21,8 @@ from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.write.batch import NO_HEADER, Header, Part
 
 
-def may_have_index(data: object) -> bool:
-    """Whether data is a frame or a table, which can carry a pandas index."""
-    return hasattr(type(data), "columns")
-
-
 def rule(state: Manifest | None, mode: str) -> UnnamedIndex:
     return unnamed_index_of(state.attrs.decoded()) if state and mode == "a" else None
-
-
-def rule_for_part(state: Manifest | None, data: Any) -> tuple[UnnamedIndex, int | None]:
-    """Also gives the first label of an index that counts up, if that index is left out."""
-    if not may_have_index(data):
-        return False, None
-    if known := rule(state, "a"):
-        return known, None
-    index = getattr(data, "index", None)
-    if getattr(index, "names", None) == [None] and index.dtype.kind in "iu":  # type: ignore[union-attr]
-        labels = np.asarray(index, np.int64)
-        if (np.diff(labels) == 1).all():
-            return False, int(labels[0]) if len(labels) else 0
-    return None, None
 
 
 def agreed(
@@ -57,9 +37,8 @@ def agreed(
         attrs = header.attrs.decoded()
         name = unnamed_index_of(attrs)
         if receipts[0]._first_label:
-            name = next(one for one in UNNAMED if one not in kept)
-            styles = attrs.get(arrow_notes.PANDAS, {}) | {name: arrow_notes.UNNAMED}
-            attrs |= {arrow_notes.INDEX: [name], arrow_notes.PANDAS: styles}
+            name = next(one for one in UNNAMED_INDEX_COLUMNS if one not in kept)
+            attrs = column_attrs.with_unnamed_index(attrs, name)
             header = header._replace(attrs=EncodedAttrs.of(attrs))
 
     def changed() -> Iterator[tuple[int, Tree]]:
