@@ -7,13 +7,13 @@ import numpy as np
 
 from awkzarr._core.edit.successors import FieldName
 from awkzarr._core.errors import ConflictError, column_name
-from awkzarr._core.format.commit import COMPACT, DELETE, UPDATE, Commit, apply
+from awkzarr._core.format.commit import COMPACT, DELETE, UPDATE, Commit
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.layout import assembly, columns
 from awkzarr._core.layout.forms import same_form
 from awkzarr._core.layout.node import Path, Tree
 from awkzarr._core.layout.traversal import walk
-from awkzarr._core.log.commits import history
+from awkzarr._core.log.commits import history, replay_between
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.read import batches
 from awkzarr._core.read.snapshot import Snapshot, load_row_sets
@@ -42,13 +42,14 @@ class Target(NamedTuple):
 
     def followed_to(self, latest: Manifest) -> "Target":
         """The same rows in a later state. `ConflictError` if they may have changed on the way."""
-        target, state = self, self.snapshot.state
-        commits = list(history(self.snapshot.store, latest, after=state.head))
-        for commit in reversed(commits):
-            if (commit.contents and not commit.purge) or commit.parent != state.token:
+        target = self
+        for step in replay_between(self.snapshot.store, self.snapshot.state, latest):
+            commit, token = step.commit, target.snapshot.token
+            assert commit is not None
+            if (commit.contents and not commit.purge) or commit.parent != token:
                 raise self._conflict("purged its past" if commit.purge else "replaced the dataset")
-            state = apply(state, commit)
-            target = target._replace(snapshot=target.snapshot.at(state), rows=target._after(commit))
+            snapshot = target.snapshot.at(step.known_state())
+            target = target._replace(snapshot=snapshot, rows=target._after(commit))
         return target._replace(snapshot=self.snapshot.at(latest))
 
     def _after(self, commit: Commit) -> Ranges:

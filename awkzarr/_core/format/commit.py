@@ -101,6 +101,12 @@ class Commit(
     #: That of the state before this commit.
     revised: Revised = {}
 
+    @property
+    def number(self) -> int:
+        """The commit's place in the log. A commit has none until it is given its token."""
+        assert self.token is not None
+        return token_number(self.token)
+
     def added(self) -> list[PartEntry]:
         """The parts that it brings in, and those of earlier edits that it lists again."""
         whole = (*self.contents.parts, *self.contents.edits.parts) if self.contents else ()
@@ -183,7 +189,7 @@ def _replaced(
 def apply(state: Manifest | None, commit: Commit) -> Manifest:
     """The state after a commit that has its token. `Malformed` if it cannot apply."""
     assert commit.token is not None
-    number = token_number(commit.token)
+    number = commit.number
     horizon = max(state.horizon if state else "", commit.horizon)
     tags = (state.tags if state else {}) if commit.tags is None else commit.tags
     revised = (state and state.revised) or dict.fromkeys(ASPECTS, state.head if state else number)

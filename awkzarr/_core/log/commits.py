@@ -1,12 +1,14 @@
 """The commit records in a store, by their numbers."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
-from awkzarr._core.errors import CorruptDataError, Malformed, StaleDatasetError
+from msgspec.structs import replace
+
+from awkzarr._core.errors import CorruptDataError, FormatVersionError, Malformed, StaleDatasetError
 from awkzarr._core.format import documents
-from awkzarr._core.format.commit import Commit
+from awkzarr._core.format.commit import Commit, apply
 from awkzarr._core.format.documents import ATTRIBUTE, MAX_BYTES, token_number
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.storage import groups
@@ -16,22 +18,67 @@ FOLDER = "commits"
 _COMMITS_AT_ONCE = 256
 
 
+class Fetched(NamedTuple):
+    """What the log holds under one number: a commit, or else the reason why it cannot be read."""
+
+    number: int
+    commit: Commit | None
+    damage: CorruptDataError | None = None
+    #: The bytes of the commit document; None if the document is missing.
+    raw: bytes | None = None
+
+    def readable(self) -> Commit:
+        """Return the commit, or raise its damage."""
+        if self.damage:
+            raise self.damage
+        assert self.commit is not None
+        return self.commit
+
+
+class Replayed(NamedTuple):
+    """One step of `replay`: a commit with the state after it, or the damage in its place."""
+
+    number: int
+    #: None if the commit cannot be read.
+    commit: Commit | None
+    #: None from a damaged commit on, until a commit states the dataset's whole contents.
+    state: Manifest | None
+    #: Why this commit cannot be read or applied.
+    damage: CorruptDataError | None
+
+    @property
+    def is_passed_over(self) -> bool:
+        """Whether the commit was made for an earlier dataset in the same place, and so ignored."""
+        return self.state is not None and self.state.head != self.number
+
+    def known_state(self) -> Manifest:
+        """Return the state after the commit, or raise the damage. No earlier step may have any."""
+        if self.damage:
+            raise self.damage
+        assert self.state is not None
+        return self.state
+
+
 def key_of(number: int) -> str:
     return f"{FOLDER}/{number}/{groups.V3}"
 
 
-def parse(store: Store, number: int, raw: bytes | None) -> Commit:
+def parse(store: Store, number: int, raw: bytes | None) -> Fetched:
+    """Parse and check a commit document. `raw` is None if the store has no such object."""
     key = key_of(number)
-    with documents.parsing(store.name, key):
-        if raw is None:
-            raise Malformed("it is missing")
-        attribute = groups.attributes_in(raw, 3).get(ATTRIBUTE)
-        commit = documents.decode(attribute, Commit, store.name, key)
-        if not (commit.token or "").startswith(f"{number}-"):
-            raise Malformed("it is the record of another commit")
-        if commit.purged_by is not None and commit.purged_by <= number:
-            raise Malformed("it names a purge that came before it")
-    return commit
+    try:
+        with documents.parsing(store.name, key):
+            if raw is None:
+                raise Malformed("it is missing")
+            attribute = groups.attributes_in(raw, 3).get(ATTRIBUTE)
+            commit = documents.decode(attribute, Commit, store.name, key)
+            if not (commit.token or "").startswith(f"{number}-"):
+                raise Malformed("it is the document of another commit")
+            if commit.purged_by is not None and commit.purged_by <= number:
+                raise Malformed("it names a purge that came before it")
+    except CorruptDataError as error:
+        return Fetched(number, None, error, raw)
+    return Fetched(number, commit, None, raw)
 
 
 def purged_since(store: Store) -> StaleDatasetError:
@@ -39,11 +86,18 @@ def purged_since(store: Store) -> StaleDatasetError:
     return StaleDatasetError(f"{store.name} was purged after this version of it. Open it again.")
 
 
-def fetch(store: Store, numbers: Iterable[int]) -> Iterator[tuple[int, bytes | None]]:
-    """Each number with the bytes of its record, fetched a bounded number at a time."""
+def fetch_one(store: Store, number: int) -> Fetched:
+    return parse(store, number, store.get(key_of(number), MAX_BYTES))
+
+
+def fetch(store: Store, numbers: Iterable[int]) -> Iterator[Fetched]:
+    """Yield the commits with the given numbers, in that order, with few of them in memory."""
     numbers = iter(numbers)
     while some := list(islice(numbers, _COMMITS_AT_ONCE)):
-        yield from zip(some, store.get_many(list(map(key_of, some)), MAX_BYTES), strict=True)
+        for number, raw in zip(
+            some, store.get_many(list(map(key_of, some)), MAX_BYTES), strict=True
+        ):
+            yield parse(store, number, raw)
 
 
 def listed(store: Store) -> list[int]:
@@ -65,6 +119,50 @@ def is_logged(store: Store, token: str) -> bool:
     return raw is not None and token.encode() in raw
 
 
+def state_after(
+    store: Store, state: Manifest | None, commit: Commit, *, check: bool = True
+) -> Manifest:
+    """Apply one commit, whatever its parent is. `CorruptDataError` if the result makes no sense."""
+    with documents.parsing(store.name, key_of(commit.number)):
+        state = apply(state, commit)
+        if check:
+            state.check()
+    return state
+
+
+def replay(
+    store: Store, state: Manifest | None, commits: Iterable[Fetched], *, check: bool = True
+) -> Iterator[Replayed]:
+    """Apply commits to a state, oldest first, and yield each with its state or its damage.
+
+    `state` is None at the start of the log. The replay goes on past damage, since a checkpoint may
+    follow, but raises `FormatVersionError` for a commit that may be of a newer format.
+
+    Checking a state takes time for each of its parts. A caller that replays a whole log, whose last
+    state was checked when it was opened, passes `check=False` to avoid quadratic time.
+    """
+    is_lost = False
+    for number, commit, damage, _ in commits:
+        if isinstance(damage, FormatVersionError):
+            raise damage
+        if commit and state and not _applies_to(state, commit):
+            state = replace(state, commit=number)
+        elif commit and (commit.contents or not is_lost):
+            try:
+                state = state_after(store, state, commit, check=check)
+            except CorruptDataError as error:
+                damage = error
+        state = None if damage else state
+        is_lost = state is None
+        yield Replayed(number, commit, state, damage)
+
+
+def _applies_to(state: Manifest, commit: Commit) -> bool:
+    # A stub names no parent. A reader that jumps from a stub to its purge skips the purge's parent.
+    is_jump = commit.purge is not None and commit.number > state.commit + 1
+    return commit.follows(state.token) or commit.purged_by is not None or is_jump
+
+
 def history(store: Store, state: Manifest, after: int = -1) -> Iterator[Commit]:
     """The commits that led to a state, newest first.
 
@@ -73,8 +171,8 @@ def history(store: Store, state: Manifest, after: int = -1) -> Iterator[Commit]:
     if state.zarr_format == 2:
         return
     token: str | None = state.token
-    for number, raw in fetch(store, range(state.head, after, -1)):
-        commit = parse(store, number, raw)
+    for fetched in fetch(store, range(state.head, after, -1)):
+        number, commit = fetched.number, fetched.readable()
         if commit.purged_by is not None and commit.purged_by > state.head:
             raise purged_since(store)
         if commit.token == token:
@@ -87,14 +185,19 @@ def history(store: Store, state: Manifest, after: int = -1) -> Iterator[Commit]:
             raise documents.damaged(store.name, key_of(number), problem)
 
 
+def replay_between(store: Store, early: Manifest, late: Manifest) -> Iterator[Replayed]:
+    """Replay the `history` that leads from one state to a later one."""
+    newest_first = [Fetched(one.number, one) for one in history(store, late, after=early.head)]
+    return replay(store, early, reversed(newest_first), check=False)
+
+
 def all_readable(store: Store, state: Manifest, after: int = -1) -> Iterator[Commit]:
     """`history`, and then the records before the last checkpoint that can be read, stubs too."""
     for commit in history(store, state, after):
         yield commit
-        if commit.is_checkpoint and commit.token:
-            for number, raw in fetch(store, range(token_number(commit.token) - 1, after, -1)):
-                with suppress(CorruptDataError):
-                    yield parse(store, number, raw)
+        if commit.is_checkpoint:
+            earlier = fetch(store, range(commit.number - 1, after, -1))
+            yield from (one.commit for one in earlier if one.commit)
 
 
 def added(commits: Iterable[Commit]) -> set[str]:

@@ -60,8 +60,8 @@ def _include_commits(disk: Store, state: Manifest | None, end: int) -> bool:
                 disk.include(f"{commits.FOLDER}/{number}", inside=False)
             break
         # Only a repair meets a record that is absent or damaged.
-        with suppress(CorruptDataError):
-            for name in commits.added([commits.parse(disk, number, raw)]):
+        if commit := commits.parse(disk, number, raw).commit:
+            for name in commits.added([commit]):
                 disk.include(f"parts/{name}")
         disk.include(f"{commits.FOLDER}/{number}")
         number -= 1
@@ -83,13 +83,10 @@ def _is_in_root(store: Store, state: Manifest | None) -> bool:
 _COMMITS_AT_ONCE = 64
 
 
-def _stub(store: Store, number: int, raw: bytes, purge: int) -> bytes | None:
+def _stub(fetched: commits.Fetched, purge: int) -> bytes | None:
     """None if the record is a stub already."""
-    try:
-        old = commits.parse(store, number, raw)
-    except CorruptDataError:
-        # A damaged record from before a repair may still hold values.
-        old = Commit(action=PURGED, token=documents.new_token(number))
+    # A damaged record from before a repair may still hold values.
+    old = fetched.commit or Commit(action=PURGED, token=documents.new_token(fetched.number))
     if old.purged_by is not None:
         return None
     stub = Commit(action=PURGED, token=old.token, write_id=old.write_id, purged_by=purge)
@@ -101,9 +98,9 @@ def replace_earlier_commits(store: Store, purged: Manifest) -> int:
     """`purged` is the state that a purge committed. It returns how many stubs it wrote."""
     numbers = (number for number in commits.listed(store) if number < purged.head)
     waiting = (
-        (commits.key_of(number), stub)
-        for number, raw in commits.fetch(store, numbers)
-        if raw is not None and (stub := _stub(store, number, raw, purged.head))
+        (commits.key_of(one.number), stub)
+        for one in commits.fetch(store, numbers)
+        if one.raw is not None and (stub := _stub(one, purged.head))
     )
     count = 0
     while some := list(islice(waiting, _COMMITS_AT_ONCE)):

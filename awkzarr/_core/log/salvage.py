@@ -8,6 +8,7 @@ from itertools import combinations, count, takewhile
 from msgspec.structs import replace
 
 from awkzarr._core.errors import CorruptDataError, Damage, FormatVersionError, Malformed
+from awkzarr._core.format import documents
 from awkzarr._core.format.commit import ASPECTS, Commit, apply, parts_digest
 from awkzarr._core.format.documents import MAX_BYTES, new_token, part_time, token_number
 from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
@@ -86,14 +87,13 @@ def read(store: Store) -> Log:
     except CorruptDataError as error:
         log.root_damage.append(Damage(error.key, error.problem))
     is_root_damaged, listed = bool(log.root_damage), set(commits.listed(store))
-    for number, raw in commits.fetch(store, _numbers(store, listed)):
-        try:
-            if raw is not None:
-                log.commits[number] = commits.parse(store, number, raw)
-        except FormatVersionError:
-            raise
-        except CorruptDataError as error:
-            damaged[number] = Damage(error.key, error.problem)
+    for number, commit, damage, raw in commits.fetch(store, _numbers(store, listed)):
+        if isinstance(damage, FormatVersionError):
+            raise damage
+        if commit:
+            log.commits[number] = commit
+        elif damage and raw is not None:
+            damaged[number] = Damage(damage.key, damage.problem)
     if log.root and (head := log.commits.get(log.root.head)) and head.token != log.root.token:
         log.root_damage.append(Damage(groups.V3, "it belongs to another log than this one"))
         log.root = None
@@ -142,12 +142,12 @@ _MOST_TRIED = 32
 Parts = tuple[PartEntry, ...]
 
 
-class Replay:
+class Recovery:
     """The result of applying the records after the root, going on past those that are lost."""
 
-    def __init__(self, log: Log, whole: Mapping[str, PartEntry]) -> None:
+    def __init__(self, store: Store, log: Log, whole: Mapping[str, PartEntry]) -> None:
         """`whole` has the parts whose records can be read."""
-        self._log, self._whole = log, whole
+        self._store, self._log, self._whole = store, log, whole
         self.state = log.root
         #: The last state whose form and mappings no lost commit can have changed.
         self.sure = log.root
@@ -216,12 +216,13 @@ class Replay:
                     self._doubt(aspect, changed)
             self.time_after_gap = commit.time
         try:
-            is_plain = commit.contents or not self._has_gap
-            after = apply(state, commit) if is_plain else self._after_gap(number, commit)
-            if is_plain:
-                after.check()
-        except Malformed as error:
-            self.damage.append(Damage(commits.key_of(number), str(error)))
+            if commit.contents or not self._has_gap:
+                after = commits.state_after(self._store, state, commit)
+            else:
+                with documents.parsing(self._store.name, commits.key_of(number)):
+                    after = self._after_gap(number, commit)
+        except CorruptDataError as error:
+            self.damage.append(Damage(error.key, error.problem))
             if not self._has_gap:
                 self._open_gap()
             self._form_is_sure = False

@@ -4,7 +4,7 @@ A reader only gets objects by key, so it takes two absent records in a row for t
 Whatever can list also makes sure that it is the end, and not a longer gap.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +18,7 @@ from awkzarr._core.errors import (
     Malformed,
 )
 from awkzarr._core.format import documents
-from awkzarr._core.format.commit import Commit, apply
+from awkzarr._core.format.commit import Commit
 from awkzarr._core.format.documents import ATTRIBUTE, MAX_BYTES
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.log import commits
@@ -95,46 +95,43 @@ def next_number(state: Manifest | None) -> int:
     return state.commit + 1 if state else 0
 
 
-def after_commit(store: Store, state: Manifest | None, commit: Commit, number: int) -> Manifest:
-    """The state after the record with this number, or for a stub, after the stub's purge."""
-    if commit.purged_by is None:
-        if state and not commit.follows(state.token):
-            return replace(state, commit=number)
-        return _applied(store, state, commit, number)
-    while commit.purged_by is not None:
-        number = commit.purged_by
-        commit = commits.parse(store, number, store.get(commits.key_of(number), MAX_BYTES))
-    if not commit.purge:
-        raise documents.damaged(store.name, commits.key_of(number), "it should be a purge")
-    return _applied(store, state, commit, number)
-
-
-def _applied(store: Store, state: Manifest | None, commit: Commit, number: int) -> Manifest:
-    with documents.parsing(store.name, commits.key_of(number)):
-        state = apply(state, commit)
-        state.check()
-    return state
-
-
 def catch_up(store: Store, state: Manifest, *, reading: bool = False) -> Manifest:
-    """Apply the records that follow a state, up to the first absent one.
+    """Apply the commits that follow a state, up to the first absent one.
 
-    `CorruptDataError` if the record after that one exists. With `reading`, a record that the store
-    forbids counts as absent, as a public bucket answers for any key that it does not have.
+    `CorruptDataError` if the commit after the absent one exists. With `reading`, a commit that the
+    store forbids counts as absent, as a public bucket answers so for any key that it does not have.
     """
-    get_many = store.probe_many if reading else store.get_many
-    while state.zarr_format == 3:
-        number = state.commit + 1
-        raw, after = get_many([commits.key_of(number), commits.key_of(number + 1)], MAX_BYTES)
-        if raw is None and after is None:
-            break
-        # Both records may have been committed between the two requests.
-        if raw is None and (raw := get_many([commits.key_of(number)], MAX_BYTES)[0]) is None:
-            raise _gap_error(store, number)
-        state = after_commit(store, state, commits.parse(store, number, raw), number)
-        if after is not None and state.commit == number:
-            state = after_commit(store, state, commits.parse(store, number + 1, after), number + 1)
+    if state.zarr_format == 3:
+        for step in commits.replay(store, state, _commits_from(store, state.commit + 1, reading)):
+            state = step.known_state()
     return state
+
+
+def _commits_from(store: Store, number: int, reading: bool) -> Iterator[commits.Fetched]:
+    """Yield the commits from a number to the end of the log, jumping from a stub to its purge."""
+    get_many = store.probe_many if reading else store.get_many
+    while True:
+        keys = [commits.key_of(number), commits.key_of(number + 1)]
+        raw, after = get_many(keys, MAX_BYTES)
+        if raw is None and after is None:
+            return
+        # Both commits may have been made between the two requests.
+        if raw is None and (raw := get_many(keys[:1], MAX_BYTES)[0]) is None:
+            raise _gap_error(store, number)
+        yield (last := _past_stubs(store, commits.parse(store, number, raw)))
+        if after is not None and last.number == number:
+            yield (last := _past_stubs(store, commits.parse(store, number + 1, after)))
+        number = last.number + 1
+
+
+def _past_stubs(store: Store, fetched: commits.Fetched) -> commits.Fetched:
+    """Return the same commit, or for a stub the latest purge that the stub leads to."""
+    last = fetched
+    while (purge := last.readable().purged_by) is not None:
+        last = commits.fetch_one(store, purge)
+    if last is not fetched and not last.readable().purge:
+        raise documents.damaged(store.name, commits.key_of(last.number), "it should be a purge")
+    return last
 
 
 def load(store: Store, *, reading: bool = False, ignore_bad_root: bool = False) -> Manifest | None:
@@ -181,7 +178,7 @@ def latest(store: Store, state: Manifest | None, *, reading: bool = False) -> Ma
         # Release 1.0 leaves `repaired` out when it writes the manifest.
         if (found := _last_checkpoint(store, (n for n in reversed(numbers) if n > gap))) is None:
             raise _gap_error(store, gap)
-        state = replace(state, repaired=found[0])
+        state = replace(state, repaired=found.number)
     return state
 
 
@@ -213,19 +210,18 @@ def _to_the_end(
         except FormatVersionError:
             raise
         except CorruptDataError:
-            start = next_number(state)
-            if (
-                found := _last_checkpoint(store, (n for n in reversed(numbers) if n >= start))
-            ) is None:
+            later = (n for n in reversed(numbers) if n >= next_number(state))
+            if (checkpoint := _last_checkpoint(store, later)) is None:
                 raise
-        state = _applied(store, state, found[1], found[0])
+        state = commits.state_after(store, state, checkpoint)
 
 
 def _without_gap(
     store: Store, state: Manifest | None, numbers: list[int], *, reading: bool
 ) -> Manifest | None:
     if state is None and (raw := store.get(commits.key_of(0), MAX_BYTES)) is not None:
-        state = after_commit(store, None, commits.parse(store, 0, raw), 0)
+        first = _past_stubs(store, commits.parse(store, 0, raw))
+        state = commits.state_after(store, None, first.readable())
     state = state and catch_up(store, state, reading=reading)
     end = next_number(state)
     later = [commits.key_of(number) for number in numbers if number > end]
@@ -245,12 +241,9 @@ def _first_gap(store: Store, numbers: list[int], start: int) -> int | None:
     return None
 
 
-def _last_checkpoint(store: Store, newest_first: Iterable[int]) -> tuple[int, Commit] | None:
-    for number, raw in commits.fetch(store, newest_first):
-        with suppress(CorruptDataError):
-            if (commit := commits.parse(store, number, raw)).is_checkpoint:
-                return number, commit
-    return None
+def _last_checkpoint(store: Store, newest_first: Iterable[int]) -> Commit | None:
+    found = (one.commit for one in commits.fetch(store, newest_first))
+    return next((commit for commit in found if commit and commit.is_checkpoint), None)
 
 
 def _gap_error(store: Store, number: int) -> CorruptDataError:

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from awkzarr._core.errors import (
     CorruptDataError,
-    FormatVersionError,
     Malformed,
     NoSuchName,
     StaleDatasetError,
@@ -22,7 +21,7 @@ from awkzarr._core.errors import (
     quoted,
 )
 from awkzarr._core.format import documents
-from awkzarr._core.format.commit import RESTORE, VACUUM, Commit, apply
+from awkzarr._core.format.commit import RESTORE, VACUUM, Commit, KeptVersion, Purge, apply
 from awkzarr._core.format.manifest import Manifest, Tags
 from awkzarr._core.log import commits
 from awkzarr._core.storage.store import Store
@@ -50,27 +49,37 @@ class Timeline:
     """The log, up to the commit `last`. It keeps the whole state of the `wanted` versions."""
 
     def __init__(self, store: Store, last: int, wanted: Collection[int] = ()) -> None:
-        self._wanted = wanted
+        self._store, self._wanted = store, wanted
         self._forget()
         #: A record that is lost or damaged, with no checkpoint after it.
         self.damage: CorruptDataError | None = None
         self._tags: Tags = {}
-        state = None
-        for number, raw in commits.fetch(store, range(last + 1)):
-            try:
-                commit = commits.parse(store, number, raw)
-                if commit.purged_by is not None and commit.purged_by > last:
-                    raise commits.purged_since(store)
-                if state is None or commit.purged_by is not None or commit.follows(state.token):
-                    with documents.parsing(store.name, commits.key_of(number)):
-                        state = self._apply(state, commit, number)
-            except FormatVersionError:
-                raise
-            except CorruptDataError as error:
-                self.damage, state = error, None
+        #: The state after the last commit that was read, unless damage hides it.
+        self._state: Manifest | None = None
+        self._read(range(last + 1))
+
+    def _read(self, numbers: range) -> None:
+        store = self._store
+        for step in commits.replay(store, self._state, commits.fetch(store, numbers), check=False):
+            number, commit, state, damage = step
+            if commit and commit.purged_by is not None and commit.purged_by >= numbers.stop:
+                raise commits.purged_since(store)
+            if damage:
+                self.damage = damage
                 self._keep_only((), number)
-        #: The token of the last version.
-        self.token = state and state.token
+            elif commit and not step.is_passed_over:
+                self._note(commit, state)
+            self._state = state
+
+    def extend_to(self, state: Manifest) -> None:
+        """Read the commits up to a later state, and raise unless they lead to that state."""
+        if not self.damage:
+            self._read(range(self._state.commit + 1 if self._state else 0, state.head + 1))
+        if self.damage:
+            raise self.damage
+        if self._state is None or self._state.token != state.token:
+            name = self._store.name
+            raise StaleDatasetError(f"{name} was removed and written anew. Open it again.")
 
     def _forget(self) -> None:
         self.steps: dict[int, Step] = {}
@@ -85,15 +94,17 @@ class Timeline:
         self._retired: dict[str, list[range]] = {}
         self._gone: list[range] = []
 
-    def _apply(self, state: Manifest | None, commit: Commit, number: int) -> Manifest | None:
+    def _note(self, commit: Commit, state: Manifest | None) -> None:
+        """Take in a commit. `state` is the state after it, or None if earlier damage hides that."""
+        number, before = commit.number, self._state
         self._tags = self._tags if commit.tags is None else commit.tags
-        if commit.purge:
-            self._start_at_purge(commit, number)
-        # After a lost record, nothing is known until a commit has all of the contents.
-        if state is not None or commit.contents is not None or self.damage is None:
+        if state:
+            if commit.is_checkpoint:
+                self.damage = None
+            if commit.purge:
+                self._start_at_purge(commit.purge, number)
             only_grows = commit.revises.isdisjoint(("edits", "parts"))
-            origin = self.steps[state.head].origin if state and only_grows else number
-            state = apply(state, commit)
+            origin = self.steps[before.head].origin if before and only_grows else number
             if commit.contents or commit.replace or commit.edits is not None:
                 self._keep_only(state.part_names(), number)
             self._bring_in(commit, number)
@@ -101,9 +112,6 @@ class Timeline:
             self._add(state, Step(time, commit.action, state.length, is_same, state.token, origin))
         if commit.starts_anew or commit.action == VACUUM:
             self._remove(number if commit.keep is None else commit.keep)
-        if commit.is_checkpoint:
-            self.damage = None
-        return state
 
     def _add(self, state: Manifest, step: Step) -> None:
         self.steps[state.head] = step
@@ -120,22 +128,26 @@ class Timeline:
                 if lists_again or (commit.form and commit.replace):
                     self.borrowers[name] = number
 
-    def _start_at_purge(self, commit: Commit, number: int) -> None:
+    def _start_at_purge(self, purge: Purge, number: int) -> None:
         """Of the versions before a purge, only those remain that the purge describes."""
-        assert commit.purge is not None
         self._forget()
-        for kept in commit.purge.kept:
-            state = apply(
-                None, Commit(action=kept.action, token=kept.token, contents=kept.contents)
-            )
-            state.check()
-            if state.head >= number:
-                raise Malformed("it describes a version that comes after it")
-            time, origin = documents.parse_time(kept.time), number if kept.leads else state.head
-            self._add(state, Step(time, kept.action, state.length, False, kept.token, origin))
-            for name in state.part_names():
-                self._retired.setdefault(name, []).append(range(state.head, state.head + 1))
-                self.borrowers[name] = number
+        try:
+            with documents.parsing(self._store.name, commits.key_of(number)):
+                for kept in purge.kept:
+                    self._add_kept(kept, number)
+        except CorruptDataError as error:
+            self.damage = error
+
+    def _add_kept(self, kept: KeptVersion, purge: int) -> None:
+        state = apply(None, Commit(action=kept.action, token=kept.token, contents=kept.contents))
+        state.check()
+        if state.head >= purge:
+            raise Malformed("it describes a version that comes after it")
+        time, origin = documents.parse_time(kept.time), purge if kept.leads else state.head
+        self._add(state, Step(time, kept.action, state.length, False, kept.token, origin))
+        for name in state.part_names():
+            self._retired.setdefault(name, []).append(range(state.head, state.head + 1))
+            self.borrowers[name] = purge
 
     def _keep_only(self, parts: Iterable[str], number: int) -> None:
         for name in self._present.keys() - parts:
@@ -174,10 +186,7 @@ def _time_of(commit: Commit) -> datetime | None:
 def up_to(store: Store, state: Manifest, wanted: Collection[int] = ()) -> Timeline:
     """The versions that led to a state. It raises if the log is damaged."""
     timeline = Timeline(store, state.head, wanted)
-    if timeline.damage:
-        raise timeline.damage
-    if timeline.token != state.token:
-        raise StaleDatasetError(f"{store.name} was removed and written anew. Open it again.")
+    timeline.extend_to(state)
     return timeline
 
 

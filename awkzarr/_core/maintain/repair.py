@@ -130,17 +130,17 @@ class _Survey:
     def __init__(self, store: Store) -> None:
         self._store, self.log, self._parts = store, salvage.read(store), _Parts(store)
         entries = {name: part.entry for name, part in self._parts.whole.items()}
-        self._replay = replay = salvage.Replay(self.log, entries)
-        self.state = replay.state
+        self._recovery = recovery = salvage.Recovery(store, self.log, entries)
+        self.state = recovery.state
         #: What only a commit can mend.
-        self.damage = [*self.log.commit_damage, *replay.damage]
+        self.damage = [*self.log.commit_damage, *recovery.damage]
         if self.state is None and not self.damage:
             self.damage.append(Damage(commits.key_of(0), "it is missing"))
         #: What is wrong with each part of values that cannot be kept, by its name.
         self._lost: dict[str, Damage] = {}
         self._old = old = self.state or salvage.nothing()
         row_sets = RowSets(store, self.log.commits)
-        self.rows = KeptRows(store, old, self._contents(old, replay.sure), self._lost, row_sets)
+        self.rows = KeptRows(store, old, self._contents(old, recovery.sure), self._lost, row_sets)
         self.damage += [*self.rows.damage, *row_sets.damage]
         self._tag_damage: list[Damage] = []
         self.tags = self._tags(old.tags)
@@ -151,7 +151,7 @@ class _Survey:
         self.needs_commit = bool(
             self.damage or (self.log.root_damage and set(self.unplaced) - self.set_aside)
         )
-        doubts = replay.doubts(positions_matter=self.rows.grid is not None)
+        doubts = recovery.doubts(positions_matter=self.rows.grid is not None)
         self.doubts = (*doubts, *self._doubts_of_the_end(), *row_sets.doubts)
 
     def _doubts_of_the_end(self) -> Iterable[Damage]:
@@ -163,7 +163,7 @@ class _Survey:
         if log.root and log.root.commit == state.commit:
             return
         names = set(log.uncommitted(self._parts.whole)) - self.set_aside - state.part_names()
-        strays = sorted(name for name in names if part_time(name) > self._replay.time_after_gap)
+        strays = sorted(name for name in names if part_time(name) > self._recovery.time_after_gap)
         if strays or log.has_trace_at_end:
             sign = (
                 f"no commit has {stored.folder_of(strays[0])}"
@@ -227,7 +227,7 @@ class _Survey:
                 if version in known
                 else []
             )
-            if lost and self._replay.lost_tagging is not None:
+            if lost and self._recovery.lost_tagging is not None:
                 # The lost commit may have removed the tag, and a vacuum then its parts.
                 known.remove(version)
             else:
@@ -236,7 +236,7 @@ class _Survey:
             if version not in known:
                 problem = f"its tag {quoted(name)} is dropped, as version {version} is lost"
                 self.damage.append(Damage(groups.V3, problem))
-        if (number := self._replay.lost_tagging) is not None:
+        if (number := self._recovery.lost_tagging) is not None:
             self.damage.append(Damage(commits.key_of(number), "any tag that it added is dropped"))
         return {name: version for name, version in tags.items() if version in known}
 
@@ -261,7 +261,7 @@ class _Survey:
         # A part needs no place if its rows live on in the parts that replaced it.
         placed = set(kept) if self.damage else kept | (self.log.committed - self.set_aside)
         # But any of them may be needed for a version whose tag is dropped.
-        drops_tags = self.tags != self._old.tags or self._replay.lost_tagging is not None
+        drops_tags = self.tags != self._old.tags or self._recovery.lost_tagging is not None
         for one in (one for commit in newest_first if not drops_tags for one in commit.replace):
             if placed.issuperset(entry.name for entry in one.new):
                 placed.update(one.old)

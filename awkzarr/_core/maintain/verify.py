@@ -177,7 +177,7 @@ class _Verifier:
     def log(self) -> None:
         store, state, absent = self._store, self._snapshot.state, 0
         numbers = range(state.commit if self._format == 3 else -1, -1, -1)
-        for number, raw in commits.fetch(store, numbers):
+        for number, commit, damage, raw in commits.fetch(store, numbers):
             absent = absent + 1 if raw is None else 0
             if absent > _MOST_ABSENT:
                 # The manifest may claim any number of commits.
@@ -185,13 +185,12 @@ class _Verifier:
                 self._note(Damage(commits.key_of(number), problem))
                 break
             self._count(len(raw or b""))
-            try:
-                commit = commits.parse(store, number, raw)
+            if damage:
+                self._note(Damage(damage.key, damage.problem))
+            elif commit:
                 self._committed |= salvage.named_parts(commit)
                 if commit.is_checkpoint or commit.purged_by is not None:
                     break
-            except CorruptDataError as error:
-                self._note(Damage(error.key, error.problem))
         if failure := self._attempt(self._end_of_log):
             self._note(Damage(failure.key, failure.problem))
         folders = ["", "parts", "commits"] if self._format == 3 else ["", "parts"]
@@ -267,13 +266,11 @@ class _Verifier:
 
     def _lost_record(self, version: int) -> set[str]:
         """The record without which a version cannot be told. It may lie before a checkpoint."""
-        for number, raw in commits.fetch(self._store, range(version, -1, -1)):
-            try:
-                purge = commits.parse(self._store, number, raw).purged_by
-            except CorruptDataError as error:
-                self._note(Damage(error.key, error.problem))
-                return {error.key}
-            if purge is not None:
+        for _, commit, damage, _ in commits.fetch(self._store, range(version, -1, -1)):
+            if damage:
+                self._note(Damage(damage.key, damage.problem))
+                return {damage.key}
+            if commit and (purge := commit.purged_by) is not None:
                 # The purge's record describes the versions that outlived it.
                 return self._lost_record(purge) if purge > version else set()
         return set()
