@@ -53,6 +53,10 @@ class Timeline:
         self._forget()
         #: A record that is lost or damaged, with no checkpoint after it.
         self.damage: CorruptDataError | None = None
+        #: The parts that commits from the last checkpoint on list, with the last such commit.
+        self.listed_in: dict[str, int] = {}
+        #: The parts that a repair set aside, and that no later commit has dealt with.
+        self.unplaced: set[str] = set()
         self._tags: Tags = {}
         #: The state after the last commit that was read, unless damage hides it.
         self._state: Manifest | None = None
@@ -100,7 +104,7 @@ class Timeline:
         self._tags = self._tags if commit.tags is None else commit.tags
         if state:
             if commit.is_checkpoint:
-                self.damage = None
+                self.damage, self.listed_in = None, {}
             if commit.purge:
                 self._start_at_purge(commit.purge, number)
             only_grows = commit.revises.isdisjoint(("edits", "parts"))
@@ -120,7 +124,13 @@ class Timeline:
 
     def _bring_in(self, commit: Commit, number: int) -> None:
         lists_again = commit.is_checkpoint or commit.action == RESTORE
-        for name in {part.name for part in commit.added()} - self._present.keys():
+        names = commits.added([commit])
+        self.listed_in.update(dict.fromkeys(names, number))
+        if commit.starts_anew or commit.purge:
+            self.unplaced = commits.unplaced([commit])
+        else:
+            self.unplaced -= names
+        for name in names - self._present.keys():
             self._present[name] = number
             if name not in self.made_in and name not in self.borrowers:
                 if not lists_again:

@@ -29,7 +29,7 @@ from awkzarr._core.layout.indexed import only_used_categories
 from awkzarr._core.layout.masks import Masked
 from awkzarr._core.layout.node import Tree
 from awkzarr._core.layout.traversal import walk
-from awkzarr._core.log import commits, committing, timeline
+from awkzarr._core.log import commits, committing
 from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.maintain import compact, vacuum
 from awkzarr._core.parts import stored
@@ -230,11 +230,10 @@ def _examine(
 
     `spoiled` names the parts that must be written again before that commit.
     """
-    store, state = snapshot.store, snapshot.state
+    store, state, versions = snapshot.store, snapshot.state, found.versions
     staying = {one.name for one in state.parts} - spoiled
     # A part's record stays for as long as a later part uses its arrays.
     staying |= stored.owners(part for part in snapshot.each_part() if part.name in staying)
-    versions = timeline.up_to(store, state, set(state.tags.values()))
     kept = _kept_versions(state, versions, staying)
     tags = sorted(name for name, version in state.tags.items() if version not in kept)
     waiting = (found.pending | found.unplaced) - stored.owners(snapshot.each_part())
@@ -263,7 +262,8 @@ def _commit(opened: Snapshot, cutoff: str, progress: Progress) -> tuple[Snapshot
             snapshot = opened.at(transaction.state)
             with snapshot.detecting_staleness():
                 runs = compact.spoiled_runs(snapshot, is_spoiled)
-            found = vacuum.inventory(snapshot.store, snapshot.state)
+            tagged = set(snapshot.state.tags.values())
+            found = vacuum.inventory(snapshot.store, snapshot.state, tagged)
             # A part that was committed meanwhile would look like one that is still being written.
             transaction.refresh()
             if existing(transaction.state).token != snapshot.state.token:

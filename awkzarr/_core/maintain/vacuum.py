@@ -1,11 +1,11 @@
 """Removes what no version that is kept reaches, and no writer can still commit."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
-from awkzarr._core.errors import listed, positive
+from awkzarr._core.errors import StaleDatasetError, listed, positive
 from awkzarr._core.format import documents
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.log import commits, timeline
@@ -55,16 +55,24 @@ class Inventory(NamedTuple):
     barred: set[str]
     #: Their writers may still commit them.
     pending: set[str]
+    #: The log that tells all this.
+    versions: Timeline
 
 
-def inventory(store: Store, state: Manifest) -> Inventory:
-    history = list(commits.history(store, state))
+def inventory(store: Store, state: Manifest, wanted: Collection[int] = ()) -> Inventory:
+    """Read the log and list the parts. The timeline keeps the states of the `wanted` versions."""
+    try:
+        versions = timeline.up_to(store, state, wanted)
+    except StaleDatasetError:
+        # The log does not lead to the state. Walking backwards raises for the commit at fault.
+        list(commits.history(store, state))
+        raise
     present = stored.listed(store)
-    unplaced = present & commits.unplaced(history)
-    committed = (present & commits.added(history)) - unplaced
+    unplaced = present & versions.unplaced
+    committed = (present & versions.listed_in.keys()) - unplaced
     others = present - committed - unplaced
     barred = {name for name in others if documents.part_time(name) < state.horizon}
-    return Inventory(present, committed, unplaced, barred, others - barred)
+    return Inventory(present, committed, unplaced, barred, others - barred, versions)
 
 
 def older(part_names: Iterable[str], cutoff: str) -> set[str]:
@@ -97,6 +105,7 @@ TOP_FOLDERS = ("", "commits", "parts")
 # A commit record takes a folder and a file, and the new root a file. Each is whole blocks.
 _COMMIT_OVERHEAD = 16_000
 _MOST_LISTED = 5
+_UNTIL_COMPACTED = "until `compact` and another vacuum"
 
 
 @dataclass(frozen=True)
@@ -137,20 +146,39 @@ def _checked(keep: int | timedelta | None) -> int | timedelta | None:
 class _Vacuum:
     def __init__(self, before: Snapshot, cutoff: str, keep: int | timedelta | None) -> None:
         self._before, self._store, self._cutoff = before, before.store, cutoff
+        #: The paths of the arrays of each part of the latest version.
+        self._arrays: dict[str, list[str]] = {}
+        self._uncompacted = self._read_latest_parts()
         self._found = found = inventory(before.store, before.state)
-        self._versions = timeline.up_to(before.store, before.state)
         self._old = older(found.pending, cutoff)
-        self._change = SetHorizon(horizon_past(self._old), _first_kept(self._versions, keep))
-        self._uncompacted = tuple(_uncompacted(before))
+        self._change = SetHorizon(horizon_past(self._old), _first_kept(found.versions, keep))
         #: The length of each object that it has deleted.
         self._sizes: list[int] = []
 
-    def _needs(
-        self, state: Manifest, versions: Timeline, first_kept: int = -1
-    ) -> transaction.Needs:
-        unplaced = self._found.unplaced
+    def _read_latest_parts(self) -> tuple[str, ...]:
+        """Note the latest version's arrays, and return a sentence if they hold removed values.
+
+        It raises if a part document is damaged, as earlier versions may then be all that is left.
+        """
+        snapshot, has_old_fields = self._before, False
+        for part in snapshot.each_part():
+            self._arrays[part.name] = [array.path for array in part.arrays()]
+            if not (snapshot.state.edits or has_old_fields):
+                has_old_fields = has_left_fields(snapshot, part)
+        if snapshot.state.edits:
+            return (f"Deleted and replaced rows remain in their parts {_UNTIL_COMPACTED}.",)
+        if has_old_fields:
+            return (f"Old fields leave values or statistics behind {_UNTIL_COMPACTED}.",)
+        return ()
+
+    def _needs(self, state: Manifest, first_kept: int = -1) -> transaction.Needs:
         return transaction.needs(
-            self._store, state, versions, first_kept=first_kept, unplaced=unplaced
+            self._store,
+            state,
+            self._found.versions,
+            first_kept=first_kept,
+            unplaced=self._found.unplaced,
+            known_arrays=self._arrays,
         )
 
     def _delete(self, needs: transaction.Needs, dead: set[str]) -> None:
@@ -166,7 +194,7 @@ class _Vacuum:
             if error.errno not in DISK_IS_FULL:
                 raise
         dead = self._found.committed | self._found.barred
-        self._delete(self._needs(self._before.state, self._versions), dead)
+        self._delete(self._needs(self._before.state), dead)
         try:
             return transaction.commit(self._change)
         except OSError as error:
@@ -176,7 +204,7 @@ class _Vacuum:
 
     def _room_needed(self, dead: set[str]) -> str:
         store, state, keep = self._store, self._before.state, self._change.keep
-        needs = self._needs(state, self._versions, state.head if keep is None else keep)
+        needs = self._needs(state, state.head if keep is None else keep)
         gain = sum(sizes_of(store, needs.unneeded(store, dead)))
         room = (store.size(groups.V3) or 0) + _COMMIT_OVERHEAD
         return (
@@ -184,21 +212,23 @@ class _Vacuum:
             f"about {room / 1000:,.0f} kB and run it again; it will then free {gain / 1000:,.0f} kB"
         )
 
-    def finish(self, after: Snapshot) -> VacuumReport:
-        store, found = self._store, self._found
-        needs = self._needs(after.state, timeline.up_to(store, after.state))
-        recent = commits.history(store, after.state, after=self._before.state.commit)
+    def finish(self, after: Manifest) -> VacuumReport:
+        store, found, versions = self._store, self._found, self._found.versions
+        # This reads back the vacuum's own commit, and any that other writers made before it.
+        versions.extend_to(after)
+        needs = self._needs(after)
+        recent = (name for name, n in versions.listed_in.items() if n > self._before.state.commit)
         # A change of fields that had to start again uses arrays of a part that it never committed.
         folders = stored.folders_of(needs.arrays)
         in_use = {name for name in found.pending if stored.folder_of(name) in folders}
         dead = found.committed | found.barred | self._old | in_use
-        dead |= found.present & commits.added(recent)
+        dead |= found.present.intersection(recent)
         self._delete(needs, dead)
         groups.refresh(store, 3)
         young = found.pending - dead
-        unplaced = found.unplaced - after.state.part_names()
+        unplaced = found.unplaced - after.part_names()
         in_doubt = set(filter(needs.may_hide_use_of, dead - needs.parts))
-        notes = (*_spared(after.state, needs, young, unplaced, in_doubt), *self._uncompacted)
+        notes = (*_spared(after, needs, young, unplaced, in_doubt), *self._uncompacted)
         spared = len(young) + len(unplaced) + len(in_doubt)
         return VacuumReport(len(self._sizes), sum(self._sizes), spared, notes)
 
@@ -226,22 +256,11 @@ def _spared(
         )
 
 
-def _uncompacted(snapshot: Snapshot) -> Iterator[str]:
-    if snapshot.state.edits:
-        yield "Deleted and replaced rows remain in their parts until `compact` and another vacuum."
-    elif any(has_left_fields(snapshot, part) for part in snapshot.each_part()):
-        yield "Old fields leave values or statistics behind until `compact` and another vacuum."
-
-
 def vacuum(
     opened: Snapshot, older_than: timedelta | float, keep: int | timedelta | None
 ) -> VacuumReport:
     cutoff, keep = cutoff_for(older_than), _checked(keep)
     with begin_change(opened.store, opened.state) as transaction:
-        before = opened.at(transaction.state)
-        # If the latest version is damaged, the earlier ones may be all that is left of its rows.
-        for part in before.each_part():
-            part.arrays()
-        job = _Vacuum(before, cutoff, keep)
-        after = opened.at(job.commit(transaction))
+        job = _Vacuum(opened.at(transaction.state), cutoff, keep)
+        after = job.commit(transaction)
     return job.finish(after)

@@ -61,10 +61,13 @@ def needs(
     *,
     first_kept: int = -1,
     unplaced: Collection[str] = (),
+    known_arrays: Mapping[str, Collection[str]] = {},
 ) -> Needs:
     """For the versions from `first_kept` on, tagged versions, and parts that a repair set aside."""
     kept = versions.stored_parts(first_kept).union(unplaced)
-    arrays, unreadable = stored.array_paths(store, kept)
+    # `known_arrays` has the array paths of the parts whose documents the caller has already read.
+    arrays, unreadable = stored.array_paths(store, kept - known_arrays.keys())
+    arrays.update(*(paths for name, paths in known_arrays.items() if name in kept))
     readable = versions.readable()
     tags = {name for name, version in state.tags.items() if version not in readable}
     doubts = [versions.borrowers[name] for name in unreadable & versions.borrowers.keys()]

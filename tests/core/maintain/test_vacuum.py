@@ -10,7 +10,7 @@ import awkward as ak
 import pytest
 
 import awkzarr
-from tests.support.stores import files, part_folders
+from tests.support.stores import Counting, files, part_folders
 
 ROWS = [{"x": [1.5, 2.5]}, {"x": []}, {"x": [3.5]}]
 TAGGED = [row | {"y": y} for row, y in zip(ROWS, [7, 8, 9], strict=True)]
@@ -204,3 +204,15 @@ def test_a_tag_whose_removal_is_lost_does_not_come_back_without_its_parts(store)
     assert '"paper" is dropped' in str(awkzarr.repair(store, apply=True))
     assert [one.version for one in awkzarr.history(store) if one.readable] == [lost + 2]
     assert awkzarr.open(store).verify().rows == 2
+
+
+def test_the_log_and_the_latest_part_documents_are_read_once(store):
+    for _ in range(4):
+        ak.to_zarr(ROWS, store, mode="a")
+    counting = Counting(store)
+    awkzarr.vacuum(counting)
+    keys = [key for key, _ in counting.reads]
+    # The last commit is read again whenever a writer checks that the log is still its own.
+    expected = [f"commits/{number}/zarr.json" for number in range(3)]
+    expected += [f"parts/{folder.name}/zarr.json" for folder in part_folders(store)]
+    assert [keys.count(key) for key in expected] == [1] * 7
