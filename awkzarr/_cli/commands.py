@@ -26,7 +26,7 @@ from awkzarr._display.wording import counted, size
 def _open(args: Namespace, where: str | None = None) -> awkzarr.Dataset:
     dataset = awkzarr.open(args.store, path=args.path, version=args.at, evolve=args.evolve)
     view = dataset._view
-    paths = chosen_paths(view.form, args.columns, view.name) if args.columns else None
+    paths = chosen_paths([view.node], args.columns, view.name) if args.columns else None
     return dataset.select(columns=paths, where=where)
 
 

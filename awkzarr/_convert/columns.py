@@ -4,7 +4,7 @@ import hashlib
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import awkward as ak
@@ -18,22 +18,17 @@ from awkzarr._core.layout.join import optional
 from awkzarr._core.layout.lists import OffsetList, StartStopList
 from awkzarr._core.layout.node import Kind, Node, Path
 from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.row_source import Sequential
 from awkzarr._core.ranges import Ranges
 
 _COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{]*\})")
 
 
-def chosen_paths(form: ak.forms.Form, patterns: Sequence[str], where: str) -> list[Path]:
-    """The columns that patterns name in a form."""
-    return chosen_among([form], patterns, where)
-
-
-def chosen_among(among: Sequence[ak.forms.Form], patterns: Sequence[str], where: str) -> list[Path]:
-    """The columns that patterns name in any of some forms. `where` is what an error calls the data.
+def chosen_paths(nodes: Sequence[Node], patterns: Sequence[str], where: str) -> list[Path]:
+    """Return the columns that patterns name in any of some forms. Errors call the data `where`.
 
     "run,met" means the columns "run" and "met", unless one column has that whole name.
     """
-    nodes = [forms.from_form(form) for form in among]
     single: list[str] = []
     for pattern in patterns:
         try:
@@ -46,12 +41,7 @@ def chosen_among(among: Sequence[ak.forms.Form], patterns: Sequence[str], where:
     return columns.resolve(nodes, single, where)
 
 
-def narrowed_form(form: ak.forms.Form, paths: list[Path]) -> ak.forms.Form:
-    """A form with only the given columns."""
-    return forms.to_form(columns.keep(forms.from_form(form), paths))
-
-
-def narrowed(batch: ak.Array, paths: list[Path]) -> ak.Array:
+def narrowed(batch: ak.Array, paths: Sequence[Path]) -> ak.Array:
     """A batch with only the given columns, just as reading them from a dataset would give it."""
     tree = forms.split(batch.layout)
     return ak.Array(
@@ -63,16 +53,6 @@ def narrowed(batch: ak.Array, paths: list[Path]) -> ak.Array:
 
 
 _PREFIXED = re.compile(r"([^_.]+)[_.](.+)", re.DOTALL)
-
-
-class FlatInput(NamedTuple):
-    """What the choice of groups needs to know of one input."""
-
-    fields: Mapping[str, Node]
-    #: As in `InputFile.counters`.
-    counters: Mapping[str, str]
-    #: Reads some of its columns.
-    read: Callable[[Collection[str]], Iterable[ak.Array]]
 
 
 class Group(NamedTuple):
@@ -116,15 +96,19 @@ def unnested(output: Node, names: Collection[str]) -> Node:
     return output.replace(names=tuple(fields), children=tuple(fields.values()))
 
 
-def choose_groups(inputs: Sequence[FlatInput], output: Node | None) -> dict[str, Group]:
-    """The columns to put under each prefix. It holds for all rows, so lists may be read for it.
+def choose_groups(
+    inputs: Sequence[Sequential], counters: Sequence[Mapping[str, str]], output: Node | None
+) -> dict[str, Group]:
+    """Return the columns to put under each prefix. Lists may be read, to compare their lengths.
+
+    `counters` has `InputFile.counters` of each input.
 
     The groups of an `output` that is appended to take even a lone column, and none that it has
     beside them.
     """
     stored = dict(output.fields()) if isinstance(output, Record) else {}
     made = {name for name, node in stored.items() if _members(node)}
-    fields = {name: node for one in inputs for name, node in one.fields.items()}
+    fields = {name: node for one in inputs for name, node in one.node.fields()}
     prefixed = defaultdict(list)
     for name in fields:
         if (prefix := prefix_of(name)) and not (prefix in made and name in stored):
@@ -138,7 +122,7 @@ def choose_groups(inputs: Sequence[FlatInput], output: Node | None) -> dict[str,
         and len(names) == len({name[len(prefix) + 1 :] for name in names})
     }
     lists = {p: [n for n in names if is_ragged(fields[n])] for p, names in candidates.items()}
-    prints = [_fingerprints(one, lists.values()) for one in inputs]
+    prints = [_fingerprints(*one, lists.values()) for one in zip(inputs, counters, strict=True)]
     groups, apart = {}, []
     for prefix, names in candidates.items():
         agreeing, least = _agreeing(lists[prefix], prints), 1 if prefix in made else 2
@@ -161,19 +145,22 @@ def choose_groups(inputs: Sequence[FlatInput], output: Node | None) -> dict[str,
     return groups
 
 
-def _fingerprints(one: FlatInput, groups: Iterable[list[str]]) -> dict[str, Hashable]:
+def _fingerprints(
+    source: Sequential, counters: Mapping[str, str], groups: Iterable[list[str]]
+) -> dict[str, Hashable]:
     """For columns of lists, values that are equal if their lengths are."""
     found: dict[str, Hashable] = {}
     unknown: list[str] = []
+    fields = dict(source.node.fields())
     for group in groups:
-        names = [name for name in group if name in one.fields and is_ragged(one.fields[name])]
-        counters = {one.counters.get(name) for name in names}
-        if len(names) < 2 or (len(counters) == 1 and None not in counters):
+        names = [name for name in group if name in fields and is_ragged(fields[name])]
+        keys = {counters.get(name) for name in names}
+        if len(names) < 2 or (len(keys) == 1 and None not in keys):
             found |= dict.fromkeys(names)
         else:
             unknown += names
     digests = {name: hashlib.sha256() for name in unknown}
-    for batch in one.read(unknown) if unknown else ():
+    for batch in source.batches([(name,) for name in unknown]) if unknown else ():
         for name, digest in digests.items():
             lists = _lists(batch.layout, name)
             digest.update(np.where(lists.missing, -1, lists.counts).data)

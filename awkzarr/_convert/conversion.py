@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +16,12 @@ from awkzarr._api.opening import open_snapshot
 from awkzarr._convert import files, formats, one_type
 from awkzarr._convert.files import check_free
 from awkzarr._convert.formats import ReadError, UsageError
-from awkzarr._convert.inputs import Input, Inputs
+from awkzarr._convert.inputs import Inputs, Selection
 from awkzarr._convert.json_output import write_geojson, write_geojson_sequence, write_json_lines
 from awkzarr._convert.options import ConvertOptions
 from awkzarr._convert.parquet import write_parquet
 from awkzarr._convert.root import write_root
+from awkzarr._convert.store_input import StoreInput
 from awkzarr._core.errors import NoDatasetError, TypeMismatchError, listed, prefixed, printable
 from awkzarr._core.format import column_attrs
 from awkzarr._core.format.json_values import encode_attrs
@@ -29,7 +30,7 @@ from awkzarr._core.layout.logical.geometries import GEOJSON_CRS
 from awkzarr._core.layout.node import Node
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts.bundles import ObjectCount
-from awkzarr._core.progress import Progress
+from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.storage.location import locate
 
 
@@ -68,29 +69,29 @@ def _copy(opened: Inputs, options: ConvertOptions, kind: formats.OutputFormat) -
     fill_values: Mapping[Any, Any] = {}
     with Progress(options.progress, "Converting", " rows") as progress:
         progress.expect(sum(one.length for one in inputs))
-        counter = _Counter(progress)
         if kind == "zarr":
             with _leaving_no_folder(options):
-                dataset = _to_store(inputs, options, counter)
+                dataset = _to_store(inputs, options, progress)
             attrs, total, objects = dataset.attrs, len(dataset), dataset._view.source.object_count()
             fill_values = dataset._view.fill_values()
         else:
-            _to_file(inputs, options, kind, counter)
-            attrs, total, objects = inputs[0].attrs, counter.rows, None
+            _to_file(inputs, options, kind, progress)
+            attrs, total, objects = inputs[0].attrs(), None, None
     opened.warn_of_columns()
     _warn_of_lost_attrs(inputs, attrs, printable(options.output), kind)
     dropped = [(one.name, _dropped(one, kind, fill_values)) for one in inputs]
     left = files.lines([*opened.left_behind(), *dropped])
-    return ConvertReport(counter.rows, total, objects, left)
+    rows = sum(one.rows_copied for one in inputs)
+    return ConvertReport(rows, rows if total is None else total, objects, left)
 
 
 def _dropped(
-    one: Input, kind: formats.OutputFormat, fill_values: Mapping[Any, Any]
+    one: Selection, kind: formats.OutputFormat, fill_values: Mapping[Any, Any]
 ) -> set[files.Leftover]:
     """What describes an input's columns, and has no place in the output."""
     lost = (
         ".".join(path) or "the rows"
-        for path, value in one.fill_values.items()
+        for path, value in one.fill_values().items()
         if repr(fill_values.get(path)) != repr(value)
     )
     found = files.named("Fill values of columns", lost)
@@ -131,20 +132,6 @@ def _same_file(a: Path, b: Path) -> bool:
     return os.path.exists(a) and os.path.exists(b) and a.samefile(b)
 
 
-@dataclass
-class _Counter:
-    """Counts the rows that are copied, and shows how far through the inputs that is."""
-
-    progress: Progress
-    rows: int = 0
-
-    def batches(self, one: Input) -> Iterator[ak.Array]:
-        for batch, gone_through in one.batches():
-            yield batch
-            self.rows += len(batch)
-            self.progress.advance(gone_through)
-
-
 @contextmanager
 def _leaving_no_folder(options: ConvertOptions) -> Iterator[None]:
     """An aborted Writer removes its parts, but not the empty group that it made for them."""
@@ -163,27 +150,29 @@ def _leaving_no_folder(options: ConvertOptions) -> Iterator[None]:
         raise
 
 
-def _to_store(inputs: list[Input], options: ConvertOptions, counter: _Counter) -> awkzarr.Dataset:
+def _to_store(
+    inputs: list[Selection], options: ConvertOptions, progress: Progress
+) -> awkzarr.Dataset:
     with awkzarr.Writer(
         options.output,
         path=options.output_path,
         mode=options.mode,
         evolve=options.evolve,
         # Given fill values would replace those of the dataset that is appended to.
-        fill_value=None if options.mode == "a" else dict(inputs[0].fill_values) or None,
+        fill_value=None if options.mode == "a" else inputs[0].fill_values() or None,
         compression=options.compression,
         bundle=options.bundle,
         progress=False,
     ) as writer:
         for one in inputs:
-            if one.view is not None:
-                writer._copying(one.view)
+            if isinstance(one.file, StoreInput):
+                writer._copying(one.file.view)
             try:
-                for batch in counter.batches(one):
+                for batch in one.output_batches(progress):
                     writer.write(batch)
             except TypeMismatchError as error:
                 misfit = prefixed(error, f"{one.name} does not fit ")
-                if column_attrs.VARIABLES in one.attrs and _appends_to_format_1(options):
+                if column_attrs.VARIABLES in one.attrs() and _appends_to_format_1(options):
                     misfit.add_note(
                         "The dataset is from release 1.1, which read NetCDF in another way. If "
                         "the files are alike, convert them all again, with --overwrite."
@@ -200,12 +189,14 @@ def _appends_to_format_1(options: ConvertOptions) -> bool:
 
 
 def _to_file(
-    inputs: list[Input], options: ConvertOptions, kind: formats.OutputFormat, counter: _Counter
+    inputs: list[Selection], options: ConvertOptions, kind: formats.OutputFormat, progress: Progress
 ) -> None:
     path, overwrite = Path(options.output).expanduser(), options.mode == "w"
-    batches: Iterator[ak.Array] = (batch for one in inputs for batch in counter.batches(one))
+    batches: Iterator[ak.Array] = (
+        batch for one in inputs for batch in one.output_batches(progress)
+    )
     compression = "auto" if options.compression is ... else options.compression
-    is_typed = any(one.has_logical_types for one in inputs)
+    is_typed = any(one_type.has_logical_types(one.node) for one in inputs)
     batches = one_type.agreeing(batches, path) if is_typed and inputs[1:] else batches
     nodes = _nodes_to_reconcile(inputs, kind)
     if nodes:
@@ -224,7 +215,7 @@ def _to_file(
         write_json_lines(batches, path, overwrite=overwrite)
 
 
-def _nodes_to_reconcile(inputs: list[Input], kind: formats.OutputFormat) -> list[Node]:
+def _nodes_to_reconcile(inputs: list[Selection], kind: formats.OutputFormat) -> list[Node]:
     """The form of each input's first batch, if a file's schema may have to suit several forms.
 
     The schema is written first, with its optional columns, and in Parquet its zones and decimals.
@@ -232,12 +223,14 @@ def _nodes_to_reconcile(inputs: list[Input], kind: formats.OutputFormat) -> list
     if kind not in ("parquet", "root") or not inputs[1:]:
         return []
     may_differ = any(
-        one.may_gain_options
-        or (one.has_logical_types and kind == "parquet")
+        one.file.may_gain_options
+        or (one_type.has_logical_types(one.node) and kind == "parquet")
         or not forms.same_form(one.node, inputs[0].node)
         for one in inputs
     )
-    return [forms.split(next(one.batches())[0].layout).node for one in inputs if may_differ]
+    return [
+        forms.split(next(one.output_batches(SILENT)).layout).node for one in inputs if may_differ
+    ]
 
 
 def _with_common_options(batches: Iterator[ak.Array], nodes: list[Node]) -> Iterator[ak.Array]:
@@ -249,14 +242,14 @@ def _with_common_options(batches: Iterator[ak.Array], nodes: list[Node]) -> Iter
 
 
 def _warn_of_lost_attrs(
-    inputs: list[Input], kept: Mapping[str, Any], output: str, kind: formats.OutputFormat
+    inputs: list[Selection], kept: Mapping[str, Any], output: str, kind: formats.OutputFormat
 ) -> None:
     if kind in ("jsonl", "geojsonl", "geojsons", "root"):
         names: set[str] = set()
         for one in inputs:
             # A sequence of features says the same without these two: any other CRS was refused.
-            is_implied = kind != "root" and column_attrs.is_feature_collection(one.attrs)
-            names |= users_attrs(one.attrs).keys() - ({"type", "crs"} if is_implied else set())
+            is_implied = kind != "root" and column_attrs.is_feature_collection(one.attrs())
+            names |= users_attrs(one.attrs()).keys() - ({"type", "crs"} if is_implied else set())
         if names:
             warnings.warn(
                 f"{output}: the attrs are left out, as the format has no place for them: "
@@ -266,7 +259,9 @@ def _warn_of_lost_attrs(
         return
     # Encoded, they can be compared even if they hold NaN or NumPy arrays.
     stored = encode_attrs(users_attrs(kept))
-    lost = [one.name for one in inputs if encode_attrs(users_attrs(one.attrs)) not in ({}, stored)]
+    lost = [
+        one.name for one in inputs if encode_attrs(users_attrs(one.attrs())) not in ({}, stored)
+    ]
     if lost:
         warnings.warn(
             f"{output} keeps the attrs of its first rows, and those of "

@@ -1,19 +1,21 @@
 """What a conversion needs from a file that holds rows."""
 
 import os
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import awkward as ak
 import numpy as np
 
-from awkzarr._convert import columns
 from awkzarr._convert.formats import FileError, ReadError
 from awkzarr._core.errors import column_name, listed, printable
+from awkzarr._core.layout import forms
+from awkzarr._core.layout.columns import keep
+from awkzarr._core.layout.node import Path as ColumnPath
+from awkzarr._core.layout.row_source import Sequential
 from awkzarr._core.layout.traversal import map_children, walk_paths
 from awkzarr._core.storage import folder
 from awkzarr._display.wording import counted
@@ -137,55 +139,46 @@ def check_utf8(layout: ak.contents.Content, file: Path, format_name: str) -> Non
 BATCH_BYTES = 16 * 2**20
 
 
-class InputFile(ABC):
-    """A file of rows. It is open only while a method runs, so any number can be inputs."""
+class InputFile(Sequential):
+    """A file or store of rows. It is open only while a method runs, so inputs can be many.
 
-    #: Whether the batches may allow None in a column where `form` does not.
+    A subclass sets `node` and `length` when it is made. `node` includes the unreadable columns.
+    """
+
+    #: Whether the batches may allow None in a column where `node` does not.
     may_gain_options = False
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        #: What to call the file in messages; safe to print.
-        self.name = printable(str(path))
-        #: How many rows it has.
-        self.length = 0
-        #: The file's own metadata, such as the `bbox` of a GeoJSON collection.
-        self.attrs: dict[str, Any] = {}
-        self.fill_values: dict[tuple[str, ...], Any] = {}
-        #: Why some of its top-level columns cannot be read, by their names. `form` fills it in.
+        self.path, self.name, self._attrs = path, printable(str(path)), {}
+        #: Why some top-level columns cannot be read, by their names.
         self.unreadable: dict[str, str] = {}
-        #: What it holds beside its rows and attrs. Reading the rows may add to it.
+        #: What the file holds beside its rows and attrs. Reading the rows may add more.
         self.leftovers: set[Leftover] = set()
-        #: What a leftover would call its rows, if another input can be the same file.
+        #: The rows as another input from the same file would list them among its leftovers, such
+        #: as `Leftover("Trees", "Events")`.
         self.as_leftover: Leftover | None = None
-        #: The name of the folder that stands for it among the inputs, if one does.
+        #: The name of the folder that the user gave, if the file was found inside a folder.
         self.given_as: str | None = None
-        #: The columns whose names it had to change, because an earlier column has the same.
+        #: The new names of the columns that had the same name as an earlier column.
         self.renamed: set[str] = set()
 
-    @abstractmethod
-    def form(self) -> ak.forms.Form:
-        """The form of the rows, from which to choose columns. Unreadable ones are in it too."""
+    def form_of(self, columns: Sequence[ColumnPath] | None) -> ak.forms.Form:
+        """Return awkward's form of the rows with only some columns; None stands for all."""
+        return forms.to_form(self.node if columns is None else keep(self.node, columns))
 
     def counters(self) -> dict[str, str]:
-        """For columns of lists, a name that only those with equal lengths share, if it is known."""
+        """Return a key for each column of lists whose lengths are known without reading it.
+
+        Columns with the same key have equal lengths, as ROOT branches with one counter do.
+        """
         return {}
 
-    @abstractmethod
-    def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
-        """Every row, in one or more batches of one type.
-
-        `wanted` is `form()` with some fields left out. Where the format cannot pass over those
-        fields, they are in the batches all the same.
-        """
-
     def find_unreadable(self, names: Collection[str]) -> dict[str, str]:
-        """Read all values of some top-level columns, and say why each that fails does."""
-        form = self.form()
+        """Read all values of some top-level columns, and return the reason for each failure."""
 
         def failure(some: Collection[str]) -> str | None:
             try:
-                for _ in self.batches(columns.narrowed_form(form, [(name,) for name in some])):
+                for _ in self.batches([(name,) for name in some]):
                     pass
             except ReadError as error:
                 return error.reason

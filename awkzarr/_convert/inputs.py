@@ -2,15 +2,24 @@
 
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import awkward as ak
 
 from awkzarr._api.opening import open_source
-from awkzarr._convert import columns, formats, missing, one_type
+from awkzarr._convert import formats, missing
+from awkzarr._convert.columns import (
+    Group,
+    choose_groups,
+    chosen_paths,
+    narrowed,
+    nested,
+    nested_path,
+    unnested,
+)
 from awkzarr._convert.files import InputFile, Leftover, some_inputs
 from awkzarr._convert.formats import FileError, ReadError
 from awkzarr._convert.json_input import JsonInput
@@ -23,33 +32,15 @@ from awkzarr._core.errors import NoDatasetError, listed, printable, quoted
 from awkzarr._core.filter import Condition, Expr
 from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import assembly, forms
-from awkzarr._core.layout.columns import intersect
+from awkzarr._core.layout.columns import fields_of, intersect, keep
 from awkzarr._core.layout.indexed import only_used_categories
 from awkzarr._core.layout.node import Node, Piece
 from awkzarr._core.layout.node import Path as ColumnPath
+from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.row_source import Sequential
 from awkzarr._core.progress import Progress
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import locate
-
-#: Each batch, with the number of the input's rows that were gone through for it.
-_Batches = Iterator[tuple[ak.Array, int]]
-
-
-class Input(NamedTuple):
-    """Rows that have not been read yet. There is at least one batch, so the type is known."""
-
-    name: str
-    length: int
-    attrs: Mapping[str, Any]
-    fill_values: Mapping[ColumnPath, Any]
-    batches: Callable[[], _Batches]
-    has_logical_types: bool
-    #: The form of the chosen columns, before they are nested.
-    node: Node
-    #: The rows of a store, whose settings a copy inherits.
-    view: View | None
-    #: Whether the batches may allow None in a column where `node` does not.
-    may_gain_options: bool
 
 
 class Inputs:
@@ -62,28 +53,30 @@ class Inputs:
         parquet = [file for file in self._files if isinstance(file, ParquetInput)]
         formats.check_outside_tables(file.path for file in parquet)
         warn_of_partitions(parquet)
-        self._selections: list[_Selection] = []
+        self._selections: list[Selection] = []
 
-    def select(self) -> list[Input]:
-        """Check the request against the inputs, and give the rows and columns that it chooses."""
+    def select(self) -> list["Selection"]:
+        """Check the options against the inputs, and return what they choose of each."""
         options, files = self._options, self._files
-        among = [file.form() for file in files]
-        output, known = _appended_to(options), list(among)
+        nodes = [file.node for file in files]
+        output, known = _appended_to(options), list(nodes)
         if output is not None:
             # A rule may name a whole column of records that the inputs lack.
-            names = {rule.partition("=")[0] for rule in options.missing}
-            names |= {name for form in among for name in form.fields}
-            node = columns.unnested(output, names) if options.nest else output
-            known.append(forms.to_form(node))
+            names = {rule.partition("=")[0] for rule in options.missing} | fields_of(nodes).keys()
+            known.append(unnested(output, names) if options.nest else output)
         rules = missing.MissingColumns(options.missing, known)
         shared = None
         if options.columns and options.evolve:
-            shared = columns.chosen_among(among, options.columns, files[0].name)
-        self._selections = [_Selection(file, options, rules, shared) for file in files]
-        groups = {}
+            shared = chosen_paths(nodes, options.columns, files[0].name)
+        self._selections = [Selection(file, options, rules, shared) for file in files]
         if options.nest:
-            groups = columns.choose_groups([one.flat() for one in self._selections], output)
-        return [one.as_input(groups) for one in self._selections]
+            for one in self._selections:
+                if not isinstance(one.node, Record) or one.node.is_tuple:
+                    raise FileError(f"{one.name}: --nest needs rows that are records.")
+            groups = choose_groups(self._selections, [file.counters() for file in files], output)
+            for one in self._selections:
+                one.groups = groups
+        return self._selections
 
     def find_unreadable(self) -> bool:
         """After a `ReadError`, find the columns that cause it; False if no others can be read.
@@ -103,7 +96,7 @@ class Inputs:
 
     def warn_of_columns(self) -> None:
         """One warning for each column that was left out, and one for all that were renamed."""
-        skipped: dict[str, list[_Selection]] = {}
+        skipped: dict[str, list[Selection]] = {}
         for one in self._selections:
             for name in one.skipped:
                 skipped.setdefault(name, []).append(one)
@@ -164,8 +157,11 @@ def _appended_to(options: ConvertOptions) -> Node | None:
     return None
 
 
-class _Selection:
-    """One input with its missing columns added, and then its rows and columns chosen."""
+class Selection(Sequential):
+    """One input with its missing columns added, and then its rows and columns chosen.
+
+    `node` and `batches` have the columns before `--nest`. `length` counts rows before `--where`.
+    """
 
     def __init__(
         self,
@@ -174,29 +170,39 @@ class _Selection:
         rules: missing.MissingColumns,
         shared: list[ColumnPath] | None,
     ) -> None:
-        """`shared` is the columns that were chosen among all inputs, if this may lack some."""
-        self.file, self._where = file, options.where
-        self._additions = rules.additions(file.form(), file.name)
-        self._form = file.form()
+        """`shared` has the columns that were chosen among all inputs, if the file may lack some."""
+        self.file, self.name, self.length, self._where = file, file.name, file.length, options.where
+        self._additions, node = rules.additions(file.node, file.name), file.node
         if self._additions:
-            self._form = missing.added(self._form.length_zero_array(), self._additions).form
-        #: None stands for all.
+            empty = file.form_of(None).length_zero_array()
+            node = forms.from_form(missing.added(empty, self._additions).form)
+        #: The chosen columns; None stands for all.
         self._paths = shared
         if options.columns and shared is None:
-            self._paths = columns.chosen_paths(self._form, options.columns, file.name)
-        self._filter = None
-        if options.where is not None:
-            self._filter = _FileFilter(options.where, self._form, file.name)
+            self._paths = chosen_paths([node], options.columns, file.name)
+        self._filter = None if self._where is None else _FileFilter(self._where, node, file.name)
         #: Why each chosen column that is left out cannot be read.
         self.skipped: dict[str, str] = {}
+        self._leave_out_unreadable(fields_of([node]), skip=options.skip_unreadable)
+        self.node = node if self._paths is None else keep(node, self._paths)
+        self._attrs = column_attrs.narrowed(
+            file.attrs(),
+            self.node,
+            has_all_rows=self._where is None,
+            has_all_columns=self._paths is None,
+        )
+        #: What `--nest` makes of the columns, by prefix. It is decided for all inputs together.
+        self.groups: Mapping[str, Group] = {}
         #: Whether reading the rows has raised a `ReadError`.
         self.has_failed = False
-        self._leave_out_unreadable(skip=options.skip_unreadable)
+        #: How many rows the latest call of `output_batches` has given.
+        self.rows_copied = 0
 
-    def _leave_out_unreadable(self, *, skip: bool) -> None:
-        file, paths = self.file, self._paths or [(name,) for name in self._form.fields]
+    def _leave_out_unreadable(self, names: Collection[str], *, skip: bool) -> None:
+        """Raise if a needed column is unreadable, unless `skip` allows leaving it out."""
+        file, paths = self.file, self._paths or [(name,) for name in names]
         filtered = self._filtered_columns()
-        chosen = {path[0] for path in paths if path} | filtered if self._form.fields else {""}
+        chosen = {path[0] for path in paths if path} | filtered if names else {""}
         lost = {name: why for name, why in file.unreadable.items() if name in chosen}
         if lost and (not skip or filtered & lost.keys() or chosen <= lost.keys()):
             reasons = "; ".join(f"the column {quoted(name)} ({why})" for name, why in lost.items())
@@ -209,88 +215,59 @@ class _Selection:
         return {path[0] for path in self._filter.paths if path} if self._filter else set()
 
     def columns_to_read(self) -> list[str]:
-        """The file's top-level columns that are chosen or filtered by."""
-        names = self.file.form().fields
+        """Return the file's top-level columns that are chosen, or that the filter uses."""
+        names = fields_of([self.file.node])
         chosen = {path[0] for path in self._paths or () if path} or set(names)
         chosen |= self._filtered_columns()
         return [name for name in names if name in chosen]
 
-    def _read(self, paths: list[ColumnPath] | None) -> _Batches:
-        try:
-            yield from self._batches(paths)
-        except ReadError:
-            self.has_failed = True
-            raise
+    def fill_values(self) -> dict[ColumnPath, Any]:
+        """Return the fill values of the chosen columns, by the columns' paths in the output."""
+        return {
+            nested_path(path, self.groups): value
+            for path, value in self.file.fill_values().items()
+            if self._paths is None or path in intersect([path], self._paths)
+        }
 
-    def _batches(self, paths: list[ColumnPath] | None) -> _Batches:
+    def batches(self, columns: Sequence[ColumnPath] | None = None) -> Iterator[ak.Array]:
+        return (batch for batch, _ in self._read(self._paths if columns is None else columns))
+
+    def output_batches(self, progress: Progress) -> Iterator[ak.Array]:
+        """Yield the rows as the output gets them: nested, and with their attrs."""
+        self.rows_copied = 0
+        for batch, gone_through in self._read(self._paths):
+            layout = nested(batch.layout, self.groups) if self.groups else batch.layout
+            yield ak.Array(layout, attrs=self._attrs)
+            self.rows_copied += len(batch)
+            progress.advance(gone_through)
+
+    def _read(self, paths: Sequence[ColumnPath] | None) -> Iterator[tuple[ak.Array, int]]:
+        """Yield each batch with the number of the file's rows that were gone through for it."""
         file, additions, row_filter = self.file, self._additions, self._filter
-        # A store judges a filter by itself, and skips by its statistics.
-        in_store = isinstance(file, StoreInput) and not additions
-        wanted = None
+        if isinstance(file, StoreInput) and not additions:
+            yield from file.filtered(paths, self._where)
+            return
+        needed = None
         if paths is not None:
-            needed = [*paths, *(row_filter.paths if row_filter and not in_store else ())]
+            needed = [*paths, *(row_filter.paths if row_filter else ())]
             needed += [(*one.path[:-1], one.like) for one in additions if one.like]
             # A record that gets a field must be read, if only for its length.
             needed += [one.path[:-1] for one in additions if one.path[:-1]]
-            wanted = columns.narrowed_form(file.form(), needed)
-        if isinstance(file, StoreInput) and in_store:
-            yield from file.filtered(wanted, self._where)
-            return
-        for batch in file.batches(wanted):
-            rows = ak.Array(missing.added(batch.layout, additions))
-            rows = row_filter(rows) if row_filter else rows
-            yield rows if paths is None else columns.narrowed(rows, paths), len(batch)
-
-    def _chosen_form(self) -> ak.forms.Form:
-        return self._form if self._paths is None else columns.narrowed_form(self._form, self._paths)
-
-    def flat(self) -> columns.FlatInput:
-        form = self._chosen_form()
-        if not form.is_record or form.is_tuple:
-            raise FileError(f"{self.file.name}: --nest needs rows that are records.")
-
-        def read(names: Collection[str]) -> Iterator[ak.Array]:
-            return (batch for batch, _ in self._read([(name,) for name in names]))
-
-        fields = dict(forms.from_form(form).fields())
-        return columns.FlatInput(fields, self.file.counters(), read)
-
-    def as_input(self, groups: Mapping[str, columns.Group]) -> Input:
-        file, node = self.file, forms.from_form(self._chosen_form())
-        attrs = column_attrs.narrowed(
-            file.attrs, node, has_all_rows=self._where is None, has_all_columns=self._paths is None
-        )
-
-        def batches() -> _Batches:
-            for batch, gone_through in self._read(self._paths):
-                layout = columns.nested(batch.layout, groups) if groups else batch.layout
-                yield ak.Array(layout, attrs=attrs), gone_through
-
-        fill_values = {
-            columns.nested_path(path, groups): value
-            for path, value in file.fill_values.items()
-            if self._paths is None or path in intersect([path], self._paths)
-        }
-        is_typed = one_type.has_logical_types(node)
-        view = file.view if isinstance(file, StoreInput) else None
-        return Input(
-            file.name,
-            file.length,
-            attrs,
-            fill_values,
-            batches,
-            is_typed,
-            node,
-            view,
-            file.may_gain_options,
-        )
+        try:
+            for batch in file.batches(needed):
+                rows = ak.Array(missing.added(batch.layout, additions))
+                rows = row_filter(rows) if row_filter else rows
+                yield rows if paths is None else narrowed(rows, paths), len(batch)
+        except ReadError:
+            self.has_failed = True
+            raise
 
 
 class _FileFilter:
     """An expression for the batches of a file, whose form may be narrower than the file's."""
 
-    def __init__(self, text: str | Expr, form: ak.forms.Form, name: str) -> None:
-        self._text, self._name, self._node = text, name, forms.from_form(form)
+    def __init__(self, text: str | Expr, node: Node, name: str) -> None:
+        self._text, self._name, self._node = text, name, node
         self._condition = Condition(text, self._node, (), name)
         self.paths = self._condition.paths
 

@@ -3,7 +3,7 @@
 import gc
 import json
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -17,6 +17,7 @@ from awkzarr._convert.json_text import FAST, JsonError, Parsed, Scanner
 from awkzarr._convert.json_values import NOT_UNICODE, TypeSurvey, build, is_unicode
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.logical import Geometry
+from awkzarr._core.layout.node import Path as ColumnPath
 
 # Parsed values take about this many times the memory of their text.
 _BYTES_PER_CHAR = 16
@@ -46,7 +47,7 @@ class JsonInput(InputFile):
             try:
                 self._survey(self._line_splitter() if lines else self._choose_splitter())
             except _NotOneValue:
-                self.attrs = {}
+                self._attrs = {}
                 self._survey(_values)
             except JsonError as error:
                 if lines and self._spans_lines():
@@ -58,12 +59,10 @@ class JsonInput(InputFile):
                 "For a row per object, read the file as json, not jsonl",
                 stacklevel=2,
             )
+        self.node = forms.from_form(self._with_crs(build(self._form, [])).form)
 
-    def form(self) -> ak.forms.Form:
-        return self._with_crs(build(self._form, [])).form
-
-    def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
-        form = self._form if wanted is None else wanted
+    def batches(self, columns: Sequence[ColumnPath] | None = None) -> Iterator[ak.Array]:
+        form = self.form_of(columns)
         with self._naming_lines():
             self._check_unchanged()
             for rows in self._row_batches(self._split, FAST, self._batch_chars):
@@ -99,7 +98,7 @@ class JsonInput(InputFile):
         is_geojson = any(suffix.lower().startswith(".geojson") for suffix in self.path.suffixes)
         if not (is_geojson or self._split == self._features):
             return rows
-        return forms.rows_with_geometry(rows, ("geometry",), Geometry.of_geojson(self.attrs))
+        return forms.rows_with_geometry(rows, ("geometry",), Geometry.of_geojson(self._attrs))
 
     def _row_batches(
         self, split: _Splitter, decoder: json.JSONDecoder, chars: int
@@ -136,7 +135,7 @@ class JsonInput(InputFile):
                 raise JsonError(f"the text {NOT_UNICODE}", member.line)
             # Awkward drops attrs that start with "@", and reads "__named_axis__" as its own.
             special = key.startswith("@") or key == "__named_axis__"
-            self.attrs[f"geojson:{key}" if special else key] = member.value
+            self._attrs[f"geojson:{key}" if special else key] = member.value
         if scanner.has_more():
             raise _NotOneValue
 

@@ -14,7 +14,7 @@ from awkward.forms import Form
 
 from awkzarr._adapters import python_values
 from awkzarr._adapters.fills import fit
-from awkzarr._convert.columns import chosen_among, is_ragged, prefix_of
+from awkzarr._convert.columns import chosen_paths, is_ragged, prefix_of
 from awkzarr._convert.formats import UsageError
 from awkzarr._core.errors import column_name, printable
 from awkzarr._core.layout import builders, forms, logical
@@ -58,11 +58,11 @@ def _parsed(rule: str) -> tuple[str, _Constant]:
 class MissingColumns:
     """The rules of the command line, for the columns of some forms. The last that matches holds."""
 
-    def __init__(self, rules: Sequence[str], among: Sequence[Form]) -> None:
+    def __init__(self, rules: Sequence[str], among: Sequence[Node]) -> None:
         self._values: dict[Path, _Constant] = {}
-        self._all = Fields([forms.from_form(form) for form in among] if rules else [])
+        self._all = Fields(among)
         for pattern, value in map(_parsed, rules):
-            self._values |= dict.fromkeys(chosen_among(among, [pattern], "--missing"), value)
+            self._values |= dict.fromkeys(chosen_paths(among, [pattern], "--missing"), value)
         self._orders = {one: self._field_order(one) for one in {path[:-1] for path in self._values}}
 
     def _field_order(self, parent: Path) -> list[str]:
@@ -70,11 +70,11 @@ class MissingColumns:
         each = (fields_of([node]) for node in self._all.at(parent))
         return [name for fields in sorted(each, key=len, reverse=True) for name in fields]
 
-    def additions(self, form: Form, name: str) -> list[Addition]:
+    def additions(self, node: Node, name: str) -> list[Addition]:
         """What an input of some form gets. Its records get fields, and no new records are made."""
         if not self._values:
             return []
-        own, found = Fields([forms.from_form(form)]), []
+        own, found = Fields([node]), []
         present = {parent: fields_of(own.at(parent)) for parent in self._orders}
         for path, constant in self._values.items():
             value = constant.value

@@ -28,7 +28,9 @@ from awkzarr._convert.files import BATCH_BYTES, InputFile, Leftover, named
 from awkzarr._convert.formats import FileError, is_url
 from awkzarr._convert.store_input import others_in_hierarchy
 from awkzarr._core.errors import listed, printable, require
-from awkzarr._core.layout import columns, forms
+from awkzarr._core.layout import forms
+from awkzarr._core.layout.columns import all_paths, keep
+from awkzarr._core.layout.node import Path as ColumnPath
 from awkzarr._core.ranges import Array
 from awkzarr._core.storage.location import for_zarr, locate
 from awkzarr._core.storage.store import Store
@@ -170,11 +172,8 @@ class XarrayInput(InputFile):
             with self._open() as dataset:
                 self._survey(dataset)
 
-    def form(self) -> ak.forms.Form:
-        return self._form
-
-    def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
-        paths = set() if wanted is None else set(columns.all_paths([forms.from_form(wanted)]))
+    def batches(self, columns: Sequence[ColumnPath] | None = None) -> Iterator[ak.Array]:
+        paths = set() if columns is None else set(all_paths([keep(self.node, columns)]))
         with self.reading(f"it as {self._kind}"), self._open() as dataset:
             ragged = self._ragged(dataset)
             rows = self._rows(dataset, ragged)
@@ -237,13 +236,14 @@ class XarrayInput(InputFile):
             if coding.is_time:
                 coding.survey_times(ragged.stored(variables[name]))
         rows = self._rows(dataset, ragged)
-        self.length, self.attrs = rows.length, rows.attrs
+        self.length, self._attrs = rows.length, rows.attrs
         self.unreadable |= {name: f"it {reason}" for name, reason in rows.misfits.items()}
         form = rows.sample().layout.form
-        self._form = form.copy(
+        form = form.copy(
             fields=[*form.fields, *rows.misfits],
             contents=[*form.contents, *(ak.forms.EmptyForm() for _ in rows.misfits)],
         )
+        self.node = forms.from_form(form)
 
     def _decode(self, name: Hashable, stored: Array) -> Array:
         return self._codings[name].decode(stored) if name in self._codings else stored
@@ -259,9 +259,9 @@ class XarrayInput(InputFile):
                 advice = str(error).replace("share one,", "share one with --columns,")
                 raise FileError(f"{self.name}: {advice}") from None
         names = list(map(str, dataset.variables))
-        flat = ak.forms.RecordForm([ak.forms.EmptyForm()] * len(names), names)
+        flat = forms.from_form(ak.forms.RecordForm([ak.forms.EmptyForm()] * len(names), names))
         try:
-            chosen = [path[0] for path in chosen_paths(flat, self._patterns, self.name)]
+            chosen = [path[0] for path in chosen_paths([flat], self._patterns, self.name)]
         except KeyError as error:
             raise FileError(error.args[0]) from None
         return Ragged(dataset[chosen], self._decode, self._sizes)

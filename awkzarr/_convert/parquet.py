@@ -68,7 +68,7 @@ class _ArrowInput(InputFile):
         `shapes` has the geometry of each column of Parquet's type GEOMETRY or GEOGRAPHY.
         """
         self._facts = SchemaFacts(schema, self.length, self.name)
-        self.attrs = self._facts.attrs
+        self._attrs = self._facts.attrs
         self.leftovers |= named("Other libraries' notes", _lost_notes(schema))
         for path, kind in (shapes or {}).items():
             self._facts.shapes[path] = self._facts.shapes.get(path, kind).completed(kind)
@@ -82,15 +82,13 @@ class _ArrowInput(InputFile):
             self._schema = pa.schema((fields | blank).values(), schema.metadata)
             try:
                 self._empty = self._rows(arrow_in.empty_batch(self._schema), 0)
+                self.node = forms.from_form(self._empty.layout.form)
                 return
             except arrow_in.UnreadableType as error:
                 self.unreadable[error.path[0]] = error.reason
 
     def _rows(self, batch: "pyarrow.RecordBatch", start: int) -> ak.Array:
         return arrow_in.from_batch(batch, self._schema, self._facts, start)
-
-    def form(self) -> ak.forms.Form:
-        return self._empty.layout.form
 
 
 class ParquetInput(_ArrowInput):
@@ -103,7 +101,8 @@ class ParquetInput(_ArrowInput):
             self.length = file.metadata.num_rows
             self._describe(file.schema_arrow, _geometries(file))
 
-    def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
+    def batches(self, columns: Sequence[ColumnPath] | None = None) -> Iterator[ak.Array]:
+        wanted = None if columns is None else self.form_of(columns)
         with self._open(self._int96_unit(wanted)) as file:
             schema, leaves = file.schema_arrow, list(range(len(file.schema)))
             names, start = None, 0
@@ -173,7 +172,8 @@ class FeatherInput(_ArrowInput):
                 self.length = sum(map(len, batches))
             self._describe(schema)
 
-    def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
+    def batches(self, columns: Sequence[ColumnPath] | None = None) -> Iterator[ak.Array]:
+        wanted = None if columns is None else self.form_of(columns)
         fields, start = None, 0
         if wanted is not None and _has_named_columns(self._names, wanted):
             fields = [i for i, name in enumerate(self._names) if name in wanted.fields]
@@ -588,7 +588,7 @@ def warn_of_partitions(files: Sequence[ParquetInput]) -> None:
     lost: dict[str, str] = {}
     for file in files:
         folders = Path(os.path.abspath(file.path)).parts[:-1]
-        for key in _keys(folders).keys() - set(file.form().fields):
+        for key in _keys(folders).keys() - dict(file.node.fields()).keys():
             lost.setdefault(key, file.name)
     if lost:
         warnings.warn(

@@ -3,7 +3,7 @@
 import array
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -26,6 +26,7 @@ from awkzarr._convert.one_type import check_same_type, code_in
 from awkzarr._convert.options import Compression
 from awkzarr._core.errors import column_name, listed, printable, quoted, require
 from awkzarr._core.layout import assembly, forms
+from awkzarr._core.layout.node import Path as ColumnPath
 from awkzarr._core.layout.traversal import map_children, walk_paths
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class RootInput(InputFile):
             # A tree's last members can be of any class, and its branches do not need them.
             self._survey(tree, whole=False)
         self.as_leftover = Leftover("Trees", self._tree)
-        self._form: ak.forms.Form | None = None
+        self.node = forms.from_form(self._read_form())
 
     def _survey(self, tree: str | None, *, whole: bool) -> None:
         with self._open(whole=whole) as file:
@@ -60,23 +61,18 @@ class RootInput(InputFile):
             self.length = int(file[self._tree].num_entries)
             self.leftovers = _other_objects(file, self._tree) | _descriptions(file[self._tree])
 
-    def form(self) -> ak.forms.Form:
-        if self._form is None:
-            self._form = self._read_form()
-        return self._form
-
     def _read_form(self) -> ak.forms.Form:
-        forms = {}
+        found = {}
         with self._open() as file:
             for name, branch in _branches(file[self._tree]).items():
                 try:
                     # With no entries at all, uproot shows a class's bookkeeping fields too.
-                    forms[name] = self._read(name, branch, 0, 1).form
+                    found[name] = self._read(name, branch, 0, 1).form
                 except ReadError as error:
                     # That is an error only if the branch is chosen.
-                    forms[name] = ak.forms.EmptyForm()
+                    found[name] = ak.forms.EmptyForm()
                     self.unreadable[name] = error.reason
-        return ak.forms.RecordForm(list(forms.values()), list(forms))
+        return ak.forms.RecordForm(list(found.values()), list(found))
 
     def counters(self) -> dict[str, str]:
         with self._open() as file:
@@ -86,12 +82,12 @@ class RootInput(InputFile):
             # By identity, as two branches can have one name.
             return {name: str(id(one)) for name, one in counted.items() if one is not None}
 
-    def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
+    def batches(self, columns: Sequence[ColumnPath] | None = None) -> Iterator[ak.Array]:
         with self._open() as file:
             tree = file[self._tree]
             branches = _branches(tree)
-            if wanted is not None:
-                branches = {name: branches[name] for name in wanted.fields}
+            if columns is not None:
+                branches = {name: branches[name] for name in self.form_of(columns).fields}
             for name, branch in branches.items():
                 if name.count("#") > branch.name.count("#"):
                     self.renamed.add(name)

@@ -1,10 +1,11 @@
 """Rows from a dataset, or from ragged data that another tool put in Zarr."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import awkward as ak
 
@@ -15,7 +16,8 @@ from awkzarr._convert.files import BATCH_BYTES, UNLISTED, InputFile, Leftover, n
 from awkzarr._core.errors import AwkzarrError
 from awkzarr._core.filter import Expr
 from awkzarr._core.format.documents import ATTRIBUTE
-from awkzarr._core.layout import columns, forms
+from awkzarr._core.layout import forms
+from awkzarr._core.layout.node import Path as ColumnPath
 from awkzarr._core.read import batches
 from awkzarr._core.read.selecting import Filter
 from awkzarr._core.read.snapshot import Snapshot
@@ -31,7 +33,7 @@ class StoreInput(InputFile):
         view = View(source)
         super().__init__(Path(view.name))
         self.view, self.name, self.length = view, view.name, view.length
-        self.attrs, self.fill_values = view.attrs(), view.fill_values()
+        self.node, self._attrs = forms.from_form(view.form), view.attrs()
         self.leftovers = others_in_hierarchy(place)
         if isinstance(source, Snapshot):
             state = source.state if version is None else open_snapshot(place).state
@@ -39,26 +41,29 @@ class StoreInput(InputFile):
             if state.head:
                 self.leftovers.add(Leftover("History and other versions"))
 
-    def form(self) -> ak.forms.Form:
-        return self.view.form
+    def fill_values(self) -> dict[ColumnPath, Any]:
+        return self.view.fill_values()
 
-    def batches(self, wanted: ak.forms.Form | None = None) -> Iterator[ak.Array]:
-        return (batch for batch, _ in self.filtered(wanted, None))
+    def batches(self, columns: Sequence[ColumnPath] | None = None) -> Iterator[ak.Array]:
+        return (batch for batch, _ in self.filtered(columns, None))
 
     def filtered(
-        self, wanted: ak.forms.Form | None, where: str | Expr | None
+        self, columns: Sequence[ColumnPath] | None, where: str | Expr | None
     ) -> Iterator[tuple[ak.Array, int]]:
-        """The batches of the rows that pass, each with the number of rows gone through for it.
+        """Yield the rows that pass a filter, which skips the rows that statistics rule out.
 
-        The filter is checked now. It skips what statistics rule out.
+        Each batch comes with the number of the store's rows that were gone through for it.
         """
-        view, row_filter = self.view, None if where is None else Filter(self.view, where)
-        if wanted is not None:
-            node = forms.from_form(wanted)
-            top = columns.Fields([node])
-            paths = columns.all_paths([node])
-            view = view.keeping([path for path in paths if not columns.fields_of(top.at(path))])
-        return _filtered(replace(view, is_filtered=where is not None), row_filter)
+        row_filter = None if where is None else Filter(self.view, where)
+        view = self.view if columns is None else self.view.keeping(columns)
+        view = replace(view, is_filtered=where is not None)
+        # The filter goes a stretch at a time too, as the numbers of all kept rows may not fit.
+        for rows in batches.planned(view, view.all, BATCH_BYTES) if view.length else [view.all]:
+            kept = row_filter.passing(rows) if row_filter else rows
+            dropped = rows.count - kept.count
+            for tree in batches.bounded_trees(view, kept, BATCH_BYTES):
+                yield view.exported(tree), tree.length + dropped
+                dropped = 0
 
 
 def others_in_hierarchy(place: Location) -> set[Leftover]:
@@ -90,13 +95,3 @@ def _added_by_other_tools(dataset: Store) -> set[Leftover]:
     with suppress(OSError, NotImplementedError, AwkzarrError):
         found |= named("Groups and arrays", unknown_keys(dataset))
     return found
-
-
-def _filtered(view: View, row_filter: Filter | None) -> Iterator[tuple[ak.Array, int]]:
-    # The filter goes a stretch at a time too, as the numbers of all kept rows may not fit.
-    for rows in batches.planned(view, view.all, BATCH_BYTES) if view.length else [view.all]:
-        kept = row_filter.passing(rows) if row_filter else rows
-        dropped = rows.count - kept.count
-        for tree in batches.bounded_trees(view, kept, BATCH_BYTES):
-            yield view.exported(tree), tree.length + dropped
-            dropped = 0

@@ -3,15 +3,19 @@
 Every source describes its rows alike, as a `RowSource`. How it gives them follows from what it is:
 
 - `RandomAccess.read` returns any rows, by their positions, in memory. Adapters implement it.
+- `Sequential.batches` yields all rows from start to end. The converter's inputs implement it.
 - `Source.pieces`, in `read/source.py`, returns trees whose buffers are still in the store, so that
   a read can fetch only the chunks that it needs.
-- `InputFile.batches`, in the converter, yields all rows from start to end. A gzipped JSON file
-  cannot reach a row without parsing all before it, so reading by position would take either
-  quadratic time or memory for the whole file.
+
+One method cannot serve all three. A gzipped JSON file cannot reach a row without parsing all the
+rows before it, so reading it by position would take quadratic time, or memory for the whole file.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import awkward as ak
 
 from awkzarr._core.layout.node import Layout, Node, Path
 from awkzarr._core.ranges import Ints, Ranges
@@ -51,4 +55,16 @@ class RandomAccess(RowSource):
 
         `window` has the ordered positions to keep along the first axes of `grid`. With a window,
         each row is a smaller grid than `node` says.
+        """
+
+
+class Sequential(RowSource):
+    """A source that is read from start to end, in bounded memory."""
+
+    @abstractmethod
+    def batches(self, columns: Sequence[Path] | None = None) -> Iterator[ak.Array]:
+        """Yield every row, in batches of one type. A source without rows yields an empty batch.
+
+        `columns` has the paths of the columns that are needed, and None stands for all. A source
+        that cannot pass over the other columns may include them.
         """
