@@ -214,3 +214,10 @@ def test_progress_goes_to_stderr_when_asked_for(cli):
     result = cli.run("convert", "a.json", "out.zarr", "--progress")
     assert "Converting: 100%" in result.err
     assert result.out == "out.zarr: wrote 2 rows.\nThis version is stored in 7 objects.\n"
+
+
+def test_a_store_that_lacks_a_chosen_field_gives_none_of_the_fields_beside_it(cli):
+    awkzarr.to_zarr([{"m": {"x": 1, "y": 2}}], "a.zarr")
+    awkzarr.to_zarr([{"m": {"y": 3}}], "b.zarr")
+    cli("convert", "a.zarr", "b.zarr", "out.zarr", "--evolve", "--columns", "m.x")
+    assert awkzarr.from_zarr("out.zarr").to_list() == [{"m": {"x": 1}}, {"m": {"x": None}}]
