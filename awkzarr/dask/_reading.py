@@ -1,6 +1,6 @@
 """`to_delayed` and `from_zarr`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,7 +16,8 @@ from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import Columns
 from awkzarr._core.layout.forms import to_dict, to_form
 from awkzarr._core.layout.indexed import step_with_used_categories
-from awkzarr._core.layout.node import Layout, Node, Path, Piece, Plan, together
+from awkzarr._core.layout.node import Layout, Length, Node, Path, Piece, Plan, Route, Tree
+from awkzarr._core.layout.traversal import walk_paths
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.read.selecting import Filter, Where, checked_batch_size
 from awkzarr._core.read.view import View
@@ -96,28 +97,25 @@ class PartitionReader:
 # on which a function's result can depend, and virtual buffers are loaded by pickling.
 
 
-#: The numbers of the children that lead to a node. Unlike field names, they are never ambiguous.
-Position = tuple[int, ...]
-
-
 class Place(NamedTuple):
     node: Node
-    position: Position
+    route: Route
     path: Path
     #: The nearest node above whose buffers decide this one's length, if the rows alone do not.
-    measured_by: Position | None
-
-    def descend(self) -> Iterator["Place"]:
-        yield self
-        node = self.node
-        measured_by = self.position if node.child_length(1) is None else self.measured_by
-        for i, (label, child) in enumerate(zip(node.labels, node.children, strict=True)):
-            path = self.path if label is None else (*self.path, label)
-            yield from Place(child, (*self.position, i), path, measured_by).descend()
+    measured_by: Route | None
 
 
-def _places(node: Node) -> list[Place]:
-    return list(Place(node, (), (), None).descend())
+def _places(form: Node) -> list[Place]:
+    places: dict[Route, Place] = {}
+    for node, path, route in walk_paths(form):
+        measured_by = None
+        if route:
+            parent = places[route[:-1]]
+            measured_by = (
+                parent.route if parent.node.child_length(1) is None else parent.measured_by
+            )
+        places[route] = Place(node, route, path, measured_by)
+    return list(places.values())
 
 
 def _keyed_form(node: Node, path: Path = ()) -> ak.forms.Form:
@@ -131,53 +129,54 @@ def _keyed_form(node: Node, path: Path = ()) -> ak.forms.Form:
     return ak.forms.from_dict(form)
 
 
-def _with_ancestors(positions: Iterable[Position | None]) -> frozenset[Position]:
-    found = (position for position in positions if position is not None)
-    return frozenset(position[:end] for position in found for end in range(len(position) + 1))
+def _with_ancestors(routes: Iterable[Route | None]) -> frozenset[Route]:
+    found = (route for route in routes if route is not None)
+    return frozenset(route[:end] for route in found for end in range(len(route) + 1))
 
 
-def _needed(report: TypeTracerReport, places: list[Place]) -> frozenset[Position]:
+def _needed(report: TypeTracerReport, places: list[Place]) -> frozenset[Route]:
     def touched(keys: Iterable[str]) -> list[Place]:
         return [places[int(key.partition("-")[0])] for key in keys]
 
     return _with_ancestors(
-        [place.position for place in touched(report.data_touched)]
+        [place.route for place in touched(report.data_touched)]
         + [place.measured_by for place in touched(report.shape_touched)]
     )
 
 
-def _unread(place: Place, length: int) -> Layout:
-    """A layout of placeholders, which raise if their values are asked for."""
-    form = _keyed_form(place.node, place.path)
-    buffers = {
-        key: placeholder_buffer(one, key) for key, one in form.expected_from_buffers().items()
-    }
-    return ak.from_buffers(form, length, buffers, highlevel=False)
+class _Placeholders(Node, frozen=True, kw_only=True):
+    """Stands for a node that is not read. Its layout raises if its values are asked for."""
+
+    place: Place
+
+    def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
+        form = _keyed_form(self.place.node, self.place.path)
+        expected = form.expected_from_buffers().items()
+        placeholders = {key: placeholder_buffer(dtype, key) for key, dtype in expected}
+        return ak.from_buffers(form, length, placeholders, highlevel=False)
 
 
-def _assemble(
-    place: Place,
-    pieces: list[Piece],
-    needed: frozenset[Position],
-    places: Mapping[Position, Place],
-    only_used: bool,
-) -> Plan[Layout]:
-    node, length = place.node, sum(piece.rows.count for piece in pieces)
-    if place.position not in needed:
-        return _unread(place, length)
-    step = yield from assembly.step(node, pieces)
-    buffers, below = step_with_used_categories(node, step) if only_used else step
-    children = yield from together(
-        _assemble(places[*place.position, i], some, needed, places, only_used)
-        for i, some in enumerate(below)
-    )
-    return node.build(buffers, children, length)
+def _projected(view: View, pieces: list[Piece], needed: frozenset[Route]) -> Plan[Tree]:
+    """Assemble the nodes that are needed, with placeholders for the others."""
+    places = {place.route: place for place in _places(view.node)}
+    take_step = step_with_used_categories if view.drops_categories else assembly.step
+
+    def make(route: Route, node: Node, some: list[Piece]) -> Plan[Tree]:
+        if route not in needed:
+            return Tree(_Placeholders(place=places[route]), sum(one.rows.count for one in some))
+        return (
+            yield from assembly.assemble(
+                node, some, lambda i, child, below: make((*route, i), child, below), take_step
+            )
+        )
+
+    return make((), view.node, pieces)
 
 
 class ProjectingReader:
     """A reader with the methods that dask-awkward's optimiser looks for."""
 
-    def __init__(self, reader: PartitionReader, needed: frozenset[Position] | None = None) -> None:
+    def __init__(self, reader: PartitionReader, needed: frozenset[Route] | None = None) -> None:
         self._reader, self._needed = reader, needed
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
@@ -188,10 +187,9 @@ class ProjectingReader:
         if self._needed is None:
             return self._reader(bounds)
         view = self._reader.view
-        places = {place.position: place for place in _places(view.node)}
         pieces, fetch = view.unread(self._reader.rows(bounds))
-        reading = _assemble(places[()], pieces, self._needed, places, view.drops_categories)
-        return self._reader.wrap(assembly.run(reading, fetch))
+        tree = assembly.run(_projected(view, pieces, self._needed), fetch)
+        return self._reader.wrap(assembly.build(tree))
 
     def mock(self) -> ak.Array:
         form = to_form(self._reader.view.node)
@@ -210,7 +208,7 @@ class ProjectingReader:
     def necessary_columns(self, report: TypeTracerReport, state: list[Place]) -> frozenset[str]:
         """The innermost columns of which anything is read."""
         needed = _needed(report, state)
-        paths = {place.path for place in state if place.position in needed}
+        paths = {place.path for place in state if place.route in needed}
         outer = {path[:end] for path in paths for end in range(len(path))}
         return frozenset(".".join(path) for path in paths - outer if path)
 
@@ -218,15 +216,15 @@ class ProjectingReader:
         """Read all of the columns that `necessary_columns` named."""
         places = _places(self._reader.view.node)
         wanted = (
-            place.position
+            place.route
             for place in places
             if not place.path
             or any(".".join(place.path[: end + 1]) in columns for end in range(len(place.path)))
         )
         return self._reading(_with_ancestors(wanted), places)
 
-    def _reading(self, needed: frozenset[Position], places: list[Place]) -> "ProjectingReader":
-        everything = all(place.position in needed for place in places if place.node.roles)
+    def _reading(self, needed: frozenset[Route], places: list[Place]) -> "ProjectingReader":
+        everything = all(place.route in needed for place in places if place.node.roles)
         return ProjectingReader(self._reader, None if everything else needed)
 
 

@@ -1,6 +1,7 @@
 """The one operation on trees, `assemble`, and the running of plans."""
 
 from collections.abc import Callable, Sequence
+from itertools import count
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -9,12 +10,16 @@ from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List, OffsetList, Regular, lists_of
 from awkzarr._core.layout.masks import Wrapper
 from awkzarr._core.layout.node import Gather, Kind, Layout, Node, Piece, Plan, Step, Tree, together
-from awkzarr._core.layout.traversal import walk
+from awkzarr._core.layout.traversal import walk, with_children
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 
 T = TypeVar("T")
 #: Answers one round of a plan's requests.
 Fetch = Callable[[list[Gather]], list[Array]]
+#: A function that can stand in for `step`.
+TakeStep = Callable[[Node, list[Piece]], Plan[Step]]
+#: Makes the tree of a child, given the child's number, its form and its pieces.
+MakeChild = Callable[[int, Node, list[Piece]], Plan[Tree]]
 
 
 def from_memory(requests: list[Gather]) -> list[Array]:
@@ -110,12 +115,16 @@ def _is_whole_leaf(tree: Tree, rows: Ranges) -> bool:
     return type(tree.buffers[0]) is np.ndarray and tree.buffers[0].dtype == tree.node.dtype
 
 
-def assemble(node: Node, pieces: list[Piece]) -> Plan[Tree]:
-    """A tree of the given form with the pieces' rows, end to end, and nothing that no row reaches.
+def assemble(
+    node: Node, pieces: list[Piece], make_child: MakeChild | None = None, take_step: TakeStep = step
+) -> Plan[Tree]:
+    """Make a tree of the form `node` from the pieces' rows, end to end, without unreached content.
 
-    It asks for one round of arrays per level of nesting.
+    It asks for one round of arrays for each level of nesting. To read less than the whole form,
+    pass `make_child`, which is then called for each child in place of `assemble`. It may give a
+    child another form, as `cut` does. `take_step` replaces `step` for the top node only.
     """
-    if len(pieces) == 1:
+    if len(pieces) == 1 and make_child is None:
         tree, rows, spread = pieces[0]
         whole = isinstance(tree, _Checked) and rows.span == (0, tree.length)
         if whole and tree.node is node and not spread:
@@ -123,16 +132,18 @@ def assemble(node: Node, pieces: list[Piece]) -> Plan[Tree]:
         if tree.node is node and _is_whole_leaf(tree, rows):
             return _Checked(node, tree.length, tree.buffers)
     if isinstance(node, Leaf) and not node.inner_shape:
-        # Most nodes of a wide form are such, so they skip the general steps if they can.
+        # Most nodes of a wide form are flat leaves, so they skip the general steps if they can.
         sources = [(t.buffers[0], rows) for t, rows, _ in pieces if t.is_stored and t.node is node]
         if len(sources) == len(pieces):
             (data,) = yield [Gather(node.dtype, sources)]
             return _Checked(node, len(data), (data,))
-    buffers, below = yield from step(node, pieces)
-    children: list[Tree] = []
-    if below:
-        children = yield from together(map(assemble, node.children, below))
-    return _Packed(node, sum(piece.rows.count for piece in pieces), buffers, children)
+    buffers, below = yield from take_step(node, pieces)
+    length = sum(piece.rows.count for piece in pieces)
+    if make_child is None:
+        children = (yield from together(map(assemble, node.children, below))) if below else []
+        return _Packed(node, length, buffers, children)
+    children = yield from together(map(make_child, count(), node.children, below))
+    return Tree(with_children(node, [child.node for child in children]), length, buffers, children)
 
 
 def load(node: Node, tree: Tree) -> Plan[Tree]:
@@ -229,8 +240,8 @@ def _items(offsets: Array, cut: slice) -> tuple[Ints, Ranges]:
     return counts, Ranges.at(np.repeat(starts, counts) + inside * step)
 
 
-def _preview(node: Node, count: int) -> slice:
-    share = _PREVIEW_ITEMS // max(count, 1)
+def _preview(node: Node, length: int) -> slice:
+    share = _PREVIEW_ITEMS // max(length, 1)
     if node.kind is not Kind.LIST:
         return slice(max(share, FEWEST_PREVIEW_BYTES))
     return slice(min(max(share, _FEWEST_ITEMS), _MOST_ITEMS))
@@ -245,17 +256,14 @@ def cut(
     """
     if not (cuts or preview) or not node.regular().children:
         return (yield from assemble(node, pieces))
-    if node.is_categorical:
-        whole = yield from assemble(node, pieces)
-        buffers, children = whole.buffers, [run(cut(node.content, [whole.child(0).all()], cuts))]
-    elif isinstance(node.regular(), List):
+    if isinstance(node.regular(), List):
         return (yield from _cut_lists(node, (yield from admitted(node, pieces)), cuts, preview))
-    else:
-        buffers, below = yield from step(node, pieces)
-        pairs = zip(node.children, below, strict=True)
-        children = yield from together(cut(*pair, cuts, preview=preview) for pair in pairs)
-    node = node.replace(children=tuple(child.node for child in children))
-    return Tree(node, sum(piece.rows.count for piece in pieces), buffers, children)
+
+    def cut_child(_: int, child: Node, some: list[Piece]) -> Plan[Tree]:
+        # A preview keeps categories whole.
+        return cut(child, some, cuts, preview=preview and not node.is_categorical)
+
+    return (yield from assemble(node, pieces, cut_child))
 
 
 def _cut_lists(node: Node, pieces: list[Piece], cuts: Sequence[slice], preview: bool) -> Plan[Tree]:

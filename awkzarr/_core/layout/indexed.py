@@ -6,8 +6,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._core.layout import categories
-from awkzarr._core.layout.assembly import take
+from awkzarr._core.layout import assembly, categories
 from awkzarr._core.layout.leaves import Empty
 from awkzarr._core.layout.lists import end_to_end
 from awkzarr._core.layout.masks import Wrapper
@@ -201,11 +200,12 @@ def renumbered(index: Array, kept: Array) -> Array:
     return numbers[np.maximum(index, np.int64(-1))]
 
 
-def step_with_used_categories(node: Node, step: Step) -> Step:
-    """`only_used_categories` for one level of `assemble`."""
-    if not (node.is_categorical and step.children[0]) or categories.is_ordered(node):
-        return step
-    (index,), ((content, rows, _),) = step.buffers, step.children[0]
+def step_with_used_categories(node: Node, pieces: list[Piece]) -> Plan[Step]:
+    """Do what `assembly.step` does, and drop the unordered categories that no row uses."""
+    taken = yield from assembly.step(node, pieces)
+    if not (node.is_categorical and taken.children[0]) or categories.is_ordered(node):
+        return taken
+    (index,), ((content, rows, _),) = taken.buffers, taken.children[0]
     used = used_categories(index, rows.count)
     return Step([renumbered(index, used)], [[Piece(content, rows.pick(Ranges.where(used)))]])
 
@@ -221,6 +221,9 @@ def only_used_categories(tree: Tree) -> Tree:
     if tree.node.is_categorical:
         index = np.asarray(buffers[0])
         if not (used := used_categories(index, children[0].length)).all():
-            buffers, children = [renumbered(index, used)], [take(children[0], Ranges.where(used))]
+            buffers, children = (
+                [renumbered(index, used)],
+                [assembly.take(children[0], Ranges.where(used))],
+            )
     children = list(map(only_used_categories, children))
     return tree if children == tree.children else Tree(tree.node, tree.length, buffers, children)

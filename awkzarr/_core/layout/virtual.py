@@ -25,8 +25,8 @@ class _DeferredStep:
 
     def step(self) -> Step:
         if self._step is None:
-            taken = run(step(self._node, self.pieces()), self.fetch)
-            self._step = step_with_used_categories(self._node, taken) if self.only_used else taken
+            take_step = step_with_used_categories if self.only_used else step
+            self._step = run(take_step(self._node, self.pieces()), self.fetch)
         return self._step
 
     def below(self, i: int) -> list[Piece]:
