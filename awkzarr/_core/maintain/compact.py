@@ -16,9 +16,10 @@ from awkzarr._core.format.part import ZARR
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.categories import is_ordered
 from awkzarr._core.layout.columns import all_paths
-from awkzarr._core.layout.hidden_values import cleared
+from awkzarr._core.layout.hidden_values import cleared, with_stand_ins
 from awkzarr._core.layout.indexed import only_used_categories
 from awkzarr._core.layout.mapping import nbytes
+from awkzarr._core.layout.masks import Masked
 from awkzarr._core.layout.node import MAX_LENGTH, Tree
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts import stored
@@ -45,13 +46,44 @@ class Run(NamedTuple):
     is_edited: bool
 
 
-def _has_unused_categories(snapshot: Snapshot, part: StoredPart) -> bool:
-    """One of them may be a deleted value, as parts often have the same categories."""
-    fetch = snapshot.fetcher(SILENT)
-    return any(
-        assembly.run(tree.node.reach(tree.all()), fetch)[0].cover().count < tree.child(0).length
-        for tree in walk(part.own_tree)
-        if tree.node.is_categorical and not is_ordered(tree.node)
+def _lengths(tree: Tree) -> list[int]:
+    return [one.length for one in walk(tree)]
+
+
+def _is_equal(one: Tree, other: Tree) -> bool:
+    """Whether the top nodes of two trees in memory have the same bits."""
+    pairs = zip(one.buffers, other.buffers, strict=True)
+    return all(a is b or np.asarray(a).tobytes() == np.asarray(b).tobytes() for a, b in pairs)
+
+
+def _has_encoding(tree: Tree) -> bool:
+    return any(isinstance(b, StoredBuffer) and b.array.entry.codec == ZARR for b in tree.buffers)
+
+
+def holds_hidden_values(tree: Tree, fetch: assembly.Fetch) -> bool:
+    """Whether it has content that no row reaches, as unused categories are, or values under a mask.
+
+    It reads the offsets and indexes, and the values only of the columns in which a mask hides some.
+    """
+    if not tree.node.children or is_ordered(tree.node):
+        return False
+    reached = assembly.run(tree.node.reach(tree.all()), fetch)
+    below = zip(reached, tree.children, strict=True)
+    if all(rows.cover().count == child.length for rows, child in below):
+        return any(holds_hidden_values(child, fetch) for child in tree.children)
+    if not isinstance(tree.node, Masked):
+        return True
+    packed = assembly.run(assembly.assemble(tree.node, [tree.all()]), fetch)
+    clean = only_used_categories(cleared(packed))
+    if _lengths(clean) != _lengths(tree):
+        return True
+    if clean is packed:
+        return False
+    # Behind a filter, a blank repeats a visible value.
+    trees = tree, packed, clean, with_stand_ins(clean, lambda _: True)
+    return not all(
+        _is_equal(own, blank) or (_has_encoding(stored) and _is_equal(own, repeating))
+        for stored, own, blank, repeating in zip(*map(walk, trees), strict=True)
     )
 
 
@@ -201,10 +233,12 @@ def compact(
 ) -> Snapshot:
     with begin_change(opened.store, opened.state) as transaction:
         snapshot = opened.at(transaction.state)
-        erases = bool(snapshot.state.edits)
+        erases, fetch = bool(snapshot.state.edits), snapshot.fetcher(SILENT)
 
         def is_spoiled(part: StoredPart) -> bool:
-            return erases and _has_unused_categories(snapshot, part)
+            # An unused category may be a deleted value, as parts often have the same categories.
+            categoricals = (tree for tree in walk(part.own_tree) if tree.node.is_categorical)
+            return erases and any(holds_hidden_values(tree, fetch) for tree in categoricals)
 
         runs = _runs(snapshot, part_bytes, options.bundle, is_spoiled)
         state = rewrite(transaction, snapshot, runs, progress, options, part_bytes, erases=erases)

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from awkzarr._core.errors import AwkzarrError, ConflictError, CorruptDataError, listed
@@ -21,19 +20,10 @@ from awkzarr._core.format.commit import PURGE, Commit, KeptVersion, Purge
 from awkzarr._core.format.documents import is_by_purge
 from awkzarr._core.format.legacy import settings_of
 from awkzarr._core.format.manifest import NO_EDITS, Contents, Edits, Manifest, RowSet
-from awkzarr._core.format.part import ZARR
-from awkzarr._core.layout import assembly
-from awkzarr._core.layout.categories import is_ordered
-from awkzarr._core.layout.hidden_values import cleared, with_stand_ins
-from awkzarr._core.layout.indexed import only_used_categories
-from awkzarr._core.layout.masks import Masked
-from awkzarr._core.layout.node import Tree
-from awkzarr._core.layout.traversal import walk
 from awkzarr._core.log import commits, committing
 from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.maintain import compact, vacuum
 from awkzarr._core.parts import stored
-from awkzarr._core.parts.buffers import StoredBuffer
 from awkzarr._core.parts.stored import StoredPart
 from awkzarr._core.progress import Progress
 from awkzarr._core.read.snapshot import Snapshot
@@ -42,50 +32,6 @@ from awkzarr._core.storage.store import TEMPORARY, Store
 from awkzarr._core.write.changes import Outdated, existing
 from awkzarr._core.write.destination import begin_change
 from awkzarr._core.write.options import PART_BYTES, WriteOptions
-
-# JOINED: Finds out whether a stored part holds values that no reader sees.
-
-
-def _lengths(tree: Tree) -> list[int]:
-    return [one.length for one in walk(tree)]
-
-
-def _is_equal(one: Tree, other: Tree) -> bool:
-    """Whether the top nodes of two trees in memory have the same bits."""
-    pairs = zip(one.buffers, other.buffers, strict=True)
-    return all(a is b or np.asarray(a).tobytes() == np.asarray(b).tobytes() for a, b in pairs)
-
-
-def _has_encoding(tree: Tree) -> bool:
-    return any(isinstance(b, StoredBuffer) and b.array.entry.codec == ZARR for b in tree.buffers)
-
-
-def holds_hidden_values(tree: Tree, fetch: assembly.Fetch) -> bool:
-    """Whether it has content that no row reaches, as unused categories are, or values under a mask.
-
-    It reads the offsets and indexes, and the values only of the columns in which a mask hides some.
-    """
-    if not tree.node.children or is_ordered(tree.node):
-        return False
-    reached = assembly.run(tree.node.reach(tree.all()), fetch)
-    below = zip(reached, tree.children, strict=True)
-    if all(rows.cover().count == child.length for rows, child in below):
-        return any(holds_hidden_values(child, fetch) for child in tree.children)
-    if not isinstance(tree.node, Masked):
-        return True
-    packed = assembly.run(assembly.assemble(tree.node, [tree.all()]), fetch)
-    clean = only_used_categories(cleared(packed))
-    if _lengths(clean) != _lengths(tree):
-        return True
-    if clean is packed:
-        return False
-    # Behind a filter, a blank repeats a visible value.
-    trees = tree, packed, clean, with_stand_ins(clean, lambda _: True)
-    return not all(
-        _is_equal(own, blank) or (_has_encoding(stored) and _is_equal(own, repeating))
-        for stored, own, blank, repeating in zip(*map(walk, trees), strict=True)
-    )
-
 
 _MOST_TRIES = 20
 _MOST_LISTED = 5
@@ -253,7 +199,7 @@ def _commit(opened: Snapshot, cutoff: str, progress: Progress) -> tuple[Snapshot
             return False
         if part.name not in verdicts:
             fetch = opened.fetcher(progress)
-            verdicts[part.name] = holds_hidden_values(part.own_tree, fetch)
+            verdicts[part.name] = compact.holds_hidden_values(part.own_tree, fetch)
         return verdicts[part.name]
 
     with begin_change(opened.store, opened.state) as transaction:
