@@ -13,10 +13,10 @@ from awkzarr._adapters.numpy_out import NumpyConverter
 from awkzarr._core.layout import assembly, builders, dtypes, grids
 from awkzarr._core.layout.builders import objects
 from awkzarr._core.layout.dtypes import common_dtype
+from awkzarr._core.layout.flat_column import locate
 from awkzarr._core.layout.forms import type_text
 from awkzarr._core.layout.leaves import Leaf, Unread
 from awkzarr._core.layout.lists import List, OffsetList, Regular
-from awkzarr._core.layout.masks import Wrapper
 from awkzarr._core.layout.node import DType, Kind, Node, Path, Piece, Plan, Tree
 from awkzarr._core.layout.records import Record
 from awkzarr._core.progress import SILENT
@@ -164,25 +164,16 @@ def pick(shape: Sequence[int], key: Any) -> Picked:
     return Picked(Ranges.of(starts, starts + run), result_shape)
 
 
-def _each(tree: Tree, node: Node, path: Path, convert: Callable[[Tree, Node], Array]) -> Array:
-    """An object array with what `convert(tree, node)` makes of the cells, and None where it is.
+def _each(tree: Tree, grid: Grid, convert: Callable[[Tree, Node], Array]) -> Array:
+    """Return an object array with each cell as `convert` gives it, or None for a missing cell.
 
-    `node` is the whole form, of which the tree may have only a part.
+    `convert` gets a tree of cells and their whole form, of which the tree may have only a part.
     """
-    if isinstance(tree.node, Wrapper):
-        index = assembly.run(tree.node.positions(tree.all()))
-        found = _each(tree.child(0), node.content, path, convert)
-        return np.append(found, np.empty(1, object))[np.maximum(index, -1)]
-    if node.is_union:
-        (tags, index), found = map(np.asarray, tree.buffers), np.empty(tree.length, object)
-        for tag, member in enumerate(tree.children):
-            found[tags == tag] = _each(member, node.children[tag], path, convert)[
-                index[tags == tag]
-            ]
-        return found
-    if path:
-        return _each(tree.child(0), node.content, path[1:], convert)
-    return convert(tree, node)
+    found, origins = np.empty(tree.length, object), locate(tree.all(), grid.path).origins
+    for origin, node in zip(origins, grid.members, strict=True):
+        present, items = origin.chosen.present, origin.chosen.items
+        found[... if present is None else present] = items.take(convert(origin.tree, node))
+    return found
 
 
 def _plain_records(tree: Tree) -> tuple[Array, Array, Array, Array] | None:
@@ -216,7 +207,7 @@ def _ndarrays(tree: Tree, node: Node) -> Array:
 
 def cells(view: View, grid: Grid, positions: Ranges) -> Array:
     tree = read_cells(view, grid.levels, grid.unit, positions)
-    return _each(tree, grid.node, grid.path, _ndarrays)
+    return _each(tree, grid, _ndarrays)
 
 
 def _without_values(node: Node, path: Path) -> Node:
@@ -241,7 +232,7 @@ def _shapes(tree: Tree, node: Node) -> Array:
 def shapes(view: View, grid: Grid, positions: Ranges) -> Array:
     node = _without_values(grid.node, grid.path)
     tree = read_cells(view, grid.levels, grid.unit, positions, node)
-    return _each(tree, grid.node, grid.path, _shapes)
+    return _each(tree, grid, _shapes)
 
 
 def _items(view: View, grid: Grid, cell: Ranges) -> Plan[tuple[Node, list[Piece]]]:

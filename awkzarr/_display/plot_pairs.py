@@ -12,7 +12,10 @@ import numpy as np
 
 from awkzarr._adapters.ndarrays import unfold
 from awkzarr._core.errors import quoted
-from awkzarr._core.layout.node import Layout, Path
+from awkzarr._core.layout import forms
+from awkzarr._core.layout.flat_column import Origin, SelectedLists, locate
+from awkzarr._core.layout.lists import List
+from awkzarr._core.layout.node import Kind, Layout, Node, Path
 from awkzarr._core.layout.records import is_ndarray
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
@@ -27,7 +30,12 @@ from awkzarr._display.plot_canvas import Canvas, note_left_out
 
 
 class Series(NamedTuple):
-    """`[[[1, 2], [3]], []]` has the values 1, 2, 3, the opens 2, 0, 1 and the counts 3, 0."""
+    """A flat column's values as a pen draws them, with a mark where each list starts.
+
+    `[[[1, 2], [3]], []]` has the values 1, 2, 3, the opens 2, 0, 1 and the counts 3, 0. Levels of
+    offsets would not do, since in a union the innermost lists lie at several depths, as the points
+    of GeoJSON's polygons and multipolygons do.
+    """
 
     #: Floats, with times as ticks. None is NaN, and a list that is None holds one NaN.
     values: Array
@@ -70,37 +78,34 @@ class Series(NamedTuple):
         return other._replace(values=np.repeat(self.values, other.counts))
 
 
+def _least_depth(node: Node) -> int:
+    """Return the fewest levels of lists that lie around any of a node's numbers."""
+    node = node.regular()
+    return min(map(_least_depth, node.children), default=0) + isinstance(node, List)
+
+
 def of_layout(layout: Layout, origin: Any) -> Series:
-    """For numbers or times inside any lists, options and unions, counted from `origin`."""
-    if layout.is_unknown:
-        layout = ak.contents.NumpyArray(np.zeros(0))
-    if layout.is_numpy and layout.purelist_depth == 1:
-        values = counting.counted_from(origin, np.asarray(layout.data))
-        return Series(values, np.zeros(len(values), np.int8), np.ones(len(values), np.int64))
-    if layout.is_union:
-        members = [of_layout(member, origin) for member in layout.contents]
-        firsts = offsets_from(np.array([len(one.counts) for one in members]))
-        tags = np.asarray(layout.tags)
-        return _taken(members, firsts[tags] + np.asarray(layout.index)[: len(tags)])
-    if layout.is_option or layout.is_indexed:
-        index = np.asarray((layout.to_IndexedOptionArray64() if layout.is_option else layout).index)
-        content, depth = of_layout(layout.content, origin), layout.minmax_depth[0] - 1
-        none = Series(np.full(1, np.nan), np.full(1, depth, np.int8), np.ones(1, np.int64))
-        return _taken([content, none], np.where(index < 0, len(content.counts), index))
-    layout = (layout.to_RegularArray() if layout.is_numpy else layout).to_ListOffsetArray64(True)
-    offsets = np.asarray(layout.offsets)
-    values, opens, counts = of_layout(layout.content[: offsets[-1]], origin)
-    bounds = offsets_from(counts)[offsets]
-    opens[bounds[:-1][np.diff(bounds) > 0]] += 1
+    """Return numbers or times inside any lists, options and unions, counted from `origin`."""
+    depth = layout.minmax_depth[1] - 1
+    entered: list[list[Origin]] = [[] for _ in range(depth)]
+
+    def enter(one: Origin, level: int) -> SelectedLists:
+        entered[level].append(one)
+        return one.lists() if one.tree.node.kind is Kind.LIST else one.as_lists_of_one()
+
+    located = locate(forms.split(layout).all(), (), depth, enter)
+    levels, values, _ = located.floats(lambda data: counting.counted_from(origin, data))
+    opens, bounds = np.zeros(len(values), np.int8), np.arange(len(values) + 1)
+    for (offsets, present), origins in zip(levels[::-1], entered[::-1], strict=True):
+        bounds = bounds[offsets]
+        for one in origins:
+            if one.tree.node.kind is Kind.LIST:
+                opens[bounds[:-1][(np.diff(bounds) > 0) & ~one.chosen.gaps()]] += 1
+        if present is not None:
+            at, lists = bounds[:-1][~present], min(_least_depth(one.tree.node) for one in origins)
+            values, opens = np.insert(values, at, np.nan), np.insert(opens, at, lists)
+            bounds += offsets_from(~present)
     return Series(values, opens, np.diff(bounds))
-
-
-def _taken(several: list[Series], rows: Array) -> Series:
-    """Some of the rows of several series, which are counted end to end."""
-    values, opens, counts = map(np.concatenate, zip(*several, strict=True))
-    bounds = offsets_from(counts)
-    places = Ranges.of(bounds[:-1][rows], bounds[1:][rows]).indices
-    return Series(values[places], opens[places], counts[rows])
 
 
 _WITH_ITEM = re.compile(r"(.*)\.(-?[0-9]{1,9})", re.DOTALL)

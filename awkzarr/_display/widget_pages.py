@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 
-from awkzarr._core.layout import assembly, grids
-from awkzarr._core.layout.assembly import FEWEST_PREVIEW_BYTES, run
+from awkzarr._core.layout import assembly, flat_column, grids
+from awkzarr._core.layout.assembly import FEWEST_PREVIEW_BYTES
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import Regular
 from awkzarr._core.layout.masks import Wrapper
@@ -57,18 +57,6 @@ def thumbnail_positions(value: Value) -> Array | None:
     ys, xs = (_pixels(length, max(height, width)) for length in (height, width))
     positions: Array = (ys[:, None, None] * width + xs[:, None]) * colours + np.arange(colours)
     return positions
-
-
-def numbers(piece: Piece, path: Path) -> Array:
-    """As floats, with NaN for None. `path` has the field to take of any records on the way."""
-    tree, rows, _ = piece
-    if isinstance(tree.node, Leaf):
-        return rows.take(np.asarray(tree.buffers[0])).astype(float)
-    if not isinstance(tree.node, Wrapper):
-        return numbers(piece.into(tree.child(tree.node.labels.index(path[0]))), path[1:])
-    index, found = run(tree.node.positions(piece)), np.full(rows.count, np.nan)
-    found[index >= 0] = numbers(Piece(tree.child(0), Ranges.at(index[index >= 0])), path)
-    return found
 
 
 def picture(value: Value, found: Array) -> dict[str, Any]:
@@ -231,7 +219,7 @@ class Page:
 
         def draw(cell: Cell, value: Value, items: Piece, shape: tuple[int, ...]) -> None:
             path = () if isinstance(value, Block) else value.projection.path
-            cell |= picture(value, numbers(items, path).reshape(shape))
+            cell |= picture(value, flat_column.locate(items, path).floats().data.reshape(shape))
 
         for row, made in zip(table, cells, strict=True):
             for (value, place), cell in zip(row, made, strict=True):

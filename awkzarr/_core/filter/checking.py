@@ -95,10 +95,10 @@ def listed(tree: Tree) -> Listed:
         if found.kind not in (*NUMERIC, *TIMES, *TEXT):
             raise TypeError(f"an expression takes numbers, times and strings, and no {kind.value}")
         try:
-            _, data, present = of_column(Column(found, ast.Constant(None), (), (), True), tree)
+            column = of_column(Column(found, ast.Constant(None), (), (), True), tree)
         except Refusal as refusal:
             raise ValueError(refusal.problem) from None
-        groups.append(Group(found, data.copy() if present is None else data[present]))
+        groups.append(Group(found, column.values().copy()))
         count += len(groups[-1].values)
     return Listed([one for one in groups if len(one.values)], count < tree.length)
 

@@ -25,19 +25,17 @@ from awkzarr._core.filter.terms import (
     Term,
     Type,
 )
-from awkzarr._core.filter.values import (
-    LengthsDiffer,
-    Values,
-    aligned,
-    blank,
-    blank_items,
-    both,
-    of_column,
-    picked,
-    taken,
-)
+from awkzarr._core.filter.values import blank_dtype, of_column
 from awkzarr._core.layout import categories
 from awkzarr._core.layout.assembly import empty
+from awkzarr._core.layout.flat_column import (
+    FlatColumn,
+    LengthsDiffer,
+    aligned,
+    blanks,
+    both,
+    picked,
+)
 from awkzarr._core.layout.node import Kind, Node, Tree
 from awkzarr._core.ranges import Array, Ints, offsets_from
 
@@ -53,7 +51,7 @@ _REDUCTIONS = {
 class _Guard(NamedTuple):
     """The earlier operands of an `and` or an `or`. Where they decide it, the next may fail."""
 
-    values: Values
+    values: FlatColumn
     is_and: bool
 
 
@@ -74,12 +72,12 @@ def is_true(term: Term, tree: Tree, *, is_in_range: bool = False) -> Array:
     return data if present is None else data & present
 
 
-def values_of(term: Term, tree: Tree, *, is_in_range: bool = False) -> Values:
+def values_of(term: Term, tree: Tree, *, is_in_range: bool = False) -> FlatColumn:
     with np.errstate(all="ignore"):
         return _evaluate(term, _Scope(tree, is_in_range))
 
 
-def _evaluate(term: Term, scope: _Scope) -> Values:
+def _evaluate(term: Term, scope: _Scope) -> FlatColumn:
     tree, depth = scope.tree, term.type.depth
     if scope.guards:
         scope = scope.down_to(term.axis if isinstance(term, Item) else depth)
@@ -87,7 +85,7 @@ def _evaluate(term: Term, scope: _Scope) -> Values:
         case Constant(value=value):
             # Only booleans and None come here. Other constants go straight into their function.
             present = np.zeros(tree.length, bool) if value is None else None
-            return Values((), np.full(tree.length, bool(value)), present)
+            return FlatColumn((), np.full(tree.length, bool(value)), present)
         case Column():
             return of_column(term, tree)
         case Apply():
@@ -103,19 +101,19 @@ def _evaluate(term: Term, scope: _Scope) -> Values:
     match term:
         case Item():
             if not len(values.data) and term.type.kind is Kind.NUMBER:
-                values = values._replace(data=blank_items(0, term.type))
-            return item(term, values)
+                values = values._replace(data=np.zeros(0, blank_dtype(term.type)))
+            return values.item(term.axis, term.index)
         case Length():
             offsets, present = values.levels[depth]
-            return Values(values.levels[:depth], np.diff(offsets), present)
+            return FlatColumn(values.levels[:depth], np.diff(offsets), present)
         case IsNone():
             if depth < len(values.levels):
                 offsets, present = values.levels[depth]
-                values = Values(values.levels[:depth], offsets[1:], present)
+                values = FlatColumn(values.levels[:depth], offsets[1:], present)
             missing = (
                 np.zeros(len(values.data), bool) if values.present is None else ~values.present
             )
-            return Values(values.levels, missing, None)
+            return FlatColumn(values.levels, missing, None)
         case IsIn():
             return _is_in(term, values)
     assert isinstance(term, Reduce)
@@ -128,7 +126,7 @@ def _evaluate(term: Term, scope: _Scope) -> Values:
             raise Refusal(f"{term.name}() fails here: {error}", term.piece) from None
 
 
-def _aligned(term: Term, many: Sequence[Values]) -> list[Values]:
+def _aligned(term: Term, many: Sequence[FlatColumn]) -> list[FlatColumn]:
     try:
         return aligned(many)
     except LengthsDiffer as error:
@@ -137,13 +135,13 @@ def _aligned(term: Term, many: Sequence[Values]) -> list[Values]:
         raise Refusal(problem, term.piece) from None
 
 
-def _deciding(values: Values, is_and: bool) -> Array:
+def _deciding(values: FlatColumn, is_and: bool) -> Array:
     """One False decides an `and`, whatever the others are, and one True decides an `or`."""
     deciding = ~values.data if is_and else values.data
     return deciding if values.present is None else deciding & values.present
 
 
-def _guarded(term: Term, many: list[Values], scope: _Scope) -> list[Values]:
+def _guarded(term: Term, many: list[FlatColumn], scope: _Scope) -> list[FlatColumn]:
     """Some aligned operands, with None in place of the items whose result nothing depends on."""
     for guard in scope.guards:
         *many, values = _aligned(term, [*many, guard.values])
@@ -157,7 +155,7 @@ def _argument(one: Constant) -> Any:
     return np.array([one.value], object) if isinstance(one.value, bytes) else one.value
 
 
-def _apply(term: Apply, scope: _Scope) -> Values:
+def _apply(term: Apply, scope: _Scope) -> FlatColumn:
     def result_of(arrays: list[Array]) -> Array:
         given = [_argument(x) if isinstance(x, Constant) else arrays.pop(0) for x in term.operands]
         if scope.is_in_range and isinstance(term, Integers) and term.is_checked:
@@ -180,27 +178,19 @@ def _apply(term: Apply, scope: _Scope) -> Values:
             raise Refusal(f"{term.name} fails here: {error}", term.piece) from None
         data = np.zeros(len(many[0].data), found.dtype)
         data[at] = found
-    return Values(many[0].levels, data, both(many[0].present, many[-1].present))
+    return FlatColumn(many[0].levels, data, both(many[0].present, many[-1].present))
 
 
-def _logic(term: Logic, many: list[Values]) -> Values:
+def _logic(term: Logic, many: list[FlatColumn]) -> FlatColumn:
     decided, complete = np.zeros(len(many[0].data), bool), None
     for values in many:
         decided |= _deciding(values, term.is_and)
         complete = both(complete, values.present)
     present = None if complete is None else complete | decided
-    return Values(many[0].levels, ~decided if term.is_and else decided, present)
+    return FlatColumn(many[0].levels, ~decided if term.is_and else decided, present)
 
 
-def item(term: Item, values: Values) -> Values:
-    offsets, _ = values.levels[term.axis]
-    starts, stops = offsets[:-1], offsets[1:]
-    at = (stops if term.index < 0 else starts) + term.index
-    inner = taken(values, term.axis + 1, np.where((starts <= at) & (at < stops), at, -1))
-    return inner._replace(levels=values.levels[: term.axis] + inner.levels)
-
-
-def _is_in(term: IsIn, values: Values) -> Values:
+def _is_in(term: IsIn, values: FlatColumn) -> FlatColumn:
     items = values.data
     if items.dtype.kind == "O":
         found = np.fromiter(map(term.key_set.__contains__, items), bool, len(items))
@@ -208,7 +198,7 @@ def _is_in(term: IsIn, values: Values) -> Values:
         found = keys.take(np.searchsorted(keys, items), mode="clip") == items
     else:
         found = np.zeros(len(items), bool)
-    return Values(values.levels, found, both(values.present, found if term.has_none else None))
+    return FlatColumn(values.levels, found, both(values.present, found if term.has_none else None))
 
 
 def _each_run(term: Reduce, data: Array, starts: Ints) -> Array:
@@ -225,19 +215,19 @@ def _each_run(term: Reduce, data: Array, starts: Ints) -> Array:
     return totals if found.is_wide else totals.astype(found.dtype, copy=False)
 
 
-def reduced(term: Reduce, values: Values) -> Values:
+def reduced(term: Reduce, values: FlatColumn) -> FlatColumn:
     (*levels, (offsets, present)), data = values.levels, values.data
     if values.present is not None:
         offsets, data = offsets_from(values.present)[offsets], data[values.present]
     filled = np.flatnonzero(np.diff(offsets))
     found, count = _each_run(term, data, offsets[filled]), len(offsets) - 1
-    result = (np.zeros if term.type.kind is Kind.NUMBER else blank)(count, found.dtype)
+    result = (np.zeros if term.type.kind is Kind.NUMBER else blanks)(count, found.dtype)
     if term.name == "all":
         result[:] = True
     result[filled] = found
     if term.name in ("min", "max"):
         present = both(present, np.diff(offsets) > 0)
-    return Values(tuple(levels), result, present)
+    return FlatColumn(tuple(levels), result, present)
 
 
 # JOINED: Ordered categories, which `<`, `min` and `max` judge by their places in the order.

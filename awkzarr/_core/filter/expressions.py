@@ -27,13 +27,14 @@ from awkzarr._core.filter.terms import (
     needs_of,
     only,
 )
-from awkzarr._core.filter.values import Origin, Present, Values, both, origins_of
-from awkzarr._core.layout import assembly, logical
+from awkzarr._core.filter.values import located, member_of
+from awkzarr._core.layout import assembly, builders, logical
 from awkzarr._core.layout.assembly import build, take
+from awkzarr._core.layout.flat_column import FlatColumn, Origin, both, with_none
 from awkzarr._core.layout.forms import split
 from awkzarr._core.layout.logical import LogicalType
 from awkzarr._core.layout.node import DType, Kind, Layout, Node, Path, Tree
-from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
+from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.threads import cached_property
 
 #: Gives some rows in some form, in one or more trees in memory.
@@ -152,15 +153,13 @@ def tree_of(term: Term, node: Node, tree: Tree, dtype: DType | None) -> Tree:
     elif (depth := _stored_depth(term, node)) is not None:
         values, origin = _places(term, depth, tree)
         is_item = depth == _column(term).type.depth
-        layout = _stored(values, origin, term.type.meanings if is_item else origin.member.meanings)
+        layout = _stored(
+            values, origin, term.type.meanings if is_item else member_of(origin).meanings
+        )
     else:
         values = evaluation.values_of(term, tree)
-        data = values.data if values.present is None else values.data[values.present]
-        layout = _optional(_items(data, term, dtype), values.present)
-    for offsets, present in reversed(values.levels):
-        kept = offsets if present is None else np.append(offsets[:-1][present], offsets[-1])
-        layout = _optional(ak.contents.ListOffsetArray(ak.index.Index64(kept), layout), present)
-    found = split(layout)
+        layout = with_none(_items(values.values(), term, dtype), values.present)
+    found = split(values.nested(layout))
     return take(found, found.all().rows)
 
 
@@ -191,10 +190,12 @@ def _items(data: Array, term: Term, settled: DType | None) -> Layout:
     parameters = _stated(found.meanings)
     if found.is_decimal:
         with refusing(term.piece):
-            return _strings(*arithmetic.type_of(found).texts(data), Kind.STRING, parameters)
+            joined, lengths = arithmetic.type_of(found).texts(data)
+        return builders.cut_strings(joined, lengths, text=True, parameters=parameters)
     if found.kind in TEXT:
-        offsets = offsets_from(np.fromiter(map(len, data), np.int64, len(data)))
-        return _strings(offsets, np.frombuffer(b"".join(data), np.uint8), found.kind, parameters)
+        return builders.strings(
+            data.tolist(), text=found.kind is Kind.STRING, parameters=parameters
+        )
     if found.is_wide:
         dtype = arithmetic.holding([arithmetic.span_of(data)], [settled or arithmetic.INT64])
         if dtype == arithmetic.OBJECT or dtype != (settled or dtype):
@@ -207,24 +208,7 @@ def _items(data: Array, term: Term, settled: DType | None) -> Layout:
     return ak.contents.NumpyArray(data, parameters=parameters)
 
 
-def _strings(offsets: Ints, data: Array, kind: Kind, parameters: dict[str, Any]) -> Layout:
-    inner = {"__array__": "char" if kind is Kind.STRING else "byte"}
-    return ak.contents.ListOffsetArray(
-        ak.index.Index64(offsets),
-        ak.contents.NumpyArray(data, parameters=inner),
-        parameters=parameters | {"__array__": kind.value},
-    )
-
-
-def _optional(layout: Layout, present: Present) -> Layout:
-    """The layout has only the things that are present."""
-    if present is None or present.all():
-        return layout
-    index = ak.index.Index64(np.where(present, np.cumsum(present) - 1, -1))
-    return ak.contents.IndexedOptionArray(index, layout)
-
-
-def _categorical(places: Values, content: Layout, parameters: dict[str, Any]) -> Layout:
+def _categorical(places: FlatColumn, content: Layout, parameters: dict[str, Any]) -> Layout:
     _, index, present = places
     if present is None or present.all():
         kind = ak.contents.IndexedArray
@@ -268,17 +252,16 @@ def _stored_depth(term: Term, node: Node) -> int | None:
     return None
 
 
-def _places(term: Term, depth: int, tree: Tree) -> tuple[Values, Origin]:
+def _places(term: Term, depth: int, tree: Tree) -> tuple[FlatColumn, Origin]:
     """In place of each of a term's things, its row in the tree that stores it."""
     if isinstance(term, Column):
         column = replace(term, type=term.type._replace(depth=depth))
-        levels, origins, count = origins_of(column, tree)
-        origin = next(one for one in origins if not one.path)
-        at = np.arange(count) if origin.at is None else origin.at
-        return Values(levels, at, at >= 0), origin
+        found = located(column, tree)
+        origin = next(one for one in found.origins if not one.path)
+        return FlatColumn(found.levels, origin.chosen.index, origin.chosen.present), origin
     places, origin = _places(term.operands[0], depth, tree)
     if isinstance(term, Item):
-        return evaluation.item(term, places), origin
+        return places.item(term.axis, term.index), origin
     assert isinstance(term, Reduce)
     items = evaluation.values_of(term.operands[0], tree)
     with np.errstate(invalid="ignore"):
@@ -289,17 +272,16 @@ def _places(term: Term, depth: int, tree: Tree) -> tuple[Values, Origin]:
     return evaluation.reduced(replace(term, type=counts(0)), candidates), origin
 
 
-def _stored(places: Values, origin: Origin, meanings: tuple[LogicalType, ...]) -> Layout:
-    member, tree = origin.member, origin.tree
+def _stored(places: FlatColumn, origin: Origin, meanings: tuple[LogicalType, ...]) -> Layout:
+    member, tree = member_of(origin), origin.tree
     if not member.is_categorical:
-        at = places.data if places.present is None else places.data[places.present]
-        tree = take(tree, Ranges.at(at))
+        tree = take(tree, Ranges.at(places.values()))
     content = build(tree)
     own = {key: value for key, value in content.parameters.items() if key == "__array__"}
     content = content.copy(parameters=own | _stated(meanings))
     if member.is_categorical:
         return _categorical(places, content, {})
-    return _optional(content, places.present)
+    return with_none(content, places.present)
 
 
 # JOINED: An expression that gives the values of a new field.
@@ -343,8 +325,7 @@ class Expression:
     def _settled(self, scan: Scan) -> DType:
         forms = skipping.forms_of(self._term, self._stored)
         for tree in scan(self.node, lambda part: skipping.unproven_rows(self._term, forms, part)):
-            _, data, present = evaluation.values_of(self._term, tree)
-            if arithmetic.span_of(data if present is None else data[present])[1] >= 2**63:
+            if arithmetic.span_of(evaluation.values_of(self._term, tree).values())[1] >= 2**63:
                 return arithmetic.UINT64
         return arithmetic.INT64
 

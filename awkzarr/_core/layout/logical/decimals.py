@@ -9,7 +9,7 @@ import numpy as np
 
 from awkzarr._core.errors import quoted
 from awkzarr._core.layout.logical.base import Incompatible, LogicalType, Parameters
-from awkzarr._core.ranges import Array, Ints, offsets_from
+from awkzarr._core.ranges import Array, Ints
 
 #: `[precision, scale, bits]`, on strings that spell decimal numbers.
 DECIMAL = "awkzarr.decimal"
@@ -133,8 +133,8 @@ class Decimal(LogicalType):
                 f"this column of {self} holds {shown}. Correct that row with update_rows"
             ) from None
 
-    def texts(self, scaled: Array) -> tuple[Ints, Array]:
-        """The inverse of `scaled`: the offsets and the bytes of the texts, or `Incompatible`."""
+    def texts(self, scaled: Array) -> tuple[bytearray, Ints]:
+        """Spell scaled integers. Return the texts end to end and their lengths, or raise."""
         largest = max(-int(scaled.min(initial=0)), int(scaled.max(initial=0)))
         if largest >= 10**self.precision:
             raise Incompatible(f"a result has too many digits for {self}")
@@ -142,7 +142,7 @@ class Decimal(LogicalType):
             numbers = (_EXACT.scaleb(one, -self.scale) for one in scaled.tolist())
             texts = [format(one, "f").encode() for one in numbers]
             lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-            return offsets_from(lengths), np.frombuffer(b"".join(texts), np.uint8)
+            return bytearray().join(texts), lengths
         # A row for each number, with a column for the sign, each digit and the point.
         whole = max(len(str(largest)) - self.scale, 1)
         table = np.full((len(scaled), 1 + whole + bool(self.scale) + self.scale), _POINT, np.uint8)
@@ -154,7 +154,7 @@ class Decimal(LogicalType):
             if column != whole + 1:
                 rest, digit = np.divmod(rest, 10)
                 table[:, column] = digit + _ZERO
-        return offsets_from(is_used.sum(axis=1)), table[is_used]
+        return bytearray(table[is_used].data), is_used.sum(axis=1)
 
     def result_of(self, operation: str, other: LogicalType | None) -> "Decimal | None":
         """None stands for floats or booleans. Pass an integer as a decimal of scale 0."""
