@@ -44,7 +44,7 @@ def main():
             url = stack.enter_context(Server(forwarding_to(url)).running()).url
         for name in S3_CLIENTS:
             store = locate(**on_s3(name, url, bucket)).store
-            one_round = partial(conditional_writes.run_rounds, store._client, store._request, 1)
+            one_round = partial(conditional_writes.run_rounds, store, 1)
             rounds = (event_loop.wait(one_round) for _ in range(count))
             shown = sum(one is conditional_writes.Verdict.NOT_ATOMIC for one in rounds)
             print(f"{name:20} {shown} of {count}", flush=True)

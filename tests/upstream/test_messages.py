@@ -6,7 +6,7 @@ import icechunk
 import pytest
 from obstore.exceptions import BaseError
 
-from awkzarr._core import upstream
+from awkzarr._core.storage import upstream
 from tests.support.servers import Server, Static, on_s3
 
 

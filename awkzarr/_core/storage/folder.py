@@ -16,6 +16,7 @@ from awkzarr._core import errors, threads
 from awkzarr._core.errors import printable
 from awkzarr._core.format import documents
 from awkzarr._core.storage.store import (
+    ABSENT,
     TEMPORARY,
     Bytes,
     Put,
@@ -24,7 +25,7 @@ from awkzarr._core.storage.store import (
     Store,
     SyncError,
     Use,
-    new_name,
+    temporary_name,
 )
 
 # JOINED: Makes files and folders survive a power cut.
@@ -136,14 +137,13 @@ class Syncs:
 
 
 _PLACE_TRIES = 3
-_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _BINARY = getattr(os, "O_BINARY", 0)
 # In seconds, while a reader on Windows holds a file that is to be replaced.
 _REPLACE_PAUSES = (0.001, 0.004, 0.016, 0.064, 0.256, 0.512)
 
 
 def _temporary_beside(path: str) -> str:
-    return os.path.join(os.path.dirname(path), new_name())
+    return os.path.join(os.path.dirname(path), temporary_name())
 
 
 def _seek_and_read(descriptor: int, count: int, start: int) -> bytes:
@@ -337,13 +337,17 @@ class Folder(Store):
         folder, name = os.path.split(self.root)
         return (Folder(folder), name) if name else None
 
+    def link_target(self) -> "Folder | None":
+        real = os.path.realpath(self.root)
+        return None if real == self.root else Folder(real, self.name)
+
     def get(self, key: str, limit: int | None = None) -> bytes | None:
         try:
             with open(self._path(key), "rb", buffering=0) as file:
                 if limit is not None and os.fstat(file.fileno()).st_size > limit:
                     return file.read(limit + 1)
                 return file.readall()
-        except _ABSENT:
+        except ABSENT:
             return None
 
     def read(self, span: Span) -> Bytes | None:
@@ -364,19 +368,19 @@ class Folder(Store):
         """Several parts of one file, or None if it is absent. Every ranged read comes here."""
         try:
             return read_ranges(self._path(key), starts, counts)
-        except _ABSENT:
+        except ABSENT:
             return None
 
     def size(self, key: str) -> int | None:
         try:
             return os.stat(self._path(key)).st_size
-        except _ABSENT:
+        except ABSENT:
             return None
 
     def names(self, folder: str = "") -> list[str]:
         try:
             return os.listdir(self._path(folder))
-        except _ABSENT:
+        except ABSENT:
             return []
 
     def sizes(self, folder: str) -> dict[str, int]:

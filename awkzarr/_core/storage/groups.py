@@ -1,7 +1,6 @@
 """Zarr groups, in both of Zarr's formats."""
 
 import json
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +11,6 @@ import msgspec
 from awkzarr._core.errors import Malformed
 from awkzarr._core.format import documents
 from awkzarr._core.format.documents import ATTRIBUTE
-from awkzarr._core.storage.folder import Folder
 from awkzarr._core.storage.store import Store, SyncError
 
 V3, V2_GROUP, V2_ATTRIBUTES, V2_ARRAY = "zarr.json", ".zgroup", ".zattrs", ".zarray"
@@ -143,9 +141,9 @@ def refresh(dataset: Store, zarr_format: int) -> None:
 
     A disk that fails to sync is the exception.
     """
-    if isinstance(dataset, Folder) and (real := os.path.realpath(dataset.root)) != dataset.root:
+    if target := dataset.link_target():
         # The dataset was reached through a link, and may lie in another hierarchy too.
-        refresh(Folder(real, dataset.name), zarr_format)
+        refresh(target, zarr_format)
     for parent, path in _ancestors(dataset) if dataset.mutable else ():
         try:
             # Above the outermost group, nothing belongs to the hierarchy.

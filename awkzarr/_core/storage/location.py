@@ -18,12 +18,28 @@ from fsspec.implementations.local import LocalFileSystem
 
 from awkzarr._core.errors import NoDatasetError, printable, quoted, require
 from awkzarr._core.secrets import has_unescaped_password, hiding, lacks_scheme, url_name
-from awkzarr._core.storage import clients
-from awkzarr._core.storage.clients.files import unwrapped
+from awkzarr._core.storage.buckets import AzureStore, CloudStore, S3Store
+from awkzarr._core.storage.file_systems import (
+    FileSystemStore,
+    LocalFilesStore,
+    XRootDStore,
+    protocols,
+    unwrapped,
+)
 from awkzarr._core.storage.folder import Folder
-from awkzarr._core.storage.remote import Remote
+from awkzarr._core.storage.ftp import FtpStore, SftpStore
+from awkzarr._core.storage.native_stores import IcechunkStore, ObstoreStore, ObstoreSubclass
+from awkzarr._core.storage.remote import RemoteStore
 from awkzarr._core.storage.store import Store
-from awkzarr._core.storage.upstream import start_event_loop
+from awkzarr._core.storage.upstream import innermost, start_event_loop
+from awkzarr._core.storage.web import WebStore
+from awkzarr._core.storage.zarr_stores import (
+    FsspecSubclass,
+    LocalStoreSubclass,
+    WrappedStore,
+    ZarrStore,
+    ZarrZipStore,
+)
 from awkzarr._core.storage.zip_file import Zip, ZipReader
 
 StoreLike = str | os.PathLike[str] | zarr.abc.store.Store | zarr.Group | zarr.storage.StorePath
@@ -34,6 +50,14 @@ _EXTRAS = {
     **dict.fromkeys(("s3", "s3a"), ("s3fs", "s3")),
     **dict.fromkeys(("http", "https"), ("aiohttp", "http")),
 }
+#: The class for each of fsspec's protocols that `FileSystemStore` alone does not serve.
+_BY_PROTOCOL: dict[str, type[FileSystemStore]] = {
+    "file": LocalFilesStore,
+    "root": XRootDStore,
+    **dict.fromkeys(("gs", "gcs"), CloudStore),
+    **dict.fromkeys(("abfs", "az"), AzureStore),
+}
+_CACHES = {"simplecache", "filecache", "blockcache", "cached"}
 
 
 class Location(NamedTuple):
@@ -149,14 +173,47 @@ def _from_url(url: str, options: dict[str, Any], *, zipped: bool = False) -> Loc
         check_scheme(url)
         name = path_in_url(url) if URL.match(url) else url
         return Location(Zip(os.path.expanduser(name), name) if zipped else _local(name), "")
-    name = printable(url_name(url))
     with hiding(url, options):
-        store = Remote(clients.for_file_system(*file_system(url, options)), name)
+        store = _from_file_system(*file_system(url, options))
+    store.name = name = name_of(url)
     return Location(ZipReader(store) if zipped or name.lower().endswith(".zip") else store, "")
 
 
-def _local_root(store: zarr.abc.store.Store) -> str | None:
-    """The folder of a store that is nothing but one."""
+def _is_a(value: object, class_name: str) -> bool:
+    """Do `isinstance` by a class's name, since its library may not be installed."""
+    return any(kind.__name__ == class_name for kind in type(value).__mro__)
+
+
+def _store_class(fs: AbstractFileSystem) -> type[FileSystemStore]:
+    # Other packages claim some of these protocols, with file systems that work differently.
+    if _is_a(fs, "S3FileSystem") and fs.async_impl:
+        return S3Store
+    if "http" in protocols(fs) and fs.async_impl:
+        return WebStore
+    if _is_a(fs, "FTPFileSystem"):
+        return FtpStore
+    if _is_a(fs, "SFTPFileSystem"):
+        return SftpStore
+    found = (kind for name, kind in _BY_PROTOCOL.items() if name in protocols(fs))
+    return next(found, FileSystemStore)
+
+
+def _from_file_system(fs: AbstractFileSystem, root: str, read_only: bool = False) -> RemoteStore:
+    fs = below = unwrapped(fs)
+    if "dir" in protocols(fs):
+        # Look through `dir::` where a safe commit needs the class for the file system below.
+        inside = _from_file_system(fs.fs, "/".join(filter(None, (fs.path, root))), read_only)
+        if inside.backend.bucket or inside.backend.renames:
+            return inside
+    while protocols(below) & _CACHES:
+        below = unwrapped(below.fs)
+    # An asynchronous cache is left out: no thread can call it, and its coroutines race.
+    cache = None if below is fs or getattr(below, "asynchronous", False) else fs
+    return _store_class(below)(below, root, read_only, cache)
+
+
+def _plain_folder(store: zarr.abc.store.Store) -> str | None:
+    """Return the path of a Zarr store that is nothing but a local folder, or else None."""
     if type(store) is zarr.storage.LocalStore:
         return str(store.root)
     if type(store) is zarr.storage.FsspecStore:
@@ -164,6 +221,31 @@ def _local_root(store: zarr.abc.store.Store) -> str | None:
     if type(store) is zarr.storage.ObjectStore and type(store.store).__name__ == "LocalStore":
         return str(store.store.prefix or os.sep)
     return None
+
+
+def _from_zarr_store(store: zarr.abc.store.Store) -> Store:
+    inner = innermost(store)
+    # A subclass may change what its methods do, so only zarr's own classes are bypassed.
+    if folder := _plain_folder(inner):
+        if inner is store:
+            return Folder(folder, read_only=store.read_only)
+        # Inside wrappers too, files must appear in one step and be synced.
+        found = _from_file_system(LocalFileSystem(), os.path.abspath(folder), inner.read_only)
+    elif type(inner) is zarr.storage.FsspecStore:
+        found = _from_file_system(inner.fs, inner.path, inner.read_only)
+    elif type(inner) is zarr.storage.ObjectStore:
+        found = ObstoreStore(inner)
+    elif isinstance(inner, zarr.storage.FsspecStore):
+        return FsspecSubclass(store, _from_file_system)
+    elif isinstance(inner, zarr.storage.LocalStore):
+        return LocalStoreSubclass(store)
+    elif isinstance(inner, zarr.storage.ObjectStore):
+        return ObstoreSubclass(store)
+    elif isinstance(inner, zarr.storage.ZipStore):
+        return ZarrZipStore(store)
+    else:
+        return IcechunkStore(store) if _is_a(inner, "IcechunkStore") else ZarrStore(store)
+    return found if inner is store else WrappedStore(store, found)
 
 
 def locate(
@@ -189,10 +271,8 @@ def locate(
     if isinstance(store, str):
         return Location(_local(store), path)
     if isinstance(store, zarr.abc.store.Store):
-        if folder := _local_root(store):
-            return Location(Folder(folder, read_only=store.read_only), path)
         with hiding(store):
-            return Location(Remote(clients.for_store(store)), path)
+            return Location(_from_zarr_store(store), path)
     raise TypeError(
         f"store must be a path, a URL, a Zarr Store or a Zarr Group, not {type(store).__name__}"
     )

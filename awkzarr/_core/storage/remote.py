@@ -1,108 +1,205 @@
-"""A store that answers slowly: requests run together, and are tried again if that may help."""
+"""The base class of the stores that send requests: it runs them together, and retries them."""
 
 import asyncio
 import os
 import random
+import re
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import TypeVar, TypeVarTuple
-from weakref import WeakValueDictionary
 
 from awkzarr._core import threads
 from awkzarr._core.errors import AwkzarrError, printable
 from awkzarr._core.format import documents
 from awkzarr._core.secrets import hiding, without_secrets
 from awkzarr._core.storage import conditional_writes
-from awkzarr._core.storage.clients.base import (
-    Bucket,
-    Client,
+from awkzarr._core.storage.conditional_writes import ATOMIC_SERVER, SOLE_WRITER, Bucket
+from awkzarr._core.storage.event_loop import Downloads, RequestGroup, Uploads, gather, wait
+from awkzarr._core.storage.store import (
+    Bytes,
     ConditionUnsupported,
     NotAuthenticated,
+    PrefixedStore,
+    Put,
+    Span,
     TransientError,
+    Use,
+    is_old_temporary,
     prefix_of,
 )
-from awkzarr._core.storage.clients.web import is_metadata, is_web_page
-from awkzarr._core.storage.conditional_writes import Verdict
-from awkzarr._core.storage.event_loop import Downloads, RequestGroup, Uploads, gather, wait
-from awkzarr._core.storage.store import Bytes, Put, Reduced, Span, Store, Use, is_older
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-#: The longest pause before each further try, in seconds.
+#: The longest pause before each retry, in seconds.
 PAUSES = (0.1, 0.4, 1.6)
-#: How long one request waits in all for a server that names a time to come back, in seconds.
+#: How long one request waits in all for a server that sends `Retry-After`, in seconds.
 MAX_RETRY_AFTER = 120
-#: The environment variable by which a user promises that no two writers commit at once.
-SOLE_WRITER = "AWKZARR_SOLE_WRITER"
-#: The one by which a user vouches for a server's conditional writes, so that it is not raced.
-ATOMIC_SERVER = "AWKZARR_ATOMIC_SERVER"
 
-# The buckets that have passed `check_create`, for as long as the connection to each lives. Every
-# call of a public function makes a new store, so a store cannot remember this itself.
-_checked: WeakValueDictionary[tuple[int, str], object] = WeakValueDictionary()
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
+_METADATA = {"zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"}
+# The start of a web page: an optional byte order mark, and then a tag, a doctype or a comment.
+_MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|[a-z][a-z0-9]*[\s/>])", re.I)
 
 
-def _is_set(variable: str) -> bool:
-    setting = os.environ.get(variable, "")
-    if setting not in ("", "0", "1"):
-        raise AwkzarrError(f"{variable} must be 0 or 1, not {setting!r}")
-    return setting == "1"
+def is_metadata(key: str) -> bool:
+    """Whether a key names one of Zarr's JSON documents, which may appear or change at any time."""
+    return key.rpartition("/")[2] in _METADATA
 
 
-class Remote(Store):
-    """A folder that a `Client` reaches. A pickled copy remembers the user's promises."""
+@dataclass
+class Backend:
+    """What is known of the library and the server behind a store and all its subfolders."""
+
+    #: Requests cross a network, and fail with the library's own errors, which `classify` sorts.
+    network: bool = False
+    #: The server is a web server, which may answer a request for an absent key with a page.
+    web: bool = False
+    #: Objects are written under temporary names and renamed. A killed writer leaves such names.
+    renames: bool = False
+    #: Set if `create` relies on a conditional write, which `check_create` must test.
+    bucket: Bucket | None = None
+    #: The server has answered a request for a range with a whole object.
+    ignores_ranges: bool = False
+
+
+class RemoteStore(PrefixedStore):
+    """A store that works by requests, which run on zarr's event loop.
+
+    A subclass implements `Store`'s operations as coroutines: `get_async` for `get`, and so on.
+    Each makes a single attempt, and takes keys that start at the store's root. This class adds
+    concurrency, retries, errors without secrets, and the test of a bucket's conditional writes.
+    """
 
     remote = True
+    shared = False
+    #: The environment variables that were set to 1 in the process that pickled the store.
+    _promises: tuple[str, ...] = ()
 
-    def __init__(
-        self,
-        client: Client,
-        name: str | None = None,
-        prefix: str = "",
-        promises: tuple[str, ...] = (),
-    ) -> None:
-        self._client, self._prefix, self._promises = client, prefix, promises
-        self.name = name or printable(without_secrets(client.name))
-        self.read_only, self.mutable, self.shared = client.read_only, client.mutable, client.shared
-        self.listable, self.renames = client.listable, client.renames
+    def __init__(self, address: str, backend: Backend, *arguments: object) -> None:
+        """`arguments` are the subclass's own, from which a copy in another process is made."""
+        #: The library's name for the place. It may hold secrets, which `hiding` then finds here.
+        self.address = address
+        self.name = printable(without_secrets(address))
+        self.backend, self._arguments = backend, arguments
 
-    def __reduce__(self) -> Reduced:
+    def _pickled_attributes(self) -> dict[str, object]:
         promises = tuple(filter(self._is_promised, (SOLE_WRITER, ATOMIC_SERVER)))
-        return Remote, (self._client, self.name, self._prefix, promises)
+        return super()._pickled_attributes() | {"_promises": promises}
 
     def _is_promised(self, variable: str) -> bool:
-        return variable in self._promises or _is_set(variable)
+        if variable in self._promises:
+            return True
+        if (setting := os.environ.get(variable, "")) not in ("", "0", "1"):
+            raise AwkzarrError(f"{variable} must be 0 or 1, not {setting!r}")
+        return setting == "1"
 
-    def child(self, path: str) -> "Remote":
-        if not path:
-            return self
-        name = f"{self.name.rstrip('/')}/{printable(path)}"
-        return Remote(self._client, name, f"{self._prefix}{path}/", self._promises)
+    # What a subclass must implement
 
-    def parent(self) -> "tuple[Remote, str] | None":
-        if not self._prefix:
-            return None
-        above, slash, name = self._prefix[:-1].rpartition("/")
-        return Remote(self._client, self.name.rpartition("/")[0], above + slash), name
+    @abstractmethod
+    async def get_async(self, key: str, limit: int | None) -> Bytes | None:
+        """Return a whole object, or more than `limit` bytes of it."""
 
-    async def _request(
+    @abstractmethod
+    async def read_async(self, key: str, start: int, stop: int) -> Bytes | None:
+        """Return bytes `start` to `stop` of an object."""
+
+    @abstractmethod
+    async def size_async(self, key: str) -> int | None: ...
+
+    @abstractmethod
+    async def names_async(self, folder: str) -> list[str]: ...
+
+    @abstractmethod
+    async def sizes_async(self, folder: str) -> dict[str, int]: ...
+
+    @abstractmethod
+    async def put_async(self, key: str, data: Bytes) -> None: ...
+
+    @abstractmethod
+    async def try_create(self, key: str, data: Bytes) -> bool:
+        """Make the library's own exclusive write. Return True if it reports that it wrote."""
+
+    @abstractmethod
+    async def delete_async(self, key: str) -> None: ...
+
+    # What a subclass may override
+
+    async def create_async(self, key: str, data: Bytes) -> None:
+        await self.try_create(key, data)
+
+    async def read_immutable(
+        self, key: str, start: int, stop: int, size: int | None = None
+    ) -> Bytes | None:
+        """Return part of an object that never changes, and so may come from a cache.
+
+        If the object's `size` shows that all of the object is wanted, ask for no range.
+        """
+        whole = start == 0 and stop == size
+        return await (self.get_async(key, size) if whole else self.read_async(key, start, stop))
+
+    def classify(self, error: Exception) -> type[OSError]:
+        """Return the class of `OSError` that stands for a failed request on a network."""
+        own = (NotAuthenticated, TransientError, ConditionUnsupported)
+        for kind in (*own, PermissionError, FileNotFoundError):
+            if isinstance(error, kind):
+                return kind
+        return OSError
+
+    def was_retried(self, error: BaseException) -> bool:
+        """Whether the library may have sent a write more than once before it raised `error`."""
+        return False
+
+    def forget_listings(self) -> None:
+        """Drop what the library remembers about which keys exist."""
+
+    # What a bucket may override, for the race in `conditional_writes.py`
+
+    async def direct(self, key: str) -> tuple["RemoteStore", str]:
+        """Return a store whose requests reach the server together and unchanged, and `key` there.
+
+        A wrapper or a small pool of connections makes requests take turns. That would hide a
+        fault of the server which separate processes meet.
+        """
+        return self, key
+
+    async def endpoint(self, absent_key: str) -> str | None:
+        """Return a URL of the server that the library really uses, or None if it does not tell."""
+        return None
+
+    async def compete(self, key: str, data: Bytes) -> bool | None:
+        """Do `try_create`, but return None if the library is known to have retried the write."""
+        return await self.try_create(key, data)
+
+    async def delete_objects(self, keys: list[str]) -> None:
+        """Delete keys that are no folders. A bucket gets a request even for an absent key."""
+        await gather(partial(self.delete_async, key) for key in keys)
+
+    # Making requests
+
+    async def request(
         self, call: Callable[[str, *Arguments], Awaitable[T]], key: str, *args: *Arguments
     ) -> T:
-        """Make a request. Whatever goes wrong on a network ends as an OSError that names it."""
+        """Return the result of `call` for a key of this folder, after any retries.
+
+        Whatever goes wrong on a network ends as an `OSError` that names the key.
+        """
         pauses, waited = iter(PAUSES), 0
         while True:
             try:
-                with hiding(self._client):
+                with hiding(self):
                     return await call((self._prefix + key).rstrip("/"), *args)
             except Exception as error:
-                if not self._client.network:
+                if not self.backend.network:
                     raise
-                kind, pause = self._client.classify(error), None
+                kind, pause = self.classify(error), None
                 if isinstance(error, TransientError) and error.retry_after:
-                    # These tries are not counted, since a rate limit lets only a few of many
-                    # requests through each time.
+                    # Retries that the server asks for do not use up `PAUSES`, since a rate limit
+                    # lets only a few of many requests through each time.
                     waited += error.retry_after
                     if waited <= MAX_RETRY_AFTER:
                         pause = error.retry_after * random.uniform(1, 1.25)
@@ -116,18 +213,20 @@ class Remote(Store):
             await asyncio.sleep(pause)
 
     def _look_up(self, call: Callable[[str], Awaitable[T]], keys: Sequence[str]) -> list[T]:
-        """Ask about keys that may have changed since they were last asked about."""
+        """Request several keys together, and let no cached listing answer for them."""
 
         async def run() -> list[T]:
-            self._client.forget_listings()
-            return await gather(partial(self._request, call, key) for key in keys)
+            self.forget_listings()
+            return await gather(partial(self.request, call, key) for key in keys)
 
         return wait(run)
 
     def _change(self, call: Callable[[str], Awaitable[T]], key: str) -> T:
+        """Make a request that writes or deletes. Even an interrupt waits for its end."""
+
         async def run() -> T:
-            self._client.forget_listings()
-            return await self._request(call, key)
+            self.forget_listings()
+            return await self.request(call, key)
 
         self._check_writable()
         return wait(run, finish=True)
@@ -136,105 +235,141 @@ class Remote(Store):
         if self.read_only:
             raise PermissionError(f"{self.name}: the store is open for reading only")
 
-    async def _get(self, key: str, limit: int | None = None) -> bytes | None:
-        data = await self._client.get(key, limit)
-        if data is None or (self._client.web and is_metadata(key) and is_web_page(data)):
-            return None
-        return bytes(data[: None if limit is None else limit + 1])
-
-    async def _size(self, key: str) -> int | None:
-        if self._client.web and is_metadata(key):
-            # Only its content tells it from a page that stands for an absent key.
-            data = await self._get(key)
-            return None if data is None else len(data)
-        return await self._client.size(key)
-
-    async def _range(self, key: str, start: int, stop: int, size: int) -> Bytes | None:
-        """Fewer bytes only if the object is short, and not if just the response was."""
-        client = self._client
-        if start >= stop:
-            return None if await client.size(key) is None else b""
-        try:
-            whole = start == 0 and stop == size
-            data = await (client.read_whole(key, size) if whole else client.read(key, start, stop))
-        except Exception as error:
-            # Each library has its own way to refuse a range beyond the end, so ask for the size.
-            if client.network and client.classify(error) is OSError:
-                with suppress(Exception):
-                    if (found := await client.size(key)) is not None and found < stop:
-                        return b""
-            raise
-        if data is None or len(data) == stop - start:
-            return data
-        if len(data) > stop - start:
-            # An object that has grown, or a store that ignored the range.
-            return memoryview(data)[start:stop]
-        if client.network and (await client.size(key) or 0) >= stop:
-            raise TransientError("the response was cut short")
-        return data
-
-    async def _read(self, span: Span) -> Bytes | None:
-        return await self._request(self._range, span.key, span.start, span.stop, span.size)
-
-    def get(self, key: str, limit: int | None = None) -> bytes | None:
-        return self.get_many([key], limit)[0]
-
-    def get_many(self, keys: Sequence[str], limit: int | None = None) -> list[bytes | None]:
-        return self._look_up(partial(self._get, limit=limit), keys)
-
-    def probe(self, key: str, limit: int | None = None) -> bytes | None:
-        return self.probe_many([key], limit)[0]
-
-    def probe_many(self, keys: Sequence[str], limit: int | None = None) -> list[bytes | None]:
-        async def get_unless_forbidden(key: str) -> bytes | None:
-            try:
-                return await self._get(key, limit)
-            except Exception as error:
-                if self._client.classify(error) is PermissionError:
-                    return None
-                raise
-
-        return self._look_up(get_unless_forbidden, keys)
-
-    def read(self, span: Span) -> Bytes | None:
-        return wait(partial(self._read, span))
-
-    def size(self, key: str) -> int | None:
-        return self.size_many([key])[0]
-
-    def size_many(self, keys: Sequence[str]) -> list[int | None]:
-        return self._look_up(self._size, keys)
-
-    def read_each(self, jobs: Sequence[Sequence[Span]], use: Use, *, parallel: bool) -> None:
-        with RequestGroup() as group:
-            downloads = Downloads(group, jobs, self._read, whole=self._client.ignores_ranges)
-            threads.each(lambda _: downloads.use_one(use), range(len(jobs)), parallel=parallel)
+    # Listing
 
     def names(self, folder: str = "") -> list[str]:
-        (found,) = self._look_up(self._client.names, [folder])
+        (found,) = self._look_up(self.names_async, [folder])
         return list({name.strip("/") for name in found} - {""})
 
     def sizes(self, folder: str) -> dict[str, int]:
-        (found,) = self._look_up(self._client.sizes, [folder])
+        (found,) = self._look_up(self.sizes_async, [folder])
         return {key[len(self._prefix) :]: size for key, size in found.items()}
 
     def temporaries(
         self, folders: Sequence[str], cutoff: str, *, thorough: bool = False
     ) -> list[str]:
-        if not self.renames:
-            return conditional_writes.leftovers(self, cutoff)
-        cutoff = documents.LAST_TIME if thorough else cutoff
-        found = ((folder, name) for folder in folders for name in self.names(folder))
-        return [prefix_of(folder) + name for folder, name in found if is_older(name, cutoff)]
+        if not self.backend.renames:
+            # Only the test of conditional writes leaves any, and they hold no user's data. To
+            # delete the key of a running race would give that race a second winner.
+            minute_ago = documents.time_text(documents.now() - timedelta(minutes=1))
+            folders, cutoff = [""], min(cutoff, minute_ago)
+        elif thorough:
+            cutoff = documents.LAST_TIME
+        return [
+            prefix_of(folder) + name
+            for folder in folders
+            for name in self.names(folder)
+            if is_old_temporary(name, cutoff)
+        ]
+
+    # Reading
+
+    def get(self, key: str, limit: int | None = None) -> bytes | None:
+        return self.get_many([key], limit)[0]
+
+    def get_many(self, keys: Sequence[str], limit: int | None = None) -> list[bytes | None]:
+        return self._look_up(partial(self._get_unless_page, limit=limit), keys)
+
+    def probe_many(self, keys: Sequence[str], limit: int | None = None) -> list[bytes | None]:
+        async def get_unless_forbidden(key: str) -> bytes | None:
+            try:
+                return await self._get_unless_page(key, limit)
+            except Exception as error:
+                if self.classify(error) is PermissionError:
+                    return None
+                raise
+
+        return self._look_up(get_unless_forbidden, keys)
+
+    async def _get_unless_page(self, key: str, limit: int | None = None) -> bytes | None:
+        """Return an object, or None for the HTML that a single-page site sends for absent keys."""
+        data = await self.get_async(key, limit)
+        if data is None or (self.backend.web and is_metadata(key) and _MARKUP.match(data)):
+            return None
+        return bytes(data[: None if limit is None else limit + 1])
+
+    def size(self, key: str) -> int | None:
+        return self.size_many([key])[0]
+
+    def size_many(self, keys: Sequence[str]) -> list[int | None]:
+        async def size_unless_page(key: str) -> int | None:
+            if self.backend.web and is_metadata(key):
+                data = await self._get_unless_page(key)
+                return None if data is None else len(data)
+            return await self.size_async(key)
+
+        return self._look_up(size_unless_page, keys)
+
+    def read(self, span: Span) -> Bytes | None:
+        return wait(partial(self._request_span, span))
+
+    def read_each(self, jobs: Sequence[Sequence[Span]], use: Use, *, parallel: bool) -> None:
+        with RequestGroup() as group:
+            whole = self.backend.ignores_ranges
+            downloads = Downloads(group, jobs, self._request_span, whole=whole)
+            threads.each(lambda _: downloads.use_one(use), range(len(jobs)), parallel=parallel)
+
+    async def _request_span(self, span: Span) -> Bytes | None:
+        return await self.request(self._read_fully, span.key, span.start, span.stop, span.size)
+
+    async def _read_fully(self, key: str, start: int, stop: int, size: int) -> Bytes | None:
+        """Return a span's bytes: fewer if the object is short, but never those of a cut answer."""
+        if start >= stop:
+            return None if await self.size_async(key) is None else b""
+        try:
+            data = await self.read_immutable(key, start, stop, size)
+        except Exception as error:
+            # Each library has its own way to refuse a range beyond the end, so ask for the size.
+            if self.backend.network and self.classify(error) is OSError:
+                with suppress(Exception):
+                    if (found := await self.size_async(key)) is not None and found < stop:
+                        return b""
+            raise
+        if data is None or len(data) == stop - start:
+            return data
+        if len(data) > stop - start:
+            # The object has grown, or the library ignored the range.
+            return memoryview(data)[start:stop]
+        if self.backend.network and (await self.size_async(key) or 0) >= stop:
+            raise TransientError("the response was cut short")
+        return data
+
+    async def _with_rest(
+        self, key: str, data: bytes, content_range: str, stop: int | None
+    ) -> Bytes | None:
+        """Return an HTTP answer's `data`, and the bytes up to `stop` that the server held back.
+
+        Some servers limit the size of an answer, and say so in the header `Content-Range`.
+        """
+        if not (sent := _CONTENT_RANGE.fullmatch(content_range)):
+            return data
+        start, end = int(sent[1]), int(sent[2]) + 1
+        if sent[3] != "*":
+            stop = int(sent[3]) if stop is None else min(stop, int(sent[3]))
+        # An answer that is shorter than its header says was cut. `_read_fully` asks again for it.
+        if stop is None or end >= stop or not 0 < len(data) == end - start:
+            return data
+        bounds = [(at, min(at + len(data), stop)) for at in range(end, stop, len(data))]
+        found = await gather(partial(self.read_async, key, *one) for one in bounds)
+        pieces: list[Bytes] = [data]
+        for (at, until), piece in zip(bounds, found, strict=True):
+            if piece is None:
+                return None
+            pieces.append(piece)
+            if len(piece) < until - at:
+                break
+        return b"".join(pieces)
+
+    # Writing
 
     def put(self, key: str, data: Bytes) -> None:
-        self._change(partial(self._client.put, data=data), key)
+        self._change(partial(self.put_async, data=data), key)
 
     @contextmanager
     def putting(self) -> Iterator[Put]:
         self._check_writable()
         with RequestGroup(finish=True) as group:
-            uploads = Uploads(group, lambda key, data: self._request(self._client.put, key, data))
+            uploads = Uploads(group, lambda key, data: self.request(self.put_async, key, data))
             try:
                 yield uploads.put
             except BaseException as error:
@@ -243,19 +378,53 @@ class Remote(Store):
         uploads.check()
 
     def delete(self, key: str) -> None:
-        self._change(self._client.delete, key)
+        self._change(self.delete_async, key)
+
+    def create(self, key: str, data: Bytes, *, durable: bool) -> None:
+        skips_conditions, tries = self._skips_conditions, 0
+
+        async def try_once(key: str) -> None:
+            nonlocal tries
+            tries += 1
+            if not skips_conditions:
+                await self.create_async(key, data)
+            elif await self.size_async(key) is None:
+                await self.put_async(key, data)
+
+        try:
+            with self._needing_conditions():
+                self._change(try_once, key)
+        except PermissionError as error:
+            # Only the last attempt was refused. An earlier attempt may still arrive.
+            if tries > 1 or (tries and self.was_retried(error.__cause__ or error)):
+                raise OSError(str(error)) from error
+            raise
+
+    @property
+    def needs_create_check(self) -> bool:
+        bucket = self.backend.bucket
+        return bucket is not None and not bucket.has_passed and not self._skips_conditions
+
+    def check_create(self, key: str, data: Bytes) -> None:
+        if (bucket := self.backend.bucket) is None or not self.needs_create_check:
+            return
+        self._check_writable()
+        with self._needing_conditions():
+            if not self._is_promised(ATOMIC_SERVER):
+                conditional_writes.check_server(self, bucket)
+            # Even if the server is sound, this connection's library may not send the condition.
+            if (found := self.get(key)) is None:
+                self.put(key, data)
+            if self._change(partial(self.try_create, data=data if found is None else found), key):
+                raise conditional_writes.refusal(self.name, bucket.why_ignored)
+        bucket.note_passed()
 
     @property
     def _skips_conditions(self) -> bool:
-        may_refuse = self._client.bucket is not None or (self.renames and self._client.network)
-        return may_refuse and self._is_promised(SOLE_WRITER)
-
-    def _no_conditions(self, why: str) -> AwkzarrError:
-        return AwkzarrError(
-            f"{self.name}: a commit needs a write on the condition that its key is free, or racing "
-            f"writers would lose rows, but {why}. Nothing was changed. If no two writers ever "
-            f"commit at once, set the environment variable {SOLE_WRITER}=1."
-        )
+        """Whether the server may lack exclusive writes, and the user has promised to need none."""
+        backend = self.backend
+        may_lack = backend.bucket is not None or (backend.renames and backend.network)
+        return may_lack and self._is_promised(SOLE_WRITER)
 
     @contextmanager
     def _needing_conditions(self) -> Iterator[None]:
@@ -263,74 +432,6 @@ class Remote(Store):
             yield
         except ConditionUnsupported as error:
             why = "the server does not implement it"
-            if self.renames:
+            if self.backend.renames:
                 why = "the server refuses to rename a new folder to the commit's name"
-            raise self._no_conditions(why) from error
-
-    def create(self, key: str, data: Bytes, *, durable: bool) -> None:
-        client, skips_conditions, tries = self._client, self._skips_conditions, 0
-
-        async def try_once(key: str) -> None:
-            nonlocal tries
-            tries += 1
-            if not skips_conditions:
-                await client.create(key, data)
-            elif await client.size(key) is None:
-                await client.put(key, data)
-
-        try:
-            with self._needing_conditions():
-                self._change(try_once, key)
-        except PermissionError as error:
-            # The refusal is only of the last try. An earlier one may still arrive.
-            if tries > 1 or (tries and client.was_retried(error.__cause__ or error)):
-                raise OSError(str(error)) from error
-            raise
-
-    @property
-    def needs_create_check(self) -> bool:
-        bucket = self._client.bucket
-        return bucket is not None and bucket.key not in _checked and not self._skips_conditions
-
-    def check_create(self, key: str, data: Bytes) -> None:
-        if (bucket := self._client.bucket) is None or not self.needs_create_check:
-            return
-        with self._needing_conditions():
-            if not self._is_promised(ATOMIC_SERVER):
-                self._check_server(bucket)
-            # Whatever the server does, this library may not send the condition.
-            if (found := self.get(key)) is None:
-                self.put(key, data)
-            create = partial(self._client.put_if_absent, data=data if found is None else found)
-            if self._change(create, key):
-                raise self._no_conditions(bucket.why_ignored)
-        _checked[bucket.key] = bucket.connection
-
-    def _check_server(self, bucket: Bucket) -> None:
-        untested = f"{self.name}: before a first commit, the server is tested with racing writes"
-        way_out = (
-            "If you know that the server makes a conditional write in one step, as MinIO does, "
-            f"set the environment variable {ATOMIC_SERVER}=1."
-        )
-        self._check_writable()
-        try:
-            verdict = conditional_writes.verdict(self._client, self._request)
-        except NotAuthenticated:
-            raise
-        except PermissionError as error:
-            raise PermissionError(
-                f"{untested}, which need the rights to write and to delete `.awkzarr-*.tmp` here "
-                f"({error}). Nothing was changed. {way_out}"
-            ) from error
-        if verdict is Verdict.THROTTLED:
-            raise AwkzarrError(
-                f"{untested}, but it failed or throttled too many of them. Nothing was changed; "
-                f"try again. {way_out}"
-            )
-        if verdict is Verdict.IGNORED:
-            raise self._no_conditions(bucket.why_ignored)
-        if verdict is Verdict.NOT_ATOMIC:
-            raise self._no_conditions(
-                "the server let two racing writes both create one object. Upgrade the server "
-                "(SeaweedFS has this fault in 4.09, and not in 4.18) and restart this program"
-            )
+            raise conditional_writes.refusal(self.name, why) from error

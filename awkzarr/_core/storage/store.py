@@ -1,4 +1,4 @@
-"""What awkzarr needs from a place that holds bytes under keys."""
+"""`Store`, the contract of every place that holds bytes under keys."""
 
 import re
 import secrets
@@ -6,21 +6,43 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from awkzarr._core import threads
+from awkzarr._core.errors import printable
 from awkzarr._core.format import documents
 
 Bytes = bytes | bytearray | memoryview
 Put = Callable[[str, Bytes], None]
-#: Takes the number of a job of `Store.read_each`, and the bytes of its spans.
+#: The callback of `Store.read_each`. It takes a job's number and the bytes of that job's spans.
 Use = Callable[[int, list[Bytes | None]], None]
-#: What `__reduce__` returns: a callable, and the arguments with which it makes a copy.
-Reduced = tuple[Callable[..., object], tuple[object, ...]]
+#: What `__reduce__` returns: a callable, its arguments, and optionally attributes to set.
+Reduced = tuple[object, ...]
+
+#: The errors by which a file system says that a path holds no object.
+ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+#: Matches the names of temporary objects: awkzarr's, and those of zarr's LocalStore.
+TEMPORARY = re.compile(r"\.awkzarr-[0-9a-f]{16}\.tmp|zarr\.[0-9a-f]{32}\.partial")
+_DATED_TEMPORARY = re.compile(r"\.awkzarr-(?P<minute>[0-9a-f]{7})[0-9a-f]{9}\.tmp")
 
 
 class SyncError(OSError):
     """The disk did not confirm a write, which readers may see all the same."""
+
+
+class NotAuthenticated(PermissionError):
+    """The credentials are lacking or wrong, which says nothing about the requested object."""
+
+
+class TransientError(OSError):
+    """A request failed, and may succeed if it is sent again."""
+
+    #: The seconds that the server asks the client to wait; 0 if the server does not say.
+    retry_after = 0
+
+
+class ConditionUnsupported(OSError):
+    """The server cannot make a write depend on the key being free."""
 
 
 class Span(NamedTuple):
@@ -33,110 +55,107 @@ class Span(NamedTuple):
 
 
 class Store(ABC):
-    """A folder of objects. Keys are relative to it, and use `/`.
+    """A folder of objects. Keys are relative to the folder, and use `/`.
 
     A store is safe to use from several threads and after a fork. A failed request raises
     `OSError`; only an object that is known to be absent gives None.
 
     A write or a deletion that has returned survives a power cut, unless it was made through the
-    store that `deferred` gives.
+    store that `deferred` returns.
 
-    A new kind of store needs only the abstract methods. The others are built on them, and a
-    store overrides those that it can do faster.
+    A new kind of store implements the abstract methods, and gets a line in `location.py`. The
+    other methods are built on the abstract ones, and a store overrides those that it can do
+    faster. A store that sends requests derives from `RemoteStore`.
     """
 
     #: What to call the store in messages; safe to print.
     name: str
     #: Requests are slow to answer, so near ranges are worth merging.
     remote = False
+    #: A read costs about one system call, so `read_ranges` beats planning for `read_each`.
+    reads_directly = False
     #: Objects can be replaced and deleted.
     mutable = True
     #: Another process that unpickles the store writes to the same objects.
     shared = True
-    #: The user opened it for reading only.
+    #: The store refuses all changes, as a web server does, or because the user asked for that.
     read_only = False
-    #: `names` and `sizes` tell what is there. A web server, for one, cannot.
+    #: `names` and `sizes` work. A web server, for example, cannot list its files.
     listable = True
-    #: The system may hold what was written in memory, so `deferred` and the syncs matter.
+    #: The system may hold written data in memory, so `deferred` and `sync` have an effect.
     needs_syncs = False
-    #: A read costs about one system call, so `read_ranges` beats planning for `read_each`.
-    reads_directly = False
 
-    @property
-    def needs_create_check(self) -> bool:
-        """Whether `check_create` still has something to find out."""
-        return False
+    def __reduce__(self) -> Reduced:
+        raise TypeError(f"{self.name}: this store cannot be sent to another process")
+
+    # Folders
 
     @abstractmethod
     def child(self, path: str) -> "Store":
-        """The folder `path` inside this one."""
+        """Return the store for the subfolder `path`."""
 
-    @abstractmethod
-    def get(self, key: str, limit: int | None = None) -> bytes | None:
-        """A whole object. One that is longer than `limit` may be cut to `limit + 1` bytes."""
+    def parent(self) -> "tuple[Store, str] | None":
+        """Return the enclosing folder and this folder's name in it, or None if out of reach."""
+        return None
 
-    @abstractmethod
-    def read(self, span: Span) -> Bytes | None:
-        """Part of an object; fewer bytes if the object itself is too short."""
-
-    @abstractmethod
-    def size(self, key: str) -> int | None:
-        """The length of an object."""
+    def link_target(self) -> "Store | None":
+        """Return this folder under its real path, or None unless a symbolic link leads here."""
+        return None
 
     @abstractmethod
     def names(self, folder: str = "") -> list[str]:
-        """The objects and folders directly inside a folder."""
+        """Return the names of the objects and folders directly inside a folder."""
 
     @abstractmethod
     def sizes(self, folder: str) -> dict[str, int]:
-        """Every key under a folder, with its object's length."""
+        """Return every key under a folder, with its object's length."""
 
-    @abstractmethod
-    def put(self, key: str, data: Bytes) -> None:
-        """Write an object; a reader sees all of it or none."""
+    def is_file(self, key: str = "") -> bool:
+        """Whether a file is at `key`, so that no folder can be made there, unlike in a bucket."""
+        return False
 
-    @abstractmethod
-    def create(self, key: str, data: Bytes, *, durable: bool) -> None:
-        """Write an object unless it exists. Only reading it back tells who won.
+    def temporaries(
+        self, folders: Sequence[str], cutoff: str, *, thorough: bool = False
+    ) -> list[str]:
+        """Return the keys of the temporary objects that killed writers left in some folders.
 
-        With `durable`, it syncs the object, and before that all that `sync` would.
-
-        After an `AwkzarrError` or a `PermissionError`, the object was not written and never will
-        be. After any other error, a remote store may still write it later.
+        Only objects from before the time `cutoff` count. With `thorough`, an object that may hold
+        a user's data also counts if only its writer's clock dates it. A live writer whose object
+        is deleted makes another.
         """
+        return []
 
-    def check_create(self, key: str, data: Bytes) -> None:  # noqa: B027
-        """Raise `AwkzarrError` if two writers could both win a `create`.
-
-        A store may find out by writing to `key`, which is given `data` if it is absent.
-        """
+    # Reading
 
     @abstractmethod
-    def delete(self, key: str) -> None:
-        """Remove an object, or a folder with all that is in it. An absent one is no error."""
+    def get(self, key: str, limit: int | None = None) -> bytes | None:
+        """Return a whole object. An object longer than `limit` may be cut to `limit + 1` bytes."""
 
-    def parent(self) -> "tuple[Store, str] | None":
-        """The folder that this one lies in, and its name there; None if that cannot be reached."""
-        return None
+    @abstractmethod
+    def read(self, span: Span) -> Bytes | None:
+        """Return part of an object, or fewer bytes if the object is too short."""
 
-    def put_absent(self, key: str, data: Bytes) -> None:
-        """`put` for a key that was absent just now. Where that is cheap, a rival's object stays."""
-        self.put(key, data)
+    @abstractmethod
+    def size(self, key: str) -> int | None:
+        """Return the length of an object."""
 
     def get_many(self, keys: Sequence[str], limit: int | None = None) -> list[bytes | None]:
-        """Several whole objects, in one round trip."""
+        """Return several whole objects, in one round trip."""
         return [self.get(key, limit) for key in keys]
 
     def size_many(self, keys: Sequence[str]) -> list[int | None]:
-        """The lengths of several objects, in one round trip."""
+        """Return the lengths of several objects, in one round trip."""
         return [self.size(key) for key in keys]
 
     def probe(self, key: str, limit: int | None = None) -> bytes | None:
-        """Like `get`, but "forbidden" counts as absent, as on a bucket that cannot be listed."""
+        """Return a whole object, or None if it is absent or forbidden.
+
+        A bucket that the user may not list answers "forbidden" for an absent key.
+        """
         return self.probe_many([key], limit)[0]
 
     def probe_many(self, keys: Sequence[str], limit: int | None = None) -> list[bytes | None]:
-        """`probe` for several keys, in one round trip."""
+        """Return the result of `probe` for several keys, in one round trip."""
         return self.get_many(keys, limit)
 
     def read_ranges(
@@ -151,17 +170,49 @@ class Store(ABC):
     def read_each(self, jobs: Sequence[Sequence[Span]], use: Use, *, parallel: bool) -> None:
         """Call `use(i, the bytes of jobs[i])` for each job, in any order, in one round trip.
 
-        A job's spans are of one object. `parallel` says that `use` is worth other threads.
+        All spans of a job lie in one object. `parallel` says that `use` is worth other threads.
         """
-        threads.each(
-            lambda i: use(i, [self.read(span) for span in jobs[i]]),
-            range(len(jobs)),
-            parallel=parallel,
-        )
+        numbers = range(len(jobs))
+        threads.each(lambda i: use(i, list(map(self.read, jobs[i]))), numbers, parallel=parallel)
+
+    # Writing
+
+    @abstractmethod
+    def put(self, key: str, data: Bytes) -> None:
+        """Write an object. A reader sees all of the new object or none of it."""
+
+    @abstractmethod
+    def create(self, key: str, data: Bytes, *, durable: bool) -> None:
+        """Write an object unless the key is taken. Read the key back to learn which writer won.
+
+        With `durable`, do what `sync` does first, and sync the new object too.
+
+        After an `AwkzarrError` or a `PermissionError`, the object was not written and never will
+        be. After any other error, a remote store may still write the object later.
+        """
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Remove an object, or a folder with all its contents. An absent key is no error."""
+
+    @property
+    def needs_create_check(self) -> bool:
+        """Whether `check_create` has yet to test this store."""
+        return False
+
+    def check_create(self, key: str, data: Bytes) -> None:  # noqa: B027
+        """Raise `AwkzarrError` if two writers could both win a `create`.
+
+        The test may write to `key`: its present bytes, or `data` if the key is absent.
+        """
+
+    def put_absent(self, key: str, data: Bytes) -> None:
+        """Write to a key that was absent just now, sparing a rival's object if that is cheap."""
+        self.put(key, data)
 
     @contextmanager
     def putting(self) -> Iterator[Put]:
-        """Write many objects that no reader knows of yet; all are written when the block ends."""
+        """Yield a `put` for objects that no reader knows of. All are stored when the block ends."""
         yield self.put
 
     def draft(
@@ -174,25 +225,14 @@ class Store(ABC):
         """
         return None
 
-    def is_file(self, key: str = "") -> bool:
-        """Whether a file is at `key`, so that no folder can be made there, unlike in a bucket."""
-        return False
-
-    def temporaries(
-        self, folders: Sequence[str], cutoff: str, *, thorough: bool = False
-    ) -> list[str]:
-        """Return the keys of the temporary objects that killed writers left in some folders.
-
-        They date from before the time `cutoff`. With `thorough`, a date that rests on a writer's
-        clock spares no object that may hold a user's data; a live writer then makes another.
-        """
-        return []
+    # Surviving a power cut
 
     def deferred(self, *, durable: bool = True) -> "Store":
-        """The same folder, where changes are sure to survive a power cut only after its `sync`.
+        """Return a view of this folder whose changes are safe on the disk only after `sync`.
 
-        Many changes then share their syncs. Until `sync`, any of them may be lost, but `put`
-        leaves a whole object. Without `durable`, nothing is synced, and `put` may leave a torn one.
+        Many changes then share their syncs. Until `sync`, a power cut may lose any change, but
+        leaves no half of an object from `put`. Without `durable`, nothing is synced, and half of
+        such an object may be left.
         """
         return self
 
@@ -200,34 +240,67 @@ class Store(ABC):
         """Wait until the changes that were made through this `deferred` store are on the disk."""
 
     def include(self, key: str, *, inside: bool = True) -> None:  # noqa: B027
-        """Have the next `sync` cover an object or a folder that somebody else has written.
+        """Make the next `sync` cover an object or a folder that another writer has written.
 
-        Without `inside`, it covers which names a folder has, and not what they hold.
+        Without `inside`, cover only a folder's list of names, and not the files in the folder.
         """
 
     def include_above(self, names: Sequence[str]) -> None:  # noqa: B027
-        """Have the next `sync` cover the folders that lead here, and these objects in them."""
+        """Make the next `sync` cover each enclosing folder, and its files with the given names."""
+
+
+class PrefixedStore(Store):
+    """A store whose subfolders are shallow copies that put a prefix before each key.
+
+    The copies share all mutable attributes, such as a connection or a zip file's directory.
+    """
+
+    #: The path from the store's root to this folder: empty, or with a slash at the end.
+    _prefix = ""
+    #: The constructor's arguments for a copy in another process; None if there can be no copy.
+    _arguments: tuple[object, ...] | None = None
 
     def __reduce__(self) -> Reduced:
-        raise TypeError(f"{self.name}: this store cannot be sent to another process")
+        if self._arguments is None:
+            return super().__reduce__()
+        return type(self), self._arguments, self._pickled_attributes()
+
+    def _pickled_attributes(self) -> dict[str, object]:
+        return {"name": self.name, "_prefix": self._prefix}
+
+    def _with_prefix(self, prefix: str, name: str) -> Self:
+        # `copy.copy` would go through `__reduce__`, and so share nothing.
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), _prefix=prefix, name=name)
+        return copy
+
+    def child(self, path: str) -> Self:
+        if not path:
+            return self
+        name = f"{self.name.rstrip('/')}/{printable(path)}"
+        return self._with_prefix(f"{self._prefix}{path}/", name)
+
+    def parent(self) -> tuple[Self, str] | None:
+        if not self._prefix:
+            return None
+        above, _, name = self._prefix[:-1].rpartition("/")
+        return self._with_prefix(prefix_of(above), self.name.rpartition("/")[0]), name
 
 
-# JOINED: Names for temporary objects. Each starts with its minute, as few stores tell an object's
-# age.
+def prefix_of(folder: str) -> str:
+    """Return what the keys inside a folder start with: "a/" for "a", and "" for the root."""
+    return f"{folder}/" if folder else ""
 
 
-#: The names of temporary objects: ours, and those of zarr's LocalStore.
-TEMPORARY = re.compile(r"\.awkzarr-[0-9a-f]{16}\.tmp|zarr\.[0-9a-f]{32}\.partial")
-_NAME = re.compile(r"\.awkzarr-([0-9a-f]{7})[0-9a-f]{9}\.tmp")
-
-
-def new_name() -> str:
+def temporary_name() -> str:
+    """Return a new name for a temporary object. It holds the minute, as few stores tell ages."""
     minute = int(documents.now().timestamp()) // 60
     return f".awkzarr-{minute:07x}{secrets.randbits(36):09x}.tmp"
 
 
-def is_older(name: str, cutoff: str) -> bool:
-    """Whether `name` is a temporary object's, from a minute that ended before `cutoff`."""
-    if not (found := _NAME.fullmatch(name)):
+def is_old_temporary(name: str, cutoff: str) -> bool:
+    """Whether `temporary_name` made `name` in a minute that ended before the time `cutoff`."""
+    if not (found := _DATED_TEMPORARY.fullmatch(name)):
         return False
-    return documents.time_text(datetime.fromtimestamp(int(found[1], 16) * 60 + 60, UTC)) < cutoff
+    end = datetime.fromtimestamp(int(found["minute"], 16) * 60 + 60, UTC)
+    return documents.time_text(end) < cutoff

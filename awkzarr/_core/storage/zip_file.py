@@ -10,11 +10,11 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 from awkzarr._core.errors import AwkzarrError, CorruptDataError, PlaceTakenError, printable, quoted
 from awkzarr._core.storage.folder import Folder, new_file
-from awkzarr._core.storage.store import Bytes, Reduced, Span, Store, Use
+from awkzarr._core.storage.store import Bytes, PrefixedStore, Span, Store, Use
 
 # JOINED: Reads a zip file by ranges, on a disk or on a server.
 
@@ -179,25 +179,15 @@ class Directory:
         self._file.read_each(in_file, unpack, parallel=parallel)
 
 
-class InZip(Store):
+class InZip(PrefixedStore):
     """A folder inside a zip file that is being read or written."""
 
     mutable = False
     shared = False
-    _prefix = ""
 
     @abstractmethod
     def _members(self) -> Mapping[str, zipfile.ZipInfo]:
         """All of the file's members, by name."""
-
-    def child(self, path: str) -> Self:
-        if not path:
-            return self
-        # `copy.copy` would go through `__reduce__`, and so share nothing.
-        child = object.__new__(type(self))
-        vars(child).update(vars(self))
-        child.name, child._prefix = f"{self.name}/{printable(path)}", f"{self._prefix}{path}/"
-        return child
 
     def size(self, key: str) -> int | None:
         member = self._members().get(self._prefix + key)
@@ -221,14 +211,11 @@ class ZipReader(InZip):
 
     read_only = True
 
-    def __init__(self, file: Store, name: str | None = None, prefix: str = "") -> None:
-        self._file, self._prefix = file, prefix
-        self.name, self.remote = name or file.name, file.remote
+    def __init__(self, file: Store) -> None:
+        self._file, self._arguments = file, (file,)
+        self.name, self.remote = file.name, file.remote
         # The directory of the file's latest version, shared with the stores that `child` makes.
         self._directories: dict[object, Directory] = {}
-
-    def __reduce__(self) -> Reduced:
-        return ZipReader, (self._file, self.name, self._prefix)
 
     def _version(self) -> object:
         """A value that changes when the file is replaced. A server is not asked again."""
@@ -295,12 +282,10 @@ class Zip(ZipReader):
 
     read_only = False
 
-    def __init__(self, path: str, name: str | None = None, prefix: str = "") -> None:
+    def __init__(self, path: str, name: str | None = None) -> None:
+        super().__init__(Folder(path, name))
         self.path = os.path.abspath(path)
-        super().__init__(Folder(path, name), prefix=prefix)
-
-    def __reduce__(self) -> Reduced:
-        return Zip, (self.path, self.name, self._prefix)
+        self._arguments = self.path, self.name
 
     def _version(self) -> object:
         try:

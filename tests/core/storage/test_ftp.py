@@ -174,7 +174,7 @@ def test_what_killed_writers_leave_is_swept(site, user):
             (site.folder / key).write_text("half")
 
     ak.to_zarr([1], site.folder)
-    old, young = ".awkzarr-1000000000000000.tmp", store.new_name()
+    old, young = ".awkzarr-1000000000000000.tmp", store.temporary_name()
     leave(old)
     leave(young)
     awkzarr.vacuum(**site.place(user))

@@ -344,7 +344,7 @@ def test_what_a_killed_race_leaves_is_harmless_and_is_swept(
 
 def endpoint_of(store, **options):
     remote = locate(store, **options).store
-    return remote._change(remote._client.endpoint, "absent")
+    return remote._change(remote.endpoint, "absent")
 
 
 @heavy

@@ -9,8 +9,8 @@ from zarr.buffer import cpu
 from zarr.storage import FsspecStore, WrapperStore
 
 import awkzarr
-from awkzarr._core.storage.clients.base import ConditionUnsupported
-from awkzarr._core.storage.clients.s3 import S3
+from awkzarr._core.storage.buckets import S3Store
+from awkzarr._core.storage.store import ConditionUnsupported
 from tests.support.programs import new_bucket
 from tests.support.servers import on_s3
 
@@ -85,7 +85,7 @@ def test_one_writer_needs_no_conditional_write(s3, monkeypatch):
     async def unsupported(self, key, data):
         raise ConditionUnsupported
 
-    monkeypatch.setattr(S3, "put_if_absent", unsupported)
+    monkeypatch.setattr(S3Store, "try_create", unsupported)
     place = s3.place("fsspec")
     store = Counting.from_url(place["store"], place["storage_options"])
     assert ak.to_zarr([1], store).read().to_list() == [1]

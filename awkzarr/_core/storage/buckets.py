@@ -1,33 +1,25 @@
-"""S3 through s3fs, one request for each question, and none answered from a cached listing.
+"""Stores on the fsspec file systems of S3, Google Cloud Storage and Azure."""
 
-Writes use s3fs's own methods. Its other methods would cost more or hide failures: `cat_file`
-asks for the size first and multiplies the retries, `info`, `ls` and `find` follow a miss with
-further requests, and `rm` expands patterns and ignores deletions that were refused.
-"""
-
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from fsspec import AbstractFileSystem
 
 from awkzarr._core.storage import upstream
-from awkzarr._core.storage.clients.base import (
-    Bucket,
-    Client,
+from awkzarr._core.storage.event_loop import MAX_REQUESTS, gather
+from awkzarr._core.storage.file_systems import FileSystemStore
+from awkzarr._core.storage.remote import RemoteStore
+from awkzarr._core.storage.store import (
+    Bytes,
     ConditionUnsupported,
     NotAuthenticated,
     TransientError,
     prefix_of,
 )
-from awkzarr._core.storage.clients.files import Files
-from awkzarr._core.storage.event_loop import MAX_REQUESTS
-from awkzarr._core.storage.store import Bytes
 
 _DELETES_AT_ONCE = 1000
-# s3fs silently drops a parameter that botocore does not know.
-_WHY_IGNORED = "the server ignores If-None-Match, or botocore is older than 1.35.21 and drops it"
 #: How often the current task's write has been sent, counting the retries of s3fs and botocore.
 _sent: ContextVar[int] = ContextVar("sent", default=0)
 
@@ -37,7 +29,7 @@ def _count_sending(**_: object) -> None:
 
 
 def _response(error: BaseException) -> dict[str, Any]:
-    """botocore's account of the answer behind an error of s3fs; empty if no answer came."""
+    """Return the parsed HTTP response behind an error of s3fs, or {} if no response came."""
     response = getattr(error.__cause__, "response", None)
     return response if isinstance(response, dict) else {}
 
@@ -52,21 +44,22 @@ def _status(error: BaseException) -> int | None:
     return status
 
 
-@contextmanager
-def _counting_sends() -> Iterator[None]:
-    """Leave on an error, as `times_sent`, how often the write in the block was sent."""
-    _sent.set(0)
-    try:
-        yield
-    except Exception as error:
-        vars(error)["times_sent"] = _sent.get()
-        raise
+class S3Store(FileSystemStore):
+    """S3 through s3fs, with one request for each question and no answer from a cached listing.
 
+    Writes and single deletions use s3fs's methods. The rest calls S3's API, because s3fs's other
+    methods cost more requests or hide failures (s3fs 2026.9):
 
-class S3(Files):
-    def __init__(self, fs: AbstractFileSystem, root: str, read_only: bool) -> None:
-        super().__init__(fs, root, read_only)
-        self.bucket = Bucket(fs, root.partition("/")[0], _WHY_IGNORED)
+    - `cat_file` asks for an object's size first, retries on top of the retries of each call, has
+      no limit on the size, and drops the `Content-Range` of a server that sends only a part.
+    - For an absent key, `info` and `ls` make two requests, and `find` three.
+    - `rm` takes brackets and stars for a pattern, and ignores deletions that were refused.
+    """
+
+    # s3fs silently drops a parameter that botocore does not know.
+    _why_ignored = (
+        "the server ignores If-None-Match, or botocore is older than 1.35.21 and drops it"
+    )
 
     def options(self) -> dict[str, Any]:
         options = super().options()
@@ -82,14 +75,14 @@ class S3(Files):
             return TransientError
         if isinstance(error, PermissionError) and _code(error) not in ("AccessDenied", "403", None):
             return NotAuthenticated
-        # s3fs has already tried again after a timeout or a lost connection.
-        return Client.classify(self, error)
+        # A timeout or a lost connection is not transient here: s3fs has already retried.
+        return RemoteStore.classify(self, error)
 
     def was_retried(self, error: BaseException) -> bool:
         return bool(vars(error).get("times_sent", 0) > 1)
 
     def forget_listings(self) -> None:
-        """No request here uses one."""
+        """Do nothing, since no request of this store uses a cached listing."""
 
     def _bucket_and_key(self, key: str) -> tuple[str, str]:
         bucket, name, _ = self.fs.split_path(self.path(key))
@@ -115,16 +108,16 @@ class S3(Files):
         finally:
             body.close()
         if limit is not None and not fits:
-            return await self.read(key, 0, limit + 1)
+            return await self.read_async(key, 0, limit + 1)
         return await self._with_rest(key, data, response.get("ContentRange", ""), stop)
 
-    async def get(self, key: str, limit: int | None) -> Bytes | None:
+    async def get_async(self, key: str, limit: int | None) -> Bytes | None:
         return await self._download(key, limit, None if limit is None else limit + 1)
 
-    async def read(self, key: str, start: int, stop: int) -> Bytes | None:
+    async def read_async(self, key: str, start: int, stop: int) -> Bytes | None:
         return await self._download(key, None, stop, Range=f"bytes={start}-{stop - 1}")
 
-    async def size(self, key: str) -> int | None:
+    async def size_async(self, key: str) -> int | None:
         try:
             return int((await self._request("head_object", key))["ContentLength"])
         except FileNotFoundError:
@@ -134,12 +127,17 @@ class S3(Files):
         await self.fs.set_session()
         client = await self.fs.get_s3(self._bucket_and_key(key)[0])
         client.meta.events.register("before-send.s3.PutObject", _count_sending, unique_id=__name__)
-        with _counting_sends():
-            await super()._write(key, data, **options)
-
-    async def put_if_absent(self, key: str, data: Bytes) -> bool:
+        _sent.set(0)
         try:
-            return await super().put_if_absent(key, data)
+            await super()._write(key, data, **options)
+        except Exception as error:
+            # For `was_retried`, which runs outside this task and so cannot see `_sent`.
+            vars(error)["times_sent"] = _sent.get()
+            raise
+
+    async def try_create(self, key: str, data: Bytes) -> bool:
+        try:
+            return await super().try_create(key, data)
         except OSError as error:
             # s3fs raises FileExistsError only for Amazon's own wording of a 412.
             if _status(error) == 412:
@@ -148,33 +146,33 @@ class S3(Files):
                 raise ConditionUnsupported(str(error)) from error
             raise
 
-    async def create(self, key: str, data: Bytes) -> None:
-        await self.put_if_absent(key, data)
+    async def create_async(self, key: str, data: Bytes) -> None:
+        await self.try_create(key, data)
 
-    async def direct(self, key: str) -> tuple[Client, str]:
+    async def direct(self, key: str) -> tuple[RemoteStore, str]:
         options = self.options()
         if options["config_kwargs"]["max_pool_connections"] >= MAX_REQUESTS:
             return self, key
         options["config_kwargs"]["max_pool_connections"] = MAX_REQUESTS
         fs = type(self._given)(*self._given.storage_args, **options)
-        return S3(fs, self._root, self.read_only), key
+        return S3Store(fs, self._root, self.read_only), key
 
     async def endpoint(self, absent_key: str) -> str | None:
-        # botocore has chosen among the options, the environment and the profile.
+        # Ask botocore, which takes the endpoint from the options, the environment or a profile.
         return str((await self.fs.set_session()).meta.endpoint_url)
 
     async def compete(self, key: str, data: Bytes) -> bool | None:
         try:
-            wrote = await self.put_if_absent(key, data)
+            wrote = await self.try_create(key, data)
         except OSError as error:
             if self.classify(error) is not TransientError:
                 raise
-            # A 409: it met a rival, and gave way.
+            # S3 answered 409: this write met a rival, and gave way.
             wrote = False
         return None if _sent.get() > 1 else wrote
 
     async def _entries(self, folder: str, **parameters: str) -> AsyncIterator[tuple[str, int]]:
-        """The rest of each key, or of each folder's name, and its size."""
+        """List a folder: yield each key or subfolder, relative to the folder, with its size."""
         bucket, name = self._bucket_and_key(folder)
         prefix = prefix_of(name.rstrip("/"))
         parameters |= {"Bucket": bucket, "Prefix": prefix}
@@ -191,22 +189,22 @@ class S3(Files):
                 return
             parameters["ContinuationToken"] = page["NextContinuationToken"]
 
-    async def names(self, folder: str) -> list[str]:
+    async def names_async(self, folder: str) -> list[str]:
         return [name async for name, _ in self._entries(folder, Delimiter="/")]
 
-    async def sizes(self, folder: str) -> dict[str, int]:
+    async def sizes_async(self, folder: str) -> dict[str, int]:
         return {
             prefix_of(folder) + rest: size
             async for rest, size in self._entries(folder)
-            # A console marks a folder with an empty object whose key ends in a slash.
+            # A web console marks a folder with an empty object whose key ends in a slash.
             if rest and not rest.endswith("/")
         }
 
-    async def delete(self, key: str) -> None:
+    async def delete_async(self, key: str) -> None:
         if keys := [prefix_of(key) + rest async for rest, _ in self._entries(key)]:
             await self.delete_objects(keys)
         # SeaweedFS keeps an emptied folder for a while, and answers 500 to a deletion of its name.
-        elif await self.size(key) is not None:
+        elif await self.size_async(key) is not None:
             await self._call("rm_file", self.path(key))
 
     async def delete_objects(self, keys: list[str]) -> None:
@@ -221,3 +219,63 @@ class S3(Files):
             for failure in answer.get("Errors", ()):
                 kind = PermissionError if failure.get("Code") == "AccessDenied" else OSError
                 raise kind(f"{failure.get('Key')} stays: {failure.get('Message')}")
+
+
+class CloudStore(FileSystemStore):
+    """Google Cloud Storage through gcsfs, and what Azure has in common with it."""
+
+    _why_ignored = "the server ignores the condition, or {package} is too old to send it"
+
+    def options(self) -> dict[str, Any]:
+        # A cached listing that one thread began before a commit could hide it from another thread.
+        return super().options() | {"use_listings_cache": False}
+
+    def classify(self, error: Exception) -> type[OSError]:
+        # Azure's errors have a `status_code`, and those of gcsfs a `code`.
+        status = getattr(error, "status_code", None) or getattr(error, "code", None)
+        if status == 401:
+            return NotAuthenticated
+        if status == 403 or upstream.gcsfs_forbidden(error):
+            return PermissionError
+        return super().classify(error)
+
+    def was_retried(self, error: BaseException) -> bool:
+        # gcsfs and adlfs retry by themselves, and do not tell whether they have.
+        return True
+
+    async def endpoint(self, absent_key: str) -> str | None:
+        # Ask gcsfs, which takes the endpoint from its options or from the environment.
+        url: str | None = getattr(self.fs, "base", None)
+        return url
+
+    async def delete_objects(self, keys: list[str]) -> None:
+        await gather(partial(self._if_present, "rm_file", key) for key in keys)
+
+
+class AzureStore(CloudStore):
+    """Azure through adlfs."""
+
+    def __init__(self, fs: AbstractFileSystem, *args: Any) -> None:
+        super().__init__(fs, *args)
+        upstream.drop_failing_finalizers(fs)
+
+    def _connect(self) -> AbstractFileSystem:
+        fs = super()._connect()
+        upstream.drop_failing_finalizers(fs)
+        return fs
+
+    @staticmethod
+    async def _close(fs: AbstractFileSystem) -> None:
+        await upstream.close_adlfs_clients(fs)
+
+    async def endpoint(self, absent_key: str) -> str | None:
+        client = self.fs.service_client
+        return f"{client.scheme}://{client.primary_hostname}"
+
+    async def compete(self, key: str, data: Bytes) -> bool | None:
+        try:
+            # Turn off the retries of Azure's library, which come many seconds later and in silence.
+            await self._call("pipe_file", self.path(key), data, mode="create", retry_total=0)
+        except FileExistsError:
+            return False
+        return True

@@ -1,4 +1,4 @@
-"""obstore and Icechunk. Each runs on threads of its own, which a fork leaves behind."""
+"""Stores on obstore and Icechunk. Both are Rust libraries, whose threads a fork leaves behind."""
 
 import asyncio
 import os
@@ -10,32 +10,31 @@ from typing import Any, cast
 import zarr.abc.store
 from zarr.abc.store import RangeByteRequest
 
-from awkzarr._core import upstream
-from awkzarr._core.storage.clients.base import (
-    Bucket,
-    Client,
+from awkzarr._core.storage import upstream
+from awkzarr._core.storage.conditional_writes import Bucket
+from awkzarr._core.storage.remote import Backend, RemoteStore
+from awkzarr._core.storage.store import (
+    Bytes,
     ConditionUnsupported,
     NotAuthenticated,
     TransientError,
     prefix_of,
 )
-from awkzarr._core.storage.clients.zarr_store import ZarrStore
-from awkzarr._core.storage.store import Bytes
 from awkzarr._core.storage.upstream import innermost
+from awkzarr._core.storage.zarr_stores import ZarrStore
 
 _IMPORTED_IN = os.getpid()
-# For a call that does no I/O, on a machine that may be very busy.
+# How long a library's threads may take to answer a call without I/O, on a very busy machine.
 _SECONDS_TO_ANSWER = 10
 #: The process in which each library's threads are known to run.
 _running_in: dict[str, int] = {}
 _SCHEMES = {"S3Store": "s3", "GCSStore": "gs", "AzureStore": "az"}
 
 
-class _Native(ZarrStore):
-    """Raises an error after a fork, where the library itself would hang."""
+class _NativeStore(ZarrStore):
+    """A Zarr store that raises an error after a fork, where its library would hang."""
 
     library: str
-    network = True
 
     @abstractmethod
     async def _ping(self) -> None:
@@ -59,27 +58,26 @@ class _Native(ZarrStore):
         return await super().opened()
 
 
-class ObstoreSubclass(_Native):
+class ObstoreSubclass(_NativeStore):
     """A subclass of zarr's ObjectStore, through its own methods."""
 
     library = "obstore"
 
     def __init__(self, store: zarr.abc.store.Store) -> None:
-        super().__init__(store)
         self._objects = objects = vars(innermost(store))["store"]
         kind = type(objects).__name__
         config = getattr(objects, "config", {})
         place = config.get("bucket") or config.get("container_name")
-        scheme = _SCHEMES.get(kind, kind)
         path = "/".join(str(one) for one in (place, getattr(objects, "prefix", None)) if one)
-        self.name = getattr(objects, "url", None) or f"{scheme}://{path}"
-        self.shared, self.web = kind != "MemoryStore", kind == "HTTPStore"
-        self.listable = not self.web
+        address = getattr(objects, "url", None) or f"{_SCHEMES.get(kind, kind)}://{path}"
+        backend = Backend(network=True, web=kind == "HTTPStore")
         if kind in _SCHEMES:
-            self.bucket = Bucket(innermost(store), "", "the server ignores the condition")
+            backend.bucket = Bucket(innermost(store), "", "the server ignores the condition")
+        super().__init__(store, address, backend)
+        self.shared, self.listable = kind != "MemoryStore", not backend.web
 
-    async def direct(self, key: str) -> tuple[Client, str]:
-        return Obstore(innermost(self._store)), key
+    async def direct(self, key: str) -> tuple[RemoteStore, str]:
+        return ObstoreStore(innermost(self._store)), key
 
     async def _ping(self) -> None:
         import obstore.store
@@ -99,8 +97,8 @@ class ObstoreSubclass(_Native):
         return super().classify(error)
 
 
-class Obstore(ObstoreSubclass):
-    """obstore itself, since its listings have sizes, and it deletes in bulk."""
+class ObstoreStore(ObstoreSubclass):
+    """zarr's ObjectStore. It calls obstore directly, which lists with sizes and deletes in bulk."""
 
     def was_retried(self, error: BaseException) -> bool:
         return upstream.obstore_retried(error)
@@ -109,17 +107,17 @@ class Obstore(ObstoreSubclass):
         await self._check_threads()
         return await getattr(self._objects, f"{method}_async")(*args, **options)
 
-    async def get(self, key: str, limit: int | None) -> Bytes | None:
+    async def get_async(self, key: str, limit: int | None) -> Bytes | None:
         try:
             result = await self._call("get", key)
         except FileNotFoundError:
             return None
         if limit is not None and result.meta["size"] > limit:
-            return await self.read(key, 0, limit + 1)
+            return await self.read_async(key, 0, limit + 1)
         return memoryview(await result.bytes_async())
 
-    async def read(self, key: str, start: int, stop: int) -> Bytes | None:
-        if not self.ignores_ranges:
+    async def read_async(self, key: str, start: int, stop: int) -> Bytes | None:
+        if not self.backend.ignores_ranges:
             try:
                 return memoryview(await self._call("get_range", key, start=start, end=stop))
             except FileNotFoundError:
@@ -127,21 +125,21 @@ class Obstore(ObstoreSubclass):
             except Exception as error:
                 if not upstream.obstore_range_ignored(error):
                     raise
-                self._ignores_ranges = True
-        data = await self.get(key, None)
+                self.backend.ignores_ranges = True
+        data = await self.get_async(key, None)
         return None if data is None else data[start:stop]
 
-    async def size(self, key: str) -> int | None:
+    async def size_async(self, key: str) -> int | None:
         try:
             return int((await self._call("head", key))["size"])
         except FileNotFoundError:
             return None
 
-    async def put(self, key: str, data: Bytes) -> None:
+    async def put_async(self, key: str, data: Bytes) -> None:
         await self._call("put", key, bytes(data), use_multipart=len(data) > 1 << 30)
 
     async def _create(self, key: str, data: Bytes) -> Exception | None:
-        """None if it wrote the object, and otherwise the server's refusal."""
+        """Make an exclusive write. Return None on success, or the error if the key is taken."""
         from obstore.exceptions import AlreadyExistsError
 
         try:
@@ -149,14 +147,14 @@ class Obstore(ObstoreSubclass):
         except AlreadyExistsError as error:
             return error
         except Exception as error:
-            # obstore raises the first for a store that it was told has no conditions.
+            # obstore raises NotImplementedError if it was configured to use no conditions.
             unsupported = isinstance(error, NotImplementedError)
-            if self.bucket and (unsupported or upstream.obstore_not_implemented(error)):
+            if self.backend.bucket and (unsupported or upstream.obstore_not_implemented(error)):
                 raise ConditionUnsupported(str(error)) from error
             raise
         return None
 
-    async def put_if_absent(self, key: str, data: Bytes) -> bool:
+    async def try_create(self, key: str, data: Bytes) -> bool:
         refusal = await self._create(key, data)
         # S3 met another write in progress, which may yet fail. Azure's 409 is final.
         if refusal and upstream.obstore_write_in_progress(refusal):
@@ -168,7 +166,7 @@ class Obstore(ObstoreSubclass):
         return None if refusal and self.was_retried(refusal) else refusal is None
 
     async def endpoint(self, absent_key: str) -> str | None:
-        # A store's `config` leaves out all that obstore took from the environment.
+        # Take the URL from an error, as `config` lacks what obstore found in the environment.
         try:
             await self._call("head", absent_key)
         except Exception as error:
@@ -181,23 +179,23 @@ class Obstore(ObstoreSubclass):
         with suppress(FileNotFoundError):
             await self._call("delete", keys)
 
-    async def names(self, folder: str) -> list[str]:
+    async def names_async(self, folder: str) -> list[str]:
         found = await self._call("list_with_delimiter", folder or None)
         paths = [*found["common_prefixes"], *(one["path"] for one in found["objects"])]
         return [
             path[len(prefix_of(folder)) :] for path in paths if path.startswith(prefix_of(folder))
         ]
 
-    async def sizes(self, folder: str) -> dict[str, int]:
+    async def sizes_async(self, folder: str) -> dict[str, int]:
         await self._check_threads()
         found = await self._objects.list(folder or None).collect_async()
         return {
             one["path"]: one["size"] for one in found if one["path"].startswith(prefix_of(folder))
         }
 
-    async def delete(self, key: str) -> None:
+    async def delete_async(self, key: str) -> None:
         with suppress(FileNotFoundError):
-            await self.delete_objects(list(await self.sizes(key)) or [key])
+            await self.delete_objects(list(await self.sizes_async(key)) or [key])
 
 
 @contextmanager
@@ -213,15 +211,17 @@ def _holds_parts(folder: str) -> bool:
     return folder.rpartition("/")[2] == "parts"
 
 
-class Icechunk(_Native):
+class IcechunkStore(_NativeStore):
+    """An Icechunk session, which holds only the keys of Zarr's nodes and chunks."""
+
     library = "Icechunk"
 
     def __init__(self, store: zarr.abc.store.Store) -> None:
-        super().__init__(store)
         self._icechunk = cast("Any", innermost(store))
         session = self._icechunk.session
-        self.name = f"icechunk://{session.branch or session.snapshot_id}"
-        # A session that has been committed takes no more, though its store does not say so.
+        address = f"icechunk://{session.branch or session.snapshot_id}"
+        super().__init__(store, address, Backend(network=True))
+        # A committed session takes no more writes, though its Zarr store does not say so.
         self.read_only = self.read_only or session.read_only
 
     async def _ping(self) -> None:
@@ -232,28 +232,28 @@ class Icechunk(_Native):
             return await super()._get(key, request)
         return None
 
-    async def size(self, key: str) -> int | None:
+    async def size_async(self, key: str) -> int | None:
         with _unless_absent():
-            # A chunk that is not there has the size 0.
-            return await super().size(key) or None
+            # Icechunk gives the size 0 for an absent chunk.
+            return await super().size_async(key) or None
         return None
 
     async def keys(self, folder: str) -> list[str]:
         with _unless_absent():
             return await super().keys(folder)
-        # Only nodes can be listed, and an unfinished part is not a group yet.
+        # Icechunk lists only Zarr nodes, and an unfinished part is not a group yet.
         parent = folder.rpartition("/")[0]
         keys = await self.keys(parent) if _holds_parts(parent) else []
         return [key for key in keys if key.startswith(prefix_of(folder))]
 
-    async def names(self, folder: str) -> list[str]:
+    async def names_async(self, folder: str) -> list[str]:
         if not _holds_parts(folder):
-            return await super().names(folder)
+            return await super().names_async(folder)
         return [key[len(prefix_of(folder)) :].partition("/")[0] for key in await self.keys(folder)]
 
-    async def delete(self, key: str) -> None:
+    async def delete_async(self, key: str) -> None:
         store = await self.opened()
-        if await self.size(f"{key}/zarr.json") is not None:
+        if await self.size_async(f"{key}/zarr.json") is not None:
             await store.delete_dir(key)
             return
         for one in await self.keys(key) or [key]:

@@ -1,27 +1,31 @@
-"""FTP and SFTP, where a write is neither exclusive nor one step, but a rename is."""
+"""Stores on FTP and SFTP servers, where only a rename is exclusive and atomic."""
 
 import ftplib
 import io
 import re
+from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from awkzarr._core.format.documents import PART_NAME
-from awkzarr._core.storage import store
-from awkzarr._core.storage.clients.base import ConditionUnsupported, TransientError
-from awkzarr._core.storage.clients.files import Files
-from awkzarr._core.storage.store import Bytes
+from awkzarr._core.storage.file_systems import FileSystemStore
+from awkzarr._core.storage.store import (
+    Bytes,
+    ConditionUnsupported,
+    TransientError,
+    temporary_name,
+)
 
 T = TypeVar("T")
 
-# No reader looks at a part's arrays before the commit, and nothing replaces them.
+# A part's arrays can be written in place: nobody reads them before the commit, or replaces them.
 _IN_AN_ARRAY = re.compile(rf"(^|/)parts/{PART_NAME.pattern}/[^/]+/")
-_RECORD = re.compile(r"(^|/)commits/\d+/[^/]+$")
+_COMMIT_DOCUMENT = re.compile(r"(^|/)commits/\d+/[^/]+$")
 _FAILURES = (OSError, ftplib.Error)
 _SWEPT = "a vacuum or a purge has removed the temporary file"
-# A rival may put a file back between its deletion and the rename.
+# How often to delete a file and rename onto its name. A rival may take the name in between.
 _TRIES = 5
 
 
@@ -31,7 +35,7 @@ def _parent(path: str) -> str:
 
 def _temporary_beside(path: str) -> str:
     folder, slash, _ = path.rpartition("/")
-    return folder + slash + store.new_name()
+    return folder + slash + temporary_name()
 
 
 def _is_transient(error: BaseException) -> bool:
@@ -41,7 +45,7 @@ def _is_transient(error: BaseException) -> bool:
 
 
 def _refusal(call: Callable[..., object], *args: str) -> Exception | None:
-    """Make a request, and return the error with which the server turns it down."""
+    """Make a request. Return the error if the server refuses it, and None if it succeeds."""
     try:
         call(*args)
     except _FAILURES as error:
@@ -51,10 +55,13 @@ def _refusal(call: Callable[..., object], *args: str) -> Exception | None:
     return None
 
 
-class Renaming(Files):
-    """The methods that take a path block, and must be called through `_in_turn`."""
+class _RenamingStore(FileSystemStore):
+    """Writes an object under a temporary name, and renames it into place.
 
-    renames = True
+    The methods that take a `path` make blocking calls, and must run through `_in_turn`.
+    """
+
+    _renames = True
 
     def _upload(self, path: str, data: Bytes) -> None:
         self.fs.pipe_file(path, bytes(data))
@@ -62,13 +69,14 @@ class Renaming(Files):
     def _rename(self, source: str, target: str) -> None:
         self.fs.mv(source, target)
 
+    @abstractmethod
     def _mkdir(self, path: str) -> None:
-        self.fs.ftp.mkdir(path)
+        """Make one folder, in a single request."""
 
     def _make_folder(self, path: str) -> None:
-        """Unlike `makedirs`, this is no error if a rival makes the folder at the same moment.
+        """Make a folder and its parents. Unlike `makedirs`, allow for a rival that does the same.
 
-        If the folder cannot be made, the write that follows says why.
+        If the folder cannot be made, the write that follows raises the reason.
         """
         if _refusal(self._mkdir, path) and _parent(path) and not self._exists(path):
             self._make_folder(_parent(path))
@@ -97,10 +105,11 @@ class Renaming(Files):
                 return
             if not self._exists(temporary):
                 raise TransientError(_SWEPT)
-            # Some servers do not rename onto a file, and some not at all. Readers can do without
-            # a root for a moment, but a slow writer could win the number of an absent record.
+            # Some servers do not rename onto a file, so the old file must be deleted first. Write
+            # in place if the server renames nothing at all, or if this is a commit document: while
+            # that was absent, a slow writer could win its number.
             moved = _temporary_beside(path)
-            if _RECORD.search(path) or _refusal(self._rename, temporary, moved):
+            if _COMMIT_DOCUMENT.search(path) or _refusal(self._rename, temporary, moved):
                 _refusal(self.fs.rm_file, temporary)
                 self._upload(path, data)
                 return
@@ -125,7 +134,7 @@ class Renaming(Files):
             self._write_file(f"{temporary}/{name}", data)
             error = _refusal(self._rename, temporary, folder)
             if error and not self._exists(path):
-                # Not every server renames onto an empty folder. `rmdir` fails for any other.
+                # Not every server renames onto an empty folder. `rmdir` removes only an empty one.
                 _refusal(self.fs.rmdir, folder)
                 error = _refusal(self._rename, temporary, folder)
             if error is None:
@@ -145,17 +154,20 @@ class Renaming(Files):
         _refusal(self.fs.rm_file, f"{folder}/{name}")
         _refusal(self.fs.rmdir, folder)
 
-    async def put(self, key: str, data: Bytes) -> None:
+    async def put_async(self, key: str, data: Bytes) -> None:
         write = self._write_file if _IN_AN_ARRAY.search(key) else self._replace
         await self._in_turn(partial(write, self.path(key), data))
 
-    async def put_if_absent(self, key: str, data: Bytes) -> bool:
-        """The object must be alone in its folder."""
+    async def try_create(self, key: str, data: Bytes) -> bool:
+        """Create an object together with its folder, in which the object must be alone."""
         return await self._in_turn(partial(self._create, self.path(key), data))
 
 
-class Sftp(Renaming):
-    """fsspec's file system over paramiko."""
+class SftpStore(_RenamingStore):
+    """SFTP, through fsspec's file system over paramiko."""
+
+    def _mkdir(self, path: str) -> None:
+        self.fs.ftp.mkdir(path)
 
     def _rename(self, source: str, target: str) -> None:
         # `mv` sends OpenSSH's extension `posix-rename`. Some servers have only SFTP's own rename.
@@ -164,24 +176,25 @@ class Sftp(Renaming):
 
 
 def _list_all(ftp: ftplib.FTP, path: str, use_line: Callable[[str], object]) -> None:
-    """`FTP.dir`, with the names that start with a dot. vsftpd leaves those out unless asked."""
+    """Do what `FTP.dir` does, but also list names with a leading dot, which vsftpd hides."""
     lines: list[str] = []
     _refusal(partial(ftp.retrlines, f"LIST -a {path}", lines.append))
     inside = [line for line in lines if line.split(maxsplit=8)[8:] not in (["."], [".."])]
     if len(inside) == len(lines):
-        # The server does not know the option, or the path is no folder.
+        # The server does not know the option `-a`, or the path is no folder.
         ftp.retrlines(f"LIST {path}", use_line)
     else:
         for line in inside:
             use_line(line)
 
 
-class Ftp(Renaming):
-    """fsspec's file system over ftplib, whose errors are no `OSError`."""
+class FtpStore(_RenamingStore):
+    """FTP, through fsspec's file system over ftplib, whose errors are no `OSError`."""
 
     async def _in_turn(self, call: Callable[[], T]) -> T:
         def listing_all() -> T:
-            # fsspec calls `dir` if the server lacks MLSD. The connection may be the user's.
+            # fsspec lists with `dir` if the server lacks MLSD. Replace that method for this call
+            # only, since the connection may be the user's.
             ftp = self.fs.ftp
             ftp.dir = partial(_list_all, ftp)
             try:
@@ -210,7 +223,7 @@ class Ftp(Renaming):
 
     async def _if_present(self, method: str, key: str, **options: object) -> Any:
         # fsspec lists a file as if it were a folder with that file in it.
-        if method in ("ls", "find") and await self.size(key) is not None:
+        if method in ("ls", "find") and await self.size_async(key) is not None:
             return None
         try:
             return await super()._if_present(method, key, **options)
@@ -220,11 +233,13 @@ class Ftp(Renaming):
                 raise
             return None
 
-    async def get(self, key: str, limit: int | None) -> Bytes | None:
-        data = await super().get(key, limit)
-        if data is not None or await self.size(key) is None:
+    async def get_async(self, key: str, limit: int | None) -> Bytes | None:
+        data = await super().get_async(key, limit)
+        if data is not None or await self.size_async(key) is None:
             return data
         # Either a rival has just made the file, or fsspec has taken "forbidden" for "absent".
-        if (data := await super().get(key, limit)) is None and await self.size(key) is not None:
+        if (data := await super().get_async(key, limit)) is None and await self.size_async(
+            key
+        ) is not None:
             raise PermissionError("the server lists this file, and refuses to send it")
         return data
