@@ -4,6 +4,7 @@
 rounds the members of a union, forgets zones, and refuses maps, decimals and views.
 """
 
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sized
 from contextlib import suppress
@@ -15,7 +16,7 @@ import numpy as np
 from awkward.contents import Content
 from awkward.index import Index
 
-from awkzarr._adapters import arrow_types
+from awkzarr._adapters import arrow_types, pandas_note
 from awkzarr._adapters.arrow_types import (
     SchemaFacts,
     arrow,
@@ -23,6 +24,7 @@ from awkzarr._adapters.arrow_types import (
     of_decimals,
     parameters_for,
 )
+from awkzarr._adapters.input_kinds import Context, Nested
 from awkzarr._adapters.upstream import types_from_metadata
 from awkzarr._core.errors import column_name, printable, quoted, require
 from awkzarr._core.layout import forms
@@ -51,9 +53,11 @@ def speaks_arrow(data: object) -> bool:
     return any(hasattr(type(data), f"__arrow_c_{kind}__") for kind in ("stream", "array"))
 
 
-def arrays(data: Any) -> Iterator[ak.Array]:
+def arrays(data: Any, context: Context) -> Iterator[ak.Array]:
     """One or more arrays with the rows of anything that `speaks_arrow`."""
     pa = arrow()
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        data = pandas_note.with_unnamed_index(data, context.unnamed_index)
     if isinstance(data, pa.Array | pa.ChunkedArray):
         return _column(data)
     if not hasattr(type(data), "__arrow_c_stream__"):
@@ -66,6 +70,41 @@ def arrays(data: Any) -> Iterator[ak.Array]:
         length = len(data) if isinstance(data, Sized) else None
         return _table(pa.RecordBatchReader.from_stream(data), length)
     return _column(_imported(data))
+
+
+def _concatenated(columns: list[Any]) -> Any:
+    chunks = [chunk for one in columns for chunk in getattr(one, "chunks", [one])]
+    return arrow().chunked_array(chunks, columns[0].type).combine_chunks()
+
+
+def _copied(column: Any) -> Any:
+    """Return a deep copy. An Arrow array is immutable, but may wrap a NumPy array that changes."""
+    if hasattr(column, "chunks"):
+        return arrow().chunked_array([*map(_copied, column.chunks)], column.type)
+    return arrow().concat_arrays([column])
+
+
+# pyarrow would merge dictionaries in an order of its own, so the keys below keep those apart.
+NESTED = (
+    Nested(
+        {"pyarrow": ("Array", "ChunkedArray")},
+        type_key=lambda column: object() if "ordered=1" in str(column.type) else column.type,
+        joined=_concatenated,
+        copied=_copied,
+    ),
+    Nested(
+        {"pyarrow": ("Scalar",)},
+        is_scalar=True,
+        type_key=lambda scalar: object() if "dictionary" in str(scalar.type) else scalar.type,
+        joined=lambda scalars: arrow().concat_arrays([arrow().repeat(one, 1) for one in scalars]),
+    ),
+    Nested(
+        {"polars": ("Series",)},
+        type_key=lambda column: column.dtype,
+        joined=lambda columns: sys.modules["polars"].concat(columns, rechunk=True),
+        copied=lambda column: column.gather(np.arange(len(column))),
+    ),
+)
 
 
 def _imported(data: Any) -> "pyarrow.ChunkedArray":

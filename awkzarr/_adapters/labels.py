@@ -12,8 +12,8 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters import arrow_types, cf_ragged, foreign_values, pandas_out
-from awkzarr._adapters.foreign_values import is_among
+from awkzarr._adapters import arrow_types, cf_ragged, pandas_out
+from awkzarr._adapters.input_kinds import is_among
 from awkzarr._core.errors import column_name, listed, printable
 from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import assembly
@@ -257,7 +257,7 @@ def paired(columns: dict[Any, Any]) -> dict[Any, Any]:
                 "their .to_numpy()."
             ) from None
         column = flat[path]
-        is_pandas = foreign_values.is_among(type(column), _INDEXED)
+        is_pandas = is_among(type(column), _INDEXED)
         reordered[path] = column.take(order) if is_pandas else column[order]
     return _replaced(columns, reordered, ()) if reordered else columns
 
@@ -281,9 +281,9 @@ def _replaced(columns: dict[Any, Any], new: dict[Path, Any], path: Path) -> dict
 
 def _index(column: Any) -> Any:
     """The pandas index that labels a column's rows, if there is one."""
-    if foreign_values.is_among(type(column), _INDEXED):
+    if is_among(type(column), _INDEXED):
         return column.index
-    if not (foreign_values.is_among(type(column), _DATA_ARRAY) and column.ndim):
+    if not (is_among(type(column), _DATA_ARRAY) and column.ndim):
         return None
     along = column.dims[0]
     if along in column.indexes:
@@ -311,7 +311,7 @@ def _check_dimensions(columns: dict[Path, Any]) -> None:
     dims = {
         path: one.dims
         for path, one in columns.items()
-        if foreign_values.is_among(type(one), _DATA_ARRAY) and one.ndim
+        if is_among(type(one), _DATA_ARRAY) and one.ndim
     }
     rows = {own[0]: path for path, own in dims.items()}
     for path, own in dims.items():

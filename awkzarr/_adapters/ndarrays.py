@@ -8,7 +8,7 @@ import numpy as np
 from awkward.contents import Content
 from numpy.typing import ArrayLike, DTypeLike
 
-from awkzarr._adapters import numpy_in
+from awkzarr._adapters import inputs, numpy_in
 from awkzarr._adapters.numpy_out import NumpyConverter, materialized
 from awkzarr._core.errors import printable
 from awkzarr._core.layout import builders
@@ -72,7 +72,9 @@ def from_ndarrays(
         )
     else:
         cells, grid = list(arrays), ()
-    layout = numpy_in.cells_layout(cells, set(map(type, cells)), wanted, any_shape=shapes == "any")
+    layout = numpy_in.cells_layout(
+        cells, set(map(type, cells)), inputs.from_rows, wanted, any_shape=shapes == "any"
+    )
     return ak.Array(builders.regular(layout, grid))
 
 

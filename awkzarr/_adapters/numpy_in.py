@@ -1,6 +1,7 @@
 """From NumPy arrays of any dtype to awkward layouts."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 from operator import attrgetter
@@ -11,11 +12,9 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import python_values
+from awkzarr._adapters.input_kinds import Arrays, Context, FromRows, is_among
 from awkzarr._adapters.python_scalars import Unstorable, integer_dtype
 from awkzarr._core.errors import printable, quoted
-
-# nested imports this module in turn: a row can hold ndarrays, which can hold rows.
 from awkzarr._core.layout import builders, dtypes, forms
 from awkzarr._core.layout.builders import lengths
 from awkzarr._core.layout.dtypes import cast, common_dtype
@@ -23,111 +22,90 @@ from awkzarr._core.layout.node import DType
 from awkzarr._core.layout.traversal import rebuilt
 from awkzarr._core.ranges import Array, Ints
 
-# JOINED: The items of many ndarrays, end to end in one flat array of one dtype.
-
-
-def sizes(cells: Sequence[Array]) -> Ints:
-    """How many items each array has."""
-    return np.fromiter(map(attrgetter("size"), cells), np.int64, len(cells))
-
-
-def _concatenated(cells: Sequence[Array], dtype: DType) -> Array:
-    """The items of arrays of one dtype, each array in C order."""
-    if dtype.kind in "biufc":
-        # Much faster than np.concatenate on small arrays, but only for contiguous ones.
-        with suppress(TypeError, ValueError, BufferError):
-            return np.frombuffer(bytearray().join(cells), dtype)  # type: ignore[arg-type]
-    flat: Array = np.concatenate(list(map(np.asarray, cells)), axis=None, dtype=dtype)
-    return flat
-
-
-def _integer_dtype(pieces: Sequence[Array]) -> DType:
-    """For uint64 beside signed integers, of which NumPy makes floats."""
-    ends = [int(end) for piece in pieces for end in (piece.min(), piece.max())] or [0]
-    try:
-        return integer_dtype(min(ends), max(ends))
-    except Unstorable as why:
-        raise ValueError(f"the integers do not fit one dtype: a column {why}.") from None
-
-
-def flat_items(cells: Sequence[Array], wanted: DType | None) -> Array:
-    """The items of one or more arrays, as `wanted` or else as the dtype that they promote to."""
-    found = list(map(attrgetter("dtype"), cells))
-    if found.count(found[0]) == len(found):
-        pieces, numbers = [_concatenated(cells, found[0])], {found[0]: 0}
-    else:
-        numbers = {dtype: number for number, dtype in enumerate(dict.fromkeys(found))}
-        members: list[list[Array]] = [[] for _ in numbers]
-        for cell in cells:
-            members[numbers[cell.dtype]].append(cell)
-        pieces = list(map(_concatenated, members, numbers))
-
-    # An empty array has no say: `np.array([])` is float64 by accident.
-    deciding = [piece.dtype for piece in pieces if piece.size] or list(numbers)
-    if wanted is None or (wanted.kind in "SU" and not wanted.itemsize):
-        dtype = common_dtype(deciding)
-        if dtype.kind == "f" and all(one.kind in "biu" for one in deciding):
-            dtype = _integer_dtype([piece for piece in pieces if piece.size])
-        if wanted is not None and wanted.kind != dtype.kind:
-            raise ValueError(f"{printable(str(dtype))} values do not fit {wanted}")
-    else:
-        dtype = wanted
-    try:
-        pieces = [cast(piece, dtype, rounding=wanted is not None) for piece in pieces]
-    except ValueError as error:
-        advice = "Choose another dtype."
-        if wanted is None:
-            advice = "Pass dtype= to from_ndarrays to have it rounded."
-        raise ValueError(f"{error}. {advice}") from None
-    if len(pieces) == 1:
-        return pieces[0]
-    source = np.repeat([numbers[each] for each in found], sizes(cells))
-    flat = np.empty(len(source), dtype)
-    for number, piece in enumerate(pieces):
-        flat[source == number] = piece
-    return flat
-
-
-def flat_mask(cells: Sequence[Array], kinds: set[type], dtype: DType) -> Array | None:
-    """The mask that goes with `flat_items`, if any of the cells' Python types is masked."""
-    if not any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
-        return None
-    masks = [np.ma.getmaskarray(cell) for cell in cells]
-    return _concatenated(masks, np.ma.make_mask_descr(dtype))
-
 
 class NotRectangularError(ValueError):
     """Nested Python lists, or cells of unlike dtypes, that no ndarray can stand for."""
 
 
-def is_plain(values: Array) -> bool:
-    """Whether awkward can use the array's memory as it is."""
+def is_tensor(value: object) -> bool:
+    return is_among(type(value), {"torch": ("Tensor",)})
+
+
+def as_ndarray(value: Any) -> Array:
+    """Like `np.asarray`, but it also takes a tensor that has a gradient or is on another device."""
+    if is_tensor(value):
+        # NumPy has no bfloat16, and float32 holds every bfloat16 exactly.
+        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
+        value = value.numpy(force=True)
+    return np.asarray(value)
+
+
+def from_ndarray(data: Any, context: Context) -> Arrays:
+    """Convert an ndarray of any dtype and shape, or an object that `as_ndarray` takes."""
+    data = data if isinstance(data, np.ndarray) else as_ndarray(data)
+    if data.ndim == 0:
+        layout = layout_of(data.reshape(1), context.from_rows).with_parameter(dtypes.SCALAR, True)
+    elif _is_plain(data):
+        layout = ak.contents.NumpyArray(np.asarray(data))
+    else:
+        layout = layout_of(data, context.from_rows)
+    return [ak.Array(layout)]
+
+
+def is_array_like(data: Any) -> bool:
+    """Whether data converts to NumPy and has a NumPy dtype, as h5py's and Zarr's arrays do."""
+    return hasattr(type(data), "__array__") and isinstance(getattr(data, "dtype", None), np.dtype)
+
+
+def from_array_like(
+    data: Any, context: Context, loaded: Callable[[Any], Array] = np.asanyarray
+) -> Arrays:
+    """Convert an array-like a slice at a time. `loaded` makes an ndarray of each slice."""
+    shape = getattr(data, "shape", None)
+    if not (shape and hasattr(type(data), "__getitem__")):
+        yield from from_ndarray(data, context)
+        return
+    step = max(context.batch_bytes // max(math.prod(shape[1:]) * data.dtype.itemsize, 1), 1)
+    for start in range(0, shape[0] or 1, step):
+        values = loaded(data[start : start + step])
+        # Like `ak.Array`, make lists of varying length from anything iterable, so that rows of
+        # another width can be appended.
+        if isinstance(data, Iterable):
+            items = plain_layout(values.reshape(-1), context.from_rows)
+            for axis in range(values.ndim - 1, 0, -1):
+                counts = np.full(math.prod(values.shape[:axis]), values.shape[axis])
+                items = builders.lists(counts, items)
+            yield ak.Array(items)
+        else:
+            yield from from_ndarray(values, context)
+
+
+def _is_plain(values: Array) -> bool:
+    """Whether awkward can use an array's memory as it is."""
     dtype = values.dtype
     return dtype.kind in "biufcmM" and dtype.isnative and not np.ma.isMaskedArray(values)
 
 
-def _text(items: Sequence[str], parameters: dtypes.Parameters) -> Content:
-    encoded = [item.encode("utf-8", "surrogatepass") for item in items]
-    return builders.strings(encoded, text=True, parameters=parameters)
-
-
-def layout_of(values: Array) -> Content:
+def layout_of(values: Array, from_rows: FromRows | None = None) -> Content:
     """The layout of an array of one or more dimensions, masked or not."""
     mask = np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else None
-    return _layout(np.asarray(values), mask)
+    return _layout(np.asarray(values), mask, from_rows)
 
 
-def _layout(values: Array, mask: Array | None) -> Content:
+def _layout(values: Array, mask: Array | None, from_rows: FromRows | None) -> Content:
     flat = values.reshape(values.size)
     hidden = None if mask is None else mask.reshape(values.size)
     names = values.dtype.names
     if names is not None:
-        fields = [_layout(flat[name], None if hidden is None else hidden[name]) for name in names]
+        fields = [
+            _layout(flat[name], None if hidden is None else hidden[name], from_rows)
+            for name in names
+        ]
         parameters = dtypes.describe(values.dtype) or None
         content = ak.contents.RecordArray(fields, list(names), len(flat), parameters=parameters)
-    elif values.dtype.kind == "O":
+    elif values.dtype.kind == "O" and from_rows:
         visible = flat if hidden is None else np.where(hidden, np.array(None), flat)
-        content = python_values.from_rows(visible.tolist())
+        content = from_rows(visible.tolist(), ())
     else:
         content = _scalars(flat)
         if hidden is not None:
@@ -161,11 +139,16 @@ def _scalars(flat: Array) -> Content:
     raise TypeError(f"the dtype {quoted(str(dtype))} cannot be stored. Convert it with astype().")
 
 
-def plain_layout(values: Array) -> Content:
+def _text(items: Sequence[str], parameters: dtypes.Parameters) -> Content:
+    encoded = [item.encode("utf-8", "surrogatepass") for item in items]
+    return builders.strings(encoded, text=True, parameters=parameters)
+
+
+def plain_layout(values: Array, from_rows: FromRows | None = None) -> Content:
     """An array's layout without the parameters for its dtype, so that it joins Python's values."""
-    if values.ndim == 1 and is_plain(values):
+    if values.ndim == 1 and _is_plain(values):
         return ak.contents.NumpyArray(values)
-    return without_dtype_parameters(layout_of(values))
+    return without_dtype_parameters(layout_of(values, from_rows))
 
 
 def without_dtype_parameters(layout: Content) -> Content:
@@ -184,7 +167,7 @@ def rectangular(lists: list[Any], dtype: DType | None) -> Array:
         raise NotRectangularError from None
 
 
-def check_related(cells: Sequence[Array]) -> None:
+def check_common_dtype(cells: Sequence[Array]) -> None:
     """Raise `NotRectangularError` unless one dtype keeps the kind of all the arrays' items."""
     if len(set(map(attrgetter("dtype"), cells))) > 1:
         found = {cell.dtype for cell in cells if cell.size} or {cell.dtype for cell in cells}
@@ -196,28 +179,31 @@ def check_related(cells: Sequence[Array]) -> None:
 
 def cells_layout(
     cells: Sequence[Any],
-    kinds: set[type],
+    classes: set[type],
+    from_rows: FromRows,
     dtype: DType | None = None,
     *,
     any_shape: bool = False,
 ) -> Content:
-    """One row for each cell, which is an array or None. `kinds` are the cells' Python types.
+    """One row for each cell, which is an array or None. `classes` are the cells' Python types.
 
     The rows are lists if the arrays differ only in their first axis. Otherwise, or with
     `any_shape`, they are "awkzarr.ndarray" records.
     """
-    if not kinds <= {np.ndarray, NoneType}:
-        cells = [_as_ndarray(cell, dtype, at) for at, cell in enumerate(cells)]
+    if not classes <= {np.ndarray, NoneType}:
+        cells = [_exact_ndarray(cell, dtype, at) for at, cell in enumerate(cells)]
     present = None
-    if NoneType in kinds:
+    if NoneType in classes:
         present = np.fromiter((cell is not None for cell in cells), bool, len(cells))
         cells = [cell for cell in cells if cell is not None]
 
     if cells:
-        flat = flat_items(cells, dtype)
-        data = _layout(flat, flat_mask(cells, kinds, flat.dtype))
+        flat = _flat_items(cells, dtype)
+        data = _layout(flat, _flat_mask(cells, classes, flat.dtype), from_rows)
     else:
-        data = ak.contents.EmptyArray() if dtype is None else layout_of(np.empty(0, dtype))
+        data = (
+            ak.contents.EmptyArray() if dtype is None else layout_of(np.empty(0, dtype), from_rows)
+        )
 
     ndims = list(map(attrgetter("ndim"), cells))
     if not any_shape and ndims.count(1) == len(cells):
@@ -227,13 +213,13 @@ def cells_layout(
         dimensions = np.fromiter(chain.from_iterable(map(attrgetter("shape"), cells)), np.int64)
         inner = None if any_shape else builders.inner_shape(ranks, dimensions)
         if inner is None:
-            content = builders.ndarray_records(data, ranks, sizes(cells), dimensions)
+            content = builders.ndarray_records(data, ranks, _sizes(cells), dimensions)
         else:
             content = builders.ndarray_lists(data, lengths(cells), inner)
     return content if present is None else builders.optional(present, content)
 
 
-def _as_ndarray(cell: Any, dtype: DType | None, at: int) -> Array | None:
+def _exact_ndarray(cell: Any, dtype: DType | None, at: int) -> Array | None:
     """Cell number `at` as an ndarray with its exact values; the cast to `dtype` comes later."""
     if cell is None or np.ma.isMaskedArray(cell):
         return cell
@@ -268,3 +254,73 @@ def _lenient(dtype: DType) -> DType:
             {"names": dtype.names, "formats": [_lenient(dtype[n]) for n in dtype.names]}
         )
     return np.dtype(object) if dtype.kind in "biuSU" else dtype
+
+
+def _sizes(cells: Sequence[Array]) -> Ints:
+    """How many items each array has."""
+    return np.fromiter(map(attrgetter("size"), cells), np.int64, len(cells))
+
+
+def _concatenated(cells: Sequence[Array], dtype: DType) -> Array:
+    """The items of arrays of one dtype, each array in C order."""
+    if dtype.kind in "biufc":
+        # Much faster than np.concatenate on small arrays, but only for contiguous ones.
+        with suppress(TypeError, ValueError, BufferError):
+            return np.frombuffer(bytearray().join(cells), dtype)  # type: ignore[arg-type]
+    flat: Array = np.concatenate(list(map(np.asarray, cells)), axis=None, dtype=dtype)
+    return flat
+
+
+def _integer_dtype(pieces: Sequence[Array]) -> DType:
+    """For uint64 beside signed integers, of which NumPy makes floats."""
+    ends = [int(end) for piece in pieces for end in (piece.min(), piece.max())] or [0]
+    try:
+        return integer_dtype(min(ends), max(ends))
+    except Unstorable as why:
+        raise ValueError(f"the integers do not fit one dtype: a column {why}.") from None
+
+
+def _flat_items(cells: Sequence[Array], wanted: DType | None) -> Array:
+    """The items of one or more arrays, as `wanted` or else as the dtype that they promote to."""
+    found = list(map(attrgetter("dtype"), cells))
+    if found.count(found[0]) == len(found):
+        pieces, numbers = [_concatenated(cells, found[0])], {found[0]: 0}
+    else:
+        numbers = {dtype: number for number, dtype in enumerate(dict.fromkeys(found))}
+        members: list[list[Array]] = [[] for _ in numbers]
+        for cell in cells:
+            members[numbers[cell.dtype]].append(cell)
+        pieces = list(map(_concatenated, members, numbers))
+
+    # An empty array has no say: `np.array([])` is float64 by accident.
+    deciding = [piece.dtype for piece in pieces if piece.size] or list(numbers)
+    if wanted is None or (wanted.kind in "SU" and not wanted.itemsize):
+        dtype = common_dtype(deciding)
+        if dtype.kind == "f" and all(one.kind in "biu" for one in deciding):
+            dtype = _integer_dtype([piece for piece in pieces if piece.size])
+        if wanted is not None and wanted.kind != dtype.kind:
+            raise ValueError(f"{printable(str(dtype))} values do not fit {wanted}")
+    else:
+        dtype = wanted
+    try:
+        pieces = [cast(piece, dtype, rounding=wanted is not None) for piece in pieces]
+    except ValueError as error:
+        advice = "Choose another dtype."
+        if wanted is None:
+            advice = "Pass dtype= to from_ndarrays to have it rounded."
+        raise ValueError(f"{error}. {advice}") from None
+    if len(pieces) == 1:
+        return pieces[0]
+    source = np.repeat([numbers[each] for each in found], _sizes(cells))
+    flat = np.empty(len(source), dtype)
+    for number, piece in enumerate(pieces):
+        flat[source == number] = piece
+    return flat
+
+
+def _flat_mask(cells: Sequence[Array], classes: set[type], dtype: DType) -> Array | None:
+    """The mask that goes with `_flat_items`, if any of the cells' Python types is masked."""
+    if not any(issubclass(cls, np.ma.MaskedArray) for cls in classes):
+        return None
+    masks = [np.ma.getmaskarray(cell) for cell in cells]
+    return _concatenated(masks, np.ma.make_mask_descr(dtype))

@@ -34,6 +34,24 @@ from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 _MIN_GROUP = 32
 
 
+def check_pad(pad: object) -> None:
+    """A word or a length would otherwise count as True, and pad in a way that was not asked."""
+    if not (pad is None or (isinstance(pad, int | np.bool_) and pad in (0, 1))):
+        raise TypeError(
+            f"pad must be True or False, not {pad!r}. Lists are padded at their ends, to the "
+            "longest of them."
+        )
+
+
+def to_numpy(array: ak.Array, *, pad: bool, fill_values: Mapping[tuple[str, ...], object]) -> Array:
+    """Convert to the nearest NumPy array; docs/numpy.md has the rules.
+
+    Lists become cells of an object array and missing values are masked. With `pad`, both are
+    filled instead: from `fill_values`, or else with zeros and empty strings.
+    """
+    return NumpyConverter(pad, fill_values).convert(materialized(array))
+
+
 def _decoded(item: bytes) -> str:
     """A stored string. No one error handler reads both of the kinds that are not UTF-8.
 

@@ -7,7 +7,6 @@ optional and NaN a missing value.
 import json
 import sys
 from collections import Counter
-from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import awkward as ak
@@ -18,24 +17,20 @@ from awkzarr._adapters import (
     arrow_in,
     arrow_types,
     numpy_in,
+    pandas_note,
     python_scalars,
-    python_values,
 )
+from awkzarr._adapters.input_kinds import Arrays, Context, FromRows, Nested, is_among
 from awkzarr._core.errors import quoted
 from awkzarr._core.format import column_attrs
-from awkzarr._core.format.column_attrs import UNNAMED_INDEX_COLUMNS, UnnamedIndex
 from awkzarr._core.layout import builders, logical
 from awkzarr._core.layout.node import Path
 from awkzarr._core.ranges import Array
 
-# JOINED: pandas' unnamed index of integers, which may hold ids or may only number the rows.
-
-
 if TYPE_CHECKING:
-    import pyarrow
+    import pandas
 
-
-_ARROWS_NAME = UNNAMED_INDEX_COLUMNS[1]
+_COLUMNS = {"pandas": ("Series", "Index"), "pandas.api.extensions": ("ExtensionArray",)}
 
 
 def may_have_index(data: object) -> bool:
@@ -54,65 +49,19 @@ def first_label(data: object) -> int | None:
     return int(labels[0]) if len(labels) else 0
 
 
-def column_for(labels: Array, rule: UnnamedIndex, taken: Collection[str]) -> str | None:
-    """The name of the column for an index, beside those `taken`; None if it is left out."""
-    if rule is False or (rule is None and np.array_equal(labels, np.arange(len(labels)))):
-        return None
-    names = (rule,) if isinstance(rule, str) else UNNAMED_INDEX_COLUMNS
-    return next((name for name in names if name not in taken), None)
-
-
-def with_unnamed_index(table: "pyarrow.Table", rule: UnnamedIndex) -> "pyarrow.Table":
-    """A table or a batch from `from_pandas`, with the column that its frame would get, or none."""
-    pa, described = arrow_types.arrow(), table.schema.pandas_metadata or {}
-    match described.get("index_columns"):
-        case [{"name": None, "start": int(start), "stop": int(stop), "step": int(step)}]:
-            # The note stays as it was when a table is cut, and then says nothing of these rows.
-            if len(range(start, stop, step)) != len(table):
-                return table
-            labels = np.arange(start, stop, step)
-        case [str(name)] if name == _ARROWS_NAME and name in table.schema.names:
-            column = table.column(name)
-            if not pa.types.is_integer(column.type) or column.null_count:
-                return _renamed(table, rule) if isinstance(rule, str) else table
-            labels, table = column.to_numpy(), table.drop_columns([name])
-        case _:
-            return table
-    columns = [one for one in described.get("columns", []) if one.get("field_name") != _ARROWS_NAME]
-    if kept := column_for(labels, rule, table.schema.names):
-        values, dtype = pa.array(labels), labels.dtype.name
-        table = table.add_column(0, pa.field(kept, values.type, nullable=False), values)
-        types = {"pandas_type": dtype, "numpy_type": dtype, "metadata": None}
-        columns.append({"name": None, "field_name": kept, **types})
-    note = json.dumps(described | {"columns": columns, "index_columns": [kept] if kept else []})
-    return table.replace_schema_metadata(table.schema.metadata | {b"pandas": note})
-
-
-def _renamed(table: "pyarrow.Table", name: str) -> "pyarrow.Table":
-    """With the name that the dataset has for its index, if no other column has that name."""
-    names = table.schema.names
-    if name in names:
-        return table
-    return table.rename_columns([name if one == _ARROWS_NAME else one for one in names])
-
-
-if TYPE_CHECKING:
-    import pandas
-
-
 def _pandas() -> Any:
     """pandas is imported already, since one of its objects was passed."""
     return sys.modules["pandas"]
 
 
-def from_frame(frame: "pandas.DataFrame", unnamed_index: UnnamedIndex = False) -> ak.Array:
+def from_frame(frame: "pandas.DataFrame", context: Context) -> Arrays:
     """A record for each row, with the index first."""
     if frame.columns.nlevels > 1:
         raise TypeError("the frame's columns have several levels. Give each column one name.")
-    index, columns = frame.index, []
+    index, columns, unnamed_index = frame.index, [], context.unnamed_index
     if index.names == [None] and index.dtype.kind in "iu" and not index.hasnans:
         taken = set(map(str, frame.columns))
-        if kept := column_for(index.to_numpy(), unnamed_index, taken):
+        if kept := pandas_note.column_for(index.to_numpy(), unnamed_index, taken):
             columns.append((kept, index.to_series()))
     else:
         lone_name = unnamed_index if isinstance(unnamed_index, str) else "index"
@@ -133,25 +82,57 @@ def from_frame(frame: "pandas.DataFrame", unnamed_index: UnnamedIndex = False) -
     contents = []
     for name, column in columns:
         try:
-            contents.append(_layout(column, (name,)))
+            contents.append(_layout(column, (name,), context.from_rows))
         except (TypeError, ValueError, RuntimeError) as error:
             error.add_note(f"It is the column {quoted(name)} that cannot be stored.")
             raise
     record = ak.contents.RecordArray(contents, [name for name, _ in columns], len(frame))
-    return ak.Array(record, attrs=attrs or None)
+    return [ak.Array(record, attrs=attrs or None)]
 
 
-def from_series(series: Any) -> ak.Array:
-    """The values of a Series, an Index or one of pandas' arrays."""
-    if isinstance(series, _pandas().MultiIndex):
-        return ak.Array(python_values.from_rows(series.tolist()))
-    return ak.Array(_layout(_pandas().Series(series, copy=False)))
+def is_column(data: object) -> bool:
+    return is_among(type(data), _COLUMNS)
 
 
-def _layout(series: "pandas.Series", path: Path = ()) -> Content:
+def from_column(column: Any, context: Context) -> Arrays:
+    """Convert the values of a Series, an Index or one of pandas' arrays."""
+    if isinstance(column, _pandas().MultiIndex):
+        return [ak.Array(context.from_rows(column.tolist(), ()))]
+    return [ak.Array(_layout(_pandas().Series(column, copy=False), (), context.from_rows))]
+
+
+def _concatenated(columns: list[Any]) -> "pandas.Series":
+    series = [_pandas().Series(one, dtype=one.dtype, copy=False) for one in columns]
+    return _pandas().concat(series, ignore_index=True)
+
+
+def _scalar_type(scalar: Any) -> object:
+    """Return a key that is equal for the Periods or Intervals that one pandas array can hold."""
+    if hasattr(scalar, "freq"):
+        return scalar.freqstr
+    return scalar.closed, type(scalar.left), type(scalar.right)
+
+
+NESTED = (
+    Nested(
+        _COLUMNS,
+        type_key=lambda column: column.dtype if getattr(column, "nlevels", 1) == 1 else object(),
+        joined=_concatenated,
+        copied=lambda column: column.copy(),
+    ),
+    Nested(
+        {"pandas": ("Period", "Interval")},
+        is_scalar=True,
+        type_key=_scalar_type,
+        joined=lambda scalars: _pandas().array(scalars),
+    ),
+)
+
+
+def _layout(series: "pandas.Series", path: Path, from_rows: FromRows) -> Content:
     pd, dtype = _pandas(), series.dtype
     if isinstance(dtype, pd.SparseDtype):
-        return _layout(series.sparse.to_dense(), path)
+        return _layout(series.sparse.to_dense(), path, from_rows)
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return numpy_in.plain_layout(series.to_numpy())
     if isinstance(dtype, pd.DatetimeTZDtype):
@@ -159,7 +140,7 @@ def _layout(series: "pandas.Series", path: Path = ()) -> Content:
         return utc.copy(parameters=python_scalars.zoned_time(dtype.tz).parameters())
     missing = series.isna().to_numpy()
     if isinstance(dtype, pd.CategoricalDtype):
-        return _categorical(series, missing)
+        return _categorical(series, missing, from_rows)
     if isinstance(series.array, pd.arrays.IntegerArray | pd.arrays.FloatingArray) or (
         isinstance(dtype, pd.BooleanDtype)
     ):
@@ -180,12 +161,12 @@ def _layout(series: "pandas.Series", path: Path = ()) -> Content:
     if isinstance(dtype, pd.StringDtype) and not len(cells):
         content = builders.strings([], text=True)
     else:
-        content = python_values.from_rows(cells.tolist(), path)
+        content = from_rows(cells.tolist(), path)
     return builders.optional_members(~missing, content) if missing.any() else content
 
 
-def _categorical(series: "pandas.Series", missing: Any) -> Content:
-    categories = _layout(series.cat.categories.to_series())
+def _categorical(series: "pandas.Series", missing: Array, from_rows: FromRows) -> Content:
+    categories = _layout(series.cat.categories.to_series(), (), from_rows)
     categories = categories.project() if categories.is_option else categories
     index = ak.index.Index32(series.cat.codes.to_numpy().astype(np.int32))
     parameters = {"__array__": "categorical"}

@@ -12,7 +12,7 @@ from awkward.contents import Content, IndexedOptionArray
 from awkward.index import Index
 
 from awkzarr._adapters import arrow_out, arrow_types
-from awkzarr._adapters.numpy_io import to_numpy
+from awkzarr._adapters.numpy_out import to_numpy
 from awkzarr._core.errors import column_name, require
 from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import forms, logical, ndarrays

@@ -7,7 +7,8 @@ classes. It raises `Unstorable` with a reason that reads well after the column's
 import decimal
 import operator
 import re
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import repeat
@@ -240,3 +241,19 @@ def _in_numpy(item: Any, letter: str, zero: Any) -> Any:
     if not isinstance(item, datetime | timedelta):
         return np.datetime64(item, "D")
     return _microseconds([(item - zero) // _MICROSECOND]).view(f"{letter}8[us]")[0]
+
+
+#: The table from Python's classes to logical types: the function that converts each class. The
+#: first match holds, since a bool is an int, a datetime a date, and NumPy's duration a number.
+BY_CLASS: list[tuple[tuple[type, ...], Callable[[Sequence[Any], set[type]], Content]]] = [
+    ((bool, np.bool_), booleans),
+    ((timedelta, np.timedelta64), durations),
+    ((int, float, complex, np.number), numbers),
+    ((str,), strings),
+    ((bytes, bytearray, memoryview), bytestrings),
+    ((datetime, np.datetime64), instants),
+    ((date,), dates),
+    ((time,), times_of_day),
+    ((decimal.Decimal,), decimals),
+    ((uuid.UUID,), uuids),
+]

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Hashable, Iterator
+from functools import reduce
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import foreign_values, numpy_in
+from awkzarr._adapters import numpy_in
 from awkzarr._adapters.cf_ragged import (
     INSTANCE_DIMENSION,
     Decode,
@@ -19,9 +20,11 @@ from awkzarr._adapters.cf_ragged import (
     values_at,
     windows,
 )
-from awkzarr._core.errors import quoted
+from awkzarr._adapters.input_kinds import Arrays, Context, FromRows, NestedArrays
+from awkzarr._core.errors import column_name, quoted
 from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import builders, logical
+from awkzarr._core.layout.node import Path
 from awkzarr._core.ranges import Array, Ranges
 
 if TYPE_CHECKING:
@@ -35,16 +38,22 @@ _MOST_PASSES = 8
 _Paths = Collection[tuple[str, ...]]
 
 
-def in_batches(dataset: "xarray.Dataset", size: int) -> Iterator[ak.Array]:
+def from_array(array: "xarray.DataArray | xarray.Variable", context: Context) -> Arrays:
+    """Convert a DataArray or a Variable as an array-like, and keep its units."""
+    batches = numpy_in.from_array_like(array, context, _with_missing)
+    return (ak.Array(_as_variable(one.layout, array)) for one in batches)
+
+
+def from_dataset(dataset: "xarray.Dataset", context: Context) -> Arrays:
     """All rows of a Dataset, about `size` bytes at a time. It raises if a value has no row."""
     ragged = Ragged(dataset)
-    rows = XarrayRows(dataset, ragged)
+    rows = XarrayRows(dataset, ragged, context.from_rows)
     for misfit, reason in rows.misfits.items():
         raise ValueError(f"the variable {quoted(misfit)} {reason}. Leave it out with drop_vars.")
     for name in rows.with_spare_values():
         [dimension] = ragged.dimensions_of(dataset.variables[name])
         raise ragged.miscounted(dimension, ragged.used[dimension].count)
-    return rows.batches(size)
+    return rows.batches(context.batch_bytes)
 
 
 class XarrayRows:
@@ -54,6 +63,7 @@ class XarrayRows:
         self,
         dataset: "xarray.Dataset",
         ragged: Ragged,
+        from_rows: FromRows,
         decode: Decode = as_stored,
         as_in_xarray: Decode = as_stored,
     ) -> None:
@@ -62,7 +72,7 @@ class XarrayRows:
         So a file's rows join those of the same file that came through `xarray.open_dataset`.
         """
         self._variables, self._ragged, self._decode = dataset.variables, ragged, decode
-        self.length = ragged.length
+        self._from_rows, self.length = from_rows, ragged.length
         #: The variables along the rows' dimension, and along each of samples.
         self._along: dict[Hashable, list[Hashable]] = {dimension: [] for dimension in ragged.paths}
         #: The variables that have no place in the rows or their attrs, each with a reason that
@@ -175,37 +185,75 @@ class XarrayRows:
         for name in self._chosen(dimension, wanted):
             variable = self._variables[name]
             values = self._decode(name, values_at(variable, dimension, positions))
-            fields[str(name)] = _layout(name, variable, values)
+            fields[str(name)] = _layout(name, variable, values, self._from_rows)
         for inner in self._ragged.below(dimension):
             counts, samples = self._ragged.samples(inner, positions)
             fields[str(inner)] = builders.lists(counts, self._records(inner, samples, wanted))
         return ak.contents.RecordArray(list(fields.values()), list(fields), positions.count)
 
 
-def _layout(name: Hashable, variable: "xarray.Variable", values: Array) -> Content:
+def _layout(
+    name: Hashable, variable: "xarray.Variable", values: Array, from_rows: FromRows
+) -> Content:
     try:
         is_objects = values.dtype.kind == "O"
         convert = numpy_in.layout_of if is_objects else numpy_in.plain_layout
-        layout = convert(foreign_values.with_missing(values))
+        layout = convert(_with_missing(values), from_rows)
     except TypeError as error:
         raise TypeError(
             f"the variable {quoted(str(name))}: {error} For times in another calendar, open "
             "the file with decode_times=False."
         ) from None
-    return as_variable(layout, variable)
+    return _as_variable(layout, variable)
 
 
-def as_variable(layout: Content, variable: "xarray.Variable | xarray.DataArray") -> Content:
+def _as_variable(layout: Content, variable: "xarray.Variable | xarray.DataArray") -> Content:
     """A layout of a variable's values, with the quantity that its attributes state.
 
     With inner dimensions, both the column and its numbers have it: expressions ask the numbers,
     and stores of format 1.1 have it on the column.
     """
     quantity = logical.Quantity.of_attributes(variable.attrs)
-    layout = foreign_values.with_quantity(layout, quantity)
+    layout = _with_quantity(layout, quantity)
     if quantity is None or not layout.is_list:
         return layout
     return layout.copy(parameters=layout.parameters | quantity.parameters())
+
+
+def _with_missing(array: Any) -> Array:
+    """The values of an array from xarray, which puts NaN for a missing string."""
+    values: Array = np.asanyarray(array)
+    items = values.reshape(-1).tolist() if values.dtype.kind == "O" else []
+    if any(isinstance(item, str | bytes) for item in items):
+        items = [None if isinstance(item, float) else item for item in items]
+        values = builders.objects(items, len(items)).reshape(values.shape)
+    return values
+
+
+def _with_quantity(layout: Content, quantity: logical.Quantity | None) -> Content:
+    """The layout of a variable from xarray, with its units on its numbers."""
+    if quantity is None or layout.is_unknown:
+        return layout
+    if layout.is_option or (layout.is_list and not layout.parameter("__array__")):
+        return layout.copy(content=_with_quantity(layout.content, quantity))
+    if layout.is_record and "data" in layout.fields and layout.parameter("__record__"):
+        shape, data = layout.contents
+        return layout.copy(contents=[shape, _with_quantity(data, quantity)])
+    return layout.copy(parameters=layout.parameters | quantity.parameters())
+
+
+def _with_common_quantity(layout: Content, arrays: list[Any], path: Path) -> Content:
+    """Return the layout of a column of DataArrays, with the units that they have in common."""
+    stated = dict.fromkeys(logical.Quantity.of_attributes(one.attrs) for one in arrays)
+    try:
+        return _with_quantity(layout, reduce(logical.Quantity.join, stated))
+    except logical.Incompatible as why:
+        raise ValueError(f"the arrays of {column_name(path)} do not go together. {why}") from None
+
+
+NESTED = (
+    NestedArrays({"xarray": ("DataArray", "Variable")}, _with_missing, _with_common_quantity),
+)
 
 
 def _storable(value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from awkzarr._adapters import labels
-from awkzarr._adapters.foreign_values import TENSORS, as_ndarray, is_among
+from awkzarr._adapters.numpy_in import as_ndarray, is_tensor
 from awkzarr._core.layout.forms import from_form
 from awkzarr._core.layout.node import Kind
 from awkzarr._core.read.rows import flat, rows_in
@@ -36,7 +36,7 @@ def plain_values(values: Any, view: View) -> Any:
     Booleans that have an index are put in the order of the view's rows.
     """
     if not labels.has_index(values):
-        return as_ndarray(values) if is_among(type(values), TENSORS) else values
+        return as_ndarray(values) if is_tensor(values) else values
     if (array := _without_index(values)) is None or array.dtype.kind not in "biuO":
         return values
     if array.dtype.kind != "b":

@@ -12,8 +12,8 @@ import numpy as np
 from awkward.contents import Content
 from awkward.forms import Form
 
-from awkzarr._adapters import python_values
 from awkzarr._adapters.fills import fit
+from awkzarr._adapters.inputs import from_rows
 from awkzarr._convert.columns import chosen_paths, is_ragged, prefix_of
 from awkzarr._convert.formats import UsageError
 from awkzarr._core.errors import column_name, printable
@@ -122,7 +122,7 @@ def _one(form: Form, constant: _Constant, path: Path) -> Content:
         )
     if not (is_string or (form.is_numpy and not form.inner_shape)):
         raise ValueError
-    layout = python_values.from_rows([_meant(constant, form)], path)
+    layout = from_rows([_meant(constant, form)], path)
     try:
         logical.joined(form.parameters, layout.parameters)
     except logical.Incompatible:

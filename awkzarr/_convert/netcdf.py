@@ -20,6 +20,7 @@ from awkzarr._adapters.cf_ragged import (
     NoRowsError,
     Ragged,
 )
+from awkzarr._adapters.inputs import from_rows
 from awkzarr._adapters.other_stores import member_attributes
 from awkzarr._adapters.xarray_in import XarrayRows
 from awkzarr._convert.cf_values import Coding
@@ -269,7 +270,7 @@ class XarrayInput(InputFile):
     def _rows(self, dataset: "xarray.Dataset", ragged: Ragged) -> XarrayRows:
         for name, coding in self._codings.items():
             dataset.variables[name].attrs = coding.attrs
-        return XarrayRows(dataset, ragged, self._decode, self._as_in_xarray)
+        return XarrayRows(dataset, ragged, from_rows, self._decode, self._as_in_xarray)
 
     @contextmanager
     def _open(self) -> Iterator["xarray.Dataset"]:

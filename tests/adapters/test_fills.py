@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from awkzarr._adapters.fills import resolve_fill_values
-from awkzarr._api.inputs import whole
+from awkzarr._adapters.inputs import whole
 
 EVENTS = [{"run": 1, "muons": [{"pt": 1.5, "tag": "a"}], "a.b": True}]
 PAYLOAD = np.array(0x7F800001, "u4").view("f4")[()]

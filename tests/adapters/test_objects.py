@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import awkzarr
-from awkzarr._api import inputs
+from awkzarr._adapters import inputs
 from tests.support.exact import scratch
 
 I2 = np.arange(3, dtype="i2")
@@ -104,7 +104,7 @@ def test_other_iterables_are_what_awkward_makes_of_them(store, make):
 def test_an_h5py_dataset_is_read_in_slabs_with_its_dtype(store, tmp_path, monkeypatch):
     h5py = pytest.importorskip("h5py")
     values = np.arange(60, dtype=">i2").reshape(10, 3, 2)
-    monkeypatch.setattr(inputs, "_BATCH_BYTES", 40)
+    monkeypatch.setattr(inputs, "BATCH_BYTES", 40)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["x"] = values
         file.create_dataset("ragged", (2,), h5py.vlen_dtype("f4"))[0] = [1, 2]

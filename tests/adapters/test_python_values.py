@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import awkzarr
 from awkzarr._adapters import python_values
-from awkzarr._api.inputs import whole
+from awkzarr._adapters.inputs import whole
 
 Point = namedtuple("Point", "x y")
 NOON = datetime(2024, 3, 1, 12)

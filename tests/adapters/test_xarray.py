@@ -6,7 +6,7 @@ import xarray as xr
 import zarr
 
 import awkzarr
-from awkzarr._api import inputs
+from awkzarr._adapters import inputs
 from awkzarr._convert import netcdf
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:The data type")
@@ -41,7 +41,7 @@ def assert_identical(found, expected):
 
 @pytest.mark.parametrize("batch_bytes", [30, 10**6])
 def test_a_trajectory_is_a_row_and_comes_back(store, drifters, monkeypatch, batch_bytes):
-    monkeypatch.setattr(inputs, "_BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(inputs, "BATCH_BYTES", batch_bytes)
     ds = awkzarr.to_zarr(drifters, store)
     assert ds.fields == ["rowsize", "name", "id", "obs"]
     assert ds["obs", "speed"].read().to_list() == [[[0, 5], [1, 6]], [], [[2, 7], [3, 8], [4, 9]]]

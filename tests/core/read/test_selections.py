@@ -99,7 +99,7 @@ def test_it_cannot_be_changed(ds):
 
 @pytest.mark.parametrize("stretch_bytes", [1000, 1 << 30])
 def test_a_copy_has_its_form_values_and_fill_values(some, store, monkeypatch, stretch_bytes):
-    monkeypatch.setattr("awkzarr._api.inputs._BATCH_BYTES", stretch_bytes)
+    monkeypatch.setattr("awkzarr._adapters.inputs.BATCH_BYTES", stretch_bytes)
     copy = ak.to_zarr(some, store)
     assert_exact(copy.read(), some.read())
     assert dict(copy.fill_values) == {("id",): -1}
@@ -108,13 +108,13 @@ def test_a_copy_has_its_form_values_and_fill_values(some, store, monkeypatch, st
 
 
 def test_a_dataset_can_be_replaced_by_a_selection_of_itself(store, monkeypatch):
-    monkeypatch.setattr("awkzarr._api.inputs._BATCH_BYTES", 1000)
+    monkeypatch.setattr("awkzarr._adapters.inputs.BATCH_BYTES", 1000)
     kept = ak.to_zarr(ARRAY, store).select(where="id % 2 == 0")
     assert ak.to_zarr(kept, store, mode="w").read().to_list() == ARRAY[::2].to_list()
 
 
 def test_a_writer_takes_all_of_a_dataset_or_none(tmp_path, monkeypatch):
-    monkeypatch.setattr("awkzarr._api.inputs._BATCH_BYTES", 1000)
+    monkeypatch.setattr("awkzarr._adapters.inputs.BATCH_BYTES", 1000)
     inexact = ak.to_zarr(np.append(np.arange(500), 2**53 + 1), tmp_path / "a")
     with awkzarr.Writer(tmp_path / "b", part_bytes=4000) as writer:
         writer.write([0.5])
@@ -193,7 +193,7 @@ def test_awkward_takes_a_dataset_for_its_array(folder, tmp_path):
 
 
 def test_a_large_row_that_repeats_is_copied_in_bounded_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr("awkzarr._api.inputs._BATCH_BYTES", 300_000)
+    monkeypatch.setattr("awkzarr._adapters.inputs.BATCH_BYTES", 300_000)
     ds = ak.to_zarr(ak.unflatten(np.zeros(10**5, "u1"), [10**5] + [0] * 1000), tmp_path / "a")
     lengths = [batch.tree.length for batch in as_batches(ds.select(rows=[0] * 60))]
     assert (sum(lengths), max(lengths)) == (60, 4)
