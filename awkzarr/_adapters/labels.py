@@ -1,26 +1,48 @@
-"""Pairs data that has an index, such as a Series, with the rows that the index names.
+"""Pairs data that has an index, such as a Series, with a dataset's rows or with other such data.
 
-An index holds labels, which columns of the dataset have too, or else row numbers, as `to_pandas`
+An index holds either labels, which columns of the dataset hold too, or row numbers, as `to_pandas`
 gives them. The default index 0, 1, 2, ... pairs by position, unless that is ambiguous.
+
+The functions here return an *order*: for each row, the position of its value in the data. An order
+of None means that the values are in the order of the rows already.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
+from awkward.contents import Content
 
-from awkzarr._adapters import arrow_types, cf_ragged, pandas_out
+from awkzarr._adapters import cf_ragged, pandas_out
 from awkzarr._adapters.input_kinds import is_among
 from awkzarr._core.errors import column_name, listed, printable
 from awkzarr._core.format import column_attrs
-from awkzarr._core.layout import assembly
-from awkzarr._core.layout.columns import fields_of
 from awkzarr._core.layout.node import Path
 from awkzarr._core.ranges import Ints, Ranges
-from awkzarr._core.read.view import View
+
+_PANDAS = {"pandas": ("Series", "DataFrame")}
+_DATA_ARRAY = {"xarray": ("DataArray",)}
+_XARRAY_DATASET = {"xarray": ("Dataset",)}
+
+
+class Target(NamedTuple):
+    """The rows of a dataset that some data is to be paired with."""
+
+    #: The dataset's name, for messages.
+    name: str
+    #: The numbers of the rows, in the order wanted.
+    rows: Ranges
+    #: The rows were given as a selection, whose own frame would number them from 0.
+    is_selection: bool
+    #: The length, the top-level columns and the attrs of the dataset that `rows` counts in.
+    length: int
+    columns: Collection[str]
+    attrs: Mapping[str, Any]
+    #: Reads some of `columns` for `rows`, as records.
+    read: Callable[[Sequence[str]], Content]
 
 
 class _Unpaired(Exception):
@@ -28,75 +50,76 @@ class _Unpaired(Exception):
 
 
 def has_index(data: object) -> bool:
-    return is_among(type(data), {"pandas": ("Series", "DataFrame"), "xarray": ("DataArray",)})
+    """Whether data is a Series, a DataFrame or a DataArray."""
+    return is_among(type(data), _PANDAS | _DATA_ARRAY)
 
 
-def by_index(data: Any, view: View, rows: Ranges, *, of_selection: bool = False) -> Any:
-    """A Series, frame or DataArray in the order of some rows of a view, or `ValueError`.
+def has_labels(data: object) -> bool:
+    """Whether `by_index` takes the data: it `has_index`, or is an xarray Dataset."""
+    return is_among(type(data), _PANDAS | _DATA_ARRAY | _XARRAY_DATASET)
 
-    The result has the default index. In a dict, each value is paired. Other data comes back as it
-    is, and so does data with another number of rows, which is for the caller to refuse.
-    `of_selection` says that the rows were given as a selection, whose frame numbers them anew.
+
+def by_index(data: Any, target: Target) -> Any:
+    """Return labelled data in the order of the target's rows, or raise `ValueError`.
+
+    A Series, a DataFrame or a DataArray comes back without its labels. Data with another number of
+    rows comes back unchanged, for the caller to refuse.
     """
-    if isinstance(data, dict):
-        return {
-            name: by_index(value, view, rows, of_selection=of_selection)
-            for name, value in data.items()
-        }
-    if is_among(type(data), {"xarray": ("Dataset",)}):
-        return _variables_by_index(data, view, rows)
-    if not has_index(data) or not data.ndim or len(data) != rows.count:
+    if is_among(type(data), _XARRAY_DATASET):
+        return _variables_by_index(data, target)
+    if not data.ndim or len(data) != target.rows.count:
         return data
-    is_pandas = not is_among(type(data), {"xarray": ("DataArray",)})
-    dataset = view.in_dataset
-    index = data.index if is_pandas else _coordinates(data, dataset)
+    is_pandas = is_among(type(data), _PANDAS)
+    index = data.index if is_pandas else _coordinates(data, target.columns)
     if index is None:
         return data
     try:
-        order = _order(index, dataset, rows, of_selection) if rows.count else None
+        order = _order(index, target) if target.rows.count else None
     except _Unpaired as why:
         way_out = ".to_numpy()"
         if is_pandas and data.ndim > 1:
             is_default = np.array_equal(index, np.arange(len(index)))
             way_out = "columns as a dict of arrays" if is_default else ".reset_index(drop=True)"
         raise ValueError(
-            f"{view.name}: this {type(data).__name__} cannot be paired with the rows by its "
+            f"{target.name}: this {type(data).__name__} cannot be paired with the rows by its "
             f"{'index' if is_pandas else 'coordinates'}: {why}. If its values are in the order of "
             f"the rows, pass its {way_out}."
         ) from None
+    data = data if order is None else _reordered(data, order)
     if is_pandas:
-        return (data if order is None else data.take(order)).reset_index(drop=True)
-    along = data.dims[0]
-    data = data if order is None else data.isel({along: order})
-    return data.drop_vars([name for name, one in data.coords.items() if along in one.dims])
+        return data.reset_index(drop=True)
+    return data.drop_vars([name for name, one in data.coords.items() if data.dims[0] in one.dims])
 
 
-def _variables_by_index(data: Any, view: View, rows: Ranges) -> Any:
-    """An xarray Dataset, in the order of the rows. It keeps its coordinates, which are columns."""
-    dataset = view.in_dataset
-    columns = fields_of(dataset.top)
+def _variables_by_index(data: Any, target: Target) -> Any:
+    """Return an xarray Dataset in the order of the rows. Its coordinates stay, as columns."""
     links, along = cf_ragged.find_links(data, data.sizes), None
     with suppress(cf_ragged.NoRowsError):
         along = cf_ragged.row_dimension(data, links)
     index = data.indexes.get(along)
-    if index is None or len(index) != rows.count or not set(index.names) <= columns.keys():
+    if index is None or len(index) != target.rows.count:
+        return data
+    if not all(name in target.columns for name in index.names):
         return data
     try:
-        order = _order(index, dataset, rows)
+        order = _order(index, target)
         if order is not None and links:
             raise _Unpaired("its rows have samples, and are in another order")
     except _Unpaired as why:
         raise ValueError(
-            f"{view.name}: this xarray Dataset cannot be paired with the rows by its coordinates: "
-            f"{why}. If its values are in the order of the rows, pass its "
+            f"{target.name}: this xarray Dataset cannot be paired with the rows by its "
+            f"coordinates: {why}. If its values are in the order of the rows, pass its "
             f".drop_indexes({printable(repr(along))})."
         ) from None
     return data if order is None else data.isel({along: order})
 
 
-def _coordinates(array: Any, dataset: View) -> Any:
-    """The pandas index that labels a DataArray's first dimension; None if it has no labels."""
-    along, columns = array.dims[0], fields_of(dataset.top)
+def _coordinates(array: Any, columns: Collection[str]) -> Any:
+    """Return the pandas index that labels a DataArray's first dimension, or None.
+
+    Coordinates that are named like columns of the dataset are preferred.
+    """
+    along = array.dims[0]
     index = array.indexes.get(along)
     if index is not None and all(name in columns for name in index.names):
         return index
@@ -107,36 +130,43 @@ def _coordinates(array: Any, dataset: View) -> Any:
     return sys.modules["pandas"].MultiIndex.from_arrays(levels, names=names)
 
 
-def _order(index: Any, dataset: View, rows: Ranges, of_selection: bool = False) -> Ints | None:
-    """For each row, the place of its value; None if the values are in the order of the rows."""
-    columns = fields_of(dataset.top)
+def _reordered(data: Any, order: Ints) -> Any:
+    return data.take(order) if is_among(type(data), _PANDAS) else data[order]
+
+
+def _order(index: Any, target: Target) -> Ints | None:
+    """Decide whether an index holds labels or row numbers, and return the order that it gives."""
+    columns, rows = target.columns, target.rows
     names = [None if name is None else str(name) for name in index.names]
     if all(name in columns for name in names):
-        return _by_labels(index, _labels(dataset, rows, [str(name) for name in names]))
+        return _by_labels(index, _labels(target, [str(name) for name in names]))
     is_integer = index.nlevels == 1 and index.dtype.kind in "iu" and not index.hasnans
     is_default = is_integer and np.array_equal(index, np.arange(len(index)))
-    own = dataset.source.attrs().get(arrow_types.INDEX)
+    own = target.attrs.get(column_attrs.INDEX)
     own = own if isinstance(own, list) and all(str(name) in columns for name in own) else []
-    # Beside a list of rows, the default index only says that the values follow that list.
-    is_listed = is_default and rows.span != (0, dataset.length)
+    # When only some rows were chosen, the default index says that the values follow those rows.
+    is_listed = is_default and rows.span != (0, target.length)
     if (
         not is_listed
         and len(own) == len(names)
         and all(a in (None, b) for a, b in zip(names, own, strict=True))
     ):
-        labels = _labels(dataset, rows, own)
+        labels = _labels(target, own)
         if not is_integer:
             return _by_labels(index, labels)
-        return _by_integers(index, labels, rows, is_default=is_default)
+        return _by_labels_or_numbers(index, labels, rows, is_default=is_default)
     if is_default or (names == [None] and is_integer):
-        return _by_numbers(index, rows, is_positional=is_default or of_selection)
+        return _by_numbers(index, rows, is_positional=is_default or target.is_selection)
     if lacking := [name for name in names if name is not None and name not in columns]:
         raise _Unpaired(f"the dataset has no column {listed(lacking, 4)}")
     raise _Unpaired("the index has no name. Give it the name of the column that has those labels")
 
 
 def _by_numbers(index: Any, rows: Ranges, *, is_positional: bool) -> Ints | None:
-    """For an index of row numbers, or if `is_positional`, perhaps of places among the rows."""
+    """Return the order for an index of row numbers.
+
+    If `is_positional`, a permutation of 0, 1, 2, ... counts among the chosen rows instead.
+    """
     places = np.arange(rows.count)
     if not (is_positional and np.array_equal(np.sort(index), places)):
         return _by_labels(index, sys.modules["pandas"].Index(rows.indices), "row number")
@@ -148,15 +178,20 @@ def _by_numbers(index: Any, rows: Ranges, *, is_positional: bool) -> Ints | None
     return None if index.is_monotonic_increasing else np.argsort(np.asarray(index))
 
 
-def _by_integers(index: Any, labels: Any, rows: Ranges, *, is_default: bool) -> Ints | None:
-    """For an unnamed index of integers, and a dataset that has an index: either may be meant."""
+def _by_labels_or_numbers(
+    index: Any, labels: Any, rows: Ranges, *, is_default: bool
+) -> Ints | None:
+    """Return the order for an unnamed index of integers, when the dataset has an index too.
+
+    The integers may be labels or row numbers. If both readings fit, they must agree.
+    """
     try:
         order = _by_labels(index, labels)
     except _Unpaired:
         if is_default:
             return None
         raise
-    # A frame that was stored with an unnamed index has the very labels that the dataset keeps.
+    # If the dataset's own index had no name either, the integers are its labels.
     is_stored = labels.name in column_attrs.UNNAMED_INDEX_COLUMNS
     if is_default:
         other = None
@@ -173,17 +208,51 @@ def _by_integers(index: Any, labels: Any, rows: Ranges, *, is_default: bool) -> 
     return order
 
 
-def _labels(dataset: View, rows: Ranges, names: Sequence[str]) -> Any:
-    """Some columns of some rows, as a pandas index."""
-    layout = assembly.build(dataset.keeping([(name,) for name in names]).tree(rows))
-    pandas, frame = sys.modules["pandas"], pandas_out.to_frame(ak.Array(layout), "values")
+def _labels(target: Target, names: Sequence[str]) -> Any:
+    """Read some columns of the target's rows as a pandas index."""
+    frame = pandas_out.to_frame(ak.Array(target.read(names)), "values")
     if len(names) == 1:
-        return pandas.Index(frame[names[0]])
-    return pandas.MultiIndex.from_frame(frame[list(names)])
+        return sys.modules["pandas"].Index(frame[names[0]])
+    return sys.modules["pandas"].MultiIndex.from_frame(frame[list(names)])
+
+
+def _by_labels(
+    given: Any, wanted: Any, what: str = "label", *, missing_is_label: bool = False
+) -> Ints | None:
+    """Return where each wanted label is among the given ones, or None if they are in that order.
+
+    Both are pandas indexes of one length. Labels may be repeated or missing only if no value has to
+    move. With `missing_is_label`, a missing label is matched like any other.
+    """
+    count, keys = len(given), np.zeros(2 * len(given), np.int64)
+    is_missing = np.zeros(2 * count, bool)
+    for level in range(given.nlevels):
+        codes = _codes(given.get_level_values(level), wanted.get_level_values(level))
+        is_missing |= codes < 0
+        keys = sys.modules["pandas"].factorize(keys * (2 * count + 1) + codes + 1)[0]
+    if np.array_equal(keys[:count], keys[count:]):
+        return None
+
+    def first(labels: Any, marked: Any) -> str:
+        return printable(f"{labels[marked][:1].tolist()[0]!r:.80}")
+
+    if is_missing.any() and not missing_is_label:
+        raise _Unpaired("some labels are missing, and the others are not in the order of the rows")
+    places = np.full(2 * count, -1)
+    places[keys[:count]] = np.arange(count)
+    order: Ints = places[keys[count:]]
+    if (order < 0).any():
+        raise _Unpaired(f"it has no value for the {what} {first(wanted, order < 0)}")
+    if (repeats := np.bincount(order, minlength=count)[order] > 1).any():
+        raise _Unpaired(f"the {what} {first(wanted, repeats)} is repeated, in another order")
+    return order
 
 
 def _codes(given: Any, wanted: Any) -> Ints:
-    """One level of both indexes, end to end, as numbers: equal for equal labels, -1 for none."""
+    """Number the labels of two flat indexes, end to end. Equal labels get equal numbers.
+
+    A missing label gets -1.
+    """
     pandas = sys.modules["pandas"]
     if given.dtype != wanted.dtype:
         kinds = {given.dtype.kind, wanted.dtype.kind}
@@ -198,41 +267,8 @@ def _codes(given: Any, wanted: Any) -> Ints:
         raise _Unpaired("lists and records are no labels") from None
 
 
-def _by_labels(given: Any, wanted: Any, what: str = "label") -> Ints | None:
-    """As `_order`, for the labels that the values have and those that the rows have."""
-    count, keys = len(given), np.zeros(2 * len(given), np.int64)
-    is_missing = np.zeros(2 * count, bool)
-    for level in range(given.nlevels):
-        codes = _codes(given.get_level_values(level), wanted.get_level_values(level))
-        is_missing |= codes < 0
-        keys = sys.modules["pandas"].factorize(keys * (2 * count + 1) + codes + 1)[0]
-    if np.array_equal(keys[:count], keys[count:]):
-        return None
-
-    def first(labels: Any, marked: Any) -> str:
-        return printable(f"{labels[marked][:1].tolist()[0]!r:.80}")
-
-    if is_missing.any():
-        raise _Unpaired("some labels are missing, and the others are not in the order of the rows")
-    places = np.full(2 * count, -1)
-    places[keys[:count]] = np.arange(count)
-    order: Ints = places[keys[count:]]
-    if (order < 0).any():
-        raise _Unpaired(f"it has no value for the {what} {first(wanted, order < 0)}")
-    if (repeats := np.bincount(order, minlength=count)[order] > 1).any():
-        raise _Unpaired(f"the {what} {first(wanted, repeats)} is repeated, in another order")
-    return order
-
-
-# JOINED: Pairs the columns of a dict with each other, where they have indexes.
-
-
-_INDEXED = {"pandas": ("Series", "DataFrame")}
-_DATA_ARRAY = {"xarray": ("DataArray",)}
-
-
 def paired(columns: dict[Any, Any]) -> dict[Any, Any]:
-    """The columns in the order of the first index among them, or `ValueError`.
+    """Return a dict's columns in the order of the first index among them, or raise `ValueError`.
 
     The columns of inner dicts are paired too, as they belong to the same rows.
     """
@@ -247,18 +283,19 @@ def paired(columns: dict[Any, Any]) -> dict[Any, Any]:
         if index.equals(wanted):
             continue
         try:
-            order = _pairing_order(index, wanted)
+            if len(index) != len(wanted) or index.nlevels != wanted.nlevels:
+                raise _Unpaired("it has another number of labels or levels")
+            if (order := _by_labels(index, wanted, missing_is_label=True)) is None:
+                continue
             if bare := next((one for one in flat if one not in indexes), None):
-                raise ValueError(f"their orders differ, and {column_name(bare)} has no index")
-        except ValueError as why:
+                raise _Unpaired(f"its order is another, and {column_name(bare)} has no index")
+        except _Unpaired as why:
             raise ValueError(
-                f"{column_name(first)} and {column_name(path)} cannot be paired by their indexes: "
-                f"{why}. Align them, as pandas.DataFrame does, or to pair them by position, pass "
-                "their .to_numpy()."
+                f"{column_name(first)} and {column_name(path)} cannot be paired by their indexes, "
+                f"whose labels differ. As for the second, {why}. Align them, as pandas.DataFrame "
+                "does, or to pair them by position, pass their .to_numpy()."
             ) from None
-        column = flat[path]
-        is_pandas = is_among(type(column), _INDEXED)
-        reordered[path] = column.take(order) if is_pandas else column[order]
+        reordered[path] = _reordered(flat[path], order)
     return _replaced(columns, reordered, ()) if reordered else columns
 
 
@@ -280,34 +317,21 @@ def _replaced(columns: dict[Any, Any], new: dict[Path, Any], path: Path) -> dict
 
 
 def _index(column: Any) -> Any:
-    """The pandas index that labels a column's rows, if there is one."""
-    if is_among(type(column), _INDEXED):
+    """Return the pandas index that labels the rows of a column, or None."""
+    if is_among(type(column), _PANDAS):
         return column.index
     if not (is_among(type(column), _DATA_ARRAY) and column.ndim):
         return None
     along = column.dims[0]
     if along in column.indexes:
         return column.indexes[along]
-    # A coordinate need not have an index. The first along the rows then labels them.
+    # Without an index, the labels are the coordinate along the rows whose name sorts first.
     names = sorted((name for name, one in column.coords.items() if one.dims == (along,)), key=str)
     return column.coords[names[0]].to_index() if names else None
 
 
-def _pairing_order(index: Any, wanted: Any) -> Any:
-    """Where each wanted label is in an index."""
-    if not (index.is_unique and wanted.is_unique):
-        raise ValueError("the indexes differ, and a label is repeated")
-    if len(index) == len(wanted) and index.nlevels == wanted.nlevels:
-        if index.dtype != wanted.dtype and index.nlevels == 1:
-            # pandas would compare an integer with a float as floats, which round.
-            index, wanted = index.astype(object), wanted.astype(object)
-        if ((order := index.get_indexer(wanted)) >= 0).all():
-            return order
-    raise ValueError("their labels differ")
-
-
 def _check_dimensions(columns: dict[Path, Any]) -> None:
-    """The first dimension of each DataArray is its rows, so none may be an inner one of another."""
+    """Refuse DataArrays if the first dimension of one, its rows, is an inner one of another."""
     dims = {
         path: one.dims
         for path, one in columns.items()

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from awkzarr._adapters.inputs import is_json_list, is_scalar, repeated
-from awkzarr._adapters.labels import by_index
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.inputs import as_batch
 from awkzarr._api.opening import as_dataset, behavior_of, snapshot_of
-from awkzarr._api.selections import plain_rows, plain_values
+from awkzarr._api.selections import by_index, plain_rows, plain_values
 from awkzarr._core.edit import rows as editing
 from awkzarr._core.edit.field_values import field_values
 from awkzarr._core.errors import column_name

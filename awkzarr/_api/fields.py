@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from awkzarr._adapters.inputs import is_json_list, is_scalar, repeated
-from awkzarr._adapters.labels import by_index
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.inputs import as_batch
 from awkzarr._api.opening import as_dataset, behavior_of, snapshot_of
+from awkzarr._api.selections import by_index
 from awkzarr._core.edit import fields
 from awkzarr._core.edit import fields as adding_fields
 from awkzarr._core.edit.field_values import ComputedTypes, Function, NewField, Scalar

@@ -10,8 +10,11 @@ import numpy as np
 
 from awkzarr._adapters import labels
 from awkzarr._adapters.numpy_in import as_ndarray, is_tensor
+from awkzarr._core.layout import assembly
+from awkzarr._core.layout.columns import fields_of
 from awkzarr._core.layout.forms import from_form
 from awkzarr._core.layout.node import Kind
+from awkzarr._core.ranges import Ranges
 from awkzarr._core.read.rows import flat, rows_in
 from awkzarr._core.read.view import View
 
@@ -41,7 +44,33 @@ def plain_values(values: Any, view: View) -> Any:
         return values
     if array.dtype.kind != "b":
         return array
-    return _without_index(labels.by_index(values, view, view.all))
+    return _without_index(by_index(values, view, view.all))
+
+
+def by_index(data: Any, view: View, rows: Ranges, *, of_selection: bool = False) -> Any:
+    """Return pandas' or xarray's data in the order of some rows of a view, by the data's index.
+
+    Each value of a dict is paired by itself. Other data comes back unchanged. `of_selection` says
+    that the user gave the rows as a selection.
+    """
+    if isinstance(data, dict):
+        return {
+            name: by_index(value, view, rows, of_selection=of_selection)
+            for name, value in data.items()
+        }
+    if not labels.has_labels(data):
+        return data
+    dataset = view.in_dataset
+    target = labels.Target(
+        name=view.name,
+        rows=rows,
+        is_selection=of_selection,
+        length=dataset.length,
+        columns=fields_of(dataset.top),
+        attrs=dataset.source.attrs(),
+        read=lambda names: assembly.build(dataset.keeping([(one,) for one in names]).tree(rows)),
+    )
+    return labels.by_index(data, target)
 
 
 def _selection(rows: Any, where: str) -> View | None:
