@@ -1,121 +1,26 @@
 """One try at one commit: checking what it would make, and creating its record."""
 
 import warnings
-from contextlib import suppress
-from itertools import islice
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from awkzarr._core import threads
 from awkzarr._core.errors import (
     AwkzarrError,
     ConflictError,
-    CorruptDataError,
     Malformed,
     past_limit,
 )
 from awkzarr._core.format import documents
-from awkzarr._core.format.commit import PURGED, Commit, apply, parts_digest
+from awkzarr._core.format.commit import Commit, apply, parts_digest
 from awkzarr._core.format.documents import MAX_BYTES
 from awkzarr._core.format.manifest import Manifest
-from awkzarr._core.log import commits, state
-from awkzarr._core.log.state import write
+from awkzarr._core.log import commits
+from awkzarr._core.log.state import check_lineage, write_root
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store, SyncError
 
-# JOINED: Finds what a durable commit builds on, and earlier writers may have left in memory only.
-#
-# A durable writer makes its record only after all earlier commits are on the disk, and writes the
-# root only after its record is. A writer with `durable=False` marks its record instead. So the
-# search ends at the first record without the mark, which is usually the last one.
-
-
-_MARK = "awkzarr.unsynced"
-#: The attributes that a record's group gains if its writer does not sync.
-ATTRIBUTES = {_MARK: True}
-
-
-def include_earlier(disk: Store, state: Manifest | None, number: int, zarr_format: int) -> None:
-    """Have the next `sync` of a deferred store cover all that the commit `number` builds on."""
-    any_unsynced = zarr_format == 3 and _include_commits(disk, state, number)
-    # Without a part, nobody need have synced the group `parts`.
-    if any_unsynced or not (state and state.parts and zarr_format == 3):
-        names = [groups.V3] if zarr_format == 3 else [groups.V2_GROUP, groups.V2_ATTRIBUTES]
-        # A root that has our manifest is about to be replaced.
-        for folder in ("parts", commits.FOLDER, *([] if state and zarr_format == 3 else [""])):
-            disk.include(groups.join(folder, names[0]))
-        disk.include("", inside=False)
-        disk.include_above(names)
-
-
-def _include_commits(disk: Store, state: Manifest | None, end: int) -> bool:
-    """Whether some of the last commits have the mark."""
-    number = end - 1
-    while number >= 0:
-        raw = disk.get(commits.key_of(number), MAX_BYTES)
-        if raw is not None and _MARK.encode() not in raw:
-            # Its writer may have been killed, or be slow, between making it and syncing its name.
-            if number < end - 1 or not _is_in_root(disk, state):
-                disk.include(f"{commits.FOLDER}/{number}", inside=False)
-            break
-        # Only a repair meets a record that is absent or damaged.
-        if commit := commits.parse(disk, number, raw).commit:
-            for name in commits.added([commit]):
-                disk.include(f"parts/{name}")
-        disk.include(f"{commits.FOLDER}/{number}")
-        number -= 1
-    return number < end - 1
-
-
-def _is_in_root(store: Store, state: Manifest | None) -> bool:
-    return state is not None and state.token.encode() in (store.get(groups.V3, MAX_BYTES) or b"")
-
-
-# JOINED: Empties the log before a purge: each earlier record becomes a stub, and the root is made
-# current.
-#
-# A record is never deleted, or a slow writer could win its number. A stub keeps the record's token,
-# by which that writer knows its own commit, and its `write_id`, so that no write is committed
-# twice.
-
-
-_COMMITS_AT_ONCE = 64
-
-
-def _stub(fetched: commits.Fetched, purge: int) -> bytes | None:
-    """None if the record is a stub already."""
-    # A damaged record from before a repair may still hold values.
-    old = fetched.commit or Commit(action=PURGED, token=documents.new_token(fetched.number))
-    if old.purged_by is not None:
-        return None
-    stub = Commit(action=PURGED, token=old.token, write_id=old.write_id, purged_by=purge)
-    (data,) = groups.group_objects("", documents.attributes(documents.encode(stub)), 3).values()
-    return data
-
-
-def replace_earlier_commits(store: Store, purged: Manifest) -> int:
-    """`purged` is the state that a purge committed. It returns how many stubs it wrote."""
-    numbers = (number for number in commits.listed(store) if number < purged.head)
-    waiting = (
-        (commits.key_of(one.number), stub)
-        for one in commits.fetch(store, numbers)
-        if one.raw is not None and (stub := _stub(one, purged.head))
-    )
-    count = 0
-    while some := list(islice(waiting, _COMMITS_AT_ONCE)):
-        count += len(threads.map_waiting(lambda one: store.put(*one), some))
-    return count
-
-
-def refresh_root_after_purge(store: Store, purged: Manifest) -> None:
-    """Raise unless the root is as new as a purge. Other commits only warn if it is not."""
-    with suppress(CorruptDataError):
-        if (found := state.read(store)) and found.head >= purged.head:
-            return
-    state.write(store, documents.encode(purged), 3)
-
-
+_UNSYNCED = "awkzarr.unsynced"
 _READ_BACK_TRIES = 3
 
 
@@ -160,7 +65,7 @@ def propose(
         documents.convert(attribute, Commit), documents.convert(manifest, Manifest)
     except Malformed as error:
         raise past_limit(store.name, str(error)) from None
-    mark = ATTRIBUTES if store.needs_syncs and not durable else None
+    mark = {_UNSYNCED: True} if store.needs_syncs and not durable else None
     # These refuse a document that is too large.
     (document,) = groups.group_objects("", documents.attributes(attribute, mark), 3).values()
     groups.group_objects("", documents.attributes(manifest), zarr_format)
@@ -193,7 +98,7 @@ def try_commit(store: Store, disk: Store, proposal: Proposal) -> bool:
             if before is None:
                 # A cut between the first record and the manifest then still leaves a Zarr group.
                 groups.ensure(disk, [""], after.zarr_format)
-            include_earlier(disk, before, after.commit, after.zarr_format)
+            _include_earlier(disk, before, after.commit, after.zarr_format)
         if after.zarr_format == 2:
             disk.sync()
     except BaseException as error:
@@ -201,7 +106,7 @@ def try_commit(store: Store, disk: Store, proposal: Proposal) -> bool:
     if after.zarr_format == 3:
         return _create_commit(disk, proposal)
     # An export has no log, so writing its manifest is the commit.
-    write(store, proposal.manifest, 2, durable=proposal.durable)
+    write_root(store, proposal.manifest, 2, durable=proposal.durable)
     return False
 
 
@@ -210,7 +115,7 @@ def refresh_root(store: Store, proposal: Proposal) -> None:
     starts_over = proposal.before is None or proposal.commit.repair is not None
     number = None if starts_over else proposal.after.commit
     try:
-        write(store, proposal.manifest, 3, durable=proposal.durable, after_commit=number)
+        write_root(store, proposal.manifest, 3, durable=proposal.durable, after_commit=number)
     except SyncError:
         raise
     except Exception as error:
@@ -226,9 +131,9 @@ def refresh_root(store: Store, proposal: Proposal) -> None:
 def rewrite_root(store: Store, state: Manifest) -> None:
     """Cache a state without a commit. The root must not reach the disk before its log does."""
     if store.needs_syncs:
-        include_earlier(disk := store.deferred(), state, state.commit + 1, 3)
+        _include_earlier(disk := store.deferred(), state, state.commit + 1, 3)
         disk.sync()
-    write(store, documents.encode(state), 3)
+    write_root(store, documents.encode(state), 3)
 
 
 def _create_commit(store: Store, proposal: Proposal) -> bool:
@@ -270,6 +175,42 @@ def _create_commit(store: Store, proposal: Proposal) -> bool:
 def _check_parent(store: Store, before: Manifest) -> None:
     """If the dataset was removed and made anew just now, readers pass over our record."""
     try:
-        state.check_lineage(store, before)
+        check_lineage(store, before)
     except ConflictError as error:
         raise NotCommitted(error) from None
+
+
+def _include_earlier(disk: Store, state: Manifest | None, number: int, zarr_format: int) -> None:
+    """Have the next `sync` of a deferred store cover all that the commit `number` builds on."""
+    any_unsynced = zarr_format == 3 and _include_commits(disk, state, number)
+    # Without a part, nobody need have synced the group `parts`.
+    if any_unsynced or not (state and state.parts and zarr_format == 3):
+        names = [groups.V3] if zarr_format == 3 else [groups.V2_GROUP, groups.V2_ATTRIBUTES]
+        # A root that has our manifest is about to be replaced.
+        for folder in ("parts", commits.FOLDER, *([] if state and zarr_format == 3 else [""])):
+            disk.include(groups.join(folder, names[0]))
+        disk.include("", inside=False)
+        disk.include_above(names)
+
+
+def _include_commits(disk: Store, state: Manifest | None, end: int) -> bool:
+    """Whether some of the last commits have the mark."""
+    number = end - 1
+    while number >= 0:
+        raw = disk.get(commits.key_of(number), MAX_BYTES)
+        if raw is not None and _UNSYNCED.encode() not in raw:
+            # Its writer may have been killed, or be slow, between making it and syncing its name.
+            if number < end - 1 or not _is_in_root(disk, state):
+                disk.include(f"{commits.FOLDER}/{number}", inside=False)
+            break
+        # Only a repair meets a record that is absent or damaged.
+        if commit := commits.parse(disk, number, raw).commit:
+            for name in commits.added([commit]):
+                disk.include(f"parts/{name}")
+        disk.include(f"{commits.FOLDER}/{number}")
+        number -= 1
+    return number < end - 1
+
+
+def _is_in_root(store: Store, state: Manifest | None) -> bool:
+    return state is not None and state.token.encode() in (store.get(groups.V3, MAX_BYTES) or b"")

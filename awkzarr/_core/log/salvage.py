@@ -81,7 +81,7 @@ def read(store: Store) -> Log:
     """`FormatVersionError` if any of it is of a newer format, and so may not be damaged at all."""
     log, damaged = Log(), dict[int, Damage]()
     try:
-        log.root = state.read(store)
+        log.root = state.read_root(store)
     except FormatVersionError:
         raise
     except CorruptDataError as error:

@@ -28,7 +28,7 @@ from awkzarr._core.storage.store import Store
 # JOINED: The manifest in a dataset's root group, which caches the result of the commit log.
 
 
-def parse(store: Store, raw: bytes | None, zarr_format: int) -> Manifest | None:
+def _parse_root(store: Store, raw: bytes | None, zarr_format: int) -> Manifest | None:
     """None if there is no group, or one that is not a dataset."""
     key = groups.attributes_key("", zarr_format)
     with documents.parsing(store.name, key):
@@ -42,11 +42,11 @@ def parse(store: Store, raw: bytes | None, zarr_format: int) -> Manifest | None:
     return state
 
 
-def read(store: Store) -> Manifest | None:
-    return parse(store, store.get(groups.V3, MAX_BYTES), 3)
+def read_root(store: Store) -> Manifest | None:
+    return _parse_root(store, store.get(groups.V3, MAX_BYTES), 3)
 
 
-def write(
+def write_root(
     store: Store,
     attribute: dict[str, Any],
     zarr_format: int,
@@ -137,11 +137,11 @@ def _past_stubs(store: Store, fetched: commits.Fetched) -> commits.Fetched:
 def load(store: Store, *, reading: bool = False, ignore_bad_root: bool = False) -> Manifest | None:
     """The current state; None if there is no dataset."""
     try:
-        state = read(store)
+        state = read_root(store)
     except PermissionError:
         # A bucket that cannot be listed forbids any absent key, such as a Zarr 2 export's root.
         v2 = store.probe(groups.V2_ATTRIBUTES, MAX_BYTES) if reading else None
-        if (state := parse(store, v2, 2)) is None:
+        if (state := _parse_root(store, v2, 2)) is None:
             raise
         return state
     except CorruptDataError as error:
@@ -158,7 +158,7 @@ def load(store: Store, *, reading: bool = False, ignore_bad_root: bool = False) 
         return _to_the_end(store, state, commits.listed(store), reading=reading)
     first, v2 = store.get_many([commits.key_of(0), groups.V2_ATTRIBUTES], MAX_BYTES)
     if first is None and v2 is not None:
-        return parse(store, v2, 2)
+        return _parse_root(store, v2, 2)
     return _to_the_end(store, None, commits.listed(store), reading=reading)
 
 

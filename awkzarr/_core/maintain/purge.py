@@ -10,17 +10,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
 
+from awkzarr._core import threads
 from awkzarr._core.errors import AwkzarrError, ConflictError, CorruptDataError, listed
 from awkzarr._core.format import column_attrs, documents, json_values
-from awkzarr._core.format.commit import PURGE, Commit, KeptVersion, Purge
+from awkzarr._core.format.commit import PURGE, PURGED, Commit, KeptVersion, Purge
 from awkzarr._core.format.documents import is_by_purge
 from awkzarr._core.format.legacy import settings_of
 from awkzarr._core.format.manifest import NO_EDITS, Contents, Edits, Manifest, RowSet
-from awkzarr._core.log import commits, committing
+from awkzarr._core.log import commits
+from awkzarr._core.log.state import read_root, write_root
 from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.maintain import compact, vacuum
 from awkzarr._core.parts import stored
@@ -35,6 +38,7 @@ from awkzarr._core.write.options import PART_BYTES, WriteOptions
 
 _MOST_TRIES = 20
 _MOST_LISTED = 5
+_STUBS_AT_ONCE = 64
 _OUTSIDE_PARTS = re.compile(r"(parts/|commits/(\d+/)?)?zarr\.json")
 _IN_PART = re.compile(rf"(?P<folder>parts/{documents.PART_NAME.pattern})/(?P<inside>.*)", re.S)
 _IN_ARRAY = re.compile(r"(.*)/(zarr\.json|c/\d+)")
@@ -227,6 +231,39 @@ def _commit(opened: Snapshot, cutoff: str, progress: Progress) -> tuple[Snapshot
     raise ConflictError(f"{opened.name} was not purged, as other writers keep changing it.")
 
 
+def _stub(fetched: commits.Fetched, purge: int) -> bytes | None:
+    """None if the record is a stub already."""
+    # A damaged record from before a repair may still hold values.
+    old = fetched.commit or Commit(action=PURGED, token=documents.new_token(fetched.number))
+    if old.purged_by is not None:
+        return None
+    stub = Commit(action=PURGED, token=old.token, write_id=old.write_id, purged_by=purge)
+    (data,) = groups.group_objects("", documents.attributes(documents.encode(stub)), 3).values()
+    return data
+
+
+def _replace_by_stubs(store: Store, purged: Manifest) -> int:
+    """`purged` is the state that a purge committed. It returns how many stubs it wrote."""
+    numbers = (number for number in commits.listed(store) if number < purged.head)
+    waiting = (
+        (commits.key_of(one.number), stub)
+        for one in commits.fetch(store, numbers)
+        if one.raw is not None and (stub := _stub(one, purged.head))
+    )
+    count = 0
+    while some := list(islice(waiting, _STUBS_AT_ONCE)):
+        count += len(threads.map_waiting(lambda one: store.put(*one), some))
+    return count
+
+
+def _refresh_root(store: Store, purged: Manifest) -> None:
+    """Raise unless the root is as new as a purge. Other commits only warn if it is not."""
+    with suppress(CorruptDataError):
+        if (found := read_root(store)) and found.head >= purged.head:
+            return
+    write_root(store, documents.encode(purged), 3)
+
+
 def purge(opened: Snapshot, older_than: timedelta | float, progress: Progress) -> PurgeReport:
     store, started = opened.store, documents.time_text(documents.now())
     try:
@@ -236,8 +273,8 @@ def purge(opened: Snapshot, older_than: timedelta | float, progress: Progress) -
             error.add_note("To purge without the damaged values, delete their rows or columns.")
         raise
     try:
-        committing.refresh_root_after_purge(store, snapshot.state)
-        stub_count = committing.replace_earlier_commits(store, snapshot.state)
+        _refresh_root(store, snapshot.state)
+        stub_count = _replace_by_stubs(store, snapshot.state)
         reached = {array.path for part in snapshot.each_part() for array in part.arrays()}
         folders = stored.unreached(store, map(stored.folder_of, barred), reached)
         commit_folders = [f"{commits.FOLDER}/{number}" for number in commits.listed(store)]

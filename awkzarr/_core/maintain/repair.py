@@ -355,7 +355,7 @@ def has_remains(store: Store) -> bool:
     if store.size(groups.V3) is None and store.size(groups.V2_GROUP) is not None:
         check_changeable(store, 2)
     with suppress(CorruptDataError):
-        if state.read(store) is not None:
+        if state.read_root(store) is not None:
             return True
     return bool(commits.listed(store) or stored.listed(store))
 
