@@ -113,12 +113,11 @@ def _local(name: str) -> Store:
 
 
 def path_in_url(url: str) -> str:
-    """The path in a `file://` or `local://` URL."""
+    """Return the path in a `file://` URL, decoded, or in fsspec's `local://` URL, as it is."""
     protocol, _, path = url.partition("://")
-    # Release 1.0 took all that follows `file://` as a path. What it wrote must still be found,
-    # and "?" and "#" are still parts of a name.
-    if protocol == "local" or os.path.lexists(os.path.expanduser(path)):
+    if protocol == "local":
         return path
+    # A file has no query and no fragment, so "?" and "#" are parts of its name.
     return urllib.request.url2pathname(path.replace("?", "%3F").replace("#", "%23"))
 
 

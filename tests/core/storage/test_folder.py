@@ -29,9 +29,11 @@ def test_an_unescaped_path_after_file_is_kept(tmp_path, name):
     assert os.listdir(tmp_path) == [name]
 
 
-def test_a_dataset_whose_name_looks_escaped_is_still_found(tmp_path):
+def test_a_file_url_is_decoded_whichever_paths_exist(tmp_path):
     ak.to_zarr([1], tmp_path / "a%20b")
-    assert ak.to_zarr([2], f"file://{tmp_path}/a%20b", mode="a").read().to_list() == [1, 2]
+    ak.to_zarr([2], tmp_path / "a b")
+    assert ak.from_zarr(f"file://{tmp_path}/a%20b").to_list() == [2]
+    assert ak.from_zarr(f"file://{tmp_path}/a%2520b").to_list() == [1]
 
 
 @pytest.mark.filterwarnings("ignore:.*nturl2path:DeprecationWarning")
