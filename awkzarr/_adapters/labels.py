@@ -56,7 +56,7 @@ def has_index(data: object) -> bool:
 
 def has_labels(data: object) -> bool:
     """Whether `by_index` takes the data: it `has_index`, or is an xarray Dataset."""
-    return is_among(type(data), _PANDAS | _DATA_ARRAY | _XARRAY_DATASET)
+    return has_index(data) or is_among(type(data), _XARRAY_DATASET)
 
 
 def by_index(data: Any, target: Target) -> Any:
