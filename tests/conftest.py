@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -40,6 +41,11 @@ def _uses_s3(item):
 def pytest_itemcollected(item):
     if _uses_s3(item):
         item.add_marker(pytest.mark.heavy)
+
+
+def pytest_collection_finish():
+    # The collected tests are millions of objects, which each full garbage collection would visit.
+    gc.freeze()
 
 
 def _fail_if_import_is_missing(report, config):
