@@ -20,7 +20,7 @@ from awkzarr._core.errors import column_name
 from awkzarr._core.filter import Expr
 from awkzarr._core.layout import columns
 from awkzarr._core.layout.builders import objects
-from awkzarr._core.layout.columns import check_changeable
+from awkzarr._core.layout.fields import check_changeable
 from awkzarr._core.layout.node import Path, Piece, Tree
 from awkzarr._core.layout.overlay import HAS_KEY, Given, Values
 from awkzarr._core.layout.records import Record
@@ -74,17 +74,11 @@ class NewValues:
 
     def _fields(self, data: dict[Any, object], path: Path) -> Given:
         """A key such as "muons.pt" means the same as `{"muons": {"pt": ...}}`."""
-        here, found = self._below(path), dict[str, Any]()
+        here, found = self._top.inside(path), dict[str, Any]()
         for key, value in data.items():
             inner = self._path_of(here, key, path)
             _merge(found, _nested(inner, self._given(value, (*path, *inner))), path)
         return found
-
-    def _below(self, path: Path) -> columns.Fields:
-        here = self._top
-        for name in path:
-            here = here.below.get(name) or columns.Fields([])
-        return here
 
     def _path_of(self, here: columns.Fields, key: object, path: Path) -> Path:
         inner = columns.path_of(here, key, self._view.name, may_be_new=True)
@@ -94,7 +88,7 @@ class NewValues:
 
     def _with_dotted_names(self, tree: Tree, path: Path) -> Given:
         """A table's column "met.pt" means what that key does, if the dataset has such records."""
-        here, moved = self._below(path), dict[str, Path]()
+        here, moved = self._top.inside(path), dict[str, Path]()
         for name in tree.node.names if isinstance(tree.node, Record) else ():
             if "." in name and name not in here.below and not name.startswith(HAS_KEY):
                 with suppress(KeyError):

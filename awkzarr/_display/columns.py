@@ -12,7 +12,7 @@ from awkzarr._core.layout.logical import Decimal, LogicalType, Ordered, Quantity
 from awkzarr._core.layout.node import DType, Kind, Node, Path
 from awkzarr._core.layout.summary import Summary, of_equal_lengths
 from awkzarr._core.layout.traversal import walk
-from awkzarr._core.statistics import computing
+from awkzarr._core.statistics import histograms
 from awkzarr._core.statistics.totals import Totals
 
 _TEXT_TYPES = {Kind.STRING: "string", Kind.BYTESTRING: "bytes"}
@@ -260,7 +260,7 @@ def _leaf(chain: _Chain) -> tuple[str, dict[str, Any]]:
 
 def _histogram(totals: Totals) -> dict[str, Any]:
     summary = totals.summary
-    found = computing.merged(totals.histograms, summary)
+    found = histograms.merged(totals.histograms, summary)
     if found is None or found.counts.sum() < _LEAST_SAMPLED * (summary.count - (summary.nan or 0)):
         return {}
     shares = (found.counts / found.counts.sum()).tolist()

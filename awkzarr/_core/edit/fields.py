@@ -21,9 +21,14 @@ from awkzarr._core.format import column_attrs
 from awkzarr._core.format.legacy import settings_of
 from awkzarr._core.format.manifest import FillValues, Manifest
 from awkzarr._core.layout import assembly, columns
-from awkzarr._core.layout.columns import check_changeable, runs_through_lists
 from awkzarr._core.layout.common_form import common_form, fitted
-from awkzarr._core.layout.fields import Graft, NeedsRewrite, Renaming
+from awkzarr._core.layout.fields import (
+    Graft,
+    NeedsRewrite,
+    Renaming,
+    check_changeable,
+    runs_through_lists,
+)
 from awkzarr._core.layout.forms import same_form
 from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Path, Piece, Tree
 from awkzarr._core.parts.stored import StoredPart

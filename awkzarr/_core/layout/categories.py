@@ -13,7 +13,7 @@ import numpy as np
 
 from awkzarr._core.errors import printable
 from awkzarr._core.layout import logical
-from awkzarr._core.layout.assembly import assemble, build, load, run
+from awkzarr._core.layout.assembly import assemble, build, load, run, take
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List
 from awkzarr._core.layout.logical.order import MEMBERS
@@ -164,7 +164,7 @@ def _row_codes(matrix: Array) -> Ints:
 def encoded(tree: Tree) -> tuple[Array, Tree]:
     """A tree in memory as an index into its different values."""
     _, first, index = np.unique(_codes(tree), return_index=True, return_inverse=True)
-    return index, run(assemble(tree.node, [Piece(tree, Ranges.at(first))]))
+    return index, take(tree, Ranges.at(first))
 
 
 # JOINED: The members of ordered categoricals, which a stored form keeps in a parameter.

@@ -12,95 +12,11 @@ from fnmatch import fnmatchcase
 from typing import Any, TypeGuard
 
 from awkzarr._core.errors import NoSuchName, column_name, listed, printable, quoted
-from awkzarr._core.layout import logical, ndarrays
+from awkzarr._core.layout import logical
 from awkzarr._core.layout.node import Kind, Node, Path, Wanted
 from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.traversal import walk
+from awkzarr._core.layout.traversal import walk, with_children
 from awkzarr._core.threads import cached_property
-
-# JOINED: Some fields only store another type, as `x` and `y` store a point, and must stay together.
-
-
-def _depending_on(node: Node, below: Path) -> list[logical.LogicalType]:
-    """Those of a node's types whose storage includes the field at a path below the node."""
-    # A map stays a map whatever its values are.
-    is_in_value = len(below) > 1 and below[0] == "value"
-    return [
-        kind
-        for kind in logical.all_of(node.parameters)
-        if isinstance(kind, logical.Ordered | logical.Geometry | logical.Extension)
-        or (isinstance(kind, logical.Map) and not is_in_value)
-    ]
-
-
-def _down_to_records(nodes: Sequence[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield node
-        if not isinstance(node, Record):
-            yield from _down_to_records(node.children)
-
-
-def check_changeable(form: Node, path: Path, verb: str, where: str) -> None:
-    """Refuses to add, drop or rename, as `verb` says, a field that stores part of a type."""
-    nodes = [form]
-    for depth, name in enumerate(path):
-        # The items of ndarrays may be records, whose fields are free to change.
-        is_in_items = name == ndarrays.DATA and depth + 1 < len(path)
-        for node in _down_to_records(nodes):
-            kinds = list(map(str, _depending_on(node, path[depth:])))
-            if kinds or (ndarrays.is_named(node) and not is_in_items):
-                kind = printable(kinds[0]) if kinds else "arrays of differing shapes"
-                raise ValueError(
-                    f"{where}: cannot {verb} {column_name(path)}, as the fields of "
-                    f"{column_name(path[:depth])} store its type, {kind}. Keep new values beside "
-                    "that column, or replace it whole with add_fields."
-                )
-        nodes = [field for node in nodes for field in node.named(name)]
-
-
-def runs_through_lists(form: Node, part: Node, path: Path) -> bool:
-    """Whether a path leads into ndarray records that a part stores as plain lists.
-
-    Such a part has no field `data`, so its tree cannot be changed by that path as it is.
-    """
-    if ndarrays.DATA not in path:
-        return False
-    ours, theirs = [form], [part]
-    for name in path:
-        if name == ndarrays.DATA and any(map(ndarrays.is_named, _down_to_records(ours))):
-            records = [node for node in _down_to_records(theirs) if isinstance(node, Record)]
-            if not all(map(ndarrays.is_named, records)):
-                return True
-        ours, theirs = (
-            [one for node in side for one in node.named(name)] for side in (ours, theirs)
-        )
-    return False
-
-
-def without_broken_types(pruned: Node, wanted: Wanted) -> Node:
-    """A form that was pruned to `wanted`, less the types that have lost some of their fields."""
-    return _unbroken(pruned, wanted)[0]
-
-
-def _unbroken(node: Node, wanted: Wanted) -> tuple[Node, list[Path]]:
-    """Also gives a path for each record that lacks fields, with "" in place of their names."""
-    if wanted is None:
-        return node, []
-    lost: list[Path] = [("",)] if isinstance(node, Record) and node.partial else []
-    children = []
-    for label, child in zip(node.labels, node.children, strict=True):
-        child, below = _unbroken(child, wanted if label is None else wanted[label])
-        children.append(child)
-        lost += below if label is None else [(label, *path) for path in below]
-    if any(new is not old for new, old in zip(children, node.children, strict=True)):
-        node = node.replace(children=tuple(children))
-    # What is left of ordered categories is still read in their order.
-    kinds = [kind for path in lost for kind in _depending_on(node, path)] if node.parameters else []
-    gone = {k for kind in kinds if not isinstance(kind, logical.Ordered) for k in kind.parameters()}
-    if gone:
-        node = node.replace(parameters={k: v for k, v in node.parameters.items() if k not in gone})
-    return node, lost
-
 
 #: A pattern, or several; among several, a tuple is a path of literal names.
 Columns = str | Iterable[str | tuple[str | int, ...]]
@@ -113,6 +29,12 @@ Column = str | tuple[str | int, ...]
 
 _WILDCARD = re.compile(r"[*?[]")
 _BRACES = re.compile(r"\{([^{}]*)\}")
+
+
+def down_to_records(nodes: Sequence[Node]) -> Iterator[Node]:
+    """Yield the nodes and those below them, down to and including the nearest records."""
+    for node in nodes:
+        yield from walk(node, lambda one: () if isinstance(one, Record) else one.children)
 
 
 def fields_of(nodes: Sequence[Node]) -> dict[str, list[Node]]:
@@ -140,14 +62,16 @@ class Fields:
         """Whether a pattern that starts with `!` could be a field's own name."""
         return any(name.startswith("!") for name in self.below)
 
-    def at(self, path: Path) -> Sequence[Node]:
-        """The nodes at a path; none if there is no such column."""
+    def inside(self, path: Path) -> "Fields":
+        """Return the fields of the column at a path. They are empty if there is no such column."""
         fields = self
         for name in path:
-            if name not in fields.below:
-                return ()
-            fields = fields.below[name]
-        return fields.nodes
+            fields = fields.below.get(name) or Fields(())
+        return fields
+
+    def at(self, path: Path) -> Sequence[Node]:
+        """Return the nodes of the column at a path, or none if there is no such column."""
+        return self.inside(path).nodes
 
 
 def at(node: Node, path: Path) -> Sequence[Node]:
@@ -160,9 +84,7 @@ def at(node: Node, path: Path) -> Sequence[Node]:
 
 def has_tuples(nodes: Sequence[Node]) -> bool:
     """Whether any of the nearest records is a tuple."""
-    return any(
-        node.is_tuple if isinstance(node, Record) else has_tuples(node.children) for node in nodes
-    )
+    return any(isinstance(one, Record) and one.is_tuple for one in down_to_records(nodes))
 
 
 def all_paths(nodes: Sequence[Node], prefix: Path = ()) -> list[Path]:
@@ -175,7 +97,7 @@ def all_paths(nodes: Sequence[Node], prefix: Path = ()) -> list[Path]:
 
 
 def _has_records(nodes: Sequence[Node]) -> bool:
-    return any(isinstance(node, Record) or _has_records(node.children) for node in nodes)
+    return any(isinstance(one, Record) for one in down_to_records(nodes))
 
 
 def _matches(top: Fields, pattern: str, *, of_records: bool = False) -> list[Path] | str:
@@ -401,4 +323,37 @@ def keep(node: Node, paths: Iterable[Path]) -> Node:
         for name in path[:-1]:
             level = level.setdefault(name, {})
         level[path[-1]] = None
-    return without_broken_types(node.pruned(wanted), wanted)
+    return _without_broken_types(node.pruned(wanted), wanted)[0]
+
+
+def _without_broken_types(node: Node, wanted: Wanted) -> tuple[Node, list[Path]]:
+    """Also gives a path for each record that lacks fields, with "" in place of their names."""
+    if wanted is None:
+        return node, []
+    lost: list[Path] = [("",)] if isinstance(node, Record) and node.partial else []
+    children = []
+    for label, child in zip(node.labels, node.children, strict=True):
+        child, below = _without_broken_types(child, wanted if label is None else wanted[label])
+        children.append(child)
+        lost += below if label is None else [(label, *path) for path in below]
+    node = with_children(node, children)
+    # What is left of ordered categories is still read in their order.
+    kinds = (
+        [kind for path in lost for kind in types_stored_in(node, path)] if node.parameters else []
+    )
+    gone = {k for kind in kinds if not isinstance(kind, logical.Ordered) for k in kind.parameters()}
+    if gone:
+        node = node.replace(parameters={k: v for k, v in node.parameters.items() if k not in gone})
+    return node, lost
+
+
+def types_stored_in(node: Node, below: Path) -> list[logical.LogicalType]:
+    """Those of a node's types whose storage includes the field at a path below the node."""
+    # A map stays a map whatever its values are.
+    is_in_value = len(below) > 1 and below[0] == "value"
+    return [
+        kind
+        for kind in logical.all_of(node.parameters)
+        if isinstance(kind, logical.Ordered | logical.Geometry | logical.Extension)
+        or (isinstance(kind, logical.Map) and not is_in_value)
+    ]

@@ -20,7 +20,6 @@ from awkzarr._core.layout.node import (
     Kind,
     Node,
     Path,
-    Piece,
     Plan,
     Tree,
     together,
@@ -179,6 +178,4 @@ def concatenated_layouts(
 
 
 def _taken(tree: Tree, order: Ints) -> Content:
-    return assembly.build(
-        assembly.run(assembly.assemble(tree.node, [Piece(tree, Ranges.at(order))]))
-    )
+    return assembly.build(assembly.take(tree, Ranges.at(order)))

@@ -8,8 +8,8 @@ from itertools import combinations
 
 import numpy as np
 
-from awkzarr._core.errors import column_name
-from awkzarr._core.layout import columns
+from awkzarr._core.errors import column_name, printable
+from awkzarr._core.layout import columns, ndarrays
 from awkzarr._core.layout.assembly import assemble, run, take
 from awkzarr._core.layout.forms import split, to_form, type_text
 from awkzarr._core.layout.hidden_values import cleared
@@ -26,8 +26,45 @@ from awkzarr._core.layout.masks import Wrapper
 from awkzarr._core.layout.node import FormMapping, Kind, Node, Path, Piece, Plan, Tree
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.summary import Blocks
-from awkzarr._core.layout.traversal import walk
+from awkzarr._core.layout.traversal import rebuilt_at, walk
 from awkzarr._core.ranges import Array, Ranges
+
+
+def check_changeable(form: Node, path: Path, verb: str, where: str) -> None:
+    """Refuses to add, drop or rename, as `verb` says, a field that stores part of a type."""
+    nodes = [form]
+    for depth, name in enumerate(path):
+        # The items of ndarrays may be records, whose fields are free to change.
+        is_in_items = name == ndarrays.DATA and depth + 1 < len(path)
+        for node in columns.down_to_records(nodes):
+            kinds = list(map(str, columns.types_stored_in(node, path[depth:])))
+            if kinds or (ndarrays.is_named(node) and not is_in_items):
+                kind = printable(kinds[0]) if kinds else "arrays of differing shapes"
+                raise ValueError(
+                    f"{where}: cannot {verb} {column_name(path)}, as the fields of "
+                    f"{column_name(path[:depth])} store its type, {kind}. Keep new values beside "
+                    "that column, or replace it whole with add_fields."
+                )
+        nodes = [field for node in nodes for field in node.named(name)]
+
+
+def runs_through_lists(form: Node, part: Node, path: Path) -> bool:
+    """Whether a path leads into ndarray records that a part stores as plain lists.
+
+    Such a part has no field `data`, so its tree cannot be changed by that path as it is.
+    """
+    if ndarrays.DATA not in path:
+        return False
+    ours, theirs = [form], [part]
+    for name in path:
+        if name == ndarrays.DATA and any(map(ndarrays.is_named, columns.down_to_records(ours))):
+            records = [node for node in columns.down_to_records(theirs) if isinstance(node, Record)]
+            if not all(map(ndarrays.is_named, records)):
+                return True
+        ours, theirs = (
+            [one for node in side for one in node.named(name)] for side in (ours, theirs)
+        )
+    return False
 
 
 class NeedsRewrite(Exception):
@@ -39,7 +76,7 @@ class NeedsRewrite(Exception):
 
 
 def _with_child(node: Node, i: int, child: Node) -> Node:
-    return node.replace(children=(*node.children[:i], child, *node.children[i + 1 :]))
+    return rebuilt_at(node, (i,), lambda _: child)
 
 
 def _with_field(record: Record, name: str, field: Node) -> Node:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from itertools import repeat
 from typing import Any
 
 import awkward as ak
@@ -28,6 +29,7 @@ from awkzarr._core.layout.node import (
     comparable,
 )
 from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.traversal import child_paths, rebuilt, rebuilt_at, walk_paths
 from awkzarr._core.layout.unions import Union
 
 # JOINED: Parameters that describe values, and are no part of their Awkward type.
@@ -71,9 +73,7 @@ def only(parameters: Parameters) -> dict[str, Any]:
 
 def stripped(node: Node) -> Node:
     """A form with no hint at any level."""
-    return node.replace(
-        parameters=without(node.parameters), children=tuple(map(stripped, node.children))
-    )
+    return rebuilt(node, lambda one: one.replace(parameters=without(one.parameters)))
 
 
 def lowered(node: Node) -> tuple[dict[str, Any], Node]:
@@ -164,10 +164,7 @@ def to_dict(
     form = node.describe()
     key = _CLASSES[form["class"]][1]
     if key:
-        children = [
-            to_dict(child, encode, path if label is None else (*path, label))
-            for label, child in zip(node.labels, node.children, strict=True)
-        ]
+        children = list(map(to_dict, node.children, repeat(encode), child_paths(node, path)))
         form[key] = children if key == "contents" else children[0]
     if node.parameters:
         form["parameters"] = encode(node.parameters, path) if encode else node.own_parameters()
@@ -224,18 +221,12 @@ def same_form(a: Node, b: Node) -> bool:
 
 def check_primitives(node: Node, where: str) -> None:
     """Refuse a form with a column that NumPy has no dtype for on this computer."""
-    if MISSING_PRIMITIVES:
-        _check_primitives(node, (), where)
-
-
-def _check_primitives(node: Node, path: Path, where: str) -> None:
-    if isinstance(node, Leaf) and node.primitive in MISSING_PRIMITIVES:
-        raise FormatVersionError(
-            f"{where}: {column_name(path)} holds {node.primitive}, which NumPy does not have on "
-            "this computer. Other columns can be read with columns=."
-        )
-    for label, child in zip(node.labels, node.children, strict=True):
-        _check_primitives(child, path if label is None else (*path, label), where)
+    for one, path, _ in walk_paths(node) if MISSING_PRIMITIVES else ():
+        if isinstance(one, Leaf) and one.primitive in MISSING_PRIMITIVES:
+            raise FormatVersionError(
+                f"{where}: {column_name(path)} holds {one.primitive}, which NumPy does not have on "
+                "this computer. Other columns can be read with columns=."
+            )
 
 
 def to_form(node: Node) -> ak.forms.Form:
@@ -302,16 +293,15 @@ def rows_with_geometry(
     return rows
 
 
-def changed_at(node: Node, path: Path, change: Callable[[Node], Node]) -> Node:
-    """A form with one column changed; the very same form if the column is absent or stays."""
-    if not path:
-        return change(node)
-    if node.is_wrapper or (node.kind is Kind.LIST and node.children):
-        place, rest = 0, path
-    elif path[0] in node.labels:
-        place, rest = node.labels.index(path[0]), path[1:]
-    else:
-        return node
-    children = list(node.children)
-    children[place] = changed_at(children[place], rest, change)
-    return node if children[place] is node.children[place] else node.replace(children=(*children,))
+def changed_at(form: Node, path: Path, change: Callable[[Node], Node]) -> Node:
+    """Return a form with one column changed, or `form` itself if that column is absent or stays."""
+    node, route = form, list[int]()
+    for name in path:
+        while node.is_wrapper or (node.kind is Kind.LIST and node.children):
+            node = node.content
+            route.append(0)
+        if name not in node.labels:
+            return form
+        route.append(node.labels.index(name))
+        node = node.children[route[-1]]
+    return rebuilt_at(form, tuple(route), change)

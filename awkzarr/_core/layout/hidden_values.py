@@ -17,6 +17,7 @@ from awkzarr._core.layout.lists import OffsetList, Regular, StartStopList
 from awkzarr._core.layout.masks import BitMasked, ByteMasked, Unmasked
 from awkzarr._core.layout.node import Path, Piece, Tree
 from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.traversal import child_paths, with_children
 from awkzarr._core.ranges import BLOCK, Array, Ranges, offsets_from
 
 #: True for each hidden row; None if no row is hidden. Below regular lists, one item stands for
@@ -57,8 +58,7 @@ def _cleared(tree: Tree, hidden: Hidden, original: Tree, *, is_decimal: bool = F
     ]
     if children == tree.children and all(map(_is_same, buffers, tree.buffers)):
         return tree
-    if any(new.node is not old for new, old in zip(children, node.children, strict=True)):
-        node = node.replace(children=tuple(child.node for child in children))
+    node = with_children(node, [child.node for child in children])
     if categories.is_ordered(node) and children[0] is not tree.child(0):
         node = categories.with_members(node, children[0])
     return Tree(node, tree.length, buffers, children)
@@ -264,8 +264,7 @@ def with_stand_ins(
         return any(has_work(*one) for one in below(tree, path))
 
     def below(tree: Tree, path: Path) -> list[tuple[Tree, Path]]:
-        pairs = zip(tree.children, tree.node.labels, strict=True)
-        return [(child, path if label is None else (*path, label)) for child, label in pairs]
+        return list(zip(tree.children, child_paths(tree, path), strict=True))
 
     def filled(tree: Tree, path: Path, seen: Ranges) -> Tree:
         if not has_work(tree, path):
@@ -276,9 +275,7 @@ def with_stand_ins(
         children = [
             filled(*one, rows.cover()) for one, rows in zip(below(tree, path), reached, strict=True)
         ]
-        if children == tree.children:
-            return tree
-        return Tree(tree.node, tree.length, tree.buffers, children)
+        return with_children(tree, children)
 
     return filled(tree, (), Ranges.between(0, tree.length))
 

@@ -22,6 +22,7 @@ from awkzarr._core.layout.node import (
     Path,
     Piece,
     Plan,
+    Route,
     Tree,
 )
 from awkzarr._core.layout.records import Record
@@ -29,8 +30,6 @@ from awkzarr._core.layout.summary import Blocks
 from awkzarr._core.layout.traversal import child_paths, walk
 from awkzarr._core.ranges import Ranges
 
-#: The numbers of the children that lead to a node of a type.
-Route = tuple[int, ...]
 #: A mapping as it is stored: the member for each node that does not have the plain one.
 Pairs = tuple[tuple[Route, int], ...]
 

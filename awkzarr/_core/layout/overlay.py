@@ -14,6 +14,7 @@ from awkzarr._core.layout.leaves import Empty
 from awkzarr._core.layout.lists import OffsetList, Regular, lists_of
 from awkzarr._core.layout.node import Kind, Node, Path, Piece, Tree
 from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.traversal import rebuilt
 from awkzarr._core.ranges import Array, Ranges, offsets_from
 
 #: Python's dicts need not all have the same keys. A boolean field named by this and a key tells
@@ -96,14 +97,15 @@ def _lacks_fields(old: Node, new: Node) -> bool:
 
 
 def _without_marks(tree: Tree) -> Tree:
-    node, children = tree.node, tree.children
-    if isinstance(node, Record):
-        kept = [i for i, name in enumerate(node.names) if not name.startswith(HAS_KEY)]
-        node = node.replace(names=tuple(node.names[i] for i in kept))
-        children = [children[i] for i in kept]
-    children = list(map(_without_marks, children))
-    node = node.replace(children=tuple(child.node for child in children))
-    return Tree(node, tree.length, tree.buffers, children)
+    """Return a tree whose top node has no `HAS_KEY` fields."""
+    node = tree.node
+    if not isinstance(node, Record):
+        return tree
+    kept = [i for i, name in enumerate(node.names) if not name.startswith(HAS_KEY)]
+    node = node.replace(
+        names=tuple(node.names[i] for i in kept), children=tuple(node.children[i] for i in kept)
+    )
+    return Tree(node, tree.length, (), list(map(tree.child, kept)))
 
 
 def _members(piece: Piece) -> Iterator[tuple[Array, Piece | None]]:
@@ -191,7 +193,7 @@ class Overlay(NamedTuple):
         return inner._inside_lists(old, given)
 
     def _whole(self, new: Piece) -> Tree:
-        return self.conform(_without_marks(take(new.tree, new.rows)), self.form, self.path)
+        return self.conform(rebuilt(take(new.tree, new.rows), _without_marks), self.form, self.path)
 
     def _new_records(self, given: Mapping[str, Given], count: int) -> Tree:
         form = Record(names=())

@@ -1,9 +1,6 @@
 """The statistics of a part, as a pure function of its tree."""
 
-import math
-from collections.abc import Sequence
 from itertools import zip_longest
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,126 +8,29 @@ from msgspec.structs import replace
 from awkzarr._core.layout import records
 from awkzarr._core.layout.assembly import Fetch, from_memory, run
 from awkzarr._core.layout.leaves import Leaf
-from awkzarr._core.layout.lists import List
-from awkzarr._core.layout.node import Kind, Node, Piece, Plan, Tree
+from awkzarr._core.layout.lists import List, lists_of
+from awkzarr._core.layout.node import Kind, Node, Piece, Plan, Tree, together
 from awkzarr._core.layout.summary import (
+    KEY,
+    KEY_BYTES,
     MAX_COUNT,
-    VALUE_BINS,
+    MOST_AXES,
+    ShapeRange,
     Summary,
-    key_range,
     of_equal_lengths,
     of_lengths,
     of_values,
 )
-from awkzarr._core.ranges import BLOCK, Array, Ints, Ranges
+from awkzarr._core.ranges import BLOCK, Array, Ints, Ranges, offsets_from
+from awkzarr._core.statistics import histograms
 
-# JOINED: A rough histogram of a large column's numbers, from a sample of them.
-#
-# Counting every value would take about as long as storing it. A bin is a power of two wide and
-# starts
-# at a multiple of its width, so the bins of different parts nest, and add up without blurring.
-
-
-#: A column of a part with fewer values gets no histogram, and pays nothing.
-FEWEST_VALUES = 100_000
-_SAMPLE = 2048
-_TALLEST = 255
-# Multiples of the golden ratio spread evenly, and keep step with no period in the data.
-_PLACES = np.arange(1, _SAMPLE + 1) * (math.sqrt(5) - 1) / 2 % 1
-# Beyond these, the edges of the bins could not be told apart as doubles.
-_LARGEST, _FINEST = 1e300, 2.0**-48
-
-
-class Sample(NamedTuple):
-    values: Array
-    #: How many values of the column each one stands for.
-    weight: float
-
-
-class Bins(NamedTuple):
-    """Bin `i` starts at `(first + i) * 2**exponent`."""
-
-    exponent: int
-    first: int
-    size: int
-
-    def edges(self) -> list[float]:
-        return [math.ldexp(self.first + i, self.exponent) for i in range(self.size + 1)]
-
-
-class Histogram(NamedTuple):
-    bins: Bins
-    #: About how many values lie in each bin.
-    counts: Array
-
-
-def sample(values: Array, times: int, length: int) -> Sample:
-    """Of some of a buffer's `length` values, each of which a read gives so many times."""
-    count = min(-(-_SAMPLE * len(values) // length), _SAMPLE)
-    picked = values[(_PLACES[:count] * len(values)).astype(np.intp)]
-    return Sample(picked, times * len(values) / max(count, 1))
-
-
-def _bins(low: float, high: float, least_exponent: int) -> Bins:
-    """The narrowest that reach from `low` to `high`."""
-    exponent = max(math.frexp(high - low)[1] - VALUE_BINS.bit_length() - 1, least_exponent)
-    while True:
-        first, last = (math.floor(math.ldexp(end, -exponent)) for end in (low, high))
-        if last - first < VALUE_BINS:
-            return Bins(exponent, first, last - first + 1)
-        exponent += 1
-
-
-def _bins_of(summary: Summary) -> Bins | None:
-    if summary.range is None or summary.bound:
-        return None
-    low, high = summary.range
-    largest = max(abs(low), abs(high))
-    if not 1 / _LARGEST < largest < _LARGEST or high - low <= largest * _FINEST:
-        return None
-    return _bins(low, high, 0 if isinstance(low, int) else -2000)
-
-
-def encoded(samples: Sequence[Sample], summary: Summary) -> bytes:
-    """`Summary.histogram`, for samples of all that the summary describes."""
-    if summary.count < FEWEST_VALUES or (bins := _bins_of(summary)) is None:
-        return b""
-    values = np.concatenate([one.values for one in samples]).astype(np.float64)
-    weights = np.repeat([one.weight for one in samples], [len(one.values) for one in samples])
-    places = np.floor(np.ldexp(values, -bins.exponent)) - bins.first
-    is_number = places == places
-    places = np.clip(places[is_number], 0, bins.size - 1).astype(np.intp)
-    counts = np.bincount(places, weights[is_number], bins.size)
-    if not counts.any():
-        return b""
-    return bytes(np.ceil(counts / counts.max() * _TALLEST).astype(np.uint8))
-
-
-def decoded(summary: Summary) -> Histogram | None:
-    """None if it has none, or one that does not suit its range."""
-    bins = _bins_of(summary) if any(summary.histogram) else None
-    if bins is None or bins.size != len(summary.histogram):
-        return None
-    heights = np.frombuffer(summary.histogram, np.uint8)
-    return Histogram(bins, heights / heights.sum() * (summary.count - (summary.nan or 0)))
-
-
-def merged(several: Sequence[Histogram], summary: Summary) -> Histogram | None:
-    """Those of some parts, in bins that reach over the range of all parts."""
-    if not several or summary.range is None or _bins_of(summary) is None:
-        return None
-    bins = _bins(*summary.range, max(one.bins.exponent for one in several))
-    counts = np.zeros(bins.size)
-    for (exponent, first, size), some in several:
-        places = [((first + i) >> (bins.exponent - exponent)) - bins.first for i in range(size)]
-        np.add.at(counts, np.clip(places, 0, bins.size - 1), some)
-    return Histogram(bins, counts)
-
+# `_FIRST_BYTES[n]` keeps the first n bytes of a big-endian word.
+_FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * n) for n in range(9)], np.uint64)
 
 Summaries = dict[Tree, Summary]
 #: Some rows of a tree, and how many times a read gives each of them.
 _Uses = list[tuple[Ranges, int]]
-_Samples = dict[Tree, list[Sample]]
+_Samples = dict[Tree, list[histograms.Sample]]
 
 
 class _TooMany(Exception):
@@ -149,7 +49,7 @@ def summarise(tree: Tree, length: int, fetch: Fetch = from_memory) -> Summaries:
     except _TooMany:
         return {}
     for leaf, some in samples.items():
-        found[leaf] = replace(found[leaf], histogram=encoded(some, found[leaf]))
+        found[leaf] = replace(found[leaf], histogram=histograms.encoded(some, found[leaf]))
     too_many = any(max(one.count, one.total) > MAX_COUNT for one in found.values())
     return {} if too_many else found
 
@@ -161,7 +61,7 @@ def _add(tree: Tree, uses: _Uses, fetch: Fetch, found: Summaries, samples: _Samp
     if isinstance(node, Leaf):
         (rows, times), buffer = uses[0], tree.buffers[0]
         is_whole = rows.span == (0, tree.length) and times == len(uses) == 1 and tree not in found
-        if is_whole and isinstance(buffer, np.ndarray) and len(buffer) < FEWEST_VALUES:
+        if is_whole and isinstance(buffer, np.ndarray) and len(buffer) < histograms.FEWEST_VALUES:
             # Wide data has thousands of these, for which the rest would be most of the work.
             found[tree] = of_values(buffer)
             return
@@ -177,8 +77,8 @@ def _add(tree: Tree, uses: _Uses, fetch: Fetch, found: Summaries, samples: _Samp
                 (values,) = fetch([Piece(tree, rows).gather()])
                 summary, reached = of_values(values), list[Ranges]()
                 length = len(tree.buffers[0])
-                if length >= FEWEST_VALUES and values.dtype.kind in "iuf":
-                    samples.setdefault(tree, []).append(sample(values, times, length))
+                if length >= histograms.FEWEST_VALUES and values.dtype.kind in "iuf":
+                    samples.setdefault(tree, []).append(histograms.sample(values, times, length))
             else:
                 summary, reached = run(_of_block(Piece(tree, rows)), fetch)
             summary *= times
@@ -208,20 +108,10 @@ def _of_block(piece: Piece) -> Plan[tuple[Summary, list[Ranges]]]:
         return summary, [items.rows]
     reached = list((yield from node.reach(piece)))
     if records.is_ndarray(node):
-        return Summary(count, shapes=(yield from records.of_records(piece))), reached
+        return Summary(count, shapes=(yield from _shape_ranges(piece))), reached
     if isinstance(node, List):
         return of_equal_lengths(count, node.child_length(1) or 0), reached
     return Summary(count, missing=count - reached[0].count if node.is_wrapper else 0), reached
-
-
-def string_keys(offsets: Array, items: Piece, lengths: Ints, counts: Ints) -> tuple[Array, Array]:
-    """`strings.key_range` for some strings in memory, as `List.lists` gives them."""
-    starts = offsets[:-1].astype(np.int64, copy=False)
-    if not items.rows.span:
-        starts = items.rows.nth(np.minimum(starts - starts[0], items.rows.count - 1))
-    elif shift := items.rows.span[0] - int(starts[0]):
-        starts = starts + shift
-    return key_range(np.asarray(items.tree.buffers[0]), starts, lengths, counts)
 
 
 def _without_repeats(uses: _Uses) -> _Uses:
@@ -252,3 +142,74 @@ def _without_repeats(uses: _Uses) -> _Uses:
     powers = [1 << bit for bit in range(int(counts.max()).bit_length())]
     chosen = [(np.flatnonzero(counts & power), power) for power in powers]
     return [(Ranges.of(edges[at], edges[at + 1]), power) for at, power in chosen if len(at)]
+
+
+def _shape_ranges(piece: Piece) -> Plan[tuple[ShapeRange, ...] | None]:
+    """`Summary.shapes`, for some rows of a tree whose node `is_ndarray`."""
+    fields = dict(zip(piece.tree.node.labels, piece.tree.children, strict=True))
+    if any(one.is_stored for one in fields.values()):
+        return None
+    shape, data = yield from together(lists_of(piece.into(fields[k])) for k in ("shape", "data"))
+    (lengths,) = yield [shape.items.gather()]
+    ranks, starts = np.diff(shape.offsets), shape.offsets[:-1] - shape.offsets[0]
+    if ranks.max(initial=0) > MOST_AXES or lengths.min(initial=0) < 0:
+        return None
+    found = []
+    for rank in np.flatnonzero(np.bincount(ranks)).tolist():
+        # A record with no axes and no item is no ndarray. Such records fill out a patch of cells.
+        if rank or np.diff(data.offsets)[ranks == 0].any():
+            firsts = starts[ranks == rank]
+            axes = [lengths[firsts + axis] for axis in range(rank)]
+            low, high = (tuple(int(end(one)) for one in axes) for end in (np.min, np.max))
+            found.append((low, high))
+    return tuple(found)
+
+
+def string_keys(offsets: Array, items: Piece, lengths: Ints, counts: Ints) -> tuple[Array, Array]:
+    """`strings.key_range` for some strings in memory, as `List.lists` gives them."""
+    starts = offsets[:-1].astype(np.int64, copy=False)
+    if not items.rows.span:
+        starts = items.rows.nth(np.minimum(starts - starts[0], items.rows.count - 1))
+    elif shift := items.rows.span[0] - int(starts[0]):
+        starts = starts + shift
+    return _key_range(np.asarray(items.tree.buffers[0]), starts, lengths, counts)
+
+
+def _key_range(data: Array, starts: Ints, lengths: Ints, counts: Ints) -> tuple[Array, Array]:
+    """The least and the greatest key of each group of strings that lie in the bytes `data`.
+
+    The groups follow each other, and `counts` has the number of strings in each, at least 1.
+    """
+    data = np.ascontiguousarray(data) if len(data) >= 8 else np.append(data, np.zeros(8, np.uint8))
+    # Comparing one byte is several times quicker than comparing eight, and leaves few in the race.
+    initials = data.take(starts, mode="clip")
+    initials *= lengths > 0
+    low, high = (
+        _extreme(choose, data, *_tied(choose, initials, starts, lengths, counts)[1:])
+        for choose in (np.minimum, np.maximum)
+    )
+    return low, high
+
+
+def _tied(
+    choose: np.ufunc, keys: Array, starts: Ints, lengths: Ints, counts: Ints
+) -> tuple[Array, Ints, Ints, Ints]:
+    """The best of some keys in each group, and the strings that have it."""
+    edges = offsets_from(counts)
+    best = choose.reduceat(keys, edges[:-1])
+    tied = np.flatnonzero(keys == (best if len(best) == 1 else np.repeat(best, counts)))
+    return best, starts[tied], lengths[tied], np.diff(np.searchsorted(tied, edges))
+
+
+def _extreme(choose: np.ufunc, data: Array, starts: Ints, lengths: Ints, counts: Ints) -> Array:
+    # The eight bytes from each position on.
+    words: Array = np.ndarray((len(data) - 7,), ">u8", data, strides=(1,))
+    keys = np.zeros((len(counts), KEY_BYTES // 8), ">u8")
+    for word, skipped in enumerate(range(0, min(int(lengths.max()), KEY_BYTES), 8)):
+        wanted = starts + skipped
+        # Near the end of the data, an earlier word is read and shifted.
+        at = np.minimum(wanted, len(words) - 1)
+        found = words[at].astype(np.uint64) << (8 * np.minimum(wanted - at, 7)).astype(np.uint64)
+        found &= _FIRST_BYTES[np.clip(lengths - skipped, 0, 8)]
+        keys[:, word], starts, lengths, counts = _tied(choose, found, starts, lengths, counts)
+    return keys.view(KEY)[:, 0]

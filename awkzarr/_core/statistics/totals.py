@@ -11,7 +11,7 @@ from awkzarr._core.layout.lists import List, Regular
 from awkzarr._core.layout.node import Buffer, DType, Kind, Node, Tree
 from awkzarr._core.layout.summary import Summary, of_equal_lengths
 from awkzarr._core.layout.time_units import ticks_in
-from awkzarr._core.statistics import computing
+from awkzarr._core.statistics import histograms
 from awkzarr._core.statistics.computing import summarise
 
 #: How many stored bytes to charge for one use of a buffer.
@@ -42,7 +42,7 @@ class Totals:
         #: False if a part has values here and no statistics of them.
         self.known = True
         #: Of the parts that have one.
-        self.histograms: list[computing.Histogram] = []
+        self.histograms: list[histograms.Histogram] = []
 
     @property
     def memory_bytes(self) -> int:
@@ -65,7 +65,7 @@ class Totals:
         if self.summary.bins and sum(self.summary.bins) < self.summary.count:
             # Lists that are read as ndarray records may not tell how their sizes are spread.
             self.summary = replace(self.summary, bins=())
-        if summary.histogram and (histogram := computing.decoded(summary)):
+        if summary.histogram and (histogram := histograms.decoded(summary)):
             self.histograms.append(histogram)
         if source.is_wrapper == node.is_wrapper and source.is_union == node.is_union:
             # Otherwise the same tree supplies a node further down.

@@ -1,0 +1,109 @@
+"""A rough histogram of a large column's numbers, made from a sample of them.
+
+Counting every value would take about as long as storing it. A bin is a power of two wide and starts
+at a multiple of its width, so the bins of different parts nest, and add up without blurring.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from awkzarr._core.layout.summary import VALUE_BINS, Summary
+from awkzarr._core.ranges import Array
+
+#: A column of a part with fewer values gets no histogram, and pays nothing.
+FEWEST_VALUES = 100_000
+_SAMPLE = 2048
+_TALLEST = 255
+# Multiples of the golden ratio spread evenly, and keep step with no period in the data.
+_PLACES = np.arange(1, _SAMPLE + 1) * (math.sqrt(5) - 1) / 2 % 1
+# Beyond these, the edges of the bins could not be told apart as doubles.
+_LARGEST, _FINEST = 1e300, 2.0**-48
+
+
+class Sample(NamedTuple):
+    values: Array
+    #: How many values of the column each one stands for.
+    weight: float
+
+
+class Bins(NamedTuple):
+    """Bin `i` starts at `(first + i) * 2**exponent`."""
+
+    exponent: int
+    first: int
+    size: int
+
+    def edges(self) -> list[float]:
+        return [math.ldexp(self.first + i, self.exponent) for i in range(self.size + 1)]
+
+
+class Histogram(NamedTuple):
+    bins: Bins
+    #: About how many values lie in each bin.
+    counts: Array
+
+
+def sample(values: Array, times: int, length: int) -> Sample:
+    """Of some of a buffer's `length` values, each of which a read gives so many times."""
+    count = min(-(-_SAMPLE * len(values) // length), _SAMPLE)
+    picked = values[(_PLACES[:count] * len(values)).astype(np.intp)]
+    return Sample(picked, times * len(values) / max(count, 1))
+
+
+def _bins(low: float, high: float, least_exponent: int) -> Bins:
+    """The narrowest that reach from `low` to `high`."""
+    exponent = max(math.frexp(high - low)[1] - VALUE_BINS.bit_length() - 1, least_exponent)
+    while True:
+        first, last = (math.floor(math.ldexp(end, -exponent)) for end in (low, high))
+        if last - first < VALUE_BINS:
+            return Bins(exponent, first, last - first + 1)
+        exponent += 1
+
+
+def _bins_of(summary: Summary) -> Bins | None:
+    if summary.range is None or summary.bound:
+        return None
+    low, high = summary.range
+    largest = max(abs(low), abs(high))
+    if not 1 / _LARGEST < largest < _LARGEST or high - low <= largest * _FINEST:
+        return None
+    return _bins(low, high, 0 if isinstance(low, int) else -2000)
+
+
+def encoded(samples: Sequence[Sample], summary: Summary) -> bytes:
+    """`Summary.histogram`, for samples of all that the summary describes."""
+    if summary.count < FEWEST_VALUES or (bins := _bins_of(summary)) is None:
+        return b""
+    values = np.concatenate([one.values for one in samples]).astype(np.float64)
+    weights = np.repeat([one.weight for one in samples], [len(one.values) for one in samples])
+    places = np.floor(np.ldexp(values, -bins.exponent)) - bins.first
+    is_number = places == places
+    places = np.clip(places[is_number], 0, bins.size - 1).astype(np.intp)
+    counts = np.bincount(places, weights[is_number], bins.size)
+    if not counts.any():
+        return b""
+    return bytes(np.ceil(counts / counts.max() * _TALLEST).astype(np.uint8))
+
+
+def decoded(summary: Summary) -> Histogram | None:
+    """None if it has none, or one that does not suit its range."""
+    bins = _bins_of(summary) if any(summary.histogram) else None
+    if bins is None or bins.size != len(summary.histogram):
+        return None
+    heights = np.frombuffer(summary.histogram, np.uint8)
+    return Histogram(bins, heights / heights.sum() * (summary.count - (summary.nan or 0)))
+
+
+def merged(several: Sequence[Histogram], summary: Summary) -> Histogram | None:
+    """Those of some parts, in bins that reach over the range of all parts."""
+    if not several or summary.range is None or _bins_of(summary) is None:
+        return None
+    bins = _bins(*summary.range, max(one.bins.exponent for one in several))
+    counts = np.zeros(bins.size)
+    for (exponent, first, size), some in several:
+        places = [((first + i) >> (bins.exponent - exponent)) - bins.first for i in range(size)]
+        np.add.at(counts, np.clip(places, 0, bins.size - 1), some)
+    return Histogram(bins, counts)
