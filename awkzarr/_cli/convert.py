@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from awkzarr import _convert
 from awkzarr._cli import commands
+from awkzarr._convert import conversion
 from awkzarr._convert.formats import READABLE, WRITABLE
 from awkzarr._core.errors import printable
 from awkzarr._display.wording import counted
@@ -72,7 +72,7 @@ def add_arguments(sub: ArgumentParser) -> None:
 
 def convert(args: Namespace) -> None:
     """Copy the rows of one or more inputs to an output, all of them or none."""
-    options = _convert.ConvertOptions(
+    options = conversion.ConvertOptions(
         inputs=args.inputs,
         output=args.output,
         input_format=args.input_format,
@@ -91,7 +91,7 @@ def convert(args: Namespace) -> None:
         bundle=args.bundle,
         progress=args.progress,
     )
-    report = _convert.convert(options)
+    report = conversion.convert(options)
     name, rows = printable(args.output), counted(report.rows, "row")
     if args.append:
         print(f"{name}: appended {rows}, for {report.total_rows:,} in all.")

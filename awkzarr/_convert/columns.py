@@ -1,27 +1,44 @@
-"""The columns that `--columns` chooses, in a form or in a batch of rows."""
+"""The flags that choose and rearrange columns.
+
+- `--columns` takes patterns, with commas between them.
+- `--missing PATTERN=VALUE` gives a constant to the columns that one input lacks and another has.
+- `--nest` makes columns such as `Muon_pt` and `Muon_eta` the fields of `Muon`.
+"""
 
 import hashlib
+import json
 import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from datetime import datetime, time
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
 from awkward.contents import Content
+from awkward.forms import Form
 
-from awkzarr._core.errors import listed
-from awkzarr._core.layout import assembly, builders, columns, forms
+from awkzarr._adapters.fills import fit
+from awkzarr._adapters.inputs import from_rows
+from awkzarr._convert import UsageError
+from awkzarr._core.errors import column_name, listed, printable
+from awkzarr._core.layout import builders, columns, forms, logical
+from awkzarr._core.layout.columns import Fields, fields_of
 from awkzarr._core.layout.flat_column import SelectedLists, Selection, select_lists
 from awkzarr._core.layout.join import optional
 from awkzarr._core.layout.lists import OffsetList, StartStopList
 from awkzarr._core.layout.node import Kind, Node, Path
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.row_source import Sequential
+from awkzarr._core.layout.traversal import map_children
 from awkzarr._core.ranges import Ranges
 
 _COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{]*\})")
+_PREFIXED = re.compile(r"([^_.]+)[_.](.+)", re.DOTALL)
+_WORDS = {"True": True, "False": False, "None": None, "nan": np.nan, "inf": np.inf, "-inf": -np.inf}
 
 
 def chosen_paths(nodes: Sequence[Node], patterns: Sequence[str], where: str) -> list[Path]:
@@ -41,59 +58,186 @@ def chosen_paths(nodes: Sequence[Node], patterns: Sequence[str], where: str) -> 
     return columns.resolve(nodes, single, where)
 
 
-def narrowed(batch: ak.Array, paths: Sequence[Path]) -> ak.Array:
-    """A batch with only the given columns, just as reading them from a dataset would give it."""
-    tree = forms.split(batch.layout)
-    return ak.Array(
-        assembly.build(assembly.run(assembly.load(columns.keep(tree.node, paths), tree)))
+def _prefix_of(name: str) -> str | None:
+    return found[1] if (found := _PREFIXED.fullmatch(name)) else None
+
+
+def _is_ragged(node: Node) -> bool:
+    return node.kind is Kind.LIST and isinstance(node.unwrapped, OffsetList | StartStopList)
+
+
+def _lists(record: Content, name: str) -> SelectedLists:
+    return select_lists(record.content(name), Selection(Ranges.between(0, record.length)))
+
+
+class Addition(NamedTuple):
+    """A column that one input gets."""
+
+    path: Path
+    #: The value, as a layout of one item.
+    value: Content
+    #: The fields beside it in all inputs, in the order that they are to have.
+    order: Sequence[str]
+    #: If the value is for each item of lists, the column beside it whose lengths they have.
+    like: str | None = None
+
+
+class _Constant(NamedTuple):
+    #: As typed. Which value it spells depends on the column: "1.10" may be a decimal or a text.
+    text: str
+    value: Any
+
+
+def _parse_rule(rule: str) -> tuple[str, _Constant]:
+    pattern, equals, text = rule.partition("=")
+    if not (pattern and equals):
+        raise UsageError(f"--missing takes PATTERN=VALUE, such as 'HLT_*=false', not {rule!r}.")
+    with suppress(ValueError):
+        value = json.loads(text)
+        return pattern, _Constant(value if isinstance(value, str) else text, value)
+    return pattern, _Constant(text, _WORDS.get(text, text))
+
+
+class MissingColumns:
+    """The rules of the command line, for the columns of some forms. The last that matches holds."""
+
+    def __init__(self, rules: Sequence[str], among: Sequence[Node]) -> None:
+        self._values: dict[Path, _Constant] = {}
+        self._all = Fields(among)
+        for pattern, value in map(_parse_rule, rules):
+            self._values |= dict.fromkeys(chosen_paths(among, [pattern], "--missing"), value)
+        self._orders = {one: self._field_order(one) for one in {path[:-1] for path in self._values}}
+
+    def _field_order(self, parent: Path) -> list[str]:
+        """The fields at a path, in the order of the input that has the most."""
+        each = (fields_of([node]) for node in self._all.at(parent))
+        return [name for fields in sorted(each, key=len, reverse=True) for name in fields]
+
+    def additions(self, node: Node, name: str) -> list[Addition]:
+        """What an input of some form gets. Its records get fields, and no new records are made."""
+        if not self._values:
+            return []
+        own, found = Fields([node]), []
+        present = {parent: fields_of(own.at(parent)) for parent in self._orders}
+        for path, constant in self._values.items():
+            value = constant.value
+            beside = present[path[:-1]]
+            if not beside or path[-1] in beside:
+                continue
+            template, like = self._all.at(path)[0], None
+            order = self._orders[path[:-1]]
+            if _is_ragged(template) and value not in ([], None):
+                like = _sibling(path[-1], beside)
+            try:
+                item = template.unwrapped.content if like else template
+                found.append(
+                    Addition(
+                        path, _constant_layout(forms.to_form(item), constant, path), order, like
+                    )
+                )
+            except ValueError:
+                raise UsageError(
+                    f"--missing: {printable(json.dumps(value))} does not fit {column_name(path)}, "
+                    f"of type {forms.type_text(template)}, which {name} lacks."
+                ) from None
+        return found
+
+
+def _sibling(name: str, beside: dict[str, list[Node]]) -> str | None:
+    """A column of lists with the same prefix, as `Muon_pt` is for `Muon_isGood`."""
+    prefix = _prefix_of(name)
+    found = (
+        other
+        for other, nodes in beside.items()
+        if _prefix_of(other) == prefix and _is_ragged(nodes[0])
+    )
+    return next(found, None) if prefix else None
+
+
+def _constant_layout(form: Form, constant: _Constant, path: Path) -> Content:
+    """A constant in the type of a form, or `ValueError`."""
+    if constant.value is None:
+        return builders.optional(np.zeros(1, bool), form.length_zero_array())
+    if form.is_option or form.is_indexed:
+        kind = ak.contents.IndexedOptionArray if form.is_option else ak.contents.IndexedArray
+        index = ak.index.Index64(np.zeros(1, np.int64))
+        return kind(
+            index, _constant_layout(form.content, constant, path), parameters=form.parameters
+        )
+    is_string = form.parameter("__array__") in ("string", "bytestring")
+    if form.is_list and not (form.is_regular or is_string) and constant.value == []:
+        return builders.lists(
+            np.zeros(1, np.int64), form.content.length_zero_array(), form.parameters
+        )
+    if not (is_string or (form.is_numpy and not form.inner_shape)):
+        raise ValueError
+    layout = from_rows([_python_value(constant, form)], path)
+    try:
+        logical.joined(form.parameters, layout.parameters)
+    except logical.Incompatible:
+        raise ValueError from None
+    if not is_string:
+        layout = ak.contents.NumpyArray(np.array([fit(layout.data[0], form, path)]))
+    return layout.copy(parameters=form.parameters)
+
+
+def _python_value(constant: _Constant, form: Form) -> Any:
+    """The Python value that a constant spells in a column of some form, or `ValueError`."""
+    text = constant.text
+    match next(iter(logical.all_of(form.parameters)), None):
+        case logical.Decimal() as kind:
+            with suppress(ArithmeticError):
+                if fitted := kind.text_of(Decimal(text)):
+                    return Decimal(fitted.decode())
+            raise ValueError
+        case logical.ZonedTime():
+            return datetime.fromisoformat(text)
+        case logical.TimeOfDay():
+            return time.fromisoformat(text)
+    if form.is_numpy:
+        return fit(constant.value, form, ())
+    return text if form.parameter("__array__") == "string" else text.encode()
+
+
+def with_additions(layout: Content, additions: Sequence[Addition], depth: int = 0) -> Content:
+    """A layout with more fields. `depth` field names of each path lead to it."""
+    if not additions or layout.is_numpy or layout.is_unknown:
+        return layout
+    if not layout.is_record:
+        return map_children(layout, lambda child: with_additions(child, additions, depth))
+    fields = dict(zip(layout.fields, layout.contents, strict=True))
+    for name in fields.keys() & {one.path[depth] for one in additions}:
+        inside = [one for one in additions if one.path[depth] == name and one.path[depth + 1 :]]
+        fields[name] = with_additions(fields[name], inside, depth + 1)
+    own = [one for one in additions if len(one.path) == depth + 1]
+    for one in own:
+        fields[one.path[-1]] = _added_column(one, layout)
+    # In the other inputs' order, as a file can hold only one.
+    names = [
+        name for name in dict.fromkeys([*(own[0].order if own else ()), *fields]) if name in fields
+    ]
+    contents = [fields[name] for name in names]
+    return layout.copy(
+        fields=None if layout.is_tuple and not own else names,
+        contents=contents,
+        length=layout.length,
     )
 
 
-# JOINED: `--nest`: columns such as `Muon_pt` and `Muon_eta` become the fields of `Muon`.
-
-
-_PREFIXED = re.compile(r"([^_.]+)[_.](.+)", re.DOTALL)
+def _added_column(addition: Addition, record: Content) -> Content:
+    if addition.like is None:
+        return addition.value[np.zeros(record.length, np.int64)]
+    sibling = record.content(addition.like)
+    lists = select_lists(sibling, Selection(Ranges.between(0, record.length)))
+    items = addition.value[np.zeros(lists.counts.sum(), np.int64)]
+    column = builders.lists(lists.counts[~lists.missing], items)
+    return builders.optional(~lists.missing, column) if sibling.is_option else column
 
 
 class Group(NamedTuple):
     members: set[str]
     #: The members are lists of equal lengths, and become one list of records.
     zipped: bool
-
-
-def prefix_of(name: str) -> str | None:
-    return found[1] if (found := _PREFIXED.fullmatch(name)) else None
-
-
-def is_ragged(node: Node) -> bool:
-    return node.kind is Kind.LIST and isinstance(node.unwrapped, OffsetList | StartStopList)
-
-
-def _members(node: Node) -> dict[str, Node]:
-    """The columns that a group would have been made of, without their prefix."""
-    if node.kind is Kind.RECORD and not node.is_wrapper:
-        return dict(node.fields())
-    if not (is_ragged(node) and node.unwrapped.content.kind is Kind.RECORD):
-        return {}
-    items = node.unwrapped.content.unwrapped.fields()
-    lists = {name: OffsetList(children=(item,)) for name, item in items}
-    return {name: optional(one) if node.is_option else one for name, one in lists.items()}
-
-
-def unnested(output: Node, names: Collection[str]) -> Node:
-    """The form of a dataset as it was before `--nest`, for inputs whose columns have `names`."""
-    if not isinstance(output, Record):
-        return output
-    dotted = {name.partition(".")[0] for name in names}
-    fields = {}
-    for prefix, node in output.fields():
-        if prefix in names or not (members := _members(node)):
-            fields[prefix] = node
-            continue
-        for name, member in members.items():
-            spellings = [f"{prefix}{mark}{name}" for mark in ("._" if prefix in dotted else "_.")]
-            fields[next((one for one in spellings if one in names), spellings[0])] = member
-    return output.replace(names=tuple(fields), children=tuple(fields.values()))
 
 
 def choose_groups(
@@ -111,7 +255,7 @@ def choose_groups(
     fields = {name: node for one in inputs for name, node in one.node.fields()}
     prefixed = defaultdict(list)
     for name in fields:
-        if (prefix := prefix_of(name)) and not (prefix in made and name in stored):
+        if (prefix := _prefix_of(name)) and not (prefix in made and name in stored):
             prefixed[prefix].append(name)
     candidates = {
         prefix: names
@@ -121,12 +265,12 @@ def choose_groups(
         and (len(names) > 1 or prefix in made)
         and len(names) == len({name[len(prefix) + 1 :] for name in names})
     }
-    lists = {p: [n for n in names if is_ragged(fields[n])] for p, names in candidates.items()}
+    lists = {p: [n for n in names if _is_ragged(fields[n])] for p, names in candidates.items()}
     prints = [_fingerprints(*one, lists.values()) for one in zip(inputs, counters, strict=True)]
     groups, apart = {}, []
     for prefix, names in candidates.items():
-        agreeing, least = _agreeing(lists[prefix], prints), 1 if prefix in made else 2
-        if prefix in made and not is_ragged(stored[prefix]):
+        agreeing, least = _with_equal_lengths(lists[prefix], prints), 1 if prefix in made else 2
+        if prefix in made and not _is_ragged(stored[prefix]):
             agreeing = set()
         if len(agreeing) >= least:
             groups[prefix] = Group(agreeing, zipped=True)
@@ -153,7 +297,7 @@ def _fingerprints(
     unknown: list[str] = []
     fields = dict(source.node.fields())
     for group in groups:
-        names = [name for name in group if name in fields and is_ragged(fields[name])]
+        names = [name for name in group if name in fields and _is_ragged(fields[name])]
         keys = {counters.get(name) for name in names}
         if len(names) < 2 or (len(keys) == 1 and None not in keys):
             found |= dict.fromkeys(names)
@@ -167,7 +311,7 @@ def _fingerprints(
     return found | {name: digest.digest() for name, digest in digests.items()}
 
 
-def _agreeing(names: list[str], prints: list[dict[str, Hashable]]) -> set[str]:
+def _with_equal_lengths(names: list[str], prints: list[dict[str, Hashable]]) -> set[str]:
     """The columns that in every input have the lengths which most of them have there."""
     kept = set(names)
     for one in prints:
@@ -177,13 +321,36 @@ def _agreeing(names: list[str], prints: list[dict[str, Hashable]]) -> set[str]:
     return kept
 
 
-def _lists(record: Content, name: str) -> SelectedLists:
-    return select_lists(record.content(name), Selection(Ranges.between(0, record.length)))
+def _members(node: Node) -> dict[str, Node]:
+    """The columns that a group would have been made of, without their prefix."""
+    if node.kind is Kind.RECORD and not node.is_wrapper:
+        return dict(node.fields())
+    if not (_is_ragged(node) and node.unwrapped.content.kind is Kind.RECORD):
+        return {}
+    items = node.unwrapped.content.unwrapped.fields()
+    lists = {name: OffsetList(children=(item,)) for name, item in items}
+    return {name: optional(one) if node.is_option else one for name, one in lists.items()}
+
+
+def unnested(output: Node, names: Collection[str]) -> Node:
+    """The form of a dataset as it was before `--nest`, for inputs whose columns have `names`."""
+    if not isinstance(output, Record):
+        return output
+    dotted = {name.partition(".")[0] for name in names}
+    fields = {}
+    for prefix, node in output.fields():
+        if prefix in names or not (members := _members(node)):
+            fields[prefix] = node
+            continue
+        for name, member in members.items():
+            spellings = [f"{prefix}{mark}{name}" for mark in ("._" if prefix in dotted else "_.")]
+            fields[next((one for one in spellings if one in names), spellings[0])] = member
+    return output.replace(names=tuple(fields), children=tuple(fields.values()))
 
 
 def nested_path(path: Path, groups: Mapping[str, Group]) -> Path:
     """Where a column is once the groups are made."""
-    prefix = prefix_of(path[0]) if path else None
+    prefix = _prefix_of(path[0]) if path else None
     if prefix is not None and prefix in groups and path[0] in groups[prefix].members:
         return prefix, path[0][len(prefix) + 1 :], *path[1:]
     return path
@@ -195,13 +362,15 @@ def nested(record: Content, groups: Mapping[str, Group]) -> Content:
     for name in record.fields:
         places.setdefault(nested_path((name,), groups)[0], []).append(name)
     contents = [
-        _group(record, place, names, groups[place]) if place in groups else record.content(place)
+        _group_layout(record, place, names, groups[place])
+        if place in groups
+        else record.content(place)
         for place, names in places.items()
     ]
     return record.copy(fields=list(places), contents=contents, length=record.length)
 
 
-def _group(record: Content, prefix: str, names: list[str], group: Group) -> Content:
+def _group_layout(record: Content, prefix: str, names: list[str], group: Group) -> Content:
     fields = [name[len(prefix) + 1 :] for name in names]
     if not group.zipped:
         return ak.contents.RecordArray(list(map(record.content, names)), fields, record.length)

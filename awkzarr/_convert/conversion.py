@@ -1,37 +1,94 @@
-"""A whole conversion: check the request, open the inputs, and write their rows to the output."""
+"""A whole conversion: check the options, open the inputs, and write their rows to the output."""
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import EllipsisType
+from typing import Any, Literal, NamedTuple
 
 import awkward as ak
 
 import awkzarr
 from awkzarr._adapters.arrow_types import users_attrs
-from awkzarr._api.opening import open_snapshot
-from awkzarr._convert import files, formats, one_type
-from awkzarr._convert.files import check_free
-from awkzarr._convert.formats import ReadError, UsageError
-from awkzarr._convert.inputs import Inputs, Selection
-from awkzarr._convert.json_output import write_geojson, write_geojson_sequence, write_json_lines
-from awkzarr._convert.options import ConvertOptions
-from awkzarr._convert.parquet import write_parquet
-from awkzarr._convert.root import write_root
-from awkzarr._convert.store_input import StoreInput
-from awkzarr._core.errors import NoDatasetError, TypeMismatchError, listed, prefixed, printable
+from awkzarr._api.opening import open_snapshot, open_source
+from awkzarr._convert import FileError, ReadError, UsageError, formats, parquet
+from awkzarr._convert.columns import MissingColumns, choose_groups, chosen_paths, unnested
+from awkzarr._convert.formats import ZARR, Format
+from awkzarr._convert.input_file import (
+    InputFile,
+    InputSpec,
+    Leftover,
+    is_url,
+    leftover_lines,
+    named,
+    some_inputs,
+)
+from awkzarr._convert.output_file import (
+    Compression,
+    OutputFile,
+    check_free,
+    has_logical_types,
+    with_common_options,
+    with_one_meaning,
+)
+from awkzarr._convert.selection import Selection
+from awkzarr._convert.zarr_store import StoreInput
+from awkzarr._core.errors import (
+    NoDatasetError,
+    TypeMismatchError,
+    listed,
+    prefixed,
+    printable,
+    quoted,
+)
+from awkzarr._core.filter import Expr
 from awkzarr._core.format import column_attrs
 from awkzarr._core.format.json_values import encode_attrs
 from awkzarr._core.layout import forms
+from awkzarr._core.layout.columns import fields_of
 from awkzarr._core.layout.logical.geometries import GEOJSON_CRS
 from awkzarr._core.layout.node import Node
+from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts.bundles import ObjectCount
 from awkzarr._core.progress import SILENT, Progress
+from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import locate
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertOptions:
+    """One field for each argument of `awkzarr convert`, which docs/converting.md describes."""
+
+    inputs: Sequence[str]
+    output: str
+    #: None leaves it to the file's first bytes or its name.
+    input_format: str | None = None
+    output_format: str | None = None
+    #: The Zarr group or ROOT tree in each input, and the same in the output.
+    input_path: str | None = None
+    output_path: str | None = None
+    #: Of each input, which must then be a dataset.
+    version: int | str | None = None
+    #: Patterns such as "muons.{pt,eta}". With none, every column is copied.
+    columns: Sequence[str] = ()
+    #: A filter expression. Without one, every row is copied.
+    where: str | Expr | None = None
+    #: Rules such as "HLT_*=false".
+    missing: Sequence[str] = ()
+    nest: bool = False
+    skip_unreadable: bool = False
+    #: As in `to_zarr`: refuse an output that exists, replace it, or append to it.
+    mode: Literal["w-", "w", "a"] = "w-"
+    evolve: bool = False
+    #: `...` leaves it to the dataset that is appended to or copied.
+    compression: Compression | EllipsisType = ...
+    #: None leaves it to the dataset that is appended to.
+    bundle: bool | None = None
+    progress: bool | None = None
 
 
 class ConvertReport(NamedTuple):
@@ -54,7 +111,7 @@ def convert(options: ConvertOptions) -> ConvertReport:
     output_kind = formats.output_format(options.output, options.output_format)
     _check_output(options, output_kind)
     with Progress(options.progress, "Scanning") as scanning:
-        inputs = Inputs(options, scanning)
+        inputs = _Inputs(options, scanning)
     try:
         return _copy(inputs, options, output_kind)
     except ReadError:
@@ -64,54 +121,15 @@ def convert(options: ConvertOptions) -> ConvertReport:
     return _copy(inputs, options, output_kind)
 
 
-def _copy(opened: Inputs, options: ConvertOptions, kind: formats.OutputFormat) -> ConvertReport:
-    inputs = opened.select()
-    fill_values: Mapping[Any, Any] = {}
-    with Progress(options.progress, "Converting", " rows") as progress:
-        progress.expect(sum(one.length for one in inputs))
-        if kind == "zarr":
-            with _leaving_no_folder(options):
-                dataset = _to_store(inputs, options, progress)
-            attrs, total, objects = dataset.attrs, len(dataset), dataset._view.source.object_count()
-            fill_values = dataset._view.fill_values()
-        else:
-            _to_file(inputs, options, kind, progress)
-            attrs, total, objects = inputs[0].attrs(), None, None
-    opened.warn_of_columns()
-    _warn_of_lost_attrs(inputs, attrs, printable(options.output), kind)
-    dropped = [(one.name, _dropped(one, kind, fill_values)) for one in inputs]
-    left = files.lines([*opened.left_behind(), *dropped])
-    rows = sum(one.rows_copied for one in inputs)
-    return ConvertReport(rows, rows if total is None else total, objects, left)
-
-
-def _dropped(
-    one: Selection, kind: formats.OutputFormat, fill_values: Mapping[Any, Any]
-) -> set[files.Leftover]:
-    """What describes an input's columns, and has no place in the output."""
-    lost = (
-        ".".join(path) or "the rows"
-        for path, value in one.fill_values().items()
-        if repr(fill_values.get(path)) != repr(value)
-    )
-    found = files.named("Fill values of columns", lost)
-    if kind not in ("zarr", "parquet"):
-        keys = {key for node in walk(one.node) for key in node.parameters}
-        # A CRS other than longitude and latitude is written or refused.
-        kept = {"__array__", forms.DOC if kind == "root" else GEOJSON_CRS}
-        found |= files.named("Parameters of columns", keys - kept)
-    return found
-
-
-def _check_output(options: ConvertOptions, kind: formats.OutputFormat) -> None:
+def _check_output(options: ConvertOptions, kind: Format) -> None:
     """Refuse now what would otherwise be refused after scanning the inputs, or be ignored."""
     output = Path(options.output).expanduser()
     for name in options.inputs:
         # A second run of `convert *.zarr all.zarr --overwrite` would double the rows.
-        same_group = kind != "zarr" or options.input_path == options.output_path
+        same_group = kind is not ZARR or options.input_path == options.output_path
         if same_group and _same_file(Path(formats.split_tree(name)[0]).expanduser(), output):
             raise UsageError(f"{printable(name)} is both an input and the output.")
-    if kind == "zarr":
+    if kind is ZARR:
         # Opening a Writer checks the place and the mode, and writes nothing.
         awkzarr.Writer(options.output, path=options.output_path, mode=options.mode).abort()
         return
@@ -119,35 +137,138 @@ def _check_output(options: ConvertOptions, kind: formats.OutputFormat) -> None:
         ("--append", options.mode == "a"),
         ("--evolve", options.evolve),
         ("--bundle", options.bundle),
-        ("--output-path", options.output_path and kind != "root"),
+        ("--output-path", options.output_path and not kind.has_groups),
     ):
         if given:
             raise UsageError(f"{flag} needs a Zarr output.")
-    if kind in formats.JSON_OUTPUTS and options.compression not in (..., "auto"):
+    if kind.is_text and options.compression not in (..., "auto"):
         raise UsageError("--compression is not for JSON. For gzip, end the name in .gz.")
-    check_free(output, overwrite=options.mode == "w")
+    check_free(_output_file(options))
 
 
 def _same_file(a: Path, b: Path) -> bool:
     return os.path.exists(a) and os.path.exists(b) and a.samefile(b)
 
 
-@contextmanager
-def _leaving_no_folder(options: ConvertOptions) -> Iterator[None]:
-    """An aborted Writer removes its parts, but not the empty group that it made for them."""
-    folder = Path(options.output).expanduser()
-    # Other processes may be appending to the same new folder, and they need that group.
-    ours = not (options.mode == "a" or formats.is_url(options.output) or os.path.lexists(folder))
-    try:
-        yield
-    except BaseException:
-        group = [folder / "parts", folder / "parts" / "zarr.json"]
-        with suppress(OSError):
-            if ours and sorted(folder.rglob("*")) == group:
-                group[1].unlink()
-                group[0].rmdir()
-                folder.rmdir()
-        raise
+class _Inputs:
+    """The stores and files of a conversion."""
+
+    def __init__(self, options: ConvertOptions, scanning: Progress) -> None:
+        """A JSON file is read whole to find its type, and `scanning` shows how far that is."""
+        self._options = options
+        self._files: list[InputFile] = []
+        for location, tree in map(formats.split_tree, options.inputs):
+            group = tree or options.input_path
+            spec = InputSpec(location, group, options.version, options.columns, scanning)
+            self._files += formats.open_input(spec, options.input_format)
+        parquet.check_folders_above(self._files)
+        self._selections: list[Selection] = []
+
+    def select(self) -> list[Selection]:
+        """Check the options against the inputs, and return what they choose of each."""
+        options, files = self._options, self._files
+        nodes = [file.node for file in files]
+        output, known = _appended_to(options), list(nodes)
+        if output is not None:
+            # A rule may name a whole column of records that the inputs lack.
+            names = {rule.partition("=")[0] for rule in options.missing} | fields_of(nodes).keys()
+            known.append(unnested(output, names) if options.nest else output)
+        rules = MissingColumns(options.missing, known)
+        shared = None
+        if options.columns and options.evolve:
+            shared = chosen_paths(nodes, options.columns, files[0].name)
+        self._selections = [
+            Selection(
+                file,
+                rules,
+                patterns=options.columns,
+                shared=shared,
+                where=options.where,
+                skip_unreadable=options.skip_unreadable,
+            )
+            for file in files
+        ]
+        if options.nest:
+            for one in self._selections:
+                if not isinstance(one.node, Record) or one.node.is_tuple:
+                    raise FileError(f"{one.name}: --nest needs rows that are records.")
+            groups = choose_groups(self._selections, [file.counters() for file in files], output)
+            for one in self._selections:
+                one.groups = groups
+        return self._selections
+
+    def find_unreadable(self) -> bool:
+        """After a `ReadError`, find the columns that cause it; False if no others can be read.
+
+        `select` then leaves those columns out, or raises an error that lists them.
+        """
+        is_found = False
+        for one in self._selections:
+            if one.has_failed or self._options.skip_unreadable:
+                names = one.columns_to_read()
+                found = one.file.find_unreadable(names)
+                if found and len(found) == len(names):
+                    return False
+                one.file.unreadable |= found
+                is_found |= bool(found)
+        return is_found
+
+    def warn_of_columns(self) -> None:
+        """One warning for each column that was left out, and one for all that were renamed."""
+        skipped: dict[str, list[Selection]] = {}
+        for one in self._selections:
+            for name in one.skipped:
+                skipped.setdefault(name, []).append(one)
+        for name, some in skipped.items():
+            warnings.warn(
+                f"{some_inputs([one.file.name for one in some])}: the column "
+                f"{quoted(name)} is left out: {some[0].skipped[name]}",
+                stacklevel=2,
+            )
+        if files := [file for file in self._files if file.renamed]:
+            names = sorted({name for file in files for name in file.renamed})
+            warnings.warn(
+                f"{some_inputs([file.name for file in files])}: some branches share a "
+                f"name, so the later ones are called {listed(names, 4)}",
+                stacklevel=2,
+            )
+
+    def left_behind(self) -> Iterator[tuple[str, set[Leftover]]]:
+        """Each input's name, with what it holds beside the rows that any of the inputs gives."""
+        copied: dict[str, set[Leftover | None]] = {}
+        for file in self._files:
+            copied.setdefault(os.path.abspath(file.path), set()).add(file.as_leftover)
+        for file in self._files:
+            yield file.given_as or file.name, file.leftovers - copied[os.path.abspath(file.path)]
+
+
+def _appended_to(options: ConvertOptions) -> Node | None:
+    """The form of the output, if it has a say in what is missing or nested."""
+    if (options.missing or options.nest) and options.mode == "a":
+        with suppress(NoDatasetError):
+            return View(open_source(locate(options.output, options.output_path))).node
+    return None
+
+
+def _copy(opened: _Inputs, options: ConvertOptions, kind: Format) -> ConvertReport:
+    inputs = opened.select()
+    fill_values: Mapping[Any, Any] = {}
+    with Progress(options.progress, "Converting", " rows") as progress:
+        progress.expect(sum(one.length for one in inputs))
+        if kind is ZARR:
+            with _leaving_no_folder(options):
+                dataset = _to_store(inputs, options, progress)
+            attrs, total, objects = dataset.attrs, len(dataset), dataset._view.source.object_count()
+            fill_values = dataset._view.fill_values()
+        else:
+            _to_file(inputs, _output_file(options), kind, progress)
+            attrs, total, objects = inputs[0].attrs(), None, None
+    opened.warn_of_columns()
+    _warn_of_lost_attrs(inputs, attrs, printable(options.output), kind)
+    dropped = [(one.name, _dropped(one, kind, fill_values)) for one in inputs]
+    left = leftover_lines([*opened.left_behind(), *dropped])
+    rows = sum(one.rows_copied for one in inputs)
+    return ConvertReport(rows, rows if total is None else total, objects, left)
 
 
 def _to_store(
@@ -188,67 +309,78 @@ def _appends_to_format_1(options: ConvertOptions) -> bool:
     return False
 
 
-def _to_file(
-    inputs: list[Selection], options: ConvertOptions, kind: formats.OutputFormat, progress: Progress
-) -> None:
-    path, overwrite = Path(options.output).expanduser(), options.mode == "w"
+@contextmanager
+def _leaving_no_folder(options: ConvertOptions) -> Iterator[None]:
+    """An aborted Writer removes its parts, but not the empty group that it made for them."""
+    folder = Path(options.output).expanduser()
+    # Other processes may be appending to the same new folder, and they need that group.
+    ours = not (options.mode == "a" or is_url(options.output) or os.path.lexists(folder))
+    try:
+        yield
+    except BaseException:
+        group = [folder / "parts", folder / "parts" / "zarr.json"]
+        with suppress(OSError):
+            if ours and sorted(folder.rglob("*")) == group:
+                group[1].unlink()
+                group[0].rmdir()
+                folder.rmdir()
+        raise
+
+
+def _output_file(options: ConvertOptions) -> OutputFile:
+    compression = "auto" if options.compression is ... else options.compression
+    path = Path(options.output).expanduser()
+    return OutputFile(path, options.mode == "w", compression, options.output_path)
+
+
+def _to_file(inputs: list[Selection], output: OutputFile, kind: Format, progress: Progress) -> None:
     batches: Iterator[ak.Array] = (
         batch for one in inputs for batch in one.output_batches(progress)
     )
-    compression = "auto" if options.compression is ... else options.compression
-    is_typed = any(one_type.has_logical_types(one.node) for one in inputs)
-    batches = one_type.agreeing(batches, path) if is_typed and inputs[1:] else batches
-    nodes = _nodes_to_reconcile(inputs, kind)
-    if nodes:
-        batches = _with_common_options(batches, nodes)
-    if kind == "parquet":
-        later = nodes[1:] if is_typed else []
-        write_parquet(batches, path, overwrite=overwrite, compression=compression, later=later)
-    elif kind == "root":
-        tree = options.output_path or "Events"
-        write_root(batches, path, tree, overwrite=overwrite, compression=compression)
-    elif kind == "geojson":
-        write_geojson(batches, path, overwrite=overwrite)
-    elif kind in ("geojsonl", "geojsons"):
-        write_geojson_sequence(batches, path, overwrite=overwrite, separators=kind == "geojsons")
-    else:
-        write_json_lines(batches, path, overwrite=overwrite)
+    is_typed = any(has_logical_types(one.node) for one in inputs)
+    if inputs[1:] and is_typed:
+        batches = with_one_meaning(batches, output.path)
+    # A schema is written first, with its optional columns, and in Parquet its zones and decimals.
+    # So it must be made from the first batch of every input, unless their forms are surely alike.
+    if (
+        inputs[1:]
+        and kind.has_schema
+        and (
+            (is_typed and kind.kept_parameters is None)
+            or any(one.file.may_gain_options for one in inputs)
+            or not all(forms.same_form(one.node, inputs[0].node) for one in inputs)
+        )
+    ):
+        nodes = [forms.split(next(one.output_batches(SILENT)).layout).node for one in inputs]
+        batches = with_common_options(batches, nodes)
+        output = output._replace(later_forms=nodes[1:] if is_typed else ())
+    assert kind.write is not None
+    kind.write(batches, output)
 
 
-def _nodes_to_reconcile(inputs: list[Selection], kind: formats.OutputFormat) -> list[Node]:
-    """The form of each input's first batch, if a file's schema may have to suit several forms.
-
-    The schema is written first, with its optional columns, and in Parquet its zones and decimals.
-    """
-    if kind not in ("parquet", "root") or not inputs[1:]:
-        return []
-    may_differ = any(
-        one.file.may_gain_options
-        or (one_type.has_logical_types(one.node) and kind == "parquet")
-        or not forms.same_form(one.node, inputs[0].node)
-        for one in inputs
+def _dropped(one: Selection, kind: Format, fill_values: Mapping[Any, Any]) -> set[Leftover]:
+    """What describes an input's columns, and has no place in the output."""
+    lost = (
+        ".".join(path) or "the rows"
+        for path, value in one.fill_values().items()
+        if repr(fill_values.get(path)) != repr(value)
     )
-    return [
-        forms.split(next(one.output_batches(SILENT)).layout).node for one in inputs if may_differ
-    ]
-
-
-def _with_common_options(batches: Iterator[ak.Array], nodes: list[Node]) -> Iterator[ak.Array]:
-    """The same rows, where a column that is optional in any of some forms is optional."""
-    places = [set(one_type.optional_places(forms.to_form(node))) for node in nodes]
-    lacking = set.union(*places) - set.intersection(*places)
-    for batch in batches:
-        yield ak.Array(one_type.with_options(batch.layout, lacking), attrs=batch.attrs)
+    found = named("Fill values of columns", lost)
+    if kind.kept_parameters is not None:
+        keys = {key for node in walk(one.node) for key in node.parameters}
+        found |= named("Parameters of columns", keys - {"__array__", *kind.kept_parameters})
+    return found
 
 
 def _warn_of_lost_attrs(
-    inputs: list[Selection], kept: Mapping[str, Any], output: str, kind: formats.OutputFormat
+    inputs: list[Selection], kept: Mapping[str, Any], output: str, kind: Format
 ) -> None:
-    if kind in ("jsonl", "geojsonl", "geojsons", "root"):
+    if not kind.has_attrs:
         names: set[str] = set()
         for one in inputs:
             # A sequence of features says the same without these two: any other CRS was refused.
-            is_implied = kind != "root" and column_attrs.is_feature_collection(one.attrs())
+            keeps_crs = GEOJSON_CRS in (kind.kept_parameters or ())
+            is_implied = keeps_crs and column_attrs.is_feature_collection(one.attrs())
             names |= users_attrs(one.attrs()).keys() - ({"type", "crs"} if is_implied else set())
         if names:
             warnings.warn(
@@ -264,7 +396,6 @@ def _warn_of_lost_attrs(
     ]
     if lost:
         warnings.warn(
-            f"{output} keeps the attrs of its first rows, and those of "
-            f"{files.some_inputs(lost)} differ",
+            f"{output} keeps the attrs of its first rows, and those of {some_inputs(lost)} differ",
             stacklevel=2,
         )

@@ -1,170 +1,189 @@
-"""Tell a file's format from its first bytes or its name."""
+"""The table of formats: how to recognise, read and write each.
+
+A new format needs a module with a subclass of `InputFile`, a function that writes, or both, and a
+line in `FORMATS`.
+"""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Literal, get_args
+from typing import NamedTuple
 
+import awkward as ak
+
+from awkzarr._convert import FileError, parquet, zarr_store
+from awkzarr._convert.feather import FeatherInput
+from awkzarr._convert.input_file import InputFile, InputSpec, is_url
+from awkzarr._convert.json_input import JsonInput
+from awkzarr._convert.json_output import write_geojson, write_geojson_sequence, write_json_lines
+from awkzarr._convert.netcdf import XarrayInput
+from awkzarr._convert.output_file import OutputFile
+from awkzarr._convert.root import RootInput, write_root
 from awkzarr._core.errors import printable
+from awkzarr._core.layout.forms import DOC
+from awkzarr._core.layout.logical.geometries import GEOJSON_CRS
 from awkzarr._core.secrets import url_name
 from awkzarr._core.storage.location import check_scheme
 
-# JOINED: The errors of a conversion.
+
+class Format(NamedTuple):
+    """One format of inputs, of outputs, or of both."""
+
+    #: The value for `--from` and `--to`.
+    name: str
+    suffixes: tuple[str, ...]
+    #: The bytes that a file starts with. They overrule its suffix.
+    magic: tuple[bytes, ...] = ()
+    #: Opens one input, which may stand for several files.
+    open: Callable[[InputSpec], Sequence[InputFile]] | None = None
+    #: For a format without `open`, the name of the format that reads its files.
+    read_as: str | None = None
+    #: Writes a file. A Zarr output is no file, and `conversion.py` writes it with a `Writer`.
+    write: Callable[[Iterable[ak.Array], OutputFile], None] | None = None
+    #: Whether `--path` and `--output-path` can name a place inside a file.
+    has_groups: bool = False
+    #: Whether an output is gzipped by its name, and takes no `--compression`.
+    is_text: bool = False
+    #: Whether an output states one type for all its rows, before the rows.
+    has_schema: bool = False
+    #: Whether an output has a place for attrs.
+    has_attrs: bool = False
+    #: The parameters of columns that an output keeps; None stands for all.
+    kept_parameters: tuple[str, ...] | None = None
 
 
-class FileError(ValueError):
-    """A file cannot be read as its format, or a format cannot hold the data."""
+# A JSON output states its CRS, or refuses any but longitude and latitude, so no CRS is lost.
+_json = partial(Format, is_text=True, kept_parameters=(GEOJSON_CRS,))
 
+ZARR = Format(
+    "zarr",
+    (".zarr", ".zip", ".zspy"),
+    (b"PK\x03\x04",),
+    open=zarr_store.open_input,
+    has_groups=True,
+    has_attrs=True,
+)
+FORMATS = [
+    ZARR,
+    Format(
+        "parquet",
+        parquet.SUFFIXES,
+        (parquet.MAGIC,),
+        open=parquet.open_input,
+        write=parquet.write_parquet,
+        has_schema=True,
+        has_attrs=True,
+    ),
+    Format(
+        "feather",
+        (".feather", ".arrow", ".arrows", ".ipc"),
+        (b"ARROW1", b"FEA1"),
+        open=lambda spec: [FeatherInput(spec.path)],
+    ),
+    Format(
+        "root",
+        (".root",),
+        (b"root\0",),
+        open=lambda spec: [RootInput(spec.path, spec.group)],
+        write=write_root,
+        has_groups=True,
+        has_schema=True,
+        kept_parameters=(DOC,),
+    ),
+    _json("json", (".json",), open=lambda spec: [JsonInput(spec, lines=False)]),
+    _json(
+        "jsonl",
+        (".jsonl", ".ndjson"),
+        open=lambda spec: [JsonInput(spec, lines=True)],
+        write=write_json_lines,
+    ),
+    _json("geojson", (".geojson",), read_as="json", write=write_geojson, has_attrs=True),
+    _json("geojsonl", (".geojsonl",), read_as="jsonl", write=write_geojson_sequence),
+    _json(
+        "geojsons",
+        (".geojsons",),
+        read_as="jsonl",
+        write=partial(write_geojson_sequence, separators=True),
+    ),
+    Format(
+        "netcdf",
+        (".nc", ".nc4", ".cdf"),
+        (b"CDF", b"\x89HDF"),
+        open=lambda spec: [XarrayInput(spec)],
+        has_groups=True,
+    ),
+]
 
-class ReadError(FileError):
-    """Reading an input's values failed. Its other columns may still be readable."""
-
-    def __init__(self, message: str, reason: str) -> None:
-        super().__init__(message)
-        #: The cause alone, without the names of the file and the column.
-        self.reason = reason
-
-
-class UsageError(Exception):
-    """The request is wrong whatever the files hold, such as `--append` with a Parquet output."""
-
-
-# JOINED: Refuses the Parquet files of Delta, Iceberg and Hudi tables.
-#
-# Only a table's log says which of its files and rows are current. A delete or an update leaves the
-# old files in place, so reading the files would bring deleted rows back, and give others twice.
-
-
-# Such as "v2.metadata.json", "00002-<uuid>.gz.metadata.json" or "snap-<id>-1-<uuid>.avro".
-_ICEBERG_METADATA = re.compile(
-    r"(v\d+|(\d+-)?[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?|snap-\d+-.*\.avro"
+#: The choices of `--from` and of `--to`, in the order in which the help lists them.
+READABLE = tuple(one.name for one in FORMATS if one.open)
+WRITABLE = (
+    ZARR.name,
+    *(one.name for one in sorted(FORMATS, key=lambda one: one.has_groups) if one.write),
 )
 
-
-def check_folder(folder: Path) -> None:
-    """Raise if a folder is the root of a table, or a partition of a Hudi table."""
-    if kind := _table_in(folder):
-        raise FileError(
-            f"{printable(str(folder))} holds {kind} table, whose Parquet files may have deleted "
-            "and outdated rows. Read the table with its own library, and pass the result to "
-            "awkzarr.to_zarr, or export it as plain Parquet."
-        )
-
-
-def check_outside_tables(paths: Iterable[Path]) -> None:
-    """Raise if a file lies inside a table, by its path as given or with its links followed."""
-    spellings = (spell(path) for path in paths for spell in (os.path.abspath, os.path.realpath))
-    for folder in sorted({folder for path in spellings for folder in Path(path).parents}):
-        check_folder(folder)
-
-
-def _table_in(folder: Path) -> str | None:
-    # Unlike pathlib's, the tests of `os.path` are false in a folder that may not be searched.
-    if os.path.isdir(folder / "_delta_log"):
-        return "a Delta"
-    hudi = (".hoodie", ".hoodie_partition_metadata", ".hoodie_partition_metadata.parquet")
-    if any(os.path.exists(folder / name) for name in hudi):
-        return "a Hudi"
-    with suppress(OSError), os.scandir(folder / "metadata") as entries:
-        if any(_ICEBERG_METADATA.fullmatch(entry.name) for entry in entries):
-            return "an Iceberg"
-    return None
-
-
-OutputFormat = Literal["zarr", "parquet", "jsonl", "geojson", "geojsonl", "geojsons", "root"]
-InputFormat = Literal["zarr", "parquet", "feather", "root", "json", "jsonl", "netcdf"]
-READABLE: tuple[InputFormat, ...] = get_args(InputFormat)
-WRITABLE: tuple[OutputFormat, ...] = get_args(OutputFormat)
-
-JSON_OUTPUTS = ("jsonl", "geojson", "geojsonl", "geojsons")
-
-_BY_MAGIC: dict[bytes, InputFormat] = {
-    b"PAR1": "parquet",
-    b"ARROW1": "feather",
-    b"FEA1": "feather",
-    b"root\0": "root",
-    b"CDF": "netcdf",
-    b"\x89HDF": "netcdf",
-    b"PK\x03\x04": "zarr",
-}
-_SUFFIXES: dict[InputFormat, tuple[str, ...]] = {
-    "zarr": (".zarr", ".zip", ".zspy"),
-    "parquet": (".parquet", ".parq", ".pq"),
-    "feather": (".feather", ".arrow", ".arrows", ".ipc"),
-    "root": (".root",),
-    "netcdf": (".nc", ".nc4", ".cdf"),
-    "json": (".json", ".geojson"),
-    "jsonl": (".jsonl", ".ndjson", ".geojsonl", ".geojsons"),
-}
-_BY_SUFFIX = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes}
+_BY_NAME = {one.name: one for one in FORMATS}
+_BY_SUFFIX = {suffix: one for one in FORMATS for suffix in one.suffixes}
 # A folder of Zarr data under one of these names would only mislead.
 _OTHER_SUFFIXES = {".csv", ".tsv", ".txt", ".h5", ".hdf5", ".npy", ".npz", ".xlsx", ".gz"}
 
 
-def is_url(location: str) -> bool:
-    """Whether a location is for a Zarr store to resolve, and not a local path."""
-    return "://" in location
+def open_input(spec: InputSpec, given: str | None) -> Sequence[InputFile]:
+    """Open an input in the format named `given`, or else in the format that it seems to have."""
+    found = input_format(spec.location, given)
+    if found is not ZARR:
+        spec.check_no_version()
+    if spec.group is not None and not found.has_groups:
+        name = printable(spec.location)
+        raise FileError(f"{name}: only Zarr, NetCDF and ROOT inputs take --path.")
+    read = _BY_NAME[found.read_as or found.name].open
+    assert read is not None
+    return read(spec)
 
 
-def _as_path(location: str) -> Path:
-    """A local path, or a URL without the query that would hide its suffix."""
-    check_scheme(location)
-    return Path(url_name(location) if is_url(location) else location)
-
-
-def input_format(location: str, given: InputFormat | None = None) -> InputFormat:
-    """The format to read `location` as. Unless it is Zarr, `location` is a local file."""
-    path = _as_path(location).expanduser()
-    name = printable(location)
+def input_format(location: str, given: str | None) -> Format:
+    """Return the format of an input. Unless that is Zarr, `location` is a local file or folder."""
+    path, name = _as_path(location).expanduser(), printable(location)
+    stated = _BY_NAME[given] if given else _BY_SUFFIX.get(_suffix(path))
     if is_url(location):
-        found = given or _BY_SUFFIX.get(_suffix(path), "zarr")
-        if found != "zarr":
+        if stated not in (ZARR, None):
             raise FileError(f"{name}: only Zarr is read from a URL. Download the file first.")
-        return found
+        return ZARR
     if not path.exists():
         raise FileNotFoundError(f"{name}: no such file or folder.")
-    if given == "zarr":
-        return given
+    if given == "zarr" or (not given and _is_zarr_folder(path)):
+        return ZARR
     if path.is_dir():
-        if given == "parquet" or (given is None and _holds_parquet(path)):
-            return "parquet"
-        if given or (_BY_SUFFIX.get(_suffix(path), "zarr") != "zarr" and not _is_group(path)):
+        if given == "parquet" or (not given and parquet.holds_parquet(path)):
+            return _BY_NAME["parquet"]
+        if stated not in (ZARR, None):
             raise FileError(f"{name}: it is a folder. Name the files in it, as in {name}/*.")
-        return "zarr"
+        return ZARR
     if not path.is_file():
         raise FileError(f"{name}: a pipe or device cannot be read twice. Save it to a file first.")
-    if given:
-        return given
-    with path.open("rb") as file:
-        start = file.read(8)
-    for magic, found in _BY_MAGIC.items():
-        if start.startswith(magic):
-            return found
-    if _suffix(path) in _BY_SUFFIX:
-        return _BY_SUFFIX[_suffix(path)]
-    raise FileError(f"{name}: unknown format. Name it with --from: {', '.join(READABLE)}.")
+    if not given:
+        with path.open("rb") as file:
+            start = file.read(8)
+        stated = next((one for one in FORMATS if start.startswith(one.magic)), stated)
+    if stated is None:
+        raise FileError(f"{name}: unknown format. Name it with --from: {', '.join(READABLE)}.")
+    return stated
 
 
-def output_format(location: str, given: OutputFormat | None = None) -> OutputFormat:
-    """The format to write `location` in: Zarr, unless its name says otherwise."""
-    path = _as_path(location)
-    name = printable(location)
-    found: str | None = given or _BY_SUFFIX.get(_suffix(path))
-    if not given and _suffix(path)[1:] in JSON_OUTPUTS:
-        found = _suffix(path)[1:]
-    if found is None and path.suffix.lower() not in _OTHER_SUFFIXES:
-        found = "zarr"
-    gzipped = not given and path.suffix.lower() == ".gz"
-    if found not in WRITABLE or (gzipped and found not in JSON_OUTPUTS):
+def output_format(location: str, given: str | None) -> Format:
+    """Return the format of an output: Zarr, unless `given` or the suffix says otherwise."""
+    path, name = _as_path(location), printable(location)
+    unknown = None if path.suffix.lower() in _OTHER_SUFFIXES else ZARR
+    found = _BY_NAME[given] if given else _BY_SUFFIX.get(_suffix(path), unknown)
+    is_gzipped = not given and path.suffix.lower() == ".gz"
+    if found is None or found.name not in WRITABLE or (is_gzipped and not found.is_text):
         raise FileError(
             f"{name}: awkzarr does not write this format. "
             "End the output's name in .zarr, .zip, .parquet, .root, .jsonl or .geojson, "
             "or use --to."
         )
-    if found != "zarr" and is_url(location):
+    if found is not ZARR and is_url(location):
         raise FileError(f"{name}: only Zarr is written to a URL. Write a local file and upload it.")
     return found
 
@@ -177,43 +196,15 @@ def split_tree(location: str) -> tuple[str, str | None]:
     return found[1], found[2]
 
 
-def data_files(
-    folder: Path, passed_over: Callable[[Path], object] = lambda path: None
-) -> Iterator[Path]:
-    """The files below a folder, less the notes of writers, whose names start with "." or "_".
-
-    `passed_over` is called for each folder with such a name, and each such file that is named as
-    Parquet is. A Delta, Iceberg or Hudi table on the way is an error.
-    """
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    for place, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        check_folder(Path(place))
-        hidden = {name for name in folders if name[0] in "._" and "=" not in name}
-        folders[:] = [name for name in folders if name not in hidden]
-        # macOS puts a file's attributes in "._NAME".
-        marked = (name for name in names if name[0] in "._" and not name.startswith("._"))
-        for name in hidden.union(name for name in marked if name.endswith(_SUFFIXES["parquet"])):
-            passed_over(Path(place, name))
-        yield from (Path(place, name) for name in names if name[0] not in "._")
-
-
-def is_parquet(path: Path) -> bool:
-    """By its name too, so that a damaged file is reported and not passed over."""
-    with path.open("rb") as file:
-        return _BY_SUFFIX.get(_suffix(path)) == "parquet" or file.read(4) == b"PAR1"
-
-
-def _holds_parquet(folder: Path) -> bool:
-    # A dataset that has lost its root is no group, and may hold very many files.
-    return not _is_group(folder) and any(map(is_parquet, islice(data_files(folder), 100)))
+def _as_path(location: str) -> Path:
+    """A local path, or a URL without the query that would hide its suffix."""
+    check_scheme(location)
+    return Path(url_name(location) if is_url(location) else location)
 
 
 def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _is_group(path: Path) -> bool:
+def _is_zarr_folder(path: Path) -> bool:
     return any((path / key).exists() for key in ("zarr.json", ".zgroup", ".zarray"))

@@ -5,14 +5,12 @@ import json
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TextIO
 
 import awkward as ak
 
-from awkzarr._convert import files, json_text
-from awkzarr._convert.files import BATCH_BYTES, InputFile
-from awkzarr._convert.formats import FileError
+from awkzarr._convert import FileError, json_text
+from awkzarr._convert.input_file import BATCH_BYTES, InputFile, InputSpec, named
 from awkzarr._convert.json_text import FAST, JsonError, Parsed, Scanner
 from awkzarr._convert.json_values import NOT_UNICODE, TypeSurvey, build, is_unicode
 from awkzarr._core.layout import forms
@@ -38,11 +36,9 @@ class JsonInput(InputFile):
     `advance` is told how many characters the first reading has got through, now and then.
     """
 
-    def __init__(
-        self, path: Path, *, lines: bool, advance: Callable[[int], object] = lambda chars: None
-    ) -> None:
-        super().__init__(path)
-        self._advance = advance
+    def __init__(self, spec: InputSpec, *, lines: bool) -> None:
+        super().__init__(spec.path)
+        self._advance = spec.scanning.advance
         with self._naming_lines():
             try:
                 self._survey(self._line_splitter() if lines else self._choose_splitter())
@@ -89,7 +85,7 @@ class JsonInput(InputFile):
             chars += step
             self._advance(step)
         self._form = survey.form()
-        self.leftovers = files.named("Digits beyond float64", rounded)
+        self.leftovers = named("Digits beyond float64", rounded)
         bytes_per_char = _BYTES_PER_CHAR + _BYTES_PER_GAP * survey.gaps() // max(chars, 1)
         self._batch_chars = BATCH_BYTES // bytes_per_char
 
@@ -183,16 +179,16 @@ def _items(text: TextIO, decoder: json.JSONDecoder) -> Iterator[Parsed]:
 
 def _is_collection(scanner: Scanner) -> bool:
     """Whether the next object is a FeatureCollection, whose keys may come in any order."""
-    named = has_features = False
+    is_named = has_features = False
     for key in scanner.keys():  # noqa: SIM118
         if key == "features" and scanner.peek() == "[":
             has_features = True
-            if not named:
+            if not is_named:
                 for _ in scanner.items():
                     pass
         elif (key, scanner.value().value) == ("type", "FeatureCollection"):
-            named = True
-        if named and has_features:
+            is_named = True
+        if is_named and has_features:
             return True
     return False
 

@@ -1,4 +1,4 @@
-"""Write rows as JSON Lines or GeoJSON, or refuse where JSON has no way to spell them."""
+"""Writing JSON Lines and GeoJSON. Values that JSON cannot spell are refused."""
 
 import gzip
 import json
@@ -13,9 +13,15 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._adapters.arrow_types import plain_json, users_attrs
-from awkzarr._convert.files import check_utf8, new_file, normalized, refusal
-from awkzarr._convert.formats import FileError
-from awkzarr._convert.one_type import code_in
+from awkzarr._convert import FileError
+from awkzarr._convert.output_file import (
+    OutputFile,
+    check_utf8,
+    code_in,
+    new_file,
+    normalized,
+    refusal,
+)
 from awkzarr._core.errors import printable, quoted
 from awkzarr._core.layout import builders, forms, logical
 from awkzarr._core.layout.logical import Date64, Geometry, TimeOfDay, ZonedTime
@@ -33,9 +39,10 @@ _GEOMETRY_TYPES = (
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
-def write_json_lines(batches: Iterable[ak.Array], path: Path, *, overwrite: bool = False) -> None:
+def write_json_lines(batches: Iterable[ak.Array], output: OutputFile) -> None:
     """Write a line per row."""
-    with _output(path, overwrite) as (out, notes):
+    path = output.path
+    with _open(output) as (out, notes):
         for batch in batches:
             _check_longitude_latitude(batch, path, "JSON Lines")
             for layout in _slices(batch, path, notes):
@@ -43,11 +50,12 @@ def write_json_lines(batches: Iterable[ak.Array], path: Path, *, overwrite: bool
 
 
 def write_geojson_sequence(
-    batches: Iterable[ak.Array], path: Path, *, separators: bool, overwrite: bool = False
+    batches: Iterable[ak.Array], output: OutputFile, *, separators: bool = False
 ) -> None:
     """Write a Feature on each line. With `separators`, RS starts each line, as in RFC 8142."""
     start = "\x1e" if separators else ""
-    with _output(path, overwrite) as (out, notes):
+    path = output.path
+    with _open(output) as (out, notes):
         for batch in batches:
             _check_has_features(batch, path)
             _check_longitude_latitude(batch, path, "a GeoJSON sequence")
@@ -56,12 +64,13 @@ def write_geojson_sequence(
                 out.write(start.encode() + _encode(features, f"\n{start}", layout, path) + b"\n")
 
 
-def write_geojson(batches: Iterable[ak.Array], path: Path, *, overwrite: bool = False) -> None:
+def write_geojson(batches: Iterable[ak.Array], output: OutputFile) -> None:
     """Write a FeatureCollection with a feature per row, and the first batch's attrs.
 
     Its `crs` and `bbox` come last, as they must be true of all the rows.
     """
-    with _output(path, overwrite) as (out, notes):
+    path = output.path
+    with _open(output) as (out, notes):
         separator, extent = b"\n", _Extent()
         members: dict[str, Any] = {}
         last: dict[str, Any] = {}
@@ -188,11 +197,11 @@ def _geometry(shape: Any) -> Any:
 
 
 @contextmanager
-def _output(path: Path, overwrite: bool) -> Iterator[tuple[BinaryIO | gzip.GzipFile, set[str]]]:
+def _open(output: OutputFile) -> Iterator[tuple[BinaryIO | gzip.GzipFile, set[str]]]:
     """The file, through gzip if the name ends in `.gz`, and a set for notes to warn with."""
-    notes: set[str] = set()
+    path, notes = output.path, set[str]()
     with (
-        new_file(path, overwrite=overwrite) as file,
+        new_file(output) as file,
         gzip.GzipFile(path.stem, "wb", 6, file, mtime=0)
         if path.suffix.lower() == ".gz"
         else nullcontext(file) as out,

@@ -1,4 +1,4 @@
-"""Rows from NetCDF, and from CF's ragged arrays in Zarr, through xarray."""
+"""Reading NetCDF, and CF's ragged arrays in Zarr, through xarray."""
 
 import os
 import posixpath
@@ -23,11 +23,10 @@ from awkzarr._adapters.cf_ragged import (
 from awkzarr._adapters.inputs import from_rows
 from awkzarr._adapters.other_stores import member_attributes
 from awkzarr._adapters.xarray_in import XarrayRows
+from awkzarr._convert import FileError
 from awkzarr._convert.cf_values import Coding
 from awkzarr._convert.columns import chosen_paths
-from awkzarr._convert.files import BATCH_BYTES, InputFile, Leftover, named
-from awkzarr._convert.formats import FileError, is_url
-from awkzarr._convert.store_input import others_in_hierarchy
+from awkzarr._convert.input_file import BATCH_BYTES, InputFile, InputSpec, Leftover, is_url, named
 from awkzarr._core.errors import listed, printable, require
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.columns import all_paths, keep
@@ -36,105 +35,16 @@ from awkzarr._core.ranges import Array
 from awkzarr._core.storage.location import for_zarr, locate
 from awkzarr._core.storage.store import Store
 
-# JOINED: How long a NetCDF-3 file must be, by its header.
-#
-# netCDF4 reads zeros beyond the end of such a file, and does not tell where a variable lies. It
-# does
-# notice the end of a file in memory, but there it also refuses sound files that are mostly header.
-# HDF5 checks the length of a NetCDF-4 file by itself.
-
-
-# By a file's first bytes: the sizes of a count and of an offset. These are the classic format,
-# that with 64-bit offsets, and CDF-5.
-_WIDTHS = {b"CDF\x01": (4, 4), b"CDF\x02": (4, 8), b"CDF\x05": (8, 8)}
-_ITEM_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8, 7: 1, 8: 2, 9: 4, 10: 8, 11: 8}
-
-
-def check_length(path: Path, name: str) -> None:
-    """Raise if a NetCDF-3 file lacks some of its values. `name` is the file's, for the message."""
-    with path.open("rb") as file:
-        if not (widths := _WIDTHS.get(file.read(4))):
-            return
-        size = os.fstat(file.fileno()).st_size
-        try:
-            needed = _Header(file, size, *widths).end_of_values()
-        except EOFError:
-            problem = "the file ends inside its header"
-        except LookupError:
-            raise FileError(f"{name}: the file's NetCDF header is damaged.") from None
-        else:
-            if size >= needed:
-                return
-            problem = f"the file is shorter than its header says: {size:,} of {needed:,} bytes"
-    raise FileError(f"{name}: {problem}. Copy or download it again.")
-
-
-def _padded(size: int) -> int:
-    return size + -size % 4
-
-
-class _Header:
-    """Reads a header once, from after its first four bytes."""
-
-    def __init__(self, file: BinaryIO, size: int, count_width: int, offset_width: int) -> None:
-        self._file, self._size = file, size
-        self._count_width, self._offset_width = count_width, offset_width
-
-    def end_of_values(self) -> int:
-        """Where the last value ends. Some writers leave out the padding after it."""
-        records, dimensions = self._count(), []
-        for _ in self._list():
-            self._skip(self._count())
-            dimensions.append(self._count())
-        self._skip_attributes()
-        # Where each variable starts, and its size: in all, or in one record.
-        fixed, in_records = list[tuple[int, int]](), list[tuple[int, int]]()
-        for _ in self._list():
-            self._skip(self._count())
-            shape = [dimensions[self._count()] for _ in range(self._count())]
-            self._skip_attributes()
-            # The records' dimension has the length 0.
-            size = _ITEM_SIZES[self._number(4)] * prod(filter(None, shape))
-            # The stated size is wrong for a variable of over 4 GiB.
-            self._count()
-            (in_records if 0 in shape else fixed).append((self._number(self._offset_width), size))
-        ends = [start + size for start, size in fixed]
-        if records:
-            # The records of a lone variable have no padding.
-            stride = sum(_padded(size) if in_records[1:] else size for _, size in in_records)
-            ends += [start + (records - 1) * stride + size for start, size in in_records]
-        return max(ends, default=0)
-
-    def _number(self, width: int) -> int:
-        if len(data := self._file.read(width)) < width:
-            raise EOFError
-        return int.from_bytes(data, "big")
-
-    def _count(self) -> int:
-        return self._number(self._count_width)
-
-    def _list(self) -> range:
-        """A list has a tag, and then its length."""
-        self._skip(4)
-        return range(self._count())
-
-    def _skip(self, size: int) -> None:
-        if size > self._size:
-            raise EOFError
-        self._file.seek(_padded(size), os.SEEK_CUR)
-
-    def _skip_attributes(self) -> None:
-        for _ in self._list():
-            self._skip(self._count())
-            self._skip(_ITEM_SIZES[self._number(4)] * self._count())
-
-
 if TYPE_CHECKING:
     import netCDF4
     import xarray
 
 # netCDF4 tells of a variable that it cannot read in no other way than by this warning.
 _SKIPPED = re.compile(r"WARNING: variable '(.*)' has unsupported")
+# By a file's first bytes: the sizes of a count and of an offset. These are the classic format,
+# that with 64-bit offsets, and CDF-5.
+_WIDTHS = {b"CDF\x01": (4, 4), b"CDF\x02": (4, 8), b"CDF\x05": (8, 8)}
+_ITEM_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8, 7: 1, 8: 2, 9: 4, 10: 8, 11: 8}
 
 
 def has_ragged_arrays(group: Store) -> bool:
@@ -152,13 +62,11 @@ class XarrayInput(InputFile):
     # Only the values tell whether some were never written.
     may_gain_options = True
 
-    def __init__(
-        self, location: str, group: str | None, patterns: Sequence[str], *, is_zarr: bool
-    ) -> None:
-        super().__init__(Path(location).expanduser())
-        self._group, self._patterns, self._is_zarr = (group or "").strip("/"), patterns, is_zarr
-        self._location = location if is_url(location) else str(self.path)
-        self.name = printable(location)
+    def __init__(self, spec: InputSpec, *, is_zarr: bool = False) -> None:
+        super().__init__(spec.path)
+        self._group, self._patterns = (spec.group or "").strip("/"), spec.columns
+        self._location = spec.location if is_url(spec.location) else str(self.path)
+        self.name, self._is_zarr = printable(spec.location), is_zarr
         self._kind = "CF arrays in Zarr" if is_zarr else "NetCDF"
         self._codings: dict[Hashable, Coding] = {}
         #: The sizes of dimensions. xarray does not know those that no variable runs along.
@@ -168,7 +76,7 @@ class XarrayInput(InputFile):
         self._default_fills: dict[Hashable, Any] = {}
         with self.reading(f"it as {self._kind}"):
             if not is_zarr:
-                check_length(self.path, self.name)
+                _check_length(self.path, self.name)
                 self._survey_netcdf()
             with self._open() as dataset:
                 self._survey(dataset)
@@ -222,7 +130,6 @@ class XarrayInput(InputFile):
         if self._is_zarr:
             place = locate(self._location, self._group)
             groups = member_attributes(place.store).keys() - variables.keys()
-            self.leftovers |= others_in_hierarchy(place)
             self.leftovers |= named("Groups", (posixpath.join(place.path, one) for one in groups))
         inherited = _attrs_of_bounds(dataset)
         for name, variable in variables.items():
@@ -336,3 +243,87 @@ def _attrs_of_bounds(dataset: "xarray.Dataset") -> dict[Hashable, dict[str, Any]
         if isinstance(bounds := one.attrs.get("bounds", one.attrs.get("climatology")), str)
         and "since" in str(one.attrs.get("units"))
     }
+
+
+def _check_length(path: Path, name: str) -> None:
+    """Raise if a NetCDF-3 file is shorter than its header says. Errors call the file `name`.
+
+    No library does this. netCDF4 reads zeros beyond the end of such a file, and does not tell where
+    a variable lies. It does notice the end of a file that is in memory, but then it also refuses
+    sound files that are mostly header. HDF5 checks the length of a NetCDF-4 file by itself.
+    """
+    with path.open("rb") as file:
+        if not (widths := _WIDTHS.get(file.read(4))):
+            return
+        size = os.fstat(file.fileno()).st_size
+        try:
+            needed = _Header(file, size, *widths).end_of_values()
+        except EOFError:
+            problem = "the file ends inside its header"
+        except LookupError:
+            raise FileError(f"{name}: the file's NetCDF header is damaged.") from None
+        else:
+            if size >= needed:
+                return
+            problem = f"the file is shorter than its header says: {size:,} of {needed:,} bytes"
+    raise FileError(f"{name}: {problem}. Copy or download it again.")
+
+
+def _padded(size: int) -> int:
+    return size + -size % 4
+
+
+class _Header:
+    """Reads a header once, from after its first four bytes."""
+
+    def __init__(self, file: BinaryIO, size: int, count_width: int, offset_width: int) -> None:
+        self._file, self._size = file, size
+        self._count_width, self._offset_width = count_width, offset_width
+
+    def end_of_values(self) -> int:
+        """Where the last value ends. Some writers leave out the padding after it."""
+        records, dimensions = self._count(), []
+        for _ in self._list():
+            self._skip(self._count())
+            dimensions.append(self._count())
+        self._skip_attributes()
+        # Where each variable starts, and its size: in all, or in one record.
+        fixed, in_records = list[tuple[int, int]](), list[tuple[int, int]]()
+        for _ in self._list():
+            self._skip(self._count())
+            shape = [dimensions[self._count()] for _ in range(self._count())]
+            self._skip_attributes()
+            # The records' dimension has the length 0.
+            size = _ITEM_SIZES[self._number(4)] * prod(filter(None, shape))
+            # The stated size is wrong for a variable of over 4 GiB.
+            self._count()
+            (in_records if 0 in shape else fixed).append((self._number(self._offset_width), size))
+        ends = [start + size for start, size in fixed]
+        if records:
+            # The records of a lone variable have no padding.
+            stride = sum(_padded(size) if in_records[1:] else size for _, size in in_records)
+            ends += [start + (records - 1) * stride + size for start, size in in_records]
+        return max(ends, default=0)
+
+    def _number(self, width: int) -> int:
+        if len(data := self._file.read(width)) < width:
+            raise EOFError
+        return int.from_bytes(data, "big")
+
+    def _count(self) -> int:
+        return self._number(self._count_width)
+
+    def _list(self) -> range:
+        """A list has a tag, and then its length."""
+        self._skip(4)
+        return range(self._count())
+
+    def _skip(self, size: int) -> None:
+        if size > self._size:
+            raise EOFError
+        self._file.seek(_padded(size), os.SEEK_CUR)
+
+    def _skip_attributes(self) -> None:
+        for _ in self._list():
+            self._skip(self._count())
+            self._skip(_ITEM_SIZES[self._number(4)] * self._count())

@@ -1,12 +1,14 @@
-"""Rows from Parquet and Feather, through Arrow."""
+"""Reading and writing Parquet, through Arrow.
 
-import json
+An input is a file, or a folder of files in which subfolders such as `year=2020` stand for columns.
+"""
+
 import os
 import re
 import warnings
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -15,24 +17,22 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import arrow_in, arrow_out, arrow_types, geoparquet, pandas_note
-from awkzarr._adapters.arrow_types import SchemaFacts, arrow, decoded, has_awkward_types
+from awkzarr._adapters import arrow_out, arrow_types, geoparquet, pandas_note
+from awkzarr._adapters.arrow_types import arrow, has_awkward_types
 from awkzarr._adapters.upstream import types_to_metadata
-from awkzarr._convert import files as leftovers
-from awkzarr._convert.files import (
-    BATCH_BYTES,
-    InputFile,
+from awkzarr._convert import FileError
+from awkzarr._convert.feather import ArrowInput, has_named_columns
+from awkzarr._convert.input_file import BATCH_BYTES, InputFile, InputSpec, named
+from awkzarr._convert.output_file import (
+    OutputFile,
+    check_same_type,
     check_utf8,
-    named,
     new_file,
     normalized,
     refusal,
+    types_differ,
 )
-from awkzarr._convert.formats import FileError, data_files, is_parquet
-from awkzarr._convert.one_type import check_same_type, types_differ
-from awkzarr._convert.options import Compression
 from awkzarr._core.errors import listed, printable, quoted, require
-from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import assembly, builders, categories, forms
 from awkzarr._core.layout.join import MeaningsDiffer, TypesDiffer, join
 from awkzarr._core.layout.logical import Geometry
@@ -49,49 +49,33 @@ if TYPE_CHECKING:
 
     from awkzarr._core.ranges import Array
 
+SUFFIXES = (".parquet", ".parq", ".pq")
+MAGIC = b"PAR1"
+
 # A dictionary hides the size of its strings from the footer, so the estimate needs a ceiling.
 _MAX_BATCH_ROWS = 2**16
 _NO_UNIT = (
     "its INT96 times have both nanoseconds and years outside 1678 to 2261, and no 64-bit time "
     "holds both"
 )
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+# Only text that a number gives back becomes one, so a code such as "007" stays as it is.
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+# Such as "v2.metadata.json", "00002-<uuid>.gz.metadata.json" or "snap-<id>-1-<uuid>.avro".
+_ICEBERG_METADATA = re.compile(
+    r"(v\d+|(\d+-)?[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?|snap-\d+-.*\.avro"
+)
+_CODECS = {"auto": ("zstd", None), "fast": ("snappy", None), "small": ("zstd", 12)}
+# The largest count that Parquet holds in each unit. It stores a time in seconds as milliseconds.
+_TIME_LIMITS = {
+    "datetime64[D]": 2**31 - 1,
+    "datetime64[s]": 2**63 // 1000,
+    "timedelta64[s]": 2**63 - 1,
+    **{f"{k}64[{u}]": 2**63 - 1 for k in ("datetime", "timedelta") for u in ("ms", "us", "ns")},
+}
 
 
-class _ArrowInput(InputFile):
-    """What the two formats share: the step from a schema and its batches to rows."""
-
-    def _describe(
-        self, schema: "pyarrow.Schema", shapes: dict[ColumnPath, Geometry] | None = None
-    ) -> None:
-        """Takes the file's attrs and geometries from its schema. `self.length` must be set.
-
-        `shapes` has the geometry of each column of Parquet's type GEOMETRY or GEOGRAPHY.
-        """
-        self._facts = SchemaFacts(schema, self.length, self.name)
-        self._attrs = self._facts.attrs
-        self.leftovers |= named("Other libraries' notes", _lost_notes(schema))
-        for path, kind in (shapes or {}).items():
-            self._facts.shapes[path] = self._facts.shapes.get(path, kind).completed(kind)
-            self._facts.field_notes[path] = geoparquet.PARQUET_TYPE
-        for name, count in Counter(schema.names).items():
-            if count > 1:
-                self.unreadable[name] = f"two columns are named {quoted(name)}"
-        pa, fields = arrow(), {field.name: field for field in schema}
-        while True:
-            blank = {name: pa.field(name, pa.null()) for name in self.unreadable}
-            self._schema = pa.schema((fields | blank).values(), schema.metadata)
-            try:
-                self._empty = self._rows(arrow_in.empty_batch(self._schema), 0)
-                self.node = forms.from_form(self._empty.layout.form)
-                return
-            except arrow_in.UnreadableType as error:
-                self.unreadable[error.path[0]] = error.reason
-
-    def _rows(self, batch: "pyarrow.RecordBatch", start: int) -> ak.Array:
-        return arrow_in.from_batch(batch, self._schema, self._facts, start)
-
-
-class ParquetInput(_ArrowInput):
+class ParquetInput(ArrowInput):
     """A Parquet file, of which only the wanted columns are read."""
 
     def __init__(self, path: Path) -> None:
@@ -160,67 +144,6 @@ class ParquetInput(_ArrowInput):
             )
 
 
-class FeatherInput(_ArrowInput):
-    """A Feather (Arrow IPC) file, read in the batches in which it was written."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        with self._open(None) as (schema, _):
-            self._names = schema.names
-            # The footer has no row count, so count the rows of one column.
-            with self._open([0] if self._names else None) as (_, batches):
-                self.length = sum(map(len, batches))
-            self._describe(schema)
-
-    def batches(self, columns: Sequence[ColumnPath] | None = None) -> Iterator[ak.Array]:
-        wanted = None if columns is None else self.form_of(columns)
-        fields, start = None, 0
-        if wanted is not None and _has_named_columns(self._names, wanted):
-            fields = [i for i, name in enumerate(self._names) if name in wanted.fields]
-        # To pyarrow no columns means all, so one is read to count the rows.
-        with self._open([0] if fields == [] else fields) as (_, batches):
-            for batch in filter(len, batches):
-                # Unlike Parquet's decoder, the IPC reader trusts the offsets that it is given.
-                batch.validate(full=True)
-                yield self._rows(batch.select([]) if fields == [] else batch, start)
-                start += len(batch)
-        if not self.length:
-            yield self._empty
-
-    @contextmanager
-    def _open(
-        self, fields: list[int] | None
-    ) -> Iterator[tuple["pyarrow.Schema", Iterator["pyarrow.RecordBatch"]]]:
-        """The schema and batches of some columns or all: of Feather 1, Feather 2 or a stream."""
-        ipc = require("pyarrow.ipc", "convert", "Reading Feather")
-        with self.path.open("rb") as data, self.reading("it as Feather"):
-            magic = data.read(6)
-            data.seek(0)
-            options = ipc.IpcReadOptions(included_fields=fields)
-            if magic.startswith(b"FEA1"):
-                feather = require("pyarrow.feather", "convert", "Reading Feather")
-                with warnings.catch_warnings(action="ignore"):
-                    table = feather.read_table(data, columns=fields)
-                yield table.schema, iter(table.to_batches())
-            elif magic == b"ARROW1":
-                file = ipc.open_file(data, options=options)
-                yield file.schema, map(file.get_batch, range(file.num_record_batches))
-            else:
-                stream = ipc.open_stream(data, options=options)
-                yield stream.schema, iter(stream)
-
-
-def _lost_notes(schema: "pyarrow.Schema") -> set[str]:
-    """The keys of a schema's metadata that are neither kept nor made anew on the way out."""
-    described = decoded(schema.metadata)
-    kept = column_attrs.digested({METADATA: described}).get(METADATA, {})
-    lost: set[str] = described.keys() - kept.keys() - {"pandas", "geo"}
-    with suppress(LookupError, TypeError, ValueError, AttributeError):
-        for column in json.loads(described["geo"])["columns"].values():
-            lost |= {f"geo: {key}" for key in column.keys() & {"covering", "orientation"}}
-    return lost
-
-
 def _leaves(
     file: "pyarrow.parquet.ParquetFile",
 ) -> Iterator[tuple[ColumnPath, "pyarrow.parquet.ColumnSchema"]]:
@@ -260,16 +183,11 @@ def _rows_per_batch(group: "pyarrow.parquet.RowGroupMetaData", leaves: list[int]
     return max(1, min(rows, _MAX_BATCH_ROWS))
 
 
-def _has_named_columns(names: list[str], form: ak.forms.Form) -> bool:
-    """False for awkward's one nameless column, and for optional records, which span all columns."""
-    return names != [""] and form.is_record
-
-
 def _wanted_leaves(schema: "pyarrow.Schema", wanted: ak.forms.Form) -> list[int] | None:
     """The numbers of the Parquet columns that hold `wanted`; None if all are needed."""
     if schema.names == [""]:
         flags = _leaf_flags(schema.field(0).type, wanted)
-    elif _has_named_columns(schema.names, wanted):
+    elif has_named_columns(schema.names, wanted):
         flags = _leaf_flags(arrow().struct(list(schema)), wanted)
     else:
         return None
@@ -302,43 +220,178 @@ def _leaf_flags(kind: "pyarrow.DataType", wanted: ak.forms.Form | bool) -> Itera
             yield from _leaf_flags(field.type, inner)
 
 
-# JOINED: Write rows to Parquet, or refuse where Parquet would change them.
+class _Partition(ParquetInput):
+    """One file of a folder. `constants` has one value for each column that its path gives."""
+
+    def __init__(self, path: Path, constants: dict[str, Content]) -> None:
+        self._constants = constants
+        super().__init__(path)
+
+    def _rows(self, batch: object, start: int) -> ak.Array:
+        rows = super()._rows(batch, start)
+        added = {k: v for k, v in self._constants.items() if k not in self._schema.names}
+        if not added:
+            return rows
+        if not (record := rows.layout).is_record:
+            raise FileError(
+                f"{self.name}: its rows are not records, so its folders add no columns."
+            )
+        columns = [one[np.zeros(len(rows), np.int64)] for one in added.values()]
+        fields, contents = [*record.fields, *added], [*record.contents, *columns]
+        return ak.Array(record.copy(fields=fields, contents=contents, length=len(rows)))
 
 
-if TYPE_CHECKING:
-    import pyarrow
-
-_CODECS = {"auto": ("zstd", None), "fast": ("snappy", None), "small": ("zstd", 12)}
-# The largest count that Parquet holds in each unit. It stores a time in seconds as milliseconds.
-_TIME_LIMITS = {
-    "datetime64[D]": 2**31 - 1,
-    "datetime64[s]": 2**63 // 1000,
-    "timedelta64[s]": 2**63 - 1,
-    **{f"{k}64[{u}]": 2**63 - 1 for k in ("datetime", "timedelta") for u in ("ms", "us", "ns")},
-}
+def open_input(spec: InputSpec) -> list[ParquetInput]:
+    """Open a file, or each file of a folder."""
+    return _open_folder(spec.path) if spec.path.is_dir() else [ParquetInput(spec.path)]
 
 
-def write_parquet(
-    batches: Iterable[ak.Array],
-    path: Path,
-    *,
-    overwrite: bool = False,
-    compression: Compression = "auto",
-    later: Iterable[Node] = (),
-) -> None:
-    """Write one or more batches of one type as a row group each, with the first one's attrs.
+def holds_parquet(folder: Path) -> bool:
+    """Whether any of the first files below a folder is Parquet."""
+    # The folder may be a dataset that has lost its root, with very many files.
+    return any(map(_is_parquet, islice(_data_files(folder), 100)))
 
-    `later` has the form of each other input whose logical types the schema must suit.
+
+def _is_parquet(path: Path) -> bool:
+    """Whether a file is Parquet. Its name counts too, so that a damaged file is reported."""
+    with path.open("rb") as file:
+        return path.name.lower().removesuffix(".gz").endswith(SUFFIXES) or file.read(4) == MAGIC
+
+
+def _open_folder(folder: Path) -> list[ParquetInput]:
+    """The files, in the order of their names, with numbers counted as numbers."""
+    name = printable(str(folder))
+    hidden: list[Path] = []
+    found = sorted(_data_files(folder, hidden.append), key=_natural_order)
+    paths = list(filter(_is_parquet, found))
+    if not paths:
+        raise FileError(f"{name}: the folder holds no Parquet files.")
+    if others := sorted(str(path.relative_to(folder)) for path in {*found} - {*paths}):
+        warnings.warn(
+            f"{name}: left out, as they are not Parquet: {listed(others, 8)}", stacklevel=2
+        )
+    keys = [_partition_values(path.relative_to(folder).parts[:-1]) for path in paths]
+    columns = {
+        key: _partition_column([one.get(key) for one in keys])
+        for key in dict.fromkeys(key for one in keys for key in one)
+    }
+    files: list[ParquetInput] = [
+        _Partition(path, {key: one[number : number + 1] for key, one in columns.items()})
+        for number, path in enumerate(paths)
+    ]
+    files[0].leftovers |= named("Hidden files and folders", map(str, hidden))
+    for file in files:
+        file.given_as = name
+    return files
+
+
+def _data_files(
+    folder: Path, passed_over: Callable[[Path], object] = lambda path: None
+) -> Iterator[Path]:
+    """The files below a folder, less the notes of writers, whose names start with "." or "_".
+
+    `passed_over` is called for each folder with such a name, and each such file that is named as
+    Parquet is. A Delta, Iceberg or Hudi table on the way is an error.
     """
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for place, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        _check_no_table(Path(place))
+        hidden = {name for name in folders if name[0] in "._" and "=" not in name}
+        folders[:] = [name for name in folders if name not in hidden]
+        # macOS puts a file's attributes in "._NAME".
+        marked = (name for name in names if name[0] in "._" and not name.startswith("._"))
+        for name in hidden.union(name for name in marked if name.endswith(SUFFIXES)):
+            passed_over(Path(place, name))
+        yield from (Path(place, name) for name in names if name[0] not in "._")
+
+
+def _natural_order(path: Path) -> list[str | int]:
+    pieces = re.split(r"([0-9]+)", os.fspath(path))
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
+
+
+def _partition_values(folders: Sequence[str]) -> dict[str, str | None]:
+    pairs = (name.split("=", 1) for name in folders if "=" in name[1:])
+    return {unquote(key): None if value == _NULL else unquote(value) for key, value in pairs}
+
+
+def _partition_column(values: list[str | None]) -> Content:
+    """One key's value for each file, all of one type."""
+    texts = [value for value in values if value is not None]
+    if texts and all(map(_INTEGER.fullmatch, texts)):
+        content = ak.contents.NumpyArray(np.array(list(map(int, texts)), np.int64))
+    else:
+        content = builders.strings(list(map(os.fsencode, texts)), text=True)
+    present = np.array([value is not None for value in values])
+    return content if present.all() else builders.optional(present, content)
+
+
+def check_folders_above(inputs: Iterable[InputFile]) -> None:
+    """Refuse Parquet files inside a table, and warn of partition columns that would be lost.
+
+    The columns are lost if the files were named one by one, or their folder is itself a partition.
+    """
+    files = [file for file in inputs if isinstance(file, ParquetInput)]
+    # A link may lead into a table, or out of one.
+    paths = (spell(file.path) for file in files for spell in (os.path.abspath, os.path.realpath))
+    for folder in sorted({folder for path in paths for folder in Path(path).parents}):
+        _check_no_table(folder)
+    lost: dict[str, str] = {}
+    for file in files:
+        folders = Path(os.path.abspath(file.path)).parts[:-1]
+        for key in _partition_values(folders).keys() - dict(file.node.fields()).keys():
+            lost.setdefault(key, file.name)
+    if lost:
+        warnings.warn(
+            f"{next(iter(lost.values()))}: the partition columns {listed(sorted(lost), 8)} are "
+            "left out, as only the names of folders hold them. Give the folder above those as "
+            "the input",
+            stacklevel=2,
+        )
+
+
+def _check_no_table(folder: Path) -> None:
+    """Raise if a folder is the root of a table, or a partition of a Hudi table.
+
+    Only the log of a Delta, Iceberg or Hudi table says which of its files and rows are current.
+    Reading the files alone would bring deleted rows back, and give updated rows twice.
+    """
+    if kind := _table_in(folder):
+        raise FileError(
+            f"{printable(str(folder))} holds {kind} table, whose Parquet files may have deleted "
+            "and outdated rows. Read the table with its own library, and pass the result to "
+            "awkzarr.to_zarr, or export it as plain Parquet."
+        )
+
+
+def _table_in(folder: Path) -> str | None:
+    # Unlike pathlib's, the tests of `os.path` are false in a folder that may not be searched.
+    if os.path.isdir(folder / "_delta_log"):
+        return "a Delta"
+    hudi = (".hoodie", ".hoodie_partition_metadata", ".hoodie_partition_metadata.parquet")
+    if any(os.path.exists(folder / name) for name in hudi):
+        return "a Hudi"
+    with suppress(OSError), os.scandir(folder / "metadata") as entries:
+        if any(_ICEBERG_METADATA.fullmatch(entry.name) for entry in entries):
+            return "an Iceberg"
+    return None
+
+
+def write_parquet(batches: Iterable[ak.Array], output: OutputFile) -> None:
+    """Write one or more batches of one type as a row group each, with the first batch's attrs."""
     parquet = require("pyarrow.parquet", "convert", "Writing Parquet")
+    path, compression = output.path, output.compression
     codec, level = ("none", None) if compression is None else _CODECS[compression]
-    with new_file(path, overwrite=overwrite) as file, ExitStack() as stack:
+    with new_file(output) as file, ExitStack() as stack:
         writer = first_form = node = None
         for batch in batches:
             layout = normalized(batch.layout)
             _check(layout, path)
             if writer is None:
-                first_form, node = layout.form, _arrow_form(batch, later, path)
+                first_form, node = layout.form, _arrow_form(batch, output.later_forms, path)
             else:
                 check_same_type(first_form, layout.form, path, "Parquet")
             attrs = _kept_attrs(batch, path) if writer is None else {}
@@ -504,96 +557,3 @@ def _kept_attrs(batch: ak.Array, file: Path) -> dict[str, Any]:
                 stacklevel=2,
             )
     return kept
-
-
-# JOINED: A folder of Parquet files, where subfolders such as `year=2020` stand for columns.
-
-
-_NULL = "__HIVE_DEFAULT_PARTITION__"
-# Only text that a number gives back becomes one, so a code such as "007" stays as it is.
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-
-
-def _keys(folders: Sequence[str]) -> dict[str, str | None]:
-    pairs = (name.split("=", 1) for name in folders if "=" in name[1:])
-    return {unquote(key): None if value == _NULL else unquote(value) for key, value in pairs}
-
-
-class _Partition(ParquetInput):
-    """One file of a folder. `constants` has one value for each column that its path gives."""
-
-    def __init__(self, path: Path, constants: dict[str, Content]) -> None:
-        self._constants = constants
-        super().__init__(path)
-
-    def _rows(self, batch: object, start: int) -> ak.Array:
-        rows = super()._rows(batch, start)
-        added = {k: v for k, v in self._constants.items() if k not in self._schema.names}
-        if not added:
-            return rows
-        if not (record := rows.layout).is_record:
-            raise FileError(
-                f"{self.name}: its rows are not records, so its folders add no columns."
-            )
-        columns = [one[np.zeros(len(rows), np.int64)] for one in added.values()]
-        fields, contents = [*record.fields, *added], [*record.contents, *columns]
-        return ak.Array(record.copy(fields=fields, contents=contents, length=len(rows)))
-
-
-def open_folder(folder: Path) -> list[ParquetInput]:
-    """The files, in the order of their names, with numbers counted as numbers."""
-    name = printable(str(folder))
-    hidden: list[Path] = []
-    found = sorted(data_files(folder, hidden.append), key=_natural_order)
-    paths = list(filter(is_parquet, found))
-    if not paths:
-        raise FileError(f"{name}: the folder holds no Parquet files.")
-    if others := sorted(str(path.relative_to(folder)) for path in {*found} - {*paths}):
-        warnings.warn(
-            f"{name}: left out, as they are not Parquet: {listed(others, 8)}", stacklevel=2
-        )
-    keys = [_keys(path.relative_to(folder).parts[:-1]) for path in paths]
-    columns = {
-        key: _column([one.get(key) for one in keys])
-        for key in dict.fromkeys(key for one in keys for key in one)
-    }
-    files: list[ParquetInput] = [
-        _Partition(path, {key: one[number : number + 1] for key, one in columns.items()})
-        for number, path in enumerate(paths)
-    ]
-    files[0].leftovers |= leftovers.named("Hidden files and folders", map(str, hidden))
-    for file in files:
-        file.given_as = name
-    return files
-
-
-def _natural_order(path: Path) -> list[str | int]:
-    pieces = re.split(r"([0-9]+)", os.fspath(path))
-    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
-
-
-def _column(values: list[str | None]) -> Content:
-    """One key's value for each file, all of one type."""
-    texts = [value for value in values if value is not None]
-    if texts and all(map(_INTEGER.fullmatch, texts)):
-        content = ak.contents.NumpyArray(np.array(list(map(int, texts)), np.int64))
-    else:
-        content = builders.strings(list(map(os.fsencode, texts)), text=True)
-    present = np.array([value is not None for value in values])
-    return content if present.all() else builders.optional(present, content)
-
-
-def warn_of_partitions(files: Sequence[ParquetInput]) -> None:
-    """For files that were named one by one, or whose folder lies inside a larger dataset."""
-    lost: dict[str, str] = {}
-    for file in files:
-        folders = Path(os.path.abspath(file.path)).parts[:-1]
-        for key in _keys(folders).keys() - dict(file.node.fields()).keys():
-            lost.setdefault(key, file.name)
-    if lost:
-        warnings.warn(
-            f"{next(iter(lost.values()))}: the partition columns {listed(sorted(lost), 8)} are "
-            "left out, as only the names of folders hold them. Give the folder above those as "
-            "the input",
-            stacklevel=2,
-        )

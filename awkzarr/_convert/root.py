@@ -1,4 +1,4 @@
-"""Rows from a ROOT file's TTree or RNTuple, through uproot."""
+"""Reading a ROOT file's TTree or RNTuple, and writing an RNTuple, through uproot."""
 
 import array
 import re
@@ -12,18 +12,16 @@ from typing import TYPE_CHECKING, TypeAlias
 import awkward as ak
 import numpy as np
 
-from awkzarr._convert.files import (
-    BATCH_BYTES,
-    InputFile,
-    Leftover,
-    named,
+from awkzarr._convert import FileError, ReadError
+from awkzarr._convert.input_file import BATCH_BYTES, InputFile, Leftover, named
+from awkzarr._convert.output_file import (
+    OutputFile,
+    check_same_type,
+    code_in,
     new_file,
     normalized,
     refusal,
 )
-from awkzarr._convert.formats import FileError, ReadError
-from awkzarr._convert.one_type import check_same_type, code_in
-from awkzarr._convert.options import Compression
 from awkzarr._core.errors import column_name, listed, printable, quoted, require
 from awkzarr._core.layout import assembly, forms
 from awkzarr._core.layout.node import Path as ColumnPath
@@ -40,6 +38,9 @@ _CLASSES = {"TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"}
 _BATCH_BYTES = 4 * BATCH_BYTES
 #: ROOT's `TObject::kIsReferenced`.
 _IS_REFERENCED = 1 << 4
+# ROOT allows none of these characters, and a field such as ":_0" stands for a base class.
+_INVALID_NAME = re.compile(r"[./\\ \x00-\x1f\x7f]|\A(:_[0-9]+)?\Z")
+_CODECS = {"auto": ("ZSTD", 3), "fast": ("LZ4", 1), "small": ("ZSTD", 12), None: ("ZLIB", 0)}
 
 
 class RootInput(InputFile):
@@ -264,22 +265,13 @@ def _boundaries(tree: "_RootTree", branches: list["_RootBranch"]) -> list[int]:
     return [*(starts or [0]), length]
 
 
-# JOINED: Write rows to a ROOT file as an RNTuple, or refuse where that would change them.
-
-
-# ROOT allows none of these characters, and a field such as ":_0" stands for a base class.
-_INVALID_NAME = re.compile(r"[./\\ \x00-\x1f\x7f]|\A(:_[0-9]+)?\Z")
-_CODECS = {"auto": ("ZSTD", 3), "fast": ("LZ4", 1), "small": ("ZSTD", 12), None: ("ZLIB", 0)}
-
-
-def write_root(
-    batches: Iterable[ak.Array], path: Path, tree: str, *, overwrite: bool, compression: Compression
-) -> None:
+def write_root(batches: Iterable[ak.Array], output: OutputFile) -> None:
     """Write one or more batches of one type as a cluster each. A TTree holds no nested data."""
+    path, tree = output.path, output.group or "Events"
     uproot, name = require("uproot", "convert", "Writing ROOT files"), printable(str(path))
-    codec, level = _CODECS[compression]
+    codec, level = _CODECS[output.compression]
     with (
-        new_file(path, overwrite=overwrite) as data,
+        new_file(output) as data,
         uproot.recreate(data, compression=getattr(uproot, codec)(level)) as file,
     ):
         writer = first_form = None

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import awkzarr
-from awkzarr._convert import store_input
+from awkzarr._convert import zarr_store
 
 EVENTS = [
     {"run": 1, "a,b": 0, "jets": [{"pt": 1.5, "eta": 0.5, "id": 7}]},
@@ -123,7 +123,7 @@ def test_a_mistyped_column_gets_a_suggestion(cli):
 
 @pytest.mark.parametrize("length", [0, 40])
 def test_a_copy_keeps_the_form_attrs_and_fill_values(cli, monkeypatch, length):
-    monkeypatch.setattr(store_input, "BATCH_BYTES", 200)
+    monkeypatch.setattr(zarr_store, "BATCH_BYTES", 200)
     array = ak.Array(EVENTS * 20, with_name="Event", attrs={"shape": (1, 2)})[:length]
     original = awkzarr.to_zarr(array, "in.zarr", fill_value={"jets.pt": -1.0})
     cli("convert", "in.zarr", "out.zip")

@@ -11,6 +11,7 @@ import uproot
 
 import awkzarr
 from awkzarr._convert.json_output import write_json_lines
+from awkzarr._convert.output_file import OutputFile
 from awkzarr._convert.parquet import write_parquet
 
 ROWS = [
@@ -45,14 +46,14 @@ def test_parquet_is_read_by_pyarrow_and_keeps_its_type_for_awkward(cli):
     ids=lambda array: str(array.type),
 )
 def test_awkward_cases_keep_their_values_in_parquet(tmp_path, array):
-    write_parquet([array, array[1:]], tmp_path / "a.parquet")
+    write_parquet([array, array[1:]], OutputFile(tmp_path / "a.parquet"))
     expected = array.to_list() + array[1:].to_list()
     assert ak.from_parquet(tmp_path / "a.parquet").to_list() == expected
 
 
 def test_a_none_after_a_batch_with_no_mask_is_kept(tmp_path):
     unmasked = ak.Array(ak.contents.UnmaskedArray(ak.to_layout([1])))
-    write_parquet([unmasked, ak.Array([None, 2])], tmp_path / "a.parquet")
+    write_parquet([unmasked, ak.Array([None, 2])], OutputFile(tmp_path / "a.parquet"))
     assert ak.from_parquet(tmp_path / "a.parquet").to_list() == [1, None, 2]
 
 
@@ -146,8 +147,8 @@ def test_a_file_that_appears_during_the_write_is_not_replaced(tmp_path, monkeypa
     if not links:
         monkeypatch.setattr(os, "link", no_link)
     with pytest.raises(FileExistsError):
-        write_json_lines(batches(), tmp_path / "a.jsonl")
-    write_json_lines([ak.Array([1])], tmp_path / "b.jsonl")
+        write_json_lines(batches(), OutputFile(tmp_path / "a.jsonl"))
+    write_json_lines([ak.Array([1])], OutputFile(tmp_path / "b.jsonl"))
     assert {p.name: p.read_text() for p in tmp_path.iterdir()} == {
         "a.jsonl": "theirs",
         "b.jsonl": "1\n",

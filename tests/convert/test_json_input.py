@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import awkzarr
-from awkzarr._convert import json_input, json_text
-from awkzarr._convert.formats import FileError
+from awkzarr._convert import FileError, json_input, json_text
+from awkzarr._convert.input_file import InputSpec
 from awkzarr._convert.json_input import JsonInput
 
 ROWS = [
@@ -203,7 +203,7 @@ def test_a_column_that_is_left_out_need_not_be_storable(convert):
 def test_a_file_that_changes_between_the_two_readings_is_refused(tmp_path):
     path = tmp_path / "a.jsonl"
     path.write_text("1\n")
-    source = JsonInput(path, lines=True)
+    source = JsonInput(InputSpec(str(path)), lines=True)
     path.write_text("1.5\n")
     with pytest.raises(FileError, match="changed while"):
         list(source.batches())
@@ -231,11 +231,11 @@ VALUES = st.recursive(
 def test_any_json_gives_one_form_and_its_values_wherever_it_is_cut(tmp_path_factory, rows, indent):
     path = tmp_path_factory.getbasetemp() / "any.json"
     path.write_text(json.dumps(rows, indent=indent))
-    [whole] = JsonInput(path, lines=False).batches()
+    [whole] = JsonInput(InputSpec(str(path)), lines=False).batches()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_input, "BATCH_BYTES", 1)
         patch.setattr(json_text, "_READ_CHARS", 1)
-        pieces = list(JsonInput(path, lines=False).batches())
+        pieces = list(JsonInput(InputSpec(str(path)), lines=False).batches())
     assert ak.validity_error(whole) == ""
     assert without_nulls(whole.to_list()) == without_nulls(rows)
     assert len(pieces) == max(len(rows), 1)

@@ -30,7 +30,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_any_input_is_filtered_by_columns_that_are_not_copied(cli, name, monkeypatch):
-    monkeypatch.setattr("awkzarr._convert.store_input.BATCH_BYTES", 300)
+    monkeypatch.setattr("awkzarr._convert.zarr_store.BATCH_BYTES", 300)
     WRITERS[name](ak.Array(ROWS), name)
     printed = cli("convert", name, "out.zarr", "-c", "id", "--where", WHERE)
     assert printed.startswith(f"out.zarr: wrote {len(KEPT)} rows.\n")

@@ -1,4 +1,4 @@
-"""Rows from a dataset, or from ragged data that another tool put in Zarr."""
+"""Zarr as an input: a dataset, or ragged data that another tool has put in Zarr."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -12,8 +12,9 @@ import awkward as ak
 from awkzarr._adapters import hyperspy, other_stores
 from awkzarr._adapters.zarr_metadata import load_metadata
 from awkzarr._api.opening import open_snapshot, open_source
-from awkzarr._convert.files import BATCH_BYTES, UNLISTED, InputFile, Leftover, named
-from awkzarr._core.errors import AwkzarrError
+from awkzarr._convert.input_file import BATCH_BYTES, UNLISTED, InputFile, InputSpec, Leftover, named
+from awkzarr._convert.netcdf import XarrayInput, has_ragged_arrays
+from awkzarr._core.errors import AwkzarrError, NoDatasetError
 from awkzarr._core.filter import Expr
 from awkzarr._core.format.documents import ATTRIBUTE
 from awkzarr._core.layout import forms
@@ -22,9 +23,23 @@ from awkzarr._core.read import batches
 from awkzarr._core.read.selecting import Filter
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
-from awkzarr._core.storage.location import Location
+from awkzarr._core.storage.location import Location, locate
 from awkzarr._core.storage.store import Store
 from awkzarr._core.write.destination import unknown_keys
+
+
+def open_input(spec: InputSpec) -> list[InputFile]:
+    """Open what `awkzarr.open` can read, or else CF's ragged arrays."""
+    place = locate(spec.location, spec.group)
+    try:
+        found: InputFile = StoreInput(place, spec.version)
+    except NoDatasetError:
+        if not has_ragged_arrays(place.store):
+            raise
+        spec.check_no_version()
+        found = XarrayInput(spec, is_zarr=True)
+    found.leftovers |= _others_in_hierarchy(place)
+    return [found]
 
 
 class StoreInput(InputFile):
@@ -34,7 +49,6 @@ class StoreInput(InputFile):
         super().__init__(Path(view.name))
         self.view, self.name, self.length = view, view.name, view.length
         self.node, self._attrs = forms.from_form(view.form), view.attrs()
-        self.leftovers = others_in_hierarchy(place)
         if isinstance(source, Snapshot):
             state = source.state if version is None else open_snapshot(place).state
             self.leftovers |= named("Tags", state.tags) | _added_by_other_tools(place.store)
@@ -66,7 +80,7 @@ class StoreInput(InputFile):
                 dropped = 0
 
 
-def others_in_hierarchy(place: Location) -> set[Leftover]:
+def _others_in_hierarchy(place: Location) -> set[Leftover]:
     """What the Zarr groups above an input hold beside it."""
     root, path = place
     # The input can be given as a folder deep inside a hierarchy, as "cells.zarr/obsm/airr" is.

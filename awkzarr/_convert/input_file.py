@@ -1,0 +1,165 @@
+"""The base class of every format's input, and the report on what an input holds beside its rows."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import awkward as ak
+
+from awkzarr._convert import FileError, ReadError
+from awkzarr._core.errors import listed, printable
+from awkzarr._core.layout import forms
+from awkzarr._core.layout.columns import keep
+from awkzarr._core.layout.node import Path as ColumnPath
+from awkzarr._core.layout.row_source import Sequential
+from awkzarr._core.progress import SILENT, Progress
+from awkzarr._display.wording import counted
+
+#: About how much memory one batch of rows should take.
+BATCH_BYTES = 16 * 2**20
+#: The kind for groups whose other members are unknown, as on a web server.
+UNLISTED = "Unlisted groups"
+_MOST_NAMES = 12
+
+
+class InputSpec(NamedTuple):
+    """One input as the user gave it, with the options that matter when it is opened."""
+
+    #: A local path, or the URL of a Zarr store.
+    location: str
+    #: The Zarr or NetCDF group, or the ROOT tree.
+    group: str | None = None
+    version: int | str | None = None
+    #: The patterns of `--columns`.
+    columns: Sequence[str] = ()
+    #: Shows how far a format has come that must scan the whole file to find its type.
+    scanning: Progress = SILENT
+
+    @property
+    def path(self) -> Path:
+        return Path(self.location).expanduser()
+
+    def check_no_version(self) -> None:
+        if self.version is not None:
+            name = printable(self.location)
+            raise FileError(f"{name}: only an awkzarr dataset has versions for --at.")
+
+
+def is_url(location: str) -> bool:
+    """Whether a location is for a Zarr store to resolve, and not a local path."""
+    return "://" in location
+
+
+class Leftover(NamedTuple):
+    """One thing that is not copied, such as `Leftover("Trees", "Runs")`."""
+
+    #: The first words of the line that lists all things of this kind.
+    kind: str
+    #: None for a thing that has no name, such as a dataset's history.
+    name: str | None = None
+
+
+class InputFile(Sequential):
+    """A file or store of rows. It is open only while a method runs, so inputs can be many.
+
+    A subclass sets `node` and `length` when it is made. `node` includes the unreadable columns.
+    """
+
+    #: Whether the batches may allow None in a column where `node` does not.
+    may_gain_options = False
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name, self._attrs = path, printable(str(path)), {}
+        #: Why some top-level columns cannot be read, by their names.
+        self.unreadable: dict[str, str] = {}
+        #: What the file holds beside its rows and attrs. Reading the rows may add more.
+        self.leftovers: set[Leftover] = set()
+        #: The rows as another input from the same file would list them among its leftovers, such
+        #: as `Leftover("Trees", "Events")`.
+        self.as_leftover: Leftover | None = None
+        #: The name of the folder that the user gave, if the file was found inside a folder.
+        self.given_as: str | None = None
+        #: The new names of the columns that had the same name as an earlier column.
+        self.renamed: set[str] = set()
+
+    def form_of(self, columns: Sequence[ColumnPath] | None) -> ak.forms.Form:
+        """Return awkward's form of the rows with only some columns; None stands for all."""
+        return forms.to_form(self.node if columns is None else keep(self.node, columns))
+
+    def counters(self) -> dict[str, str]:
+        """Return a key for each column of lists whose lengths are known without reading it.
+
+        Columns with the same key have equal lengths, as ROOT branches with one counter do.
+        """
+        return {}
+
+    def find_unreadable(self, names: Collection[str]) -> dict[str, str]:
+        """Read all values of some top-level columns, and return the reason for each failure."""
+
+        def failure(some: Collection[str]) -> str | None:
+            try:
+                for _ in self.batches([(name,) for name in some]):
+                    pass
+            except ReadError as error:
+                return error.reason
+            return None
+
+        if not names or not failure(names):
+            return {}
+        return {name: reason for name in names if (reason := failure([name]))}
+
+    @contextmanager
+    def reading(self, what: str) -> Iterator[None]:
+        """Add the file's name to whatever a library raises while reading `what`.
+
+        A damaged file can make uproot raise any class, and so can a bug. So the message repeats
+        what the library said, and does not claim that the file is damaged.
+        """
+        try:
+            yield
+        except (FileError, ImportError, MemoryError):
+            raise
+        except Exception as error:
+            reason = _reason_of(error)
+            raise ReadError(f"{self.name}: cannot read {what}: {reason}", reason) from error
+
+
+def _reason_of(error: Exception) -> str:
+    """What a library said, on one line that is safe to print."""
+    reason = " ".join(str(error).split())
+    if not (reason and isinstance(error, OSError | ValueError)):
+        reason = f"{type(error).__name__}: {reason}" if reason else type(error).__name__
+    return printable(reason)
+
+
+def named(kind: str, names: Iterable[str]) -> set[Leftover]:
+    return {Leftover(kind, name) for name in names}
+
+
+def some_inputs(names: Sequence[str]) -> str:
+    """The first input by its name, and the number of the others."""
+    return names[0] + (f" and {counted(len(names) - 1, 'other input')}" if names[1:] else "")
+
+
+def leftover_lines(by_input: Iterable[tuple[str, Iterable[Leftover]]]) -> list[str]:
+    """A line for each kind of thing, given each input's name with its leftovers."""
+    inputs, names = defaultdict[str, dict[str, None]](dict), defaultdict[str, set[str]](set)
+    for source, leftovers in by_input:
+        for kind, name in leftovers:
+            inputs[kind][source] = None
+            names[kind].update([] if name is None else [name])
+    found = []
+    for kind in sorted(inputs):
+        source = some_inputs(list(inputs[kind]))
+        line = f"{kind} not copied from {source}"
+        if kind == UNLISTED:
+            line = f"Any other groups and arrays not copied from {source}"
+            line += ", where these groups could not be listed"
+        if names[kind]:
+            line += f": {listed(sorted(names[kind]), _MOST_NAMES)}"
+        if len(names[kind]) > _MOST_NAMES:
+            line += f" ({len(names[kind]):,} in all)"
+        found.append(f"{line}.")
+    return found
