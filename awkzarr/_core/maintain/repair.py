@@ -31,7 +31,7 @@ from awkzarr._core.format.manifest import (
 from awkzarr._core.layout import grids
 from awkzarr._core.log import commits, committing, salvage, state
 from awkzarr._core.log.timeline import Timeline
-from awkzarr._core.maintain.repair_edits import KeptRows, RowSets
+from awkzarr._core.maintain.repair_rows import KeptRows, RowSets
 from awkzarr._core.parts import stored
 from awkzarr._core.parts.stored import StoredPart
 from awkzarr._core.storage import groups
