@@ -1,1 +1,1 @@
-"""The commit log, and the manifest that caches its result."""
+"""The commit log: reading and replaying it, adding a commit, and salvaging a damaged log."""

@@ -1,4 +1,9 @@
-"""The commit records in a store, by their numbers."""
+"""Reads the commit log: forwards with `replay`, which gives states, or backwards with `history`.
+
+Commit number n is stored as the attributes of the group `commits/n`. A *checkpoint* is a repair or
+a purge, which states the whole dataset, so that no earlier commit is needed. A *stub* is what a
+purge leaves in the place of each earlier commit.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -82,7 +87,7 @@ def parse(store: Store, number: int, raw: bytes | None) -> Fetched:
 
 
 def purged_since(store: Store) -> StaleDatasetError:
-    """The error for a stub among the commits of a state that is older than the stub's purge."""
+    """Return the error for a state whose commits a later purge has replaced by stubs."""
     return StaleDatasetError(f"{store.name} was purged after this version of it. Open it again.")
 
 
@@ -101,9 +106,9 @@ def fetch(store: Store, numbers: Iterable[int]) -> Iterator[Fetched]:
 
 
 def listed(store: Store) -> list[int]:
-    """The numbers that have a folder, in order; none if the store cannot tell.
+    """Return the commit numbers that have a folder, sorted; none if the store cannot be listed.
 
-    A folder may be empty, if a writer was killed just as it made it.
+    A folder may be empty, if a writer was killed just after making the folder.
     """
     try:
         names = store.names(FOLDER) if store.listable else []
@@ -164,9 +169,10 @@ def _applies_to(state: Manifest, commit: Commit) -> bool:
 
 
 def history(store: Store, state: Manifest, after: int = -1) -> Iterator[Commit]:
-    """The commits that led to a state, newest first.
+    """Yield the commits that led to a state, newest first, by following each commit's parent.
 
-    It ends with the last checkpoint, or with the first commit after the number `after`.
+    The walk ends with the last checkpoint, or with the commit that comes next after the number
+    `after`. It raises if one of these commits is damaged.
     """
     if state.zarr_format == 2:
         return
@@ -186,13 +192,13 @@ def history(store: Store, state: Manifest, after: int = -1) -> Iterator[Commit]:
 
 
 def replay_between(store: Store, early: Manifest, late: Manifest) -> Iterator[Replayed]:
-    """Replay the `history` that leads from one state to a later one."""
+    """Replay the commits that led from one state to a later one, as `history` finds them."""
     newest_first = [Fetched(one.number, one) for one in history(store, late, after=early.head)]
     return replay(store, early, reversed(newest_first), check=False)
 
 
 def all_readable(store: Store, state: Manifest, after: int = -1) -> Iterator[Commit]:
-    """`history`, and then the records before the last checkpoint that can be read, stubs too."""
+    """Yield `history`, and then each readable commit or stub before the last checkpoint."""
     for commit in history(store, state, after):
         yield commit
         if commit.is_checkpoint:
@@ -201,12 +207,15 @@ def all_readable(store: Store, state: Manifest, after: int = -1) -> Iterator[Com
 
 
 def added(commits: Iterable[Commit]) -> set[str]:
-    """The names of the parts that some commits brought in."""
+    """Return the names of the parts that some commits list: see `Commit.added`."""
     return {part.name for commit in commits for part in commit.added()}
 
 
 def unplaced(newest_first: Iterable[Commit]) -> set[str]:
-    """The parts that a repair set aside, and that no commit, overwrite or purge has dealt with."""
+    """Return the parts that the last repair set aside, and that no later commit has added.
+
+    After an overwrite or a purge there are none.
+    """
     placed: set[str] = set()
     for commit in newest_first:
         if commit.starts_anew or commit.purge:

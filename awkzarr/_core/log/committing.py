@@ -1,4 +1,8 @@
-"""One try at one commit: checking what it would make, and creating its record."""
+"""Makes one try at one commit: checks the resulting state, syncs, and creates the commit document.
+
+The commit takes effect when its document is created, which only one writer can do for each number.
+The root's manifest is refreshed afterwards. `Transaction` tries again after a lost race.
+"""
 
 import warnings
 from typing import Any, NamedTuple
@@ -20,6 +24,7 @@ from awkzarr._core.log.state import check_lineage, write_root
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store, SyncError
 
+#: The attribute that a writer with `durable=False` adds to its commit's group.
 _UNSYNCED = "awkzarr.unsynced"
 _READ_BACK_TRIES = 3
 
@@ -30,14 +35,14 @@ class Proposal(NamedTuple):
     before: Manifest | None
     commit: Commit
     after: Manifest
-    #: The bytes of its record, and the attribute for the root.
+    #: The bytes of the commit document, and the encoded manifest for the root group.
     document: bytes
     manifest: dict[str, Any]
     durable: bool
 
 
 class NotCommitted(Exception):
-    """A try has failed, and is sure never to take effect. Without an error, it lost a race."""
+    """A try has failed, and will never take effect. `error` is None if another writer won."""
 
     def __init__(self, error: BaseException | None = None) -> None:
         self.error = error
@@ -52,7 +57,10 @@ def propose(
     *,
     durable: bool = True,
 ) -> Proposal:
-    """`ValueError` unless a reader would accept both the record and the state after it."""
+    """Give a commit its token, parent and time, and work out the state after it.
+
+    It raises `ValueError` unless a reader would accept both the commit and that state.
+    """
     commit = replace(commit, token=documents.new_token(number), parent=before and before.token)
     revised = before.revised if before else {}
     commit = replace(commit, time=documents.time_text(documents.now()), revised=revised)
@@ -66,7 +74,7 @@ def propose(
     except Malformed as error:
         raise past_limit(store.name, str(error)) from None
     mark = {_UNSYNCED: True} if store.needs_syncs and not durable else None
-    # These refuse a document that is too large.
+    # `group_objects` refuses a document that is too large, so the manifest goes through it too.
     (document,) = groups.group_objects("", documents.attributes(attribute, mark), 3).values()
     groups.group_objects("", documents.attributes(manifest), zarr_format)
     return Proposal(before, commit, after, document, manifest, durable)
@@ -80,7 +88,7 @@ def check_store(store: Store) -> None:
 
 
 def prepare(store: Store, *, is_new: bool) -> None:
-    """Check the store, and make a new log's group."""
+    """Check the store before a commit, and make the group `commits` for a new dataset."""
     check_store(store)
     if is_new:
         groups.ensure(store, [commits.FOLDER], 3)
@@ -90,13 +98,14 @@ def try_commit(store: Store, disk: Store, proposal: Proposal) -> bool:
     """Commit, or raise `NotCommitted`. After any other error, the outcome is not known.
 
     `disk` is the deferred store through which the commit's parts were written. The result says
-    whether `refresh_root` should follow.
+    whether the caller should now call `refresh_root`.
     """
     before, after = proposal.before, proposal.after
     try:
         if proposal.durable and store.needs_syncs:
             if before is None:
-                # A cut between the first record and the manifest then still leaves a Zarr group.
+                # A power cut between the first commit and the manifest then still leaves a Zarr
+                # group.
                 groups.ensure(disk, [""], after.zarr_format)
             _include_earlier(disk, before, after.commit, after.zarr_format)
         if after.zarr_format == 2:
@@ -105,13 +114,13 @@ def try_commit(store: Store, disk: Store, proposal: Proposal) -> bool:
         raise NotCommitted(error) from None
     if after.zarr_format == 3:
         return _create_commit(disk, proposal)
-    # An export has no log, so writing its manifest is the commit.
+    # A Zarr 2 export has no log, so writing its manifest is the commit.
     write_root(store, proposal.manifest, 2, durable=proposal.durable)
     return False
 
 
 def refresh_root(store: Store, proposal: Proposal) -> None:
-    """Cache the state after a commit that stands."""
+    """Cache the state after a successful commit in the root group. A failure is only a warning."""
     starts_over = proposal.before is None or proposal.commit.repair is not None
     number = None if starts_over else proposal.after.commit
     try:
@@ -129,7 +138,7 @@ def refresh_root(store: Store, proposal: Proposal) -> None:
 
 
 def rewrite_root(store: Store, state: Manifest) -> None:
-    """Cache a state without a commit. The root must not reach the disk before its log does."""
+    """Cache a state in the root group without a new commit, after syncing the state's commits."""
     if store.needs_syncs:
         _include_earlier(disk := store.deferred(), state, state.commit + 1, 3)
         disk.sync()
@@ -137,7 +146,11 @@ def rewrite_root(store: Store, state: Manifest) -> None:
 
 
 def _create_commit(store: Store, proposal: Proposal) -> bool:
-    """False if a purge has already made a stub of the record, whose state must not be cached."""
+    """Create the commit document, and read it back to learn which writer won the number.
+
+    It returns False if a purge has already replaced the document by a stub. The commit stands, but
+    its state has purged values and must not be cached in the root.
+    """
     key, failure = commits.key_of(proposal.after.commit), None
     try:
         store.create(key, proposal.document, durable=proposal.durable)
@@ -158,7 +171,8 @@ def _create_commit(store: Store, proposal: Proposal) -> bool:
             if not tries_left:
                 raise
     if failure is not None and (isinstance(failure, SyncError) or not store.remote):
-        # In a folder the outcome is known, and a record that was made may not be on the disk.
+        # In a folder the outcome is known. An error after the document was made is still raised, as
+        # the document may not be on the disk.
         raise failure if has_won else NotCommitted(failure)
     if has_won:
         return winner == proposal.document
@@ -173,7 +187,7 @@ def _create_commit(store: Store, proposal: Proposal) -> bool:
 
 
 def _check_parent(store: Store, before: Manifest) -> None:
-    """If the dataset was removed and made anew just now, readers pass over our record."""
+    """Raise `NotCommitted` if the dataset was just replaced, as readers then skip the commit."""
     try:
         check_lineage(store, before)
     except ConflictError as error:
@@ -181,29 +195,37 @@ def _check_parent(store: Store, before: Manifest) -> None:
 
 
 def _include_earlier(disk: Store, state: Manifest | None, number: int, zarr_format: int) -> None:
-    """Have the next `sync` of a deferred store cover all that the commit `number` builds on."""
-    any_unsynced = zarr_format == 3 and _include_commits(disk, state, number)
-    # Without a part, nobody need have synced the group `parts`.
+    """Have the next `sync` of a deferred store cover all that the commit `number` builds on.
+
+    Earlier writers may have left their commits and parts in the operating system's cache only.
+    """
+    any_unsynced = zarr_format == 3 and _include_unsynced(disk, state, number)
+    # A dataset without parts may never have had its group `parts` synced.
     if any_unsynced or not (state and state.parts and zarr_format == 3):
         names = [groups.V3] if zarr_format == 3 else [groups.V2_GROUP, groups.V2_ATTRIBUTES]
-        # A root that has our manifest is about to be replaced.
+        # A root that already has a manifest is about to be replaced, and so needs no sync.
         for folder in ("parts", commits.FOLDER, *([] if state and zarr_format == 3 else [""])):
             disk.include(groups.join(folder, names[0]))
         disk.include("", inside=False)
         disk.include_above(names)
 
 
-def _include_commits(disk: Store, state: Manifest | None, end: int) -> bool:
-    """Whether some of the last commits have the mark."""
+def _include_unsynced(disk: Store, state: Manifest | None, end: int) -> bool:
+    """Add the last unsynced commits and their parts to the next sync; True if there are any.
+
+    A durable writer commits only when all earlier commits are on the disk. So the search backwards
+    from `end` stops at the first commit without the mark, which is usually the latest commit.
+    """
     number = end - 1
     while number >= 0:
         raw = disk.get(commits.key_of(number), MAX_BYTES)
         if raw is not None and _UNSYNCED.encode() not in raw:
-            # Its writer may have been killed, or be slow, between making it and syncing its name.
+            # This commit's writer may not have synced the commit's folder yet. A root that names
+            # the commit proves otherwise, since a durable writer writes the root last.
             if number < end - 1 or not _is_in_root(disk, state):
                 disk.include(f"{commits.FOLDER}/{number}", inside=False)
             break
-        # Only a repair meets a record that is absent or damaged.
+        # Only a repair meets a commit that is absent or damaged.
         if commit := commits.parse(disk, number, raw).commit:
             for name in commits.added([commit]):
                 disk.include(f"parts/{name}")

@@ -1,4 +1,10 @@
-"""Reads what is left of a log with missing or damaged records."""
+"""Reads what is left of a log with missing or damaged commits, and recovers a state from it.
+
+Each commit notes, in `revised`, which version last changed each aspect of the dataset. So the
+commit after a gap tells whether the lost commits only appended rows, or changed something that the
+earlier commits still show with its old value. That aspect is then *in doubt*, until a later commit
+states the whole aspect anew.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -18,33 +24,50 @@ from awkzarr._core.log import commits, state
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 
+#: Finds a token's number and its random half in a root that no longer parses.
 _TOKEN_IN_ROOT = re.compile(rb'token":\s*"([0-9]{1,15})-([0-9a-f]{16})"')
+
+
+#: For messages: what a lost commit may have done, by the aspect that the commit changed.
+_CHANGES = {
+    "parts": "replaced the rows or changed fields",
+    "edits": "deleted or updated rows",
+    "attrs": "changed the attrs",
+    "fill_values": "changed fill values",
+    "append": "appended rows before later ones",
+}
+_ROW_ASPECTS = ("parts", "edits", "append")
+# To guess which parts a lost commit added, every run among this many of the newest uncommitted
+# parts is tried.
+_MOST_TRIED = 32
+
+Parts = tuple[PartEntry, ...]
 
 
 @dataclass
 class Log:
-    """The root and the records, as far as they can be read."""
+    """The root's manifest and the commits, as far as they can be read."""
 
     root: Manifest | None = None
-    #: By number, from the last checkpoint on. Stubs are left out, as they tell nothing.
+    #: The commits from the last checkpoint on, by number. Stubs are left out, as they tell nothing.
     commits: dict[int, Commit] = field(default_factory=dict)
-    #: The parts that any record shows to have been in the dataset, before the last checkpoint too.
+    #: The parts that any readable commit names, even a commit before the last checkpoint.
     committed: set[str] = field(default_factory=set)
-    #: The latest horizon of a vacuum or a purge. No earlier part can have been committed since.
+    #: The latest horizon of a vacuum or a purge. No part with an earlier name was committed since.
     horizon: str = ""
-    #: The first number that no record has used.
+    #: The number after that of the last commit which is known to have been made.
     end: int = 0
-    #: A trace of a commit from that number on: an empty folder, or its token in a damaged root.
+    #: Whether a commit from `end` on has left an empty folder, or its token in a damaged root.
     has_trace_at_end: bool = False
     root_damage: list[Damage] = field(default_factory=list)
     commit_damage: list[Damage] = field(default_factory=list)
 
     def set_aside(self) -> set[str]:
-        """The parts for which the last repair found no place, and which still have none."""
+        """Return the parts for which the last repair found no place, and which still have none."""
         return commits.unplaced(reversed(self.commits.values()))
 
     def uncommitted(self, names: Iterable[str]) -> list[str]:
-        """Those of some parts that no known commit has, and that a lost commit may have had."""
+        """Return the given parts that no known commit has, but that a lost commit may have had."""
         known = self.committed | (self.root.part_names() if self.root else set())
         set_aside = self.set_aside()
         return [
@@ -55,12 +78,12 @@ class Log:
 
 
 def named_parts(commit: Commit) -> set[str]:
-    """The parts that a commit brings in or replaces."""
+    """Return the names of the parts that a commit adds or replaces."""
     return commits.added([commit]).union(*(one.old for one in commit.replace))
 
 
-def _numbers(store: Store, listed: set[int]) -> Iterator[int]:
-    """Those that are listed, and any that were committed while the listing ran."""
+def _commit_numbers(store: Store, listed: set[int]) -> Iterator[int]:
+    """Yield the listed numbers, and those of any commits that were made while the listing ran."""
     for number in sorted(listed):
         yield number
         yield from takewhile(
@@ -70,15 +93,18 @@ def _numbers(store: Store, listed: set[int]) -> Iterator[int]:
 
 
 def _damaged_root_is_ahead(store: Store, log: Log) -> bool:
-    """Whether the remains of the root name a commit that comes after the last record."""
+    """Whether the remains of a damaged root name a commit that comes after the log's last."""
     found = _TOKEN_IN_ROOT.findall(store.get(groups.V3, MAX_BYTES) or b"")
-    # The damage may have hit the number itself, which the rest of the token then shows.
+    # The damage may have hit a token's number. The token's random half then matches a known commit.
     known = {(commit.token or "").partition("-")[2].encode() for commit in log.commits.values()}
     return any(int(number) >= log.end and rest not in known for number, rest in found)
 
 
 def read(store: Store) -> Log:
-    """`FormatVersionError` if any of it is of a newer format, and so may not be damaged at all."""
+    """Read the root and every commit, and note which of them are missing or damaged.
+
+    It raises `FormatVersionError` if any is of a newer format, and so may not be damaged at all.
+    """
     log, damaged = Log(), dict[int, Damage]()
     try:
         log.root = state.read_root(store)
@@ -87,7 +113,7 @@ def read(store: Store) -> Log:
     except CorruptDataError as error:
         log.root_damage.append(Damage(error.key, error.problem))
     is_root_damaged, listed = bool(log.root_damage), set(commits.listed(store))
-    for number, commit, damage, raw in commits.fetch(store, _numbers(store, listed)):
+    for number, commit, damage, raw in commits.fetch(store, _commit_numbers(store, listed)):
         if isinstance(damage, FormatVersionError):
             raise damage
         if commit:
@@ -111,7 +137,7 @@ def read(store: Store) -> Log:
     log.commits = {n: one for n, one in found.items() if n >= start and one.purged_by is None}
     for number in [*sorted(n for n in (*found, *damaged) if n >= start), log.end]:
         if number > start:
-            more = f", as are the records up to {number - 1}" if number > start + 1 else ""
+            more = f", as are the commits up to {number - 1}" if number > start + 1 else ""
             log.commit_damage.append(Damage(commits.key_of(start), f"it is missing{more}"))
         if number in damaged:
             log.commit_damage.append(damaged[number])
@@ -119,67 +145,58 @@ def read(store: Store) -> Log:
     return log
 
 
-# JOINED: Replays a log past its lost records, and keeps track of what the lost commits put in
-# doubt.
-#
-# Each record says which version last changed each aspect of the dataset. So the record after a gap
-# tells whether the lost commits only appended rows, or changed something that the earlier records
-# still show. Such a doubt stands until a later commit gives the whole of that aspect anew.
-
-
-#: What a commit may have done, if it changed an aspect.
-_DEEDS = {
-    "parts": "replaced the rows or changed fields",
-    "edits": "deleted or updated rows",
-    "attrs": "changed the attrs",
-    "fill_values": "changed fill values",
-    "append": "appended rows before later ones",
-}
-_ROW_ASPECTS = ("parts", "edits", "append")
-# Every run of so many uncommitted parts is tried in the place of a lost commit.
-_MOST_TRIED = 32
-
-Parts = tuple[PartEntry, ...]
-
-
 class Recovery:
-    """The result of applying the records after the root, going on past those that are lost."""
+    """The state that results from the commits after the root, going on past lost commits.
+
+    `commits.replay` has no state after a gap until a commit states the whole contents. This class
+    instead guesses the state from the later commits and the stored parts, and keeps track of what
+    remains in doubt.
+    """
 
     def __init__(self, store: Store, log: Log, whole: Mapping[str, PartEntry]) -> None:
-        """`whole` has the parts whose records can be read."""
+        """`whole` has the stored parts whose documents can be read, by name."""
         self._store, self._log, self._whole = store, log, whole
         self.state = log.root
         #: The last state whose form and mappings no lost commit can have changed.
         self.sure = log.root
-        #: The commits that are whole, and yet could not be applied.
+        #: The commits that can be read, and yet could not be applied.
         self.damage: list[Damage] = []
-        #: When the commit after the last gap was made. Earlier parts may be those of the gap.
+        #: When the commit after the last gap was made. A lost commit may have added any older part.
         self.time_after_gap = ""
         #: For each aspect that may be out of date, the commit that may have changed it.
         self._doubts: dict[str, int] = {}
-        #: The parts before the last gap, or before an earlier one whose rows are still missing.
+        #: The dataset's parts before the first gap whose rows are still missing, or else the last
+        #: gap.
         self._before_gap: Parts = ()
-        self._has_gap, self._form_is_sure, self._has_searched = False, True, False
+        #: Whether a commit is lost, and no later commit has stated the whole contents.
+        self._has_gap = False
+        self._form_is_sure = True
+        #: Whether the parts of the last gap's commits have been looked for, which is done once.
+        self._has_searched = False
         for number, commit in log.commits.items():
             if self.state is None or number > self.state.commit:
                 self._take(number, commit)
 
     @property
     def lost_tagging(self) -> int | None:
-        """A lost commit that may have added a tag."""
+        """The number of a lost commit that may have added or removed a tag, if there is one."""
         return self._doubts.get("tags")
 
     def doubts(self, *, positions_matter: bool) -> list[Damage]:
-        """Why `state` may show what was not current. Rows that only move up count for a grid."""
+        """Return the reasons why `state` may show deleted rows or outdated values.
+
+        If lost appends come before later ones, the later rows only get lower numbers. That is a
+        reason only with `positions_matter`, as in a grid, where a cell is known by its position.
+        """
         if (state := self.state) is None:
             return []
         has_moved = positions_matter and not set(state.parts) <= set(self._before_gap)
-        deeds: dict[int, list[str]] = {}
-        for aspect, deed in _DEEDS.items():
+        changes: dict[int, list[str]] = {}
+        for aspect, change in _CHANGES.items():
             if aspect in self._doubts and (aspect != "append" or has_moved):
-                deeds.setdefault(self._doubts[aspect], []).append(deed)
+                changes.setdefault(self._doubts[aspect], []).append(change)
         found = []
-        for number, some in sorted(deeds.items()):
+        for number, some in sorted(changes.items()):
             status = "cannot be applied in full" if number in self._log.commits else "is lost"
             problem = f"this commit {status}, and may have {', '.join(some)}"
             found.append(Damage(commits.key_of(number), problem))
@@ -198,20 +215,23 @@ class Recovery:
         self._doubts.setdefault(aspect, number)
 
     def _settle(self, aspects: Collection[str]) -> None:
+        """End the doubts about some aspects, which a commit has stated in full."""
         self._doubts = {key: n for key, n in self._doubts.items() if key not in aspects}
 
     def _take(self, number: int, commit: Commit) -> None:
+        """Apply the next readable commit, whose parent may be lost."""
         state = self.state
         if not commit.follows(state.token if state else None):
             parent = token_number(commit.parent) if commit.parent else -1
             head = state.head if state else -1
             if parent in self._log.commits or parent <= head:
-                # Its parent is not lost, so it belongs to a dataset that was removed.
+                # The commit's parent is not lost, so the commit belongs to a dataset that was
+                # removed.
                 return
             self._open_gap()
-            # Where the first records are lost, there is nothing older that could pass for current.
+            # If the first commits are lost, no older values are known that could pass for current.
             for aspect in ASPECTS if state else ["append"]:
-                # Release 1.1 did not store what a commit's predecessors had changed.
+                # After a commit without `revised`, the lost parent may have changed every aspect.
                 if (changed := commit.revised.get(aspect, parent)) > head:
                     self._doubt(aspect, changed)
             self.time_after_gap = commit.time
@@ -238,7 +258,7 @@ class Recovery:
             self.sure = after
 
     def _after_gap(self, number: int, commit: Commit) -> Manifest:
-        """As `apply`, for a commit that may name parts which a lost commit brought in."""
+        """Return the state after a commit that may name parts which a lost commit added."""
         state = self.state or nothing()
         new = tuple(part for one in commit.replace for part in one.new)
         if commit.form and commit.replace:
@@ -258,7 +278,7 @@ class Recovery:
         return apply(state, commit)
 
     def _guesses(self, state: Manifest) -> Iterator[Parts]:
-        """What the dataset's parts may have been. A record's digest then tells which is right."""
+        """Yield what the dataset's parts may have been. A commit's digest tells the right guess."""
         yield state.parts
         if self._has_searched:
             return
@@ -271,6 +291,7 @@ class Recovery:
             yield strays[start:stop]
 
     def _compacted(self, state: Manifest, new: Parts, number: int, commit: Commit) -> Manifest:
+        """Return the state after a compaction, which may replace parts that a lost commit added."""
         old = {name for one in commit.replace for name in one.old}
         known, folds_edits = {part.name for part in state.parts}, commit.edits is not None
         if old <= known:
@@ -298,7 +319,7 @@ def _with_parts(state: Manifest, parts: Parts) -> Manifest:
 
 
 def nothing() -> Manifest:
-    """Stands for a dataset whose creation is lost."""
+    """Return an empty state, which stands in for a dataset whose first commit is lost."""
     form = EncodedForm.of(Empty())
     contents = Contents(form=form, length=0, attrs=EncodedAttrs({}), fill_values=[], parts=())
     return apply(None, Commit(action="create", token=new_token(0), contents=contents))

@@ -1,7 +1,8 @@
-"""Finds a dataset's current state: the manifest, and then the commits that came after it.
+"""Finds a dataset's latest state: the manifest in the root group, and the commits made since.
 
-A reader only gets objects by key, so it takes two absent records in a row for the end of the log.
-Whatever can list also makes sure that it is the end, and not a longer gap.
+The root's manifest is only a cache of the commit log, and may be behind the log. A reader gets
+objects by key, so it takes two absent commits in a row for the end of the log. A writer also lists
+the log, to make sure that those two are not the start of a longer gap.
 """
 
 from collections.abc import Iterable, Iterator
@@ -25,81 +26,83 @@ from awkzarr._core.log import commits
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 
-# JOINED: The manifest in a dataset's root group, which caches the result of the commit log.
+
+def load(store: Store, *, reading: bool = False, ignore_bad_root: bool = False) -> Manifest | None:
+    """Return the latest state, or None if the store holds no dataset.
+
+    `reading` is as in `catch_up`. With `ignore_bad_root`, a damaged root is passed over and the
+    state comes from the log alone.
+    """
+    try:
+        state = read_root(store)
+    except PermissionError:
+        # A bucket that cannot be listed forbids any absent key, such as a Zarr 2 export's root.
+        v2 = store.probe(groups.V2_ATTRIBUTES, MAX_BYTES) if reading else None
+        if (state := _parse_root(store, v2, 2)) is None:
+            raise
+        return state
+    except CorruptDataError as error:
+        if store.size(commits.key_of(0)) is None and not commits.listed(store):
+            raise
+        if not ignore_bad_root or isinstance(error, FormatVersionError):
+            error.add_note(f"{groups.V3} is only a cache: `awkzarr repair` writes it again.")
+            raise
+        state = None
+    if state is not None:
+        # The log is listed only if catching up fails: a checkpoint may come after the damage.
+        with suppress(CorruptDataError):
+            return catch_up(store, state, reading=reading)
+        return _to_the_end(store, state, commits.listed(store), reading=reading)
+    first, v2 = store.get_many([commits.key_of(0), groups.V2_ATTRIBUTES], MAX_BYTES)
+    if first is None and v2 is not None:
+        return _parse_root(store, v2, 2)
+    return _to_the_end(store, None, commits.listed(store), reading=reading)
 
 
-def _parse_root(store: Store, raw: bytes | None, zarr_format: int) -> Manifest | None:
-    """None if there is no group, or one that is not a dataset."""
-    key = groups.attributes_key("", zarr_format)
-    with documents.parsing(store.name, key):
-        attribute = None if raw is None else groups.attributes_in(raw, zarr_format).get(ATTRIBUTE)
-        if attribute is None:
-            return None
-        state = documents.decode(attribute, Manifest, store.name, key)
-        state.check()
-        if state.zarr_format != zarr_format or state.head > state.commit:
-            raise Malformed("it contradicts itself")
+def latest(store: Store, state: Manifest | None, *, reading: bool = False) -> Manifest | None:
+    """Return the state that the next commit must follow, given any earlier state.
+
+    It raises `CorruptDataError` if the log has a gap, and `ConflictError` if the given state
+    belongs to a dataset that was since removed.
+    """
+    numbers = commits.listed(store)
+    if (state := _to_the_end(store, state, numbers, reading=reading)) is None:
+        return None
+    check_lineage(store, state)
+    # Any listed number after the state's is an empty folder, which a killed writer has left.
+    numbers = [number for number in numbers if number <= state.commit]
+    while (gap := _first_gap(store, numbers, state.repaired)) is not None:
+        # A manifest without `repaired` does not say that a checkpoint has made this gap harmless.
+        if (found := _last_checkpoint(store, (n for n in reversed(numbers) if n > gap))) is None:
+            raise _gap_error(store, gap)
+        state = replace(state, repaired=found.number)
     return state
 
 
-def read_root(store: Store) -> Manifest | None:
-    return _parse_root(store, store.get(groups.V3, MAX_BYTES), 3)
-
-
-def write_root(
-    store: Store,
-    attribute: dict[str, Any],
-    zarr_format: int,
-    *,
-    durable: bool = True,
-    after_commit: int | None = None,
-) -> None:
-    """Keep other people's attributes, and drop consolidated metadata, which is now stale.
-
-    With `after_commit`, a root stays that has seen a repair or a purge later than that commit.
-    """
-    key = groups.attributes_key("", zarr_format)
-    raw = store.get(key, MAX_BYTES)
-    if raw is not None and not store.mutable:
-        if zarr_format == 2:
-            raise AwkzarrError(f"{store.name}: this store cannot replace the group's {key}")
+def check_lineage(store: Store, state: Manifest) -> None:
+    """Raise unless a state's last commit is still in the log."""
+    if commits.is_logged(store, state.token):
         return
-    try:
-        others = groups.attributes_in(raw, zarr_format) if raw else {}
-    except Malformed:
-        others = {}
-    if after_commit is not None and _checkpoint_of_root(others) > after_commit:
-        return
-    attributes = documents.attributes(attribute, others)
-    # If a power cut tears the root, the log has our attribute. Other people's are nowhere else.
-    if not durable and not _has_foreign(attributes):
-        store = store.deferred(durable=False)
-    for name, data in groups.group_objects("", attributes, zarr_format).items():
-        if name == key or store.size(name) is None:
-            store.put(name, data)
-    if zarr_format == 2 and store.mutable:
-        store.delete(groups.V2_CONSOLIDATED)
-
-
-def _checkpoint_of_root(attributes: dict[str, Any]) -> int:
-    manifest = attributes.get(ATTRIBUTE)
-    number = manifest.get("repaired") if isinstance(manifest, dict) else None
-    return number if isinstance(number, int) else 0
-
-
-def _has_foreign(attributes: dict[str, Any]) -> bool:
-    return attributes != documents.attributes(attributes[ATTRIBUTE])
+    now = load(store, reading=True)
+    if now is not None and now.zarr_format == 3 and not commits.is_logged(store, now.token):
+        problem = "it is missing, or is not the commit that the manifest has seen"
+        raise documents.damaged(store.name, commits.key_of(now.head), problem)
+    raise ConflictError(
+        f"{store.name}: {commits.key_of(state.head)} is not the commit that this change builds "
+        "on: the dataset was removed or repaired meanwhile. Nothing was changed."
+    )
 
 
 def next_number(state: Manifest | None) -> int:
+    """Return the number that the commit after a state must take."""
     return state.commit + 1 if state else 0
 
 
 def catch_up(store: Store, state: Manifest, *, reading: bool = False) -> Manifest:
     """Apply the commits that follow a state, up to the first absent one.
 
-    `CorruptDataError` if the commit after the absent one exists. With `reading`, a commit that the
-    store forbids counts as absent, as a public bucket answers so for any key that it does not have.
+    It raises `CorruptDataError` if the commit after the absent one exists. With `reading`, a commit
+    that the store forbids counts as absent: a public bucket forbids any key that it does not have.
     """
     if state.zarr_format == 3:
         for step in commits.replay(store, state, _commits_from(store, state.commit + 1, reading)):
@@ -134,75 +137,13 @@ def _past_stubs(store: Store, fetched: commits.Fetched) -> commits.Fetched:
     return last
 
 
-def load(store: Store, *, reading: bool = False, ignore_bad_root: bool = False) -> Manifest | None:
-    """The current state; None if there is no dataset."""
-    try:
-        state = read_root(store)
-    except PermissionError:
-        # A bucket that cannot be listed forbids any absent key, such as a Zarr 2 export's root.
-        v2 = store.probe(groups.V2_ATTRIBUTES, MAX_BYTES) if reading else None
-        if (state := _parse_root(store, v2, 2)) is None:
-            raise
-        return state
-    except CorruptDataError as error:
-        if store.size(commits.key_of(0)) is None and not commits.listed(store):
-            raise
-        if not ignore_bad_root or isinstance(error, FormatVersionError):
-            error.add_note(f"{groups.V3} is only a cache: `awkzarr repair` writes it again.")
-            raise
-        state = None
-    if state is not None:
-        # Only if that fails is the log listed, since a checkpoint may come after the damage.
-        with suppress(CorruptDataError):
-            return catch_up(store, state, reading=reading)
-        return _to_the_end(store, state, commits.listed(store), reading=reading)
-    first, v2 = store.get_many([commits.key_of(0), groups.V2_ATTRIBUTES], MAX_BYTES)
-    if first is None and v2 is not None:
-        return _parse_root(store, v2, 2)
-    return _to_the_end(store, None, commits.listed(store), reading=reading)
-
-
-def latest(store: Store, state: Manifest | None, *, reading: bool = False) -> Manifest | None:
-    """The state that the next commit must follow, given any earlier one.
-
-    `CorruptDataError` if the log has a gap, and `ConflictError` if the given state belongs to a
-    dataset that was since removed.
-    """
-    numbers = commits.listed(store)
-    if (state := _to_the_end(store, state, numbers, reading=reading)) is None:
-        return None
-    check_lineage(store, state)
-    # Those after the state are empty folders, which killed writers leave.
-    numbers = [number for number in numbers if number <= state.commit]
-    while (gap := _first_gap(store, numbers, state.repaired)) is not None:
-        # Release 1.0 leaves `repaired` out when it writes the manifest.
-        if (found := _last_checkpoint(store, (n for n in reversed(numbers) if n > gap))) is None:
-            raise _gap_error(store, gap)
-        state = replace(state, repaired=found.number)
-    return state
-
-
-def check_lineage(store: Store, state: Manifest) -> None:
-    """Raise unless a state's last commit is in the log."""
-    if commits.is_logged(store, state.token):
-        return
-    now = load(store, reading=True)
-    if now is not None and now.zarr_format == 3 and not commits.is_logged(store, now.token):
-        problem = "it is missing, or is not the commit that the manifest has seen"
-        raise documents.damaged(store.name, commits.key_of(now.head), problem)
-    raise ConflictError(
-        f"{store.name}: {commits.key_of(state.head)} is not the commit that this change builds "
-        "on: the dataset was removed or repaired meanwhile. Nothing was changed."
-    )
-
-
 def _to_the_end(
     store: Store, state: Manifest | None, numbers: list[int], *, reading: bool = False
 ) -> Manifest | None:
-    """Catch up with all the records that were listed, going on from a checkpoint if need be.
+    """Apply all the commits whose `numbers` were listed, going on from a checkpoint after damage.
 
-    The listing must have been made first. Then a listed record that is not reached lies beyond a
-    gap, and is not just a commit that was made meanwhile.
+    The listing must have been made first. Then a listed commit that is not reached lies beyond a
+    gap, and is not just a commit that another writer made meanwhile.
     """
     while True:
         try:
@@ -219,6 +160,7 @@ def _to_the_end(
 def _without_gap(
     store: Store, state: Manifest | None, numbers: list[int], *, reading: bool
 ) -> Manifest | None:
+    """Catch up with the log, and raise if one of the listed `numbers` lies beyond a gap."""
     if state is None and (raw := store.get(commits.key_of(0), MAX_BYTES)) is not None:
         first = _past_stubs(store, commits.parse(store, 0, raw))
         state = commits.state_after(store, None, first.readable())
@@ -231,9 +173,9 @@ def _without_gap(
 
 
 def _first_gap(store: Store, numbers: list[int], start: int) -> int | None:
-    """The first absent record from `start` on that has a listed one after it."""
+    """Return the first absent commit from `start` on that comes before one of the `numbers`."""
     for number in numbers:
-        # A listing is not atomic, and may lack a record that was made while it ran.
+        # A listing is not atomic, and may lack a commit that was made while the listing ran.
         for unlisted in range(start, number):
             if store.size(commits.key_of(unlisted)) is None:
                 return unlisted
@@ -249,3 +191,71 @@ def _last_checkpoint(store: Store, newest_first: Iterable[int]) -> Commit | None
 def _gap_error(store: Store, number: int) -> CorruptDataError:
     problem = "it is missing, though later commits are there"
     return documents.damaged(store.name, commits.key_of(number), problem)
+
+
+def read_root(store: Store) -> Manifest | None:
+    """Return the manifest in the root group, or None if that group is absent or no dataset."""
+    return _parse_root(store, store.get(groups.V3, MAX_BYTES), 3)
+
+
+def _parse_root(store: Store, raw: bytes | None, zarr_format: int) -> Manifest | None:
+    """None if there is no group, or one that is not a dataset."""
+    key = groups.attributes_key("", zarr_format)
+    with documents.parsing(store.name, key):
+        attribute = None if raw is None else groups.attributes_in(raw, zarr_format).get(ATTRIBUTE)
+        if attribute is None:
+            return None
+        state = documents.decode(attribute, Manifest, store.name, key)
+        state.check()
+        if state.zarr_format != zarr_format or state.head > state.commit:
+            raise Malformed("it contradicts itself")
+    return state
+
+
+def write_root(
+    store: Store,
+    attribute: dict[str, Any],
+    zarr_format: int,
+    *,
+    durable: bool = True,
+    after_commit: int | None = None,
+) -> None:
+    """Store an encoded manifest in the root group, beside the attributes of other tools.
+
+    Consolidated metadata is dropped, as it would now be stale. With `after_commit`, nothing is
+    written if the root has seen a repair or a purge later than that commit: a slow writer must not
+    bring back what a purge removed.
+    """
+    key = groups.attributes_key("", zarr_format)
+    raw = store.get(key, MAX_BYTES)
+    if raw is not None and not store.mutable:
+        if zarr_format == 2:
+            raise AwkzarrError(f"{store.name}: this store cannot replace the group's {key}")
+        return
+    try:
+        others = groups.attributes_in(raw, zarr_format) if raw else {}
+    except Malformed:
+        others = {}
+    if after_commit is not None and _checkpoint_of_root(others) > after_commit:
+        return
+    attributes = documents.attributes(attribute, others)
+    # If a power cut tears the root, the log can restore the manifest. Other tools' attributes are
+    # stored nowhere else, so a root that has some is always synced.
+    if not durable and not _has_foreign_attributes(attributes):
+        store = store.deferred(durable=False)
+    for name, data in groups.group_objects("", attributes, zarr_format).items():
+        if name == key or store.size(name) is None:
+            store.put(name, data)
+    if zarr_format == 2 and store.mutable:
+        store.delete(groups.V2_CONSOLIDATED)
+
+
+def _checkpoint_of_root(attributes: dict[str, Any]) -> int:
+    """Return the number of the last checkpoint that a root's manifest has seen, or 0."""
+    manifest = attributes.get(ATTRIBUTE)
+    number = manifest.get("repaired") if isinstance(manifest, dict) else None
+    return number if isinstance(number, int) else 0
+
+
+def _has_foreign_attributes(attributes: dict[str, Any]) -> bool:
+    return attributes != documents.attributes(attributes[ATTRIBUTE])

@@ -1,8 +1,8 @@
-"""Every version of a dataset, and which of them can still be read, worked out from its log alone.
+"""Every version of a dataset, and which versions can still be read, worked out from the log alone.
 
-A vacuum, an overwrite or a purge deletes parts only after its commit. Asking the log, and not the
-store, what is gone therefore also tells of parts that are about to go. So a restore or a tag that
-is committed later cannot count on them.
+A vacuum, an overwrite or a purge deletes parts only after its commit. So the log, unlike the store,
+also tells of the parts that are about to be deleted, and a restore or a tag that is committed later
+cannot come to depend on such parts.
 """
 
 from collections.abc import Collection, Iterable
@@ -26,32 +26,35 @@ from awkzarr._core.format.manifest import Manifest, Tags
 from awkzarr._core.log import commits
 from awkzarr._core.storage.store import Store
 
-#: A commit's number, one that counts from the end, or a tag.
+#: A version's number, a negative number that counts from the latest version, or a tag.
 VersionName = int | str
 
 
 class Step(NamedTuple):
-    """One version, as the log tells of it."""
+    """What the log says about one version."""
 
     time: datetime | None
     action: str
     rows: int
-    #: It holds just what the version before it does, as after a tag, a vacuum or a `NoChange`.
+    #: Whether the version has the same contents as the version before, as after a tag or a vacuum.
     is_same: bool
-    #: The token of its commit.
     token: str
-    #: The last version that did more than append, compact, tag or set attrs. Of two versions with
-    #: the same `origin`, the earlier has the first rows of the later.
+    #: The last version that did more than append, compact, tag or set attrs. If two versions have
+    #: the same `origin`, the earlier version's rows are the first rows of the later version.
     origin: int
 
 
 class Timeline:
-    """The log, up to the commit `last`. It keeps the whole state of the `wanted` versions."""
+    """The versions up to the commit `last`, and the parts that those versions need.
+
+    `steps` sums up every version, and `states` has the whole state of the `wanted` versions. Damage
+    to the log is noted in `damage` and not raised; `up_to` raises it.
+    """
 
     def __init__(self, store: Store, last: int, wanted: Collection[int] = ()) -> None:
         self._store, self._wanted = store, wanted
         self._forget()
-        #: A record that is lost or damaged, with no checkpoint after it.
+        #: The error for the last lost or damaged commit, if no checkpoint comes after that commit.
         self.damage: CorruptDataError | None = None
         #: The parts that commits from the last checkpoint on list, with the last such commit.
         self.listed_in: dict[str, int] = {}
@@ -70,7 +73,7 @@ class Timeline:
                 raise commits.purged_since(store)
             if damage:
                 self.damage = damage
-                self._keep_only((), number)
+                self._retire_all_but((), number)
             elif commit and not step.is_passed_over:
                 self._note(commit, state)
             self._state = state
@@ -86,20 +89,24 @@ class Timeline:
             raise StaleDatasetError(f"{name} was removed and written anew. Open it again.")
 
     def _forget(self) -> None:
+        """Drop all that is known about versions and their parts, as a purge does."""
         self.steps: dict[int, Step] = {}
         self.states: dict[int, Manifest] = {}
-        #: For a part, the version whose writer made it, where the log shows that.
+        #: For each part, the version that first had the part, where the log shows that version.
         self.made_in: dict[str, int] = {}
-        #: The parts that may use arrays in other parts' folders, with the first version of each.
+        #: The parts that may use arrays in other parts' folders, as after a change of fields. Each
+        #: comes with the first version that is known to have the part.
         self.borrowers: dict[str, int] = {}
-        #: The parts that are in the dataset, each with the version that brought it in.
+        #: The parts of the latest version, each with the version that added the part.
         self._present: dict[str, int] = {}
-        #: The parts that have been in it and are still stored, each with those versions.
+        #: The parts that have left the dataset and are still stored, with the versions that had
+        #: them.
         self._retired: dict[str, list[range]] = {}
+        #: The runs of versions that have lost a part.
         self._gone: list[range] = []
 
     def _note(self, commit: Commit, state: Manifest | None) -> None:
-        """Take in a commit. `state` is the state after it, or None if earlier damage hides that."""
+        """Note what a commit did. `state` is the state after it, or None after earlier damage."""
         number, before = commit.number, self._state
         self._tags = self._tags if commit.tags is None else commit.tags
         if state:
@@ -110,19 +117,21 @@ class Timeline:
             only_grows = commit.revises.isdisjoint(("edits", "parts"))
             origin = self.steps[before.head].origin if before and only_grows else number
             if commit.contents or commit.replace or commit.edits is not None:
-                self._keep_only(state.part_names(), number)
-            self._bring_in(commit, number)
+                self._retire_all_but(state.part_names(), number)
+            self._note_added(commit, number)
             time, is_same = _time_of(commit), commit.keeps_contents
-            self._add(state, Step(time, commit.action, state.length, is_same, state.token, origin))
+            self._add_version(
+                state, Step(time, commit.action, state.length, is_same, state.token, origin)
+            )
         if commit.starts_anew or commit.action == VACUUM:
-            self._remove(number if commit.keep is None else commit.keep)
+            self._note_deletion(number if commit.keep is None else commit.keep)
 
-    def _add(self, state: Manifest, step: Step) -> None:
+    def _add_version(self, state: Manifest, step: Step) -> None:
         self.steps[state.head] = step
         if state.head in self._wanted:
             self.states[state.head] = state
 
-    def _bring_in(self, commit: Commit, number: int) -> None:
+    def _note_added(self, commit: Commit, number: int) -> None:
         lists_again = commit.is_checkpoint or commit.action == RESTORE
         names = commits.added([commit])
         self.listed_in.update(dict.fromkeys(names, number))
@@ -139,7 +148,7 @@ class Timeline:
                     self.borrowers[name] = number
 
     def _start_at_purge(self, purge: Purge, number: int) -> None:
-        """Of the versions before a purge, only those remain that the purge describes."""
+        """Forget the versions before a purge, except those that the purge's commit describes."""
         self._forget()
         try:
             with documents.parsing(self._store.name, commits.key_of(number)):
@@ -154,23 +163,26 @@ class Timeline:
         if state.head >= purge:
             raise Malformed("it describes a version that comes after it")
         time, origin = documents.parse_time(kept.time), purge if kept.leads else state.head
-        self._add(state, Step(time, kept.action, state.length, False, kept.token, origin))
+        self._add_version(state, Step(time, kept.action, state.length, False, kept.token, origin))
         for name in state.part_names():
             self._retired.setdefault(name, []).append(range(state.head, state.head + 1))
             self.borrowers[name] = purge
 
-    def _keep_only(self, parts: Iterable[str], number: int) -> None:
+    def _retire_all_but(self, parts: Iterable[str], number: int) -> None:
+        """Note that from the version `number` on, the dataset has no part but the given ones."""
         for name in self._present.keys() - parts:
             self._retired.setdefault(name, []).append(range(self._present.pop(name), number))
 
-    def _remove(self, first_kept: int) -> None:
+    def _note_deletion(self, first_kept: int) -> None:
+        """Count as deleted each part that no tag and no version from `first_kept` on needs."""
         for name in self._retired.keys() - self.stored_parts(first_kept):
             self._gone += self._retired.pop(name)
 
     def stored_parts(self, first_kept: int = -1) -> set[str]:
-        """The names of the committed parts that have not been removed.
+        """Return the names of the committed parts that have not been deleted.
 
-        With `first_kept`, only those that a tag reaches, or a version from that one on.
+        With `first_kept`, it returns only the parts of tagged versions and of the versions from
+        `first_kept` on.
         """
         tagged = set(self._tags.values())
         return set(self._present).union(
@@ -180,6 +192,7 @@ class Timeline:
         )
 
     def readable(self) -> set[int]:
+        """Return the numbers of the versions that still have all their parts."""
         changes = np.zeros(max(self.steps, default=0) + 2, np.int64)
         for span in self._gone:
             changes[span.start] += 1
@@ -188,19 +201,20 @@ class Timeline:
 
 
 def _time_of(commit: Commit) -> datetime | None:
-    """Release 1.0 stores no time, but the name of a part tells when its writing began."""
+    """Return when a commit was made. For a commit without a time, its newest part's name tells."""
     parts = (documents.part_time(part.name) for part in commit.added())
     return documents.parse_time(commit.time or max(parts, default=""))
 
 
 def up_to(store: Store, state: Manifest, wanted: Collection[int] = ()) -> Timeline:
-    """The versions that led to a state. It raises if the log is damaged."""
+    """Return the timeline that leads to a state. It raises if the log is damaged."""
     timeline = Timeline(store, state.head, wanted)
     timeline.extend_to(state)
     return timeline
 
 
 def number_of(version: VersionName, latest: Manifest, where: str) -> int:
+    """Return the number of the version that a user named. Errors call the dataset `where`."""
     if isinstance(version, str):
         if version not in latest.tags:
             tags = (
@@ -216,7 +230,7 @@ def number_of(version: VersionName, latest: Manifest, where: str) -> int:
 
 
 def state_at(store: Store, latest: Manifest, version: VersionName) -> Manifest:
-    """A version's state. `StaleDatasetError` if its data is gone, or is being removed."""
+    """Return a version's state. `StaleDatasetError` if its data is gone, or is being deleted."""
     if (number := number_of(version, latest, store.name)) == latest.head:
         return latest
     timeline = up_to(store, latest, [number])
@@ -225,6 +239,6 @@ def state_at(store: Store, latest: Manifest, version: VersionName) -> Manifest:
             f"{store.name}: the data of version {number} is gone, after a vacuum, an overwrite, "
             "a purge or a repair. awkzarr.history lists the versions that can be read."
         )
-    # A writer may catch up from this state, and must not forget what came before an overwrite.
+    # A writer may catch up from this state, and needs these fields as they are now.
     lasting = {key: getattr(latest, key) for key in ("horizon", "retired", "repaired", "tags")}
     return replace(timeline.states[number], **lasting)
