@@ -14,6 +14,7 @@ from awkzarr._core.filter import Expr, checking
 from awkzarr._core.filter.comparisons import Listed, of_integers
 from awkzarr._core.layout.forms import split
 from awkzarr._core.layout.node import DType
+from awkzarr._core.layout.time_units import DATE_UNITS, unit_of
 
 
 def expr(text: str, /, **values: Any) -> Expr:
@@ -119,4 +120,4 @@ def _of_array(data: object) -> Listed:
 
 def _is_clock(dtype: DType) -> bool:
     """Whether a dtype has times, and not just dates."""
-    return dtype.kind == "M" and np.datetime_data(dtype)[0] not in ("Y", "M", "W", "D")
+    return dtype.kind == "M" and unit_of(dtype) not in DATE_UNITS

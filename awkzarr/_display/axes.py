@@ -11,9 +11,10 @@ import numpy as np
 from awkzarr._core.errors import column_name
 from awkzarr._core.layout import assembly, categories
 from awkzarr._core.layout.columns import resolve
-from awkzarr._core.layout.logical import Extension, LogicalType, Ordered
+from awkzarr._core.layout.logical import LogicalType, Ordered
 from awkzarr._core.layout.node import DType, Kind, Node, Path
 from awkzarr._core.layout.records import is_ndarray
+from awkzarr._core.layout.time_units import FINEST_UNITS
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Array
 from awkzarr._core.read.view import View
@@ -127,7 +128,7 @@ class Quantity:
         inside = [one for column in columns for one in column.fields if one.path[-1] == "data"]
         units = units or next((one.units for one in (*columns, *inside) if one.units), None)
         # A period is drawn as its number, and a time in its zone.
-        coded = (str(one) for one in self.logical if isinstance(one, Extension) and one.is_coded)
+        coded = (str(one) for one in self.logical if one.is_coded)
         zone = zone_among(self.logical)
         units = units or (zone[0] if zone else next(coded, None))
         return f"{name} [{markup.cut(units, LABEL_WIDTH)}]" if units else name
@@ -146,8 +147,6 @@ class Quantity:
 
 #: The first and the last moment that matplotlib can put on an axis.
 CALENDAR = np.array(["0001-01-01T00:00:00", "9999-12-31T23:59:59"], "M8[s]")
-# matplotlib has no dates in these units.
-_TOO_FINE = ("ps", "fs", "as")
 
 
 class Scale(NamedTuple):
@@ -180,7 +179,7 @@ class Scale(NamedTuple):
 
 def _are_dates(clock: DType, limits: Limits) -> bool:
     """Whether matplotlib has dates for these ticks."""
-    if clock.kind != "M" or np.datetime_data(clock)[0] in _TOO_FINE:
+    if clock.kind != "M" or np.datetime_data(clock)[0] in FINEST_UNITS:
         return False
     if np.datetime_data(clock)[0] == "ns":
         return True

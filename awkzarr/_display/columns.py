@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from awkzarr._core.layout import logical
-from awkzarr._core.layout.logical import Decimal, LogicalType, Ordered, Quantity, SharedVariables
+from awkzarr._core.layout.logical import Decimal, LogicalType, Ordered, Quantity
 from awkzarr._core.layout.node import DType, Kind, Node, Path
 from awkzarr._core.layout.summary import Summary, of_equal_lengths
 from awkzarr._core.layout.traversal import walk
@@ -141,9 +141,7 @@ class _Depth:
     def spell(self, inner: str | None) -> str:
         text = self.word if inner is None else f"{self.word} * {inner}"
         # A quantity is named among the units, and an order in place of the word "categorical".
-        if named := [
-            k for k in self.kinds if not isinstance(k, Ordered | Quantity | SharedVariables)
-        ]:
+        if named := [k for k in self.kinds if k.replaces_type_name]:
             text, inner = str(named[0]), None
         if self.optional:
             text = f"?{text}" if inner is None else f"option[{text}]"

@@ -18,7 +18,7 @@ from awkzarr._core.errors import printable, quoted, text_width
 from awkzarr._core.layout import logical
 from awkzarr._core.layout.assembly import CutLists, run
 from awkzarr._core.layout.lists import List, Regular
-from awkzarr._core.layout.logical import Decimal, LogicalType, ZonedTime
+from awkzarr._core.layout.logical import Decimal, LogicalType
 from awkzarr._core.layout.masks import Wrapper
 from awkzarr._core.layout.node import Kind, Node, Path, Piece, Tree
 from awkzarr._core.layout.records import Record, is_ndarray
@@ -106,11 +106,11 @@ def value_at(
             if any(isinstance(kind, Decimal) for kind in kinds) and _DECIMAL.fullmatch(data):
                 return Meant(data.decode(), is_number=True)
             return Text(data, node.kind is Kind.BYTESTRING)
-        if zoned := ZonedTime.of(node.parameters):
+        for kind in (one for one in logical.all_of(node.parameters) if one.describes_items):
             # These lists were an nD leaf, whose parameters stay on the outermost.
             content = copy.copy(content)
             content.node = content.node.replace(
-                parameters=content.node.parameters | zoned.parameters()
+                parameters=content.node.parameters | kind.parameters()
             )
         length = int(tree.lengths[at]) if isinstance(tree, CutLists) else rows.count
         return Items(content, rows, length, projection)

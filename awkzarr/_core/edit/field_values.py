@@ -16,7 +16,7 @@ from awkzarr._core.layout.assembly import take
 from awkzarr._core.layout.common_form import concatenated
 from awkzarr._core.layout.indexed import has_unordered_categories, only_used_categories
 from awkzarr._core.layout.logical import LogicalType
-from awkzarr._core.layout.node import Layout, Path, Piece, Tree
+from awkzarr._core.layout.node import Kind, Layout, Path, Piece, Tree
 from awkzarr._core.layout.traversal import map_children, walk, walk_paths
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read import selecting
@@ -37,9 +37,6 @@ from awkzarr._core.write.batch import Batch
 #: Whether a layout that has a type holds values of a column with that type.
 _IsFromColumn = Callable[[Layout, LogicalType], bool]
 
-_TIMES = (logical.ZonedTime, logical.TimeOfDay, logical.Date64)
-# Arithmetic leaves these true or takes them off: an instant plus an hour is an instant.
-_LASTING = (logical.ZonedTime, logical.Ordered, logical.SharedVariables, logical.Decimal)
 _FIRST_ROWS = 64
 
 
@@ -54,7 +51,7 @@ class ComputedTypes:
         found: dict[LogicalType, list[Path]] = {}
         for node, path, _ in walk_paths(self._view.node):
             for kind in logical.all_of(node.parameters):
-                if not isinstance(kind, _LASTING):
+                if not kind.survives_arithmetic:
                     found.setdefault(kind, []).append(path)
         return found
 
@@ -106,7 +103,7 @@ class ComputedTypes:
         def is_true(layout: Layout, kind: LogicalType) -> bool:
             if not _can_have(layout, kind):
                 return False
-            if isinstance(kind, _LASTING) or _is_text(layout):
+            if kind.survives_arithmetic or _is_text(layout):
                 return True
             is_described = isinstance(kind, logical.Quantity) and kind.units in units
             return not (is_described or kind in self._columns) or is_from_column(layout, kind)
@@ -154,9 +151,9 @@ def _is_text(layout: Layout) -> bool:
 def _can_have(layout: Layout, kind: LogicalType) -> bool:
     """A comparison gives booleans, and a difference of times a duration."""
     kinds = {leaf.dtype.kind for leaf in _leaves(layout)}
-    if isinstance(kind, _TIMES):
+    if kind.stored_as is Kind.DATETIME:
         return kinds <= {"M"}
-    return _is_text(layout) if isinstance(kind, logical.Decimal) else True
+    return _is_text(layout) if kind.stored_as is Kind.STRING else True
 
 
 def _is_coded(kind: LogicalType) -> bool:

@@ -31,7 +31,7 @@ from awkzarr._core.filter.terms import (
 )
 from awkzarr._core.layout.leaves import exact_integers
 from awkzarr._core.layout.node import DType, Kind
-from awkzarr._core.layout.time_units import LAST_TICK
+from awkzarr._core.layout.time_units import LAST_TICK, NAT
 from awkzarr._core.ranges import Array
 
 Test = Callable[[Any, Any], Any]
@@ -137,7 +137,7 @@ def fitted(name: str, one: Constant, column: Type) -> tuple[str, Any]:
             end = LAST_TICK if tick > 0 else -LAST_TICK
             tick = end if name in MIRRORED else None
             name = (_WITH_LOWER if end > 0 else _WITH_HIGHER).get(name, name)
-        return name, np.array(times.NAT if tick is None else tick).view(column.dtype)[()]
+        return name, np.array(NAT if tick is None else tick).view(column.dtype)[()]
     if column.kind in TEXT or column.kind is one.type.kind is Kind.BOOLEAN:
         return name, value
     if is_inexact(column):

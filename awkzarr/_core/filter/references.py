@@ -20,12 +20,6 @@ from awkzarr._core.layout.records import Record
 # JOINED: The nodes that hold a column's values. Through a union, one column has several.
 
 
-_OF_TIMES = logical.ZonedTime, logical.TimeOfDay, logical.Date64
-#: On a list, these are the types of its items. Any other is the type of the list as a whole.
-_OF_ITEMS = (*_OF_TIMES, logical.Quantity)
-_OF_WHOLES = logical.Extension, logical.Geometry
-
-
 class Member(NamedTuple):
     node: Node
     #: The option or categorical around it.
@@ -50,20 +44,21 @@ class Member(NamedTuple):
     @property
     def meanings(self) -> tuple[LogicalType, ...]:
         """Awkward carries parameters through arithmetic, so those of other kinds are left out."""
-        suited: tuple[type[LogicalType], ...] = _OF_WHOLES
-        if self.kind in (Kind.DATETIME, Kind.LIST):
-            suited += _OF_TIMES
-        if self.kind in (Kind.NUMBER, Kind.LIST):
-            suited += (logical.Quantity, logical.Decimal) if self.decimal else (logical.Quantity,)
         nodes = filter(None, (self.node, self.wrapper))
         own = (one for node in nodes for one in logical.all_of(node.parameters))
         found = {type(one): one for one in (*self.inherited, *own)}
-        return tuple(one for one in found.values() if isinstance(one, suited))
+        return tuple(filter(self._can_have, found.values()))
+
+    def _can_have(self, meaning: LogicalType) -> bool:
+        if isinstance(meaning, logical.Ordered):
+            return False
+        is_for_items = meaning.describes_items and self.kind is Kind.LIST
+        return is_for_items or meaning.stored_as in (None, self.kind, self.node.kind)
 
     @property
     def whole_types(self) -> list[LogicalType]:
         """Those that depend on its very layout, as a tensor's or a UUID's does."""
-        return [one for one in self.meanings if isinstance(one, _OF_WHOLES)]
+        return [one for one in self.meanings if not (one.describes_items or one == self.decimal)]
 
 
 #: A member, and the fields that are still to be entered.
@@ -88,7 +83,7 @@ def inside(places: Sequence[Place]) -> list[Place]:
     found: list[Place] = []
     for member, path in places:
         if member.kind is Kind.LIST:
-            inherited = tuple(one for one in member.meanings if isinstance(one, _OF_ITEMS))
+            inherited = tuple(one for one in member.meanings if one.describes_items)
             found += reached(member.node.regular().content, path, inherited)
     return found
 

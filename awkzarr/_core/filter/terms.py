@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from awkzarr._core.errors import printable
-from awkzarr._core.layout import logical
 from awkzarr._core.layout.leaves import Unread, exact_integers
 from awkzarr._core.layout.logical import LogicalType
 from awkzarr._core.layout.node import MAX_DEPTH, MAX_LENGTH, DType, Kind, Node, Path
@@ -74,8 +73,8 @@ class Type(NamedTuple):
 
     def __str__(self) -> str:
         name = self.kind.value if self.dtype.kind == "O" else str(self.dtype)
-        if self.meanings and not self.meaning(logical.Quantity):
-            name = printable(str(self.meanings[0]))
+        if named := [one for one in self.meanings if one.replaces_type_name]:
+            name = printable(str(named[0]))
         elif self.is_decimal:
             name = "decimal"
         return "list of " * self.depth + ("None" if self.kind is Kind.UNKNOWN else name)

@@ -25,13 +25,19 @@ from awkzarr._core.filter.arithmetic import (
 from awkzarr._core.filter.parsing import Refusal, refusing
 from awkzarr._core.filter.terms import TIMES, Apply, Constant, Term, Type
 from awkzarr._core.layout import logical
-from awkzarr._core.layout.logical.times import SECONDS_PER_DAY
 from awkzarr._core.layout.node import DType, Kind
-from awkzarr._core.layout.time_units import LAST_TICK
+from awkzarr._core.layout.time_units import (
+    COMMON_UNITS,
+    CYCLE_DAYS,
+    CYCLE_MONTHS,
+    FINEST_UNITS,
+    LAST_TICK,
+    NAT,
+    SECONDS_PER_DAY,
+    in_months,
+    tick_of,
+)
 from awkzarr._core.ranges import Array, Ints
-
-#: The least int64 is NaT.
-NAT = -(2**63)
 
 _CLOCK = r"\d\d(:\d\d(?P<seconds>:\d\d)?)?"
 _FRACTION = r"(?(seconds)([.,](?P<fraction>\d{1,18}))?)"
@@ -41,12 +47,7 @@ _ISO = re.compile(
     re.ASCII,
 )
 _OF_DAY = re.compile(rf"(?=..:)(?P<whole>{_CLOCK}){_FRACTION}", re.ASCII)
-_FINE_UNITS = {f"{prefix}s": Fraction(1, 1000**n) for n, prefix in enumerate(["", *"munpfa"])}
-_SECONDS = {"W": 7 * SECONDS_PER_DAY, "D": SECONDS_PER_DAY, "h": 3600, "m": 60} | _FINE_UNITS
-_EVER_FINER = [f"[{unit}]" for unit in ("D", *_FINE_UNITS)]
-_MONTHS = {"Y": 12, "M": 1}
-# The calendar repeats every 400 years.
-_CYCLE_MONTHS, _CYCLE_DAYS = 4800, 146_097
+_EVER_FINER = [f"[{unit}]" for unit in ("D", *COMMON_UNITS, *FINEST_UNITS)]
 _CLOCKS = logical.ZonedTime, logical.TimeOfDay
 
 #: The result of each operation, by its operands: M for a time, m for a duration, i for an integer,
@@ -62,16 +63,6 @@ _RESULTS = {
     **{name: {"MM": "M", "mm": "m", "mi": "m", "im": "m"} for name in ("min", "max")},
     **{name: {"m": "m"} for name in ("abs", NEGATIVE, POSITIVE)},
 }
-
-
-def in_months(dtype: DType) -> bool:
-    return np.datetime_data(dtype)[0] in _MONTHS
-
-
-def tick_of(dtype: DType) -> Fraction:
-    """The length of a tick in seconds; for years and months, in months."""
-    unit, step = np.datetime_data(dtype)
-    return Fraction((_MONTHS | _SECONDS)[unit] * step)
 
 
 def _counted(dtype: DType, others: Sequence[DType]) -> DType:
@@ -96,9 +87,9 @@ def ticks(values: Any, dtype: DType | None = None) -> Array:
     if dtype is None or dtype == values.dtype:
         return found
     months = integers.times(found, int(tick_of(values.dtype)))
-    cycles, rest = (integers.exact(name, months, _CYCLE_MONTHS) for name in ("//", "%"))
+    cycles, rest = (integers.exact(name, months, CYCLE_MONTHS) for name in ("//", "%"))
     days = rest.astype(np.int64).view("M8[M]").astype(dtype).view(np.int64)
-    return integers.exact("+", integers.times(cycles, _CYCLE_DAYS), days)
+    return integers.exact("+", integers.times(cycles, CYCLE_DAYS), days)
 
 
 def _common(values: Sequence[Any]) -> tuple[list[Array], Fraction]:

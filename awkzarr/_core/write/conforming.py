@@ -31,7 +31,6 @@ from awkzarr._core.layout.indexed import Indexed, compacted, positions_of
 from awkzarr._core.layout.join import join, optional
 from awkzarr._core.layout.leaves import Empty, Leaf
 from awkzarr._core.layout.lists import OffsetList, Regular, lists_of
-from awkzarr._core.layout.logical.base import ARROW
 from awkzarr._core.layout.node import Kind, Node, Path, Tree
 from awkzarr._core.layout.records import Record, is_ndarray
 from awkzarr._core.layout.traversal import walk, with_children
@@ -308,13 +307,10 @@ class Conformer:
         if not (self.is_update and node.same_kind(column)):
             return tree
         parameters = forms.without(column.parameters) | node.parameters
-        if logical.Map.of(column.parameters) and ARROW not in parameters:
-            parameters |= logical.Map().parameters()
-        if quantity := logical.Quantity.of(column.parameters):
-            # Plain numbers are meant as the column gives them, even if it is packed.
-            if not logical.Quantity.of(node.parameters):
-                parameters |= quantity.parameters()
-        elif self.keeps_type:
+        for kind in logical.all_of(column.parameters):
+            if not kind.of(node.parameters) and (given := kind.for_plain_values()):
+                parameters |= given.parameters()
+        if self.keeps_type and not logical.Quantity.of(column.parameters):
             parameters = {k: v for k, v in parameters.items() if k not in logical.Quantity.keys}
         node, buffers = node.replace(parameters=parameters), tree.buffers
         if isinstance(node, OffsetList) and isinstance(column, OffsetList):

@@ -1,7 +1,8 @@
-"""Logical types: what stored values mean beyond their Awkward type.
+"""Logical types: what stored values mean beyond their Awkward type, such as a zone or a unit.
 
-Each is one class, which says how it is stored, when two may join and how it computes. Appends,
-updates, expressions, views and exports all ask these classes, and never read their parameters.
+Each is one class, which says how it is stored, when two may join, how it computes and how it is
+shown. Appends, updates, expressions, views and exports all ask these classes, and never read their
+parameters. A new type is a subclass of `LogicalType`, listed in `_CLASSES` below.
 """
 
 from typing import Any
@@ -35,7 +36,8 @@ __all__ = [
     "parameters_of",
 ]
 
-#: Values can have several, as ordered categories of decimals do. The most telling comes first.
+# Values can have several types, as ordered categories of decimals do. Of those, `of` returns the
+# one that comes first here.
 _CLASSES: tuple[type[LogicalType], ...] = (
     Ordered,
     Geometry,
@@ -53,23 +55,27 @@ KEYS = frozenset({ARROW, METADATA, *(key for kind in _CLASSES for key in kind.ke
 
 
 def parameters_of(node: Node) -> Parameters:
-    """Those of a node's values. `ak.with_parameter` puts them on the option, where there is one."""
+    """Return the parameters of a node's values, including any on an option around the values.
+
+    `ak.with_parameter` puts its parameter on the option, if there is one.
+    """
     return node.content.parameters | node.parameters if node.is_wrapper else node.parameters
 
 
 def all_of(parameters: Parameters) -> list[LogicalType]:
+    """Return all the logical types that some parameters state."""
     if KEYS.isdisjoint(parameters):
         return []
     return [found for kind in _CLASSES if (found := kind.of(parameters))]
 
 
 def of(node: Node) -> LogicalType | None:
-    """The most telling type of a node's values; None for plain values."""
+    """Return the main logical type of a node's values, or None for plain values."""
     return next(iter(all_of(parameters_of(node))), None)
 
 
 def joined(old: Parameters, new: Parameters) -> dict[str, Any]:
-    """The parameters for the logical types that hold the values of two nodes, or `Incompatible`."""
+    """Return the parameters of the types that hold two nodes' values, or raise `Incompatible`."""
     found: dict[str, Any] = {}
     for kind in _CLASSES:
         ours, theirs = kind.of(old), kind.of(new)

@@ -1,17 +1,23 @@
-"""What every logical type provides."""
+"""The base class of the logical types, with the behaviour that a type has by default."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
+from awkzarr._core.errors import quoted
+from awkzarr._core.layout.node import Kind, Path
+
 Parameters = Mapping[str, Any]
 
-#: Words for an Arrow type that the layout does not tell, such as "map" or "time not null".
+#: The parameter with words for an Arrow type that the layout does not tell, such as "map" or
+#: "time not null".
 ARROW = "awkzarr.arrow"
-#: The metadata of an Arrow field, with the name of any extension type. As an attr, a schema's.
+#: The parameter with an Arrow field's metadata, which names any extension type. The attr of the
+#: same name has a schema's metadata.
 METADATA = "awkzarr.metadata"
 
-#: The operations of an expression whose result is a boolean.
-COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">=", "in"})
+_EQUALITIES = frozenset({"==", "!=", "in"})
+#: The operations of an expression that compare two values.
+COMPARISONS = _EQUALITIES | {"<", "<=", ">", ">="}
 
 
 class Incompatible(Exception):
@@ -25,41 +31,82 @@ def arrow_words(parameters: Parameters) -> str:
 class LogicalType:
     """What some stored values mean, such as a time in Tokyo for a `datetime64` in UTC.
 
-    A subclass is a frozen dataclass. An instance is stored as parameters of the node that holds
-    the values. Awkward carries parameters through arithmetic, so they can outlive the values that
-    they were made for; `of` therefore passes over parameters that are malformed.
+    A subclass is a frozen dataclass, and needs only `keys`, `of`, `parameters` and `__str__`. The
+    defaults of the rest are cautious: the values join only values of an equal type, expressions
+    compare them but do not compute with them, and views and exports give them as they are stored.
+
+    An instance is stored as parameters of the node that holds the values. Awkward carries
+    parameters through arithmetic, so they can outlive the values that they were made for.
     """
 
     #: The parameters that the class owns. `ARROW` and `METADATA` are shared by several classes.
     keys: ClassVar[tuple[str, ...]] = ()
-    #: The stored values sort as the logical ones do, so that stored ranges apply to them.
+    #: The kind of values that can have the type, or None for any. On others it is left over from
+    #: arithmetic, as a zone is on the difference of two times.
+    stored_as: ClassVar[Kind | None] = None
+    #: On a list, the type describes each item, as a unit does, and not the whole, as a tensor does.
+    describes_items: ClassVar[bool] = False
+    #: Stored values sort as the logical ones do, so `<` and the stored ranges apply to them.
     sorts_as_stored: ClassVar[bool] = True
+    #: The type is still true if awkward's arithmetic keeps it: an instant plus an hour is an
+    #: instant. `add_fields` takes any other type off values that a function has computed.
+    survives_arithmetic: ClassVar[bool] = False
+    #: Views and messages show the type's name in place of the stored type's.
+    replaces_type_name: ClassVar[bool] = True
 
     @classmethod
     def of(cls, parameters: Parameters) -> Self | None:
-        """The type that a node's parameters state, if they state one of this class."""
+        """Return the type that a node's parameters state, or None if they lack a valid one."""
         raise NotImplementedError
 
     def parameters(self) -> dict[str, Any]:
-        """The inverse of `of`."""
+        """Return the parameters that state this type, from which `of` makes it again."""
         raise NotImplementedError
 
     def __str__(self) -> str:
-        """A short name for messages and views, such as "decimal(5, 2)". It may hold users' text."""
+        """Return a short name for messages and views, such as "map". It may hold users' text."""
         raise NotImplementedError
+
+    @property
+    def is_coded(self) -> bool:
+        """Whether the stored values would mislead without the type, so that JSON refuses them."""
+        return False
+
+    def shown(self, value: Any) -> str | None:
+        """Return the text that views show for a NumPy scalar, or None to show it as stored."""
+        return None
+
+    def needs_field(self, path: Path) -> bool:
+        """Whether a field below the values stores part of the type, as `x` does for a point.
+
+        Such a field cannot be added, dropped or renamed, and a read without it loses the type.
+        """
+        return not self.describes_items
+
+    def for_plain_values(self) -> Self | None:
+        """Return the type that plain values get when they update a column of this type, if any."""
+        return None
 
     @classmethod
     def join(cls, old: Self | None, new: Self | None) -> Self | None:
-        """The type for the old values of a column and its new ones, or `Incompatible`.
+        """Return the type for a column's old and new values together, or raise `Incompatible`.
 
         None stands for plain values, which have no type of this class. At most one side is None.
         """
-        raise NotImplementedError
+        if old != new:
+            ours, theirs = (quoted(str(one)) if one else "plain values" for one in (old, new))
+            raise Incompatible(f"Their types are {ours} and {theirs}. Convert the new rows.")
+        return old
 
     def result_of(self, operation: str, other: "LogicalType | None") -> "LogicalType | None":
-        """The type that an operation of an expression gives, or `Incompatible`.
+        """Return the type of an operation's result in an expression, or raise `Incompatible`.
 
         `operation` is written as in the expression, such as `<`, `+`, `abs` or `sum`. `other` is
-        the type of the other operand; None if there is no other operand or it is plain.
+        the other operand's type of this class, or None if there is no such operand or type. A
+        result of None means plain values.
         """
-        raise Incompatible(f"{operation} does not work on {self}")
+        if other is not None and other != self:
+            raise Incompatible(f"{operation} does not work on {self} and {other}")
+        if operation not in (COMPARISONS if self.sorts_as_stored else _EQUALITIES):
+            raise Incompatible(f"{operation} does not work on {self}. Pass a function instead")
+        return None

@@ -1,4 +1,4 @@
-"""Decimal numbers."""
+"""Decimal numbers, which are stored as text and computed with as scaled integers."""
 
 import decimal
 from collections.abc import Iterable
@@ -9,16 +9,17 @@ import numpy as np
 
 from awkzarr._core.errors import quoted
 from awkzarr._core.layout.logical.base import Incompatible, LogicalType, Parameters
+from awkzarr._core.layout.node import Kind, Path
 from awkzarr._core.ranges import Array, Ints
 
-#: `[precision, scale, bits]`, on strings that spell decimal numbers.
+#: The parameter of strings that spell decimal numbers. Its value is `[precision, scale, bits]`.
 DECIMAL = "awkzarr.decimal"
 #: The most digits that an Arrow decimal of each width holds.
 DIGITS = {32: 9, 64: 18, 128: 38, 256: 76}
 MOST_DIGITS = DIGITS[256]
-# Every integer of so many digits fits int64.
+# Every integer of this many digits fits int64.
 _QUICK_DIGITS = DIGITS[64]
-# A sum has room for so many more digits than its items have.
+# The type of a sum has this many more digits than the type of its items.
 _SUM_DIGITS = 10
 _ZERO, _POINT, _MINUS = b"0.-"
 _EXACT = decimal.Context(MOST_DIGITS, traps=[decimal.Inexact, decimal.InvalidOperation])
@@ -37,7 +38,9 @@ class Decimal(LogicalType):
     bits: int = 128
 
     keys = (DECIMAL,)
+    stored_as = Kind.STRING
     sorts_as_stored = False
+    survives_arithmetic = True
 
     @classmethod
     def of(cls, parameters: Parameters) -> Self | None:
@@ -49,7 +52,7 @@ class Decimal(LogicalType):
 
     @classmethod
     def with_digits(cls, whole: int, scale: int, least_bits: int = 128) -> Self:
-        """The type with so many digits before and after the point, or `Incompatible`."""
+        """Return the type with `whole` digits before the point and `scale` digits after it."""
         precision = max(whole + scale, 1)
         for bits, digits in DIGITS.items():
             if bits >= least_bits and precision <= digits:
@@ -60,7 +63,7 @@ class Decimal(LogicalType):
 
     @classmethod
     def holding(cls, numbers: Iterable[decimal.Decimal]) -> Self:
-        """The narrowest type for some finite numbers, with all the digits that they spell."""
+        """Return the narrowest type that keeps every digit of some finite numbers."""
         whole = scale = 0
         for number in numbers:
             whole = max(whole, number.adjusted() + 1 if number else 0)
@@ -78,8 +81,11 @@ class Decimal(LogicalType):
     def __str__(self) -> str:
         return f"decimal({self.precision}, {self.scale})"
 
+    def needs_field(self, path: Path) -> bool:
+        return False
+
     def text_of(self, number: decimal.Decimal) -> bytes | None:
-        """The text that stands for a number; None if this type cannot hold the number exactly."""
+        """Return the text that stores a number, or None if this type cannot hold it exactly."""
         exact = decimal.Context(self.precision, traps=[decimal.Inexact, decimal.InvalidOperation])
         try:
             fitted = number.quantize(decimal.Decimal((0, (1,), -self.scale)), context=exact)
@@ -89,7 +95,7 @@ class Decimal(LogicalType):
         return None if fitted.is_nan() else format(fitted or fitted.copy_abs(), "f").encode()
 
     def scaled(self, data: Array, starts: Ints, stops: Ints) -> Array:
-        """The numbers that the texts `data[start:stop]` spell, each times `10**scale`.
+        """Return the numbers that the texts `data[start:stop]` spell, each times `10**scale`.
 
         The result is int64 if that holds them all, and else has Python's integers.
         """
@@ -114,7 +120,7 @@ class Decimal(LogicalType):
         values *= (10 ** np.arange(_QUICK_DIGITS + 1)).take(shift, mode="clip")
         values = np.where(is_negative, -values, values)
         if is_unusual.any():
-            # These are long, or have an exponent, as in Arrow's "1E-10".
+            # Python parses the texts that are long, or have an exponent, as Arrow's "1E-10" has.
             raw = data.tobytes()
             places = zip(starts[is_unusual].tolist(), stops[is_unusual].tolist(), strict=True)
             others = [self._scaled_text(raw[start:stop]) for start, stop in places]
@@ -134,7 +140,7 @@ class Decimal(LogicalType):
             ) from None
 
     def texts(self, scaled: Array) -> tuple[bytearray, Ints]:
-        """Spell scaled integers. Return the texts end to end and their lengths, or raise."""
+        """Undo `scaled`: return the numbers' texts, end to end, and the length of each."""
         largest = max(-int(scaled.min(initial=0)), int(scaled.max(initial=0)))
         if largest >= 10**self.precision:
             raise Incompatible(f"a result has too many digits for {self}")
@@ -143,7 +149,7 @@ class Decimal(LogicalType):
             texts = [format(one, "f").encode() for one in numbers]
             lengths = np.fromiter(map(len, texts), np.int64, len(texts))
             return bytearray().join(texts), lengths
-        # A row for each number, with a column for the sign, each digit and the point.
+        # The table has a row for each number, and a column for the sign, each digit and the point.
         whole = max(len(str(largest)) - self.scale, 1)
         table = np.full((len(scaled), 1 + whole + bool(self.scale) + self.scale), _POINT, np.uint8)
         is_used, rest = np.ones(table.shape, bool), np.abs(scaled.astype(np.int64))
@@ -157,7 +163,10 @@ class Decimal(LogicalType):
         return bytearray(table[is_used].data), is_used.sum(axis=1)
 
     def result_of(self, operation: str, other: LogicalType | None) -> "Decimal | None":
-        """None stands for floats or booleans. Pass an integer as a decimal of scale 0."""
+        """Return the decimal type of a result, or None if the result is a float or a boolean.
+
+        For an operand that is an integer, `other` must be a decimal of scale 0.
+        """
         other = other if isinstance(other, Decimal) else self
         wholes = self.whole, other.whole
         if operation == "*":
@@ -186,6 +195,6 @@ class Decimal(LogicalType):
         bits = max(old.bits, new.bits)
         if max(old.precision, new.precision) == DIGITS[128] and bits == 128:
             # Polars and DuckDB state 38 digits whatever the values are, and read no more than that.
-            # `fitting.py` checks that the values leave room for the larger scale.
+            # The write checks later that the values leave room for the larger scale.
             whole = min(whole, DIGITS[128] - scale)
         return cls.with_digits(whole, scale, bits)

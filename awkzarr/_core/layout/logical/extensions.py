@@ -14,6 +14,7 @@ from awkzarr._core.layout.logical.base import (
     Parameters,
     arrow_words,
 )
+from awkzarr._core.layout.node import Kind, Path
 
 #: The keys of an Arrow field's metadata that state its extension type.
 EXTENSION_NAME, EXTENSION_METADATA = "ARROW:extension:name", "ARROW:extension:metadata"
@@ -24,12 +25,13 @@ PERIOD, INTERVAL, UUID = "pandas.period", "pandas.interval", "arrow.uuid"
 _SHOWN_AS_STORED = ("arrow.json", UUID)
 # The types whose stored values are codes: a period is a count of months or days.
 _CODED = (PERIOD,)
-# Plain values cannot join these: they would be misread, or would widen the storage past the type.
+# The types that plain values cannot join: the values would be misread, or would make the storage
+# wider than the type allows.
 _STRICT = (PERIOD, INTERVAL, "arrow.bool8")
 
 
 def stated_extension(parameters: Parameters) -> tuple[str, str | bytes] | None:
-    """The name and the serialized settings of the extension type in a node's parameters."""
+    """Return the name and the serialized settings of the extension type in some parameters."""
     marks = parameters.get(METADATA)
     if isinstance(marks, dict) and isinstance(name := marks.get(EXTENSION_NAME), str):
         settings = marks.get(EXTENSION_METADATA)
@@ -42,7 +44,7 @@ class Extension(LogicalType):
     """An extension type of Arrow that is no geometry. It is stored as its storage type is."""
 
     name: str
-    #: As the type serializes them, such as `{"shape":[2,3]}`.
+    #: The type's own serialization of its settings, such as `{"shape":[2,3]}`.
     settings: str | bytes
 
     @classmethod
@@ -61,21 +63,20 @@ class Extension(LogicalType):
         return f"{self.name} {self.settings!s:.100}".strip()
 
     def setting(self, key: str) -> Any:
-        """Such as a period's "freq"; None if the settings lack the key or are not JSON."""
+        """Return one setting, such as a period's "freq", or None if the type has no such JSON."""
         settings = self._identity()[1]
         return settings.get(key) if isinstance(settings, dict) else None
 
     @property
     def is_coded(self) -> bool:
-        """Whether the stored values mean nothing without the type."""
         return self.name in _CODED
 
     def _identity(self) -> tuple[str, Any]:
-        """Equal for the same type, however its library spaces or orders its JSON."""
+        """Return a value that is equal for equal types, however their JSON is laid out."""
         with suppress(ValueError, RecursionError):
             match settings := json.loads(self.settings):
                 case {"permutation": list(axes)} if axes == list(range(len(axes))):
-                    # A tensor's axes are in this order by default.
+                    # A permutation that changes nothing is a tensor's default.
                     del settings["permutation"]
             return self.name, settings
         return self.name, self.settings
@@ -108,6 +109,8 @@ class Map(LogicalType):
 
     keys_sorted: bool = False
 
+    stored_as = Kind.LIST
+
     @classmethod
     def of(cls, parameters: Parameters) -> Self | None:
         words = arrow_words(parameters)
@@ -119,7 +122,14 @@ class Map(LogicalType):
     def __str__(self) -> str:
         return "map"
 
+    def needs_field(self, path: Path) -> bool:
+        """Leave the fields inside `value` free, since a map stays a map whatever its values are."""
+        return not (len(path) > 1 and path[0] == "value")
+
+    def for_plain_values(self) -> Self:
+        return type(self)()
+
     @classmethod
     def join(cls, old: Self | None, new: Self | None) -> Self | None:
-        """Among plain lists of pairs, a map is such a list too."""
+        """Make maps plain lists of pairs, if they join such lists."""
         return cls(old.keys_sorted and new.keys_sorted) if old and new else None

@@ -17,11 +17,13 @@ from awkzarr._core.layout.logical.extensions import (
 )
 from awkzarr._core.layout.node import Kind, Node
 
-#: On records that are GeoJSON's geometries: the name of their CRS, or a nameless `crs` as JSON.
+#: The parameter of records that are GeoJSON's geometries. Its value is the name of their CRS, or
+#: the JSON of a `crs` that has no name.
 GEOJSON_CRS = "awkzarr.crs"
-#: The encoding of such records, which GeoArrow lacks.
+#: Our name for the encoding of GeoJSON's geometries as records, which GeoArrow does not have.
 GEOJSON = "geojson"
-#: The default of GeoJSON and GeoParquet. As x always comes first there, EPSG:4326 means the same.
+#: The default CRS of GeoJSON and GeoParquet. Both always put x first, so in them EPSG:4326 means
+#: the same.
 LONGITUDE_LATITUDE = "OGC:CRS84"
 #: GeoArrow's encodings that hold coordinates as numbers, with the levels of lists above a point.
 LIST_DEPTHS = {
@@ -44,7 +46,7 @@ _LONG_NAME = re.compile(
 class Geometry(LogicalType):
     """Shapes in one of GeoArrow's encodings, stored with GeoArrow's metadata; or GeoJSON's."""
 
-    #: Such as "wkb", "point" or `GEOJSON`.
+    #: How the shapes are stored, such as "wkb", "point" or `GEOJSON`.
     encoding: str
     #: GeoArrow's JSON, with any `crs` and `edges`, and GeoParquet's `epoch`.
     settings: str | bytes = "{}"
@@ -61,7 +63,7 @@ class Geometry(LogicalType):
 
     @classmethod
     def of_geojson(cls, collection: Mapping[str, Any]) -> Self:
-        """From the members of a FeatureCollection. A `crs` that is null means an unknown CRS."""
+        """Return the type of a FeatureCollection's geometries. A null `crs` is an unknown CRS."""
         match collection.get("crs", LONGITUDE_LATITUDE):
             case {"type": "name", "properties": {"name": str(crs)}} | str(crs):
                 pass
@@ -73,7 +75,7 @@ class Geometry(LogicalType):
 
     @classmethod
     def of_geoparquet(cls, note: object) -> dict[str, Self]:
-        """The type of each column that GeoParquet's note lists; none if the note is malformed."""
+        """Return the type of each column in GeoParquet's metadata; none if that is malformed."""
         with suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError):
             return {
                 name: cls(column["encoding"].lower()).with_settings(
@@ -98,19 +100,19 @@ class Geometry(LogicalType):
         return {}
 
     def with_settings(self, **more: Any) -> Self:
-        """With those of some settings that this type does not state yet."""
+        """Return this type with more settings. A setting that it already has stays as it is."""
         own = self._settings()
         added = {key: value for key, value in more.items() if value and not own.get(key)}
         return replace(self, settings=json.dumps(own | added)) if added else self
 
     def completed(self, other: "Geometry") -> Self:
-        """With what only a second description of the same column says."""
+        """Return this type with the settings that only another description of the column has."""
         more = other._settings()
         return self.with_settings(**more | ({"crs_type": None} if self.crs else {}))
 
     @property
     def crs(self) -> Any:
-        """As PROJJSON or as text, such as "EPSG:3857"; None if it is not known."""
+        """The CRS as PROJJSON or as text, such as "EPSG:3857", or None if it is not known."""
         found: Any = self._settings().get("crs")
         # Some writers put the PROJJSON in a string.
         with suppress(ValueError, TypeError, RecursionError):
@@ -132,7 +134,7 @@ class Geometry(LogicalType):
         return self._settings().get("epoch")
 
     def _identified_crs(self) -> tuple[str, Any]:
-        """The name of the CRS for a message, and a value that is equal for the same CRS."""
+        """Return the name of the CRS for a message, and a value that is equal for the same CRS."""
         match self.crs:
             case {"id": {"authority": authority, "code": code}}:
                 name = f"{authority}:{code}"
@@ -170,9 +172,9 @@ class Geometry(LogicalType):
 
     @classmethod
     def join(cls, old: Self | None, new: Self | None) -> Self | None:
-        """Plain values, and shapes whose CRS is not known, take the CRS of the others.
+        """Give plain values, and shapes whose CRS is not known, the CRS of the other side.
 
-        But GeoJSON that was stored without a CRS is in longitude and latitude.
+        The exception is that GeoJSON which was stored without a CRS is in longitude and latitude.
         """
         if old is None and new and new.encoding == GEOJSON:
             old = cls.of_geojson({})
@@ -200,5 +202,5 @@ class Geometry(LogicalType):
         return old.with_settings(epoch=new.epoch)
 
     def result_of(self, operation: str, other: LogicalType | None) -> LogicalType | None:
-        """An expression sees the stored bytes or coordinates."""
+        """Allow any operation, which then works on the stored bytes or coordinates."""
         return None

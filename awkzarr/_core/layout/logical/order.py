@@ -14,7 +14,8 @@ from awkzarr._core.layout.logical.base import (
 )
 from awkzarr._core.ranges import Ints
 
-#: On a stored categorical: the members of its order, as `_nodes/orders.py` encodes them.
+#: The parameter of a stored categorical with the members of its order, which `categories.py`
+#: encodes.
 MEMBERS = "awkzarr.order"
 
 
@@ -22,12 +23,14 @@ MEMBERS = "awkzarr.order"
 class Ordered(LogicalType):
     """A categorical whose categories are all the members of its order, from the least up.
 
-    That holds for every tree in memory and for every read, so an index is a rank. The stored form
-    has the members too, as no part needs to have them all; an `ak.Array` has only its categories.
+    Every tree in memory and every read has all the members, so a value's index is its rank. A
+    stored part may have only some, so the stored form lists them all in the parameter `MEMBERS`.
     """
 
     keys = (MEMBERS,)
     sorts_as_stored = False
+    survives_arithmetic = True
+    replaces_type_name = False
 
     @classmethod
     def of(cls, parameters: Parameters) -> Self | None:
@@ -41,7 +44,7 @@ class Ordered(LogicalType):
 
     @classmethod
     def join(cls, old: Self | None, new: Self | None) -> Self | None:
-        """`merged` joins their members."""
+        """Require an order on both sides. The members of the two orders are joined by `merged`."""
         if old != new:
             raise Incompatible(
                 "One has ordered categories, and the other's have no order. Convert the new rows."
@@ -50,7 +53,7 @@ class Ordered(LogicalType):
 
     @staticmethod
     def merged(old: Ints, new: Ints) -> Ints:
-        """The one order that follows from two, whose members are given as codes.
+        """Return the only order that agrees with two orders, whose members are given as codes.
 
         Low < high and low < mid < high give the second. Low < high and low < mid are refused,
         since neither says whether mid is below high.

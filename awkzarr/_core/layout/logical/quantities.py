@@ -11,18 +11,20 @@ import numpy as np
 
 from awkzarr._core.errors import listed, quoted
 from awkzarr._core.layout.logical.base import COMPARISONS, Incompatible, LogicalType, Parameters
-from awkzarr._core.layout.node import comparable
+from awkzarr._core.layout.node import Kind, Path, comparable
 
+# The parameters of the two types in this module.
 UNITS = "awkzarr.units"
 CALENDAR = "awkzarr.calendar"
-#: `[scale_factor, add_offset]`, on numbers that were not unpacked.
+#: For numbers that are stored packed: `[scale_factor, add_offset]`.
 PACKING = "awkzarr.packing"
-#: The numbers that stand for a missing value, on numbers that were not masked.
+#: For numbers that are stored without a mask: the numbers that stand for a missing value.
 MISSING = "awkzarr.missing"
-#: What codes or bits stand for: an object with the attributes in `FLAG_ATTRIBUTES`.
+#: For codes or bits: what they stand for, as an object with the attributes in `FLAG_ATTRIBUTES`.
 FLAGS = "awkzarr.flags"
-#: On rows from xarray: a digest of each variable that they all share, whose values are in attrs.
+#: For rows from xarray: a digest of each variable that all rows share. The attrs hold the values.
 SHARED = "awkzarr.shared"
+
 #: The attributes of a CF variable that make up its type.
 ATTRIBUTES = ("units", "calendar", "scale_factor", "add_offset", "_FillValue", "missing_value")
 FLAG_ATTRIBUTES = ("flag_meanings", "flag_values", "flag_masks")
@@ -32,12 +34,12 @@ _CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap
 # The operations whose operands must have the same units, which the result then has too.
 _SAME_UNITS = frozenset({"+", "-", "%", "min", "max", "abs", "sum"})
 
-#: Each of `FLAG_ATTRIBUTES` that is given, with its items.
+# Pairs of a name from `FLAG_ATTRIBUTES` and the items of that attribute.
 _Flags = tuple[tuple[str, tuple[Any, ...]], ...]
 
 
 def _items(attribute: Any) -> tuple[Any, ...]:
-    """The words or numbers in an attribute. Some files have numbers as text, as in "0, 1"."""
+    """Return the words or numbers in an attribute. Some files spell numbers, as in "0, 1"."""
     found: list[Any] = []
     for one in np.ravel(np.array(attribute, object)).tolist():
         if isinstance(one, int | float) and isfinite(one):
@@ -50,7 +52,7 @@ def _items(attribute: Any) -> tuple[Any, ...]:
 
 
 def _flags(attributes: object) -> _Flags:
-    """The flags that some attributes state, in an order that does not depend on theirs."""
+    """Return the flags in a variable's attributes, sorted, so that equal sets compare equal."""
     if not isinstance(attributes, Mapping) or "flag_meanings" not in attributes:
         return ()
     given = {key: _items(attributes[key]) for key in FLAG_ATTRIBUTES if key in attributes}
@@ -63,7 +65,7 @@ def _flags(attributes: object) -> _Flags:
 
 
 def _differing_flags(ours: _Flags, theirs: _Flags) -> str:
-    """Words for the flags that only one side has, such as `"0 clear" and "0 cloud"`."""
+    """Name the flags that only one side has, as in `"0 clear" against "0 cloud"`."""
     a, b = (
         [" ".join(map(str, flag[::-1])) for flag in zip_longest(*dict(one).values(), fillvalue="?")]
         for one in (ours, theirs)
@@ -77,16 +79,19 @@ class Quantity(LogicalType):
     """Numbers as the CF conventions describe them."""
 
     units: str | None = None
-    #: For units such as "days since 2000-01-01". None means the standard calendar.
+    #: The calendar of units such as "days since 2000-01-01". None means the standard calendar.
     calendar: str | None = None
-    #: `(scale_factor, add_offset)`: the quantity is the stored number times one, plus the other.
+    #: `(scale_factor, add_offset)`: the quantity is `stored * scale_factor + add_offset`.
     packing: tuple[float, float] | None = None
-    #: Those of `_FillValue` and `missing_value`, ascending. NaN is missing anyway, and is left out.
+    #: The numbers in `_FillValue` and `missing_value`, ascending, but for NaN, which needs no mark.
     missing: tuple[float, ...] = ()
     #: What the numbers stand for, if they are codes or bits, as those of a NetCDF enum are.
     flags: _Flags = ()
 
     keys = (UNITS, CALENDAR, PACKING, MISSING, FLAGS)
+    stored_as = Kind.NUMBER
+    describes_items = True
+    replaces_type_name = False
 
     @classmethod
     def of(cls, parameters: Parameters) -> Self | None:
@@ -107,7 +112,7 @@ class Quantity(LogicalType):
 
     @classmethod
     def of_attributes(cls, attributes: Mapping[Any, Any]) -> Self | None:
-        """From the attributes of a CF variable."""
+        """Return the type that a CF variable's attributes state, or None for plain numbers."""
         units = attributes.get("units")
         packing = comparable([attributes.get("scale_factor", 1), attributes.get("add_offset", 0)])
         marks = (np.ravel(attributes.get(key, ())) for key in ("_FillValue", "missing_value"))
@@ -122,7 +127,7 @@ class Quantity(LogicalType):
         )
 
     def attributes(self) -> dict[str, Any]:
-        """The inverse of `of_attributes`."""
+        """Return the attributes of a CF variable of this type."""
         scale, offset = self.packing or (1, 0)
         packing = None if scale == 1 else scale, offset or None
         fill, *others = self.missing or (None,)
@@ -149,8 +154,12 @@ class Quantity(LogicalType):
         words += ["flags"] if self.flags else []
         return ", ".join(words) or "no units"
 
+    def for_plain_values(self) -> Self:
+        """Take plain numbers to be meant as a read of the column gives them, even if packed."""
+        return self
+
     def _difference(self, other: "Quantity") -> str | None:
-        """Why the same number would mean something else in the two types, if it would."""
+        """Say why one number would mean different things in two types; None if it would not."""
         if None not in (self.units, other.units) and self.units != other.units:
             return f"Their units are {quoted(str(self.units))} and {quoted(str(other.units))}"
         ours, theirs = ((one.calendar or "standard").lower() for one in (self, other))
@@ -163,7 +172,10 @@ class Quantity(LogicalType):
 
     @classmethod
     def join(cls, old: Self | None, new: Self | None) -> Self | None:
-        """Plain numbers take the units of the others, but may or may not have been unpacked."""
+        """Give plain numbers the units of the other side.
+
+        They cannot join packed numbers, since nothing says whether they are packed too.
+        """
         if unknown := set(new.missing if new else ()) - set(old.missing if old else ()):
             raise Incompatible(
                 f"Only the new rows have {min(unknown)!r} as a _FillValue or a missing_value. Open "
@@ -188,7 +200,7 @@ class Quantity(LogicalType):
         return replace(old, units=units, flags=old.flags or new.flags)
 
     def result_of(self, operation: str, other: LogicalType | None) -> LogicalType | None:
-        """No units are converted, and a product has none, as `km * 1000` may be meant as metres."""
+        """Never convert units, and give a product none, as `km * 1000` may be meant as metres."""
         if operation not in COMPARISONS | _SAME_UNITS:
             return None
         if isinstance(other, Quantity) and (difference := self._difference(other)):
@@ -203,12 +215,15 @@ class Quantity(LogicalType):
 
 @dataclass(frozen=True)
 class SharedVariables(LogicalType):
-    """Rows from xarray that share variables along neither rows nor samples, such as a depth."""
+    """Rows from xarray that all share some variables, such as the depths of a fixed grid."""
 
     #: The name of each variable, with a digest of its values.
     digests: tuple[tuple[str, Any], ...]
 
     keys = (SHARED,)
+    stored_as = Kind.RECORD
+    survives_arithmetic = True
+    replaces_type_name = False
 
     @classmethod
     def of(cls, parameters: Parameters) -> Self | None:
@@ -220,6 +235,9 @@ class SharedVariables(LogicalType):
 
     def __str__(self) -> str:
         return "rows that share variables"
+
+    def needs_field(self, path: Path) -> bool:
+        return False
 
     @classmethod
     def join(cls, old: Self | None, new: Self | None) -> Self | None:

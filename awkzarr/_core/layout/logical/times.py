@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
@@ -17,20 +17,24 @@ from awkzarr._core.layout.logical.base import (
     Parameters,
     arrow_words,
 )
+from awkzarr._core.layout.node import Kind
+from awkzarr._core.layout.time_units import CYCLE_DAYS, SECONDS_PER_DAY
 from awkzarr._core.ranges import Ints
 
 TIMEZONE = "awkzarr.timezone"
-SECONDS_PER_DAY = 86_400
 
 _OFFSET = re.compile(r"([+-])([01]\d|2[0-3]):?([0-5]\d)?", re.ASCII)
 _EPOCH, _SECOND = datetime(1970, 1, 1), timedelta(seconds=1)
 # The calendar repeats every 400 years, so a year that `datetime` lacks has a twin that it has.
-_CYCLE = 146_097 * SECONDS_PER_DAY
+_CYCLE = CYCLE_DAYS * SECONDS_PER_DAY
 _FIRST, _LAST = ((datetime(year, 1, 1) - _EPOCH) // _SECOND for year in (401, 9201))
 
 
 def _offsets(zone: tzinfo, seconds: int) -> tuple[int, int]:
-    """How far a zone is ahead of UTC at a reading of its clocks: before any change, and after."""
+    """Return how many seconds a zone is ahead of UTC when its clocks show `seconds` since 1970.
+
+    The two numbers are for before and after a change of the clocks, and differ only during one.
+    """
     if not _FIRST <= seconds < _LAST:
         seconds = (_FIRST if seconds < _FIRST else _LAST) + (seconds - _FIRST) % _CYCLE
     reading = _EPOCH + timedelta(seconds=seconds)
@@ -38,14 +42,32 @@ def _offsets(zone: tzinfo, seconds: int) -> tuple[int, int]:
     return before // _SECOND, after // _SECOND
 
 
+def _with_seconds(time: np.datetime64) -> str:
+    """Return a time in ISO 8601, with a fraction of a second only if it has one."""
+    return max(*(str(np.datetime_as_string(time, unit)) for unit in ("s", "auto")), key=len)
+
+
+class _Time(LogicalType):
+    stored_as = Kind.DATETIME
+    describes_items = True
+
+    def shown(self, value: Any) -> str | None:
+        is_time = isinstance(value, np.datetime64) and not np.isnat(value)
+        return self._text(value) if is_time else None
+
+    def _text(self, time: np.datetime64) -> str:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class ZonedTime(LogicalType):
+class ZonedTime(_Time):
     """An instant, stored as `datetime64` in UTC."""
 
-    #: As Arrow names it: "Asia/Tokyo", "UTC" or "+09:00".
+    #: The zone's name, as Arrow spells it: "Asia/Tokyo", "UTC" or "+09:00".
     zone: str
 
     keys = (TIMEZONE,)
+    survives_arithmetic = True
 
     @classmethod
     def of(cls, parameters: Parameters) -> Self | None:
@@ -57,6 +79,24 @@ class ZonedTime(LogicalType):
 
     def __str__(self) -> str:
         return f"time in {self.zone}"
+
+    def _text(self, time: np.datetime64) -> str:
+        whole, dot, fraction = _with_seconds(time).partition(".")
+        seconds = int(np.datetime64(whole, "s").astype(np.int64))
+        try:
+            instant = _EPOCH.replace(tzinfo=UTC) + timedelta(seconds=seconds)
+            local = instant.astimezone(self.known_zone()[1])
+        except OverflowError:
+            return f"{whole}{dot}{fraction}+00:00"
+        text, length = local.isoformat(), len("1970-01-01T00:00:00")
+        return f"{text[:length]}{dot}{fraction}{text[length:]}"
+
+    def known_zone(self) -> tuple[str, tzinfo]:
+        """Return the name and the rules of the zone, or of UTC if this machine lacks the zone."""
+        try:
+            return self.zone, self.rules()
+        except Incompatible:
+            return "UTC", UTC
 
     def rules(self) -> tzinfo:
         if found := _OFFSET.fullmatch(self.zone):
@@ -71,9 +111,10 @@ class ZonedTime(LogicalType):
             ) from None
 
     def offsets_at(self, readings: Ints) -> Ints:
-        """How many seconds the zone is ahead of UTC when its clocks show some times.
+        """Return how many seconds the zone is ahead of UTC when its clocks show some times.
 
-        The readings are seconds since 1970. `Incompatible` if the clocks skip one or show it twice.
+        `readings` are those times, in seconds since 1970. Raises `Incompatible` for a time that the
+        clocks skip or show twice.
         """
         rules = self.rules()
         days, day_of = np.unique(readings // SECONDS_PER_DAY, return_inverse=True)
@@ -94,7 +135,10 @@ class ZonedTime(LogicalType):
         return found
 
     def result_of(self, operation: str, other: LogicalType | None) -> LogicalType | None:
-        """Two times must compare before they are subtracted. `+` and `-` are with a duration."""
+        """Keep the zone in arithmetic, and compare only with another zoned time.
+
+        For the difference of two times, the caller asks about `<`. So `-` here is with a duration.
+        """
         if operation not in COMPARISONS:
             return self
         if not isinstance(other, ZonedTime):
@@ -106,7 +150,7 @@ class ZonedTime(LogicalType):
 
     @classmethod
     def join(cls, old: Self | None, new: Self | None) -> Self | None:
-        """An instant is the same in any zone, so the column keeps its own."""
+        """Keep the column's zone, since an instant is the same in any zone."""
         if old and new:
             return old
         if old:
@@ -121,7 +165,7 @@ class ZonedTime(LogicalType):
 
 
 @dataclass(frozen=True)
-class TimeOfDay(LogicalType):
+class TimeOfDay(_Time):
     """A reading of the clock, stored as `datetime64` on 1970-01-01."""
 
     @classmethod
@@ -133,6 +177,9 @@ class TimeOfDay(LogicalType):
 
     def __str__(self) -> str:
         return "time of day"
+
+    def _text(self, time: np.datetime64) -> str:
+        return _with_seconds(time).partition("T")[2]
 
     def result_of(self, operation: str, other: LogicalType | None) -> LogicalType | None:
         if operation not in COMPARISONS:
@@ -153,7 +200,7 @@ class TimeOfDay(LogicalType):
 
 
 @dataclass(frozen=True)
-class Date64(LogicalType):
+class Date64(_Time):
     """Arrow's date in milliseconds, stored as `datetime64[ms]` at midnight."""
 
     @classmethod
@@ -166,11 +213,14 @@ class Date64(LogicalType):
     def __str__(self) -> str:
         return "date"
 
+    def _text(self, time: np.datetime64) -> str:
+        return str(np.datetime_as_string(time, "D"))
+
     def result_of(self, operation: str, other: LogicalType | None) -> LogicalType | None:
-        """A date computes as its midnight."""
+        """Allow any operation, in which a date counts as a plain time at midnight."""
         return None
 
     @classmethod
     def join(cls, old: Self | None, new: Self | None) -> Self | None:
-        """Among other times, a date is its midnight."""
+        """Make dates plain times at midnight, if they join other times."""
         return old if old == new else None
