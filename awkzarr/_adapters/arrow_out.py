@@ -24,12 +24,11 @@ from awkzarr._core.layout.logical.base import METADATA
 from awkzarr._core.layout.logical.decimals import DIGITS
 from awkzarr._core.layout.logical.geometries import GEOJSON
 from awkzarr._core.layout.node import Path
+from awkzarr._core.layout.time_units import COMMON_UNITS, DATE_UNITS, FINEST_UNITS, in_months
 from awkzarr._core.ranges import Array, Ranges, offsets_from
 
 if TYPE_CHECKING:
     import pyarrow
-
-_UNITS = ("s", "ms", "us", "ns")
 
 
 class _Column(NamedTuple):
@@ -185,10 +184,10 @@ class _Converter:
         dtype = layout.dtype
         data = chosen.take(layout.data, np.zeros((), dtype))
         unit = np.datetime_data(dtype)[0]
-        is_date = dtype.kind == "M" and unit in ("D", "W", "M", "Y")
-        if unit not in (*_UNITS, "m", "h", "D", "W") and not is_date:
+        is_date = dtype.kind == "M" and unit in DATE_UNITS
+        if unit in (*FINEST_UNITS, "generic") or (in_months(dtype) and not is_date):
             raise self._refusal(str(dtype))
-        unit = "D" if is_date else unit if unit in _UNITS else "s"
+        unit = "D" if is_date else unit if unit in COMMON_UNITS else "s"
         kind = arrow_types.of_times(dtype, unit, parameters)
         unit = getattr(kind, "unit", unit)
         missing = missing | np.isnat(data)

@@ -30,6 +30,7 @@ from awkzarr._core.layout.logical import (
 from awkzarr._core.layout.logical.base import Parameters
 from awkzarr._core.layout.logical.extensions import INTERVAL, PERIOD
 from awkzarr._core.layout.node import Kind, Node, Path
+from awkzarr._core.layout.time_units import COMMON_UNITS, DATE_UNITS, FINEST_UNITS
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Array
 
@@ -37,10 +38,6 @@ from awkzarr._core.ranges import Array
 #
 # pyarrow knows pandas' types only for a whole column. Inside lists it drops zones and orders, and
 # inside records it gives nanoseconds as integers.
-
-
-_UNITS = ("s", "ms", "us", "ns")
-_DATE_UNITS = ("D", "W", "M", "Y")
 
 
 def import_pandas() -> Any:
@@ -180,12 +177,12 @@ def _flat(leaf: Content, path: Path) -> Any:
         return data
     unit, letter = np.datetime_data(data.dtype)[0], data.dtype.kind
     zoned = ZonedTime.of(leaf.parameters) if letter == "M" else None
-    if letter == "M" and not zoned and (unit in _DATE_UNITS or Date64() in kinds):
+    if letter == "M" and not zoned and (unit in DATE_UNITS or Date64() in kinds):
         days = data.astype("M8[D]")
         # NumPy gives an integer for a day outside Python's years.
         dates = zip(days.tolist(), days, strict=True)
         return _cells(day if isinstance(date, int) else date for date, day in dates)
-    unit = unit if unit in _UNITS else "ns" if unit in ("ps", "fs", "as") else "s"
+    unit = unit if unit in COMMON_UNITS else "ns" if unit in FINEST_UNITS else "s"
     is_of_day = letter == "M" and TimeOfDay() in kinds
     try:
         times = cast(data, np.dtype(f"{letter}8[{'us' if is_of_day else unit}]"), rounding=False)

@@ -18,7 +18,7 @@ from awkzarr._convert import FileError
 from awkzarr._core.errors import column_name, printable
 from awkzarr._core.layout import forms, logical
 from awkzarr._core.layout.join import MeaningsDiffer, TypesDiffer, join
-from awkzarr._core.layout.logical import Extension, Quantity
+from awkzarr._core.layout.logical import Quantity
 from awkzarr._core.layout.logical.base import Parameters
 from awkzarr._core.layout.node import Node
 from awkzarr._core.layout.traversal import map_children, walk, walk_paths
@@ -109,7 +109,7 @@ def check_utf8(layout: ak.contents.Content, file: Path, format_name: str) -> Non
 def code_in(parameters: Parameters) -> str | None:
     """Words for values that would pass for other numbers in a format without their type."""
     for kind in logical.all_of(parameters):
-        if isinstance(kind, Extension) and kind.is_coded:
+        if kind.is_coded:
             return f"values of {printable(str(kind))}"
         if isinstance(kind, Quantity) and kind.packing:
             return "numbers with a scale_factor or an add_offset"

@@ -349,11 +349,4 @@ def _without_broken_types(node: Node, wanted: Wanted) -> tuple[Node, list[Path]]
 
 def types_stored_in(node: Node, below: Path) -> list[logical.LogicalType]:
     """Those of a node's types whose storage includes the field at a path below the node."""
-    # A map stays a map whatever its values are.
-    is_in_value = len(below) > 1 and below[0] == "value"
-    return [
-        kind
-        for kind in logical.all_of(node.parameters)
-        if isinstance(kind, logical.Ordered | logical.Geometry | logical.Extension)
-        or (isinstance(kind, logical.Map) and not is_in_value)
-    ]
+    return [kind for kind in logical.all_of(node.parameters) if kind.needs_field(below)]
