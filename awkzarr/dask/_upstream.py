@@ -1,4 +1,4 @@
-"""Private and undocumented names of dask-awkward, which is imported only when these are called."""
+"""The calls that use private or undocumented names of dask-awkward."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -10,17 +10,19 @@ if TYPE_CHECKING:
 def map_without_meta(
     array: "Array", function: Callable[..., object], label: str, token: str
 ) -> "Array":
-    """`map_partitions` for a function that gives no arrays.
+    """Call `map_partitions` with a function whose results are not arrays.
 
-    Its result must claim some type, and only `_meta` has the input's without computing anything.
+    The new collection must claim some type. It claims the input's, which only `_meta` gives without
+    computing anything.
     """
     return array.map_partitions(function, label=label, token=token, meta=array._meta)
 
 
 def scalar_from_partitions(array: "Array", function: Callable[..., object], name: str) -> "Scalar":
-    """The value of `function(*partitions)`, as a collection that takes part in column projection.
+    """Return a Scalar whose value is `function(*partitions)`.
 
-    No public call makes one: a Delayed would be projected apart from what it is computed with.
+    A Scalar takes part in column projection, and no public call makes one. A Delayed would be
+    projected apart from the collections that it is computed with.
     """
     from dask.highlevelgraph import HighLevelGraph
     from dask_awkward.layers import AwkwardMaterializedLayer
@@ -29,5 +31,5 @@ def scalar_from_partitions(array: "Array", function: Callable[..., object], name
     tasks = {(name, 0): (function, *array.__dask_keys__())}
     layer = AwkwardMaterializedLayer(tasks, previous_layer_names=[array.name])
     graph = HighLevelGraph.from_collections(name, layer, dependencies=[array])
-    # A Scalar must claim a numeric type, whatever it gives.
+    # A Scalar must claim a numeric type, whatever its value is.
     return new_scalar_object(graph, name, dtype="f8")

@@ -1,4 +1,4 @@
-"""From rows to a dict of tensors."""
+"""`collate`, which turns a batch of rows into a dict of padded or jagged tensors."""
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,9 +21,9 @@ from awkzarr._core.layout.flat_column import Selection, is_ndarray, select_lists
 from awkzarr._core.layout.node import Path
 from awkzarr._core.ranges import Array, Ranges, offsets_from
 
-#: A transient attr, by which a batch brings along its dataset's fill values.
+#: A transient attr in which a batch carries its dataset's fill values to `collate`.
 FILL_VALUES = "@awkzarr.fill_values"
-# Another, on a single list or record: other rows of its dataset may be None.
+#: A transient attr on a single row, which says that other rows of its dataset may be None.
 _OPTIONAL = "@awkzarr.optional"
 
 #: A length for the outermost lists, or one for each level of lists. None is "the longest".
@@ -81,14 +81,15 @@ def collate(
 
 
 def only_row(batch: ak.Array) -> Any:
-    """The row of a batch of one, with what `_stacked` needs to give the same batch again."""
+    """Return the row of a one-row batch, marked so that `_stacked` can restore the batch's type."""
     layout = batch.layout
     if not layout.is_option:
         return batch[0]
     if not (layout.content.is_numpy and layout.content.purelist_depth == 1):
         batch.attrs[_OPTIONAL] = True
         return batch[0]
-    # Neither a bare number nor None could bring along the dtype and the fill value.
+    # An optional number becomes a masked array without axes, since neither a bare number nor None
+    # could carry the dtype and the fill value.
     fill, value = batch.attrs.get(FILL_VALUES, {}).get(()), batch[0]
     blank = (
         np.zeros((), layout.content.dtype) if fill is None else fit(fill, layout.content.form, ())
@@ -98,7 +99,7 @@ def only_row(batch: ak.Array) -> Any:
 
 
 def _stacked(rows: Sequence[Any]) -> ak.Array:
-    """The array of rows that were read one by one, as through a ConcatDataset."""
+    """Join rows that were read one by one, as through a ConcatDataset, into an array."""
     arrays, attrs = [], dict[str, Any]()
     for row in rows:
         own = dict(getattr(row, "attrs", {}))
@@ -120,6 +121,8 @@ def _stacked(rows: Sequence[Any]) -> ak.Array:
 def _lengths_by_column(
     layout: Content, length: Lengths | Mapping[str, Lengths]
 ) -> dict[Path, tuple[int | None, ...]]:
+    """Check `collate`'s `length`, and return it by column. The path () stands for all columns."""
+
     def checked(lengths: Lengths) -> tuple[int | None, ...]:
         given = lengths if isinstance(lengths, tuple | list) else (lengths,)
         if any(one is not None and operator.index(one) < 0 for one in given):
@@ -137,16 +140,16 @@ def _lengths_by_column(
 
 
 class _Place(NamedTuple):
-    """Where in the rows a layout is."""
+    """Where a layout lies in the rows, and what the levels above it mean for its tensor."""
 
     path: Path
-    #: The shape of the tensor so far.
+    #: The tensor's dimensions for the rows and for the lists above the layout.
     shape: tuple[int, ...]
     #: How many levels of variable-length lists lie above.
     depth: int = 0
-    #: Its type allows for places without a value, so it has a mask even if this batch has none.
+    #: Whether the type allows for padding or None. The column then has a mask in every batch.
     masked: bool = False
-    #: Those of the lists above, if they are jagged.
+    #: The offsets of the lists above the layout, if the tensor is jagged.
     offsets: torch.Tensor | None = None
 
 
@@ -157,10 +160,12 @@ class _Collator:
     jagged: bool
 
     def tensors(self, layout: Content, chosen: Selection, at: _Place) -> Iterator[tuple[str, Any]]:
+        """Yield the name and tensor of each column and mask, for the `chosen` items of a layout."""
         layout, chosen, option = unwrap(layout, chosen)
         at = at._replace(masked=at.masked or option)
         if is_ndarray(layout):
-            # Their fill value is that of the field which holds the items.
+            # An ndarray is stored as a record, whose field "data" has the items and their fill
+            # value.
             fills = {at.path: self.fills.get((*at.path, "data"))}
             yield from replace(self, fills=fills).tensors(unfold(layout).layout, chosen, at)
         elif layout.is_record:
@@ -171,7 +176,7 @@ class _Collator:
         elif layout.is_regular:
             inside = at._replace(shape=(*at.shape, layout.size))
             yield from self.tensors(layout.content, chosen.scaled(layout.size), inside)
-        elif layout.is_list and self._differ_below(layout.content, at):
+        elif layout.is_list and self._has_lengths_by_field(layout.content, at):
             # Each field gets lists of its own, to be padded to its own length.
             for name in layout.content.fields:
                 yield from self.tensors(layout[name], chosen, at._replace(path=(*at.path, name)))
@@ -185,7 +190,8 @@ class _Collator:
             if at.masked:
                 yield f"{_name(at)}.mask", _tensor(~chosen.gaps(), at)
 
-    def _differ_below(self, content: Content, at: _Place) -> bool:
+    def _has_lengths_by_field(self, content: Content, at: _Place) -> bool:
+        """Whether `length` names a field inside the records that are some lists' `content`."""
         depth = len(at.path)
         below = any(len(path) > depth and path[:depth] == at.path for path in self.lengths)
         return below and bool(content.fields)
@@ -193,6 +199,7 @@ class _Collator:
     def _padded(
         self, layout: Content, chosen: Selection, at: _Place
     ) -> tuple[Content, Selection, _Place]:
+        """Pad or cut lists to one length. It returns the arguments of `tensors` for their items."""
         lists = select_lists(layout, chosen)
         named = (at.path[:n] for n in range(len(at.path), -1, -1))
         lengths = next((self.lengths[path] for path in named if path in self.lengths), ())
@@ -207,6 +214,7 @@ class _Collator:
     def _jagged(
         self, layout: Content, chosen: Selection, at: _Place
     ) -> tuple[Content, Selection, _Place]:
+        """Leave lists unpadded. It returns the arguments of `tensors` for their items."""
         if len(at.shape) > 1 or at.depth:
             raise _refusal("lists inside lists without padding", at)
         lists = select_lists(layout, chosen)
@@ -219,7 +227,7 @@ class _Collator:
         if dtype.char in "gG":
             raise _refusal(str(dtype), at)
         blank = np.zeros((), dtype) if fill is None else fit(fill, layout.form, at.path)
-        # A copy, so that changing the tensor changes nothing else.
+        # Copy the values, so that changing the tensor does not change the batch.
         values = np.array(chosen.take(layout.data, blank))
         return values.view(np.int64) if dtype.kind in "mM" else values
 
@@ -240,7 +248,7 @@ def _tensor(values: Array, at: _Place) -> torch.Tensor:
 
 
 def _strings(layout: Content, chosen: Selection, at: _Place) -> list[Any]:
-    """Nested lists in the shape that a tensor would have, with None for padding."""
+    """Return strings as nested lists in the shape of a tensor, with None for padding."""
     index = ak.index.Index64(chosen.integers(np.arange(layout.length), -1))
     items = ak.contents.IndexedOptionArray(index, layout).to_list()
     nested: list[Any] = objects(items, len(items)).reshape(at.shape).tolist()

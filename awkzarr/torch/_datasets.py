@@ -1,4 +1,4 @@
-"""`Rows` and `Batches`."""
+"""PyTorch datasets: `Rows` for any sampler, and `Batches`, which reads in blocks and can resume."""
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,16 +18,18 @@ from awkzarr._core.read.view import View
 from awkzarr._core.threads import cached_property
 from awkzarr.torch._collating import FILL_VALUES, only_row
 
-# The shuffle mixes blocks that are small enough for so many workers of each rank to get several.
-# With the real number of workers, ranks that differ in it would disagree on the order.
+# The shuffle's blocks are small enough for this many workers of each rank to get several each. The
+# real number of workers is not used: ranks that differ in it would disagree on the order.
 _USUAL_WORKERS = 16
 _MOST_WORKERS = 1024
-# The places in `Batches._shared`. First the epoch, and the `Mixing` that a state has set for it.
+
+# The indexes of `Batches._shared`, a tensor that a DataLoader's workers share with its process.
+# The epoch, and the two sizes of the `Mixing` that `load_state_dict` has set for that epoch.
 _EPOCH, _BLOCK, _WINDOW = range(3)
-# The loaded state: its serial number, or 0 for none; its batch; and the workers that it needs.
+# The loaded state's serial number (0 if none is in force), its batch, and its number of workers.
 _STATE, _RESUME_AT, _RESUME_WORKERS = range(3, 6)
-# The latest pass: whether one has begun since the state was loaded, at which batch, and with how
-# many workers. From `_FINISHED` on, each worker notes the last pass that it ran to the end.
+# Whether a pass has begun since the state was loaded, and the latest pass's first batch and number
+# of workers. At `_FINISHED + n`, worker n marks the last pass that it ran to the end.
 _HAS_BEGUN, _BEGAN_AT, _WORKERS, _FINISHED = range(6, 10)
 
 
@@ -75,7 +77,7 @@ class Rows(torch.utils.data.Dataset[Any]):
         return self._view.length
 
     def __getitem__(self, index: int) -> Any:
-        """One row. An optional number comes as a masked array without axes, for `collate`."""
+        """Return one row. An optional number comes as a 0-d masked array, for `collate`."""
         return only_row(self.__getitems__([operator.index(index)]))
 
     def __getitems__(self, indices: Sequence[int]) -> ak.Array:
@@ -140,14 +142,14 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         self._rows = self._view.length // self._world_size
         if drop_last:
             self._rows -= self._rows % self._size
-        # In shared memory, since persistent workers keep the copy of this that they started with.
+        # Shared memory, since a persistent worker keeps the copy of this object that it began with.
         self._shared = torch.zeros(_FINISHED + _MOST_WORKERS, dtype=torch.int64)
         self._shared.share_memory_()
-        #: This copy's latest pass: its epoch, the batch it began at, and how many it has given.
+        #: This process's latest pass: its epoch, its first batch, and how many batches it yielded.
         self._pass = [0, 0, 0]
-        #: The same, if a worker was told to go on from there.
+        #: The value that `_pass` starts with next time, if `load_state_dict` ran inside a worker.
         self._loaded: list[int] | None = None
-        #: How many states this copy has loaded, and how many passes it has begun.
+        #: How many states this process has loaded, and how many passes it has begun.
         self._states = self._passes = 0
 
     def __len__(self) -> int:
@@ -165,7 +167,7 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
             self._pass = [operator.index(epoch), 0, 0]
 
     def _settings(self) -> dict[str, int]:
-        """What must be the same for a state to mean the same place."""
+        """Return the settings that must be unchanged for a saved state to mean the same place."""
         return {
             "rows": self._view.length,
             "size": self._size,
@@ -179,7 +181,10 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         return mixing_for(self._view) if self._shuffle and self._view.length else Mixing(0, 0)
 
     def _mixing(self) -> Mixing:
-        """A state brings its own, since the rows may have grown or shrunk by a change of fields."""
+        """Return the shuffle's sizes: those of the loaded state, or else those for today's rows.
+
+        The sizes follow from the bytes in a row, which change when fields are added or dropped.
+        """
         loaded = Mixing(*self._shared[[_BLOCK, _WINDOW]].tolist())
         return loaded if all(loaded) else self._own_mixing
 
@@ -244,11 +249,13 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         batches = self._batches(index, max(workers, 1), self._pass)
         if worker is None:
             return self._in_this_process(batches, state)
-        # All workers of one pass agree on this, whether they are persistent or have new seeds.
+        # A number that names this pass. All the pass's workers compute the same, whether they are
+        # persistent or were started with new seeds.
         mark = (worker.seed - index + self._passes) % 2**62 + 1
         return self._in_worker(batches, state, index, workers, mark)
 
     def _resumed_at(self, workers: int) -> int:
+        """Return the loaded state's batch. It raises if the number of workers has changed."""
         start, needed = int(self._shared[_RESUME_AT]), int(self._shared[_RESUME_WORKERS])
         if 0 < start < len(self) and max(needed, 1) != max(workers, 1):
             raise ValueError(
@@ -257,36 +264,42 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         return start
 
     def _use_up(self, state: int) -> None:
-        """A state applies to one pass. Another that was loaded during that pass is for the next."""
+        """Stop applying the state with this serial number. A state loaded since stays in force."""
         if self._shared[_STATE] == state:
             self._shared[_STATE] = 0
 
     def _in_this_process(self, batches: Iterator[ak.Array], state: int) -> Iterator[ak.Array]:
+        """Yield the batches. The state is used up only when the loop asks for the first batch."""
         self._use_up(state)
         yield from batches
 
     def _in_worker(
         self, batches: Iterator[ak.Array], state: int, index: int, workers: int, mark: int
     ) -> Iterator[ak.Array]:
-        """Being asked for a batch does not tell a worker that the loop has taken any."""
+        """Yield a worker's batches, and use up the state once all workers have run out.
+
+        A worker reads ahead, so being asked for a batch does not show that the loop has taken any.
+        """
         yield from batches
         self._shared[_FINISHED + index] = mark
         if (self._shared[_FINISHED : _FINISHED + workers] == mark).all():
             self._use_up(state)
 
     def _batches(self, worker: int, workers: int, state: list[int]) -> Iterator[ak.Array]:
-        """A DataLoader asks its workers in turn, so a rank's batch `n` is of share `n % workers`.
+        """Yield the batches of one worker's share of this rank's rows. `state` is `self._pass`.
 
-        It always asks worker 0 first, which in a resumed pass must take the share that is next.
+        A DataLoader asks its workers in turn, so a rank's batch `n` belongs to share `n % workers`.
+        It always asks worker 0 first, so in a resumed pass worker 0 takes the share of the next
+        batch.
         """
         epoch, start, given = state
         number = (start + worker) % workers
 
         def batches_in(share: int, count: int) -> int:
-            """How many of a rank's first `count` batches a share has."""
+            """Return how many of a rank's first `count` batches belong to a share."""
             return len(range(share, count, workers))
 
-        # The share with the last batch lies last, as that batch may be short.
+        # The share with the last batch takes the rank's last rows, as that batch may be short.
         order = [(len(self) + one) % workers for one in range(workers)]
         before = sum(batches_in(one, len(self)) for one in order[: order.index(number)])
         first, last = (
