@@ -1,4 +1,4 @@
-"""HyperSpy's ragged signals: flattened cells in one `vlen-array`, and their shapes in another."""
+"""Reads HyperSpy's ragged signals: flat cells in one `vlen-array`, and their shapes in another."""
 
 import numpy as np
 from awkward.contents import Content
@@ -17,7 +17,7 @@ _OLD_NAME = "ragged_shapes"
 
 
 def is_shapes(name: str) -> bool:
-    """Whether an array of this name holds the shapes of another."""
+    """Whether HyperSpy gives this name to an array that holds the shapes of a signal's cells."""
     return name.startswith(_PREFIX) or name == _OLD_NAME
 
 
@@ -27,7 +27,7 @@ def is_axis(name: str) -> bool:
 
 
 def find_shapes(parent: Store, name: str) -> zarr_vlen.CellGrid | None:
-    """The array that holds the shapes for the array `name`."""
+    """Return the array that holds the shapes for the array `name`, or None if there is none."""
     names = [] if is_shapes(name) else [_PREFIX + name, _OLD_NAME]
     for sibling, found in zip(names, load_metadata(parent, names), strict=True):
         if found is not None and zarr_vlen.is_object_array(found):
@@ -36,7 +36,10 @@ def find_shapes(parent: Store, name: str) -> zarr_vlen.CellGrid | None:
 
 
 class RaggedSignal(RandomAccess):
-    """The rows of a signal, typed as by `from_ndarrays`. So opening one reads all its shapes."""
+    """The rows of a signal, in the type that `from_ndarrays` would give its cells.
+
+    The shapes decide that type, so opening a signal reads all of them.
+    """
 
     def __init__(self, cells: zarr_vlen.CellGrid, shapes: zarr_vlen.CellGrid) -> None:
         if cells.filter != "vlen-array" or shapes.filter != "vlen-array":
@@ -86,7 +89,7 @@ class RaggedSignal(RandomAccess):
         return self._cells.arranged(content, present)
 
     def _wrong_shape(self, axes: list[Ints], present: Array, number: int) -> Exception:
-        """The error for one of the cells that are present in some rows, given by its number."""
+        """Return the error for a cell with a wrong shape. `number` counts the `present` cells."""
         place = np.argwhere(present)[number].tolist()
         cell = (*(int(axis[i]) for axis, i in zip(axes, place, strict=False)), *place[len(axes) :])
         problem = f"its shape for the cell {cell} is missing, or does not fit the cell's items"

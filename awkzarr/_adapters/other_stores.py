@@ -1,4 +1,4 @@
-"""Ragged data that other tools have put in Zarr stores. It is only ever read."""
+"""Opens the ragged data that other tools have put in Zarr stores, and lists their hierarchies."""
 
 import posixpath
 from collections import deque
@@ -18,16 +18,30 @@ from awkzarr._core.errors import AwkzarrError
 from awkzarr._core.layout.row_source import RandomAccess
 from awkzarr._core.storage.store import Store
 
-# JOINED: Looking through a Zarr hierarchy for data that can be read, to name it in an error.
-
-
-# The search only serves a message, so it stops early in a large hierarchy.
+# The search for readable data only serves an error message, so it stops early in a large hierarchy.
 _MAX_PATHS = 1000
 _MAX_GROUPS = 200
 
 
+def open_foreign(store: Store, *, parent: tuple[Store, str] | None = None) -> RandomAccess | None:
+    """Open the array or group at a store's root, or return None if it is of no known kind.
+
+    `parent` is the folder above and the array's name in it, where HyperSpy keeps the shapes.
+    """
+    [found] = load_metadata(store, [""])
+    if found is None:
+        return None
+    if anndata.is_awkward(found):
+        return anndata.AwkwardGroup(store, found)
+    if not zarr_vlen.is_object_array(found):
+        return None
+    cells = zarr_vlen.CellGrid(store, found)
+    shapes = hyperspy.find_shapes(*parent) if parent else None
+    return zarr_vlen.VlenArray(cells) if shapes is None else hyperspy.RaggedSignal(cells, shapes)
+
+
 def foreign_paths(store: Store) -> list[str]:
-    """Paths under a group that `open_foreign` can read; in a large one, the nearest."""
+    """Return the paths under a group that `open_foreign` reads; in a large group, the nearest."""
     for search in (_walk, _consolidated):
         if paths := sorted(path for path, found in search(store) if _is_readable(path, found)):
             return paths
@@ -35,7 +49,7 @@ def foreign_paths(store: Store) -> list[str]:
 
 
 def member_attributes(store: Store) -> dict[str, Json]:
-    """The attributes of each array or group that lies directly in a group, by its name."""
+    """Return the attributes of each array or group that lies directly in a group, by its name."""
     for search in (_consolidated, partial(_walk, most_groups=1)):
         found: dict[str, Json] = {}
         for path, node in search(store):
@@ -48,15 +62,15 @@ def member_attributes(store: Store) -> dict[str, Json]:
 
 
 def beside(root: Store, path: str) -> tuple[list[str], list[str], list[str]]:
-    """What a hierarchy holds off the way to the array or group at `path`.
+    """Return what a hierarchy holds besides the array or group at `path`, as three lists of paths.
 
-    These are the paths of the other members of each group above it, the paths of those groups
-    above it that have attributes, and the paths of those whose members cannot be listed.
+    The first has the other members of the groups above `path`. The second has the groups above
+    `path` that have attributes, and the third those whose members cannot be listed.
     """
     names, others, described, unlisted = path.split("/"), list[str](), [], []
     groups = ["/".join(names[:depth]) for depth in range(len(names))]
     found = load_metadata(root, groups, strict=False)
-    # Consolidated metadata may be stale, so it serves only a store that cannot be listed.
+    # Consolidated metadata may be stale, so it is used only where the store cannot be listed.
     consolidated: set[str] = set()
     for group, name, node in zip(groups, names, found, strict=True):
         if node is None:
@@ -79,14 +93,14 @@ def _is_readable(path: str, found: Metadata) -> bool:
 
 
 def _member_names(store: Store, group: str) -> list[str]:
-    """The names in a group but for its own documents; none, if it cannot be listed."""
+    """Return the names of a group's members, or an empty list if it cannot be listed."""
     with suppress(OSError, NotImplementedError, AwkzarrError):
         return sorted(n for n in store.names(group) if n[:1] != "." and n != "zarr.json")
     return []
 
 
 def _walk(store: Store, most_groups: int = _MAX_GROUPS) -> Iterator[tuple[str, Metadata]]:
-    """The arrays and groups under a store's root, level by level."""
+    """Yield the path and the metadata of the arrays and groups in a store, level by level."""
     groups, room = deque([""]), _MAX_PATHS
     for _ in range(most_groups):
         if not groups or not room:
@@ -103,7 +117,7 @@ def _walk(store: Store, most_groups: int = _MAX_GROUPS) -> Iterator[tuple[str, M
 
 
 def _consolidated(store: Store) -> Iterator[tuple[str, Metadata]]:
-    """The arrays and groups that consolidated metadata names, for a store that cannot be listed."""
+    """Yield the path and the metadata of the arrays and groups in consolidated metadata."""
     listing: object = None
     with suppress(OSError, AwkzarrError):
         [root] = load_metadata(store, [""])
@@ -124,20 +138,3 @@ def _consolidated(store: Store) -> Iterator[tuple[str, Metadata]]:
             yield path, Metadata(2, False, {}, document)
         elif isinstance(attrs := document.get("attributes"), dict):
             yield key, Metadata(3, document.get("node_type") == "array", document, attrs)
-
-
-def open_foreign(store: Store, *, parent: tuple[Store, str] | None = None) -> RandomAccess | None:
-    """Open the array or group at a store's root, or return None if it is of no known kind.
-
-    `parent` is the folder above and the array's name in it, where HyperSpy keeps the shapes.
-    """
-    [found] = load_metadata(store, [""])
-    if found is None:
-        return None
-    if anndata.is_awkward(found):
-        return anndata.AwkwardGroup(store, found)
-    if not zarr_vlen.is_object_array(found):
-        return None
-    cells = zarr_vlen.CellGrid(store, found)
-    shapes = hyperspy.find_shapes(*parent) if parent else None
-    return zarr_vlen.VlenArray(cells) if shapes is None else hyperspy.RaggedSignal(cells, shapes)

@@ -1,4 +1,15 @@
-"""How another tool's Zarr array is stored, from its metadata in format 2 or 3."""
+"""Finds, fetches and decodes the chunks of an array that another tool stored in Zarr 2 or 3.
+
+zarr-python cannot do this for us. As of version 3.1.6, the newest for Python 3.11:
+
+- It opens neither a `vlen-array` nor an array on a rectilinear grid.
+- It hands a cut chunk to Blosc unchecked, and can then return wrong values with no error.
+- It allocates as many cells as a chunk declares, and accepts a cell that declares a wrong length.
+- It gives the fill value for a chunk that is not stored, where we give None or report the loss.
+- Its errors do not name the damaged object, or tell damage from a fault of a library.
+
+awkzarr's own chunk reader cannot either, as it needs the sizes and checksums in a part document.
+"""
 
 import inspect
 import math
@@ -18,23 +29,17 @@ from numcodecs.registry import codec_registry
 
 from awkzarr._adapters.zarr_metadata import (
     Json,
-    MalformedError,
-    Metadata,
     Size,
     any_dtype,
     parsing,
-    plain_dtype,
 )
-from awkzarr._core.errors import AwkzarrError, quoted
+from awkzarr._core.errors import AwkzarrError, Malformed, quoted
 from awkzarr._core.layout.node import DType
-from awkzarr._core.parts.codecs import check_blosc_length
-from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
+from awkzarr._core.ranges import Ints, Ranges, offsets_from
 from awkzarr._core.storage.store import Bytes, Span, Store
 
-# JOINED: Decoding chunks with the codecs that a stored file names, but only with harmless ones.
-
-
-# numcodecs' registry also has "pickle", and whatever other installed packages add.
+# The only codecs that a stored file can make awkzarr run. numcodecs' registry also has "pickle",
+# and whatever other installed packages add.
 _HARMLESS = {
     *("blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd"),
     *("adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3"),
@@ -42,7 +47,7 @@ _HARMLESS = {
 }
 _DTYPE_OPTIONS = ("astype", "decode_dtype", "dtype", "encode_dtype")
 
-# How codecs refuse bytes that they did not write. Anything else is a fault of the codec itself.
+# The exceptions that codecs raise on damaged bytes. Any other exception is a fault of the codec.
 _BAD_BYTES: list[type[Exception]] = [
     *(EOFError, IndexError, OSError, RuntimeError, ValueError),
     zlib.error,
@@ -53,8 +58,19 @@ with suppress(ImportError):  # Python can be built without lzma.
     _BAD_BYTES.append(lzma.LZMAError)
 
 
+_CHUNKS_AT_ONCE = 64
+# The offset that a shard's index gives for a chunk that is not stored.
+_ABSENT = 2**64 - 1
+
+#: The position of a cell in the array, or of a chunk or shard in their grid.
+Position = tuple[int, ...]
+#: A chunk's position, the key of the object that holds it, and its bytes, or None if not stored.
+Loaded = tuple[Position, str, bytes | None]
+Shape = Annotated[tuple[Size, ...], msgspec.Meta(max_length=32)]
+
+
 def unsupported(store: Store, name: str) -> AwkzarrError:
-    """The error for a codec that awkzarr never runs."""
+    """Return the error for a codec that awkzarr never runs."""
     if name == "pickle":
         return AwkzarrError(
             f'{store.name}: this array is stored with the "pickle" codec. Unpickling can run any '
@@ -75,7 +91,7 @@ def _not_installed(store: Store, name: str) -> AwkzarrError:
 
 
 class Decoder:
-    """Undoes codecs that are given as Zarr 2 configures them, in the order in which they encode.
+    """Undoes a chain of codecs, given as Zarr 2 configurations in the order of encoding.
 
     An example is `[{"id": "delta", "dtype": "<i8"}, {"id": "zlib", "level": 1}]`.
     """
@@ -85,12 +101,15 @@ class Decoder:
         self._codecs = [_codec(store, config) for config in configs][::-1]
 
     def decode(self, data: bytes) -> bytes:
-        """Raises MalformedError on bytes that the codecs did not write."""
+        """Return the decoded bytes of a chunk, or raise `Malformed` if the chunk is damaged."""
         for codec in self._codecs:
             is_blosc = isinstance(codec, numcodecs.Blosc)
             try:
-                if is_blosc:
-                    check_blosc_length(data)
+                # Blosc trusts the length in its header, and would read past a shorter chunk's end.
+                if is_blosc and (
+                    len(data) < 16 or int.from_bytes(data[12:16], "little") != len(data)
+                ):
+                    raise ValueError("it does not have the length that its header gives")
                 data = ensure_bytes(codec.decode(data))
             except NotImplementedError:
                 raise
@@ -99,15 +118,16 @@ class Decoder:
                 # it was built without.
                 if is_blosc and codec.cname not in numcodecs.blosc.list_compressors():
                     raise _not_installed(self._store, f"blosc with {codec.cname}") from error
-                raise MalformedError(f"it cannot be decoded ({error})") from error
+                raise Malformed(f"it cannot be decoded ({error})") from error
         return data
 
 
 def _codec(store: Store, config: Json) -> Codec:
+    """Return the codec for a configuration, if the codec is harmless and is installed."""
     options = dict(config)
     name = options.pop("id", None)
     if not isinstance(name, str):
-        raise MalformedError("a codec has no id")
+        raise Malformed("a codec has no id")
     if name not in _HARMLESS:
         raise unsupported(store, name)
     if any(any_dtype(options.get(key)).hasobject for key in _DTYPE_OPTIONS):
@@ -118,18 +138,18 @@ def _codec(store: Store, config: Json) -> Codec:
         raise _not_installed(store, name)
     signature = inspect.signature(codec_registry[name])
     try:
-        # Checked apart from the call, whose own TypeError would not be the document's fault.
+        # The options are checked first, as a TypeError from inside the codec would not mean damage.
         signature.bind(**options)
     except TypeError as error:
-        raise MalformedError(f"its codec {quoted(name)} has wrong options ({error})") from error
+        raise Malformed(f"its codec {quoted(name)} has wrong options ({error})") from error
     try:
         return numcodecs.get_codec(dict(config))
     except ValueError as error:
-        raise MalformedError(f"its codec {quoted(name)} has a wrong value ({error})") from error
+        raise Malformed(f"its codec {quoted(name)} has a wrong value ({error})") from error
 
 
 class _Crc32c:
-    """numcodecs has this codec only if an optional package is installed."""
+    """The crc32c codec, which older numcodecs has only if an optional package is installed."""
 
     def decode(self, data: bytes) -> bytes:
         if google_crc32c.value(data[:-4]).to_bytes(4, "little") != data[-4:]:
@@ -137,35 +157,23 @@ class _Crc32c:
         return data[:-4]
 
 
-# JOINED: Where the chunks of another tool's Zarr array lie, and fetching their bytes.
-
-
-_CHUNKS_AT_ONCE = 64
-# What a shard's index gives as the offset of a chunk that was left out.
-_ABSENT = 2**64 - 1
-
-#: The position of a cell in the array, or of a chunk or shard in their grid.
-Position = tuple[int, ...]
-#: A chunk's position, the key of the object that it is in, and its bytes unless it was left out.
-Loaded = tuple[Position, str, bytes | None]
-
-
 class Axis:
-    """How one axis is cut, as runs of `(size, count)`. The last piece may reach past the end.
+    """How one axis of an array is cut into pieces (chunks or shards), as runs of `(size, count)`.
 
-    For a length of 10, `[(2, 3), (4, 1)]` makes three pieces of 2 and one of 4.
+    For a length of 10, `[(2, 3), (4, 1)]` makes three pieces of 2 and one of 4. The last piece may
+    reach past the end.
     """
 
     def __init__(self, length: int, runs: Sequence[tuple[int, int]]) -> None:
         covered = sum(size * count for size, count in runs)
         if not (length <= covered < 2**63 and all(size > 0 and count >= 0 for size, count in runs)):
-            raise MalformedError("its chunks do not fit its shape")
+            raise Malformed("its chunks do not fit its shape")
         self.runs = [run for run in runs if run[1]] or [(1, 0)]
         self._sizes, counts = np.array(self.runs, np.int64).T
-        # The first item and the first piece of each run.
+        # For each run, the number of its first item and of its first piece.
         self._starts = offsets_from(self._sizes * counts)[:-1]
         self._firsts = offsets_from(counts)[:-1]
-        #: How many pieces hold items.
+        #: How many pieces hold at least one item.
         self.count = self.number_of(length - 1) + 1 if length else 0
 
     @classmethod
@@ -178,17 +186,21 @@ class Axis:
         return numbers
 
     def number_of(self, item: int) -> int:
-        """The piece that holds an item."""
+        """Return the number of the piece that holds an item."""
         return int(self._numbers(np.array(item)))
 
     def extent(self, number: int) -> tuple[int, int]:
-        """The first item of a piece, and its size."""
+        """Return the first item of a piece, and the piece's size."""
         run = int(self._firsts.searchsorted(number, "right")) - 1
         size = self.runs[run][0]
         return int(self._starts[run]) + (number - int(self._firsts[run])) * size, size
 
     def bands(self, items: Ranges) -> dict[int, tuple[slice, Ranges]]:
-        """For each piece with some of these ordered items: which it has, and where it has them."""
+        """Split ascending item positions by the piece that holds them.
+
+        For each piece's number, the result has its share as a slice of `items`, and the positions
+        of that share inside the piece.
+        """
         starts, stops = items.runs
         numbers = Ranges.of(self._numbers(starts), self._numbers(stops - 1) + 1).cover().indices
         firsts = [self.extent(number)[0] for number in numbers.tolist()]
@@ -200,9 +212,9 @@ class Axis:
 
 
 class Sharding(NamedTuple):
-    """Which chunks each shard has, and how the index of their places is stored."""
+    """How chunks are grouped into shards, and how a shard's index of its chunks is stored."""
 
-    #: Their items are chunks.
+    #: How each axis is cut into shards, with sizes counted in chunks.
     axes: tuple[Axis, ...]
     index_decoder: Decoder
     index_dtype: DType
@@ -215,20 +227,20 @@ class ChunkGrid(NamedTuple):
 
     store: Store
     axes: tuple[Axis, ...]
-    #: What comes before the numbers in the key of a chunk or shard, such as "c/", and between them.
+    #: A key such as "c/3/0" is this prefix, "c/", and then a position joined by the separator.
     key_prefix: str
     separator: str
     sharding: Sharding | None = None
-    #: An array of no dimensions is read as one row. In Zarr 3, its only key may be "c".
+    #: For a 0-d array of Zarr 3, the key of its one chunk, which may be "c" with no number.
     only_key: str | None = None
 
     @property
     def objects(self) -> Position:
-        """How many objects there can be along each axis."""
+        """How many stored objects (shards, or else chunks) there can be along each axis."""
         return tuple(axis.count for axis in (self.sharding or self).axes)
 
     def key(self, position: Position) -> str:
-        """That of the object at a position: a shard, if there are shards."""
+        """Return the key of the chunk at a position, or in a sharded array, of the shard."""
         return self.only_key or self.key_prefix + self.separator.join(map(str, position))
 
     def is_key(self, key: str) -> bool:
@@ -240,7 +252,7 @@ class ChunkGrid(NamedTuple):
         return is_inside and key == self.key(position)
 
     def key_of(self, cell: Position) -> str:
-        """That of the object that holds a cell."""
+        """Return the key of the object that holds a cell."""
         chunk = _holder(self.axes, cell)
         return self.key(_holder(self.sharding.axes, chunk) if self.sharding else chunk)
 
@@ -248,7 +260,7 @@ class ChunkGrid(NamedTuple):
         return tuple(axis.extent(at)[1] for axis, at in zip(self.axes, chunk, strict=True))
 
     def load(self, chunks: Iterable[Position]) -> Iterator[Loaded]:
-        """Some chunks, a few at a time, and not always in the order given."""
+        """Fetch some chunks, a few at a time. They may come in another order than given."""
         if (sharding := self.sharding) is None:
             rest = iter(chunks)
             while batch := list(islice(rest, _CHUNKS_AT_ONCE)):
@@ -264,7 +276,7 @@ class ChunkGrid(NamedTuple):
     def _spans(
         self, shard: Position, chunks: list[Position], sharding: Sharding
     ) -> dict[Position, Span]:
-        """Where some chunks lie in their shard, for the chunks that it has."""
+        """Return the byte ranges of some chunks in their shard, leaving out chunks not stored."""
         key = self.key(shard)
         size = self.store.size(key)
         if size is None:
@@ -273,11 +285,11 @@ class ChunkGrid(NamedTuple):
         index_bytes = 16 * math.prod(shape) + sharding.checksum_bytes
         with parsing(self.store, key):
             if size < index_bytes:
-                raise MalformedError("it is too short for its index")
+                raise Malformed("it is too short for its index")
             first = 0 if sharding.index_first else size - index_bytes
             raw = bytes(self.store.read(Span(key, first, first + index_bytes, size)) or b"")
             if len(raw) != index_bytes:
-                raise MalformedError("it changed while it was being read")
+                raise Malformed("it changed while it was being read")
             index = np.frombuffer(sharding.index_decoder.decode(raw), sharding.index_dtype)
             entries = index.reshape(*shape, 2)[tuple((np.array(chunks) - corner).T)].tolist()
             spans = {
@@ -286,11 +298,11 @@ class ChunkGrid(NamedTuple):
                 if start != _ABSENT
             }
             if any(span.stop > size for span in spans.values()):
-                raise MalformedError("its index points outside it")
+                raise Malformed("its index points outside it")
         return spans
 
     def _read(self, spans: dict[Position, Span]) -> dict[Position, bytes]:
-        """The bytes of each span, in one round trip."""
+        """Fetch the bytes of all spans, in one round trip."""
         chunks, found = list(spans), dict[Position, bytes]()
 
         def keep(job: int, pieces: list[Bytes | None]) -> None:
@@ -301,22 +313,8 @@ class ChunkGrid(NamedTuple):
 
 
 def _holder(axes: Sequence[Axis], position: Position) -> Position:
+    """Return the position of the chunk that holds a cell, or of the shard that holds a chunk."""
     return tuple(map(Axis.number_of, axes, position))
-
-
-Shape = Annotated[tuple[Size, ...], msgspec.Meta(max_length=32)]
-
-
-class Chunking(NamedTuple):
-    """All that is needed to find and decode the chunks of a one-dimensional array of numbers."""
-
-    length: int
-    #: In the stored byte order.
-    dtype: DType
-    #: A 0-d array: what a chunk holds if Zarr has left it out.
-    fill: Array
-    grid: ChunkGrid
-    decoder: Decoder
 
 
 class Codecs(NamedTuple):
@@ -325,21 +323,12 @@ class Codecs(NamedTuple):
     #: The chunk's axes in the order in which its items are stored.
     order: tuple[int, ...]
     byte_order: Literal["<", ">"]
-    #: Gives back the bytes that the array's serializer made.
+    #: Undoes the compressors and checksums, which leaves the bytes of the items.
     decoder: Decoder
 
 
-class _ArrayV2(msgspec.Struct):
-    shape: tuple[Size]
-    chunks: tuple[Size]
-    dtype: str
-    filters: list[Json] | None
-    compressor: Json | None
-    fill_value: Any = None
-
-
 class _Named(msgspec.Struct):
-    """Zarr 3's way of choosing a codec, a dtype or a grid. A bare string is short for it."""
+    """A codec, a dtype or a grid, as Zarr 3 names one. A bare string is short for `name`."""
 
     name: str
     configuration: Json | None = None
@@ -372,60 +361,43 @@ class _ShardingV3(_RegularGrid):
     index_location: Literal["start", "end"] = "end"
 
 
-def parse_chunking(store: Store, array: Metadata) -> Chunking:
-    """The chunking of the one-dimensional array of numbers at the root of `store`."""
-    with parsing(store, array.document_name):
-        if array.zarr_format == 2:
-            return _from_v2(store, msgspec.convert(array.document, _ArrayV2))
-        document = msgspec.convert(array.document, ArrayV3)
-        [length] = msgspec.convert(document.shape, tuple[Size])
-        grid, codecs = parse_v3(store, document, "bytes")
-        dtype = _dtype(document.data_type).newbyteorder(codecs.byte_order)
-        return Chunking(length, dtype, _fill(document.fill_value, dtype), grid, codecs.decoder)
-
-
-def _from_v2(store: Store, array: _ArrayV2) -> Chunking:
-    codecs = [codec for codec in [*(array.filters or ()), array.compressor] if codec]
-    dtype = plain_dtype(array.dtype)
-    fill = _fill(array.fill_value, dtype)
-    grid = ChunkGrid(store, regular_axes(array.shape, array.chunks), "", ".")
-    return Chunking(array.shape[0], dtype, fill, grid, Decoder(store, codecs))
-
-
 def parse_v3(store: Store, array: ArrayV3, serializer: str) -> tuple[ChunkGrid, Codecs]:
-    """`serializer` names the codec that must make bytes of the items, such as "vlen-utf8"."""
+    """Return the grid and the codecs of a Zarr 3 array.
+
+    `serializer` is the codec that must turn the items into bytes, such as "vlen-utf8".
+    """
     if array.storage_transformers:
-        raise unsupported(store, _unpack(array.storage_transformers[0])[0])
+        raise unsupported(store, name_and_options(array.storage_transformers[0])[0])
     axes, codecs, sharding = _axes(store, array), array.codecs, None
-    name, options = _unpack(codecs[0])
+    name, options = name_and_options(codecs[0])
     if name == "sharding_indexed" and len(codecs) == 1:
         inner = msgspec.convert(options, _ShardingV3)
         shards, axes = axes, regular_axes(array.shape, inner.chunk_shape)
         codecs, sharding = inner.codecs, _sharding(store, inner, shards, axes)
-    name, options = _unpack(array.chunk_key_encoding)
+    name, options = name_and_options(array.chunk_key_encoding)
     if name not in ("v2", "default"):
-        raise MalformedError(f"its chunk_key_encoding cannot be {name!r}")
+        raise Malformed(f"its chunk_key_encoding cannot be {name!r}")
     separator = options.get("separator", "." if name == "v2" else "/")
     if separator not in (".", "/"):
-        raise MalformedError(f"its separator cannot be {separator!r}")
+        raise Malformed(f"its separator cannot be {separator!r}")
     prefix = "" if name == "v2" else f"c{separator}"
     grid = ChunkGrid(store, axes, prefix, separator, sharding, None if array.shape else prefix[:1])
     return grid, _codecs(store, codecs, serializer, len(axes))
 
 
-def _unpack(entry: _Named | str) -> tuple[str, Json]:
+def name_and_options(entry: _Named | str) -> tuple[str, Json]:
     return (entry, {}) if isinstance(entry, str) else (entry.name, entry.configuration or {})
 
 
 def regular_axes(shape: tuple[int, ...], chunk_shape: tuple[int, ...]) -> tuple[Axis, ...]:
-    """An array of no dimensions gets one axis, as it is read as one row."""
+    """Return the axes of a regular grid. A 0-d array gets one axis, as it is read as one row."""
     if len(shape) != len(chunk_shape):
-        raise MalformedError("its shape and its chunks do not go together")
+        raise Malformed("its shape and its chunks do not go together")
     return tuple(map(Axis.regular, shape or (1,), chunk_shape or (1,)))
 
 
 def _axes(store: Store, array: ArrayV3) -> tuple[Axis, ...]:
-    name, options = _unpack(array.chunk_grid)
+    name, options = name_and_options(array.chunk_grid)
     if name == "regular":
         return regular_axes(array.shape, msgspec.convert(options, _RegularGrid).chunk_shape)
     if name != "rectilinear":
@@ -435,7 +407,7 @@ def _axes(store: Store, array: ArrayV3) -> tuple[Axis, ...]:
         )
     cuts = msgspec.convert(options, _RectilinearGrid).chunk_shapes
     if len(cuts) != len(array.shape):
-        raise MalformedError("its shape and its chunks do not go together")
+        raise Malformed("its shape and its chunks do not go together")
     return tuple(
         Axis.regular(length, sizes)
         if isinstance(sizes, int)
@@ -447,14 +419,14 @@ def _axes(store: Store, array: ArrayV3) -> tuple[Axis, ...]:
 def _sharding(
     store: Store, inner: _ShardingV3, shards: tuple[Axis, ...], chunks: tuple[Axis, ...]
 ) -> Sharding:
-    """`shards` and `chunks` both cut the array's items."""
-    names = [_unpack(codec)[0] for codec in inner.index_codecs]
+    """Return the sharding of an array. The sizes in both `shards` and `chunks` count items."""
+    names = [name_and_options(codec)[0] for codec in inner.index_codecs]
     axes = []
     for outer, axis in zip(shards, chunks, strict=True):
         side = axis.runs[0][0]
         is_whole = all(size % side == 0 for size, _ in outer.runs)
         if not is_whole or names not in (["bytes"], ["bytes", "crc32c"]):
-            raise MalformedError("its shards are impossible")
+            raise Malformed("its shards are impossible")
         axes.append(Axis(axis.count, [(size // side, count) for size, count in outer.runs]))
     index = _codecs(store, inner.index_codecs, "bytes", 1)
     dtype, is_first = np.dtype(f"{index.byte_order}u8"), inner.index_location == "start"
@@ -464,14 +436,14 @@ def _sharding(
 def _codecs(store: Store, codecs: list[_Named | str], serializer: str, ndim: int) -> Codecs:
     configs: list[Json] = []
     order, big_endian = tuple(range(ndim)), False
-    for name, options in map(_unpack, codecs):
+    for name, options in map(name_and_options, codecs):
         if name == serializer:
             big_endian = options.get("endian") == "big"
         elif name == "blosc":
-            # Only so that an error can name a compressor that Blosc lacks.
+            # Decoding ignores `cname`, but an error names it if Blosc lacks that compressor.
             configs.append({"id": name, "cname": str(options.get("cname", "lz4"))})
         elif name in ("crc32c", "gzip", "zstd"):
-            # Their options matter only for encoding.
+            # The options of these codecs matter only for encoding.
             configs.append({"id": name})
         elif name.startswith("numcodecs."):
             configs.append(options | {"id": name.removeprefix("numcodecs.")})
@@ -480,31 +452,6 @@ def _codecs(store: Store, codecs: list[_Named | str], serializer: str, ndim: int
         elif ndim > 1:
             moved = msgspec.convert(options.get("order"), list[int])
             if sorted(moved) != list(range(ndim)):
-                raise MalformedError(f"its axes cannot be in the order {moved}")
+                raise Malformed(f"its axes cannot be in the order {moved}")
             order = tuple(order[axis] for axis in moved)
     return Codecs(order, ">" if big_endian else "<", Decoder(store, configs))
-
-
-def _dtype(data_type: _Named | str) -> DType:
-    name, options = _unpack(data_type)
-    if name.startswith("numpy."):
-        # Times, as in "numpy.datetime64" with a scale factor of 1 and the unit "s".
-        name = f"{name.removeprefix('numpy.')}[{options.get('scale_factor')}{options.get('unit')}]"
-    return plain_dtype(any_dtype(name).str)
-
-
-def _fill(value: Any, stored: DType) -> Array:
-    """A fill value as JSON spells it: `0`, `"NaN"`, bits as `"0x7fc00000"`, or `[real, imag]`."""
-    dtype = stored.newbyteorder("=")
-    try:
-        if isinstance(value, list):
-            parts = [_fill(part, np.empty(0, dtype).real.dtype) for part in value]
-            return np.array(parts).view(dtype).reshape(())
-        if isinstance(value, str) and value.startswith("0x"):
-            return np.array(int(value, 16), f"u{dtype.itemsize}").view(dtype)
-        if dtype.kind in "mM" and value != "NaT":
-            return np.array(value or 0, np.int64).view(dtype)
-        return np.array(0 if value is None else value, dtype)
-    except (TypeError, ValueError, OverflowError) as error:
-        # These are NumPy's ways of saying that a value does not fit a dtype.
-        raise MalformedError(f"its fill_value cannot be {value!r}") from error

@@ -1,9 +1,8 @@
-"""Finding and loading the JSON documents of Zarr 2 and Zarr 3 arrays and groups.
+"""Loads the JSON documents of other tools' Zarr arrays and groups, and reports damage in them.
 
-They are read here because zarr-python 3 raises on any group that holds a `vlen-array`.
+zarr-python 3 is not used, because it raises on any group that holds a `vlen-array`.
 """
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,20 +11,22 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import numpy as np
 
-from awkzarr._core.errors import CorruptDataError, printable, quoted
+from awkzarr._core.errors import CorruptDataError, Malformed, printable, quoted
+from awkzarr._core.format.documents import load_json
 from awkzarr._core.layout.node import DType
 from awkzarr._core.storage.store import Store
 
-# JOINED: Reporting damage in another tool's store, and telling it from a fault of ours or a
-# library's.
+Json = dict[str, Any]
+#: A length in a document, with bounds that msgspec checks.
+Size = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
-
-class MalformedError(Exception):
-    """Stored bytes are not what their format demands. `parsing` says which object held them."""
+MAX_DOCUMENT_BYTES = 2**26
+_DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
+_DTYPE = re.compile(r"[<>|=]?[biufcmMSUV][0-9]{1,9}(\[[0-9]*[A-Za-z]+\])?")
 
 
 def damaged(store: Store, key: str, problem: str) -> CorruptDataError:
-    """The error for one damaged object."""
+    """Return the error for a damaged object. Only a copy can mend another tool's store."""
     error = CorruptDataError(
         f"{store.name}: {quoted(key)} is damaged: {printable(problem)}. Restore it from a copy."
     )
@@ -35,24 +36,15 @@ def damaged(store: Store, key: str, problem: str) -> CorruptDataError:
 
 @contextmanager
 def parsing(store: Store, key: str) -> Iterator[None]:
-    """Report a failed check of an object's contents as damage to it.
+    """Report a `Malformed` or a failed validation as damage to the object `key`.
 
     Any other exception, such as a TypeError from a library, says nothing about the object, and
     passes through.
     """
     try:
         yield
-    except (MalformedError, msgspec.ValidationError) as error:
+    except (Malformed, msgspec.ValidationError) as error:
         raise damaged(store, key, f"{error!s:.200}") from error
-
-
-Json = dict[str, Any]
-#: A length in a document, for msgspec to check.
-Size = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
-
-MAX_DOCUMENT_BYTES = 2**26
-_DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
-_DTYPE = re.compile(r"[<>|=]?[biufcmMSUV][0-9]{1,9}(\[[0-9]*[A-Za-z]+\])?")
 
 
 class Metadata(NamedTuple):
@@ -70,23 +62,20 @@ class Metadata(NamedTuple):
 
 
 def parse_document(store: Store, key: str, data: bytes | None) -> Json | None:
-    """The JSON object in some bytes; None if there are none."""
+    """Return the JSON object in the bytes of `key`, or None if there are no bytes."""
     if data is None:
         return None
-    try:
-        # Not msgspec, because zarr-python writes attributes with bare NaNs.
-        document = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise damaged(store, key, f"{error!s:.200}") from error
-    if not isinstance(document, dict):
-        raise damaged(store, key, "it is not a JSON object")
-    return document
+    with parsing(store, key):
+        return load_json(data)
 
 
 def load_metadata(
     store: Store, paths: Sequence[str], *, strict: bool = True
 ) -> list[Metadata | None]:
-    """The array or group at each path, if any. Unless `strict`, a damaged one counts as none."""
+    """Return the metadata of the array or group at each path, and None where there is neither.
+
+    Damaged metadata raises if `strict`, and otherwise gives None.
+    """
     keys = [f"{path}/{name}" if path else name for path in paths for name in _DOCUMENTS]
     try:
         found = store.get_many(keys, MAX_DOCUMENT_BYTES)
@@ -118,16 +107,16 @@ def _metadata(
 
 
 def any_dtype(name: Any) -> DType:
-    """The dtype that a value in a document names."""
-    # These are NumPy's ways of saying that it knows no such dtype.
+    """Return the dtype that a value in a document names, or raise `Malformed`."""
+    # NumPy raises any of these three for a dtype that it does not know.
     with suppress(TypeError, ValueError, SyntaxError):
         dtype: DType = np.dtype(name)
         return dtype
-    raise MalformedError(f"its dtype cannot be {name!r}")
+    raise Malformed(f"its dtype cannot be {name!r}")
 
 
 def plain_dtype(name: object) -> DType:
-    """A dtype as Zarr 2 spells it, such as "<f4", that has no fields or objects."""
+    """Return a dtype without fields or objects, from its Zarr 2 spelling such as "<f4"."""
     if not (isinstance(name, str) and _DTYPE.fullmatch(name) and any_dtype(name).itemsize):
-        raise MalformedError(f"its dtype cannot be {name!r}")
+        raise Malformed(f"its dtype cannot be {name!r}")
     return np.dtype(name)

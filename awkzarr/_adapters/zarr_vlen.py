@@ -1,7 +1,7 @@
-"""Zarr 2 object arrays with a `vlen-*` filter, and Zarr 3 arrays of strings or bytes.
+"""Reads Zarr 2 object arrays with a `vlen-*` filter, and Zarr 3 arrays of strings or bytes.
 
-A decompressed chunk is a count of cells, then each cell as a length in bytes and the bytes.
-Counts and lengths are little-endian uint32.
+A decompressed chunk is a count of cells, then each cell as a length in bytes and the bytes. Counts
+and lengths are little-endian uint32.
 """
 
 import base64
@@ -31,14 +31,13 @@ from awkzarr._adapters.zarr_chunks import (
 )
 from awkzarr._adapters.zarr_metadata import (
     Json,
-    MalformedError,
     Metadata,
     Size,
     damaged,
     parsing,
     plain_dtype,
 )
-from awkzarr._core.errors import AwkzarrError
+from awkzarr._core.errors import AwkzarrError, Malformed
 from awkzarr._core.layout import builders, forms
 from awkzarr._core.layout.builders import check_memory, lengths
 from awkzarr._core.layout.row_source import RandomAccess
@@ -46,9 +45,9 @@ from awkzarr._core.ranges import Array, Ints, Ranges
 from awkzarr._core.storage.store import Store
 
 _FILTERS = ("vlen-array", "vlen-utf8", "vlen-bytes")
-#: The codec for each Zarr 3 data type. It frames cells as the Zarr 2 filter of its name does.
+#: The codec for each Zarr 3 data type. A codec lays out cells like the Zarr 2 filter of its name.
 _V3_FILTERS = {"string": "vlen-utf8", "variable_length_bytes": "vlen-bytes", "bytes": "vlen-bytes"}
-# Up to here, each chunk is asked for by name, which needs no listing.
+# With up to this many chunks, each chunk's size is asked for by key, which needs no listing.
 _FEW_CHUNKS = 1024
 # NumPy cannot make an object array with rows this large, not even one of no rows.
 _MAX_ROW_CELLS = 2**60
@@ -72,12 +71,13 @@ def _v3_filter(found: Metadata) -> str | None:
 
 
 def is_object_array(found: Metadata) -> bool:
+    """Whether metadata is that of an array whose cells vary in length."""
     is_v2 = found.zarr_format == 2 and found.document.get("dtype") in ("|O", "O")
     return found.is_array and (is_v2 or _v3_filter(found) is not None)
 
 
 def is_readable(found: Metadata) -> bool:
-    """Whether it is an object array with one of the filters that we read."""
+    """Whether metadata is that of an object array with a filter that awkzarr reads."""
     match found.document.get("filters"):
         case [{"id": name}, *_]:
             return is_object_array(found) and name in _FILTERS
@@ -85,7 +85,7 @@ def is_readable(found: Metadata) -> bool:
 
 
 class CellGrid:
-    """The cells of an object array, as bytes; None where a chunk was never written."""
+    """The cells of an object array, as bytes. Cells of a chunk that is not stored may be None."""
 
     def __init__(self, store: Store, found: Metadata) -> None:
         self.store, self.attrs = store, found.attrs
@@ -102,7 +102,7 @@ class CellGrid:
             # An array of no dimensions is read as one row.
             self.shape = array.shape or (1,)
             if math.prod(side or 1 for side in self.shape[1:]) >= _MAX_ROW_CELLS:
-                raise MalformedError(f"its shape cannot be {self.shape}")
+                raise Malformed(f"its shape cannot be {self.shape}")
             self._fill = self._fill_of(array.fill_value, is_required=v3_filter is not None)
         self._last: tuple[Position, Array] | None = None
 
@@ -129,7 +129,10 @@ class CellGrid:
         return self.__dict__ | {"_last": None}
 
     def _fill_of(self, value: object, *, is_required: bool) -> bytes | None:
-        """Zarr leaves out a chunk of strings that all equal the fill value."""
+        """Return the cell that fills a chunk which is not stored, or None if there is no such cell.
+
+        Zarr leaves out a chunk of strings that all equal the fill value.
+        """
         if self.filter == "vlen-array" or not (is_required or isinstance(value, str)):
             return None
         with suppress(ValueError):
@@ -137,14 +140,14 @@ class CellGrid:
                 return value.encode() if self.filter == "vlen-utf8" else base64.b64decode(value)
             if self.filter == "vlen-bytes":
                 return bytes(msgspec.convert(value, list[int]))
-        raise MalformedError(f"its fill_value cannot be {value!r}")
+        raise Malformed(f"its fill_value cannot be {value!r}")
 
     def key_of(self, cell: Position) -> str:
-        """The object that holds a cell."""
+        """Return the key of the object that holds a cell."""
         return self._grid.key_of(cell)
 
     def _stored_sizes(self) -> list[int]:
-        """The size of each object that is stored; of none, if many objects cannot be listed."""
+        """Return the size of each stored object. If there are many and no listing, return none."""
         grid = self._grid
         if not all(grid.objects):
             return []
@@ -156,9 +159,9 @@ class CellGrid:
         return []
 
     def read(self, rows: Ranges, *window: Ints) -> Array:
-        """An object array of the cells in some ordered rows.
+        """Return an object array of the cells in some rows, which are in ascending order.
 
-        `window` has the ordered positions to keep along each further axis; by default all.
+        `window` has the ascending positions to keep along each further axis; by default all.
         """
         axes = [rows, *map(Ranges.at, window)]
         axes += [Ranges.between(0, size) for size in self.shape[len(axes) :]]
@@ -173,9 +176,9 @@ class CellGrid:
         return cells
 
     def _load(self, numbers: Sequence[Collection[int]]) -> Iterator[tuple[Position, Array]]:
-        """The chunks that have these numbers along each axis, less those that were left out."""
+        """Yield the position and the cells of each stored chunk with these numbers on its axes."""
         known = None
-        # HyperSpy puts a whole signal in one chunk, which each row would decode again.
+        # The last chunk is kept: HyperSpy puts a whole signal in one, and each row would decode it.
         if (last := self._last) is not None and all(map(contains, numbers, last[0])):
             known = last[0]
             yield last
@@ -191,48 +194,48 @@ class CellGrid:
                 raise damaged(self.store, key, "it has gone since the array was opened")
 
     def _split(self, data: bytes, shape: Position) -> Array:
-        """The cells of a decompressed chunk, in the chunk's shape."""
+        """Return the cells of a decompressed chunk, in the chunk's shape."""
         count, declared = math.prod(shape), int.from_bytes(data[:4], "little")
         if len(data) >= 4 and declared != count:
-            raise MalformedError(f"it declares {declared} cells, but a chunk has {count}")
-        # Checked first, because numcodecs makes room for the cells before it looks at any.
+            raise Malformed(f"it declares {declared} cells, but a chunk has {count}")
+        # numcodecs allocates all the declared cells before it reads any, so check the size first.
         if len(data) < 4 + 4 * count:
-            raise MalformedError(f"it is too short for its {count} cells")
+            raise Malformed(f"it is too short for its {count} cells")
         try:
-            # All three filters frame their cells alike, and this one leaves them as bytes.
+            # All three filters lay out their cells alike, and VLenBytes leaves the cells as bytes.
             cells: Array = numcodecs.VLenBytes().decode(data)
         except ValueError as error:
-            raise MalformedError(f"it ends before the last of its {count} cells") from error
+            raise Malformed(f"it ends before the last of its {count} cells") from error
         items = cells.tolist()
         sizes = lengths(items)
         if (used := 4 + 4 * count + int(sizes.sum())) != len(data):
-            raise MalformedError(f"its cells take {used} bytes, but it has {len(data)}")
+            raise Malformed(f"its cells take {used} bytes, but it has {len(data)}")
         if (sizes % self.dtype.itemsize).any():
-            raise MalformedError(f"a cell is not a whole number of {self.dtype} items")
+            raise Malformed(f"a cell is not a whole number of {self.dtype} items")
         if self.filter == "vlen-utf8":
             try:
                 # The separator keeps a character from starting in one cell and ending in the next.
                 b"\n".join(items).decode()
             except UnicodeDecodeError as error:
-                raise MalformedError("a cell is not UTF-8") from error
+                raise Malformed("a cell is not UTF-8") from error
         stored = cells.reshape([shape[axis] for axis in self._order])
         return stored.transpose(np.argsort(self._order))
 
     def items(self, cells: list[bytes]) -> tuple[Array, Ints]:
-        """The items of cells, end to end in native byte order, and how many each cell has."""
+        """Return the cells' items end to end in native byte order, and each cell's item count."""
         flat = np.frombuffer(bytearray().join(cells), self.dtype)
         native = flat.astype(self.dtype.newbyteorder("="), copy=False)
         return native, lengths(cells) // self.dtype.itemsize
 
     def arranged(self, content: Content, present: Array) -> Content:
-        """The layout of some rows, given that of the cells in them that are present."""
+        """Return the layout of some rows, from the flat layout of their cells that are present."""
         if self.optional:
             content = builders.optional(present.reshape(-1), content)
         return builders.regular(content, present.shape)
 
 
 def is_present(cells: Array) -> Array:
-    """Which cells are not None."""
+    """Return a mask of the cells that are not None."""
     present = np.fromiter((cell is not None for cell in cells.flat), bool, cells.size)
     return present.reshape(cells.shape)
 
