@@ -15,9 +15,9 @@ import numpy as np
 from awkward.contents import Content
 from numpy.lib.stride_tricks import sliding_window_view
 
-from awkzarr._adapters.fills import Fill, fit, numpy_default
 from awkzarr._core.errors import column_name
 from awkzarr._core.layout import builders, dtypes
+from awkzarr._core.layout.fill_values import Fill, fit, numpy_default
 from awkzarr._core.layout.flat_column import (
     SelectedLists,
     SelectedNdarrays,

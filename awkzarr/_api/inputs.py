@@ -9,7 +9,6 @@ from typing import Any
 import awkward as ak
 
 from awkzarr._adapters import inputs
-from awkzarr._adapters.fills import resolve_fill_values
 from awkzarr._api.cell_array import CellArray
 from awkzarr._api.dataset import Dataset
 from awkzarr._core.format.column_attrs import UnnamedIndex
@@ -18,6 +17,7 @@ from awkzarr._core.format.legacy import settings_of
 from awkzarr._core.format.manifest import FillValues, encode_fill_values
 from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
 from awkzarr._core.layout import assembly
+from awkzarr._core.layout.fill_values import resolve_fill_values
 from awkzarr._core.layout.node import Node
 from awkzarr._core.read import batches
 from awkzarr._core.read.snapshot import Snapshot

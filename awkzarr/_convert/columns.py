@@ -21,12 +21,12 @@ import numpy as np
 from awkward.contents import Content
 from awkward.forms import Form
 
-from awkzarr._adapters.fills import fit
 from awkzarr._adapters.inputs import from_rows
 from awkzarr._convert import UsageError
 from awkzarr._core.errors import column_name, listed, printable
 from awkzarr._core.layout import builders, columns, forms, logical
 from awkzarr._core.layout.columns import Fields, fields_of
+from awkzarr._core.layout.fill_values import fit
 from awkzarr._core.layout.flat_column import SelectedLists, Selection, select_lists
 from awkzarr._core.layout.join import optional
 from awkzarr._core.layout.lists import OffsetList, StartStopList

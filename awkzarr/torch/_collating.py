@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from awkward.contents import Content
 
-from awkzarr._adapters.fills import fit, resolve_fill_values
 from awkzarr._adapters.ndarrays import unfold
 from awkzarr._adapters.numpy_out import materialized
 from awkzarr._core.errors import column_name, quoted
 from awkzarr._core.layout import columns, forms
 from awkzarr._core.layout.builders import check_memory, objects
+from awkzarr._core.layout.fill_values import fit, resolve_fill_values
 from awkzarr._core.layout.flat_column import Selection, is_ndarray, select_lists, unwrap
 from awkzarr._core.layout.node import Path
 from awkzarr._core.ranges import Array, Ranges, offsets_from

@@ -3,8 +3,8 @@ import datetime
 import numpy as np
 import pytest
 
-from awkzarr._adapters.fills import resolve_fill_values
 from awkzarr._adapters.inputs import whole
+from awkzarr._core.layout.fill_values import resolve_fill_values
 
 EVENTS = [{"run": 1, "muons": [{"pt": 1.5, "tag": "a"}], "a.b": True}]
 PAYLOAD = np.array(0x7F800001, "u4").view("f4")[()]

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from awkzarr._adapters.fills import resolve_fill_values
 from awkzarr._adapters.inputs import whole as from_numpy
 from awkzarr._adapters.numpy_out import to_numpy
+from awkzarr._core.layout.fill_values import resolve_fill_values
 from tests.support.numpy_arrays import QUICK, assert_same, cells, dtypes, masked_arrays, ndarrays
 
 
