@@ -137,6 +137,10 @@ class StoredArray:
     def key(self, number: int) -> str:
         return self.entry.key(number, self._origin.zarr_format)
 
+    def cache_key(self, number: int, slot: int | None = None) -> Hashable:
+        """Return the cache's key for a decoded chunk or, without a slot, for the shard's index."""
+        return self.entry.path, number, slot, self.entry.checksums[number]
+
     def damaged(self, problem: str, number: int | None = None) -> CorruptDataError:
         key = self.entry.path if number is None else self.key(number)
         return documents.damaged(self.store.name, key, problem)
