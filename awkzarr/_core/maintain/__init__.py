@@ -1,1 +1,1 @@
-"""Changes to a stored dataset other than new rows, and checks of it."""
+"""The upkeep of a stored dataset: compact, vacuum, purge, verify and repair."""

@@ -1,4 +1,10 @@
-"""Removes what no version that is kept reaches, and no writer can still commit."""
+"""Deletes the parts that no kept version needs, and that no writer can still commit.
+
+A part that no commit lists may be left over from a failed write, or belong to a writer that is
+still at work. The part's age only chooses which of these to delete. What makes that safe is that
+the vacuum first commits a *horizon*, a time past their names, after which no writer can commit
+them.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,22 +26,48 @@ from awkzarr._core.write.changes import SetHorizon
 from awkzarr._core.write.destination import begin_change
 from awkzarr._core.write.transaction import DISK_IS_FULL, Transaction
 
-# JOINED: What failed writes leave in a store, and how to tell it from the work of a writer that is
-# alive.
-#
-# The clock only chooses which leftovers to remove. What makes that safe is the commit of a horizon
-# past their names, as `_format/names.py` explains.
+#: The folders in which a killed writer may leave temporary objects.
+TOP_FOLDERS = ("", "commits", "parts")
+# The bytes that a commit needs besides the new root's: a folder and two files, in whole blocks.
+_COMMIT_OVERHEAD = 16_000
+_MOST_LISTED = 5
+_UNTIL_COMPACTED = "until `compact` and another vacuum"
+
+
+@dataclass(frozen=True)
+class VacuumReport:
+    """What `vacuum` freed, and what it spared."""
+
+    objects: int
+    nbytes: int
+    #: How many parts stay although no version has them.
+    spared: int
+    #: A sentence for each reason why something stays.
+    notes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "\n".join([f"removed {self.objects:,} objects, {self.nbytes:,} bytes", *self.notes])
+
+
+def vacuum(
+    opened: Snapshot, older_than: timedelta | float, keep: int | timedelta | None
+) -> VacuumReport:
+    cutoff, keep = cutoff_for(older_than), _checked_keep(keep)
+    with begin_change(opened.store, opened.state) as transaction:
+        job = _Vacuum(opened.at(transaction.state), cutoff, keep)
+        after = job.commit(transaction)
+    return job.finish(after)
 
 
 def cutoff_for(older_than: timedelta | float) -> str:
-    """The time before which an uncommitted part counts as left over."""
+    """Return the time before which an uncommitted part counts as left over."""
     seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
     if isinstance(seconds, bool) or not isinstance(seconds, int | float):
         raise TypeError(f"older_than must be a timedelta or seconds, not {older_than!r}")
     if not seconds >= 0:
         raise ValueError(f"older_than cannot be negative or NaN, and is {older_than}")
     if not seconds:
-        # That includes a part whose writer's clock was ahead of ours.
+        # An age of zero means every part, even one whose writer's clock was ahead of this one.
         return documents.LAST_TIME
     try:
         return documents.time_text(documents.now() - timedelta(seconds=seconds))
@@ -44,18 +76,18 @@ def cutoff_for(older_than: timedelta | float) -> str:
 
 
 class Inventory(NamedTuple):
-    """The parts that have a folder in a store, by what the log says of them."""
+    """The parts that have a folder in a store, sorted by what the log says about them."""
 
     present: set[str]
-    #: A commit has brought them in, so they can never be committed again.
+    #: The parts that a commit has added, and that can therefore never be committed again.
     committed: set[str]
-    #: A repair has set them aside.
+    #: The parts that a repair has set aside.
     unplaced: set[str]
-    #: They are not known to have been committed, and a horizon already bars them.
+    #: The parts that no known commit has added, and that are older than the dataset's horizon.
     barred: set[str]
-    #: Their writers may still commit them.
+    #: The other parts, which their writers may still commit.
     pending: set[str]
-    #: The log that tells all this.
+    #: The versions that led to the state.
     versions: Timeline
 
 
@@ -76,23 +108,24 @@ def inventory(store: Store, state: Manifest, wanted: Collection[int] = ()) -> In
 
 
 def older(part_names: Iterable[str], cutoff: str) -> set[str]:
+    """Return the parts whose writing began before a time, according to their names."""
     return {name for name in part_names if documents.part_time(name) < cutoff}
 
 
 def horizon_past(part_names: Iterable[str]) -> str:
-    """The earliest horizon that bars some parts."""
+    """Return the earliest horizon that bars some parts from being committed."""
     return max((documents.just_after(documents.part_time(name)) for name in part_names), default="")
 
 
-def sizes_of(store: Store, folders: Iterable[str], files: Sequence[str] = ()) -> list[int]:
-    """The length of each object in some folders, and of some single files."""
+def _sizes_of(store: Store, folders: Iterable[str], files: Sequence[str] = ()) -> list[int]:
+    """Return the size of each object in some folders, and of some single files."""
     inside = (size for folder in folders for size in store.sizes(folder).values())
     return [*inside, *(size or 0 for size in store.size_many(files))]
 
 
 def delete(store: Store, folders: Sequence[str], files: Sequence[str]) -> list[int]:
-    """Delete some folders and files, and return the length of each object that went."""
-    sizes = sizes_of(store, folders, files)
+    """Delete some folders and files, and return the size of each object that was deleted."""
+    sizes = _sizes_of(store, folders, files)
     disk = store.deferred()
     for key in (*folders, *files):
         disk.delete(key)
@@ -100,30 +133,8 @@ def delete(store: Store, folders: Sequence[str], files: Sequence[str]) -> list[i
     return sizes
 
 
-#: Where a killed commit or write leaves its temporary objects.
-TOP_FOLDERS = ("", "commits", "parts")
-# A commit record takes a folder and a file, and the new root a file. Each is whole blocks.
-_COMMIT_OVERHEAD = 16_000
-_MOST_LISTED = 5
-_UNTIL_COMPACTED = "until `compact` and another vacuum"
-
-
-@dataclass(frozen=True)
-class VacuumReport:
-    """What `vacuum` freed, and what it spared."""
-
-    objects: int
-    nbytes: int
-    #: The parts that no version has, and that stay all the same.
-    spared: int
-    #: A sentence for each reason why something stays.
-    notes: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        return "\n".join([f"removed {self.objects:,} objects, {self.nbytes:,} bytes", *self.notes])
-
-
 def _first_kept(versions: Timeline, keep: int | timedelta | None) -> int | None:
+    """Return the first version that `keep` spares, or None if only the latest is spared."""
     if keep is None:
         return None
     steps = versions.steps
@@ -131,11 +142,11 @@ def _first_kept(versions: Timeline, keep: int | timedelta | None) -> int | None:
         return [number for number, step in steps.items() if not step.is_same][-keep:][0]
     now = documents.now()
     recent = [number for number, step in steps.items() if step.time and now - step.time < keep]
-    # The version before the first recent one was the latest until then.
+    # The version before the first recent one was still the latest within the period.
     return max(recent[0] - 1, 0) if recent else None
 
 
-def _checked(keep: int | timedelta | None) -> int | timedelta | None:
+def _checked_keep(keep: int | timedelta | None) -> int | timedelta | None:
     if isinstance(keep, timedelta):
         if keep < timedelta(0):
             raise ValueError(f"keep cannot be negative, and is {keep}")
@@ -144,15 +155,18 @@ def _checked(keep: int | timedelta | None) -> int | timedelta | None:
 
 
 class _Vacuum:
+    """One vacuum, in three steps: it surveys the store, commits, and then deletes."""
+
     def __init__(self, before: Snapshot, cutoff: str, keep: int | timedelta | None) -> None:
         self._before, self._store, self._cutoff = before, before.store, cutoff
         #: The paths of the arrays of each part of the latest version.
         self._arrays: dict[str, list[str]] = {}
         self._uncompacted = self._read_latest_parts()
         self._found = found = inventory(before.store, before.state)
+        #: The uncommitted parts that are old enough to count as left over.
         self._old = older(found.pending, cutoff)
         self._change = SetHorizon(horizon_past(self._old), _first_kept(found.versions, keep))
-        #: The length of each object that it has deleted.
+        #: The size of each object that has been deleted.
         self._sizes: list[int] = []
 
     def _read_latest_parts(self) -> tuple[str, ...]:
@@ -182,12 +196,12 @@ class _Vacuum:
         )
 
     def _delete(self, needs: transaction.Needs, dead: set[str]) -> None:
-        """`dead` names parts that nobody can commit any more."""
+        """Delete what no version needs of the `dead` parts, which nobody can commit any more."""
         files = self._store.temporaries(TOP_FOLDERS, self._cutoff)
         self._sizes += delete(self._store, needs.unneeded(self._store, dead), files)
 
     def commit(self, transaction: Transaction) -> Manifest:
-        """On a full disk, it first deletes what an earlier commit has already given up."""
+        """Commit the vacuum. On a full disk, first delete what earlier commits have given up."""
         try:
             return transaction.commit(self._change)
         except OSError as error:
@@ -203,9 +217,10 @@ class _Vacuum:
             raise OSError(error.errno, self._room_needed(dead | self._old)) from error
 
     def _room_needed(self, dead: set[str]) -> str:
+        """Return the message that says how much room the commit needs, and what it would free."""
         store, state, keep = self._store, self._before.state, self._change.keep
         needs = self._needs(state, state.head if keep is None else keep)
-        gain = sum(sizes_of(store, needs.unneeded(store, dead)))
+        gain = sum(_sizes_of(store, needs.unneeded(store, dead)))
         room = (store.size(groups.V3) or 0) + _COMMIT_OVERHEAD
         return (
             f"{store.name}: the disk is full, and a vacuum must commit before it deletes. Free "
@@ -213,6 +228,7 @@ class _Vacuum:
         )
 
     def finish(self, after: Manifest) -> VacuumReport:
+        """Delete what the committed state `after` allows, and report what went and what stays."""
         store, found, versions = self._store, self._found, self._found.versions
         # This reads back the vacuum's own commit, and any that other writers made before it.
         versions.extend_to(after)
@@ -240,6 +256,7 @@ def _spared(
     unplaced: set[str],
     in_doubt: set[str],
 ) -> Iterator[str]:
+    """Yield a sentence for each reason why parts outside the latest version stay."""
     if young:
         yield f"Spared {len(young):,} part(s) that a writer may still commit."
     if unplaced:
@@ -254,13 +271,3 @@ def _spared(
             f"Spared {len(in_doubt):,} part(s) whose arrays may be in use, as these cannot be "
             f"read: {listed(unreadable, _MOST_LISTED)}. `verify` tells more."
         )
-
-
-def vacuum(
-    opened: Snapshot, older_than: timedelta | float, keep: int | timedelta | None
-) -> VacuumReport:
-    cutoff, keep = cutoff_for(older_than), _checked(keep)
-    with begin_change(opened.store, opened.state) as transaction:
-        job = _Vacuum(opened.at(transaction.state), cutoff, keep)
-        after = job.commit(transaction)
-    return job.finish(after)
