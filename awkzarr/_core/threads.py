@@ -1,11 +1,10 @@
-"""Threads for codec work and for waiting on disks, made on first use and again after a fork."""
+"""Thread pools and a `cached_property` that work after a fork, and when no thread can start."""
 
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any, Generic, Self, TypeVar, overload
@@ -13,18 +12,20 @@ from typing import Any, Generic, Self, TypeVar, overload
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Each thread holds a shard or two, so this also bounds the memory of a read or a write.
+# Each thread holds a shard or two, so this limit also bounds the memory of a read or a write.
 _MOST_THREADS = 8
+# How many calls wait for a server at once, in `map_waiting` and in `start_request`.
 _MOST_WAITING = 32
-# A file system joins the syncs that wait at the same time into one write of its journal.
+# How many syncs run at once. A file system joins those that wait together into one journal write.
 _MOST_BACKGROUND = 16
 _pool: ThreadPoolExecutor | None = None
 _background_pool: ThreadPoolExecutor | None = None
+_request_pool: ThreadPoolExecutor | None = None
 
 
 def _forget_pools() -> None:
-    global _pool, _background_pool
-    _pool = _background_pool = None
+    global _pool, _background_pool, _request_pool
+    _pool = _background_pool = _request_pool = None
 
 
 if hasattr(os, "register_at_fork"):
@@ -32,7 +33,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def count() -> int:
-    """How many threads work at once, the caller's included."""
+    """Return how many threads encode or decode at once, the caller's included."""
     if setting := os.environ.get("AWKZARR_THREADS"):
         if not setting.isdecimal() or int(setting) < 1:
             raise ValueError(f"AWKZARR_THREADS must be a positive integer, not {setting!r}")
@@ -42,10 +43,10 @@ def count() -> int:
 
 
 def start(function: Callable[[], T]) -> Future[T]:
-    """Offer a function to the pool, which may have no thread for it, now or ever.
+    """Offer a function to the pool, which may have no thread to run it, now or ever.
 
-    So a caller must try to cancel the future before it waits for it. If that succeeds, the
-    function has not run and never will.
+    So a caller must try to cancel the future before waiting for the result. If the cancellation
+    succeeds, the function has not run and never will.
     """
     global _pool
     if _pool is None:
@@ -53,30 +54,50 @@ def start(function: Callable[[], T]) -> Future[T]:
     return _offer(_pool, function)
 
 
-def _offer(pool: ThreadPoolExecutor, function: Callable[[], T]) -> Future[T]:
-    # The pool's own future will not do. When `submit` cannot start a thread it raises and returns
-    # none, but it has queued the work already, and another thread may run it at any time.
+def start_request(function: Callable[[], T]) -> Future[T]:
+    """Start a call that blocks on a server. If no thread can start, make the call right here."""
+    global _request_pool
+    if _request_pool is None:
+        _request_pool = ThreadPoolExecutor(_MOST_WAITING, "awkzarr-io")
+    return _offer(_request_pool, function, or_run_here=True)
+
+
+def _offer(
+    pool: ThreadPoolExecutor, function: Callable[[], T], *, or_run_here: bool = False
+) -> Future[T]:
+    """Submit a function so that it runs at most once, even if the pool cannot start a thread.
+
+    `submit` then raises and returns no future. But it has queued the work already, and another
+    thread may run that work at any time. So this function makes a future of its own.
+    """
     future: Future[T] = Future()
     pending = [function]
 
     def run() -> None:
+        try:
+            claimed = pending.pop()
+        except IndexError:
+            return
         if future.set_running_or_notify_cancel():
             try:
-                future.set_result(pending[0]())
+                future.set_result(claimed())
             except BaseException as error:
                 future.set_exception(error)
 
-    # A queue that no thread empties must not keep the function's buffers alive.
+    # After a cancellation, a queue that no thread empties must not keep the function's data alive.
     future.add_done_callback(lambda _: pending.clear())
-    with suppress(RuntimeError):
+    try:
         pool.submit(run)
+    except RuntimeError:
+        if or_run_here:
+            run()
     return future
 
 
 def each(function: Callable[[T], object], items: Sequence[T], *, parallel: bool = True) -> None:
     """Call a function on every item, and raise the first error once all threads have stopped.
 
-    The caller works too, and never waits for a helper that has not started, so calls can nest.
+    The caller works too, and never waits for a thread that has not started, so calls can nest.
     """
     helpers = min(count(), len(items)) - 1 if parallel else 0
     if helpers <= 0:
@@ -108,16 +129,16 @@ def each(function: Callable[[T], object], items: Sequence[T], *, parallel: bool 
 
 
 class Background(Generic[T]):
-    """Calls a function that mostly waits on each item that is added, while the caller goes on.
+    """Calls a slow function, such as a sync, on each added item, while the caller goes on.
 
-    `finish` does whatever no thread has taken up, so it is right without any thread.
+    `finish` handles the items that no thread has taken, so the class also works without threads.
     """
 
     def __init__(self, function: Callable[[T], object]) -> None:
         self._function, self._pid = function, os.getpid()
         self._most = 0 if os.environ.get("AWKZARR_THREADS") == "1" else _MOST_BACKGROUND
         self._queue: deque[T] = deque()
-        #: All items since the last `finish`, for a forked copy, whose threads are gone.
+        #: All items since the last `finish`. A forked child, which has no threads, redoes them.
         self._added: list[T] = []
         self._helpers: set[Future[None]] = set()
         self._error: BaseException | None = None
@@ -149,7 +170,7 @@ class Background(Generic[T]):
                 self._error = self._error or error
 
     def finish(self, more: Iterable[T] = ()) -> None:
-        """Wait for all items, and for `more`. The first error is raised now and ever after."""
+        """Wait for all items, and for `more`. Raise the first error, in this and each later call."""
         if self._pid != os.getpid():
             self._pid, self._helpers, self._queue = os.getpid(), set(), deque(self._added)
         self._queue.extend(more)
@@ -165,13 +186,13 @@ class Background(Generic[T]):
 def map_waiting(
     function: Callable[[T], R], items: Sequence[T], *, together: bool = True
 ) -> list[R]:
-    """`map` for calls that mostly wait for a server, and so deserve more threads than cores."""
+    """Map a function that mostly waits for a server, and so deserves more threads than cores."""
     if not together or len(items) < 2:
         return list(map(function, items))
     with ThreadPoolExecutor(min(len(items), _MOST_WAITING), "awkzarr-waiting") as pool:
         futures = [_offer(pool, partial(function, item)) for item in items]
         try:
-            # The caller makes any call that no thread has begun when its turn comes.
+            # Make a call here if no thread has begun it by the time its result is needed.
             return [
                 function(item) if future.cancel() else future.result()
                 for item, future in zip(items, futures, strict=True)
@@ -182,9 +203,9 @@ def map_waiting(
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Yield the same items, while the pool works on the next one."""
+    """Yield the items of an iterator, while a thread of the pool makes the next item."""
 
-    # In a list, so that this frame does not hold an item that its consumer has dropped.
+    # An item travels in a list, so that this frame does not keep it after the consumer drops it.
     def advance() -> list[T]:
         return list(islice(items, 1))
 
@@ -199,29 +220,24 @@ def read_ahead(items: Iterator[T]) -> Iterator[T]:
             coming.cancel()
 
 
-# JOINED: `cached_property` without a lock.
-#
-# In Python 3.11 the standard one holds a lock, which all instances of a class share, while it
-# computes. A process that is forked at that moment inherits the held lock, and hangs on it.
+class cached_property(Generic[T]):
+    """`functools.cached_property` without a lock. Racing threads all get the first value made.
 
+    In Python 3.11 the standard class holds a lock, shared by all instances, while it computes. A
+    process that is forked at that moment inherits the held lock, and hangs on it.
+    """
 
-V = TypeVar("V")
-
-
-class cached_property(Generic[V]):
-    """If threads compute it at once, all of them get the value that was ready first."""
-
-    def __init__(self, compute: Callable[[Any], V]) -> None:
+    def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
 
     @overload
-    def __get__(self, instance: object, owner: type) -> V: ...
+    def __get__(self, instance: object, owner: type) -> T: ...
 
-    def __get__(self, instance: object, owner: type) -> Self | V:
+    def __get__(self, instance: object, owner: type) -> Self | T:
         if instance is None:
             return self
-        value: V = instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))
+        value: T = instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))
         return value

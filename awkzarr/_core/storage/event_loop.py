@@ -1,57 +1,45 @@
-"""Runs requests on zarr's event loop, for threads that are not asynchronous."""
+"""Runs requests on zarr's event loop for ordinary threads, with bounds on number and memory."""
 
 import asyncio
-import os
 import queue
 import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from typing import Self, TypeVar
 
+from awkzarr._core import threads
 from awkzarr._core.storage.store import Bytes, Span, Use
 from awkzarr._core.storage.upstream import event_loop
 
 T = TypeVar("T")
+#: The bytes of each span of one job.
+Found = list[Bytes | None]
 
 #: How many requests of one read or write are open at once.
 MAX_REQUESTS = 128
-#: The same for a library whose calls block, since each then needs a thread.
-MAX_BLOCKING_REQUESTS = 32
-
-# By process, since a fork leaves a pool without its threads.
-_pools: dict[int, ThreadPoolExecutor] = {}
+#: How many bytes may be fetched and not yet decoded, or encoded and not yet stored. A single
+#: object that is larger than this may pass alone.
+MAX_BYTES_IN_FLIGHT = 64 << 20
+# A tiny object counts as this many bytes, so that tasks do not pile up without end.
+_MIN_COST = 16 << 10
 
 
 async def in_thread(call: Callable[[], T]) -> T:
-    """Make a blocking call, exactly once.
+    """Make a blocking call in another thread, exactly once.
 
     `asyncio.to_thread` has only six threads on two cores. And if a thread fails to start, it
     raises an error and may still make the call later.
     """
-    future: Future[T] = Future()
-    unclaimed = threading.Lock()
-
-    def run() -> None:
-        if unclaimed.acquire(blocking=False) and future.set_running_or_notify_cancel():
-            try:
-                future.set_result(call())
-            except BaseException as error:
-                future.set_exception(error)
-
-    if (pid := os.getpid()) not in _pools:
-        _pools[pid] = ThreadPoolExecutor(MAX_BLOCKING_REQUESTS, thread_name_prefix="awkzarr-io")
-    try:
-        _pools[pid].submit(run)
-    except RuntimeError:
-        # No thread can start, so the loop has to wait for this call.
-        run()
-    return await asyncio.wrap_future(future)
+    return await asyncio.wrap_future(threads.start_request(call))
 
 
 async def gather(calls: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:
-    """Run calls, a bounded number at once. After an error no more start, and none is left over."""
+    """Return the results of some calls, of which at most `MAX_REQUESTS` run at once.
+
+    After an error, start no further call, and wait for the running calls before raising it.
+    """
     waiting = list(calls)
     if len(waiting) == 1:
         return [await waiting[0]()]
@@ -75,10 +63,10 @@ async def gather(calls: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:
 
 
 class RequestGroup:
-    """Requests that run together. Leaving the `with` block ends those that are left.
+    """Requests that run together. An error in the `with` block cancels the unfinished requests.
 
-    They are cancelled, or with `finish` waited for: a write that is cancelled may still
-    arrive, after the clean-up that should have removed it.
+    With `finish`, the block waits for them instead. Writes need that: a cancelled write may
+    still arrive, after the clean-up that should have removed its object.
     """
 
     def __init__(self, *, finish: bool = False) -> None:
@@ -95,7 +83,7 @@ class RequestGroup:
             try:
                 future.set_result(await call())
             except BaseException as error:
-                # Even a KeyboardInterrupt: left to itself, it would stop zarr's loop for good.
+                # Catch even a KeyboardInterrupt, which would stop zarr's loop for good.
                 future.set_exception(error)
 
         def begin() -> None:
@@ -135,17 +123,6 @@ def wait(call: Callable[[], Awaitable[T]], *, finish: bool = False) -> T:
         return group.start(call).result()
 
 
-# JOINED: Many downloads or uploads at once, with a bound on the memory that they hold.
-
-
-Found = list[Bytes | None]
-
-#: Fetched and not yet decoded, or encoded and not yet stored. One larger object may pass alone.
-MAX_BYTES_IN_FLIGHT = 64 << 20
-# A tiny object counts as this many bytes, so that tasks do not pile up without end.
-_MIN_COST = 16 << 10
-
-
 class Downloads:
     """Keeps requests running ahead of the threads that decode their answers."""
 
@@ -162,13 +139,14 @@ class Downloads:
         self._slots = asyncio.Semaphore(MAX_REQUESTS)
         self._objects: dict[str, asyncio.Future[Bytes | None]] = {}
         self._wanted = Counter(span.key for job in jobs for span in job) if whole else Counter()
-        # Finished jobs by number. None tells the waiting threads that one of them has failed.
+        # Each finished job's number and result. None tells waiting threads that a thread failed.
         self._ready: queue.SimpleQueue[tuple[int, Future[Found]] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._started = self._bytes = 0
         self._refill(0)
 
     def _cost(self, i: int) -> int:
+        """Return how many bytes job `i` counts for against `MAX_BYTES_IN_FLIGHT`."""
         job = self._jobs[i]
         if self._whole:
             return max(sum({span.key: span.size for span in job}.values()), _MIN_COST)
@@ -206,7 +184,7 @@ class Downloads:
         return None if data is None else memoryview(data)[start:stop]
 
     def use_one(self, use: Use) -> None:
-        """Wait for any job, and use it."""
+        """Wait until any job's bytes have arrived, and pass them to `use`."""
         try:
             if (ready := self._ready.get()) is None:
                 self._ready.put(None)
@@ -234,7 +212,7 @@ class Uploads:
         self.errors: list[BaseException] = []
 
     def check(self) -> None:
-        """Raise the first failure, if there was one."""
+        """Raise the error of the first upload that failed, if any did."""
         if self.errors:
             raise self.errors[0]
 

@@ -1,4 +1,8 @@
-"""A folder on a file system, and files that appear in one step and survive a power cut."""
+"""The store for a local folder, whose files appear in one step and survive a power cut.
+
+Nothing is taken for granted beyond POSIX: a file's bytes are on the disk once the file is synced,
+and its name, or the removal of its name, once its folder is synced.
+"""
 
 import errno
 import os
@@ -28,30 +32,29 @@ from awkzarr._core.storage.store import (
     temporary_name,
 )
 
-# JOINED: Makes files and folders survive a power cut.
-#
-# Nothing is taken for granted beyond POSIX: a file's bytes are on the disk once the file is synced,
-# and its name, or the removal of its name, once its folder is.
-
-
-# Syncs hold up the making of other files. Small files have few bytes to send early, and hundreds
-# of them take half the time if they are all synced together at the end.
+# A file of this size is synced as soon as it is written. Smaller files wait for the end: a sync
+# holds up the making of other files, and hundreds take half the time if they are synced together.
 _OWN_SYNC_BYTES = 1 << 20
 _UNSUPPORTED = (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL)
-# A folder above the dataset may be closed to us, and Windows and some file systems cannot sync
-# folders at all.
-_NOT_FOR_FOLDERS = (*_UNSUPPORTED, errno.EACCES, errno.EPERM, errno.EBADF, errno.EROFS)
+# Errors to ignore when a folder is synced. The user may lack the rights to a folder above the
+# dataset, and Windows and some file systems cannot sync folders at all.
+_FOLDER_NOT_SYNCABLE = (*_UNSUPPORTED, errno.EACCES, errno.EPERM, errno.EBADF, errno.EROFS)
+# How often to write a temporary file, if a vacuum or a purge keeps deleting it.
+_PLACE_TRIES = 3
+_BINARY = getattr(os, "O_BINARY", 0)
+# The seconds to wait before each retry, while a reader on Windows holds a file to be replaced.
+_REPLACE_PAUSES = (0.001, 0.004, 0.016, 0.064, 0.256, 0.512)
 
 
 def _sync(path: str, *, drive: bool = False) -> None:
-    """Hand a file, or a folder's list of names, to the drive; or empty the drive's cache."""
+    """Sync a file or a folder. With `drive`, on macOS, empty the drive's own cache instead."""
     try:
         descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     except FileNotFoundError:
         # The file was removed meanwhile, as those of a discarded part are.
         return
     except OSError as error:
-        _fail(path, error)
+        _sync_failed(path, error)
         return
     try:
         if sys.platform == "darwin" and drive:
@@ -63,26 +66,27 @@ def _sync(path: str, *, drive: bool = False) -> None:
     except OSError as error:
         # Network file systems have nothing stronger than `fsync`.
         if not (drive and error.errno in _UNSUPPORTED):
-            _fail(path, error)
+            _sync_failed(path, error)
     finally:
         os.close(descriptor)
 
 
-def _fail(path: str, error: OSError) -> None:
-    if not (error.errno in _NOT_FOR_FOLDERS and os.path.isdir(path)):
+def _sync_failed(path: str, error: OSError) -> None:
+    """Raise `SyncError` for a failed sync, unless the path is a folder that cannot be synced."""
+    if not (error.errno in _FOLDER_NOT_SYNCABLE and os.path.isdir(path)):
         raise SyncError(*error.args) from error
 
 
 def _empty_drive_cache(path: str) -> None:
-    """On macOS, `fsync` leaves data in the drive's own cache, where a power cut loses it."""
+    """Empty the drive's own cache on macOS, where `fsync` leaves data that a power cut loses."""
     if sys.platform == "darwin":
         _sync(path, drive=True)
 
 
-def folders_above(path: str) -> Iterator[str]:
-    """The folders that lead to a path and that may be new, the nearest first.
+def _folders_above(path: str) -> Iterator[str]:
+    """Yield the folders that lead to a path and that may be new, the nearest first.
 
-    Nothing tells whether whoever made them has synced them. The walk ends at a mount point, or
+    Their maker may not have synced them. The walk ends at a mount point, or
     below a folder in which this user can make nothing.
     """
     path = os.path.realpath(path)
@@ -94,52 +98,46 @@ def folders_above(path: str) -> Iterator[str]:
 
 
 class Syncs:
-    """The syncs that some changes on one drive still need. Threads can share it."""
+    """The files and folders on one drive that have yet to be synced. Safe to use from threads."""
 
     def __init__(self, *, enabled: bool = True) -> None:
         self.enabled = enabled
         self._running = threads.Background(_sync)
         self._small_files: list[str] = []
         self._folders: set[str] = set()
-        #: The files that were put in place after their sync.
+        #: The files that were synced and then renamed into place, and so need no further sync.
         self.placed: set[str] = set()
 
     def file(self, path: str, size: int = 0) -> None:
-        """Note that a file is complete. The sync of a large one starts now."""
+        """Note that a file is complete. A large file's sync starts now, in the background."""
         if self.enabled and size >= _OWN_SYNC_BYTES:
             self._running.add(path)
         elif self.enabled:
             self._small_files.append(path)
 
     def file_now(self, path: str) -> None:
-        """Sync one file, without waiting for the others."""
+        """Sync one file at once, without waiting for the other syncs."""
         if self.enabled:
             _sync(path)
             _empty_drive_cache(path)
 
     def folder(self, path: str) -> None:
-        """Note that a folder's names have changed. More may change, so its sync is put off."""
+        """Note that a folder has gained or lost a name. It is synced once, in `finish`."""
         if self.enabled:
             self._folders.add(path)
 
     def finish(self, *files: str) -> None:
-        """Return when all is on the disk. After one `SyncError`, every later call raises too."""
+        """Sync all that was noted, and `files`. After a `SyncError`, later calls raise it too."""
         if not self.enabled:
             return
         paths = list(files)
         for waiting in (self._small_files, self._folders):
             paths += [waiting.pop() for _ in range(len(waiting))]
         self._running.finish(paths)
-        # This is slow, and one call covers all that was synced before it. A new file always comes
-        # with its folder, so `paths` is empty only if nothing was synced.
+        # Emptying the drive's cache is slow, and one call covers all earlier syncs. A new file
+        # always comes with its folder, so `paths` is empty only if nothing was synced.
         if sys.platform == "darwin" and (path := next(filter(os.path.exists, paths), None)):
             _empty_drive_cache(path)
-
-
-_PLACE_TRIES = 3
-_BINARY = getattr(os, "O_BINARY", 0)
-# In seconds, while a reader on Windows holds a file that is to be replaced.
-_REPLACE_PAUSES = (0.001, 0.004, 0.016, 0.064, 0.256, 0.512)
 
 
 def _temporary_beside(path: str) -> str:
@@ -151,12 +149,13 @@ def _seek_and_read(descriptor: int, count: int, start: int) -> bytes:
     return os.read(descriptor, count)
 
 
-def read_ranges(path: str, starts: Sequence[int], counts: Sequence[int]) -> list[bytes]:
-    """Bytes of a file, through a descriptor that no other thread or process shares."""
+def _read_file(path: str, starts: Sequence[int], counts: Sequence[int]) -> list[bytes]:
+    """Return ranges of a file, read through a descriptor that no thread or process shares."""
     pread = getattr(os, "pread", _seek_and_read)
     descriptor = os.open(path, os.O_RDONLY | _BINARY)
     try:
         found = list(map(pread, repeat(descriptor), counts, starts))
+        # One call may return fewer bytes than were asked for, as it does beyond 2 GiB.
         for i in range(len(found)) if sum(map(len, found)) < sum(counts) else ():
             while (left := counts[i] - len(found[i])) and (
                 more := pread(descriptor, left, starts[i] + len(found[i]))
@@ -168,10 +167,10 @@ def read_ranges(path: str, starts: Sequence[int], counts: Sequence[int]) -> list
 
 
 def _make_folder(path: str, syncs: Syncs) -> None:
-    """`os.makedirs`, which also notes each folder that gains a name."""
+    """Make a folder and its parents, and note for a sync each folder that gains a name."""
     above = os.path.dirname(path)
     try:
-        # Asking first whether it exists would double the calls for thousands of arrays.
+        # Asking first whether the folder exists would double the calls for thousands of arrays.
         os.mkdir(path)
     except FileNotFoundError:
         if above == path:
@@ -197,7 +196,7 @@ def _write_new(path: str, data: Bytes) -> None:
 
 
 def _replace(source: str, target: str) -> None:
-    # Windows refuses while a reader has the target open, and ours close it after each read.
+    # Windows refuses while a reader has the target open. awkzarr's readers soon close it.
     for pause in _REPLACE_PAUSES if sys.platform == "win32" else ():
         with suppress(PermissionError):
             return os.replace(source, target)
@@ -206,14 +205,14 @@ def _replace(source: str, target: str) -> None:
 
 
 def _rename_with_folder(source: str, target: str) -> None:
-    """Rename a new folder into place, which fails if one with a file in it is there."""
+    """Move `source` to `target` inside a new folder. That fails if `target`'s folder has a file."""
     folder = os.path.dirname(target)
     new_folder = _temporary_beside(folder)
     os.mkdir(new_folder)
     try:
         os.rename(source, os.path.join(new_folder, os.path.basename(target)))
         if os.name == "nt":
-            # Elsewhere, a rename replaces an empty folder in one step.
+            # Unlike POSIX, Windows does not rename onto an empty folder.
             with suppress(OSError):
                 os.rmdir(folder)
         os.rename(new_folder, folder)
@@ -223,7 +222,11 @@ def _rename_with_folder(source: str, target: str) -> None:
 
 
 def _link(source: str, target: str, *, own_folder: bool) -> None:
-    """Give a file a name, unless the name is taken."""
+    """Give the file `source` the name `target`, or raise `FileExistsError` if that is taken.
+
+    `own_folder` says that `target` is alone in its folder, which is made here. That allows a
+    rename without a race on a file system that has no hard links.
+    """
     if own_folder:
         with suppress(FileExistsError):
             os.mkdir(os.path.dirname(target))
@@ -248,13 +251,13 @@ def _link_unless_taken(source: str, target: str, *, own_folder: bool = False) ->
 
 @contextmanager
 def _temporary(beside: str, syncs: Syncs) -> Iterator[str]:
-    """A name for a file that is removed at the end of the block, unless it was renamed."""
+    """Yield a temporary path next to `beside`. A file that is left there is removed afterwards."""
     temporary, pid = _temporary_beside(beside), os.getpid()
     _make_folder(os.path.dirname(temporary), syncs)
     try:
         yield temporary
     finally:
-        # A forked child gets here too as it exits, while its parent still writes the file.
+        # A forked child also leaves this block as it exits, while its parent still writes the file.
         if os.getpid() == pid:
             with suppress(OSError):
                 os.unlink(temporary)
@@ -267,7 +270,7 @@ def _place(
     sync: Callable[[str], None],
     give_name: Callable[[str], None],
 ) -> None:
-    """Write a temporary file, sync it, and give it its name."""
+    """Write `data` to a temporary file, and pass that file to `sync` and then to `give_name`."""
     for tries_left in reversed(range(_PLACE_TRIES)):
         with _temporary(beside, syncs) as temporary:
             _write_new(temporary, data)
@@ -276,7 +279,7 @@ def _place(
                 give_name(temporary)
                 return
             except FileNotFoundError:
-                # A purge or a vacuum has taken the file for that of a killed writer.
+                # A purge or a vacuum has deleted the file, taking it for a killed writer's.
                 if not tries_left:
                     raise
 
@@ -285,10 +288,10 @@ def _place(
 def new_file(path: str, *, replace: bool, durable: bool) -> Iterator[str]:
     """Yield a temporary path. The file written there becomes `path` if the block ends well.
 
-    Without `replace`, a file that exists by then stays, and `FileExistsError` is raised. On a
+    Without `replace`, a file that is at `path` by then stays, and `FileExistsError` is raised. On a
     file system without hard links, that check is not free of races.
     """
-    # An unsynced file must not take the place of one that is safe on the disk.
+    # An unsynced file must not replace a file that is safe on the disk.
     syncs = Syncs(enabled=durable or (replace and os.path.exists(path)))
     outcome, name = errors.current(), printable(path)
     with _temporary(path, syncs) as temporary:
@@ -304,7 +307,7 @@ def new_file(path: str, *, replace: bool, durable: bool) -> Iterator[str]:
             outcome.note = before
             raise
         outcome.note = f"{name}: {errors.COMMITTED}"
-    for folder in folders_above(path) if syncs.enabled else ():
+    for folder in _folders_above(path) if syncs.enabled else ():
         syncs.folder(folder)
     syncs.finish()
 
@@ -313,7 +316,7 @@ class Folder(Store):
     """A local folder, used without zarr's event loop. The key "" is `root` itself."""
 
     needs_syncs = reads_directly = True
-    #: None if each change makes its own syncs, and waits for them.
+    #: The syncs that `sync` will finish. None if each change waits for its own syncs.
     _deferred: Syncs | None = None
 
     def __init__(self, root: str, name: str | None = None, read_only: bool = False) -> None:
@@ -365,9 +368,8 @@ class Folder(Store):
     def read_ranges(
         self, key: str, starts: Sequence[int], counts: Sequence[int]
     ) -> list[bytes] | None:
-        """Several parts of one file, or None if it is absent. Every ranged read comes here."""
         try:
-            return read_ranges(self._path(key), starts, counts)
+            return _read_file(self._path(key), starts, counts)
         except ABSENT:
             return None
 
@@ -397,7 +399,7 @@ class Folder(Store):
     def temporaries(
         self, folders: Sequence[str], cutoff: str, *, thorough: bool = False
     ) -> list[str]:
-        # A file that is younger than this call is about to be renamed.
+        # A file that is younger than this call belongs to a live writer.
         keys, cutoff = [], min(cutoff, documents.time_text(documents.now()))
         for folder in folders:
             for name in filter(TEMPORARY.fullmatch, self.names(folder)):
@@ -410,6 +412,7 @@ class Folder(Store):
 
     @contextmanager
     def _syncing(self) -> Iterator[Syncs]:
+        """Yield the `Syncs` for a change, and finish them afterwards unless they are deferred."""
         yield (syncs := self._deferred or Syncs())
         if syncs is not self._deferred:
             syncs.finish()
@@ -423,18 +426,18 @@ class Folder(Store):
     def _put(self, key: str, data: Bytes, give_name: Callable[[str, str], None]) -> None:
         path = self._path(key)
         with self._syncing() as syncs:
-            # Without that sync, a power cut could leave the name with an empty file.
+            # Sync before the rename, or a power cut could leave the name with an empty file.
             _place(data, path, syncs, syncs.file_now, lambda new: give_name(new, path))
             syncs.placed.add(path)
             syncs.folder(os.path.dirname(path))
 
     def create(self, key: str, data: Bytes, *, durable: bool) -> None:
-        """On a file system without hard links, the object must be alone in its folder."""
+        """Create a file. On a file system without hard links, it must be alone in its folder."""
         syncs = (self._deferred or Syncs()) if durable else Syncs(enabled=False)
         folder = os.path.dirname(path := self._path(key))
         link = partial(_link_unless_taken, target=path, own_folder=True)
         _place(data, folder, syncs, syncs.finish, link)
-        # Also if the name was taken: on NFS, a link that was made can report that.
+        # Sync even if the name seemed taken: NFS can report that for a link that it has just made.
         syncs.folder(folder)
         syncs.folder(os.path.dirname(folder))
         syncs.finish()
@@ -494,7 +497,7 @@ class Folder(Store):
                     syncs.file(os.path.join(place, name))
 
     def sync_path(self, key: str) -> None:
-        """Sync what another library has just written or deleted, and each folder on the way."""
+        """Sync a key that another library has just written or deleted, and each folder above it."""
         disk = self.deferred()
         disk.include(key)
         while key:
@@ -505,7 +508,7 @@ class Folder(Store):
 
     def include_above(self, names: Sequence[str]) -> None:
         with self._syncing() as syncs:
-            for folder in folders_above(self.root) if syncs.enabled else ():
+            for folder in _folders_above(self.root) if syncs.enabled else ():
                 syncs.folder(folder)
                 for path in (os.path.join(folder, name) for name in names):
                     if path not in syncs.placed and os.access(path, os.R_OK | os.W_OK):

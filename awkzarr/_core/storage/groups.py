@@ -1,4 +1,4 @@
-"""Zarr groups, in both of Zarr's formats."""
+"""Zarr groups in both of Zarr's formats: their documents, and their consolidated metadata."""
 
 import json
 import warnings
@@ -11,24 +11,35 @@ import msgspec
 from awkzarr._core.errors import Malformed
 from awkzarr._core.format import documents
 from awkzarr._core.format.documents import ATTRIBUTE
-from awkzarr._core.storage.store import Store, SyncError
+from awkzarr._core.storage.store import Store, SyncError, prefix_of
 
 V3, V2_GROUP, V2_ATTRIBUTES, V2_ARRAY = "zarr.json", ".zgroup", ".zattrs", ".zarray"
 V2_CONSOLIDATED = ".zmetadata"
-#: The attributes of the group `parts`. They show that it is ours without a listing of it.
+#: The attributes of the group `parts`. They show without a listing that awkzarr made the group.
 PARTS_ATTRIBUTES = {"awkzarr.group": "parts"}
+
+# The names of a node's documents, by Zarr format.
+_NAMES = {3: (V3,), 2: (V2_GROUP, V2_ARRAY, V2_ATTRIBUTES)}
+# The `consolidated_metadata` of a group whose members are listed by a group above it.
+_EMPTY = {"kind": "inline", "must_understand": False, "metadata": {}}
+# How often to rewrite consolidated metadata that other writers keep replacing.
+_ROUNDS = 5
+
+#: The documents that consolidated metadata lists, by their keys below the group that holds it.
+_Listing = dict[str, Any]
 
 
 def join(folder: str, name: str) -> str:
-    return f"{folder}/{name}" if folder else name
+    return prefix_of(folder) + name
 
 
 def attributes_key(folder: str, zarr_format: int) -> str:
+    """Return the key of the object that holds a node's attributes."""
     return join(folder, V3 if zarr_format == 3 else V2_ATTRIBUTES)
 
 
 def attributes_in(raw: bytes, zarr_format: int) -> dict[str, Any]:
-    """A node's attributes, from the object at `attributes_key`."""
+    """Return a node's attributes, given the object at its `attributes_key`."""
     data = documents.load_json(raw)
     attributes = data.get("attributes") or {} if zarr_format == 3 else data
     if not isinstance(attributes, dict):
@@ -37,7 +48,7 @@ def attributes_in(raw: bytes, zarr_format: int) -> dict[str, Any]:
 
 
 class _Attributes(msgspec.Struct):
-    ours: msgspec.Raw = msgspec.field(name=documents.ATTRIBUTE)
+    ours: msgspec.Raw = msgspec.field(name=ATTRIBUTE)
 
 
 class _Group(msgspec.Struct):
@@ -45,7 +56,10 @@ class _Group(msgspec.Struct):
 
 
 def our_text(raw: bytes, zarr_format: int) -> bytes:
-    """Our attribute in the same object, unparsed. It is empty if that takes a lenient parser."""
+    """Return the unparsed JSON of the attribute "awkzarr", given the object at `attributes_key`.
+
+    Return b"" if this quick way fails, as it does for Zarr v2 or for a document with NaN in it.
+    """
     with suppress(Malformed):
         if len(raw) <= documents.MAX_BYTES and zarr_format == 3:
             return bytes(documents.parse_text(raw, _Group).attributes.ours)
@@ -53,12 +67,12 @@ def our_text(raw: bytes, zarr_format: int) -> bytes:
 
 
 def group_objects(folder: str, attributes: dict[str, Any], zarr_format: int) -> dict[str, bytes]:
-    """The objects of a group, the one with its attributes last."""
+    """Return the objects that make up a group, by key. The one with the attributes comes last."""
     document = attributes
     if zarr_format == 3:
         document = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-    ours = attributes.keys() <= {documents.ATTRIBUTE, "zarr_conventions"}
-    # Other people's attributes may hold NaN, which only the standard encoder keeps.
+    ours = attributes.keys() <= {ATTRIBUTE, "zarr_conventions"}
+    # Other programs' attributes may hold NaN, which `json` keeps and msgspec does not.
     data = msgspec.json.encode(document) if ours else json.dumps(document).encode()
     if len(data) > documents.MAX_BYTES:
         raise ValueError(f"the metadata would be larger than {documents.MAX_BYTES >> 20} MiB")
@@ -96,7 +110,7 @@ def ensure(
 
 
 class Occupant(msgspec.Struct, frozen=True):
-    """The Zarr node at some place."""
+    """The Zarr group or array that is found at a place."""
 
     zarr_format: int
     is_group: bool
@@ -104,6 +118,7 @@ class Occupant(msgspec.Struct, frozen=True):
 
 
 def occupant(store: Store) -> Occupant | None:
+    """Return the Zarr group or array at a store's root, or None if there is neither."""
     keys = [V3, V2_GROUP, V2_ARRAY, V2_ATTRIBUTES]
     v3, group, array, attributes = store.get_many(keys, documents.MAX_BYTES)
     if v3 is not None:
@@ -116,30 +131,14 @@ def occupant(store: Store) -> Occupant | None:
         return Occupant(2, array is None, attributes_in(attributes or b"{}", 2))
 
 
-# JOINED: Keeps the consolidated metadata of the groups above a dataset true.
-#
-# zarr-python trusts that metadata by default, and does not see a group that it leaves out.
-# `zarr.consolidate_metadata` will not do: it reads the whole hierarchy, fails on arrays that
-# zarr-python 3 does not know, and takes none of our stores.
-#
-# A listing has a dataset's group and that group's members, but not the parts, which are many.
-# zarr-python 3.1 looks in the store for what is in a listed group whose `consolidated_metadata` is
-# null, unless it lies directly below the listing's own group. So listing stops one level lower.
-# Version 3.5 takes any such group for empty.
-
-
-#: Documents by their keys, below one group.
-_Documents = dict[str, Any]
-
-_NAMES = {3: (V3,), 2: (V2_GROUP, V2_ARRAY, V2_ATTRIBUTES)}
-_EMPTY = {"kind": "inline", "must_understand": False, "metadata": {}}
-_ROUNDS = 5
-
-
 def refresh(dataset: Store, zarr_format: int) -> None:
-    """Call it after a dataset has changed. That change stands, so a failure is only a warning.
+    """Update the consolidated metadata of the groups above a dataset that has changed.
 
-    A disk that fails to sync is the exception.
+    zarr-python trusts that metadata by default, and does not see a group that it leaves out.
+    `zarr.consolidate_metadata` will not do: it reads the whole hierarchy, fails on arrays that
+    zarr-python 3 does not know, and takes no `Store`.
+
+    The dataset's change stands, so any failure but a `SyncError` gives only a warning.
     """
     if target := dataset.link_target():
         # The dataset was reached through a link, and may lie in another hierarchy too.
@@ -161,7 +160,7 @@ def refresh(dataset: Store, zarr_format: int) -> None:
 
 
 def _ancestors(store: Store) -> Iterator[tuple[Store, str]]:
-    """Each folder above a store, the nearest first, with the store's path in it."""
+    """Yield each folder above a store, the nearest first, with the store's path in that folder."""
     names: list[str] = []
     while (found := store.parent()) is not None:
         store, name = found
@@ -170,14 +169,17 @@ def _ancestors(store: Store) -> Iterator[tuple[Store, str]]:
 
 
 def _refresh(parent: Store, path: str, zarr_format: int) -> bool:
-    """Make one folder's consolidated metadata, if any, list a dataset. False if it is no group."""
+    """List the dataset at `path` in `parent`'s consolidated metadata, if it has any.
+
+    Return whether `parent` is a Zarr group.
+    """
     key = V3 if zarr_format == 3 else V2_CONSOLIDATED
-    # Another writer may replace the document between our reading and our writing. So go on until
-    # what is stored is right, for datasets beside this one too: the last to write puts all back.
+    # Another writer may replace the document between this read and this write. So repeat until the
+    # stored listing is right, for neighbouring datasets too: the last writer restores them all.
     for _ in range(_ROUNDS):
         if (raw := parent.probe(key)) is None:
             return zarr_format == 2 and parent.probe(V2_GROUP) is not None
-        # The standard library, as other people's attributes may hold NaN.
+        # Parse with `json`, as other programs' attributes may hold NaN, which msgspec refuses.
         if not isinstance(document := json.loads(raw), dict):
             return False
         holder = document.get("consolidated_metadata") if zarr_format == 3 else document
@@ -197,7 +199,8 @@ def _refresh(parent: Store, path: str, zarr_format: int) -> bool:
     return True
 
 
-def _unlisted_beside(parent: Store, path: str, listed: _Documents, zarr_format: int) -> list[str]:
+def _unlisted_beside(parent: Store, path: str, listed: _Listing, zarr_format: int) -> list[str]:
+    """Return the paths of the datasets next to `path` that `listed` lacks."""
     folder = path.rpartition("/")[0]
     beside = [join(folder, name) for name in parent.names(folder) if name[:1] != "."]
     keys = {one: attributes_key(one, zarr_format) for one in beside if one != path}
@@ -212,15 +215,21 @@ def _is_dataset(raw: bytes | None, zarr_format: int) -> bool:
     return False
 
 
-def _with_dataset(parent: Store, path: str, listed: _Documents, zarr_format: int) -> _Documents:
-    """A listing with what the store now has at a path, and with the groups that lead there."""
+def _with_dataset(parent: Store, path: str, listed: _Listing, zarr_format: int) -> _Listing:
+    """Return `listed` with the present documents of the dataset at `path` and of groups above it.
+
+    In Zarr v3 that is the dataset's group and its members, but not the parts, which are many.
+    zarr-python 3.1 looks in the store for the members of a listed group whose
+    `consolidated_metadata` is null, unless the group lies directly below the listing's holder.
+    That is why the dataset's own members are listed. Version 3.5 takes any such group for empty.
+    """
     names, steps = _NAMES[zarr_format], path.split("/")
     above = [f"{'/'.join(steps[:n])}/{name}" for n in range(1, len(steps)) for name in names]
     if zarr_format == 3:
         members = [f"{path}/{name}/{V3}" for name in parent.names(path) if name != V3]
         wanted = [f"{path}/{V3}", *members]
     else:
-        # Zarr 2 never looks past a listing, and a dataset in its format is written only once.
+        # List every node: Zarr 2 never looks past a listing, and a v2 dataset is written only once.
         members, wanted = [], [k for k in parent.sizes(path) if k.rpartition("/")[2] in names]
     wanted += [key for key in above if key not in listed]
     found = {key: one for key, one in listed.items() if not key.startswith(f"{path}/")}

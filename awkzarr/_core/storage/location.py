@@ -1,4 +1,4 @@
-"""From what users pass as `store` and `path` to a Store."""
+"""Turns a user's `store` and `path` into a `Store` of the right class, and expands patterns."""
 
 import glob
 import os
@@ -45,7 +45,7 @@ from awkzarr._core.storage.zip_file import Zip, ZipReader
 StoreLike = str | os.PathLike[str] | zarr.abc.store.Store | zarr.Group | zarr.storage.StorePath
 
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::[A-Za-z][A-Za-z0-9+.-]+)*://|zip::")
-#: The module that a protocol needs, and our extra that installs it.
+#: For a protocol: the module that it needs, and the extra of awkzarr that installs the module.
 _EXTRAS = {
     **dict.fromkeys(("s3", "s3a"), ("s3fs", "s3")),
     **dict.fromkeys(("http", "https"), ("aiohttp", "http")),
@@ -58,10 +58,12 @@ _BY_PROTOCOL: dict[str, type[FileSystemStore]] = {
     **dict.fromkeys(("abfs", "az"), AzureStore),
 }
 _CACHES = {"simplecache", "filecache", "blockcache", "cached"}
+# A web server cannot list its files, and a `?` in its URLs starts a query.
+_NEVER_PATTERNS = ("http", "https", "zip")
 
 
 class Location(NamedTuple):
-    """A group in a store."""
+    """The place of a Zarr group: a store, and the group's path in that store."""
 
     root: Store
     path: str
@@ -71,19 +73,77 @@ class Location(NamedTuple):
         return self.root.child(self.path)
 
     def ancestors(self) -> list[str]:
-        """The groups above it, the store's root first."""
+        """Return the paths of the groups above this group: ["", "a"] for the path "a/b"."""
         names = self.path.split("/") if self.path else []
         return ["/".join(names[:i]) for i in range(len(names))]
 
     def parent(self) -> tuple[Store, str] | None:
-        """The folder that it lies in, and its name there."""
+        """Return the enclosing folder and this group's name in it, or None if out of reach."""
         if self.path:
             folder, _, name = self.path.rpartition("/")
             return self.root.child(folder), name
         return self.root.parent()
 
 
+def locate(
+    store: StoreLike,
+    path: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Location:
+    """Return the place that a public function's arguments name."""
+    inside = None
+    if isinstance(store, zarr.Group | zarr.storage.StorePath):
+        inside = store.path
+        store = store.store
+    path = _group_path(inside, path)
+    if isinstance(store, os.PathLike):
+        store = os.fsdecode(store)
+    if isinstance(store, str) and URL.match(store):
+        root, inside = _from_url(store, dict(storage_options or {}))
+        return Location(root, _group_path(inside, path))
+    if isinstance(store, str):
+        check_scheme(store)
+    if storage_options:
+        raise TypeError("storage_options can only be used with a URL")
+    if isinstance(store, str):
+        return Location(_from_path(store), path)
+    if isinstance(store, zarr.abc.store.Store):
+        with hiding(store):
+            return Location(_from_zarr_store(store), path)
+    raise TypeError(
+        f"store must be a path, a URL, a Zarr Store or a Zarr Group, not {type(store).__name__}"
+    )
+
+
+@contextmanager
+def for_zarr(place: str) -> Iterator[str | zarr.storage.ZipStore]:
+    """Yield a path or URL as a store for zarr-python, which would take a zip file for a folder."""
+    root = locate(place).root
+    if isinstance(root, Zip):
+        with closing(zarr.storage.ZipStore(root.path, mode="r")) as store:
+            yield store
+    else:
+        # zarr-python's requests bypass `RemoteStore`, so their errors must lose their secrets here.
+        with hiding(place) if root.remote else nullcontext():
+            yield place
+
+
+def name_of(url: str) -> str:
+    """Return a URL, a path or a pattern as messages show it, without secrets."""
+    return printable(url_name(url))
+
+
+def check_scheme(name: str) -> None:
+    """Refuse a URL without its scheme, whose secrets would become the names of local folders."""
+    if lacks_scheme(name):
+        raise ValueError(
+            f"{name_of(name)}: this looks like a URL without its scheme. Put https:// "
+            "or another scheme in front, or ./ if it is a local path."
+        )
+
+
 def _group_path(*paths: str | None) -> str:
+    """Check and join paths of groups: "/a", None and "b/" give "a/b"."""
     names = []
     for path in paths:
         if not isinstance(path, str | None):
@@ -94,8 +154,8 @@ def _group_path(*paths: str | None) -> str:
     return "/".join(names)
 
 
-def _local(name: str) -> Store:
-    """A zip file, known by its first bytes or else by its name, or a folder."""
+def _from_path(name: str) -> Store:
+    """Return the store for a local path. Its first bytes, or else its name, tell a zip file."""
     if not name:
         raise ValueError("the store's path is empty")
     path = os.path.expanduser(name)
@@ -108,11 +168,11 @@ def _local(name: str) -> Store:
             )
     else:
         zipped = name.lower().endswith(".zip")
-    # A mistyped URL ends up here.
+    # The name may be a mistyped URL, so take any secret out of it.
     return (Zip if zipped else Folder)(path, url_name(name))
 
 
-def path_in_url(url: str) -> str:
+def _path_in_url(url: str) -> str:
     """Return the path in a `file://` URL, decoded, or in fsspec's `local://` URL, as it is."""
     protocol, _, path = url.partition("://")
     if protocol == "local":
@@ -121,35 +181,26 @@ def path_in_url(url: str) -> str:
     return urllib.request.url2pathname(path.replace("?", "%3F").replace("#", "%23"))
 
 
-def check_scheme(name: str) -> None:
-    """Refuse a URL without its scheme, whose secrets would become the names of local folders."""
-    if lacks_scheme(name):
-        raise ValueError(
-            f"{printable(url_name(name))}: this looks like a URL without its scheme. Put https:// "
-            "or another scheme in front, or ./ if it is a local path."
-        )
-
-
 def _check_password(url: str) -> None:
     if has_unescaped_password(url):
         raise ValueError(
-            f"{printable(url_name(url))}: the URL cannot be parsed. In a password, write "
+            f"{name_of(url)}: the URL cannot be parsed. In a password, write "
             '"/" as %2F, "?" as %3F, "#" as %23 and ":" as %3A.'
         )
 
 
-def file_system(url: str, options: Mapping[str, object]) -> tuple[AbstractFileSystem, str]:
-    """fsspec's file system for a URL, and the path in it. Call it inside `hiding`."""
+def _file_system(url: str, options: Mapping[str, object]) -> tuple[AbstractFileSystem, str]:
+    """Return fsspec's file system for a URL, and the URL's path. Call this inside `hiding`."""
     _check_password(url)
     for link in url.split("::"):
         protocol = link.partition("://")[0]
         if protocol in _EXTRAS:
             require(*_EXTRAS[protocol], f"A URL with {protocol}://")
-    # fsspec changes the dicts that hold the options of a chain's links.
+    # Copy the options of a chain's links, since fsspec changes those dicts.
     options = {key: dict(one) if isinstance(one, dict) else one for key, one in options.items()}
     outer, _, last = url.rpartition("::")
     if last.startswith("file://"):
-        url = f"{outer}::file://{path_in_url(last)}"
+        url = f"{outer}::file://{_path_in_url(last)}"
     start_event_loop()
     fs, root = fsspec.core.url_to_fs(url, **options)
     return fs, root
@@ -170,10 +221,10 @@ def _from_url(url: str, options: dict[str, Any], *, zipped: bool = False) -> Loc
         return Location(_from_url(str(target), options, zipped=True).root, _group_path(inside))
     if protocol in ("file", "local") or not URL.match(url):
         check_scheme(url)
-        name = path_in_url(url) if URL.match(url) else url
-        return Location(Zip(os.path.expanduser(name), name) if zipped else _local(name), "")
+        name = _path_in_url(url) if URL.match(url) else url
+        return Location(Zip(os.path.expanduser(name), name) if zipped else _from_path(name), "")
     with hiding(url, options):
-        store = _from_file_system(*file_system(url, options))
+        store = _from_file_system(*_file_system(url, options))
     store.name = name = name_of(url)
     return Location(ZipReader(store) if zipped or name.lower().endswith(".zip") else store, "")
 
@@ -247,45 +298,11 @@ def _from_zarr_store(store: zarr.abc.store.Store) -> Store:
     return found if inner is store else WrappedStore(store, found)
 
 
-def locate(
-    store: StoreLike,
-    path: str | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-) -> Location:
-    """The place that a public function's arguments name."""
-    inside = None
-    if isinstance(store, zarr.Group | zarr.storage.StorePath):
-        inside = store.path
-        store = store.store
-    path = _group_path(inside, path)
-    if isinstance(store, os.PathLike):
-        store = os.fsdecode(store)
-    if isinstance(store, str) and URL.match(store):
-        root, inside = _from_url(store, dict(storage_options or {}))
-        return Location(root, _group_path(inside, path))
-    if isinstance(store, str):
-        check_scheme(store)
-    if storage_options:
-        raise TypeError("storage_options can only be used with a URL")
-    if isinstance(store, str):
-        return Location(_local(store), path)
-    if isinstance(store, zarr.abc.store.Store):
-        with hiding(store):
-            return Location(_from_zarr_store(store), path)
-    raise TypeError(
-        f"store must be a path, a URL, a Zarr Store or a Zarr Group, not {type(store).__name__}"
-    )
-
-
-# JOINED: Patterns such as `job-*.zarr`, for paths and for the URLs of buckets.
-
-
-# A web server cannot list, and a `?` in its URLs starts a query.
-_NEVER_PATTERNS = ("http", "https", "zip")
-
-
 def matches(store: StoreLike, storage_options: Mapping[str, Any] | None) -> list[str] | None:
-    """The sorted matches of a pattern; None for a store that is none, or that exists as written."""
+    """Return the sorted paths or URLs that match a pattern such as `job-*.zarr`.
+
+    Return None if `store` is no pattern, or if it exists as it is written.
+    """
     if not isinstance(store, str | os.PathLike) or not set(text := os.fsdecode(store)) & set("*?["):
         return None
     check_scheme(text)
@@ -293,48 +310,27 @@ def matches(store: StoreLike, storage_options: Mapping[str, Any] | None) -> list
     if protocol in _NEVER_PATTERNS or (protocol and "::" in text):
         return None
     if protocol in ("", "file", "local"):
-        found = _on_disk(path_in_url(text) if protocol else text)
+        found = _matches_on_disk(_path_in_url(text) if protocol else text)
     else:
         with hiding(text, storage_options):
-            found = _in_bucket(text, storage_options or {})
+            found = _matches_in_bucket(text, storage_options or {})
     if found == []:
         raise NoDatasetError(f"{name_of(text)}: no dataset there, and nothing matches it.")
     return None if found is None else sorted(set(found))
 
 
-def name_of(pattern: str) -> str:
-    """What to call a pattern in messages."""
-    return printable(url_name(pattern))
-
-
-def _on_disk(pattern: str) -> list[str] | None:
+def _matches_on_disk(pattern: str) -> list[str] | None:
     path = os.path.expanduser(pattern)
     return None if os.path.lexists(path) else glob.glob(path, recursive=True)
 
 
-def _in_bucket(url: str, options: Mapping[str, Any]) -> list[str] | None:
-    fs, path = file_system(url, options)
+def _matches_in_bucket(url: str, options: Mapping[str, Any]) -> list[str] | None:
+    fs, path = _file_system(url, options)
     fs.invalidate_cache()
     if fs.exists(path):
         return None
-    # What comes before the path may hold a host or a user, which the matches need too.
+    # The URL's start may hold a host or a user, which each match needs too.
     start, bare = url.rstrip("/"), path.lstrip("/")
     if not start.endswith(bare):
         return [fs.unstrip_protocol(one) for one in fs.glob(path)]
     return [start.removesuffix(bare) + one.lstrip("/") for one in fs.glob(path)]
-
-
-# JOINED: A place in the terms of zarr-python, for a library that reads it by itself.
-
-
-@contextmanager
-def for_zarr(place: str) -> Iterator[str | zarr.storage.ZipStore]:
-    """zarr-python takes a path or a URL, but would take a zip file for a folder."""
-    root = locate(place).root
-    if isinstance(root, Zip):
-        with closing(zarr.storage.ZipStore(root.path, mode="r")) as store:
-            yield store
-    else:
-        # These requests pass no store of awkzarr's, which would clean their errors.
-        with hiding(place) if root.remote else nullcontext():
-            yield place

@@ -1,4 +1,8 @@
-"""Private names of zarr-python."""
+"""Every use of a storage library's private names, and of the texts of its errors.
+
+The coroutines of fsspec's file systems, such as `_cat_file`, are not private: fsspec documents
+them as its asynchronous interface.
+"""
 
 import asyncio
 import os
@@ -19,6 +23,11 @@ _ICECHUNK_ABSENT = (
     "invalid zarr key format",
     "bad key prefix",
 )
+# adlfs's finalizers for the user's file systems, which a forked child must not run.
+_finalizers: set["weakref.finalize[Any, Any]"] = set()
+
+
+# zarr-python
 
 
 async def _running_loop() -> asyncio.AbstractEventLoop:
@@ -26,12 +35,15 @@ async def _running_loop() -> asyncio.AbstractEventLoop:
 
 
 def event_loop() -> asyncio.AbstractEventLoop:
-    """The running loop on which zarr calls its stores; RuntimeError if its thread cannot start.
+    """Return the loop on which zarr calls its stores. Raise RuntimeError if it cannot be started.
 
-    No public call reaches that loop, and a store that zarr has used breaks on any other.
+    No public call reaches that loop, and a store that zarr has used breaks on any other loop.
+
+    If the loop's thread once failed to start, zarr keeps the loop and waits on it for ever, but
+    docs/cloud.md promises that a later call tries again. zarr's `reset_resources_after_fork` is
+    no way out: a thread that has already been handed the old loop would still hang.
     """
     if not (loop := _get_loop()).is_running():
-        # If the thread once failed to start, zarr keeps the loop and would wait on it for ever.
         with _get_lock():
             if (thread := iothread[0]) is not None and thread.ident is None:
                 # Since Python 3.13, a Thread that has failed to start cannot be tried again.
@@ -48,14 +60,14 @@ async def ensure_open(store: Store) -> None:
 
 
 def innermost(store: Store) -> Store:
-    """The store inside any wrappers, which have no public attribute for it."""
+    """Return the store inside any wrappers, which have no public attribute for it."""
     while isinstance(store, WrapperStore):
         store = store._store
     return store
 
 
 def with_innermost(store: Store, replacement: Store) -> Store:
-    """The same wrappers around another store. They share their state with the originals.
+    """Return copies of a store's wrappers around `replacement`. They share the originals' state.
 
     A wrapper's constructor may take any arguments, so it cannot be called again.
     """
@@ -70,25 +82,23 @@ def with_innermost(store: Store, replacement: Store) -> Store:
 
 
 def zip_is_for_writing(store: ZipStore) -> bool:
-    """Whether opening it may change the file. `read_only` can be set apart from the mode."""
+    """Whether opening a ZipStore may change its file. `read_only` need not agree with the mode."""
     return store._zmode != "r"
 
 
 def zip_was_closed(store: ZipStore) -> bool:
-    """Whether it was open once and is no longer, which no public attribute tells."""
+    """Whether a ZipStore was open once and is no longer, which no public attribute tells."""
     return hasattr(store, "_zf") and not store._is_open
 
 
-# JOINED: Private names of fsspec.
-#
-# The coroutines of an asynchronous file system, such as `_cat_file`, are not among them: fsspec
-# documents those as its asynchronous interface.
+# fsspec
 
 
 def start_event_loop() -> None:
-    """Make sure that the loop behind fsspec's blocking calls runs; RuntimeError if it cannot.
+    """Start the loop behind fsspec's blocking calls if need be, or raise RuntimeError.
 
-    If its thread once failed to start, fsspec keeps the loop and would wait on it for ever.
+    Like zarr, fsspec waits for ever on a loop whose thread once failed to start, and its
+    `reset_after_fork` would leave a thread hanging that has already been handed that loop.
     """
     loop = fsspec.asyn.get_loop()
     if not loop.is_running():
@@ -100,10 +110,10 @@ def start_event_loop() -> None:
 
 
 def cached_file(cache: AbstractFileSystem, path: str) -> str:
-    """Where a cache keeps its copy of a file.
+    """Return the local path at which a cache keeps its copy of a file.
 
     The public `pop_from_cache` only removes files that are in a cache's index. `simplecache` has
-    no index, and a failed download is in none.
+    no index, and no index lists a failed download.
     """
     return os.path.join(cache.storage[-1], str(cache._mapper(path)))
 
@@ -117,7 +127,7 @@ async def close_session(fs: AbstractFileSystem) -> None:
         await session.close()
 
 
-# JOINED: Private names of s3fs.
+# s3fs
 
 
 async def call(fs: AbstractFileSystem, operation: str, **parameters: object) -> dict[str, Any]:
@@ -130,15 +140,12 @@ async def call(fs: AbstractFileSystem, operation: str, **parameters: object) -> 
 
 
 async def close_s3fs_clients(fs: AbstractFileSystem) -> None:
-    """Close a file system's clients. There is one for each region, and only one is public."""
+    """Close a file system's clients. s3fs has one for each region, and makes only one public."""
     if creator := vars(fs).get("_s3creator"):
         await creator.__aexit__(None, None, None)
 
 
-# JOINED: What adlfs does at exit, for which it has no setting.
-
-
-_finalizers: set["weakref.finalize[Any, Any]"] = set()
+# adlfs, which has no setting for what it does at exit
 
 
 def _detach_inherited() -> None:
@@ -165,7 +172,7 @@ def drop_failing_finalizers(fs: AbstractFileSystem) -> None:
 
 
 async def close_adlfs_clients(fs: AbstractFileSystem) -> None:
-    """Do what those finalizers would have done, on the running loop."""
+    """Close a file system's connections on the running loop, in place of adlfs's finalizers."""
     await fs.service_client.close()
     # A credential may be a text, or have a `close` that is no coroutine.
     if hasattr(fs.credential, "__aexit__"):
@@ -196,12 +203,12 @@ def obstore_retried(error: BaseException) -> bool:
 
 
 def obstore_interrupted(error: Exception) -> bool:
-    """Whether the connection was reset, and obstore gave up at once as the request was a change."""
+    """Whether the connection was reset during a write or a deletion, and obstore gave up."""
     return "kind: Interrupted" in str(error) and not obstore_retried(error)
 
 
 def obstore_url(error: Exception) -> str | None:
-    """The scheme and the host of the request that failed."""
+    """Return the scheme and the host of the request that failed."""
     found = re.search(r"Error performing [A-Z]+ (https?://[^/?\s]+)", str(error))
     return found[1] if found else None
 
@@ -212,7 +219,7 @@ def obstore_range_ignored(error: Exception) -> bool:
 
 
 def icechunk_absent(error: Exception) -> bool:
-    """Whether Icechunk does not or cannot hold a key. Its versions share no class for that."""
+    """Whether Icechunk says that it does not or cannot hold a key. Its releases share no class."""
     first_line = str(error).strip(" x\n").partition("\n")[0]
     return isinstance(error, KeyError) or first_line.startswith(_ICECHUNK_ABSENT)
 
@@ -223,7 +230,7 @@ def gcsfs_forbidden(error: Exception) -> bool:
 
 
 def xrootd_absent(error: Exception) -> bool:
-    """Whether no file has a path. fsspec-xrootd raises a plain OSError for every failure."""
+    """Whether the server has no file at the path. fsspec-xrootd raises only plain OSErrors."""
     # The protocol's kXR_NotFound, kXR_NotFile and kXR_isDirectory, and a path through a file.
     return re.search(r"\[(3011|3015|3016)\]|\[3005\].*; not a directory", str(error)) is not None
 

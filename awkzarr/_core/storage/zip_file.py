@@ -1,4 +1,10 @@
-"""A local zip file, which is written whole under a temporary name and never changed."""
+"""Zip files: read by ranges from a disk or a server, and written whole under a temporary name.
+
+`zipfile` writes the file, parses its directory and decompresses its members. But the members'
+bytes are fetched here, because `ZipFile.open` would lose two promises of docs/cloud.md. It reads
+under one lock, so requests to a server could not run together. And on Python 3.11 it reaches a
+range by reading all that precedes the range: 2.8 MB for the index at the end of a 2.8 MB shard.
+"""
 
 import io
 import os
@@ -16,16 +22,13 @@ from awkzarr._core.errors import AwkzarrError, CorruptDataError, PlaceTakenError
 from awkzarr._core.storage.folder import Folder, new_file
 from awkzarr._core.storage.store import Bytes, PrefixedStore, Span, Store, Use
 
-# JOINED: Reads a zip file by ranges, on a disk or on a server.
-
-
-# The header before a member's data ends with the lengths of two fields that follow it. `zipfile`
-# does not tell where the data starts, and reaches a range only by reading all that precedes it.
+# A member's local header. It ends with the lengths of two fields that lie between the header and
+# the member's data. `zipfile` does not tell where that data starts.
 _HEADER = struct.Struct("<26xHH")
 _ENCRYPTED = 1
-# Enough for the end record with any comment, and for most directories.
+# How much of a file's end to fetch at first: enough for any comment, and for most directories.
 _TAIL_BYTES = 256 << 10
-# What `zipfile` raises for bytes that make no sense. It is never given a file that can fail.
+# What `zipfile` raises for a damaged file. A failed request reaches it only as `_RequestFailed`.
 _DAMAGE: tuple[type[Exception], ...] = (
     zipfile.BadZipFile,
     zlib.error,
@@ -35,7 +38,7 @@ _DAMAGE: tuple[type[Exception], ...] = (
     OSError,
     ValueError,
 )
-# Python may be built without this module.
+# Python may be built without lzma.
 with suppress(ImportError):
     import lzma
 
@@ -43,14 +46,14 @@ with suppress(ImportError):
 
 
 class _RequestFailed(Exception):
-    """Carries a failure through `zipfile`, which takes an OSError for a file that is no zip."""
+    """Carries a store's error through `zipfile`, which would take an OSError for a bad file."""
 
     def __init__(self, error: Exception) -> None:
         self.error = error
 
 
 class _Seekable(io.RawIOBase):
-    """An object as a file, from which `zipfile` reads the directory, mostly in one request."""
+    """A stored object as a file from which `zipfile` reads the directory, mostly in one request."""
 
     def __init__(self, file: Store, size: int) -> None:
         self._file, self._size, self._at = file, size, 0
@@ -75,13 +78,13 @@ class _Seekable(io.RawIOBase):
             raise _RequestFailed(error) from error
 
 
-class Directory:
-    """The members of a zip file, and where each lies. An absent file has none."""
+class _Directory:
+    """The members of a zip file, and their positions. An absent file has no members."""
 
     def __init__(self, file: Store) -> None:
         self._file, self._size = file, file.size("")
         self.members: dict[str, zipfile.ZipInfo] = {}
-        #: Where a member's data starts, once that is known.
+        #: The position of each member's data in the file, for the members where it is known so far.
         self._starts: dict[str, int] = {}
         if self._size is not None:
             seekable = _Seekable(file, self._size)
@@ -108,10 +111,10 @@ class Directory:
                 raise zipfile.BadZipFile("its members overlap")
             if name.endswith("/"):
                 continue
-            # Of members with one name, the last counts.
+            # If several members have the same name, the last counts.
             self.members[name] = member
             start = member.header_offset + _HEADER.size + len(name)
-            # If there is no room for anything but the name, the header need not be fetched.
+            # If the data must follow the name at once in order to fit, no header need be fetched.
             if start + member.compress_size == end:
                 self._starts[name] = start
             else:
@@ -121,7 +124,7 @@ class Directory:
         return Span("", start, stop, self._size or 0)
 
     def _find_starts(self, names: set[str]) -> None:
-        """Read the headers of those members whose data has no known start."""
+        """Fill in `_starts` for some members, by reading the local headers that are needed."""
         members = [self.members[name] for name in names if name not in self._starts]
         jobs = [[self._span(m.header_offset, m.header_offset + _HEADER.size)] for m in members]
 
@@ -134,7 +137,7 @@ class Directory:
             self._file.read_each(jobs, use, parallel=False)
 
     def _in_file(self, name: str, spans: Sequence[Span]) -> list[Span]:
-        """The bytes of the file that some spans of a member need: all of a compressed one."""
+        """Return the file's spans for some spans of a member. A compressed member is read whole."""
         member, at = self.members[name], self._starts[name]
         size = member.compress_size
         if member.flag_bits & _ENCRYPTED:
@@ -144,7 +147,6 @@ class Directory:
         return [self._span(at + min(s.start, size), at + min(s.stop, size)) for s in spans]
 
     def _decompress(self, name: str, data: Bytes, spans: Sequence[Span]) -> list[Bytes | None]:
-        # `ZipFile.open` would fetch the header and then the data, for one member after another.
         with (
             self._as_damage(quoted(name)),
             zipfile.ZipExtFile(io.BytesIO(data), "r", self.members[name]) as member,
@@ -155,7 +157,7 @@ class Directory:
     def read_each(
         self, prefix: str, jobs: Sequence[Sequence[Span]], use: Use, *, parallel: bool
     ) -> None:
-        """As `Store.read_each`, for the members whose names are `prefix` and a span's key."""
+        """Do `Store.read_each`, where a span's member has the name `prefix + span.key`."""
         present: list[tuple[int, str]] = []
         for i, job in enumerate(jobs):
             if job and (name := prefix + job[0].key) in self.members:
@@ -179,7 +181,7 @@ class Directory:
         self._file.read_each(in_file, unpack, parallel=parallel)
 
 
-class InZip(PrefixedStore):
+class _InZip(PrefixedStore):
     """A folder inside a zip file that is being read or written."""
 
     mutable = False
@@ -187,7 +189,7 @@ class InZip(PrefixedStore):
 
     @abstractmethod
     def _members(self) -> Mapping[str, zipfile.ZipInfo]:
-        """All of the file's members, by name."""
+        """Return all of the file's members, by name."""
 
     def size(self, key: str) -> int | None:
         member = self._members().get(self._prefix + key)
@@ -206,7 +208,7 @@ class InZip(PrefixedStore):
         }
 
 
-class ZipReader(InZip):
+class ZipReader(_InZip):
     """A finished zip file. `file` is a store whose key "" is the file itself."""
 
     read_only = True
@@ -215,16 +217,16 @@ class ZipReader(InZip):
         self._file, self._arguments = file, (file,)
         self.name, self.remote = file.name, file.remote
         # The directory of the file's latest version, shared with the stores that `child` makes.
-        self._directories: dict[object, Directory] = {}
+        self._directories: dict[object, _Directory] = {}
 
     def _version(self) -> object:
-        """A value that changes when the file is replaced. A server is not asked again."""
+        """Return a value that changes when the file is replaced. A remote file is not watched."""
         return None
 
-    def _directory(self) -> Directory:
+    def _directory(self) -> _Directory:
         version = self._version()
         if (directory := self._directories.get(version)) is None:
-            directory = Directory(self._file)
+            directory = _Directory(self._file)
             self._directories.clear()
             self._directories[version] = directory
         return directory
@@ -312,9 +314,9 @@ class Zip(ZipReader):
 
 
 class _OwnFile(io.FileIO):
-    """A new file. A forked child shares its position, and so must neither write nor seek.
+    """A new file that ignores writes and seeks from a forked child.
 
-    The child's copy of a `ZipFile` would do both as the child exits.
+    The child shares the position in the file, and its copy of a `ZipFile` writes as it exits.
     """
 
     def __init__(self, path: str) -> None:
@@ -328,7 +330,7 @@ class _OwnFile(io.FileIO):
         return super().seek(offset, whence) if os.getpid() == self._pid else max(offset, 0)
 
 
-class _Draft(InZip):
+class _Draft(_InZip):
     """A zip file that is being written."""
 
     def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
