@@ -1,4 +1,4 @@
-"""The errors that awkzarr raises where no built-in class fits, and help in wording them."""
+"""awkzarr's errors: their classes, the wording of their messages, and their notes on commits."""
 
 import copy
 import importlib
@@ -13,6 +13,14 @@ from dataclasses import dataclass
 from enum import Enum
 from types import ModuleType
 from typing import Any, TypeVar
+
+#: The notes for an error that comes during or after a commit. Without them, the caller would try
+#: again, and append the same rows twice.
+IN_DOUBT = "The change may have been committed; look before you try again."
+COMMITTED = "The change was committed before this happened."
+
+
+# The classes
 
 
 class Advice(Enum):
@@ -42,7 +50,7 @@ class AwkzarrError(Exception):
 class Damage:
     """One damaged object.
 
-    `rows` runs from the first row that it affects to the last, in the version that is open. `tags`
+    `rows` runs from the first affected row to the last, in the version that is open. `tags`
     names the tagged versions that need the object.
     """
 
@@ -63,7 +71,7 @@ class Damage:
 class CorruptDataError(AwkzarrError):
     """A stored object is missing, cut, altered or impossible."""
 
-    #: The object's key in the store, and what is wrong with it, if it is one object.
+    #: If a single object is at fault: its key in the store, and what is wrong with the object.
     key: str = ""
     problem: str = ""
     #: From `Dataset.verify`: a `Damage` for each damaged object.
@@ -77,7 +85,7 @@ class FormatVersionError(AwkzarrError):
 class TypeMismatchError(AwkzarrError):
     """New rows have a type that does not join the dataset's."""
 
-    #: The field names that lead to where the types differ.
+    #: The path of field names to the column whose types differ.
     column: tuple[str, ...] = ()
 
 
@@ -92,13 +100,13 @@ class StaleDatasetError(AwkzarrError):
 class FilterError(AwkzarrError, ValueError):
     """A filter expression cannot be parsed, or does not suit the data."""
 
-    #: The whole expression, and the characters of it that are at fault.
+    #: The whole expression, and the slice of its characters that is at fault.
     expression: str = ""
     place: slice = slice(0, 0)
 
 
 class NoSuchName(KeyError):
-    """For a column or a tag."""
+    """No column or tag has the name that was asked for."""
 
     def __str__(self) -> str:
         # A KeyError would print its message as a quoted literal.
@@ -119,14 +127,25 @@ class NoDatasetError(FileNotFoundError):
     advice: Advice | None = None
 
 
+class Malformed(ValueError):
+    """Stored data breaks the format or one of its limits. The message says how.
+
+    Only this exception is ever reported as damage. Any other, such as a `TypeError` from a library
+    of the wrong version, says nothing about the data and passes as it is.
+    """
+
+
 #: The errors that can carry an `Advice`.
 Advisable = AwkzarrError | PlaceTakenError | NoDatasetError
 E = TypeVar("E", bound=Advisable)
 M = TypeVar("M", bound=TypeMismatchError)
 
 
+# Making errors
+
+
 def with_advice(kind: type[E], reason: str, advice: Advice | None) -> E:
-    """An error whose message is a reason and then any advice."""
+    """Return an error whose message is a reason, followed by the advice if there is any."""
     error = kind(f"{reason} {advice.value}" if advice else reason)
     error.reason, error.advice = reason, advice
     return error
@@ -142,136 +161,15 @@ def column_error(
 
 
 def prefixed(error: E, prefix: str) -> E:
-    """A copy of an error, with all its facts, whose message starts with some more words."""
+    """Return a copy of an error, with all its attributes, whose message starts with `prefix`."""
     result = copy.copy(error)
     result.args = (f"{prefix}{error}",)
     result.reason = f"{prefix}{error.reason or error}"
     return result
 
 
-def printable(text: str) -> str:
-    """Spell out control characters, so that a user's text cannot drive a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def text_width(text: str) -> int:
-    """How many cells a `printable` text takes in a terminal.
-
-    wcwidth would add only control characters and joined emoji, which `printable` spells out.
-    """
-    if text.isascii():
-        return len(text)
-    return sum(
-        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
-        for char in text
-    )
-
-
-def quoted(text: str) -> str:
-    """A user's text in double quotes, safe to print."""
-    return printable(json.dumps(text, ensure_ascii=False))
-
-
-def listed(names: Sequence[str], most: int) -> str:
-    """Users' texts in quotes, with dots in place of those after the first `most`."""
-    return ", ".join(map(quoted, names[:most])) + (", ..." if len(names) > most else "")
-
-
-def column_name(path: Iterable[str]) -> str:
-    """A path of field names as it appears in messages."""
-    names = tuple(path)
-    return quoted(".".join(names)) if names else "the top level"
-
-
-def require(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or say what to install."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        package = module.partition(".")[0].replace("_", "-")
-        raise ImportError(
-            f"{purpose} needs {package}. Run `pip install {package}`, "
-            f'or `pip install ".[{extra}]"` in a clone of awkzarr.'
-        ) from error
-
-
-# JOINED: Checks of arguments that reads and writes both take.
-
-
-def positive(value: Any, name: str, most: int | None = None) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if (number := operator.index(value)) < 1 or (most and number > most):
-        raise ValueError(f"{name} must be at least 1{f' and at most {most:,}' if most else ''}")
-    return number
-
-
-# JOINED: Lets an error or an interrupt say that it came after a change was committed.
-#
-# Without that note, the caller would try again, and append the same rows twice.
-
-
-IN_DOUBT = "The change may have been committed; look before you try again."
-COMMITTED = "The change was committed before this happened."
-
-
-@dataclass
-class Outcome:
-    """How far one call has got with its change."""
-
-    #: `IN_DOUBT` or `COMMITTED` after the store's name; None while nothing has changed.
-    note: str | None = None
-    #: The changes of the public functions that the call uses count as its own.
-    includes_calls: bool = False
-
-    def add_to(self, error: BaseException) -> None:
-        notes = getattr(error, "__notes__", ())
-        if self.note is not None and self.note not in notes:
-            error.add_note(self.note)
-
-    def __enter__(self) -> None:
-        """Whatever leaves the `with` block gains the note."""
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None:
-            self.add_to(error)
-
-
-_current: ContextVar[Outcome | None] = ContextVar("outcome", default=None)
-
-
-def current() -> Outcome:
-    """The outcome of the innermost `noting` block, for whoever commits to fill in."""
-    return _current.get() or Outcome()
-
-
-@contextmanager
-def noting(*, includes_calls: bool = False) -> Iterator[Outcome]:
-    """Add the note to whatever is raised in a block, or a decorated function, after its commit."""
-    outer = _current.get()
-    outcome = outer if outer and outer.includes_calls else Outcome(None, includes_calls)
-    token = _current.set(outcome)
-    try:
-        with outcome:
-            yield outcome
-    finally:
-        _current.reset(token)
-
-
-# JOINED: The one exception that says that stored data is at fault.
-#
-# Only this is ever reported as damage. Any other exception, such as a `TypeError` from a library
-# of the wrong version, says nothing about the data and passes as it is.
-
-
-class Malformed(ValueError):
-    """Stored data breaks the format or one of its limits. The message says how."""
-
-
 def past_limit(store: str, problem: str) -> ValueError:
-    """The error for a change whose result a reader would find `Malformed`."""
+    """Return the error for a change whose result a reader would find `Malformed`."""
     return ValueError(
         f"{store}: the result would be past a limit of the format: {problem}. Nothing was changed."
     )
@@ -279,9 +177,9 @@ def past_limit(store: str, problem: str) -> ValueError:
 
 @contextmanager
 def checking_json() -> Iterator[None]:
-    """For our own code that walks JSON data, and trips over a value of the wrong shape.
+    """Raise `Malformed` if the block trips over stored JSON data of the wrong shape.
 
-    Keep the block to that code, with no I/O and no codec in it.
+    Put only the code that walks the data in the block: no I/O, and no codec.
     """
     try:
         yield
@@ -297,3 +195,109 @@ def checking_json() -> Iterator[None]:
         struct.error,
     ) as error:
         raise Malformed(str(error)) from error
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say what to install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0].replace("_", "-")
+        raise ImportError(
+            f"{purpose} needs {package}. Run `pip install {package}`, "
+            f'or `pip install ".[{extra}]"` in a clone of awkzarr.'
+        ) from error
+
+
+def positive(value: Any, name: str, most: int | None = None) -> int:
+    """Return the argument called `name` as an int, or raise unless it is from 1 to `most`."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if (number := operator.index(value)) < 1 or (most and number > most):
+        raise ValueError(f"{name} must be at least 1{f' and at most {most:,}' if most else ''}")
+    return number
+
+
+# Users' texts in messages
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a user's text cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def text_width(text: str) -> int:
+    """Return how many cells a `printable` text takes in a terminal.
+
+    wcwidth would add only control characters and joined emoji, which `printable` spells out.
+    """
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
+        for char in text
+    )
+
+
+def quoted(text: str) -> str:
+    """Return a user's text in double quotes, safe to print."""
+    return printable(json.dumps(text, ensure_ascii=False))
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """Return the first `most` names in quotes, with dots for any more: `"a", "b", ...`."""
+    return ", ".join(map(quoted, names[:most])) + (", ..." if len(names) > most else "")
+
+
+def column_name(path: Iterable[str]) -> str:
+    """Return a path of field names as messages show it, such as `"muons.pt"`."""
+    names = tuple(path)
+    return quoted(".".join(names)) if names else "the top level"
+
+
+# Errors that come after a commit
+
+
+@dataclass
+class Outcome:
+    """Whether one public call has committed its change, so that its errors can say so."""
+
+    #: `IN_DOUBT` or `COMMITTED` after the store's name; None while nothing has changed.
+    note: str | None = None
+    #: Commits by public functions that this call uses count as this call's own.
+    includes_calls: bool = False
+
+    def add_to(self, error: BaseException) -> None:
+        notes = getattr(error, "__notes__", ())
+        if self.note is not None and self.note not in notes:
+            error.add_note(self.note)
+
+    def __enter__(self) -> None:
+        """Begin a block. Any exception that leaves the block gains the note."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self.add_to(error)
+
+
+_current: ContextVar[Outcome | None] = ContextVar("outcome", default=None)
+
+
+def current() -> Outcome:
+    """Return the `Outcome` of the innermost `noting` block, for the committing code to fill in."""
+    return _current.get() or Outcome()
+
+
+@contextmanager
+def noting(*, includes_calls: bool = False) -> Iterator[Outcome]:
+    """Add `IN_DOUBT` or `COMMITTED` to errors that follow a commit in a block or a function."""
+    outer = _current.get()
+    outcome = outer if outer and outer.includes_calls else Outcome(None, includes_calls)
+    token = _current.set(outcome)
+    try:
+        with outcome:
+            yield outcome
+    finally:
+        _current.reset(token)

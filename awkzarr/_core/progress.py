@@ -1,8 +1,8 @@
 """A progress bar that appears only once work has gone on for a while.
 
 tqdm has a `delay` of its own, but a delayed bar is still made at once, for every read however
-short. In a notebook that builds widgets, which takes several times as long as reading a row.
-Anywhere, it starts a thread and fixes multiprocessing's start method. So the bar is made late.
+short. In a notebook, making a bar builds widgets, which takes several times as long as reading a
+row. Anywhere, it starts a thread and fixes multiprocessing's start method. So the bar is made late.
 """
 
 import sys
@@ -48,7 +48,7 @@ class Progress:
             self._bar.close()
 
     def expect(self, amount: int) -> None:
-        """Add to the total."""
+        """Add `amount` to the total of work that the bar expects."""
         self._total += amount
 
     def advance(self, amount: int) -> None:

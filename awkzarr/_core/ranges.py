@@ -13,25 +13,30 @@ Array = NDArray[Any]
 Ints = NDArray[np.int64]
 T = TypeVar("T")
 
-#: Items handled at a time where a temporary the size of a whole buffer would cost too much.
+#: How many items to handle at a time, where a temporary array as long as a buffer is too costly.
 BLOCK = 1 << 18
 # Runs at least this long are quicker to copy as slices than through an index.
 _LONG_RUN = 128
 
 
 def slices(length: int) -> Iterator[slice]:
+    """Yield slices of at most `BLOCK` items that cover `length` items."""
     return (slice(at, min(at + BLOCK, length)) for at in range(0, length, BLOCK))
 
 
 def offsets_from(counts: Array) -> Ints:
-    """The running sum of counts, starting with 0."""
+    """Return the running sum of counts, starting with 0: [2, 3] gives [0, 2, 5]."""
     offsets = np.zeros(len(counts) + 1, np.int64)
     counts.cumsum(out=offsets[1:])
     return offsets
 
 
 class Ranges:
-    """Positions in a given order, which may repeat. It is immutable."""
+    """An immutable sequence of positions, which may be in any order and may repeat.
+
+    A run is a stretch of consecutive positions: [4, 5, 6, 9] has the runs 4:7 and 9:10. A
+    position's rank is its index in the sequence: 9 has the rank 3.
+    """
 
     def __init__(
         self,
@@ -41,9 +46,9 @@ class Ranges:
         runs: tuple[Ints, Ints] | None = None,
         indices: Ints | None = None,
     ) -> None:
-        """Use `between`, `of` or `at`. Each gives one spelling, and the others follow on demand."""
+        """Use `between`, `of` or `at`. Of span, runs and indices, the rest are made on demand."""
         self.count = count
-        #: The start and stop, if the positions are one run or none.
+        #: The start and the stop if the positions are a single run or empty, and otherwise None.
         self.span = span
         self._runs, self._indices = runs, indices
         self._memos: dict[Hashable, Any] = {}
@@ -54,7 +59,7 @@ class Ranges:
 
     @classmethod
     def of(cls, starts: Array, stops: Array) -> "Ranges":
-        """The given runs, less the empty ones; neighbours that touch become one."""
+        """Return the runs from `starts` to `stops`. Empty runs go, and touching runs merge."""
         starts, stops = starts.astype(np.int64, copy=False), stops.astype(np.int64, copy=False)
         filled = starts < stops
         if np.count_nonzero(filled) < len(filled):
@@ -81,39 +86,41 @@ class Ranges:
 
     @classmethod
     def where(cls, mask: Array) -> "Ranges":
-        """The positions at which some booleans are true."""
+        """Return the positions at which a boolean mask is true."""
         edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
         return cls.of(edges[0::2], edges[1::2])
 
     @classmethod
     def from_steps(cls, steps: Array) -> "Ranges":
+        """Return the positions whose `steps()` are given."""
         bounds = np.cumsum(steps)
         return cls.of(bounds[0::2].copy(), bounds[1::2].copy())
 
     @classmethod
     def joined(cls, many: "list[Ranges]") -> "Ranges":
+        """Return the concatenation of several sequences of positions."""
         if len(many) < 2:
             return many[0] if many else cls.between(0, 0)
         return cls.of(*(np.concatenate([one.runs[side] for one in many]) for side in (0, 1)))
 
     def memo(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Something derived from these positions, made once for all the fields that share them."""
+        """Return `make()`, cached under `key` for all the fields that read these positions."""
         if key not in self._memos:
             self._memos[key] = make()
         value: T = self._memos[key]
         return value
 
     def fresh(self) -> "Ranges":
-        """The same positions, without their memos.
+        """Return the same positions, without the values that `memo` has cached.
 
-        A read keeps its work in the memos of its rows. So ranges that outlive a read, as those of
-        a Dataset do, must give each read a fresh copy.
+        A read caches its work on its `Ranges` of rows. So a `Ranges` that outlives a read, as a
+        Dataset's does, must give each read a fresh copy.
         """
         return Ranges(self.count, self.span, runs=self._runs, indices=self._indices)
 
     @property
     def runs(self) -> tuple[Ints, Ints]:
-        """The starts and the stops."""
+        """The start and the stop of each run, as two arrays."""
         if self._runs is None:
             if self.span is None:
                 self._runs = Ranges.of(self.indices, self.indices + 1).runs
@@ -124,7 +131,7 @@ class Ranges:
 
     @cached_property
     def before(self) -> Ints:
-        """How many positions come before each run, and after the last."""
+        """The number of positions before each run, followed by the total count."""
         starts, stops = self.runs
         return offsets_from(stops - starts)
 
@@ -144,17 +151,17 @@ class Ranges:
         return bool(self.span or (self.runs[0][1:] >= self.runs[1][:-1]).all())
 
     def cover(self) -> "Ranges":
-        """The same positions in order, each once."""
+        """Return these positions sorted, and without repeats."""
         return self if self.ordered else self.memo("cover", self._sorted)
 
     def _sorted(self) -> "Ranges":
         starts, stops = np.sort(self.runs[0]), np.sort(self.runs[1])
-        # Sorted apart, a start lies beyond the stop before it only where no run is open.
+        # With starts and stops sorted separately, a start exceeds the previous stop only at a gap.
         gaps = starts[1:] > stops[:-1]
         return Ranges.of(starts[np.append(True, gaps)], stops[np.append(gaps, True)])
 
     def rank(self, positions: Array) -> Ints:
-        """How many of these ordered positions are less than each of the given ones."""
+        """Return how many positions of `self`, which must be ordered, are below each given one."""
         positions = positions.astype(np.int64, copy=False)
         if self.span:
             inside: Ints = np.minimum(np.maximum(positions - self.span[0], 0), self.count)
@@ -166,7 +173,10 @@ class Ranges:
         return ranks
 
     def within(self, cover: "Ranges") -> "Ranges":
-        """Where these positions lie among ordered ones that include them."""
+        """Return the ranks of these positions in `cover`, which is ordered and has them all.
+
+        For example, [9, 5] within [4, 5, 6, 9] gives [3, 1].
+        """
         if cover is self:
             return Ranges.between(0, self.count)
         starts, stops = self.runs
@@ -174,7 +184,7 @@ class Ranges:
         return Ranges.of(ranks, ranks + (stops - starts))
 
     def nth(self, ranks: Array) -> Ints:
-        """The positions that have the given numbers of others before them."""
+        """Return the positions with the given ranks, as `self.indices[ranks]` would."""
         ranks = ranks.astype(np.int64, copy=False)
         if self.span:
             return ranks + self.span[0]
@@ -184,7 +194,7 @@ class Ranges:
         return np.add(self.runs[0][run], ranks - self.before[run], dtype=np.int64)
 
     def pick(self, ranks: "Ranges") -> "Ranges":
-        """Some of these positions, as `positions[ranks]` would give."""
+        """Return the positions with the given ranks, as `nth` does, but from and to `Ranges`."""
         if self.span:
             return ranks.shifted(self.span[0])
         if ranks.span:
@@ -196,25 +206,25 @@ class Ranges:
         return Ranges.of(starts + shift, stops + shift)
 
     def among(self, ordered: "Ranges") -> "Ranges":
-        """Those of these positions that are also among some ordered ones."""
+        """Return the positions of `self` that are also in `ordered`, in the order of `self`."""
         return Ranges.of(*_overlaps(self.runs, ordered.runs)[:2])
 
     def ranks_among(self, ordered: "Ranges") -> "Ranges":
-        """What to `pick` in order to get `among`."""
+        """Return the ranks in `self` of the positions that are also in `ordered`."""
         starts, stops, run, _ = _overlaps(self.runs, ordered.runs)
         shift = self.before[run] - self.runs[0][run]
         return Ranges.of(starts + shift, stops + shift)
 
     def steps(self) -> Ints:
-        """How far it is to the first run, how long that is, how far to the next, and so on."""
+        """Return the gap before each run and its length, in turn: 4:7, 9:10 gives [4, 3, 2, 1]."""
         return np.diff(np.stack(self.runs, axis=1).reshape(-1), prepend=0)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """As compressed differences, and without all that was derived from it."""
+        """Pickle only the compressed `steps`, and nothing that is cached."""
         return _unpickled, (zlib.compress(self.steps().tobytes(), 1),)
 
     def cut(self, first: int, last: int) -> "Ranges":
-        """The positions from the `first` of them up to the `last`, as a slice would give."""
+        """Return a slice of the sequence, as `self.indices[first:last]` would."""
         last = min(last, self.count)
         if first == 0 and last == self.count:
             return self
@@ -232,6 +242,7 @@ class Ranges:
         return Ranges.of(starts, stops)
 
     def pieces(self, size: int) -> "Iterator[Ranges]":
+        """Yield consecutive slices of at most `size` positions."""
         return (self.cut(at, at + size) for at in range(0, self.count, size))
 
     def shifted(self, by: int) -> "Ranges":
@@ -242,7 +253,7 @@ class Ranges:
         return Ranges.of(self.runs[0] + by, self.runs[1] + by)
 
     def scaled(self, size: int) -> "Ranges":
-        """The items of these rows, where each row has `size` of them."""
+        """Return the items of these rows, at `size` items a row: [1] by 3 gives [3, 4, 5]."""
         if size == 1:
             return self
         if self.span:
@@ -250,24 +261,24 @@ class Ranges:
         return Ranges.of(self.runs[0] * size, self.runs[1] * size)
 
     def groups(self, size: int) -> "Ranges":
-        """Which groups of `size` positions are touched, in order."""
+        """Return the sorted numbers of the groups of `size` positions, such as chunks, in use."""
         if self.span:
             return Ranges.between(self.span[0] // size, -(-self.span[1] // size))
         return Ranges.of(self.runs[0] // size, -(-self.runs[1] // size)).cover()
 
     def offset_positions(self) -> "Ranges":
-        """The offsets that bound the lists at these ordered positions: each run, and one more."""
+        """Return which offsets bound the lists at these ordered positions: 4:7 gives 4:8."""
         if self.span:
             return Ranges.between(self.span[0], self.span[1] + bool(self.count))
         return self.memo("offsets", lambda: Ranges.of(self.runs[0], self.runs[1] + 1))
 
     @property
     def has_long_runs(self) -> bool:
-        """Whether it is quicker to handle run by run than position by position."""
+        """Whether these positions are quicker to handle run by run than one by one."""
         return self._indices is None and self.count > _LONG_RUN * len(self.runs[0])
 
     def take(self, array: Array, out: Array | None = None) -> Array:
-        """The items at these positions; a view, if that is possible and there is no `out`."""
+        """Return an array's items at these positions: in `out`, or else as a view if possible."""
         if self.span:
             taken = array[self.span[0] : self.span[1]]
         elif self.has_long_runs:
@@ -282,7 +293,10 @@ class Ranges:
 
 
 def shares(rows: Ranges, bounds: Ints) -> dict[int, Ranges]:
-    """Some ordered rows by the stretch between two bounds that they lie in, from its start."""
+    """Split ordered rows among stretches, such as parts, of which the i-th starts at `bounds[i]`.
+
+    Each share counts from its stretch's start: [1, 12] by [0, 10, 20] gives {0: [1], 1: [2]}.
+    """
     ranks = rows.rank(bounds)
     return {
         i: rows.cut(int(ranks[i]), int(ranks[i + 1])).shifted(-int(bounds[i]))
@@ -295,7 +309,7 @@ def _unpickled(data: bytes) -> Ranges:
 
 
 def _overlaps(runs: tuple[Ints, Ints], ordered: tuple[Ints, Ints]) -> tuple[Ints, Ints, Ints, Ints]:
-    """Where runs overlap ordered ones: the starts, the stops, and the numbers of the two runs."""
+    """Return each overlap's start and stop, and its run's number in `runs` and in `ordered`."""
     first = np.searchsorted(ordered[1], runs[0], "right")
     last = np.searchsorted(ordered[0], runs[1])
     ours, theirs = np.repeat(np.arange(len(first)), last - first), Ranges.of(first, last).indices

@@ -1,9 +1,9 @@
 """Keeps passwords, queries and the keys in `storage_options` out of all that users are shown.
 
-A store is called by `url_name`, so awkzarr's own texts start without secrets. Errors lose theirs
-in `hiding`, which surrounds each call into a library that was given a URL or a key. That covers
-lazy reads and other processes too, as every request passes there. `guard` covers the remaining
-case, a URL in an argument where none belongs. Nothing is searched for until an error is raised.
+Messages call a store by its `url_name`, so awkzarr's own texts have no secrets. Other libraries'
+errors lose theirs in `hiding`, which surrounds each call into a library that was given a URL or a
+key, also in lazy reads and other processes. `guard` covers the remaining case, a URL in an argument
+where none belongs. Nothing is searched for until an error is raised.
 """
 
 import base64
@@ -21,19 +21,16 @@ from urllib.parse import quote, unquote
 
 from awkzarr._core import errors
 
-# JOINED: Finds the user and the query in a URL, even where `urllib.parse` would misread or refuse
-# it.
-
-
-# `pathlib.Path` leaves one slash of a URL's two.
-SCHEME = r"(?:[a-z][a-z0-9+.-]{1,30}://|\b(?:https?|s?ftp|s3a?|gs|az|abfss?):/)"
-# A slip may put something in front, such as a space, a quote or `--flag=`.
-_LINK = re.compile(rf"""(\s*["']?[^\s"']*?{SCHEME})([^/?#]*)(.*)""", re.I | re.S)
+# A URL's scheme. Well-known schemes may have one slash, which is what `pathlib.Path` leaves of two.
+_SCHEME = r"(?:[a-z][a-z0-9+.-]{1,30}://|\b(?:https?|s?ftp|s3a?|gs|az|abfss?):/)"
+# A URL as its scheme, authority and rest. A typo may put a space, a quote or `--flag=` in front.
+_LINK = re.compile(rf"""(\s*["']?[^\s"']*?{_SCHEME})([^/?#]*)(.*)""", re.I | re.S)
 _BETWEEN_LINKS = re.compile(r"(::)(?=[a-z][a-z0-9+.-]+(?:://|::))", re.I)
 _PLAIN_HOST = re.compile(r"(localhost|[^:]*\.[^:]*|\[.*\])(:\d+)?", re.I)
+# An "@" in a path that may end a password, unlike the "@" in a name such as "a@b.zarr".
 _MAYBE_HOST = r"@(?![^/?#@]*\.(zarr|zip)([/?#]|$))"
 _SURELY_HOST = _MAYBE_HOST + r"(localhost|[\w.-]+\.[a-z]+|\d+(\.\d+){3})(:\d+)?/"
-# Outside the web, "?" is also a wildcard, or a part of a name.
+# The start of a query in a URL that is not a web server's, where "?" may be a wildcard too.
 _BUCKET_QUERY = re.compile(r"\?(?=[^?/]*=|[\w%+-]{12,}$)")
 _LOCAL = re.compile(r"\b(file|local|memory|zip)://$", re.I)
 _WEB = re.compile(r"(https?|davs?):/+$", re.I)
@@ -41,7 +38,7 @@ _WEB = re.compile(r"(https?|davs?):/+$", re.I)
 _NAME = r"(?![\w.-]*\.(?:zarr|zip|zspy)\b)[\w.-]+"
 _HOST = rf"(?:{_NAME}:\d+|localhost|{_NAME}\.[a-z]{{2,}}|\d+(?:\.\d+){{3}}|\[[\da-f:]+\](?::\d+)?)"
 _USER = r"(?:[a-z]*//)?\w[^\s/\\:@]*"
-# How a URL starts that has a secret and no scheme. The group is its user, with any password.
+# The start of a URL that has a secret and no scheme. Group 1 is the user, with any password.
 _WITHOUT_SCHEME = [
     re.compile(pattern, re.I)
     for pattern in (
@@ -52,15 +49,45 @@ _WITHOUT_SCHEME = [
     )
 ]
 
+_MASK = "***"
+
+_SECRET_NAME = re.compile(
+    r"key|secret|token|pass|pwd|credential|sas|sig(?!nature_version)|auth(?!ority)|cookie"
+    r"|bearer|jwt|connection_string|headers|params",
+    re.I,
+)
+_HARMLESS_NAME = re.compile(r"accept.*|content-.*|user-agent|.*(file|filename|path)", re.I)
+# Values that are no secret despite their option's name: gcsfs's `token` may be a method or a file.
+_HARMLESS_VALUE = re.compile(r"anon|browser|cache|cloud|google_default|.*\.(json|pem)")
+# A secret that is shorter than this may be an ordinary word too.
+_LONG = 12
+# Bounds on the search for secrets: an argument may be a long list of rows, and a store may hold all
+# its objects in a dict.
+_MOST_MEMBERS, _DEEPEST = 200, 8
+
+_PASSWORD_IN_TEXT = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@")
+# URLs and signatures in a library's message. After a redirect, or with keys from the environment,
+# they hold secrets that awkzarr was never given.
+_URL_IN_TEXT = re.compile(rf"""{_SCHEME}\S*?(?=["'>)\],.:;]*(?:\s|\\[nr]|$))""", re.I)
+_SIGNED_IN_TEXT = re.compile(
+    r"""(\?(?=[\w.%-]+=))[^\s"']+"""
+    r"""|((?:authorization|cookie|security-token|password|query)["']?: (?:Some\()?b?["'])[^"']+""",
+    re.I,
+)
+
+
+# The parts of a URL, even where `urllib.parse` would misread or refuse it
+
 
 class Link(NamedTuple):
-    """One URL of a chain, in four parts that add up to it."""
+    """One URL of a chain such as `zip::s3://b/a.zip`, cut into four texts that add up to it."""
 
     scheme: str
-    #: With its "@". The password may hold characters that should have been escaped.
+    #: The user and password, with the "@". The password may hold characters that need escaping.
     user: str
+    #: The host and the path.
     place: str
-    #: With its "?".
+    #: The query, with the "?".
     query: str
 
     @property
@@ -70,7 +97,7 @@ class Link(NamedTuple):
 
 
 def _without_scheme(text: str) -> Link | None:
-    """A text such as `me:password@host/a.zarr`, unless it starts with a folder that exists."""
+    """Parse a URL such as `me:password@host/a.zarr`. Return None for a path or any other text."""
     if "@" not in text and "?" not in text:
         return None
     found = next(filter(None, (pattern.match(text) for pattern in _WITHOUT_SCHEME)), None)
@@ -101,7 +128,7 @@ def _link(text: str) -> Link:
         or (re.search(_SURELY_HOST, rest) and user)
     ):
         user, at, place = (authority + rest).rpartition("@")
-        # If that "@" may lie in a query, then neither side of it is safe to show.
+        # If the last "@" may lie in a query, then the text on neither side is safe to show.
         user, place = (user + at + place, "") if re.search(r"\?.*=", user) else (user + at, place)
     mark = re.search("[?#]", place) if _WEB.search(scheme) else _BUCKET_QUERY.search(place)
     end = mark.start() if mark else len(place)
@@ -109,13 +136,22 @@ def _link(text: str) -> Link:
 
 
 def links(url: str) -> list[Link]:
-    """The links of a chain such as `zip::s3://b/a.zip`. Any other text is one `place`."""
+    """Return the links of a chain of URLs. A text that is no URL becomes one link's `place`."""
     return [_link(text) for text in _BETWEEN_LINKS.split(url)]
 
 
 def url_name(url: str) -> str:
-    """A URL, or a chain of URLs, without users, passwords and queries. A path stays as it is."""
+    """Return a URL or a chain of URLs without users, passwords and queries, or a path as it is."""
     return "".join(link.scheme + link.place for link in links(url))
+
+
+def _name_of_match(found: re.Match[str]) -> str:
+    return url_name(found[0])
+
+
+def without_secrets(text: str) -> str:
+    """Return a text, such as the `str` of a store, with `url_name` in place of each URL."""
+    return _URL_IN_TEXT.sub(_name_of_match, url_name(text))
 
 
 def has_unescaped_password(url: str) -> bool:
@@ -126,42 +162,11 @@ def has_unescaped_password(url: str) -> bool:
     )
 
 
-_MASK = "***"
-
-_SECRET_NAME = re.compile(
-    r"key|secret|token|pass|pwd|credential|sas|sig(?!nature_version)|auth(?!ority)|cookie"
-    r"|bearer|jwt|connection_string|headers|params",
-    re.I,
-)
-_HARMLESS_NAME = re.compile(r"accept.*|content-.*|user-agent|.*(file|filename|path)", re.I)
-# The `token` of gcsfs may also name a way to log in, or a file.
-_HARMLESS_VALUE = re.compile(r"anon|browser|cache|cloud|google_default|.*\.(json|pem)")
-# A secret that is shorter than this may be an ordinary word too.
-_LONG = 12
-# An argument may be a long list of rows, and a store may hold all its objects in a dict.
-_MOST_MEMBERS, _DEEPEST = 200, 8
-
-_PASSWORD_IN_TEXT = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@")
-# What a library may say of a request that was redirected, or signed with keys from elsewhere.
-_URL_IN_TEXT = re.compile(rf"""{SCHEME}\S*?(?=["'>)\],.:;]*(?:\s|\\[nr]|$))""", re.I)
-_SIGNED_IN_TEXT = re.compile(
-    r"""(\?(?=[\w.%-]+=))[^\s"']+"""
-    r"""|((?:authorization|cookie|security-token|password|query)["']?: (?:Some\()?b?["'])[^"']+""",
-    re.I,
-)
-
-
-def _name_of_match(found: re.Match[str]) -> str:
-    return url_name(found[0])
-
-
-def without_secrets(text: str) -> str:
-    """A text, such as the `str` of a store, with `url_name` in place of each URL."""
-    return _URL_IN_TEXT.sub(_name_of_match, url_name(text))
+# The secrets in a library's arguments, and their removal
 
 
 def _strings(value: object, secret: bool = False, depth: int = 0) -> Iterator[tuple[str, bool]]:
-    """The texts in options, a file system, a store or a client, and whether each is a secret."""
+    """Yield the texts inside options, a file system or a store, and whether each is a secret."""
     if isinstance(value, str | bytes | os.PathLike):
         yield os.fsdecode(value), secret
     elif type(value) is int:
@@ -176,12 +181,13 @@ def _strings(value: object, secret: bool = False, depth: int = 0) -> Iterator[tu
 
 
 def _members(value: object, secret: bool) -> Iterator[tuple[str, object]]:
+    """Yield the items or attributes of a value that may hold secrets, each with its name."""
     if isinstance(value, Mapping):
         yield from ((str(name), member) for name, member in value.items())
     elif isinstance(value, list | tuple):
         yield from (("", member) for member in value)
     elif secret or hasattr(value, "read_only"):
-        # An object that holds credentials, a Zarr store or a client.
+        # An object that holds credentials, a Zarr store or a `Store`.
         yield from list(getattr(value, "__dict__", {}).items())
     else:
         # The public attributes of fsspec's file systems, and of obstore's stores.
@@ -191,12 +197,13 @@ def _members(value: object, secret: bool) -> Iterator[tuple[str, object]]:
 
 
 def _base64(text: str) -> list[str]:
+    """Return the ways in which a text may appear in a header for HTTP Basic authentication."""
     encoded = (text.encode(encoding, "replace") for encoding in ("utf-8", "latin-1"))
     return [base64.b64encode(data).decode().rstrip("=") for data in encoded]
 
 
 def _values(text: str) -> Iterator[str]:
-    """The secret values in a query, a cookie, a connection string or `Bearer value`."""
+    """Yield the secret values in a query, a cookie, a connection string or `Bearer value`."""
     for pair in re.split(r"[?#&;\s]", text):
         name, equals, value = pair.partition("=")
         if len(value if equals else name) >= _LONG or (equals and _SECRET_NAME.search(name)):
@@ -204,7 +211,7 @@ def _values(text: str) -> Iterator[str]:
 
 
 def _spellings(secret: str) -> str:
-    """A regular expression for a text, however its characters are escaped."""
+    """Return a regular expression that matches a text, however its characters are escaped."""
 
     def either(char: str) -> str:
         data = char.encode("utf-8", "replace")
@@ -216,6 +223,7 @@ def _spellings(secret: str) -> str:
 
 
 def _any_of(texts: set[str], before: str = "", after: str = "") -> re.Pattern[str]:
+    """Return a pattern for any spelling of any text, between two regular expressions."""
     texts = {spelling for text in texts for spelling in (text, unquote(text)) if spelling}
     choices = "|".join(map(_spellings, sorted(texts, key=len, reverse=True))) or "(?!)"
     # Libraries put a host in lower case, and percent escapes in either.
@@ -223,10 +231,10 @@ def _any_of(texts: set[str], before: str = "", after: str = "") -> re.Pattern[st
 
 
 class Secrets:
-    """The secrets in some URLs, options, stores or clients.
+    """The secrets in some URLs, options or stores, and the means to take them out of errors.
 
-    `foreign` is for the texts of other libraries. There every URL loses its query, and short
-    secrets are masked too. In awkzarr's own texts, that could spoil the name of a column or a file.
+    Pass `foreign=True` to clean the texts of other libraries: every URL then loses its query, and
+    short secrets are masked too. In awkzarr's own texts, that could spoil a column's name.
     """
 
     def __init__(self, *sources: object, foreign: bool) -> None:
@@ -268,10 +276,10 @@ class Secrets:
         return text
 
     def out_of_error(self, error: BaseException) -> BaseException:
-        """Change an error, and all that it holds or was caused by, in place.
+        """Take the secrets out of an error, its attributes and its causes, and return the error.
 
-        An error that still shows a secret then is replaced by one of the nearest class that does
-        not, so use the result.
+        The error is changed in place if possible. If it still shows a secret, a new error of the
+        nearest harmless class is returned instead.
         """
         chain, met = [error], {id(error)}
         for one in chain:
@@ -279,7 +287,7 @@ class Secrets:
                 if earlier is not None and id(earlier) not in met:
                     chain.append(earlier)
                     met.add(id(earlier))
-        # The oldest first, since a chain of retries can be too long for recursion.
+        # Clean the oldest error first, since a chain of retries can be too long for recursion.
         seen: dict[int, tuple[Any, Any]] = {}
         cleaned: list[BaseException] = [self._cleaned(one, seen) for one in reversed(chain)]
         return cleaned[-1]
@@ -292,7 +300,7 @@ class Secrets:
             return isinstance(value, BaseException)
 
     def _cleaned(self, value: Any, seen: dict[int, tuple[Any, Any]]) -> Any:
-        """`value` itself, unless it shows a secret. `seen` has each value met, and its result."""
+        """Return `value`, or a copy without secrets. `seen` maps each value met to its result."""
         if id(value) in seen:
             return seen[id(value)][1]
         seen[id(value)] = value, value
@@ -327,7 +335,7 @@ class Secrets:
         with suppress(Exception):
             message = self.out_of_text(str(error))
         suppressed = error.__suppress_context__
-        # Built-in errors keep these outside their `__dict__`.
+        # Built-in errors keep these attributes outside their `__dict__`.
         built_in = ("args", "filename", "filename2", "strerror", "msg", "text", "name", "object")
         for name in (*built_in, *vars(error), "__cause__", "__context__"):
             with suppress(AttributeError, TypeError):
@@ -349,7 +357,7 @@ class Secrets:
         return result.with_traceback(error.__traceback__)
 
     def _stand_in(self, kind: type[BaseException], message: str) -> BaseException:
-        """An error of the nearest class that takes a message, and adds no secret to it."""
+        """Return an error of the nearest base class that takes a message and adds no secret."""
         for base in kind.__mro__:
             with suppress(Exception):
                 error = base(message)
@@ -366,14 +374,14 @@ class Secrets:
             try:
                 raise result
             finally:
-                # Raising has made the old error the context of the new one.
+                # Raising has made the uncleaned error the context of its replacement. Undo that.
                 result.__context__ = context
 
 
 class hiding:
     """Takes secrets out of any error that leaves a `with` block, which calls another library.
 
-    `sources` are what the library was given: URLs, options, stores or clients.
+    `sources` are what the library was given: URLs, options or stores.
     """
 
     __slots__ = ("_sources",)
@@ -389,15 +397,18 @@ class hiding:
             Secrets(*self._sources, foreign=True).raise_if_replaced(error)
 
 
+# Public functions
+
+
 def urls_among(arguments: Mapping[str, object], most_of_a_list: int | None = None) -> list[str]:
-    """The arguments of a function or a command that are URLs with a user or a query."""
+    """Return the arguments of a function or a command that are URLs with a user or a query."""
     return [
         text
         for name, value in arguments.items()
         for one in (value[:most_of_a_list] if isinstance(value, list | tuple) else [value])
         if isinstance(one, str | os.PathLike)
-        # A column may be named by a URL with a query, as in RDF.
         for text in [os.fsdecode(one)]
+        # A column may be named by a URL with a query, as in RDF.
         if any(link.user or (link.query and name != "columns") for link in links(text))
     ]
 
@@ -419,10 +430,10 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def guard(package: dict[str, Any]) -> None:
-    """Keep the secrets of their arguments out of the errors of all that a package exports.
+    """Wrap a package's exports, so that their errors show no secret from their arguments.
 
-    `package` is its `globals()`. This covers the functions and classes that take a store. Their
-    errors also gain a note if the call had committed its change.
+    `package` is the package's `globals()`. Only the functions and classes that take
+    `storage_options` are wrapped. Their errors also gain a note if the call had committed.
     """
     for name in package["__all__"]:
         exported = package[name]

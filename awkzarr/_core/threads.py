@@ -170,7 +170,7 @@ class Background(Generic[T]):
                 self._error = self._error or error
 
     def finish(self, more: Iterable[T] = ()) -> None:
-        """Wait for all items, and for `more`. Raise the first error, in this and each later call."""
+        """Wait for all items, and for `more`. Raise the first error, now and in later calls."""
         if self._pid != os.getpid():
             self._pid, self._helpers, self._queue = os.getpid(), set(), deque(self._added)
         self._queue.extend(more)

@@ -1,4 +1,4 @@
-"""Private names of awkward."""
+"""The core's uses of awkward's private names, and of the texts of its errors."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,19 +16,19 @@ def virtual_buffer(
     make: Callable[[], NDArray[Any]],
     make_shape: Callable[[], tuple[int, ...]],
 ) -> object:
-    """A buffer that is made when it is first used. Its `shape` may have an unknown length.
+    """Return a buffer that is made when it is first used. `shape` may have an unknown length.
 
-    The only public way to get one is `ak.from_buffers`, which changes forms.
+    The only public way to get such a buffer is `ak.from_buffers`, which changes forms.
     """
     return VirtualNDArray(Numpy.instance(), shape, dtype, make, make_shape)
 
 
 def placeholder_buffer(dtype: np.dtype[Any], name: str) -> object:
-    """A buffer of unknown length that raises if it is used. Its "nplike" has no public name."""
+    """Return a buffer of unknown length that raises if used. The "nplike" for it is private."""
     shape = (ak.typetracer.unknown_length,)
     return ak.typetracer.PlaceholderArray(Numpy.instance(), shape, dtype, name)
 
 
 def awkward_needs_loaded_array(error: TypeError) -> bool:
-    """Whether a virtual array was passed to a Numba function."""
+    """Whether an error says that a virtual array was passed to a Numba function."""
     return "Only fully materialized arrays" in str(error)
