@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from awkzarr._core.errors import printable, quoted
-from awkzarr._core.filter import comparisons, operations, references
-from awkzarr._core.filter.arithmetic import MAX_INTEGER_BITS, NEGATIVE, POSITIVE, constant, spelled
+from awkzarr._core.filter import columns, comparisons, operations
+from awkzarr._core.filter.columns import Reference, of_column
 from awkzarr._core.filter.comparisons import Group, Listed, constant_at
+from awkzarr._core.filter.functions import ANY, FUNCTIONS, NUMBERS, OPERATORS, TRUTH, VALUES
 from awkzarr._core.filter.parsing import (
     PARENTHESES,
     USE_EXPR,
@@ -21,8 +22,8 @@ from awkzarr._core.filter.parsing import (
     UnknownName,
     sentences,
 )
-from awkzarr._core.filter.references import Reference, Wanted
 from awkzarr._core.filter.terms import (
+    MAX_INTEGER_BITS,
     NUMERIC,
     TEXT,
     TIMES,
@@ -31,13 +32,16 @@ from awkzarr._core.filter.terms import (
     IsIn,
     IsNone,
     Item,
+    ItemWise,
     Length,
     Term,
     Type,
+    Wanted,
     boolean,
+    constant,
     counts,
+    spelled,
 )
-from awkzarr._core.filter.values import of_column
 from awkzarr._core.layout.node import Kind, Node, Path, Tree
 
 # JOINED: An expression together with the values that its names stand for.
@@ -86,12 +90,10 @@ def text_and_values(given: str | Expr) -> tuple[str, Mapping[str, Bound]]:
 
 def listed(tree: Tree) -> Listed:
     """A copy of the rows of a tree in memory. `TypeError` unless each is one value or None."""
-    some = [member for member, _ in references.reached(tree.node, ())]
+    some = [member for member, _ in columns.reached(tree.node, ())]
     groups, count = [], 0
     for kind in dict.fromkeys(one.kind for one in some if one.kind is not Kind.UNKNOWN):
-        found = references.type_of([one for one in some if one.kind is kind], 0)._replace(
-            order=None
-        )
+        found = columns.type_of([one for one in some if one.kind is kind], 0)._replace(order=None)
         if found.kind not in (*NUMERIC, *TIMES, *TEXT):
             raise TypeError(f"an expression takes numbers, times and strings, and no {kind.value}")
         try:
@@ -127,19 +129,7 @@ def constant_of(value: Bound, piece: ast.expr) -> Constant:
 #: A column is checked only once it is known what is asked of it.
 Operand = Term | Reference
 
-_OPERATORS: dict[type[ast.AST], str] = {
-    ast.Add: "+",
-    ast.Sub: "-",
-    ast.Mult: "*",
-    ast.Div: "/",
-    ast.FloorDiv: "//",
-    ast.Mod: "%",
-    ast.Pow: "**",
-    ast.BitAnd: "&",
-    ast.BitOr: "|",
-    ast.Invert: "~",
-    ast.USub: NEGATIVE,
-    ast.UAdd: POSITIVE,
+_COMPARISONS: dict[type[ast.AST], str] = {
     ast.Eq: "==",
     ast.NotEq: "!=",
     ast.Lt: "<",
@@ -147,7 +137,8 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.Gt: ">",
     ast.GtE: ">=",
 }
-_FUNCTIONS = ("abs", "all", "any", "col", "isnan", "len", "max", "min", "sqrt", "sum")
+_NAMES = sorted([*FUNCTIONS, "col", "len"])
+_COUNTS = {1: "one", 2: "two"}
 _NO_LOOPS = "a loop. Operations work on each item of a list, as in `any(Muon.pt > 30)`"
 #: What Python has and an expression lacks, with what to write in its place.
 _LACKING: dict[type[ast.AST], str] = {
@@ -164,8 +155,6 @@ _LACKING: dict[type[ast.AST], str] = {
     **dict.fromkeys((ast.List, ast.Tuple, ast.Set), "a list except on the right of `in`"),
     **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), _NO_LOOPS),
 }
-_TRUTH: Wanted = (Kind.BOOLEAN,)
-_NUMBERS: Wanted = (*NUMERIC, Kind.DATETIME, Kind.TIMEDELTA)
 # An index beyond this finds nothing, and would not fit NumPy's integers.
 _LARGEST_INDEX = 2**62
 
@@ -178,7 +167,7 @@ def _kinds_for(kind: Kind) -> Wanted:
     """The kinds that can be compared with one."""
     if kind is Kind.STRING:
         return Kind.STRING, Kind.DATETIME
-    return (kind, *_NUMBERS) if kind in (*_NUMBERS, Kind.BYTESTRING) else _NUMBERS
+    return (kind, *NUMBERS) if kind in (*NUMBERS, Kind.BYTESTRING) else NUMBERS
 
 
 def _to_meet(other: Operand) -> Wanted:
@@ -191,7 +180,7 @@ def _among(operand: Operand, listed: Listed, piece: ast.expr) -> Term:
     for group in listed.groups:
         by_kind.setdefault(group.type.kind, []).append(group)
     if not by_kind:
-        term = _term(operand, (*_NUMBERS, *TEXT))
+        term = _term(operand, VALUES)
         if isinstance(operand, Reference) and operand.type().kind is Kind.UNION:
             # With nothing to compare, every member of the union has an answer.
             depth, keys = term.type.depth, np.zeros(0, bool)
@@ -222,7 +211,7 @@ class Checker:
 
     def condition(self) -> Term:
         piece = self._parsed.tree
-        term = _term(self._check(piece), _TRUTH)
+        term = _term(self._check(piece), TRUTH)
         if term.type.depth or not operations.is_truth(term):
             problem = f"a filter must give one boolean per row, and this gives {term.type}"
             if term.type.kind is Kind.BOOLEAN:
@@ -236,7 +225,7 @@ class Checker:
         return term
 
     def value(self) -> Term:
-        piece, wanted = self._parsed.tree, (Kind.NUMBER, *_NUMBERS, *TEXT)
+        piece, wanted = self._parsed.tree, VALUES
         operand = self._check(piece)
         found = operand.type() if isinstance(operand, Reference) else operand.type
         if found.kind not in (*wanted, Kind.UNKNOWN):
@@ -285,19 +274,19 @@ class Checker:
             case ast.Call(ast.Name(name), arguments, []):
                 return self._call(name, arguments, piece)
             case ast.Call():
-                problem = f"a filter can only call {', '.join(_FUNCTIONS)}, by position"
+                problem = f"a filter can only call {', '.join(_NAMES)}, by position"
                 raise Refusal(sentences(problem, USE_EXPR), piece)
             case ast.BoolOp(operator, values):
-                operands = [_term(self._check(one), _TRUTH) for one in values]
+                operands = [_term(self._check(one), TRUTH) for one in values]
                 return operations.logic(
                     "and" if isinstance(operator, ast.And) else "or", operands, piece
                 )
             case ast.UnaryOp(ast.Not(), value):
-                return operations.negation(_term(self._check(value), _TRUTH), piece)
+                return operations.negation(_term(self._check(value), TRUTH), piece)
             case ast.UnaryOp(operator, value):
-                return self._operator(_OPERATORS[type(operator)], [value], piece)
-            case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
-                return self._operator(_OPERATORS[type(operator)], [left, right], piece)
+                return self._item_wise(OPERATORS[type(operator)], [value], piece)
+            case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
+                return self._item_wise(OPERATORS[type(operator)], [left, right], piece)
             case ast.Compare():
                 return self._comparisons(piece)
         sort = type(piece.op if isinstance(piece, ast.BinOp) else piece)
@@ -328,10 +317,12 @@ class Checker:
             raise Refusal(f"[i] needs a list, and this is {whole.type}", piece)
         return Item(whole.type._replace(depth=depth - 1), piece, (whole,), depth - 1, number)
 
-    def _operator(self, name: str, pieces: Sequence[ast.expr], piece: ast.expr) -> Term:
-        operands = list(map(self._check, pieces))
+    def _item_wise(self, operation: ItemWise, pieces: Sequence[ast.expr], piece: ast.expr) -> Term:
+        name, operands = operation.name, list(map(self._check, pieces))
         if name not in ("&", "|", "~"):
-            return operations.arithmetic(name, [_term(one, _NUMBERS) for one in operands], piece)
+            return operations.arithmetic(
+                operation, [_term(one, NUMBERS) for one in operands], piece
+            )
         terms = [_term(one, (Kind.BOOLEAN, Kind.NUMBER)) for one in operands]
         truths = list(map(operations.is_truth, terms))
         if all(truths):
@@ -342,7 +333,7 @@ class Checker:
             types = " and ".join(str(one.type) for one in terms)
             hint = "" if name == "~" else f". {PARENTHESES}"
             raise Refusal(f"{name} needs booleans, or else integers, and not {types}{hint}", piece)
-        return operations.arithmetic(name, terms, piece)
+        return operations.arithmetic(operation, terms, piece)
 
     def _comparisons(self, piece: ast.Compare) -> Term:
         terms, left = [], self._check(piece.left)
@@ -357,7 +348,7 @@ class Checker:
             else:
                 right = self._check(other)
                 pair = _term(left, _to_meet(right)), _term(right, _to_meet(left))
-                terms.append(operations.compare(_OPERATORS[type(operator)], *pair, piece))
+                terms.append(operations.compare(_COMPARISONS[type(operator)], *pair, piece))
                 left = right
         return terms[0] if len(terms) == 1 else operations.logic("and", terms, piece)
 
@@ -399,28 +390,28 @@ class Checker:
         if items.type.depth <= part.type.depth:
             problem = f"`in` needs a list or a string on its right, and this is {items.type}"
             raise Refusal(problem, other)
-        return operations.reduce("any", operations.compare("==", items, part, piece), piece)
+        return operations.reduce(ANY, operations.compare("==", items, part, piece), piece)
 
     def _call(self, name: str, arguments: Sequence[ast.expr], piece: ast.Call) -> Operand:
-        if name not in _FUNCTIONS:
-            near = difflib.get_close_matches(name[:100], _FUNCTIONS, 1)
-            others = f"There are {', '.join(_FUNCTIONS)}. {USE_EXPR}"
+        if name not in _NAMES:
+            near = difflib.get_close_matches(name[:100], _NAMES, 1)
+            others = f"There are {', '.join(_NAMES)}. {USE_EXPR}"
             advice = f"Did you mean {near[0]}?" if near else others
             raise Refusal(f"no function {quoted(name[:100])}. {advice}", piece.func)
         if name == "col":
             return self._col(arguments, piece)
-        if len(arguments) != 1 and not (name in ("min", "max") and len(arguments) == 2):
-            count = "one or two arguments" if name in ("min", "max") else "one argument"
-            raise Refusal(f"{name}() takes {count}", piece)
+        arities = [1] if name == "len" else sorted(FUNCTIONS[name])
+        if len(arguments) not in arities:
+            count = " or ".join(_COUNTS[arity] for arity in arities)
+            raise Refusal(f"{name}() takes {count} argument{'s' * (count != 'one')}", piece)
         if name == "len":
             return self._length(self._check(arguments[0]), piece)
-        if name in ("abs", "sqrt", "isnan") or len(arguments) == 2:
-            return self._operator(name, arguments, piece)
+        if isinstance(function := FUNCTIONS[name][len(arguments)], ItemWise):
+            return self._item_wise(function, arguments, piece)
         self._reductions += 1
         operand = self._check(arguments[0])
         self._reductions -= 1
-        wanted = _TRUTH if name in ("any", "all") else (*_NUMBERS, *TEXT)
-        return operations.reduce(name, _term(operand, wanted, lists=1), piece)
+        return operations.reduce(function, _term(operand, function.wanted, lists=1), piece)
 
     def _col(self, arguments: Sequence[ast.expr], piece: ast.expr) -> Reference:
         names, problem = list[str](), "col() takes the names of fields, in quotes"

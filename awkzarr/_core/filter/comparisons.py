@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from awkzarr._core.filter import arithmetic, times
-from awkzarr._core.filter.arithmetic import constant, spelled
+from awkzarr._core.filter import integers, times
 from awkzarr._core.filter.parsing import Refusal
 from awkzarr._core.filter.terms import (
     NUMERIC,
@@ -28,6 +27,11 @@ from awkzarr._core.filter.terms import (
     Term,
     Type,
     boolean,
+    constant,
+    digits_of,
+    of_result,
+    spelled,
+    unsuited,
 )
 from awkzarr._core.layout.leaves import exact_integers
 from awkzarr._core.layout.node import DType, Kind
@@ -66,7 +70,7 @@ def is_inexact(items: Type) -> bool:
 
 def with_floats(test: Test, a: Array, b: Array, scale: int = 0) -> Array:
     """Compares integers, each over `10**scale`, with floats."""
-    rounded = arithmetic.floats(a, scale) if scale else a.astype(np.result_type(b, np.float64))
+    rounded = integers.floats(a, scale) if scale else a.astype(np.result_type(b, np.float64))
     found: Array = test(rounded, b)
     # Rounding keeps the order, so only where it makes two numbers equal can it mislead.
     ties = (rounded == b) if scale else (rounded == b) & (abs(rounded) >= 2**53)
@@ -87,16 +91,16 @@ def _judge(a: Type, b: Type) -> Judge:
     if is_inexact(a):
         mirrored = _judge(b, a)
         return lambda test, x, y: mirrored(partial(_swapped, test), y, x)
-    scales = arithmetic.scale_of(a), arithmetic.scale_of(b)
+    scales = integers.scale_of(a), integers.scale_of(b)
     if is_inexact(b):
         common = np.result_type(a.dtype, b.dtype)
-        if not a.is_decimal and arithmetic.within(a.span, exact_integers(common)):
+        if not a.is_decimal and integers.within(a.span, exact_integers(common)):
             return _plainly
         return partial(with_floats, scale=scales[0])
     if scales[0] == scales[1]:
         return _plainly
     first, second = (10 ** (max(scales) - one) for one in scales)
-    return lambda test, x, y: test(arithmetic.times(x, first), arithmetic.times(y, second))
+    return lambda test, x, y: test(integers.multiplied(x, first), integers.multiplied(y, second))
 
 
 def _swapped(test: Test, a: Any, b: Any) -> Any:
@@ -145,9 +149,9 @@ def fitted(name: str, one: Constant, column: Type) -> tuple[str, Any]:
     if isinstance(value, complex):
         one = constant(value := nan if value.imag else value.real, one.piece)
     if column.is_decimal or isinstance(value, Decimal):
-        if (digits := arithmetic.digits_of(one, even_if_computed=True)) is None:
+        if (digits := digits_of(one, even_if_computed=True)) is None:
             return name, value
-        value = arithmetic.scaled(digits, arithmetic.scale_of(column))
+        value = integers.scaled(digits, integers.scale_of(column))
     elif not isfinite(value):
         return name, value
     name, whole = _among_integers(name, Fraction(value))
@@ -162,10 +166,10 @@ def _of_constants(name: str, left: Constant, right: Constant) -> bool:
     if left.type.kind in TIMES:
         name, b = fitted(name, right, left.type)
     elif left.type.is_decimal or right.type.is_decimal:
-        digits = (arithmetic.digits_of(one, even_if_computed=True) for one in (left, right))
+        digits = (digits_of(one, even_if_computed=True) for one in (left, right))
         a, b = next(digits), next(digits)
         if a is None or b is None:
-            a, b = (arithmetic.as_float(one).value for one in (left, right))  # type: ignore[attr-defined]
+            a, b = (float(x.value) if x.type.is_decimal else x.value for x in (left, right))
     return bool(COMPARISONS[name](a, b))
 
 
@@ -184,9 +188,9 @@ def compare(name: str, left: Term, right: Term, piece: ast.expr) -> Term:
     is_time = isinstance(right, Constant) and times.is_time_for(b, a)
     is_complex = "c" in (a.dtype.kind, b.dtype.kind)
     if not (is_time or comparable(a, b)) or (is_complex and name in MIRRORED):
-        raise arithmetic.unsuited(name, [a, b], piece)
+        raise unsuited(name, [a, b], piece)
     if not is_time:
-        arithmetic.of_result(name, [a, b], piece)
+        of_result(name, [a, b], piece)
         times.check_units(a, b, piece)
     judge: Judge = _plainly
     if not isinstance(right, Constant):
@@ -223,8 +227,8 @@ def of_integers(values: Sequence[int]) -> Group:
     try:
         array = np.array(values, np.int64)
     except OverflowError:
-        array = arithmetic.narrowed(np.array(values, object))
-    return Group(Type.of(0, arithmetic.INT64), array)
+        array = integers.narrowed(np.array(values, object))
+    return Group(Type.of(0, integers.INT64), array)
 
 
 def listed(constants: Iterable[Constant]) -> Listed:
@@ -261,7 +265,7 @@ def _one_by_one(group: Group, column: Type, piece: ast.expr) -> Array:
 def _as_floats(group: Group, column: Type) -> Array:
     values = group.values
     if group.type.is_decimal:
-        return arithmetic.floats(values, arithmetic.scale_of(group.type)).astype(column.dtype)
+        return integers.floats(values, integers.scale_of(group.type)).astype(column.dtype)
     if values.dtype.kind == "c" and column.dtype.kind == "f":
         values = values.real[values.imag == 0]
     keys = values.astype(column.dtype)
@@ -276,13 +280,13 @@ def _as_integers(group: Group, column: Type) -> Array:
         values = values.real[values.imag == 0].astype(np.longdouble)
         values = values[(values == np.floor(values)) & (values >= -(2**63)) & (values < 2.0**64)]
         signs = values[values < 0].astype(np.int64), values[values >= 0].astype(np.uint64)
-        return arithmetic.joined(signs)
-    shift = arithmetic.scale_of(column) - arithmetic.scale_of(group.type)
-    values = arithmetic.narrowed(values)
+        return integers.joined(signs)
+    shift = integers.scale_of(column) - integers.scale_of(group.type)
+    values = integers.narrowed(values)
     return (
-        arithmetic.times(values, 10**shift)
+        integers.multiplied(values, 10**shift)
         if shift >= 0
-        else arithmetic.divided(values, 10**-shift)
+        else integers.divided(values, 10**-shift)
     )
 
 
@@ -293,7 +297,7 @@ def _keys(group: Group, column: Type, piece: ast.expr) -> Array:
         if not comparable(given, column):
             at = group.written[0].piece if group.written else piece
             raise Refusal(f"cannot compare {column._replace(depth=0)} with {given}", at)
-        arithmetic.of_result("==", [column, given], piece)
+        of_result("==", [column, given], piece)
     if (
         (is_time and given.kind is Kind.STRING)
         or (column.is_decimal and is_inexact(given))
@@ -303,7 +307,7 @@ def _keys(group: Group, column: Type, piece: ast.expr) -> Array:
     if is_time:
         ticks = group.values
         ticks = ticks if given.is_integer else times.as_ticks_of(ticks, given, column, piece)
-        return fitting(ticks, arithmetic.INT64).view(column.dtype)
+        return fitting(ticks, integers.INT64).view(column.dtype)
     if column.kind in TEXT:
         return group.values
     return (_as_floats if is_inexact(column) else _as_integers)(group, column)
@@ -322,11 +326,11 @@ def is_in(term: Term, right: Listed, piece: ast.expr) -> Term:
     if isinstance(term, Constant):
         return _for_constant(term, right, piece)
     if column.kind not in (*NUMERIC, *TIMES, *TEXT):
-        raise arithmetic.unsuited("in", [column], piece)
+        raise unsuited("in", [column], piece)
     with np.errstate(all="ignore"):
         many = [_keys(group, column, piece) for group in right.groups]
     if column.kind in NUMERIC and not is_inexact(column):
-        keys = arithmetic.joined(many)
+        keys = integers.joined(many)
         keys = keys if column.is_wide or column.is_decimal else fitting(keys, column.dtype)
     else:
         keys = np.concatenate([np.zeros(0, column.dtype), *many])
@@ -341,7 +345,7 @@ def constant_at(group: Group, at: int, piece: ast.expr) -> Constant:
     if kind.kind in (*TIMES, *TEXT):
         return Constant(kind, piece, (), value)
     if kind.is_decimal:
-        return constant(Decimal(f"{value}E{-arithmetic.scale_of(kind)}"), piece)
+        return constant(Decimal(f"{value}E{-integers.scale_of(kind)}"), piece)
     return constant(value.item() if isinstance(value, np.generic) else value, piece)
 
 

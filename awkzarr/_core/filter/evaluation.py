@@ -1,14 +1,12 @@
 """Computes a term for the rows of a tree in memory."""
 
-import ast
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from awkzarr._core.filter import arithmetic, comparisons, times
-from awkzarr._core.filter.arithmetic import constant
+from awkzarr._core.filter import integers
+from awkzarr._core.filter.columns import blank_dtype, of_column
 from awkzarr._core.filter.comparisons import fitting
 from awkzarr._core.filter.parsing import Refusal
 from awkzarr._core.filter.terms import (
@@ -23,29 +21,16 @@ from awkzarr._core.filter.terms import (
     Logic,
     Reduce,
     Term,
-    Type,
 )
-from awkzarr._core.filter.values import blank_dtype, of_column
-from awkzarr._core.layout import categories
-from awkzarr._core.layout.assembly import empty
 from awkzarr._core.layout.flat_column import (
     FlatColumn,
     LengthsDiffer,
     aligned,
     blanks,
     both,
-    picked,
 )
-from awkzarr._core.layout.node import Kind, Node, Tree
-from awkzarr._core.ranges import Array, Ints, offsets_from
-
-_REDUCTIONS = {
-    "any": np.logical_or,
-    "all": np.logical_and,
-    "sum": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-}
+from awkzarr._core.layout.node import Kind, Tree
+from awkzarr._core.ranges import Array, offsets_from
 
 
 class _Guard(NamedTuple):
@@ -123,7 +108,7 @@ def _evaluate(term: Term, scope: _Scope) -> FlatColumn:
         try:
             return reduced(term, _guarded(term, [values], scope)[0])
         except ArithmeticError as error:
-            raise Refusal(f"{term.name}() fails here: {error}", term.piece) from None
+            raise Refusal(f"{term.reduction.name}() fails here: {error}", term.piece) from None
 
 
 def _aligned(term: Term, many: Sequence[FlatColumn]) -> list[FlatColumn]:
@@ -159,7 +144,7 @@ def _apply(term: Apply, scope: _Scope) -> FlatColumn:
     def result_of(arrays: list[Array]) -> Array:
         given = [_argument(x) if isinstance(x, Constant) else arrays.pop(0) for x in term.operands]
         if scope.is_in_range and isinstance(term, Integers) and term.is_checked:
-            result = arithmetic.in_dtype(term.name, arithmetic.INT64, *given)
+            result = integers.in_dtype(term.ufunc, integers.INT64, *given)
             return result.astype(term.type.dtype, copy=False)
         return term.function(*given)  # type: ignore[no-any-return]
 
@@ -201,112 +186,17 @@ def _is_in(term: IsIn, values: FlatColumn) -> FlatColumn:
     return FlatColumn(values.levels, found, both(values.present, found if term.has_none else None))
 
 
-def _each_run(term: Reduce, data: Array, starts: Ints) -> Array:
-    found = term.type
-    if term.name != "sum":
-        return _REDUCTIONS[term.name].reduceat(data, starts)
-    if found.kind is Kind.TIMEDELTA:
-        return times.sums(data, starts)
-    if found.is_decimal:
-        return arithmetic.limited_decimals(arithmetic.sums(data, starts))
-    if not found.is_integer or data.dtype.kind == "b":
-        return np.add.reduceat(data.astype(found.dtype, copy=False), starts)
-    totals = arithmetic.limited(arithmetic.sums(data, starts))
-    return totals if found.is_wide else totals.astype(found.dtype, copy=False)
-
-
 def reduced(term: Reduce, values: FlatColumn) -> FlatColumn:
     (*levels, (offsets, present)), data = values.levels, values.data
     if values.present is not None:
         offsets, data = offsets_from(values.present)[offsets], data[values.present]
     filled = np.flatnonzero(np.diff(offsets))
-    found, count = _each_run(term, data, offsets[filled]), len(offsets) - 1
+    reduction, count = term.reduction, len(offsets) - 1
+    found = reduction.compute(term.type, data, offsets[filled])
     result = (np.zeros if term.type.kind is Kind.NUMBER else blanks)(count, found.dtype)
-    if term.name == "all":
-        result[:] = True
+    if reduction.of_empty:
+        result[:] = reduction.of_empty
     result[filled] = found
-    if term.name in ("min", "max"):
+    if reduction.of_empty is None:
         present = both(present, np.diff(offsets) > 0)
     return FlatColumn(tuple(levels), result, present)
-
-
-# JOINED: Ordered categories, which `<`, `min` and `max` judge by their places in the order.
-
-
-def members_of(order: Node) -> Tree:
-    """A file's form has no members, though each batch of its rows has."""
-    members = categories.members_of(order)
-    return empty(order.content) if members is None else members
-
-
-def _is_known(items: Type) -> bool:
-    return items.order is not None and categories.members_of(items.order) is not None
-
-
-def _without_order(items: Array) -> Array:
-    if len(items):
-        raise ValueError("no one order of these categories is stored. Use == or `in`")
-    return np.zeros(0, np.int64)
-
-
-def _all_members(items: Type, piece: ast.expr) -> Column:
-    """A term for the rows of `members_of`."""
-    return Column(items._replace(depth=0, order=None), piece, (), (), True)
-
-
-def _values(items: Type, piece: ast.expr) -> Array:
-    assert items.order is not None
-    return values_of(_all_members(items, piece), members_of(items.order)).data
-
-
-def of(term: Term) -> Term:
-    """The places of some ordered categories."""
-    found = Type.of(term.type.depth, np.dtype(np.int64))
-    if isinstance(term, Column):
-        if _is_known(term.type):
-            return replace(term, type=found, ranks_of=term.type.kind)
-        return Apply(found, term.piece, (term,), "ranking", _without_order)
-    if isinstance(term, Item):
-        return replace(term, type=found, operands=(of(term.operands[0]),))
-    # Only `members` makes any other term with an order.
-    return term.operands[0]
-
-
-def members(ranks: Term, items: Type) -> Term:
-    """The inverse of `of`, for categories of the type `items`."""
-    values = _values(items, ranks.piece)
-    found = items._replace(depth=ranks.type.depth)
-    return Apply(found, ranks.piece, (ranks,), "member", lambda at: picked(values, at))
-
-
-def of_operands(operands: Sequence[Term], piece: ast.expr) -> tuple[list[Term], Type] | None:
-    """The places of some operands in their order, and its type. None if they have no order."""
-    items = next((one.type for one in operands if one.type.order is not None), None)
-    if items is None or items.order is None:
-        return None
-    tree, found = members_of(items.order), list[Term]()
-    for one in operands:
-        if isinstance(one, Constant):
-            test = comparisons.compare("==", _all_members(items, piece), one, piece)
-            places = np.flatnonzero(is_true(test, tree)) if _is_known(items) else [0]
-            if not len(places):
-                problem = f"this has no place in the order {categories.listed(tree)}"
-                raise Refusal(problem, one.piece)
-            found.append(constant(int(places[0]), one.piece))
-        elif one.type.order is None or not _same_order(one.type, items, piece):
-            raise Refusal(
-                f"one side has the order {categories.listed(tree)}, and the other has not. Compare "
-                "each with constants, or use == or `in`",
-                piece,
-            )
-        else:
-            found.append(of(one))
-    return found, items
-
-
-def _same_order(a: Type, b: Type, piece: ast.expr) -> bool:
-    if a.order is b.order:
-        return True
-    if (a.kind, a.meanings) != (b.kind, b.meanings):
-        return False
-    return np.array_equal(_values(a, piece), _values(b, piece))

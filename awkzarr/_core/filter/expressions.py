@@ -9,8 +9,9 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._core.errors import printable
-from awkzarr._core.filter import arithmetic, evaluation, references, skipping
+from awkzarr._core.filter import columns, evaluation, integers, operations, skipping
 from awkzarr._core.filter.checking import Checker, Expr, text_and_values
+from awkzarr._core.filter.columns import Need, located, member_of, needs_of, only
 from awkzarr._core.filter.parsing import Parsed, Refusal, UnknownName, refusing
 from awkzarr._core.filter.terms import (
     TEXT,
@@ -19,15 +20,12 @@ from awkzarr._core.filter.terms import (
     Integers,
     Item,
     Logic,
-    Need,
     Reduce,
     Term,
     Type,
     counts,
-    needs_of,
-    only,
+    digits_of,
 )
-from awkzarr._core.filter.values import located, member_of
 from awkzarr._core.layout import assembly, builders, logical
 from awkzarr._core.layout.assembly import build, take
 from awkzarr._core.layout.flat_column import FlatColumn, Origin, both, with_none
@@ -147,8 +145,8 @@ def tree_of(term: Term, node: Node, tree: Tree, dtype: DType | None) -> Tree:
     if isinstance(term, Constant):
         return take(split(_of_constant(term)), Ranges.at(np.zeros(tree.length, np.int64)))
     if term.type.order is not None:
-        values = evaluation.values_of(evaluation.of(term), tree)
-        content = build(evaluation.members_of(term.type.order))
+        values = evaluation.values_of(operations.ranks_of(term), tree)
+        content = build(operations.members_of(term.type.order))
         layout = _categorical(values, content, logical.Ordered().parameters())
     elif (depth := _stored_depth(term, node)) is not None:
         values, origin = _places(term, depth, tree)
@@ -168,12 +166,12 @@ def _of_constant(term: Constant) -> Layout:
     if value is None:
         return ak.to_layout([None])
     if found.is_decimal:
-        arithmetic.digits_of(term)
+        digits_of(term)
         with refusing(term.piece):
             kind = logical.Decimal.holding([value])
-        value, found = int(arithmetic.scaled(value, kind.scale)), found._replace(meanings=(kind,))
+        value, found = int(integers.scaled(value, kind.scale)), found._replace(meanings=(kind,))
     elif found.is_integer:
-        found = found._replace(dtype=arithmetic.holding([found.span], [found.dtype]))
+        found = found._replace(dtype=integers.holding([found.span], [found.dtype]))
         if not found.is_integer:
             raise Refusal("this number does not fit in 64 bits", term.piece)
     elif found.kind is Kind.STRING:
@@ -190,15 +188,15 @@ def _items(data: Array, term: Term, settled: DType | None) -> Layout:
     parameters = _stated(found.meanings)
     if found.is_decimal:
         with refusing(term.piece):
-            joined, lengths = arithmetic.type_of(found).texts(data)
+            joined, lengths = integers.decimal_type(found).texts(data)
         return builders.cut_strings(joined, lengths, text=True, parameters=parameters)
     if found.kind in TEXT:
         return builders.strings(
             data.tolist(), text=found.kind is Kind.STRING, parameters=parameters
         )
     if found.is_wide:
-        dtype = arithmetic.holding([arithmetic.span_of(data)], [settled or arithmetic.INT64])
-        if dtype == arithmetic.OBJECT or dtype != (settled or dtype):
+        dtype = integers.holding([integers.span_of(data)], [settled or integers.INT64])
+        if dtype == integers.OBJECT or dtype != (settled or dtype):
             raise Refusal(
                 "some results are negative and others too large for int64, so no dtype holds them "
                 "all. To compute in floats, multiply an operand by 1.0",
@@ -222,7 +220,7 @@ def _categorical(places: FlatColumn, content: Layout, parameters: dict[str, Any]
 
 
 def _picks(term: Term) -> bool:
-    return isinstance(term, Item) or (isinstance(term, Reduce) and term.name in ("min", "max"))
+    return isinstance(term, Item) or (isinstance(term, Reduce) and term.reduction.picks)
 
 
 def _column(term: Term) -> Term:
@@ -242,7 +240,7 @@ def _stored_depth(term: Term, node: Node) -> int | None:
     """How many lists deep in their column lie the stored things that a term gives whole."""
     if not isinstance(column := _column(term), Column):
         return None
-    for depth, level in enumerate(references.by_depth(node, column.path)):
+    for depth, level in enumerate(columns.by_depth(node, column.path)):
         if len(level) != 1:
             break
         is_item = depth == column.type.depth
@@ -325,9 +323,9 @@ class Expression:
     def _settled(self, scan: Scan) -> DType:
         forms = skipping.forms_of(self._term, self._stored)
         for tree in scan(self.node, lambda part: skipping.unproven_rows(self._term, forms, part)):
-            if arithmetic.span_of(evaluation.values_of(self._term, tree).values())[1] >= 2**63:
-                return arithmetic.UINT64
-        return arithmetic.INT64
+            if integers.span_of(evaluation.values_of(self._term, tree).values())[1] >= 2**63:
+                return integers.UINT64
+        return integers.INT64
 
     def values(self, tree: Tree) -> Tree:
         """For rows in the form `node`. The result is optional only where it has a None."""

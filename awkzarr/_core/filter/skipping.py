@@ -8,15 +8,19 @@ The ranges also tell where arithmetic on integers needs no check.
 import operator
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from awkzarr._core.filter import arithmetic, times
+from awkzarr._core.filter import integers, times
+from awkzarr._core.filter.columns import needs_of
 from awkzarr._core.filter.terms import (
+    NO,
     TEXT,
     TIMES,
+    YES,
     Apply,
+    Bounds,
     Column,
     Compare,
     Constant,
@@ -27,46 +31,21 @@ from awkzarr._core.filter.terms import (
     Length,
     Logic,
     Reduce,
+    Reduction,
     Span,
     Term,
-    needs_of,
 )
 from awkzarr._core.layout import columns
 from awkzarr._core.layout.leaves import Leaf, exact_integers
 from awkzarr._core.layout.mapping import suppliers
 from awkzarr._core.layout.node import MAX_LENGTH, Kind, Node, Path, Tree
 from awkzarr._core.layout.summary import KEY, Summary
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Array, Ints, Ranges
 from awkzarr._core.statistics import blocks
 from awkzarr._core.statistics.blocks import HAS_NAN, HAS_NONE, HAS_VALUE, Ranged
 
-_YES, _NO = np.ones(1, bool), np.zeros(1, bool)
-
-
-class Bounds(NamedTuple):
-    """What a term's items may be in each block. An array of one item stands for every block."""
-
-    #: Whether any may be a value other than NaN or NaT, and whether any may be one of those.
-    has_value: Array
-    has_nan: Array
-    #: None if nothing is known. For strings they are keys.
-    low: Any = None
-    high: Any = None
-
-    @property
-    def may_be_true(self) -> Array:
-        return self.has_value if self.high is None else self.has_value & self.high
-
-    @property
-    def may_be_false(self) -> Array:
-        return self.has_value if self.low is None else self.has_value & np.logical_not(self.low)
-
-
-_ANYTHING, _NOTHING = Bounds(_YES, _YES), Bounds(_NO, _NO)
-
-
-def _truth(true: Array, false: Array) -> Bounds:
-    return Bounds(true | false, _NO, ~false, true)
+_ANYTHING, _NOTHING = Bounds(YES, YES), Bounds(NO, NO)
 
 
 def forms_of(term: Term, node: Node) -> dict[Path, Node]:
@@ -80,8 +59,8 @@ def unproven_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
     part = _Part({path: _route(node, tree) for path, node in forms.items()}, None)
     checked = [x for x in term.descend() if isinstance(x, Integers) and x.is_checked]
     terms = [term] * term.type.is_integer + [one for x in checked for one in (x, *x.operands)]
-    limits = exact_integers(arithmetic.INT64)
-    is_proven = all(arithmetic.within(part.span(one), limits) for one in terms)
+    limits = exact_integers(integers.INT64)
+    is_proven = all(integers.within(part.span(one), limits) for one in terms)
     return Ranges.between(0, 0 if is_proven else tree.length)
 
 
@@ -98,7 +77,7 @@ def possible_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
 
 def _route(node: Node, tree: Tree) -> list[Tree] | None:
     """A part's options, lists and leaf along one column. None if there is a union on the way."""
-    if any(one.is_union for one in node.descend()):
+    if any(one.is_union for one in walk(node)):
         return None
     route: list[Tree] = []
     while not tree.node.is_union:
@@ -145,7 +124,7 @@ class _Part:
         return None if summary is None else blocks.of_part(summary, tree.node)
 
     def _levels(self, route: list[Tree]) -> Iterator[_Level]:
-        has_none, has_any = _NO, _YES
+        has_none, has_any = NO, YES
         for tree in route:
             node, ranged = tree.node, self._ranged(tree)
             flags = np.full(1, HAS_VALUE | HAS_NONE | HAS_NAN) if ranged is None else ranged.flags
@@ -155,14 +134,14 @@ class _Part:
                 continue
             for size in node.inner_shape if isinstance(node, Leaf) else ():
                 sizes = np.array([size])
-                yield _Level(has_none, has_any, Bounds(has_any, _NO, sizes, sizes))
-                has_none = _NO
+                yield _Level(has_none, has_any, Bounds(has_any, NO, sizes, sizes))
+                has_none = NO
             ends = () if ranged is None else ranged[1:]
             bounds = Bounds(
                 has_any & (flags & HAS_VALUE > 0), has_any & (flags & HAS_NAN > 0), *ends
             )
             yield _Level(has_none, has_any, bounds)
-            has_none = _NO
+            has_none = NO
         # What follows is a record, or what this part has no values of.
         yield _Level(has_none, has_any, _NOTHING)
 
@@ -170,7 +149,7 @@ class _Part:
         if not isinstance(term, Column) or (route := self._routes[term.path]) is None:
             return None
         levels = list(self._levels(route))
-        return levels[depth] if depth < len(levels) else _Level(_NO, _NO, _NOTHING)
+        return levels[depth] if depth < len(levels) else _Level(NO, NO, _NOTHING)
 
     def span(self, term: Term) -> Span:
         """Of a term's integers."""
@@ -183,13 +162,13 @@ class _Part:
     def _span(self, term: Term) -> Span:
         match term:
             case Integers():
-                return arithmetic.result_span(term.name, list(map(self.span, term.operands)))
-            case Item() | Reduce(name="min" | "max") if term.type.order is None:
+                return integers.result_span(term.ufunc, list(map(self.span, term.operands)))
+            case Item() | Reduce(reduction=Reduction(picks=True)) if term.type.order is None:
                 return self.span(term.operands[0])
-            case Reduce(operands=(items,)) if items.type.is_integer:
+            case Reduce(operands=(items,)) if term.reduction.span and items.type.is_integer:
                 lists = self._level(items, term.type.depth)
                 lengths = _ends(lists.bounds if lists else _ANYTHING, (0, MAX_LENGTH))
-                return arithmetic.result_span("*", [self.span(items), (0, lengths[1])])
+                return term.reduction.span(self.span(items), lengths[1])
             case Column() | Length():
                 return _ends(self.bounds(term), term.type.span)
         return term.type.span
@@ -200,26 +179,24 @@ class _Part:
                 return _NOTHING
             case Constant(value=value):
                 value = np.array([value], KEY) if isinstance(value, bytes) else value
-                return Bounds(_YES & (value == value), _YES & (value != value), value, value)
+                return Bounds(YES & (value == value), YES & (value != value), value, value)
             case Column() if level := self._level(term, term.type.depth):
                 return _as_read(level.bounds, term)
             case Length() if level := self._level(term.operands[0], term.type.depth):
-                return level.bounds._replace(has_nan=_NO)
+                return level.bounds._replace(has_nan=NO)
             case IsNone() if level := self._level(term.operands[0], term.type.depth):
-                return _truth(level.has_none, level.has_any)
-            case Item() | Reduce(name="min" | "max"):
+                return Bounds.of_truth(level.has_none, level.has_any)
+            case Item() | Reduce(reduction=Reduction(picks=True)):
                 return self.bounds(term.operands[0])
-            case Reduce(name="any"):
-                return _truth(self.bounds(term.operands[0]).may_be_true, _YES)
-            case Reduce(name="all"):
-                return _truth(_YES, self.bounds(term.operands[0]).may_be_false)
+            case Reduce() if term.reduction.bounds:
+                return term.reduction.bounds(term, self.bounds(term.operands[0])) or _ANYTHING
             case Logic():
                 many = [self.bounds(one) for one in term.operands]
                 true, false = many[0].may_be_true, many[0].may_be_false
                 for one in many[1:]:
                     true = true & one.may_be_true if term.is_and else true | one.may_be_true
                     false = false | one.may_be_false if term.is_and else false & one.may_be_false
-                return _truth(true, false)
+                return Bounds.of_truth(true, false)
             case IsIn():
                 return _is_in(term, self.bounds(term.operands[0]))
             case Apply():
@@ -256,19 +233,10 @@ def _as_read(stored: Bounds, column: Column) -> Bounds:
 
 def _apply(term: Apply, many: list[Bounds]) -> Bounds:
     a, b = many[0], many[-1]
-    if term.name == "not":
-        return _truth(a.may_be_false, a.may_be_true)
-    if term.name == "isnan":
-        return _truth(a.has_nan, a.has_value)
     if isinstance(term, Compare):
         return _compare(term, a, b)
-    if term.name == "abs" and a.low is not None and term.type.dtype.kind in "iuf":
-        low, high = map(term.function, a[2:])
-        if low.dtype != high.dtype:
-            # Only uint64 holds the absolute value of the least int64.
-            low, high = low.astype(np.uint64), high.astype(np.uint64)
-        least = np.where((a.low < 0) & (a.high > 0), 0, np.minimum(low, high))
-        return a._replace(low=least, high=np.maximum(low, high))
+    if term.bounds and (found := term.bounds(term, *many)):
+        return found
     # Whatever it is, it is None wherever an operand is.
     has_any = (a.has_value | a.has_nan) & (b.has_value | b.has_nan)
     return Bounds(has_any, has_any)
@@ -296,18 +264,18 @@ def _compare(term: Compare, a: Bounds, b: Bounds) -> Bounds:
         ">": (greater, less | equal | nan),
         ">=": (greater | equal, less | nan),
     }[term.name]
-    return _truth(true, false)
+    return Bounds.of_truth(true, false)
 
 
 def _is_in(term: IsIn, a: Bounds) -> Bounds:
-    keys, false = term.keys, _NO if term.has_none else a.has_value | a.has_nan
+    keys, false = term.keys, NO if term.has_none else a.has_value | a.has_nan
     if not len(keys):
-        return _truth(_NO, false)
+        return Bounds.of_truth(NO, false)
     if a.low is None or keys.dtype.kind == "c":
-        return _truth(a.has_value, false)
+        return Bounds.of_truth(a.has_value, false)
     keys, ends = keys.astype(KEY) if term.operands[0].type.kind in TEXT else keys, a[2:]
     if keys.dtype.kind in "iu" and a.low.dtype != keys.dtype:
         ends = tuple(np.clip(end.astype(object), *exact_integers(keys.dtype)) for end in ends)
     low, high = (end.astype(keys.dtype) for end in ends)
     found = np.searchsorted(keys, low) < np.searchsorted(keys, high, "right")
-    return _truth(a.has_value & found, false)
+    return Bounds.of_truth(a.has_value & found, false)

@@ -1,19 +1,22 @@
 """A checked expression: a tree of terms, each with the type of its result."""
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
+from math import isfinite
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from awkzarr._core.errors import printable
-from awkzarr._core.layout.leaves import Unread, exact_integers
+from awkzarr._core.filter.parsing import Refusal, refusing
+from awkzarr._core.layout import logical
+from awkzarr._core.layout.leaves import exact_integers
 from awkzarr._core.layout.logical import LogicalType
-from awkzarr._core.layout.node import MAX_DEPTH, MAX_LENGTH, DType, Kind, Node, Path
-from awkzarr._core.layout.records import Record
-from awkzarr._core.ranges import Array
+from awkzarr._core.layout.node import MAX_LENGTH, DType, Kind, Node, Path
+from awkzarr._core.layout.traversal import walk
+from awkzarr._core.ranges import Array, Ints
 from awkzarr._core.threads import cached_property
 
 TEXT = (Kind.STRING, Kind.BYTESTRING)
@@ -21,8 +24,19 @@ NUMERIC = (Kind.NUMBER, Kind.BOOLEAN)
 TIMES = (Kind.DATETIME, Kind.TIMEDELTA)
 #: The least and the greatest of some integers.
 Span = tuple[int, int]
+#: Kinds of item, the most wanted first. They decide which members of a union an operation takes.
+Wanted = tuple[Kind, ...]
 L = TypeVar("L", bound=LogicalType)
 
+MAX_INTEGER_BITS = 1000
+#: A constant beside a decimal may have this many digits before its point, and as many after it.
+MAX_DIGITS = 400
+#: The names of `-x` and `+x` in messages.
+NEGATIVE, POSITIVE = "a minus sign", "a plus sign"
+#: Booleans that are the same for every block of rows.
+YES, NO = np.ones(1, bool), np.zeros(1, bool)
+
+_SIGNS = {NEGATIVE: "-", POSITIVE: "+"}
 _KINDS = {"b": Kind.BOOLEAN, "M": Kind.DATETIME, "m": Kind.TIMEDELTA}
 
 
@@ -59,6 +73,10 @@ class Type(NamedTuple):
         return self.kind is Kind.NUMBER and self.dtype.kind == "O"
 
     @property
+    def can_sort(self) -> bool:
+        return self.kind in (*NUMERIC, *TIMES, *TEXT) and self.dtype.kind != "c"
+
+    @property
     def span(self) -> Span:
         return self.limits or ((0, 1) if self.kind is Kind.BOOLEAN else exact_integers(self.dtype))
 
@@ -88,6 +106,38 @@ def counts(depth: int) -> Type:
     return Type(depth, Kind.NUMBER, np.dtype(np.int64), limits=(0, MAX_LENGTH))
 
 
+class Bounds(NamedTuple):
+    """What a term's items may be in each block of rows, as far as the statistics tell.
+
+    Each array has an entry for each block, or one entry that stands for every block.
+    """
+
+    #: Whether the block may have an item that is not None, NaN or NaT.
+    has_value: Array
+    #: Whether the block may have a NaN or a NaT.
+    has_nan: Array
+    #: The ends of the block's range, or None if they are not known. Strings have the fixed-width
+    #: keys of the statistics here, and booleans have False or True.
+    low: Any = None
+    high: Any = None
+
+    @classmethod
+    def of_truth(cls, may_be_true: Array, may_be_false: Array) -> "Bounds":
+        return cls(may_be_true | may_be_false, NO, ~may_be_false, may_be_true)
+
+    @property
+    def may_be_true(self) -> Array:
+        return self.has_value if self.high is None else self.has_value & self.high
+
+    @property
+    def may_be_false(self) -> Array:
+        return self.has_value if self.low is None else self.has_value & np.logical_not(self.low)
+
+
+#: Is given a term and its operands' bounds. Returns the term's bounds, or None if it cannot tell.
+BoundsRule = Callable[..., Bounds | None]
+
+
 @dataclass(frozen=True)
 class Term:
     type: Type
@@ -96,9 +146,8 @@ class Term:
     operands: "tuple[Term, ...]"
 
     def descend(self) -> "Iterator[Term]":
-        yield self
-        for operand in self.operands:
-            yield from operand.descend()
+        """Yield this term and all the terms inside it."""
+        return walk(self, lambda term: term.operands)
 
 
 @dataclass(frozen=True)
@@ -151,12 +200,15 @@ class Apply(Term):
     #: As it is written, such as `<=` or `abs`.
     name: str
     function: Callable[..., Any]
+    #: Bounds the result for each block of rows. None if the statistics tell nothing about it.
+    bounds: BoundsRule | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
 class Integers(Apply):
     """Arithmetic on integers."""
 
+    ufunc: np.ufunc
     #: Its function checks the range, since the operands' types allow a result past 64 bits.
     is_checked: bool
 
@@ -188,50 +240,134 @@ class Logic(Term):
 
 @dataclass(frozen=True)
 class Reduce(Term):
-    """`any`, `all`, `sum`, `min` or `max` of each innermost list."""
+    """One value for each innermost list, such as its sum."""
+
+    reduction: "Reduction"
+
+
+@dataclass(frozen=True)
+class ItemWise:
+    """An operator or a function that works item by item on one or two numbers or times.
+
+    With only `on_floats`, it takes integers and decimals as float64, and refuses times.
+    """
+
+    #: The name that expressions and messages use, such as `+` or `abs`.
+    name: str
+    arity: int
+    #: Takes Python's numbers, for constants, as well as arrays.
+    on_floats: Callable[..., Any]
+    #: Gives integers for integers. `integers.result_span` must have a case for it.
+    on_integers: np.ufunc | None = None
+    #: Gives an exact `Decimal` for constants. With it, columns of decimals give decimals too,
+    #: through `on_integers` and the type that `logical.Decimal.result_of` gives.
+    on_digits: Callable[..., Decimal] | None = None
+    #: The result for each combination of operands with times, as in `{"Mm": "M"}`. M is a time, m
+    #: a duration, i an integer, f a float or a decimal, and b a boolean.
+    on_times: Mapping[str, str] = field(default_factory=dict)
+    #: The result is one of the operands, so it works on ordered categories and keeps booleans.
+    picks: bool = False
+    bounds: BoundsRule | None = None
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A function that gives one value for each innermost list. It passes over None."""
 
     name: str
+    #: The members of a union that it takes.
+    wanted: Wanted
+    #: Returns the type of the result's items for that of the lists' items, or None to refuse them.
+    result_type: Callable[[Type, ast.expr], Type | None]
+    #: Is given the result's type, the items, and where each list starts. No list is empty.
+    compute: Callable[[Type, Array, Ints], Array]
+    #: The result for an empty list.
+    of_empty: bool | int | None = None
+    #: The result is one of the items, so it keeps their stored type and stays in their range.
+    picks: bool = False
+    bounds: BoundsRule | None = None
+    #: For an integer result: its span, given the items' span and the greatest length of a list.
+    span: Callable[[Span, int], Span] | None = None
+
+    arity = 1
 
 
-# JOINED: What must be read to compute a term.
+def constant(value: object, piece: ast.expr, digits: Decimal | None = None) -> Constant:
+    if isinstance(value, int) and not isinstance(value, bool):
+        if value.bit_length() > MAX_INTEGER_BITS:
+            raise Refusal("this number is too large", piece)
+        return Constant(
+            Type(0, Kind.NUMBER, np.dtype(np.int64), (), (value, value)), piece, (), value
+        )
+    if isinstance(value, bool | float | complex):
+        return Constant(Type.of(0, np.dtype(type(value))), piece, (), value, digits)
+    if isinstance(value, Decimal):
+        return Constant(Type(0, Kind.NUMBER), piece, (), value)
+    if isinstance(value, str):
+        try:
+            return Constant(Type(0, Kind.STRING), piece, (), value.encode(errors="surrogateescape"))
+        except UnicodeError:
+            raise Refusal("this string is not valid Unicode", piece) from None
+    if isinstance(value, bytes):
+        return Constant(Type(0, Kind.BYTESTRING), piece, (), value)
+    if value is None:
+        return Constant(Type(0, Kind.UNKNOWN), piece, (), None)
+    raise Refusal("an expression has no `...`. Write out all the items of a list", piece)
 
 
-# More levels of lists than any type has.
-_ALL_LEVELS = 100 * MAX_DEPTH
+def spelled(value: float, text: str, piece: ast.expr) -> Constant:
+    """A float, with the digits of its text."""
+    try:
+        digits = Decimal(text)
+    except ArithmeticError:
+        raise Refusal("this exponent is too large", piece) from None
+    return constant(value, piece, digits if digits.is_finite() else None)
 
 
-class Need(NamedTuple):
-    """A column, and how many levels of its lists are read. Its values count as all levels."""
-
-    path: Path
-    levels: int
+def written_digits(one: Constant) -> Decimal | None:
+    return Decimal(one.value) if isinstance(one.value, int | Decimal) else one.digits
 
 
-def needs_of(term: Term) -> list[Need]:
-    return [
-        Need(one.path, _ALL_LEVELS if one.has_values else one.type.depth)
-        for one in term.descend()
-        if isinstance(one, Column)
-    ]
+def digits_of(one: Constant, *, even_if_computed: bool = False) -> Decimal | None:
+    """What a constant means beside a decimal; None if it is only a float there.
+
+    For a float that was computed, those are the fewest digits that tell it from other floats.
+    """
+    digits = written_digits(one)
+    if digits is None and even_if_computed and type(one.value) is float and isfinite(one.value):
+        digits = Decimal(repr(one.value))
+    if digits is not None and max(digits.adjusted(), -int(digits.as_tuple().exponent)) > MAX_DIGITS:
+        raise Refusal("this number has too many digits for a decimal", one.piece)
+    return digits
 
 
-def only(node: Node, needs: Sequence[Need]) -> Node:
-    """A form with only what some needs ask for. So `len(x)` reads offsets, and no items."""
-    if isinstance(node, Record):
-        by_name: dict[str, list[Need]] = {}
-        for path, levels in needs:
-            if path:
-                by_name.setdefault(path[0], []).append(Need(path[1:], levels))
-        record = node.pruned(dict.fromkeys(by_name))
-        assert isinstance(record, Record)
-        return record.replace(children=tuple(only(one, by_name[n]) for n, one in record.fields()))
-    if node.is_wrapper or node.is_union:
-        return node.replace(children=tuple(only(child, needs) for child in node.children))
-    if any(levels > MAX_DEPTH and not path for path, levels in needs) and not node.fields():
-        return node
-    if node.kind is Kind.LIST and (
-        inside := [Need(path, max(n - 1, 0)) for path, n in needs if n or path]
-    ):
-        node = node.regular()
-        return node.replace(children=(only(node.content, inside),))
-    return node if node.kind is Kind.UNKNOWN else Unread()
+def of_result(
+    name: str, types: Sequence[Type], piece: ast.expr, *, picks: bool = False
+) -> tuple[LogicalType, ...]:
+    """Ask the operands' logical types whether an operation is allowed, and return the result's.
+
+    A decimal type is left out: it follows from the digits of integers and constants too, so the
+    caller works it out. `picks` says that the result is one of the operands.
+    """
+    found: dict[type, LogicalType] = {}
+    with refusing(piece):
+        for ours, theirs in zip(types, reversed(types), strict=True):
+            for one in ours.meanings:
+                if isinstance(one, logical.Decimal):
+                    continue
+                other = theirs.meaning(type(one)) if len(types) > 1 else None
+                if picks:
+                    one.result_of("<", other)
+                result = one if picks and other else one.result_of(_SIGNS.get(name, name), other)
+                if result:
+                    found.setdefault(type(result), result)
+    return tuple(found.values())
+
+
+def unsuited(name: str, types: Sequence[Type], piece: ast.expr) -> Refusal:
+    """Return the refusal of an operation that does not work on operands of these types."""
+    items = (str(one._replace(depth=0)) for one in types)
+    problem = f"{name} does not work on {' and '.join(items)}"
+    if any(one.kind is Kind.UNKNOWN for one in types):
+        problem += ". To ask for None, write `is None`"
+    return Refusal(problem, piece)

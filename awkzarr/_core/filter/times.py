@@ -12,18 +12,21 @@ from typing import Any
 import numpy as np
 
 from awkzarr._core.errors import quoted
-from awkzarr._core.filter import arithmetic as integers
-from awkzarr._core.filter.arithmetic import (
-    INT64,
-    NEGATIVE,
-    POSITIVE,
+from awkzarr._core.filter import integers
+from awkzarr._core.filter.parsing import Refusal, refusing
+from awkzarr._core.filter.terms import (
+    TIMES,
+    Apply,
+    Constant,
+    ItemWise,
+    Term,
+    Type,
+    boolean,
     constant,
     digits_of,
     of_result,
     unsuited,
 )
-from awkzarr._core.filter.parsing import Refusal, refusing
-from awkzarr._core.filter.terms import TIMES, Apply, Constant, Term, Type
 from awkzarr._core.layout import logical
 from awkzarr._core.layout.node import DType, Kind
 from awkzarr._core.layout.time_units import (
@@ -50,20 +53,6 @@ _OF_DAY = re.compile(rf"(?=..:)(?P<whole>{_CLOCK}){_FRACTION}", re.ASCII)
 _EVER_FINER = [f"[{unit}]" for unit in ("D", *COMMON_UNITS, *FINEST_UNITS)]
 _CLOCKS = logical.ZonedTime, logical.TimeOfDay
 
-#: The result of each operation, by its operands: M for a time, m for a duration, i for an integer,
-#: and f for a float or a decimal.
-_RESULTS = {
-    "+": {"Mm": "M", "mM": "M", "Mi": "M", "iM": "M", "mm": "m", "mi": "m", "im": "m"},
-    "-": {"MM": "m", "Mm": "M", "Mi": "M", "mm": "m", "mi": "m", "im": "m"},
-    "*": {"mi": "m", "im": "m", "mf": "m", "fm": "m"},
-    "/": {"mm": "f", "mi": "m", "mf": "m"},
-    "//": {"mm": "i", "mi": "m"},
-    "%": {"mm": "m"},
-    "isnan": {"M": "b", "m": "b"},
-    **{name: {"MM": "M", "mm": "m", "mi": "m", "im": "m"} for name in ("min", "max")},
-    **{name: {"m": "m"} for name in ("abs", NEGATIVE, POSITIVE)},
-}
-
 
 def _counted(dtype: DType, others: Sequence[DType]) -> DType:
     """Months differ in length, so beside other units a month counts as its first day."""
@@ -86,10 +75,12 @@ def ticks(values: Any, dtype: DType | None = None) -> Array:
     found: Ints = np.where(np.isnat(values), 0, values.view(np.int64))
     if dtype is None or dtype == values.dtype:
         return found
-    months = integers.times(found, int(tick_of(values.dtype)))
-    cycles, rest = (integers.exact(name, months, CYCLE_MONTHS) for name in ("//", "%"))
+    months = integers.multiplied(found, int(tick_of(values.dtype)))
+    cycles, rest = (
+        integers.exact(one, months, CYCLE_MONTHS) for one in (np.floor_divide, np.remainder)
+    )
     days = rest.astype(np.int64).view("M8[M]").astype(dtype).view(np.int64)
-    return integers.exact("+", integers.times(cycles, CYCLE_DAYS), days)
+    return integers.exact(np.add, integers.multiplied(cycles, CYCLE_DAYS), days)
 
 
 def _common(values: Sequence[Any]) -> tuple[list[Array], Fraction]:
@@ -99,7 +90,7 @@ def _common(values: Sequence[Any]) -> tuple[list[Array], Fraction]:
     lengths = list(map(tick_of, dtypes))
     unit = lengths[0] / (lengths[0] / lengths[-1]).numerator
     factors = [int(one / unit) for one in lengths]
-    return list(map(integers.times, map(ticks, values, dtypes), factors)), unit
+    return list(map(integers.multiplied, map(ticks, values, dtypes), factors)), unit
 
 
 def judged(test: Callable[[Any, Any], Any], a: Any, b: Any) -> Array:
@@ -219,10 +210,10 @@ def as_ticks_of(values: Array, given: Type, other: Type, piece: ast.expr) -> Arr
     ours, theirs = _counted(given.dtype, [other.dtype]), _counted(other.dtype, [given.dtype])
     # In this unit, a second and a tick of each dtype are all whole numbers.
     per_second = lcm(tick_of(ours).denominator, tick_of(theirs).denominator)
-    found = integers.times(ticks(values, ours), int(tick_of(ours) * per_second))
+    found = integers.multiplied(ticks(values, ours), int(tick_of(ours) * per_second))
     if zone := _zone_for(given, other, piece):
-        offsets = _offsets(zone, integers.exact("//", found, per_second), piece)
-        found = integers.exact("-", found, integers.times(offsets, per_second))
+        offsets = _offsets(zone, integers.exact(np.floor_divide, found, per_second), piece)
+        found = integers.exact(np.subtract, found, integers.multiplied(offsets, per_second))
     found = integers.divided(found, int(tick_of(theirs) * per_second))
     if theirs == other.dtype:
         return found
@@ -274,14 +265,14 @@ def _scaling(name: str, factor: Term) -> tuple[Term, int]:
 
 
 def _quotients(a: Array, b: Any) -> Array:
-    if integers.exact("%", a, b).any():
+    if integers.exact(np.remainder, a, b).any():
         raise ValueError("a duration is no whole number of its unit. To round down, write //")
-    return integers.exact("//", a, b)
+    return integers.exact(np.floor_divide, a, b)
 
 
-def arithmetic(name: str, operands: Sequence[Term], piece: ast.expr) -> Apply:
+def arithmetic(operation: ItemWise, operands: Sequence[Term], piece: ast.expr) -> Apply:
     """For operands of which some are times or durations."""
-    operands = list(operands)
+    name, operands = operation.name, list(operands)
     for i, (one, other) in enumerate(zip(operands, operands[::-1], strict=True)):
         if isinstance(one, Constant) and other.type.kind in TIMES and len(operands) > 1:
             is_text = one.type.kind is Kind.STRING and other.type.kind is Kind.DATETIME
@@ -289,13 +280,15 @@ def arithmetic(name: str, operands: Sequence[Term], piece: ast.expr) -> Apply:
             operands[i] = _beside(one, other.type) if is_text or is_time else one
     types = [one.type for one in operands]
     letters = "".join(map(_letter, types))
-    if not (letter := _RESULTS.get(name, {}).get(letters)):
+    if not (letter := operation.on_times.get(letters)):
         raise unsuited(name, types, piece)
     check_units(types[0], types[-1], piece)
-    kept = of_result("<" if (name, letters) == ("-", "MM") else name, types, piece)
+    kept = of_result(
+        "<" if (name, letters) == ("-", "MM") else name, types, piece, picks=operation.picks
+    )
     depth, denominator = max(one.depth for one in types), 1
     if letter == "b":
-        return Apply(Type.of(depth, np.dtype(bool)), piece, tuple(operands), name, np.isnat)
+        return Apply(boolean(depth), piece, tuple(operands), name, operation.on_floats)
     if "f" in letters:
         at = letters.index("f")
         operands[at], denominator = _scaling(name, operands[at])
@@ -305,7 +298,9 @@ def arithmetic(name: str, operands: Sequence[Term], piece: ast.expr) -> Apply:
         unit = reduce(np.promote_types, map(_duration, counted.values()))
     except OverflowError:
         raise unsuited(name, types, piece) from None
-    dtype = {"i": INT64, "f": np.dtype(float)}.get(letter) or np.dtype(letter + unit.str[2:])
+    dtype = {"i": integers.INT64, "f": np.dtype(float)}.get(letter) or np.dtype(
+        letter + unit.str[2:]
+    )
     found = Type.of(depth, dtype)._replace(meanings=kept if letter in "mM" else ())
 
     def function(*values: Any) -> Array:
@@ -313,7 +308,7 @@ def arithmetic(name: str, operands: Sequence[Term], piece: ast.expr) -> Apply:
         for i, one in enumerate(values):
             if letters[i] in "mM":
                 is_nat, own = is_nat | np.isnat(one), counted[one.dtype]
-                counts[i] = integers.times(ticks(one, own), int(tick_of(own) / tick_of(unit)))
+                counts[i] = integers.multiplied(ticks(one, own), int(tick_of(own) / tick_of(unit)))
         if letter == "f":
             return np.where(is_nat, np.nan, np.divide(*(one.astype(float) for one in counts)))
         if letter == "i" and is_nat.any():
@@ -321,9 +316,10 @@ def arithmetic(name: str, operands: Sequence[Term], piece: ast.expr) -> Apply:
         if name in ("/", "//", "%") and is_nat.any():
             counts = [np.where(is_nat, 0, counts[0]), np.where(is_nat, 1, np.array(counts[1]))]
         if name == "/":
-            result = _quotients(integers.times(counts[0], denominator), counts[1])
+            result = _quotients(integers.multiplied(counts[0], denominator), counts[1])
         else:
-            result = integers.exact(name, *counts)
+            assert operation.on_integers
+            result = integers.exact(operation.on_integers, *counts)
             result = result if denominator == 1 else _quotients(result, denominator)
         if letter == "i":
             return integers.limited(result, (NAT, LAST_TICK)).astype(np.int64)

@@ -11,7 +11,7 @@ import pytest
 
 import awkzarr
 from awkzarr import FilterError
-from awkzarr._core.filter import arithmetic
+from awkzarr._core.filter import integers
 from tests.support.placing import PLACES, field_of, kept, placed
 
 every_place = pytest.mark.parametrize("place", PLACES)
@@ -171,8 +171,8 @@ def test_integers_and_floats_compare_exactly(store, place):
 
 
 def test_stored_ranges_spare_the_checks_that_cannot_fire(store, monkeypatch):
-    checked, exact = [], arithmetic.exact
-    monkeypatch.setattr(arithmetic, "exact", lambda *args: checked.extend(args[1]) or exact(*args))
+    checked, exact = [], integers.exact
+    monkeypatch.setattr(integers, "exact", lambda *args: checked.extend(args[1]) or exact(*args))
     ds = awkzarr.to_zarr({"n": np.arange(60_000), "k": np.arange(60_000, dtype="i4")}, store)
     assert len(ds.select(where="n * n + k < 4")) == len(ds.select(where="k * 3 - 1 < 5")) == 2
     assert not checked

@@ -1,6 +1,7 @@
 """Columns as an expression names them, such as `Jet[0].track.pt`, and the types that they have."""
 
 import ast
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -8,16 +9,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from awkzarr._core.filter import arithmetic
-from awkzarr._core.filter.parsing import Refusal, UnknownName
-from awkzarr._core.filter.terms import TEXT, Column, Item, Term, Type
+from awkzarr._core.filter import integers
+from awkzarr._core.filter.comparisons import with_floats
+from awkzarr._core.filter.parsing import Refusal, UnknownName, refusing
+from awkzarr._core.filter.terms import (
+    TEXT,
+    Column,
+    Item,
+    Term,
+    Type,
+    Wanted,
+)
 from awkzarr._core.layout import categories, columns, logical
-from awkzarr._core.layout.leaves import Leaf
+from awkzarr._core.layout.flat_column import (
+    FlatColumn,
+    Located,
+    Origin,
+    SelectedLists,
+    Selection,
+    locate,
+)
+from awkzarr._core.layout.leaves import Leaf, Unread
 from awkzarr._core.layout.logical import LogicalType
-from awkzarr._core.layout.node import Kind, Node, Path
+from awkzarr._core.layout.node import MAX_DEPTH, DType, Kind, Node, Path, Tree
 from awkzarr._core.layout.records import Record
+from awkzarr._core.ranges import Array
 
-# JOINED: The nodes that hold a column's values. Through a union, one column has several.
+# A column that has no type yet gets one of these, so that it goes with what it meets.
+_STAND_INS = {Kind.BOOLEAN: "bool", Kind.NUMBER: "float64"}
+# More levels of lists than any type has.
+_ALL_LEVELS = 100 * MAX_DEPTH
 
 
 class Member(NamedTuple):
@@ -105,7 +126,7 @@ def _own_type(member: Member, depth: int) -> Type:
 
 
 def _parameters(items: Type, *, is_decimal: bool) -> dict[str, Any]:
-    stated = (*items.meanings, arithmetic.type_of(items)) if is_decimal else items.meanings
+    stated = (*items.meanings, integers.decimal_type(items)) if is_decimal else items.meanings
     return {key: value for one in stated for key, value in one.parameters().items()}
 
 
@@ -132,7 +153,7 @@ def _common(a: Type, b: Type) -> Type:
     found = Type(a.depth, a.kind, np.result_type(a.dtype, b.dtype), tuple(logical.all_of(stated)))
     found = found._replace(order=_common_order(a.order, b.order))
     if a.is_integer and b.is_integer and (a.is_wide or not found.is_integer):
-        return found._replace(dtype=arithmetic.INT64, limits=arithmetic.SIXTY_FOUR_BITS)
+        return found._replace(dtype=integers.INT64, limits=integers.SIXTY_FOUR_BITS)
     return found
 
 
@@ -141,12 +162,6 @@ def type_of(some: Sequence[Member], depth: int) -> Type:
     if not some:
         return Type(depth, Kind.UNION)
     return reduce(_common, (_own_type(one, depth) for one in some))
-
-
-#: Kinds of item, the most wanted first. It decides which members of a union are taken.
-Wanted = tuple[Kind, ...]
-
-_STAND_INS = {Kind.BOOLEAN: "bool", Kind.NUMBER: "float64"}
 
 
 def type_at(node: Node, path: Path, wanted: Wanted = (), lists: int = 0) -> Type:
@@ -267,3 +282,118 @@ class Reference:
             inner = term.type._replace(depth=term.type.depth - 1)
             term = Item(inner, self.piece, (term,), axis, index)
         return term
+
+
+class Need(NamedTuple):
+    """A column, and how many levels of its lists are read. Its values count as all levels."""
+
+    path: Path
+    levels: int
+
+
+def needs_of(term: Term) -> list[Need]:
+    return [
+        Need(one.path, _ALL_LEVELS if one.has_values else one.type.depth)
+        for one in term.descend()
+        if isinstance(one, Column)
+    ]
+
+
+def only(node: Node, needs: Sequence[Need]) -> Node:
+    """A form with only what some needs ask for. So `len(x)` reads offsets, and no items."""
+    if isinstance(node, Record):
+        by_name: dict[str, list[Need]] = {}
+        for path, levels in needs:
+            if path:
+                by_name.setdefault(path[0], []).append(Need(path[1:], levels))
+        record = node.pruned(dict.fromkeys(by_name))
+        assert isinstance(record, Record)
+        return record.replace(children=tuple(only(one, by_name[n]) for n, one in record.fields()))
+    if node.is_wrapper or node.is_union:
+        return node.replace(children=tuple(only(child, needs) for child in node.children))
+    if any(levels > MAX_DEPTH and not path for path, levels in needs) and not node.fields():
+        return node
+    if node.kind is Kind.LIST and (
+        inside := [Need(path, max(n - 1, 0)) for path, n in needs if n or path]
+    ):
+        node = node.regular()
+        return node.replace(children=(only(node.content, inside),))
+    return node if node.kind is Kind.UNKNOWN else Unread()
+
+
+def blank_dtype(items: Type) -> DType:
+    """Return the dtype for an array of some type whose items are all None."""
+    return integers.INT64 if items.is_decimal else items.dtype
+
+
+def member_of(origin: Origin) -> Member:
+    return Member(origin.tree.node, origin.wrapper)
+
+
+def located(column: Column, tree: Tree) -> Located:
+    """Find the lists of a column in a tree in memory, and the trees that store their items."""
+
+    def enter(origin: Origin, level: int) -> SelectedLists | None:
+        if origin.tree.node.kind is Kind.LIST:
+            return origin.lists()
+        may_be_alone = column.shallowest is not None and column.shallowest <= level
+        is_alone = may_be_alone and member_of(origin).kind is column.kind
+        return origin.as_lists_of_one() if is_alone else None
+
+    return locate(tree.all(), column.path, column.type.depth, enter)
+
+
+def _strings(origin: Origin, decimal: logical.Decimal | None) -> Array:
+    """Return strings as `bytes` objects, or the texts of decimals as scaled integers."""
+    places = None
+    if origin.chosen.present is not None or not origin.chosen.items.span:
+        # Convert each string once, however many items it serves, as a category does.
+        used, places = np.unique(origin.chosen.index, return_inverse=True)
+        origin = origin._replace(chosen=Selection.at(used))
+    content, starts, counts, missing, _ = origin.lists()
+    buffer, stops = np.asarray(content.buffers[0]), starts + counts
+    if decimal is None:
+        data, ends = buffer.tobytes(), zip(starts.tolist(), stops.tolist(), strict=True)
+        made = np.fromiter((data[start:stop] for start, stop in ends), object, len(starts))
+    else:
+        # The places of None have been sorted to the front, and have no text.
+        skipped = np.count_nonzero(missing)
+        made = decimal.scaled(buffer, starts[skipped:], stops[skipped:])
+        made = np.concatenate([np.zeros(skipped, made.dtype), made])
+    return made if places is None else made[places]
+
+
+def _items(origin: Origin, column: Column) -> Array:
+    """Return one origin's value for each of a column's items, converted to the column's type."""
+    wanted, decimal, present = column.type, member_of(origin).decimal, origin.chosen.present
+    if column.ranks_of:
+        return origin.chosen.index
+    if wanted.kind in TEXT or decimal:
+        with refusing(column.piece):
+            items = _strings(origin, decimal)
+    else:
+        items = origin.numbers()
+    if wanted.is_decimal:
+        shift = integers.scale_of(wanted) - (decimal.scale if decimal else 0)
+        return np.asarray(integers.multiplied(integers.narrowed(items), 10**shift))
+    if items.dtype.kind in "iu" and wanted.dtype.kind in "fc":
+        used = items if present is None else items[present]
+        if not with_floats(operator.eq, used, used.astype(wanted.dtype)).all():
+            raise Refusal(
+                "this union has floats, and integers that a float cannot hold. Pass a function",
+                column.piece,
+            )
+    return items if wanted.is_wide else items.astype(wanted.dtype, copy=False)
+
+
+def of_column(column: Column, tree: Tree) -> FlatColumn:
+    """Return the values of a column, from a tree in memory that has the column."""
+    found = located(column, tree)
+    if not column.has_values:
+        return FlatColumn(found.levels, np.broadcast_to(False, found.length), found.present)
+    origins = [one for one in found.origins if member_of(one).kind is column.kind]
+    arrays = [_items(origin, column) for origin in origins]
+    if len(arrays) > 1 and (column.type.is_wide or column.type.is_decimal):
+        dtype = integers.holding(list(map(integers.span_of, arrays)))
+        arrays = [one.astype(dtype) for one in arrays]
+    return found._replace(origins=origins).column(arrays, blank_dtype(column.type))
