@@ -32,7 +32,7 @@ from awkzarr._core.maintain.repair import RepairReport
 from awkzarr._core.maintain.vacuum import VacuumReport
 from awkzarr._core.maintain.verify import VerifyReport
 from awkzarr._core.secrets import guard as _guard
-from awkzarr._core.write.batch import Part
+from awkzarr._core.write.receipts import Part
 from awkzarr._display.columns import ColumnSummary, LengthSummary
 from awkzarr._display.description import Description
 from awkzarr._display.head import Head

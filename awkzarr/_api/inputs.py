@@ -14,11 +14,8 @@ from awkzarr._api.dataset import Dataset
 from awkzarr._core.format.column_attrs import UnnamedIndex
 from awkzarr._core.format.json_values import EncodedAttrs
 from awkzarr._core.format.legacy import settings_of
-from awkzarr._core.format.manifest import FillValues, encode_fill_values
 from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
-from awkzarr._core.layout import assembly
 from awkzarr._core.layout.fill_values import resolve_fill_values
-from awkzarr._core.layout.node import Node
 from awkzarr._core.read import batches
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.source import Concatenation
@@ -126,9 +123,3 @@ def _batch(data: object, array: ak.Array | ak.Record, fill_value: object, *, pac
     own = data._view.fill_values() if isinstance(data, Dataset) else {}
     fill_values = own | resolve_fill_values(data, rows, fill_value)
     return prepare(array, fill_values, sets_fill_values=fill_value is not None, pack=pack)
-
-
-def fill_values_for(fill_value: object, node: Node) -> FillValues:
-    """For the columns of a form."""
-    empty = ak.Array(assembly.build(assembly.empty(node)))
-    return encode_fill_values(resolve_fill_values(None, empty, fill_value))

@@ -3,8 +3,7 @@
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from functools import cache, partial
-from itertools import chain, islice
+from itertools import chain
 from types import TracebackType
 from typing import Any, NoReturn, Self
 
@@ -13,29 +12,24 @@ from awkzarr._api.dataset import Dataset
 from awkzarr._api.inputs import (
     as_batch,
     as_batches,
-    fill_values_for,
     options_for,
     settings_of_view,
     source_settings,
     with_attrs,
 )
 from awkzarr._core import errors
-from awkzarr._core.errors import AwkzarrError, positive
+from awkzarr._core.errors import positive
 from awkzarr._core.format.column_attrs import UnnamedIndex, unnamed_index_of
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.progress import Progress
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import Location, StoreLike, locate
-from awkzarr._core.write import frame_indexes, rows
-from awkzarr._core.write.batch import Batch, Part
 from awkzarr._core.write.destination import Mode, begin_with_parts, begin_write
 from awkzarr._core.write.options import PART_BYTES, ChunkBytes, Compression, Encodings, WriteOptions
-from awkzarr._core.write.rows import Stream
-from awkzarr._core.write.transaction import Transaction
-from awkzarr._core.write.uncommitted import Uncommitted
-
-_FOR_PROCESSES = "Let each process call write_part and `commit` the parts, or open its own Writer."
+from awkzarr._core.write.receipts import Part, commit_parts, write_uncommitted
+from awkzarr._core.write.rows import RowWrite, write_rows
+from awkzarr._core.write.uncommitted import FOR_PROCESSES, OpenWrite
 
 
 def dataset_at(location: Location, state: Manifest) -> Dataset:
@@ -124,31 +118,23 @@ def to_zarr(
     >>> print(ak.to_zarr([[3.5], None], "lists.zarr", mode="a").type)
     4 * option[var * float64]
     """
-    options = WriteOptions(compression, chunk_bytes, encoding, bundle)
-    options = options_for(data, options)
+    options = options_for(data, WriteOptions(compression, chunk_bytes, encoding, bundle))
     with ExitStack() as stack:
 
-        @cache
-        def begun() -> tuple[Location, Transaction]:
+        def begin() -> tuple[Location, RowWrite]:
             location = locate(store, path, storage_options)
             transaction = begin_write(location, mode, zarr_format=zarr_format, durable=durable)
-            return location, stack.enter_context(transaction)
+            return location, RowWrite(stack.enter_context(transaction), mode, options, evolve)
 
-        # Other data is converted first, so that the write begins from a state that is still fresh.
-        is_table = pandas_in.may_have_index(data)
-        index = frame_indexes.rule(begun()[1].state, mode) if is_table else False
+        # A table's adapter needs the dataset's rule for an unnamed index. Other data is converted
+        # before the write begins, so that the state is still fresh when the rows are joined.
+        begun = begin() if pandas_in.may_have_index(data) else None
+        index = begun[1].unnamed_index if begun else False
         batches = as_batches(data, fill_value, pack=pack, unnamed_index=index)
-        first = list(islice(batches, 2))
-        first[0] = with_attrs(first[0], attrs)
-        (location, transaction), bar = begun(), stack.enter_context(Progress(progress, "Writing"))
-        if len(first) == 1:
-            state = rows.write_batch(transaction, mode, first[0], options, bar, evolve=evolve)
-        else:
-            stream = Stream(transaction, mode, options, bar, evolve=evolve)
-            while first:
-                stream.add(first.pop(0))
-            stream.add_all(batches)
-            state = stream.commit()
+        # The iterator lets go of the first batch once it is stored, as a list would not.
+        batches = chain(iter([with_attrs(next(batches), attrs)]), batches)
+        location, write = begun or begin()
+        state = write_rows(write, batches, stack.enter_context(Progress(progress, "Writing")))
     return dataset_at(location, state)
 
 
@@ -198,125 +184,64 @@ zarr_format, durable, progress, storage_options
     ) -> None:
         options = WriteOptions(compression, chunk_bytes, encoding, bundle)
         part_bytes = positive(part_bytes, "part_bytes")
-        self._location = locate(store, path, storage_options)
-        self._transaction = begin_write(
-            self._location, mode, zarr_format=zarr_format, durable=durable
-        )
-        # A log that cannot take the commit is better known before the work than after.
-        self._transaction.refresh()
-        self._progress = Progress(progress, "Writing")
-        self._stream: Stream | None = Stream(
-            self._transaction,
-            mode,
-            options,
-            self._progress,
-            evolve=evolve,
-            part_bytes=part_bytes,
-            fill_values=None if fill_value is None else partial(fill_values_for, fill_value),
-        )
+        self._location = location = locate(store, path, storage_options)
+        transaction = begin_write(location, mode, zarr_format=zarr_format, durable=durable)
+        # A damaged log should raise before the rows are written, and not at the commit.
+        transaction.refresh()
+        write, bar = RowWrite(transaction, mode, options, evolve), Progress(progress, "Writing")
+        self._open = OpenWrite(write, location.store.name, bar, part_bytes, fill_value)
+        #: None until the first batch of a new dataset has decided, which it does under the lock.
+        self._unnamed_index, self._deciding = write.unnamed_index, threading.Lock()
         self._dataset: Dataset | None = None
-        #: None until the first batch of a new dataset has decided.
-        self._unnamed_index = frame_indexes.rule(self._transaction.state, mode)
-        self._lock = threading.Lock()
-        self._uncommitted = Uncommitted(
-            self._location.store.name,
-            "row",
-            "the Writer was not closed. Use it in a `with` block, or call close() or abort().",
-        )
-        #: The thread that called `close` or `abort`, and so knows the outcome.
-        self._ended_by: threading.Thread | None = None
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             f"{self._location.store.name}: a Writer cannot be pickled or copied, as the rows of "
-            f"the copy would never be committed. {_FOR_PROCESSES}"
+            f"the copy would never be committed. {FOR_PROCESSES}"
         )
 
     def __repr__(self) -> str:
-        state = "committed" if self._dataset is not None else "aborted or failed"
-        if self._stream is not None:
-            state = f"{self._stream.length:,} row(s) wait for close()"
-        return f"<awkzarr.Writer {self._location.store.name}: {state}>"
-
-    def _check_process(self) -> None:
-        """Call this before taking the lock, which another thread may have held during a fork."""
-        if self._uncommitted.is_forked:
-            raise AwkzarrError(
-                f"{self._location.store.name}: this Writer belongs to the process that this one "
-                f"was forked from, and can neither write nor commit here. {_FOR_PROCESSES}"
-            )
-
-    def _open(self) -> Stream:
-        if self._stream is None:
-            outcome = "" if self._dataset is not None else ": it was aborted, or its commit failed"
-            raise ValueError(f"{self._location.store.name}: this Writer is closed{outcome}")
-        return self._stream
-
-    def _add(self, batches: Iterable[Batch], given: object) -> None:
-        stream = self._open()
-        stream.add_all(batches, source_settings(given))
-        self._uncommitted.count = stream.length
+        return f"<awkzarr.Writer {self._location.store.name}: {self._open.status}>"
 
     def write(self, batch: object) -> None:
         """Add rows. A call that raises adds none of its rows, and keeps those of earlier calls.
 
         What a filter in `encoding` refuses shows only when its part is written, and ends the write.
         """
-        self._check_process()
+        self._open.check_process()
+        source = source_settings(batch)
         if self._unnamed_index is None:
-            with self._lock:
+            with self._deciding:
                 if self._unnamed_index is None:
-                    batches = as_batches(batch, unnamed_index=None)
-                    head = next(batches)
-                    self._add(chain([head], batches), batch)
-                    self._unnamed_index = unnamed_index_of(head.header.attrs.decoded())
+                    header = self._open.add(as_batches(batch, unnamed_index=None), source)
+                    self._unnamed_index = unnamed_index_of(header.attrs.decoded())
                     return
-        batches = as_batches(batch, unnamed_index=self._unnamed_index)
-        # Threads convert what they write side by side, and take turns only to add it.
-        first = list(islice(batches, 1))
-        with self._lock:
-            self._add(chain(first, batches), batch)
+        self._open.add(as_batches(batch, unnamed_index=self._unnamed_index), source)
 
     def _copying(self, view: View) -> None:
-        """For `convert`, whose batches are arrays that it has read from this view."""
-        self._open().copying(settings_of_view(view))
+        """Note that the next batches were read from a view, whose settings a new dataset takes."""
+        self._open.stream().copying(settings_of_view(view))
 
     @errors.noting()
     def close(self) -> Dataset:
         """Commit, as the end of the `with` block does."""
-        self._check_process()
-        with self._lock:
-            if self._dataset is None:
-                stream, self._stream = self._open(), None
-                self._ended_by = threading.current_thread()
-                self._uncommitted.settle()
-                with self._transaction, self._progress:
-                    self._dataset = dataset_at(self._location, stream.commit())
-            return self._dataset
+        self._open.commit()
+        return self.dataset
 
     def abort(self) -> None:
         """Commit nothing, and remove what was written.
 
         After `close`, or in a forked child, it does nothing.
         """
-        self._abort(None)
-
-    def _abort(self, error: BaseException | None) -> None:
-        if self._uncommitted.is_forked:
-            return
-        with self._lock:
-            if self._stream is not None:
-                self._stream = None
-                self._ended_by = threading.current_thread() if error is None else None
-                with self._progress:
-                    self._transaction.close()
-                self._uncommitted.settle(error)
+        self._open.abort()
 
     @property
     def dataset(self) -> Dataset:
         """The dataset as the commit left it."""
-        if self._dataset is None:
+        if (state := self._open.committed) is None:
             raise ValueError(f"{self._location.store.name}: this Writer has not committed")
+        if self._dataset is None:
+            self._dataset = dataset_at(self._location, state)
         return self._dataset
 
     def __enter__(self) -> Self:
@@ -330,8 +255,8 @@ zarr_format, durable, progress, storage_options
         traceback: TracebackType | None,
     ) -> None:
         if error is not None:
-            self._abort(error)
-        elif not (self._uncommitted.is_forked or self._ended_by is threading.current_thread()):
+            self._open.abort(error)
+        elif not self._open.is_over_for_caller:
             # `close` raises if another thread has aborted the Writer, or has failed to commit.
             self.close()
 
@@ -365,13 +290,15 @@ def write_part(
     transaction = begin_with_parts(locate(store, path, storage_options), "w", durable=durable)
     index: UnnamedIndex = False
     first_label = None
-    if pandas_in.may_have_index(data) and not (index := frame_indexes.rule(transaction.state, "a")):
-        first_label = pandas_in.first_label(data)
-        index = None if first_label is None else False
+    if pandas_in.may_have_index(data):
+        index = RowWrite(transaction, "a", options).unnamed_index or None
+    # An index that counts up may only number the rows of a larger frame, so `commit` decides.
+    if index is None and (first_label := pandas_in.first_label(data)) is not None:
+        index = False
     batch = as_batch(data, fill_value, pack=pack, unnamed_index=index)
     # The commit may replace the dataset, whose filters must then not have rounded these values.
     options = options_for(data, options).keeping_values()
-    return rows.write_uncommitted(transaction, "a", batch, options, first_label)
+    return write_uncommitted(transaction, "a", batch, options, first_label)
 
 
 def commit(
@@ -404,4 +331,4 @@ def commit(
     if not all(isinstance(part, Part) for part in parts):
         raise TypeError("parts must be what write_part returned")
     with begin_with_parts(location, mode, durable=durable) as transaction:
-        return dataset_at(location, rows.commit_parts(transaction, mode, parts, evolve=evolve))
+        return dataset_at(location, commit_parts(transaction, mode, parts, evolve=evolve))

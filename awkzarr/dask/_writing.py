@@ -21,10 +21,9 @@ from awkzarr._core.log import commits, committing
 from awkzarr._core.log.state import load
 from awkzarr._core.parts.stored import discard
 from awkzarr._core.storage.location import Location, StoreLike, locate
-from awkzarr._core.write.batch import Part
 from awkzarr._core.write.destination import Mode, begin_with_parts
 from awkzarr._core.write.options import ChunkBytes, Compression, Encodings, WriteOptions
-from awkzarr._core.write.rows import commit_parts, write_uncommitted
+from awkzarr._core.write.receipts import Part, commit_parts, write_uncommitted
 from awkzarr.dask._upstream import map_without_meta, scalar_from_partitions
 
 if TYPE_CHECKING:

@@ -28,12 +28,12 @@ from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.storage.location import Location
-from awkzarr._core.write import rows
 from awkzarr._core.write.batch import NO_HEADER
-from awkzarr._core.write.changes import NoChange, SetAttrs, WriteRows, existing
+from awkzarr._core.write.changes import NoChange, SetAttrs, existing
 from awkzarr._core.write.destination import Mode, begin_change, begin_write
 from awkzarr._core.write.joining import Joining
 from awkzarr._core.write.options import WriteOptions
+from awkzarr._core.write.rows import RowWrite
 from awkzarr._core.write.transaction import Change
 
 # A transaction writes a patch once its cells take so much, counting this for each cell besides.
@@ -70,10 +70,11 @@ def create(
             tree = Tree(lists, count * math.prod(shape[1:axis]), (), [tree])
         trees.append(tree if shape else _as_scalar(tree))
     with begin_write(location, mode) as transaction:
-        joining = rows.start_joining(transaction, mode, evolve=False).with_rows(trees)
-        settings = rows.settings_for(transaction, mode, options, joining.node)
+        write = RowWrite(transaction, mode, options)
+        joining = write.join(write.start(), trees)
+        settings = write.settings(joining.node)
         entries = [transaction.write(tree, settings, SILENT).entry for tree in trees]
-        state = transaction.commit(WriteRows(mode, entries, joining, NO_HEADER, options))
+        state = write.commit(entries, joining, NO_HEADER)
     return Snapshot(location.store, state)
 
 
@@ -203,11 +204,10 @@ class Assignments:
             return self._joining.rebased(self._snapshot.state).with_rows([rows])
 
         joining = transaction.with_state(joined)
-        settings = rows.settings_for(transaction, "a", self._options, joining.node)
+        settings = RowWrite(transaction, "a", self._options).settings(joining.node)
         part = transaction.write(tree, settings, SILENT)
         # What was written stands in for the cells, so that they need not stay in memory.
-        stored = joining.new[-1]._replace(tree=grids.in_grid(part.own_tree, grid.inner))
-        self._joining = dataclasses.replace(joining, new=(*joining.new[:-1], stored))
+        self._joining = joining.with_last(grids.in_grid(part.own_tree, grid.inner))
         self._written.append((positions, part.entry))
 
     def _patches(self, state: Manifest) -> Sequence[Patch]:

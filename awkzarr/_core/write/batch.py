@@ -1,19 +1,17 @@
 """Rows on their way in: checked, packed, and with what describes them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import awkward as ak
 
 from awkzarr._core.format.json_values import EncodedAttrs
-from awkzarr._core.format.manifest import FillValues, PartEntry, encode_fill_values
+from awkzarr._core.format.manifest import FillValues, encode_fill_values
 from awkzarr._core.layout import assembly, forms
 from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.node import Path, Tree
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Ranges
-from awkzarr._core.write.options import WriteOptions
 
 
 class Header(NamedTuple):
@@ -74,32 +72,3 @@ def _without_view_state(tree: Tree) -> Tree:
         children=tuple(child.node for child in children),
     )
     return Tree(node, tree.length, tree.buffers, children)
-
-
-# JOINED: What stands for a part between its writing and its commit.
-
-
-@dataclass(frozen=True)
-class Part:
-    """A receipt from `write_part`, for `commit`. It is small and can be pickled."""
-
-    name: str
-    rows: int
-    _entry: PartEntry = field(repr=False)
-    _header: Header = field(repr=False, compare=False)
-    #: The rows came in a frame whose unnamed index counts up from this. The part lacks that index.
-    _first_label: int | None = field(default=None, repr=False, compare=False)
-    #: What it was written with, for the dataset to remember.
-    _options: WriteOptions = field(default_factory=WriteOptions, repr=False, compare=False)
-    #: Its writer has synced it.
-    _is_synced: bool = field(default=False, repr=False, compare=False)
-
-
-def receipt(
-    entry: PartEntry,
-    header: Header,
-    first_label: int | None = None,
-    options: WriteOptions | None = None,
-) -> Part:
-    header, options = header._replace(is_record=False), options or WriteOptions()
-    return Part(entry.name, entry.rows, entry, header, first_label, options.over(None))

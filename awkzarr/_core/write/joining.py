@@ -1,8 +1,9 @@
 """The form of a dataset once new rows have joined it, and every part's mapping to that form."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 from awkzarr._core.errors import TypeMismatchError, prefixed
@@ -11,7 +12,7 @@ from awkzarr._core.layout import assembly, logical
 from awkzarr._core.layout.common_form import fitted, may_overflow
 from awkzarr._core.layout.forms import check_depth, same_form
 from awkzarr._core.layout.grids import has_grid
-from awkzarr._core.layout.join import TypesDiffer, join
+from awkzarr._core.layout.join import Joined, TypesDiffer, join
 from awkzarr._core.layout.leaves import Empty
 from awkzarr._core.layout.mapping import compose, mapped, to_pairs
 from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Tree
@@ -22,6 +23,9 @@ from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.parts.stored import StoredPart
 from awkzarr._core.storage.store import Store
 from awkzarr._core.write.conforming import Conformer
+
+#: Given the number of a stored tree and the form so far, returns the tree in that form's types.
+Convert = Callable[[int, Node], Tree]
 
 
 class MappedRows(NamedTuple):
@@ -84,21 +88,26 @@ class Joining:
         except TypeMismatchError as error:
             raise prefixed(error, f"{self.store.name}: ") from None
 
-    def with_rows(self, trees: Sequence[Tree]) -> Self:
-        """`TypeMismatchError` if they do not join."""
-        extent = self.new_extent + sum(max(t.length for t in walk(one)) for one in trees)
+    def with_rows(self, trees: Sequence[Tree], convert: Convert | None = None) -> Self:
+        """Join more rows, or raise `TypeMismatchError`.
+
+        Rows that were stored without being `conformed` need `convert`. It is called for each tree
+        that has to take its columns' logical types in order to join.
+        """
         if self.base is None and not self.new and len(trees) == 1:
-            return replace(self, node=trees[0].node, new=(MappedRows(trees[0]),), new_extent=extent)
+            only, extent = trees[0], _extent(trees[0])
+            return replace(self, node=only.node, new=(MappedRows(only),), new_extent=extent)
         node, from_base, new, differing = self.node, self.from_base, list(self.new), []
-        changed = False
-        for tree in trees:
-            if same_form(node, tree.node):
-                new.append(MappedRows(tree))
-                continue
+        changed, extent = False, self.new_extent
+        for number, tree in enumerate(trees):
             try:
-                joined = join(node, tree.node, evolve=self.evolve)
+                tree, joined = self._join(node, tree, convert and partial(convert, number))
             except TypeMismatchError as error:
                 raise prefixed(error, f"{self.store.name}: ") from None
+            extent += _extent(tree)
+            if joined is None:
+                new.append(MappedRows(tree))
+                continue
             if joined.old:
                 new = [one.moved(node, joined.old) for one in new]
                 if self.base is not None:
@@ -120,6 +129,23 @@ class Joining:
         if differing:
             result._fitted(differing)
         return result
+
+    def _join(
+        self, node: Node, tree: Tree, convert: Callable[[Node], Tree] | None
+    ) -> tuple[Tree, Joined | None]:
+        """Return the tree, converted if it must be, and its join. An equal form needs no join."""
+        if same_form(node, tree.node):
+            return tree, None
+        if convert and (_is_typed(node) or _is_typed(tree.node)):
+            # A join that succeeds without `evolve` has the same result with it.
+            with suppress(TypesDiffer):
+                return tree, join(node, tree.node, evolve=False)
+            return self._join(node, convert(node), None)
+        return tree, join(node, tree.node, evolve=self.evolve)
+
+    def with_last(self, tree: Tree) -> Self:
+        """Put a copy of the last new rows, in memory or stored, in the place of those rows."""
+        return replace(self, new=(*self.new[:-1], self.new[-1]._replace(tree=tree)))
 
     def with_part(self, count: int, part: StoredPart) -> Self:
         """For when the last `count` of `new` were written as one part, in the joined form."""
@@ -172,35 +198,10 @@ class Joining:
         return result if same_form(node, self.node) else replace(result, node=node)
 
 
-# JOINED: Converts parts that were written before anybody knew the dataset's types.
-#
-# `to_zarr` and a `Writer` give new rows their column's type before they write them. `write_part`
-# cannot, so `commit` rewrites those parts that would otherwise be refused, and no others.
-
-
-def conformed(joining: Joining, trees: Sequence[Tree]) -> Iterator[tuple[int, Tree]]:
-    """The number and the new rows of each part that joins the rows before it only if converted."""
-    node = joining.node
-    for i, tree in enumerate(trees):
-        if same_form(node, tree.node):
-            continue
-        if (_is_typed(node) or _is_typed(tree.node)) and not _joins(node, tree.node):
-            rows = assembly.run(assembly.load(tree.node, tree), ChunkReader())
-            tree = replace(joining, node=node).conformed(rows)
-            if not same_form(tree.node, rows.node):
-                yield i, tree
-        # The commit reports a part that does not join.
-        with suppress(TypesDiffer):
-            node = join(node, tree.node, evolve=joining.evolve).node
+def _extent(tree: Tree) -> int:
+    """Return the most items that any one level of a tree has."""
+    return max(one.length for one in walk(tree))
 
 
 def _is_typed(node: Node) -> bool:
     return any(one.is_categorical or logical.of(one) for one in walk(node))
-
-
-def _joins(old: Node, new: Node) -> bool:
-    try:
-        join(old, new, evolve=False)
-    except TypesDiffer:
-        return False
-    return True

@@ -1,177 +1,146 @@
-"""New rows, from their first batch to their commit."""
+"""New rows, from their first batch to their commit. `write_rows` has the steps in order."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 
-from awkzarr._core.errors import ConflictError
-from awkzarr._core.format.documents import is_bundled
-from awkzarr._core.format.manifest import FillValues, Manifest, PartEntry, updated_fill_values
+import awkward as ak
+
+from awkzarr._core.format.column_attrs import UnnamedIndex, unnamed_index_of
+from awkzarr._core.format.manifest import (
+    FillValues,
+    Manifest,
+    PartEntry,
+    encode_fill_values,
+    updated_fill_values,
+)
 from awkzarr._core.format.settings import StoredSettings
 from awkzarr._core.layout import assembly, categories, columns
+from awkzarr._core.layout.fill_values import resolve_fill_values
 from awkzarr._core.layout.mapping import nbytes
 from awkzarr._core.layout.node import MAX_LENGTH, Node, Tree
 from awkzarr._core.layout.traversal import walk
-from awkzarr._core.parts import stored
-from awkzarr._core.parts.buffers import MissingObject
 from awkzarr._core.parts.encoding import Settings
-from awkzarr._core.progress import SILENT, Progress
-from awkzarr._core.write import frame_indexes
-from awkzarr._core.write.batch import NO_HEADER, Batch, Header, Part, receipt
+from awkzarr._core.progress import Progress
+from awkzarr._core.write.batch import NO_HEADER, Batch, Header
 from awkzarr._core.write.changes import WriteRows
 from awkzarr._core.write.destination import Mode
-from awkzarr._core.write.joining import Joining, conformed
+from awkzarr._core.write.joining import Convert, Joining
 from awkzarr._core.write.options import ALL_COLUMNS, PART_BYTES, WriteOptions
 from awkzarr._core.write.transaction import Transaction
 
-
-def start_joining(transaction: Transaction, mode: Mode, *, evolve: bool) -> Joining:
-    base = transaction.state if mode == "a" else None
-    return Joining.start(transaction.store, base, evolve=evolve)
-
-
-def joined(
-    transaction: Transaction, mode: Mode, joining: Joining, trees: Sequence[Tree]
-) -> Joining:
-    """Join more rows, so that they can be refused before they are written."""
-    return transaction.with_state(
-        lambda state: joining.rebased(state if mode == "a" else None).with_rows(trees)
-    )
-
-
-def settings_for(
-    transaction: Transaction, mode: Mode, options: WriteOptions, node: Node, *, evolve: bool = False
-) -> Settings:
-    """For a part of new values. Only an append inherits from the dataset that is there."""
-    options, where = (
-        options.over(transaction.state if mode == "a" else None),
-        transaction.store.name,
-    )
-    return options.settings(
-        node, transaction.zarr_format, where, evolve=evolve, new_columns=ALL_COLUMNS
-    )
-
-
-def write_batch(
-    transaction: Transaction,
-    mode: Mode,
-    batch: Batch,
-    options: WriteOptions,
-    progress: Progress,
-    *,
-    evolve: bool,
-) -> Manifest:
-    """Write some rows as one part, and commit it."""
-    joining = start_joining(transaction, mode, evolve=evolve)
-    tree = joining.conformed(batch.tree)
-    joining = joined(transaction, mode, joining, [tree])
-    settings = settings_for(transaction, mode, options, joining.node, evolve=evolve)
-    part = transaction.write(tree, settings, progress)
-    return transaction.commit(WriteRows(mode, [part.entry], joining, batch.header, options))
-
-
-def write_uncommitted(
-    transaction: Transaction,
-    mode: Mode,
-    batch: Batch,
-    options: WriteOptions,
-    first_label: int | None = None,
-) -> Part:
-    """Write some rows as one part, for `commit_parts`. Closing the transaction would remove it."""
-    settings = settings_for(transaction, mode, options, batch.tree.node)
-    entry = transaction.write(batch.tree, settings, SILENT).entry
-    part = receipt(entry, batch.header, first_label, options)
-    return replace(part, _is_synced=transaction.sync_parts())
-
-
-def commit_parts(
-    transaction: Transaction,
-    mode: Mode,
-    receipts: Sequence[Part],
-    *,
-    evolve: bool,
-    write_id: str | None = None,
-) -> Manifest:
-    """Commit parts that other transactions wrote.
-
-    A new dataset takes the first part's attrs and options.
-    """
-    store, entries = transaction.store, [part._entry for part in receipts]
-    if len({entry.name for entry in entries}) < len(entries):
-        raise ConflictError(f"{store.name}: a part is listed twice")
-    transaction.take_as_synced(part.name for part in receipts if part._is_synced)
-    try:
-        trees = [part.own_tree for part in stored.load(store, 3, entries, None)]
-    except MissingObject as error:
-        raise ConflictError(
-            f"{store.name}: the part {error.part} is not there. It was vacuumed, or written to "
-            "another store, such as a worker's copy of one in memory."
-        ) from None
-
-    def rewrite(changed: Iterable[tuple[int, Tree]]) -> None:
-        for i, tree in changed:
-            own = receipts[i]._options.over(transaction.state if mode == "a" else None)
-            settings = own.settings(tree.node, 3, store.name, evolve=True)
-            part = transaction.write(tree, settings, SILENT)
-            entries[i], trees[i] = part.entry, part.own_tree
-
-    header, with_other_index = frame_indexes.agreed(transaction.state, mode, receipts, trees)
-    rewrite(with_other_index)
-    joining = start_joining(transaction, mode, evolve=evolve)
-    rewrite(conformed(joining, trees))
-    joining = joined(transaction, mode, joining, trees)
-    options = receipts[0]._options if receipts else WriteOptions()
-    if mode == "w" and options.bundle is None and receipts and is_bundled(receipts[0].name):
-        # `write_part` has followed the dataset that is now replaced.
-        options = replace(options, bundle=True)
-    state = transaction.commit(WriteRows(mode, entries, joining, header, options), write_id)
-    # With the replaced parts gone, their receipts cannot be committed a second time.
-    transaction.discard({part.name for part in receipts} - {entry.name for entry in entries})
-    return state
-
-
-# JOINED: Gathers batches into parts of a sensible size.
-
-
-# What the Python objects for one node of a waiting batch take, with those made to join it.
+# The memory of the Python objects for one node of a waiting batch, and of those made to join it.
 _NODE_BYTES = 2048
 
 
+@dataclass(frozen=True)
+class RowWrite:
+    """One call's write of new rows. Its methods are the steps that all such writes share."""
+
+    transaction: Transaction
+    mode: Mode
+    options: WriteOptions
+    evolve: bool = False
+
+    @property
+    def base(self) -> Manifest | None:
+        """The dataset that the rows join, as last seen. None if they create or replace one."""
+        return self.transaction.state if self.mode == "a" else None
+
+    @property
+    def unnamed_index(self) -> UnnamedIndex:
+        """The dataset's rule for a table's unnamed index. None if the first rows will decide."""
+        return None if self.base is None else unnamed_index_of(self.base.attrs.decoded())
+
+    def start(self) -> Joining:
+        return Joining.start(self.transaction.store, self.base, evolve=self.evolve)
+
+    def join(
+        self, joining: Joining, trees: Sequence[Tree], convert: Convert | None = None
+    ) -> Joining:
+        """Join more rows to the latest known state, or raise `TypeMismatchError`."""
+        return self.transaction.with_state(
+            lambda _: joining.rebased(self.base).with_rows(trees, convert)
+        )
+
+    def settings(self, node: Node) -> Settings:
+        """Return how to encode a part of new values, for a dataset with the form `node`."""
+        zarr_format, where = self.transaction.zarr_format, self.transaction.store.name
+        return self.options.over(self.base).settings(
+            node, zarr_format, where, evolve=self.evolve, new_columns=ALL_COLUMNS
+        )
+
+    def commit(
+        self,
+        entries: Sequence[PartEntry],
+        joining: Joining,
+        header: Header,
+        write_id: str | None = None,
+    ) -> Manifest:
+        """Commit the stored parts, of which there is one for each of `joining.new`."""
+        change = WriteRows(self.mode, entries, joining, header, self.options)
+        return self.transaction.commit(change, write_id)
+
+
+def write_rows(write: RowWrite, batches: Iterator[Batch], progress: Progress) -> Manifest:
+    """Write and commit the batches that an adapter has made. There must be at least one."""
+    first = list(islice(batches, 2))
+    if len(first) > 1:
+        # A Stream takes the same steps, a part at a time.
+        stream = Stream(write, progress)
+        while first:
+            stream.add(first.pop(0))
+        stream.add_all(batches)
+        return stream.commit()
+    (tree, header), joining = first[0], write.start()
+    # Join: the values take their columns' units and categories, and the two forms become one.
+    # Rows that do not fit are refused here, before anything is stored.
+    tree = joining.conformed(tree)
+    joining = write.join(joining, [tree])
+    # Encode and store: each buffer becomes a Zarr array in a part that no reader sees yet.
+    part = write.transaction.write(tree, write.settings(joining.node), progress)
+    # Commit: the part is listed in the log. If another writer got in first, the join is rebased.
+    return write.commit([part.entry], joining, header)
+
+
 class Stream:
-    """A batch that is refused, or that cannot be written, leaves it as it was."""
+    """Gathers batches in memory, stores them as parts of about `part_bytes`, and commits those.
+
+    A batch that is refused, or that cannot be stored, leaves the stream as it was.
+    """
 
     def __init__(
         self,
-        transaction: Transaction,
-        mode: Mode,
-        options: WriteOptions,
+        write: RowWrite,
         progress: Progress,
         *,
-        evolve: bool,
         part_bytes: int = PART_BYTES,
-        fill_values: Callable[[Node], FillValues] | None = None,
+        fill_value: object = None,
     ) -> None:
-        """`fill_values` gives those that the user asked for, for the columns of a form."""
-        self._transaction, self._mode, self._options = transaction, mode, options
-        self._progress, self._part_bytes, self._fill_values = progress, part_bytes, fill_values
-        #: Its new rows are the parts that are written, and then the batches that wait in memory.
-        self._joining = start_joining(transaction, mode, evolve=evolve)
+        """`fill_value` is the user's. It is fitted to the columns that all the batches have."""
+        self._write, self._progress = write, progress
+        self._part_bytes, self._fill_value = part_bytes, fill_value
+        #: The new rows in it are the stored parts, followed by the batches that wait in memory.
+        self._joining = write.start()
         self._entries: tuple[PartEntry, ...] = ()
-        self._header: Header | None = None
-        #: How many rows it has been given.
+        #: The header of the first batch, or None before there is one.
+        self.header: Header | None = None
+        #: How many rows have been added.
         self.length = 0
         self._waiting_bytes = self._written_extent = 0
-        #: The categories of the waiting batches. Slices of one categorical array all share theirs.
+        #: The categories of the waiting batches. Slices of one categorical array share one copy.
         self._categories = categories.Pool()
 
     def copying(self, source: StoredSettings) -> None:
-        """The next rows come from a dataset. If they are the first, its settings are inherited."""
-        options = self._options
-        self._options = options.keeping_values() if self._header else options.copying(source)
+        """Note that the next rows come from a dataset. The first rows pass on its settings."""
+        options = self._write.options
+        options = options.keeping_values() if self.header else options.copying(source)
+        self._write = replace(self._write, options=options)
 
     def add_all(self, batches: Iterable[Batch], source: StoredSettings | None = None) -> None:
-        """All of them or none. The transaction removes any part that is written in vain.
+        """Add all of the batches or none. The transaction removes any part that is stored in vain.
 
-        `source` is what the dataset that they come from remembers.
+        If the batches come from a dataset, `source` has the settings of that dataset.
         """
         before = vars(self).copy()
         try:
@@ -191,45 +160,51 @@ class Stream:
         # Items that take no bytes, such as empty records, are limited only by their number.
         too_many = joining.new_extent - self._written_extent > MAX_LENGTH
         if self._waiting_bytes and (self._waiting_bytes + size > self._part_bytes or too_many):
-            self._write_waiting(self._joining)
+            # Only the join tells the batch's size. It starts the next part, so that join is undone.
+            self._store_waiting(self._joining)
             joining = self._joined(tree)
         if size > self._part_bytes // 2 and not self._waiting_bytes:
-            self._write_waiting(joining)
+            self._store_waiting(joining)
         else:
             # The caller may fill the same buffers with its next batch.
-            copy = joining.new[-1]._replace(tree=assembly.copied(tree, self._kept_categories))
-            self._joining = replace(joining, new=(*joining.new[:-1], copy))
+            copy = assembly.copied(tree, self._kept_categories)
+            self._joining = joining.with_last(copy)
             self._waiting_bytes += size
-        self._header = self._header or batch.header._replace(is_record=False)
+        self.header = self.header or batch.header._replace(is_record=False)
         self.length += tree.length
 
+    def commit(self) -> Manifest:
+        if self._waiting_bytes:
+            self._store_waiting(self._joining)
+        header = self.header or NO_HEADER
+        if self.header and (asked := self._asked_fill_values(self._joining.node, evolve=False)):
+            fill_values = updated_fill_values(header.fill_values, asked)
+            header = header._replace(fill_values=fill_values, sets_fill_values=True)
+        return self._write.commit(self._entries, self._joining, header)
+
     def _joined(self, tree: Tree) -> Joining:
-        joining = joined(self._transaction, self._mode, self._joining, [tree])
-        if joining.node is not self._joining.node or self._header is None:
-            # Options that do not suit the form are better known now than at the end.
-            self._settings(joining)
+        joining = self._write.join(self._joining, [tree])
+        if joining.node is not self._joining.node or self.header is None:
+            # Options that do not suit the new form should raise now, and not at the end.
+            self._write.settings(joining.node)
             self._asked_fill_values(joining.node, evolve=joining.evolve)
         return joining
 
-    def _settings(self, joining: Joining) -> Settings:
-        return settings_for(
-            self._transaction, self._mode, self._options, joining.node, evolve=joining.evolve
-        )
-
     def _kept_categories(self, tree: Tree) -> Tree:
+        """Return the stream's own copy of some categories."""
         if (kept := self._categories.find(tree)) is None:
             kept = self._categories.add(assembly.copied(tree))
-            # Every part needs those of its first batch, so they are no reason to end one.
+            # Every part needs the categories of its first batch, so those are no reason to end it.
             self._waiting_bytes += nbytes(tree.node, tree) if self._waiting_bytes else 0
         return kept
 
-    def _write_waiting(self, joining: Joining) -> None:
-        """Write the rows of `joining` that are in memory as one part, and go on from there."""
-        transaction, waiting = self._transaction, joining.new[len(self._entries) :]
+    def _store_waiting(self, joining: Joining) -> None:
+        """Store the rows of `joining` that are in memory as one part, and go on from `joining`."""
+        transaction, waiting = self._write.transaction, joining.new[len(self._entries) :]
         tree = assembly.run(
             assembly.assemble(joining.node, [one.mapped().all() for one in waiting])
         )
-        settings = self._settings(joining)
+        settings = self._write.settings(joining.node)
         # A part's name must not lie before the horizon of a vacuum that has run meanwhile.
         transaction.refresh()
         part = transaction.write(tree, settings, self._progress)
@@ -239,16 +214,9 @@ class Stream:
         self._waiting_bytes, self._categories = 0, categories.Pool()
 
     def _asked_fill_values(self, node: Node, *, evolve: bool) -> FillValues:
-        with columns.allowing_later_columns(node, evolve=evolve):
-            return self._fill_values(node) if self._fill_values else []
+        """Return the user's fill values for a form. With `evolve`, a named column may yet come."""
+        if self._fill_value is not None:
+            with columns.allowing_later_columns(node, evolve=evolve):
+                empty = ak.Array(assembly.build(assembly.empty(node)))
+                return encode_fill_values(resolve_fill_values(None, empty, self._fill_value))
         return []
-
-    def commit(self) -> Manifest:
-        if self._waiting_bytes:
-            self._write_waiting(self._joining)
-        header = self._header or NO_HEADER
-        if self._header and (asked := self._asked_fill_values(self._joining.node, evolve=False)):
-            fill_values = updated_fill_values(header.fill_values, asked)
-            header = header._replace(fill_values=fill_values, sets_fill_values=True)
-        change = WriteRows(self._mode, self._entries, self._joining, header, self._options)
-        return self._transaction.commit(change)

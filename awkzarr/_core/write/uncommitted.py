@@ -7,12 +7,23 @@ import atexit
 import inspect
 import os
 import sys
+import threading
 import traceback
 import warnings
 import weakref
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cache
+from itertools import chain, islice
 
+from awkzarr._core.errors import AwkzarrError
+from awkzarr._core.format.manifest import Manifest
+from awkzarr._core.format.settings import StoredSettings
+from awkzarr._core.progress import Progress
+from awkzarr._core.write.batch import NO_HEADER, Batch, Header
+from awkzarr._core.write.rows import RowWrite, Stream
+
+FOR_PROCESSES = "Let each process call write_part and `commit` the parts, or open its own Writer."
 _PACKAGE = __name__.partition(".")[0]
 
 
@@ -57,6 +68,88 @@ class Uncommitted:
 
 
 _all = weakref.WeakSet[Uncommitted]()
+
+
+class OpenWrite:
+    """The stream of a `Writer`. Threads take turns at it, and it is committed or aborted once."""
+
+    def __init__(
+        self, write: RowWrite, where: str, progress: Progress, part_bytes: int, fill_value: object
+    ) -> None:
+        self._transaction, self._where, self._progress = write.transaction, where, progress
+        #: None once the write has ended.
+        self._stream: Stream | None = Stream(
+            write, progress, part_bytes=part_bytes, fill_value=fill_value
+        )
+        #: The state after the commit, or None if there has been none.
+        self.committed: Manifest | None = None
+        self._lock = threading.Lock()
+        self._uncommitted = Uncommitted(
+            where,
+            "row",
+            "the Writer was not closed. Use it in a `with` block, or call close() or abort().",
+        )
+        #: The thread that called `commit` or `abort`, and so knows the outcome.
+        self._ended_by: threading.Thread | None = None
+
+    @property
+    def status(self) -> str:
+        if (stream := self._stream) is not None:
+            return f"{stream.length:,} row(s) wait for close()"
+        return "aborted or failed" if self.committed is None else "committed"
+
+    def check_process(self) -> None:
+        """Raise in a forked child. Call this before taking a lock, which a fork may copy held."""
+        if self._uncommitted.is_forked:
+            raise AwkzarrError(
+                f"{self._where}: this Writer belongs to the process that this one was forked "
+                f"from, and can neither write nor commit here. {FOR_PROCESSES}"
+            )
+
+    def stream(self) -> Stream:
+        """Return the stream, or raise `ValueError` if the write has ended."""
+        if self._stream is None:
+            outcome = "" if self.committed else ": it was aborted, or its commit failed"
+            raise ValueError(f"{self._where}: this Writer is closed{outcome}")
+        return self._stream
+
+    def add(self, batches: Iterator[Batch], source: StoredSettings | None) -> Header:
+        """Add all of the batches or none, and return the header of the write's first batch."""
+        # Threads convert their data side by side, and take turns only to add it.
+        first = list(islice(batches, 1))
+        with self._lock:
+            stream = self.stream()
+            stream.add_all(chain(first, batches), source)
+            self._uncommitted.count = stream.length
+            return stream.header or NO_HEADER
+
+    def commit(self) -> None:
+        """Commit the rows, unless they are committed already."""
+        self.check_process()
+        with self._lock:
+            if self.committed is None:
+                stream, self._stream = self.stream(), None
+                self._ended_by = threading.current_thread()
+                self._uncommitted.settle()
+                with self._transaction, self._progress:
+                    self.committed = stream.commit()
+
+    def abort(self, error: BaseException | None = None) -> None:
+        """Remove what was stored. `error` is what ended the `with` block, if anything did."""
+        if self._uncommitted.is_forked:
+            return
+        with self._lock:
+            if self._stream is not None:
+                self._stream = None
+                self._ended_by = threading.current_thread() if error is None else None
+                with self._progress:
+                    self._transaction.close()
+                self._uncommitted.settle(error)
+
+    @property
+    def is_over_for_caller(self) -> bool:
+        """Whether this thread has ended the write itself, or runs in a forked child."""
+        return self._uncommitted.is_forked or self._ended_by is threading.current_thread()
 
 
 def _users_line() -> tuple[str, int]:
