@@ -1,4 +1,8 @@
-"""Merges runs of small parts, and folds deletions and patches into the parts that they touch."""
+"""Merges runs of small parts, and writes again the parts that hold deleted or replaced values.
+
+The new parts have every deletion and patch applied, so the dataset has no edits afterwards. The old
+parts stay in the store, for earlier versions, until a vacuum or a purge.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -42,133 +46,81 @@ class Run(NamedTuple):
 
     first: int
     parts: list[StoredPart]
-    #: They may hold values that were deleted, replaced or dropped.
+    #: Whether the parts may hold values that were deleted, replaced or dropped with their field.
     is_edited: bool
 
 
-def _lengths(tree: Tree) -> list[int]:
-    return [one.length for one in walk(tree)]
+def compact(
+    opened: Snapshot, options: WriteOptions, part_bytes: int, progress: Progress
+) -> Snapshot:
+    with begin_change(opened.store, opened.state) as transaction:
+        snapshot = opened.at(transaction.state)
+        erases, fetch = bool(snapshot.state.edits), snapshot.fetcher(SILENT)
+
+        def must_rewrite(part: StoredPart) -> bool:
+            # An unused category may be a deleted value, as parts often have the same categories.
+            categoricals = (tree for tree in walk(part.own_tree) if tree.node.is_categorical)
+            return erases and any(holds_hidden_values(tree, fetch) for tree in categoricals)
+
+        runs = _runs(snapshot, part_bytes, options.bundle, must_rewrite)
+        state = rewrite(transaction, snapshot, runs, progress, options, part_bytes, erases=erases)
+        return snapshot.at(state)
 
 
-def _is_equal(one: Tree, other: Tree) -> bool:
-    """Whether the top nodes of two trees in memory have the same bits."""
-    pairs = zip(one.buffers, other.buffers, strict=True)
-    return all(a is b or np.asarray(a).tobytes() == np.asarray(b).tobytes() for a, b in pairs)
-
-
-def _has_encoding(tree: Tree) -> bool:
-    return any(isinstance(b, StoredBuffer) and b.array.entry.codec == ZARR for b in tree.buffers)
-
-
-def holds_hidden_values(tree: Tree, fetch: assembly.Fetch) -> bool:
-    """Whether it has content that no row reaches, as unused categories are, or values under a mask.
-
-    It reads the offsets and indexes, and the values only of the columns in which a mask hides some.
-    """
-    if not tree.node.children or is_ordered(tree.node):
-        return False
-    reached = assembly.run(tree.node.reach(tree.all()), fetch)
-    below = zip(reached, tree.children, strict=True)
-    if all(rows.cover().count == child.length for rows, child in below):
-        return any(holds_hidden_values(child, fetch) for child in tree.children)
-    if not isinstance(tree.node, Masked):
-        return True
-    packed = assembly.run(assembly.assemble(tree.node, [tree.all()]), fetch)
-    clean = only_used_categories(cleared(packed))
-    if _lengths(clean) != _lengths(tree):
-        return True
-    if clean is packed:
-        return False
-    # Behind a filter, a blank repeats a visible value.
-    trees = tree, packed, clean, with_stand_ins(clean, lambda _: True)
-    return not all(
-        _is_equal(own, blank) or (_has_encoding(stored) and _is_equal(own, repeating))
-        for stored, own, blank, repeating in zip(*map(walk, trees), strict=True)
-    )
-
-
-def _buffers(part: StoredPart) -> set[StoredBuffer]:
-    buffers = (buffer for tree in walk(part.own_tree) for buffer in tree.buffers)
-    return {buffer for buffer in buffers if isinstance(buffer, StoredBuffer)}
-
-
-def has_left_fields(snapshot: Snapshot, part: StoredPart) -> bool:
-    """Whether it uses arrays of an earlier part that also holds, or tells of, fields now gone."""
-    arrays = {array.path: array.length for array in part.arrays()}
-    if not (folders := stored.folders_of(arrays) - {stored.folder_of(part.name)}):
-        return False
-    used = Counter[str]()
-    for one in _buffers(part):
-        used[one.array.entry.path] += one.length if one.in_bundle else one.array.entry.length
-    if any(used[path] < length for path, length in arrays.items()):
-        return True
-    own = set(all_paths([part.node]))
-    for name in (folder.rpartition("/")[2] for folder in folders):
-        raw = snapshot.store.get(stored.document_key(name, 3), documents.MAX_BYTES)
-        try:
-            document = stored.parse_document(snapshot.store, 3, name, raw)
-            paths = all_paths([document.form.node])
-            if not (own.issuperset(paths) and all(one.path in arrays for one in document.arrays())):
-                return True
-        except (CorruptDataError, Malformed):
-            # Nobody can tell which fields it had.
-            return True
-    return False
-
-
-def _needs_converting(part: StoredPart, bundle: bool | None) -> bool:
-    if not bundle:
-        return bundle is not None and is_bundled(part.name)
-    # A change of fields may have left a bundled part with the arrays of a plain one.
-    return not is_bundled(part.name) or any(
-        is_small(one.dtype, one.nbytes) and not one.in_bundle and one.array.entry.codec != ZARR
-        for one in _buffers(part)
-    )
-
-
-def _runs(
+def rewrite(
+    transaction: Transaction,
     snapshot: Snapshot,
+    runs: Iterable[Run],
+    progress: Progress,
+    options: WriteOptions,
     part_bytes: int,
-    bundle: bool | None,
-    is_spoiled: Callable[[StoredPart], bool],
-) -> Iterator[Run]:
-    """`is_spoiled` finds the parts that must be written again, though no edit touches them."""
-    state = snapshot.state
-    deleted, patched = snapshot.edited_rows
-    patches = zip(state.edits.patches, patched, strict=True)
-    touched = Ranges.joined([*deleted, *(r.groups(p.cells_per_row) for p, r in patches)]).cover()
-    edits_in = np.diff(touched.rank(snapshot.bounds))
+    *,
+    erases: bool,
+) -> Manifest:
+    """Write some runs as new parts, and commit those parts in the place of the old ones.
 
-    def is_worth_it() -> bool:
-        converts = any(_needs_converting(one, bundle) for one in run.parts[:1])
-        return len(run.parts) > 1 or run.is_edited or converts
-
-    run, total, extent = Run(0, [], False), 0, 0
-    for number, part in enumerate(snapshot.each_part(range(len(state.parts)))):
-        size = nbytes(snapshot.node, part.tree) + part.document.nbytes
-        if total + size > part_bytes or extent + part.entry.extent > MAX_LENGTH:
-            if is_worth_it():
-                yield run
-            run, total, extent = Run(number, [], False), 0, 0
-        run.parts.append(part)
-        if edits_in[number] or has_left_fields(snapshot, part) or is_spoiled(part):
-            run = run._replace(is_edited=True)
-        total, extent = total + size, extent + part.entry.extent
-    if is_worth_it():
-        yield run
+    With `erases`, the parts of an edited run lose the categories that no row uses.
+    """
+    settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name)
+    replacements = []
+    patches = range(len(snapshot.state.parts), len(snapshot.state.value_parts))
+    mappings = {part.name: part.mapping for part in snapshot.each_part(patches)}
+    for run in runs:
+        new: tuple[PartEntry, ...] = ()
+        for tree in _merged(snapshot, run, part_bytes):
+            tree = cleared(tree)
+            tree = only_used_categories(tree) if erases and run.is_edited else tree
+            new += (transaction.write(tree, settings, progress).entry,)
+            del tree
+        replacements.append(Replacement(tuple(part.name for part in run.parts), new))
+        mappings.update((part.name, part.mapping) for part in run.parts)
+    merge = MergeParts(snapshot.name, snapshot.state, tuple(replacements), mappings, options)
+    return transaction.commit(_FoldEdits(merge) if snapshot.state.edits else merge)
 
 
-def spoiled_runs(snapshot: Snapshot, is_spoiled: Callable[[StoredPart], bool]) -> list[Run]:
-    """The parts that hold values which the dataset lacks, each as a run of its own."""
-    return list(_runs(snapshot, 0, None, is_spoiled))
+class _FoldEdits(NamedTuple):
+    """A merge that applies a dataset's edits, and corrects the attrs that describe its columns.
+
+    Such attrs, like a bounding box, may still tell of edited rows. Once the edits are gone, nothing
+    else would show that those attrs are out of date.
+    """
+
+    merge: MergeParts
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        commit, state = self.merge.commit_for(state), existing(state)
+        attrs = column_attrs.after_edits(state.attrs, state.node)
+        return commit if attrs == state.attrs else replace(commit, attrs=attrs)
 
 
 def _is_larger(snapshot: Snapshot, run: Run, part_bytes: int) -> bool:
+    """Whether a run's only part is larger than `part_bytes`, and has rows enough to be split."""
     (part,) = run.parts
     return part.entry.rows > 1 and nbytes(snapshot.node, part.tree) > part_bytes
 
 
 def _merged(snapshot: Snapshot, run: Run, part_bytes: int) -> Iterator[Tree]:
+    """Yield the contents of the parts that are to replace a run."""
     if not run.is_edited and len(run.parts) == 1 and _is_larger(snapshot, run, part_bytes):
         rows = Ranges.between(*snapshot.bounds[run.first : run.first + 2].tolist())
         yield from batches.trees(
@@ -189,57 +141,131 @@ def _merged(snapshot: Snapshot, run: Run, part_bytes: int) -> Iterator[Tree]:
         yield from batches.trees(View(snapshot), rows, part_bytes)
 
 
-class _FoldEdits(NamedTuple):
-    """A merge after which nothing shows that rows were edited, so attrs must not tell of them."""
-
-    merge: MergeParts
-
-    def commit_for(self, state: Manifest | None) -> Commit:
-        commit, state = self.merge.commit_for(state), existing(state)
-        attrs = column_attrs.after_edits(state.attrs, state.node)
-        return commit if attrs == state.attrs else replace(commit, attrs=attrs)
-
-
-def rewrite(
-    transaction: Transaction,
+def _runs(
     snapshot: Snapshot,
-    runs: Iterable[Run],
-    progress: Progress,
-    options: WriteOptions,
     part_bytes: int,
-    *,
-    erases: bool,
-) -> Manifest:
-    """Write some runs again, and commit that. With `erases`, unused categories are left out."""
-    settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name)
-    replacements = []
-    patches = range(len(snapshot.state.parts), len(snapshot.state.value_parts))
-    mappings = {part.name: part.mapping for part in snapshot.each_part(patches)}
-    for run in runs:
-        new: tuple[PartEntry, ...] = ()
-        for tree in _merged(snapshot, run, part_bytes):
-            tree = cleared(tree)
-            tree = only_used_categories(tree) if erases and run.is_edited else tree
-            new += (transaction.write(tree, settings, progress).entry,)
-            del tree
-        replacements.append(Replacement(tuple(part.name for part in run.parts), new))
-        mappings.update((part.name, part.mapping) for part in run.parts)
-    merge = MergeParts(snapshot.name, snapshot.state, tuple(replacements), mappings, options)
-    return transaction.commit(_FoldEdits(merge) if snapshot.state.edits else merge)
+    bundle: bool | None,
+    must_rewrite: Callable[[StoredPart], bool],
+) -> Iterator[Run]:
+    """Yield the runs that are worth writing again, each of up to `part_bytes` if it has several.
+
+    `must_rewrite` picks further parts, which no edit touches.
+    """
+    state = snapshot.state
+    deleted, patched = snapshot.edited_rows
+    patches = zip(state.edits.patches, patched, strict=True)
+    touched = Ranges.joined([*deleted, *(r.groups(p.cells_per_row) for p, r in patches)]).cover()
+    edits_in = np.diff(touched.rank(snapshot.bounds))
+
+    def is_worth_it() -> bool:
+        converts = any(_needs_converting(one, bundle) for one in run.parts[:1])
+        return len(run.parts) > 1 or run.is_edited or converts
+
+    run, total, extent = Run(0, [], False), 0, 0
+    for number, part in enumerate(snapshot.each_part(range(len(state.parts)))):
+        size = nbytes(snapshot.node, part.tree) + part.document.nbytes
+        if total + size > part_bytes or extent + part.entry.extent > MAX_LENGTH:
+            if is_worth_it():
+                yield run
+            run, total, extent = Run(number, [], False), 0, 0
+        run.parts.append(part)
+        if edits_in[number] or holds_old_fields(snapshot, part) or must_rewrite(part):
+            run = run._replace(is_edited=True)
+        total, extent = total + size, extent + part.entry.extent
+    if is_worth_it():
+        yield run
 
 
-def compact(
-    opened: Snapshot, options: WriteOptions, part_bytes: int, progress: Progress
-) -> Snapshot:
-    with begin_change(opened.store, opened.state) as transaction:
-        snapshot = opened.at(transaction.state)
-        erases, fetch = bool(snapshot.state.edits), snapshot.fetcher(SILENT)
+def parts_with_old_values(
+    snapshot: Snapshot, must_rewrite: Callable[[StoredPart], bool]
+) -> list[Run]:
+    """Return the parts that hold values which the dataset no longer has, each as its own run."""
+    return list(_runs(snapshot, 0, None, must_rewrite))
 
-        def is_spoiled(part: StoredPart) -> bool:
-            # An unused category may be a deleted value, as parts often have the same categories.
-            categoricals = (tree for tree in walk(part.own_tree) if tree.node.is_categorical)
-            return erases and any(holds_hidden_values(tree, fetch) for tree in categoricals)
 
-        runs = _runs(snapshot, part_bytes, options.bundle, is_spoiled)
-        state = rewrite(transaction, snapshot, runs, progress, options, part_bytes, erases=erases)
-        return snapshot.at(state)
+def _needs_converting(part: StoredPart, bundle: bool | None) -> bool:
+    """Whether a part must be written again to suit the option `bundle`."""
+    if not bundle:
+        return bundle is not None and is_bundled(part.name)
+    # After a change of fields, a bundled part may still use the small arrays of a plain part.
+    return not is_bundled(part.name) or any(
+        is_small(one.dtype, one.nbytes) and not one.in_bundle and one.array.entry.codec != ZARR
+        for one in _buffers(part)
+    )
+
+
+def _buffers(part: StoredPart) -> set[StoredBuffer]:
+    buffers = (buffer for tree in walk(part.own_tree) for buffer in tree.buffers)
+    return {buffer for buffer in buffers if isinstance(buffer, StoredBuffer)}
+
+
+def holds_old_fields(snapshot: Snapshot, part: StoredPart) -> bool:
+    """Whether a part shares an earlier part's folder with what is left of removed fields.
+
+    A change of fields reuses the earlier part's arrays. The values of a dropped or replaced field
+    then stay in a shared bundle, and the field's name and statistics stay in the earlier part
+    document.
+    """
+    arrays = {array.path: array.length for array in part.arrays()}
+    if not (folders := stored.folders_of(arrays) - {stored.folder_of(part.name)}):
+        return False
+    used = Counter[str]()
+    for one in _buffers(part):
+        used[one.array.entry.path] += one.length if one.in_bundle else one.array.entry.length
+    if any(used[path] < length for path, length in arrays.items()):
+        return True
+    own = set(all_paths([part.node]))
+    for name in (folder.rpartition("/")[2] for folder in folders):
+        raw = snapshot.store.get(stored.document_key(name, 3), documents.MAX_BYTES)
+        try:
+            document = stored.parse_document(snapshot.store, 3, name, raw)
+            paths = all_paths([document.form.node])
+            if not (own.issuperset(paths) and all(one.path in arrays for one in document.arrays())):
+                return True
+        except (CorruptDataError, Malformed):
+            # Without the earlier part's document, nothing shows which fields that part had.
+            return True
+    return False
+
+
+def holds_hidden_values(tree: Tree, fetch: assembly.Fetch) -> bool:
+    """Whether a stored tree has values that no row shows: unused content, or values under a mask.
+
+    Unused categories count, unless they are ordered. It reads the offsets and indexes, and the
+    values only of the columns in which a mask hides some.
+    """
+    if not tree.node.children or is_ordered(tree.node):
+        return False
+    reached = assembly.run(tree.node.reach(tree.all()), fetch)
+    below = zip(reached, tree.children, strict=True)
+    if all(rows.cover().count == child.length for rows, child in below):
+        return any(holds_hidden_values(child, fetch) for child in tree.children)
+    if not isinstance(tree.node, Masked):
+        return True
+    packed = assembly.run(assembly.assemble(tree.node, [tree.all()]), fetch)
+    clean = only_used_categories(cleared(packed))
+    if _lengths(clean) != _lengths(tree):
+        return True
+    if clean is packed:
+        return False
+    # A masked place is clean if it holds a blank, such as zero. In a column with a Zarr filter, the
+    # writer repeats a visible value there instead.
+    trees = tree, packed, clean, with_stand_ins(clean, lambda _: True)
+    return not all(
+        _is_equal(own, blank) or (_has_encoding(stored) and _is_equal(own, repeating))
+        for stored, own, blank, repeating in zip(*map(walk, trees), strict=True)
+    )
+
+
+def _lengths(tree: Tree) -> list[int]:
+    return [one.length for one in walk(tree)]
+
+
+def _is_equal(one: Tree, other: Tree) -> bool:
+    """Whether the top nodes of two trees in memory have the same bits."""
+    pairs = zip(one.buffers, other.buffers, strict=True)
+    return all(a is b or np.asarray(a).tobytes() == np.asarray(b).tobytes() for a, b in pairs)
+
+
+def _has_encoding(tree: Tree) -> bool:
+    return any(isinstance(b, StoredBuffer) and b.array.entry.codec == ZARR for b in tree.buffers)

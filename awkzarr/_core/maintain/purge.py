@@ -1,8 +1,8 @@
 """Removes every value that the latest version lacks: from parts, leftovers and the commit log.
 
-A purge first compacts the parts that hold such values. Its own commit then restates the whole
-dataset, so that no earlier record is needed, and bars every other part. Only after that commit is
-anything replaced or deleted. So a purge that is killed leaves a whole dataset.
+A purge first compacts the parts that hold such values. Its own commit then states the whole
+dataset, so that no earlier commit is needed, and bars every other part from being committed. Only
+after that commit is anything replaced or deleted, so a purge that is killed leaves a whole dataset.
 """
 
 import re
@@ -39,6 +39,7 @@ from awkzarr._core.write.options import PART_BYTES, WriteOptions
 _MOST_TRIES = 20
 _MOST_LISTED = 5
 _STUBS_AT_ONCE = 64
+# The keys that awkzarr writes.
 _OUTSIDE_PARTS = re.compile(r"(parts/|commits/(\d+/)?)?zarr\.json")
 _IN_PART = re.compile(rf"(?P<folder>parts/{documents.PART_NAME.pattern})/(?P<inside>.*)", re.S)
 _IN_ARRAY = re.compile(r"(.*)/(zarr\.json|c/\d+)")
@@ -48,19 +49,19 @@ _IN_ARRAY = re.compile(r"(.*)/(zarr\.json|c/\d+)")
 class PurgeReport:
     """What `purge` did."""
 
-    #: The objects that it deleted, and their size.
+    #: How many objects the purge deleted, and their total size.
     objects: int
     nbytes: int
-    #: The parts that it wrote again, without the values that no reader sees.
+    #: How many parts the purge wrote again, without the values that no reader sees.
     rewritten: int
-    #: The commit records that it made stubs of.
+    #: How many earlier commits the purge replaced by stubs, which hold no values.
     stubs: int
-    #: The keys under the store that awkzarr did not write. It neither reads nor deletes them.
+    #: The keys in the store that awkzarr did not write. A purge neither reads nor deletes them.
     foreign: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         text = (
-            f"rewrote {self.rewritten:,} part(s), emptied {self.stubs:,} commit record(s), and "
+            f"rewrote {self.rewritten:,} part(s), emptied {self.stubs:,} commit(s), and "
             f"removed {self.objects:,} objects, {self.nbytes:,} bytes"
         )
         if self.foreign:
@@ -70,7 +71,7 @@ class PurgeReport:
 
 @dataclass(frozen=True)
 class _Restate:
-    """The commit of a purge. It applies only to the state that was examined."""
+    """The change that a purge commits. It applies only to `base`, the state that was examined."""
 
     base: Manifest
     contents: Contents
@@ -82,7 +83,8 @@ class _Restate:
         state = existing(state)
         if state.token != self.base.token:
             raise Outdated
-        # Stubs do not say which parts were committed, so the horizon bars all that have left.
+        # Stubs do not say which parts were committed before. So the horizon must bar every part
+        # that has left the dataset, or such a part could be committed again.
         retired = state.retired and documents.just_after(state.retired)
         return Commit(
             action=PURGE,
@@ -91,177 +93,6 @@ class _Restate:
             tags=state.tags,
             horizon=max(vacuum.horizon_past(self.barred), state.horizon, retired),
         )
-
-
-def _is_within(some: dict[object, object], others: dict[object, object]) -> bool:
-    """Whether JSON values by key are all in another such mapping. True and 1 are not equal."""
-    encode = msgspec.json.encode
-    return all(key in others and encode(one) == encode(others[key]) for key, one in some.items())
-
-
-def _described(contents: Contents) -> dict[object, object]:
-    """The values that a version holds outside its parts, as JSON."""
-    attrs = contents.attrs.decoded().items()
-    found: dict[object, object] = {key: json_values.encode(value, "attrs") for key, value in attrs}
-    return found | dict(contents.fill_values)
-
-
-def _purged_contents(state: Manifest, versions: Timeline) -> Contents:
-    """A version's contents, less the attrs that may tell of values which it has lost."""
-    contents = replace(state.contents(), settings=settings_of(state))
-    origin = versions.steps.get(versions.steps[state.head].origin)
-    if origin and origin.action in ("create", "overwrite", PURGE):
-        return contents
-    return replace(contents, attrs=column_attrs.after_edits(state.attrs, state.node))
-
-
-def _first_rows(latest: Contents, version: Contents) -> Contents:
-    """A version that has the first rows of the latest, told with the latest's parts."""
-    count, later = version.length, latest.length - version.length
-    edits = Edits(deletions=(RowSet(later, (count, later)),)) if later else NO_EDITS
-    return replace(version, parts=latest.parts, mappings=latest.mappings, edits=edits)
-
-
-def _kept_versions(
-    latest: Manifest, versions: Timeline, staying: set[str]
-) -> dict[int, KeptVersion]:
-    """The tagged versions that need nothing which the purge removes, by their numbers.
-
-    `staying` names the parts that the purge leaves as they are.
-    """
-    kept, described = {}, _described(_purged_contents(latest, versions))
-    for number in sorted(versions.readable().intersection(latest.tags.values())):
-        step, own = versions.steps[number], _purged_contents(versions.states[number], versions)
-        leads = step.origin == versions.steps[latest.head].origin
-        if not own.part_names() <= staying:
-            if not (leads and own.form == latest.form):
-                continue
-            own = _first_rows(latest, own)
-        if _is_within(_described(own), described):
-            time = documents.time_text(step.time) if step.time else ""
-            kept[number] = KeptVersion(step.token, step.action, time, own, leads)
-    return kept
-
-
-def _obstacles(tags: list[str], young: set[str]) -> Iterator[str]:
-    if tags:
-        yield (
-            f"The versions with the tags {listed(tags, _MOST_LISTED)} need parts or attrs that it "
-            "would remove. Remove those tags, after you have copied any version that you need."
-        )
-    if young:
-        folders = listed(sorted(map(stored.folder_of, young)), _MOST_LISTED)
-        yield (
-            f"{len(young):,} part(s) that no version has are too young to delete, as their "
-            f"writers may be alive: {folders}. If no writer is, pass older_than=0 (--older-than 0)."
-        )
-
-
-def _foreign(store: Store, arrays: set[str], own_parts: set[str]) -> Iterator[str]:
-    """The objects that are not the dataset's, as a copy of a record that a tool has left may be.
-
-    It passes over the folders of other parts, which writers have begun since the purge.
-    """
-    folders = stored.folders_of(arrays).union(map(stored.folder_of, own_parts))
-    for key in sorted(store.sizes("")):
-        if part := _IN_PART.fullmatch(key):
-            is_ours = part["folder"] not in folders or part["inside"] == groups.V3
-            is_ours |= (array := _IN_ARRAY.fullmatch(key)) is not None and array[1] in arrays
-        else:
-            is_ours = _OUTSIDE_PARTS.fullmatch(key) is not None
-        if not (is_ours or TEMPORARY.search(key)):
-            yield key
-
-
-def _examine(
-    snapshot: Snapshot, found: vacuum.Inventory, cutoff: str, spoiled: set[str]
-) -> _Restate:
-    """The commit of a purge. It raises if anything is in the way.
-
-    `spoiled` names the parts that must be written again before that commit.
-    """
-    store, state, versions = snapshot.store, snapshot.state, found.versions
-    staying = {one.name for one in state.parts} - spoiled
-    # A part's record stays for as long as a later part uses its arrays.
-    staying |= stored.owners(part for part in snapshot.each_part() if part.name in staying)
-    kept = _kept_versions(state, versions, staying)
-    tags = sorted(name for name, version in state.tags.items() if version not in kept)
-    waiting = (found.pending | found.unplaced) - stored.owners(snapshot.each_part())
-    young = {one for one in waiting - vacuum.older(waiting, cutoff) if not is_by_purge(one)}
-    if obstacles := " ".join(_obstacles(tags, young)):
-        raise AwkzarrError(f"{store.name} was not purged. {obstacles}")
-    contents, barred = _purged_contents(state, versions), found.present - state.part_names()
-    return _Restate(state, contents, tuple(kept.values()), barred)
-
-
-def _commit(opened: Snapshot, cutoff: str, progress: Progress) -> tuple[Snapshot, set[str], int]:
-    """The purged state, the parts that it bars, and how many parts were written again."""
-    verdicts: dict[str, bool] = {}
-
-    def is_spoiled(part: StoredPart) -> bool:
-        if is_by_purge(part.name):
-            return False
-        if part.name not in verdicts:
-            fetch = opened.fetcher(progress)
-            verdicts[part.name] = compact.holds_hidden_values(part.own_tree, fetch)
-        return verdicts[part.name]
-
-    with begin_change(opened.store, opened.state) as transaction:
-        transaction.for_purge, rewritten = True, 0
-        for _ in range(_MOST_TRIES):
-            snapshot = opened.at(transaction.state)
-            with snapshot.detecting_staleness():
-                runs = compact.spoiled_runs(snapshot, is_spoiled)
-            tagged = set(snapshot.state.tags.values())
-            found = vacuum.inventory(snapshot.store, snapshot.state, tagged)
-            # A part that was committed meanwhile would look like one that is still being written.
-            transaction.refresh()
-            if existing(transaction.state).token != snapshot.state.token:
-                continue
-            spoiled = {part.name for run in runs for part in run.parts}
-            change = _examine(snapshot, found, cutoff, spoiled)
-            if runs:
-                compact.rewrite(
-                    transaction, snapshot, runs, progress, WriteOptions(), PART_BYTES, erases=True
-                )
-                rewritten += len(spoiled)
-                continue
-            with suppress(Outdated):
-                return snapshot.at(transaction.commit(change)), change.barred, rewritten
-    raise ConflictError(f"{opened.name} was not purged, as other writers keep changing it.")
-
-
-def _stub(fetched: commits.Fetched, purge: int) -> bytes | None:
-    """None if the record is a stub already."""
-    # A damaged record from before a repair may still hold values.
-    old = fetched.commit or Commit(action=PURGED, token=documents.new_token(fetched.number))
-    if old.purged_by is not None:
-        return None
-    stub = Commit(action=PURGED, token=old.token, write_id=old.write_id, purged_by=purge)
-    (data,) = groups.group_objects("", documents.attributes(documents.encode(stub)), 3).values()
-    return data
-
-
-def _replace_by_stubs(store: Store, purged: Manifest) -> int:
-    """`purged` is the state that a purge committed. It returns how many stubs it wrote."""
-    numbers = (number for number in commits.listed(store) if number < purged.head)
-    waiting = (
-        (commits.key_of(one.number), stub)
-        for one in commits.fetch(store, numbers)
-        if one.raw is not None and (stub := _stub(one, purged.head))
-    )
-    count = 0
-    while some := list(islice(waiting, _STUBS_AT_ONCE)):
-        count += len(threads.map_waiting(lambda one: store.put(*one), some))
-    return count
-
-
-def _refresh_root(store: Store, purged: Manifest) -> None:
-    """Raise unless the root is as new as a purge. Other commits only warn if it is not."""
-    with suppress(CorruptDataError):
-        if (found := read_root(store)) and found.head >= purged.head:
-            return
-    write_root(store, documents.encode(purged), 3)
 
 
 def purge(opened: Snapshot, older_than: timedelta | float, progress: Progress) -> PurgeReport:
@@ -280,7 +111,8 @@ def purge(opened: Snapshot, older_than: timedelta | float, progress: Progress) -
         commit_folders = [f"{commits.FOLDER}/{number}" for number in commits.listed(store)]
         files = store.temporaries([*vacuum.TOP_FOLDERS, *commit_folders], started, thorough=True)
         sizes = vacuum.delete(store, folders, files)
-        # A writer that was killed may have deleted something here, and not have synced that.
+        # A killed writer may have deleted an object from these folders without syncing the folder,
+        # and a power cut would then bring the object back.
         disk = store.deferred()
         for folder in ("", "parts", commits.FOLDER, *commit_folders, *stored.folders_of(reached)):
             disk.include(folder, inside=False)
@@ -291,3 +123,183 @@ def purge(opened: Snapshot, older_than: timedelta | float, progress: Progress) -
     groups.refresh(store, 3)
     foreign = tuple(_foreign(store, reached, snapshot.state.part_names()))
     return PurgeReport(len(sizes), sum(sizes), rewritten, stub_count, foreign)
+
+
+def _commit(opened: Snapshot, cutoff: str, progress: Progress) -> tuple[Snapshot, set[str], int]:
+    """Compact and commit. Return the purged state, the barred parts, and the count rewritten."""
+    verdicts: dict[str, bool] = {}
+
+    def holds_hidden_values(part: StoredPart) -> bool:
+        if is_by_purge(part.name):
+            return False
+        if part.name not in verdicts:
+            fetch = opened.fetcher(progress)
+            verdicts[part.name] = compact.holds_hidden_values(part.own_tree, fetch)
+        return verdicts[part.name]
+
+    with begin_change(opened.store, opened.state) as transaction:
+        transaction.for_purge, rewritten = True, 0
+        for _ in range(_MOST_TRIES):
+            snapshot = opened.at(transaction.state)
+            with snapshot.detecting_staleness():
+                runs = compact.parts_with_old_values(snapshot, holds_hidden_values)
+            tagged = set(snapshot.state.tags.values())
+            found = vacuum.inventory(snapshot.store, snapshot.state, tagged)
+            # A part that was committed meanwhile would look like one that is still being written.
+            transaction.refresh()
+            if existing(transaction.state).token != snapshot.state.token:
+                continue
+            to_rewrite = {part.name for run in runs for part in run.parts}
+            change = _examine(snapshot, found, cutoff, to_rewrite)
+            if runs:
+                compact.rewrite(
+                    transaction, snapshot, runs, progress, WriteOptions(), PART_BYTES, erases=True
+                )
+                rewritten += len(to_rewrite)
+                continue
+            with suppress(Outdated):
+                return snapshot.at(transaction.commit(change)), change.barred, rewritten
+    raise ConflictError(f"{opened.name} was not purged, as other writers keep changing it.")
+
+
+def _examine(
+    snapshot: Snapshot, found: vacuum.Inventory, cutoff: str, to_rewrite: set[str]
+) -> _Restate:
+    """Return the purge's change, or raise if a tag or a young uncommitted part is in the way.
+
+    `to_rewrite` names the parts that must be written again before that change is committed.
+    """
+    store, state, versions = snapshot.store, snapshot.state, found.versions
+    staying = {one.name for one in state.parts} - to_rewrite
+    # An earlier part's document stays for as long as a later part uses that part's arrays.
+    staying |= stored.owners(part for part in snapshot.each_part() if part.name in staying)
+    kept = _kept_versions(state, versions, staying)
+    tags = sorted(name for name, version in state.tags.items() if version not in kept)
+    waiting = (found.pending | found.unplaced) - stored.owners(snapshot.each_part())
+    young = {one for one in waiting - vacuum.older(waiting, cutoff) if not is_by_purge(one)}
+    if obstacles := " ".join(_obstacles(tags, young)):
+        raise AwkzarrError(f"{store.name} was not purged. {obstacles}")
+    contents, barred = _purged_contents(state, versions), found.present - state.part_names()
+    return _Restate(state, contents, tuple(kept.values()), barred)
+
+
+def _obstacles(tags: list[str], young: set[str]) -> Iterator[str]:
+    """Yield a sentence for each thing that prevents a purge."""
+    if tags:
+        yield (
+            f"The versions with the tags {listed(tags, _MOST_LISTED)} need parts or attrs that it "
+            "would remove. Remove those tags, after you have copied any version that you need."
+        )
+    if young:
+        folders = listed(sorted(map(stored.folder_of, young)), _MOST_LISTED)
+        yield (
+            f"{len(young):,} part(s) that no version has are too young to delete, as their "
+            f"writers may be alive: {folders}. If no writer is, pass older_than=0 (--older-than 0)."
+        )
+
+
+def _kept_versions(
+    latest: Manifest, versions: Timeline, staying: set[str]
+) -> dict[int, KeptVersion]:
+    """Return the tagged versions that need nothing which the purge removes, by their numbers.
+
+    `staying` names the parts that the purge leaves as they are.
+    """
+    kept, latest_values = {}, _values_outside_parts(_purged_contents(latest, versions))
+    for number in sorted(versions.readable().intersection(latest.tags.values())):
+        step, own = versions.steps[number], _purged_contents(versions.states[number], versions)
+        leads = step.origin == versions.steps[latest.head].origin
+        if not own.part_names() <= staying:
+            if not (leads and own.form == latest.form):
+                continue
+            own = _first_rows(latest, own)
+        if _is_within(_values_outside_parts(own), latest_values):
+            time = documents.time_text(step.time) if step.time else ""
+            kept[number] = KeptVersion(step.token, step.action, time, own, leads)
+    return kept
+
+
+def _is_within(some: dict[object, object], others: dict[object, object]) -> bool:
+    """Whether each item of `some` is in `others` too. Values compare as JSON, so True is not 1."""
+    encode = msgspec.json.encode
+    return all(key in others and encode(one) == encode(others[key]) for key, one in some.items())
+
+
+def _values_outside_parts(contents: Contents) -> dict[object, object]:
+    """Return a version's attrs and fill values, as JSON."""
+    attrs = contents.attrs.decoded().items()
+    found: dict[object, object] = {key: json_values.encode(value, "attrs") for key, value in attrs}
+    return found | dict(contents.fill_values)
+
+
+def _purged_contents(state: Manifest, versions: Timeline) -> Contents:
+    """Return a version's contents without the attrs that may describe values it has lost."""
+    contents = replace(state.contents(), settings=settings_of(state))
+    origin = versions.steps.get(versions.steps[state.head].origin)
+    if origin and origin.action in ("create", "overwrite", PURGE):
+        return contents
+    return replace(contents, attrs=column_attrs.after_edits(state.attrs, state.node))
+
+
+def _first_rows(latest: Contents, version: Contents) -> Contents:
+    """Restate a version as the latest version's parts, with the rows added since deleted."""
+    count, later = version.length, latest.length - version.length
+    edits = Edits(deletions=(RowSet(later, (count, later)),)) if later else NO_EDITS
+    return replace(version, parts=latest.parts, mappings=latest.mappings, edits=edits)
+
+
+def _stub(fetched: commits.Fetched, purge: int) -> bytes | None:
+    """Return the document that replaces an earlier commit, or None if that is a stub already.
+
+    A commit is never deleted, or a slow writer could win its number. The stub keeps the commit's
+    token, by which that writer knows its own commit, and the `write_id`, so that no write is
+    committed twice.
+    """
+    # A damaged commit from before a repair may still hold values, and so gets a stub too.
+    old = fetched.commit or Commit(action=PURGED, token=documents.new_token(fetched.number))
+    if old.purged_by is not None:
+        return None
+    stub = Commit(action=PURGED, token=old.token, write_id=old.write_id, purged_by=purge)
+    (data,) = groups.group_objects("", documents.attributes(documents.encode(stub)), 3).values()
+    return data
+
+
+def _replace_by_stubs(store: Store, purged: Manifest) -> int:
+    """Replace every commit before a purge's state by a stub, and return how many were written."""
+    numbers = (number for number in commits.listed(store) if number < purged.head)
+    waiting = (
+        (commits.key_of(one.number), stub)
+        for one in commits.fetch(store, numbers)
+        if one.raw is not None and (stub := _stub(one, purged.head))
+    )
+    count = 0
+    while some := list(islice(waiting, _STUBS_AT_ONCE)):
+        count += len(threads.map_waiting(lambda one: store.put(*one), some))
+    return count
+
+
+def _refresh_root(store: Store, purged: Manifest) -> None:
+    """Make sure that the root's manifest is as new as a purge, since an older one may hold values.
+
+    Unlike the refresh after any other commit, this raises if it fails.
+    """
+    with suppress(CorruptDataError):
+        if (found := read_root(store)) and found.head >= purged.head:
+            return
+    write_root(store, documents.encode(purged), 3)
+
+
+def _foreign(store: Store, arrays: set[str], own_parts: set[str]) -> Iterator[str]:
+    """Yield the keys that are not the dataset's, such as an editor's backup of a document.
+
+    It passes over the folders of other parts, which writers have begun since the purge.
+    """
+    folders = stored.folders_of(arrays).union(map(stored.folder_of, own_parts))
+    for key in sorted(store.sizes("")):
+        if part := _IN_PART.fullmatch(key):
+            is_ours = part["folder"] not in folders or part["inside"] == groups.V3
+            is_ours |= (array := _IN_ARRAY.fullmatch(key)) is not None and array[1] in arrays
+        else:
+            is_ours = _OUTSIDE_PARTS.fullmatch(key) is not None
+        if not (is_ours or TEMPORARY.search(key)):
+            yield key

@@ -1,7 +1,7 @@
 """The rows that a repair keeps, when some of a dataset's parts or patches are lost.
 
-A lost value never lets an older one show. In a grid, where a cell is known by its position, the
-cell becomes None. Any other row is left out, as by a deletion.
+A lost value never lets an older value show in its place. In a grid, where a cell is known by its
+position, the cell becomes None. Any other row is left out, as by a deletion.
 """
 
 import dataclasses
@@ -43,18 +43,22 @@ from awkzarr._core.write.joining import Joining
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.transaction import Transaction
 
-# JOINED: The rows of deletions and patches, for a repair. Lost row numbers may follow from the log.
-
 
 class _Merge(NamedTuple):
-    """How a writer made one row set from others. Each comes with the factor to the new unit."""
+    """How a writer made one row set: as the union of `merged`, less the union of `left_out`.
+
+    Each row set comes with the factor that turns its rows into the new set's cells, or else with 1.
+    """
 
     merged: list[tuple[RowSet, int]]
     left_out: list[tuple[RowSet, int]]
 
 
 def _merges_between(before: Edits, after: Edits) -> Iterable[tuple[RowSet, _Merge]]:
-    """An edit lists any layer that it merged from earlier ones before its own."""
+    """Yield each row set that one delete or update made by merging earlier row sets.
+
+    A commit lists such a merged deletion or patch before its own, which comes last.
+    """
     old_sets, new_sets = set(before.row_sets), set(after.row_sets)
     if gone := [(one, 1) for one in before.deletions if one not in new_sets]:
         for deletion in after.deletions[:-1]:
@@ -69,6 +73,7 @@ def _merges_between(before: Edits, after: Edits) -> Iterable[tuple[RowSet, _Merg
 
 
 def _merges(commits: Mapping[int, Commit]) -> dict[RowSet, _Merge]:
+    """Return how each merged row set in the log was made."""
     found: dict[RowSet, _Merge] = {}
     edits = NO_EDITS
     for number, commit in commits.items():
@@ -81,16 +86,19 @@ def _merges(commits: Mapping[int, Commit]) -> dict[RowSet, _Merge]:
 
 
 class RowSets:
-    """Loads row sets, and notes those that are damaged."""
+    """Loads the row numbers of edits. Lost numbers are rebuilt from the log where that can be."""
 
     def __init__(self, store: Store, commits: Mapping[int, Commit]) -> None:
         self._store, self._commits = store, commits
         self.damage: list[Damage] = []
-        #: The damage that leaves an edit without its rows.
+        #: The damage after which an edit's row numbers are not known.
         self.doubts: list[Damage] = []
 
     def load(self, row_set: RowSet, consequence: str) -> Ranges:
-        """No rows, if they cannot be told. `consequence` ends "the rows that it ..."."""
+        """Return a row set's rows, or no rows if they are lost and cannot be rebuilt.
+
+        `consequence` completes the message "so the 5 row(s) that it ...".
+        """
         try:
             return load_row_sets(self._store, [row_set])[0]
         except FormatVersionError:
@@ -106,6 +114,7 @@ class RowSets:
         return Ranges.between(0, 0)
 
     def _rebuilt(self, row_set: RowSet, merges: dict[RowSet, _Merge]) -> Ranges | None:
+        """Return a lost row set's rows from the sets that it was merged from, or else None."""
         if row_set not in merges:
             return None
         others = {key: value for key, value in merges.items() if key != row_set}
@@ -128,42 +137,12 @@ class RowSets:
         return Ranges.joined(found).cover()
 
 
-def _stretches(sizes: list[int], chosen: list[bool]) -> Ranges:
-    bounds = offsets_from(np.array(sizes, np.int64))
-    return Ranges.of(bounds[:-1][chosen], bounds[1:][chosen])
-
-
-def _is_cell(node: Node) -> bool:
-    node = node.unwrapped
-    if node.is_union:
-        return all(map(_is_cell, node.children))
-    return node.kind is Kind.LIST or is_ndarray(node)
-
-
-def _grid_of(node: Node) -> tuple[int, ...] | None:
-    """The shape of one row, if the rows are lists or ndarrays, and so can be opened as a grid."""
-    sizes, cell = list[int](), node
-    while isinstance(cell, Regular) and cell.kind is Kind.LIST:
-        sizes, cell = [*sizes, cell.size], cell.content
-    if _is_cell(cell):
-        return tuple(sizes)
-    # In a dense array, each row is a cell.
-    return () if sizes else None
-
-
-def _nones(node: Node, rows: int, sizes: Sequence[int]) -> Tree:
-    """Rows whose cells are None, inside the outer lists of `node` with the given sizes."""
-    if sizes:
-        below = _nones(node.content, rows * sizes[0], sizes[1:])
-        return Tree(node.replace(size=sizes[0], children=(below.node,)), rows, (), [below])
-    index = np.broadcast_to(np.int64(-1), rows)
-    return Tree(Indexed(option=True, children=(Empty(),)), rows, [index], [assembly.empty(Empty())])
-
-
 class _KeptPatch(NamedTuple):
+    """A patch that outlasts the repair, with the base rows or cells that the patch replaces."""
+
     patch: Patch
     rows: Ranges
-    #: Which of its values stay. The others are for rows of a part that is lost.
+    #: The positions of the patch's values that stay. The others are for rows of a lost part.
     left: Ranges
 
     @property
@@ -182,9 +161,10 @@ class KeptRows:
         lost: Mapping[str, Damage],
         row_sets: RowSets,
     ) -> None:
-        """`lost` says what is wrong with some of the `old` state's `value_parts`, by their names.
+        """`lost` has the damage to each of the `old` state's `value_parts` that cannot be kept.
 
-        `kept` has the others, with patches of whole rows as plain parts.
+        `kept` has the other parts, and lists each patch of whole rows as if it were an appended
+        part.
         """
         self._store, self._old, self._lost = store, old, dict(lost)
         self._kept = replace(old, **asdict(kept))
@@ -210,6 +190,7 @@ class KeptRows:
         self.part_count = len(self._parts) + len(self._patches) + bool(self._emptied.count)
 
     def _kept_patch(self, patch: Patch, rows: Ranges) -> _KeptPatch | None:
+        """Return what stays of a patch, or None if its values or all of its rows are lost."""
         kept = _KeptPatch(patch, rows, rows.ranks_among(self._base.scaled(patch.cells_per_row)))
         if patch.values.name in self._lost or not kept.left.count:
             return None
@@ -224,7 +205,7 @@ class KeptRows:
         return kept
 
     def _cut(self, kept: _KeptPatch) -> Tree:
-        """The values that stay of a patch of whole rows. A grid keeps all rows, so needs no cut."""
+        """Read the values that stay of a patch of whole rows. A grid never needs this."""
         (part,) = stored.load(self._store, 3, [kept.patch.values], self._kept)
         pieces = grids.picked([part.tree.all()], kept.left)
         return assembly.run(assembly.assemble(self._kept.node, pieces), ChunkReader())
@@ -232,7 +213,7 @@ class KeptRows:
     def _without_values(
         self, deletions: list[Ranges], patches: list[tuple[Patch, Ranges]]
     ) -> Ranges:
-        """The base rows or cells whose last patch is lost. It also notes what each loss costs."""
+        """Return the base rows or cells whose last patch is lost, and note each loss's cost."""
         old, unit = self._old, math.prod(self.grid or ())
         cells = [rows if patch.grid else rows.scaled(unit) for patch, rows in patches]
         sizes = [*(part.rows * unit for part in old.parts), *(one.count for one in cells)]
@@ -249,6 +230,7 @@ class KeptRows:
         return base.pick(stored.ranks_among(_stretches(sizes, is_lost)))
 
     def _with_cost(self, damage: Damage, shown: Ranges, unit: int) -> Damage:
+        """Return the damage, with the rows or cells that the user loses by it."""
         if not shown.count:
             return damage
         cost = "row(s) are left out" if self.grid is None else "cell(s) become None"
@@ -257,12 +239,16 @@ class KeptRows:
         return Damage(damage.key, problem, range(int(starts[0]), int(stops[-1])))
 
     def unchanged(self) -> list[PartEntry]:
-        """The parts with values that the dataset goes on using as they are."""
+        """Return the parts with values that the dataset goes on using as they are."""
         patches = (one.patch.values for one in self._patches if not one.is_cut)
         return [*(part for part in self._parts if part.name not in self._lost), *patches]
 
     def contents(self, transaction: Transaction) -> Contents:
-        """It writes the row numbers again, the Nones, and any patch that has lost some rows."""
+        """Return the repaired dataset's contents, after writing the new parts that those need.
+
+        The new parts hold the edits' row numbers, the Nones for lost cells, and any patch that was
+        cut.
+        """
         kept, grid, names = self._kept, self.grid or (), list[str]()
         joining = Joining.start(self._store, kept, evolve=True)
 
@@ -271,7 +257,7 @@ class KeptRows:
             joining = joining.with_rows([grids.in_grid(tree, patch_grid)])
             settings = WriteOptions().over(kept).settings(joining.node, 3, self._store.name)
             part = transaction.write(tree, settings, SILENT)
-            # What was written stands in for the values, so that they need not stay in memory.
+            # Keep the stored part in place of its values, so that those need not stay in memory.
             stored = joining.new[-1]._replace(tree=grids.in_grid(part.own_tree, patch_grid))
             joining = dataclasses.replace(joining, new=(*joining.new[:-1], stored))
             names.append(part.name)
@@ -305,3 +291,37 @@ class KeptRows:
             for one in (*(() if joining.changes_form else kept.mappings), *joining.mappings(names))
         )
         return replace(result, mappings=merged_mappings(mappings))
+
+
+def _stretches(sizes: list[int], chosen: list[bool]) -> Ranges:
+    """Return the positions of the chosen stretches, among stretches that lie end to end."""
+    bounds = offsets_from(np.array(sizes, np.int64))
+    return Ranges.of(bounds[:-1][chosen], bounds[1:][chosen])
+
+
+def _is_cell(node: Node) -> bool:
+    """Whether a node can be a grid's cell: a list, an ndarray, or a union of those."""
+    node = node.unwrapped
+    if node.is_union:
+        return all(map(_is_cell, node.children))
+    return node.kind is Kind.LIST or is_ndarray(node)
+
+
+def _grid_of(node: Node) -> tuple[int, ...] | None:
+    """Return the shape of one row if the rows can be opened as a grid of cells, or else None."""
+    sizes, cell = list[int](), node
+    while isinstance(cell, Regular) and cell.kind is Kind.LIST:
+        sizes, cell = [*sizes, cell.size], cell.content
+    if _is_cell(cell):
+        return tuple(sizes)
+    # In a dense array, each row is a cell.
+    return () if sizes else None
+
+
+def _nones(node: Node, rows: int, sizes: Sequence[int]) -> Tree:
+    """Return rows whose cells are None, inside the outer lists of `node` with the given sizes."""
+    if sizes:
+        below = _nones(node.content, rows * sizes[0], sizes[1:])
+        return Tree(node.replace(size=sizes[0], children=(below.node,)), rows, (), [below])
+    index = np.broadcast_to(np.int64(-1), rows)
+    return Tree(Indexed(option=True, children=(Empty(),)), rows, [index], [assembly.empty(Empty())])

@@ -16,7 +16,7 @@ from awkzarr._core.format import documents
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.log import commits, timeline
 from awkzarr._core.log.timeline import Timeline
-from awkzarr._core.maintain.compact import has_left_fields
+from awkzarr._core.maintain.compact import holds_old_fields
 from awkzarr._core.parts import stored
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.storage import groups
@@ -178,7 +178,7 @@ class _Vacuum:
         for part in snapshot.each_part():
             self._arrays[part.name] = [array.path for array in part.arrays()]
             if not (snapshot.state.edits or has_old_fields):
-                has_old_fields = has_left_fields(snapshot, part)
+                has_old_fields = holds_old_fields(snapshot, part)
         if snapshot.state.edits:
             return (f"Deleted and replaced rows remain in their parts {_UNTIL_COMPACTED}.",)
         if has_old_fields:
