@@ -1,11 +1,10 @@
-"""From layouts to Arrow's arrays, with the types that stand for their logical types.
+"""From layouts to Arrow's arrays, with the Arrow types that stand for their logical types.
 
-The schema follows from the form alone, so all batches of a stream have the same one. Each step
-converts a `Selection` of a layout, whose gaps are its own nulls and those of its parents.
+The schema follows from the form alone, so all batches of a stream have the same schema. Each step
+converts a `Selection` of a layout, whose gaps are the nulls of that layout and of its parents.
 """
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,13 +12,13 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import arrow_notes, arrow_types, geoparquet, pandas_note
-from awkzarr._adapters.arrow_types import arrow
+from awkzarr._adapters import arrow_types, geoparquet, pandas_note
+from awkzarr._adapters.arrow_types import arrow, arrow_type
 from awkzarr._core.errors import column_name, printable
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.dtypes import cast
 from awkzarr._core.layout.flat_column import Selection, select_lists, unwrap
-from awkzarr._core.layout.logical import Decimal, Geometry, Map, Ordered, ZonedTime
+from awkzarr._core.layout.logical import Geometry, ZonedTime
 from awkzarr._core.layout.logical.base import METADATA
 from awkzarr._core.layout.logical.decimals import DIGITS
 from awkzarr._core.layout.logical.geometries import GEOJSON
@@ -32,16 +31,19 @@ if TYPE_CHECKING:
 
 
 class _Column(NamedTuple):
+    """An Arrow array, with what its field must say about it."""
+
     array: "pyarrow.Array"
     nullable: bool
     metadata: arrow_types.Metadata
 
     def field(self, name: str) -> "pyarrow.Field":
+        """Return the column's field, without any extension type that does not fit its values."""
         pa = arrow()
         field = pa.field(name, self.array.type, self.nullable, self.metadata or None)
         if arrow_types.EXTENSION_NAME in self.metadata:
             try:
-                # On its way through the C interface, an extension type checks its storage.
+                # This goes through the C interface, where an extension type checks its storage.
                 pa.field(field)
             except (pa.ArrowException, TypeError, ValueError):
                 return field.with_metadata(_without_extension(self.metadata))
@@ -54,9 +56,9 @@ def _without_extension(found: arrow_types.Metadata) -> arrow_types.Metadata:
 
 
 def to_batch(array: ak.Array, lone_name: str, *, portable: bool) -> "pyarrow.RecordBatch":
-    """Rows as a table: a column for each field, or else one called `lone_name`.
+    """Return rows as a table: a column for each field, or else one column called `lone_name`.
 
-    `portable` keeps to the types that DuckDB and Polars both take.
+    If `portable`, the table has only types that both DuckDB and Polars take.
     """
     pa, converter, parameters = arrow(), _Converter(portable), {}
     rows = Selection.all_of(array.layout)
@@ -74,12 +76,12 @@ def to_batch(array: ak.Array, lone_name: str, *, portable: bool) -> "pyarrow.Rec
     )
     described |= geoparquet.for_table(schema, array.attrs, complete=False)
     batch = pa.RecordBatch.from_struct_array(struct).replace_schema_metadata(described or None)
-    # The C interface makes extension types of the names in the fields' metadata.
+    # This goes through the C interface, which turns the fields' metadata into extension types.
     return pa.record_batch(batch)
 
 
 def is_table(record: Content) -> bool:
-    """Whether rows are records of columns. A record with metadata was one column itself."""
+    """Whether rows are records of columns. A record with field metadata was itself one column."""
     return bool(record.is_record and METADATA not in record.parameters)
 
 
@@ -92,6 +94,7 @@ def _validity(missing: Array | None) -> "pyarrow.Buffer | None":
 def _make(
     kind: "pyarrow.DataType", missing: Array, *buffers: Array, children: list[Any] | None = None
 ) -> "pyarrow.Array":
+    """Return an Arrow array from its buffers, with nulls where `missing` is true."""
     pa = arrow()
     own = [pa.py_buffer(np.ascontiguousarray(buffer)) for buffer in buffers]
     return pa.Array.from_buffers(kind, len(missing), [_validity(missing), *own], children=children)
@@ -103,7 +106,7 @@ class _Converter:
 
     portable: bool
     path: Path = ()
-    #: The values lie in a list, a struct or a union.
+    #: Whether the column lies inside a list, a struct or a union.
     is_inner: bool = False
 
     def below(self, name: str) -> "_Converter":
@@ -128,7 +131,11 @@ class _Converter:
         return fields, arrays
 
     def column(self, layout: Content, chosen: Selection, optional: bool = False) -> _Column:
-        """Unless it is `optional` or an option, the gaps are a parent's nulls, and get blanks."""
+        """Convert the chosen items of a layout.
+
+        If the layout is an option or is `optional`, the gaps become nulls. Otherwise they lie under
+        a parent's nulls, and get a placeholder such as 0.
+        """
         outer, inner = layout, replace(self, is_inner=True)
         layout, chosen, option = unwrap(layout, chosen)
         parameters = layout.parameters | outer.parameters
@@ -139,15 +146,15 @@ class _Converter:
         shapes = Geometry.of(parameters)
         if shapes and shapes.encoding != GEOJSON and not shapes.fits(forms.from_form(layout.form)):
             described = _without_extension(described)
-        # A field's extension type would be taken for that of the dictionary, not of its values.
+        # Categories of an extension type go out as plain values: Arrow would apply the field's
+        # extension type to the dictionary itself.
         is_plain = arrow_types.EXTENSION_NAME not in arrow_types.for_field(layout.parameters)
         if outer.parameter("__array__") == "categorical" and is_flat and is_plain:
-            ordered = Ordered.of(outer.parameters) is not None
-            array = self._dictionary(layout, chosen, missing, ordered=ordered)
-            if ordered and array.type.value_type in (arrow().string(), arrow().large_string()):
-                described |= arrow_notes.polars_enum(layout.to_list())
+            array = self._dictionary(layout, chosen, missing, outer.parameters)
+            if array.type.ordered and arrow_types.is_text(array.type.value_type):
+                described |= arrow_types.polars_enum(layout.to_list())
                 if self.is_inner:
-                    # With signed indices, Polars cannot read such an Enum from a Parquet file.
+                    # Polars cannot read a nested Enum from Parquet if its indices are signed.
                     array = array.view(arrow().dictionary("uint32", array.type.value_type, True))
         elif layout.is_unknown:
             array, nullable = arrow().nulls(chosen.length), True
@@ -187,8 +194,9 @@ class _Converter:
         is_date = dtype.kind == "M" and unit in DATE_UNITS
         if unit in (*FINEST_UNITS, "generic") or (in_months(dtype) and not is_date):
             raise self._refusal(str(dtype))
-        unit = "D" if is_date else unit if unit in COMMON_UNITS else "s"
-        kind = arrow_types.of_times(dtype, unit, parameters)
+        pa, unit = arrow(), "D" if is_date else unit if unit in COMMON_UNITS else "s"
+        clock = pa.duration if dtype.kind == "m" else pa.timestamp
+        kind = arrow_type(pa.date32() if is_date else clock(unit), parameters)
         unit = getattr(kind, "unit", unit)
         missing = missing | np.isnat(data)
         try:
@@ -224,10 +232,12 @@ class _Converter:
         buffers = self._offsets(lists.counts, large=large), lists.items().take(lists.content.data)
         if not is_text:
             return _make(kinds[large], missing, *buffers)
-        decimal = Decimal.of(parameters)
-        if decimal is None or (self.portable and decimal.precision > DIGITS[128]):
-            return self._validated(_make(kinds[large], missing, *buffers), "text that is not UTF-8")
-        kind = arrow_types.of_decimals(replace(decimal, bits=128) if self.portable else decimal)
+        kind = arrow_type(kinds[large], parameters)
+        if self.portable and pa.types.is_decimal(kind):
+            fits = kind.precision <= DIGITS[128]
+            kind = pa.decimal128(kind.precision, kind.scale) if fits else kinds[large]
+        if kind == kinds[large]:
+            return self._validated(_make(kind, missing, *buffers), "text that is not UTF-8")
         try:
             numbers = _make(kinds[large], lists.missing, *buffers).cast(kind)
         except pa.ArrowInvalid as error:
@@ -241,7 +251,7 @@ class _Converter:
         if layout.is_regular:
             content = layout.content
             if zoned := ZonedTime.of(parameters):
-                # These lists were an nD leaf, whose parameters awkward leaves on the outermost.
+                # When awkward makes lists of an nD array, it leaves the zone on the outer list.
                 content = content.copy(parameters=content.parameters | zoned.parameters())
             items = self.column(content, chosen.scaled(layout.size))
             return _make(
@@ -249,34 +259,29 @@ class _Converter:
             )
         lists, large = select_lists(layout, chosen), _is_large(layout)
         items = self.column(lists.content, Selection(lists.items()))
-        kind = (pa.large_list if large else pa.list_)(items.field("item"))
-        mapping, pair = Map.of(parameters), items.array.type
-        is_pairs = not items.nullable and lists.content.is_record and pair.num_fields == 2
-        if mapping and is_pairs and pair.names == ["key", "value"]:
-            with suppress(TypeError):  # Keys cannot be nullable.
-                kind, large = pa.map_(*pair, keys_sorted=mapping.keys_sorted), False
-        return _make(
-            kind, missing, self._offsets(lists.counts, large=large), children=[items.array]
-        )
+        kind = arrow_type((pa.large_list if large else pa.list_)(items.field("item")), parameters)
+        offsets = self._offsets(lists.counts, large=pa.types.is_large_list(kind))
+        return _make(kind, missing, offsets, children=[items.array])
 
     def _dictionary(
-        self, categories: Content, chosen: Selection, missing: Array, *, ordered: bool
+        self, categories: Content, chosen: Selection, missing: Array, parameters: Mapping[str, Any]
     ) -> "pyarrow.Array":
         pa = arrow()
         values = self.column(categories, Selection.all_of(categories)).array
         if chosen.length and not len(values) and not missing.all():
-            # The blanks under a parent's nulls need a category to point at.
+            # The placeholders under a parent's nulls need a category to point at.
             values = self.column(categories, Selection(chosen.items, np.zeros(1, bool))).array
         places = Selection(Ranges.between(0, chosen.items.count), chosen.present)
         index = _make(pa.int32(), missing, places.take(chosen.items.indices.astype(np.int32), 0))
-        return pa.DictionaryArray.from_arrays(index, values, ordered=ordered)
+        kind = arrow_type(pa.dictionary(index.type, values.type), parameters)
+        return pa.DictionaryArray.from_arrays(index, values, ordered=kind.ordered)
 
     def _union(self, layout: Content, chosen: Selection) -> "pyarrow.Array":
         if self.portable:
             raise self._refusal("a union of types", "A table", ", or use to_arrow()")
         pa = arrow()
         tags, index = chosen.integers(layout.tags.data, -1), chosen.integers(layout.index.data, -1)
-        # Sparse, because DuckDB reads no dense union.
+        # The union is sparse, because DuckDB reads no dense union.
         members = [
             self.column(content, Selection(Ranges.at(index[tags == tag]), tags == tag), True)
             for tag, content in enumerate(layout.contents)
@@ -287,4 +292,5 @@ class _Converter:
 
 
 def _is_large(lists: Content) -> bool:
+    """Whether lists become one of Arrow's large types, which have 64-bit offsets."""
     return bool(lists.is_regular or lists.starts.dtype != np.int32)

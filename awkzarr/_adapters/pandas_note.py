@@ -1,7 +1,9 @@
-"""pandas' note on an Arrow table, made from the columns as they are now.
+"""pandas' note in the metadata of an Arrow table, which states the index and the dtypes.
 
-pandas' developer guide specifies the note, under "Storing pandas DataFrame objects in Apache
-Parquet format". Without one, pandas has no index, and makes floats of integers that have nulls.
+On the way out, the note is made from the columns as they are now. Without it, pandas would have no
+index, and would make floats of integers that have nulls. On the way in, it gives the unnamed index.
+pandas' developer guide specifies it, under "Storing pandas DataFrame objects in Apache Parquet
+format".
 """
 
 import json
@@ -13,7 +15,7 @@ import numpy as np
 from awkward.contents import Content
 
 from awkzarr._adapters import arrow_types
-from awkzarr._adapters.arrow_types import arrow
+from awkzarr._adapters.arrow_types import arrow, is_text
 from awkzarr._core.format import column_attrs
 from awkzarr._core.format.column_attrs import UNNAMED_INDEX_COLUMNS, UnnamedIndex
 from awkzarr._core.layout.logical import Extension
@@ -23,11 +25,12 @@ from awkzarr._core.ranges import Array
 if TYPE_CHECKING:
     import pyarrow
 
+# The name that pyarrow gives the column of an unnamed index.
 _ARROWS_NAME = UNNAMED_INDEX_COLUMNS[1]
 
 
 def for_table(schema: "pyarrow.Schema", rows: Content, attrs: Mapping[str, Any]) -> dict[str, str]:
-    """The metadata for the table of some rows; none if pandas is right without a note."""
+    """Return the metadata that holds the note for some rows; empty if pandas needs no note."""
     attrs = column_attrs.digested(attrs)
     index = column_attrs.index_among(set(schema.names), attrs)
     contents = dict(zip(rows.fields, rows.contents, strict=True)) if rows.is_record else {}
@@ -57,9 +60,9 @@ def for_table(schema: "pyarrow.Schema", rows: Content, attrs: Mapping[str, Any])
 
 
 def _implied_style(field: "pyarrow.Field", column: Content) -> str | None:
-    """Optional integers and booleans need a nullable dtype, unless they came from Arrow.
+    """Return `NULLABLE` for optional integers and booleans that did not come from Arrow.
 
-    Arrow calls nearly every column nullable, so its bit masks do not say that values are missing.
+    Arrow calls nearly every column nullable, so a bit mask is no sign that values are missing.
     """
     if not (column.is_option and field.name) or isinstance(column, ak.contents.BitMaskedArray):
         return None
@@ -70,12 +73,8 @@ def _implied_style(field: "pyarrow.Field", column: Content) -> str | None:
     )
 
 
-def _is_text(kind: "pyarrow.DataType") -> bool:
-    return kind in (arrow().string(), arrow().large_string())
-
-
 def _described(kind: "pyarrow.DataType") -> dict[str, Any]:
-    """As for the dtype that pyarrow gives a column by default."""
+    """Return the note's description of a column, for the dtype that pyarrow gives by default."""
     types, details = arrow().types, None
     word, dtype = "object", "object"
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
@@ -87,13 +86,13 @@ def _described(kind: "pyarrow.DataType") -> dict[str, Any]:
         word, dtype = "timedelta", f"timedelta64[{kind.unit}]"
     elif types.is_dictionary(kind):
         word, dtype, details = "categorical", "int32", {"ordered": kind.ordered}
-    elif _is_text(kind):
+    elif is_text(kind):
         word = "unicode"
     return {"pandas_type": word, "numpy_type": dtype, "metadata": details}
 
 
 def _extension_dtype(field: "pyarrow.Field", style: object) -> str | None:
-    """The name of pandas' own dtype for a column, if the column needs one."""
+    """Return the name of pandas' own dtype for a column, or None if it needs no such dtype."""
     if not (style or field.metadata):
         return None
     types, kind = arrow().types, getattr(field.type, "storage_type", field.type)
@@ -110,17 +109,18 @@ def _extension_dtype(field: "pyarrow.Field", style: object) -> str | None:
     is_number = types.is_integer(kind) or kind in ("float", "double", "bool")
     if style == column_attrs.PYARROW:
         # pandas cannot read the names of Arrow's other types.
-        return (
-            f"{kind}[pyarrow]" if is_number or _is_text(kind) or types.is_temporal(kind) else None
-        )
+        return f"{kind}[pyarrow]" if is_number or is_text(kind) or types.is_temporal(kind) else None
     if is_number:
         name = np.dtype(kind.to_pandas_dtype()).name
         return "boolean" if name == "bool" else name.capitalize().replace("Ui", "UI")
-    return "string" if _is_text(kind) else None
+    return "string" if is_text(kind) else None
 
 
 def column_for(labels: Array, rule: UnnamedIndex, taken: Collection[str]) -> str | None:
-    """The name of the column for an index, beside those `taken`; None if it is left out."""
+    """Return the column name for an unnamed index of integers, or None to leave the index out.
+
+    Such an index may hold ids, or may only number the rows. `taken` has the other columns' names.
+    """
     if rule is False or (rule is None and np.array_equal(labels, np.arange(len(labels)))):
         return None
     names = (rule,) if isinstance(rule, str) else UNNAMED_INDEX_COLUMNS
@@ -128,11 +128,14 @@ def column_for(labels: Array, rule: UnnamedIndex, taken: Collection[str]) -> str
 
 
 def with_unnamed_index(table: "pyarrow.Table", rule: UnnamedIndex) -> "pyarrow.Table":
-    """A table or a batch from `from_pandas`, with the column that its frame would get, or none."""
+    """Return a table or a batch whose unnamed pandas index is treated as a DataFrame's would be.
+
+    The index becomes a column or is dropped, as `rule` says. Other tables come back unchanged.
+    """
     pa, described = arrow(), table.schema.pandas_metadata or {}
     match described.get("index_columns"):
         case [{"name": None, "start": int(start), "stop": int(stop), "step": int(step)}]:
-            # The note stays as it was when a table is cut, and then says nothing of these rows.
+            # pyarrow leaves the note as it was when a table is cut, so it may be of other rows.
             if len(range(start, stop, step)) != len(table):
                 return table
             labels = np.arange(start, stop, step)
@@ -154,7 +157,7 @@ def with_unnamed_index(table: "pyarrow.Table", rule: UnnamedIndex) -> "pyarrow.T
 
 
 def _renamed(table: "pyarrow.Table", name: str) -> "pyarrow.Table":
-    """With the name that the dataset has for its index, if no other column has that name."""
+    """Return a table whose unnamed index column is called `name`, unless that name is taken."""
     names = table.schema.names
     if name in names:
         return table
