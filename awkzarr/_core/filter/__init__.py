@@ -1,9 +1,12 @@
-"""Filter expressions, which docs/selecting.md specifies. Nothing here does I/O.
+"""Expressions for filters and new fields, as docs/selecting.md specifies. Nothing here does I/O.
 
-`parsing` turns the text into Python's syntax tree, and `checking` turns that into typed `terms` for
-a form. `evaluation` computes terms for rows in memory, and `skipping` bounds them by statistics.
-`operations` and `comparing` choose how each term computes, with `integers`, `decimals`, `times` and
-`ranks` for the values that NumPy would wrap, round or misorder. `results` makes rows of a term.
+`parsing` turns the text into Python's syntax tree. `checking` turns that into typed `terms` for a
+form: it finds names in `columns` and in the table `functions`, and makes each term with
+`operations` or `comparisons`. Those two rely on `integers` and `times` for the values that NumPy
+would wrap or round.
+
+`evaluation` computes a term for rows in memory, and `skipping` bounds it by a part's statistics.
+`expressions` has the two classes that the rest of awkzarr calls.
 """
 
 from awkzarr._core.filter.checking import Expr

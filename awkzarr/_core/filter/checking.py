@@ -1,4 +1,7 @@
-"""From Python's syntax tree to terms. Whatever the language does not have is refused."""
+"""Checks an expression's syntax tree against a form and its named values, and makes its terms.
+
+Whatever Python has and the language lacks is refused here, with advice on what to write.
+"""
 
 import ast
 import difflib
@@ -44,11 +47,40 @@ from awkzarr._core.filter.terms import (
 )
 from awkzarr._core.layout.node import Kind, Node, Path, Tree
 
-# JOINED: An expression together with the values that its names stand for.
-
-
-#: One value or many. A time or a duration is a `Group` of one, which can state a zone.
+#: A named value: one constant, or many for an `in`. A time or a duration is a `Group` of one
+#: value, since a group's type can state a zone.
 Bound = None | int | float | complex | str | bytes | Decimal | np.number[Any] | Group | Listed
+#: A column stays a `Reference` until its operation is known, which chooses among a union's members.
+Operand = Term | Reference
+
+_COMPARISONS: dict[type[ast.AST], str] = {
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+}
+_NAMES = sorted([*FUNCTIONS, "col", "len"])
+_COUNTS = {1: "one", 2: "two"}
+_NO_LOOPS = "a loop. Operations work on each item of a list, as in `any(Muon.pt > 30)`"
+#: What Python has and an expression lacks, with what to write in its place.
+_LACKING: dict[type[ast.AST], str] = {
+    ast.BitXor: "`^`. For a power write `**`, and for exclusive or of booleans `!=`",
+    ast.LShift: "`<<`. Multiply by a power of two",
+    ast.RShift: "`>>`. Divide by a power of two, as in `flags // 2**4`",
+    ast.MatMult: "`@`. Write `sum(a * b)`",
+    ast.IfExp: "`if` and `else`. Join conditions with `and` and `or`, or pass a function",
+    ast.Lambda: "a lambda. Pass the function itself, without quotes",
+    ast.Slice: "a slice. Take one item, as in `x[0]`, or pass a function",
+    ast.NamedExpr: "`:=`. To compare, write ==",
+    ast.JoinedStr: f"an f-string. {USE_EXPR}",
+    ast.Dict: f"a dict. {USE_EXPR}",
+    **dict.fromkeys((ast.List, ast.Tuple, ast.Set), "a list except on the right of `in`"),
+    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), _NO_LOOPS),
+}
+# An index beyond this finds nothing, and would not fit NumPy's integers.
+_LARGEST_INDEX = 2**62
 
 
 class Expr:
@@ -85,11 +117,12 @@ def _shown(value: Bound) -> str:
 
 
 def text_and_values(given: str | Expr) -> tuple[str, Mapping[str, Bound]]:
+    """Return the text of an expression, and its named values."""
     return (given, {}) if isinstance(given, str) else (given._text, given._values)
 
 
 def listed(tree: Tree) -> Listed:
-    """A copy of the rows of a tree in memory. `TypeError` unless each is one value or None."""
+    """Copy the rows of a tree, for the right of an `in`. Each must be one value or None."""
     some = [member for member, _ in columns.reached(tree.node, ())]
     groups, count = [], 0
     for kind in dict.fromkeys(one.kind for one in some if one.kind is not Kind.UNKNOWN):
@@ -106,6 +139,7 @@ def listed(tree: Tree) -> Listed:
 
 
 def constant_of(value: Bound, piece: ast.expr) -> Constant:
+    """Return the term for a named value, which must be a single one."""
     if isinstance(value, Listed):
         raise Refusal(
             "this stands for many values, which go only on the right of `in`, since nothing says "
@@ -120,43 +154,10 @@ def constant_of(value: Bound, piece: ast.expr) -> Constant:
         spelled(plain, str(value), piece) if isinstance(plain, float) else constant(plain, piece)
     )
     if isinstance(value, np.number):
-        # The dtype shows only where the value is the whole result.
+        # Keep NumPy's dtype, which matters only if this value is the whole expression.
         items: Type = found.type._replace(dtype=value.dtype)
         return Constant(items, piece, (), found.value, found.digits)
     return found
-
-
-#: A column is checked only once it is known what is asked of it.
-Operand = Term | Reference
-
-_COMPARISONS: dict[type[ast.AST], str] = {
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-}
-_NAMES = sorted([*FUNCTIONS, "col", "len"])
-_COUNTS = {1: "one", 2: "two"}
-_NO_LOOPS = "a loop. Operations work on each item of a list, as in `any(Muon.pt > 30)`"
-#: What Python has and an expression lacks, with what to write in its place.
-_LACKING: dict[type[ast.AST], str] = {
-    ast.BitXor: "`^`. For a power write `**`, and for exclusive or of booleans `!=`",
-    ast.LShift: "`<<`. Multiply by a power of two",
-    ast.RShift: "`>>`. Divide by a power of two, as in `flags // 2**4`",
-    ast.MatMult: "`@`. Write `sum(a * b)`",
-    ast.IfExp: "`if` and `else`. Join conditions with `and` and `or`, or pass a function",
-    ast.Lambda: "a lambda. Pass the function itself, without quotes",
-    ast.Slice: "a slice. Take one item, as in `x[0]`, or pass a function",
-    ast.NamedExpr: "`:=`. To compare, write ==",
-    ast.JoinedStr: f"an f-string. {USE_EXPR}",
-    ast.Dict: f"a dict. {USE_EXPR}",
-    **dict.fromkeys((ast.List, ast.Tuple, ast.Set), "a list except on the right of `in`"),
-    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), _NO_LOOPS),
-}
-# An index beyond this finds nothing, and would not fit NumPy's integers.
-_LARGEST_INDEX = 2**62
 
 
 def _term(operand: Operand, wanted: Wanted, lists: int = 0) -> Term:
@@ -164,25 +165,29 @@ def _term(operand: Operand, wanted: Wanted, lists: int = 0) -> Term:
 
 
 def _kinds_for(kind: Kind) -> Wanted:
-    """The kinds that can be compared with one."""
+    """Return the kinds that can be compared with `kind`, the best match first."""
     if kind is Kind.STRING:
         return Kind.STRING, Kind.DATETIME
     return (kind, *NUMBERS) if kind in (*NUMBERS, Kind.BYTESTRING) else NUMBERS
 
 
-def _to_meet(other: Operand) -> Wanted:
+def _wanted_beside(other: Operand) -> Wanted:
+    """Return the kinds that an operand should have to be compared with `other`."""
     return _kinds_for((other.type() if isinstance(other, Reference) else other.type).kind)
 
 
 def _among(operand: Operand, listed: Listed, piece: ast.expr) -> Term:
-    """`operand in [...]`. Constants of each kind meet those members of a union that suit them."""
+    """Return the term for `operand in [...]`.
+
+    In a union, the constants of each kind are compared with the members that suit them.
+    """
     by_kind: dict[Kind, list[comparisons.Group]] = {}
     for group in listed.groups:
         by_kind.setdefault(group.type.kind, []).append(group)
     if not by_kind:
         term = _term(operand, VALUES)
         if isinstance(operand, Reference) and operand.type().kind is Kind.UNION:
-            # With nothing to compare, every member of the union has an answer.
+            # The list is empty, so the answer is known for the union's members of every kind.
             depth, keys = term.type.depth, np.zeros(0, bool)
             if not _is_uneven(term):
                 return IsIn(boolean(depth), piece, (operand.shape(depth),), keys, listed.has_none)
@@ -200,7 +205,7 @@ def _is_uneven(term: Term) -> bool:
 
 
 class Checker:
-    """For the rows that `array[prefix]` has, if `array` has the form `node`."""
+    """Makes the term of an expression on the rows `array[prefix]`, for an array of form `node`."""
 
     def __init__(
         self, node: Node, prefix: Path, parsed: Parsed, values: Mapping[str, Bound]
@@ -210,6 +215,7 @@ class Checker:
         self._reductions = 0
 
     def condition(self) -> Term:
+        """Return the term of a filter, which must give one boolean for each row."""
         piece = self._parsed.tree
         term = _term(self._check(piece), TRUTH)
         if term.type.depth or not operations.is_truth(term):
@@ -225,6 +231,7 @@ class Checker:
         return term
 
     def value(self) -> Term:
+        """Return the term for the values of a field."""
         piece, wanted = self._parsed.tree, VALUES
         operand = self._check(piece)
         found = operand.type() if isinstance(operand, Reference) else operand.type
@@ -233,12 +240,12 @@ class Checker:
         return _term(operand, wanted)
 
     def _value_name(self, piece: ast.expr) -> str | None:
-        """The name of the value that a piece stands for, if it stands for one."""
+        """Return the name of the named value that a piece stands for, or None for any other."""
         if not isinstance(piece, ast.Name):
             return None
         name = piece.id
         if name not in self._values:
-            # Python has normalised the keywords of the call that gave the values.
+            # Python normalised the value's name when it was passed to `expr` as a keyword.
             name = unicodedata.normalize("NFKC", name)
             if name not in self._values or name in self._parsed.names:
                 return None
@@ -347,7 +354,7 @@ class Checker:
                 terms.append(operations.negation(term, piece) if negated else term)
             else:
                 right = self._check(other)
-                pair = _term(left, _to_meet(right)), _term(right, _to_meet(left))
+                pair = _term(left, _wanted_beside(right)), _term(right, _wanted_beside(left))
                 terms.append(operations.compare(_COMPARISONS[type(operator)], *pair, piece))
                 left = right
         return terms[0] if len(terms) == 1 else operations.logic("and", terms, piece)
@@ -366,20 +373,21 @@ class Checker:
     def _listed(self, items: Sequence[ast.expr]) -> Listed:
         ids = [x.value for x in items if isinstance(x, ast.Constant) and type(x.value) is int]
         if ids and len(ids) == len(items) and max(ids).bit_length() <= MAX_INTEGER_BITS:
-            # The longest lists are of this sort, which needs no term for each item.
+            # Very long lists are mostly of integers, so these skip making a term for each item.
             return Listed([comparisons.of_integers(ids)], False)
         return comparisons.listed(
             self._constant(x, "a list can only hold constants") for x in items
         )
 
     def _is_in(self, operand: Operand, other: ast.expr, piece: ast.expr) -> Term:
+        """Return the term for `in`, with constants, a string or a column of lists on its right."""
         if isinstance(other, ast.List | ast.Tuple | ast.Set):
             return _among(operand, self._listed(other.elts), piece)
         if isinstance(values := self._values.get(self._value_name(other) or ""), Listed):
             return _among(operand, values, piece)
         whole = self._check(other)
-        items = _term(whole, _to_meet(operand))
-        part = _term(operand, _to_meet(items))
+        items = _term(whole, _wanted_beside(operand))
+        part = _term(operand, _wanted_beside(items))
         enclosing = whole.enclosing if isinstance(whole, Reference) else 0
         if items.type.kind in TEXT and _is_uneven(items):
             problem = "this union has strings and lists of strings, so `in` could look into either"

@@ -1,4 +1,9 @@
-"""Columns as an expression names them, such as `Jet[0].track.pt`, and the types that they have."""
+"""The columns in an expression, such as `Jet[0].track.pt`: their types, forms and values.
+
+A `Reference` finds a column's type in the stored form, and becomes a `Column` term. `pruned_to`
+gives the form to read for some terms, and `of_column` takes a term's values from the rows that were
+read.
+"""
 
 import ast
 import operator
@@ -35,17 +40,19 @@ from awkzarr._core.layout.node import MAX_DEPTH, DType, Kind, Node, Path, Tree
 from awkzarr._core.layout.records import Record
 from awkzarr._core.ranges import Array
 
-# A column that has no type yet gets one of these, so that it goes with what it meets.
+# The dtype of a column that has no type yet, by the kind that an operation wants.
 _STAND_INS = {Kind.BOOLEAN: "bool", Kind.NUMBER: "float64"}
 # More levels of lists than any type has.
 _ALL_LEVELS = 100 * MAX_DEPTH
 
 
 class Member(NamedTuple):
+    """A node that holds some of a column's lists or values. In a union, a column has several."""
+
     node: Node
-    #: The option or categorical around it.
+    #: The option or categorical around the node.
     wrapper: Node | None = None
-    #: What the lists around it say of their items.
+    #: The logical types that the lists around the node state for their items.
     inherited: tuple[LogicalType, ...] = ()
 
     @property
@@ -64,7 +71,11 @@ class Member(NamedTuple):
 
     @property
     def meanings(self) -> tuple[LogicalType, ...]:
-        """Awkward carries parameters through arithmetic, so those of other kinds are left out."""
+        """The logical types of the values, other than an order.
+
+        Awkward carries parameters through arithmetic, so types that these values cannot have are
+        left out.
+        """
         nodes = filter(None, (self.node, self.wrapper))
         own = (one for node in nodes for one in logical.all_of(node.parameters))
         found = {type(one): one for one in (*self.inherited, *own)}
@@ -78,7 +89,7 @@ class Member(NamedTuple):
 
     @property
     def whole_types(self) -> list[LogicalType]:
-        """Those that depend on its very layout, as a tensor's or a UUID's does."""
+        """The logical types that depend on the node's very layout, as a tensor or a UUID does."""
         return [one for one in self.meanings if not (one.describes_items or one == self.decimal)]
 
 
@@ -87,7 +98,7 @@ Place = tuple[Member, Path]
 
 
 def reached(node: Node, path: Path, inherited: tuple[LogicalType, ...] = ()) -> Iterator[Place]:
-    """Where a path leads without entering a list: to its end, or to lists with the rest of it."""
+    """Follow a path without entering lists. Yield its ends, and the lists that stop it."""
     wrapper, node = node if node.is_wrapper else None, node.unwrapped
     if node.is_union:
         for member in node.children:
@@ -100,7 +111,7 @@ def reached(node: Node, path: Path, inherited: tuple[LogicalType, ...] = ()) -> 
 
 
 def inside(places: Sequence[Place]) -> list[Place]:
-    """Where the paths lead within those places that are lists."""
+    """Enter the lists among some places, and follow the rest of each path there."""
     found: list[Place] = []
     for member, path in places:
         if member.kind is Kind.LIST:
@@ -110,7 +121,7 @@ def inside(places: Sequence[Place]) -> list[Place]:
 
 
 def by_depth(node: Node, path: Path) -> list[list[Member]]:
-    """A column's members, for each number of lists around them."""
+    """Return a column's members, grouped by the number of lists around them."""
     levels, places = [], list(reached(node, path))
     while places:
         levels.append([member for member, _ in places])
@@ -131,7 +142,7 @@ def _parameters(items: Type, *, is_decimal: bool) -> dict[str, Any]:
 
 
 def _common_order(a: Node | None, b: Node | None) -> Node | None:
-    """Of two different orders, or of an order and plain values, the members are not known."""
+    """Return the order for two members together. If their orders differ, it lists no categories."""
     if a and b and (a.content, a.parameters) == (b.content, b.parameters):
         return a
     either = a or b
@@ -139,6 +150,7 @@ def _common_order(a: Node | None, b: Node | None) -> Node | None:
 
 
 def _common(a: Type, b: Type) -> Type:
+    """Return the type that holds the values of two members, or one of the kind `UNION`."""
     if a == b or a.kind is Kind.UNION:
         return a
     mixed, is_decimal = Type(a.depth, Kind.UNION), a.is_decimal or b.is_decimal
@@ -158,16 +170,18 @@ def _common(a: Type, b: Type) -> Type:
 
 
 def type_of(some: Sequence[Member], depth: int) -> Type:
-    """For the values of members of one kind. Its kind is `UNION` if no type holds them all."""
+    """Return the type for members of one kind. Its kind is `UNION` if no type holds them all."""
     if not some:
         return Type(depth, Kind.UNION)
     return reduce(_common, (_own_type(one, depth) for one in some))
 
 
 def type_at(node: Node, path: Path, wanted: Wanted = (), lists: int = 0) -> Type:
-    """The type of a column. Of a union's members it takes lists, up to `lists` deep, or `wanted`.
+    """Return the type of a column.
 
-    The kind is `UNION` where that leaves a choice, and `UNKNOWN` for a column with no type yet.
+    In a union it chooses lists until it is `lists` deep, and then the first of the `wanted` kinds.
+    The result's kind is `UNION` if that leaves a choice, and `UNKNOWN` for a column that has no
+    type yet.
     """
     places, depth = list(reached(node, path)), 0
     while True:
@@ -183,7 +197,7 @@ def type_at(node: Node, path: Path, wanted: Wanted = (), lists: int = 0) -> Type
 
 
 def with_kind(found: Type, wanted: Wanted) -> Type:
-    """A column that has only ever held None goes with anything."""
+    """Give a column that has only ever held None the most wanted kind, so that it fits anywhere."""
     if found.kind is not Kind.UNKNOWN or not wanted:
         return found
     if wanted[0] in TEXT:
@@ -193,21 +207,21 @@ def with_kind(found: Type, wanted: Wanted) -> Type:
 
 @dataclass(frozen=True)
 class Reference:
-    """A column and some `[i]` on it. It becomes a term once it is known what is asked of it."""
+    """A column with any `[i]` on it. It becomes a term once the operation on it is known."""
 
-    #: The stored form, and the fields that lead from there to the rows being filtered.
+    #: The stored form. `prefix` has the fields that lead from it to the rows being filtered.
     node: Node
     prefix: Path
     piece: ast.expr
     path: Path = ()
     #: The axis and the index of each `[i]`, in order.
     items: tuple[tuple[int, int], ...] = ()
-    #: How many lists are left around its last field.
+    #: How many lists lie around the last field of `path`, less those that an `[i]` has removed.
     enclosing: int = 0
 
     @property
     def _indexed(self) -> int:
-        """How many levels of lists its `[i]` need."""
+        """The number of levels of lists that the `[i]` need."""
         return max([0, *(axis + n + 1 for n, (axis, _) in enumerate(self.items))])
 
     def type(self, wanted: Wanted = (), lists: int = 0) -> Type:
@@ -226,7 +240,7 @@ class Reference:
         return bool(columns.at(self.node, (*self.prefix, *self.path, name)))
 
     def column(self, name: str | tuple[str, ...], piece: ast.expr) -> "Reference":
-        """A column as any other call names it."""
+        """Return the column for `col(name)`, whose name is read as in any other call."""
         top = columns.Fields(columns.at(self.node, self.prefix + self.path))
         try:
             path = columns.path_of(top, name, "")
@@ -235,7 +249,7 @@ class Reference:
         return reduce(lambda found, field: found.field(field, piece), path, self)
 
     def list_axis(self, level: int, piece: ast.expr, what: str) -> int:
-        """The axis of the list that lies `level` lists deep, or else of the list around that."""
+        """Return the axis of the lists that lie `level` lists deep, or else of the innermost."""
         depth = self.type(lists=level + 1).depth
         if not depth:
             raise Refusal(f"{what} needs a list, and this is {self.type()}", piece)
@@ -246,7 +260,10 @@ class Reference:
         return replace(self, piece=piece, items=(*self.items, (axis, index)), enclosing=axis)
 
     def values(self, wanted: Wanted, lists: int = 0) -> Term:
-        """Of the most wanted kind, from all the members of a union that have it at any depth."""
+        """Return the term for the column's values, inside at least `lists` lists if it has any.
+
+        Of a union it takes the most wanted kind, from every member that has it, at any depth.
+        """
         levels = by_depth(self.node, self.prefix + self.path)
         for least in (max(self._indexed, lists + len(self.items)), self._indexed):
             kinds = {one.kind for level in levels[least:] for one in level}
@@ -271,7 +288,7 @@ class Reference:
         return self._term(found, True, shallowest if shallowest < deepest else None)
 
     def shape(self, depth: int) -> Term:
-        """Only its outer lists, and which of the things `depth` lists deep are None."""
+        """Return a term that reads only `depth` levels of lists, and which items are None."""
         depth = max(depth, self._indexed - len(self.items))
         return self._term(Type(depth, Kind.UNKNOWN), has_values=False)
 
@@ -285,7 +302,7 @@ class Reference:
 
 
 class Need(NamedTuple):
-    """A column, and how many levels of its lists are read. Its values count as all levels."""
+    """A column to read, and how many levels of its lists. To read values is `_ALL_LEVELS`."""
 
     path: Path
     levels: int
@@ -299,8 +316,8 @@ def needs_of(term: Term) -> list[Need]:
     ]
 
 
-def only(node: Node, needs: Sequence[Need]) -> Node:
-    """A form with only what some needs ask for. So `len(x)` reads offsets, and no items."""
+def pruned_to(node: Node, needs: Sequence[Need]) -> Node:
+    """Prune a form to what some needs ask for, so that `len(x)` reads offsets and no items."""
     if isinstance(node, Record):
         by_name: dict[str, list[Need]] = {}
         for path, levels in needs:
@@ -308,16 +325,18 @@ def only(node: Node, needs: Sequence[Need]) -> Node:
                 by_name.setdefault(path[0], []).append(Need(path[1:], levels))
         record = node.pruned(dict.fromkeys(by_name))
         assert isinstance(record, Record)
-        return record.replace(children=tuple(only(one, by_name[n]) for n, one in record.fields()))
+        return record.replace(
+            children=tuple(pruned_to(one, by_name[n]) for n, one in record.fields())
+        )
     if node.is_wrapper or node.is_union:
-        return node.replace(children=tuple(only(child, needs) for child in node.children))
+        return node.replace(children=tuple(pruned_to(child, needs) for child in node.children))
     if any(levels > MAX_DEPTH and not path for path, levels in needs) and not node.fields():
         return node
     if node.kind is Kind.LIST and (
         inside := [Need(path, max(n - 1, 0)) for path, n in needs if n or path]
     ):
         node = node.regular()
-        return node.replace(children=(only(node.content, inside),))
+        return node.replace(children=(pruned_to(node.content, inside),))
     return node if node.kind is Kind.UNKNOWN else Unread()
 
 

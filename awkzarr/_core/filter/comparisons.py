@@ -1,7 +1,8 @@
-"""Exact comparisons between numbers and times of any types, and between strings.
+"""Exact comparisons of numbers, times and strings of any types, and `x in [...]`.
 
-A constant is first turned into one of the column's own type that gives the same answers, so the
-comparison itself is NumPy's plain one, on values and on their stored ranges alike.
+A constant is first turned into a value of the column's own type that gives the same answers. The
+comparison itself is then NumPy's plain one, on values and on their stored ranges alike. `in` is a
+lookup that finds just what `==` with each constant would.
 """
 
 import ast
@@ -50,8 +51,25 @@ COMPARISONS: dict[str, Test] = {
     ">=": operator.ge,
 }
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
-# For a constant between two values of a type: the same test with the lower one, or the higher.
+# If a constant lies between two values of a type, these give the equivalent test against the lower
+# value and against the higher: `x < 2.5` is `x <= 2`. Tests that are not listed stay as they are.
 _WITH_LOWER, _WITH_HIGHER = {"<": "<=", ">=": ">"}, {"<=": "<", ">": ">="}
+
+
+class Group(NamedTuple):
+    """Constants of one type, none of them None, in an array as a column of that type has."""
+
+    type: Type
+    values: Array
+    #: The same constants as terms, if they were written in the expression's text.
+    written: Sequence[Constant] = ()
+
+
+class Listed(NamedTuple):
+    """The constants on the right of an `in`."""
+
+    groups: Sequence[Group]
+    has_none: bool
 
 
 def comparable(a: Type, b: Type) -> bool:
@@ -69,10 +87,10 @@ def is_inexact(items: Type) -> bool:
 
 
 def with_floats(test: Test, a: Array, b: Array, scale: int = 0) -> Array:
-    """Compares integers, each over `10**scale`, with floats."""
+    """Apply a test exactly to the numbers `a / 10**scale`, for integers `a`, and the floats `b`."""
     rounded = integers.floats(a, scale) if scale else a.astype(np.result_type(b, np.float64))
     found: Array = test(rounded, b)
-    # Rounding keeps the order, so only where it makes two numbers equal can it mislead.
+    # Rounding keeps the order, so it can only mislead where it makes two numbers equal.
     ties = (rounded == b) if scale else (rounded == b) & (abs(rounded) >= 2**53)
     if ties.any():
         a, b = (np.broadcast_to(one, ties.shape)[ties] for one in (a, b.real))
@@ -83,7 +101,7 @@ def with_floats(test: Test, a: Array, b: Array, scale: int = 0) -> Array:
 
 
 def _judge(a: Type, b: Type) -> Judge:
-    """For two terms that are no constants."""
+    """Return the way to compare two terms exactly, if neither is a constant."""
     if a.kind in TIMES and a.dtype != b.dtype:
         return times.judged
     if a.kind not in NUMERIC or (is_inexact(a) and is_inexact(b)):
@@ -107,8 +125,11 @@ def _swapped(test: Test, a: Any, b: Any) -> Any:
     return test(b, a)
 
 
-def _among_floats(name: str, value: Any, dtype: DType) -> tuple[str, Any]:
-    """A float or a decimal takes the column's dtype, and an integer is compared exactly."""
+def _fitted_to_floats(name: str, value: Any, dtype: DType) -> tuple[str, Any]:
+    """Do what `fitted` does, for a column of floats.
+
+    A float or a decimal is rounded to the column's dtype, but an integer is compared exactly.
+    """
     if not isinstance(value, int):
         return name, float(value) if isinstance(value, Decimal) else value
     with np.errstate(over="ignore"):
@@ -121,22 +142,23 @@ def _among_floats(name: str, value: Any, dtype: DType) -> tuple[str, Any]:
     return (_WITH_HIGHER if is_higher else _WITH_LOWER).get(name, name), near
 
 
-def _among_integers(name: str, exact: Fraction) -> tuple[str, int | None]:
-    """None stands for a constant that nothing equals."""
+def _fitted_to_integers(name: str, exact: Fraction) -> tuple[str, int | None]:
+    """Do what `fitted` does, for a column of integers. None stands for a value equal to nothing."""
     if exact.denominator == 1:
         return name, int(exact)
     return _WITH_LOWER.get(name, name), floor(exact) if name in MIRRORED else None
 
 
 def fitted(name: str, one: Constant, column: Type) -> tuple[str, Any]:
-    """For `column <name> one`: a test with the same result, and a value held as the column's are.
+    """Rewrite `column <name> one` as an equivalent test against a value of the column's type.
 
-    That value is NaN or NaT if nothing equals the constant.
+    For integers, `x < 2.5` becomes `x <= 2`. The value is NaN or NaT if nothing equals the
+    constant.
     """
     value = one.value
     if column.kind in TIMES:
         exact = times.exact_ticks(one, column)
-        name, tick = (name, None) if exact is None else _among_integers(name, exact)
+        name, tick = (name, None) if exact is None else _fitted_to_integers(name, exact)
         if tick is not None and abs(tick) > LAST_TICK:
             end = LAST_TICK if tick > 0 else -LAST_TICK
             tick = end if name in MIRRORED else None
@@ -145,7 +167,7 @@ def fitted(name: str, one: Constant, column: Type) -> tuple[str, Any]:
     if column.kind in TEXT or column.kind is one.type.kind is Kind.BOOLEAN:
         return name, value
     if is_inexact(column):
-        return _among_floats(name, value, column.dtype)
+        return _fitted_to_floats(name, value, column.dtype)
     if isinstance(value, complex):
         one = constant(value := nan if value.imag else value.real, one.piece)
     if column.is_decimal or isinstance(value, Decimal):
@@ -154,9 +176,9 @@ def fitted(name: str, one: Constant, column: Type) -> tuple[str, Any]:
         value = integers.scaled(digits, integers.scale_of(column))
     elif not isfinite(value):
         return name, value
-    name, whole = _among_integers(name, Fraction(value))
+    name, whole = _fitted_to_integers(name, Fraction(value))
     if whole is not None and column.kind is Kind.BOOLEAN:
-        # NumPy compares only its integers with any of Python's.
+        # NumPy cannot compare booleans with a Python integer past 64 bits.
         whole = min(max(whole, -1), 2)
     return name, nan if whole is None else whole
 
@@ -173,8 +195,8 @@ def _of_constants(name: str, left: Constant, right: Constant) -> bool:
     return bool(COMPARISONS[name](a, b))
 
 
-def _goes_right(left: Term, right: Term) -> bool:
-    """Whether the left operand is a constant, which is to be fitted to the right one."""
+def _needs_swap(left: Term, right: Term) -> bool:
+    """Whether to swap the operands, so that the constant to be converted is on the right."""
     if not (isinstance(left, Constant) and isinstance(right, Constant)):
         return isinstance(left, Constant)
     is_plain = left.type.kind not in TIMES or not left.type.meanings
@@ -182,7 +204,8 @@ def _goes_right(left: Term, right: Term) -> bool:
 
 
 def compare(name: str, left: Term, right: Term, piece: ast.expr) -> Term:
-    if _goes_right(left, right):
+    """Return the term for a comparison, where `name` is an operator such as `<=`."""
+    if _needs_swap(left, right):
         name, left, right = MIRRORED.get(name, name), right, left
     a, b = left.type, right.type
     is_time = isinstance(right, Constant) and times.is_time_for(b, a)
@@ -204,25 +227,6 @@ def compare(name: str, left: Term, right: Term, piece: ast.expr) -> Term:
     return Compare(boolean(max(a.depth, b.depth)), piece, (left, right), name, function, judge)
 
 
-# JOINED: `x in [...]`: a lookup that finds just what `==` with each constant would.
-
-
-class Group(NamedTuple):
-    """Constants of one type, none of them None, held as a column of that type would be."""
-
-    type: Type
-    values: Array
-    #: The same constants one by one, if they are from the text.
-    written: Sequence[Constant] = ()
-
-
-class Listed(NamedTuple):
-    """The right side of an `in`."""
-
-    groups: Sequence[Group]
-    has_none: bool
-
-
 def of_integers(values: Sequence[int]) -> Group:
     try:
         array = np.array(values, np.int64)
@@ -232,6 +236,7 @@ def of_integers(values: Sequence[int]) -> Group:
 
 
 def listed(constants: Iterable[Constant]) -> Listed:
+    """Group the constants of a written list by their types."""
     by_type: dict[object, list[Constant]] = {}
     for one in constants:
         # Each decimal or time may have a scale, a unit or a zone of its own.
@@ -247,8 +252,8 @@ def listed(constants: Iterable[Constant]) -> Listed:
     return Listed(groups, len(groups) < len(by_type))
 
 
-def _one_by_one(group: Group, column: Type, piece: ast.expr) -> Array:
-    """The keys for constants whose text matters: ISO times, and digits beside decimals."""
+def _keys_from_text(group: Group, column: Type, piece: ast.expr) -> Array:
+    """Do what `_keys` does, for constants whose text matters: ISO times, and decimals' digits."""
     some = group.written or [
         constant(one.decode(errors="surrogateescape"), piece)
         if isinstance(one, bytes)
@@ -291,7 +296,7 @@ def _as_integers(group: Group, column: Type) -> Array:
 
 
 def _keys(group: Group, column: Type, piece: ast.expr) -> Array:
-    """Those of some constants that an item can equal, held as the items are."""
+    """Convert some constants to a column's type, and leave out those that no item can equal."""
     given = group.type
     if not (is_time := times.is_time_for(given, column)):
         if not comparable(given, column):
@@ -303,7 +308,7 @@ def _keys(group: Group, column: Type, piece: ast.expr) -> Array:
         or (column.is_decimal and is_inexact(given))
         or (given.is_decimal and group.written)
     ):
-        return _one_by_one(group, column, piece)
+        return _keys_from_text(group, column, piece)
     if is_time:
         ticks = group.values
         ticks = ticks if given.is_integer else times.as_ticks_of(ticks, given, column, piece)
@@ -314,7 +319,7 @@ def _keys(group: Group, column: Type, piece: ast.expr) -> Array:
 
 
 def fitting(keys: Array, dtype: np.dtype) -> Array:
-    """Those integers that a dtype holds, in that dtype."""
+    """Convert integers to a dtype, and leave out those that it cannot hold."""
     if keys.dtype == dtype:
         return keys
     low, high = (0, 1) if dtype.kind == "b" else exact_integers(dtype)
@@ -322,6 +327,7 @@ def fitting(keys: Array, dtype: np.dtype) -> Array:
 
 
 def is_in(term: Term, right: Listed, piece: ast.expr) -> Term:
+    """Return the term for `term in [...]`."""
     column = term.type
     if isinstance(term, Constant):
         return _for_constant(term, right, piece)
@@ -341,6 +347,7 @@ def is_in(term: Term, right: Listed, piece: ast.expr) -> Term:
 
 
 def constant_at(group: Group, at: int, piece: ast.expr) -> Constant:
+    """Return one of a group's values as a term."""
     kind, value = group.type, group.values[at]
     if kind.kind in (*TIMES, *TEXT):
         return Constant(kind, piece, (), value)
@@ -350,6 +357,7 @@ def constant_at(group: Group, at: int, piece: ast.expr) -> Constant:
 
 
 def _for_constant(term: Constant, right: Listed, piece: ast.expr) -> Constant:
+    """Return the result of `in` with a constant on its left."""
     if term.value is None:
         return constant(None, piece)
     for group in right.groups:

@@ -34,30 +34,37 @@ from awkzarr._core.ranges import Array, offsets_from
 
 
 class _Guard(NamedTuple):
-    """The earlier operands of an `and` or an `or`. Where they decide it, the next may fail."""
+    """The earlier operands of an `and` or an `or`.
+
+    Where they decide the result, a later operand may fail without an error, as the division does in
+    `n != 0 and x // n > 1`.
+    """
 
     values: FlatColumn
     is_and: bool
 
 
 class _Scope(NamedTuple):
+    """What a term is computed from."""
+
     tree: Tree
-    #: The stored ranges show that no arithmetic on integers leaves int64.
+    #: Whether the stored ranges show that no arithmetic on integers leaves int64.
     is_in_range: bool
     guards: tuple[_Guard, ...] = ()
 
     def down_to(self, depth: int) -> "_Scope":
-        """With only the guards that have a value for each thing so many lists deep."""
+        """Return the scope without the guards that lie more than `depth` lists deep."""
         return self._replace(guards=tuple(x for x in self.guards if len(x.values.levels) <= depth))
 
 
 def is_true(term: Term, tree: Tree, *, is_in_range: bool = False) -> Array:
-    """For each row, whether a term with one boolean per row is True, and not False or None."""
+    """Return, for each row, whether a condition is True, and not False or None."""
     _, data, present = values_of(term, tree, is_in_range=is_in_range)
     return data if present is None else data & present
 
 
 def values_of(term: Term, tree: Tree, *, is_in_range: bool = False) -> FlatColumn:
+    """Compute a term for the rows of a tree that has the term's columns."""
     with np.errstate(all="ignore"):
         return _evaluate(term, _Scope(tree, is_in_range))
 
@@ -68,7 +75,7 @@ def _evaluate(term: Term, scope: _Scope) -> FlatColumn:
         scope = scope.down_to(term.axis if isinstance(term, Item) else depth)
     match term:
         case Constant(value=value):
-            # Only booleans and None come here. Other constants go straight into their function.
+            # Only booleans and None come here. `_apply` passes other constants on as scalars.
             present = np.zeros(tree.length, bool) if value is None else None
             return FlatColumn((), np.full(tree.length, bool(value)), present)
         case Column():
@@ -76,7 +83,7 @@ def _evaluate(term: Term, scope: _Scope) -> FlatColumn:
         case Apply():
             return _apply(term, scope)
         case Logic():
-            # Two at a time, so that memory does not grow with the number of operands.
+            # Combine two operands at a time, so that memory does not grow with their number.
             values = _evaluate(term.operands[0], scope)
             for operand in term.operands[1:]:
                 guarded = scope._replace(guards=(*scope.guards, _Guard(values, term.is_and)))
@@ -121,13 +128,13 @@ def _aligned(term: Term, many: Sequence[FlatColumn]) -> list[FlatColumn]:
 
 
 def _deciding(values: FlatColumn, is_and: bool) -> Array:
-    """One False decides an `and`, whatever the others are, and one True decides an `or`."""
+    """Return where an operand decides the result alone: False does for `and`, True for `or`."""
     deciding = ~values.data if is_and else values.data
     return deciding if values.present is None else deciding & values.present
 
 
 def _guarded(term: Term, many: list[FlatColumn], scope: _Scope) -> list[FlatColumn]:
-    """Some aligned operands, with None in place of the items whose result nothing depends on."""
+    """Return aligned operands with None for the items whose result a guard makes needless."""
     for guard in scope.guards:
         *many, values = _aligned(term, [*many, guard.values])
         is_open = ~_deciding(values, guard.is_and)
@@ -153,7 +160,7 @@ def _apply(term: Apply, scope: _Scope) -> FlatColumn:
     try:
         data = result_of([one.data for one in many])
     except (ArithmeticError, ValueError):
-        # The fault may be only in what stands in for None, or in items that a guard rules out.
+        # Try again without the items that are None or that a guard rules out: they may be at fault.
         many = _guarded(term, many, scope)
         present = both(many[0].present, many[-1].present)
         at = slice(None) if present is None else present
@@ -187,6 +194,7 @@ def _is_in(term: IsIn, values: FlatColumn) -> FlatColumn:
 
 
 def reduced(term: Reduce, values: FlatColumn) -> FlatColumn:
+    """Apply a term's reduction to the innermost lists of some values."""
     (*levels, (offsets, present)), data = values.levels, values.data
     if values.present is not None:
         offsets, data = offsets_from(values.present)[offsets], data[values.present]

@@ -1,4 +1,4 @@
-"""A filter expression, checked against a form."""
+"""The two uses of an expression: a `Condition` picks rows, and an `Expression` gives a field."""
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from awkzarr._core.errors import printable
 from awkzarr._core.filter import columns, evaluation, integers, operations, skipping
 from awkzarr._core.filter.checking import Checker, Expr, text_and_values
-from awkzarr._core.filter.columns import Need, located, member_of, needs_of, only
+from awkzarr._core.filter.columns import Need, located, member_of, needs_of, pruned_to
 from awkzarr._core.filter.parsing import Parsed, Refusal, UnknownName, refusing
 from awkzarr._core.filter.terms import (
     TEXT,
@@ -35,26 +35,31 @@ from awkzarr._core.layout.node import DType, Kind, Layout, Node, Path, Tree
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.threads import cached_property
 
-#: Gives some rows in some form, in one or more trees in memory.
+#: `read(form, rows)` reads some rows in some form, as one or more trees in memory.
 Read = Callable[[Node, Ranges], Iterable[Tree]]
-#: Gives some rows, less those that a test of their stored part leaves out.
+#: `narrow(rows, test)` keeps only the rows that `test` returns for the stored part that has them.
 Narrow = Callable[[Ranges, Callable[[Tree], Ranges]], Ranges]
-# For fewer rows, checking their integers is quicker than looking at their part's ranges.
+#: `scan(form, test)` reads, of each stored part of a dataset, the rows that `test` returns for it.
+Scan = Callable[[Node, Callable[[Tree], Ranges]], Iterable[Tree]]
+
+# In a part with fewer rows, checking each integer for overflow is quicker than reading its ranges.
 _FEWEST_ROWS = 50_000
+_CATEGORICAL = {"__array__": "categorical"}
 
 
 class _Stage(NamedTuple):
-    """Conditions that can be judged, in turn, from one read."""
+    """Conditions that can be computed, one after another, from one read."""
 
     terms: list[Term]
-    #: The form to read: the stored one, less all that the terms do not look at.
+    #: The stored form, pruned to what the terms read.
     node: Node
 
 
 class Condition:
-    """`FilterError` unless the text gives one boolean for each row of `array[prefix]`.
+    """A filter on the rows `array[prefix]`, for an array of the form `node`.
 
-    `node` is the form of that `array`, and `where` is what an error calls it.
+    Raises `FilterError` unless the text gives one boolean for each row. `where` names the array in
+    errors.
     """
 
     def __init__(self, given: str | Expr, node: Node, prefix: Path, where: str) -> None:
@@ -64,17 +69,17 @@ class Condition:
             self._term = Checker(node, prefix, self._parsed, values).condition()
         except Refusal as refusal:
             raise self._parsed.error(refusal) from None
-        #: The columns that it looks at.
+        #: The columns that the filter reads.
         self.paths = list(dict.fromkeys(need.path for need in needs_of(self._term)))
 
     @cached_property
     def node(self) -> Node:
-        """The form with all that it looks at."""
-        return only(self._node, needs_of(self._term))
+        """The stored form, pruned to what the filter reads."""
+        return pruned_to(self._node, needs_of(self._term))
 
     @cached_property
     def _stages(self) -> list[_Stage]:
-        """The conditions of its outermost `and`. A row must meet them all."""
+        """The operands of the filter's outermost `and`, grouped by the columns that they read."""
         stages: list[_Stage] = []
         read: set[Need] = set()
         for term in _conjuncts(self._term):
@@ -83,11 +88,14 @@ class Condition:
                 stages[-1].terms.append(term)
             else:
                 read = set(needs)
-                stages.append(_Stage([term], only(self._node, needs)))
+                stages.append(_Stage([term], pruned_to(self._node, needs)))
         return stages
 
     def passing(self, rows: Ranges, read: Read, narrow: Narrow | None = None) -> Ranges:
-        """Those of some rows for which it is True. Each stage reads only the rows that are left."""
+        """Return the rows for which the filter is True.
+
+        Each stage reads only the rows that the earlier stages have left.
+        """
         has_checks = any(isinstance(x, Integers) and x.is_checked for x in self._term.descend())
         is_in_range = bool(has_checks and narrow and not narrow(rows, self._rows_to_check).count)
         try:
@@ -107,10 +115,11 @@ class Condition:
         return skipping.forms_of(self._term, self._node)
 
     def possible_rows(self, part: Tree) -> Ranges:
-        """The rows of a stored part that its statistics do not rule out."""
+        """Return the rows of a stored part that its statistics do not rule out."""
         return skipping.possible_rows(self._term, self._forms, part)
 
     def _rows_to_check(self, part: Tree) -> Ranges:
+        """Return the rows of a stored part whose integers must be checked for overflow."""
         if part.length < _FEWEST_ROWS:
             return part.all().rows
         return skipping.unproven_rows(self._term, self._forms, part)
@@ -119,7 +128,7 @@ class Condition:
 def _passing(terms: Sequence[Term], tree: Tree, is_in_range: bool) -> Ranges:
     rows = left = tree.all().rows
     for term in terms:
-        # A term sees no row that an earlier one dropped, so the earlier one can guard it.
+        # A term sees no row that an earlier term dropped, so `n != 0 and x // n > 1` cannot fail.
         tree = tree if left.count == tree.length else assembly.take(tree, left)
         left = Ranges.where(evaluation.is_true(term, tree, is_in_range=is_in_range))
         rows = rows.pick(left)
@@ -134,14 +143,61 @@ def _conjuncts(term: Term) -> Iterator[Term]:
         yield term
 
 
-# JOINED: The values of a term as rows that can be stored, with their logical types.
+class Expression:
+    """An expression that gives the values of a field, for rows of the form `node`.
+
+    Raises `FilterError` unless the text gives numbers, booleans, times or strings, perhaps in
+    lists.
+
+    Some integers, such as the sum of two int64, are int64 unless a value needs uint64. With `scan`,
+    that is decided once for all rows. Without it, each call of `values` decides anew.
+    """
+
+    def __init__(self, given: str | Expr, node: Node, where: str, scan: Scan | None = None) -> None:
+        text, values = text_and_values(given)
+        advice = ""
+        if isinstance(given, str) and len(text) < 100:
+            advice = f"To store the text itself, quote it again: {printable(repr(repr(text)))}"
+        self._parsed, self._stored = Parsed(text, where, advice), node
+        try:
+            self._term = Checker(node, (), self._parsed, values).value()
+            #: The stored form, pruned to what the expression reads.
+            self.node = pruned_to(node, needs_of(self._term))
+            self._check_names(bool(self._parsed.names & values.keys()))
+            self._dtype = self._wide_dtype(scan) if scan and self._term.type.is_wide else None
+        except Refusal as refusal:
+            raise self._parsed.error(refusal) from None
+
+    def _check_names(self, has_values: bool) -> None:
+        """Refuse text, such as 2024-10-12, that is a valid expression but was hardly meant so."""
+        tree = self._parsed.tree
+        is_arithmetic = any(isinstance(one, ast.BinOp) for one in ast.walk(tree))
+        if is_arithmetic and not has_values and not needs_of(self._term):
+            raise UnknownName(
+                "this is arithmetic that names no column. For a number, pass the number", tree
+            )
+
+    def _wide_dtype(self, scan: Scan) -> DType:
+        """Return uint64 if any row's result needs it, and else int64."""
+        forms = skipping.forms_of(self._term, self._stored)
+        for tree in scan(self.node, lambda part: skipping.unproven_rows(self._term, forms, part)):
+            if integers.span_of(evaluation.values_of(self._term, tree).values())[1] >= 2**63:
+                return integers.UINT64
+        return integers.INT64
+
+    def values(self, tree: Tree) -> Tree:
+        """Compute the field for rows of the form `self.node`, as an option only if need be."""
+        try:
+            return _result_tree(self._term, self.node, tree, self._dtype)
+        except Refusal as refusal:
+            raise self._parsed.error(refusal) from None
 
 
-_CATEGORICAL = {"__array__": "categorical"}
+def _result_tree(term: Term, node: Node, tree: Tree, dtype: DType | None) -> Tree:
+    """Return a term's values as rows to store, with their logical types.
 
-
-def tree_of(term: Term, node: Node, tree: Tree, dtype: DType | None) -> Tree:
-    """For the rows of a tree of the form `node`. `dtype` is for integers that are wide."""
+    `tree` has the form `node`. `dtype` is the dtype for wide integers, if it has been decided.
+    """
     if isinstance(term, Constant):
         return take(split(_of_constant(term)), Ranges.at(np.zeros(tree.length, np.int64)))
     if term.type.order is not None:
@@ -184,6 +240,7 @@ def _stated(meanings: tuple[LogicalType, ...]) -> dict[str, Any]:
 
 
 def _items(data: Array, term: Term, settled: DType | None) -> Layout:
+    """Return the layout for a term's innermost items, none of which is None."""
     found: Type = term.type
     parameters = _stated(found.meanings)
     if found.is_decimal:
@@ -215,20 +272,18 @@ def _categorical(places: FlatColumn, content: Layout, parameters: dict[str, Any]
     return kind(ak.index.Index64(index), content, parameters=_CATEGORICAL | parameters)
 
 
-# What only picks among a column's items, as `x`, `x[0]` and `min(x)` do, gives the stored items
-# themselves if their values do not tell all about them: categories, or a tensor's shape.
-
-
 def _picks(term: Term) -> bool:
+    """Whether a term only picks among its operand's items, as `x[0]` and `min(x)` do."""
     return isinstance(term, Item) or (isinstance(term, Reduce) and term.reduction.picks)
 
 
 def _column(term: Term) -> Term:
+    """Return the term whose items another picks among: `x` for `min(x)[0]`."""
     return _column(term.operands[0]) if _picks(term) else term
 
 
 def _opened(term: Term) -> int:
-    """How many levels of its column's lists a term looks into."""
+    """Return how many levels of its column's lists a term looks into."""
     if not _picks(term):
         return 0
     inner = term.operands[0]
@@ -237,7 +292,11 @@ def _opened(term: Term) -> int:
 
 
 def _stored_depth(term: Term, node: Node) -> int | None:
-    """How many lists deep in their column lie the stored things that a term gives whole."""
+    """Return how many lists deep a term's results lie in their column, if they must be copied.
+
+    A term such as `x`, `x[0]` or `min(x)` copies the stored items if their values do not tell all
+    about them, as with categories or tensors. For any other term, the result is None.
+    """
     if not isinstance(column := _column(term), Column):
         return None
     for depth, level in enumerate(columns.by_depth(node, column.path)):
@@ -251,7 +310,7 @@ def _stored_depth(term: Term, node: Node) -> int | None:
 
 
 def _places(term: Term, depth: int, tree: Tree) -> tuple[FlatColumn, Origin]:
-    """In place of each of a term's things, its row in the tree that stores it."""
+    """Return a term's results as their row numbers in the tree that stores them, and that tree."""
     if isinstance(term, Column):
         column = replace(term, type=term.type._replace(depth=depth))
         found = located(column, tree)
@@ -271,6 +330,7 @@ def _places(term: Term, depth: int, tree: Tree) -> tuple[FlatColumn, Origin]:
 
 
 def _stored(places: FlatColumn, origin: Origin, meanings: tuple[LogicalType, ...]) -> Layout:
+    """Copy the stored items that `_places` found, with the logical types `meanings`."""
     member, tree = member_of(origin), origin.tree
     if not member.is_categorical:
         tree = take(tree, Ranges.at(places.values()))
@@ -280,56 +340,3 @@ def _stored(places: FlatColumn, origin: Origin, meanings: tuple[LogicalType, ...
     if member.is_categorical:
         return _categorical(places, content, {})
     return with_none(content, places.present)
-
-
-# JOINED: An expression that gives the values of a new field.
-
-
-#: Gives, in some form, all the rows of a dataset but those that a test of their part leaves out.
-Scan = Callable[[Node, Callable[[Tree], Ranges]], Iterable[Tree]]
-
-
-class Expression:
-    """`FilterError` unless the text gives numbers, booleans, times or strings, perhaps in lists.
-
-    Some integers, such as the sum of two int64, are int64 unless a value needs uint64. With `scan`,
-    that is settled once for all rows; without, for each tree that `values` gets.
-    """
-
-    def __init__(self, given: str | Expr, node: Node, where: str, scan: Scan | None = None) -> None:
-        text, values = text_and_values(given)
-        advice = ""
-        if isinstance(given, str) and len(text) < 100:
-            advice = f"To store the text itself, quote it again: {printable(repr(repr(text)))}"
-        self._parsed, self._stored = Parsed(text, where, advice), node
-        try:
-            self._term = Checker(node, (), self._parsed, values).value()
-            #: The form to read: the stored one, less all that it does not look at.
-            self.node = only(node, needs_of(self._term))
-            self._check_names(bool(self._parsed.names & values.keys()))
-            self._dtype = self._settled(scan) if scan and self._term.type.is_wide else None
-        except Refusal as refusal:
-            raise self._parsed.error(refusal) from None
-
-    def _check_names(self, has_values: bool) -> None:
-        """Text such as 2024-10-12 is a valid expression too."""
-        tree = self._parsed.tree
-        is_arithmetic = any(isinstance(one, ast.BinOp) for one in ast.walk(tree))
-        if is_arithmetic and not has_values and not needs_of(self._term):
-            raise UnknownName(
-                "this is arithmetic that names no column. For a number, pass the number", tree
-            )
-
-    def _settled(self, scan: Scan) -> DType:
-        forms = skipping.forms_of(self._term, self._stored)
-        for tree in scan(self.node, lambda part: skipping.unproven_rows(self._term, forms, part)):
-            if integers.span_of(evaluation.values_of(self._term, tree).values())[1] >= 2**63:
-                return integers.UINT64
-        return integers.INT64
-
-    def values(self, tree: Tree) -> Tree:
-        """For rows in the form `node`. The result is optional only where it has a None."""
-        try:
-            return tree_of(self._term, self.node, tree, self._dtype)
-        except Refusal as refusal:
-            raise self._parsed.error(refusal) from None

@@ -1,8 +1,8 @@
-"""Arithmetic on arrays of integers that never wraps.
+"""Arithmetic that never wraps, on integers and on decimals, which are held as scaled integers.
 
-An operation runs in a dtype that holds its operands and its result. Their spans tell which dtype
-does: first the spans of their types, which cost nothing; else those of the values at hand. Python's
-integers are the last resort.
+An operation runs in a dtype that holds its operands and its result. Their spans, the least and
+greatest possible values, tell which dtype does: first the spans of their types, which cost nothing,
+and else those of the values at hand. Python's integers are the last resort.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from awkzarr._core.layout.node import DType, Kind
 from awkzarr._core.ranges import Array, Ints
 
 INT64, UINT64, OBJECT = np.dtype(np.int64), np.dtype(np.uint64), np.dtype(object)
-#: What int64 or uint64 holds.
+#: From the least int64 to the greatest uint64.
 SIXTY_FOUR_BITS: Span = (-(2**63), 2**64 - 1)
 PAST_64_BITS = "a result does not fit in 64 bits. To compute in floats, multiply an operand by 1.0"
 
@@ -35,7 +35,7 @@ def within(span: Span, limits: Span) -> bool:
 
 
 def clipped(span: Span) -> Span:
-    """Less what does not fit in 64 bits, which is refused."""
+    """Cut a span down to 64 bits. A result beyond those is refused anyway."""
     low, high = (min(max(end, SIXTY_FOUR_BITS[0]), SIXTY_FOUR_BITS[1]) for end in span)
     return low, high
 
@@ -47,7 +47,7 @@ def span_of(values: Whole) -> Span:
 
 
 def holding(spans: Sequence[Span], preferred: Sequence[DType] = ()) -> DType:
-    """The first dtype that holds some spans: a preferred one, int64, uint64, or else objects."""
+    """Return the first dtype that holds some spans: a preferred one, int64, uint64 or object."""
     for dtype in (*preferred, INT64, UINT64):
         if all(within(span, exact_integers(dtype)) for span in spans):
             return dtype
@@ -55,17 +55,21 @@ def holding(spans: Sequence[Span], preferred: Sequence[DType] = ()) -> DType:
 
 
 def narrowed(values: Array) -> Array:
-    """As int64 if that holds them, or else as uint64 if that does."""
+    """Return integers as int64 if that holds them, else as uint64, and else as objects."""
     return values if values.dtype == INT64 else values.astype(holding([span_of(values)]))
 
 
 def joined(many: Sequence[Array]) -> Array:
+    """Concatenate arrays of integers in a dtype that holds them all."""
     dtype = holding(list(map(span_of, many)))
     return np.concatenate([np.zeros(0, dtype), *(one.astype(dtype, copy=False) for one in many)])
 
 
 def result_span(ufunc: np.ufunc, spans: Sequence[Span]) -> Span:
-    """A span that holds each result of an operation. For `**`, at least those within 64 bits."""
+    """Return a span with every result of an operation on operands that lie within `spans`.
+
+    For a power, the span may leave out results that are past 64 bits.
+    """
     a, b = spans[0], spans[-1]
     ends: Sequence[int]
     match ufunc:
@@ -116,7 +120,7 @@ def result_type(depth: int, span: Span, dtypes: Sequence[DType]) -> Type:
 
 
 def in_dtype(ufunc: np.ufunc, dtype: DType, *operands: Whole) -> Array:
-    """An operation in a dtype that is known to hold its operands and its results."""
+    """Compute in a dtype that is known to hold the operands and the results."""
     if ufunc in (np.floor_divide, np.remainder) and not np.all(operands[1] != 0):
         raise ZeroDivisionError("a divisor is 0. Guard it, as in `n != 0 and x // n > 1`")
     if ufunc is np.power and np.any(operands[1] < 0):
@@ -127,7 +131,7 @@ def in_dtype(ufunc: np.ufunc, dtype: DType, *operands: Whole) -> Array:
 
 
 def exact(ufunc: np.ufunc, *operands: Whole) -> Array:
-    """An operation whose results may have any size, but for `**`."""
+    """Compute exactly, in whichever dtype the values need. A huge power raises OverflowError."""
     spans = list(map(span_of, operands))
     dtype = holding([*spans, result_span(ufunc, spans)])
     if ufunc is np.power and dtype == OBJECT:
@@ -139,7 +143,7 @@ def exact(ufunc: np.ufunc, *operands: Whole) -> Array:
 
 
 def limited(values: Array, limits: Span = SIXTY_FOUR_BITS, problem: str = PAST_64_BITS) -> Array:
-    """The same values; `OverflowError` if any is outside the limits."""
+    """Return the values unchanged, or raise `OverflowError` if any is outside the limits."""
     may_exceed = values.dtype == OBJECT or not within(exact_integers(values.dtype), limits)
     if may_exceed and len(values) and not within(span_of(values), limits):
         raise OverflowError(problem)
@@ -147,14 +151,14 @@ def limited(values: Array, limits: Span = SIXTY_FOUR_BITS, problem: str = PAST_6
 
 
 def multiplied(values: Any, factor: int) -> Any:
-    """Some integers, or one, times a positive factor."""
+    """Return an array of integers, or one integer, times a positive factor."""
     if factor == 1:
         return values
     return values * factor if isinstance(values, int) else exact(np.multiply, values, factor)
 
 
 def divided(values: Array, divisor: int) -> Array:
-    """The quotients of those values that a positive integer divides."""
+    """Divide by a positive integer, and leave out the values that would leave a remainder."""
     return (
         values
         if divisor == 1
@@ -163,7 +167,7 @@ def divided(values: Array, divisor: int) -> Array:
 
 
 def ratios(a: Whole, b: Whole) -> Array:
-    """`a / b`, each rounded once. As for floats, a divisor of 0 gives an infinity or NaN."""
+    """Return `a / b` as floats, rounded only once. A divisor of 0 gives an infinity or NaN."""
     if all(within(span_of(one), (-(2**53), 2**53)) for one in (a, b)):
         return np.atleast_1d(np.asarray(a, np.float64) / np.asarray(b, np.float64))
     a, b = (np.array(one, object, ndmin=1) for one in (a, b))
@@ -172,7 +176,7 @@ def ratios(a: Whole, b: Whole) -> Array:
 
 
 def sums(values: Array, starts: Ints) -> Array:
-    """Of the runs that begin at some places, none of them empty."""
+    """Return the exact sum of each run of values. `starts` has the runs, and none is empty."""
     longest = int(np.diff(starts, append=len(values)).max(initial=0))
     low, high = exact_integers(values.dtype) if values.itemsize < 8 else span_of(values)
     dtype = holding([(low * longest, high * longest), (low, high)])
@@ -181,11 +185,12 @@ def sums(values: Array, starts: Ints) -> Array:
 
 
 def scale_of(items: Type) -> int:
-    """Integers have the scale 0."""
+    """Return the number of digits after the point, which is 0 for integers."""
     return kind.scale if (kind := items.meaning(logical.Decimal)) else 0
 
 
 def scaled(number: Decimal, scale: int) -> Fraction:
+    """Return `number * 10**scale`, exactly."""
     return Fraction(number) * Fraction(10) ** scale
 
 
@@ -194,12 +199,12 @@ def limited_decimals(values: Array) -> Array:
 
 
 def floats(values: Whole, scale: int) -> Array:
-    """The nearest float64 to each."""
+    """Return the float64 that is nearest to each `value / 10**scale`."""
     return ratios(multiplied(values, 10 ** max(-scale, 0)), 10 ** max(scale, 0))
 
 
 def decimal_type(items: Type) -> logical.Decimal:
-    """That of decimals, or one that holds some integers."""
+    """Return the logical type of decimals, or for integers a decimal type that holds them."""
     if kind := items.meaning(logical.Decimal):
         return kind
     low, high = items.span

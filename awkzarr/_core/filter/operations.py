@@ -244,7 +244,7 @@ def _contains(whole: Array, part: Array) -> Array:
 
 
 def contains(whole: Term, part: Term, piece: ast.expr) -> Term:
-    """`part in whole`, for strings."""
+    """Return the term for `part in whole`, where both are strings."""
     if whole.type.kind not in TEXT or part.type.kind is not whole.type.kind:
         raise unsuited("in", [part.type, whole.type], piece)
     if isinstance(whole, Constant) and isinstance(part, Constant):
@@ -253,6 +253,8 @@ def contains(whole: Term, part: Term, piece: ast.expr) -> Term:
 
 
 def text_length(text: Term, piece: ast.expr) -> Term:
+    """Return the term for `len` of strings, in characters, or of bytestrings, in bytes."""
+
     def length(value: bytes) -> int:
         return len(
             value.decode(errors="surrogateescape") if text.type.kind is Kind.STRING else value
@@ -267,6 +269,7 @@ def text_length(text: Term, piece: ast.expr) -> Term:
 
 
 def is_truth(term: Term) -> bool:
+    """Whether a term can be a condition: it is boolean, or the constant None."""
     return term.type.kind is Kind.BOOLEAN or (isinstance(term, Constant) and term.value is None)
 
 

@@ -1,4 +1,4 @@
-"""From a filter's text to Python's syntax tree, within limits; and errors that mark their place."""
+"""Parses an expression's text with Python's parser, and marks the place of an error in it."""
 
 import ast
 import re
@@ -20,10 +20,11 @@ _TOO_MANY = (
     f"a filter may have at most {MAX_TERMS:,} terms. `in` takes many constants, and any array, as "
     'in awkzarr.expr("id in ids", ids=ids)'
 )
-# How much of a long line an error shows on each side of the place.
+# How many characters of a long text an error shows on each side of the fault.
 _CONTEXT = 40
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n|\Z)")
-# One name or operator, after any constants, comments, commas and brackets. A term has at most four.
+# Matches one name or operator, with the constants, comments, commas and brackets before it. A term
+# takes at most four matches, so counting them bounds the terms before the text is parsed.
 _TOKEN = re.compile(
     r"""(?:
         [\d.][\w.]*+(?:(?<=[eE])[-+])? | [,(\[{][\s+~-]*+ | [\s)\]}]++ | \#[^\r\n]*+
@@ -39,23 +40,24 @@ _AFTER_DOT = re.compile(r"[. \t\f]")
 
 
 class Refusal(Exception):
-    """What is wrong with one piece of an expression. `Parsed.error` words it for the user."""
+    """What is wrong with one piece of an expression. `Parsed.error` makes it a `FilterError`."""
 
     def __init__(self, problem: str, piece: ast.expr) -> None:
         self.problem, self.piece = problem, piece
 
 
 class UnknownName(Refusal):
-    """A name is neither a column nor a value."""
+    """A name in an expression is neither a column nor a named value."""
 
 
 def sentences(first: str, second: str) -> str:
+    """Join two sentences, with a full stop between them. The second may be empty."""
     return f"{first}{'' if first.endswith(('.', '?')) else '.'} {second}" if second else first
 
 
 @contextmanager
 def refusing(piece: ast.expr) -> Iterator[None]:
-    """Blames a piece for what a logical type objects to."""
+    """Turn a logical type's `Incompatible` into a `Refusal` of one piece of the expression."""
     try:
         yield
     except Incompatible as why:
@@ -63,9 +65,10 @@ def refusing(piece: ast.expr) -> Iterator[None]:
 
 
 class Parsed:
-    """An expression as a syntax tree. `where` is what an error calls the data.
+    """An expression as a syntax tree that is within the limits of size and depth.
 
-    `if_text` ends each error which suggests that the text was not meant as an expression.
+    `where` names the data in errors. `if_text` is added to each error which suggests that the text
+    was not meant as an expression at all.
     """
 
     def __init__(self, text: str, where: str, if_text: str = "") -> None:
@@ -79,23 +82,23 @@ class Parsed:
         if next(islice(_TOKEN.finditer(text), 4 * MAX_TERMS, None), None):
             raise self._marked(_TOO_MANY, 0, len(text))
         try:
-            # In parentheses, it may be indented and span lines.
+            # In parentheses, the text may be indented and may span lines.
             self.tree = ast.parse(f"(\n{text}\n)", "<filter>", mode="eval").body
         except SyntaxError as error:
             raise self._syntax_error(error) from None
         except (MemoryError, RecursionError):
-            # That is how Python's parser says that its stack is full.
+            # Python's parser raises either of these when its stack is full.
             raise self._marked(_TOO_DEEP, 0, len(text)) from None
         if self.tree.lineno == 1:
-            # Our own parentheses have become part of it, as in `a) or (b`, or with no text at all.
+            # The added parentheses are part of the expression: the text is `a) or (b`, or empty.
             raise self._marked(self._as_text("a filter must be one expression"), 0, len(text))
-        #: The names that it has, other than those of fields after a dot.
+        #: The names in the expression, but for the names of fields after a dot.
         self.names: set[str] = set()
         try:
             for piece in _within_limits(self.tree):
                 if isinstance(piece, ast.Compare):
                     self._check_chain(piece)
-                # Python's parser normalises names, which makes a micro sign a Greek mu.
+                # Take names from the text: Python's parser would turn a micro sign into a Greek mu.
                 elif isinstance(piece, ast.Name):
                     piece.id = self.source(piece)
                     self.names.add(piece.id)
@@ -109,7 +112,7 @@ class Parsed:
         return self.text.encode().splitlines()
 
     def source(self, piece: ast.expr) -> str:
-        """The text of a piece, or of its last line if it has several."""
+        """Return the text of a piece, or its last line if it has several."""
         start = piece.col_offset if piece.lineno == piece.end_lineno else 0
         line = self._encoded_lines[(piece.end_lineno or 0) - 2]
         return line[start : piece.end_col_offset].decode()
@@ -118,7 +121,7 @@ class Parsed:
         return sentences(problem, self.if_text)
 
     def _check_chain(self, chain: ast.Compare) -> None:
-        """Python reads `a > 1 & b < 2` as `a > (1 & b) < 2`, which nobody means by it."""
+        """Refuse `a > 1 & b < 2`, which Python reads as `a > (1 & b) < 2`."""
         for before, middle in pairwise([chain.left, *chain.comparators[:-1]]):
             if isinstance(middle, ast.BinOp) and isinstance(middle.op, ast.BitAnd | ast.BitOr):
                 between = self.text[self._place(before).stop : self._place(middle).start]
@@ -126,11 +129,12 @@ class Parsed:
                     raise Refusal(PARENTHESES, middle)
 
     def _lines(self, count: int) -> list[str]:
+        """Return the first `count` lines of the text, with their line ends."""
         lines = (found[0] for found in _LINE.finditer(self.text))
         return [line for line, _ in zip(lines, range(count), strict=False)]
 
     def _syntax_error(self, error: SyntaxError) -> FilterError:
-        # The first line is that of our own parenthesis.
+        # Line 1 holds only the added parenthesis.
         line = max((error.lineno or 2) - 2, 0)
         start = sum(map(len, self._lines(line))) + max((error.offset or 1) - 1, 0)
         problem = re.sub(r" \(detected at line \d+\)| on line \d+", "", error.msg)
@@ -140,6 +144,7 @@ class Parsed:
         return self._marked(problem, start, start + 1)
 
     def _position(self, line: int, byte: int) -> int:
+        """Convert a line number and a byte offset of the syntax tree to an index into the text."""
         *before, last = self._lines(line - 1) or [""]
         return sum(map(len, before)) + len(last.encode()[:byte].decode(errors="ignore"))
 
@@ -154,6 +159,7 @@ class Parsed:
         return self._marked(problem, place.start, place.stop)
 
     def _marked(self, problem: str, start: int, stop: int) -> FilterError:
+        """Return an error that shows the text, with `^` under the characters `start` to `stop`."""
         text, shown = self.text, min(stop, start + 2 * _CONTEXT)
         before, fault, after = (
             printable(re.sub(r"[\r\n\t]", " ", some))
@@ -179,7 +185,10 @@ def _is_plain_constant(piece: ast.AST) -> bool:
 
 
 def _within_limits(tree: ast.expr) -> Iterator[ast.expr]:
-    """Each piece of a tree but the constants in its lists, unless they are too many or too deep."""
+    """Yield the pieces of a syntax tree, and refuse one that is too large or too deep.
+
+    The constants in a list are not counted, since `in` takes any number of them.
+    """
     stack, terms = [(tree, 1)], 0
     while stack:
         piece, depth = stack.pop()

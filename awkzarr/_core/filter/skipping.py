@@ -1,8 +1,8 @@
-"""Which rows of a part can meet a condition at all, judged by the stored statistics alone.
+"""Finds the rows of a part that can meet a condition, from the stored statistics alone.
 
-Each term gets `Bounds` for each block of rows. They may allow more than there is, and never less.
-A comparison is made on the ends of a range just as it would be on the values, in the same dtypes.
-The ranges also tell where arithmetic on integers needs no check.
+Each term gets `Bounds` for each block of rows. They may allow more than the block has, but never
+less. A comparison is made on the ends of a range just as it would be on the values, in the same
+dtypes. The ranges also tell where arithmetic on integers needs no check for overflow.
 """
 
 import operator
@@ -49,13 +49,13 @@ _ANYTHING, _NOTHING = Bounds(YES, YES), Bounds(NO, NO)
 
 
 def forms_of(term: Term, node: Node) -> dict[Path, Node]:
-    """For each of a term's columns, the form along its path, less the fields of a record there."""
+    """Return, for each column of a term, the form with only the nodes on that column's path."""
     paths = dict.fromkeys(need.path for need in needs_of(term))
     return {path: columns.keep(node, [(*path, columns.NO_FIELD)]) for path in paths}
 
 
 def unproven_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
-    """No rows if a part's ranges keep a term's integers within int64, and else all of them."""
+    """Return no rows if a part's ranges prove that a term's integers fit int64, and else all."""
     part = _Part({path: _route(node, tree) for path, node in forms.items()}, None)
     checked = [x for x in term.descend() if isinstance(x, Integers) and x.is_checked]
     terms = [term] * term.type.is_integer + [one for x in checked for one in (x, *x.operands)]
@@ -65,7 +65,7 @@ def unproven_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
 
 
 def possible_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
-    """The rows of a part for which a term may be True. `forms` is from `forms_of`."""
+    """Return the rows of a part for which a term may be True. `forms` is from `forms_of`."""
     routes = {path: _route(node, tree) for path, node in forms.items()}
     sizes = {one.blocks.rows for route in routes.values() for one in route or () if one.blocks}
     starts = np.unique(np.concatenate([[0], *(np.arange(0, tree.length, n) for n in sizes)]))
@@ -76,7 +76,7 @@ def possible_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
 
 
 def _route(node: Node, tree: Tree) -> list[Tree] | None:
-    """A part's options, lists and leaf along one column. None if there is a union on the way."""
+    """Return the trees of a part's options, lists and leaf for one column; None for a union."""
     if any(one.is_union for one in walk(node)):
         return None
     route: list[Tree] = []
@@ -97,21 +97,25 @@ def _route(node: Node, tree: Tree) -> list[Tree] | None:
 
 
 class _Level(NamedTuple):
-    """The things that lie some number of lists deep in a column."""
+    """What the statistics say of the lists or items at one depth of a column, for each block."""
 
     has_none: Array
+    #: Whether the block may have a list or an item that is not None.
     has_any: Array
-    #: Of their lengths if they are lists, and else of their values.
+    #: The bounds of the lists' lengths, or of the items' values.
     bounds: Bounds
 
 
 class _Part:
+    """Bounds terms for one stored part."""
+
     def __init__(self, routes: Mapping[Path, list[Tree] | None], starts: Ints | None) -> None:
-        """Without the `starts` of blocks, the whole part is one block."""
+        """`starts` has the first row of each block. With None, the whole part is one block."""
         self._routes, self._starts = routes, starts
         self._spans: dict[int, Span] = {}
 
     def _ranged(self, tree: Tree) -> Ranged | None:
+        """Return a tree's flags and ranges for each block, or None if it has no statistics."""
         if self._starts is not None and (stored := tree.blocks):
             at = self._starts // stored.rows
             flags, *ends = blocks.decoded(stored, tree.node)
@@ -124,6 +128,7 @@ class _Part:
         return None if summary is None else blocks.of_part(summary, tree.node)
 
     def _levels(self, route: list[Tree]) -> Iterator[_Level]:
+        """Yield the statistics at each depth of a column, the outermost first."""
         has_none, has_any = NO, YES
         for tree in route:
             node, ranged = tree.node, self._ranged(tree)
@@ -142,7 +147,7 @@ class _Part:
             )
             yield _Level(has_none, has_any, bounds)
             has_none = NO
-        # What follows is a record, or what this part has no values of.
+        # The next depth holds records, or values that this part does not have.
         yield _Level(has_none, has_any, _NOTHING)
 
     def _level(self, term: Term, depth: int) -> _Level | None:
@@ -152,7 +157,7 @@ class _Part:
         return levels[depth] if depth < len(levels) else _Level(NO, NO, _NOTHING)
 
     def span(self, term: Term) -> Span:
-        """Of a term's integers."""
+        """Return the least and the greatest integer that a term can give in this part."""
         if id(term) not in self._spans:
             # Clipping is safe, as a span that reaches a limit is outside int64 in any case.
             low, high = self._span(term)
@@ -205,13 +210,14 @@ class _Part:
 
 
 def _ends(bounds: Bounds, otherwise: Span) -> Span:
+    """Return the range of integers over all blocks, or `otherwise` if it is not known."""
     if bounds.low is None:
         return otherwise if bounds.has_value.any() else (0, 0)
     return int(bounds.low.min()), int(bounds.high.max())
 
 
 def _as_read(stored: Bounds, column: Column) -> Bounds:
-    """A part may have a narrower dtype than the dataset, or a coarser unit of time."""
+    """Convert a part's bounds to the column's dtype, which may be wider or in a finer unit."""
     found, unknown = column.type, stored._replace(low=None, high=None)
     if stored.low is None or not stored.has_value.any():
         # A part that has only None may have no type either.
@@ -219,7 +225,7 @@ def _as_read(stored: Bounds, column: Column) -> Bounds:
     if found.kind in TEXT:
         return stored
     if column.ranks_of or found.is_decimal:
-        # Their statistics are in the order of their text.
+        # The stored ranges of decimals and ordered categories are in the order of their text.
         return unknown
     with suppress(OverflowError):
         low, high = (end.astype(found.dtype) for end in stored[2:])
@@ -237,7 +243,7 @@ def _apply(term: Apply, many: list[Bounds]) -> Bounds:
         return _compare(term, a, b)
     if term.bounds and (found := term.bounds(term, *many)):
         return found
-    # Whatever it is, it is None wherever an operand is.
+    # Nothing is known of the result, except that it is None wherever an operand is.
     has_any = (a.has_value | a.has_nan) & (b.has_value | b.has_nan)
     return Bounds(has_any, has_any)
 
@@ -252,7 +258,7 @@ def _compare(term: Compare, a: Bounds, b: Bounds) -> Bounds:
         less = values & term.judge(operator.le, a.low, b.high)
         greater = values & term.judge(operator.ge, a.high, b.low)
         equal = less & greater
-        # Strings with equal keys may still differ.
+        # The statistics keep only the start of a string, so equal ends prove no equal strings.
         if term.operands[0].type.kind not in TEXT:
             less = values & term.judge(operator.lt, a.low, b.high)
             greater = values & term.judge(operator.gt, a.high, b.low)

@@ -1,4 +1,8 @@
-"""A checked expression: a tree of terms, each with the type of its result."""
+"""A checked expression: a tree of terms, each with the type of its result.
+
+This module also has what the terms are made from: constants, and the two classes that describe an
+entry in the table of functions.
+"""
 
 import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -41,7 +45,7 @@ _KINDS = {"b": Kind.BOOLEAN, "M": Kind.DATETIME, "m": Kind.TIMEDELTA}
 
 
 class Type(NamedTuple):
-    """So many levels of lists around items of one kind. Any list or item may be None."""
+    """The type of a term: `depth` levels of lists around items. Any list or item may be None."""
 
     depth: int
     kind: Kind
@@ -50,11 +54,11 @@ class Type(NamedTuple):
     dtype: DType = np.dtype(object)
     #: The logical types of the items, other than an order.
     meanings: tuple[LogicalType, ...] = ()
-    #: For integers, if it is not their dtype's: what they can be, whatever the rows are.
+    #: For computed integers: the least and the greatest result that any rows could give.
     limits: Span | None = None
     #: For ordered categories, the categorical node that has the members of their order.
     order: Node | None = None
-    #: For constants that are NumPy's times, which is how a read gives zoned times, in UTC.
+    #: True for constants of `datetime64`. They may be in UTC, as a read gives zoned times.
     may_be_utc: bool = False
 
     @classmethod
@@ -62,6 +66,7 @@ class Type(NamedTuple):
         return cls(depth, _KINDS.get(dtype.kind, Kind.NUMBER), dtype)
 
     def meaning(self, kind: type[L]) -> L | None:
+        """Return the items' logical type of one class, if they have one."""
         return next((one for one in self.meanings if isinstance(one, kind)), None)
 
     @property
@@ -78,14 +83,15 @@ class Type(NamedTuple):
 
     @property
     def span(self) -> Span:
+        """The least and the greatest value that integers or booleans of this type can have."""
         return self.limits or ((0, 1) if self.kind is Kind.BOOLEAN else exact_integers(self.dtype))
 
     @property
     def is_wide(self) -> bool:
-        """Whether these integers may need either of int64 and uint64, or both.
+        """Whether these are integers whose span fits neither int64 nor uint64.
 
-        Their arrays, like those of decimals, have whichever dtype holds the values at hand: one of
-        those two, or else objects.
+        An array of such integers, like one of decimals, has whichever dtype holds the values at
+        hand: int64, uint64, or else objects.
         """
         return self.is_integer and self.span[0] < 0 and self.span[1] >= 2**63
 
@@ -103,6 +109,7 @@ def boolean(depth: int) -> Type:
 
 
 def counts(depth: int) -> Type:
+    """Return the type of the lengths of lists."""
     return Type(depth, Kind.NUMBER, np.dtype(np.int64), limits=(0, MAX_LENGTH))
 
 
@@ -140,8 +147,10 @@ BoundsRule = Callable[..., Bounds | None]
 
 @dataclass(frozen=True)
 class Term:
+    """One operation, column or constant of an expression."""
+
     type: Type
-    #: Where it stands in the expression.
+    #: The term's place in the expression, which an error marks.
     piece: ast.expr
     operands: "tuple[Term, ...]"
 
@@ -152,7 +161,7 @@ class Term:
 
 @dataclass(frozen=True)
 class Constant(Term):
-    #: A Python number or `Decimal`; `bytes`; a NumPy time; or None.
+    #: A Python number, a `Decimal`, a NumPy time, None, or `bytes`, which a string is too.
     value: Any
     #: For a float, the digits that were written. None if it was computed, as `1 / 3` is.
     digits: Decimal | None = None
@@ -161,23 +170,23 @@ class Constant(Term):
 @dataclass(frozen=True)
 class Column(Term):
     path: Path
-    #: If False, only its outer `type.depth` levels of lists are read, and which items are None.
+    #: If False, only the outer `type.depth` levels of lists are read, and which items are None.
     has_values: bool
-    #: A union's member that lies this many lists deep, or more but not `type.depth`, counts as a
-    #: list of one item. None if there is no such member.
+    #: For a union whose members have their items at several depths: the least depth. An item that
+    #: lies less than `type.depth` lists deep counts as a list of one item.
     shallowest: int | None = None
-    #: If its items are the places of ordered categories in their order, the categories' kind.
+    #: Set if the term gives the ranks of ordered categories, to the kind of those categories.
     ranks_of: Kind | None = None
 
     @property
     def kind(self) -> Kind:
-        """That of the members of a union which supply its items."""
+        """The kind of the stored items. Of a union, only the members of this kind are read."""
         return self.ranks_of or self.type.kind
 
 
 @dataclass(frozen=True)
 class Item(Term):
-    """One item of each list that lies `axis` lists deep."""
+    """`[index]` of each list that lies `axis` lists deep."""
 
     axis: int
     index: int
@@ -185,19 +194,19 @@ class Item(Term):
 
 @dataclass(frozen=True)
 class Length(Term):
-    """Of each list that lies `type.depth` lists deep."""
+    """The length of each list that lies `type.depth` lists deep."""
 
 
 @dataclass(frozen=True)
 class IsNone(Term):
-    """Of each list or item that lies `type.depth` lists deep."""
+    """Whether each list or item that lies `type.depth` lists deep is None."""
 
 
 @dataclass(frozen=True)
 class Apply(Term):
-    """A function of its operands' items, which is None where one of them is."""
+    """A function of its operands' items. The result is None wherever an operand is None."""
 
-    #: As it is written, such as `<=` or `abs`.
+    #: The operation's name, such as `<=` or `abs`.
     name: str
     function: Callable[..., Any]
     #: Bounds the result for each block of rows. None if the statistics tell nothing about it.
@@ -209,21 +218,26 @@ class Integers(Apply):
     """Arithmetic on integers."""
 
     ufunc: np.ufunc
-    #: Its function checks the range, since the operands' types allow a result past 64 bits.
+    #: Whether `function` checks its results, as it must if the types allow one past 64 bits.
     is_checked: bool
 
 
 @dataclass(frozen=True)
 class Compare(Apply):
-    #: Applies any test, such as `operator.lt`, to values that are held as its operands' are.
+    """A comparison, such as `a < b`. A constant operand is always on the right."""
+
+    #: `judge(test, a, b)` applies a test, such as `operator.lt`, exactly to arrays of the two
+    #: operands' types. Skipping calls it on the ends of ranges.
     judge: Callable[[Callable[[Any, Any], Any], Any, Any], Any]
 
 
 @dataclass(frozen=True)
 class IsIn(Term):
-    #: The constants that an item can equal, sorted, and held as the items are.
+    """`x in [...]`, with constants on the right."""
+
+    #: The constants that an item can equal, sorted, and converted to the items' type.
     keys: Array
-    #: The list holds None, so an item that is not found gives None.
+    #: Whether the list holds None. If so, an item that is not found gives None, as in SQL.
     has_none: bool
 
     @cached_property
@@ -293,6 +307,7 @@ class Reduction:
 
 
 def constant(value: object, piece: ast.expr, digits: Decimal | None = None) -> Constant:
+    """Return the term for a Python value. `digits` is how a float was written."""
     if isinstance(value, int) and not isinstance(value, bool):
         if value.bit_length() > MAX_INTEGER_BITS:
             raise Refusal("this number is too large", piece)
@@ -316,7 +331,7 @@ def constant(value: object, piece: ast.expr, digits: Decimal | None = None) -> C
 
 
 def spelled(value: float, text: str, piece: ast.expr) -> Constant:
-    """A float, with the digits of its text."""
+    """Return the term for a float that was written as `text`."""
     try:
         digits = Decimal(text)
     except ArithmeticError:
@@ -325,13 +340,15 @@ def spelled(value: float, text: str, piece: ast.expr) -> Constant:
 
 
 def written_digits(one: Constant) -> Decimal | None:
+    """Return a number's exact digits, or None for a float that was computed."""
     return Decimal(one.value) if isinstance(one.value, int | Decimal) else one.digits
 
 
 def digits_of(one: Constant, *, even_if_computed: bool = False) -> Decimal | None:
-    """What a constant means beside a decimal; None if it is only a float there.
+    """Return the decimal that a constant stands for beside a decimal, or None if it has none.
 
-    For a float that was computed, those are the fewest digits that tell it from other floats.
+    A computed float, such as `1 / 3`, has none. With `even_if_computed`, it stands for the fewest
+    digits that tell it from other floats.
     """
     digits = written_digits(one)
     if digits is None and even_if_computed and type(one.value) is float and isfinite(one.value):

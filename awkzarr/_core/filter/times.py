@@ -1,4 +1,8 @@
-"""Times and durations: their constants, and exact arithmetic on their ticks, in any units."""
+"""Times and durations in expressions: their constants, and exact arithmetic in any units.
+
+NumPy brings two units to the finer one, and wraps in silence if a value does not fit. So this
+module computes on ticks, the integers that count a unit, with `integers.py`.
+"""
 
 import ast
 import operator
@@ -55,11 +59,15 @@ _CLOCKS = logical.ZonedTime, logical.TimeOfDay
 
 
 def _counted(dtype: DType, others: Sequence[DType]) -> DType:
-    """Months differ in length, so beside other units a month counts as its first day."""
+    """Return the dtype in which to count times that meet times of the `others` dtypes.
+
+    Months differ in length, so beside other units a month counts as its first day.
+    """
     return np.dtype("M8[D]") if in_months(dtype) and not all(map(in_months, others)) else dtype
 
 
 def check_units(a: Type, b: Type, piece: ast.expr) -> None:
+    """Refuse a duration in months or years beside times or durations in any other unit."""
     for one, other in (a.dtype, b.dtype), (b.dtype, a.dtype):
         if one.kind == "m" and other.kind in "mM" and in_months(one) and not in_months(other):
             raise Refusal(f"months and years differ in length, so {one} cannot meet {other}", piece)
@@ -70,7 +78,10 @@ def _duration(dtype: DType) -> DType:
 
 
 def ticks(values: Any, dtype: DType | None = None) -> Array:
-    """Of some times, or of one, with 0 for NaT. `dtype` is their own, or days for months."""
+    """Return the ticks of an array of times, or of one time, with 0 for NaT.
+
+    To count months or years in days, pass `datetime64[D]` as `dtype`.
+    """
     values = np.atleast_1d(values)
     found: Ints = np.where(np.isnat(values), 0, values.view(np.int64))
     if dtype is None or dtype == values.dtype:
@@ -83,22 +94,23 @@ def ticks(values: Any, dtype: DType | None = None) -> Array:
     return integers.exact(np.add, integers.multiplied(cycles, CYCLE_DAYS), days)
 
 
-def _common(values: Sequence[Any]) -> tuple[list[Array], Fraction]:
-    """The ticks of some times in the longest unit that counts them all, and that unit."""
+def _common(values: Sequence[Any]) -> list[Array]:
+    """Return two arrays' ticks in the longest unit that counts both exactly."""
     dtypes = [one.dtype for one in values]
     dtypes = [_counted(one, dtypes) for one in dtypes]
     lengths = list(map(tick_of, dtypes))
     unit = lengths[0] / (lengths[0] / lengths[-1]).numerator
     factors = [int(one / unit) for one in lengths]
-    return list(map(integers.multiplied, map(ticks, values, dtypes), factors)), unit
+    return list(map(integers.multiplied, map(ticks, values, dtypes), factors))
 
 
 def judged(test: Callable[[Any, Any], Any], a: Any, b: Any) -> Array:
-    """Compares times in two units. NumPy would convert both to the finer, and silently wrap."""
-    return np.where(np.isnat(a) | np.isnat(b), test is operator.ne, test(*_common([a, b])[0]))
+    """Apply a test, such as `operator.lt`, exactly to times in two different units."""
+    return np.where(np.isnat(a) | np.isnat(b), test is operator.ne, test(*_common([a, b])))
 
 
 def _from_ticks(found: Array, is_nat: Array, dtype: DType, *, of_day: bool = False) -> Array:
+    """Return ticks as times of a dtype, or raise `OverflowError` if they are out of range."""
     found = np.where(is_nat, 0, found)
     if of_day:
         limits = 0, -int(-SECONDS_PER_DAY // tick_of(dtype)) - 1
@@ -108,20 +120,23 @@ def _from_ticks(found: Array, is_nat: Array, dtype: DType, *, of_day: bool = Fal
 
 
 def sums(values: Array, starts: Ints) -> Array:
-    """As `integers.sums`, for durations."""
+    """Return the sum of each run of durations, or NaT if the run has a NaT."""
     is_nat = np.logical_or.reduceat(np.isnat(values), starts)
     return _from_ticks(integers.sums(ticks(values), starts), is_nat, values.dtype)
 
 
 def is_time_for(one: Type, other: Type) -> bool:
-    """Whether a constant of one type stands for a time when it meets the other."""
+    """Whether a constant of the type `one` stands for a time beside values of `other`."""
     if other.kind is Kind.DATETIME:
         return one.kind in (Kind.STRING, Kind.DATETIME)
     return other.kind is Kind.TIMEDELTA and (one.is_integer or one.kind is Kind.TIMEDELTA)
 
 
 def _parsed(time: Constant) -> tuple[Fraction, Type]:
-    """The seconds since 1970 that a string spells, in UTC if it has a zone; and its type."""
+    """Return the seconds since 1970 that an ISO string spells, and the type of that time.
+
+    The seconds are in UTC if the string has a zone.
+    """
     text, kind = time.value.decode(errors="replace"), Type(0, Kind.DATETIME)
     try:
         if found := _OF_DAY.fullmatch(text):
@@ -148,9 +163,9 @@ def _parsed(time: Constant) -> tuple[Fraction, Type]:
 
 
 def _zone_for(given: Type, other: Type, piece: ast.expr) -> logical.ZonedTime | None:
-    """The zone in which constants are read: that of the times they meet, if they have none.
+    """Return the zone in which to read constants without one: the zone of the `other` times.
 
-    `Refusal` if the two do not compare.
+    Returns None if the constants need no zone, and raises `Refusal` if the types do not compare.
     """
     zone = None if given.meaning(logical.ZonedTime) else other.meaning(logical.ZonedTime)
     if zone and given.may_be_utc:
@@ -166,13 +181,17 @@ def _zone_for(given: Type, other: Type, piece: ast.expr) -> logical.ZonedTime | 
 
 
 def _offsets(zone: logical.ZonedTime, seconds: Array, piece: ast.expr) -> Ints:
+    """Return how many seconds a zone is ahead of UTC at some readings of its clocks."""
     with refusing(piece):
-        # A hundred billion years away, no zone has rules for one second and not for another.
+        # The clip is at a hundred billion years, where no zone's rules mean anything.
         return zone.offsets_at(np.clip(seconds.astype(object), -(2**62), 2**62).astype(np.int64))
 
 
 def _seconds(time: Constant, other: Type) -> Fraction:
-    """A constant that is not NaT, in UTC if it meets a zone. If both count months, in months."""
+    """Return a constant, which is not NaT, in seconds: since 1970 in UTC, if it is a time.
+
+    If both the constant and `other` count months, the result is in months.
+    """
     if time.type.kind is Kind.STRING:
         seconds, given = _parsed(time)
     else:
@@ -189,9 +208,9 @@ def _is_nat(time: Constant) -> bool:
 
 
 def exact_ticks(time: Constant, other: Type) -> Fraction | None:
-    """How many ticks of another type's unit a constant is; None for NaT.
+    """Return a constant as an exact number of ticks of another type's unit, or None for NaT.
 
-    A time within a month counts as the middle of that month.
+    If that unit is months, a time within a month counts as the middle of the month.
     """
     if time.type.is_integer or _is_nat(time):
         return Fraction(time.value) if time.type.is_integer else None
@@ -204,7 +223,7 @@ def exact_ticks(time: Constant, other: Type) -> Fraction | None:
 
 
 def as_ticks_of(values: Array, given: Type, other: Type, piece: ast.expr) -> Array:
-    """As `exact_ticks` for many times, less those that are no whole ticks."""
+    """Return many times as ticks of another type's unit, leaving out those between two ticks."""
     check_units(given, other, piece)
     values = values[~np.isnat(values)]
     ours, theirs = _counted(given.dtype, [other.dtype]), _counted(other.dtype, [given.dtype])
@@ -222,8 +241,8 @@ def as_ticks_of(values: Array, given: Type, other: Type, piece: ast.expr) -> Arr
     return ticks(months[months.astype(theirs) == days])
 
 
-def _beside(time: Constant, other: Type) -> Constant:
-    """A constant with the zone of the times that it meets, and with their unit if that holds it."""
+def _converted_for(time: Constant, other: Type) -> Constant:
+    """Convert a constant to the zone of the times that it meets, and to their unit if it fits."""
     kind = Kind.DATETIME if time.type.kind is Kind.STRING else time.type.kind
     meant = other if kind is other.kind else time.type
     clocks = (one for one in meant.meanings if isinstance(one, _CLOCKS))
@@ -244,13 +263,14 @@ def _beside(time: Constant, other: Type) -> Constant:
 
 
 def _letter(items: Type) -> str:
+    """Return the letter that stands for an operand in `ItemWise.on_times`."""
     if items.kind is Kind.NUMBER:
         return "i" if items.is_integer else "c" if items.dtype.kind == "c" else "f"
     return items.dtype.kind
 
 
 def _scaling(name: str, factor: Term) -> tuple[Term, int]:
-    """For a duration times a float or a decimal, or over one: that as a fraction of integers."""
+    """Return a constant that multiplies or divides a duration as a numerator and a denominator."""
     digits = None
     if isinstance(factor, Constant):
         digits = digits_of(factor, even_if_computed=True)
@@ -271,13 +291,13 @@ def _quotients(a: Array, b: Any) -> Array:
 
 
 def arithmetic(operation: ItemWise, operands: Sequence[Term], piece: ast.expr) -> Apply:
-    """For operands of which some are times or durations."""
+    """Return the term for an operation that has a time or a duration among its operands."""
     name, operands = operation.name, list(operands)
     for i, (one, other) in enumerate(zip(operands, operands[::-1], strict=True)):
         if isinstance(one, Constant) and other.type.kind in TIMES and len(operands) > 1:
             is_text = one.type.kind is Kind.STRING and other.type.kind is Kind.DATETIME
             is_time = one.type.kind in TIMES and not isinstance(other, Constant)
-            operands[i] = _beside(one, other.type) if is_text or is_time else one
+            operands[i] = _converted_for(one, other.type) if is_text or is_time else one
     types = [one.type for one in operands]
     letters = "".join(map(_letter, types))
     if not (letter := operation.on_times.get(letters)):
