@@ -6,6 +6,7 @@ Other programs that store the output of `ak.to_buffers` write the same kind of g
 import json
 import math
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,6 +39,7 @@ from awkzarr._core.layout import assembly, forms
 from awkzarr._core.layout.builders import zeros
 from awkzarr._core.layout.node import MAX_LENGTH, DType, Gather, Node, Piece, Tree
 from awkzarr._core.layout.row_source import RandomAccess
+from awkzarr._core.layout.traversal import rebuilt
 from awkzarr._core.ranges import Array, Ints, Ranges
 from awkzarr._core.storage.store import Store
 
@@ -246,3 +248,27 @@ def _fill(value: Any, dtype: DType) -> Array:
     except (TypeError, ValueError, OverflowError) as error:
         # NumPy raises any of these three if a value does not fit a dtype.
         raise Malformed(f"its fill_value cannot be {value!r}") from error
+
+
+def without_view_state(data: ak.Array | ak.Record) -> ak.Array | ak.Record:
+    """Return an array or a record without the parameters that anndata puts on a slice.
+
+    They point to the AnnData object in memory that the slice belongs to, and must not be stored.
+    """
+    if "anndata" not in sys.modules:
+        return data
+
+    def unmarked(layout: Content) -> Content:
+        if layout.parameter("_view_args") is None:
+            return layout
+        kept = {key: value for key, value in layout.parameters.items() if key != "_view_args"}
+        if kept.get("__list__") == "AwkwardArrayView":
+            del kept["__list__"]
+        return layout.copy(parameters=kept or None)
+
+    is_record = isinstance(data, ak.Record)
+    marked = data.layout.array if is_record else data.layout
+    if (layout := rebuilt(marked, unmarked)) is marked:
+        return data
+    array = ak.Array(layout, behavior=data.behavior, attrs=data.attrs)
+    return array[int(data.layout.at)] if is_record else array

@@ -16,7 +16,7 @@ import numpy as np
 from awkward.contents import Content
 from awkward.index import Index
 
-from awkzarr._adapters import arrow_types, pandas_note
+from awkzarr._adapters import arrow_types, geoparquet, pandas_note
 from awkzarr._adapters.arrow_types import (
     SchemaFacts,
     arrow,
@@ -27,10 +27,10 @@ from awkzarr._adapters.arrow_types import (
 from awkzarr._adapters.input_kinds import Context, Nested
 from awkzarr._adapters.upstream import types_from_metadata
 from awkzarr._core.errors import column_name, printable, quoted, require
-from awkzarr._core.layout import forms
 from awkzarr._core.layout.logical import Decimal
 from awkzarr._core.layout.logical.decimals import DIGITS
 from awkzarr._core.layout.node import Path
+from awkzarr._core.layout.parameters import never_null
 from awkzarr._core.ranges import Array, offsets_from
 
 if TYPE_CHECKING:
@@ -198,7 +198,7 @@ def from_batch(
         columns.append(ak.contents.NumpyArray(np.arange(some.start, some.stop, some.step)))
     record = ak.contents.RecordArray(columns, names, len(batch), parameters=facts.parameters)
     for path, kind in facts.shapes.items():
-        record = forms.rows_with_geometry(record, path, kind, facts.field_notes.get(path))
+        record = geoparquet.rows_with_geometry(record, path, kind, facts.field_notes.get(path))
     return ak.Array(record, attrs=facts.attrs or None)
 
 
@@ -300,7 +300,7 @@ def _flat(array: "pyarrow.Array", path: Path, optional: bool, hidden: Array | No
     if types.is_integer(kind) or types.is_floating(kind):
         return ak.contents.NumpyArray(_numbers(array))
     if types.is_temporal(kind) and not types.is_interval(kind):
-        return _times(array, path, hidden, never_null=bool(path) and not optional)
+        return _times(array, path, hidden, is_required=bool(path) and not optional)
     if isinstance(logical, Decimal):
         text = _flat(_decimal_text(array, logical, path), path, optional, hidden)
         return text.copy(parameters=text.parameters | logical.parameters())
@@ -353,14 +353,14 @@ def _decimal_text(array: "pyarrow.Array", kind: Decimal, path: Path) -> "pyarrow
 
 
 def _times(
-    array: "pyarrow.Array", path: Path, hidden: Array | None, *, never_null: bool
+    array: "pyarrow.Array", path: Path, hidden: Array | None, *, is_required: bool
 ) -> Content:
     types, kind = arrow().types, array.type
     parameters = parameters_for(kind)
     unit = "D" if types.is_date32(kind) else "ms" if types.is_date64(kind) else kind.unit
     # NaT goes out as null, so a column of times is nullable unless it is known to have none.
-    if never_null:
-        parameters = forms.never_null(parameters)
+    if is_required:
+        parameters = never_null(parameters)
     dtype = f"{'m' if types.is_duration(kind) else 'M'}8[{unit}]"
     times = _numbers(array).astype(np.int64, copy=False).view(dtype)
     if (np.isnat(times) if hidden is None else np.isnat(times) & ~hidden).any():

@@ -10,13 +10,19 @@ from functools import cache, lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from awkward.contents import Content
+
 from awkzarr._adapters import arrow_types
 from awkzarr._adapters.arrow_types import arrow
 from awkzarr._core.errors import quoted
 from awkzarr._core.format import column_attrs
+from awkzarr._core.layout.forms import from_form
 from awkzarr._core.layout.logical import Geometry
+from awkzarr._core.layout.logical.base import METADATA
 from awkzarr._core.layout.logical.extensions import EXTENSION_METADATA, EXTENSION_NAME
 from awkzarr._core.layout.logical.geometries import LIST_DEPTHS
+from awkzarr._core.layout.node import Kind, Path
+from awkzarr._core.layout.parameters import with_geometry
 
 if TYPE_CHECKING:
     import pyarrow
@@ -163,3 +169,22 @@ def _wkb_class(pa: Any) -> Any:
             return cls(storage, settings)
 
     return Wkb
+
+
+def rows_with_geometry(
+    rows: Content, path: Path, described: Geometry, notes: Mapping[str, str] | None = None
+) -> Content:
+    """Give the column at `path` the geometry type `described`, and `notes` as field metadata."""
+    if rows.is_record and path:
+        contents = [
+            rows_with_geometry(content, path[1:], described, notes) if name == path[0] else content
+            for name, content in zip(rows.fields, rows.contents, strict=True)
+        ]
+        return rows.copy(contents=contents)
+    node = from_form(rows.form)
+    if not (path or node.is_wrapper) and described.fits(node):
+        found = with_geometry(node, described).parameters
+        return rows.copy(parameters=found | ({METADATA: found[METADATA] | notes} if notes else {}))
+    if node.is_wrapper or (rows.is_list and node.kind is Kind.LIST):
+        return rows.copy(content=rows_with_geometry(rows.content, path, described, notes))
+    return rows

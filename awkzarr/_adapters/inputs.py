@@ -14,7 +14,15 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import arrow_in, labels, numpy_in, pandas_in, python_values, xarray_in
+from awkzarr._adapters import (
+    anndata,
+    arrow_in,
+    labels,
+    numpy_in,
+    pandas_in,
+    python_values,
+    xarray_in,
+)
 from awkzarr._adapters.input_kinds import Arrays, Context, InputKind, Nested, is_among
 from awkzarr._core.errors import quoted
 from awkzarr._core.format.column_attrs import UnnamedIndex, is_feature_collection
@@ -28,7 +36,10 @@ _HUGE_EXPONENT = re.compile(r"[eE]\+?\d{3}")
 def in_batches(data: object, unnamed_index: UnnamedIndex = False) -> Iterator[ak.Array | ak.Record]:
     """Return the rows of some data as arrays. Data that is not in memory gives several."""
     kind = next(kind for kind in _KINDS if kind.accepts(data))
-    return iter(kind.arrays(data, Context(from_rows, BATCH_BYTES, unnamed_index)))
+    return map(
+        anndata.without_view_state,
+        kind.arrays(data, Context(from_rows, BATCH_BYTES, unnamed_index)),
+    )
 
 
 def whole(data: object, unnamed_index: UnnamedIndex = False) -> ak.Array | ak.Record:

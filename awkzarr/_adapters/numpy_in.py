@@ -12,13 +12,16 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
+from awkzarr._adapters import numpy_dtypes
 from awkzarr._adapters.input_kinds import Arrays, Context, FromRows, is_among
 from awkzarr._adapters.python_scalars import Unstorable, integer_dtype
 from awkzarr._core.errors import printable, quoted
-from awkzarr._core.layout import builders, dtypes, forms
+from awkzarr._core.layout import builders
 from awkzarr._core.layout.builders import lengths
 from awkzarr._core.layout.dtypes import cast, common_dtype
+from awkzarr._core.layout.logical.base import Parameters
 from awkzarr._core.layout.node import DType
+from awkzarr._core.layout.parameters import OF_DTYPE, SCALAR, STRINGDTYPE
 from awkzarr._core.layout.traversal import rebuilt
 from awkzarr._core.ranges import Array, Ints
 
@@ -44,7 +47,7 @@ def from_ndarray(data: Any, context: Context) -> Arrays:
     """Convert an ndarray of any dtype and shape, or an object that `as_ndarray` takes."""
     data = data if isinstance(data, np.ndarray) else as_ndarray(data)
     if data.ndim == 0:
-        layout = layout_of(data.reshape(1), context.from_rows).with_parameter(dtypes.SCALAR, True)
+        layout = layout_of(data.reshape(1), context.from_rows).with_parameter(SCALAR, True)
     elif _is_plain(data):
         layout = ak.contents.NumpyArray(np.asarray(data))
     else:
@@ -101,7 +104,7 @@ def _layout(values: Array, mask: Array | None, from_rows: FromRows | None) -> Co
             _layout(flat[name], None if hidden is None else hidden[name], from_rows)
             for name in names
         ]
-        parameters = dtypes.describe(values.dtype) or None
+        parameters = numpy_dtypes.describe(values.dtype) or None
         content = ak.contents.RecordArray(fields, list(names), len(flat), parameters=parameters)
     elif values.dtype.kind == "O" and from_rows:
         visible = flat if hidden is None else np.where(hidden, np.array(None), flat)
@@ -116,7 +119,7 @@ def _layout(values: Array, mask: Array | None, from_rows: FromRows | None) -> Co
 
 def _scalars(flat: Array) -> Content:
     """The layout of a flat array of numbers, times, strings or bytes."""
-    dtype, parameters = flat.dtype, dtypes.describe(flat.dtype)
+    dtype, parameters = flat.dtype, numpy_dtypes.describe(flat.dtype)
     if dtype.kind in "biufcmM":
         native = np.require(flat, dtype.newbyteorder("="), ["C", "A"])
         return ak.contents.NumpyArray(native, parameters=parameters or None)
@@ -124,7 +127,7 @@ def _scalars(flat: Array) -> Content:
         return builders.strings(flat.tolist(), text=False, parameters=parameters)
     if dtype.kind in "UT":
         items = flat.tolist()
-        if "na" not in parameters.get(dtypes.STRINGDTYPE, ()):
+        if "na" not in parameters.get(STRINGDTYPE, ()):
             return _text(items, parameters)
         present = np.fromiter((isinstance(item, str) for item in items), bool, len(items))
         return builders.optional(
@@ -139,7 +142,7 @@ def _scalars(flat: Array) -> Content:
     raise TypeError(f"the dtype {quoted(str(dtype))} cannot be stored. Convert it with astype().")
 
 
-def _text(items: Sequence[str], parameters: dtypes.Parameters) -> Content:
+def _text(items: Sequence[str], parameters: Parameters) -> Content:
     encoded = [item.encode("utf-8", "surrogatepass") for item in items]
     return builders.strings(encoded, text=True, parameters=parameters)
 
@@ -153,7 +156,7 @@ def plain_layout(values: Array, from_rows: FromRows | None = None) -> Content:
 
 def without_dtype_parameters(layout: Content) -> Content:
     def plain(one: Content) -> Content:
-        kept = {k: v for k, v in one.parameters.items() if k not in forms.OF_DTYPE}
+        kept = {k: v for k, v in one.parameters.items() if k not in OF_DTYPE}
         return one if len(kept) == len(one.parameters) else one.copy(parameters=kept or None)
 
     return rebuilt(layout, plain)

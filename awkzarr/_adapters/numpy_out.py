@@ -15,8 +15,9 @@ import numpy as np
 from awkward.contents import Content
 from numpy.lib.stride_tricks import sliding_window_view
 
+from awkzarr._adapters import numpy_dtypes
 from awkzarr._core.errors import column_name
-from awkzarr._core.layout import builders, dtypes
+from awkzarr._core.layout import builders
 from awkzarr._core.layout.fill_values import Fill, fit, numpy_default
 from awkzarr._core.layout.flat_column import (
     SelectedLists,
@@ -28,6 +29,7 @@ from awkzarr._core.layout.flat_column import (
     unwrap,
 )
 from awkzarr._core.layout.node import DType, Path
+from awkzarr._core.layout.parameters import SCALAR, string_width
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 
 # Cells of one length are cut out together, which pays if there are this many on average.
@@ -113,7 +115,7 @@ class NumpyConverter:
 
     def convert(self, layout: Content) -> Array:
         values = self._values(layout, Selection.all_of(layout), optional=False).joined()
-        marked = layout.parameter(dtypes.SCALAR) is True
+        marked = layout.parameter(SCALAR) is True
         return values.reshape(()) if marked and values.shape == (1,) else values
 
     def _field(self, name: str) -> "NumpyConverter":
@@ -162,7 +164,9 @@ class NumpyConverter:
     def _numbers(self, layout: Content, chosen: Selection, optional: bool) -> _Values:
         fill = self._fill(layout) if optional or self.pad else None
         data = chosen.take(layout.data, np.zeros((), layout.dtype) if fill is None else fill)
-        data = np.require(data, dtypes.with_byteorder(layout.dtype, layout.parameters), ["C", "W"])
+        data = np.require(
+            data, numpy_dtypes.with_byteorder(layout.dtype, layout.parameters), ["C", "W"]
+        )
         return self._masked(data, chosen, fill) if optional else _Values(data)
 
     def _unknown(self, layout: Content, chosen: Selection) -> _Values:
@@ -204,7 +208,7 @@ class NumpyConverter:
             if field.data.dtype.kind == "T":
                 fields[name] = _Values(field.data.astype(object), field.mask)
         shapes = {name: (field.data.dtype, field.data.shape[1:]) for name, field in fields.items()}
-        data = builders.zeros((chosen.length,), dtypes.struct(shapes, layout.parameters))
+        data = builders.zeros((chosen.length,), numpy_dtypes.struct(shapes, layout.parameters))
         for name, field in fields.items():
             data[name] = field.data
         if all(field.mask is None for field in fields.values()):
@@ -290,14 +294,16 @@ def _string_dtype(layout: Content, items: list[Any], text: bool) -> DType:
     if layout.is_regular and not text:
         with suppress(TypeError):
             return np.dtype(f"V{layout.size}")
-    if text and (dtype := dtypes.stringdtype(layout.parameters)) is not None:
+    if text and (dtype := numpy_dtypes.stringdtype(layout.parameters)) is not None:
         return dtype
-    width, null = dtypes.width(layout.parameters), "\0" if text else b"\0"
+    width, null = string_width(layout.parameters), "\0" if text else b"\0"
     # A fixed-width string cannot end in a null character.
     if width is None or any(item.endswith(null) for item in items):
         return np.dtype(object)
     width = max(width, max(map(len, items), default=0))
-    return dtypes.with_byteorder(np.dtype(f"{'U' if text else 'S'}{width}"), layout.parameters)
+    return numpy_dtypes.with_byteorder(
+        np.dtype(f"{'U' if text else 'S'}{width}"), layout.parameters
+    )
 
 
 def materialized(array: ak.Array) -> Content:

@@ -10,7 +10,7 @@ import numpy as np
 
 from awkzarr._adapters.ndarrays import to_ndarrays
 from awkzarr._adapters.numpy_out import NumpyConverter
-from awkzarr._core.layout import assembly, builders, dtypes, grids
+from awkzarr._core.layout import assembly, builders, grids, ndarrays
 from awkzarr._core.layout.builders import objects
 from awkzarr._core.layout.dtypes import common_dtype
 from awkzarr._core.layout.flat_column import locate
@@ -18,6 +18,7 @@ from awkzarr._core.layout.forms import type_text
 from awkzarr._core.layout.leaves import Leaf, Unread
 from awkzarr._core.layout.lists import List, OffsetList, Regular
 from awkzarr._core.layout.node import DType, Kind, Node, Path, Piece, Plan, Tree
+from awkzarr._core.layout.parameters import SCALAR
 from awkzarr._core.layout.records import Record
 from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Array, Ranges
@@ -29,7 +30,7 @@ from awkzarr._core.threads import cached_property
 
 
 def is_ndarray(node: Node) -> bool:
-    is_named = node.parameters.get("__record__") == dtypes.NDARRAY
+    is_named = node.parameters.get("__record__") == ndarrays.NAME
     return is_named and isinstance(node, Record) and sorted(node.names) == ["data", "shape"]
 
 
@@ -69,7 +70,7 @@ class Grid:
         self.unit = math.prod(sizes)
         #: The forms that a cell's ndarray can have; several in a union.
         self.members = list(self._members(self.node, self.path))
-        is_scalar = view.node.parameters.get(dtypes.SCALAR) is True and view.length == 1
+        is_scalar = view.node.parameters.get(SCALAR) is True and view.length == 1
         self.shape: tuple[int, ...] = () if is_scalar else (view.length, *sizes)
         self._items = [self._items_of(one) for one in self.members]
         if any(one.kind in (Kind.LIST, Kind.UNION) for one in self._items) or not any(

@@ -31,6 +31,7 @@ from awkzarr._core.layout.flat_column import SelectedLists, Selection, select_li
 from awkzarr._core.layout.join import optional
 from awkzarr._core.layout.lists import OffsetList, StartStopList
 from awkzarr._core.layout.node import Kind, Node, Path
+from awkzarr._core.layout.parameters import DOC
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.row_source import Sequential
 from awkzarr._core.layout.traversal import map_children
@@ -379,8 +380,8 @@ def _group_layout(record: Content, prefix: str, names: list[str], group: Group) 
         lists = _lists(record, name)
         items = lists.items()
         content = lists.content[slice(*items.span) if items.span else items.indices]
-        if (title := record.content(name).parameter(forms.DOC)) is not None:
-            content = content.with_parameter(forms.DOC, title)
+        if (title := record.content(name).parameter(DOC)) is not None:
+            content = content.with_parameter(DOC, title)
         contents.append(content)
     zipped = builders.lists(lists.counts[~lists.missing], ak.contents.RecordArray(contents, fields))
     is_optional = any(record.content(name).is_option for name in names)

@@ -25,6 +25,7 @@ from awkzarr._convert.output_file import (
 from awkzarr._core.errors import column_name, listed, printable, quoted, require
 from awkzarr._core.layout import assembly, forms
 from awkzarr._core.layout.node import Path as ColumnPath
+from awkzarr._core.layout.parameters import DOC
 from awkzarr._core.layout.traversal import map_children, walk_paths
 
 if TYPE_CHECKING:
@@ -185,7 +186,7 @@ def _titled(layout: ak.contents.Content, branch: "_RootBranch") -> ak.contents.C
     title = (branch.description if is_field else branch.title) or ""
     # A branch that was given no title has its name there, perhaps with its type: "pt[n]/F".
     untitled = re.escape(branch.name) + r"(\[[^]]*\])*(/\w)?|"
-    return layout if re.fullmatch(untitled, title) else layout.with_parameter(forms.DOC, title)
+    return layout if re.fullmatch(untitled, title) else layout.with_parameter(DOC, title)
 
 
 def _with_inner_titles(

@@ -9,7 +9,7 @@ import numpy as np
 
 from awkzarr._adapters.ndarrays import to_ndarrays
 from awkzarr._core.errors import quoted
-from awkzarr._core.layout.dtypes import NDARRAY
+from awkzarr._core.layout import ndarrays
 from awkzarr._core.layout.node import Layout, in_memory
 from awkzarr._core.ranges import Array, offsets_from
 from awkzarr._core.read import indexing
@@ -62,7 +62,7 @@ def imshow(view: View, index: Any, column: Column | None, canvas: Canvas) -> "Ax
 
 def _may_be_image(column: ColumnSummary) -> bool:
     if column.fields:
-        return column.type.endswith(NDARRAY)
+        return column.type.endswith(ndarrays.NAME)
     return column.type.count("*") > 1
 
 

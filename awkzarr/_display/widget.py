@@ -10,8 +10,8 @@ import traitlets
 
 from awkzarr._core.errors import AwkzarrError, FilterError, printable, require
 from awkzarr._core.filter import Expr
+from awkzarr._core.layout import ndarrays
 from awkzarr._core.layout.columns import Columns, resolve
-from awkzarr._core.layout.dtypes import NDARRAY
 from awkzarr._core.layout.node import Path
 from awkzarr._core.read.view import View
 from awkzarr._display import markup, values, wording
@@ -82,7 +82,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
             raise ValueError(f"page_size must be from 1 to {_LARGEST_PAGE:,}, not {page_size}")
         overview = outline(view)
         choices = list(_choices(overview.root))
-        if not choices or overview.root.type.endswith(NDARRAY):
+        if not choices or overview.root.type.endswith(ndarrays.NAME):
             choices.insert(0, overview.root)
         paths = [choice.path for choice in choices]
         fields = [

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from awkzarr._core.errors import printable, quoted
-from awkzarr._core.layout.dtypes import NDARRAY
+from awkzarr._core.layout import ndarrays
 from awkzarr._core.layout.logical import (
     Extension,
     LogicalType,
@@ -148,7 +148,7 @@ def shapes(column: ColumnSummary) -> str:
             f"{len(low)}-D ({', '.join(map(span, low, high))})" for low, high in column.shapes
         )
     axes = next((one for one in column.fields if one.path[-1] == "shape"), None)
-    if not (column.type.endswith(NDARRAY) and axes and axes.lists and axes.min is not None):
+    if not (column.type.endswith(ndarrays.NAME) and axes and axes.lists and axes.min is not None):
         return ""
     # Release 1.0 stored only the range of all axes together.
     return f"{span(axes.lists[0].min, axes.lists[0].max)}-D, axes of {span(axes.min, axes.max)}"

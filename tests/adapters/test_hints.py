@@ -120,3 +120,22 @@ def test_slices_of_an_anndata_array_leave_their_view_state_behind(store):
     assert "_view_args" in first.obsm["airr"].layout.parameters
     ds = appended(store, first.obsm["airr"], second.obsm["airr"])
     assert (str(ds.type), ds.read().to_list()) == ("4 * var * {umi: int64}", rows)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore:Support for Awkward Arrays")
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        (lambda a, b: {"airr": a}, "2 * {airr: var * {umi: int64}}"),
+        (lambda a, b: [a, b], "2 * var * var * {umi: int64}"),
+        (lambda a, b: ak.zip({"a": a, "b": b}, depth_limit=1)[1:], "1 * {a: @, b: @}"),
+    ],
+    ids=["column", "rows", "fields"],
+)
+def test_slices_of_an_anndata_array_inside_other_data_do_so_too(store, data, expected):
+    anndata = pytest.importorskip("anndata")
+    rows = ak.Array([[{"umi": n}] * n for n in range(4)])
+    cells = anndata.AnnData(np.ones((4, 1)), obsm={"airr": rows})
+    first, second = cells[:2], cells[2:]
+    ds = awkzarr.to_zarr(data(first.obsm["airr"], second.obsm["airr"]), store)
+    assert str(ds.type) == expected.replace("@", "var * {umi: int64}")

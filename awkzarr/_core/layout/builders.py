@@ -10,7 +10,8 @@ import numpy as np
 from awkward.contents import Content
 from numpy.typing import DTypeLike
 
-from awkzarr._core.layout import dtypes
+from awkzarr._core.layout import ndarrays
+from awkzarr._core.layout.logical.base import Parameters
 from awkzarr._core.ranges import Array, Ints, offsets_from
 
 # JOINED: Making NumPy arrays whose sizes may come from a stored file, and grouping their items.
@@ -74,7 +75,7 @@ def regular(content: Content, shape: Sequence[int]) -> Content:
     return content
 
 
-def lists(counts: Ints, content: Content, parameters: dtypes.Parameters | None = None) -> Content:
+def lists(counts: Ints, content: Content, parameters: Parameters | None = None) -> Content:
     """Cut items into lists of the given lengths."""
     offsets = ak.index.Index64(offsets_from(counts))
     return ak.contents.ListOffsetArray(offsets, content, parameters=parameters)
@@ -110,15 +111,13 @@ def union(members: Sequence[Content], places: Sequence[Ints]) -> Content:
     return ak.contents.UnionArray(ak.index.Index8(tags), ak.index.Index64(index), members)
 
 
-def strings(
-    items: Sequence[bytes], *, text: bool, parameters: dtypes.Parameters | None = None
-) -> Content:
+def strings(items: Sequence[bytes], *, text: bool, parameters: Parameters | None = None) -> Content:
     """Strings, from their UTF-8, if `text`; otherwise bytestrings."""
     return cut_strings(bytearray().join(items), lengths(items), text=text, parameters=parameters)
 
 
 def cut_strings(
-    joined: bytearray, counts: Ints, *, text: bool, parameters: dtypes.Parameters | None = None
+    joined: bytearray, counts: Ints, *, text: bool, parameters: Parameters | None = None
 ) -> Content:
     """As `strings`, from their bytes end to end."""
     data = np.frombuffer(joined, np.uint8)
@@ -137,7 +136,7 @@ def ndarray_records(data: Content, ranks: Ints, sizes: Ints, dimensions: Ints) -
         [lists(ranks, ak.contents.NumpyArray(dimensions)), lists(sizes, data)],
         ["shape", "data"],
         len(ranks),
-        parameters={"__record__": dtypes.NDARRAY},
+        parameters={"__record__": ndarrays.NAME},
     )
 
 

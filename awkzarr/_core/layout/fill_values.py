@@ -10,9 +10,10 @@ import numpy as np
 from awkward.forms import Form
 
 from awkzarr._core.errors import column_name, printable
-from awkzarr._core.layout import columns, dtypes, forms
+from awkzarr._core.layout import columns, forms, ndarrays
 from awkzarr._core.layout.dtypes import cast
 from awkzarr._core.layout.node import DType, Node, Path
+from awkzarr._core.layout.parameters import string_width
 from awkzarr._core.ranges import Array
 
 Fill = np.generic | str | bytes
@@ -74,7 +75,7 @@ def _leaves(form: Form, path: Path) -> Iterator[tuple[Path, Form]]:
     if form.is_numpy or form.is_unknown or _is_string(form):
         yield path, form
     elif form.is_record:
-        shaped = form.parameter("__record__") == dtypes.NDARRAY
+        shaped = form.parameter("__record__") == ndarrays.NAME
         for name, content in zip(form.fields, form.contents, strict=True):
             if not (shaped and name == "shape"):
                 yield from _leaves(content, (*path, name))
@@ -161,7 +162,7 @@ def _fit_string(value: Any, leaf: Form) -> str | bytes:
     if not isinstance(value, str if text else bytes):
         raise ValueError(f"{_for_message(value)} is not {'a string' if text else 'bytes'}")
     fill: str | bytes = "".join(value) if isinstance(value, str) else bytes(memoryview(value))
-    width = dtypes.width(leaf.parameters)
+    width = string_width(leaf.parameters)
     if width is not None and len(fill) > width:
         raise ValueError(f"{_for_message(fill)} is longer than the column's width, {width}")
     if leaf.is_regular and not text and len(fill) != leaf.size:

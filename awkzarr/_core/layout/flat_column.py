@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from awkward.contents import Content, ListOffsetArray
 
-from awkzarr._core.layout import builders, dtypes
+from awkzarr._core.layout import builders, ndarrays
 from awkzarr._core.layout.assembly import run
 from awkzarr._core.layout.builders import check_memory, group_by, misshapen
 from awkzarr._core.layout.lists import StartStopList, lists_of
@@ -419,7 +419,7 @@ class SelectedNdarrays(NamedTuple):
 
 def is_ndarray(layout: Content) -> bool:
     """Whether a layout is a whole "awkzarr.ndarray" record, and not some columns of one."""
-    if not (layout.is_record and layout.parameter("__record__") == dtypes.NDARRAY):
+    if not (layout.is_record and layout.parameter("__record__") == ndarrays.NAME):
         return False
     return sorted(layout.fields) == ["data", "shape"]
 
@@ -429,7 +429,7 @@ def select_ndarrays(layout: Content, chosen: Selection) -> SelectedNdarrays:
 
     A user can build such records by hand, so this raises `ValueError` for a malformed one.
     """
-    subject = f'an "{dtypes.NDARRAY}" record'
+    subject = f'an "{ndarrays.NAME}" record'
     fields = [unwrap(layout.content(name), chosen)[:2] for name in ("shape", "data")]
     if not all(field.is_list for field, _ in fields):
         raise ValueError(f"{subject} must have lists as its shape and its data")
@@ -438,8 +438,8 @@ def select_ndarrays(layout: Content, chosen: Selection) -> SelectedNdarrays:
     if sides.length and not (leaf.is_numpy and leaf.dtype.kind in "iu"):
         raise ValueError(f"{subject} must have integers in its shape")
     dimensions = sides.integers(leaf.data, -1) if sides.length else np.empty(0, np.int64)
-    ndarrays = SelectedNdarrays(shape.counts, dimensions, data)
-    for at, table in ndarrays.by_rank():
+    found = SelectedNdarrays(shape.counts, dimensions, data)
+    for at, table in found.by_rank():
         wrong = misshapen(table, data.counts[at])
         if wrong.any():
             row = int(wrong.argmax())
@@ -447,4 +447,4 @@ def select_ndarrays(layout: Content, chosen: Selection) -> SelectedNdarrays:
                 f"{subject} has the shape {tuple(table[row].tolist())!s:.200} "
                 f"but {data.counts[at[row]]} items"
             )
-    return ndarrays
+    return found

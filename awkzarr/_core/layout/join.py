@@ -14,13 +14,14 @@ from awkzarr._core.errors import (
     column_name,
     quoted,
 )
-from awkzarr._core.layout import categories, forms, logical, ndarrays
+from awkzarr._core.layout import categories, logical, ndarrays
 from awkzarr._core.layout.forms import same_form, type_text
 from awkzarr._core.layout.indexed import Indexed
 from awkzarr._core.layout.leaves import Empty, Leaf, primitive_of
 from awkzarr._core.layout.lists import OffsetList, Regular
 from awkzarr._core.layout.mapping import compose, of_children, of_members
-from awkzarr._core.layout.node import PLAIN, WIDTH, FormMapping, Kind, Node, Path, comparable
+from awkzarr._core.layout.node import PLAIN, FormMapping, Kind, Node, Path, comparable
+from awkzarr._core.layout.parameters import WIDTH, joined_annotations, lowered, without_annotations
 from awkzarr._core.layout.records import Record, is_ndarray
 from awkzarr._core.layout.unions import MAX_MEMBERS, Union
 
@@ -106,12 +107,12 @@ def _joined_parameters(
 ) -> dict[str, Any]:
     if not (ours or theirs):
         return {}
-    a, b = comparable(forms.without(ours)), comparable(forms.without(theirs))
+    a, b = comparable(without_annotations(ours)), comparable(without_annotations(theirs))
     if a != b:
         names = ", ".join(quoted(key) for key in sorted(a | b) if a.get(key) != b.get(key))
         raise mismatch(path, old, new, f"Their parameters differ in {names}; make them the same.")
     try:
-        return forms.joined(ours, theirs)
+        return joined_annotations(ours, theirs)
     except logical.Incompatible as why:
         raise meanings_differ(path, why) from None
 
@@ -185,7 +186,7 @@ def _plain_axes(node: Node) -> ndarrays.Axes | None:
     if (axes := ndarrays.axes_of(node)) is None:
         return None
     first, *inner = (one.parameters for one in axes.lists)
-    is_plain = "__list__" not in first and not any(map(forms.without, inner))
+    is_plain = "__list__" not in first and not any(map(without_annotations, inner))
     meanings = [kind for one in (first, *inner) for kind in logical.all_of(one)]
     # Units and the like stay with the column, as parameters of the records.
     kept = [kind for kind in logical.all_of(first) if isinstance(kind, logical.Quantity)]
@@ -254,19 +255,19 @@ def _join_lists(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
 
 def _join_wrappers(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
     a, b = (categories.stripped(node.parameters) if node.is_wrapper else {} for node in (old, new))
-    inner, lowered = (old.unwrapped, new.unwrapped), set[str]()
+    inner, moved = (old.unwrapped, new.unwrapped), set[str]()
     if Kind.UNKNOWN in (old.kind, new.kind):
         a = b if old.kind is Kind.UNKNOWN and new.kind is not Kind.UNKNOWN else a
     elif comparable(a) != comparable(b):
-        (own, ours), (other, theirs) = forms.lowered(old), forms.lowered(new)
-        inner, lowered = (ours, theirs), a.keys() - own.keys()
+        (own, ours), (other, theirs) = lowered(old), lowered(new)
+        inner, moved = (ours, theirs), a.keys() - own.keys()
         a = categories.stripped(_joined_parameters(path, old, new, own, other))
     content = join(*inner, evolve=evolve, path=path)
-    if lowered:
+    if moved:
         # The parameters go back to where the old form had them.
         found = content.node.parameters
-        a = a | {key: value for key, value in found.items() if key in lowered}
-        below = {key: value for key, value in found.items() if key not in lowered}
+        a = a | {key: value for key, value in found.items() if key in moved}
+        below = {key: value for key, value in found.items() if key not in moved}
         content = content._replace(node=content.node.replace(parameters=below))
     same = old.describe() == new.describe()
     node = old if same else Indexed(option=old.is_option or new.is_option)

@@ -48,11 +48,9 @@ def prepare(
     if layout.backend.name == "typetracer":
         raise TypeError("a typetracer has no data to store")
     tree = forms.split(layout if layout.backend.name == "cpu" else layout.to_backend("cpu"))
-    marked = [one.node for one in walk(tree) if one.node.parameters]
-    for node in marked:
-        forms.check_parameters(node)
-    if any(forms.has_view_state(node.parameters) for node in marked):
-        tree = _without_view_state(tree)
+    for one in walk(tree):
+        if one.node.parameters:
+            forms.check_parameters(one.node)
     if is_record:
         tree = assembly.take(tree, Ranges.between(at := int(data.layout.at), at + 1))
     else:
@@ -63,12 +61,3 @@ def prepare(
         tree = cleared(tree)
     attrs = EncodedAttrs.of(data.attrs)
     return Batch(tree, Header(attrs, encode_fill_values(fill_values), sets_fill_values, is_record))
-
-
-def _without_view_state(tree: Tree) -> Tree:
-    children = [_without_view_state(child) for child in tree.children]
-    node = tree.node.replace(
-        parameters=forms.without_view_state(tree.node.parameters),
-        children=tuple(child.node for child in children),
-    )
-    return Tree(node, tree.length, tree.buffers, children)

@@ -23,7 +23,7 @@ from awkzarr._core.errors import (
     column_name,
     printable,
 )
-from awkzarr._core.layout import builders, categories, forms, logical, ndarrays, time_units
+from awkzarr._core.layout import builders, categories, logical, ndarrays, time_units
 from awkzarr._core.layout.assembly import assemble, build, run, take
 from awkzarr._core.layout.dtypes import cast
 from awkzarr._core.layout.forms import same_form, split, type_text
@@ -32,6 +32,14 @@ from awkzarr._core.layout.join import join, optional
 from awkzarr._core.layout.leaves import Empty, Leaf
 from awkzarr._core.layout.lists import OffsetList, Regular, lists_of
 from awkzarr._core.layout.node import Kind, Node, Path, Tree
+from awkzarr._core.layout.parameters import (
+    allowing_null,
+    annotations_of,
+    is_never_null,
+    lowered,
+    never_null,
+    without_annotations,
+)
 from awkzarr._core.layout.records import Record, is_ndarray
 from awkzarr._core.layout.traversal import walk, with_children
 from awkzarr._core.ranges import Array
@@ -145,7 +153,7 @@ class Conformer:
             if not values.node.same_kind(form):
                 return tree
             codes, values = categories.encoded(values)
-            parameters = forms.without(form.parameters)
+            parameters = without_annotations(form.parameters)
         else:
             codes, values, parameters = _ranks(values, members, path), members, form.parameters
         node = Indexed(option=tree.node.is_option, children=(values.node,), parameters=parameters)
@@ -249,13 +257,13 @@ class Conformer:
         """NaT is in no zone and on no day, and so takes the column's logical type."""
         missing = np.isnat(values)
         if missing.all():
-            own = forms.without(own) | forms.allowing_null(forms.only(column.parameters))
+            own = without_annotations(own) | allowing_null(annotations_of(column.parameters))
         elif logical.Date64.of(column.parameters) and not logical.all_of(own):
             if time_units.converted(values, np.dtype("M8[D]")) is None:
                 raise _DoesNotFit("a time of day, as it has dates")
             own = own | logical.Date64().parameters()
-        if self.is_update and forms.is_never_null(column.parameters) and not missing.any():
-            own = forms.never_null(own)
+        if self.is_update and is_never_null(column.parameters) and not missing.any():
+            own = never_null(own)
         return own
 
     def _numbers(self, tree: Tree, path: Path) -> list[decimal.Decimal] | None:
@@ -306,7 +314,7 @@ class Conformer:
         node = tree.node
         if not (self.is_update and node.same_kind(column)):
             return tree
-        parameters = forms.without(column.parameters) | node.parameters
+        parameters = without_annotations(column.parameters) | node.parameters
         for kind in logical.all_of(column.parameters):
             if not kind.of(node.parameters) and (given := kind.for_plain_values()):
                 parameters |= given.parameters()
@@ -367,7 +375,7 @@ def _plain(tree: Tree) -> Tree:
     node = tree.node
     index, content = run(positions_of(tree.all()))
     index, used = compacted(index, spread=True)
-    values, parameters = take(content, used), forms.lowered(node)[1].parameters
+    values, parameters = take(content, used), lowered(node)[1].parameters
     values = Tree(
         values.node.replace(parameters=parameters), used.count, values.buffers, values.children
     )
