@@ -13,7 +13,6 @@ from awkzarr._api.cell_array import CellArray
 from awkzarr._api.dataset import Dataset
 from awkzarr._core.format.column_attrs import UnnamedIndex
 from awkzarr._core.format.json_values import EncodedAttrs
-from awkzarr._core.format.legacy import settings_of
 from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
 from awkzarr._core.layout.fill_values import resolve_fill_values
 from awkzarr._core.read import batches
@@ -60,7 +59,7 @@ def settings_of_view(view: View) -> StoredSettings:
         source = source.sources[0]
     if not isinstance(source, Snapshot):
         return NO_SETTINGS
-    return settings_of(source.state).inside(view.prefix)
+    return source.state.settings.inside(view.prefix)
 
 
 def source_settings(data: object) -> StoredSettings | None:

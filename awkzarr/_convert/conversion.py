@@ -45,7 +45,7 @@ from awkzarr._core.errors import (
     quoted,
 )
 from awkzarr._core.filter import Expr
-from awkzarr._core.format import column_attrs
+from awkzarr._core.format import column_attrs, legacy
 from awkzarr._core.format.json_values import encode_attrs
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.columns import fields_of
@@ -293,20 +293,18 @@ def _to_store(
                     writer.write(batch)
             except TypeMismatchError as error:
                 misfit = prefixed(error, f"{one.name} does not fit ")
-                if column_attrs.VARIABLES in one.attrs() and _appends_to_format_1(options):
-                    misfit.add_note(
-                        "The dataset is from release 1.1, which read NetCDF in another way. If "
-                        "the files are alike, convert them all again, with --overwrite."
-                    )
+                if column_attrs.VARIABLES in one.attrs() and (advice := _netcdf_advice(options)):
+                    misfit.add_note(advice)
                 raise misfit from None
     return writer.dataset
 
 
-def _appends_to_format_1(options: ConvertOptions) -> bool:
+def _netcdf_advice(options: ConvertOptions) -> str | None:
     with suppress(NoDatasetError):
-        place = locate(options.output, options.output_path)
-        return options.mode == "a" and not open_snapshot(place).state.typed
-    return False
+        if options.mode == "a":
+            place = locate(options.output, options.output_path)
+            return legacy.netcdf_advice(open_snapshot(place).state)
+    return None
 
 
 @contextmanager

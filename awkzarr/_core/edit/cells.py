@@ -14,7 +14,7 @@ from awkzarr._api.cell_values import Grid, inner_axes, is_ndarray
 from awkzarr._core.edit.conflicts import keeps_rows
 from awkzarr._core.edit.rows import AddPatches, Merge, merge_patches, write_row_set
 from awkzarr._core.errors import ConflictError, StaleDatasetError
-from awkzarr._core.format.commit import UPDATE, Commit, apply
+from awkzarr._core.format.commit import UPDATE, Commit
 from awkzarr._core.format.json_values import EncodedAttrs
 from awkzarr._core.format.manifest import Manifest, PartEntry, Patch, RowSet
 from awkzarr._core.format.part import MAX_CONSTANT_BYTES
@@ -228,7 +228,7 @@ class Assignments:
         if not self._written:
             return latest
         commit = AddPatches(self._patches, self._joining, Merge()).commit_for(latest.state)
-        return latest.at(apply(latest.state, replace(commit, token=latest.state.token)))
+        return latest.at(replace(commit, token=latest.state.token).apply(latest.state))
 
     def commit(self) -> Snapshot:
         with self._transaction as transaction:

@@ -18,7 +18,6 @@ from awkzarr._core.edit.successors import (
 )
 from awkzarr._core.errors import AwkzarrError, ConflictError, column_name, printable
 from awkzarr._core.format import column_attrs
-from awkzarr._core.format.legacy import settings_of
 from awkzarr._core.format.manifest import FillValues, Manifest
 from awkzarr._core.layout import assembly, columns
 from awkzarr._core.layout.common_form import common_form, fitted
@@ -284,7 +283,7 @@ def _rename(
                 check_changeable(snapshot.node, path, verb, snapshot.name)
         renaming = Renaming.of(names)
         node = renaming.form(snapshot.node)
-        remembered = settings_of(snapshot.state).moved(renaming.new_path)
+        remembered = snapshot.state.settings.moved(renaming.new_path)
         settings = WriteOptions().copying(remembered).settings(node, 3, snapshot.name)
         successors = []
         asked = frozenset(names.items())

@@ -162,6 +162,61 @@ class Commit(
         """
         return self.repair is not None or self.parent == token
 
+    def apply(self, state: Manifest | None) -> Manifest:
+        """Return the state after this self. Raise `Malformed` if it cannot apply to `state`."""
+        assert self.token is not None
+        number = self.number
+        horizon = max(state.horizon if state else "", self.horizon)
+        tags = (state.tags if state else {}) if self.tags is None else self.tags
+        revised = (state and state.revised) or dict.fromkeys(
+            ASPECTS, state.head if state else number
+        )
+        revised = revised | dict.fromkeys(self.revises, number)
+        if self.contents is not None:
+            gone = state.part_names() if state else set()
+            return Manifest(
+                **asdict(self.contents),
+                zarr_format=3,
+                commit=number,
+                token=self.token,
+                rows_token=self.token,
+                horizon=horizon,
+                retired=max([state.retired if state else "", *map(part_time, gone)]),
+                repaired=number if self.is_checkpoint else state.repaired if state else 0,
+                tags=tags,
+                revised=revised,
+            )
+        if self.purged_by is not None:
+            raise Malformed(f"it was purged, and the record of that, {self.purged_by}, is lost")
+        if state is None or self.is_checkpoint:
+            raise Malformed("it changes a dataset that was never created")
+        gone = {name for change in self.replace for name in change.old}
+        parts, edits = state.parts, state.edits
+        added = sum(part.rows for part in self.append)
+        length = state.length + added
+        if self.replace:
+            parts = _replaced(parts, self.replace, folds_edits=self.edits == NO_EDITS)
+        if self.edits is not None:
+            edits = self.edits or NO_EDITS
+            gone |= {part.name for part in set(state.edits.parts) - set(edits.parts)}
+            length = sum(part.rows for part in parts) + added - edits.deleted
+        changes = {key: getattr(self, key) for key in ("form", "attrs", "fill_values", "settings")}
+        return replace(
+            state,
+            **{key: value for key, value in changes.items() if value is not None},
+            length=length,
+            parts=parts + self.append,
+            mappings=_mappings_after(state, self, gone),
+            edits=edits,
+            commit=number,
+            token=self.token,
+            rows_token=self.token if added or self.edits_rows else state.rows_token,
+            horizon=horizon,
+            retired=max([state.retired, *map(part_time, gone)]),
+            tags=tags,
+            revised=revised,
+        )
+
 
 def parts_digest(parts: Sequence[PartEntry]) -> str:
     """Tells which base rows some edits count, when the commits before them are lost."""
@@ -184,60 +239,6 @@ def _replaced(
         result += [*parts[done:start], *change.new]
         done = start + len(old)
     return (*result, *parts[done:])
-
-
-def apply(state: Manifest | None, commit: Commit) -> Manifest:
-    """The state after a commit that has its token. `Malformed` if it cannot apply."""
-    assert commit.token is not None
-    number = commit.number
-    horizon = max(state.horizon if state else "", commit.horizon)
-    tags = (state.tags if state else {}) if commit.tags is None else commit.tags
-    revised = (state and state.revised) or dict.fromkeys(ASPECTS, state.head if state else number)
-    revised = revised | dict.fromkeys(commit.revises, number)
-    if commit.contents is not None:
-        gone = state.part_names() if state else set()
-        return Manifest(
-            **asdict(commit.contents),
-            zarr_format=3,
-            commit=number,
-            token=commit.token,
-            rows_token=commit.token,
-            horizon=horizon,
-            retired=max([state.retired if state else "", *map(part_time, gone)]),
-            repaired=number if commit.is_checkpoint else state.repaired if state else 0,
-            tags=tags,
-            revised=revised,
-        )
-    if commit.purged_by is not None:
-        raise Malformed(f"it was purged, and the record of that, {commit.purged_by}, is lost")
-    if state is None or commit.is_checkpoint:
-        raise Malformed("it changes a dataset that was never created")
-    gone = {name for change in commit.replace for name in change.old}
-    parts, edits = state.parts, state.edits
-    added = sum(part.rows for part in commit.append)
-    length = state.length + added
-    if commit.replace:
-        parts = _replaced(parts, commit.replace, folds_edits=commit.edits == NO_EDITS)
-    if commit.edits is not None:
-        edits = commit.edits or NO_EDITS
-        gone |= {part.name for part in set(state.edits.parts) - set(edits.parts)}
-        length = sum(part.rows for part in parts) + added - edits.deleted
-    changes = {key: getattr(commit, key) for key in ("form", "attrs", "fill_values", "settings")}
-    return replace(
-        state,
-        **{key: value for key, value in changes.items() if value is not None},
-        length=length,
-        parts=parts + commit.append,
-        mappings=_mappings_after(state, commit, gone),
-        edits=edits,
-        commit=number,
-        token=commit.token,
-        rows_token=commit.token if added or commit.edits_rows else state.rows_token,
-        horizon=horizon,
-        retired=max([state.retired, *map(part_time, gone)]),
-        tags=tags,
-        revised=revised,
-    )
 
 
 def _mappings_after(state: Manifest, commit: Commit, gone: set[str]) -> tuple[PartMapping, ...]:

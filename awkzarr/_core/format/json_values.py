@@ -169,7 +169,7 @@ class _Encoded:
         self.data = data
 
     def __eq__(self, other: object) -> bool:
-        return other is self or (isinstance(other, type(self)) and other.data == self.data)
+        return other is self or (isinstance(other, _Encoded) and other.data == self.data)
 
 
 class EncodedForm(_Encoded):

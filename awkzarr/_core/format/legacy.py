@@ -1,45 +1,163 @@
-"""What only the stores of releases 1.0 and 1.1 need."""
+"""Upgrades the documents of format 1, which releases 1.0 and 1.1 wrote, as they are parsed.
+
+The code above this module sees only today's structures. An upgrade comes after the check of a
+document's checksum, and changes no stored byte. The first change to an old dataset stores the
+upgraded manifest, and a replay of the log must arrive at that same manifest. So the results of
+these functions must never change.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
+import numpy as np
+from msgspec.structs import asdict, replace
 
-from awkzarr._core.format import column_attrs
-from awkzarr._core.format.documents import is_bundled
-from awkzarr._core.format.manifest import Contents
-from awkzarr._core.format.settings import StoredSettings
-from awkzarr._core.layout import logical
+from awkzarr._core.errors import CorruptDataError
+from awkzarr._core.format import column_attrs, documents
+from awkzarr._core.format.commit import Commit
+from awkzarr._core.format.json_values import EncodedForm
+from awkzarr._core.format.manifest import Manifest
+from awkzarr._core.format.part import ArrayEntry, PartDocument, SealedPart, is_long_double
+from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
+from awkzarr._core.layout import assembly, logical
+from awkzarr._core.layout.categories import is_ordered, members_of, numbered, with_members
 from awkzarr._core.layout.forms import changed_at, with_geometry, with_type
 from awkzarr._core.layout.indexed import ABSENT
 from awkzarr._core.layout.logical import Geometry, Quantity
-from awkzarr._core.layout.mapping import fits, of_children, of_members
-from awkzarr._core.layout.node import PLAIN, FormMapping, Kind, Node, Path, of_values
+from awkzarr._core.layout.mapping import Match, match, of_children, of_members
+from awkzarr._core.layout.node import (
+    PLAIN,
+    DType,
+    FormMapping,
+    Kind,
+    Node,
+    Path,
+    Plan,
+    Tree,
+    of_values,
+    together,
+)
 from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.summary import Summary, with_rounded_range, with_unknown_range
+from awkzarr._core.layout.traversal import rebuilt, walk
+from awkzarr._core.ranges import Ints, Ranges
+from awkzarr._core.threads import cached_property
+
+_BUNDLED = StoredSettings(bundle=True)
+# anndata marks a slice of an array with this parameter and this list class.
+_VIEW_ARGUMENTS, _VIEW_CLASS = "_view_args", "AwkwardArrayView"
+_TIMES = (Kind.DATETIME, Kind.TIMEDELTA)
+
+#: The field names that lead to a node, with None for each list.
+_Place = tuple[str | None, ...]
 
 
-def settings_of(state: Contents) -> StoredSettings:
-    """What a dataset remembers. Release 1.1 stored no settings, and followed the last part."""
-    settings, is_old = state.settings, not state.typed
-    if is_old and settings.bundle is None and state.parts and is_bundled(state.parts[-1].name):
-        return replace(settings, bundle=True)
-    return settings
+def decode_manifest(attribute: Any, store: str, key: str) -> Manifest:
+    """Return the manifest in a root group's attribute, upgraded if it is of format 1."""
+    state = documents.decode(attribute, Manifest, store, key)
+    return _upgraded(state, is_new_form=True) if attribute["version"][0] == 1 else state
+
+
+def decode_commit(attribute: Any, store: str, key: str) -> Commit:
+    """Return the commit in a group's attribute. A commit of format 1 gives an upgraded manifest."""
+    commit = documents.decode(attribute, Commit, store, key)
+    return _OldCommit(**asdict(commit)) if attribute["version"][0] == 1 else commit
+
+
+def part_document(sealed: SealedPart, size: int) -> PartDocument:
+    """Return a part's document. A document of format 1 upgrades each piece on first use."""
+    return (_OldPartDocument if sealed.version[0] == 1 else PartDocument)(sealed, size)
+
+
+class _OldCommit(Commit, frozen=True, kw_only=True):
+    def apply(self, state: Manifest | None) -> Manifest:
+        # A form and the attrs that complete it may come in different commits.
+        is_new_form = any(one is not None for one in (self.contents, self.form, self.attrs))
+        return _upgraded(super().apply(state), is_new_form=is_new_form)
+
+
+class _OldPartDocument(PartDocument):
+    def has_form(self, form: EncodedForm) -> bool:
+        return super().has_form(_as_stored(form))
+
+    @cached_property
+    def form(self) -> EncodedForm:
+        return _without_view_state(EncodedForm(documents.parse_text(self.form_text, object)))
+
+    def unlisted_mapping(self, dataset: EncodedForm, node: Node) -> FormMapping | None:
+        return _infer(dataset.node, node) if b'"UnionArray"' in dataset.text else PLAIN
+
+
+class _UpgradedForm(EncodedForm):
+    """A dataset's form after its upgrade, which remembers the form that format 1 stored."""
+
+    def __init__(self, upgraded: EncodedForm, stored: EncodedForm) -> None:
+        super().__init__(upgraded.data)
+        self.stored = stored
+
+
+def _as_stored(form: EncodedForm) -> EncodedForm:
+    return form.stored if isinstance(form, _UpgradedForm) else form
+
+
+def _upgraded(state: Manifest, *, is_new_form: bool) -> Manifest:
+    """Return a manifest of format 1 with the settings and the form that format 2 would store.
+
+    Both are worked out afresh from what format 1 stored, so that the root group and a replay of
+    the log agree. Without `is_new_form`, the form is upgraded already.
+    """
+    # Format 1 stored no settings: an append was bundled if the last part was.
+    is_bundled = state.parts and documents.is_bundled(state.parts[-1].name)
+    state = replace(state, settings=_BUNDLED if is_bundled else NO_SETTINGS)
+    if not is_new_form:
+        return state
+    form = _without_view_state(stored := _as_stored(state.form))
+    # Most datasets have no such attrs, and a replay of their log then parses no form.
+    if any(_stated_types(attrs := state.attrs.decoded())):
+        form = EncodedForm.of(with_types_from_attrs(form.node, attrs))
+    return replace(state, form=_UpgradedForm(form, stored))
+
+
+def netcdf_advice(state: Manifest) -> str | None:
+    """Return advice for a NetCDF file that does not fit a dataset, if that is still in format 1."""
+    if not isinstance(state.form, _UpgradedForm):
+        return None
+    return (
+        "The dataset is from release 1.1, which read NetCDF in another way. If the files are "
+        "alike, convert them all again, with --overwrite."
+    )
+
+
+def _without_view_state(form: EncodedForm) -> EncodedForm:
+    """Return a form without anndata's marks, which release 1.0 stored and which block appends."""
+
+    def unmarked(node: Node) -> Node:
+        if _VIEW_ARGUMENTS not in node.parameters:
+            return node
+        kept = {key: value for key, value in node.parameters.items() if key != _VIEW_ARGUMENTS}
+        if kept.get("__list__") == _VIEW_CLASS:
+            del kept["__list__"]
+        return node.replace(parameters=kept)
+
+    is_marked = _VIEW_ARGUMENTS.encode() in form.text
+    return EncodedForm.of(rebuilt(form.node, unmarked)) if is_marked else form
 
 
 def with_types_from_attrs(node: Node, attrs: Mapping[str, Any]) -> Node:
-    """A dataset's form, with the logical types that release 1.1 kept only in the attrs.
+    """Return a dataset's form with the logical types that release 1.1 kept only in the attrs.
 
-    Those are a quantity's calendar, packing, missing values and flags, the CRS of GeoJSON, and the
-    edges and the epoch of GeoParquet. If there is nothing to add, the result is the very same node.
+    The attrs held a quantity's calendar, packing, missing values and flags, the CRS of GeoJSON, and
+    the edges and the epoch of GeoParquet. If they add nothing, the result is `node` itself.
     """
-    for path, change in _changes(attrs):
+    for path, change in _stated_types(attrs):
         node = changed_at(node, path, change)
     return node
 
 
-def _changes(attrs: Mapping[str, Any]) -> Iterator[tuple[Path, Callable[[Node], Node]]]:
+def _stated_types(attrs: Mapping[str, Any]) -> Iterator[tuple[Path, Callable[[Node], Node]]]:
+    """Yield each column that the attrs give a type, with a function that adds the type."""
     # The user can set any attr, so each may be missing or malformed.
     with suppress(LookupError, TypeError, AttributeError):
         for variable in attrs[column_attrs.VARIABLES]["variables"].values():
@@ -59,19 +177,73 @@ def _with_quantity(node: Node, described: Quantity) -> Node:
     return with_type(node, described) if own == Quantity(described.units) else node
 
 
-# JOINED: The mapping that format 1.0 infers from two forms.
-#
-# Release 1.0 stores no mappings, and works them out on every read by the rules here. They serve the
-# parts that it wrote, and must never change.
+def with_orders_from_parts(
+    form: EncodedForm, load_parts: Callable[[], Sequence[Tree]], fetch: assembly.Fetch
+) -> Node:
+    """Return a dataset's form with the members of every ordered categorical.
+
+    Release 1.1 kept an order only as the order of each part's categories, so this upgrade reads
+    stored values, and cannot be made as the manifest is parsed. The next append, update or change
+    of fields stores its result. If no order lacks its members, the result is `form.node` itself.
+    """
+    if b'"ordered"' in form.text and _lacks_members(form.node):
+        # Damage is reported by the reads that meet it, and must not keep other columns shut.
+        with suppress(CorruptDataError):
+            return assembly.run(_with_members(match(form.node, load_parts())), fetch)
+    return form.node
 
 
-#: The field names that lead to a node, with None for each list.
-_Place = tuple[str | None, ...]
-_TIMES = (Kind.DATETIME, Kind.TIMEDELTA)
+def _lacks_members(node: Node) -> bool:
+    return any(is_ordered(one) and members_of(one) is None for one in walk(node))
 
 
-def infer(target: Node, source: Node) -> FormMapping | None:
-    """None if, by these rules, the form `target` cannot be made from the form `source`."""
+def _with_members(found: Match) -> Plan[Node]:
+    node = found.node
+    if not _lacks_members(node):
+        return node
+    if not is_ordered(node):
+        return node.replace(
+            children=tuple((yield from together(map(_with_members, found.children()))))
+        )
+    categories = {tree.digest or id(tree): tree for tree in found.children()[0].trees}
+    loading = (assembly.assemble(node.content, [tree.all()]) for tree in categories.values())
+    values, places = numbered(node.content, (yield from together(loading)))
+    return with_members(node, assembly.take(values, Ranges.at(_merged_order(places))))
+
+
+def _merged_order(waiting: list[Ints]) -> Ints:
+    """Merge the parts' orders. Where they leave a choice or disagree, earlier parts go first."""
+    order = np.empty(0, np.int64)
+    while waiting:
+        left = []
+        for one in waiting:
+            try:
+                order = logical.Ordered.merged(order, one)
+            except logical.Incompatible:
+                left.append(one)
+        if len(left) == len(waiting):
+            first = left.pop(0)
+            order = np.append(order, first[~np.isin(first, order)])
+        waiting = left
+    return order
+
+
+def float_summary(summary: Summary, array: ArrayEntry, dtype: DType) -> Summary:
+    """Return the statistics of floats that lack a count of NaN, with a range that is safe to use.
+
+    Release 1.0 wrote such statistics. It took the range before any lossy filter had changed the
+    values, and rounded the range of long doubles.
+    """
+    if array.may_be_lossy:
+        return with_unknown_range(summary)
+    return with_rounded_range(summary) if is_long_double(dtype) else summary
+
+
+def _infer(target: Node, source: Node) -> FormMapping | None:
+    """Return the mapping from a part's form to its dataset's, or None if the part does not fit.
+
+    Release 1.0 stored no mappings, and worked them out on every read by these rules.
+    """
     if source.has_no_rows:
         return PLAIN
     if source.is_transparent and not target.is_transparent:
@@ -80,21 +252,19 @@ def infer(target: Node, source: Node) -> FormMapping | None:
         return _infer_members(target, source)
     if source.is_union or not target.admits(source):
         return None
-    if isinstance(target, Record) and not isinstance(source, Record):
-        # Lists that became ndarray records, as they can since format 2.0. That changes no choice
-        # of a union's member, since `_cost` refuses values whose parameters differ.
-        return PLAIN if fits(target, source, PLAIN) else None
     if not target.children:
         return PLAIN
     if target.is_wrapper:
-        inner = infer(target.content, source.unwrapped)
+        inner = _infer(target.content, source.unwrapped)
         return of_children({0: inner}) if inner and target.is_categorical else inner
     source, children = source.regular(), {}
     places: Sequence[int | None] = [0]
-    if isinstance(target, Record) and isinstance(source, Record):
+    if isinstance(target, Record):
+        if not isinstance(source, Record):
+            return None
         places = target.places(source)
     for child, place in zip(target.children, places, strict=True):
-        if (inner := infer(child, ABSENT if place is None else source.children[place])) is None:
+        if (inner := _infer(child, ABSENT if place is None else source.children[place])) is None:
             return None
         if place is not None:
             children[place] = inner
@@ -102,14 +272,17 @@ def infer(target: Node, source: Node) -> FormMapping | None:
 
 
 def _infer_members(target: Node, source: Node) -> FormMapping | None:
-    """Each goes to the member that changes it least; of equal ones, to that in its own place."""
+    """Send each member of `source` to the member of the union `target` that changes it least.
+
+    A tie goes to the member in the same position, and then to the first.
+    """
     chosen = []
     for place, member in enumerate(source.members):
         candidates = [
             (cost, not source.is_union or tag != place, tag, inner)
             for tag, one in enumerate(target.children)
             if (one.same_kind(member) or member.kind is Kind.UNKNOWN)
-            and (inner := infer(one, member)) is not None
+            and (inner := _infer(one, member)) is not None
             and (cost := _cost(one, member)) is not None
         ]
         if not candidates:
@@ -118,19 +291,10 @@ def _infer_members(target: Node, source: Node) -> FormMapping | None:
     return of_members(source, chosen)
 
 
-def _places(node: Node, place: _Place = ()) -> Iterator[tuple[_Place, Node]]:
-    """A type's nodes, whatever their layout, down to any union."""
-    yield place, node
-    inner = node.unwrapped.regular()
-    if not inner.is_union:
-        for label, child in zip(inner.labels, inner.children, strict=True):
-            yield from _places(child, (*place, label))
-
-
 def _cost(member: Node, source: Node) -> tuple[int, int] | None:
-    """How many fields a member adds to some values, and how many of their dtypes it changes.
+    """Count the fields that a union's member adds to some values, and the dtypes that it changes.
 
-    None if their parameters or their units of time differ.
+    The result is None if the parameters or the units of time of the two forms differ.
     """
     added = changed = 0
     known = dict(_places(source))
@@ -145,3 +309,12 @@ def _cost(member: Node, source: Node) -> tuple[int, int] | None:
             if node.kind is Kind.NUMBER:
                 changed += node.unwrapped.dtypes() != other.unwrapped.dtypes()
     return added, changed
+
+
+def _places(node: Node, place: _Place = ()) -> Iterator[tuple[_Place, Node]]:
+    """Yield the nodes of a type with their places, whatever their layout, down to any union."""
+    yield place, node
+    inner = node.unwrapped.regular()
+    if not inner.is_union:
+        for label, child in zip(inner.labels, inner.children, strict=True):
+            yield from _places(child, (*place, label))

@@ -129,12 +129,10 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
     length: Count
     #: It was written as an `ak.Record`, and has one row.
     record: bool = False
-    #: The form has stated all logical types from the start. Format 1.1 kept some only in the attrs.
-    typed: bool = False
     attrs: EncodedAttrs
     fill_values: FillValues
     parts: tuple[PartEntry, ...]
-    #: A part that is not listed here has the mapping that format 1.0 infers.
+    #: For a part that is not listed here, see `PartDocument.unlisted_mapping`.
     mappings: tuple[PartMapping, ...] = ()
     edits: Edits = NO_EDITS
     settings: StoredSettings = NO_SETTINGS

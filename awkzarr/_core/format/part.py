@@ -19,7 +19,7 @@ from awkzarr._core.format import documents, json_values
 from awkzarr._core.format.documents import PART_NAME, PartName, canonical, is_bundled, parse_text
 from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import Count, PartEntry
-from awkzarr._core.layout.node import DType
+from awkzarr._core.layout.node import PLAIN, DType, FormMapping, Node
 from awkzarr._core.layout.summary import Blocks, Summary
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.threads import cached_property
@@ -224,16 +224,20 @@ class PartDocument:
             form, nodes, size = shape.form, shape.nodes, size + len(text)
         if nodes is None or not form:
             raise Malformed("it lacks its form or its nodes")
-        self._form, self.nodes = form, nodes
+        self.form_text, self.nodes = form, nodes
         #: About how much memory it takes once all of its nodes are in use.
         self.nbytes = 6 * size
 
     def has_form(self, form: EncodedForm) -> bool:
-        return bytes(self._form) == form.text
+        return bytes(self.form_text) == form.text
 
     @cached_property
     def form(self) -> EncodedForm:
-        return EncodedForm(parse_text(self._form, object))
+        return EncodedForm(parse_text(self.form_text, object))
+
+    def unlisted_mapping(self, dataset: EncodedForm, node: Node) -> FormMapping | None:
+        """Return the mapping from `node`, the part's form, if the manifest lists none for it."""
+        return PLAIN
 
     def array(self, number: int) -> ArrayEntry:
         if number >= len(self._arrays):

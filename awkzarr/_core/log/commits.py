@@ -12,8 +12,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from awkzarr._core.errors import CorruptDataError, FormatVersionError, Malformed, StaleDatasetError
-from awkzarr._core.format import documents
-from awkzarr._core.format.commit import Commit, apply
+from awkzarr._core.format import documents, legacy
+from awkzarr._core.format.commit import Commit
 from awkzarr._core.format.documents import ATTRIBUTE, MAX_BYTES, token_number
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.storage import groups
@@ -76,7 +76,7 @@ def parse(store: Store, number: int, raw: bytes | None) -> Fetched:
             if raw is None:
                 raise Malformed("it is missing")
             attribute = groups.attributes_in(raw, 3).get(ATTRIBUTE)
-            commit = documents.decode(attribute, Commit, store.name, key)
+            commit = legacy.decode_commit(attribute, store.name, key)
             if not (commit.token or "").startswith(f"{number}-"):
                 raise Malformed("it is the document of another commit")
             if commit.purged_by is not None and commit.purged_by <= number:
@@ -129,7 +129,7 @@ def state_after(
 ) -> Manifest:
     """Apply one commit, whatever its parent is. `CorruptDataError` if the result makes no sense."""
     with documents.parsing(store.name, key_of(commit.number)):
-        state = apply(state, commit)
+        state = commit.apply(state)
         if check:
             state.check()
     return state

@@ -16,7 +16,7 @@ from awkzarr._core.errors import (
     past_limit,
 )
 from awkzarr._core.format import documents
-from awkzarr._core.format.commit import Commit, apply, parts_digest
+from awkzarr._core.format.commit import Commit, parts_digest
 from awkzarr._core.format.documents import MAX_BYTES
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.log import commits
@@ -65,7 +65,7 @@ def propose(
     revised = before.revised if before else {}
     commit = replace(commit, time=documents.time_text(documents.now()), revised=revised)
     try:
-        after = replace(apply(before, commit), zarr_format=zarr_format)
+        after = replace(commit.apply(before), zarr_format=zarr_format)
         after.check()
         if commit.edits is not None:
             commit = replace(commit, edited=parts_digest(after.parts))

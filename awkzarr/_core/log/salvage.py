@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from awkzarr._core.errors import CorruptDataError, Damage, FormatVersionError, Malformed
 from awkzarr._core.format import documents
-from awkzarr._core.format.commit import ASPECTS, Commit, apply, parts_digest
+from awkzarr._core.format.commit import ASPECTS, Commit, parts_digest
 from awkzarr._core.format.documents import MAX_BYTES, new_token, part_time, token_number
 from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
 from awkzarr._core.format.manifest import NO_EDITS, Contents, Manifest, PartEntry
@@ -264,7 +264,7 @@ class Recovery:
         if commit.form and commit.replace:
             # A change of fields lists a successor for every part, and all the edits.
             self._settle(_ROW_ASPECTS)
-            return apply(_with_parts(state, new), replace(commit, replace=()))
+            return replace(commit, replace=()).apply(_with_parts(state, new))
         if commit.replace:
             return self._compacted(state, new, number, commit)
         if commit.edits:
@@ -275,7 +275,7 @@ class Recovery:
                 )
             self._settle(_ROW_ASPECTS)
             state = replace(state, parts=parts)
-        return apply(state, commit)
+        return commit.apply(state)
 
     def _guesses(self, state: Manifest) -> Iterator[Parts]:
         """Yield what the dataset's parts may have been. A commit's digest tells the right guess."""
@@ -295,18 +295,18 @@ class Recovery:
         old = {name for one in commit.replace for name in one.old}
         known, folds_edits = {part.name for part in state.parts}, commit.edits is not None
         if old <= known:
-            after = apply(state, commit)
+            after = commit.apply(state)
         elif any(name in self._whole for name in known - old):
             # A lost commit may have merged known parts into unknown ones. So the new parts are
             # taken only if no known part stays beside them, or its rows could be there twice.
-            return apply(state, replace(commit, replace=(), edits=None))
+            return replace(commit, replace=(), edits=None).apply(state)
         else:
             if state.edits and not folds_edits:
                 # The edits may have been made while this compaction ran, and still apply after it.
                 self._doubt("edits", number)
             # Parts that this compaction left alone may be missing before the new ones.
             self._doubt("append", number)
-            after = apply(_with_parts(state, new), replace(commit, replace=()))
+            after = replace(commit, replace=()).apply(_with_parts(state, new))
         if folds_edits and parts_digest(after.parts) == commit.edited:
             self._settle(_ROW_ASPECTS)
         elif after.parts == new:
@@ -322,4 +322,4 @@ def nothing() -> Manifest:
     """Return an empty state, which stands in for a dataset whose first commit is lost."""
     form = EncodedForm.of(Empty())
     contents = Contents(form=form, length=0, attrs=EncodedAttrs({}), fill_values=[], parts=())
-    return apply(None, Commit(action="create", token=new_token(0), contents=contents))
+    return Commit(action="create", token=new_token(0), contents=contents).apply(None)

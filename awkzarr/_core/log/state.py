@@ -18,7 +18,7 @@ from awkzarr._core.errors import (
     FormatVersionError,
     Malformed,
 )
-from awkzarr._core.format import documents
+from awkzarr._core.format import documents, legacy
 from awkzarr._core.format.commit import Commit
 from awkzarr._core.format.documents import ATTRIBUTE, MAX_BYTES
 from awkzarr._core.format.manifest import Manifest
@@ -205,7 +205,7 @@ def _parse_root(store: Store, raw: bytes | None, zarr_format: int) -> Manifest |
         attribute = None if raw is None else groups.attributes_in(raw, zarr_format).get(ATTRIBUTE)
         if attribute is None:
             return None
-        state = documents.decode(attribute, Manifest, store.name, key)
+        state = legacy.decode_manifest(attribute, store.name, key)
         state.check()
         if state.zarr_format != zarr_format or state.head > state.commit:
             raise Malformed("it contradicts itself")

@@ -21,7 +21,7 @@ from awkzarr._core.errors import (
     quoted,
 )
 from awkzarr._core.format import documents
-from awkzarr._core.format.commit import RESTORE, VACUUM, Commit, KeptVersion, Purge, apply
+from awkzarr._core.format.commit import RESTORE, VACUUM, Commit, KeptVersion, Purge
 from awkzarr._core.format.manifest import Manifest, Tags
 from awkzarr._core.log import commits
 from awkzarr._core.storage.store import Store
@@ -158,7 +158,7 @@ class Timeline:
             self.damage = error
 
     def _add_kept(self, kept: KeptVersion, purge: int) -> None:
-        state = apply(None, Commit(action=kept.action, token=kept.token, contents=kept.contents))
+        state = Commit(action=kept.action, token=kept.token, contents=kept.contents).apply(None)
         state.check()
         if state.head >= purge:
             raise Malformed("it describes a version that comes after it")

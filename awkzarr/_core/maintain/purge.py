@@ -20,7 +20,6 @@ from awkzarr._core.errors import AwkzarrError, ConflictError, CorruptDataError, 
 from awkzarr._core.format import column_attrs, documents, json_values
 from awkzarr._core.format.commit import PURGE, PURGED, Commit, KeptVersion, Purge
 from awkzarr._core.format.documents import is_by_purge
-from awkzarr._core.format.legacy import settings_of
 from awkzarr._core.format.manifest import NO_EDITS, Contents, Edits, Manifest, RowSet
 from awkzarr._core.log import commits
 from awkzarr._core.log.state import read_root, write_root
@@ -234,7 +233,7 @@ def _values_outside_parts(contents: Contents) -> dict[object, object]:
 
 def _purged_contents(state: Manifest, versions: Timeline) -> Contents:
     """Return a version's contents without the attrs that may describe values it has lost."""
-    contents = replace(state.contents(), settings=settings_of(state))
+    contents = state.contents()
     origin = versions.steps.get(versions.steps[state.head].origin)
     if origin and origin.action in ("create", "overwrite", PURGE):
         return contents

@@ -18,7 +18,6 @@ from awkzarr._core.format import documents
 from awkzarr._core.format.commit import Commit, Repair
 from awkzarr._core.format.documents import part_time
 from awkzarr._core.format.json_values import EncodedForm
-from awkzarr._core.format.legacy import settings_of
 from awkzarr._core.format.manifest import (
     Contents,
     Edits,
@@ -341,13 +340,12 @@ def _with_parts(
         form=form,
         length=length,
         record=state.record and length == 1,
-        typed=state.typed,
         attrs=state.attrs,
         fill_values=state.fill_values,
         parts=entries,
         mappings=mappings,
         edits=edits,
-        settings=settings_of(state),
+        settings=state.settings,
     )
 
 

@@ -5,10 +5,9 @@ from contextlib import AbstractContextManager, suppress
 from itertools import islice, repeat
 
 from awkzarr._core.errors import CorruptDataError, Malformed
-from awkzarr._core.format import documents
+from awkzarr._core.format import documents, legacy
 from awkzarr._core.format.documents import PART_NAME
-from awkzarr._core.format.legacy import infer
-from awkzarr._core.format.manifest import Contents, PartEntry
+from awkzarr._core.format.manifest import Contents, Manifest, PartEntry
 from awkzarr._core.format.part import (
     CONSTANT,
     MAX_CONSTANT_BYTES,
@@ -16,15 +15,14 @@ from awkzarr._core.format.part import (
     NodeEntry,
     PartDocument,
     SealedPart,
-    is_long_double,
 )
 from awkzarr._core.layout import grids
-from awkzarr._core.layout.forms import same_form
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.mapping import fits, mapped
 from awkzarr._core.layout.node import PLAIN, DType, FormMapping, Node, Tree
-from awkzarr._core.layout.summary import Blocks, Summary, with_rounded_range, with_unknown_range
+from awkzarr._core.layout.summary import Blocks
 from awkzarr._core.parts.buffers import Cache, Origin, StoredArray, StoredBuffer, missing
+from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.statistics import blocks
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
@@ -84,17 +82,6 @@ class _Buffers:
         return buffer
 
 
-def _trusted(summary: Summary, array: StoredArray) -> Summary:
-    """The statistics of floats, with a bound in place of a range that may be wrong.
-
-    It is for those without a count of NaN, as from format 1.0. That took the range before any lossy
-    filter, and rounded the range of long doubles.
-    """
-    if array.entry.may_be_lossy:
-        return with_unknown_range(summary)
-    return with_rounded_range(summary) if is_long_double(array.dtype) else summary
-
-
 class StoredTree(Tree):
     """Checked against the form one node at a time, so that unread fields cost nothing."""
 
@@ -110,7 +97,7 @@ class StoredTree(Tree):
         if isinstance(node, Leaf):
             self.buffers = (data := buffers.get(entry, "data", node.dtype),)
             if self.summary is not None and self.summary.nan is None and data.dtype.kind == "f":
-                self.summary = _trusted(self.summary, data.array)
+                self.summary = legacy.float_summary(self.summary, data.array.entry, data.dtype)
         else:
             self.buffers = tuple(map(buffers.get, repeat(entry), node.roles, node.dtypes()))
             self._buffers, self._made, self._children = buffers, dict[int, Tree](), ()
@@ -189,7 +176,7 @@ def parse_document(store: Store, zarr_format: int, name: str, raw: bytes | None)
             sealed = documents.parse_text(text, SealedPart)
         if sealed.name != name:
             raise Malformed("it is the record of another part")
-        return PartDocument(sealed, len(text))
+        return legacy.part_document(sealed, len(text))
 
 
 def parse(
@@ -222,10 +209,8 @@ def _form_in(dataset: Contents, document: PartDocument) -> tuple[Node, FormMappi
     ) and document.nodes.length == patch.rows.count:
         node = grids.form_in_grid(own, patch.grid)
     if mapping is None:
-        mapping = PLAIN if patch and same_form(node, dataset.node) else infer(dataset.node, node)
-    elif not fits(dataset.node, node, mapping):
-        mapping = None
-    if mapping is None:
+        mapping = document.unlisted_mapping(dataset.form, node)
+    if mapping is None or not fits(dataset.node, node, mapping):
         raise Malformed("its form does not fit the dataset's")
     return own, mapping
 
@@ -244,6 +229,15 @@ def load(
         parse(store, zarr_format, entry, raw, dataset, cache)
         for entry, raw in zip(entries, raws, strict=True)
     ]
+
+
+def dataset_form(store: Store, state: Manifest) -> Node:
+    """Return the form that a dataset's rows are read in, which is nearly always `state.node`."""
+
+    def load_parts() -> list[Tree]:
+        return [part.tree for part in load(store, state.zarr_format, state.value_parts, state)]
+
+    return legacy.with_orders_from_parts(state.form, load_parts, ChunkReader())
 
 
 def discard(store: Store, names: Iterable[str]) -> None:

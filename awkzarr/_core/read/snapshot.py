@@ -23,9 +23,8 @@ from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.parts import stored
 from awkzarr._core.parts.buffers import Cache, MissingObject
 from awkzarr._core.parts.bundles import ObjectCount, count_objects
-from awkzarr._core.parts.legacy_types import typed_form
 from awkzarr._core.parts.reading import ChunkReader
-from awkzarr._core.parts.stored import StoredPart, load
+from awkzarr._core.parts.stored import StoredPart, dataset_form, load
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from, shares
 from awkzarr._core.read.source import PartSize, PartTest, Source, Weight
 from awkzarr._core.storage import groups
@@ -106,7 +105,7 @@ class Snapshot(Source):
 
     def __init__(self, store: Store, state: Manifest, cache: Cache | None = None) -> None:
         self.store, self.state, self._cache = store, state, cache or Cache()
-        self.name, self.node = store.name, typed_form(store, state)
+        self.name, self.node = store.name, dataset_form(store, state)
         self.length, self.is_record = state.length, state.record
         self.token, self.version, self.remote = state.token, state.head, store.remote
         self.part_count = len(state.value_parts)

@@ -85,7 +85,6 @@ class WriteRows:
             form=EncodedForm.of(joining.node),
             length=sum(entry.rows for entry in kept),
             record=header.is_record and self.mode != "a",
-            typed=True,
             attrs=header.attrs,
             fill_values=header.fill_values,
             parts=tuple(kept),

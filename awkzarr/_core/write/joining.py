@@ -18,9 +18,8 @@ from awkzarr._core.layout.mapping import compose, mapped, to_pairs
 from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Tree
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts import stored
-from awkzarr._core.parts.legacy_types import typed_form
 from awkzarr._core.parts.reading import ChunkReader
-from awkzarr._core.parts.stored import StoredPart
+from awkzarr._core.parts.stored import StoredPart, dataset_form
 from awkzarr._core.storage.store import Store
 from awkzarr._core.write.conforming import Conformer
 
@@ -74,7 +73,7 @@ class Joining:
 
     @classmethod
     def start(cls, store: Store, base: Manifest | None, *, evolve: bool) -> Self:
-        joining = cls(store, base, evolve, typed_form(store, base) if base else Empty())
+        joining = cls(store, base, evolve, dataset_form(store, base) if base else Empty())
         return joining._fitted_to_all() if base and joining.changes_form else joining
 
     @property

@@ -8,7 +8,6 @@ from typing import Any, Self
 from msgspec import structs
 
 from awkzarr._core.errors import positive
-from awkzarr._core.format.legacy import settings_of
 from awkzarr._core.format.manifest import Contents
 from awkzarr._core.format.part import MAX_CHUNK_BYTES
 from awkzarr._core.format.settings import NO_SETTINGS, StoredEncoding, StoredSettings
@@ -90,7 +89,7 @@ class WriteOptions:
 
     def over(self, state: Contents | None) -> Self:
         """For a write to a dataset, which fills in what was not given. None is a new dataset."""
-        return replace(self, _of_destination=None if state is None else settings_of(state))
+        return replace(self, _of_destination=None if state is None else state.settings)
 
     def copying(self, source: StoredSettings) -> Self:
         """For rows from another dataset, whose settings a new dataset inherits."""
@@ -161,7 +160,7 @@ class WriteOptions:
 
         The dataset gains the given `bundle`, and the given encodings of new or replaced columns.
         """
-        old, top = settings_of(state), columns.Fields([state.node])
+        old, top = state.settings, columns.Fields([state.node])
         new = {
             path: encoding
             for path, encoding in self._given_encodings(node, "", evolve=True).items()
