@@ -23,6 +23,7 @@ from awkzarr._core.layout.logical.base import METADATA
 from awkzarr._core.layout.logical.decimals import DIGITS
 from awkzarr._core.layout.logical.geometries import GEOJSON
 from awkzarr._core.layout.node import Path
+from awkzarr._core.layout.parameters import is_never_null
 from awkzarr._core.layout.time_units import COMMON_UNITS, DATE_UNITS, FINEST_UNITS, in_months
 from awkzarr._core.ranges import Array, Ranges, offsets_from
 
@@ -168,7 +169,7 @@ class _Converter:
             array = convert(layout, chosen, missing, parameters)
         elif layout.dtype.kind in "mM":
             array = self._times(layout, chosen, missing, parameters)
-            nullable = nullable or not forms.is_never_null(parameters)
+            nullable = nullable or not is_never_null(parameters)
             if array.null_count and not nullable:
                 raise self._refusal("NaT in a column that it declared to have no nulls")
         else:

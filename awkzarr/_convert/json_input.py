@@ -18,6 +18,7 @@ from typing import Any, TextIO, TypeVar
 import awkward as ak
 import numpy as np
 
+from awkzarr._adapters import geoparquet
 from awkzarr._adapters.python_scalars import Unstorable, integer_dtype, rounded_integer, strings
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile, InputSpec, named
 from awkzarr._convert.json_text import JsonError, Parsed, Scanner, open_text, strict_decoder
@@ -100,7 +101,7 @@ class JsonInput(InputFile):
         is_geojson = any(suffix.lower().startswith(".geojson") for suffix in self.path.suffixes)
         if not (is_geojson or self._split == self._features):
             return rows
-        return forms.rows_with_geometry(rows, ("geometry",), Geometry.of_geojson(self._attrs))
+        return geoparquet.rows_with_geometry(rows, ("geometry",), Geometry.of_geojson(self._attrs))
 
     def _splitter(self, text: TextIO) -> _Splitter:
         """Return the way to find the rows of a file that is not JSON Lines."""

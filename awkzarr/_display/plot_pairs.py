@@ -17,6 +17,7 @@ from awkzarr._core.layout.flat_column import Origin, SelectedLists, locate
 from awkzarr._core.layout.lists import List
 from awkzarr._core.layout.node import Kind, Layout, Node, Path
 from awkzarr._core.layout.records import is_ndarray
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 from awkzarr._core.read.rows import is_integer
@@ -131,7 +132,7 @@ class Coordinate:
     def __init__(self, view: View, column: Column | int) -> None:
         self.path, self.item = _path_and_item(view, column)
         self.quantity = found = Quantity(axes.narrowed(view, self.path))
-        root, nodes = found.summary, [one for top in found.view.top for one in top.descend()]
+        root, nodes = found.summary, [one for top in found.view.top for one in walk(top)]
         if not found.is_numeric:
             fields = [".".join((*self.path, *one.path)) for one in root.fields]
             advice = f" Name a field, such as {quoted(fields[0])}." if fields else ""

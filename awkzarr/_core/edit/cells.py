@@ -18,12 +18,13 @@ from awkzarr._core.format.commit import UPDATE, Commit
 from awkzarr._core.format.json_values import EncodedAttrs
 from awkzarr._core.format.manifest import Manifest, PartEntry, Patch, RowSet
 from awkzarr._core.format.part import MAX_CONSTANT_BYTES
-from awkzarr._core.layout import dtypes, grids
+from awkzarr._core.layout import grids
 from awkzarr._core.layout.forms import split
 from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.indexed import Indexed
 from awkzarr._core.layout.lists import Regular
 from awkzarr._core.layout.node import MAX_LENGTH, DType, Layout, Tree
+from awkzarr._core.layout.parameters import SCALAR
 from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read.snapshot import Snapshot
@@ -46,7 +47,7 @@ _UNMERGED_PATCHES = 100
 
 def _as_scalar(tree: Tree) -> Tree:
     """The one cell of a grid without axes."""
-    node = tree.node.replace(parameters=tree.node.parameters | {dtypes.SCALAR: True})
+    node = tree.node.replace(parameters=tree.node.parameters | {SCALAR: True})
     return Tree(node, tree.length, tree.buffers, tree.children)
 
 

@@ -201,7 +201,7 @@ def _among(operand: Operand, listed: Listed, piece: ast.expr) -> Term:
 
 def _is_uneven(term: Term) -> bool:
     """Whether a term uses a union whose members lie at different depths."""
-    return any(isinstance(one, Column) and one.shallowest is not None for one in term.descend())
+    return any(isinstance(one, Column) and one.shallowest is not None for one in term.walk())
 
 
 class Checker:

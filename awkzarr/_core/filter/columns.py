@@ -311,7 +311,7 @@ class Need(NamedTuple):
 def needs_of(term: Term) -> list[Need]:
     return [
         Need(one.path, _ALL_LEVELS if one.has_values else one.type.depth)
-        for one in term.descend()
+        for one in term.walk()
         if isinstance(one, Column)
     ]
 

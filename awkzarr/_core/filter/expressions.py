@@ -96,7 +96,7 @@ class Condition:
 
         Each stage reads only the rows that the earlier stages have left.
         """
-        has_checks = any(isinstance(x, Integers) and x.is_checked for x in self._term.descend())
+        has_checks = any(isinstance(x, Integers) and x.is_checked for x in self._term.walk())
         is_in_range = bool(has_checks and narrow and not narrow(rows, self._rows_to_check).count)
         try:
             for stage in self._stages:

@@ -57,7 +57,7 @@ def forms_of(term: Term, node: Node) -> dict[Path, Node]:
 def unproven_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
     """Return no rows if a part's ranges prove that a term's integers fit int64, and else all."""
     part = _Part({path: _route(node, tree) for path, node in forms.items()}, None)
-    checked = [x for x in term.descend() if isinstance(x, Integers) and x.is_checked]
+    checked = [x for x in term.walk() if isinstance(x, Integers) and x.is_checked]
     terms = [term] * term.type.is_integer + [one for x in checked for one in (x, *x.operands)]
     limits = exact_integers(integers.INT64)
     is_proven = all(integers.within(part.span(one), limits) for one in terms)

@@ -9,17 +9,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from math import isfinite
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from awkzarr._core.errors import printable
 from awkzarr._core.filter.parsing import Refusal, refusing
-from awkzarr._core.layout import logical
+from awkzarr._core.layout import logical, traversal
 from awkzarr._core.layout.leaves import exact_integers
 from awkzarr._core.layout.logical import LogicalType
 from awkzarr._core.layout.node import MAX_LENGTH, DType, Kind, Node, Path
-from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Array, Ints
 from awkzarr._core.threads import cached_property
 
@@ -154,9 +154,9 @@ class Term:
     piece: ast.expr
     operands: "tuple[Term, ...]"
 
-    def descend(self) -> "Iterator[Term]":
+    def walk(self) -> "Iterator[Term]":
         """Yield this term and all the terms inside it."""
-        return walk(self, lambda term: term.operands)
+        return traversal.walk(self, attrgetter("operands"))
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,6 @@ from awkzarr._core.format.part import ArrayEntry, PartDocument, SealedPart, is_l
 from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
 from awkzarr._core.layout import assembly, logical
 from awkzarr._core.layout.categories import is_ordered, members_of, numbered, with_members
-from awkzarr._core.layout.forms import changed_at, with_geometry, with_type
 from awkzarr._core.layout.indexed import ABSENT
 from awkzarr._core.layout.logical import Geometry, Quantity
 from awkzarr._core.layout.mapping import Match, match, of_children, of_members
@@ -36,12 +35,13 @@ from awkzarr._core.layout.node import (
     Path,
     Plan,
     Tree,
-    of_values,
+    comparable,
     together,
 )
+from awkzarr._core.layout.parameters import WIDTH, with_geometry, with_type
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.summary import Summary, with_rounded_range, with_unknown_range
-from awkzarr._core.layout.traversal import rebuilt, walk
+from awkzarr._core.layout.traversal import rebuilt, rebuilt_at, walk
 from awkzarr._core.ranges import Ints, Ranges
 from awkzarr._core.threads import cached_property
 
@@ -152,7 +152,7 @@ def with_types_from_attrs(node: Node, attrs: Mapping[str, Any]) -> Node:
     the edges and the epoch of GeoParquet. If they add nothing, the result is `node` itself.
     """
     for path, change in _stated_types(attrs):
-        node = changed_at(node, path, change)
+        node = _changed_at(node, path, change)
     return node
 
 
@@ -302,7 +302,7 @@ def _cost(member: Node, source: Node) -> tuple[int, int] | None:
         if (other := known.get(place)) is None:
             added += place[-1] is not None
         elif not {node.kind, other.kind} & {Kind.UNKNOWN, Kind.UNION}:
-            if of_values(node) != of_values(other):
+            if _value_parameters(node) != _value_parameters(other):
                 return None
             if node.kind in _TIMES and node.unwrapped.dtypes() != other.unwrapped.dtypes():
                 return None
@@ -318,3 +318,23 @@ def _places(node: Node, place: _Place = ()) -> Iterator[tuple[_Place, Node]]:
     if not inner.is_union:
         for label, child in zip(inner.labels, inner.children, strict=True):
             yield from _places(child, (*place, label))
+
+
+def _changed_at(form: Node, path: Path, change: Callable[[Node], Node]) -> Node:
+    """Return a form with one column changed, or `form` itself if that column is absent or stays."""
+    node, route = form, list[int]()
+    for name in path:
+        while node.is_wrapper or (node.kind is Kind.LIST and node.children):
+            node = node.content
+            route.append(0)
+        if name not in node.labels:
+            return form
+        route.append(node.labels.index(name))
+        node = node.children[route[-1]]
+    return rebuilt_at(form, tuple(route), change)
+
+
+def _value_parameters(node: Node) -> dict[str, Any]:
+    """Return the parameters of a node and of its option together, in a form that `==` takes."""
+    found = node.content.parameters | node.parameters if node.is_wrapper else node.parameters
+    return comparable(found | {WIDTH: True} if WIDTH in found else found)  # type: ignore[no-any-return]
