@@ -1,7 +1,7 @@
-"""From Arrow's arrays to layouts, with logical types for those that awkward lacks.
+"""From Arrow's arrays and tables to layouts, with logical types for the types that awkward lacks.
 
-`ak.from_arrow` is used only for what awkward itself wrote. It misplaces the nulls of a slice,
-rounds the members of a union, forgets zones, and refuses maps, decimals and views.
+`ak.from_arrow` is used only for what awkward itself wrote. On other data it misplaces the nulls of
+a slice, rounds the members of a union, forgets zones, and refuses maps, decimals and views.
 """
 
 import sys
@@ -36,7 +36,7 @@ from awkzarr._core.ranges import Array, offsets_from
 if TYPE_CHECKING:
     import pyarrow
 
-# Arrow prints decimals with up to so many digits after the point without an exponent.
+# With more digits than this after the point, Arrow may print a decimal with an exponent.
 _MOST_PLAIN_SCALE = 6
 
 
@@ -50,11 +50,12 @@ class UnreadableType(TypeError):
 
 
 def speaks_arrow(data: object) -> bool:
+    """Whether data offers Arrow's C interface, as the tables of Polars and DuckDB do."""
     return any(hasattr(type(data), f"__arrow_c_{kind}__") for kind in ("stream", "array"))
 
 
 def arrays(data: Any, context: Context) -> Iterator[ak.Array]:
-    """One or more arrays with the rows of anything that `speaks_arrow`."""
+    """Convert anything that `speaks_arrow`, to an array for each of its batches or chunks."""
     pa = arrow()
     if isinstance(data, pa.Table | pa.RecordBatch):
         data = pandas_note.with_unnamed_index(data, context.unnamed_index)
@@ -62,8 +63,8 @@ def arrays(data: Any, context: Context) -> Iterator[ak.Array]:
         return _column(data)
     if not hasattr(type(data), "__arrow_c_stream__"):
         return _column(pa.array(data))
-    # A stream is of a table or of one column, and the protocol cannot tell a column of structs
-    # from a table. Columns, such as Polars' Series, are the ones with a dtype.
+    # The stream protocol cannot tell a table from a column of structs. But only a column, such as
+    # a Polars Series, has a dtype.
     if hasattr(type(data), "dtype"):
         return _column(_imported(data))
     with suppress(pa.ArrowInvalid):
@@ -84,7 +85,8 @@ def _copied(column: Any) -> Any:
     return arrow().concat_arrays([column])
 
 
-# pyarrow would merge dictionaries in an order of its own, so the keys below keep those apart.
+# How Arrow's and Polars' values are joined inside Python's rows. pyarrow would merge dictionaries
+# in an order of its own, so ordered columns and dictionary scalars are converted one by one.
 NESTED = (
     Nested(
         {"pyarrow": ("Array", "ChunkedArray")},
@@ -108,7 +110,11 @@ NESTED = (
 
 
 def _imported(data: Any) -> "pyarrow.ChunkedArray":
-    """A stream as one column. Polars puts types of its own in streams, such as Int128."""
+    """Return a stream as one column.
+
+    Polars puts types that pyarrow lacks in its streams, such as Int128. The error then names the
+    column.
+    """
     pa = arrow()
     try:
         return pa.chunked_array(data)
@@ -159,7 +165,10 @@ def empty_batch(schema: "pyarrow.Schema") -> "pyarrow.RecordBatch":
 
 
 def _empty(kind: "pyarrow.DataType") -> "pyarrow.Array":
-    """For a type with a union in it, `pyarrow.array` raises and `pyarrow.nulls` may crash."""
+    """Return an empty array of any type.
+
+    For a type with a union in it, `pyarrow.array` raises and `pyarrow.nulls` may crash.
+    """
     pa = arrow()
     if isinstance(kind, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(kind, _empty(kind.storage_type))
@@ -174,14 +183,17 @@ def _empty(kind: "pyarrow.DataType") -> "pyarrow.Array":
 
 
 def _rebased(array: "pyarrow.Array") -> "pyarrow.Array":
-    """With its items at the start of its buffers, where awkward looks for their nulls."""
+    """Return an array that starts at the start of its buffers, as `ak.from_arrow` assumes."""
     return arrow().concat_arrays([array]) if array.offset else array
 
 
 def from_batch(
     batch: "pyarrow.RecordBatch", declared: "pyarrow.Schema", facts: SchemaFacts, start: int
 ) -> ak.Array:
-    """The rows from number `start` on, with some or all of the columns of the schema `declared`."""
+    """Convert a batch of a table, whose first row is the table's row number `start`.
+
+    `declared` is the table's schema. The batch may have only some of its columns.
+    """
     if arrow_types.has_awkward_types(declared):
         return _as_awkward_wrote_it(batch, declared, facts)
     names = batch.schema.names
@@ -190,7 +202,7 @@ def from_batch(
         for name, column in zip(names, batch.columns, strict=True)
     ]
     if declared.names == [""] and columns:
-        # That is how awkward puts rows that are not records in a table.
+        # Awkward puts rows that are not records in a table as one column named "".
         return ak.Array(columns[0], attrs=facts.attrs or None)
     for name, steps in facts.ranges.items():
         some = steps[start : start + len(batch)]
@@ -205,6 +217,7 @@ def from_batch(
 def _as_awkward_wrote_it(
     batch: "pyarrow.RecordBatch", declared: "pyarrow.Schema", facts: SchemaFacts
 ) -> ak.Array:
+    """Convert a batch whose schema has awkward's own types in its metadata."""
     pa = arrow()
     fields = [_as_declared(field, declared.field(field.name)) for field in batch.schema]
     columns = [
@@ -214,14 +227,17 @@ def _as_awkward_wrote_it(
     schema = pa.schema(fields, declared.metadata)
     batches = [pa.RecordBatch.from_arrays(columns, schema=schema)] if len(batch) else []
     table = types_from_metadata(pa.Table.from_batches(batches, schema))
-    # With a mask even where nothing is missing, every batch has the same form.
+    # There is a mask even if nothing is missing, so that every batch has the same form.
     array = ak.from_arrow(table, generate_bitmasks=True)
     layout = array.layout.array if isinstance(array, ak.Record) else array.layout
     return ak.Array(layout, attrs=facts.attrs or None)
 
 
 def _as_declared(field: "pyarrow.Field", declared: "pyarrow.Field") -> "pyarrow.Field":
-    """pyarrow calls a list's items optional when it has read only some of their fields."""
+    """Return a field that is nullable, at every depth, only where the declared field is.
+
+    pyarrow calls a list's items nullable when it has read only some of their fields.
+    """
     pa, kind = arrow(), field.type
     if pa.types.is_struct(kind):
         kind = pa.struct([_as_declared(one, declared.type.field(one.name)) for one in kind])
@@ -235,7 +251,7 @@ def _as_declared(field: "pyarrow.Field", declared: "pyarrow.Field") -> "pyarrow.
 def layout_of(
     array: "pyarrow.Array", field: "pyarrow.Field", path: Path, hidden: Array | None = None
 ) -> Content:
-    """An array that is declared by `field`, or that has some of the fields of such a one.
+    """Return the layout of an array that `field` declares. Its structs may lack some fields.
 
     `hidden` marks the items that lie under a null of a parent.
     """
@@ -267,7 +283,7 @@ def layout_of(
         content = content.copy(parameters=content.parameters | parameters)
     if not optional:
         return content
-    # With a mask even where nothing is missing, every batch has the same form.
+    # There is a mask even if nothing is missing, so that every batch has the same form.
     valid = np.ones(len(array), bool) if nulls is None else ~nulls
     mask = ak.index.IndexU8(np.packbits(valid, bitorder="little"))
     return ak.contents.BitMaskedArray(mask, content, True, len(array), lsb_order=True)
@@ -279,20 +295,21 @@ def _missing(length: int, content: Content, parameters: dict[str, Any]) -> Conte
 
 
 def _buffer(array: "pyarrow.Array", number: int, dtype: Any, start: int, count: int) -> Array:
-    """Some items of one of an array's own buffers. An empty array need not have any."""
+    """Return `count` items of an array's buffer. An empty array may have no buffers at all."""
     if not (len(array) and count):
         return np.zeros(count, dtype)
     return np.frombuffer(array.buffers()[number], dtype, count, start * np.dtype(dtype).itemsize)
 
 
 def _numbers(array: "pyarrow.Array") -> Array:
-    """Integers, floats or counts of time, with whatever lies under the nulls."""
+    """Return an array's integers, floats or counts of time, with any values under its nulls."""
     types, kind = arrow().types, array.type
     letter = "f" if types.is_floating(kind) else "u" if types.is_unsigned_integer(kind) else "i"
     return _buffer(array, 1, f"{letter}{kind.bit_width // 8}", array.offset, len(array))
 
 
 def _flat(array: "pyarrow.Array", path: Path, optional: bool, hidden: Array | None) -> Content:
+    """Return the layout of an array that has no children, ignoring its nulls."""
     pa, kind = arrow(), array.type
     logical, types = logical_type(kind), pa.types
     if types.is_boolean(kind):
@@ -329,7 +346,7 @@ def _flat(array: "pyarrow.Array", path: Path, optional: bool, hidden: Array | No
 
 
 def _decimal_text(array: "pyarrow.Array", kind: Decimal, path: Path) -> "pyarrow.Array":
-    """Decimals as `Decimal.text_of` spells them. Arrow would write an exponent for small ones."""
+    """Return decimals as `Decimal.text_of` spells them, which is never with an exponent."""
     pa, scale = arrow(), kind.scale
     # Past this scale, Arrow can neither print a decimal nor parse one.
     if abs(scale) > DIGITS[kind.bits]:
@@ -348,7 +365,7 @@ def _decimal_text(array: "pyarrow.Array", kind: Decimal, path: Path) -> "pyarrow
     if scale < 0:
         return compute.replace_substring_regex(text, "^-?[1-9].*$", r"\0" + "0" * -scale)
     text = compute.utf8_replace_slice(compute.utf8_zero_fill(text, scale + 2), -scale, -scale, ".")
-    # The zero that was filled in for want of a sign goes again.
+    # The padding left room for a minus sign, so a positive number has a zero too many: "00.1".
     return compute.replace_substring_regex(text, r"^0(\d)", r"\1")
 
 
@@ -358,7 +375,7 @@ def _times(
     types, kind = arrow().types, array.type
     parameters = parameters_for(kind)
     unit = "D" if types.is_date32(kind) else "ms" if types.is_date64(kind) else kind.unit
-    # NaT goes out as null, so a column of times is nullable unless it is known to have none.
+    # An export writes NaT as null, and so declares times nullable unless they have this mark.
     if is_required:
         parameters = never_null(parameters)
     dtype = f"{'m' if types.is_duration(kind) else 'M'}8[{unit}]"
@@ -374,6 +391,7 @@ def _times(
 def _nested(
     array: "pyarrow.Array", declared: "pyarrow.DataType", path: Path, hidden: Array | None
 ) -> Content:
+    """Return the layout of an array of structs, lists or maps, ignoring its nulls."""
     pa, kind = arrow(), array.type
     if pa.types.is_struct(kind):
         names = [field.name for field in kind]
@@ -424,10 +442,11 @@ def _categorical(
         raise UnreadableType(path, kind)
     parameters = parameters | {"__array__": "categorical"} | parameters_for(kind)
     if hidden is not None and hidden.any():
-        # Any index may lie under a parent's null. A category must not be made up for an order.
+        # Under a parent's null, an index may be out of range, and is replaced below. If there is no
+        # category to point at, one is made up, but never for an order, which would then list it.
         if not (nullable or content.length or kind.ordered or content.is_unknown):
             content = content.form.length_one_array()
-        # A valid index stays, as it tells `cleared` of a category that only hidden rows have.
+        # A valid index stays, so that the write can find the categories that only hidden rows use.
         is_wrong = hidden & ((index < 0) | (index >= content.length))
         index = np.where(is_wrong, -1 if nullable or not content.length else 0, index)
     if nullable or (index < 0).any():
@@ -459,6 +478,6 @@ def _union(
     if count == 1:
         return ak.contents.IndexedArray.simplified(Index(index), members[0])
     if any(member.is_option for member in members):
-        # Awkward wants all members optional, or none.
+        # Awkward requires that all members of a union are optional, or that none is.
         members = [m if m.is_option else ak.contents.UnmaskedArray.simplified(m) for m in members]
     return ak.contents.UnionArray(Index(tags), Index(index), members, parameters=parameters)

@@ -14,23 +14,20 @@ import numpy as np
 from awkzarr._core.errors import listed, quoted
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 
-# JOINED: xarray's Datasets, with the ragged arrays of the CF conventions, to and from rows.
-
+if TYPE_CHECKING:
+    import xarray
 
 #: The attribute by which CF marks a variable that counts each row's samples.
 SAMPLE_DIMENSION = "sample_dimension"
 #: The attribute by which CF marks a variable that gives the row of each sample.
 INSTANCE_DIMENSION = "instance_dimension"
-#: clouddrift's name for the variable that counts, which it does not always mark.
+#: clouddrift's name for the variable that counts samples, which may lack `SAMPLE_DIMENSION`.
 ROWSIZE = "rowsize"
 
 
-if TYPE_CHECKING:
-    import xarray
-
 _WINDOW_BYTES = 16 << 20
 
-#: From a variable's name and some of its stored values to what they mean. It may mask some.
+#: Decodes some stored values of the variable with a given name. The result may be masked.
 Decode = Callable[[Hashable, Array], Array]
 
 
@@ -46,7 +43,7 @@ class Link(NamedTuple):
     """How a dimension of samples is tied to its parent."""
 
     parent: Hashable
-    #: The variable that holds the counts, or else the index.
+    #: The variable with each parent's count of samples, or if `is_index`, each sample's parent.
     variable: Hashable
     is_index: bool = False
 
@@ -63,7 +60,7 @@ def names_in_words(names: Collection[Hashable]) -> str:
 
 
 def find_links(dataset: "xarray.Dataset", sizes: Collection[Hashable]) -> dict[Hashable, Link]:
-    """The link of each dimension of samples. `sizes` has the dimensions that exist."""
+    """Return the link of each dimension of samples. `sizes` names the dimensions that exist."""
     found: dict[Hashable, Link] = {}
     for name, variable in dataset.variables.items():
         if (dimension := variable.attrs.get(SAMPLE_DIMENSION)) is not None:
@@ -72,7 +69,7 @@ def find_links(dataset: "xarray.Dataset", sizes: Collection[Hashable]) -> dict[H
                     f"{quoted(str(name))} has the attribute {SAMPLE_DIMENSION}, but is not the "
                     f"one flat variable that counts the samples along {quoted(str(dimension))}"
                 )
-            # With all of its variables dropped, a dimension is gone and its counts are a column.
+            # If all variables along a dimension were dropped, its counts are a plain column.
             if dimension in dataset.sizes:
                 found[dimension] = Link(variable.dims[0], name)
     for name, variable in dataset.variables.items():
@@ -83,7 +80,7 @@ def find_links(dataset: "xarray.Dataset", sizes: Collection[Hashable]) -> dict[H
                     f"{quoted(str(name))} has the attribute {INSTANCE_DIMENSION}, but is not the "
                     f"one flat variable that gives each sample's {quoted(str(parent))}"
                 )
-            # Samples that are counted already lie in order, and their index is only a column.
+            # If the samples are also counted, they lie in order, and the index is a plain column.
             found.setdefault(variable.dims[0], Link(parent, name, is_index=True))
     rowsize = dataset.variables.get(ROWSIZE)
     if found or rowsize is None or rowsize.ndim != 1 or SAMPLE_DIMENSION in rowsize.attrs:
@@ -97,7 +94,7 @@ def find_links(dataset: "xarray.Dataset", sizes: Collection[Hashable]) -> dict[H
 
 
 def row_dimension(dataset: "xarray.Dataset", links: Mapping[Hashable, Link]) -> Hashable:
-    """The dimension above all samples, or else the first that all data variables have."""
+    """Return the dimension above all samples, or else the first that all data variables have."""
     tops = [link for link in links.values() if link.parent not in links]
     names = [link.variable for link in links.values()] or list(dataset.data_vars or dataset.coords)
     shapes: list[tuple[Hashable, ...]] = [(link.parent,) for link in tops]
@@ -122,7 +119,7 @@ class Ragged:
         decode: Decode = as_stored,
         sizes: Mapping[Hashable, int] | None = None,
     ) -> None:
-        """`sizes` adds the dimensions that no variable runs along."""
+        """`sizes` gives the lengths of any dimensions that no variable runs along."""
         self._sizes = {**(sizes or {}), **dataset.sizes}
         self.links = find_links(dataset, self._sizes)
         self.rows = row_dimension(dataset, self.links)
@@ -131,7 +128,7 @@ class Ragged:
         self.paths: dict[Hashable, tuple[str, ...]] = {self.rows: ()}
         #: For each dimension: the positions that belong to some row, row by row.
         self.used = {self.rows: Ranges.between(0, self.length)}
-        #: For each dimension: how many of those come before each row, and after the last.
+        #: For each dimension: the offset in `used` at which each row starts, and the last ends.
         self.before: dict[Hashable, Ints] = {self.rows: np.arange(self.length + 1)}
         self._lists: dict[Hashable, _Lists] = {}
         waiting = self.below(self.rows)
@@ -146,17 +143,17 @@ class Ragged:
             waiting += self.below(dimension)
 
     def below(self, parent: Hashable) -> list[Hashable]:
-        """The dimensions of samples that lie directly below a dimension."""
+        """Return the dimensions of samples that lie directly below a dimension."""
         return [dimension for dimension, link in self.links.items() if link.parent == parent]
 
     def samples(self, dimension: Hashable, parents: Ranges) -> tuple[Ints, Ranges]:
-        """How many samples each of some parents has, and the positions of those samples."""
+        """Return how many samples each of some parents has, and the positions of the samples."""
         offsets, order = self._lists[dimension]
         starts, stops = parents.take(offsets[:-1]), parents.take(offsets[1:])
         return stops - starts, order.pick(Ranges.of(starts, stops))
 
     def spare(self, dimension: Hashable) -> Ranges:
-        """The positions along a dimension that belong to no row."""
+        """Return the positions along a dimension that belong to no row."""
         return Ranges.where(~self._is_used(dimension))
 
     def _is_used(self, dimension: Hashable) -> Array:
@@ -165,11 +162,11 @@ class Ragged:
         return found
 
     def dimensions_of(self, variable: "xarray.Variable") -> list[Hashable]:
-        """Those of a variable's dimensions that are the rows or samples."""
+        """Return the dimensions of a variable that are the rows or a dimension of samples."""
         return [dimension for dimension in variable.dims if dimension in self.paths]
 
     def stored(self, variable: "xarray.Variable") -> Iterator[Array]:
-        """A variable's values in bounded memory, less any that belong to no row."""
+        """Yield a variable's values in bounded memory, without any that belong to no row."""
         if along := self.dimensions_of(variable):
             yield from windows(variable, along[0], Ranges.where(self._is_used(along[0])))
         elif variable.dims:
@@ -178,8 +175,9 @@ class Ragged:
             yield variable.values
 
     def _lists_from(self, dimension: Hashable, values: Array) -> _Lists:
+        """Return the samples of each parent, from the values of the dimension's link variable."""
         parent, name, is_index = self.links[dimension]
-        # CF marks room for later data by missing counts and indexes. xarray makes those NaN.
+        # CF marks room for later data by missing counts and indexes, which xarray makes NaN.
         is_missing = np.ma.getmaskarray(values)
         if values.dtype.kind == "f":
             is_missing = is_missing | np.isnan(np.asarray(values))
@@ -203,6 +201,7 @@ class Ragged:
         return _Lists(offsets, Ranges.between(0, int(offsets[-1])))
 
     def miscounted(self, dimension: Hashable, count: int) -> ValueError:
+        """Return the error for a dimension whose length is not `count`, the samples in rows."""
         link = self.links[dimension]
         return ValueError(
             f"{quoted(str(link.variable))} {'places' if link.is_index else 'counts'} {count:,} "
@@ -212,7 +211,7 @@ class Ragged:
 
 
 def windows(variable: "xarray.Variable", along: Hashable, positions: Ranges) -> Iterator[Array]:
-    """A variable's values at some ordered positions, a few MB at a time, with `along` first.
+    """Yield a variable's values at ascending positions, a few MB at a time, with `along` first.
 
     Each read is one slice, as a NetCDF file takes a call for each scattered position.
     """
@@ -224,7 +223,7 @@ def windows(variable: "xarray.Variable", along: Hashable, positions: Ranges) -> 
 
 
 def values_at(variable: "xarray.Variable", along: Hashable, positions: Ranges) -> Array:
-    """A variable's values at some positions in any order, with `along` first."""
+    """Return a variable's values at some positions in any order, with the axis `along` first."""
     if positions.span:
         return _slice(variable, along, *positions.span)
     cover, places = positions.memo("sorted", lambda: _sorted(positions))
@@ -233,7 +232,7 @@ def values_at(variable: "xarray.Variable", along: Hashable, positions: Ranges) -
 
 
 def _sorted(positions: Ranges) -> tuple[Ranges, Ints]:
-    """Distinct positions in order, and where each of them is then. Mixed samples make no runs."""
+    """Return distinct positions sorted, and where each of the given positions is among them."""
     order = np.argsort(positions.indices, kind="stable")
     places = np.empty_like(order)
     places[order] = np.arange(len(order))

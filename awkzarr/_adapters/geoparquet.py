@@ -1,7 +1,7 @@
-"""Geometries in GeoParquet's note on a table, and as Parquet's own types.
+"""Geometries in GeoParquet's note in a table's metadata, and as Parquet's own geometry types.
 
-The note is made from the types of the columns alone. So it has no `bbox`, `covering`,
-`orientation` or `geometry_types`, which are all claims about the values.
+The note is made from the types of the columns alone. So it has no `bbox`, `covering`, `orientation`
+or `geometry_types`, which are all claims about the values.
 """
 
 import json
@@ -29,18 +29,23 @@ if TYPE_CHECKING:
     import pyarrow.parquet
 
 _EDGES = ("planar", "spherical")
-#: In a field's metadata: the column had Parquet's own type, which older readers do not know.
+#: Field metadata that marks a column which had Parquet's own geometry type. Only such a column gets
+#: that type on export, since older readers do not know it.
 PARQUET_TYPE = {"awkzarr.parquet": "geometry"}
 
 
 class NoTrueNote(ValueError):
-    """GeoParquet cannot say what a column's shapes mean."""
+    """GeoParquet's note cannot describe a geometry column truthfully."""
 
 
 def for_table(
     schema: "pyarrow.Schema", attrs: Mapping[str, Any], *, complete: bool
 ) -> dict[str, str]:
-    """The metadata for a table. Shapes that it cannot describe are left out, unless `complete`."""
+    """Return the schema metadata that holds GeoParquet's note; empty if there are no geometries.
+
+    A column that the note cannot describe raises `NoTrueNote` if `complete`, and is otherwise left
+    out.
+    """
     columns = {}
     for field in schema:
         kind = Geometry.of(arrow_types.field_parameters(field))
@@ -58,9 +63,10 @@ def for_table(
 
 
 def fit_for_index(schema: "pyarrow.Schema", attrs: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Attrs that name no pandas index, if `GeoDataFrame.from_arrow` would fail on it.
+    """Return attrs without their pandas index, if `GeoDataFrame.from_arrow` would fail on it.
 
-    GeoPandas puts each geometry back at its place in the table, counting the index columns too.
+    GeoPandas puts each geometry back at its position in the table, counting the index columns too.
+    That fails for a position past the frame's last column.
     """
     index = column_attrs.index_among(schema.names, attrs)
     last = range(len(schema) - len(index), len(schema))
@@ -70,7 +76,7 @@ def fit_for_index(schema: "pyarrow.Schema", attrs: Mapping[str, Any]) -> Mapping
 
 
 def _is_geoparquet(kind: Geometry, storage: "pyarrow.DataType") -> bool:
-    """GeoParquet has neither text nor boxes, and its points are structs."""
+    """Whether GeoParquet has a column's encoding: WKB, or coordinates that are structs."""
     storage = getattr(storage, "storage_type", storage)
     if kind.encoding not in LIST_DEPTHS:
         return kind.encoding == "wkb"
@@ -80,6 +86,7 @@ def _is_geoparquet(kind: Geometry, storage: "pyarrow.DataType") -> bool:
 
 
 def _described(name: str, kind: Geometry) -> dict[str, Any]:
+    """Return the note's description of one geometry column, or raise `NoTrueNote`."""
     if kind.edges not in _EDGES:
         raise NoTrueNote(
             f"GeoParquet has only planar and spherical edges, and those of {quoted(name)} are "
@@ -89,7 +96,7 @@ def _described(name: str, kind: Geometry) -> dict[str, Any]:
         "encoding": "WKB" if kind.encoding == "wkb" else kind.encoding,
         "geometry_types": [],
     }
-    # An absent CRS means longitude and latitude, and null an unknown one.
+    # In GeoParquet, an absent CRS means longitude and latitude, and null means an unknown CRS.
     if isinstance(kind.crs, dict):
         found["crs"] = kind.crs
     elif not isinstance(kind.crs, str) or kind.is_opaque:
@@ -108,7 +115,7 @@ def _described(name: str, kind: Geometry) -> dict[str, Any]:
 
 @lru_cache(maxsize=32)
 def _projjson(pyproj: Any, text: str) -> Any:
-    """None for text that names no CRS."""
+    """Return the PROJJSON for the text of a CRS, or None if pyproj does not know it."""
     try:
         return pyproj.CRS.from_user_input(text).to_json_dict()
     except pyproj.exceptions.CRSError:
@@ -118,7 +125,10 @@ def _projjson(pyproj: Any, text: str) -> Any:
 def of_parquet_column(
     column: "pyarrow.parquet.ColumnSchema", file_metadata: Mapping[bytes, bytes]
 ) -> Geometry | None:
-    """For Parquet's GEOMETRY and GEOGRAPHY, which pyarrow reads as plain bytes."""
+    """Return the logical type of a GEOMETRY or GEOGRAPHY column, and None for any other.
+
+    pyarrow reads such a column as plain bytes.
+    """
     if not str(column.logical_type).startswith(("Geometry", "Geography")):
         return None
     described = json.loads(column.logical_type.to_json())
@@ -137,7 +147,7 @@ def of_parquet_column(
 
 
 def with_parquet_types(table: "pyarrow.Table") -> "pyarrow.Table":
-    """A table whose columns are written as GEOMETRY or GEOGRAPHY, if they were read as those."""
+    """Return a table in which columns that came from GEOMETRY or GEOGRAPHY are written as such."""
     pa = arrow()
     for i, field in enumerate(table.schema):
         found = arrow_types.decoded(field.metadata)
@@ -154,7 +164,10 @@ def with_parquet_types(table: "pyarrow.Table") -> "pyarrow.Table":
 
 @cache
 def _wkb_class(pa: Any) -> Any:
-    """pyarrow goes by an extension type's name. Registering this one would affect other code."""
+    """Return an extension type that pyarrow writes as Parquet's geometry, going by its name.
+
+    The type is not registered, since that would affect other code in the process.
+    """
 
     class Wkb(pa.ExtensionType):  # type: ignore[misc]
         def __init__(self, storage: "pyarrow.DataType", settings: bytes) -> None:

@@ -1,4 +1,7 @@
-"""From NumPy arrays of any dtype to awkward layouts."""
+"""From NumPy's arrays of any dtype, and from objects that convert to them, to layouts.
+
+Python objects inside an array go to the converter `from_rows`, which the caller passes in.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -27,7 +30,7 @@ from awkzarr._core.ranges import Array, Ints
 
 
 class NotRectangularError(ValueError):
-    """Nested Python lists, or cells of unlike dtypes, that no ndarray can stand for."""
+    """No ndarray can stand for some nested lists, or no one dtype for some cells."""
 
 
 def is_tensor(value: object) -> bool:
@@ -90,7 +93,10 @@ def _is_plain(values: Array) -> bool:
 
 
 def layout_of(values: Array, from_rows: FromRows | None = None) -> Content:
-    """The layout of an array of one or more dimensions, masked or not."""
+    """Return the layout of an array, masked or not, that has at least one dimension.
+
+    `from_rows` is needed only if the array may hold Python objects.
+    """
     mask = np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else None
     return _layout(np.asarray(values), mask, from_rows)
 
@@ -118,7 +124,7 @@ def _layout(values: Array, mask: Array | None, from_rows: FromRows | None) -> Co
 
 
 def _scalars(flat: Array) -> Content:
-    """The layout of a flat array of numbers, times, strings or bytes."""
+    """Return the layout of a flat array of numbers, times, strings or bytes."""
     dtype, parameters = flat.dtype, numpy_dtypes.describe(flat.dtype)
     if dtype.kind in "biufcmM":
         native = np.require(flat, dtype.newbyteorder("="), ["C", "A"])
@@ -143,12 +149,16 @@ def _scalars(flat: Array) -> Content:
 
 
 def _text(items: Sequence[str], parameters: Parameters) -> Content:
+    """Return the layout of NumPy's strings. Unlike Python's rows, they may keep lone surrogates."""
     encoded = [item.encode("utf-8", "surrogatepass") for item in items]
     return builders.strings(encoded, text=True, parameters=parameters)
 
 
 def plain_layout(values: Array, from_rows: FromRows | None = None) -> Content:
-    """An array's layout without the parameters for its dtype, so that it joins Python's values."""
+    """Like `layout_of`, but without the parameters that restore the dtype, such as a width.
+
+    The result has the type that the same values would get as Python objects.
+    """
     if values.ndim == 1 and _is_plain(values):
         return ak.contents.NumpyArray(values)
     return without_dtype_parameters(layout_of(values, from_rows))
@@ -163,7 +173,7 @@ def without_dtype_parameters(layout: Content) -> Content:
 
 
 def rectangular(lists: list[Any], dtype: DType | None) -> Array:
-    """Nested lists as an ndarray, or `NotRectangularError`."""
+    """Return nested lists as an ndarray, or raise `NotRectangularError`."""
     try:
         return np.array(lists, dtype)
     except ValueError:
@@ -171,7 +181,7 @@ def rectangular(lists: list[Any], dtype: DType | None) -> Array:
 
 
 def check_common_dtype(cells: Sequence[Array]) -> None:
-    """Raise `NotRectangularError` unless one dtype keeps the kind of all the arrays' items."""
+    """Raise `NotRectangularError` if the arrays' items share no dtype other than object."""
     if len(set(map(attrgetter("dtype"), cells))) > 1:
         found = {cell.dtype for cell in cells if cell.size} or {cell.dtype for cell in cells}
         with suppress(TypeError):
@@ -188,10 +198,10 @@ def cells_layout(
     *,
     any_shape: bool = False,
 ) -> Content:
-    """One row for each cell, which is an array or None. `classes` are the cells' Python types.
+    """Return a layout with a row for each cell, which is an array or None.
 
     The rows are lists if the arrays differ only in their first axis. Otherwise, or with
-    `any_shape`, they are "awkzarr.ndarray" records.
+    `any_shape`, they are "awkzarr.ndarray" records. `classes` has the Python class of every cell.
     """
     if not classes <= {np.ndarray, NoneType}:
         cells = [_exact_ndarray(cell, dtype, at) for at, cell in enumerate(cells)]
@@ -223,7 +233,11 @@ def cells_layout(
 
 
 def _exact_ndarray(cell: Any, dtype: DType | None, at: int) -> Array | None:
-    """Cell number `at` as an ndarray with its exact values; the cast to `dtype` comes later."""
+    """Return cell number `at` as an ndarray with its exact values, to be cast to `dtype` later.
+
+    NumPy converts a list here, not `from_rows`, since `from_ndarrays` promises NumPy's reading: a
+    tuple is an axis or a structured item, and text may spell a time.
+    """
     if cell is None or np.ma.isMaskedArray(cell):
         return cell
     if not isinstance(cell, list | tuple | str):
@@ -240,7 +254,7 @@ def _exact_ndarray(cell: Any, dtype: DType | None, at: int) -> Array | None:
             f"item {at} does not make an ndarray ({printable(str(error))}). "
             "Nested lists of uneven lengths can go to ak.Array as they are."
         ) from None
-    # NumPy has turned numbers into text if the list has both, and may have rounded integers.
+    # `np.array` turns numbers into text if a list has both, and rounds integers beside floats.
     if array.dtype.kind in "SUfc" and array.size:
         exact = np.array(cell, object)
         if not ((exact == array.astype(object)) | (exact != exact)).all():
@@ -249,7 +263,7 @@ def _exact_ndarray(cell: Any, dtype: DType | None, at: int) -> Array | None:
 
 
 def _lenient(dtype: DType) -> DType:
-    """A dtype that takes Python values without cutting them, so that a cast can check them."""
+    """Return a dtype like this one that cuts no Python value, so that a cast can check them."""
     if dtype.subdtype:
         return np.dtype((_lenient(dtype.base), dtype.shape))
     if dtype.names is not None:
@@ -260,14 +274,14 @@ def _lenient(dtype: DType) -> DType:
 
 
 def _sizes(cells: Sequence[Array]) -> Ints:
-    """How many items each array has."""
+    """Return how many items each array has."""
     return np.fromiter(map(attrgetter("size"), cells), np.int64, len(cells))
 
 
 def _concatenated(cells: Sequence[Array], dtype: DType) -> Array:
-    """The items of arrays of one dtype, each array in C order."""
+    """Return the items of arrays of one dtype end to end, each array in C order."""
     if dtype.kind in "biufc":
-        # Much faster than np.concatenate on small arrays, but only for contiguous ones.
+        # Joining bytes is much faster than np.concatenate on small arrays, if they are contiguous.
         with suppress(TypeError, ValueError, BufferError):
             return np.frombuffer(bytearray().join(cells), dtype)  # type: ignore[arg-type]
     flat: Array = np.concatenate(list(map(np.asarray, cells)), axis=None, dtype=dtype)
@@ -275,7 +289,7 @@ def _concatenated(cells: Sequence[Array], dtype: DType) -> Array:
 
 
 def _integer_dtype(pieces: Sequence[Array]) -> DType:
-    """For uint64 beside signed integers, of which NumPy makes floats."""
+    """Return the integer dtype for a mix of uint64 and signed arrays, which NumPy makes floats."""
     ends = [int(end) for piece in pieces for end in (piece.min(), piece.max())] or [0]
     try:
         return integer_dtype(min(ends), max(ends))
@@ -284,7 +298,7 @@ def _integer_dtype(pieces: Sequence[Array]) -> DType:
 
 
 def _flat_items(cells: Sequence[Array], wanted: DType | None) -> Array:
-    """The items of one or more arrays, as `wanted` or else as the dtype that they promote to."""
+    """Return the items of arrays end to end, as `wanted` or else in their common dtype."""
     found = list(map(attrgetter("dtype"), cells))
     if found.count(found[0]) == len(found):
         pieces, numbers = [_concatenated(cells, found[0])], {found[0]: 0}
@@ -295,7 +309,7 @@ def _flat_items(cells: Sequence[Array], wanted: DType | None) -> Array:
             members[numbers[cell.dtype]].append(cell)
         pieces = list(map(_concatenated, members, numbers))
 
-    # An empty array has no say: `np.array([])` is float64 by accident.
+    # Empty arrays do not decide the dtype: `np.array([])` is float64 by accident.
     deciding = [piece.dtype for piece in pieces if piece.size] or list(numbers)
     if wanted is None or (wanted.kind in "SU" and not wanted.itemsize):
         dtype = common_dtype(deciding)
@@ -322,7 +336,7 @@ def _flat_items(cells: Sequence[Array], wanted: DType | None) -> Array:
 
 
 def _flat_mask(cells: Sequence[Array], classes: set[type], dtype: DType) -> Array | None:
-    """The mask that goes with `_flat_items`, if any of the cells' Python types is masked."""
+    """Return the mask for the result of `_flat_items`, or None if no cell is a masked array."""
     if not any(issubclass(cls, np.ma.MaskedArray) for cls in classes):
         return None
     masks = [np.ma.getmaskarray(cell) for cell in cells]

@@ -1,7 +1,7 @@
-"""Python's single values as layouts: numbers, text, decimals and times. None of them is rounded.
+"""From Python's scalars to layouts: numbers, text, decimals and times. None of them is rounded.
 
-Each function takes the values of one column, none of which is missing, and the set of their
-classes. It raises `Unstorable` with a reason that reads well after the column's name.
+Each function in the table `BY_CLASS` takes the values of one column, none of which is missing, and
+the set of their classes. It raises `Unstorable` if no one type holds them all.
 """
 
 import decimal
@@ -28,12 +28,12 @@ from awkzarr._core.ranges import Array
 
 _INTEGERS = (int, np.integer)
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
-# How dateutil prints a zone, whose name it has in no public attribute.
+# The repr of a zone from dateutil, which has the zone's name in no public attribute.
 _ZONE_FILE = re.compile(r"tzfile\('(?:.*zoneinfo/)?(\w[\w/+-]*)'\)")
 
 
 class Unstorable(ValueError):
-    """No one type holds all the values of a column exactly."""
+    """No one type holds all the values of a column. The message follows its name: "has ..."."""
 
 
 def booleans(items: Sequence[Any], _: set[type]) -> Content:
@@ -41,7 +41,7 @@ def booleans(items: Sequence[Any], _: set[type]) -> Content:
 
 
 def numbers(items: Sequence[Any], classes: set[type]) -> Content:
-    """NumPy's scalars state their width. Python's have 64 bits."""
+    """Convert numbers to their common dtype. NumPy's keep their width, and Python's are 64-bit."""
     dtypes = set(map(_dtype_of, classes))
     dtype = np.result_type(*dtypes)
     kinds = {one.kind for one in dtypes}
@@ -61,7 +61,7 @@ def numbers(items: Sequence[Any], classes: set[type]) -> Content:
 
 
 def rounded_integer(items: Sequence[Any]) -> int | None:
-    """The first integer among some numbers that a float64 does not hold exactly."""
+    """Return the first integer among some numbers that a float64 would round, or None."""
     integers = (int(item) for item in items if isinstance(item, _INTEGERS))
     return next((n for n in integers if n.bit_length() > 1023 or float(n) != n), None)
 
@@ -83,7 +83,7 @@ def _integers(items: Sequence[Any], promoted: DType, classes: set[type]) -> Arra
 
 
 def integer_dtype(low: int, high: int) -> DType:
-    """int64 if it holds a range of integers, and else uint64."""
+    """Return int64 if it holds a range of integers, or else uint64, or raise `Unstorable`."""
     if low < -(2**63) or high >= 2**64:
         raise Unstorable(
             f"has {_shown(high if high >= 2**64 else low)}, which is too large for a 64-bit "
@@ -97,7 +97,7 @@ def integer_dtype(low: int, high: int) -> DType:
 
 
 def _shown(integer: int) -> str:
-    """Python refuses to print very long integers."""
+    """Return an integer as text for a message. `str` refuses very long integers."""
     return str(integer) if integer.bit_length() < 256 else f"{decimal.Decimal(integer):.3e}"
 
 
@@ -125,7 +125,7 @@ def uuids(items: Sequence[Any], _: set[type]) -> Content:
 
 
 def decimals(items: Sequence[Any], _: set[type]) -> Content:
-    """Integers may be among them."""
+    """Convert decimals, and any integers among them, to the narrowest decimal type for all."""
     exact = [
         one if isinstance(one, decimal.Decimal) else decimal.Decimal(int(one)) for one in items
     ]
@@ -158,7 +158,7 @@ def times_of_day(items: Sequence[time], _: set[type]) -> Content:
 
 
 def instants(items: Sequence[Any], classes: set[type]) -> Content:
-    """The column takes the zone of its first time. NaT has no say."""
+    """Convert datetimes. The column takes the zone of the first one that is not NaT."""
     zoned = [item for item in items if getattr(item, "tzinfo", None) is not None]
     if not zoned:
         return ak.contents.NumpyArray(_times(items, classes, "M", _EPOCH))
@@ -176,14 +176,14 @@ def durations(items: Sequence[Any], classes: set[type]) -> Content:
 
 
 def zoned_time(zone: tzinfo) -> logical.ZonedTime:
-    """A zone that has no name goes by its offset if that is fixed, and else counts as UTC."""
+    """Return the logical type for a zone: by its name, or else its fixed offset, or else UTC."""
     # zoneinfo has the name in `key`, and pytz in `zone`.
     if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
         return logical.ZonedTime(name)
     if file := _ZONE_FILE.fullmatch(repr(zone)):
         return logical.ZonedTime(file[1])
     fixed = None
-    # A program's own class of zones may not expect None for a time.
+    # A user's own subclass of tzinfo may fail when it is given None for the time.
     with suppress(AttributeError, TypeError):
         fixed = zone.utcoffset(None)
     minutes, rest = divmod(fixed or timedelta(), timedelta(minutes=1))
@@ -192,7 +192,7 @@ def zoned_time(zone: tzinfo) -> logical.ZonedTime:
 
 
 def _times(items: Sequence[Any], classes: set[type], letter: str, zero: Any) -> Array:
-    """Times or durations since `zero`, in the finest unit that any of them has."""
+    """Return times (`letter` "M") or durations ("m") since `zero`, in their finest unit."""
     if classes <= {datetime, timedelta}:
         counts = map(
             operator.floordiv, map(operator.sub, items, repeat(zero)), repeat(_MICROSECOND)
@@ -203,7 +203,7 @@ def _times(items: Sequence[Any], classes: set[type], letter: str, zero: Any) -> 
     for at, scalar in enumerate(scalars):
         if scalar is not None:
             groups.setdefault(scalar.dtype, []).append(at)
-    # pandas' times count as Python's, unless they have nanoseconds.
+    # pandas' times get microseconds, as Python's do, unless they have nanoseconds.
     has_clock = any(issubclass(cls, datetime | timedelta) for cls in classes)
     units = [*groups, np.dtype(f"{letter}8[us]")] if has_clock or not groups else [*groups]
     try:
@@ -227,7 +227,7 @@ def _microseconds(counts: list[int]) -> Array:
 
 
 def _in_numpy(item: Any, letter: str, zero: Any) -> Any:
-    """One time as NumPy's scalar, or None for a NaT that has no unit."""
+    """Return a time or a duration as a NumPy scalar, or None for a NaT that has no unit."""
     if isinstance(item, np.datetime64 | np.timedelta64):
         has_unit = np.datetime_data(item.dtype)[0] != "generic"
         return item if has_unit or item == item else None

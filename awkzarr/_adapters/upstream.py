@@ -1,8 +1,8 @@
-"""Awkward's way of keeping its own types in a Parquet file: `awkward._connect.pyarrow`.
+"""The private functions with which awkward keeps its own types in a Parquet file.
 
-`ak.to_parquet` and `ak.from_parquet` call these two functions, but nothing public does that for a
+`ak.to_parquet` and `ak.from_parquet` call these two functions, but nothing public does so for a
 table in memory, and `ak.from_parquet` reads no less than a row group, however large that is.
-Both import pyarrow, which is optional, so they are imported only when they are called.
+`awkward._connect.pyarrow` needs pyarrow, which is optional, so it is imported only on a call.
 """
 
 from typing import TYPE_CHECKING
@@ -12,14 +12,14 @@ if TYPE_CHECKING:
 
 
 def types_to_metadata(table: "pyarrow.Table") -> "pyarrow.Table":
-    """A table from `ak.to_arrow_table` in plain Arrow types, with awkward's in its metadata."""
+    """Return a table from `ak.to_arrow_table` in plain types, with awkward's in its metadata."""
     from awkward._connect.pyarrow import convert_awkward_arrow_table_to_native
 
     return convert_awkward_arrow_table_to_native(table)
 
 
 def types_from_metadata(table: "pyarrow.Table") -> "pyarrow.Table":
-    """The inverse, for `ak.from_arrow`. A table without that metadata is returned as it is."""
+    """Undo `types_to_metadata`, for `ak.from_arrow`. Any other table comes back unchanged."""
     from awkward._connect.pyarrow import convert_native_arrow_table_to_awkward
 
     return convert_native_arrow_table_to_awkward(table)
