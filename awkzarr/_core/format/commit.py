@@ -25,16 +25,17 @@ from awkzarr._core.format.manifest import (
 )
 from awkzarr._core.format.settings import StoredSettings
 
+#: The aspects of a dataset for which `Manifest.revised` notes the last change.
 ASPECTS = ("append", "attrs", "edits", "fill_values", "parts", "tags")
 
-#: The actions that readers and writers act on. Any other is only a word for people.
+#: The actions that readers and writers act on. Any other action is only shown to people.
 DELETE, UPDATE, COMPACT, VACUUM, RESTORE = "delete", "update", "compact", "vacuum", "restore"
-#: The actions of a purge, and of the stubs that it puts in the place of earlier records.
+#: The actions of a purge, and of the stubs by which a purge replaces earlier commits.
 PURGE, PURGED = "purge", "purged"
 
 
 class Replacement(msgspec.Struct, frozen=True):
-    """Parts that take the place of a run of others, with the same rows once edits apply."""
+    """New parts that replace a run of neighbouring parts, with the same rows after any edits."""
 
     old: Annotated[tuple[PartName, ...], msgspec.Meta(min_length=1)]
     new: tuple[PartEntry, ...]
@@ -43,18 +44,18 @@ class Replacement(msgspec.Struct, frozen=True):
 class Repair(msgspec.Struct, frozen=True):
     """What marks a commit as a repair."""
 
-    #: Parts in the store for which it found no place. `vacuum` spares them.
+    #: The parts for which the repair found no place in the dataset. `vacuum` spares them.
     unplaced: tuple[PartName, ...]
 
 
 class KeptVersion(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A tagged version, which a purge describes because that version's record becomes a stub."""
+    """A tagged version, which a purge must describe as the version's own commit becomes a stub."""
 
     token: Token
     action: str
     time: Time
     contents: Contents
-    #: Its rows are the first rows of the purge's own `contents`.
+    #: Whether this version's rows are the first rows of the purge's own `contents`.
     leads: bool = False
 
 
@@ -67,9 +68,10 @@ class Purge(msgspec.Struct, frozen=True):
 class Commit(
     msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag="commit", tag_field="kind"
 ):
-    """One change. What it does not mention stays as it was."""
+    """One change to a dataset. Whatever the commit does not mention stays as it was."""
 
     action: str
+    #: The commit's number with a random suffix, and the token of the commit that it follows.
     token: Token | None = None
     parent: Token | None = None
     #: Names a write that may be tried more than once, and must take effect only once.
@@ -77,7 +79,7 @@ class Commit(
     contents: Contents | None = None
     repair: Repair | None = None
     purge: Purge | None = None
-    #: Makes the record a stub: the number of the purge that removed what the record said.
+    #: In a stub, the number of the purge that removed what this commit said.
     purged_by: Count | None = None
     form: EncodedForm | None = None
     attrs: EncodedAttrs | None = None
@@ -85,20 +87,21 @@ class Commit(
     settings: StoredSettings | None = None
     replace: tuple[Replacement, ...] = ()
     append: tuple[PartEntry, ...] = ()
-    #: With a new `form`, those of all parts; otherwise those of the parts that it brings in.
+    #: With a new `form`, the mappings of all parts; otherwise only those of the new parts.
     mappings: tuple[PartMapping, ...] = ()
-    #: All that the dataset has from now on. A delete or an update puts its own last.
+    #: All the edits that the dataset has from now on. A delete or an update lists its own last.
     edits: Edits | None = None
-    #: How many patches an update has of its own.
+    #: For an update, how many of the last patches in `edits` are the update's own.
     own: Annotated[int, msgspec.Meta(ge=1)] = 1
     #: With `edits`, the `parts_digest` of the dataset's parts after this commit.
     edited: str = ""
     tags: Tags | None = None
+    #: From this commit on, no part whose name has an earlier time may be committed.
     horizon: Time = ""
     #: The first version whose parts a vacuum keeps; by default the vacuum's own.
     keep: Count | None = None
     time: Time = ""
-    #: That of the state before this commit.
+    #: The `revised` of the manifest before this commit.
     revised: Revised = {}
 
     @property
@@ -108,35 +111,35 @@ class Commit(
         return token_number(self.token)
 
     def added(self) -> list[PartEntry]:
-        """The parts that it brings in, and those of earlier edits that it lists again."""
+        """Return the parts that the commit adds, and those of earlier edits that it lists again."""
         whole = (*self.contents.parts, *self.contents.edits.parts) if self.contents else ()
         replacing = [part for one in self.replace for part in one.new]
         return [*whole, *replacing, *self.append, *(self.edits or NO_EDITS).parts]
 
     def new_names(self, before: Contents | None) -> list[str]:
-        """Those of the parts that it lists for the first time."""
+        """Return the names of the parts that no commit has listed before this one."""
         earlier = {part.name for part in before.edits.parts} if before and self.edits else ()
         added = () if self.action == RESTORE or self.purge else self.added()
         return [part.name for part in added if part.name not in earlier]
 
     @property
     def starts_anew(self) -> bool:
-        """Whether it creates, overwrites or repairs, and so ends the versions before it."""
+        """Whether the commit is a creation, an overwrite or a repair, which ends older versions."""
         return self.contents is not None and self.action != RESTORE and not self.purge
 
     @property
     def is_checkpoint(self) -> bool:
-        """Whether it is a repair or a purge, after which no earlier record is needed."""
+        """Whether the commit is a repair or a purge, after which no earlier commit is needed."""
         return self.repair is not None or self.purge is not None
 
     @property
     def edits_rows(self) -> bool:
-        """Whether it deletes or updates rows. A delete or an update that matched none does not."""
+        """Whether the commit deletes or updates rows. A delete that matched no row does not."""
         return self.action in (DELETE, UPDATE) and self.edits is not None
 
     @property
     def keeps_contents(self) -> bool:
-        """Whether its version holds just what the one before does, as after a tag or a vacuum."""
+        """Whether the commit leaves the dataset's contents as they were, as a tag does."""
         replaced = self.contents, self.form, self.attrs, self.fill_values, self.edits
         if any(one is not None for one in (*replaced, self.settings)):
             return False
@@ -144,7 +147,7 @@ class Commit(
 
     @property
     def revises(self) -> set[str]:
-        """Which of `ASPECTS` it changes. A compaction changes none, as it keeps every value."""
+        """The `ASPECTS` that the commit changes. A compaction keeps every value, so has none."""
         if self.contents is not None:
             return set(ASPECTS) - ({"tags"} if self.tags is None else set())
         found = {key for key in ("attrs", "fill_values", "tags") if getattr(self, key) is not None}
@@ -156,14 +159,15 @@ class Commit(
         return found | {aspect for aspect, is_changed in rows.items() if is_changed}
 
     def follows(self, token: str | None) -> bool:
-        """Whether it applies after the commit with this token.
+        """Whether this commit applies after the commit with the given token.
 
-        One that does not is passed over: its writer had opened a dataset that was since removed.
+        A commit that does not is passed over: its writer had opened a dataset that was since
+        removed.
         """
         return self.repair is not None or self.parent == token
 
     def apply(self, state: Manifest | None) -> Manifest:
-        """Return the state after this self. Raise `Malformed` if it cannot apply to `state`."""
+        """Return the state after this commit. Raise `Malformed` if it cannot apply to `state`."""
         assert self.token is not None
         number = self.number
         horizon = max(state.horizon if state else "", self.horizon)
@@ -187,7 +191,7 @@ class Commit(
                 revised=revised,
             )
         if self.purged_by is not None:
-            raise Malformed(f"it was purged, and the record of that, {self.purged_by}, is lost")
+            raise Malformed(f"it was purged, and the purge's commit, {self.purged_by}, is lost")
         if state is None or self.is_checkpoint:
             raise Malformed("it changes a dataset that was never created")
         gone = {name for change in self.replace for name in change.old}
@@ -219,13 +223,17 @@ class Commit(
 
 
 def parts_digest(parts: Sequence[PartEntry]) -> str:
-    """Tells which base rows some edits count, when the commits before them are lost."""
+    """Return a hash of some parts' names, by which a repair tells which base rows edits count."""
     return hashlib.sha256(" ".join(part.name for part in parts).encode()).hexdigest()[:16]
 
 
 def _replaced(
     parts: tuple[PartEntry, ...], changes: Sequence[Replacement], *, folds_edits: bool
 ) -> tuple[PartEntry, ...]:
+    """Return a dataset's parts after some replacements.
+
+    With `folds_edits`, the new parts lack the deleted rows, and so may be shorter than the old.
+    """
     places = {part.name: i for i, part in enumerate(parts)}
     result: list[PartEntry] = []
     done = 0
@@ -242,6 +250,7 @@ def _replaced(
 
 
 def _mappings_after(state: Manifest, commit: Commit, gone: set[str]) -> tuple[PartMapping, ...]:
+    """Return a dataset's mappings after a commit that removes the parts named in `gone`."""
     if commit.form is not None:
         return commit.mappings
     kept = (

@@ -1,4 +1,8 @@
-"""A dataset's state: its form, attrs, parts and edits, as the root group stores them."""
+"""A dataset's state: its form, attrs, parts and edits, as the root group stores them.
+
+The *base rows* are the rows of the dataset's `parts`, counted as if none had been deleted. A delete
+or an update does not change any part: it adds an *edit*, which names base rows.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -19,50 +23,44 @@ from awkzarr._core.layout.node import MAX_LENGTH, FormMapping, Kind, Node, Path
 from awkzarr._core.threads import cached_property
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_LENGTH)]
+#: The path of each column that has a fill value, with that value as JSON.
 FillValues = list[tuple[tuple[str, ...], Any]]
 #: The version that each tag names.
 Tags = dict[Annotated[str, msgspec.Meta(min_length=1, max_length=200)], Count]
-#: For each of `ASPECTS`, a version after which no commit has changed that aspect. From a record
-#: that follows lost ones, a repair learns what the lost commits can have done.
+#: For each of `commit.ASPECTS`, a version after which no commit has changed that aspect. After a
+#: gap in the log, this tells a repair what the lost commits can have done.
 Revised = dict[str, Count]
 
 
-def encode_fill_values(fill_values: Mapping[Path, Any]) -> FillValues:
-    return [(path, json_values.encode(value, "fill_value")) for path, value in fill_values.items()]
-
-
-def updated_fill_values(old: FillValues, new: FillValues) -> FillValues:
-    """The new ones come last, since two paths can lead to one column: see `with_paths_in`."""
-    newer = dict(new)
-    return [*((path, value) for path, value in old if path not in newer), *newer.items()]
-
-
 class PartEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """How a manifest or a commit refers to one part."""
+
     name: PartName
     rows: Count
-    #: The checksum of its record.
+    #: The checksum of the part document.
     checksum: str
-    #: The length of its longest node, which tells if joining could overflow an index.
+    #: The length of the part's longest node, which tells if joining parts could overflow an index.
     extent: Count
 
 
 class RowSet(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Some base rows: rows of the dataset's `parts`, counted as if none had been deleted."""
+    """A sorted set of base rows."""
 
     count: Count
-    #: How many rows to pass over, how many to take, how many to pass over, and so on.
+    #: Numbers of rows to skip and to take, in turn: (2, 3, 1, 1) means the rows 2, 3, 4 and 6.
     steps: tuple[Count, ...] = ()
-    #: Holds the steps if they are many.
+    #: A part that holds the steps instead, if they are many.
     part: PartEntry | None = None
 
 
 class Patch(msgspec.Struct, frozen=True, omit_defaults=True):
-    """New values for some base rows, in their order."""
+    """New values for some base rows, in the order of those rows."""
 
     rows: RowSet
     values: PartEntry
-    #: If it is not empty, each row is a grid of this shape, and `rows` counts cells in C order. The
-    #: values are then the first cells of the part, whose rows are such grids or have one cell each.
+    #: For a patch of single cells, the shape of the grid of cells in each row; otherwise empty.
+    #: `rows` then counts cells, in C order. The new values are the first cells of the part
+    #: `values`, whose rows are either such grids or have one cell each.
     grid: tuple[Annotated[int, msgspec.Meta(ge=1, le=MAX_LENGTH)], ...] = ()
 
     @property
@@ -71,15 +69,15 @@ class Patch(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def filled_rows(self) -> int:
-        """How many of the dataset's rows its values would take up."""
+        """How many of the dataset's rows the patch's values would fill."""
         return -(-self.rows.count // self.cells_per_row)
 
 
 class Edits(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What has been done to the base rows since they were last compacted."""
+    """The deletions and updates of base rows since the dataset was last compacted."""
 
     deletions: tuple[RowSet, ...] = ()
-    #: Of several for one row, the last counts.
+    #: If several patches have the same row, the last of them counts.
     patches: tuple[Patch, ...] = ()
 
     def __bool__(self) -> bool:
@@ -87,11 +85,12 @@ class Edits(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def deleted(self) -> int:
+        """How many base rows are deleted."""
         return sum(one.count for one in self.deletions)
 
     @property
     def grid(self) -> tuple[int, ...]:
-        """That of its patches of cells, if it has any."""
+        """The grid that all the patches of cells share, or () if there is no such patch."""
         return max((patch.grid for patch in self.patches), default=())
 
     @property
@@ -100,6 +99,7 @@ class Edits(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def parts(self) -> list[PartEntry]:
+        """The parts that hold the patches' values, and those that hold row numbers."""
         return [*(one.values for one in self.patches), *(s.part for s in self.row_sets if s.part)]
 
 
@@ -107,27 +107,19 @@ NO_EDITS = Edits()
 
 
 class PartMapping(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The mapping that some parts have to the dataset's form."""
+    """For some parts, which member of each of the dataset's unions takes their values."""
 
     parts: tuple[PartName, ...]
-    #: As `_nodes.mapping.to_pairs` gives it.
+    #: A `FormMapping`, as `layout.mapping.to_pairs` encodes it.
     members: tuple[tuple[tuple[Count, ...], Annotated[int, msgspec.Meta(ge=0, le=127)]], ...]
 
 
-def merged_mappings(mappings: Iterable[PartMapping]) -> tuple[PartMapping, ...]:
-    """With one entry for all the parts that have the same mapping."""
-    groups: dict[PartMapping, list[str]] = {}
-    for one in mappings:
-        groups.setdefault(replace(one, parts=()), []).extend(one.parts)
-    return tuple(replace(one, parts=tuple(names)) for one, names in groups.items() if names)
-
-
 class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True):
-    """What a dataset holds. Creation, overwrite, restore, repair and purge commit all of it."""
+    """All that one version holds. A creation, overwrite, restore, repair or purge commits this."""
 
     form: EncodedForm
     length: Count
-    #: It was written as an `ak.Record`, and has one row.
+    #: Whether the data was written as an `ak.Record`. The dataset then has one row.
     record: bool = False
     attrs: EncodedAttrs
     fill_values: FillValues
@@ -143,20 +135,20 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
 
     @cached_property
     def value_parts(self) -> tuple[PartEntry, ...]:
-        """The parts that hold rows: its own, and then those of its patches."""
+        """The parts that hold rows: `parts`, and then the values of each patch."""
         return (*self.parts, *(patch.values for patch in self.edits.patches))
 
     @cached_property
     def cell_patches(self) -> dict[str, Patch]:
-        """Its patches of cells, by the names of their values."""
+        """The patches of single cells, each by the name of the part that holds its values."""
         return {patch.values.name: patch for patch in self.edits.patches if patch.grid}
 
     def part_names(self) -> set[str]:
-        """Of all the parts that it needs."""
+        """Return the names of all the parts that this version needs, its edits' parts included."""
         return {part.name for part in (*self.parts, *self.edits.parts)}
 
     def contents(self) -> "Contents":
-        """Without what a manifest adds."""
+        """Return only the fields of `Contents`, without those that a `Manifest` adds."""
         return Contents(**{name: getattr(self, name) for name in Contents.__struct_fields__})
 
     @cached_property
@@ -170,10 +162,11 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         return ndarrays.with_paths_in(self.node, found)
 
     def stored_mapping(self, part: str) -> FormMapping | None:
+        """Return the mapping that `mappings` lists for a part, or None if it lists none."""
         return self._mappings.get(part)
 
     def check(self) -> None:
-        """Raise `Malformed` unless it makes sense."""
+        """Raise `Malformed` if the fields cannot be decoded, or contradict each other."""
         self.attrs.decoded(), self.decoded_fill_values()
         names, edits = self.part_names(), self.edits
         if any(one.values.rows not in (one.rows.count, one.filled_rows) for one in edits.patches):
@@ -195,24 +188,47 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
 
 
 class Manifest(Contents, frozen=True, kw_only=True, tag="manifest", tag_field="kind"):
-    """The state after some commit."""
+    """A dataset's state after some commit: its contents, and what the next commit must know."""
 
     zarr_format: Literal[2, 3]
-    #: The number of the last commit record seen, applied or not.
+    #: The number of the last commit that was read, whether it was applied or passed over.
     commit: Count
-    #: The token of the last commit applied, and of the last that changed the rows.
+    #: The token of the last commit that was applied.
     token: Token
+    #: The token of the last commit that changed the rows.
     rows_token: Token
-    #: Parts older than this may have been vacuumed, and cannot be committed.
+    #: A vacuum may have deleted any uncommitted part older than this, so none may be committed.
     horizon: Time
-    #: The time of the youngest part that was in the dataset and no longer is.
+    #: The time in the name of the youngest part that has left the dataset.
     retired: Time
-    #: The number of the last repair or purge, if that is known. Earlier records may be missing.
+    #: The number of the last repair or purge, or 0 if none is known. Earlier commits may be
+    #: missing.
     repaired: Count = 0
     tags: Tags = {}
     revised: Revised = {}
 
     @property
     def head(self) -> int:
-        """The number of the last commit applied."""
+        """The number of the last commit that was applied, which is the version's number."""
         return token_number(self.token)
+
+
+def merged_mappings(mappings: Iterable[PartMapping]) -> tuple[PartMapping, ...]:
+    """Return the same mappings, with one entry for all the parts whose mappings are equal."""
+    groups: dict[PartMapping, list[str]] = {}
+    for one in mappings:
+        groups.setdefault(replace(one, parts=()), []).extend(one.parts)
+    return tuple(replace(one, parts=tuple(names)) for one, names in groups.items() if names)
+
+
+def encode_fill_values(fill_values: Mapping[Path, Any]) -> FillValues:
+    return [(path, json_values.encode(value, "fill_value")) for path, value in fill_values.items()]
+
+
+def updated_fill_values(old: FillValues, new: FillValues) -> FillValues:
+    """Return the old fill values, updated by the new ones.
+
+    The new ones come last and so win, even if an old one names the same column by another path.
+    """
+    newer = dict(new)
+    return [*((path, value) for path, value in old if path not in newer), *newer.items()]

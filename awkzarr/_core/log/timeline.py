@@ -75,7 +75,7 @@ class Timeline:
                 self.damage = damage
                 self._retire_all_but((), number)
             elif commit and not step.is_passed_over:
-                self._note(commit, state)
+                self._note(number, commit, state)
             self._state = state
 
     def extend_to(self, state: Manifest) -> None:
@@ -105,9 +105,9 @@ class Timeline:
         #: The runs of versions that have lost a part.
         self._gone: list[range] = []
 
-    def _note(self, commit: Commit, state: Manifest | None) -> None:
+    def _note(self, number: int, commit: Commit, state: Manifest | None) -> None:
         """Note what a commit did. `state` is the state after it, or None after earlier damage."""
-        number, before = commit.number, self._state
+        before = self._state
         self._tags = self._tags if commit.tags is None else commit.tags
         if state:
             if commit.is_checkpoint:

@@ -1,4 +1,9 @@
-"""Makes a dataset with a damaged log, or with lost parts, writable again. It deletes nothing."""
+"""Makes a dataset with a damaged log, or with lost parts, writable again. It deletes nothing.
+
+`log/salvage.py` recovers a state from what is left of the log. This module holds that state against
+the stored parts, reports the damage, and commits what can be kept. `repair_rows.py` works out which
+rows that is.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -52,16 +57,16 @@ class RepairReport:
     found
         A `Damage` for each thing that is wrong; none for a sound dataset.
     rows, parts
-        How many are kept.
+        How many rows and parts the repaired dataset has.
     unplaced
         The names of the folders in `parts/` that are not in the dataset. They may hold the rows of
         a lost commit, but also those of a failed write, or an older copy of rows that are kept.
     recoverable
-        A `Part` for each of those that can be read. `awkzarr.commit` takes them.
+        A `Part` for each unplaced part that can be read. `awkzarr.commit` takes them.
     applied
         Whether this call changed the store.
     needs_apply
-        Whether a call with `apply=True` still would.
+        Whether a call with `apply=True` would still change the store.
     doubts
         A `Damage` for each reason why the repaired dataset may show deleted rows or outdated
         values. If there is any, applying it needs `accept_doubts=True`.
@@ -86,8 +91,57 @@ class RepairReport:
         return "\n".join(lines)
 
 
+def repair(store: Store, *, apply: bool, accept_doubts: bool) -> RepairReport:
+    """Survey a store, and with `apply` mend it. After a lost race, the survey is made again."""
+    while True:
+        survey = _Survey(store)
+        report = survey.report()
+        if not (apply and report.needs_apply):
+            return report
+        if report.doubts and not accept_doubts:
+            raise _refusal(store, report.doubts)
+        groups.ensure(store, survey.missing_groups(), 3)
+        if not survey.needs_commit:
+            assert survey.state is not None
+            # The root also counts the commits that were passed over as read.
+            state = msgspec.structs.replace(survey.state, commit=survey.log.end - 1)
+            committing.rewrite_root(store, state)
+            return replace(report, needs_apply=False, applied=True)
+        with Transaction(store, survey.state, durable=True) as transaction:
+            commit = Commit(
+                action="repair",
+                contents=survey.rows.contents(transaction),
+                repair=Repair(survey.to_spare()),
+                tags=survey.tags,
+                horizon=survey.log.horizon,
+            )
+            if transaction.try_commit(commit, survey.log.end):
+                return replace(report, needs_apply=False, applied=True)
+
+
+def _refusal(store: Store, doubts: tuple[Damage, ...]) -> CorruptDataError:
+    lines = [
+        f"{store.name}: a repair could bring back deleted rows or outdated values:",
+        *(f"  {one}" for one in doubts),
+        "Nothing was changed. Put back what is lost, or pass accept_doubts=True.",
+    ]
+    error = CorruptDataError("\n".join(lines))
+    error.damage = doubts
+    return error
+
+
+def has_remains(store: Store) -> bool:
+    """Whether a store holds a manifest, a commit or a part. It raises for a Zarr 2 export."""
+    if store.size(groups.V3) is None and store.size(groups.V2_GROUP) is not None:
+        check_changeable(store, 2)
+    with suppress(CorruptDataError):
+        if state.read_root(store) is not None:
+            return True
+    return bool(commits.listed(store) or stored.listed(store))
+
+
 class _Parts:
-    """Every part folder in a store, with its record if that is whole."""
+    """Every part that has a folder in a store, and which of their documents can be read."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -107,16 +161,17 @@ class _Parts:
                 self.problems[name] = error.problem
 
     def problem_with(self, entry: PartEntry) -> str | None:
+        """Return what is wrong with the document of a listed part, or None if it is sound."""
         if (part := self.whole.get(entry.name)) is None:
             return self.problems.get(entry.name, "it is missing")
-        return None if part.entry == entry else "it is not the record that the manifest lists"
+        return None if part.entry == entry else "it is not the document that the manifest lists"
 
     @cached_property
     def _sizes(self) -> dict[str, int]:
         return self._store.sizes("parts")
 
     def lacking_objects(self, name: str) -> int:
-        """How many objects are missing or cut, of a part whose record is whole."""
+        """Return how many of a part's objects are missing or cut. The part must be in `whole`."""
         return sum(
             self._sizes.get(array.key(number, 3)) != size
             for array in self.whole[name].arrays()
@@ -132,11 +187,11 @@ class _Survey:
         entries = {name: part.entry for name, part in self._parts.whole.items()}
         self._recovery = recovery = salvage.Recovery(store, self.log, entries)
         self.state = recovery.state
-        #: What only a commit can mend.
+        #: The damage that only a commit can mend, unlike a bad root, which is simply written again.
         self.damage = [*self.log.commit_damage, *recovery.damage]
         if self.state is None and not self.damage:
             self.damage.append(Damage(commits.key_of(0), "it is missing"))
-        #: What is wrong with each part of values that cannot be kept, by its name.
+        #: The damage to each part with values that cannot be kept, by the part's name.
         self._lost: dict[str, Damage] = {}
         self._old = old = self.state or salvage.nothing()
         row_sets = RowSets(store, self.log.commits)
@@ -147,7 +202,7 @@ class _Survey:
         self.set_aside = self.log.set_aside()
         self.unplaced = self._unplaced()
         # Without the root, nothing shows whether the last commits are lost too. Their parts would
-        # look like leftovers, which only a repair commit keeps from `vacuum`.
+        # look like leftovers, and only a repair's commit keeps `vacuum` from deleting those.
         self.needs_commit = bool(
             self.damage or (self.log.root_damage and set(self.unplaced) - self.set_aside)
         )
@@ -155,7 +210,7 @@ class _Survey:
         self.doubts = (*doubts, *self._doubts_of_the_end(), *row_sets.doubts)
 
     def _doubts_of_the_end(self) -> Iterable[Damage]:
-        """Signs of commits after the last record, unless the root shows that there were none."""
+        """Yield any sign of a lost commit after the last one, unless the root rules that out."""
         log, state = self.log, self.state
         is_needed = self.damage or log.root_damage
         if not (is_needed and state and state.commit == log.end - 1):
@@ -174,7 +229,10 @@ class _Survey:
             yield Damage(commits.key_of(log.end), f"{problem}. It may have changed any value")
 
     def _contents(self, state: Manifest, sure: Manifest | None) -> Contents:
-        """The parts that hold rows and can be kept, as if patches of whole rows were appends."""
+        """Return the parts with rows that can be kept, listing patches of whole rows as appends.
+
+        `sure` is the last state whose form and mappings no lost commit can have changed.
+        """
         kept = []
         for entry in state.value_parts:
             if problem := self._parts.problem_with(entry):
@@ -202,7 +260,10 @@ class _Survey:
         known: list[StoredPart],
         later: list[StoredPart],
     ) -> Contents:
-        """`base` has the form of the `known` parts. The others join it, as appends would."""
+        """Return contents in which the `later` parts have joined the `known` ones, as appends do.
+
+        `base` has the form and the mappings of the `known` parts.
+        """
         joining, joined = Joining.start(self._store, base, evolve=True), []
         for part in later:
             grid = state.edits.grid if part.name in state.cell_patches else ()
@@ -218,7 +279,7 @@ class _Survey:
         return _with_parts(state, EncodedForm.of(joining.node), known + joined, mappings)
 
     def _tags(self, tags: Tags) -> Tags:
-        """Those whose versions the log can still tell."""
+        """Return the tags whose versions can still be worked out, and note damage for the rest."""
         versions = Timeline(self._store, self.log.end - 1 if tags else -1, set(tags.values()))
         known = versions.readable()
         for name, version in tags.items():
@@ -228,7 +289,7 @@ class _Survey:
                 else []
             )
             if lost and self._recovery.lost_tagging is not None:
-                # The lost commit may have removed the tag, and a vacuum then its parts.
+                # The lost commit may have removed the tag, and a vacuum then deleted its parts.
                 known.remove(version)
             else:
                 self._tag_damage += lost
@@ -241,7 +302,7 @@ class _Survey:
         return {name: version for name, version in tags.items() if version in known}
 
     def _lost_parts_of(self, version: Manifest, tag: str) -> Iterable[Damage]:
-        """A repair cannot mend these, but the user may put them back."""
+        """Yield the damage to a tagged version's parts, which only the user can put back."""
         for entry in (*version.parts, *version.edits.parts):
             if problem := self._parts.problem_with(entry):
                 advice = "Put it back, or remove the tag"
@@ -253,6 +314,7 @@ class _Survey:
                 yield Damage(stored.folder_of(entry.name), problem, tags=(tag,))
 
     def _unplaced(self) -> list[str]:
+        """Return the stored parts that the repaired dataset does not account for."""
         row_sets = (one.part for one in self._old.edits.row_sets if one.part)
         kept = {
             part.name for part in (*self.rows.unchanged(), *row_sets)
@@ -260,7 +322,7 @@ class _Survey:
         newest_first = list(reversed(self.log.commits.values()))
         # A part needs no place if its rows live on in the parts that replaced it.
         placed = set(kept) if self.damage else kept | (self.log.committed - self.set_aside)
-        # But any of them may be needed for a version whose tag is dropped.
+        # But a replaced part may be all that is left of a version whose tag is dropped.
         drops_tags = self.tags != self._old.tags or self._recovery.lost_tagging is not None
         for one in (one for commit in newest_first if not drops_tags for one in commit.replace):
             if placed.issuperset(entry.name for entry in one.new):
@@ -274,7 +336,7 @@ class _Survey:
         ]
 
     def to_spare(self) -> tuple[str, ...]:
-        """The unplaced parts, and those that are missing now: a slow copy may yet bring them."""
+        """Return the unplaced parts, and the missing ones, which a slow copy may yet bring."""
         listed = self._old.part_names()
         missing = (listed | self.set_aside).difference(self._parts.names)
         return tuple(sorted(missing.union(self.unplaced)))
@@ -285,7 +347,7 @@ class _Survey:
         return [folder for folder, size in zip(folders, sizes, strict=True) if size is None]
 
     def _missing_chunks(self) -> Iterable[Damage]:
-        """A repair cannot mend these. Their parts stay, for the sake of their other chunks."""
+        """Yield the damage to chunks. A repair keeps such a part for its other chunks."""
         for entry in self.rows.unchanged():
             if lacking := self._parts.lacking_objects(entry.name):
                 problem = f"{lacking:,} of its objects are missing or cut. It is kept, and "
@@ -315,6 +377,7 @@ class _Survey:
 
 
 def _with_only(state: Manifest, kept: list[StoredPart]) -> Manifest:
+    """Return a state that lists only the `kept` parts and their mappings."""
     names = {part.name for part in kept}
     mappings = merged_mappings(
         msgspec.structs.replace(one, parts=tuple(name for name in one.parts if name in names))
@@ -325,7 +388,11 @@ def _with_only(state: Manifest, kept: list[StoredPart]) -> Manifest:
 
 
 def _rows_and_cells(state: Manifest, kept: list[StoredPart]) -> tuple[tuple[PartEntry, ...], Edits]:
-    """A patch of cells must stay one, as its part does not have the form of rows."""
+    """Return the kept parts as the `parts` and the `edits` of a dataset.
+
+    A patch of whole rows is listed as a plain part. A patch of cells must stay a patch, as its part
+    does not have the form of the dataset's rows.
+    """
     patches = state.cell_patches
     entries = tuple(part.entry for part in kept if part.name not in patches)
     return entries, Edits(patches=tuple(patches[one.name] for one in kept if one.name in patches))
@@ -334,6 +401,7 @@ def _rows_and_cells(state: Manifest, kept: list[StoredPart]) -> tuple[tuple[Part
 def _with_parts(
     state: Manifest, form: EncodedForm, kept: list[StoredPart], mappings: tuple[PartMapping, ...]
 ) -> Contents:
+    """Return a state's contents, with another form and only the `kept` parts."""
     entries, edits = _rows_and_cells(state, kept)
     length = sum(entry.rows for entry in entries)
     return Contents(
@@ -347,51 +415,3 @@ def _with_parts(
         edits=edits,
         settings=state.settings,
     )
-
-
-def has_remains(store: Store) -> bool:
-    """Whether a place holds anything that a dataset leaves. A Zarr v2 export is refused."""
-    if store.size(groups.V3) is None and store.size(groups.V2_GROUP) is not None:
-        check_changeable(store, 2)
-    with suppress(CorruptDataError):
-        if state.read_root(store) is not None:
-            return True
-    return bool(commits.listed(store) or stored.listed(store))
-
-
-def _refusal(store: Store, doubts: tuple[Damage, ...]) -> CorruptDataError:
-    lines = [
-        f"{store.name}: a repair could bring back deleted rows or outdated values:",
-        *(f"  {one}" for one in doubts),
-        "Nothing was changed. Put back what is lost, or pass accept_doubts=True.",
-    ]
-    error = CorruptDataError("\n".join(lines))
-    error.damage = doubts
-    return error
-
-
-def repair(store: Store, *, apply: bool, accept_doubts: bool) -> RepairReport:
-    while True:
-        survey = _Survey(store)
-        report = survey.report()
-        if not (apply and report.needs_apply):
-            return report
-        if report.doubts and not accept_doubts:
-            raise _refusal(store, report.doubts)
-        groups.ensure(store, survey.missing_groups(), 3)
-        if not survey.needs_commit:
-            assert survey.state is not None
-            # Passed-over records count as seen.
-            state = msgspec.structs.replace(survey.state, commit=survey.log.end - 1)
-            committing.rewrite_root(store, state)
-            return replace(report, needs_apply=False, applied=True)
-        with Transaction(store, survey.state, durable=True) as transaction:
-            commit = Commit(
-                action="repair",
-                contents=survey.rows.contents(transaction),
-                repair=Repair(survey.to_spare()),
-                tags=survey.tags,
-                horizon=survey.log.horizon,
-            )
-            if transaction.try_commit(commit, survey.log.end):
-                return replace(report, needs_apply=False, applied=True)
