@@ -16,7 +16,7 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from awkzarr._adapters import cf_ragged, pandas_out
+from awkzarr._adapters import cf_ragged, pandas_frames
 from awkzarr._adapters.input_kinds import is_among
 from awkzarr._core.errors import column_name, listed, printable
 from awkzarr._core.format import column_attrs
@@ -210,7 +210,7 @@ def _by_labels_or_numbers(
 
 def _labels(target: Target, names: Sequence[str]) -> Any:
     """Read some columns of the target's rows as a pandas index."""
-    frame = pandas_out.to_frame(ak.Array(target.read(names)), "values")
+    frame = pandas_frames.to_frame(ak.Array(target.read(names)), "values")
     if len(names) == 1:
         return sys.modules["pandas"].Index(frame[names[0]])
     return sys.modules["pandas"].MultiIndex.from_frame(frame[list(names)])

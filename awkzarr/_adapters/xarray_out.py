@@ -1,13 +1,14 @@
 """From rows to an xarray Dataset, in which lists are CF's contiguous ragged arrays."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
+from awkzarr._adapters import pandas_frames
 from awkzarr._adapters.cf_ragged import ROWSIZE, SAMPLE_DIMENSION
 from awkzarr._adapters.numpy_out import NumpyConverter
 from awkzarr._core.errors import column_name, require
@@ -32,12 +33,7 @@ class _Column(NamedTuple):
     quantity: Quantity | None
 
 
-#: For a flat layout and its path: a function from positions, with -1 for a missing value, to those
-#: items as pandas holds them. None if NumPy's dtypes hold the layout's values as well.
-Typed = Callable[[Content, Path], Callable[[Array], Any] | None]
-
-
-def to_dataset(array: ak.Array, lone_name: str, prefix: Path, typed: Typed) -> "xarray.Dataset":
+def to_dataset(array: ak.Array, lone_name: str, prefix: Path) -> "xarray.Dataset":
     """The inverse of `XarrayRows`. `prefix` is the path of the array in the stored rows."""
     xr, attrs = require("xarray", "xarray", "Dataset.to_xarray"), dict(array.attrs)
     layout = attrs.pop(column_attrs.VARIABLES, {})
@@ -47,7 +43,7 @@ def to_dataset(array: ak.Array, lone_name: str, prefix: Path, typed: Typed) -> "
     coords = []
     counts: dict[Path, Array] = {}
     top = prefix or (() if array.fields else (lone_name,))
-    found = _Columns(counts, typed).below(array.layout, Selection.all_of(array.layout), top, None)
+    found = _Columns(counts).below(array.layout, Selection.all_of(array.layout), top, None)
     columns = list(found)
     dimensions = {path: _sample_dimension(path, columns) for path in counts}
     variables: dict[str, tuple[list[str], Array, dict[str, Any]]] = {}
@@ -120,7 +116,6 @@ def _is_ragged(layout: Content) -> bool:
 class _Columns(NamedTuple):
     #: It gets the lengths of any lists on the way.
     counts: dict[Path, Array]
-    typed: Typed
 
     def below(
         self, layout: Content, chosen: Selection, path: Path, lists: Path | None
@@ -158,8 +153,7 @@ class _Columns(NamedTuple):
             return layout.parameters | parameters, None
         layout = layout.copy(parameters=layout.parameters | parameters)
         inner = layout.content.parameters if layout.is_indexed else {}
-        convert = self.typed(layout, path)
-        if convert is None:
+        if not pandas_frames.needs_pandas(layout):
             return inner | layout.parameters, None
         shape = [chosen.length]
         for wrapper in wrappers:
@@ -167,7 +161,9 @@ class _Columns(NamedTuple):
             chosen = (
                 chosen.scaled(wrapper.size) if wrapper.is_regular else unwrap(wrapper, chosen)[1]
             )
-        values = convert(chosen.integers(np.arange(layout.length), -1))
+        values = pandas_frames.values_at(
+            layout, chosen.integers(np.arange(layout.length), -1), path
+        )
         # pandas' arrays have one dimension.
         values = np.asarray(values, object).reshape(shape) if shape[1:] else values
         return inner | layout.parameters, values

@@ -7,7 +7,7 @@ from itertools import chain
 from types import TracebackType
 from typing import Any, NoReturn, Self
 
-from awkzarr._adapters import pandas_in
+from awkzarr._adapters import pandas_frames
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.inputs import (
     as_batch,
@@ -128,7 +128,7 @@ def to_zarr(
 
         # A table's adapter needs the dataset's rule for an unnamed index. Other data is converted
         # before the write begins, so that the state is still fresh when the rows are joined.
-        begun = begin() if pandas_in.may_have_index(data) else None
+        begun = begin() if pandas_frames.may_have_index(data) else None
         index = begun[1].unnamed_index if begun else False
         batches = as_batches(data, fill_value, pack=pack, unnamed_index=index)
         # The iterator lets go of the first batch once it is stored, as a list would not.
@@ -290,10 +290,10 @@ def write_part(
     transaction = begin_with_parts(locate(store, path, storage_options), "w", durable=durable)
     index: UnnamedIndex = False
     first_label = None
-    if pandas_in.may_have_index(data):
+    if pandas_frames.may_have_index(data):
         index = RowWrite(transaction, "a", options).unnamed_index or None
     # An index that counts up may only number the rows of a larger frame, so `commit` decides.
-    if index is None and (first_label := pandas_in.first_label(data)) is not None:
+    if index is None and (first_label := pandas_frames.first_label(data)) is not None:
         index = False
     batch = as_batch(data, fill_value, pack=pack, unnamed_index=index)
     # The commit may replace the dataset, whose filters must then not have rounded these values.
