@@ -1,19 +1,18 @@
 """Collections of ndarrays whose shapes differ."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import awkward as ak
 import numpy as np
-from awkward.contents import Content
 from numpy.typing import ArrayLike, DTypeLike
 
 from awkzarr._adapters import inputs, numpy_in
 from awkzarr._adapters.numpy_out import NumpyConverter, materialized
 from awkzarr._core.errors import printable
 from awkzarr._core.layout import builders
-from awkzarr._core.layout.builders import check_memory, objects
-from awkzarr._core.layout.flat_column import Selection, is_ndarray, select_ndarrays
+from awkzarr._core.layout.builders import objects
+from awkzarr._core.layout.flat_column import unfolded
 from awkzarr._core.ranges import Array
 
 
@@ -140,41 +139,9 @@ def unfold(array: ak.Array | ak.Record) -> ak.Array:
     """
     if isinstance(array, ak.Record):
         return unfold(_as_row(array))[0]
-
-    def visit(layout: Content, continuation: Callable[[], Content], **_: object) -> Content | None:
-        return _unfolded(continuation()) if is_ndarray(layout) else None
-
-    # Packed, so that records which no row reaches add nothing to the type.
-    return ak.transform(visit, ak.to_packed(ak.materialize(array)))
+    return unfolded(array)
 
 
 def _as_row(record: ak.Record) -> ak.Array:
     at = record.layout.at
     return ak.Array(record.layout.array[at : at + 1], behavior=record.behavior, attrs=record.attrs)
-
-
-def _unfolded(records: Content) -> Content:
-    """Some "awkzarr.ndarray" records as nested lists, with a union member for each rank."""
-    ndarrays = select_ndarrays(records, Selection.all_of(records))
-    data = ndarrays.data
-    tags, index = np.zeros(records.length, np.int8), np.zeros(records.length, np.int64)
-    members = []
-    for tag, (rows, table) in enumerate(ndarrays.by_rank()):
-        if table.shape[1] > 64:
-            raise ValueError(f"an ndarray cannot have {table.shape[1]} dimensions")
-        tags[rows], index[rows] = tag, np.arange(len(rows))
-        member = ak.to_packed(data.content[data.items(rows).indices], highlevel=False)
-        for axis in reversed(range(table.shape[1])):
-            repeats = table[:, :axis].prod(1, np.float64)
-            check_memory(16 * float(repeats.sum()))
-            member = builders.lists(np.repeat(table[:, axis], repeats.astype(np.int64)), member)
-        members.append(member)
-
-    present = ~data.missing
-    if len(members) > 1:
-        result = ak.contents.UnionArray.simplified(
-            ak.index.Index8(tags[present]), ak.index.Index64(index[present]), members
-        )
-    else:
-        result = members[0] if members else builders.lists(index[:0], data.content[:0])
-    return result if present.all() else builders.optional(present, result)

@@ -1,14 +1,10 @@
 """What `awkzarr.open_cells` returns."""
 
-import asyncio
-import inspect
 import math
 import os
 import threading
-import traceback
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -18,7 +14,7 @@ from awkzarr._api import cell_values
 from awkzarr._api.cell_values import Grid, pick
 from awkzarr._api.dataset import Dataset
 from awkzarr._core import errors
-from awkzarr._core.edit.cells import Assignments
+from awkzarr._core.edit.cells import Assignments, Block
 from awkzarr._core.errors import AwkzarrError, ConflictError, StaleDatasetError
 from awkzarr._core.format import json_values
 from awkzarr._core.layout.builders import check_memory, objects
@@ -30,132 +26,10 @@ from awkzarr._core.read.view import View
 from awkzarr._core.write.changes import SetAttrs
 from awkzarr._core.write.destination import begin_change
 from awkzarr._core.write.options import WriteOptions
-from awkzarr._core.write.uncommitted import Uncommitted
-
-# JOINED: The `with` block of `CellArray.transaction`: who takes part in it, and how it ends.
-
-
-#: A mark for each block that the running code is in, or that created its asyncio task.
-_ENTERED: ContextVar[frozenset[object]] = ContextVar("awkzarr_transactions", default=frozenset())
-_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
-
-
-def _current_task() -> object:
-    try:
-        return asyncio.current_task()
-    except RuntimeError:
-        return None
-
-
-def _works_for_a_pool() -> bool:
-    stack = traceback.walk_stack(inspect.currentframe())
-    return any(frame.f_globals.get("__name__") in _POOLS for frame, _ in stack)
-
-
-class Block:
-    """One transaction of a grid. The grid's lock guards all but `includes_caller`."""
-
-    def __init__(self, assignments: Assignments, where: str) -> None:
-        self.assignments = assignments
-        self.uncommitted = Uncommitted(
-            where, "assignment", "the transaction was never ended. Use it in a `with` block."
-        )
-        self._thread, self._task = threading.current_thread(), _current_task()
-        self._earlier_threads, self._mark = set(threading.enumerate()), object()
-        #: How many assignments came from threads that may not know of the block: those that took
-        #: part, and those that were commits of their own.
-        self._taken_in = self._left_out = 0
-        _ENTERED.set(_ENTERED.get() | {self._mark})
-
-    def includes_caller(self) -> bool:
-        """False for a thread or an asyncio task that was at other work when the block began.
-
-        Python does not tell who started a thread or gave a pool its work. So all threads that are
-        younger than the block count as its own, and so do the workers of every pool.
-        """
-        if self._mark in _ENTERED.get():
-            return True
-        if (thread := threading.current_thread()) is self._thread:
-            return _current_task() is self._task
-        return thread not in self._earlier_threads or _works_for_a_pool()
-
-    def count_held(self) -> None:
-        """The caller has made an assignment that waits for the block's commit."""
-        self.uncommitted.count += 1
-        is_own = self._mark in _ENTERED.get() or threading.current_thread() is self._thread
-        self._taken_in += not is_own
-
-    def count_left_out(self) -> None:
-        self._left_out += 1
-
-    def commit(self) -> Snapshot:
-        self._leave()
-        try:
-            return self.assignments.commit()
-        except BaseException as error:
-            self._announce(error)
-            raise
-
-    def abort(self, error: BaseException) -> None:
-        self.assignments.abort()
-        self._leave(error)
-        self._announce(error)
-
-    def _leave(self, error: BaseException | None = None) -> None:
-        _ENTERED.set(_ENTERED.get() - {self._mark})
-        self.uncommitted.settle(error)
-
-    def _announce(self, error: BaseException) -> None:
-        """Say what the block's failure means for other threads, which do not see the error."""
-        if self._left_out:
-            error.add_note(
-                f"{self._left_out:,} assignment(s) from threads or tasks that are older than the "
-                "transaction were commits of their own, and stay."
-            )
-        if self._taken_in:
-            text = (
-                f"{self._taken_in:,} assignment(s) from other threads were part of a transaction "
-                "that failed, and are rolled back with it. A thread that is to commit by itself "
-                "needs its own open_cells(...)."
-            )
-            error.add_note(text)
-            self.uncommitted.warn(text)
-
 
 Read = Callable[[View, Grid, Ranges], Any]
 
 _ITERATION_CELLS = 4096
-
-
-def _spread(value: Any, shape: tuple[int, ...]) -> Array:
-    """A cell for each position of a region, from what is assigned to it."""
-    if value is None or (isinstance(value, np.ndarray) and value.dtype.kind == "O"):
-        return np.broadcast_to(np.array(value, object), shape).reshape(-1)
-    cells = [value]
-    for size in shape:
-        if not all(
-            hasattr(one, "__len__") and getattr(one, "ndim", 1) and len(one) == size
-            for one in cells
-        ):
-            raise ValueError(
-                f"a region of the shape {shape} takes an object array of cells, or lists of them "
-                "with that shape"
-            )
-        cells = [cell for one in cells for cell in one]
-    return objects(cells, len(cells))
-
-
-def _read_only(cells: Array) -> Array:
-    """An object array and its cells, locked. A change to them would never reach the store."""
-    for cell in cells.tolist():
-        if type(cell) is np.ndarray:
-            cell.setflags(write=False)
-        elif isinstance(cell, np.ndarray):
-            cell.setflags(write=False)
-            if isinstance(mask := np.ma.getmask(cell), np.ndarray):
-                mask.setflags(write=False)
-    cells.setflags(write=False)
-    return cells
 
 
 class CellArray:
@@ -273,7 +147,7 @@ class CellArray:
             positions, shape = pick(grid.shape, key)
             check_memory(8 * positions.count)
             try:
-                found = _read_only(read(view, grid, positions))
+                found = cell_values.read_only(read(view, grid, positions))
                 return found[0] if shape is None else found.reshape(shape)
             except StaleDatasetError:
                 # Another process has compacted and vacuumed it during this read.
@@ -331,18 +205,12 @@ class CellArray:
             if block := self._callers_block():
                 block.assignments.follow(snapshot.state)
             positions, shape = pick(grid.shape, key)
-            cells = objects([value], 1) if shape is None else _spread(value, shape)
+            cells = objects([value], 1) if shape is None else cell_values.spread(value, shape)
             if block:
-                block.assignments.hold(positions, cells)
+                block.assignments.hold(positions, *cell_values.checked_copies(cells, grid))
                 block.count_held()
                 return
-        assignments = Assignments(snapshot, grid, options)
-        try:
-            assignments.write(positions, cells)
-        except BaseException:
-            assignments.abort()
-            raise
-        self._committed_alone(assignments.commit())
+        self._committed_alone(_assignments(snapshot, grid, options).commit_alone(positions, cells))
 
     @errors.noting()
     def _change_attrs(self, change: SetAttrs) -> None:
@@ -386,7 +254,7 @@ class CellArray:
             writable, name = self._writable(), self._now[0].name
             if self._block is not None:
                 raise ConflictError(f"{name}: this array is in a transaction already")
-            self._block = block = Block(Assignments(*writable), name)
+            self._block = block = Block(_assignments(*writable), name)
         # A forked child leaves the block too, but only the parent may commit or remove parts.
         try:
             yield
@@ -415,6 +283,11 @@ class CellArray:
         view, grid = self._now
         mode = "" if self._options else ", read-only"
         return f"<awkzarr.CellArray {view.name}: {grid.shape} ndarrays of {grid.dtype}{mode}>"
+
+
+def _assignments(snapshot: Snapshot, grid: Grid, options: WriteOptions) -> Assignments:
+    as_tree = partial(cell_values.as_tree, grid)
+    return Assignments(snapshot, grid.inner, options, as_tree, is_scalar=not grid.shape)
 
 
 class _Attrs(MutableMapping[str, Any]):

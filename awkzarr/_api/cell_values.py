@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters.ndarrays import to_ndarrays
+from awkzarr._adapters.ndarrays import from_ndarrays, to_ndarrays
 from awkzarr._adapters.numpy_out import NumpyConverter
 from awkzarr._core.layout import assembly, builders, grids, ndarrays
 from awkzarr._core.layout.builders import objects
 from awkzarr._core.layout.dtypes import common_dtype
 from awkzarr._core.layout.flat_column import locate
-from awkzarr._core.layout.forms import type_text
+from awkzarr._core.layout.forms import split, type_text
+from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.leaves import Leaf, Unread
 from awkzarr._core.layout.lists import List, OffsetList, Regular
-from awkzarr._core.layout.node import DType, Kind, Node, Path, Piece, Plan, Tree
+from awkzarr._core.layout.node import DType, Kind, Layout, Node, Path, Piece, Plan, Tree
 from awkzarr._core.layout.parameters import SCALAR
 from awkzarr._core.layout.records import Record
 from awkzarr._core.progress import SILENT
@@ -263,3 +264,74 @@ def crop(view: View, grid: Grid, cell: Ranges, index: Any) -> Any:
     layout = assembly.build(in_order(Piece(tree, positions.within(cover))))
     flat = NumpyConverter(False, {}).convert(layout) if positions.count else np.empty(0, grid.dtype)
     return flat[0] if result_shape is None else flat.reshape(result_shape)
+
+
+def _cells_layout(cells: Array, grid: Grid) -> Layout:
+    """In the grid's own form if they fit that, and else as records, which any ndarray fits."""
+    if any(map(is_ndarray, grid.members)):
+        return from_ndarrays(cells, grid.dtype, "any").layout
+    layout = from_ndarrays(cells, grid.dtype).layout
+    own, lists = grid.members[0], layout.content if layout.is_option else layout
+    if lists.is_list:
+        inner = inner_axes(split(lists).node.content)[0]
+        if isinstance(own.regular(), Regular):
+            size, *rest = inner_axes(own)[0]
+            if tuple(rest) == inner and (np.diff(lists.offsets) == size).all():
+                regular = ak.contents.RegularArray(lists.content, size, lists.length)
+                return layout.copy(content=regular) if layout.is_option else regular
+        elif inner == inner_axes(own.content)[0]:
+            return layout
+    if layout.is_option and not lists.length:
+        return ak.contents.IndexedOptionArray(layout.index, ak.contents.EmptyArray())
+    return from_ndarrays(cells, grid.dtype, "any").layout
+
+
+def checked_copies(cells: Array, grid: Grid) -> tuple[list[Array | None], int]:
+    """The cells in the grid's dtype, sharing no memory with those given, and their bytes."""
+    given, dtype = cells.tolist(), grid.dtype
+    if dtype.kind in "biufc" and all(
+        type(one) is np.ndarray and one.dtype == dtype for one in given
+    ):
+        # Nothing can be wrong with these, and converting them takes several times as long.
+        return [one.copy() for one in given], sum(one.nbytes for one in given)
+    checked = from_ndarrays(cells, dtype, "any")
+    grid.check_items(split(checked.layout).node)
+    return to_ndarrays(checked).tolist(), checked.nbytes
+
+
+def as_tree(grid: Grid, cells: Array) -> Tree:
+    """Return an object array of new cells as a tree, or raise if the grid cannot hold them."""
+    tree = cleared(split(_cells_layout(cells, grid)))
+    grid.check_items(tree.node)
+    return tree
+
+
+def spread(value: Any, shape: tuple[int, ...]) -> Array:
+    """A cell for each position of a region, from what is assigned to it."""
+    if value is None or (isinstance(value, np.ndarray) and value.dtype.kind == "O"):
+        return np.broadcast_to(np.array(value, object), shape).reshape(-1)
+    cells = [value]
+    for size in shape:
+        if not all(
+            hasattr(one, "__len__") and getattr(one, "ndim", 1) and len(one) == size
+            for one in cells
+        ):
+            raise ValueError(
+                f"a region of the shape {shape} takes an object array of cells, or lists of them "
+                "with that shape"
+            )
+        cells = [cell for one in cells for cell in one]
+    return objects(cells, len(cells))
+
+
+def read_only(cells: Array) -> Array:
+    """An object array and its cells, locked. A change to them would never reach the store."""
+    for cell in cells.tolist():
+        if type(cell) is np.ndarray:
+            cell.setflags(write=False)
+        elif isinstance(cell, np.ndarray):
+            cell.setflags(write=False)
+            if isinstance(mask := np.ma.getmask(cell), np.ndarray):
+                mask.setflags(write=False)
+    cells.setflags(write=False)
+    return cells

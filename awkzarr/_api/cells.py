@@ -8,11 +8,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from awkzarr._adapters.ndarrays import from_ndarrays
 from awkzarr._api.cell_array import CellArray
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.opening import open_source, snapshot_of, view_of
 from awkzarr._core.edit import cells
 from awkzarr._core.errors import NoDatasetError, PlaceTakenError
+from awkzarr._core.layout.forms import split
 from awkzarr._core.layout.node import DType
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
@@ -134,8 +136,9 @@ def open_cells(
     _check_new_dtype(items)
     location = locate(store, path, storage_options)
     check_changeable(location.store, 3)
+    no_cells = split(from_ndarrays([], items, "any").layout)
     try:
-        snapshot = cells.create(location, "w" if mode == "w" else "w-", sizes, items, options)
+        snapshot = cells.create(location, "w" if mode == "w" else "w-", sizes, no_cells, options)
     except PlaceTakenError:
         if mode != "a":
             raise

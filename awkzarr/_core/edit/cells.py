@@ -1,16 +1,18 @@
 """Creates a grid, and commits assignments to its cells as patches."""
 
+import asyncio
 import dataclasses
+import inspect
 import math
+import threading
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 
-import awkward as ak
 import numpy as np
 from msgspec.structs import replace
 
-from awkzarr._adapters.ndarrays import from_ndarrays, to_ndarrays
-from awkzarr._api.cell_values import Grid, inner_axes, is_ndarray
 from awkzarr._core.edit.conflicts import keeps_rows
 from awkzarr._core.edit.rows import AddPatches, Merge, merge_patches, write_row_set
 from awkzarr._core.errors import ConflictError, StaleDatasetError
@@ -19,11 +21,9 @@ from awkzarr._core.format.json_values import EncodedAttrs
 from awkzarr._core.format.manifest import Manifest, PartEntry, Patch, RowSet
 from awkzarr._core.format.part import MAX_CONSTANT_BYTES
 from awkzarr._core.layout import grids
-from awkzarr._core.layout.forms import split
-from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.indexed import Indexed
 from awkzarr._core.layout.lists import Regular
-from awkzarr._core.layout.node import MAX_LENGTH, DType, Layout, Tree
+from awkzarr._core.layout.node import MAX_LENGTH, Tree
 from awkzarr._core.layout.parameters import SCALAR
 from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Array, Ranges
@@ -36,6 +36,7 @@ from awkzarr._core.write.joining import Joining
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.rows import RowWrite
 from awkzarr._core.write.transaction import Change
+from awkzarr._core.write.uncommitted import Uncommitted
 
 # A transaction writes a patch once its cells take so much, counting this for each cell besides.
 _WAITING_BYTES = 32 << 20
@@ -43,6 +44,10 @@ _CELL_BYTES = 256
 # Up to so many patches, listing them in each commit costs less than merging them would. Writers
 # that fill a grid side by side would also each merge the same ones.
 _UNMERGED_PATCHES = 100
+
+#: A mark for each block that the running code is in, or that created its asyncio task.
+_ENTERED: ContextVar[frozenset[object]] = ContextVar("awkzarr_transactions", default=frozenset())
+_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 
 
 def _as_scalar(tree: Tree) -> Tree:
@@ -52,14 +57,14 @@ def _as_scalar(tree: Tree) -> Tree:
 
 
 def create(
-    location: Location, mode: Mode, shape: tuple[int, ...], dtype: DType, options: WriteOptions
+    location: Location, mode: Mode, shape: tuple[int, ...], no_cells: Tree, options: WriteOptions
 ) -> Snapshot:
     """Every cell is None. The index that says so is a constant array, which has no chunks."""
     if math.prod(size or 1 for size in shape) > MAX_LENGTH:
         raise ValueError(f"a grid can have at most {MAX_LENGTH:,} cells")
     length, unit = shape[0] if shape else 1, math.prod(shape[1:])
     rows_per_part = max(MAX_CONSTANT_BYTES // 8 // max(unit, 1), 1)
-    no_cells, trees = split(from_ndarrays([], dtype, "any").layout), []
+    trees = []
     optional = Indexed(option=True, children=(no_cells.node,))
     for first in range(0, length or 1, rows_per_part):
         count = min(rows_per_part, length - first)
@@ -77,39 +82,6 @@ def create(
         entries = [transaction.write(tree, settings, SILENT).entry for tree in trees]
         state = write.commit(entries, joining, NO_HEADER)
     return Snapshot(location.store, state)
-
-
-def _cells_layout(cells: Array, grid: Grid) -> Layout:
-    """In the grid's own form if they fit that, and else as records, which any ndarray fits."""
-    if any(map(is_ndarray, grid.members)):
-        return from_ndarrays(cells, grid.dtype, "any").layout
-    layout = from_ndarrays(cells, grid.dtype).layout
-    own, lists = grid.members[0], layout.content if layout.is_option else layout
-    if lists.is_list:
-        inner = inner_axes(split(lists).node.content)[0]
-        if isinstance(own.regular(), Regular):
-            size, *rest = inner_axes(own)[0]
-            if tuple(rest) == inner and (np.diff(lists.offsets) == size).all():
-                regular = ak.contents.RegularArray(lists.content, size, lists.length)
-                return layout.copy(content=regular) if layout.is_option else regular
-        elif inner == inner_axes(own.content)[0]:
-            return layout
-    if layout.is_option and not lists.length:
-        return ak.contents.IndexedOptionArray(layout.index, ak.contents.EmptyArray())
-    return from_ndarrays(cells, grid.dtype, "any").layout
-
-
-def _checked_copies(cells: Array, grid: Grid) -> tuple[list[Array | None], int]:
-    """The cells in the grid's dtype, sharing no memory with those given, and their bytes."""
-    given, dtype = cells.tolist(), grid.dtype
-    if dtype.kind in "biufc" and all(
-        type(one) is np.ndarray and one.dtype == dtype for one in given
-    ):
-        # Nothing can be wrong with these, and converting them takes several times as long.
-        return [one.copy() for one in given], sum(one.nbytes for one in given)
-    checked = from_ndarrays(cells, dtype, "any")
-    grid.check_items(split(checked.layout).node)
-    return to_ndarrays(checked).tolist(), checked.nbytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,8 +104,21 @@ class Assignments:
     They are named by their positions, so a commit that may move rows meanwhile is a conflict.
     """
 
-    def __init__(self, snapshot: Snapshot, grid: Grid, options: WriteOptions) -> None:
-        self._grid, self._options = grid, options
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        inner: tuple[int, ...],
+        options: WriteOptions,
+        as_tree: Callable[[Array], Tree],
+        *,
+        is_scalar: bool,
+    ) -> None:
+        """`inner` is the shape of one row. `as_tree` is the adapter for an object array of cells.
+
+        `is_scalar` marks a grid without axes, which has one cell.
+        """
+        self._inner, self._is_scalar = inner, is_scalar
+        self._options, self._as_tree = options, as_tree
         self._transaction = begin_change(snapshot.store, snapshot.state)
         #: The latest state in which the positions are known to name the same cells.
         self._snapshot = snapshot
@@ -153,8 +138,7 @@ class Assignments:
         if state.commit <= known.state.commit:
             return
         if not (
-            keeps_rows(known.store, known.state, state)
-            and grids.has_grid(state.node, self._grid.inner)
+            keeps_rows(known.store, known.state, state) and grids.has_grid(state.node, self._inner)
         ):
             raise ConflictError(
                 f"{known.name}: a later commit has deleted rows, or purged, replaced or reshaped "
@@ -162,9 +146,8 @@ class Assignments:
             )
         self._snapshot = known.at(state)
 
-    def hold(self, positions: Ranges, cells: Array) -> None:
-        """Check some cells now, and keep a copy of all or none of them to write later."""
-        copies, size = _checked_copies(cells, self._grid)
+    def hold(self, positions: Ranges, copies: list[Array | None], size: int) -> None:
+        """Keep all or none of some checked cells, which take `size` bytes, to store them later."""
         new = dict(zip(positions.indices.tolist(), copies, strict=True))
         size += self._waiting_bytes + _CELL_BYTES * positions.count
         if size > _WAITING_BYTES:
@@ -193,34 +176,30 @@ class Assignments:
         if not positions.ordered:
             ordered, last = np.unique(positions.indices[::-1], return_index=True)
             positions, cells = Ranges.at(ordered), cells[::-1][last]
-        grid, transaction = self._grid, self._transaction
-        tree = cleared(split(_cells_layout(cells, grid)))
-        grid.check_items(tree.node)
-        tree = grids.as_patch(tree, grid.inner)
-        tree = tree if grid.shape else _as_scalar(tree)
+        transaction, tree = self._transaction, grids.as_patch(self._as_tree(cells), self._inner)
+        tree = _as_scalar(tree) if self._is_scalar else tree
 
         def joined(state: Manifest | None) -> Joining:
             self.follow(existing(state))
-            rows = grids.in_grid(tree, grid.inner)
+            rows = grids.in_grid(tree, self._inner)
             return self._joining.rebased(self._snapshot.state).with_rows([rows])
 
         joining = transaction.with_state(joined)
         settings = RowWrite(transaction, "a", self._options).settings(joining.node)
         part = transaction.write(tree, settings, SILENT)
         # What was written stands in for the cells, so that they need not stay in memory.
-        self._joining = joining.with_last(grids.in_grid(part.own_tree, grid.inner))
+        self._joining = joining.with_last(grids.in_grid(part.own_tree, self._inner))
         self._written.append((positions, part.entry))
 
     def _patches(self, state: Manifest) -> Sequence[Patch]:
         self.follow(state)
-        grid, snapshot = self._grid, self._snapshot
-        deletions, patches = state.edits.deletions, []
+        deletions, patches, unit = state.edits.deletions, [], math.prod(self._inner)
         for number, (positions, values) in enumerate(self._written):
             if (number, deletions) not in self._row_sets:
                 if deletions:
-                    positions = snapshot.row_map.base.scaled(grid.unit).pick(positions)
+                    positions = self._snapshot.row_map.base.scaled(unit).pick(positions)
                 self._row_sets[number, deletions] = write_row_set(self._transaction, positions)
-            patches.append(Patch(self._row_sets[number, deletions], values, grid.inner))
+            patches.append(Patch(self._row_sets[number, deletions], values, self._inner))
         return patches
 
     def so_far(self, latest: Snapshot) -> Snapshot:
@@ -230,6 +209,15 @@ class Assignments:
             return latest
         commit = AddPatches(self._patches, self._joining, Merge()).commit_for(latest.state)
         return latest.at(replace(commit, token=latest.state.token).apply(latest.state))
+
+    def commit_alone(self, positions: Ranges, cells: Array) -> Snapshot:
+        """Store and commit one assignment that is not part of a `with` block."""
+        try:
+            self.write(positions, cells)
+        except BaseException:
+            self.abort()
+            raise
+        return self.commit()
 
     def commit(self) -> Snapshot:
         with self._transaction as transaction:
@@ -251,3 +239,85 @@ class Assignments:
 
     def abort(self) -> None:
         self._transaction.close()
+
+
+class Block:
+    """One transaction of a grid. The grid's lock guards all but `includes_caller`."""
+
+    def __init__(self, assignments: Assignments, where: str) -> None:
+        self.assignments = assignments
+        self.uncommitted = Uncommitted(
+            where, "assignment", "the transaction was never ended. Use it in a `with` block."
+        )
+        self._thread, self._task = threading.current_thread(), _current_task()
+        self._earlier_threads, self._mark = set(threading.enumerate()), object()
+        #: How many assignments came from threads that may not know of the block: those that took
+        #: part, and those that were commits of their own.
+        self._taken_in = self._left_out = 0
+        _ENTERED.set(_ENTERED.get() | {self._mark})
+
+    def includes_caller(self) -> bool:
+        """False for a thread or an asyncio task that was at other work when the block began.
+
+        Python does not tell who started a thread or gave a pool its work. So all threads that are
+        younger than the block count as its own, and so do the workers of every pool.
+        """
+        if self._mark in _ENTERED.get():
+            return True
+        if (thread := threading.current_thread()) is self._thread:
+            return _current_task() is self._task
+        return thread not in self._earlier_threads or _works_for_a_pool()
+
+    def count_held(self) -> None:
+        """The caller has made an assignment that waits for the block's commit."""
+        self.uncommitted.count += 1
+        is_own = self._mark in _ENTERED.get() or threading.current_thread() is self._thread
+        self._taken_in += not is_own
+
+    def count_left_out(self) -> None:
+        self._left_out += 1
+
+    def commit(self) -> Snapshot:
+        self._leave()
+        try:
+            return self.assignments.commit()
+        except BaseException as error:
+            self._announce(error)
+            raise
+
+    def abort(self, error: BaseException) -> None:
+        self.assignments.abort()
+        self._leave(error)
+        self._announce(error)
+
+    def _leave(self, error: BaseException | None = None) -> None:
+        _ENTERED.set(_ENTERED.get() - {self._mark})
+        self.uncommitted.settle(error)
+
+    def _announce(self, error: BaseException) -> None:
+        """Say what the block's failure means for other threads, which do not see the error."""
+        if self._left_out:
+            error.add_note(
+                f"{self._left_out:,} assignment(s) from threads or tasks that are older than the "
+                "transaction were commits of their own, and stay."
+            )
+        if self._taken_in:
+            text = (
+                f"{self._taken_in:,} assignment(s) from other threads were part of a transaction "
+                "that failed, and are rolled back with it. A thread that is to commit by itself "
+                "needs its own open_cells(...)."
+            )
+            error.add_note(text)
+            self.uncommitted.warn(text)
+
+
+def _current_task() -> object:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return None
+
+
+def _works_for_a_pool() -> bool:
+    stack = traceback.walk_stack(inspect.currentframe())
+    return any(frame.f_globals.get("__name__") in _POOLS for frame, _ in stack)

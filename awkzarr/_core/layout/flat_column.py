@@ -12,6 +12,7 @@ So it takes the same steps one layout at a time, with `unwrap` and `select_lists
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import awkward as ak
 import numpy as np
 from awkward.contents import Content, ListOffsetArray
 
@@ -448,3 +449,40 @@ def select_ndarrays(layout: Content, chosen: Selection) -> SelectedNdarrays:
                 f"but {data.counts[at[row]]} items"
             )
     return found
+
+
+def unfolded(array: ak.Array) -> ak.Array:
+    """Return an array whose "awkzarr.ndarray" records, at any depth, have become nested lists."""
+
+    def visit(layout: Content, continuation: Callable[[], Content], **_: object) -> Content | None:
+        return _as_lists(continuation()) if is_ndarray(layout) else None
+
+    # Packed, so that records which no row reaches add nothing to the type.
+    return ak.transform(visit, ak.to_packed(ak.materialize(array)))
+
+
+def _as_lists(records: Content) -> Content:
+    """Return "awkzarr.ndarray" records as nested lists, with a union member for each rank."""
+    ndarrays = select_ndarrays(records, Selection.all_of(records))
+    data = ndarrays.data
+    tags, index = np.zeros(records.length, np.int8), np.zeros(records.length, np.int64)
+    members = []
+    for tag, (rows, table) in enumerate(ndarrays.by_rank()):
+        if table.shape[1] > 64:
+            raise ValueError(f"an ndarray cannot have {table.shape[1]} dimensions")
+        tags[rows], index[rows] = tag, np.arange(len(rows))
+        member = ak.to_packed(data.content[data.items(rows).indices], highlevel=False)
+        for axis in reversed(range(table.shape[1])):
+            repeats = table[:, :axis].prod(1, np.float64)
+            check_memory(16 * float(repeats.sum()))
+            member = builders.lists(np.repeat(table[:, axis], repeats.astype(np.int64)), member)
+        members.append(member)
+
+    present = ~data.missing
+    if len(members) > 1:
+        result = ak.contents.UnionArray.simplified(
+            ak.index.Index8(tags[present]), ak.index.Index64(index[present]), members
+        )
+    else:
+        result = members[0] if members else builders.lists(index[:0], data.content[:0])
+    return result if present.all() else builders.optional(present, result)

@@ -15,7 +15,6 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters.ndarrays import unfold
 from awkzarr._core.errors import (
     Advice,
     TypeMismatchError,
@@ -26,6 +25,7 @@ from awkzarr._core.errors import (
 from awkzarr._core.layout import builders, categories, logical, ndarrays, time_units
 from awkzarr._core.layout.assembly import assemble, build, run, take
 from awkzarr._core.layout.dtypes import cast
+from awkzarr._core.layout.flat_column import unfolded
 from awkzarr._core.layout.forms import same_form, split, type_text
 from awkzarr._core.layout.indexed import Indexed, compacted, positions_of
 from awkzarr._core.layout.join import join, optional
@@ -173,7 +173,7 @@ class Conformer:
             return with_children(lists, [self(lists.child(0), items, path)])
         elif is_ndarray(node) and column.kind is Kind.LIST and not ndarrays.axes_of(column):
             # Lists of lists hold arrays of any shape.
-            return self(split(unfold(ak.Array(build(tree))).layout), column, path)
+            return self(split(unfolded(ak.Array(build(tree))).layout), column, path)
         elif not (node.same_kind(column) or {node.kind, column.kind} == set(time_units.KINDS)):
             if self.keeps_type and node.kind is Kind.STRING and tree.length:
                 raise _text_for_other_values(column, path)
