@@ -14,7 +14,6 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from itertools import repeat
-from operator import sub
 
 from awkzarr._core import errors, threads
 from awkzarr._core.errors import printable
@@ -28,7 +27,6 @@ from awkzarr._core.storage.store import (
     Span,
     Store,
     SyncError,
-    Use,
     temporary_name,
 )
 
@@ -354,16 +352,8 @@ class Folder(Store):
             return None
 
     def read(self, span: Span) -> Bytes | None:
-        return self._read_spans([span])[0]
-
-    def read_each(self, jobs: Sequence[Sequence[Span]], use: Use, *, parallel: bool) -> None:
-        numbers = range(len(jobs))
-        threads.each(lambda i: use(i, self._read_spans(jobs[i])), numbers, parallel=parallel)
-
-    def _read_spans(self, spans: Sequence[Span]) -> list[Bytes | None]:
-        keys, starts, stops, _ = zip(*spans, strict=True)
-        found = self.read_ranges(keys[0], starts, list(map(sub, stops, starts)))
-        return [None] * len(spans) if found is None else [*found]
+        found = self.read_ranges(span.key, [span.start], [span.stop - span.start])
+        return None if found is None else found[0]
 
     def read_ranges(
         self, key: str, starts: Sequence[int], counts: Sequence[int]

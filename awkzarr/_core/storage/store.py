@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
+from operator import sub
 from typing import NamedTuple, Self
 
 from awkzarr._core import threads
@@ -172,8 +173,13 @@ class Store(ABC):
 
         All spans of a job lie in one object. `parallel` says that `use` is worth other threads.
         """
-        numbers = range(len(jobs))
-        threads.each(lambda i: use(i, list(map(self.read, jobs[i]))), numbers, parallel=parallel)
+
+        def do(i: int) -> None:
+            keys, starts, stops, _ = zip(*jobs[i], strict=True)
+            found = self.read_ranges(keys[0], starts, list(map(sub, stops, starts)))
+            use(i, [None] * len(keys) if found is None else [*found])
+
+        threads.each(do, range(len(jobs)), parallel=parallel)
 
     # Writing
 

@@ -73,12 +73,16 @@ def with_innermost(store: Store, replacement: Store) -> Store:
     """
     if not isinstance(store, WrapperStore):
         return replacement
-    below, kind = with_innermost(store._store, replacement), type(store)
-    copy: Store = object.__new__(
-        type(kind.__name__, (kind,), {"_store": property(lambda _: below)})
-    )
-    copy.__dict__ = store.__dict__
-    return copy
+    below = with_innermost(store._store, replacement)
+    return with_property(store, "_store", property(lambda _: below))
+
+
+def with_property(store: Store, name: str, replacement: property) -> Store:
+    """Return a twin of a store that shares all of the store's state, but for one attribute."""
+    kind = type(store)
+    twin: Store = object.__new__(type(kind.__name__, (kind,), {name: replacement}))
+    twin.__dict__ = store.__dict__
+    return twin
 
 
 def zip_is_for_writing(store: ZipStore) -> bool:

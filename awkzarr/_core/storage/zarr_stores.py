@@ -289,7 +289,7 @@ class FsspecSubclass(ZarrStore):
 
     async def _diverting(self, key: str, method: str) -> zarr.abc.store.Store:
         """Return a twin of the Zarr store in which `RemoteStore`'s `method` writes `key`."""
-        store, inner, kind = await self.opened(), self._inner, type(self._inner)
+        store, inner = await self.opened(), self._inner
 
         # A subclass may replace its file system at any time, as for new credentials.
         def get_fs(_: zarr.abc.store.Store) -> object:
@@ -302,11 +302,7 @@ class FsspecSubclass(ZarrStore):
         def set_fs(_: zarr.abc.store.Store, fs: AbstractFileSystem) -> None:
             inner.fs = fs
 
-        twin: zarr.abc.store.Store = object.__new__(
-            type(kind.__name__, (kind,), {"fs": property(get_fs, set_fs)})
-        )
-        twin.__dict__ = inner.__dict__
-        return with_innermost(store, twin)
+        return with_innermost(store, upstream.with_property(inner, "fs", property(get_fs, set_fs)))
 
     async def put_async(self, key: str, data: Bytes) -> None:
         store = await (self._diverting(key, "put_async") if self.backend.renames else self.opened())

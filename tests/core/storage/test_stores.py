@@ -13,8 +13,9 @@ import pytest
 import zarr.storage
 
 import awkzarr
+from awkzarr._core.storage import location
 from awkzarr._core.storage.location import locate
-from awkzarr._core.storage.store import Span
+from awkzarr._core.storage.store import Span, Store, prefix_of
 from tests.support.exact import assert_exact, assert_same_buffers
 from tests.support.servers import S3_CLIENTS, Forwarding, events, s3_options
 
@@ -228,3 +229,54 @@ def test_a_store_says_whether_it_can_list(tmp_path):
         assert not locate(store, "a").store.listable
     for store in [zarr.storage.MemoryStore(), "memory://x", tmp_path, f"{web}.zip"]:
         assert locate(store, "a").store.listable
+
+
+class InDict(Store):
+    """A store with nothing but the abstract methods."""
+
+    def __init__(self, objects, prefix=""):
+        self.name, self.objects, self.prefix = "dict", objects, prefix
+
+    def child(self, path):
+        return InDict(self.objects, self.prefix + prefix_of(path))
+
+    def get(self, key, limit=None):
+        return self.objects.get(self.prefix + key)
+
+    def read(self, span):
+        return (data := self.get(span.key)) and data[span.start : span.stop]
+
+    def size(self, key):
+        return (data := self.get(key)) and len(data)
+
+    def sizes(self, folder):
+        start, objects = self.prefix + prefix_of(folder), self.objects.copy().items()
+        return {k.removeprefix(self.prefix): len(v) for k, v in objects if k.startswith(start)}
+
+    def names(self, folder=""):
+        return list({key.partition("/")[0] for key in self.child(folder).sizes("")})
+
+    def put(self, key, data):
+        self.objects[self.prefix + key] = bytes(data)
+
+    def create(self, key, data, *, durable):
+        self.objects.setdefault(self.prefix + key, bytes(data))
+
+    def delete(self, key):
+        for one in [key, *self.sizes(key)]:
+            self.objects.pop(self.prefix + one, None)
+
+
+@pytest.mark.parametrize("reads_directly", [False, True])
+def test_a_new_kind_of_store_needs_only_the_abstract_methods(monkeypatch, reads_directly):
+    array, objects = events(2000), {}
+    monkeypatch.setattr(InDict, "reads_directly", reads_directly)
+    monkeypatch.setattr(location, "_from_path", lambda name: InDict(objects))
+    ak.to_zarr(array[:500], "dict", path="a", chunk_bytes=512)
+    ak.to_zarr(array[500:], "dict", path="a", mode="a")
+    awkzarr.compact("dict", path="a")
+    assert awkzarr.vacuum("dict", path="a", older_than=0).objects > 0
+    dataset = awkzarr.open("dict", path="a")
+    assert "a/zarr.json" in objects
+    assert dataset.read().to_list() == array.to_list()
+    assert dataset[[1900, 3]].to_list() == array[[1900, 3]].to_list()
