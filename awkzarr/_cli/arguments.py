@@ -1,47 +1,30 @@
-"""The subcommands and their flags."""
+"""The parser of the command line: each subcommand with its flags."""
 
 import argparse
 import re
+from argparse import ArgumentParser
 from collections.abc import Callable
 from datetime import timedelta
 from typing import NoReturn
 
 import awkzarr
-from awkzarr._cli import convert
-from awkzarr._cli.commands import (
-    add_arguments,
-    add_at,
-    add_bundle,
-    add_columns,
-    add_evolve,
-    add_progress,
-    add_where,
-    compact,
-    delete,
-    head,
-    history,
-    info,
-    purge,
-    repair,
-    restore,
-    tag,
-    vacuum,
-    verify,
-    version,
-)
-from awkzarr._cli.demo import demo
+from awkzarr._api.versions import NUMBER
+from awkzarr._cli import commands
 from awkzarr._convert import UsageError
+from awkzarr._convert.formats import READABLE, WRITABLE
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-class _Parser(argparse.ArgumentParser):
+class _Parser(ArgumentParser):
+    """Raises `UsageError` where argparse would print the usage and exit."""
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
-def parser() -> argparse.ArgumentParser:
-    """A parser whose result has `run`, the function to call with it."""
+def parser() -> ArgumentParser:
+    """Return the parser. The namespace that it gives has `run`, the subcommand's function."""
     # With abbreviations, any new flag could break a script that works today.
     main = _Parser(
         prog="awkzarr",
@@ -49,67 +32,67 @@ def parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     main.add_argument("--version", action="version", version=f"awkzarr {awkzarr.__version__}")
-    commands = main.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    subparsers = main.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+    def command(run: Callable[[argparse.Namespace], None]) -> ArgumentParser:
         about = run.__doc__ or ""
-        sub = commands.add_parser(run.__name__, help=about, description=about, allow_abbrev=False)
+        sub = subparsers.add_parser(run.__name__, help=about, description=about, allow_abbrev=False)
         sub.set_defaults(run=run)
         return sub
 
-    def on_dataset(run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+    def on_dataset(run: Callable[[argparse.Namespace], None]) -> ArgumentParser:
         sub = command(run)
         sub.add_argument("store", metavar="STORE", help="a folder, a .zip file or a URL")
         sub.add_argument("--path", metavar="GROUP", help="the dataset's group inside the store")
         return sub
 
-    command(demo)
+    command(commands.demo)
 
-    sub = on_dataset(info)
-    add_at(sub)
-    add_evolve(sub)
-    add_columns(sub)
+    sub = on_dataset(commands.info)
+    _add_at(sub)
+    _add_evolve(sub)
+    _add_columns(sub)
     sub.add_argument("--json", action="store_true", help="print strict JSON, for programs")
 
-    sub = on_dataset(head)
-    add_at(sub)
-    add_evolve(sub)
-    add_columns(sub)
-    add_where(sub)
+    sub = on_dataset(commands.head)
+    _add_at(sub)
+    _add_evolve(sub)
+    _add_columns(sub)
+    _add_where(sub)
     sub.add_argument(
         "-n", "--rows", type=_count, default=5, metavar="N", help="how many rows (default: 5)"
     )
 
-    convert.add_arguments(command(convert.convert))
+    _add_convert_flags(command(commands.convert))
 
-    sub = on_dataset(delete)
-    add_where(sub, required=True)
+    sub = on_dataset(commands.delete)
+    _add_where(sub, required=True)
     sub.add_argument("--dry-run", action="store_true", help="only count the rows")
-    add_progress(sub)
+    _add_progress(sub)
 
-    on_dataset(history).add_argument(
+    on_dataset(commands.history).add_argument(
         "--json", action="store_true", help="print strict JSON, for programs"
     )
-    on_dataset(restore).add_argument(
+    on_dataset(commands.restore).add_argument(
         "version",
-        type=version,
+        type=_version,
         metavar="VERSION",
         help="a number, a tag, or a negative number from the end: -2 undoes the last commit",
     )
-    sub = on_dataset(tag)
+    sub = on_dataset(commands.tag)
     sub.add_argument("name", metavar="NAME")
-    add_at(sub)
+    _add_at(sub)
     sub.add_argument("--remove", action="store_true", help="remove the tag")
 
-    sub = on_dataset(verify)
-    add_at(sub)
-    add_progress(sub)
+    sub = on_dataset(commands.verify)
+    _add_at(sub)
+    _add_progress(sub)
 
-    sub = on_dataset(compact)
-    add_bundle(sub)
-    add_progress(sub)
+    sub = on_dataset(commands.compact)
+    _add_bundle(sub)
+    _add_progress(sub)
 
-    sub = on_dataset(vacuum)
+    sub = on_dataset(commands.vacuum)
     sub.add_argument(
         "--keep",
         type=_count_or_age,
@@ -118,16 +101,140 @@ def parser() -> argparse.ArgumentParser:
     )
     _add_older_than(sub)
 
-    sub = on_dataset(purge)
+    sub = on_dataset(commands.purge)
     _add_older_than(sub)
-    add_progress(sub)
+    _add_progress(sub)
 
-    add_arguments(on_dataset(repair))
+    _add_repair_flags(on_dataset(commands.repair))
     return main
 
 
-def _add_older_than(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+def _add_convert_flags(sub: ArgumentParser) -> None:
+    sub.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="Zarr, Parquet (a file or a folder), Feather, ROOT (also as FILE.root:TREE), "
+        "NetCDF, JSON, JSON Lines or GeoJSON",
+    )
+    sub.add_argument("output", metavar="OUTPUT", help="Zarr, Parquet, ROOT, JSON Lines or GeoJSON")
+    _add_columns(sub)
+    _add_where(sub)
+    _add_at(sub)
+    sub.add_argument("--path", metavar="NAME", help="the group or ROOT tree in each input")
+    sub.add_argument("--output-path", metavar="GROUP", help="the Zarr group or ROOT tree to write")
+    sub.add_argument(
+        "--from",
+        dest="input_format",
+        choices=READABLE,
+        help="the format of the inputs (default: by their first bytes or their names)",
+    )
+    sub.add_argument(
+        "--to",
+        dest="output_format",
+        choices=WRITABLE,
+        help="the format of the output (default: by its name, or else zarr)",
+    )
+    existing = sub.add_mutually_exclusive_group()
+    existing.add_argument("--append", action="store_true", help="add rows to a Zarr output")
+    existing.add_argument("--overwrite", action="store_true", help="replace the output")
+    sub.add_argument(
+        "--evolve",
+        action="store_true",
+        help="let the inputs and a Zarr output differ in their fields and union members",
+    )
+    sub.add_argument(
+        "--nest",
+        action="store_true",
+        help="make Muon_pt and Muon_eta the fields pt and eta of Muon, where their lists agree",
+    )
+    sub.add_argument(
+        "--missing",
+        action="append",
+        metavar="PATTERN=VALUE",
+        help="a value for the columns that an input lacks, as in 'HLT_*=false'; can be repeated",
+    )
+    sub.add_argument(
+        "--skip-unreadable",
+        action="store_true",
+        help="leave out the columns that cannot be read, with a warning for each",
+    )
+    sub.add_argument(
+        "--compression",
+        choices=("auto", "fast", "small", "none"),
+        default=...,
+        help="for a Zarr, Parquet or ROOT output (default: as the Zarr output or input "
+        "remembers, or else auto)",
+    )
+    _add_bundle(sub)
+    _add_progress(sub)
+
+
+def _add_repair_flags(sub: ArgumentParser) -> None:
+    sub.add_argument(
+        "--apply", action="store_true", help="commit what can be kept, so that writing works again"
+    )
+    sub.add_argument(
+        "--accept-doubts",
+        action="store_true",
+        help="commit it even if deleted rows or older values may come back",
+    )
+
+
+def _add_columns(sub: ArgumentParser) -> None:
+    sub.add_argument(
+        "-c",
+        "--columns",
+        action="append",
+        metavar="PATTERN",
+        help="only these columns, as in met,muons.pt or 'muons.{pt,eta}' or 'HLT_*'; "
+        "'!HLT_*' leaves those out; may be repeated",
+    )
+
+
+def _add_where(sub: ArgumentParser, *, required: bool = False) -> None:
+    sub.add_argument(
+        "--where",
+        required=required,
+        metavar="FILTER",
+        help="only the rows for which this is true, as in 'met > 20 and any(muons.pt > 30)'",
+    )
+
+
+def _add_progress(sub: ArgumentParser) -> None:
+    sub.add_argument(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="show a bar (default: in a terminal, after two seconds)",
+    )
+
+
+def _add_bundle(sub: ArgumentParser) -> None:
+    sub.add_argument(
+        "--bundle",
+        action=argparse.BooleanOptionalAction,
+        help="put small buffers together in a few Zarr arrays, which makes far fewer files "
+        "(default: as the dataset has them, or else not)",
+    )
+
+
+def _add_at(sub: ArgumentParser) -> None:
+    sub.add_argument(
+        "--at",
+        type=_version,
+        metavar="VERSION",
+        help="a number, a negative one from the end, or a tag (default: the latest)",
+    )
+
+
+def _add_evolve(sub: ArgumentParser) -> None:
+    sub.add_argument(
+        "--evolve", action="store_true", help="let the stores of a pattern differ in their fields"
+    )
+
+
+def _add_older_than(sub: ArgumentParser) -> None:
+    sub.add_argument(
         "--older-than",
         type=_age,
         default="7d",
@@ -137,6 +244,11 @@ def _add_older_than(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _version(text: str) -> int | str:
+    """Parse a version's number, or else take the text for a tag."""
+    return int(text) if NUMBER.fullmatch(text) else text
+
+
 def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
@@ -144,6 +256,7 @@ def _count(text: str) -> int:
 
 
 def _age(text: str) -> timedelta:
+    """Parse an age such as "30m" or "7d"."""
     if text == "0":
         return timedelta(0)
     if found := re.fullmatch(r"(\d{1,5}(?:\.\d+)?)([smhdw])", text):

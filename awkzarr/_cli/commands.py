@@ -1,15 +1,22 @@
-"""The subcommands that look at one dataset or maintain it. A docstring is a command's help."""
+"""What each subcommand does and prints. A public function's docstring is the command's help."""
 
-import argparse
 import json
-from argparse import ArgumentParser, Namespace
+import sys
+import tempfile
+import time
+from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
+from typing import TypeVar
+
+import awkward as ak
+import numpy as np
 
 import awkzarr
 from awkzarr._api.editing import chosen_rows
 from awkzarr._api.opening import open_snapshot, snapshot_of
-from awkzarr._api.versions import NUMBER
-from awkzarr._convert import UsageError
+from awkzarr._convert import UsageError, conversion
 from awkzarr._convert.columns import chosen_paths
 from awkzarr._core.edit.rows import delete_rows
 from awkzarr._core.errors import CorruptDataError, printable, quoted
@@ -21,6 +28,10 @@ from awkzarr._core.storage.location import locate
 from awkzarr._display import tree_view
 from awkzarr._display.overview import full_overview, with_objects
 from awkzarr._display.wording import counted, size
+
+T = TypeVar("T")
+
+_DEMO_EVENTS = 500_000
 
 
 def _open(args: Namespace, where: str | None = None) -> awkzarr.Dataset:
@@ -39,7 +50,7 @@ def info(args: Namespace) -> None:
         found |= {"version": dataset.version, "objects": objects and objects.total}
         print(json.dumps(found, indent=2, allow_nan=False))
     else:
-        # Unlike the repr, this raises if a part's record is damaged.
+        # Unlike a Dataset's repr, `full_overview` raises if a part document is damaged.
         overview = with_objects(full_overview(dataset._view))
         print(tree_view.as_text(overview, whole=bool(args.columns)))
 
@@ -47,6 +58,42 @@ def info(args: Namespace) -> None:
 def head(args: Namespace) -> None:
     """Show a dataset's first rows."""
     print(_open(args, args.where).head(args.rows))
+
+
+def convert(args: Namespace) -> None:
+    """Copy the rows of one or more inputs to an output, all of them or none."""
+    options = conversion.ConvertOptions(
+        inputs=args.inputs,
+        output=args.output,
+        input_format=args.input_format,
+        output_format=args.output_format,
+        input_path=args.path,
+        output_path=args.output_path,
+        version=args.at,
+        columns=args.columns or (),
+        where=args.where,
+        missing=args.missing or (),
+        nest=args.nest,
+        skip_unreadable=args.skip_unreadable,
+        mode="a" if args.append else "w" if args.overwrite else "w-",
+        evolve=args.evolve,
+        compression=None if args.compression == "none" else args.compression,
+        bundle=args.bundle,
+        progress=args.progress,
+    )
+    report = conversion.convert(options)
+    name, rows = printable(args.output), counted(report.rows, "row")
+    if args.append:
+        print(f"{name}: appended {rows}, for {report.total_rows:,} in all.")
+    else:
+        print(f"{name}: wrote {rows}.")
+    if objects := report.objects:
+        text = f"This version is stored in {counted(objects.total, 'object')}."
+        if objects.wants_bundles:
+            text += " Most are small: --bundle, or `awkzarr compact --bundle`, makes far fewer."
+        print(text)
+    for line in report.left_behind:
+        print(line)
 
 
 def verify(args: Namespace) -> None:
@@ -105,9 +152,6 @@ def purge(args: Namespace) -> None:
     print(f"{printable(args.store)}: {report}")
 
 
-# JOINED: The subcommands that delete rows and handle versions. A docstring is a command's help.
-
-
 def delete(args: Namespace) -> None:
     """Delete the rows for which a filter is true. `restore` brings them back."""
     name = printable(args.store)
@@ -152,20 +196,6 @@ def tag(args: Namespace) -> None:
         print(f"{store}: {name} names version {number}.")
 
 
-# JOINED: The subcommand `repair`. Its docstring is its help.
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--apply", action="store_true", help="commit what can be kept, so that writing works again"
-    )
-    parser.add_argument(
-        "--accept-doubts",
-        action="store_true",
-        help="commit it even if deleted rows or older values may come back",
-    )
-
-
 def repair(args: Namespace) -> None:
     """Say what can be kept of a dataset with a damaged log or lost parts. It deletes nothing."""
     try:
@@ -187,60 +217,56 @@ def repair(args: Namespace) -> None:
         raise CorruptDataError(f"{printable(args.store)}: nothing was changed. {advice}")
 
 
-# JOINED: The flags that several subcommands share.
+def demo(args: Namespace) -> None:
+    """Write a made-up jagged dataset to a temporary folder, read it back and check it."""
+    events = _demo_events()
+    print(f"Made {len(events):,} events, each with any number of muons:\n")
+    events.type.show(stream=sys.stdout)
+    with tempfile.TemporaryDirectory(prefix="awkzarr-demo-") as folder:
+        store = Path(folder, "events.zarr")
+        print()
+        dataset = _timed("ak.to_zarr(events, store)", lambda: awkzarr.to_zarr(events, store))
+        whole = _timed("ak.from_zarr(store)", lambda: awkzarr.from_zarr(store))
+        column = _timed(
+            'ak.from_zarr(store, columns="muons.pt")',
+            lambda: awkzarr.from_zarr(store, columns="muons.pt"),
+        )
+        row = _timed("awkzarr.open(store)[123_456]", lambda: awkzarr.open(store)[123_456])
+        stored = dataset.verify().nbytes
+    if not (
+        whole.layout.form.to_dict() == events.layout.form.to_dict()
+        and ak.array_equal(whole, events)
+        and ak.array_equal(column.muons.pt, events.muons.pt)
+        and row.to_list() == events[123_456].to_list()
+    ):
+        raise awkzarr.AwkzarrError("the demo did not read back what it wrote")
+    print(f"\nSize: {size(events.nbytes)} in memory, {size(stored)} in Zarr.")
+    print("Checked: every read equals what was written, and every stored object is whole.")
 
 
-def add_columns(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument(
-        "-c",
-        "--columns",
-        action="append",
-        metavar="PATTERN",
-        help="only these columns, as in met,muons.pt or 'muons.{pt,eta}' or 'HLT_*'; "
-        "'!HLT_*' leaves those out; may be repeated",
+def _timed(label: str, work: Callable[[], T]) -> T:
+    """Call `work`, and print how long it took beside the label."""
+    start = time.perf_counter()
+    result = work()
+    print(f"{label:<42}{1000 * (time.perf_counter() - start):7.1f} ms")
+    return result
+
+
+def _demo_events() -> ak.Array:
+    random = np.random.default_rng(0)
+    counts = random.poisson(2.5, _DEMO_EVENTS)
+    total = int(counts.sum())
+    muons = ak.zip(
+        {
+            "pt": (5 + random.exponential(20, total)).astype(np.float32),
+            "eta": random.normal(0, 1.2, total).astype(np.float32),
+            "charge": random.choice(np.array([-1, 1], np.int8), total),
+        }
     )
-
-
-def add_where(sub: argparse.ArgumentParser, *, required: bool = False) -> None:
-    sub.add_argument(
-        "--where",
-        required=required,
-        metavar="FILTER",
-        help="only the rows for which this is true, as in 'met > 20 and any(muons.pt > 30)'",
-    )
-
-
-def add_progress(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument(
-        "--progress",
-        action=argparse.BooleanOptionalAction,
-        help="show a bar (default: in a terminal, after two seconds)",
-    )
-
-
-def add_bundle(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument(
-        "--bundle",
-        action=argparse.BooleanOptionalAction,
-        help="put small buffers together in a few Zarr arrays, which makes far fewer files "
-        "(default: as the dataset has them, or else not)",
-    )
-
-
-def version(text: str) -> int | str:
-    return int(text) if NUMBER.fullmatch(text) else text
-
-
-def add_at(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument(
-        "--at",
-        type=version,
-        metavar="VERSION",
-        help="a number, a negative one from the end, or a tag (default: the latest)",
-    )
-
-
-def add_evolve(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument(
-        "--evolve", action="store_true", help="let the stores of a pattern differ in their fields"
+    return ak.Array(
+        {
+            "event": np.arange(_DEMO_EVENTS),
+            "met": ak.mask(random.exponential(30, _DEMO_EVENTS).astype(np.float32), counts > 0),
+            "muons": ak.unflatten(muons, counts),
+        }
     )

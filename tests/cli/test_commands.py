@@ -10,7 +10,7 @@ import awkward as ak
 import pytest
 
 import awkzarr
-from awkzarr._cli import ADVICE, demo
+from awkzarr._cli import ADVICE
 from awkzarr._core.errors import Advice
 from tests.support.stores import document, files
 
@@ -34,7 +34,7 @@ def test_the_demo_checks_its_data_and_cleans_up(cli, monkeypatch, tmp_path):
 
 def test_the_demo_fails_if_the_data_comes_back_changed(cli, monkeypatch):
     read = awkzarr.from_zarr
-    monkeypatch.setattr(demo.awkzarr, "from_zarr", lambda *a, **k: read(*a, **k)[::-1])
+    monkeypatch.setattr(awkzarr, "from_zarr", lambda *a, **k: read(*a, **k)[::-1])
     result = cli.run("demo")
     assert (result.status, "Checked" in result.out) == (1, False)
 
