@@ -198,7 +198,7 @@ class CellArray:
         # One item of a structured array can be assigned to, unless that array is read-only.
         return np.broadcast_to(found, ())[()] if isinstance(found, np.void) else found
 
-    @errors.noting()
+    @errors.noting_commits()
     def __setitem__(self, key: Any, value: Any) -> None:
         with self._lock:
             snapshot, grid, options = self._writable()
@@ -212,7 +212,7 @@ class CellArray:
                 return
         self._committed_alone(_assignments(snapshot, grid, options).commit_alone(positions, cells))
 
-    @errors.noting()
+    @errors.noting_commits()
     def _change_attrs(self, change: SetAttrs) -> None:
         with self._lock:
             snapshot = self._writable()[0]
@@ -264,7 +264,7 @@ class CellArray:
                 if not block.uncommitted.is_forked:
                     block.abort(error)
             raise
-        with errors.noting(), self._lock:
+        with errors.noting_commits(), self._lock:
             self._block = None
             if not block.uncommitted.is_forked:
                 self._now = self._at(block.commit())

@@ -222,7 +222,7 @@ zarr_format, durable, progress, storage_options
         """Note that the next batches were read from a view, whose settings a new dataset takes."""
         self._open.stream().copying(settings_of_view(view))
 
-    @errors.noting()
+    @errors.noting_commits()
     def close(self) -> Dataset:
         """Commit, as the end of the `with` block does."""
         self._open.commit()
@@ -247,7 +247,7 @@ zarr_format, durable, progress, storage_options
     def __enter__(self) -> Self:
         return self
 
-    @errors.noting(includes_calls=True)
+    @errors.noting_commits(includes_calls=True)
     def __exit__(
         self,
         kind: type[BaseException] | None,

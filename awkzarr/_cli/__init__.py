@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _status(argv: Sequence[str], until_exit: ExitStack) -> int:
     """Run the command, print any error or warning as one line, and return the exit status."""
     try:
-        with errors.noting(includes_calls=True), warnings.catch_warnings():
+        with errors.noting_commits(includes_calls=True), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
             status = _run(argv, until_exit)
             if sys.stdout is not None:

@@ -285,13 +285,13 @@ class Outcome:
 _current: ContextVar[Outcome | None] = ContextVar("outcome", default=None)
 
 
-def current() -> Outcome:
-    """Return the `Outcome` of the innermost `noting` block, for the committing code to fill in."""
+def current_outcome() -> Outcome:
+    """Return the `Outcome` of the innermost `noting_commits` block, for a commit to fill in."""
     return _current.get() or Outcome()
 
 
 @contextmanager
-def noting(*, includes_calls: bool = False) -> Iterator[Outcome]:
+def noting_commits(*, includes_calls: bool = False) -> Iterator[Outcome]:
     """Add `IN_DOUBT` or `COMMITTED` to errors that follow a commit in a block or a function."""
     outer = _current.get()
     outcome = outer if outer and outer.includes_calls else Outcome(None, includes_calls)

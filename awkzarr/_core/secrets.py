@@ -417,7 +417,7 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            with errors.noting():
+            with errors.noting_commits():
                 return function(*args, **kwargs)
         except Exception as error:
             named = dict(zip(inspect.signature(function).parameters, args, strict=False)) | kwargs

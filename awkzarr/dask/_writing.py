@@ -138,7 +138,7 @@ class Target:
             state = commit_parts(transaction, self.mode, parts, evolve=self.evolve)
         return dataset_at(location, state)
 
-    @errors.noting()
+    @errors.noting_commits()
     def commit_from_task(self, parts: Sequence[Part]) -> Dataset:
         """Commit at most once, however often this is called.
 

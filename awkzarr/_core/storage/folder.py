@@ -291,7 +291,7 @@ def new_file(path: str, *, replace: bool, durable: bool) -> Iterator[str]:
     """
     # An unsynced file must not replace a file that is safe on the disk.
     syncs = Syncs(enabled=durable or (replace and os.path.exists(path)))
-    outcome, name = errors.current(), printable(path)
+    outcome, name = errors.current_outcome(), printable(path)
     with _temporary(path, syncs) as temporary:
         yield temporary
         syncs.file_now(temporary)

@@ -303,7 +303,7 @@ class Transaction:
 
     def _tell(self, note: str | None) -> None:
         """Set the note for whatever is raised from now on, here or later in the user's call."""
-        self._outcome.note = errors.current().note = note
+        self._outcome.note = errors.current_outcome().note = note
 
     def _check_parts(self, names: Sequence[str]) -> None:
         """Refuse parts that are gone, that a vacuum may be removing, or that were used before."""
