@@ -26,10 +26,9 @@ from awkzarr._adapters.input_kinds import Nested, NestedArrays, is_among
 from awkzarr._core.errors import TypeMismatchError, column_name, printable
 from awkzarr._core.layout import builders, common_form, forms
 from awkzarr._core.layout.builders import group_by, lengths, objects
-from awkzarr._core.layout.join import mergeable
 from awkzarr._core.layout.node import Path
 from awkzarr._core.layout.traversal import walk
-from awkzarr._core.layout.unions import MAX_MEMBERS
+from awkzarr._core.layout.unions import MAX_MEMBERS, mergeable
 
 # How many of an iterator's rows are held as Python objects before they become a layout. Larger
 # batches would survive into the garbage collector's older generations, which are slow to scan.

@@ -28,7 +28,7 @@ from awkzarr._core.layout import builders, columns, forms, logical
 from awkzarr._core.layout.columns import Fields, fields_of
 from awkzarr._core.layout.fill_values import fit
 from awkzarr._core.layout.flat_column import SelectedLists, Selection, select_lists
-from awkzarr._core.layout.join import optional
+from awkzarr._core.layout.indexed import optional
 from awkzarr._core.layout.lists import OffsetList, StartStopList
 from awkzarr._core.layout.node import Kind, Node, Path
 from awkzarr._core.layout.parameters import DOC

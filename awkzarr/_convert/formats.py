@@ -22,8 +22,8 @@ from awkzarr._convert.netcdf import XarrayInput
 from awkzarr._convert.output_file import OutputFile
 from awkzarr._convert.root import RootInput, write_root
 from awkzarr._core.errors import printable
-from awkzarr._core.layout.forms import DOC
 from awkzarr._core.layout.logical.geometries import GEOJSON_CRS
+from awkzarr._core.layout.parameters import DOC
 from awkzarr._core.secrets import url_name
 from awkzarr._core.storage.location import check_scheme
 

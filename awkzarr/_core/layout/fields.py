@@ -17,9 +17,9 @@ from awkzarr._core.layout.indexed import (
     absent,
     has_unordered_categories,
     only_used_categories,
+    optional,
     positions_of,
 )
-from awkzarr._core.layout.join import mergeable, optional
 from awkzarr._core.layout.lists import List, lists_of
 from awkzarr._core.layout.mapping import of_children
 from awkzarr._core.layout.masks import Wrapper
@@ -27,6 +27,7 @@ from awkzarr._core.layout.node import FormMapping, Kind, Node, Path, Piece, Plan
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.summary import Blocks
 from awkzarr._core.layout.traversal import rebuilt_at, walk
+from awkzarr._core.layout.unions import mergeable
 from awkzarr._core.ranges import Array, Ranges
 
 

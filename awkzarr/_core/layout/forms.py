@@ -1,7 +1,7 @@
 """Whole forms and layouts, to and from nodes and trees."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from itertools import repeat
 from typing import Any
 
@@ -12,117 +12,21 @@ from awkzarr._core.layout import logical
 from awkzarr._core.layout.indexed import Indexed
 from awkzarr._core.layout.leaves import MISSING_PRIMITIVES, Empty, Leaf
 from awkzarr._core.layout.lists import OffsetList, Regular, StartStopList
-from awkzarr._core.layout.logical.base import ARROW, METADATA, LogicalType, Parameters, arrow_words
-from awkzarr._core.layout.logical.extensions import EXTENSION_METADATA, EXTENSION_NAME
-from awkzarr._core.layout.logical.order import MEMBERS
 from awkzarr._core.layout.masks import BitMasked, ByteMasked, Unmasked
 from awkzarr._core.layout.node import (
     MAX_DEPTH,
     MAX_LENGTH,
-    WIDTH,
     InvalidLayout,
-    Kind,
     Layout,
     Node,
     Path,
     Tree,
     comparable,
 )
+from awkzarr._core.layout.parameters import without_annotations
 from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.traversal import child_paths, rebuilt, rebuilt_at, walk_paths
+from awkzarr._core.layout.traversal import child_paths, walk_paths
 from awkzarr._core.layout.unions import Union
-
-# JOINED: Parameters that describe values, and are no part of their Awkward type.
-#
-# Most belong to the classes in `logical/`. The rest never block a join: a description, what NumPy's
-# dtype said, the metadata of an Arrow field, and Arrow's promise that a column of times has no
-# null.
-
-
-DOC = "__doc__"
-#: Among the words of `ARROW`, on times.
-NOT_NULL = "not null"
-
-#: What NumPy's dtype said beyond the Awkward type. `_numpy/dtypes.py` makes and reads these.
-OF_DTYPE = frozenset({"awkzarr.byteorder", WIDTH, "awkzarr.stringdtype", "awkzarr.struct"})
-_ALL = logical.KEYS | OF_DTYPE | {DOC}
-
-# anndata marks a slice of an array with these, to find the object in memory that it belongs to.
-_VIEW_ARGUMENTS, _VIEW_CLASS = "_view_args", "AwkwardArrayView"
-
-
-def without_view_state(parameters: Parameters) -> dict[str, Any]:
-    found = {key: value for key, value in parameters.items() if key != _VIEW_ARGUMENTS}
-    if found.get("__list__") == _VIEW_CLASS:
-        del found["__list__"]
-    return found
-
-
-def has_view_state(parameters: Parameters) -> bool:
-    return _VIEW_ARGUMENTS in parameters
-
-
-def without(parameters: Parameters) -> dict[str, Any]:
-    """The parameters that are part of a type. Release 1.0 stored anndata's view state too."""
-    return {key: value for key, value in without_view_state(parameters).items() if key not in _ALL}
-
-
-def only(parameters: Parameters) -> dict[str, Any]:
-    return {key: value for key, value in parameters.items() if key in _ALL}
-
-
-def stripped(node: Node) -> Node:
-    """A form with no hint at any level."""
-    return rebuilt(node, lambda one: one.replace(parameters=without(one.parameters)))
-
-
-def lowered(node: Node) -> tuple[dict[str, Any], Node]:
-    """The parameters that belong on a node's wrapper, and its content with all the others.
-
-    `ak.with_parameter` marks the option where there is one, and else the values.
-    """
-    if not node.is_wrapper:
-        return {}, node
-    own = ("__array__", ARROW, MEMBERS) if node.is_categorical else ()
-    moved = {key: value for key, value in node.parameters.items() if key not in own}
-    kept = {key: value for key, value in node.parameters.items() if key in own}
-    return kept, node.content.replace(parameters=node.content.parameters | moved)
-
-
-def is_never_null(parameters: Parameters) -> bool:
-    return NOT_NULL in arrow_words(parameters)
-
-
-def never_null(parameters: Parameters) -> dict[str, Any]:
-    words = f"{arrow_words(allowing_null(parameters))} {NOT_NULL}"
-    return {**parameters, ARROW: words.strip()}
-
-
-def allowing_null(parameters: Parameters) -> dict[str, Any]:
-    """For times with a NaT, which is null in Arrow."""
-    words = arrow_words(parameters).replace(NOT_NULL, "").strip()
-    return {k: v for k, v in parameters.items() if k != ARROW} | ({ARROW: words} if words else {})
-
-
-def _field_notes(parameters: Parameters) -> dict[Any, Any]:
-    """The metadata of an Arrow field, less that of its extension type."""
-    found = parameters.get(METADATA)
-    pairs = found.items() if isinstance(found, dict) else ()
-    return {k: v for k, v in pairs if k not in (EXTENSION_NAME, EXTENSION_METADATA)}
-
-
-def joined(old: Parameters, new: Parameters) -> dict[str, Any]:
-    """The old parameters, changed to be true of the new values too; or `logical.Incompatible`."""
-    if comparable(only(old)) == comparable(only(new)):
-        return dict(old)
-    found = logical.joined(old, new)
-    if is_never_null(old) and is_never_null(new):
-        found = never_null(found)
-    notes = _field_notes(old)
-    if notes and (METADATA not in new or comparable(notes) == comparable(_field_notes(new))):
-        found[METADATA] = found.get(METADATA, {}) | notes
-    return {k: v for k, v in old.items() if k not in logical.KEYS} | found
-
 
 # Each of awkward's classes, with the key under which its form has its children.
 _CLASSES: dict[str, tuple[type[Node], str | None]] = {
@@ -241,67 +145,10 @@ def type_text(node: Node, most: int = 200) -> str:
     """A node's type, for a message."""
     check_primitives(node, "the dataset")
     # Awkward prints parameters as JSON, which has no place for NumPy's values or for bytes.
-    form = to_dict(stripped(node), lambda given, _: json.loads(json.dumps(given, default=repr)))
+    form = to_dict(
+        node, lambda own, _: json.loads(json.dumps(without_annotations(own), default=repr))
+    )
     text = printable(str(ak.forms.from_dict(form).type))
     if decimals := logical.Decimal.of(logical.parameters_of(node)):
         text = text.replace("string", str(decimals), 1)
     return text if len(text) <= most else text[: most - 3] + "..."
-
-
-# JOINED: Gives the values of a form a logical type that only a file's or a dataset's metadata
-# states.
-
-
-def _stated(parameters: Mapping[str, Any], kind: LogicalType) -> dict[str, Any]:
-    """Parameters that also state a logical type. An Arrow field keeps its other metadata."""
-    found = dict(parameters) | kind.parameters()
-    if METADATA in kind.parameters() and isinstance(notes := parameters.get(METADATA), dict):
-        found[METADATA] = notes | found[METADATA]
-    return found
-
-
-def with_type(node: Node, kind: LogicalType) -> Node:
-    """The type goes on the option if the option has one of its class, and else on the values."""
-    if node.is_wrapper and not type(kind).of(node.parameters):
-        return node.replace(children=(with_type(node.content, kind),))
-    return node.replace(parameters=_stated(node.parameters, kind))
-
-
-def with_geometry(node: Node, described: logical.Geometry) -> Node:
-    """A column with what a file's note says of its shapes. What the column itself says holds."""
-    own = logical.Geometry.of(logical.parameters_of(node))
-    kind = own.completed(described) if own else described
-    return with_type(node, kind) if kind != own and kind.fits(node) else node
-
-
-def rows_with_geometry(
-    rows: Layout, path: Path, described: logical.Geometry, notes: Mapping[str, str] | None = None
-) -> Layout:
-    """As `with_geometry`, for the shapes at `path`. `notes` is more metadata for their field."""
-    if rows.is_record and path:
-        contents = [
-            rows_with_geometry(content, path[1:], described, notes) if name == path[0] else content
-            for name, content in zip(rows.fields, rows.contents, strict=True)
-        ]
-        return rows.copy(contents=contents)
-    node = from_form(rows.form)
-    if not (path or node.is_wrapper) and described.fits(node):
-        found = with_geometry(node, described).parameters
-        return rows.copy(parameters=found | ({METADATA: found[METADATA] | notes} if notes else {}))
-    if node.is_wrapper or (rows.is_list and node.kind is Kind.LIST):
-        return rows.copy(content=rows_with_geometry(rows.content, path, described, notes))
-    return rows
-
-
-def changed_at(form: Node, path: Path, change: Callable[[Node], Node]) -> Node:
-    """Return a form with one column changed, or `form` itself if that column is absent or stays."""
-    node, route = form, list[int]()
-    for name in path:
-        while node.is_wrapper or (node.kind is Kind.LIST and node.children):
-            node = node.content
-            route.append(0)
-        if name not in node.labels:
-            return form
-        route.append(node.labels.index(name))
-        node = node.children[route[-1]]
-    return rebuilt_at(form, tuple(route), change)

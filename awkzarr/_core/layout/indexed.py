@@ -156,6 +156,25 @@ class Indexed(Wrapper, frozen=True, kw_only=True):
         return [Ranges.at(index[index >= 0])]
 
 
+def optional(node: Node) -> Node:
+    """The form for a node's values and None."""
+    if node.is_union:
+        return node.replace(children=tuple(map(optional, node.children)))
+    if node.is_transparent:
+        return optional(unindexed(node))
+    if node.is_wrapper:
+        return Indexed(option=True, children=node.children, parameters=node.parameters)
+    return Indexed(option=True, children=(node,))
+
+
+def unindexed(node: Node) -> Node:
+    if not node.is_transparent:
+        return node
+    if isinstance(node.content, Empty):
+        return node.content
+    return node.content.replace(parameters=node.content.parameters | node.parameters)
+
+
 class Absent(Wrapper, frozen=True, kw_only=True):
     """Stands for a field that a part does not have. It is never stored or built."""
 

@@ -16,42 +16,14 @@ from awkzarr._core.errors import (
 )
 from awkzarr._core.layout import categories, logical, ndarrays
 from awkzarr._core.layout.forms import same_form, type_text
-from awkzarr._core.layout.indexed import Indexed
-from awkzarr._core.layout.leaves import Empty, Leaf, primitive_of
+from awkzarr._core.layout.indexed import Indexed, optional, unindexed
+from awkzarr._core.layout.leaves import Leaf, primitive_of
 from awkzarr._core.layout.lists import OffsetList, Regular
 from awkzarr._core.layout.mapping import compose, of_children, of_members
 from awkzarr._core.layout.node import PLAIN, FormMapping, Kind, Node, Path, comparable
 from awkzarr._core.layout.parameters import WIDTH, joined_annotations, lowered, without_annotations
 from awkzarr._core.layout.records import Record, is_ndarray
-from awkzarr._core.layout.unions import MAX_MEMBERS, Union
-
-# JOINED: Which two forms awkward does not allow as members of one union.
-
-
-# Awkward ignores all other parameters here, so `GeV` and `MeV` are mergeable.
-_TYPE_PARAMETERS = ("__array__", "__list__", "__record__", "__categorical__")
-
-
-def mergeable(a: Node, b: Node) -> bool:
-    """Whether `ak.validity_error` would ask for the two to be one member."""
-    a, b = a.unwrapped, b.unwrapped
-    if {a.kind, b.kind} & {Kind.UNKNOWN, Kind.UNION}:
-        return True
-    if not a.same_kind(b) or any(
-        a.parameters.get(key) != b.parameters.get(key) for key in _TYPE_PARAMETERS
-    ):
-        return False
-    a, b = a.regular(), b.regular()
-    if isinstance(a, Leaf) and isinstance(b, Leaf):
-        return a.kind is Kind.NUMBER or a.primitive == b.primitive
-    if isinstance(a, Record) and isinstance(b, Record):
-        # Of fields with one name, awkward finds the first.
-        theirs = dict(reversed(b.fields()))
-        return set(a.names) == theirs.keys() and all(
-            mergeable(field, theirs[name]) for name, field in a.fields()
-        )
-    return mergeable(a.content, b.content)
-
+from awkzarr._core.layout.unions import MAX_MEMBERS, Union, mergeable
 
 _NDARRAY_HINT = 'For ragged NumPy arrays, make the new rows with from_ndarrays(..., shapes="any").'
 
@@ -117,25 +89,6 @@ def _joined_parameters(
         raise meanings_differ(path, why) from None
 
 
-def optional(node: Node) -> Node:
-    """The form for a node's values and None."""
-    if node.is_union:
-        return node.replace(children=tuple(map(optional, node.children)))
-    if node.is_transparent:
-        return optional(_unindexed(node))
-    if node.is_wrapper:
-        return Indexed(option=True, children=node.children, parameters=node.parameters)
-    return Indexed(option=True, children=(node,))
-
-
-def _unindexed(node: Node) -> Node:
-    if not node.is_transparent:
-        return node
-    if isinstance(node.content, Empty):
-        return node.content
-    return node.content.replace(parameters=node.content.parameters | node.parameters)
-
-
 def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Joined:
     """The form for the rows of both. `fitting.py` checks that their numbers fit it."""
     if old is new or new.has_no_rows:
@@ -143,7 +96,7 @@ def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Joined:
     if old.has_no_rows:
         return Joined(new)
     if not (old.is_transparent and new.is_transparent and old.same_kind(new)):
-        old, new = _unindexed(old), _unindexed(new)
+        old, new = unindexed(old), unindexed(new)
     kinds = {old.kind, new.kind}
     if old.is_union or new.is_union:
         if Kind.UNKNOWN in kinds:

@@ -1,7 +1,7 @@
 """What every family of node provides, and the values that pass between them."""
 
 import copy
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
@@ -310,13 +310,6 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     def content(self) -> "Node":
         return self.children[0]
 
-    def descend(self) -> "Iterator[Node]":
-        """Itself and all the nodes below it, parents first."""
-        stack = [self]
-        while stack:
-            yield (node := stack.pop())
-            stack += reversed(node.children)
-
     def same_kind(self, other: "Node") -> bool:
         """Tuples of different lengths are of different kinds too."""
         kind = self.kind
@@ -440,13 +433,6 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
         return Tree(node, int(length), buffers, children)
 
 
-# JOINED: When the parameters of two nodes say the same thing.
-
-
-#: The width of NumPy's fixed-width strings, which widens as their dtype would.
-WIDTH = "awkzarr.width"
-
-
 def comparable(value: Any) -> Any:
     """A stand-in on which `==` works, even if the parameters hold NaN or NumPy arrays."""
     if isinstance(value, Mapping):
@@ -456,9 +442,3 @@ def comparable(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return comparable(value.tolist()) if value.dtype.kind in "biufSU" else repr(value)
     return "NaN" if value != value else value
-
-
-def of_values(node: Node) -> dict[str, Any]:
-    """The parameters that must agree for values to join, wherever around an option they stand."""
-    found = node.content.parameters | node.parameters if node.is_wrapper else node.parameters
-    return comparable(found | {WIDTH: True} if WIDTH in found else found)  # type: ignore[no-any-return]

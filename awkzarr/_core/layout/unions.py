@@ -7,6 +7,7 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._core.layout.indexed import compacted
+from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import end_to_end
 from awkzarr._core.layout.node import (
     INDEX_TYPES,
@@ -26,9 +27,12 @@ from awkzarr._core.layout.node import (
     invalid,
     together,
 )
+from awkzarr._core.layout.records import Record
 from awkzarr._core.ranges import Array, Ranges, slices
 
 MAX_MEMBERS = 128
+# Awkward ignores all other parameters here, so `GeV` and `MeV` are mergeable.
+_TYPE_PARAMETERS = ("__array__", "__list__", "__record__", "__categorical__")
 
 
 def _picked(tags: Array, index: Array, tag: int) -> Ranges:
@@ -150,3 +154,24 @@ class Union(Node, frozen=True, kw_only=True):
             for tag, member in enumerate(piece.tree.children)
         ]
         return members, Ranges.at(places)
+
+
+def mergeable(a: Node, b: Node) -> bool:
+    """Whether `ak.validity_error` would ask for the two to be one member."""
+    a, b = a.unwrapped, b.unwrapped
+    if {a.kind, b.kind} & {Kind.UNKNOWN, Kind.UNION}:
+        return True
+    if not a.same_kind(b) or any(
+        a.parameters.get(key) != b.parameters.get(key) for key in _TYPE_PARAMETERS
+    ):
+        return False
+    a, b = a.regular(), b.regular()
+    if isinstance(a, Leaf) and isinstance(b, Leaf):
+        return a.kind is Kind.NUMBER or a.primitive == b.primitive
+    if isinstance(a, Record) and isinstance(b, Record):
+        # Of fields with one name, awkward finds the first.
+        theirs = dict(reversed(b.fields()))
+        return set(a.names) == theirs.keys() and all(
+            mergeable(field, theirs[name]) for name, field in a.fields()
+        )
+    return mergeable(a.content, b.content)

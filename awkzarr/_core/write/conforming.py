@@ -27,8 +27,8 @@ from awkzarr._core.layout.assembly import assemble, build, run, take
 from awkzarr._core.layout.dtypes import cast
 from awkzarr._core.layout.flat_column import unfolded
 from awkzarr._core.layout.forms import same_form, split, type_text
-from awkzarr._core.layout.indexed import Indexed, compacted, positions_of
-from awkzarr._core.layout.join import join, optional
+from awkzarr._core.layout.indexed import Indexed, compacted, optional, positions_of
+from awkzarr._core.layout.join import join
 from awkzarr._core.layout.leaves import Empty, Leaf
 from awkzarr._core.layout.lists import OffsetList, Regular, lists_of
 from awkzarr._core.layout.node import Kind, Node, Path, Tree

@@ -6,7 +6,7 @@ from awkward import contents as c
 from hypothesis import given
 
 from awkzarr._core.layout.forms import split
-from awkzarr._core.layout.join import mergeable
+from awkzarr._core.layout.unions import mergeable
 from tests.model.batches import THEMES
 from tests.support.samples import index
 
