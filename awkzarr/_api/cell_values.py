@@ -13,7 +13,7 @@ from awkzarr._adapters.numpy_out import NumpyConverter
 from awkzarr._core.layout import assembly, builders, grids, ndarrays
 from awkzarr._core.layout.builders import objects
 from awkzarr._core.layout.dtypes import common_dtype
-from awkzarr._core.layout.flat_column import locate
+from awkzarr._core.layout.flat_column import Origin, locate
 from awkzarr._core.layout.forms import split, type_text
 from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.leaves import Leaf, Unread
@@ -88,6 +88,10 @@ class Grid:
         if node.is_union or (path and isinstance(node, Record)):
             for child in node.children:
                 yield from cls._members(child, path[isinstance(node, Record) :])
+        elif path and node.kind is Kind.LIST:
+            # The column is a field of the records in these lists, as `muons.pt` is.
+            first, *others = cls._members(node.content, path)
+            yield node if others else node.replace(children=(first,))
         else:
             yield node
 
@@ -166,15 +170,15 @@ def pick(shape: Sequence[int], key: Any) -> Picked:
     return Picked(Ranges.of(starts, starts + run), result_shape)
 
 
-def _each(tree: Tree, grid: Grid, convert: Callable[[Tree, Node], Array]) -> Array:
+def _each(tree: Tree, grid: Grid, convert: Callable[[Origin, Node], Array]) -> Array:
     """Return an object array with each cell as `convert` gives it, or None for a missing cell.
 
-    `convert` gets a tree of cells and their whole form, of which the tree may have only a part.
+    `convert` gets the origin of some cells and their whole form, which may not all have been read.
     """
     found, origins = np.empty(tree.length, object), locate(tree.all(), grid.path).origins
     for origin, node in zip(origins, grid.members, strict=True):
         present, items = origin.chosen.present, origin.chosen.items
-        found[... if present is None else present] = items.take(convert(origin.tree, node))
+        found[... if present is None else present] = items.take(convert(origin, node))
     return found
 
 
@@ -189,7 +193,10 @@ def _plain_records(tree: Tree) -> tuple[Array, Array, Array, Array] | None:
     return (found[0], found[1], found[2], found[3]) if len(found) == 4 else None
 
 
-def _ndarrays(tree: Tree, node: Node) -> Array:
+def _ndarrays(origin: Origin, node: Node) -> Array:
+    tree = origin.tree
+    for name in origin.path:
+        tree = split(assembly.build(tree)[name])
     if (node.kind is not Kind.LIST and not is_ndarray(node)) or inner_axes(node)[0]:
         # `to_ndarrays` would take the items for the cells if they are objects, as strings can be.
         rows = np.atleast_1d(NumpyConverter(False, {}).convert(assembly.build(tree)))
@@ -222,7 +229,8 @@ def _without_values(node: Node, path: Path) -> Node:
     return node.replace(children=(Unread(),)) if is_variable else Unread()
 
 
-def _shapes(tree: Tree, node: Node) -> Array:
+def _shapes(origin: Origin, node: Node) -> Array:
+    tree = origin.tree
     if is_ndarray(node):
         return objects(map(tuple, assembly.build(tree.child(0)).to_list()), tree.length)
     if not isinstance(tree.node, List):

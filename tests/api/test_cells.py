@@ -415,6 +415,13 @@ def test_to_zarr_copies_a_grid(z, store):
     assert spelled(open_cells(ds["peaks"])[:]) == spelled(z[:])
 
 
+def test_a_field_inside_lists_has_a_cell_for_each_row(store):
+    muons = [[{"pt": 1.0, "q": 1}, {"pt": 2.0, "q": -1}], [], None, [{"pt": 3.0, "q": 1}]]
+    cells = open_cells(awkzarr.to_zarr(ak.Array({"muons": muons}), store)["muons"]["pt"])
+    assert cells.dtype == np.float64
+    assert [one if one is None else one.tolist() for one in cells[:]] == [[1, 2], [], None, [3]]
+
+
 def test_an_assignment_to_a_dataset_says_what_to_use(z):
     with pytest.raises(TypeError, match=r"open_cells.*update_rows"):
         z.dataset[0, 0] = [1]
