@@ -216,3 +216,15 @@ def test_the_log_and_the_latest_part_documents_are_read_once(store):
     expected = [f"commits/{number}/zarr.json" for number in range(3)]
     expected += [f"parts/{folder.name}/zarr.json" for folder in part_folders(store)]
     assert [keys.count(key) for key in expected] == [1] * 7
+
+
+def test_nothing_is_deleted_if_the_log_has_a_commit_of_another_dataset(store, tmp_path):
+    other = tmp_path / "other"
+    for place in [store, other] * 3:
+        ak.to_zarr(ROWS, place, mode="a")
+    awkzarr.compact(store)
+    shutil.copy(other / "commits/1/zarr.json", store / "commits/1/zarr.json")
+    before = files(store)
+    with pytest.raises(awkzarr.CorruptDataError, match="commits/1/"):
+        awkzarr.vacuum(store, older_than=0)
+    assert files(store) == before
