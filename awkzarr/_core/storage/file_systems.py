@@ -97,9 +97,10 @@ class FileSystemStore(RemoteStore):
 
     #: Whether awkzarr can write to this kind of file system.
     _writable = True
-    #: The value of `Backend.renames`.
+    #: Whether objects are written under a temporary name, and then renamed.
     _renames = False
-    #: For an object store, the value of `Bucket.why_ignored`. "{package}" stands for the library.
+    #: Set for an object store: the likely reason, for an error message, if a conditional write
+    #: overwrites an object. "{package}" stands for the library's name.
     _why_ignored: str | None = None
 
     def __init__(
@@ -145,7 +146,7 @@ class FileSystemStore(RemoteStore):
     def _connect(self) -> AbstractFileSystem:
         given, pid = self._given, os.getpid()
         if given.async_impl and given.cachable and "fs" not in vars(given):
-            # The user's instance may be bound to another event loop, or another process.
+            # Make a new instance: the user's may be bound to another event loop or process.
             options = self.options() | {"asynchronous": True}
             options.pop("loop", None)
             fs = type(given)(*given.storage_args, **options)
@@ -174,8 +175,8 @@ class FileSystemStore(RemoteStore):
         return self._instances[pid]
 
     def forget_listings(self) -> None:
-        # `invalidate_cache` drops more: open files, or which repositories hf:// has found. A
-        # failure to connect is left for the request that follows to report.
+        # `invalidate_cache` would drop too much: open files, or the repositories that hf:// has
+        # found. If connecting fails here, the request that follows reports the failure.
         with suppress(Exception):
             for layer in _layers(self.fs):
                 layer.dircache.clear()

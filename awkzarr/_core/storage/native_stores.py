@@ -156,7 +156,7 @@ class ObstoreStore(ObstoreSubclass):
 
     async def try_create(self, key: str, data: Bytes) -> bool:
         refusal = await self._create(key, data)
-        # S3 met another write in progress, which may yet fail. Azure's 409 is final.
+        # Retry if S3 met another write in progress, which may yet fail. Azure's 409 is final.
         if refusal and upstream.obstore_write_in_progress(refusal):
             raise TransientError(str(refusal)) from refusal
         return refusal is None

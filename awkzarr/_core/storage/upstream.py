@@ -187,7 +187,7 @@ async def close_adlfs_clients(fs: AbstractFileSystem) -> None:
 
 
 def obstore_not_implemented(error: Exception) -> bool:
-    """Whether the server answered 501, for which obstore has no class."""
+    """Whether the server answered 501, for which obstore has no class of error."""
     return "status code: 501 " in str(error)
 
 
@@ -223,7 +223,7 @@ def obstore_range_ignored(error: Exception) -> bool:
 
 
 def icechunk_absent(error: Exception) -> bool:
-    """Whether Icechunk says that it does not or cannot hold a key. Its releases share no class."""
+    """Whether Icechunk says that it does not or cannot hold a key. The error's class varies."""
     first_line = str(error).strip(" x\n").partition("\n")[0]
     return isinstance(error, KeyError) or first_line.startswith(_ICECHUNK_ABSENT)
 
