@@ -1,9 +1,7 @@
 """`open` and `from_zarr`."""
 
 import os
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, Unpack, overload
 
@@ -13,36 +11,27 @@ from awkzarr._adapters.other_stores import foreign_paths, open_foreign
 from awkzarr._api.dataset import Dataset, ReadOptions
 from awkzarr._core import threads
 from awkzarr._core.errors import (
-    Advice,
     AwkzarrError,
     NoDatasetError,
-    listed,
-    with_advice,
 )
-from awkzarr._core.format import documents
 from awkzarr._core.layout.columns import Columns
 from awkzarr._core.log.state import load
 from awkzarr._core.log.timeline import VersionName, state_at
-from awkzarr._core.parts import stored
 from awkzarr._core.read.rows import RowSelection
 from awkzarr._core.read.selecting import Where
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.source import Computed, Concatenation, Source
 from awkzarr._core.read.view import Behavior, View
-from awkzarr._core.storage import groups, location
+from awkzarr._core.storage import location
 from awkzarr._core.storage.location import Location, StoreLike, locate
 from awkzarr._core.storage.store import Store
-from awkzarr._core.write.destination import check_writable, other_data
+from awkzarr._core.write.destination import check_writable, no_dataset_error
 
 # JOINED: Finds out what a place holds, and gives the source that reads it.
 
 
 #: One store, a pattern that matches several, or a list of those.
 Stores = StoreLike | Sequence[StoreLike] | Iterator[StoreLike]
-
-# The search only serves an error message, so it stops early in a large hierarchy.
-_MOST_GROUPS = 200
-_MOST_LISTED = 20
 
 
 def open_stores(
@@ -102,43 +91,9 @@ def open_snapshot(location: Location) -> Snapshot:
     return Snapshot(store, state)
 
 
-def _datasets_below(store: Store) -> list[str]:
-    found, queue = [], deque(sorted(store.names()))
-    for _ in range(_MOST_GROUPS):
-        if not queue:
-            break
-        path = queue.popleft()
-        with suppress(AwkzarrError):
-            node = groups.occupant(store.child(path))
-            if node and documents.ATTRIBUTE in node.attributes:
-                found.append(path)
-            elif node and node.is_group:
-                queue += [f"{path}/{name}" for name in sorted(store.names(path))]
-    return found
-
-
 def nothing_there(store: Store) -> NoDatasetError:
-    """The error for a place without a dataset. It says what is there instead."""
-    other, paths, uncommitted = None, [], 0
-    # A web server or a bucket may not allow listing.
-    with suppress(OSError, NotImplementedError):
-        other = other_data(store)
-        paths = _datasets_below(store) if other else []
-        uncommitted = 0 if other else len(stored.listed(store))
-    paths = sorted({*paths, *foreign_paths(store)})
-    reason = f"{store.name}: no dataset there."
-    if uncommitted:
-        reason += (
-            f" It has {uncommitted:,} part(s) of a write that is not committed. If that write has "
-            "failed, delete the folder to erase them."
-        )
-    if other:
-        reason = f"{store.name} holds {other.description}, not a dataset."
-    if paths:
-        reason += f" Inside it are {listed(paths, _MOST_LISTED)}."
-    elif other and other.convertible:
-        reason += " `awkzarr convert` makes one from it."
-    return with_advice(NoDatasetError, reason, Advice.CHOOSE_PATH if paths else None)
+    """Return the error for a place without a dataset, which says what is there instead."""
+    return no_dataset_error(store, foreign_paths(store))
 
 
 def open(

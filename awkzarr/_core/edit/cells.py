@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from awkzarr._core.edit.conflicts import keeps_rows
-from awkzarr._core.edit.rows import AddPatches, Merge, merge_patches, write_row_set
+from awkzarr._core.edit.patches import AddPatches, Merge, merge_patches, write_row_set
 from awkzarr._core.errors import ConflictError, StaleDatasetError
 from awkzarr._core.format.commit import UPDATE, Commit
 from awkzarr._core.format.json_values import EncodedAttrs

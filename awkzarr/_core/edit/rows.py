@@ -1,30 +1,37 @@
 """Deletes and updates rows. No part changes: the manifest gains a deletion or a patch."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import accumulate
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any
 
 import msgspec
+import numpy as np
 
 from awkzarr._core.edit.conflicts import Target
-from awkzarr._core.errors import TypeMismatchError, prefixed
+from awkzarr._core.edit.field_values import field_values
+from awkzarr._core.edit.patches import (
+    AddPatches,
+    Merge,
+    merge_deletions,
+    merge_patches,
+    write_row_set,
+)
+from awkzarr._core.errors import TypeMismatchError, column_name, prefixed
+from awkzarr._core.filter import Expr
 from awkzarr._core.format.commit import DELETE, UPDATE, Commit
-from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import Manifest, Patch, RowSet
-from awkzarr._core.layout import grids
+from awkzarr._core.layout import columns
+from awkzarr._core.layout.fields import check_changeable
 from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.indexed import only_used_categories
-from awkzarr._core.layout.mapping import nbytes
-from awkzarr._core.layout.node import Node, Path, Tree
+from awkzarr._core.layout.node import Node, Path, Piece, Tree
 from awkzarr._core.layout.overlay import HAS_KEY, Given, Overlay, Values, needs_old_rows, picked
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.traversal import walk
-from awkzarr._core.progress import SILENT, Progress
+from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Ranges
-from awkzarr._core.read.indexing import read_cells
-from awkzarr._core.read.snapshot import STEPS, Snapshot
+from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.write.changes import NoChange, existing
 from awkzarr._core.write.conforming import Conformer
@@ -33,88 +40,72 @@ from awkzarr._core.write.joining import Joining
 from awkzarr._core.write.options import ALL_COLUMNS, WriteOptions
 from awkzarr._core.write.transaction import Transaction
 
-# JOINED: Keeps a dataset's deletions and patches few, by merging small ones as they gather.
-#
-# An edit merges only those that came before it. So the last in its commit are the edit itself,
-# which tells other writers what rows it touched.
+
+class NewValues:
+    """The new values of an update, gathered column by column for some rows of a whole dataset."""
+
+    def __init__(self, view: View, rows: Ranges) -> None:
+        self.view, self.rows, self._top = view, rows, columns.Fields(view.top)
+        #: The values, in the order of `rows`: whole, or in nested dicts by field name.
+        self.given: Given = {}
+        #: The columns whose numbers may be rounded: see the same attributes of `Conformer`.
+        self.unsized, self.computed = set[Path](), set[Path]()
+
+    def path_of(self, key: object, parent: Path) -> Path:
+        """Return the path of the column that a key, such as "muons.pt", names inside `parent`."""
+        here = self._top.inside(parent)
+        inner = columns.path_of(here, key, self.view.name, may_be_new=True)
+        if not here.at(inner):
+            check_changeable(self.view.node, (*parent, *inner), "add", self.view.name)
+        return (*parent, *inner)
+
+    def put(self, path: Path, given: Given) -> None:
+        """Give the column at `path` its values. The empty path stands for whole rows."""
+        if not path and isinstance(given, Values):
+            self.given = given
+            return
+        for name in reversed(path):
+            given = {name: given}
+        _merge(self.given, given, ())
+
+    def put_expression(self, path: Path, expression: Expr) -> None:
+        self.computed.add(path)
+        values = field_values(expression, self.view, column_name(path))
+        self.put(path, Values(values.of(0, self.rows), broadcast=True))
+
+    def put_scalar(self, path: Path, one_row: Tree) -> None:
+        every_row = Ranges.at(np.zeros(self.rows.count, np.int64))
+        self.put(path, Values(Piece(one_row, every_row), broadcast=True))
+
+    def put_rows(self, path: Path, tree: Tree) -> None:
+        """Give a value to each row. A column named "met.pt" goes inside "met", if that exists."""
+        here, moved = self._top.inside(path), dict[str, Path]()
+        for name in tree.node.names if isinstance(tree.node, Record) else ():
+            if "." in name and name not in here.below and not name.startswith(HAS_KEY):
+                with suppress(KeyError):
+                    if self._top.at((column := self.path_of(name, path))[:-1])[0].fields():
+                        moved[name] = column
+        if not moved:
+            self.put(path, Values(tree.all()))
+            return
+        for label, child in zip(map(str, tree.node.labels), tree.children, strict=True):
+            name, is_mark = label.removeprefix(HAS_KEY), label.startswith(HAS_KEY)
+            *parents, last = moved.get(name, (*path, name))
+            if (*path, name) in self.unsized:
+                self.unsized.add((*parents, last))
+            self.put((*parents, HAS_KEY * is_mark + last), Values(child.all(), broadcast=is_mark))
 
 
-Layer = TypeVar("Layer", RowSet, Patch)
-
-# So few steps are kept in the manifest, where they cost no further request or sync.
-_INLINE_STEPS = 512
-_FEWEST_MERGED = 4
-# A small edit must stay cheap, so larger patches wait for `compact`.
-_MOST_MERGED_BYTES = 8 << 20
-
-
-def write_row_set(transaction: Transaction, rows: Ranges) -> RowSet:
-    """For ordered base rows."""
-    if len(steps := rows.steps()) <= _INLINE_STEPS:
-        return RowSet(rows.count, tuple(steps.tolist()))
-    settings = WriteOptions(bundle=False).settings(STEPS, 3, transaction.store.name)
-    part = transaction.write(Tree(STEPS, len(steps), [steps]), settings, SILENT)
-    return RowSet(rows.count, part=part.entry)
-
-
-class Merge(NamedTuple, Generic[Layer]):
-    """One layer, or none, that has the same effect as a run of others."""
-
-    old: tuple[Layer, ...] = ()
-    new: tuple[Layer, ...] = ()
-
-    def applied_to(self, layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
-        """It changes nothing if another writer has merged some of them meanwhile."""
-        start = layers.index(self.old[0]) if self.old and self.old[0] in layers else 0
-        stop = start + len(self.old)
-        return (
-            layers[:start] + self.new + layers[stop:] if layers[start:stop] == self.old else layers
-        )
-
-
-def _worth_merging(sizes: Sequence[int]) -> int:
-    """How many of the last layers to merge: the most whose first is no larger than the rest.
-
-    A row is then merged again only once its layer has doubled, and the layers number about the
-    logarithm of their rows.
-    """
-    pairs = enumerate(zip(reversed(sizes), accumulate(reversed(sizes)), strict=True), 1)
-    counts = (n for n, (size, total) in pairs if n >= _FEWEST_MERGED and 2 * size <= total)
-    return max(counts, default=0)
-
-
-def merge_deletions(transaction: Transaction, snapshot: Snapshot) -> Merge[RowSet]:
-    layers = snapshot.state.edits.deletions
-    if not (count := _worth_merging([s.part.rows if s.part else len(s.steps) for s in layers])):
-        return Merge()
-    rows = Ranges.joined(snapshot.edited_rows[0][-count:]).cover()
-    return Merge(layers[-count:], (write_row_set(transaction, rows),))
-
-
-def merge_patches(
-    transaction: Transaction, snapshot: Snapshot, options: WriteOptions
-) -> Merge[Patch]:
-    """The new patch has the snapshot's form, and leaves out the rows that no longer show."""
-    layers, end = snapshot.state.edits.patches, len(snapshot.state.value_parts)
-    count, total = _worth_merging([patch.rows.count for patch in layers]), 0
-    for small in range(count):
-        total += nbytes(snapshot.node, snapshot.parts([end - 1 - small])[0].tree)
-        if total > _MOST_MERGED_BYTES:
-            count = _worth_merging([patch.rows.count for patch in layers[len(layers) - small :]])
-            break
-    if not count:
-        return Merge()
-    # If any patch is one of cells, so is the new one.
-    grid, first = snapshot.state.edits.grid, int(snapshot.bounds[end - count])
-    unit, (base, stored) = math.prod(grid), snapshot.cell_map if grid else snapshot.row_map
-    shown = stored.ranks_among(Ranges.between(first * unit, snapshot.stored_length * unit))
-    if not shown.count:
-        return Merge(layers[-count:])
-    cells = cleared(read_cells(View(snapshot), len(grid), unit, shown))
-    settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name, evolve=True)
-    values = transaction.write(grids.as_patch(cells, grid), settings, SILENT)
-    patch = Patch(write_row_set(transaction, base.pick(shown)), values.entry, grid)
-    return Merge(layers[-count:], (patch,))
+def _merge(found: Any, more: Any, path: Path) -> None:
+    for name, given in more.items():
+        if name not in found:
+            found[name] = given
+        elif isinstance(found[name], dict) and isinstance(given, dict):
+            _merge(found[name], given, (*path, name))
+        else:
+            raise ValueError(
+                f"{column_name((*path, name))} is given twice, or both whole and by its fields"
+            )
 
 
 class _Rows:
@@ -140,33 +131,6 @@ class _Delete:
         edits = (state := existing(state)).edits
         deletions = (*self.merge.applied_to(edits.deletions), self.rows.in_state(state))
         return Commit(action=DELETE, edits=msgspec.structs.replace(edits, deletions=deletions))
-
-
-@dataclass(frozen=True)
-class AddPatches:
-    """The change that an update makes. There is a patch for each of `joining.new`."""
-
-    patches_in: Callable[[Manifest], Sequence[Patch]]
-    joining: Joining
-    #: Of patches in `joining.base`.
-    merge: Merge[Patch]
-
-    def commit_for(self, state: Manifest | None) -> Commit:
-        own = self.patches_in(state := existing(state))
-        joining, patches = self.joining.rebased(state), state.edits.patches
-        base = existing(self.joining.base)
-        # The merged patch has no mapping, and so needs the very form that it was written in. It
-        # also leaves out the rows that were deleted then, which a restore may have brought back.
-        is_same = state.form == base.form and state.edits.deletions == base.edits.deletions
-        if is_same and not joining.changes_form:
-            patches = self.merge.applied_to(patches)
-        return Commit(
-            action=UPDATE,
-            form=EncodedForm.of(joining.node) if joining.changes_form else None,
-            mappings=joining.mappings([patch.values.name for patch in own]),
-            edits=msgspec.structs.replace(state.edits, patches=(*patches, *own)),
-            own=len(own),
-        )
 
 
 def _target(opened: Snapshot, rows: Ranges) -> Target:
@@ -201,16 +165,13 @@ def _given_columns(given: "Given | Node", path: Path = ()) -> Iterator[Path]:
 
 
 def update_rows(
-    opened: Snapshot,
-    rows: Ranges,
-    given: Given,
-    conform: Conformer,
-    options: WriteOptions,
-    progress: Progress,
-    *,
-    evolve: bool,
+    opened: Snapshot, new: NewValues, options: WriteOptions, progress: Progress, *, evolve: bool
 ) -> Snapshot:
-    """`given` has values for each of `rows`, in their order."""
+    """Lay the new values over the old rows, and join, store and commit those rows as a patch."""
+    rows, given = new.rows, new.given
+    conform = Conformer(
+        is_update=True, keeps_type=not evolve, unsized=new.unsized, computed=new.computed
+    )
     if rows.cover().count < rows.count:
         raise ValueError(f"{opened.name}: a row is chosen twice, and can take only one value")
     if not rows.ordered:

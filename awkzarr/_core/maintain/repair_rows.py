@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from awkzarr._core.edit.rows import write_row_set
+from awkzarr._core.edit.patches import write_row_set
 from awkzarr._core.errors import CorruptDataError, Damage, FormatVersionError
 from awkzarr._core.format.commit import Commit
 from awkzarr._core.format.json_values import EncodedForm

@@ -1,13 +1,16 @@
 """Checks that a place may be written to, and begins the transaction that does it."""
 
 import re
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from typing import Literal, NamedTuple
 
 from awkzarr._core.errors import (
     Advice,
     AwkzarrError,
     Malformed,
+    NoDatasetError,
     PlaceTakenError,
     TypeMismatchError,
     listed,
@@ -17,12 +20,13 @@ from awkzarr._core.format import documents
 from awkzarr._core.format.documents import PART_NAME
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.log.state import load
+from awkzarr._core.parts import stored
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.location import Location
 from awkzarr._core.storage.store import TEMPORARY, Store
 from awkzarr._core.write.transaction import Transaction
 
-# JOINED: What a place holds if it holds no dataset, in words for an error.
+Mode = Literal["w-", "w", "a"]
 
 
 _CONVERTIBLE = {b"PAR1": "a Parquet file", b"ARRO": "a Feather file", b"root": "a ROOT file"}
@@ -32,6 +36,10 @@ _LITTER = re.compile(
     r"\.DS_Store|\._.*|__MACOSX|(eh)?thumbs\.db|desktop\.ini|\.directory|\.ipynb_checkpoints",
     re.IGNORECASE,
 )
+
+# The search only serves an error message, so it stops early in a large hierarchy.
+_MOST_GROUPS = 200
+_MOST_LISTED = 20
 
 
 class OtherData(NamedTuple):
@@ -90,7 +98,46 @@ def other_data(store: Store) -> OtherData | None:
     return OtherData(f"other files: {listed(names, 5)}")
 
 
-Mode = Literal["w-", "w", "a"]
+def _datasets_below(store: Store) -> list[str]:
+    found, queue = [], deque(sorted(store.names()))
+    for _ in range(_MOST_GROUPS):
+        if not queue:
+            break
+        path = queue.popleft()
+        with suppress(AwkzarrError):
+            node = groups.occupant(store.child(path))
+            if node and documents.ATTRIBUTE in node.attributes:
+                found.append(path)
+            elif node and node.is_group:
+                queue += [f"{path}/{name}" for name in sorted(store.names(path))]
+    return found
+
+
+def no_dataset_error(store: Store, other_paths: Iterable[str]) -> NoDatasetError:
+    """Return the error for a place without a dataset, which says what is there instead.
+
+    `other_paths` are the paths inside it at which another tool's data can be opened.
+    """
+    other, paths, uncommitted = None, [], 0
+    # A web server or a bucket may not allow listing.
+    with suppress(OSError, NotImplementedError):
+        other = other_data(store)
+        paths = _datasets_below(store) if other else []
+        uncommitted = 0 if other else len(stored.listed(store))
+    paths = sorted({*paths, *other_paths})
+    reason = f"{store.name}: no dataset there."
+    if uncommitted:
+        reason += (
+            f" It has {uncommitted:,} part(s) of a write that is not committed. If that write has "
+            "failed, delete the folder to erase them."
+        )
+    if other:
+        reason = f"{store.name} holds {other.description}, not a dataset."
+    if paths:
+        reason += f" Inside it are {listed(paths, _MOST_LISTED)}."
+    elif other and other.convertible:
+        reason += " `awkzarr convert` makes one from it."
+    return with_advice(NoDatasetError, reason, Advice.CHOOSE_PATH if paths else None)
 
 
 def check_writable(store: Store) -> None:

@@ -1,0 +1,133 @@
+"""Row sets and patches: how a manifest lists the rows that an edit deleted or gave new values.
+
+Edits keep these layers few by merging small ones. An edit merges only the layers that came before
+it, so the last ones in its commit are its own. They tell other writers which rows it touched.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from awkzarr._core.format.commit import UPDATE, Commit
+from awkzarr._core.format.json_values import EncodedForm
+from awkzarr._core.format.manifest import Manifest, Patch, RowSet
+from awkzarr._core.layout import grids
+from awkzarr._core.layout.hidden_values import cleared
+from awkzarr._core.layout.mapping import nbytes
+from awkzarr._core.layout.node import Tree
+from awkzarr._core.progress import SILENT
+from awkzarr._core.ranges import Ranges
+from awkzarr._core.read.indexing import read_cells
+from awkzarr._core.read.snapshot import STEPS, Snapshot
+from awkzarr._core.read.view import View
+from awkzarr._core.write.changes import existing
+from awkzarr._core.write.joining import Joining
+from awkzarr._core.write.options import WriteOptions
+from awkzarr._core.write.transaction import Transaction
+
+Layer = TypeVar("Layer", RowSet, Patch)
+# So few steps are kept in the manifest, where they cost no further request or sync.
+_INLINE_STEPS = 512
+_FEWEST_MERGED = 4
+# A small edit must stay cheap, so larger patches wait for `compact`.
+_MOST_MERGED_BYTES = 8 << 20
+
+
+def write_row_set(transaction: Transaction, rows: Ranges) -> RowSet:
+    """For ordered base rows."""
+    if len(steps := rows.steps()) <= _INLINE_STEPS:
+        return RowSet(rows.count, tuple(steps.tolist()))
+    settings = WriteOptions(bundle=False).settings(STEPS, 3, transaction.store.name)
+    part = transaction.write(Tree(STEPS, len(steps), [steps]), settings, SILENT)
+    return RowSet(rows.count, part=part.entry)
+
+
+class Merge(NamedTuple, Generic[Layer]):
+    """One layer, or none, that has the same effect as a run of others."""
+
+    old: tuple[Layer, ...] = ()
+    new: tuple[Layer, ...] = ()
+
+    def applied_to(self, layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+        """It changes nothing if another writer has merged some of them meanwhile."""
+        start = layers.index(self.old[0]) if self.old and self.old[0] in layers else 0
+        stop = start + len(self.old)
+        return (
+            layers[:start] + self.new + layers[stop:] if layers[start:stop] == self.old else layers
+        )
+
+
+def _worth_merging(sizes: Sequence[int]) -> int:
+    """How many of the last layers to merge: the most whose first is no larger than the rest.
+
+    A row is then merged again only once its layer has doubled, and the layers number about the
+    logarithm of their rows.
+    """
+    pairs = enumerate(zip(reversed(sizes), accumulate(reversed(sizes)), strict=True), 1)
+    counts = (n for n, (size, total) in pairs if n >= _FEWEST_MERGED and 2 * size <= total)
+    return max(counts, default=0)
+
+
+def merge_deletions(transaction: Transaction, snapshot: Snapshot) -> Merge[RowSet]:
+    layers = snapshot.state.edits.deletions
+    if not (count := _worth_merging([s.part.rows if s.part else len(s.steps) for s in layers])):
+        return Merge()
+    rows = Ranges.joined(snapshot.edited_rows[0][-count:]).cover()
+    return Merge(layers[-count:], (write_row_set(transaction, rows),))
+
+
+def merge_patches(
+    transaction: Transaction, snapshot: Snapshot, options: WriteOptions
+) -> Merge[Patch]:
+    """The new patch has the snapshot's form, and leaves out the rows that no longer show."""
+    layers, end = snapshot.state.edits.patches, len(snapshot.state.value_parts)
+    count, total = _worth_merging([patch.rows.count for patch in layers]), 0
+    for small in range(count):
+        total += nbytes(snapshot.node, snapshot.parts([end - 1 - small])[0].tree)
+        if total > _MOST_MERGED_BYTES:
+            count = _worth_merging([patch.rows.count for patch in layers[len(layers) - small :]])
+            break
+    if not count:
+        return Merge()
+    # If any patch is one of cells, so is the new one.
+    grid, first = snapshot.state.edits.grid, int(snapshot.bounds[end - count])
+    unit, (base, stored) = math.prod(grid), snapshot.cell_map if grid else snapshot.row_map
+    shown = stored.ranks_among(Ranges.between(first * unit, snapshot.stored_length * unit))
+    if not shown.count:
+        return Merge(layers[-count:])
+    cells = cleared(read_cells(View(snapshot), len(grid), unit, shown))
+    settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name, evolve=True)
+    values = transaction.write(grids.as_patch(cells, grid), settings, SILENT)
+    patch = Patch(write_row_set(transaction, base.pick(shown)), values.entry, grid)
+    return Merge(layers[-count:], (patch,))
+
+
+@dataclass(frozen=True)
+class AddPatches:
+    """The change that an update makes. There is a patch for each of `joining.new`."""
+
+    patches_in: Callable[[Manifest], Sequence[Patch]]
+    joining: Joining
+    #: Of patches in `joining.base`.
+    merge: Merge[Patch]
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        own = self.patches_in(state := existing(state))
+        joining, patches = self.joining.rebased(state), state.edits.patches
+        base = existing(self.joining.base)
+        # The merged patch has no mapping, and so needs the very form that it was written in. It
+        # also leaves out the rows that were deleted then, which a restore may have brought back.
+        is_same = state.form == base.form and state.edits.deletions == base.edits.deletions
+        if is_same and not joining.changes_form:
+            patches = self.merge.applied_to(patches)
+        return Commit(
+            action=UPDATE,
+            form=EncodedForm.of(joining.node) if joining.changes_form else None,
+            mappings=joining.mappings([patch.values.name for patch in own]),
+            edits=msgspec.structs.replace(state.edits, patches=(*patches, *own)),
+            own=len(own),
+        )
