@@ -10,7 +10,7 @@ class FileError(ValueError):
 
 
 class ReadError(FileError):
-    """Reading an input's values failed. Its other columns may still be readable."""
+    """Reading some values of an input failed. The input's other columns may still be readable."""
 
     def __init__(self, message: str, reason: str) -> None:
         super().__init__(message)

@@ -1,8 +1,8 @@
 """What the stored numbers of a CF variable mean: which are missing, and the values of the others.
 
-The rules for missing values and for packing are netCDF4's. They are applied here because Zarr needs
-them too, and xarray's differ: it makes floats of integers that have a fill value, and masks neither
-values that were never written nor those outside a valid range.
+The rules for missing values and for packing are netCDF4's. They are applied here because CF's
+arrays in Zarr need them too, and xarray's rules differ. xarray makes floats of integers that have a
+fill value, and masks neither values that were never written nor values outside a valid range.
 """
 
 import warnings
@@ -17,43 +17,46 @@ from awkzarr._core.ranges import Array
 
 _NAT = np.iinfo(np.int64).min
 _LIMITS = ("valid_range", "valid_min", "valid_max")
-# Round numbers of nanoseconds, each with how many steps between floats a time may lie from them.
-# Within half a step, the round time is stored as that very float. Times that were computed, such
-# as `start + hours / 24`, lie a little further from their whole milliseconds.
+# Pairs (nanoseconds, steps). A float is rounded to a multiple of so many nanoseconds if it lies
+# within so many steps of one, where a step is the gap between adjacent floats. Within half a step,
+# the round time would be stored as that very float. Times that were computed, such as
+# `start + hours / 24`, lie a little further from their whole milliseconds.
 _ROUND = ((10, 0.5), (100, 0.5), (1000, 0.5), (10**6, 2))
-# No time moves by more than cftime's rounding to microseconds would move it.
+# The most that rounding may move a time. It is the same as in cftime's rounding to microseconds.
 _MOST_NANOSECONDS = 500
 
 
 class Coding:
-    """How one variable is stored. `attrs` are its attributes, less those that `decode` applies."""
+    """Decodes the stored values of one variable. `attrs` lacks the attributes that it applies."""
 
     def __init__(self, dtype: DType, attrs: Mapping[str, Any], default_fill: Any = None) -> None:
         """`default_fill` is what the file holds where nothing was written, if that is known."""
         self.attrs = dict(attrs)
         self._stored = self._dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
-        # NumPy scalars, or None.
+        # The valid range and the packing, each as a NumPy scalar or None.
         self._low: Any = None
         self._high: Any = None
         self._scale: Any = None
         self._offset: Any = None
-        #: For numbers that become `datetime64`.
+        #: The decoder of times, if the numbers become `datetime64`.
         self._time: Times | None = None
         self._is_surveyed = False
         if dtype.kind in "iu" and "_Unsigned" in attrs:
             sign = {"true": "u", "false": "i"}.get(str(self.attrs.pop("_Unsigned")).lower())
             self._dtype = np.dtype(f"{sign or dtype.kind}{dtype.itemsize}")
         fill, others = self._take_marks("_FillValue"), self._take_marks("missing_value")
+        # A mark is a stored value that stands for a missing one. The attributes declare these
+        # marks, and `_marks` gets more below.
         self._declared = [*fill, *others]
         self._marks = list(self._declared)
         if dtype.kind in "iuf":
             self._take_limits_and_packing()
-        #: Whether the column's type has None. `survey` may find that it must.
+        #: Whether the column's type allows None. `survey` may turn this on later.
         self.is_optional = bool(self._marks) or (self._low, self._high) != (None, None)
         if default_fill is not None and not fill:
             self._marks.append(self._with_sign(np.array(default_fill, dtype))[()])
         if self._dtype == np.int64 and (self.is_time or "timedelta" in str(attrs.get("dtype"))):
-            # This is how xarray writes NaT.
+            # xarray writes NaT as the least int64.
             self._marks.append(np.int64(_NAT))
 
     @property
@@ -62,10 +65,11 @@ class Coding:
         return self._dtype.kind in "iuf" and isinstance(units, str) and "since" in units
 
     def _take_marks(self, key: str) -> list[Any]:
-        """The stored values that an attribute marks as missing.
+        """Remove an attribute such as `_FillValue`, and return the values that it marks.
 
-        A double such as -999.9 means the nearest float32. A mark that no stored value can equal,
-        such as NaN for integers, is dropped too: it would pass for a mark that is not yet applied.
+        A double such as -999.9 means the nearest float32. The attribute is removed even if no
+        stored value can equal it, as with NaN for integers, since it would look as if not yet
+        applied.
         """
         given = np.ravel(self.attrs.get(key, ()))
         if self._stored.kind in "OSUT" and given.dtype.kind in "OSUT":
@@ -81,7 +85,7 @@ class Coding:
         return [mark for one in given for mark in self._exactly(np.ravel(one))]
 
     def _exactly(self, given: Array) -> list[Any]:
-        """`given` in the variable's dtype; an empty list if that dtype would change any number."""
+        """Return numbers in the variable's dtype; an empty list if that dtype would change any."""
         if self._stored.kind not in "iuf" or given.dtype.kind not in "iuf":
             return []
         with np.errstate(all="ignore"):
@@ -91,6 +95,7 @@ class Coding:
         return []
 
     def _take_limits_and_packing(self) -> None:
+        """Read the valid range, `scale_factor` and `add_offset` from the attributes."""
         both, low, high = (self._exactly(np.ravel(self.attrs.get(key, ()))) for key in _LIMITS)
         self._low, self._high = both if len(both) == 2 else ([*low, None][0], [*high, None][0])
         packing = {key: np.ravel(self.attrs.get(key, ())) for key in ("scale_factor", "add_offset")}
@@ -102,7 +107,7 @@ class Coding:
             self._restate_limits(as_range=len(both) == 2)
 
     def _restate_limits(self, *, as_range: bool) -> None:
-        """The limits are stored numbers too, and as such would be false of the values."""
+        """Unpack the valid range in the attributes, which is given in stored numbers."""
         ends = [
             None if end is None else self._unpacked(np.array([end]))[0]
             for end in (self._low, self._high)
@@ -118,7 +123,7 @@ class Coding:
         self.attrs = {key: value for key, value in self.attrs.items() if key not in keys}
 
     def missing(self, stored: Array) -> Array:
-        """Which of some stored values stand for no value."""
+        """Return a mask of the stored values that stand for no value."""
         values = self._with_sign(stored)
         found = np.zeros(values.shape, bool)
         for mark in self._marks:
@@ -132,18 +137,19 @@ class Coding:
         return found
 
     def _with_sign(self, stored: Array) -> Array:
+        """Return stored numbers in native byte order, signed or unsigned as `_Unsigned` says."""
         if self._stored.kind not in "iuf":
             return stored
         return stored.astype(self._stored, copy=False).view(self._dtype)
 
     def survey(self, windows: Iterable[Array]) -> None:
-        """Settle `is_optional`, given all stored values, so that every batch has the same type."""
+        """Settle `is_optional` from all stored values, so that every batch has the same type."""
         if self._marks and not (self.is_optional or self._is_surveyed):
             self.is_optional = any(self.missing(stored).any() for stored in windows)
         self._is_surveyed = True
 
     def survey_times(self, windows: Iterable[Array]) -> None:
-        """Have times decoded, if `datetime64[ns]` holds every one of these."""
+        """Decode the variable as times from now on, if `datetime64[ns]` holds all its values."""
         ends, has_gaps = [self._unpacked(np.zeros(0, self._dtype))], False
         for stored in windows:
             missing = self.missing(stored) | (stored != stored)
@@ -159,7 +165,7 @@ class Coding:
         self._forget(*stated, *_LIMITS)
 
     def decode(self, stored: Array) -> Array:
-        """Some stored values as they are meant. The result is masked if the column is optional."""
+        """Return what some stored values mean, as a masked array if the column is optional."""
         return self._decoded(stored, self._time.decode if self._time else None)
 
     def _decoded(self, stored: Array, as_times: Callable[[Array], Array] | None) -> Array:
@@ -175,7 +181,7 @@ class Coding:
         return np.ma.MaskedArray(values, missing) if self.is_optional or missing.any() else values
 
     def as_in_xarray(self, stored: Array) -> Array:
-        """As `decode`, but numbers that were never written or are out of range stay numbers.
+        """Decode as xarray would: unwritten numbers and numbers out of range stay numbers.
 
         Times that are stored as floats have xarray's rounding errors.
         """
@@ -185,13 +191,14 @@ class Coding:
         return np.ma.MaskedArray(self._unpacked(values), np.isin(values, self._declared))
 
     def _unpacked(self, values: Array) -> Array:
+        """Return numbers with `scale_factor` and `add_offset` applied."""
         given = [one for one in (self._scale, self._offset) if one is not None]
         scale, offset = 1 if self._scale is None else self._scale, self._offset or 0
         if scale == 1 and not offset and (not given or values.dtype.itemsize == 8):
             return values
         dtype = np.result_type(values, *given)
         if dtype.kind in "iu":
-            # The stored dtype would wrap around.
+            # Unpack in int64, since the stored dtype would wrap around.
             if (np.abs(values * float(scale)) + abs(float(offset)) >= 2.0**63).any():
                 raise ValueError("its scale_factor and add_offset give numbers beyond int64")
             return values.astype(np.int64) * int(scale) + int(offset)
@@ -200,7 +207,7 @@ class Coding:
 
 
 def _present(values: Array, missing: Array) -> Array:
-    """The values that are not missing, flat."""
+    """Return the values that are not missing, as a flat array."""
     return values[~missing] if missing.any() else values.reshape(-1)
 
 
@@ -217,13 +224,15 @@ class Times:
         Raises ValueError or OverflowError unless `datetime64[ns]` holds all the times.
         """
         self._attrs = dict(attrs)
-        # xarray falls back on cftime for an early epoch, and hands it floats.
+        # For an early epoch xarray falls back on cftime and hands it floats, which would round
+        # large integers.
         is_integer = extremes.dtype.kind in "iu"
         is_large = is_integer and ((extremes > 2**53) | (extremes < -(2**53))).any()
         self._use_cftime = False if is_large else None
         if not str(attrs.get("calendar", "standard")).lower().endswith(("standard", "gregorian")):
             raise ValueError("the calendar is not that of datetime64")
-        #: A whole number of units, its time, and the unit; the last two in nanoseconds.
+        #: A stored whole number, the time that it stands for, and the unit. The time and the unit
+        #: are in nanoseconds, and every other time is computed from these three.
         self._number, self._time, self._unit = 0, 0, 1
         if not extremes.size:
             return
@@ -240,7 +249,7 @@ class Times:
         self._time, self._unit = (int(one[0].astype("M8[ns]").view("i8")) for one in (times, unit))
 
     def decode(self, numbers: Array) -> Array:
-        """The times of some numbers between the extremes."""
+        """Return the times of some numbers that lie between the extremes."""
         # A span of over 292 years wraps around in int64, and the sum wraps back.
         nanoseconds = (numbers.astype(np.int64) - self._number) * self._unit + self._time
         if numbers.dtype.kind == "f":
@@ -249,6 +258,7 @@ class Times:
         return times
 
     def as_in_xarray(self, numbers: Array) -> Array:
+        """Return the times of some numbers as xarray decodes them, with its rounding errors."""
         if not numbers.size:
             return np.zeros(0, "M8[ns]")
         return _decoded(numbers, self._attrs, self._use_cftime)
@@ -257,21 +267,22 @@ class Times:
 def _decoded(numbers: Array, attrs: dict[str, Any], use_cftime: bool | None) -> Array:
     xarray = require("xarray", "xarray", "Decoding times")
     coder = xarray.coders.CFDatetimeCoder(use_cftime=use_cftime)
-    # xarray warns of times that it leaves to cftime. Those stay numbers here.
+    # xarray warns of times that it leaves to cftime, but such times stay numbers here.
     with warnings.catch_warnings(action="ignore"):
         times: Array = coder.decode(xarray.Variable("time", numbers, attrs)).values
     return times
 
 
 def _fractions(numbers: Array, unit: int) -> Array:
-    """The nanoseconds in what follows the point of some floats, given the nanoseconds in a unit.
+    """Return the nanoseconds in the fractional parts of floats. `unit` is in nanoseconds.
 
     A float that is no whole number of nanoseconds gives the roundest time that it stands for. So
     1700000000.1 seconds ends in .1, though the float is 1700000000.0999999046.
     """
     fractions = (numbers - np.trunc(numbers)).astype(np.float64)
     found: Array = np.rint(fractions * unit)
-    # Only the unit's factors of two can cancel a float's denominator, and this product is exact.
+    # A fraction is whole nanoseconds only if the unit's factors of two, `unit & -unit`, cancel its
+    # denominator. Multiplying by a power of two is exact, so this test has no rounding error.
     scaled = fractions * (unit & -unit)
     inexact = np.flatnonzero(scaled != np.trunc(scaled))
     given, best = fractions[inexact] * unit, found[inexact]

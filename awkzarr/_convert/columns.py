@@ -39,6 +39,7 @@ from awkzarr._core.ranges import Ranges
 
 _COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{]*\})")
 _PREFIXED = re.compile(r"([^_.]+)[_.](.+)", re.DOTALL)
+# Values of `--missing` in Python's spelling, which JSON lacks.
 _WORDS = {"True": True, "False": False, "None": None, "nan": np.nan, "inf": np.inf, "-inf": -np.inf}
 
 
@@ -60,10 +61,12 @@ def chosen_paths(nodes: Sequence[Node], patterns: Sequence[str], where: str) -> 
 
 
 def _prefix_of(name: str) -> str | None:
+    """Return what comes before the first "_" or "." of a name; None if the name has no prefix."""
     return found[1] if (found := _PREFIXED.fullmatch(name)) else None
 
 
 def _is_ragged(node: Node) -> bool:
+    """Whether a column holds lists of varying length."""
     return node.kind is Kind.LIST and isinstance(node.unwrapped, OffsetList | StartStopList)
 
 
@@ -72,20 +75,23 @@ def _lists(record: Content, name: str) -> SelectedLists:
 
 
 class Addition(NamedTuple):
-    """A column that one input gets."""
+    """A column that `--missing` adds to one input."""
 
     path: Path
     #: The value, as a layout of one item.
     value: Content
-    #: The fields beside it in all inputs, in the order that they are to have.
+    #: The names of the column and its siblings in all inputs, in the order of the output.
     order: Sequence[str]
-    #: If the value is for each item of lists, the column beside it whose lengths they have.
+    #: For a column of lists with the value in each item: the sibling whose lengths the lists take.
     like: str | None = None
 
 
 class _Constant(NamedTuple):
-    #: As typed. Which value it spells depends on the column: "1.10" may be a decimal or a text.
+    """The VALUE of a `--missing` rule."""
+
+    #: The value as it was typed. The column decides whether "1.10" is a decimal or a text.
     text: str
+    #: The text parsed as JSON or as one of `_WORDS`, or else the text itself.
     value: Any
 
 
@@ -100,7 +106,7 @@ def _parse_rule(rule: str) -> tuple[str, _Constant]:
 
 
 class MissingColumns:
-    """The rules of the command line, for the columns of some forms. The last that matches holds."""
+    """The `--missing` rules, matched to the columns of all inputs. A column's last match holds."""
 
     def __init__(self, rules: Sequence[str], among: Sequence[Node]) -> None:
         self._values: dict[Path, _Constant] = {}
@@ -110,12 +116,15 @@ class MissingColumns:
         self._orders = {one: self._field_order(one) for one in {path[:-1] for path in self._values}}
 
     def _field_order(self, parent: Path) -> list[str]:
-        """The fields at a path, in the order of the input that has the most."""
+        """Return the fields at a path, in the order of the input that has the most fields there."""
         each = (fields_of([node]) for node in self._all.at(parent))
         return [name for fields in sorted(each, key=len, reverse=True) for name in fields]
 
     def additions(self, node: Node, name: str) -> list[Addition]:
-        """What an input of some form gets. Its records get fields, and no new records are made."""
+        """Return the columns to add to the input called `name`, whose form is `node`.
+
+        Only records that the input has get fields. No new records are made.
+        """
         if not self._values:
             return []
         own, found = Fields([node]), []
@@ -145,7 +154,7 @@ class MissingColumns:
 
 
 def _sibling(name: str, beside: dict[str, list[Node]]) -> str | None:
-    """A column of lists with the same prefix, as `Muon_pt` is for `Muon_isGood`."""
+    """Return a column of lists with the same prefix as `name`, as `Muon_pt` for `Muon_isGood`."""
     prefix = _prefix_of(name)
     found = (
         other
@@ -156,7 +165,7 @@ def _sibling(name: str, beside: dict[str, list[Node]]) -> str | None:
 
 
 def _constant_layout(form: Form, constant: _Constant, path: Path) -> Content:
-    """A constant in the type of a form, or `ValueError`."""
+    """Return a constant as one item in a form's type. Raises `ValueError` if it does not fit."""
     if constant.value is None:
         return builders.optional(np.zeros(1, bool), form.length_zero_array())
     if form.is_option or form.is_indexed:
@@ -183,7 +192,7 @@ def _constant_layout(form: Form, constant: _Constant, path: Path) -> Content:
 
 
 def _python_value(constant: _Constant, form: Form) -> Any:
-    """The Python value that a constant spells in a column of some form, or `ValueError`."""
+    """Return the value that a constant spells in a column of some form, or raise `ValueError`."""
     text = constant.text
     match next(iter(logical.all_of(form.parameters)), None):
         case logical.Decimal() as kind:
@@ -201,7 +210,7 @@ def _python_value(constant: _Constant, form: Form) -> Any:
 
 
 def with_additions(layout: Content, additions: Sequence[Addition], depth: int = 0) -> Content:
-    """A layout with more fields. `depth` field names of each path lead to it."""
+    """Return a layout with more fields. The first `depth` names of each path lead to `layout`."""
     if not additions or layout.is_numpy or layout.is_unknown:
         return layout
     if not layout.is_record:
@@ -213,7 +222,7 @@ def with_additions(layout: Content, additions: Sequence[Addition], depth: int = 
     own = [one for one in additions if len(one.path) == depth + 1]
     for one in own:
         fields[one.path[-1]] = _added_column(one, layout)
-    # In the other inputs' order, as a file can hold only one.
+    # Keep the other inputs' order of fields, since a Parquet or ROOT file has only one order.
     names = [
         name for name in dict.fromkeys([*(own[0].order if own else ()), *fields]) if name in fields
     ]
@@ -226,6 +235,7 @@ def with_additions(layout: Content, additions: Sequence[Addition], depth: int = 
 
 
 def _added_column(addition: Addition, record: Content) -> Content:
+    """Return an addition's column for the rows of a record."""
     if addition.like is None:
         return addition.value[np.zeros(record.length, np.int64)]
     sibling = record.content(addition.like)
@@ -236,8 +246,10 @@ def _added_column(addition: Addition, record: Content) -> Content:
 
 
 class Group(NamedTuple):
+    """The top-level columns that `--nest` puts under one prefix."""
+
     members: set[str]
-    #: The members are lists of equal lengths, and become one list of records.
+    #: Whether the members are lists of equal lengths, and become one list of records.
     zipped: bool
 
 
@@ -246,10 +258,9 @@ def choose_groups(
 ) -> dict[str, Group]:
     """Return the columns to put under each prefix. Lists may be read, to compare their lengths.
 
-    `counters` has `InputFile.counters` of each input.
-
-    The groups of an `output` that is appended to take even a lone column, and none that it has
-    beside them.
+    `counters` has `InputFile.counters` of each input. `output` is the form of a dataset that is
+    appended to, whose nesting holds: a group of the dataset takes even a lone column, and a column
+    at the dataset's top level stays there.
     """
     stored = dict(output.fields()) if isinstance(output, Record) else {}
     made = {name for name, node in stored.items() if _members(node)}
@@ -261,7 +272,7 @@ def choose_groups(
     candidates = {
         prefix: names
         for prefix, names in prefixed.items()
-        # "a_b" and "a.b" would be one field.
+        # No group is made if "a_b" and "a.b" would both become the field "b".
         if prefix not in fields
         and (len(names) > 1 or prefix in made)
         and len(names) == len({name[len(prefix) + 1 :] for name in names})
@@ -293,7 +304,7 @@ def choose_groups(
 def _fingerprints(
     source: Sequential, counters: Mapping[str, str], groups: Iterable[list[str]]
 ) -> dict[str, Hashable]:
-    """For columns of lists, values that are equal if their lengths are."""
+    """Return a key for each column of lists in `groups`. Equal lengths give equal keys."""
     found: dict[str, Hashable] = {}
     unknown: list[str] = []
     fields = dict(source.node.fields())
@@ -313,7 +324,7 @@ def _fingerprints(
 
 
 def _with_equal_lengths(names: list[str], prints: list[dict[str, Hashable]]) -> set[str]:
-    """The columns that in every input have the lengths which most of them have there."""
+    """Return the columns whose lists, in every input, have the commonest lengths among `names`."""
     kept = set(names)
     for one in prints:
         if present := [name for name in names if name in kept and name in one]:
@@ -323,7 +334,7 @@ def _with_equal_lengths(names: list[str], prints: list[dict[str, Hashable]]) -> 
 
 
 def _members(node: Node) -> dict[str, Node]:
-    """The columns that a group would have been made of, without their prefix."""
+    """Return the flat columns that `--nest` would have grouped into `node`, less their prefix."""
     if node.kind is Kind.RECORD and not node.is_wrapper:
         return dict(node.fields())
     if not (_is_ragged(node) and node.unwrapped.content.kind is Kind.RECORD):
@@ -334,7 +345,7 @@ def _members(node: Node) -> dict[str, Node]:
 
 
 def unnested(output: Node, names: Collection[str]) -> Node:
-    """The form of a dataset as it was before `--nest`, for inputs whose columns have `names`."""
+    """Return a dataset's form as it was before `--nest`, spelled as the inputs' `names` are."""
     if not isinstance(output, Record):
         return output
     dotted = {name.partition(".")[0] for name in names}
@@ -350,7 +361,7 @@ def unnested(output: Node, names: Collection[str]) -> Node:
 
 
 def nested_path(path: Path, groups: Mapping[str, Group]) -> Path:
-    """Where a column is once the groups are made."""
+    """Return a column's path after `--nest`: ("Muon", "pt") for ("Muon_pt",)."""
     prefix = _prefix_of(path[0]) if path else None
     if prefix is not None and prefix in groups and path[0] in groups[prefix].members:
         return prefix, path[0][len(prefix) + 1 :], *path[1:]
@@ -358,7 +369,7 @@ def nested_path(path: Path, groups: Mapping[str, Group]) -> Path:
 
 
 def nested(record: Content, groups: Mapping[str, Group]) -> Content:
-    """A batch with each group in the place of its first member."""
+    """Return a batch with its columns grouped. Each group takes the place of its first member."""
     places: dict[str, list[str]] = {}
     for name in record.fields:
         places.setdefault(nested_path((name,), groups)[0], []).append(name)

@@ -65,13 +65,13 @@ class ConvertOptions:
 
     inputs: Sequence[str]
     output: str
-    #: None leaves it to the file's first bytes or its name.
+    #: Names from `formats.FORMATS`. With None, a file's first bytes or its suffix decide.
     input_format: str | None = None
     output_format: str | None = None
-    #: The Zarr group or ROOT tree in each input, and the same in the output.
+    #: The group or ROOT tree to read in each input, and the group or tree to write.
     input_path: str | None = None
     output_path: str | None = None
-    #: Of each input, which must then be a dataset.
+    #: The version to read of each input. The inputs must then be datasets.
     version: int | str | None = None
     #: Patterns such as "muons.{pt,eta}". With none, every column is copied.
     columns: Sequence[str] = ()
@@ -84,19 +84,21 @@ class ConvertOptions:
     #: As in `to_zarr`: refuse an output that exists, replace it, or append to it.
     mode: Literal["w-", "w", "a"] = "w-"
     evolve: bool = False
-    #: `...` leaves it to the dataset that is appended to or copied.
+    #: With `...`, the compression is that of the dataset that is appended to or copied.
     compression: Compression | EllipsisType = ...
-    #: None leaves it to the dataset that is appended to.
+    #: With None, the dataset that is appended to or copied decides whether to write bundles.
     bundle: bool | None = None
     progress: bool | None = None
 
 
 class ConvertReport(NamedTuple):
-    """How many rows were copied, and how many the output now has: more, after an append."""
+    """What a conversion did."""
 
+    #: How many rows were copied.
     rows: int
+    #: How many rows the output now has: more than `rows`, after an append.
     total_rows: int
-    #: Those of a Zarr output.
+    #: How many objects a Zarr output is stored in; None for a file.
     objects: ObjectCount | None
     #: Lines that name what the inputs hold and the output did not get.
     left_behind: list[str]
@@ -104,6 +106,7 @@ class ConvertReport(NamedTuple):
 
 def convert(options: ConvertOptions) -> ConvertReport:
     """Copy the rows of the inputs to the output, in order: all of them, or none."""
+    # An input that is missing or of no known format is refused before any other is scanned.
     for name in options.inputs:
         formats.input_format(formats.split_tree(name)[0], options.input_format)
     output, tree = formats.split_tree(options.output)
@@ -122,7 +125,7 @@ def convert(options: ConvertOptions) -> ConvertReport:
 
 
 def _check_output(options: ConvertOptions, kind: Format) -> None:
-    """Refuse now what would otherwise be refused after scanning the inputs, or be ignored."""
+    """Refuse an output or a flag that cannot work, before time is spent on scanning the inputs."""
     output = Path(options.output).expanduser()
     for name in options.inputs:
         # A second run of `convert *.zarr all.zarr --overwrite` would double the rows.
@@ -154,7 +157,7 @@ class _Inputs:
     """The stores and files of a conversion."""
 
     def __init__(self, options: ConvertOptions, scanning: Progress) -> None:
-        """A JSON file is read whole to find its type, and `scanning` shows how far that is."""
+        """Open every input. `scanning` shows the progress of JSON files, which are read whole."""
         self._options = options
         self._files: list[InputFile] = []
         for location, tree in map(formats.split_tree, options.inputs):
@@ -165,12 +168,12 @@ class _Inputs:
         self._selections: list[Selection] = []
 
     def select(self) -> list[Selection]:
-        """Check the options against the inputs, and return what they choose of each."""
+        """Check the options against the inputs, and return the chosen part of each input."""
         options, files = self._options, self._files
         nodes = [file.node for file in files]
-        output, known = _appended_to(options), list(nodes)
+        output, known = _form_appended_to(options), list(nodes)
         if output is not None:
-            # A rule may name a whole column of records that the inputs lack.
+            # `--missing` may name a whole column of records that only the output has.
             names = {rule.partition("=")[0] for rule in options.missing} | fields_of(nodes).keys()
             known.append(unnested(output, names) if options.nest else output)
         rules = MissingColumns(options.missing, known)
@@ -198,9 +201,10 @@ class _Inputs:
         return self._selections
 
     def find_unreadable(self) -> bool:
-        """After a `ReadError`, find the columns that cause it; False if no others can be read.
+        """After a `ReadError`, look for the columns that cause it; True if a retry can do better.
 
-        `select` then leaves those columns out, or raises an error that lists them.
+        The next `select` leaves the columns out, or raises an error that lists them. The result is
+        False if no column is to blame, or if all of an input's columns are.
         """
         is_found = False
         for one in self._selections:
@@ -214,7 +218,7 @@ class _Inputs:
         return is_found
 
     def warn_of_columns(self) -> None:
-        """One warning for each column that was left out, and one for all that were renamed."""
+        """Warn once for each column that was left out, and once for all renamed columns."""
         skipped: dict[str, list[Selection]] = {}
         for one in self._selections:
             for name in one.skipped:
@@ -234,7 +238,7 @@ class _Inputs:
             )
 
     def left_behind(self) -> Iterator[tuple[str, set[Leftover]]]:
-        """Each input's name, with what it holds beside the rows that any of the inputs gives."""
+        """Yield each input's name and leftovers, less a tree that another input has copied."""
         copied: dict[str, set[Leftover | None]] = {}
         for file in self._files:
             copied.setdefault(os.path.abspath(file.path), set()).add(file.as_leftover)
@@ -242,8 +246,8 @@ class _Inputs:
             yield file.given_as or file.name, file.leftovers - copied[os.path.abspath(file.path)]
 
 
-def _appended_to(options: ConvertOptions) -> Node | None:
-    """The form of the output, if it has a say in what is missing or nested."""
+def _form_appended_to(options: ConvertOptions) -> Node | None:
+    """Return the form of the dataset that is appended to, if `--missing` or `--nest` needs it."""
     if (options.missing or options.nest) and options.mode == "a":
         with suppress(NoDatasetError):
             return View(open_source(locate(options.output, options.output_path))).node
@@ -251,6 +255,7 @@ def _appended_to(options: ConvertOptions) -> Node | None:
 
 
 def _copy(opened: _Inputs, options: ConvertOptions, kind: Format) -> ConvertReport:
+    """Write the chosen rows of the opened inputs to the output, and report what it did not get."""
     inputs = opened.select()
     fill_values: Mapping[Any, Any] = {}
     with Progress(options.progress, "Converting", " rows") as progress:
@@ -265,7 +270,7 @@ def _copy(opened: _Inputs, options: ConvertOptions, kind: Format) -> ConvertRepo
             attrs, total, objects = inputs[0].attrs(), None, None
     opened.warn_of_columns()
     _warn_of_lost_attrs(inputs, attrs, printable(options.output), kind)
-    dropped = [(one.name, _dropped(one, kind, fill_values)) for one in inputs]
+    dropped = [(one.name, _lost_descriptions(one, kind, fill_values)) for one in inputs]
     left = leftover_lines([*opened.left_behind(), *dropped])
     rows = sum(one.rows_copied for one in inputs)
     return ConvertReport(rows, rows if total is None else total, objects, left)
@@ -279,7 +284,7 @@ def _to_store(
         path=options.output_path,
         mode=options.mode,
         evolve=options.evolve,
-        # Given fill values would replace those of the dataset that is appended to.
+        # In an append, passing fill values would replace the dataset's own.
         fill_value=None if options.mode == "a" else inputs[0].fill_values() or None,
         compression=options.compression,
         bundle=options.bundle,
@@ -300,6 +305,7 @@ def _to_store(
 
 
 def _netcdf_advice(options: ConvertOptions) -> str | None:
+    """Return advice for NetCDF rows that do not fit the dataset that is appended to, or None."""
     with suppress(NoDatasetError):
         if options.mode == "a":
             place = locate(options.output, options.output_path)
@@ -309,9 +315,12 @@ def _netcdf_advice(options: ConvertOptions) -> str | None:
 
 @contextmanager
 def _leaving_no_folder(options: ConvertOptions) -> Iterator[None]:
-    """An aborted Writer removes its parts, but not the empty group that it made for them."""
+    """If the block fails, remove a new output's folder that holds only an empty group `parts`.
+
+    An aborted Writer removes its parts, but not the group that it made for them.
+    """
     folder = Path(options.output).expanduser()
-    # Other processes may be appending to the same new folder, and they need that group.
+    # Other processes may be appending to the same new folder, and they need its group `parts`.
     ours = not (options.mode == "a" or is_url(options.output) or os.path.lexists(folder))
     try:
         yield
@@ -339,7 +348,7 @@ def _to_file(inputs: list[Selection], output: OutputFile, kind: Format, progress
     if inputs[1:] and is_typed:
         batches = with_one_meaning(batches, output.path)
     # A schema is written first, with its optional columns, and in Parquet its zones and decimals.
-    # So it must be made from the first batch of every input, unless their forms are surely alike.
+    # So the schema must suit the first batch of every input, unless the forms are surely alike.
     if (
         inputs[1:]
         and kind.has_schema
@@ -356,8 +365,13 @@ def _to_file(inputs: list[Selection], output: OutputFile, kind: Format, progress
     kind.write(batches, output)
 
 
-def _dropped(one: Selection, kind: Format, fill_values: Mapping[Any, Any]) -> set[Leftover]:
-    """What describes an input's columns, and has no place in the output."""
+def _lost_descriptions(
+    one: Selection, kind: Format, fill_values: Mapping[Any, Any]
+) -> set[Leftover]:
+    """Return the fill values and parameters of an input's columns that the output did not get.
+
+    `fill_values` has the output's fill values.
+    """
     lost = (
         ".".join(path) or "the rows"
         for path, value in one.fill_values().items()
@@ -373,10 +387,12 @@ def _dropped(one: Selection, kind: Format, fill_values: Mapping[Any, Any]) -> se
 def _warn_of_lost_attrs(
     inputs: list[Selection], kept: Mapping[str, Any], output: str, kind: Format
 ) -> None:
+    """Warn if the format has no place for attrs, or if an input's attrs differ from `kept`."""
     if not kind.has_attrs:
         names: set[str] = set()
         for one in inputs:
-            # A sequence of features says the same without these two: any other CRS was refused.
+            # A sequence of features implies the `type` and `crs` of their collection, since any CRS
+            # but longitude and latitude was refused.
             keeps_crs = GEOJSON_CRS in (kind.kept_parameters or ())
             is_implied = keeps_crs and column_attrs.is_feature_collection(one.attrs())
             names |= users_attrs(one.attrs()).keys() - ({"type", "crs"} if is_implied else set())
@@ -387,7 +403,7 @@ def _warn_of_lost_attrs(
                 stacklevel=2,
             )
         return
-    # Encoded, they can be compared even if they hold NaN or NumPy arrays.
+    # Encoded attrs can be compared even if they hold NaN or NumPy arrays.
     stored = encode_attrs(users_attrs(kept))
     lost = [
         one.name for one in inputs if encode_attrs(users_attrs(one.attrs())) not in ({}, stored)

@@ -25,18 +25,18 @@ if TYPE_CHECKING:
 
 
 class ArrowInput(InputFile):
-    """What the two formats share: the step from a schema and its batches to rows."""
+    """What Feather and Parquet share: the step from Arrow's schema and batches to rows."""
 
     def _describe(
         self, schema: "pyarrow.Schema", shapes: dict[ColumnPath, Geometry] | None = None
     ) -> None:
-        """Takes the file's attrs and geometries from its schema. `self.length` must be set.
+        """Take the form, attrs and unreadable columns from the schema. `length` must be set first.
 
         `shapes` has the geometry of each column of Parquet's type GEOMETRY or GEOGRAPHY.
         """
         self._facts = SchemaFacts(schema, self.length, self.name)
         self._attrs = self._facts.attrs
-        self.leftovers |= named("Other libraries' notes", _lost_notes(schema))
+        self.leftovers |= named("Other libraries' notes", _lost_metadata_keys(schema))
         for path, kind in (shapes or {}).items():
             self._facts.shapes[path] = self._facts.shapes.get(path, kind).completed(kind)
             self._facts.field_notes[path] = geoparquet.PARQUET_TYPE
@@ -55,6 +55,7 @@ class ArrowInput(InputFile):
                 self.unreadable[error.path[0]] = error.reason
 
     def _rows(self, batch: "pyarrow.RecordBatch", start: int) -> ak.Array:
+        """Return the rows of a batch that starts at the file's row `start`."""
         return arrow_in.from_batch(batch, self._schema, self._facts, start)
 
 
@@ -78,7 +79,7 @@ class FeatherInput(ArrowInput):
         # To pyarrow no columns means all, so one is read to count the rows.
         with self._open([0] if fields == [] else fields) as (_, batches):
             for batch in filter(len, batches):
-                # Unlike Parquet's decoder, the IPC reader trusts the offsets that it is given.
+                # Unlike Parquet's decoder, the IPC reader trusts the offsets in the file.
                 batch.validate(full=True)
                 yield self._rows(batch.select([]) if fields == [] else batch, start)
                 start += len(batch)
@@ -89,7 +90,10 @@ class FeatherInput(ArrowInput):
     def _open(
         self, fields: list[int] | None
     ) -> Iterator[tuple["pyarrow.Schema", Iterator["pyarrow.RecordBatch"]]]:
-        """The schema and batches of some columns or all: of Feather 1, Feather 2 or a stream."""
+        """Give the schema and the batches of the columns numbered in `fields`; None means all.
+
+        The file may be Feather 1, Feather 2 or an Arrow stream.
+        """
         ipc = require("pyarrow.ipc", "convert", "Reading Feather")
         with self.path.open("rb") as data, self.reading("it as Feather"):
             magic = data.read(6)
@@ -108,8 +112,8 @@ class FeatherInput(ArrowInput):
                 yield stream.schema, iter(stream)
 
 
-def _lost_notes(schema: "pyarrow.Schema") -> set[str]:
-    """The keys of a schema's metadata that are neither kept nor made anew on the way out."""
+def _lost_metadata_keys(schema: "pyarrow.Schema") -> set[str]:
+    """Return the keys of a schema's metadata that are neither kept nor made anew for an output."""
     described = decoded(schema.metadata)
     kept = column_attrs.digested({METADATA: described}).get(METADATA, {})
     lost: set[str] = described.keys() - kept.keys() - {"pandas", "geo"}
@@ -120,5 +124,9 @@ def _lost_notes(schema: "pyarrow.Schema") -> set[str]:
 
 
 def has_named_columns(names: list[str], form: ak.forms.Form) -> bool:
-    """False for awkward's one nameless column, and for optional records, which span all columns."""
+    """Whether a file's columns, called `names`, are the fields of a form.
+
+    They are not if awkward wrote rows that are no records as one nameless column, or if the records
+    are optional, since a missing record spans all columns.
+    """
     return names != [""] and form.is_record

@@ -34,7 +34,7 @@ class Format(NamedTuple):
     #: The value for `--from` and `--to`.
     name: str
     suffixes: tuple[str, ...]
-    #: The bytes that a file starts with. They overrule its suffix.
+    #: The bytes that a file may start with. A match overrules the file's suffix.
     magic: tuple[bytes, ...] = ()
     #: Opens one input, which may stand for several files.
     open: Callable[[InputSpec], Sequence[InputFile]] | None = None
@@ -125,7 +125,7 @@ WRITABLE = (
 
 _BY_NAME = {one.name: one for one in FORMATS}
 _BY_SUFFIX = {suffix: one for one in FORMATS for suffix in one.suffixes}
-# A folder of Zarr data under one of these names would only mislead.
+# Other formats' suffixes. An output so named is refused, since a Zarr folder there would mislead.
 _OTHER_SUFFIXES = {".csv", ".tsv", ".txt", ".h5", ".hdf5", ".npy", ".npz", ".xlsx", ".gz"}
 
 
@@ -189,7 +189,7 @@ def output_format(location: str, given: str | None) -> Format:
 
 
 def split_tree(location: str) -> tuple[str, str | None]:
-    """`file.root:Events` as the file and the tree. A name that exists as it is stays whole."""
+    """Split `file.root:Events` into the file and the tree. An existing file's name stays whole."""
     found = re.fullmatch(r"(.*\.root):(.+)", location, re.IGNORECASE | re.DOTALL)
     if found is None or os.path.lexists(os.path.expanduser(location)):
         return location, None
@@ -197,12 +197,13 @@ def split_tree(location: str) -> tuple[str, str | None]:
 
 
 def _as_path(location: str) -> Path:
-    """A local path, or a URL without the query that would hide its suffix."""
+    """Return a local path, or a URL without the query that would hide its suffix."""
     check_scheme(location)
     return Path(url_name(location) if is_url(location) else location)
 
 
 def _suffix(path: Path) -> str:
+    """Return the suffix that tells the format: ".jsonl" for "A.JSONL.GZ"."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 

@@ -19,8 +19,9 @@ from awkzarr._display.wording import counted
 
 #: About how much memory one batch of rows should take.
 BATCH_BYTES = 16 * 2**20
-#: The kind for groups whose other members are unknown, as on a web server.
+#: The `Leftover.kind` of groups whose members cannot be listed, as on a web server.
 UNLISTED = "Unlisted groups"
+# How many leftovers of one kind are named.
 _MOST_NAMES = 12
 
 
@@ -34,7 +35,7 @@ class InputSpec(NamedTuple):
     version: int | str | None = None
     #: The patterns of `--columns`.
     columns: Sequence[str] = ()
-    #: Shows how far a format has come that must scan the whole file to find its type.
+    #: The progress bar for a format that must scan the whole file to find its type.
     scanning: Progress = SILENT
 
     @property
@@ -48,7 +49,7 @@ class InputSpec(NamedTuple):
 
 
 def is_url(location: str) -> bool:
-    """Whether a location is for a Zarr store to resolve, and not a local path."""
+    """Whether a location is a URL, and not a local path."""
     return "://" in location
 
 
@@ -62,7 +63,7 @@ class Leftover(NamedTuple):
 
 
 class InputFile(Sequential):
-    """A file or store of rows. It is open only while a method runs, so inputs can be many.
+    """One input, in any format. Its file is open only while a method runs, so inputs can be many.
 
     A subclass sets `node` and `length` when it is made. `node` includes the unreadable columns.
     """
@@ -76,8 +77,8 @@ class InputFile(Sequential):
         self.unreadable: dict[str, str] = {}
         #: What the file holds beside its rows and attrs. Reading the rows may add more.
         self.leftovers: set[Leftover] = set()
-        #: The rows as another input from the same file would list them among its leftovers, such
-        #: as `Leftover("Trees", "Events")`.
+        #: How another input from the same file would name these rows among its leftovers, such as
+        #: `Leftover("Trees", "Events")`.
         self.as_leftover: Leftover | None = None
         #: The name of the folder that the user gave, if the file was found inside a folder.
         self.given_as: str | None = None
@@ -112,7 +113,7 @@ class InputFile(Sequential):
 
     @contextmanager
     def reading(self, what: str) -> Iterator[None]:
-        """Add the file's name to whatever a library raises while reading `what`.
+        """Turn whatever a library raises in the block into a `ReadError` about `what`.
 
         A damaged file can make uproot raise any class, and so can a bug. So the message repeats
         what the library said, and does not claim that the file is damaged.
@@ -127,7 +128,7 @@ class InputFile(Sequential):
 
 
 def _reason_of(error: Exception) -> str:
-    """What a library said, on one line that is safe to print."""
+    """Return a library's message, on one line that is safe to print."""
     reason = " ".join(str(error).split())
     if not (reason and isinstance(error, OSError | ValueError)):
         reason = f"{type(error).__name__}: {reason}" if reason else type(error).__name__
@@ -135,16 +136,17 @@ def _reason_of(error: Exception) -> str:
 
 
 def named(kind: str, names: Iterable[str]) -> set[Leftover]:
+    """Return a leftover of one kind for each name."""
     return {Leftover(kind, name) for name in names}
 
 
 def some_inputs(names: Sequence[str]) -> str:
-    """The first input by its name, and the number of the others."""
+    """Return a phrase such as "a.root and 11 other inputs"."""
     return names[0] + (f" and {counted(len(names) - 1, 'other input')}" if names[1:] else "")
 
 
 def leftover_lines(by_input: Iterable[tuple[str, Iterable[Leftover]]]) -> list[str]:
-    """A line for each kind of thing, given each input's name with its leftovers."""
+    """Return a line for each kind of leftover, given each input's name with its leftovers."""
     inputs, names = defaultdict[str, dict[str, None]](dict), defaultdict[str, set[str]](set)
     for source, leftovers in by_input:
         for kind, name in leftovers:

@@ -151,6 +151,7 @@ def _line_splitter(text: TextIO) -> _Splitter:
 
 
 def _items(scanner: Scanner) -> Iterator[Parsed]:
+    """Yield the items of the array that is the whole text."""
     yield from scanner.items()
     if scanner.has_more():
         raise _NotOneValue
@@ -233,7 +234,7 @@ class _TypeSurvey:
         self._fields: dict[str, _TypeSurvey] = {}
 
     def add(self, values: list[Any]) -> None:
-        """Take note of more values."""
+        """Take note of the types of more values."""
         types = set(map(type, values))
         self._types |= types
         self._values += len(values)

@@ -30,7 +30,7 @@ from awkzarr._core.layout.logical.geometries import GEOJSON
 from awkzarr._core.layout.traversal import map_children, walk_paths
 from awkzarr._core.ranges import Array
 
-# Python objects take tens of times the memory of the buffers that they come from.
+# A batch is encoded in small slices, as Python objects take tens of times the memory of buffers.
 _SLICE_BYTES = 2**20
 _GEOMETRY_TYPES = (
     *("Point", "MultiPoint", "LineString", "MultiLineString", "Polygon", "MultiPolygon"),
@@ -67,7 +67,7 @@ def write_geojson_sequence(
 def write_geojson(batches: Iterable[ak.Array], output: OutputFile) -> None:
     """Write a FeatureCollection with a feature per row, and the first batch's attrs.
 
-    Its `crs` and `bbox` come last, as they must be true of all the rows.
+    The collection's `crs` and `bbox` come last, as they must be true of all the rows.
     """
     path = output.path
     with _open(output) as (out, notes):
@@ -78,7 +78,7 @@ def write_geojson(batches: Iterable[ak.Array], output: OutputFile) -> None:
         for batch in batches:
             found = _check_has_features(batch, path)
             if not members:
-                members = _collection(users_attrs(batch.attrs), notes)
+                members = _collection_members(users_attrs(batch.attrs), notes)
                 last = {key: members.pop(key) for key in ("crs", "bbox") if key in members}
                 out.write(_ENCODER.encode(members).removesuffix("}").encode() + b',"features":[')
             shapes = shapes if shapes and (shapes.crs or not found) else found
@@ -98,7 +98,7 @@ def write_geojson(batches: Iterable[ak.Array], output: OutputFile) -> None:
 
 
 def _check_has_features(batch: ak.Array, file: Path) -> Geometry | None:
-    """Raise unless the rows have GeoJSON's geometries, and give the type of those."""
+    """Raise unless the rows have GeoJSON's geometries, and return their logical type or None."""
     if len(batch) and "geometry" not in batch.fields:
         raise FileError(f'{printable(str(file))}: GeoJSON needs a column "geometry".')
     if (shapes := _geojson_type(batch)) and shapes.encoding != GEOJSON:
@@ -108,14 +108,14 @@ def _check_has_features(batch: ak.Array, file: Path) -> Geometry | None:
 
 
 def _check_longitude_latitude(batch: ak.Array, file: Path, format_name: str) -> None:
-    """For a format that has no place for a CRS."""
+    """Raise for geometries in any other CRS, since the format has no place to state a CRS."""
     shapes = _geojson_type(batch)
     if shapes and shapes.encoding == GEOJSON and shapes.crs and not shapes.is_longitude_latitude:
         raise refusal(file, format_name, printable(str(shapes)), ("geometry",))
 
 
 def _geojson_type(batch: ak.Array) -> Geometry | None:
-    """The type of the column that GeoJSON takes for the geometry."""
+    """Return the logical type of the column "geometry", or None."""
     nodes = forms.from_form(batch.layout.form).named("geometry")
     return Geometry.of(logical.parameters_of(nodes[0])) if nodes else None
 
@@ -127,6 +127,7 @@ class _Extent:
         self._low, self._high = [math.inf] * 3, [-math.inf] * 3
 
     def add(self, value: Any) -> None:
+        """Take in the coordinates of a geometry, or of nested lists of geometries or positions."""
         if isinstance(value, dict):
             self.add([value.get("coordinates"), value.get("geometries")])
         elif isinstance(value, list):
@@ -138,20 +139,23 @@ class _Extent:
                     self._high[axis] = max(self._high[axis], item)
 
     def lies_in(self, box: Any) -> bool:
-        """False for a box across the antimeridian, of which the extent alone cannot tell."""
+        """Whether a `bbox` holds the extent. False for a box across the antimeridian.
+
+        The extent alone cannot tell whether such a box holds all the geometries.
+        """
         if not (isinstance(box, list) and all(isinstance(end, int | float) for end in box)):
             return False
         ends = zip(box[: len(box) // 2], box[len(box) // 2 :], self._low, self._high, strict=False)
         return all(start <= low and high <= stop for start, stop, low, high in ends)
 
     def member(self) -> dict[str, Any]:
-        """A `bbox`, if there are any coordinates."""
+        """Return `{"bbox": [...]}`, or an empty dict if there are no coordinates."""
         axes = sum(map(math.isfinite, self._low))
         return {"bbox": self._low[:axes] + self._high[:axes]} if axes > 1 else {}
 
 
-def _collection(attrs: dict[str, Any], notes: set[str]) -> dict[str, Any]:
-    """The members of a FeatureCollection but for its features."""
+def _collection_members(attrs: dict[str, Any], notes: set[str]) -> dict[str, Any]:
+    """Return attrs as a FeatureCollection's members, and add a note for each attr left out."""
     members = {"type": "FeatureCollection"}
     plain = plain_json(attrs)
     for key, value in attrs.items():
@@ -163,10 +167,10 @@ def _collection(attrs: dict[str, Any], notes: set[str]) -> dict[str, Any]:
 
 
 def _feature(row: Any, file: Path) -> dict[str, Any]:
-    """A row that is a feature already, or one whose other columns are its properties."""
+    """Return a row as a Feature. Unless the row is one, its other columns become `properties`."""
     if not isinstance(row, dict) or not isinstance(row.get("geometry"), dict | None):
         raise refusal(file, "GeoJSON", "a row without a record or None", ("geometry",))
-    geometry = _geometry(row.pop("geometry", None))
+    geometry = _without_null_members(row.pop("geometry", None))
     if geometry is not None and geometry.get("type") not in _GEOMETRY_TYPES:
         raise refusal(file, "GeoJSON", 'a record whose "type" is no geometry', ("geometry",))
     if not _is_feature(row):
@@ -187,18 +191,22 @@ def _is_feature(row: dict[str, Any]) -> bool:
     )
 
 
-def _geometry(shape: Any) -> Any:
+def _without_null_members(shape: Any) -> Any:
+    """Return a geometry without the Nones that stand for keys which only other geometries have."""
     if not isinstance(shape, dict):
         return shape
     members = {key: value for key, value in shape.items() if value is not None}
     if isinstance(inner := members.get("geometries"), list):
-        members["geometries"] = list(map(_geometry, inner))
+        members["geometries"] = list(map(_without_null_members, inner))
     return members
 
 
 @contextmanager
 def _open(output: OutputFile) -> Iterator[tuple[BinaryIO | gzip.GzipFile, set[str]]]:
-    """The file, through gzip if the name ends in `.gz`, and a set for notes to warn with."""
+    """Open the file, through gzip if its name ends in `.gz`, and give a set for notes.
+
+    Each note becomes a warning once the file is complete.
+    """
     path, notes = output.path, set[str]()
     with (
         new_file(output) as file,
@@ -212,14 +220,15 @@ def _open(output: OutputFile) -> Iterator[tuple[BinaryIO | gzip.GzipFile, set[st
 
 
 def _slices(batch: ak.Array, path: Path, notes: set[str]) -> Iterator[ak.contents.Content]:
+    """Check a batch, add to the notes, and yield its rows in slices of about `_SLICE_BYTES`."""
     layout = normalized(batch.layout)
-    notes.update(_check(layout, path))
+    notes.update(_check_storable(layout, path))
     step = max(1, layout.length * _SLICE_BYTES // max(layout.nbytes, layout.length, 1))
     for start in range(0, layout.length, step):
         yield normalized(layout[start : start + step])
 
 
-def _check(layout: ak.contents.Content, file: Path) -> Iterator[str]:
+def _check_storable(layout: ak.contents.Content, file: Path) -> Iterator[str]:
     """Raise for what JSON cannot hold, and yield a note on what some readers will not accept."""
     for inner, path, _ in walk_paths(layout):
         if code := code_in(inner.parameters):
@@ -235,7 +244,7 @@ def _check(layout: ak.contents.Content, file: Path) -> Iterator[str]:
 
 
 def _encode(rows: list[Any], separator: str, layout: ak.contents.Content, file: Path) -> bytes:
-    """`layout` is what the rows came from."""
+    """Return rows as UTF-8 JSON. `layout` has the same rows, to name the column in an error."""
     try:
         return separator.join(map(_ENCODER.encode, rows)).encode()
     except UnicodeEncodeError:
@@ -249,6 +258,7 @@ def _rows(layout: ak.contents.Content) -> list[Any]:
 
 
 def _iso_text(times: Array, parameters: Parameters) -> Array:
+    """Return times as ISO 8601 text, in the spelling that their logical type calls for."""
     for kind in logical.all_of(parameters):
         match kind:
             case ZonedTime():
@@ -261,7 +271,10 @@ def _iso_text(times: Array, parameters: Parameters) -> Array:
 
 
 def _dates_as_text(layout: ak.contents.Content) -> ak.contents.Content:
-    """Dates as ISO 8601. `to_list` gives a date, an integer or None, by the unit and the value."""
+    """Return a layout with ISO 8601 text in place of every `datetime64`.
+
+    `to_list` would give a date, an integer or None, depending on the unit and the value.
+    """
     if layout.is_numpy and layout.dtype.kind == "M":
         present = ~np.isnat(layout.data)
         text = _iso_text(layout.data[present], layout.parameters)

@@ -172,6 +172,7 @@ class Scanner:
             yield
 
     def _take(self, choices: str) -> str:
+        """Consume and return the next token, which must be one of the characters `choices`."""
         found = self.peek()
         if not found or found not in choices:
             expected = " or ".join(map(repr, choices))
@@ -209,7 +210,7 @@ def strict_decoder(rounded: set[str]) -> json.JSONDecoder:
         value = float(text)
         if math.isinf(value) or (not value and text.lower().partition("e")[0].strip("-0.")):
             raise JsonError(f"the number {text[:40]} is outside the range of float64")
-        # `_is_rounded` is slow, so skip numbers of up to 17 digits, as floats are printed so.
+        # `_is_rounded` is slow, so skip numbers of up to 17 digits, the most that a float prints.
         is_long = len(text) > 17 and (len(text.lstrip("-0.")) > 18 or abs(value) >= 2**53)
         if is_long and value and len(rounded) < _MOST_ROUNDED and _is_rounded(text, value):
             rounded.add(text[:60])
@@ -227,13 +228,16 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _is_rounded(text: str, value: float) -> bool:
-    """Whether a number has digits that its float lacks. `0.10000000000000001` has none."""
+    """Whether a number's text has digits that its float lacks. `0.10000000000000001` has none."""
     digits = len(text.lower().partition("e")[0].replace(".", "").strip("-0"))
     return Decimal(f"{value:.{digits - 1}e}") != Decimal(text) != Decimal(repr(value))
 
 
 def _explained(error: Exception, text_start: int, row_start: int) -> JsonError:
-    """Word a parser's error. The offsets are of the text that it was given, and of the row."""
+    """Return a parser's error in the user's words.
+
+    `text_start` is the offset of the text that the parser was given, and `row_start` of the row.
+    """
     if isinstance(error, json.JSONDecodeError):
         reason = error.msg.removesuffix(" at").removesuffix(" starting")
         problem = _not_json(reason[0].lower() + reason[1:], error.doc, error.pos)

@@ -41,25 +41,28 @@ if TYPE_CHECKING:
 
 # netCDF4 tells of a variable that it cannot read in no other way than by this warning.
 _SKIPPED = re.compile(r"WARNING: variable '(.*)' has unsupported")
-# By a file's first bytes: the sizes of a count and of an offset. These are the classic format,
-# that with 64-bit offsets, and CDF-5.
+# The bytes of a count and of an offset in a NetCDF-3 header, by the file's first bytes: the classic
+# format, the format with 64-bit offsets, and CDF-5.
 _WIDTHS = {b"CDF\x01": (4, 4), b"CDF\x02": (4, 8), b"CDF\x05": (8, 8)}
+# The bytes of one value, by the number that a NetCDF-3 header has for its type.
 _ITEM_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8, 7: 1, 8: 2, 9: 4, 10: 8, 11: 8}
 
 
 def has_ragged_arrays(group: Store) -> bool:
+    """Whether a Zarr group has the variables or attributes that mark CF's ragged arrays."""
     members = member_attributes(group)
     marks = {SAMPLE_DIMENSION, INSTANCE_DIMENSION}
     return ROWSIZE in members or any(marks & attrs.keys() for attrs in members.values())
 
 
 class XarrayInput(InputFile):
-    """The group `group` of a NetCDF file or of a Zarr store, or else its root.
+    """One group of a NetCDF file or of a Zarr store; by default the root.
 
-    If its variables share no dimension, those that `patterns` name decide which one is the rows.
+    If the group's variables share no dimension, the variables that `--columns` names decide which
+    dimension is the rows.
     """
 
-    # Only the values tell whether some were never written.
+    # Values that were never written become None, and only reading a variable shows if it has any.
     may_gain_options = True
 
     def __init__(self, spec: InputSpec, *, is_zarr: bool = False) -> None:
@@ -69,7 +72,7 @@ class XarrayInput(InputFile):
         self.name, self._is_zarr = printable(spec.location), is_zarr
         self._kind = "CF arrays in Zarr" if is_zarr else "NetCDF"
         self._codings: dict[Hashable, Coding] = {}
-        #: The sizes of dimensions. xarray does not know those that no variable runs along.
+        #: The size of each dimension. xarray omits the dimensions that no variable runs along.
         self._sizes: dict[Hashable, int] = {}
         #: For each variable of a NetCDF file: attributes to add, and its default fill value.
         self._attrs_of: dict[Hashable, dict[str, Any]] = {}
@@ -94,7 +97,7 @@ class XarrayInput(InputFile):
             yield from rows.batches(BATCH_BYTES, paths)
 
     def _survey_netcdf(self) -> None:
-        """Take from netCDF4 what xarray does not pass on."""
+        """Take from netCDF4 what xarray does not pass on: groups, enums and default fill values."""
         netcdf = require("netCDF4", "netcdf", "Reading NetCDF")
         with warnings.catch_warnings(record=True, action="always") as caught:
             file = netcdf.Dataset(self._location)
@@ -106,17 +109,18 @@ class XarrayInput(InputFile):
                 if name not in group.groups:
                     raise self._no_rows("it has no such group", _groups_below(file))
                 self._sizes |= {key: len(one) for key, one in group.dimensions.items()}
-                self.leftovers |= _beside(group, name)
+                self.leftovers |= _beside_subgroup(group, name)
                 group = group.groups[name]
             if not group.variables:
                 raise self._no_rows("it has no variables", _groups_below(group))
             self.leftovers |= named("Groups", (one.path for one in group.groups.values()))
             self._sizes |= {key: len(one) for key, one in group.dimensions.items()}
-            self._attrs_of = {name: _more_attrs(one) for name, one in group.variables.items()}
+            self._attrs_of = {name: _enum_attrs(one) for name, one in group.variables.items()}
             self._default_fills = {
                 name: _default_fill(one, netcdf.default_fillvals)
                 for name, one in group.variables.items()
-                # Lists of numbers stay as they are stored, and their type says how that is.
+                # Variable-length lists of numbers are not decoded. Their logical type says how
+                # they are packed.
                 if one.dtype is str or not isinstance(one.datatype, netcdf.VLType)
             }
 
@@ -160,6 +164,7 @@ class XarrayInput(InputFile):
         return self._codings[name].as_in_xarray(stored) if name in self._codings else stored
 
     def _ragged(self, dataset: "xarray.Dataset") -> Ragged:
+        """Return how the variables make rows, with only the chosen variables if all do not."""
         try:
             return Ragged(dataset, self._decode, self._sizes)
         except NoRowsError as error:
@@ -181,11 +186,12 @@ class XarrayInput(InputFile):
 
     @contextmanager
     def _open(self) -> Iterator["xarray.Dataset"]:
-        """The variables with their values as they are stored."""
+        """Open the variables, with their values as they are stored and not decoded."""
         xarray = require("xarray", "xarray", f"Reading {self._kind}")
         with (for_zarr if self._is_zarr else nullcontext)(self._location) as source:
             with warnings.catch_warnings():
-                # It is advice on the speed of opening, for whoever wrote the store.
+                # The first warning is advice on speed, for whoever wrote the store. The second is
+                # about variables that are already among the leftovers.
                 warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
                 warnings.filterwarnings("ignore", "WARNING: .*unsupported")
                 dataset = xarray.open_dataset(
@@ -202,15 +208,15 @@ class XarrayInput(InputFile):
 
 
 def _groups_below(group: "netCDF4.Dataset") -> list[str]:
-    """The paths of the groups that have variables."""
+    """Return the paths of the groups below `group` that have variables."""
     found = []
     for inner in group.groups.values():
         found += ([inner.path] if inner.variables else []) + _groups_below(inner)
     return found
 
 
-def _beside(group: "netCDF4.Dataset", name: str) -> set[Leftover]:
-    """What a group holds but for its subgroup `name`."""
+def _beside_subgroup(group: "netCDF4.Dataset", name: str) -> set[Leftover]:
+    """Return what a group holds but for its subgroup `name`."""
     return (
         named("Groups", (one.path for key, one in group.groups.items() if key != name))
         | named("Variables", (posixpath.join(group.path, key) for key in group.variables))
@@ -219,13 +225,16 @@ def _beside(group: "netCDF4.Dataset", name: str) -> set[Leftover]:
 
 
 def _default_fill(variable: "netCDF4.Variable[Any]", defaults: dict[str, Any]) -> Any:
-    """NetCDF's conventions give bytes no default, as all 256 of them are likely to be values."""
+    """Return the value that a variable holds where nothing was written, or None.
+
+    NetCDF's conventions give bytes no default, as all 256 of them are likely to be values.
+    """
     dtype = np.dtype(variable.dtype)
     return defaults.get(dtype.str[1:]) if dtype.itemsize > 1 else None
 
 
-def _more_attrs(variable: "netCDF4.Variable[Any]") -> dict[str, Any]:
-    """The names of an enum's members, in the attributes that CF has for such names."""
+def _enum_attrs(variable: "netCDF4.Variable[Any]") -> dict[str, Any]:
+    """Return the members of an enum variable as CF's `flag_values` and `flag_meanings`."""
     members = getattr(variable.datatype, "enum_dict", None)
     if not members:
         return {}
@@ -236,7 +245,7 @@ def _more_attrs(variable: "netCDF4.Variable[Any]") -> dict[str, Any]:
 
 
 def _attrs_of_bounds(dataset: "xarray.Dataset") -> dict[Hashable, dict[str, Any]]:
-    """CF lets the bounds of times leave out their units and calendar."""
+    """Return the units and calendar that each variable of time bounds inherits, as CF allows."""
     return {
         bounds: {key: one.attrs[key] for key in ("units", "calendar") if key in one.attrs}
         for one in dataset.variables.values()
@@ -274,35 +283,36 @@ def _padded(size: int) -> int:
 
 
 class _Header:
-    """Reads a header once, from after its first four bytes."""
+    """Reads a NetCDF-3 header once, from after its first four bytes."""
 
     def __init__(self, file: BinaryIO, size: int, count_width: int, offset_width: int) -> None:
         self._file, self._size = file, size
         self._count_width, self._offset_width = count_width, offset_width
 
     def end_of_values(self) -> int:
-        """Where the last value ends. Some writers leave out the padding after it."""
-        records, dimensions = self._count(), []
+        """Return the offset of the last value's end. Some writers omit the padding after it."""
+        steps, dimensions = self._count(), []
         for _ in self._list():
             self._skip(self._count())
             dimensions.append(self._count())
         self._skip_attributes()
-        # Where each variable starts, and its size: in all, or in one record.
-        fixed, in_records = list[tuple[int, int]](), list[tuple[int, int]]()
+        # Each variable's start and size. Variables along the unlimited dimension are interleaved
+        # step by step, and their size is that of one step.
+        fixed, unlimited = list[tuple[int, int]](), list[tuple[int, int]]()
         for _ in self._list():
             self._skip(self._count())
             shape = [dimensions[self._count()] for _ in range(self._count())]
             self._skip_attributes()
-            # The records' dimension has the length 0.
+            # The header gives the unlimited dimension the length 0.
             size = _ITEM_SIZES[self._number(4)] * prod(filter(None, shape))
-            # The stated size is wrong for a variable of over 4 GiB.
+            # Skip the stated size, which is wrong for a variable of over 4 GiB.
             self._count()
-            (in_records if 0 in shape else fixed).append((self._number(self._offset_width), size))
+            (unlimited if 0 in shape else fixed).append((self._number(self._offset_width), size))
         ends = [start + size for start, size in fixed]
-        if records:
-            # The records of a lone variable have no padding.
-            stride = sum(_padded(size) if in_records[1:] else size for _, size in in_records)
-            ends += [start + (records - 1) * stride + size for start, size in in_records]
+        if steps:
+            # A lone variable along the unlimited dimension has no padding between its steps.
+            stride = sum(_padded(size) if unlimited[1:] else size for _, size in unlimited)
+            ends += [start + (steps - 1) * stride + size for start, size in unlimited]
         return max(ends, default=0)
 
     def _number(self, width: int) -> int:
@@ -314,7 +324,7 @@ class _Header:
         return self._number(self._count_width)
 
     def _list(self) -> range:
-        """A list has a tag, and then its length."""
+        """Read the tag and length that start a list, and return a range over its items."""
         self._skip(4)
         return range(self._count())
 

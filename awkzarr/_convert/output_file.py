@@ -25,7 +25,7 @@ from awkzarr._core.layout.traversal import map_children, walk, walk_paths
 from awkzarr._core.storage import folder
 
 Compression = Literal["auto", "fast", "small"] | None
-#: The way to some values in a row: the names of fields, with None for the items of a list.
+#: A path of field names, with None for a step into a list: ("muons", None, "pt").
 _Place = tuple[str | None, ...]
 
 
@@ -35,7 +35,7 @@ class OutputFile(NamedTuple):
     path: Path
     overwrite: bool = False
     compression: Compression = "auto"
-    #: The value of `--output-path`.
+    #: The value of `--output-path`, such as the name of a ROOT tree.
     group: str | None = None
     #: The form of each input after the first, if the schema must suit their logical types too.
     later_forms: Sequence[Node] = ()
@@ -68,10 +68,10 @@ def new_file(output: OutputFile) -> Iterator[BinaryIO]:
 
 
 def normalized(layout: ak.contents.Content) -> ak.contents.Content:
-    """The same values, packed, with every option as an index and no categoricals.
+    """Return the same values packed, with every option as an index, and without categoricals.
 
-    No value stays hidden under a mask or unused, so a check of the buffers sees only what is
-    written. A NaT under a None, for one, is then no reason to refuse a column.
+    No value stays unused or hidden under a mask, so a check of the buffers sees only what is
+    written. A NaT under a None, for example, is then no reason to refuse a column.
     """
     if layout.parameter("__array__") == "categorical":
         layout = layout.with_parameter("__array__", None)
@@ -84,7 +84,7 @@ def normalized(layout: ak.contents.Content) -> ak.contents.Content:
 
 
 def refusal(file: Path, format_name: str, what: str, path: tuple[str, ...]) -> FileError:
-    """The error for data that a format would change."""
+    """Return the error for data that a format would change. `what` describes the data."""
     advice = "Choose columns that leave it out, or keep" if path else "Keep"
     return FileError(
         f"{printable(str(file))}: {format_name} cannot hold {what}, as at {column_name(path)}. "
@@ -95,7 +95,7 @@ def refusal(file: Path, format_name: str, what: str, path: tuple[str, ...]) -> F
 def check_utf8(layout: ak.contents.Content, file: Path, format_name: str) -> None:
     """Raise for the first column whose strings are not UTF-8.
 
-    It is slow, so writers call it only to name the column once their encoder has failed.
+    The check is slow, so a writer calls it only to name the column after its encoder has failed.
     """
     for inner, path, _ in walk_paths(layout):
         if inner.parameter("__array__") == "string":
@@ -107,7 +107,10 @@ def check_utf8(layout: ak.contents.Content, file: Path, format_name: str) -> Non
 
 
 def code_in(parameters: Parameters) -> str | None:
-    """Words for values that would pass for other numbers in a format without their type."""
+    """Describe a logical type whose stored numbers are only codes for its values, or return None.
+
+    A pandas period is an example. A format that drops the type would show the codes as values.
+    """
     for kind in logical.all_of(parameters):
         if kind.is_coded:
             return f"values of {printable(str(kind))}"
@@ -118,19 +121,19 @@ def code_in(parameters: Parameters) -> str | None:
 
 def check_same_type(first: ak.forms.Form, form: ak.forms.Form, file: Path, kind: str) -> None:
     """Raise unless a batch has the type of a file's first batch. `kind` names the format."""
-    if _type(first) != _type(form):
+    if _type_text(first) != _type_text(form):
         raise types_differ(file, kind, *_difference(first, form, ()))
 
 
-def _type(form: ak.forms.Form) -> str:
-    """A type without hints."""
+def _type_text(form: ak.forms.Form) -> str:
+    """Return a form's type as text, without descriptions such as `__doc__`."""
     return forms.type_text(forms.from_form(form), sys.maxsize)
 
 
 def _difference(
     old: ak.forms.Form, new: ak.forms.Form, path: tuple[str, ...]
 ) -> tuple[tuple[str, ...], str]:
-    """The innermost column in which two types differ, and words for how they do."""
+    """Return the innermost column in which two types differ, and a phrase for the difference."""
     a, b = old, new
     while (a.is_list and b.is_list) or (a.is_option and b.is_option):
         a, b = a.content, b.content
@@ -138,12 +141,13 @@ def _difference(
         for field in (*a.fields, *b.fields):
             if not (a.has_field(field) and b.has_field(field)):
                 return (*path, field), "only some have it"
-            if _type(a.content(field)) != _type(b.content(field)):
+            if _type_text(a.content(field)) != _type_text(b.content(field)):
                 return _difference(a.content(field), b.content(field), (*path, field))
     return path, " and ".join(forms.type_text(forms.from_form(one)) for one in (old, new))
 
 
 def types_differ(file: Path, kind: str, path: tuple[str, ...], how: str = "") -> FileError:
+    """Return the error for inputs of different types at `path`. `kind` names the format."""
     return FileError(
         f"{printable(str(file))}: the inputs differ in type at {column_name(path)}"
         f"{f' ({how})' if how else ''}, and a {kind} file has only one. Convert them to Zarr "
@@ -160,7 +164,7 @@ def with_common_options(batches: Iterator[ak.Array], nodes: Sequence[Node]) -> I
 
 
 def _optional_places(form: ak.forms.Form, place: _Place = ()) -> Iterator[_Place]:
-    """Where a form allows None, outside unions."""
+    """Yield the places at which a form allows None, outside unions."""
     if form.is_option:
         yield place
     if form.is_record:
@@ -171,7 +175,7 @@ def _optional_places(form: ak.forms.Form, place: _Place = ()) -> Iterator[_Place
 
 
 def _with_options(layout: ak.contents.Content, places: Collection[_Place]) -> ak.contents.Content:
-    """The same values, with a type that allows None at each of `places` that the layout has."""
+    """Return the values in a type that allows None at each of `places` that the layout has."""
     if not places or layout.is_union:
         return layout
     below: dict[str | None, list[_Place]] = {}
@@ -195,9 +199,9 @@ def has_logical_types(node: Node) -> bool:
 
 
 def with_one_meaning(batches: Iterable[ak.Array], file: Path) -> Iterator[ak.Array]:
-    """The same batches, until one has values that an append to the earlier ones would refuse.
+    """Yield the batches, but raise if a column changes its meaning, such as its units or its CRS.
 
-    Types may differ in other ways, as in JSON. A format with one type checks that by itself.
+    Types may differ in other ways, which JSON allows. A format with one type checks that itself.
     """
     known = last = None
     for batch in batches:
@@ -210,13 +214,16 @@ def with_one_meaning(batches: Iterable[ak.Array], file: Path) -> Iterator[ak.Arr
             except MeaningsDiffer as error:
                 raise FileError(f"{printable(str(file))}: {error}") from None
             except TypesDiffer:
-                known = _joined_by_field(known, node, file)
+                _check_meanings_by_field(known, node, file)
         last = node
         yield batch
 
 
-def _joined_by_field(old: Node, new: Node, file: Path) -> Node:
-    """One column whose types do not join must not hide another whose meanings differ."""
+def _check_meanings_by_field(old: Node, new: Node, file: Path) -> None:
+    """Raise if a field's meanings differ, in two forms whose types do not join as a whole.
+
+    The join stops at the first column whose types differ, which must not hide the later columns.
+    """
     theirs = dict(new.fields())
     for name, node in old.fields():
         try:
@@ -224,5 +231,4 @@ def _joined_by_field(old: Node, new: Node, file: Path) -> Node:
         except MeaningsDiffer as error:
             raise FileError(f"{printable(str(file))}: {error}") from None
         except TypesDiffer:
-            _joined_by_field(node, theirs[name], file)
-    return old
+            _check_meanings_by_field(node, theirs[name], file)

@@ -52,21 +52,22 @@ if TYPE_CHECKING:
 SUFFIXES = (".parquet", ".parq", ".pq")
 MAGIC = b"PAR1"
 
-# A dictionary hides the size of its strings from the footer, so the estimate needs a ceiling.
+# A batch's size is estimated from the footer, which hides the size of dictionary-encoded strings.
+# So the number of rows has a ceiling too.
 _MAX_BATCH_ROWS = 2**16
-_NO_UNIT = (
+_NO_INT96_UNIT = (
     "its INT96 times have both nanoseconds and years outside 1678 to 2261, and no 64-bit time "
     "holds both"
 )
-_NULL = "__HIVE_DEFAULT_PARTITION__"
-# Only text that a number gives back becomes one, so a code such as "007" stays as it is.
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+# A partition's value is an integer only if it is spelled as one is printed, so "007" stays text.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-# Such as "v2.metadata.json", "00002-<uuid>.gz.metadata.json" or "snap-<id>-1-<uuid>.avro".
+# Names such as "v2.metadata.json", "00002-<uuid>.gz.metadata.json" or "snap-<id>-1-<uuid>.avro".
 _ICEBERG_METADATA = re.compile(
     r"(v\d+|(\d+-)?[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?|snap-\d+-.*\.avro"
 )
 _CODECS = {"auto": ("zstd", None), "fast": ("snappy", None), "small": ("zstd", 12)}
-# The largest count that Parquet holds in each unit. It stores a time in seconds as milliseconds.
+# The largest time that Parquet holds, in each unit. Parquet stores seconds as milliseconds.
 _TIME_LIMITS = {
     "datetime64[D]": 2**31 - 1,
     "datetime64[s]": 2**63 // 1000,
@@ -105,9 +106,10 @@ class ParquetInput(ArrowInput):
             yield self._empty
 
     def _fitting_int96_units(self) -> dict[str, set[str]]:
-        """Spark's old timestamps count nanoseconds, and pyarrow wraps those that overflow int64.
+        """Return the units that hold all INT96 times, for each top-level column that has some.
 
-        This gives the units that hold all of them, for each top-level column that has some.
+        INT96 is Spark's old timestamp. It counts nanoseconds, and pyarrow wraps around without an
+        error where the count overflows int64.
         """
         found: dict[str, set[str]] = {}
         with self._open("ns") as fine, self._open("us") as coarse:
@@ -118,16 +120,16 @@ class ParquetInput(ArrowInput):
                 for ns, us in zip(_ticks(fine, leaf.path), _ticks(coarse, leaf.path), strict=True):
                     units -= set() if (ns // 1000 == us).all() else {"ns"}
                     units -= set() if (ns == us * 1000).all() else {"us"}
-        self.unreadable |= {name: _NO_UNIT for name, units in found.items() if not units}
+        self.unreadable |= {name: _NO_INT96_UNIT for name, units in found.items() if not units}
         return found
 
     def _int96_unit(self, wanted: ak.forms.Form | None) -> str:
-        """pyarrow takes one unit for the whole file."""
+        """Return one unit for the INT96 times of all wanted columns, as pyarrow takes only one."""
         fitting = {"ns", "us"}
         for name, units in self._int96_units.items():
             fitting &= units if wanted is None or name in wanted.fields else fitting
         if not fitting:
-            raise FileError(f"{self.name}: {_NO_UNIT}.")
+            raise FileError(f"{self.name}: {_NO_INT96_UNIT}.")
         return "ns" if "ns" in fitting else "us"
 
     @contextmanager
@@ -147,7 +149,7 @@ class ParquetInput(ArrowInput):
 def _leaves(
     file: "pyarrow.parquet.ParquetFile",
 ) -> Iterator[tuple[ColumnPath, "pyarrow.parquet.ColumnSchema"]]:
-    """Each of a file's Parquet columns, with the names of the fields that lead to it."""
+    """Pair each of a file's Parquet columns with the path of field names that leads to it."""
 
     def paths(kind: "pyarrow.DataType", path: ColumnPath) -> Iterator[ColumnPath]:
         kind = getattr(kind, "storage_type", kind)
@@ -162,13 +164,14 @@ def _leaves(
 
 
 def _geometries(file: "pyarrow.parquet.ParquetFile") -> dict[ColumnPath, Geometry]:
+    """Return the type of each column that Parquet marks as GEOMETRY or GEOGRAPHY."""
     described = file.metadata.metadata or {}
     kinds = ((path, geoparquet.of_parquet_column(leaf, described)) for path, leaf in _leaves(file))
     return {path: kind for path, kind in kinds if kind}
 
 
 def _ticks(file: "pyarrow.parquet.ParquetFile", leaf: str) -> Iterator["Array"]:
-    """The times in one Parquet column as integers, whatever it is nested in."""
+    """Yield the times in one Parquet column as integers, whatever the column is nested in."""
     for batch in file.iter_batches(_MAX_BATCH_ROWS, columns=[leaf]):
         values = batch.column(0)
         while values.type.num_fields:
@@ -177,6 +180,7 @@ def _ticks(file: "pyarrow.parquet.ParquetFile", leaf: str) -> Iterator["Array"]:
 
 
 def _rows_per_batch(group: "pyarrow.parquet.RowGroupMetaData", leaves: list[int]) -> int:
+    """Return how many rows of a row group take about `BATCH_BYTES` in the columns `leaves`."""
     columns = [group.column(leaf) for leaf in leaves]
     size: int = sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in columns)
     rows: int = group.num_rows * BATCH_BYTES // max(size, 1)
@@ -184,7 +188,7 @@ def _rows_per_batch(group: "pyarrow.parquet.RowGroupMetaData", leaves: list[int]
 
 
 def _wanted_leaves(schema: "pyarrow.Schema", wanted: ak.forms.Form) -> list[int] | None:
-    """The numbers of the Parquet columns that hold `wanted`; None if all are needed."""
+    """Return the numbers of the Parquet columns that hold `wanted`; None if all are needed."""
     if schema.names == [""]:
         flags = _leaf_flags(schema.field(0).type, wanted)
     elif has_named_columns(schema.names, wanted):
@@ -192,12 +196,12 @@ def _wanted_leaves(schema: "pyarrow.Schema", wanted: ak.forms.Form) -> list[int]
     else:
         return None
     leaves = [leaf for leaf, flag in enumerate(flags) if flag]
-    # Awkward cannot make its own types from no columns.
+    # Awkward cannot restore the types that it wrote unless some column is read.
     return None if not leaves and has_awkward_types(schema) else leaves
 
 
 def _leaf_flags(kind: "pyarrow.DataType", wanted: ak.forms.Form | bool) -> Iterator[bool]:
-    """For each leaf under an Arrow type, in order, whether it is wanted.
+    """Yield, for each leaf under an Arrow type in order, whether the leaf is wanted.
 
     `wanted` is the form of what to keep, or True for all of it, or False for none.
     """
@@ -213,7 +217,7 @@ def _leaf_flags(kind: "pyarrow.DataType", wanted: ak.forms.Form | bool) -> Itera
         elif not pa.types.is_struct(kind):
             yield from _leaf_flags(field.type, wanted.content)
         elif wanted.fields and all(name.isdecimal() for name in wanted.fields):
-            # It may be a tuple, whose slots awkward would renumber if some were not read.
+            # The struct may be a tuple, whose slots awkward would renumber if some were not read.
             yield from _leaf_flags(field.type, True)
         else:
             inner = field.name in wanted.fields and wanted.content(field.name)
@@ -221,7 +225,7 @@ def _leaf_flags(kind: "pyarrow.DataType", wanted: ak.forms.Form | bool) -> Itera
 
 
 class _Partition(ParquetInput):
-    """One file of a folder. `constants` has one value for each column that its path gives."""
+    """One file of a folder. `constants` has the value of each column that its subfolders give."""
 
     def __init__(self, path: Path, constants: dict[str, Content]) -> None:
         self._constants = constants
@@ -259,7 +263,7 @@ def _is_parquet(path: Path) -> bool:
 
 
 def _open_folder(folder: Path) -> list[ParquetInput]:
-    """The files, in the order of their names, with numbers counted as numbers."""
+    """Open the Parquet files below a folder, in the order of their names: "2" before "10"."""
     name = printable(str(folder))
     hidden: list[Path] = []
     found = sorted(_data_files(folder, hidden.append), key=_natural_order)
@@ -288,10 +292,10 @@ def _open_folder(folder: Path) -> list[ParquetInput]:
 def _data_files(
     folder: Path, passed_over: Callable[[Path], object] = lambda path: None
 ) -> Iterator[Path]:
-    """The files below a folder, less the notes of writers, whose names start with "." or "_".
+    """Yield the files below a folder, but for hidden ones, whose names start with "." or "_".
 
-    `passed_over` is called for each folder with such a name, and each such file that is named as
-    Parquet is. A Delta, Iceberg or Hudi table on the way is an error.
+    `passed_over` is called for each hidden folder, and for each hidden file with a Parquet suffix.
+    A Delta, Iceberg or Hudi table on the way is an error.
     """
 
     def fail(error: OSError) -> None:
@@ -314,12 +318,15 @@ def _natural_order(path: Path) -> list[str | int]:
 
 
 def _partition_values(folders: Sequence[str]) -> dict[str, str | None]:
+    """Return the columns that folders' names give: {"year": "2020"} for ["year=2020"]."""
     pairs = (name.split("=", 1) for name in folders if "=" in name[1:])
-    return {unquote(key): None if value == _NULL else unquote(value) for key, value in pairs}
+    return {
+        unquote(key): None if value == _NULL_PARTITION else unquote(value) for key, value in pairs
+    }
 
 
 def _partition_column(values: list[str | None]) -> Content:
-    """One key's value for each file, all of one type."""
+    """Return a partition column's values, one for each file, as integers or else as text."""
     texts = [value for value in values if value is not None]
     if texts and all(map(_INTEGER.fullmatch, texts)):
         content = ak.contents.NumpyArray(np.array(list(map(int, texts)), np.int64))
@@ -368,7 +375,8 @@ def _check_no_table(folder: Path) -> None:
 
 
 def _table_in(folder: Path) -> str | None:
-    # Unlike pathlib's, the tests of `os.path` are false in a folder that may not be searched.
+    """Return "a Delta", "a Hudi" or "an Iceberg" if a folder has such a table's marks."""
+    # In a folder that may not be searched, `os.path` gives False where pathlib would raise.
     if os.path.isdir(folder / "_delta_log"):
         return "a Delta"
     hudi = (".hoodie", ".hoodie_partition_metadata", ".hoodie_partition_metadata.parquet")
@@ -389,7 +397,7 @@ def write_parquet(batches: Iterable[ak.Array], output: OutputFile) -> None:
         writer = first_form = node = None
         for batch in batches:
             layout = normalized(batch.layout)
-            _check(layout, path)
+            _check_storable(layout, path)
             if writer is None:
                 first_form, node = layout.form, _arrow_form(batch, output.later_forms, path)
             else:
@@ -426,11 +434,12 @@ def _for_arrow(layout: ak.contents.Content) -> ak.contents.Content:
     return layout
 
 
-def _check(layout: ak.contents.Content, file: Path) -> None:
+def _check_storable(layout: ak.contents.Content, file: Path) -> None:
+    """Raise if Parquet would change any of the values."""
     for inner, path, _ in walk_paths(layout):
         if problem := _problem(inner):
             raise refusal(file, "Parquet", problem, path)
-    # A table has columns but no record around them, so these two would be read as something else.
+    # A table has no record around its columns, so the two cases below would read back changed.
     top = layout.content if layout.is_option else layout
     if top.is_record and top.fields == [""]:
         raise refusal(file, "Parquet", "a lone field with no name", ())
@@ -441,7 +450,7 @@ def _check(layout: ak.contents.Content, file: Path) -> None:
 
 
 def _problem(inner: ak.contents.Content) -> str | None:
-    """What Parquet cannot hold in one level of a layout, as words for a message."""
+    """Return a phrase for what Parquet cannot hold in the top level of a layout, or None."""
     if inner.is_union:
         return "a union of types"
     if inner.is_record and not inner.fields:
@@ -464,7 +473,10 @@ def _problem(inner: ak.contents.Content) -> str | None:
 
 
 def _arrow_form(first: ak.Array, later: Iterable[Node], file: Path) -> Node | None:
-    """The form for all rows, if they have types that Arrow states and awkward does not write."""
+    """Return one form for all inputs if it has types that only Arrow states, such as zones.
+
+    Otherwise return None, and awkward writes the rows with its own types in the metadata.
+    """
     node = forms.split(first.layout).node
     for other in later:
         node = _joined(node, other, file)
@@ -480,21 +492,22 @@ def _joined(old: Node, new: Node, file: Path) -> Node:
         raise types_differ(file, "Parquet", error.column or ()) from None
 
 
-def _member_counts(node: Node) -> list[int]:
+def _category_counts(node: Node) -> list[int]:
+    """Return the number of members of each ordered categorical in a form."""
     return [members.length for members in map(categories.members_of, walk(node)) if members]
 
 
-def _misfit(node: Node, new: Node, file: Path) -> tuple[str, ...] | None:
-    """The column in which rows of the form `new` do not suit a schema of the form `node`."""
+def _misfit_column(node: Node, new: Node, file: Path) -> tuple[str, ...] | None:
+    """Return the column in which the form `new` does not suit a schema of `node`, or None."""
     # The schema, which is written first, has the members of ordered categories in Polars' note.
-    counts = _member_counts(node)
+    counts = _category_counts(node)
     if fits(node, new, PLAIN) and (
-        not counts or counts == _member_counts(_joined(node, new, file))
+        not counts or counts == _category_counts(_joined(node, new, file))
     ):
         return None
     theirs = dict(new.fields())
     for name, field in node.fields():
-        if (path := _misfit(field, theirs.get(name, field), file)) is not None:
+        if (path := _misfit_column(field, theirs.get(name, field), file)) is not None:
             return (name, *path)
     return ()
 
@@ -502,13 +515,14 @@ def _misfit(node: Node, new: Node, file: Path) -> tuple[str, ...] | None:
 def _with_arrow_types(
     layout: ak.contents.Content, node: Node, attrs: dict[str, Any], file: Path
 ) -> "pyarrow.Table":
+    """Return a table of the rows in the form `node`, with Arrow's own logical types."""
     tree = forms.split(layout)
-    if (column := _misfit(node, tree.node, file)) is not None:
+    if (column := _misfit_column(node, tree.node, file)) is not None:
         raise types_differ(file, "Parquet", column)
     rows = _with_points_apart(assembly.build(assembly.run(assembly.assemble(node, [tree.all()]))))
     try:
         batch = arrow_out.to_batch(ak.Array(rows, attrs=attrs), "", portable=False)
-        # The batch's own note only leaves out the shapes that it cannot describe.
+        # `to_batch` leaves geometries that GeoParquet cannot describe out of its note. Refuse them.
         geoparquet.for_table(batch.schema, attrs, complete=True)
     except ValueError as error:
         raise FileError(f"{printable(str(file))}: {error}") from None
@@ -516,7 +530,7 @@ def _with_arrow_types(
 
 
 def _with_points_apart(layout: ak.contents.Content, in_shapes: bool = False) -> ak.contents.Content:
-    """GeoArrow may interleave the coordinates of a point, and GeoParquet needs a field for each."""
+    """Give each coordinate of GeoArrow's interleaved points a field, as GeoParquet requires."""
     if (kind := Geometry.of(layout.parameters)) and kind.encoding in LIST_DEPTHS:
         in_shapes = kind.fits(forms.from_form(layout.form))
     if not (in_shapes and layout.is_regular and layout.purelist_depth == 2):
@@ -529,7 +543,7 @@ def _with_points_apart(layout: ak.contents.Content, in_shapes: bool = False) -> 
 def _with_awkward_types(
     layout: ak.contents.Content, given: ak.contents.Content, attrs: dict[str, Any], file: Path
 ) -> "pyarrow.Table":
-    """`layout` is what `normalized` made of the rows `given`."""
+    """Return a table as awkward writes it. `layout` is what `normalized` made of `given`."""
     arrow = require("pyarrow", "convert", "Writing Parquet")
     # As `ak.to_parquet` does: plain Arrow types for all readers, and awkward's in the metadata.
     table = types_to_metadata(ak.to_arrow_table(ak.Array(_for_arrow(layout))))
@@ -545,7 +559,7 @@ def _with_awkward_types(
 
 
 def _kept_attrs(batch: ak.Array, file: Path) -> dict[str, Any]:
-    """The attrs that the file gives back unchanged, with a warning about each of the others."""
+    """Return the attrs that Parquet gives back unchanged, and warn of each other attr."""
     kept = arrow_types.plain_json(batch.attrs)
     for key, value in batch.attrs.items():
         if key == METADATA:

@@ -34,44 +34,48 @@ if TYPE_CHECKING:
     _RootTree: TypeAlias = uproot.TTree | uproot.behaviors.RNTuple.RNTuple
     _RootBranch: TypeAlias = uproot.TBranch | uproot.models.RNTuple.RField
 
+# The classes of ROOT objects that hold rows.
 _CLASSES = {"TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"}
-# uproot's cost is per branch and call, and a file may have thousands of branches.
+# Batches are large because uproot has a cost for each call, and is called for each branch.
 _BATCH_BYTES = 4 * BATCH_BYTES
 #: ROOT's `TObject::kIsReferenced`.
 _IS_REFERENCED = 1 << 4
-# ROOT allows none of these characters, and a field such as ":_0" stands for a base class.
+# ROOT allows none of these characters in a field's name, and
+# a field such as ":_0" stands for a base class.
 _INVALID_NAME = re.compile(r"[./\\ \x00-\x1f\x7f]|\A(:_[0-9]+)?\Z")
 _CODECS = {"auto": ("ZSTD", 3), "fast": ("LZ4", 1), "small": ("ZSTD", 12), None: ("ZLIB", 0)}
 
 
 class RootInput(InputFile):
-    """The tree named `tree` in a ROOT file, or else its only one."""
+    """The tree named `tree` in a ROOT file, or else the file's only tree."""
 
     def __init__(self, path: Path, tree: str | None = None) -> None:
         super().__init__(path)
         try:
             self._survey(tree, whole=True)
         except ReadError:
-            # A tree's last members can be of any class, and its branches do not need them.
+            # A tree's friends and UserInfo can be of classes that uproot cannot read, and the
+            # branches do not need them.
             self._survey(tree, whole=False)
         self.as_leftover = Leftover("Trees", self._tree)
         self.node = forms.from_form(self._read_form())
 
     def _survey(self, tree: str | None, *, whole: bool) -> None:
+        """Choose the tree, count its rows and list the leftovers. `whole` is as in `_open`."""
         with self._open(whole=whole) as file:
             self._tree = self._choose(file, tree)
             self.length = int(file[self._tree].num_entries)
-            self.leftovers = _other_objects(file, self._tree) | _descriptions(file[self._tree])
+            self.leftovers = _other_objects(file, self._tree) | _tree_leftovers(file[self._tree])
 
     def _read_form(self) -> ak.forms.Form:
         found = {}
         with self._open() as file:
             for name, branch in _branches(file[self._tree]).items():
                 try:
-                    # With no entries at all, uproot shows a class's bookkeeping fields too.
+                    # Read one entry: for no entries, uproot adds a class's bookkeeping fields.
                     found[name] = self._read(name, branch, 0, 1).form
                 except ReadError as error:
-                    # That is an error only if the branch is chosen.
+                    # An unreadable branch is an error only if it is chosen.
                     found[name] = ak.forms.EmptyForm()
                     self.unreadable[name] = error.reason
         return ak.forms.RecordForm(list(found.values()), list(found))
@@ -81,7 +85,7 @@ class RootInput(InputFile):
             tree = file[self._tree]
             branches = {} if _is_rntuple(tree) else _branches(tree)
             counted = {name: branch.count_branch for name, branch in branches.items()}
-            # By identity, as two branches can have one name.
+            # A counter is known by its identity, as two branches can have one name.
             return {name: str(id(one)) for name, one in counted.items() if one is not None}
 
     def batches(self, columns: Sequence[ColumnPath] | None = None) -> Iterator[ak.Array]:
@@ -96,12 +100,12 @@ class RootInput(InputFile):
                 if not _is_rntuple(tree) and branch.num_entries > self.length:
                     self.leftovers.add(Leftover("Branches' entries past the tree's end", name))
             for start, stop in pairwise(_boundaries(tree, list(branches.values()))):
-                # Branch by branch, because `tree.arrays` leaves out those it cannot interpret.
+                # Read branch by branch: `tree.arrays` omits the branches that it cannot interpret.
                 contents = [self._read(*one, start, stop) for one in branches.items()]
                 yield ak.Array(ak.contents.RecordArray(contents, list(branches), stop - start))
 
     def find_unreadable(self, names: Collection[str]) -> dict[str, str]:
-        """The file is opened only once, as that takes long for a tree of many branches."""
+        """As in the base class, but open the file once, since that is slow with many branches."""
         found = {}
         with self._open() as file:
             tree = file[self._tree]
@@ -122,9 +126,10 @@ class RootInput(InputFile):
                 layout = branch.array(entry_start=start, entry_stop=stop).layout
             if layout.length < min(stop, self.length) - start:
                 raise ValueError("it has fewer entries than its tree")
-        return _titled(layout, branch)
+        return _with_title(layout, branch)
 
     def _choose(self, file: "uproot.ReadOnlyDirectory", asked: str | None) -> str:
+        """Return the name of the tree that was asked for, or of the only tree."""
         trees: list[str] = sorted(
             name for name, kind in file.classnames(cycle=False).items() if kind in _CLASSES
         )
@@ -140,9 +145,9 @@ class RootInput(InputFile):
 
     @contextmanager
     def _open(self, *, whole: bool = False) -> Iterator["uproot.ReadOnlyDirectory"]:
-        """With `whole`, uproot also reads the friends and the UserInfo of a TTree."""
+        """Open the file. With `whole`, uproot also reads the friends and UserInfo of a TTree."""
         uproot = require("uproot", "convert", "Reading ROOT files")
-        # Given a name, uproot would take a colon in it for the start of a tree's name.
+        # Pass an open file: in a file's name, uproot takes a colon for the start of a tree's name.
         with (
             self.path.open("rb") as data,
             self.reading("it as a ROOT file"),
@@ -152,7 +157,7 @@ class RootInput(InputFile):
 
 
 def _other_objects(file: "uproot.ReadOnlyDirectory", tree: str) -> set[Leftover]:
-    """All that a file holds but for the latest cycle of one tree."""
+    """Return all that a file holds but for the latest cycle of one tree."""
     found, cycles = set(), []
     for key, kind in file.classnames().items():
         name, _, cycle = key.rpartition(";")
@@ -166,8 +171,8 @@ def _other_objects(file: "uproot.ReadOnlyDirectory", tree: str) -> set[Leftover]
     return found | named("Earlier cycles", (f"{tree};{cycle}" for cycle in sorted(cycles)[:-1]))
 
 
-def _descriptions(tree: "_RootTree") -> set[Leftover]:
-    """What a tree holds beside its branches."""
+def _tree_leftovers(tree: "_RootTree") -> set[Leftover]:
+    """Return what a tree holds beside its branches, such as its title and aliases."""
     title = tree.description if _is_rntuple(tree) else tree.title
     found = named("Titles of trees", {title or ""} - {"", tree.name})
     if _is_rntuple(tree):
@@ -179,12 +184,13 @@ def _descriptions(tree: "_RootTree") -> set[Leftover]:
     return found
 
 
-def _titled(layout: ak.contents.Content, branch: "_RootBranch") -> ak.contents.Content:
-    # An RNTuple's field has a description, and so have the fields inside it.
+def _with_title(layout: ak.contents.Content, branch: "_RootBranch") -> ak.contents.Content:
+    """Return a branch's values with its title as the parameter `__doc__`, if it has a title."""
+    # An RNTuple's field has a description for a title, and so have the fields inside it.
     if is_field := hasattr(branch, "description"):
         layout = _with_inner_titles(layout, {field.name: field for field in branch.fields})
     title = (branch.description if is_field else branch.title) or ""
-    # A branch that was given no title has its name there, perhaps with its type: "pt[n]/F".
+    # A branch's default title is its name, perhaps with its type: "pt[n]/F".
     untitled = re.escape(branch.name) + r"(\[[^]]*\])*(/\w)?|"
     return layout if re.fullmatch(untitled, title) else layout.with_parameter(DOC, title)
 
@@ -192,13 +198,16 @@ def _titled(layout: ak.contents.Content, branch: "_RootBranch") -> ak.contents.C
 def _with_inner_titles(
     layout: ak.contents.Content, fields: dict[str, "_RootBranch"]
 ) -> ak.contents.Content:
-    """uproot lists the fields of a collection's records as those of the collection."""
+    """Give the fields inside an RNTuple's field their titles. `fields` has them by name.
+
+    uproot lists the fields of a collection's records as fields of the collection itself.
+    """
     if not fields or layout.is_numpy or layout.is_unknown:
         return layout
     if not layout.is_record:
         return map_children(layout, lambda child: _with_inner_titles(child, fields))
     contents = [
-        _titled(content, fields[name]) if name in fields else content
+        _with_title(content, fields[name]) if name in fields else content
         for name, content in zip(layout.fields, layout.contents, strict=True)
     ]
     return layout.copy(contents=contents)
@@ -209,16 +218,17 @@ def _is_rntuple(tree: "_RootTree") -> bool:
 
 
 def _holds_status_bits(branch: "_RootBranch") -> bool:
-    """Whether it is the member `fBits` of a list of TObjects, as in the trees of Delphes."""
+    """Whether a branch is the member `fBits` of a list of TObjects, as in Delphes' trees."""
     uproot = require("uproot", "convert", "Reading ROOT files")
     is_named = isinstance(branch, uproot.TBranch) and branch.name.endswith(".fBits")
     return is_named and branch.interpretation == uproot.AsJagged(uproot.AsDtype(">u4"))
 
 
 def _status_bits(branch: "uproot.TBranch", start: int, stop: int) -> ak.contents.Content:
-    """ROOT puts two more bytes after the bits of an object that another refers to.
+    """Read a branch of `fBits`, which uproot gets wrong.
 
-    uproot does not expect those. It raises, or if the sizes happen to divide, gives wrong values.
+    ROOT puts two more bytes after the bits of an object that another object refers to. uproot does
+    not expect those bytes: it raises, or gives wrong values if the sizes happen to divide.
     """
     uproot = require("uproot", "convert", "Reading ROOT files")
     halves = uproot.AsJagged(uproot.AsDtype(">u2"))
@@ -237,7 +247,7 @@ def _status_bits(branch: "uproot.TBranch", start: int, stop: int) -> ak.contents
 
 
 def _branches(tree: "_RootTree") -> dict[str, "_RootBranch"]:
-    """The branches that hold data, by their names, or by their paths where two share a name.
+    """Return the branches that hold data, by name, or by path where two share a name.
 
     Of branches that share their path too, the second gets "#2" after it, and so on.
     """
@@ -254,7 +264,7 @@ def _branches(tree: "_RootTree") -> dict[str, "_RootBranch"]:
 
 
 def _boundaries(tree: "_RootTree", branches: list["_RootBranch"]) -> list[int]:
-    """The entry numbers at which to cut batches, with the first and the last."""
+    """Return the entry numbers at which to cut batches, with 0 and the tree's length."""
     length = int(tree.num_entries)
     if _is_rntuple(tree):
         # uproot decodes whole clusters, however few of their entries are asked for.
@@ -267,7 +277,7 @@ def _boundaries(tree: "_RootTree", branches: list["_RootBranch"]) -> list[int]:
 
 
 def write_root(batches: Iterable[ak.Array], output: OutputFile) -> None:
-    """Write one or more batches of one type as a cluster each. A TTree holds no nested data."""
+    """Write batches of one type as an RNTuple, a cluster each. A TTree holds no nested data."""
     path, tree = output.path, output.group or "Events"
     uproot, name = require("uproot", "convert", "Writing ROOT files"), printable(str(path))
     codec, level = _CODECS[output.compression]
@@ -293,12 +303,13 @@ def write_root(batches: Iterable[ak.Array], output: OutputFile) -> None:
             else:
                 check_same_type(first_form, layout.form, path, "ROOT")
             if layout.length:
-                # uproot wants the very form again, with the first batch's descriptions.
+                # uproot needs exactly the first batch's form again, with its descriptions.
                 rows = assembly.run(assembly.assemble(first, [forms.split(layout).all()]))
                 writer.extend(ak.Array(assembly.build(rows)))
 
 
 def _check_names(fields: list[str], place: tuple[str, ...], file: str) -> None:
+    """Raise if ROOT cannot give back the field names of the record at `place`."""
     advice = "Rename the field in a Zarr dataset first, with awkzarr.rename_fields."
     for field in fields:
         if _INVALID_NAME.search(field):
@@ -315,7 +326,7 @@ def _check_names(fields: list[str], place: tuple[str, ...], file: str) -> None:
 
 
 def _problem(inner: ak.contents.Content) -> str | None:
-    """What uproot cannot write in one level of a layout, as words for a message."""
+    """Return a phrase for what uproot cannot write in the top level of a layout, or None."""
     if inner.is_union:
         return "a union of types"
     if inner.is_unknown:

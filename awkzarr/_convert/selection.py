@@ -122,13 +122,14 @@ class Selection(Sequential):
         """Yield each batch with the number of the file's rows that were gone through for it."""
         file, additions, row_filter = self.file, self._additions, self._filter
         if isinstance(file, StoreInput) and not additions:
+            # A store applies the filter itself, and can skip rows by its statistics.
             yield from file.filtered(paths, self._where)
             return
         needed = None
         if paths is not None:
             needed = [*paths, *(row_filter.paths if row_filter else ())]
             needed += [(*one.path[:-1], one.like) for one in additions if one.like]
-            # A record that gets a field must be read, if only for its length.
+            # A record to which `--missing` adds a field must be read, if only for its length.
             needed += [one.path[:-1] for one in additions if one.path[:-1]]
         try:
             for batch in file.batches(needed):
@@ -141,7 +142,7 @@ class Selection(Sequential):
 
 
 class _FileFilter:
-    """An expression for the batches of a file, whose form may be narrower than the file's."""
+    """`--where` for the batches of a file. A batch may have fewer columns than the file."""
 
     def __init__(self, text: str | Expr, node: Node, name: str) -> None:
         self._text, self._name, self._node = text, name, node
@@ -149,6 +150,7 @@ class _FileFilter:
         self.paths = self._condition.paths
 
     def __call__(self, batch: ak.Array) -> ak.Array:
+        """Return the rows that pass, without the categories that only the other rows use."""
         tree = forms.split(batch.layout)
         if not forms.same_form(tree.node, self._node):
             self._node, self._condition = (
@@ -163,6 +165,6 @@ class _FileFilter:
 
 
 def _narrowed(batch: ak.Array, paths: Sequence[ColumnPath]) -> ak.Array:
-    """A batch with only the given columns, just as reading them from a dataset would give it."""
+    """Return a batch with only some columns, just as reading them from a dataset would give it."""
     tree = forms.split(batch.layout)
     return ak.Array(assembly.build(assembly.run(assembly.load(keep(tree.node, paths), tree))))

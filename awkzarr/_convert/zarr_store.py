@@ -43,6 +43,8 @@ def open_input(spec: InputSpec) -> list[InputFile]:
 
 
 class StoreInput(InputFile):
+    """A dataset, or another tool's ragged array that `awkzarr.open` can read."""
+
     def __init__(self, place: Location, version: int | str | None) -> None:
         source = open_source(place, version)
         view = View(source)
@@ -71,7 +73,7 @@ class StoreInput(InputFile):
         row_filter = None if where is None else Filter(self.view, where)
         view = self.view if columns is None else self.view.keeping(columns)
         view = replace(view, is_filtered=where is not None)
-        # The filter goes a stretch at a time too, as the numbers of all kept rows may not fit.
+        # Filter a stretch at a time too: the positions of all kept rows may not fit in memory.
         for rows in batches.planned(view, view.all, BATCH_BYTES) if view.length else [view.all]:
             kept = row_filter.passing(rows) if row_filter else rows
             dropped = rows.count - kept.count
@@ -81,7 +83,7 @@ class StoreInput(InputFile):
 
 
 def _others_in_hierarchy(place: Location) -> set[Leftover]:
-    """What the Zarr groups above an input hold beside it."""
+    """Return what the Zarr groups above an input hold beside the input."""
     root, path = place
     # The input can be given as a folder deep inside a hierarchy, as "cells.zarr/obsm/airr" is.
     while (above := Location(root, "").parent()) and above[1] and _is_group(above[0]):
@@ -100,7 +102,7 @@ def _is_group(store: Store) -> bool:
 
 
 def _added_by_other_tools(dataset: Store) -> set[Leftover]:
-    """What other Zarr tools have put in a dataset's group."""
+    """Return the attributes, groups and arrays that other tools have put in a dataset's group."""
     [group] = load_metadata(dataset, [""], strict=False)
     found = named(
         "Zarr attributes", group.attrs.keys() - {ATTRIBUTE, "zarr_conventions"} if group else ()
