@@ -16,23 +16,21 @@ import numpy as np
 from awkward.contents import Content
 from awkward.forms import Form
 
-from awkzarr._adapters.zarr_chunks import (
+from awkzarr._adapters.zarr_arrays import (
     ArrayV3,
     ChunkGrid,
     Decoder,
-    name_and_options,
-    parse_v3,
-    regular_axes,
-)
-from awkzarr._adapters.zarr_metadata import (
     Json,
     Metadata,
     Size,
     any_dtype,
     damaged,
     load_metadata,
+    name_and_options,
+    parse_v3,
     parsing,
     plain_dtype,
+    regular_axes,
 )
 from awkzarr._core.errors import AwkzarrError, FormatVersionError, Malformed, printable, quoted
 from awkzarr._core.layout import assembly, forms

@@ -5,7 +5,7 @@ from awkward.contents import Content
 
 from awkzarr._adapters import zarr_vlen
 from awkzarr._adapters.numpy_in import layout_of
-from awkzarr._adapters.zarr_metadata import damaged, load_metadata
+from awkzarr._adapters.zarr_arrays import damaged, load_metadata
 from awkzarr._core.layout import builders, forms
 from awkzarr._core.layout.builders import group_by
 from awkzarr._core.layout.row_source import RandomAccess

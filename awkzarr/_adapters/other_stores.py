@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from awkzarr._adapters import anndata, hyperspy, zarr_vlen
-from awkzarr._adapters.zarr_metadata import (
+from awkzarr._adapters.zarr_arrays import (
     MAX_DOCUMENT_BYTES,
     Json,
     Metadata,

@@ -18,24 +18,22 @@ import numpy as np
 from awkward.contents import Content
 
 from awkzarr._adapters.numpy_in import layout_of
-from awkzarr._adapters.zarr_chunks import (
+from awkzarr._adapters.zarr_arrays import (
     ArrayV3,
     Axis,
     ChunkGrid,
     Decoder,
-    Position,
-    Shape,
-    parse_v3,
-    regular_axes,
-    unsupported,
-)
-from awkzarr._adapters.zarr_metadata import (
     Json,
     Metadata,
+    Position,
+    Shape,
     Size,
     damaged,
+    parse_v3,
     parsing,
     plain_dtype,
+    regular_axes,
+    unsupported,
 )
 from awkzarr._core.errors import AwkzarrError, Malformed
 from awkzarr._core.layout import builders, forms

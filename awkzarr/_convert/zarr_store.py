@@ -10,7 +10,7 @@ from typing import Any
 import awkward as ak
 
 from awkzarr._adapters import hyperspy, other_stores
-from awkzarr._adapters.zarr_metadata import load_metadata
+from awkzarr._adapters.zarr_arrays import load_metadata
 from awkzarr._api.opening import open_snapshot, open_source
 from awkzarr._convert.input_file import BATCH_BYTES, UNLISTED, InputFile, InputSpec, Leftover, named
 from awkzarr._convert.netcdf import XarrayInput, has_ragged_arrays
