@@ -220,10 +220,15 @@ def _hollow(node: Node) -> Tree:
 
 def fits(node: Node, source: Node, mapping: FormMapping) -> bool:
     """Whether `assemble` can make the form `node` from trees of the form `source`."""
-    for _, target, trees in walk(match(node, [mapped(_hollow(source), mapping)]), Match.children):
-        for tree in trees:
-            if not target.admits(tree.node):
-                return False
-            if target.is_union and max(i for i, _ in target.below(tree)) >= len(target.children):
+    return _can_make(node, mapped(_hollow(source), mapping))
+
+
+def _can_make(node: Node, tree: Tree) -> bool:
+    count = len(node.children)
+    for supplier in suppliers(node, tree):
+        if not node.admits(supplier.node):
+            return False
+        for i, child in node.below(supplier) if count else ():
+            if i >= count or not _can_make(node.children[i], child):
                 return False
     return True
