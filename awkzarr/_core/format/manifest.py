@@ -59,8 +59,7 @@ class Patch(msgspec.Struct, frozen=True, omit_defaults=True):
     rows: RowSet
     values: PartEntry
     #: For a patch of single cells, the shape of the grid of cells in each row; otherwise empty.
-    #: `rows` then counts cells, in C order. The new values are the first cells of the part
-    #: `values`, whose rows are either such grids or have one cell each.
+    #: `rows` then counts cells, in C order. The part `values` has one cell in each row.
     grid: tuple[Annotated[int, msgspec.Meta(ge=1, le=MAX_LENGTH)], ...] = ()
 
     @property
@@ -169,7 +168,7 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         """Raise `Malformed` if the fields cannot be decoded, or contradict each other."""
         self.attrs.decoded(), self.decoded_fill_values()
         names, edits = self.part_names(), self.edits
-        if any(one.values.rows not in (one.rows.count, one.filled_rows) for one in edits.patches):
+        if any(one.values.rows != one.rows.count for one in edits.patches):
             raise Malformed("a patch does not have a value for each of its rows")
         grid = edits.grid
         if not has_grid(self.node, grid) or any(p.grid not in ((), grid) for p in edits.patches):

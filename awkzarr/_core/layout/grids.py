@@ -70,7 +70,7 @@ def in_grid(patch: Tree, grid: Sequence[int]) -> Tree:
 
 def form_in_grid(node: Node, grid: Sequence[int]) -> Node:
     """The form that `in_grid` gives."""
-    if not grid or not has_grid(node, [1] * len(grid)):
+    if not grid:
         return node
     return node.replace(size=grid[0], children=(form_in_grid(node.content, grid[1:]),))
 

@@ -200,13 +200,13 @@ def parse(
 
 def _form_in(dataset: Contents, document: PartDocument) -> tuple[Node, FormMapping]:
     """A part's form, and its mapping to the dataset's."""
-    mapping = dataset.stored_mapping(document.name)
-    if not mapping and document.has_form(dataset.form):
+    mapping, patch = dataset.stored_mapping(document.name), dataset.cell_patches.get(document.name)
+    if not (mapping or patch) and document.has_form(dataset.form):
         return dataset.node, PLAIN
     node = own = document.form.node
-    if (
-        patch := dataset.cell_patches.get(document.name)
-    ) and document.nodes.length == patch.rows.count:
+    if patch:
+        if not grids.has_grid(own, [1] * len(patch.grid)):
+            raise Malformed("its form does not have one cell in each row")
         node = grids.form_in_grid(own, patch.grid)
     if mapping is None:
         mapping = document.unlisted_mapping(dataset.form, node)
