@@ -211,7 +211,7 @@ def _as_variable(layout: Content, variable: "xarray.Variable | xarray.DataArray"
     """A layout of a variable's values, with the quantity that its attributes state.
 
     With inner dimensions, both the column and its numbers have it: expressions ask the numbers,
-    and stores of format 1.1 have it on the column.
+    and an append must agree with stored datasets that have the quantity on the column.
     """
     quantity = logical.Quantity.of_attributes(variable.attrs)
     layout = _with_quantity(layout, quantity)

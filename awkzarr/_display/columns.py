@@ -248,9 +248,9 @@ def _leaf(chain: _Chain) -> tuple[str, dict[str, Any]]:
         chain.depths[-1].kinds = kinds
         chain.count = count = count * size
     low, high = _extremes(summary, dtype)
-    # Release 1.0 counted shared booleans once, which does not tell how many rows are true.
+    # Statistics that count shared booleans only once do not tell how many rows are true.
     true = summary.total if dtype.kind == "b" and summary.count == chain.count else None
-    # Release 1.0 did not count NaN, but values without a range can be nothing else.
+    # The count of NaN may not be known, but floats or times without a range can only be NaN.
     nan = summary.count if dtype.kind in "fmM" and summary.range is None else summary.nan
     found = {"min": low, "max": high, "true": true, "nan": nan}
     return form["primitive"], found | _histogram(chain.end)

@@ -318,7 +318,7 @@ def _ends(layout: Layout, chosen: Selection) -> list[_End] | None:
         near = np.unique(texts[(rough == rough.min()) | (rough == rough.max())])
         return [(number, number) for number in map(decimal.Decimal, near.tolist())]
     except (ValueError, decimal.InvalidOperation):
-        # Release 1.1 let an update put any text among decimals.
+        # A stored column of decimals may hold text that is no number, and then has no range.
         return None
 
 

@@ -116,7 +116,7 @@ def of_lengths(
 
     binning = Binning.of(bins, limits)
     span = (known.min, known.max) if known and known.count else None
-    # Release 1.0 counted a list that rows share once, and then there are fewer than rows.
+    # Statistics that count a shared list only once have fewer lists than rows, and will not do.
     if known and (axis, known.bin_width, known.count + known.missing) == (1, 1, view.length):
         over = binning.over(span, whole=True)
         lengths = np.arange(len(known.histogram)) - float(over.origin)

@@ -150,7 +150,7 @@ def shapes(column: ColumnSummary) -> str:
     axes = next((one for one in column.fields if one.path[-1] == "shape"), None)
     if not (column.type.endswith(ndarrays.NAME) and axes and axes.lists and axes.min is not None):
         return ""
-    # Release 1.0 stored only the range of all axes together.
+    # The range of each axis is not known, so give that of all axes together.
     return f"{span(axes.lists[0].min, axes.lists[0].max)}-D, axes of {span(axes.min, axes.max)}"
 
 

@@ -97,7 +97,7 @@ def digested(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
     A schema note lists a table's columns. Its library trusts it over the data, and any append or
     rename can make it false. So only the user's choices are kept, in `STYLES` and `PRIMARY`. The
-    core needs this function too, because release 1.1 stored the notes themselves.
+    core needs this function too, because stored attrs may hold the notes themselves.
     """
     found, metadata = dict(attrs), attrs.get(METADATA)
     if not isinstance(metadata, dict):

@@ -17,8 +17,7 @@ from awkzarr._core.format.json_values import from_json, to_json
 
 ATTRIBUTE = "awkzarr"
 VERSION = [2, 0]
-#: The features that a document may require of its reader. These are the ones that format 1.1 names
-#: to keep release 1.0 out. All are part of format 2.0, whose documents name none.
+#: The features that a document may list in `requires`. A document that lists any other is refused.
 FEATURES = frozenset({"mapping", "categories", "repair", "edits", "tags", "bundles"})
 CONVENTION = {
     "uuid": "6f1d3c0e-8b57-4a9d-9c42-a7e5b0d2f183",

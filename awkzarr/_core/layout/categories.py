@@ -198,8 +198,8 @@ def with_members(node: Node, members: Tree) -> Node:
 def members_of(node: Node) -> Tree | None:
     """The members of an ordered categorical, from the least up.
 
-    None for any other node, and for a form that lacks them: one from awkward or from format 1.1, or
-    one whose categories have lost fields.
+    None for any other node, and for a form that lacks them: one from awkward, or one whose
+    categories have lost fields.
     """
     if MEMBERS in node.parameters and is_ordered(node):
         with suppress(TypeError, ValueError):

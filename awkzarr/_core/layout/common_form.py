@@ -119,7 +119,7 @@ def _check_digits(
         return
     (data,) = yield [items.gather()]
     offsets = offsets.astype(np.int64) - offsets[0]
-    # A store from release 1.1 has an empty text under each None.
+    # Under a None there may be an empty text, which is no decimal.
     filled = offsets[:-1] < offsets[1:]
     scaled = own.scaled(np.asarray(data), offsets[:-1][filled], offsets[1:][filled])
     largest = max(-int(scaled.min(initial=0)), int(scaled.max(initial=0)))

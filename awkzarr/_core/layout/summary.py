@@ -52,7 +52,7 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     #: `bins[i]` counts the lists whose length, shifted right by `shift` bits, is `i`.
     shift: Annotated[int, msgspec.Meta(ge=0, le=62)] = 0
     bins: Annotated[tuple[_Count, ...], msgspec.Meta(max_length=BINS)] = ()
-    #: Values that are NaN or NaT. None for other types, and where format 1.0 did not count them.
+    #: Values that are NaN or NaT. None for other types, and where the count is not known.
     nan: _Count | None = None
     #: No value lies outside `min` and `max`, but those need not be values themselves.
     bound: bool = False

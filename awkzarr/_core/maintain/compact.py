@@ -132,10 +132,8 @@ def _merged(snapshot: Snapshot, run: Run, part_bytes: int) -> Iterator[Tree]:
         yield assembly.run(merging, snapshot.fetcher(SILENT))
         return
     ends = snapshot.row_map.base.rank(snapshot.bounds[[run.first, run.first + len(run.parts)]])
-    # Release 1.1 kept the members of an order only in the parts.
-    keeps_order = snapshot.node is not snapshot.state.node and any(
-        map(is_ordered, walk(snapshot.node))
-    )
+    # The two forms differ if only the parts list an order's members. One part must then remain.
+    keeps_order = snapshot.node is not snapshot.state.node
     rows = Ranges.between(*ends.tolist())
     if rows.count or keeps_order or not snapshot.state.edits:
         yield from batches.trees(View(snapshot), rows, part_bytes)

@@ -76,7 +76,7 @@ def of_part(summary: Summary, node: Node) -> Ranged:
         return Ranged(_flags(np.array([summary.count > 0])), keys[:1], keys[1:])
     if isinstance(node, Leaf):
         dtype = node.dtype
-        # Format 1.0 did not count NaN.
+        # Where the count of NaN is not known, there may be some.
         nan = dtype.kind in "fcmM" and summary.count > 0 and summary.nan != 0
         if dtype.kind == "c":
             return Ranged(_flags(np.array([summary.count > 0]), nan=nan))
