@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from awkzarr._core.edit.successors import FieldName
 from awkzarr._core.errors import ConflictError, column_name
 from awkzarr._core.format.commit import COMPACT, DELETE, UPDATE, Commit
 from awkzarr._core.format.manifest import Manifest
@@ -84,7 +83,9 @@ class Target(NamedTuple):
 _STRETCH_BYTES = 16 << 20
 
 
-def check_columns_unchanged(opened: Snapshot, latest: Snapshot, names: Iterable[FieldName]) -> None:
+def check_columns_unchanged(
+    opened: Snapshot, latest: Snapshot, names: Iterable[str | Path]
+) -> None:
     """`ConflictError` unless some columns, or their absence, are the same in two states.
 
     The states have the same rows. No commit says which fields it replaced, so values are compared.

@@ -21,7 +21,7 @@ from awkzarr._core.parts import stored
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
-from awkzarr._core.write import transaction
+from awkzarr._core.write import needed_parts
 from awkzarr._core.write.changes import SetHorizon
 from awkzarr._core.write.destination import begin_change
 from awkzarr._core.write.transaction import DISK_IS_FULL, Transaction
@@ -185,8 +185,8 @@ class _Vacuum:
             return (f"Old fields leave values or statistics behind {_UNTIL_COMPACTED}.",)
         return ()
 
-    def _needs(self, state: Manifest, first_kept: int = -1) -> transaction.Needs:
-        return transaction.needs(
+    def _needs(self, state: Manifest, first_kept: int = -1) -> needed_parts.Needs:
+        return needed_parts.needs(
             self._store,
             state,
             self._found.versions,
@@ -195,7 +195,7 @@ class _Vacuum:
             known_arrays=self._arrays,
         )
 
-    def _delete(self, needs: transaction.Needs, dead: set[str]) -> None:
+    def _delete(self, needs: needed_parts.Needs, dead: set[str]) -> None:
         """Delete what no version needs of the `dead` parts, which nobody can commit any more."""
         files = self._store.temporaries(TOP_FOLDERS, self._cutoff)
         self._sizes += delete(self._store, needs.unneeded(self._store, dead), files)
@@ -251,7 +251,7 @@ class _Vacuum:
 
 def _spared(
     state: Manifest,
-    needs: transaction.Needs,
+    needs: needed_parts.Needs,
     young: set[str],
     unplaced: set[str],
     in_doubt: set[str],

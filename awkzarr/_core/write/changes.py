@@ -1,6 +1,6 @@
 """The changes that a transaction can commit. Each says what it becomes after any later state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,23 +13,18 @@ from awkzarr._core.format.commit import COMPACT, RESTORE, VACUUM, Commit, Replac
 from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
 from awkzarr._core.format.manifest import (
     NO_EDITS,
-    Contents,
     Edits,
     FillValues,
     Manifest,
-    PartEntry,
     PartMapping,
-    updated_fill_values,
 )
-from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
+from awkzarr._core.format.settings import StoredSettings
 from awkzarr._core.layout.mapping import fits
 from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Tree
 from awkzarr._core.log import timeline
 from awkzarr._core.parts import stored
 from awkzarr._core.storage.store import Store
-from awkzarr._core.write.batch import Header
-from awkzarr._core.write.destination import Mode, check_mode
-from awkzarr._core.write.joining import Joining, MappedRows, stored_mappings
+from awkzarr._core.write.joining import MappedRows, stored_mappings
 from awkzarr._core.write.options import WriteOptions
 
 
@@ -38,13 +33,13 @@ def existing(state: Manifest | None) -> Manifest:
     return state
 
 
-def _if_changed(state: Manifest, attrs: Mapping[str, Any]) -> EncodedAttrs | None:
+def attrs_if_changed(state: Manifest, attrs: Mapping[str, Any]) -> EncodedAttrs | None:
     """A commit's `attrs`. They are compared as JSON, in which True is not 1."""
     new = EncodedAttrs.of(attrs)
     return None if msgspec.json.encode(new.data) == msgspec.json.encode(state.attrs.data) else new
 
 
-def _new_settings(state: Manifest, settings: StoredSettings) -> StoredSettings | None:
+def settings_if_changed(state: Manifest, settings: StoredSettings) -> StoredSettings | None:
     """A commit's `settings`."""
     return None if settings == state.settings else settings
 
@@ -60,60 +55,6 @@ class NoChange:
 
     def commit_for(self, state: Manifest | None) -> Commit:
         return Commit(action=self.action)
-
-
-@dataclass(frozen=True)
-class WriteRows:
-    """Creates a dataset, overwrites it or appends to it, as the mode and the state decide."""
-
-    mode: Mode
-    #: The new parts, one for each of `joining.new`.
-    entries: Sequence[PartEntry]
-    joining: Joining
-    header: Header
-    options: WriteOptions
-
-    def commit_for(self, state: Manifest | None) -> Commit:
-        check_mode(self.joining.store, state, self.mode)
-        if state is not None and self.mode == "a":
-            return self._append(state)
-        joining, header = self.joining.rebased(None), self.header
-        # Even with no rows, a part can hold categories.
-        kept = [entry for entry in self.entries if entry.rows] or self.entries[:1]
-        settings = self.options.over(None).remembered(joining.node)
-        contents = Contents(
-            form=EncodedForm.of(joining.node),
-            length=sum(entry.rows for entry in kept),
-            record=header.is_record and self.mode != "a",
-            attrs=header.attrs,
-            fill_values=header.fill_values,
-            parts=tuple(kept),
-            mappings=self._mappings(joining, kept),
-            # A document leaves out only the very object that is the default.
-            settings=NO_SETTINGS if settings == NO_SETTINGS else settings,
-        )
-        return Commit(action="overwrite" if state else "create", contents=contents)
-
-    def _append(self, state: Manifest) -> Commit:
-        joining, header = self.joining.rebased(state), self.header
-        kept = [entry for entry in self.entries if entry.rows]
-        attrs = header.updated_attrs
-        fill_values = updated_fill_values(state.fill_values, header.fill_values)
-        return Commit(
-            action="append",
-            form=EncodedForm.of(joining.node) if joining.changes_form else None,
-            attrs=attrs and _if_changed(state, state.attrs.decoded() | attrs.decoded()),
-            fill_values=fill_values if header.sets_fill_values else None,
-            settings=_new_settings(
-                state, self.options.remembered_after_adding(state, joining.node)
-            ),
-            append=tuple(kept),
-            mappings=self._mappings(joining, kept),
-        )
-
-    def _mappings(self, joining: Joining, kept: Sequence[PartEntry]) -> tuple[PartMapping, ...]:
-        names = {entry.name for entry in kept}
-        return joining.mappings([one.name if one.name in names else None for one in self.entries])
 
 
 @dataclass(frozen=True)
@@ -134,7 +75,7 @@ class MergeParts:
 
     def commit_for(self, state: Manifest | None) -> Commit:
         state, node = existing(state), self.base.node
-        settings = _new_settings(state, self.options.over(state).remembered(state.node))
+        settings = settings_if_changed(state, self.options.over(state).remembered(state.node))
         if not self.replacements:
             return Commit(action=COMPACT, settings=settings)
         if not state.part_names().issuperset(self.old_mappings):
@@ -192,7 +133,7 @@ class SetForm:
             form=EncodedForm.of(self.node),
             attrs=self.attrs,
             fill_values=None if self.fill_values == self.base.fill_values else self.fill_values,
-            settings=self.settings and _new_settings(self.base, self.settings),
+            settings=self.settings and settings_if_changed(self.base, self.settings),
             replace=self.replacements,
             mappings=self.mappings,
             edits=self.edits or None,
@@ -212,7 +153,7 @@ class SetAttrs:
 
     def commit_for(self, state: Manifest | None) -> Commit:
         state = existing(state)
-        attrs = _if_changed(state, self.applied_to(state.attrs.decoded()))
+        attrs = attrs_if_changed(state, self.applied_to(state.attrs.decoded()))
         return Commit(action="update attrs", attrs=attrs)
 
 

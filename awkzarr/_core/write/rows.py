@@ -7,14 +7,18 @@ from itertools import islice
 import awkward as ak
 
 from awkzarr._core.format.column_attrs import UnnamedIndex, unnamed_index_of
+from awkzarr._core.format.commit import Commit
+from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import (
+    Contents,
     FillValues,
     Manifest,
     PartEntry,
+    PartMapping,
     encode_fill_values,
     updated_fill_values,
 )
-from awkzarr._core.format.settings import StoredSettings
+from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
 from awkzarr._core.layout import assembly, categories, columns
 from awkzarr._core.layout.fill_values import resolve_fill_values
 from awkzarr._core.layout.mapping import nbytes
@@ -23,8 +27,8 @@ from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts.encoding import Settings
 from awkzarr._core.progress import Progress
 from awkzarr._core.write.batch import NO_HEADER, Batch, Header
-from awkzarr._core.write.changes import WriteRows
-from awkzarr._core.write.destination import Mode
+from awkzarr._core.write.changes import attrs_if_changed, settings_if_changed
+from awkzarr._core.write.destination import Mode, check_mode
 from awkzarr._core.write.joining import Convert, Joining
 from awkzarr._core.write.options import ALL_COLUMNS, PART_BYTES, WriteOptions
 from awkzarr._core.write.transaction import Transaction
@@ -101,6 +105,60 @@ def write_rows(write: RowWrite, batches: Iterator[Batch], progress: Progress) ->
     part = write.transaction.write(tree, write.settings(joining.node), progress)
     # Commit: the part is listed in the log. If another writer got in first, the join is rebased.
     return write.commit([part.entry], joining, header)
+
+
+@dataclass(frozen=True)
+class WriteRows:
+    """Creates a dataset, overwrites it or appends to it, as the mode and the state decide."""
+
+    mode: Mode
+    #: The new parts, one for each of `joining.new`.
+    entries: Sequence[PartEntry]
+    joining: Joining
+    header: Header
+    options: WriteOptions
+
+    def commit_for(self, state: Manifest | None) -> Commit:
+        check_mode(self.joining.store, state, self.mode)
+        if state is not None and self.mode == "a":
+            return self._append(state)
+        joining, header = self.joining.rebased(None), self.header
+        # Even with no rows, a part can hold categories.
+        kept = [entry for entry in self.entries if entry.rows] or self.entries[:1]
+        settings = self.options.over(None).remembered(joining.node)
+        contents = Contents(
+            form=EncodedForm.of(joining.node),
+            length=sum(entry.rows for entry in kept),
+            record=header.is_record and self.mode != "a",
+            attrs=header.attrs,
+            fill_values=header.fill_values,
+            parts=tuple(kept),
+            mappings=self._mappings(joining, kept),
+            # A document leaves out only the very object that is the default.
+            settings=NO_SETTINGS if settings == NO_SETTINGS else settings,
+        )
+        return Commit(action="overwrite" if state else "create", contents=contents)
+
+    def _append(self, state: Manifest) -> Commit:
+        joining, header = self.joining.rebased(state), self.header
+        kept = [entry for entry in self.entries if entry.rows]
+        attrs = header.updated_attrs
+        fill_values = updated_fill_values(state.fill_values, header.fill_values)
+        return Commit(
+            action="append",
+            form=EncodedForm.of(joining.node) if joining.changes_form else None,
+            attrs=attrs and attrs_if_changed(state, state.attrs.decoded() | attrs.decoded()),
+            fill_values=fill_values if header.sets_fill_values else None,
+            settings=settings_if_changed(
+                state, self.options.remembered_after_adding(state, joining.node)
+            ),
+            append=tuple(kept),
+            mappings=self._mappings(joining, kept),
+        )
+
+    def _mappings(self, joining: Joining, kept: Sequence[PartEntry]) -> tuple[PartMapping, ...]:
+        names = {entry.name for entry in kept}
+        return joining.mappings([one.name if one.name in names else None for one in self.entries])
 
 
 class Stream:
