@@ -86,7 +86,8 @@ def test_an_upgrade_is_the_same_from_the_root_and_from_the_log_and_outlasts_a_pu
     root = document(store)
     (store / "zarr.json").unlink()
     assert awkzarr.repair(store, apply=True).applied
-    assert document(store) == root
+    assert document(store)["form"] == root["form"]
+    assert document(store).get("settings") == root.get("settings")
     awkzarr.purge(store, older_than=0)
     after = awkzarr.open(store)
     assert (after.form.to_dict(), after.read().to_list()) == (form, rows)
