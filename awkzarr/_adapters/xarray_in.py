@@ -225,7 +225,7 @@ def _with_missing(array: Any) -> Array:
     values: Array = np.asanyarray(array)
     items = values.reshape(-1).tolist() if values.dtype.kind == "O" else []
     if any(isinstance(item, str | bytes) for item in items):
-        items = [None if isinstance(item, float) else item for item in items]
+        items = [None if isinstance(one, float) and one != one else one for one in items]
         values = builders.objects(items, len(items)).reshape(values.shape)
     return values
 

@@ -241,3 +241,18 @@ def test_a_replaced_column_has_no_stale_description(store, drifters, make):
 def test_a_new_column_does_not_take_the_description_of_another(store, drifters):
     found = awkzarr.add_fields(awkzarr.to_zarr(drifters, store), {"lon": 0}).to_xarray()
     assert (found.lon.attrs, found["obs.lon"].attrs["units"]) == ({}, "degrees_east")
+
+
+@pytest.mark.parametrize(
+    ("hold", "take"),
+    [
+        (lambda array: array, lambda rows: rows),
+        (lambda array: array.to_dataset(name="v"), lambda rows: rows.v),
+        (lambda array: [array], lambda rows: rows[0]),
+    ],
+    ids=["array", "dataset", "inside a row"],
+)
+def test_among_strings_only_nan_is_a_missing_value(tmp_path, hold, take):
+    array = xr.DataArray(np.array(["a", 1.5, np.nan], object), dims="row")
+    stored = awkzarr.to_zarr(hold(array), tmp_path / "a.zarr").read()
+    assert take(stored).to_list() == ["a", 1.5, None]
