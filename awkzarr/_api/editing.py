@@ -9,7 +9,7 @@ from awkzarr._api.dataset import Dataset
 from awkzarr._api.inputs import as_batch
 from awkzarr._api.opening import as_dataset, behavior_of, snapshot_of
 from awkzarr._api.selections import by_index, plain_rows, plain_values
-from awkzarr._core.edit import rows as editing
+from awkzarr._core.edit import rows as row_edits
 from awkzarr._core.edit.rows import NewValues
 from awkzarr._core.errors import column_name
 from awkzarr._core.filter import Expr
@@ -128,7 +128,7 @@ def delete_rows(
     snapshot = snapshot_of(store, path, storage_options)
     view = View(snapshot, behavior=behavior_of(store))
     found = chosen_rows(view, rows, where, progress, batch_size)
-    return as_dataset(editing.delete_rows(snapshot, found), store)
+    return as_dataset(row_edits.delete_rows(snapshot, found), store)
 
 
 def update_rows(
@@ -190,5 +190,5 @@ def update_rows(
         data, view, found, by_filter=where is not None, by_selection=isinstance(rows, Dataset)
     )
     with Progress(progress, "Writing") as bar:
-        snapshot = editing.update_rows(snapshot, new, options, bar, evolve=evolve)
+        snapshot = row_edits.update_rows(snapshot, new, options, bar, evolve=evolve)
     return as_dataset(snapshot, store)

@@ -8,8 +8,7 @@ from awkzarr._api.dataset import Dataset
 from awkzarr._api.inputs import as_batch
 from awkzarr._api.opening import as_dataset, behavior_of, snapshot_of
 from awkzarr._api.selections import by_index
-from awkzarr._core.edit import fields
-from awkzarr._core.edit import fields as adding_fields
+from awkzarr._core.edit import fields as field_edits
 from awkzarr._core.edit.field_values import ComputedTypes, Function, NewField, Scalar
 from awkzarr._core.filter import Expr
 from awkzarr._core.layout.columns import Columns
@@ -103,7 +102,7 @@ def add_fields(
     types = ComputedTypes(view := View(snapshot))
     new = {name: _new_field(given, view, types, batch_size) for name, given in fields.items()}
     with Progress(progress, "Writing") as bar:
-        snapshot = adding_fields.add_fields(
+        snapshot = field_edits.add_fields(
             snapshot, new, options, bar, replace=replace, behavior=behavior_of(store)
         )
     return as_dataset(snapshot, store)
@@ -126,7 +125,7 @@ def drop_fields(
     """
     columns = list(columns) if isinstance(columns, Iterator) else columns
     snapshot = snapshot_of(store, path, storage_options)
-    return as_dataset(fields.drop_fields(snapshot, columns), store)
+    return as_dataset(field_edits.drop_fields(snapshot, columns), store)
 
 
 def rename_fields(
@@ -149,4 +148,4 @@ def rename_fields(
     if not isinstance(names, Mapping):
         raise TypeError(f"names must map old names to new ones, not be a {type(names).__name__}")
     snapshot = snapshot_of(store, path, storage_options)
-    return as_dataset(fields.rename_fields(snapshot, names), store)
+    return as_dataset(field_edits.rename_fields(snapshot, names), store)

@@ -1,10 +1,8 @@
 """Adds and replaces fields, writing only their values."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 from awkzarr._core.edit.conflicts import check_columns_unchanged
@@ -230,9 +228,9 @@ class _Adding:
         attrs = column_attrs.after_renaming(
             snapshot.state.attrs, dict.fromkeys(fills), replaced=True
         )
-        change = set_form(_ACTION, snapshot, node, successors, self._fill_values(fills), attrs)
         settings = options.remembered_after_adding(snapshot.state, node, fills.keys())
-        return dataclasses.replace(change, settings=settings)
+        fill_values = self._fill_values(fills)
+        return set_form(_ACTION, snapshot, node, successors, fill_values, attrs, settings)
 
     def _joined(
         self, successors: Sequence[Successor], forms: Sequence[Node]
@@ -300,8 +298,7 @@ def _rename(
         moved = ((renaming.new_path(path), value) for path, value in snapshot.state.fill_values)
         fill_values = [(path, value) for path, value in moved if path is not None]
         attrs = column_attrs.after_renaming(snapshot.state.attrs, names)
-        change = set_form(action, snapshot, node, successors, fill_values, attrs)
-        return replace(change, settings=remembered)
+        return set_form(action, snapshot, node, successors, fill_values, attrs, remembered)
 
     return change_form(opened, write)
 

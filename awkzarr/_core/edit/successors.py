@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from awkzarr._core.errors import ConflictError
 from awkzarr._core.format.commit import Replacement
 from awkzarr._core.format.json_values import EncodedAttrs
 from awkzarr._core.format.manifest import FillValues
+from awkzarr._core.format.settings import StoredSettings
 from awkzarr._core.layout import assembly, grids
 from awkzarr._core.layout.forms import split
 from awkzarr._core.layout.hidden_values import cleared
@@ -72,13 +73,22 @@ def set_form(
     successors: Sequence[Successor],
     fill_values: FillValues,
     attrs: EncodedAttrs | None,
+    settings: StoredSettings,
 ) -> SetForm:
     """There is a successor for each of the dataset's `value_parts`."""
     state, entries = snapshot.state, (one.part.entry for one in successors)
     replacements = tuple(Replacement((old.name,), (next(entries),)) for old in state.parts)
-    patches = tuple(replace(old, values=next(entries)) for old in state.edits.patches)
+    patches = tuple(structs.replace(old, values=next(entries)) for old in state.edits.patches)
     rows = [(part.name, MappedRows(part.own_tree, mapping)) for part, mapping in successors]
-    edits = replace(state.edits, patches=patches)
+    edits = structs.replace(state.edits, patches=patches)
     return SetForm(
-        action, state, node, replacements, stored_mappings(node, rows), edits, fill_values, attrs
+        action,
+        state,
+        node,
+        replacements,
+        stored_mappings(node, rows),
+        edits,
+        fill_values,
+        attrs,
+        settings,
     )

@@ -121,8 +121,8 @@ class SetForm:
     edits: Edits
     fill_values: FillValues
     #: None if they stay as they are.
-    attrs: EncodedAttrs | None = None
-    settings: StoredSettings | None = None
+    attrs: EncodedAttrs | None
+    settings: StoredSettings
 
     def commit_for(self, state: Manifest | None) -> Commit:
         for key in ("parts", "edits", "form", "fill_values", "attrs", "settings"):
@@ -133,7 +133,7 @@ class SetForm:
             form=EncodedForm.of(self.node),
             attrs=self.attrs,
             fill_values=None if self.fill_values == self.base.fill_values else self.fill_values,
-            settings=self.settings and settings_if_changed(self.base, self.settings),
+            settings=settings_if_changed(self.base, self.settings),
             replace=self.replacements,
             mappings=self.mappings,
             edits=self.edits or None,
