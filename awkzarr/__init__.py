@@ -5,15 +5,22 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 import awkward as _ak
 
 from awkzarr._adapters.ndarrays import from_ndarrays, to_ndarrays, unfold
-from awkzarr._api.cell_array import CellArray
-from awkzarr._api.cells import open_cells
+from awkzarr._api.cells import CellArray, open_cells
 from awkzarr._api.dataset import Dataset
-from awkzarr._api.editing import delete_rows, update_rows
+from awkzarr._api.editing import add_fields, delete_rows, drop_fields, rename_fields, update_rows
 from awkzarr._api.expressions import expr
-from awkzarr._api.fields import add_fields, drop_fields, rename_fields
-from awkzarr._api.maintaining import compact, purge, repair, update_attrs, vacuum
+from awkzarr._api.maintaining import (
+    compact,
+    history,
+    purge,
+    repair,
+    restore,
+    tag,
+    untag,
+    update_attrs,
+    vacuum,
+)
 from awkzarr._api.opening import from_zarr, open
-from awkzarr._api.versions import history, restore, tag, untag
 from awkzarr._api.writing import Writer, commit, to_zarr, write_part
 from awkzarr._core.errors import (
     AwkzarrError,

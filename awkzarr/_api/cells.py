@@ -1,26 +1,339 @@
-"""`open_cells`."""
+"""What `awkzarr.open_cells` returns."""
 
+import math
 import operator
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from awkzarr._adapters.ndarrays import from_ndarrays
-from awkzarr._api.cell_array import CellArray
+from awkzarr._api import cell_values
+from awkzarr._api.cell_values import Grid, pick
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.opening import open_source, snapshot_of, view_of
+from awkzarr._core import errors
 from awkzarr._core.edit import cells
-from awkzarr._core.errors import NoDatasetError, PlaceTakenError
+from awkzarr._core.edit.cells import Assignments, Block
+from awkzarr._core.errors import (
+    AwkzarrError,
+    ConflictError,
+    NoDatasetError,
+    PlaceTakenError,
+    StaleDatasetError,
+)
+from awkzarr._core.format import json_values
+from awkzarr._core.layout.builders import check_memory, objects
 from awkzarr._core.layout.forms import split
 from awkzarr._core.layout.node import DType
+from awkzarr._core.log.state import catch_up
+from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import StoreLike, locate
-from awkzarr._core.write.destination import check_changeable
+from awkzarr._core.write.changes import SetAttrs
+from awkzarr._core.write.destination import begin_change, check_changeable
 from awkzarr._core.write.options import ChunkBytes, Compression, WriteOptions
+
+Read = Callable[[View, Grid, Ranges], Any]
+
+_ITERATION_CELLS = 4096
+
+
+class CellArray:
+    """A grid whose cells are ndarrays of one dtype and any shape. `awkzarr.open_cells` gives one.
+
+    Index it as a NumPy object array. Integers for all axes give an ndarray, or None for a cell that
+    was never written. What a read gives is read-only: to change a cell, assign to the grid. As with
+    a Zarr array, a read sees what others have written. A grid can be pickled, and threads can
+    share one.
+
+    Examples
+    --------
+    >>> z = awkzarr.open_cells("grid.zarr", "w-", shape=(2, 2), dtype="i4")
+    >>> z[0, 1] = [[1, 2], [3, 4]]
+    >>> z[0, 1].sum(axis=0).tolist(), z[1, 1], z.shapes()[0].tolist()
+    ([4, 6], None, [None, (2, 2)])
+    """
+
+    def __init__(
+        self, view: View, follows: bool, options: WriteOptions | None, is_stray: bool = False
+    ) -> None:
+        """With `follows`, it reads the latest version. Without `options`, it cannot be written.
+
+        `is_stray` marks a copy that was made during a transaction, and cannot take part in it.
+        """
+        if not isinstance(view, View):
+            raise TypeError("use awkzarr.open_cells to get a CellArray")
+        self._now, self._follows, self._options = (view, Grid(view)), follows, options
+        self._block: Block | None = None
+        self._is_stray = is_stray
+        self._locks: dict[int, threading.RLock] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        is_stray = self._is_stray or self._block is not None
+        return CellArray, (self._now[0], self._follows, self._options, is_stray)
+
+    @property
+    def _lock(self) -> "threading.RLock":
+        """One for each process, as a fork may copy a lock that another thread holds."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
+
+    def _callers_block(self) -> Block | None:
+        block = self._block
+        return block if block and block.includes_caller() else None
+
+    def _at(self, snapshot: Snapshot) -> tuple[View, Grid]:
+        view, grid = self._now
+        if snapshot is view.source:
+            return view, grid
+        is_same = snapshot.node is view.node and snapshot.length == view.length
+        return (view := View(snapshot)), grid if is_same else Grid(view)
+
+    def _latest(self) -> tuple[View, Grid]:
+        now = self._now
+        if self._follows and isinstance(source := now[0].source, Snapshot):
+            state = catch_up(source.store, source.state, reading=True)
+            self._now = now = self._at(source.at(state))
+        return now
+
+    def _writable(self) -> tuple[Snapshot, Grid, WriteOptions]:
+        view, grid = self._latest()
+        if self._options is None or not isinstance(view.source, Snapshot):
+            raise PermissionError(f'{view.name}: it is open for reading only. Use mode="r+".')
+        if self._is_stray or (self._block and self._block.uncommitted.is_forked):
+            raise AwkzarrError(
+                f"{view.name}: this grid was copied, pickled or forked during a transaction, and "
+                "cannot take part in it. Nothing was assigned. Use threads in a transaction, or "
+                'let each process call open_cells(..., "r+") and commit by itself.'
+            )
+        return view.source, grid, self._options
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the grid."""
+        return self._latest()[1].shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        """That of the cells."""
+        return self._latest()[1].dtype
+
+    @property
+    def attrs(self) -> MutableMapping[str, Any]:
+        """The dataset's attrs. Outside a transaction, each change to them is a commit."""
+        return _Attrs(self)
+
+    @property
+    def dataset(self) -> Dataset:
+        """The same data as a Dataset, as it is committed now."""
+        return Dataset(self._latest()[0])
+
+    def __len__(self) -> int:
+        if not (shape := self.shape):
+            raise TypeError("a grid without axes has no length")
+        return shape[0]
+
+    def _read(self, key: Any, read: Read, of_waiting: Callable[[Array], Any]) -> Any:
+        if self._callers_block() is None:
+            return self._read_latest(key, read)
+        # A transaction must see the states in their order, so its threads take turns.
+        with self._lock:
+            return self._read_latest(key, partial(self._with_pending, read, of_waiting))
+
+    def _read_latest(self, key: Any, read: Read) -> Any:
+        while True:
+            view, grid = self._latest()
+            positions, shape = pick(grid.shape, key)
+            check_memory(8 * positions.count)
+            try:
+                found = cell_values.read_only(read(view, grid, positions))
+                return found[0] if shape is None else found.reshape(shape)
+            except StaleDatasetError:
+                # Another process has compacted and vacuumed it during this read.
+                if self._latest()[0] is view:
+                    raise
+
+    def _with_pending(
+        self, read: Read, convert: Callable[[Array], Any], view: View, grid: Grid, positions: Ranges
+    ) -> Any:
+        pending = block.assignments if (block := self._callers_block()) else None
+        waiting = pending.waiting if pending else {}
+        if pending and isinstance(view.source, Snapshot):
+            view, grid = self._at(pending.so_far(view.source))
+        ids = positions.indices.tolist()
+        is_waiting = np.fromiter(map(waiting.__contains__, ids), bool, len(ids))
+        found = np.empty(len(ids), object)
+        found[~is_waiting] = read(view, grid, Ranges.at(positions.indices[~is_waiting]))
+        for at in np.flatnonzero(is_waiting).tolist():
+            found[at] = None if (cell := waiting[ids[at]]) is None else convert(cell)
+        return found
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._read(key, cell_values.cells, lambda cell: cell.copy())
+
+    def shapes(self, key: Any = ...) -> Any:
+        """As `z[key]`, with each cell's shape in its place. It reads no values."""
+        return self._read(key, cell_values.shapes, lambda cell: cell.shape)
+
+    def crop(self, cell: Any, index: Any) -> Any:
+        """`z[cell][index]`, for which it fetches only the chunks that hold the result.
+
+        Examples
+        --------
+        >>> z = awkzarr.open_cells("images.zarr", "w-", shape=3, dtype="u1")
+        >>> z[1] = np.arange(20).reshape(4, 5)
+        >>> z.crop(1, np.s_[2:, :2]).tolist()
+        [[10, 11], [15, 16]]
+        """
+        if pick(self.shape, cell).shape is not None:
+            raise IndexError("crop takes one cell: an integer for each axis of the grid")
+
+        def read(view: View, grid: Grid, one: Ranges) -> Array:
+            return objects(
+                (cell_values.crop(view, grid, one, index) for _ in range(one.count)), one.count
+            )
+
+        found = self._read(cell, read, lambda whole: whole[index].copy())
+        # One item of a structured array can be assigned to, unless that array is read-only.
+        return np.broadcast_to(found, ())[()] if isinstance(found, np.void) else found
+
+    @errors.noting_commits()
+    def __setitem__(self, key: Any, value: Any) -> None:
+        with self._lock:
+            snapshot, grid, options = self._writable()
+            if block := self._callers_block():
+                block.assignments.follow(snapshot.state)
+            positions, shape = pick(grid.shape, key)
+            cells = objects([value], 1) if shape is None else cell_values.spread(value, shape)
+            if block:
+                block.assignments.hold(positions, *cell_values.checked_copies(cells, grid))
+                block.count_held()
+                return
+        self._committed_alone(_assignments(snapshot, grid, options).commit_alone(positions, cells))
+
+    @errors.noting_commits()
+    def _change_attrs(self, change: SetAttrs) -> None:
+        with self._lock:
+            snapshot = self._writable()[0]
+            if block := self._callers_block():
+                block.assignments.hold_attrs(change)
+                block.count_held()
+                return
+        with begin_change(snapshot.store, snapshot.state) as transaction:
+            self._committed_alone(snapshot.at(transaction.commit(change)))
+
+    def _committed_alone(self, snapshot: Snapshot) -> None:
+        self._now = self._at(snapshot)
+        if block := self._block:
+            block.count_left_out()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Make all the assignments in a `with` block one commit, in bounded memory.
+
+        That goes for cells and for `attrs`. An exception commits none of them. Reads in the block
+        see them at once. It raises `ConflictError` if rows are deleted or the grid is replaced
+        meanwhile.
+
+        Threads and asyncio tasks that start during the block take part, and so do the workers of a
+        thread pool. If the block fails, a warning counts the assignments that other threads lose.
+        Any other thread or task goes on making commits of its own. A copy of the grid that is
+        pickled or forked during the block raises `AwkzarrError` when it is assigned to.
+
+        Examples
+        --------
+        >>> z = awkzarr.open_cells("filled.zarr", "w-", shape=100, dtype="f4")
+        >>> with z.transaction():
+        ...     for n in range(100):
+        ...         z[n] = np.ones(n)
+        >>> z.dataset.version
+        1
+        """
+        with self._lock:
+            writable, name = self._writable(), self._now[0].name
+            if self._block is not None:
+                raise ConflictError(f"{name}: this array is in a transaction already")
+            self._block = block = Block(_assignments(*writable), name)
+        # A forked child leaves the block too, but only the parent may commit or remove parts.
+        try:
+            yield
+        except BaseException as error:
+            with self._lock:
+                self._block = None
+                if not block.uncommitted.is_forked:
+                    block.abort(error)
+            raise
+        with errors.noting_commits(), self._lock:
+            self._block = None
+            if not block.uncommitted.is_forked:
+                self._now = self._at(block.commit())
+
+    def __iter__(self) -> Iterator[Any]:
+        step = max(_ITERATION_CELLS // max(math.prod(self.shape[1:]), 1), 1)
+        for first in range(0, len(self), step):
+            yield from self[first : first + step]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a CellArray cannot become an array without being read")
+        return np.array(self[...], dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        view, grid = self._now
+        mode = "" if self._options else ", read-only"
+        return f"<awkzarr.CellArray {view.name}: {grid.shape} ndarrays of {grid.dtype}{mode}>"
+
+
+def _assignments(snapshot: Snapshot, grid: Grid, options: WriteOptions) -> Assignments:
+    as_tree = partial(cell_values.as_tree, grid)
+    return Assignments(snapshot, grid.inner, options, as_tree, is_scalar=not grid.shape)
+
+
+class _Attrs(MutableMapping[str, Any]):
+    def __init__(self, owner: CellArray) -> None:
+        self._owner = owner
+
+    def _all(self) -> dict[str, Any]:
+        attrs, block = self._owner._latest()[0].source.attrs(), self._owner._callers_block()
+        change = block.assignments.attrs if block else None
+        return attrs if change is None else json_values.copied(change.applied_to(attrs))
+
+    def __getitem__(self, key: str) -> Any:
+        return self._all()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all())
+
+    def __len__(self) -> int:
+        return len(self._all())
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._owner._change_attrs(SetAttrs({key: value}, replace=False))
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self._owner._change_attrs(SetAttrs({}, replace=False, removed=(key,)))
+
+    def __repr__(self) -> str:
+        return repr(self._all())
+
+
+# JOINED: `open_cells`.
 
 
 def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 import awkward as ak
 
 from awkzarr._adapters import inputs
-from awkzarr._api.cell_array import CellArray
+from awkzarr._api.cells import CellArray
 from awkzarr._api.dataset import Dataset
 from awkzarr._core.format.column_attrs import UnnamedIndex
 from awkzarr._core.format.json_values import EncodedAttrs
@@ -19,8 +19,8 @@ from awkzarr._core.read import batches
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.source import Concatenation
 from awkzarr._core.read.view import View
-from awkzarr._core.write.batch import Batch, prepare
 from awkzarr._core.write.options import WriteOptions
+from awkzarr._core.write.rows import Batch, prepare
 
 
 def in_batches(data: Any, unnamed_index: UnnamedIndex = False) -> Iterator[ak.Array | ak.Record]:

@@ -29,12 +29,11 @@ from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.storage.location import Location
-from awkzarr._core.write.batch import NO_HEADER
 from awkzarr._core.write.changes import NoChange, SetAttrs, existing
 from awkzarr._core.write.destination import Mode, begin_change, begin_write
 from awkzarr._core.write.joining import Joining
 from awkzarr._core.write.options import WriteOptions
-from awkzarr._core.write.rows import RowWrite
+from awkzarr._core.write.rows import NO_HEADER, RowWrite
 from awkzarr._core.write.transaction import Change
 from awkzarr._core.write.uncommitted import Uncommitted
 

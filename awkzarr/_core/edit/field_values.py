@@ -25,7 +25,7 @@ from awkzarr._core.read.selecting import RowFunction
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.threads import cached_property
-from awkzarr._core.write.batch import Batch
+from awkzarr._core.write.rows import Batch
 
 # JOINED: Takes logical types off values that awkward has computed, unless the types are still true.
 #

@@ -20,8 +20,7 @@ from awkzarr._core.errors import AwkzarrError
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.format.settings import StoredSettings
 from awkzarr._core.progress import Progress
-from awkzarr._core.write.batch import NO_HEADER, Batch, Header
-from awkzarr._core.write.rows import RowWrite, Stream
+from awkzarr._core.write.rows import NO_HEADER, Batch, Header, RowWrite, Stream
 
 FOR_PROCESSES = "Let each process call write_part and `commit` the parts, or open its own Writer."
 _PACKAGE = __name__.partition(".")[0]
