@@ -39,6 +39,11 @@ class Context(NamedTuple):
     unnamed_index: UnnamedIndex
 
 
+def _only(values: list[Any]) -> Any:
+    [value] = values
+    return value
+
+
 class Nested(NamedTuple):
     """How to convert a library's columns or scalars that lie inside Python's rows.
 
@@ -48,12 +53,12 @@ class Nested(NamedTuple):
     """
 
     classes: Classes
-    #: Each instance is one value. By default, an instance is a column and becomes a list.
+    #: Whether an instance is one value. Otherwise it is a column, and becomes a list.
     is_scalar: bool = False
-    #: Gives equal keys for values that `joined` can join with no change. By default, none are.
+    #: Gives equal keys for values that `joined` can join unchanged. By default no keys are equal.
     type_key: Callable[[Any], object] = lambda _: object()
-    #: Makes one column of the library from values that have equal keys.
-    joined: Callable[[list[Any]], Any] = lambda values: values[0]
+    #: Makes one column of the library from values with equal keys. Scalars need this function.
+    joined: Callable[[list[Any]], Any] = _only
     #: Copies a column, since an iterator may refill the same memory for its next row.
     copied: Callable[[Any], Any] = copy.deepcopy
 

@@ -21,7 +21,7 @@ from awkzarr._adapters import (
     numpy_in,
     pandas_frames,
     python_values,
-    xarray_in,
+    xarray_datasets,
 )
 from awkzarr._adapters.input_kinds import Arrays, Context, InputKind, Nested, is_among
 from awkzarr._core.errors import quoted
@@ -196,8 +196,12 @@ _KINDS = [
     InputKind(_is(list, tuple), _rows),
     InputKind(_is_from("pandas", "DataFrame"), pandas_frames.from_frame),
     InputKind(pandas_frames.is_column, pandas_frames.from_column, pandas_frames.NESTED),
-    InputKind(_is_from("xarray", "Dataset"), xarray_in.from_dataset),
-    InputKind(_is_from("xarray", "DataArray", "Variable"), xarray_in.from_array, xarray_in.NESTED),
+    InputKind(_is_from("xarray", "Dataset"), xarray_datasets.from_dataset),
+    InputKind(
+        _is_from("xarray", "DataArray", "Variable"),
+        xarray_datasets.from_array,
+        xarray_datasets.NESTED,
+    ),
     InputKind(_is_from("torch", "Tensor"), numpy_in.from_ndarray),
     InputKind(arrow_in.speaks_arrow, arrow_in.arrays, arrow_in.NESTED),
     InputKind(_looks_like_a_table, _refuse_table),

@@ -1,4 +1,4 @@
-"""From awkward layouts to NumPy arrays. The table in docs/numpy.md says what each type becomes.
+"""From layouts to NumPy arrays. The table in docs/numpy.md says what each type becomes.
 
 Each step converts a `Selection` of a layout, so content that no row reaches makes no difference.
 """
@@ -32,12 +32,12 @@ from awkzarr._core.layout.node import DType, Path
 from awkzarr._core.layout.parameters import SCALAR, string_width
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 
-# Cells of one length are cut out together, which pays if there are this many on average.
+# Cells of equal length are cut out together if there are at least this many of each on average.
 _MIN_GROUP = 32
 
 
 def check_pad(pad: object) -> None:
-    """A word or a length would otherwise count as True, and pad in a way that was not asked."""
+    """Raise `TypeError` unless `pad` is a boolean. A value such as "left" or 5 must not pad."""
     if not (pad is None or (isinstance(pad, int | np.bool_) and pad in (0, 1))):
         raise TypeError(
             f"pad must be True or False, not {pad!r}. Lists are padded at their ends, to the "
@@ -46,19 +46,19 @@ def check_pad(pad: object) -> None:
 
 
 def to_numpy(array: ak.Array, *, pad: bool, fill_values: Mapping[tuple[str, ...], object]) -> Array:
-    """Convert to the nearest NumPy array; docs/numpy.md has the rules.
+    """Return the nearest NumPy array.
 
-    Lists become cells of an object array and missing values are masked. With `pad`, both are
-    filled instead: from `fill_values`, or else with zeros and empty strings.
+    Lists become cells of an object array and missing values are masked. With `pad`, both are filled
+    instead: from `fill_values`, or else with zeros and empty strings.
     """
     return NumpyConverter(pad, fill_values).convert(materialized(array))
 
 
 def _decoded(item: bytes) -> str:
-    """A stored string. No one error handler reads both of the kinds that are not UTF-8.
+    """Decode a stored string, also if it is not valid UTF-8.
 
-    NumPy's strings may hold lone surrogates, which we store as three bytes each. Awkward's may
-    hold any bytes, which become what `ak.to_list` makes of them.
+    That takes two error handlers. NumPy's strings may hold lone surrogates, which are stored as
+    three bytes each. Awkward's may hold any bytes, which are decoded as `ak.to_list` does it.
     """
     try:
         return item.decode("utf-8", "surrogatepass")
@@ -67,14 +67,14 @@ def _decoded(item: bytes) -> str:
 
 
 def _split(flat: Array, counts: Ints) -> Array:
-    """An object array of consecutive runs of `flat`, with `counts` items each."""
+    """Return an object array of consecutive runs of `flat`, with `counts` items each."""
     offsets = offsets_from(counts)
     plain = type(flat) is np.ndarray and flat.dtype.kind in "biufc" and flat.size
     small = plain and len(counts) >= _MIN_GROUP and flat.nbytes < 1024 * len(counts)
     groups = builders.group_by(counts) if small else []
     if not groups or len(groups) * _MIN_GROUP > len(counts):
         return builders.objects((flat[a:b] for a, b in pairwise(offsets.tolist())), len(counts))
-    # Iterating over a table makes ndarrays twice as fast as slicing does.
+    # Iterating over the rows of a 2-d array makes ndarrays twice as fast as slicing does.
     cells = np.empty(len(counts), object)
     items, inner = flat.reshape(-1), flat.shape[1:]
     step = math.prod(inner)
@@ -122,7 +122,7 @@ class NumpyConverter:
         return replace(self, path=(*self.path, name))
 
     def _values(self, layout: Content, chosen: Selection, optional: bool) -> _Values:
-        """`optional` says that a layout above this one is an option, so values need a mask."""
+        """Convert the chosen items. If `optional`, an option lies above, so they need a mask."""
         layout, chosen, option = unwrap(layout, chosen)
         optional = (optional or option) and not self.pad
         if layout.is_numpy:
@@ -144,7 +144,7 @@ class NumpyConverter:
         return self._padded(lists) if self.pad else _Values(self._cells(lists))
 
     def _fill(self, layout: Content) -> Fill | None:
-        """The column's fill value, fitted again: an append may have promoted the column."""
+        """Return the column's fill value in its present dtype, which an append may have changed."""
         if self.path in self.fills:
             try:
                 return fit(self.fills[self.path], layout.form, self.path)
@@ -155,8 +155,8 @@ class NumpyConverter:
 
     def _masked(self, data: Array, chosen: Selection, fill: Fill | None) -> _Values:
         own = None if fill is None else np.array(fill, data.dtype)
-        # NumPy's default, such as 999999, wraps around in int8. Passing the wrapped value would
-        # set a fill value where the original array had none.
+        # NumPy's default fill value, 999999, is stored wrapped around for a dtype such as int8.
+        # Passing that back would set a fill value on an array that had none.
         if own is not None and data.dtype.kind != "T":
             own = None if own.tobytes() == numpy_default(data.dtype).tobytes() else own
         return _Values(data, chosen.gaps(), own)
@@ -290,7 +290,7 @@ class NumpyConverter:
 
 
 def _string_dtype(layout: Content, items: list[Any], text: bool) -> DType:
-    """The dtype that the strings came from if it still holds them, and otherwise object."""
+    """Return the dtype that the strings came from if it still holds them, and otherwise object."""
     if layout.is_regular and not text:
         with suppress(TypeError):
             return np.dtype(f"V{layout.size}")
@@ -307,6 +307,6 @@ def _string_dtype(layout: Content, items: list[Any], text: bool) -> DType:
 
 
 def materialized(array: ak.Array) -> Content:
-    """The layout of an array, in main memory."""
+    """Return the layout of an array, with all of its buffers in main memory."""
     layout = ak.to_layout(array, allow_record=False, primitive_policy="error")
     return ak.to_backend(ak.materialize(layout, highlevel=False), "cpu", highlevel=False)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypedDict, Unpack, ove
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters import arrow_out, pandas_frames, xarray_out
+from awkzarr._adapters import arrow_out, pandas_frames, xarray_datasets
 from awkzarr._adapters.arrow_types import arrow
 from awkzarr._adapters.numpy_out import check_pad, to_numpy
 from awkzarr._api.selections import plain_index, plain_rows, plain_values
@@ -74,7 +74,7 @@ def to_pandas(view: View) -> "pandas.DataFrame":
 def to_xarray(view: View) -> "xarray.Dataset":
     rows = _all_rows(view)
     rows.attrs = column_attrs.digested(rows.attrs)
-    return xarray_out.to_dataset(rows, lone_name(view), view.prefix)
+    return xarray_datasets.to_dataset(rows, lone_name(view), view.prefix)
 
 
 class ReadOptions(TypedDict, total=False):

@@ -22,7 +22,7 @@ from awkzarr._adapters.cf_ragged import (
 )
 from awkzarr._adapters.inputs import from_rows
 from awkzarr._adapters.other_stores import member_attributes
-from awkzarr._adapters.xarray_in import XarrayRows
+from awkzarr._adapters.xarray_datasets import XarrayRows
 from awkzarr._convert import FileError
 from awkzarr._convert.cf_values import Coding
 from awkzarr._convert.columns import chosen_paths
