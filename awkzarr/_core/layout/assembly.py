@@ -1,4 +1,7 @@
-"""The one operation on trees, `assemble`, and the running of plans."""
+"""Making a tree from rows of other trees with `assemble`, and running the plans that do so.
+
+`take`, `empty`, `cut` and `reordered` are uses of `assemble`. `load` reads a whole tree as it lies.
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -14,12 +17,20 @@ from awkzarr._core.layout.traversal import walk, with_children
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 
 T = TypeVar("T")
-#: Answers one round of a plan's requests.
+#: A function that answers one round of a plan's requests, with an array for each.
 Fetch = Callable[[list[Gather]], list[Array]]
 #: A function that can stand in for `step`.
 TakeStep = Callable[[Node, list[Piece]], Plan[Step]]
 #: Makes the tree of a child, given the child's number, its form and its pieces.
 MakeChild = Callable[[int, Node, list[Piece]], Plan[Tree]]
+
+# The bounds of a slice are clipped to this number, so that sums of two still fit in 64 bits.
+_BEYOND_ANY_LIST = 2**61
+# A preview reads about `_PREVIEW_ITEMS` items of each node, shared among the node's lists. The
+# other three numbers bound what one list or one string gets.
+_PREVIEW_ITEMS = 20_000
+_FEWEST_ITEMS, _MOST_ITEMS = 8, 128
+FEWEST_PREVIEW_BYTES = 2048
 
 
 def from_memory(requests: list[Gather]) -> list[Array]:
@@ -38,6 +49,7 @@ def from_memory(requests: list[Gather]) -> list[Array]:
 
 
 def run(plan: Plan[T], fetch: Fetch = from_memory) -> T:
+    """Run a plan to its end and return its result. `fetch` answers each round of requests."""
     try:
         requests = next(plan)
         while True:
@@ -48,13 +60,13 @@ def run(plan: Plan[T], fetch: Fetch = from_memory) -> T:
 
 
 class _Checked(Tree):
-    """A tree in memory whose indexes are known to be valid, so all of it can be used as it is."""
+    """A tree in memory whose indexes are known to be valid, so that it needs no more checks."""
 
     __slots__ = ()
 
 
 class _Packed(_Checked):
-    """A tree whose rows reach all the rows of its children, categories aside."""
+    """A checked tree whose children have no unused rows, except perhaps unused categories."""
 
     __slots__ = ()
 
@@ -65,17 +77,17 @@ def is_packed(tree: Tree) -> bool:
 
 
 def is_passed_over(source: Node, node: Node) -> bool:
-    """Whether `node` is made from the children of `source`, and has nothing for `source` itself.
+    """Whether the form `node` lacks the level `source`, and is made from its children instead.
 
-    That is so for a plain index that it drops, and for a union whose members it has merged.
+    That is so where `node` drops a plain index, or has merged the members of a union into one.
     """
     if source.is_union:
         return not node.is_union
     return source.is_transparent and not node.is_transparent
 
 
-def _passed_over(node: Node, piece: Piece) -> Plan[Piece]:
-    """The same rows, without a top node that `is_passed_over`."""
+def _without_top_node(node: Node, piece: Piece) -> Plan[Piece]:
+    """Find the same rows one level further down, if `node` passes over the piece's top node."""
     source = piece.tree.node
     if not is_passed_over(source, node):
         return piece
@@ -86,30 +98,31 @@ def _passed_over(node: Node, piece: Piece) -> Plan[Piece]:
 
 
 def _resolved(node: Node, piece: Piece) -> Plan[list[Piece]]:
+    """Replace a piece of a spliced tree with pieces of the trees that hold its values."""
     tree, rows, spread = piece
     found = (yield from tree.resolved(node, rows, tree.mapping)) if tree.is_spliced else [piece]
     return [one._replace(spread=spread) for one in found]
 
 
 def admitted(node: Node, pieces: list[Piece]) -> Plan[list[Piece]]:
-    """The same rows, as pieces whose top nodes `node` admits."""
+    """Find the same rows as pieces that `node.step` can take: not spliced or passed over."""
     if any(tree.node is not node or tree.is_spliced for tree, _, _ in pieces):
         if any(piece.tree.is_spliced for piece in pieces):
             found = yield from together(_resolved(node, piece) for piece in pieces)
             pieces = [piece for some in found for piece in some]
         pieces = [piece for piece in pieces if not piece.tree.node.has_no_rows]
         if any(is_passed_over(piece.tree.node, node) for piece in pieces):
-            pieces = yield from together(_passed_over(node, piece) for piece in pieces)
+            pieces = yield from together(_without_top_node(node, piece) for piece in pieces)
     return pieces
 
 
 def step(node: Node, pieces: list[Piece]) -> Plan[Step]:
-    """One level of `assemble`."""
+    """Do one level of `assemble`: make a node's own buffers, and find its children's pieces."""
     return (yield from node.step((yield from admitted(node, pieces))))
 
 
 def _is_whole_leaf(tree: Tree, rows: Ranges) -> bool:
-    """Whether they are all the rows of a leaf in memory, which can be used as it is."""
+    """Whether `rows` are all the rows of a leaf in memory, whose buffer then needs no copy."""
     if type(tree) is not Tree or not isinstance(tree.node, Leaf) or rows.span != (0, tree.length):
         return False
     return type(tree.buffers[0]) is np.ndarray and tree.buffers[0].dtype == tree.node.dtype
@@ -147,7 +160,10 @@ def assemble(
 
 
 def load(node: Node, tree: Tree) -> Plan[Tree]:
-    """A tree just as it is, checked, less the fields that `node` leaves out. It takes one round."""
+    """Read and check a whole tree, less the fields that `node` lacks, in one round of requests.
+
+    Unlike `assemble`, this keeps any content that no row reaches.
+    """
     requests: list[Gather] = []
 
     def ask(node: Node, tree: Tree) -> Callable[[list[Array]], Tree]:
@@ -168,19 +184,19 @@ def load(node: Node, tree: Tree) -> Plan[Tree]:
 
 
 def build(tree: Tree) -> Layout:
-    """The awkward layout of a tree in memory."""
+    """Return the awkward layout of a tree in memory."""
     return tree.node.build(tree.buffers, list(map(build, tree.children)), tree.length)
 
 
 def take(tree: Tree, rows: Ranges) -> Tree:
-    """Some rows of a tree in memory, in the same form."""
+    """Return some rows of a tree in memory, as a tree of the same form."""
     return run(assemble(tree.node, [Piece(tree, rows)]))
 
 
 def copied(tree: Tree, categories: Callable[[Tree], Tree] | None = None) -> Tree:
-    """A tree in memory, with buffers of its own.
+    """Return a copy of a tree in memory, which shares no buffer with the original.
 
-    If `categories` is given, it supplies each categorical's categories in place of a copy.
+    If `categories` is given, it is called for the content of each categorical, in place of copying.
     """
     if categories is not None and tree.node.is_categorical:
         children = [categories(tree.child(0))]
@@ -190,23 +206,12 @@ def copied(tree: Tree, categories: Callable[[Tree], Tree] | None = None) -> Tree
 
 
 def empty(node: Node) -> Tree:
-    """A tree in memory with no rows."""
+    """Return a tree in memory with the form `node` and no rows."""
     return run(assemble(node, []))
 
 
-# JOINED: `assemble` with only some items of each list, so that the others are never read.
-
-
-# No list is this long, and sums of two such numbers still fit in 64 bits.
-_FAR = 2**61
-# A preview has about so many items of each node, within these limits for each list or string.
-_PREVIEW_ITEMS = 20_000
-_FEWEST_ITEMS, _MOST_ITEMS = 8, 128
-FEWEST_PREVIEW_BYTES = 2048
-
-
 class CutLists(Tree):
-    """Lists in memory that have lost some items. `lengths` are those that they had."""
+    """A tree of lists that `cut` has shortened. `lengths` are their lengths before the cut."""
 
     __slots__ = ("lengths",)
 
@@ -214,14 +219,14 @@ class CutLists(Tree):
 
 
 def _bounds(cut: slice, lengths: Ints) -> tuple[Ints, Ints, int]:
-    """As `slice.indices`, for many lengths: each one's first item and count, and the step."""
-    step = 1 if cut.step is None else max(min(cut.step, _FAR), -_FAR)
+    """Apply a slice to lists of many lengths. Return the first items, the counts and the step."""
+    step = 1 if cut.step is None else max(min(cut.step, _BEYOND_ANY_LIST), -_BEYOND_ANY_LIST)
     low, high = (0, lengths) if step > 0 else (-1, lengths - 1)
 
     def bound(given: int | None, default: Array | int) -> Array:
         if given is None:
             return np.broadcast_to(default, lengths.shape)
-        given = max(min(given, _FAR), -_FAR)
+        given = max(min(given, _BEYOND_ANY_LIST), -_BEYOND_ANY_LIST)
         return np.clip(given + lengths * (given < 0), low, high)
 
     first = bound(cut.start, low if step > 0 else high)
@@ -229,8 +234,8 @@ def _bounds(cut: slice, lengths: Ints) -> tuple[Ints, Ints, int]:
     return first, np.maximum(-((first - last) // step), 0), step
 
 
-def _items(offsets: Array, cut: slice) -> tuple[Ints, Ranges]:
-    """How many items a slice leaves of each list, and their places among all the lists' items."""
+def _sliced_items(offsets: Array, cut: slice) -> tuple[Ints, Ranges]:
+    """Return how many items a slice leaves of each list, and their positions among all items."""
     offsets = offsets.astype(np.int64) - int(offsets[0])
     first, counts, step = _bounds(cut, np.diff(offsets))
     starts = offsets[:-1] + first
@@ -240,7 +245,8 @@ def _items(offsets: Array, cut: slice) -> tuple[Ints, Ranges]:
     return counts, Ranges.at(np.repeat(starts, counts) + inside * step)
 
 
-def _preview(node: Node, length: int) -> slice:
+def _preview_slice(node: Node, length: int) -> slice:
+    """Return the slice that a preview takes of each of `length` lists or strings."""
     share = _PREVIEW_ITEMS // max(length, 1)
     if node.kind is not Kind.LIST:
         return slice(max(share, FEWEST_PREVIEW_BYTES))
@@ -250,9 +256,11 @@ def _preview(node: Node, length: int) -> slice:
 def cut(
     node: Node, pieces: list[Piece], cuts: Sequence[slice], *, preview: bool = False
 ) -> Plan[Tree]:
-    """The pieces' rows, with the slice `cuts[n]` taken of the lists and strings that are n deep.
+    """Assemble the pieces' rows with only some items of each list. The others are never read.
 
-    With `preview`, deeper ones keep only as many of their first items as a display can use.
+    The slice `cuts[n]` applies to the lists and strings that lie inside n other lists. With
+    `preview`, deeper lists and strings keep only as many of their first items as a display can
+    show.
     """
     if not (cuts or preview) or not node.regular().children:
         return (yield from assemble(node, pieces))
@@ -267,10 +275,11 @@ def cut(
 
 
 def _cut_lists(node: Node, pieces: list[Piece], cuts: Sequence[slice], preview: bool) -> Plan[Tree]:
+    """Do the work of `cut` for a node of lists or an nD leaf, whose pieces are `admitted`."""
     length, lists = sum(piece.rows.count for piece in pieces), node.regular()
-    wanted = cuts[0] if cuts else _preview(node, length)
+    wanted = cuts[0] if cuts else _preview_slice(node, length)
     found = yield from together(map(lists_of, pieces))
-    chosen = [_items(offsets, wanted) for offsets, _ in found]
+    chosen = [_sliced_items(offsets, wanted) for offsets, _ in found]
     below = [
         items.into(items.tree, items.rows.pick(ranks))
         for (_, items), (_, ranks) in zip(found, chosen, strict=True)
@@ -290,18 +299,13 @@ def _cut_lists(node: Node, pieces: list[Piece], cuts: Sequence[slice], preview: 
     return tree
 
 
-# JOINED: Puts rows that were read in their stored order in another, without a second copy of them.
-#
-# That is how updated rows, which are stored last, get to their places among all the others.
-
-
 class _Moves(NamedTuple):
-    """How to carry out an order in place."""
+    """The moves that permute an array in place."""
 
-    #: The start, stop and new start of each run that moves to the right and passes no later one.
-    #: The last comes first.
+    #: The runs of items that only slide to the right, without passing a later run: an array of
+    #: their starts, stops and new starts. The last run comes first, so that none is overwritten.
     sliding: Array
-    #: Where the other items are, and where they go.
+    #: The old positions of the items that do not slide, and their new positions.
     others: Ranges
     places: Ranges
 
@@ -317,7 +321,7 @@ def _moves(order: Ranges) -> _Moves:
 
 
 def _permuted(array: Array, order: Ranges) -> Array:
-    """`array[order]`, for an order that has each item once; in place if few items must jump."""
+    """Return `array[order]` for a permutation, in place if most items only slide to the right."""
     sliding, others, places = order.memo("moves", lambda: _moves(order))
     if others.count > len(array) // 8:
         return order.take(array)
@@ -329,11 +333,15 @@ def _permuted(array: Array, order: Ranges) -> Array:
 
 
 def reordered(piece: Piece) -> Tree:
-    """As `plan.take`, for a tree whose values nothing else refers to. The tree is used up."""
+    """Do what `take` does, but in place where that saves a copy. The piece's tree is used up.
+
+    Updated rows are stored last, and a read uses this to put them back among the other rows.
+    Nothing else may refer to the tree's buffers.
+    """
     tree, rows, _ = piece
     if rows.span or not (rows.has_long_runs and rows.count == rows.cover().count == tree.length):
         return take(tree, rows)
-    # Other buffers than those of leaves may be shared by several nodes.
+    # Only the buffers of leaves are permuted in place, as several nodes may share one of offsets.
     ours = {id(one.buffers[0]) for one in walk(tree) if isinstance(one.node, Leaf)}
 
     def answer(request: Gather) -> Array:

@@ -1,4 +1,4 @@
-"""Small builders of awkward layouts, from flat items and the counts or shapes that divide them."""
+"""Building NumPy arrays and awkward layouts from flat items and their counts or shapes."""
 
 import math
 import os
@@ -14,14 +14,12 @@ from awkzarr._core.layout import ndarrays
 from awkzarr._core.layout.logical.base import Parameters
 from awkzarr._core.ranges import Array, Ints, offsets_from
 
-# JOINED: Making NumPy arrays whose sizes may come from a stored file, and grouping their items.
-
 
 def _physical_memory() -> int:
     try:
         return max(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), 2**30)
     except (AttributeError, OSError, ValueError):
-        # Windows has no sysconf. It does not overcommit either, so NumPy's own error will do.
+        # Windows has no sysconf. It does not overcommit memory either, so NumPy raises in time.
         return sys.maxsize
 
 
@@ -29,9 +27,10 @@ _MEMORY = _physical_memory()
 
 
 def check_memory(nbytes: float) -> None:
-    """Raise MemoryError if so many bytes cannot fit in this machine.
+    """Raise MemoryError if `nbytes` is more than this machine's memory.
 
-    A system that overcommits would grant them, and kill the process when it uses them.
+    A size may come from a stored file. A system that overcommits would grant any size, and then
+    kill the process when it uses the memory.
     """
     if nbytes > _MEMORY:
         raise MemoryError(
@@ -41,7 +40,7 @@ def check_memory(nbytes: float) -> None:
 
 
 def zeros(shape: Sequence[int], dtype: DTypeLike) -> Array:
-    """`np.zeros`, after `check_memory`."""
+    """Return `np.zeros(shape, dtype)`, or raise MemoryError if it cannot fit in memory."""
     itemsize = np.dtype(dtype).itemsize
     check_memory(math.prod(shape) * itemsize)
     # np.zeros would widen "S0" to "S1".
@@ -49,17 +48,17 @@ def zeros(shape: Sequence[int], dtype: DTypeLike) -> Array:
 
 
 def objects(items: Iterable[object], count: int) -> Array:
-    """An object array of exactly these items; `np.array` would look inside them."""
+    """Return a flat object array of `count` items. `np.array` would unpack items that are lists."""
     return np.fromiter(items, object, count)
 
 
 def lengths(items: Sequence[Sized]) -> Ints:
-    """The `len` of each item."""
+    """Return the `len` of each item."""
     return np.fromiter(map(len, items), np.int64, len(items))
 
 
 def group_by(keys: Ints) -> list[Ints]:
-    """The positions of each distinct key, smallest key first: `[5, 2, 5]` gives `[1], [0, 2]`."""
+    """Return the positions of each distinct key, by key: `[5, 2, 5]` gives `[1], [0, 2]`."""
     if not len(keys):
         return []
     # NumPy sorts narrow integers in linear time.
@@ -82,13 +81,13 @@ def lists(counts: Ints, content: Content, parameters: Parameters | None = None) 
 
 
 def optional(present: Array, content: Content) -> Content:
-    """Put the items where `present` is true, and None in the other places."""
+    """Return an option with the items where `present` is true, and None in the other rows."""
     index = np.where(present, np.cumsum(present, dtype=np.int64) - 1, -1)
     return ak.contents.IndexedOptionArray.simplified(ak.index.Index64(index), content)
 
 
 def optional_members(present: Array, content: Content) -> Content:
-    """As `optional`, but a union keeps its members, which awkward would merge where it can."""
+    """Do what `optional` does, but keep apart the members of a union that awkward would merge."""
     if not content.is_union:
         return optional(present, content)
     first, *others = content.contents
@@ -103,7 +102,7 @@ def optional_members(present: Array, content: Content) -> Content:
 
 
 def union(members: Sequence[Content], places: Sequence[Ints]) -> Content:
-    """Put the items of each member at its places."""
+    """Return a union in which the items of `members[i]` lie in the rows `places[i]`."""
     length = sum(map(len, places))
     tags, index = np.empty(length, np.int8), np.empty(length, np.int64)
     for tag, at in enumerate(places):
@@ -112,14 +111,14 @@ def union(members: Sequence[Content], places: Sequence[Ints]) -> Content:
 
 
 def strings(items: Sequence[bytes], *, text: bool, parameters: Parameters | None = None) -> Content:
-    """Strings, from their UTF-8, if `text`; otherwise bytestrings."""
+    """Return a layout of strings from their UTF-8 if `text` is true, and else of bytestrings."""
     return cut_strings(bytearray().join(items), lengths(items), text=text, parameters=parameters)
 
 
 def cut_strings(
     joined: bytearray, counts: Ints, *, text: bool, parameters: Parameters | None = None
 ) -> Content:
-    """As `strings`, from their bytes end to end."""
+    """Do what `strings` does, given all the bytes end to end and the length of each string."""
     data = np.frombuffer(joined, np.uint8)
     characters = ak.contents.NumpyArray(data, parameters={"__array__": "char" if text else "byte"})
     kind = "string" if text else "bytestring"
@@ -131,7 +130,7 @@ def cut_strings(
 
 
 def ndarray_records(data: Content, ranks: Ints, sizes: Ints, dimensions: Ints) -> Content:
-    """Arrays of any shapes as "awkzarr.ndarray" records. `sizes` counts each array's items."""
+    """Return arrays of any shapes as "awkzarr.ndarray" records. `sizes` counts their items."""
     return ak.contents.RecordArray(
         [lists(ranks, ak.contents.NumpyArray(dimensions)), lists(sizes, data)],
         ["shape", "data"],
@@ -141,12 +140,12 @@ def ndarray_records(data: Content, ranks: Ints, sizes: Ints, dimensions: Ints) -
 
 
 def ndarray_lists(data: Content, counts: Ints, inner: Sequence[int]) -> Content:
-    """Arrays that differ only in their first axis, whose lengths are `counts`, as lists."""
+    """Return arrays that differ only in their first axis as lists, with the lengths `counts`."""
     return lists(counts, regular(data, (int(counts.sum()), *inner)))
 
 
 def inner_shape(ranks: Ints, dimensions: Ints) -> tuple[int, ...] | None:
-    """The shape that all arrays have after their first axis, if there is one."""
+    """Return the shape that all the arrays have after their first axis, or None if they differ."""
     if not len(ranks):
         return ()
     if ranks[0] == 0 or (ranks != ranks[0]).any():
@@ -156,7 +155,7 @@ def inner_shape(ranks: Ints, dimensions: Ints) -> tuple[int, ...] | None:
 
 
 def misshapen(shapes: Ints, sizes: Ints) -> Array:
-    """For a table with one shape in each row, which shapes do not hold `sizes` items."""
+    """Return a boolean for each row of `shapes`, true unless that shape holds `sizes[i]` items."""
     # Floats cannot wrap around, and are exact for any size that fits in memory.
     with np.errstate(all="ignore"):
         wrong: Array = (shapes < 0).any(axis=1) | (shapes.prod(1, np.float64) != sizes)

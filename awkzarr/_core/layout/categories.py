@@ -1,7 +1,11 @@
-"""The categories of categorical nodes: sharing equal ones, and merging those that differ.
+"""The categories of categorical nodes: comparing them, merging them, and keeping their order.
 
 Two categories are equal only if they have the same type and the same bits. So `0.0` and `-0.0`
 stay apart, as do `Muon[q]` and `Electron[q]` with one charge, and two NaN with equal bits merge.
+
+The members of an ordered categorical are all its categories, from the least up. A stored form keeps
+them in the parameter `MEMBERS`. That lists each node of the categories' form, parents first, as the
+node's length followed by the little-endian bytes of each of its buffers.
 """
 
 import hashlib
@@ -25,13 +29,15 @@ from awkzarr._core.ranges import Array, Ints, Ranges
 # An x86 long double has ten bytes. The rest of its 12 or 16 is padding, with any bits in it.
 _X86_MANTISSA_BITS, _X86_BYTES = 63, 10
 
+_SHOWN_MEMBERS = 8
+
 
 def _bytes_of(buffer: object) -> Array:
     return np.ascontiguousarray(buffer).view(np.uint8)
 
 
-def _outline(tree: Tree) -> str:
-    """All that makes up a tree's values, besides its buffers."""
+def _forms_and_lengths(tree: Tree) -> str:
+    """Return text with all that determines a tree's values, apart from its buffers."""
     return repr([(one.node.describe(), one.length) for one in walk(tree)])
 
 
@@ -40,23 +46,24 @@ def _buffers(tree: Tree) -> list[Array]:
 
 
 def digest(tree: Tree) -> str:
-    """The `Tree.digest` to store with a tree that is in memory."""
-    hashed = hashlib.sha256(_outline(tree).encode())
+    """Return the `Tree.digest` to store with a tree that is in memory."""
+    hashed = hashlib.sha256(_forms_and_lengths(tree).encode())
     for buffer in _buffers(tree):
         hashed.update(buffer.data)
     return hashed.hexdigest()[:32]
 
 
 class Pool:
-    """Finds trees in memory that equal an earlier one."""
+    """A set of trees in memory, in which one with the same form and bits can be found."""
 
     def __init__(self) -> None:
         self._trees: dict[Hashable, list[Tree]] = {}
 
     def _alike(self, tree: Tree) -> list[Tree]:
+        """Return the pool's list of the trees that match `tree` in a sample of their bytes."""
         samples = [one[:: len(one) // 256 + 1].tobytes() for one in _buffers(tree)]
         parameters = repr([node.parameters for node in walk(tree.node)])
-        return self._trees.setdefault((_outline(tree), parameters, *samples), [])
+        return self._trees.setdefault((_forms_and_lengths(tree), parameters, *samples), [])
 
     def find(self, tree: Tree) -> Tree | None:
         for other in self._alike(tree):
@@ -72,10 +79,10 @@ class Pool:
 def combine(
     node: Node, sources: Sequence[tuple[Array, Tree]]
 ) -> Plan[tuple[list[Array], list[Piece]]]:
-    """One set of categories, of the form `node`, for several indexes that each have their own.
+    """Merge the categories of several pairs of an index and its categories, in the form `node`.
 
-    Returns the indexes into that set, and the pieces that make it. It has every category, used or
-    not, in order of first appearance.
+    Returns the indexes into the merged categories, and the pieces that make those categories. Every
+    category is kept, used or not, in order of first appearance.
     """
     indexes = [index for index, _ in sources]
     keys = [(tree.digest or id(tree), tree.length, repr(tree.mapping)) for _, tree in sources]
@@ -92,7 +99,7 @@ def combine(
     _, first, codes = np.unique(_codes(everything), return_index=True, return_inverse=True)
     codes = np.argsort(np.argsort(first))[codes]
     ends = np.cumsum([tree.length for tree in unique])
-    # The last item of each table serves the negative indexes, which stand for None.
+    # Each table maps a tree's old indexes to new ones. Its last item keeps the -1 of None.
     tables = {
         tree: np.append(some, -1) for tree, some in zip(unique, np.split(codes, ends), strict=False)
     }
@@ -105,7 +112,7 @@ def combine(
 
 
 def _codes(tree: Tree) -> Ints:
-    """A small number for each row of a tree in memory, which is equal only for equal rows."""
+    """Return a small number for each row of a tree in memory, equal only for equal rows."""
     node = tree.node
     if isinstance(node, Leaf):
         return _row_codes(_value_bytes(tree))
@@ -126,7 +133,7 @@ def _codes(tree: Tree) -> Ints:
 
 
 def _value_bytes(tree: Tree) -> Array:
-    """The bytes of each row of a leaf, without padding."""
+    """Return a matrix with the bytes of each row of a leaf, without a long double's padding."""
     (data,) = map(np.asarray, tree.buffers)
     raw = _bytes_of(data)
     if data.dtype.kind in "fc" and np.finfo(data.dtype).nmant == _X86_MANTISSA_BITS:
@@ -140,7 +147,7 @@ def _list_codes(node: List, tree: Tree) -> Ints:
     items = rows.take(_value_bytes(content) if is_leaf else _codes(content)[:, None])
     lengths, codes, used = np.diff(offsets), np.empty(tree.length, np.int64), 0
     order = np.argsort(lengths, kind="stable")
-    # The lists of one length are the rows of a matrix.
+    # Lists of one length are compared as the rows of a matrix.
     for group in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if len(order) else ():
         starts = offsets[group].astype(np.int64) - int(offsets[0])
         matrix = items[starts[:, None] + np.arange(lengths[group[0]])]
@@ -150,7 +157,7 @@ def _list_codes(node: List, tree: Tree) -> Ints:
 
 
 def _row_codes(matrix: Array) -> Ints:
-    """Codes for the rows of a matrix, each less than the number of rows."""
+    """Return a number below `len(matrix)` for each row, equal only for equal rows."""
     width = matrix.shape[1] * matrix.itemsize
     if not matrix.size:
         return np.zeros(len(matrix), np.int64)
@@ -162,19 +169,9 @@ def _row_codes(matrix: Array) -> Ints:
 
 
 def encoded(tree: Tree) -> tuple[Array, Tree]:
-    """A tree in memory as an index into its different values."""
+    """Return a tree in memory as an index and a tree of its distinct values."""
     _, first, index = np.unique(_codes(tree), return_index=True, return_inverse=True)
     return index, take(tree, Ranges.at(first))
-
-
-# JOINED: The members of ordered categoricals, which a stored form keeps in a parameter.
-#
-# The parameter lists each node of the categories' form, parents first, as its length followed by
-# the
-# little-endian bytes of each of its buffers.
-
-
-_SHOWN_MEMBERS = 8
 
 
 def is_ordered(node: Node) -> bool:
@@ -182,11 +179,12 @@ def is_ordered(node: Node) -> bool:
 
 
 def stripped(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a node's parameters without the members of an order."""
     return {key: value for key, value in parameters.items() if key != MEMBERS}
 
 
 def with_members(node: Node, members: Tree) -> Node:
-    """An ordered categorical, whose members are the rows of a tree in memory."""
+    """Return an ordered categorical's form with the rows of a tree in memory as its members."""
     encoded = []
     for tree in walk(run(assemble(node.content, [members.all()]))):
         arrays = map(np.asarray, tree.buffers)
@@ -196,9 +194,9 @@ def with_members(node: Node, members: Tree) -> Node:
 
 
 def members_of(node: Node) -> Tree | None:
-    """The members of an ordered categorical, from the least up.
+    """Return the members of an ordered categorical, from the least up.
 
-    None for any other node, and for a form that lacks them: one from awkward, or one whose
+    The result is None for any other node, and for a form that does not list its members or whose
     categories have lost fields.
     """
     if MEMBERS in node.parameters and is_ordered(node):
@@ -210,6 +208,7 @@ def members_of(node: Node) -> Tree | None:
 
 
 def _decoded(node: Node, entries: Iterator[Sequence[Any]]) -> Tree:
+    """Return the tree of the form `node` that the next items of `MEMBERS` describe."""
     length, *raw = next(entries, ())
     buffers = [
         np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype)
@@ -223,21 +222,24 @@ def _decoded(node: Node, entries: Iterator[Sequence[Any]]) -> Tree:
 
 
 def numbered(node: Node, several: Sequence[Tree]) -> tuple[Tree, list[Ints]]:
-    """The different values of some trees, in the form `node`, and each row's place among those."""
+    """Return the merged rows of some trees of categories, and each row's position among them."""
     sources = [(np.arange(tree.length), tree) for tree in several]
     places, pieces = run(combine(node, sources))
     return run(assemble(node, pieces)), [one.astype(np.int64) for one in places]
 
 
 def listed(members: Tree) -> str:
-    """An order for a message, such as `'low' < 'high'`."""
+    """Return the members of an order as text for a message, such as `'low' < 'high'`."""
     shown = build(members)[:_SHOWN_MEMBERS].to_list()
     words = [printable(f"{one!r:.40}") for one in shown]
     return " < ".join(words + ["..."] * (members.length > _SHOWN_MEMBERS)) or "empty"
 
 
 def joined(node: Node, old: Node, new: Node) -> Node:
-    """`node` is the join of two forms. This gives it the members of both, or `Incompatible`."""
+    """Return `node`, the join of two categoricals, with the members of both in one order.
+
+    Raises `logical.Incompatible` if the two orders do not merge.
+    """
     sides = [members_of(one) for one in (old, new) if one.kind is not Kind.UNKNOWN]
     known = [one for one in sides if one is not None]
     if not (known and len(known) == len(sides) and is_ordered(node)):

@@ -1,7 +1,7 @@
-"""What a column's name means, in every call; and forms with only some columns.
+"""Resolving the names of columns to paths, for every call, and pruning a form to some paths.
 
-A string is first a field's whole name, then a path with dots between the names, then a pattern.
-A tuple is a path of literal names.
+A string is tried first as a field's whole name, then as a path with dots between the names, and
+then as a pattern. A tuple is a path of literal names.
 """
 
 import difflib
@@ -18,10 +18,11 @@ from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.traversal import walk, with_children
 from awkzarr._core.threads import cached_property
 
-#: A pattern, or several; among several, a tuple is a path of literal names.
+#: What `columns=` takes: a pattern, or a list of patterns and of tuples of literal field names.
 Columns = str | Iterable[str | tuple[str | int, ...]]
 
-#: No stored field has this name, as it is not Unicode. Keeping only it keeps empty records.
+#: A name that no stored field can have, as it is not valid Unicode. Give `keep` a path that ends in
+#: this name to keep some records without any of their fields.
 NO_FIELD = "\ud800"
 
 #: One column: a name, a dotted path, a pattern with one match, or a tuple of literal names.
@@ -38,7 +39,7 @@ def down_to_records(nodes: Sequence[Node]) -> Iterator[Node]:
 
 
 def fields_of(nodes: Sequence[Node]) -> dict[str, list[Node]]:
-    """The fields of the nearest records, through lists, options and unions."""
+    """Return the forms of the nearest records' fields by name, through lists and unions too."""
     fields: dict[str, list[Node]] = {}
     for node in nodes:
         for name, child in node.fields():
@@ -47,19 +48,20 @@ def fields_of(nodes: Sequence[Node]) -> dict[str, list[Node]]:
 
 
 class Fields:
-    """The columns below some nodes, looked up by name. Each level is indexed when first used."""
+    """An index of the columns below some nodes, for many lookups. Each level is built on use."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
-        #: Several if the way here ran through a union.
+        #: The forms of this column. A column inside a union has one for each member that has it.
         self.nodes = nodes
 
     @cached_property
     def below(self) -> dict[str, "Fields"]:
+        """The index of each field of the nearest records, by the field's name."""
         return {name: Fields(nodes) for name, nodes in fields_of(self.nodes).items()}
 
     @cached_property
     def has_marked_names(self) -> bool:
-        """Whether a pattern that starts with `!` could be a field's own name."""
+        """Whether a field's name starts with `!`, which otherwise leaves columns out."""
         return any(name.startswith("!") for name in self.below)
 
     def inside(self, path: Path) -> "Fields":
@@ -75,7 +77,7 @@ class Fields:
 
 
 def at(node: Node, path: Path) -> Sequence[Node]:
-    """As `Fields.at`, for a single lookup."""
+    """Return the nodes of the column at a path. For one lookup, this is quicker than `Fields`."""
     nodes = [node]
     for name in path:
         nodes = [field for one in nodes for field in one.named(name)]
@@ -88,7 +90,7 @@ def has_tuples(nodes: Sequence[Node]) -> bool:
 
 
 def all_paths(nodes: Sequence[Node], prefix: Path = ()) -> list[Path]:
-    """Every column, parents first."""
+    """Return the path of every column below some nodes, parents first."""
     return [
         path
         for name, below in fields_of(nodes).items()
@@ -101,9 +103,9 @@ def _has_records(nodes: Sequence[Node]) -> bool:
 
 
 def _matches(top: Fields, pattern: str, *, of_records: bool = False) -> list[Path] | str:
-    """The paths that a pattern names, or the alternative of it that names none.
+    """Return the paths that a pattern names or, on failure, the text that names no column.
 
-    With `of_records`, only columns that hold records count.
+    For "m.{pt,ptt}" that text is "m.ptt". With `of_records`, only columns that hold records count.
     """
     fields = top.below
 
@@ -139,7 +141,7 @@ def _matches(top: Fields, pattern: str, *, of_records: bool = False) -> list[Pat
 
 
 def no_column_text(nodes: Sequence[Node], name: str, *, in_index: bool = False) -> str:
-    """Says that there is no such column, and what may have been meant.
+    """Return the message for a name that is no column, with what may have been meant.
 
     `in_index` is for `ds[...]`, where each field is an item of its own and a dot is no separator.
     """
@@ -169,7 +171,7 @@ def _is_path(column: object) -> TypeGuard[tuple[str | int, ...]]:
 
 
 def _named(top: Fields, column: object) -> tuple[list[Path] | str, bool]:
-    """What `_matches` gives for a string or a tuple, and whether a `!` leaves those columns out."""
+    """Return what `_matches` gives for a string or a tuple, and whether a `!` excludes it."""
     if isinstance(column, str):
         is_marked = column.startswith("!")
         found = column if is_marked and not top.has_marked_names else _matches(top, column)
@@ -183,7 +185,7 @@ def _named(top: Fields, column: object) -> tuple[list[Path] | str, bool]:
 
 
 def _all_named(top: Fields, columns: Iterable[object]) -> list[Path] | str:
-    """The paths that several columns name, or the first name that has no column."""
+    """Return the paths that several names select or, on failure, the name without a column."""
     paths, unwanted = list[Path](), list[Path]()
     for column in columns:
         found, is_negated = _named(top, column)
@@ -194,9 +196,9 @@ def _all_named(top: Fields, columns: Iterable[object]) -> list[Path] | str:
 
 
 def resolve(nodes: Sequence[Node] | Fields, columns: Columns, where: str) -> list[Path]:
-    """The paths that some columns name. `where` is what an error calls the data.
+    """Return the paths that `columns` names. `where` is the name of the data in an error.
 
-    A tuple that is in no list is one path or several columns, whichever of the two exists.
+    A bare tuple such as `("a", "b")` is the path "a.b" or the two columns, whichever exists.
     """
     if not isinstance(columns, Iterable) or isinstance(columns, bytes):
         raise TypeError(f"columns must be a string or a list of strings, not {columns!r}")
@@ -212,7 +214,7 @@ def resolve(nodes: Sequence[Node] | Fields, columns: Columns, where: str) -> lis
         return [path]
     found = _all_named(top, [columns] if isinstance(columns, str) else columns)
     if isinstance(found, str):
-        # After the name of a record, the other names of a tuple are likely meant as its fields.
+        # In ("muons", "ptt") the user most likely meant a path, so report "muons.ptt" as missing.
         if _is_path(columns) and found != columns[0] and _has_records(top.at((str(columns[0]),))):
             found = ".".join(map(str, columns))
         raise unknown_column(top.nodes, found, where)
@@ -220,10 +222,11 @@ def resolve(nodes: Sequence[Node] | Fields, columns: Columns, where: str) -> lis
 
 
 def path_of(top: Fields, name: object, where: str, *, may_be_new: bool = False) -> Path:
-    """The path of the one column that a name, a dotted path, a tuple or a pattern names.
+    """Return the path of the one column that a name, a dotted path, a tuple or a pattern names.
 
     With `may_be_new`, the last field need not exist: "m.iso" is then a new field in the records of
-    "m". A wildcard that matches is refused there, as "D*" may be meant as a new name beside "D0".
+    "m". A wildcard that matches is refused in that case, as "D*" may be meant as a new name beside
+    "D0".
     """
     found, is_negated = _named(top, name)
     assert isinstance(name, str | tuple)
@@ -249,6 +252,7 @@ def path_of(top: Fields, name: object, where: str, *, may_be_new: bool = False) 
 
 
 def _only(paths: Sequence[Path], name: object, where: str) -> Path:
+    """Return the one path that `name` has matched, or raise ValueError if it matched several."""
     if len(different := list(dict.fromkeys(paths))) > 1:
         raise ValueError(
             f"{where}: {quoted(str(name))} must name one column, and names several: "
@@ -258,7 +262,7 @@ def _only(paths: Sequence[Path], name: object, where: str) -> Path:
 
 
 def _new_path(top: Fields, name: Column, where: str) -> Path:
-    """The path of a field that does not exist yet. The column around it must exist."""
+    """Return the path of a field that does not exist yet. The column around it must exist."""
     if isinstance(name, tuple):
         path = tuple(map(str, name))
         if not top.at(path[:-1]):
@@ -268,7 +272,7 @@ def _new_path(top: Fields, name: Column, where: str) -> Path:
     if not dot:
         return (name,)
     if isinstance(found := _matches(top, parent, of_records=True), str):
-        # The caller knows best why a column without records can take no field.
+        # Resolve a parent without records too, so that the caller can say why it takes no field.
         found = _matches(top, parent)
     if isinstance(found, str):
         raise NoSuchName(
@@ -279,7 +283,7 @@ def _new_path(top: Fields, name: Column, where: str) -> Path:
 
 
 def _without(top: Fields, paths: Iterable[Path], unwanted: set[Path]) -> list[Path]:
-    """Some columns less others. One that loses a column below it gives way to its other fields."""
+    """Return `paths` less `unwanted`. "m" less "m.q" gives the other fields of "m"."""
     above = {path[:n] for path in unwanted for n in range(len(path))}
 
     def kept(path: Path) -> Iterator[Path]:
@@ -295,16 +299,17 @@ def _without(top: Fields, paths: Iterable[Path], unwanted: set[Path]) -> list[Pa
 
 
 def allowing_later_columns(node: Node, *, evolve: bool) -> AbstractContextManager[None]:
-    """Ignores an unknown column if later rows may still bring it.
+    """Return a context that ignores an unknown column if later rows may still bring it.
 
-    They may with `evolve`, or where the type is not known yet, as inside lists that are all empty.
+    Later rows may do so with `evolve`, or where a type is not known yet, as inside lists that are
+    all empty.
     """
     may_grow = evolve or any(one.kind is Kind.UNKNOWN for one in walk(node))
     return suppress(KeyError) if may_grow else nullcontext()
 
 
 def intersect(wanted: Sequence[Path], kept: Sequence[Path]) -> list[Path]:
-    """The columns that are in both lists. A column includes all those below it."""
+    """Return the columns that are in both lists. A column includes all the columns below it."""
 
     def inside(paths: Sequence[Path], others: Sequence[Path]) -> list[Path]:
         known = set(others)
@@ -314,7 +319,7 @@ def intersect(wanted: Sequence[Path], kept: Sequence[Path]) -> list[Path]:
 
 
 def keep(node: Node, paths: Iterable[Path]) -> Node:
-    """A form with only the given columns, in its own order. A last name need not exist."""
+    """Return a form with only some columns, in the form's order. A last name need not exist."""
     wanted: dict[str, Any] = {}
     for path in sorted(paths, key=len, reverse=True):
         if not path:
@@ -327,7 +332,11 @@ def keep(node: Node, paths: Iterable[Path]) -> Node:
 
 
 def _without_broken_types(node: Node, wanted: Wanted) -> tuple[Node, list[Path]]:
-    """Also gives a path for each record that lacks fields, with "" in place of their names."""
+    """Return a pruned form without the logical types that have lost some of their fields.
+
+    A point without its `y`, for example, is no geometry. The result also has a path for each record
+    that lacks fields, which ends in "" in place of their names.
+    """
     if wanted is None:
         return node, []
     lost: list[Path] = [("",)] if isinstance(node, Record) and node.partial else []
@@ -337,7 +346,7 @@ def _without_broken_types(node: Node, wanted: Wanted) -> tuple[Node, list[Path]]
         children.append(child)
         lost += below if label is None else [(label, *path) for path in below]
     node = with_children(node, children)
-    # What is left of ordered categories is still read in their order.
+    # Ordered categories that lose some fields still keep their order.
     kinds = (
         [kind for path in lost for kind in types_stored_in(node, path)] if node.parameters else []
     )
@@ -348,5 +357,8 @@ def _without_broken_types(node: Node, wanted: Wanted) -> tuple[Node, list[Path]]
 
 
 def types_stored_in(node: Node, below: Path) -> list[logical.LogicalType]:
-    """Those of a node's types whose storage includes the field at a path below the node."""
+    """Return the logical types of a node that need the field at the path `below` that node.
+
+    For example, a point is stored in its fields `x` and `y`.
+    """
     return [kind for kind in logical.all_of(node.parameters) if kind.needs_field(below)]

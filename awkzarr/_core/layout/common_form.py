@@ -1,4 +1,8 @@
-"""One form for many, as appending each to the first would give it."""
+"""One form for many forms, the check that values fit that form, and concatenation in it.
+
+`join.py` decides from two forms alone. What depends on the values, such as whether a large integer
+survives as a float, is checked here.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -28,24 +32,22 @@ from awkzarr._core.layout.summary import of_values
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Ints, Ranges
 
-# JOINED: Checks a joined form against the values that are to go into it.
-
-
 _NARROW_INDEX = 2**31 - 1
 
 
 def may_overflow(node: Node, extent: int) -> bool:
-    """Whether a form has an index that may be too narrow for `extent` items at one level."""
+    """Whether a form has a 32-bit index, and `extent` items at one level may be too many for it."""
     return extent > _NARROW_INDEX and any(
         one.widened(2**62).describe() != one.describe() for one in walk(node)
     )
 
 
 def fitted(node: Node, trees: Sequence[Tree]) -> Plan[Node]:
-    """A form with indexes wide enough for all of some mapped trees.
+    """Return a joined form with indexes that are wide enough for all the rows of some trees.
 
-    `TypeMismatchError` if one of their integers, times or decimals would change in it. Values
-    are read only where the stored statistics cannot tell.
+    The trees must be mapped to that form. Raises `TypeMismatchError` if the form would change one
+    of their integers, times or decimals. Values are read only where the stored statistics cannot
+    tell.
     """
     checks: list[Plan[None]] = []
     node = _widened(match(node, trees), checks, in_categories=False)
@@ -54,6 +56,7 @@ def fitted(node: Node, trees: Sequence[Tree]) -> Plan[Node]:
 
 
 def _widened(found: Match, checks: list[Plan[None]], *, in_categories: bool) -> Node:
+    """Return a matched form with wide enough indexes, and add its checks of values to `checks`."""
     path, node, trees = found
     for tree in trees:
         if not node.admits(tree.node):
@@ -72,7 +75,7 @@ def _widened(found: Match, checks: list[Plan[None]], *, in_categories: bool) -> 
 
 
 def _limits(node: Leaf, source: DType) -> tuple[int, int]:
-    """The least and the greatest integer, or tick of time, of a dtype that a leaf holds exactly."""
+    """Return the least and greatest integer or tick of `source` that a leaf holds exactly."""
     if source.kind in "iu":
         return exact_integers(node.dtype)
     last = time_units.LAST_TICK // (time_units.ticks_in(source, node.dtype) or 1)
@@ -85,6 +88,7 @@ def _holds(node: Leaf, source: DType, low: float, high: float) -> bool:
 
 
 def _may_change(node: Leaf, tree: Tree) -> bool:
+    """Whether the dtype of `node` may be unable to hold some integer or time of a leaf's tree."""
     (data,) = tree.buffers
     if data.dtype == node.dtype or data.dtype.kind not in "iumM" or not len(data):
         return False
@@ -93,7 +97,7 @@ def _may_change(node: Leaf, tree: Tree) -> bool:
 
 def _check_range(path: Path, node: Leaf, tree: Tree, *, in_categories: bool) -> Plan[None]:
     summary = tree.summary
-    # Statistics cover the values that rows use, but unused categories are read as well.
+    # Statistics cover only the values that rows use, and unused categories must fit the dtype too.
     if summary is None or in_categories:
         (values,) = yield [tree.all().gather(0, Ranges.between(0, len(tree.buffers[0])))]
         summary = of_values(np.asarray(values))
@@ -112,9 +116,9 @@ def _check_range(path: Path, node: Leaf, tree: Tree, *, in_categories: bool) -> 
 def _check_digits(
     path: Path, joined: logical.Decimal, own: logical.Decimal, tree: Tree
 ) -> Plan[None]:
-    """For decimals whose own type has more digits before the point than the joined type."""
+    """Raise if a decimal in `tree` has more digits before the point than `joined` allows."""
     offsets, items = yield from lists_of(tree.all())
-    # Only a negative scale is written with an exponent that adds digits.
+    # A text is at least as long as its whole digits, unless a negative scale gives it an exponent.
     if own.scale >= 0 and np.diff(offsets).max(initial=0) <= joined.whole:
         return
     (data,) = yield [items.gather()]
@@ -135,7 +139,10 @@ def _check_digits(
 def common_form(
     nodes: Sequence[Node], blame: Callable[[int], str], *, evolve: bool
 ) -> tuple[Node, list[FormMapping]]:
-    """The form, and each one's mapping to it. `blame(i)` starts the error if one does not join."""
+    """Return the form that appending each form to the first gives, and each form's mapping.
+
+    If form number `i` does not join, the error's message starts with `blame(i)`.
+    """
     common, mappings = nodes[0], list[FormMapping]()
     for i, node in enumerate(nodes):
         if same_form(common, node):
@@ -155,7 +162,7 @@ def common_form(
 
 
 def concatenated(trees: Sequence[Tree], blame: str) -> Tree:
-    """Trees in memory, end to end. They may differ in their fields and in their unions' members."""
+    """Concatenate trees in memory, which may differ in their fields and their unions' members."""
     if len(trees) == 1:
         return trees[0]
     node, mappings = common_form([tree.node for tree in trees], lambda _: blame, evolve=True)
@@ -163,13 +170,13 @@ def concatenated(trees: Sequence[Tree], blame: str) -> Tree:
     return run(assemble(run(fitted(node, trees)), [tree.all() for tree in trees]))
 
 
-# JOINED: Joins layouts as an append joins rows. `ak.concatenate` rounds integers and drops types.
-
-
 def concatenated_layouts(
     layouts: Sequence[Content], path: Path = (), order: Ints | None = None
 ) -> Content:
-    """The items of some layouts end to end, or those at the positions `order` among them."""
+    """Concatenate layouts as an append would, and keep only the positions `order` if given.
+
+    `ak.concatenate` would round large integers and drop logical types.
+    """
     if len(layouts) == 1:
         return layouts[0] if order is None else _taken(forms.split(layouts[0]), order)
     blame = f"the values of {column_name(path)} come in pieces that do not join: "

@@ -8,16 +8,20 @@ from awkzarr._core.errors import printable
 from awkzarr._core.layout.node import DType
 from awkzarr._core.ranges import Array
 
-# The `dtype.kind` codes between which a cast makes sense: numbers, text, bytes and so on.
+# Groups of `dtype.kind` codes within which a cast makes sense: numbers, text, bytes and so on.
 _FAMILIES = ("biufc", "UT", "S", "M", "m", "V", "O")
 
 
 def _related(a: DType, b: DType) -> bool:
+    """Whether a cast between two dtypes makes sense, as from integers to floats but not to text."""
     return a.names == b.names and any(a.kind in f and b.kind in f for f in _FAMILIES)
 
 
 def common_dtype(dtypes: Collection[DType]) -> DType:
-    """NumPy's promotion, but numbers never become text. A lone dtype keeps its byte order."""
+    """Return NumPy's promotion of some dtypes, or raise TypeError if numbers would become text.
+
+    A lone dtype keeps its byte order.
+    """
     first, *others = dtypes
     if not others:
         return first
@@ -34,7 +38,10 @@ def common_dtype(dtypes: Collection[DType]) -> DType:
 
 
 def cast(values: Array, dtype: DType, *, rounding: bool) -> Array:
-    """Convert, or raise ValueError. `rounding` lets a number become the nearest float."""
+    """Return the values as `dtype`, or raise ValueError if any value would change.
+
+    With `rounding`, a number may become the nearest float.
+    """
     if values.dtype == dtype or dtype.kind == "O" or not values.size:
         return values if values.dtype == dtype else _converted(values, dtype)
     if values.dtype.kind != "O" and not _related(values.dtype, dtype):
@@ -62,7 +69,7 @@ def _converted(values: Array, dtype: DType) -> Array:
 
 
 def _unchanged(values: Array, result: Array, rounding: bool) -> Array:
-    """Which values a cast has left as they were."""
+    """Return a boolean for each of `values`, true if the cast to `result` has kept it."""
     old, new = values.dtype.kind, result.dtype.kind
     kept: Array
     if old == "O":
@@ -79,7 +86,7 @@ def _unchanged(values: Array, result: Array, rounding: bool) -> Array:
         before, after = values.real, result.real
         kept = (after.astype(before.dtype) == before) | (after != after) & (before != before)
         kept &= (after < 0) == (before < 0)
-        # A float just past an integer type's range can come back unchanged, by saturation.
+        # A cast may saturate: 2.0**63 becomes the largest int64, which casts back to 2.0**63.
         for integers, floats in ((before, after), (after, before)):
             if integers.dtype.kind in "iu" and floats.dtype.kind == "f":
                 kept &= np.isfinite(floats) & (

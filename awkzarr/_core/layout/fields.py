@@ -1,4 +1,4 @@
-"""Adds a field to records, in a form and in a tree, and keeps the buffers that are there."""
+"""Adding, dropping and renaming fields, in a form and in a tree, while keeping stored buffers."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,11 @@ from awkzarr._core.ranges import Array, Ranges
 
 
 def check_changeable(form: Node, path: Path, verb: str, where: str) -> None:
-    """Refuses to add, drop or rename, as `verb` says, a field that stores part of a type."""
+    """Raise ValueError if the field at `path` stores part of a type, as `x` does of a point.
+
+    `verb` is "add", "drop" or the like, and `where` is the name of the dataset, both for the
+    message.
+    """
     nodes = [form]
     for depth, name in enumerate(path):
         # The items of ndarrays may be records, whose fields are free to change.
@@ -50,9 +54,9 @@ def check_changeable(form: Node, path: Path, verb: str, where: str) -> None:
 
 
 def runs_through_lists(form: Node, part: Node, path: Path) -> bool:
-    """Whether a path leads into ndarray records that a part stores as plain lists.
+    """Whether a path leads into ndarray records of `form` that `part` stores as plain lists.
 
-    Such a part has no field `data`, so its tree cannot be changed by that path as it is.
+    Such a part has no field `data`, so it must be rewritten before a field below that can change.
     """
     if ndarrays.DATA not in path:
         return False
@@ -69,7 +73,7 @@ def runs_through_lists(form: Node, part: Node, path: Path) -> bool:
 
 
 class NeedsRewrite(Exception):
-    """A part cannot take the field as it is stored.
+    """A part cannot take a new field while it keeps its stored buffers.
 
     Either several rows reach one stored record, and may now need a different value each, or the
     records lie in a union that the dataset's form has merged.
@@ -81,13 +85,18 @@ def _with_child(node: Node, i: int, child: Node) -> Node:
 
 
 def _with_field(record: Record, name: str, field: Node) -> Node:
+    """Return a record's form with a field added, or replaced if it has one of that name."""
     if name in record.names:
         return _with_child(record, record.names.index(name), field)
     return record.replace(names=(*record.names, name), children=(*record.children, field))
 
 
 def items_of(piece: Piece, lengths: Array, path: Path, *, broadcast: bool) -> Piece:
-    """The items of new lists, which must be as long as the stored lists that lead to `path`."""
+    """Return the items of the new lists in `piece`, or raise unless they have these `lengths`.
+
+    `lengths` are those of the stored lists on the way to the column `path`. With `broadcast`, a
+    value that is no list is repeated for each item.
+    """
     name = column_name(path)
     if piece.tree.node.kind is not Kind.LIST and broadcast:
         return piece.into(piece.tree, Ranges.at(np.repeat(piece.rows.indices, lengths)))
@@ -111,22 +120,25 @@ def items_of(piece: Piece, lengths: Array, path: Path, *, broadcast: bool) -> Pi
 
 
 class Graft:
-    """One new field. `values` has a row for each row, and the lists that lead to its records.
+    """Adds one new field to the trees of a dataset's parts, and to its form.
 
-    With `broadcast`, a value that is no list stands for each item of the list that it meets.
+    `values` has a row for each row, nested in the same lists as the records that get the field.
+    With `broadcast`, a value that is no list is repeated for each item of the list that it meets.
     """
 
     def __init__(self, node: Node, path: Path, values: Piece, *, broadcast: bool) -> None:
         self.path, self._values, self._name = path, values, column_name(path)
         self._broadcast, self._needs_none = broadcast, False
         self._field = self._field_form(node, path, values.tree.node)
-        #: Some values are lost, and would stay among the categories: those that a mask or an
-        #: expression replaces, or those that are given for records that are None.
+        #: Whether some categories may hold values that no row keeps, and so must be dropped. Those
+        #: are values that a mask or an expression replaces, or that are given for records that are
+        #: None.
         self._loses_values = any(
             one.is_categorical and (one.is_option or broadcast) for one in walk(self._field)
         ) and any(map(has_unordered_categories, columns.at(node, path)))
 
     def _field_form(self, node: Node, path: Path, values: Node) -> Node:
+        """Return the new field's form: `values` less the lists that lead to the records."""
         if isinstance(node, Record) and not node.is_tuple:
             if len(path) > 1:
                 return self._field_form(node.children[node.names.index(path[0])], path[1:], values)
@@ -146,7 +158,10 @@ class Graft:
         return self._field_form(node.content, path, lists.content if lists.children else lists)
 
     def form(self, node: Node, path: Path | None = None) -> Node:
-        """The dataset's form with the field, in the place of any of its name. Ask after `onto`."""
+        """Return the dataset's form with the new field, which replaces any field of its name.
+
+        Call `onto` first, as that may find that the field must be optional.
+        """
         path = path or self.path
         if not isinstance(node, Record):
             return _with_child(node, 0, self.form(node.content, path))
@@ -157,14 +172,14 @@ class Graft:
         return _with_child(node, i, self.form(node.children[i], path[1:]))
 
     def onto(self, piece: Piece, *, spread: bool) -> Plan[Tree]:
-        """A tree that lacks the field, with it. The values are for the piece's rows."""
+        """Make the piece's tree with the field added. The values are those of the piece's rows."""
         return self._onto(piece, self._values._replace(spread=spread), self.path)
 
     def _onto(self, piece: Piece, values: Piece, path: Path) -> Plan[Tree]:
         tree, node, i = piece.tree, piece.tree.node, 0
         if isinstance(node, Record):
             if len(path) == 1:
-                field = self._aligned(piece, values)
+                field = self._field_for(piece, values)
                 children = [*tree.children, field]
                 return Tree(_with_field(node, path[0], field.node), tree.length, (), children)
             if path[0] not in node.names:
@@ -188,8 +203,8 @@ class Graft:
         children[i] = yield from self._onto(below, values, path)
         return Tree(_with_child(node, i, children[i].node), tree.length, tree.buffers, children)
 
-    def _aligned(self, records: Piece, values: Piece) -> Tree:
-        """The field's tree, with an item for each stored record, even one that no row reaches."""
+    def _field_for(self, records: Piece, values: Piece) -> Tree:
+        """Return the field's tree, with an item for every stored record, reached or not."""
         length, rows = records.tree.length, records.rows
         if rows.cover().count < rows.count:
             raise NeedsRewrite
@@ -206,7 +221,7 @@ class Graft:
         return cleared(tree, sources == rows.count)
 
     def _filler(self, values: Tree) -> Tree | None:
-        """One blank row, for the records that no row reaches. The unknown type has no value."""
+        """Return one blank row for the records that no row reaches; None for an unknown type."""
         if values.length:
             one = run(assemble(self._field, [Piece(values, Ranges.between(0, 1))]))
             return cleared(only_used_categories(one), np.ones(1, bool))
@@ -215,11 +230,8 @@ class Graft:
         return None
 
 
-# JOINED: Drops and renames fields, in a form and in a tree, and keeps the buffers that are there.
-
-
 class _KeptTree(Tree):
-    """A stored node with other nodes below it. Its own statistics still hold."""
+    """A stored node with changed children. The node's own stored statistics still hold."""
 
     __slots__ = ("_blocks",)
 
@@ -236,15 +248,16 @@ class _KeptTree(Tree):
 
 @dataclass
 class Renaming:
-    """What happens to the fields of the nearest records, and to those below them."""
+    """The fields to rename or drop in the nearest records, and in the records below those."""
 
     path: Path = ()
-    #: None drops a field.
+    #: The new name for each field that changes, by its old name. None drops the field.
     names: dict[str, str | None] = field(default_factory=dict)
     below: dict[str, "Renaming"] = field(default_factory=dict)
 
     @classmethod
     def of(cls, names: Mapping[Path, str | None]) -> "Renaming":
+        """Return the renaming that gives each path its new last name, or drops it for None."""
         top = cls()
         for (*parents, last), new in names.items():
             level = top
@@ -254,7 +267,7 @@ class Renaming:
         return top
 
     def _children(self, node: Node) -> list[tuple[int, str | None, "Renaming | None"]]:
-        """Each child that stays, with its new label and what happens below it."""
+        """Return the number, new name and renaming of each child of `node` that stays."""
         if not isinstance(node, Record):
             return [(i, None, self) for i in range(len(node.children))]
         return [
@@ -269,7 +282,7 @@ class Renaming:
         return node.replace(children=tuple(children))
 
     def form(self, node: Node) -> Node:
-        """A dataset's new form. `ValueError` if that would not be a sound one."""
+        """Return a dataset's new form, or raise ValueError if that form would be invalid."""
         kept = self._children(node)
         children = [how.form(node.children[i]) if how else node.children[i] for i, _, how in kept]
         if isinstance(node, Record):
@@ -295,7 +308,7 @@ class Renaming:
                 raise ValueError(f"there would be two columns {column_name((*self.path, new))}")
 
     def tree(self, tree: Tree, mapping: FormMapping) -> tuple[Tree, FormMapping]:
-        """A part's new tree, and its mapping to the new form."""
+        """Return a part's new tree, and that tree's mapping to the dataset's new form."""
         node = tree.node
         if not node.fields():
             return tree, mapping
@@ -316,7 +329,7 @@ class Renaming:
         return Tree(node, tree.length, tree.buffers, children), mappings[0]
 
     def new_path(self, path: Path) -> Path | None:
-        """None for a column that is dropped."""
+        """Return a column's path after the renaming, or None if the column is dropped."""
         if not path:
             return ()
         name, below = self.names.get(path[0], path[0]), self.below.get(path[0])

@@ -1,4 +1,4 @@
-"""Whole forms and layouts, to and from nodes and trees."""
+"""Converting awkward's forms and layouts to nodes and trees and back, and checking forms."""
 
 import json
 from collections.abc import Callable
@@ -28,7 +28,7 @@ from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.traversal import child_paths, walk_paths
 from awkzarr._core.layout.unions import Union
 
-# Each of awkward's classes, with the key under which its form has its children.
+# For each of awkward's layout classes, our node class and the key of the children in a form's dict.
 _CLASSES: dict[str, tuple[type[Node], str | None]] = {
     "NumpyArray": (Leaf, None),
     "EmptyArray": (Empty, None),
@@ -48,7 +48,7 @@ _TOO_DEEP = f"the data is nested more than {MAX_DEPTH} nodes deep"
 
 
 def split(layout: Layout, depth: int = 1) -> Tree:
-    """The tree of a layout. It shares the layout's buffers, and does not check their items."""
+    """Return the tree of a layout. It shares the layout's buffers, whose items are not checked."""
     if depth > MAX_DEPTH:
         raise InvalidLayout(_TOO_DEEP)
     family, _ = _CLASSES[type(layout).__name__]
@@ -64,7 +64,7 @@ def split(layout: Layout, depth: int = 1) -> Tree:
 def to_dict(
     node: Node, encode: Callable[[dict[str, Any], Path], Any] | None = None, path: Path = ()
 ) -> dict[str, Any]:
-    """A form as awkward spells it, with each node's parameters passed through `encode`."""
+    """Return a form as awkward's dict, with each node's parameters passed through `encode`."""
     form = node.describe()
     key = _CLASSES[form["class"]][1]
     if key:
@@ -76,7 +76,7 @@ def to_dict(
 
 
 def from_dict(form: Any, decode: Callable[[Any], Any] = dict, depth: int = 1) -> Node:
-    """The inverse of `to_dict`. A bad form raises KeyError, TypeError or ValueError."""
+    """Return the node for a form's dict. A bad form raises KeyError, TypeError or ValueError."""
     if depth > MAX_DEPTH:
         raise ValueError(_TOO_DEEP)
     family, key = _CLASSES[form["class"]]
@@ -92,7 +92,7 @@ def from_dict(form: Any, decode: Callable[[Any], Any] = dict, depth: int = 1) ->
 
 
 def check_parameters(node: Node) -> None:
-    """Refuse the parameters that awkward reserves, where it would fail on them."""
+    """Raise ValueError if a node has a reserved parameter with a value that awkward fails on."""
     if type(node.parameters) is not dict or set(map(type, node.parameters)) - {str}:
         raise ValueError("parameters must map names to values")
     for key in ("__array__", "__list__", "__record__"):
@@ -104,6 +104,7 @@ def check_parameters(node: Node) -> None:
 
 
 def check_depth(node: Node, depth: int = 1) -> None:
+    """Raise ValueError if a form is nested more than `MAX_DEPTH` nodes deep."""
     if depth > MAX_DEPTH:
         raise ValueError(_TOO_DEEP)
     for child in node.children:
@@ -111,7 +112,7 @@ def check_depth(node: Node, depth: int = 1) -> None:
 
 
 def same_form(a: Node, b: Node) -> bool:
-    """Unlike `==`, this copes with parameters that hold NaN or NumPy arrays."""
+    """Whether two forms are equal. Unlike `==`, this allows NaN and arrays in parameters."""
     return a is b or (
         a.describe() == b.describe()
         and (
@@ -142,7 +143,7 @@ def from_form(form: ak.forms.Form) -> Node:
 
 
 def type_text(node: Node, most: int = 200) -> str:
-    """A node's type, for a message."""
+    """Return a form's type for a message, without annotations and in at most `most` characters."""
     check_primitives(node, "the dataset")
     # Awkward prints parameters as JSON, which has no place for NumPy's values or for bytes.
     form = to_dict(

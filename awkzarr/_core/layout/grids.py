@@ -1,4 +1,7 @@
-"""Rows that are grids of cells: regular lists, perhaps of regular lists, around each cell."""
+"""Rows that are grids of cells, which have one level of regular lists for each axis.
+
+`grid` is always the shape of one row. A dataset of 10 by 4 by 3 cells has the grid `(4, 3)`.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,14 +14,17 @@ from awkzarr._core.layout.mapping import mapped_on
 from awkzarr._core.layout.node import FormMapping, Kind, Node, Piece, Plan, Tree
 from awkzarr._core.ranges import Ranges, offsets_from, shares
 
-#: From ordered cells to the pieces that hold their values in stored order, and each one's place.
+#: Given the numbers of some cells in order, finds the pieces that hold their values, and each
+#: cell's position among the rows of those pieces.
 FindCells = Callable[[Ranges], Plan[tuple[list[Piece], Ranges]]]
 
-# Up to so many runs of cells get a piece each, which leaves the reading of their values for later.
+# Up to this many runs of adjacent cells each get a piece of their own, so that their values are
+# read only if they are needed. With more runs, the values are read at once.
 _FEW_RUNS = 64
 
 
 def has_grid(node: Node, grid: Sequence[int]) -> bool:
+    """Whether a form starts with regular lists of the sizes in `grid`."""
     for size in grid:
         if not (isinstance(node, Regular) and node.size == size and node.kind is Kind.LIST):
             return False
@@ -27,13 +33,14 @@ def has_grid(node: Node, grid: Sequence[int]) -> bool:
 
 
 def cell_form(node: Node, levels: int) -> Node:
+    """Return the form of one cell, for rows that are grids with `levels` axes."""
     for _ in range(levels):
         node = node.content
     return node
 
 
 def picked(pieces: Sequence[Piece], ranks: Ranges) -> list[Piece]:
-    """Some of the pieces' rows, by their ordered places among all of them."""
+    """Return some of the pieces' rows. `ranks` counts the rows of all pieces, and is in order."""
     bounds = offsets_from(np.array([piece.rows.count for piece in pieces], np.int64))
     return [
         pieces[i].into(pieces[i].tree, pieces[i].rows.pick(some))
@@ -42,24 +49,24 @@ def picked(pieces: Sequence[Piece], ranks: Ranges) -> list[Piece]:
 
 
 def cells_of(node: Node, pieces: list[Piece], levels: int) -> Plan[list[Piece]]:
-    """All that lies so many levels below some rows, down nodes that each have one child."""
+    """Find the pieces that lie `levels` nodes below some rows. Each node must have one child."""
     for _ in range(levels):
         node, (pieces,) = node.content, (yield from assembly.step(node, pieces)).children
     return pieces
 
 
 def as_patch(cells: Tree, grid: Sequence[int]) -> Tree:
-    """Cells as a patch stores them: one in each row, inside a list of size 1 for each axis.
+    """Return cells as a patch stores them: one in each row, in a list of size 1 for each axis.
 
-    So the part costs the same however many cells a row of the grid has.
+    The patch's size then depends only on the cells that changed, and not on the size of the grid.
     """
     return _around(cells, [1] * len(grid))
 
 
 def in_grid(patch: Tree, grid: Sequence[int]) -> Tree:
-    """A patch's tree with the sizes of its dataset's rows, so that its form can join theirs.
+    """Return a patch's tree with the list sizes of its dataset, so that the two forms can join.
 
-    The last row may lack cells, so only those that the patch names can be read from it.
+    The last row may be incomplete, so only the cells that the patch really has may be read.
     """
     if not grid or not has_grid(patch.node, [1] * len(grid)):
         return patch
@@ -69,20 +76,21 @@ def in_grid(patch: Tree, grid: Sequence[int]) -> Tree:
 
 
 def form_in_grid(node: Node, grid: Sequence[int]) -> Node:
-    """The form that `in_grid` gives."""
+    """Return the form that `in_grid` gives to a patch of the form `node`."""
     if not grid:
         return node
     return node.replace(size=grid[0], children=(form_in_grid(node.content, grid[1:]),))
 
 
 def _around(cells: Tree, grid: Sequence[int]) -> Tree:
+    """Return cells inside regular lists of the sizes in `grid`."""
     for size in reversed(grid):
         cells = Tree(Regular(size=size, children=(cells.node,)), cells.length // size, (), [cells])
     return cells
 
 
 class _Spliced(Tree):
-    """Cells that lie in other trees. It has no buffers, and `plan.step` puts those in its place."""
+    """A tree of cells without buffers. `assemble` replaces it with the trees that hold them."""
 
     __slots__ = ("_find",)
 
@@ -104,5 +112,5 @@ class _Spliced(Tree):
 
 
 def spliced(node: Node, length: int, grid: Sequence[int], find: FindCells) -> Tree:
-    """So many rows of the form `node`, whose cells a function finds."""
+    """Return a tree of `length` rows of the form `node`, whose cells are looked up by `find`."""
     return _around(_Spliced(cell_form(node, len(grid)), length * math.prod(grid), find), grid)

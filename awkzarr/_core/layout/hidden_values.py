@@ -1,7 +1,11 @@
-"""Removes the values that a tree holds and that no reader sees.
+"""Removing the values that a tree holds and that no reader sees.
 
 A byte or bit mask keeps an item for each row that is None, and so does every node below the mask.
 Such a *hidden* row gets a blank: zero, an empty list or None, whatever the row held before.
+
+A user's Zarr filter may suit only values in some range, or values close to their neighbours, as
+`FixedScaleOffset` and `Delta` do. A zero would then be refused, or would spoil the values after it.
+So `with_stand_ins` makes such a blank repeat the last visible value, which reveals nothing new.
 """
 
 import math
@@ -20,8 +24,8 @@ from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.traversal import child_paths, with_children
 from awkzarr._core.ranges import BLOCK, Array, Ranges, offsets_from
 
-#: True for each hidden row; None if no row is hidden. Below regular lists, one item stands for
-#: all the items of a list.
+#: A boolean for each row, true if the row is hidden; None if no row is. Below regular lists, one
+#: boolean stands for all the items of a list.
 Hidden = Array | None
 #: A node's new buffers, and its children with their hidden rows.
 _Level = tuple[Sequence[Array], list[tuple[Tree, Hidden]]]
@@ -30,19 +34,19 @@ _NAT = np.uint64(1 << 63)
 
 
 def cleared(tree: Tree, hidden: Hidden = None) -> Tree:
-    """A checked tree with the same form and visible values, and no other values.
+    """Return a checked tree with the same form and visible values, and no other values.
 
     Hidden rows are blank, and content that no row reaches is gone. So are the unordered categories
     that only such rows and content used. The result is `tree` itself if there was nothing to
     remove. No buffer is changed in place, and buffers that are in a store are left as they are.
 
-    `hidden` tells which of the tree's own rows no reader sees, as for a field of stored records.
+    `hidden` marks rows of the tree itself that no reader sees, as in a new field of stored records.
     """
     return _cleared(tree, hidden if hidden is not None and hidden.any() else None, tree)
 
 
 def _cleared(tree: Tree, hidden: Hidden, original: Tree, *, is_decimal: bool = False) -> Tree:
-    """`tree` has some of the rows of `original`, and all of its categories."""
+    """Do the work of `cleared`. `tree` has some rows of `original`, and all its categories."""
     node = tree.node
     if not node.children:
         return tree if hidden is None or not tree.buffers else _zeroed(tree, hidden)
@@ -51,7 +55,7 @@ def _cleared(tree: Tree, hidden: Hidden, original: Tree, *, is_decimal: bool = F
     is_decimal = is_decimal or bool(node.parameters and logical.Decimal.of(node.parameters))
     if node.roles and hidden is not None and len(hidden) != tree.length:
         hidden = np.repeat(hidden, tree.length // len(hidden)) if tree.length else None
-    buffers, below = _level(tree, hidden, original, is_decimal=is_decimal)
+    buffers, below = _cleared_level(tree, hidden, original, is_decimal=is_decimal)
     children = [
         _cleared(child, rows, original.child(i), is_decimal=is_decimal and node.is_wrapper)
         for i, (child, rows) in enumerate(below)
@@ -68,27 +72,28 @@ def _is_same(new: Array, old: object) -> bool:
     return new is old or np.array_equal(new, np.asarray(old))
 
 
-def _level(tree: Tree, hidden: Hidden, original: Tree, *, is_decimal: bool) -> _Level:
+def _cleared_level(tree: Tree, hidden: Hidden, original: Tree, *, is_decimal: bool) -> _Level:
+    """Return the top node's buffers with hidden rows blanked, and what is hidden in each child."""
     node, children = tree.node, tree.children
     if not all(isinstance(buffer, np.ndarray) for buffer in tree.buffers):
         return tree.buffers, [(child, None) for child in children]  # type: ignore[return-value]
     if isinstance(node, Record | Regular | Unmasked):
         length = node.child_length(tree.length)
-        return (), [(_first(child, length), hidden) for child in children]
+        return (), [(_first_rows(child, length), hidden) for child in children]
     if isinstance(node, ByteMasked | BitMasked):
         mask, hidden = _mask(tree, node, hidden)
-        return [mask], [(_first(children[0], tree.length), hidden)]
+        return [mask], [(_first_rows(children[0], tree.length), hidden)]
     if node.is_categorical:
         return _categorical(tree, hidden, original)
     if hidden is None:
-        return _reached(tree)
+        return _without_unreached(tree)
     if isinstance(node, OffsetList | StartStopList):
         return _zero_texts(tree, hidden) if is_decimal else _emptied(tree, hidden)
     if node.is_union:
         return _union(tree, hidden)
     index = np.asarray(tree.buffers[0])
     if node.is_option:
-        return _reached(Tree(node, tree.length, [np.where(hidden, -1, index)], children))
+        return _without_unreached(Tree(node, tree.length, [np.where(hidden, -1, index)], children))
     places, blank, content = _with_blank(children[0], index[~hidden])
     index = np.full_like(index, blank)
     index[~hidden] = places
@@ -99,12 +104,12 @@ def _rows(tree: Tree, rows: Ranges) -> Tree:
     return tree if rows.span == (0, tree.length) or tree.is_stored else take(tree, rows)
 
 
-def _first(tree: Tree, length: int) -> Tree:
+def _first_rows(tree: Tree, length: int) -> Tree:
     return tree if tree.length == length else _rows(tree, Ranges.between(0, length))
 
 
-def _reached(tree: Tree) -> _Level:
-    """Less the content that no row points to."""
+def _without_unreached(tree: Tree) -> _Level:
+    """Return a node's buffers and children, less the content that no row points to."""
     if is_packed(tree) or not any(child.length for child in tree.children):
         return list(map(np.asarray, tree.buffers)), [(child, None) for child in tree.children]
     buffers, below = run(tree.node.step([tree.all()]))
@@ -112,7 +117,7 @@ def _reached(tree: Tree) -> _Level:
 
 
 def _zeroed(tree: Tree, hidden: Array) -> Tree:
-    """A leaf whose hidden items have no bit set. NaT stays, as it is missing in its own right."""
+    """Return a leaf with zeros in its hidden rows. A NaT stays, as it holds no value either."""
     data = np.asarray(tree.buffers[0])
     if not len(data):
         return tree
@@ -136,7 +141,7 @@ def _zeroed(tree: Tree, hidden: Array) -> Tree:
 
 
 def _is_full(mask: Array, node: BitMasked, length: int) -> bool:
-    """Whether no row is None and no spare bit is set, as in most of the columns from Arrow."""
+    """Whether a bit mask has no None and no stray spare bit, as most masks from Arrow do."""
     whole, rest = divmod(length, 8)
     last = ((1 << rest) - 1) << (0 if node.lsb_order else 8 - rest)
     full = b"\xff" * whole + bytes([last] if rest else [])
@@ -144,7 +149,7 @@ def _is_full(mask: Array, node: BitMasked, length: int) -> bool:
 
 
 def _mask(tree: Tree, node: ByteMasked | BitMasked, hidden: Hidden) -> tuple[Array, Hidden]:
-    """A mask that has None for the hidden rows too, and the rows that it hides."""
+    """Return a mask in which the hidden rows are None too, and the rows that this mask hides."""
     mask = np.asarray(tree.buffers[0])
     if hidden is None and isinstance(node, BitMasked) and _is_full(mask, node, tree.length):
         return mask, None
@@ -154,31 +159,33 @@ def _mask(tree: Tree, node: ByteMasked | BitMasked, hidden: Hidden) -> tuple[Arr
     if isinstance(node, ByteMasked):
         mask = mask if hidden is None else np.where(hidden, np.int8(not node.valid_when), mask)
     elif hidden is not None or tree.length % 8:
-        # The spare bits of the last byte may tell of rows that were left out.
+        # Repack the mask, as the spare bits of its last byte may be those of rows that were left
+        # out.
         mask = np.packbits(missing != node.valid_when, bitorder=node.bit_order)
     return mask, missing if missing.any() else None
 
 
 def _bounds(tree: Tree) -> tuple[Array, Array]:
-    """The starts and the stops of lists."""
+    """Return the starts and the stops of a tree of lists."""
     first, last = np.asarray(tree.buffers[0]), np.asarray(tree.buffers[-1])
     return (first[:-1], first[1:]) if isinstance(tree.node, OffsetList) else (first, last)
 
 
 def _emptied(tree: Tree, hidden: Array) -> _Level:
+    """Return the buffers and the content of lists, with the hidden lists made empty."""
     starts, stops = _bounds(tree)
     if isinstance(tree.node, StartStopList):
         bounds = [starts * ~hidden, stops * ~hidden]
-        return _reached(Tree(tree.node, tree.length, bounds, tree.children))
+        return _without_unreached(Tree(tree.node, tree.length, bounds, tree.children))
     if not ((starts != stops) & hidden).any():
-        return _reached(tree)
+        return _without_unreached(tree)
     offsets = offsets_from((stops - starts) * ~hidden).astype(starts.dtype, copy=False)
     first, last = Ranges.where(~hidden).runs
     return [offsets], [(take(tree.child(0), Ranges.of(starts[first], stops[last - 1])), None)]
 
 
 def _zero_texts(tree: Tree, hidden: Array) -> _Level:
-    """Decimals are stored as text, and an empty text is no number."""
+    """Return decimals with "0" in the hidden rows. They are text, and "" would be no number."""
     (starts, stops), text = _bounds(tree), tree.child(0)
     data = np.append(np.asarray(text.buffers[0]), np.uint8(ord("0")))
     starts, stops = np.where(hidden, text.length, starts), np.where(hidden, len(data), stops)
@@ -190,20 +197,24 @@ def _zero_texts(tree: Tree, hidden: Array) -> _Level:
     return buffers, [(text, None)]
 
 
-def _and_blank(content: Tree, kept: Ranges) -> tuple[Tree, Hidden]:
-    """Some ordered items, and after them a hidden item, which will be blank."""
+def _items_then_blank(content: Tree, kept: Ranges) -> tuple[Tree, Hidden]:
+    """Return the items `kept` of a tree and then one more item, which is marked as hidden."""
     last = Ranges.between(content.length - 1, content.length)
     return _rows(content, Ranges.joined([kept, last])), np.arange(kept.count + 1) == kept.count
 
 
 def _with_blank(content: Tree, index: Array) -> tuple[Array, int, tuple[Tree, Hidden]]:
-    """An index into just the items that it picks, the place of a blank, and those items with it."""
+    """Reduce `content` to the items that an index picks, and one blank.
+
+    Returns the renumbered index, the position of the blank, and the new content with its hidden
+    rows.
+    """
     index, used = compacted(index, spread=False)
-    return index, used.count, _and_blank(content, used)
+    return index, used.count, _items_then_blank(content, used)
 
 
 def _union(tree: Tree, hidden: Array) -> _Level:
-    """The hidden rows share one blank, in the first member that has items."""
+    """Return a union's level, with all hidden rows on one blank in the first nonempty member."""
     (tags, old), members = map(np.asarray, tree.buffers), tree.children
     first = next(tag for tag, member in enumerate(members) if member.length)
     index, below = np.empty_like(old), list[tuple[Tree, Hidden]]()
@@ -219,7 +230,7 @@ def _union(tree: Tree, hidden: Array) -> _Level:
 
 
 def _categorical(tree: Tree, hidden: Hidden, original: Tree) -> _Level:
-    """Hidden rows become None, or else take a category that a visible row has."""
+    """Return a categorical's level, with None or a visible row's category in hidden rows."""
     node, index, content = tree.node, np.asarray(tree.buffers[0]), tree.child(0)
     if hidden is not None and (node.is_option or categories.is_ordered(node)):
         index, hidden = np.where(hidden, -1 if node.is_option else 0, index), None
@@ -231,21 +242,14 @@ def _categorical(tree: Tree, hidden: Hidden, original: Tree) -> _Level:
     kept = Ranges.where(is_kept)
     if hidden is not None:
         if not visible.any():
-            # The blank is the only category, since it might equal any other.
-            return [np.zeros_like(index)], [_and_blank(content, Ranges.between(0, 0))]
+            # Keep a blank as the only category: categories must differ, and another might equal it.
+            return [np.zeros_like(index)], [_items_then_blank(content, Ranges.between(0, 0))]
         index = np.where(hidden, int(visible.argmax()), index)
     return [renumbered(index, is_kept)], [(_rows(content, kept), None)]
 
 
-# JOINED: Stand-ins for the blanks of a column that is stored through a user's filter.
-#
-# A filter may suit only values in some range, or values close to their neighbours, as
-# `FixedScaleOffset` and `Delta` do. The zero in a hidden row would then be refused, or would spoil
-# the values after it. So such a row repeats the last visible value, which tells nothing new.
-
-
 class Unseen(Tree):
-    """A leaf without a visible value to repeat. Its blanks must not go through a filter."""
+    """A leaf with only blanks, and so no value to repeat. It must not go through a filter."""
 
     __slots__ = ()
 
@@ -253,7 +257,10 @@ class Unseen(Tree):
 def with_stand_ins(
     tree: Tree, is_filtered: Callable[[Path], bool], fetch: Fetch = from_memory
 ) -> Tree:
-    """A tree in which the blanks of some columns repeat visible values. Stored buffers stay."""
+    """Return a tree in which the blanks of filtered columns repeat visible values.
+
+    Buffers that are already stored stay as they are.
+    """
 
     def has_work(tree: Tree, path: Path) -> bool:
         node = tree.node
@@ -281,7 +288,10 @@ def with_stand_ins(
 
 
 def _repeating(leaf: Tree, seen: Ranges) -> Tree:
-    """Items that are not zero stay, as `pack=False` has kept those on purpose."""
+    """Return a leaf in which each zero outside the items `seen` repeats the last seen value.
+
+    Unseen items that are not zero stay, as `pack=False` has kept them on purpose.
+    """
     data = np.asarray(leaf.buffers[0])
     if seen.count == len(data):
         return leaf
@@ -290,7 +300,7 @@ def _repeating(leaf: Tree, seen: Ranges) -> Tree:
     starts, stops = seen.runs
     gaps = np.append(0, stops), np.append(starts, len(data))
     places = Ranges.of(*gaps).indices
-    # The blanks before the first visible value repeat that one.
+    # Blanks that come before any visible value repeat the first visible value.
     values = np.repeat(data[np.append(starts[0], stops - 1)], gaps[1] - gaps[0])
     is_blank = data[places] == np.zeros((), data.dtype)
     data = data.copy()

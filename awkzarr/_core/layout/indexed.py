@@ -34,7 +34,11 @@ from awkzarr._core.ranges import Array, Ranges, slices
 
 
 def compacted(index: Array, *, spread: bool) -> tuple[Array, Ranges]:
-    """The items that an index picks, and an index into just those. Negative entries stay so."""
+    """Return an index renumbered to count only the items that it picks, and those items.
+
+    For example, `[7, -1, 3, 7]` gives `[1, -1, 0, 1]` and the items 3 and 7. With `spread`, each
+    use of an item gets its own copy: `[0, -1, 1, 2]` and the items 7, 3 and 7.
+    """
     if spread:
         present = index >= 0
         return np.where(present, np.cumsum(present) - 1, -1), Ranges.at(index[present])
@@ -50,7 +54,11 @@ def _shifted(index: Array, by: int) -> Array:
 
 
 def positions_of(piece: Piece) -> Plan[tuple[Array, Tree]]:
-    """Rows of any tree as an index, and the tree that it points into."""
+    """Find a piece's rows as an index, with the tree that the index points into.
+
+    For a wrapper that tree is the content, and None is negative. For other nodes it is the piece's
+    own.
+    """
     node = piece.tree.node
     if isinstance(node, Wrapper):
         return (yield from node.positions(piece)), piece.tree.child(0)
@@ -58,6 +66,8 @@ def positions_of(piece: Piece) -> Plan[tuple[Array, Tree]]:
 
 
 class Indexed(Wrapper, frozen=True, kw_only=True):
+    """An IndexedArray or an IndexedOptionArray. Either may be a categorical."""
+
     index: str = "i64"
     option: bool
 
@@ -101,7 +111,7 @@ class Indexed(Wrapper, frozen=True, kw_only=True):
         return kind(ak.index.Index(buffers[0]), children[0], parameters=self.own_parameters())
 
     def own_parameters(self) -> dict[str, Any] | None:
-        # In awkward, the categories themselves are the members of an order.
+        # A layout needs no list of an order's members, as its categories lie in that order.
         return own_copy(categories.stripped(self.parameters)) if self.parameters else None
 
     def array_names(self) -> tuple[str, ...]:
@@ -136,7 +146,8 @@ class Indexed(Wrapper, frozen=True, kw_only=True):
     def step(self, pieces: list[Piece]) -> Plan[Step]:
         found = yield from together(map(positions_of, pieces))
         if self.is_categorical:
-            # Categories are merged in order of first appearance, so an order's members go first.
+            # Merged categories come in order of first appearance. Putting the members of an ordered
+            # categorical first therefore keeps their order.
             members = categories.members_of(self)
             first = [] if members is None else [(np.empty(0, np.int64), members)]
             indexes, items = yield from categories.combine(self.content, first + found)
@@ -157,7 +168,7 @@ class Indexed(Wrapper, frozen=True, kw_only=True):
 
 
 def optional(node: Node) -> Node:
-    """The form for a node's values and None."""
+    """Return a form that holds the values of `node`, and None too."""
     if node.is_union:
         return node.replace(children=tuple(map(optional, node.children)))
     if node.is_transparent:
@@ -168,6 +179,7 @@ def optional(node: Node) -> Node:
 
 
 def unindexed(node: Node) -> Node:
+    """Return a form without its top node if that is a plain index, and keep its parameters."""
     if not node.is_transparent:
         return node
     if isinstance(node.content, Empty):
@@ -176,7 +188,7 @@ def unindexed(node: Node) -> Node:
 
 
 class Absent(Wrapper, frozen=True, kw_only=True):
-    """Stands for a field that a part does not have. It is never stored or built."""
+    """A node that stands for a field which a part lacks. It is never stored or built."""
 
     @property
     def is_option(self) -> bool:
@@ -194,7 +206,7 @@ ABSENT = Absent(children=(Empty(),))
 
 
 def absent(length: int) -> Tree:
-    """So many None, of no type."""
+    """Return a tree of `length` rows that are all None, of unknown type."""
     return Tree(ABSENT, length, (), [Tree(ABSENT.content, 0)])
 
 
@@ -204,7 +216,7 @@ def has_unordered_categories(node: Node) -> bool:
 
 
 def used_categories(index: Array, count: int) -> Array:
-    """For each of `count` categories, whether an index picks it."""
+    """Return a boolean for each of `count` categories, true if the index picks that category."""
     used = np.zeros(count + 1, bool)
     for block in slices(len(index)):
         used[np.maximum(index[block], np.int64(-1))] = True
@@ -212,7 +224,7 @@ def used_categories(index: Array, count: int) -> Array:
 
 
 def renumbered(index: Array, kept: Array) -> Array:
-    """An index into only those categories for which `kept` is true."""
+    """Return an index renumbered to count only the categories for which `kept` is true."""
     if kept.all():
         return index
     numbers: Array = np.append(np.cumsum(kept) - 1, -1).astype(index.dtype)
@@ -230,9 +242,9 @@ def step_with_used_categories(node: Node, pieces: list[Piece]) -> Plan[Step]:
 
 
 def only_used_categories(tree: Tree) -> Tree:
-    """A packed tree in memory, less the categories that no row uses. An order keeps them all.
+    """Return a packed tree in memory without the unordered categories that no row uses.
 
-    The result is `tree` itself if there are no such categories.
+    The result is `tree` itself if it has no such categories.
     """
     if not tree.node.children or categories.is_ordered(tree.node):
         return tree

@@ -1,4 +1,4 @@
-"""The form that holds the rows of two forms, and the rules for when there is one."""
+"""Joining two forms: finding the form that holds the rows of both, or refusing them."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -37,17 +37,18 @@ class Joined(NamedTuple):
 
 
 class TypesDiffer(TypeMismatchError):
-    """Two nodes that do not join."""
+    """The error for two forms that do not join."""
 
-    #: The message already says how to write NumPy arrays of differing shapes.
+    #: Whether the message already says how to write NumPy arrays of differing shapes.
     has_ndarray_hint = False
 
 
 class MeaningsDiffer(TypesDiffer):
-    """Two nodes whose values mean different things, such as by their units."""
+    """The error for two forms whose logical types do not join, such as metres and seconds."""
 
 
 def mismatch(path: Path, old: Node, new: Node, advice: str | Advice) -> TypesDiffer:
+    """Return the error for a column whose old and new forms do not join."""
     reason = f"{column_name(path)} has type {type_text(old)}, "
     reason += f"but the new rows have {type_text(new)}."
     if isinstance(advice, Advice):
@@ -77,6 +78,7 @@ def meanings_differ(path: Path, why: logical.Incompatible) -> MeaningsDiffer:
 def _joined_parameters(
     path: Path, old: Node, new: Node, ours: Mapping[str, Any], theirs: Mapping[str, Any]
 ) -> dict[str, Any]:
+    """Return the join of the parameters `ours` and `theirs`, or raise if they conflict."""
     if not (ours or theirs):
         return {}
     a, b = comparable(without_annotations(ours)), comparable(without_annotations(theirs))
@@ -90,7 +92,11 @@ def _joined_parameters(
 
 
 def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Joined:
-    """The form for the rows of both. `fitting.py` checks that their numbers fit it."""
+    """Return the form for the rows of `old` and `new` together, or raise `TypesDiffer`.
+
+    `evolve` allows new and missing fields, and new members of unions. Only the forms are compared,
+    and `common_form.fitted` checks that the values fit the result.
+    """
     if old is new or new.has_no_rows:
         return Joined(old)
     if old.has_no_rows:
@@ -102,7 +108,7 @@ def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Joined:
         if Kind.UNKNOWN in kinds:
             return Joined(optional(old if old.is_union else new))
         return _Members(old, new, evolve, path).join()
-    # A categorical of a union can take the categories of any other.
+    # A categorical whose categories are a union can take the categories of any categorical.
     shares_categories = old.is_categorical and new.is_categorical and Kind.UNION in kinds
     needs_records = _need_ndarray_records(old, new)
     if not (old.same_kind(new) or Kind.UNKNOWN in kinds or shares_categories or needs_records):
@@ -130,18 +136,18 @@ def join(old: Node, new: Node, *, evolve: bool, path: Path = ()) -> Joined:
 
 
 def _around(node: Node, content: Joined) -> Joined:
-    """For a node with one child, which has a level of its own in a mapping."""
+    """Return the join for `node`, a list or a categorical, given the join of its content."""
     return Joined(node, of_children({0: content.old}), of_children({0: content.new}))
 
 
 def _plain_axes(node: Node) -> ndarrays.Axes | None:
-    """The axes of lists that mean nothing more than ndarrays, unlike a map or a polygon."""
+    """Return the axes of lists that may become ndarray records. A map or a polygon may not."""
     if (axes := ndarrays.axes_of(node)) is None:
         return None
     first, *inner = (one.parameters for one in axes.lists)
     is_plain = "__list__" not in first and not any(map(without_annotations, inner))
     meanings = [kind for one in (first, *inner) for kind in logical.all_of(one)]
-    # Units and the like stay with the column, as parameters of the records.
+    # A unit is allowed on the outer lists, as it can move to the ndarray records.
     kept = [kind for kind in logical.all_of(first) if isinstance(kind, logical.Quantity)]
     return axes if is_plain and meanings == kept else None
 
@@ -196,7 +202,7 @@ def _join_lists(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
     try:
         content = join(old.content, new.content, evolve=evolve, path=path)
     except TypesDiffer as error:
-        # That is how ndarrays of two ranks differ: `var * 3 * float64` and `var * float64`.
+        # Ndarrays of two ranks fail here, as `var * 3 * float64` and `var * float64` do.
         regular = [isinstance(node.content.regular(), Regular) for node in (old, new)]
         if regular[0] != regular[1]:
             raise _with_ndarray_hint(error) from None
@@ -217,7 +223,7 @@ def _join_wrappers(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
         a = categories.stripped(_joined_parameters(path, old, new, own, other))
     content = join(*inner, evolve=evolve, path=path)
     if moved:
-        # The parameters go back to where the old form had them.
+        # Put the lowered parameters back on the wrapper, where the old form had them.
         found = content.node.parameters
         a = a | {key: value for key, value in found.items() if key in moved}
         below = {key: value for key, value in found.items() if key not in moved}
@@ -271,14 +277,15 @@ class _Member:
     """A member of the joined union, and the members of the two forms that go into it."""
 
     node: Node
-    #: For the old form and then the new: by a member's number there, its mapping to `node`.
+    #: One dict for the old form and one for the new. Each has the numbers of that form's members
+    #: that go into this member, with their mappings to `node`.
     sources: tuple[dict[int, FormMapping], dict[int, FormMapping]] = field(
         default_factory=lambda: ({}, {})
     )
 
 
 class _Members:
-    """Joins two forms member by member. One that is no union counts as a single member."""
+    """Joins two forms member by member. A form that is no union counts as a single member."""
 
     def __init__(self, old: Node, new: Node, evolve: bool, path: Path) -> None:
         self._old, self._new, self._evolve, self._path = old, new, evolve, path
@@ -289,8 +296,8 @@ class _Members:
         if old.is_union and new.is_union:
             _joined_parameters(self._path, old, new, old.parameters, new.parameters)
         incoming = [_Member(node, ({}, {i: PLAIN})) for i, node in enumerate(new.members)]
-        # Each first gets a member to itself, if one fits. Its own place is tried first, so that a
-        # union joins itself unchanged.
+        # First give each new member an old member of its own, if one fits. The old member with the
+        # same number is tried first, so that joining a union to itself changes nothing.
         left = []
         for place, member in enumerate(incoming):
             own = self._members[place : place + 1] if new.is_union else []
@@ -303,7 +310,7 @@ class _Members:
         return Joined(self._form(), self._mapping(0), self._mapping(1))
 
     def _absorb(self, member: _Member, other: _Member, joined: Joined) -> None:
-        """Give one member the values of another too. `joined` is the join of the two."""
+        """Merge `other` into `member`, given the join of their forms."""
         for side, form in enumerate((self._old, self._new)):
             member.sources[side].update(
                 {
@@ -315,7 +322,10 @@ class _Members:
         member.node = joined.node
 
     def _add_to_best(self, candidates: Iterable[_Member], new: _Member) -> bool:
-        """Use a member that takes some values without evolving; if possible, without changing."""
+        """Merge `new` into a candidate that takes it without `evolve`. Return whether any did.
+
+        A candidate of the same kind is preferred, and then one whose form does not change.
+        """
         found = []
         for one in candidates:
             is_alike = one.node.same_kind(new.node) or _need_ndarray_records(one.node, new.node)
@@ -333,7 +343,7 @@ class _Members:
         return bool(found)
 
     def _add_leftover(self, new: _Member) -> None:
-        """Place a member for which no unused member of the old form would do."""
+        """Place a new member that fits no unused member of the old form, or raise."""
         if self._add_to_best([one for one in self._members if one.sources[1]], new):
             return
         similar = [
@@ -342,7 +352,7 @@ class _Members:
             if one.node.same_kind(new.node) and _record_name(one.node) == _record_name(new.node)
         ]
         if len(similar) == 1 and not similar[0].sources[1]:
-            # It is that member, changed, such as a record with one more field.
+            # Take the new member for a changed old one, such as a record with one more field.
             joined = join(similar[0].node, new.node, evolve=self._evolve, path=self._path)
             self._absorb(similar[0], new, joined)
         elif self._evolve and len(self._members) < MAX_MEMBERS:
@@ -352,7 +362,7 @@ class _Members:
             raise mismatch(self._path, self._old, self._new, advice)
 
     def _came_mergeable(self, a: _Member, b: _Member) -> bool:
-        """Whether one of the forms had these two apart though awkward would merge them."""
+        """Whether `a` and `b` were mergeable already as two members of the old or new form."""
         return any(
             mergeable(form.members[i], form.members[j])
             for side, form in enumerate((self._old, self._new))
@@ -395,6 +405,7 @@ class _Members:
         return Union(index=index, children=tuple(members), parameters=parameters)
 
     def _mapping(self, side: int) -> FormMapping:
+        """Return the mapping to the joined form from the old form (side 0) or the new (1)."""
         chosen = {
             i: (tag, mapping)
             for tag, member in enumerate(self._members)

@@ -1,4 +1,4 @@
-"""Nodes without children: numbers, and the array of unknown type."""
+"""The nodes without children: NumpyArray, EmptyArray, and a stand-in for unread values."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -27,10 +27,11 @@ from awkzarr._core.layout.node import (
 from awkzarr._core.layout.time_units import ticks_in
 from awkzarr._core.ranges import Ranges
 
-# NumPy's limit, less the axis of the rows.
+# NumPy allows 64 axes, and the rows take one.
 _MAX_INNER_DIMENSIONS = 63
 _KINDS = {"b": Kind.BOOLEAN, "M": Kind.DATETIME, "m": Kind.TIMEDELTA}
-#: The long doubles that NumPy lacks here, as on Windows and Apple's processors, with their sizes.
+#: The item size of each long double that NumPy lacks on this computer, as it does on Windows and on
+#: Apple's processors.
 MISSING_PRIMITIVES = {
     name: size for name, size in (("float128", 16), ("complex256", 32)) if not hasattr(np, name)
 }
@@ -38,7 +39,10 @@ MISSING_PRIMITIVES = {
 
 @lru_cache(maxsize=256)
 def dtype_of(primitive: str) -> DType:
-    """For one of `MISSING_PRIMITIVES`, raw bytes of its size, so that its form can be handled."""
+    """Return the dtype for awkward's name of a primitive, or raise if the name is invalid.
+
+    A name in `MISSING_PRIMITIVES` gives raw bytes of its size, so that other columns can be read.
+    """
     if primitive in MISSING_PRIMITIVES:
         return np.dtype((np.void, MISSING_PRIMITIVES[primitive]))
     dtype: DType = ak.types.numpytype.primitive_to_dtype(primitive)
@@ -49,11 +53,12 @@ def dtype_of(primitive: str) -> DType:
 
 @lru_cache(maxsize=256)
 def primitive_of(dtype: DType) -> str:
+    """Return awkward's name for a dtype. It is cached because `str(dtype)` is slow."""
     return str(dtype)
 
 
 def exact_integers(dtype: DType) -> tuple[int, int]:
-    """The interval in which a numeric dtype has every integer."""
+    """Return the ends of the interval in which a numeric dtype holds every integer exactly."""
     if dtype.kind in "iu":
         return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
     limit = 2 ** (int(np.finfo(dtype).nmant) + 1)
@@ -82,6 +87,7 @@ class Leaf(Node, frozen=True, kw_only=True):
 
     @property
     def is_text(self) -> bool:
+        """Whether the leaf holds the bytes of strings or bytestrings."""
         return self.parameters.get("__array__") in ("char", "byte")
 
     @classmethod
@@ -136,12 +142,15 @@ class Leaf(Node, frozen=True, kw_only=True):
     def admits(self, other: Node) -> bool:
         if not isinstance(other, Leaf) or other.inner_shape != self.inner_shape:
             return False
-        # NumPy takes None for float64, in a comparison too.
+        # `np.dtype("f8") == None` is true, so None must be ruled out first.
         common = self.common_dtype(other)
         return common is not None and common == self.dtype
 
     def common_dtype(self, other: "Leaf") -> DType | None:
-        """The dtype for the values of both; `fitting.py` checks that large values fit it."""
+        """Return the dtype for the values of both leaves, or None if they have none.
+
+        Large values may not fit that dtype, which `common_form.fitted` checks.
+        """
         a, b = self.dtype, other.dtype
         if a != b and a.kind in "mM":
             return a if ticks_in(b, a) else b if ticks_in(a, b) else None
@@ -176,7 +185,7 @@ class Leaf(Node, frozen=True, kw_only=True):
 
 
 class Empty(Node, frozen=True, kw_only=True):
-    """An EmptyArray: no items, and so no type yet."""
+    """An EmptyArray, which has no items and so no type yet."""
 
     @property
     def kind(self) -> Kind:
@@ -214,14 +223,14 @@ class Empty(Node, frozen=True, kw_only=True):
 
 
 class Unread(Node, frozen=True, kw_only=True):
-    """Stands in a form for values that are not wanted. It is never stored or built.
+    """A node that stands in a form for values that need not be read. It is never built.
 
-    A filter that asks only for the lengths of lists, or for None, puts it in place of the rest.
+    For example, the filter `len(x) > 2` reads the lists `x` with this node in place of their items.
     """
 
     @property
     def kind(self) -> Kind:
-        # Any kind will do that has rows, and that no filter takes for values.
+        # The kind must allow rows, unlike `UNKNOWN`, and must not be one that filters compute with.
         return Kind.RECORD
 
     def describe(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Lists of all three kinds, and strings."""
+"""The nodes of lists and strings: ListOffsetArray, ListArray and RegularArray."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -30,22 +30,24 @@ from awkzarr._core.ranges import Array, Ranges, offsets_from, slices
 
 
 class Lists(NamedTuple):
-    """Lists in one common shape, whatever their layout."""
+    """Some lists as offsets and items, whichever node they came from."""
 
-    #: Their differences are the lengths; they may start anywhere.
+    #: The differences of these offsets are the lists' lengths. The first offset need not be 0.
     offsets: Array
     #: The items of the lists, list after list.
     items: Piece
 
 
 def lists_of(piece: Piece) -> Plan[Lists]:
-    """Some rows of any list, or of an nD leaf."""
+    """Read the offsets of a piece of lists or of an nD leaf, and find the lists' items."""
     tree = piece.tree.node.regular_tree(piece.tree)
     assert isinstance(tree.node, List)
     return tree.node.lists(piece.into(tree))
 
 
 class List(Node, frozen=True, kw_only=True):
+    """The base of the nodes that hold lists or strings."""
+
     @property
     def kind(self) -> Kind:
         name = self.parameters.get("__array__")
@@ -62,7 +64,7 @@ class List(Node, frozen=True, kw_only=True):
         return [(0, tree.node.regular_tree(tree).child(0))]
 
     def lists(self, piece: Piece) -> Plan[Lists]:
-        """Some rows of its own tree."""
+        """Read the offsets of a piece of this form, and find the lists' items."""
         raise NotImplementedError
 
     def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
@@ -70,7 +72,7 @@ class List(Node, frozen=True, kw_only=True):
 
 
 class _Variable(List, frozen=True, kw_only=True):
-    """Lists whose lengths are in buffers."""
+    """The base of the lists whose lengths vary, and so are kept in buffers."""
 
     index: str = "i64"
 
@@ -81,6 +83,7 @@ class _Variable(List, frozen=True, kw_only=True):
         return self.replace(index=index_for(self.index, child_length))
 
     def _joined_offsets(self, pieces: list[Piece]) -> Plan[tuple[Array, list[Piece]]]:
+        """Make offsets from 0 for the lists of all the pieces, and find the lists' items."""
         found = yield from together(map(lists_of, pieces))
         items = [one.items for one in found]
         dtype = INDEX_TYPES[index_for(self.index, sum(one.rows.count for one in items))]
@@ -127,7 +130,8 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
         if any((starts[block] > stops[block]).any() for block in slices(len(starts))):
             raise invalid(tree.buffers[0], "offsets that decrease")
         first, last = int(offsets[0]), int(offsets[-1])
-        # Awkward itself leaves the offsets of lists that are all empty beyond their content.
+        # If all the lists are empty, awkward itself may leave offsets such as [30, 30] on no
+        # content.
         if first != last and (first < 0 or last > tree.child(0).length):
             raise invalid(tree.buffers[0], "offsets outside the content")
 
@@ -137,7 +141,7 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
             return Lists(np.zeros(1, np.int64), piece.into(tree.child(0)))
         cover = rows.cover()
         (offsets,) = yield [piece.gather(0, cover.offset_positions())]
-        # Fields with equal offsets get one array, and so can share the work and the item rows.
+        # A read gives one array to all fields with equal offsets, so rebase that array only once.
         _, (offsets, items) = rows.memo(
             ("lists", id(offsets), tree.child(0).length),
             lambda: (offsets, self._rebased(piece, cover, offsets)),
@@ -145,16 +149,20 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
         return Lists(offsets, piece.into(tree.child(0), items))
 
     def _rebased(self, piece: Piece, cover: Ranges, offsets: Array) -> tuple[Array, Ranges]:
+        """Return the offsets and the items of a piece, given the offsets read for `cover`.
+
+        `cover` has the piece's rows in order and without repeats.
+        """
         self.check(piece.tree, [offsets])
         if piece.rows.span:
             return offsets, Ranges.between(int(offsets[0]), int(offsets[-1]))
         first, last = piece.rows.runs
         if cover is piece.rows and len(first) == cover.count:
-            # Scattered rows, in their order: each brought its own start and stop.
+            # No two of the rows are adjacent, so `offsets` holds a start and a stop for each row.
             starts, stops = offsets[0::2], offsets[1::2]
             return offsets_from(stops - starts), Ranges.of(starts, stops)
         counts = last - first
-        # Each run of the cover brought one offset more than it has rows.
+        # For each run of n adjacent rows in `cover`, `offsets` holds n + 1 offsets.
         at = cover.rank(first) + np.searchsorted(cover.runs[0], first, "right") - 1
         starts, stops = offsets[at].astype(np.int64), offsets[at + counts].astype(np.int64)
         joined = np.zeros(piece.rows.count + 1, np.int64)
@@ -235,7 +243,7 @@ class StartStopList(_Variable, frozen=True, kw_only=True):
 
 
 def end_to_end(arrays: list[Array], dtype: DType) -> Array:
-    """Arrays as one, without a copy if there is just one already."""
+    """Concatenate arrays as `dtype`. A lone array of that dtype is not copied."""
     if len(arrays) == 1:
         return arrays[0].astype(dtype, copy=False)
     return np.concatenate([np.empty(0, dtype), *arrays], dtype=dtype, casting="unsafe")

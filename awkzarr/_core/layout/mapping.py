@@ -6,6 +6,9 @@ dataset of `union[{x, y}, {x}]`: either member could hold its rows, and they rea
 
 A mapping mirrors a type, not a layout. Options and plain indexes have no level of their own in it,
 and an nD leaf has one for each dimension.
+
+`match` follows the mappings of some trees to find, without reading a buffer, which of their nodes
+supply each node of the dataset's form.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -30,17 +33,21 @@ from awkzarr._core.layout.summary import Blocks
 from awkzarr._core.layout.traversal import child_paths, walk
 from awkzarr._core.ranges import Ranges
 
-#: A mapping as it is stored: the member for each node that does not have the plain one.
+#: A mapping as it is stored: the route and the member of each node whose member is not the default.
 Pairs = tuple[tuple[Route, int], ...]
 
 
 def of_children(children: Mapping[int, FormMapping]) -> FormMapping:
+    """Return the mapping of a node that is no union, given the mappings of its children."""
     kept = {i: child for i, child in children.items() if child}
     return FormMapping(children=kept) if kept else PLAIN
 
 
 def of_members(source: Node, chosen: Sequence[tuple[int, FormMapping]]) -> FormMapping:
-    """From the target's member for each of `source.members`, and the mapping into that member."""
+    """Return the mapping of `source`, given where each of `source.members` goes.
+
+    Each item of `chosen` is the number of a member of the target, and the mapping into that member.
+    """
     members = [
         FormMapping(None if tag == place else tag, inner.children)
         for place, (tag, inner) in enumerate(chosen)
@@ -49,19 +56,19 @@ def of_members(source: Node, chosen: Sequence[tuple[int, FormMapping]]) -> FormM
 
 
 def members_of(source: Node, mapping: FormMapping) -> list[tuple[int, FormMapping]]:
-    """The inverse of `of_members`."""
+    """Return the target's member, and the mapping into it, for each of `source.members`."""
     count = len(source.members)
     members = [mapping.child(i) for i in range(count)] if source.is_union else [mapping]
     return [(i if one.member is None else one.member, one) for i, one in enumerate(members)]
 
 
 def _typed(node: Node) -> Node:
-    """The node whose children are those of a node's type."""
+    """Return the node whose children are the next level of a mapping, below any option."""
     return node if node.is_categorical else node.unwrapped.regular()
 
 
 def compose(source: Node, first: FormMapping, middle: Node, second: FormMapping) -> FormMapping:
-    """The mapping for `source`, which `first` maps to `middle`, once `second` maps that on."""
+    """Chain two mappings: `first` from `source` to `middle`, and `second` from `middle` onward."""
     if not second or source.has_no_rows:
         return first
     onward, chosen = members_of(middle, second), []
@@ -89,7 +96,7 @@ def compose(source: Node, first: FormMapping, middle: Node, second: FormMapping)
 def _compose_items(
     axes: ndarrays.Axes, first: FormMapping, records: Record, second: FormMapping
 ) -> FormMapping:
-    """`compose`, for lists that are read as ndarray records. Only their items have a mapping."""
+    """Do what `compose` does for lists that are read as ndarray records, by their items."""
     data = records.names.index(ndarrays.DATA)
     for _ in axes.lists:
         first = first.child(0)
@@ -101,6 +108,8 @@ def _compose_items(
 
 
 def to_pairs(mapping: FormMapping) -> Pairs:
+    """Return a mapping in its stored shape."""
+
     def pairs(one: FormMapping, route: Route) -> Iterator[tuple[Route, int]]:
         if one.member is not None:
             yield route, one.member
@@ -111,7 +120,8 @@ def to_pairs(mapping: FormMapping) -> Pairs:
 
 
 def from_pairs(pairs: Iterable[tuple[Route, int]], depth: int = 0) -> FormMapping:
-    # The dimensions of nD leaves make a type deeper than its form.
+    """Return the mapping for some stored pairs, or raise ValueError if it is too deep."""
+    # Each dimension of an nD leaf is a level of a mapping, which can so be deeper than its form.
     if depth > 2 * MAX_DEPTH:
         raise ValueError("a mapping is deeper than any type")
     member, below = None, dict[int, list[tuple[Route, int]]]()
@@ -153,23 +163,20 @@ class _MappedTree(Tree):
 
 
 def mapped(tree: Tree, mapping: FormMapping) -> Tree:
-    """The same tree, for `assemble` to read through a mapping."""
+    """Return a view of a tree that carries a mapping, for `assemble` to follow."""
     if not mapping:
         return tree
     return _MappedTree(tree.node.regular_tree(tree) if mapping.children else tree, mapping)
 
 
 def mapped_on(tree: Tree, middle: Node, onward: FormMapping) -> Tree:
-    """A tree that is mapped to the form `middle`, for the form that `onward` maps that to."""
+    """Return a tree that is mapped to the form `middle`, with `onward` chained to its mapping."""
     mapping = compose(tree.node, tree.mapping, middle, onward)
     return mapped(tree.unmapped if isinstance(tree, _MappedTree) else tree, mapping)
 
 
-# JOINED: Which nodes of some trees supply each node of a form, found without reading a buffer.
-
-
 def suppliers(node: Node, tree: Tree) -> list[Tree]:
-    """The trees that `assemble` makes a node from, when it is given one tree."""
+    """Return the trees from which `assemble` would make the top of `node`, when given `tree`."""
     if tree.node is node:
         return [tree]
     trees = tree.children if is_passed_over(tree.node, node) else [tree]
@@ -177,7 +184,7 @@ def suppliers(node: Node, tree: Tree) -> list[Tree]:
 
 
 class Match(NamedTuple):
-    """A node of a form, with the trees that supply it."""
+    """A node of a form, with its column's path and the trees that supply its values."""
 
     path: Path
     node: Node
@@ -188,6 +195,7 @@ class Match(NamedTuple):
         return sum(tree.length for tree in self.trees)
 
     def children(self) -> list["Match"]:
+        """Return the match of each of the node's children."""
         node = self.node
         if not node.children:
             return []
@@ -199,13 +207,14 @@ class Match(NamedTuple):
 
 
 def match(node: Node, trees: Sequence[Tree], path: Path = ()) -> Match:
+    """Return the match for the top of a form, given the trees that are to be assembled into it."""
     return Match(path, node, [one for tree in trees for one in suppliers(node, tree)])
 
 
 def nbytes(node: Node, tree: Tree, *, categories: bool = True) -> int:
-    """About how much memory a whole tree takes in a given form.
+    """Return about how much memory a whole tree takes once it is assembled in the form `node`.
 
-    Without its categories, that is the share which grows with the number of rows.
+    With `categories=False`, the result counts only what grows with the number of rows.
     """
 
     def below(one: Match) -> list[Match]:
@@ -215,6 +224,7 @@ def nbytes(node: Node, tree: Tree, *, categories: bool = True) -> int:
 
 
 def _hollow(node: Node) -> Tree:
+    """Return a tree of a form with no rows and no buffers, which is enough for `match`."""
     return Tree(node, 0, (), [_hollow(child) for child in node.children])
 
 

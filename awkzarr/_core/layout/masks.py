@@ -1,4 +1,7 @@
-"""Options whose content has an item for every row: byte masks, bit masks and no mask."""
+"""Options whose content has an item for every row: byte masks, bit masks and UnmaskedArray.
+
+The base class `Wrapper` is also that of the nodes in `indexed.py`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
@@ -27,7 +30,7 @@ from awkzarr._core.ranges import Array, Ranges
 
 
 class Wrapper(Node, frozen=True, kw_only=True):
-    """A node whose values are its content's, picked out or missing."""
+    """The base of options and indexes, whose rows are each an item of the content, or None."""
 
     @property
     def kind(self) -> Kind:
@@ -38,17 +41,19 @@ class Wrapper(Node, frozen=True, kw_only=True):
         return True
 
     def positions(self, piece: Piece) -> Plan[Array]:
-        """For some rows of its own tree, the place of each in the content; negative for None."""
+        """Find each row's position in the content, for a piece of this form. None is negative."""
         raise NotImplementedError
 
     def checked(self) -> Node:
-        """Itself, if awkward allows this content in it."""
+        """Return this node, or raise ValueError if awkward does not allow its content."""
         if self.content.is_wrapper or (self.content.is_union and not self.is_categorical):
             raise ValueError("an option or indexed node cannot hold another, or a union")
         return self
 
 
 class Masked(Wrapper, frozen=True, kw_only=True):
+    """The base of the options whose row `i` is item `i` of the content, or None."""
+
     @property
     def is_option(self) -> bool:
         return True
@@ -60,13 +65,14 @@ class Masked(Wrapper, frozen=True, kw_only=True):
         return other.describe() == self.describe()
 
     def present(self, piece: Piece) -> Plan[Array]:
-        """Which rows of its own tree are not None."""
+        """Find which rows are not None, as booleans, for a piece of this form."""
         raise NotImplementedError
 
     def positions(self, piece: Piece) -> Plan[Array]:
         return np.where((yield from self.present(piece)), piece.rows.indices, -1)
 
     def _mask(self, pieces: list[Piece]) -> Plan[Sequence[Array]]:
+        """Make this node's buffers for the pieces' rows, end to end."""
         raise NotImplementedError
 
     def step(self, pieces: list[Piece]) -> Plan[Step]:
@@ -160,6 +166,7 @@ class BitMasked(Masked, frozen=True, kw_only=True):
         return "little" if self.lsb_order else "big"
 
     def _bits(self, piece: Piece) -> Plan[Array]:
+        """Read the bit of each of the piece's rows, as a byte that is 0 or 1."""
         groups = piece.rows.groups(8)
         (mask,) = yield [piece.gather(0, groups)]
         return piece.rows.within(groups.scaled(8)).take(

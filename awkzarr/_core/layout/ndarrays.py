@@ -35,11 +35,12 @@ LENGTHS = Leaf(primitive="int64")
 
 
 def is_named(node: Node) -> bool:
+    """Whether a node has the record name "awkzarr.ndarray", whatever its fields are."""
     return bool(node.parameters.get("__record__") == NAME)
 
 
 class Axes(NamedTuple):
-    """Lists whose every level but the first is regular, so that each row is an ndarray."""
+    """The levels of nested lists in which only the first may vary, so that a row is an ndarray."""
 
     #: The node of each level, outermost first.
     lists: tuple[Node, ...]
@@ -49,7 +50,10 @@ class Axes(NamedTuple):
 
 
 def axes_of(node: Node) -> Axes | None:
-    """None for any other form, such as strings, or lists that hold lists of varying length."""
+    """Return the axes of a form whose rows are ndarrays, such as `var * 3 * float64`.
+
+    The result is None for any other form, such as strings, or lists of lists of varying length.
+    """
     node = node.regular()
     if not (isinstance(node, List) and node.kind is Kind.LIST):
         return None
@@ -64,9 +68,9 @@ def axes_of(node: Node) -> Axes | None:
 
 
 class _Flat(List, frozen=True, kw_only=True):
-    """Stands for the field `data`. It is never stored or built."""
+    """A node that presents nested lists as the flat field `data`. It is never stored or built."""
 
-    #: How many items each step along the first axis has.
+    #: The product of the inner sizes: 15 for lists of the type `var * 5 * 3 * float32`.
     unit: int
 
     def describe(self) -> dict[str, Any]:
@@ -90,7 +94,7 @@ class _FlatTree(Tree):
 
 
 class LengthsTree(Tree):
-    """The items of the field `shape`, which are worked out from the offsets when they are read."""
+    """The numbers in the field `shape`, computed from the lists' offsets when they are read."""
 
     __slots__ = ("_inner", "_source")
 
@@ -121,7 +125,7 @@ def _axes(tree: Tree) -> Axes:
 
 
 def fields_of(tree: Tree) -> Sequence[Tree]:
-    """For a tree of lists that have `Axes`, the trees of the `FIELDS` of the same arrays."""
+    """Return the trees of the fields `shape` and `data`, for a tree of lists that have `Axes`."""
     axes, items = _axes(tree), tree
     for _ in axes.lists:
         items = items.node.regular_tree(items).child(0)
@@ -137,13 +141,13 @@ def fields_of(tree: Tree) -> Sequence[Tree]:
 
 
 def _first_axis(tree: Tree) -> Summary | None:
-    """The statistics of the lengths of the outermost lists."""
+    """Return the statistics of the lengths of a tree's outermost lists."""
     node = tree.node.regular()
     return of_equal_lengths(tree.length, node.size) if isinstance(node, Regular) else tree.summary
 
 
 def _scaled(lengths: Summary, unit: int) -> Summary:
-    """The statistics of lists that are each `unit` times as long."""
+    """Return the statistics of lists that are each `unit` times as long as those of `lengths`."""
     if lengths.range is None:
         return lengths
     low, high = (int(end) * unit for end in lengths.range)
@@ -152,14 +156,14 @@ def _scaled(lengths: Summary, unit: int) -> Summary:
     if not lengths.shift:
         counts = enumerate(lengths.bins)
         return sum((of_equal_lengths(count, n * unit) for n, count in counts), Summary())
-    # A bin of several lengths would straddle the new bins, unless they are `unit` times as wide.
+    # Bins are a power of two wide, so the histogram survives only if `unit` is a power of two.
     bins = lengths.bins if unit.bit_count() == 1 else ()
     shift, total = lengths.shift + unit.bit_length() - 1, lengths.total * unit
     return replace(lengths, min=str(low), max=str(high), total=total, shift=shift, bins=bins)
 
 
 def shape_ranges(tree: Tree) -> tuple[ShapeRange, ...] | None:
-    """`Summary.shapes`, for a tree of lists that have `Axes`."""
+    """Return the value of `Summary.shapes` for a tree of lists that have `Axes`."""
     inner, lengths = _axes(tree).inner, _first_axis(tree)
     if lengths is None or len(inner) >= MOST_AXES:
         return None
@@ -170,7 +174,10 @@ def shape_ranges(tree: Tree) -> tuple[ShapeRange, ...] | None:
 
 
 def with_paths_in(node: Node, by_column: dict[Path, T]) -> dict[Path, T]:
-    """Settings such as fill values, moved to `data` for the columns whose lists became records."""
+    """Return settings by column, such as fill values, with paths that suit the form `node`.
+
+    Where the lists of a column "x" have become ndarray records, its setting moves to "x.data".
+    """
     if not (by_column and any(map(is_named, walk(node)))):
         return by_column
     return {_path_in(node, path): value for path, value in by_column.items()}

@@ -1,4 +1,8 @@
-"""What every family of node provides, and the values that pass between them."""
+"""The contract that every family of nodes implements, and the values that its methods exchange.
+
+`Node` is a form, `Tree` a form with buffers, and `Piece` some rows of a tree. Methods that need the
+items of a buffer return a `Plan`, which asks for them with `Gather` requests.
+"""
 
 import copy
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
@@ -19,14 +23,15 @@ Layout: TypeAlias = ak.contents.Content
 Path = tuple[str, ...]
 #: The number of the child to go to at each level. Unlike a path, it leads to exactly one node.
 Route = tuple[int, ...]
-#: The fields to keep, by name; None keeps all that is below.
+#: The fields to keep, as nested dicts by name. None keeps a field whole: `{"muons": {"pt": None}}`.
 Wanted = Mapping[str, "Wanted"] | None
-#: A function stands for a length that only reading can tell.
+#: A number of rows, or a function that returns it where it is known only after a read.
 Length = int | Callable[[], int]
 
-#: Awkward's own routines exhaust Python's stack not far beyond this.
+#: The deepest nesting of nodes. Awkward's own routines exhaust Python's stack not far beyond it.
 MAX_DEPTH = 100
-#: Empty records and lists of size zero take no bytes, so nothing else bounds their number.
+#: The most items at one level. Empty records and lists of size zero take no bytes, so the size of
+#: their buffers cannot bound their number.
 MAX_LENGTH = 1 << 44
 
 INDEX_TYPES: dict[str, DType] = {
@@ -39,7 +44,7 @@ _INDEX_LIMITS = {"i32": 2**31 - 1, "u32": 2**32 - 1, "i64": 2**63 - 1}
 
 
 class Kind(Enum):
-    """What a node's values are, whatever their layout. Values of two kinds need a union."""
+    """What a node's values are, whatever their layout. Only a union holds values of two kinds."""
 
     UNKNOWN = "unknown"
     BOOLEAN = "boolean"
@@ -60,9 +65,10 @@ class FormMapping(msgspec.Struct, frozen=True):
     `mapping.py` explains it, and has the operations on it.
     """
 
-    #: None stands for the node's own number in its union, or for 0 if it is in none.
+    #: The member of the dataset's union that takes this node's values. None stands for the node's
+    #: number in its own union, or for 0 if the node is in no union.
     member: int | None = None
-    #: By the number of the child. One that is left out has the mapping `PLAIN`.
+    #: The mapping of each child, by the child's number. A child that is absent has `PLAIN`.
     children: dict[int, "FormMapping"] = {}
 
     def __bool__(self) -> bool:
@@ -72,12 +78,12 @@ class FormMapping(msgspec.Struct, frozen=True):
         return self.children.get(i, PLAIN)
 
 
-#: Fields go by their names, and the members of unions by their positions.
+#: The default mapping, which matches fields by name and the members of unions by position.
 PLAIN = FormMapping()
 
 
 class Stored(Protocol):
-    """A buffer that is not in memory."""
+    """A buffer that lies in a store, and is read only through a `Gather` request."""
 
     dtype: DType
 
@@ -94,9 +100,9 @@ class Tree:
 
     __slots__ = ("_children", "buffers", "length", "node", "summary")
 
-    #: It is part of a stored part, and so are all the trees below it.
+    #: Whether this tree, and every tree below it, belongs to a part that is already stored.
     is_stored: ClassVar[bool] = False
-    #: Its rows lie in other trees, which `resolved` gives.
+    #: Whether this tree has no values of its own, so that `resolved` must find them in other trees.
     is_spliced = False
 
     def __init__(
@@ -107,27 +113,27 @@ class Tree:
         children: Sequence["Tree"] = (),
         summary: Summary | None = None,
     ) -> None:
-        """`summary` is the statistics that were stored with it, if any were."""
+        """Make a tree. `summary` holds the statistics that were stored with the node, if any."""
         self.node, self.length, self.buffers = node, length, buffers
         self._children, self.summary = children, summary
 
     @property
     def mapping(self) -> FormMapping:
-        """How its values go into another form."""
+        """Which members of the dataset's unions take this tree's values."""
         return PLAIN
 
     @property
     def blocks(self) -> Blocks | None:
-        """The statistics for each block of its part's rows, if they were stored."""
+        """The node's statistics for each block of the part's rows, if the part stores them."""
         return None
 
     @property
     def digest(self) -> str | None:
-        """Equal only for trees with the same form and bits. Stored categories have one."""
+        """A hash of the form and the values, which only a categorical's stored content has."""
         return None
 
     def resolved(self, node: "Node", rows: Ranges, mapping: FormMapping) -> "Plan[list[Piece]]":
-        """For a spliced tree, some of its rows as pieces that can make the form `node`."""
+        """Find some rows of a spliced tree, as pieces from which the form `node` can be made."""
         raise NotImplementedError
 
     def child(self, i: int) -> "Tree":
@@ -145,6 +151,7 @@ class Tree:
         return self if node is self.node else Tree(node, self.length, self.buffers, self.children)
 
     def all(self) -> "Piece":
+        """Return all the rows of this tree as a piece."""
         return Piece(self, Ranges.between(0, self.length))
 
 
@@ -153,37 +160,44 @@ class Piece(NamedTuple):
 
     tree: Tree
     rows: Ranges
-    #: Give each row its own copy of content that rows share.
+    #: Whether `assemble` gives each row its own copy of any content that several rows share.
     spread: bool = False
 
     def into(self, tree: Tree, rows: Ranges | None = None) -> "Piece":
+        """Return a piece of another tree, with the same `spread` and by default the same rows."""
         return Piece(tree, self.rows if rows is None else rows, self.spread)
 
     def gather(self, buffer: int = 0, rows: Ranges | None = None) -> "Gather":
+        """Return a request for items of one of the tree's buffers, by default at `self.rows`."""
         source = self.tree.buffers[buffer]
         return Gather(source.dtype, [(source, self.rows if rows is None else rows)])
 
 
 class Gather(NamedTuple):
-    """A request for one array: items of several buffers, end to end. It must not be changed."""
+    """A request for one array, made of items of several buffers, end to end.
+
+    The answer may be a view of a buffer, or be shared with other requests, so it must not be
+    changed.
+    """
 
     dtype: DType
     sources: list[tuple[Buffer, Ranges]]
 
 
-#: A computation that asks for arrays one round at a time, and does not care where they lie.
+#: A generator that yields a list of requests and is sent their arrays, one round at a time. The
+#: same plan works on buffers in memory and in a store; `assembly.run` drives it.
 Plan = Generator[list[Gather], list[Array], T]
 
 
 class Step(NamedTuple):
-    """A node's own buffers for some rows, and the pieces that make each of its children."""
+    """One level of `assemble`: a node's new buffers, and the pieces that make each child."""
 
     buffers: Sequence[Array]
     children: Sequence[list[Piece]]
 
 
 def together(plans: Iterable[Plan[T]]) -> Plan[list[T]]:
-    """Advance plans side by side, so that their requests share rounds."""
+    """Run plans side by side, so that their requests share rounds, and return their results."""
     waiting: list[tuple[int, Plan[T], Any]] = [(i, plan, None) for i, plan in enumerate(plans)]
     results: list[Any] = [None] * len(waiting)
     while waiting:
@@ -203,44 +217,57 @@ def together(plans: Iterable[Plan[T]]) -> Plan[list[T]]:
 
 
 class InvalidLayout(ValueError):
-    """A layout in memory whose buffers contradict each other, or that is past a limit."""
+    """A layout in memory has buffers that contradict each other, or exceeds a limit."""
 
 
 def invalid(buffer: Buffer, problem: str) -> Exception:
+    """Return the error for a buffer with impossible items. A stored buffer is called damaged."""
     if isinstance(buffer, np.ndarray):
         return InvalidLayout(f"the array's layout is invalid: it has {problem}")
     return buffer.damaged(f"it holds {problem}")
 
 
 def in_memory(holder: Any) -> Array:
-    """The NumPy array behind an Index or a NumpyArray, loaded if it is virtual."""
+    """Return the NumPy array behind an Index or a NumpyArray, and load it if it is virtual."""
     data = holder.data
     return np.asarray(data.materialize() if hasattr(data, "materialize") else data)
 
 
 def own_copy(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """Parameters that nobody else can change."""
+    """Return a deep copy of a node's parameters, which the caller may keep or change."""
     return {k: v if type(v) is str else copy.deepcopy(v) for k, v in parameters.items()}
 
 
+def comparable(value: Any) -> Any:
+    """Return parameters in a shape that `==` can compare, even with NaN or arrays inside."""
+    if isinstance(value, Mapping):
+        return {key: comparable(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [comparable(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return comparable(value.tolist()) if value.dtype.kind in "biufSU" else repr(value)
+    return "NaN" if value != value else value
+
+
 def index_name(array: Array) -> str:
+    """Return awkward's name for the dtype of an index, such as "i32"."""
     return _INDEX_NAMES[array.dtype]
 
 
 def index_for(name: str, largest: int) -> str:
-    """The given index type, or 64 bits if that is too narrow."""
+    """Return the index type `name` if it can hold the number `largest`, and else "i64"."""
     return name if largest <= _INDEX_LIMITS[name] else "i64"
 
 
 def length_arguments(length: Length, name: str) -> dict[str, Any]:
-    """The keywords that give a Content its length, now or when it is first needed."""
+    """Return the keywords that give a layout its length, now or when awkward first needs it."""
     if isinstance(length, int):
         return {name: length}
     return {name: ak.typetracer.unknown_length, f"{name}_generator": length}
 
 
 def choice(form: Mapping[str, Any], key: str, allowed: Iterable[T]) -> T:
-    """A value from a stored form, which must be one of a few."""
+    """Return `form[key]`, or raise ValueError if that is not one of the allowed values."""
     value = form[key]
     for option in allowed:
         if type(value) is type(option) and value == option:
@@ -254,10 +281,10 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     children: tuple["Node", ...] = ()
     parameters: dict[str, Any] = {}
 
-    #: The names of its buffers.
+    #: The names of the node's buffers, such as "offsets".
     roles: ClassVar[tuple[str, ...]] = ()
 
-    # What it is.
+    # What kind of node this is.
 
     @property
     def kind(self) -> Kind:
@@ -269,12 +296,12 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_wrapper(self) -> bool:
-        """Whether its values are its only child's, picked out or missing."""
+        """Whether the node is an option or an index, whose values come from its only child."""
         return False
 
     @property
     def is_transparent(self) -> bool:
-        """Whether it is a wrapper that adds nothing to the type."""
+        """Whether the node is a wrapper that adds nothing to the type: a plain IndexedArray."""
         return False
 
     @property
@@ -283,27 +310,27 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_union(self) -> bool:
-        """Unlike the kind `UNION`, this is false for a categorical around a union."""
+        """Whether the node is a UnionArray. A categorical around one only has its `kind`."""
         return False
 
     @property
     def has_no_rows(self) -> bool:
-        """Whether it can only have the length 0, as an EmptyArray does."""
+        """Whether the node can only have the length 0, as an EmptyArray does."""
         return self.kind is Kind.UNKNOWN and not self.is_option
 
     @property
     def unwrapped(self) -> "Node":
-        """The node that holds its values: its content if it is a wrapper, else itself."""
+        """The content of a wrapper, or the node itself if it is no wrapper."""
         return self.content if self.is_wrapper else self
 
     @property
     def members(self) -> "Sequence[Node]":
-        """A union's members; any other node is its own only member."""
+        """The members of a union. Any other node counts as a union with one member."""
         return self.children if self.is_union else (self,)
 
     @property
     def labels(self) -> Sequence[str | None]:
-        """The field name that leads to each child, or None."""
+        """The field name of each child, or None for a child that is no field."""
         return (None,) * len(self.children)
 
     @property
@@ -311,7 +338,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
         return self.children[0]
 
     def same_kind(self, other: "Node") -> bool:
-        """Tuples of different lengths are of different kinds too."""
+        """Whether two nodes have one `kind`, and if they are tuples, as many slots."""
         kind = self.kind
         return kind is other.kind and (
             kind is not Kind.TUPLE or len(self.unwrapped.children) == len(other.unwrapped.children)
@@ -320,125 +347,121 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     def replace(self, **changes: Any) -> Self:
         return msgspec.structs.replace(self, **changes)
 
-    # To and from awkward.
+    # Converting to and from awkward's forms and layouts.
 
     @classmethod
     def parse(cls, form: Mapping[str, Any], **common: Any) -> "Node":
-        """The node for a stored form; `ValueError` if awkward has no such node."""
+        """Return the node for a dict from `describe`, or raise ValueError if it is invalid."""
         raise NotImplementedError
 
     def describe(self) -> dict[str, Any]:
-        """Its form as awkward spells it, without parameters or children."""
+        """Return the node's form as awkward spells it, without parameters or children."""
         raise NotImplementedError
 
     @classmethod
     def split(cls, layout: Layout, below: Callable[[Layout], Tree]) -> Tree:
-        """The tree of a layout of this family. `below` gives the tree of each of its contents."""
+        """Return the tree of a layout of this family. `below` makes the tree of each content."""
         raise NotImplementedError
 
     def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
-        """The inverse of `split`. A buffer is a NumPy array or one of awkward's virtual ones."""
+        """Return the layout for some buffers, which are NumPy's or awkward's virtual arrays."""
         raise NotImplementedError
 
     def own_parameters(self) -> dict[str, Any] | None:
-        """A copy of its parameters, as a Content takes them."""
+        """Return a copy of the node's parameters, as the constructor of a layout takes them."""
         return own_copy(self.parameters) if self.parameters else None
 
     def array_names(self) -> tuple[str, ...]:
-        """The values of the `__array__` parameter that are reserved and allowed here."""
+        """Return the reserved values of `__array__` that this node may have, such as "string"."""
         return ()
 
-    # Its invariants.
+    # What must hold of the node's buffers.
 
     def dtypes(self) -> Sequence[DType]:
+        """Return the dtype of each of the node's buffers."""
         return ()
 
     def sizes(self, length: int) -> Sequence[int]:
-        """How many items of each buffer so many rows use."""
+        """Return how many items each of the node's buffers has for `length` rows."""
         return (length,) * len(self.roles)
 
     def nbytes(self, length: int) -> int:
-        """The size of its own buffers for so many rows."""
+        """Return the size of the node's own buffers for `length` rows."""
         sizes = zip(self.sizes(length), self.dtypes(), strict=True)
         return sum(size * dtype.itemsize for size, dtype in sizes)
 
     def child_length(self, length: int) -> int | None:
-        """How many items of each child so many rows use, if the buffers have no say in that."""
+        """Return how many items of each child `length` rows use; None if the buffers decide."""
         return None
 
     def has_length(self, tree: Tree) -> bool:
-        """Whether awkward would give a tree the length that it claims."""
+        """Whether a tree of this node has buffers of the right sizes for its `length`."""
         return all(len(b) == n for b, n in zip(tree.buffers, self.sizes(tree.length), strict=True))
 
     def check(self, tree: Tree, buffers: Sequence[Array]) -> None:
-        """Raise if some items of a tree's buffers point outside its children."""
+        """Raise if any item in `buffers`, which were read from `tree`, points outside a child."""
 
-    # Making it from rows of other trees.
+    # Making a tree of this form from rows of other trees.
 
     def admits(self, other: "Node") -> bool:
-        """Whether `step` can make this node from another, leaving their children aside."""
+        """Whether `step` can make this node from a tree of `other`. Children are not compared."""
         raise NotImplementedError
 
     def below(self, tree: Tree) -> Sequence[tuple[int, Tree]]:
-        """For a tree that it admits, the trees that supply its children, with their numbers."""
+        """Return the trees that supply this node's children, each with the child's number.
+
+        `tree` is a tree whose top node this node `admits`.
+        """
         return [(i, tree.child(i)) for i in range(len(self.children))]
 
     def step(self, pieces: list[Piece]) -> Plan[Step]:
-        """Its buffers for the pieces' rows, end to end, and the child rows that they need."""
+        """Make this node's buffers for the pieces' rows, and find the rows that children need."""
         raise NotImplementedError
 
     def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
-        """For some rows of its own tree, the rows of each child that they use, once per use."""
+        """Find the rows of each child that a piece of this form uses, once for each use."""
         raise NotImplementedError
 
     def by_member(self, piece: Piece) -> Plan[tuple[list[Piece], Ranges]]:
-        """For some rows of a union: those of each member, and each row's place among them all."""
+        """Split a piece of a union into a piece for each member.
+
+        The result also has each row's position among the rows of those pieces, taken end to end.
+        """
         raise NotImplementedError
 
     # Changing the form.
 
     def widened(self, child_length: int) -> "Node":
-        """With an index that can count a child's items."""
+        """Return this node with an index type that is wide enough for `child_length` items."""
         return self
 
     def pruned(self, wanted: Wanted) -> "Node":
-        """Less the fields that are not wanted."""
+        """Return this form without the fields that are not wanted."""
         if wanted is None or not self.children:
             return self
         return self.replace(children=tuple(child.pruned(wanted) for child in self.children))
 
     def fields(self) -> list[tuple[str, "Node"]]:
-        """The fields of the nearest records."""
+        """Return the name and form of each field of the nearest records at or below this node."""
         return [field for child in self.children for field in child.fields()]
 
     def named(self, name: str) -> list["Node"]:
-        """Those of its `fields` that have one name."""
+        """Return the forms of the `fields` with one name. A union may have several."""
         return [node for child in self.children for node in child.named(name)]
 
     def regular(self) -> "Node":
-        """With the first inner dimension of an nD leaf as a node of its own."""
+        """Return an nD leaf as regular lists of a leaf with one axis less. Other nodes stay."""
         return self
 
     def regular_tree(self, tree: Tree) -> Tree:
-        """Its own tree in the form that `regular` gives."""
+        """Return a tree of this node, in the form that `regular` gives."""
         return tree
 
     def around(
         self, layout: Layout, length: int, buffers: Sequence[Array], children: list[Tree]
     ) -> Tree:
-        """The tree of a layout, given this node without children or parameters."""
+        """Return the tree of a layout, for `split`. `self` still lacks children and parameters."""
         node = self.replace(
             children=tuple(child.node for child in children), parameters=own_copy(layout.parameters)
         )
         return Tree(node, int(length), buffers, children)
-
-
-def comparable(value: Any) -> Any:
-    """A stand-in on which `==` works, even if the parameters hold NaN or NumPy arrays."""
-    if isinstance(value, Mapping):
-        return {key: comparable(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list | tuple):
-        return [comparable(item) for item in value]
-    if isinstance(value, np.ndarray | np.generic):
-        return comparable(value.tolist()) if value.dtype.kind in "biufSU" else repr(value)
-    return "NaN" if value != value else value

@@ -1,4 +1,4 @@
-"""The rows that an update makes: its new values, with the old ones for all that it leaves out."""
+"""Laying an update's new values over the old rows, which keep the fields that it leaves out."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -17,24 +17,24 @@ from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.traversal import rebuilt
 from awkzarr._core.ranges import Array, Ranges, offsets_from
 
-#: Python's dicts need not all have the same keys. A boolean field named by this and a key tells
-#: which dicts had that key, since the key's own field has None for the others.
+#: A prefix for field names. The dicts of an update need not all have the same keys, so a boolean
+#: field "awkzarr.has:x" tells a dict with `x=None` from a dict without "x".
 HAS_KEY = "awkzarr.has:"
 
 
 class Values(NamedTuple):
-    """New values, one for each old value."""
+    """An update's new values for a column, one for each old value."""
 
     piece: Piece
-    #: On the way to a field inside lists, a value that is no list stands for each item.
+    #: Whether a value that is no list is repeated for each item, if its field lies inside lists.
     broadcast: bool = False
 
 
-#: New values as a whole, or those for some fields of the nearest records.
+#: What an update gives for a column: whole values, or a dict with values for some of its fields.
 Given: TypeAlias = "Values | Mapping[str, Given]"
-#: Brings values to the form of the column at a path.
+#: A function that converts new values to suit a column, given the column's form and path.
 Conform = Callable[[Tree, Node, Path], Tree]
-#: Which of the rows in question some values are for, and those values.
+#: The positions of some of the updated rows, and a tree with the new values of those rows.
 _Group = tuple[Array, Tree]
 
 _REPLACES_NONE = "replaces None"
@@ -42,6 +42,7 @@ _OTHER_LENGTHS = "gets lists of other lengths"
 
 
 def each_values(given: Given) -> Iterator[Values]:
+    """Yield every `Values` in an update, at any depth of fields."""
     if isinstance(given, Values):
         yield given
     else:
@@ -56,7 +57,7 @@ def _changed(given: Given, change: Callable[[Values], Piece]) -> Given:
 
 
 def picked(given: Given, ranks: Ranges) -> Given:
-    """For some of the rows, by their places among all."""
+    """Return an update for only some of its rows, which `ranks` gives by position."""
     return _changed(given, lambda one: _picked(one.piece, ranks))
 
 
@@ -65,7 +66,7 @@ def _picked(piece: Piece, ranks: Ranges) -> Piece:
 
 
 def needs_old_rows(form: Node, given: Given) -> bool:
-    """Whether the new values for a column may leave out anything of the old ones."""
+    """Whether an update may leave out some field of a column, whose old values are then needed."""
     if isinstance(given, Values):
         return _lacks_fields(form, given.piece.tree.node)
     if not isinstance(form, Record):
@@ -77,7 +78,11 @@ def needs_old_rows(form: Node, given: Given) -> bool:
 
 
 def _lacks_fields(old: Node, new: Node) -> bool:
-    """Tuples and categories count as whole, and so does a record with another name."""
+    """Whether values of the form `new` leave out some field of the form `old`, at any depth.
+
+    Tuples, categories and records with another name replace the old value whole, and so lack
+    nothing.
+    """
     if old.is_categorical or new.is_categorical:
         return False
     old, new = old.unwrapped, new.unwrapped
@@ -109,7 +114,10 @@ def _without_marks(tree: Tree) -> Tree:
 
 
 def _members(piece: Piece) -> Iterator[tuple[Array, Piece | None]]:
-    """Splits rows by the members of their union, and then into values and None."""
+    """Split a piece by the members of its union, and then into values and None.
+
+    Yields the positions of each group's rows in the piece, with the group's values or None.
+    """
     tree, node = piece.tree, piece.tree.node
     if node.is_union:
         tags, index = (piece.rows.take(np.asarray(buffer)) for buffer in tree.buffers)
@@ -128,7 +136,7 @@ def _members(piece: Piece) -> Iterator[tuple[Array, Piece | None]]:
 
 
 def _is_none(given: Given, count: int) -> Array:
-    """For each row, whether all of its new values are None."""
+    """Return a boolean for each of `count` rows, true if all the row's new values are None."""
     found = np.ones(count, bool)
     for piece, _ in each_values(given):
         for places, rows in _members(piece):
@@ -142,13 +150,14 @@ def _nones(count: int) -> Tree:
 
 
 def _all_items(given: Given, lengths: Array, path: Path) -> Given:
+    """Return an update's values for the items of lists, whose old lengths are `lengths`."""
     if isinstance(given, Values):
         return given._replace(piece=items_of(given.piece, lengths, path, broadcast=given.broadcast))
     return {name: _all_items(one, lengths, (*path, name)) for name, one in given.items()}
 
 
 def _lists(form: Node, lengths: Array, content: Tree) -> Tree:
-    """Lists of some lengths, in the form of their column if that can have those lengths."""
+    """Return `content` as lists of some lengths, in the column's `form` if that allows them."""
     if isinstance(form, Regular) and (lengths == form.size).all():
         return Tree(form.replace(children=(content.node,)), len(lengths), (), [content])
     node = form if isinstance(form, OffsetList) else OffsetList(parameters=form.parameters)
@@ -157,16 +166,20 @@ def _lists(form: Node, lengths: Array, content: Tree) -> Tree:
 
 
 class Overlay(NamedTuple):
-    """Makes the new values of the column at `path`, which has the form `form`."""
+    """Makes the updated values of the column at `path`, which has the form `form`."""
 
     conform: Conform
     form: Node
     path: Path = ()
-    #: Where there are no old values: the column that has none, and why.
+    #: For the error if a field has no old value to keep: the path of the column whose old values do
+    #: not apply, and the reason.
     no_old: tuple[Path, str] = ((), "")
 
     def of(self, old: Piece | None, given: Given, count: int) -> Tree:
-        """For `count` rows in memory. `ValueError` where a field has no value, old or new."""
+        """Return the updated values of `count` rows, whose old values are `old`, if any.
+
+        Raises ValueError if a field has neither an old value nor a new one.
+        """
         if isinstance(given, Values):
             new, node = given.piece, given.piece.tree.node
             if not _lacks_fields(self.form, node):
@@ -193,6 +206,7 @@ class Overlay(NamedTuple):
         return inner._inside_lists(old, given)
 
     def _whole(self, new: Piece) -> Tree:
+        """Return new values that keep nothing of the old ones, converted to suit the column."""
         return self.conform(rebuilt(take(new.tree, new.rows), _without_marks), self.form, self.path)
 
     def _new_records(self, given: Mapping[str, Given], count: int) -> Tree:
@@ -200,12 +214,16 @@ class Overlay(NamedTuple):
         return self._replace(form=form)._records(None, given, count)
 
     def _some(self, old: Piece | None, places: Array, new: Piece | None) -> _Group:
+        """Return the updated values of the rows at `places`. `new` is None if they become None."""
         if new is None:
             return places, _nones(len(places))
         return places, self.of(old and _picked(old, Ranges.at(places)), Values(new), len(places))
 
     def _joined(self, groups: Sequence[_Group]) -> Tree:
-        """Groups of rows in their places. In a union, each group finds its own member again."""
+        """Merge groups of rows into one tree, in the order of the rows' positions.
+
+        In a union, each group goes into the member that suits its form.
+        """
         trees = [empty(self.form)] * (self.form.is_union or not groups)
         tree = concatenated(trees + [tree for _, tree in groups], f"in {column_name(self.path)}, ")
         if len(groups) < 2:
@@ -213,7 +231,7 @@ class Overlay(NamedTuple):
         return take(tree, Ranges.at(np.argsort(np.concatenate([places for places, _ in groups]))))
 
     def _member(self, places: Array, old: Piece | None, given: Given) -> Iterator[_Group]:
-        """For the rows whose old values are None, or are those of one member of a union."""
+        """Update the rows at `places`, whose old values are all None or all of one member."""
         given, count = picked(given, Ranges.at(places)), len(places)
         if old is None:
             yield from self._on_none(places, given)
@@ -224,7 +242,7 @@ class Overlay(NamedTuple):
             yield places, member.of(old, given, count) if is_partial else self._whole(given.piece)
             return
         if self.form.is_union:
-            # An expression gives None for a field that this member lacks.
+            # An expression gives None for a field that this member lacks. Do not add such a field.
             given = {
                 name: one
                 for name, one in given.items()
@@ -233,7 +251,11 @@ class Overlay(NamedTuple):
         yield places, member.of(old, given, count) if given else take(old.tree, old.rows)
 
     def _on_none(self, places: Array, given: Given) -> Iterator[_Group]:
-        """None stays where no value would be lost by it, as for a field of a list that is None."""
+        """Update rows whose old value is None. A row stays None if that loses no new value.
+
+        For example, one value for a field of all the items in a list leaves a list that is None as
+        it is.
+        """
         stays = np.zeros(len(places), bool)
         if not isinstance(given, Values):
             is_list = self.form.kind is Kind.LIST
@@ -250,7 +272,7 @@ class Overlay(NamedTuple):
         return ValueError(f"{column_name(path)} {why}, so it needs all of its fields")
 
     def _inside_lists(self, old: Piece | None, given: Mapping[str, Given]) -> Tree:
-        """For some fields of the records inside lists, whose lengths stay."""
+        """Update some fields of the records inside lists. The lists keep their lengths."""
         if old is None:
             raise self._incomplete()
         offsets, items = run(lists_of(old))
@@ -259,7 +281,7 @@ class Overlay(NamedTuple):
         return _lists(self.form, lengths, content)
 
     def _new_lists(self, old: Piece | None, new: Piece) -> Tree:
-        """An item keeps the fields of the item in its place, if its list keeps its length."""
+        """Update whole lists. Items keep their other fields only if the length is the same."""
         offsets, items = run(lists_of(new))
         lengths, inside = np.diff(offsets), self._replace(form=self.form.content)
         same = np.zeros(len(lengths), bool)
@@ -279,6 +301,7 @@ class Overlay(NamedTuple):
         )
 
     def _records(self, old: Piece | None, given: Given, count: int) -> Tree:
+        """Update records field by field, and add the fields that only the update has."""
         form = self.form
         assert isinstance(form, Record)
         if isinstance(given, Values):
@@ -305,7 +328,7 @@ class Overlay(NamedTuple):
         return Tree(node, count, (), [tree for _, tree in fields])
 
     def _field(self, old: Piece | None, given: Mapping[str, Given], count: int) -> Tree:
-        """One field of some records. `given` has the new values of all their fields."""
+        """Update one field of some records. `given` has the new values of all their fields."""
         name = self.path[-1]
         has_key = _has_key(given, name, count)
         if name in given and has_key.all():
@@ -321,7 +344,7 @@ class Overlay(NamedTuple):
 
 
 def _has_key(given: Mapping[str, Given], name: str, count: int) -> Array:
-    """Which records have a new value for a field."""
+    """Return a boolean for each of `count` records, true if the update sets its field `name`."""
     if isinstance(marks := given.get(HAS_KEY + name), Values):
         return marks.piece.rows.take(np.asarray(marks.piece.tree.buffers[0]))
     return np.full(count, name in given)

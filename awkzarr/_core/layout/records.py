@@ -1,4 +1,4 @@
-"""Records and tuples."""
+"""The node of a RecordArray, which holds records or tuples."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -30,10 +30,11 @@ def _slots(count: int) -> tuple[str, ...]:
 
 
 class Record(Node, frozen=True, kw_only=True):
-    #: A tuple's are "0", "1" and so on.
+    #: The names of the fields. The slots of a tuple are named "0", "1" and so on.
     names: tuple[str, ...]
     is_tuple: bool = False
-    #: Some fields were left out, so the trees that supply it may have more.
+    #: Whether `pruned` left out some fields, so that the trees which supply this node may have
+    #: more.
     partial: bool = False
 
     @property
@@ -81,7 +82,7 @@ class Record(Node, frozen=True, kw_only=True):
         return self.partial or (self.same_kind(other) and set(other.names) <= set(self.names))
 
     def _positions(self, name: str) -> list[int]:
-        """Of the fields with one name. Among thousands, it is far quicker than a loop in Python."""
+        """Return the numbers of the fields with one name, without a slow loop in Python."""
         if (count := self.names.count(name)) < 2:
             return [self.names.index(name)] if count else []
         return [i for i, one in enumerate(self.names) if one == name]
@@ -90,12 +91,13 @@ class Record(Node, frozen=True, kw_only=True):
         return [self.children[i] for i in self._positions(name)]
 
     def places(self, other: "Record") -> Sequence[int | None]:
-        """Where another record has each of its fields."""
+        """Return the number that each of this node's fields has in `other`; None if absent."""
         if other.names == self.names:
             return range(len(self.names))
         if len(self.names) == 1:
             return [next(iter(other._positions(self.names[0])), None)]
-        # Awkward allows a name twice; the second here then pairs with the second there.
+        # Awkward allows several fields with one name. The nth of `self` pairs with the nth of
+        # `other`.
         found: dict[str, list[int]] = {}
         for i, name in enumerate(other.names):
             found.setdefault(name, []).append(i)
@@ -135,22 +137,22 @@ class Record(Node, frozen=True, kw_only=True):
         return self.replace(
             names=names,
             children=tuple(node for _, node in kept),
-            # A slot keeps its number, if need be as the name of a field.
+            # A tuple that loses an earlier slot becomes a record, so that slot "2" keeps that name.
             is_tuple=self.is_tuple and names == _slots(len(names)),
             partial=self.partial or len(names) < len(self.names),
         )
 
 
 def _as_records(lists: Tree) -> Tree:
-    """Lists that are ndarrays, as records with their `shape` and `data`."""
+    """Return a tree of lists that hold ndarrays, as records with `shape` and `data`."""
     fields = ndarrays.fields_of(lists)
     node = Record(names=ndarrays.FIELDS, children=tuple(field.node for field in fields))
     return Tree(node, lists.length, (), fields)
 
 
 def is_ndarray(node: Node) -> bool:
-    """Whether it is such a record, in the plain form that `from_ndarrays` gives it."""
-    if node.parameters.get("__record__") != "awkzarr.ndarray" or not isinstance(node, Record):
+    """Whether a node is an "awkzarr.ndarray" record, in the form that `from_ndarrays` gives."""
+    if node.parameters.get("__record__") != ndarrays.NAME or not isinstance(node, Record):
         return False
     fields = dict(node.fields())
     if sorted(fields) != ["data", "shape"] or not all(

@@ -1,4 +1,8 @@
-"""Statistics of one node, which merge exactly across blocks and parts."""
+"""The stored statistics of one node, which add up exactly across blocks and parts.
+
+They are defined here because every `Tree` carries them. `_core/statistics` computes them for a
+part.
+"""
 
 import math
 from typing import Annotated
@@ -14,13 +18,14 @@ KEY_BYTES = 32
 KEY = np.dtype(f"S{KEY_BYTES}")
 
 
-BINS = 32
-VALUE_BINS = 20
+#: The most bins in a histogram of list lengths, and in a histogram of numbers.
+BINS, VALUE_BINS = 32, 20
+#: Ndarrays with more axes than this get no statistics of their shapes.
 MOST_AXES = 8
 MAX_COUNT = 2**62
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
-# Text, because JSON has no infinity and many of its readers round integers.
+# Numbers are stored as text, because JSON has no infinity and many of its readers round integers.
 _Number = Annotated[str, msgspec.Meta(pattern=r"^-?(inf|[0-9]{1,20}(\.[0-9]+)?(e[-+][0-9]+)?)\Z")]
 
 _Key = Annotated[str, msgspec.Meta(pattern=rf"^([0-9a-f]{{2}}){{0,{KEY_BYTES}}}\Z")]
@@ -36,36 +41,41 @@ def _number(text: str) -> int | float:
 
 
 class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """Of the values that a read gives: content that three rows share counts three times."""
+    """The statistics of the values that a read of one node gives.
 
-    #: Values, lists or optional items seen.
+    Content that three rows share therefore counts three times.
+    """
+
+    #: The number of values, lists or optional items.
     count: _Count = 0
-    #: Those that are None.
+    #: The number of None.
     missing: _Count = 0
     #: The least and greatest value or list length. NaN and NaT are left out; times are ticks.
     min: _Number | None = None
     max: _Number | None = None
     #: The sum of the list lengths, or the number of true booleans.
     total: _Count = 0
-    #: Lists with no items.
+    #: The number of lists with no items.
     empty: _Count = 0
     #: `bins[i]` counts the lists whose length, shifted right by `shift` bits, is `i`.
     shift: Annotated[int, msgspec.Meta(ge=0, le=62)] = 0
     bins: Annotated[tuple[_Count, ...], msgspec.Meta(max_length=BINS)] = ()
-    #: Values that are NaN or NaT. None for other types, and where the count is not known.
+    #: The number of NaN or NaT. None for other types, and where they were not counted.
     nan: _Count | None = None
-    #: No value lies outside `min` and `max`, but those need not be values themselves.
+    #: Whether `min` and `max` are only bounds, which need not be among the values.
     bound: bool = False
     #: The least and the greatest key of strings, as hex digits; None where that is not known.
     first: _Key | None = None
     last: _Key | None = None
-    #: Of a sample of many numbers; see `histograms.py`. It is one part's, and a sum has none.
+    #: The heights of a rough histogram of one part's numbers, from `statistics/histograms.py`. The
+    #: sum of two summaries has none.
     histogram: Annotated[bytes, msgspec.Meta(max_length=VALUE_BINS)] = b""
     #: For ndarray records, a range for each rank that occurs; None where that is not known.
     shapes: tuple[ShapeRange, ...] | None = None
 
     @property
     def range(self) -> tuple[int | float, int | float] | None:
+        """The least and the greatest value as numbers, or None if there is no range."""
         if self.min is None or self.max is None:
             return None
         return _number(self.min), _number(self.max)
@@ -102,7 +112,7 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         )
 
     def __mul__(self, times: int) -> "Summary":
-        """Of the same items, seen several times each."""
+        """Return the statistics of the same items, with each one repeated `times` times."""
         if times == 1:
             return self
         return msgspec.structs.replace(
@@ -117,6 +127,7 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 def _widest(several: list[tuple[ShapeRange, ...] | None]) -> tuple[ShapeRange, ...] | None:
+    """Merge ranges of ndarray shapes, rank by rank. The result is None if any is unknown."""
     if None in several:
         return None
     by_rank: dict[int, list[tuple[int, ...]]] = {}
@@ -127,22 +138,24 @@ def _widest(several: list[tuple[ShapeRange, ...] | None]) -> tuple[ShapeRange, .
 
 
 class Blocks(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """What one node holds for each block of a part's rows. `blocks.py` makes and reads it."""
+    """The statistics of one node for each block of a part's rows; see `statistics/blocks.py`."""
 
-    #: The top-level rows in each block but the last.
+    #: The number of top-level rows in each block but the last.
     rows: Annotated[int, msgspec.Meta(ge=1, le=MAX_COUNT)]
-    #: A byte for each block.
+    #: A byte for each block, whose bits say whether the block has a value, a None and a NaN.
     flags: bytes
-    #: A little-endian item for each block; empty for an option.
+    #: The least and the greatest item of each block, little-endian. An option has neither.
     min: bytes = b""
     max: bytes = b""
 
 
 def _shift_for(longest: int) -> int:
+    """Return the least `Summary.shift` at which the length `longest` falls in a bin."""
     return (longest // BINS).bit_length()
 
 
 def of_lengths(lengths: Array) -> Summary:
+    """Return the statistics of lists with these lengths."""
     if not len(lengths):
         return Summary()
     longest = int(lengths.max())
@@ -160,6 +173,7 @@ def of_lengths(lengths: Array) -> Summary:
 
 
 def of_equal_lengths(count: int, size: int) -> Summary:
+    """Return the statistics of `count` lists that each have `size` items."""
     if not count:
         return Summary()
     shift = _shift_for(size)
@@ -168,6 +182,7 @@ def of_equal_lengths(count: int, size: int) -> Summary:
 
 
 def of_values(values: Array) -> Summary:
+    """Return the statistics of a flat array of numbers, booleans or times."""
     count, kind = len(values), values.dtype.kind
     if kind == "b":
         return Summary(count, total=int(np.count_nonzero(values)))
@@ -198,12 +213,12 @@ def _of_floats(values: Array) -> Summary:
     most = values.max()
     low, high = float(least), float(most)
     summary = Summary(count, min=repr(low), max=repr(high), nan=count - len(values))
-    # The text is that of a double, which a long double may lie beside.
+    # `min` and `max` are doubles, to which the ends of a long double's range were rounded.
     return summary if low == least and high == most else with_rounded_range(summary)
 
 
 def with_rounded_range(summary: Summary) -> Summary:
-    """For a range that was rounded to doubles: a bound that holds whichever way it went."""
+    """Widen a range whose ends were rounded to doubles, so that it surely bounds the values."""
     if summary.range is None or summary.bound:
         return summary
     low, high = map(math.nextafter, summary.range, (-math.inf, math.inf))
@@ -211,5 +226,5 @@ def with_rounded_range(summary: Summary) -> Summary:
 
 
 def with_unknown_range(summary: Summary) -> Summary:
-    """For a range that may not be that of the values which are read."""
+    """Replace a range that cannot be trusted with bounds that rule out no value."""
     return msgspec.structs.replace(summary, min="-inf", max="inf", bound=True)

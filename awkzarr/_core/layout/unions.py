@@ -1,4 +1,4 @@
-"""Unions."""
+"""The node of a UnionArray, and which forms awkward allows as members of one union."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -31,12 +31,13 @@ from awkzarr._core.layout.records import Record
 from awkzarr._core.ranges import Array, Ranges, slices
 
 MAX_MEMBERS = 128
-# Awkward ignores all other parameters here, so `GeV` and `MeV` are mergeable.
+# The only parameters that keep two members of a union apart for awkward. Units do not, so numbers
+# in GeV and in MeV are mergeable.
 _TYPE_PARAMETERS = ("__array__", "__list__", "__record__", "__categorical__")
 
 
 def _picked(tags: Array, index: Array, tag: int) -> Ranges:
-    """The items of one member that the rows use, in order."""
+    """Return the items of the member `tag` that some rows use, in order and without repeats."""
     return Ranges.joined(
         [Ranges.at(index[block][tags[block] == tag]).cover() for block in slices(len(tags))]
     ).cover()
@@ -111,7 +112,7 @@ class Union(Node, frozen=True, kw_only=True):
 
     @staticmethod
     def _tagged(piece: Piece) -> Plan[list[Array]]:
-        """The tags and the index of some rows. A tree that is no union counts as one member."""
+        """Read the tags and the index of a piece. A tree that is no union counts as one member."""
         node = piece.tree.node
         if not isinstance(node, Union):
             return [np.zeros(piece.rows.count, np.int8), piece.rows.indices]
@@ -157,7 +158,7 @@ class Union(Node, frozen=True, kw_only=True):
 
 
 def mergeable(a: Node, b: Node) -> bool:
-    """Whether `ak.validity_error` would ask for the two to be one member."""
+    """Whether `ak.validity_error` would refuse two forms as separate members of one union."""
     a, b = a.unwrapped, b.unwrapped
     if {a.kind, b.kind} & {Kind.UNKNOWN, Kind.UNION}:
         return True
@@ -169,7 +170,7 @@ def mergeable(a: Node, b: Node) -> bool:
     if isinstance(a, Leaf) and isinstance(b, Leaf):
         return a.kind is Kind.NUMBER or a.primitive == b.primitive
     if isinstance(a, Record) and isinstance(b, Record):
-        # Of fields with one name, awkward finds the first.
+        # If several fields have one name, awkward compares only the first.
         theirs = dict(reversed(b.fields()))
         return set(a.names) == theirs.keys() and all(
             mergeable(field, theirs[name]) for name, field in a.fields()

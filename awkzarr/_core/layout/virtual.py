@@ -1,4 +1,8 @@
-"""`assemble` put off: a layout whose buffers are made when awkward first touches them."""
+"""Virtual layouts, whose buffers are read when awkward first touches them.
+
+`assemble` reads all the nodes of one level together. Here each node takes its `step` alone, and
+only when it is asked for a buffer.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,7 +19,7 @@ from awkzarr._core.upstream import virtual_buffer
 
 
 class _DeferredStep:
-    """A node's step, taken when it is first needed. It needs its parent's first."""
+    """A node's `step`, taken on first use. Getting the node's pieces takes its parent's step."""
 
     def __init__(
         self, node: Node, pieces: Callable[[], list[Piece]], fetch: Fetch, only_used: bool
@@ -34,14 +38,14 @@ class _DeferredStep:
 
 
 class PendingTree(Tree):
-    """The tree in memory that `assemble` would give, made one node at a time."""
+    """The tree that `assemble` would give, with each node read only when it is first used."""
 
     __slots__ = ("_deferred", "_made")
 
     def __init__(
         self, node: Node, pieces: Callable[[], list[Piece]], fetch: Fetch, only_used: bool = False
     ) -> None:
-        """With `only_used`, it has only the unordered categories that its rows use."""
+        """With `only_used`, the tree drops the unordered categories that no row uses."""
         self.node, self.summary, self._children = node, None, ()
         self._deferred = _DeferredStep(node, pieces, fetch, only_used)
         self._made: dict[int, PendingTree] = {}
@@ -62,11 +66,12 @@ class PendingTree(Tree):
 
 
 def _shape(node: Node, i: int, length: int) -> tuple[int, ...]:
+    """Return the shape of a node's buffer number `i`, for `length` rows."""
     return (length, *node.inner_shape) if isinstance(node, Leaf) else (node.sizes(length)[i],)
 
 
 def build_virtual(tree: PendingTree, length: int | None) -> Layout:
-    """Its layout, with nothing loaded. `length` is None where only loading can tell."""
+    """Return a tree's layout without reading it. `length` is None if only a read can tell."""
     node = tree.node
 
     def shape(i: int) -> tuple[int, ...]:

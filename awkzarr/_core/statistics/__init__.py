@@ -1,4 +1,4 @@
-"""All statistics: what they are (`summary`), how a part's are computed (`computing`, `blocks`,
-`strings`, `histograms` and `shapes`), and how the parts' add up to a dataset's (`totals`). Nothing
-else makes a `Summary`.
+"""Computing the statistics of a part, and adding up the parts' statistics for a dataset.
+
+`layout/summary.py` defines what is stored.
 """

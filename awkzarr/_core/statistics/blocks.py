@@ -1,7 +1,7 @@
-"""Statistics for each block of a large part's rows, by which a filter can pass over blocks.
+"""Statistics for each block of a large part's rows, with which a filter can skip blocks.
 
-They are stored only for the nodes whose values differ from block to block. A sample of blocks
-tells which those are, so that the other nodes cost no second pass.
+They are stored only for the nodes whose values differ from block to block. A sample of blocks finds
+those nodes, so that the other nodes cost no second pass.
 """
 
 from collections.abc import Collection, Iterator
@@ -25,14 +25,14 @@ HAS_VALUE, HAS_NONE, HAS_NAN = 1, 2, 4
 _MOST_BLOCKS = 1024
 _FEWEST_BLOCKS = 4
 _SAMPLED_BLOCKS = 4
-# Of the nodes that are walked. It bounds the temporary arrays.
+# About how many bytes of values are summarised in one go, which bounds the temporary arrays.
 _BYTES_AT_ONCE = 16 << 20
-# A node whose items are shared more often than this would take too long to walk.
+# A node gets no blocks if rows use its items more often than this, as that would take too long.
 _MOST_USES = 4
 
 
 class Ranged(NamedTuple):
-    """One node's flags and range for each of some blocks. The range is 0 without `HAS_VALUE`."""
+    """One node's flags and range for each block. A block without `HAS_VALUE` has the range 0."""
 
     flags: Array
     low: Array | None = None
@@ -40,7 +40,7 @@ class Ranged(NamedTuple):
 
 
 def range_dtype(node: Node) -> DType | None:
-    """That of a node's values, of its lists' lengths or of its strings' keys; None for no range."""
+    """Return the dtype of a node's range of values, list lengths or string keys, if it has one."""
     if isinstance(node, Leaf):
         return node.dtype if node.dtype.kind not in "cV" and node.dtype.itemsize <= 8 else None
     if isinstance(node, List):
@@ -49,13 +49,14 @@ def range_dtype(node: Node) -> DType | None:
 
 
 def is_valid(blocks: Blocks, node: Node, rows: int) -> bool:
-    """Whether stored blocks suit their node, in a part of so many rows."""
+    """Whether stored blocks have the right sizes for their node, in a part of `rows` rows."""
     count, dtype = -(-rows // blocks.rows), range_dtype(node)
     size = 0 if dtype is None else count * dtype.itemsize
     return (len(blocks.flags), len(blocks.min), len(blocks.max)) == (count, size, size)
 
 
 def decoded(blocks: Blocks, node: Node) -> Ranged:
+    """Return the stored blocks of a node as arrays."""
     flags, dtype = np.frombuffer(blocks.flags, np.uint8), range_dtype(node)
     if dtype is None:
         return Ranged(flags)
@@ -63,7 +64,7 @@ def decoded(blocks: Blocks, node: Node) -> Ranged:
 
 
 def of_part(summary: Summary, node: Node) -> Ranged:
-    """A node's statistics for a whole part, as those of one block."""
+    """Return a node's statistics for a whole part as if the part were a single block."""
     if node.is_wrapper:
         return Ranged(_flags(np.array([summary.count > summary.missing]), none=summary.missing > 0))
     dtype, bounds, nan = np.dtype(np.int64), summary.range, False
@@ -94,9 +95,12 @@ def _flags(value: Array, none: Array | bool = False, nan: Array | bool = False) 
 def compute(
     tree: Tree, summaries: Summaries, fetch: Fetch, *, chunk_bytes: int, most_bytes: int
 ) -> dict[Tree, Blocks]:
-    """For the nodes below a part's tree that are worth it. They take at most about `most_bytes`."""
+    """Return blocks for those nodes of a part's tree where they would let a filter skip rows.
+
+    Together they take at most about `most_bytes` when stored.
+    """
     sizes = dict(_candidates(tree, summaries, tree.length))
-    # A read decodes whole chunks, so smaller blocks than that would spare nothing.
+    # A read decodes whole chunks, so blocks smaller than a chunk would save nothing.
     sizes = {one: size for one, size in sizes.items() if size >= _FEWEST_BLOCKS * chunk_bytes}
     if not sizes or tree.length < _FEWEST_BLOCKS:
         return {}
@@ -105,17 +109,17 @@ def compute(
     sampled = starts[
         np.unique(np.linspace(0, len(starts) - 1, 2 * _SAMPLED_BLOCKS + 1, dtype=int)[1::2])
     ]
-    sample = _Walk(tree, sizes, fetch).blocks(sampled, rows)
+    sample = _BlockWalk(tree, sizes, fetch).blocks(sampled, rows)
     wanted = [one for one in sizes if _varies(sample[one], of_part(summaries[one], one.node))]
     if not wanted:
         return {}
-    walk = _Walk(tree, wanted, fetch)
+    walk = _BlockWalk(tree, wanted, fetch)
     groups = np.array_split(
         starts, min(sum(sizes[one] for one in wanted) // _BYTES_AT_ONCE + 1, len(starts))
     )
     stretches = [walk.blocks(some, rows) for some in groups]
     found = {one: _end_to_end([stretch[one] for stretch in stretches]) for one in wanted}
-    # As text they take a third more.
+    # Merge neighbouring blocks until they fit. Stored as base64, they take a third more bytes.
     while (
         sum(a.nbytes for one in found.values() for a in one if a is not None) * 4 / 3 > most_bytes
     ):
@@ -126,7 +130,7 @@ def compute(
 
 
 def _candidates(tree: Tree, summaries: Summaries, longest: int) -> Iterator[tuple[Tree, int]]:
-    """The nodes that can have blocks, with about how many bytes a filter would read of each."""
+    """Yield the trees that can have blocks, each with about the bytes that a filter would read."""
     node, summary = tree.node, summaries.get(tree)
     longest = max([longest, tree.length, *map(len, tree.buffers)])
     if summary is None or node.is_union or summary.count > _MOST_USES * longest:
@@ -160,8 +164,8 @@ def _numbers(ends: Array) -> list[float]:
     return numbers
 
 
-class _Walk:
-    """Follows blocks of rows down a tree, to the nodes that are wanted."""
+class _BlockWalk:
+    """Follows blocks of rows down a tree, and summarises them at the nodes that are wanted."""
 
     def __init__(self, tree: Tree, wanted: Collection[Tree], fetch: Fetch) -> None:
         self._tree, self._wanted, self._fetch = tree, set(wanted), fetch
@@ -169,18 +173,23 @@ class _Walk:
         self._mark(tree)
 
     def _mark(self, tree: Tree) -> bool:
+        """Note the trees that are wanted or have a wanted tree below. Return whether `tree` is."""
         below = [] if tree.is_stored else [self._mark(child) for child in tree.children]
         if tree in self._wanted or any(below):
             self._on_the_way.add(tree)
         return tree in self._on_the_way
 
     def blocks(self, starts: Ints, rows: int) -> dict[Tree, Ranged]:
+        """Return each wanted tree's statistics for the blocks of `rows` rows at `starts`."""
         stops = np.minimum(starts + rows, self._tree.length)
         piece = Piece(self._tree, Ranges.of(starts, stops))
         return dict(self._down(piece, offsets_from(stops - starts)))
 
     def _down(self, piece: Piece, edges: Ints) -> Iterator[tuple[Tree, Ranged]]:
-        """`edges` says where each block starts among the piece's rows, and where the last ends."""
+        """Yield the statistics of the wanted trees at and below a piece.
+
+        `edges` says where each block starts among the piece's rows, and where the last block ends.
+        """
         tree, node, wanted = piece.tree, piece.tree.node, piece.tree in self._wanted
         if isinstance(node, Leaf):
             (values,) = self._fetch([piece.gather(0, piece.rows.scaled(node.items_per_row))])
@@ -204,8 +213,8 @@ class _Walk:
                 yield from self._down(Piece(child, rows), edges)
 
 
-def _spread(filled: Array, found: Array) -> Array:
-    """From an item for each block that has any, to one for every block."""
+def _for_all_blocks(filled: Array, found: Array) -> Array:
+    """Return `found` at the blocks for which `filled` is true, and zero at the other blocks."""
     result = np.zeros(len(filled), found.dtype)
     result[filled] = found
     return result
@@ -218,9 +227,9 @@ def _of_values(values: Array, edges: Ints) -> Ranged:
         low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
         if (nan := low != low).any():
             low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
-    has_value = _spread(filled, low == low)
-    low, high = (_spread(has_value, ends[low == low]) for ends in (low, high))
-    return Ranged(_flags(has_value, nan=_spread(filled, nan)), low, high)
+    has_value = _for_all_blocks(filled, low == low)
+    low, high = (_for_all_blocks(has_value, ends[low == low]) for ends in (low, high))
+    return Ranged(_flags(has_value, nan=_for_all_blocks(filled, nan)), low, high)
 
 
 def _of_lists(node: List, offsets: Array, items: Piece, edges: Ints) -> Ranged:
@@ -231,7 +240,7 @@ def _of_lists(node: List, offsets: Array, items: Piece, edges: Ints) -> Ranged:
     low = high = np.zeros(0, KEY)
     if len(lengths):
         low, high = string_keys(offsets, items, lengths, counts[filled])
-    return Ranged(_flags(filled), _spread(filled, low), _spread(filled, high))
+    return Ranged(_flags(filled), _for_all_blocks(filled, low), _for_all_blocks(filled, high))
 
 
 def _end_to_end(stretches: list[Ranged]) -> Ranged:
@@ -244,13 +253,13 @@ def _end_to_end(stretches: list[Ranged]) -> Ranged:
 
 
 def _in_pairs(ranged: Ranged) -> Ranged:
-    """For blocks of twice as many rows."""
+    """Merge each two neighbouring blocks into one."""
     flags, low, high = ranged
     a = np.arange(0, len(flags), 2)
     b = np.minimum(a + 1, len(flags) - 1)
     if low is None or high is None:
         return Ranged(flags[a] | flags[b])
-    # A block without values leaves the range to its neighbour.
+    # If one block of a pair has no values, the pair takes the range of the other.
     i, j = np.where(flags[a] & HAS_VALUE, a, b), np.where(flags[b] & HAS_VALUE, b, a)
     low, high = (
         np.where(low[i] < low[j], low[i], low[j]),

@@ -1,4 +1,4 @@
-"""The statistics of a part, as a pure function of its tree."""
+"""Computing the `Summary` of each node of a part from the part's tree."""
 
 from itertools import zip_longest
 
@@ -28,24 +28,25 @@ from awkzarr._core.statistics import histograms
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * n) for n in range(9)], np.uint64)
 
 Summaries = dict[Tree, Summary]
-#: Some rows of a tree, and how many times a read gives each of them.
+#: Pairs of some rows of a tree, and the number of times that a read gives each of those rows.
 _Uses = list[tuple[Ranges, int]]
 _Samples = dict[Tree, list[histograms.Sample]]
 
 
 class _TooMany(Exception):
-    """Rows share their content so often that its count does not fit the format."""
+    """Rows share their content so often that a count would exceed `MAX_COUNT`."""
 
 
 def summarise(tree: Tree, length: int, fetch: Fetch = from_memory) -> Summaries:
-    """The statistics of a tree's first `length` rows, for it and each tree below it.
+    """Return the statistics of every node of a tree, for the tree's first `length` rows.
 
-    Stored trees, which have theirs already, are left out, and so are the bytes of strings.
+    Stored trees are left out, as they have statistics already, and so are the bytes of strings. The
+    result is empty if a count is too large to store.
     """
     found: Summaries = {}
     samples: _Samples = {}
     try:
-        _add(tree, [(Ranges.between(0, length), 1)], fetch, found, samples)
+        _summarise_node(tree, [(Ranges.between(0, length), 1)], fetch, found, samples)
     except _TooMany:
         return {}
     for leaf, some in samples.items():
@@ -54,7 +55,10 @@ def summarise(tree: Tree, length: int, fetch: Fetch = from_memory) -> Summaries:
     return {} if too_many else found
 
 
-def _add(tree: Tree, uses: _Uses, fetch: Fetch, found: Summaries, samples: _Samples) -> None:
+def _summarise_node(
+    tree: Tree, uses: _Uses, fetch: Fetch, found: Summaries, samples: _Samples
+) -> None:
+    """Add the statistics of the used rows of a tree, and of the trees below it, to `found`."""
     node = tree.node
     if tree.is_stored or (isinstance(node, Leaf) and node.is_text):
         return
@@ -62,13 +66,13 @@ def _add(tree: Tree, uses: _Uses, fetch: Fetch, found: Summaries, samples: _Samp
         (rows, times), buffer = uses[0], tree.buffers[0]
         is_whole = rows.span == (0, tree.length) and times == len(uses) == 1 and tree not in found
         if is_whole and isinstance(buffer, np.ndarray) and len(buffer) < histograms.FEWEST_VALUES:
-            # Wide data has thousands of these, for which the rest would be most of the work.
+            # Wide data has thousands of small leaves, for which the general path is too slow.
             found[tree] = of_values(buffer)
             return
         uses = [(rows.scaled(node.items_per_row), times) for rows, times in uses]
-    # Only a node with buffers needs memory for each row; the others may have billions.
-    size = BLOCK if node.roles or _has_bytes(node) or records.is_ndarray(node) else MAX_COUNT
-    # A block without rows still gives every node a summary.
+    # Work in blocks where each row takes memory. Other nodes may have billions of rows at no cost.
+    size = BLOCK if node.roles or _has_strings(node) or records.is_ndarray(node) else MAX_COUNT
+    # Keep one empty block if there are no rows, so that every node still gets a summary.
     groups = [[(one, times) for one in rows.pieces(size)] or [(rows, 1)] for rows, times in uses]
     for blocks in zip_longest(*groups):
         below: list[_Uses] = [[] for _ in node.children]
@@ -86,23 +90,23 @@ def _add(tree: Tree, uses: _Uses, fetch: Fetch, found: Summaries, samples: _Samp
             for child_uses, items in zip(below, reached, strict=True):
                 child_uses.append((items, times))
         for i, child_uses in enumerate(below):
-            _add(tree.child(i), _without_repeats(child_uses), fetch, found, samples)
+            _summarise_node(tree.child(i), _without_repeats(child_uses), fetch, found, samples)
 
 
-def _has_bytes(node: Node) -> bool:
-    """Whether it holds strings that can differ."""
+def _has_strings(node: Node) -> bool:
+    """Whether a node holds strings or bytestrings, other than those of the fixed size 0."""
     is_string = isinstance(node, List) and node.kind in (Kind.STRING, Kind.BYTESTRING)
     return is_string and node.child_length(1) != 0
 
 
 def _of_block(piece: Piece) -> Plan[tuple[Summary, list[Ranges]]]:
-    """The statistics of a node that is no leaf, and the rows of each child that are used."""
+    """Compute the statistics of a piece that is no leaf, and find the used rows of each child."""
     node, count = piece.tree.node, piece.rows.count
-    if isinstance(node, List) and (node.roles or _has_bytes(node)):
+    if isinstance(node, List) and (node.roles or _has_strings(node)):
         offsets, items = yield from node.lists(piece)
         lengths = np.diff(offsets).astype(np.int64, copy=False)
         summary = of_lengths(lengths)
-        if _has_bytes(node) and count:
+        if _has_strings(node) and count:
             low, high = string_keys(offsets, items, lengths, np.array([count]))
             summary = replace(summary, first=low[0].hex(), last=high[0].hex())
         return summary, [items.rows]
@@ -115,10 +119,10 @@ def _of_block(piece: Piece) -> Plan[tuple[Summary, list[Ranges]]]:
 
 
 def _without_repeats(uses: _Uses) -> _Uses:
-    """The same uses, as ordered rows that are each used a power of two times.
+    """Return the same uses as groups of ordered rows, each used a power of two times.
 
-    A row that is used five times is among those used once and among those used four times. So the
-    work follows the size of the content, however often it is shared.
+    A row that is used five times is in the group used once and in the group used four times. So the
+    work follows the size of the content, however often that content is shared.
     """
     if sum(rows.count * times for rows, times in uses) > MAX_COUNT:
         raise _TooMany
@@ -145,7 +149,7 @@ def _without_repeats(uses: _Uses) -> _Uses:
 
 
 def _shape_ranges(piece: Piece) -> Plan[tuple[ShapeRange, ...] | None]:
-    """`Summary.shapes`, for some rows of a tree whose node `is_ndarray`."""
+    """Compute `Summary.shapes` for a piece of ndarray records."""
     fields = dict(zip(piece.tree.node.labels, piece.tree.children, strict=True))
     if any(one.is_stored for one in fields.values()):
         return None
@@ -156,7 +160,7 @@ def _shape_ranges(piece: Piece) -> Plan[tuple[ShapeRange, ...] | None]:
         return None
     found = []
     for rank in np.flatnonzero(np.bincount(ranks)).tolist():
-        # A record with no axes and no item is no ndarray. Such records fill out a patch of cells.
+        # A record with no axes and no item is padding in a patch of cells, and no ndarray.
         if rank or np.diff(data.offsets)[ranks == 0].any():
             firsts = starts[ranks == rank]
             axes = [lengths[firsts + axis] for axis in range(rank)]
@@ -166,7 +170,11 @@ def _shape_ranges(piece: Piece) -> Plan[tuple[ShapeRange, ...] | None]:
 
 
 def string_keys(offsets: Array, items: Piece, lengths: Ints, counts: Ints) -> tuple[Array, Array]:
-    """`strings.key_range` for some strings in memory, as `List.lists` gives them."""
+    """Return the least and the greatest key in each group of strings in memory.
+
+    `offsets` and `items` come from `List.lists`. The groups follow each other, and `counts` has the
+    number of strings in each, which is at least 1.
+    """
     starts = offsets[:-1].astype(np.int64, copy=False)
     if not items.rows.span:
         starts = items.rows.nth(np.minimum(starts - starts[0], items.rows.count - 1))
@@ -176,16 +184,14 @@ def string_keys(offsets: Array, items: Piece, lengths: Ints, counts: Ints) -> tu
 
 
 def _key_range(data: Array, starts: Ints, lengths: Ints, counts: Ints) -> tuple[Array, Array]:
-    """The least and the greatest key of each group of strings that lie in the bytes `data`.
-
-    The groups follow each other, and `counts` has the number of strings in each, at least 1.
-    """
+    """Do the work of `string_keys`, given where each string starts in the bytes `data`."""
     data = np.ascontiguousarray(data) if len(data) >= 8 else np.append(data, np.zeros(8, np.uint8))
-    # Comparing one byte is several times quicker than comparing eight, and leaves few in the race.
+    # Compare first bytes first: that is several times quicker than eight, and rules out most
+    # strings.
     initials = data.take(starts, mode="clip")
     initials *= lengths > 0
     low, high = (
-        _extreme(choose, data, *_tied(choose, initials, starts, lengths, counts)[1:])
+        _extreme_keys(choose, data, *_tied(choose, initials, starts, lengths, counts)[1:])
         for choose in (np.minimum, np.maximum)
     )
     return low, high
@@ -194,15 +200,21 @@ def _key_range(data: Array, starts: Ints, lengths: Ints, counts: Ints) -> tuple[
 def _tied(
     choose: np.ufunc, keys: Array, starts: Ints, lengths: Ints, counts: Ints
 ) -> tuple[Array, Ints, Ints, Ints]:
-    """The best of some keys in each group, and the strings that have it."""
+    """Return the extreme of `keys` in each group, and only the strings that have that extreme.
+
+    `choose` is `np.minimum` or `np.maximum`. The strings are given as starts, lengths and counts.
+    """
     edges = offsets_from(counts)
     best = choose.reduceat(keys, edges[:-1])
     tied = np.flatnonzero(keys == (best if len(best) == 1 else np.repeat(best, counts)))
     return best, starts[tied], lengths[tied], np.diff(np.searchsorted(tied, edges))
 
 
-def _extreme(choose: np.ufunc, data: Array, starts: Ints, lengths: Ints, counts: Ints) -> Array:
-    # The eight bytes from each position on.
+def _extreme_keys(
+    choose: np.ufunc, data: Array, starts: Ints, lengths: Ints, counts: Ints
+) -> Array:
+    """Return the least or the greatest key in each group, comparing eight bytes at a time."""
+    # `words[i]` is the eight bytes from position `i` on, as one big-endian integer.
     words: Array = np.ndarray((len(data) - 7,), ">u8", data, strides=(1,))
     keys = np.zeros((len(counts), KEY_BYTES // 8), ">u8")
     for word, skipped in enumerate(range(0, min(int(lengths.max()), KEY_BYTES), 8)):

@@ -17,20 +17,22 @@ from awkzarr._core.ranges import Array
 FEWEST_VALUES = 100_000
 _SAMPLE = 2048
 _TALLEST = 255
-# Multiples of the golden ratio spread evenly, and keep step with no period in the data.
+# Where to sample, as fractions of a column. Multiples of the golden ratio spread evenly, and do not
+# fall in step with any period in the data.
 _PLACES = np.arange(1, _SAMPLE + 1) * (math.sqrt(5) - 1) / 2 % 1
-# Beyond these, the edges of the bins could not be told apart as doubles.
+# Values beyond `_LARGEST`, or with a relative range under `_FINEST`, get no histogram, as the edges
+# of their bins could not be told apart as doubles.
 _LARGEST, _FINEST = 1e300, 2.0**-48
 
 
 class Sample(NamedTuple):
     values: Array
-    #: How many values of the column each one stands for.
+    #: How many values of the column each sampled value stands for.
     weight: float
 
 
 class Bins(NamedTuple):
-    """Bin `i` starts at `(first + i) * 2**exponent`."""
+    """`size` bins of equal width, of which bin `i` starts at `(first + i) * 2**exponent`."""
 
     exponent: int
     first: int
@@ -47,14 +49,17 @@ class Histogram(NamedTuple):
 
 
 def sample(values: Array, times: int, length: int) -> Sample:
-    """Of some of a buffer's `length` values, each of which a read gives so many times."""
+    """Return a sample of `values`, which are some of the `length` values of a buffer.
+
+    A read gives each of `values` as often as `times` says.
+    """
     count = min(-(-_SAMPLE * len(values) // length), _SAMPLE)
     picked = values[(_PLACES[:count] * len(values)).astype(np.intp)]
     return Sample(picked, times * len(values) / max(count, 1))
 
 
 def _bins(low: float, high: float, least_exponent: int) -> Bins:
-    """The narrowest that reach from `low` to `high`."""
+    """Return the narrowest bins of which at most `VALUE_BINS` reach from `low` to `high`."""
     exponent = max(math.frexp(high - low)[1] - VALUE_BINS.bit_length() - 1, least_exponent)
     while True:
         first, last = (math.floor(math.ldexp(end, -exponent)) for end in (low, high))
@@ -64,6 +69,7 @@ def _bins(low: float, high: float, least_exponent: int) -> Bins:
 
 
 def _bins_of(summary: Summary) -> Bins | None:
+    """Return the bins for a summary's range, or None if that range can have no histogram."""
     if summary.range is None or summary.bound:
         return None
     low, high = summary.range
@@ -74,7 +80,7 @@ def _bins_of(summary: Summary) -> Bins | None:
 
 
 def encoded(samples: Sequence[Sample], summary: Summary) -> bytes:
-    """`Summary.histogram`, for samples of all that the summary describes."""
+    """Return the bytes of `Summary.histogram`, given samples of all the summary's values."""
     if summary.count < FEWEST_VALUES or (bins := _bins_of(summary)) is None:
         return b""
     values = np.concatenate([one.values for one in samples]).astype(np.float64)
@@ -89,7 +95,7 @@ def encoded(samples: Sequence[Sample], summary: Summary) -> bytes:
 
 
 def decoded(summary: Summary) -> Histogram | None:
-    """None if it has none, or one that does not suit its range."""
+    """Return a summary's histogram, or None if it has none or one that does not suit its range."""
     bins = _bins_of(summary) if any(summary.histogram) else None
     if bins is None or bins.size != len(summary.histogram):
         return None
@@ -98,7 +104,7 @@ def decoded(summary: Summary) -> Histogram | None:
 
 
 def merged(several: Sequence[Histogram], summary: Summary) -> Histogram | None:
-    """Those of some parts, in bins that reach over the range of all parts."""
+    """Add up the histograms of some parts, in bins that cover the range of `summary`."""
     if not several or summary.range is None or _bins_of(summary) is None:
         return None
     bins = _bins(*summary.range, max(one.bins.exponent for one in several))

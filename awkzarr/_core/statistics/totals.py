@@ -14,12 +14,12 @@ from awkzarr._core.layout.time_units import ticks_in
 from awkzarr._core.statistics import histograms
 from awkzarr._core.statistics.computing import summarise
 
-#: How many stored bytes to charge for one use of a buffer.
+#: A function that gives the stored bytes to count for one use of a buffer.
 StoredSize = Callable[[Buffer], int]
 
 
 class Totals:
-    """A node of a dataset's form, with what all parts together hold of it."""
+    """A node of a dataset's form, with its statistics and sizes summed over all parts."""
 
     __slots__ = (
         "children",
@@ -34,23 +34,23 @@ class Totals:
 
     def __init__(self, node: Node) -> None:
         self.node, self.children = node, [Totals(child) for child in node.children]
-        #: How many items are stored, and how many a read gives. They differ where rows share
-        #: content, or leave some unused.
+        #: `length` items are stored, and a read gives `count`. The two differ where rows share
+        #: content, or leave some content unused.
         self.length = self.count = 0
         self.stored_bytes = 0
         self.summary = Summary()
-        #: False if a part has values here and no statistics of them.
+        #: False if some part has values of this node, and no statistics of them.
         self.known = True
-        #: Of the parts that have one.
+        #: The histogram of each part that stores one for this node.
         self.histograms: list[histograms.Histogram] = []
 
     @property
     def memory_bytes(self) -> int:
-        """Of its own buffers."""
+        """The size in memory of this node's own buffers, without those of its children."""
         return self.node.nbytes(self.length)
 
     def add(self, tree: Tree, count: int, stored_size: StoredSize) -> None:
-        """Take in a mapped tree of a part, of which a read gives `count` items."""
+        """Add a part's tree that is mapped to this node, and of which `count` items are used."""
         node, source = self.node, tree.node
         if source.has_no_rows:
             return
@@ -63,12 +63,12 @@ class Totals:
         self.length, self.count = self.length + tree.length, self.count + count
         self.summary = self.summary + summary if self.summary.count else summary
         if self.summary.bins and sum(self.summary.bins) < self.summary.count:
-            # Lists that are read as ndarray records may not tell how their sizes are spread.
+            # Drop bins that miss some lists: those read as ndarray records may have no bins.
             self.summary = replace(self.summary, bins=())
         if summary.histogram and (histogram := histograms.decoded(summary)):
             self.histograms.append(histogram)
         if source.is_wrapper == node.is_wrapper and source.is_union == node.is_union:
-            # Otherwise the same tree supplies a node further down.
+            # Count a tree's bytes once: in the other cases, it also supplies a child of `node`.
             is_split = isinstance(source, Leaf) and bool(node.children)
             self.stored_bytes += 0 if is_split else sum(map(stored_size, tree.buffers))
         if not node.children:
@@ -79,13 +79,13 @@ class Totals:
             self.children[i].add(child, _member_count(child) if is_member else items, stored_size)
 
     def add_in_memory(self, tree: Tree) -> None:
-        """Take in rows that were read, and so have no statistics yet."""
+        """Compute and add the statistics of rows that were read into memory."""
         for one, summary in summarise(tree, tree.length).items():
             one.summary = summary
         self.add(tree, tree.length, lambda _: 0)
 
     def _summary_of(self, tree: Tree, count: int) -> Summary:
-        """A tree's statistics, as they are in this node's type."""
+        """Return a tree's statistics, converted to the type of this node."""
         node, source = self.node, tree.node
         if node.is_wrapper and source.is_option and source.kind is Kind.UNKNOWN:
             return Summary(count, missing=count)
@@ -112,7 +112,7 @@ class Totals:
 
 
 def _promoted(summary: Summary, old: DType, new: DType) -> Summary:
-    """For values of one dtype that are read as another."""
+    """Return the statistics of values of the dtype `old`, once they are read as `new`."""
     if old != new and (ticks := ticks_in(old, new)) and summary.range:
         low, high = (str(int(end) * ticks) for end in summary.range)
         return replace(summary, min=low, max=high)
@@ -122,10 +122,10 @@ def _promoted(summary: Summary, old: DType, new: DType) -> Summary:
 
 
 def _member_count(member: Tree) -> int:
-    """How many rows of its union a member has."""
+    """Return how many rows of a union belong to one of its members."""
     node, summary = member.node, member.summary
     if summary is None and isinstance(node, Regular) and node.size:
-        # The first dimension of an nD leaf, which has its statistics further down.
+        # This is the first dimension of an nD leaf, whose statistics are on the leaf below.
         return _member_count(member.child(0)) // node.size
     size = node.items_per_row if isinstance(node, Leaf) else 1
     return summary.count // size if summary is not None and size else member.length
