@@ -1,4 +1,4 @@
-"""A grid's cells, their shapes, or a piece of one, as NumPy arrays."""
+"""The cells of a grid as NumPy arrays: their form, their positions, and their way out and in."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -27,20 +27,20 @@ from awkzarr._core.read.indexing import cell_pieces, read_cells
 from awkzarr._core.read.view import View, in_order
 from awkzarr._core.threads import cached_property
 
-# JOINED: What a view's form says of the grid and of its cells.
-
 
 def is_ndarray(node: Node) -> bool:
+    """Whether a node is an "awkzarr.ndarray" record with both of its fields, of any types."""
     is_named = node.parameters.get("__record__") == ndarrays.NAME
     return is_named and isinstance(node, Record) and sorted(node.names) == ["data", "shape"]
 
 
 def _is_axis(node: Node) -> bool:
+    """Whether a node is a regular list, and so an axis of a grid or of a cell."""
     return node.kind is Kind.LIST and isinstance(node.regular(), Regular)
 
 
 def inner_axes(node: Node) -> tuple[tuple[int, ...], Node]:
-    """The sizes of the regular lists that a form starts with, and the form of their items."""
+    """Return the sizes of the regular lists that a form starts with, and their items' form."""
     sizes: tuple[int, ...] = ()
     while _is_axis(node.unwrapped):
         node = node.unwrapped.regular()
@@ -49,10 +49,10 @@ def inner_axes(node: Node) -> tuple[tuple[int, ...], Node]:
 
 
 class Grid:
-    """`TypeError` unless the view holds ndarrays.
+    """What a view's form says of a grid and its cells. `TypeError` unless it holds ndarrays.
 
     The regular lists above the cells are axes of the grid. A cell is a list, perhaps of regular
-    lists, or an "awkzarr.ndarray" record. Without either, each row is one.
+    lists, or an "awkzarr.ndarray" record. If the form has neither, each row is one cell.
     """
 
     def __init__(self, view: View) -> None:
@@ -107,7 +107,7 @@ class Grid:
         return inner_axes(node.content if is_variable else node)[1]
 
     def check_items(self, cells: Node) -> None:
-        """Refuse new cells with items of another kind, which the dtype object would let in."""
+        """Refuse new cells with items of another kind, which the dtype `object` would let in."""
         kinds = {one.kind for one in self._items} | {Kind.UNKNOWN}
         for items in map(self._items_of, self._members(cells, ())):
             if self.dtype.kind == "O" and items.kind not in kinds:
@@ -124,17 +124,19 @@ class Grid:
         return common_dtype({one.dtype for one in empty} or {np.dtype(float)})
 
 
-# JOINED: NumPy's indexing, as the flat positions that an index picks from an array of some shape.
-
-
 class Picked(NamedTuple):
+    """The flat positions that an index picks from an array, in C order."""
+
     positions: Ranges
-    #: That of the result; None if it is a single item and no array.
+    #: The shape of the result. None if the result is a single item and no array.
     shape: tuple[int, ...] | None
 
 
 def _flat(shape: Sequence[int], key: Any) -> Array:
-    """For each axis, NumPy indexes an array that takes no memory and tells each item's place."""
+    """Return the flat positions that any index picks, without making an array of all positions.
+
+    For each axis, NumPy indexes a broadcast array that holds each item's place along that axis.
+    """
     found: Array = np.broadcast_to(np.int64(0), shape)[key]
     for axis, size in enumerate(shape):
         steps = np.arange(size).reshape(-1, *[1] * (len(shape) - axis - 1))
@@ -147,7 +149,7 @@ def _is_integer(item: Any) -> bool:
 
 
 def pick(shape: Sequence[int], key: Any) -> Picked:
-    """Its errors are NumPy's."""
+    """Apply a NumPy index to the positions of an array of some shape. Any error is NumPy's."""
     result = np.broadcast_to(False, shape)[key]
     result_shape = result.shape if isinstance(result, np.ndarray) else None
     items = list(key) if isinstance(key, tuple) else [key]
@@ -183,7 +185,7 @@ def _each(tree: Tree, grid: Grid, convert: Callable[[Origin, Node], Array]) -> A
 
 
 def _plain_records(tree: Tree) -> tuple[Array, Array, Array, Array] | None:
-    """The offsets and items of `shape` and of `data`, if both are simple lists of numbers."""
+    """Return the offsets and items of `shape` and `data`, if both are plain lists of numbers."""
     found: list[Array] = []
     for name in ("shape", "data") if is_ndarray(tree.node) else ():
         lists = tree.child(list(tree.node.labels).index(name))
@@ -215,11 +217,13 @@ def _ndarrays(origin: Origin, node: Node) -> Array:
 
 
 def cells(view: View, grid: Grid, positions: Ranges) -> Array:
+    """Read the cells at some positions, as an object array."""
     tree = read_cells(view, grid.levels, grid.unit, positions)
     return _each(tree, grid, _ndarrays)
 
 
 def _without_values(node: Node, path: Path) -> Node:
+    """Return the part of a cell's form that is needed to tell its shape."""
     if node.is_wrapper or node.is_union or path:
         rest = path[isinstance(node, Record) :]
         return node.replace(children=tuple(_without_values(one, rest) for one in node.children))
@@ -240,13 +244,14 @@ def _shapes(origin: Origin, node: Node) -> Array:
 
 
 def shapes(view: View, grid: Grid, positions: Ranges) -> Array:
+    """Read the shapes of the cells at some positions, as an object array of tuples."""
     node = _without_values(grid.node, grid.path)
     tree = read_cells(view, grid.levels, grid.unit, positions, node)
     return _each(tree, grid, _shapes)
 
 
 def _items(view: View, grid: Grid, cell: Ranges) -> Plan[tuple[Node, list[Piece]]]:
-    """The items of one cell that is not None, in C order, and their form."""
+    """Return the form of the items of one cell that is not None, and the items in C order."""
     (pieces, _), node = (yield from cell_pieces(view, grid.levels, grid.unit, cell)), grid.node
     path = grid.path
     while path or node.kind in (Kind.LIST, Kind.UNION) or is_ndarray(node.unwrapped):
@@ -261,6 +266,7 @@ def _items(view: View, grid: Grid, cell: Ranges) -> Plan[tuple[Node, list[Piece]
 
 
 def crop(view: View, grid: Grid, cell: Ranges, index: Any) -> Any:
+    """Read `cell[index]`, fetching only the items that the index picks."""
     if (shape := shapes(view, grid, cell)[0]) is None:
         return None
     (positions, result_shape), fetch = pick(shape, index), view.source.fetcher(SILENT)
@@ -275,7 +281,7 @@ def crop(view: View, grid: Grid, cell: Ranges, index: Any) -> Any:
 
 
 def _cells_layout(cells: Array, grid: Grid) -> Layout:
-    """In the grid's own form if they fit that, and else as records, which any ndarray fits."""
+    """Return new cells in the grid's own form if they fit it, and else as ndarray records."""
     if any(map(is_ndarray, grid.members)):
         return from_ndarrays(cells, grid.dtype, "any").layout
     layout = from_ndarrays(cells, grid.dtype).layout
@@ -295,12 +301,12 @@ def _cells_layout(cells: Array, grid: Grid) -> Layout:
 
 
 def checked_copies(cells: Array, grid: Grid) -> tuple[list[Array | None], int]:
-    """The cells in the grid's dtype, sharing no memory with those given, and their bytes."""
+    """Return copies of new cells in the grid's dtype, and how many bytes they take."""
     given, dtype = cells.tolist(), grid.dtype
     if dtype.kind in "biufc" and all(
         type(one) is np.ndarray and one.dtype == dtype for one in given
     ):
-        # Nothing can be wrong with these, and converting them takes several times as long.
+        # Such cells need no check, and converting them takes several times as long as copying.
         return [one.copy() for one in given], sum(one.nbytes for one in given)
     checked = from_ndarrays(cells, dtype, "any")
     grid.check_items(split(checked.layout).node)
@@ -315,7 +321,7 @@ def as_tree(grid: Grid, cells: Array) -> Tree:
 
 
 def spread(value: Any, shape: tuple[int, ...]) -> Array:
-    """A cell for each position of a region, from what is assigned to it."""
+    """Return a cell for each position of a region, from the value that is assigned to it."""
     if value is None or (isinstance(value, np.ndarray) and value.dtype.kind == "O"):
         return np.broadcast_to(np.array(value, object), shape).reshape(-1)
     cells = [value]
@@ -333,7 +339,7 @@ def spread(value: Any, shape: tuple[int, ...]) -> Array:
 
 
 def read_only(cells: Array) -> Array:
-    """An object array and its cells, locked. A change to them would never reach the store."""
+    """Make an object array and its cells read-only, as a change would never reach the store."""
     for cell in cells.tolist():
         if type(cell) is np.ndarray:
             cell.setflags(write=False)

@@ -1,4 +1,4 @@
-"""What `awkzarr.open_cells` returns."""
+"""`open_cells`, and the `CellArray` that it returns."""
 
 import math
 import operator
@@ -64,7 +64,7 @@ class CellArray:
     def __init__(
         self, view: View, follows: bool, options: WriteOptions | None, is_stray: bool = False
     ) -> None:
-        """With `follows`, it reads the latest version. Without `options`, it cannot be written.
+        """With `follows`, reads see the latest version. Without `options`, the grid is read-only.
 
         `is_stray` marks a copy that was made during a transaction, and cannot take part in it.
         """
@@ -81,7 +81,7 @@ class CellArray:
 
     @property
     def _lock(self) -> "threading.RLock":
-        """One for each process, as a fork may copy a lock that another thread holds."""
+        """This process's own lock, as a fork may copy a lock that another thread holds."""
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def _callers_block(self) -> Block | None:
@@ -89,6 +89,7 @@ class CellArray:
         return block if block and block.includes_caller() else None
 
     def _at(self, snapshot: Snapshot) -> tuple[View, Grid]:
+        """Return the view and the grid of a snapshot, reusing the current ones where possible."""
         view, grid = self._now
         if snapshot is view.source:
             return view, grid
@@ -116,7 +117,7 @@ class CellArray:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the grid."""
+        """The shape of the grid."""
         return self._latest()[1].shape
 
     @property
@@ -129,7 +130,7 @@ class CellArray:
 
     @property
     def dtype(self) -> DType:
-        """That of the cells."""
+        """The dtype of the cells' items."""
         return self._latest()[1].dtype
 
     @property
@@ -148,6 +149,10 @@ class CellArray:
         return shape[0]
 
     def _read(self, key: Any, read: Read, of_waiting: Callable[[Array], Any]) -> Any:
+        """Return `read` of the cells that a key picks.
+
+        In a transaction, a cell that is not stored yet is passed to `of_waiting` instead.
+        """
         if self._callers_block() is None:
             return self._read_latest(key, read)
         # A transaction must see the states in their order, so its threads take turns.
@@ -170,6 +175,7 @@ class CellArray:
     def _with_pending(
         self, read: Read, convert: Callable[[Array], Any], view: View, grid: Grid, positions: Ranges
     ) -> Any:
+        """Read cells as the caller's transaction has left them so far."""
         pending = block.assignments if (block := self._callers_block()) else None
         waiting = pending.waiting if pending else {}
         if pending and isinstance(view.source, Snapshot):
@@ -186,11 +192,11 @@ class CellArray:
         return self._read(key, cell_values.cells, lambda cell: cell.copy())
 
     def shapes(self, key: Any = ...) -> Any:
-        """As `z[key]`, with each cell's shape in its place. It reads no values."""
+        """Return what `z[key]` would, with each cell's shape in its place. It reads no values."""
         return self._read(key, cell_values.shapes, lambda cell: cell.shape)
 
     def crop(self, cell: Any, index: Any) -> Any:
-        """`z[cell][index]`, for which it fetches only the chunks that hold the result.
+        """Return `z[cell][index]`, fetching only the chunks that hold the result.
 
         Examples
         --------
@@ -333,9 +339,6 @@ class _Attrs(MutableMapping[str, Any]):
         return repr(self._all())
 
 
-# JOINED: `open_cells`.
-
-
 def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     given: Any = shape
     sizes = tuple(map(operator.index, given if np.iterable(given) else [given]))
@@ -345,7 +348,7 @@ def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
 
 
 def _dtype(dtype: DTypeLike) -> DType:
-    """As in Zarr, `str` stands for text of any length."""
+    """Return the dtype of the cells' items. As in Zarr, `str` stands for text of any length."""
     items: DType = np.dtype(dtype)
     return np.dtypes.StringDType() if items.kind == "U" and not items.itemsize else items
 
@@ -360,15 +363,16 @@ def _check_new_dtype(items: DType) -> None:
 def _to_change(
     store: StoreLike | Dataset, path: str | None, storage_options: Mapping[str, Any] | None
 ) -> Snapshot:
+    """Open a grid for assignments. Another tool's store is refused with advice."""
     try:
         return snapshot_of(store, path, storage_options)
     except NoDatasetError:
         if isinstance(store, Dataset):
             raise
-        # This raises in turn if there is still nothing to read.
+        # If no other tool's data is there either, this raises `NoDatasetError` again.
         source = open_source(locate(store, path, storage_options))
     if isinstance(source, Snapshot):
-        # Another process has just created it.
+        # Another process has just created the dataset.
         return source
     raise PermissionError(
         f'{source.name} was written by another tool, and opens only with mode="r". To change its '
@@ -402,8 +406,8 @@ def open_cells(
         `"r"` reads, and `"r+"` also assigns. `"w-"` creates, `"w"` replaces any dataset that is
         there, and `"a"` creates if need be.
     shape, dtype
-        Those of the grid, and of its cells' items. Creating needs both, and writes no cells. A grid
-        that is there must have them. `str` stands for NumPy's `StringDType`.
+        The grid's shape, and the dtype of its cells' items. Creating needs both, and writes no
+        cells. A grid that is there must have them. `str` stands for NumPy's `StringDType`.
     version
         As in `awkzarr.open`, for reading. By default each read sees the latest.
     path, compression, chunk_bytes, bundle, storage_options
@@ -455,7 +459,7 @@ def open_cells(
     except PlaceTakenError:
         if mode != "a":
             raise
-        # Another process may have just created it.
+        # Another process may have just created the grid.
         with suppress(NoDatasetError):
             return existing()
         raise

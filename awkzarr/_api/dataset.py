@@ -40,41 +40,9 @@ if TYPE_CHECKING:
 
     from awkzarr._display.widget import Explorer
 
-# A consumer may hold a batch for each of its threads.
+# The size of an Arrow batch. It is small, as a consumer may hold one for each of its threads.
 _BATCH_BYTES = 16 << 20
 _ITERATION_ROWS = 4096
-
-
-def lone_name(view: View) -> str:
-    """What to call the one column of rows that are not records."""
-    return view.prefix[-1] if view.prefix else "values"
-
-
-def arrow_reader(view: View, *, portable: bool) -> "pyarrow.RecordBatchReader":
-    """A type that cannot go is refused now. Nothing is read until a batch is asked for."""
-    name, empty = lone_name(view), view.wrap(assembly.build(assembly.empty(view.node)))
-    schema = arrow_out.to_batch(empty, name, portable=portable).schema
-
-    def batches() -> Iterator["pyarrow.RecordBatch"]:
-        for tree in trees(view, view.all, _BATCH_BYTES):
-            yield arrow_out.to_batch(view.exported(tree), name, portable=portable)
-
-    return arrow().RecordBatchReader.from_batches(schema, batches())
-
-
-def _all_rows(view: View) -> ak.Array:
-    with Progress(None, "Reading") as progress:
-        return view.exported(view.tree(view.all, progress))
-
-
-def to_pandas(view: View) -> "pandas.DataFrame":
-    return pandas_frames.to_frame(_all_rows(view), lone_name(view))
-
-
-def to_xarray(view: View) -> "xarray.Dataset":
-    rows = _all_rows(view)
-    rows.attrs = column_attrs.digested(rows.attrs)
-    return xarray_datasets.to_dataset(rows, lone_name(view), view.prefix)
 
 
 class ReadOptions(TypedDict, total=False):
@@ -150,12 +118,12 @@ class Dataset:
 
     @property
     def version(self) -> int | None:
-        """The number of its commit, from 0; None for several stores, or for another tool's."""
+        """The number of this version, from 0. None for several stores, or another tool's store."""
         return self._view.source.version
 
     @property
     def row_numbers(self) -> Ints:
-        """The number that each of its rows has in the whole dataset of its version.
+        """The number that each row has in the whole dataset of the same version.
 
         Examples
         --------
@@ -196,7 +164,7 @@ class Dataset:
         behavior: Mapping[Any, Any] | None = None,
         attrs: Mapping[str, Any] | None = None,
     ) -> ak.Array | ak.Record | ak.contents.Content | ak.record.Record:
-        """Read some or all of it. The arguments are those of `awkzarr.from_zarr`.
+        """Read some or all of the dataset. The arguments are those of `awkzarr.from_zarr`.
 
         Examples
         --------
@@ -227,7 +195,7 @@ class Dataset:
         batch_size: int | None = None,
         progress: bool | None = None,
     ) -> "Dataset":
-        """Some columns and rows, as a Dataset that holds no values.
+        """Return some columns and rows as a Dataset that holds no values.
 
         The arguments are those of `awkzarr.from_zarr`. `where` is judged now, and the numbers of
         the rows are kept. The result can be read in every way, or be passed as `rows=` to any call
@@ -303,7 +271,7 @@ class Dataset:
         batch_size: int | None = None,
         pad: bool = False,
     ) -> Array:
-        """Read it as a NumPy array: plain, structured, masked, or of objects if it is ragged.
+        """Read the dataset as a NumPy array: plain, structured, masked, or of objects if ragged.
 
         Parameters
         ----------
@@ -325,32 +293,32 @@ class Dataset:
         return to_numpy(array, pad=pad, fill_values=view.fill_values())
 
     def to_arrow(self) -> "pyarrow.Table":
-        """Read it as an Arrow table, with the zones, decimals and metadata that it came with.
+        """Read the dataset as an Arrow table, with its zones, decimals and metadata.
 
         Examples
         --------
         >>> awkzarr.to_zarr([{"x": [1, 2]}, {"x": None}], "arrow.zarr").to_arrow().to_pylist()
         [{'x': [1, 2]}, {'x': None}]
         """
-        return arrow_reader(self._view, portable=False).read_all()
+        return _arrow_reader(self._view, portable=False).read_all()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """Stream it to DuckDB, Polars or any other reader of Arrow, in bounded memory."""
-        reader = arrow_reader(self._view, portable=True)
+        """Stream the rows to DuckDB, Polars or any other reader of Arrow, in bounded memory."""
+        reader = _arrow_reader(self._view, portable=True)
         return reader.__arrow_c_stream__(requested_schema)
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """Read it as a frame with a column for each field. Lists of numbers become ndarrays.
+        """Read the dataset as a frame, a column for each field. Lists of numbers become ndarrays.
 
         Examples
         --------
         >>> awkzarr.to_zarr([{"n": 1}, {"n": None}], "frame.zarr").to_pandas()["n"].tolist()
         [1, <NA>]
         """
-        return to_pandas(self._view)
+        return pandas_frames.to_frame(_all_rows(self._view), _lone_name(self._view))
 
     def to_xarray(self) -> "xarray.Dataset":
-        """Read it as an xarray Dataset, with lists as CF's contiguous ragged arrays.
+        """Read the dataset as an xarray Dataset, with lists as CF's contiguous ragged arrays.
 
         Examples
         --------
@@ -358,7 +326,9 @@ class Dataset:
         >>> {name: one.values.tolist() for name, one in ds.to_xarray().items()}
         {'t': [1, 2], 'rowsize': [2, 0]}
         """
-        return to_xarray(self._view)
+        array = _all_rows(self._view)
+        array.attrs = column_attrs.digested(array.attrs)
+        return xarray_datasets.to_dataset(array, _lone_name(self._view), self._view.prefix)
 
     def verify(self, *, progress: bool | None = None) -> VerifyReport:
         """Check every object of the whole dataset, and of each version that has a tag.
@@ -401,7 +371,7 @@ class Dataset:
         return Head(self._view, n)
 
     def describe(self) -> Description:
-        """The statistics of every column, which were stored with it.
+        """Return the statistics of every column, which were stored with the dataset.
 
         No chunk is read, unless `select` has left out rows, or edits have not been compacted: then
         it goes through the rows. Columns of decimals and of ordered categories are always read, for
@@ -567,7 +537,7 @@ class Dataset:
         Parameters
         ----------
         columns
-            Those to show at first, as in `awkzarr.from_zarr`. By default the first 12 fields.
+            The columns to show at first, as in `awkzarr.from_zarr`. By default the first 12 fields.
         where
             The filter to start with, as text or from `awkzarr.expr`. By default all rows are shown.
         start
@@ -618,8 +588,8 @@ class Dataset:
     def __awkward_function__(
         self, function: Callable[..., Any], arrays: object, args: Any, kwargs: Any
     ) -> Any:
-        """Awkward's functions take a Dataset for what `read` returns, and not for an iterable."""
-        # These look at a type or at offsets, and so need none of the other buffers.
+        """Make Awkward's functions treat a Dataset as what `read` returns, not as an iterable."""
+        # These functions look only at a type or at offsets, so no other buffer is read.
         virtual = function in (ak.fields, ak.num, ak.parameters, ak.type)
 
         def read(value: Any) -> Any:
@@ -648,3 +618,25 @@ class Dataset:
 
 def _is_dataset(value: object) -> bool:
     return isinstance(value, Dataset)
+
+
+def _lone_name(view: View) -> str:
+    """Return the name for the one column of a table whose rows are not records."""
+    return view.prefix[-1] if view.prefix else "values"
+
+
+def _arrow_reader(view: View, *, portable: bool) -> "pyarrow.RecordBatchReader":
+    """Return a reader that reads a batch when asked. A type that Arrow lacks is refused at once."""
+    name, empty = _lone_name(view), view.wrap(assembly.build(assembly.empty(view.node)))
+    schema = arrow_out.to_batch(empty, name, portable=portable).schema
+
+    def batches() -> Iterator["pyarrow.RecordBatch"]:
+        for tree in trees(view, view.all, _BATCH_BYTES):
+            yield arrow_out.to_batch(view.exported(tree), name, portable=portable)
+
+    return arrow().RecordBatchReader.from_batches(schema, batches())
+
+
+def _all_rows(view: View) -> ak.Array:
+    with Progress(None, "Reading") as progress:
+        return view.exported(view.tree(view.all, progress))

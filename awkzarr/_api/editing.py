@@ -1,4 +1,4 @@
-"""`delete_rows` and `update_rows`."""
+"""The functions that delete and update rows, and those that add, drop and rename fields."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -88,6 +88,7 @@ def chosen_rows(
     progress: bool | None,
     batch_size: int | None = None,
 ) -> Ranges:
+    """Return the rows that `rows=` and `where=` choose for an edit, which needs one of the two."""
     if rows is None and where is None:
         raise TypeError("choose the rows with rows= or where=; rows=slice(None) means all of them")
     found = chosen(view, plain_rows(rows, view))
@@ -198,10 +199,8 @@ def update_rows(
     return as_dataset(snapshot, store)
 
 
-# JOINED: `add_fields`, `drop_fields` and `rename_fields`.
-
-
 def _new_field(given: object, view: View, types: ComputedTypes, batch_size: int | None) -> NewField:
+    """Convert what the user gave for one new field."""
     is_json = is_json_list(given)
     if isinstance(given, str | Expr) and not is_json:
         return given
@@ -213,6 +212,7 @@ def _new_field(given: object, view: View, types: ComputedTypes, batch_size: int 
 
 
 def _for_rows(values: object, view: View) -> Batch:
+    """Convert values that go with the rows of a view, pairing them by their index if any."""
     if is_scalar(values) and not isinstance(values, str):
         raise TypeError(
             f"{view.name}: a function must give a value for each row, and gave one "

@@ -18,7 +18,7 @@ from awkzarr._core.layout.time_units import DATE_UNITS, unit_of
 
 
 def expr(text: str, /, **values: Any) -> Expr:
-    """An expression whose names may stand for values from your program.
+    """Make an expression whose names may stand for values from your program.
 
     It goes wherever an expression does: as `where=`, in `add_fields`, and as a value in
     `update_rows`, where a plain string is text. The values are copied now, and are never pasted
@@ -57,6 +57,7 @@ def expr(text: str, /, **values: Any) -> Expr:
 
 
 def _bound(value: Any) -> checking.Bound:
+    """Check and copy one value of `expr`, as the scalar or the list that a filter takes."""
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value[()]
     if value is None or value is np.ma.masked:
@@ -89,7 +90,7 @@ def _bound(value: Any) -> checking.Bound:
 
 
 def _of_items(items: Iterable[Any]) -> Listed:
-    """Each type by itself, as no one column holds both 2**53 + 1 and 0.5."""
+    """Convert a list's items a type at a time, as no one column holds both 2**53 + 1 and 0.5."""
     by_type: defaultdict[object, list[Any]] = defaultdict(list)
     for item in items:
         by_type[item.dtype.str if isinstance(item, np.generic) else type(item)].append(item)
@@ -104,7 +105,7 @@ def _of_items(items: Iterable[Any]) -> Listed:
 
 
 def _of_array(data: object) -> Listed:
-    """The values mean what they would in a dataset."""
+    """Convert many values through the adapters, so that they mean what they would in a dataset."""
     if not isinstance(array := inputs.whole(data), ak.Array):
         raise TypeError("an expression takes numbers, times and strings, and no record")
     found = checking.listed(split(array.layout))

@@ -46,13 +46,13 @@ def _loaded(data: Any) -> Any:
     return {name: _loaded(one) for name, one in data.items()} if isinstance(data, dict) else data
 
 
-# JOINED: What a copy inherits from the dataset that its rows come from.
-
-
 def settings_of_view(view: View) -> StoredSettings:
-    """By the view's own names for its columns. Of several stores, the first counts."""
+    """Return the settings that a copy of a view inherits, by the view's names for its columns.
+
+    Of several stores, the first counts.
+    """
     if view.origin is not None:
-        # Its columns have been rearranged, so only an encoding of all values still applies.
+        # The view's columns are rearranged, so only an encoding of all values still applies.
         return settings_of_view(view.origin).moved(lambda path: None if path else path)
     source = view.source
     while isinstance(source, Concatenation):
@@ -63,17 +63,15 @@ def settings_of_view(view: View) -> StoredSettings:
 
 
 def source_settings(data: object) -> StoredSettings | None:
-    """None unless the data that a user gave to a write is stored already."""
+    """Return the settings of a Dataset or a CellArray that is copied, and None for other data."""
     data = data.dataset if isinstance(data, CellArray) else data
     return settings_of_view(data._view) if isinstance(data, Dataset) else None
 
 
 def options_for(data: object, options: WriteOptions) -> WriteOptions:
+    """Return the options for writing some data. A copy inherits the settings of its source."""
     source = source_settings(data)
     return options if source is None else options.copying(source)
-
-
-# JOINED: From what users pass as `data` to batches.
 
 
 def as_batch(
@@ -83,10 +81,10 @@ def as_batch(
     pack: bool = True,
     unnamed_index: UnnamedIndex = False,
 ) -> Batch:
-    """All of the data, in memory.
+    """Return all of the data as one batch in memory.
 
-    `unnamed_index` is None for rows that create a dataset, and `unnamed_index_of` the dataset's
-    attrs for rows that join one.
+    `unnamed_index` is None for rows that create a dataset. For rows that join one, it is that
+    dataset's rule.
     """
     return _batch(data, whole(data, unnamed_index), fill_value, pack=pack)
 
@@ -98,7 +96,7 @@ def as_batches(
     pack: bool = True,
     unnamed_index: UnnamedIndex = False,
 ) -> Iterator[Batch]:
-    """One batch, or several if the data is not in memory and may not fit there."""
+    """Return the data as one batch, or as several if it is not in memory and may not fit there."""
     if not pack:
         return iter([as_batch(data, fill_value, pack=False, unnamed_index=unnamed_index)])
     arrays = in_batches(data, unnamed_index)
@@ -106,7 +104,7 @@ def as_batches(
 
 
 def with_attrs(batch: Batch, attrs: Mapping[str, Any] | None) -> Batch:
-    """A batch with some attrs added to its own. An append sets only these on the dataset."""
+    """Return a batch with the user's attrs added to its own. An append sets only the user's."""
     if attrs is None:
         return batch
     if not isinstance(attrs, Mapping):

@@ -1,4 +1,4 @@
-"""`history`, `restore`, `tag` and `untag`."""
+"""The functions for a dataset's versions, tags and attrs, and those that keep it tidy and sound."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -28,7 +28,7 @@ from awkzarr._core.write.options import PART_BYTES, ChunkBytes, Compression, Enc
 from awkzarr._core.write.transaction import Change
 from awkzarr._display.history import History, Version
 
-#: What a command line takes for a version's number, and so no tag may look like.
+#: The command line takes such text for a version's number, so no tag may match it.
 NUMBER = re.compile(r"[-+]?[0-9]+")
 _LONGEST_TAG = 200
 
@@ -39,7 +39,7 @@ def history(
     path: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> History:
-    """Every version of a dataset, up to the latest. It reads the commit log and no part.
+    """List every version of a dataset, up to the latest. It reads the commit log and no part.
 
     Examples
     --------
@@ -66,7 +66,8 @@ def history(
 
 
 def _commit(snapshot: Snapshot, change_after: Callable[[Manifest], Change]) -> Snapshot:
-    # Its own `with` would report a version that is gone as a conflict.
+    """Commit the change that `change_after` makes from the latest state."""
+    # The transaction's own `with` would report a version that is gone as a conflict.
     with closing(begin_change(snapshot.store, snapshot.state)) as transaction:
         return snapshot.at(transaction.commit(change_after(existing(transaction.state))))
 
@@ -169,9 +170,6 @@ def untag(
     return as_dataset(_commit(opened, lambda _: RemoveTag(opened.name, name)), store)
 
 
-# JOINED: `update_attrs` and `compact`.
-
-
 def update_attrs(
     store: StoreLike | Dataset,
     attrs: Mapping[str, Any],
@@ -238,9 +236,6 @@ def compact(
         return as_dataset(compaction.compact(snapshot, options, part_bytes, bar), store)
 
 
-# JOINED: `vacuum` and `purge`, which delete what a dataset no longer needs.
-
-
 def vacuum(
     store: StoreLike | Dataset,
     *,
@@ -251,8 +246,8 @@ def vacuum(
 ) -> VacuumReport:
     """Delete the parts that only earlier versions need, and those of failed writes.
 
-    It spares what a tag reaches, and whatever a damaged record may name. The report's `notes` say
-    what stays, and why. A Dataset of a version that it removes raises `StaleDatasetError`.
+    It spares what a tag reaches, and whatever a damaged document may name. The report's `notes`
+    say what stays, and why. A Dataset of a version that it removes raises `StaleDatasetError`.
 
     Parameters
     ----------
@@ -314,9 +309,6 @@ def purge(
         return purging.purge(snapshot, older_than, bar)
 
 
-# JOINED: `repair`.
-
-
 def repair(
     store: StoreLike | Dataset,
     *,
@@ -325,7 +317,7 @@ def repair(
     path: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> RepairReport:
-    """Find what can be kept of a dataset with a gap in its log, a damaged record or lost parts.
+    """Find what can be kept of a dataset with a gap in its log, a damaged document or lost parts.
 
     It deletes nothing. A part for which it finds no place stays in the store, and `vacuum`
     spares it. Rows whose values are lost are left out. If the rows are lists or ndarrays, and so

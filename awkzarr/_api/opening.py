@@ -1,4 +1,4 @@
-"""`open` and `from_zarr`."""
+"""`open` and `from_zarr`, and how other functions open their `store` argument."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,9 +27,6 @@ from awkzarr._core.storage.location import Location, StoreLike, locate
 from awkzarr._core.storage.store import Store
 from awkzarr._core.write.destination import check_writable, no_dataset_error
 
-# JOINED: Finds out what a place holds, and gives the source that reads it.
-
-
 #: One store, a pattern that matches several, or a list of those.
 Stores = StoreLike | Sequence[StoreLike] | Iterator[StoreLike]
 
@@ -42,7 +39,7 @@ def open_stores(
     evolve: bool = False,
     version: VersionName | None = None,
 ) -> Source:
-    """What `awkzarr.open` reads."""
+    """Return the source that reads one store, or several end to end."""
     is_list = isinstance(stores, Sequence | Iterator) and not isinstance(stores, str | bytes)
     given: list[Any] = list(stores) if is_list else [stores]  # type: ignore[arg-type]
     if not given:
@@ -64,12 +61,13 @@ def open_stores(
 
 
 def open_source(location: Location, version: VersionName | None = None) -> Source:
-    """A dataset, or ragged data that another tool wrote."""
+    """Return the source for a dataset, or for ragged data that another tool wrote."""
     store = location.store
     try:
         state = load(store, reading=True)
     except PermissionError:
-        # A bucket that cannot be listed forbids any absent key, such as a Zarr 2 store's zarr.json.
+        # A bucket that cannot be listed answers "forbidden" for any absent key, such as the
+        # zarr.json that a Zarr 2 store lacks.
         if (foreign := open_foreign(store, parent=location.parent())) is None:
             raise
     else:
@@ -84,7 +82,7 @@ def open_source(location: Location, version: VersionName | None = None) -> Sourc
 
 
 def open_snapshot(location: Location) -> Snapshot:
-    """A dataset of ours, to be changed."""
+    """Open the latest version of an awkzarr dataset, in order to change it."""
     store = location.store
     if (state := load(store)) is None:
         raise nothing_there(store)
@@ -146,7 +144,7 @@ def view_of(
     *,
     evolve: bool = False,
 ) -> View:
-    """For the functions that take a Dataset in place of a store."""
+    """Return the view for a `store` argument that is to be read, and may be a Dataset."""
     if not isinstance(store, Dataset):
         store = open(
             store, path=path, storage_options=storage_options, version=version, evolve=evolve
@@ -250,12 +248,10 @@ def from_zarr(
     )
 
 
-# JOINED: What the functions that change a dataset share: each takes a store or a Dataset.
-
-
 def snapshot_of(
     store: StoreLike | Dataset, path: str | None, storage_options: Mapping[str, Any] | None
 ) -> Snapshot:
+    """Return the snapshot for a `store` argument that is to be changed, and may be a Dataset."""
     if not isinstance(store, Dataset):
         location = locate(store, path, storage_options)
         check_writable(location.store)
@@ -271,5 +267,5 @@ def behavior_of(store: StoreLike | Dataset) -> Behavior | None:
 
 
 def as_dataset(snapshot: Snapshot, store: StoreLike | Dataset) -> Dataset:
-    """With the behavior of the Dataset that was passed as the store, if one was."""
+    """Return a change's result as a Dataset. If `store` was a Dataset, its behavior is kept."""
     return Dataset(View(snapshot, behavior=behavior_of(store)))

@@ -37,20 +37,21 @@ from awkzarr._core.write.rows import NO_HEADER, RowWrite
 from awkzarr._core.write.transaction import Change
 from awkzarr._core.write.uncommitted import Uncommitted
 
-# A transaction writes a patch once its cells take so much, counting this for each cell besides.
+# A transaction stores its waiting cells as a patch once they take `_WAITING_BYTES`. Each cell
+# counts as its values plus `_CELL_BYTES`.
 _WAITING_BYTES = 32 << 20
 _CELL_BYTES = 256
-# Up to so many patches, listing them in each commit costs less than merging them would. Writers
-# that fill a grid side by side would also each merge the same ones.
+# Up to this many patches, listing them in each commit costs less than merging them. Writers that
+# fill a grid side by side would also each merge the same patches.
 _UNMERGED_PATCHES = 100
 
-#: A mark for each block that the running code is in, or that created its asyncio task.
+#: A mark for each `with` block that the running code is in, or that created its asyncio task.
 _ENTERED: ContextVar[frozenset[object]] = ContextVar("awkzarr_transactions", default=frozenset())
 _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 
 
 def _as_scalar(tree: Tree) -> Tree:
-    """The one cell of a grid without axes."""
+    """Mark a tree of one cell as a grid without axes."""
     node = tree.node.replace(parameters=tree.node.parameters | {SCALAR: True})
     return Tree(node, tree.length, tree.buffers, tree.children)
 
@@ -58,7 +59,10 @@ def _as_scalar(tree: Tree) -> Tree:
 def create(
     location: Location, mode: Mode, shape: tuple[int, ...], no_cells: Tree, options: WriteOptions
 ) -> Snapshot:
-    """Every cell is None. The index that says so is a constant array, which has no chunks."""
+    """Create a grid whose cells are all None. `no_cells` is an empty tree with the cells' form.
+
+    The index that marks the cells as missing is a constant array, so no chunks are stored.
+    """
     if math.prod(size or 1 for size in shape) > MAX_LENGTH:
         raise ValueError(f"a grid can have at most {MAX_LENGTH:,} cells")
     length, unit = shape[0] if shape else 1, math.prod(shape[1:])
@@ -89,7 +93,7 @@ class _WithAttrs:
 
     cells: Change
     attrs: SetAttrs
-    #: Raises if a state no longer has the same grid.
+    #: Raises `ConflictError` if a state no longer has the same grid.
     follow: Callable[[Manifest], None]
 
     def commit_for(self, state: Manifest | None) -> Commit:
@@ -98,9 +102,9 @@ class _WithAttrs:
 
 
 class Assignments:
-    """Cells and attrs on their way into one commit.
+    """Assignments to cells and attrs that become one commit.
 
-    They are named by their positions, so a commit that may move rows meanwhile is a conflict.
+    Cells are named by their positions, so another writer's commit that may move rows is a conflict.
     """
 
     def __init__(
@@ -122,7 +126,7 @@ class Assignments:
         #: The latest state in which the positions are known to name the same cells.
         self._snapshot = snapshot
         self._joining = Joining.start(snapshot.store, snapshot.state, evolve=True)
-        #: The ordered positions of each patch that is written, and its values.
+        #: For each stored patch, the ordered positions of its cells and the part with its values.
         self._written: list[tuple[Ranges, PartEntry]] = []
         self._row_sets: dict[tuple[int, tuple[RowSet, ...]], RowSet] = {}
         #: The cells that are not written yet, by their positions.
@@ -132,7 +136,7 @@ class Assignments:
         self.attrs: SetAttrs | None = None
 
     def follow(self, state: Manifest) -> None:
-        """Go on to a later state, or raise `ConflictError`. An earlier one is passed over."""
+        """Move on to a later state, or raise `ConflictError`. An earlier state is ignored."""
         known = self._snapshot
         if state.commit <= known.state.commit:
             return
@@ -169,7 +173,7 @@ class Assignments:
             self.waiting, self._waiting_bytes = {}, 0
 
     def write(self, positions: Ranges, cells: Array) -> None:
-        """Of several cells for one position, the last counts."""
+        """Convert, join and store cells as a patch. Of several for one position, the last wins."""
         if not positions.count:
             return
         if not positions.ordered:
@@ -186,11 +190,12 @@ class Assignments:
         joining = transaction.with_state(joined)
         settings = RowWrite(transaction, "a", self._options).settings(joining.node)
         part = transaction.write(tree, settings, SILENT)
-        # What was written stands in for the cells, so that they need not stay in memory.
+        # The stored part takes the place of the cells, so that they need not stay in memory.
         self._joining = joining.with_last(grids.in_grid(part.own_tree, self._inner))
         self._written.append((positions, part.entry))
 
     def _patches(self, state: Manifest) -> Sequence[Patch]:
+        """Return the stored patches, with positions counted among the base rows of a state."""
         self.follow(state)
         deletions, patches, unit = state.edits.deletions, [], math.prod(self._inner)
         for number, (positions, values) in enumerate(self._written):
@@ -202,7 +207,7 @@ class Assignments:
         return patches
 
     def so_far(self, latest: Snapshot) -> Snapshot:
-        """The dataset with the patches that are written, as if they were committed now."""
+        """Return the dataset as it would be if the stored patches were committed now."""
         self.follow(latest.state)
         if not self._written:
             return latest
@@ -241,7 +246,10 @@ class Assignments:
 
 
 class Block:
-    """One transaction of a grid. The grid's lock guards all but `includes_caller`."""
+    """The `with` block of `CellArray.transaction`: who takes part in it, and how it ends.
+
+    The CellArray's lock guards every method but `includes_caller`.
+    """
 
     def __init__(self, assignments: Assignments, where: str) -> None:
         self.assignments = assignments
@@ -250,16 +258,17 @@ class Block:
         )
         self._thread, self._task = threading.current_thread(), _current_task()
         self._earlier_threads, self._mark = set(threading.enumerate()), object()
-        #: How many assignments came from threads that may not know of the block: those that took
-        #: part, and those that were commits of their own.
+        #: How many assignments came from threads that may not know of the block: `_taken_in` became
+        #: part of it, and `_left_out` were commits of their own.
         self._taken_in = self._left_out = 0
         _ENTERED.set(_ENTERED.get() | {self._mark})
 
     def includes_caller(self) -> bool:
-        """False for a thread or an asyncio task that was at other work when the block began.
+        """Whether the calling thread or asyncio task takes part in the block.
 
-        Python does not tell who started a thread or gave a pool its work. So all threads that are
-        younger than the block count as its own, and so do the workers of every pool.
+        One that was at other work when the block began does not. Python does not tell who started a
+        thread or gave a pool its work. So all threads that are younger than the block take part,
+        and so do the workers of every pool.
         """
         if self._mark in _ENTERED.get():
             return True
@@ -268,7 +277,7 @@ class Block:
         return thread not in self._earlier_threads or _works_for_a_pool()
 
     def count_held(self) -> None:
-        """The caller has made an assignment that waits for the block's commit."""
+        """Count an assignment by the caller that waits for the block's commit."""
         self.uncommitted.count += 1
         is_own = self._mark in _ENTERED.get() or threading.current_thread() is self._thread
         self._taken_in += not is_own

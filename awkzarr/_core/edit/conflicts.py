@@ -1,4 +1,4 @@
-"""Follows the rows of an edit through the commits that other writers have made meanwhile."""
+"""Checks whether an edit still applies after the commits that other writers have made meanwhile."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -19,6 +19,8 @@ from awkzarr._core.read.snapshot import Snapshot, load_row_sets
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.store import Store
 
+_STRETCH_BYTES = 16 << 20
+
 
 def keeps_rows(store: Store, before: Manifest, after: Manifest) -> bool:
     """Whether each row of a state has the same number and the same fields in a later one."""
@@ -34,13 +36,13 @@ def keeps_rows(store: Store, before: Manifest, after: Manifest) -> bool:
 
 
 class Target(NamedTuple):
-    """The rows that an edit is for, as ordered base rows of one state."""
+    """The rows that an edit is for, as ordered base rows: numbered before any deletion applies."""
 
     snapshot: Snapshot
     rows: Ranges
 
     def followed_to(self, latest: Manifest) -> "Target":
-        """The same rows in a later state. `ConflictError` if they may have changed on the way."""
+        """Return the same rows in a later state. Raise `ConflictError` if they may have changed."""
         target = self
         for step in replay_between(self.snapshot.store, self.snapshot.state, latest):
             commit, token = step.commit, target.snapshot.token
@@ -52,12 +54,13 @@ class Target(NamedTuple):
         return target._replace(snapshot=self.snapshot.at(latest))
 
     def _after(self, commit: Commit) -> Ranges:
+        """Return the rows' numbers after one more commit, or raise `ConflictError`."""
         if commit.form and commit.replace:
             raise self._conflict("changed its fields")
         if commit.edits is None:
             return self.rows
         if commit.action == COMPACT:
-            # The rows that were left are now the base rows.
+            # A compaction applies the deletions, so the remaining rows become the base rows.
             return self.rows.within(self.snapshot.row_map.base)
         own = [(one, 1) for one in commit.edits.deletions[-1:] if commit.action == DELETE]
         if commit.action == UPDATE:
@@ -76,18 +79,12 @@ class Target(NamedTuple):
         )
 
 
-# JOINED: An array must not replace a field that another writer has changed since the array was
-# made.
-
-
-_STRETCH_BYTES = 16 << 20
-
-
 def check_columns_unchanged(
     opened: Snapshot, latest: Snapshot, names: Iterable[str | Path]
 ) -> None:
-    """`ConflictError` unless some columns, or their absence, are the same in two states.
+    """Raise `ConflictError` unless some columns, or their absence, are the same in two states.
 
+    An array must not replace a field that another writer has changed since the array was computed.
     The states have the same rows. No commit says which fields it replaced, so values are compared.
     """
     if keeps_rows(opened.store, opened.state, latest.state):
@@ -97,7 +94,7 @@ def check_columns_unchanged(
         try:
             path = columns.path_of(then, name, opened.name, may_be_new=True)
         except KeyError:
-            # It lies inside another new field, or is a mistake that is reported later.
+            # The name leads into another new field, or is a mistake that is reported later.
             continue
         existed = bool(then.at(path))
         is_same = now.at(path[:-1]) and existed == bool(now.at(path))

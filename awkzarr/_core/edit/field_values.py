@@ -27,27 +27,163 @@ from awkzarr._core.read.view import View
 from awkzarr._core.threads import cached_property
 from awkzarr._core.write.rows import Batch
 
-# JOINED: Takes logical types off values that awkward has computed, unless the types are still true.
-#
-# Awkward carries parameters through arithmetic, so metres over seconds would stay metres, and the
-# difference of two months a month. Nothing in a result tells how it was made. So a type that may be
-# inherited from a column stays only on values that are found to be that column's own.
-
-
-#: Whether a layout that has a type holds values of a column with that type.
+#: Tells whether a layout holds the values of one of the dataset's columns with a logical type.
 _IsFromColumn = Callable[[Layout, LogicalType], bool]
 
 _FIRST_ROWS = 64
+_NO_ROWS = Ranges.between(0, 0)
+
+
+class Scalar(NamedTuple):
+    """One value for every row."""
+
+    #: The value, as a tree of one row.
+    tree: Tree
+
+
+class Function(NamedTuple):
+    """A user's function from an array of rows to a value for each row."""
+
+    call: Callable[[ak.Array], object]
+    #: The adapter: makes a batch of what `call` returns, given the view of the rows that it got.
+    convert: Callable[[object, View], Batch]
+    batch_size: int | None
+
+
+#: What the values of a new field can come from. A string is an expression.
+NewField = Batch | Scalar | Function | str | Expr
+
+
+class FieldValues:
+    """Gives a field's values for the rows of one part after another."""
+
+    #: If True, a value that is not in a list is repeated for each item of the field's lists.
+    broadcast = False
+    fill_values: FillValues
+
+    def __init__(self, view: View, name: str) -> None:
+        """`name` is what an error calls the field."""
+        self._view, self._name, self.fill_values = view, f"{view.name}: {name}", []
+
+    def skip_to(self, row: int) -> None:
+        """Note that the values of the rows before `row` will not be asked for."""
+
+    def of(self, part: int, rows: Ranges) -> Piece:
+        """Return the values for `rows`, which are all the rows in the part with this number."""
+        raise NotImplementedError
+
+    def _check_length(self, tree: Tree, length: int, what: str) -> None:
+        if tree.length != length:
+            raise ValueError(f"{self._name} has {tree.length:,} rows, and {what} has {length:,}")
+
+    def _joined(self, trees: list[Tree]) -> Tree:
+        return concatenated(trees, f"{self._name} differs from batch to batch: ")
+
+
+def field_values(given: NewField, view: View, name: str) -> FieldValues:
+    """Return the source of a new field's values. `view` must be of a whole dataset."""
+    if isinstance(given, Function):
+        return _FromFunction(given, view, name)
+    if isinstance(given, Batch | Scalar):
+        return _FromMemory(given, view, name)
+    return _FromExpression(given, view, name)
+
+
+class _FromMemory(FieldValues):
+    def __init__(self, given: Batch | Scalar, view: View, name: str) -> None:
+        super().__init__(view, name)
+        self._tree, self.broadcast = given.tree, isinstance(given, Scalar)
+        if isinstance(given, Batch):
+            self._check_length(given.tree, view.length, "the dataset")
+            self.fill_values = given.header.fill_values
+
+    def of(self, part: int, rows: Ranges) -> Piece:
+        rows = Ranges.at(np.zeros(rows.count, np.int64)) if self.broadcast else rows
+        return Piece(self._tree, rows)
+
+
+class _FromExpression(FieldValues):
+    broadcast = True
+
+    def __init__(self, given: str | Expr, view: View, name: str) -> None:
+        super().__init__(view, name)
+        self._expression = Expression(given, view.node, view.name, partial(selecting.scan, view))
+        self._last: Tree | None = None
+
+    def of(self, part: int, rows: Ranges) -> Piece:
+        # A result for no rows may have another type, so an earlier result is used instead.
+        if rows.count or self._last is None:
+            view, size, node = self._view, selecting.EXPRESSION_BYTES, self._expression.node
+            batches = planned(view, rows, size, node) if rows.count else [rows]
+            trees = (t for some in batches for t in bounded_trees(view, some, size, node))
+            self._last = self._joined(list(map(self._expression.values, trees)))
+        return Piece(self._last, Ranges.between(0, rows.count))
+
+
+class _FromFunction(FieldValues):
+    """Calls a function once for each batch, in order, and keeps each part's values until asked."""
+
+    def __init__(self, given: Function, view: View, name: str) -> None:
+        super().__init__(view, name)
+        call = partial(ComputedTypes(view).of_function, given.call)
+        self._function, self._convert = RowFunction(call, view, given.batch_size), given.convert
+        self._size, self._next_row = given.batch_size or max(view.length, 1), 0
+        self._shares: defaultdict[int, list[Tree]] = defaultdict(list)
+        self._last: Tree | None = None
+
+    def skip_to(self, row: int) -> None:
+        self._next_row = row - row % self._size
+
+    def of(self, part: int, rows: Ranges) -> Piece:
+        view = self._view
+        if self._size >= view.length or not rows.count:
+            # A result for no rows may have another type, so an earlier result is used instead.
+            if self._last is None:
+                self._last = self._called(view.all if self._size >= view.length else _NO_ROWS)
+            return Piece(self._last, rows)
+        while self._next_row < rows.runs[1][-1]:
+            batch = view.all.cut(self._next_row, self._next_row + self._size)
+            self._last = self._called(batch)
+            self._share_out(batch, self._last)
+            self._next_row += batch.count
+        return self._joined(self._shares.pop(part)).all()
+
+    def _called(self, rows: Ranges) -> Tree:
+        batch = self._function.answer(rows, self._convert)
+        self._check_length(batch.tree, rows.count, "the array that its function got")
+        self.fill_values = updated_fill_values(batch.header.fill_values, self.fill_values)
+        # A categorical that the function has masked or cut still has the lost values as categories.
+        has_categories = has_unordered_categories(self._view.node)
+        return only_used_categories(batch.tree) if has_categories else batch.tree
+
+    def _share_out(self, batch: Ranges, values: Tree) -> None:
+        """Split the values for a batch of rows among the parts that hold those rows."""
+        snapshot, stored = self._view.source, self._view.located(batch)
+        assert isinstance(snapshot, Snapshot)
+        bounds = snapshot.bounds
+        for part in np.flatnonzero(np.diff(stored.cover().rank(bounds))).tolist():
+            share = stored.ranks_among(Ranges.between(int(bounds[part]), int(bounds[part + 1])))
+            self._shares[part].append(values if share.count == batch.count else take(values, share))
 
 
 class ComputedTypes:
-    """For the new fields of one dataset. Data that is not awkward's passes unchanged."""
+    """Takes logical types off values that Awkward has computed, unless the types are still true.
+
+    Awkward carries parameters through arithmetic, so metres over seconds would stay metres, and the
+    difference of two months a month. Nothing in a result tells how it was made. So a type that may
+    come from one of the dataset's columns stays only on values that are found to be that column's
+    own.
+
+    Data that is not Awkward's passes unchanged. The adapters make all data Awkward's, so this check
+    comes before them.
+    """
 
     def __init__(self, view: View) -> None:
         self._view = view
 
     @cached_property
     def _columns(self) -> dict[LogicalType, list[Path]]:
+        """The paths of the columns that have each logical type which arithmetic may make false."""
         found: dict[LogicalType, list[Path]] = {}
         for node, path, _ in walk_paths(self._view.node):
             for kind in logical.all_of(node.parameters):
@@ -56,7 +192,11 @@ class ComputedTypes:
         return found
 
     def of_function(self, function: Callable[[ak.Array], object], rows: ak.Array) -> object:
-        """A function's result. A column that it returns unchanged has the very buffers it got."""
+        """Call a function on rows, and return its result with only the true types.
+
+        A column that the function returns unchanged is known by its buffers, which are the same
+        objects.
+        """
         given = rows.layout
 
         def is_from_column(values: Layout, kind: LogicalType) -> bool:
@@ -66,10 +206,11 @@ class ComputedTypes:
         return self._checked(function(rows), is_from_column)
 
     def of_array(self, values: object) -> object:
-        """Values for all rows. Only reading a column tells whether they are that column's."""
+        """Return values for all rows with only the true types. Columns are read to compare them."""
         return self._checked(values, self._is_stored)
 
     def _is_stored(self, values: Layout, kind: LogicalType) -> bool:
+        """Whether values are those of a stored column with a logical type."""
         view = self._view
 
         def read(path: Path, rows: Ranges) -> Iterator[Layout]:
@@ -137,7 +278,7 @@ def _numbers(layout: Layout) -> list[Array]:
 
 
 def _owner(array: Array) -> object:
-    """What owns the memory of an array. Unlike an address, it is telling for empty arrays too."""
+    """Return the array that owns an array's memory. Unlike an address, it suits empty arrays."""
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array
@@ -149,7 +290,7 @@ def _is_text(layout: Layout) -> bool:
 
 
 def _can_have(layout: Layout, kind: LogicalType) -> bool:
-    """A comparison gives booleans, and a difference of times a duration."""
+    """Whether a layout's dtype suits a type. A comparison of times, for example, gives booleans."""
     kinds = {leaf.dtype.kind for leaf in _leaves(layout)}
     if kind.stored_as is Kind.DATETIME:
         return kinds <= {"M"}
@@ -169,9 +310,9 @@ def _is_among(
     columns: Iterable[Layout],
     is_same: Callable[[Array, Array], bool],
 ) -> bool:
-    """Whether values are those of one of some columns, or for codes, a choice from one.
+    """Whether values equal one of some columns, or if they are codes, all occur in one.
 
-    Numbers with plain units are not searched for, since a quotient may be among them by chance.
+    Numbers with plain units must be equal, since a quotient may occur in a column by chance.
     """
     ours = _numbers(values)
     for column in columns:
@@ -179,138 +320,8 @@ def _is_among(
             pairs = list(zip(ours, _numbers(column), strict=True))
             if all(is_same(*pair) for pair in pairs):
                 return True
-            # A product of zeros is among them too.
+            # Values that are all zero prove nothing: multiplying by zero gives them too.
             is_telling = _is_coded(kind) and any(map(np.count_nonzero, ours))
             if is_telling and all(np.isin(*pair).all() for pair in pairs):
                 return True
     return False
-
-
-_NO_ROWS = Ranges.between(0, 0)
-
-
-class Scalar(NamedTuple):
-    #: Of one row.
-    tree: Tree
-
-
-class Function(NamedTuple):
-    call: Callable[[ak.Array], object]
-    #: Makes a batch of what `call` returns, given the view of the rows that it got.
-    convert: Callable[[object, View], Batch]
-    batch_size: int | None
-
-
-#: A string is an expression.
-NewField = Batch | Scalar | Function | str | Expr
-
-
-class FieldValues:
-    """Gives a field's values for the rows of one part after another."""
-
-    #: A value from outside a list stands for each of its items.
-    broadcast = False
-    fill_values: FillValues
-
-    def __init__(self, view: View, name: str) -> None:
-        """`name` is what an error calls the field."""
-        self._view, self._name, self.fill_values = view, f"{view.name}: {name}", []
-
-    def skip_to(self, row: int) -> None:
-        """Says that the values of earlier rows will not be asked for."""
-
-    def of(self, part: int, rows: Ranges) -> Piece:
-        """`rows` are all the rows whose values lie in the part with this number."""
-        raise NotImplementedError
-
-    def _check_length(self, tree: Tree, length: int, what: str) -> None:
-        if tree.length != length:
-            raise ValueError(f"{self._name} has {tree.length:,} rows, and {what} has {length:,}")
-
-    def _joined(self, trees: list[Tree]) -> Tree:
-        return concatenated(trees, f"{self._name} differs from batch to batch: ")
-
-
-def field_values(given: NewField, view: View, name: str) -> FieldValues:
-    """`view` is of a whole dataset."""
-    if isinstance(given, Function):
-        return _FromFunction(given, view, name)
-    if isinstance(given, Batch | Scalar):
-        return _FromMemory(given, view, name)
-    return _FromExpression(given, view, name)
-
-
-class _FromMemory(FieldValues):
-    def __init__(self, given: Batch | Scalar, view: View, name: str) -> None:
-        super().__init__(view, name)
-        self._tree, self.broadcast = given.tree, isinstance(given, Scalar)
-        if isinstance(given, Batch):
-            self._check_length(given.tree, view.length, "the dataset")
-            self.fill_values = given.header.fill_values
-
-    def of(self, part: int, rows: Ranges) -> Piece:
-        rows = Ranges.at(np.zeros(rows.count, np.int64)) if self.broadcast else rows
-        return Piece(self._tree, rows)
-
-
-class _FromExpression(FieldValues):
-    broadcast = True
-
-    def __init__(self, given: str | Expr, view: View, name: str) -> None:
-        super().__init__(view, name)
-        self._expression = Expression(given, view.node, view.name, partial(selecting.scan, view))
-        self._last: Tree | None = None
-
-    def of(self, part: int, rows: Ranges) -> Piece:
-        # No rows say little of the type, so the values of earlier rows stand in.
-        if rows.count or self._last is None:
-            view, size, node = self._view, selecting.EXPRESSION_BYTES, self._expression.node
-            batches = planned(view, rows, size, node) if rows.count else [rows]
-            trees = (t for some in batches for t in bounded_trees(view, some, size, node))
-            self._last = self._joined(list(map(self._expression.values, trees)))
-        return Piece(self._last, Ranges.between(0, rows.count))
-
-
-class _FromFunction(FieldValues):
-    """Calls the function once for each batch, in order, and keeps each part's share until asked."""
-
-    def __init__(self, given: Function, view: View, name: str) -> None:
-        super().__init__(view, name)
-        call = partial(ComputedTypes(view).of_function, given.call)
-        self._function, self._convert = RowFunction(call, view, given.batch_size), given.convert
-        self._size, self._next_row = given.batch_size or max(view.length, 1), 0
-        self._shares: defaultdict[int, list[Tree]] = defaultdict(list)
-        self._last: Tree | None = None
-
-    def skip_to(self, row: int) -> None:
-        self._next_row = row - row % self._size
-
-    def of(self, part: int, rows: Ranges) -> Piece:
-        view = self._view
-        if self._size >= view.length or not rows.count:
-            # No rows say little of the type, so the values of earlier rows stand in.
-            if self._last is None:
-                self._last = self._called(view.all if self._size >= view.length else _NO_ROWS)
-            return Piece(self._last, rows)
-        while self._next_row < rows.runs[1][-1]:
-            batch = view.all.cut(self._next_row, self._next_row + self._size)
-            self._last = self._called(batch)
-            self._share_out(batch, self._last)
-            self._next_row += batch.count
-        return self._joined(self._shares.pop(part)).all()
-
-    def _called(self, rows: Ranges) -> Tree:
-        batch = self._function.answer(rows, self._convert)
-        self._check_length(batch.tree, rows.count, "the array that its function got")
-        self.fill_values = updated_fill_values(batch.header.fill_values, self.fill_values)
-        # A categorical that the function has masked or cut still has the lost values as categories.
-        has_categories = has_unordered_categories(self._view.node)
-        return only_used_categories(batch.tree) if has_categories else batch.tree
-
-    def _share_out(self, batch: Ranges, values: Tree) -> None:
-        snapshot, stored = self._view.source, self._view.located(batch)
-        assert isinstance(snapshot, Snapshot)
-        bounds = snapshot.bounds
-        for part in np.flatnonzero(np.diff(stored.cover().rank(bounds))).tolist():
-            share = stored.ranks_among(Ranges.between(int(bounds[part]), int(bounds[part + 1])))
-            self._shares[part].append(values if share.count == batch.count else take(values, share))

@@ -1,5 +1,7 @@
-"""A change of fields gives every part a successor: a new record, which points to the arrays that
-stay as they are.
+"""Adds, replaces, drops and renames fields.
+
+A change of fields gives every part a successor: a new part whose document points to the arrays that
+stay as they are. Only new values are stored, unless a part has to be rewritten.
 """
 
 import math
@@ -42,27 +44,31 @@ from awkzarr._core.write.rows import Batch
 from awkzarr._core.write.transaction import Transaction
 
 _MOST_TRIES = 100
+_ADD_FIELDS = "add fields"
+
 
 #: Field names joined by dots, or a tuple of them.
 FieldName = str | tuple[str, ...]
 
 
 class Successor(NamedTuple):
+    """The new part that takes the place of an old one."""
+
     part: StoredPart
-    #: From its form to the dataset's new one.
+    #: The mapping from the new part's form to the dataset's new form.
     mapping: FormMapping
 
 
 def rewritten(snapshot: Snapshot, part: StoredPart, fetch: assembly.Fetch) -> Tree:
-    """A part in memory, in the dataset's form, and with content of its own for each row."""
+    """Return a part in memory, in the dataset's form, and with no content that rows share."""
     node, pieces = snapshot.node, [part.tree.all()._replace(spread=True)]
     patch = snapshot.state.cell_patches.get(part.name)
     if patch:
-        # Its cells need not fill a whole row.
+        # The part is a patch of cells, which need not fill a whole row.
         cells = assembly.run(grids.cells_of(node, pieces, len(patch.grid)))
         pieces = grids.picked(cells, Ranges.between(0, patch.rows.count))
         node = grids.cell_form(node, len(patch.grid))
-    # Splitting its layout picks up any index that had to be widened.
+    # Going through a layout gives a form that has any index which had to be widened.
     whole = split(assembly.build(cleared(assembly.run(assembly.assemble(node, pieces), fetch))))
     return grids.as_patch(whole, patch.grid) if patch else whole
 
@@ -70,7 +76,7 @@ def rewritten(snapshot: Snapshot, part: StoredPart, fetch: assembly.Fetch) -> Tr
 def change_form(
     snapshot: Snapshot, write: Callable[[Transaction, Snapshot], SetForm | NoChange]
 ) -> Snapshot:
-    """Calls `write` again for as long as other writers get in first.
+    """Commit the change that `write` makes, and call it again whenever another writer is first.
 
     The transaction stays the same, so `write` can use the parts of its earlier tries again.
     """
@@ -91,7 +97,7 @@ def set_form(
     attrs: EncodedAttrs | None,
     settings: StoredSettings,
 ) -> SetForm:
-    """There is a successor for each of the dataset's `value_parts`."""
+    """Return the change to the form `node`, given a successor for each of the `value_parts`."""
     state, entries = snapshot.state, (one.part.entry for one in successors)
     replacements = tuple(Replacement((old.name,), (next(entries),)) for old in state.parts)
     patches = tuple(structs.replace(old, values=next(entries)) for old in state.edits.patches)
@@ -110,29 +116,24 @@ def set_form(
     )
 
 
-# JOINED: Adds and replaces fields, writing only their values.
-
-
-_ACTION = "add fields"
-
-
-class _Share(NamedTuple):
-    """The number of a part, the dataset's rows that lie in the part, and their places there."""
+class _PartRows(NamedTuple):
+    """The number of a part, the dataset's rows that lie in the part, and their places in it."""
 
     number: int
     rows: Ranges
     inside: Ranges
 
 
-class _Done(NamedTuple):
-    """A part that has its new fields, and what they were computed from."""
+class _FinishedPart(NamedTuple):
+    """A part that has its new fields, and the state that those were computed from."""
 
     successor: Successor
-    #: The dataset's state before, its form after, and the part's rows that the dataset had.
+    #: The dataset's state before the change, its form after it, and the places in the part of the
+    #: rows that were neither deleted nor replaced.
     base: Manifest
     node: Node
     rows: Ranges
-    #: Of each new field.
+    #: The fill values of each new field.
     fill_values: dict[Path, FillValues]
 
 
@@ -145,7 +146,8 @@ def add_fields(
     replace: bool,
     behavior: Behavior | None,
 ) -> Snapshot:
-    done: dict[str, _Done] = {}
+    """Compute, store and commit new fields, one part at a time."""
+    done: dict[str, _FinishedPart] = {}
     arrays = [name for name, given in fields.items() if isinstance(given, Batch)]
 
     def write(transaction: Transaction, snapshot: Snapshot) -> SetForm | NoChange:
@@ -155,18 +157,18 @@ def add_fields(
                 "fields may not line up. Nothing was changed; open it and compute them again."
             )
         if not fields:
-            return NoChange(_ACTION)
+            return NoChange(_ADD_FIELDS)
         if snapshot.state.edits.grid:
             raise AwkzarrError(f"{snapshot.name}: cells have been assigned to. Compact it first.")
         if replace and arrays:
             check_columns_unchanged(opened, snapshot, arrays)
-        adding = _Adding(snapshot, fields, progress, replace=replace, behavior=behavior)
+        adding = _FieldAdder(snapshot, fields, progress, replace=replace, behavior=behavior)
         return adding.write(transaction, options, done)
 
     return change_form(opened, write)
 
 
-class _Adding:
+class _FieldAdder:
     """One try at adding fields. It asks for the new values of one part at a time."""
 
     def __init__(
@@ -191,7 +193,7 @@ class _Adding:
         self._inside_new: set[Path] = set()
 
     def _path(self, name: FieldName, node: Node) -> Path:
-        """`node` is the form with the earlier new fields, which a name may lead into."""
+        """Return a new field's path. `node` has the earlier new fields, which it may lead into."""
         if name in self._paths:
             return self._paths[name]
         top, where, earlier = self._top, self._snapshot.name, set(self._paths.values())
@@ -226,8 +228,8 @@ class _Adding:
             node = graft.form(node)
         return node
 
-    def _is_done(self, earlier: _Done, rows: Ranges, inside: Ranges) -> bool:
-        """Whether an earlier try gave a part the values that this one would."""
+    def _is_done(self, earlier: _FinishedPart, rows: Ranges, inside: Ranges) -> bool:
+        """Whether an earlier try gave a part the values that this try would."""
         then, now = earlier.base, self._snapshot.state
         if not same_form(then.node, now.node) or inside.among(earlier.rows).count < inside.count:
             return False
@@ -240,20 +242,22 @@ class _Adding:
             size and _end(rows) <= then.length - then.length % size for size in self._batch_sizes
         )
 
-    def _waiting(self, done: Mapping[str, _Done]) -> list[_Share]:
-        """The parts that lack the fields, by their last rows. Those without rows come last."""
+    def _waiting(self, done: Mapping[str, _FinishedPart]) -> list[_PartRows]:
+        """Return the parts that lack the fields, by their last row. Empty parts come last."""
         snapshot, found = self._snapshot, []
         bounds = snapshot.bounds.tolist()
         for number, entry in enumerate(snapshot.state.value_parts):
             rows = snapshot.rows_in(bounds[number], bounds[number + 1])
             inside = snapshot.rows.pick(rows).shifted(-bounds[number])
             if not (entry.name in done and self._is_done(done[entry.name], rows, inside)):
-                found.append(_Share(number, rows, inside))
+                found.append(_PartRows(number, rows, inside))
         return sorted(found, key=lambda share: _end(share.rows) or math.inf)
 
     def _onto(
         self, part: StoredPart, rows: Ranges, grafts: Sequence[Graft]
     ) -> tuple[Tree, FormMapping]:
+        """Return a part's tree with the new fields, and its mapping to the new form."""
+
         def grafted(tree: Tree, mapping: FormMapping, *, spread: bool) -> tuple[Tree, FormMapping]:
             if self._replace:
                 tree, mapping = Renaming.of({one.path: None for one in grafts}).tree(tree, mapping)
@@ -270,9 +274,10 @@ class _Adding:
         return grafted(rewritten(self._snapshot, part, self._fetch), PLAIN, spread=True)
 
     def _written(
-        self, share: _Share, part: StoredPart, transaction: Transaction, options: WriteOptions
-    ) -> _Done:
-        # Ranges keep the indices that are made from them, so the work is done on copies.
+        self, share: _PartRows, part: StoredPart, transaction: Transaction, options: WriteOptions
+    ) -> _FinishedPart:
+        # Ranges cache their indices, which would then stay in memory for every part. So the work is
+        # done on copies.
         rows, inside = Ranges.of(*share.rows.runs), Ranges.of(*share.inside.runs)
         snapshot, grafts = self._snapshot, self._grafts(share.number, rows)
         tree, mapping = self._onto(part, inside, grafts)
@@ -282,12 +287,16 @@ class _Adding:
         )
         new = transaction.write(tree, settings, self._progress)
         fills = self._new_fill_values()
-        return _Done(Successor(new, mapping), snapshot.state, node, share.inside, fills)
+        return _FinishedPart(Successor(new, mapping), snapshot.state, node, share.inside, fills)
 
     def write(
-        self, transaction: Transaction, options: WriteOptions, done: dict[str, _Done]
+        self, transaction: Transaction, options: WriteOptions, done: dict[str, _FinishedPart]
     ) -> SetForm:
-        """`done` has the work of earlier tries, by the old part's name, and gains this one's."""
+        """Store the successors that are still needed, and return the change.
+
+        `done` has the successors from earlier tries, by the old part's name. The new ones are
+        added.
+        """
         snapshot, waiting = self._snapshot, self._waiting(done)
         firsts = [int(share.rows.runs[0][0]) for share in waiting if share.rows.count]
         for values in self._values.values():
@@ -304,12 +313,12 @@ class _Adding:
         )
         settings = options.remembered_after_adding(snapshot.state, node, fills.keys())
         fill_values = self._fill_values(fills)
-        return set_form(_ACTION, snapshot, node, successors, fill_values, attrs, settings)
+        return set_form(_ADD_FIELDS, snapshot, node, successors, fill_values, attrs, settings)
 
     def _joined(
         self, successors: Sequence[Successor], forms: Sequence[Node]
     ) -> tuple[Node, list[Successor]]:
-        """Computed fields may differ in type from part to part. They join as appends do."""
+        """Join the successors' forms as appends do, since their computed types may differ."""
         blame = f"{self._snapshot.name}: the new values differ from part to part: "
         node, onward = common_form(forms, lambda _: blame, evolve=True)
         rows = [
@@ -331,17 +340,15 @@ class _Adding:
 
 
 def _end(rows: Ranges) -> int:
-    """The row after the last of some ordered rows; 0 for none."""
+    """Return the number after the last of some ordered rows, or 0 if there are no rows."""
     return int(rows.runs[1][-1]) if rows.count else 0
-
-
-# JOINED: Drops and renames fields, writing no values.
 
 
 def _rename(
     opened: Snapshot, action: str, names_in: Callable[[columns.Fields], Mapping[Path, str | None]]
 ) -> Snapshot:
-    #: By the name of the old part and the renaming.
+    """Give fields new names, or drop them. `names_in` maps each path to a name, or to None."""
+    #: The successors from earlier tries, by the old part's name and the renaming.
     written: dict[tuple[str, frozenset[object]], StoredPart] = {}
 
     def write(transaction: Transaction, snapshot: Snapshot) -> SetForm | NoChange:
@@ -399,7 +406,7 @@ def rename_fields(opened: Snapshot, names: Mapping[FieldName, FieldName]) -> Sna
 
 
 def _new_name(path: Path, new: FieldName, where: str) -> str:
-    """The new name may repeat those of the records around it."""
+    """Return a field's own new name, which may be given with its whole path, as in "hits.u"."""
     if new in (path, ".".join(path)):
         return path[-1]
     if isinstance(new, str):

@@ -30,7 +30,7 @@ from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.transaction import Transaction
 
 Layer = TypeVar("Layer", RowSet, Patch)
-# So few steps are kept in the manifest, where they cost no further request or sync.
+# A row set of up to this many steps lies in the manifest, where it costs no request or sync.
 _INLINE_STEPS = 512
 _FEWEST_MERGED = 4
 # A small edit must stay cheap, so larger patches wait for `compact`.
@@ -38,7 +38,7 @@ _MOST_MERGED_BYTES = 8 << 20
 
 
 def write_row_set(transaction: Transaction, rows: Ranges) -> RowSet:
-    """For ordered base rows."""
+    """Return the row set for ordered base rows. A large one is stored as a part."""
     if len(steps := rows.steps()) <= _INLINE_STEPS:
         return RowSet(rows.count, tuple(steps.tolist()))
     settings = WriteOptions(bundle=False).settings(STEPS, 3, transaction.store.name)
@@ -47,13 +47,13 @@ def write_row_set(transaction: Transaction, rows: Ranges) -> RowSet:
 
 
 class Merge(NamedTuple, Generic[Layer]):
-    """One layer, or none, that has the same effect as a run of others."""
+    """Replaces a run of deletions or patches by one layer with the same effect, or by none."""
 
     old: tuple[Layer, ...] = ()
     new: tuple[Layer, ...] = ()
 
     def applied_to(self, layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
-        """It changes nothing if another writer has merged some of them meanwhile."""
+        """Return the layers with the run replaced, or unchanged if another writer has merged it."""
         start = layers.index(self.old[0]) if self.old and self.old[0] in layers else 0
         stop = start + len(self.old)
         return (
@@ -62,10 +62,11 @@ class Merge(NamedTuple, Generic[Layer]):
 
 
 def _worth_merging(sizes: Sequence[int]) -> int:
-    """How many of the last layers to merge: the most whose first is no larger than the rest.
+    """Return how many of the last layers to merge.
 
-    A row is then merged again only once its layer has doubled, and the layers number about the
-    logarithm of their rows.
+    It is the longest run whose first layer is no larger than the others together. A row is then
+    merged again only once its layer has doubled, so the number of layers grows with the logarithm
+    of their rows.
     """
     pairs = enumerate(zip(reversed(sizes), accumulate(reversed(sizes)), strict=True), 1)
     counts = (n for n, (size, total) in pairs if n >= _FEWEST_MERGED and 2 * size <= total)
@@ -73,6 +74,7 @@ def _worth_merging(sizes: Sequence[int]) -> int:
 
 
 def merge_deletions(transaction: Transaction, snapshot: Snapshot) -> Merge[RowSet]:
+    """Merge the last deletions, if that is worth it."""
     layers = snapshot.state.edits.deletions
     if not (count := _worth_merging([s.part.rows if s.part else len(s.steps) for s in layers])):
         return Merge()
@@ -83,7 +85,10 @@ def merge_deletions(transaction: Transaction, snapshot: Snapshot) -> Merge[RowSe
 def merge_patches(
     transaction: Transaction, snapshot: Snapshot, options: WriteOptions
 ) -> Merge[Patch]:
-    """The new patch has the snapshot's form, and leaves out the rows that no longer show."""
+    """Merge the last patches, if that is worth it.
+
+    The new patch has the snapshot's form, and leaves out rows that were deleted or replaced since.
+    """
     layers, end = snapshot.state.edits.patches, len(snapshot.state.value_parts)
     count, total = _worth_merging([patch.rows.count for patch in layers]), 0
     for small in range(count):
@@ -93,7 +98,7 @@ def merge_patches(
             break
     if not count:
         return Merge()
-    # If any patch is one of cells, so is the new one.
+    # If any patch holds cells and not whole rows, the merged patch holds cells too.
     grid, first = snapshot.state.edits.grid, int(snapshot.bounds[end - count])
     unit, (base, stored) = math.prod(grid), snapshot.cell_map if grid else snapshot.row_map
     shown = stored.ranks_among(Ranges.between(first * unit, snapshot.stored_length * unit))
@@ -112,7 +117,7 @@ class AddPatches:
 
     patches_in: Callable[[Manifest], Sequence[Patch]]
     joining: Joining
-    #: Of patches in `joining.base`.
+    #: A merge of patches that `joining.base` has.
     merge: Merge[Patch]
 
     def commit_for(self, state: Manifest | None) -> Commit:

@@ -97,6 +97,7 @@ class NewValues:
 
 
 def _merge(found: Any, more: Any, path: Path) -> None:
+    """Add nested dicts of values to `found`, and refuse a column that is given twice."""
     for name, given in more.items():
         if name not in found:
             found[name] = given
@@ -108,8 +109,8 @@ def _merge(found: Any, more: Any, path: Path) -> None:
             )
 
 
-class _Rows:
-    """The row set of an edit, for any later state. A compaction gives rows other numbers."""
+class _EditedRows:
+    """Gives the row set of an edit for any later state, as a compaction renumbers the rows."""
 
     def __init__(self, transaction: Transaction, target: Target) -> None:
         self._transaction, self._target = transaction, target
@@ -124,7 +125,7 @@ class _Rows:
 
 @dataclass(frozen=True)
 class _Delete:
-    rows: _Rows
+    rows: _EditedRows
     merge: Merge[RowSet]
 
     def commit_for(self, state: Manifest | None) -> Commit:
@@ -145,12 +146,14 @@ def delete_rows(opened: Snapshot, rows: Ranges) -> Snapshot:
         if not rows.count:
             return opened.at(transaction.commit(NoChange(DELETE)))
         target = target.followed_to(existing(transaction.state))
-        change = _Delete(_Rows(transaction, target), merge_deletions(transaction, target.snapshot))
+        change = _Delete(
+            _EditedRows(transaction, target), merge_deletions(transaction, target.snapshot)
+        )
         return opened.at(transaction.commit(change))
 
 
 def _given_columns(given: "Given | Node", path: Path = ()) -> Iterator[Path]:
-    """The columns of an update in which no row keeps an old value."""
+    """Yield the columns of an update in which no row keeps an old value."""
     if isinstance(given, Values):
         given = given.piece.tree.node
     if isinstance(given, Node) and given.fields() and any(n.is_union for n in walk(given)):
@@ -185,7 +188,7 @@ def update_rows(
         old = None
         if needs_old_rows(snapshot.node, given):
             tree = View(snapshot).tree(target.rows.within(snapshot.row_map.base))
-            # The base rows keep the other categories, which may be millions.
+            # The patch needs only the categories that its rows use. The dataset may have millions.
             old = only_used_categories(tree).all()
         try:
             values = cleared(Overlay(conform, snapshot.node).of(old, given, rows.count))
@@ -201,10 +204,10 @@ def update_rows(
         merge = Merge[Patch]()
         if not joining.changes_form:
             merge = merge_patches(transaction, snapshot, options)
-        row_set = _Rows(transaction, target)
+        row_set = _EditedRows(transaction, target)
         change = AddPatches(
             lambda state: [Patch(row_set.in_state(state), part.entry)],
-            # Appends may yet bring fields, which these rows lack as the rows that they replace do.
+            # A concurrent append may add fields. The new rows may lack those, as the old ones do.
             replace(joining, evolve=True),
             merge,
         )

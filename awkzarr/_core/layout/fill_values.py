@@ -22,7 +22,7 @@ Leaves = dict[Path, list[Form]]
 
 
 def resolve_fill_values(data: object, array: ak.Array, fill_value: object) -> dict[Path, Fill]:
-    """The fill value of each column that has one. `array` is `data` after conversion."""
+    """Return the fill value of each column that has one. `array` is `data` after conversion."""
     own = dict(_masked_array_fills(data, ()))
     if fill_value is None and not own:
         return {}
@@ -37,7 +37,7 @@ def resolve_fill_values(data: object, array: ak.Array, fill_value: object) -> di
 
 
 def numpy_default(dtype: DType) -> Array:
-    """What `filled()` puts in a masked array that was given no fill value."""
+    """Return what `filled()` puts in a masked array that was given no fill value."""
     default = np.zeros((), dtype)
     for name in dtype.names or ():
         default[name] = numpy_default(default[name].dtype)
@@ -48,7 +48,7 @@ def numpy_default(dtype: DType) -> Array:
 
 
 def _masked_array_fills(data: object, path: Path) -> Iterator[tuple[Path, object]]:
-    """The fill values that a masked array brings with it, also from inside a dict of columns."""
+    """Yield the fill values that a masked array brings, also from inside a dict of columns."""
     if isinstance(data, dict):
         for name, column in data.items():
             yield from _masked_array_fills(column, (*path, name))
@@ -85,7 +85,7 @@ def _leaves(form: Form, path: Path) -> Iterator[tuple[Path, Form]]:
 
 
 def _assigned(value: Any, path: Path, leaves: Leaves, top: Node) -> Iterator[tuple[Path, object]]:
-    """Hand a value out to the columns under a path. Later pairs replace earlier ones."""
+    """Yield each column under `path` with its share of a value. The last for a column counts."""
     below = [leaf for leaf in leaves if leaf[: len(path)] == path]
     names = list(dict.fromkeys(leaf[len(path)] for leaf in below if leaf != path))
     if isinstance(value, np.void | np.ndarray) and value.dtype.names is not None:
@@ -114,7 +114,7 @@ def _has_leaves(dtype: DType) -> bool:
 
 
 def _columns(key: object, path: Path, top: Node) -> list[Path]:
-    """The columns that a key of a mapping names, below those at `path`."""
+    """Return the columns below `path` that a key of a mapping names."""
     if not isinstance(key, str | tuple):
         raise TypeError(f"a key of fill_value must name a column, not be {type(key).__name__}")
     where = f"fill_value for {column_name(path)}" if path else "fill_value"
@@ -122,7 +122,7 @@ def _columns(key: object, path: Path, top: Node) -> list[Path]:
 
 
 def fit(value: Any, leaf: Form, path: Path) -> Fill:
-    """A value as a scalar of a leaf's dtype, or ValueError."""
+    """Return a value as a scalar of a leaf's dtype, or raise `ValueError`."""
     try:
         value = _single(value)
         if _is_string(leaf):
@@ -138,7 +138,7 @@ def fit(value: Any, leaf: Form, path: Path) -> Fill:
 
 
 def _single(value: Any) -> Any:
-    """The one value in a subarray."""
+    """Return the one value that fills a subarray. Anything but a list or an array is unchanged."""
     if not isinstance(value, list | np.ndarray):
         return value
     if np.ma.is_masked(value):
@@ -171,7 +171,7 @@ def _fit_string(value: Any, leaf: Form) -> str | bytes:
 
 
 def _fit_unknown(value: Any) -> Fill:
-    """A column with no values yet gets its dtype from a later append."""
+    """Check a fill value for a column with no values yet, whose dtype a later append will set."""
     if isinstance(value, str | bytes):
         return value.item() if isinstance(value, np.generic) else value
     scalar: Any = np.array(value)

@@ -1,1 +1,1 @@
-"""One write path, under `to_zarr`, `Writer`, `write_part` and `commit`."""
+"""Writing: transactions, and the way of new rows into a dataset. Start at `rows.write_rows`."""

@@ -1,4 +1,4 @@
-"""The changes that a transaction can commit. Each says what it becomes after any later state."""
+"""The changes that a transaction can commit. Each one makes its commit from the latest state."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -29,26 +29,30 @@ from awkzarr._core.write.options import WriteOptions
 
 
 def existing(state: Manifest | None) -> Manifest:
+    """Return a transaction's state, where the dataset is known to exist."""
     assert state is not None, "a transaction that began with a dataset always has one"
     return state
 
 
 def attrs_if_changed(state: Manifest, attrs: Mapping[str, Any]) -> EncodedAttrs | None:
-    """A commit's `attrs`. They are compared as JSON, in which True is not 1."""
+    """Return the attrs for a commit, or None if the state has them already.
+
+    They are compared as JSON, in which True is not 1.
+    """
     new = EncodedAttrs.of(attrs)
     return None if msgspec.json.encode(new.data) == msgspec.json.encode(state.attrs.data) else new
 
 
 def settings_if_changed(state: Manifest, settings: StoredSettings) -> StoredSettings | None:
-    """A commit's `settings`."""
+    """Return the settings for a commit, or None if the state has them already."""
     return None if settings == state.settings else settings
 
 
 @dataclass(frozen=True)
 class NoChange:
-    """The version that a call makes when it finds nothing to do, as a delete that matches no row.
+    """An empty commit, for a call that finds nothing to do, such as a delete that matches no row.
 
-    Without that version, `restore(store, -2)` would undo the call before.
+    Without this version, `restore(store, -2)` would undo the call before.
     """
 
     action: str
@@ -59,10 +63,10 @@ class NoChange:
 
 @dataclass(frozen=True)
 class MergeParts:
-    """Replaces runs of parts by new ones with the same rows. It applies over appends.
+    """Replaces runs of parts by new parts with the same rows. Appends meanwhile are no conflict.
 
-    If `base` has edits, the new parts have them all applied, and none is left. Even without
-    replacements, the dataset remembers the options from then on.
+    If `base` has deletions or patches, the new parts have them all applied, and none is left. Even
+    without replacements, the dataset remembers the options from then on.
     """
 
     where: str
@@ -80,7 +84,8 @@ class MergeParts:
             return Commit(action=COMPACT, settings=settings)
         if not state.part_names().issuperset(self.old_mappings):
             raise self._conflict("replaced the parts that were being merged")
-        # Equal edits mean the same rows only if they count the same parts, as a restore may not.
+        # Edits number the rows of all parts, so equal edits mean other rows once a restore has
+        # changed the parts.
         same_parts = state.parts[: len(self.base.parts)] == self.base.parts
         if self.base.edits and not (same_parts and state.edits == self.base.edits):
             raise self._conflict("deleted, updated or restored rows")
@@ -88,7 +93,8 @@ class MergeParts:
         commit = Commit(action=COMPACT, replace=self.replacements, edits=edits, settings=settings)
         if state.form == self.base.form:
             return commit
-        # The members of a union keep their numbers as it grows, unless some of them are merged.
+        # Another writer has widened the form. The new parts still fit it, unless members of a union
+        # were merged and so changed their numbers.
         if not fits(state.node, node, PLAIN) or any(
             state.stored_mapping(name) not in (None, mapping)
             for name, mapping in self.old_mappings.items()
@@ -105,22 +111,22 @@ class MergeParts:
 
 
 class Outdated(ConflictError):
-    """The parts that a change was made from have been replaced, so it must be made again."""
+    """Another writer has changed what a change was computed from, so it must be computed again."""
 
 
 @dataclass(frozen=True)
 class SetForm:
-    """Gives the dataset a new form, and every part a successor that fits it."""
+    """Gives the dataset a new form, and replaces every part by a successor that fits the form."""
 
     action: str
     base: Manifest
     node: Node
     replacements: tuple[Replacement, ...]
     mappings: tuple[PartMapping, ...]
-    #: All of them, as the dataset is to have them.
+    #: All the deletions and patches that the dataset is to have.
     edits: Edits
     fill_values: FillValues
-    #: None if they stay as they are.
+    #: None if the attrs stay as they are.
     attrs: EncodedAttrs | None
     settings: StoredSettings
 
@@ -142,8 +148,10 @@ class SetForm:
 
 @dataclass(frozen=True)
 class SetAttrs:
+    """Sets some attrs, and removes those named in `removed`."""
+
     attrs: Mapping[str, Any]
-    #: Remove the attrs that are not given.
+    #: If True, every attr that is not in `attrs` is removed.
     replace: bool
     removed: tuple[str, ...] = ()
 
@@ -159,10 +167,10 @@ class SetAttrs:
 
 @dataclass(frozen=True)
 class SetHorizon:
-    """Bars the parts with an earlier name from being committed, so that they can be deleted."""
+    """Bars parts whose names sort before `horizon` from being committed, for a vacuum."""
 
     horizon: str
-    #: The first version whose parts stay; None for the one that this makes.
+    #: The first version whose parts stay. None means the version that this commit makes.
     keep: int | None
 
     def commit_for(self, state: Manifest | None) -> Commit:

@@ -1,8 +1,8 @@
-"""Brings new values to the type of the column that they go into, wherever that changes none.
+"""Converts new values to the type of the column that they go into, where that loses nothing.
 
 An append converts units of time, integers to decimals, and values to and from categories. It leaves
-the rest to the join, which may widen the column. An update keeps the column's type, so it converts
-numbers, decimals and lists of a fixed length too, and refuses what the column cannot hold.
+the rest to the join, which may widen the column. An update keeps the column's type, so it also
+converts numbers, decimals and lists of a fixed length, and refuses what the column cannot hold.
 """
 
 import decimal
@@ -44,7 +44,8 @@ from awkzarr._core.layout.records import Record, is_ndarray
 from awkzarr._core.layout.traversal import walk, with_children
 from awkzarr._core.ranges import Array
 
-# A computed float stands for an exact value only if so many floats lie within its last digit.
+# A computed float may go into an exact column only if at least this many floats lie within one unit
+# of the column's last digit. Coarser floats may have lost that digit.
 _FLOAT_STEPS = 16
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?")
 
@@ -58,18 +59,19 @@ class Conformer:
     """Converts new values for a column. The default settings are those of an append."""
 
     is_update: bool = False
-    #: Refuse a value for which the column's type would have to change.
+    #: If True, a value for which the column's type would have to change is refused.
     keeps_type: bool = False
-    #: The columns whose numbers state no width, as Python's do not. Floats may round those.
+    #: The columns whose new numbers state no width, as Python's do not. A column of floats may
+    #: round such numbers.
     unsized: Collection[Path] = ()
-    #: The columns that an expression gave. They are unsized too, and their floats may be rounded.
+    #: The columns whose values an expression computed. These values may be rounded too.
     computed: Collection[Path] = ()
 
     def _may_round(self, path: Path) -> bool:
         return path in self.unsized or path in self.computed
 
     def _check_digits(self, values: Array, scale: int, path: Path) -> None:
-        """Refuses computed floats that are too coarse for a column with `scale` decimal places."""
+        """Refuse computed floats that are too coarse for a column with `scale` decimal places."""
         if path in self.computed and values.dtype.kind == "f":
             with np.errstate(all="ignore"):
                 coarse = values[np.spacing(abs(values)) * _FLOAT_STEPS > np.float64(10) ** -scale]
@@ -83,7 +85,7 @@ class Conformer:
                 )
 
     def __call__(self, tree: Tree, form: Node, path: Path = ()) -> Tree:
-        """A tree in memory, for the column at `path`, which has the form `form`."""
+        """Return a tree in memory, converted for the column that has this form and path."""
         node = tree.node
         if Kind.UNKNOWN in (node.kind, form.kind) or same_form(node, form):
             return tree
@@ -109,12 +111,15 @@ class Conformer:
             return self._values(tree, column, path)
         except _DoesNotFit as what:
             if not self.keeps_type:
-                return self._described(tree, column)
+                return self._with_column_parameters(tree, column)
             reason = f"{column_name(path)} has type {type_text(column)}, which cannot hold {what}."
             raise column_error(TypeMismatchError, path, reason, Advice.EVOLVE_TYPE) from None
 
     def _member(self, tree: Tree, union: Node, path: Path) -> Tree:
-        """For the first member that takes the values as it is, best of all without a conversion."""
+        """Convert values for the first member of a union that can hold them with its type as is.
+
+        A member that needs no conversion comes before the others.
+        """
         alike = [member for member in union.members if member.same_kind(tree.node)]
         alike = alike or [m for m in union.members if _is_number(m) and _is_number(tree.node)]
         alike.sort(key=lambda member: not _takes(member, tree.node))
@@ -126,7 +131,7 @@ class Conformer:
         return self(tree, alike[0], path) if alike and (self.keeps_type or not alike[1:]) else tree
 
     def _as_categories(self, tree: Tree, form: Node, path: Path) -> Tree | None:
-        """A categorical with its own categories, if those can join the column's."""
+        """Return a categorical with its own categories, or None if they cannot join the column."""
         if not form.is_categorical or categories.is_ordered(tree.node) != categories.is_ordered(
             form
         ):
@@ -143,7 +148,7 @@ class Conformer:
         return found
 
     def _categorical(self, tree: Tree, form: Node, path: Path) -> Tree:
-        """Plain values as categories."""
+        """Encode plain values as categories, for a categorical column."""
         index, content = run(positions_of(tree.all()))
         index, used = compacted(index, spread=False)
         members = categories.members_of(form)
@@ -160,7 +165,7 @@ class Conformer:
         return Tree(node, tree.length, [np.append(codes, -1)[np.maximum(index, -1)]], [values])
 
     def _values(self, tree: Tree, column: Node, path: Path) -> Tree:
-        """For a tree and a column that are neither options, categoricals nor unions."""
+        """Convert values where neither they nor the column are options, categoricals or unions."""
         node = tree.node
         if decimals := logical.Decimal.of(column.parameters):
             return self._decimals(tree, decimals, path)
@@ -172,7 +177,7 @@ class Conformer:
             lists = node.regular_tree(tree)
             return with_children(lists, [self(lists.child(0), items, path)])
         elif is_ndarray(node) and column.kind is Kind.LIST and not ndarrays.axes_of(column):
-            # Lists of lists hold arrays of any shape.
+            # The column's nested lists can hold ndarrays of any shape, once those are unfolded.
             return self(split(unfolded(ak.Array(build(tree))).layout), column, path)
         elif not (node.same_kind(column) or {node.kind, column.kind} == set(time_units.KINDS)):
             if self.keeps_type and node.kind is Kind.STRING and tree.length:
@@ -190,17 +195,17 @@ class Conformer:
         elif node.kind is Kind.LIST:
             tree = self._lists(tree, column.regular(), path)
         elif isinstance(column, Regular):
-            tree = self._sized(tree, column)
-        return self._described(tree, column)
+            tree = self._with_fixed_length(tree, column)
+        return self._with_column_parameters(tree, column)
 
-    def _sized(self, tree: Tree, column: Regular) -> Tree:
-        """Lists or strings with the fixed length of their column, if they all have that length."""
+    def _with_fixed_length(self, tree: Tree, column: Regular) -> Tree:
+        """Give lists or strings the fixed length of their column, if they all have that length."""
         own = tree.node.regular()
         is_wanted = self.is_update or logical.of(column)
         if not is_wanted or (isinstance(own, Regular) and own.size == column.size):
             return tree
         offsets, (content, items, _) = run(lists_of(tree.all()))
-        # A size counts even if no list has it, as in an array of the shape (0, 5).
+        # A regular size must match even if there are no lists, as in the shape (0, 5).
         lengths = np.array([own.size]) if isinstance(own, Regular) else np.diff(offsets)
         if len(odd := np.setdiff1d(lengths, column.size)):
             if self.keeps_type:
@@ -211,7 +216,7 @@ class Conformer:
         return Tree(node, tree.length, (), [content])
 
     def _lists(self, tree: Tree, column: Node, path: Path) -> Tree:
-        tree = self._sized(tree, column) if isinstance(column, Regular) else tree
+        tree = self._with_fixed_length(tree, column) if isinstance(column, Regular) else tree
         lists = tree.node.regular_tree(tree)
         content = self(lists.child(0), column.content, path)
         return tree if content is lists.child(0) else with_children(lists, [content])
@@ -254,7 +259,10 @@ class Conformer:
             raise _DoesNotFit(what) from None
 
     def _time_parameters(self, values: Array, own: dict[str, Any], column: Node) -> dict[str, Any]:
-        """NaT is in no zone and on no day, and so takes the column's logical type."""
+        """Return the parameters for new times, whose own parameters are `own`.
+
+        NaT is in no zone and on no day, so values that are all NaT take the column's logical type.
+        """
         missing = np.isnat(values)
         if missing.all():
             own = without_annotations(own) | allowing_null(annotations_of(column.parameters))
@@ -267,12 +275,12 @@ class Conformer:
         return own
 
     def _numbers(self, tree: Tree, path: Path) -> list[decimal.Decimal] | None:
-        """A tree's values as Python's decimals; None if a column of decimals does not take them."""
+        """Return a tree's values as Python's decimals, or None if they cannot stand for such."""
         node = tree.node
         kinds = "iuf" if self.is_update else "iu"
         if isinstance(node, Leaf) and node.kind is Kind.NUMBER and node.dtype.kind in kinds:
             numbers = np.asarray(tree.buffers[0])
-            # A float of Python's means the digits that were written.
+            # Python's float 0.1 means the digits that were typed, not its binary value.
             spelled = numbers.astype(str) if self._may_round(path) else numbers
             return list(map(decimal.Decimal, spelled.tolist()))
         if not (self.is_update and node.kind is Kind.STRING):
@@ -309,8 +317,8 @@ class Conformer:
         values = self._cast(np.array(numbers, object), column, path)
         return Tree(Leaf(primitive=column.primitive), tree.length, [values])
 
-    def _described(self, tree: Tree, column: Node) -> Tree:
-        """In an update, values take their column's parameters, such as its record name."""
+    def _with_column_parameters(self, tree: Tree, column: Node) -> Tree:
+        """In an update, give values their column's parameters, such as its record name."""
         node = tree.node
         if not (self.is_update and node.same_kind(column)):
             return tree
@@ -337,14 +345,14 @@ def _has_shape(column: Node, inner_shape: tuple[int, ...]) -> bool:
 
 
 def _takes(member: Node, node: Node) -> bool:
-    """Whether a member of a union takes some values with no change of its own type."""
+    """Whether a member of a union can hold values of the form `node` with no change of its type."""
     with suppress(TypeMismatchError):
         return _value_types(join(member, node, evolve=False).node) == _value_types(member)
     return False
 
 
 def _value_types(node: Node) -> list[object]:
-    """What an update must not change in a form, in the order of its nodes."""
+    """Return the dtype and the decimal type of each leaf, which an update must not change."""
     typed = (one for one in walk(node) if not one.is_wrapper)
     return [
         (one.primitive if isinstance(one, Leaf) else None, logical.Decimal.of(one.parameters))
@@ -354,14 +362,14 @@ def _value_types(node: Node) -> list[object]:
 
 
 def _with_members(union: Tree, members: list[Tree]) -> Tree:
-    """Awkward wants all the members of a union optional, or none."""
+    """Return a union with new members. If one is optional all become so, as Awkward requires."""
     if len({member.node.is_option for member in members}) > 1:
         members = [run(assemble(optional(member.node), [member.all()])) for member in members]
     return with_children(union, members)
 
 
 def _required(tree: Tree) -> Tree:
-    """Without its option if no value is None, so that a column does not become optional for it."""
+    """Drop a tree's option if no value is None, so that the column need not become optional."""
     node = tree.node
     if not node.is_option or (index := run(positions_of(tree.all()))[0]).min(initial=0) < 0:
         return tree
@@ -371,7 +379,7 @@ def _required(tree: Tree) -> Tree:
 
 
 def _plain(tree: Tree) -> Tree:
-    """The values of a wrapper, less any that are masked, and in an option only if it was one."""
+    """Return the values of an option or a categorical, with no categories and no masked values."""
     node = tree.node
     index, content = run(positions_of(tree.all()))
     index, used = compacted(index, spread=True)
@@ -387,7 +395,7 @@ def _plain(tree: Tree) -> Tree:
 
 
 def _ranks(values: Tree, members: Tree, path: Path) -> Array:
-    """The place of each value in an order. A value that is no member is refused."""
+    """Return each value's place among ordered categories. A value that is not one is refused."""
     odd = 0
     if _takes(members.node, values.node) and values.node.same_kind(members.node):
         common = join(members.node, values.node, evolve=False).node

@@ -1,4 +1,4 @@
-"""Checks that a place may be written to, and begins the transaction that does it."""
+"""What a place holds, whether it may be written to, and the transaction that begins a write."""
 
 import re
 from collections import deque
@@ -37,15 +37,17 @@ _LITTER = re.compile(
     re.IGNORECASE,
 )
 
-# The search only serves an error message, so it stops early in a large hierarchy.
+# The search for datasets inside a group only serves an error message, so it stops early.
 _MOST_GROUPS = 200
 _MOST_LISTED = 20
 
 
 class OtherData(NamedTuple):
+    """What a place holds if that is not a dataset."""
+
     #: Such as "a Zarr v3 array".
     description: str
-    #: It is a file that `awkzarr convert` reads.
+    #: True for a file that `awkzarr convert` reads.
     convertible: bool = False
 
 
@@ -63,12 +65,14 @@ def _is_marked_as_parts(store: Store) -> bool:
 
 
 def _is_ours(store: Store, name: str) -> bool:
+    """Whether a name at the top of a place is harmless, or was left by an uncommitted write."""
     if name not in ("parts", "commits"):
         return _is_harmless(name)
-    # Each of thousands of `write_part` calls asks this, so they must not all list the parts.
+    # Thousands of `write_part` calls may ask, so the mark spares each a listing of the parts.
     if name == "parts" and _is_marked_as_parts(store):
         return True
-    # What only the second listing finds can be ours too: another writer may have just put it there.
+    # Keys that only the second listing finds may be awkzarr's too: another writer may have stored
+    # them between the two listings.
     inside = store.names(name) or [
         key.removeprefix(f"{name}/").partition("/")[0] for key in store.sizes(name)
     ]
@@ -79,12 +83,12 @@ def _is_ours(store: Store, name: str) -> bool:
 
 
 def unknown_keys(store: Store) -> list[str]:
-    """The names in a place that belong to somebody else."""
+    """Return the names in a place that belong to somebody else."""
     return sorted(name for name in store.names() if not _is_ours(store, name))
 
 
 def other_data(store: Store) -> OtherData | None:
-    """What a place without a dataset holds; None if it is free for one."""
+    """Return what a place without a dataset holds, or None if a dataset may be created there."""
     if store.is_file():
         kind = _CONVERTIBLE.get(store.get("", limit=3) or b"")
         return OtherData(kind or "a file", convertible=kind is not None)
@@ -99,6 +103,7 @@ def other_data(store: Store) -> OtherData | None:
 
 
 def _datasets_below(store: Store) -> list[str]:
+    """Return the paths of the datasets inside a Zarr group, nearest first."""
     found, queue = [], deque(sorted(store.names()))
     for _ in range(_MOST_GROUPS):
         if not queue:
@@ -146,6 +151,7 @@ def check_writable(store: Store) -> None:
 
 
 def check_changeable(store: Store, zarr_format: int) -> None:
+    """Refuse a change to a dataset in Zarr v2, or in a store that is written once."""
     if zarr_format == 2 or not store.mutable:
         kind = "a Zarr v2 dataset" if store.mutable else "a zip file, or a store like it,"
         reason = f"{store.name}: {kind} is written once and never changed."
@@ -166,7 +172,7 @@ def check_mode(store: Store, state: Manifest | None, mode: str) -> None:
 
 
 def begin_change(store: Store, state: Manifest) -> Transaction:
-    """For a change to a dataset that exists. The transaction's state is the latest one."""
+    """Begin a transaction on a dataset that exists, and bring it up to the latest state."""
     check_writable(store)
     check_changeable(store, state.zarr_format)
     transaction = Transaction(store, state)
@@ -177,7 +183,7 @@ def begin_change(store: Store, state: Manifest) -> Transaction:
 def begin_write(
     location: Location, mode: str, *, zarr_format: int | None = None, durable: bool = True
 ) -> Transaction:
-    """For new rows. It stores nothing yet, but for the temporary file that a new zip is."""
+    """Begin a transaction for new rows. It stores nothing yet, but a new zip's temporary file."""
     store = location.store
     check_mode(store, None, mode)
     if zarr_format not in (None, 2, 3):
@@ -205,7 +211,7 @@ def begin_write(
 
 
 def begin_with_parts(location: Location, mode: str, *, durable: bool = True) -> Transaction:
-    """For rows that are written in some calls and committed in another."""
+    """Begin a transaction for parts that are stored in some calls and committed in another."""
     if not location.root.mutable:
         raise AwkzarrError(
             f"{location.store.name}: a zip file is written in one go. Use to_zarr or a Writer."
@@ -216,7 +222,10 @@ def begin_with_parts(location: Location, mode: str, *, durable: bool = True) -> 
 
 
 def _format_around(location: Location) -> int | None:
-    """The Zarr format of the groups around a new dataset, if it may go there."""
+    """Return the Zarr format of the groups around a new dataset, or None if there are no groups.
+
+    A place inside a Zarr array or inside another dataset is refused.
+    """
     found = None
     for path in [*location.ancestors(), location.path]:
         place = location.root.child(path)

@@ -37,12 +37,12 @@ class MappedRows(NamedTuple):
         return mapped(self.tree, self.mapping)
 
     def moved(self, node: Node, onward: FormMapping) -> "MappedRows":
-        """For when the joined form, which was `node`, changes."""
+        """Return the same rows after the joined form `node` has changed by the mapping `onward`."""
         return MappedRows(self.tree, compose(self.tree.node, self.mapping, node, onward))
 
 
 def stored_mappings(node: Node, rows: Iterable[tuple[str, MappedRows]]) -> tuple[PartMapping, ...]:
-    """What a manifest with the form `node` must say of some parts, given by name."""
+    """Return the mappings that a manifest with the form `node` must list for some named parts."""
     has_union, found = any(one.is_union for one in walk(node)), []
     for name, (tree, mapping) in rows:
         if mapping or (has_union and not same_form(tree.node, node)):
@@ -52,23 +52,24 @@ def stored_mappings(node: Node, rows: Iterable[tuple[str, MappedRows]]) -> tuple
 
 @dataclass(frozen=True)
 class Joining:
-    """A dataset and the new rows that have joined it so far. Each step gives a new value.
+    """A dataset and the new rows that have joined it so far. Each step returns a new Joining.
 
-    It reads the records of the dataset's parts only if the form changes, or an index may overflow.
+    The documents of the dataset's parts are read only if the form changes, or an index may
+    overflow.
     """
 
     store: Store
-    #: The dataset; None if the new rows are all that there will be.
+    #: The dataset that is joined. None if the new rows create or replace a dataset.
     base: Manifest | None
     evolve: bool
-    #: The form for all the rows. It is the very `base.node` for as long as that will do.
+    #: The form for all the rows. It is the same object as `base.node` until the form changes.
     node: Node
     #: The mapping from the form of `base` to `node`.
     from_base: FormMapping = PLAIN
     new: tuple[MappedRows, ...] = ()
-    #: No level of nesting has more items than this, in all of the new rows together.
+    #: An upper bound on the items at any one level of nesting, in all the new rows together.
     new_extent: int = 0
-    #: The parts of `base`, once they were needed.
+    #: The parts of `base`. None until their documents have been read.
     base_parts: Sequence[StoredPart] | None = None
 
     @classmethod
@@ -81,7 +82,7 @@ class Joining:
         return self.base is None or self.node is not self.base.node
 
     def conformed(self, tree: Tree) -> Tree:
-        """Rows to be appended, in the units and categories of the rows so far where they fit."""
+        """Convert rows for an append to the units and categories so far, where the values fit."""
         try:
             return Conformer()(tree, self.node)
         except TypeMismatchError as error:
@@ -147,11 +148,11 @@ class Joining:
         return replace(self, new=(*self.new[:-1], self.new[-1]._replace(tree=tree)))
 
     def with_part(self, count: int, part: StoredPart) -> Self:
-        """For when the last `count` of `new` were written as one part, in the joined form."""
+        """Put a stored part, in the joined form, in the place of the last `count` of `new`."""
         return replace(self, new=(*self.new[: len(self.new) - count], MappedRows(part.own_tree)))
 
     def rebased(self, base: Manifest | None) -> Self:
-        """The same new rows, joined to a later state of the dataset."""
+        """Return the same new rows, joined to a later state of the dataset."""
         if base is self.base:
             return self
         if base is None or self.base is None or base.form != self.base.form:
@@ -164,7 +165,10 @@ class Joining:
         return result._fitted_to_all() if self.changes_form or result._may_overflow() else result
 
     def mappings(self, new_names: Sequence[str | None]) -> tuple[PartMapping, ...]:
-        """For the commit. `new_names` has the part for each of `new`, or None if it is left out."""
+        """Return the mappings for the commit.
+
+        `new_names` has the name of the part for each of `new`, or None for rows that are left out.
+        """
         rows = [(name, one) for name, one in zip(new_names, self.new, strict=True) if name]
         if self.base is not None and self.changes_form:
             names = [part.name for part in self.base.value_parts]
@@ -179,10 +183,12 @@ class Joining:
         return [one.moved(self.base.node, self.from_base) for one in rows]
 
     def _may_overflow(self) -> bool:
+        """Whether all the rows together may have more items than an index in the form can count."""
         old = sum(entry.extent for entry in self.base.value_parts) if self.base else 0
         return may_overflow(self.node, old + self.new_extent)
 
     def _fitted(self, rows: Sequence[MappedRows]) -> Node:
+        """Return the form with its indexes widened as far as some rows need."""
         fitting = fitted(self.node, [one.mapped() for one in rows])
         try:
             return assembly.run(fitting, ChunkReader())
@@ -190,6 +196,7 @@ class Joining:
             raise prefixed(error, f"{self.store.name}: ") from None
 
     def _fitted_to_all(self) -> Self:
+        """Widen the form's indexes for the old and the new rows together."""
         result, base = self, self.base
         if base is not None and self.base_parts is None:
             result = replace(self, base_parts=stored.load(self.store, 3, base.value_parts, base))
@@ -203,4 +210,5 @@ def _extent(tree: Tree) -> int:
 
 
 def _is_typed(node: Node) -> bool:
+    """Whether a form has a categorical or a logical type anywhere."""
     return any(one.is_categorical or logical.of(one) for one in walk(node))

@@ -11,15 +11,16 @@ from awkzarr._core.storage.store import Store
 
 
 class Needs(NamedTuple):
-    """What the versions that stay need, as far as their records can be read."""
+    """The parts and arrays that the remaining versions need, as far as that can be read."""
 
     parts: set[str]
-    #: The paths of those parts' arrays.
+    #: The paths of the arrays that `parts` use.
     arrays: set[str]
-    #: Parts whose records cannot be read, and tags whose versions cannot.
+    #: Parts whose documents cannot be read, and tags whose versions cannot be read.
     unreadable_parts: set[str]
     unreadable_tags: set[str]
-    #: What is unreadable may use any part but those made after this version. None if it uses none.
+    #: An unreadable part or tag may use any part that was made up to this version. None if nothing
+    #: unreadable can use another part.
     doubt_until: int | None
     made_in: Mapping[str, int]
 
@@ -28,7 +29,7 @@ class Needs(NamedTuple):
         return self.doubt_until is not None and self.made_in.get(name, -1) <= self.doubt_until
 
     def unneeded(self, store: Store, names: Collection[str]) -> list[str]:
-        """What to delete of some parts: their whole folders, or the arrays that nothing uses."""
+        """Return the keys to delete of some parts: whole folders, or arrays that nothing uses."""
         free = (name for name in names if not (name in self.parts or self.may_hide_use_of(name)))
         return stored.unreached(store, map(stored.folder_of, free), self.arrays)
 
@@ -42,7 +43,10 @@ def needs(
     unplaced: Collection[str] = (),
     known_arrays: Mapping[str, Collection[str]] = {},
 ) -> Needs:
-    """For the versions from `first_kept` on, tagged versions, and parts that a repair set aside."""
+    """Return what is needed by the versions from `first_kept` on, by tags, and by unplaced parts.
+
+    `unplaced` names the parts that a repair has set aside.
+    """
     kept = versions.stored_parts(first_kept).union(unplaced)
     # `known_arrays` has the array paths of the parts whose documents the caller has already read.
     arrays, unreadable = stored.array_paths(store, kept - known_arrays.keys())
@@ -51,13 +55,14 @@ def needs(
     tags = {name for name, version in state.tags.items() if version not in readable}
     doubts = [versions.borrowers[name] for name in unreadable & versions.borrowers.keys()]
     if tags or not unreadable.isdisjoint(unplaced):
-        # Both date from before the last repair, which is why the log does not tell of them.
+        # Such tags and parts date from before the last repair, so the log cannot say which parts
+        # they use.
         doubts.append(state.repaired or state.head)
     return Needs(kept, arrays, unreadable, tags, max(doubts, default=None), versions.made_in)
 
 
 def overwritten(store: Store, old: Manifest, new: Manifest, may_share: set[str]) -> list[str]:
-    """What to delete after an overwrite.
+    """Return the keys to delete after an overwrite.
 
     `may_share` names the new parts that could use arrays in the old parts' folders.
     """

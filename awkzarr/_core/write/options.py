@@ -1,4 +1,4 @@
-"""The options of a write: those that a call was given, over those that a dataset remembers."""
+"""The options of a write. Those that a call was given override those that a dataset remembers."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -21,17 +21,18 @@ from awkzarr._core.parts.encoding import Settings
 #: Large enough to make a part's metadata negligible, small enough to hold in memory twice.
 PART_BYTES = 128 << 20
 
-# In these three, `...` stands for an option that was not given.
+# In the next three types, `...` stands for an option that was not given.
 Compression = str | EllipsisType | None
 ChunkBytes = int | EllipsisType | None
-#: By column: a pattern, or a tuple of field names.
+#: An encoding for each column, which is named by a pattern or by a tuple of field names.
 Encodings = Mapping[Any, Mapping[str, Any]] | EllipsisType | None
 
-#: As `new_columns`, for a part that holds only new values.
+#: The argument `new_columns` for a part that holds only new values.
 ALL_COLUMNS: Collection[Path] = ((),)
 
 
 def _encoding(column: Any, given: Mapping[str, Any]) -> StoredEncoding:
+    """Check the user's encoding for one column, and return it as a dataset stores it."""
     if not isinstance(given, Mapping) or not given.keys() <= {"filters", "compressors", "chunks"}:
         raise ValueError(
             f'the encoding of {column!r} must be a dict with "filters", "compressors" or "chunks"'
@@ -53,17 +54,17 @@ def _categorical_columns(form: Node) -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class WriteOptions:
-    """How to encode values, as `to_zarr` takes it. With no arguments, as the dataset remembers."""
+    """How to encode values, as `to_zarr` takes it. An option that is not given is inherited."""
 
     compression: Compression = ...
     chunk_bytes: ChunkBytes = ...
-    #: Once checked, each of its values is an `StoredEncoding`.
+    #: After `__post_init__`, each value of this mapping is a `StoredEncoding`.
     encoding: Any = ...
-    #: None is not given.
+    #: None means that the option was not given.
     bundle: bool | None = None
-    #: What the dataset that is written to remembers; None for a new dataset.
+    #: The settings of the dataset that is written to. None for a new dataset.
     _of_destination: StoredSettings | None = field(default=None, repr=False)
-    #: What the dataset that is copied remembers.
+    #: The settings of the dataset that the rows are copied from.
     _of_source: StoredSettings = field(default=NO_SETTINGS, repr=False)
     _keeps_values: bool = field(default=False, repr=False)
 
@@ -88,19 +89,19 @@ class WriteOptions:
             object.__setattr__(self, "encoding", checked)
 
     def over(self, state: Contents | None) -> Self:
-        """For a write to a dataset, which fills in what was not given. None is a new dataset."""
+        """Return options that inherit from the dataset written to. None means a new dataset."""
         return replace(self, _of_destination=None if state is None else state.settings)
 
     def copying(self, source: StoredSettings) -> Self:
-        """For rows from another dataset, whose settings a new dataset inherits."""
+        """Return options for rows from another dataset, whose settings a new dataset inherits."""
         return replace(self, _of_source=source).keeping_values()
 
     def keeping_values(self) -> Self:
-        """Let no filter round a value, unless the call itself was given that filter."""
+        """Return options under which only a filter given to the call itself may round a value."""
         return replace(self, _keeps_values=True)
 
-    def _without_columns(self) -> StoredSettings:
-        """The given options over the inherited ones, but with the inherited encodings."""
+    def _merged_settings(self) -> StoredSettings:
+        """Return the inherited settings with the given options, except `encoding`, applied."""
         given = {"compression": self.compression, "chunk_bytes": self.chunk_bytes}
         given["bundle"] = ... if self.bundle is None else self.bundle
         inherited = self._of_destination or self._of_source
@@ -109,7 +110,7 @@ class WriteOptions:
     def _given_encodings(
         self, node: Node, where: str, *, evolve: bool
     ) -> dict[Path, StoredEncoding]:
-        """Of two entries for one column, the later counts."""
+        """Return the given encodings by column path. Of two for one column, the later counts."""
         found: dict[Path, StoredEncoding] = {}
         if self.encoding is ... or not self.encoding:
             return found
@@ -131,8 +132,11 @@ class WriteOptions:
         evolve: bool = False,
         new_columns: Collection[Path] = (),
     ) -> Settings:
-        """For a part of some form. A lossy filter may round only the values of `new_columns`."""
-        chosen, is_inherited = self._without_columns(), self.encoding is ...
+        """Return how to encode a part with the form `node`.
+
+        A lossy filter may round only the values of `new_columns`.
+        """
+        chosen, is_inherited = self._merged_settings(), self.encoding is ...
         given = self._given_encodings(node, where, evolve=evolve)
         return Settings(
             chosen.compression,
@@ -147,8 +151,8 @@ class WriteOptions:
         )
 
     def remembered(self, node: Node) -> StoredSettings:
-        """What a dataset of some form remembers once this write has created or compacted it."""
-        chosen = self._without_columns()
+        """Return what a dataset with this form remembers after being created or compacted."""
+        chosen = self._merged_settings()
         if self.encoding is ...:
             return chosen.within(node)
         return chosen.with_encodings(self._given_encodings(node, "", evolve=True))
@@ -156,7 +160,7 @@ class WriteOptions:
     def remembered_after_adding(
         self, state: Contents, node: Node, replaced: Collection[Path] = ()
     ) -> StoredSettings:
-        """What a dataset remembers once this write has added rows or fields, to make a new form.
+        """Return what a dataset remembers after rows or fields were added, giving the form `node`.
 
         The dataset gains the given `bundle`, and the given encodings of new or replaced columns.
         """

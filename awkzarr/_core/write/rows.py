@@ -1,4 +1,4 @@
-"""Rows on their way in: checked, packed, and with what describes them."""
+"""New rows, from their first batch to their commit. `write_rows` has the steps in order."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -35,17 +35,20 @@ from awkzarr._core.write.joining import Convert, Joining
 from awkzarr._core.write.options import ALL_COLUMNS, PART_BYTES, WriteOptions
 from awkzarr._core.write.transaction import Transaction
 
+# The memory of the Python objects for one node of a waiting batch, and of those made to join it.
+_NODE_BYTES = 2048
+
 
 class Header(NamedTuple):
-    """What a dataset takes from its first rows, as JSON data."""
+    """What a dataset takes from its first batch besides the rows, encoded as JSON data."""
 
     attrs: EncodedAttrs
     fill_values: FillValues
-    #: The fill values were asked for, and so apply to a dataset that exists too.
+    #: True if the user gave fill values, which then also apply to a dataset that exists.
     sets_fill_values: bool = False
-    #: The one row was given as an `ak.Record`.
+    #: True if the one row was given as an `ak.Record`.
     is_record: bool = False
-    #: The attrs that were asked for, which are set on a dataset that exists too.
+    #: The attrs that the user gave, which are also set on a dataset that exists.
     updated_attrs: EncodedAttrs | None = None
 
 
@@ -53,6 +56,8 @@ NO_HEADER = Header(EncodedAttrs({}), [])
 
 
 class Batch(NamedTuple):
+    """Some new rows in memory, flattened into a tree of buffers."""
+
     tree: Tree
     header: Header
 
@@ -64,7 +69,10 @@ def prepare(
     sets_fill_values: bool,
     pack: bool = True,
 ) -> Batch:
-    """From an ak.Array or an ak.Record. It shares the caller's buffers where it can."""
+    """Flatten an adapter's array into a batch, sharing the caller's buffers where possible.
+
+    With `pack`, the batch has no value that a reader cannot see.
+    """
     is_record = isinstance(data, ak.Record)
     layout = data.layout.array if is_record else data.layout
     if layout.backend.name == "typetracer":
@@ -83,13 +91,6 @@ def prepare(
         tree = cleared(tree)
     attrs = EncodedAttrs.of(data.attrs)
     return Batch(tree, Header(attrs, encode_fill_values(fill_values), sets_fill_values, is_record))
-
-
-# JOINED: New rows, from their first batch to their commit. `write_rows` has the steps in order.
-
-
-# The memory of the Python objects for one node of a waiting batch, and of those made to join it.
-_NODE_BYTES = 2048
 
 
 @dataclass(frozen=True)

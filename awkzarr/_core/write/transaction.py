@@ -32,17 +32,17 @@ DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Change(Protocol):
-    """What a writer wants done, as a value that can be applied to a later state than it saw."""
+    """What a writer wants done, as a value that can be applied to any later state."""
 
     def commit_for(self, state: Manifest | None) -> Commit:
-        """The commit that makes the change after this state, even if there is nothing to do.
+        """Return the commit that makes the change after this state, even if it changes nothing.
 
-        It raises if the change cannot apply to the state. It may be called many times.
+        Raise if the change cannot apply to the state. This is called again after each lost race.
         """
 
 
 class Transaction:
-    """Leaving its `with` block removes the parts that it wrote and did not commit."""
+    """Stores parts and commits a change. Leaving its `with` block removes uncommitted parts."""
 
     def __init__(
         self,
@@ -54,22 +54,22 @@ class Transaction:
         location: Location | None = None,
         draft: ExitStack | None = None,
     ) -> None:
-        """`location` is that of a dataset to be created, whose parent groups are then made too.
+        """Give `location` for a dataset that may be created, so that its parent groups are too.
 
-        Closing `draft` puts the zip file that `store` is part of in its place.
+        If `store` lies in a new zip file, closing `draft` moves that file into its place.
         """
         self.store, self.zarr_format = store, zarr_format
-        #: The latest state that it has seen; None if there is no dataset yet.
+        #: The latest state that the transaction has seen. None if there is no dataset yet.
         self.state = state
-        #: Its parts are a purge's, which the next purge may delete however young they are.
+        #: True marks the parts as a purge's, which the next purge may delete at any age.
         self.for_purge = False
-        #: False if its parts may be for another transaction, which then checks the store.
+        #: False if another transaction may commit the parts, and will then check the store.
         self.commits_own_parts = True
         self._draft, self._pid = draft or ExitStack(), os.getpid()
         self._location = location or Location(store, "")
         self._needs_parent_groups = location is not None
         self._defer_syncs(durable)
-        #: The parts that are ours to remove.
+        #: The parts that closing the transaction removes, as no commit lists them.
         self._own: set[str] = set()
         #: The parts that are on the disk, or will be after the next sync.
         self._synced: set[str] = set()
@@ -78,7 +78,8 @@ class Transaction:
     def _defer_syncs(self, durable: bool) -> None:
         self._durable = durable
         self._deferred = self._location._replace(root=self._location.root.deferred(durable=durable))
-        #: All that the commit needs is written through this, and shares its syncs.
+        #: The store with its syncs deferred. All that the commit needs is written through it, and
+        #: is synced together.
         self._disk = self._deferred.store
 
     def __enter__(self) -> Self:
@@ -105,12 +106,12 @@ class Transaction:
                 self._outcome.add_to(error)
             own, self._own = self._own, set()
             self.discard(own)
-            # A draft that is still open was not committed, so it must see an error.
+            # A zip draft that is still open was not committed. An error makes it delete itself.
             error = error or AwkzarrError("the write was not committed")
             self._draft.__exit__(type(error), error, error.__traceback__)
 
     def discard(self, names: Iterable[str]) -> None:
-        """Remove parts that nothing refers to. If a power cut brings them back, `vacuum` does."""
+        """Remove parts that no commit lists. If a power cut restores them, `vacuum` does."""
         stored.discard(self._disk, names)
 
     def refresh(self) -> None:
@@ -119,7 +120,7 @@ class Transaction:
             self.state = latest(self.store, self.state)
 
     def with_state(self, use: Callable[[Manifest | None], T]) -> T:
-        """Call a function that may read parts, and again if they were replaced meanwhile."""
+        """Call `use` with the state, and again with a later one if parts that it reads are gone."""
         while True:
             try:
                 return use(self.state)
@@ -137,7 +138,7 @@ class Transaction:
     def write(self, tree: Tree, settings: Settings, progress: Progress) -> StoredPart:
         """Store a part, which no reader sees until a commit lists it."""
         if self.zarr_format == 3 and self.commits_own_parts:
-            # A refusal should not wait until the rows are uploaded.
+            # A store that cannot take a commit should be refused before the rows are uploaded.
             committing.check_store(self.store)
         self._make_parent_groups()
         bundled = settings.bundle or writing.uses_bundled_part(tree)
@@ -154,7 +155,7 @@ class Transaction:
         return part
 
     def sync_parts(self) -> bool:
-        """Finish the parts that another transaction will commit. True if they are synced."""
+        """Finish the parts that another transaction will commit. Return whether they are synced."""
         self._disk.sync()
         return self._durable
 
@@ -163,7 +164,7 @@ class Transaction:
         self._synced.update(names)
 
     def adopt(self, names: Iterable[str]) -> None:
-        """Treat parts that others wrote for this transaction as its own."""
+        """Take over parts that others stored, so they are removed unless they are committed."""
         self._own.update(names)
 
     def commit(self, change: Change, write_id: str | None = None) -> Manifest:
@@ -194,7 +195,7 @@ class Transaction:
         return self.state
 
     def try_commit(self, commit: Commit, number: int) -> bool:
-        """Try once to commit under one number. False if another writer has taken it."""
+        """Try once to commit under one number. Return False if another writer has taken it."""
         store, state = self.store, self.state
         if state and commit.starts_anew and not self._durable:
             # The old data is about to be deleted, and a power cut must not take the new as well.
@@ -212,22 +213,22 @@ class Transaction:
         # From here on, these parts stay unless it is sure that no commit lists them.
         own, self._own = self._own, self._own - names
         note = self._outcome.note
-        self._tell(f"{store.name}: {errors.IN_DOUBT}")
+        self._set_note(f"{store.name}: {errors.IN_DOUBT}")
         try:
             if committing.try_commit(store, self._disk, proposal):
                 if store.mutable:
-                    self._tell(f"{store.name}: {errors.COMMITTED}")
+                    self._set_note(f"{store.name}: {errors.COMMITTED}")
                 committing.refresh_root(store, proposal)
             self._draft.close()
         except committing.NotCommitted as outcome:
             self._own, failure = own, outcome.error
-            self._tell(note)
+            self._set_note(note)
         except FileExistsError:
             # Another writer has made the zip file.
-            self._tell(note)
+            self._set_note(note)
             raise
         else:
-            self._tell(f"{store.name}: {errors.COMMITTED}")
+            self._set_note(f"{store.name}: {errors.COMMITTED}")
             self.state = proposal.after
             groups.refresh(store, self.zarr_format)
             return True
@@ -235,15 +236,15 @@ class Transaction:
             raise failure
         return False
 
-    def _tell(self, note: str | None) -> None:
-        """Set the note for whatever is raised from now on, here or later in the user's call."""
+    def _set_note(self, note: str | None) -> None:
+        """Set the note that any later error gets, here or further on in the user's call."""
         self._outcome.note = errors.current_outcome().note = note
 
     def _check_parts(self, names: Sequence[str]) -> None:
         """Refuse parts that are gone, that a vacuum may be removing, or that were used before."""
         store, state = self.store, self.state
         if state and (old := {name for name in names if part_time(name) < state.horizon}):
-            # A vacuum never removes those that a repair set aside.
+            # A vacuum never removes the parts that a repair set aside.
             old -= commits.unplaced(commits.history(store, state))
             if old:
                 raise ConflictError(
@@ -256,6 +257,7 @@ class Transaction:
             raise ConflictError(f"{store.name}: the part {repeated} has been committed before")
 
     def _committed_before(self, state: Manifest, names: set[str]) -> str | None:
+        """Return one of `names` that an earlier commit has listed, or None."""
         if not names:
             return None
         known = state.part_names()
@@ -265,7 +267,10 @@ class Transaction:
         return min(names & known, default=None)
 
     def _remove_overwritten(self, old: Manifest, new: Manifest, may_share: set[str]) -> None:
-        """`may_share` names the new parts that could reach arrays in the old ones' folders."""
+        """Delete the data that an overwrite has replaced. A failure to do so is only a warning.
+
+        `may_share` names the new parts that could use arrays in the old parts' folders.
+        """
         try:
             for key in overwritten(self.store, old, new, may_share):
                 self._disk.delete(key)
@@ -280,5 +285,5 @@ class Transaction:
                 stacklevel=2,
             )
         if self.zarr_format == 2:
-            # Its listing has every array, and so the old ones.
+            # Zarr v2's consolidated metadata still lists the arrays that were just deleted.
             groups.refresh(self.store, 2)

@@ -27,10 +27,13 @@ _PACKAGE = __name__.partition(".")[0]
 
 
 class Uncommitted:
-    """Counts the writes, and warns if it is collected or Python exits before `settle`."""
+    """Counts such writes, and warns if it is collected or Python exits before `settle`."""
 
     def __init__(self, where: str, unit: str, remedy: str) -> None:
-        """The warning calls a write `unit`, and points to the user's line that leads here."""
+        """`unit` is the warning's word for one write, and `remedy` is its advice.
+
+        The warning points to the line of the user's code that is running now.
+        """
         self.count = 0
         self._where, self._unit, self._remedy = where, unit, remedy
         self._process, self._line = os.getpid(), _users_line()
@@ -43,9 +46,10 @@ class Uncommitted:
         return os.getpid() != self._process
 
     def settle(self, error: BaseException | None = None) -> None:
-        """The writes are committed, or are given up in a way that the user sees.
+        """Note that the writes are committed, or are given up in a way that the user sees.
 
-        `error` is what ended a `with` block. Two kinds of it end a program without a word.
+        `error` is what ended a `with` block. `GeneratorExit` and `SystemExit` show no traceback, so
+        they cause a warning.
         """
         if isinstance(error, GeneratorExit | SystemExit):
             self._report(f"{type(error).__name__} ended the `with` block. Leave the block first.")
@@ -152,6 +156,7 @@ class OpenWrite:
 
 
 def _users_line() -> tuple[str, int]:
+    """Return the file and the line of the innermost caller outside awkzarr."""
     for frame, line in traceback.walk_stack(inspect.currentframe()):
         if str(frame.f_globals.get("__name__")).partition(".")[0] not in (_PACKAGE, "contextlib"):
             return frame.f_code.co_filename, line
@@ -161,7 +166,7 @@ def _users_line() -> tuple[str, int]:
 # Registered on import, so that it runs after a program's own handler that closes a Writer.
 @atexit.register
 def _abandon_all() -> None:
-    # A filter may turn each warning into an error, which must not hide the others.
+    # A warnings filter may turn each warning into an error, which must not hide the others.
     with ExitStack() as stack:
         for one in list(_all):
             stack.callback(one.abandon)
@@ -169,7 +174,7 @@ def _abandon_all() -> None:
 
 @cache
 def _watch_worker(process: int) -> None:
-    """A forked worker of multiprocessing ends without running the handlers of `atexit`."""
+    """Have a worker of multiprocessing warn as it ends, since it runs no `atexit` handlers."""
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process():
         from multiprocessing.util import Finalize
