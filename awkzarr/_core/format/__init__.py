@@ -1,1 +1,1 @@
-"""The stored metadata as frozen data, parsed and checked once."""
+"""The stored documents as frozen data: the manifest, commits and part documents."""

@@ -1,4 +1,7 @@
-"""The `awkzarr` attribute of a Zarr group: its version, its checksum and its envelope."""
+"""What all documents share: their version and checksum, and the names and times that they hold.
+
+A document is the `awkzarr` attribute of a Zarr group: a manifest, a commit or a part document.
+"""
 
 import hashlib
 import json
@@ -19,25 +22,44 @@ ATTRIBUTE = "awkzarr"
 VERSION = [2, 0]
 #: The features that a document may list in `requires`. A document that lists any other is refused.
 FEATURES = frozenset({"mapping", "categories", "repair", "edits", "tags", "bundles"})
+#: Declares the attribute in a group's `zarr_conventions`.
 CONVENTION = {
     "uuid": "6f1d3c0e-8b57-4a9d-9c42-a7e5b0d2f183",
     "name": ATTRIBUTE,
     "description": "Ragged and nested data, as Awkward Array buffers in Zarr arrays",
 }
+#: The most that one document may take.
 MAX_BYTES = 128 << 20
 _VERIFY_REMEDY = "Restore it from a copy; `awkzarr verify` lists all the damage."
 _REPAIR_REMEDY = "Restore it from a copy, or run `awkzarr repair` to see what can be kept."
 
+_TIME = r"[0-9]{8}T[0-9]{12}Z"
+_BY_PURGE, _BUNDLED = "-purge", "-bundled"
+PART_NAME = re.compile(rf"{_TIME}-[0-9a-f]{{12}}({_BY_PURGE})?({_BUNDLED})?")
+#: A text that sorts after every time.
+LAST_TIME = "99999999T999999999999Z"
+
+#: A time as `time_text` spells it, or the empty text for none.
+Time = Annotated[str, msgspec.Meta(pattern=rf"^({_TIME})?\Z")]
+PartName = Annotated[str, msgspec.Meta(pattern=rf"^{PART_NAME.pattern}\Z")]
+#: Identifies a commit: its number, a hyphen and 16 random hex digits.
+Token = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,15}-[0-9a-f]{16}\Z")]
+
 T = TypeVar("T")
 Error = TypeVar("Error", bound=CorruptDataError)
 Document = TypeVar("Document", bound=msgspec.Struct)
+SealedDocument = TypeVar("SealedDocument", bound="Sealed")
 
 
 class _NewerOrDamaged(FormatVersionError, CorruptDataError):
-    """A newer format may compute its checksum differently, so the two cannot be told apart."""
+    """A document names a newer format, and its checksum does not match.
+
+    It may be damaged, or that format may compute checksums in another way.
+    """
 
 
 def damaged(store: str, key: str, problem: str) -> CorruptDataError:
+    """Return the error for a damaged object, which says what the user can do about it."""
     return damaged_as(CorruptDataError, store, key, problem)
 
 
@@ -50,7 +72,7 @@ def damaged_as(kind: type[Error], store: str, key: str, problem: str) -> Error:
 
 @contextmanager
 def parsing(store: str, key: str) -> Iterator[None]:
-    """Report what is found to be `Malformed` as damage to an object. Other errors pass."""
+    """Report a `Malformed` from the block as damage to the object `key`. Other errors pass."""
     try:
         yield
     except Malformed as error:
@@ -58,6 +80,7 @@ def parsing(store: str, key: str) -> Iterator[None]:
 
 
 def load_json(raw: bytes) -> dict[str, Any]:
+    """Parse a JSON object. Raise `Malformed` for anything else."""
     if len(raw) > MAX_BYTES:
         raise Malformed(f"it is larger than {MAX_BYTES >> 20} MiB")
     try:
@@ -74,6 +97,7 @@ def load_json(raw: bytes) -> dict[str, Any]:
 
 
 def canonical(data: object) -> bytes:
+    """Return the JSON that checksums are computed over: sorted keys, and no white space."""
     return msgspec.json.encode(data, order="sorted")
 
 
@@ -81,34 +105,28 @@ def _digest(text: bytes) -> str:
     return hashlib.sha256(text).hexdigest()[:16]
 
 
-def checksum(body: dict[str, Any]) -> str:
-    return _digest(canonical(body))
-
-
 def sealed(body: dict[str, Any]) -> dict[str, Any]:
-    """The attribute for a document's own keys."""
+    """Return a document's keys with its version and its checksum added."""
     body = {"version": VERSION, **body}
-    return body | {"checksum": checksum(body)}
+    return body | {"checksum": _digest(canonical(body))}
 
 
 def encode(document: msgspec.Struct) -> dict[str, Any]:
+    """Return a manifest or a commit as the attribute that stores it."""
     return sealed(msgspec.to_builtins(document, enc_hook=to_json))
 
 
 class _Envelope(msgspec.Struct, frozen=True, kw_only=True):
-    """What the documents of every version have."""
+    """The keys that documents have in every version of the format."""
 
     version: tuple[int, int]
     requires: tuple[str, ...] = ()
 
 
 class Sealed(_Envelope, frozen=True, kw_only=True):
-    """A document that is decoded straight from its text."""
+    """The base class for documents that `decode_canonical` parses straight from their text."""
 
     checksum: str
-
-
-SealedDocument = TypeVar("SealedDocument", bound=Sealed)
 
 
 @cache
@@ -117,7 +135,7 @@ def _decoder(kind: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
 
 
 def parse_text(text: bytes | msgspec.Raw, kind: type[T]) -> T:
-    """JSON text as a struct, within the limits that its annotations set."""
+    """Parse JSON text as `kind`. Raise `Malformed` if it breaks that type's annotations."""
     try:
         found: T = _decoder(kind)(text)  # type: ignore[arg-type]
         return found
@@ -126,7 +144,7 @@ def parse_text(text: bytes | msgspec.Raw, kind: type[T]) -> T:
 
 
 def convert(data: object, kind: type[Document]) -> Document:
-    """JSON data as a struct, within the limits that its annotations set."""
+    """Convert JSON data to `kind`. Raise `Malformed` if it breaks that type's annotations."""
     try:
         return msgspec.convert(data, kind, dec_hook=from_json)
     except (msgspec.ValidationError, RecursionError, UnicodeError) as error:
@@ -134,12 +152,12 @@ def convert(data: object, kind: type[Document]) -> Document:
 
 
 def _checked(attribute: object, tag: object, store: str, key: str) -> dict[str, Any]:
-    """The attribute, if this version can read it and it is whole."""
+    """Return `attribute`, or raise if it is too new, fails its checksum or is no `tag`."""
     if not isinstance(attribute, dict):
         raise Malformed(f"it has no valid attribute {quoted(ATTRIBUTE)}")
     body = dict(attribute)
     try:
-        whole = body.pop("checksum", None) == checksum(body)
+        whole = body.pop("checksum", None) == _digest(canonical(body))
     except (RecursionError, UnicodeError):
         whole = False
     envelope = convert(body, _Envelope)
@@ -155,15 +173,16 @@ def _checked(attribute: object, tag: object, store: str, key: str) -> dict[str, 
 
 
 def decode(attribute: object, kind: type[Document], store: str, key: str) -> Document:
-    """The document in an attribute, if this version can read it and it is whole."""
+    """Return the document in an attribute. Raise if it is damaged, or needs a newer awkzarr."""
     with parsing(store, key):
         return convert(_checked(attribute, kind.__struct_config__.tag, store, key), kind)
 
 
 def decode_canonical(text: bytes, kind: type[SealedDocument]) -> SealedDocument | None:
-    """The document, if its text is canonical, whole and of a known version.
+    """Parse a document whose text is canonical, intact and of a known version; else return None.
 
-    Such a text is checked without being printed again. For any other, use `as_canonical`.
+    The checksum of such a text is checked without printing the document again, which is slow for a
+    wide part. Pass any other text through `as_canonical`.
     """
     with suppress(Malformed):
         document = parse_text(text, kind)
@@ -175,7 +194,7 @@ def decode_canonical(text: bytes, kind: type[SealedDocument]) -> SealedDocument 
 
 
 def as_canonical(attribute: object, kind: type[Sealed], store: str, key: str) -> bytes:
-    """The text of an attribute. It raises as `decode` does."""
+    """Return an attribute as canonical JSON. Raise if it is damaged, or needs a newer awkzarr."""
     with parsing(store, key):
         return canonical(_checked(attribute, kind.__struct_config__.tag, store, key))
 
@@ -190,29 +209,11 @@ def _too_new(need: str, key: str, *, whole: bool) -> FormatVersionError:
 
 
 def attributes(attribute: object, others: dict[str, Any] | None = None) -> dict[str, Any]:
-    """A group's attributes with ours among them."""
+    """Return a group's attributes: awkzarr's `attribute`, its declaration, and the `others`."""
     others = others or {}
     declared = others.get("zarr_conventions")
     conventions = [one for one in declared if one != CONVENTION] if type(declared) is list else []
     return others | {"zarr_conventions": [*conventions, CONVENTION], ATTRIBUTE: attribute}
-
-
-# JOINED: The names of parts, which also order them in time, and the tokens of commits.
-#
-# A vacuum commits a horizon, and from then on no part with an earlier name can be committed. That
-# compares names alone, so no clock can make a vacuum delete a committed part. A new name is never
-# before the horizon that its writer has seen, so no clock can block writing either.
-
-
-_TIME = r"[0-9]{8}T[0-9]{12}Z"
-_BY_PURGE, _BUNDLED = "-purge", "-bundled"
-PART_NAME = re.compile(rf"{_TIME}-[0-9a-f]{{12}}({_BY_PURGE})?({_BUNDLED})?")
-#: No time comes after this one.
-LAST_TIME = "99999999T999999999999Z"
-
-Time = Annotated[str, msgspec.Meta(pattern=rf"^({_TIME})?\Z")]
-PartName = Annotated[str, msgspec.Meta(pattern=rf"^{PART_NAME.pattern}\Z")]
-Token = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,15}-[0-9a-f]{16}\Z")]
 
 
 def now() -> datetime:
@@ -220,12 +221,12 @@ def now() -> datetime:
 
 
 def time_text(time: datetime) -> str:
-    """A UTC time, spelled so that text order is time order."""
+    """Spell a UTC time so that text order is time order, as in `20270131T235959000001Z`."""
     return f"{time.year:04}{time:%m%dT%H%M%S%f}Z"
 
 
 def parse_time(text: str) -> datetime | None:
-    """The inverse of `time_text`; None for a text that is no time of the calendar."""
+    """Parse the result of `time_text`. Return None if the text is no time of the calendar."""
     try:
         return datetime.strptime(text, "%Y%m%dT%H%M%S%fZ").replace(tzinfo=UTC)
     except ValueError:
@@ -233,23 +234,29 @@ def parse_time(text: str) -> datetime | None:
 
 
 def just_after(time: str) -> str:
-    """The next text in that order. It need not be a time of the calendar."""
+    """Return the time text that sorts right after `time`. It need not be in the calendar."""
     digits = f"{int(time[:8] + time[9:-1]) + 1:020}"
     return f"{digits[:8]}T{digits[8:]}Z"
 
 
 def new_part_name(horizon: str, *, bundled: bool, by_purge: bool = False) -> str:
+    """Return a unique name for a part, which begins with the time, so that names sort by age.
+
+    A vacuum commits a horizon, and from then on no part with an earlier name can be committed. That
+    compares names alone, so no clock can make a vacuum delete a committed part. A new name is never
+    before the horizon that its writer has seen, so no clock can block writing either.
+    """
     marks = _BY_PURGE * by_purge + _BUNDLED * bundled
     return f"{max(time_text(now()), horizon)}-{secrets.token_hex(6)}{marks}"
 
 
 def is_by_purge(name: str) -> bool:
-    """Whether a purge wrote a part. Such a part only repeats rows that other parts have."""
+    """Whether a purge wrote the part with this name. Such a part only repeats other parts' rows."""
     return _BY_PURGE in name
 
 
 def is_bundled(name: str) -> bool:
-    """For the name of a part, or of its folder."""
+    """Whether the part with this name, or this folder, keeps its small buffers in bundles."""
     return name.endswith(_BUNDLED)
 
 

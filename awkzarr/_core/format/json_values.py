@@ -1,6 +1,6 @@
-"""Python and NumPy values as strict JSON without floats, bit for bit.
+"""Attrs, forms and fill values as the JSON data that documents hold, bit for bit.
 
-This one encoding serves attrs, parameters and fill values. JSON's floats are avoided because
+One encoding serves all Python and NumPy values. JSON's floats are avoided because
 checksums must survive tools that parse a document and print it again.
 """
 
@@ -25,7 +25,7 @@ _DTYPE = re.compile(r"[<>|][biufcSUV][0-9]{1,9}|[<>][mM]8(\[[0-9]{0,9}[a-zA-Z]{1
 
 
 def is_unicode(text: str) -> bool:
-    """False if a string has lone surrogates, as an undecodable file name does."""
+    """Whether a string is free of lone surrogates, which an undecodable file name has."""
     return text.isascii() or not re.search("[\ud800-\udfff]", text)
 
 
@@ -40,7 +40,7 @@ def _float(text: str) -> float:
 
 
 def encode(value: Any, where: str, depth: int = 0) -> Any:
-    """A value as JSON data. `where` is what an error calls it."""
+    """Return a value as JSON data. Errors call the value `where`, such as `attrs["unit"]`."""
     if depth > MAX_DEPTH:
         raise ValueError(f"{where} is nested more than {MAX_DEPTH} deep, or holds itself")
     if value is None or isinstance(value, bool):
@@ -84,7 +84,7 @@ def encode(value: Any, where: str, depth: int = 0) -> Any:
 
 
 def decode(data: Any) -> Any:
-    """The inverse of `encode`. Bad data raises `Malformed`."""
+    """Return the value that `encode` turned into `data`. Bad data raises `Malformed`."""
     with checking_json():
         return _decode(data, 0)
 
@@ -126,7 +126,7 @@ def _decode(data: Any, depth: int) -> Any:
 
 
 def copied(value: Any) -> Any:
-    """A copy of a decoded value that shares nothing changeable; much quicker than `deepcopy`."""
+    """Return a deep copy of a decoded value, much quicker than `copy.deepcopy` does."""
     kind = type(value)
     if kind is dict:
         return {key: copied(item) for key, item in value.items()}
@@ -136,7 +136,7 @@ def copied(value: Any) -> Any:
 
 
 def encode_attrs(attrs: Mapping[str, Any]) -> Any:
-    """Attrs as JSON data, less those that awkward treats as transient."""
+    """Return attrs as JSON data, without the names that start with "@", which are transient."""
     for key in attrs:
         if not isinstance(key, str):
             raise TypeError(f"the names of attrs must be strings, not {key!r}")
@@ -159,12 +159,13 @@ def _check_named_axes(attrs: Mapping[str, Any], error: type[ValueError]) -> None
         raise error("named axes must map names to integers")
 
 
-# JOINED: Forms and attrs as the JSON data that documents hold, each decoded at most once.
-#
-# A commit passes on the objects that it does not change, and so what was decoded of them.
-
-
 class _Encoded:
+    """JSON data that is decoded on first use, and only once.
+
+    A commit hands the form and the attrs that it does not change to the next manifest, so their
+    decoded values last from one version to the next.
+    """
+
     def __init__(self, data: Any) -> None:
         self.data = data
 
@@ -173,6 +174,8 @@ class _Encoded:
 
 
 class EncodedForm(_Encoded):
+    """A form as a document holds it."""
+
     @classmethod
     def of(cls, node: Node) -> Self:
         def parameters(given: dict[str, Any], path: Path) -> Any:
@@ -189,17 +192,19 @@ class EncodedForm(_Encoded):
 
     @cached_property
     def node(self) -> Node:
-        """`Malformed` if the data is no valid form."""
+        """The decoded form. Raises `Malformed` if the data is no valid form."""
         with checking_json():
             return forms.from_dict(self.data, decode)
 
     @cached_property
     def text(self) -> bytes:
-        """As canonical JSON."""
+        """The form as canonical JSON."""
         return msgspec.json.encode(self.data, order="sorted")
 
 
 class EncodedAttrs(_Encoded):
+    """A dataset's attrs as a document holds them."""
+
     @classmethod
     def of(cls, attrs: Mapping[str, Any]) -> Self:
         return cls(encode_attrs(attrs))
@@ -209,16 +214,16 @@ class EncodedAttrs(_Encoded):
         return decode_attrs(self.data)
 
     def decoded(self) -> dict[str, Any]:
-        """A copy that the caller may change. `Malformed` if the data is no valid attrs."""
+        """Return the attrs as a copy that the caller may change. Bad data raises `Malformed`."""
         attrs: dict[str, Any] = copied(self._decoded)
         return attrs
 
 
 def to_json(value: _Encoded) -> Any:
-    """The `enc_hook` that lets msgspec write these."""
+    """Let msgspec write an `EncodedForm` or `EncodedAttrs`, as its `enc_hook`."""
     return value.data
 
 
 def from_json(kind: type[_Encoded], data: Any) -> _Encoded:
-    """The `dec_hook` that lets msgspec read these."""
+    """Let msgspec read an `EncodedForm` or `EncodedAttrs`, as its `dec_hook`."""
     return kind(data)

@@ -1,7 +1,7 @@
-"""A part's record: its form, its nodes' lengths, and how each of its arrays is stored.
+"""The part document: a part's form, its nodes' lengths, and how each of its Zarr arrays is stored.
 
-A record may describe thousands of columns, and a read may want one. So the nodes and arrays stay
-JSON text until they are used.
+A document may describe thousands of columns, and a read may want only one. So the entries of the
+nodes and arrays stay JSON text until they are used.
 """
 
 import re
@@ -24,14 +24,11 @@ from awkzarr._core.layout.summary import Blocks, Summary
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.threads import cached_property
 
-# JOINED: What a part's record says of each of its Zarr arrays.
-
-
 MAX_CHUNK_BYTES = 256 << 20
 MAX_SHARD_CHUNKS = 1 << 16
 #: Nothing in Blosc compresses further: zstd needs four bytes for each 128 KiB.
 MAX_RATIO = 1 << 15
-#: How much of a part may be constant buffers, which no stored byte vouches for.
+#: The most that a part's constant arrays may take when read. No stored bytes bound their size.
 MAX_CONSTANT_BYTES = 256 << 20
 
 #: The `codec` of an array with no chunks, whose fill value is its data.
@@ -47,43 +44,47 @@ _LOSSLESS = frozenset(
     "regular default bytes crc32c blosc bz2 gzip lz4 lzma shuffle zlib zstd".split()  # noqa: SIM905
 )
 
+#: The bits in the mantissa of this computer's long doubles.
 LONG_DOUBLE_BITS = int(np.finfo(np.longdouble).nmant)
 
 
 def is_long_double(dtype: DType) -> bool:
-    """Raw bytes stand in for long doubles where NumPy has none."""
+    """Whether a dtype is a long double, or the raw bytes that stand in where NumPy has none."""
     return dtype.char in "gGV" and dtype.itemsize > (16 if dtype.char == "G" else 8)
 
 
 @lru_cache(maxsize=256)
 def stored_type(dtype: DType) -> tuple[str, DType]:
-    """The core Zarr data type that holds a dtype's bits, and its NumPy dtype."""
+    """Return the name and the NumPy dtype of the core Zarr data type that holds a dtype's bits."""
     name = "int64" if dtype.kind in "mM" else "uint8" if is_long_double(dtype) else dtype.name
     return name, np.dtype(name)
 
 
 def zarr_fill_value(fill_value: Any, dtype: str) -> Any:
-    """A record's fill value as Zarr spells it."""
+    """Return the fill value of an `ArrayEntry` as Zarr's metadata spells it."""
     value = json_values.decode(fill_value)
     return [0.0, 0.0] if dtype.startswith("complex") else bool(value) if dtype == "bool" else value
 
 
 class ArrayEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    #: Relative to the dataset, so that it may lie in another part's folder.
+    """How one Zarr array of a part is stored."""
+
+    #: The path in the dataset. After a change of fields, it may be in another part's folder.
     path: str
     #: The Zarr array's data type, length and fill value.
     dtype: str
     length: Count
     fill_value: Any
     codec: str
-    #: Items in a chunk, and chunks in a shard; 0 if it has no shards.
+    #: The items in a chunk, and the chunks in a shard. An array without shards has `shard` 0.
     chunk: Annotated[int, msgspec.Meta(ge=1, le=MAX_CHUNK_BYTES)]
     shard: Annotated[int, msgspec.Meta(ge=0, le=MAX_SHARD_CHUNKS)] = 0
     #: The length and checksum of each object: each shard, or else each chunk.
     sizes: tuple[Annotated[int, msgspec.Meta(ge=1, le=1 << 30)], ...] = ()
     checksums: tuple[int, ...] = ()
+    #: For the codec `ZARR`, the array's Zarr metadata as JSON text.
     metadata: str | None = None
-    #: Of long doubles, whose layout depends on the processor.
+    #: For long doubles, the size of the mantissa, which depends on the writer's processor.
     mantissa_bits: int | None = None
 
     @property
@@ -92,15 +93,15 @@ class ArrayEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
 
     @property
     def folder(self) -> str | None:
-        """The folder of the part that it was written for; None if its path is not valid."""
+        """The folder of the part that the array was written for, or None if its path is invalid."""
         return self.path.rpartition("/")[0] if _PATH.fullmatch(self.path) else None
 
     def key(self, number: int, zarr_format: int) -> str:
-        """The key of one of its objects."""
+        """Return the key of the array's shard or chunk with this number."""
         return f"{self.path}/c/{number}" if zarr_format == 3 else f"{self.path}/{number}"
 
     def check(self, dtype: DType) -> None:
-        """Raise unless it can hold a buffer of this dtype."""
+        """Raise `Malformed` unless the entry is consistent, and describes a buffer of `dtype`."""
         name, stored = stored_type(dtype)
         items = dtype.itemsize // stored.itemsize
         if not _PATH.fullmatch(self.path):
@@ -126,7 +127,7 @@ class ArrayEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
 
     @property
     def may_be_lossy(self) -> bool:
-        """Whether its codecs could give back other values than they were given."""
+        """Whether the array's codecs could give back other values than they were given."""
         return self.metadata is not None and not _LOSSLESS.issuperset(
             name.removeprefix("numcodecs.") for name in _CODEC_NAME.findall(self.metadata)
         )
@@ -141,6 +142,7 @@ class ArrayEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
 
 
 def _is_exact(value: object, dtype: DType) -> bool:
+    """Whether `value` is a number that `dtype` holds without rounding."""
     try:
         return type(value) in (bool, int, float) and bool(dtype.type(value) == value)
     except (OverflowError, ValueError):
@@ -155,34 +157,34 @@ def _item_size(name: str) -> int:
 
 
 class NodeEntry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """Mirrors a node of the form."""
+    """The length, buffers and statistics of one node of a part's form."""
 
     length: Count
-    #: For each buffer, the number of its array.
+    #: For each buffer, by a role such as "offsets", the number of its array in the document.
     buffers: dict[str, Count] = {}
-    #: For each buffer that lies in a bundle, its first item there and its length.
+    #: For each buffer that lies in a bundle, the position of its first item and its length.
     places: dict[str, tuple[Count, Count]] = {}
     summary: Summary | None = None
+    #: The entry of each child, as JSON text.
     children: tuple[Raw, ...] = ()
-    #: Of a categorical's content: equal for equal categories, which are then read only once.
+    #: On a categorical's content: a hash of the categories, so that equal ones are read only once.
     digest: str | None = None
     blocks: Blocks | None = None
 
-    def child(self, i: int) -> "NodeEntry":
-        return parse_text(self.children[i], NodeEntry)
-
-    def all_children(self) -> list["NodeEntry"]:
+    def parsed_children(self) -> list["NodeEntry"]:
         return [parse_text(text, NodeEntry) for text in self.children]
 
 
 class _Shape(msgspec.Struct, frozen=True):
-    """What a bundled part has in `packed`."""
+    """The form and the nodes, which a bundled part keeps compressed under the key `packed`."""
 
     form: Raw
     nodes: NodeEntry
 
 
 class SealedPart(documents.Sealed, frozen=True, kw_only=True, tag="part", tag_field="kind"):
+    """The stored keys of a part document. `PartDocument` parses their values."""
+
     name: PartName
     arrays: tuple[Raw, ...]
     form: Raw = Raw()
@@ -191,7 +193,7 @@ class SealedPart(documents.Sealed, frozen=True, kw_only=True, tag="part", tag_fi
 
 
 def encode(name: str, form: EncodedForm, nodes: NodeEntry, arrays: Sequence[ArrayEntry]) -> bytes:
-    """The attribute of a part's group, as canonical JSON."""
+    """Return a part's document as canonical JSON, for the attribute of the part's group."""
     shape: dict[str, Any] = {"form": Raw(form.text), "nodes": nodes}
     if is_bundled(name):
         shape = {"packed": zlib.compress(canonical(shape), 1)}
@@ -213,10 +215,10 @@ def _unpacked(packed: bytes) -> bytes:
 
 
 class PartDocument:
-    """Whatever is wrong with a piece of it raises `Malformed` when that piece is used."""
+    """A part's form, nodes and arrays. A bad piece raises `Malformed` when it is first used."""
 
     def __init__(self, document: SealedPart, size: int) -> None:
-        """`size` is that of the document's text."""
+        """`size` is the length of the document's text, in bytes."""
         self.name, self.checksum, self._arrays = document.name, document.checksum, document.arrays
         form, nodes = document.form, document.nodes
         if document.packed is not None:
@@ -225,10 +227,11 @@ class PartDocument:
         if nodes is None or not form:
             raise Malformed("it lacks its form or its nodes")
         self.form_text, self.nodes = form, nodes
-        #: About how much memory it takes once all of its nodes are in use.
+        #: About how much memory the document takes once all of its nodes are in use.
         self.nbytes = 6 * size
 
     def has_form(self, form: EncodedForm) -> bool:
+        """Whether the part has exactly this form. It compares texts, and parses nothing."""
         return bytes(self.form_text) == form.text
 
     @cached_property
@@ -248,10 +251,7 @@ class PartDocument:
         return [parse_text(text, ArrayEntry) for text in self._arrays]
 
     def entry(self, extent: int | None = None) -> PartEntry:
-        """What a manifest lists for it. `extent` spares it a walk through all of its nodes."""
-        extent = (
-            max(node.length for node in walk(self.nodes, NodeEntry.all_children))
-            if extent is None
-            else extent
-        )
+        """Return the manifest's entry for the part. Giving `extent` spares a walk of all nodes."""
+        if extent is None:
+            extent = max(node.length for node in walk(self.nodes, NodeEntry.parsed_children))
         return PartEntry(self.name, self.nodes.length, self.checksum, extent)

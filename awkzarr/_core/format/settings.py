@@ -1,4 +1,4 @@
-"""How a dataset's new parts are written, unless their writer says otherwise."""
+"""The options of a write that a manifest remembers, for later writes that give none."""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, Self
@@ -19,9 +19,9 @@ class StoredEncoding(msgspec.Struct, frozen=True, omit_defaults=True):
     """
 
     filters: tuple[str, ...] = ()
-    #: None leaves the choice to `compression`.
+    #: None leaves the choice of a compressor to the option `compression`.
     compressors: tuple[str, ...] | None = None
-    #: In items.
+    #: The number of items in a chunk.
     chunks: _Size | None = None
 
 
@@ -37,11 +37,11 @@ class StoredSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     compression: str | None = "auto"
     chunk_bytes: _Size | None = None
     encoding: tuple[EncodedColumns, ...] = ()
-    #: None if nobody has chosen.
+    #: Whether small buffers go in bundles, or None if no write has said.
     bundle: bool | None = None
 
     def encodings(self) -> dict[Path, StoredEncoding]:
-        """By the path of a column. For values below several paths, the longest counts."""
+        """Return the encodings by column path. Below several paths, the longest path counts."""
         return {
             path: StoredEncoding(group.filters, group.compressors, group.chunks)
             for group in self.encoding
@@ -59,17 +59,17 @@ class StoredSettings(msgspec.Struct, frozen=True, omit_defaults=True):
         return replace(self, encoding=tuple(grouped))
 
     def moved(self, new_path: Callable[[Path], Path | None]) -> Self:
-        """With each encoding at its column's new path. None stands for a column that is gone."""
+        """Return the settings with each encoding at `new_path(path)`, or gone if that is None."""
         moved = ((new_path(path), one) for path, one in self.encodings().items())
         return self.with_encodings({path: one for path, one in moved if path is not None})
 
     def within(self, node: Node) -> Self:
-        """Without the encodings of columns that a form lacks."""
+        """Return the settings without the encodings of columns that the form `node` lacks."""
         top = Fields([node])
         return self.moved(lambda path: path if top.at(path) else None)
 
     def inside(self, column: Path) -> Self:
-        """For rows that are the values of one column."""
+        """Return the settings for a copy of one column, whose values become the copy's rows."""
         found, cut = self.encodings(), len(column)
         around = [((), found[column[:n]]) for n in range(cut) if column[:n] in found]
         below = {path[cut:]: one for path, one in found.items() if path[:cut] == column}

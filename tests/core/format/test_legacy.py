@@ -13,6 +13,7 @@ from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
 from awkzarr._core.format.legacy import with_types_from_attrs
 from awkzarr._core.layout import forms, logical
 from awkzarr._core.layout.traversal import walk
+from tests.archive.expected import of_rows
 from tests.support.old_stores import STORES, stations, unpacked
 from tests.support.paths import TESTS
 from tests.support.stores import document, forge
@@ -81,7 +82,7 @@ def test_attrs_that_describe_no_column_add_nothing(attrs):
 def test_an_upgrade_is_the_same_from_the_root_and_from_the_log_and_outlasts_a_purge(archive, store):
     shutil.unpack_archive(archive, store)
     before = awkzarr.open(store)
-    form, rows = before.form.to_dict(), before.read().to_list()
+    form, rows = before.form.to_dict(), of_rows(before.read().to_list())
     awkzarr.update_attrs(store, {"changed": True})
     root = document(store)
     (store / "zarr.json").unlink()
@@ -90,7 +91,7 @@ def test_an_upgrade_is_the_same_from_the_root_and_from_the_log_and_outlasts_a_pu
     assert document(store).get("settings") == root.get("settings")
     awkzarr.purge(store, older_than=0)
     after = awkzarr.open(store)
-    assert (after.form.to_dict(), after.read().to_list()) == (form, rows)
+    assert (after.form.to_dict(), of_rows(after.read().to_list())) == (form, rows)
     assert after.verify().parts > 0
 
 
