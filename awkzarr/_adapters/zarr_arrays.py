@@ -40,7 +40,7 @@ Size = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
 MAX_DOCUMENT_BYTES = 2**26
 _DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
-_DTYPE = re.compile(r"[<>|=]?[biufcmMSUV][0-9]{1,9}(\[[0-9]*[A-Za-z]+\])?")
+_DTYPE = re.compile(r"[<>|=]?[biufcmMSUV][0-9]{1,9}(\[([1-9][0-9]*)?[A-Za-z]+\])?")
 
 # The only codecs that a stored file can make awkzarr run. numcodecs' registry also has "pickle",
 # and whatever other installed packages add.

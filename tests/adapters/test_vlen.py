@@ -125,6 +125,7 @@ def test_cells_that_do_not_suit_the_filter_are_reported(tmp_path, config):
         {"filters": [{"id": "vlen-array"}]},
         {"filters": [{"id": "vlen-array", "dtype": "|O"}]},
         {"filters": [{"id": "vlen-array", "dtype": "|S0"}]},
+        {"filters": [{"id": "vlen-array", "dtype": "<M8[0s]"}]},
         {"compressor": {"id": "blosc", "speed": 1}},
     ],
     ids=str,
