@@ -9,7 +9,7 @@ from awkzarr._api.cells import CellArray, open_cells
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.editing import add_fields, delete_rows, drop_fields, rename_fields, update_rows
 from awkzarr._api.expressions import expr
-from awkzarr._api.maintaining import (
+from awkzarr._api.maintenance import (
     compact,
     history,
     purge,

@@ -26,10 +26,10 @@ from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import Location, StoreLike, locate
 from awkzarr._core.write.destination import Mode, begin_with_parts, begin_write
+from awkzarr._core.write.open_writes import FOR_PROCESSES, OpenWrite
 from awkzarr._core.write.options import PART_BYTES, ChunkBytes, Compression, Encodings, WriteOptions
 from awkzarr._core.write.receipts import Part, commit_parts, write_uncommitted
 from awkzarr._core.write.rows import RowWrite, write_rows
-from awkzarr._core.write.uncommitted import FOR_PROCESSES, OpenWrite
 
 
 def dataset_at(location: Location, state: Manifest) -> Dataset:

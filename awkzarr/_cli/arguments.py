@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import NoReturn
 
 import awkzarr
-from awkzarr._api.maintaining import NUMBER
+from awkzarr._api.maintenance import NUMBER
 from awkzarr._cli import commands
 from awkzarr._convert import UsageError
 from awkzarr._convert.formats import READABLE, WRITABLE

@@ -38,7 +38,7 @@ from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import Behavior, View
 from awkzarr._core.write.changes import NoChange, Outdated, SetForm
 from awkzarr._core.write.destination import begin_change
-from awkzarr._core.write.joining import MappedRows, stored_mappings
+from awkzarr._core.write.joined_form import MappedRows, stored_mappings
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.rows import Batch
 from awkzarr._core.write.transaction import Transaction

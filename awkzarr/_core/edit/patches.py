@@ -25,7 +25,7 @@ from awkzarr._core.read.indexing import read_cells
 from awkzarr._core.read.snapshot import STEPS, Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.write.changes import existing
-from awkzarr._core.write.joining import Joining
+from awkzarr._core.write.joined_form import Joining
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.transaction import Transaction
 

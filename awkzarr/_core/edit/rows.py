@@ -34,11 +34,11 @@ from awkzarr._core.ranges import Ranges
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.write.changes import NoChange, existing
-from awkzarr._core.write.conforming import Conformer
 from awkzarr._core.write.destination import begin_change
-from awkzarr._core.write.joining import Joining
+from awkzarr._core.write.joined_form import Joining
 from awkzarr._core.write.options import ALL_COLUMNS, WriteOptions
 from awkzarr._core.write.transaction import Transaction
+from awkzarr._core.write.type_conversion import Conformer
 
 
 class NewValues:

@@ -42,7 +42,7 @@ from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 from awkzarr._core.threads import cached_property
 from awkzarr._core.write.destination import check_changeable
-from awkzarr._core.write.joining import Joining
+from awkzarr._core.write.joined_form import Joining
 from awkzarr._core.write.receipts import Part, receipt
 from awkzarr._core.write.rows import NO_HEADER
 from awkzarr._core.write.transaction import Transaction

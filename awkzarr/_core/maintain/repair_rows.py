@@ -39,7 +39,7 @@ from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Ranges, offsets_from
 from awkzarr._core.read.snapshot import load_row_sets, row_map
 from awkzarr._core.storage.store import Store
-from awkzarr._core.write.joining import Joining
+from awkzarr._core.write.joined_form import Joining
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.transaction import Transaction
 

@@ -24,7 +24,7 @@ from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Tree
 from awkzarr._core.log import timeline
 from awkzarr._core.parts import stored
 from awkzarr._core.storage.store import Store
-from awkzarr._core.write.joining import MappedRows, stored_mappings
+from awkzarr._core.write.joined_form import MappedRows, stored_mappings
 from awkzarr._core.write.options import WriteOptions
 
 

@@ -25,11 +25,11 @@ from awkzarr._core.parts import stored
 from awkzarr._core.parts.buffers import MissingObject
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.progress import SILENT
-from awkzarr._core.write.conforming import Conformer
 from awkzarr._core.write.destination import Mode
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.rows import NO_HEADER, Batch, Header, RowWrite
 from awkzarr._core.write.transaction import Transaction
+from awkzarr._core.write.type_conversion import Conformer
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.write.changes import attrs_if_changed, settings_if_changed
 from awkzarr._core.write.destination import Mode, check_mode
-from awkzarr._core.write.joining import Convert, Joining
+from awkzarr._core.write.joined_form import Convert, Joining
 from awkzarr._core.write.options import ALL_COLUMNS, PART_BYTES, WriteOptions
 from awkzarr._core.write.transaction import Transaction
 

@@ -21,7 +21,7 @@ from awkzarr._core.parts import stored
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.parts.stored import StoredPart, dataset_form
 from awkzarr._core.storage.store import Store
-from awkzarr._core.write.conforming import Conformer
+from awkzarr._core.write.type_conversion import Conformer
 
 #: Given the number of a stored tree and the form so far, returns the tree in that form's types.
 Convert = Callable[[int, Node], Tree]
