@@ -15,6 +15,8 @@ from urllib.parse import unquote, urlsplit
 
 from fsspec import AbstractFileSystem
 
+from awkzarr._core import secrets
+
 # Each secret starts and ends with a mark, so that a part of it is found too.
 PASSWORD, TOKEN, KEY, SIGNATURE = "Zq7x%2Fp%40ss-Zq7x", "Zq7xt0ken%2BZq7x", "Zq7xkey0Zq7x", "Zq7xs"
 USER = f"ann:{PASSWORD}"
@@ -74,7 +76,7 @@ def attempt(call, *args, **kwargs):
     elif type(result).__module__.startswith(("awkzarr", "dask", "builtins")):
         print(shown(result), file=output)
     assert_clean("\n".join([output.getvalue(), *(str(one.message) for one in caught)]))
-    assert not [one for one in caught if one.filename.endswith("_secrets.py")]
+    assert not [one for one in caught if one.filename == secrets.__file__]
     return result
 
 
