@@ -44,7 +44,8 @@ def test_the_interface_is_the_pinned_one():
 
 def test_importing_loads_no_extra():
     linter = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
-    extras = {name for one in linter["contracts"] for name in one.get("forbidden_modules", ())}
+    [rule] = (one for one in linter["contracts"] if one.get("source_modules") == ["awkzarr._core"])
+    extras = set(rule["forbidden_modules"])
     assert {"aiohttp", "obstore", "pandas", "pyarrow"} < extras
     code = (
         "import sys, awkward, zarr; before = set(sys.modules); import awkzarr; "
