@@ -220,7 +220,7 @@ class PartDocument:
     def __init__(self, document: SealedPart, size: int) -> None:
         """`size` is the length of the document's text, in bytes."""
         self.name, self.checksum, self._arrays = document.name, document.checksum, document.arrays
-        form, nodes = document.form, document.nodes
+        self.version, form, nodes = document.version, document.form, document.nodes
         if document.packed is not None:
             shape = parse_text(text := _unpacked(document.packed), _Shape)
             form, nodes, size = shape.form, shape.nodes, size + len(text)

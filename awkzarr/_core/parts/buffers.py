@@ -1,4 +1,4 @@
-"""Buffers that are still in a store: a whole Zarr array, or a stretch of a bundle."""
+"""Zarr arrays and buffers that are still in a store, and the cache that their reads share."""
 
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -19,19 +19,17 @@ from awkzarr._core.layout.node import DType
 from awkzarr._core.ranges import Array
 from awkzarr._core.storage.store import Store
 
-# JOINED: What the reads of one dataset keep for each other: shard indexes and decoded offsets.
-
-
+#: About the most that a `Cache` holds.
 MAX_BYTES = 32 << 20
-# What the key and the Python objects of an entry take.
+# The memory that a cache entry takes beside its value, for its key and its Python objects.
 _ENTRY_BYTES = 400
 
 
 class Cache:
-    """It keeps what was used lately, in about `MAX_BYTES`.
+    """Keeps the shard indexes, decoded offsets and forms that a dataset's reads used lately.
 
-    Entries go into a new half, and when that is full, the old half is dropped. Stored objects never
-    change, so no entry is ever wrong. There is no lock, which a fork could leave held: a race
+    Entries go into a new half, and when that half is full, the old half is dropped. Stored objects
+    never change, so no entry is ever wrong. There is no lock, which a fork could leave held: a race
     between threads can only lose an entry, or miscount its size.
     """
 
@@ -43,7 +41,7 @@ class Cache:
         self._size = 0
 
     def get(self, key: Hashable) -> Any:
-        """None if it is not there."""
+        """Return the cached value, or None."""
         if (entry := self._new.get(key)) is None:
             if (entry := self._old.get(key)) is None:
                 return None
@@ -60,9 +58,9 @@ class Cache:
 
 
 class MissingObject(CorruptDataError):
-    """Either damage, or the sign that a dataset has moved on."""
+    """An object of a part is absent: either lost, or removed by a later change to the dataset."""
 
-    #: The names of the part that needs it, and of its store.
+    #: The name of the part that needs the object, and the name of the store.
     part = store = ""
 
 
@@ -73,7 +71,10 @@ def missing(store: Store, key: str, part: str) -> MissingObject:
 
 
 class Origin(NamedTuple):
-    """What a part's arrays know of it. With no reference back, they are freed without a GC."""
+    """Where a part is stored.
+
+    The part's arrays refer to this and not to the part, so that no cycle keeps them in memory.
+    """
 
     store: Store
     name: str
@@ -82,7 +83,7 @@ class Origin(NamedTuple):
 
 
 class StoredArray:
-    """A Zarr array, whose items are taken to have some dtype."""
+    """A Zarr array in a store, with its items read as `dtype`."""
 
     __slots__ = (
         "_origin",
@@ -111,25 +112,26 @@ class StoredArray:
         self.entry, self.dtype, self.is_index = entry, dtype, role != "data"
         self.length, self.chunk = entry.length // items, entry.chunk // items
         self.chunks, self.chunk_bytes = entry.chunks, self.chunk * dtype.itemsize
-        #: How many chunks each of its objects has room for.
+        #: How many chunks each stored object has room for.
         self.slots = entry.shard or 1
 
     @property
     def name(self) -> str:
-        """What to call it in a message."""
+        """The store and the path of the array, for messages."""
         return f"{self.store.name}: {self.entry.path}"
 
     def constant(self) -> Array:
-        """Every item's value, if its codec is `CONSTANT`."""
+        """Return the value of all items, as one item, for an array with the codec `CONSTANT`."""
         stored = stored_type(self.dtype)[1]
         count = self.dtype.itemsize // stored.itemsize
         return np.full(count, json_values.decode(self.entry.fill_value), stored).view(self.dtype)
 
     def whole(self) -> "StoredBuffer":
+        """Return the buffer that has this array to itself."""
         return StoredBuffer(self, 0, self.length, False, self.dtype, self.entry.codec == CONSTANT)
 
     def stretch(self, start: int, length: int) -> "StoredBuffer":
-        """A buffer that lies in this bundle."""
+        """Return one of the buffers that lie in this array, which is a bundle."""
         if start + length > self.length or self.length != self.entry.length:
             raise Malformed(f"one of its buffers does not lie in {self.entry.path}")
         return StoredBuffer(self, start, length, True, self.dtype, self.entry.codec == CONSTANT)
@@ -150,9 +152,10 @@ class StoredArray:
 
 
 class StoredBuffer(msgspec.Struct, eq=False, gc=False):
-    """`length` items of an array, from `start` on.
+    """A buffer in a store: `length` items of a Zarr array, from `start` on.
 
-    A wide dataset has tens of thousands. None is in a cycle, so the garbage collector skips them.
+    A wide dataset has tens of thousands of buffers. They form no cycles, so the garbage collector
+    is told to skip them.
     """
 
     array: StoredArray
@@ -171,7 +174,7 @@ class StoredBuffer(msgspec.Struct, eq=False, gc=False):
 
     @property
     def stored_bytes(self) -> int:
-        """In a bundle, its share by length. The shares add up to the array's size."""
+        """The bytes that the buffer takes in the store. A bundle's are shared out by length."""
         size, length = sum(self.array.entry.sizes), self.array.length or 1
         return size * (self.start + self.length) // length - size * self.start // length
 

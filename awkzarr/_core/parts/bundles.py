@@ -1,4 +1,4 @@
-"""Puts a part's small buffers end to end in a few Zarr arrays."""
+"""Bundles, which put a part's small buffers end to end in a few Zarr arrays, to save objects."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,12 +16,17 @@ from awkzarr._core.ranges import Array
 
 #: A buffer of this size is worth the objects of an array of its own.
 LARGE_BYTES = 1 << 20
-# Smaller buffers share their chunks, and so one trial of the codecs.
+# Buffers smaller than this share their chunks, so one trial of the codecs decides for them all.
 _OWN_TRIAL_BYTES = 64 << 10
+# This many objects, with their folders, weigh on a file system's quota of files.
+_MANY_OBJECTS = 1000
 
 
 def is_small(dtype: DType, nbytes: int) -> bool:
-    """Long doubles stay apart, so that only they are unreadable on another processor."""
+    """Whether a buffer may go in a bundle.
+
+    Long doubles never do, so that on another kind of processor only they are unreadable.
+    """
     return nbytes < LARGE_BYTES and not is_long_double(dtype)
 
 
@@ -31,17 +36,19 @@ class Member:
 
     data: Array
     role: str
-    #: The number of its bundle's array, its first item there, and its length.
+    #: The number of the bundle's array, the buffer's first item in it, and the buffer's length.
     place: tuple[int, int, int] = (0, 0, 0)
 
 
 class Bundle(NamedTuple):
+    """Buffers with the same role, dtype and codec, which will share one array."""
+
     role: str
     codec: codecs.Candidate | None
     members: list[Member]
 
     def joined(self, number: int) -> Array:
-        """Its values, for the array with this number. It tells each member its place."""
+        """Return the members' values end to end, and give each its place in the array `number`."""
         at = 0
         for member in self.members:
             member.place, at = (number, at, len(member.data)), at + len(member.data)
@@ -53,7 +60,7 @@ def _joined(members: Sequence[Member]) -> Array:
 
 
 def _constant(member: Member) -> bytes | None:
-    """The one value of a member that is large enough for that to matter."""
+    """Return the bytes of a member's one value, or None if it has several values or is small."""
     if member.data.nbytes < _OWN_TRIAL_BYTES or constant_of(_items(member.data)) is None:
         return None
     return member.data[:1].tobytes()
@@ -64,7 +71,7 @@ def _items(data: Array) -> Array:
 
 
 def bundles(members: Sequence[Member], compression: str | None) -> Iterator[Bundle]:
-    """One for each role, dtype and codec, with the members in their order.
+    """Group members into bundles, one for each role, dtype and codec, keeping their order.
 
     Members with only one value are bundled by that value, so that their array needs no chunks.
     """
@@ -86,25 +93,21 @@ def bundles(members: Sequence[Member], compression: str | None) -> Iterator[Bund
     return (Bundle(role, codec, some) for (role, codec, *_), some in groups.items())
 
 
-# JOINED: How many objects, or files, some parts take, and how many of those bundles would spare.
-
-
-# With their folders, so many are thousands of entries against a file system's quota.
-_MANY_OBJECTS = 1000
-
-
 class ObjectCount(NamedTuple):
+    """How many objects, or files, a dataset takes in its store."""
+
     total: int
-    #: Those of arrays that could lie in bundles, and do not.
+    #: How many of the objects belong to arrays that could lie in bundles, and do not.
     small: int
 
     @property
     def wants_bundles(self) -> bool:
+        """Whether bundles would save enough objects to be worth suggesting to the user."""
         return self.small >= _MANY_OBJECTS and 2 * self.small > self.total
 
 
 def count_objects(parts: Iterable[StoredPart], zarr_format: int) -> ObjectCount:
-    """Their records, and the metadata and the chunks of their arrays."""
+    """Count the objects of some parts: their documents, and their arrays' metadata and chunks."""
     # Zarr 2 has a node's attributes in an object of their own.
     per_node = 1 if zarr_format == 3 else 2
     total = small = 0

@@ -1,4 +1,9 @@
-"""Chunks in the default chain of `bytes`, `blosc` and `crc32c`, and the choice of a codec."""
+"""The default codecs, which awkzarr runs itself: chunks in Blosc with a CRC-32C, inside shards.
+
+A shard is an object of Zarr's `sharding_indexed`: its chunks, a seal, and the index with its
+checksum. The seal repeats each chunk's checksum, which ties the chunk to its place. The index does
+not point to the seal, so other readers pass over it.
+"""
 
 import struct
 import sys
@@ -26,24 +31,34 @@ _HEADER = struct.Struct("<4sIII")
 _STORED_RAW = 0x02
 _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 
+# An entry of a shard's index: a chunk's offset and its length.
+_ENTRY = struct.Struct("<QQ")
+_UNUSED = _ENTRY.pack(2**64 - 1, 2**64 - 1)
+# Up to this many chunks are quicker to check one by one than all at once.
+_FEW = 4
+_checksum_of = itemgetter(slice(-CRC.size, None))
+
+#: The values of the option `compression`.
 COMPRESSIONS = ("auto", "fast", "small", None)
 
 
 class Candidate(NamedTuple):
+    """A codec that `choose` may pick, with the size of chunk that suits it."""
+
     codec: str
-    #: How much longer than LZ4 it takes to decode a byte, in nanoseconds on a 2 GHz core.
+    #: How much longer than LZ4 the codec takes to decode a byte, in nanoseconds on a 2 GHz core.
     slowness: float
     chunk_bytes: int
 
     @property
     def min_saving(self) -> float:
-        """The share of the input that it must save, to win that time back in fetching."""
+        """The share of the input that the codec must save, to win back its slowness in fetching."""
         return self.slowness * _FETCHED_PER_NANOSECOND
 
 
-# In bytes: a gigabit link. A local disk is quicker, and its space counts too.
+# The bytes that a gigabit link carries. A local disk is quicker, but there the space counts too.
 _FETCHED_PER_NANOSECOND = 0.11
-#: The least that a read decodes. Smaller chunks would cost more to write than they save.
+#: The usual chunk, and so the least that a read decodes. Smaller chunks cost too much to write.
 CHUNK_BYTES = 16 << 10
 
 _LZ4 = [
@@ -73,7 +88,7 @@ def _settings(codec: str) -> tuple[bytes, int, int]:
 
 
 def _sample(data: Array) -> Array:
-    """A few stretches from all over a buffer: a small share of it, or a page of a small one."""
+    """Return 4 to 16 KiB of a buffer, from four places, to try the codecs on."""
     size = min(max(data.nbytes // 128, 4 << 10), 16 << 10) // data.itemsize
     if len(data) <= size:
         return np.ascontiguousarray(data[: len(data) // 8 * 8 or None])
@@ -82,7 +97,7 @@ def _sample(data: Array) -> Array:
 
 
 def choose(data: Array, compression: str | None, *, is_index: bool) -> Candidate:
-    """The codec that serves a buffer best, judged on a sample."""
+    """Return the codec that serves a buffer best, judged on a sample of its values."""
     if compression is None:
         return _RAW
     if data.dtype.kind == "b" and compression != "small":
@@ -95,7 +110,7 @@ def choose(data: Array, compression: str | None, *, is_index: bool) -> Candidate
     )
     best, least = candidates[0], 2.0
     for candidate in candidates:
-        # A trial costs time too, and seldom halves what the best so far has left.
+        # Skip a codec that would have to halve the best size so far, as that seldom happens.
         if candidate.min_saving < least / 2:
             encoded = blosc.compress(sample, *_settings(candidate.codec), 0)
             cost = (len(encoded) - _HEADER.size) / sample.nbytes + candidate.min_saving
@@ -104,8 +119,8 @@ def choose(data: Array, compression: str | None, *, is_index: bool) -> Candidate
     return best
 
 
-def zarr_codecs(codec: str, item_size: int, chunk: int) -> list[dict[str, Any]]:
-    """The chain as Zarr's metadata spells it."""
+def chunk_metadata(codec: str, item_size: int, chunk: int) -> list[dict[str, Any]]:
+    """Return the codecs of a chunk as Zarr's metadata lists them."""
     chain: list[dict[str, Any]] = [{"name": "bytes", "configuration": {"endian": "little"}}]
     if codec != UNCOMPRESSED:
         name, level, shuffle = codec.split("-")
@@ -116,7 +131,7 @@ def zarr_codecs(codec: str, item_size: int, chunk: int) -> list[dict[str, Any]]:
 
 
 def encode(data: Array, codec: str, chunk: int) -> list[tuple[bytes, bytes]]:
-    """Each chunk of some items, as its body and its checksum. The last is padded with zeros."""
+    """Encode items as chunks, each a body and its checksum. The last is padded with zeros."""
     data = np.ascontiguousarray(data)
     chunks = [data[at : at + chunk] for at in range(0, len(data), chunk)]
     if len(chunks[-1]) < chunk:
@@ -135,18 +150,18 @@ def is_intact(data: Bytes) -> bool:
     return len(data) >= CRC.size and bool(crc32c(data) == _INTACT)
 
 
-def are_intact(chunks: Iterable[Bytes]) -> bool:
+def _are_intact(chunks: Iterable[Bytes]) -> bool:
     return set(map(crc32c, chunks)) == {_INTACT}
 
 
 def check_blosc_length(frame: Bytes) -> None:
-    """Blosc trusts the length in its header, and would read past the end of a shorter frame."""
+    """Refuse a frame whose header gives another length. Blosc would read past its end."""
     if len(frame) < _HEADER.size or _HEADER.unpack_from(frame)[3] != len(frame):
         raise Malformed("it does not have the length that its header gives")
 
 
 def decode(chunks: Sequence[Bytes], codec: str, out: Array) -> None:
-    """Decode intact chunks, end to end, into bytes. `Malformed` if they do not fill them."""
+    """Decode checked chunks, end to end, into the bytes `out`, or raise `Malformed`."""
     try:
         if codec == UNCOMPRESSED:
             _copy(chunks, 0, out)
@@ -157,13 +172,13 @@ def decode(chunks: Sequence[Bytes], codec: str, out: Array) -> None:
     except struct.error:
         raise Malformed("a chunk is too short") from None
     except RuntimeError as error:
-        # That is how numcodecs passes on Blosc's own verdict on the bytes.
+        # numcodecs raises this class when Blosc refuses the bytes.
         raise Malformed("a chunk does not decompress") from error
 
 
 def _decompress_one(chunk: Bytes, out: Array) -> None:
     lead, decoded, _, encoded = _HEADER.unpack_from(chunk)
-    # Blosc trusts both sizes.
+    # Blosc trusts both sizes in the header, and would read or write out of bounds.
     if decoded != len(out) or not _HEADER.size <= encoded == len(chunk) - CRC.size:
         raise Malformed("a chunk has the wrong size")
     if lead[2] & _STORED_RAW:
@@ -184,14 +199,14 @@ def _decompress_many(chunks: Sequence[Bytes], out: Array) -> None:
         if lead[2] & _STORED_RAW:
             _copy(chunks[start:stop], _HEADER.size, target)
         elif block == size and stop - start > 1:
-            blosc.decompress(_as_one(chunks[start:stop], lead, size), target)
+            blosc.decompress(_as_one_frame(chunks[start:stop], lead, size), target)
         else:
             for i, chunk in enumerate(chunks[start:stop]):
                 blosc.decompress(chunk, target[i * size : (i + 1) * size])
 
 
 def _copy(chunks: Sequence[Bytes], header: int, out: Array) -> None:
-    """For chunks that hold their bytes as they are, after a header."""
+    """Copy the bytes of uncompressed chunks, each after a header of `header` bytes, to `out`."""
     size, target = len(out) // len(chunks), out.data
     if set(map(len, chunks)) != {header + size + CRC.size}:
         raise Malformed("a chunk has the wrong size")
@@ -199,8 +214,8 @@ def _copy(chunks: Sequence[Bytes], header: int, out: Array) -> None:
         target[at : at + size] = memoryview(chunk)[header : -CRC.size]
 
 
-def _as_one(chunks: Sequence[Bytes], lead: bytes, size: int) -> bytes:
-    """One Blosc frame whose blocks are those of chunks with one block each.
+def _as_one_frame(chunks: Sequence[Bytes], lead: bytes, size: int) -> bytes:
+    """Join chunks of one Blosc block each into a single frame with all of those blocks.
 
     A frame is a header, the offset of each block, and the blocks, which need not be adjacent.
     One call for many chunks spares the threads from passing the GIL back and forth.
@@ -212,21 +227,8 @@ def _as_one(chunks: Sequence[Bytes], lead: bytes, size: int) -> bytes:
     return b"".join([header, struct.pack(f"<{len(chunks)}I", *starts), *chunks])
 
 
-# JOINED: Zarr's `sharding_indexed` objects, with a seal that ties each chunk to its place.
-#
-# A shard is its chunks, the seal, and the index with its checksum. The seal repeats each chunk's
-# checksum in bytes that the index does not point to, so other readers pass over it.
-
-
-_ENTRY = struct.Struct("<QQ")
-_UNUSED = _ENTRY.pack(2**64 - 1, 2**64 - 1)
-# So many chunks are quicker to check one by one than all at once.
-_FEW = 4
-_checksum_of = itemgetter(slice(-CRC.size, None))
-
-
-def zarr_codec(chunk: int, codecs: list[dict[str, Any]]) -> dict[str, Any]:
-    """The sharding codec as Zarr's metadata spells it."""
+def shard_metadata(chunk: int, codecs: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return Zarr's metadata for shards whose chunks have `chunk` items and these codecs."""
     configuration = {
         "chunk_shape": [chunk],
         "codecs": codecs,
@@ -237,12 +239,12 @@ def zarr_codec(chunk: int, codecs: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def tail_size(slots: int) -> int:
-    """The bytes of the seal and the index, in a shard with room for so many chunks."""
+    """Return the size of the seal and the index of a shard with room for `slots` chunks."""
     return (CRC.size + _ENTRY.size) * slots + CRC.size
 
 
-def assemble(chunks: Sequence[tuple[bytes, bytes]], slots: int) -> tuple[bytes, int]:
-    """A shard of encoded chunks, and the checksum that its part records."""
+def make_shard(chunks: Sequence[tuple[bytes, bytes]], slots: int) -> tuple[bytes, int]:
+    """Return a shard of encoded chunks, and its checksum for the part document."""
     entries, at = [], 0
     for body, _ in chunks:
         entries.append(_ENTRY.pack(at, len(body) + CRC.size))
@@ -254,13 +256,13 @@ def assemble(chunks: Sequence[tuple[bytes, bytes]], slots: int) -> tuple[bytes, 
     return b"".join([*parts, seal, index, CRC.pack(crc32c(index))]), crc32c(seal + index)
 
 
-class Index:
-    """Where a shard's chunks lie. Whatever is wrong raises `Malformed`."""
+class ShardIndex:
+    """Where a shard's chunks lie, and their checksums. Any damage raises `Malformed`."""
 
     __slots__ = ("_lengths", "_seal", "_size", "_starts")
 
     def __init__(self, tail: Bytes, slots: int, size: int, checksum: int) -> None:
-        """From the last bytes of a shard of `size` bytes."""
+        """Parse the `tail` of a shard, for which the part document has `size` and `checksum`."""
         tail, split = bytes(tail[-tail_size(slots) :]), CRC.size * slots
         if len(tail) < tail_size(slots) or not is_intact(tail[split:]):
             raise Malformed("its index does not match its checksum")
@@ -273,7 +275,7 @@ class Index:
         self._seal, self._size = tail[:split], size
 
     def places(self, slots: Sequence[int]) -> tuple[list[int], list[int]]:
-        """Where each of some chunks starts, and its length."""
+        """Return the offsets and the lengths of the chunks in some slots."""
         if len(slots) == 1:
             starts, lengths = [self._starts[slots[0]]], [self._lengths[slots[0]]]
         else:
@@ -285,13 +287,14 @@ class Index:
         return starts, lengths
 
     def check(self, slots: Sequence[int], chunks: Sequence[Bytes]) -> None:
+        """Raise unless each chunk is intact, and is the chunk that was written to its slot."""
         seal, size = self._seal, CRC.size
         if len(slots) > _FEW:
             if slots[-1] - slots[0] + 1 == len(slots):
                 sealed = seal[size * slots[0] : size * (slots[-1] + 1)]
             else:
                 sealed = b"".join([seal[size * slot : size * slot + size] for slot in slots])
-            if are_intact(chunks) and b"".join(map(_checksum_of, chunks)) == sealed:
+            if _are_intact(chunks) and b"".join(map(_checksum_of, chunks)) == sealed:
                 return
         for slot, chunk in zip(slots, chunks, strict=True):
             if not is_intact(chunk):

@@ -1,4 +1,4 @@
-"""One buffer as one Zarr array: the choice of its codec and chunks, and their encoding."""
+"""Writes a buffer as a Zarr array: its codec and chunks, its encoded objects and its metadata."""
 
 import json
 import zlib
@@ -34,15 +34,15 @@ from awkzarr._core.storage.store import Put
 
 _SHARD_BYTES = 4 << 20
 _SHARD_CHUNKS = 4096
-# zarr-python's overhead per chunk is a hundred times ours.
+# Chunks for zarr-python are large, as its overhead per chunk is a hundred times awkzarr's.
 _ZARR_CHUNK_BYTES = 1 << 20
 
 
 class Encoding(NamedTuple):
-    """The encoding of one buffer, and how far the buffer's values must give way to it."""
+    """A user's codecs for one buffer, and whether they may be dropped or may change values."""
 
     stored: StoredEncoding
-    #: It was not given to this call, and so is left out where it does not suit the values.
+    #: The dataset remembered the codecs, so they are dropped where they do not suit the values.
     is_inherited: bool
     #: The values are new, so a lossy filter may round them.
     may_round: bool
@@ -55,15 +55,15 @@ class Settings:
     compression: str | None = "auto"
     chunk_bytes: int | None = None
     zarr_format: int = 3
-    #: By the path of a column or of one above it; the longest path counts.
+    #: The user's codecs by column path. Below several paths, the longest path counts.
     encodings: Mapping[Path, StoredEncoding] = field(default_factory=dict)
     #: Put small buffers in bundles.
     bundle: bool = False
-    #: The encodings are those that a dataset remembers.
+    #: The encodings come from the dataset's settings, and not from the caller.
     inherits_encodings: bool = False
     #: The columns whose values a lossy filter may round. All other values stay as they are.
     new_columns: Collection[Path] = ()
-    #: Columns whose values stay as they are even so.
+    #: Columns inside `new_columns` whose values must stay as they are nonetheless.
     exact_columns: Collection[Path] = ()
 
     def encoding_for(self, path: Path) -> Encoding | None:
@@ -77,13 +77,19 @@ class Settings:
 
 
 def _even(total: int, most: int, multiple: int = 1) -> int:
-    """The size of the fewest equal pieces of at most about `most`, so that padding stays small."""
+    """Return the size for cutting `total` into the fewest equal pieces of about `most` or less.
+
+    Equal pieces keep the last one's padding small: 130 in pieces of at most 100 gives 65.
+    """
     size = -(-total // -(-total // most))
     return -(-size // multiple) * multiple
 
 
 def constant_of(data: Array) -> bool | int | float | None:
-    """The one value of a buffer, if it has just one and every Zarr reader will parse it exactly."""
+    """Return the value of all of a buffer's items, or None if they differ.
+
+    The value becomes a Zarr fill value, so it is also None unless every reader parses it exactly.
+    """
     if data.dtype.kind == "c":
         return None
     bits = data.view(f"u{data.itemsize}")
@@ -97,7 +103,7 @@ def constant_of(data: Array) -> bool | int | float | None:
 
 
 class NewArray:
-    """One buffer on its way to the store."""
+    """A Zarr array that is being written: `choose_layout`, `write` each object, `finished`."""
 
     def __init__(self, path: str, column: Path, data: Array, encoding: Encoding | None) -> None:
         self.path, self.column, self.encoding = path, column, encoding
@@ -108,18 +114,18 @@ class NewArray:
         self.width = data.itemsize // stored.itemsize
         self.data = (np.ascontiguousarray(data) if self.long_double else data).view(stored)
         self.constant: bool | int | float | None = None
-        #: Its codec, if that was chosen before its buffers were put together.
+        #: The codec of a bundle, which was chosen before its buffers were put together.
         self.choice: codecs.Candidate | None = None
-        #: The size and the checksum of each of its objects.
+        #: The size and the checksum of each shard, or of each chunk if there are no shards.
         self.objects: list[tuple[int, int]] = []
-        #: By the number of an object, its items as they decode, if a filter has changed them.
+        #: The items that a lossy filter has changed, as they decode, by their object's number.
         self._changed: dict[int, Array] = {}
-        #: By their numbers, the objects that a trial of its encoding has made already.
+        #: The objects that a trial of the encoding has already made, by their numbers.
         self._encoded: dict[int, bytes] = {}
         self.entry: ArrayEntry
 
     def choose_layout(self, settings: Settings) -> None:
-        """Choose its codec and its chunks."""
+        """Choose the codec and the chunks, and set `entry`. An unsuitable encoding is dropped."""
         if self.encoding is None:
             return self._lay_out(settings, None)
         wanted, is_inherited, may_round = self.encoding
@@ -140,7 +146,7 @@ class NewArray:
         return self._lay_out(settings, None)
 
     def _suits(self, settings: Settings, encoding: StoredEncoding, *, may_round: bool) -> bool:
-        """Encode all the values. True if they came back whole, or rounded where that is allowed."""
+        """Whether all values survive a trial of `encoding`: exactly, or rounded if allowed."""
         self._lay_out(settings, encoding)
         self._changed, self._encoded = {}, {}
         unfit: list[int] = []
@@ -203,7 +209,7 @@ class NewArray:
         if compressors is None:
             compression = settings.compression if len(data) else None
             codec = codecs.choose(data, compression, is_index=self.is_index).codec
-            compressors = zarr_codecs.as_texts(codecs.zarr_codecs(codec, data.itemsize, 0)[1:-1])
+            compressors = zarr_codecs.as_texts(codecs.chunk_metadata(codec, data.itemsize, 0)[1:-1])
         try:
             metadata = zarr_codecs.metadata(
                 data.dtype, len(data), chunk, encoding.filters, compressors, settings.zarr_format
@@ -217,14 +223,14 @@ class NewArray:
         return self.data[number * step : (number + 1) * step]
 
     def write(self, number: int, put: Put, zarr_format: int, progress: Progress) -> None:
-        """Encode and store one of its objects."""
+        """Encode and store the shard or chunk with this number."""
         entry, items = self.entry, self._items(number)
         if entry.metadata is not None:
             data = self._encoded.pop(number, None) or self._through_zarr(number, items)
             checksum = zlib.crc32(data)
         elif entry.shard:
             chunks = codecs.encode(items, entry.codec, entry.chunk)
-            data, checksum = codecs.assemble(chunks, entry.shard)
+            data, checksum = codecs.make_shard(chunks, entry.shard)
         else:
             ((body, tail),) = codecs.encode(items, entry.codec, entry.chunk)
             data, (checksum,) = body + tail, codecs.CRC.unpack(tail)
@@ -252,7 +258,7 @@ class NewArray:
         return data
 
     def as_read(self) -> Array | None:
-        """Once it is written: its items as a read gives them, if a filter has changed any."""
+        """Return the written items as a read gives them, or None if no filter changed any."""
         if not self._changed:
             return None
         data, chunk = self.data.copy(), self.entry.chunk
@@ -261,18 +267,18 @@ class NewArray:
         return data
 
     def finished(self) -> ArrayEntry:
+        """Return the entry for the part document, once all objects are written."""
         sizes, checksums = zip(*self.objects, strict=True) if self.objects else ((), ())
         return msgspec.structs.replace(self.entry, sizes=sizes, checksums=checksums)
 
 
-# JOINED: The Zarr metadata of a buffer's array, which follows from its record.
-
-
-def documents(entry: ArrayEntry, rows: int, zarr_format: int) -> dict[str, dict[str, Any]]:
-    """By key. `rows` is the length of the part."""
+def array_metadata(entry: ArrayEntry, rows: int, zarr_format: int) -> dict[str, dict[str, Any]]:
+    """Return an array's Zarr metadata, by the keys of its files. The part has `rows` rows."""
     # xarray wants a name for each dimension, and one length for each name.
     dimensions = ["rows" if entry.length == rows else f"items_{entry.length}"]
-    metadata = _default(entry) if entry.metadata is None else load_json(entry.metadata.encode())
+    metadata = (
+        _default_metadata(entry) if entry.metadata is None else load_json(entry.metadata.encode())
+    )
     if zarr_format == 3:
         return {f"{entry.path}/{groups.V3}": metadata | {"dimension_names": dimensions}}
     return {
@@ -281,13 +287,8 @@ def documents(entry: ArrayEntry, rows: int, zarr_format: int) -> dict[str, dict[
     }
 
 
-def objects(entry: ArrayEntry, rows: int, zarr_format: int) -> dict[str, bytes]:
-    found = documents(entry, rows, zarr_format)
-    return {key: msgspec.json.encode(document) for key, document in found.items()}
-
-
-def agrees(key: str, raw: bytes, expected: dict[str, Any]) -> bool:
-    """Whether stored metadata means what it should. Other tools may add attributes to it."""
+def metadata_agrees(key: str, raw: bytes, expected: dict[str, Any]) -> bool:
+    """Whether stored metadata means the same as `expected`, whatever attributes were added."""
     try:
         found = load_json(raw)
     except Malformed:
@@ -309,7 +310,7 @@ def agrees(key: str, raw: bytes, expected: dict[str, Any]) -> bool:
     try:
         return zarr_codecs.normal(found) == wanted
     except Exception:
-        # zarr-python took the right metadata just now, so what it refuses is this.
+        # zarr-python has just accepted `expected`, so the fault lies in the stored metadata.
         return False
 
 
@@ -317,9 +318,9 @@ def _without_attributes(metadata: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in metadata.items() if key != "attributes"}
 
 
-def _default(entry: ArrayEntry) -> dict[str, Any]:
+def _default_metadata(entry: ArrayEntry) -> dict[str, Any]:
     codec = UNCOMPRESSED if entry.codec == CONSTANT else entry.codec
-    chain = codecs.zarr_codecs(codec, entry.item_size, entry.chunk)
+    chain = codecs.chunk_metadata(codec, entry.item_size, entry.chunk)
     grid = [entry.chunk * (entry.shard or 1)]
     return {
         "zarr_format": 3,
@@ -329,5 +330,5 @@ def _default(entry: ArrayEntry) -> dict[str, Any]:
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": grid}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": zarr_fill_value(entry.fill_value, entry.dtype),
-        "codecs": [codecs.zarr_codec(entry.chunk, chain)] if entry.shard else chain,
+        "codecs": [codecs.shard_metadata(entry.chunk, chain)] if entry.shard else chain,
     }

@@ -81,7 +81,7 @@ class _Request:
     def __init__(self, job: Job) -> None:
         self.array, ((self.number, self.slots),) = job.array, job.shares
         self.whole = _is_mostly_wanted(self.array, self.number, len(self.slots))
-        self.index: codecs.Index | None = None
+        self.index: codecs.ShardIndex | None = None
         if not self.whole:
             self.index = self.array.cache.get(self.array.cache_key(self.number))
 
@@ -190,12 +190,12 @@ def _index_start(array: StoredArray, number: int) -> int:
     return max(array.entry.sizes[number] - codecs.tail_size(array.slots), 0)
 
 
-def _index_in(array: StoredArray, number: int, tail: Bytes) -> codecs.Index:
+def _index_in(array: StoredArray, number: int, tail: Bytes) -> codecs.ShardIndex:
     entry = array.entry
-    return codecs.Index(tail, entry.shard, entry.sizes[number], entry.checksums[number])
+    return codecs.ShardIndex(tail, entry.shard, entry.sizes[number], entry.checksums[number])
 
 
-def _cached_index(array: StoredArray, number: int, tail: Bytes) -> codecs.Index:
+def _cached_index(array: StoredArray, number: int, tail: Bytes) -> codecs.ShardIndex:
     """Parse the index in the last bytes of a shard, and cache it for later reads."""
     index = _index_in(array, number, tail)
     array.cache.put(array.cache_key(number), index, len(tail))

@@ -19,7 +19,7 @@ from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.storage.store import Bytes, Store
 
-# Threads pay only if there is so much to decode, in all and for each job. Otherwise they mostly
+# Threads pay only if there is this much to decode, in all and for each job. With less, they mostly
 # wait for the GIL.
 _PARALLEL_BYTES, _PARALLEL_JOB_BYTES = 1 << 20, 48 << 10
 # Before allocating more than this, make sure that the objects are as large as their entries say.

@@ -1,4 +1,4 @@
-"""A stored part as a tree whose buffers are still in the store."""
+"""The parts in a store: loading one as a tree of unread buffers, listing them and removing them."""
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -27,13 +27,15 @@ from awkzarr._core.statistics import blocks
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 
+_DOCUMENTS_AT_ONCE = 64
+
 
 def folder_of(name: str) -> str:
     return f"parts/{name}"
 
 
 def listed(store: Store) -> set[str]:
-    """The names of the parts that have a folder in a store, committed or not."""
+    """Return the names of the parts that have a folder in a store, committed or not."""
     return set(filter(PART_NAME.fullmatch, store.names("parts")))
 
 
@@ -42,7 +44,7 @@ def document_key(name: str, zarr_format: int) -> str:
 
 
 class _Buffers:
-    """A part's buffers and arrays, each made once, so that a shared one is read once."""
+    """Makes one object for each buffer and array of a part, so that shared ones are read once."""
 
     def __init__(self, origin: Origin, document: PartDocument) -> None:
         self._origin, self._document, self.rows = origin, document, document.nodes.length
@@ -72,7 +74,7 @@ class _Buffers:
             raise Malformed("one of its nodes has no array")
         place = node.places.get(role)
         if place and role == "data":
-            # Only indexes are ever shared, and a wide part has thousands of these.
+            # Only index buffers are ever shared, so a wide part's data buffers need not be kept.
             array = self._arrays.get((number, dtype)) or self._array(number, dtype, role)
             return array.stretch(*place)
         if (buffer := self._buffers.get(key := (number, place, dtype))) is None:
@@ -83,16 +85,16 @@ class _Buffers:
 
 
 class StoredTree(Tree):
-    """Checked against the form one node at a time, so that unread fields cost nothing."""
+    """A node of a stored part. Children are parsed on first use, so unread fields cost nothing."""
 
     __slots__ = ("_blocks", "_buffers", "_digest", "_made", "_texts")
 
     is_stored = True
 
     def __init__(self, buffers: _Buffers, node: Node, entry: NodeEntry) -> None:
-        """It raises `Malformed`. The trees below it report that as damage."""
+        """Raise `Malformed` unless `entry` matches `node`."""
         self.node, self.length, self.summary = node, entry.length, entry.summary
-        # The record is let go: the garbage collector slows down with each object that is kept.
+        # The entry itself is not kept, as each object that stays slows the garbage collector.
         self._blocks, self._digest, self._texts = entry.blocks, entry.digest, entry.children
         if isinstance(node, Leaf):
             self.buffers = (data := buffers.get(entry, "data", node.dtype),)
@@ -124,13 +126,15 @@ class StoredTree(Tree):
                     raise Malformed("the lengths of its nodes do not agree")
                 tree = self._made[i] = StoredTree(self._buffers, self.node.children[i], entry)
             except Malformed:
-                # Entered only now, as it costs more than the checks do.
+                # `parsing` is entered only after a failure, as it costs more than the checks do.
                 with self._buffers.parsing():
                     raise
         return tree
 
 
 class StoredPart:
+    """A part whose document is parsed, and whose buffers are still in the store."""
+
     def __init__(
         self,
         origin: Origin,
@@ -140,15 +144,16 @@ class StoredPart:
         mapping: FormMapping = PLAIN,
         grid: Sequence[int] = (),
     ) -> None:
-        """`grid` is that of the patch of cells whose values it holds."""
+        """If the part holds the values of a patch of cells, `grid` is that patch's `grid`."""
         self.entry, self.document, self._buffers = entry, document, _Buffers(origin, document)
-        #: Its own form, and the mapping from that to the form of its dataset.
+        #: The part's own form, and the mapping from that form to the dataset's.
         self.node, self.mapping = node, mapping
-        #: Its values in its own form, and the same for `assemble` to read in the dataset's.
         with self._buffers.parsing():
+            #: The part's values in its own form.
             self.own_tree = StoredTree(self._buffers, node, document.nodes)
-        #: `own_tree`, as rows that can join the dataset's. Only a patch of cells differs.
+        #: `own_tree` with the dataset's sizes of rows. It differs only for a patch of cells.
         self.rows_tree = grids.in_grid(self.own_tree, grid)
+        #: `rows_tree` with its mapping, for `assemble` to read in the dataset's form.
         self.tree = mapped(self.rows_tree, mapping)
 
     @property
@@ -156,7 +161,7 @@ class StoredPart:
         return self.entry.name
 
     def parsing(self) -> AbstractContextManager[None]:
-        """Report what is found to be malformed meanwhile as damage to its record."""
+        """Report a `Malformed` from the block as damage to the part's document."""
         return self._buffers.parsing()
 
     def arrays(self) -> list[ArrayEntry]:
@@ -165,6 +170,7 @@ class StoredPart:
 
 
 def parse_document(store: Store, zarr_format: int, name: str, raw: bytes | None) -> PartDocument:
+    """Parse the bytes of a part's group. Raise if they are None, damaged or too new."""
     key = document_key(name, zarr_format)
     if raw is None:
         raise missing(store, key, name)
@@ -175,7 +181,7 @@ def parse_document(store: Store, zarr_format: int, name: str, raw: bytes | None)
             text = documents.as_canonical(attribute, SealedPart, store.name, key)
             sealed = documents.parse_text(text, SealedPart)
         if sealed.name != name:
-            raise Malformed("it is the record of another part")
+            raise Malformed("it is the document of another part")
         return legacy.part_document(sealed, len(text))
 
 
@@ -187,23 +193,28 @@ def parse(
     dataset: Contents | None,
     cache: Cache | None = None,
 ) -> StoredPart:
-    """A part from its record, held to its entry and, if given, to its dataset's form."""
-    document = parse_document(store, zarr_format, entry.name, raw)
+    """Parse a part, and check it against the manifest's entry and any `dataset`'s form."""
+    document, cache = parse_document(store, zarr_format, entry.name, raw), cache or Cache()
     with documents.parsing(store.name, document_key(entry.name, zarr_format)):
         if (document.nodes.length, document.checksum) != (entry.rows, entry.checksum):
-            raise Malformed("it is not the record that the manifest lists")
-        node, mapping = _form_in(dataset, document) if dataset else (document.form.node, PLAIN)
-    origin = Origin(store, entry.name, zarr_format, cache or Cache())
+            raise Malformed("it is not the document that the manifest lists")
+        node, mapping = (
+            _form_in(dataset, document, cache) if dataset else (document.form.node, PLAIN)
+        )
+    origin = Origin(store, entry.name, zarr_format, cache)
     patch = dataset.cell_patches.get(entry.name) if dataset else None
     return StoredPart(origin, entry, document, node, mapping, patch.grid if patch else ())
 
 
-def _form_in(dataset: Contents, document: PartDocument) -> tuple[Node, FormMapping]:
-    """A part's form, and its mapping to the dataset's."""
+def _form_in(dataset: Contents, document: PartDocument, cache: Cache) -> tuple[Node, FormMapping]:
+    """Return a part's own form, and the mapping from that form to the dataset's."""
     mapping, patch = dataset.stored_mapping(document.name), dataset.cell_patches.get(document.name)
     if not (mapping or patch) and document.has_form(dataset.form):
         return dataset.node, PLAIN
-    node = own = document.form.node
+    # Once a dataset's form has changed, many parts have the same older form.
+    if (own := cache.get(key := (document.version, bytes(document.form_text)))) is None:
+        cache.put(key, own := document.form.node, 6 * len(document.form_text))
+    node = own
     if patch:
         if not grids.has_grid(own, [1] * len(patch.grid)):
             raise Malformed("its form does not have one cell in each row")
@@ -222,9 +233,9 @@ def load(
     dataset: Contents | None,
     cache: Cache | None = None,
 ) -> list[StoredPart]:
-    """Some parts, in one round trip."""
+    """Fetch and parse the documents of some parts, in one round trip."""
     keys = [document_key(entry.name, zarr_format) for entry in entries]
-    raws = store.get_many(keys, documents.MAX_BYTES)
+    raws, cache = store.get_many(keys, documents.MAX_BYTES), cache or Cache()
     return [
         parse(store, zarr_format, entry, raw, dataset, cache)
         for entry, raw in zip(entries, raws, strict=True)
@@ -247,19 +258,10 @@ def discard(store: Store, names: Iterable[str]) -> None:
             store.delete(folder_of(name))
 
 
-# JOINED: Which objects can go when parts leave a dataset.
-#
-# A part that gained fields keeps its older arrays where they were, so one part's folder can hold
-# arrays that another part reaches.
-
-
-_DOCUMENTS_AT_ONCE = 64
-
-
 def array_paths(
     store: Store, names: Collection[str], zarr_format: int = 3
 ) -> tuple[set[str], set[str]]:
-    """The paths of some parts' arrays, and the parts whose records are lost or damaged."""
+    """Return the paths of some parts' arrays, and the names of any parts that are unreadable."""
     paths, unreadable, waiting = set[str](), set[str](), iter(names)
     while some := list(islice(waiting, _DOCUMENTS_AT_ONCE)):
         keys = [document_key(name, zarr_format) for name in some]
@@ -273,16 +275,21 @@ def array_paths(
 
 
 def folders_of(arrays: Iterable[str]) -> set[str]:
+    """Return the part folders that hold the arrays with these paths."""
     return {path.rpartition("/")[0] for path in arrays}
 
 
 def owners(some: Iterable[StoredPart]) -> set[str]:
-    """The names of the parts in whose folders the arrays of some parts lie."""
+    """Return the names of the parts whose folders hold the arrays that some parts use."""
     return {array.path.split("/")[1] for part in some for array in part.arrays()}
 
 
 def unreached(store: Store, folders: Iterable[str], reached: Collection[str]) -> list[str]:
-    """What to delete of some part folders, so that only the arrays in `reached` stay."""
+    """Return the paths to delete from some part folders, so that only the `reached` arrays stay.
+
+    A change of fields leaves the old arrays where they were, so the folder of a part that is gone
+    can hold arrays that another part uses.
+    """
     in_use, doomed = folders_of(reached), []
     for folder in folders:
         if folder in in_use:

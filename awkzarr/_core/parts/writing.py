@@ -1,10 +1,11 @@
-"""Writes a tree as a part: a Zarr array for each buffer or bundle, and then the part's record."""
+"""Writes a tree as a part: a Zarr array for each buffer or bundle, and then the part document."""
 
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+import msgspec
 import numpy as np
 from msgspec import Raw
 from msgspec.structs import replace
@@ -23,7 +24,7 @@ from awkzarr._core.format.part import (
 )
 from awkzarr._core.layout import assembly, categories, records
 from awkzarr._core.layout.hidden_values import Unseen, with_stand_ins
-from awkzarr._core.layout.node import Buffer, Gather, Path, Tree
+from awkzarr._core.layout.node import Buffer, Gather, Path, Route, Tree
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.summary import Blocks, Summary
 from awkzarr._core.layout.traversal import child_paths, walk
@@ -41,16 +42,16 @@ from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Put, Store
 
 Task = Callable[[], object]
-#: The numbers of the children that lead to a node.
-Position = tuple[int, ...]
-#: The number of a buffer's array. In a bundle, also its first item there and its length.
+#: The number of a buffer's array. In a bundle, also the buffer's first item and its length.
 Place = int | tuple[int, int, int]
 
+# Threads pay only for a part of more bytes than this, and for the statistics of longer fields.
 _PARALLEL_BYTES = 256 << 10
 _PARALLEL_ITEMS = 100_000
 _USUAL_CHUNK_BYTES = 64 << 10
-# So the statistics of blocks add less than 1% to a part.
+# This ratio keeps the statistics of blocks under 1% of a part.
 _STORED_BYTES_PER_BLOCK_BYTE = 128
+# Characters of field names that stay out of the names of arrays.
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.]+")
 
 
@@ -59,7 +60,10 @@ def _equal(a: Array, b: Array) -> bool:
 
 
 class _Draft:
-    """A part's arrays, numbered. Equal index buffers, and buffers already stored, are kept once."""
+    """Assigns each buffer of a new part to a numbered array, and then describes the result.
+
+    Equal index buffers share an array, and a buffer that is stored already keeps its own.
+    """
 
     def __init__(self, tree: Tree, folder: str, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
@@ -67,10 +71,10 @@ class _Draft:
         self._members: list[Member] = []
         #: The numbers of the arrays that are stored already, by their paths.
         self._stored: dict[str, int] = {}
-        #: Index buffers by a sample of their items.
+        #: The index buffers so far, by a sample of their items, for finding equal buffers quickly.
         self._alike: dict[object, list[tuple[Array, int | Member]]] = {}
         #: For each node, where each of its buffers goes.
-        self._buffers: dict[Position, dict[str, Place | Member]] = {}
+        self._buffers: dict[Route, dict[str, Place | Member]] = {}
         self._constant_bytes = 0
         self._add(tree, (), ())
         for bundle in bundles.bundles(self._members, settings.compression):
@@ -80,18 +84,18 @@ class _Draft:
         self.new = [array for array in self._arrays if isinstance(array, NewArray)]
         self._mark_constants()
 
-    def _add(self, tree: Tree, position: Position, path: Path) -> None:
+    def _add(self, tree: Tree, route: Route, path: Path) -> None:
         node = tree.node
         if isinstance(tree, Unseen):
             place = self._new_place(np.asarray(tree.buffers[0]), "data", path, None)
-            self._buffers[position] = {"data": place}
+            self._buffers[route] = {"data": place}
             return
-        self._buffers[position] = {
+        self._buffers[route] = {
             role: self._place(buffer, role, path)
             for role, buffer in zip(node.roles, tree.buffers, strict=True)
         }
         for i, below in enumerate(child_paths(node, path) if node.children else ()):
-            self._add(tree.child(i), (*position, i), below)
+            self._add(tree.child(i), (*route, i), below)
 
     def _place(self, buffer: Buffer, role: str, path: Path) -> Place | Member:
         if isinstance(buffer, StoredBuffer):
@@ -131,25 +135,25 @@ class _Draft:
         return array
 
     def _mark_constants(self) -> None:
-        """As many as the limit on a part's constants allows."""
+        """Mark the arrays that have one value, up to the format's limit on a part's constants."""
         for array in self.new if self._settings.zarr_format == 3 else ():
             size = array.data.nbytes
             if array.encoding is None and 0 < size <= MAX_CONSTANT_BYTES - self._constant_bytes:
                 array.constant = constant_of(array.data)
                 self._constant_bytes += size * (array.constant is not None)
 
-    # The rest is for when the arrays are written.
+    # The methods below are called after the arrays are written.
 
-    def as_read(self, tree: Tree, position: Position = ()) -> Tree:
-        """The tree with its values as lossy filters have left them."""
+    def as_read(self, tree: Tree, route: Route = ()) -> Tree:
+        """Return the tree with its values as lossy filters have left them."""
         if tree.is_stored:
             return tree
         buffers = list(tree.buffers)
-        if isinstance(number := self._buffers[position].get("data"), int):
+        if isinstance(number := self._buffers[route].get("data"), int):
             array = self._arrays[number]
             if isinstance(array, NewArray) and (data := array.as_read()) is not None:
                 buffers = [data.view(buffers[0].dtype)]
-        children = [self.as_read(child, (*position, i)) for i, child in enumerate(tree.children)]
+        children = [self.as_read(child, (*route, i)) for i, child in enumerate(tree.children)]
         return Tree(tree.node, tree.length, buffers, children)
 
     def nodes(
@@ -157,15 +161,16 @@ class _Draft:
         tree: Tree,
         summaries: Summaries,
         by_block: Mapping[Tree, Blocks],
-        position: Position = (),
+        route: Route = (),
     ) -> NodeEntry:
+        """Return the entry of a node, and of all nodes below it, for the part document."""
         children = [
-            self.nodes(child, summaries, by_block, (*position, i))
+            self.nodes(child, summaries, by_block, (*route, i))
             for i, child in enumerate(tree.children)
         ]
         if tree.node.is_categorical:
             children[0] = replace(children[0], digest=_digest(tree.child(0)))
-        own = self._buffers[position].items()
+        own = self._buffers[route].items()
         places = {role: one.place if isinstance(one, Member) else one for role, one in own}
         return NodeEntry(
             length=tree.length,
@@ -185,7 +190,7 @@ def _digest(content: Tree) -> str | None:
 
 
 def _fields(tree: Tree, length: int, found: Summaries) -> list[Tree]:
-    """The trees below some records, each to be summarised alone. The records' own go in `found`."""
+    """Return the fields of nested records, and put the records' own statistics in `found`."""
     if isinstance(tree.node, Record) and not tree.is_stored and not records.is_ndarray(tree.node):
         found[tree] = Summary(length)
         return [field for one in tree.children for field in _fields(one, length, found)]
@@ -193,7 +198,7 @@ def _fields(tree: Tree, length: int, found: Summaries) -> list[Tree]:
 
 
 def _summary_tasks(tree: Tree, found: Summaries) -> list[Task]:
-    """The work of `summarise`, cut up by field so that threads can share it.
+    """Return tasks that put a tree's statistics in `found`, by field so that threads share them.
 
     Short fields make one task. Their time goes to Python, where threads only hinder each other.
     """
@@ -216,11 +221,11 @@ def _is_filtered(settings: Settings, column: Path) -> bool:
 def write_part(
     store: Store, disk: Store, name: str, tree: Tree, settings: Settings, progress: Progress
 ) -> StoredPart:
-    """Write a checked tree. Buffers that are already in this store are only pointed to.
+    """Write a checked tree as a part. Buffers that are already in this store are not copied.
 
     The objects go through `disk`, a deferred form of the store, which the caller syncs.
 
-    `ValueError` if the part is past one of the format's limits. The caller removes a failed part.
+    Raise `ValueError` if the part is past a limit of the format. The caller removes a failed part.
     """
     form, zarr_format = EncodedForm.of(tree.node), settings.zarr_format
     if any(one.filters for one in settings.encodings.values()):
@@ -232,8 +237,8 @@ def write_part(
 
     def describe(put: Put, array: NewArray) -> None:
         array.choose_layout(settings)
-        for key, data in encoding.objects(array.entry, tree.length, zarr_format).items():
-            put(key, data)
+        for key, metadata in encoding.array_metadata(array.entry, tree.length, zarr_format).items():
+            put(key, msgspec.json.encode(metadata))
 
     groups.ensure(disk, ["parts"], zarr_format, groups.PARTS_ATTRIBUTES if zarr_format == 3 else {})
     # Icechunk takes no chunk of an array before its metadata.
@@ -241,7 +246,7 @@ def write_part(
         each(partial(describe, put), draft.new)
     found: Summaries = {}
     with disk.putting() as put:
-        # Slow shards first, so that the threads finish together.
+        # Start the slowest shards first, so that the threads finish together.
         tasks: list[Task] = [
             partial(array.write, number, put, zarr_format, progress)
             for array in sorted(draft.new, key=lambda one: one.is_index or "lz4" in one.entry.codec)
@@ -278,13 +283,17 @@ def _block_statistics(
 
 
 def _fetch(requests: list[Gather]) -> list[Array]:
-    """Only the way to an added field runs through stored buffers, and memory is quicker."""
+    """Answer a plan's requests for the buffers of a new part.
+
+    The buffers are usually in memory, which is quicker to ask directly. `add_fields` is the
+    exception: a new field inside lists reuses their stored offsets.
+    """
     in_memory = all(isinstance(one, np.ndarray) for r in requests for one, _ in r.sources)
     return assembly.from_memory(requests) if in_memory else ChunkReader()(requests)
 
 
 def _checked(origin: Origin, text: bytes, tree: Tree) -> StoredPart:
-    """The part, once it has passed the checks that a reader will make."""
+    """Parse a new part's document as a reader will, and raise `ValueError` if that fails."""
     try:
         document = PartDocument(documents.parse_text(text, SealedPart), len(text))
         entry = document.entry(max(one.length for one in walk(tree)))
@@ -299,7 +308,7 @@ def _checked(origin: Origin, text: bytes, tree: Tree) -> StoredPart:
 
 
 def uses_bundled_part(tree: Tree) -> bool:
-    """Whether some of its buffers are stored in one. A part that points there is bundled too."""
+    """Whether a tree has buffers in a bundled part. A part that reuses those is bundled too."""
     return any(
         documents.is_bundled(buffer.array.entry.folder or "")
         for one in walk(tree)

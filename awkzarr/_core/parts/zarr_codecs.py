@@ -1,7 +1,7 @@
-"""Chunks in any other codec chain, and in Zarr v2, encoded and decoded by zarr-python.
+"""The codecs that a user chooses, and those of Zarr v2, which zarr-python encodes and decodes.
 
-zarr-python sees one chunk at a time, in memory. The bytes reach the store by the same road as
-all others, so a lost or altered chunk is found here too.
+zarr-python sees one chunk at a time, in memory. awkzarr stores and fetches the bytes as it does all
+others, so it finds a lost or altered chunk here too.
 """
 
 import json
@@ -30,10 +30,12 @@ from awkzarr._core.storage.store import Bytes
 from awkzarr._core.storage.upstream import event_loop
 
 _PREFIX = "numcodecs."
-# These build Python objects from stored bytes; pickle would run whatever a store told it to.
+# These codecs build Python objects from stored bytes; pickle would run whatever a store told it to.
 _REFUSED = ("pickle", "json2", "msgpack2", "vlen-array", "vlen-bytes", "vlen-utf8")
+# The options in which numcodecs' filters name a data type.
+_DTYPE_OPTIONS = ("astype", "decode_dtype", "dtype", "encode_dtype")
 
-#: How zarr-python and numcodecs refuse a codec that they do not know, or its configuration.
+#: What zarr-python and numcodecs raise for an unknown codec, or for a bad configuration.
 BAD_CODEC = (TypeError, ValueError, AttributeError, KeyError)
 
 
@@ -41,7 +43,7 @@ BAD_CODEC = (TypeError, ValueError, AttributeError, KeyError)
 def _using_zarr() -> Iterator[None]:
     # zarr would wait for ever on its loop if that loop's thread had once failed to start.
     event_loop()
-    # It warns that numcodecs' codecs are not in its specification, but the user chose them.
+    # zarr warns that numcodecs' codecs are not in its specification, but the user chose them.
     # Warning filters are global, so threads take turns.
     with _filters_lock(os.getpid()), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
@@ -50,20 +52,21 @@ def _using_zarr() -> Iterator[None]:
 
 @cache
 def _filters_lock(process: int) -> threading.Lock:
+    """Return a lock for each process, since a fork could leave its parent's lock held."""
     return threading.Lock()
 
 
 def as_texts(given: Any) -> tuple[str, ...]:
-    """A codec, a list of codecs or None, each as the JSON text of its Zarr v3 metadata."""
+    """Return the Zarr v3 metadata, as JSON text, of each codec in a list, a codec or None."""
     listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
-    return tuple(json.dumps(_spelled(one), allow_nan=False, default=_plain) for one in listed)
+    return tuple(json.dumps(_v3_metadata(one), allow_nan=False, default=_plain) for one in listed)
 
 
-def _spelled(codec: Any) -> dict[str, Any]:
+def _v3_metadata(codec: Any) -> dict[str, Any]:
     if isinstance(codec, BloscCodec):
-        # Unless its user chose them, it takes its type size and its shuffle from each array.
+        # Keep only what the user chose. zarr takes the type size and the shuffle from each array.
         narrow, wide = (
-            _created(np.dtype(dtype), 1, 1, compressors=[codec])["codecs"][-1]["configuration"]
+            _new_metadata(np.dtype(dtype), 1, 1, compressors=[codec])["codecs"][-1]["configuration"]
             for dtype in ("u1", "u8")
         )
         return {"name": "blosc", "configuration": {k: v for k, v in wide.items() if narrow[k] == v}}
@@ -76,7 +79,7 @@ def _spelled(codec: Any) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """The JSON data for a value in a codec's configuration."""
+    """Return JSON data for a dtype, a NumPy scalar or an enum in a codec's configuration."""
     if isinstance(value, np.dtype):
         return value.str
     if isinstance(value, np.generic):
@@ -86,7 +89,7 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a codec's configuration cannot hold a {type(value).__name__}")
 
 
-def _for_v2(spelled: Mapping[str, Any]) -> Any:
+def _v2_codec(spelled: Mapping[str, Any]) -> Any:
     name, configuration = spelled["name"], dict(spelled.get("configuration", {}))
     if name == "blosc":
         configuration.pop("typesize", None)
@@ -114,19 +117,19 @@ def metadata(
     compressors: Sequence[str],
     zarr_format: int,
 ) -> dict[str, Any]:
-    """An array's metadata, for codecs from `as_texts`. It raises one of `BAD_CODEC`."""
+    """Return the metadata of an array with codecs from `as_texts`. May raise `BAD_CODEC`."""
     options: dict[str, Any] = {}
     for key, texts in (("filters", filters), ("compressors", compressors)):
         spelled = [load_json(text.encode()) for text in texts]
         _refuse_object_codecs(spelled)
-        options[key] = spelled if zarr_format == 3 else list(map(_for_v2, spelled)) or None
+        options[key] = spelled if zarr_format == 3 else list(map(_v2_codec, spelled)) or None
     if zarr_format == 2:
         # Any other fill value would have xarray mask the items that equal it.
         options["fill_value"] = None
-    return _created(dtype, length, chunk, zarr_format, **options)
+    return _new_metadata(dtype, length, chunk, zarr_format, **options)
 
 
-def _created(
+def _new_metadata(
     dtype: DType, length: int, chunk: int, zarr_format: Any = 3, **options: Any
 ) -> dict[str, Any]:
     objects: dict[str, Any] = {}
@@ -138,11 +141,12 @@ def _created(
 
 
 def _keys(zarr_format: int) -> tuple[str, str]:
+    """Return the keys of an array's metadata and of its first chunk."""
     return ("zarr.json", "c/0") if zarr_format == 3 else (".zarray", "0")
 
 
 def _in_memory(metadata: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """An array without chunks, and the dict that is its store."""
+    """Open an empty array with this metadata in memory. Return it, and the dict of its store."""
     _refuse_object_codecs(metadata)
     zarr_format = metadata["zarr_format"]
     objects: dict[str, Any] = {
@@ -154,13 +158,13 @@ def _in_memory(metadata: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
 
 
 def normal(metadata: dict[str, Any]) -> dict[str, Any]:
-    """Metadata as zarr-python spells it, without attributes."""
+    """Return an array's metadata as zarr-python spells it, without attributes, for comparing."""
     spelled: dict[str, Any] = _in_memory(metadata)[0].metadata.to_dict()
     return spelled | {"attributes": {}}
 
 
 class OneChunk:
-    """An array with another's codecs and room for one chunk. It serves one thread."""
+    """Encodes and decodes single chunks with an array's codecs. It is not thread-safe."""
 
     def __init__(self, text: str, dtype: DType, chunk: int) -> None:
         metadata = load_json(text.encode())
@@ -169,7 +173,7 @@ class OneChunk:
         last = metadata["codecs"][-1] if "codecs" in metadata else metadata["compressor"] or {}
         self._is_blosc = last.get("name", last.get("id")) in ("blosc", _PREFIX + "blosc")
         if array.dtype != dtype or array.chunks != (chunk,) or array.shards:
-            raise Malformed("its metadata does not match its record")
+            raise Malformed("its metadata does not match the part document")
 
     def encode(self, items: Array) -> bytes:
         padding = np.zeros(self._array.shape[0] - len(items), items.dtype)
@@ -183,19 +187,12 @@ class OneChunk:
         return np.asarray(self._array[:])
 
 
-# JOINED: Checks whether a lossy filter has only rounded values, or has spoiled some outside its
-# range.
-#
-# `FixedScaleOffset(offset=0, scale=10, astype="u1")` rounds 1.23 to 1.2, as its user wants. It also
-# turns 30.0 into 4.4, and NaN into 0.
-
-
-# The options in which numcodecs' filters name a data type.
-_DTYPE_OPTIONS = ("astype", "decode_dtype", "dtype", "encode_dtype")
-
-
 def is_rounded(values: Array, decoded: Array, filters: Sequence[str]) -> bool:
-    """Whether `decoded` equals `values` to the precision that the filters' options state."""
+    """Whether `decoded` equals `values` to the precision that the filters' options state.
+
+    `FixedScaleOffset(offset=0, scale=10, astype="u1")` rounds 1.23 to 1.2, as its user wants. It
+    also turns 30.0 into 4.4, and NaN into 0.
+    """
     step, relative = 0.0, 4 * float(np.finfo(values.dtype).eps)
     for text in filters:
         options = json.loads(text).get("configuration", {})
