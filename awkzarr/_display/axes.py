@@ -1,7 +1,7 @@
 """One column as an axis of a picture: what its values are, and what to call them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Array
 from awkzarr._core.read.view import View
 from awkzarr._display import counting, markup, wording
-from awkzarr._display.columns import ColumnSummary, is_decimal
+from awkzarr._display.columns import alternatives, is_decimal
 from awkzarr._display.counting import Limits
 from awkzarr._display.overview import full_overview, has_exact_statistics, outline
 from awkzarr._display.wording import zone_among
@@ -43,19 +43,10 @@ def narrowed(view: View, path: Path) -> View:
     return view.narrowed(path) if path else view
 
 
-def ends(column: ColumnSummary) -> list[ColumnSummary]:
-    """A column, or if it is a union, what its members come down to."""
-    return [end for member in column.members for end in ends(member)] or [column]
-
-
-def _leaves(nodes: Sequence[Node]) -> Iterator[Node]:
-    for node in nodes:
-        if is_ndarray(node):
-            yield from _leaves(node.named("data"))
-        elif node.children and (node.is_wrapper or node.kind in (Kind.LIST, Kind.UNION)):
-            yield from _leaves(node.children)
-        elif node.kind is not Kind.UNKNOWN:
-            yield node
+def _holding_values(node: Node) -> Sequence[Node]:
+    if is_ndarray(node):
+        return node.named("data")
+    return node.children if node.is_wrapper or node.kind in (Kind.LIST, Kind.UNION) else ()
 
 
 class Quantity:
@@ -67,7 +58,8 @@ class Quantity:
         self.name = markup.cut(".".join(view.prefix), 2 * LABEL_WIDTH)
         #: What an error calls it.
         self.where = f"{view.name}: {column_name(view.prefix)}"
-        leaves = list(_leaves(view.top))
+        nodes = (node for top in view.top for node in walk(top, _holding_values))
+        leaves = [one for one in nodes if not _holding_values(one) and one.kind is not Kind.UNKNOWN]
         dtypes = {leaf.dtypes()[0] for leaf in leaves if leaf.roles == ("data",)}
         #: NumPy's letter for each kind of number in it, and a word for each other kind of value.
         self.kinds: set[str] = {dtype.kind for dtype in dtypes}
@@ -110,7 +102,7 @@ class Quantity:
     @property
     def limits(self) -> Limits | None:
         """The range of its values, if the statistics tell it and it is finite."""
-        columns = ends(self.summary)
+        columns = alternatives(self.summary)
         known = [
             counting.ticks(value, self.clock)
             for end in columns
@@ -124,7 +116,7 @@ class Quantity:
 
     def label(self, name: str | None = None, units: str | None = None) -> str:
         """Its name and its units, or those that are given."""
-        name, columns = name or self.name or "value", (self.summary, *ends(self.summary))
+        name, columns = name or self.name or "value", (self.summary, *alternatives(self.summary))
         inside = [one for column in columns for one in column.fields if one.path[-1] == "data"]
         units = units or next((one.units for one in (*columns, *inside) if one.units), None)
         # A period is drawn as its number, and a time in its zone.

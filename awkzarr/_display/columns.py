@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from awkzarr._core.layout import logical
+from awkzarr._core.layout import logical, ndarrays
 from awkzarr._core.layout.logical import Decimal, LogicalType, Ordered, Quantity
 from awkzarr._core.layout.node import DType, Kind, Node, Path
 from awkzarr._core.layout.summary import Summary, of_equal_lengths
@@ -126,6 +126,18 @@ def walk_columns(column: ColumnSummary) -> Iterator[ColumnSummary]:
 def is_plain_record(column: ColumnSummary) -> bool:
     """Whether its fields hold all of its statistics."""
     return bool(column.fields) and not (column.lists or column.missing)
+
+
+def holds_ndarrays(column: ColumnSummary) -> bool:
+    return column.type.endswith(ndarrays.NAME)
+
+
+def alternatives(column: ColumnSummary) -> list[ColumnSummary]:
+    return [one for one in walk(column, lambda one: one.members) if not one.members]
+
+
+def record_fields(column: ColumnSummary) -> list[ColumnSummary]:
+    return [field for one in alternatives(column) for field in one.fields]
 
 
 @dataclass
@@ -330,9 +342,10 @@ def column_of(
 
 
 def types_only(column: ColumnSummary) -> ColumnSummary:
-    """A column without its statistics."""
-    return replace(
-        ColumnSummary(name=column.name, path=column.path, type=column.type),
+    return ColumnSummary(
+        name=column.name,
+        path=column.path,
+        type=column.type,
         doc=column.doc,
         units=column.units,
         _logical=column._logical,
@@ -343,6 +356,5 @@ def types_only(column: ColumnSummary) -> ColumnSummary:
 
 
 def without_stored_bytes(column: ColumnSummary) -> ColumnSummary:
-    """For rows that are stored among others, and so have no size of their own in the store."""
     fields, members = (tuple(map(without_stored_bytes, x)) for x in (column.fields, column.members))
     return replace(column, stored_bytes=None, fields=fields, members=members)

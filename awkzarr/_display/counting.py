@@ -3,7 +3,6 @@
 import decimal
 import math
 import operator
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -110,7 +109,6 @@ Bins = int | Sequence[Any] | Array | None
 Steps = Generator[None, None, T]
 
 STRETCH_BYTES = 8 << 20
-MOST_DISTINCT = 100_000
 _BINS = 50
 
 
@@ -259,17 +257,6 @@ def histogram(
         counts += np.histogram(inside, bins.edges)[0]
         yield
     return Counts(counts, bins, total, nan, total - drawn - nan)
-
-
-def frequencies(arrays: Iterator[Any]) -> Steps[Counter[Any] | None]:
-    """How often each string or boolean occurs; None if there are too many to keep count of."""
-    counts: Counter[Any] = Counter()
-    for array in arrays:
-        counts.update(ak.flatten(array, axis=None).to_list())
-        if len(counts) > MOST_DISTINCT:
-            return None
-        yield
-    return counts
 
 
 # JOINED: The ranges of decimals and of ordered categories, which do not sort as they are stored.

@@ -14,6 +14,7 @@ import numpy as np
 from awkzarr._core.errors import NoSuchName, quoted
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.columns import Fields, path_of
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.progress import Progress
 from awkzarr._core.read.view import View
 from awkzarr._display import markup, tree_view, wording
@@ -64,12 +65,7 @@ class Description:
         self.stored_bytes, self.memory_bytes = root.stored_bytes, root.memory_bytes
         self.columns = tuple(walk_columns(root))[is_plain_record(root) :]
         self._top = Fields(overview.view.top)
-        self._by_path: dict[tuple[str, ...], ColumnSummary] = {}
-        stack = [root]
-        while stack:
-            column = stack.pop()
-            self._by_path[column.path] = column
-            stack += column.fields
+        self._by_path = {one.path: one for one in walk(root, lambda one: one.fields)}
         # The members of unions have names such as "u<0>", which no other call takes.
         others = (one for one in walk_columns(root) if self._by_path.get(one.path) is not one)
         self._by_name = {"": root} | {one.name: one for one in others}
@@ -135,20 +131,16 @@ class Description:
         }
 
     def _cells(self, column: ColumnSummary) -> list[str]:
-        lists = wording.varying(column)
+        lists, low, high = wording.varying(column), column.min, column.max
         return [
             column.name or ('""' if column.path else tree_view.root_label(self._overview)),
             wording.with_units(column.type, column),
             "" if column.count is None else f"{column.count:,}",
             wording.missing(column),
             wording.nan_share(column),
-            *(
-                ("", "")
-                if column.min is None
-                else wording.ends(column.min, column.max, column._logical)
-            ),
+            *(("", "") if low is None else wording.ends(low, high, column._logical)),
             "" if column.true is None else wording.share(column.true, column.count or 0),
-            wording.lengths(lists[0]) if len(lists) == 1 else wording.spans(lists),
+            wording.lengths(lists),
             wording.shapes(column),
             " / ".join(wording.share(one.empty, one.count) for one in lists),
             wording.size(column.stored_bytes),
@@ -177,7 +169,8 @@ class Description:
         ]
         more = len(self.columns) - len(rows)
         return markup.html_table(
-            [f"<th>{_HEADER[0]}</th>", *(f"<th{k}>{_HEADER[i]}</th>" for i, k in kinds.items())],
+            f"<th>{_HEADER[0]}</th>"
+            + "".join(f"<th{k}>{_HEADER[i]}</th>" for i, k in kinds.items()),
             body,
             markup.heading("Statistics", wording.title(overview), wording.facts(overview))
             + markup.note(overview.note),

@@ -1,8 +1,9 @@
 """How a column's values or lengths are distributed, ready for a plot or for the widget."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
@@ -12,11 +13,12 @@ from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array
 from awkzarr._core.read.rows import is_integer
 from awkzarr._display import axes, counting, wording
-from awkzarr._display.axes import Quantity, Scale, ends
+from awkzarr._display.axes import Quantity, Scale
+from awkzarr._display.columns import record_fields
 from awkzarr._display.counting import Binned, Binning, Bins, Counts, Limits, Steps
-from awkzarr._display.wording import text_of
 
 MOST_BARS = 20
+_MOST_DISTINCT = 100_000
 
 
 class Histogram(NamedTuple):
@@ -47,7 +49,7 @@ def of_values(
     view, root = quantity.view, quantity.summary
     # Only an ndarray is both a record and numbers.
     data = Quantity(view.narrowed(["data"])) if root.fields and quantity.is_numeric else quantity
-    if fields := [field for end in ends(data.summary) for field in end.fields]:
+    if fields := record_fields(data.summary):
         # An ndarray can be left in a union. Its last field is its data.
         field = fields[-1] if quantity.is_numeric else fields[0]
         lengths = ", or lengths=True" * (view.form.purelist_depth > 1)
@@ -76,24 +78,23 @@ def of_values(
 
 
 def _frequencies(quantity: Quantity, progress: Progress) -> Steps[Frequencies]:
-    counts = yield from counting.frequencies(counting.stretches(quantity.view, progress))
-    if counts is None:
-        raise ValueError(
-            f"{quantity.where} has more than {counting.MOST_DISTINCT:,} different strings, which "
-            "is too many to count. Their lengths can be plotted, with lengths=True."
-        )
+    counts: Counter[Any] = Counter()
+    for array in counting.stretches(quantity.view, progress):
+        counts.update(ak.flatten(array, axis=None).to_list())
+        if len(counts) > _MOST_DISTINCT:
+            raise ValueError(
+                f"{quantity.where} has more than {_MOST_DISTINCT:,} different strings, which "
+                "is too many to count. Their lengths can be plotted, with lengths=True."
+            )
+        yield
     common = counts.most_common(MOST_BARS)
     if order := quantity.order:
         ranks = {member: rank for rank, member in enumerate(order)}
         common.sort(key=lambda bar: ranks.get(bar[0], len(ranks)))
-    bars = [(_text(value, quantity) or '""', count) for value, count in common]
+    bars = [(wording.text_of(one, quantity.logical) or str(one) or '""', n) for one, n in common]
     others, rest = len(counts) - len(bars), counts.total() - sum(count for _, count in bars)
     left_out = f"{wording.counted(others, 'other value')} with a total count of {rest:,}"
     return Frequencies(bars, quantity.name or "value", left_out if others else "")
-
-
-def _text(value: object, quantity: Quantity) -> str:
-    return text_of(value, quantity.logical) or str(value)
 
 
 def of_lengths(

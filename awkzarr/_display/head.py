@@ -122,7 +122,7 @@ def _stacked(value: Value, most: int) -> list[str]:
 
 def _html_rows(
     names: list[str], rows: list[list[Value]], most: int, budget: int
-) -> tuple[list[str], list[str]]:
+) -> tuple[str, list[str]]:
     numeric = _numeric(rows) or [False] * len(names)
     kinds = [' class="akz-number"' if one else "" for one in numeric]
     header = [f"<th{k}>{markup.escaped(name)}</th>" for name, k in zip(names, kinds, strict=True)]
@@ -134,7 +134,7 @@ def _html_rows(
         )
         for i, row in enumerate(rows)
     ]
-    return ["<th></th>", *header], body
+    return "".join(["<th></th>", *header]), body
 
 
 def _html(value: Value, most: int, budget: int) -> str:
@@ -163,7 +163,7 @@ def _html_inside(value: Value, budget: int) -> str:
         shown = min(most, budget // len(names))
         rows = [values.cells(row, len(names)) for _, row in values.entries(value, 0, shown)]
         header, body = _html_rows(names, rows, _CELL_WIDTH, budget // (shown * len(names)) - 1)
-        body.insert(0, "".join(header))
+        body.insert(0, header)
     else:
         shown = min(most, budget)
         body = [
@@ -172,4 +172,4 @@ def _html_inside(value: Value, budget: int) -> str:
             for label, item in values.entries(value, 0, shown)
         ]
     more = markup.note(f"… {count - shown:,} more" if count > shown else None)
-    return f"<table>{''.join(f'<tr>{row}</tr>' for row in body)}</table>{more}"
+    return f"<table>{markup.table_rows(body)}</table>{more}"

@@ -55,7 +55,7 @@ class History(tuple[Version, ...]):
 
     def _repr_html_(self) -> str:
         shown = self[-_MOST_HTML_ROWS:]
-        body = ["".join(f"<td>{markup.escaped(c)}</td>" for c in _cells(one)) for one in shown]
+        body = [markup.cells("td", _cells(one)) for one in shown]
         more = len(self) - len(shown)
         note = markup.note(f"… and {more:,} earlier ones, which print() shows." if more else None)
-        return markup.html_table([f"<th>{name}</th>" for name in _HEADER], body, bottom=note)
+        return markup.html_table(markup.cells("th", _HEADER), body, bottom=note)

@@ -62,8 +62,16 @@ def note(text: str | None, *, failed: bool = False) -> str:
     return f'<div class="{kind}">{escaped(text, 2000)}</div>' if text else ""
 
 
+def cells(tag: str, texts: Sequence[str]) -> str:
+    return "".join(f"<{tag}>{escaped(text)}</{tag}>" for text in texts)
+
+
+def table_rows(rows: Sequence[str]) -> str:
+    return "".join(f"<tr>{row}</tr>" for row in rows)
+
+
 def html_table(
-    header: Sequence[str],
+    header: str,
     rows: Sequence[str],
     top: str = "",
     bottom: str = "",
@@ -74,8 +82,8 @@ def html_table(
     css = style("base.css", "table.css", *(f"{one}.css" for one in sheets))
     return (
         f'<div class="{kinds}">{css}{top}<div class="akz-scroll"><table>'
-        f"<thead><tr>{''.join(header)}</tr></thead>"
-        f"<tbody>{''.join(f'<tr>{row}</tr>' for row in rows)}</tbody></table></div>{bottom}</div>"
+        f"<thead><tr>{header}</tr></thead><tbody>{table_rows(rows)}</tbody>"
+        f"</table></div>{bottom}</div>"
     )
 
 

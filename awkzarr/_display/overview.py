@@ -48,6 +48,10 @@ def outline(view: View, note: str | None = None, *, failed: bool = False) -> Ove
     return Overview(view, types_only(_root(view, Totals(view.node))), note, failed)
 
 
+def outdated_rows(view: View) -> int:
+    return view.source.stored_length - view.length
+
+
 def full_overview(view: View) -> Overview:
     """With statistics, from every part's record."""
     if view.rows is not None:
@@ -60,7 +64,7 @@ def full_overview(view: View) -> Overview:
     if not all(one.known for one in walk(totals)):
         return outline(view, "Some of its parts have no statistics.")
     root, note = _root(view, totals), None
-    if outdated := view.source.stored_length - view.length:
+    if outdated := outdated_rows(view):
         if root.shapes is not None:
             # A grid starts with None in every cell, and those would all still be counted.
             root = replace(root, missing=None)
@@ -81,7 +85,7 @@ def with_objects(overview: Overview) -> Overview:
 
 def has_exact_statistics(view: View) -> bool:
     """Whether the stored ones, if there are any, are of just its rows."""
-    return view.rows is None and view.source.stored_length == view.length
+    return view.rows is None and not outdated_rows(view)
 
 
 def exact_overview(view: View) -> Overview:

@@ -10,9 +10,9 @@ from awkzarr._core.read.rows import RowSelection, chosen
 from awkzarr._core.read.view import View
 from awkzarr._display import axes, counting, distribution, tree_view, wording
 from awkzarr._display.axes import Column, Quantity, Scale
-from awkzarr._display.columns import ColumnSummary
+from awkzarr._display.columns import ColumnSummary, record_fields
 from awkzarr._display.distribution import MOST_BARS, Frequencies, Histogram
-from awkzarr._display.overview import Overview, full_overview, outline
+from awkzarr._display.overview import Overview, full_overview, outdated_rows, outline
 from awkzarr._display.plot_canvas import LITERAL, Canvas, note_left_out
 from awkzarr._display.plot_pairs import Pairs, density, lines
 from awkzarr._display.tree_view import Branch
@@ -95,7 +95,7 @@ def sizes(overview: Overview, canvas: Canvas, *, log: bool) -> "Axes":
         stored_size, memory_size = wording.size(sum(stored)), wording.size(sum(memory))
         others = wording.counted(len(rest), "other")
         notes.append(f"Not drawn: {others}, {stored_size} stored and {memory_size} in memory")
-    if outdated := overview.view.source.stored_length - overview.rows:
+    if outdated := outdated_rows(overview.view):
         notes.append(f"With {wording.counted(outdated, 'deleted or replaced row')}")
     ax.set_xlabel("\n".join(notes), fontsize="small")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)
@@ -159,7 +159,7 @@ def plot(view: View, how: Request, canvas: Canvas) -> "Axes":
 def _one_column(view: View, how: Request, canvas: Canvas) -> "Axes":
     if how.column is not None:
         view = axes.narrowed(view, axes.path_of(view, how.column))
-    elif not how.lengths and any(one.fields for one in axes.ends(outline(view).root)):
+    elif not how.lengths and record_fields(outline(view).root):
         return sizes(full_overview(view), canvas, log=how.log)
     column = Quantity(view)
     has_bars = not how.lengths and distribution.has_few_values(column)

@@ -9,7 +9,6 @@ import numpy as np
 
 from awkzarr._adapters.ndarrays import to_ndarrays
 from awkzarr._core.errors import quoted
-from awkzarr._core.layout import ndarrays
 from awkzarr._core.layout.node import Layout, in_memory
 from awkzarr._core.ranges import Array, offsets_from
 from awkzarr._core.read import indexing
@@ -17,7 +16,7 @@ from awkzarr._core.read.rows import is_integer
 from awkzarr._core.read.view import View
 from awkzarr._display import axes, counting, wording
 from awkzarr._display.axes import Column, Quantity, Scale
-from awkzarr._display.columns import ColumnSummary, walk_columns
+from awkzarr._display.columns import ColumnSummary, holds_ndarrays, walk_columns
 from awkzarr._display.counting import Limits
 from awkzarr._display.plot_canvas import LITERAL, Canvas
 
@@ -61,9 +60,7 @@ def imshow(view: View, index: Any, column: Column | None, canvas: Canvas) -> "Ax
 
 
 def _may_be_image(column: ColumnSummary) -> bool:
-    if column.fields:
-        return column.type.endswith(ndarrays.NAME)
-    return column.type.count("*") > 1
+    return holds_ndarrays(column) if column.fields else column.type.count("*") > 1
 
 
 def _places(index: Any) -> tuple[int, ...]:

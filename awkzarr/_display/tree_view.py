@@ -102,19 +102,22 @@ _HEADER = ("field", "type", "list lengths", "values", "missing", "stored")
 _ROOMY = 100
 
 
+def _length_bins(lists: LengthSummary) -> Sequence[int]:
+    return lists.histogram if lists.min != lists.max else ()
+
+
 def _spark(histogram: Sequence[float]) -> str:
-    counts = wording.bars(histogram, _MOST_BARS)
+    step = -(-len(histogram) // _MOST_BARS) or 1
+    counts = [sum(histogram[i : i + step]) for i in range(0, len(histogram), step)]
     bars = (_BARS[round(count / max(counts) * 7)] if count else " " for count in counts)
     return "".join(bars).ljust(_MOST_BARS)
 
 
 def _cells(column: ColumnSummary, *, roomy: bool) -> list[str]:
-    lists, lengths, values = wording.varying(column), "", wording.values(column)
-    if lists:
-        first = lists[0]
-        lengths = wording.lengths(first) if roomy and len(lists) == 1 else wording.spans(lists)
-        if roomy:
-            lengths = f"{_spark(first.histogram if first.min != first.max else ())} {lengths}"
+    lists, values = wording.varying(column), wording.values(column)
+    lengths = wording.lengths(lists, brief=not roomy)
+    if lists and roomy:
+        lengths = f"{_spark(_length_bins(lists[0]))} {lengths}"
     return [
         wording.with_units(column.type, column),
         lengths,
@@ -205,11 +208,11 @@ def _values(column: ColumnSummary) -> str:
 # The fields of one collection, such as `Muon_*`, all have the same lengths.
 @lru_cache(maxsize=16)
 def _lengths(lists: LengthSummary) -> str:
-    bars = _histogram(lists.histogram if lists.min != lists.max else ())
+    bars = _histogram(_length_bins(lists))
     return (
         f'<span title="{wording.counted(lists.count, "list")}, '
         f'{escaped(wording.share(lists.empty, lists.count))} empty">'
-        f"{bars}{wording.lengths(lists)}</span>"
+        f"{bars}{wording.lengths([lists])}</span>"
     )
 
 

@@ -225,10 +225,14 @@ def shape_of(value: Value) -> tuple[int, ...] | None:
     return shape if is_array and len(shape) > 1 else None
 
 
+def key(value: Value, i: int) -> str:
+    return value.shown[i][0] if is_record(value) else str(i)
+
+
 def entries(value: Value, start: int, stop: int) -> Iterator[tuple[str, Value]]:
     """Some of the items or fields that were read, each with its label."""
     for i in range(start, min(stop, loaded(value))):
-        yield value.shown[i][0] if is_record(value) else str(i), child(value, i)
+        yield key(value, i), child(value, i)
 
 
 def _text(value: Text, most: int) -> str:
@@ -287,7 +291,10 @@ def _line(value: Value, most: int, exact: bool) -> tuple[str, bool]:
         room -= text_width(shown[-1]) + 2
     if len(shown) < count:
         whole = False
-        shown.append(_rest(count - len(shown), value) if shown else _all(count, value))
+        is_bare = is_list(value) and not shown
+        shown.append(
+            wording.counted(count, "item") if is_bare else _rest(count - len(shown), value)
+        )
     return opening + ", ".join(shown) + closing, whole
 
 
@@ -298,10 +305,6 @@ def hover(value: Value, most: int) -> str:
 
 def _rest(count: int, value: Value) -> str:
     return "…" if is_record(value) else f"… +{count:,}"
-
-
-def _all(count: int, value: Value) -> str:
-    return "…" if is_record(value) else wording.counted(count, "item")
 
 
 def label(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import secrets
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import anywidget
@@ -10,12 +10,12 @@ import traitlets
 
 from awkzarr._core.errors import AwkzarrError, FilterError, printable, require
 from awkzarr._core.filter import Expr
-from awkzarr._core.layout import ndarrays
 from awkzarr._core.layout.columns import Columns, resolve
 from awkzarr._core.layout.node import Path
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.read.view import View
 from awkzarr._display import markup, values, wording
-from awkzarr._display.columns import ColumnSummary
+from awkzarr._display.columns import holds_ndarrays
 from awkzarr._display.overview import outline
 from awkzarr._display.widget_filter import ColumnHistogram, Matches
 from awkzarr._display.widget_pages import Page
@@ -26,13 +26,6 @@ _LARGEST_PAGE = 1_000
 _SECONDS = 0.3
 _MOST_SAVED_ROWS = 25
 _SCRIPTS = ("elements", "kernel", "pager", "picker", "filter", "histogram", "table", "explorer")
-
-
-def _choices(column: ColumnSummary) -> Iterator[ColumnSummary]:
-    """The columns that every row has, so none from inside a union."""
-    for field in column.fields:
-        yield field
-        yield from _choices(field)
 
 
 def _first_picks(view: View, paths: list[Path], columns: Columns | None) -> list[int]:
@@ -81,8 +74,9 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
         if not 1 <= page_size <= _LARGEST_PAGE:
             raise ValueError(f"page_size must be from 1 to {_LARGEST_PAGE:,}, not {page_size}")
         overview = outline(view)
-        choices = list(_choices(overview.root))
-        if not choices or overview.root.type.endswith(ndarrays.NAME):
+        # Fields inside a union are not offered, since not every row has them.
+        choices = list(walk(overview.root, lambda one: one.fields))[1:]
+        if not choices or holds_ndarrays(overview.root):
             choices.insert(0, overview.root)
         paths = [choice.path for choice in choices]
         fields = [
@@ -242,11 +236,8 @@ def _saved(about: dict[str, Any], found: dict[str, Any], shown: dict[str, Any]) 
     facts = [f"{len(rows):,} of {wording.counted(about['rows'], 'row')}"]
     facts += [f"where {found['where']}"] * bool(found["where"])
     table = markup.html_table(
-        [f"<th>{markup.escaped(name)}</th>" for name in names],
-        [
-            f"<th>{n}</th>" + "".join(f"<td>{markup.escaped(t)}</td>" for t in row)
-            for n, *row in rows
-        ],
+        markup.cells("th", names),
+        [f"<th>{number}</th>{markup.cells('td', row)}" for number, *row in rows],
         markup.heading("awkzarr.Explorer", about["title"], facts),
         markup.note(shown.get("error"), failed=True)
         + markup.note("These rows were saved with the notebook. Run the cell again to explore."),

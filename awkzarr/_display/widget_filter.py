@@ -15,6 +15,7 @@ from awkzarr._core.read.selecting import Filter
 from awkzarr._core.read.view import View
 from awkzarr._display import axes, distribution, markup, wording
 from awkzarr._display.axes import LABEL_WIDTH, Quantity
+from awkzarr._display.columns import record_fields
 from awkzarr._display.counting import Steps
 from awkzarr._display.distribution import Frequencies, Histogram
 
@@ -119,7 +120,7 @@ class ColumnHistogram:
             matches.find(seconds=0)
             yield
         column = Quantity(axes.narrowed(matches.view(), path))
-        if not column.is_numeric and any(end.fields for end in axes.ends(column.summary)):
+        if not column.is_numeric and record_fields(column.summary):
             if column.view.form.purelist_depth < 2:
                 raise TypeError(f"{column.where} holds records. Pick one of its fields.")
             return (yield from distribution.of_lengths(column, 1, None, None, self._tally))

@@ -301,7 +301,7 @@ class Page:
         for i, item in enumerate(
             self._children(value, place, start, start + _UNFOLDED_ITEMS), start
         ):
-            labels.append(values.label(value.shown[i][0]) if values.is_record(value) else str(i))
+            labels.append(values.label(values.key(value, i)))
             at = place.inside(value, i)
             fields = enumerate(values.cells(item, len(names)))
             row = [(one, at if item is None else at.inside(item, j)) for j, one in fields]

@@ -11,14 +11,9 @@ from typing import Any
 import numpy as np
 
 from awkzarr._core.errors import printable, quoted
-from awkzarr._core.layout import ndarrays
-from awkzarr._core.layout.logical import (
-    Extension,
-    LogicalType,
-    ZonedTime,
-)
+from awkzarr._core.layout.logical import Extension, LogicalType, ZonedTime
 from awkzarr._core.layout.logical.extensions import PERIOD
-from awkzarr._display.columns import ColumnSummary, LengthSummary
+from awkzarr._display.columns import ColumnSummary, LengthSummary, holds_ndarrays
 from awkzarr._display.overview import Overview
 
 # JOINED: Stored values as the text of what they mean, such as a time in its zone.
@@ -78,11 +73,8 @@ def number(value: Any, digits: int = 4, kinds: Sequence[LogicalType] = ()) -> st
     if text := text_of(value, kinds):
         return text
     if isinstance(value, str | bytes):
-        return (
-            quoted(value[:_MOST_CHARACTERS])
-            if isinstance(value, str)
-            else repr(value[:_MOST_CHARACTERS])
-        )
+        start = value[:_MOST_CHARACTERS]
+        return quoted(start) if isinstance(start, str) else repr(start)
     if isinstance(value, Decimal):
         return format(value, "f")
     if isinstance(value, np.datetime64):
@@ -117,20 +109,12 @@ def varying(column: ColumnSummary) -> list[LengthSummary]:
     return [one for one in column.lists if one.count and not one.regular]
 
 
-def lengths(one: LengthSummary) -> str:
-    if one.min == one.max:
-        return f"always {one.min}"
-    return f"{span(one.min, one.max)}, mean {number(one.mean, 3)}"
-
-
-def spans(several: Sequence[LengthSummary]) -> str:
-    return " / ".join(span(one.min, one.max) for one in several)
-
-
-def bars(histogram: Sequence[float], most: int) -> list[float]:
-    """A histogram in no more than so many bins."""
-    step = -(-len(histogram) // most) or 1
-    return [sum(histogram[i : i + step]) for i in range(0, len(histogram), step)]
+def lengths(depths: Sequence[LengthSummary], *, brief: bool = False) -> str:
+    spans = " / ".join(span(one.min, one.max) for one in depths)
+    if brief or len(depths) != 1:
+        return spans
+    (only,) = depths
+    return f"always {spans}" if only.min == only.max else f"{spans}, mean {number(only.mean, 3)}"
 
 
 def nan_word(column: ColumnSummary) -> str:
@@ -148,7 +132,7 @@ def shapes(column: ColumnSummary) -> str:
             f"{len(low)}-D ({', '.join(map(span, low, high))})" for low, high in column.shapes
         )
     axes = next((one for one in column.fields if one.path[-1] == "shape"), None)
-    if not (column.type.endswith(ndarrays.NAME) and axes and axes.lists and axes.min is not None):
+    if not (holds_ndarrays(column) and axes and axes.lists and axes.min is not None):
         return ""
     # The range of each axis is not known, so give that of all axes together.
     return f"{span(axes.lists[0].min, axes.lists[0].max)}-D, axes of {span(axes.min, axes.max)}"
@@ -192,12 +176,12 @@ def facts(overview: Overview) -> Sequence[str]:
     root, found = overview.root, [counted(overview.rows, "row")]
     if root.fields:
         found.append(counted(len(root.fields), "field"))
+    if root.memory_bytes is not None:
+        found.append(f"{size(root.memory_bytes)} in memory")
     if root.stored_bytes is not None and root.memory_bytes is not None:
-        found += [f"{size(root.memory_bytes)} in memory", f"{size(root.stored_bytes)} stored"]
+        found.append(f"{size(root.stored_bytes)} stored")
         if 0 < root.stored_bytes * 1.05 < root.memory_bytes:
             found[-1] += f" ({root.memory_bytes / root.stored_bytes:.1f}x smaller)"
-    elif root.memory_bytes is not None:
-        found.append(f"{size(root.memory_bytes)} in memory")
     if overview.parts is not None:
         found.append(counted(overview.parts, "part"))
     if overview.objects is not None:
