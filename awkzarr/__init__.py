@@ -40,10 +40,10 @@ from awkzarr._core.maintain.vacuum import VacuumReport
 from awkzarr._core.maintain.verify import VerifyReport
 from awkzarr._core.secrets import guard as _guard
 from awkzarr._core.write.receipts import Part
-from awkzarr._display.columns import ColumnSummary, LengthSummary
 from awkzarr._display.description import Description
 from awkzarr._display.head import Head
 from awkzarr._display.history import History, Version
+from awkzarr._display.summaries import ColumnSummary, LengthSummary
 
 __version__ = "1.1.0"
 

@@ -24,13 +24,13 @@ from awkzarr._core.read.batches import Seed, batches, trees
 from awkzarr._core.read.rows import RowSelection
 from awkzarr._core.read.selecting import Where
 from awkzarr._core.read.view import View
-from awkzarr._display import plot_columns, plot_images, tree_view
+from awkzarr._display import plot_images, plots, tree_view
 from awkzarr._display.axes import Column
-from awkzarr._display.counting import Bins
 from awkzarr._display.description import Description, describe
 from awkzarr._display.head import Head
-from awkzarr._display.overview import quick_overview
-from awkzarr._display.plot_canvas import Canvas
+from awkzarr._display.histograms import Bins
+from awkzarr._display.plots import Canvas
+from awkzarr._display.summaries import quick_overview
 
 if TYPE_CHECKING:
     import pandas
@@ -465,7 +465,7 @@ class Dataset:
         >>> ds.plot(x="t", y="v", rows=[0], ax=Figure().subplots()).lines[0].get_xydata().tolist()
         [[1.0, 0.5], [3.0, 2.0]]
         """
-        request = plot_columns.Request(
+        request = plots.Request(
             column=column,
             x=x,
             y=y,
@@ -478,7 +478,7 @@ class Dataset:
             log=log,
             progress=progress,
         )
-        return plot_columns.plot(self._view, request, Canvas("plot", ax, style))
+        return plots.plot(self._view, request, Canvas("plot", ax, style))
 
     def imshow(
         self,

@@ -26,7 +26,7 @@ from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import locate
 from awkzarr._display import tree_view
-from awkzarr._display.overview import full_overview, with_objects
+from awkzarr._display.summaries import full_overview, with_objects
 from awkzarr._display.wording import counted, size
 
 T = TypeVar("T")

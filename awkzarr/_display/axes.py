@@ -1,4 +1,9 @@
-"""One column as an axis of a picture: what its values are, and what to call them."""
+"""One column as an axis of a plot: its values as floats, and the axis's label and scale.
+
+Near 2**60, where identifiers and times in nanoseconds lie, only every 256th integer is a float. So
+values far from zero are binned and drawn as distances from an "origin", the end of their range that
+is nearest to zero. A time counts in "ticks", the units of its dtype since 1970.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,22 +16,116 @@ import numpy as np
 from awkzarr._core.errors import column_name
 from awkzarr._core.layout import assembly, categories
 from awkzarr._core.layout.columns import resolve
-from awkzarr._core.layout.logical import LogicalType, Ordered
-from awkzarr._core.layout.node import DType, Kind, Node, Path
+from awkzarr._core.layout.logical import Decimal, LogicalType, Ordered
+from awkzarr._core.layout.node import DType, Kind, Layout, Node, Path
 from awkzarr._core.layout.records import is_ndarray
 from awkzarr._core.layout.time_units import FINEST_UNITS
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Array
 from awkzarr._core.read.view import View
-from awkzarr._display import counting, markup, wording
-from awkzarr._display.columns import alternatives, is_decimal
-from awkzarr._display.counting import Limits
-from awkzarr._display.overview import full_overview, has_exact_statistics, outline
-from awkzarr._display.wording import zone_among
+from awkzarr._display import markup, wording
+from awkzarr._display.summaries import (
+    alternatives,
+    full_overview,
+    has_exact_statistics,
+    is_decimal,
+    outline,
+)
+
+Limits = tuple[Any, Any]
+
+# An axis has too few floats between numbers that differ by less than one part in so many.
+_FINEST = 2**40
 
 Column = str | tuple[str | int, ...]
 
 LABEL_WIDTH = 40
+
+#: The first and the last moment that matplotlib can put on an axis.
+CALENDAR = np.array(["0001-01-01T00:00:00", "9999-12-31T23:59:59"], "M8[s]")
+
+
+def origin_for(limits: Limits | None, *, whole: bool) -> Any:
+    """For values within some limits. `whole` says that they are all whole numbers."""
+    low, high = limits or (0, 0)
+    nearest = min(max(low, 0), high)
+    if whole:
+        return math.floor(nearest) if _FINEST < abs(nearest) <= 2**64 else 0
+    return nearest if low < high and are_close(low, high) else 0
+
+
+def are_close(low: Any, high: Any) -> bool:
+    """Whether an axis could not tell the numbers between these two apart."""
+    return bool(high - low < abs(low) / _FINEST)
+
+
+def counted_from(origin: Any, values: Array) -> Array:
+    """How far numbers or times lie from the origin. Times count in ticks, and NaT is NaN."""
+    if values.dtype.kind in "mM":
+        found = counted_from(origin, values.astype(np.int64))
+        found[np.isnat(values)] = np.nan
+        return found
+    if not origin:
+        return values.astype(float, copy=False)
+    if values.dtype.kind not in "iu" or not isinstance(origin, int):
+        return np.asarray(values.astype(float) - float(origin))
+    # In two halves, each of which is exact as a float, and neither of which can overflow.
+    upper, lower = np.divmod(values.astype(f"{values.dtype.kind}8"), 2**32)
+    upper, lower = upper.astype(float) - (origin >> 32), lower.astype(float) - origin % 2**32
+    return np.asarray(upper * 2**32 + lower)
+
+
+def ticks(value: Any, time_dtype: DType | None) -> Any:
+    """A number as Python has it, or a time as a count of the unit of `time_dtype`.
+
+    A time between two ticks is halfway between them. `ValueError` for anything else.
+    """
+    if isinstance(value, np.generic) and value.dtype.kind in "iufb":
+        value = float(value) if value.dtype.kind == "f" else int(value)
+    if isinstance(value, int | float):
+        return value
+    if time_dtype is None:
+        return float(value)
+    # The nanoseconds of a pandas time are only in `asm8`.
+    given = np.array(getattr(value, "asm8", value), f"{time_dtype.kind}8")
+    whole = given.astype(time_dtype)
+    is_exact = whole.astype(given.dtype) == given
+    if np.isnat(given) or (not is_exact and np.can_cast(given.dtype, time_dtype)):
+        raise ValueError(f"{value!r} is no time that {time_dtype} can hold")
+    return int(whole.view(np.int64)) + (0 if is_exact else 0.5)
+
+
+def finite(values: Array) -> Array:
+    """Without NaN, NaT and infinities, and with times as their ticks."""
+    if values.dtype.kind in "mM":
+        return values[~np.isnat(values)].view(np.int64)
+    return values[np.isfinite(values)] if values.dtype.kind == "f" else values
+
+
+def widened(limits: Limits | None, values: Array) -> Limits | None:
+    """Limits that also hold the finite ones among some values."""
+    if not len(values := finite(values)):
+        return limits
+    ends = (*(limits or ()), *(ticks(end, None) for end in (values.min(), values.max())))
+    return min(ends), max(ends)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def of_decimals(array: ak.Array) -> ak.Array:
+    """With a float in place of each decimal, which is stored as a string."""
+
+    def convert(layout: Layout, **_: Any) -> Layout | None:
+        if layout.parameter("__array__") == "string" and Decimal.of(layout.parameters):
+            return ak.contents.NumpyArray(np.fromiter(map(_number, layout.to_list()), float))
+        return None
+
+    return ak.transform(convert, array)
 
 
 def path_of(view: View, column: Column) -> Path:
@@ -49,7 +148,7 @@ def _holding_values(node: Node) -> Sequence[Node]:
     return node.children if node.is_wrapper or node.kind in (Kind.LIST, Kind.UNION) else ()
 
 
-class Quantity:
+class Variable:
     """All of a view, which has been narrowed to one column. Nothing is read but statistics."""
 
     def __init__(self, view: View) -> None:
@@ -69,11 +168,13 @@ class Quantity:
         #: The logical types that all its values have.
         self.logical: Sequence[LogicalType] = () if self.summary.members else self.summary._logical
         #: The dtype of its times, if it holds times.
-        self.clock = dtypes.pop() if self.kinds in ({"M"}, {"m"}) and len(dtypes) == 1 else None
+        self.time_dtype = (
+            dtypes.pop() if self.kinds in ({"M"}, {"m"}) and len(dtypes) == 1 else None
+        )
 
     @property
     def is_numeric(self) -> bool:
-        return self.clock is not None or self.kinds <= set("iufb")
+        return self.time_dtype is not None or self.kinds <= set("iufb")
 
     @property
     def is_text(self) -> bool:
@@ -97,14 +198,14 @@ class Quantity:
     @property
     def tick(self) -> str:
         """The unit of its times, such as `ns`; empty if it has none."""
-        return "" if self.clock is None else str(self.clock).partition("[")[2].rstrip("]")
+        return "" if self.time_dtype is None else str(self.time_dtype).partition("[")[2].rstrip("]")
 
     @property
     def limits(self) -> Limits | None:
         """The range of its values, if the statistics tell it and it is finite."""
         columns = alternatives(self.summary)
         known = [
-            counting.ticks(value, self.clock)
+            ticks(value, self.time_dtype)
             for end in columns
             for value in (end.min, end.max)
             if value is not None
@@ -121,24 +222,21 @@ class Quantity:
         units = units or next((one.units for one in (*columns, *inside) if one.units), None)
         # A period is drawn as its number, and a time in its zone.
         coded = (str(one) for one in self.logical if one.is_coded)
-        zone = zone_among(self.logical)
+        zone = wording.zone_among(self.logical)
         units = units or (zone[0] if zone else next(coded, None))
         return f"{name} [{markup.cut(units, LABEL_WIDTH)}]" if units else name
 
     def numbers(self, array: ak.Array) -> ak.Array:
         """Some of its rows, with any decimals as floats."""
-        return counting.of_decimals(array) if self._has_decimals else array
+        return of_decimals(array) if self._has_decimals else array
 
     def value(self, number: Any) -> Any:
         """A number as it is, or the time of so many ticks."""
-        return number if self.clock is None else np.array(number, np.int64).view(self.clock)[()]
-
-
-# JOINED: How an axis shows a column's floats: as numbers, as dates, or as distances from an origin.
-
-
-#: The first and the last moment that matplotlib can put on an axis.
-CALENDAR = np.array(["0001-01-01T00:00:00", "9999-12-31T23:59:59"], "M8[s]")
+        return (
+            number
+            if self.time_dtype is None
+            else np.array(number, np.int64).view(self.time_dtype)[()]
+        )
 
 
 class Scale(NamedTuple):
@@ -148,53 +246,55 @@ class Scale(NamedTuple):
     #: What to add to a float before it is drawn.
     shift: Any = 0
     #: The dtype of the dates, if it shows dates.
-    clock: DType | None = None
+    time_dtype: DType | None = None
     #: The zone to show them in, if they have one.
     zone: tzinfo | None = None
 
     def drawable(self, values: Array) -> Array:
-        if self.clock is None:
+        if self.time_dtype is None:
             return values + float(self.shift)
         # Bins of whole ticks start half a tick early.
         whole = np.ceil(np.nan_to_num(values)) + self.shift
         found = np.clip(whole, -9.2e18, 9.2e18).astype(np.int64)
         found[np.isnan(values)] = np.iinfo(np.int64).min
-        dates: Array = found.view(self.clock)
+        dates: Array = found.view(self.time_dtype)
         return dates
 
     def edges(self, edges: Array) -> Array:
         """Those of bins. A date takes up the time until the next one, so no full bin is a line."""
-        if self.clock is not None:
+        if self.time_dtype is not None:
             edges = np.append(edges[:-1], max(edges[-1], np.ceil(edges[-2]) + 1))
         return self.drawable(edges)
 
 
-def _are_dates(clock: DType, limits: Limits) -> bool:
+def _are_dates(time_dtype: DType, limits: Limits) -> bool:
     """Whether matplotlib has dates for these ticks."""
-    if clock.kind != "M" or np.datetime_data(clock)[0] in FINEST_UNITS:
+    if time_dtype.kind != "M" or np.datetime_data(time_dtype)[0] in FINEST_UNITS:
         return False
-    if np.datetime_data(clock)[0] == "ns":
+    if np.datetime_data(time_dtype)[0] == "ns":
         return True
-    first, last = CALENDAR.astype(clock).astype(np.int64).tolist()
+    first, last = CALENDAR.astype(time_dtype).astype(np.int64).tolist()
     return bool(first <= limits[0] and limits[1] <= last)
 
 
 def scale_of(
-    quantity: Quantity, origin: Any, limits: Limits | None, name: str | None = None
+    variable: Variable, origin: Any, limits: Limits | None, name: str | None = None
 ) -> Scale:
     """For floats that are counted from `origin`, of values that lie within `limits`."""
-    clock, whole, limits = quantity.clock, quantity.kinds <= set("iub"), limits or (0, 1)
-    if origin and counting.are_close(*limits):
+    time_dtype, whole, limits = variable.time_dtype, variable.kinds <= set("iub"), limits or (0, 1)
+    if origin and are_close(*limits):
         start = (
-            wording.number(quantity.value(origin), kinds=quantity.logical)
-            if clock
+            wording.number(variable.value(origin), kinds=variable.logical)
+            if time_dtype
             else repr(origin)
         )
         less = f"+ {start[1:]}" if start.startswith("-") else f"- {start}"
-        name = f"{name or quantity.name or 'value'} {less}"
-        return Scale(quantity.label(name, quantity.tick), quantity.is_whole)
-    if clock is not None and _are_dates(clock, limits):
-        zone = zone_among(quantity.logical)
-        return Scale(quantity.label(name), shift=origin, clock=clock, zone=zone and zone[1])
-    since = " since 1970" if clock is not None and clock.kind == "M" else ""
-    return Scale(quantity.label(name, quantity.tick + since), whole, origin)
+        name = f"{name or variable.name or 'value'} {less}"
+        return Scale(variable.label(name, variable.tick), variable.is_whole)
+    if time_dtype is not None and _are_dates(time_dtype, limits):
+        zone = wording.zone_among(variable.logical)
+        return Scale(
+            variable.label(name), shift=origin, time_dtype=time_dtype, zone=zone and zone[1]
+        )
+    since = " since 1970" if time_dtype is not None and time_dtype.kind == "M" else ""
+    return Scale(variable.label(name, variable.tick + since), whole, origin)

@@ -1,4 +1,4 @@
-"""What `Dataset.describe` returns."""
+"""What `Dataset.describe` returns: a table of every column's statistics."""
 
 import dataclasses
 import math
@@ -6,21 +6,29 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
+import awkward as ak
 import numpy as np
 
 from awkzarr._core.errors import NoSuchName, quoted
-from awkzarr._core.layout import forms
+from awkzarr._core.layout import forms, logical
 from awkzarr._core.layout.columns import Fields, path_of
+from awkzarr._core.layout.flat_column import Selection, select_lists, unwrap
+from awkzarr._core.layout.node import Layout
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.progress import Progress
 from awkzarr._core.read.view import View
-from awkzarr._display import markup, tree_view, wording
-from awkzarr._display.columns import ColumnSummary, is_plain_record, walk_columns
-from awkzarr._display.counting import with_ranges
-from awkzarr._display.overview import Overview, exact_overview
+from awkzarr._display import axes, markup, tree_view, wording
+from awkzarr._display.histograms import stretches
+from awkzarr._display.summaries import (
+    ColumnSummary,
+    Overview,
+    exact_overview,
+    is_plain_record,
+    walk_columns,
+)
 
 _HEADER = (
     *("column", "type", "count", "missing", "NaN", "min", "max", "true"),
@@ -28,6 +36,9 @@ _HEADER = (
 )
 _RIGHT = (2, 3, 4, 5, 6, 7, 10, 11, 12)
 _MOST_HTML_ROWS = 2_000
+
+#: Something to sort by, and the value that it stands for.
+_End = tuple[Any, Any]
 
 
 def _plain(value: Any) -> Any:
@@ -131,7 +142,7 @@ class Description:
         }
 
     def _cells(self, column: ColumnSummary) -> list[str]:
-        lists, low, high = wording.varying(column), column.min, column.max
+        lists, low, high = wording.varying_lists(column), column.min, column.max
         return [
             column.name or ('""' if column.path else tree_view.root_label(self._overview)),
             wording.with_units(column.type, column),
@@ -151,7 +162,7 @@ class Description:
         rows = [list(_HEADER), *map(self._cells, self.columns)]
         # A name stays whole, to be copied or searched for.
         table = markup.text_table(
-            rows, right=_RIGHT, flexible=(1, 8, 9), most=markup.columns(), narrowest=28
+            rows, right=_RIGHT, flexible=(1, 8, 9), most=markup.terminal_width(), narrowest=28
         )
         return "\n".join([*tree_view.heading(self._overview, "Description"), "", *table])
 
@@ -183,5 +194,58 @@ def describe(view: View) -> Description:
     """Return the statistics of a view's columns, reading rows where stored ones fall short."""
     overview = exact_overview(view)
     with Progress(None, "Describing") as progress:
-        root = with_ranges(view, overview.root, progress)
+        root = _with_ranges(view, overview.root, progress)
     return Description(replace(overview, root=root))
+
+
+def _with_ranges(view: View, column: ColumnSummary, progress: Progress) -> ColumnSummary:
+    """A column of a view, with those ranges at and below it. It reads the columns that need one."""
+    if column.fields:
+        fields = tuple(_with_ranges(view, one, progress) for one in column.fields)
+        return replace(column, fields=fields)
+    kinds = [
+        kind for kind in column._logical if isinstance(kind, logical.Ordered | logical.Decimal)
+    ]
+    if not (kinds and column.count):
+        return column
+    ends: list[_End] = []
+    for array in stretches(axes.narrowed(view, column.path), progress):
+        if (found := _extremes(array.layout, Selection.all_of(array.layout))) is None:
+            return column
+        ends += found
+    ends.sort(key=lambda end: end[0])
+    return replace(column, min=ends[0][1], max=ends[-1][1]) if ends else column
+
+
+def _extremes(layout: Layout, chosen: Selection) -> list[_End] | None:
+    """Some values, among them the least and the greatest. None if the values have no range."""
+    is_ordered = logical.Ordered.of(layout.parameters) is not None
+    layout, chosen, _ = unwrap(layout, chosen)
+    is_text = layout.parameter("__array__") in ("string", "bytestring")
+    if not (is_text or layout.is_numpy):
+        if is_ordered or not layout.is_list:
+            return None
+        lists = select_lists(layout, chosen)
+        return _extremes(lists.content, Selection(lists.items()))
+    if not len(places := chosen.items.indices):
+        return []
+    try:
+        if is_ordered:
+            return [(rank, _category(layout, rank)) for rank in (places.min(), places.max())]
+        texts = ak.to_numpy(ak.Array(layout)[places])
+        # Rounding keeps the order, so only the decimals that round to the least or the greatest
+        # float need an exact comparison.
+        rough = texts.astype(float)
+        near = np.unique(texts[(rough == rough.min()) | (rough == rough.max())])
+        return [(number, number) for number in map(Decimal, near.tolist())]
+    except (ValueError, InvalidOperation):
+        # A stored column of decimals may hold text that is no number, and then has no range.
+        return None
+
+
+def _category(members: Layout, rank: int) -> Any:
+    if not members.is_numpy:
+        [text] = members[rank : rank + 1].to_list()
+        return Decimal(text) if logical.Decimal.of(members.parameters) else text
+    value = members.data[rank]
+    return value if value.dtype.kind in "mM" else value.item()

@@ -1,4 +1,4 @@
-"""What `Dataset.head` returns."""
+"""What `Dataset.head` returns: the first rows, as text and as HTML."""
 
 import operator
 from collections.abc import Iterator
@@ -57,7 +57,7 @@ class Head:
         return text
 
     def __repr__(self) -> str:
-        (names, rows), most = self._grid(), markup.columns()
+        (names, rows), most = self._grid(), markup.terminal_width()
         lines = (_table(names, rows, most) or list(_blocks(names, rows, most))) if rows else []
         return "\n".join([*lines, f"({self._footer()})"])
 

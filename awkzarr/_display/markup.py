@@ -1,4 +1,4 @@
-"""What all the HTML shares: escaping, the style sheets and the heading."""
+"""Laying out users' text safely: escaped HTML with its style sheets, and tables for a terminal."""
 
 import html
 import re
@@ -16,6 +16,8 @@ CLASSES = "akz mathjax_ignore tex2jax_ignore"
 SHORT_NAME = 16
 # After a separator, and before a capitalised word: "Jet_|raw|Factor", but not inside "GeV".
 _BETWEEN_WORDS = re.compile(r"(?<=[_./])(?=[^_./])|(?<=[a-z0-9])(?=[A-Z][A-Za-z]{2})")
+
+GAP = "  "
 
 
 def escaped(text: str, most: int = 500) -> str:
@@ -87,13 +89,7 @@ def html_table(
     )
 
 
-# JOINED: Text that fits a terminal: widths, cuts and aligned tables.
-
-
-GAP = "  "
-
-
-def columns() -> int:
+def terminal_width() -> int:
     return max(shutil.get_terminal_size((110, 24)).columns, 40)
 
 

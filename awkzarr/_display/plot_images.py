@@ -14,11 +14,10 @@ from awkzarr._core.ranges import Array, offsets_from
 from awkzarr._core.read import indexing
 from awkzarr._core.read.rows import is_integer
 from awkzarr._core.read.view import View
-from awkzarr._display import axes, counting, wording
-from awkzarr._display.axes import Column, Quantity, Scale
-from awkzarr._display.columns import ColumnSummary, holds_ndarrays, walk_columns
-from awkzarr._display.counting import Limits
-from awkzarr._display.plot_canvas import LITERAL, Canvas
+from awkzarr._display import axes, wording
+from awkzarr._display.axes import Column, Limits, Scale, Variable
+from awkzarr._display.plots import LITERAL, Canvas
+from awkzarr._display.summaries import ColumnSummary, holds_ndarrays, walk_columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +30,7 @@ def imshow(view: View, index: Any, column: Column | None, canvas: Canvas) -> "Ax
     canvas.module("")
     style = canvas.style_for("imshow")
     path = () if column is None else axes.path_of(view, column)
-    cells = Quantity(axes.narrowed(view, path))
+    cells = Variable(axes.narrowed(view, path))
     if not cells.kinds <= set("iufb"):
         inside = filter(_may_be_image, walk_columns(cells.summary))
         fields = [".".join((*path, *one.path)) for one in inside if one.path]
@@ -40,10 +39,10 @@ def imshow(view: View, index: Any, column: Column | None, canvas: Canvas) -> "Ax
     if index is None:
         image, label, title = _size_map(cells), "items in the cell", cells.name
     else:
-        places = _places(index)
+        places = _integers(index)
         image, label = _image(cells, places), cells.label()
         title = f"{cells.name or 'cell '}[{', '.join(map(str, places))}]"
-    if image.ndim == 3 and (limits := _beyond_colours(image)):
+    if image.ndim == 3 and (limits := _colour_range(image)):
         image = _scaled(image, *limits)
         title += f", colours scaled from {wording.span(*limits)}"
     if max(image.shape[:2]) > _MOST_SLENDER * min(image.shape[:2]):
@@ -63,7 +62,7 @@ def _may_be_image(column: ColumnSummary) -> bool:
     return holds_ndarrays(column) if column.fields else column.type.count("*") > 1
 
 
-def _places(index: Any) -> tuple[int, ...]:
+def _integers(index: Any) -> tuple[int, ...]:
     places = index if isinstance(index, tuple) else (index,)
     if not places or not all(map(is_integer, places)):
         raise TypeError(
@@ -73,7 +72,7 @@ def _places(index: Any) -> tuple[int, ...]:
     return tuple(map(operator.index, places))
 
 
-def _image(cells: Quantity, places: tuple[int, ...]) -> Array:
+def _image(cells: Variable, places: tuple[int, ...]) -> Array:
     cell, where = indexing.index(cells.view, places), f"{cells.where} at {list(places)}"
     if cell is None:
         raise ValueError(f"{where} is None")
@@ -94,9 +93,9 @@ def _image(cells: Quantity, places: tuple[int, ...]) -> Array:
     return image.astype(float) if image.dtype.kind == "b" else image
 
 
-def _beyond_colours(image: Array) -> Limits | None:
+def _colour_range(image: Array) -> Limits | None:
     """A range that holds zero and its colours, if matplotlib would clip those."""
-    low, high = counting.widened((0, 0), np.ma.compressed(image[..., :3])) or (0, 0)
+    low, high = axes.widened((0, 0), np.ma.compressed(image[..., :3])) or (0, 0)
     return (low, high) if low < 0 or high > (1 if image.dtype.kind == "f" else 255) else None
 
 
@@ -118,7 +117,7 @@ def _as_ndarray(cell: Any) -> Array:
     return found
 
 
-def _size_map(cells: Quantity) -> Array:
+def _size_map(cells: Variable) -> Array:
     # Only the buffers that are touched are read, and those are offsets and masks.
     layout = cells.view.wrap(cells.view.virtual(cells.view.all)).layout
     lists = layout.content if layout.is_option or layout.is_indexed else layout
@@ -130,7 +129,7 @@ def _size_map(cells: Quantity) -> Array:
     sizes = _sizes(lists.content)[: lists.length * lists.size].reshape(lists.length, lists.size)
     if not sizes.size:
         raise ValueError(f"{cells.where} has no cells")
-    return sizes if lists is layout else _through(layout, sizes)
+    return sizes if lists is layout else _wrapper_sizes(layout, sizes)
 
 
 def _fixed_size(layout: Layout) -> int | None:
@@ -143,7 +142,7 @@ def _fixed_size(layout: Layout) -> int | None:
     return None
 
 
-def _through(wrapper: Layout, sizes: Array) -> Array:
+def _wrapper_sizes(wrapper: Layout, sizes: Array) -> Array:
     """From the sizes of an option's or an index's content to its own. None has NaN."""
     index = in_memory((wrapper.to_IndexedOptionArray64() if wrapper.is_option else wrapper).index)
     found = np.full((len(index), *sizes.shape[1:]), np.nan)
@@ -154,7 +153,7 @@ def _through(wrapper: Layout, sizes: Array) -> Array:
 def _sizes(layout: Layout) -> Array:
     """How many numbers each row has, as floats."""
     if layout.is_option or layout.is_indexed:
-        return _through(layout, _sizes(layout.content))
+        return _wrapper_sizes(layout, _sizes(layout.content))
     if (size := _fixed_size(layout)) is not None:
         return np.full(layout.length, float(size))
     if layout.is_record:

@@ -4,8 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
@@ -19,15 +18,17 @@ from awkzarr._core.layout.node import Kind, Layout, Node, Path
 from awkzarr._core.layout.records import is_ndarray
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.progress import Progress
-from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
+from awkzarr._core.ranges import Array, Ints, offsets_from
 from awkzarr._core.read.rows import is_integer
 from awkzarr._core.read.view import View
-from awkzarr._display import axes, counting, wording
-from awkzarr._display.axes import Column, Quantity, Scale
-from awkzarr._display.counting import Binned, Binning, Limits
-from awkzarr._display.plot_canvas import Canvas, note_left_out
+from awkzarr._display import axes, histograms
+from awkzarr._display.axes import Column, Limits, Scale, Variable
+from awkzarr._display.histograms import Binned, Binning
 
-# JOINED: Nested numbers as one flat series that remembers where its rows and lists start.
+_WITH_ITEM = re.compile(r"(.*)\.(-?[0-9]{1,9})", re.DOTALL)
+
+# Each value becomes a float with a place and a bin, so a stretch holds fewer than for one column.
+_SHARE_OF_STRETCH = 1 / 8
 
 
 class Series(NamedTuple):
@@ -85,7 +86,7 @@ def _least_depth(node: Node) -> int:
     return min(map(_least_depth, node.children), default=0) + isinstance(node, List)
 
 
-def of_layout(layout: Layout, origin: Any) -> Series:
+def _series(layout: Layout, origin: Any) -> Series:
     """Return numbers or times inside any lists, options and unions, counted from `origin`."""
     depth = layout.minmax_depth[1] - 1
     entered: list[list[Origin]] = [[] for _ in range(depth)]
@@ -95,7 +96,7 @@ def of_layout(layout: Layout, origin: Any) -> Series:
         return one.lists() if one.tree.node.kind is Kind.LIST else one.as_lists_of_one()
 
     located = locate(forms.split(layout).all(), (), depth, enter)
-    levels, values, _ = located.floats(lambda data: counting.counted_from(origin, data))
+    levels, values, _ = located.floats(lambda data: axes.counted_from(origin, data))
     opens, bounds = np.zeros(len(values), np.int8), np.arange(len(values) + 1)
     for (offsets, present), origins in zip(levels[::-1], entered[::-1], strict=True):
         bounds = bounds[offsets]
@@ -107,9 +108,6 @@ def of_layout(layout: Layout, origin: Any) -> Series:
             values, opens = np.insert(values, at, np.nan), np.insert(opens, at, lists)
             bounds += offsets_from(~present)
     return Series(values, opens, np.diff(bounds))
-
-
-_WITH_ITEM = re.compile(r"(.*)\.(-?[0-9]{1,9})", re.DOTALL)
 
 
 def _path_and_item(view: View, column: Any) -> tuple[Path, int | None]:
@@ -131,7 +129,7 @@ class Coordinate:
 
     def __init__(self, view: View, column: Column | int) -> None:
         self.path, self.item = _path_and_item(view, column)
-        self.quantity = found = Quantity(axes.narrowed(view, self.path))
+        self.variable = found = Variable(axes.narrowed(view, self.path))
         root, nodes = found.summary, [one for top in found.view.top for one in walk(top)]
         if not found.is_numeric:
             fields = [".".join((*self.path, *one.path)) for one in root.fields]
@@ -149,27 +147,27 @@ class Coordinate:
 
     @property
     def name(self) -> str:
-        name = self.quantity.name
+        name = self.variable.name
         if self.item is None:
             return name or "value"
         return f"{name}.{self.item}" if name else f"item {self.item}"
 
     @property
     def limits(self) -> Limits | None:
-        return self.quantity.limits if self.item is None else None
+        return self.variable.limits if self.item is None else None
 
     def absolute(self, limits: Limits) -> Limits:
         """From the range of its floats to that of its numbers or ticks."""
-        low, high = map(int, limits) if self.quantity.is_whole else limits
+        low, high = map(int, limits) if self.variable.is_whole else limits
         return self.origin + low, self.origin + high
 
     def column_of(self, array: ak.Array) -> ak.Array:
         for name in self.path:
             array = array[name]
-        return self.quantity.numbers(unfold(array) if self._has_ndarrays else array)
+        return self.variable.numbers(unfold(array) if self._has_ndarrays else array)
 
     def series_of(self, column: ak.Array) -> Series:
-        found = of_layout(column.layout, self.origin)
+        found = _series(column.layout, self.origin)
         return found if self.item is None else found.item(self.item)
 
 
@@ -211,14 +209,14 @@ class Pairs:
 
     def _origins_for(self, ranges: list[Limits | None]) -> list[Any]:
         return [
-            counting.origin_for(limits, whole=one.quantity.is_whole) if one else 0
+            axes.origin_for(limits, whole=one.variable.is_whole) if one else 0
             for one, limits in zip((self.x, self.y), ranges, strict=True)
         ]
 
     def _limits_in(self, blocks: Iterable[tuple[Array, Array]]) -> list[Limits | None]:
         found: list[Limits | None] = [None, None]
         for block in blocks:
-            found = list(map(counting.widened, found, block))
+            found = list(map(axes.widened, found, block))
         return [
             one.absolute(limits) if one and limits else limits
             for one, limits in zip((self.x, self.y), found, strict=True)
@@ -233,7 +231,7 @@ class Pairs:
         """For x and y, given their ranges."""
         places = Scale("position" if self.y.is_nested else "row", whole=True)
         return [
-            axes.scale_of(one.quantity, one.origin, ends, one.name) if one else places
+            axes.scale_of(one.variable, one.origin, ends, one.name) if one else places
             for one, ends in zip((self.x, self.y), limits, strict=True)
         ]
 
@@ -252,71 +250,7 @@ class Pairs:
         return x.series_of(first), self.y.series_of(second)
 
 
-# JOINED: Draws some rows' values against each other, as lines or points.
-
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-# More rows share one line with gaps in it, since matplotlib takes a millisecond for each line.
-_MOST_LINES = 500
-_MOST_IN_LEGEND = 10
-_POINTS = {"linestyle": "none", "marker": "."}
-
-
-def _lone_points(x: Array, y: Array) -> dict[str, Any]:
-    """The style that marks the points with no neighbour, which a line would not show."""
-    drawn = np.concatenate([[False], np.isfinite(x) & np.isfinite(y), [False]])
-    lone = np.flatnonzero(drawn[1:-1] & ~drawn[:-2] & ~drawn[2:])
-    return {"marker": ".", "markevery": lone.tolist()} if len(lone) else {}
-
-
-def lines(
-    pairs: Pairs, rows: Ranges, kind: str | None, canvas: Canvas, progress: Progress, *, log: bool
-) -> "Axes":
-    is_nested = any(one.is_nested for one in (pairs.x, pairs.y) if one)
-    as_points = kind == "points" or (kind is None and not is_nested)
-    style = canvas.style_for("plot", **(_POINTS if as_points else {}))
-    array = pairs.view.array(rows, progress)
-
-    def blocks() -> Iterator[tuple[Array, Array]]:
-        x, y = pairs.of(array, rows.indices)
-        yield x, y.values
-
-    x_scale, y_scale = pairs.scales(pairs.limits_in(blocks))
-    x, y = pairs.of(array, rows.indices)
-    each_row = is_nested and rows.count <= _MOST_LINES
-    bounds = offsets_from(y.counts).tolist() if each_row else [0, len(x)]
-    ax = canvas.axes()
-    for i, (start, stop) in enumerate(pairwise(bounds)):
-        # A NaN lifts the pen between two lists.
-        gaps = np.flatnonzero(y.opens[start:stop][1:]) + 1
-        xs, ys = (np.insert(one[start:stop], gaps, np.nan) for one in (x, y.values))
-        own = {} if "marker" in style else _lone_points(xs, ys)
-        own |= {"label": f"row {rows.indices[i]}"} if each_row else {}
-        own |= style | ({"label": "_nolegend_"} if i and "label" in style else {})
-        ax.plot(x_scale.drawable(xs), y_scale.drawable(ys), **own)
-    if log:
-        ax.set_yscale("log")
-    canvas.label(ax.xaxis, x_scale)
-    canvas.label(ax.yaxis, y_scale)
-    note_left_out(ax, "", is_empty=not (np.isfinite(x) & np.isfinite(y.values)).any())
-    if each_row and 1 < rows.count <= _MOST_IN_LEGEND and not style.keys() & {"label", "color"}:
-        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
-    return ax
-
-
-# JOINED: Draws a 2-D histogram of all rows, counted one stretch of rows at a time.
-
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-# Each value becomes a float with a place and a bin, so a stretch holds fewer than for one column.
-_SHARE_OF_STRETCH = 1 / 8
-
-
-def _binnings(pairs: Pairs, bins: Any, limits: Any) -> list[Binning]:
+def binnings_of(pairs: Pairs, bins: Any, limits: Any) -> list[Binning]:
     """As in `numpy.histogram2d`, two of anything are one for each axis."""
     is_pair = isinstance(bins, tuple | list | np.ndarray) and len(bins) == 2
     if limits is not None and not (
@@ -329,55 +263,30 @@ def _binnings(pairs: Pairs, bins: Any, limits: Any) -> list[Binning]:
         (pairs.x, pairs.y),
         strict=True,
     )
-    return [Binning.of(some, ends, one.quantity.clock if one else None) for some, ends, one in each]
+    return [
+        Binning.of(some, ends, one.variable.time_dtype if one else None) for some, ends, one in each
+    ]
 
 
-def _blocks(pairs: Pairs, progress: Progress) -> Iterator[tuple[Array, Array]]:
+def blocks_of(pairs: Pairs, progress: Progress) -> Iterator[tuple[Array, Array]]:
     first = 0
-    for array in counting.stretches(
-        pairs.view, progress, counting.STRETCH_BYTES * _SHARE_OF_STRETCH
+    for array in histograms.stretches(
+        pairs.view, progress, histograms.STRETCH_BYTES * _SHARE_OF_STRETCH
     ):
         x, y = pairs.of(array, np.arange(first, first + len(array)))
         first += len(array)
         yield x, y.values
 
 
-def _bins(pairs: Pairs, binnings: list[Binning], progress: Progress) -> list[Binned]:
-    axes = (pairs.x, pairs.y)
-    known = [one.limits if one else None for one in axes]
+def bins_of(pairs: Pairs, binnings: list[Binning], progress: Progress) -> list[Binned]:
+    both = (pairs.x, pairs.y)
+    known = [one.limits if one else None for one in both]
     if any(not (limits or one.limits) for limits, one in zip(known, binnings, strict=True)):
-        found = pairs.limits_in(lambda: _blocks(pairs, progress))
+        found = pairs.limits_in(lambda: blocks_of(pairs, progress))
         known = [stored or seen for stored, seen in zip(known, found, strict=True)]
     bins = [
-        binning.over(limits, whole=one is None or one.quantity.is_whole)
-        for binning, limits, one in zip(binnings, known, axes, strict=True)
+        binning.over(limits, whole=one is None or one.variable.is_whole)
+        for binning, limits, one in zip(binnings, known, both, strict=True)
     ]
     pairs.count_from(one.origin for one in bins)
     return bins
-
-
-def density(
-    pairs: Pairs, bins: Any, limits: Any, canvas: Canvas, progress: Progress, *, log: bool
-) -> "Axes":
-    style, binnings = canvas.style_for("pcolormesh"), _binnings(pairs, bins, limits)
-    x_bins, y_bins = _bins(pairs, binnings, progress)
-    x_edges, y_edges = x_bins.edges, y_bins.edges
-    counts, total, drawn = np.zeros((len(x_edges) - 1, len(y_edges) - 1), np.int64), 0, 0
-    for x, y in _blocks(pairs, progress):
-        kept = np.isfinite(x) & np.isfinite(y)
-        total, drawn = total + len(x), drawn + int(kept.sum())
-        kept &= x_bins.holds(x) & y_bins.holds(y)
-        counts += np.histogram2d(x[kept], y[kept], (x_edges, y_edges))[0].astype(np.int64)
-    if log and counts.any():
-        style = {"norm": "log"} | style
-    ax = canvas.axes(4.2)
-    x_scale, y_scale = pairs.scales([x_bins.limits, y_bins.limits])
-    mesh = ax.pcolormesh(
-        x_scale.edges(x_edges), y_scale.edges(y_edges), np.ma.masked_equal(counts.T, 0), **style
-    )
-    canvas.colorbar(ax, mesh, "count", whole=True)
-    canvas.label(ax.xaxis, x_scale)
-    canvas.label(ax.yaxis, y_scale)
-    left_out = f"{wording.share(total - drawn, total)} None, NaN or infinite" * (drawn < total)
-    note_left_out(ax, left_out, is_empty=not counts.any())
-    return ax

@@ -1,4 +1,7 @@
-"""The tree of lines that the views draw. In a wide record, fields with one prefix are folded."""
+"""A dataset's `repr`: its columns as a tree, in text and in HTML that folds without a script.
+
+In a wide record, fields with the same prefix are folded into one "family", such as `Muon_*`.
+"""
 
 import html
 import re
@@ -9,13 +12,37 @@ from functools import lru_cache
 from awkzarr._core.errors import printable
 from awkzarr._core.layout.node import Path
 from awkzarr._display import markup, wording
-from awkzarr._display.columns import ColumnSummary, LengthSummary, is_plain_record, walk_columns
 from awkzarr._display.markup import escaped
-from awkzarr._display.overview import Overview
+from awkzarr._display.summaries import (
+    ColumnSummary,
+    LengthSummary,
+    Overview,
+    is_plain_record,
+    walk_columns,
+)
 
 _WIDE = 40
 _SMALLEST_FAMILY = 3
 _PREFIX = re.compile(r"[^_./]+[_./]")
+
+_MOST_TEXT_LINES = 60
+_FEWEST_SIBLINGS = 6
+_MOST_TEXT_ATTRS = 10
+_BARS = "▁▂▃▄▅▆▇█"
+_MOST_BARS = 8
+_HEADER = ("field", "type", "list lengths", "values", "missing", "stored")
+# Below this width there is no room for histograms.
+_ROOMY = 100
+
+_MOST_HTML_LINES = 1_500
+# Branches start unfolded for as long as the view stays within so many lines.
+_OPEN_LINES = 30
+_MOST_HTML_ATTRS = 100
+_PLAIN_LINES = 30
+_BAR_HEIGHT = 16
+_FEWEST_BARS = 8
+# A longer text wraps, and takes no more of the width.
+_LONGEST_CELL = 36
 
 
 @dataclass(frozen=True)
@@ -65,12 +92,16 @@ def _folded(branches: list[Branch], named: Collection[Path]) -> list[Branch]:
     return folded
 
 
-def below(column: ColumnSummary, named: Collection[Path] = ()) -> list[Branch]:
+def branches_below(column: ColumnSummary, named: Collection[Path] = ()) -> list[Branch]:
     """The fields in `named` were asked for, and stay out of the families."""
     if not (column.fields or column.members):
         return []
-    fields = [Branch(one.path[-1] or '""', one, below(one, named)) for one in column.fields]
-    members = [Branch(f"<{i}>", one, below(one, named)) for i, one in enumerate(column.members)]
+    fields = [
+        Branch(one.path[-1] or '""', one, branches_below(one, named)) for one in column.fields
+    ]
+    members = [
+        Branch(f"<{i}>", one, branches_below(one, named)) for i, one in enumerate(column.members)
+    ]
     return (_folded(fields, named) if len(fields) > _WIDE else fields) + members
 
 
@@ -78,61 +109,48 @@ def root_label(overview: Overview) -> str:
     return ".".join(overview.view.prefix) or "(rows)"
 
 
-def top_branches(overview: Overview) -> list[Branch]:
+def _top_branches(overview: Overview) -> list[Branch]:
     root, view = overview.root, overview.view
-    children = below(root, {path[len(view.prefix) :] for path in view.kept or ()})
+    children = branches_below(root, {path[len(view.prefix) :] for path in view.kept or ()})
     return children if is_plain_record(root) else [Branch(root_label(overview), root, children)]
 
 
-def line_count(branches: Sequence[Branch]) -> int:
+def _line_count(branches: Sequence[Branch]) -> int:
     """With all but the families unfolded."""
-    return sum(1 + (0 if one.is_family else line_count(one.children)) for one in branches)
-
-
-# JOINED: A dataset as a tree, for a terminal.
-
-
-_MOST_TEXT_LINES = 60
-_FEWEST_SIBLINGS = 6
-_MOST_TEXT_ATTRS = 10
-_BARS = "▁▂▃▄▅▆▇█"
-_MOST_BARS = 8
-_HEADER = ("field", "type", "list lengths", "values", "missing", "stored")
-# Below this width there is no room for histograms.
-_ROOMY = 100
+    return sum(1 + (0 if one.is_family else _line_count(one.children)) for one in branches)
 
 
 def _length_bins(lists: LengthSummary) -> Sequence[int]:
     return lists.histogram if lists.min != lists.max else ()
 
 
-def _spark(histogram: Sequence[float]) -> str:
+def _text_bars(histogram: Sequence[float]) -> str:
     step = -(-len(histogram) // _MOST_BARS) or 1
     counts = [sum(histogram[i : i + step]) for i in range(0, len(histogram), step)]
     bars = (_BARS[round(count / max(counts) * 7)] if count else " " for count in counts)
     return "".join(bars).ljust(_MOST_BARS)
 
 
-def _cells(column: ColumnSummary, *, roomy: bool) -> list[str]:
-    lists, values = wording.varying(column), wording.values(column)
+def _text_cells(column: ColumnSummary, *, roomy: bool) -> list[str]:
+    lists, values = wording.varying_lists(column), wording.values(column)
     lengths = wording.lengths(lists, brief=not roomy)
     if lists and roomy:
-        lengths = f"{_spark(_length_bins(lists[0]))} {lengths}"
+        lengths = f"{_text_bars(_length_bins(lists[0]))} {lengths}"
     return [
         wording.with_units(column.type, column),
         lengths,
-        f"{_spark(column.bin_shares)} {values}" if roomy and column.bin_shares else values,
+        f"{_text_bars(column.bin_shares)} {values}" if roomy and column.bin_shares else values,
         wording.missing(column),
         wording.size(column.stored_bytes),
     ]
 
 
-def _lines(
+def _text_lines(
     some: Sequence[Branch], room: int, indent: str | None = None
 ) -> Iterator[tuple[str, ColumnSummary | None]]:
     """Each line's start and its column. Siblings come before what is below them."""
     shown = some if len(some) <= room + 1 else some[:room]
-    needs = [0 if one.is_family else line_count(one.children) for one in shown]
+    needs = [0 if one.is_family else _line_count(one.children) for one in shown]
     spare, each = room - len(shown), max(needs, default=0)
     while each > _FEWEST_SIBLINGS and sum(min(need, each) for need in needs) > spare:
         each = min(each - 1, spare)
@@ -145,7 +163,7 @@ def _lines(
         if allowed > 0:
             spare -= allowed
             deeper = "" if indent is None else indent + ("  " if last else "│ ")
-            yield from _lines(branch.children, allowed, deeper)
+            yield from _text_lines(branch.children, allowed, deeper)
     if rest := some[len(shown) :]:
         count = sum(len(one.children) if one.is_family else 1 for one in rest)
         yield f"{'' if indent is None else indent + '└ '}… {count:,} more", None
@@ -158,9 +176,9 @@ def heading(overview: Overview, kind: str) -> list[str]:
 
 def as_text(overview: Overview, most_lines: int = _MOST_TEXT_LINES, *, whole: bool = False) -> str:
     """With `whole`, it takes as many lines as it needs."""
-    most, rows, top = markup.columns(), [list(_HEADER)], top_branches(overview)
-    for start, column in _lines(top, line_count(top) if whole else most_lines):
-        rows.append([start, *(_cells(column, roomy=most >= _ROOMY) if column else [""] * 5)])
+    most, rows, top = markup.terminal_width(), [list(_HEADER)], _top_branches(overview)
+    for start, column in _text_lines(top, _line_count(top) if whole else most_lines):
+        rows.append([start, *(_text_cells(column, roomy=most >= _ROOMY) if column else [""] * 5)])
     lines = [*heading(overview, "Dataset"), ""]
     lines += markup.text_table(rows, right=(4, 5), most=most, flexible=(0, 1, 2, 3))
     if attrs := list(overview.view.source.attrs().items()):
@@ -172,21 +190,7 @@ def as_text(overview: Overview, most_lines: int = _MOST_TEXT_LINES, *, whole: bo
     return "\n".join(lines)
 
 
-# JOINED: A dataset as a folding tree, in HTML that needs no script.
-
-
-_MOST_LINES = 1_500
-# Branches start unfolded for as long as the view stays within so many lines.
-_OPEN_LINES = 30
-_MOST_ATTRS = 100
-_PLAIN_LINES = 30
-_BAR_HEIGHT = 16
-_FEWEST_BARS = 8
-# A longer text wraps, and takes no more of the width.
-_LONGEST_CELL = 36
-
-
-def _histogram(counts: Sequence[float]) -> str:
+def _svg_bars(counts: Sequence[float]) -> str:
     tallest = max(counts, default=0)
     # The rarest value still gets a visible bar.
     heights = (count and max(1, round(count / tallest * _BAR_HEIGHT)) for count in counts)
@@ -195,20 +199,20 @@ def _histogram(counts: Sequence[float]) -> str:
     return f'<svg viewBox="{box}" preserveAspectRatio="none"><path d="{bars}"/></svg>'
 
 
-def _values(column: ColumnSummary) -> str:
+def _values_cell(column: ColumnSummary) -> str:
     if not column.bin_shares:
         return _cell("values", wording.values(column))
     edges = wording.span(column.bin_edges[0], column.bin_edges[-1])
     return (
         f'<span class="akz-values" title="A sample of the values, in bins from {edges}">'
-        f"{_histogram(column.bin_shares)}{escaped(wording.values(column))}</span>"
+        f"{_svg_bars(column.bin_shares)}{escaped(wording.values(column))}</span>"
     )
 
 
 # The fields of one collection, such as `Muon_*`, all have the same lengths.
 @lru_cache(maxsize=16)
-def _lengths(lists: LengthSummary) -> str:
-    bars = _histogram(_length_bins(lists))
+def _lengths_cell(lists: LengthSummary) -> str:
+    bars = _svg_bars(_length_bins(lists))
     return (
         f'<span title="{wording.counted(lists.count, "list")}, '
         f'{escaped(wording.share(lists.empty, lists.count))} empty">'
@@ -220,7 +224,7 @@ def _cell(kind: str, text: str, after: str = "") -> str:
     return f'<span class="akz-{kind}">{escaped(text)}{after}</span>'
 
 
-def _flexible(texts: Iterable[str], margin: int = 0, least: int = 8) -> str | None:
+def _flexible_track(texts: Iterable[str], margin: int = 0, least: int = 8) -> str | None:
     longest = min(max(map(len, texts)), _LONGEST_CELL)
     return f"minmax({least}em,{longest + margin}fr)" if longest else None
 
@@ -230,22 +234,24 @@ def _tracks(root: ColumnSummary) -> dict[str, str]:
     columns = list(walk_columns(root))
     bars = 8 * any(one.bin_shares for one in columns)
     tracks = {
-        "field": _flexible((one.path[-1] if one.path else "(rows)" for one in columns), 6, 13),
-        "type": _flexible(f"{one.type} {one.units or ''}" for one in columns),
-        "list lengths": "minmax(16.5em,24fr)" if any(map(wording.varying, columns)) else None,
-        "values": _flexible(map(wording.values, columns), bars),
+        "field": _flexible_track(
+            (one.path[-1] if one.path else "(rows)" for one in columns), 6, 13
+        ),
+        "type": _flexible_track(f"{one.type} {one.units or ''}" for one in columns),
+        "list lengths": "minmax(16.5em,24fr)" if any(map(wording.varying_lists, columns)) else None,
+        "values": _flexible_track(map(wording.values, columns), bars),
         "missing": "4.5em" if any(one.missing for one in columns) else None,
         "stored": None if root.stored_bytes is None else "8em",
     }
     return {name: track for name, track in tracks.items() if track}
 
 
-class _Tree:
+class _HtmlTree:
     def __init__(self, overview: Overview) -> None:
         self.headings = _tracks(overview.root)
-        self.top = top_branches(overview)
+        self.top = _top_branches(overview)
         self._largest = max(one.column.stored_bytes or 0 for one in self.top) or 1
-        self._room, self._open_room = _MOST_LINES, _OPEN_LINES
+        self._room, self._open_room = _MOST_HTML_LINES, _OPEN_LINES
 
     def _stored(self, column: ColumnSummary) -> str:
         percent = round(100 * (column.stored_bytes or 0) / self._largest)
@@ -259,10 +265,10 @@ class _Tree:
         units = f" <u>{escaped(column.units, 40)}</u>" if column.units else ""
         cells = [markup.name_cell("span", branch.label), _cell("type", column.type, units)]
         if "list lengths" in self.headings:
-            lengths = "".join(map(_lengths, wording.varying(column)))
+            lengths = "".join(map(_lengths_cell, wording.varying_lists(column)))
             cells.append(f'<span class="akz-lists">{lengths}</span>')
         if "values" in self.headings:
-            cells.append(_values(column))
+            cells.append(_values_cell(column))
         if "missing" in self.headings:
             cells.append(_cell("number", wording.missing(column)))
         if "stored" in self.headings:
@@ -301,9 +307,11 @@ def _attrs(overview: Overview) -> str:
         return ""
     listed = "".join(
         f"<dt>{escaped(key)}</dt><dd>{escaped(wording.attribute(value))}</dd>"
-        for key, value in attrs[:_MOST_ATTRS]
+        for key, value in attrs[:_MOST_HTML_ATTRS]
     )
-    more = markup.note(f"… {len(attrs) - _MOST_ATTRS:,} more" if attrs[_MOST_ATTRS:] else None)
+    more = markup.note(
+        f"… {len(attrs) - _MOST_HTML_ATTRS:,} more" if attrs[_MOST_HTML_ATTRS:] else None
+    )
     return (
         f'<details class="akz-attrs"{" open" * (len(attrs) <= 6)}>'
         f"<summary>attrs ({len(attrs):,})</summary><dl>{listed}</dl>{more}</details>"
@@ -311,7 +319,7 @@ def _attrs(overview: Overview) -> str:
 
 
 def as_html(overview: Overview) -> str:
-    tree = _Tree(overview)
+    tree = _HtmlTree(overview)
     header = "".join(
         f'<span class="akz-{"number" if name == "missing" else name.split()[0]}">{name}</span>'
         for name in tree.headings

@@ -1,8 +1,8 @@
-"""Values in few characters, at a cost that does not grow with the length of a list.
+"""Rows' values as short texts, at a cost that does not grow with the length of a list.
 
-A value is `Items`, `Block`, `Fields`, `Text`, `Meant`, a NumPy scalar or None, taken straight from
-a tree in memory. So no behavior of the user's runs, and nothing becomes a Python object before it
-is shown.
+A value is `Items`, `Block`, `Fields`, `Text`, `Formatted`, a NumPy scalar or None, taken straight
+from a tree in memory. So none of the user's Awkward behaviors runs, and nothing becomes a Python
+object before it is shown.
 """
 
 import copy
@@ -76,7 +76,7 @@ class Text(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Meant:
+class Formatted:
     """A value whose logical type says how to show it."""
 
     text: str
@@ -104,7 +104,7 @@ def value_at(
         if node.kind is not Kind.LIST:
             data = rows.take(np.asarray(content.buffers[0])).tobytes()
             if any(isinstance(kind, Decimal) for kind in kinds) and _DECIMAL.fullmatch(data):
-                return Meant(data.decode(), is_number=True)
+                return Formatted(data.decode(), is_number=True)
             return Text(data, node.kind is Kind.BYTESTRING)
         for kind in (one for one in logical.all_of(node.parameters) if one.describes_items):
             # These lists were an nD leaf, whose parameters stay on the outermost.
@@ -116,7 +116,7 @@ def value_at(
         return Items(content, rows, length, projection)
     if not isinstance(node, Record):
         value = np.asarray(tree.buffers[0])[at]
-        return Meant(text) if (text := wording.text_of(value, kinds)) else value
+        return Formatted(text) if (text := wording.text_of(value, kinds)) else value
     if path := projection.path:
         field = tree.child(node.names.index(path[0]))
         return value_at(field, at, projection._replace(path=path[1:]))
@@ -157,7 +157,7 @@ def is_list(value: Value) -> bool:
 
 
 def is_number(value: Value) -> bool:
-    return value.is_number if isinstance(value, Meant) else isinstance(value, np.number)
+    return value.is_number if isinstance(value, Formatted) else isinstance(value, np.number)
 
 
 def size(value: Value) -> int:

@@ -1,4 +1,4 @@
-"""One page of rows, and what lies inside its values, as plain data for the widget."""
+"""One page of the widget as plain data: its cells, their pictures, and what unfolds from them."""
 
 import base64
 from collections.abc import Sequence
@@ -22,13 +22,25 @@ from awkzarr._core.threads import cached_property
 from awkzarr._display import values, wording
 from awkzarr._display.values import Block, Items, Projection, Value
 
-# JOINED: Small pictures for the widget's cells: a line for a list of numbers, pixels for an image.
-
-
 _FEWEST_ON_A_LINE, _MOST_ON_A_LINE = 3, 4096
 _LINE_POINTS, _LINE_HEIGHT = 64, 100
 # An array with a shorter axis is more likely a list of points than an image.
 _FEWEST_PIXELS, _MOST_PIXELS = 5, 40
+
+#: An item of a list, or a field of a record.
+Step = int | str
+
+Cell = dict[str, Any]
+
+_CELL_WIDTH = 40
+_PAGE_WIDTH = 160
+_UNFOLDED_ITEMS = 25
+# Of each part of an ndarray that is unfolded: more than one line can show.
+_FIRST_ITEMS = 64
+_MOST_TABLE_FIELDS = 30
+_LONGEST_TEXT = 20_000
+# Of those that need more than the first items of their lists.
+_MOST_PICTURES_READ = 300
 
 
 def _pixels(length: int, longest: int) -> Array:
@@ -37,7 +49,7 @@ def _pixels(length: int, longest: int) -> Array:
     return (2 * np.arange(count) + 1) * length // (2 * count)
 
 
-def thumbnail_positions(value: Value) -> Array | None:
+def _picture_positions(value: Value) -> Array | None:
     """The positions, in C order, of the items that its picture needs; None if it gets none.
 
     They have the shape of the picture.
@@ -59,7 +71,7 @@ def thumbnail_positions(value: Value) -> Array | None:
     return positions
 
 
-def picture(value: Value, found: Array) -> dict[str, Any]:
+def _picture(value: Value, found: Array) -> dict[str, Any]:
     """From the numbers at the positions that it `thumbnail_positions`, in their shape."""
     if found.ndim == 1:
         return {"line": _line(found), "cut": len(found) < values.size(value)}
@@ -95,13 +107,6 @@ def _line(found: Array) -> list[int | None]:
     return [round(one) if one == one else None for one in heights.tolist()]
 
 
-# JOINED: Reads chosen items of one list or ndarray, however deep in a row it lies.
-
-
-#: An item of a list, or a field of a record.
-Step = int | str
-
-
 def _only_value(node: Node, pieces: list[Piece]) -> Plan[tuple[Node, list[Piece]]]:
     """Past the wrapper or the union around one value that is not None."""
     if node.is_categorical:
@@ -114,7 +119,7 @@ def _only_value(node: Node, pieces: list[Piece]) -> Plan[tuple[Node, list[Piece]
     return node.children[taken], below[taken]
 
 
-def items_at(
+def _items_at(
     node: Node, row: list[Piece], path: Path, steps: Sequence[Step], positions: Ranges
 ) -> Plan[Tree]:
     """Some items, by their ordered positions in C order, of the value that `steps` lead to.
@@ -142,19 +147,6 @@ def items_at(
     while not in_ndarray and isinstance(axis := node.regular(), Regular) and axis.kind is Kind.LIST:
         node, (pieces,) = axis.content, (yield from assembly.step(axis, pieces)).children
     return (yield from assembly.assemble(node, grids.picked(pieces, positions)))
-
-
-Cell = dict[str, Any]
-
-_CELL_WIDTH = 40
-_PAGE_WIDTH = 160
-_UNFOLDED_ITEMS = 25
-# Of each part of an ndarray that is unfolded: more than one line can show.
-_FIRST_ITEMS = 64
-_MOST_TABLE_FIELDS = 30
-_LONGEST_TEXT = 20_000
-# Of those that need more than the first items of their lists.
-_MOST_PICTURES_READ = 300
 
 
 class _Place(NamedTuple):
@@ -219,11 +211,11 @@ class Page:
 
         def draw(cell: Cell, value: Value, items: Piece, shape: tuple[int, ...]) -> None:
             path = () if isinstance(value, Block) else value.projection.path
-            cell |= picture(value, flat_column.locate(items, path).floats().data.reshape(shape))
+            cell |= _picture(value, flat_column.locate(items, path).floats().data.reshape(shape))
 
         for row, made in zip(table, cells, strict=True):
             for (value, place), cell in zip(row, made, strict=True):
-                if (wanted := thumbnail_positions(value)) is None:
+                if (wanted := _picture_positions(value)) is None:
                     continue
                 if (items := values.all_items(value)) is not None:
                     rows = items.rows.pick(Ranges.at(wanted.ravel()))
@@ -235,7 +227,7 @@ class Page:
             draw(cell, value, tree.all(), wanted.shape)
         return cells
 
-    def _only(self, column: int) -> View:
+    def _column_view(self, column: int) -> View:
         return self._view.keeping([path]) if (path := self._paths[column]) else self._view
 
     def _items(self, wanted: Sequence[tuple[_Place, Ranges]]) -> list[Tree]:
@@ -245,9 +237,9 @@ class Page:
             row: pieces_of(view, stored.cut(row, row + 1), [])[1]
             for row in {place.row for place, _ in wanted}
         }
-        nodes = {j: self._only(j).node for j in {place.column for place, _ in wanted}}
+        nodes = {j: self._column_view(j).node for j in {place.column for place, _ in wanted}}
         plans = (
-            items_at(
+            _items_at(
                 nodes[place.column],
                 rows[place.row],
                 view.prefix + self._paths[place.column],
@@ -262,7 +254,7 @@ class Page:
         """A slice of the list or the string at a place outside any ndarray."""
         cuts = [slice(step, step + 1) for step in place.steps if isinstance(step, int)]
         row = self.numbers.cut(place.row, place.row + 1)
-        piece = read_cut(self._only(place.column), row, [*cuts, cut], preview=True)
+        piece = read_cut(self._column_view(place.column), row, [*cuts, cut], preview=True)
         value = values.child(values.rows_of(piece, self._projection(self._paths[place.column])), 0)
         for step in place.steps:
             names = [name for name, _ in value.shown] if isinstance(step, str) else [step]

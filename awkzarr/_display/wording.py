@@ -1,4 +1,4 @@
-"""Statistics in few words, the same for a terminal and for HTML."""
+"""Numbers, ranges and statistics as short texts, the same for a terminal and for HTML."""
 
 import reprlib
 from collections.abc import Sequence
@@ -13,10 +13,14 @@ import numpy as np
 from awkzarr._core.errors import printable, quoted
 from awkzarr._core.layout.logical import Extension, LogicalType, ZonedTime
 from awkzarr._core.layout.logical.extensions import PERIOD
-from awkzarr._display.columns import ColumnSummary, LengthSummary, holds_ndarrays
-from awkzarr._display.overview import Overview
+from awkzarr._display.summaries import ColumnSummary, LengthSummary, Overview, holds_ndarrays
 
-# JOINED: Stored values as the text of what they mean, such as a time in its zone.
+_ATTRS = reprlib.Repr()
+_ATTRS.maxlevel, _ATTRS.maxstring, _ATTRS.maxother = 3, 300, 300
+_ATTRS.maxlist = _ATTRS.maxtuple = _ATTRS.maxdict = 12
+
+# Of a category that is the end of a range.
+_MOST_CHARACTERS = 40
 
 
 def zone_among(kinds: Sequence[LogicalType]) -> tuple[str, tzinfo] | None:
@@ -36,14 +40,6 @@ def text_of(value: Any, kinds: Sequence[LogicalType]) -> str | None:
                 return str(import_module("pandas").Period(ordinal=value, freq=kind.setting("freq")))
             return printable(f"{value} of {kind}")
     return None
-
-
-_ATTRS = reprlib.Repr()
-_ATTRS.maxlevel, _ATTRS.maxstring, _ATTRS.maxother = 3, 300, 300
-_ATTRS.maxlist = _ATTRS.maxtuple = _ATTRS.maxdict = 12
-
-# Of a category that is the end of a range.
-_MOST_CHARACTERS = 40
 
 
 def counted(count: int, noun: str) -> str:
@@ -104,7 +100,7 @@ def with_units(text: str, column: ColumnSummary) -> str:
     return f"{text} [{column.units}]" if column.units else text
 
 
-def varying(column: ColumnSummary) -> list[LengthSummary]:
+def varying_lists(column: ColumnSummary) -> list[LengthSummary]:
     """The depths of lists whose lengths the type does not tell."""
     return [one for one in column.lists if one.count and not one.regular]
 

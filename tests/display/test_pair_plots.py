@@ -11,7 +11,7 @@ from numpy import nan
 from numpy.testing import assert_array_equal
 
 import awkzarr
-from awkzarr._display import counting
+from awkzarr._display import histograms
 from tests.display.support import assert_lines, mesh
 from tests.support.samples import events, every_node
 from tests.support.stores import Counting
@@ -100,7 +100,7 @@ def test_the_countries_are_drawn_ring_by_ring(corpus, store, ax):
 )
 @pytest.mark.parametrize("x", ["jets.eta", "met"])
 def test_the_2d_histogram_is_numpys(store, ax, monkeypatch, x, how):
-    monkeypatch.setattr(counting, "STRETCH_BYTES", 50_000)
+    monkeypatch.setattr(histograms, "STRETCH_BYTES", 50_000)
     array = events(1000)
     awkzarr.to_zarr(array, store).plot(x=x, y="jets.pt", ax=ax, **how)
     columns = array[tuple(x.split("."))], array.jets.pt
@@ -119,7 +119,7 @@ def test_a_2d_histogram_of_one_column_is_by_position_and_tells_of_gaps(store, ax
 
 
 def test_the_2d_histogram_is_streamed(store, ax, monkeypatch):
-    monkeypatch.setattr(counting, "STRETCH_BYTES", 1 << 20)
+    monkeypatch.setattr(histograms, "STRETCH_BYTES", 1 << 20)
     values = np.random.default_rng(0).random((2, 1_000_000))
     ds = awkzarr.to_zarr(ak.unflatten(ak.zip({"x": values[0], "y": values[1]}), 100), store)
     ds.select(rows=[0]).plot(x="x", y="y", ax=Figure().subplots())

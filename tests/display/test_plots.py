@@ -7,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import awkzarr
-from awkzarr._display import counting
+from awkzarr._display import histograms
 from tests.display.support import ESCAPE, MATH, SCRIPT, drawn, marked_up, wide
 from tests.support.samples import events, every_node
 from tests.support.stores import Counting
@@ -21,7 +21,7 @@ def bars(ax):
 
 @pytest.mark.parametrize("how", [{}, {"bins": 7}, {"range": (0.2, 0.6)}, {"bins": [0, 0.1, 0.9]}])
 def test_the_histogram_is_numpys(store, ax, monkeypatch, how):
-    monkeypatch.setattr(counting, "STRETCH_BYTES", 10_000)
+    monkeypatch.setattr(histograms, "STRETCH_BYTES", 10_000)
     array = events(1000)
     for half in (array[:400], array[400:]):
         ds = awkzarr.to_zarr(half, store, mode="a")
@@ -94,7 +94,7 @@ def test_a_plot_reads_its_own_column_once_and_sizes_and_short_lengths_nothing(st
 
 
 def test_memory_does_not_follow_the_size_of_the_column(store, ax, monkeypatch):
-    monkeypatch.setattr(counting, "STRETCH_BYTES", 1 << 20)
+    monkeypatch.setattr(histograms, "STRETCH_BYTES", 1 << 20)
     values = np.random.default_rng(0).random(4_000_000)
     ds = awkzarr.to_zarr(ak.unflatten(values, 100), store)
     tracemalloc.start()

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 
 import awkzarr
-from awkzarr._display import markup, overview
+from awkzarr._display import markup, summaries
 from tests.display.support import QUOTES, SCRIPT, Document, marked_up, wide
 from tests.support.exact import scratch
 from tests.support.samples import events, every_node
@@ -128,7 +128,7 @@ def test_a_damaged_or_replaced_dataset_shows_its_types_and_why(store):
 
 
 def test_the_repr_of_very_many_parts_reads_none_of_them(store, monkeypatch):
-    monkeypatch.setattr(overview, "_QUICK_PARTS", 2)
+    monkeypatch.setattr(summaries, "_QUICK_PARTS", 2)
     for n in range(3):
         awkzarr.to_zarr([n], store, mode="a")
     counting = Counting(store)

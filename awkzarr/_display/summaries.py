@@ -1,4 +1,8 @@
-"""From the totals of nodes to columns: a field with its options and lists is one column."""
+"""The statistics that the views show: a `ColumnSummary` per column, an `Overview` per dataset.
+
+They are made from the totals of the stored nodes. A field with its options and lists is several
+nodes, but one column.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,18 +11,29 @@ from typing import Any
 
 import numpy as np
 
+from awkzarr._core.errors import AwkzarrError
 from awkzarr._core.layout import logical, ndarrays
 from awkzarr._core.layout.logical import Decimal, LogicalType, Ordered, Quantity
-from awkzarr._core.layout.node import DType, Kind, Node, Path
+from awkzarr._core.layout.node import Buffer, DType, Kind, Node, Path
 from awkzarr._core.layout.summary import Summary, of_equal_lengths
 from awkzarr._core.layout.traversal import walk
+from awkzarr._core.parts.buffers import StoredBuffer
+from awkzarr._core.parts.bundles import ObjectCount
+from awkzarr._core.progress import Progress
+from awkzarr._core.read import batches
+from awkzarr._core.read.view import View
 from awkzarr._core.statistics import histograms
-from awkzarr._core.statistics.totals import Totals
+from awkzarr._core.statistics.totals import StoredSize, Totals
 
 _TEXT_TYPES = {Kind.STRING: "string", Kind.BYTESTRING: "bytes"}
 _UNITS_KEYS = ("units", "unit", "__units__")
 # Small parts have no histogram. One is shown if the other parts hold this share of the values.
 _LEAST_SAMPLED = 0.9
+
+# A repr is often not asked for, so it adds up no more than takes about a second.
+_QUICK_PARTS = 1_000
+_QUICK_NODES = 60_000
+_STRETCH_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -277,7 +292,7 @@ def _histogram(totals: Totals) -> dict[str, Any]:
     return {"bin_shares": tuple(shares), "bin_edges": tuple(found.bins.edges())}
 
 
-def column_of(
+def _column_of(
     totals: Totals,
     count: int,
     name: str = "",
@@ -299,7 +314,7 @@ def column_of(
         chain.memory_bytes += end.children[0].memory_bytes
     elif node.is_union:
         found["members"] = below = tuple(
-            column_of(member, member.count, f"{name}<{i}>", path, chain.prefix, order)
+            _column_of(member, member.count, f"{name}<{i}>", path, chain.prefix, order)
             for i, member in enumerate(end.children)
         )
         word = f"union[{', '.join(member.type for member in below)}]"
@@ -313,7 +328,7 @@ def column_of(
             places = {key: i for i, key in enumerate(order)}
             pairs.sort(key=lambda pair: places.get(pair[0], len(places)))
         found["fields"] = below = tuple(
-            column_of(one, chain.count, f"{name}.{key}" if name or path else key, (*path, key))
+            _column_of(one, chain.count, f"{name}.{key}" if name or path else key, (*path, key))
             for key, one in pairs
         )
         word = node.parameters.get("__record__") or node.kind.value
@@ -341,7 +356,7 @@ def column_of(
     )
 
 
-def types_only(column: ColumnSummary) -> ColumnSummary:
+def _types_only(column: ColumnSummary) -> ColumnSummary:
     return ColumnSummary(
         name=column.name,
         path=column.path,
@@ -350,11 +365,126 @@ def types_only(column: ColumnSummary) -> ColumnSummary:
         units=column.units,
         _logical=column._logical,
         _holds_times=column._holds_times,
-        fields=tuple(map(types_only, column.fields)),
-        members=tuple(map(types_only, column.members)),
+        fields=tuple(map(_types_only, column.fields)),
+        members=tuple(map(_types_only, column.members)),
     )
 
 
-def without_stored_bytes(column: ColumnSummary) -> ColumnSummary:
-    fields, members = (tuple(map(without_stored_bytes, x)) for x in (column.fields, column.members))
+def _without_stored_bytes(column: ColumnSummary) -> ColumnSummary:
+    fields, members = (
+        tuple(map(_without_stored_bytes, x)) for x in (column.fields, column.members)
+    )
     return replace(column, stored_bytes=None, fields=fields, members=members)
+
+
+@dataclass(frozen=True)
+class Overview:
+    view: View
+    root: ColumnSummary
+    #: Why there are no statistics, if there are none.
+    note: str | None = None
+    #: Whether that is because something is wrong.
+    failed: bool = False
+    #: None unless `with_objects` has counted them.
+    objects: ObjectCount | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.view.length
+
+    @property
+    def parts(self) -> int | None:
+        return self.view.source.part_count if self.view.rows is None else None
+
+
+def _root(view: View, totals: Totals) -> ColumnSummary:
+    return _column_of(totals, totals.count, prefix=view.prefix, order=view.order)
+
+
+def outline(view: View, note: str | None = None, *, failed: bool = False) -> Overview:
+    """The types alone, for which nothing is read."""
+    return Overview(view, _types_only(_root(view, Totals(view.node))), note, failed)
+
+
+def outdated_rows(view: View) -> int:
+    return view.source.stored_length - view.length
+
+
+def full_overview(view: View) -> Overview:
+    """With statistics, from every part's record."""
+    if view.rows is not None:
+        return outline(view, "This is a selection of rows. describe() reads them for statistics.")
+    if view.source.part_count is None:
+        return outline(view, "No statistics are stored for this data.")
+    totals = Totals(view.node)
+    for tree in view.source.stored_trees():
+        totals.add(tree, tree.length, _stored_sizes())
+    if not all(one.known for one in walk(totals)):
+        return outline(view, "Some of its parts have no statistics.")
+    root, note = _root(view, totals), None
+    if outdated := outdated_rows(view):
+        if root.shapes is not None:
+            # A grid starts with None in every cell, and those would all still be counted.
+            root = replace(root, missing=None)
+        note = (
+            f"The figures below still count {outdated:,} deleted or replaced "
+            f"row{'s' * (outdated != 1)}. "
+            "describe() gives exact ones, and awkzarr.compact stores them."
+        )
+    return Overview(view, root, note)
+
+
+def with_objects(overview: Overview) -> Overview:
+    """With the number of stored objects, unless it shows only some rows or columns."""
+    if overview.parts is None or overview.view.kept is not None:
+        return overview
+    return replace(overview, objects=overview.view.source.object_count())
+
+
+def has_exact_statistics(view: View) -> bool:
+    """Whether the stored ones, if there are any, are of just its rows."""
+    return view.rows is None and not outdated_rows(view)
+
+
+def exact_overview(view: View) -> Overview:
+    """With statistics. Where the stored ones are those of other rows too, it reads its own."""
+    if has_exact_statistics(view):
+        return full_overview(view)
+    totals = Totals(view.node)
+    with Progress(None, "Describing") as progress:
+        for tree in batches.trees(view, view.all, _STRETCH_BYTES, progress):
+            totals.add_in_memory(tree)
+    if not all(one.known for one in walk(totals)):
+        return outline(view, "Its rows share their content too often for it to be counted.")
+    return Overview(view, _without_stored_bytes(_root(view, totals)))
+
+
+def _stored_sizes() -> StoredSize:
+    """For one part. Equal offsets are one array, charged to the first node that uses it."""
+    charged: set[tuple[str, int, int]] = set()
+
+    def size(buffer: Buffer) -> int:
+        if not isinstance(buffer, StoredBuffer):
+            return 0
+        if (place := (buffer.array.entry.path, buffer.start, buffer.length)) in charged:
+            return 0
+        charged.add(place)
+        return buffer.stored_bytes
+
+    return size
+
+
+def quick_overview(view: View) -> Overview:
+    """As `full_overview`, but quick, and with a note in place of an error."""
+    if view.rows is None and (parts := view.source.part_count or 0) > 1:
+        nodes = sum(1 for _ in walk(view.source.node))
+        if parts > _QUICK_PARTS or parts * nodes > _QUICK_NODES:
+            return outline(
+                view,
+                f"describe() adds up the statistics of its {parts:,} parts. "
+                "awkzarr.compact makes fewer parts.",
+            )
+    try:
+        return with_objects(full_overview(view))
+    except (AwkzarrError, OSError) as error:
+        return outline(view, f"No statistics. {type(error).__name__}: {error}", failed=True)
