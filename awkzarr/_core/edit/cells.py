@@ -53,7 +53,7 @@ _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 def _as_scalar(tree: Tree) -> Tree:
     """Mark a tree of one cell as a grid without axes."""
     node = tree.node.replace(parameters=tree.node.parameters | {SCALAR: True})
-    return Tree(node, tree.length, tree.buffers, tree.children)
+    return tree.with_node(node)
 
 
 def create(

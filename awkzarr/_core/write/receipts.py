@@ -162,7 +162,7 @@ def _loaded(tree: Tree, names: Sequence[str] | None = None) -> Tree:
     """Return the rows of a stored part in memory, with all their columns or only some."""
     node = tree.node if names is None else tree.node.pruned(dict.fromkeys(names))
     found = assembly.run(assembly.load(node, tree), ChunkReader())
-    return Tree(found.node.replace(partial=False), found.length, (), found.children)
+    return found.with_node(found.node.replace(partial=False))
 
 
 def _is_integer(node: Node) -> bool:
@@ -171,7 +171,7 @@ def _is_integer(node: Node) -> bool:
 
 def _renamed(tree: Tree, old: str, new: str) -> Tree:
     names = tuple(new if name == old else name for name, _ in tree.node.fields())
-    return Tree(tree.node.replace(names=names), tree.length, (), tree.children)
+    return tree.with_node(tree.node.replace(names=names))
 
 
 def _with_index(tree: Tree, name: str, first: int) -> Tree:
