@@ -180,3 +180,15 @@ def test_the_widget_unfolds_what_it_has_not_read_yet(store):
         "451",
     )
     assert page.inside([0, 0, 3, 2], 0)["text"] == '"' + "é" * 3000 + '"'
+
+
+def test_categories_that_are_lists_are_cut_after_the_parts_have_merged_them(store):
+    parts = [([[1, 2, 3], [1, 2, 4], []], [2, 0, 1]), ([[1, 2, 4], [9]], [1, 0])]
+    rows = [lists[i] for lists, index in parts for i in index]
+    for lists, index in parts:
+        layout = ak.contents.IndexedArray(
+            ak.index.Index64(index), ak.to_layout(lists), parameters={"__array__": "categorical"}
+        )
+        ds = awkzarr.to_zarr(layout, store, mode="a")
+    assert ds[:, :2].to_list() == [row[:2] for row in rows]
+    assert ds[[4, 1], ::-1].to_list() == [rows[4][::-1], rows[1][::-1]]
