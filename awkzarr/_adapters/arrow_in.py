@@ -311,14 +311,14 @@ def _numbers(array: "pyarrow.Array") -> Array:
 def _flat(array: "pyarrow.Array", path: Path, optional: bool, hidden: Array | None) -> Content:
     """Return the layout of an array that has no children, ignoring its nulls."""
     pa, kind = arrow(), array.type
-    logical, types = logical_type(kind), pa.types
+    types = pa.types
     if types.is_boolean(kind):
         return ak.contents.NumpyArray(array.fill_null(False).to_numpy(zero_copy_only=False))
     if types.is_integer(kind) or types.is_floating(kind):
         return ak.contents.NumpyArray(_numbers(array))
     if types.is_temporal(kind) and not types.is_interval(kind):
         return _times(array, path, hidden, is_required=bool(path) and not optional)
-    if isinstance(logical, Decimal):
+    if isinstance(logical := logical_type(kind), Decimal):
         text = _flat(_decimal_text(array, logical, path), path, optional, hidden)
         return text.copy(parameters=text.parameters | logical.parameters())
     if types.is_fixed_size_binary(kind):

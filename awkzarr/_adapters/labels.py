@@ -224,12 +224,15 @@ def _by_labels(
     Both are pandas indexes of one length. Labels may be repeated or missing only if no value has to
     move. With `missing_is_label`, a missing label is matched like any other.
     """
-    count, keys = len(given), np.zeros(2 * len(given), np.int64)
+    count, keys = len(given), np.zeros(0, np.int64)
     is_missing = np.zeros(2 * count, bool)
     for level in range(given.nlevels):
         codes = _codes(given.get_level_values(level), wanted.get_level_values(level))
         is_missing |= codes < 0
-        keys = sys.modules["pandas"].factorize(keys * (2 * count + 1) + codes + 1)[0]
+        if level:
+            # Each combination of labels gets a number, so that the keys stay small.
+            codes = sys.modules["pandas"].factorize(keys * (2 * count + 1) + codes + 1)[0]
+        keys = codes + 1
     if np.array_equal(keys[:count], keys[count:]):
         return None
 
@@ -238,7 +241,7 @@ def _by_labels(
 
     if is_missing.any() and not missing_is_label:
         raise _Unpaired("some labels are missing, and the others are not in the order of the rows")
-    places = np.full(2 * count, -1)
+    places = np.full(2 * count + 1, -1)
     places[keys[:count]] = np.arange(count)
     order: Ints = places[keys[count:]]
     if (order < 0).any():

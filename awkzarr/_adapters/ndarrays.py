@@ -1,4 +1,4 @@
-"""Collections of ndarrays whose shapes differ."""
+"""The public functions for collections of ndarrays whose shapes differ."""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal
