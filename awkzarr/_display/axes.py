@@ -34,7 +34,7 @@ from awkzarr._display.summaries import (
 
 Limits = tuple[Any, Any]
 
-# An axis has too few floats between numbers that differ by less than one part in so many.
+# Numbers that differ by less than one part in this many have too few floats between them to draw.
 _FINEST = 2**40
 
 Column = str | tuple[str | int, ...]
@@ -46,7 +46,7 @@ CALENDAR = np.array(["0001-01-01T00:00:00", "9999-12-31T23:59:59"], "M8[s]")
 
 
 def origin_for(limits: Limits | None, *, whole: bool) -> Any:
-    """For values within some limits. `whole` says that they are all whole numbers."""
+    """Return the origin for values within `limits`, usually 0. `whole` means integers only."""
     low, high = limits or (0, 0)
     nearest = min(max(low, 0), high)
     if whole:
@@ -55,12 +55,12 @@ def origin_for(limits: Limits | None, *, whole: bool) -> Any:
 
 
 def are_close(low: Any, high: Any) -> bool:
-    """Whether an axis could not tell the numbers between these two apart."""
+    """Whether two numbers are too close for an axis to tell the floats between them apart."""
     return bool(high - low < abs(low) / _FINEST)
 
 
 def counted_from(origin: Any, values: Array) -> Array:
-    """How far numbers or times lie from the origin. Times count in ticks, and NaT is NaN."""
+    """Return the distances of numbers or times from an origin, as floats. NaT becomes NaN."""
     if values.dtype.kind in "mM":
         found = counted_from(origin, values.astype(np.int64))
         found[np.isnat(values)] = np.nan
@@ -69,16 +69,17 @@ def counted_from(origin: Any, values: Array) -> Array:
         return values.astype(float, copy=False)
     if values.dtype.kind not in "iu" or not isinstance(origin, int):
         return np.asarray(values.astype(float) - float(origin))
-    # In two halves, each of which is exact as a float, and neither of which can overflow.
+    # Subtract the upper and lower 32 bits apart: each half is exact as a float, and cannot
+    # overflow.
     upper, lower = np.divmod(values.astype(f"{values.dtype.kind}8"), 2**32)
     upper, lower = upper.astype(float) - (origin >> 32), lower.astype(float) - origin % 2**32
     return np.asarray(upper * 2**32 + lower)
 
 
 def ticks(value: Any, time_dtype: DType | None) -> Any:
-    """A number as Python has it, or a time as a count of the unit of `time_dtype`.
+    """Return a number as a Python number, or a time as a count of the unit of `time_dtype`.
 
-    A time between two ticks is halfway between them. `ValueError` for anything else.
+    A time between two ticks counts as halfway between them. Other values raise `ValueError`.
     """
     if isinstance(value, np.generic) and value.dtype.kind in "iufb":
         value = float(value) if value.dtype.kind == "f" else int(value)
@@ -96,14 +97,14 @@ def ticks(value: Any, time_dtype: DType | None) -> Any:
 
 
 def finite(values: Array) -> Array:
-    """Without NaN, NaT and infinities, and with times as their ticks."""
+    """Return an array's values without NaN, NaT and infinities, and with times as ticks."""
     if values.dtype.kind in "mM":
         return values[~np.isnat(values)].view(np.int64)
     return values[np.isfinite(values)] if values.dtype.kind == "f" else values
 
 
 def widened(limits: Limits | None, values: Array) -> Limits | None:
-    """Limits that also hold the finite ones among some values."""
+    """Return `limits`, widened to include all the finite values of an array."""
     if not len(values := finite(values)):
         return limits
     ends = (*(limits or ()), *(ticks(end, None) for end in (values.min(), values.max())))
@@ -118,7 +119,7 @@ def _number(text: str) -> float:
 
 
 def of_decimals(array: ak.Array) -> ak.Array:
-    """With a float in place of each decimal, which is stored as a string."""
+    """Return an array with floats in place of its decimals, which are stored as strings."""
 
     def convert(layout: Layout, **_: Any) -> Layout | None:
         if layout.parameter("__array__") == "string" and Decimal.of(layout.parameters):
@@ -143,31 +144,32 @@ def narrowed(view: View, path: Path) -> View:
 
 
 def _holding_values(node: Node) -> Sequence[Node]:
+    """Return the nodes that hold the values of an option, a list, a union or an ndarray record."""
     if is_ndarray(node):
         return node.named("data")
     return node.children if node.is_wrapper or node.kind in (Kind.LIST, Kind.UNION) else ()
 
 
 class Variable:
-    """All of a view, which has been narrowed to one column. Nothing is read but statistics."""
+    """The column to plot, given as a view of only that column. It reads nothing but statistics."""
 
     def __init__(self, view: View) -> None:
         self.view = view
         self.summary = (full_overview if has_exact_statistics(view) else outline)(view).root
         self.name = markup.cut(".".join(view.prefix), 2 * LABEL_WIDTH)
-        #: What an error calls it.
+        #: The store and the column, as an error message names them.
         self.where = f"{view.name}: {column_name(view.prefix)}"
         nodes = (node for top in view.top for node in walk(top, _holding_values))
         leaves = [one for one in nodes if not _holding_values(one) and one.kind is not Kind.UNKNOWN]
         dtypes = {leaf.dtypes()[0] for leaf in leaves if leaf.roles == ("data",)}
-        #: NumPy's letter for each kind of number in it, and a word for each other kind of value.
+        #: The kinds of values: NumPy's letter for numbers and times, else a word such as "string".
         self.kinds: set[str] = {dtype.kind for dtype in dtypes}
         others = [one for one in leaves if one.roles != ("data",)]
         self.kinds |= {"f" if is_decimal(one) else one.kind.value for one in others}
         self._has_decimals = any(map(is_decimal, others))
-        #: The logical types that all its values have.
+        #: The logical types that all of the column's values have.
         self.logical: Sequence[LogicalType] = () if self.summary.members else self.summary._logical
-        #: The dtype of its times, if it holds times.
+        #: The dtype of the column's times; None unless it holds only times of one dtype.
         self.time_dtype = (
             dtypes.pop() if self.kinds in ({"M"}, {"m"}) and len(dtypes) == 1 else None
         )
@@ -182,7 +184,7 @@ class Variable:
 
     @property
     def order(self) -> list[Any] | None:
-        """If it holds ordered categories of text or numbers, their members from the least up."""
+        """The categories from the least up, if they are ordered strings or numbers; else None."""
         if Ordered() not in self.logical or not (self.is_text or self.kinds <= set("iuf")):
             return None
         nodes = (node for top in self.view.top for node in walk(top))
@@ -192,17 +194,17 @@ class Variable:
 
     @property
     def is_whole(self) -> bool:
-        """Whether its numbers, or the ticks of its times, are all whole."""
+        """Whether the column holds no floats or decimals. Times count as whole ticks."""
         return "f" not in self.kinds
 
     @property
     def tick(self) -> str:
-        """The unit of its times, such as `ns`; empty if it has none."""
+        """The unit of the column's times, such as `ns`; empty if it holds no times."""
         return "" if self.time_dtype is None else str(self.time_dtype).partition("[")[2].rstrip("]")
 
     @property
     def limits(self) -> Limits | None:
-        """The range of its values, if the statistics tell it and it is finite."""
+        """The range of the column's values, if the statistics tell it and it is finite."""
         columns = alternatives(self.summary)
         known = [
             ticks(value, self.time_dtype)
@@ -210,28 +212,29 @@ class Variable:
             for value in (end.min, end.max)
             if value is not None
         ]
-        # A member with values and no range may hold anything.
+        # A union's member that has values but no known range could hold any value.
         lacking = any(end.min is None and end.count for end in columns)
         usable = known and not lacking and "b" not in self.kinds and all(map(math.isfinite, known))
         return (min(known), max(known)) if usable else None
 
     def label(self, name: str | None = None, units: str | None = None) -> str:
-        """Its name and its units, or those that are given."""
+        """Return "name [units]" for an axis. The arguments replace the column's name and units."""
         name, columns = name or self.name or "value", (self.summary, *alternatives(self.summary))
         inside = [one for column in columns for one in column.fields if one.path[-1] == "data"]
         units = units or next((one.units for one in (*columns, *inside) if one.units), None)
-        # A period is drawn as its number, and a time in its zone.
+        # Without units, name the zone of times, or the type of values drawn as codes, such as
+        # periods.
         coded = (str(one) for one in self.logical if one.is_coded)
         zone = wording.zone_among(self.logical)
         units = units or (zone[0] if zone else next(coded, None))
         return f"{name} [{markup.cut(units, LABEL_WIDTH)}]" if units else name
 
     def numbers(self, array: ak.Array) -> ak.Array:
-        """Some of its rows, with any decimals as floats."""
+        """Return some of the column's rows with any decimals as floats."""
         return of_decimals(array) if self._has_decimals else array
 
     def value(self, number: Any) -> Any:
-        """A number as it is, or the time of so many ticks."""
+        """Return the time for a number of ticks, or the number itself in a column of numbers."""
         return (
             number
             if self.time_dtype is None
@@ -240,14 +243,16 @@ class Variable:
 
 
 class Scale(NamedTuple):
+    """How an axis shows a column's floats: as numbers, as dates, or as distances from an origin."""
+
     label: str
-    #: Whether its marks go at integers.
+    #: Whether the axis is marked only at integers.
     whole: bool = False
     #: What to add to a float before it is drawn.
     shift: Any = 0
-    #: The dtype of the dates, if it shows dates.
+    #: The dtype of the dates, if the axis shows dates.
     time_dtype: DType | None = None
-    #: The zone to show them in, if they have one.
+    #: The time zone to show the dates in, if they have one.
     zone: tzinfo | None = None
 
     def drawable(self, values: Array) -> Array:
@@ -261,14 +266,14 @@ class Scale(NamedTuple):
         return dates
 
     def edges(self, edges: Array) -> Array:
-        """Those of bins. A date takes up the time until the next one, so no full bin is a line."""
+        """Return bin edges to draw. The last bin of dates spans at least a tick, to be visible."""
         if self.time_dtype is not None:
             edges = np.append(edges[:-1], max(edges[-1], np.ceil(edges[-2]) + 1))
         return self.drawable(edges)
 
 
 def _are_dates(time_dtype: DType, limits: Limits) -> bool:
-    """Whether matplotlib has dates for these ticks."""
+    """Whether matplotlib can show the ticks within `limits` as dates."""
     if time_dtype.kind != "M" or np.datetime_data(time_dtype)[0] in FINEST_UNITS:
         return False
     if np.datetime_data(time_dtype)[0] == "ns":
@@ -280,7 +285,7 @@ def _are_dates(time_dtype: DType, limits: Limits) -> bool:
 def scale_of(
     variable: Variable, origin: Any, limits: Limits | None, name: str | None = None
 ) -> Scale:
-    """For floats that are counted from `origin`, of values that lie within `limits`."""
+    """Return the scale for a column's values within `limits`, given as distances from `origin`."""
     time_dtype, whole, limits = variable.time_dtype, variable.kinds <= set("iub"), limits or (0, 1)
     if origin and are_close(*limits):
         start = (

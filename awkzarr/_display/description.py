@@ -37,12 +37,12 @@ _HEADER = (
 _RIGHT = (2, 3, 4, 5, 6, 7, 10, 11, 12)
 _MOST_HTML_ROWS = 2_000
 
-#: Something to sort by, and the value that it stands for.
+#: A candidate for a column's minimum or maximum: its sort key, and its value.
 _End = tuple[Any, Any]
 
 
 def _plain(value: Any) -> Any:
-    """For strict JSON, which has no infinities and no times."""
+    """Return summaries or their values as strict JSON data, which has no infinities or times."""
     if isinstance(value, tuple):
         return [_plain(one) for one in value]
     if dataclasses.is_dataclass(value):
@@ -63,10 +63,10 @@ class Description:
     Attributes
     ----------
     columns
-        Every `ColumnSummary`, parents first. Iterating gives the same.
+        Every `ColumnSummary`, parents first. Iterating over the description gives these too.
     rows, parts, stored_bytes, memory_bytes
-        Of all the columns together. All but `rows` are None for another tool's store, and
-        `parts` and `stored_bytes` for a selection of rows. `stored_bytes` is also None until
+        The totals of the dataset. All but `rows` are None for another tool's store. `parts` and
+        `stored_bytes` are None for a selection of rows, and `stored_bytes` is also None until
         deleted or replaced rows are compacted away.
     """
 
@@ -77,7 +77,7 @@ class Description:
         self.columns = tuple(walk_columns(root))[is_plain_record(root) :]
         self._top = Fields(overview.view.top)
         self._by_path = {one.path: one for one in walk(root, lambda one: one.fields)}
-        # The members of unions have names such as "u<0>", which no other call takes.
+        # The members of unions have names such as "u<0>", which `path_of` does not resolve.
         others = (one for one in walk_columns(root) if self._by_path.get(one.path) is not one)
         self._by_name = {"": root} | {one.name: one for one in others}
 
@@ -112,7 +112,7 @@ class Description:
         return [column.name for column in self.columns]
 
     def to_dict(self) -> dict[str, Any]:
-        """All of it as plain data for strict JSON. Times, decimals and infinities become strings.
+        """Return the statistics for strict JSON. Times, decimals and infinities become strings.
 
         Returns
         -------
@@ -160,7 +160,7 @@ class Description:
 
     def __repr__(self) -> str:
         rows = [list(_HEADER), *map(self._cells, self.columns)]
-        # A name stays whole, to be copied or searched for.
+        # Column names are never cut, so that users can copy them or search for them.
         table = markup.text_table(
             rows, right=_RIGHT, flexible=(1, 8, 9), most=markup.terminal_width(), narrowest=28
         )
@@ -191,7 +191,7 @@ class Description:
 
 
 def describe(view: View) -> Description:
-    """Return the statistics of a view's columns, reading rows where stored ones fall short."""
+    """Return the statistics of a view's columns, reading rows if stored statistics will not do."""
     overview = exact_overview(view)
     with Progress(None, "Describing") as progress:
         root = _with_ranges(view, overview.root, progress)
@@ -199,7 +199,10 @@ def describe(view: View) -> Description:
 
 
 def _with_ranges(view: View, column: ColumnSummary, progress: Progress) -> ColumnSummary:
-    """A column of a view, with those ranges at and below it. It reads the columns that need one."""
+    """Add `min` and `max` to the decimals and ordered categories in and below a column.
+
+    These values do not sort as they are stored, so their columns have to be read.
+    """
     if column.fields:
         fields = tuple(_with_ranges(view, one, progress) for one in column.fields)
         return replace(column, fields=fields)
@@ -218,7 +221,7 @@ def _with_ranges(view: View, column: ColumnSummary, progress: Progress) -> Colum
 
 
 def _extremes(layout: Layout, chosen: Selection) -> list[_End] | None:
-    """Some values, among them the least and the greatest. None if the values have no range."""
+    """Return some chosen values, including the least and greatest; None if they have no range."""
     is_ordered = logical.Ordered.of(layout.parameters) is not None
     layout, chosen, _ = unwrap(layout, chosen)
     is_text = layout.parameter("__array__") in ("string", "bytestring")

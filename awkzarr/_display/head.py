@@ -14,12 +14,12 @@ from awkzarr._display.values import Value
 
 _MOST_FIELDS = 40
 _NAME_WIDTH = 32
-# In a terminal, a table is given up for a block per row once it cuts values to less than this.
+# A terminal gets a block of lines per row if a table would need cells narrower than this.
 _NARROWEST_CELL = 48
 _ITEM_LINES = 4
 _CELL_WIDTH = 44
 _UNFOLDED_ITEMS = 20
-# How many nested values the HTML holds for all cells together, and at least for each.
+# How many nested values the HTML can unfold in all cells together, and at least in each cell.
 _UNFOLDED_VALUES, _FEWEST_UNFOLDED = 1_500, 8
 
 
@@ -29,7 +29,7 @@ class Head:
     Attributes
     ----------
     array
-        The rows, whole, as an `ak.Array`. They are read when it is first used.
+        The rows, whole, as an `ak.Array`. They are read when `array` is first used.
     """
 
     def __init__(self, view: View, n: int) -> None:
@@ -45,7 +45,7 @@ class Head:
         return self._view.array(self._chosen)
 
     def _grid(self) -> tuple[list[str], list[list[Value]]]:
-        """The fields shown, and each row's values. Without fields, a row is one value."""
+        """Return the shown fields' names and each row's values (one, if there are no fields)."""
         names = values.field_names(self._rows)[:_MOST_FIELDS]
         rows = (row for _, row in values.entries(self._rows, 0, self._rows.length))
         return names, [values.cells(row, len(names)) if names else [row] for row in rows]
@@ -75,7 +75,7 @@ def _numeric(rows: list[list[Value]]) -> list[bool]:
 
 
 def _table(names: list[str], rows: list[list[Value]], most: int) -> list[str] | None:
-    """A line per row, if there is room for that."""
+    """Return a table with one line per row, or None if that does not fit in the width `most`."""
     header = [markup.cut(name, _NAME_WIDTH) for name in names] or [""]
     right = [0, *(i + 1 for i, numeric in enumerate(_numeric(rows)) if numeric)]
     for cell in range(most - len(str(len(rows))) - len(markup.GAP), 0, -8):
@@ -90,7 +90,7 @@ def _table(names: list[str], rows: list[list[Value]], most: int) -> list[str] | 
 
 
 def _blocks(names: list[str], rows: list[list[Value]], most: int) -> Iterator[str]:
-    """A line per field, and for a list of lists or records a line for each of the first."""
+    """Yield a block of lines for each row, in which every field starts a new line."""
     labels = [markup.cut(name, min(_NAME_WIDTH, most // 3)) for name in names]
     indent = max(map(text_width, labels)) + 2 * len(markup.GAP)
     for i, row in enumerate(rows):
@@ -103,6 +103,7 @@ def _blocks(names: list[str], rows: list[list[Value]], most: int) -> Iterator[st
 
 
 def _stacked(value: Value, most: int) -> list[str]:
+    """Return a value as one line, or as a line for each of its first fields or nested items."""
     text, whole = values.brief(value, most)
     count = values.size(value)
     if whole or not count or values.shape_of(value) or not values.loaded(value):
@@ -138,7 +139,7 @@ def _html_rows(
 
 
 def _html(value: Value, most: int, budget: int) -> str:
-    """A value that unfolds into about `budget` others, if one line does not hold it."""
+    """Return a value as HTML. If one line cannot hold it, it unfolds into about `budget` values."""
     text, whole = values.brief(value, most)
     if value is None:
         return f'<span class="akz-none">{text}</span>'

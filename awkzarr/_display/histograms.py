@@ -48,6 +48,7 @@ _MOST_DISTINCT = 100_000
 
 
 def finish(steps: Steps[T]) -> T:
+    """Run all the steps of some work without a pause, and return its result."""
     while True:
         try:
             next(steps)
@@ -57,6 +58,7 @@ def finish(steps: Steps[T]) -> T:
 
 
 def stretches(view: View, progress: Progress, size: float | None = None) -> Iterator[Any]:
+    """Yield all of a view's rows, as Awkward arrays of about `size` bytes each."""
     progress.expect(view.length)
     for tree in trees(view, view.all, size or STRETCH_BYTES) if view.length else ():
         yield view.wrap(assembly.build(tree))
@@ -71,21 +73,21 @@ def _values_in(array: Any) -> Array:
 class Binned(NamedTuple):
     """The bins along one axis."""
 
-    #: `edges` and the floats to count are distances from it; see `floats.py`.
+    #: `edges` and the floats to count are distances from this value; see `axes.py`.
     origin: Any
     edges: Array
-    #: The least and the greatest value to count, if they are known. The bins may reach beyond them.
+    #: The range of the values to count, if it is known. The bins may reach beyond this range.
     limits: Limits | None
 
     def holds(self, values: Array) -> Array:
-        """Which of some floats to count."""
+        """Return which values, given as distances from `origin`, lie within `limits`."""
         low, high = (float(end - self.origin) for end in self.limits or (-math.inf, math.inf))
         inside: Array = (values >= low) & (values <= high)
         return inside
 
 
 def _ticks_of(given: Any, time_dtype: DType | None) -> list[Any]:
-    """Of a sequence of numbers or times. There are none if it is anything else."""
+    """Return a sequence of numbers or times as numbers and ticks, or [] for any other argument."""
     try:
         return [] if isinstance(given, str) else [ticks(one, time_dtype) for one in given]
     except (TypeError, ValueError):
@@ -119,7 +121,7 @@ class Binning(NamedTuple):
         return cls(bins, limits=(ends[0], ends[1]))
 
     def over(self, found: Limits | None, *, whole: bool) -> Binned:
-        """`found` is the range of the values. `whole` says that they are all whole numbers."""
+        """Return the bins for values whose range is `found`. `whole` says that all are integers."""
         limits = self.limits or found
         origin = origin_for(limits, whole=whole)
         if self.edges is not None:
@@ -127,13 +129,14 @@ class Binning(NamedTuple):
         low, high = (end - origin for end in limits or (0, 1))
         edges = _even_edges((low, high), self.number, whole=whole)
         if self.limits and self.number is None and whole:
-            # The last bin is as much narrower as it has fewer numbers to count.
+            # The user's range may end inside the last bin, so narrow that bin to the integers it
+            # counts.
             edges[-1] = max(math.floor(high) + 0.5, edges[-2] + 1)
         return Binned(origin, edges, limits)
 
 
 def _even_edges(limits: Limits, bins: int | None, *, whole: bool) -> Array:
-    """Bins of one width. Unless their number is given, each holds as many whole numbers."""
+    """Return the edges of equal bins. For integers, the default bins each hold equally many."""
     low, high = limits
     if bins is None and whole:
         low, count = math.ceil(low), max(math.floor(high) - math.ceil(low), 0) + 1
@@ -146,14 +149,14 @@ def _even_edges(limits: Limits, bins: int | None, *, whole: bool) -> Array:
     # Halved, since the distance between two floats can overflow.
     edges: Array = 2 * np.linspace(low / 2, high / 2, (bins or _BINS) + 1)
     edges[[0, -1]] = low, high
-    # Halving rounds the floats that are nearest to zero.
+    # Halving rounds subnormal floats, which could leave edges out of order or out of range.
     return np.maximum.accumulate(edges.clip(low, high))
 
 
 class Counts(NamedTuple):
     counts: Array
     bins: Binned
-    #: How many values there were, and how many of them were NaN or NaT, or infinite.
+    #: How many values were read, how many of those were NaN or NaT, and how many were infinite.
     total: int = 0
     nan: int = 0
     infinite: int = 0
@@ -162,7 +165,7 @@ class Counts(NamedTuple):
 def _count(
     blocks: Callable[[], Iterator[Array]], binning: Binning, known: Limits | None, *, whole: bool
 ) -> Steps[Counts]:
-    """It takes a pass to find the range of the values, unless that is given or `known`."""
+    """Count values in bins. A first pass finds their range, unless it is `known` or given."""
     if known is None and binning.limits is None:
         for block in blocks():
             known = widened(known, block)
@@ -183,7 +186,7 @@ class Histogram(NamedTuple):
     counts: Array
     bins: Binned
     scale: Scale
-    #: The column whose values were counted; None if those are lengths.
+    #: The column whose values were counted; None if lengths were counted.
     variable: Variable | None = None
     #: What could not be counted, such as "67% NaN".
     left_out: str = ""
@@ -197,18 +200,19 @@ class Frequencies(NamedTuple):
 
 
 def has_few_values(variable: Variable) -> bool:
-    """Whether each value gets a bar of its own."""
+    """Whether a column gets a bar for each value: strings, booleans, ordered categories."""
     return variable.is_text or variable.kinds == {"b"} or variable.order is not None
 
 
 def of_values(
     variable: Variable, bins: Bins, limits: Limits | None, progress: Progress
 ) -> Steps[Histogram | Frequencies]:
+    """Count a column's values: each distinct value if it `has_few_values`, or else in bins."""
     view, root = variable.view, variable.summary
-    # Only an ndarray is both a record and numbers.
+    # A numeric column with fields holds ndarray records, whose numbers are in the field "data".
     data = Variable(view.narrowed(["data"])) if root.fields and variable.is_numeric else variable
     if fields := record_fields(data.summary):
-        # An ndarray can be left in a union. Its last field is its data.
+        # An ndarray record inside a union ends up here. Suggest its last field, "data".
         field = fields[-1] if variable.is_numeric else fields[0]
         lengths = ", or lengths=True" * (view.form.purelist_depth > 1)
         raise TypeError(
@@ -258,6 +262,7 @@ def _frequencies(variable: Variable, progress: Progress) -> Steps[Frequencies]:
 def of_lengths(
     variable: Variable, axis: int, bins: Bins, limits: Limits | None, progress: Progress
 ) -> Steps[Histogram]:
+    """Count the lengths of a column's lists or strings at `axis`, from statistics if possible."""
     view, root = variable.view, variable.summary
     depth = max(view.form.purelist_depth - 1, len(root.lists)) + variable.is_text
     if depth < 1:
@@ -266,7 +271,7 @@ def of_lengths(
         raise ValueError(f"axis must be from 1 to {depth} for the type {root.type}, not {axis!r}")
     stored = [*root.lists, root.strings][axis - 1 : axis]
     known = stored[0] if stored else None
-    # The fields of the records in the lists have no part in their lengths.
+    # The lengths of lists of records can be read without any of the records' fields.
     bare = replace(view.keeping([]), order=None) if root.fields else view
 
     def blocks() -> Iterator[Array]:
@@ -275,7 +280,8 @@ def of_lengths(
 
     binning = Binning.of(bins, limits)
     span = (known.min, known.max) if known and known.count else None
-    # Statistics that count a shared list only once have fewer lists than rows, and will not do.
+    # The stored histogram serves only if it has a bin for each length and counts every row. It
+    # counts a list that several rows share only once.
     if known and (axis, known.bin_width, known.count + known.missing) == (1, 1, view.length):
         over = binning.over(span, whole=True)
         lengths = np.arange(len(known.histogram)) - float(over.origin)

@@ -19,16 +19,16 @@ class Version:
     version
         The commit's number, which `awkzarr.open` and `awkzarr.restore` take.
     time
-        When it was committed, by its writer's clock. Release 1.0 stored no times, so there it is
-        when the commit's last part was begun, or None.
+        When it was committed, by its writer's clock. For a commit that stores no time, this is
+        when its last part was begun, or None if that is not known either.
     action
         Such as `"append"`, `"delete"` or `"compact"`.
     rows
-        How many the dataset then had.
+        How many rows the dataset then had.
     tags
-        The names that it has now.
+        The tags that name this version now.
     readable
-        False once `vacuum` or `mode="w"` has removed its data.
+        False once `vacuum` or `mode="w"` has removed this version's data.
     """
 
     version: int
@@ -46,7 +46,7 @@ def _cells(one: Version) -> list[str]:
 
 
 class History(tuple[Version, ...]):
-    """A `Version` for each commit, oldest first. It shows as a table."""
+    """A `Version` for each commit, oldest first. The history shows as a table."""
 
     __slots__ = ()
 

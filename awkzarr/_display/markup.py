@@ -10,31 +10,32 @@ from itertools import accumulate
 
 from awkzarr._core.errors import printable, text_width
 
-#: The classes of each outermost element. MathJax would typeset what lies between two `$`.
+#: The classes of every outermost element. Two keep MathJax from typesetting text between two `$`.
 CLASSES = "akz mathjax_ignore tex2jax_ignore"
-#: A name of up to so many characters never wraps.
+#: A name of up to this many characters never wraps.
 SHORT_NAME = 16
-# After a separator, and before a capitalised word: "Jet_|raw|Factor", but not inside "GeV".
+# A name may wrap after a separator or before a capitalised word: "Jet_|raw|Factor". "GeV" stays
+# whole.
 _BETWEEN_WORDS = re.compile(r"(?<=[_./])(?=[^_./])|(?<=[a-z0-9])(?=[A-Z][A-Za-z]{2})")
 
 GAP = "  "
 
 
 def escaped(text: str, most: int = 500) -> str:
-    """A user's text as HTML, for an element or a quoted attribute."""
+    """Return a user's text as HTML for an element or a quoted attribute, cut to length `most`."""
     text = text if len(text) <= most else text[: most - 1] + "…"
     return html.escape(printable(text))
 
 
 def name(text: str) -> str:
-    """A field's name as HTML. A long one may wrap between its words."""
+    """Return a field's name as HTML. A long name may wrap between its words."""
     if len(text) <= SHORT_NAME:
         return escaped(text)
     return "<wbr>".join(map(html.escape, _BETWEEN_WORDS.split(printable(text[:500]))))
 
 
 def name_cell(tag: str, text: str) -> str:
-    """An element with a name. A word that is too long for it is cut, and shows on hovering."""
+    """Return an element with a field's name. A long name may be cut, so it gets a tooltip too."""
     title = f' title="{escaped(text)}"' if len(text) > SHORT_NAME else ""
     return f'<{tag} class="akz-name"{title}>{name(text)}</{tag}>'
 
@@ -46,7 +47,7 @@ def static(file: str) -> str:
 
 @cache
 def style(*names: str) -> str:
-    """Some style sheets, small, since a notebook keeps a copy with every output."""
+    """Return some style sheets as one minified element: a notebook saves a copy per output."""
     css = re.sub(r"/\*.*?\*/", "", "".join(map(static, names)), flags=re.DOTALL)
     return "<style>" + re.sub(r"\s*([{};,])\s*", r"\1", css) + "</style>"
 
@@ -79,7 +80,7 @@ def html_table(
     bottom: str = "",
     sheets: Sequence[str] = (),
 ) -> str:
-    """A scrolling table of rows that are HTML already. Each of `sheets` also names a class."""
+    """Return a scrolling table from HTML. `sheets=["x"]` adds x.css and the class akz-x."""
     kinds = " ".join([CLASSES, *(f"akz-{one}" for one in sheets)])
     css = style("base.css", "table.css", *(f"{one}.css" for one in sheets))
     return (
@@ -94,7 +95,7 @@ def terminal_width() -> int:
 
 
 def cut(text: str, most: int) -> str:
-    """A user's text, safe to print and no wider than `most`."""
+    """Return a user's text, made safe to print and cut to a width of `most` terminal columns."""
     text = printable(text[: 4 * most + 1])
     if text_width(text) <= most:
         return text
@@ -111,9 +112,9 @@ def text_table(
     flexible: Sequence[int] = (),
     narrowest: int = 10,
 ) -> list[str]:
-    """Aligned lines under a header. A column with nothing under its header is left out.
+    """Return the aligned lines of a table whose first row is its header. Empty columns are dropped.
 
-    To fit in `most`, the widest of the `flexible` columns are cut.
+    Columns in `right` align right. To fit the width `most`, the widest `flexible` columns are cut.
     """
     cells = [[printable(cell) for cell in row] for row in rows]
     kept = [i for i in range(len(cells[0])) if any(row[i] for row in cells[1:] or cells)]

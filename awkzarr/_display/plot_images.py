@@ -22,7 +22,7 @@ from awkzarr._display.summaries import ColumnSummary, holds_ndarrays, walk_colum
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# An image that is more slender than this is stretched, so that its pixels can be seen.
+# An image with a greater aspect ratio than this is stretched, so that its pixels can be seen.
 _MOST_SLENDER = 8
 
 
@@ -94,13 +94,13 @@ def _image(cells: Variable, places: tuple[int, ...]) -> Array:
 
 
 def _colour_range(image: Array) -> Limits | None:
-    """A range that holds zero and its colours, if matplotlib would clip those."""
+    """Return the range of an image's colours, widened to 0, if matplotlib would clip them."""
     low, high = axes.widened((0, 0), np.ma.compressed(image[..., :3])) or (0, 0)
     return (low, high) if low < 0 or high > (1 if image.dtype.kind == "f" else 255) else None
 
 
 def _scaled(image: Array, low: float, high: float) -> Array:
-    """With colours from 0 to 1. Any opacity keeps its own scale."""
+    """Return an image with its colours scaled to between 0 and 1. Opacity is scaled separately."""
     found = image.astype(float)
     found[..., :3] = (found[..., :3] - low) / (high - low)
     if image.shape[2] == 4:
@@ -112,13 +112,14 @@ def _as_ndarray(cell: Any) -> Array:
     try:
         found: Array = ak.to_numpy(cell)
     except TypeError:
-        # Grey and coloured images as lists make a union, of which one cell uses one member.
+        # Grey and colour images stored as lists form a union. Rebuild the cell without that union.
         found = ak.to_numpy(ak.from_iter(cell.to_list()))
     return found
 
 
 def _size_map(cells: Variable) -> Array:
-    # Only the buffers that are touched are read, and those are offsets and masks.
+    """Return how many numbers each cell of a 2-D grid holds, with NaN for a cell that is None."""
+    # A `FlatColumn` would read the cells' values. A virtual array reads only the offsets and masks.
     layout = cells.view.wrap(cells.view.virtual(cells.view.all)).layout
     lists = layout.content if layout.is_option or layout.is_indexed else layout
     if not lists.is_regular or _fixed_size(lists) is not None or lists.content.is_regular:
@@ -133,7 +134,7 @@ def _size_map(cells: Variable) -> Array:
 
 
 def _fixed_size(layout: Layout) -> int | None:
-    """How many numbers each row has, if the type tells."""
+    """Return how many numbers each item of a layout holds, or None if the type leaves it open."""
     if layout.is_numpy or layout.is_unknown:
         return math.prod(layout.form.inner_shape) if layout.is_numpy else 1
     if layout.is_regular or layout.is_option or layout.is_indexed:
@@ -143,7 +144,7 @@ def _fixed_size(layout: Layout) -> int | None:
 
 
 def _wrapper_sizes(wrapper: Layout, sizes: Array) -> Array:
-    """From the sizes of an option's or an index's content to its own. None has NaN."""
+    """Return the sizes of an option's or an index's items, given its content's. None gives NaN."""
     index = in_memory((wrapper.to_IndexedOptionArray64() if wrapper.is_option else wrapper).index)
     found = np.full((len(index), *sizes.shape[1:]), np.nan)
     found[index >= 0] = sizes[index[index >= 0]]
@@ -151,7 +152,7 @@ def _wrapper_sizes(wrapper: Layout, sizes: Array) -> Array:
 
 
 def _sizes(layout: Layout) -> Array:
-    """How many numbers each row has, as floats."""
+    """Return how many numbers each item of a layout holds, as floats."""
     if layout.is_option or layout.is_indexed:
         return _wrapper_sizes(layout, _sizes(layout.content))
     if (size := _fixed_size(layout)) is not None:

@@ -27,16 +27,16 @@ from awkzarr._display.histograms import Binned, Binning
 
 _WITH_ITEM = re.compile(r"(.*)\.(-?[0-9]{1,9})", re.DOTALL)
 
-# Each value becomes a float with a place and a bin, so a stretch holds fewer than for one column.
+# A 2-D histogram reads smaller stretches, since each value needs a float, a position and a bin.
 _SHARE_OF_STRETCH = 1 / 8
 
 
 class Series(NamedTuple):
-    """A flat column's values as a pen draws them, with a mark where each list starts.
+    """A column's values in the order in which they are drawn, with a mark where each list starts.
 
-    `[[[1, 2], [3]], []]` has the values 1, 2, 3, the opens 2, 0, 1 and the counts 3, 0. Levels of
-    offsets would not do, since in a union the innermost lists lie at several depths, as the points
-    of GeoJSON's polygons and multipolygons do.
+    `[[[1, 2], [3]], []]` has the values 1, 2, 3, the opens 2, 0, 1 and the counts 3, 0. A
+    `FlatColumn`'s levels of offsets would not do: in a union the innermost lists lie at several
+    depths, as the points of GeoJSON's polygons and multipolygons do.
     """
 
     #: Floats, with times as ticks. None is NaN, and a list that is None holds one NaN.
@@ -51,20 +51,20 @@ class Series(NamedTuple):
         return bool(self.opens.any() or (self.counts != 1).any())
 
     def starts(self) -> Ints:
-        """Where each innermost list starts. A row that is a number counts as one."""
+        """Return where each innermost list starts. A row that is one number counts as a list."""
         is_start = self.opens > 0
         is_start[offsets_from(self.counts)[:-1][self.counts > 0]] = True
         return np.flatnonzero(is_start)
 
     def positions(self) -> Array:
-        """Of each value in its innermost list."""
+        """Return the index of each value in its innermost list."""
         starts, count = self.starts(), len(self.values)
         firsts = np.repeat(starts, np.diff(starts, append=count))
         positions: Array = np.arange(count, dtype=float) - firsts
         return positions
 
     def item(self, at: int) -> "Series":
-        """With one item in place of each innermost list, and NaN if that is too short."""
+        """Return item `at` of each innermost list, with NaN for a list that is too short."""
         starts = self.starts()
         lengths = np.diff(starts, append=len(self.values))
         exists, values = (at < lengths) & (-at <= lengths), np.full(len(starts), np.nan)
@@ -76,7 +76,7 @@ class Series(NamedTuple):
         return np.array_equal(self.counts, other.counts) and np.array_equal(self.opens, other.opens)
 
     def spread_over(self, other: "Series") -> "Series":
-        """For a number per row: that number for each of the row's values in another series."""
+        """Repeat this series' one number per row for each of that row's values in `other`."""
         return other._replace(values=np.repeat(self.values, other.counts))
 
 
@@ -111,7 +111,10 @@ def _series(layout: Layout, origin: Any) -> Series:
 
 
 def _path_and_item(view: View, column: Any) -> tuple[Path, int | None]:
-    """A last number that is no field picks an item of each innermost list."""
+    """Split a name such as "xy.0" into a column's path and an index into its innermost lists.
+
+    The index is None if the whole name is a column.
+    """
     if is_integer(column):
         column = (operator.index(column),)
     try:
@@ -125,7 +128,7 @@ def _path_and_item(view: View, column: Any) -> tuple[Path, int | None]:
 
 
 class Coordinate:
-    """What `x` or `y` names."""
+    """The column that `x` or `y` names, or one item of each of that column's innermost lists."""
 
     def __init__(self, view: View, column: Column | int) -> None:
         self.path, self.item = _path_and_item(view, column)
@@ -140,9 +143,9 @@ class Coordinate:
         depth = math.inf if self._has_ndarrays else found.view.form.minmax_depth[1] - 1
         if self.item is not None and not depth:
             raise TypeError(f"{found.where} has the type {root.type}, with no item {self.item}.")
-        #: Whether a row has lists of its numbers, and not just one.
+        #: Whether a row has lists of numbers to draw, and not just one number.
         self.is_nested = depth > (self.item is not None)
-        #: What its floats are counted from; see `floats.py`.
+        #: The value from which this coordinate's floats are counted; see `axes.py`.
         self.origin: Any = 0
 
     @property
@@ -157,7 +160,7 @@ class Coordinate:
         return self.variable.limits if self.item is None else None
 
     def absolute(self, limits: Limits) -> Limits:
-        """From the range of its floats to that of its numbers or ticks."""
+        """Turn a range of distances from `origin` into the range of the numbers or ticks."""
         low, high = map(int, limits) if self.variable.is_whole else limits
         return self.origin + low, self.origin + high
 
@@ -172,16 +175,16 @@ class Coordinate:
 
 
 class Pairs:
-    """Without `x`, a value's place in its list stands in for it, or else the number of its row."""
+    """A plot's `x` and `y`. `x` defaults to a value's index in its list, or else its row number."""
 
     def __init__(self, view: View, x: Column | int | None, y: Column | int) -> None:
         self.x, self.y = None if x is None else Coordinate(view, x), Coordinate(view, y)
         paths = [one.path for one in (self.x, self.y) if one]
-        #: With only the columns that are needed.
+        #: The view, with only the columns of x and y.
         self.view = view if () in paths else view.keeping(paths)
 
     def of(self, array: ak.Array, row_numbers: Array) -> tuple[Array, Series]:
-        """For some rows of `view`: the value of x for each value of y, and those of y."""
+        """Return the x of each value of y, and the series of y, for some rows read from `view`."""
         column = self.y.column_of(array)
         y = self.y.series_of(column)
         if self.x is None:
@@ -198,10 +201,11 @@ class Pairs:
         return x.values, y
 
     def limits_in(self, blocks: Callable[[], Iterable[tuple[Array, Array]]]) -> list[Limits | None]:
-        """The ranges of x and y in all blocks. It gives each an origin that suits its range."""
+        """Return the ranges of x and y in all blocks, and set each origin to suit its range."""
         found = self._limits_in(blocks())
         if any(origins := self._origins_for(found)):
-            # Far from zero, the floats were too coarse to tell the range exactly.
+            # Far from zero, floats are too coarse for an exact range. Measure again from the
+            # origins.
             self.count_from(origins)
             found = self._limits_in(blocks())
         self.count_from(self._origins_for(found))
@@ -228,7 +232,7 @@ class Pairs:
                 one.origin = origin
 
     def scales(self, limits: Iterable[Limits | None]) -> list[Scale]:
-        """For x and y, given their ranges."""
+        """Return the scales of the x and y axes, given their ranges."""
         places = Scale("position" if self.y.is_nested else "row", whole=True)
         return [
             axes.scale_of(one.variable, one.origin, ends, one.name) if one else places
@@ -236,7 +240,7 @@ class Pairs:
         ]
 
     def _broadcast(self, x: Coordinate, *columns: Any) -> tuple[Series, Series]:
-        """For lists of different depths, or lists that are None in only one column."""
+        """Pair up columns whose lists differ in depth, or are None in only one of the columns."""
         problem = ValueError(
             f"{self.view.name}: the lists of {quoted(x.name)} and {quoted(self.y.name)} "
             "differ in length, so their values do not pair up"
@@ -251,7 +255,7 @@ class Pairs:
 
 
 def binnings_of(pairs: Pairs, bins: Any, limits: Any) -> list[Binning]:
-    """As in `numpy.histogram2d`, two of anything are one for each axis."""
+    """Return the binnings of x and y. As in `numpy.histogram2d`, a pair means one for each axis."""
     is_pair = isinstance(bins, tuple | list | np.ndarray) and len(bins) == 2
     if limits is not None and not (
         np.iterable(limits) and [one is None or np.shape(one) == (2,) for one in limits] == [1, 1]
@@ -279,6 +283,7 @@ def blocks_of(pairs: Pairs, progress: Progress) -> Iterator[tuple[Array, Array]]
 
 
 def bins_of(pairs: Pairs, binnings: list[Binning], progress: Progress) -> list[Binned]:
+    """Return the bins of x and y. A pass over the rows finds any range that is not known."""
     both = (pairs.x, pairs.y)
     known = [one.limits if one else None for one in both]
     if any(not (limits or one.limits) for limits, one in zip(known, binnings, strict=True)):

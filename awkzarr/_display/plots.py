@@ -35,10 +35,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-#: A user's text is neither mathtext nor TeX.
+#: Keywords that keep matplotlib from reading a user's text as mathtext or TeX.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
-# For each method of Axes: the class of what it draws, and keywords that it takes unannounced.
+# For each method of Axes: the module and class of what it draws, and further keywords that it takes
+# though its signature does not list them.
 _ARTISTS = {
     "stairs": ("patches", "StepPatch", ()),
     "barh": (
@@ -50,7 +51,7 @@ _ARTISTS = {
     "pcolormesh": ("collections", "QuadMesh", ()),
     "imshow": ("image", "AxesImage", ()),
 }
-# Their parameters for the data, which come from the dataset.
+# The parameters of those Axes methods that take the data, which users must not pass as style.
 _TAKEN = {"self", "args", "kwargs", "data", "values", "edges", "y", "width", "X"}
 _OWN = {
     "plot": ("column", "x", "y", "rows", "kind", "lengths", "axis", "bins", "range", "log", "ax"),
@@ -59,7 +60,7 @@ _OWN = {
 
 _COUNT = Scale("count", whole=True)
 
-# More rows share one line with gaps in it, since matplotlib takes a millisecond for each line.
+# With more rows than this, all share one line with gaps: matplotlib takes a millisecond per line.
 _MOST_LINES = 500
 _MOST_IN_LEGEND = 10
 _POINTS = {"linestyle": "none", "marker": "."}
@@ -67,6 +68,8 @@ _POINTS = {"linestyle": "none", "marker": "."}
 
 @dataclass(frozen=True)
 class Canvas:
+    """Where and how to draw: the user's Axes, if any, and the user's keywords for matplotlib."""
+
     #: The method of Dataset that was called.
     caller: str
     ax: "Axes | None"
@@ -76,7 +79,7 @@ class Canvas:
         return require(f"matplotlib{name and '.'}{name}", "plot", f"Dataset.{self.caller}")
 
     def style_for(self, method: str, **defaults: Any) -> dict[str, Any]:
-        """The keywords for a method of Axes. Call it before reading, which may be long."""
+        """Check and return the keywords for a method of Axes. Call this before any slow reading."""
         module, name, unannounced = _ARTISTS[method]
         artist, axes = getattr(self.module(module), name), self.module("axes").Axes
         if self.ax is not None and not isinstance(self.ax, axes):
@@ -118,7 +121,7 @@ class Canvas:
         return ax
 
     def label(self, axis: Any, scale: Scale) -> None:
-        """Name `ax.xaxis` or `ax.yaxis`, and give it ticks that suit its values."""
+        """Set the label of `ax.xaxis` or `ax.yaxis`, and give it ticks that suit its values."""
         axis.set_label_text(scale.label, **LITERAL)
         locator = axis.get_major_locator()
         if scale.time_dtype is not None:
@@ -126,8 +129,8 @@ class Canvas:
             if scale.zone:
                 axis.set_major_locator(locator := dates.AutoDateLocator(scale.zone))
             axis.set_major_formatter(dates.ConciseDateFormatter(locator, scale.zone))
-            # The margin beside a date such as 9999-12-31 would lie outside the calendar, and so
-            # may its last day in another zone.
+            # Keep the axis within matplotlib's calendar: the margin beside 9999-12-31 lies outside
+            # it, and in another time zone that day itself may.
             shown = axis.get_view_interval()
             inside = shown.clip(*dates.date2num(CALENDAR) + np.array([1, -1]) * bool(scale.zone))
             if (inside != shown).any():
@@ -141,7 +144,7 @@ class Canvas:
 
 
 def _note_left_out(ax: "Axes", text: str, *, is_empty: bool) -> None:
-    """`is_empty` says that the picture has nothing in it."""
+    """Note above the picture what was not drawn, or that there was nothing to draw."""
     if text or is_empty:
         note = f"Not drawn: {text}" if text else "No values to draw"
         ax.set_title(note, loc="right", fontsize="small", **LITERAL)
@@ -183,7 +186,7 @@ class Request:
 
 
 def plot(view: View, how: Request, canvas: Canvas) -> "Axes":
-    # Before the reading, which may be long, and before the bar starts to count seconds.
+    # Import matplotlib first: if it is missing, fail before any reading or progress bar starts.
     canvas.module("")
     how.check()
     rows = None if how.rows is None else chosen(view, how.rows)
@@ -221,7 +224,7 @@ def _draw_stairs(found: Histogram, canvas: Canvas, style: dict[str, Any], *, log
     ax.stairs(found.counts, found.scale.edges(found.bins.edges), **style)
     upright = style.get("orientation") != "horizontal"
     if not found.counts.any():
-        # Without a count, matplotlib would centre the axis on zero.
+        # If all counts are zero, matplotlib would centre the axis on zero.
         ax.update_datalim([(1, 1)], updatex=not upright, updatey=upright)
         ax.autoscale_view()
     if log:
@@ -244,7 +247,7 @@ def _draw_bars(found: Frequencies, canvas: Canvas, style: dict[str, Any], *, log
 
 
 def _size_bars(column: ColumnSummary, below: Sequence[Branch]) -> Iterator[tuple[str, int, int]]:
-    """Each innermost column's stored and in-memory bytes, and what holds the columns together."""
+    """Yield a label, stored bytes and bytes in memory per innermost column, and for offsets."""
     stored, memory = column.stored_bytes or 0, column.memory_bytes or 0
     for branch in below:
         yield from _size_bars(branch.column, () if branch.is_family else branch.children)
@@ -257,6 +260,7 @@ def _size_bars(column: ColumnSummary, below: Sequence[Branch]) -> Iterator[tuple
 
 
 def _draw_sizes(overview: Overview, canvas: Canvas, *, log: bool) -> "Axes":
+    """Draw a bar for each of the fields that take the most stored bytes."""
     root, style = overview.root, canvas.style_for("barh", height=0.75, label="stored")
     if root.stored_bytes is None:
         raise AwkzarrError(
@@ -273,7 +277,7 @@ def _draw_sizes(overview: Overview, canvas: Canvas, *, log: bool) -> "Axes":
         ax.locator_params(axis="x", nbins=6)
     notes = []
     if rest := bars[MOST_BARS:]:
-        # A bar for them would often dwarf all others.
+        # The smaller fields get a note, since one bar for all of them would often dwarf the rest.
         _, stored, memory = zip(*rest, strict=True)
         stored_size, memory_size = wording.size(sum(stored)), wording.size(sum(memory))
         others = wording.counted(len(rest), "other")
@@ -286,7 +290,7 @@ def _draw_sizes(overview: Overview, canvas: Canvas, *, log: bool) -> "Axes":
 
 
 def _lone_points(x: Array, y: Array) -> dict[str, Any]:
-    """The style that marks the points with no neighbour, which a line would not show."""
+    """Return a style that marks the points without a neighbour, which a line would not show."""
     drawn = np.concatenate([[False], np.isfinite(x) & np.isfinite(y), [False]])
     lone = np.flatnonzero(drawn[1:-1] & ~drawn[:-2] & ~drawn[2:])
     return {"marker": ".", "markevery": lone.tolist()} if len(lone) else {}
@@ -310,7 +314,7 @@ def _draw_lines(
     bounds = offsets_from(y.counts).tolist() if each_row else [0, len(x)]
     ax = canvas.axes()
     for i, (start, stop) in enumerate(pairwise(bounds)):
-        # A NaN lifts the pen between two lists.
+        # A NaN makes matplotlib leave a gap in the line between two lists.
         gaps = np.flatnonzero(y.opens[start:stop][1:]) + 1
         xs, ys = (np.insert(one[start:stop], gaps, np.nan) for one in (x, y.values))
         own = {} if "marker" in style else _lone_points(xs, ys)
@@ -330,6 +334,7 @@ def _draw_lines(
 def _draw_density(
     pairs: Pairs, bins: Any, limits: Any, canvas: Canvas, progress: Progress, *, log: bool
 ) -> "Axes":
+    """Draw a 2-D histogram of all rows, counted one stretch of rows at a time."""
     style, binnings = canvas.style_for("pcolormesh"), binnings_of(pairs, bins, limits)
     x_bins, y_bins = bins_of(pairs, binnings, progress)
     x_edges, y_edges = x_bins.edges, y_bins.edges

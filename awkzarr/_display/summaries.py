@@ -27,10 +27,10 @@ from awkzarr._core.statistics.totals import StoredSize, Totals
 
 _TEXT_TYPES = {Kind.STRING: "string", Kind.BYTESTRING: "bytes"}
 _UNITS_KEYS = ("units", "unit", "__units__")
-# Small parts have no histogram. One is shown if the other parts hold this share of the values.
+# Small parts store no histogram, so show one only if it covers this share of a column's values.
 _LEAST_SAMPLED = 0.9
 
-# A repr is often not asked for, so it adds up no more than takes about a second.
+# A notebook calls `repr` unasked, so it adds up only as many statistics as take about a second.
 _QUICK_PARTS = 1_000
 _QUICK_NODES = 60_000
 _STRETCH_BYTES = 32 << 20
@@ -38,14 +38,14 @@ _STRETCH_BYTES = 32 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class LengthSummary:
-    """The lengths of the lists at one depth of a column, or of its strings.
+    """The lengths of the lists at one depth of a column, or of the column's strings.
 
     Attributes
     ----------
     count, missing, empty
         How many lists there are, how many None stand in place of one, and how many have no items.
     min, mean, max
-        Of their lengths; None if there are no lists.
+        The least, mean and greatest length; None if there are no lists.
     histogram, bin_width
         `histogram[i]` counts the lists with `length // bin_width == i`.
     regular
@@ -70,42 +70,43 @@ class ColumnSummary:
     Attributes
     ----------
     name, path
-        Its field names, joined by dots and as a tuple. A union's member adds `<0>`, `<1>` and so
-        on to the name, and nothing to the path.
+        The fields that lead to the column, joined by dots and as a tuple. A union's member adds
+        `<0>`, `<1>` and so on to the name, and nothing to the path.
     type
-        Its type, with a name or the word `record` in place of a record's fields. Values with a
-        logical type have its name, such as `decimal(5, 2)` or `time in Asia/Tokyo`.
+        The column's type, with a name or the word `record` in place of a record's fields. A logical
+        type appears by its name, such as `decimal(5, 2)` or `time in Asia/Tokyo`.
     doc, units
-        The parameter `__doc__`; and a quantity's units with any calendar and scale factor, or else
-        the parameter `units`.
+        `doc` is the parameter `__doc__`. `units` is a quantity's units with any calendar and scale
+        factor, or else the parameter `units`.
     count
-        Its innermost values or records, None aside.
+        How many innermost values or records the column has, not counting None.
     missing
-        How many None it has, at any depth.
+        How many None the column has, at any depth.
     min, max
-        Of numbers and times, NaN and NaT aside. For long doubles they are the doubles just outside.
-        Times with a zone are in UTC here, and are shown in their zone. `Dataset.describe` also
-        gives those of decimals, and of ordered categories by their order.
+        The range of numbers and times, ignoring NaN and NaT. For long doubles, these are the
+        doubles just outside the range. Times with a zone are in UTC here, and are shown in their
+        zone. `Dataset.describe` also gives the range of decimals, and of ordered categories by
+        their order.
     nan
-        How many of its floats are NaN, or of its times NaT. They are among `count`.
+        How many floats are NaN, or how many times are NaT. `count` includes them.
     bin_shares, bin_edges
-        About what share of its numbers lies in each bin, from a sample. Both are empty unless nine
-        in ten of them lie in parts where the column has at least 100,000.
+        About what share of the numbers lies in each bin, from a sample. Both are empty unless nine
+        in ten of the numbers lie in parts where the column has at least 100,000 values.
     true
-        How many of its booleans are true.
+        How many booleans are true.
     shapes
         For "awkzarr.ndarray" records, a pair of shapes for each rank that occurs: the least and
         the greatest length of each axis.
     lists
         A `LengthSummary` for each depth of lists, outermost first.
     strings
-        A `LengthSummary` of its strings, in bytes.
+        A `LengthSummary` of the column's strings, in bytes.
     stored_bytes, memory_bytes
-        Its size with all that is below it. Offsets that columns share are stored once, and count
-        for the first. In a bundled part the stored size is an estimate: the columns that share an
-        array split its size in proportion to their numbers of items.
+        The size of the column and all columns below it. Offsets that columns share are stored once,
+        and count for the first column. In a bundled part the stored size is an estimate: columns
+        that share an array split its size in proportion to their numbers of items.
     fields, members
-        The columns just below it: a record's fields, or a union's members.
+        The columns directly below this column: a record's fields, or a union's members.
     """
 
     name: str
@@ -128,7 +129,7 @@ class ColumnSummary:
     memory_bytes: int | None = None
     fields: tuple["ColumnSummary", ...] = field(default=(), repr=False)
     members: tuple["ColumnSummary", ...] = field(default=(), repr=False)
-    #: The logical types along it, outermost first.
+    #: The logical types of the column's lists and values, outermost first.
     _logical: tuple[LogicalType, ...] = field(default=(), repr=False)
     _holds_times: bool = field(default=False, repr=False)
 
@@ -139,7 +140,7 @@ def walk_columns(column: ColumnSummary) -> Iterator[ColumnSummary]:
 
 
 def is_plain_record(column: ColumnSummary) -> bool:
-    """Whether its fields hold all of its statistics."""
+    """Whether a column holds records outside lists and never None, so its fields say it all."""
     return bool(column.fields) and not (column.lists or column.missing)
 
 
@@ -148,16 +149,18 @@ def holds_ndarrays(column: ColumnSummary) -> bool:
 
 
 def alternatives(column: ColumnSummary) -> list[ColumnSummary]:
+    """Return the members of a union, through nested unions, or else just the column itself."""
     return [one for one in walk(column, lambda one: one.members) if not one.members]
 
 
 def record_fields(column: ColumnSummary) -> list[ColumnSummary]:
+    """Return the fields of a column's records, including records that are members of a union."""
     return [field for one in alternatives(column) for field in one.fields]
 
 
 @dataclass
 class _Depth:
-    """One depth of a column: the wrappers there, and the list or value inside them."""
+    """One level of a column's type, as in `option[var * ...]`: options, then a list or value."""
 
     optional: bool = False
     categorical: bool = False
@@ -166,8 +169,10 @@ class _Depth:
     kinds: list[LogicalType] = field(default_factory=list)
 
     def spell(self, inner: str | None) -> str:
+        """Return this level's type as text, around `inner`, the text of the next level if any."""
         text = self.word if inner is None else f"{self.word} * {inner}"
-        # A quantity is named among the units, and an order in place of the word "categorical".
+        # Only some logical types replace the type's name: a quantity shows as the column's units,
+        # and `Ordered` replaces the word "categorical".
         if named := [k for k in self.kinds if k.replaces_type_name]:
             text, inner = str(named[0]), None
         if self.optional:
@@ -219,7 +224,7 @@ def _is_record(node: Node) -> bool:
 
 
 class _Chain:
-    """The nodes from a field down to its values, its records or its union."""
+    """The options and lists of one column, followed down to `end`: its values, records or union."""
 
     def __init__(self, totals: Totals, prefix: Path, count: int) -> None:
         self.depths, self.lists = [_Depth()], list[LengthSummary]()
@@ -240,7 +245,7 @@ class _Chain:
                 self.enter(summary, node.describe().get("size"))
                 count = summary.total
             elif prefix and _is_record(node) and prefix[0] in node.labels:
-                # Selecting a field takes the record, and what it says of itself, away.
+                # Selecting a field drops the record around it, and so that record's parameters.
                 below, prefix, self.nodes = node.labels.index(prefix[0]), prefix[1:], []
                 depth.kinds = []
             else:
@@ -264,20 +269,21 @@ class _Chain:
 
 
 def _leaf(chain: _Chain) -> tuple[str, dict[str, Any]]:
+    """Return the type's name and the statistics of a column of numbers, booleans or times."""
     node, summary = chain.end.node, chain.end.summary
     form, (dtype,) = node.describe(), node.dtypes()
     shape = form.get("inner_shape", ())
     count = summary.count // math.prod(shape) if shape and all(shape) else chain.count
     for size in shape:
-        # The types of an nD leaf are those of its items.
+        # The logical types of a multidimensional leaf belong to its items, not to its axes.
         kinds, chain.depths[-1].kinds = chain.depths[-1].kinds, []
         chain.enter(of_equal_lengths(count, size), size)
         chain.depths[-1].kinds = kinds
         chain.count = count = count * size
     low, high = _extremes(summary, dtype)
-    # Statistics that count shared booleans only once do not tell how many rows are true.
+    # If rows share their booleans, the statistics count each once, and miss how many rows are true.
     true = summary.total if dtype.kind == "b" and summary.count == chain.count else None
-    # The count of NaN may not be known, but floats or times without a range can only be NaN.
+    # Floats or times without a range are all NaN or NaT, even if no count of NaN is stored.
     nan = summary.count if dtype.kind in "fmM" and summary.range is None else summary.nan
     found = {"min": low, "max": high, "true": true, "nan": nan}
     return form["primitive"], found | _histogram(chain.end)
@@ -300,14 +306,14 @@ def _column_of(
     prefix: Path = (),
     order: Sequence[str] | None = None,
 ) -> ColumnSummary:
-    """The column of `count` items that `array[prefix][order]` makes of a node."""
+    """Summarise a node of `count` items, as `array[prefix][order]` would select its fields."""
     chain = _Chain(totals, prefix, count)
     end, node = chain.end, chain.end.node
     found: dict[str, Any] = {}
     below: tuple[ColumnSummary, ...] = ()
     if node.kind in _TEXT_TYPES:
         word = _TEXT_TYPES[node.kind]
-        # The lengths of the text tell nothing about decimals.
+        # Decimals are stored as strings, whose lengths would tell the user nothing.
         if not any(isinstance(kind, Decimal) for kind in chain.kinds):
             found["strings"] = _lengths(end.summary, chain.depths[-1].missing)
         chain.stored_bytes += end.children[0].stored_bytes
@@ -318,7 +324,7 @@ def _column_of(
             for i, member in enumerate(end.children)
         )
         word = f"union[{', '.join(member.type for member in below)}]"
-        # A union's None lie in its members.
+        # A union has no option around it: its None are counted in its members.
         none = sum(one.summary.missing for one in end.children if one.node.is_option)
         chain.depths[-1].missing += none
         chain.count -= none
@@ -379,13 +385,15 @@ def _without_stored_bytes(column: ColumnSummary) -> ColumnSummary:
 
 @dataclass(frozen=True)
 class Overview:
+    """All that the views show of a dataset. `root` is the summary of the rows themselves."""
+
     view: View
     root: ColumnSummary
-    #: Why there are no statistics, if there are none.
+    #: Why the statistics are missing or inexact, if they are.
     note: str | None = None
-    #: Whether that is because something is wrong.
+    #: Whether `note` reports an error.
     failed: bool = False
-    #: None unless `with_objects` has counted them.
+    #: The number of stored objects; None unless `with_objects` has counted them.
     objects: ObjectCount | None = None
 
     @property
@@ -402,16 +410,17 @@ def _root(view: View, totals: Totals) -> ColumnSummary:
 
 
 def outline(view: View, note: str | None = None, *, failed: bool = False) -> Overview:
-    """The types alone, for which nothing is read."""
+    """Return an overview with types but no statistics. Nothing is read."""
     return Overview(view, _types_only(_root(view, Totals(view.node))), note, failed)
 
 
 def outdated_rows(view: View) -> int:
+    """Return how many deleted or replaced rows are still stored, and so are in the statistics."""
     return view.source.stored_length - view.length
 
 
 def full_overview(view: View) -> Overview:
-    """With statistics, from every part's record."""
+    """Return an overview with the stored statistics, which takes reading every part document."""
     if view.rows is not None:
         return outline(view, "This is a selection of rows. describe() reads them for statistics.")
     if view.source.part_count is None:
@@ -424,7 +433,8 @@ def full_overview(view: View) -> Overview:
     root, note = _root(view, totals), None
     if outdated := outdated_rows(view):
         if root.shapes is not None:
-            # A grid starts with None in every cell, and those would all still be counted.
+            # A grid starts with None in every cell, and cells that were set since would count as
+            # missing.
             root = replace(root, missing=None)
         note = (
             f"The figures below still count {outdated:,} deleted or replaced "
@@ -435,19 +445,19 @@ def full_overview(view: View) -> Overview:
 
 
 def with_objects(overview: Overview) -> Overview:
-    """With the number of stored objects, unless it shows only some rows or columns."""
+    """Add the number of stored objects to an overview, unless it has only some rows or columns."""
     if overview.parts is None or overview.view.kept is not None:
         return overview
     return replace(overview, objects=overview.view.source.object_count())
 
 
 def has_exact_statistics(view: View) -> bool:
-    """Whether the stored ones, if there are any, are of just its rows."""
+    """Whether the stored statistics, if there are any, cover exactly the view's rows."""
     return view.rows is None and not outdated_rows(view)
 
 
 def exact_overview(view: View) -> Overview:
-    """With statistics. Where the stored ones are those of other rows too, it reads its own."""
+    """Return an overview of just the view's rows, reading them if stored statistics cover more."""
     if has_exact_statistics(view):
         return full_overview(view)
     totals = Totals(view.node)
@@ -460,7 +470,7 @@ def exact_overview(view: View) -> Overview:
 
 
 def _stored_sizes() -> StoredSize:
-    """For one part. Equal offsets are one array, charged to the first node that uses it."""
+    """Return a function that sizes one part's buffers. Shared offsets count only once."""
     charged: set[tuple[str, int, int]] = set()
 
     def size(buffer: Buffer) -> int:
@@ -475,7 +485,7 @@ def _stored_sizes() -> StoredSize:
 
 
 def quick_overview(view: View) -> Overview:
-    """As `full_overview`, but quick, and with a note in place of an error."""
+    """Return `full_overview`, or only the types and a note if that would be slow or fails."""
     if view.rows is None and (parts := view.source.part_count or 0) > 1:
         nodes = sum(1 for _ in walk(view.source.node))
         if parts > _QUICK_PARTS or parts * nodes > _QUICK_NODES:

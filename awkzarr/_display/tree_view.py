@@ -31,17 +31,17 @@ _MOST_TEXT_ATTRS = 10
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_BARS = 8
 _HEADER = ("field", "type", "list lengths", "values", "missing", "stored")
-# Below this width there is no room for histograms.
+# A terminal narrower than this has no room for histograms.
 _ROOMY = 100
 
 _MOST_HTML_LINES = 1_500
-# Branches start unfolded for as long as the view stays within so many lines.
+# Branches start unfolded for as long as the HTML tree stays within this many lines.
 _OPEN_LINES = 30
 _MOST_HTML_ATTRS = 100
 _PLAIN_LINES = 30
 _BAR_HEIGHT = 16
 _FEWEST_BARS = 8
-# A longer text wraps, and takes no more of the width.
+# A cell with more characters than this wraps, and does not widen its column.
 _LONGEST_CELL = 36
 
 
@@ -50,7 +50,7 @@ class Branch:
     label: str
     column: ColumnSummary
     children: Sequence["Branch"] = ()
-    #: It stands for several fields, such as `Muon_*`, and is no column itself.
+    #: Whether the branch stands for several fields, such as `Muon_*`, and is no column itself.
     is_family: bool = False
 
 
@@ -93,7 +93,7 @@ def _folded(branches: list[Branch], named: Collection[Path]) -> list[Branch]:
 
 
 def branches_below(column: ColumnSummary, named: Collection[Path] = ()) -> list[Branch]:
-    """The fields in `named` were asked for, and stay out of the families."""
+    """Return a branch for each field or member of a column. Fields in `named` join no family."""
     if not (column.fields or column.members):
         return []
     fields = [
@@ -116,7 +116,7 @@ def _top_branches(overview: Overview) -> list[Branch]:
 
 
 def _line_count(branches: Sequence[Branch]) -> int:
-    """With all but the families unfolded."""
+    """Return how many lines some branches take if all but the families are unfolded."""
     return sum(1 + (0 if one.is_family else _line_count(one.children)) for one in branches)
 
 
@@ -148,7 +148,7 @@ def _text_cells(column: ColumnSummary, *, roomy: bool) -> list[str]:
 def _text_lines(
     some: Sequence[Branch], room: int, indent: str | None = None
 ) -> Iterator[tuple[str, ColumnSummary | None]]:
-    """Each line's start and its column. Siblings come before what is below them."""
+    """Yield the label and column of about `room` lines. Siblings get room before children."""
     shown = some if len(some) <= room + 1 else some[:room]
     needs = [0 if one.is_family else _line_count(one.children) for one in shown]
     spare, each = room - len(shown), max(needs, default=0)
@@ -175,7 +175,7 @@ def heading(overview: Overview, kind: str) -> list[str]:
 
 
 def as_text(overview: Overview, most_lines: int = _MOST_TEXT_LINES, *, whole: bool = False) -> str:
-    """With `whole`, it takes as many lines as it needs."""
+    """Return the overview for a terminal. `whole` lifts the limit of `most_lines`."""
     most, rows, top = markup.terminal_width(), [list(_HEADER)], _top_branches(overview)
     for start, column in _text_lines(top, _line_count(top) if whole else most_lines):
         rows.append([start, *(_text_cells(column, roomy=most >= _ROOMY) if column else [""] * 5)])
@@ -209,7 +209,7 @@ def _values_cell(column: ColumnSummary) -> str:
     )
 
 
-# The fields of one collection, such as `Muon_*`, all have the same lengths.
+# Cached, since the fields of a family such as `Muon_*` usually all have the same lengths.
 @lru_cache(maxsize=16)
 def _lengths_cell(lists: LengthSummary) -> str:
     bars = _svg_bars(_length_bins(lists))
@@ -230,7 +230,7 @@ def _flexible_track(texts: Iterable[str], margin: int = 0, least: int = 8) -> st
 
 
 def _tracks(root: ColumnSummary) -> dict[str, str]:
-    """The heading and the grid track of each column of the view that has anything in it."""
+    """Return the CSS grid track of each non-empty column of the HTML tree, by its heading."""
     columns = list(walk_columns(root))
     bars = 8 * any(one.bin_shares for one in columns)
     tracks = {
@@ -273,13 +273,13 @@ class _HtmlTree:
             cells.append(_cell("number", wording.missing(column)))
         if "stored" in self.headings:
             cells.append(self._stored(column))
-        # ROOT describes a branch that has no description by its name, or as "name/type".
+        # Skip ROOT's default description, which is the field's name or "name/type".
         if column.doc and column.doc.partition("/")[0] != branch.label:
             cells.append(_cell("doc", " ".join(column.doc.split())))
         return "".join(cells)
 
     def lines(self, some: Sequence[Branch], depth: int = 0) -> str:
-        # Siblings are paid for first, so that one large branch does not hide those after it.
+        # Reserve lines for all siblings first, so that a large branch cannot hide the later ones.
         shown = some[: max(self._room, 0)]
         self._room -= len(shown)
         self._open_room -= 0 if depth else len(shown)
@@ -325,7 +325,8 @@ def as_html(overview: Overview) -> str:
         for name in tree.headings
     )
     tracks = " ".join(tree.headings.values())
-    # Where style sheets are stripped, as on GitHub or in an untrusted notebook, the text shows.
+    # The plain text shows where style sheets are stripped, as on GitHub or in an untrusted
+    # notebook.
     plain = html.escape(as_text(overview, _PLAIN_LINES))
     # In a narrow window, long names take more of the width.
     longest = max((len(one.label) for one in tree.top), default=0)

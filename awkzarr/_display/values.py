@@ -29,19 +29,19 @@ Value = Any
 
 _DIGITS = 6
 _DECIMAL = re.compile(rb"[-+.0-9E]{1,160}")
-# Less than this shows nothing of a list or a record.
+# Fewer characters than this would show nothing of a list or a record.
 _NARROWEST = 12
 
 
 class Projection(NamedTuple):
-    """The field to take of the nearest records, and so on; then which fields to keep, in order."""
+    """A selection of fields, as in `value[path][order]`, to apply at the first records reached."""
 
     path: Path = ()
     order: Sequence[str] | None = None
 
 
 class Items(NamedTuple):
-    """A list of `length` items. Only those at `rows` of the tree were read."""
+    """A list of `length` items, of which only the first may have been read: `rows` of `tree`."""
 
     tree: Tree
     rows: Ranges
@@ -50,9 +50,9 @@ class Items(NamedTuple):
 
 
 class Block(NamedTuple):
-    """An ndarray record, or a part of one with fewer axes. It acts as lists of lists."""
+    """An ndarray record, or a subarray of one, which is shown as nested lists."""
 
-    #: Its first items in C order, as far as they were read.
+    #: The array's first items in C order, as far as they were read.
     flat: Items
     shape: tuple[int, ...]
 
@@ -62,14 +62,16 @@ class Block(NamedTuple):
 
 
 class Fields(NamedTuple):
+    """The record at position `at` of `tree`."""
+
     tree: Tree
     at: int
-    #: The name and the number of each field that is shown.
+    #: The name of each field that is shown, and its index among the tree's children.
     shown: Sequence[tuple[str, int]]
 
 
 class Text(NamedTuple):
-    """A string's bytes, or its first ones."""
+    """A string or a bytestring. `data` may hold only the first bytes of a long one."""
 
     data: bytes
     is_bytes: bool
@@ -77,7 +79,7 @@ class Text(NamedTuple):
 
 @dataclass(frozen=True)
 class Formatted:
-    """A value whose logical type says how to show it."""
+    """A value that its logical type has already turned into text, such as a decimal."""
 
     text: str
     is_number: bool = False
@@ -89,7 +91,7 @@ class Formatted:
 def value_at(
     tree: Tree, at: int, projection: Projection, outer: Sequence[LogicalType] = ()
 ) -> Value:
-    """`outer` has the logical types that an option around the tree states."""
+    """Return item `at` of a tree. `outer` has the logical types of the options around the tree."""
     kinds = [*outer, *logical.all_of(tree.node.parameters)]
     tree = tree.node.regular_tree(tree)
     node, piece = tree.node, Piece(tree, Ranges.between(at, at + 1))
@@ -107,7 +109,8 @@ def value_at(
                 return Formatted(data.decode(), is_number=True)
             return Text(data, node.kind is Kind.BYTESTRING)
         for kind in (one for one in logical.all_of(node.parameters) if one.describes_items):
-            # These lists were an nD leaf, whose parameters stay on the outermost.
+            # A multidimensional leaf became lists, with its parameters on the outermost. Pass the
+            # logical types down to the items.
             content = copy.copy(content)
             content.node = content.node.replace(
                 parameters=content.node.parameters | kind.parameters()
@@ -125,7 +128,7 @@ def value_at(
 
 
 def _as_block(record: Fields) -> Value:
-    """It stays a record if its shape does not fit its data."""
+    """Return an ndarray record as a `Block`, or unchanged if its shape does not fit its data."""
     fields = dict(entries(record, 0, 2))
     axes, flat = fields["shape"], fields["data"]
     shape = tuple(int(length) for _, length in entries(axes, 0, axes.length))
@@ -161,14 +164,14 @@ def is_number(value: Value) -> bool:
 
 
 def size(value: Value) -> int:
-    """How many items or fields it has."""
+    """Return how many items or fields a value has; 0 for a scalar or a string."""
     if isinstance(value, Block):
         return value.shape[0]
     return len(value.shown) if is_record(value) else value.length if is_list(value) else 0
 
 
 def loaded(value: Value) -> int:
-    """How many of them were read, at least in part."""
+    """Return how many of a value's items or fields were read, at least in part."""
     if isinstance(value, Block):
         return -(-value.flat.rows.count // value.stride) if value.stride else size(value)
     return int(value.rows.count) if is_list(value) else size(value)
@@ -187,7 +190,7 @@ def child(value: Value, i: int) -> Value:
 
 
 def innermost(value: Items | Block) -> tuple[tuple[int, ...], Node]:
-    """The axes that all of a list's items have, with its own first, and the form of the items."""
+    """Return a list's shape (its length, then any fixed-size axes) and the form of its items."""
     if isinstance(value, Block):
         return value.shape, value.flat.tree.node
     shape, tree = [value.length], value.tree
@@ -195,7 +198,7 @@ def innermost(value: Items | Block) -> tuple[tuple[int, ...], Node]:
         tree = tree.node.regular_tree(tree)
         if not (isinstance(tree.node, Regular) and tree.node.kind is Kind.LIST):
             break
-        # A preview has cut a long axis, in the form too.
+        # A preview shortens a long axis in the form too, so the true length is in `lengths`.
         lengths = tree.lengths[:1].tolist() if isinstance(tree, CutLists) else []
         shape += lengths or [tree.node.size]
         tree = tree.child(0)
@@ -207,7 +210,7 @@ def innermost(value: Items | Block) -> tuple[tuple[int, ...], Node]:
 
 
 def all_items(value: Items | Block) -> Piece | None:
-    """The items that `innermost` describes, in C order; None unless all of them were read."""
+    """Return the items inside a list's fixed-size axes, in C order; None unless all were read."""
     flat, shape = value.flat if isinstance(value, Block) else value, innermost(value)[0]
     tree, rows = flat.tree, flat.rows
     for _ in () if isinstance(value, Block) else shape[1:]:
@@ -217,7 +220,7 @@ def all_items(value: Items | Block) -> Piece | None:
 
 
 def shape_of(value: Value) -> tuple[int, ...] | None:
-    """That of an array with two or more axes; None for any other value."""
+    """Return the shape of an array with two or more axes; None for any other value."""
     if not is_list(value):
         return None
     shape, node = innermost(value)
@@ -230,7 +233,7 @@ def key(value: Value, i: int) -> str:
 
 
 def entries(value: Value, start: int, stop: int) -> Iterator[tuple[str, Value]]:
-    """Some of the items or fields that were read, each with its label."""
+    """Yield the name or index, and the value, of each field or item in a range that was read."""
     for i in range(start, min(stop, loaded(value))):
         yield key(value, i), child(value, i)
 
@@ -252,7 +255,7 @@ def _scalar(value: Value, exact: bool) -> str:
 
 
 def brief(value: Value, most: int, *, exact: bool = False) -> tuple[str, bool]:
-    """One line about `most` characters wide, and whether it holds the whole value.
+    """Return a value as one line about `most` characters wide, and whether nothing was left out.
 
     An array with several axes starts with its shape. With `exact`, numbers keep all their digits.
     """
@@ -299,7 +302,7 @@ def _line(value: Value, most: int, exact: bool) -> tuple[str, bool]:
 
 
 def hover(value: Value, most: int) -> str:
-    """What `brief(value, most)` shows, with all the digits of its numbers."""
+    """Return the tooltip for `brief(value, most)`: a longer line, with unrounded numbers."""
     return brief(value, 3 * most, exact=True)[0]
 
 
@@ -312,7 +315,7 @@ def label(name: str) -> str:
 
 
 def field_names(items: Items | Block) -> list[str]:
-    """The fields of a list whose items are records or None; else none."""
+    """Return the field names of a list's records, or [] if its items are not records."""
     if isinstance(items, Block):
         return field_names(items.flat) if len(items.shape) == 1 else []
     node: Node = items.tree.node.unwrapped
@@ -326,5 +329,5 @@ def field_names(items: Items | Block) -> list[str]:
 
 
 def cells(row: Value, count: int) -> list[Value]:
-    """The first fields of such an item."""
+    """Return the first `count` fields of a record, or as many None if the record is None."""
     return [None if row is None else child(row, i) for i in range(count)]

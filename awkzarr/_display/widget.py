@@ -32,19 +32,22 @@ from awkzarr._display.widget_pages import Page
 
 _FIRST_FIELDS = 12
 _LARGEST_PAGE = 1_000
-# Long work is done in turns of about this length, each of which the front end asks for.
+# Long work is split into steps of about this many seconds, and the front end asks for each step.
 _SECONDS = 0.3
 _MOST_SAVED_ROWS = 25
 _SCRIPTS = ("elements", "kernel", "pager", "picker", "filter", "histogram", "table", "explorer")
 
-# The first stretch has about so many bytes in all its columns, and at most so many rows.
+# The first stretch of rows to be filtered has about this many bytes, and at most this many rows.
 _FIRST_BYTES, _FIRST_ROWS = 32 << 20, 1 << 16
-# Stretches grow until one takes this long.
+# The stretches of rows to be filtered double in length until one takes this long.
 _STRETCH_SECONDS = 0.1
 
 
 class Matches:
-    """`FilterError` unless the expression suits the view. None or "" keeps every row."""
+    """The rows that the widget's filter keeps, found one stretch of rows at a time.
+
+    None or "" keeps every row. An expression that does not suit the view raises `FilterError`.
+    """
 
     def __init__(self, view: View, where: str | Expr | None) -> None:
         if not isinstance(where, str | Expr | None):
@@ -53,10 +56,10 @@ class Matches:
                 "Filter by a function with ds.select(where=...) first."
             )
         self.where = where if isinstance(where, Expr) else (where or "").strip()
-        #: What the widget shows of it.
+        #: The filter as the text that the widget shows.
         self.text, self._view = text_and_values(self.where)[0], view
         self._filter = Filter(view, self.where) if self.where else None
-        #: How many of the view's first rows have been judged, and those of them that are kept.
+        #: How many of the view's first rows have been tested, and which of those rows match.
         self.judged, self.rows = (
             (0, Ranges.between(0, 0)) if self._filter else (view.length, view.all)
         )
@@ -65,7 +68,7 @@ class Matches:
         self._lock = threading.Lock()
 
     def edited(self, text: str) -> str | Expr:
-        """The filter for what the user typed, which may name the values of this one."""
+        """Return the filter for newly typed text, which may use the values bound to this filter."""
         values = text_and_values(self.where)[1]
         return Expr(text, values) if values and text.strip() else text
 
@@ -74,7 +77,7 @@ class Matches:
         return self.judged == self._view.length
 
     def find(self, count: float = math.inf, seconds: float = math.inf) -> None:
-        """Go on until there are so many matches, or no more rows, or the time is over."""
+        """Test more rows until `count` match in all, the rows end, or `seconds` have passed."""
         deadline = time.monotonic() + seconds
         with self._lock:
             found, judged = [self.rows], self.judged
@@ -99,13 +102,13 @@ class Matches:
         return self._stretch
 
     def view(self) -> View:
-        """With only the matching rows, all of which it finds first."""
+        """Find all the matching rows, and return a view of only those."""
         self.find()
         return self._view.with_rows(self.rows) if self._filter else self._view
 
 
 class _RowCounter(Progress):
-    """Progress that the widget shows in its own way."""
+    """A `Progress` that draws no bar, and only counts rows for the widget to show."""
 
     def __init__(self) -> None:
         super().__init__(False)
@@ -116,14 +119,14 @@ class _RowCounter(Progress):
 
 
 class ColumnHistogram:
-    """Of the rows that a filter keeps. Lists of records give their lengths."""
+    """A column's histogram under the filter, counted in steps. Lists of records give lengths."""
 
     def __init__(self, matches: Matches, path: Path) -> None:
         self._counter = _RowCounter()
         self._steps = self._count(matches, path)
 
     def advance(self, seconds: float) -> dict[str, Any]:
-        """Plain data: the `bars`, or if the time is over first, how many rows were `read`."""
+        """Count for `seconds`. Return the finished chart, or else `{"read": rows so far}`."""
         deadline = time.monotonic() + seconds
         try:
             next(self._steps)
@@ -146,7 +149,7 @@ class ColumnHistogram:
 
 
 def _spans(found: Histogram) -> list[tuple[Any, Any]]:
-    """The least and the greatest value that each bin could hold."""
+    """Return the least and the greatest value that each bin could hold."""
     (origin, edges, limits), column = found.bins, found.variable
     if column is not None and not column.is_whole:
         return list(pairwise((edges + origin).tolist()))
@@ -157,17 +160,20 @@ def _spans(found: Histogram) -> list[tuple[Any, Any]]:
 
 
 def _chart(found: Histogram | Frequencies) -> dict[str, Any]:
+    """Return a histogram as the plain data that histogram.js draws."""
     if isinstance(found, Frequencies):
         bars = [(markup.cut(text, LABEL_WIDTH), count) for text, count in found.bars]
         return {"label": found.label, "left_out": found.left_out, "bars": bars, "named": True}
     spans, counts, limits = _spans(found), found.counts.tolist(), found.bins.limits
     if len(spans) > 1 and limits and limits[0] == limits[1]:
-        # A plot widens the range of a single value. Here that would name values that do not occur.
+        # The bins around a single value were widened for plots, and would name values that do not
+        # occur.
         spans, counts = [limits], [sum(counts)]
     kinds = found.variable.logical if found.variable else ()
     texts = (wording.span(low, high, kinds) for low, high in spans)
     return {
-        # The spans are the values themselves, whatever a plot's axis would show for them.
+        # The bars name the values themselves, so the label must not mention an origin, as a plot's
+        # may.
         "label": found.variable.label() if found.variable else found.scale.label,
         "left_out": found.left_out,
         "bars": list(zip(texts, counts, strict=True)),
@@ -193,8 +199,8 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
     Attributes
     ----------
     start, page_size
-        How many of the matching rows come before the page, and how many are on it. Setting either
-        turns the page.
+        How many of the matching rows come before the page, and how many are on the page. Setting
+        either turns the page.
     """
 
     _esm = "\n".join(markup.static(f"explorer/{name}.js") for name in _SCRIPTS)
@@ -203,7 +209,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
     start = traitlets.CInt(0).tag(sync=True)
     page_size = traitlets.CInt(10, min=1, max=_LARGEST_PAGE).tag(sync=True)
     _about = traitlets.Dict().tag(sync=True)
-    #: Places in the list of fields that `_about` holds.
+    #: The indexes of the fields shown, in the list `_about["fields"]`.
     _picked = traitlets.List(traitlets.Int()).tag(sync=True)
     #: The filter, and how far the search for its matches has come.
     _found = traitlets.Dict().tag(sync=True)
@@ -245,7 +251,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
         is_one_value = columns is None and not paths[0]
         self._picked = [0] if is_one_value else _first_picks(view, paths, columns)
         self.page_size, self.start = page_size, start
-        # Before the widget opens, so that its opening message holds the first page.
+        # Read the first page before the widget opens, so that the opening message holds that page.
         self._turn()
         super().__init__()
         self.observe(self._turn, ["start", "page_size", "_picked"])
@@ -267,7 +273,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
 
     @property
     def where(self) -> str | Expr:
-        """The filter expression. None or "" clears it, and a wrong one raises `FilterError`."""
+        """The filter expression. None or "" clears the filter; a wrong one raises `FilterError`."""
         return self._matches.where
 
     @where.setter
@@ -295,13 +301,14 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
 
     @property
     def _is_filling(self) -> bool:
-        """Whether the page may have rows that it does not show yet."""
+        """Whether the page is short, and matches for it may remain to be found or shown."""
         count, matches = len(self._shown["rows"]), self._matches
         return count < self.page_size and (
             not matches.done or self.start + count < matches.rows.count
         )
 
     def _turn(self, _: Any = None) -> None:
+        """Read the page that `start`, `page_size` and `_picked` ask for, and show it."""
         with self._lock, self.hold_sync():
             self._turns += 1
             start, stop = self.start, self.start + self.page_size
@@ -317,7 +324,8 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
                     "numbers": page.numbers.indices.tolist(),
                 }
             except (AwkzarrError, OSError) as error:
-                # Raised here, it would go to a log that nobody has open.
+                # Show the error in the widget. If raised here, it would go to a log that nobody has
+                # open.
                 self._page = None
                 self._shown = shown | {"rows": [], "numbers": [], "error": self._problem(error)}
             self._report()
@@ -333,7 +341,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
         return "\n".join(map(printable, text.split("\n")))
 
     def _answer(self, _: Any, request: dict[str, Any], buffers: Any) -> None:
-        """Every request gets an answer, since the front end shows that it waits for one."""
+        """Answer a request even if the work fails, since the front end waits for an answer."""
         try:
             with self._lock:
                 answer = self._work_on(request)
@@ -351,7 +359,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
                     self._turn()
                 self._report()
             case {"ask": "histogram", "field": field, "view": view, "first": first}:
-                # Each view of the widget in the notebook can have one open.
+                # A notebook can show the widget several times, and each view has its own histogram.
                 job = self._histograms.pop(view, None)
                 if first or job is None:
                     job = ColumnHistogram(self._matches, self._paths[field])
@@ -365,7 +373,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
         return {}
 
     def _ipython_display_(self) -> None:
-        """The widget, after a plain table that takes its place in a notebook without a kernel."""
+        """Show the widget, after a plain table that stands in for it when there is no kernel."""
         display = require("IPython.display", "widget", "Dataset.explore").display
         display(_saved_table(self._about, self._found, self._shown), raw=True)
         data, metadata = self._repr_mimebundle_()
@@ -378,7 +386,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
 def _saved_table(
     about: dict[str, Any], found: dict[str, Any], shown: dict[str, Any]
 ) -> dict[str, str]:
-    """The first rows of a page as text and as HTML. The widget hides them once it runs."""
+    """Return a page's first rows as text and HTML that a notebook can show without a kernel."""
     names = ["", *(about["fields"][i]["name"] for i in shown["picked"])]
     numbered = zip(shown["numbers"][:_MOST_SAVED_ROWS], shown["rows"], strict=False)
     rows = [[f"{number:,}", *(cell["text"] for cell in row)] for number, row in numbered]

@@ -24,10 +24,10 @@ from awkzarr._display.values import Block, Items, Projection, Value
 
 _FEWEST_ON_A_LINE, _MOST_ON_A_LINE = 3, 4096
 _LINE_POINTS, _LINE_HEIGHT = 64, 100
-# An array with a shorter axis is more likely a list of points than an image.
+# An array with an axis shorter than `_FEWEST_PIXELS` is more likely a list of points than an image.
 _FEWEST_PIXELS, _MOST_PIXELS = 5, 40
 
-#: An item of a list, or a field of a record.
+#: One step into a value: the index of a list's item, or the name of a record's field.
 Step = int | str
 
 Cell = dict[str, Any]
@@ -35,24 +35,25 @@ Cell = dict[str, Any]
 _CELL_WIDTH = 40
 _PAGE_WIDTH = 160
 _UNFOLDED_ITEMS = 25
-# Of each part of an ndarray that is unfolded: more than one line can show.
+# How many items to read of each subarray when an ndarray unfolds: more than one line can show.
 _FIRST_ITEMS = 64
 _MOST_TABLE_FIELDS = 30
 _LONGEST_TEXT = 20_000
-# Of those that need more than the first items of their lists.
+# The most pictures on a page for which items beyond the start of a list are read.
 _MOST_PICTURES_READ = 300
 
 
 def _pixels(length: int, longest: int) -> Array:
-    """Evenly spread positions along one axis of an image."""
+    """Return evenly spread positions along an image's axis of `length`, one per thumbnail pixel."""
     count = min(max(length * _MOST_PIXELS // longest, 1), length)
     return (2 * np.arange(count) + 1) * length // (2 * count)
 
 
 def _picture_positions(value: Value) -> Array | None:
-    """The positions, in C order, of the items that its picture needs; None if it gets none.
+    """Return the positions, in C order, of the items for a value's picture; None if it gets none.
 
-    They have the shape of the picture.
+    A list of numbers gets a sparkline, and an image a thumbnail. The result has the picture's
+    shape.
     """
     if not values.is_list(value):
         return None
@@ -72,7 +73,7 @@ def _picture_positions(value: Value) -> Array | None:
 
 
 def _picture(value: Value, found: Array) -> dict[str, Any]:
-    """From the numbers at the positions that it `thumbnail_positions`, in their shape."""
+    """Return a value's sparkline or thumbnail, given the numbers at its `_picture_positions`."""
     if found.ndim == 1:
         return {"line": _line(found), "cut": len(found) < values.size(value)}
     height, width, colours = found.shape
@@ -88,7 +89,7 @@ def _picture(value: Value, found: Array) -> dict[str, Any]:
 
 
 def _scaled(found: Array) -> Array:
-    """From 0 for the least to 1 for the greatest; NaN for what is not finite."""
+    """Scale numbers so that the least is 0 and the greatest is 1. Infinities become NaN."""
     # Halved, since the distance between two floats can overflow.
     halves = np.where(np.isfinite(found), found / 2, np.nan)
     low, high = np.fmin.reduce(halves, axis=None), np.fmax.reduce(halves, axis=None)
@@ -97,7 +98,7 @@ def _scaled(found: Array) -> Array:
 
 
 def _line(found: Array) -> list[int | None]:
-    """Heights from 0 to 100. A longer list gives the extremes of each stretch, so peaks stay."""
+    """Return a sparkline's heights, from 0 to 100. A long list is thinned, keeping its peaks."""
     heights = _scaled(found) * _LINE_HEIGHT
     if len(heights) > _LINE_POINTS:
         starts = np.arange(_LINE_POINTS // 2) * len(heights) // (_LINE_POINTS // 2)
@@ -108,7 +109,7 @@ def _line(found: Array) -> list[int | None]:
 
 
 def _only_value(node: Node, pieces: list[Piece]) -> Plan[tuple[Node, list[Piece]]]:
-    """Past the wrapper or the union around one value that is not None."""
+    """Plan the step into an option, an index or a union, for a single value that is not None."""
     if node.is_categorical:
         assert isinstance(node, Wrapper)
         tree = yield from assembly.assemble(node, pieces)
@@ -122,10 +123,10 @@ def _only_value(node: Node, pieces: list[Piece]) -> Plan[tuple[Node, list[Piece]
 def _items_at(
     node: Node, row: list[Piece], path: Path, steps: Sequence[Step], positions: Ranges
 ) -> Plan[Tree]:
-    """Some items, by their ordered positions in C order, of the value that `steps` lead to.
+    """Plan reading some items of the list or ndarray that `steps` lead to inside one row.
 
-    `path` names the field to take of the first records on the way, which `steps` pass over. If it
-    is not used up, the items are records.
+    `positions` are ascending, and count in C order. `path` names the fields to take of the first
+    records on the way, which `steps` leave out. If fields of `path` remain, the items are records.
     """
     pieces, fields, left, in_ndarray = row, list(path), list(steps), False
     while True:
@@ -155,11 +156,11 @@ class _Place(NamedTuple):
     column: int
     row: int
     steps: tuple[Step, ...] = ()
-    #: Inside an ndarray, which the steps lead to: the position of its first item.
+    #: If `steps` lead to an ndarray and the value is a subarray: the position of its first item.
     offset: int | None = None
 
     def inside(self, value: Value, i: int) -> "_Place":
-        """The place of an item or a field of the value that is here."""
+        """Return the place of item or field `i` of `value`, which lies at this place."""
         if isinstance(value, Block):
             return self._replace(offset=(self.offset or 0) + i * value.stride)
         return self._replace(steps=(*self.steps, i if values.is_list(value) else value.shown[i][0]))
@@ -181,7 +182,7 @@ def _cell(value: Value, most: int) -> Cell:
 
 
 class Page:
-    """Some rows of some columns. It reads the first items of long lists, and more on demand."""
+    """Some rows of some columns. Long lists are read only in part, and further on demand."""
 
     def __init__(self, view: View, paths: Sequence[Path], rows: Ranges) -> None:
         self._view = view if () in paths else view.keeping(paths)
@@ -205,7 +206,7 @@ class Page:
         return self._cells(found, most)
 
     def _cells(self, table: list[list[tuple[Value, _Place]]], most: int) -> list[list[Cell]]:
-        """Each value as its text and its picture. What the pictures lack is read in one go."""
+        """Return each value's text and picture. Items that pictures lack are read in one batch."""
         cells = [[_cell(value, most) for value, _ in row] for row in table]
         lacking: list[tuple[Cell, Value, _Place, Array]] = []
 
@@ -231,7 +232,7 @@ class Page:
         return self._view.keeping([path]) if (path := self._paths[column]) else self._view
 
     def _items(self, wanted: Sequence[tuple[_Place, Ranges]]) -> list[Tree]:
-        """For each of some lists or ndarrays, its items at some positions."""
+        """Read the items at some positions of each of several lists or ndarrays."""
         view, stored = self._view, self._view.located(self.numbers)
         rows = {
             row: pieces_of(view, stored.cut(row, row + 1), [])[1]
@@ -251,7 +252,7 @@ class Page:
         return assembly.run(together(plans), view.source.fetcher(SILENT))
 
     def _read(self, place: _Place, cut: slice) -> Value:
-        """A slice of the list or the string at a place outside any ndarray."""
+        """Read a slice of the list or the string at a place that is not inside an ndarray."""
         cuts = [slice(step, step + 1) for step in place.steps if isinstance(step, int)]
         row = self.numbers.cut(place.row, place.row + 1)
         piece = read_cut(self._column_view(place.column), row, [*cuts, cut], preview=True)
@@ -262,7 +263,7 @@ class Page:
         return value
 
     def _children(self, value: Value, place: _Place, start: int, stop: int) -> list[Value]:
-        """Some of a value's items or fields. Those that the page lacks are read."""
+        """Return a range of a value's items or fields, reading any that the page lacks."""
         stop = min(stop, values.size(value))
         if isinstance(value, Block) and values.all_items(value) is None:
             stride, count = value.stride, min(value.stride, _FIRST_ITEMS)
@@ -279,7 +280,7 @@ class Page:
         return [item for _, item in values.entries(value, start, stop)]
 
     def inside(self, trail: Sequence[int], start: int) -> dict[str, Any]:
-        """Some items of the value that a column's number, a row and further positions lead to."""
+        """Return what unfolds from a value. `trail` is its column, row and index per level."""
         value, place = values.child(self._columns[trail[0]], trail[1]), _Place(trail[0], trail[1])
         for i in trail[2:]:
             value, place = self._children(value, place, i, i + 1)[0], place.inside(value, i)

@@ -19,17 +19,17 @@ _ATTRS = reprlib.Repr()
 _ATTRS.maxlevel, _ATTRS.maxstring, _ATTRS.maxother = 3, 300, 300
 _ATTRS.maxlist = _ATTRS.maxtuple = _ATTRS.maxdict = 12
 
-# Of a category that is the end of a range.
+# A string that is the minimum or maximum of ordered categories is cut to this length.
 _MOST_CHARACTERS = 40
 
 
 def zone_among(kinds: Sequence[LogicalType]) -> tuple[str, tzinfo] | None:
-    """The name and the rules of the zone to show times in: UTC, if theirs is not known here."""
+    """Return the name and rules of any time zone among `kinds`. An unknown zone gives UTC."""
     return next((kind.known_zone() for kind in kinds if isinstance(kind, ZonedTime)), None)
 
 
 def text_of(value: Any, kinds: Sequence[LogicalType]) -> str | None:
-    """For a NumPy scalar with some logical types; None if the scalar already shows its meaning."""
+    """Return a logical type's text for a scalar, such as a time in its zone, or else None."""
     is_integer = isinstance(value, int | np.integer)
     for kind in kinds:
         if (text := kind.shown(value)) is not None:
@@ -57,7 +57,7 @@ def size(nbytes: float | None) -> str:
 
 
 def share(some: int, whole: int) -> str:
-    """A percentage that says 0 or 100 only when that is exact."""
+    """Return `some / whole` as a percentage, which is 0% or 100% only when that is exact."""
     percent = 100 * some / whole if whole else 0
     if some and percent < 1:
         return "<1%"
@@ -65,7 +65,7 @@ def share(some: int, whole: int) -> str:
 
 
 def number(value: Any, digits: int = 4, kinds: Sequence[LogicalType] = ()) -> str:
-    """`kinds` are the logical types of the value's column."""
+    """Return a value as short text. `kinds` are the logical types of the value's column."""
     if text := text_of(value, kinds):
         return text
     if isinstance(value, str | bytes):
@@ -83,7 +83,7 @@ def number(value: Any, digits: int = 4, kinds: Sequence[LogicalType] = ()) -> st
 
 
 def ends(low: Any, high: Any, kinds: Sequence[LogicalType] = ()) -> tuple[str, str]:
-    """Those of a range, with as many digits as it takes for them to differ."""
+    """Return the two ends of a range as texts, with enough digits for the texts to differ."""
     digits = 4
     while low != high and digits < 17 and number(low, digits) == number(high, digits):
         digits += 1
@@ -101,11 +101,12 @@ def with_units(text: str, column: ColumnSummary) -> str:
 
 
 def varying_lists(column: ColumnSummary) -> list[LengthSummary]:
-    """The depths of lists whose lengths the type does not tell."""
+    """Return the summaries of a column's levels of lists, but for empty and fixed-size levels."""
     return [one for one in column.lists if one.count and not one.regular]
 
 
 def lengths(depths: Sequence[LengthSummary], *, brief: bool = False) -> str:
+    """Return "0 to 5, mean 2.1" for one level of lists, or "0 to 5 / 1 to 3" for several."""
     spans = " / ".join(span(one.min, one.max) for one in depths)
     if brief or len(depths) != 1:
         return spans
@@ -122,7 +123,7 @@ def nan_share(column: ColumnSummary) -> str:
 
 
 def shapes(column: ColumnSummary) -> str:
-    """Of ndarray records, as in `2-D (0 to 40, 2)`; empty for any other column."""
+    """Return the shapes of ndarray records, as in `2-D (0 to 40, 2)`, or "" for other columns."""
     if column.shapes:
         return ", ".join(
             f"{len(low)}-D ({', '.join(map(span, low, high))})" for low, high in column.shapes
@@ -130,11 +131,12 @@ def shapes(column: ColumnSummary) -> str:
     axes = next((one for one in column.fields if one.path[-1] == "shape"), None)
     if not (holds_ndarrays(column) and axes and axes.lists and axes.min is not None):
         return ""
-    # The range of each axis is not known, so give that of all axes together.
+    # The range of each axis is not known, so give one range for all the axes.
     return f"{span(axes.lists[0].min, axes.lists[0].max)}-D, axes of {span(axes.min, axes.max)}"
 
 
 def values(column: ColumnSummary) -> str:
+    """Return a column's values in a few words, such as "0 to 9; 5% NaN" or "all true"."""
     if column.fields:
         return shapes(column) or counted(len(column.fields), "field")
     if column.strings and column.strings.count:
@@ -154,7 +156,7 @@ def values(column: ColumnSummary) -> str:
 
 
 def missing(column: ColumnSummary) -> str:
-    """The share of None at each depth that has any."""
+    """Return the percentage of None at each depth of a column that has any, outermost first."""
     if not column.missing:
         return ""
     depths = [(one.missing, one.count) for one in column.lists]
@@ -163,7 +165,7 @@ def missing(column: ColumnSummary) -> str:
 
 
 def title(overview: Overview) -> str:
-    """The store, and the fields that lead to this view of it."""
+    """Return the store's name, followed by any fields that were selected: `events.zarr["jets"]`."""
     view = overview.view
     return view.name + (f"[{', '.join(map(quoted, view.prefix))}]" if view.prefix else "")
 

@@ -1,4 +1,4 @@
-// Making elements. Data only ever becomes text nodes and attribute values.
+// Helpers that build DOM elements. A user's data only ever becomes text nodes and attribute values.
 
 function element(tag, attributes, ...children) {
   const node = document.createElement(tag);
@@ -32,5 +32,5 @@ function svg(attributes, ...paths) {
   return node;
 }
 
-// JupyterLab cancels what Enter does by default, which includes the change event.
+// JupyterLab cancels the default action of Enter, so an input fires no change event for that key.
 const onEnter = (action) => (event) => event.key === "Enter" && action();

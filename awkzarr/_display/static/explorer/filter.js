@@ -31,7 +31,7 @@ function filterBox(model, kernel) {
     update();
   }
 
-  // The kernel counts for a moment at a time, so cells and clicks get their turn.
+  // The kernel counts matches in short steps, so that cells and clicks can run in between.
   async function countOn() {
     isCounting = true;
     const { error } = await kernel.ask({ ask: "count" });

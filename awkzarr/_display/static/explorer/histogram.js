@@ -4,7 +4,7 @@ function histogramPanel(model, kernel) {
   const node = element("div", { class: "akz-histogram", hidden: "hidden" });
   let field = null;
   let where;
-  // Each new request ends the loop of the one before.
+  // The number of the latest call of `open`. An earlier call stops asking when it sees a newer one.
   let latest = 0;
 
   function frame(title, ...content) {

@@ -14,7 +14,7 @@ function kernelLink(model, el) {
   let wasLost = false;
   banner.hidden = true;
 
-  // The class is on a view that was made after the kernel had gone.
+  // ipywidgets puts this class on a view that was created after the kernel had gone.
   const isGone = () => wasLost || Boolean(el.closest(".jupyter-widgets-disconnected"));
 
   function lose() {

@@ -1,4 +1,4 @@
-// The buttons that turn pages. They count the rows that the filter keeps.
+// The buttons that turn pages. Their row numbers count only the rows that the filter keeps.
 
 const PAGE_SIZES = [5, 10, 25, 50, 100];
 

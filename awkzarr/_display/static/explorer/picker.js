@@ -36,7 +36,8 @@ function picker(model) {
     search.focus();
   }
 
-  // First the name that was typed, then those that start like it; matches in descriptions last.
+  // The fields that the search finds: an exact name first, then names that start with the first
+  // word, then other names, and last the fields that match only by their description.
   function matches() {
     const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
     const holds = (text) => words.every((word) => text.toLowerCase().includes(word));

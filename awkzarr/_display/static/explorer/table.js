@@ -2,7 +2,7 @@
 
 function sparkline({ line, cut }) {
   const width = line.length - 1;
-  // Each piece starts with a dot, so that a number between two gaps shows too.
+  // Each segment of the line starts with a dot, so that a number between two gaps shows too.
   const moves = line.map((y, x) => {
     if (y === null) return "";
     return (line[x - 1] ?? null) === null ? `M${x} ${100 - y}h0` : `L${x} ${100 - y}`;
@@ -22,7 +22,7 @@ function rowTable(model, kernel, showHistogram) {
   const node = element("div", { class: "akz-scroll" });
   let before = model.get("_shown").picked;
 
-  // What all cells of a column share, so that they line up.
+  // The CSS classes for each column. All cells of a column share them, so that they line up.
   function classes(rows) {
     return (rows[0] ?? []).map((_, j) => {
       const any = (test) => rows.some((row) => test(row[j]));
