@@ -1,1 +1,1 @@
-"""One read plan, under columns, rows, filters, virtual arrays and batches."""
+"""Reading: sources of rows, views of their columns and rows, indexing, filtering and batches."""

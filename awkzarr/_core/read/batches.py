@@ -1,4 +1,8 @@
-"""A pass over all rows in bounded memory, in order or shuffled."""
+"""Reads many rows in bounded memory: as trees of a given size, or as batches, perhaps shuffled.
+
+Statistics give only the average size of a part's rows. But offsets are read before content, so a
+stretch of rows that is far larger than expected is given up before its content is read, and halved.
+"""
 
 import math
 import operator
@@ -18,95 +22,7 @@ from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read.view import View, in_order
 from awkzarr._core.threads import read_ahead
 
-# JOINED: Reads many rows a stretch at a time, in bounded memory however their sizes vary.
-#
-# Statistics give only the average size of a part's rows. But offsets are read before content, so a
-# stretch that is far larger than expected can be given up before its content is read, and cut
-# again.
-
-
 T = TypeVar("T")
-
-# A stretch may be this many times as large as was asked for.
-_SLACK = 1.5
-
-
-class _TooLarge(Exception):
-    """Raised in place of a round of reads that would go past the limit."""
-
-
-def _limited(fetch: assembly.Fetch, most: float) -> assembly.Fetch:
-    def limited(requests: list[Gather]) -> list[Array]:
-        nonlocal most
-        most -= sum(one.dtype.itemsize * rows.count for one in requests for _, rows in one.sources)
-        if most < 0:
-            raise _TooLarge
-        return fetch(requests)
-
-    return limited
-
-
-def _category_bytes(view: View, rows: Ranges, node: Node) -> float:
-    """Categories are read whole, however few rows use them."""
-    if view.source.part_count is None or not any(one.is_categorical for one in walk(node)):
-        return 0
-    trees = [piece.tree for piece in view.source.pieces(view.located(rows).cover())]
-    return sum(nbytes(node, one) - nbytes(node, one, categories=False) for one in trees)
-
-
-def _halving(
-    view: View, rows: Ranges, size: float, unit: int, node: Node, read: Callable[[Ranges, float], T]
-) -> Iterator[T]:
-    """Calls `read` with some rows and a limit in bytes, and with each half if it gives up."""
-    waiting = [rows]
-    while waiting:
-        rows = waiting.pop()
-        most = _SLACK * size + _category_bytes(view, rows, node) if rows.count > unit else math.inf
-        try:
-            yield read(rows, most)
-        except _TooLarge:
-            half = -(-rows.count // (2 * unit)) * unit
-            waiting += [rows.cut(half, rows.count), rows.cut(0, half)]
-
-
-def bounded(view: View, rows: Ranges, size: float, *, unit: int = 1) -> Iterator[Piece]:
-    """Rows that should take about `size` bytes, as `View.piece` gives them; in several if not.
-
-    It cuts only at multiples of `unit` rows.
-    """
-
-    def read(some: Ranges, most: float) -> Piece:
-        return view.piece(some, _limited(view.source.fetcher(SILENT), most))
-
-    return _halving(view, rows, size, unit, view.node, read)
-
-
-def bounded_trees(
-    view: View, rows: Ranges, size: float, node: Node | None = None, progress: Progress = SILENT
-) -> Iterator[Tree]:
-    """As `bounded`, as trees with the rows in their order. A row that repeats counts each time."""
-
-    def read(some: Ranges, most: float) -> Tree:
-        piece = view.piece(some, _limited(view.source.fetcher(progress), most), node)
-        if piece.rows.count == piece.tree.length:
-            return in_order(piece)
-        return assembly.run(
-            assembly.assemble(piece.tree.node, [piece]), _limited(assembly.from_memory, most)
-        )
-
-    return _halving(view, rows, size, 1, view.node if node is None else node, read)
-
-
-def planned(view: View, rows: Ranges, size: float, node: Node | None = None) -> Iterator[Ranges]:
-    """Some rows in stretches that statistics expect to take about `size` bytes each."""
-    return (rows.cut(first, last) for first, last in pairwise(view.cuts(rows, size, node)))
-
-
-def trees(view: View, rows: Ranges, size: float, progress: Progress = SILENT) -> Iterator[Tree]:
-    """Some rows in trees of about `size` bytes. No rows give one empty tree."""
-    for some in planned(view, rows, size) if rows.count else [rows]:
-        yield from bounded_trees(view, some, size, progress=progress)
-
 
 #: What `numpy.random.default_rng` takes.
 Seed = (
@@ -120,38 +36,125 @@ Seed = (
 #: The index of one share of the rows, and the number of shares.
 Shard = tuple[int, int]
 
+# A window is the rows that are in memory together, and that batches are cut from.
 _WINDOW_BYTES = 32 << 20
 _SHUFFLED_WINDOW_BYTES = 64 << 20
-# The chunks at a block's ends are decoded for its neighbours too. With this many bytes for
-# each buffer, that adds about a quarter.
+# A shuffle reads blocks of neighbouring rows, and decodes the chunks at their ends twice. With
+# blocks of this many bytes for each buffer, that adds about a quarter to the work.
 _BLOCK_BYTES_PER_BUFFER = 256 << 10
 _FEWEST_BLOCKS_PER_WINDOW = 4
+# A stretch of rows may take this many times the bytes that were asked for.
+_SLACK = 1.5
+
+
+class TooLarge(BaseException):
+    """An `Allowance` is spent. It is no `Exception`, so that a user's handlers let it pass."""
+
+
+class Allowance:
+    """The bytes that a read, or one call of a user's function, may still load."""
+
+    def __init__(self, most: float) -> None:
+        self.left = most
+
+    def spend(self, nbytes: float) -> None:
+        self.left -= nbytes
+        if self.left < 0:
+            raise TooLarge
+
+    def counting(self, fetch: assembly.Fetch) -> assembly.Fetch:
+        """Wrap `fetch` so that it raises `TooLarge` before it would read past the allowance."""
+
+        def counted(requests: list[Gather]) -> list[Array]:
+            self.spend(
+                sum(r.dtype.itemsize * rows.count for r in requests for _, rows in r.sources)
+            )
+            return fetch(requests)
+
+        return counted
+
+
+def _category_bytes(view: View, rows: Ranges, node: Node) -> float:
+    """Return the bytes of the categories of some rows' parts, which are always read whole."""
+    if view.source.part_count is None or not any(one.is_categorical for one in walk(node)):
+        return 0
+    trees = [piece.tree for piece in view.source.pieces(view.located(rows).cover())]
+    return sum(nbytes(node, one) - nbytes(node, one, categories=False) for one in trees)
+
+
+def _halving(
+    view: View, rows: Ranges, size: float, unit: int, node: Node, read: Callable[[Ranges, float], T]
+) -> Iterator[T]:
+    """Yield `read(rows, limit in bytes)`. Where that raises `TooLarge`, read each half instead.
+
+    The rows are cut only at multiples of `unit`.
+    """
+    waiting = [rows]
+    while waiting:
+        rows = waiting.pop()
+        most = _SLACK * size + _category_bytes(view, rows, node) if rows.count > unit else math.inf
+        try:
+            yield read(rows, most)
+        except TooLarge:
+            half = -(-rows.count // (2 * unit)) * unit
+            waiting += [rows.cut(half, rows.count), rows.cut(0, half)]
+
+
+def bounded_trees(
+    view: View, rows: Ranges, size: float, node: Node | None = None, progress: Progress = SILENT
+) -> Iterator[Tree]:
+    """Yield some rows, in their order, as one tree, or as several if they take over `size` bytes.
+
+    A row that is asked for several times counts each time.
+    """
+
+    def read(some: Ranges, most: float) -> Tree:
+        piece = view.piece(some, Allowance(most).counting(view.source.fetcher(progress)), node)
+        if piece.rows.count == piece.tree.length:
+            return in_order(piece)
+        return assembly.run(
+            assembly.assemble(piece.tree.node, [piece]),
+            Allowance(most).counting(assembly.from_memory),
+        )
+
+    return _halving(view, rows, size, 1, view.node if node is None else node, read)
+
+
+def planned(view: View, rows: Ranges, size: float, node: Node | None = None) -> Iterator[Ranges]:
+    """Cut some rows into stretches that take about `size` bytes each, going by statistics."""
+    return (rows.cut(first, last) for first, last in pairwise(view.cuts(rows, size, node)))
+
+
+def trees(view: View, rows: Ranges, size: float, progress: Progress = SILENT) -> Iterator[Tree]:
+    """Yield some rows as trees of about `size` bytes. If there are no rows, yield an empty tree."""
+    for some in planned(view, rows, size) if rows.count else [rows]:
+        yield from bounded_trees(view, some, size, progress=progress)
 
 
 class Share(NamedTuple):
-    """Places `first` to `last` in the order of a pass."""
+    """The rows that one reader gets: places `first` up to `last` in the order of a pass."""
 
     first: int
     last: int
-    #: Tells it from the other shares, which are mixed in other ways.
+    #: The share's number, which seeds its shuffle, so that each share is mixed in its own way.
     number: int
-    #: The order depends on this: its blocks are small enough to give so many shares several each.
+    #: The number of shares. A shuffle makes its blocks small enough to give each share several.
     among: int
 
 
 class Mixing(NamedTuple):
     """How a shuffle groups rows. With the seed, these two numbers decide the order."""
 
-    #: Neighbouring rows that are read together.
+    #: The number of neighbouring rows that are read together.
     block: int
-    #: Rows that are mixed in memory.
+    #: The number of rows that are mixed in memory.
     window: int
 
 
 def batches(
     view: View, size: int, *, shuffle: bool, seed: Seed, shard: Shard | None, start: int
 ) -> Iterator[ak.Array]:
-    """The arguments are checked now, and nothing is read until the first batch is asked for."""
+    """Check the arguments of `Dataset.batches`, and return its iterator. Nothing is read yet."""
     size, start = operator.index(size), operator.index(start)
     if size < 1:
         raise ValueError(f"a batch must have at least one row, not {size}")
@@ -176,9 +179,9 @@ def batches_of(
     start: int,
     mixing: Mixing | None = None,
 ) -> Iterator[ak.Array]:
-    """A share's batches from number `start` on; shuffled if there is a generator.
+    """Return a share's batches from number `start` on, shuffled if `random` is given.
 
-    `mixing` is that of the pass that is being resumed. By default it suits the size of the rows.
+    To resume a pass, give the `mixing` that it used. The default suits the size of the rows.
     """
     if random is None:
         return _batches(view, _windows(view, size, share, start * size), size, _WINDOW_BYTES)
@@ -197,7 +200,7 @@ def _checked(shard: Shard) -> Shard:
 
 
 def _windows(view: View, size: int, share: Share, skipped: int) -> Iterator[Ranges]:
-    """A shard's rows after the first `skipped`, in stretches of whole batches."""
+    """Yield a share's rows after the first `skipped`, as windows of whole batches."""
     rows = view.all.cut(share.first, share.last)
     rows = rows.cut(skipped, rows.count)
     ends = {min(-(-cut // size) * size, rows.count) for cut in view.cuts(rows, _WINDOW_BYTES)}
@@ -206,7 +209,7 @@ def _windows(view: View, size: int, share: Share, skipped: int) -> Iterator[Rang
 
 
 def mixing_for(view: View) -> Mixing:
-    """It follows from all of the source's columns, so the view's own have no say in the order."""
+    """Choose how to shuffle. All columns count, so that `columns=` cannot change the order."""
     whole = View(view.source)
     row_bytes = whole.nbytes(whole.all) / whole.length
     buffers = sum(len(node.roles) for node in walk(whole.node))
@@ -214,7 +217,7 @@ def mixing_for(view: View) -> Mixing:
         max(buffers, 1) * _BLOCK_BYTES_PER_BUFFER,
         _SHUFFLED_WINDOW_BYTES // _FEWEST_BLOCKS_PER_WINDOW,
     )
-    # As powers of two, they seldom change when a compaction changes the estimate a little.
+    # Both sizes are powers of two, so a compaction that changes the estimate seldom changes them.
     block, window = (
         1 << (int(size / row_bytes) | 1).bit_length() - 1
         for size in (block_bytes, _SHUFFLED_WINDOW_BYTES)
@@ -225,7 +228,7 @@ def mixing_for(view: View) -> Mixing:
 def _shuffled_windows(
     view: View, random: np.random.Generator, share: Share, skipped: int, mixing: Mixing | None
 ) -> Iterator[Ranges]:
-    """Blocks of rows in random order; a shard's share of them; and its rows mixed by window."""
+    """Yield a share's windows: blocks of rows in random order, mixed again within each window."""
     if not view.length:
         return
     block, window = mixing or mixing_for(view)
@@ -254,7 +257,12 @@ def _batches(
             trees = [assembly.run(assembly.assemble(view.node, [tree.all() for tree in trees]))]
         return view.wrap(assembly.build(trees[0]))
 
-    pieces = (one for rows in windows for one in bounded(view, rows, window_bytes, unit=size))
+    def read(rows: Ranges, most: float) -> Piece:
+        return view.piece(rows, Allowance(most).counting(view.source.fetcher(SILENT)))
+
+    pieces = (
+        one for rows in windows for one in _halving(view, rows, window_bytes, size, view.node, read)
+    )
     # The rows of the batch that is being gathered, which may come from several windows.
     gathered: list[Tree] = []
     lacking = size
@@ -272,7 +280,7 @@ def _batches(
 
 
 def _own_tree(window: Piece, first: int, last: int) -> Tree:
-    """Some of a window's rows. As a view, a batch that is kept would keep the window alive."""
+    """Copy some of a window's rows. A slice would keep the whole window alive with the batch."""
     rows = window.rows.cut(first, last)
     tree = assembly.take(window.tree, rows)
     if rows.span and rows.count < window.tree.length:

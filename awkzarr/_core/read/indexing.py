@@ -1,6 +1,6 @@
-"""`ds[...]`: field names, the row index, and integers and slices after it say what to read.
+"""Reads only what an index needs: some fields, some rows, and some items or cells inside them.
 
-Awkward then indexes what was read, so the result and any error are its own.
+For `ds[...]`, awkward then indexes what was read, so the result and any error are awkward's own.
 """
 
 import math
@@ -23,16 +23,19 @@ from awkzarr._core.read.rows import Plain, already_plain, is_integer, positions,
 from awkzarr._core.read.source import Computed
 from awkzarr._core.read.view import FieldKey, View, in_order
 
-# JOINED: Reads inside rows: only some items of their lists.
+_EVERYTHING = slice(None)
 
 
-def grid_of(view: View) -> tuple[int, ...]:
-    """The axes inside a row along which another tool's store has chunks of its own."""
+def _chunked_axes(view: View) -> tuple[int, ...]:
+    """Return the sizes of the axes inside a row along which another tool's store is chunked."""
     return view.source.reader.grid if isinstance(view.source, Computed) else ()
 
 
 def pieces_of(view: View, stored: Ranges, window: Sequence[Ints]) -> tuple[Node, list[Piece]]:
-    """Ordered stored rows, and their form. `window` keeps some positions along `grid_of`."""
+    """Return the form and the pieces of the rows at some ordered stored positions.
+
+    For another tool's store, `window` has the positions to keep along each of its chunked axes.
+    """
     check_primitives(view.node, view.name)
     if not window:
         return view.node, view.source.pieces(stored)
@@ -50,10 +53,10 @@ def read_cut(
     *,
     preview: bool = False,
 ) -> Piece:
-    """As `View.piece`, with the arguments of `cutting.cut`."""
+    """Read some rows as `View.piece` does, with their lists cut as in `assembly.cut`."""
     stored = view.located(rows)
     cover, cuts, window = stored.cover(), list(cuts), []
-    for axis, size in enumerate(grid_of(view)[: len(cuts)]):
+    for axis, size in enumerate(_chunked_axes(view)[: len(cuts)]):
         wanted = range(size)[cuts[axis]]
         window.append(np.sort(np.array(wanted, np.int64)))
         cuts[axis] = slice(None, None, 1 if wanted.step > 0 else -1)
@@ -62,14 +65,8 @@ def read_cut(
     return Piece(tree, stored.within(cover))
 
 
-def cut_tree(view: View, rows: Ranges, cuts: Sequence[slice], progress: Progress) -> Tree:
-    return in_order(read_cut(view, rows, cuts, progress))
-
-
-_EVERYTHING = slice(None)
-
-
 def _field_key(item: Any) -> FieldKey | None:
+    """Return the field name or names in an item of an index, or None if it names no fields."""
     if isinstance(item, str):
         return str(item)
     if isinstance(item, ak.Array) and str(item.type.content) == "string":
@@ -82,15 +79,18 @@ def _field_key(item: Any) -> FieldKey | None:
 
 
 def _is_path(item: Any) -> bool:
-    """Whether it names a column as the items of `Explorer.columns` do."""
+    """Whether an item is a column's path, a tuple of names, as in `Explorer.columns`."""
     return isinstance(item, tuple) and all(isinstance(name, str) for name in item)
 
 
-def _leading(
+def _translated_row_index(
     item: Any, inner: list[Any], length: int, where: str
 ) -> tuple[Ranges, list[Any], bool]:
-    """The rows that a leading index needs, the items that do its work on just those rows, and
-    whether those items would change nothing. `inner` has the indexes after it."""
+    """Translate the item of an index that chooses rows. `inner` has the items after it.
+
+    Return the rows to read, the items that replace `item` once only those rows are there, and
+    whether the replacement changes nothing. For example, 7 gives row 7, `[0]` and False.
+    """
     if isinstance(item, slice):
         return select(item, length, where), [_EVERYTHING], True
     if is_integer(item):
@@ -119,7 +119,7 @@ def _leading(
     ]
     if array.dtype.kind == "b" and arrays:
         # Unlike NumPy, awkward broadcasts a mask with the other arrays before it looks which items
-        # are true. So it must get a mask of the same shape.
+        # are true. So awkward must get a mask of the same shape.
         if array.ndim > 1 or not all(map(_takes_one_axis, arrays)):
             return everything
         rows = select(array, length, where)
@@ -139,7 +139,7 @@ def _leading(
 
 
 def _with_gaps(index: Any, length: int, where: str) -> tuple[Ranges, list[Any], bool]:
-    """For an index with None in it, which gives None."""
+    """Do what `_translated_row_index` does, for an array with None in it, which gives None rows."""
     gaps = ak.to_numpy(ak.is_none(index))
     values = ak.to_numpy(ak.drop_none(index))
     if values.dtype.kind == "b":
@@ -161,10 +161,10 @@ def _takes_one_axis(item: Any) -> bool:
 
 
 def _as_slice(item: Any) -> slice | None:
-    """The items that an integer or a slice needs of a list; None for any other index."""
+    """Return the slice of a list that an integer or a slice needs, or None for any other index."""
     if is_integer(item):
         number = operator.index(item)
-        # Awkward refuses a larger one.
+        # Leave a huge integer to awkward, which refuses it.
         return slice(number, number + 1 or None) if abs(number) < 2**62 else None
     if not isinstance(item, slice):
         return None
@@ -175,7 +175,7 @@ def _as_slice(item: Any) -> slice | None:
 
 
 def _records_depth(form: ak.forms.Form, *, of_ndarrays: bool = False) -> float:
-    """How many axes of a row lie above its nearest record; infinite if it has none."""
+    """Count the axes of a row above its outermost record, or return infinity if it has none."""
     if form.is_record and (is_ndarray(form) or not of_ndarrays):
         return 0
     if form.is_record or form.is_union:
@@ -193,7 +193,7 @@ def _form_of(view: View, names: list[FieldKey | None]) -> ak.forms.Form:
 
 
 def _refuse_axes_of_ndarrays(view: View, names: list[FieldKey | None], axes: list[Any]) -> None:
-    """Awkward would give such an index to both `shape` and `data`, and so make another array."""
+    """Refuse an index into ndarray records: awkward would apply it to `shape` and `data` alike."""
     if len(axes) < 2 or _records_depth(view.form, of_ndarrays=True) == math.inf:
         return
     depth = _records_depth(_form_of(view, names), of_ndarrays=True)
@@ -208,10 +208,10 @@ def _refuse_axes_of_ndarrays(view: View, names: list[FieldKey | None], axes: lis
 
 
 def _cuts(view: View, items: list[Any], names: list[FieldKey | None], start: int) -> list[slice]:
-    """A slice for each axis of a row, for as long as the items from `start` on tell one.
+    """Return the slice to read along each axis of a row, as far as `items[start:]` give slices.
 
-    Each of those items is replaced by what does its work on lists that were cut. `start` is past
-    the row index, unless that is an ellipsis.
+    Each item that gave a slice is replaced in `items` by its equal for lists that are cut already:
+    `5` by `0`, and `2:4` by `:`. `start` is past the row index, unless that index is an ellipsis.
     """
 
     def is_in_record(at: int) -> bool:
@@ -221,8 +221,8 @@ def _cuts(view: View, items: list[Any], names: list[FieldKey | None], start: int
     for at, item in enumerate(items[start:], start):
         if names[at] is not None:
             continue
-        # Inside a record, awkward gives each index to the fields by itself. So after one that keeps
-        # or adds an axis, the next meets that same axis again.
+        # Inside a record, awkward gives each index to the fields by itself. So after an index that
+        # keeps or adds an axis, the next index meets that same axis again.
         is_last = at + 1 < len(items) and not is_integer(item) and is_in_record(at)
         if item is Ellipsis:
             shallowest, deepest = view.form.minmax_depth
@@ -243,13 +243,13 @@ def _cuts(view: View, items: list[Any], names: list[FieldKey | None], start: int
 
 
 def index(view: View, key: Any, plain: Plain = already_plain) -> View | Any:
-    """A narrower view for field names alone; otherwise what `array[key]` would be.
+    """Return what `array[key]` would be, or a narrower view if `key` has only field names.
 
     `plain` converts the item of the key that chooses rows.
     """
     length = view.length
     if type(key) is np.ndarray and key.ndim == 1 and key.dtype.kind in "iu":
-        # A training loop asks this for each batch, and none of the cases below concerns it.
+        # A shortcut for an array of row numbers, which a training loop passes for each batch.
         with Progress(None, "Reading") as progress:
             array = view.array(positions(key, length, view.name), progress)
         return array[np.arange(len(key))] if array.attrs and array.named_axis else array
@@ -270,7 +270,7 @@ def index(view: View, key: Any, plain: Plain = already_plain) -> View | Any:
     _refuse_axes_of_ndarrays(view, names, [items[at] for at in axes])
     if axes:
         first, inner = plain(items[axes[0]], view), [items[at] for at in axes[1:]]
-        rows, leading, is_all = _leading(first, inner, length, view.name)
+        rows, leading, is_all = _translated_row_index(first, inner, length, view.name)
         if first is Ellipsis or _takes_one_axis(first):
             cuts = _cuts(view, items, names, axes[0] + (first is not Ellipsis))
         items[axes[0] : axes[0] + 1] = leading
@@ -278,28 +278,26 @@ def index(view: View, key: Any, plain: Plain = already_plain) -> View | Any:
         if all(one == _EVERYTHING for one in cuts):
             array = view.array(rows, progress)
         else:
-            array = view.wrap(assembly.build(cut_tree(view, rows, cuts, progress)))
+            array = view.wrap(assembly.build(in_order(read_cut(view, rows, cuts, progress))))
     if is_all and len(items) == 1 and not (array.attrs and array.named_axis):
         return array
     return array[tuple(items) if isinstance(key, tuple) or len(items) > 1 else items[0]]
 
 
-# JOINED: Reads single cells of rows that are grids. Cells are counted in C order, row after row.
-
-
 def cell_pieces(
     view: View, levels: int, unit: int, cells: Ranges
 ) -> Plan[tuple[list[Piece], Ranges]]:
-    """The pieces that hold some cells in stored order, and the place of each cell among those.
+    """Return the pieces that hold some cells, in stored order, and each cell's place among them.
 
-    The cells lie `levels` nodes below the top of the view's form, and each row has `unit`.
+    Each row is a grid of `unit` cells, which lie `levels` nodes below the top of the view's form.
+    Cells are counted in C order, row after row.
     """
     rows = cells.groups(unit)
     located = view.located(rows)
     stored = located.scaled(unit).pick(cells.within(rows.scaled(unit)))
     cover, rows = stored.cover(), located.cover()
     ranks, window = cover.within(rows.scaled(unit)), list[Ints]()
-    if (grid := grid_of(view)) and math.prod(grid) == unit:
+    if (grid := _chunked_axes(view)) and math.prod(grid) == unit:
         places, *others = np.unravel_index(ranks.indices, (rows.count, *grid))
         for along in others:
             kept, inside = np.unique(along, return_inverse=True)
@@ -312,7 +310,7 @@ def cell_pieces(
 
 
 def read_cells(view: View, levels: int, unit: int, cells: Ranges, node: Node | None = None) -> Tree:
-    """Some cells in memory: in their own form, or in `node`, which leaves parts of it out."""
+    """Read some cells, counted as in `cell_pieces`, in their own form or the narrower `node`."""
     node = grids.cell_form(view.node, levels) if node is None else node
     if not cells.count:
         return assembly.empty(node)

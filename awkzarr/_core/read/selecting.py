@@ -1,33 +1,32 @@
-"""`columns`, `rows` and `where` together: as a narrower view, or as the values."""
+"""Applies `columns=`, `rows=` and `where=` to a view, and calls users' functions on its rows."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import awkward as ak
 from numpy.typing import ArrayLike
 
 from awkzarr._core.errors import AwkzarrError, positive
 from awkzarr._core.filter import Condition, Expr
-from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import Columns
-from awkzarr._core.layout.node import Gather, Node, Tree
+from awkzarr._core.layout.node import Node, Tree
 from awkzarr._core.progress import SILENT, Progress
-from awkzarr._core.ranges import Array, Ranges
+from awkzarr._core.ranges import Ranges
 from awkzarr._core.read import batches
 from awkzarr._core.read.rows import Plain, RowSelection, already_plain, chosen, flat
 from awkzarr._core.read.source import PartTest
 from awkzarr._core.read.view import Behavior, View
 from awkzarr._core.upstream import awkward_needs_loaded_array
 
-# JOINED: Calls a user's function on rows: on all of them at once, unless batches were asked for.
-#
-# A function may compare rows with each other, so where the parts end must never cut its rows.
-
-
 T = TypeVar("T")
 
-#: How much a function may load, of the columns that it touches, if it gets all rows at once.
+#: An expression, or a function from an array of rows to one boolean per row.
+Where = str | Expr | Callable[[ak.Array], ArrayLike]
+
+#: How much of its columns an expression reads at once. Its temporaries take a few times as much.
+EXPRESSION_BYTES = 16 << 20
+#: How much a user's function may load if it gets all rows at once.
 MOST_BYTES = 2 << 30
 
 
@@ -35,38 +34,63 @@ def checked_batch_size(batch_size: object) -> int | None:
     return None if batch_size is None else positive(batch_size, "batch_size")
 
 
-class _TooLarge(BaseException):
-    """Stops a function. It is no `Exception`, so that the function's own handlers let it pass."""
+class RowFunction:
+    """Calls a user's function on a view's rows, as arrays with the given `behavior` and `attrs`.
 
+    A function may compare rows with each other. So it gets all rows at once, wherever the parts
+    end, unless the user gives a `batch_size`.
+    """
 
-class _Allowance:
-    """Counts the bytes that one call of a function loads."""
+    def __init__(
+        self,
+        function: Callable[[ak.Array], object],
+        view: View,
+        batch_size: int | None,
+        behavior: Behavior | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._function, self._view, self.batch_size = function, view, batch_size
+        self._behavior, self._attrs, self._needs_loading = behavior, attrs, False
 
-    def __init__(self, most: float) -> None:
-        self.left = most
+    def batches(self, rows: Ranges) -> Iterator[Ranges]:
+        """Yield the rows for each call of the function. Without rows, there is no call."""
+        return rows.pieces(self.batch_size or max(rows.count, 1))
 
-    def spend(self, nbytes: float) -> None:
-        self.left -= nbytes
-        if self.left < 0:
-            raise _TooLarge
+    def answer(
+        self, rows: Ranges, convert: Callable[[object, View], T], progress: Progress = SILENT
+    ) -> T:
+        """Call the function on some rows, and return `convert(its result, the view of the rows)`.
 
-    def counting(self, fetch: assembly.Fetch) -> assembly.Fetch:
-        def counted(requests: list[Gather]) -> list[Array]:
-            self.spend(
-                sum(r.dtype.itemsize * rows.count for r in requests for _, rows in r.sources)
+        The result may be a column that is not loaded yet, so what `convert` loads counts towards
+        `MOST_BYTES` too.
+        """
+        view = self._view
+        allowance = batches.Allowance(MOST_BYTES if self.batch_size is None else float("inf"))
+        try:
+            if view.source.part_count is None and self.batch_size is None:
+                # Another tool's store gives all of its columns at once.
+                allowance.spend(sum(weight.nbytes for weight in view.weights(rows)))
+            layout = view.virtual(rows, allowance.counting(view.source.fetcher(progress)))
+            result = self._call(view.wrap(layout, self._behavior, self._attrs))
+            converted = convert(result, view.with_rows(rows))
+        except (batches.TooLarge, Exception):
+            if allowance.left >= 0:
+                raise
+        finally:
+            # The function may have kept the array, whose later use is not limited.
+            is_spent, allowance.left = allowance.left < 0, float("inf")
+        # A function that catches `TooLarge` may return a default, which is no true answer.
+        if is_spent:
+            raise AwkzarrError(
+                f"{view.name}: a function gets all {rows.count:,} rows at once, and the columns "
+                f"that this one touches take over {MOST_BYTES / 2**30:.3g} GiB. If it treats each "
+                "row by itself, pass batch_size=, such as batch_size=100_000. To give it all rows "
+                f"even so, pass batch_size={rows.count:_}."
             )
-            return fetch(requests)
+        return converted
 
-        return counted
-
-
-class OnVirtual(Generic[T]):
-    """A user's function, for arrays whose buffers load when they are touched."""
-
-    def __init__(self, function: Callable[[ak.Array], T]) -> None:
-        self._function, self._needs_loading = function, False
-
-    def __call__(self, array: ak.Array) -> T:
+    def _call(self, array: ak.Array) -> object:
+        """Call the function on a virtual array, which is loaded first if the function needs it."""
         if not self._needs_loading:
             try:
                 return self._function(array)
@@ -78,69 +102,8 @@ class OnVirtual(Generic[T]):
         return self._function(ak.materialize(array))
 
 
-class RowFunction:
-    """A user's function of a view's rows. `behavior` and `attrs` are for the arrays it gets."""
-
-    def __init__(
-        self,
-        function: Callable[[ak.Array], object],
-        view: View,
-        batch_size: int | None,
-        behavior: Behavior | None = None,
-        attrs: Mapping[str, Any] | None = None,
-    ) -> None:
-        self._function, self._view, self.batch_size = OnVirtual(function), view, batch_size
-        self._behavior, self._attrs = behavior, attrs
-
-    def batches(self, rows: Ranges) -> Iterator[Ranges]:
-        """The rows of each call. No rows make no call."""
-        return rows.pieces(self.batch_size or max(rows.count, 1))
-
-    def answer(
-        self, rows: Ranges, convert: Callable[[object, View], T], progress: Progress = SILENT
-    ) -> T:
-        """Calls the function, and then `convert` with its result and the view of the rows.
-
-        The result may be a column that is still to be loaded, so `convert` counts as its work.
-        """
-        view = self._view
-        allowance = _Allowance(MOST_BYTES if self.batch_size is None else float("inf"))
-        try:
-            if view.source.part_count is None and self.batch_size is None:
-                # Another tool's store gives all of its columns at once.
-                allowance.spend(sum(weight.nbytes for weight in view.weights(rows)))
-            layout = view.virtual(rows, allowance.counting(view.source.fetcher(progress)))
-            result = self._function(view.wrap(layout, self._behavior, self._attrs))
-            converted = convert(result, view.with_rows(rows))
-        except (_TooLarge, Exception):
-            if allowance.left >= 0:
-                raise
-        finally:
-            # The function may have kept the array, whose later use is not limited.
-            is_spent, allowance.left = allowance.left < 0, float("inf")
-        # Whatever a function makes of being stopped, such as a default, is no answer.
-        if is_spent:
-            raise AwkzarrError(
-                f"{view.name}: a function gets all {rows.count:,} rows at once, and the columns "
-                f"that this one touches take over {MOST_BYTES / 2**30:.3g} GiB. If it treats each "
-                "row by itself, pass batch_size=, such as batch_size=100_000. To give it all rows "
-                f"even so, pass batch_size={rows.count:_}."
-            )
-        return converted
-
-
-# JOINED: Finds the rows for which `where` is true.
-
-
-#: An expression, or a function from an array of rows to one boolean per row.
-Where = str | Expr | Callable[[ak.Array], ArrayLike]
-
-# Of the columns that an expression names. Its temporary arrays take a few times as much.
-EXPRESSION_BYTES = 16 << 20
-
-
 class Filter:
-    """A `where` for the rows of a view. One that does not suit the view is refused at once."""
+    """A `where` for a view's rows. An expression that does not suit the view raises at once."""
 
     def __init__(
         self,
@@ -169,7 +132,7 @@ class Filter:
         )
 
     def passing(self, rows: Ranges, progress: Progress = SILENT) -> Ranges:
-        """Those of some rows that it keeps, in their order. Each row is judged once."""
+        """Return the `rows` for which `where` is true, in their order. Each is judged once."""
         if isinstance(self._where, RowFunction):
             function = self._where
             found = [
@@ -177,7 +140,7 @@ class Filter:
                 for batch in function.batches(rows.cover())
             ]
             return rows.among(Ranges.joined(found))
-        # An expression judges each row by itself, so the order in which they are stored will do.
+        # An expression judges each row by itself, so the rows can be read in their stored order.
         stored = self._view.located(rows)
         view = self._view.at_stored(stored.cover())
         kept = Ranges.joined(list(_by_expression(view, self._where, progress)))
@@ -196,17 +159,17 @@ def _true_rows(plain: Plain, answer: object, batch: View) -> Ranges:
 
 
 def not_ruled_out(view: View, rows: Ranges, condition: Condition) -> Ranges:
-    """Of some rows that are stored in order, those that statistics leave possible."""
-    return _narrowed(view, rows, condition.possible_rows)
+    """Return the `rows` that statistics do not rule out. They must be in stored order."""
+    return _possible(view, rows, condition.possible_rows)
 
 
-def _narrowed(view: View, rows: Ranges, test: PartTest) -> Ranges:
+def _possible(view: View, rows: Ranges, test: PartTest) -> Ranges:
     stored = view.located(rows)
     return rows.pick(view.source.possible(stored, test).within(stored))
 
 
 def scan(view: View, node: Node, test: PartTest) -> Iterator[Tree]:
-    """A view's rows in a form and in any order, less those that a test of their part leaves out."""
+    """Yield a view's rows in the form `node`, in any order, without those that `test` rules out."""
     view = view.at_stored(view.source.possible(view.located(view.all).cover(), test))
     for rows in batches.planned(view, view.all, EXPRESSION_BYTES, node):
         yield from batches.bounded_trees(view, rows, EXPRESSION_BYTES, node)
@@ -218,7 +181,7 @@ def _by_expression(view: View, condition: Condition, progress: Progress) -> Iter
 
     possible = not_ruled_out(view, view.all, condition)
     for rows in batches.planned(view, possible, EXPRESSION_BYTES, condition.node):
-        yield condition.passing(rows, read, partial(_narrowed, view))
+        yield condition.passing(rows, read, partial(_possible, view))
 
 
 def selected(
@@ -233,7 +196,7 @@ def selected(
     batch_size: int | None = None,
     plain: Plain = already_plain,
 ) -> View:
-    """`where` sees the columns that `columns` leaves out."""
+    """Return the view of some columns and rows. `where` also sees the columns that are left out."""
     narrower, kept = view.with_columns(columns), chosen(view, rows)
     batch_size = checked_batch_size(batch_size)
     if where is not None:
@@ -255,6 +218,7 @@ def read(
     attrs: Mapping[str, Any] | None = None,
     plain: Plain = already_plain,
 ) -> ak.Array | ak.Record:
+    """Select some columns and rows of a view, and read them, as `Dataset.read` does."""
     with Progress(progress, "Reading") as bar:
         view = selected(
             view, columns, rows, where, bar, behavior, attrs, batch_size=batch_size, plain=plain

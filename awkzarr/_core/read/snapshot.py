@@ -1,4 +1,8 @@
-"""One state of a stored dataset, as a source of rows."""
+"""One version of a stored dataset as a source of rows, with its deletions and patches applied.
+
+Edits name *base rows*: the rows of the dataset's parts, counted as if none had been deleted.
+*Stored positions* count the base rows, and then the rows of each patch.
+"""
 
 import math
 import zlib
@@ -31,18 +35,15 @@ from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 from awkzarr._core.threads import cached_property
 
-# JOINED: Where the rows of a dataset with deletions and patches are stored.
-#
-# Edits name *base rows*: those of the dataset's parts, counted as if none had been deleted. Stored
-# positions count the base rows too, and then the rows of each patch.
-
-
 #: The form of a part that holds the steps of a `RowSet`.
 STEPS = Leaf(primitive="int64")
+# A snapshot keeps parsed part documents until they take about this much memory.
+_DOCUMENT_BYTES = 100 << 20
+_PARTS_AT_ONCE = 64
 
 
 def _from_steps(steps: Array, count: int) -> Ranges:
-    # As floats they cannot overflow, and are exact up to far more than the limit on rows.
+    # Summed as floats, the steps cannot overflow, and are exact far beyond the limit on rows.
     if len(steps) % 2 or steps.min(initial=0) < 0 or steps.sum(dtype=float) > MAX_LENGTH:
         raise Malformed("an edit names rows that no dataset can have")
     if (rows := Ranges.from_steps(steps)).count != count:
@@ -51,7 +52,7 @@ def _from_steps(steps: Array, count: int) -> Ranges:
 
 
 def load_row_sets(store: Store, row_sets: Sequence[RowSet]) -> list[Ranges]:
-    """In two round trips, and in none if all of them are small."""
+    """Return the rows of each row set: in two round trips, or none if the manifest has them all."""
     entries = [one.part for one in row_sets if one.part]
     loaded = load(store, 3, entries, None) if entries else []
     with documents.parsing(store.name, groups.V3):
@@ -75,7 +76,10 @@ class RowMap(NamedTuple):
 def row_map(
     base_rows: int, deletions: Sequence[Ranges], patches: Sequence[tuple[Ranges, int]]
 ) -> RowMap:
-    """Each patch comes with the stored position of its first value. It works for cells too."""
+    """Apply deletions and patches to `base_rows` rows, or to as many cells.
+
+    Each patch is the base rows that it replaces, and the stored position of its first value.
+    """
     # The rows between two neighbouring edges have all met the same edits.
     sides = (side for rows in (*deletions, *(one for one, _ in patches)) for side in rows.runs)
     # A stable sort merges what is sorted already, and `np.unique` is a hundred times slower.
@@ -95,13 +99,8 @@ def row_map(
     return RowMap(*(Ranges.of(starts, starts + lengths) for starts in (edges[:-1], positions)))
 
 
-# Part records are kept until they take about this much memory.
-_DOCUMENT_BYTES = 100 << 20
-_PARTS_AT_ONCE = 64
-
-
 class Snapshot(Source):
-    """One state of a dataset, whatever is committed later."""
+    """One version of a dataset. Later commits do not change what it reads."""
 
     def __init__(self, store: Store, state: Manifest, cache: Cache | None = None) -> None:
         self.store, self.state, self._cache = store, state, cache or Cache()
@@ -118,7 +117,7 @@ class Snapshot(Source):
         return _unpickle, (self.store, zlib.compress(data, 1))
 
     def at(self, state: Manifest | None) -> "Snapshot":
-        """The same dataset in another state."""
+        """Return a snapshot of the same dataset in another state, which shares the cache."""
         assert state is not None
         return self if state is self.state else Snapshot(self.store, state, self._cache)
 
@@ -168,14 +167,14 @@ class Snapshot(Source):
 
     @cached_property
     def row_map(self) -> RowMap:
-        """It leaves out the patches of cells."""
+        """Where the values of each row are stored, with all edits applied but patches of cells."""
         if not self.state.edits:
             return RowMap(rows := Ranges.between(0, self.length), rows)
         return self._map(1, of_cells=False)
 
     @cached_property
     def cell_map(self) -> RowMap:
-        """For a dataset with patches of cells, the same as `row_map` for each cell."""
+        """Where the value of each cell is stored, for a dataset that has patches of cells."""
         return self._map(math.prod(self._grid), of_cells=True)
 
     @cached_property
@@ -183,7 +182,7 @@ class Snapshot(Source):
         return self.row_map.stored
 
     def rows_in(self, first: int, last: int) -> Ranges:
-        """Its rows whose values are those from one stored position up to another."""
+        """Return the numbers of the rows whose stored positions are from `first` up to `last`."""
         return self.rows.ranks_among(Ranges.between(first, last))
 
     @contextmanager
@@ -200,8 +199,8 @@ class Snapshot(Source):
             ) from None
 
     def parts(self, numbers: Sequence[int]) -> list[StoredPart]:
-        """Some of `state.value_parts`, in one round trip."""
-        # Other threads may be reading the cache, so it is replaced and never changed.
+        """Return the parts with these numbers in `state.value_parts`, in one round trip."""
+        # Other threads may be reading `_parts`, so the dict is replaced and never changed.
         known, state = self._parts, self.state
         if lacking := [number for number in numbers if number not in known]:
             with self.detecting_staleness():
@@ -213,7 +212,7 @@ class Snapshot(Source):
         return [known[number] for number in numbers]
 
     def each_part(self, numbers: Sequence[int] | None = None) -> Iterator[StoredPart]:
-        """Some parts or all, in bounded memory."""
+        """Yield the parts with these numbers, or all parts, in bounded memory."""
         numbers = range(len(self.state.value_parts)) if numbers is None else numbers
         for at in range(0, len(numbers), _PARTS_AT_ONCE):
             yield from self.parts(numbers[at : at + _PARTS_AT_ONCE])
@@ -222,13 +221,13 @@ class Snapshot(Source):
         return (part.tree for part in self.each_part())
 
     def object_count(self) -> ObjectCount:
-        """It leaves out the parts that only other versions need."""
+        """Count the stored objects, without the parts that only other versions need."""
         state = self.state
         entries = [one.part for one in state.edits.row_sets if one.part]
         with self.detecting_staleness():
             row_sets = stored.load(self.store, state.zarr_format, entries, None)
         total, small = count_objects(chain(self.each_part(), row_sets), state.zarr_format)
-        # The root and `parts`; in Zarr 3 also `commits`, with a record for each version.
+        # The root and `parts`; in Zarr 3 also `commits`, with a commit for each version.
         return ObjectCount(total + (state.head + 4 if state.zarr_format == 3 else 3), small)
 
     def pieces(self, rows: Ranges) -> list[Piece]:
@@ -239,7 +238,10 @@ class Snapshot(Source):
         return self._stored_pieces(rows)
 
     def _cells(self, cells: Ranges) -> Plan[tuple[list[Piece], Ranges]]:
-        """`grids.FindCells`, for cells that are counted by the stored positions of their rows."""
+        """Return the pieces that hold some cells, and each cell's place among their values.
+
+        The cells are counted by the stored positions of their rows.
+        """
         unit, (live, logical) = math.prod(self._grid), self._by_position
         stored = self.cell_map.stored.pick(logical.pick(cells.within(live)))
         cover = stored.cover()
@@ -249,7 +251,7 @@ class Snapshot(Source):
 
     @cached_property
     def _by_position(self) -> tuple[Ranges, Ranges]:
-        """The cells of its rows by stored position, and the number that each has in the dataset."""
+        """The cells of all rows by stored position, and each cell's number in the dataset."""
         cells = self.rows.scaled(math.prod(self._grid))
         order = np.argsort(cells.runs[0])
         return cells.cover(), Ranges.of(cells.before[:-1][order], cells.before[1:][order])
@@ -286,7 +288,7 @@ class Snapshot(Source):
 
 
 def _should_have(store: Store, latest: Manifest, part: str) -> bool:
-    """Whether a part belongs to the latest version, or to an earlier one that nothing removed."""
+    """Whether a part should be in the store: no vacuum, overwrite or purge has removed it."""
     if part in latest.part_names():
         return True
     return latest.zarr_format == 3 and part in Timeline(store, latest.head).stored_parts()

@@ -1,4 +1,8 @@
-"""What a `View` needs from the place that rows come from."""
+"""The sources that a `View` reads from. `Snapshot`, for one stored dataset, has its own file.
+
+A source addresses rows by *stored position*, which also counts the rows that edits have deleted or
+replaced. Without edits, a row's stored position is its number.
+"""
 
 import hashlib
 import secrets
@@ -24,14 +28,16 @@ from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from, shares
 from awkzarr._core.threads import cached_property
 
-#: From a stored part's tree to those of its rows that its statistics do not rule out.
+T = TypeVar("T")
+
+#: Takes a part's tree, and returns the rows of the part that its statistics do not rule out.
 PartTest = Callable[[Tree], Ranges]
-#: From a stored part's tree to the memory that all of its rows take when they are read.
+#: Takes a part's tree, and returns the bytes that all of its rows take in memory.
 PartSize = Callable[[Tree], int]
 
 
 class Weight(NamedTuple):
-    """A stretch of rows, and about how much memory it takes."""
+    """A number of neighbouring rows, and about how much memory they take."""
 
     rows: int
     nbytes: float
@@ -40,24 +46,25 @@ class Weight(NamedTuple):
 class Source(RowSource):
     """A `RowSource` with what stored parts add: versions, statistics and buffers not yet read.
 
-    Its methods take rows by their stored positions, in order.
+    The methods take rows as stored positions, in ascending order.
     """
 
+    #: Whether the one row was written as an `ak.Record`.
     is_record = False
-    #: Equal only for sources of one name that have the same data.
+    #: Two sources with the same name and the same token have the same data.
     token: str
-    #: The number of the commit that it is the state after; None unless it is one dataset.
+    #: The number of the dataset's last commit, or None if the source is not a single dataset.
     version: int | None = None
-    #: Requests to it are slow to answer.
+    #: Whether each request to the store takes long, as over a network.
     remote = False
-    #: How many parts hold its rows; None unless all of them are awkzarr's.
+    #: How many parts hold the rows, or None if some rows come from another tool's store.
     part_count: int | None = None
     #: No level of nesting has more items than this.
     extent: int
 
     @cached_property
     def rows(self) -> Ranges:
-        """The stored position of each of its rows."""
+        """The stored position of each row."""
         return Ranges.between(0, self.length)
 
     @property
@@ -67,39 +74,40 @@ class Source(RowSource):
 
     @abstractmethod
     def pieces(self, rows: Ranges) -> list[Piece]:
-        """The trees that hold some rows."""
+        """Return the pieces that hold some rows. The buffers of parts are not read yet."""
 
     def stored_trees(self) -> Iterator[Tree]:
-        """All of its parts, with their statistics, in bounded memory."""
+        """Yield the tree of every part, with its statistics, in bounded memory."""
         return iter(())
 
     def share_cache(self, cache: Cache) -> None:
-        """From now on keep what later reads can reuse there, if it keeps anything."""
+        """Use `cache` from now on, if this source caches anything."""
 
     def object_count(self) -> ObjectCount | None:
-        """Of the objects that it is stored in; None unless all of them are awkzarr's."""
+        """Count the stored objects, or return None if some rows come from another tool's store."""
         return None
 
     @abstractmethod
     def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
-        """Some rows as stretches, each of one part."""
+        """Estimate the memory of some rows, with one `Weight` for the rows of each part."""
 
     def possible(self, rows: Ranges, test: PartTest) -> Ranges:
-        """Some rows, less those that a test of their part rules out."""
+        """Return `rows` without the rows that `test` rules out from their part's statistics."""
         return rows
 
     def detecting_staleness(self) -> AbstractContextManager[None]:
-        """Tell an object that is gone because the dataset moved on from one that is lost."""
+        """Report a `MissingObject` as damage, or as staleness if a later change removed it."""
         return nullcontext()
 
     def fetcher(self, progress: Progress) -> assembly.Fetch:
+        """Return the function that reads buffers for a plan over this source's pieces."""
         reader = ChunkReader(progress)
 
         def fetch(requests: list[Gather]) -> list[Array]:
             try:
                 return reader(requests)
             except MissingObject:
-                # Entered only now, as it would cost a small read too much.
+                # The context is entered only after a failure, as it would slow a small read.
                 with self.detecting_staleness():
                     raise
 
@@ -112,7 +120,7 @@ class Computed(Source):
     def __init__(self, reader: RandomAccess) -> None:
         self.reader, self._attrs = reader, reader.attrs()
         self.name, self.node, self.length = reader.name, reader.node, reader.length
-        # There are no commits, so nothing tells that the data is still the same.
+        # The token is random, as there are no commits to show that the data is still the same.
         self.token, self.extent = secrets.token_hex(), max(reader.length, int(reader.nbytes))
 
     def pieces(self, rows: Ranges, *window: Ints) -> list[Piece]:
@@ -128,14 +136,11 @@ class Computed(Source):
         return [Weight(rows.count, self.reader.nbytes * rows.count / max(self.length, 1))]
 
 
-# JOINED: Several sources, end to end, read in place as one.
-
-
-T = TypeVar("T")
-
-
 class Concatenation(Source):
-    """It has the attrs of the first source. `TypeMismatchError` if their types do not join."""
+    """Several sources read as one, end to end, with the attrs of the first.
+
+    Making one raises `TypeMismatchError` if the types of the sources do not join.
+    """
 
     def __init__(self, name: str, sources: Sequence[Source], *, evolve: bool) -> None:
         self.name, self.sources = name, sources
@@ -160,7 +165,7 @@ class Concatenation(Source):
         self.share_cache(Cache())
 
     def share_cache(self, cache: Cache) -> None:
-        """With one for all sources, its bound does not grow with their number."""
+        """Give all sources one cache, so that its memory does not grow with their number."""
         for source in self.sources:
             source.share_cache(cache)
 
@@ -187,7 +192,7 @@ class Concatenation(Source):
         return mapped_on(tree, self.sources[number].node, self._mappings[number])
 
     def _each(self, rows: Ranges, ask: Callable[[int, Ranges], T]) -> list[T]:
-        """Call a function with the number and the share of each source that has any of the rows."""
+        """Call `ask(number, its rows)` for each source that has any of the rows."""
         found = list(shares(rows, self._bounds).items())
         return threads.map_waiting(lambda share: ask(*share), found, together=self.remote)
 
@@ -204,7 +209,7 @@ class Concatenation(Source):
         return self.sources[0].attrs()
 
     def fill_values(self) -> dict[Path, Any]:
-        """For each column, that of the first source which has one."""
+        """Return each column's fill value, from the first source that has one for it."""
         each = (source.fill_values() for source in reversed(self.sources))
         moved = (ndarrays.with_paths_in(self.node, some) for some in each)
         return {path: value for some in moved for path, value in some.items()}

@@ -1,4 +1,4 @@
-"""Some fields and rows of a source, and the reading of them."""
+"""`View`: some columns and rows of a source, and how they are read into an array."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -37,38 +37,11 @@ from awkzarr._core.ranges import Ints, Ranges
 from awkzarr._core.read.source import Computed, Source, Weight
 from awkzarr._core.threads import cached_property
 
-# JOINED: A record that has lost fields keeps its name, unless the behavior of that name refuses it.
-#
-# vector, for one, raises for a "Momentum4D" that has only `pt`.
-
-
-def narrowed(form: Node) -> list[tuple[Route, Layout]]:
-    """The named records that lack some of their stored fields, each as a layout of no rows."""
-    return [
-        (route, assembly.build(assembly.empty(node)))
-        for node, _, route in walk_paths(form)
-        if "__record__" in node.parameters and isinstance(node, Record) and node.partial
-    ]
-
-
-def accepted(
-    layout: Layout, records: list[tuple[Route, Layout]], behavior: Mapping[Any, Any] | None
-) -> Layout:
-    """A layout without the names that are refused. `records` is `narrowed` of its form."""
-    for route, sample in records:
-        try:
-            ak.Array(sample, behavior=behavior)
-        except Exception:
-            # A behavior's `__awkward_validation__` refuses by raising, with any class.
-            layout = rebuilt_at(layout, route, lambda one: one.with_parameter("__record__", None))
-    return layout
-
-
-#: One field of an index, or several.
+#: An item of an index that names fields, as in `ds["x"]` or `ds[["x", "y"]]`.
 FieldKey = str | list[str]
 Behavior = Mapping[Any, Any]
 
-# The bookkeeping for a row, whatever the row holds.
+# The memory that a read spends on keeping track of each row, whatever the row holds.
 _ROW_BYTES = 32
 
 
@@ -76,22 +49,24 @@ _ROW_BYTES = 32
 class View:
     """What `array[rows][prefix][order]` would be, if `array` held all of a source.
 
-    Its methods count rows as that result would.
+    The methods take rows by their numbers in that result.
     """
 
     source: Source
     #: The paths of the columns that are read; None for all.
     kept: tuple[Path, ...] | None = None
+    #: The fields that were indexed by name: `("a", "b")` for `ds["a"]["b"]`.
     prefix: Path = ()
+    #: The fields in the order of a last list of names: `("y", "x")` for `ds[["y", "x"]]`.
     order: tuple[str, ...] | None = None
-    #: The stored position of each of its rows; None if it has the source's rows, in their order.
+    #: The stored position of each row, or None for all the source's rows in their order.
     rows: Ranges | None = None
     behavior: Behavior | None = None
-    #: Its rows were chosen with `rows=` or `where=`, even if that kept all of them.
+    #: Whether the rows were chosen with `rows=` or `where=`, even if that kept all of them.
     is_selection: bool = False
-    #: If `source` is computed from another view, row for row: that view.
+    #: The view that `source` is computed from, row for row, if there is such a view.
     origin: "View | None" = None
-    #: A filter will leave out some of its rows as they are read, a stretch at a time.
+    #: Whether a filter will leave out some of the rows while they are being read.
     is_filtered: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,17 +82,22 @@ class View:
 
     @cached_property
     def node(self) -> Node:
-        """The stored form, less the columns left out."""
+        """The source's form, without the columns that the view leaves out."""
         node = self.source.node
         return node if self.kept is None else keep(node, self.kept)
 
     @cached_property
     def _narrowed_records(self) -> list[tuple[Route, Layout]]:
-        return [] if self.kept is None else narrowed(self.node)
+        """The named records that have lost fields, each as its route and a layout of no rows."""
+        return [
+            (route, assembly.build(assembly.empty(node)))
+            for node, _, route in (() if self.kept is None else walk_paths(self.node))
+            if "__record__" in node.parameters and isinstance(node, Record) and node.partial
+        ]
 
     @property
     def top(self) -> Sequence[Node]:
-        """The nodes at `prefix`; several if it runs through a union."""
+        """The nodes at `prefix`. There are several if the prefix runs through a union."""
         return at(self.node, self.prefix)
 
     @property
@@ -133,7 +113,7 @@ class View:
 
     @cached_property
     def leaves_out_rows(self) -> bool:
-        """Whether some stored rows are not among its own: not selected, deleted or replaced."""
+        """Whether the view lacks some stored rows, which are not selected, deleted or replaced."""
         if self.is_filtered or (self.origin is not None and self.origin.leaves_out_rows):
             return True
         stored = self.source.stored_length
@@ -141,14 +121,14 @@ class View:
 
     @cached_property
     def drops_categories(self) -> bool:
-        """Whether its reads and copies have only the unordered categories that their rows use.
+        """Whether reads and copies keep only the unordered categories that their rows use.
 
-        Any other category may be the value of a row that it leaves out.
+        Any other category may be the value of a row that the view leaves out.
         """
         return self.leaves_out_rows and has_unordered_categories(self.node)
 
     def attrs(self) -> dict[str, Any]:
-        """The source's, less what they say of the values that this view leaves out."""
+        """Return the source's attrs, without what they say of values that the view leaves out."""
         attrs = self.source.attrs()
         if not attrs or column_attrs.NARROWED_KEYS.isdisjoint(attrs):
             return attrs
@@ -171,7 +151,7 @@ class View:
     # Choosing fields.
 
     def keeping(self, paths: Sequence[Path]) -> "View":
-        """With only some columns, given by their paths in this view."""
+        """Return a view of only some columns, given by their paths in this view."""
         wanted = [(*self.prefix, *path) for path in paths or [(NO_FIELD,)]]
         if self.kept is not None:
             wanted = intersect(wanted, self.kept) or wanted
@@ -183,7 +163,10 @@ class View:
         return self.keeping(resolve(self.top, columns, self.name))
 
     def paths_for(self, keys: Sequence[FieldKey]) -> tuple[list[Path], bool]:
-        """The columns that field names in an index need, and whether a View can stand for them."""
+        """Return the columns that an index's field names need, and whether the index is simple.
+
+        A simple index can be expressed with `prefix` and `order`.
+        """
         paths: list[Path] = [()]
         below = Fields(self.top)
         for key in keys:
@@ -201,7 +184,7 @@ class View:
         return paths, all(isinstance(key, str) for key in keys[:-1])
 
     def narrowed(self, keys: Sequence[FieldKey]) -> "View":
-        """The view for an index of field names alone."""
+        """Return the view for an index that has only field names."""
         paths, simple = self.paths_for(keys)
         view = self.keeping(paths)
         if not simple:
@@ -216,13 +199,13 @@ class View:
     # Choosing rows.
 
     def located(self, rows: Ranges) -> Ranges:
-        """The stored positions of some of its rows."""
+        """Return the stored positions of some of the view's rows."""
         own = self.source.rows if self.rows is None else self.rows
         return own.fresh() if (found := own.pick(rows)) is own else found
 
     @property
     def in_dataset(self) -> "View":
-        """The same rows, with all the columns of the dataset that they come from."""
+        """A view of the same rows, with all the columns of the dataset that they come from."""
         if self.origin is None:
             return View(self.source, rows=self.rows)
         return self.origin.in_dataset.with_rows(self.located(self.all))
@@ -233,20 +216,20 @@ class View:
         return self.at_stored(self.located(rows))
 
     def selecting(self, rows: Ranges) -> "View":
-        """As `with_rows`, for rows that a user has chosen."""
+        """Return a view of rows that the user has chosen, which is marked as a selection."""
         view = replace(self.with_rows(rows), is_selection=True)
         vars(view)["node"] = self.node
         return view
 
     def at_stored(self, positions: Ranges) -> "View":
-        """With the rows at some stored positions."""
+        """Return a view of the same columns, with the rows at some stored positions."""
         view = replace(self, rows=positions.fresh())
         # As the fields are the same, a wide form need not be pruned again.
         vars(view)["node"] = self.node
         return view
 
     def weights(self, rows: Ranges, node: Node | None = None) -> list[Weight]:
-        """Some rows as stretches, with about the memory that each takes in its form or another."""
+        """Estimate the memory of some rows, part by part, in the view's form or in `node`."""
         stored = self.located(rows)
         size = partial(nbytes, self.node if node is None else node, categories=False)
         found = self.source.weights(stored.cover(), size)
@@ -256,11 +239,11 @@ class View:
         return [Weight(rows.count, rows.count * average)]
 
     def nbytes(self, rows: Ranges) -> float:
-        """About how much memory it takes to read some rows."""
+        """Estimate the memory that a read of some rows takes."""
         return sum(one.nbytes + one.rows * _ROW_BYTES for one in self.weights(rows))
 
     def cuts(self, rows: Ranges, size: float, node: Node | None = None) -> list[int]:
-        """Where to cut some rows into stretches of about `size` bytes; both ends too."""
+        """Return where to cut `rows` into stretches of about `size` bytes, both ends included."""
         counts, sizes = np.cumsum(np.array([(0, 0.0), *self.weights(rows, node)]), axis=0).T
         sizes = sizes + counts * _ROW_BYTES
         inner = np.interp(np.arange(size, sizes[-1], size), sizes, counts).astype(np.int64)
@@ -269,7 +252,10 @@ class View:
     # Reading.
 
     def piece(self, rows: Ranges, fetch: assembly.Fetch, node: Node | None = None) -> Piece:
-        """Some rows, in a tree in memory that has each of them once, in their stored order."""
+        """Read some rows into a tree that has each row once, in stored order.
+
+        The piece's `rows` pick the rows from that tree in the order that was asked for.
+        """
         node, source, stored = self.node if node is None else node, self.source, self.located(rows)
         check_primitives(node, self.name)
         cover = stored.cover()
@@ -283,7 +269,7 @@ class View:
         return Piece(assembly.run(reading, fetch), stored.within(cover))
 
     def tree(self, rows: Ranges, progress: Progress = SILENT) -> Tree:
-        """Some rows, in memory."""
+        """Read some rows into a tree in memory, in the order that is asked for."""
         piece = self.piece(rows, self.source.fetcher(progress))
         # Another tool's buffers may be shared or read-only, so they are not reordered in place.
         return in_order(piece) if self.source.part_count is None else reordered(piece)
@@ -291,7 +277,7 @@ class View:
     def unread(
         self, rows: Ranges, fetch: assembly.Fetch | None = None
     ) -> tuple[list[Piece], assembly.Fetch]:
-        """The pieces that make some rows, and what reads their buffers."""
+        """Return the pieces that make some rows, still unread, and the function that reads them."""
         check_primitives(self.node, self.name)
         stored = self.located(rows)
         cover = stored.cover()
@@ -302,18 +288,19 @@ class View:
         return [Piece(ordered, stored.within(cover))], assembly.from_memory
 
     def virtual(self, rows: Ranges, fetch: assembly.Fetch | None = None) -> Layout:
+        """Return a layout of some rows whose buffers are read when they are first used."""
         pieces, fetch = self.unread(rows, fetch)
         tree = PendingTree(self.node, lambda: pieces, fetch, self.drops_categories)
         return build_virtual(tree, rows.count)
 
     def layout(self, tree: Tree) -> Layout:
-        """The layout for some of its rows, without the categories of rows that it leaves out."""
+        """Build the layout of rows that were read, without the categories of left-out rows."""
         return assembly.build(only_used_categories(tree) if self.drops_categories else tree)
 
     def exported(self, tree: Tree) -> ak.Array:
-        """Some of its rows, for another format. The array holds no value that a reader cannot see.
+        """Return rows that were read as an array for another format, without hidden values.
 
-        Stores may hold such values, if release 1.1 wrote them or `pack` was false.
+        A store may hold values that no read shows, such as those under a mask with `pack=False`.
         """
         return self.wrap(self.layout(cleared(tree)))
 
@@ -323,11 +310,13 @@ class View:
         behavior: Behavior | None = None,
         attrs: Mapping[str, Any] | None = None,
     ) -> ak.Array:
-        """The ak.Array for a layout of `node`. What is given is added to the view's own."""
+        """Make the ak.Array for a layout of `node`, adding `behavior` and `attrs` to the view's."""
         attrs = self.attrs() | dict(attrs or {})
         if self.behavior is not None:
             behavior = {**self.behavior, **behavior} if behavior else self.behavior
-        layout = accepted(layout, self._narrowed_records, behavior)
+        for route, sample in self._narrowed_records:
+            if _is_refused(sample, behavior):
+                layout = rebuilt_at(layout, route, lambda a: a.with_parameter("__record__", None))
         array = ak.Array(layout, behavior=behavior, attrs=attrs or None)
         for name in self.prefix:
             array = array[name]
@@ -341,8 +330,18 @@ class View:
         return self.wrap(assembly.build(self.tree(rows, progress)))
 
 
+def _is_refused(records: Layout, behavior: Behavior | None) -> bool:
+    """Whether a behavior refuses named records, as vector does a "Momentum4D" with only `pt`."""
+    try:
+        ak.Array(records, behavior=behavior)
+    except Exception:
+        # A behavior's `__awkward_validation__` refuses by raising, with any class.
+        return True
+    return False
+
+
 def in_order(piece: Piece) -> Tree:
-    """The rows that `View.piece` gave, as a tree of their own."""
+    """Return the rows of a piece from `View.piece` as a tree, in the order that was asked for."""
     tree, rows, _ = piece
     return tree if rows.count == tree.length and rows.span else assembly.take(tree, rows)
 
