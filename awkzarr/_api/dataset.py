@@ -19,10 +19,9 @@ from awkzarr._core.layout.columns import Columns, fields_of
 from awkzarr._core.maintain.verify import VerifyReport, verify
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, Ints
-from awkzarr._core.read import indexing, rows, selecting
+from awkzarr._core.read import indexing, selecting
 from awkzarr._core.read.batches import Seed, batches, trees
-from awkzarr._core.read.rows import RowSelection
-from awkzarr._core.read.selecting import Where
+from awkzarr._core.read.selecting import RowSelection, Where
 from awkzarr._core.read.view import View
 from awkzarr._display import plot_images, plots, tree_view
 from awkzarr._display.axes import Column
@@ -131,7 +130,7 @@ class Dataset:
         >>> ds.select(where="n > 0").row_numbers.tolist()
         [0, 2]
         """
-        return rows.row_numbers(self._view).indices.copy()
+        return selecting.row_numbers(self._view).indices.copy()
 
     def __getitem__(self, key: Any) -> Any:
         found = indexing.index(self._view, key, plain_index)

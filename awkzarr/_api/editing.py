@@ -20,8 +20,7 @@ from awkzarr._core.layout.columns import Columns
 from awkzarr._core.layout.node import Path
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Ranges
-from awkzarr._core.read.rows import RowSelection, chosen
-from awkzarr._core.read.selecting import Filter, Where, checked_batch_size
+from awkzarr._core.read.selecting import Filter, RowSelection, Where, checked_batch_size, chosen
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import StoreLike
 from awkzarr._core.write.options import ChunkBytes, Compression, Encodings, WriteOptions

@@ -17,8 +17,7 @@ from awkzarr._core.errors import (
 from awkzarr._core.layout.columns import Columns
 from awkzarr._core.log.state import load
 from awkzarr._core.log.timeline import VersionName, state_at
-from awkzarr._core.read.rows import RowSelection
-from awkzarr._core.read.selecting import Where
+from awkzarr._core.read.selecting import RowSelection, Where
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.source import Computed, Concatenation, Source
 from awkzarr._core.read.view import Behavior, View

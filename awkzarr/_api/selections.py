@@ -15,7 +15,7 @@ from awkzarr._core.layout.columns import fields_of
 from awkzarr._core.layout.forms import from_form
 from awkzarr._core.layout.node import Kind
 from awkzarr._core.ranges import Ranges
-from awkzarr._core.read.rows import flat, rows_in
+from awkzarr._core.read.selecting import flat, rows_in
 from awkzarr._core.read.view import View
 
 

@@ -20,7 +20,7 @@ from awkzarr._core.layout.node import DType
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array
 from awkzarr._core.read.batches import trees
-from awkzarr._core.read.rows import is_integer
+from awkzarr._core.read.selecting import is_integer
 from awkzarr._core.read.view import View
 from awkzarr._display import axes, wording
 from awkzarr._display.axes import (

@@ -12,7 +12,7 @@ from awkzarr._core.errors import quoted
 from awkzarr._core.layout.node import Layout, in_memory
 from awkzarr._core.ranges import Array, offsets_from
 from awkzarr._core.read import indexing
-from awkzarr._core.read.rows import is_integer
+from awkzarr._core.read.selecting import is_integer
 from awkzarr._core.read.view import View
 from awkzarr._display import axes, wording
 from awkzarr._display.axes import Column, Limits, Scale, Variable

@@ -19,7 +19,7 @@ from awkzarr._core.layout.records import is_ndarray
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, Ints, offsets_from
-from awkzarr._core.read.rows import is_integer
+from awkzarr._core.read.selecting import is_integer
 from awkzarr._core.read.view import View
 from awkzarr._display import axes, histograms
 from awkzarr._display.axes import Column, Limits, Scale, Variable

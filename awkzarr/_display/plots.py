@@ -15,7 +15,7 @@ import numpy as np
 from awkzarr._core.errors import AwkzarrError, printable, require
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, Ranges, offsets_from
-from awkzarr._core.read.rows import RowSelection, chosen
+from awkzarr._core.read.selecting import RowSelection, chosen
 from awkzarr._core.read.view import View
 from awkzarr._display import axes, histograms, markup, tree_view, wording
 from awkzarr._display.axes import CALENDAR, LABEL_WIDTH, Column, Scale, Variable

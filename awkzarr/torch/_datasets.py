@@ -13,7 +13,7 @@ import torch.utils.data
 from awkzarr._api.dataset import Dataset
 from awkzarr._core.layout.columns import Columns
 from awkzarr._core.read.batches import Mixing, Share, batches_of, mixing_for
-from awkzarr._core.read.rows import select
+from awkzarr._core.read.selecting import select
 from awkzarr._core.read.view import View
 from awkzarr._core.threads import cached_property
 from awkzarr.torch._collating import FILL_VALUES, only_row

@@ -19,7 +19,7 @@ from awkzarr._core.layout.forms import check_primitives
 from awkzarr._core.layout.node import Node, Piece, Plan, Tree
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Ints, Ranges
-from awkzarr._core.read.rows import Plain, already_plain, is_integer, positions, select
+from awkzarr._core.read.selecting import Plain, already_plain, is_integer, positions, select
 from awkzarr._core.read.source import Computed
 from awkzarr._core.read.view import FieldKey, View, in_order
 
