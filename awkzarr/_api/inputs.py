@@ -13,7 +13,7 @@ from awkzarr._api.cells import CellArray
 from awkzarr._api.dataset import Dataset
 from awkzarr._core.format.column_attrs import UnnamedIndex
 from awkzarr._core.format.json_values import EncodedAttrs
-from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
+from awkzarr._core.format.manifest import NO_SETTINGS, StoredSettings
 from awkzarr._core.layout.fill_values import resolve_fill_values
 from awkzarr._core.read import batches
 from awkzarr._core.read.snapshot import Snapshot

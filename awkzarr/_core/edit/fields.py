@@ -17,8 +17,7 @@ from awkzarr._core.errors import AwkzarrError, ConflictError, column_name, print
 from awkzarr._core.format import column_attrs
 from awkzarr._core.format.commit import Replacement
 from awkzarr._core.format.json_values import EncodedAttrs
-from awkzarr._core.format.manifest import FillValues, Manifest
-from awkzarr._core.format.settings import StoredSettings
+from awkzarr._core.format.manifest import FillValues, Manifest, StoredSettings
 from awkzarr._core.layout import assembly, columns, grids
 from awkzarr._core.layout.common_form import common_form, fitted
 from awkzarr._core.layout.fields import (

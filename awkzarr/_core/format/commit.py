@@ -20,10 +20,10 @@ from awkzarr._core.format.manifest import (
     PartEntry,
     PartMapping,
     Revised,
+    StoredSettings,
     Tags,
     merged_mappings,
 )
-from awkzarr._core.format.settings import StoredSettings
 
 #: The aspects of a dataset for which `Manifest.revised` notes the last change.
 ASPECTS = ("append", "attrs", "edits", "fill_values", "parts", "tags")

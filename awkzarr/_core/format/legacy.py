@@ -18,9 +18,8 @@ from awkzarr._core.errors import CorruptDataError
 from awkzarr._core.format import column_attrs, documents
 from awkzarr._core.format.commit import Commit
 from awkzarr._core.format.json_values import EncodedForm
-from awkzarr._core.format.manifest import Manifest
+from awkzarr._core.format.manifest import NO_SETTINGS, Manifest, StoredSettings
 from awkzarr._core.format.part import ArrayEntry, PartDocument, SealedPart, is_long_double
-from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
 from awkzarr._core.layout import assembly, logical
 from awkzarr._core.layout.categories import is_ordered, members_of, numbered, with_members
 from awkzarr._core.layout.indexed import ABSENT
@@ -72,6 +71,8 @@ def part_document(sealed: SealedPart, size: int) -> PartDocument:
 
 
 class _OldCommit(Commit, frozen=True, kw_only=True):
+    """A commit of format 1, which upgrades the manifest that it makes."""
+
     def apply(self, state: Manifest | None) -> Manifest:
         # A form and the attrs that complete it may come in different commits.
         is_new_form = any(one is not None for one in (self.contents, self.form, self.attrs))
@@ -79,6 +80,8 @@ class _OldCommit(Commit, frozen=True, kw_only=True):
 
 
 class _OldPartDocument(PartDocument):
+    """A part document of format 1, whose mapping the manifest may leave to be inferred."""
+
     def has_form(self, form: EncodedForm) -> bool:
         return super().has_form(_as_stored(form))
 
@@ -87,7 +90,8 @@ class _OldPartDocument(PartDocument):
         return _without_view_state(EncodedForm(documents.parse_text(self.form_text, object)))
 
     def unlisted_mapping(self, dataset: EncodedForm, node: Node) -> FormMapping | None:
-        return _infer(dataset.node, node) if b'"UnionArray"' in dataset.text else PLAIN
+        has_union = b'"class":"UnionArray"' in dataset.text
+        return _infer(dataset.node, node) if has_union else PLAIN
 
 
 class _UpgradedForm(EncodedForm):

@@ -13,6 +13,7 @@ from awkzarr._core import threads
 from awkzarr._core.errors import FormatVersionError, Malformed, column_name, printable
 from awkzarr._core.format import json_values
 from awkzarr._core.format.documents import load_json
+from awkzarr._core.format.manifest import StoredEncoding
 from awkzarr._core.format.part import (
     CONSTANT,
     LONG_DOUBLE_BITS,
@@ -24,7 +25,6 @@ from awkzarr._core.format.part import (
     stored_type,
     zarr_fill_value,
 )
-from awkzarr._core.format.settings import StoredEncoding
 from awkzarr._core.layout.node import Path
 from awkzarr._core.parts import codecs, zarr_codecs
 from awkzarr._core.progress import Progress

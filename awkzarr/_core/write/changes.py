@@ -17,8 +17,8 @@ from awkzarr._core.format.manifest import (
     FillValues,
     Manifest,
     PartMapping,
+    StoredSettings,
 )
-from awkzarr._core.format.settings import StoredSettings
 from awkzarr._core.layout.mapping import fits
 from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Tree
 from awkzarr._core.log import timeline

@@ -17,8 +17,7 @@ from functools import cache
 from itertools import chain, islice
 
 from awkzarr._core.errors import AwkzarrError
-from awkzarr._core.format.manifest import Manifest
-from awkzarr._core.format.settings import StoredSettings
+from awkzarr._core.format.manifest import Manifest, StoredSettings
 from awkzarr._core.progress import Progress
 from awkzarr._core.write.rows import NO_HEADER, Batch, Header, RowWrite, Stream
 

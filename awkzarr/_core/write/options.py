@@ -8,9 +8,8 @@ from typing import Any, Self
 from msgspec import structs
 
 from awkzarr._core.errors import positive
-from awkzarr._core.format.manifest import Contents
+from awkzarr._core.format.manifest import NO_SETTINGS, Contents, StoredEncoding, StoredSettings
 from awkzarr._core.format.part import MAX_CHUNK_BYTES
-from awkzarr._core.format.settings import NO_SETTINGS, StoredEncoding, StoredSettings
 from awkzarr._core.layout import columns
 from awkzarr._core.layout.node import Node, Path
 from awkzarr._core.layout.traversal import walk_paths

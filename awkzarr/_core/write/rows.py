@@ -11,15 +11,16 @@ from awkzarr._core.format.column_attrs import UnnamedIndex, unnamed_index_of
 from awkzarr._core.format.commit import Commit
 from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
 from awkzarr._core.format.manifest import (
+    NO_SETTINGS,
     Contents,
     FillValues,
     Manifest,
     PartEntry,
     PartMapping,
+    StoredSettings,
     encode_fill_values,
     updated_fill_values,
 )
-from awkzarr._core.format.settings import NO_SETTINGS, StoredSettings
 from awkzarr._core.layout import assembly, categories, columns, forms
 from awkzarr._core.layout.fill_values import resolve_fill_values
 from awkzarr._core.layout.hidden_values import cleared
