@@ -69,8 +69,7 @@ def counted_from(origin: Any, values: Array) -> Array:
         return values.astype(float, copy=False)
     if values.dtype.kind not in "iu" or not isinstance(origin, int):
         return np.asarray(values.astype(float) - float(origin))
-    # Subtract the upper and lower 32 bits apart: each half is exact as a float, and cannot
-    # overflow.
+    # Subtract the upper and lower 32 bits apart: each is exact as a float, and cannot overflow.
     upper, lower = np.divmod(values.astype(f"{values.dtype.kind}8"), 2**32)
     upper, lower = upper.astype(float) - (origin >> 32), lower.astype(float) - origin % 2**32
     return np.asarray(upper * 2**32 + lower)
@@ -222,8 +221,7 @@ class Variable:
         name, columns = name or self.name or "value", (self.summary, *alternatives(self.summary))
         inside = [one for column in columns for one in column.fields if one.path[-1] == "data"]
         units = units or next((one.units for one in (*columns, *inside) if one.units), None)
-        # Without units, name the zone of times, or the type of values drawn as codes, such as
-        # periods.
+        # Without units, name the zone of times, or a type that is drawn as codes, like periods.
         coded = (str(one) for one in self.logical if one.is_coded)
         zone = wording.zone_among(self.logical)
         units = units or (zone[0] if zone else next(coded, None))

@@ -129,8 +129,7 @@ class Binning(NamedTuple):
         low, high = (end - origin for end in limits or (0, 1))
         edges = _even_edges((low, high), self.number, whole=whole)
         if self.limits and self.number is None and whole:
-            # The user's range may end inside the last bin, so narrow that bin to the integers it
-            # counts.
+            # The user's range may end inside the last bin. Narrow that bin to the end of the range.
             edges[-1] = max(math.floor(high) + 0.5, edges[-2] + 1)
         return Binned(origin, edges, limits)
 

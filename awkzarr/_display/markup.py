@@ -14,8 +14,7 @@ from awkzarr._core.errors import printable, text_width
 CLASSES = "akz mathjax_ignore tex2jax_ignore"
 #: A name of up to this many characters never wraps.
 SHORT_NAME = 16
-# A name may wrap after a separator or before a capitalised word: "Jet_|raw|Factor". "GeV" stays
-# whole.
+# A name wraps after a separator or before a capitalised word: "Jet_|raw|Factor", not "Ge|V".
 _BETWEEN_WORDS = re.compile(r"(?<=[_./])(?=[^_./])|(?<=[a-z0-9])(?=[A-Z][A-Za-z]{2})")
 
 GAP = "  "

@@ -204,8 +204,7 @@ class Pairs:
         """Return the ranges of x and y in all blocks, and set each origin to suit its range."""
         found = self._limits_in(blocks())
         if any(origins := self._origins_for(found)):
-            # Far from zero, floats are too coarse for an exact range. Measure again from the
-            # origins.
+            # Far from zero, floats give too coarse a range. Measure it again from the origins.
             self.count_from(origins)
             found = self._limits_in(blocks())
         self.count_from(self._origins_for(found))

@@ -433,8 +433,7 @@ def full_overview(view: View) -> Overview:
     root, note = _root(view, totals), None
     if outdated := outdated_rows(view):
         if root.shapes is not None:
-            # A grid starts with None in every cell, and cells that were set since would count as
-            # missing.
+            # A grid's cells start as None, and would count as missing even after being set.
             root = replace(root, missing=None)
         note = (
             f"The figures below still count {outdated:,} deleted or replaced "

@@ -325,8 +325,7 @@ def as_html(overview: Overview) -> str:
         for name in tree.headings
     )
     tracks = " ".join(tree.headings.values())
-    # The plain text shows where style sheets are stripped, as on GitHub or in an untrusted
-    # notebook.
+    # The plain text shows where style sheets are stripped: on GitHub, or in an untrusted notebook.
     plain = html.escape(as_text(overview, _PLAIN_LINES))
     # In a narrow window, long names take more of the width.
     longest = max((len(one.label) for one in tree.top), default=0)

@@ -166,14 +166,12 @@ def _chart(found: Histogram | Frequencies) -> dict[str, Any]:
         return {"label": found.label, "left_out": found.left_out, "bars": bars, "named": True}
     spans, counts, limits = _spans(found), found.counts.tolist(), found.bins.limits
     if len(spans) > 1 and limits and limits[0] == limits[1]:
-        # The bins around a single value were widened for plots, and would name values that do not
-        # occur.
+        # The bins around a single value are widened, and would name values that do not occur.
         spans, counts = [limits], [sum(counts)]
     kinds = found.variable.logical if found.variable else ()
     texts = (wording.span(low, high, kinds) for low, high in spans)
     return {
-        # The bars name the values themselves, so the label must not mention an origin, as a plot's
-        # may.
+        # The bars name the values themselves, so the label mentions no origin, unlike a plot's.
         "label": found.variable.label() if found.variable else found.scale.label,
         "left_out": found.left_out,
         "bars": list(zip(texts, counts, strict=True)),
@@ -324,8 +322,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
                     "numbers": page.numbers.indices.tolist(),
                 }
             except (AwkzarrError, OSError) as error:
-                # Show the error in the widget. If raised here, it would go to a log that nobody has
-                # open.
+                # Show the error in the widget: if raised, it would go to a log that nobody reads.
                 self._page = None
                 self._shown = shown | {"rows": [], "numbers": [], "error": self._problem(error)}
             self._report()
