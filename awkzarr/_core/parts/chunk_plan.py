@@ -151,8 +151,10 @@ def _needed_chunks(loads: list[Load], chunk: int) -> tuple[list[int], list[list[
     stretches = []
     for load, own in zip(loads, shifts, strict=True):
         rows, at = load.rows, load.buffer.start
-        for start, stop in (rows.span,) if rows.span else _stretches(rows, chunk).bounds:
-            stretches.append((at + start, at + stop, own))
+        if rows.span:
+            stretches.append((at + rows.span[0], at + rows.span[1], own))
+        else:
+            stretches += [(at + a, at + b, own) for a, b in _stretches(rows, chunk).bounds]
     stretches.sort(key=itemgetter(0))
     chunks, end, shift = list[int](), 0, 0
     for start, stop, own in stretches:
