@@ -18,6 +18,7 @@ from typing import Any, TextIO, TypeVar
 import awkward as ak
 import numpy as np
 
+from awkzarr._core.format.json_values import is_unicode
 from awkzarr._adapters import geoparquet
 from awkzarr._adapters.python_scalars import Unstorable, integer_dtype, rounded_integer, strings
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile, InputSpec, named
@@ -119,7 +120,7 @@ class JsonInput(InputFile):
                 yield from scanner.items()
                 continue
             value, start, _ = scanner.value()
-            if not _is_unicode(json.dumps([key, value], ensure_ascii=False)):
+            if not is_unicode(json.dumps([key, value], ensure_ascii=False)):
                 raise JsonError(f"the text {_NOT_UNICODE}", start)
             # Awkward drops attrs that start with "@", and reads "__named_axis__" as its own.
             special = key.startswith("@") or key == "__named_axis__"
@@ -260,7 +261,7 @@ class _TypeSurvey:
                 columns[key].append(value)
         for key, column in columns.items():
             if key not in self._fields:
-                if not _is_unicode(key):
+                if not is_unicode(key):
                     raise JsonError(f"a key at {column_name(self._path)} {_NOT_UNICODE}")
                 if len(self._fields) == _MAX_KEYS:
                     raise JsonError(
@@ -351,12 +352,3 @@ class _TypeSurvey:
                 "Put them in quotes, or leave the column out"
             )
         return ak.contents.NumpyArray(np.fromiter(values, dtype, len(values)))
-
-
-def _is_unicode(text: str) -> bool:
-    """Whether a text has no lone surrogate, which is also what an undecodable byte becomes."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
