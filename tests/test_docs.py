@@ -67,3 +67,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_files_that_contributing_names_exist():
+    page = (ROOT / "docs" / "contributing.md").read_text()
+    names = re.findall(r"`([\w.]+/[\w./]*)`", page)
+    folders = ROOT, ROOT / "awkzarr", ROOT / "awkzarr" / "_core"
+    missing = {name for name in names if not any((one / name).exists() for one in folders)}
+    assert len(names) > 50
+    # Those are in the folder of real files.
+    assert missing == {"root/", "parquet/", "json/", "zarr2/"}

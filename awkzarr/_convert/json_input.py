@@ -18,12 +18,12 @@ from typing import Any, TextIO, TypeVar
 import awkward as ak
 import numpy as np
 
-from awkzarr._core.format.json_values import is_unicode
 from awkzarr._adapters import geoparquet
 from awkzarr._adapters.python_scalars import Unstorable, integer_dtype, rounded_integer, strings
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile, InputSpec, named
 from awkzarr._convert.json_text import JsonError, Parsed, Scanner, open_text, strict_decoder
 from awkzarr._core.errors import column_name
+from awkzarr._core.format.json_values import is_unicode
 from awkzarr._core.layout import builders, forms
 from awkzarr._core.layout.builders import lengths
 from awkzarr._core.layout.logical import Geometry
