@@ -54,7 +54,7 @@ class _Attrs(msgspec.Struct):
 def is_awkward(found: Metadata) -> bool:
     """Whether a group is anndata's "awkward-array", or has its attributes "form" and "length"."""
     attrs, form = found.attrs, found.attrs.get("form")
-    # "form" and "length" are common words, but only awkward's forms name a class.
+    # Other groups may have a "form" and a "length" too, so look for the key "class" in the form.
     is_plain = "length" in attrs and isinstance(form, str | dict) and "class" in form
     return not found.is_array and (attrs.get("encoding-type") == "awkward-array" or is_plain)
 
@@ -100,7 +100,8 @@ def _parse_form(store: Store, stored: str | dict[str, Any]) -> tuple[Form, Node]
     except (ValueError, RecursionError) as error:
         raise Malformed(f"its form is impossible ({error})") from error
     except (TypeError, AssertionError) as error:
-        # Awkward raises these both for a wrong form and for its own bugs, so they prove no damage.
+        # Awkward raises these errors for a wrong form and for its own bugs alike, so they are not
+        # reported as damage.
         raise AwkzarrError(
             f"{store.name}: awkward {ak.__version__} cannot read the form of this array "
             f"({type(error).__name__}: {printable(str(error)):.200})."

@@ -302,7 +302,7 @@ def _buffer(array: "pyarrow.Array", number: int, dtype: Any, start: int, count: 
 
 
 def _numbers(array: "pyarrow.Array") -> Array:
-    """Return an array's integers, floats or counts of time, with any values under its nulls."""
+    """Return an array's integers, floats or counts of time. Values at nulls are arbitrary."""
     types, kind = arrow().types, array.type
     letter = "f" if types.is_floating(kind) else "u" if types.is_unsigned_integer(kind) else "i"
     return _buffer(array, 1, f"{letter}{kind.bit_width // 8}", array.offset, len(array))
@@ -375,7 +375,8 @@ def _times(
     types, kind = arrow().types, array.type
     parameters = parameters_for(kind)
     unit = "D" if types.is_date32(kind) else "ms" if types.is_date64(kind) else kind.unit
-    # An export writes NaT as null, and so declares times nullable unless they have this mark.
+    # Keep "not nullable" as a parameter. Without it, an export would declare the times nullable,
+    # since it writes NaT as null.
     if is_required:
         parameters = never_null(parameters)
     dtype = f"{'m' if types.is_duration(kind) else 'M'}8[{unit}]"
@@ -443,7 +444,8 @@ def _categorical(
     parameters = parameters | {"__array__": "categorical"} | parameters_for(kind)
     if hidden is not None and hidden.any():
         # Under a parent's null, an index may be out of range, and is replaced below. If there is no
-        # category to point at, one is made up, but never for an order, which would then list it.
+        # category to point at, make one up, unless the categories are ordered: their logical type
+        # would then list the made-up category.
         if not (nullable or content.length or kind.ordered or content.is_unknown):
             content = content.form.length_one_array()
         # A valid index stays, so that the write can find the categories that only hidden rows use.

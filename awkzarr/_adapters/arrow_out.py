@@ -82,7 +82,7 @@ def to_batch(array: ak.Array, lone_name: str, *, portable: bool) -> "pyarrow.Rec
 
 
 def is_table(record: Content) -> bool:
-    """Whether rows are records of columns. A record with field metadata was itself one column."""
+    """Whether each field becomes a column. Records with Arrow field metadata stay one struct."""
     return bool(record.is_record and METADATA not in record.parameters)
 
 

@@ -2,7 +2,7 @@
 
 Only a logical type that Arrow has a type for needs a line in the table. An extension type is stored
 just as Arrow spells it in a field's metadata, and any other logical type travels in that metadata
-as JSON.
+as JSON. A *note* is what a library such as pandas or Polars writes for itself in Arrow's metadata.
 """
 
 import json
@@ -64,7 +64,7 @@ class _Counterpart(NamedTuple):
     #: Gives the logical type for Arrow's type, or None if the values are plain.
     from_arrow: Callable[[Any], LogicalType | None]
     #: Gives Arrow's type from the logical type and the Arrow type that the values are stored as. It
-    #: gives None if they do not go together, as when parameters have outlived their values.
+    #: gives None if the two do not fit, as with a zone parameter left on values that are not times.
     to_arrow: Callable[[Any, Any], Any]
 
 
@@ -139,7 +139,7 @@ def parameters_for(kind: "pyarrow.DataType") -> dict[str, Any]:
 
 
 def arrow_type(stored: "pyarrow.DataType", parameters: Parameters) -> "pyarrow.DataType":
-    """Return Arrow's type for values with some parameters, which without them would be `stored`."""
+    """Return Arrow's type for values with `parameters`. `stored` is their plain Arrow type."""
     for kind in logical.all_of(parameters):
         line = _COUNTERPARTS.get(type(kind))
         if line and (found := line.to_arrow(kind, stored)) is not None:
@@ -321,7 +321,7 @@ def for_schema(attrs: Mapping[str, Any], parameters: Mapping[str, Any]) -> Metad
 
 
 def users_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the attrs without those that only keep choices from other libraries' notes."""
+    """Return the attrs without pandas' and GeoParquet's metadata, or attrs derived from it."""
     return {
         key: value
         for key, value in column_attrs.digested(attrs).items()

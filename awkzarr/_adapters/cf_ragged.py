@@ -69,7 +69,7 @@ def find_links(dataset: "xarray.Dataset", sizes: Collection[Hashable]) -> dict[H
                     f"{quoted(str(name))} has the attribute {SAMPLE_DIMENSION}, but is not the "
                     f"one flat variable that counts the samples along {quoted(str(dimension))}"
                 )
-            # If all variables along a dimension were dropped, its counts are a plain column.
+            # If no variable runs along the counted dimension, the counts are a plain column.
             if dimension in dataset.sizes:
                 found[dimension] = Link(variable.dims[0], name)
     for name, variable in dataset.variables.items():
@@ -177,7 +177,7 @@ class Ragged:
     def _lists_from(self, dimension: Hashable, values: Array) -> _Lists:
         """Return the samples of each parent, from the values of the dimension's link variable."""
         parent, name, is_index = self.links[dimension]
-        # CF marks room for later data by missing counts and indexes, which xarray makes NaN.
+        # In CF, a missing count or index (NaN in xarray) marks space reserved for later data.
         is_missing = np.ma.getmaskarray(values)
         if values.dtype.kind == "f":
             is_missing = is_missing | np.isnan(np.asarray(values))

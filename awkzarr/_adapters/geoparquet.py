@@ -1,4 +1,4 @@
-"""Geometries in GeoParquet's note in a table's metadata, and as Parquet's own geometry types.
+"""Geometries in GeoParquet's note (a table's "geo" metadata), and as Parquet's geometry types.
 
 The note is made from the types of the columns alone. So it has no `bbox`, `covering`, `orientation`
 or `geometry_types`, which are all claims about the values.
@@ -152,7 +152,7 @@ def with_parquet_types(table: "pyarrow.Table") -> "pyarrow.Table":
     for i, field in enumerate(table.schema):
         found = arrow_types.decoded(field.metadata)
         kind = Geometry.of(arrow_types.field_parameters(field))
-        # For a CRS that is unknown, pyarrow 23 would write longitude and latitude.
+        # Skip a column whose CRS is unknown: pyarrow 23 would declare it longitude and latitude.
         is_known = kind and kind.encoding == "wkb" and kind.crs and not kind.is_opaque
         if is_known and PARQUET_TYPE.items() <= found.items() and EXTENSION_NAME in found:
             del found[EXTENSION_NAME]

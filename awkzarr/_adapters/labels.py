@@ -35,7 +35,7 @@ class Target(NamedTuple):
     name: str
     #: The numbers of the rows, in the order wanted.
     rows: Ranges
-    #: The rows were given as a selection, whose own frame would number them from 0.
+    #: Whether the rows were given as a selection, whose own `to_pandas` numbers them from 0.
     is_selection: bool
     #: The length, the top-level columns and the attrs of the dataset that `rows` counts in.
     length: int
@@ -334,7 +334,7 @@ def _index(column: Any) -> Any:
 
 
 def _check_dimensions(columns: dict[Path, Any]) -> None:
-    """Refuse DataArrays if the first dimension of one, its rows, is an inner one of another."""
+    """Refuse a DataArray whose first dimension, the rows, is a later dimension of another."""
     dims = {
         path: one.dims
         for path, one in columns.items()

@@ -1,4 +1,4 @@
-"""What a NumPy dtype says and an Awkward type does not, to and from the `awkzarr.*` parameters.
+"""Keeps what Awkward's types lose of a NumPy dtype, such as byte order, in `awkzarr.*` parameters.
 
 Parameters outlive the data that they describe, as awkward carries them through arithmetic and field
 selection. So a parameter that is malformed, or no longer fits, is ignored and changes no value.

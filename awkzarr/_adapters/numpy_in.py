@@ -30,7 +30,7 @@ from awkzarr._core.ranges import Array, Ints
 
 
 class NotRectangularError(ValueError):
-    """No ndarray can stand for some nested lists, or no one dtype for some cells."""
+    """Nested lists do not make an ndarray, or several ndarrays have no dtype in common."""
 
 
 def is_tensor(value: object) -> bool:
@@ -149,7 +149,7 @@ def _scalars(flat: Array) -> Content:
 
 
 def _text(items: Sequence[str], parameters: Parameters) -> Content:
-    """Return the layout of NumPy's strings. Unlike Python's rows, they may keep lone surrogates."""
+    """Return the layout of NumPy's strings. They keep lone surrogates, unlike Python's."""
     encoded = [item.encode("utf-8", "surrogatepass") for item in items]
     return builders.strings(encoded, text=True, parameters=parameters)
 
@@ -263,7 +263,10 @@ def _exact_ndarray(cell: Any, dtype: DType | None, at: int) -> Array | None:
 
 
 def _lenient(dtype: DType) -> DType:
-    """Return a dtype like this one that cuts no Python value, so that a cast can check them."""
+    """Return `dtype` with objects for its booleans, integers and strings, which could truncate.
+
+    A later cast to `dtype` can then check that the values fit.
+    """
     if dtype.subdtype:
         return np.dtype((_lenient(dtype.base), dtype.shape))
     if dtype.names is not None:

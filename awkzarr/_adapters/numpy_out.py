@@ -32,7 +32,7 @@ from awkzarr._core.layout.node import DType, Path
 from awkzarr._core.layout.parameters import SCALAR, string_width
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 
-# Cells of equal length are cut out together if there are at least this many of each on average.
+# `_split` groups lists by length if the groups have at least this many lists on average.
 _MIN_GROUP = 32
 
 
@@ -86,7 +86,7 @@ def _split(flat: Array, counts: Ints) -> Array:
 
 
 class _Values(NamedTuple):
-    """The parts of a masked array. `fill` is None, or a 0-d array of the dtype of `data`."""
+    """A masked array, taken apart. `fill` is None, or a 0-d array of the dtype of `data`."""
 
     data: Array
     mask: Array | None = None

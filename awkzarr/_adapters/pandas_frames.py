@@ -496,14 +496,14 @@ def _to_pairs(layout: Content, kind: Map, path: Path) -> Any:
 class _Counterpart(NamedTuple):
     """One line of the table: how pandas holds the values of a logical type."""
 
-    #: Converts a layout without missing values. It gives None if the layout does not suit the
-    #: type, as when parameters have outlived their values.
+    #: Converts a layout without missing values. It gives None if the layout does not suit the type,
+    #: as with a zone parameter left on values that are not times.
     to_pandas: Callable[[Content, Any, Path], Any] | None = None
     #: The class of pandas' dtype, if it has one. pyarrow drops such a dtype inside lists.
     dtype_class: str | None = None
     #: Converts a Series of that dtype. Without this function, the Series comes in through Arrow.
     from_pandas: Callable[[Any, FromRows], Content] | None = None
-    #: A plain NumPy array would misstate the values.
+    #: Whether a plain NumPy array would misstate the values, as it would decimals.
     beyond_numpy: bool = True
 
 

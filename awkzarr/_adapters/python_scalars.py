@@ -33,7 +33,7 @@ _ZONE_FILE = re.compile(r"tzfile\('(?:.*zoneinfo/)?(\w[\w/+-]*)'\)")
 
 
 class Unstorable(ValueError):
-    """No one type holds all the values of a column. The message follows its name: "has ..."."""
+    """No type holds all of a column's values. The message, "has ...", follows the column's name."""
 
 
 def booleans(items: Sequence[Any], _: set[type]) -> Content:
@@ -220,7 +220,7 @@ def _times(items: Sequence[Any], classes: set[type], letter: str, zero: Any) -> 
 
 
 def _microseconds(counts: list[int]) -> Array:
-    # The least int64 is NaT.
+    # -2**63 is refused too, since NumPy reads it as NaT.
     if max(max(counts), -min(counts)) >= 2**63:
         raise Unstorable("has a duration of over 292,000 years. Use np.timedelta64 in seconds")
     return np.array(counts, np.int64)

@@ -135,10 +135,10 @@ class Converter:
         return Kind.INDIRECT if is_indirect else Kind.UNKNOWN
 
     def _from_iterator(self, rows: Iterator[Any], path: Path) -> Content:
-        """Return the layout that `list(rows)` would get, in less memory if the rows are plain.
+        """Return the layout that `list(rows)` would get, in less memory where possible.
 
-        Plain rows are converted a batch at a time. If the batches have unions or other classes
-        than the built-in ones, joining them could give another type, so all are converted at once.
+        Rows are converted a batch at a time. If the batches have unions or other classes than the
+        built-in ones, joining them could give another type, so all rows are converted at once.
         """
         copier, pieces = _Copier(self), list[Content]()
         while len(some := copier.items(islice(rows, _ROWS_AT_ONCE))) == _ROWS_AT_ONCE:
@@ -255,7 +255,7 @@ class Converter:
         nodes = [forms.from_form(member.form) for member in members]
         for (a, ours), (b, theirs) in combinations(zip(nodes, groups.values(), strict=True), 2):
             if mergeable(a, b):
-                # Awkward would merge the two at its next operation, and forget the logical type.
+                # Awkward's next operation would merge these two members and lose the logical type.
                 names = " and ".join(printable(type(some[0]).__name__) for some in (ours, theirs))
                 raise ValueError(f"{column_name(path)} has both {names}. Convert them to one type.")
         return builders.union(members, places)
@@ -427,9 +427,9 @@ def _has_union(layout: Content) -> bool:
 
 
 def _has_arrays_as_scalars(items: Sequence[Any], kinds: _Kinds, depth: int) -> bool:
-    """Whether a column's ndarrays are all 0-d, and each stands for the one value in it.
+    """Whether a column's ndarrays are all 0-d, and are to be stored as scalars.
 
-    That holds inside rows, and beside other values. If each row is a 0-d ndarray, they stay arrays.
+    They are scalars inside a row, or beside other values. If every row is 0-d, they stay ndarrays.
     """
     arrays = {
         cls for cls, kind in kinds.items() if kind is Kind.LIST and issubclass(cls, np.ndarray)

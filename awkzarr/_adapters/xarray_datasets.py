@@ -88,8 +88,8 @@ class XarrayRows:
     ) -> None:
         """`decode` gives the values to store, and `as_in_xarray` those that xarray would give.
 
-        The variables that all rows share are compared by the second, so that rows from a NetCDF
-        file can join rows that came from the same file through `xarray.open_dataset`.
+        Variables that all rows share are compared as `as_in_xarray` gives them, so that rows from a
+        NetCDF file can join rows that came from the same file through `xarray.open_dataset`.
         """
         self._variables, self._ragged, self._decode = dataset.variables, ragged, decode
         self._from_rows, self.length = from_rows, ragged.length
@@ -104,7 +104,7 @@ class XarrayRows:
             if problem := self._problem(name, own):
                 self.misfits[str(name)] = problem
                 continue
-            # Drop the mark of an index variable: any selection of rows would make the index false.
+            # Drop `instance_dimension`: any selection of rows would make the index wrong.
             attrs = {k: v for k, v in variable.attrs.items() if k != INSTANCE_DIMENSION or not own}
             described[str(name)] = {
                 "dims": list(map(str, variable.dims)),
@@ -179,7 +179,7 @@ class XarrayRows:
         return bool((values != values).all())
 
     def sample(self) -> ak.Array:
-        """Return the first row, if any. Without a row, strings held as objects have no type."""
+        """Return the first row, if any, to find the type: an empty object array shows none."""
         return self._read(0, min(self.length, 1), ())
 
     def batches(self, size: int, wanted: _Paths = ()) -> Iterator[ak.Array]:
@@ -328,7 +328,7 @@ def to_dataset(array: ak.Array, lone_name: str, prefix: Path) -> "xarray.Dataset
     xr, attrs = require("xarray", "xarray", "Dataset.to_xarray"), dict(array.attrs)
     layout = attrs.pop(column_attrs.VARIABLES, {})
     rows, described = layout.get("rows", "row"), layout.get("variables", {})
-    # A variable's description is found by its path, since a rename can give its name to another.
+    # Look up descriptions by path: after a rename, a name may belong to another variable.
     by_path = {tuple(one["path"]): one for one in described.values() if "path" in one}
     coords = []
     counts: dict[Path, Array] = {}
@@ -353,7 +353,7 @@ def to_dataset(array: ak.Array, lone_name: str, prefix: Path) -> "xarray.Dataset
             is_free = len(counts) == 1 and ROWSIZE not in variables
             name = ROWSIZE if is_free else f"{dimension}_{ROWSIZE}"
         own = by_path.get((name,), {}).get("attrs", {}) | {SAMPLE_DIMENSION: dimension}
-        # The counts are the lists' lengths. If a stored column has the same, its dtype is kept.
+        # The counts are the lists' lengths. Reuse a column of equal values, to keep its dtype.
         agrees = name in variables and np.array_equal(variables[name][1], counts[path])
         variables[name] = [rows], variables[name][1] if agrees else counts[path], own
     for name, known in described.items():

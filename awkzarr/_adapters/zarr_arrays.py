@@ -3,7 +3,7 @@
 zarr-python cannot do this for us. As of version 3.1.6, the newest for Python 3.11:
 
 - It opens no `vlen-array`, no group that holds one, and no array on a rectilinear grid.
-- It hands a cut chunk to Blosc unchecked, and can then return wrong values with no error.
+- It hands a truncated chunk to Blosc unchecked, and can then return wrong values with no error.
 - It allocates as many cells as a chunk declares, and accepts a cell that declares a wrong length.
 - It gives the fill value for a chunk that is not stored, where we give None or report the loss.
 - Its errors do not name the damaged object, or tell damage from a fault of a library.
@@ -74,7 +74,7 @@ Shape = Annotated[tuple[Size, ...], msgspec.Meta(max_length=32)]
 
 
 def damaged(store: Store, key: str, problem: str) -> CorruptDataError:
-    """Return the error for a damaged object. Only a copy can mend another tool's store."""
+    """Return the error for a damaged object in another tool's store, which `repair` cannot mend."""
     error = CorruptDataError(
         f"{store.name}: {quoted(key)} is damaged: {printable(problem)}. Restore it from a copy."
     )

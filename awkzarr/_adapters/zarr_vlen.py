@@ -145,7 +145,7 @@ class CellGrid:
         return self._grid.key_of(cell)
 
     def _stored_sizes(self) -> list[int]:
-        """Return the size of each stored object. If there are many and no listing, return none."""
+        """Return each stored object's size, or `[]` if they are many and cannot be listed."""
         grid = self._grid
         if not all(grid.objects):
             return []
@@ -176,7 +176,8 @@ class CellGrid:
     def _load(self, numbers: Sequence[Collection[int]]) -> Iterator[tuple[Position, Array]]:
         """Yield the position and the cells of each stored chunk with these numbers on its axes."""
         known = None
-        # The last chunk is kept: HyperSpy puts a whole signal in one, and each row would decode it.
+        # Cache the last decoded chunk: HyperSpy puts a whole signal in one chunk, which the read of
+        # each row would otherwise decode again.
         if (last := self._last) is not None and all(map(contains, numbers, last[0])):
             known = last[0]
             yield last

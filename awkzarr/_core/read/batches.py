@@ -132,7 +132,7 @@ def trees(view: View, rows: Ranges, size: float, progress: Progress = SILENT) ->
 
 
 class Share(NamedTuple):
-    """The rows that one reader gets: places `first` up to `last` in the order of a pass."""
+    """The rows that one reader gets: `[first:last]` of all rows, after any shuffle of blocks."""
 
     first: int
     last: int
@@ -233,7 +233,7 @@ def _shuffled_windows(
         return
     block, window = mixing or mixing_for(view)
     block = min(block, max(view.length // (_FEWEST_BLOCKS_PER_WINDOW * share.among), 1))
-    # The blocks start elsewhere for each seed, so that neighbours do not always travel together.
+    # Shift the blocks' edges with the seed, so that the same rows do not always share a block.
     edges = np.arange(-random.integers(block), view.length + block, block).clip(0, view.length)
     mix = random.permutation(len(edges) - 1)
     rows = Ranges.of(edges[:-1][mix], edges[1:][mix]).cut(share.first, share.last)

@@ -175,7 +175,7 @@ def _as_slice(item: Any) -> slice | None:
 
 
 def _records_depth(form: ak.forms.Form, *, of_ndarrays: bool = False) -> float:
-    """Count the axes of a row above its outermost record, or return infinity if it has none."""
+    """Count the axes of a row above its outermost record; infinity if the row has no record."""
     if form.is_record and (is_ndarray(form) or not of_ndarrays):
         return 0
     if form.is_record or form.is_union:
@@ -210,7 +210,7 @@ def _refuse_axes_of_ndarrays(view: View, names: list[FieldKey | None], axes: lis
 def _cuts(view: View, items: list[Any], names: list[FieldKey | None], start: int) -> list[slice]:
     """Return the slice to read along each axis of a row, as far as `items[start:]` give slices.
 
-    Each item that gave a slice is replaced in `items` by its equal for lists that are cut already:
+    Each item that gave a slice is replaced in `items` by the index for the lists after the cut:
     `5` by `0`, and `2:4` by `:`. `start` is past the row index, unless that index is an ellipsis.
     """
 
@@ -261,7 +261,8 @@ def index(view: View, key: Any, plain: Plain = already_plain) -> View | Any:
     names = [_field_key(item) for item in items]
     if items and None not in names:
         return view.narrowed([name for name in names if name is not None])
-    # What an ellipsis stands for depends on all the fields that are left when it is reached.
+    # Only names before an ellipsis narrow the read: how many axes `...` stands for depends on all
+    # the fields that are left at that point.
     end = next((i for i, item in enumerate(items) if item is Ellipsis), len(items))
     if fields := [name for name in names[:end] if name is not None]:
         view = view.keeping(view.paths_for(fields)[0])

@@ -45,7 +45,7 @@ def already_plain(values: Any, view: View) -> Any:
 
 
 def is_integer(value: Any) -> bool:
-    """Whether a value is a single integer of any library. A boolean is none."""
+    """Whether a value is a single integer of any library. Booleans do not count."""
     if isinstance(value, np.ndarray):
         return value.ndim == 0 and value.dtype.kind in "iu"
     if not hasattr(type(value), "__index__") or isinstance(value, bool | np.bool_):
@@ -220,7 +220,7 @@ class RowFunction:
         allowance = batches.Allowance(MOST_BYTES if self.batch_size is None else float("inf"))
         try:
             if view.source.part_count is None and self.batch_size is None:
-                # Another tool's store gives all of its columns at once.
+                # Another tool's store loads all of its columns at once, so count them all now.
                 allowance.spend(sum(weight.nbytes for weight in view.weights(rows)))
             layout = view.virtual(rows, allowance.counting(view.source.fetcher(progress)))
             result = self._call(view.wrap(layout, self._behavior, self._attrs))
@@ -229,9 +229,9 @@ class RowFunction:
             if allowance.left >= 0:
                 raise
         finally:
-            # The function may have kept the array, whose later use is not limited.
+            # Lift the limit, since the function may have kept the array to load it later.
             is_spent, allowance.left = allowance.left < 0, float("inf")
-        # A function that catches `TooLarge` may return a default, which is no true answer.
+        # Raise even if the function returned: it may have caught `TooLarge` and given a default.
         if is_spent:
             raise AwkzarrError(
                 f"{view.name}: a function gets all {rows.count:,} rows at once, and the columns "

@@ -35,7 +35,7 @@ from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 from awkzarr._core.threads import cached_property
 
-#: The form of a part that holds the steps of a `RowSet`.
+#: The form of a part that holds `RowSet.steps`: the numbers of rows to skip and to take, in turn.
 STEPS = Leaf(primitive="int64")
 # A snapshot keeps parsed part documents until they take about this much memory.
 _DOCUMENT_BYTES = 100 << 20
@@ -80,9 +80,9 @@ def row_map(
 
     Each patch is the base rows that it replaces, and the stored position of its first value.
     """
-    # The rows between two neighbouring edges have all met the same edits.
+    # Cut the rows wherever an edit's run starts or ends. Rows between two cuts have the same edits.
     sides = (side for rows in (*deletions, *(one for one, _ in patches)) for side in rows.runs)
-    # A stable sort merges what is sorted already, and `np.unique` is a hundred times slower.
+    # A stable sort is quick on runs that are sorted already. `np.unique` is 100 times slower.
     edges = np.sort(np.concatenate([[0, base_rows], *sides]), kind="stable")
     edges = edges[np.append(True, edges[1:] != edges[:-1])]
 
@@ -167,7 +167,7 @@ class Snapshot(Source):
 
     @cached_property
     def row_map(self) -> RowMap:
-        """Where the values of each row are stored, with all edits applied but patches of cells."""
+        """Where each row's values are stored, after all edits except patches of single cells."""
         if not self.state.edits:
             return RowMap(rows := Ranges.between(0, self.length), rows)
         return self._map(1, of_cells=False)
@@ -227,7 +227,8 @@ class Snapshot(Source):
         with self.detecting_staleness():
             row_sets = stored.load(self.store, state.zarr_format, entries, None)
         total, small = count_objects(chain(self.each_part(), row_sets), state.zarr_format)
-        # The root and `parts`; in Zarr 3 also `commits`, with a commit for each version.
+        # Add the metadata of the root and of the group `parts`. Zarr 3 also has the group
+        # `commits`, and a commit for each version.
         return ObjectCount(total + (state.head + 4 if state.zarr_format == 3 else 3), small)
 
     def pieces(self, rows: Ranges) -> list[Piece]:
@@ -277,7 +278,8 @@ class Snapshot(Source):
 
     def possible(self, rows: Ranges, test: PartTest) -> Ranges:
         if self._grid:
-            # A part's statistics do not cover the cells that were put in its rows.
+            # With patches of cells, no row can be ruled out: a part's statistics omit the new
+            # cells.
             return rows
         found = shares(rows, self.bounds)
         left = [

@@ -107,7 +107,7 @@ class Source(RowSource):
             try:
                 return reader(requests)
             except MissingObject:
-                # The context is entered only after a failure, as it would slow a small read.
+                # Enter `detecting_staleness` only after a failure, as it would slow a small read.
                 with self.detecting_staleness():
                     raise
 

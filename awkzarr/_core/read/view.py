@@ -57,7 +57,7 @@ class View:
     kept: tuple[Path, ...] | None = None
     #: The fields that were indexed by name: `("a", "b")` for `ds["a"]["b"]`.
     prefix: Path = ()
-    #: The fields in the order of a last list of names: `("y", "x")` for `ds[["y", "x"]]`.
+    #: The names in a list that ends the index, in order: `("y", "x")` for `ds[["y", "x"]]`.
     order: tuple[str, ...] | None = None
     #: The stored position of each row, or None for all the source's rows in their order.
     rows: Ranges | None = None
@@ -113,7 +113,7 @@ class View:
 
     @cached_property
     def leaves_out_rows(self) -> bool:
-        """Whether the view lacks some stored rows, which are not selected, deleted or replaced."""
+        """Whether the view lacks some stored rows: unselected, deleted or replaced ones."""
         if self.is_filtered or (self.origin is not None and self.origin.leaves_out_rows):
             return True
         stored = self.source.stored_length
@@ -171,7 +171,7 @@ class View:
         below = Fields(self.top)
         for key in keys:
             if isinstance(key, list) and any(has_tuples(below.at(p)) for p in paths):
-                # Awkward renumbers the slots, so it must see all of them.
+                # Read the whole tuple: Awkward renumbers the slots that a list of names picks.
                 return paths, False
             wanted = [
                 (*path, n) for path in paths for n in ([key] if isinstance(key, str) else key)

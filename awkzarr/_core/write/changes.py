@@ -52,7 +52,7 @@ def settings_if_changed(state: Manifest, settings: StoredSettings) -> StoredSett
 class NoChange:
     """An empty commit, for a call that finds nothing to do, such as a delete that matches no row.
 
-    Without this version, `restore(store, -2)` would undo the call before.
+    Every call thus makes a version, so `restore(store, -2)` undoes this call and no earlier call.
     """
 
     action: str
@@ -84,8 +84,8 @@ class MergeParts:
             return Commit(action=COMPACT, settings=settings)
         if not state.part_names().issuperset(self.old_mappings):
             raise self._conflict("replaced the parts that were being merged")
-        # Edits number the rows of all parts, so equal edits mean other rows once a restore has
-        # changed the parts.
+        # Compare the parts as well as the edits. Edits name base rows by number, so after a restore
+        # has changed the parts, equal edits can mean other rows.
         same_parts = state.parts[: len(self.base.parts)] == self.base.parts
         if self.base.edits and not (same_parts and state.edits == self.base.edits):
             raise self._conflict("deleted, updated or restored rows")
@@ -167,7 +167,7 @@ class SetAttrs:
 
 @dataclass(frozen=True)
 class SetHorizon:
-    """Bars parts whose names sort before `horizon` from being committed, for a vacuum."""
+    """Bars parts begun before the time `horizon` from commits, so a vacuum can delete them."""
 
     horizon: str
     #: The first version whose parts stay. None means the version that this commit makes.

@@ -1,4 +1,4 @@
-"""What a place holds, whether it may be written to, and the transaction that begins a write."""
+"""Checks what a place (a path in a store) holds and whether it may be written; begins the write."""
 
 import re
 from collections import deque
@@ -68,11 +68,12 @@ def _is_ours(store: Store, name: str) -> bool:
     """Whether a name at the top of a place is harmless, or was left by an uncommitted write."""
     if name not in ("parts", "commits"):
         return _is_harmless(name)
-    # Thousands of `write_part` calls may ask, so the mark spares each a listing of the parts.
+    # Trust awkzarr's attributes on the group `parts`, so that thousands of `write_part` calls need
+    # not each list the parts.
     if name == "parts" and _is_marked_as_parts(store):
         return True
-    # Keys that only the second listing finds may be awkzarr's too: another writer may have stored
-    # them between the two listings.
+    # Keys that `sizes` finds after `names` found none may be awkzarr's too: another writer may have
+    # stored them between the two listings.
     inside = store.names(name) or [
         key.removeprefix(f"{name}/").partition("/")[0] for key in store.sizes(name)
     ]
@@ -183,7 +184,7 @@ def begin_change(store: Store, state: Manifest) -> Transaction:
 def begin_write(
     location: Location, mode: str, *, zarr_format: int | None = None, durable: bool = True
 ) -> Transaction:
-    """Begin a transaction for new rows. It stores nothing yet, but a new zip's temporary file."""
+    """Begin a transaction for new rows. Nothing is stored yet, except a new zip's draft file."""
     store = location.store
     check_mode(store, None, mode)
     if zarr_format not in (None, 2, 3):

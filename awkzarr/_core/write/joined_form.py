@@ -144,11 +144,11 @@ class Joining:
         return tree, join(node, tree.node, evolve=self.evolve)
 
     def with_last(self, tree: Tree) -> Self:
-        """Put a copy of the last new rows, in memory or stored, in the place of those rows."""
+        """Replace the tree of `new[-1]` by `tree`, a copy of its rows in memory or in the store."""
         return replace(self, new=(*self.new[:-1], self.new[-1]._replace(tree=tree)))
 
     def with_part(self, count: int, part: StoredPart) -> Self:
-        """Put a stored part, in the joined form, in the place of the last `count` of `new`."""
+        """Replace `new[-count:]` by the stored part that holds those rows in the joined form."""
         return replace(self, new=(*self.new[: len(self.new) - count], MappedRows(part.own_tree)))
 
     def rebased(self, base: Manifest | None) -> Self:

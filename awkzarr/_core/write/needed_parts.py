@@ -55,8 +55,8 @@ def needs(
     tags = {name for name, version in state.tags.items() if version not in readable}
     doubts = [versions.borrowers[name] for name in unreadable & versions.borrowers.keys()]
     if tags or not unreadable.isdisjoint(unplaced):
-        # Such tags and parts date from before the last repair, so the log cannot say which parts
-        # they use.
+        # Unreadable tags and unplaced parts date from before the last repair, so the log cannot say
+        # which parts they use.
         doubts.append(state.repaired or state.head)
     return Needs(kept, arrays, unreadable, tags, max(doubts, default=None), versions.made_in)
 

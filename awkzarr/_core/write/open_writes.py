@@ -26,7 +26,7 @@ _PACKAGE = __name__.partition(".")[0]
 
 
 class Uncommitted:
-    """Counts such writes, and warns if it is collected or Python exits before `settle`."""
+    """Counts uncommitted writes. Warns on garbage collection or exit, unless `settle` has run."""
 
     def __init__(self, where: str, unit: str, remedy: str) -> None:
         """`unit` is the warning's word for one write, and `remedy` is its advice.
@@ -55,7 +55,7 @@ class Uncommitted:
         self.count = 0
 
     def warn(self, text: str) -> None:
-        # Without a registry, Python shows the warning every time, and not once for each line.
+        # Pass no `registry`, so that Python shows the warning every time, not once for each line.
         warnings.warn_explicit(f"{self._where}: {text}", RuntimeWarning, *self._line)
 
     def _report(self, reason: str) -> None:

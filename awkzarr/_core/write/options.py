@@ -20,7 +20,7 @@ from awkzarr._core.parts.encoding import Settings
 #: Large enough to make a part's metadata negligible, small enough to hold in memory twice.
 PART_BYTES = 128 << 20
 
-# In the next three types, `...` stands for an option that was not given.
+# In `Compression`, `ChunkBytes` and `Encodings`, `...` stands for an option that was not given.
 Compression = str | EllipsisType | None
 ChunkBytes = int | EllipsisType | None
 #: An encoding for each column, which is named by a pattern or by a tuple of field names.
@@ -96,7 +96,7 @@ class WriteOptions:
         return replace(self, _of_source=source).keeping_values()
 
     def keeping_values(self) -> Self:
-        """Return options under which only a filter given to the call itself may round a value."""
+        """Return options under which an inherited lossy filter rounds no value."""
         return replace(self, _keeps_values=True)
 
     def _merged_settings(self) -> StoredSettings:
@@ -145,7 +145,7 @@ class WriteOptions:
             bool(chosen.bundle),
             is_inherited,
             frozenset(() if is_inherited and self._keeps_values else new_columns),
-            # Rounding could make two categories one.
+            # An inherited lossy filter must not round categories: 1.1 and 1.2 could both become 1.
             frozenset(_categorical_columns(node) if is_inherited and chosen.encoding else ()),
         )
 

@@ -40,7 +40,7 @@ class Part:
     rows: int
     _entry: PartEntry = field(repr=False)
     _header: Header = field(repr=False, compare=False)
-    #: If the rows had an unnamed index that counts up by one, where it starts. The part lacks it.
+    #: The first label of an unnamed index that counts up by one, which the part does not store.
     _first_label: int | None = field(default=None, repr=False, compare=False)
     #: The options that the part was written with, which a new dataset remembers.
     _options: WriteOptions = field(default_factory=WriteOptions, repr=False, compare=False)
@@ -59,7 +59,10 @@ def write_uncommitted(
     options: WriteOptions,
     first_label: int | None = None,
 ) -> Part:
-    """Store a batch as one part, for `commit_parts`. Closing the transaction would remove it."""
+    """Store a batch as one part, for `commit_parts`.
+
+    Leave the transaction open: closing it would remove the part.
+    """
     settings = RowWrite(transaction, mode, options).settings(batch.tree.node)
     entry = transaction.write(batch.tree, settings, SILENT).entry
     return replace(
@@ -95,7 +98,7 @@ def commit_parts(
         ) from None
     options = receipts[0]._options if receipts else WriteOptions()
     if mode == "w" and options.bundle is None and receipts and is_bundled(receipts[0].name):
-        # `write_part` took its bundles from the dataset that is now replaced, so they carry over.
+        # `write_part` inherited `bundle=True` from the dataset being replaced, so keep that option.
         options = replace(options, bundle=True)
     write = RowWrite(transaction, mode, options, evolve)
 
@@ -117,7 +120,7 @@ def commit_parts(
         for number, tree in _with_other_index(index, receipts, trees, taken):
             rewrite(number, tree)
     state = write.commit(entries, write.join(write.start(), trees, convert), header, write_id)
-    # With the rewritten parts gone, their receipts cannot be committed a second time.
+    # Delete the originals of rewritten parts, so that their receipts cannot be committed again.
     transaction.discard({part.name for part in receipts} - {entry.name for entry in entries})
     return state
 

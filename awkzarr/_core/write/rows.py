@@ -191,7 +191,7 @@ class WriteRows:
             fill_values=header.fill_values,
             parts=tuple(kept),
             mappings=self._mappings(joining, kept),
-            # A document leaves out only the very object that is the default.
+            # msgspec omits a default from the JSON only if it is the same object, not an equal one.
             settings=NO_SETTINGS if settings == NO_SETTINGS else settings,
         )
         return Commit(action="overwrite" if state else "create", contents=contents)
@@ -235,7 +235,7 @@ class Stream:
         """`fill_value` is the user's. It is fitted to the columns that all the batches have."""
         self._write, self._progress = write, progress
         self._part_bytes, self._fill_value = part_bytes, fill_value
-        #: The new rows in it are the stored parts, followed by the batches that wait in memory.
+        #: `_joining.new` has the stored parts, followed by the batches that wait in memory.
         self._joining = write.start()
         self._entries: tuple[PartEntry, ...] = ()
         #: The header of the first batch, or None before there is one.
@@ -247,7 +247,10 @@ class Stream:
         self._categories = categories.Pool()
 
     def copying(self, source: StoredSettings) -> None:
-        """Note that the next rows come from a dataset. The first rows pass on its settings."""
+        """Note that the next rows are copied from a dataset with the settings `source`.
+
+        A new dataset inherits those settings only if these are the stream's first rows.
+        """
         options = self._write.options
         options = options.keeping_values() if self.header else options.copying(source)
         self._write = replace(self._write, options=options)
@@ -275,13 +278,14 @@ class Stream:
         # Items that take no bytes, such as empty records, are limited only by their number.
         too_many = joining.new_extent - self._written_extent > MAX_LENGTH
         if self._waiting_bytes and (self._waiting_bytes + size > self._part_bytes or too_many):
-            # Only the join tells the batch's size. It starts the next part, so that join is undone.
+            # The batch does not fit in this part. Store the earlier batches without it, and join it
+            # again as the start of the next part.
             self._store_waiting(self._joining)
             joining = self._joined(tree)
         if size > self._part_bytes // 2 and not self._waiting_bytes:
             self._store_waiting(joining)
         else:
-            # The caller may fill the same buffers with its next batch.
+            # Copy the batch, as the caller may fill the same buffers with its next batch.
             copy = assembly.copied(tree, self._kept_categories)
             self._joining = joining.with_last(copy)
             self._waiting_bytes += size
@@ -309,7 +313,8 @@ class Stream:
         """Return the stream's own copy of some categories."""
         if (kept := self._categories.find(tree)) is None:
             kept = self._categories.add(assembly.copied(tree))
-            # Every part needs the categories of its first batch, so those are no reason to end it.
+            # The first batch's categories do not count towards `part_bytes`: a new part would need
+            # them too.
             self._waiting_bytes += nbytes(tree.node, tree) if self._waiting_bytes else 0
         return kept
 
@@ -320,7 +325,7 @@ class Stream:
             assembly.assemble(joining.node, [one.mapped().all() for one in waiting])
         )
         settings = self._write.settings(joining.node)
-        # A part's name must not lie before the horizon of a vacuum that has run meanwhile.
+        # Catch up first: a part's name holds a time, and a recent vacuum may bar earlier times.
         transaction.refresh()
         part = transaction.write(tree, settings, self._progress)
         self._joining = joining.with_part(len(waiting), part)
@@ -329,7 +334,7 @@ class Stream:
         self._waiting_bytes, self._categories = 0, categories.Pool()
 
     def _asked_fill_values(self, node: Node, *, evolve: bool) -> FillValues:
-        """Return the user's fill values for a form. With `evolve`, a named column may yet come."""
+        """Return the user's fill values for a form. With `evolve`, they may name absent columns."""
         if self._fill_value is not None:
             with columns.allowing_later_columns(node, evolve=evolve):
                 empty = ak.Array(assembly.build(assembly.empty(node)))

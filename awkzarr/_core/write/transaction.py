@@ -61,7 +61,7 @@ class Transaction:
         self.store, self.zarr_format = store, zarr_format
         #: The latest state that the transaction has seen. None if there is no dataset yet.
         self.state = state
-        #: True marks the parts as a purge's, which the next purge may delete at any age.
+        #: True marks the parts as written by a purge. The next purge may delete them at any age.
         self.for_purge = False
         #: False if another transaction may commit the parts, and will then check the store.
         self.commits_own_parts = True
@@ -111,7 +111,7 @@ class Transaction:
             self._draft.__exit__(type(error), error, error.__traceback__)
 
     def discard(self, names: Iterable[str]) -> None:
-        """Remove parts that no commit lists. If a power cut restores them, `vacuum` does."""
+        """Remove parts that no commit lists. If a power cut undoes that, `vacuum` removes them."""
         stored.discard(self._disk, names)
 
     def refresh(self) -> None:
@@ -198,7 +198,8 @@ class Transaction:
         """Try once to commit under one number. Return False if another writer has taken it."""
         store, state = self.store, self.state
         if state and commit.starts_anew and not self._durable:
-            # The old data is about to be deleted, and a power cut must not take the new as well.
+            # Sync despite `durable=False`: the old data is about to be deleted, and a power cut
+            # must not lose the new data as well.
             self._defer_syncs(True)
         proposal = committing.propose(
             store, state, commit, number, self.zarr_format, durable=self._durable

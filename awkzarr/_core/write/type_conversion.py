@@ -51,7 +51,7 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?")
 
 
 class _DoesNotFit(Exception):
-    """A column cannot hold a value. The message is the rest of "... cannot hold"."""
+    """A column cannot hold a value. The message names the value, such as "a length of 3"."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class Conformer:
         return self(tree, alike[0], path) if alike and (self.keeps_type or not alike[1:]) else tree
 
     def _as_categories(self, tree: Tree, form: Node, path: Path) -> Tree | None:
-        """Return a categorical with its own categories, or None if they cannot join the column."""
+        """Convert a categorical's categories for the column; None if they cannot join it."""
         if not form.is_categorical or categories.is_ordered(tree.node) != categories.is_ordered(
             form
         ):
@@ -275,7 +275,7 @@ class Conformer:
         return own
 
     def _numbers(self, tree: Tree, path: Path) -> list[decimal.Decimal] | None:
-        """Return a tree's values as Python's decimals, or None if they cannot stand for such."""
+        """Return a tree's values as Python's decimals, or None if they may not become decimals."""
         node = tree.node
         kinds = "iuf" if self.is_update else "iu"
         if isinstance(node, Leaf) and node.kind is Kind.NUMBER and node.dtype.kind in kinds:
