@@ -24,10 +24,10 @@ TakeStep = Callable[[Node, list[Piece]], Plan[Step]]
 #: Makes the tree of a child, given the child's number, its form and its pieces.
 MakeChild = Callable[[int, Node, list[Piece]], Plan[Tree]]
 
-# The bounds of a slice are clipped to this number, so that sums of two still fit in 64 bits.
+# The bounds of a slice are clipped to this number, so that their sums still fit in 64 bits.
 _BEYOND_ANY_LIST = 2**61
-# A preview reads about `_PREVIEW_ITEMS` items of each node, shared among the node's lists. The
-# other three numbers bound what one list or one string gets.
+# A preview reads about `_PREVIEW_ITEMS` items of each node, shared among the node's lists. Each
+# list gets `_FEWEST_ITEMS` to `_MOST_ITEMS`, and each string at least `FEWEST_PREVIEW_BYTES`.
 _PREVIEW_ITEMS = 20_000
 _FEWEST_ITEMS, _MOST_ITEMS = 8, 128
 FEWEST_PREVIEW_BYTES = 2048
@@ -77,7 +77,7 @@ def is_packed(tree: Tree) -> bool:
 
 
 def is_passed_over(source: Node, node: Node) -> bool:
-    """Whether the form `node` lacks the level `source`, and is made from its children instead.
+    """Whether the form `node` has no level for `source`, and is made from `source`'s children.
 
     That is so where `node` drops a plain index, or has merged the members of a union into one.
     """
@@ -105,7 +105,10 @@ def _resolved(node: Node, piece: Piece) -> Plan[list[Piece]]:
 
 
 def admitted(node: Node, pieces: list[Piece]) -> Plan[list[Piece]]:
-    """Find the same rows as pieces that `node.step` can take: not spliced or passed over."""
+    """Convert pieces to ones with the same rows that `node.step` can take.
+
+    This resolves spliced trees (`Tree.is_spliced`), and goes below nodes that `is_passed_over`.
+    """
     if any(tree.node is not node or tree.is_spliced for tree, _, _ in pieces):
         if any(piece.tree.is_spliced for piece in pieces):
             found = yield from together(_resolved(node, piece) for piece in pieces)
@@ -341,7 +344,7 @@ def reordered(piece: Piece) -> Tree:
     tree, rows, _ = piece
     if rows.span or not (rows.has_long_runs and rows.count == rows.cover().count == tree.length):
         return take(tree, rows)
-    # Only the buffers of leaves are permuted in place, as several nodes may share one of offsets.
+    # Permute only the buffers of leaves in place, as several nodes may share an offsets buffer.
     ours = {id(one.buffers[0]) for one in walk(tree) if isinstance(one.node, Leaf)}
 
     def answer(request: Gather) -> Array:

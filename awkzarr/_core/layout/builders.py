@@ -93,7 +93,7 @@ def optional_members(present: Array, content: Content) -> Content:
     first, *others = content.contents
     tags, index = np.zeros(len(present), np.int8), np.full(len(present), first.length, np.int64)
     tags[present], index[present] = content.tags.data, content.index.data[: content.length]
-    # As from `ak.from_iter`, the first member holds the None.
+    # Put None in the union's first member, as `ak.from_iter` does.
     members = [optional(np.arange(first.length + 1) < first.length, first)]
     members += [
         one if one.is_option else ak.contents.UnmaskedArray.simplified(one) for one in others

@@ -54,7 +54,7 @@ def digest(tree: Tree) -> str:
 
 
 class Pool:
-    """A set of trees in memory, in which one with the same form and bits can be found."""
+    """A set of trees in memory, for finding a tree with the same form and bits as a given tree."""
 
     def __init__(self) -> None:
         self._trees: dict[Hashable, list[Tree]] = {}
@@ -99,7 +99,7 @@ def combine(
     _, first, codes = np.unique(_codes(everything), return_index=True, return_inverse=True)
     codes = np.argsort(np.argsort(first))[codes]
     ends = np.cumsum([tree.length for tree in unique])
-    # Each table maps a tree's old indexes to new ones. Its last item keeps the -1 of None.
+    # Each table maps a tree's old indexes to new ones. It ends in -1, so None (-1) stays None.
     tables = {
         tree: np.append(some, -1) for tree, some in zip(unique, np.split(codes, ends), strict=False)
     }
@@ -179,7 +179,7 @@ def is_ordered(node: Node) -> bool:
 
 
 def stripped(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a node's parameters without the members of an order."""
+    """Return a node's parameters without `MEMBERS`, the list of ordered categories."""
     return {key: value for key, value in parameters.items() if key != MEMBERS}
 
 

@@ -61,7 +61,7 @@ class Fields:
 
     @cached_property
     def has_marked_names(self) -> bool:
-        """Whether a field's name starts with `!`, which otherwise leaves columns out."""
+        """Whether any field's name starts with `!`, which in a pattern means "exclude"."""
         return any(name.startswith("!") for name in self.below)
 
     def inside(self, path: Path) -> "Fields":
@@ -272,7 +272,7 @@ def _new_path(top: Fields, name: Column, where: str) -> Path:
     if not dot:
         return (name,)
     if isinstance(found := _matches(top, parent, of_records=True), str):
-        # Resolve a parent without records too, so that the caller can say why it takes no field.
+        # Accept a parent that holds no records, so the caller can say why no field can go there.
         found = _matches(top, parent)
     if isinstance(found, str):
         raise NoSuchName(
@@ -334,8 +334,8 @@ def keep(node: Node, paths: Iterable[Path]) -> Node:
 def _without_broken_types(node: Node, wanted: Wanted) -> tuple[Node, list[Path]]:
     """Return a pruned form without the logical types that have lost some of their fields.
 
-    A point without its `y`, for example, is no geometry. The result also has a path for each record
-    that lacks fields, which ends in "" in place of their names.
+    A point without its `y`, for example, is no geometry. The second result has the path of each
+    record that lost fields, with "" appended: `("m", "")` if "m" lost any.
     """
     if wanted is None:
         return node, []

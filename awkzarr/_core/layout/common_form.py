@@ -56,7 +56,7 @@ def fitted(node: Node, trees: Sequence[Tree]) -> Plan[Node]:
 
 
 def _widened(found: Match, checks: list[Plan[None]], *, in_categories: bool) -> Node:
-    """Return a matched form with wide enough indexes, and add its checks of values to `checks`."""
+    """Return `found.node` with wide enough indexes, and add to `checks` that the values fit it."""
     path, node, trees = found
     for tree in trees:
         if not node.admits(tree.node):
@@ -118,7 +118,8 @@ def _check_digits(
 ) -> Plan[None]:
     """Raise if a decimal in `tree` has more digits before the point than `joined` allows."""
     offsets, items = yield from lists_of(tree.all())
-    # A text is at least as long as its whole digits, unless a negative scale gives it an exponent.
+    # A short string cannot have too many digits before the point, so skip parsing. With a negative
+    # scale it can, as in "1E+9".
     if own.scale >= 0 and np.diff(offsets).max(initial=0) <= joined.whole:
         return
     (data,) = yield [items.gather()]

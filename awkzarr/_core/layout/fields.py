@@ -122,7 +122,7 @@ def items_of(piece: Piece, lengths: Array, path: Path, *, broadcast: bool) -> Pi
 class Graft:
     """Adds one new field to the trees of a dataset's parts, and to its form.
 
-    `values` has a row for each row, nested in the same lists as the records that get the field.
+    `values` has the field's values by row, nested in the same lists as the records that get it.
     With `broadcast`, a value that is no list is repeated for each item of the list that it meets.
     """
 
@@ -130,8 +130,8 @@ class Graft:
         self.path, self._values, self._name = path, values, column_name(path)
         self._broadcast, self._needs_none = broadcast, False
         self._field = self._field_form(node, path, values.tree.node)
-        #: Whether some categories may hold values that no row keeps, and so must be dropped. Those
-        #: are values that a mask or an expression replaces, or that are given for records that are
+        #: Whether to drop the field's unused categories, which may hold values that no row keeps:
+        #: values that a mask or an expression replaces, or that are given for records that are
         #: None.
         self._loses_values = any(
             one.is_categorical and (one.is_option or broadcast) for one in walk(self._field)

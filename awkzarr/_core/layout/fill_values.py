@@ -85,7 +85,7 @@ def _leaves(form: Form, path: Path) -> Iterator[tuple[Path, Form]]:
 
 
 def _assigned(value: Any, path: Path, leaves: Leaves, top: Node) -> Iterator[tuple[Path, object]]:
-    """Yield each column under `path` with its share of a value. The last for a column counts."""
+    """Yield each column under `path` with its fill value. If a column repeats, the last wins."""
     below = [leaf for leaf in leaves if leaf[: len(path)] == path]
     names = list(dict.fromkeys(leaf[len(path)] for leaf in below if leaf != path))
     if isinstance(value, np.void | np.ndarray) and value.dtype.names is not None:
@@ -186,7 +186,7 @@ def _fit_number(value: Any, dtype: DType) -> np.generic:
             if isinstance(value, int | np.integer) and not isinstance(value, bool):
                 value = np.array(int(value), np.int64).view(dtype)
             elif isinstance(value, str) and value.lower() == "nat":
-                # NumPy is retiring the NaT that has no unit.
+                # Give NaT the column's unit, as NumPy is retiring NaT without a unit.
                 value = np.array(value, dtype)
             elif isinstance(value, str | datetime.date | datetime.timedelta):
                 value = dtype.type(value)

@@ -5,8 +5,8 @@ and three items, of which the second is not present. `locate` finds a column in 
 `Located.column` makes it flat, and `FlatColumn.nested` turns it back into a layout.
 
 The way down to the values is made of `Selection`s, which say which item of a node belongs in each
-place of the result. An export keeps records, unions and fixed sizes, which a `FlatColumn` drops.
-So it takes the same steps one layout at a time, with `unwrap` and `select_lists`.
+place of the result. An export keeps records, unions and fixed sizes, which a `FlatColumn` drops. So
+an export takes the same steps one layout at a time, with `unwrap` and `select_lists`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -48,7 +48,7 @@ def picked(array: Array, at: Array) -> Array:
 class SelectedLists(NamedTuple):
     """Some lists, given by where their items lie in `content`. A missing list has no items."""
 
-    #: A layout or a tree, as the lists themselves are.
+    #: The lists' content: a layout if the lists came from a layout, and else a tree.
     content: Any
     starts: Ints
     counts: Ints
@@ -155,7 +155,7 @@ class Selection:
 
 
 class _Indexed(Selection):
-    """A selection with gaps that starts from its index, since many callers never need `items`."""
+    """A selection with gaps, made from an index. `items` is lazy, as many callers never need it."""
 
     def __init__(self, index: Array, present: Array) -> None:
         self.index, self.present = index, present
@@ -257,11 +257,11 @@ def aligned(columns: Sequence[FlatColumn]) -> list[FlatColumn]:
 
 
 class Origin(NamedTuple):
-    """A tree that supplies some of a column's lists or items. Each member of a union is one."""
+    """A tree that supplies some of a column's lists or items. A union has an origin per member."""
 
-    #: It is no option, index or union. For a categorical, it holds the categories.
+    #: The tree below any options, indexes and unions. For a categorical, this is the categories.
     tree: Tree
-    #: It has a place for each of the column's lists or items at this depth.
+    #: Which row of `tree`, if any, supplies each of the column's lists or items at this depth.
     chosen: Selection
     #: The fields that are still to be entered, inside the tree's lists.
     path: Path = ()
@@ -325,7 +325,8 @@ class Located(NamedTuple):
         )
 
 
-#: Is given an origin and its depth in lists. Returns its lists, or None to leave it out.
+#: A function that takes an origin and its depth in lists, and returns the origin's lists, or None
+#: to leave the origin out.
 Enter = Callable[[Origin, int], SelectedLists | None]
 
 

@@ -14,8 +14,8 @@ from awkzarr._core.layout.mapping import mapped_on
 from awkzarr._core.layout.node import FormMapping, Kind, Node, Piece, Plan, Tree
 from awkzarr._core.ranges import Ranges, offsets_from, shares
 
-#: Given the numbers of some cells in order, finds the pieces that hold their values, and each
-#: cell's position among the rows of those pieces.
+#: A function that takes the numbers of some cells in order. It finds the pieces that hold their
+#: values, and each cell's position among the rows of those pieces.
 FindCells = Callable[[Ranges], Plan[tuple[list[Piece], Ranges]]]
 
 # Up to this many runs of adjacent cells each get a piece of their own, so that their values are
@@ -40,7 +40,7 @@ def cell_form(node: Node, levels: int) -> Node:
 
 
 def picked(pieces: Sequence[Piece], ranks: Ranges) -> list[Piece]:
-    """Return some of the pieces' rows. `ranks` counts the rows of all pieces, and is in order."""
+    """Return the rows at the ascending positions `ranks` among all the pieces' rows, end to end."""
     bounds = offsets_from(np.array([piece.rows.count for piece in pieces], np.int64))
     return [
         pieces[i].into(pieces[i].tree, pieces[i].rows.pick(some))

@@ -214,7 +214,7 @@ def _with_blank(content: Tree, index: Array) -> tuple[Array, int, tuple[Tree, Hi
 
 
 def _union(tree: Tree, hidden: Array) -> _Level:
-    """Return a union's level, with all hidden rows on one blank in the first nonempty member."""
+    """Point all of a union's hidden rows at one blank item in its first nonempty member."""
     (tags, old), members = map(np.asarray, tree.buffers), tree.children
     first = next(tag for tag, member in enumerate(members) if member.length)
     index, below = np.empty_like(old), list[tuple[Tree, Hidden]]()
@@ -230,7 +230,7 @@ def _union(tree: Tree, hidden: Array) -> _Level:
 
 
 def _categorical(tree: Tree, hidden: Hidden, original: Tree) -> _Level:
-    """Return a categorical's level, with None or a visible row's category in hidden rows."""
+    """Give a categorical's hidden rows None, or a category that reveals nothing about them."""
     node, index, content = tree.node, np.asarray(tree.buffers[0]), tree.child(0)
     if hidden is not None and (node.is_option or categories.is_ordered(node)):
         index, hidden = np.where(hidden, -1 if node.is_option else 0, index), None
@@ -242,14 +242,15 @@ def _categorical(tree: Tree, hidden: Hidden, original: Tree) -> _Level:
     kept = Ranges.where(is_kept)
     if hidden is not None:
         if not visible.any():
-            # Keep a blank as the only category: categories must differ, and another might equal it.
+            # No row is visible, so use a blank category. Drop all the other categories, since
+            # categories must be distinct and one of them might equal the blank.
             return [np.zeros_like(index)], [_items_then_blank(content, Ranges.between(0, 0))]
         index = np.where(hidden, int(visible.argmax()), index)
     return [renumbered(index, is_kept)], [(_rows(content, kept), None)]
 
 
 class Unseen(Tree):
-    """A leaf with only blanks, and so no value to repeat. It must not go through a filter."""
+    """A leaf with only blanks, and so no value to repeat. It must not go through a Zarr filter."""
 
     __slots__ = ()
 
@@ -257,7 +258,7 @@ class Unseen(Tree):
 def with_stand_ins(
     tree: Tree, is_filtered: Callable[[Path], bool], fetch: Fetch = from_memory
 ) -> Tree:
-    """Return a tree in which the blanks of filtered columns repeat visible values.
+    """Return a tree in which blanks repeat visible values, in the columns that have Zarr filters.
 
     Buffers that are already stored stay as they are.
     """

@@ -56,8 +56,8 @@ def _shifted(index: Array, by: int) -> Array:
 def positions_of(piece: Piece) -> Plan[tuple[Array, Tree]]:
     """Find a piece's rows as an index, with the tree that the index points into.
 
-    For a wrapper that tree is the content, and None is negative. For other nodes it is the piece's
-    own.
+    For an option or an indexed node, that tree is the content, and a row that is None has a
+    negative index. For other nodes it is `piece.tree`.
     """
     node = piece.tree.node
     if isinstance(node, Wrapper):
@@ -111,7 +111,7 @@ class Indexed(Wrapper, frozen=True, kw_only=True):
         return kind(ak.index.Index(buffers[0]), children[0], parameters=self.own_parameters())
 
     def own_parameters(self) -> dict[str, Any] | None:
-        # A layout needs no list of an order's members, as its categories lie in that order.
+        # Leave out `MEMBERS`: the layout of an ordered categorical has its categories in order.
         return own_copy(categories.stripped(self.parameters)) if self.parameters else None
 
     def array_names(self) -> tuple[str, ...]:

@@ -141,7 +141,7 @@ def _around(node: Node, content: Joined) -> Joined:
 
 
 def _plain_axes(node: Node) -> ndarrays.Axes | None:
-    """Return the axes of lists that may become ndarray records. A map or a polygon may not."""
+    """Return the lists' axes, or None if they cannot become ndarray records, as polygons cannot."""
     if (axes := ndarrays.axes_of(node)) is None:
         return None
     first, *inner = (one.parameters for one in axes.lists)
@@ -202,7 +202,7 @@ def _join_lists(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
     try:
         content = join(old.content, new.content, evolve=evolve, path=path)
     except TypesDiffer as error:
-        # Ndarrays of two ranks fail here, as `var * 3 * float64` and `var * float64` do.
+        # Add a hint for ndarrays of different ranks, such as `var * 3 * int64` and `var * int64`.
         regular = [isinstance(node.content.regular(), Regular) for node in (old, new)]
         if regular[0] != regular[1]:
             raise _with_ndarray_hint(error) from None
@@ -223,7 +223,7 @@ def _join_wrappers(old: Node, new: Node, evolve: bool, path: Path) -> Joined:
         a = categories.stripped(_joined_parameters(path, old, new, own, other))
     content = join(*inner, evolve=evolve, path=path)
     if moved:
-        # Put the lowered parameters back on the wrapper, where the old form had them.
+        # `lowered` moved these parameters to the content. Put them back where `old` had them.
         found = content.node.parameters
         a = a | {key: value for key, value in found.items() if key in moved}
         below = {key: value for key, value in found.items() if key not in moved}
@@ -352,7 +352,7 @@ class _Members:
             if one.node.same_kind(new.node) and _record_name(one.node) == _record_name(new.node)
         ]
         if len(similar) == 1 and not similar[0].sources[1]:
-            # Take the new member for a changed old one, such as a record with one more field.
+            # Treat the new member as the old one, changed: a record with one more field, say.
             joined = join(similar[0].node, new.node, evolve=self._evolve, path=self._path)
             self._absorb(similar[0], new, joined)
         elif self._evolve and len(self._members) < MAX_MEMBERS:
@@ -386,7 +386,8 @@ class _Members:
             a, b = pair
             kinds = {a.node.kind, b.node.kind} - {Kind.UNKNOWN}
             if len(kinds) > 1 and not (a.node.is_categorical and b.node.is_categorical):
-                # Awkward would merge a categorical of a union with anything.
+                # Kinds differ here only for a categorical of a union, which awkward calls mergeable
+                # with any member.
                 raise mismatch(self._path, a.node, b.node, "Make both categorical, or neither.")
             joined = join(a.node, b.node, evolve=self._evolve, path=self._path)
             self._absorb(a, b, joined)

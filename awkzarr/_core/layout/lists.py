@@ -141,7 +141,7 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
             return Lists(np.zeros(1, np.int64), piece.into(tree.child(0)))
         cover = rows.cover()
         (offsets,) = yield [piece.gather(0, cover.offset_positions())]
-        # A read gives one array to all fields with equal offsets, so rebase that array only once.
+        # Fields with equal offsets get the same array from a read, so call `_rebased` only once.
         _, (offsets, items) = rows.memo(
             ("lists", id(offsets), tree.child(0).length),
             lambda: (offsets, self._rebased(piece, cover, offsets)),

@@ -121,7 +121,7 @@ def to_pairs(mapping: FormMapping) -> Pairs:
 
 def from_pairs(pairs: Iterable[tuple[Route, int]], depth: int = 0) -> FormMapping:
     """Return the mapping for some stored pairs, or raise ValueError if it is too deep."""
-    # Each dimension of an nD leaf is a level of a mapping, which can so be deeper than its form.
+    # A mapping can be deeper than its form, as it has a level for each dimension of an nD leaf.
     if depth > 2 * MAX_DEPTH:
         raise ValueError("a mapping is deeper than any type")
     member, below = None, dict[int, list[tuple[Route, int]]]()
@@ -163,14 +163,14 @@ class _MappedTree(Tree):
 
 
 def mapped(tree: Tree, mapping: FormMapping) -> Tree:
-    """Return a view of a tree that carries a mapping, for `assemble` to follow."""
+    """Return a view of `tree` with `mapping` attached, for `assemble` to follow."""
     if not mapping:
         return tree
     return _MappedTree(tree.node.regular_tree(tree) if mapping.children else tree, mapping)
 
 
 def mapped_on(tree: Tree, middle: Node, onward: FormMapping) -> Tree:
-    """Return a tree that is mapped to the form `middle`, with `onward` chained to its mapping."""
+    """Given a tree that is mapped to the form `middle`, chain `onward` to the tree's mapping."""
     mapping = compose(tree.node, tree.mapping, middle, onward)
     return mapped(tree.unmapped if isinstance(tree, _MappedTree) else tree, mapping)
 

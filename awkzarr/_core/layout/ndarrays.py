@@ -40,7 +40,7 @@ def is_named(node: Node) -> bool:
 
 
 class Axes(NamedTuple):
-    """The levels of nested lists in which only the first may vary, so that a row is an ndarray."""
+    """Nested lists in which only the outermost may vary in length, so that a row is an ndarray."""
 
     #: The node of each level, outermost first.
     lists: tuple[Node, ...]

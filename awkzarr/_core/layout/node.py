@@ -284,7 +284,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     #: The names of the node's buffers, such as "offsets".
     roles: ClassVar[tuple[str, ...]] = ()
 
-    # What kind of node this is.
+    # Properties of the node.
 
     @property
     def kind(self) -> Kind:
@@ -310,7 +310,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_union(self) -> bool:
-        """Whether the node is a UnionArray. A categorical around one only has its `kind`."""
+        """Whether the node is a UnionArray. False for a categorical of a union, despite `kind`."""
         return False
 
     @property
@@ -338,7 +338,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
         return self.children[0]
 
     def same_kind(self, other: "Node") -> bool:
-        """Whether two nodes have one `kind`, and if they are tuples, as many slots."""
+        """Whether two nodes have the same `kind` and, for tuples, the same number of slots."""
         kind = self.kind
         return kind is other.kind and (
             kind is not Kind.TUPLE or len(self.unwrapped.children) == len(other.unwrapped.children)

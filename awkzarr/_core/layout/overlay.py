@@ -171,8 +171,8 @@ class Overlay(NamedTuple):
     conform: Conform
     form: Node
     path: Path = ()
-    #: For the error if a field has no old value to keep: the path of the column whose old values do
-    #: not apply, and the reason.
+    #: The path of the column whose old values cannot be kept, and why not. Both go in the error for
+    #: a field that has neither an old value nor a new one.
     no_old: tuple[Path, str] = ((), "")
 
     def of(self, old: Piece | None, given: Given, count: int) -> Tree:
@@ -231,7 +231,7 @@ class Overlay(NamedTuple):
         return take(tree, Ranges.at(np.argsort(np.concatenate([places for places, _ in groups]))))
 
     def _member(self, places: Array, old: Piece | None, given: Given) -> Iterator[_Group]:
-        """Update the rows at `places`, whose old values are all None or all of one member."""
+        """Update the rows at `places`, whose old values are all None or all in one union member."""
         given, count = picked(given, Ranges.at(places)), len(places)
         if old is None:
             yield from self._on_none(places, given)

@@ -29,7 +29,7 @@ OF_DTYPE = frozenset({BYTEORDER, WIDTH, STRINGDTYPE, STRUCT})
 MAX_ITEMSIZE = 2**31 - 1
 
 _ANNOTATIONS = logical.KEYS | OF_DTYPE | {DOC}
-# Among the words of the parameter `ARROW`, the promise that a column of times has no NaT.
+# These words in the parameter `ARROW` promise that a column of times has no NaT.
 _NOT_NULL = "not null"
 
 
@@ -52,8 +52,9 @@ def string_width(parameters: Parameters) -> int | None:
 def lowered(node: Node) -> tuple[dict[str, Any], Node]:
     """Move a wrapper's parameters to its content. Return those that must stay, and the content.
 
-    `ak.with_parameter` marks the option of a column that has one, and else the values. Lowering
-    makes the two cases comparable. A node that is no wrapper is returned as the content.
+    `ak.with_parameter` puts a parameter on a column's option node if there is one, and else on the
+    values. Moving it down makes the two cases comparable. A node that is no wrapper is returned as
+    the content.
     """
     if not node.is_wrapper:
         return {}, node

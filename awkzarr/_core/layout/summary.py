@@ -48,7 +48,7 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     #: The number of values, lists or optional items.
     count: _Count = 0
-    #: The number of None.
+    #: The number of items that are None.
     missing: _Count = 0
     #: The least and greatest value or list length. NaN and NaT are left out; times are ticks.
     min: _Number | None = None

@@ -19,7 +19,7 @@ from awkzarr._core.upstream import virtual_buffer
 
 
 class _DeferredStep:
-    """A node's `step`, taken on first use. Getting the node's pieces takes its parent's step."""
+    """Runs a node's `step` on first use, after the parent's step, which gives the node's pieces."""
 
     def __init__(
         self, node: Node, pieces: Callable[[], list[Piece]], fetch: Fetch, only_used: bool

@@ -27,12 +27,13 @@ _FEWEST_BLOCKS = 4
 _SAMPLED_BLOCKS = 4
 # About how many bytes of values are summarised in one go, which bounds the temporary arrays.
 _BYTES_AT_ONCE = 16 << 20
-# A node gets no blocks if rows use its items more often than this, as that would take too long.
+# A node gets no blocks if shared content makes a read give over this many times the stored items,
+# as summarising them would take too long.
 _MOST_USES = 4
 
 
 class Ranged(NamedTuple):
-    """One node's flags and range for each block. A block without `HAS_VALUE` has the range 0."""
+    """One node's flags and range for each block. Without `HAS_VALUE`, `low` and `high` are 0."""
 
     flags: Array
     low: Array | None = None

@@ -70,7 +70,8 @@ def _summarise_node(
             found[tree] = of_values(buffer)
             return
         uses = [(rows.scaled(node.items_per_row), times) for rows, times in uses]
-    # Work in blocks where each row takes memory. Other nodes may have billions of rows at no cost.
+    # If a node's rows take memory, handle `BLOCK` rows at a time. Other nodes, such as records, may
+    # have billions of rows at no cost, and are handled in one go.
     size = BLOCK if node.roles or _has_strings(node) or records.is_ndarray(node) else MAX_COUNT
     # Keep one empty block if there are no rows, so that every node still gets a summary.
     groups = [[(one, times) for one in rows.pieces(size)] or [(rows, 1)] for rows, times in uses]
@@ -160,7 +161,7 @@ def _shape_ranges(piece: Piece) -> Plan[tuple[ShapeRange, ...] | None]:
         return None
     found = []
     for rank in np.flatnonzero(np.bincount(ranks)).tolist():
-        # A record with no axes and no item is padding in a patch of cells, and no ndarray.
+        # Skip records with an empty `shape` and no `data`: they only pad a patch of cells.
         if rank or np.diff(data.offsets)[ranks == 0].any():
             firsts = starts[ranks == rank]
             axes = [lengths[firsts + axis] for axis in range(rank)]
@@ -186,8 +187,8 @@ def string_keys(offsets: Array, items: Piece, lengths: Ints, counts: Ints) -> tu
 def _key_range(data: Array, starts: Ints, lengths: Ints, counts: Ints) -> tuple[Array, Array]:
     """Do the work of `string_keys`, given where each string starts in the bytes `data`."""
     data = np.ascontiguousarray(data) if len(data) >= 8 else np.append(data, np.zeros(8, np.uint8))
-    # Compare first bytes first: that is several times quicker than eight, and rules out most
-    # strings.
+    # Start with each string's first byte: comparing one byte is several times quicker than
+    # comparing eight, and rules out most strings.
     initials = data.take(starts, mode="clip")
     initials *= lengths > 0
     low, high = (

@@ -13,7 +13,7 @@ import numpy as np
 from awkzarr._core.layout.summary import VALUE_BINS, Summary
 from awkzarr._core.ranges import Array
 
-#: A column of a part with fewer values gets no histogram, and pays nothing.
+#: A part's column gets a histogram only if it has at least this many values.
 FEWEST_VALUES = 100_000
 _SAMPLE = 2048
 _TALLEST = 255

@@ -63,12 +63,14 @@ class Totals:
         self.length, self.count = self.length + tree.length, self.count + count
         self.summary = self.summary + summary if self.summary.count else summary
         if self.summary.bins and sum(self.summary.bins) < self.summary.count:
-            # Drop bins that miss some lists: those read as ndarray records may have no bins.
+            # Drop a histogram of lengths that misses some lists. Lists that are read as ndarray
+            # records may have no `bins`.
             self.summary = replace(self.summary, bins=())
         if summary.histogram and (histogram := histograms.decoded(summary)):
             self.histograms.append(histogram)
         if source.is_wrapper == node.is_wrapper and source.is_union == node.is_union:
-            # Count a tree's bytes once: in the other cases, it also supplies a child of `node`.
+            # Count a tree's bytes only once. If `node` adds an option or a union, or splits an nD
+            # leaf into lists, the tree is added to a child of `node` too, and counted there.
             is_split = isinstance(source, Leaf) and bool(node.children)
             self.stored_bytes += 0 if is_split else sum(map(stored_size, tree.buffers))
         if not node.children:
@@ -125,7 +127,7 @@ def _member_count(member: Tree) -> int:
     """Return how many rows of a union belong to one of its members."""
     node, summary = member.node, member.summary
     if summary is None and isinstance(node, Regular) and node.size:
-        # This is the first dimension of an nD leaf, whose statistics are on the leaf below.
+        # `member` is the first dimension of an nD leaf, whose statistics are on the leaf below.
         return _member_count(member.child(0)) // node.size
     size = node.items_per_row if isinstance(node, Leaf) else 1
     return summary.count // size if summary is not None and size else member.length

@@ -8,7 +8,7 @@ from awkzarr._core.layout.node import Kind, Path
 
 Parameters = Mapping[str, Any]
 
-#: The parameter with words for an Arrow type that the layout does not tell, such as "map" or
+#: The parameter that holds what an Arrow type says beyond the layout, as words such as "map" or
 #: "time not null".
 ARROW = "awkzarr.arrow"
 #: The parameter with an Arrow field's metadata, which names any extension type. The attr of the
@@ -41,17 +41,17 @@ class LogicalType:
 
     #: The parameters that the class owns. `ARROW` and `METADATA` are shared by several classes.
     keys: ClassVar[tuple[str, ...]] = ()
-    #: The kind of values that can have the type, or None for any. On others it is left over from
-    #: arithmetic, as a zone is on the difference of two times.
+    #: The kind of values that can have the type, or None for any. On values of another kind, the
+    #: type is a leftover from arithmetic, like a zone on the difference of two times.
     stored_as: ClassVar[Kind | None] = None
-    #: On a list, the type describes each item, as a unit does, and not the whole, as a tensor does.
+    #: Whether the type, on a list, describes each item (a unit) and not the whole list (a tensor).
     describes_items: ClassVar[bool] = False
-    #: Stored values sort as the logical ones do, so `<` and the stored ranges apply to them.
+    #: Whether stored values sort as the logical ones do, so that `<` and the stored ranges apply.
     sorts_as_stored: ClassVar[bool] = True
-    #: The type is still true if awkward's arithmetic keeps it: an instant plus an hour is an
+    #: Whether the type stays true after awkward's arithmetic: an instant plus an hour is an
     #: instant. `add_fields` takes any other type off values that a function has computed.
     survives_arithmetic: ClassVar[bool] = False
-    #: Views and messages show the type's name in place of the stored type's.
+    #: Whether views and messages show the type's name in place of the stored type's.
     replaces_type_name: ClassVar[bool] = True
 
     @classmethod
@@ -69,7 +69,7 @@ class LogicalType:
 
     @property
     def is_coded(self) -> bool:
-        """Whether the stored values would mislead without the type, so that JSON refuses them."""
+        """Whether the stored values mislead without the type, as a period's count of days does."""
         return False
 
     def shown(self, value: Any) -> str | None:

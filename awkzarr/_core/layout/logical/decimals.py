@@ -181,7 +181,7 @@ class Decimal(LogicalType):
                 f"{operation} needs a scale of {scale}, and a decimal has at most {MOST_DIGITS} "
                 "digits. To compute in floats, divide an operand by 1"
             )
-        # Values seldom use all the digits of their type, so only a value can be too large.
+        # Cap the digits instead of raising: values seldom use all the digits of their type.
         return self.with_digits(min(whole, MOST_DIGITS - scale), scale, max(self.bits, other.bits))
 
     @classmethod

@@ -131,5 +131,5 @@ class Map(LogicalType):
 
     @classmethod
     def join(cls, old: Self | None, new: Self | None) -> Self | None:
-        """Make maps plain lists of pairs, if they join such lists."""
+        """Join two maps as a map. A map and plain lists of pairs give plain lists."""
         return cls(old.keys_sorted and new.keys_sorted) if old and new else None

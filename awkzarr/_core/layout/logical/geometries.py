@@ -20,7 +20,7 @@ from awkzarr._core.layout.node import Kind, Node
 #: The parameter of records that are GeoJSON's geometries. Its value is the name of their CRS, or
 #: the JSON of a `crs` that has no name.
 GEOJSON_CRS = "awkzarr.crs"
-#: Our name for the encoding of GeoJSON's geometries as records, which GeoArrow does not have.
+#: Our name for an encoding that GeoArrow lacks: GeoJSON's geometries, stored as records.
 GEOJSON = "geojson"
 #: The default CRS of GeoJSON and GeoParquet. Both always put x first, so in them EPSG:4326 means
 #: the same.

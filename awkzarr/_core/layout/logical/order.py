@@ -14,8 +14,8 @@ from awkzarr._core.layout.logical.base import (
 )
 from awkzarr._core.ranges import Ints
 
-#: The parameter of a stored categorical with the members of its order, which `categories.py`
-#: encodes.
+#: The parameter in which a stored form lists all of an ordered categorical's categories, its
+#: *members*, from the least up. `categories.py` encodes the list.
 MEMBERS = "awkzarr.order"
 
 
@@ -55,8 +55,8 @@ class Ordered(LogicalType):
     def merged(old: Ints, new: Ints) -> Ints:
         """Return the only order that agrees with two orders, whose members are given as codes.
 
-        Low < high and low < mid < high give the second. Low < high and low < mid are refused,
-        since neither says whether mid is below high.
+        `[low, high]` and `[low, mid, high]` give the latter. `[low, high]` and `[low, mid]` are
+        refused, since neither says whether mid is below high.
         """
         in_new, in_old = np.isin(old, new), np.isin(new, old)
         if not np.array_equal(old[in_new], new[in_old]):

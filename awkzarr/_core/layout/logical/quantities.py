@@ -13,7 +13,7 @@ from awkzarr._core.errors import listed, quoted
 from awkzarr._core.layout.logical.base import COMPARISONS, Incompatible, LogicalType, Parameters
 from awkzarr._core.layout.node import Kind, Path, comparable
 
-# The parameters of the two types in this module.
+# The parameters that store `Quantity` and `SharedVariables`.
 UNITS = "awkzarr.units"
 CALENDAR = "awkzarr.calendar"
 #: For numbers that are stored packed: `[scale_factor, add_offset]`.
@@ -155,7 +155,7 @@ class Quantity(LogicalType):
         return ", ".join(words) or "no units"
 
     def for_plain_values(self) -> Self:
-        """Take plain numbers to be meant as a read of the column gives them, even if packed."""
+        """Give plain numbers the column's type. In a packed column they count as already packed."""
         return self
 
     def _difference(self, other: "Quantity") -> str | None:
@@ -200,7 +200,7 @@ class Quantity(LogicalType):
         return replace(old, units=units, flags=old.flags or new.flags)
 
     def result_of(self, operation: str, other: LogicalType | None) -> LogicalType | None:
-        """Never convert units, and give a product none, as `km * 1000` may be meant as metres."""
+        """Never convert units. A product has no units, as `km * 1000` may be meant as metres."""
         if operation not in COMPARISONS | _SAME_UNITS:
             return None
         if isinstance(other, Quantity) and (difference := self._difference(other)):

@@ -137,7 +137,7 @@ class ZonedTime(_Time):
     def result_of(self, operation: str, other: LogicalType | None) -> LogicalType | None:
         """Keep the zone in arithmetic, and compare only with another zoned time.
 
-        For the difference of two times, the caller asks about `<`. So `-` here is with a duration.
+        `-` here means a time minus a duration. For a time minus a time, the caller passes `<`.
         """
         if operation not in COMPARISONS:
             return self
@@ -222,5 +222,5 @@ class Date64(_Time):
 
     @classmethod
     def join(cls, old: Self | None, new: Self | None) -> Self | None:
-        """Make dates plain times at midnight, if they join other times."""
+        """Join dates as dates. Dates and other times give plain times, with dates at midnight."""
         return old if old == new else None
