@@ -264,9 +264,9 @@ def column_name(path: Iterable[str]) -> str:
 class Outcome:
     """Whether one public call has committed its change, so that its errors can say so."""
 
-    #: `IN_DOUBT` or `COMMITTED` after the store's name; None while nothing has changed.
+    #: The store's name followed by `IN_DOUBT` or `COMMITTED`; None while nothing has changed.
     note: str | None = None
-    #: Commits by public functions that this call uses count as this call's own.
+    #: Whether nested `noting_commits` blocks share this outcome, so that their commits count too.
     includes_calls: bool = False
 
     def add_to(self, error: BaseException) -> None:

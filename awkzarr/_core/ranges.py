@@ -46,7 +46,7 @@ class Ranges:
         runs: tuple[Ints, Ints] | None = None,
         indices: Ints | None = None,
     ) -> None:
-        """Use `between`, `of` or `at`. Of span, runs and indices, the rest are made on demand."""
+        """Use `between`, `of` or `at` instead. `runs` and `indices` are computed on demand."""
         self.count = count
         #: The start and the stop if the positions are a single run or empty, and otherwise None.
         self.span = span
@@ -261,7 +261,7 @@ class Ranges:
         return Ranges.of(self.runs[0] * size, self.runs[1] * size)
 
     def groups(self, size: int) -> "Ranges":
-        """Return the sorted numbers of the groups of `size` positions, such as chunks, in use."""
+        """Return which groups of `size` hold these positions: [25, 3] by 10 gives [0, 2]."""
         if self.span:
             return Ranges.between(self.span[0] // size, -(-self.span[1] // size))
         return Ranges.of(self.runs[0] // size, -(-self.runs[1] // size)).cover()

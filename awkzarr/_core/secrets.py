@@ -122,7 +122,8 @@ def _link(text: str) -> Link:
     user, place = user + at, host + rest
     if _LOCAL.search(scheme):
         return Link(scheme, user, place, "") if ":" in user else Link("", "", text, "")
-    # In "http://ann:12/34@host/a.zarr", "ann" is no host. In "http://nas:80/a@b.zarr", "nas" is.
+    # A password may hold "/": in "http://ann:12/34@host/a.zarr", "ann:12" is not a host and a port.
+    # In "http://nas:80/a@b.zarr", "nas:80" is.
     if ":" in authority and (
         (re.search(_MAYBE_HOST, rest) and not _PLAIN_HOST.fullmatch(host))
         or (re.search(_SURELY_HOST, rest) and user)
@@ -226,7 +227,7 @@ def _any_of(texts: set[str], before: str = "", after: str = "") -> re.Pattern[st
     """Return a pattern for any spelling of any text, between two regular expressions."""
     texts = {spelling for text in texts for spelling in (text, unquote(text)) if spelling}
     choices = "|".join(map(_spellings, sorted(texts, key=len, reverse=True))) or "(?!)"
-    # Libraries put a host in lower case, and percent escapes in either.
+    # Ignore case: libraries put a host in lower case, and write "%2F" or "%2f".
     return re.compile(f"{before}(?:{choices}){after}", re.I)
 
 
@@ -239,7 +240,7 @@ class Secrets:
 
     def __init__(self, *sources: object, foreign: bool) -> None:
         users, queries, keys, pieces, public = set[str](), set[str](), set[str](), set[str](), ""
-        # The users of URLs that lack their scheme, and so have no slash in front.
+        # The "user:password@" of each URL without a scheme. No slash precedes these in a text.
         leading = set[str]()
         for text, secret in (one for source in sources for one in _strings(source)):
             if secret and not _HARMLESS_VALUE.fullmatch(text):
@@ -256,7 +257,7 @@ class Secrets:
                 if link.is_ambiguous:
                     pieces |= set(re.split("[:/?#@]", password))
                 public += link.place if link.scheme and not secret else ""
-        # To mask a word of the store's own name would give the secret away.
+        # Do not mask a secret that is also in the store's name: the gap would give it away.
         unlike_name = {key for key in keys if key not in public}
         long = {key for key in unlike_name if len(key) >= _LONG}
         self._foreign = foreign
@@ -296,7 +297,8 @@ class Secrets:
         try:
             return any(self.out_of_text(text) != text for text in (str(value), repr(value)))
         except Exception:
-            # An error may no longer print once a URL object in it has become a text.
+            # Cleaning turns URL objects into strings, which can break an error's `__str__`. Count
+            # such an error as unclean, so that it is replaced.
             return isinstance(value, BaseException)
 
     def _cleaned(self, value: Any, seen: dict[int, tuple[Any, Any]]) -> Any:
@@ -317,7 +319,7 @@ class Secrets:
             result = {key: self._cleaned(item, seen) for key, item in value.items()}
             result = self.out_of_text(repr(result)) if self._shows(result) else result
         elif hasattr(value, "__attrs_attrs__"):
-            # An older aiohttp needs the fields of its RequestInfo to print an error.
+            # Clean a copy field by field: an older aiohttp needs its RequestInfo to print an error.
             result = copy.copy(value)
             for name in (field.name for field in value.__attrs_attrs__):
                 object.__setattr__(result, name, self._cleaned(getattr(value, name), seen))

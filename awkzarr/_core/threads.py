@@ -16,7 +16,7 @@ R = TypeVar("R")
 _MOST_THREADS = 8
 # How many calls wait for a server at once, in `map_waiting` and in `start_request`.
 _MOST_WAITING = 32
-# How many syncs run at once. A file system joins those that wait together into one journal write.
+# How many fsyncs run at once. A file system joins concurrent ones into one journal write.
 _MOST_BACKGROUND = 16
 _pool: ThreadPoolExecutor | None = None
 _background_pool: ThreadPoolExecutor | None = None

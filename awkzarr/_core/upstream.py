@@ -24,7 +24,7 @@ def virtual_buffer(
 
 
 def placeholder_buffer(dtype: np.dtype[Any], name: str) -> object:
-    """Return a buffer of unknown length that raises if used. The "nplike" for it is private."""
+    """Return a buffer of unknown length that raises if used. awkward's `Numpy` is private."""
     shape = (ak.typetracer.unknown_length,)
     return ak.typetracer.PlaceholderArray(Numpy.instance(), shape, dtype, name)
 

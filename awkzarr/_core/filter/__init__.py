@@ -7,6 +7,9 @@ would wrap or round.
 
 `evaluation` computes a term for rows in memory, and `skipping` bounds it by a part's statistics.
 `expressions` has the two classes that the rest of awkzarr calls.
+
+A `piece` in this package is a node of the syntax tree, which an error marks in the text. A named
+value is a constant that was passed to `awkzarr.expr` by keyword.
 """
 
 from awkzarr._core.filter.checking import Expr

@@ -50,7 +50,8 @@ from awkzarr._core.layout.node import Kind, Node, Path, Tree
 #: A named value: one constant, or many for an `in`. A time or a duration is a `Group` of one
 #: value, since a group's type can state a zone.
 Bound = None | int | float | complex | str | bytes | Decimal | np.number[Any] | Group | Listed
-#: A column stays a `Reference` until its operation is known, which chooses among a union's members.
+#: A column stays a `Reference` until the operation on it is known, since the operation decides
+#: which members of a union are read.
 Operand = Term | Reference
 
 _COMPARISONS: dict[type[ast.AST], str] = {
@@ -187,7 +188,7 @@ def _among(operand: Operand, listed: Listed, piece: ast.expr) -> Term:
     if not by_kind:
         term = _term(operand, VALUES)
         if isinstance(operand, Reference) and operand.type().kind is Kind.UNION:
-            # The list is empty, so the answer is known for the union's members of every kind.
+            # No constant can match, so the answer covers all members of the union, of any kind.
             depth, keys = term.type.depth, np.zeros(0, bool)
             if not _is_uneven(term):
                 return IsIn(boolean(depth), piece, (operand.shape(depth),), keys, listed.has_none)

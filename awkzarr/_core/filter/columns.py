@@ -93,12 +93,12 @@ class Member(NamedTuple):
         return [one for one in self.meanings if not (one.describes_items or one == self.decimal)]
 
 
-#: A member, and the fields that are still to be entered.
+#: A member, and the rest of the column's path, which lies inside the member's lists.
 Place = tuple[Member, Path]
 
 
 def reached(node: Node, path: Path, inherited: tuple[LogicalType, ...] = ()) -> Iterator[Place]:
-    """Follow a path without entering lists. Yield its ends, and the lists that stop it."""
+    """Follow a path through records and unions. Yield where it ends or meets a list."""
     wrapper, node = node if node.is_wrapper else None, node.unwrapped
     if node.is_union:
         for member in node.children:
@@ -142,7 +142,7 @@ def _parameters(items: Type, *, is_decimal: bool) -> dict[str, Any]:
 
 
 def _common_order(a: Node | None, b: Node | None) -> Node | None:
-    """Return the order for two members together. If their orders differ, it lists no categories."""
+    """Return the `Type.order` for two members of a union; it has no ranking if theirs differ."""
     if a and b and (a.content, a.parameters) == (b.content, b.parameters):
         return a
     either = a or b
@@ -179,9 +179,9 @@ def type_of(some: Sequence[Member], depth: int) -> Type:
 def type_at(node: Node, path: Path, wanted: Wanted = (), lists: int = 0) -> Type:
     """Return the type of a column.
 
-    In a union it chooses lists until it is `lists` deep, and then the first of the `wanted` kinds.
-    The result's kind is `UNION` if that leaves a choice, and `UNKNOWN` for a column that has no
-    type yet.
+    At a union, the members that are lists are chosen until the type is `lists` deep, and then the
+    first of the `wanted` kinds. The result's kind is `UNION` if that leaves a choice, and `UNKNOWN`
+    for a column that has no type yet.
     """
     places, depth = list(reached(node, path)), 0
     while True:
@@ -240,7 +240,7 @@ class Reference:
         return bool(columns.at(self.node, (*self.prefix, *self.path, name)))
 
     def column(self, name: str | tuple[str, ...], piece: ast.expr) -> "Reference":
-        """Return the column for `col(name)`, whose name is read as in any other call."""
+        """Return the column for `col(name)`. The name may be dotted, a tuple or a pattern."""
         top = columns.Fields(columns.at(self.node, self.prefix + self.path))
         try:
             path = columns.path_of(top, name, "")
@@ -302,7 +302,7 @@ class Reference:
 
 
 class Need(NamedTuple):
-    """A column to read, and how many levels of its lists. To read values is `_ALL_LEVELS`."""
+    """A column to read, and how many levels of its lists: `_ALL_LEVELS` includes the values."""
 
     path: Path
     levels: int
@@ -366,7 +366,7 @@ def _strings(origin: Origin, decimal: logical.Decimal | None) -> Array:
     """Return strings as `bytes` objects, or the texts of decimals as scaled integers."""
     places = None
     if origin.chosen.present is not None or not origin.chosen.items.span:
-        # Convert each string once, however many items it serves, as a category does.
+        # Convert each distinct string once: many items may share one, as in a categorical.
         used, places = np.unique(origin.chosen.index, return_inverse=True)
         origin = origin._replace(chosen=Selection.at(used))
     content, starts, counts, missing, _ = origin.lists()
@@ -375,7 +375,7 @@ def _strings(origin: Origin, decimal: logical.Decimal | None) -> Array:
         data, ends = buffer.tobytes(), zip(starts.tolist(), stops.tolist(), strict=True)
         made = np.fromiter((data[start:stop] for start, stop in ends), object, len(starts))
     else:
-        # The places of None have been sorted to the front, and have no text.
+        # `np.unique` has sorted the items that are None to the front. They have no text to parse.
         skipped = np.count_nonzero(missing)
         made = decimal.scaled(buffer, starts[skipped:], stops[skipped:])
         made = np.concatenate([np.zeros(skipped, made.dtype), made])

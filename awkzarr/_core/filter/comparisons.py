@@ -57,7 +57,7 @@ _WITH_LOWER, _WITH_HIGHER = {"<": "<=", ">=": ">"}, {"<=": "<", ">": ">="}
 
 
 class Group(NamedTuple):
-    """Constants of one type, none of them None, in an array as a column of that type has."""
+    """Constants of one type, none of them None, held as a column of that type holds its values."""
 
     type: Type
     values: Array
@@ -239,7 +239,7 @@ def listed(constants: Iterable[Constant]) -> Listed:
     """Group the constants of a written list by their types."""
     by_type: dict[object, list[Constant]] = {}
     for one in constants:
-        # Each decimal or time may have a scale, a unit or a zone of its own.
+        # Each decimal gets its own group, as scales differ. Times are grouped by unit and zone.
         key = id(one) if one.type.is_decimal else (one.type.kind, one.type.dtype, one.type.meanings)
         by_type.setdefault(key, []).append(one)
     groups = []

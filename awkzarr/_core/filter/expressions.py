@@ -42,7 +42,8 @@ Narrow = Callable[[Ranges, Callable[[Tree], Ranges]], Ranges]
 #: `scan(form, test)` reads, of each stored part of a dataset, the rows that `test` returns for it.
 Scan = Callable[[Node, Callable[[Tree], Ranges]], Iterable[Tree]]
 
-# In a part with fewer rows, checking each integer for overflow is quicker than reading its ranges.
+# In a part with fewer rows than this, checking each integer for overflow is quicker than reading
+# the part's statistics.
 _FEWEST_ROWS = 50_000
 _CATEGORICAL = {"__array__": "categorical"}
 
@@ -278,7 +279,7 @@ def _picks(term: Term) -> bool:
 
 
 def _column(term: Term) -> Term:
-    """Return the term whose items another picks among: `x` for `min(x)[0]`."""
+    """Return the term below any `[i]`, `min` and `max`: `x` for `min(x)[0]`."""
     return _column(term.operands[0]) if _picks(term) else term
 
 

@@ -41,7 +41,7 @@ NUMBERS: Wanted = (*NUMERIC, *TIMES)
 VALUES: Wanted = (*NUMBERS, *TEXT)
 
 _EXACT = decimal.Context(2 * MAX_DIGITS, traps=[decimal.Inexact, decimal.InvalidOperation])
-# Beside a duration, an integer counts ticks of the duration's unit.
+# Values for `ItemWise.on_times`. Beside a duration, an integer is a count of the duration's unit.
 _OF_DURATIONS = {"mm": "m", "mi": "m", "im": "m"}
 _OF_TWO_TIMES = {"MM": "M"} | _OF_DURATIONS
 _OF_ONE_DURATION = {"m": "m"}

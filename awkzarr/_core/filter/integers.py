@@ -84,7 +84,7 @@ def result_span(ufunc: np.ufunc, spans: Sequence[Span]) -> Span:
         case np.remainder:
             ends = min(b[0] + 1, 0), max(b[1] - 1, 0)
         case np.power:
-            # Any base but -1, 0 and 1 is past 64 bits at this exponent.
+            # Cap the exponent at 65, where any base but -1, 0 and 1 is already past 64 bits.
             most = max(-a[0], a[1], 1) ** min(max(b[1], 0), 65)
             ends = -most if a[0] < 0 else 0, most
         case np.bitwise_and if a[0] >= 0 or b[0] >= 0:
@@ -114,7 +114,8 @@ def result_type(depth: int, span: Span, dtypes: Sequence[DType]) -> Type:
     span, own = clipped(span), np.result_type(*dtypes)
     dtype = holding([span], [own] if own.kind in "iu" else [])
     if dtype == OBJECT or (dtype == UINT64 and all(one.kind == "i" for one in dtypes)):
-        # A negative end makes the type wide, so that it becomes uint64 only if its values need to.
+        # A negative lower end makes `Type.is_wide` true, so that the result becomes uint64 only if
+        # its values need that.
         dtype, span = INT64, (min(span[0], -1), span[1])
     return Type(depth, Kind.NUMBER, dtype, limits=span)
 
@@ -176,7 +177,7 @@ def ratios(a: Whole, b: Whole) -> Array:
 
 
 def sums(values: Array, starts: Ints) -> Array:
-    """Return the exact sum of each run of values. `starts` has the runs, and none is empty."""
+    """Return the exact sum of each run of values. Runs begin at `starts`, and none is empty."""
     longest = int(np.diff(starts, append=len(values)).max(initial=0))
     low, high = exact_integers(values.dtype) if values.itemsize < 8 else span_of(values)
     dtype = holding([(low * longest, high * longest), (low, high)])

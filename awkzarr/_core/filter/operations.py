@@ -180,8 +180,9 @@ def _on_integers(name: str, ufunc: np.ufunc, operands: Sequence[Term], piece: as
 
 
 def _on_floats(operation: ItemWise, operands: Sequence[Term], piece: ast.expr) -> Apply:
-    """Return NumPy's operation, in which a computed integer counts as an int64."""
-    # NumPy would take the root of an int8 in float16, and refuse to divide an int8 by 300.
+    """Return the term for an operation in floats, which NumPy computes."""
+    # Use float64 for decimals, for computed integers, and if all operands are integers: NumPy would
+    # take the root of an int8 in float16, and refuse to divide an int8 by 300.
     are_integers = all(one.type.is_integer for one in operands)
     operands = [
         _as_float(one) if are_integers or one.type.limits or one.type.is_decimal else one
@@ -214,7 +215,7 @@ def _on_decimals(operation: ItemWise, operands: Sequence[Term], piece: ast.expr)
         if len(held) < len(operands):
             return None
         kinds, terms = zip(*held, strict=True)
-        # A sign changes the number of digits no more than `abs` does.
+        # `-x` and `+x` have the same decimal type as `abs(x)`.
         result = kinds[0].result_of("abs" if operation.arity == 1 else name, kinds[-1])
     scale = max(one.scale for one in kinds)
     factors = [1 if name == "*" else 10 ** (scale - one.scale) for one in kinds]
@@ -312,9 +313,10 @@ def reduce(reduction: Reduction, term: Term, piece: ast.expr) -> Term:
 
 
 def members_of(order: Node) -> Tree:
-    """Return the members of an order, from the least up, or no rows if they are not known.
+    """Return an ordered categorical's categories, least first, or no rows if they are unknown.
 
-    The form of a file that is being converted lists none, though each batch of its rows does.
+    They are unknown in the form of a file that is being converted: only each batch of its rows
+    lists them.
     """
     members = categories.members_of(order)
     return empty(order.content) if members is None else members
@@ -354,7 +356,7 @@ def ranks_of(term: Term) -> Term:
 
 
 def _at_ranks(ranks: Term, items: Type) -> Term:
-    """Return the ordered categories of the type `items` that have some ranks."""
+    """Undo `ranks_of`: return the term for the categories, of the type `items`, at some ranks."""
     values = _member_values(items, ranks.piece)
     found = items._replace(depth=ranks.type.depth)
     return Apply(found, ranks.piece, (ranks,), "member", lambda at: picked(values, at))

@@ -67,8 +67,8 @@ def refusing(piece: ast.expr) -> Iterator[None]:
 class Parsed:
     """An expression as a syntax tree that is within the limits of size and depth.
 
-    `where` names the data in errors. `if_text` is added to each error which suggests that the text
-    was not meant as an expression at all.
+    `where` names the data in errors. `if_text` is advice for a user who meant a plain string and
+    not an expression. It is added to the errors that suggest this mistake.
     """
 
     def __init__(self, text: str, where: str, if_text: str = "") -> None:
@@ -78,7 +78,7 @@ class Parsed:
             raise self._marked(problem, MAX_CHARACTERS, len(text))
         if odd := re.search("[\0\ud800-\udfff]", text):
             raise self._marked("a filter cannot hold this character", *odd.span())
-        # Python's parser would take seconds and gigabytes for the longest texts.
+        # Refuse too many terms before parsing, which could take seconds and gigabytes.
         if next(islice(_TOKEN.finditer(text), 4 * MAX_TERMS, None), None):
             raise self._marked(_TOO_MANY, 0, len(text))
         try:

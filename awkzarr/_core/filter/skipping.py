@@ -55,7 +55,7 @@ def forms_of(term: Term, node: Node) -> dict[Path, Node]:
 
 
 def unproven_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
-    """Return no rows if a part's ranges prove that a term's integers fit int64, and else all."""
+    """Return a part's rows to check for overflow: none if its statistics prove that int64 fits."""
     part = _Part({path: _route(node, tree) for path, node in forms.items()}, None)
     checked = [x for x in term.walk() if isinstance(x, Integers) and x.is_checked]
     terms = [term] * term.type.is_integer + [one for x in checked for one in (x, *x.operands)]
@@ -107,7 +107,7 @@ class _Level(NamedTuple):
 
 
 class _Part:
-    """Bounds terms for one stored part."""
+    """Computes the `Bounds` of terms from the statistics of one stored part."""
 
     def __init__(self, routes: Mapping[Path, list[Tree] | None], starts: Ints | None) -> None:
         """`starts` has the first row of each block. With None, the whole part is one block."""
@@ -159,7 +159,7 @@ class _Part:
     def span(self, term: Term) -> Span:
         """Return the least and the greatest integer that a term can give in this part."""
         if id(term) not in self._spans:
-            # Clipping is safe, as a span that reaches a limit is outside int64 in any case.
+            # Clip the span to keep its numbers small. A clipped span is still outside int64.
             low, high = self._span(term)
             self._spans[id(term)] = max(low, -(2**64)), min(high, 2**64)
         return self._spans[id(term)]
@@ -220,12 +220,12 @@ def _as_read(stored: Bounds, column: Column) -> Bounds:
     """Convert a part's bounds to the column's dtype, which may be wider or in a finer unit."""
     found, unknown = column.type, stored._replace(low=None, high=None)
     if stored.low is None or not stored.has_value.any():
-        # A part that has only None may have no type either.
+        # There is no range to convert. A part that has only None may not even have a dtype.
         return unknown
     if found.kind in TEXT:
         return stored
     if column.ranks_of or found.is_decimal:
-        # The stored ranges of decimals and ordered categories are in the order of their text.
+        # Decimals and ordered categories have stored ranges in text order, which is not their own.
         return unknown
     with suppress(OverflowError):
         low, high = (end.astype(found.dtype) for end in stored[2:])
@@ -258,7 +258,8 @@ def _compare(term: Compare, a: Bounds, b: Bounds) -> Bounds:
         less = values & term.judge(operator.le, a.low, b.high)
         greater = values & term.judge(operator.ge, a.high, b.low)
         equal = less & greater
-        # The statistics keep only the start of a string, so equal ends prove no equal strings.
+        # The statistics keep only the start of a string, so strings whose bounds are equal may
+        # still differ. Only other kinds can use the strict tests.
         if term.operands[0].type.kind not in TEXT:
             less = values & term.judge(operator.lt, a.low, b.high)
             greater = values & term.judge(operator.gt, a.high, b.low)

@@ -56,9 +56,10 @@ class Type(NamedTuple):
     meanings: tuple[LogicalType, ...] = ()
     #: For computed integers: the least and the greatest result that any rows could give.
     limits: Span | None = None
-    #: For ordered categories, the categorical node that has the members of their order.
+    #: For ordered categories, the categorical node that lists the categories in their order.
     order: Node | None = None
-    #: True for constants of `datetime64`. They may be in UTC, as a read gives zoned times.
+    #: True for a `datetime64` constant. It has no zone, but may mean UTC, since a read returns
+    #: zoned times in UTC. So it is refused beside a column that has a zone.
     may_be_utc: bool = False
 
     @classmethod
@@ -175,7 +176,7 @@ class Column(Term):
     #: For a union whose members have their items at several depths: the least depth. An item that
     #: lies less than `type.depth` lists deep counts as a list of one item.
     shallowest: int | None = None
-    #: Set if the term gives the ranks of ordered categories, to the kind of those categories.
+    #: If the term gives the ranks of ordered categories, the kind of those categories; else None.
     ranks_of: Kind | None = None
 
     @property
@@ -269,7 +270,7 @@ class ItemWise:
     #: The name that expressions and messages use, such as `+` or `abs`.
     name: str
     arity: int
-    #: Takes Python's numbers, for constants, as well as arrays.
+    #: Computes the operation in floats. It must take Python's numbers as well as arrays.
     on_floats: Callable[..., Any]
     #: Gives integers for integers. `integers.result_span` must have a case for it.
     on_integers: np.ufunc | None = None

@@ -59,9 +59,9 @@ _CLOCKS = logical.ZonedTime, logical.TimeOfDay
 
 
 def _counted(dtype: DType, others: Sequence[DType]) -> DType:
-    """Return the dtype in which to count times that meet times of the `others` dtypes.
+    """Return the dtype to convert `dtype` to, before an operation with the `others` dtypes.
 
-    Months differ in length, so beside other units a month counts as its first day.
+    Months differ in length, so beside other units a month or a year becomes its first day.
     """
     return np.dtype("M8[D]") if in_months(dtype) and not all(map(in_months, others)) else dtype
 
@@ -270,7 +270,7 @@ def _letter(items: Type) -> str:
 
 
 def _scaling(name: str, factor: Term) -> tuple[Term, int]:
-    """Return a constant that multiplies or divides a duration as a numerator and a denominator."""
+    """Return the numerator and the denominator of a duration's constant factor or divisor."""
     digits = None
     if isinstance(factor, Constant):
         digits = digits_of(factor, even_if_computed=True)

@@ -56,7 +56,7 @@ class S3Store(FileSystemStore):
     - `rm` takes brackets and stars for a pattern, and ignores deletions that were refused.
     """
 
-    # s3fs silently drops a parameter that botocore does not know.
+    # An old botocore is a possible cause: s3fs silently drops parameters that botocore lacks.
     _why_ignored = (
         "the server ignores If-None-Match, or botocore is older than 1.35.21 and drops it"
     )
@@ -167,7 +167,7 @@ class S3Store(FileSystemStore):
         except OSError as error:
             if self.classify(error) is not TransientError:
                 raise
-            # S3 answered 409: this write met a rival, and gave way.
+            # S3 answered 409: another write to the key was in progress, so this write lost.
             wrote = False
         return None if _sent.get() > 1 else wrote
 

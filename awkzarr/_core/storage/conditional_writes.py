@@ -34,7 +34,7 @@ KEYS = 12
 #: SeaweedFS 4.09 shows its fault in well over three rounds of four, and 0.25 ** 10 is under 1e-6.
 #: docs/cloud.md has the measured rates.
 ROUNDS = 10
-# A request that was throttled or that failed has met no rival, so further rounds make up for it.
+# A race with a throttled or failed request proves nothing, so extra rounds make up for such races.
 _MAX_ROUNDS = 5 * ROUNDS
 _DATA = b"awkzarr tests this server's conditional writes. This object can be deleted.\n"
 
@@ -172,7 +172,7 @@ async def run_rounds(store: "RemoteStore", count: int) -> Verdict | int:
             started = await gather(partial(_start_race, store, key) for key in keys)
             races.update(zip(keys, started, strict=True))
             if all(map(_was_unanswered, started)):
-                # Unless the server is merely busy, a single write raises the reason.
+                # No request had a clear answer. Send one alone, to raise any lasting error.
                 await store.request(partial(_create, store), keys[0])
         results = await asyncio.gather(*races.values())
         for key, wrote in zip(races, results, strict=True):

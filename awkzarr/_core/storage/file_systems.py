@@ -38,7 +38,7 @@ _READS = {"cat_file", "info", "ls", "find"}
 # The file systems that `_connect` made, each with its process and the call that closes it. A forked
 # child keeps its parent's entries: closing those connections would break them in the parent too.
 _connected: dict[int, tuple[int, Callable[[], Awaitable[None]]]] = {}
-# Stores with equal options share a cache, which must not download one object twice at once.
+# Locks that keep an fsspec cache, which stores may share, from fetching one object twice at once.
 _downloads: WeakValueDictionary[tuple[int, int, str], asyncio.Lock] = WeakValueDictionary()
 # A lock for each process and file system: fsspec gives one instance to all with equal options.
 _locks: "WeakValueDictionary[tuple[int, int], threading.Lock]" = WeakValueDictionary()
@@ -187,11 +187,12 @@ class FileSystemStore(RemoteStore):
             return await getattr(fs, f"_{method}")(*args, **options)
         call = partial(getattr(fs, method), *args, **options)
         if "memory" in protocols(fs):
-            # On the loop's own thread, no rival gets between a create's check and its write.
+            # Stay on the loop's thread, so that nothing runs between a create's check and write.
             return call()
         if any(layer.async_impl for layer in _layers(fs)):
             upstream.start_event_loop()
-        # Changes take turns. On hf:// each is a git commit; elsewhere a create checks, then writes.
+        # Where there are folders, run one change at a time. On hf:// each change is a git commit,
+        # and elsewhere a create is a check followed by a write.
         together = self._thread_safe and (method in _READS or not self._has_folders)
         return await (in_thread if together else self._in_turn)(call)
 

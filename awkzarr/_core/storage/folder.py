@@ -84,8 +84,8 @@ def _empty_drive_cache(path: str) -> None:
 def _folders_above(path: str) -> Iterator[str]:
     """Yield the folders that lead to a path and that may be new, the nearest first.
 
-    Their maker may not have synced them. The walk ends at a mount point, or
-    below a folder in which this user can make nothing.
+    The program that made them may not have synced them. The walk ends at a mount point, or below a
+    folder that this user cannot write to.
     """
     path = os.path.realpath(path)
     while not os.path.ismount(path):
@@ -203,7 +203,10 @@ def _replace(source: str, target: str) -> None:
 
 
 def _rename_with_folder(source: str, target: str) -> None:
-    """Move `source` to `target` inside a new folder. That fails if `target`'s folder has a file."""
+    """Move `source` into a new folder, and rename that to `target`'s folder.
+
+    The rename fails if `target`'s folder already has a file, so only one writer can win.
+    """
     folder = os.path.dirname(target)
     new_folder = _temporary_beside(folder)
     os.mkdir(new_folder)
@@ -289,7 +292,7 @@ def new_file(path: str, *, replace: bool, durable: bool) -> Iterator[str]:
     Without `replace`, a file that is at `path` by then stays, and `FileExistsError` is raised. On a
     file system without hard links, that check is not free of races.
     """
-    # An unsynced file must not replace a file that is safe on the disk.
+    # Sync a replacement even without `durable`, or a power cut could lose the old file and the new.
     syncs = Syncs(enabled=durable or (replace and os.path.exists(path)))
     outcome, name = errors.current_outcome(), printable(path)
     with _temporary(path, syncs) as temporary:

@@ -106,8 +106,8 @@ class _RenamingStore(FileSystemStore):
             if not self._exists(temporary):
                 raise TransientError(_SWEPT)
             # Some servers do not rename onto a file, so the old file must be deleted first. Write
-            # in place if the server renames nothing at all, or if this is a commit document: while
-            # that was absent, a slow writer could win its number.
+            # in place instead if the server renames nothing at all, or if this is a commit
+            # document: between the deletion and the rename, a slow writer could win its number.
             moved = _temporary_beside(path)
             if _COMMIT_DOCUMENT.search(path) or _refusal(self._rename, temporary, moved):
                 _refusal(self.fs.rm_file, temporary)

@@ -218,10 +218,10 @@ def _is_dataset(raw: bytes | None, zarr_format: int) -> bool:
 def _with_dataset(parent: Store, path: str, listed: _Listing, zarr_format: int) -> _Listing:
     """Return `listed` with the present documents of the dataset at `path` and of groups above it.
 
-    In Zarr v3 that is the dataset's group and its members, but not the parts, which are many.
-    zarr-python 3.1 looks in the store for the members of a listed group whose
-    `consolidated_metadata` is null, unless the group lies directly below the listing's holder.
-    That is why the dataset's own members are listed. Version 3.5 takes any such group for empty.
+    In Zarr v3 that is the dataset's group and its members, but not the parts, which are many. The
+    members get a null `consolidated_metadata`, so that zarr-python 3.1 looks in the store for what
+    they hold. The dataset's group cannot do the same: 3.1 takes such a group for empty if it lies
+    directly below `parent`, and 3.5 does so at any depth.
     """
     names, steps = _NAMES[zarr_format], path.split("/")
     above = [f"{'/'.join(steps[:n])}/{name}" for n in range(1, len(steps)) for name in names]

@@ -155,7 +155,7 @@ def _group_path(*paths: str | None) -> str:
 
 
 def _from_path(name: str) -> Store:
-    """Return the store for a local path. Its first bytes, or else its name, tell a zip file."""
+    """Return the store for a local path. A zip file is known by its first bytes, or its name."""
     if not name:
         raise ValueError("the store's path is empty")
     path = os.path.expanduser(name)
@@ -251,7 +251,7 @@ def _store_class(fs: AbstractFileSystem) -> type[FileSystemStore]:
 def _from_file_system(fs: AbstractFileSystem, root: str, read_only: bool = False) -> RemoteStore:
     fs = below = unwrapped(fs)
     if "dir" in protocols(fs):
-        # Look through `dir::` where a safe commit needs the class for the file system below.
+        # Skip the `dir::` layer if the file system below needs its own class to commit safely.
         inside = _from_file_system(fs.fs, "/".join(filter(None, (fs.path, root))), read_only)
         if inside.backend.bucket or inside.backend.renames:
             return inside

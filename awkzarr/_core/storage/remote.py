@@ -77,12 +77,12 @@ class RemoteStore(PrefixedStore):
 
     remote = True
     shared = False
-    #: The environment variables that were set to 1 in the process that pickled the store.
+    #: Which of `SOLE_WRITER` and `ATOMIC_SERVER` were set in the process that pickled the store.
     _promises: tuple[str, ...] = ()
 
     def __init__(self, address: str, backend: Backend, *arguments: object) -> None:
-        """`arguments` are the subclass's own, from which a copy in another process is made."""
-        #: The library's name for the place. It may hold secrets, which `hiding` then finds here.
+        """`arguments` are those of the subclass's constructor, which unpickling calls again."""
+        #: The library's name for the place. It keeps any secrets, to tell `hiding` what to mask.
         self.address = address
         self.name = printable(without_secrets(address))
         self.backend, self._arguments = backend, arguments
@@ -249,8 +249,8 @@ class RemoteStore(PrefixedStore):
         self, folders: Sequence[str], cutoff: str, *, thorough: bool = False
     ) -> list[str]:
         if not self.backend.renames:
-            # Only the test of conditional writes leaves any, and they hold no user's data. To
-            # delete the key of a running race would give that race a second winner.
+            # Here only the race in `conditional_writes.py` leaves temporary objects, all in the
+            # root. Spare recent ones: deleting the key of a running race would let two writes win.
             minute_ago = documents.time_text(documents.now() - timedelta(minutes=1))
             folders, cutoff = [""], min(cutoff, minute_ago)
         elif thorough:
@@ -313,7 +313,7 @@ class RemoteStore(PrefixedStore):
         return await self.request(self._read_fully, span.key, span.start, span.stop, span.size)
 
     async def _read_fully(self, key: str, start: int, stop: int, size: int) -> Bytes | None:
-        """Return a span's bytes: fewer if the object is short, but never those of a cut answer."""
+        """Return a span's bytes, or fewer if the object is short. Raise if a response was cut."""
         if start >= stop:
             return None if await self.size_async(key) is None else b""
         try:

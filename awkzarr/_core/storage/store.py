@@ -112,7 +112,7 @@ class Store(ABC):
         """Return every key under a folder, with its object's length."""
 
     def is_file(self, key: str = "") -> bool:
-        """Whether a file is at `key`, so that no folder can be made there, unlike in a bucket."""
+        """Whether a file at `key` prevents a folder of that name. In a bucket it never does."""
         return False
 
     def temporaries(
@@ -120,9 +120,9 @@ class Store(ABC):
     ) -> list[str]:
         """Return the keys of the temporary objects that killed writers left in some folders.
 
-        Only objects from before the time `cutoff` count. With `thorough`, an object that may hold
-        a user's data also counts if only its writer's clock dates it. A live writer whose object
-        is deleted makes another.
+        Only objects from before the time `cutoff` count. A remote store dates an object by its
+        name, and so by its writer's clock. With `thorough`, it ignores that date for objects that
+        may hold a user's data. A live writer whose object is deleted makes another.
         """
         return []
 
@@ -213,7 +213,10 @@ class Store(ABC):
         """
 
     def put_absent(self, key: str, data: Bytes) -> None:
-        """Write to a key that was absent just now, sparing a rival's object if that is cheap."""
+        """Write to a key that was absent just now.
+
+        If another writer has taken the key since, a store keeps that object where this is cheap.
+        """
         self.put(key, data)
 
     @contextmanager
@@ -299,7 +302,7 @@ def prefix_of(folder: str) -> str:
 
 
 def temporary_name() -> str:
-    """Return a new name for a temporary object. It holds the minute, as few stores tell ages."""
+    """Return a new name for a temporary object, with the time in it, as few stores give ages."""
     minute = int(documents.now().timestamp()) // 60
     return f".awkzarr-{minute:07x}{secrets.randbits(36):09x}.tmp"
 

@@ -55,7 +55,7 @@ class ZarrStore(RemoteStore):
         super().__init__(address or str(inner).partition("\n")[0], backend or Backend(), store)
         self.read_only, self.mutable = store.read_only, store.supports_deletes
         self.listable = store.supports_listing
-        # The pickled copy of an unknown kind of store may hold objects of its own.
+        # Only a LocalStore is known to reach the same objects once unpickled.
         self.shared = isinstance(inner, zarr.storage.LocalStore) and inner.root.is_absolute()
 
     async def opened(self) -> zarr.abc.store.Store:
@@ -288,10 +288,10 @@ class FsspecSubclass(ZarrStore):
         self.backend.renames = connect(self._inner.fs, self._inner.path).backend.renames
 
     async def _diverting(self, key: str, method: str) -> zarr.abc.store.Store:
-        """Return a twin of the Zarr store in which `RemoteStore`'s `method` writes `key`."""
+        """Return a copy of the Zarr store whose write of `key` goes to a `RemoteStore` method."""
         store, inner = await self.opened(), self._inner
 
-        # A subclass may replace its file system at any time, as for new credentials.
+        # Look up `fs` on each use: a subclass may replace it at any time, as for new credentials.
         def get_fs(_: zarr.abc.store.Store) -> object:
             files = self._connect(fs := inner.fs, inner.path)
             backend = files.backend
@@ -325,7 +325,8 @@ class _Diverted:
 
     async def _pipe_file(self, path: str, value: bytes, *args: Any, **options: Any) -> Any:
         if path.strip("/") == self._path and not args and not options:
-            # If the server has no conditions, write as the subclass would: one writer needs none.
+            # If the server lacks conditional writes, fall back on the plain write, which is enough
+            # for a sole writer.
             with suppress(ConditionUnsupported):
                 return await self._write(self._key, value)
         return await self._fs._pipe_file(path, value, *args, **options)

@@ -114,7 +114,8 @@ class _Directory:
             # If several members have the same name, the last counts.
             self.members[name] = member
             start = member.header_offset + _HEADER.size + len(name)
-            # If the data must follow the name at once in order to fit, no header need be fetched.
+            # If the name and the data fill all the space up to the next member, the local header
+            # has no extra field. The data's start is then known without fetching that header.
             if start + member.compress_size == end:
                 self._starts[name] = start
             else:
