@@ -41,8 +41,8 @@ from awkzarr._core.write.transaction import Change
 # counts as its values plus `_CELL_BYTES`.
 _WAITING_BYTES = 32 << 20
 _CELL_BYTES = 256
-# Up to this many patches, listing them in each commit costs less than merging them. Writers that
-# fill a grid side by side would also each merge the same patches.
+# Patches of cells are merged only above this count. Below it, listing them in each commit is
+# cheaper, and concurrent writers of one grid would all repeat the same merge.
 _UNMERGED_PATCHES = 100
 
 #: A mark for each `with` block that the running code is in, or that created its asyncio task.
@@ -150,7 +150,7 @@ class Assignments:
         self._snapshot = known.at(state)
 
     def hold(self, positions: Ranges, copies: list[Array | None], size: int) -> None:
-        """Keep all or none of some checked cells, which take `size` bytes, to store them later."""
+        """Queue checked cells of `size` bytes, all or none. If too many wait, store them all."""
         new = dict(zip(positions.indices.tolist(), copies, strict=True))
         size += self._waiting_bytes + _CELL_BYTES * positions.count
         if size > _WAITING_BYTES:
@@ -173,7 +173,7 @@ class Assignments:
             self.waiting, self._waiting_bytes = {}, 0
 
     def write(self, positions: Ranges, cells: Array) -> None:
-        """Convert, join and store cells as a patch. Of several for one position, the last wins."""
+        """Convert cells and store them as a patch. If a position repeats, its last cell wins."""
         if not positions.count:
             return
         if not positions.ordered:
@@ -231,7 +231,7 @@ class Assignments:
             snapshot, merge = self._snapshot.at(existing(self._joining.base)), Merge[Patch]()
             has_many = len(snapshot.state.edits.patches) > _UNMERGED_PATCHES
             if has_many and not self._joining.changes_form:
-                # The patches may have been compacted and vacuumed meanwhile.
+                # Skip the merge if the patches were compacted and vacuumed meanwhile.
                 with suppress(StaleDatasetError):
                     merge = merge_patches(transaction, snapshot, self._options)
             return self._commit(AddPatches(self._patches, self._joining, merge))
@@ -266,9 +266,9 @@ class Block:
     def includes_caller(self) -> bool:
         """Whether the calling thread or asyncio task takes part in the block.
 
-        One that was at other work when the block began does not. Python does not tell who started a
-        thread or gave a pool its work. So all threads that are younger than the block take part,
-        and so do the workers of every pool.
+        A thread or task that was at other work when the block began does not. Python does not tell
+        who started a thread or gave a pool its work. So all threads that are younger than the block
+        take part, and so do the workers of every pool.
         """
         if self._mark in _ENTERED.get():
             return True

@@ -152,7 +152,7 @@ class _FromFunction(FieldValues):
         batch = self._function.answer(rows, self._convert)
         self._check_length(batch.tree, rows.count, "the array that its function got")
         self.fill_values = updated_fill_values(batch.header.fill_values, self.fill_values)
-        # A categorical that the function has masked or cut still has the lost values as categories.
+        # Drop unused categories, or values that the function masked or cut would still be stored.
         has_categories = has_unordered_categories(self._view.node)
         return only_used_categories(batch.tree) if has_categories else batch.tree
 
@@ -238,7 +238,8 @@ class ComputedTypes:
         array = ak.Array(values)
         if not any(logical.all_of(one.parameters) for one in walk(array.layout)):
             return values
-        # The array may have been read from another dataset, whose columns are not known here.
+        # Units in the array's own attrs are suspect too: it may have been computed from another
+        # dataset, whose columns are not known here.
         units = column_attrs.units_of_variables(array.attrs)
 
         def is_true(layout: Layout, kind: LogicalType) -> bool:
@@ -310,9 +311,9 @@ def _is_among(
     columns: Iterable[Layout],
     is_same: Callable[[Array, Array], bool],
 ) -> bool:
-    """Whether values equal one of some columns, or if they are codes, all occur in one.
+    """Whether values equal one of `columns`. For an `_is_coded` type, a subset of one will do.
 
-    Numbers with plain units must be equal, since a quotient may occur in a column by chance.
+    A subset is not enough for numbers with plain units: a quotient may occur in a column by chance.
     """
     ours = _numbers(values)
     for column in columns:

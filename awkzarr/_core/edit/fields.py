@@ -59,7 +59,7 @@ class Successor(NamedTuple):
 
 
 def rewritten(snapshot: Snapshot, part: StoredPart, fetch: assembly.Fetch) -> Tree:
-    """Return a part in memory, in the dataset's form, and with no content that rows share."""
+    """Read a part into memory in the dataset's form, giving each row its own copy of its values."""
     node, pieces = snapshot.node, [part.tree.all()._replace(spread=True)]
     patch = snapshot.state.cell_patches.get(part.name)
     if patch:
@@ -67,7 +67,7 @@ def rewritten(snapshot: Snapshot, part: StoredPart, fetch: assembly.Fetch) -> Tr
         cells = assembly.run(grids.cells_of(node, pieces, len(patch.grid)))
         pieces = grids.picked(cells, Ranges.between(0, patch.rows.count))
         node = grids.cell_form(node, len(patch.grid))
-    # Going through a layout gives a form that has any index which had to be widened.
+    # Assembling may have widened an index's dtype. A round trip through a layout updates the form.
     whole = split(assembly.build(cleared(assembly.run(assembly.assemble(node, pieces), fetch))))
     return grids.as_patch(whole, patch.grid) if patch else whole
 
@@ -127,8 +127,8 @@ class _FinishedPart(NamedTuple):
     """A part that has its new fields, and the state that those were computed from."""
 
     successor: Successor
-    #: The dataset's state before the change, its form after it, and the places in the part of the
-    #: rows that were neither deleted nor replaced.
+    #: `base` is the dataset's state before the change, and `node` its form afterwards. `rows` has
+    #: the places in the part of the rows that were neither deleted nor replaced.
     base: Manifest
     node: Node
     rows: Ranges
@@ -187,12 +187,13 @@ class _FieldAdder:
             name: field_values(given, view, column_name([name] if isinstance(name, str) else name))
             for name, given in fields.items()
         }
-        #: Each name's path, once known, and the paths that lie inside an earlier new field.
+        #: `_paths` has each name's path, once known. `_inside_new` has the paths that lie inside an
+        #: earlier new field.
         self._paths: dict[FieldName, Path] = {}
         self._inside_new: set[Path] = set()
 
     def _path(self, name: FieldName, node: Node) -> Path:
-        """Return a new field's path. `node` has the earlier new fields, which it may lead into."""
+        """Return a new field's path, which may lead into an earlier new field of `node`."""
         if name in self._paths:
             return self._paths[name]
         top, where, earlier = self._top, self._snapshot.name, set(self._paths.values())
@@ -234,7 +235,8 @@ class _FieldAdder:
             return False
         if not self._batch_sizes:
             return True
-        # A function's values depend on all the rows of a batch, and an append adds to the last.
+        # A function's values may depend on every row of a batch. They still hold only after
+        # appends, and not for an incomplete last batch, which the appended rows would join.
         if now.parts[: len(then.parts)] != then.parts or now.edits != then.edits:
             return False
         return now.length == then.length or all(

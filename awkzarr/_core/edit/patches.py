@@ -1,7 +1,8 @@
 """Row sets and patches: how a manifest lists the rows that an edit deleted or gave new values.
 
-Edits keep these layers few by merging small ones. An edit merges only the layers that came before
-it, so the last ones in its commit are its own. They tell other writers which rows it touched.
+Each deletion or patch is a *layer* over the base rows. To keep the layers few, an edit merges small
+earlier ones, but never its own. Its own come last in its commit, and tell other writers which rows
+it touched.
 """
 
 import math
@@ -33,7 +34,7 @@ Layer = TypeVar("Layer", RowSet, Patch)
 # A row set of up to this many steps lies in the manifest, where it costs no request or sync.
 _INLINE_STEPS = 512
 _FEWEST_MERGED = 4
-# A small edit must stay cheap, so larger patches wait for `compact`.
+# The most that an edit merges, so that a small edit stays cheap. Larger patches wait for `compact`.
 _MOST_MERGED_BYTES = 8 << 20
 
 
@@ -64,7 +65,7 @@ class Merge(NamedTuple, Generic[Layer]):
 def _worth_merging(sizes: Sequence[int]) -> int:
     """Return how many of the last layers to merge.
 
-    It is the longest run whose first layer is no larger than the others together. A row is then
+    The longest run is merged whose first layer is no larger than the others together. A row is then
     merged again only once its layer has doubled, so the number of layers grows with the logarithm
     of their rows.
     """
@@ -113,11 +114,11 @@ def merge_patches(
 
 @dataclass(frozen=True)
 class AddPatches:
-    """The change that an update makes. There is a patch for each of `joining.new`."""
+    """The change that an update makes: one patch for each batch of rows in `joining.new`."""
 
     patches_in: Callable[[Manifest], Sequence[Patch]]
     joining: Joining
-    #: A merge of patches that `joining.base` has.
+    #: A merge of some earlier patches, as they were in the state `joining.base`.
     merge: Merge[Patch]
 
     def commit_for(self, state: Manifest | None) -> Commit:

@@ -153,11 +153,11 @@ def delete_rows(opened: Snapshot, rows: Ranges) -> Snapshot:
 
 
 def _given_columns(given: "Given | Node", path: Path = ()) -> Iterator[Path]:
-    """Yield the columns of an update in which no row keeps an old value."""
+    """Yield the columns for which an update gives every one of its rows a new value."""
     if isinstance(given, Values):
         given = given.piece.tree.node
     if isinstance(given, Node) and given.fields() and any(n.is_union for n in walk(given)):
-        # Each member of a union may leave out other fields.
+        # The members of a union may have different fields, so a row may keep any old value.
         return
     fields: Mapping[str, Given | Node] = dict(given.fields()) if isinstance(given, Node) else given
     if isinstance(given, Node) and not any(isinstance(n, Record) for n in walk(given)):

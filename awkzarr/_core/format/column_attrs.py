@@ -18,26 +18,27 @@ from awkzarr._core.layout.node import Node, Path
 
 #: The attr that lists the columns which label the rows, as a data frame's index does.
 INDEX = "awkzarr.index"
-#: The attr that says how a data frame held some columns: a style for each column's name.
+#: The attr that says how pandas held some columns: one of the styles below, by column name.
 STYLES = "awkzarr.pandas"
 NULLABLE, PYARROW, UNNAMED = "nullable", "pyarrow", "unnamed"
 #: The attr that names the primary geometry column, unless that is `obvious_primary`.
 PRIMARY = "awkzarr.geometry"
 #: The attrs that name top-level columns of a table.
 ATTRS = (INDEX, STYLES, PRIMARY)
-#: The attr of rows that were variables along dimensions. Its "variables" has the "path", "dims" and
-#: "attrs" of each variable, and its "counts" names the variable that counted each kind of list.
+#: The attr of a dataset made from xarray's or NetCDF's variables. Its key "variables" has each
+#: variable's "path", "dims" and "attrs". Its key "counts" names, for each list dimension, the
+#: variable that held the lists' lengths.
 VARIABLES = "awkzarr.xarray"
 
-#: The column for an index that has no name. The second is for a table with a column "index".
+#: The column name for an unnamed index. The second is used if "index" is taken.
 UNNAMED_INDEX_COLUMNS = ("index", "__index_level_0__")
 #: Whether an unnamed index of integers becomes a column. False: never. None: unless it is 0, 1, 2,
 #: ... A string: always, and under that name, as does an unnamed index of any other type.
 UnnamedIndex = bool | str | None
 
-#: Marks a schema note that awkzarr made on the way out.
+#: The "creator" in the pandas metadata that awkzarr adds to a table that it exports.
 CREATOR = {"library": "awkzarr"}
-# The keys of `METADATA` under which other libraries list a table's columns.
+# The keys in `METADATA` of *schema notes*, in which other libraries list a table's columns.
 _SCHEMA_NOTES = (
     *("pandas", "geo", "gdal:schema", "org.apache.spark.sql.parquet.row.metadata"),
     *("avro.schema", "parquet.avro.schema", "iceberg.schema"),
@@ -107,7 +108,8 @@ def digested(attrs: Mapping[str, Any]) -> dict[str, Any]:
         styles = {
             one["field_name"]: style for one in described["columns"] if (style := _style(one))
         }
-        # A note that awkzarr made also has guesses, so the choices travel beside it in the attrs.
+        # Skip awkzarr's own notes: they include guessed styles, and the user's real choices are in
+        # the attrs already.
         if (styles or described.get("attributes")) and described.get("creator") != CREATOR:
             found[STYLES] = styles
     with suppress(*_MALFORMED):
@@ -137,11 +139,12 @@ def narrowed(
 ) -> dict[str, Any]:
     """Return the attrs for some of the rows, with only the columns that are in `form`.
 
-    Bounds and ranges would carry the values that are left out into a copy, and be false there.
+    Bounding boxes and value ranges are dropped: they would be false for the selection, and would
+    reveal values that it leaves out.
     """
     if has_all_rows and has_all_columns:
         return attrs
-    # A schema note may have the bounds of each geometry column.
+    # Drop the schema notes, which may have the bounds of each geometry column.
     attrs, fields = digested(attrs), columns.Fields([form])
     if not (has_all_rows and fields.at(("geometry",))):
         attrs = _without_bounds(attrs)
@@ -197,7 +200,7 @@ def _kept_variables(
         if "path" not in known:
             # A variable that all rows share belongs to no row and to no column.
             variables[name] = known
-        # The counts of lists are known even without the column that held them.
+        # A variable of list lengths stays without its column, as the lists have those lengths.
         elif fields.at(tuple(known["path"])) or name in layout["counts"].values():
             own = {k: v for k, v in known["attrs"].items() if has_all_rows or k != _RANGE}
             variables[name] = known | {"attrs": own}
@@ -207,8 +210,8 @@ def _kept_variables(
 def _moved_variables(
     layout: dict[str, Any], moved: Callable[[Path], Path | None]
 ) -> dict[str, Any]:
-    """Return the attr `VARIABLES` with the new path of each column. None means that it is gone."""
-    # A dimension of samples has the name of the list that holds the samples.
+    """Return the attr `VARIABLES` with its columns' new paths. `moved` gives None if dropped."""
+    # A list column gives its name to a dimension, so renaming the list renames the dimension.
     paths = [known.get("path", ()) for known in layout["variables"].values()]
     lists = {path[0] for path in paths if len(path) > 1}
     samples = {old: new[0] for old in {*lists, *layout["counts"]} if (new := moved((old,)))}

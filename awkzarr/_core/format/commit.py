@@ -30,7 +30,8 @@ ASPECTS = ("append", "attrs", "edits", "fill_values", "parts", "tags")
 
 #: The actions that readers and writers act on. Any other action is only shown to people.
 DELETE, UPDATE, COMPACT, VACUUM, RESTORE = "delete", "update", "compact", "vacuum", "restore"
-#: The actions of a purge, and of the stubs by which a purge replaces earlier commits.
+#: The actions of a purge and of a *stub*, the emptied commit that a purge leaves in the place of
+#: each earlier one.
 PURGE, PURGED = "purge", "purged"
 
 
@@ -49,7 +50,7 @@ class Repair(msgspec.Struct, frozen=True):
 
 
 class KeptVersion(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A tagged version, which a purge must describe as the version's own commit becomes a stub."""
+    """A tagged version, restated by a purge because the version's own commit becomes a stub."""
 
     token: Token
     action: str
@@ -71,7 +72,7 @@ class Commit(
     """One change to a dataset. Whatever the commit does not mention stays as it was."""
 
     action: str
-    #: The commit's number with a random suffix, and the token of the commit that it follows.
+    #: `token` is this commit's number with a random suffix. `parent` is the previous commit's.
     token: Token | None = None
     parent: Token | None = None
     #: Names a write that may be tried more than once, and must take effect only once.
@@ -89,7 +90,7 @@ class Commit(
     append: tuple[PartEntry, ...] = ()
     #: With a new `form`, the mappings of all parts; otherwise only those of the new parts.
     mappings: tuple[PartMapping, ...] = ()
-    #: All the edits that the dataset has from now on. A delete or an update lists its own last.
+    #: All the edits that the dataset has from now on. Those that this commit makes come last.
     edits: Edits | None = None
     #: For an update, how many of the last patches in `edits` are the update's own.
     own: Annotated[int, msgspec.Meta(ge=1)] = 1
@@ -101,7 +102,7 @@ class Commit(
     #: The first version whose parts a vacuum keeps; by default the vacuum's own.
     keep: Count | None = None
     time: Time = ""
-    #: The `revised` of the manifest before this commit.
+    #: A copy of the previous manifest's `revised`, which tells a repair what lost commits changed.
     revised: Revised = {}
 
     @property
@@ -147,7 +148,7 @@ class Commit(
 
     @property
     def revises(self) -> set[str]:
-        """The `ASPECTS` that the commit changes. A compaction keeps every value, so has none."""
+        """The `ASPECTS` that the commit changes. A compaction changes none."""
         if self.contents is not None:
             return set(ASPECTS) - ({"tags"} if self.tags is None else set())
         found = {key for key in ("attrs", "fill_values", "tags") if getattr(self, key) is not None}
@@ -223,7 +224,7 @@ class Commit(
 
 
 def parts_digest(parts: Sequence[PartEntry]) -> str:
-    """Return a hash of some parts' names, by which a repair tells which base rows edits count."""
+    """Return a hash of parts' names. It tells a repair which parts an edit's row numbers count."""
     return hashlib.sha256(" ".join(part.name for part in parts).encode()).hexdigest()[:16]
 
 

@@ -152,7 +152,7 @@ def convert(data: object, kind: type[Document]) -> Document:
 
 
 def _checked(attribute: object, tag: object, store: str, key: str) -> dict[str, Any]:
-    """Return `attribute`, or raise if it is too new, fails its checksum or is no `tag`."""
+    """Return `attribute`. Raise if it is too new, fails its checksum, or its kind is not `tag`."""
     if not isinstance(attribute, dict):
         raise Malformed(f"it has no valid attribute {quoted(ATTRIBUTE)}")
     body = dict(attribute)
@@ -242,9 +242,9 @@ def just_after(time: str) -> str:
 def new_part_name(horizon: str, *, bundled: bool, by_purge: bool = False) -> str:
     """Return a unique name for a part, which begins with the time, so that names sort by age.
 
-    A vacuum commits a horizon, and from then on no part with an earlier name can be committed. That
-    compares names alone, so no clock can make a vacuum delete a committed part. A new name is never
-    before the horizon that its writer has seen, so no clock can block writing either.
+    A vacuum commits a time, the *horizon*, and from then on no part with an earlier name can be
+    committed. That check compares only names, so a wrong clock cannot make a vacuum delete a
+    committed part. Nor can a slow clock block writing: a new name is never before `horizon`.
     """
     marks = _BY_PURGE * by_purge + _BUNDLED * bundled
     return f"{max(time_text(now()), horizon)}-{secrets.token_hex(6)}{marks}"

@@ -80,7 +80,7 @@ class _OldCommit(Commit, frozen=True, kw_only=True):
 
 
 class _OldPartDocument(PartDocument):
-    """A part document of format 1, whose mapping the manifest may leave to be inferred."""
+    """A part document of format 1. If the manifest lists no mapping for it, one is inferred."""
 
     def has_form(self, form: EncodedForm) -> bool:
         return super().has_form(_as_stored(form))
@@ -125,7 +125,7 @@ def _upgraded(state: Manifest, *, is_new_form: bool) -> Manifest:
 
 
 def netcdf_advice(state: Manifest) -> str | None:
-    """Return advice for a NetCDF file that does not fit a dataset, if that is still in format 1."""
+    """Return advice for a failed append of a NetCDF file, or None unless the format is 1."""
     if not isinstance(state.form, _UpgradedForm):
         return None
     return (
@@ -177,7 +177,8 @@ def _stated_types(attrs: Mapping[str, Any]) -> Iterator[tuple[Path, Callable[[No
 
 def _with_quantity(node: Node, described: Quantity) -> Node:
     own = Quantity.of(logical.parameters_of(node)) or Quantity()
-    # Release 1.1 stored the units with the values, so other units mean another column.
+    # Release 1.1 stored the units in the form too. If those differ, the attrs describe another
+    # column.
     return with_type(node, described) if own == Quantity(described.units) else node
 
 
@@ -191,7 +192,7 @@ def with_orders_from_parts(
     of fields stores its result. If no order lacks its members, the result is `form.node` itself.
     """
     if b'"ordered"' in form.text and _lacks_members(form.node):
-        # Damage is reported by the reads that meet it, and must not keep other columns shut.
+        # Damage to one part must not stop the dataset from opening. Reads that meet it report it.
         with suppress(CorruptDataError):
             return assembly.run(_with_members(match(form.node, load_parts())), fetch)
     return form.node
@@ -316,7 +317,7 @@ def _cost(member: Node, source: Node) -> tuple[int, int] | None:
 
 
 def _places(node: Node, place: _Place = ()) -> Iterator[tuple[_Place, Node]]:
-    """Yield the nodes of a type with their places, whatever their layout, down to any union."""
+    """Yield each node with its place. Options and indexes are skipped, and unions not entered."""
     yield place, node
     inner = node.unwrapped.regular()
     if not inner.is_union:
@@ -339,6 +340,6 @@ def _changed_at(form: Node, path: Path, change: Callable[[Node], Node]) -> Node:
 
 
 def _value_parameters(node: Node) -> dict[str, Any]:
-    """Return the parameters of a node and of its option together, in a form that `==` takes."""
+    """Return the merged parameters of a node and of its option, made comparable with `==`."""
     found = node.content.parameters | node.parameters if node.is_wrapper else node.parameters
     return comparable(found | {WIDTH: True} if WIDTH in found else found)  # type: ignore[no-any-return]

@@ -143,7 +143,7 @@ class StoredSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     bundle: bool | None = None
 
     def encodings(self) -> dict[Path, StoredEncoding]:
-        """Return the encodings by column path. Below several paths, the longest path counts."""
+        """Return the encodings by path. The longest match wins: "muons.pt" overrides "muons"."""
         return {
             path: StoredEncoding(group.filters, group.compressors, group.chunks)
             for group in self.encoding
@@ -191,7 +191,7 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
     attrs: EncodedAttrs
     fill_values: FillValues
     parts: tuple[PartEntry, ...]
-    #: For a part that is not listed here, see `PartDocument.unlisted_mapping`.
+    #: The parts' mappings. A part that is not listed gets `PartDocument.unlisted_mapping`.
     mappings: tuple[PartMapping, ...] = ()
     edits: Edits = NO_EDITS
     settings: StoredSettings = NO_SETTINGS

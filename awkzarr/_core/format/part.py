@@ -26,7 +26,7 @@ from awkzarr._core.threads import cached_property
 
 MAX_CHUNK_BYTES = 256 << 20
 MAX_SHARD_CHUNKS = 1 << 16
-#: Nothing in Blosc compresses further: zstd needs four bytes for each 128 KiB.
+#: The highest compression ratio that Blosc can reach: zstd needs four bytes for each 128 KiB.
 MAX_RATIO = 1 << 15
 #: The most that a part's constant arrays may take when read. No stored bytes bound their size.
 MAX_CONSTANT_BYTES = 256 << 20
@@ -39,7 +39,8 @@ UNCOMPRESSED = "none"
 _BLOSC = re.compile(r"(lz4|lz4hc|blosclz|zlib|zstd)-[0-9]-(noshuffle|shuffle|bitshuffle)")
 _PATH = re.compile(rf"parts/{PART_NAME.pattern}/[0-9]+-[A-Za-z0-9_.-]{{1,100}}")
 _CODEC_NAME = re.compile(r'"(?:name|id)": "([^"]*)"')
-# "regular" and "default" are the names of the chunk grid and of the chunks' keys.
+# The names in Zarr metadata that imply no loss of values. Besides codecs, they include the chunk
+# grid "regular" and the key encoding "default".
 _LOSSLESS = frozenset(
     "regular default bytes crc32c blosc bz2 gzip lz4 lzma shuffle zlib zstd".split()  # noqa: SIM905
 )
@@ -71,7 +72,6 @@ class ArrayEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
 
     #: The path in the dataset. After a change of fields, it may be in another part's folder.
     path: str
-    #: The Zarr array's data type, length and fill value.
     dtype: str
     length: Count
     fill_value: Any

@@ -57,7 +57,7 @@ class Replayed(NamedTuple):
         return self.state is not None and self.state.head != self.number
 
     def known_state(self) -> Manifest:
-        """Return the state after the commit, or raise the damage. No earlier step may have any."""
+        """Return the state, or raise this commit's damage. Earlier steps must be undamaged."""
         if self.damage:
             raise self.damage
         assert self.state is not None
@@ -163,7 +163,8 @@ def replay(
 
 
 def _applies_to(state: Manifest, commit: Commit) -> bool:
-    # A stub names no parent. A reader that jumps from a stub to its purge skips the purge's parent.
+    # Two cases cannot be checked by the parent's token: a stub names no parent, and a reader that
+    # jumps from a stub to its purge has skipped the purge's parent.
     is_jump = commit.purge is not None and commit.number > state.commit + 1
     return commit.follows(state.token) or commit.purged_by is not None or is_jump
 

@@ -181,13 +181,13 @@ def _create_commit(store: Store, proposal: Proposal) -> bool:
     if failure is None:
         raise OSError(f"{store.name}: {key} was written, and is not there")
     if store.remote and not isinstance(failure, AwkzarrError | PermissionError):
-        # A request that timed out can still arrive.
+        # The outcome is unknown, as a request that timed out can still arrive.
         raise failure
     raise NotCommitted(failure)
 
 
 def _check_parent(store: Store, before: Manifest) -> None:
-    """Raise `NotCommitted` if the dataset was just replaced, as readers then skip the commit."""
+    """Raise `NotCommitted` if the parent commit is gone, as readers then skip the new commit."""
     try:
         check_lineage(store, before)
     except ConflictError as error:
@@ -214,7 +214,7 @@ def _include_unsynced(disk: Store, state: Manifest | None, end: int) -> bool:
     """Add the last unsynced commits and their parts to the next sync; True if there are any.
 
     A durable writer commits only when all earlier commits are on the disk. So the search backwards
-    from `end` stops at the first commit without the mark, which is usually the latest commit.
+    from `end` stops at the first commit without `_UNSYNCED`, which is usually the latest commit.
     """
     number = end - 1
     while number >= 0:

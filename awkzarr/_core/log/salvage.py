@@ -55,7 +55,7 @@ class Log:
     committed: set[str] = field(default_factory=set)
     #: The latest horizon of a vacuum or a purge. No part with an earlier name was committed since.
     horizon: str = ""
-    #: The number after that of the last commit which is known to have been made.
+    #: One more than the number of the last commit that is known to have been made.
     end: int = 0
     #: Whether a commit from `end` on has left an empty folder, or its token in a damaged root.
     has_trace_at_end: bool = False
@@ -67,7 +67,7 @@ class Log:
         return commits.unplaced(reversed(self.commits.values()))
 
     def uncommitted(self, names: Iterable[str]) -> list[str]:
-        """Return the given parts that no known commit has, but that a lost commit may have had."""
+        """Return those of the parts that no known commit lists, but a lost commit may have."""
         known = self.committed | (self.root.part_names() if self.root else set())
         set_aside = self.set_aside()
         return [
@@ -165,8 +165,8 @@ class Recovery:
         self.time_after_gap = ""
         #: For each aspect that may be out of date, the commit that may have changed it.
         self._doubts: dict[str, int] = {}
-        #: The dataset's parts before the first gap whose rows are still missing, or else the last
-        #: gap.
+        #: The dataset's parts just before the latest gap. While an earlier gap's appended rows are
+        #: still missing, this stays at that earlier gap.
         self._before_gap: Parts = ()
         #: Whether a commit is lost, and no later commit has stated the whole contents.
         self._has_gap = False
@@ -229,7 +229,7 @@ class Recovery:
                 # removed.
                 return
             self._open_gap()
-            # If the first commits are lost, no older values are known that could pass for current.
+            # With no state before the gap, no value can be outdated: only rows can be missing.
             for aspect in ASPECTS if state else ["append"]:
                 # After a commit without `revised`, the lost parent may have changed every aspect.
                 if (changed := commit.revised.get(aspect, parent)) > head:
@@ -278,7 +278,7 @@ class Recovery:
         return commit.apply(state)
 
     def _guesses(self, state: Manifest) -> Iterator[Parts]:
-        """Yield what the dataset's parts may have been. A commit's digest tells the right guess."""
+        """Yield guesses at the dataset's parts, for the caller to test against `Commit.edited`."""
         yield state.parts
         if self._has_searched:
             return

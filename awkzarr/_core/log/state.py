@@ -36,7 +36,8 @@ def load(store: Store, *, reading: bool = False, ignore_bad_root: bool = False) 
     try:
         state = read_root(store)
     except PermissionError:
-        # A bucket that cannot be listed forbids any absent key, such as a Zarr 2 export's root.
+        # A bucket that cannot be listed answers "forbidden" for an absent key. So this may be a
+        # Zarr 2 export, which has no `zarr.json`.
         v2 = store.probe(groups.V2_ATTRIBUTES, MAX_BYTES) if reading else None
         if (state := _parse_root(store, v2, 2)) is None:
             raise
@@ -72,7 +73,7 @@ def latest(store: Store, state: Manifest | None, *, reading: bool = False) -> Ma
     # Any listed number after the state's is an empty folder, which a killed writer has left.
     numbers = [number for number in numbers if number <= state.commit]
     while (gap := _first_gap(store, numbers, state.repaired)) is not None:
-        # A manifest without `repaired` does not say that a checkpoint has made this gap harmless.
+        # A gap before a checkpoint is harmless. Look for one, as a manifest may lack `repaired`.
         if (found := _last_checkpoint(store, (n for n in reversed(numbers) if n > gap))) is None:
             raise _gap_error(store, gap)
         state = replace(state, repaired=found.number)
@@ -118,7 +119,8 @@ def _commits_from(store: Store, number: int, reading: bool) -> Iterator[commits.
         raw, after = get_many(keys, MAX_BYTES)
         if raw is None and after is None:
             return
-        # Both commits may have been made between the two requests.
+        # If only the second commit was found, ask again for the first: both may have been made
+        # between the two requests.
         if raw is None and (raw := get_many(keys[:1], MAX_BYTES)[0]) is None:
             raise _gap_error(store, number)
         yield (last := _past_stubs(store, commits.parse(store, number, raw)))
@@ -199,7 +201,7 @@ def read_root(store: Store) -> Manifest | None:
 
 
 def _parse_root(store: Store, raw: bytes | None, zarr_format: int) -> Manifest | None:
-    """None if there is no group, or one that is not a dataset."""
+    """Return the manifest in a root group's bytes, or None if there is no group or no dataset."""
     key = groups.attributes_key("", zarr_format)
     with documents.parsing(store.name, key):
         attribute = None if raw is None else groups.attributes_in(raw, zarr_format).get(ATTRIBUTE)

@@ -56,7 +56,7 @@ class Timeline:
         self._forget()
         #: The error for the last lost or damaged commit, if no checkpoint comes after that commit.
         self.damage: CorruptDataError | None = None
-        #: The parts that commits from the last checkpoint on list, with the last such commit.
+        #: For each part, the last commit that lists it, counting from the last checkpoint on.
         self.listed_in: dict[str, int] = {}
         #: The parts that a repair set aside, and that no later commit has dealt with.
         self.unplaced: set[str] = set()

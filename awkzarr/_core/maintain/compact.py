@@ -58,7 +58,8 @@ def compact(
         erases, fetch = bool(snapshot.state.edits), snapshot.fetcher(SILENT)
 
         def must_rewrite(part: StoredPart) -> bool:
-            # An unused category may be a deleted value, as parts often have the same categories.
+            # Parts often share their categories, so even an unedited part may hold a deleted value
+            # as an unused category.
             categoricals = (tree for tree in walk(part.own_tree) if tree.node.is_categorical)
             return erases and any(holds_hidden_values(tree, fetch) for tree in categoricals)
 
@@ -132,7 +133,8 @@ def _merged(snapshot: Snapshot, run: Run, part_bytes: int) -> Iterator[Tree]:
         yield assembly.run(merging, snapshot.fetcher(SILENT))
         return
     ends = snapshot.row_map.base.rank(snapshot.bounds[[run.first, run.first + len(run.parts)]])
-    # The two forms differ if only the parts list an order's members. One part must then remain.
+    # Release 1.1 kept an ordered categorical's order only in the parts, and then these two forms
+    # differ. One part must remain to keep that order, even if all rows are deleted.
     keeps_order = snapshot.node is not snapshot.state.node
     rows = Ranges.between(*ends.tolist())
     if rows.count or keeps_order or not snapshot.state.edits:
@@ -145,7 +147,7 @@ def _runs(
     bundle: bool | None,
     must_rewrite: Callable[[StoredPart], bool],
 ) -> Iterator[Run]:
-    """Yield the runs that are worth writing again, each of up to `part_bytes` if it has several.
+    """Yield the runs worth writing again. A run of several parts takes at most `part_bytes`.
 
     `must_rewrite` picks further parts, which no edit touches.
     """
@@ -198,7 +200,7 @@ def _buffers(part: StoredPart) -> set[StoredBuffer]:
 
 
 def holds_old_fields(snapshot: Snapshot, part: StoredPart) -> bool:
-    """Whether a part shares an earlier part's folder with what is left of removed fields.
+    """Whether a part uses an earlier part's folder that still holds traces of removed fields.
 
     A change of fields reuses the earlier part's arrays. The values of a dropped or replaced field
     then stay in a shared bundle, and the field's name and statistics stay in the earlier part
@@ -229,8 +231,8 @@ def holds_old_fields(snapshot: Snapshot, part: StoredPart) -> bool:
 def holds_hidden_values(tree: Tree, fetch: assembly.Fetch) -> bool:
     """Whether a stored tree has values that no row shows: unused content, or values under a mask.
 
-    Unused categories count, unless they are ordered. It reads the offsets and indexes, and the
-    values only of the columns in which a mask hides some.
+    Unused categories count, unless they are ordered. The check reads offsets and indexes. It reads
+    a column's values only if a mask hides some of them.
     """
     if not tree.node.children or is_ordered(tree.node):
         return False

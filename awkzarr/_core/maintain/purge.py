@@ -1,4 +1,4 @@
-"""Removes every value that the latest version lacks: from parts, leftovers and the commit log.
+"""Erases every value that is not in the latest version, from all parts and from the commit log.
 
 A purge first compacts the parts that hold such values. Its own commit then states the whole
 dataset, so that no earlier commit is needed, and bars every other part from being committed. Only
@@ -125,7 +125,7 @@ def purge(opened: Snapshot, older_than: timedelta | float, progress: Progress) -
 
 
 def _commit(opened: Snapshot, cutoff: str, progress: Progress) -> tuple[Snapshot, set[str], int]:
-    """Compact and commit. Return the purged state, the barred parts, and the count rewritten."""
+    """Compact and commit. Return the state, `_Restate.barred` and `PurgeReport.rewritten`."""
     verdicts: dict[str, bool] = {}
 
     def holds_hidden_values(part: StoredPart) -> bool:
@@ -241,7 +241,7 @@ def _purged_contents(state: Manifest, versions: Timeline) -> Contents:
 
 
 def _first_rows(latest: Contents, version: Contents) -> Contents:
-    """Restate a version as the latest version's parts, with the rows added since deleted."""
+    """Express an earlier version as the latest version's parts, minus the rows appended since."""
     count, later = version.length, latest.length - version.length
     edits = Edits(deletions=(RowSet(later, (count, later)),)) if later else NO_EDITS
     return replace(version, parts=latest.parts, mappings=latest.mappings, edits=edits)

@@ -1,8 +1,8 @@
 """Makes a dataset with a damaged log, or with lost parts, writable again. It deletes nothing.
 
-`log/salvage.py` recovers a state from what is left of the log. This module holds that state against
-the stored parts, reports the damage, and commits what can be kept. `repair_rows.py` works out which
-rows that is.
+`log/salvage.py` recovers a state from what is left of the log. This module checks that state
+against the stored parts, reports the damage, and commits what can be kept. `repair_rows.py` works
+out which rows are kept.
 """
 
 from collections.abc import Iterable
@@ -103,7 +103,7 @@ def repair(store: Store, *, apply: bool, accept_doubts: bool) -> RepairReport:
         groups.ensure(store, survey.missing_groups(), 3)
         if not survey.needs_commit:
             assert survey.state is not None
-            # The root also counts the commits that were passed over as read.
+            # A manifest's `commit` is the last number read, even if that commit was passed over.
             state = msgspec.structs.replace(survey.state, commit=survey.log.end - 1)
             committing.rewrite_root(store, state)
             return replace(report, needs_apply=False, applied=True)
@@ -336,7 +336,10 @@ class _Survey:
         ]
 
     def to_spare(self) -> tuple[str, ...]:
-        """Return the unplaced parts, and the missing ones, which a slow copy may yet bring."""
+        """Return the parts that `vacuum` must spare: the unplaced ones, and the missing ones.
+
+        A missing part may yet arrive, if the dataset is still being copied.
+        """
         listed = self._old.part_names()
         missing = (listed | self.set_aside).difference(self._parts.names)
         return tuple(sorted(missing.union(self.unplaced)))

@@ -47,7 +47,8 @@ from awkzarr._core.write.transaction import Transaction
 class _Merge(NamedTuple):
     """How a writer made one row set: as the union of `merged`, less the union of `left_out`.
 
-    Each row set comes with the factor that turns its rows into the new set's cells, or else with 1.
+    Each row set comes with a factor: the cells per row if it counts rows and the new set counts
+    cells, and otherwise 1.
     """
 
     merged: list[tuple[RowSet, int]]
@@ -213,7 +214,7 @@ class KeptRows:
     def _without_values(
         self, deletions: list[Ranges], patches: list[tuple[Patch, Ranges]]
     ) -> Ranges:
-        """Return the base rows or cells whose last patch is lost, and note each loss's cost."""
+        """Return the base rows or cells whose last patch is lost. Add each loss to `damage`."""
         old, unit = self._old, math.prod(self.grid or ())
         cells = [rows if patch.grid else rows.scaled(unit) for patch, rows in patches]
         sizes = [*(part.rows * unit for part in old.parts), *(one.count for one in cells)]

@@ -28,7 +28,8 @@ from awkzarr._core.write.transaction import DISK_IS_FULL, Transaction
 
 #: The folders in which a killed writer may leave temporary objects.
 TOP_FOLDERS = ("", "commits", "parts")
-# The bytes that a commit needs besides the new root's: a folder and two files, in whole blocks.
+# The disk space that a commit needs besides a new root manifest: a folder and two files, in whole
+# blocks.
 _COMMIT_OVERHEAD = 16_000
 _MOST_LISTED = 5
 _UNTIL_COMPACTED = "until `compact` and another vacuum"
@@ -201,7 +202,7 @@ class _Vacuum:
         self._sizes += delete(self._store, needs.unneeded(self._store, dead), files)
 
     def commit(self, transaction: Transaction) -> Manifest:
-        """Commit the vacuum. On a full disk, first delete what earlier commits have given up."""
+        """Commit the vacuum. On a full disk, first delete what is safe to delete without it."""
         try:
             return transaction.commit(self._change)
         except OSError as error:
@@ -234,7 +235,7 @@ class _Vacuum:
         versions.extend_to(after)
         needs = self._needs(after)
         recent = (name for name, n in versions.listed_in.items() if n > self._before.state.commit)
-        # A change of fields that had to start again uses arrays of a part that it never committed.
+        # A retried change of fields can reuse the arrays of a part that it never committed.
         folders = stored.folders_of(needs.arrays)
         in_use = {name for name in found.pending if stored.folder_of(name) in folders}
         dead = found.committed | found.barred | self._old | in_use

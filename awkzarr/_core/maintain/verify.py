@@ -452,7 +452,7 @@ class _PartChecker:
 
 
 def _columns(uses: list[_Use]) -> tuple[str, ...]:
-    """Return the columns that use an array. For an array above all fields, the nearest fields."""
+    """Return the columns that use an array. Offsets above all fields give the top-level ones."""
     paths = (
         [use.path] if use.path else [(name,) for name, _ in use.tree.node.fields()] for use in uses
     )

@@ -174,7 +174,7 @@ class StoredBuffer(msgspec.Struct, eq=False, gc=False):
 
     @property
     def stored_bytes(self) -> int:
-        """The bytes that the buffer takes in the store. A bundle's are shared out by length."""
+        """The buffer's bytes in the store. In a bundle, its share in proportion to its length."""
         size, length = sum(self.array.entry.sizes), self.array.length or 1
         return size * (self.start + self.length) // length - size * self.start // length
 

@@ -14,11 +14,11 @@ from awkzarr._core.parts.encoding import constant_of
 from awkzarr._core.parts.stored import StoredPart
 from awkzarr._core.ranges import Array
 
-#: A buffer of this size is worth the objects of an array of its own.
+#: A buffer of this size or more gets an array of its own, and stays out of bundles.
 LARGE_BYTES = 1 << 20
 # Buffers smaller than this share their chunks, so one trial of the codecs decides for them all.
 _OWN_TRIAL_BYTES = 64 << 10
-# This many objects, with their folders, weigh on a file system's quota of files.
+# Suggest bundles only if at least this many objects could go in them. Fewer strain no file quota.
 _MANY_OBJECTS = 1000
 
 
@@ -60,7 +60,7 @@ def _joined(members: Sequence[Member]) -> Array:
 
 
 def _constant(member: Member) -> bytes | None:
-    """Return the bytes of a member's one value, or None if it has several values or is small."""
+    """Return the bytes of the value that a member repeats, or None if it varies or is small."""
     if member.data.nbytes < _OWN_TRIAL_BYTES or constant_of(_items(member.data)) is None:
         return None
     return member.data[:1].tobytes()

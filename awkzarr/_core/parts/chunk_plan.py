@@ -19,7 +19,8 @@ from awkzarr._core.ranges import Array, Ints, Ranges
 
 # Decoded bytes per job: enough to dwarf the Python work, and few enough for the processor's cache.
 _JOB_BYTES = 2 << 20
-# The positions of more items than this would take too much memory, so each job works out its own.
+# The jobs of a load share one array of its items' positions. Above this many items that array would
+# be too large, so each job works out its own positions.
 _SHARED_ITEMS = 1 << 20
 
 #: Some chunks of one stored object: the object's number, and the chunks' slots in it, in order.
@@ -29,12 +30,12 @@ Share = tuple[int, Sequence[int]]
 #: to `last` of the load with that number lie at their positions plus `shift` in the job's decoded
 #: chunks. The positions are the load's `rows`, or `moved` where chunks between them are skipped.
 _Pick = tuple[int, int, int, int, Ranges | None]
-#: A job without its array, so that fields can share it: its shares, count, picks and wanted.
+#: `(shares, count, picks, wanted)`: a `Job` without its array, so that columns can share the plan.
 _JobPlan = tuple[list[Share], int, list[_Pick], int]
 
 
 class Load(msgspec.Struct, gc=False):
-    """Ordered items of a buffer, and the array to fill with them, which may have room to spare."""
+    """A request to copy the ordered items `rows` of a buffer into `out`, which may be longer."""
 
     buffer: StoredBuffer
     rows: Ranges
@@ -77,7 +78,8 @@ def jobs_for(array: StoredArray, loads: list[Load]) -> list[Job]:
         load, size = loads[number], count * array.chunk
         target: Array | Callable[[Array], None] = partial(_take, loads, picks)
         if (span := load.rows.span) and span[0] + first + shift == 0 and not picks[1:]:
-            # Chunks that a load wants from their start are decoded in place, if it has the room.
+            # If one load wants a single run from the job's first item on, decode straight into
+            # `out`, provided that whole chunks fit there.
             target = load.out[first : first + size] if first + size <= len(load.out) else target
         jobs.append(Job(array, shares, count, target, wanted))
     return jobs
@@ -226,7 +228,7 @@ def _take(loads: list[Load], picks: list[_Pick], items: Array) -> None:
             rows.cut(first, last).shifted(shift).take(items, out)
         else:
             places = rows.indices[first:last]
-            # The places are in range, and "wrap" alone writes straight to `out`.
+            # Nothing wraps, as the places are in range. The default mode would buffer `out`.
             items.take(places + shift if shift else places, out=out, mode="wrap")
 
 

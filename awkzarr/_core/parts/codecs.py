@@ -52,11 +52,12 @@ class Candidate(NamedTuple):
 
     @property
     def min_saving(self) -> float:
-        """The share of the input that the codec must save, to win back its slowness in fetching."""
+        """The fraction of bytes to save, for quicker fetching to make up for slower decoding."""
         return self.slowness * _FETCHED_PER_NANOSECOND
 
 
-# The bytes that a gigabit link carries. A local disk is quicker, but there the space counts too.
+# The bytes that a gigabit link carries. A local disk is quicker, but the same figure is used for
+# it, as saving disk space is worth something too.
 _FETCHED_PER_NANOSECOND = 0.11
 #: The usual chunk, and so the least that a read decodes. Smaller chunks cost too much to write.
 CHUNK_BYTES = 16 << 10
@@ -67,8 +68,9 @@ _LZ4 = [
 ]
 _SMALL = [Candidate(f"zstd-5-{shuffle}", 0, 128 << 10) for shuffle in _SHUFFLES]
 _FAST = [*_LZ4, Candidate("lz4-9-noshuffle", 0.27, CHUNK_BYTES)]
-# Zstandard is slow on values, so smaller chunks keep single rows cheap; up to 16 KiB it also finds
-# shorter repeats, such as those in rounded decimals. On an index it is nearly as quick as LZ4.
+# The candidates of compression="auto", by kind of buffer. Zstandard decodes values slowly, so small
+# chunks keep a read of one row cheap. Up to 16 KiB it also finds shorter repeats, such as those in
+# rounded decimals. On offsets and indexes it is nearly as quick as LZ4.
 _AUTO = {
     "index": [*_LZ4, Candidate("zstd-1-shuffle", 0.3, CHUNK_BYTES)],
     "bytes": [*_LZ4, Candidate("zstd-1-noshuffle", 1.0, CHUNK_BYTES)],
@@ -101,7 +103,8 @@ def choose(data: Array, compression: str | None, *, is_index: bool) -> Candidate
     if compression is None:
         return _RAW
     if data.dtype.kind == "b" and compression != "small":
-        # Bit shuffling leaves an eighth at most, and wide data has too many flags to try each.
+        # Skip the trial: bit shuffling shrinks booleans to an eighth or less, and wide data has too
+        # many boolean columns to try each.
         return _LZ4[1]
     kind = "bytes" if data.itemsize == 1 else "index" if is_index else "numbers"
     sample, candidates = (

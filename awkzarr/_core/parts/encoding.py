@@ -42,9 +42,9 @@ class Encoding(NamedTuple):
     """A user's codecs for one buffer, and whether they may be dropped or may change values."""
 
     stored: StoredEncoding
-    #: The dataset remembered the codecs, so they are dropped where they do not suit the values.
+    #: True if the codecs come from the dataset's settings. They are then dropped if unsuitable.
     is_inherited: bool
-    #: The values are new, so a lossy filter may round them.
+    #: True if the values are new, so that a lossy filter may round them.
     may_round: bool
 
 
@@ -55,7 +55,7 @@ class Settings:
     compression: str | None = "auto"
     chunk_bytes: int | None = None
     zarr_format: int = 3
-    #: The user's codecs by column path. Below several paths, the longest path counts.
+    #: The user's codecs by column path. The longest match wins: "muons.pt" overrides "muons".
     encodings: Mapping[Path, StoredEncoding] = field(default_factory=dict)
     #: Put small buffers in bundles.
     bundle: bool = False
@@ -138,8 +138,8 @@ class NewArray:
                 if self._suits(settings, encoding, may_round=may_round):
                     return None
             except Exception:
-                # A codec may raise anything, and one that the caller did not name is no reason
-                # to refuse the values.
+                # A codec may raise anything. If it came from the dataset's settings and not from
+                # the caller, try the next fallback instead of failing the write.
                 if not is_inherited:
                     raise
         self.encoding, self._changed, self._encoded = None, {}, {}

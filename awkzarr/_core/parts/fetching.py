@@ -30,7 +30,7 @@ def fetch(store: Store, jobs: list[Job], decode: Decode, *, parallel: bool) -> N
 
 
 def _fetch_directly(jobs: list[Job], decode: Decode, *, parallel: bool) -> None:
-    """Let each job read its own files, which answer at once.
+    """Fetch from a store of local files, where each job reads its own chunks.
 
     Planning requests, as for other stores, would take longer than a small read's decoding does.
     """

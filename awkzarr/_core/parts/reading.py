@@ -171,7 +171,8 @@ def _through_cache(job: Job) -> Job | None:
         return None
 
     def keep(items: Array) -> None:
-        # A copy, as the job lives until the read ends and would keep all that it decoded.
+        # Fill a copy of the list: the job holds `chunks` until the read ends, and would keep every
+        # decoded chunk in memory.
         filled = chunks.copy()
         for i, fresh in zip(lacking, items.reshape(len(lacking), -1), strict=True):
             filled[i] = fresh.tobytes()
@@ -191,7 +192,7 @@ def _decode_through_zarr(array: StoredArray, metadata: str, chunk: Bytes, out: A
     except (Malformed, MemoryError):
         raise
     except Exception as error:
-        # The bytes have passed their checksum, so they are the ones that were written.
+        # This is not damage, as the bytes have passed their checksum.
         raise FormatVersionError(
             f"{array.name} is whole, but zarr-python cannot decode it here: "
             f"{printable(repr(error))}. It may need a codec that is not installed."

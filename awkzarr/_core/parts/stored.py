@@ -151,7 +151,7 @@ class StoredPart:
         with self._buffers.parsing():
             #: The part's values in its own form.
             self.own_tree = StoredTree(self._buffers, node, document.nodes)
-        #: `own_tree` with the dataset's sizes of rows. It differs only for a patch of cells.
+        #: `own_tree`, but for a patch of cells, regrouped into rows of the dataset's grid.
         self.rows_tree = grids.in_grid(self.own_tree, grid)
         #: `rows_tree` with its mapping, for `assemble` to read in the dataset's form.
         self.tree = mapped(self.rows_tree, mapping)
@@ -243,7 +243,7 @@ def load(
 
 
 def dataset_form(store: Store, state: Manifest) -> Node:
-    """Return the form that a dataset's rows are read in, which is nearly always `state.node`."""
+    """Return the form to read rows in: `state.node`, plus category orders from release 1.1."""
 
     def load_parts() -> list[Tree]:
         return [part.tree for part in load(store, state.zarr_format, state.value_parts, state)]

@@ -45,11 +45,12 @@ Task = Callable[[], object]
 #: The number of a buffer's array. In a bundle, also the buffer's first item and its length.
 Place = int | tuple[int, int, int]
 
-# Threads pay only for a part of more bytes than this, and for the statistics of longer fields.
+# Use threads only to encode a part of more than `_PARALLEL_BYTES`, and for the statistics of a
+# field with at least `_PARALLEL_ITEMS` items.
 _PARALLEL_BYTES = 256 << 10
 _PARALLEL_ITEMS = 100_000
 _USUAL_CHUNK_BYTES = 64 << 10
-# This ratio keeps the statistics of blocks under 1% of a part.
+# This ratio keeps the statistics for blocks of rows under 1% of a part's stored size.
 _STORED_BYTES_PER_BLOCK_BYTE = 128
 # Characters of field names that stay out of the names of arrays.
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.]+")
@@ -276,7 +277,7 @@ def _block_statistics(
 ) -> dict[Tree, Blocks]:
     most_bytes = sum(sum(array.sizes) for array in arrays) // _STORED_BYTES_PER_BLOCK_BYTE
     if settings.chunk_bytes is not None:
-        # Whoever asks for small chunks wants small reads, and pays for them in size.
+        # A user who sets `chunk_bytes` wants small reads, so allow more room for statistics.
         most_bytes = max(most_bytes, 64 << 10)
     chunk_bytes = settings.chunk_bytes or _USUAL_CHUNK_BYTES
     return blocks.compute(tree, found, _fetch, chunk_bytes=chunk_bytes, most_bytes=most_bytes)

@@ -41,7 +41,7 @@ BAD_CODEC = (TypeError, ValueError, AttributeError, KeyError)
 
 @contextmanager
 def _using_zarr() -> Iterator[None]:
-    # zarr would wait for ever on its loop if that loop's thread had once failed to start.
+    # Make sure that zarr's event loop runs. If its thread once failed to start, zarr would hang.
     event_loop()
     # zarr warns that numcodecs' codecs are not in its specification, but the user chose them.
     # Warning filters are global, so threads take turns.
