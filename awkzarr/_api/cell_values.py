@@ -1,4 +1,4 @@
-"""The cells of a grid as NumPy arrays: their form, their positions, and their way out and in."""
+"""A grid's cells: finding them in a form, indexing them, and converting to and from NumPy."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -49,7 +49,7 @@ def inner_axes(node: Node) -> tuple[tuple[int, ...], Node]:
 
 
 class Grid:
-    """What a view's form says of a grid and its cells. `TypeError` unless it holds ndarrays.
+    """The axes and cells of a view. Raises `TypeError` if its rows are no ndarrays.
 
     The regular lists above the cells are axes of the grid. A cell is a list, perhaps of regular
     lists, or an "awkzarr.ndarray" record. If the form has neither, each row is one cell.
@@ -57,7 +57,8 @@ class Grid:
 
     def __init__(self, view: View) -> None:
         node, path, sizes, levels = view.node, view.prefix, list[int](), 0
-        #: The form of a cell, how many nodes lie above it, and the fields that lead on from it.
+        #: The form of a cell, how many nodes lie above that form, and the rest of the column's
+        #: path, which names fields inside the cell.
         self.node, self.levels, self.path = node, 0, path
         while (isinstance(node, Regular) and _is_axis(node)) or (path and isinstance(node, Record)):
             sizes += [node.size] if isinstance(node, Regular) else []
@@ -66,7 +67,7 @@ class Grid:
             self.node, self.levels, self.path = node, levels, path
         else:
             sizes = []
-        #: The shape of one row.
+        #: The grid's shape without its first axis.
         self.inner = tuple(sizes)
         self.unit = math.prod(sizes)
         #: The forms that a cell's ndarray can have; several in a union.
@@ -175,7 +176,8 @@ def pick(shape: Sequence[int], key: Any) -> Picked:
 def _each(tree: Tree, grid: Grid, convert: Callable[[Origin, Node], Array]) -> Array:
     """Return an object array with each cell as `convert` gives it, or None for a missing cell.
 
-    `convert` gets the origin of some cells and their whole form, which may not all have been read.
+    `convert` is called for each of `grid.members`, with the `Origin` of that member's cells and
+    the member's full form. The tree may have been read with only part of that form.
     """
     found, origins = np.empty(tree.length, object), locate(tree.all(), grid.path).origins
     for origin, node in zip(origins, grid.members, strict=True):
@@ -200,14 +202,16 @@ def _ndarrays(origin: Origin, node: Node) -> Array:
     for name in origin.path:
         tree = split(assembly.build(tree)[name])
     if (node.kind is not Kind.LIST and not is_ndarray(node)) or inner_axes(node)[0]:
-        # `to_ndarrays` would take the items for the cells if they are objects, as strings can be.
+        # Cells of a fixed shape are the rows of one ndarray. `to_ndarrays` would mistake its items
+        # for cells if their dtype is object, as it can be for strings.
         rows = np.atleast_1d(NumpyConverter(False, {}).convert(assembly.build(tree)))
         return objects((rows[at, ...] for at in range(tree.length)), tree.length)
     if tree.length and (plain := _plain_records(tree)):
         ranks, dimensions, offsets, data = np.diff(plain[0]), *plain[1:]
         if tree.length == 1 and math.prod(shape := dimensions.tolist()) == len(data):
             return objects([data.reshape(shape)], 1)
-        # Cutting one array into many is much quicker than also giving each its shape.
+        # If the cells differ only in their first axis, slice them out of one array. That is much
+        # quicker than reshaping each cell.
         if (inner := builders.inner_shape(ranks, dimensions)) is not None:
             table = dimensions.reshape(tree.length, -1)
             if not builders.misshapen(table, np.diff(offsets)).any():
@@ -306,7 +310,8 @@ def checked_copies(cells: Array, grid: Grid) -> tuple[list[Array | None], int]:
     if dtype.kind in "biufc" and all(
         type(one) is np.ndarray and one.dtype == dtype for one in given
     ):
-        # Such cells need no check, and converting them takes several times as long as copying.
+        # Numeric cells in the grid's dtype need no check, and a copy is several times as quick as a
+        # conversion.
         return [one.copy() for one in given], sum(one.nbytes for one in given)
     checked = from_ndarrays(cells, dtype, "any")
     grid.check_items(split(checked.layout).node)

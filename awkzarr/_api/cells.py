@@ -151,11 +151,11 @@ class CellArray:
     def _read(self, key: Any, read: Read, of_waiting: Callable[[Array], Any]) -> Any:
         """Return `read` of the cells that a key picks.
 
-        In a transaction, a cell that is not stored yet is passed to `of_waiting` instead.
+        A cell that a transaction has assigned but not yet stored goes through `of_waiting` instead.
         """
         if self._callers_block() is None:
             return self._read_latest(key, read)
-        # A transaction must see the states in their order, so its threads take turns.
+        # A transaction must see the dataset's versions in order, so its threads take turns.
         with self._lock:
             return self._read_latest(key, partial(self._with_pending, read, of_waiting))
 
@@ -168,7 +168,8 @@ class CellArray:
                 found = cell_values.read_only(read(view, grid, positions))
                 return found[0] if shape is None else found.reshape(shape)
             except StaleDatasetError:
-                # Another process has compacted and vacuumed it during this read.
+                # Another process vacuumed this version during the read. Retry if a newer version is
+                # available.
                 if self._latest()[0] is view:
                     raise
 
@@ -214,7 +215,8 @@ class CellArray:
             )
 
         found = self._read(cell, read, lambda whole: whole[index].copy())
-        # One item of a structured array can be assigned to, unless that array is read-only.
+        # A structured scalar (`np.void`) is writable unless it comes from a read-only array, so
+        # take it from the read-only array that `broadcast_to` makes.
         return np.broadcast_to(found, ())[()] if isinstance(found, np.void) else found
 
     @errors.noting_commits()

@@ -45,7 +45,7 @@ _ITERATION_ROWS = 4096
 
 
 class ReadOptions(TypedDict, total=False):
-    """The keywords of `Dataset.read` that have no say in the type of its result."""
+    """The keywords of `Dataset.read` that do not affect its return type."""
 
     columns: Columns | None
     rows: RowSelection

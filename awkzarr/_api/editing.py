@@ -30,13 +30,16 @@ from awkzarr._core.write.rows import Batch
 def _new_values(
     data: object, view: View, rows: Ranges, *, by_filter: bool, by_selection: bool
 ) -> NewValues:
-    """Convert the data of an update. A filter or a selection may have chosen the rows."""
+    """Convert the data of an update.
+
+    `by_filter` says that `where=` chose the rows, and `by_selection` that `rows=` was a Dataset.
+    """
     if isinstance(data, dict) and not data:
         raise ValueError(f"{view.name}: the update names no column")
     new = NewValues(view, rows)
 
     def put(data: object, path: Path) -> None:
-        # A filter takes no list of rows, so there an empty list is the value for every row.
+        # With `where=`, data cannot have a value per row, so `[]` sets every row to an empty list.
         is_empty_list = by_filter and isinstance(data, list) and not data
         if isinstance(data, dict):
             new.put(path, {})
@@ -72,7 +75,7 @@ def _new_values(
         new.put_rows(path, tree)
 
     if is_json_list(data):
-        # No number in JSON states a width.
+        # JSON's numbers have no dtype, so treat those of every column like Python's own numbers.
         new.unsized.update(columns.all_paths(view.top), [()])
         put_rows(data, ())
     else:

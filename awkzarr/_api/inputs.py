@@ -47,12 +47,13 @@ def _loaded(data: Any) -> Any:
 
 
 def settings_of_view(view: View) -> StoredSettings:
-    """Return the settings that a copy of a view inherits, by the view's names for its columns.
+    """Return the settings that a copy of a view inherits, keyed by the view's column paths.
 
-    Of several stores, the first counts.
+    A view of several stores has the settings of the first store.
     """
     if view.origin is not None:
-        # The view's columns are rearranged, so only an encoding of all values still applies.
+        # The view's columns are rearranged, so drop the encodings of single columns. Keep only an
+        # encoding that was given for the whole dataset.
         return settings_of_view(view.origin).moved(lambda path: None if path else path)
     source = view.source
     while isinstance(source, Concatenation):
@@ -83,8 +84,8 @@ def as_batch(
 ) -> Batch:
     """Return all of the data as one batch in memory.
 
-    `unnamed_index` is None for rows that create a dataset. For rows that join one, it is that
-    dataset's rule.
+    `unnamed_index` says whether a table's unnamed index becomes a column; see `UnnamedIndex`. Pass
+    None for a new dataset, and the dataset's own rule for rows that join one.
     """
     return _batch(data, whole(data, unnamed_index), fill_value, pack=pack)
 
@@ -104,7 +105,7 @@ def as_batches(
 
 
 def with_attrs(batch: Batch, attrs: Mapping[str, Any] | None) -> Batch:
-    """Return a batch with the user's attrs added to its own. An append sets only the user's."""
+    """Return a batch with `attrs` added to its own. An append stores only the added attrs."""
     if attrs is None:
         return batch
     if not isinstance(attrs, Mapping):

@@ -28,7 +28,7 @@ from awkzarr._core.write.options import PART_BYTES, ChunkBytes, Compression, Enc
 from awkzarr._core.write.transaction import Change
 from awkzarr._display.history import History, Version
 
-#: The command line takes such text for a version's number, so no tag may match it.
+#: The command line reads text that matches this as a version's number, so no tag may match.
 NUMBER = re.compile(r"[-+]?[0-9]+")
 _LONGEST_TAG = 200
 
@@ -67,7 +67,7 @@ def history(
 
 def _commit(snapshot: Snapshot, change_after: Callable[[Manifest], Change]) -> Snapshot:
     """Commit the change that `change_after` makes from the latest state."""
-    # The transaction's own `with` would report a version that is gone as a conflict.
+    # Use `closing`: `with transaction` would report a vacuumed version as a `ConflictError`.
     with closing(begin_change(snapshot.store, snapshot.state)) as transaction:
         return snapshot.at(transaction.commit(change_after(existing(transaction.state))))
 

@@ -20,7 +20,7 @@ from awkzarr._core.read.view import View
 
 
 def plain_rows(rows: Any, view: View) -> Any:
-    """Return a `rows=` argument as the core takes it. A selection becomes its View."""
+    """Return a `rows=` argument as the core takes it. A Dataset of rows becomes its View."""
     if rows is None:
         return None
     selection = _selection(rows, view.name)
@@ -28,7 +28,7 @@ def plain_rows(rows: Any, view: View) -> Any:
 
 
 def plain_index(item: Any, view: View) -> Any:
-    """Return the row index of `ds[...]` as Awkward takes it. A selection becomes row numbers."""
+    """Return the row index of `ds[...]` for Awkward. A Dataset of rows becomes row numbers."""
     selection = _selection(item, view.name)
     return plain_values(item, view) if selection is None else rows_in(view, selection).indices
 
@@ -51,7 +51,7 @@ def by_index(data: Any, view: View, rows: Ranges, *, of_selection: bool = False)
     """Return pandas' or xarray's data in the order of some rows of a view, by the data's index.
 
     Each value of a dict is paired by itself. Other data comes back unchanged. `of_selection` says
-    that the user gave the rows as a selection.
+    that the user gave the rows as a Dataset, such as the result of `select`.
     """
     if isinstance(data, dict):
         return {

@@ -126,12 +126,13 @@ def to_zarr(
             transaction = begin_write(location, mode, zarr_format=zarr_format, durable=durable)
             return location, RowWrite(stack.enter_context(transaction), mode, options, evolve)
 
-        # A table's adapter needs the dataset's rule for an unnamed index. Other data is converted
-        # before the write begins, so that the state is still fresh when the rows are joined.
+        # Whether a table's unnamed index becomes a column depends on the dataset, so for a table
+        # the write begins first. Other data is converted before the write begins, so that the
+        # dataset's state is still fresh when the rows are joined.
         begun = begin() if pandas_frames.may_have_index(data) else None
         index = begun[1].unnamed_index if begun else False
         batches = as_batches(data, fill_value, pack=pack, unnamed_index=index)
-        # The iterator lets go of the first batch once it is stored, as a list would not.
+        # `iter` frees the first batch once it is stored; `chain` would keep a bare list alive.
         batches = chain(iter([with_attrs(next(batches), attrs)]), batches)
         location, write = begun or begin()
         state = write_rows(write, batches, stack.enter_context(Progress(progress, "Writing")))
@@ -190,7 +191,8 @@ zarr_format, durable, progress, storage_options
         transaction.refresh()
         write, bar = RowWrite(transaction, mode, options, evolve), Progress(progress, "Writing")
         self._open = OpenWrite(write, location.store.name, bar, part_bytes, fill_value)
-        #: None until the first batch of a new dataset has decided, which it does under the lock.
+        #: Whether a table's unnamed index becomes a column. For a new dataset this is None until
+        #: the first batch settles it, under the lock `_deciding`.
         self._unnamed_index, self._deciding = write.unnamed_index, threading.Lock()
         self._dataset: Dataset | None = None
 
@@ -206,7 +208,8 @@ zarr_format, durable, progress, storage_options
     def write(self, batch: object) -> None:
         """Add rows. A call that raises adds none of its rows, and keeps those of earlier calls.
 
-        What a filter in `encoding` refuses shows only when its part is written, and ends the write.
+        If a filter in `encoding` refuses a value, the error comes only when the value's part is
+        written, and it ends the whole write.
         """
         self._open.check_process()
         source = source_settings(batch)
@@ -292,11 +295,12 @@ def write_part(
     first_label = None
     if pandas_frames.may_have_index(data):
         index = RowWrite(transaction, "a", options).unnamed_index or None
-    # An index that counts up may only number the rows of a larger frame, so `commit` decides.
+    # An index such as 100, 101, ... may only number the rows of a larger frame. Leave it out of the
+    # part, and pass its first label on for `commit` to judge.
     if index is None and (first_label := pandas_frames.first_label(data)) is not None:
         index = False
     batch = as_batch(data, fill_value, pack=pack, unnamed_index=index)
-    # The commit may replace the dataset, whose filters must then not have rounded these values.
+    # Do not round values with the existing dataset's filters: the commit may replace that dataset.
     options = options_for(data, options).keeping_values()
     return write_uncommitted(transaction, "a", batch, options, first_label)
 

@@ -1,4 +1,4 @@
-"""The command `awkzarr`: run one subcommand, and turn whatever happens into a line and a status."""
+"""The command `awkzarr`: run a subcommand, and turn any error into a message and exit status."""
 
 import io
 import os
@@ -84,7 +84,7 @@ def _discard_output() -> None:
 
 
 def _explain(error: Exception) -> str:
-    """Return an error's message. Only an error that nobody worded for users gets its class."""
+    """Return an error's message, with the name of its class if the error is unexpected."""
     if isinstance(error, Advisable) and error.advice is not None:
         return f"{error.reason} {ADVICE.get(error.advice, error.advice.value)}"
     if isinstance(error, OSError) and error.strerror:

@@ -25,7 +25,7 @@ class _Parser(ArgumentParser):
 
 def parser() -> ArgumentParser:
     """Return the parser. The namespace that it gives has `run`, the subcommand's function."""
-    # With abbreviations, any new flag could break a script that works today.
+    # Flags cannot be abbreviated, since a new flag could make a script's abbreviation ambiguous.
     main = _Parser(
         prog="awkzarr",
         description="Look at, convert and maintain ragged and nested data in Zarr.",

@@ -17,9 +17,9 @@ from awkzarr._core.ranges import Array
 
 _NAT = np.iinfo(np.int64).min
 _LIMITS = ("valid_range", "valid_min", "valid_max")
-# Pairs (nanoseconds, steps). A float is rounded to a multiple of so many nanoseconds if it lies
-# within so many steps of one, where a step is the gap between adjacent floats. Within half a step,
-# the round time would be stored as that very float. Times that were computed, such as
+# Pairs (size, steps). A time stored as a float is rounded to a multiple of `size` nanoseconds if it
+# is within `steps` steps of that multiple, where a step is the gap between adjacent floats. Within
+# half a step, the round time would be stored as that very float. Times that were computed, such as
 # `start + hours / 24`, lie a little further from their whole milliseconds.
 _ROUND = ((10, 0.5), (100, 0.5), (1000, 0.5), (10**6, 2))
 # The most that rounding may move a time. It is the same as in cftime's rounding to microseconds.
@@ -27,7 +27,7 @@ _MOST_NANOSECONDS = 500
 
 
 class Coding:
-    """Decodes the stored values of one variable. `attrs` lacks the attributes that it applies."""
+    """Decodes one variable's stored values. `attrs` keeps the attributes that decoding leaves."""
 
     def __init__(self, dtype: DType, attrs: Mapping[str, Any], default_fill: Any = None) -> None:
         """`default_fill` is what the file holds where nothing was written, if that is known."""
@@ -45,8 +45,8 @@ class Coding:
             sign = {"true": "u", "false": "i"}.get(str(self.attrs.pop("_Unsigned")).lower())
             self._dtype = np.dtype(f"{sign or dtype.kind}{dtype.itemsize}")
         fill, others = self._take_marks("_FillValue"), self._take_marks("missing_value")
-        # A mark is a stored value that stands for a missing one. The attributes declare these
-        # marks, and `_marks` gets more below.
+        # A "mark" is a stored value that means "missing". `_declared` has the marks that the
+        # attributes name; `_marks` also gets the default fill value and xarray's NaT.
         self._declared = [*fill, *others]
         self._marks = list(self._declared)
         if dtype.kind in "iuf":
@@ -224,8 +224,8 @@ class Times:
         Raises ValueError or OverflowError unless `datetime64[ns]` holds all the times.
         """
         self._attrs = dict(attrs)
-        # For an early epoch xarray falls back on cftime and hands it floats, which would round
-        # large integers.
+        # Forbid cftime for integers beyond 2**53: for an early epoch xarray falls back on cftime
+        # and hands it floats, which would round them.
         is_integer = extremes.dtype.kind in "iu"
         is_large = is_integer and ((extremes > 2**53) | (extremes < -(2**53))).any()
         self._use_cftime = False if is_large else None

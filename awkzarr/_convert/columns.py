@@ -82,7 +82,7 @@ class Addition(NamedTuple):
     value: Content
     #: The names of the column and its siblings in all inputs, in the order of the output.
     order: Sequence[str]
-    #: For a column of lists with the value in each item: the sibling whose lengths the lists take.
+    #: If the column has lists, with `value` in each item: the sibling whose list lengths it copies.
     like: str | None = None
 
 
@@ -106,7 +106,7 @@ def _parse_rule(rule: str) -> tuple[str, _Constant]:
 
 
 class MissingColumns:
-    """The `--missing` rules, matched to the columns of all inputs. A column's last match holds."""
+    """The `--missing` rules, matched to all inputs' columns. The last rule for a column wins."""
 
     def __init__(self, rules: Sequence[str], among: Sequence[Node]) -> None:
         self._values: dict[Path, _Constant] = {}
@@ -259,8 +259,8 @@ def choose_groups(
     """Return the columns to put under each prefix. Lists may be read, to compare their lengths.
 
     `counters` has `InputFile.counters` of each input. `output` is the form of a dataset that is
-    appended to, whose nesting holds: a group of the dataset takes even a lone column, and a column
-    at the dataset's top level stays there.
+    appended to, whose nesting is kept: if it has the group `Muon`, even a lone `Muon_pt` goes
+    there, and a column at its top level stays at the top level.
     """
     stored = dict(output.fields()) if isinstance(output, Record) else {}
     made = {name for name, node in stored.items() if _members(node)}

@@ -118,7 +118,7 @@ def convert(options: ConvertOptions) -> ConvertReport:
     try:
         return _copy(inputs, options, output_kind)
     except ReadError:
-        # Looking for unreadable columns beforehand would read every sound input twice.
+        # Look for unreadable columns only after a failure, so that sound inputs are read once.
         if not inputs.find_unreadable():
             raise
     return _copy(inputs, options, output_kind)
@@ -128,7 +128,8 @@ def _check_output(options: ConvertOptions, kind: Format) -> None:
     """Refuse an output or a flag that cannot work, before time is spent on scanning the inputs."""
     output = Path(options.output).expanduser()
     for name in options.inputs:
-        # A second run of `convert *.zarr all.zarr --overwrite` would double the rows.
+        # Refuse an input that is the output: a second run of `convert *.zarr all.zarr --overwrite`
+        # would double the rows.
         same_group = kind is not ZARR or options.input_path == options.output_path
         if same_group and _same_file(Path(formats.split_tree(name)[0]).expanduser(), output):
             raise UsageError(f"{printable(name)} is both an input and the output.")
@@ -168,7 +169,7 @@ class _Inputs:
         self._selections: list[Selection] = []
 
     def select(self) -> list[Selection]:
-        """Check the options against the inputs, and return the chosen part of each input."""
+        """Check the options against the inputs, and return a `Selection` for each input."""
         options, files = self._options, self._files
         nodes = [file.node for file in files]
         output, known = _form_appended_to(options), list(nodes)
@@ -347,8 +348,9 @@ def _to_file(inputs: list[Selection], output: OutputFile, kind: Format, progress
     is_typed = any(has_logical_types(one.node) for one in inputs)
     if inputs[1:] and is_typed:
         batches = with_one_meaning(batches, output.path)
-    # A schema is written first, with its optional columns, and in Parquet its zones and decimals.
-    # So the schema must suit the first batch of every input, unless the forms are surely alike.
+    # A file's schema is written before its rows, and fixes which columns are optional, and in
+    # Parquet their zones and decimals. So unless the inputs surely have one form, look at the first
+    # batch of each, and make the schema suit them all.
     if (
         inputs[1:]
         and kind.has_schema
@@ -391,8 +393,8 @@ def _warn_of_lost_attrs(
     if not kind.has_attrs:
         names: set[str] = set()
         for one in inputs:
-            # A sequence of features implies the `type` and `crs` of their collection, since any CRS
-            # but longitude and latitude was refused.
+            # Do not warn of a FeatureCollection's `type` and `crs` if the output is JSON. Its
+            # features imply both, since any CRS but longitude and latitude was refused.
             keeps_crs = GEOJSON_CRS in (kind.kept_parameters or ())
             is_implied = keeps_crs and column_attrs.is_feature_collection(one.attrs())
             names |= users_attrs(one.attrs()).keys() - ({"type", "crs"} if is_implied else set())

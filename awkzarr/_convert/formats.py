@@ -44,7 +44,7 @@ class Format(NamedTuple):
     write: Callable[[Iterable[ak.Array], OutputFile], None] | None = None
     #: Whether `--path` and `--output-path` can name a place inside a file.
     has_groups: bool = False
-    #: Whether an output is gzipped by its name, and takes no `--compression`.
+    #: Whether an output is gzipped if its name ends in `.gz`, and takes no `--compression`.
     is_text: bool = False
     #: Whether an output states one type for all its rows, before the rows.
     has_schema: bool = False

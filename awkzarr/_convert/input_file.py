@@ -1,4 +1,4 @@
-"""The base class of every format's input, and the report on what an input holds beside its rows."""
+"""The base class of every format's input, and the report of "leftovers": what is not copied."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence

@@ -198,7 +198,7 @@ def _batched(rows: Iterator[Parsed], chars: int) -> Iterator[list[Parsed]]:
 def _naming_the_row(
     use: Callable[[list[Any]], T], retry: Callable[[list[Any]], object], rows: list[Parsed]
 ) -> T:
-    """Pass the values of some rows to `use`. If that fails, `retry` finds the row to blame."""
+    """Return `use` of some rows' values. On a `JsonError`, `retry` each row to find the bad one."""
     try:
         return use([row[0] for row in rows])
     except JsonError:
@@ -216,9 +216,9 @@ class _TypeSurvey:
     After `add([{"a": 1}, {"a": 2.5, "b": "x"}])`, `build` gives any of those rows the type
     `{a: float64, b: ?string}`.
 
-    The converter for Python's values cannot take this job, though the two share their leaves. It
-    gives each batch a type of its own, and orders a union by its first values. It refuses 10**20
-    beside 1, which a JSON column holds as float64, and has no limit on the number of keys.
+    `_adapters/python_values.py` cannot take this job, though both use `python_scalars.py`. That
+    module gives each batch a type of its own, and orders a union by its first values. It refuses
+    10**20 beside 1, which a JSON column holds as float64, and has no limit on the number of keys.
     """
 
     def __init__(self, path: Path = (), depth: int = 0) -> None:

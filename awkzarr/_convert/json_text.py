@@ -28,7 +28,8 @@ _READ_CHARS = 2**18
 _MOST_ROUNDED = 3
 # Where a read cuts a token short, parsing fails or stops within this many characters of the cut.
 _LOOKAHEAD = 16
-# Joining files with `cat` leaves byte-order marks between values; RFC 7464 puts RS there.
+# What is skipped as a space. Joining files with `cat` leaves byte-order marks between values, and
+# RFC 7464 puts the control character RS (0x1E) there.
 _SPACES = " \t\ufeff\x1e"
 _TOKEN = re.compile(f"[^{_SPACES}\n]")
 _TOKEN_OR_NEWLINE = re.compile(f"[^{_SPACES}]")
@@ -189,7 +190,8 @@ class Scanner:
 
     def _read_more(self) -> bool:
         """Drop the text that has been consumed, and add more; False at the end of the file."""
-        # Doubling keeps the cost of parsing a long value again and again linear in its length.
+        # Read at least as much as is left over. A long value is parsed anew after each read, and
+        # doubling the text keeps the total cost linear in the value's length.
         if more := self._text.read(max(_READ_CHARS, len(self._buffer) - self._at)):
             self._dropped += self._at
             self._buffer, self._at = self._buffer[self._at :] + more, 0

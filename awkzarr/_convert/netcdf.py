@@ -164,7 +164,7 @@ class XarrayInput(InputFile):
         return self._codings[name].as_in_xarray(stored) if name in self._codings else stored
 
     def _ragged(self, dataset: "xarray.Dataset") -> Ragged:
-        """Return how the variables make rows, with only the chosen variables if all do not."""
+        """Return how the variables make rows. If together they make none, use only `--columns`."""
         try:
             return Ragged(dataset, self._decode, self._sizes)
         except NoRowsError as error:

@@ -60,7 +60,7 @@ _NO_INT96_UNIT = (
     "holds both"
 )
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-# A partition's value is an integer only if it is spelled as one is printed, so "007" stays text.
+# A partition's value is an integer only in the plain spelling: "007" and "+7" stay text.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 # Names such as "v2.metadata.json", "00002-<uuid>.gz.metadata.json" or "snap-<id>-1-<uuid>.avro".
 _ICEBERG_METADATA = re.compile(
@@ -96,7 +96,7 @@ class ParquetInput(ArrowInput):
                 names = [file.schema.column(leaf).path for leaf in leaves]
                 # Dots in field names can give two leaves one path, and pyarrow then reads both.
                 names = list(dict.fromkeys(names))
-            # One row group at a time: pyarrow cannot join the nested dictionaries of two.
+            # Read one row group at a time: pyarrow cannot join nested dictionaries across groups.
             for group in range(file.num_row_groups):
                 size = _rows_per_batch(file.metadata.row_group(group), leaves)
                 for batch in file.iter_batches(size, row_groups=[group], columns=names):
@@ -252,7 +252,7 @@ def open_input(spec: InputSpec) -> list[ParquetInput]:
 
 def holds_parquet(folder: Path) -> bool:
     """Whether any of the first files below a folder is Parquet."""
-    # The folder may be a dataset that has lost its root, with very many files.
+    # Stop early: the folder may be a dataset without its `zarr.json`, with very many files.
     return any(map(_is_parquet, islice(_data_files(folder), 100)))
 
 
@@ -429,7 +429,7 @@ def _for_arrow(layout: ak.contents.Content) -> ak.contents.Content:
         return layout
     layout = map_children(layout, _for_arrow)
     if layout.is_option and layout.length and not layout.content.length:
-        # With no value to put under the Nones, the buffers come out too short.
+        # If all values are None, Arrow's buffers come out too short. Add one unused value.
         return layout.copy(content=_for_arrow(layout.content.form.length_one_array()))
     return layout
 
@@ -499,7 +499,8 @@ def _category_counts(node: Node) -> list[int]:
 
 def _misfit_column(node: Node, new: Node, file: Path) -> tuple[str, ...] | None:
     """Return the column in which the form `new` does not suit a schema of `node`, or None."""
-    # The schema, which is written first, has the members of ordered categories in Polars' note.
+    # An ordered categorical must gain no members: the schema, which is written first, lists them in
+    # its metadata for Polars.
     counts = _category_counts(node)
     if fits(node, new, PLAIN) and (
         not counts or counts == _category_counts(_joined(node, new, file))
@@ -522,7 +523,8 @@ def _with_arrow_types(
     rows = _with_points_apart(assembly.build(assembly.run(assembly.assemble(node, [tree.all()]))))
     try:
         batch = arrow_out.to_batch(ak.Array(rows, attrs=attrs), "", portable=False)
-        # `to_batch` leaves geometries that GeoParquet cannot describe out of its note. Refuse them.
+        # `to_batch` omits from the "geo" metadata any geometries that GeoParquet cannot describe.
+        # This call raises for them.
         geoparquet.for_table(batch.schema, attrs, complete=True)
     except ValueError as error:
         raise FileError(f"{printable(str(file))}: {error}") from None

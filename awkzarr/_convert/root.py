@@ -85,7 +85,7 @@ class RootInput(InputFile):
             tree = file[self._tree]
             branches = {} if _is_rntuple(tree) else _branches(tree)
             counted = {name: branch.count_branch for name, branch in branches.items()}
-            # A counter is known by its identity, as two branches can have one name.
+            # Key by the counter branch's `id`, as two branches can have the same name.
             return {name: str(id(one)) for name, one in counted.items() if one is not None}
 
     def batches(self, columns: Sequence[ColumnPath] | None = None) -> Iterator[ak.Array]:
@@ -186,7 +186,7 @@ def _tree_leftovers(tree: "_RootTree") -> set[Leftover]:
 
 def _with_title(layout: ak.contents.Content, branch: "_RootBranch") -> ak.contents.Content:
     """Return a branch's values with its title as the parameter `__doc__`, if it has a title."""
-    # An RNTuple's field has a description for a title, and so have the fields inside it.
+    # An RNTuple's field has a `description` in place of a title, as do the fields inside it.
     if is_field := hasattr(branch, "description"):
         layout = _with_inner_titles(layout, {field.name: field for field in branch.fields})
     title = (branch.description if is_field else branch.title) or ""

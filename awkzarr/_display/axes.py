@@ -256,7 +256,7 @@ class Scale(NamedTuple):
     def drawable(self, values: Array) -> Array:
         if self.time_dtype is None:
             return values + float(self.shift)
-        # Bins of whole ticks start half a tick early.
+        # Round up to a whole tick, since the edges of bins lie half a tick before their first time.
         whole = np.ceil(np.nan_to_num(values)) + self.shift
         found = np.clip(whole, -9.2e18, 9.2e18).astype(np.int64)
         found[np.isnan(values)] = np.iinfo(np.int64).min

@@ -221,7 +221,7 @@ def _with_ranges(view: View, column: ColumnSummary, progress: Progress) -> Colum
 
 
 def _extremes(layout: Layout, chosen: Selection) -> list[_End] | None:
-    """Return some chosen values, including the least and greatest; None if they have no range."""
+    """Return candidates for the least and greatest chosen value; None if there is no range."""
     is_ordered = logical.Ordered.of(layout.parameters) is not None
     layout, chosen, _ = unwrap(layout, chosen)
     is_text = layout.parameter("__array__") in ("string", "bytestring")

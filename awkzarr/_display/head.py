@@ -45,7 +45,7 @@ class Head:
         return self._view.array(self._chosen)
 
     def _grid(self) -> tuple[list[str], list[list[Value]]]:
-        """Return the shown fields' names and each row's values (one, if there are no fields)."""
+        """Return the shown fields' names and each row's cells. A row without fields is one cell."""
         names = values.field_names(self._rows)[:_MOST_FIELDS]
         rows = (row for _, row in values.entries(self._rows, 0, self._rows.length))
         return names, [values.cells(row, len(names)) if names else [row] for row in rows]

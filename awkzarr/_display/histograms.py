@@ -135,7 +135,7 @@ class Binning(NamedTuple):
 
 
 def _even_edges(limits: Limits, bins: int | None, *, whole: bool) -> Array:
-    """Return the edges of equal bins. For integers, the default bins each hold equally many."""
+    """Return the edges of equal bins. For integers, the default width is a whole number."""
     low, high = limits
     if bins is None and whole:
         low, count = math.ceil(low), max(math.floor(high) - math.ceil(low), 0) + 1
@@ -145,7 +145,7 @@ def _even_edges(limits: Limits, bins: int | None, *, whole: bool) -> Array:
         margin = max(0.5, abs(low) * 1e-3)
         low, high = low - margin, high + margin
     low, high = float(low), float(high)
-    # Halved, since the distance between two floats can overflow.
+    # Work with half of each limit, since `high - low` can overflow.
     edges: Array = 2 * np.linspace(low / 2, high / 2, (bins or _BINS) + 1)
     edges[[0, -1]] = low, high
     # Halving rounds subnormal floats, which could leave edges out of order or out of range.

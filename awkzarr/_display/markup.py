@@ -10,7 +10,7 @@ from itertools import accumulate
 
 from awkzarr._core.errors import printable, text_width
 
-#: The classes of every outermost element. Two keep MathJax from typesetting text between two `$`.
+#: The CSS classes of every outermost element. The last two keep MathJax from typesetting `$...$`.
 CLASSES = "akz mathjax_ignore tex2jax_ignore"
 #: A name of up to this many characters never wraps.
 SHORT_NAME = 16
@@ -46,7 +46,7 @@ def static(file: str) -> str:
 
 @cache
 def style(*names: str) -> str:
-    """Return some style sheets as one minified element: a notebook saves a copy per output."""
+    """Return style sheets as one element, minified since every notebook output saves a copy."""
     css = re.sub(r"/\*.*?\*/", "", "".join(map(static, names)), flags=re.DOTALL)
     return "<style>" + re.sub(r"\s*([{};,])\s*", r"\1", css) + "</style>"
 

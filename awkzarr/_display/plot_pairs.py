@@ -34,7 +34,7 @@ _SHARE_OF_STRETCH = 1 / 8
 class Series(NamedTuple):
     """A column's values in the order in which they are drawn, with a mark where each list starts.
 
-    `[[[1, 2], [3]], []]` has the values 1, 2, 3, the opens 2, 0, 1 and the counts 3, 0. A
+    `[[[1, 2], [3]], []]` has `values` [1, 2, 3], `opens` [2, 0, 1] and `counts` [3, 0]. A
     `FlatColumn`'s levels of offsets would not do: in a union the innermost lists lie at several
     depths, as the points of GeoJSON's polygons and multipolygons do.
     """

@@ -60,7 +60,7 @@ _OWN = {
 
 _COUNT = Scale("count", whole=True)
 
-# With more rows than this, all share one line with gaps: matplotlib takes a millisecond per line.
+# More rows than this are drawn as one line with gaps: matplotlib takes a millisecond per line.
 _MOST_LINES = 500
 _MOST_IN_LEGEND = 10
 _POINTS = {"linestyle": "none", "marker": "."}
@@ -129,8 +129,8 @@ class Canvas:
             if scale.zone:
                 axis.set_major_locator(locator := dates.AutoDateLocator(scale.zone))
             axis.set_major_formatter(dates.ConciseDateFormatter(locator, scale.zone))
-            # Keep the axis within matplotlib's calendar: the margin beside 9999-12-31 lies outside
-            # it, and in another time zone that day itself may.
+            # Keep the axis within matplotlib's calendar, which a margin after 9999-12-31 would
+            # leave. With a time zone, stay a day inside each end, as the zone shifts the dates.
             shown = axis.get_view_interval()
             inside = shown.clip(*dates.date2num(CALENDAR) + np.array([1, -1]) * bool(scale.zone))
             if (inside != shown).any():

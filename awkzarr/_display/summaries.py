@@ -140,7 +140,7 @@ def walk_columns(column: ColumnSummary) -> Iterator[ColumnSummary]:
 
 
 def is_plain_record(column: ColumnSummary) -> bool:
-    """Whether a column holds records outside lists and never None, so its fields say it all."""
+    """Whether a column holds records, outside any list and never None."""
     return bool(column.fields) and not (column.lists or column.missing)
 
 
@@ -281,7 +281,8 @@ def _leaf(chain: _Chain) -> tuple[str, dict[str, Any]]:
         chain.depths[-1].kinds = kinds
         chain.count = count = count * size
     low, high = _extremes(summary, dtype)
-    # If rows share their booleans, the statistics count each once, and miss how many rows are true.
+    # The count of true rows is unknown if rows share stored booleans, as in a categorical: the
+    # statistics count each stored value only once.
     true = summary.total if dtype.kind == "b" and summary.count == chain.count else None
     # Floats or times without a range are all NaN or NaT, even if no count of NaN is stored.
     nan = summary.count if dtype.kind in "fmM" and summary.range is None else summary.nan

@@ -148,7 +148,7 @@ def _text_cells(column: ColumnSummary, *, roomy: bool) -> list[str]:
 def _text_lines(
     some: Sequence[Branch], room: int, indent: str | None = None
 ) -> Iterator[tuple[str, ColumnSummary | None]]:
-    """Yield the label and column of about `room` lines. Siblings get room before children."""
+    """Yield a label and a column per line, for about `room` lines. Siblings get room first."""
     shown = some if len(some) <= room + 1 else some[:room]
     needs = [0 if one.is_family else _line_count(one.children) for one in shown]
     spare, each = room - len(shown), max(needs, default=0)

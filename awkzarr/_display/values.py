@@ -41,7 +41,7 @@ class Projection(NamedTuple):
 
 
 class Items(NamedTuple):
-    """A list of `length` items, of which only the first may have been read: `rows` of `tree`."""
+    """A list of `length` items. `rows` of `tree` are the items read, perhaps only the first few."""
 
     tree: Tree
     rows: Ranges

@@ -166,12 +166,12 @@ def _chart(found: Histogram | Frequencies) -> dict[str, Any]:
         return {"label": found.label, "left_out": found.left_out, "bars": bars, "named": True}
     spans, counts, limits = _spans(found), found.counts.tolist(), found.bins.limits
     if len(spans) > 1 and limits and limits[0] == limits[1]:
-        # The bins around a single value are widened, and would name values that do not occur.
+        # If all values are equal, show one bar: the other bins would name values that do not occur.
         spans, counts = [limits], [sum(counts)]
     kinds = found.variable.logical if found.variable else ()
     texts = (wording.span(low, high, kinds) for low, high in spans)
     return {
-        # The bars name the values themselves, so the label mentions no origin, unlike a plot's.
+        # Each bar is named by its actual values, so the label omits the origin (see `axes.py`).
         "label": found.variable.label() if found.variable else found.scale.label,
         "left_out": found.left_out,
         "bars": list(zip(texts, counts, strict=True)),
@@ -356,7 +356,8 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
                     self._turn()
                 self._report()
             case {"ask": "histogram", "field": field, "view": view, "first": first}:
-                # A notebook can show the widget several times, and each view has its own histogram.
+                # A notebook can show the widget several times. `view` identifies one such copy, and
+                # each copy has its own histogram.
                 job = self._histograms.pop(view, None)
                 if first or job is None:
                     job = ColumnHistogram(self._matches, self._paths[field])

@@ -90,7 +90,7 @@ def _picture(value: Value, found: Array) -> dict[str, Any]:
 
 def _scaled(found: Array) -> Array:
     """Scale numbers so that the least is 0 and the greatest is 1. Infinities become NaN."""
-    # Halved, since the distance between two floats can overflow.
+    # Work with half of each number, since `high - low` can overflow.
     halves = np.where(np.isfinite(found), found / 2, np.nan)
     low, high = np.fmin.reduce(halves, axis=None), np.fmax.reduce(halves, axis=None)
     scaled: Array = (halves - low) / (high - low) if high > low else halves * 0 + 0.5
@@ -280,7 +280,7 @@ class Page:
         return [item for _, item in values.entries(value, start, stop)]
 
     def inside(self, trail: Sequence[int], start: int) -> dict[str, Any]:
-        """Return what unfolds from a value. `trail` is its column, row and index per level."""
+        """Return what unfolds from a value. `trail` leads to it: [column, row, index, ...]."""
         value, place = values.child(self._columns[trail[0]], trail[1]), _Place(trail[0], trail[1])
         for i in trail[2:]:
             value, place = self._children(value, place, i, i + 1)[0], place.inside(value, i)

@@ -77,7 +77,7 @@ def number(value: Any, digits: int = 4, kinds: Sequence[LogicalType] = ()) -> st
         return str(np.datetime_as_string(value, unit="auto"))
     if not isinstance(value, float):
         return str(value)
-    # An exponent, such as that of 1.379e+09, is used where it saves room.
+    # Write 12345 in full, and use an exponent only where it saves room, as in 1.379e+09.
     is_short = 10**digits <= abs(value) + 0.5 < 10 ** (digits + 5)
     return f"{value:.0f}" if is_short else f"{value:.{digits}g}"
 

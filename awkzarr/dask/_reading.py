@@ -78,7 +78,8 @@ def to_delayed(
     view = view_of(store, path, storage_options, version, evolve=evolve)
     reader = PartitionReader(view, columns, where, behavior, attrs, batch_size)
     token = dask.base.tokenize(reader)
-    # With a key of its own, the manifest travels once to each worker and not with each task.
+    # The reader holds the manifest. As a Dask key of its own, it is sent once to each worker, and
+    # not with each task.
     shared = dask.delayed(reader, name=f"open-zarr-{token}", traverse=False)
     read = dask.delayed(_read)
     return [
@@ -164,7 +165,7 @@ class PartitionReader:
     def _filter(self) -> Filter | None:
         if self._where is None:
             return None
-        # A function sees a whole partition, whose size the user has chosen already.
+        # By default a `where` function gets a whole partition, whose size the user has chosen.
         size = self._batch_size or max(self._unpruned.length, 1)
         return Filter(
             self._unpruned,

@@ -199,7 +199,7 @@ class _Collator:
     def _padded(
         self, layout: Content, chosen: Selection, at: _Place
     ) -> tuple[Content, Selection, _Place]:
-        """Pad or cut lists to one length. It returns the arguments of `tensors` for their items."""
+        """Pad or cut lists to one length, and return the arguments of `tensors` for their items."""
         lists = select_lists(layout, chosen)
         named = (at.path[:n] for n in range(len(at.path), -1, -1))
         lengths = next((self.lengths[path] for path in named if path in self.lengths), ())
@@ -214,7 +214,7 @@ class _Collator:
     def _jagged(
         self, layout: Content, chosen: Selection, at: _Place
     ) -> tuple[Content, Selection, _Place]:
-        """Leave lists unpadded. It returns the arguments of `tensors` for their items."""
+        """Leave lists unpadded, and return the arguments of `tensors` for their items."""
         if len(at.shape) > 1 or at.depth:
             raise _refusal("lists inside lists without padding", at)
         lists = select_lists(layout, chosen)

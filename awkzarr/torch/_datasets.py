@@ -23,8 +23,9 @@ from awkzarr.torch._collating import FILL_VALUES, only_row
 _USUAL_WORKERS = 16
 _MOST_WORKERS = 1024
 
-# The indexes of `Batches._shared`, a tensor that a DataLoader's workers share with its process.
-# The epoch, and the two sizes of the `Mixing` that `load_state_dict` has set for that epoch.
+# The indexes into `Batches._shared`, a tensor that a DataLoader's workers share with its process. A
+# "pass" is one iteration over the Batches, and a "state" is what `load_state_dict` was given. First
+# come the epoch, and the two sizes of the `Mixing` that a state has set for that epoch.
 _EPOCH, _BLOCK, _WINDOW = range(3)
 # The loaded state's serial number (0 if none is in force), its batch, and its number of workers.
 _STATE, _RESUME_AT, _RESUME_WORKERS = range(3, 6)
@@ -157,9 +158,9 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         return -(-self._rows // self._size)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the order of the passes to come. Call it before each, with the same on all ranks.
+        """Choose the order of the passes to come. Call it before each pass.
 
-        A loaded state stays in force if it is of this epoch.
+        Give all ranks the same `epoch`. A loaded state stays in force if it is of this epoch.
         """
         if _at_least(epoch, 0, "epoch") != self._shared[_EPOCH]:
             self._shared.zero_()
@@ -181,7 +182,7 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         return mixing_for(self._view) if self._shuffle and self._view.length else Mixing(0, 0)
 
     def _mixing(self) -> Mixing:
-        """Return the shuffle's sizes: those of the loaded state, or else those for today's rows.
+        """Return the shuffle's sizes: those of the loaded state, or else those for this dataset.
 
         The sizes follow from the bytes in a row, which change when fields are added or dropped.
         """
@@ -249,8 +250,8 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         batches = self._batches(index, max(workers, 1), self._pass)
         if worker is None:
             return self._in_this_process(batches, state)
-        # A number that names this pass. All the pass's workers compute the same, whether they are
-        # persistent or were started with new seeds.
+        # A number that identifies this pass. All its workers compute the same number, whether they
+        # are persistent or were started with new seeds.
         mark = (worker.seed - index + self._passes) % 2**62 + 1
         return self._in_worker(batches, state, index, workers, mark)
 
