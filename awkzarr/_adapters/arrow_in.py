@@ -17,6 +17,7 @@ from awkward.contents import Content
 from awkward.index import Index
 
 from awkzarr._adapters import arrow_types, geoparquet, pandas_note
+from awkzarr._adapters.arrow_internals import types_from_metadata
 from awkzarr._adapters.arrow_types import (
     SchemaFacts,
     arrow,
@@ -24,8 +25,7 @@ from awkzarr._adapters.arrow_types import (
     of_decimals,
     parameters_for,
 )
-from awkzarr._adapters.input_kinds import Context, Nested
-from awkzarr._adapters.upstream import types_from_metadata
+from awkzarr._adapters.contract import Context, Nested
 from awkzarr._core.errors import column_name, printable, quoted, require
 from awkzarr._core.layout.logical import Decimal
 from awkzarr._core.layout.logical.decimals import DIGITS

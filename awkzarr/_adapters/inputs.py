@@ -23,7 +23,7 @@ from awkzarr._adapters import (
     python_values,
     xarray_datasets,
 )
-from awkzarr._adapters.input_kinds import Arrays, Context, InputKind, Nested, is_among
+from awkzarr._adapters.contract import Arrays, Context, InputKind, Nested, is_among
 from awkzarr._core.errors import quoted
 from awkzarr._core.format.column_attrs import UnnamedIndex, is_feature_collection
 from awkzarr._core.layout import common_form

@@ -17,7 +17,7 @@ import numpy as np
 from awkward.contents import Content
 
 from awkzarr._adapters import cf_ragged, pandas_frames
-from awkzarr._adapters.input_kinds import is_among
+from awkzarr._adapters.contract import is_among
 from awkzarr._core.errors import column_name, listed, printable
 from awkzarr._core.format import column_attrs
 from awkzarr._core.layout.node import Path

@@ -16,7 +16,7 @@ import numpy as np
 from awkward.contents import Content
 
 from awkzarr._adapters import numpy_dtypes
-from awkzarr._adapters.input_kinds import Arrays, Context, FromRows, is_among
+from awkzarr._adapters.contract import Arrays, Context, FromRows, is_among
 from awkzarr._adapters.python_scalars import Unstorable, integer_dtype
 from awkzarr._core.errors import printable, quoted
 from awkzarr._core.layout import builders

@@ -28,7 +28,7 @@ from awkzarr._adapters import (
     pandas_note,
     python_scalars,
 )
-from awkzarr._adapters.input_kinds import Arrays, Context, FromRows, Nested, is_among
+from awkzarr._adapters.contract import Arrays, Context, FromRows, Nested, is_among
 from awkzarr._adapters.numpy_out import to_numpy
 from awkzarr._core.errors import column_name, quoted, require
 from awkzarr._core.format import column_attrs

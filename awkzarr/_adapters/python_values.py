@@ -22,7 +22,7 @@ import numpy as np
 from awkward.contents import Content
 
 from awkzarr._adapters import numpy_in, python_scalars
-from awkzarr._adapters.input_kinds import Nested, NestedArrays, is_among
+from awkzarr._adapters.contract import Nested, NestedArrays, is_among
 from awkzarr._core.errors import TypeMismatchError, column_name, printable
 from awkzarr._core.layout import builders, common_form, forms
 from awkzarr._core.layout.builders import group_by, lengths, objects

@@ -29,7 +29,7 @@ from awkzarr._adapters.cf_ragged import (
     values_at,
     windows,
 )
-from awkzarr._adapters.input_kinds import Arrays, Context, FromRows, NestedArrays
+from awkzarr._adapters.contract import Arrays, Context, FromRows, NestedArrays
 from awkzarr._adapters.numpy_out import NumpyConverter
 from awkzarr._core.errors import column_name, quoted, require
 from awkzarr._core.format import column_attrs

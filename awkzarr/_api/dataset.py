@@ -10,7 +10,7 @@ import numpy as np
 from awkzarr._adapters import arrow_out, pandas_frames, xarray_datasets
 from awkzarr._adapters.arrow_types import arrow
 from awkzarr._adapters.numpy_out import check_pad, to_numpy
-from awkzarr._api.selections import plain_index, plain_rows, plain_values
+from awkzarr._api.row_choices import plain_index, plain_rows, plain_values
 from awkzarr._core.errors import FormatVersionError, require
 from awkzarr._core.filter import Expr
 from awkzarr._core.format import column_attrs

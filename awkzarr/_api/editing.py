@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from awkzarr._adapters.inputs import is_json_list, is_scalar, repeated
-from awkzarr._adapters.partial_rows import with_marks
+from awkzarr._adapters.missing_keys import with_marks
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.inputs import as_batch
 from awkzarr._api.opening import as_dataset, behavior_of, snapshot_of
-from awkzarr._api.selections import by_index, plain_rows, plain_values
+from awkzarr._api.row_choices import by_index, plain_rows, plain_values
 from awkzarr._core.edit import fields as field_edits
 from awkzarr._core.edit import rows as row_edits
 from awkzarr._core.edit.field_values import ComputedTypes, Function, NewField, Scalar

@@ -18,8 +18,8 @@ import numpy as np
 from awkward.contents import Content
 
 from awkzarr._adapters import arrow_out, arrow_types, geoparquet, pandas_note
+from awkzarr._adapters.arrow_internals import types_to_metadata
 from awkzarr._adapters.arrow_types import arrow, has_awkward_types
-from awkzarr._adapters.upstream import types_to_metadata
 from awkzarr._convert import FileError
 from awkzarr._convert.feather import ArrowInput, has_named_columns
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile, InputSpec, named
@@ -38,10 +38,10 @@ from awkzarr._core.layout.join import MeaningsDiffer, TypesDiffer, join
 from awkzarr._core.layout.logical import Geometry
 from awkzarr._core.layout.logical.base import METADATA
 from awkzarr._core.layout.logical.geometries import LIST_DEPTHS
-from awkzarr._core.layout.mapping import fits
 from awkzarr._core.layout.node import PLAIN, Node
 from awkzarr._core.layout.node import Path as ColumnPath
 from awkzarr._core.layout.traversal import map_children, walk, walk_paths
+from awkzarr._core.layout.union_mapping import fits
 
 if TYPE_CHECKING:
     import pyarrow

@@ -15,7 +15,7 @@ from awkzarr._core.errors import AwkzarrError
 from awkzarr._core.layout import logical, ndarrays
 from awkzarr._core.layout.logical import Decimal, LogicalType, Ordered, Quantity
 from awkzarr._core.layout.node import Buffer, DType, Kind, Node, Path
-from awkzarr._core.layout.summary import Summary, of_equal_lengths
+from awkzarr._core.layout.node_statistics import Summary, of_equal_lengths
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts.buffers import StoredBuffer
 from awkzarr._core.parts.bundles import ObjectCount

@@ -10,7 +10,8 @@ from awkward.typetracer import TypeTracerReport
 
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.opening import Stores, view_of
-from awkzarr._api.selections import plain_values
+from awkzarr._api.row_choices import plain_values
+from awkzarr._core.awkward_internals import placeholder_buffer
 from awkzarr._core.errors import positive, require
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import Columns
@@ -22,7 +23,6 @@ from awkzarr._core.ranges import Ranges
 from awkzarr._core.read.selecting import Filter, Where, checked_batch_size
 from awkzarr._core.read.view import View
 from awkzarr._core.threads import cached_property
-from awkzarr._core.upstream import placeholder_buffer
 from awkzarr._core.write.options import PART_BYTES
 
 if TYPE_CHECKING:

@@ -19,12 +19,12 @@ from awkzarr._core import errors
 from awkzarr._core.errors import AwkzarrError, ConflictError, TypeMismatchError, require
 from awkzarr._core.log import commits, committing
 from awkzarr._core.log.state import load
-from awkzarr._core.parts.stored import discard
+from awkzarr._core.parts.stored_parts import discard
 from awkzarr._core.storage.location import Location, StoreLike, locate
 from awkzarr._core.write.destination import Mode, begin_with_parts
 from awkzarr._core.write.options import ChunkBytes, Compression, Encodings, WriteOptions
 from awkzarr._core.write.receipts import Part, commit_parts, write_uncommitted
-from awkzarr.dask._upstream import map_without_meta, scalar_from_partitions
+from awkzarr.dask._internals import map_without_meta, scalar_from_partitions
 
 if TYPE_CHECKING:
     from dask.delayed import Delayed

@@ -4,7 +4,7 @@ import awkward as ak
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from awkzarr._adapters.upstream import types_from_metadata, types_to_metadata
+from awkzarr._adapters.arrow_internals import types_from_metadata, types_to_metadata
 
 # Plain Arrow has no record names and no tuples.
 ARRAY = ak.Array([{"pair": (1, 2.5), "hits": [1]}, {"pair": (3, 4.5), "hits": []}], with_name="Row")

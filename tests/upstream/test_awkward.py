@@ -2,7 +2,7 @@ import awkward as ak
 import numpy as np
 import pytest
 
-from awkzarr._core.upstream import placeholder_buffer, virtual_buffer
+from awkzarr._core.awkward_internals import placeholder_buffer, virtual_buffer
 
 
 def test_a_virtual_buffer_is_made_once_and_only_when_used():

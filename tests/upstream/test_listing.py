@@ -1,4 +1,4 @@
-"""Private names of dependencies are used only in `upstream` files, and the docs list them."""
+"""Private names of dependencies are used only in `*internals` files, and the docs list them."""
 
 import ast
 import re
@@ -37,9 +37,9 @@ def _private_names(tree, own):
             yield from re.findall("^_[^_].*", node.attr)
 
 
-def test_they_are_all_in_upstream_files_and_in_the_docs():
+def test_they_are_all_in_files_of_internals_and_in_the_docs():
     own = {*_defined_here(), *PUBLIC}
     found = {(path, name) for path, tree in TREES.items() for name in _private_names(tree, own)}
-    assert {"upstream" in path.stem for path, _ in found} == {True}, found
+    assert {path.stem.endswith("internals") for path, _ in found} == {True}, found
     docs = (ROOT / "docs/contributing.md").read_text()
     assert [name for _, name in found if f"`{name}" not in docs] == []

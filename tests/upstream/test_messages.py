@@ -6,7 +6,7 @@ import icechunk
 import pytest
 from obstore.exceptions import BaseError
 
-from awkzarr._core.storage import upstream
+from awkzarr._core.storage import library_internals
 from tests.support.servers import Server, Static, on_s3
 
 
@@ -34,9 +34,9 @@ def test_obstore_tells_why_a_create_failed(server, answers, facts):
     with pytest.raises(BaseError) as caught:
         server.objects.put("x", b"", mode="create")
     tests = (
-        upstream.obstore_retried,
-        upstream.obstore_not_implemented,
-        upstream.obstore_write_in_progress,
+        library_internals.obstore_retried,
+        library_internals.obstore_not_implemented,
+        library_internals.obstore_write_in_progress,
     )
     assert tuple(test(caught.value) for test in tests) == facts
 
@@ -47,7 +47,7 @@ def test_obstore_tells_of_an_ignored_range(server, status):
     server.fault = lambda request: (status, headers)
     with pytest.raises(BaseError) as caught:
         server.objects.get_range("x", start=1, end=2)
-    assert upstream.obstore_range_ignored(caught.value) == (status == 200)
+    assert library_internals.obstore_range_ignored(caught.value) == (status == 200)
 
 
 @pytest.mark.parametrize("key", ["a/zarr.json", "a/c/0", "other"])
@@ -56,6 +56,6 @@ def test_icechunk_tells_of_a_key_that_it_does_not_hold(key):
     try:
         absent = asyncio.run(store.getsize(key)) == 0
     except Exception as error:
-        absent = upstream.icechunk_absent(error)
+        absent = library_internals.icechunk_absent(error)
     assert absent
-    assert not upstream.icechunk_absent(OSError("connection lost"))
+    assert not library_internals.icechunk_absent(OSError("connection lost"))

@@ -2,7 +2,7 @@ import asyncio
 
 import s3fs
 
-from awkzarr._core.storage import upstream
+from awkzarr._core.storage import library_internals
 from tests.support.servers import Server, s3_options
 
 
@@ -15,11 +15,11 @@ def test_a_call_is_made_and_the_clients_are_closed(monkeypatch):
 
     async def run(url):
         fs = s3fs.S3FileSystem(**s3_options(url), asynchronous=True, skip_instance_cache=True)
-        response = await upstream.call(fs, "head_object", Bucket="bucket", Key="key")
+        response = await library_internals.call(fs, "head_object", Bucket="bucket", Key="key")
         kind = type(await fs.set_session())
         leave = kind.__aexit__
         monkeypatch.setattr(kind, "__aexit__", lambda *args: closed.append(1) or leave(*args))
-        await upstream.close_s3fs_clients(fs)
+        await library_internals.close_s3fs_clients(fs)
         return response["ContentLength"]
 
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")

@@ -31,7 +31,7 @@ from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.storage.location import Location
 from awkzarr._core.write.changes import NoChange, SetAttrs, existing
 from awkzarr._core.write.destination import Mode, begin_change, begin_write
-from awkzarr._core.write.joined_form import Joining
+from awkzarr._core.write.join_state import Joining
 from awkzarr._core.write.open_writes import Uncommitted
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.rows import NO_HEADER, RowWrite

@@ -223,7 +223,8 @@ class ComputedTypes:
         columns = (
             ak.to_packed(layout, highlevel=False)
             for path in self._columns.get(kind, ())
-            if _is_coded(kind) or _is_among(values, kind, read(path, first_rows), begins_alike)
+            if _changes_meaning(kind)
+            or _is_among(values, kind, read(path, first_rows), begins_alike)
             for layout in read(path, view.all)
         )
         return _is_among(
@@ -298,7 +299,7 @@ def _can_have(layout: Layout, kind: LogicalType) -> bool:
     return _is_text(layout) if kind.stored_as is Kind.STRING else True
 
 
-def _is_coded(kind: LogicalType) -> bool:
+def _changes_meaning(kind: LogicalType) -> bool:
     """Whether the stored numbers mean something else without the type, as those of periods do."""
     if isinstance(kind, logical.Quantity):
         return bool(kind.packing) or " since " in (kind.units or "")
@@ -322,7 +323,7 @@ def _is_among(
             if all(is_same(*pair) for pair in pairs):
                 return True
             # Values that are all zero prove nothing: multiplying by zero gives them too.
-            is_telling = _is_coded(kind) and any(map(np.count_nonzero, ours))
+            is_telling = _changes_meaning(kind) and any(map(np.count_nonzero, ours))
             if is_telling and all(np.isin(*pair).all() for pair in pairs):
                 return True
     return False

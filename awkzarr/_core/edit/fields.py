@@ -30,14 +30,14 @@ from awkzarr._core.layout.fields import (
 from awkzarr._core.layout.forms import same_form, split
 from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Path, Piece, Tree
-from awkzarr._core.parts.stored import StoredPart
+from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import Behavior, View
 from awkzarr._core.write.changes import NoChange, Outdated, SetForm
 from awkzarr._core.write.destination import begin_change
-from awkzarr._core.write.joined_form import MappedRows, stored_mappings
+from awkzarr._core.write.join_state import MappedRows, stored_mappings
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.rows import Batch
 from awkzarr._core.write.transaction import Transaction

@@ -18,15 +18,15 @@ from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import Manifest, Patch, RowSet
 from awkzarr._core.layout import grids
 from awkzarr._core.layout.hidden_values import cleared
-from awkzarr._core.layout.mapping import nbytes
 from awkzarr._core.layout.node import Tree
+from awkzarr._core.layout.union_mapping import nbytes
 from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.read.indexing import read_cells
 from awkzarr._core.read.snapshot import STEPS, Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.write.changes import existing
-from awkzarr._core.write.joined_form import Joining
+from awkzarr._core.write.join_state import Joining
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.transaction import Transaction
 

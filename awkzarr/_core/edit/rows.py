@@ -26,8 +26,8 @@ from awkzarr._core.layout.fields import check_changeable
 from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.indexed import only_used_categories
 from awkzarr._core.layout.node import Node, Path, Piece, Tree
-from awkzarr._core.layout.overlay import HAS_KEY, Given, Overlay, Values, needs_old_rows, picked
 from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.row_updates import HAS_KEY, Given, Overlay, Values, needs_old_rows, picked
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Ranges
@@ -35,7 +35,7 @@ from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.write.changes import NoChange, existing
 from awkzarr._core.write.destination import begin_change
-from awkzarr._core.write.joined_form import Joining
+from awkzarr._core.write.join_state import Joining
 from awkzarr._core.write.options import ALL_COLUMNS, WriteOptions
 from awkzarr._core.write.transaction import Transaction
 from awkzarr._core.write.type_conversion import Conformer

@@ -37,10 +37,10 @@ from awkzarr._core.filter.terms import (
 )
 from awkzarr._core.layout import columns
 from awkzarr._core.layout.leaves import Leaf, exact_integers
-from awkzarr._core.layout.mapping import suppliers
 from awkzarr._core.layout.node import MAX_LENGTH, Kind, Node, Path, Tree
-from awkzarr._core.layout.summary import KEY, Summary
+from awkzarr._core.layout.node_statistics import KEY, Summary
 from awkzarr._core.layout.traversal import walk
+from awkzarr._core.layout.union_mapping import suppliers
 from awkzarr._core.ranges import Array, Ints, Ranges
 from awkzarr._core.statistics import blocks
 from awkzarr._core.statistics.blocks import HAS_NAN, HAS_NONE, HAS_VALUE, Ranged

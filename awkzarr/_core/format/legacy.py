@@ -24,7 +24,6 @@ from awkzarr._core.layout import assembly, logical
 from awkzarr._core.layout.categories import is_ordered, members_of, numbered, with_members
 from awkzarr._core.layout.indexed import ABSENT
 from awkzarr._core.layout.logical import Geometry, Quantity
-from awkzarr._core.layout.mapping import Match, match, of_children, of_members
 from awkzarr._core.layout.node import (
     PLAIN,
     DType,
@@ -37,10 +36,11 @@ from awkzarr._core.layout.node import (
     comparable,
     together,
 )
+from awkzarr._core.layout.node_statistics import Summary, with_rounded_range, with_unknown_range
 from awkzarr._core.layout.parameters import WIDTH, with_geometry, with_type
 from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.summary import Summary, with_rounded_range, with_unknown_range
 from awkzarr._core.layout.traversal import rebuilt, rebuilt_at, walk
+from awkzarr._core.layout.union_mapping import Match, match, of_children, of_members
 from awkzarr._core.ranges import Ints, Ranges
 from awkzarr._core.threads import cached_property
 

@@ -18,8 +18,8 @@ from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
 from awkzarr._core.layout import ndarrays
 from awkzarr._core.layout.columns import Fields
 from awkzarr._core.layout.grids import has_grid
-from awkzarr._core.layout.mapping import from_pairs
 from awkzarr._core.layout.node import MAX_LENGTH, FormMapping, Kind, Node, Path
+from awkzarr._core.layout.union_mapping import from_pairs
 from awkzarr._core.threads import cached_property
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_LENGTH)]

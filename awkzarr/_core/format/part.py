@@ -20,7 +20,7 @@ from awkzarr._core.format.documents import PART_NAME, PartName, canonical, is_bu
 from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import Count, PartEntry
 from awkzarr._core.layout.node import PLAIN, DType, FormMapping, Node
-from awkzarr._core.layout.summary import Blocks, Summary
+from awkzarr._core.layout.node_statistics import Blocks, Summary
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.threads import cached_property
 

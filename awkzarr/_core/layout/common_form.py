@@ -16,7 +16,6 @@ from awkzarr._core.layout.forms import check_depth, same_form, type_text
 from awkzarr._core.layout.join import join, mismatch
 from awkzarr._core.layout.leaves import Leaf, exact_integers
 from awkzarr._core.layout.lists import lists_of
-from awkzarr._core.layout.mapping import Match, compose, mapped, match
 from awkzarr._core.layout.node import (
     PLAIN,
     DType,
@@ -28,8 +27,9 @@ from awkzarr._core.layout.node import (
     Tree,
     together,
 )
-from awkzarr._core.layout.summary import of_values
+from awkzarr._core.layout.node_statistics import of_values
 from awkzarr._core.layout.traversal import walk
+from awkzarr._core.layout.union_mapping import Match, compose, mapped, match
 from awkzarr._core.ranges import Ints, Ranges
 
 _NARROW_INDEX = 2**31 - 1

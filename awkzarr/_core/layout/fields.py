@@ -21,12 +21,12 @@ from awkzarr._core.layout.indexed import (
     positions_of,
 )
 from awkzarr._core.layout.lists import List, lists_of
-from awkzarr._core.layout.mapping import of_children
 from awkzarr._core.layout.masks import Wrapper
 from awkzarr._core.layout.node import FormMapping, Kind, Node, Path, Piece, Plan, Tree
+from awkzarr._core.layout.node_statistics import Blocks
 from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.summary import Blocks
 from awkzarr._core.layout.traversal import rebuilt_at, walk
+from awkzarr._core.layout.union_mapping import of_children
 from awkzarr._core.layout.unions import mergeable
 from awkzarr._core.ranges import Array, Ranges
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.lists import Regular
-from awkzarr._core.layout.mapping import mapped_on
 from awkzarr._core.layout.node import FormMapping, Kind, Node, Piece, Plan, Tree
+from awkzarr._core.layout.union_mapping import mapped_on
 from awkzarr._core.ranges import Ranges, offsets_from, shares
 
 #: A function that takes the numbers of some cells in order. It finds the pieces that hold their

@@ -19,10 +19,10 @@ from awkzarr._core.layout.forms import same_form, type_text
 from awkzarr._core.layout.indexed import Indexed, optional, unindexed
 from awkzarr._core.layout.leaves import Leaf, primitive_of
 from awkzarr._core.layout.lists import OffsetList, Regular
-from awkzarr._core.layout.mapping import compose, of_children, of_members
 from awkzarr._core.layout.node import PLAIN, FormMapping, Kind, Node, Path, comparable
 from awkzarr._core.layout.parameters import WIDTH, joined_annotations, lowered, without_annotations
 from awkzarr._core.layout.records import Record, is_ndarray
+from awkzarr._core.layout.union_mapping import compose, of_children, of_members
 from awkzarr._core.layout.unions import MAX_MEMBERS, Union, mergeable
 
 _NDARRAY_HINT = 'For ragged NumPy arrays, make the new rows with from_ndarrays(..., shapes="any").'

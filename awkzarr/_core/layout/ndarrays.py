@@ -24,7 +24,7 @@ from awkzarr._core.layout.node import (
     T,
     Tree,
 )
-from awkzarr._core.layout.summary import MOST_AXES, ShapeRange, Summary, of_equal_lengths
+from awkzarr._core.layout.node_statistics import MOST_AXES, ShapeRange, Summary, of_equal_lengths
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Ranges
 

@@ -13,7 +13,7 @@ import awkward as ak
 import msgspec
 import numpy as np
 
-from awkzarr._core.layout.summary import Blocks, Summary
+from awkzarr._core.layout.node_statistics import Blocks, Summary
 from awkzarr._core.ranges import Array, Ranges
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ class Kind(Enum):
 class FormMapping(msgspec.Struct, frozen=True):
     """Which members of a dataset's unions take the values of a node, and of the nodes below it.
 
-    `mapping.py` explains it, and has the operations on it.
+    `union_mapping.py` explains it, and has the operations on it.
     """
 
     #: The member of the dataset's union that takes this node's values. None stands for the node's

@@ -10,12 +10,12 @@ from typing import Any
 
 import awkward as ak
 
+from awkzarr._core.awkward_internals import virtual_buffer
 from awkzarr._core.layout.assembly import Fetch, run, step
 from awkzarr._core.layout.indexed import step_with_used_categories
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.node import Layout, Node, Piece, Step, Tree
 from awkzarr._core.ranges import Array
-from awkzarr._core.upstream import virtual_buffer
 
 
 class _DeferredStep:

@@ -22,14 +22,14 @@ from awkzarr._core.layout.categories import is_ordered
 from awkzarr._core.layout.columns import all_paths
 from awkzarr._core.layout.hidden_values import cleared, with_stand_ins
 from awkzarr._core.layout.indexed import only_used_categories
-from awkzarr._core.layout.mapping import nbytes
 from awkzarr._core.layout.masks import Masked
 from awkzarr._core.layout.node import MAX_LENGTH, Tree
 from awkzarr._core.layout.traversal import walk
-from awkzarr._core.parts import stored
+from awkzarr._core.layout.union_mapping import nbytes
+from awkzarr._core.parts import stored_parts
 from awkzarr._core.parts.buffers import StoredBuffer
 from awkzarr._core.parts.bundles import is_small
-from awkzarr._core.parts.stored import StoredPart
+from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.read import batches
@@ -207,7 +207,7 @@ def holds_old_fields(snapshot: Snapshot, part: StoredPart) -> bool:
     document.
     """
     arrays = {array.path: array.length for array in part.arrays()}
-    if not (folders := stored.folders_of(arrays) - {stored.folder_of(part.name)}):
+    if not (folders := stored_parts.folders_of(arrays) - {stored_parts.folder_of(part.name)}):
         return False
     used = Counter[str]()
     for one in _buffers(part):
@@ -216,9 +216,9 @@ def holds_old_fields(snapshot: Snapshot, part: StoredPart) -> bool:
         return True
     own = set(all_paths([part.node]))
     for name in (folder.rpartition("/")[2] for folder in folders):
-        raw = snapshot.store.get(stored.document_key(name, 3), documents.MAX_BYTES)
+        raw = snapshot.store.get(stored_parts.document_key(name, 3), documents.MAX_BYTES)
         try:
-            document = stored.parse_document(snapshot.store, 3, name, raw)
+            document = stored_parts.parse_document(snapshot.store, 3, name, raw)
             paths = all_paths([document.form.node])
             if not (own.issuperset(paths) and all(one.path in arrays for one in document.arrays())):
                 return True

@@ -25,8 +25,8 @@ from awkzarr._core.log import commits
 from awkzarr._core.log.state import read_root, write_root
 from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.maintain import compact, vacuum
-from awkzarr._core.parts import stored
-from awkzarr._core.parts.stored import StoredPart
+from awkzarr._core.parts import stored_parts
+from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.progress import Progress
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.storage import groups
@@ -106,14 +106,20 @@ def purge(opened: Snapshot, older_than: timedelta | float, progress: Progress) -
         _refresh_root(store, snapshot.state)
         stub_count = _replace_by_stubs(store, snapshot.state)
         reached = {array.path for part in snapshot.each_part() for array in part.arrays()}
-        folders = stored.unreached(store, map(stored.folder_of, barred), reached)
+        folders = stored_parts.unreached(store, map(stored_parts.folder_of, barred), reached)
         commit_folders = [f"{commits.FOLDER}/{number}" for number in commits.listed(store)]
         files = store.temporaries([*vacuum.TOP_FOLDERS, *commit_folders], started, thorough=True)
         sizes = vacuum.delete(store, folders, files)
         # A killed writer may have deleted an object from these folders without syncing the folder,
         # and a power cut would then bring the object back.
         disk = store.deferred()
-        for folder in ("", "parts", commits.FOLDER, *commit_folders, *stored.folders_of(reached)):
+        for folder in (
+            "",
+            "parts",
+            commits.FOLDER,
+            *commit_folders,
+            *stored_parts.folders_of(reached),
+        ):
             disk.include(folder, inside=False)
         disk.sync()
     except BaseException as error:
@@ -171,10 +177,10 @@ def _examine(
     store, state, versions = snapshot.store, snapshot.state, found.versions
     staying = {one.name for one in state.parts} - to_rewrite
     # An earlier part's document stays for as long as a later part uses that part's arrays.
-    staying |= stored.owners(part for part in snapshot.each_part() if part.name in staying)
+    staying |= stored_parts.owners(part for part in snapshot.each_part() if part.name in staying)
     kept = _kept_versions(state, versions, staying)
     tags = sorted(name for name, version in state.tags.items() if version not in kept)
-    waiting = (found.pending | found.unplaced) - stored.owners(snapshot.each_part())
+    waiting = (found.pending | found.unplaced) - stored_parts.owners(snapshot.each_part())
     young = {one for one in waiting - vacuum.older(waiting, cutoff) if not is_by_purge(one)}
     if obstacles := " ".join(_obstacles(tags, young)):
         raise AwkzarrError(f"{store.name} was not purged. {obstacles}")
@@ -190,7 +196,7 @@ def _obstacles(tags: list[str], young: set[str]) -> Iterator[str]:
             "would remove. Remove those tags, after you have copied any version that you need."
         )
     if young:
-        folders = listed(sorted(map(stored.folder_of, young)), _MOST_LISTED)
+        folders = listed(sorted(map(stored_parts.folder_of, young)), _MOST_LISTED)
         yield (
             f"{len(young):,} part(s) that no version has are too young to delete, as their "
             f"writers may be alive: {folders}. If no writer is, pass older_than=0 (--older-than 0)."
@@ -293,7 +299,7 @@ def _foreign(store: Store, arrays: set[str], own_parts: set[str]) -> Iterator[st
 
     It passes over the folders of other parts, which writers have begun since the purge.
     """
-    folders = stored.folders_of(arrays).union(map(stored.folder_of, own_parts))
+    folders = stored_parts.folders_of(arrays).union(map(stored_parts.folder_of, own_parts))
     for key in sorted(store.sizes("")):
         if part := _IN_PART.fullmatch(key):
             is_ours = part["folder"] not in folders or part["inside"] == groups.V3

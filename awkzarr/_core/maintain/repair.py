@@ -36,13 +36,13 @@ from awkzarr._core.layout import grids
 from awkzarr._core.log import commits, committing, salvage, state
 from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.maintain.repair_rows import KeptRows, RowSets
-from awkzarr._core.parts import stored
-from awkzarr._core.parts.stored import StoredPart
+from awkzarr._core.parts import stored_parts
+from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 from awkzarr._core.threads import cached_property
 from awkzarr._core.write.destination import check_changeable
-from awkzarr._core.write.joined_form import Joining
+from awkzarr._core.write.join_state import Joining
 from awkzarr._core.write.receipts import Part, receipt
 from awkzarr._core.write.rows import NO_HEADER
 from awkzarr._core.write.transaction import Transaction
@@ -137,7 +137,7 @@ def has_remains(store: Store) -> bool:
     with suppress(CorruptDataError):
         if state.read_root(store) is not None:
             return True
-    return bool(commits.listed(store) or stored.listed(store))
+    return bool(commits.listed(store) or stored_parts.listed(store))
 
 
 class _Parts:
@@ -145,16 +145,16 @@ class _Parts:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.names = sorted(stored.listed(store))
+        self.names = sorted(stored_parts.listed(store))
         self.whole: dict[str, StoredPart] = {}
         self.problems: dict[str, str] = {}
         for name in self.names:
-            raw = store.get(stored.document_key(name, 3), documents.MAX_BYTES)
+            raw = store.get(stored_parts.document_key(name, 3), documents.MAX_BYTES)
             try:
-                with documents.parsing(store.name, stored.document_key(name, 3)):
-                    entry = (document := stored.parse_document(store, 3, name, raw)).entry()
+                with documents.parsing(store.name, stored_parts.document_key(name, 3)):
+                    entry = (document := stored_parts.parse_document(store, 3, name, raw)).entry()
                     document.arrays()
-                self.whole[name] = stored.parse(store, 3, entry, raw, None)
+                self.whole[name] = stored_parts.parse(store, 3, entry, raw, None)
             except FormatVersionError:
                 raise
             except CorruptDataError as error:
@@ -221,7 +221,7 @@ class _Survey:
         strays = sorted(name for name in names if part_time(name) > self._recovery.time_after_gap)
         if strays or log.has_trace_at_end:
             sign = (
-                f"no commit has {stored.folder_of(strays[0])}"
+                f"no commit has {stored_parts.folder_of(strays[0])}"
                 if strays
                 else "a trace of it is left"
             )
@@ -236,7 +236,7 @@ class _Survey:
         kept = []
         for entry in state.value_parts:
             if problem := self._parts.problem_with(entry):
-                self._lost[entry.name] = Damage(stored.document_key(entry.name, 3), problem)
+                self._lost[entry.name] = Damage(stored_parts.document_key(entry.name, 3), problem)
             else:
                 kept.append(self._parts.whole[entry.name])
         known: list[StoredPart] = []
@@ -247,7 +247,7 @@ class _Survey:
         if not kept:
             return _with_parts(state, state.form, [], ())
         try:
-            stored.load(self._store, 3, [part.entry for part in known], base)
+            stored_parts.load(self._store, 3, [part.entry for part in known], base)
         except CorruptDataError as error:
             self.damage.append(Damage(error.key, error.problem))
             base, known = None, []
@@ -272,7 +272,7 @@ class _Survey:
                 joined.append(part)
             except TypeMismatchError:
                 problem = "its type does not go with that of the other parts"
-                self._lost[part.name] = Damage(stored.document_key(part.name, 3), problem)
+                self._lost[part.name] = Damage(stored_parts.document_key(part.name, 3), problem)
         mappings = joining.mappings([part.name for part in joined])
         if base and not joining.changes_form:
             mappings = merged_mappings([*base.mappings, *mappings])
@@ -307,11 +307,11 @@ class _Survey:
             if problem := self._parts.problem_with(entry):
                 advice = "Put it back, or remove the tag"
                 yield Damage(
-                    stored.document_key(entry.name, 3), f"{problem}. {advice}", tags=(tag,)
+                    stored_parts.document_key(entry.name, 3), f"{problem}. {advice}", tags=(tag,)
                 )
             elif lacking := self._parts.lacking_objects(entry.name):
                 problem = f"{lacking:,} of its objects are missing or cut"
-                yield Damage(stored.folder_of(entry.name), problem, tags=(tag,))
+                yield Damage(stored_parts.folder_of(entry.name), problem, tags=(tag,))
 
     def _unplaced(self) -> list[str]:
         """Return the stored parts that the repaired dataset does not account for."""
@@ -332,7 +332,7 @@ class _Survey:
             name
             for name in self._parts.names
             if name not in placed
-            and (stored.folder_of(name) not in folders or name in self.set_aside)
+            and (stored_parts.folder_of(name) not in folders or name in self.set_aside)
         ]
 
     def to_spare(self) -> tuple[str, ...]:
@@ -355,7 +355,7 @@ class _Survey:
             if lacking := self._parts.lacking_objects(entry.name):
                 problem = f"{lacking:,} of its objects are missing or cut. It is kept, and "
                 problem += "`awkzarr verify` names the rows and columns that cannot be read"
-                yield Damage(stored.folder_of(entry.name), problem)
+                yield Damage(stored_parts.folder_of(entry.name), problem)
 
     def report(self) -> RepairReport:
         missing = [

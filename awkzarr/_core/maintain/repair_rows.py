@@ -33,13 +33,13 @@ from awkzarr._core.layout.leaves import Empty
 from awkzarr._core.layout.lists import Regular
 from awkzarr._core.layout.node import Kind, Node, Tree
 from awkzarr._core.layout.records import is_ndarray
-from awkzarr._core.parts import stored
+from awkzarr._core.parts import stored_parts
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Ranges, offsets_from
 from awkzarr._core.read.snapshot import load_row_sets, row_map
 from awkzarr._core.storage.store import Store
-from awkzarr._core.write.joined_form import Joining
+from awkzarr._core.write.join_state import Joining
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.transaction import Transaction
 
@@ -207,7 +207,7 @@ class KeptRows:
 
     def _cut(self, kept: _KeptPatch) -> Tree:
         """Read the values that stay of a patch of whole rows. A grid never needs this."""
-        (part,) = stored.load(self._store, 3, [kept.patch.values], self._kept)
+        (part,) = stored_parts.load(self._store, 3, [kept.patch.values], self._kept)
         pieces = grids.picked([part.tree.all()], kept.left)
         return assembly.run(assembly.assemble(self._kept.node, pieces), ChunkReader())
 

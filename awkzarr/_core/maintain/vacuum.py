@@ -17,7 +17,7 @@ from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.log import commits, timeline
 from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.maintain.compact import holds_old_fields
-from awkzarr._core.parts import stored
+from awkzarr._core.parts import stored_parts
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
@@ -100,7 +100,7 @@ def inventory(store: Store, state: Manifest, wanted: Collection[int] = ()) -> In
         # The log does not lead to the state. Walking backwards raises for the commit at fault.
         list(commits.history(store, state))
         raise
-    present = stored.listed(store)
+    present = stored_parts.listed(store)
     unplaced = present & versions.unplaced
     committed = (present & versions.listed_in.keys()) - unplaced
     others = present - committed - unplaced
@@ -236,8 +236,8 @@ class _Vacuum:
         needs = self._needs(after)
         recent = (name for name, n in versions.listed_in.items() if n > self._before.state.commit)
         # A retried change of fields can reuse the arrays of a part that it never committed.
-        folders = stored.folders_of(needs.arrays)
-        in_use = {name for name in found.pending if stored.folder_of(name) in folders}
+        folders = stored_parts.folders_of(needs.arrays)
+        in_use = {name for name in found.pending if stored_parts.folder_of(name) in folders}
         dead = found.committed | found.barred | self._old | in_use
         dead |= found.present.intersection(recent)
         self._delete(needs, dead)
@@ -266,7 +266,7 @@ def _spared(
         tags = f", with the tags {listed(sorted(state.tags), _MOST_LISTED)}" if state.tags else ""
         yield f"Spared {len(earlier):,} part(s) of the earlier versions that are kept{tags}."
     if in_doubt:
-        unreadable = [stored.document_key(name, 3) for name in sorted(needs.unreadable_parts)]
+        unreadable = [stored_parts.document_key(name, 3) for name in sorted(needs.unreadable_parts)]
         unreadable += [f"tag {name}" for name in sorted(needs.unreadable_tags)]
         yield (
             f"Spared {len(in_doubt):,} part(s) whose arrays may be in use, as these cannot be "

@@ -20,7 +20,7 @@ from awkzarr._core.layout.traversal import child_paths
 from awkzarr._core.log import commits, salvage
 from awkzarr._core.log import state as states
 from awkzarr._core.log.timeline import Timeline
-from awkzarr._core.parts import encoding, stored
+from awkzarr._core.parts import array_writing, stored_parts
 from awkzarr._core.parts.buffers import MissingObject, StoredArray, StoredBuffer
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.progress import Progress
@@ -63,7 +63,7 @@ class VerifyReport:
         if not self.uncommitted:
             return ()
         folders = listed(
-            [stored.folder_of(name) for name in self.uncommitted], _MOST_UNCOMMITTED_LISTED
+            [stored_parts.folder_of(name) for name in self.uncommitted], _MOST_UNCOMMITTED_LISTED
         )
         return (
             f"No commit has {len(self.uncommitted):,} finished part(s): {folders}. Their write may "
@@ -279,14 +279,14 @@ class _DatasetChecker:
         if self._format != 3 or not store.listable:
             return ()
         try:
-            present = stored.listed(store)
+            present = stored_parts.listed(store)
         except PermissionError:
             return ()
         if not (names := sorted(present - self._committed - self._latest.part_names())):
             return ()
         # The log is read after the listing, so that a part committed meanwhile does not count.
         names = salvage.read(store).uncommitted(names)
-        sizes = store.size_many([stored.document_key(name, 3) for name in names])
+        sizes = store.size_many([stored_parts.document_key(name, 3) for name in names])
         return tuple(name for name, size in zip(names, sizes, strict=True) if size is not None)
 
 
@@ -336,7 +336,7 @@ class _PartChecker:
         The rows of each `Damage` are stored positions, which start at `first_row` for this part.
         `dataset` is None for a part that holds the row numbers of an edit.
         """
-        if (folder := stored.folder_of(entry.name)) not in self._checked:
+        if (folder := stored_parts.folder_of(entry.name)) not in self._checked:
             self._checked[folder] = self._check_new(entry, first_row, dataset)
         return self._checked[folder]
 
@@ -347,15 +347,15 @@ class _PartChecker:
         expected: list[tuple[str, dict[str, Any], list[_Use]]] = []
 
         def read_document() -> None:
-            key = stored.document_key(entry.name, self._format)
+            key = stored_parts.document_key(entry.name, self._format)
             raw = store.get(key, documents.MAX_BYTES)
             self._found.count(len(raw or b""))
-            for use in _uses(stored.parse(store, self._format, entry, raw, dataset).own_tree):
+            for use in _uses(stored_parts.parse(store, self._format, entry, raw, dataset).own_tree):
                 uses.setdefault(use.stored.array, []).append(use)
             with documents.parsing(store.name, key):
                 for array, array_uses in uses.items():
                     if array.entry.path not in self._checked:
-                        found = encoding.array_metadata(array.entry, entry.rows, self._format)
+                        found = array_writing.array_metadata(array.entry, entry.rows, self._format)
                         expected.extend((*one, array_uses) for one in found.items())
 
         if error := self._found.attempt(read_document):
@@ -393,7 +393,7 @@ class _PartChecker:
         raws = self._store.get_many([key for key, _, _ in expected], documents.MAX_BYTES)
         for (key, document, array_uses), raw in zip(expected, raws, strict=True):
             self._found.count(len(raw or b""))
-            if raw is None or not encoding.metadata_agrees(key, raw, document):
+            if raw is None or not array_writing.metadata_agrees(key, raw, document):
                 problem = "it is missing" if raw is None else "it does not match the manifest"
                 yield Damage(
                     key, f"{problem}, so other Zarr readers go wrong", rows, _columns(array_uses)

@@ -70,7 +70,7 @@ def missing(store: Store, key: str, part: str) -> MissingObject:
     return error
 
 
-class Origin(NamedTuple):
+class PartOrigin(NamedTuple):
     """Where a part is stored.
 
     The part's arrays refer to this and not to the part, so that no cycle keeps them in memory.
@@ -99,7 +99,7 @@ class StoredArray:
         "store",
     )
 
-    def __init__(self, origin: Origin, entry: ArrayEntry, dtype: DType, role: str) -> None:
+    def __init__(self, origin: PartOrigin, entry: ArrayEntry, dtype: DType, role: str) -> None:
         entry.check(dtype)
         if is_long_double(dtype) and (dtype.kind == "V" or entry.mantissa_bits != LONG_DOUBLE_BITS):
             raise FormatVersionError(

@@ -10,8 +10,8 @@ from awkzarr._core.format.documents import is_bundled
 from awkzarr._core.format.part import ZARR, is_long_double, stored_type
 from awkzarr._core.layout.node import DType
 from awkzarr._core.parts import codecs
-from awkzarr._core.parts.encoding import constant_of
-from awkzarr._core.parts.stored import StoredPart
+from awkzarr._core.parts.array_writing import constant_of
+from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.ranges import Array
 
 #: A buffer of this size or more gets an array of its own, and stays out of bundles.

@@ -25,15 +25,15 @@ from awkzarr._core.format.part import (
 from awkzarr._core.layout import assembly, categories, records
 from awkzarr._core.layout.hidden_values import Unseen, with_stand_ins
 from awkzarr._core.layout.node import Buffer, Gather, Path, Route, Tree
+from awkzarr._core.layout.node_statistics import Blocks, Summary
 from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.summary import Blocks, Summary
 from awkzarr._core.layout.traversal import child_paths, walk
-from awkzarr._core.parts import bundles, encoding, stored
-from awkzarr._core.parts.buffers import Cache, Origin, StoredBuffer
+from awkzarr._core.parts import array_writing, bundles, stored_parts
+from awkzarr._core.parts.array_writing import Encoding, NewArray, Settings, constant_of
+from awkzarr._core.parts.buffers import Cache, PartOrigin, StoredBuffer
 from awkzarr._core.parts.bundles import Member
-from awkzarr._core.parts.encoding import Encoding, NewArray, Settings, constant_of
 from awkzarr._core.parts.reading import ChunkReader
-from awkzarr._core.parts.stored import StoredPart
+from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, slices
 from awkzarr._core.statistics import blocks
@@ -231,14 +231,16 @@ def write_part(
     form, zarr_format = EncodedForm.of(tree.node), settings.zarr_format
     if any(one.filters for one in settings.encodings.values()):
         tree = with_stand_ins(tree, partial(_is_filtered, settings), _fetch)
-    draft = _Draft(tree, stored.folder_of(name), settings)
+    draft = _Draft(tree, stored_parts.folder_of(name), settings)
     size = sum(array.data.nbytes for array in draft.new if array.constant is None)
     each = partial(threads.each, parallel=size > _PARALLEL_BYTES)
     progress.expect(size)
 
     def describe(put: Put, array: NewArray) -> None:
         array.choose_layout(settings)
-        for key, metadata in encoding.array_metadata(array.entry, tree.length, zarr_format).items():
+        for key, metadata in array_writing.array_metadata(
+            array.entry, tree.length, zarr_format
+        ).items():
             put(key, msgspec.json.encode(metadata))
 
     groups.ensure(disk, ["parts"], zarr_format, groups.PARTS_ATTRIBUTES if zarr_format == 3 else {})
@@ -263,9 +265,9 @@ def write_part(
     arrays = draft.array_entries()
     nodes = draft.nodes(tree, found, _block_statistics(tree, found, settings, arrays))
     text = encode(name, form, nodes, arrays)
-    part = _checked(Origin(store, name, zarr_format, Cache()), text, tree)
+    part = _checked(PartOrigin(store, name, zarr_format, Cache()), text, tree)
     group = groups.group_objects(
-        stored.folder_of(name), documents.attributes(Raw(text)), zarr_format
+        stored_parts.folder_of(name), documents.attributes(Raw(text)), zarr_format
     )
     for key, data in group.items():
         disk.put(key, data)
@@ -293,7 +295,7 @@ def _fetch(requests: list[Gather]) -> list[Array]:
     return assembly.from_memory(requests) if in_memory else ChunkReader()(requests)
 
 
-def _checked(origin: Origin, text: bytes, tree: Tree) -> StoredPart:
+def _checked(origin: PartOrigin, text: bytes, tree: Tree) -> StoredPart:
     """Parse a new part's document as a reader will, and raise `ValueError` if that fails."""
     try:
         document = PartDocument(documents.parse_text(text, SealedPart), len(text))

@@ -26,8 +26,8 @@ from awkzarr._core.format.documents import load_json
 from awkzarr._core.layout.node import DType
 from awkzarr._core.parts import codecs
 from awkzarr._core.ranges import Array
+from awkzarr._core.storage.library_internals import event_loop
 from awkzarr._core.storage.store import Bytes
-from awkzarr._core.storage.upstream import event_loop
 
 _PREFIX = "numcodecs."
 # These codecs build Python objects from stored bytes; pickle would run whatever a store told it to.

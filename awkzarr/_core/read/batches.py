@@ -14,9 +14,9 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._core.layout import assembly
-from awkzarr._core.layout.mapping import nbytes
 from awkzarr._core.layout.node import Gather, Node, Piece, Tree
 from awkzarr._core.layout.traversal import walk
+from awkzarr._core.layout.union_mapping import nbytes
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read.view import View, in_order

@@ -9,6 +9,7 @@ import awkward as ak
 import numpy as np
 from numpy.typing import ArrayLike
 
+from awkzarr._core.awkward_internals import awkward_needs_loaded_array
 from awkzarr._core.errors import AwkzarrError, positive
 from awkzarr._core.filter import Condition, Expr
 from awkzarr._core.layout.columns import Columns
@@ -20,7 +21,6 @@ from awkzarr._core.read import batches
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.source import PartTest, Source
 from awkzarr._core.read.view import Behavior, View
-from awkzarr._core.upstream import awkward_needs_loaded_array
 
 T = TypeVar("T")
 

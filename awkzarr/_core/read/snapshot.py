@@ -24,11 +24,11 @@ from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.node import MAX_LENGTH, Path, Piece, Plan, Tree, together
 from awkzarr._core.log import state
 from awkzarr._core.log.timeline import Timeline
-from awkzarr._core.parts import stored
+from awkzarr._core.parts import stored_parts
 from awkzarr._core.parts.buffers import Cache, MissingObject
 from awkzarr._core.parts.bundles import ObjectCount, count_objects
 from awkzarr._core.parts.reading import ChunkReader
-from awkzarr._core.parts.stored import StoredPart, dataset_form, load
+from awkzarr._core.parts.stored_parts import StoredPart, dataset_form, load
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from, shares
 from awkzarr._core.read.source import PartSize, PartTest, Source, Weight
 from awkzarr._core.storage import groups
@@ -205,7 +205,9 @@ class Snapshot(Source):
         if lacking := [number for number in numbers if number not in known]:
             with self.detecting_staleness():
                 entries = [state.value_parts[number] for number in lacking]
-                loaded = stored.load(self.store, state.zarr_format, entries, state, self._cache)
+                loaded = stored_parts.load(
+                    self.store, state.zarr_format, entries, state, self._cache
+                )
             if sum(part.document.nbytes for part in known.values()) > _DOCUMENT_BYTES:
                 known = {number: known[number] for number in numbers if number in known}
             self._parts = known = known | dict(zip(lacking, loaded, strict=True))
@@ -225,7 +227,7 @@ class Snapshot(Source):
         state = self.state
         entries = [one.part for one in state.edits.row_sets if one.part]
         with self.detecting_staleness():
-            row_sets = stored.load(self.store, state.zarr_format, entries, None)
+            row_sets = stored_parts.load(self.store, state.zarr_format, entries, None)
         total, small = count_objects(chain(self.each_part(), row_sets), state.zarr_format)
         # Add the metadata of the root and of the group `parts`. Zarr 3 also has the group
         # `commits`, and a commit for each version.

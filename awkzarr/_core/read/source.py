@@ -18,9 +18,9 @@ from awkzarr._core.errors import CorruptDataError, TypeMismatchError, prefixed
 from awkzarr._core.layout import assembly, ndarrays
 from awkzarr._core.layout.common_form import common_form, fitted, may_overflow
 from awkzarr._core.layout.forms import same_form, split
-from awkzarr._core.layout.mapping import mapped_on
 from awkzarr._core.layout.node import Gather, InvalidLayout, Path, Piece, Tree
 from awkzarr._core.layout.row_source import RandomAccess, RowSource
+from awkzarr._core.layout.union_mapping import mapped_on
 from awkzarr._core.parts.buffers import Cache, MissingObject
 from awkzarr._core.parts.bundles import ObjectCount
 from awkzarr._core.parts.reading import ChunkReader

@@ -26,11 +26,11 @@ from awkzarr._core.layout.columns import (
 from awkzarr._core.layout.forms import check_primitives, from_form, to_form
 from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.indexed import has_unordered_categories, only_used_categories
-from awkzarr._core.layout.mapping import nbytes
 from awkzarr._core.layout.node import Layout, Node, Path, Piece, Route, Tree
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.row_source import RandomAccess
 from awkzarr._core.layout.traversal import rebuilt_at, walk_paths
+from awkzarr._core.layout.union_mapping import nbytes
 from awkzarr._core.layout.virtual import PendingTree, build_virtual
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Ints, Ranges

@@ -1,4 +1,4 @@
 """Computing the statistics of a part, and adding up the parts' statistics for a dataset.
 
-`layout/summary.py` defines what is stored.
+`layout/node_statistics.py` defines what is stored.
 """

@@ -15,7 +15,7 @@ from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List
 from awkzarr._core.layout.masks import Wrapper
 from awkzarr._core.layout.node import DType, Kind, Node, Piece, Tree
-from awkzarr._core.layout.summary import KEY, Blocks, Summary
+from awkzarr._core.layout.node_statistics import KEY, Blocks, Summary
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 from awkzarr._core.statistics.computing import Summaries, string_keys
 

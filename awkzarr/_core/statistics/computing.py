@@ -10,7 +10,7 @@ from awkzarr._core.layout.assembly import Fetch, from_memory, run
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List, lists_of
 from awkzarr._core.layout.node import Kind, Node, Piece, Plan, Tree, together
-from awkzarr._core.layout.summary import (
+from awkzarr._core.layout.node_statistics import (
     KEY,
     KEY_BYTES,
     MAX_COUNT,

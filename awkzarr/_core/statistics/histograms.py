@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from awkzarr._core.layout.summary import VALUE_BINS, Summary
+from awkzarr._core.layout.node_statistics import VALUE_BINS, Summary
 from awkzarr._core.ranges import Array
 
 #: A part's column gets a histogram only if it has at least this many values.

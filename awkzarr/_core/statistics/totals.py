@@ -9,7 +9,7 @@ from awkzarr._core.layout.assembly import is_passed_over
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List, Regular
 from awkzarr._core.layout.node import Buffer, DType, Kind, Node, Tree
-from awkzarr._core.layout.summary import Summary, of_equal_lengths
+from awkzarr._core.layout.node_statistics import Summary, of_equal_lengths
 from awkzarr._core.layout.time_units import ticks_in
 from awkzarr._core.statistics import histograms
 from awkzarr._core.statistics.computing import summarise

@@ -7,9 +7,9 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from awkzarr._core.storage import upstream
+from awkzarr._core.storage import library_internals
 from awkzarr._core.storage.event_loop import MAX_REQUESTS, gather
-from awkzarr._core.storage.file_systems import FileSystemStore
+from awkzarr._core.storage.fsspec_stores import FileSystemStore
 from awkzarr._core.storage.remote import RemoteStore
 from awkzarr._core.storage.store import (
     Bytes,
@@ -68,7 +68,7 @@ class S3Store(FileSystemStore):
 
     @staticmethod
     async def _close(fs: AbstractFileSystem) -> None:
-        await upstream.close_s3fs_clients(fs)
+        await library_internals.close_s3fs_clients(fs)
 
     def classify(self, error: Exception) -> type[OSError]:
         if _code(error) == "ConditionalRequestConflict":
@@ -90,7 +90,9 @@ class S3Store(FileSystemStore):
 
     async def _request(self, operation: str, key: str, **parameters: str) -> dict[str, Any]:
         bucket, name = self._bucket_and_key(key)
-        return await upstream.call(self.fs, operation, Bucket=bucket, Key=name, **parameters)
+        return await library_internals.call(
+            self.fs, operation, Bucket=bucket, Key=name, **parameters
+        )
 
     async def _download(
         self, key: str, limit: int | None, stop: int | None, **parameters: str
@@ -178,7 +180,7 @@ class S3Store(FileSystemStore):
         parameters |= {"Bucket": bucket, "Prefix": prefix}
         while True:
             try:
-                page = await upstream.call(self.fs, "list_objects_v2", **parameters)
+                page = await library_internals.call(self.fs, "list_objects_v2", **parameters)
             except FileNotFoundError:
                 return
             for entry in page.get("Contents", []):
@@ -212,7 +214,7 @@ class S3Store(FileSystemStore):
         names = [self._bucket_and_key(key)[1] for key in keys]
         for at in range(0, len(names), _DELETES_AT_ONCE):
             objects = [{"Key": one} for one in names[at : at + _DELETES_AT_ONCE]]
-            answer = await upstream.call(
+            answer = await library_internals.call(
                 self.fs, "delete_objects", Bucket=bucket, Delete={"Objects": objects, "Quiet": True}
             )
             # The request as a whole succeeds even if every deletion is refused.
@@ -235,7 +237,7 @@ class CloudStore(FileSystemStore):
         status = getattr(error, "status_code", None) or getattr(error, "code", None)
         if status == 401:
             return NotAuthenticated
-        if status == 403 or upstream.gcsfs_forbidden(error):
+        if status == 403 or library_internals.gcsfs_forbidden(error):
             return PermissionError
         return super().classify(error)
 
@@ -257,16 +259,16 @@ class AzureStore(CloudStore):
 
     def __init__(self, fs: AbstractFileSystem, *args: Any) -> None:
         super().__init__(fs, *args)
-        upstream.drop_failing_finalizers(fs)
+        library_internals.drop_failing_finalizers(fs)
 
     def _connect(self) -> AbstractFileSystem:
         fs = super()._connect()
-        upstream.drop_failing_finalizers(fs)
+        library_internals.drop_failing_finalizers(fs)
         return fs
 
     @staticmethod
     async def _close(fs: AbstractFileSystem) -> None:
-        await upstream.close_adlfs_clients(fs)
+        await library_internals.close_adlfs_clients(fs)
 
     async def endpoint(self, absent_key: str) -> str | None:
         client = self.fs.service_client

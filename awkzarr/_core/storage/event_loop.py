@@ -10,8 +10,8 @@ from functools import partial
 from typing import Self, TypeVar
 
 from awkzarr._core import threads
+from awkzarr._core.storage.library_internals import event_loop
 from awkzarr._core.storage.store import Bytes, Span, Use
-from awkzarr._core.storage.upstream import event_loop
 
 T = TypeVar("T")
 #: The bytes of each span of one job.

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from awkzarr._core.format.documents import PART_NAME
-from awkzarr._core.storage.file_systems import FileSystemStore
+from awkzarr._core.storage.fsspec_stores import FileSystemStore
 from awkzarr._core.storage.store import (
     Bytes,
     ConditionUnsupported,

@@ -19,19 +19,19 @@ from fsspec.implementations.local import LocalFileSystem
 from awkzarr._core.errors import NoDatasetError, printable, quoted, require
 from awkzarr._core.secrets import has_unescaped_password, hiding, lacks_scheme, url_name
 from awkzarr._core.storage.buckets import AzureStore, CloudStore, S3Store
-from awkzarr._core.storage.file_systems import (
+from awkzarr._core.storage.folder import Folder
+from awkzarr._core.storage.fsspec_stores import (
     FileSystemStore,
     LocalFilesStore,
     XRootDStore,
     protocols,
     unwrapped,
 )
-from awkzarr._core.storage.folder import Folder
 from awkzarr._core.storage.ftp import FtpStore, SftpStore
-from awkzarr._core.storage.native_stores import IcechunkStore, ObstoreStore, ObstoreSubclass
+from awkzarr._core.storage.library_internals import innermost, start_event_loop
+from awkzarr._core.storage.obstore_icechunk import IcechunkStore, ObstoreStore, ObstoreSubclass
 from awkzarr._core.storage.remote import RemoteStore
 from awkzarr._core.storage.store import Store
-from awkzarr._core.storage.upstream import innermost, start_event_loop
 from awkzarr._core.storage.web import WebStore
 from awkzarr._core.storage.zarr_stores import (
     FsspecSubclass,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from awkzarr._core.storage.event_loop import MAX_REQUESTS
-from awkzarr._core.storage.file_systems import FileSystemStore
+from awkzarr._core.storage.fsspec_stores import FileSystemStore
 from awkzarr._core.storage.remote import is_metadata
 from awkzarr._core.storage.store import (
     Bytes,

@@ -18,10 +18,11 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest
 from zarr.buffer import cpu
 from zarr.storage import FsspecStore, WrapperStore
 
-from awkzarr._core.storage import upstream
+from awkzarr._core.storage import library_internals
 from awkzarr._core.storage.event_loop import gather, in_thread
-from awkzarr._core.storage.file_systems import protocols, unwrapped
 from awkzarr._core.storage.folder import Folder
+from awkzarr._core.storage.fsspec_stores import protocols, unwrapped
+from awkzarr._core.storage.library_internals import innermost, with_innermost
 from awkzarr._core.storage.remote import Backend, RemoteStore
 from awkzarr._core.storage.store import (
     ABSENT,
@@ -30,7 +31,6 @@ from awkzarr._core.storage.store import (
     Reduced,
     prefix_of,
 )
-from awkzarr._core.storage.upstream import innermost, with_innermost
 
 _Write = Callable[[str, Bytes], Awaitable[None]]
 _Connect = Callable[[AbstractFileSystem, str], RemoteStore]
@@ -60,7 +60,7 @@ class ZarrStore(RemoteStore):
 
     async def opened(self) -> zarr.abc.store.Store:
         """Return the Zarr store, ready for a request."""
-        await upstream.ensure_open(self._store)
+        await library_internals.ensure_open(self._store)
         return self._store
 
     async def _get(self, key: str, request: RangeByteRequest | None) -> Bytes | None:
@@ -135,7 +135,7 @@ class ZarrZipStore(ZarrStore):
         self._by_process = {os.getpid(): store}
 
     def __reduce__(self) -> Reduced:
-        if upstream.zip_is_for_writing(self._zip):
+        if library_internals.zip_is_for_writing(self._zip):
             raise TypeError(
                 f"{self.name}: a ZipStore that is open for writing cannot be sent to another "
                 "process. Close it, and open the file by its path."
@@ -147,15 +147,15 @@ class ZarrZipStore(ZarrStore):
         return cast(zarr.storage.ZipStore, innermost(self._store))
 
     async def opened(self) -> zarr.abc.store.Store:
-        writing = upstream.zip_is_for_writing(self._zip)
-        if writing and upstream.zip_was_closed(self._zip):
+        writing = library_internals.zip_is_for_writing(self._zip)
+        if writing and library_internals.zip_was_closed(self._zip):
             raise OSError(f"{self.name}: the ZipStore is closed. Open the file by its path.")
         if (pid := os.getpid()) not in self._by_process:
             # A forked child shares the position in the file with its parent, so it needs a copy.
             if writing:
                 raise OSError(f"{self.name}: a ZipStore being written is of no use after a fork")
             self._by_process[pid] = copy.deepcopy(self._store)
-        await upstream.ensure_open(self._by_process[pid])
+        await library_internals.ensure_open(self._by_process[pid])
         return self._by_process[pid]
 
 
@@ -302,7 +302,9 @@ class FsspecSubclass(ZarrStore):
         def set_fs(_: zarr.abc.store.Store, fs: AbstractFileSystem) -> None:
             inner.fs = fs
 
-        return with_innermost(store, upstream.with_property(inner, "fs", property(get_fs, set_fs)))
+        return with_innermost(
+            store, library_internals.with_property(inner, "fs", property(get_fs, set_fs))
+        )
 
     async def put_async(self, key: str, data: Bytes) -> None:
         store = await (self._diverting(key, "put_async") if self.backend.renames else self.opened())

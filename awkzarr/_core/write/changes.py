@@ -19,12 +19,12 @@ from awkzarr._core.format.manifest import (
     PartMapping,
     StoredSettings,
 )
-from awkzarr._core.layout.mapping import fits
 from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Tree
+from awkzarr._core.layout.union_mapping import fits
 from awkzarr._core.log import timeline
-from awkzarr._core.parts import stored
+from awkzarr._core.parts import stored_parts
 from awkzarr._core.storage.store import Store
-from awkzarr._core.write.joined_form import MappedRows, stored_mappings
+from awkzarr._core.write.join_state import MappedRows, stored_mappings
 from awkzarr._core.write.options import WriteOptions
 
 
@@ -187,9 +187,9 @@ class Restore:
     def commit_for(self, state: Manifest | None) -> Commit:
         earlier = timeline.state_at(self.store, existing(state), self.version)
         names = sorted(earlier.part_names())
-        sizes = self.store.size_many([stored.document_key(name, 3) for name in names])
+        sizes = self.store.size_many([stored_parts.document_key(name, 3) for name in names])
         if None in sizes:
-            key = stored.document_key(names[sizes.index(None)], 3)
+            key = stored_parts.document_key(names[sizes.index(None)], 3)
             raise documents.damaged(self.store.name, key, "it is missing")
         return Commit(action=RESTORE, contents=earlier.contents())
 

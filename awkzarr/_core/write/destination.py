@@ -20,7 +20,7 @@ from awkzarr._core.format import documents
 from awkzarr._core.format.documents import PART_NAME
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.log.state import load
-from awkzarr._core.parts import stored
+from awkzarr._core.parts import stored_parts
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.location import Location
 from awkzarr._core.storage.store import TEMPORARY, Store
@@ -129,7 +129,7 @@ def no_dataset_error(store: Store, other_paths: Iterable[str]) -> NoDatasetError
     with suppress(OSError, NotImplementedError):
         other = other_data(store)
         paths = _datasets_below(store) if other else []
-        uncommitted = 0 if other else len(stored.listed(store))
+        uncommitted = 0 if other else len(stored_parts.listed(store))
     paths = sorted({*paths, *other_paths})
     reason = f"{store.name}: no dataset there."
     if uncommitted:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.log import timeline
 from awkzarr._core.log.timeline import Timeline
-from awkzarr._core.parts import stored
+from awkzarr._core.parts import stored_parts
 from awkzarr._core.storage.store import Store
 
 
@@ -31,7 +31,7 @@ class Needs(NamedTuple):
     def unneeded(self, store: Store, names: Collection[str]) -> list[str]:
         """Return the keys to delete of some parts: whole folders, or arrays that nothing uses."""
         free = (name for name in names if not (name in self.parts or self.may_hide_use_of(name)))
-        return stored.unreached(store, map(stored.folder_of, free), self.arrays)
+        return stored_parts.unreached(store, map(stored_parts.folder_of, free), self.arrays)
 
 
 def needs(
@@ -49,7 +49,7 @@ def needs(
     """
     kept = versions.stored_parts(first_kept).union(unplaced)
     # `known_arrays` has the array paths of the parts whose documents the caller has already read.
-    arrays, unreadable = stored.array_paths(store, kept - known_arrays.keys())
+    arrays, unreadable = stored_parts.array_paths(store, kept - known_arrays.keys())
     arrays.update(*(paths for name, paths in known_arrays.items() if name in kept))
     readable = versions.readable()
     tags = {name for name, version in state.tags.items() if version not in readable}
@@ -67,11 +67,11 @@ def overwritten(store: Store, old: Manifest, new: Manifest, may_share: set[str])
     `may_share` names the new parts that could use arrays in the old parts' folders.
     """
     names = old.part_names()
-    folders = stored.folders_of(stored.array_paths(store, names, old.zarr_format)[0])
+    folders = stored_parts.folders_of(stored_parts.array_paths(store, names, old.zarr_format)[0])
     names |= {folder.rpartition("/")[2] for folder in folders}
     if new.tags:
         return needs(store, new, timeline.up_to(store, new)).unneeded(store, names)
     # Without tags no earlier version stays, so the log need not be read.
-    arrays, unreadable = stored.array_paths(store, may_share)
+    arrays, unreadable = stored_parts.array_paths(store, may_share)
     doubt_until = new.head if unreadable else None
     return Needs(may_share, arrays, unreadable, set(), doubt_until, {}).unneeded(store, names)

@@ -21,7 +21,7 @@ from awkzarr._core.layout.forms import same_form
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.node import Node, Tree
 from awkzarr._core.layout.records import Record
-from awkzarr._core.parts import stored
+from awkzarr._core.parts import stored_parts
 from awkzarr._core.parts.buffers import MissingObject
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.progress import SILENT
@@ -90,7 +90,7 @@ def commit_parts(
         raise ConflictError(f"{store.name}: a part is listed twice")
     transaction.take_as_synced(part.name for part in receipts if part._is_synced)
     try:
-        trees = [part.own_tree for part in stored.load(store, 3, entries, None)]
+        trees = [part.own_tree for part in stored_parts.load(store, 3, entries, None)]
     except MissingObject as error:
         raise ConflictError(
             f"{store.name}: the part {error.part} is not there. It was vacuumed, or written to "

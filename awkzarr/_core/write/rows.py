@@ -24,15 +24,15 @@ from awkzarr._core.format.manifest import (
 from awkzarr._core.layout import assembly, categories, columns, forms
 from awkzarr._core.layout.fill_values import resolve_fill_values
 from awkzarr._core.layout.hidden_values import cleared
-from awkzarr._core.layout.mapping import nbytes
 from awkzarr._core.layout.node import MAX_LENGTH, Node, Path, Tree
 from awkzarr._core.layout.traversal import walk
-from awkzarr._core.parts.encoding import Settings
+from awkzarr._core.layout.union_mapping import nbytes
+from awkzarr._core.parts.array_writing import Settings
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.write.changes import attrs_if_changed, settings_if_changed
 from awkzarr._core.write.destination import Mode, check_mode
-from awkzarr._core.write.joined_form import Convert, Joining
+from awkzarr._core.write.join_state import Convert, Joining
 from awkzarr._core.write.options import ALL_COLUMNS, PART_BYTES, WriteOptions
 from awkzarr._core.write.transaction import Transaction
 

@@ -17,10 +17,10 @@ from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.layout.node import Tree
 from awkzarr._core.log import commits, committing
 from awkzarr._core.log.state import latest, next_number
-from awkzarr._core.parts import stored, writing
+from awkzarr._core.parts import stored_parts, writing
+from awkzarr._core.parts.array_writing import Settings
 from awkzarr._core.parts.buffers import MissingObject
-from awkzarr._core.parts.encoding import Settings
-from awkzarr._core.parts.stored import StoredPart
+from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.progress import Progress
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.location import Location
@@ -112,7 +112,7 @@ class Transaction:
 
     def discard(self, names: Iterable[str]) -> None:
         """Remove parts that no commit lists. If a power cut undoes that, `vacuum` removes them."""
-        stored.discard(self._disk, names)
+        stored_parts.discard(self._disk, names)
 
     def refresh(self) -> None:
         """Catch up with other writers, and refuse a log that is damaged."""
@@ -209,7 +209,7 @@ class Transaction:
         self._make_parent_groups()
         names = set(commit.new_names(state))
         for name in names - self._synced if self._durable else ():
-            self._disk.include(stored.folder_of(name))
+            self._disk.include(stored_parts.folder_of(name))
             self._synced.add(name)
         # From here on, these parts stay unless it is sure that no commit lists them.
         own, self._own = self._own, self._own - names
@@ -252,7 +252,9 @@ class Transaction:
                     f"{store.name}: the part {min(old)} is older than the last vacuum allowed "
                     "for, and may be gone. Nothing was changed; write it again."
                 )
-        if None in store.size_many([stored.document_key(name, self.zarr_format) for name in names]):
+        if None in store.size_many(
+            [stored_parts.document_key(name, self.zarr_format) for name in names]
+        ):
             raise ConflictError(f"{store.name} was removed during the write. Nothing was changed.")
         if state and (repeated := self._committed_before(state, set(names) - self._own)):
             raise ConflictError(f"{store.name}: the part {repeated} has been committed before")

@@ -10,7 +10,7 @@ import awkzarr
 import awkzarr.dask
 from awkzarr import StaleDatasetError, history
 from awkzarr._core.format import documents
-from awkzarr._core.parts import stored
+from awkzarr._core.parts import stored_parts
 from tests.support.stores import document, files, part_folders
 
 VERSIONS = [[1, 2], [1, 2, 3], [2, 3], [2, 9], [2, 9]]
@@ -136,14 +136,14 @@ def test_a_bad_tag_is_refused(changed, name):
 
 @pytest.mark.parametrize("use", [lambda s: awkzarr.restore(s, 1), lambda s: awkzarr.tag(s, "a", 1)])
 def test_a_version_that_a_vacuum_is_about_to_remove_cannot_be_saved(changed, use, monkeypatch):
-    unreached = stored.unreached
+    unreached = stored_parts.unreached
 
     def meanwhile(*args):
         with pytest.raises(StaleDatasetError):
             use(changed)
         return unreached(*args)
 
-    monkeypatch.setattr(stored, "unreached", meanwhile)
+    monkeypatch.setattr(stored_parts, "unreached", meanwhile)
     assert awkzarr.vacuum(changed).objects
     assert ak.from_zarr(changed).to_list() == [2, 9]
 

@@ -30,7 +30,7 @@ def some_rows(random):
 @pytest.mark.parametrize("bundle", [False, True])
 @pytest.mark.parametrize(("job_bytes", "shared_items"), [(1000, 100), (20_000, 1 << 20)])
 def test_overlapping_requests(store, monkeypatch, in_memory, bundle, job_bytes, shared_items):
-    monkeypatch.setattr("awkzarr._core.parts.encoding._SHARD_CHUNKS", 24)
+    monkeypatch.setattr("awkzarr._core.parts.array_writing._SHARD_CHUNKS", 24)
     monkeypatch.setattr(chunk_plan, "_JOB_BYTES", job_bytes)
     monkeypatch.setattr(chunk_plan, "_SHARED_ITEMS", shared_items)
     random = np.random.default_rng(0)

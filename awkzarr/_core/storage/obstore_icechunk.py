@@ -10,8 +10,9 @@ from typing import Any, cast
 import zarr.abc.store
 from zarr.abc.store import RangeByteRequest
 
-from awkzarr._core.storage import upstream
+from awkzarr._core.storage import library_internals
 from awkzarr._core.storage.conditional_writes import Bucket
+from awkzarr._core.storage.library_internals import innermost
 from awkzarr._core.storage.remote import Backend, RemoteStore
 from awkzarr._core.storage.store import (
     Bytes,
@@ -20,7 +21,6 @@ from awkzarr._core.storage.store import (
     TransientError,
     prefix_of,
 )
-from awkzarr._core.storage.upstream import innermost
 from awkzarr._core.storage.zarr_stores import ZarrStore
 
 _IMPORTED_IN = os.getpid()
@@ -89,10 +89,12 @@ class ObstoreSubclass(_NativeStore):
 
         if isinstance(error, UnauthenticatedError):
             return NotAuthenticated
-        if isinstance(error, PermissionDeniedError) or upstream.obstore_deletion_denied(error):
+        if isinstance(error, PermissionDeniedError) or library_internals.obstore_deletion_denied(
+            error
+        ):
             return PermissionError
         # MinIO may hang up after it has refused a write, which fails the connection's next request.
-        if upstream.obstore_interrupted(error):
+        if library_internals.obstore_interrupted(error):
             return TransientError
         return super().classify(error)
 
@@ -101,7 +103,7 @@ class ObstoreStore(ObstoreSubclass):
     """zarr's ObjectStore. It calls obstore directly, which lists with sizes and deletes in bulk."""
 
     def was_retried(self, error: BaseException) -> bool:
-        return upstream.obstore_retried(error)
+        return library_internals.obstore_retried(error)
 
     async def _call(self, method: str, *args: object, **options: object) -> Any:
         await self._check_threads()
@@ -123,7 +125,7 @@ class ObstoreStore(ObstoreSubclass):
             except FileNotFoundError:
                 return None
             except Exception as error:
-                if not upstream.obstore_range_ignored(error):
+                if not library_internals.obstore_range_ignored(error):
                     raise
                 self.backend.ignores_ranges = True
         data = await self.get_async(key, None)
@@ -149,7 +151,9 @@ class ObstoreStore(ObstoreSubclass):
         except Exception as error:
             # obstore raises NotImplementedError if it was configured to use no conditions.
             unsupported = isinstance(error, NotImplementedError)
-            if self.backend.bucket and (unsupported or upstream.obstore_not_implemented(error)):
+            if self.backend.bucket and (
+                unsupported or library_internals.obstore_not_implemented(error)
+            ):
                 raise ConditionUnsupported(str(error)) from error
             raise
         return None
@@ -157,7 +161,7 @@ class ObstoreStore(ObstoreSubclass):
     async def try_create(self, key: str, data: Bytes) -> bool:
         refusal = await self._create(key, data)
         # Retry if S3 met another write in progress, which may yet fail. Azure's 409 is final.
-        if refusal and upstream.obstore_write_in_progress(refusal):
+        if refusal and library_internals.obstore_write_in_progress(refusal):
             raise TransientError(str(refusal)) from refusal
         return refusal is None
 
@@ -172,7 +176,7 @@ class ObstoreStore(ObstoreSubclass):
         except Exception as error:
             if self.classify(error) not in (FileNotFoundError, PermissionError):
                 raise
-            return upstream.obstore_url(error)
+            return library_internals.obstore_url(error)
         return None
 
     async def delete_objects(self, keys: list[str]) -> None:
@@ -203,7 +207,7 @@ def _unless_absent() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not upstream.icechunk_absent(error):
+        if not library_internals.icechunk_absent(error):
             raise
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from awkzarr._core.layout.builders import objects
 from awkzarr._core.layout.node import Path
-from awkzarr._core.layout.overlay import HAS_KEY
+from awkzarr._core.layout.row_updates import HAS_KEY
 
 
 def with_marks(data: Any, path: Path, unsized: set[Path]) -> object:

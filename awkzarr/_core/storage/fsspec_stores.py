@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 
 from fsspec import AbstractFileSystem
 
-from awkzarr._core.storage import event_loop, upstream
+from awkzarr._core.storage import event_loop, library_internals
 from awkzarr._core.storage.conditional_writes import Bucket
 from awkzarr._core.storage.event_loop import gather, in_thread
 from awkzarr._core.storage.folder import Folder
@@ -66,7 +66,7 @@ def _read_cached(cache: AbstractFileSystem, path: str, start: int, stop: int) ->
     The caller then asks the server directly, and so gets either the bytes or a precise error.
     """
     with suppress(Exception):
-        upstream.start_event_loop()
+        library_internals.start_event_loop()
         with cache.open(path, "rb") as file:
             file.seek(start)
             if len(data := file.read(stop - start)) == stop - start:
@@ -75,7 +75,7 @@ def _read_cached(cache: AbstractFileSystem, path: str, start: int, stop: int) ->
     with suppress(Exception):
         cache.pop_from_cache(path)
     with suppress(OSError):
-        os.unlink(upstream.cached_file(cache, path))
+        os.unlink(library_internals.cached_file(cache, path))
     return None
 
 
@@ -156,7 +156,7 @@ class FileSystemStore(RemoteStore):
 
     @staticmethod
     async def _close(fs: AbstractFileSystem) -> None:
-        await upstream.close_session(fs)
+        await library_internals.close_session(fs)
 
     def _inherited(self) -> AbstractFileSystem:
         """Return the user's own file system, or raise if a fork has broken its connection."""
@@ -190,7 +190,7 @@ class FileSystemStore(RemoteStore):
             # Stay on the loop's thread, so that nothing runs between a create's check and write.
             return call()
         if any(layer.async_impl for layer in _layers(fs)):
-            upstream.start_event_loop()
+            library_internals.start_event_loop()
         # Where there are folders, run one change at a time. On hf:// each change is a git commit,
         # and elsewhere a create is a check followed by a write.
         together = self._thread_safe and (method in _READS or not self._has_folders)
@@ -327,12 +327,12 @@ class XRootDStore(FileSystemStore):
         return self._inherited()
 
     def classify(self, error: Exception) -> type[OSError]:
-        if upstream.xrootd_forbidden(error):
+        if library_internals.xrootd_forbidden(error):
             return PermissionError
         return super().classify(error)
 
     def _is_absent(self, error: OSError) -> bool:
-        return upstream.xrootd_absent(error) or super()._is_absent(error)
+        return library_internals.xrootd_absent(error) or super()._is_absent(error)
 
     async def get_async(self, key: str, limit: int | None) -> Bytes | None:
         # fsspec-xrootd keeps files open, and would go on reading a file that has been replaced.

@@ -14,12 +14,12 @@ from awkzarr._core.layout.forms import check_depth, same_form
 from awkzarr._core.layout.grids import has_grid
 from awkzarr._core.layout.join import Joined, TypesDiffer, join
 from awkzarr._core.layout.leaves import Empty
-from awkzarr._core.layout.mapping import compose, mapped, to_pairs
 from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Tree
 from awkzarr._core.layout.traversal import walk
-from awkzarr._core.parts import stored
+from awkzarr._core.layout.union_mapping import compose, mapped, to_pairs
+from awkzarr._core.parts import stored_parts
 from awkzarr._core.parts.reading import ChunkReader
-from awkzarr._core.parts.stored import StoredPart, dataset_form
+from awkzarr._core.parts.stored_parts import StoredPart, dataset_form
 from awkzarr._core.storage.store import Store
 from awkzarr._core.write.type_conversion import Conformer
 
@@ -199,7 +199,9 @@ class Joining:
         """Widen the form's indexes for the old and the new rows together."""
         result, base = self, self.base
         if base is not None and self.base_parts is None:
-            result = replace(self, base_parts=stored.load(self.store, 3, base.value_parts, base))
+            result = replace(
+                self, base_parts=stored_parts.load(self.store, 3, base.value_parts, base)
+            )
         node = result._fitted([*result._base_rows(), *result.new])
         return result if same_form(node, self.node) else replace(result, node=node)
 

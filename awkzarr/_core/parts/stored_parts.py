@@ -18,10 +18,10 @@ from awkzarr._core.format.part import (
 )
 from awkzarr._core.layout import grids
 from awkzarr._core.layout.leaves import Leaf
-from awkzarr._core.layout.mapping import fits, mapped
 from awkzarr._core.layout.node import PLAIN, DType, FormMapping, Node, Tree
-from awkzarr._core.layout.summary import Blocks
-from awkzarr._core.parts.buffers import Cache, Origin, StoredArray, StoredBuffer, missing
+from awkzarr._core.layout.node_statistics import Blocks
+from awkzarr._core.layout.union_mapping import fits, mapped
+from awkzarr._core.parts.buffers import Cache, PartOrigin, StoredArray, StoredBuffer, missing
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.statistics import blocks
 from awkzarr._core.storage import groups
@@ -46,7 +46,7 @@ def document_key(name: str, zarr_format: int) -> str:
 class _Buffers:
     """Makes one object for each buffer and array of a part, so that shared ones are read once."""
 
-    def __init__(self, origin: Origin, document: PartDocument) -> None:
+    def __init__(self, origin: PartOrigin, document: PartDocument) -> None:
         self._origin, self._document, self.rows = origin, document, document.nodes.length
         self._arrays: dict[tuple[int, DType], StoredArray] = {}
         self._buffers: dict[tuple[int, object, DType], StoredBuffer] = {}
@@ -137,7 +137,7 @@ class StoredPart:
 
     def __init__(
         self,
-        origin: Origin,
+        origin: PartOrigin,
         entry: PartEntry,
         document: PartDocument,
         node: Node,
@@ -201,7 +201,7 @@ def parse(
         node, mapping = (
             _form_in(dataset, document, cache) if dataset else (document.form.node, PLAIN)
         )
-    origin = Origin(store, entry.name, zarr_format, cache)
+    origin = PartOrigin(store, entry.name, zarr_format, cache)
     patch = dataset.cell_patches.get(entry.name) if dataset else None
     return StoredPart(origin, entry, document, node, mapping, patch.grid if patch else ())
 

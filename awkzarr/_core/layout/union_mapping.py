@@ -28,8 +28,8 @@ from awkzarr._core.layout.node import (
     Route,
     Tree,
 )
+from awkzarr._core.layout.node_statistics import Blocks
 from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.summary import Blocks
 from awkzarr._core.layout.traversal import child_paths, walk
 from awkzarr._core.ranges import Ranges
 
