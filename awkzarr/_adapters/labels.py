@@ -224,31 +224,49 @@ def _by_labels(
     Both are pandas indexes of one length. Labels may be repeated or missing only if no value has to
     move. With `missing_is_label`, a missing label is matched like any other.
     """
-    count, keys = len(given), np.zeros(0, np.int64)
-    is_missing = np.zeros(2 * count, bool)
-    for level in range(given.nlevels):
-        codes = _codes(given.get_level_values(level), wanted.get_level_values(level))
-        is_missing |= codes < 0
-        if level:
-            # Each combination of labels gets a number, so that the keys stay small.
-            codes = sys.modules["pandas"].factorize(keys * (2 * count + 1) + codes + 1)[0]
-        keys = codes + 1
-    if np.array_equal(keys[:count], keys[count:]):
-        return None
+    count = len(given)
+    is_plain = isinstance(given.dtype, np.dtype) and given.dtype.kind in "iu"
+    if is_plain and given.dtype == wanted.dtype and given.is_unique:
+        # Distinct integers are the usual labels, and pandas finds them faster than it numbers them.
+        order: Ints = given.get_indexer(wanted)
+        if np.array_equal(order, np.arange(count)):
+            return None
+    else:
+        keys, has_missing = _keys(given, wanted)
+        if np.array_equal(keys[:count], keys[count:]):
+            return None
+        if has_missing and not missing_is_label:
+            raise _Unpaired(
+                "some labels are missing, and the others are not in the order of the rows"
+            )
+        places = np.full(2 * count + 1, -1)
+        places[keys[:count]] = np.arange(count)
+        order = places[keys[count:]]
 
     def first(labels: Any, marked: Any) -> str:
         return printable(f"{labels[marked][:1].tolist()[0]!r:.80}")
 
-    if is_missing.any() and not missing_is_label:
-        raise _Unpaired("some labels are missing, and the others are not in the order of the rows")
-    places = np.full(2 * count + 1, -1)
-    places[keys[:count]] = np.arange(count)
-    order: Ints = places[keys[count:]]
     if (order < 0).any():
         raise _Unpaired(f"it has no value for the {what} {first(wanted, order < 0)}")
     if (repeats := np.bincount(order, minlength=count)[order] > 1).any():
         raise _Unpaired(f"the {what} {first(wanted, repeats)} is repeated, in another order")
     return order
+
+
+def _keys(given: Any, wanted: Any) -> tuple[Ints, bool]:
+    """Number the labels of two indexes, end to end, and say whether any label is missing.
+
+    Equal labels get equal numbers, from 0 to the number of labels. An index may have levels.
+    """
+    keys, has_missing = np.zeros(0, np.int64), False
+    for level in range(given.nlevels):
+        codes = _codes(given.get_level_values(level), wanted.get_level_values(level))
+        has_missing |= bool((codes < 0).any())
+        if level:
+            # Each combination of labels gets a number, so that the keys stay small.
+            codes = sys.modules["pandas"].factorize(keys * (len(keys) + 1) + codes + 1)[0]
+        keys = codes + 1
+    return keys, has_missing
 
 
 def _codes(given: Any, wanted: Any) -> Ints:
@@ -295,8 +313,8 @@ def paired(columns: dict[Any, Any]) -> dict[Any, Any]:
         except _Unpaired as why:
             raise ValueError(
                 f"{column_name(first)} and {column_name(path)} cannot be paired by their indexes, "
-                f"whose labels differ. As for the second, {why}. Align them, as pandas.DataFrame "
-                "does, or to pair them by position, pass their .to_numpy()."
+                f"whose labels differ ({column_name(path)}: {why}). Align them, as "
+                "pandas.DataFrame does, or to pair them by position, pass their .to_numpy()."
             ) from None
         reordered[path] = _reordered(flat[path], order)
     return _replaced(columns, reordered, ()) if reordered else columns

@@ -312,7 +312,7 @@ def _is_among(
     columns: Iterable[Layout],
     is_same: Callable[[Array, Array], bool],
 ) -> bool:
-    """Whether values equal one of `columns`. For an `_is_coded` type, a subset of one will do.
+    """Whether values equal one of `columns`. If the type `_changes_meaning`, a subset will do.
 
     A subset is not enough for numbers with plain units: a quotient may occur in a column by chance.
     """
