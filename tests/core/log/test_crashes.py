@@ -98,6 +98,10 @@ def _attempt(name, store):
     return None
 
 
+def _notes(error):
+    return error and str(getattr(error, "__notes__", ""))
+
+
 def _check(name, store, error):
     write, new = WRITES[name]
     old, rows = None if name == "create" else OLD, _rows(store)
@@ -117,12 +121,17 @@ def _check(name, store, error):
 @pytest.mark.parametrize("name", WRITES)
 def test_a_failure_at_each_operation_of_a_zarr_store(name, kind):
     _prepare(name, MemoryStore(start := {}))
+    checked = []
     for at in itertools.count():
-        store, faults = MemoryStore(dict(start)), Faults(at, kind)
+        store, faults = MemoryStore(objects := dict(start)), Faults(at, kind)
         error = _attempt(name, Failing(store, faults))
         if faults.count <= at:
             break
-        _check(name, store, error)
+        # Most failures leave the very same objects, and would be checked in the very same way.
+        outcome = {key: one.to_bytes() for key, one in objects.items()}, _notes(error)
+        if outcome not in checked:
+            checked.append(outcome)
+            _check(name, store, error)
     assert at > 3
 
 
