@@ -3,9 +3,10 @@
 import asyncio
 import os
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, cast
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from typing import Any, Literal, cast
+from weakref import WeakKeyDictionary
 
 import zarr.abc.store
 from zarr.abc.store import RangeByteRequest
@@ -215,6 +216,38 @@ def _holds_parts(folder: str) -> bool:
     return folder.rpartition("/")[2] == "parts"
 
 
+class _Turns:
+    """Lets listings and changes take turns. Any number of one kind can run together.
+
+    An Icechunk listing holds the session's lock until the event loop has read it to the end. If a
+    change waits for that lock, the next listing blocks the event loop behind the change, for good.
+    """
+
+    def __init__(self) -> None:
+        self._kind, self._running, self._idle = "", 0, asyncio.Event()
+
+    @asynccontextmanager
+    async def of(self, kind: Literal["listing", "change"]) -> AsyncIterator[None]:
+        while self._running and self._kind != kind:
+            await self._idle.wait()
+        self._kind, self._running = kind, self._running + 1
+        self._idle.clear()
+        try:
+            yield
+        finally:
+            self._running -= 1
+            if not self._running:
+                self._idle.set()
+
+
+#: All the stores on an event loop share their turns, since several may wrap the same session.
+_TURNS: WeakKeyDictionary[asyncio.AbstractEventLoop, _Turns] = WeakKeyDictionary()
+
+
+def _turn(kind: Literal["listing", "change"]) -> AbstractAsyncContextManager[None]:
+    return _TURNS.setdefault(asyncio.get_running_loop(), _Turns()).of(kind)
+
+
 class IcechunkStore(_NativeStore):
     """An Icechunk session, which holds only the keys of Zarr's nodes and chunks."""
 
@@ -242,9 +275,18 @@ class IcechunkStore(_NativeStore):
             return await super().size_async(key) or None
         return None
 
+    async def put_async(self, key: str, data: Bytes) -> None:
+        async with _turn("change"):
+            await super().put_async(key, data)
+
+    async def try_create(self, key: str, data: Bytes) -> bool:
+        async with _turn("change"):
+            return await super().try_create(key, data)
+
     async def keys(self, folder: str) -> list[str]:
         with _unless_absent():
-            return await super().keys(folder)
+            async with _turn("listing"):
+                return await super().keys(folder)
         # Icechunk lists only Zarr nodes, and an unfinished part is not a group yet.
         parent = folder.rpartition("/")[0]
         keys = await self.keys(parent) if _holds_parts(parent) else []
@@ -252,14 +294,17 @@ class IcechunkStore(_NativeStore):
 
     async def names_async(self, folder: str) -> list[str]:
         if not _holds_parts(folder):
-            return await super().names_async(folder)
+            async with _turn("listing"):
+                return await super().names_async(folder)
         return [key[len(prefix_of(folder)) :].partition("/")[0] for key in await self.keys(folder)]
 
     async def delete_async(self, key: str) -> None:
         store = await self.opened()
         if await self.size_async(f"{key}/zarr.json") is not None:
-            await store.delete_dir(key)
+            async with _turn("change"):
+                await store.delete_dir(key)
             return
         for one in await self.keys(key) or [key]:
             with _unless_absent():
-                await store.delete(one)
+                async with _turn("change"):
+                    await store.delete(one)

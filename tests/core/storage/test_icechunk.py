@@ -1,5 +1,7 @@
 import json
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import awkward as ak
@@ -106,6 +108,23 @@ def test_threads_append_to_one_session(repository):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda i: ak.to_zarr([[i, -1]], store, mode="a"), range(12)))
     assert sorted(ak.from_zarr(store).to_list()) == [[i, -1] for i in range(12)]
+
+
+def test_threads_that_list_and_write_one_session_do_not_deadlock():
+    program = """
+import awkzarr, icechunk
+from concurrent.futures import ThreadPoolExecutor
+
+for _ in range(10):
+    repository = icechunk.Repository.create(icechunk.in_memory_storage())
+    store = repository.writable_session("main").store
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda i: awkzarr.to_zarr([i], store, mode="a"), range(24)))
+    print(len(awkzarr.open(store)))
+"""
+    # In another process, which can be ended if it hangs.
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=300)
+    assert printed.split() == ["24"] * 10
 
 
 def test_of_two_sessions_the_second_is_refused(repository):
