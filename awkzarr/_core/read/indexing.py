@@ -192,6 +192,27 @@ def _form_of(view: View, names: list[FieldKey | None]) -> ak.forms.Form:
     return view.form
 
 
+def _refuse_short_masks(axes: list[Any], where: str) -> None:
+    """Refuse a mask that keeps fewer items than the first array of the same index.
+
+    awkward pairs their positions without comparing the counts, and reads past the shorter one.
+    """
+    given = [one for one in axes if isinstance(one, list | np.ndarray | ak.Array)]
+    if len(given) < 2:
+        return
+    arrays = [one.data for one in map(ak.to_layout, given) if one.is_numpy and one.data.ndim == 1]
+    length = max(map(len, arrays), default=0)
+    counts = [
+        np.count_nonzero(one) if one.dtype.kind == "b" and len(one) == length else length
+        for one in arrays
+    ]
+    if counts and min(counts) < counts[0]:
+        raise IndexError(
+            f"{where}: the arrays of this index cannot be paired: the first chooses "
+            f"{counts[0]:,} items, and a later mask {min(counts):,}. Index one axis at a time."
+        )
+
+
 def _refuse_axes_of_ndarrays(view: View, names: list[FieldKey | None], axes: list[Any]) -> None:
     """Refuse an index into ndarray records: awkward would apply it to `shape` and `data` alike."""
     if len(axes) < 2 or _records_depth(view.form, of_ndarrays=True) == math.inf:
@@ -272,6 +293,7 @@ def index(view: View, key: Any, plain: Plain = already_plain) -> View | Any:
     if axes:
         first, inner = plain(items[axes[0]], view), [items[at] for at in axes[1:]]
         rows, leading, is_all = _translated_row_index(first, inner, length, view.name)
+        _refuse_short_masks([first, *inner], view.name)
         if first is Ellipsis or _takes_one_axis(first):
             cuts = _cuts(view, items, names, axes[0] + (first is not Ellipsis))
         items[axes[0] : axes[0] + 1] = leading

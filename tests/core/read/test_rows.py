@@ -122,9 +122,31 @@ def _items(array):
     )
 
 
+def _has_short_mask(key):
+    given = [
+        np.array(ak.to_list(one)) for one in key if isinstance(one, list | np.ndarray | ak.Array)
+    ]
+    arrays = [one for one in given if one.dtype.kind in "bi"]
+    length = max(map(len, arrays), default=0)
+    counts = [one.sum() if one.dtype == bool and len(one) == length else length for one in arrays]
+    return bool(counts) and min(counts) < counts[0]
+
+
+@pytest.mark.parametrize("first", [np.array([False, True, True]), [2, 1, 0], ak.Array([2, 1, 0])])
+def test_a_mask_that_keeps_fewer_items_than_the_first_array_is_refused(store, first):
+    table = np.arange(9).reshape(3, 3)
+    ds = ak.to_zarr(table.tolist(), store)
+    with pytest.raises(IndexError, match="a later mask 1"):
+        ds[first, np.array([False, False, True])]
+    masks = np.array([False, True, True]), np.array([True, False, True])
+    assert ds[masks].to_list() == table[masks].tolist()
+
+
 @given(st_ak.constructors.arrays(min_length=1, allow_virtual=False), st.data())
 def test_any_index_that_awkward_accepts_gives_the_same(array, data):
     key = tuple(data.draw(st.lists(_items(array), min_size=1, max_size=3)))
+    # awkward reads past the end of such a mask, so its result is arbitrary.
+    assume(not _has_short_mask(key))
     key = key[0] if len(key) == 1 else key
     try:
         expected = array[key]
