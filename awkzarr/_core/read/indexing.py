@@ -192,25 +192,38 @@ def _form_of(view: View, names: list[FieldKey | None]) -> ak.forms.Form:
     return view.form
 
 
-def _refuse_short_masks(axes: list[Any], where: str) -> None:
-    """Refuse a mask that keeps fewer items than the first array of the same index.
+def _with_masks_as_positions(axes: list[Any], length: int, where: str) -> list[Any] | None:
+    """Return an index with NumPy's meaning for its masks, or None if awkward can be left to it.
 
-    awkward pairs their positions without comparing the counts, and reads past the shorter one.
+    awkward first stretches integers and arrays to the length of a mask, and then pairs them with
+    the mask's true positions. If those are fewer, it reads past their end: `[1, mask]` gives
+    arbitrary items. `length` is the number of rows.
     """
-    given = [one for one in axes if isinstance(one, list | np.ndarray | ak.Array)]
-    if len(given) < 2:
-        return
-    arrays = [one.data for one in map(ak.to_layout, given) if one.is_numpy and one.data.ndim == 1]
-    length = max(map(len, arrays), default=0)
+    given = {
+        at: one for at, one in enumerate(axes) if isinstance(one, list | np.ndarray | ak.Array)
+    }
+    if given.keys() <= {0}:
+        return None
+    layouts = {at: ak.to_layout(one) for at, one in given.items()}
+    arrays = {at: one.data for at, one in layouts.items() if one.is_numpy and one.data.ndim == 1}
+    longest = max(map(len, arrays.values()), default=0)
+    masks = {at: np.flatnonzero(one) for at, one in arrays.items() if one.dtype.kind == "b"}
     counts = [
-        np.count_nonzero(one) if one.dtype.kind == "b" and len(one) == length else length
-        for one in arrays
+        len(masks[at]) if at in masks and len(arrays[at]) == longest else longest
+        for at, one in enumerate(axes)
+        if at in arrays or is_integer(one)
     ]
-    if counts and min(counts) < counts[0]:
+    if not counts or min(counts) >= counts[0]:
+        return None
+    if 0 in masks:
+        # This refuses a mask of the wrong length.
+        select(arrays[0], length, where)
+    if len(sizes := {len(one) for one in (arrays | masks).values()} - {1}) > 1:
         raise IndexError(
-            f"{where}: the arrays of this index cannot be paired: the first chooses "
-            f"{counts[0]:,} items, and a later mask {min(counts):,}. Index one axis at a time."
+            f"{where}: the arrays of this index choose {min(sizes):,} and {max(sizes):,} items, "
+            "which cannot be paired. Index one axis at a time."
         )
+    return [masks.get(at, one) for at, one in enumerate(axes)]
 
 
 def _refuse_axes_of_ndarrays(view: View, names: list[FieldKey | None], axes: list[Any]) -> None:
@@ -292,8 +305,11 @@ def index(view: View, key: Any, plain: Plain = already_plain) -> View | Any:
     _refuse_axes_of_ndarrays(view, names, [items[at] for at in axes])
     if axes:
         first, inner = plain(items[axes[0]], view), [items[at] for at in axes[1:]]
+        if paired := _with_masks_as_positions([first, *inner], length, view.name):
+            first, *inner = paired
+            for at, item in zip(axes, paired, strict=True):
+                items[at] = item
         rows, leading, is_all = _translated_row_index(first, inner, length, view.name)
-        _refuse_short_masks([first, *inner], view.name)
         if first is Ellipsis or _takes_one_axis(first):
             cuts = _cuts(view, items, names, axes[0] + (first is not Ellipsis))
         items[axes[0] : axes[0] + 1] = leading

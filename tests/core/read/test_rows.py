@@ -124,22 +124,30 @@ def _items(array):
 
 def _has_short_mask(key):
     given = [
-        np.array(ak.to_list(one)) for one in key if isinstance(one, list | np.ndarray | ak.Array)
+        np.array(ak.to_list(one))
+        for one in key
+        if isinstance(one, int | list | np.ndarray | ak.Array)
     ]
-    arrays = [one for one in given if one.dtype.kind in "bi"]
+    arrays = [np.atleast_1d(one) for one in given if one.dtype.kind in "bi"]
     length = max(map(len, arrays), default=0)
     counts = [one.sum() if one.dtype == bool and len(one) == length else length for one in arrays]
     return bool(counts) and min(counts) < counts[0]
 
 
-@pytest.mark.parametrize("first", [np.array([False, True, True]), [2, 1, 0], ak.Array([2, 1, 0])])
-def test_a_mask_that_keeps_fewer_items_than_the_first_array_is_refused(store, first):
-    table = np.arange(9).reshape(3, 3)
-    ds = ak.to_zarr(table.tolist(), store)
-    with pytest.raises(IndexError, match="a later mask 1"):
-        ds[first, np.array([False, False, True])]
-    masks = np.array([False, True, True]), np.array([True, False, True])
-    assert ds[masks].to_list() == table[masks].tolist()
+ONE, TWO = np.array([False, False, True]), np.array([True, False, True])
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.ndarray.tolist], ids=["regular", "var"])
+def test_a_mask_after_an_integer_or_an_array_means_what_it_does_in_numpy(store, convert):
+    cube = np.arange(27).reshape(3, 3, 3)
+    ds = ak.to_zarr(convert(cube), store)
+    for key in [(1, ONE), (1, TWO), (1, 0, TWO), (S[:], 1, TWO), ([2, 1, 0], ONE), (TWO, ONE)]:
+        assert ds[key].to_list() == cube[key].tolist()
+    for mask in (TWO.tolist(), ak.Array(TWO)):
+        assert ds[1, mask].to_list() == cube[1, TWO].tolist()
+    assert ds[1, np.zeros(3, bool)].to_list() == []
+    with pytest.raises(IndexError, match="choose 2 and 3 items"):
+        ds[[2, 1, 0], TWO]
 
 
 @given(st_ak.constructors.arrays(min_length=1, allow_virtual=False), st.data())
