@@ -110,7 +110,7 @@ NESTED = (
 
 
 def _imported(data: Any) -> "pyarrow.ChunkedArray":
-    """Return a stream as one column.
+    """Read an object's Arrow stream into a single chunked array.
 
     Polars puts types that pyarrow lacks in its streams, such as Int128. The error then names the
     column.

@@ -165,6 +165,6 @@ class _FileFilter:
 
 
 def _narrowed(batch: ak.Array, paths: Sequence[ColumnPath]) -> ak.Array:
-    """Return a batch with only some columns, just as reading them from a dataset would give it."""
+    """Return only some columns of a batch, in the form that `from_zarr(columns=...)` gives."""
     tree = forms.split(batch.layout)
     return ak.Array(assembly.build(assembly.run(assembly.load(keep(tree.node, paths), tree))))

@@ -311,7 +311,10 @@ def _checked(origin: PartOrigin, text: bytes, tree: Tree) -> StoredPart:
 
 
 def uses_bundled_part(tree: Tree) -> bool:
-    """Whether a tree has buffers in a bundled part. A part that reuses those is bundled too."""
+    """Whether any buffer of a tree lies in a bundled part.
+
+    A new part that reuses such a buffer is bundled too.
+    """
     return any(
         documents.is_bundled(buffer.array.entry.folder or "")
         for one in walk(tree)
