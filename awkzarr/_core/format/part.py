@@ -61,6 +61,17 @@ def stored_type(dtype: DType) -> tuple[str, DType]:
     return name, np.dtype(name)
 
 
+@lru_cache(maxsize=256)
+def narrower_types(dtype: DType) -> dict[str, tuple[int, int]]:
+    """Return the range of each integer type that can stand for `dtype`, the narrowest first."""
+    found = (np.iinfo(f"{kind}{size}") for size in (1, 2, 4) for kind in "iu")
+    return {
+        one.dtype.name: (int(one.min), int(one.max))
+        for one in found
+        if dtype.kind in "iu" and one.bits < 8 * dtype.itemsize and np.can_cast(one.dtype, dtype)
+    }
+
+
 def zarr_fill_value(fill_value: Any, dtype: str) -> Any:
     """Return the fill value of an `ArrayEntry` as Zarr's metadata spells it."""
     value = json_values.decode(fill_value)
@@ -72,6 +83,7 @@ class ArrayEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
 
     #: The path in the dataset. After a change of fields, it may be in another part's folder.
     path: str
+    #: The Zarr data type. For integers it may be narrower than the dtype in the form.
     dtype: str
     length: Count
     fill_value: Any
@@ -82,6 +94,10 @@ class ArrayEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
     #: The length and checksum of each object: each shard, or else each chunk.
     sizes: tuple[Annotated[int, msgspec.Meta(ge=1, le=1 << 30)], ...] = ()
     checksums: tuple[int, ...] = ()
+    #: For shards, the CRC-32C of all the bytes of each, with which it is checked in one call.
+    totals: tuple[int, ...] = ()
+    #: The item size that Blosc shuffles by, or 0 if that is the dtype's.
+    typesize: Annotated[int, msgspec.Meta(ge=0, le=255)] = 0
     #: For the codec `ZARR`, the array's Zarr metadata as JSON text.
     metadata: str | None = None
     #: For long doubles, the size of the mantissa, which depends on the writer's processor.
@@ -106,6 +122,9 @@ class ArrayEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
         items = dtype.itemsize // stored.itemsize
         if not _PATH.fullmatch(self.path):
             raise Malformed(f"{self.path!r} is no valid path of an array")
+        is_narrowed = self.dtype != name and self.codec not in (CONSTANT, ZARR)
+        if is_narrowed and self.dtype in narrower_types(dtype):
+            name, stored = self.dtype, np.dtype(self.dtype)
         if self.dtype != name or self.length % items or self.chunk % items:
             raise Malformed(f"{self.path} does not have the dtype that the form needs")
         if self.codec == CONSTANT:
@@ -120,6 +139,8 @@ class ArrayEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
         chunk_bytes = self.chunk * stored.itemsize
         if not len(self.sizes) == len(self.checksums) == -(-self.chunks // (self.shard or 1)):
             raise Malformed(f"the length of {self.path} does not match its objects")
+        if self.totals and not (self.shard and len(self.totals) == len(self.sizes)):
+            raise Malformed(f"the totals of {self.path} do not match its objects")
         if chunk_bytes > MAX_CHUNK_BYTES or (
             not zarr and self.chunks * chunk_bytes > sum(self.sizes) * MAX_RATIO
         ):

@@ -20,7 +20,7 @@ from awkzarr._core.layout.traversal import child_paths
 from awkzarr._core.log import commits, salvage
 from awkzarr._core.log import state as states
 from awkzarr._core.log.timeline import Timeline
-from awkzarr._core.parts import array_writing, stored_parts
+from awkzarr._core.parts import array_metadata, stored_parts
 from awkzarr._core.parts.buffers import MissingObject, StoredArray, StoredBuffer
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.progress import Progress
@@ -355,7 +355,7 @@ class _PartChecker:
             with documents.parsing(store.name, key):
                 for array, array_uses in uses.items():
                     if array.entry.path not in self._checked:
-                        found = array_writing.array_metadata(array.entry, entry.rows, self._format)
+                        found = array_metadata.metadata_of(array.entry, entry.rows, self._format)
                         expected.extend((*one, array_uses) for one in found.items())
 
         if error := self._found.attempt(read_document):
@@ -393,7 +393,7 @@ class _PartChecker:
         raws = self._store.get_many([key for key, _, _ in expected], documents.MAX_BYTES)
         for (key, document, array_uses), raw in zip(expected, raws, strict=True):
             self._found.count(len(raw or b""))
-            if raw is None or not array_writing.metadata_agrees(key, raw, document):
+            if raw is None or not array_metadata.metadata_agrees(key, raw, document):
                 problem = "it is missing" if raw is None else "it does not match the manifest"
                 yield Damage(
                     key, f"{problem}, so other Zarr readers go wrong", rows, _columns(array_uses)

@@ -1,18 +1,19 @@
-"""Writes a buffer as a Zarr array: its codec and chunks, its encoded objects and its metadata."""
+"""Writes a buffer, or a bundle of buffers, as the objects of one Zarr array."""
 
 import json
 import zlib
-from collections.abc import Collection, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from awkzarr._core import threads
-from awkzarr._core.errors import FormatVersionError, Malformed, column_name, printable
+from awkzarr._core.errors import column_name
 from awkzarr._core.format import json_values
-from awkzarr._core.format.documents import load_json
 from awkzarr._core.format.manifest import StoredEncoding
 from awkzarr._core.format.part import (
     CONSTANT,
@@ -22,17 +23,18 @@ from awkzarr._core.format.part import (
     ZARR,
     ArrayEntry,
     is_long_double,
+    narrower_types,
     stored_type,
-    zarr_fill_value,
 )
-from awkzarr._core.layout.node import Path
-from awkzarr._core.parts import codecs, zarr_codecs
+from awkzarr._core.layout.node import DType, Path
+from awkzarr._core.parts import codec_choice, codecs, shards, zarr_codecs
+from awkzarr._core.parts.codec_choice import even
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, slices
-from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Put
 
-_SHARD_BYTES = 4 << 20
+# The most that a shard holds before compression, and the most once narrowed integers are widened.
+_SHARD_BYTES, _WIDENED_SHARD_BYTES = 4 << 20, 16 << 20
 _SHARD_CHUNKS = 4096
 # Chunks for zarr-python are large, as its overhead per chunk is a hundred times awkzarr's.
 _ZARR_CHUNK_BYTES = 1 << 20
@@ -76,15 +78,6 @@ class Settings:
         return None if found is None else Encoding(found, self.inherits_encodings, may_round)
 
 
-def _even(total: int, most: int, multiple: int = 1) -> int:
-    """Return the size for cutting `total` into the fewest equal pieces of about `most` or less.
-
-    Equal pieces keep the last one's padding small: 130 in pieces of at most 100 gives 65.
-    """
-    size = -(-total // -(-total // most))
-    return -(-size // multiple) * multiple
-
-
 def constant_of(data: Array) -> bool | int | float | None:
     """Return the value of all of a buffer's items, or None if they differ.
 
@@ -102,27 +95,66 @@ def constant_of(data: Array) -> bool | int | float | None:
     return value if exact and not any(varies) else None
 
 
+class NewBuffer(msgspec.Struct, eq=False, gc=False):
+    """A buffer in memory that is to be stored, in an array of its own or in a bundle."""
+
+    data: Array
+    role: str
+    #: The least and the greatest item, for integers that have been measured.
+    bounds: tuple[int, int] | None = None
+    #: In a bundle: the number of that array, the buffer's first item in it, and its length.
+    place: tuple[int, int, int] = (0, 0, 0)
+
+    @property
+    def items(self) -> Array:
+        """The buffer's bits as items of a core Zarr data type."""
+        data = self.data
+        if (stored := stored_type(data.dtype)[1]) == data.dtype:
+            return data
+        return (np.ascontiguousarray(data) if is_long_double(data.dtype) else data).view(stored)
+
+    def fits(self, low: int, high: int) -> bool:
+        """Whether all items are known to lie from `low` to `high`."""
+        if self.bounds is None:
+            return not len(self.data)
+        return low <= self.bounds[0] and self.bounds[1] <= high
+
+
 class NewArray:
     """A Zarr array that is being written: `choose_layout`, `write` each object, `finished`."""
 
-    def __init__(self, path: str, column: Path, data: Array, encoding: Encoding | None) -> None:
-        self.path, self.column, self.encoding = path, column, encoding
-        self.is_index = not path.endswith("data")
-        self.long_double = is_long_double(data.dtype)
-        self.dtype, stored = stored_type(data.dtype)
+    def __init__(
+        self, path: str, column: Path, buffers: Sequence[NewBuffer], encoding: Encoding | None
+    ) -> None:
+        """The array holds `buffers` end to end. They have one dtype."""
+        self.path, self.column, self.buffers, self.encoding = path, column, buffers, encoding
+        dtype = buffers[0].data.dtype
+        self._long_double = is_long_double(dtype)
+        #: The dtype of the Zarr array, which `choose_layout` may narrow.
+        self._dtype: DType = stored_type(dtype)[1]
         #: Stored items per value; a chunk never splits a value.
-        self.width = data.itemsize // stored.itemsize
-        self.data = (np.ascontiguousarray(data) if self.long_double else data).view(stored)
+        self._width = dtype.itemsize // self._dtype.itemsize
+        self._pieces = [one.items for one in buffers]
+        #: Where each buffer starts among the array's items, and where the last one ends.
+        self._edges = [0, *accumulate(map(len, self._pieces))]
+        self._length = self._edges[-1]
+        #: The size of the buffers in memory.
+        self.nbytes = self._length * self._dtype.itemsize
         self.constant: bool | int | float | None = None
-        #: The codec of a bundle, which was chosen before its buffers were put together.
-        self.choice: codecs.Candidate | None = None
-        #: The size and the checksum of each shard, or of each chunk if there are no shards.
-        self.objects: list[tuple[int, int]] = []
+        #: The size and the two checksums of each shard, or of each chunk if there are no shards.
+        self.objects: list[tuple[int, int, int]] = []
         #: The items that a lossy filter has changed, as they decode, by their object's number.
         self._changed: dict[int, Array] = {}
         #: The objects that a trial of the encoding has already made, by their numbers.
         self._encoded: dict[int, bytes] = {}
         self.entry: ArrayEntry
+
+    def find_constant(self) -> None:
+        """Set `constant` if all the items have one value that can be a fill value."""
+        values = (constant_of(piece) for piece in self._pieces if len(piece))
+        first = next(values, None)
+        if first is not None and all(value == first for value in values):
+            self.constant = first
 
     def choose_layout(self, settings: Settings) -> None:
         """Choose the codec and the chunks, and set `entry`. An unsuitable encoding is dropped."""
@@ -168,75 +200,107 @@ class NewArray:
         return not unfit
 
     def _lay_out(self, settings: Settings, encoding: StoredEncoding | None) -> None:
-        data, layout = self.data, dict[str, Any](codec=CONSTANT, chunk=self.width)
+        layout = dict[str, Any](codec=CONSTANT, chunk=self._width)
         if encoding is not None or settings.zarr_format == 2:
             layout = self._layout_for_zarr(settings, encoding or StoredEncoding())
         elif self.constant is not None:
-            layout["chunk"] = min(len(data), _SHARD_BYTES)
-        elif len(data):
-            choice = self.choice or codecs.choose(
-                data, settings.compression, is_index=self.is_index
-            )
-            most = max(
-                (settings.chunk_bytes or choice.chunk_bytes) // data.itemsize // self.width, 1
-            )
-            # Blosc shuffles bits only in whole groups of eight items.
-            multiple = 8 if min(most, len(data)) >= 64 else 1
-            most -= most % multiple
-            chunk = _even(len(data) // self.width, most, multiple) * self.width
-            layout = {"codec": choice.codec, "chunk": chunk}
-            if chunk < len(data):
-                slots = min(max(_SHARD_BYTES // (chunk * data.itemsize), 1), _SHARD_CHUNKS)
-                layout["shard"] = _even(-(-len(data) // chunk), slots)
+            layout["chunk"] = min(self._length, _SHARD_BYTES)
+        elif self._length:
+            layout = self._own_layout(settings)
         self.entry = ArrayEntry(
             path=self.path,
-            dtype=self.dtype,
-            length=len(data),
+            dtype=stored_type(self._dtype)[0],
+            length=self._length,
             fill_value=json_values.encode(self.constant or 0, "a constant"),
-            mantissa_bits=LONG_DOUBLE_BITS if self.long_double else None,
+            mantissa_bits=LONG_DOUBLE_BITS if self._long_double else None,
             **layout,
         )
         if self.entry.codec != CONSTANT:
-            self.objects = [(0, 0)] * -(-self.entry.chunks // (self.entry.shard or 1))
+            self.objects = [(0, 0, 0)] * -(-self.entry.chunks // (self.entry.shard or 1))
+
+    def _choice(self, settings: Settings) -> codec_choice.Choice:
+        options = settings.compression, settings.chunk_bytes
+        return codec_choice.choose(self._stretch, self._length, self._dtype, *options, self._width)
+
+    def _own_layout(self, settings: Settings) -> dict[str, Any]:
+        """Narrow the array's dtype if it may be, and return the layout for the default codecs."""
+        wide = self._dtype
+        if settings.compression is not None and self.nbytes >= codec_choice.NARROWED_BYTES:
+            for name, (low, high) in narrower_types(self.buffers[0].data.dtype).items():
+                if all(one.fits(low, high) for one in self.buffers):
+                    self._dtype = np.dtype(name)
+                    break
+        codec, typesize, chunk = self._choice(settings)
+        size = self._dtype.itemsize
+        layout = {"codec": codec, "chunk": chunk, "typesize": 0 if typesize == size else typesize}
+        if chunk < self._length:
+            items = min(_SHARD_BYTES // size, _WIDENED_SHARD_BYTES // wide.itemsize)
+            slots = min(max(items // chunk, 1), _SHARD_CHUNKS)
+            layout["shard"] = even(-(-self._length // chunk), slots)
+        return layout
 
     def _layout_for_zarr(self, settings: Settings, encoding: StoredEncoding) -> dict[str, Any]:
-        data = self.data
-        most = (settings.chunk_bytes or _ZARR_CHUNK_BYTES) // data.itemsize // self.width
-        count = max(len(data) // self.width, 1)
-        wanted = min(encoding.chunks, count) if encoding.chunks else _even(count, most or 1)
-        chunk = self.width * min(wanted, MAX_CHUNK_BYTES // data.itemsize // self.width)
+        size, width = self._dtype.itemsize, self._width
+        most = (settings.chunk_bytes or _ZARR_CHUNK_BYTES) // size // width
+        count = max(self._length // width, 1)
+        wanted = min(encoding.chunks, count) if encoding.chunks else even(count, most or 1)
+        chunk = width * min(wanted, MAX_CHUNK_BYTES // size // width)
         compressors = encoding.compressors
         if compressors is None:
-            compression = settings.compression if len(data) else None
-            codec = codecs.choose(data, compression, is_index=self.is_index).codec
-            compressors = zarr_codecs.as_texts(codecs.chunk_metadata(codec, data.itemsize, 0)[1:-1])
+            codec = self._choice(settings).codec if self._length else UNCOMPRESSED
+            if codec == UNCOMPRESSED and settings.compression and encoding.filters:
+                # The trial saw the values without the filters, which are there to help a codec.
+                codec = codec_choice.USUAL_CODEC
+            compressors = zarr_codecs.as_texts(codecs.chunk_metadata(codec, size, 0)[1:-1])
         try:
             metadata = zarr_codecs.metadata(
-                data.dtype, len(data), chunk, encoding.filters, compressors, settings.zarr_format
+                self._dtype,
+                self._length,
+                chunk,
+                encoding.filters,
+                compressors,
+                settings.zarr_format,
             )
         except zarr_codecs.BAD_CODEC as error:
             raise ValueError(f"{column_name(self.column)}: no valid encoding: {error}") from error
         return {"codec": ZARR, "chunk": chunk, "metadata": json.dumps(metadata, allow_nan=False)}
 
+    def _overlaps(self, start: int, stop: int) -> list[tuple[int, Array]]:
+        """Return the number of each buffer that has items from `start` to `stop`, and those."""
+        edges, pieces = self._edges, self._pieces
+        numbers = range(bisect_right(edges, start) - 1, min(bisect_left(edges, stop), len(pieces)))
+        return [(i, pieces[i][max(start - edges[i], 0) : stop - edges[i]]) for i in numbers]
+
+    def _stretch(self, start: int, stop: int) -> Array:
+        """Return some of the array's items, contiguous and in its dtype."""
+        pieces = [items for _, items in self._overlaps(start, stop)]
+        if len(pieces) == 1:
+            return np.ascontiguousarray(pieces[0], self._dtype)
+        return np.concatenate(pieces, dtype=self._dtype, casting="unsafe")
+
     def _items(self, number: int) -> Array:
         step = self.entry.chunk * (self.entry.shard or 1)
-        return self.data[number * step : (number + 1) * step]
+        return self._stretch(number * step, (number + 1) * step)
 
     def write(self, number: int, put: Put, zarr_format: int, progress: Progress) -> None:
         """Encode and store the shard or chunk with this number."""
-        entry, items = self.entry, self._items(number)
+        entry, items, total = self.entry, self._items(number), 0
         if entry.metadata is not None:
             data = self._encoded.pop(number, None) or self._through_zarr(number, items)
             checksum = zlib.crc32(data)
-        elif entry.shard:
-            chunks = codecs.encode(items, entry.codec, entry.chunk)
-            data, checksum = codecs.make_shard(chunks, entry.shard)
         else:
-            ((body, tail),) = codecs.encode(items, entry.codec, entry.chunk)
-            data, (checksum,) = body + tail, codecs.CRC.unpack(tail)
+            typesize = entry.typesize or items.itemsize
+            chunks = codecs.encode(items, entry.codec, typesize, entry.chunk)
+            if entry.shard:
+                data, checksum, total = shards.make(
+                    chunks, entry.shard, entry.chunk * items.itemsize
+                )
+            else:
+                data = b"".join([*chunks.heads, *chunks.bodies, chunks.checksums.tobytes()])
+                checksum = int(chunks.checksums[0])
         put(entry.key(number, zarr_format), data)
-        self.objects[number] = len(data), checksum
-        progress.advance(items.nbytes)
+        self.objects[number] = len(data), checksum, total
+        progress.advance(len(items) * self._pieces[0].itemsize)
 
     def _through_zarr(self, number: int, items: Array) -> bytes:
         column, metadata = column_name(self.column), self.entry.metadata
@@ -261,74 +325,13 @@ class NewArray:
         """Return the written items as a read gives them, or None if no filter changed any."""
         if not self._changed:
             return None
-        data, chunk = self.data.copy(), self.entry.chunk
+        data, chunk = self._pieces[0].copy(), self.entry.chunk
         for number, items in self._changed.items():
             data[number * chunk : (number + 1) * chunk] = items
         return data
 
     def finished(self) -> ArrayEntry:
         """Return the entry for the part document, once all objects are written."""
-        sizes, checksums = zip(*self.objects, strict=True) if self.objects else ((), ())
-        return msgspec.structs.replace(self.entry, sizes=sizes, checksums=checksums)
-
-
-def array_metadata(entry: ArrayEntry, rows: int, zarr_format: int) -> dict[str, dict[str, Any]]:
-    """Return an array's Zarr metadata, by the keys of its files. The part has `rows` rows."""
-    # xarray wants a name for each dimension, and one length for each name.
-    dimensions = ["rows" if entry.length == rows else f"items_{entry.length}"]
-    metadata = (
-        _default_metadata(entry) if entry.metadata is None else load_json(entry.metadata.encode())
-    )
-    if zarr_format == 3:
-        return {f"{entry.path}/{groups.V3}": metadata | {"dimension_names": dimensions}}
-    return {
-        f"{entry.path}/{groups.V2_ARRAY}": metadata,
-        f"{entry.path}/{groups.V2_ATTRIBUTES}": {"_ARRAY_DIMENSIONS": dimensions},
-    }
-
-
-def metadata_agrees(key: str, raw: bytes, expected: dict[str, Any]) -> bool:
-    """Whether stored metadata means the same as `expected`, whatever attributes were added."""
-    try:
-        found = load_json(raw)
-    except Malformed:
-        return False
-    if key.endswith(groups.V2_ATTRIBUTES):
-        return all(found.get(name) == value for name, value in expected.items())
-    if _without_attributes(found) == _without_attributes(expected):
-        return True
-    # Another tool may have spelled out defaults, or left them out.
-    try:
-        wanted = zarr_codecs.normal(expected)
-    except Malformed:
-        return False
-    except Exception as error:
-        raise FormatVersionError(
-            f"{key} cannot be checked, as zarr-python does not take its metadata here: "
-            f"{printable(repr(error))}. It may need a codec that is not installed."
-        ) from error
-    try:
-        return zarr_codecs.normal(found) == wanted
-    except Exception:
-        # zarr-python has just accepted `expected`, so the fault lies in the stored metadata.
-        return False
-
-
-def _without_attributes(metadata: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in metadata.items() if key != "attributes"}
-
-
-def _default_metadata(entry: ArrayEntry) -> dict[str, Any]:
-    codec = UNCOMPRESSED if entry.codec == CONSTANT else entry.codec
-    chain = codecs.chunk_metadata(codec, entry.item_size, entry.chunk)
-    grid = [entry.chunk * (entry.shard or 1)]
-    return {
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": [entry.length],
-        "data_type": entry.dtype,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": grid}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        "fill_value": zarr_fill_value(entry.fill_value, entry.dtype),
-        "codecs": [codecs.shard_metadata(entry.chunk, chain)] if entry.shard else chain,
-    }
+        sizes, checksums, totals = zip(*self.objects, strict=True) if self.objects else ((), (), ())
+        totals = totals if self.entry.shard else ()
+        return msgspec.structs.replace(self.entry, sizes=sizes, checksums=checksums, totals=totals)

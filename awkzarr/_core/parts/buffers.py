@@ -83,7 +83,10 @@ class PartOrigin(NamedTuple):
 
 
 class StoredArray:
-    """A Zarr array in a store, with its items read as `dtype`."""
+    """A Zarr array in a store, with its items read as `dtype`.
+
+    Its chunks decode to items of `decoded`, which is `dtype` unless the integers are narrowed.
+    """
 
     __slots__ = (
         "_origin",
@@ -91,6 +94,7 @@ class StoredArray:
         "chunk",
         "chunk_bytes",
         "chunks",
+        "decoded",
         "dtype",
         "entry",
         "is_index",
@@ -107,11 +111,13 @@ class StoredArray:
                 f"{entry.mantissa_bits} bits, which NumPy does not have on this computer. "
                 "Other columns can be read with columns=."
             )
-        items = dtype.itemsize // stored_type(dtype)[1].itemsize
+        name, stored = stored_type(dtype)
+        items = dtype.itemsize // stored.itemsize
+        self.decoded = dtype if entry.dtype == name else np.dtype(entry.dtype)
         self._origin, self.store, self.cache = origin, origin.store, origin.cache
         self.entry, self.dtype, self.is_index = entry, dtype, role != "data"
         self.length, self.chunk = entry.length // items, entry.chunk // items
-        self.chunks, self.chunk_bytes = entry.chunks, self.chunk * dtype.itemsize
+        self.chunks, self.chunk_bytes = entry.chunks, self.chunk * self.decoded.itemsize
         #: How many chunks each stored object has room for.
         self.slots = entry.shard or 1
 
@@ -119,6 +125,10 @@ class StoredArray:
     def name(self) -> str:
         """The store and the path of the array, for messages."""
         return f"{self.store.name}: {self.entry.path}"
+
+    def chunks_in(self, number: int) -> int:
+        """Return how many chunks the object with this number holds."""
+        return min(self.slots, self.chunks - number * self.slots)
 
     def constant(self) -> Array:
         """Return the value of all items, as one item, for an array with the codec `CONSTANT`."""

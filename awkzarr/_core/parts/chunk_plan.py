@@ -104,21 +104,23 @@ def _plan(array: StoredArray, loads: list[Load]) -> list[_JobPlan]:
         # A shortcut for the commonest case in small and in wide reads: one run, for one job.
         first = (at + rows.span[0]) // chunk
         count, slot = -(-(at + rows.span[1]) // chunk) - first, first % slots
-        if count <= most and slot + count <= slots:
+        if (count <= most and slot + count <= slots) or (
+            not slot and count == array.chunks_in(first // slots)
+        ):
             share = first // slots, range(slot, slot + count)
             return [([share], count, [(0, 0, rows.count, at - first * chunk, None)], rows.count)]
     # zarr-python decodes the arrays that have `metadata`, and takes one object at a time.
     across = store.reads_directly and array.entry.metadata is None
-    plan = partial(_plan_loads, loads, chunk, slots, most, across=across)
+    plan = partial(_plan_loads, loads, chunk, slots, array.chunks, most, across=across)
     # The fields of a record ask for the same rows, and many of them have equal chunks.
-    return plan() if loads[1:] else rows.memo((at, chunk, slots, most, across), plan)
+    return plan() if loads[1:] else rows.memo((at, chunk, slots, array.chunks, most, across), plan)
 
 
 def _plan_loads(
-    loads: list[Load], chunk: int, slots: int, most: int, *, across: bool
+    loads: list[Load], chunk: int, slots: int, total: int, most: int, *, across: bool
 ) -> list[_JobPlan]:
     chunks, shifts = _needed_chunks(loads, chunk)
-    edges = _job_edges(chunks, slots, most, across=across)
+    edges = _job_edges(chunks, slots, total, most, across=across)
     # The position in the array at which each job after the first begins.
     starts = [chunks[edge] * chunk for edge in edges[1:-1]]
     picks: list[list[_Pick]] = [[] for _ in edges[1:]]
@@ -195,14 +197,19 @@ def _moved(rows: Ranges, chunk: int, shifts: list[int]) -> Ranges:
     return Ranges(rows.count, indices=rows.indices + np.array(shifts).repeat(stretches.items))
 
 
-def _job_edges(chunks: list[int], slots: int, most: int, *, across: bool) -> list[int]:
+def _job_edges(chunks: list[int], slots: int, total: int, most: int, *, across: bool) -> list[int]:
     """Cut ordered chunks into jobs of at most `most`, and return the cuts' places in `chunks`.
 
-    A job keeps to one object of `slots` chunks, unless it may reach `across` objects.
+    A job keeps to one object of `slots` chunks, unless it may reach `across` objects. An
+    object that is wanted whole is one job, whatever its size. The array has `total` chunks.
     """
     edges, count = [0], len(chunks)
     while (done := edges[-1]) < count:
-        end = bisect_left(chunks, (chunks[done] // slots + 1) * slots, done)
+        first = chunks[done] // slots * slots
+        end = bisect_left(chunks, first + slots, done)
+        if slots > 1 and end - done == min(slots, total - first):
+            edges.append(end)
+            continue
         if across and end < count and end - done < most // 2:
             # Objects with few wanted chunks share a job, as each job has a cost of its own.
             end = min(done + most, count)
@@ -223,19 +230,22 @@ def _take(loads: list[Load], picks: list[_Pick], items: Array) -> None:
             start = rows.span[0] + shift
             out[...] = items[start + first : start + last]
         elif rows.has_long_runs:
-            _take_runs(rows, shift, items, load.out)
+            taken = out if out.dtype == items.dtype else np.empty(len(out), items.dtype)
+            _take_runs(rows, shift, items, taken, first)
+            if taken is not out:
+                out[...] = taken
         elif rows.count > _SHARED_ITEMS:
             rows.cut(first, last).shifted(shift).take(items, out)
         else:
             places = rows.indices[first:last]
-            # Nothing wraps, as the places are in range. The default mode would buffer `out`.
-            items.take(places + shift if shift else places, out=out, mode="wrap")
+            out[...] = items.take(places + shift if shift else places)
 
 
-def _take_runs(rows: Ranges, shift: int, items: Array, out: Array) -> None:
+def _take_runs(rows: Ranges, shift: int, items: Array, out: Array, first: int) -> None:
     """Copy the runs of `rows` that lie in `items`, or their parts that do, to their place in `out`.
 
-    NumPy would give up the GIL for each run, and wait longer to get it back than a run takes.
+    `out` starts with the item of rank `first`. NumPy would give up the GIL for each run, and wait
+    longer to get it back than a run takes.
     """
     starts, stops, before = rows.memo(
         "run lists", lambda: [one.tolist() for one in (*rows.runs, rows.before)]
@@ -244,6 +254,6 @@ def _take_runs(rows: Ranges, shift: int, items: Array, out: Array) -> None:
     base, end = -shift, len(items) - shift
     for i in range(bisect_right(stops, base), bisect_left(starts, end)):
         start, stop = max(starts[i], base), min(stops[i], end)
-        at, size = (before[i] + start - starts[i]) * width, (stop - start) * width
+        at, size = (before[i] - first + start - starts[i]) * width, (stop - start) * width
         start = (start - base) * width
         target[at : at + size] = source[start : start + size]

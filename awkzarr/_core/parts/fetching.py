@@ -5,17 +5,20 @@ from collections.abc import Callable, Sequence
 
 from awkzarr._core import threads
 from awkzarr._core.errors import Malformed
-from awkzarr._core.format.part import ZARR
-from awkzarr._core.parts import codecs
+from awkzarr._core.format.part import UNCOMPRESSED, ZARR
+from awkzarr._core.parts import codecs, shards
 from awkzarr._core.parts.buffers import StoredArray
 from awkzarr._core.parts.chunk_plan import Job
+from awkzarr._core.parts.shards import ShardIndex
 from awkzarr._core.storage.store import Bytes, Span, Store
 
 # Byte ranges this close are fetched as one.
 _LOCAL_GAP, _REMOTE_GAP = 16 << 10, 256 << 10
 
-#: Takes a job and its checked chunks. It may be called on any thread.
-Decode = Callable[[Job, Sequence[Bytes]], None]
+#: A job's chunks, which have passed their checksums.
+Checked = Sequence[Bytes] | codecs.WholeShard
+#: Takes a job and its chunks. It may be called on any thread.
+Decode = Callable[[Job, Checked], None]
 
 
 def fetch(store: Store, jobs: list[Job], decode: Decode, *, parallel: bool) -> None:
@@ -39,15 +42,20 @@ def _fetch_directly(jobs: list[Job], decode: Decode, *, parallel: bool) -> None:
         chunks = list[Bytes]()
         for number, slots in job.shares:
             try:
-                chunks += _chunks_of_file(job.array, number, slots)
+                found = _chunks_of_file(job, number, slots)
             except Malformed as error:
                 raise job.array.damaged(str(error), number) from None
-        decode(job, chunks)
+            if isinstance(found, codecs.WholeShard):
+                return decode(job, found)
+            chunks += found
+        return decode(job, chunks)
 
     threads.each(do, jobs, parallel=parallel)
 
 
-def _chunks_of_file(array: StoredArray, number: int, slots: Sequence[int]) -> Sequence[Bytes]:
+def _chunks_of_file(job: Job, number: int, slots: Sequence[int]) -> Checked:
+    array = job.array
+
     def read(starts: list[int], lengths: list[int]) -> Sequence[Bytes]:
         if (found := array.store.read_ranges(array.key(number), starts, lengths)) is None:
             raise array.missing(number)
@@ -56,7 +64,7 @@ def _chunks_of_file(array: StoredArray, number: int, slots: Sequence[int]) -> Se
         return found
 
     if _is_mostly_wanted(array, number, len(slots)):
-        return _chunks_in(array, number, slots, read([0], [array.entry.sizes[number]])[0])
+        return _chunks_in(job, number, slots, read([0], [array.entry.sizes[number]])[0])
     if (index := array.cache.get(array.cache_key(number))) is None:
         start = _index_start(array, number)
         (tail,) = read([start], [array.entry.sizes[number] - start])
@@ -76,12 +84,12 @@ def _chunks_of_file(array: StoredArray, number: int, slots: Sequence[int]) -> Se
 class _Request:
     """The byte ranges to ask a store for, for a job whose chunks lie in one object."""
 
-    __slots__ = ("array", "homes", "index", "number", "places", "slots", "spans", "whole")
+    __slots__ = ("array", "homes", "index", "job", "number", "places", "slots", "spans", "whole")
 
     def __init__(self, job: Job) -> None:
-        self.array, ((self.number, self.slots),) = job.array, job.shares
+        self.job, self.array, ((self.number, self.slots),) = job, job.array, job.shares
         self.whole = _is_mostly_wanted(self.array, self.number, len(self.slots))
-        self.index: codecs.ShardIndex | None = None
+        self.index: ShardIndex | None = None
         if not self.whole:
             self.index = self.array.cache.get(self.array.cache_key(self.number))
 
@@ -108,11 +116,11 @@ class _Request:
         self.spans = [Span(key, a, b, size) for a, b in zip(firsts, lasts, strict=True)]
         return self.spans
 
-    def chunks(self, fetched: list[Bytes | None]) -> list[Bytes]:
+    def chunks(self, fetched: list[Bytes | None]) -> Checked:
         """Return the job's checked chunks, given the bytes of the spans."""
         found = _complete(self.array, self.number, self.spans, fetched)
         if self.index is None:
-            return _chunks_in(self.array, self.number, self.slots, found[0])
+            return _chunks_in(self.job, self.number, self.slots, found[0])
         chunks = list[Bytes]()
         for home, start, length in zip(self.homes, *self.places, strict=True):
             at = start - self.spans[home].start
@@ -181,30 +189,34 @@ def _cut_short(array: StoredArray, number: int) -> Malformed:
 
 def _is_mostly_wanted(array: StoredArray, number: int, wanted: int) -> bool:
     """Whether to fetch a whole object for `wanted` of its chunks, and spare reading its index."""
-    present = min(array.entry.shard, array.chunks - number * array.slots)
-    return wanted > present * (0.5 if array.store.remote else 0.75)
+    return wanted > array.chunks_in(number) * (0.5 if array.store.remote else 0.75)
 
 
 def _index_start(array: StoredArray, number: int) -> int:
     """Return the offset in a shard at which its seal and its index begin."""
-    return max(array.entry.sizes[number] - codecs.tail_size(array.slots), 0)
+    return max(array.entry.sizes[number] - shards.tail_size(array.slots), 0)
 
 
-def _index_in(array: StoredArray, number: int, tail: Bytes) -> codecs.ShardIndex:
+def _index_in(array: StoredArray, number: int, tail: Bytes) -> ShardIndex:
     entry = array.entry
-    return codecs.ShardIndex(tail, entry.shard, entry.sizes[number], entry.checksums[number])
+    return ShardIndex(tail, entry.shard, entry.sizes[number], entry.checksums[number])
 
 
-def _cached_index(array: StoredArray, number: int, tail: Bytes) -> codecs.ShardIndex:
+def _cached_index(array: StoredArray, number: int, tail: Bytes) -> ShardIndex:
     """Parse the index in the last bytes of a shard, and cache it for later reads."""
     index = _index_in(array, number, tail)
     array.cache.put(array.cache_key(number), index, len(tail))
     return index
 
 
-def _chunks_in(array: StoredArray, number: int, slots: Sequence[int], data: Bytes) -> list[Bytes]:
+def _chunks_in(job: Job, number: int, slots: Sequence[int], data: Bytes) -> Checked:
     """Return some checked chunks of an object that was fetched whole."""
-    entry, data = array.entry, memoryview(data)
+    array, entry = job.array, job.array.entry
+    if entry.totals and job.count == len(slots) == array.chunks_in(number):
+        total, raw = entry.totals[number], entry.codec == UNCOMPRESSED
+        if whole := shards.as_whole(data, entry.shard, job.count, total, raw=raw):
+            return whole
+    data = memoryview(data)
     if entry.shard:
         index = _index_in(array, number, data)
         places = zip(*index.places(slots), strict=True)

@@ -1,6 +1,5 @@
 """Reads items from stored buffers: it plans the chunks, has them fetched, and decodes them."""
 
-from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
@@ -13,7 +12,7 @@ from awkzarr._core.layout.node import Gather
 from awkzarr._core.parts import codecs
 from awkzarr._core.parts.buffers import StoredArray, StoredBuffer
 from awkzarr._core.parts.chunk_plan import Job, Load, by_object, jobs_for
-from awkzarr._core.parts.fetching import fetch
+from awkzarr._core.parts.fetching import Checked, fetch
 from awkzarr._core.parts.zarr_codecs import OneChunk
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ranges
@@ -72,14 +71,15 @@ class ChunkReader:
         parallel = total > max(_PARALLEL_BYTES, _PARALLEL_JOB_BYTES * len(jobs))
         fetch(store, jobs, self._decode, parallel=parallel)
 
-    def _decode(self, job: Job, chunks: Sequence[Bytes]) -> None:
+    def _decode(self, job: Job, chunks: Checked) -> None:
         """Decode a job's chunks, which have passed their checksums, for the job's target."""
         array, target = job.array, job.target
-        items = np.empty(job.count * array.chunk, array.dtype) if callable(target) else target
+        items = np.empty(job.count * array.chunk, array.decoded) if callable(target) else target
         try:
             if array.entry.metadata is None:
-                codecs.decode(chunks, array.entry.codec, items.view(np.uint8))
+                codecs.decode(chunks, array.entry.codec, array.decoded, items)
             else:
+                assert not isinstance(chunks, codecs.WholeShard)
                 _decode_through_zarr(array, array.entry.metadata, chunks[0], items)
         except Malformed as error:
             number = None if job.shares[1:] else job.shares[0][0]
@@ -167,7 +167,7 @@ def _through_cache(job: Job) -> Job | None:
     chunks = list(map(cache.get, keys))
     lacking = [i for i, chunk in enumerate(chunks) if chunk is None]
     if not lacking:
-        target(np.frombuffer(b"".join(chunks), array.dtype))
+        target(np.frombuffer(b"".join(chunks), array.decoded))
         return None
 
     def keep(items: Array) -> None:
@@ -178,7 +178,7 @@ def _through_cache(job: Job) -> Job | None:
             filled[i] = fresh.tobytes()
             cache.put(keys[i], filled[i], array.chunk_bytes)
         is_all = len(lacking) == len(filled)
-        target(items if is_all else np.frombuffer(b"".join(filled), array.dtype))
+        target(items if is_all else np.frombuffer(b"".join(filled), array.decoded))
 
     numbers = [number * array.slots + slot for number, slots in job.shares for slot in slots]
     shares = by_object([numbers[i] for i in lacking], array.slots)

@@ -28,10 +28,9 @@ from awkzarr._core.layout.node import Buffer, Gather, Path, Route, Tree
 from awkzarr._core.layout.node_statistics import Blocks, Summary
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.traversal import child_paths, walk
-from awkzarr._core.parts import array_writing, bundles, stored_parts
-from awkzarr._core.parts.array_writing import Encoding, NewArray, Settings, constant_of
+from awkzarr._core.parts import array_metadata, bundles, stored_parts
+from awkzarr._core.parts.array_writing import Encoding, NewArray, NewBuffer, Settings
 from awkzarr._core.parts.buffers import Cache, PartOrigin, StoredBuffer
-from awkzarr._core.parts.bundles import Member
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.progress import Progress
@@ -69,18 +68,24 @@ class _Draft:
     def __init__(self, tree: Tree, folder: str, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
         self._arrays: list[NewArray | ArrayEntry] = []
-        self._members: list[Member] = []
+        self._members: list[NewBuffer] = []
         #: The numbers of the arrays that are stored already, by their paths.
         self._stored: dict[str, int] = {}
         #: The index buffers so far, by a sample of their items, for finding equal buffers quickly.
-        self._alike: dict[object, list[tuple[Array, int | Member]]] = {}
+        self._alike: dict[object, list[tuple[Array, int | NewBuffer]]] = {}
         #: For each node, where each of its buffers goes.
-        self._buffers: dict[Route, dict[str, Place | Member]] = {}
+        self._buffers: dict[Route, dict[str, Place | NewBuffer]] = {}
         self._constant_bytes = 0
         self._add(tree, (), ())
-        for bundle in bundles.bundles(self._members, settings.compression):
-            data = bundle.joined(len(self._arrays))
-            self._new_array(data, bundle.role, ("bundle", data.dtype.name)).choice = bundle.codec
+        alone = [one.buffers[0] for one in self._arrays if isinstance(one, NewArray)]
+        for one in (*alone, *self._members):
+            if one.data.dtype.kind in "iu" and len(one.data):
+                one.bounds = int(one.data.min()), int(one.data.max())
+        for members in bundles.bundles(self._members):
+            at = 0
+            for one in members:
+                one.place, at = (len(self._arrays), at, len(one.data)), at + len(one.data)
+            self._new_array(members, ("bundle", members[0].data.dtype.name))
         #: The arrays that are to be written.
         self.new = [array for array in self._arrays if isinstance(array, NewArray)]
         self._mark_constants()
@@ -98,7 +103,7 @@ class _Draft:
         for i, below in enumerate(child_paths(node, path) if node.children else ()):
             self._add(tree.child(i), (*route, i), below)
 
-    def _place(self, buffer: Buffer, role: str, path: Path) -> Place | Member:
+    def _place(self, buffer: Buffer, role: str, path: Path) -> Place | NewBuffer:
         if isinstance(buffer, StoredBuffer):
             entry = buffer.array.entry
             if entry.path not in self._stored:
@@ -120,27 +125,27 @@ class _Draft:
 
     def _new_place(
         self, data: Array, role: str, path: Path, encoding: Encoding | None
-    ) -> int | Member:
+    ) -> int | NewBuffer:
         if self._settings.bundle and not encoding and bundles.is_small(data.dtype, data.nbytes):
-            self._members.append(member := Member(data, role))
+            self._members.append(member := NewBuffer(data, role))
             return member
-        self._new_array(data, role, path, encoding)
+        self._new_array([NewBuffer(data, role)], path, encoding)
         return len(self._arrays) - 1
 
     def _new_array(
-        self, data: Array, role: str, path: Path, encoding: Encoding | None = None
+        self, buffers: list[NewBuffer], path: Path, encoding: Encoding | None = None
     ) -> NewArray:
         label = _UNSAFE.sub("_", ".".join(path)).strip(".")[-60:]
-        name = "-".join(filter(None, [str(len(self._arrays)), label, role]))
-        self._arrays.append(array := NewArray(f"{self._folder}/{name}", path, data, encoding))
+        name = "-".join(filter(None, [str(len(self._arrays)), label, buffers[0].role]))
+        self._arrays.append(array := NewArray(f"{self._folder}/{name}", path, buffers, encoding))
         return array
 
     def _mark_constants(self) -> None:
         """Mark the arrays that have one value, up to the format's limit on a part's constants."""
         for array in self.new if self._settings.zarr_format == 3 else ():
-            size = array.data.nbytes
+            size = array.nbytes
             if array.encoding is None and 0 < size <= MAX_CONSTANT_BYTES - self._constant_bytes:
-                array.constant = constant_of(array.data)
+                array.find_constant()
                 self._constant_bytes += size * (array.constant is not None)
 
     # The methods below are called after the arrays are written.
@@ -172,7 +177,7 @@ class _Draft:
         if tree.node.is_categorical:
             children[0] = replace(children[0], digest=_digest(tree.child(0)))
         own = self._buffers[route].items()
-        places = {role: one.place if isinstance(one, Member) else one for role, one in own}
+        places = {role: one.place if isinstance(one, NewBuffer) else one for role, one in own}
         return NodeEntry(
             length=tree.length,
             buffers={role: one if isinstance(one, int) else one[0] for role, one in places.items()},
@@ -232,13 +237,13 @@ def write_part(
     if any(one.filters for one in settings.encodings.values()):
         tree = with_stand_ins(tree, partial(_is_filtered, settings), _fetch)
     draft = _Draft(tree, stored_parts.folder_of(name), settings)
-    size = sum(array.data.nbytes for array in draft.new if array.constant is None)
+    size = sum(array.nbytes for array in draft.new if array.constant is None)
     each = partial(threads.each, parallel=size > _PARALLEL_BYTES)
     progress.expect(size)
 
     def describe(put: Put, array: NewArray) -> None:
         array.choose_layout(settings)
-        for key, metadata in array_writing.array_metadata(
+        for key, metadata in array_metadata.metadata_of(
             array.entry, tree.length, zarr_format
         ).items():
             put(key, msgspec.json.encode(metadata))
@@ -252,7 +257,7 @@ def write_part(
         # Start the slowest shards first, so that the threads finish together.
         tasks: list[Task] = [
             partial(array.write, number, put, zarr_format, progress)
-            for array in sorted(draft.new, key=lambda one: one.is_index or "lz4" in one.entry.codec)
+            for array in sorted(draft.new, key=lambda one: "zstd" not in one.entry.codec)
             for number in range(len(array.objects))
         ]
         if not settings.encodings:

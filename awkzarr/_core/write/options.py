@@ -15,7 +15,7 @@ from awkzarr._core.layout.node import Node, Path
 from awkzarr._core.layout.traversal import walk_paths
 from awkzarr._core.parts import zarr_codecs
 from awkzarr._core.parts.array_writing import Settings
-from awkzarr._core.parts.codecs import COMPRESSIONS
+from awkzarr._core.parts.codec_choice import COMPRESSIONS
 
 #: Large enough to make a part's metadata negligible, small enough to hold in memory twice.
 PART_BYTES = 128 << 20

@@ -223,7 +223,7 @@ def test_a_record_cannot_point_outside_the_dataset_or_ask_for_pickle(store):
 @pytest.mark.parametrize("kind", [TypeError, ValueError, AttributeError])
 @pytest.mark.parametrize(
     "name",
-    ["awkzarr._core.parts.codecs.crc32c", "numcodecs.blosc.decompress", "hashlib.sha256"],
+    ["awkzarr._core.parts.shards.crc32c", "numcodecs.blosc.decompress", "hashlib.sha256"],
 )
 def test_a_librarys_own_error_is_not_damage(name, kind, store, monkeypatch):
     # Chunks that Blosc could not shorten are copied without it.

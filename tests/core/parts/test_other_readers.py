@@ -73,6 +73,9 @@ def test_other_readers_get_every_buffer(read, make, options, store):
     assert {number for _, number in pairs} == set(range(len(part["arrays"])))
     for expected, number in pairs:
         found = read(store / part["arrays"][number]["path"])
+        if found.dtype.kind in "iu" and found.itemsize < expected.itemsize <= 8:
+            assert expected.nbytes >= 64 << 10
+            found = found.astype(expected.dtype, casting="safe")
         assert found.dtype == expected.dtype or expected.dtype.char in "mMgG"
         assert found.tobytes() == expected.tobytes()
 
@@ -113,7 +116,7 @@ def test_the_fast_path_decodes_what_zarr_python_wrote(cname, shuffle, chunk, slo
             index = np.frombuffer(data[-16 * slots - 4 : -4], "<u8").reshape(slots, 2)
             chunks = [data[start : start + length] for start, length in index.tolist()]
         assert all(map(codecs.is_intact, chunks))
-        codecs.decode(chunks, f"{cname}-5-{shuffle}" if cname else "none", row.view("u1"))
+        codecs.decode(chunks, f"{cname}-5-{shuffle}" if cname else "none", row.dtype, row)
     assert np.array_equal(out.reshape(-1), values)
 
 

@@ -11,7 +11,10 @@ def decoded(monkeypatch):
     counts, decode = Counter(), codecs.decode
 
     def counted(chunks, *rest):
-        counts.update([bytes(chunk[-12:]) for chunk in chunks])
+        if isinstance(chunks, codecs.WholeShard):
+            counts.update([(bytes(chunks.data[-12:]), i) for i in range(chunks.chunks)])
+        else:
+            counts.update([bytes(chunk[-12:]) for chunk in chunks])
         decode(chunks, *rest)
 
     monkeypatch.setattr(codecs, "decode", counted)

@@ -1,0 +1,127 @@
+"""Chooses how to store an array: its codec and the size of its chunks."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from awkzarr._core.format.part import UNCOMPRESSED
+from awkzarr._core.layout.node import DType
+from awkzarr._core.parts import codecs
+from awkzarr._core.ranges import Array
+
+#: The values of the option `compression`.
+COMPRESSIONS = ("auto", "fast", "small", None)
+#: The usual chunk, and so the least that a read decodes.
+CHUNK_BYTES = 16 << 10
+#: Integers are stored narrower than their dtype only in an array that would have this many bytes.
+NARROWED_BYTES = 64 << 10
+# An array of this size is laid out for speed, so that Blosc can encode a shard in one call. A
+# smaller one has few chunks, and is laid out for size.
+_LARGE_BYTES = 256 << 10
+# A trial compresses this many stretches from all over an array, which make one chunk together.
+_STRETCHES = 8
+
+
+class Candidate(NamedTuple):
+    """A codec that `choose` may pick."""
+
+    codec: str
+    #: The fraction of an array's bytes that the codec must save to be worth its time.
+    price: float
+    chunk_bytes: int = CHUNK_BYTES
+
+
+#: The codec for values that cannot be sampled.
+USUAL_CODEC = "lz4-9-shuffle"
+_RAW = Candidate(UNCOMPRESSED, 0)
+# LZ4 decodes shuffled bytes so quickly that a larger chunk costs a small read little.
+_SHUFFLED = Candidate(USUAL_CODEC, 0.13, codecs.LEAST_BLOCK_BYTES)
+_BITS = Candidate("lz4-9-bitshuffle", 0.16)
+_FAST = [_SHUFFLED, _BITS, Candidate("lz4-9-noshuffle", 0.21)]
+# Zstandard takes five times as long as LZ4 to decode, and up to ten times as long to encode. It
+# pays on text and on rounded decimals, whose short repeats it finds only in chunks up to 16 KiB.
+_AUTO = [*_FAST, Candidate("zstd-1-noshuffle", 0.31), Candidate("zstd-1-shuffle", 0.35)]
+_SMALL = [Candidate(f"zstd-5-{shuffle}", 0, 128 << 10) for shuffle in codecs.SHUFFLES]
+
+
+class Choice(NamedTuple):
+    """How to encode an array."""
+
+    codec: str
+    #: The item size that Blosc shuffles by.
+    typesize: int
+    #: The number of items in a chunk.
+    chunk: int
+
+
+def even(total: int, most: int, multiple: int = 1) -> int:
+    """Return the size for cutting `total` into the fewest equal pieces of about `most` or less.
+
+    Equal pieces keep the last one's padding small: 130 in pieces of at most 100 gives 65.
+    """
+    size = -(-total // -(-total // most))
+    return -(-size // multiple) * multiple
+
+
+def choose(
+    items: Callable[[int, int], Array],
+    length: int,
+    dtype: DType,
+    compression: str | None,
+    chunk_bytes: int | None,
+    width: int = 1,
+) -> Choice:
+    """Return the encoding that serves an array best, judged on a sample of its values.
+
+    `items(start, stop)` gives a stretch of the array, which has `length` items and is not empty.
+    `compression` and `chunk_bytes` are the user's options. A chunk has a multiple of `width` items.
+    """
+    size = dtype.itemsize
+    is_large = length * size >= _LARGE_BYTES
+    if compression is None:
+        best = _RAW
+    elif dtype.kind == "b" and compression != "small":
+        # Bit shuffling always shrinks booleans to about an eighth or less.
+        best = _BITS
+    else:
+        best = _best_on(_sample(items, length, size), compression)
+    most = max((chunk_bytes or best.chunk_bytes) // size // width, 1)
+    # Blosc shuffles bits only in whole groups of eight items.
+    multiple = 8 if min(most, length) >= 64 else 1
+    most -= most % multiple
+    if not is_large or best is _RAW or length < 4 * most * width:
+        chunk = even(length // width, most, multiple) * width
+        return Choice(best.codec, _typesize(best, size), chunk)
+    # Padding costs next to nothing once compressed, so the chunks keep their round size.
+    nbytes = most * width * size
+    is_too_small = nbytes < codecs.LEAST_BLOCK_BYTES and not nbytes % (8 * codecs.WIDE_ITEM)
+    is_wide = best is _BITS and is_too_small
+    return Choice(best.codec, codecs.WIDE_ITEM if is_wide else _typesize(best, size), most * width)
+
+
+def _typesize(candidate: Candidate, item_size: int) -> int:
+    # Without a shuffle, LZ4 finds more repeats in a block that Blosc has not split.
+    return codecs.WIDE_ITEM if candidate.codec == "lz4-9-noshuffle" else item_size
+
+
+def _sample(items: Callable[[int, int], Array], length: int, item_size: int) -> Array:
+    """Return up to a chunk's worth of an array's items, to try the codecs on."""
+    count = min(max(length * item_size // 16, 4 << 10), CHUNK_BYTES) // item_size
+    if length <= count:
+        return items(0, length // 8 * 8 or length)
+    stretch, step = count // _STRETCHES // 8 * 8, length // _STRETCHES
+    return np.concatenate([items(i * step, i * step + stretch) for i in range(_STRETCHES)])
+
+
+def _best_on(sample: Array, compression: str) -> Candidate:
+    best, least = _RAW, 1.0
+    for candidate in {"fast": _FAST, "small": _SMALL}.get(compression, _AUTO):
+        is_pointless = sample.itemsize == 1 and candidate.codec.endswith("-shuffle")
+        # Skip a codec that would have to shrink the best size so far to under a third.
+        if not is_pointless and least - candidate.price > (least - best.price) / 3:
+            typesize = _typesize(candidate, sample.itemsize)
+            size = codecs.compressed_size(sample, candidate.codec, typesize)
+            if (cost := size / sample.nbytes + candidate.price) < least:
+                best, least = candidate, cost
+    return best
