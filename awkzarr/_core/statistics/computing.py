@@ -1,5 +1,7 @@
 """Computing the `Summary` of each node of a part from the part's tree."""
 
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import zip_longest
 
 import numpy as np
@@ -19,18 +21,21 @@ from awkzarr._core.layout.node_statistics import (
     Summary,
     of_equal_lengths,
     of_lengths,
-    of_values,
 )
+from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import BLOCK, Array, Ints, Ranges, offsets_from
-from awkzarr._core.statistics import histograms
+from awkzarr._core.statistics.measuring import Measured, measure
 
 # `_FIRST_BYTES[n]` keeps the first n bytes of a big-endian word.
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * n) for n in range(9)], np.uint64)
 
+# A field gets a task of its own if one of its nodes has at least this many items.
+_PARALLEL_ITEMS = 100_000
+
 Summaries = dict[Tree, Summary]
 #: Pairs of some rows of a tree, and the number of times that a read gives each of those rows.
 _Uses = list[tuple[Ranges, int]]
-_Samples = dict[Tree, list[histograms.Sample]]
 
 
 class _TooMany(Exception):
@@ -38,60 +43,135 @@ class _TooMany(Exception):
 
 
 def summarise(tree: Tree, length: int, fetch: Fetch = from_memory) -> Summaries:
-    """Return the statistics of every node of a tree, for the tree's first `length` rows.
+    """Return the statistics of every node of a tree, as `PartStatistics` finds them."""
+    statistics = PartStatistics(tree, length, fetch)
+    for task in statistics.tasks():
+        task()
+    return statistics.finished({})
 
-    Stored trees are left out, as they have statistics already, and so are the bytes of strings. The
-    result is empty if a count is too large to store.
+
+class PartStatistics:
+    """Finds the statistics of every node of a tree: run all the `tasks`, then call `finished`.
+
+    The tasks do not read a leaf if the rows use each of its values once, as is usual. So the caller
+    can measure the leaves' buffers meanwhile, in a pass that it makes anyway.
+
+    Stored trees get no statistics, as they have them already, and nor do the bytes of strings. A
+    field gets none if one of its counts is too large to store.
     """
-    found: Summaries = {}
-    samples: _Samples = {}
-    try:
-        _summarise_node(tree, [(Ranges.between(0, length), 1)], fetch, found, samples)
-    except _TooMany:
-        return {}
-    for leaf, some in samples.items():
-        found[leaf] = replace(found[leaf], histogram=histograms.encoded(some, found[leaf]))
-    too_many = any(max(one.count, one.total) > MAX_COUNT for one in found.values())
-    return {} if too_many else found
+
+    def __init__(self, tree: Tree, length: int, fetch: Fetch) -> None:
+        """The statistics are those of the tree's first `length` rows."""
+        self._records: Summaries = {}
+        self._fields = [_Field(one, length, fetch) for one in self._split(tree, length)]
+
+    def _split(self, tree: Tree, length: int) -> list[Tree]:
+        """Return the fields of nested records, and note the records' own statistics."""
+        node = tree.node
+        if isinstance(node, Record) and not tree.is_stored and not records.is_ndarray(node):
+            self._records[tree] = Summary(length)
+            return [field for one in tree.children for field in self._split(one, length)]
+        return [tree]
+
+    def tasks(self) -> list[Callable[[], None]]:
+        """Return tasks that may run in any order, on any threads.
+
+        Short fields make one task. Their time goes to Python, where threads only hinder each other.
+        """
+
+        def follow(fields: list[_Field]) -> None:
+            for field in fields:
+                field.follow()
+
+        short, long = list[_Field](), list[_Field]()
+        for field in self._fields:
+            is_long = any(one.length >= _PARALLEL_ITEMS for one in walk(field.tree))
+            (long if is_long else short).append(field)
+        return [partial(follow, short), *(field.follow for field in long)]
+
+    def finished(self, measured: Mapping[int, Measured]) -> Summaries:
+        """Return the statistics. `measured` has those of some whole buffers, by each one's `id`.
+
+        Any other buffer that is needed is measured now.
+        """
+        found = dict(self._records)
+        for field in self._fields:
+            found.update(field.finished(measured))
+        return found
 
 
-def _summarise_node(
-    tree: Tree, uses: _Uses, fetch: Fetch, found: Summaries, samples: _Samples
-) -> None:
-    """Add the statistics of the used rows of a tree, and of the trees below it, to `found`."""
-    node = tree.node
-    if tree.is_stored or (isinstance(node, Leaf) and node.is_text):
-        return
-    if isinstance(node, Leaf):
-        (rows, times), buffer = uses[0], tree.buffers[0]
-        is_whole = rows.span == (0, tree.length) and times == len(uses) == 1 and tree not in found
-        if is_whole and isinstance(buffer, np.ndarray) and len(buffer) < histograms.FEWEST_VALUES:
-            # Wide data has thousands of small leaves, for which the general path is too slow.
-            found[tree] = of_values(buffer)
-            return
-        uses = [(rows.scaled(node.items_per_row), times) for rows, times in uses]
-    # If a node's rows take memory, handle `BLOCK` rows at a time. Other nodes, such as records, may
-    # have billions of rows at no cost, and are handled in one go.
-    size = BLOCK if node.roles or _has_strings(node) or records.is_ndarray(node) else MAX_COUNT
-    # Keep one empty block if there are no rows, so that every node still gets a summary.
-    groups = [[(one, times) for one in rows.pieces(size)] or [(rows, 1)] for rows, times in uses]
-    for blocks in zip_longest(*groups):
-        below: list[_Uses] = [[] for _ in node.children]
-        for rows, times in filter(None, blocks):
-            if isinstance(node, Leaf):
-                (values,) = fetch([Piece(tree, rows).gather()])
-                summary, reached = of_values(values), list[Ranges]()
-                length = len(tree.buffers[0])
-                if length >= histograms.FEWEST_VALUES and values.dtype.kind in "iuf":
-                    samples.setdefault(tree, []).append(histograms.sample(values, times, length))
+class _Field:
+    """Follows the first `length` rows of a tree down to its leaves, and adds up statistics."""
+
+    def __init__(self, tree: Tree, length: int, fetch: Fetch) -> None:
+        self.tree, self._length, self._fetch = tree, length, fetch
+        self._found: Summaries = {}
+        self._leaves: dict[Tree, Measured] = {}
+        #: For each leaf, how many of its first values are used once and are not measured yet.
+        self._put_off: dict[Tree, int] = {}
+
+    def follow(self) -> None:
+        try:
+            self._add(self.tree, [(Ranges.between(0, self._length), 1)])
+        except _TooMany:
+            self._found, self._leaves, self._put_off = {}, {}, {}
+        for leaf, count in list(self._put_off.items()):
+            if count < len(leaf.buffers[0]):
+                self._measure(leaf, Ranges.between(0, self._put_off.pop(leaf)), 1)
+
+    def finished(self, measured: Mapping[int, Measured]) -> Summaries:
+        for leaf, count in self._put_off.items():
+            if (whole := measured.get(id(leaf.buffers[0]))) is None:
+                self._measure(leaf, Ranges.between(0, count), 1)
             else:
-                summary, reached = run(_of_block(Piece(tree, rows)), fetch)
-            summary *= times
-            found[tree] = found[tree] + summary if tree in found else summary
-            for child_uses, items in zip(below, reached, strict=True):
-                child_uses.append((items, times))
-        for i, child_uses in enumerate(below):
-            _summarise_node(tree.child(i), _without_repeats(child_uses), fetch, found, samples)
+                self._add_measured(leaf, whole)
+        found = self._found | {leaf: one.finished() for leaf, one in self._leaves.items()}
+        too_many = any(max(one.count, one.total) > MAX_COUNT for one in found.values())
+        return {} if too_many else found
+
+    def _add(self, tree: Tree, uses: _Uses) -> None:
+        """Add the statistics of the used rows of a tree, and of the trees below it."""
+        node, found = tree.node, self._found
+        if tree.is_stored:
+            return
+        if isinstance(node, Leaf):
+            for rows, times in () if node.is_text else uses:
+                self._add_values(tree, rows.scaled(node.items_per_row), times)
+            return
+        # If a node's rows take memory, handle `BLOCK` rows at a time. Other nodes, such as records,
+        # may have billions of rows at no cost, and are handled in one go.
+        size = BLOCK if node.roles or _has_strings(node) or records.is_ndarray(node) else MAX_COUNT
+        groups = [[(one, times) for one in _blocks(rows, size)] for rows, times in uses]
+        for blocks in zip_longest(*groups):
+            below: list[_Uses] = [[] for _ in node.children]
+            for rows, times in filter(None, blocks):
+                summary, reached = run(_of_block(Piece(tree, rows)), self._fetch)
+                summary *= times
+                found[tree] = found[tree] + summary if tree in found else summary
+                for child_uses, items in zip(below, reached, strict=True):
+                    child_uses.append((items, times))
+            for i, child_uses in enumerate(below):
+                self._add(tree.child(i), _without_repeats(child_uses))
+
+    def _add_values(self, leaf: Tree, items: Ranges, times: int) -> None:
+        before = self._put_off.get(leaf, 0)
+        if times == 1 and items.span and items.span[0] == before:
+            self._put_off[leaf] = items.span[1]
+        else:
+            self._measure(leaf, items, times)
+
+    def _measure(self, leaf: Tree, items: Ranges, times: int) -> None:
+        for some in _blocks(items, BLOCK):
+            (values,) = self._fetch([Piece(leaf, some).gather()])
+            self._add_measured(leaf, measure(values, len(leaf.buffers[0]), times))
+
+    def _add_measured(self, leaf: Tree, more: Measured) -> None:
+        self._leaves[leaf] = self._leaves[leaf] + more if leaf in self._leaves else more
+
+
+def _blocks(rows: Ranges, size: int) -> list[Ranges]:
+    """Cut rows into blocks. No rows make one empty block, so that every node gets a summary."""
+    return list(rows.pieces(size)) if rows.count > size else [rows]
 
 
 def _has_strings(node: Node) -> bool:
