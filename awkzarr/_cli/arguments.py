@@ -214,7 +214,7 @@ def _add_bundle(sub: ArgumentParser) -> None:
         "--bundle",
         action=argparse.BooleanOptionalAction,
         help="put small buffers together in a few Zarr arrays, which makes far fewer files "
-        "(default: as the dataset has them, or else not)",
+        "(default: as the dataset remembers, or else in parts that are small or wide)",
     )
 
 

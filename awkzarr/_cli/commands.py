@@ -47,7 +47,7 @@ def info(args: Namespace) -> None:
     if args.json:
         found = dataset.describe().to_dict() | {"attrs": encode_attrs(dict(dataset.attrs))}
         objects = dataset._view.source.object_count()
-        found |= {"version": dataset.version, "objects": objects and objects.total}
+        found |= {"version": dataset.version, "objects": objects}
         print(json.dumps(found, indent=2, allow_nan=False))
     else:
         # Unlike a Dataset's repr, `full_overview` raises if a part document is damaged.
@@ -87,11 +87,8 @@ def convert(args: Namespace) -> None:
         print(f"{name}: appended {rows}, for {report.total_rows:,} in all.")
     else:
         print(f"{name}: wrote {rows}.")
-    if objects := report.objects:
-        text = f"This version is stored in {counted(objects.total, 'object')}."
-        if objects.wants_bundles:
-            text += " Most are small: --bundle, or `awkzarr compact --bundle`, makes far fewer."
-        print(text)
+    if report.objects:
+        print(f"This version is stored in {counted(report.objects, 'object')}.")
     for line in report.left_behind:
         print(line)
 

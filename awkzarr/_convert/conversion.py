@@ -53,7 +53,6 @@ from awkzarr._core.layout.logical.geometries import GEOJSON_CRS
 from awkzarr._core.layout.node import Node
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.traversal import walk
-from awkzarr._core.parts.bundles import ObjectCount
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import locate
@@ -99,7 +98,7 @@ class ConvertReport(NamedTuple):
     #: How many rows the output now has: more than `rows`, after an append.
     total_rows: int
     #: How many objects a Zarr output is stored in; None for a file.
-    objects: ObjectCount | None
+    objects: int | None
     #: Lines that name what the inputs hold and the output did not get.
     left_behind: list[str]
 

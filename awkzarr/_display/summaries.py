@@ -18,7 +18,6 @@ from awkzarr._core.layout.node import Buffer, DType, Kind, Node, Path
 from awkzarr._core.layout.node_statistics import Summary, of_equal_lengths
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.parts.buffers import StoredBuffer
-from awkzarr._core.parts.bundles import ObjectCount
 from awkzarr._core.progress import Progress
 from awkzarr._core.read import batches
 from awkzarr._core.read.view import View
@@ -395,7 +394,7 @@ class Overview:
     #: Whether `note` reports an error.
     failed: bool = False
     #: The number of stored objects; None unless `with_objects` has counted them.
-    objects: ObjectCount | None = None
+    objects: int | None = None
 
     @property
     def rows(self) -> int:

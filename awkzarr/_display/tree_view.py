@@ -171,7 +171,7 @@ def _text_lines(
 
 def heading(overview: Overview, kind: str) -> list[str]:
     lines = [f"<awkzarr.{kind} {wording.title(overview)}>", ", ".join(wording.facts(overview))]
-    return [printable(line) for line in (*lines, overview.note, wording.advice(overview)) if line]
+    return [printable(line) for line in (*lines, overview.note) if line]
 
 
 def as_text(overview: Overview, most_lines: int = _MOST_TEXT_LINES, *, whole: bool = False) -> str:
@@ -337,7 +337,6 @@ def as_html(overview: Overview) -> str:
         + markup.heading("awkzarr.Dataset", wording.title(overview), wording.facts(overview))
         + markup.note(overview.root.doc if is_plain_record(overview.root) else None)
         + markup.note(overview.note, failed=overview.failed)
-        + markup.note(wording.advice(overview))
         + f'<div class="akz-scroll"><div class="akz-tree" style="{widths}">'
         f'<div class="akz-line akz-header">{header}</div>{tree.lines(tree.top)}</div></div>'
         f"{_attrs(overview)}</div></div>"

@@ -183,16 +183,10 @@ def facts(overview: Overview) -> Sequence[str]:
     if overview.parts is not None:
         found.append(counted(overview.parts, "part"))
     if overview.objects is not None:
-        found.append(counted(overview.objects.total, "object"))
+        found.append(counted(overview.objects, "object"))
     if (version := overview.view.source.version) is not None:
         found.append(f"version {version}")
     return found
-
-
-def advice(overview: Overview) -> str | None:
-    if overview.objects is None or not overview.objects.wants_bundles:
-        return None
-    return "Most objects are small. For far fewer, use bundle=True or awkzarr compact --bundle."
 
 
 def attribute(value: Any) -> str:

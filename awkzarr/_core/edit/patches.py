@@ -42,7 +42,7 @@ def write_row_set(transaction: Transaction, rows: Ranges) -> RowSet:
     """Return the row set for ordered base rows. A large one is stored as a part."""
     if len(steps := rows.steps()) <= _INLINE_STEPS:
         return RowSet(rows.count, tuple(steps.tolist()))
-    settings = WriteOptions(bundle=False).settings(STEPS, 3, transaction.store.name)
+    settings = WriteOptions().settings(STEPS, 3, transaction.store.name)
     part = transaction.write(Tree(STEPS, len(steps), [steps]), settings, SILENT)
     return RowSet(rows.count, part=part.entry)
 

@@ -113,7 +113,7 @@ def _upgraded(state: Manifest, *, is_new_form: bool) -> Manifest:
     the log agree. Without `is_new_form`, the form is upgraded already.
     """
     # Format 1 stored no settings: an append was bundled if the last part was.
-    is_bundled = state.parts and documents.is_bundled(state.parts[-1].name)
+    is_bundled = state.parts and state.parts[-1].name.endswith(documents.BUNDLED)
     state = replace(state, settings=_BUNDLED if is_bundled else NO_SETTINGS)
     if not is_new_form:
         return state

@@ -16,7 +16,7 @@ from msgspec import Raw
 
 from awkzarr._core.errors import Malformed
 from awkzarr._core.format import documents, json_values
-from awkzarr._core.format.documents import PART_NAME, PartName, canonical, is_bundled, parse_text
+from awkzarr._core.format.documents import PART_NAME, PartName, canonical, parse_text
 from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import Count, PartEntry
 from awkzarr._core.layout.node import PLAIN, DType, FormMapping, Node
@@ -197,7 +197,7 @@ class NodeEntry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class _Shape(msgspec.Struct, frozen=True):
-    """The form and the nodes, which a bundled part keeps compressed under the key `packed`."""
+    """The form and the nodes, which a wide part keeps compressed under the key `packed`."""
 
     form: Raw
     nodes: NodeEntry
@@ -216,8 +216,8 @@ class SealedPart(documents.Sealed, frozen=True, kw_only=True, tag="part", tag_fi
 def encode(name: str, form: EncodedForm, nodes: NodeEntry, arrays: Sequence[ArrayEntry]) -> bytes:
     """Return a part's document as canonical JSON, for the attribute of the part's group."""
     shape: dict[str, Any] = {"form": Raw(form.text), "nodes": nodes}
-    if is_bundled(name):
-        shape = {"packed": zlib.compress(canonical(shape), 1)}
+    if len(text := canonical(shape)) > 16 << 10:
+        shape = {"packed": zlib.compress(text, 1)}
     body = {"kind": "part", "name": name, "arrays": Raw(canonical(arrays)), **shape}
     return canonical(documents.sealed(body))
 

@@ -6,6 +6,7 @@ parts stay in the store, for earlier versions, until a vacuum or a purge.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from msgspec.structs import replace
 from awkzarr._core.errors import CorruptDataError, Malformed
 from awkzarr._core.format import column_attrs, documents
 from awkzarr._core.format.commit import Commit, Replacement
-from awkzarr._core.format.documents import is_bundled
 from awkzarr._core.format.manifest import Manifest, PartEntry
 from awkzarr._core.format.part import ZARR
 from awkzarr._core.layout import assembly
@@ -24,11 +24,11 @@ from awkzarr._core.layout.hidden_values import cleared, with_stand_ins
 from awkzarr._core.layout.indexed import only_used_categories
 from awkzarr._core.layout.masks import Masked
 from awkzarr._core.layout.node import MAX_LENGTH, Tree
-from awkzarr._core.layout.traversal import walk
+from awkzarr._core.layout.traversal import walk, walk_paths
 from awkzarr._core.layout.union_mapping import nbytes
-from awkzarr._core.parts import stored_parts
+from awkzarr._core.parts import bundles, stored_parts
+from awkzarr._core.parts.array_writing import Settings
 from awkzarr._core.parts.buffers import StoredBuffer
-from awkzarr._core.parts.bundles import is_small
 from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Ranges
@@ -63,7 +63,8 @@ def compact(
             categoricals = (tree for tree in walk(part.own_tree) if tree.node.is_categorical)
             return erases and any(holds_hidden_values(tree, fetch) for tree in categoricals)
 
-        runs = _runs(snapshot, part_bytes, options.bundle, must_rewrite)
+        settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name)
+        runs = _runs(snapshot, part_bytes, must_rewrite, partial(_needs_converting, settings))
         state = rewrite(transaction, snapshot, runs, progress, options, part_bytes, erases=erases)
         return snapshot.at(state)
 
@@ -144,12 +145,13 @@ def _merged(snapshot: Snapshot, run: Run, part_bytes: int) -> Iterator[Tree]:
 def _runs(
     snapshot: Snapshot,
     part_bytes: int,
-    bundle: bool | None,
     must_rewrite: Callable[[StoredPart], bool],
+    must_convert: Callable[[StoredPart], bool],
 ) -> Iterator[Run]:
     """Yield the runs worth writing again. A run of several parts takes at most `part_bytes`.
 
-    `must_rewrite` picks further parts, which no edit touches.
+    `must_rewrite` picks further parts that hold old values, though no edit touches them.
+    `must_convert` picks parts that are worth writing again for their layout alone.
     """
     state = snapshot.state
     deleted, patched = snapshot.edited_rows
@@ -158,8 +160,7 @@ def _runs(
     edits_in = np.diff(touched.rank(snapshot.bounds))
 
     def is_worth_it() -> bool:
-        converts = any(_needs_converting(one, bundle) for one in run.parts[:1])
-        return len(run.parts) > 1 or run.is_edited or converts
+        return len(run.parts) > 1 or run.is_edited or any(map(must_convert, run.parts))
 
     run, total, extent = Run(0, [], False), 0, 0
     for number, part in enumerate(snapshot.each_part(range(len(state.parts)))):
@@ -180,23 +181,31 @@ def parts_with_old_values(
     snapshot: Snapshot, must_rewrite: Callable[[StoredPart], bool]
 ) -> list[Run]:
     """Return the parts that hold values which the dataset no longer has, each as its own run."""
-    return list(_runs(snapshot, 0, None, must_rewrite))
+    return list(_runs(snapshot, 0, must_rewrite, lambda _: False))
 
 
-def _needs_converting(part: StoredPart, bundle: bool | None) -> bool:
-    """Whether a part must be written again to suit the option `bundle`."""
-    if not bundle:
-        return bundle is not None and is_bundled(part.name)
-    # After a change of fields, a bundled part may still use the small arrays of a plain part.
-    return not is_bundled(part.name) or any(
-        is_small(one.dtype, one.nbytes) and not one.in_bundle and one.array.entry.codec != ZARR
-        for one in _buffers(part)
+def _needs_converting(settings: Settings, part: StoredPart) -> bool:
+    """Whether a part lacks bundles that it would get if it were written now, or the reverse."""
+    buffers = _buffers(part).values()
+    if settings.bundle is False:
+        return any(one.in_bundle for one in buffers)
+    loose = bundles.loose_arrays(
+        (role, one)
+        for tree, path, _ in walk_paths(part.own_tree)
+        for role, one in zip(tree.node.roles, tree.buffers, strict=True)
+        if isinstance(one, StoredBuffer) and not (role == "data" and settings.encoding_for(path))
     )
+    return loose > 0 and bundles.is_wanted(settings.bundle, loose, sum(b.nbytes for b in buffers))
 
 
-def _buffers(part: StoredPart) -> set[StoredBuffer]:
-    buffers = (buffer for tree in walk(part.own_tree) for buffer in tree.buffers)
-    return {buffer for buffer in buffers if isinstance(buffer, StoredBuffer)}
+def _buffers(part: StoredPart) -> dict[tuple[str, int, int], StoredBuffer]:
+    """Return a part's distinct buffers, each by its array's path, its start and its length."""
+    return {
+        (one.array.entry.path, one.start, one.length): one
+        for tree in walk(part.own_tree)
+        for one in tree.buffers
+        if isinstance(one, StoredBuffer)
+    }
 
 
 def holds_old_fields(snapshot: Snapshot, part: StoredPart) -> bool:
@@ -210,8 +219,8 @@ def holds_old_fields(snapshot: Snapshot, part: StoredPart) -> bool:
     if not (folders := stored_parts.folders_of(arrays) - {stored_parts.folder_of(part.name)}):
         return False
     used = Counter[str]()
-    for one in _buffers(part):
-        used[one.array.entry.path] += one.length if one.in_bundle else one.array.entry.length
+    for (path, *_), one in _buffers(part).items():
+        used[path] += one.length if one.in_bundle else one.array.entry.length
     if any(used[path] < length for path, length in arrays.items()):
         return True
     own = set(all_paths([part.node]))

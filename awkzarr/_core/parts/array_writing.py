@@ -59,8 +59,8 @@ class Settings:
     zarr_format: int = 3
     #: The user's codecs by column path. The longest match wins: "muons.pt" overrides "muons".
     encodings: Mapping[Path, StoredEncoding] = field(default_factory=dict)
-    #: Put small buffers in bundles.
-    bundle: bool = False
+    #: Whether to put small buffers in bundles. None leaves that to `bundles.is_wanted`.
+    bundle: bool | None = None
     #: The encodings come from the dataset's settings, and not from the caller.
     inherits_encodings: bool = False
     #: The columns whose values a lossy filter may round. All other values stay as they are.
@@ -100,10 +100,11 @@ class NewBuffer(msgspec.Struct, eq=False, gc=False):
 
     data: Array
     role: str
+    column: Path
     #: The least and the greatest item, for integers that have been measured.
     bounds: tuple[int, int] | None = None
-    #: In a bundle: the number of that array, the buffer's first item in it, and its length.
-    place: tuple[int, int, int] = (0, 0, 0)
+    #: The number of its array. In a bundle, also the buffer's first item and its length.
+    place: int | tuple[int, int, int] = 0
 
     @property
     def items(self) -> Array:

@@ -1,13 +1,11 @@
 """Bundles, which put a part's small buffers end to end in a few Zarr arrays, to save objects."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
-from awkzarr._core.format.documents import is_bundled
 from awkzarr._core.format.part import ZARR, is_long_double, narrower_types
 from awkzarr._core.layout.node import DType
 from awkzarr._core.parts.array_writing import NewBuffer, constant_of
-from awkzarr._core.parts.stored_parts import StoredPart
+from awkzarr._core.parts.buffers import StoredBuffer
 
 #: A buffer of this size or more gets an array of its own, and stays out of bundles.
 LARGE_BYTES = 1 << 20
@@ -15,8 +13,10 @@ LARGE_BYTES = 1 << 20
 _CONSTANT_BYTES = 64 << 10
 # The least that the members of one width must hold for a bundle of their own.
 _NARROWED_BUNDLE_BYTES = 256 << 10
-# Suggest bundles only if at least this many objects could go in them. Fewer strain no file quota.
-_MANY_OBJECTS = 1000
+# A part is bundled by default if it has this many small buffers, or if all its buffers take less
+# than this. Beyond both, the files cost little beside the values, and an array for each buffer is
+# easier on people and on other Zarr readers.
+_MANY_BUFFERS, _SMALL_PART_BYTES = 64, 8 << 20
 
 
 def is_small(dtype: DType, nbytes: int) -> bool:
@@ -25,6 +25,16 @@ def is_small(dtype: DType, nbytes: int) -> bool:
     Long doubles never do, so that on another kind of processor only they are unreadable.
     """
     return nbytes < LARGE_BYTES and not is_long_double(dtype)
+
+
+def is_wanted(bundle: bool | None, small_buffers: int, nbytes: int) -> bool:
+    """Whether to bundle a part with so many small buffers, and with `nbytes` in all its buffers.
+
+    `bundle` is the user's choice, if there is one.
+    """
+    if bundle is not None:
+        return bundle
+    return small_buffers >= _MANY_BUFFERS or nbytes < _SMALL_PART_BYTES
 
 
 def _constant(member: NewBuffer) -> bytes | None:
@@ -53,29 +63,15 @@ def bundles(members: Sequence[NewBuffer]) -> Iterator[list[NewBuffer]]:
             yield left
 
 
-class ObjectCount(NamedTuple):
-    """How many objects, or files, a dataset takes in its store."""
+def loose_arrays(buffers: Iterable[tuple[str, StoredBuffer]]) -> int:
+    """Count the arrays of single small buffers that `bundles` would have put together.
 
-    total: int
-    #: How many of the objects belong to arrays that could lie in bundles, and do not.
-    small: int
-
-    @property
-    def wants_bundles(self) -> bool:
-        """Whether bundles would save enough objects to be worth suggesting to the user."""
-        return self.small >= _MANY_OBJECTS and 2 * self.small > self.total
-
-
-def count_objects(parts: Iterable[StoredPart], zarr_format: int) -> ObjectCount:
-    """Count the objects of some parts: their documents, and their arrays' metadata and chunks."""
-    # Zarr 2 has a node's attributes in an object of their own.
-    per_node = 1 if zarr_format == 3 else 2
-    total = small = 0
-    for part in parts:
-        total += per_node
-        with part.parsing():
-            for array in part.arrays():
-                total += (objects := per_node + len(array.sizes))
-                could_join = array.codec != ZARR and array.nbytes < LARGE_BYTES
-                small += objects * (could_join and not is_bundled(array.path.rpartition("/")[0]))
-    return ObjectCount(total, small)
+    Each stored buffer comes with its role. The count is 0 for a part that was just bundled.
+    """
+    groups: dict[object, set[str]] = {}
+    for role, one in buffers:
+        entry = one.array.entry
+        if is_small(one.dtype, one.nbytes) and not one.in_bundle and entry.codec != ZARR:
+            value = entry.fill_value if one.is_constant and one.nbytes >= _CONSTANT_BYTES else None
+            groups.setdefault((role, one.dtype, entry.dtype, repr(value)), set()).add(entry.path)
+    return sum(len(paths) for paths in groups.values() if len(paths) > 1)

@@ -68,6 +68,7 @@ class _Draft:
     def __init__(self, tree: Tree, folder: str, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
         self._arrays: list[NewArray | ArrayEntry] = []
+        #: The small buffers, which get their arrays once it is known whether to bundle them.
         self._members: list[NewBuffer] = []
         #: The numbers of the arrays that are stored already, by their paths.
         self._stored: dict[str, int] = {}
@@ -81,11 +82,11 @@ class _Draft:
         for one in (*alone, *self._members):
             if one.data.dtype.kind in "iu" and len(one.data):
                 one.bounds = int(one.data.min()), int(one.data.max())
-        for members in bundles.bundles(self._members):
-            at = 0
-            for one in members:
-                one.place, at = (len(self._arrays), at, len(one.data)), at + len(one.data)
-            self._new_array(members, ("bundle", members[0].data.dtype.name))
+        nbytes = sum(one.data.nbytes for one in (*alone, *self._members))
+        is_bundled = bundles.is_wanted(settings.bundle, len(self._members), nbytes)
+        singly = ([one] for one in self._members)
+        for members in bundles.bundles(self._members) if is_bundled else singly:
+            self._new_array(members)
         #: The arrays that are to be written.
         self.new = [array for array in self._arrays if isinstance(array, NewArray)]
         self._mark_constants()
@@ -126,19 +127,25 @@ class _Draft:
     def _new_place(
         self, data: Array, role: str, path: Path, encoding: Encoding | None
     ) -> int | NewBuffer:
-        if self._settings.bundle and not encoding and bundles.is_small(data.dtype, data.nbytes):
-            self._members.append(member := NewBuffer(data, role))
-            return member
-        self._new_array([NewBuffer(data, role)], path, encoding)
+        buffer, may_bundle = NewBuffer(data, role, path), self._settings.bundle is not False
+        if may_bundle and not encoding and bundles.is_small(data.dtype, data.nbytes):
+            self._members.append(buffer)
+            return buffer
+        self._new_array([buffer], encoding)
         return len(self._arrays) - 1
 
-    def _new_array(
-        self, buffers: list[NewBuffer], path: Path, encoding: Encoding | None = None
-    ) -> NewArray:
+    def _new_array(self, buffers: list[NewBuffer], encoding: Encoding | None = None) -> None:
+        """Add the array for one buffer, under its column's name, or the bundle for several."""
+        number, first, at = len(self._arrays), buffers[0], 0
+        if len(buffers) == 1:
+            path, first.place = first.column, number
+        else:
+            path = "bundle", first.data.dtype.name
+            for one in buffers:
+                one.place, at = (number, at, len(one.data)), at + len(one.data)
         label = _UNSAFE.sub("_", ".".join(path)).strip(".")[-60:]
-        name = "-".join(filter(None, [str(len(self._arrays)), label, buffers[0].role]))
-        self._arrays.append(array := NewArray(f"{self._folder}/{name}", path, buffers, encoding))
-        return array
+        name = "-".join(filter(None, [str(number), label, first.role]))
+        self._arrays.append(NewArray(f"{self._folder}/{name}", path, buffers, encoding))
 
     def _mark_constants(self) -> None:
         """Mark the arrays that have one value, up to the format's limit on a part's constants."""
@@ -313,16 +320,3 @@ def _checked(origin: PartOrigin, text: bytes, tree: Tree) -> StoredPart:
     except CorruptDataError as error:
         raise past_limit(origin.store.name, error.problem) from None
     return part
-
-
-def uses_bundled_part(tree: Tree) -> bool:
-    """Whether any buffer of a tree lies in a bundled part.
-
-    A new part that reuses such a buffer is bundled too.
-    """
-    return any(
-        documents.is_bundled(buffer.array.entry.folder or "")
-        for one in walk(tree)
-        for buffer in one.buffers
-        if isinstance(buffer, StoredBuffer)
-    )

@@ -26,7 +26,6 @@ from awkzarr._core.log import state
 from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.parts import stored_parts
 from awkzarr._core.parts.buffers import Cache, MissingObject
-from awkzarr._core.parts.bundles import ObjectCount, count_objects
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.parts.stored_parts import StoredPart, dataset_form, load
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from, shares
@@ -222,16 +221,19 @@ class Snapshot(Source):
     def stored_trees(self) -> Iterator[Tree]:
         return (part.tree for part in self.each_part())
 
-    def object_count(self) -> ObjectCount:
+    def object_count(self) -> int:
         """Count the stored objects, without the parts that only other versions need."""
         state = self.state
         entries = [one.part for one in state.edits.row_sets if one.part]
         with self.detecting_staleness():
             row_sets = stored_parts.load(self.store, state.zarr_format, entries, None)
-        total, small = count_objects(chain(self.each_part(), row_sets), state.zarr_format)
+        # Zarr 2 has a node's attributes in an object of their own.
+        per_node, total = 1 if state.zarr_format == 3 else 2, 0
+        for part in chain(self.each_part(), row_sets):
+            total += per_node + sum(per_node + len(array.sizes) for array in part.arrays())
         # Add the metadata of the root and of the group `parts`. Zarr 3 also has the group
         # `commits`, and a commit for each version.
-        return ObjectCount(total + (state.head + 4 if state.zarr_format == 3 else 3), small)
+        return total + (state.head + 4 if state.zarr_format == 3 else 3)
 
     def pieces(self, rows: Ranges) -> list[Piece]:
         if self._grid:

@@ -22,7 +22,6 @@ from awkzarr._core.layout.node import Gather, InvalidLayout, Path, Piece, Tree
 from awkzarr._core.layout.row_source import RandomAccess, RowSource
 from awkzarr._core.layout.union_mapping import mapped_on
 from awkzarr._core.parts.buffers import Cache, MissingObject
-from awkzarr._core.parts.bundles import ObjectCount
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from, shares
@@ -83,7 +82,7 @@ class Source(RowSource):
     def share_cache(self, cache: Cache) -> None:
         """Use `cache` from now on, if this source caches anything."""
 
-    def object_count(self) -> ObjectCount | None:
+    def object_count(self) -> int | None:
         """Count the stored objects, or return None if some rows come from another tool's store."""
         return None
 
@@ -225,11 +224,9 @@ class Concatenation(Source):
         for number, source in enumerate(self.sources):
             yield from (self._mapped(number, tree) for tree in source.stored_trees())
 
-    def object_count(self) -> ObjectCount | None:
+    def object_count(self) -> int | None:
         counts = [count for one in self.sources if (count := one.object_count())]
-        if len(counts) < len(self.sources):
-            return None
-        return ObjectCount(*map(sum, zip(*counts, strict=True)))
+        return sum(counts) if len(counts) == len(self.sources) else None
 
     def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
         def ask(number: int, some: Ranges) -> list[Weight]:

@@ -142,7 +142,7 @@ class WriteOptions:
             chosen.chunk_bytes and min(chosen.chunk_bytes, MAX_CHUNK_BYTES),
             zarr_format,
             chosen.encodings() if is_inherited else given,
-            bool(chosen.bundle),
+            chosen.bundle,
             is_inherited,
             frozenset(() if is_inherited and self._keeps_values else new_columns),
             # An inherited lossy filter must not round categories: 1.1 and 1.2 could both become 1.

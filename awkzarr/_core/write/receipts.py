@@ -13,7 +13,6 @@ import numpy as np
 from awkzarr._core.errors import ConflictError
 from awkzarr._core.format import column_attrs
 from awkzarr._core.format.column_attrs import UNNAMED_INDEX_COLUMNS, UnnamedIndex, unnamed_index_of
-from awkzarr._core.format.documents import is_bundled
 from awkzarr._core.format.json_values import EncodedAttrs
 from awkzarr._core.format.manifest import Manifest, PartEntry
 from awkzarr._core.layout import assembly
@@ -97,9 +96,6 @@ def commit_parts(
             "another store, such as a worker's copy of one in memory."
         ) from None
     options = receipts[0]._options if receipts else WriteOptions()
-    if mode == "w" and options.bundle is None and receipts and is_bundled(receipts[0].name):
-        # `write_part` inherited `bundle=True` from the dataset being replaced, so keep that option.
-        options = replace(options, bundle=True)
     write = RowWrite(transaction, mode, options, evolve)
 
     def rewrite(number: int, tree: Tree) -> None:

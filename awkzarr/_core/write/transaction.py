@@ -141,9 +141,8 @@ class Transaction:
             # A store that cannot take a commit should be refused before the rows are uploaded.
             committing.check_store(self.store)
         self._make_parent_groups()
-        bundled = settings.bundle or writing.uses_bundled_part(tree)
         horizon = self.state.horizon if self.state else ""
-        name = new_part_name(horizon, bundled=bundled, by_purge=self.for_purge)
+        name = new_part_name(horizon, by_purge=self.for_purge)
         try:
             part = writing.write_part(self.store, self._disk, name, tree, settings, progress)
         except BaseException:
