@@ -9,14 +9,14 @@ import pytest
 
 import awkzarr
 from tests.display.support import Document
-from tests.support.stores import document, part_folders
+from tests.support.stores import document, part_folders, unpacked
 
 random = np.random.default_rng(0)
 MANY = 100_000
 
 
 def summary_in(store):
-    return document(part_folders(store)[0])["nodes"]["summary"]
+    return unpacked(document(part_folders(store)[0]))["nodes"]["summary"]
 
 
 @pytest.mark.parametrize(

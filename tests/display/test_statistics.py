@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import awkzarr
 from tests.support.samples import categorical, events
-from tests.support.stores import document, part_folders
+from tests.support.stores import document, part_folders, unpacked
 from tests.support.ways import by_appends
 
 
@@ -181,5 +181,5 @@ def test_complex_numbers_have_no_range_even_in_a_part_of_integers(store):
 def test_nan_and_nat_are_counted_in_a_parts_record(store):
     fields = {"f": [1.5, np.nan, np.nan], "t": np.array([1, "NaT", 2], "M8[s]"), "i": [1, 2, 3]}
     awkzarr.to_zarr(fields, store)
-    nodes = document(part_folders(store)[0])["nodes"]["children"]
+    nodes = unpacked(document(part_folders(store)[0]))["nodes"]["children"]
     assert [node["summary"].get("nan") for node in nodes] == [2, 1, None]

@@ -43,8 +43,9 @@ def _unpacked(data):
             yield bytes.fromhex(data)
         if _BASE64.fullmatch(data):
             yield (raw := base64.b64decode(data))
-            with suppress(zlib.error):
-                yield from _unpacked(json.loads(zlib.decompress(raw)))
+            with suppress(zlib.error, ValueError):
+                yield (raw := zlib.decompress(raw))
+                yield from _unpacked(json.loads(raw))
 
 
 def _decoded(folder, metadata):

@@ -5,10 +5,13 @@ import base64
 import errno
 import hashlib
 import json
+import struct
 import zlib
 from pathlib import Path
 
 from zarr.storage import LocalStore, WrapperStore
+
+_ROLES = ("offsets", "starts", "stops", "tags", "index", "mask")
 
 
 class Counting(WrapperStore):
@@ -119,16 +122,74 @@ def part_folders(store):
     return [Path(store) / "parts" / part[0] for part in document(store)["parts"]]
 
 
+def inflated(text):
+    return zlib.decompress(base64.b64decode(text))
+
+
+def deflated(data):
+    return base64.b64encode(zlib.compress(data)).decode()
+
+
+def pieces(part):
+    """The compressed keys of a part document, as JSON data."""
+    tables = {key: struct.iter_unpack("<3Q", inflated(part[key])) for key in ("nodes", "buffers")}
+    return {
+        "form": json.loads(inflated(part["form"])),
+        "statistics": [json.loads(inflated(page)) for page in part["statistics"]],
+    } | {key: list(map(list, rows)) for key, rows in tables.items()}
+
+
+def packed(found):
+    """The keys of a part document that hold these `pieces`."""
+    form = _canonical(found["form"])
+    keys = {"form": deflated(form), "form_digest": hashlib.sha256(form).hexdigest()[:16]}
+    for key in ("nodes", "buffers"):
+        keys[key] = deflated(b"".join(struct.pack("<Q", n) for row in found[key] for n in row))
+    return keys | {"statistics": [deflated(_canonical(page)) for page in found["statistics"]]}
+
+
 def unpacked(part):
-    """The form and the nodes in the record of a bundled part."""
-    return json.loads(zlib.decompress(base64.b64decode(part["packed"])))
+    """The form and the nodes of a part document, with the nodes nested as in format 1."""
+    found = pieces(part)
+
+    def node(number, form):
+        length, child, buffer = found["nodes"][number]
+        page, at = found["statistics"][number // 128], number % 128
+        below = form.get("contents") or ([form["content"]] if "content" in form else [])
+        roles = [key for key in _ROLES if key in form] + ["data"] * ("primitive" in form)
+        own = dict(zip(roles, found["buffers"][buffer:], strict=False))
+        entry = {
+            "buffers": {role: array for role, (array, *_) in own.items()},
+            "places": {
+                role: place
+                for role, (array, *place) in own.items()
+                if place != [0, part["arrays"][array]["length"]]
+            },
+            "children": [node(child + i, one) for i, one in enumerate(below)],
+            "summary": page["summaries"][at],
+            "blocks": page["blocks"][at],
+            "digest": part.get("digests", {}).get(str(number)),
+        }
+        return {"length": length} | {key: value for key, value in entry.items() if value}
+
+    return {"form": found["form"], "nodes": node(0, found["form"])}
+
+
+def as_version_1(part):
+    """Rewrite a part document in place, as release 1.1 would have laid it out."""
+    part.update(unpacked(part), version=[1, 1])
+    for key in ("form_digest", "buffers", "statistics", "digests"):
+        part.pop(key, None)
+
+
+def _canonical(data):
+    return json.dumps(data, sort_keys=True, ensure_ascii=False, separators=(",", ":")).encode()
 
 
 def checksum(body):
     """As docs/format.md defines it."""
     body = {key: value for key, value in body.items() if key != "checksum"}
-    text = json.dumps(body, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return hashlib.sha256(_canonical(body)).hexdigest()[:16]
 
 
 def forge(folder, change):
@@ -147,3 +208,13 @@ def forge(folder, change):
 
     if path.parent.parent.name == "parts":
         forge(path.parents[2], relist)
+
+
+def forge_pieces(folder, change):
+    """Change the `pieces` of a part's document, and make every checksum over them match."""
+
+    def repack(part):
+        change(found := pieces(part))
+        part.update(packed(found))
+
+    forge(folder, repack)

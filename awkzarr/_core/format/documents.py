@@ -3,7 +3,6 @@
 A document is the `awkzarr` attribute of a Zarr group: a manifest, a commit or a part document.
 """
 
-import hashlib
 import json
 import re
 import secrets
@@ -16,7 +15,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from awkzarr._core.errors import CorruptDataError, FormatVersionError, Malformed, printable, quoted
-from awkzarr._core.format.json_values import from_json, to_json
+from awkzarr._core.format.json_values import digest_of, from_json, to_json
 
 ATTRIBUTE = "awkzarr"
 VERSION = [2, 0]
@@ -103,14 +102,10 @@ def canonical(data: object) -> bytes:
     return msgspec.json.encode(data, order="sorted")
 
 
-def _digest(text: bytes) -> str:
-    return hashlib.sha256(text).hexdigest()[:16]
-
-
 def sealed(body: dict[str, Any]) -> dict[str, Any]:
     """Return a document's keys with its version and its checksum added."""
     body = {"version": VERSION, **body}
-    return body | {"checksum": _digest(canonical(body))}
+    return body | {"checksum": digest_of(canonical(body))}
 
 
 def encode(document: msgspec.Struct) -> dict[str, Any]:
@@ -159,7 +154,7 @@ def _checked(attribute: object, tag: object, store: str, key: str) -> dict[str, 
         raise Malformed(f"it has no valid attribute {quoted(ATTRIBUTE)}")
     body = dict(attribute)
     try:
-        whole = body.pop("checksum", None) == _digest(canonical(body))
+        whole = body.pop("checksum", None) == digest_of(canonical(body))
     except (RecursionError, UnicodeError):
         whole = False
     envelope = convert(body, _Envelope)
@@ -190,7 +185,7 @@ def decode_canonical(text: bytes, kind: type[SealedDocument]) -> SealedDocument 
         document = parse_text(text, kind)
         body = text.replace(b'"checksum":"%s",' % document.checksum.encode(), b"", 1)
         is_known = 1 <= document.version[0] <= VERSION[0] and FEATURES.issuperset(document.requires)
-        if is_known and _digest(body) == document.checksum:
+        if is_known and digest_of(body) == document.checksum:
             return document
     return None
 

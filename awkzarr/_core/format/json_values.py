@@ -4,9 +4,11 @@ One encoding serves all Python and NumPy values. JSON's floats are avoided becau
 checksums must survive tools that parse a document and print it again.
 """
 
+import hashlib
 import math
 import re
 import struct
+import zlib
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -22,6 +24,11 @@ MAX_DEPTH = 64
 _EXACT_INTEGER = 2**53
 _CHANGEABLE = frozenset({dict, list, tuple, np.ndarray, np.void})
 _DTYPE = re.compile(r"[<>|][biufcSUV][0-9]{1,9}|[<>][mM]8(\[[0-9]{0,9}[a-zA-Z]{1,2}\])?")
+
+
+def digest_of(text: bytes) -> str:
+    """Return the first 16 hex digits of the SHA-256 of a text."""
+    return hashlib.sha256(text).hexdigest()[:16]
 
 
 def is_unicode(text: str) -> bool:
@@ -200,6 +207,15 @@ class EncodedForm(_Encoded):
     def text(self) -> bytes:
         """The form as canonical JSON."""
         return msgspec.json.encode(self.data, order="sorted")
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.text)
+
+    @cached_property
+    def packed(self) -> bytes:
+        """`text` compressed, as a part document holds it."""
+        return zlib.compress(self.text, 1)
 
 
 class EncodedAttrs(_Encoded):

@@ -11,22 +11,32 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
+from msgspec import Raw
 from msgspec.structs import asdict, replace
 
-from awkzarr._core.errors import CorruptDataError
+from awkzarr._core.errors import CorruptDataError, Malformed
 from awkzarr._core.format import column_attrs, documents
 from awkzarr._core.format.commit import Commit
+from awkzarr._core.format.documents import parse_text
 from awkzarr._core.format.json_values import EncodedForm
-from awkzarr._core.format.manifest import NO_SETTINGS, Manifest, StoredSettings
-from awkzarr._core.format.part import ArrayEntry, PartDocument, SealedPart, is_long_double
+from awkzarr._core.format.manifest import NO_SETTINGS, Count, Manifest, StoredSettings
+from awkzarr._core.format.part import is_long_double
+from awkzarr._core.format.part_document import (
+    PartDocument,
+    Place,
+    SealedPart,
+    TableDocument,
+    unpacked,
+)
 from awkzarr._core.layout import assembly, logical
 from awkzarr._core.layout.categories import is_ordered, members_of, numbered, with_members
 from awkzarr._core.layout.indexed import ABSENT
+from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.logical import Geometry, Quantity
 from awkzarr._core.layout.node import (
     PLAIN,
-    DType,
     FormMapping,
     Kind,
     Node,
@@ -36,7 +46,12 @@ from awkzarr._core.layout.node import (
     comparable,
     together,
 )
-from awkzarr._core.layout.node_statistics import Summary, with_rounded_range, with_unknown_range
+from awkzarr._core.layout.node_statistics import (
+    Blocks,
+    Summary,
+    with_rounded_range,
+    with_unknown_range,
+)
 from awkzarr._core.layout.parameters import WIDTH, with_geometry, with_type
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.traversal import rebuilt, rebuilt_at, walk
@@ -65,9 +80,16 @@ def decode_commit(attribute: Any, store: str, key: str) -> Commit:
     return _OldCommit(**asdict(commit)) if attribute["version"][0] == 1 else commit
 
 
-def part_document(sealed: SealedPart, size: int) -> PartDocument:
-    """Return a part's document. A document of format 1 upgrades each piece on first use."""
-    return (_OldPartDocument if sealed.version[0] == 1 else PartDocument)(sealed, size)
+class AnySealedPart(SealedPart, frozen=True, kw_only=True, tag="part"):
+    """The stored keys of a part document of either format."""
+
+    #: In format 1, a bundled part has its form and its nodes here, compressed.
+    packed: bytes | None = None
+
+
+def part_document(sealed: AnySealedPart, size: int) -> PartDocument:
+    """Return a part's document, given the length of its text. One of format 1 is upgraded."""
+    return (_OldPartDocument if sealed.version[0] == 1 else TableDocument)(sealed, size)
 
 
 class _OldCommit(Commit, frozen=True, kw_only=True):
@@ -79,15 +101,85 @@ class _OldCommit(Commit, frozen=True, kw_only=True):
         return _upgraded(super().apply(state), is_new_form=is_new_form)
 
 
-class _OldPartDocument(PartDocument):
-    """A part document of format 1. If the manifest lists no mapping for it, one is inferred."""
+class _OldNode(msgspec.Struct, frozen=True, gc=False):
+    """A node in a part document of format 1, where the nodes are nested as the form's are."""
 
-    def has_form(self, form: EncodedForm) -> bool:
-        return super().has_form(_as_stored(form))
+    length: Count
+    #: For each buffer, by a role such as "offsets", the number of its array in the document.
+    buffers: dict[str, Count] = {}
+    #: For each buffer that lies in a bundle, the position of its first item and its length.
+    places: dict[str, tuple[Count, Count]] = {}
+    summary: Summary | None = None
+    #: Each child as JSON text.
+    children: tuple[Raw, ...] = ()
+    digest: str | None = None
+    blocks: Blocks | None = None
+
+
+class _OldShape(msgspec.Struct, frozen=True):
+    form: Raw
+    nodes: _OldNode
+
+
+def _parsed(node: _OldNode | Raw) -> _OldNode:
+    return node if isinstance(node, _OldNode) else parse_text(node, _OldNode)
+
+
+class _OldPartDocument(PartDocument):
+    """A part document of format 1, which upgrades each piece on first use.
+
+    A node's key is the node itself, or its text. If the manifest lists no mapping for the part, one
+    is inferred.
+    """
+
+    def __init__(self, sealed: AnySealedPart, size: int) -> None:
+        super().__init__(sealed)
+        if sealed.packed is None:
+            shape = _OldShape(sealed.form, _parsed(sealed.nodes))
+        else:
+            shape = parse_text(text := unpacked(sealed.packed, "form and nodes"), _OldShape)
+            size += len(text)
+        self.top, self.rows, self.nbytes = shape.nodes, shape.nodes.length, 6 * size
+        self.form_key = self._form_text = bytes(shape.form)
 
     @cached_property
     def form(self) -> EncodedForm:
-        return _without_view_state(EncodedForm(documents.parse_text(self.form_text, object)))
+        return _without_view_state(EncodedForm(parse_text(self._form_text, object)))
+
+    def has_form(self, form: EncodedForm) -> bool:
+        return self._form_text == _as_stored(form).text
+
+    def node(self, key: _OldNode | Raw, form: Node) -> tuple[int, list[Place], Sequence[Raw]]:
+        node, places = _parsed(key), []
+        if len(node.children) != len(form.children):
+            raise Malformed("its nodes do not match its form")
+        for role in form.roles:
+            if (number := node.buffers.get(role)) is None:
+                raise Malformed("one of its nodes has no array")
+            places.append((number, *(node.places.get(role) or (0, self.array(number).length))))
+        return node.length, places, node.children
+
+    def summary(self, key: _OldNode | Raw, form: Node) -> Summary | None:
+        summary = (node := _parsed(key)).summary
+        if not (summary and summary.nan is None and isinstance(form, Leaf)):
+            return summary
+        # Release 1.0 did not count NaN. It took the range of floats before any lossy filter had
+        # changed them, and rounded the range of long doubles.
+        if form.dtype.kind != "f":
+            return summary
+        if self.array(node.buffers["data"]).may_be_lossy:
+            return with_unknown_range(summary)
+        return with_rounded_range(summary) if is_long_double(form.dtype) else summary
+
+    def blocks(self, key: _OldNode | Raw) -> Blocks | None:
+        return _parsed(key).blocks
+
+    def digest(self, key: _OldNode | Raw) -> str | None:
+        return _parsed(key).digest
+
+    def extent(self) -> int:
+        nodes = walk(_parsed(self.top), lambda node: list(map(_parsed, node.children)))
+        return max(node.length for node in nodes)
 
     def unlisted_mapping(self, dataset: EncodedForm, node: Node) -> FormMapping | None:
         has_union = b'"class":"UnionArray"' in dataset.text
@@ -231,17 +323,6 @@ def _merged_order(waiting: list[Ints]) -> Ints:
             order = np.append(order, first[~np.isin(first, order)])
         waiting = left
     return order
-
-
-def float_summary(summary: Summary, array: ArrayEntry, dtype: DType) -> Summary:
-    """Return the statistics of floats that lack a count of NaN, with a range that is safe to use.
-
-    Release 1.0 wrote such statistics. It took the range before any lossy filter had changed the
-    values, and rounded the range of long doubles.
-    """
-    if array.may_be_lossy:
-        return with_unknown_range(summary)
-    return with_rounded_range(summary) if is_long_double(dtype) else summary
 
 
 def _infer(target: Node, source: Node) -> FormMapping | None:

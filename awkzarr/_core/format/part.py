@@ -1,28 +1,17 @@
-"""The part document: a part's form, its nodes' lengths, and how each of its Zarr arrays is stored.
-
-A document may describe thousands of columns, and a read may want only one. So the entries of the
-nodes and arrays stay JSON text until they are used.
-"""
+"""The entry of one Zarr array in a part document, and the limits on such arrays."""
 
 import re
-import zlib
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-from msgspec import Raw
 
 from awkzarr._core.errors import Malformed
-from awkzarr._core.format import documents, json_values
-from awkzarr._core.format.documents import PART_NAME, PartName, canonical, parse_text
-from awkzarr._core.format.json_values import EncodedForm
-from awkzarr._core.format.manifest import Count, PartEntry
-from awkzarr._core.layout.node import PLAIN, DType, FormMapping, Node
-from awkzarr._core.layout.node_statistics import Blocks, Summary
-from awkzarr._core.layout.traversal import walk
-from awkzarr._core.threads import cached_property
+from awkzarr._core.format import json_values
+from awkzarr._core.format.documents import PART_NAME
+from awkzarr._core.format.manifest import Count
+from awkzarr._core.layout.node import DType
 
 MAX_CHUNK_BYTES = 256 << 20
 MAX_SHARD_CHUNKS = 1 << 16
@@ -175,104 +164,3 @@ def _item_size(name: str) -> int:
     if not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)", name):
         raise Malformed(f"{name!r} is no core data type")
     return np.dtype(name).itemsize
-
-
-class NodeEntry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """The length, buffers and statistics of one node of a part's form."""
-
-    length: Count
-    #: For each buffer, by a role such as "offsets", the number of its array in the document.
-    buffers: dict[str, Count] = {}
-    #: For each buffer that lies in a bundle, the position of its first item and its length.
-    places: dict[str, tuple[Count, Count]] = {}
-    summary: Summary | None = None
-    #: The entry of each child, as JSON text.
-    children: tuple[Raw, ...] = ()
-    #: On a categorical's content: a hash of the categories, so that equal ones are read only once.
-    digest: str | None = None
-    blocks: Blocks | None = None
-
-    def parsed_children(self) -> list["NodeEntry"]:
-        return [parse_text(text, NodeEntry) for text in self.children]
-
-
-class _Shape(msgspec.Struct, frozen=True):
-    """The form and the nodes, which a wide part keeps compressed under the key `packed`."""
-
-    form: Raw
-    nodes: NodeEntry
-
-
-class SealedPart(documents.Sealed, frozen=True, kw_only=True, tag="part", tag_field="kind"):
-    """The stored keys of a part document. `PartDocument` parses their values."""
-
-    name: PartName
-    arrays: tuple[Raw, ...]
-    form: Raw = Raw()
-    nodes: NodeEntry | None = None
-    packed: bytes | None = None
-
-
-def encode(name: str, form: EncodedForm, nodes: NodeEntry, arrays: Sequence[ArrayEntry]) -> bytes:
-    """Return a part's document as canonical JSON, for the attribute of the part's group."""
-    shape: dict[str, Any] = {"form": Raw(form.text), "nodes": nodes}
-    if len(text := canonical(shape)) > 16 << 10:
-        shape = {"packed": zlib.compress(text, 1)}
-    body = {"kind": "part", "name": name, "arrays": Raw(canonical(arrays)), **shape}
-    return canonical(documents.sealed(body))
-
-
-def _unpacked(packed: bytes) -> bytes:
-    stream = zlib.decompressobj()
-    try:
-        text = stream.decompress(packed, documents.MAX_BYTES)
-    except zlib.error as error:
-        raise Malformed("its form and nodes do not decompress") from error
-    if not stream.eof:
-        raise Malformed(
-            f"its form and nodes are cut short, or over {documents.MAX_BYTES >> 20} MiB"
-        )
-    return text
-
-
-class PartDocument:
-    """A part's form, nodes and arrays. A bad piece raises `Malformed` when it is first used."""
-
-    def __init__(self, document: SealedPart, size: int) -> None:
-        """`size` is the length of the document's text, in bytes."""
-        self.name, self.checksum, self._arrays = document.name, document.checksum, document.arrays
-        self.version, form, nodes = document.version, document.form, document.nodes
-        if document.packed is not None:
-            shape = parse_text(text := _unpacked(document.packed), _Shape)
-            form, nodes, size = shape.form, shape.nodes, size + len(text)
-        if nodes is None or not form:
-            raise Malformed("it lacks its form or its nodes")
-        self.form_text, self.nodes = form, nodes
-        #: About how much memory the document takes once all of its nodes are in use.
-        self.nbytes = 6 * size
-
-    def has_form(self, form: EncodedForm) -> bool:
-        """Whether the part has exactly this form. It compares texts, and parses nothing."""
-        return bytes(self.form_text) == form.text
-
-    @cached_property
-    def form(self) -> EncodedForm:
-        return EncodedForm(parse_text(self.form_text, object))
-
-    def unlisted_mapping(self, dataset: EncodedForm, node: Node) -> FormMapping | None:
-        """Return the mapping from `node`, the part's form, if the manifest lists none for it."""
-        return PLAIN
-
-    def array(self, number: int) -> ArrayEntry:
-        if number >= len(self._arrays):
-            raise Malformed("one of its nodes has no array")
-        return parse_text(self._arrays[number], ArrayEntry)
-
-    def arrays(self) -> list[ArrayEntry]:
-        return [parse_text(text, ArrayEntry) for text in self._arrays]
-
-    def entry(self, extent: int | None = None) -> PartEntry:
-        """Return the manifest's entry for the part. Giving `extent` spares a walk of all nodes."""
-        if extent is None:
-            extent = max(node.length for node in walk(self.nodes, NodeEntry.parsed_children))
-        return PartEntry(self.name, self.nodes.length, self.checksum, extent)

@@ -28,7 +28,7 @@ from awkzarr._core.layout.node import (
     Route,
     Tree,
 )
-from awkzarr._core.layout.node_statistics import Blocks
+from awkzarr._core.layout.node_statistics import Blocks, Summary
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.traversal import child_paths, walk
 from awkzarr._core.ranges import Ranges
@@ -137,7 +137,8 @@ class _MappedTree(Tree):
     __slots__ = ("_mapping", "is_spliced", "unmapped")
 
     def __init__(self, tree: Tree, mapping: FormMapping) -> None:
-        super().__init__(tree.node, tree.length, tree.buffers, (), tree.summary)
+        self.node, self.length, self.buffers = tree.node, tree.length, tree.buffers
+        self._children = ()
         self.unmapped, self._mapping, self.is_spliced = tree, mapping, tree.is_spliced
 
     def resolved(self, node: Node, rows: Ranges, mapping: FormMapping) -> Plan[list[Piece]]:
@@ -146,6 +147,10 @@ class _MappedTree(Tree):
     @property
     def mapping(self) -> FormMapping:
         return self._mapping
+
+    @property
+    def summary(self) -> Summary | None:  # type: ignore[override]
+        return self.unmapped.summary
 
     @property
     def blocks(self) -> Blocks | None:

@@ -350,9 +350,13 @@ class _PartChecker:
             key = stored_parts.document_key(entry.name, self._format)
             raw = store.get(key, documents.MAX_BYTES)
             self._found.count(len(raw or b""))
-            for use in _uses(stored_parts.parse(store, self._format, entry, raw, dataset).own_tree):
+            part = stored_parts.parse(store, self._format, entry, raw, dataset)
+            part.check_nodes()
+            for use in _uses(part.own_tree):
                 uses.setdefault(use.stored.array, []).append(use)
-            with documents.parsing(store.name, key):
+            with part.parsing():
+                # Reads know a part's form by its digest, but a repair needs the form itself.
+                part.document.form  # noqa: B018
                 for array, array_uses in uses.items():
                     if array.entry.path not in self._checked:
                         found = array_metadata.metadata_of(array.entry, entry.rows, self._format)

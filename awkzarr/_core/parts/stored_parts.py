@@ -2,24 +2,23 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
-from itertools import islice, repeat
+from itertools import islice
 
 from awkzarr._core.errors import CorruptDataError, Malformed
 from awkzarr._core.format import documents, legacy
 from awkzarr._core.format.documents import PART_NAME
+from awkzarr._core.format.legacy import AnySealedPart
 from awkzarr._core.format.manifest import Contents, Manifest, PartEntry
 from awkzarr._core.format.part import (
     CONSTANT,
     MAX_CONSTANT_BYTES,
     ArrayEntry,
-    NodeEntry,
-    PartDocument,
-    SealedPart,
 )
+from awkzarr._core.format.part_document import NodeKey, PartDocument, Place
 from awkzarr._core.layout import grids
-from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.node import PLAIN, DType, FormMapping, Node, Tree
-from awkzarr._core.layout.node_statistics import Blocks
+from awkzarr._core.layout.node_statistics import Blocks, Summary
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.layout.union_mapping import fits, mapped
 from awkzarr._core.parts.buffers import Cache, PartOrigin, StoredArray, StoredBuffer, missing
 from awkzarr._core.parts.reading import ChunkReader
@@ -47,9 +46,9 @@ class _Buffers:
     """Makes one object for each buffer and array of a part, so that shared ones are read once."""
 
     def __init__(self, origin: PartOrigin, document: PartDocument) -> None:
-        self._origin, self._document, self.rows = origin, document, document.nodes.length
+        self._origin, self.document = origin, document
         self._arrays: dict[tuple[int, DType], StoredArray] = {}
-        self._buffers: dict[tuple[int, object, DType], StoredBuffer] = {}
+        self._buffers: dict[tuple[Place, DType], StoredBuffer] = {}
         #: The size of each constant array that is in use, by its number.
         self._constants: dict[int, int] = {}
         self._constant_bytes = 0
@@ -58,9 +57,14 @@ class _Buffers:
         store, name, zarr_format, _ = self._origin
         return documents.parsing(store.name, document_key(name, zarr_format))
 
+    def damaged(self, error: Malformed) -> CorruptDataError:
+        """Return the error that `parsing` would raise, for callers that it would slow down."""
+        store, name, zarr_format, _ = self._origin
+        return documents.damaged(store.name, document_key(name, zarr_format), str(error)[:300])
+
     def _array(self, number: int, dtype: DType, role: str) -> StoredArray:
         if (array := self._arrays.get((number, dtype))) is None:
-            array = StoredArray(self._origin, self._document.array(number), dtype, role)
+            array = StoredArray(self._origin, self.document.array(number), dtype, role)
             if array.entry.codec == CONSTANT:
                 self._constant_bytes += array.entry.nbytes - self._constants.get(number, 0)
                 self._constants[number] = array.entry.nbytes
@@ -69,66 +73,65 @@ class _Buffers:
             array = self._arrays.setdefault((number, dtype), array)
         return array
 
-    def get(self, node: NodeEntry, role: str, dtype: DType) -> StoredBuffer:
-        if (number := node.buffers.get(role)) is None:
-            raise Malformed("one of its nodes has no array")
-        place = node.places.get(role)
-        if place and role == "data":
-            # Only index buffers are ever shared, so a wide part's data buffers need not be kept.
-            array = self._arrays.get((number, dtype)) or self._array(number, dtype, role)
-            return array.stretch(*place)
-        if (buffer := self._buffers.get(key := (number, place, dtype))) is None:
-            array = self._array(number, dtype, role)
-            buffer = array.stretch(*place) if place else array.whole()
-            self._buffers[key] = buffer
-        return buffer
+    def get(self, place: Place, dtype: DType, role: str) -> StoredBuffer:
+        number, start, length = place
+        if role != "data" and (buffer := self._buffers.get((place, dtype))) is not None:
+            return buffer
+        array = self._arrays.get((number, dtype)) or self._array(number, dtype, role)
+        is_whole = not start and length == array.entry.length
+        buffer = array.whole() if is_whole else array.stretch(start, length)
+        # Only index buffers are ever shared, so a wide part's data buffers need not be kept.
+        return buffer if role == "data" else self._buffers.setdefault((place, dtype), buffer)
 
 
 class StoredTree(Tree):
-    """A node of a stored part. Children are parsed on first use, so unread fields cost nothing."""
+    """A node of a stored part. Its children and its statistics are parsed on first use."""
 
-    __slots__ = ("_blocks", "_buffers", "_digest", "_made", "_texts")
+    __slots__ = ("_buffers", "_child_keys", "_key", "_made")
 
     is_stored = True
 
-    def __init__(self, buffers: _Buffers, node: Node, entry: NodeEntry) -> None:
-        """Raise `Malformed` unless `entry` matches `node`."""
-        self.node, self.length, self.summary = node, entry.length, entry.summary
-        # The entry itself is not kept, as each object that stays slows the garbage collector.
-        self._blocks, self._digest, self._texts = entry.blocks, entry.digest, entry.children
-        if isinstance(node, Leaf):
-            self.buffers = (data := buffers.get(entry, "data", node.dtype),)
-            if self.summary is not None and self.summary.nan is None and data.dtype.kind == "f":
-                self.summary = legacy.float_summary(self.summary, data.array.entry, data.dtype)
-        else:
-            self.buffers = tuple(map(buffers.get, repeat(entry), node.roles, node.dtypes()))
-            self._buffers, self._made, self._children = buffers, dict[int, Tree](), ()
-        if len(entry.children) != len(node.children):
-            raise Malformed("its nodes do not match its form")
-        if entry.blocks and not blocks.is_valid(entry.blocks, node, buffers.rows):
-            raise Malformed("the statistics of its blocks do not match their node")
+    def __init__(self, buffers: _Buffers, node: Node, key: NodeKey) -> None:
+        """Raise `Malformed` unless the document's node with this key matches `node`."""
+        self.node, self._buffers, self._key = node, buffers, key
+        self.length, places, child_keys = buffers.document.node(key, node)
+        self.buffers = tuple(map(buffers.get, places, node.dtypes(), node.roles))
+        if child_keys:
+            self._child_keys, self._made, self._children = child_keys, dict[int, Tree](), ()
         if not node.has_length(self):
             raise Malformed("the lengths of its nodes and arrays do not agree")
 
     @property
+    def summary(self) -> Summary | None:  # type: ignore[override]
+        try:
+            return self._buffers.document.summary(self._key, self.node)
+        except Malformed as error:
+            raise self._buffers.damaged(error) from error
+
+    @property
     def blocks(self) -> Blocks | None:
-        return self._blocks
+        document = self._buffers.document
+        try:
+            found = document.blocks(self._key)
+            if found and not blocks.is_valid(found, self.node, document.rows):
+                raise Malformed("the statistics of its blocks do not match their node")
+        except Malformed as error:
+            raise self._buffers.damaged(error) from error
+        return found
 
     @property
     def digest(self) -> str | None:
-        return self._digest
+        return self._buffers.document.digest(self._key)
 
     def child(self, i: int) -> Tree:
         if (tree := self._made.get(i)) is None:
             try:
-                entry = documents.parse_text(self._texts[i], NodeEntry)
-                if entry.length < (self.node.child_length(self.length) or 0):
+                tree = StoredTree(self._buffers, self.node.children[i], self._child_keys[i])
+                if tree.length < (self.node.child_length(self.length) or 0):
                     raise Malformed("the lengths of its nodes do not agree")
-                tree = self._made[i] = StoredTree(self._buffers, self.node.children[i], entry)
-            except Malformed:
-                # `parsing` is entered only after a failure, as it costs more than the checks do.
-                with self._buffers.parsing():
-                    raise
+            except Malformed as error:
+                raise self._buffers.damaged(error) from error
+            self._made[i] = tree
         return tree
 
 
@@ -150,7 +153,7 @@ class StoredPart:
         self.node, self.mapping = node, mapping
         with self._buffers.parsing():
             #: The part's values in its own form.
-            self.own_tree = StoredTree(self._buffers, node, document.nodes)
+            self.own_tree = StoredTree(self._buffers, node, document.top)
         #: `own_tree`, but for a patch of cells, regrouped into rows of the dataset's grid.
         self.rows_tree = grids.in_grid(self.own_tree, grid)
         #: `rows_tree` with its mapping, for `assemble` to read in the dataset's form.
@@ -168,6 +171,11 @@ class StoredPart:
         with self.parsing():
             return self.document.arrays()
 
+    def check_nodes(self) -> None:
+        """Parse every node with its statistics, and raise if one is damaged."""
+        for tree in walk(self.own_tree):
+            tree.summary, tree.blocks  # noqa: B018
+
 
 def parse_document(store: Store, zarr_format: int, name: str, raw: bytes | None) -> PartDocument:
     """Parse the bytes of a part's group. Raise if they are None, damaged or too new."""
@@ -176,10 +184,10 @@ def parse_document(store: Store, zarr_format: int, name: str, raw: bytes | None)
         raise missing(store, key, name)
     with documents.parsing(store.name, key):
         text = groups.our_text(raw, zarr_format)
-        if (sealed := documents.decode_canonical(text, SealedPart)) is None:
+        if (sealed := documents.decode_canonical(text, AnySealedPart)) is None:
             attribute = groups.attributes_in(raw, zarr_format).get(documents.ATTRIBUTE)
-            text = documents.as_canonical(attribute, SealedPart, store.name, key)
-            sealed = documents.parse_text(text, SealedPart)
+            text = documents.as_canonical(attribute, AnySealedPart, store.name, key)
+            sealed = documents.parse_text(text, AnySealedPart)
         if sealed.name != name:
             raise Malformed("it is the document of another part")
         return legacy.part_document(sealed, len(text))
@@ -196,7 +204,7 @@ def parse(
     """Parse a part, and check it against the manifest's entry and any `dataset`'s form."""
     document, cache = parse_document(store, zarr_format, entry.name, raw), cache or Cache()
     with documents.parsing(store.name, document_key(entry.name, zarr_format)):
-        if (document.nodes.length, document.checksum) != (entry.rows, entry.checksum):
+        if (document.rows, document.checksum) != (entry.rows, entry.checksum):
             raise Malformed("it is not the document that the manifest lists")
         node, mapping = (
             _form_in(dataset, document, cache) if dataset else (document.form.node, PLAIN)
@@ -212,8 +220,8 @@ def _form_in(dataset: Contents, document: PartDocument, cache: Cache) -> tuple[N
     if not (mapping or patch) and document.has_form(dataset.form):
         return dataset.node, PLAIN
     # Once a dataset's form has changed, many parts have the same older form.
-    if (own := cache.get(key := (document.version, bytes(document.form_text)))) is None:
-        cache.put(key, own := document.form.node, 6 * len(document.form_text))
+    if (own := cache.get(document.form_key)) is None:
+        cache.put(document.form_key, own := document.form.node, 6 * len(document.form.text))
     node = own
     if patch:
         if not grids.has_grid(own, [1] * len(patch.grid)):

@@ -8,20 +8,13 @@ from functools import partial
 import msgspec
 import numpy as np
 from msgspec import Raw
-from msgspec.structs import replace
 
 from awkzarr._core import threads
 from awkzarr._core.errors import CorruptDataError, Malformed, past_limit
 from awkzarr._core.format import documents
 from awkzarr._core.format.json_values import EncodedForm
-from awkzarr._core.format.part import (
-    MAX_CONSTANT_BYTES,
-    ArrayEntry,
-    NodeEntry,
-    PartDocument,
-    SealedPart,
-    encode,
-)
+from awkzarr._core.format.part import MAX_CONSTANT_BYTES, ArrayEntry
+from awkzarr._core.format.part_document import NodeEntry, SealedPart, TableDocument, encode
 from awkzarr._core.layout import assembly, categories, records
 from awkzarr._core.layout.hidden_values import Unseen, with_stand_ins
 from awkzarr._core.layout.node import Buffer, Gather, Path, Route, Tree
@@ -170,29 +163,26 @@ class _Draft:
         return Tree(tree.node, tree.length, buffers, children)
 
     def nodes(
-        self,
-        tree: Tree,
-        summaries: Summaries,
-        by_block: Mapping[Tree, Blocks],
-        route: Route = (),
-    ) -> NodeEntry:
-        """Return the entry of a node, and of all nodes below it, for the part document."""
-        children = [
-            self.nodes(child, summaries, by_block, (*route, i))
-            for i, child in enumerate(tree.children)
-        ]
-        if tree.node.is_categorical:
-            children[0] = replace(children[0], digest=_digest(tree.child(0)))
-        own = self._buffers[route].items()
-        places = {role: one.place if isinstance(one, NewBuffer) else one for role, one in own}
-        return NodeEntry(
-            length=tree.length,
-            buffers={role: one if isinstance(one, int) else one[0] for role, one in places.items()},
-            places={role: one[1:] for role, one in places.items() if not isinstance(one, int)},
-            summary=tree.summary if tree.is_stored else summaries.get(tree),
-            children=tuple([Raw(documents.canonical(child)) for child in children]),
-            blocks=tree.blocks if tree.is_stored else by_block.get(tree),
-        )
+        self, top: Tree, summaries: Summaries, by_block: Mapping[Tree, Blocks]
+    ) -> list[NodeEntry]:
+        """Return the entry of each node, level by level, for the part document."""
+        lengths = [array.length for array in self.array_entries()]
+        entries, order = [], list[tuple[Tree, Route, bool]]([(top, (), False)])
+        for tree, route, is_categories in order:
+            children, is_categorical = tree.children, tree.node.is_categorical
+            order += [(child, (*route, i), is_categorical) for i, child in enumerate(children)]
+            own = self._buffers[route].values()
+            places = (one.place if isinstance(one, NewBuffer) else one for one in own)
+            entry = NodeEntry(
+                tree.length,
+                len(children),
+                [(one, 0, lengths[one]) if isinstance(one, int) else one for one in places],
+                tree.summary if tree.is_stored else summaries.get(tree),
+                tree.blocks if tree.is_stored else by_block.get(tree),
+                _digest(tree) if is_categories else None,
+            )
+            entries.append(entry)
+        return entries
 
     def array_entries(self) -> tuple[ArrayEntry, ...]:
         return tuple(one.finished() if isinstance(one, NewArray) else one for one in self._arrays)
@@ -310,11 +300,9 @@ def _fetch(requests: list[Gather]) -> list[Array]:
 def _checked(origin: PartOrigin, text: bytes, tree: Tree) -> StoredPart:
     """Parse a new part's document as a reader will, and raise `ValueError` if that fails."""
     try:
-        document = PartDocument(documents.parse_text(text, SealedPart), len(text))
-        entry = document.entry(max(one.length for one in walk(tree)))
-        part = StoredPart(origin, entry, document, tree.node)
-        for _ in walk(part.tree):
-            pass
+        document = TableDocument(documents.parse_text(text, SealedPart), len(text))
+        part = StoredPart(origin, document.entry(), document, tree.node)
+        part.check_nodes()
     except Malformed as error:
         raise past_limit(origin.store.name, str(error)) from None
     except CorruptDataError as error:

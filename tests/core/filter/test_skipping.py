@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 import awkzarr
-from tests.support.stores import Counting, document, forge, part_folders
+from tests.support.stores import (
+    Counting,
+    as_version_1,
+    document,
+    forge,
+    forge_pieces,
+    part_folders,
+    unpacked,
+)
 
 ROWS = 40_000
 START = np.datetime64("2024-01-01", "s")
@@ -98,7 +106,7 @@ def test_a_length_reads_offsets_and_no_items(folder):
 
 
 def test_blocks_are_stored_only_where_they_could_skip(folder):
-    record = document(part_folders(folder)[0])
+    record = unpacked(document(part_folders(folder)[0]))
     nodes = dict(zip(record["form"]["fields"], record["nodes"]["children"], strict=True))
     assert "blocks" in nodes["n"]
     assert "blocks" not in nodes["noise"]
@@ -114,6 +122,7 @@ def test_a_promoted_part_is_judged_as_it_is_read(store):
 
 def _as_release_1_0(summary):
     def change(record):
+        as_version_1(record)
         record["nodes"]["children"][0]["summary"] = summary
 
     return change
@@ -132,8 +141,12 @@ def test_statistics_of_release_1_0_are_not_trusted_after_a_lossy_filter(store):
     assert ak.from_zarr(store, where="x > 1.9").x.to_list() == [2.0]
 
 
-def test_blocks_that_do_not_match_their_node_are_damage(store):
+@pytest.mark.parametrize("version", [1, 2])
+def test_blocks_that_do_not_match_their_node_are_damage(version, store):
     ak.to_zarr({"x": np.arange(1000)}, store, chunk_bytes=64)
-    forge(part_folders(store)[0], lambda r: r["nodes"]["children"][0]["blocks"].update(rows=3))
+    (part,) = part_folders(store)
+    forge_pieces(part, lambda found: found["statistics"][0]["blocks"][1].update(rows=3))
+    if version == 1:
+        forge(part, as_version_1)
     with pytest.raises(awkzarr.CorruptDataError, match="its blocks"):
         ak.from_zarr(store, where="x == 5")

@@ -19,7 +19,7 @@ import awkzarr.dask
 from awkzarr._core.layout import logical
 from tests.support.paths import ROOT
 from tests.support.samples import events, every_node, long_doubles
-from tests.support.stores import checksum, files, unpacked
+from tests.support.stores import checksum, files, pieces
 
 SCHEMA = json.loads((ROOT / "docs" / "format.schema.json").read_text())
 
@@ -27,7 +27,16 @@ SCHEMA = json.loads((ROOT / "docs" / "format.schema.json").read_text())
 def _closed(schema):
     """With no keys allowed but those described, so that the schema cannot fall behind."""
     schema = json.loads(json.dumps(schema)) | {"unevaluatedProperties": False}
-    for name in ("node", "summary", "array", "form", "edits", "row_set", "settings", "encoding"):
+    for name in (
+        "statistics",
+        "summary",
+        "array",
+        "form",
+        "edits",
+        "row_set",
+        "settings",
+        "encoding",
+    ):
         schema["$defs"][name]["unevaluatedProperties"] = False
     return schema
 
@@ -92,10 +101,12 @@ def test_documents_follow_the_schema_and_have_the_specified_checksums(objects):
     for _, attributes in _documents(objects):
         document = attributes["awkzarr"]
         validator.validate(document)
-        if "packed" in document:
-            plain = {key: value for key, value in document.items() if key != "packed"}
-            validator.validate(plain | unpacked(document))
-            kinds.add("bundled part")
+        if document["kind"] == "part":
+            found = pieces(document)
+            validator.evolve(schema=SCHEMA["$defs"]["form"]).validate(found["form"])
+            for page in found["statistics"]:
+                validator.evolve(schema=SCHEMA["$defs"]["statistics"]).validate(page)
+            assert document["form_digest"] == checksum(found["form"])
         assert document["version"] == [2, 0]
         assert "requires" not in document
         assert not validator.is_valid(document | {"version": [3, 0]})
@@ -103,7 +114,7 @@ def test_documents_follow_the_schema_and_have_the_specified_checksums(objects):
         (convention,) = attributes["zarr_conventions"]
         assert convention.keys() == {"uuid", "name", "description"}
         kinds.add(document["kind"])
-    assert kinds == {"manifest", "part", "bundled part", "commit"}
+    assert kinds == {"manifest", "part", "commit"}
 
 
 def test_objects_have_the_specified_sizes_checksums_and_seals(objects):

@@ -25,7 +25,7 @@ def bundled(store):
     """For each part that holds values, whether it is."""
     manifest = document(store)
     patches = [one["values"] for one in manifest.get("edits", {}).get("patches", [])]
-    return ["packed" in document(store / "parts" / one[0]) for one in manifest["parts"] + patches]
+    return [one[0].endswith("-bundled") for one in manifest["parts"] + patches]
 
 
 @pytest.mark.parametrize(("name", "zarr_format"), [("a.zarr", 3), ("a.zarr", 2), ("a.zip", 3)])

@@ -12,7 +12,7 @@ import awkzarr
 from awkzarr import CorruptDataError, FormatVersionError
 from tests.support.exact import assert_exact
 from tests.support.samples import events, index, leaf
-from tests.support.stores import document, files, forge, part_folders
+from tests.support.stores import as_version_1, document, files, forge, forge_pieces, part_folders
 
 ARRAY = events(60)
 
@@ -150,12 +150,12 @@ def test_metadata_may_be_printed_again_by_other_tools(store):
     assert awkzarr.open(store).verify().rows == len(ARRAY)
 
 
-def _claim(store, length, **changes):
-    def inflate(part):
-        part["nodes"]["length"] = length
-        part["arrays"][0].update(length=length, **changes)
-
-    forge(part_folders(store)[0], inflate)
+def _claim(store, version, length, **changes):
+    (part,) = part_folders(store)
+    forge_pieces(part, lambda found: found.update(nodes=[[length, 1, 0]], buffers=[[0, 0, length]]))
+    forge(part, lambda body: body["arrays"][0].update(length=length, **changes))
+    if version == 1:
+        forge(part, as_version_1)
     forge(store, lambda root: root.update(length=length) or root["parts"][0].__setitem__(1, length))
 
 
@@ -169,11 +169,12 @@ def _claim(store, length, **changes):
         ([7, 7], 2**60, {}, "Expected `int` <="),
     ],
 )
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_length_that_the_bytes_cannot_hold_is_refused_before_allocating(
-    values, length, changes, message, store
+    values, length, changes, message, version, store
 ):
     ak.to_zarr(values, store)
-    _claim(store, length, **changes)
+    _claim(store, version, length, **changes)
     tracemalloc.start()
     try:
         with pytest.raises(CorruptDataError, match=message):

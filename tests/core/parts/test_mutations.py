@@ -3,15 +3,14 @@
 AWKZARR_MUTATIONS sets the number of cases, and AWKZARR_FIRST_SEED where they start.
 """
 
-import base64
 import copy
 import faulthandler
 import json
 import os
 import random
 import resource
+import shutil
 import struct
-import zlib
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -21,8 +20,18 @@ import pytest
 from google_crc32c import value as crc32c
 
 import awkzarr
+from tests.support.paths import TESTS
 from tests.support.samples import categorical, every_node
-from tests.support.stores import document, files, forge, part_folders, unpacked
+from tests.support.stores import (
+    deflated,
+    document,
+    files,
+    forge,
+    inflated,
+    packed,
+    part_folders,
+    pieces,
+)
 
 CASES = int(os.environ.get("AWKZARR_MUTATIONS", "1000"))
 FIRST_SEED = int(os.environ.get("AWKZARR_FIRST_SEED", "0"))
@@ -59,12 +68,38 @@ def _places(data):
 
 
 def _mutate(body, chance):
+    """Mutate a document, mostly inside its compressed pieces if it has any."""
     if "packed" in body and chance.random() < 0.7:
-        _mutate(inside := unpacked(body), chance)
-        body["packed"] = base64.b64encode(zlib.compress(json.dumps(inside).encode())).decode()
-        return
+        _mutate_data(inside := json.loads(inflated(body["packed"])), chance)
+        body["packed"] = deflated(json.dumps(inside).encode())
+    elif "form_digest" in body and chance.random() < 0.7:
+        found = pieces(body)
+        key = chance.choice(sorted(found))
+        (_mutate_table if key in ("nodes", "buffers") else _mutate_data)(found[key], chance)
+        body.update(packed(found))
+    else:
+        _mutate_data(body, chance)
+
+
+def _mutate_table(rows, chance):
     for _ in range(chance.choice([1, 1, 1, 2, 3])):
-        places = list(_places(body))
+        at, column, roll = chance.randrange(len(rows)), chance.randrange(3), chance.random()
+        if roll < 0.1 and rows[1:]:
+            del rows[at]
+        elif roll < 0.2:
+            rows.insert(at, chance.choice(rows).copy())
+        else:
+            old, other = rows[at][column], chance.choice(rows)[column]
+            near = [old + 1, old - 1, old * 2, old * 1000, other]
+            rows[at][column] = chance.choice(chance.choice([NUMBERS, near])) % 2**64
+    if chance.random() < 0.05:
+        rows[-1].pop()
+
+
+def _mutate_data(body, chance):
+    for _ in range(chance.choice([1, 1, 1, 2, 3])):
+        if not (places := list(_places(body))):
+            return
         holder, key = chance.choice(places)
         old, (other, other_key) = holder[key], chance.choice(places)
         roll = chance.random()
@@ -123,6 +158,13 @@ def _make(folder):
     return [folder / name for name in "abcde"]
 
 
+def _unpack_released(folder):
+    names = ["1.0.0/grown", "1.0.0/shards", "1.1.0/bundled", "1.1.0/categories", "1.1.0/ragged"]
+    for name in names:
+        shutil.unpack_archive(TESTS / "archive" / f"{name}.zip", folder / name)
+    return [folder / name for name in names]
+
+
 def _use(store, chance):
     ds = awkzarr.open(store)
     if chance.random() < 0.2:
@@ -156,15 +198,16 @@ def bounded(monkeypatch):
 
 
 @pytest.mark.usefixtures("bounded")
-def test_mutations_give_only_documented_errors(tmp_path):
-    stores = {store: files(store) for store in _make(tmp_path)}
+@pytest.mark.parametrize("make", [_make, _unpack_released])
+def test_mutations_give_only_documented_errors(make, tmp_path):
+    stores = {store: files(store) for store in make(tmp_path)}
     outcomes = Counter()
     for seed in range(FIRST_SEED, FIRST_SEED + CASES):
         chance = random.Random(seed)
         store = chance.choice(list(stores))
         part, target = chance.choice(part_folders(store)), chance.random()
         mutate, changed = partial(_mutate, chance=chance), [store / "zarr.json", part / "zarr.json"]
-        if target < 0.15:
+        if target < 0.15 and any(one.get("shard") for one in document(part)["arrays"]):
             changed.append(_mutate_index(store, part, chance))
         elif target < 0.25:
             commit = store / "commits" / str(document(store)["commit"])

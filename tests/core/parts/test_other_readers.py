@@ -10,7 +10,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 
 from awkzarr._core.parts import codecs
 from tests.support.samples import events, every_node, long_doubles
-from tests.support.stores import document, part_folders
+from tests.support.stores import document, part_folders, unpacked
 
 
 def _zarr_python(path):
@@ -69,7 +69,7 @@ def test_other_readers_get_every_buffer(read, make, options, store):
     array = make()
     ak.to_zarr(array, store, pack=False, **options)
     part = document(part_folders(store)[0])
-    pairs = list(_pairs(array.layout, part["nodes"]))
+    pairs = list(_pairs(array.layout, unpacked(part)["nodes"]))
     assert {number for _, number in pairs} == set(range(len(part["arrays"])))
     for expected, number in pairs:
         found = read(store / part["arrays"][number]["path"])
