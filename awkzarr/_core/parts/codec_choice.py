@@ -33,7 +33,7 @@ class Candidate(NamedTuple):
 
 
 #: The codec for values that cannot be sampled.
-USUAL_CODEC = "lz4-9-shuffle"
+USUAL_CODEC = "lz4-5-shuffle"
 _RAW = Candidate(UNCOMPRESSED, 0)
 # LZ4 decodes shuffled bytes so quickly that a larger chunk costs a small read little.
 _SHUFFLED = Candidate(USUAL_CODEC, 0.13, codecs.LEAST_BLOCK_BYTES)

@@ -13,6 +13,7 @@ from awkzarr._core.parts import codecs
 from awkzarr._core.parts.buffers import StoredArray, StoredBuffer
 from awkzarr._core.parts.chunk_plan import Job, Load, by_object, jobs_for
 from awkzarr._core.parts.fetching import Checked, fetch
+from awkzarr._core.parts.memory import Arena
 from awkzarr._core.parts.zarr_codecs import OneChunk
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ranges
@@ -35,10 +36,9 @@ class ChunkReader:
         self._progress = progress
 
     def __call__(self, requests: list[Gather]) -> list[Array]:
-        loads, copies, answers = list[Load](), list[_Copy](), list[Array]()
         # Fields with equal offsets ask for the same items of the same buffer.
-        earlier: dict[object, Array] = {}
-        size = 0
+        distinct: dict[object, tuple[Gather, int]] = {}
+        keys = []
         for request in requests:
             dtype, sources = request
             key: tuple[object, ...]
@@ -48,11 +48,21 @@ class ChunkReader:
             else:
                 count = sum([rows.count for _, rows in sources])
                 key = dtype, *[(id(buffer), rows.span or id(rows)) for buffer, rows in sources]
-            if (answer := earlier.get(key)) is None:
-                if size <= _TRUSTED_BYTES < (size := size + count * dtype.itemsize):
-                    _check_sizes(requests)
-                answer = earlier[key] = _prepare(request, count, loads, copies)
-            answers.append(answer)
+            distinct[key] = request, count
+            keys.append(key)
+        sizes = [(count + _padding(one)) * one.dtype.itemsize for one, count in distinct.values()]
+        if sum(sizes) > _TRUSTED_BYTES:
+            _check_sizes(requests)
+        loads, copies = list[Load](), list[_Copy]()
+        with Arena(sizes) as arena:
+            answers = {
+                key: _prepare(*one, size, arena, loads, copies)
+                for (key, one), size in zip(distinct.items(), sizes, strict=True)
+            }
+            self._fill(loads, copies)
+        return [answers[key] for key in keys]
+
+    def _fill(self, loads: list[Load], copies: list[_Copy]) -> None:
         by_store = _jobs(loads)
         if len(by_store) > 1 and any(store.remote for store in by_store):
             threads.map_waiting(lambda one: self._run(*one), list(by_store.items()))
@@ -63,7 +73,6 @@ class ChunkReader:
             with np.errstate(invalid="ignore"):  # Widening a signalling NaN is no error.
                 for rows, items, out in copies:
                     rows.take(items, out)
-        return answers
 
     def _run(self, store: Store, jobs: list[Job]) -> None:
         total = sum([job.nbytes for job in jobs])
@@ -108,19 +117,28 @@ def _check_sizes(requests: list[Gather]) -> None:
             raise array.damaged("it is cut short", number)
 
 
-def _prepare(request: Gather, count: int, loads: list[Load], copies: list[_Copy]) -> Array:
-    """Allocate a request's answer of `count` items, and add the loads and copies that fill it."""
+def _padding(request: Gather) -> int:
+    """Return how many spare items let the last chunk of a request's answer be decoded in place."""
+    for last, rows in request.sources[-1:]:
+        if isinstance(last, StoredBuffer) and rows.count == last.length:
+            return 0 if last.in_bundle or last.is_constant else -last.length % last.array.chunk
+    return 0
+
+
+def _prepare(
+    request: Gather, count: int, size: int, arena: Arena, loads: list[Load], copies: list[_Copy]
+) -> Array:
+    """Allocate a request's answer, and add the loads and copies that fill it.
+
+    The answer has `count` items, and takes `size` bytes with its padding.
+    """
     dtype, sources = request
     if not sources or not (
         isinstance(sources[0][0], StoredBuffer)
         or any(isinstance(buffer, StoredBuffer) for buffer, _ in sources)
     ):
         return from_memory([request])[0]
-    (last, rows), padding = sources[-1], 0
-    if isinstance(last, StoredBuffer) and rows.count == last.length and not last.in_bundle:
-        # With room for the last chunk's padding, that chunk too is decoded in place.
-        padding = 0 if last.is_constant else -last.length % last.array.chunk
-    result, at = np.empty(count + padding, dtype), 0
+    result, at = arena.empty(size // dtype.itemsize, dtype), 0
     for buffer, rows in sources:
         start, at = at, at + rows.count
         if not isinstance(buffer, StoredBuffer):
@@ -136,7 +154,7 @@ def _prepare(request: Gather, count: int, loads: list[Load], copies: list[_Copy]
             loads.append(Load(buffer, cover, np.empty(cover.count, buffer.dtype)))
             within = rows.memo("within", lambda: rows.within(cover))  # noqa: B023
             copies.append((within, loads[-1].out, result[start:at]))
-    return result[:count] if padding else result
+    return result[:count] if count < len(result) else result
 
 
 def _jobs(loads: list[Load]) -> dict[Store, list[Job]]:
