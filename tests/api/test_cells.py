@@ -147,7 +147,7 @@ def z(store):
 def test_creating_writes_no_cells(store, monkeypatch):
     monkeypatch.setattr("awkzarr._core.edit.cells.MAX_CONSTANT_BYTES", 8 << 20)
     z = open_cells(store, "w-", shape=(2000, 1000), dtype="f4")
-    assert not [key for key in files(store) if "/c/" in key]
+    assert not [key for key in files(store) if "/c." in key]
     assert (z[1999, -1], len(z), z.ndim, z.size) == (None, 2000, 2, 2_000_000)
 
 

@@ -95,7 +95,7 @@ def test_path_names_a_group_and_its_absence_is_explained(cli, command):
 
 def test_verify_lists_all_damage_and_fails(cli, events):
     assert "no damage in 10 rows" in cli("verify", events)
-    chunks = list(Path(events).glob("parts/*/*data/c/0"))
+    chunks = list(Path(events).glob("parts/*/*data/c.0"))
     for chunk in chunks:
         chunk.unlink()
     result = cli.run("verify", events)

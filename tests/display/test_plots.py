@@ -114,13 +114,13 @@ def test_strings_get_a_bar_each(store, ax):
 
 def test_the_bars_of_the_fields_add_up_to_the_stored_bytes(store, ax):
     found = bars(awkzarr.to_zarr(events(500), store).plot(ax=ax))
-    assert sum(found.values()) == sum(file.stat().st_size for file in store.rglob("c/*"))
+    assert sum(found.values()) == sum(file.stat().st_size for file in store.rglob("c.*"))
     assert "jets (offsets)" in found
 
 
 def test_fields_without_a_bar_are_added_up_in_words(store, ax):
     found = bars(wide(map(str, range(30)), store).plot(ax=ax))
-    rest = sum(file.stat().st_size for file in store.rglob("c/*")) - sum(found.values())
+    rest = sum(file.stat().st_size for file in store.rglob("c.*")) - sum(found.values())
     assert len(found) == 20
     assert f"10 others, {rest} B stored" in ax.get_xlabel()
 

@@ -17,7 +17,7 @@ def stored(batches, store, **options):
 
 
 def chunk_bytes(store):
-    return sum(file.stat().st_size for file in store.rglob("c/*"))
+    return sum(file.stat().st_size for file in store.rglob("c.*"))
 
 
 def assert_lengths(found, lengths):

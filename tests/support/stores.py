@@ -5,6 +5,7 @@ import base64
 import errno
 import hashlib
 import json
+import re
 import struct
 import zlib
 from pathlib import Path
@@ -42,7 +43,7 @@ class Counting(WrapperStore):
 
     @property
     def chunk_reads(self):
-        return [(key, size) for key, size in self.reads if "/c/" in key]
+        return [(key, size) for key, size in self.reads if re.search(r"/c[./]\d+$", key)]
 
     @property
     def arrays(self):

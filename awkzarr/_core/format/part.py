@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -25,6 +25,7 @@ CONSTANT = "constant"
 #: The `codec` of an array that zarr-python encodes, as its `metadata` says.
 ZARR = "zarr"
 UNCOMPRESSED = "none"
+Separator = Literal["/", "."]
 _BLOSC = re.compile(r"(lz4|lz4hc|blosclz|zlib|zstd)-[0-9]-(noshuffle|shuffle|bitshuffle)")
 _PATH = re.compile(rf"parts/{PART_NAME.pattern}/[0-9]+-[A-Za-z0-9_.-]{{1,100}}")
 _CODEC_NAME = re.compile(r'"(?:name|id)": "([^"]*)"')
@@ -87,6 +88,8 @@ class ArrayEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
     totals: tuple[int, ...] = ()
     #: The item size that Blosc shuffles by, or 0 if that is the dtype's.
     typesize: Annotated[int, msgspec.Meta(ge=0, le=255)] = 0
+    #: What stands between "c" and the number in the key of an object, in Zarr v3.
+    separator: Separator = "/"
     #: For the codec `ZARR`, the array's Zarr metadata as JSON text.
     metadata: str | None = None
     #: For long doubles, the size of the mantissa, which depends on the writer's processor.
@@ -103,7 +106,8 @@ class ArrayEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
 
     def key(self, number: int, zarr_format: int) -> str:
         """Return the key of the array's shard or chunk with this number."""
-        return f"{self.path}/c/{number}" if zarr_format == 3 else f"{self.path}/{number}"
+        prefix = f"c{self.separator}" if zarr_format == 3 else ""
+        return f"{self.path}/{prefix}{number}"
 
     def check(self, dtype: DType) -> None:
         """Raise `Malformed` unless the entry is consistent, and describes a buffer of `dtype`."""

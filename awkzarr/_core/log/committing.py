@@ -97,8 +97,8 @@ def prepare(store: Store, *, is_new: bool) -> None:
 def try_commit(store: Store, disk: Store, proposal: Proposal) -> bool:
     """Commit, or raise `NotCommitted`. After any other error, the outcome is not known.
 
-    `disk` is the deferred store through which the commit's parts were written. The result says
-    whether the caller should now call `refresh_root`.
+    `disk` is the deferred store through which the commit's parts were written. The commit is on
+    the disk after its next sync. The result says whether the caller should call `refresh_root`.
     """
     before, after = proposal.before, proposal.after
     try:

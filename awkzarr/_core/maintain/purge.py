@@ -41,7 +41,7 @@ _STUBS_AT_ONCE = 64
 # The keys that awkzarr writes.
 _OUTSIDE_PARTS = re.compile(r"(parts/|commits/(\d+/)?)?zarr\.json")
 _IN_PART = re.compile(rf"(?P<folder>parts/{documents.PART_NAME.pattern})/(?P<inside>.*)", re.S)
-_IN_ARRAY = re.compile(r"(.*)/(zarr\.json|c/\d+)")
+_IN_ARRAY = re.compile(r"(.*)/(zarr\.json|(?P<chunk>c[./]\d+))")
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def purge(opened: Snapshot, older_than: timedelta | float, progress: Progress) -
     try:
         snapshot, barred, rewritten = _commit(opened, vacuum.cutoff_for(older_than), progress)
     except CorruptDataError as error:
-        if "/c/" in error.key:
+        if (found := _IN_ARRAY.fullmatch(error.key)) and found["chunk"]:
             error.add_note("To purge without the damaged values, delete their rows or columns.")
         raise
     try:

@@ -66,7 +66,7 @@ def _default_metadata(entry: ArrayEntry) -> dict[str, Any]:
         "shape": [entry.length],
         "data_type": entry.dtype,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": grid}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": entry.separator}},
         "fill_value": zarr_fill_value(entry.fill_value, entry.dtype),
         "codecs": [shards.metadata(entry.chunk, chain)] if entry.shard else chain,
     }

@@ -22,6 +22,7 @@ from awkzarr._core.format.part import (
     UNCOMPRESSED,
     ZARR,
     ArrayEntry,
+    Separator,
     is_long_double,
     narrower_types,
     stored_type,
@@ -67,6 +68,8 @@ class Settings:
     new_columns: Collection[Path] = ()
     #: Columns inside `new_columns` whose values must stay as they are nonetheless.
     exact_columns: Collection[Path] = ()
+    #: The store's `chunk_separator`.
+    separator: Separator = "/"
 
     def encoding_for(self, path: Path) -> Encoding | None:
         if not self.encodings:
@@ -213,6 +216,7 @@ class NewArray:
             dtype=stored_type(self._dtype)[0],
             length=self._length,
             fill_value=json_values.encode(self.constant or 0, "a constant"),
+            separator=settings.separator,
             mantissa_bits=LONG_DOUBLE_BITS if self._long_double else None,
             **layout,
         )
@@ -261,6 +265,7 @@ class NewArray:
                 encoding.filters,
                 compressors,
                 settings.zarr_format,
+                settings.separator,
             )
         except zarr_codecs.BAD_CODEC as error:
             raise ValueError(f"{column_name(self.column)}: no valid encoding: {error}") from error

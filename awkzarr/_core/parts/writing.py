@@ -272,7 +272,7 @@ def write_part(
         stored_parts.folder_of(name), documents.attributes(Raw(text)), zarr_format
     )
     for key, data in group.items():
-        disk.put(key, data)
+        disk.put_unsynced(key, data)
     return part
 
 

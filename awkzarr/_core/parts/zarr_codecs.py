@@ -116,6 +116,7 @@ def metadata(
     filters: Sequence[str],
     compressors: Sequence[str],
     zarr_format: int,
+    separator: str,
 ) -> dict[str, Any]:
     """Return the metadata of an array with codecs from `as_texts`. May raise `BAD_CODEC`."""
     options: dict[str, Any] = {}
@@ -126,6 +127,8 @@ def metadata(
     if zarr_format == 2:
         # Any other fill value would have xarray mask the items that equal it.
         options["fill_value"] = None
+    else:
+        options["chunk_key_encoding"] = {"name": "default", "separator": separator}
     return _new_metadata(dtype, length, chunk, zarr_format, **options)
 
 
@@ -136,13 +139,12 @@ def _new_metadata(
     options |= {"dtype": dtype, "zarr_format": zarr_format}
     with _using_zarr():
         zarr.create_array(MemoryStore(objects), shape=(length,), chunks=(chunk,), **options)
-    data: dict[str, Any] = json.loads(objects[_keys(zarr_format)[0]].to_bytes())
+    data: dict[str, Any] = json.loads(objects[_metadata_key(zarr_format)].to_bytes())
     return data
 
 
-def _keys(zarr_format: int) -> tuple[str, str]:
-    """Return the keys of an array's metadata and of its first chunk."""
-    return ("zarr.json", "c/0") if zarr_format == 3 else (".zarray", "0")
+def _metadata_key(zarr_format: int) -> str:
+    return "zarr.json" if zarr_format == 3 else ".zarray"
 
 
 def _in_memory(metadata: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -150,7 +152,7 @@ def _in_memory(metadata: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     _refuse_object_codecs(metadata)
     zarr_format = metadata["zarr_format"]
     objects: dict[str, Any] = {
-        _keys(zarr_format)[0]: cpu.Buffer.from_bytes(json.dumps(metadata).encode())
+        _metadata_key(zarr_format): cpu.Buffer.from_bytes(json.dumps(metadata).encode())
     }
     with _using_zarr():
         array = zarr.open_array(MemoryStore(objects), zarr_format=zarr_format, mode="r+")
@@ -169,7 +171,7 @@ class OneChunk:
     def __init__(self, text: str, dtype: DType, chunk: int) -> None:
         metadata = load_json(text.encode())
         array, self._objects = _in_memory(metadata | {"shape": [chunk]})
-        self._array, self._key = array, _keys(metadata["zarr_format"])[1]
+        self._array, self._key = array, array.metadata.encode_chunk_key((0,))
         last = metadata["codecs"][-1] if "codecs" in metadata else metadata["compressor"] or {}
         self._is_blosc = last.get("name", last.get("id")) in ("blosc", _PREFIX + "blosc")
         if array.dtype != dtype or array.chunks != (chunk,) or array.shards:

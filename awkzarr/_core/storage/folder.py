@@ -317,6 +317,8 @@ class Folder(Store):
     """A local folder, used without zarr's event loop. The key "" is `root` itself."""
 
     needs_syncs = reads_directly = True
+    # With "/", each array would need a second folder, and a sync of that.
+    chunk_separator = "."
     #: The syncs that `sync` will finish. None if each change waits for its own syncs.
     _deferred: Syncs | None = None
 
@@ -411,29 +413,41 @@ class Folder(Store):
             syncs.finish()
 
     def put(self, key: str, data: Bytes) -> None:
-        self._put(key, data, _replace)
+        self._put(key, data, Syncs.finish, _replace)
 
     def put_absent(self, key: str, data: Bytes) -> None:
-        self._put(key, data, _link_unless_taken)
+        self._put(key, data, Syncs.file_now, _link_unless_taken)
 
-    def _put(self, key: str, data: Bytes, give_name: Callable[[str, str], None]) -> None:
+    def _put(
+        self,
+        key: str,
+        data: Bytes,
+        sync: Callable[[Syncs, str], None],
+        give_name: Callable[[str, str], None],
+    ) -> None:
         path = self._path(key)
         with self._syncing() as syncs:
             # Sync before the rename, or a power cut could leave the name with an empty file.
-            _place(data, path, syncs, syncs.file_now, lambda new: give_name(new, path))
+            _place(data, path, syncs, partial(sync, syncs), lambda new: give_name(new, path))
             syncs.placed.add(path)
+            syncs.folder(os.path.dirname(path))
+
+    def put_unsynced(self, key: str, data: Bytes) -> None:
+        path = self._path(key)
+        with self._syncing() as syncs:
+            _place(data, path, syncs, lambda _: None, lambda new: _replace(new, path))
+            syncs.file(path)
             syncs.folder(os.path.dirname(path))
 
     def create(self, key: str, data: Bytes, *, durable: bool) -> None:
         """Create a file. On a file system without hard links, it must be alone in its folder."""
-        syncs = (self._deferred or Syncs()) if durable else Syncs(enabled=False)
         folder = os.path.dirname(path := self._path(key))
         link = partial(_link_unless_taken, target=path, own_folder=True)
-        _place(data, folder, syncs, syncs.finish, link)
-        # Sync even if the name seemed taken: NFS can report that for a link that it has just made.
-        syncs.folder(folder)
-        syncs.folder(os.path.dirname(folder))
-        syncs.finish()
+        with (self if durable else self.deferred(durable=False))._syncing() as syncs:
+            _place(data, folder, syncs, syncs.finish, link)
+            # Sync even if the name seemed taken: NFS can report that for a link that it just made.
+            syncs.folder(folder)
+            syncs.folder(os.path.dirname(folder))
 
     def delete(self, key: str) -> None:
         path = self._path(key)

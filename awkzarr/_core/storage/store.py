@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 from awkzarr._core import threads
 from awkzarr._core.errors import printable
 from awkzarr._core.format import documents
+from awkzarr._core.format.part import Separator
 
 Bytes = bytes | bytearray | memoryview
 Put = Callable[[str, Bytes], None]
@@ -85,6 +86,9 @@ class Store(ABC):
     listable = True
     #: The system may hold written data in memory, so `deferred` and `sync` have an effect.
     needs_syncs = False
+    #: What to put in the keys of new chunks: "/" gives Zarr's usual "c/0", and "." gives "c.0".
+    #: Some Zarr stores, such as Icechunk, take only the first.
+    chunk_separator: Separator = "/"
 
     def __reduce__(self) -> Reduced:
         raise TypeError(f"{self.name}: this store cannot be sent to another process")
@@ -185,13 +189,17 @@ class Store(ABC):
 
     @abstractmethod
     def put(self, key: str, data: Bytes) -> None:
-        """Write an object. A reader sees all of the new object or none of it."""
+        """Write an object. A reader sees all of the new object or none of it.
+
+        A `deferred` store first does what `sync` does.
+        """
 
     @abstractmethod
     def create(self, key: str, data: Bytes, *, durable: bool) -> None:
         """Write an object unless the key is taken. Read the key back to learn which writer won.
 
-        With `durable`, do what `sync` does first, and sync the new object too.
+        With `durable`, do what `sync` does first, and sync the new object too. In a `deferred`
+        store, the object's name waits for the next `sync`.
 
         After an `AwkzarrError` or a `PermissionError`, the object was not written and never will
         be. After any other error, a remote store may still write the object later.
@@ -216,6 +224,13 @@ class Store(ABC):
         """Write to a key that was absent just now.
 
         If another writer has taken the key since, a store keeps that object where this is cheap.
+        """
+        self.put(key, data)
+
+    def put_unsynced(self, key: str, data: Bytes) -> None:
+        """Write a new object as `put` does, but wait for no sync if the store is `deferred`.
+
+        A power cut before the next `sync` may then leave half of the object.
         """
         self.put(key, data)
 

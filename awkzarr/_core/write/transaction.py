@@ -1,5 +1,6 @@
 """The one way in which a dataset changes: write any new parts, and then commit a `Change`."""
 
+import dataclasses
 import errno
 import os
 import warnings
@@ -143,6 +144,7 @@ class Transaction:
         self._make_parent_groups()
         horizon = self.state.horizon if self.state else ""
         name = new_part_name(horizon, by_purge=self.for_purge)
+        settings = dataclasses.replace(settings, separator=self.store.chunk_separator)
         try:
             part = writing.write_part(self.store, self._disk, name, tree, settings, progress)
         except BaseException:
@@ -216,9 +218,11 @@ class Transaction:
         self._set_note(f"{store.name}: {errors.IN_DOUBT}")
         try:
             if committing.try_commit(store, self._disk, proposal):
-                if store.mutable:
+                # In a folder, the commit's last syncs are made together with the root's first.
+                if store.mutable and not store.needs_syncs:
                     self._set_note(f"{store.name}: {errors.COMMITTED}")
-                committing.refresh_root(store, proposal)
+                committing.refresh_root(self._disk if self._durable else store, proposal)
+            self._disk.sync()
             self._draft.close()
         except committing.NotCommitted as outcome:
             self._own, failure = own, outcome.error

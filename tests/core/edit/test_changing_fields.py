@@ -30,7 +30,7 @@ def ds(store, request):
 
 
 def _values(store):
-    return {key: data for key, data in files(store).items() if "/c/" in key}
+    return {key: data for key, data in files(store).items() if "/c." in key}
 
 
 @pytest.mark.parametrize(

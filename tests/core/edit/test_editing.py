@@ -274,7 +274,7 @@ def scattered(store):
 
 @pytest.mark.parametrize("lost", ["base", "values", "updated", "deleted"])
 def test_damage_to_any_object_of_an_edit_is_found(store, scattered, lost):
-    chunk = next(scattered[lost].glob("*/c/0"))
+    chunk = next(scattered[lost].glob("*/c.0"))
     chunk.write_bytes(chunk.read_bytes()[::-1])
     with pytest.raises(awkzarr.CorruptDataError):
         ak.from_zarr(store)

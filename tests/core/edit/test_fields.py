@@ -10,7 +10,7 @@ ARRAY = events(40)
 
 
 def _arrays(store):
-    return {key: data for key, data in files(store).items() if "/c/" in key}
+    return {key: data for key, data in files(store).items() if "/c." in key}
 
 
 def test_only_the_new_buffers_are_written(store):
@@ -25,7 +25,7 @@ def test_only_the_new_buffers_are_written(store):
         str(ds["muons"].type.content) == "var * Momentum[pt: float32, eta: float32, iso: float32]"
     )
     added = {key.split("-", 2)[2] for key in _arrays(store).keys() - before.keys()}
-    assert added == {"muons.iso-data/c/0", "a.b-offsets/c/0", "a.b-data/c/0"}
+    assert added == {"muons.iso-data/c.0", "a.b-offsets/c.0", "a.b-data/c.0"}
     awkzarr.vacuum(store, older_than=0)
     assert before.items() <= _arrays(store).items()
     assert awkzarr.open(store).verify().rows == 40

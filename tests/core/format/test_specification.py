@@ -143,7 +143,7 @@ def test_objects_have_the_specified_sizes_checksums_and_seals(objects):
 
 def test_every_key_belongs_to_a_zarr_node(objects):
     for key in (key for key in objects if not key.startswith("v2")):
-        folder, _, name = key.replace("/c/", "/").rpartition("/")
+        folder, _, name = key.replace("/c.", "/").rpartition("/")
         node = json.loads(objects[f"{folder}/zarr.json"])
         assert name == "zarr.json" or node["node_type"] == "array"
         assert "/" not in folder or f"{folder.rpartition('/')[0]}/zarr.json" in objects

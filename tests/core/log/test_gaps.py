@@ -169,7 +169,7 @@ def test_a_part_that_was_not_copied_is_left_out(roots, store):
 
 def test_a_part_that_lacks_chunks_is_kept_and_named(store):
     ak.to_zarr([{"x": 1, "y": 3}, {"x": 2, "y": 4}], store)
-    next(store.glob("parts/*/*-x-data/c/0")).unlink()
+    next(store.glob("parts/*/*-x-data/c.0")).unlink()
     report = awkzarr.repair(store, apply=True)
     assert "1 of its objects" in str(report)
     assert ak.from_zarr(store, columns="y").y.to_list() == [3, 4]

@@ -147,7 +147,7 @@ def test_a_cut_at_any_step_leaves_the_old_or_the_new(name, tmp_path):
     # The check can fail, and the change needs each of its syncs.
     for sync in itertools.filterfalse(trial.is_idle, trial.syncs):
         path = trial.steps[sync].path
-        if name not in REPEATS or path.endswith((".tmp", "zarr.json", "c/0")):
+        if name not in REPEATS or path.endswith((".tmp", "zarr.json", "c.0")):
             with pytest.raises(AssertionError):
                 trial.check(trial.steps[:sync] + trial.steps[sync + 1 :])
 
@@ -202,8 +202,8 @@ def test_a_file_system_without_hard_links(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    # Three for a commit's record and two for the root; three for a part, and four for its array.
-    [("attrs", 5), ("delete", 5), ("append", 12), ("parts", 12), ("overwrite", 13)],
+    # Three for a commit's record and two for the root; three for a part, and three for its array.
+    [("attrs", 5), ("delete", 5), ("append", 11), ("parts", 11), ("overwrite", 12)],
 )
 def test_a_small_change_syncs_nothing_twice(name, count, tmp_path):
     assert len(Trial(CHANGES[name], tmp_path).syncs) == count
@@ -219,7 +219,7 @@ def test_a_large_file_is_synced_while_later_ones_are_still_encoded(store, monkey
         mkdir(path)
 
     def fsync(descriptor):
-        chunks = store.glob("parts/*/*x-data/c/0")
+        chunks = store.glob("parts/*/*x-data/c.0")
         if any(os.path.samestat(os.fstat(descriptor), one.stat()) for one in chunks):
             synced.set()
 
@@ -269,7 +269,7 @@ def test_a_failed_sync_of_an_earlier_part_fails_a_writer(store, monkeypatch):
     monkeypatch.setattr(os, "fsync", fail_for_chunks)
     chunks, writer = [], awkzarr.Writer(store, part_bytes=1)
     writer.write(OLD)
-    chunks += store.glob("parts/*/*/c/0")
+    chunks += store.glob("parts/*/*/c.0")
     writer.write(NEW)
     with pytest.raises(OSError, match="injected"):
         writer.close()

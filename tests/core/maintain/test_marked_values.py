@@ -292,7 +292,7 @@ def test_no_mark_of_a_row_outlives_a_purge(store, seed):
 
     assert case.found_in(store) == {}
     # The search cannot decode a chunk whose array has lost its metadata.
-    assert all((one.parents[1] / "zarr.json").exists() for one in store.glob("parts/*/*/c/*"))
+    assert all((one.parent / "zarr.json").exists() for one in store.glob("parts/*/*/c.*"))
     ds = awkzarr.open(store)
     assert plain(ds.read()) == before
     ds.verify()

@@ -112,7 +112,7 @@ def test_an_update_over_a_lost_part_is_cut_or_left_out_as_the_dry_run_said(loses
     (patch,) = patch_folders(store)
     (part_folders(store)[0] / "zarr.json").unlink()
     if loses_chunk:
-        next(patch.glob("*/c/0")).unlink()
+        next(patch.glob("*/c.0")).unlink()
     assert [row["n"] for row in repaired(store)] == ([3, 5] if loses_chunk else [3, 14, 5])
     # The new value of the row that is left out is nowhere else.
     assert patch.exists()

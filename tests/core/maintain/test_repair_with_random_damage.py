@@ -189,7 +189,7 @@ def damage(history):
         elif kind == "old root":
             (store / "zarr.json").write_bytes(chance.choice(history.roots))
         elif kind == "chunk":
-            if chunks := sorted(store.glob("parts/*/*/c/0")):
+            if chunks := sorted(store.glob("parts/*/*/c.0")):
                 chance.choice(chunks).unlink()
         elif folders := [one for one in sorted((store / f"{kind}s").iterdir()) if one.is_dir()]:
             folder = chance.choice(folders)

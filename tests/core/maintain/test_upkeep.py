@@ -78,16 +78,16 @@ def test_verify_reports_all_damage_with_its_rows_and_columns(store):
     for _ in range(3):
         ds = ak.to_zarr(array, store, mode="a", chunk_bytes=64, compression=None)
     first, second, third = part_folders(store)
-    shard = second / "1-hits.x-data" / "c/0"
+    shard = second / "1-hits.x-data" / "c.0"
     data = bytearray(shard.read_bytes())
     data[10 * (64 + 4)] ^= 1
     shard.write_bytes(data)
-    (first / "3-n-data" / "c/0").unlink()
+    (first / "3-n-data" / "c.0").unlink()
     metadata = first / "2-hits.y-data" / "zarr.json"
     metadata.write_text(metadata.read_text().replace("float64", "int64"))
     (third / "zarr.json").unlink()
     (store / "commits" / "1" / "zarr.json").write_text("{}")
-    with (second / "3-n-data" / "c/0").open("ab") as file:
+    with (second / "3-n-data" / "c.0").open("ab") as file:
         file.write(b"more")
     with pytest.raises(
         awkzarr.CorruptDataError, match=r'affects rows 120 to 121 of "hits\.x"'
@@ -96,8 +96,8 @@ def test_verify_reports_all_damage_with_its_rows_and_columns(store):
     assert {one.key: (one.rows, one.columns) for one in caught.value.damage} == {
         "commits/1/zarr.json": (range(0), ()),
         f"parts/{first.name}/2-hits.y-data/zarr.json": (range(100), ("hits.y",)),
-        f"parts/{first.name}/3-n-data/c/0": (range(100), ("n",)),
-        f"parts/{second.name}/1-hits.x-data/c/0": (range(120, 122), ("hits.x",)),
-        f"parts/{second.name}/3-n-data/c/0": (range(100, 200), ("n",)),
+        f"parts/{first.name}/3-n-data/c.0": (range(100), ("n",)),
+        f"parts/{second.name}/1-hits.x-data/c.0": (range(120, 122), ("hits.x",)),
+        f"parts/{second.name}/3-n-data/c.0": (range(100, 200), ("n",)),
         f"parts/{third.name}/zarr.json": (range(200, 300), ("hits", "n")),
     }

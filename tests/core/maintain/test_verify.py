@@ -33,8 +33,8 @@ def test_damage_to_a_tagged_version_names_the_tags(target, store):
     awkzarr.compact(awkzarr.delete_rows(store, rows=[0]))
     path = {
         "record": second / "zarr.json",
-        "own chunk": next(second.glob("*/c/0")),
-        "shared chunk": next(first.glob("*/c/0")),
+        "own chunk": next(second.glob("*/c.0")),
+        "shared chunk": next(first.glob("*/c.0")),
         "metadata": next(second.glob("*/zarr.json")),
     }[target]
     ((key, damage),) = damage_in(cut(path) and store).items()
@@ -51,7 +51,7 @@ def test_damage_to_the_latest_version_has_its_rows_and_the_tags_that_share_it(st
     awkzarr.tag(ak.to_zarr([1, 2], store), "first")
     ak.to_zarr([3, 4], store, mode="a")
     for folder in part_folders(store):
-        cut(next(folder.glob("*/c/0")))
+        cut(next(folder.glob("*/c.0")))
     found = [(one.rows, one.tags) for one in damage_in(store).values()]
     assert found == [(range(2), ("first",)), (range(2, 4), ())]
 
@@ -85,7 +85,7 @@ def test_an_object_that_several_versions_need_is_checked_once(store):
     counting = Counting(store)
     report, stored = awkzarr.open(counting).verify(), files(store)
     assert (report.objects, report.nbytes) == (len(stored), sum(map(len, stored.values())))
-    assert Counter(key for key, _ in counting.chunk_reads) == {k: 1 for k in stored if "/c/" in k}
+    assert Counter(key for key, _ in counting.chunk_reads) == {k: 1 for k in stored if "/c." in k}
 
 
 def test_the_parts_of_a_lost_last_commit_are_noted(store, capsys):

@@ -131,7 +131,7 @@ def test_no_byte_of_a_dropped_field_is_left_in_a_bundle(store):
 def test_damage_is_traced_to_the_columns_and_rows_in_its_chunk(store):
     array = wide(1024, columns=4)[["f0", "f1", "f2", "f3"]]
     ak.to_zarr(array, store, bundle=True, compression=None, chunk_bytes=1024)
-    (shard,) = store.glob("parts/*/*/c/0")
+    (shard,) = store.glob("parts/*/*/c.0")
     data = bytearray(shard.read_bytes())
     data[data.index(array.f2.to_numpy()[300].tobytes())] ^= 1
     shard.write_bytes(data)
@@ -168,7 +168,7 @@ def test_long_constant_columns_take_no_chunks(store, compression):
     assert_exact(ds.read(rows=[19_999, 3]), ak.to_packed(array[[19_999, 3]]))
     # One array for each of the three values. Zarr's fill value cannot be trusted with the others.
     assert len([key for key in files(store) if key.endswith("-data/zarr.json")]) == 3 + 2
-    assert len({key.split("/")[2] for key in files(store) if "/c/" in key}) <= 2
+    assert len({key.split("/")[2] for key in files(store) if "/c." in key}) <= 2
 
 
 def test_compaction_records_the_choice_even_if_no_row_is_left(store):

@@ -75,7 +75,7 @@ def test_damage_to_any_object_gives_the_error_or_the_right_data(options, store):
 
 def test_chunks_swapped_inside_a_shard_are_found(store):
     ak.to_zarr(np.arange(64), store, compression=None, chunk_bytes=64)
-    (shard,) = store.glob("parts/*/*/c/0")
+    (shard,) = store.glob("parts/*/*/c.0")
     data, size = shard.read_bytes(), 64 + 4
     shard.write_bytes(data[size : 2 * size] + data[:size] + data[2 * size :])
     with pytest.raises(CorruptDataError, match="chunk 0 is not the one"):
@@ -111,7 +111,7 @@ def test_impossible_indexes_are_refused_though_their_checksums_match(layout, num
     (part,) = part_folders(store)
     record = document(part)["arrays"][number]
     body = np.array(values, record["dtype"]).tobytes()
-    (store / record["path"] / "c/0").write_bytes(body + crc32c(body).to_bytes(4, "little"))
+    (store / record["path"] / "c.0").write_bytes(body + crc32c(body).to_bytes(4, "little"))
     forge(part, lambda part: part["arrays"][number].update(checksums=[crc32c(body)]))
     ds = awkzarr.open(store)
     for read in (ds.read, lambda: ds[-1], lambda: ds.read(virtual=True).to_list(), ds.verify):
@@ -188,7 +188,7 @@ def test_constants_past_the_limit_are_stored_like_other_buffers(store, monkeypat
     monkeypatch.setattr("awkzarr._core.parts.writing.MAX_CONSTANT_BYTES", 1000)
     array = ak.Array({"a": np.ones(100), "b": np.ones(100)})
     assert_exact(ak.to_zarr(array, store).read(), array)
-    assert len(list(store.glob("parts/*/*/c/0"))) == 1
+    assert len(list(store.glob("parts/*/*/c.0"))) == 1
 
 
 def test_deep_or_huge_manifests_are_refused(store, monkeypatch):

@@ -122,7 +122,7 @@ def _mutate_index(store, part, chance):
     number, array = chance.choice(
         [(n, a) for n, a in enumerate(document(part)["arrays"]) if a.get("shard")]
     )
-    path, slots = store / array["path"] / "c/0", array["shard"]
+    path, slots = store / array["path"] / "c.0", array["shard"]
     data = bytearray(path.read_bytes())
     start = len(data) - 4 - 16 * slots
     at = start + 8 * chance.randrange(2 * slots)

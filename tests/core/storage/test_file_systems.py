@@ -49,7 +49,7 @@ def test_xrootd_tells_a_forbidden_file_from_a_lost_one(store):
     ak.to_zarr(events(100), store)
     with pytest.raises(PermissionError, match="met-data"):
         ak.from_zarr(f"root://{store}", storage_options={"forbidden": "met-data"})
-    next(store.glob("parts/*/*met-data/c/0")).unlink()
+    next(store.glob("parts/*/*met-data/c.0")).unlink()
     with pytest.raises(awkzarr.CorruptDataError, match="met-data"):
         ak.from_zarr(f"root://{store}")
 
@@ -61,7 +61,7 @@ def columns(count):
 def test_a_blocking_file_system_gets_many_requests_at_once(store):
     array, together = columns(16), threading.Barrier(16)
     ak.to_zarr(array, store)
-    options = {"on_read": lambda path: "/c/" in path and together.wait(10)}
+    options = {"on_read": lambda path: "/c." in path and together.wait(10)}
     assert_same_buffers(ak.from_zarr(f"hub://{store}", storage_options=options), array)
     assert not together.broken
 
@@ -83,7 +83,7 @@ def test_a_file_system_with_one_connection_gets_one_request_at_a_time(store):
     ak.to_zarr(array, store)
 
     def on_read(path):
-        if "/c/" in path:
+        if "/c." in path:
             try:
                 pair.wait(0.2)
                 met.append(path)

@@ -205,7 +205,7 @@ def test_a_forbidden_file_is_not_taken_for_an_absent_one(site):
 def test_no_error_shows_the_password(site):
     wrong = "not-the-password"
     ak.to_zarr([[1, 2]], site.folder)
-    next(site.folder.glob("parts/*/*data/c/0")).unlink()
+    next(site.folder.glob("parts/*/*data/c.0")).unlink()
     (site.folder / "file").touch()
     for call, where in [
         (ak.from_zarr, site.place(password=wrong)),

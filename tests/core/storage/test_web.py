@@ -104,7 +104,7 @@ def test_forbidden_means_absent_only_for_the_next_commit(web, url, tmp_path):
     web.files.absent = "403 Forbidden"
     dataset = awkzarr.open(url)
     assert len(dataset) == len(ARRAY)
-    next(tmp_path.glob("x/parts/*/*met-data/c/0")).unlink()
+    next(tmp_path.glob("x/parts/*/*met-data/c.0")).unlink()
     with pytest.raises(PermissionError, match="met-data"):
         dataset.read()
     with pytest.raises(PermissionError):
@@ -154,7 +154,7 @@ def test_a_server_without_head_tells_sizes(web, url, tmp_path):
 @pytest.mark.parametrize("ranges", [True, False])
 def test_a_short_object_is_damage(web, url, tmp_path, ranges):
     web.files.ranges = ranges
-    next(tmp_path.glob("x/parts/*/*met-data/c/0")).write_bytes(b"short")
+    next(tmp_path.glob("x/parts/*/*met-data/c.0")).write_bytes(b"short")
     for rows in (None, ROWS):
         with pytest.raises(awkzarr.CorruptDataError, match="met-data"):
             ak.from_zarr(url, rows=rows)
@@ -207,7 +207,7 @@ def test_a_page_in_place_of_absent_metadata_means_absent(web, url, tmp_path, cli
     assert_same_buffers(ak.from_zarr(CLIENTS[client](url)), ARRAY)
     with pytest.raises(FileNotFoundError, match="no dataset there"):
         awkzarr.open(CLIENTS[client](f"{web.url}/absent"))
-    next(tmp_path.glob("x/parts/*/*met-data/c/0")).unlink()
+    next(tmp_path.glob("x/parts/*/*met-data/c.0")).unlink()
     with pytest.raises(awkzarr.CorruptDataError, match="met-data"):
         ak.from_zarr(CLIENTS[client](url))
 
@@ -232,7 +232,7 @@ def test_a_cache_that_keeps_404s_hides_no_dataset(web, tmp_path):
         awkzarr.open(f"{web.url}/x")
     ak.to_zarr(ARRAY, tmp_path / "x")
     assert_same_buffers(ak.from_zarr(f"{web.url}/x"), ARRAY)
-    assert {one.cache_control for one in web.log if "/c/" in one.path} == {None}
+    assert {one.cache_control for one in web.log if "/c." in one.path} == {None}
 
 
 @pytest.fixture

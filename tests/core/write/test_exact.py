@@ -139,7 +139,7 @@ def test_behavior_attrs_and_highlevel_apply_on_reading(store):
 
 
 def _stored_bytes(store):
-    return sum(len(data) for key, data in files(store).items() if "/c/" in key)
+    return sum(len(data) for key, data in files(store).items() if "/c." in key)
 
 
 def test_packing_stores_only_what_the_rows_reach(tmp_path):
