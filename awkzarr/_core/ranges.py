@@ -148,6 +148,8 @@ class Ranges:
     @cached_property
     def ordered(self) -> bool:
         """Whether each position is greater than the one before."""
+        if self.is_scattered:
+            return bool((self.indices[1:] > self.indices[:-1]).all())
         return bool(self.span or (self.runs[0][1:] >= self.runs[1][:-1]).all())
 
     def cover(self) -> "Ranges":
@@ -271,6 +273,11 @@ class Ranges:
         if self.span:
             return Ranges.between(self.span[0], self.span[1] + bool(self.count))
         return self.memo("offsets", lambda: Ranges.of(self.runs[0], self.runs[1] + 1))
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether these positions are held only one by one, so that `runs` would take work."""
+        return self.span is None and self._runs is None
 
     @property
     def has_long_runs(self) -> bool:

@@ -33,6 +33,12 @@ from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Array, Ranges, slices
 
 
+def _picked(index: Array) -> Ranges:
+    """Return the items that an index picks, in its order."""
+    # `compress` is several times quicker than indexing with a mask that has no pattern.
+    return Ranges.at(index.compress(index >= 0))
+
+
 def compacted(index: Array, *, spread: bool) -> tuple[Array, Ranges]:
     """Return an index renumbered to count only the items that it picks, and those items.
 
@@ -41,9 +47,9 @@ def compacted(index: Array, *, spread: bool) -> tuple[Array, Ranges]:
     """
     if spread:
         present = index >= 0
-        return np.where(present, np.cumsum(present) - 1, -1), Ranges.at(index[present])
+        return np.where(present, np.cumsum(present) - 1, -1), _picked(index)
     some = (index[block] for block in slices(len(index)))
-    items = Ranges.joined([Ranges.at(one[one >= 0]).cover() for one in some]).cover()
+    items = Ranges.joined([_picked(one).cover() for one in some]).cover()
     if items.span and not items.span[0]:
         return index, items
     return np.where(index < 0, np.int64(-1), items.rank(index)), items
@@ -164,7 +170,7 @@ class Indexed(Wrapper, frozen=True, kw_only=True):
 
     def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
         index = yield from self.positions(piece)
-        return [Ranges.at(index[index >= 0])]
+        return [_picked(index) if self.option else Ranges.at(index)]
 
 
 def optional(node: Node) -> Node:

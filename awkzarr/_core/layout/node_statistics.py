@@ -5,6 +5,7 @@ part.
 """
 
 import math
+from collections.abc import Callable
 from typing import Annotated
 
 import msgspec
@@ -23,6 +24,7 @@ BINS, VALUE_BINS = 32, 20
 #: Ndarrays with more axes than this get no statistics of their shapes.
 MOST_AXES = 8
 MAX_COUNT = 2**62
+_COUNTED_IN_PAIRS = 16_384
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
 # Numbers are stored as text, because JSON has no infinity and many of its readers round integers.
@@ -89,26 +91,34 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
                     bins[i >> (shift - one.shift)] += count
             while bins and not bins[-1]:
                 bins.pop()
-        lows = [text for text in (self.min, other.min) if text is not None]
-        highs = [text for text in (self.max, other.max) if text is not None]
-        seen = [one for one in (self, other) if one.count] or [self]
-        nans = [one.nan for one in seen]
-        keys = [key for one in seen for key in (one.first, one.last) if key is not None]
-        keys = keys if len(keys) == 2 * len(seen) else []
+        # These fields are None where they are not known, which a summary of no items cannot spoil.
+        nan = first = last = None
+        if not (self.count and other.count):
+            seen = other if other.count else self
+            nan, shapes = seen.nan, seen.shapes
+            if seen.first is not None and seen.last is not None:
+                first, last = seen.first, seen.last
+        else:
+            shapes = _widest(self.shapes, other.shapes)
+            if self.nan is not None and other.nan is not None:
+                nan = self.nan + other.nan
+            keys = [self.first, self.last, other.first, other.last]
+            if None not in keys:
+                first, last = min(keys), max(keys)  # type: ignore[type-var]
         return Summary(
             count=self.count + other.count,
             missing=self.missing + other.missing,
-            min=min(lows, key=_number, default=None),
-            max=max(highs, key=_number, default=None),
+            min=_either(min, self.min, other.min),
+            max=_either(max, self.max, other.max),
             total=self.total + other.total,
             empty=self.empty + other.empty,
             shift=shift,
             bins=tuple(bins),
-            nan=None if None in nans else sum(nan or 0 for nan in nans),
+            nan=nan,
             bound=self.bound or other.bound,
-            first=min(keys, default=None),
-            last=max(keys, default=None),
-            shapes=_widest([one.shapes for one in seen]),
+            first=first,
+            last=last,
+            shapes=shapes,
         )
 
     def __mul__(self, times: int) -> "Summary":
@@ -126,12 +136,19 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         )
 
 
-def _widest(several: list[tuple[ShapeRange, ...] | None]) -> tuple[ShapeRange, ...] | None:
-    """Merge ranges of ndarray shapes, rank by rank. The result is None if any is unknown."""
-    if None in several:
+def _either(choose: Callable[..., str], a: str | None, b: str | None) -> str | None:
+    """Return the `min` or the `max` of two numbers as text, of which either may be absent."""
+    return b if a is None else a if b is None else choose(a, b, key=_number)
+
+
+def _widest(
+    a: tuple[ShapeRange, ...] | None, b: tuple[ShapeRange, ...] | None
+) -> tuple[ShapeRange, ...] | None:
+    """Merge ranges of ndarray shapes, rank by rank. The result is None if either is unknown."""
+    if a is None or b is None:
         return None
     by_rank: dict[int, list[tuple[int, ...]]] = {}
-    for shape in (end for ranges in several for ends in ranges or () for end in ends):
+    for shape in (end for ends in a + b for end in ends):
         by_rank.setdefault(len(shape), []).append(shape)
     axes = (list(zip(*by_rank[rank], strict=True)) for rank in sorted(by_rank))
     return tuple((tuple(map(min, one)), tuple(map(max, one))) for one in axes)
@@ -154,22 +171,35 @@ def _shift_for(longest: int) -> int:
     return (longest // BINS).bit_length()
 
 
-def of_lengths(lengths: Array) -> Summary:
-    """Return the statistics of lists with these lengths."""
-    if not len(lengths):
+def of_lists(offsets: Array) -> Summary:
+    """Return the statistics of the lists between some offsets, which must not decrease."""
+    lengths = offsets[1:] - offsets[:-1]
+    if not (count := len(lengths)):
         return Summary()
-    longest = int(lengths.max())
+    longest, total = int(lengths.max()), int(offsets[-1]) - int(offsets[0])
     shift = _shift_for(longest)
-    bins = np.bincount(lengths >> shift if shift else lengths)
+    bins = _counted(lengths >> shift if shift else lengths, (longest >> shift) + 1)
     if shift:
-        shortest, total = int(lengths.min()), int(lengths.sum())
-        empty = len(lengths) - int(np.count_nonzero(lengths))
+        shortest = int(lengths.min())
+        empty = 0 if shortest else count - int(np.count_nonzero(lengths))
     else:
-        shortest, total = int(np.flatnonzero(bins)[0]), int(bins @ np.arange(len(bins)))
-        empty = int(bins[0])
-    return Summary(
-        len(lengths), 0, str(shortest), str(longest), total, empty, shift, tuple(bins.tolist())
-    )
+        shortest, empty = next(i for i, some in enumerate(bins) if some), bins[0]
+    return Summary(count, 0, str(shortest), str(longest), total, empty, shift, tuple(bins))
+
+
+def _counted(numbers: Array, size: int) -> list[int]:
+    """Count how often each number below `size` occurs. The greatest is `size - 1`, under `BINS`."""
+    if len(numbers) < _COUNTED_IN_PAIRS:
+        counts = np.bincount(numbers)
+    else:
+        # `bincount` is slow for each item, so let it count each two neighbours as one number.
+        even = len(numbers) & -2
+        pairs = numbers[:even].astype(np.uint8).view(np.uint16)
+        table = np.bincount(pairs, minlength=size << 8).reshape(size, 256)[:, :size]
+        counts = table.sum(0) + table.sum(1)
+        counts[numbers[even:]] += 1
+    found: list[int] = counts.tolist()
+    return found
 
 
 def of_equal_lengths(count: int, size: int) -> Summary:
@@ -205,7 +235,7 @@ def _of_floats(values: Array) -> Summary:
     count = len(values)
     if values.dtype.itemsize == 2:
         values = values.astype(np.float32)
-    if count and np.isnan(least := values.min()):
+    if count and (least := values.min()) != least:
         values = values[values == values]
         least = values.min(initial=np.inf)
     if not len(values):

@@ -17,7 +17,8 @@ from awkzarr._core.layout.masks import Wrapper
 from awkzarr._core.layout.node import DType, Kind, Node, Piece, Tree
 from awkzarr._core.layout.node_statistics import KEY, Blocks, Summary
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
-from awkzarr._core.statistics.computing import Summaries, string_keys
+from awkzarr._core.statistics.computing import Summaries
+from awkzarr._core.statistics.string_keys import key_ranges
 
 #: The bits of a block's flags. A value is a list, or an item that is not None, NaN or NaT.
 HAS_VALUE, HAS_NONE, HAS_NAN = 1, 2, 4
@@ -25,6 +26,7 @@ HAS_VALUE, HAS_NONE, HAS_NAN = 1, 2, 4
 _MOST_BLOCKS = 1024
 _FEWEST_BLOCKS = 4
 _SAMPLED_BLOCKS = 4
+_MOST_ITEM_BYTES = 8
 # About how many bytes of values are summarised in one go, which bounds the temporary arrays.
 _BYTES_AT_ONCE = 16 << 20
 # A node gets no blocks if shared content makes a read give over this many times the stored items,
@@ -89,7 +91,7 @@ def of_part(summary: Summary, node: Node) -> Ranged:
 
 
 def _flags(value: Array, none: Array | bool = False, nan: Array | bool = False) -> Array:
-    flags: Array = (value * HAS_VALUE + none * HAS_NONE + nan * HAS_NAN).astype(np.uint8)
+    flags: Array = (value * HAS_VALUE + (none * HAS_NONE + nan * HAS_NAN)).astype(np.uint8)
     return flags
 
 
@@ -100,16 +102,26 @@ def compute(
 
     Together they take at most about `most_bytes` when stored.
     """
-    sizes = dict(_candidates(tree, summaries, tree.length))
     # A read decodes whole chunks, so blocks smaller than a chunk would save nothing.
-    sizes = {one: size for one, size in sizes.items() if size >= _FEWEST_BLOCKS * chunk_bytes}
+    least = _FEWEST_BLOCKS * chunk_bytes
+    large = {
+        one: size
+        for one, summary in summaries.items()
+        if summary.count * _MOST_ITEM_BYTES >= least
+        and (size := summary.count * _item_bytes(one.node)) >= least
+    }
+    sizes = (
+        {one: large[one] for one in _followed(tree, summaries, 0) if one in large} if large else {}
+    )
     if not sizes or tree.length < _FEWEST_BLOCKS:
         return {}
     rows = -(-tree.length // min(max(sizes.values()) // chunk_bytes, _MOST_BLOCKS))
     starts = np.arange(0, tree.length, rows)
-    sampled = starts[
-        np.unique(np.linspace(0, len(starts) - 1, 2 * _SAMPLED_BLOCKS + 1, dtype=int)[1::2])
-    ]
+    # Sample the blocks in the middle of each quarter of the rows.
+    middles = {
+        (len(starts) - 1) * (2 * i + 1) // (2 * _SAMPLED_BLOCKS) for i in range(_SAMPLED_BLOCKS)
+    }
+    sampled = starts[sorted(middles)]
     sample = _BlockWalk(tree, sizes, fetch).blocks(sampled, rows)
     wanted = [one for one in sizes if _varies(sample[one], of_part(summaries[one], one.node))]
     if not wanted:
@@ -130,24 +142,29 @@ def compute(
     return {one: _encoded(ranged, rows) for one, ranged in found.items()}
 
 
-def _candidates(tree: Tree, summaries: Summaries, longest: int) -> Iterator[tuple[Tree, int]]:
-    """Yield the trees that can have blocks, each with about the bytes that a filter would read."""
-    node, summary = tree.node, summaries.get(tree)
-    longest = max([longest, tree.length, *map(len, tree.buffers)])
-    if summary is None or node.is_union or summary.count > _MOST_USES * longest:
-        return
+def _item_bytes(node: Node) -> int:
+    """Return about the bytes that a filter reads for each item; 0 if a node can have no blocks."""
     if isinstance(node, Leaf):
-        if range_dtype(node) is not None:
-            yield tree, summary.count * node.dtype.itemsize
-    elif node.roles and (node.is_option or isinstance(node, List)):
-        yield tree, summary.count * 8
+        return 0 if range_dtype(node) is None else node.dtype.itemsize
+    return _MOST_ITEM_BYTES if node.roles and (node.is_option or isinstance(node, List)) else 0
+
+
+def _followed(tree: Tree, summaries: Summaries, longest: int) -> list[Tree]:
+    """Return the trees to which blocks of rows can be followed, at a cost that suits their size."""
+    if (summary := summaries.get(tree)) is None:
+        return []
+    longest = max(longest, tree.length, *map(len, tree.buffers))
+    if summary.count > _MOST_USES * longest or tree.node.is_union:
+        return []
+    found = [tree]
     for child in tree.children:
-        yield from _candidates(child, summaries, longest)
+        found += _followed(child, summaries, longest)
+    return found
 
 
 def _varies(sample: Ranged, whole: Ranged) -> bool:
     """Whether some condition would rule out one of the sampled blocks, and not the whole part."""
-    if (sample.flags != whole.flags).any():
+    if set(sample.flags.tolist()) != set(whole.flags.tolist()):
         return True
     if sample.low is None or sample.high is None or whole.low is None or whole.high is None:
         return False
@@ -193,8 +210,9 @@ class _BlockWalk:
         """
         tree, node, wanted = piece.tree, piece.tree.node, piece.tree in self._wanted
         if isinstance(node, Leaf):
-            (values,) = self._fetch([piece.gather(0, piece.rows.scaled(node.items_per_row))])
-            yield tree, _of_values(values, edges * node.items_per_row)
+            size = node.items_per_row
+            (values,) = self._fetch([piece.gather(0, piece.rows.scaled(size))])
+            yield tree, _of_values(values, edges * size)
             return
         rows = piece.rows
         if isinstance(node, List):
@@ -222,25 +240,26 @@ def _for_all_blocks(filled: Array, found: Array) -> Array:
 
 
 def _of_values(values: Array, edges: Ints) -> Ranged:
-    filled = np.diff(edges) > 0
+    filled = edges[:-1] < edges[1:]
     starts = edges[:-1][filled]
     with np.errstate(invalid="ignore"):
         low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
-        if (nan := low != low).any():
+        if np.count_nonzero(nan := low != low):
             low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+        elif len(starts) == len(filled):
+            return Ranged(filled.view(np.uint8), low, high)
     has_value = _for_all_blocks(filled, low == low)
     low, high = (_for_all_blocks(has_value, ends[low == low]) for ends in (low, high))
     return Ranged(_flags(has_value, nan=_for_all_blocks(filled, nan)), low, high)
 
 
 def _of_lists(node: List, offsets: Array, items: Piece, edges: Ints) -> Ranged:
-    lengths, counts = np.diff(offsets).astype(np.int64, copy=False), np.diff(edges)
     if node.kind is Kind.LIST:
-        return _of_values(lengths, edges)
-    filled = counts > 0
+        return _of_values((offsets[1:] - offsets[:-1]).astype(np.int64, copy=False), edges)
+    filled = edges[:-1] < edges[1:]
     low = high = np.zeros(0, KEY)
-    if len(lengths):
-        low, high = string_keys(offsets, items, lengths, counts[filled])
+    if len(offsets) > 1:
+        low, high = key_ranges(offsets, items, np.append(edges[:-1][filled], edges[-1]))
     return Ranged(_flags(filled), _for_all_blocks(filled, low), _for_all_blocks(filled, high))
 
 

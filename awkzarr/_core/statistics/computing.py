@@ -1,8 +1,9 @@
 """Computing the `Summary` of each node of a part from the part's tree."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import partial, reduce
 from itertools import zip_longest
+from operator import add
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,30 +11,28 @@ from msgspec.structs import replace
 from awkzarr._core.layout import records
 from awkzarr._core.layout.assembly import Fetch, from_memory, run
 from awkzarr._core.layout.leaves import Leaf
-from awkzarr._core.layout.lists import List, lists_of
+from awkzarr._core.layout.lists import List, OffsetList, lists_of
 from awkzarr._core.layout.node import Kind, Node, Piece, Plan, Tree, together
 from awkzarr._core.layout.node_statistics import (
-    KEY,
-    KEY_BYTES,
     MAX_COUNT,
     MOST_AXES,
     ShapeRange,
     Summary,
     of_equal_lengths,
-    of_lengths,
+    of_lists,
 )
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.traversal import walk
-from awkzarr._core.ranges import BLOCK, Array, Ints, Ranges, offsets_from
-from awkzarr._core.statistics.measuring import Measured, measure
+from awkzarr._core.ranges import BLOCK, Array, Ranges
+from awkzarr._core.statistics.measuring import Measured, measure, measure_whole
+from awkzarr._core.statistics.string_keys import key_ranges
 
-# `_FIRST_BYTES[n]` keeps the first n bytes of a big-endian word.
-_FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * n) for n in range(9)], np.uint64)
-
-# A field gets a task of its own if one of its nodes has at least this many items.
+# Lists, and other nodes with all that is below them, get a task of their own from this many items.
 _PARALLEL_ITEMS = 100_000
+_FEW_CATEGORIES = 4096
 
 Summaries = dict[Tree, Summary]
+_Task = Callable[[], None]
 #: Pairs of some rows of a tree, and the number of times that a read gives each of those rows.
 _Uses = list[tuple[Ranges, int]]
 
@@ -56,51 +55,85 @@ class PartStatistics:
     The tasks do not read a leaf if the rows use each of its values once, as is usual. So the caller
     can measure the leaves' buffers meanwhile, in a pass that it makes anyway.
 
-    Stored trees get no statistics, as they have them already, and nor do the bytes of strings. A
-    field gets none if one of its counts is too large to store.
+    Stored trees get no statistics, as they have them already, and nor do the bytes of strings.
+    Where rows share content so often that a count is too large to store, some nodes get none.
     """
 
     def __init__(self, tree: Tree, length: int, fetch: Fetch) -> None:
         """The statistics are those of the tree's first `length` rows."""
-        self._records: Summaries = {}
-        self._fields = [_Field(one, length, fetch) for one in self._split(tree, length)]
+        self._fetch = fetch
+        self._found: Summaries = {}
+        #: The leaves whose values are each used once.
+        self._leaves: list[Tree] = []
+        #: The lists that are each used once. Those with one key have the same statistics.
+        self._lists: dict[object, list[Tree]] = {}
+        #: The other nodes, whose rows must be followed to learn which items they use.
+        self._branches: list[_Branch] = []
+        self._sort(tree, length)
 
-    def _split(self, tree: Tree, length: int) -> list[Tree]:
-        """Return the fields of nested records, and note the records' own statistics."""
-        node = tree.node
-        if isinstance(node, Record) and not tree.is_stored and not records.is_ndarray(node):
-            self._records[tree] = Summary(length)
-            return [field for one in tree.children for field in self._split(one, length)]
-        return [tree]
+    def _sort(self, tree: Tree, length: int) -> None:
+        """Note what to do for a tree whose first `length` rows are each used once."""
+        if tree.is_stored:
+            return
+        node, buffers = tree.node, tree.buffers
+        is_whole = length == tree.length and bool(buffers) and isinstance(buffers[0], np.ndarray)
+        if isinstance(node, Leaf) and is_whole:
+            if not node.is_text:
+                self._leaves.append(tree)
+        elif isinstance(node, OffsetList) and is_whole and not (ends := np.asarray(buffers[0]))[0]:
+            self._lists.setdefault(tree if _has_strings(node) else id(ends), []).append(tree)
+            self._sort(tree.child(0), int(ends[-1]))
+        elif isinstance(node, Record) and not records.is_ndarray(node):
+            self._found[tree] = Summary(length)
+            for child in tree.children:
+                self._sort(child, length)
+        else:
+            self._branches.append(_Branch(tree, length, self._fetch))
 
-    def tasks(self) -> list[Callable[[], None]]:
+    def tasks(self) -> list[_Task]:
         """Return tasks that may run in any order, on any threads.
 
-        Short fields make one task. Their time goes to Python, where threads only hinder each other.
+        Short jobs make one task. Their time goes to Python, where threads only hinder each other.
         """
+        jobs: list[tuple[int, _Task]] = [
+            *((some[0].length, partial(self._add_lists, some)) for some in self._lists.values()),
+            *((max(t.length for t in walk(one.tree)), one.follow) for one in self._branches),
+        ]
 
-        def follow(fields: list[_Field]) -> None:
-            for field in fields:
-                field.follow()
+        def short() -> None:
+            for items, job in jobs:
+                if items < _PARALLEL_ITEMS:
+                    job()
 
-        short, long = list[_Field](), list[_Field]()
-        for field in self._fields:
-            is_long = any(one.length >= _PARALLEL_ITEMS for one in walk(field.tree))
-            (long if is_long else short).append(field)
-        return [partial(follow, short), *(field.follow for field in long)]
+        return [short, *(job for items, job in jobs if items >= _PARALLEL_ITEMS)]
+
+    def _add_lists(self, alike: list[Tree]) -> None:
+        tree = alike[0]
+        offsets = np.asarray(tree.buffers[0])
+        blocks = (offsets[at : at + BLOCK + 1] for at in range(0, tree.length or 1, BLOCK))
+        found = (
+            _of_lists(
+                tree.node, one, Piece(tree.child(0), Ranges.between(int(one[0]), int(one[-1])))
+            )
+            for one in blocks
+        )
+        self._found.update(dict.fromkeys(alike, reduce(add, found)))
 
     def finished(self, measured: Mapping[int, Measured]) -> Summaries:
         """Return the statistics. `measured` has those of some whole buffers, by each one's `id`.
 
         Any other buffer that is needed is measured now.
         """
-        found = dict(self._records)
-        for field in self._fields:
-            found.update(field.finished(measured))
+        found = self._found
+        for leaf in self._leaves:
+            whole = measured.get(id(leaf.buffers[0])) or measure_whole(np.asarray(leaf.buffers[0]))
+            found[leaf] = whole.finished()
+        for branch in self._branches:
+            found.update(branch.finished(measured))
         return found
 
 
-class _Field:
+class _Branch:
     """Follows the first `length` rows of a tree down to its leaves, and adds up statistics."""
 
     def __init__(self, tree: Tree, length: int, fetch: Fetch) -> None:
@@ -142,6 +175,9 @@ class _Field:
         # may have billions of rows at no cost, and are handled in one go.
         size = BLOCK if node.roles or _has_strings(node) or records.is_ndarray(node) else MAX_COUNT
         groups = [[(one, times) for one in _blocks(rows, size)] for rows, times in uses]
+        # Every block of rows uses the same few categories, so those are summarised only at the end.
+        has_few = node.is_categorical and tree.child(0).length <= _FEW_CATEGORIES
+        of_categories: _Uses = []
         for blocks in zip_longest(*groups):
             below: list[_Uses] = [[] for _ in node.children]
             for rows, times in filter(None, blocks):
@@ -150,8 +186,13 @@ class _Field:
                 found[tree] = found[tree] + summary if tree in found else summary
                 for child_uses, items in zip(below, reached, strict=True):
                     child_uses.append((items, times))
-            for i, child_uses in enumerate(below):
-                self._add(tree.child(i), _without_repeats(child_uses))
+            for i, child_uses in enumerate(map(_without_repeats, below)):
+                if has_few:
+                    of_categories += child_uses
+                else:
+                    self._add(tree.child(i), child_uses)
+        if has_few:
+            self._add(tree.child(0), _without_repeats(of_categories))
 
     def _add_values(self, leaf: Tree, items: Ranges, times: int) -> None:
         before = self._put_off.get(leaf, 0)
@@ -185,18 +226,23 @@ def _of_block(piece: Piece) -> Plan[tuple[Summary, list[Ranges]]]:
     node, count = piece.tree.node, piece.rows.count
     if isinstance(node, List) and (node.roles or _has_strings(node)):
         offsets, items = yield from node.lists(piece)
-        lengths = np.diff(offsets).astype(np.int64, copy=False)
-        summary = of_lengths(lengths)
-        if _has_strings(node) and count:
-            low, high = string_keys(offsets, items, lengths, np.array([count]))
-            summary = replace(summary, first=low[0].hex(), last=high[0].hex())
-        return summary, [items.rows]
+        return _of_lists(node, offsets, items), [items.rows]
     reached = list((yield from node.reach(piece)))
     if records.is_ndarray(node):
         return Summary(count, shapes=(yield from _shape_ranges(piece))), reached
     if isinstance(node, List):
         return of_equal_lengths(count, node.child_length(1) or 0), reached
     return Summary(count, missing=count - reached[0].count if node.is_wrapper else 0), reached
+
+
+def _of_lists(node: Node, offsets: Array, items: Piece) -> Summary:
+    """Return the statistics of some lists or strings, as `List.lists` gives them."""
+    summary = of_lists(offsets)
+    if not (summary.count and _has_strings(node)):
+        return summary
+    edges = np.array([0, summary.count])
+    low, high = key_ranges(offsets, items, edges, may_be_empty=summary.empty > 0)
+    return replace(summary, first=low[0].hex(), last=high[0].hex())
 
 
 def _without_repeats(uses: _Uses) -> _Uses:
@@ -210,10 +256,23 @@ def _without_repeats(uses: _Uses) -> _Uses:
     uses = [one for one in uses if one[0].count] or uses[:1]
     if len(uses) == 1 and uses[0][0].ordered:
         return uses
+    edges, counts = _use_counts(uses)
+    powers = [1 << bit for bit in range(int(counts.max()).bit_length())]
+    chosen = [(np.flatnonzero(counts & power), power) for power in powers]
+    return [(Ranges.of(edges[at], edges[at + 1]), power) for at, power in chosen if len(at)]
+
+
+def _use_counts(uses: _Uses) -> tuple[Array, Array]:
+    """Return edges, and how often the rows from each edge to the next are used."""
+    if len(uses) == 1 and uses[0][0].is_scattered:
+        ((rows, times),) = uses
+        # Few items, such as categories, are quicker to count one by one than to sort.
+        if rows.indices.max() < 8 * rows.count:
+            counts = times * np.bincount(rows.indices).astype(np.int64, copy=False)
+            return np.arange(len(counts) + 1), counts
     bounds = [side for rows, _ in uses for side in rows.runs]
     end = max(int(side.max()) for side in bounds)
     if end < 4 * sum(map(len, bounds)):
-        # Few items, such as categories, are quicker to count one by one than to sort.
         edges = np.arange(end + 1)
     else:
         edges, places = np.unique(np.concatenate(bounds), return_inverse=True)
@@ -222,11 +281,7 @@ def _without_repeats(uses: _Uses) -> _Uses:
     for (_, times), starts, stops in zip(uses, bounds[::2], bounds[1::2], strict=True):
         steps += times * np.bincount(starts, minlength=len(edges))
         steps -= times * np.bincount(stops, minlength=len(edges))
-    # `counts[i]` is how often the rows from `edges[i]` to `edges[i + 1]` are used.
-    counts = np.cumsum(steps[:-1])
-    powers = [1 << bit for bit in range(int(counts.max()).bit_length())]
-    chosen = [(np.flatnonzero(counts & power), power) for power in powers]
-    return [(Ranges.of(edges[at], edges[at + 1]), power) for at, power in chosen if len(at)]
+    return edges, np.cumsum(steps[:-1])
 
 
 def _shape_ranges(piece: Piece) -> Plan[tuple[ShapeRange, ...] | None]:
@@ -248,61 +303,3 @@ def _shape_ranges(piece: Piece) -> Plan[tuple[ShapeRange, ...] | None]:
             low, high = (tuple(int(end(one)) for one in axes) for end in (np.min, np.max))
             found.append((low, high))
     return tuple(found)
-
-
-def string_keys(offsets: Array, items: Piece, lengths: Ints, counts: Ints) -> tuple[Array, Array]:
-    """Return the least and the greatest key in each group of strings in memory.
-
-    `offsets` and `items` come from `List.lists`. The groups follow each other, and `counts` has the
-    number of strings in each, which is at least 1.
-    """
-    starts = offsets[:-1].astype(np.int64, copy=False)
-    if not items.rows.span:
-        starts = items.rows.nth(np.minimum(starts - starts[0], items.rows.count - 1))
-    elif shift := items.rows.span[0] - int(starts[0]):
-        starts = starts + shift
-    return _key_range(np.asarray(items.tree.buffers[0]), starts, lengths, counts)
-
-
-def _key_range(data: Array, starts: Ints, lengths: Ints, counts: Ints) -> tuple[Array, Array]:
-    """Do the work of `string_keys`, given where each string starts in the bytes `data`."""
-    data = np.ascontiguousarray(data) if len(data) >= 8 else np.append(data, np.zeros(8, np.uint8))
-    # Start with each string's first byte: comparing one byte is several times quicker than
-    # comparing eight, and rules out most strings.
-    initials = data.take(starts, mode="clip")
-    initials *= lengths > 0
-    low, high = (
-        _extreme_keys(choose, data, *_tied(choose, initials, starts, lengths, counts)[1:])
-        for choose in (np.minimum, np.maximum)
-    )
-    return low, high
-
-
-def _tied(
-    choose: np.ufunc, keys: Array, starts: Ints, lengths: Ints, counts: Ints
-) -> tuple[Array, Ints, Ints, Ints]:
-    """Return the extreme of `keys` in each group, and only the strings that have that extreme.
-
-    `choose` is `np.minimum` or `np.maximum`. The strings are given as starts, lengths and counts.
-    """
-    edges = offsets_from(counts)
-    best = choose.reduceat(keys, edges[:-1])
-    tied = np.flatnonzero(keys == (best if len(best) == 1 else np.repeat(best, counts)))
-    return best, starts[tied], lengths[tied], np.diff(np.searchsorted(tied, edges))
-
-
-def _extreme_keys(
-    choose: np.ufunc, data: Array, starts: Ints, lengths: Ints, counts: Ints
-) -> Array:
-    """Return the least or the greatest key in each group, comparing eight bytes at a time."""
-    # `words[i]` is the eight bytes from position `i` on, as one big-endian integer.
-    words: Array = np.ndarray((len(data) - 7,), ">u8", data, strides=(1,))
-    keys = np.zeros((len(counts), KEY_BYTES // 8), ">u8")
-    for word, skipped in enumerate(range(0, min(int(lengths.max()), KEY_BYTES), 8)):
-        wanted = starts + skipped
-        # Near the end of the data, an earlier word is read and shifted.
-        at = np.minimum(wanted, len(words) - 1)
-        found = words[at].astype(np.uint64) << (8 * np.minimum(wanted - at, 7)).astype(np.uint64)
-        found &= _FIRST_BYTES[np.clip(lengths - skipped, 0, 8)]
-        keys[:, word], starts, lengths, counts = _tied(choose, found, starts, lengths, counts)
-    return keys.view(KEY)[:, 0]

@@ -70,9 +70,9 @@ def _bins(low: float, high: float, least_exponent: int) -> Bins:
 
 def _bins_of(summary: Summary) -> Bins | None:
     """Return the bins for a summary's range, or None if that range can have no histogram."""
-    if summary.range is None or summary.bound:
+    if summary.bound or (ends := summary.range) is None:
         return None
-    low, high = summary.range
+    low, high = ends
     largest = max(abs(low), abs(high))
     if not 1 / _LARGEST < largest < _LARGEST or high - low <= largest * _FINEST:
         return None
@@ -83,15 +83,17 @@ def encoded(samples: Sequence[Sample], summary: Summary) -> bytes:
     """Return the bytes of `Summary.histogram`, given samples of all the summary's values."""
     if summary.count < FEWEST_VALUES or (bins := _bins_of(summary)) is None:
         return b""
-    values = np.concatenate([one.values for one in samples]).astype(np.float64)
-    weights = np.repeat([one.weight for one in samples], [len(one.values) for one in samples])
-    places = np.floor(np.ldexp(values, -bins.exponent)) - bins.first
-    is_number = places == places
-    places = np.clip(places[is_number], 0, bins.size - 1).astype(np.intp)
-    counts = np.bincount(places, weights[is_number], bins.size)
-    if not counts.any():
-        return b""
-    return bytes(np.ceil(counts / counts.max() * _TALLEST).astype(np.uint8))
+    values = np.concatenate([one.values for one in samples], dtype=np.float64)
+    weights = np.array([one.weight for one in samples]).repeat([len(one.values) for one in samples])
+    if summary.nan:
+        is_number = values == values
+        values, weights = values[is_number], weights[is_number]
+    places = np.floor(values / 2.0**bins.exponent) - bins.first
+    # A large integer may have been rounded to just outside the bins.
+    places = np.minimum(np.maximum(places.astype(np.intp), 0), bins.size - 1)
+    counts = np.bincount(places, weights, bins.size).tolist()
+    tallest = max(counts)
+    return bytes([math.ceil(count / tallest * _TALLEST) for count in counts]) if tallest else b""
 
 
 def decoded(summary: Summary) -> Histogram | None:

@@ -4,13 +4,15 @@ A writer measures each stretch as it encodes it, so that the values come from me
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate, pairwise
+from operator import add
 
 import msgspec
 import numpy as np
 
 from awkzarr._core.layout.node_statistics import Summary, of_values
-from awkzarr._core.ranges import Array
+from awkzarr._core.ranges import BLOCK, Array
 from awkzarr._core.statistics import histograms
 
 _NAT = -(2**63)
@@ -51,6 +53,14 @@ def measure(values: Array, length: int, times: int = 1) -> Measured:
     `values` must have the leaf's own dtype, and not the one that it is stored as.
     """
     return Measured(of_values(values) * times, _samples(values, length, times))
+
+
+def measure_whole(values: Array) -> Measured:
+    """Measure a whole buffer, with temporary arrays of a bounded size."""
+    return reduce(
+        add,
+        (measure(values[at : at + BLOCK], len(values)) for at in range(0, len(values) or 1, BLOCK)),
+    )
 
 
 def _samples(values: Array, length: int, times: int = 1) -> tuple[histograms.Sample, ...]:
