@@ -2,10 +2,8 @@
 
 import json
 import zlib
-from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
@@ -30,8 +28,9 @@ from awkzarr._core.format.part import (
 from awkzarr._core.layout.node import DType, Path
 from awkzarr._core.parts import codec_choice, codecs, shards, zarr_codecs
 from awkzarr._core.parts.codec_choice import even
+from awkzarr._core.parts.new_buffers import EndToEnd, NewBuffer, as_stored, constant_of
 from awkzarr._core.progress import Progress
-from awkzarr._core.ranges import Array, slices
+from awkzarr._core.ranges import Array
 from awkzarr._core.storage.store import Put
 
 # The most that a shard holds before compression, and the most once narrowed integers are widened.
@@ -81,49 +80,6 @@ class Settings:
         return None if found is None else Encoding(found, self.inherits_encodings, may_round)
 
 
-def constant_of(data: Array) -> bool | int | float | None:
-    """Return the value of all of a buffer's items, or None if they differ.
-
-    The value becomes a Zarr fill value, so it is also None unless every reader parses it exactly.
-    """
-    if data.dtype.kind == "c":
-        return None
-    bits = data.view(f"u{data.itemsize}")
-    first = bits[0]
-    if first != bits[-1] or first != bits[len(bits) // 2]:
-        return None
-    value: bool | int | float = data[0].item()
-    exact = first <= 1 if data.dtype.kind == "b" else abs(value) < 2**53 and (value or not first)
-    varies = (np.count_nonzero(bits[block] != first) for block in slices(len(bits)))
-    return value if exact and not any(varies) else None
-
-
-class NewBuffer(msgspec.Struct, eq=False, gc=False):
-    """A buffer in memory that is to be stored, in an array of its own or in a bundle."""
-
-    data: Array
-    role: str
-    column: Path
-    #: The least and the greatest item, for integers that have been measured.
-    bounds: tuple[int, int] | None = None
-    #: The number of its array. In a bundle, also the buffer's first item and its length.
-    place: int | tuple[int, int, int] = 0
-
-    @property
-    def items(self) -> Array:
-        """The buffer's bits as items of a core Zarr data type."""
-        data = self.data
-        if (stored := stored_type(data.dtype)[1]) == data.dtype:
-            return data
-        return (np.ascontiguousarray(data) if is_long_double(data.dtype) else data).view(stored)
-
-    def fits(self, low: int, high: int) -> bool:
-        """Whether all items are known to lie from `low` to `high`."""
-        if self.bounds is None:
-            return not len(self.data)
-        return low <= self.bounds[0] and self.bounds[1] <= high
-
-
 class NewArray:
     """A Zarr array that is being written: `choose_layout`, `write` each object, `finished`."""
 
@@ -138,10 +94,8 @@ class NewArray:
         self._dtype: DType = stored_type(dtype)[1]
         #: Stored items per value; a chunk never splits a value.
         self._width = dtype.itemsize // self._dtype.itemsize
-        self._pieces = [one.items for one in buffers]
-        #: Where each buffer starts among the array's items, and where the last one ends.
-        self._edges = [0, *accumulate(map(len, self._pieces))]
-        self._length = self._edges[-1]
+        self._values = EndToEnd(buffers)
+        self._length = self._values.length * self._width
         #: The size of the buffers in memory.
         self.nbytes = self._length * self._dtype.itemsize
         self.constant: bool | int | float | None = None
@@ -155,13 +109,17 @@ class NewArray:
 
     def find_constant(self) -> None:
         """Set `constant` if all the items have one value that can be a fill value."""
-        values = (constant_of(piece) for piece in self._pieces if len(piece))
+        values = (constant_of(one.data) for one in self.buffers if len(one.data))
         first = next(values, None)
         if first is not None and all(value == first for value in values):
             self.constant = first
 
-    def choose_layout(self, settings: Settings) -> None:
-        """Choose the codec and the chunks, and set `entry`. An unsuitable encoding is dropped."""
+    def choose_layout(self, settings: Settings, part_bytes: int) -> None:
+        """Choose the codec and the chunks, and set `entry`. An unsuitable encoding is dropped.
+
+        `part_bytes` is the size of all the buffers that the part is to store.
+        """
+        self._part_bytes = part_bytes
         if self.encoding is None:
             return self._lay_out(settings, None)
         wanted, is_inherited, may_round = self.encoding
@@ -224,8 +182,16 @@ class NewArray:
             self.objects = [(0, 0, 0)] * -(-self.entry.chunks // (self.entry.shard or 1))
 
     def _choice(self, settings: Settings) -> codec_choice.Choice:
-        options = settings.compression, settings.chunk_bytes
-        return codec_choice.choose(self._stretch, self._length, self._dtype, *options, self._width)
+        def sample(count: int, size: int) -> Array:
+            values = self._values.sample(count, -(-size // self._width))
+            return self._as_items(values.reshape(-1))
+
+        array = codec_choice.Subject(
+            self._dtype, self._length, self._width, len(self.buffers), sample
+        )
+        return codec_choice.choose(
+            array, settings.compression, settings.chunk_bytes, self._part_bytes
+        )
 
     def _own_layout(self, settings: Settings) -> dict[str, Any]:
         """Narrow the array's dtype if it may be, and return the layout for the default codecs."""
@@ -271,26 +237,18 @@ class NewArray:
             raise ValueError(f"{column_name(self.column)}: no valid encoding: {error}") from error
         return {"codec": ZARR, "chunk": chunk, "metadata": json.dumps(metadata, allow_nan=False)}
 
-    def _overlaps(self, start: int, stop: int) -> list[tuple[int, Array]]:
-        """Return the number of each buffer that has items from `start` to `stop`, and those."""
-        edges, pieces = self._edges, self._pieces
-        numbers = range(bisect_right(edges, start) - 1, min(bisect_left(edges, stop), len(pieces)))
-        return [(i, pieces[i][max(start - edges[i], 0) : stop - edges[i]]) for i in numbers]
+    def _as_items(self, values: Array) -> Array:
+        return np.ascontiguousarray(as_stored(values), self._dtype)
 
-    def _stretch(self, start: int, stop: int) -> Array:
-        """Return some of the array's items, contiguous and in its dtype."""
-        pieces = [items for _, items in self._overlaps(start, stop)]
-        if len(pieces) == 1:
-            return np.ascontiguousarray(pieces[0], self._dtype)
-        return np.concatenate(pieces, dtype=self._dtype, casting="unsafe")
-
-    def _items(self, number: int) -> Array:
-        step = self.entry.chunk * (self.entry.shard or 1)
-        return self._stretch(number * step, (number + 1) * step)
+    def _items(self, number: int, *, measuring: bool = False) -> Array:
+        """Return the items of the shard or chunk with this number, contiguous and in its dtype."""
+        step = self.entry.chunk * (self.entry.shard or 1) // self._width
+        start = number * step
+        return self._as_items(self._values.stretch(start, start + step, measuring=measuring))
 
     def write(self, number: int, put: Put, zarr_format: int, progress: Progress) -> None:
-        """Encode and store the shard or chunk with this number."""
-        entry, items, total = self.entry, self._items(number), 0
+        """Measure, encode and store the shard or chunk with this number."""
+        entry, items, total = self.entry, self._items(number, measuring=True), 0
         if entry.metadata is not None:
             data = self._encoded.pop(number, None) or self._through_zarr(number, items)
             checksum = zlib.crc32(data)
@@ -306,7 +264,7 @@ class NewArray:
                 checksum = int(chunks.checksums[0])
         put(entry.key(number, zarr_format), data)
         self.objects[number] = len(data), checksum, total
-        progress.advance(len(items) * self._pieces[0].itemsize)
+        progress.advance(len(items) * self.nbytes // self._length)
 
     def _through_zarr(self, number: int, items: Array) -> bytes:
         column, metadata = column_name(self.column), self.entry.metadata
@@ -331,7 +289,7 @@ class NewArray:
         """Return the written items as a read gives them, or None if no filter changed any."""
         if not self._changed:
             return None
-        data, chunk = self._pieces[0].copy(), self.entry.chunk
+        data, chunk = as_stored(self.buffers[0].data).copy(), self.entry.chunk
         for number, items in self._changed.items():
             data[number * chunk : (number + 1) * chunk] = items
         return data

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from awkzarr._core.format.part import ZARR, is_long_double, narrower_types
 from awkzarr._core.layout.node import DType
-from awkzarr._core.parts.array_writing import NewBuffer, constant_of
 from awkzarr._core.parts.buffers import StoredBuffer
+from awkzarr._core.parts.new_buffers import NewBuffer, constant_of
 
 #: A buffer of this size or more gets an array of its own, and stays out of bundles.
 LARGE_BYTES = 1 << 20
@@ -39,7 +39,7 @@ def is_wanted(bundle: bool | None, small_buffers: int, nbytes: int) -> bool:
 
 def _constant(member: NewBuffer) -> bytes | None:
     """Return the bytes of the value that a member repeats, or None if it varies or is small."""
-    if member.data.nbytes < _CONSTANT_BYTES or constant_of(member.items) is None:
+    if member.data.nbytes < _CONSTANT_BYTES or constant_of(member.data) is None:
         return None
     return member.data[:1].tobytes()
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from awkzarr._core.format.part import UNCOMPRESSED
 from awkzarr._core.layout.node import DType
 from awkzarr._core.parts import codecs
@@ -19,8 +17,12 @@ NARROWED_BYTES = 64 << 10
 # An array of this size is laid out for speed, so that Blosc can encode a shard in one call. A
 # smaller one has few chunks, and is laid out for size.
 _LARGE_BYTES = 256 << 10
-# A trial compresses this many stretches from all over an array, which make one chunk together.
-_STRETCHES = 8
+# A trial compresses this many stretches from all over an array, which make one chunk together. A
+# large bundle has unlike buffers, and gets up to `_MOST_TRIALS`.
+_STRETCHES, _MOST_TRIALS = 8, 4
+# In a part smaller than this, the time goes more to documents and files than to codecs. So their
+# prices fall with the part's size, down to the given share.
+_FULL_PRICE_BYTES, _LEAST_PRICE = 8 << 20, 0.15
 
 
 class Candidate(NamedTuple):
@@ -45,6 +47,18 @@ _AUTO = [*_FAST, Candidate("zstd-1-noshuffle", 0.31), Candidate("zstd-1-shuffle"
 _SMALL = [Candidate(f"zstd-5-{shuffle}", 0, 128 << 10) for shuffle in codecs.SHUFFLES]
 
 
+class Subject(NamedTuple):
+    """An array to choose for, which is not empty."""
+
+    dtype: DType
+    length: int
+    #: The items in each value, which a chunk must not split, and the number of buffers.
+    width: int
+    buffers: int
+    #: `sample(count, size)` joins `count` stretches of `size` items, from all over the array.
+    sample: Callable[[int, int], Array]
+
+
 class Choice(NamedTuple):
     """How to encode an array."""
 
@@ -65,19 +79,13 @@ def even(total: int, most: int, multiple: int = 1) -> int:
 
 
 def choose(
-    items: Callable[[int, int], Array],
-    length: int,
-    dtype: DType,
-    compression: str | None,
-    chunk_bytes: int | None,
-    width: int = 1,
+    array: Subject, compression: str | None, chunk_bytes: int | None, part_bytes: int
 ) -> Choice:
     """Return the encoding that serves an array best, judged on a sample of its values.
 
-    `items(start, stop)` gives a stretch of the array, which has `length` items and is not empty.
-    `compression` and `chunk_bytes` are the user's options. A chunk has a multiple of `width` items.
+    `compression` and `chunk_bytes` are the user's options. The array's part has `part_bytes`.
     """
-    size = dtype.itemsize
+    dtype, length, width, size = array.dtype, array.length, array.width, array.dtype.itemsize
     is_large = length * size >= _LARGE_BYTES
     if compression is None:
         best = _RAW
@@ -85,7 +93,8 @@ def choose(
         # Bit shuffling always shrinks booleans to about an eighth or less.
         best = _BITS
     else:
-        best = _best_on(_sample(items, length, size), compression)
+        share = min(max(part_bytes / _FULL_PRICE_BYTES, _LEAST_PRICE), 1)
+        best = _best_on(_samples(array), compression, share)
     most = max((chunk_bytes or best.chunk_bytes) // size // width, 1)
     # Blosc shuffles bits only in whole groups of eight items.
     multiple = 8 if min(most, length) >= 64 else 1
@@ -105,23 +114,27 @@ def _typesize(candidate: Candidate, item_size: int) -> int:
     return codecs.WIDE_ITEM if candidate.codec == "lz4-9-noshuffle" else item_size
 
 
-def _sample(items: Callable[[int, int], Array], length: int, item_size: int) -> Array:
-    """Return up to a chunk's worth of an array's items, to try the codecs on."""
-    count = min(max(length * item_size // 16, 4 << 10), CHUNK_BYTES) // item_size
-    if length <= count:
-        return items(0, length // 8 * 8 or length)
-    stretch, step = count // _STRETCHES // 8 * 8, length // _STRETCHES
-    return np.concatenate([items(i * step, i * step + stretch) for i in range(_STRETCHES)])
+def _samples(array: Subject) -> list[Array]:
+    """Return one or a few chunks' worth of an array's items, to try the codecs on."""
+    length, size = array.length, array.dtype.itemsize
+    count = min(max(length * size // 16, 4 << 10), CHUNK_BYTES) // size
+    if length <= 2 * count:
+        return [array.sample(1, length // 8 * 8 or length)]
+    trials = max(min(array.buffers // _STRETCHES, length * size // _LARGE_BYTES, _MOST_TRIALS), 1)
+    items = array.sample(trials * _STRETCHES, count // _STRETCHES // 8 * 8)
+    return list(items.reshape(trials, -1))
 
 
-def _best_on(sample: Array, compression: str) -> Candidate:
-    best, least = _RAW, 1.0
+def _best_on(samples: list[Array], compression: str, share: float) -> Candidate:
+    """Return the candidate with the least sum of its size and a `share` of its price."""
+    size, nbytes = samples[0].itemsize, len(samples) * samples[0].nbytes
+    best, best_ratio, least = _RAW, 1.0, 1.0
     for candidate in {"fast": _FAST, "small": _SMALL}.get(compression, _AUTO):
-        is_pointless = sample.itemsize == 1 and candidate.codec.endswith("-shuffle")
+        codec, price = candidate.codec, share * candidate.price
         # Skip a codec that would have to shrink the best size so far to under a third.
-        if not is_pointless and least - candidate.price > (least - best.price) / 3:
-            typesize = _typesize(candidate, sample.itemsize)
-            size = codecs.compressed_size(sample, candidate.codec, typesize)
-            if (cost := size / sample.nbytes + candidate.price) < least:
-                best, least = candidate, cost
+        if (size > 1 or not codec.endswith("-shuffle")) and least - price > best_ratio / 3:
+            typesize = _typesize(candidate, size)
+            ratio = sum([codecs.compressed_size(one, codec, typesize) for one in samples]) / nbytes
+            if ratio + price < least:
+                best, best_ratio, least = candidate, ratio, ratio + price
     return best

@@ -15,21 +15,24 @@ from awkzarr._core.format import documents
 from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.part import MAX_CONSTANT_BYTES, ArrayEntry
 from awkzarr._core.format.part_document import NodeEntry, SealedPart, TableDocument, encode
-from awkzarr._core.layout import assembly, categories, records
+from awkzarr._core.layout import assembly, categories
 from awkzarr._core.layout.hidden_values import Unseen, with_stand_ins
+from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.node import Buffer, Gather, Path, Route, Tree
-from awkzarr._core.layout.node_statistics import Blocks, Summary
-from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.traversal import child_paths, walk
+from awkzarr._core.layout.node_statistics import Blocks
+from awkzarr._core.layout.traversal import child_paths
 from awkzarr._core.parts import array_metadata, bundles, stored_parts
-from awkzarr._core.parts.array_writing import Encoding, NewArray, NewBuffer, Settings
+from awkzarr._core.parts.array_writing import Encoding, NewArray, Settings
 from awkzarr._core.parts.buffers import Cache, PartOrigin, StoredBuffer
+from awkzarr._core.parts.codec_choice import NARROWED_BYTES
+from awkzarr._core.parts.new_buffers import NewBuffer, find_bounds
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, slices
 from awkzarr._core.statistics import blocks
-from awkzarr._core.statistics.computing import Summaries, summarise
+from awkzarr._core.statistics.computing import PartStatistics, Summaries
+from awkzarr._core.statistics.measuring import Measured
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Put, Store
 
@@ -37,10 +40,8 @@ Task = Callable[[], object]
 #: The number of a buffer's array. In a bundle, also the buffer's first item and its length.
 Place = int | tuple[int, int, int]
 
-# Use threads only to encode a part of more than `_PARALLEL_BYTES`, and for the statistics of a
-# field with at least `_PARALLEL_ITEMS` items.
+# Use threads only for a part of more than this size.
 _PARALLEL_BYTES = 256 << 10
-_PARALLEL_ITEMS = 100_000
 _USUAL_CHUNK_BYTES = 64 << 10
 # This ratio keeps the statistics for blocks of rows under 1% of a part's stored size.
 _STORED_BYTES_PER_BLOCK_BYTE = 128
@@ -72,10 +73,12 @@ class _Draft:
         self._constant_bytes = 0
         self._add(tree, (), ())
         alone = [one.buffers[0] for one in self._arrays if isinstance(one, NewArray)]
-        for one in (*alone, *self._members):
-            if one.data.dtype.kind in "iu" and len(one.data):
-                one.bounds = int(one.data.min()), int(one.data.max())
-        nbytes = sum(one.data.nbytes for one in (*alone, *self._members))
+        self._new_buffers = [*alone, *self._members]
+        nbytes = sum([one.data.nbytes for one in self._new_buffers])
+        #: Runs a list of tasks, on several threads if the part is large enough.
+        self.run = partial(threads.each, operator.call, parallel=nbytes > _PARALLEL_BYTES)
+        if nbytes >= NARROWED_BYTES and settings.compression and settings.zarr_format == 3:
+            find_bounds(self._new_buffers, self.run)
         is_bundled = bundles.is_wanted(settings.bundle, len(self._members), nbytes)
         singly = ([one] for one in self._members)
         for members in bundles.bundles(self._members) if is_bundled else singly:
@@ -90,14 +93,17 @@ class _Draft:
             place = self._new_place(np.asarray(tree.buffers[0]), "data", path, None)
             self._buffers[route] = {"data": place}
             return
+        is_measured = isinstance(node, Leaf) and not node.is_text
         self._buffers[route] = {
-            role: self._place(buffer, role, path)
+            role: self._place(buffer, role, path, is_measured=is_measured)
             for role, buffer in zip(node.roles, tree.buffers, strict=True)
         }
         for i, below in enumerate(child_paths(node, path) if node.children else ()):
             self._add(tree.child(i), (*route, i), below)
 
-    def _place(self, buffer: Buffer, role: str, path: Path) -> Place | NewBuffer:
+    def _place(
+        self, buffer: Buffer, role: str, path: Path, *, is_measured: bool
+    ) -> Place | NewBuffer:
         if isinstance(buffer, StoredBuffer):
             entry = buffer.array.entry
             if entry.path not in self._stored:
@@ -108,7 +114,7 @@ class _Draft:
             return (number, buffer.start, buffer.length) if buffer.in_bundle else number
         data = np.asarray(buffer)
         if role == "data":
-            return self._new_place(data, role, path, self._settings.encoding_for(path))
+            return self._new_place(data, role, path, self._settings.encoding_for(path), is_measured)
         sample = data[:: len(data) // 64 + 1].tobytes()
         alike = self._alike.setdefault((data.dtype, len(data), sample), [])
         for other, place in alike:
@@ -118,9 +124,15 @@ class _Draft:
         return place
 
     def _new_place(
-        self, data: Array, role: str, path: Path, encoding: Encoding | None
+        self,
+        data: Array,
+        role: str,
+        path: Path,
+        encoding: Encoding | None,
+        is_measured: bool = False,
     ) -> int | NewBuffer:
-        buffer, may_bundle = NewBuffer(data, role, path), self._settings.bundle is not False
+        buffer = NewBuffer(data, role, path, is_measured)
+        may_bundle = self._settings.bundle is not False
         if may_bundle and not encoding and bundles.is_small(data.dtype, data.nbytes):
             self._members.append(buffer)
             return buffer
@@ -149,6 +161,10 @@ class _Draft:
                 self._constant_bytes += size * (array.constant is not None)
 
     # The methods below are called after the arrays are written.
+
+    def measured(self) -> dict[int, Measured]:
+        """Return the statistics of the buffers that were measured, by each one's `id`."""
+        return {id(one.data): one.measured() for one in self._new_buffers if one.stretches}
 
     def as_read(self, tree: Tree, route: Route = ()) -> Tree:
         """Return the tree with its values as lossy filters have left them."""
@@ -192,31 +208,6 @@ def _digest(content: Tree) -> str | None:
     return content.digest if content.is_stored else categories.digest(content)
 
 
-def _fields(tree: Tree, length: int, found: Summaries) -> list[Tree]:
-    """Return the fields of nested records, and put the records' own statistics in `found`."""
-    if isinstance(tree.node, Record) and not tree.is_stored and not records.is_ndarray(tree.node):
-        found[tree] = Summary(length)
-        return [field for one in tree.children for field in _fields(one, length, found)]
-    return [tree]
-
-
-def _summary_tasks(tree: Tree, found: Summaries) -> list[Task]:
-    """Return tasks that put a tree's statistics in `found`, by field so that threads share them.
-
-    Short fields make one task. Their time goes to Python, where threads only hinder each other.
-    """
-
-    def task(fields: list[Tree]) -> None:
-        for field in fields:
-            found.update(summarise(field, tree.length, _fetch))
-
-    short, long = list[Tree](), list[Tree]()
-    for field in _fields(tree, tree.length, found):
-        is_long = any(one.length >= _PARALLEL_ITEMS for one in walk(field))
-        (long if is_long else short).append(field)
-    return [partial(task, short), *(partial(task, [field]) for field in long)]
-
-
 def _is_filtered(settings: Settings, column: Path) -> bool:
     return bool((encoding := settings.encoding_for(column)) and encoding.stored.filters)
 
@@ -235,11 +226,10 @@ def write_part(
         tree = with_stand_ins(tree, partial(_is_filtered, settings), _fetch)
     draft = _Draft(tree, stored_parts.folder_of(name), settings)
     size = sum(array.nbytes for array in draft.new if array.constant is None)
-    each = partial(threads.each, parallel=size > _PARALLEL_BYTES)
     progress.expect(size)
 
     def describe(put: Put, array: NewArray) -> None:
-        array.choose_layout(settings)
+        array.choose_layout(settings, size)
         for key, metadata in array_metadata.metadata_of(
             array.entry, tree.length, zarr_format
         ).items():
@@ -248,22 +238,21 @@ def write_part(
     groups.ensure(disk, ["parts"], zarr_format, groups.PARTS_ATTRIBUTES if zarr_format == 3 else {})
     # Icechunk takes no chunk of an array before its metadata.
     with disk.putting() as put:
-        each(partial(describe, put), draft.new)
-    found: Summaries = {}
+        draft.run([partial(describe, put, array) for array in draft.new])
+    # A user's filter may be lossy, so the statistics may have to wait for what it makes.
+    statistics = None if settings.encodings else PartStatistics(tree, tree.length, _fetch)
     with disk.putting() as put:
-        # Start the slowest shards first, so that the threads finish together.
-        tasks: list[Task] = [
-            partial(array.write, number, put, zarr_format, progress)
-            for array in sorted(draft.new, key=lambda one: "zstd" not in one.entry.codec)
-            for number in range(len(array.objects))
-        ]
-        if not settings.encodings:
-            tasks += _summary_tasks(tree, found)
-        each(operator.call, tasks)
-    if settings.encodings:
-        # A user's filter may be lossy, so the statistics had to wait for what it made.
+        # Start the slowest tasks first, so that the threads finish together.
+        tasks: list[Task] = [*statistics.tasks()] if statistics else []
+        for array in sorted(draft.new, key=lambda one: "zstd" not in one.entry.codec):
+            numbers = range(len(array.objects))
+            tasks += [partial(array.write, one, put, zarr_format, progress) for one in numbers]
+        draft.run(tasks)
+    if statistics is None:
         tree = draft.as_read(tree)
-        each(operator.call, _summary_tasks(tree, found))
+        statistics = PartStatistics(tree, tree.length, _fetch)
+        draft.run(statistics.tasks())
+    found = statistics.finished(draft.measured())
     arrays = draft.array_entries()
     nodes = draft.nodes(tree, found, _block_statistics(tree, found, settings, arrays))
     text = encode(name, form, nodes, arrays)
