@@ -85,7 +85,7 @@ class Matches:
             while self._filter and count > 0 and judged < self._view.length:
                 began, stop = (
                     time.monotonic(),
-                    min(judged + self._stretch_length(), self._view.length),
+                    min(judged + self._stretch_length(self._filter), self._view.length),
                 )
                 found.append(self._filter.passing(Ranges.between(judged, stop)))
                 judged, count = stop, count - found[-1].count
@@ -94,10 +94,11 @@ class Matches:
                     break
             self.rows, self.judged = Ranges.joined(found), judged
 
-    def _stretch_length(self) -> int:
+    def _stretch_length(self, row_filter: Filter) -> int:
         if not self._stretch:
             first = Ranges.between(0, min(_FIRST_ROWS, self._view.length))
-            share = min(_FIRST_BYTES / self._view.nbytes(first), 1)
+            read = row_filter.candidates(first)
+            share = min(_FIRST_BYTES / self._view.nbytes(read), 1) if read.count else 1
             self._stretch = max(int(first.count * share), 1)
         return self._stretch
 

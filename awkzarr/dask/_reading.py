@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import awkward as ak
+import numpy as np
 from awkward.typetracer import TypeTracerReport
 
 from awkzarr._api.dataset import Dataset
@@ -57,7 +58,7 @@ def to_delayed(
         Call a function on so many rows of a partition at a time.
     rows_per_partition
         Rows in each partition but the last, before `where`. By default, as many as take about
-        128 MiB in memory.
+        128 MiB in memory, not counting those that statistics rule out.
     path, version, evolve, columns, storage_options, behavior, attrs
         As in `awkzarr.from_zarr`.
 
@@ -84,7 +85,7 @@ def to_delayed(
     read = dask.delayed(_read)
     return [
         read(shared, *bounds, dask_key_name=f"from-zarr-{dask.base.tokenize(token, bounds)}")
-        for bounds in pairwise(_divisions(reader.view, rows_per_partition))
+        for bounds in pairwise(_divisions(reader, rows_per_partition))
     ]
 
 
@@ -122,7 +123,7 @@ def from_zarr(
     dask_awkward = require("dask_awkward", "dask-awkward", "awkzarr.dask.from_zarr")
     view = view_of(store, path, storage_options, version, evolve=evolve)
     reader = PartitionReader(view, columns, where, behavior, attrs, batch_size)
-    cuts = _divisions(reader.view, rows_per_partition)
+    cuts = _divisions(reader, rows_per_partition)
     return dask_awkward.from_map(
         ProjectingReader(reader),
         list(pairwise(cuts)),
@@ -131,11 +132,13 @@ def from_zarr(
     )
 
 
-def _divisions(view: View, rows_per_partition: int | None) -> tuple[int, ...]:
+def _divisions(reader: "PartitionReader", rows_per_partition: int | None) -> tuple[int, ...]:
     """Return the first row of each partition, and then the length. There is always a partition."""
-    length = view.length
+    view, length = reader.view, reader.view.length
     if rows_per_partition is None:
-        starts = view.cuts(view.all, PART_BYTES)[1:-1] if length else []
+        rows = reader.candidates()
+        cuts = view.cuts(rows, PART_BYTES)[1:-1] if rows.count else []
+        starts = rows.nth(np.array(cuts, np.int64)).tolist() if cuts else []
     else:
         size = positive(rows_per_partition, "rows_per_partition")
         starts = list(range(size, length, size))
@@ -187,6 +190,11 @@ class PartitionReader:
         rows = None if view.rows is None else view.rows.runs
         rest = rows, self._where, self._batch_size, view.behavior, self.behavior, self.attrs
         return view.name, view.source.token, columns, normalize_token(rest)
+
+    def candidates(self) -> Ranges:
+        """Return the rows that a task may have to read: those that statistics do not rule out."""
+        rows = self.view.all
+        return rows if self._filter is None else self._filter.candidates(rows)
 
     def rows(self, bounds: tuple[int, int]) -> Ranges:
         rows = Ranges.between(*bounds)

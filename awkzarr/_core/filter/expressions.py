@@ -115,6 +115,10 @@ class Condition:
     def _forms(self) -> dict[Path, Node]:
         return skipping.forms_of(self._term, self._node)
 
+    def possible_parts(self, ranges: Sequence[str]) -> Array:
+        """Return whether each of some parts may have a row that passes, given its `ranges`."""
+        return skipping.possible_parts(self._term, self._forms, ranges)
+
     def possible_rows(self, part: Tree) -> Ranges:
         """Return the rows of a stored part that its statistics do not rule out."""
         return skipping.possible_rows(self._term, self._forms, part)

@@ -1,12 +1,15 @@
-"""Finds the rows of a part that can meet a condition, from the stored statistics alone.
+"""Finds the parts, and the rows of a part, that can meet a condition, from statistics alone.
 
 Each term gets `Bounds` for each block of rows. They may allow more than the block has, but never
 less. A comparison is made on the ends of a range just as it would be on the values, in the same
 dtypes. The ranges also tell where arithmetic on integers needs no check for overflow.
+
+The ranges in the manifest are judged by the same rules, with each part as one block.
 """
 
 import operator
-from collections.abc import Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -38,12 +41,13 @@ from awkzarr._core.filter.terms import (
 from awkzarr._core.layout import columns
 from awkzarr._core.layout.leaves import Leaf, exact_integers
 from awkzarr._core.layout.node import MAX_LENGTH, Kind, Node, Path, Tree
-from awkzarr._core.layout.node_statistics import KEY, Summary
+from awkzarr._core.layout.node_statistics import KEY
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.layout.union_mapping import suppliers
 from awkzarr._core.ranges import Array, Ints, Ranges
-from awkzarr._core.statistics import blocks
+from awkzarr._core.statistics import blocks, part_ranges
 from awkzarr._core.statistics.blocks import HAS_NAN, HAS_NONE, HAS_VALUE, Ranged
+from awkzarr._core.statistics.part_ranges import Place
 
 _ANYTHING, _NOTHING = Bounds(YES, YES), Bounds(NO, NO)
 
@@ -73,6 +77,48 @@ def possible_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
         possible = _Part(routes, starts).bounds(term).may_be_true
     possible = np.broadcast_to(possible, len(starts))
     return Ranges.of(starts[possible], np.append(starts[1:], tree.length)[possible])
+
+
+def possible_parts(term: Term, forms: Mapping[Path, Node], texts: Sequence[str]) -> Array:
+    """Return, for each of some parts' `ranges`, whether a term may be True in the part.
+
+    It raises `Malformed` if what a text says of the term's columns cannot be parsed.
+    """
+    named = (one for one in term.walk() if isinstance(one, Column))
+    depths = {(one.path, depth) for one in named for depth in range(one.type.depth + 1)}
+    places = {at: found for at in depths if (found := _place(forms[at[0]], *at))}
+    stated = {at: part_ranges.items_at(texts, place) for at, (place, _) in places.items()}
+    # Parts are judged together if they have ranges for the same columns, in the same dtypes.
+    groups: dict[tuple[str | None, ...], list[int]] = {}
+    dtypes = ([item and item.dtype for item in items] for items in stated.values())
+    for number, key in enumerate(zip(*dtypes, strict=True) if stated else [()] * len(texts)):
+        groups.setdefault(key, []).append(number)
+    possible = np.ones(len(texts), bool)
+    for numbers in groups.values():
+        levels = {
+            at: _stated_level([item for n in numbers if (item := items[n])], places[at][1])
+            for at, items in stated.items()
+        }
+        with np.errstate(all="ignore"):
+            possible[numbers] = _Parts(levels).bounds(term).may_be_true
+    return possible
+
+
+def _place(node: Node, path: Path, depth: int) -> tuple[Place, Node] | None:
+    """Return where a column's lists or items at some depth lie, and their node; None in a union."""
+    place: Place = ()
+    while not (node := node.unwrapped).is_union:
+        if node.kind in (Kind.RECORD, Kind.TUPLE):
+            if not (path and (fields := node.named(path[0]))):
+                return place, node
+            place, path, node = (*place, path[0]), path[1:], fields[0]
+        elif not depth:
+            return place, node
+        elif node.kind is Kind.LIST:
+            place, depth, node = (*place, None), depth - 1, node.regular().content
+        else:
+            break
+    return None
 
 
 def _route(node: Node, tree: Tree) -> list[Tree] | None:
@@ -106,58 +152,21 @@ class _Level(NamedTuple):
     bounds: Bounds
 
 
-class _Part:
-    """Computes the `Bounds` of terms from the statistics of one stored part."""
+class _Judge(ABC):
+    """Computes the `Bounds` of terms from what some statistics say of their columns."""
 
-    def __init__(self, routes: Mapping[Path, list[Tree] | None], starts: Ints | None) -> None:
-        """`starts` has the first row of each block. With None, the whole part is one block."""
-        self._routes, self._starts = routes, starts
+    def __init__(self) -> None:
         self._spans: dict[int, Span] = {}
 
-    def _ranged(self, tree: Tree) -> Ranged | None:
-        """Return a tree's flags and ranges for each block, or None if it has no statistics."""
-        if self._starts is not None and (stored := tree.blocks):
-            at = self._starts // stored.rows
-            flags, *ends = blocks.decoded(stored, tree.node)
-            return Ranged(flags[at], *(None if one is None else one[at] for one in ends))
-        summary = tree.summary
-        if tree.node.kind is Kind.UNKNOWN:
-            summary = Summary(tree.length, missing=tree.length)
-        elif not tree.length:
-            summary = Summary()
-        return None if summary is None else blocks.of_part(summary, tree.node)
-
-    def _levels(self, route: list[Tree]) -> Iterator[_Level]:
-        """Yield the statistics at each depth of a column, the outermost first."""
-        has_none, has_any = NO, YES
-        for tree in route:
-            node, ranged = tree.node, self._ranged(tree)
-            flags = np.full(1, HAS_VALUE | HAS_NONE | HAS_NAN) if ranged is None else ranged.flags
-            if node.is_wrapper:
-                has_none = has_none | (flags & HAS_NONE > 0)
-                has_any = has_any & (flags & HAS_VALUE > 0)
-                continue
-            for size in node.inner_shape if isinstance(node, Leaf) else ():
-                sizes = np.array([size])
-                yield _Level(has_none, has_any, Bounds(has_any, NO, sizes, sizes))
-                has_none = NO
-            ends = () if ranged is None else ranged[1:]
-            bounds = Bounds(
-                has_any & (flags & HAS_VALUE > 0), has_any & (flags & HAS_NAN > 0), *ends
-            )
-            yield _Level(has_none, has_any, bounds)
-            has_none = NO
-        # The next depth holds records, or values that this part does not have.
-        yield _Level(has_none, has_any, _NOTHING)
+    @abstractmethod
+    def _level_at(self, path: Path, depth: int) -> _Level | None:
+        """Return what is known of a column at one depth, if anything."""
 
     def _level(self, term: Term, depth: int) -> _Level | None:
-        if not isinstance(term, Column) or (route := self._routes[term.path]) is None:
-            return None
-        levels = list(self._levels(route))
-        return levels[depth] if depth < len(levels) else _Level(NO, NO, _NOTHING)
+        return self._level_at(term.path, depth) if isinstance(term, Column) else None
 
     def span(self, term: Term) -> Span:
-        """Return the least and the greatest integer that a term can give in this part."""
+        """Return the least and the greatest integer that a term can give in any block."""
         if id(term) not in self._spans:
             # Clip the span to keep its numbers small. A clipped span is still outside int64.
             low, high = self._span(term)
@@ -207,6 +216,75 @@ class _Part:
             case Apply():
                 return _apply(term, [self.bounds(one) for one in term.operands])
         return _ANYTHING
+
+
+class _Part(_Judge):
+    """Judges by the statistics in the document of one part."""
+
+    def __init__(self, routes: Mapping[Path, list[Tree] | None], starts: Ints | None) -> None:
+        """`starts` has the first row of each block. With None, the whole part is one block."""
+        super().__init__()
+        self._routes, self._starts = routes, starts
+
+    def _ranged(self, tree: Tree) -> Ranged | None:
+        """Return a tree's flags and ranges for each block, or None if it has no statistics."""
+        if self._starts is not None and (stored := tree.blocks):
+            at = self._starts // stored.rows
+            flags, *ends = blocks.decoded(stored, tree.node)
+            return Ranged(flags[at], *(None if one is None else one[at] for one in ends))
+        summary = part_ranges.summary_of(tree)
+        return None if summary is None else blocks.of_part(summary, tree.node)
+
+    def _levels(self, route: list[Tree]) -> Iterator[_Level]:
+        """Yield the statistics at each depth of a column, the outermost first."""
+        has_none, has_any = NO, YES
+        for tree in route:
+            node, ranged = tree.node, self._ranged(tree)
+            flags = np.full(1, HAS_VALUE | HAS_NONE | HAS_NAN) if ranged is None else ranged.flags
+            if node.is_wrapper:
+                has_none = has_none | (flags & HAS_NONE > 0)
+                has_any = has_any & (flags & HAS_VALUE > 0)
+                continue
+            for size in node.inner_shape if isinstance(node, Leaf) else ():
+                sizes = np.array([size])
+                yield _Level(has_none, has_any, Bounds(has_any, NO, sizes, sizes))
+                has_none = NO
+            ends = () if ranged is None else ranged[1:]
+            bounds = Bounds(
+                has_any & (flags & HAS_VALUE > 0), has_any & (flags & HAS_NAN > 0), *ends
+            )
+            yield _Level(has_none, has_any, bounds)
+            has_none = NO
+        # The next depth holds records, or values that this part does not have.
+        yield _Level(has_none, has_any, _NOTHING)
+
+    def _level_at(self, path: Path, depth: int) -> _Level | None:
+        if (route := self._routes[path]) is None:
+            return None
+        levels = list(self._levels(route))
+        return levels[depth] if depth < len(levels) else _Level(NO, NO, _NOTHING)
+
+
+class _Parts(_Judge):
+    """Judges by the ranges in the manifest, with a block for each of several parts."""
+
+    def __init__(self, levels: Mapping[tuple[Path, int], _Level | None]) -> None:
+        super().__init__()
+        self._levels = levels
+
+    def _level_at(self, path: Path, depth: int) -> _Level | None:
+        return self._levels.get((path, depth))
+
+
+def _stated_level(items: Sequence[part_ranges.Item], node: Node) -> _Level | None:
+    """Return the level for some parts' ranges of one dtype, which are read as `node`."""
+    if not items:
+        return None
+    flags, low, high = part_ranges.decoded(items)
+    bounds = Bounds(flags & HAS_VALUE > 0, flags & HAS_NAN > 0)
+    if part_ranges.describes(low.dtype, node):
+        bounds = bounds._replace(low=low, high=high)
+    return _Level(flags & HAS_NONE > 0, bounds.has_value | bounds.has_nan, bounds)
 
 
 def _ends(bounds: Bounds, otherwise: Span) -> Span:

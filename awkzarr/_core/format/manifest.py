@@ -42,6 +42,8 @@ class PartEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     checksum: str
     #: The length of the part's longest node, which tells if joining parts could overflow an index.
     extent: Count
+    #: The ranges of a few columns, as `statistics/part_ranges.py` spells them. May be empty.
+    ranges: str = ""
 
 
 class RowSet(msgspec.Struct, frozen=True, omit_defaults=True):

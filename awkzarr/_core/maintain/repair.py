@@ -36,6 +36,7 @@ from awkzarr._core.layout import grids
 from awkzarr._core.log import commits, committing, salvage, state
 from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.maintain.repair_rows import KeptRows, RowSets
+from awkzarr._core.maintain.verify import damage_to_ranges
 from awkzarr._core.parts import stored_parts
 from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.storage import groups
@@ -154,7 +155,8 @@ class _Parts:
                 with documents.parsing(store.name, stored_parts.document_key(name, 3)):
                     entry = (document := stored_parts.parse_document(store, 3, name, raw)).entry()
                     document.arrays()
-                self.whole[name] = stored_parts.parse(store, 3, entry, raw, None)
+                (part := stored_parts.parse(store, 3, entry, raw, None)).state_ranges()
+                self.whole[name] = part
             except FormatVersionError:
                 raise
             except CorruptDataError as error:
@@ -164,7 +166,8 @@ class _Parts:
         """Return what is wrong with the document of a listed part, or None if it is sound."""
         if (part := self.whole.get(entry.name)) is None:
             return self.problems.get(entry.name, "it is missing")
-        return None if part.entry == entry else "it is not the document that the manifest lists"
+        is_listed = part.entry == msgspec.structs.replace(entry, ranges=part.entry.ranges)
+        return None if is_listed else "it is not the document that the manifest lists"
 
     @cached_property
     def _sizes(self) -> dict[str, int]:
@@ -193,7 +196,7 @@ class _Survey:
             self.damage.append(Damage(commits.key_of(0), "it is missing"))
         #: The damage to each part with values that cannot be kept, by the part's name.
         self._lost: dict[str, Damage] = {}
-        self._old = old = self.state or salvage.nothing()
+        self._old = old = self._with_true_ranges(self.state or salvage.nothing())
         row_sets = RowSets(store, self.log.commits)
         self.rows = KeptRows(store, old, self._contents(old, recovery.sure), self._lost, row_sets)
         self.damage += [*self.rows.damage, *row_sets.damage]
@@ -208,6 +211,23 @@ class _Survey:
         )
         doubts = recovery.doubts(positions_matter=self.rows.grid is not None)
         self.doubts = (*doubts, *self._doubts_of_the_end(), *row_sets.doubts)
+
+    def _with_true_ranges(self, state: Manifest) -> Manifest:
+        """Return a state in which any ranges that contradict their part are worked out anew."""
+
+        def mended(entry: PartEntry) -> PartEntry:
+            if self._parts.problem_with(entry):
+                return entry
+            part = self._parts.whole[entry.name]
+            if part.entry == entry or not (damage := damage_to_ranges(entry, part.own_tree)):
+                return entry
+            self.damage.append(damage)
+            return part.entry
+
+        change = msgspec.structs.replace
+        patches = tuple(change(one, values=mended(one.values)) for one in state.edits.patches)
+        edits = change(state.edits, patches=patches) if patches else state.edits
+        return change(state, parts=tuple(map(mended, state.parts)), edits=edits)
 
     def _doubts_of_the_end(self) -> Iterable[Damage]:
         """Yield any sign of a lost commit after the last one, unless the root rules that out."""
@@ -241,8 +261,8 @@ class _Survey:
                 kept.append(self._parts.whole[entry.name])
         known: list[StoredPart] = []
         if sure is not None:
-            entries = set(sure.value_parts)
-            known = list(takewhile(lambda part: part.entry in entries, kept))
+            names = {entry.name for entry in sure.value_parts}
+            known = list(takewhile(lambda part: part.name in names, kept))
         base = _with_only(sure, known) if sure and known else None
         if not kept:
             return _with_parts(state, state.form, [], ())

@@ -10,7 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from awkzarr._core.errors import AwkzarrError, CorruptDataError, Damage, listed
+from awkzarr._core.errors import (
+    AwkzarrError,
+    CorruptDataError,
+    Damage,
+    Malformed,
+    listed,
+    printable,
+)
 from awkzarr._core.format import documents
 from awkzarr._core.format.manifest import Contents, Manifest, PartEntry
 from awkzarr._core.layout import assembly
@@ -27,6 +34,7 @@ from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import BLOCK, Ranges
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.source import Concatenation, Source
+from awkzarr._core.statistics import part_ranges
 from awkzarr._core.storage import groups
 
 _BYTES_AT_ONCE = 32 << 20
@@ -40,6 +48,16 @@ REPAIR_HINT = "`awkzarr repair` mends the manifest and the commit log."
 def is_log_damage(damage: Damage) -> bool:
     """Whether the damage is to the root's manifest or to a commit, which `repair` can mend."""
     return damage.key == groups.V3 or damage.key.startswith(f"{commits.FOLDER}/")
+
+
+def damage_to_ranges(entry: PartEntry, tree: Tree, zarr_format: int = 3) -> Damage | None:
+    """Return the damage to a manifest whose ranges for a part contradict the part's own tree."""
+    try:
+        part_ranges.check(entry.ranges, tree)
+    except Malformed as error:
+        problem = f"its ranges for {stored_parts.folder_of(entry.name)} are wrong: {error}"
+        return Damage(groups.attributes_key("", zarr_format), printable(problem[:300]))
+    return None
 
 
 @dataclass(frozen=True)
@@ -327,8 +345,10 @@ class _PartChecker:
     def __init__(self, snapshot: Snapshot, found: _Findings, progress: Progress) -> None:
         self._store, self._found, self._progress = snapshot.store, found, progress
         self._format, self._read = snapshot.state.zarr_format, ChunkReader()
-        #: The damaged keys of each part and array that was checked, by its folder.
+        #: The damaged keys of each array that was checked, by its folder.
         self._checked: dict[str, set[str]] = {}
+        #: The same for each part, by its name and the ranges that a version states for it.
+        self._listings: dict[tuple[str, str], set[str]] = {}
 
     def check(self, entry: PartEntry, first_row: int, dataset: Contents | None) -> set[str]:
         """Check a part unless it was checked before, and return the keys of its damaged objects.
@@ -336,15 +356,16 @@ class _PartChecker:
         The rows of each `Damage` are stored positions, which start at `first_row` for this part.
         `dataset` is None for a part that holds the row numbers of an edit.
         """
-        if (folder := stored_parts.folder_of(entry.name)) not in self._checked:
-            self._checked[folder] = self._check_new(entry, first_row, dataset)
-        return self._checked[folder]
+        if (listing := (entry.name, entry.ranges)) not in self._listings:
+            self._listings[listing] = self._check_new(entry, first_row, dataset)
+        return self._listings[listing]
 
     def _check_new(self, entry: PartEntry, first_row: int, dataset: Contents | None) -> set[str]:
         store = self._store
         rows, uses = range(first_row, first_row + entry.rows), dict[StoredArray, list[_Use]]()
 
         expected: list[tuple[str, dict[str, Any], list[_Use]]] = []
+        keys = set[str]()
 
         def read_document() -> None:
             key = stored_parts.document_key(entry.name, self._format)
@@ -352,6 +373,9 @@ class _PartChecker:
             self._found.count(len(raw or b""))
             part = stored_parts.parse(store, self._format, entry, raw, dataset)
             part.check_nodes()
+            if damage := damage_to_ranges(entry, part.own_tree, self._format):
+                self._found.note(replace(damage, rows=rows))
+                keys.add(damage.key)
             for use in _uses(part.own_tree):
                 uses.setdefault(use.stored.array, []).append(use)
             with part.parsing():
@@ -383,7 +407,7 @@ class _PartChecker:
                 )
                 new[array.entry.path].add(key)
         self._checked |= new
-        keys = set[str]().union(*(self._checked[path] for path in paths))
+        keys.update(*(self._checked[path] for path in paths))
         for use in chain.from_iterable(uses[array] for array in uses if array.entry.path in new):
             if use.tree.node.children and not use.buffer and (error := self._structure_error(use)):
                 self._found.note(Damage(error.key, error.problem, rows, _columns([use])))

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from itertools import islice
 
+from msgspec.structs import replace
+
 from awkzarr._core.errors import CorruptDataError, Malformed
 from awkzarr._core.format import documents, legacy
 from awkzarr._core.format.documents import PART_NAME
@@ -22,7 +24,7 @@ from awkzarr._core.layout.traversal import walk
 from awkzarr._core.layout.union_mapping import fits, mapped
 from awkzarr._core.parts.buffers import Cache, PartOrigin, StoredArray, StoredBuffer, missing
 from awkzarr._core.parts.reading import ChunkReader
-from awkzarr._core.statistics import blocks
+from awkzarr._core.statistics import blocks, part_ranges
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 
@@ -170,6 +172,10 @@ class StoredPart:
     def arrays(self) -> list[ArrayEntry]:
         with self.parsing():
             return self.document.arrays()
+
+    def state_ranges(self) -> None:
+        """Give `entry` the ranges of some columns, for a part that no manifest lists yet."""
+        self.entry = replace(self.entry, ranges=part_ranges.of_part(self.own_tree))
 
     def check_nodes(self) -> None:
         """Parse every node with its statistics, and raise if one is damaged."""

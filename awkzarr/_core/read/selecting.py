@@ -1,7 +1,7 @@
 """Applies `columns=`, `rows=` and `where=` to a view, and calls users' functions on its rows."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
@@ -19,7 +19,7 @@ from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read import batches
 from awkzarr._core.read.snapshot import Snapshot
-from awkzarr._core.read.source import PartTest, Source
+from awkzarr._core.read.source import PartTest, RangesTest, Source
 from awkzarr._core.read.view import Behavior, View
 
 T = TypeVar("T")
@@ -292,10 +292,22 @@ class Filter:
                 for batch in function.batches(rows.cover())
             ]
             return rows.among(Ranges.joined(found))
-        # An expression judges each row by itself, so the rows can be read in their stored order.
+        return self._in_stored_order(rows, partial(_by_expression, self._where, progress))
+
+    def candidates(self, rows: Ranges) -> Ranges:
+        """Return the `rows` that statistics do not rule out, in their order. No chunk is read."""
+        if isinstance(condition := self._where, RowFunction):
+            return rows
+        return self._in_stored_order(rows, lambda view: [not_ruled_out(view, view.all, condition)])
+
+    def _in_stored_order(self, rows: Ranges, keep: Callable[[View], Iterable[Ranges]]) -> Ranges:
+        """Return the `rows` that `keep` yields, given a view that has each once, in stored order.
+
+        An expression judges each row by itself, so the order makes no difference to it.
+        """
         stored = self._view.located(rows)
         view = self._view.at_stored(stored.cover())
-        kept = Ranges.joined(list(_by_expression(view, self._where, progress)))
+        kept = Ranges.joined(list(keep(view)))
         return rows.pick(kept if stored.ordered else stored.ranks_among(view.located(kept)))
 
 
@@ -312,12 +324,12 @@ def _true_rows(plain: Plain, answer: object, batch: View) -> Ranges:
 
 def not_ruled_out(view: View, rows: Ranges, condition: Condition) -> Ranges:
     """Return the `rows` that statistics do not rule out. They must be in stored order."""
-    return _possible(view, rows, condition.possible_rows)
+    return _possible(view, rows, condition.possible_rows, condition.possible_parts)
 
 
-def _possible(view: View, rows: Ranges, test: PartTest) -> Ranges:
+def _possible(view: View, rows: Ranges, test: PartTest, first: RangesTest | None = None) -> Ranges:
     stored = view.located(rows)
-    return rows.pick(view.source.possible(stored, test).within(stored))
+    return rows.pick(view.source.possible(stored, test, first).within(stored))
 
 
 def scan(view: View, node: Node, test: PartTest) -> Iterator[Tree]:
@@ -327,7 +339,7 @@ def scan(view: View, node: Node, test: PartTest) -> Iterator[Tree]:
         yield from batches.bounded_trees(view, rows, EXPRESSION_BYTES, node)
 
 
-def _by_expression(view: View, condition: Condition, progress: Progress) -> Iterator[Ranges]:
+def _by_expression(condition: Condition, progress: Progress, view: View) -> Iterator[Ranges]:
     def read(node: Node, rows: Ranges) -> Iterator[Tree]:
         return batches.bounded_trees(view, rows, EXPRESSION_BYTES, node, progress)
 

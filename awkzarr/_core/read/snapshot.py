@@ -29,7 +29,7 @@ from awkzarr._core.parts.buffers import Cache, MissingObject
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.parts.stored_parts import StoredPart, dataset_form, load
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from, shares
-from awkzarr._core.read.source import PartSize, PartTest, Source, Weight
+from awkzarr._core.read.source import PartSize, PartTest, RangesTest, Source, Weight
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 from awkzarr._core.threads import cached_property
@@ -280,17 +280,27 @@ class Snapshot(Source):
             for count, part in zip(counts[numbers].tolist(), self.each_part(numbers), strict=True)
         ]
 
-    def possible(self, rows: Ranges, test: PartTest) -> Ranges:
+    def possible(self, rows: Ranges, test: PartTest, first: RangesTest | None = None) -> Ranges:
         if self._grid:
             # With patches of cells, no row can be ruled out: a part's statistics omit the new
             # cells.
             return rows
-        found = shares(rows, self.bounds)
+        found = shares(self._in_possible_parts(rows, first) if first else rows, self.bounds)
         left = [
             some.among(test(part.tree)).shifted(int(self.bounds[number]))
             for (number, some), part in zip(found.items(), self.each_part(list(found)), strict=True)
         ]
         return Ranges.joined(left)
+
+    def _in_possible_parts(self, rows: Ranges, test: RangesTest) -> Ranges:
+        """Return `rows` without the rows of the parts that the manifest's ranges rule out."""
+        entries, numbers = self.state.value_parts, np.flatnonzero(np.diff(rows.rank(self.bounds)))
+        if len(numbers) == 1 and numbers[0] in self._parts:
+            # The part's document is at hand, and tells at least as much.
+            return rows
+        with documents.parsing(self.name, groups.attributes_key("", self.state.zarr_format)):
+            left = numbers[test([entries[number].ranges for number in numbers.tolist()])]
+        return rows.among(Ranges.of(self.bounds[left], self.bounds[left + 1]))
 
 
 def _should_have(store: Store, latest: Manifest, part: str) -> bool:

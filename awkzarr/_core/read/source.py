@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 #: Takes a part's tree, and returns the rows of the part that its statistics do not rule out.
 PartTest = Callable[[Tree], Ranges]
+#: Takes the `ranges` of some parts' entries, and returns a boolean for each: False rules it out.
+RangesTest = Callable[[Sequence[str]], Array]
 #: Takes a part's tree, and returns the bytes that all of its rows take in memory.
 PartSize = Callable[[Tree], int]
 
@@ -90,8 +92,11 @@ class Source(RowSource):
     def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
         """Estimate the memory of some rows, with one `Weight` for the rows of each part."""
 
-    def possible(self, rows: Ranges, test: PartTest) -> Ranges:
-        """Return `rows` without the rows that `test` rules out from their part's statistics."""
+    def possible(self, rows: Ranges, test: PartTest, first: RangesTest | None = None) -> Ranges:
+        """Return `rows` without the rows that `test` rules out from their part's statistics.
+
+        The document of a part that `first` rules out is not fetched.
+        """
         return rows
 
     def detecting_staleness(self) -> AbstractContextManager[None]:
@@ -234,9 +239,10 @@ class Concatenation(Source):
 
         return [weight for some in self._each(rows, ask) for weight in some]
 
-    def possible(self, rows: Ranges, test: PartTest) -> Ranges:
+    def possible(self, rows: Ranges, test: PartTest, first: RangesTest | None = None) -> Ranges:
         def ask(number: int, some: Ranges) -> Ranges:
-            left = self.sources[number].possible(some, lambda t: test(self._mapped(number, t)))
+            source = self.sources[number]
+            left = source.possible(some, lambda tree: test(self._mapped(number, tree)), first)
             return left.shifted(int(self._bounds[number]))
 
         return Ranges.joined(self._each(rows, ask))

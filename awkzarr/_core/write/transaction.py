@@ -147,6 +147,7 @@ class Transaction:
         settings = dataclasses.replace(settings, separator=self.store.chunk_separator)
         try:
             part = writing.write_part(self.store, self._disk, name, tree, settings, progress)
+            part.state_ranges()
         except BaseException:
             self.discard([name])
             raise
