@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from awkzarr._core.layout.equal_indexes import EqualIndexes
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List, OffsetList, Regular, lists_of
 from awkzarr._core.layout.masks import Wrapper
@@ -149,7 +150,9 @@ def assemble(
             return _Checked(node, tree.length, tree.buffers)
     if isinstance(node, Leaf) and not node.inner_shape:
         # Most nodes of a wide form are flat leaves, so they skip the general steps if they can.
-        sources = [(t.buffers[0], rows) for t, rows, _ in pieces if t.is_stored and t.node is node]
+        sources = [
+            (t.buffers[0], rows) for t, rows, _ in pieces if t.node is node and not t.is_spliced
+        ]
         if len(sources) == len(pieces):
             (data,) = yield [Gather(node.dtype, sources)]
             return _Checked(node, len(data), (data,))
@@ -160,6 +163,28 @@ def assemble(
         return _Packed(node, length, buffers, children)
     children = yield from together(map(make_child, count(), node.children, below))
     return Tree(with_children(node, [child.node for child in children]), length, buffers, children)
+
+
+def packed(tree: Tree, offsets_so_far: EqualIndexes | None = None) -> Tree:
+    """Check a tree from `forms.split`, and return it without the content that no row reaches.
+
+    It gives the values that `take` gives for all the rows, but does not `assemble` the nodes that
+    plainly use all their content, as most do. Those of them with equal offsets get the same array.
+    """
+    node, buffers = tree.node, tree.buffers
+    if isinstance(node, Leaf) and buffers[0].dtype == node.dtype:
+        return tree
+    offsets = np.asarray(buffers[0]) if isinstance(node, OffsetList) else None
+    used = node.child_length(tree.length) if offsets is None or offsets[0] else int(offsets[-1])
+    children = tree.children
+    if {child.length for child in children} != {used}:
+        return run(assemble(node, [tree.all()]))
+    offsets_so_far = offsets_so_far or EqualIndexes()
+    if offsets is not None:
+        if (checked := offsets_so_far.earlier(offsets)) is None:
+            node.check(tree, [checked := offsets])
+        buffers = (checked,)
+    return _Packed(node, tree.length, buffers, [packed(one, offsets_so_far) for one in children])
 
 
 def load(node: Node, tree: Tree) -> Plan[Tree]:
@@ -201,11 +226,14 @@ def copied(tree: Tree, categories: Callable[[Tree], Tree] | None = None) -> Tree
 
     If `categories` is given, it is called for the content of each categorical, in place of copying.
     """
-    if categories is not None and tree.node.is_categorical:
+    children: Sequence[Tree]
+    if not tree.node.children:
+        children = ()
+    elif categories is not None and tree.node.is_categorical:
         children = [categories(tree.child(0))]
     else:
         children = [copied(child, categories) for child in tree.children]
-    return Tree(tree.node, tree.length, [np.array(buffer) for buffer in tree.buffers], children)
+    return Tree(tree.node, tree.length, tuple(map(np.array, tree.buffers)), children)
 
 
 def empty(node: Node) -> Tree:

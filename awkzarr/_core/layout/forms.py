@@ -43,6 +43,7 @@ _CLASSES: dict[str, tuple[type[Node], str | None]] = {
     "RecordArray": (Record, "contents"),
     "UnionArray": (Union, "contents"),
 }
+_RESERVED_KEYS = ("__array__", "__list__", "__record__")
 _RESERVED_ARRAYS = ("string", "bytestring", "char", "byte", "categorical", "sorted_map")
 _TOO_DEEP = f"the data is nested more than {MAX_DEPTH} nodes deep"
 
@@ -53,10 +54,13 @@ def split(layout: Layout, depth: int = 1) -> Tree:
         raise InvalidLayout(_TOO_DEEP)
     family, _ = _CLASSES[type(layout).__name__]
     tree = family.split(layout, lambda child: split(child, depth + 1))
+    node = tree.node
     if tree.length > MAX_LENGTH:
         raise InvalidLayout(f"the data has more than {MAX_LENGTH:,} items at one level")
-    needed = tree.node.child_length(tree.length) or 0
-    if not tree.node.has_length(tree) or any(child.length < needed for child in tree.children):
+    needed = node.children and node.child_length(tree.length)
+    if not node.has_length(tree) or (
+        needed and min([one.length for one in tree.children]) < needed
+    ):
         raise InvalidLayout("the array's layout is invalid: a buffer is too short for its length")
     return tree
 
@@ -93,10 +97,12 @@ def from_dict(form: Any, decode: Callable[[Any], Any] = dict, depth: int = 1) ->
 
 def check_parameters(node: Node) -> None:
     """Raise ValueError if a node has a reserved parameter with a value that awkward fails on."""
-    if type(node.parameters) is not dict or set(map(type, node.parameters)) - {str}:
+    if type(node.parameters) is not dict:
         raise ValueError("parameters must map names to values")
-    for key in ("__array__", "__list__", "__record__"):
-        if not isinstance(node.parameters.get(key), str | None):
+    for key, value in node.parameters.items():
+        if type(key) is not str:
+            raise ValueError("parameters must map names to values")
+        if key in _RESERVED_KEYS and not (value is None or isinstance(value, str)):
             raise ValueError(f"the parameter {key} must be a string")
     name = node.parameters.get("__array__")
     if name in _RESERVED_ARRAYS and name not in node.array_names():
@@ -122,6 +128,17 @@ def same_form(a: Node, b: Node) -> bool:
         and len(a.children) == len(b.children)
         and all(map(same_form, a.children, b.children))
     )
+
+
+def in_same_form(tree: Tree, node: Node) -> Tree:
+    """Return a tree in memory with the nodes of `node`, which must be the `same_form` as its own.
+
+    Later steps then see at a glance that the forms are equal.
+    """
+    if tree.node is node:
+        return tree
+    children = list(map(in_same_form, tree.children, node.children)) if node.children else ()
+    return Tree(node, tree.length, tree.buffers, children)
 
 
 def check_primitives(node: Node, where: str) -> None:

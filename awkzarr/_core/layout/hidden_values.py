@@ -17,7 +17,7 @@ from awkzarr._core.layout import categories, logical
 from awkzarr._core.layout.assembly import Fetch, from_memory, is_packed, run, take
 from awkzarr._core.layout.indexed import compacted, renumbered, used_categories
 from awkzarr._core.layout.leaves import Leaf
-from awkzarr._core.layout.lists import OffsetList, Regular, StartStopList
+from awkzarr._core.layout.lists import List, OffsetList, Regular, StartStopList
 from awkzarr._core.layout.masks import BitMasked, ByteMasked, Unmasked
 from awkzarr._core.layout.node import Path, Piece, Tree
 from awkzarr._core.layout.records import Record
@@ -51,6 +51,9 @@ def _cleared(tree: Tree, hidden: Hidden, original: Tree, *, is_decimal: bool = F
     if not node.children:
         return tree if hidden is None or not tree.buffers else _zeroed(tree, hidden)
     if tree.is_stored:
+        return tree
+    if hidden is None and is_packed(tree) and isinstance(node, List) and not node.content.children:
+        # Packed lists of a leaf hide nothing, and wide data has hundreds of them.
         return tree
     is_decimal = is_decimal or bool(node.parameters and logical.Decimal.of(node.parameters))
     if node.roles and hidden is not None and len(hidden) != tree.length:

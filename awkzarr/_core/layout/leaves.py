@@ -100,7 +100,7 @@ class Leaf(Node, frozen=True, kw_only=True):
         ):
             raise ValueError(f"{shape!r} is no valid inner shape")
         dtype_of(form["primitive"])
-        return cls(primitive=form["primitive"], inner_shape=shape, **common)
+        return _leaf(form["primitive"], shape, common["parameters"])
 
     def describe(self) -> dict[str, Any]:
         form: dict[str, Any] = {"class": "NumpyArray", "primitive": self.primitive}
@@ -109,12 +109,8 @@ class Leaf(Node, frozen=True, kw_only=True):
     @classmethod
     def split(cls, layout: Layout, below: Callable[[Layout], Tree]) -> Tree:
         data = in_memory(layout)
-        node = cls(
-            primitive=primitive_of(data.dtype),
-            inner_shape=data.shape[1:],
-            parameters=own_copy(layout.parameters),
-        )
-        return Tree(node, len(data), [data.reshape(-1)])
+        node = _leaf(primitive_of(data.dtype), data.shape[1:], own_copy(layout.parameters))
+        return Tree(node, len(data), (data.reshape(-1),))
 
     def build(self, buffers: Sequence[Any], children: list[Layout], length: Length) -> Layout:
         (data,) = buffers
@@ -131,6 +127,9 @@ class Leaf(Node, frozen=True, kw_only=True):
 
     def sizes(self, length: int) -> Sequence[int]:
         return (length * self.items_per_row,)
+
+    def nbytes(self, length: int) -> int:
+        return length * math.prod(self.inner_shape) * dtype_of(self.primitive).itemsize
 
     def has_length(self, tree: Tree) -> bool:
         if not self.inner_shape:
@@ -182,6 +181,18 @@ class Leaf(Node, frozen=True, kw_only=True):
         node, size = self.regular(), self.inner_shape[0]
         inner = Tree(node.content, tree.length * size, tree.buffers, (), tree.summary)
         return Tree(node, tree.length, (), [inner])
+
+
+def _leaf(primitive: str, inner_shape: tuple[int, ...], parameters: dict[str, Any]) -> Leaf:
+    if inner_shape or parameters or type(parameters) is not dict:
+        return Leaf(primitive=primitive, inner_shape=inner_shape, parameters=parameters)
+    return _plain_leaf(primitive)
+
+
+@lru_cache(maxsize=256)
+def _plain_leaf(primitive: str) -> Leaf:
+    """Return the one node for all plain leaves of a dtype, so that wide forms compare quickly."""
+    return Leaf(primitive=primitive)
 
 
 class Empty(Node, frozen=True, kw_only=True):

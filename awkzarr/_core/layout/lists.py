@@ -127,8 +127,9 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
     def check(self, tree: Tree, buffers: Sequence[Array]) -> None:
         (offsets,) = buffers
         starts, stops = offsets[:-1], offsets[1:]
-        if any((starts[block] > stops[block]).any() for block in slices(len(starts))):
-            raise invalid(tree.buffers[0], "offsets that decrease")
+        for block in slices(len(starts)):
+            if np.count_nonzero(starts[block] > stops[block]):
+                raise invalid(tree.buffers[0], "offsets that decrease")
         first, last = int(offsets[0]), int(offsets[-1])
         # If all the lists are empty, awkward itself may leave offsets such as [30, 30] on no
         # content.

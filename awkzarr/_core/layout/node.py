@@ -40,6 +40,8 @@ INDEX_TYPES: dict[str, DType] = {
     "i64": np.dtype("i8"),
 }
 _INDEX_NAMES = {dtype: name for name, dtype in INDEX_TYPES.items()}
+# `dict` comes first, as the test for an abstract class is slow.
+_MAPPINGS = dict, Mapping
 _INDEX_LIMITS = {"i32": 2**31 - 1, "u32": 2**32 - 1, "i64": 2**63 - 1}
 
 
@@ -230,17 +232,23 @@ def invalid(buffer: Buffer, problem: str) -> Exception:
 def in_memory(holder: Any) -> Array:
     """Return the NumPy array behind an Index or a NumpyArray, and load it if it is virtual."""
     data = holder.data
+    if type(data) is np.ndarray:
+        return data
     return np.asarray(data.materialize() if hasattr(data, "materialize") else data)
 
 
 def own_copy(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Return a deep copy of a node's parameters, which the caller may keep or change."""
+    if not parameters:
+        return {}
     return {k: v if type(v) is str else copy.deepcopy(v) for k, v in parameters.items()}
 
 
 def comparable(value: Any) -> Any:
     """Return parameters in a shape that `==` can compare, even with NaN or arrays inside."""
-    if isinstance(value, Mapping):
+    if type(value) is str:
+        return value
+    if isinstance(value, _MAPPINGS):
         return {key: comparable(item) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
         return [comparable(item) for item in value]
@@ -396,7 +404,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
 
     def has_length(self, tree: Tree) -> bool:
         """Whether a tree of this node has buffers of the right sizes for its `length`."""
-        return all(len(b) == n for b, n in zip(tree.buffers, self.sizes(tree.length), strict=True))
+        return tuple(map(len, tree.buffers)) == tuple(self.sizes(tree.length))
 
     def check(self, tree: Tree, buffers: Sequence[Array]) -> None:
         """Raise if any item in `buffers`, which were read from `tree`, points outside a child."""
@@ -462,6 +470,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     ) -> Tree:
         """Return the tree of a layout, for `split`. `self` still lacks children and parameters."""
         node = self.replace(
-            children=tuple(child.node for child in children), parameters=own_copy(layout.parameters)
+            children=tuple([child.node for child in children]),
+            parameters=own_copy(layout.parameters),
         )
         return Tree(node, int(length), buffers, children)

@@ -46,7 +46,8 @@ def walk(top: Item, children: Callable[[Item], Sequence[Item]] | None = None) ->
     stack = [top]
     while stack:
         yield (item := stack.pop())
-        stack += reversed(below(item))
+        if found := below(item):
+            stack += reversed(found)
 
 
 def walk_paths(top: Item, path: Path = ()) -> Iterator[tuple[Item, Path, Route]]:

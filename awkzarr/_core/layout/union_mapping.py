@@ -30,7 +30,7 @@ from awkzarr._core.layout.node import (
 )
 from awkzarr._core.layout.node_statistics import Blocks, Summary
 from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.traversal import child_paths, walk
+from awkzarr._core.layout.traversal import child_paths
 from awkzarr._core.ranges import Ranges
 
 #: A mapping as it is stored: the route and the member of each node whose member is not the default.
@@ -221,11 +221,13 @@ def nbytes(node: Node, tree: Tree, *, categories: bool = True) -> int:
 
     With `categories=False`, the result counts only what grows with the number of rows.
     """
-
-    def below(one: Match) -> list[Match]:
-        return one.children() if categories or not one.node.is_categorical else []
-
-    return sum(one.node.nbytes(one.length) for one in walk(match(node, [tree]), below))
+    total = 0
+    for one in suppliers(node, tree):
+        total += node.nbytes(one.length)
+        if node.children and (categories or not node.is_categorical):
+            for i, child in node.below(one):
+                total += nbytes(node.children[i], child, categories=categories)
+    return total
 
 
 def _hollow(node: Node) -> Tree:

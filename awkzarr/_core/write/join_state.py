@@ -10,7 +10,7 @@ from awkzarr._core.errors import TypeMismatchError, prefixed
 from awkzarr._core.format.manifest import Manifest, PartMapping, merged_mappings
 from awkzarr._core.layout import assembly, logical
 from awkzarr._core.layout.common_form import fitted, may_overflow
-from awkzarr._core.layout.forms import check_depth, same_form
+from awkzarr._core.layout.forms import check_depth, in_same_form, same_form
 from awkzarr._core.layout.grids import has_grid
 from awkzarr._core.layout.join import Joined, TypesDiffer, join
 from awkzarr._core.layout.leaves import Empty
@@ -83,6 +83,8 @@ class Joining:
 
     def conformed(self, tree: Tree) -> Tree:
         """Convert rows for an append to the units and categories so far, where the values fit."""
+        if same_form(tree.node, self.node):
+            return in_same_form(tree, self.node)
         try:
             return Conformer()(tree, self.node)
         except TypeMismatchError as error:
@@ -208,7 +210,7 @@ class Joining:
 
 def _extent(tree: Tree) -> int:
     """Return the most items that any one level of a tree has."""
-    return max(one.length for one in walk(tree))
+    return max([tree.length, *map(_extent, tree.children)]) if tree.node.children else tree.length
 
 
 def _is_typed(node: Node) -> bool:

@@ -79,15 +79,13 @@ def prepare(
     if layout.backend.name == "typetracer":
         raise TypeError("a typetracer has no data to store")
     tree = forms.split(layout if layout.backend.name == "cpu" else layout.to_backend("cpu"))
-    for one in walk(tree):
-        if one.node.parameters:
-            forms.check_parameters(one.node)
+    for node in walk(tree.node):
+        if node.parameters:
+            forms.check_parameters(node)
     if is_record:
         tree = assembly.take(tree, Ranges.between(at := int(data.layout.at), at + 1))
     else:
-        tree = assembly.run(
-            assembly.assemble(tree.node, [tree.all()]) if pack else assembly.load(tree.node, tree)
-        )
+        tree = assembly.packed(tree) if pack else assembly.run(assembly.load(tree.node, tree))
     if pack:
         tree = cleared(tree)
     attrs = EncodedAttrs.of(data.attrs)
@@ -274,7 +272,7 @@ class Stream:
         tree = self._joining.conformed(batch.tree)
         joining = self._joined(tree)
         size = nbytes(joining.node, joining.new[-1].mapped(), categories=False)
-        size += _NODE_BYTES * sum(1 for _ in walk(tree))
+        size += _NODE_BYTES * sum(1 for _ in walk(tree.node))
         # Items that take no bytes, such as empty records, are limited only by their number.
         too_many = joining.new_extent - self._written_extent > MAX_LENGTH
         if self._waiting_bytes and (self._waiting_bytes + size > self._part_bytes or too_many):
