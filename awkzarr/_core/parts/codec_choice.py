@@ -40,7 +40,8 @@ _RAW = Candidate(UNCOMPRESSED, 0)
 # LZ4 decodes shuffled bytes so quickly that a larger chunk costs a small read little.
 _SHUFFLED = Candidate(USUAL_CODEC, 0.13, codecs.LEAST_BLOCK_BYTES)
 _BITS = Candidate("lz4-9-bitshuffle", 0.16)
-_FAST = [_SHUFFLED, _BITS, Candidate("lz4-9-noshuffle", 0.21)]
+_PLAIN = Candidate("lz4-9-noshuffle", 0.21)
+_FAST = [_SHUFFLED, _BITS, _PLAIN]
 # Zstandard takes five times as long as LZ4 to decode, and up to ten times as long to encode. It
 # pays on text and on rounded decimals, whose short repeats it finds only in chunks up to 16 KiB.
 _AUTO = [*_FAST, Candidate("zstd-1-noshuffle", 0.31), Candidate("zstd-1-shuffle", 0.35)]
@@ -101,17 +102,19 @@ def choose(
     most -= most % multiple
     if not is_large or best is _RAW or length < 4 * most * width:
         chunk = even(length // width, most, multiple) * width
-        return Choice(best.codec, _typesize(best, size), chunk)
+        return Choice(best.codec, _typesize(best, size, chunk * size), chunk)
     # Padding costs next to nothing once compressed, so the chunks keep their round size.
-    nbytes = most * width * size
-    is_too_small = nbytes < codecs.LEAST_BLOCK_BYTES and not nbytes % (8 * codecs.WIDE_ITEM)
-    is_wide = best is _BITS and is_too_small
-    return Choice(best.codec, codecs.WIDE_ITEM if is_wide else _typesize(best, size), most * width)
+    chunk, wide = most * width, codecs.WIDE_ITEM
+    if best is _BITS and chunk * size < codecs.LEAST_BLOCK_BYTES and not chunk * size % (8 * wide):
+        return Choice(best.codec, wide, chunk)
+    return Choice(best.codec, _typesize(best, size, chunk * size), chunk)
 
 
-def _typesize(candidate: Candidate, item_size: int) -> int:
-    # Without a shuffle, LZ4 finds more repeats in a block that Blosc has not split.
-    return codecs.WIDE_ITEM if candidate.codec == "lz4-9-noshuffle" else item_size
+def _typesize(candidate: Candidate, item_size: int, chunk_bytes: int) -> int:
+    if candidate is not _PLAIN:
+        return item_size
+    # Without a shuffle, LZ4 finds more repeats in a block that Blosc has not split by item size.
+    return 1 if chunk_bytes % codecs.WIDE_ITEM else codecs.WIDE_ITEM
 
 
 def _samples(array: Subject) -> list[Array]:
@@ -133,7 +136,7 @@ def _best_on(samples: list[Array], compression: str, share: float) -> Candidate:
         codec, price = candidate.codec, share * candidate.price
         # Skip a codec that would have to shrink the best size so far to under a third.
         if (size > 1 or not codec.endswith("-shuffle")) and least - price > best_ratio / 3:
-            typesize = _typesize(candidate, size)
+            typesize = _typesize(candidate, size, samples[0].nbytes)
             ratio = sum([codecs.compressed_size(one, codec, typesize) for one in samples]) / nbytes
             if ratio + price < least:
                 best, best_ratio, least = candidate, ratio, ratio + price

@@ -8,7 +8,7 @@ many chunks as the blocks of one frame, and threads seldom have to pass the GIL 
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise, repeat
 from operator import sub
 from typing import Any, NamedTuple
 
@@ -92,12 +92,16 @@ def encode(items: Array, codec: str, typesize: int, chunk: int) -> Chunks:
         head, body = _encode_whole_chunks(last, codec, typesize, size)
         heads, bodies = heads + head, bodies + body
     checksums = np.fromiter(map(extend, map(crc32c, heads), bodies), "<u4", len(heads))
-    starts = {head[:12] for head in heads}
+    return Chunks(heads, bodies, checksums, _shared_lead(heads, size))
+
+
+def _shared_lead(heads: list[bytes], size: int) -> bytes | None:
+    """Return the first bytes of the chunks' Blosc headers, if all are one block of one kind."""
     lead = heads[0][:4]
-    is_one_frame = bool(lead) and starts == {_HEADER.pack(lead, size, size, 0)[:12]}
-    return Chunks(
-        heads, bodies, checksums, lead if is_one_frame and not lead[2] & _STORED_RAW else None
-    )
+    if not lead or lead[2] & _STORED_RAW:
+        return None
+    start = _HEADER.pack(lead, size, size, 0)[:12]
+    return lead if all(map(bytes.startswith, heads, repeat(start))) else None
 
 
 def _encode_whole_chunks(
@@ -110,8 +114,10 @@ def _encode_whole_chunks(
     # Importing zarr has turned Blosc's own threads off, so Blosc uses the calling thread.
     name, level, shuffle = _settings(codec)
     is_split = name != b"zstd" and typesize <= 16
-    if len(starts) > 1 and (size >= LEAST_BLOCK_BYTES or not is_split):
-        # Where Blosc splits a block by the bytes of its items, it takes the block's size in items.
+    # Where Blosc splits a block by the bytes of its items, it takes the block's size in items, and
+    # keeps that within these limits.
+    is_allowed = not is_split or LEAST_BLOCK_BYTES <= size <= min(1 << 20, typesize << 18)
+    if len(starts) > 1 and is_allowed:
         block = size // typesize if is_split else size
         frame = blosc.compress(data, name, level, shuffle, block, typesize)
         if found := _blocks_as_chunks(frame, size):
@@ -129,13 +135,12 @@ def _blocks_as_chunks(frame: bytes, size: int) -> tuple[list[bytes], list[Bytes]
         return None
     count = decoded // size
     edges = [*struct.unpack_from(f"<{count}I", frame, _HEADER.size), encoded]
-    lengths = np.diff(edges)
-    if lengths.min() <= 0:
+    if edges != sorted(edges):
         # A user has turned Blosc's own threads on, which store the blocks in any order.
         return None
     heads = np.empty((count, _BLOCK_START // 4), "<u4")
     heads[:] = int.from_bytes(lead, "little"), size, size, 0, _BLOCK_START
-    heads[:, 3] = lengths + _BLOCK_START
+    heads[:, 3] = [stop - start + _BLOCK_START for start, stop in pairwise(edges)]
     bodies: list[Bytes] = list(map(memoryview(frame).__getitem__, map(slice, edges, edges[1:])))
     return heads.view(f"V{_BLOCK_START}").ravel().tolist(), bodies
 

@@ -3,6 +3,8 @@
 import zlib
 from collections.abc import Callable, Sequence
 
+from google_crc32c import value as crc32c
+
 from awkzarr._core import threads
 from awkzarr._core.errors import Malformed
 from awkzarr._core.format.part import UNCOMPRESSED, ZARR
@@ -212,9 +214,11 @@ def _cached_index(array: StoredArray, number: int, tail: Bytes) -> ShardIndex:
 def _chunks_in(job: Job, number: int, slots: Sequence[int], data: Bytes) -> Checked:
     """Return some checked chunks of an object that was fetched whole."""
     array, entry = job.array, job.array.entry
-    if entry.totals and job.count == len(slots) == array.chunks_in(number):
-        total, raw = entry.totals[number], entry.codec == UNCOMPRESSED
-        if whole := shards.as_whole(data, entry.shard, job.count, total, raw=raw):
+    is_whole = bool(entry.totals) and job.count == len(slots) == array.chunks_in(number)
+    is_intact = is_whole and crc32c(data) == entry.totals[number]
+    if is_intact:
+        raw = entry.codec == UNCOMPRESSED
+        if whole := shards.as_whole(data, entry.shard, job.count, raw=raw):
             return whole
     data = memoryview(data)
     if entry.shard:
@@ -222,6 +226,8 @@ def _chunks_in(job: Job, number: int, slots: Sequence[int], data: Bytes) -> Chec
         places = zip(*index.places(slots), strict=True)
         chunks: list[Bytes] = [data[start : start + length] for start, length in places]
         index.check(slots, chunks)
+        if is_whole and not is_intact:
+            raise Malformed("it does not match its checksum")
         return chunks
     checksum = entry.checksums[number]
     if entry.codec == ZARR:

@@ -70,14 +70,13 @@ def make(chunks: Chunks, slots: int, chunk_bytes: int) -> Shard:
     return Shard(data, crc32c(seal + index), crc32c(data))
 
 
-def as_whole(data: Bytes, slots: int, count: int, total: int, *, raw: bool) -> WholeShard | None:
-    """Check all `count` chunks of a shard at once, given the checksum `total` of all its bytes.
+def as_whole(data: Bytes, slots: int, count: int, *, raw: bool) -> WholeShard | None:
+    """Prepare a shard that matches its `total` for decoding all its `count` chunks at once.
 
     Return None if the chunks must be checked and decoded one by one: because they are compressed
     and make no frame, or because the shard is damaged, and only that will tell where.
     """
-    seal = len(data) - tail_size(slots)
-    if seal < 0 or crc32c(data) != total:
+    if (seal := len(data) - tail_size(slots)) < 0:
         return None
     entries = np.frombuffer(data, "<i8", 2 * count, seal + CRC.size * slots)
     if entries[0] != (0 if raw else codecs.frame_start_size(count)):
