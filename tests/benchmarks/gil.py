@@ -4,7 +4,8 @@
 
 The work runs on one thread, in a process with a small C library preloaded. That library adds up the
 time between each release of the GIL and its return. It needs Linux, `cc`, and a Python that is
-built as a shared library.
+built as a shared library. The share is of the processor's time, so waits for the disk do not
+lower it.
 """
 
 import ctypes
@@ -53,10 +54,10 @@ def measure(library, workload):
     released = ctypes.c_double.in_dll(ctypes.CDLL(library), "released")
 
     def timed(function, *args):
-        released.value, start = 0, time.perf_counter()
+        released.value, start, used = 0, time.perf_counter(), time.process_time()
         result = function(*args)
         elapsed = time.perf_counter() - start
-        return elapsed, elapsed - released.value, result
+        return time.process_time() - used, elapsed - released.value, result
 
     assert timed(time.sleep, 0.1)[1] < 0.01, "the library does not see this Python's releases"
     array, path = WORKLOADS[workload][0](), Path(library).with_name("data")
