@@ -52,11 +52,16 @@ class NodeEntry(msgspec.Struct, gc=False):
 def encode(
     name: str, form: EncodedForm, nodes: Sequence[NodeEntry], arrays: Sequence[ArrayEntry]
 ) -> bytes:
-    """Return a part's document as canonical JSON. The `nodes` come level by level, from the top."""
+    """Return a part's document as canonical JSON. The `nodes` come level by level, from the top.
+
+    Raises `Malformed` if a reader would refuse the statistics for their size.
+    """
     first_children = accumulate([node.child_count for node in nodes], initial=1)
     first_buffers = accumulate([len(node.places) for node in nodes], initial=0)
     lengths = [node.length for node in nodes]
-    pages = (nodes[at : at + _PAGE_NODES] for at in range(0, len(nodes), _PAGE_NODES))
+    pages = [_page_text(nodes[at : at + _PAGE_NODES]) for at in range(0, len(nodes), _PAGE_NODES)]
+    if sum(map(len, pages)) > MAX_BYTES:
+        raise Malformed(f"its statistics are larger than {MAX_BYTES >> 20} MiB")
     body: dict[str, object] = {
         "kind": "part",
         "name": name,
@@ -64,7 +69,7 @@ def encode(
         "form_digest": form.digest,
         "nodes": _packed_table(zip(lengths, first_children, first_buffers, strict=False)),
         "buffers": _packed_table(chain.from_iterable([node.places for node in nodes])),
-        "statistics": list(map(_packed_statistics, pages)),
+        "statistics": [zlib.compress(page, 1) for page in pages],
         "arrays": Raw(canonical(arrays)),
     }
     if digests := {str(number): node.digest for number, node in enumerate(nodes) if node.digest}:
@@ -76,9 +81,9 @@ def _packed_table(rows: Iterable[tuple[int, int, int]]) -> bytes:
     return zlib.compress(np.fromiter(chain.from_iterable(rows), "<u8").data, 1)
 
 
-def _packed_statistics(nodes: Sequence[NodeEntry]) -> bytes:
+def _page_text(nodes: Sequence[NodeEntry]) -> bytes:
     page = {"summaries": [one.summary for one in nodes], "blocks": [one.blocks for one in nodes]}
-    return zlib.compress(msgspec.json.encode(page), 1)
+    return msgspec.json.encode(page)
 
 
 def unpacked(packed: bytes, what: str, most: int = MAX_BYTES) -> bytes:

@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from awkzarr._core.format.part import is_long_double, narrower_types, stored_type
+from awkzarr._core.format.part_document import Place
 from awkzarr._core.layout.node import DType, Path
 from awkzarr._core.ranges import Array, slices
 from awkzarr._core.statistics.measuring import Measured, measure, measure_each
@@ -58,8 +59,8 @@ class NewBuffer(msgspec.Struct, eq=False, gc=False):
     stretches: dict[int, Measured] = {}
     #: For integers that may be narrowed, the least and the greatest.
     bounds: tuple[int, int] | None = None
-    #: The number of its array. In a bundle, also the buffer's first item and its length.
-    place: int | tuple[int, int, int] = 0
+    #: Where the buffer will lie, once it has an array.
+    place: Place = (0, 0, 0)
 
     def measured(self) -> Measured:
         """Return the statistics of all the values, once every stretch has been measured."""

@@ -177,6 +177,10 @@ class StoredPart:
         """Give `entry` the ranges of some columns, for a part that no manifest lists yet."""
         self.entry = replace(self.entry, ranges=part_ranges.of_part(self.own_tree))
 
+    def check_node(self, key: NodeKey, node: Node) -> None:
+        """Parse one node with its arrays, and raise `Malformed` if they are damaged."""
+        StoredTree(self._buffers, node, key)
+
     def check_nodes(self) -> None:
         """Parse every node with its statistics, and raise if one is damaged."""
         for tree in walk(self.own_tree):

@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import repeat
 
 import msgspec
 import numpy as np
@@ -13,12 +14,13 @@ from awkzarr._core import threads
 from awkzarr._core.errors import CorruptDataError, Malformed, past_limit
 from awkzarr._core.format import documents
 from awkzarr._core.format.json_values import EncodedForm
-from awkzarr._core.format.part import MAX_CONSTANT_BYTES, ArrayEntry
-from awkzarr._core.format.part_document import NodeEntry, SealedPart, TableDocument, encode
+from awkzarr._core.format.part import MAX_CONSTANT_BYTES, ArrayEntry, stored_type
+from awkzarr._core.format.part_document import NodeEntry, Place, SealedPart, TableDocument, encode
 from awkzarr._core.layout import assembly, categories
+from awkzarr._core.layout.equal_indexes import EqualIndexes
 from awkzarr._core.layout.hidden_values import Unseen, with_stand_ins
 from awkzarr._core.layout.leaves import Leaf
-from awkzarr._core.layout.node import Buffer, Gather, Path, Route, Tree
+from awkzarr._core.layout.node import Buffer, Gather, Node, Path, Tree
 from awkzarr._core.layout.node_statistics import Blocks
 from awkzarr._core.layout.traversal import child_paths
 from awkzarr._core.parts import array_metadata, bundles, stored_parts
@@ -29,7 +31,7 @@ from awkzarr._core.parts.new_buffers import NewBuffer, find_bounds
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.progress import Progress
-from awkzarr._core.ranges import Array, slices
+from awkzarr._core.ranges import Array
 from awkzarr._core.statistics import blocks
 from awkzarr._core.statistics.computing import PartStatistics, Summaries
 from awkzarr._core.statistics.measuring import Measured
@@ -37,8 +39,6 @@ from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Put, Store
 
 Task = Callable[[], object]
-#: The number of a buffer's array. In a bundle, also the buffer's first item and its length.
-Place = int | tuple[int, int, int]
 
 # Use threads only for a part of more than this size.
 _PARALLEL_BYTES = 256 << 10
@@ -49,8 +49,12 @@ _STORED_BYTES_PER_BLOCK_BYTE = 128
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.]+")
 
 
-def _equal(a: Array, b: Array) -> bool:
-    return all((a[some] == b[some]).all() for some in slices(len(a)))
+class _Placed(msgspec.Struct, gc=False):
+    """A node of a new part, and where each of its buffers goes."""
+
+    tree: Tree
+    places: "tuple[Place | NewBuffer, ...]"
+    children: "Sequence[_Placed]" = ()
 
 
 class _Draft:
@@ -66,12 +70,11 @@ class _Draft:
         self._members: list[NewBuffer] = []
         #: The numbers of the arrays that are stored already, by their paths.
         self._stored: dict[str, int] = {}
-        #: The index buffers so far, by a sample of their items, for finding equal buffers quickly.
-        self._alike: dict[object, list[tuple[Array, int | NewBuffer]]] = {}
-        #: For each node, where each of its buffers goes.
-        self._buffers: dict[Route, dict[str, Place | NewBuffer]] = {}
+        self._indexes = EqualIndexes()
+        #: The distinct index buffers so far, by the `id` of their data.
+        self._new_indexes: dict[int, NewBuffer] = {}
         self._constant_bytes = 0
-        self._add(tree, (), ())
+        self._top = self._add(tree, ())
         alone = [one.buffers[0] for one in self._arrays if isinstance(one, NewArray)]
         self._new_buffers = [*alone, *self._members]
         nbytes = sum([one.data.nbytes for one in self._new_buffers])
@@ -87,67 +90,54 @@ class _Draft:
         self.new = [array for array in self._arrays if isinstance(array, NewArray)]
         self._mark_constants()
 
-    def _add(self, tree: Tree, route: Route, path: Path) -> None:
-        node = tree.node
-        if isinstance(tree, Unseen):
-            place = self._new_place(np.asarray(tree.buffers[0]), "data", path, None)
-            self._buffers[route] = {"data": place}
-            return
-        is_measured = isinstance(node, Leaf) and not node.is_text
-        self._buffers[route] = {
-            role: self._place(buffer, role, path, is_measured=is_measured)
-            for role, buffer in zip(node.roles, tree.buffers, strict=True)
-        }
-        for i, below in enumerate(child_paths(node, path) if node.children else ()):
-            self._add(tree.child(i), (*route, i), below)
+    def _add(self, tree: Tree, path: Path) -> _Placed:
+        node, buffers = tree.node, tree.buffers
+        if isinstance(node, Leaf):
+            if isinstance(data := buffers[0], StoredBuffer):
+                return _Placed(tree, (self._reused(data),))
+            encoding = None if isinstance(tree, Unseen) else self._settings.encoding_for(path)
+            buffer = NewBuffer(np.asarray(data), "data", path, not node.is_text)
+            return _Placed(tree, (self._new(buffer, encoding),))
+        places = tuple(map(self._index, buffers, node.roles, repeat(path)))
+        return _Placed(tree, places, list(map(self._add, tree.children, child_paths(node, path))))
 
-    def _place(
-        self, buffer: Buffer, role: str, path: Path, *, is_measured: bool
-    ) -> Place | NewBuffer:
+    def _reused(self, buffer: StoredBuffer) -> Place:
+        entry = buffer.array.entry
+        if entry.path not in self._stored:
+            self._stored[entry.path] = len(self._arrays)
+            self._arrays.append(entry)
+            self._constant_bytes += entry.nbytes * buffer.is_constant
+        length = buffer.length if buffer.in_bundle else entry.length
+        return self._stored[entry.path], buffer.start, length
+
+    def _index(self, buffer: Buffer, role: str, path: Path) -> Place | NewBuffer:
+        """Place a buffer that is not a leaf's."""
         if isinstance(buffer, StoredBuffer):
-            entry = buffer.array.entry
-            if entry.path not in self._stored:
-                self._stored[entry.path] = len(self._arrays)
-                self._arrays.append(entry)
-                self._constant_bytes += entry.nbytes * buffer.is_constant
-            number = self._stored[entry.path]
-            return (number, buffer.start, buffer.length) if buffer.in_bundle else number
+            return self._reused(buffer)
         data = np.asarray(buffer)
-        if role == "data":
-            return self._new_place(data, role, path, self._settings.encoding_for(path), is_measured)
-        sample = data[:: len(data) // 64 + 1].tobytes()
-        alike = self._alike.setdefault((data.dtype, len(data), sample), [])
-        for other, place in alike:
-            if _equal(data, other):
-                return place
-        alike.append((data, place := self._new_place(data, role, path, None)))
-        return place
+        if id(data) not in self._new_indexes:
+            if (earlier := self._indexes.earlier(data)) is not None:
+                return self._new_indexes[id(earlier)]
+            self._new_indexes[id(data)] = self._new(NewBuffer(data, role, path, False), None)
+        return self._new_indexes[id(data)]
 
-    def _new_place(
-        self,
-        data: Array,
-        role: str,
-        path: Path,
-        encoding: Encoding | None,
-        is_measured: bool = False,
-    ) -> int | NewBuffer:
-        buffer = NewBuffer(data, role, path, is_measured)
-        may_bundle = self._settings.bundle is not False
+    def _new(self, buffer: NewBuffer, encoding: Encoding | None) -> NewBuffer:
+        data, may_bundle = buffer.data, self._settings.bundle is not False
         if may_bundle and not encoding and bundles.is_small(data.dtype, data.nbytes):
             self._members.append(buffer)
-            return buffer
-        self._new_array([buffer], encoding)
-        return len(self._arrays) - 1
+        else:
+            self._new_array([buffer], encoding)
+        return buffer
 
     def _new_array(self, buffers: list[NewBuffer], encoding: Encoding | None = None) -> None:
         """Add the array for one buffer, under its column's name, or the bundle for several."""
         number, first, at = len(self._arrays), buffers[0], 0
-        if len(buffers) == 1:
-            path, first.place = first.column, number
-        else:
-            path = "bundle", first.data.dtype.name
-            for one in buffers:
-                one.place, at = (number, at, len(one.data)), at + len(one.data)
+        path = ("bundle", first.data.dtype.name) if buffers[1:] else first.column
+        # A place counts stored items, of which a long double has several.
+        width = first.data.itemsize // stored_type(first.data.dtype)[1].itemsize
+        for one in buffers:
+            one.place = number, at, (length := width * len(one.data))
+            at += length
         label = _UNSAFE.sub("_", ".".join(path)).strip(".")[-60:]
         name = "-".join(filter(None, [str(number), label, first.role]))
         self._arrays.append(NewArray(f"{self._folder}/{name}", path, buffers, encoding))
@@ -166,39 +156,43 @@ class _Draft:
         """Return the statistics of the buffers that were measured, by each one's `id`."""
         return {id(one.data): one.measured() for one in self._new_buffers if one.stretches}
 
-    def as_read(self, tree: Tree, route: Route = ()) -> Tree:
-        """Return the tree with its values as lossy filters have left them."""
-        if tree.is_stored:
-            return tree
-        buffers = list(tree.buffers)
-        if isinstance(number := self._buffers[route].get("data"), int):
-            array = self._arrays[number]
-            if isinstance(array, NewArray) and (data := array.as_read()) is not None:
-                buffers = [data.view(buffers[0].dtype)]
-        children = [self.as_read(child, (*route, i)) for i, child in enumerate(tree.children)]
-        return Tree(tree.node, tree.length, buffers, children)
+    def as_read(self) -> Tree:
+        """Give the part's tree its values as lossy filters have left them, and return it."""
+
+        def change(placed: _Placed) -> Tree:
+            tree, buffers = placed.tree, placed.tree.buffers
+            if tree.is_stored:
+                return tree
+            if isinstance(tree.node, Leaf) and isinstance(own := placed.places[0], NewBuffer):
+                array = self._arrays[own.place[0]]
+                if isinstance(array, NewArray) and (data := array.as_read()) is not None:
+                    buffers = [data.view(own.data.dtype)]
+            placed.tree = Tree(tree.node, tree.length, buffers, list(map(change, placed.children)))
+            return placed.tree
+
+        return change(self._top)
 
     def nodes(
-        self, top: Tree, summaries: Summaries, by_block: Mapping[Tree, Blocks]
-    ) -> list[NodeEntry]:
-        """Return the entry of each node, level by level, for the part document."""
-        lengths = [array.length for array in self.array_entries()]
-        entries, order = [], list[tuple[Tree, Route, bool]]([(top, (), False)])
-        for tree, route, is_categories in order:
-            children, is_categorical = tree.children, tree.node.is_categorical
-            order += [(child, (*route, i), is_categorical) for i, child in enumerate(children)]
-            own = self._buffers[route].values()
-            places = (one.place if isinstance(one, NewBuffer) else one for one in own)
+        self, summaries: Summaries, by_block: Mapping[Tree, Blocks]
+    ) -> tuple[list[Node], list[NodeEntry]]:
+        """Return each node and its entry, level by level, for the part document."""
+        entries, order, digests = [], [self._top], {}
+        for placed in order:
+            tree, children = placed.tree, placed.children
+            if children and tree.node.is_categorical:
+                digests[len(order)] = _digest(children[0].tree)
+            order += children
             entry = NodeEntry(
                 tree.length,
                 len(children),
-                [(one, 0, lengths[one]) if isinstance(one, int) else one for one in places],
+                tuple([one.place if isinstance(one, NewBuffer) else one for one in placed.places]),
                 tree.summary if tree.is_stored else summaries.get(tree),
                 tree.blocks if tree.is_stored else by_block.get(tree),
-                _digest(tree) if is_categories else None,
             )
             entries.append(entry)
-        return entries
+        for number, digest in digests.items():
+            entries[number].digest = digest
+        return [placed.tree.node for placed in order], entries
 
     def array_entries(self) -> tuple[ArrayEntry, ...]:
         return tuple(one.finished() if isinstance(one, NewArray) else one for one in self._arrays)
@@ -213,15 +207,22 @@ def _is_filtered(settings: Settings, column: Path) -> bool:
 
 
 def write_part(
-    store: Store, disk: Store, name: str, tree: Tree, settings: Settings, progress: Progress
+    store: Store,
+    disk: Store,
+    name: str,
+    tree: Tree,
+    form: EncodedForm,
+    settings: Settings,
+    progress: Progress,
 ) -> StoredPart:
     """Write a checked tree as a part. Buffers that are already in this store are not copied.
 
-    The objects go through `disk`, a deferred form of the store, which the caller syncs.
+    The objects go through `disk`, a deferred form of the store, which the caller syncs. `form` is
+    that of the tree.
 
     Raise `ValueError` if the part is past a limit of the format. The caller removes a failed part.
     """
-    form, zarr_format = EncodedForm.of(tree.node), settings.zarr_format
+    zarr_format = settings.zarr_format
     if any(one.filters for one in settings.encodings.values()):
         tree = with_stand_ins(tree, partial(_is_filtered, settings), _fetch)
     draft = _Draft(tree, stored_parts.folder_of(name), settings)
@@ -240,7 +241,7 @@ def write_part(
     with disk.putting() as put:
         draft.run([partial(describe, put, array) for array in draft.new])
     # A user's filter may be lossy, so the statistics may have to wait for what it makes.
-    statistics = None if settings.encodings else PartStatistics(tree, tree.length, _fetch)
+    statistics = None if settings.encodings else PartStatistics(tree, _fetch)
     with disk.putting() as put:
         # Start the slowest tasks first, so that the threads finish together.
         tasks: list[Task] = [*statistics.tasks()] if statistics else []
@@ -249,14 +250,19 @@ def write_part(
             tasks += [partial(array.write, one, put, zarr_format, progress) for one in numbers]
         draft.run(tasks)
     if statistics is None:
-        tree = draft.as_read(tree)
-        statistics = PartStatistics(tree, tree.length, _fetch)
+        tree = draft.as_read()
+        statistics = PartStatistics(tree, _fetch)
         draft.run(statistics.tasks())
     found = statistics.finished(draft.measured())
     arrays = draft.array_entries()
-    nodes = draft.nodes(tree, found, _block_statistics(tree, found, settings, arrays))
-    text = encode(name, form, nodes, arrays)
-    part = _checked(PartOrigin(store, name, zarr_format, Cache()), text, tree)
+    nodes, entries = draft.nodes(found, _block_statistics(tree, found, settings, arrays))
+    try:
+        text = encode(name, form, entries, arrays)
+        part = _checked(PartOrigin(store, name, zarr_format, Cache()), text, nodes, entries)
+    except Malformed as error:
+        raise past_limit(store.name, str(error)) from None
+    except CorruptDataError as error:
+        raise past_limit(store.name, error.problem) from None
     group = groups.group_objects(
         stored_parts.folder_of(name), documents.attributes(Raw(text)), zarr_format
     )
@@ -286,14 +292,18 @@ def _fetch(requests: list[Gather]) -> list[Array]:
     return assembly.from_memory(requests) if in_memory else ChunkReader()(requests)
 
 
-def _checked(origin: PartOrigin, text: bytes, tree: Tree) -> StoredPart:
-    """Parse a new part's document as a reader will, and raise `ValueError` if that fails."""
-    try:
-        document = TableDocument(documents.parse_text(text, SealedPart), len(text))
-        part = StoredPart(origin, document.entry(), document, tree.node)
-        part.check_nodes()
-    except Malformed as error:
-        raise past_limit(origin.store.name, str(error)) from None
-    except CorruptDataError as error:
-        raise past_limit(origin.store.name, error.problem) from None
+def _checked(
+    origin: PartOrigin, text: bytes, nodes: Sequence[Node], entries: Sequence[NodeEntry]
+) -> StoredPart:
+    """Parse a new part's document as a reader will, as far as it could be past a limit.
+
+    The limits are on the part as a whole, on its arrays, and on the shapes of nD leaves. So one
+    node for each array is enough, and the thousands of other nodes of a wide part are left out.
+    """
+    document = TableDocument(documents.parse_text(text, SealedPart), len(text))
+    part = StoredPart(origin, document.entry(), document, nodes[0])
+    users = {place[0]: number for number, one in enumerate(entries) for place in one.places}
+    shaped = [n for n, node in enumerate(nodes) if isinstance(node, Leaf) and node.inner_shape]
+    for number in (*users.values(), *shaped):
+        part.check_node(number, nodes[number])
     return part

@@ -41,9 +41,9 @@ class _TooMany(Exception):
     """Rows share their content so often that a count would exceed `MAX_COUNT`."""
 
 
-def summarise(tree: Tree, length: int, fetch: Fetch = from_memory) -> Summaries:
-    """Return the statistics of every node of a tree, as `PartStatistics` finds them."""
-    statistics = PartStatistics(tree, length, fetch)
+def summarise(tree: Tree) -> Summaries:
+    """Return the statistics of every node of a tree in memory, as `PartStatistics` finds them."""
+    statistics = PartStatistics(tree, from_memory)
     for task in statistics.tasks():
         task()
     return statistics.finished({})
@@ -59,8 +59,7 @@ class PartStatistics:
     Where rows share content so often that a count is too large to store, some nodes get none.
     """
 
-    def __init__(self, tree: Tree, length: int, fetch: Fetch) -> None:
-        """The statistics are those of the tree's first `length` rows."""
+    def __init__(self, tree: Tree, fetch: Fetch) -> None:
         self._fetch = fetch
         self._found: Summaries = {}
         #: The leaves whose values are each used once.
@@ -69,7 +68,7 @@ class PartStatistics:
         self._lists: dict[object, list[Tree]] = {}
         #: The other nodes, whose rows must be followed to learn which items they use.
         self._branches: list[_Branch] = []
-        self._sort(tree, length)
+        self._sort(tree, tree.length)
 
     def _sort(self, tree: Tree, length: int) -> None:
         """Note what to do for a tree whose first `length` rows are each used once."""

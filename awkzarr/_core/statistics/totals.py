@@ -82,7 +82,7 @@ class Totals:
 
     def add_in_memory(self, tree: Tree) -> None:
         """Compute and add the statistics of rows that were read into memory."""
-        for one, summary in summarise(tree, tree.length).items():
+        for one, summary in summarise(tree).items():
             one.summary = summary
         self.add(tree, tree.length, lambda _: 0)
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 from awkzarr._core.errors import TypeMismatchError, prefixed
+from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import Manifest, PartMapping, merged_mappings
 from awkzarr._core.layout import assembly, logical
 from awkzarr._core.layout.common_form import fitted, may_overflow
@@ -21,6 +22,7 @@ from awkzarr._core.parts import stored_parts
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.parts.stored_parts import StoredPart, dataset_form
 from awkzarr._core.storage.store import Store
+from awkzarr._core.threads import cached_property
 from awkzarr._core.write.type_conversion import Conformer
 
 #: Given the number of a stored tree and the form so far, returns the tree in that form's types.
@@ -80,6 +82,11 @@ class Joining:
     @property
     def changes_form(self) -> bool:
         return self.base is None or self.node is not self.base.node
+
+    @cached_property
+    def form(self) -> EncodedForm:
+        """`node` as documents hold it. A part and its commit share it, as a wide form is costly."""
+        return self.base.form if self.base and not self.changes_form else EncodedForm.of(self.node)
 
     def conformed(self, tree: Tree) -> Tree:
         """Convert rows for an append to the units and categories so far, where the values fit."""

@@ -9,7 +9,7 @@ import awkward as ak
 
 from awkzarr._core.format.column_attrs import UnnamedIndex, unnamed_index_of
 from awkzarr._core.format.commit import Commit
-from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
+from awkzarr._core.format.json_values import EncodedAttrs
 from awkzarr._core.format.manifest import (
     NO_SETTINGS,
     Contents,
@@ -157,7 +157,8 @@ def write_rows(write: RowWrite, batches: Iterator[Batch], progress: Progress) ->
     tree = joining.conformed(tree)
     joining = write.join(joining, [tree])
     # Encode and store: each buffer becomes a Zarr array in a part that no reader sees yet.
-    part = write.transaction.write(tree, write.settings(joining.node), progress)
+    form = joining.form if tree.node is joining.node else None
+    part = write.transaction.write(tree, write.settings(joining.node), progress, form)
     # Commit: the part is listed in the log. If another writer got in first, the join is rebased.
     return write.commit([part.entry], joining, header)
 
@@ -182,7 +183,7 @@ class WriteRows:
         kept = [entry for entry in self.entries if entry.rows] or self.entries[:1]
         settings = self.options.over(None).remembered(joining.node)
         contents = Contents(
-            form=EncodedForm.of(joining.node),
+            form=joining.form,
             length=sum(entry.rows for entry in kept),
             record=header.is_record and self.mode != "a",
             attrs=header.attrs,
@@ -201,7 +202,7 @@ class WriteRows:
         fill_values = updated_fill_values(state.fill_values, header.fill_values)
         return Commit(
             action="append",
-            form=EncodedForm.of(joining.node) if joining.changes_form else None,
+            form=joining.form if joining.changes_form else None,
             attrs=attrs and attrs_if_changed(state, state.attrs.decoded() | attrs.decoded()),
             fill_values=fill_values if header.sets_fill_values else None,
             settings=settings_if_changed(
@@ -325,7 +326,7 @@ class Stream:
         settings = self._write.settings(joining.node)
         # Catch up first: a part's name holds a time, and a recent vacuum may bar earlier times.
         transaction.refresh()
-        part = transaction.write(tree, settings, self._progress)
+        part = transaction.write(tree, settings, self._progress, joining.form)
         self._joining = joining.with_part(len(waiting), part)
         self._entries += (part.entry,)
         self._written_extent = joining.new_extent

@@ -14,6 +14,7 @@ from awkzarr._core import errors
 from awkzarr._core.errors import AwkzarrError, ConflictError, StaleDatasetError
 from awkzarr._core.format.commit import Commit
 from awkzarr._core.format.documents import new_part_name, part_time
+from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.layout.node import Tree
 from awkzarr._core.log import commits, committing
@@ -136,8 +137,14 @@ class Transaction:
             groups.ensure(self._deferred.root, self._deferred.ancestors(), self.zarr_format)
             self._needs_parent_groups = False
 
-    def write(self, tree: Tree, settings: Settings, progress: Progress) -> StoredPart:
-        """Store a part, which no reader sees until a commit lists it."""
+    def write(
+        self, tree: Tree, settings: Settings, progress: Progress, form: EncodedForm | None = None
+    ) -> StoredPart:
+        """Store a part, which no reader sees until a commit lists it.
+
+        `form` is the tree's form, for a caller that has it already.
+        """
+        form = form or EncodedForm.of(tree.node)
         if self.zarr_format == 3 and self.commits_own_parts:
             # A store that cannot take a commit should be refused before the rows are uploaded.
             committing.check_store(self.store)
@@ -146,7 +153,7 @@ class Transaction:
         name = new_part_name(horizon, by_purge=self.for_purge)
         settings = dataclasses.replace(settings, separator=self.store.chunk_separator)
         try:
-            part = writing.write_part(self.store, self._disk, name, tree, settings, progress)
+            part = writing.write_part(self.store, self._disk, name, tree, form, settings, progress)
             part.state_ranges()
         except BaseException:
             self.discard([name])

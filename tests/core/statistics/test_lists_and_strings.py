@@ -18,7 +18,7 @@ def summary_of(layout, depth=0):
     below = tree = forms.split(layout)
     for _ in range(depth):
         below = below.child(0)
-    return summarise(tree, tree.length)[below]
+    return summarise(tree)[below]
 
 
 @pytest.mark.parametrize("dtype", ["i4", "u4", "i8"])

@@ -107,7 +107,7 @@ def test_only_leaves_that_are_not_used_whole_and_once_are_read_again():
         for name, one in zip(fields, tree.children, strict=True)
     }
     buffers = [one.buffers[0] for one in trees.values()]
-    statistics = PartStatistics(tree, rows, fetch)
+    statistics = PartStatistics(tree, fetch)
     for task in statistics.tasks():
         task()
     found = statistics.finished({id(one): measure(one, len(one)) for one in buffers})

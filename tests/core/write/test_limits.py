@@ -79,3 +79,26 @@ def test_a_manifest_that_would_be_too_large(store, monkeypatch):
         "awkzarr._core.format.documents.MAX_BYTES", len(files(store)["zarr.json"]) + 10
     )
     assert_refused(store, lambda: ak.to_zarr([2], store, mode="a"), "larger than")
+
+
+def test_statistics_that_would_be_too_large(store, monkeypatch):
+    wide = ak.Array([{f"x{i}": i for i in range(300)}])
+    ak.to_zarr(wide, store)
+    before = files(store)
+    monkeypatch.setattr("awkzarr._core.format.part_document.MAX_BYTES", 1000)
+    with pytest.raises(ValueError, match="statistics are larger than"):
+        ak.to_zarr(wide, store, mode="a")
+    assert files(store) == before
+
+
+def test_batches_whose_shape_would_be_too_large_for_one_part(store):
+    fields = [c.NumpyArray(np.zeros((1, 2**44, 0))), leaf([1.5])]
+    row = c.RecordArray(fields, ["shaped", "flat"])
+    ak.to_zarr(row, store)
+
+    def write_two():
+        with awkzarr.Writer(store, mode="a") as writer:
+            writer.write(row)
+            writer.write(row)
+
+    assert_refused(store, write_two, "limit of the format")
