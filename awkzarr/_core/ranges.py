@@ -154,7 +154,7 @@ class Ranges:
 
     def cover(self) -> "Ranges":
         """Return these positions sorted, and without repeats."""
-        return self if self.ordered else self.memo("cover", self._sorted)
+        return self if self.span or self.ordered else self.memo("cover", self._sorted)
 
     def _sorted(self) -> "Ranges":
         starts, stops = np.sort(self.runs[0]), np.sort(self.runs[1])

@@ -93,10 +93,10 @@ def encode(value: Any, where: str, depth: int = 0) -> Any:
 def decode(data: Any) -> Any:
     """Return the value that `encode` turned into `data`. Bad data raises `Malformed`."""
     with checking_json():
-        return _decode(data, 0)
+        return _decode(data)
 
 
-def _decode(data: Any, depth: int) -> Any:
+def _decode(data: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise ValueError(f"a value is nested more than {MAX_DEPTH} deep")
     if isinstance(data, list):
@@ -130,6 +130,14 @@ def _decode(data: Any, depth: int) -> Any:
             array = np.frombuffer(bytearray(raw), dtype) if raw else np.zeros(shape, dtype)
             return array.reshape(shape) if "shape" in data else array.reshape(())[()]
     raise ValueError(f"{data['$']!r} is no known kind of value")
+
+
+def _decode_parameters(data: Any) -> Any:
+    # Each field of a wide form may have a description, and texts stand for themselves.
+    for key, value in data.items():
+        if type(value) is not str or key == "$":
+            return _decode(data)
+    return data
 
 
 def copied(value: Any) -> Any:
@@ -201,7 +209,7 @@ class EncodedForm(_Encoded):
     def node(self) -> Node:
         """The decoded form. Raises `Malformed` if the data is no valid form."""
         with checking_json():
-            return forms.from_dict(self.data, decode)
+            return forms.from_dict(self.data, _decode_parameters)
 
     @cached_property
     def text(self) -> bytes:
@@ -231,7 +239,7 @@ class EncodedAttrs(_Encoded):
 
     def decoded(self) -> dict[str, Any]:
         """Return the attrs as a copy that the caller may change. Bad data raises `Malformed`."""
-        attrs: dict[str, Any] = copied(self._decoded)
+        attrs: dict[str, Any] = copied(self._decoded) if self._decoded else {}
         return attrs
 
 

@@ -7,7 +7,7 @@ dataset's, which a digest shows, and only filters and views need statistics.
 
 import struct
 import zlib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from awkzarr._core.format.documents import MAX_BYTES, PartName, canonical, parse
 from awkzarr._core.format.json_values import EncodedForm, digest_of
 from awkzarr._core.format.manifest import PartEntry
 from awkzarr._core.format.part import ArrayEntry
+from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.node import MAX_LENGTH, PLAIN, FormMapping, Node
 from awkzarr._core.layout.node_statistics import Blocks, Summary
 from awkzarr._core.threads import cached_property
@@ -30,6 +31,7 @@ Place = tuple[int, int, int]
 #: What a `PartDocument` finds a node by. Only the document knows what it means.
 NodeKey = Any
 
+_ANY_LEAF = Leaf(primitive="bool")
 # The statistics of this many nodes are compressed together.
 _PAGE_NODES = 128
 # A row of the table `nodes` or `buffers`, and two neighbouring rows.
@@ -154,6 +156,12 @@ class PartDocument:
         """Return the length of a node of some form, its buffers' places and its children's keys."""
         raise NotImplementedError
 
+    def leaves(self, keys: Iterable[NodeKey]) -> Iterator[tuple[int, Place]]:
+        """Yield the length and the place of each of some leaves."""
+        for key in keys:
+            length, (place,), _ = self.node(key, _ANY_LEAF)
+            yield length, place
+
     def summary(self, key: NodeKey, form: Node) -> Summary | None:
         raise NotImplementedError
 
@@ -223,6 +231,16 @@ class TableDocument(PartDocument):
             raise Malformed("its nodes do not match its form")
         places = _ROW.iter_unpack(self._buffers[buffer * _ROW.size : buffer_end * _ROW.size])
         return _checked_length(length), places, range(child, child_end)
+
+    def leaves(self, keys: Iterable[int]) -> Iterator[tuple[int, Place]]:
+        # This is `node` for the commonest kind of node, at a third of the cost.
+        nodes, buffers, size = self._nodes, self._buffers, _ROW.size
+        two_rows, row = _TWO_ROWS.unpack_from, _ROW.unpack_from
+        for key in keys:
+            length, child, buffer, _, child_end, buffer_end = two_rows(nodes, key * size)
+            if child != child_end or not buffer + 1 == buffer_end <= self._buffer_count:
+                raise Malformed("its nodes do not match its form")
+            yield length, row(buffers, buffer * size)
 
     def _page(self, key: int) -> _PageLists:
         if (page := self._pages.get(number := key // _PAGE_NODES)) is None:

@@ -4,8 +4,9 @@
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import count
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -13,7 +14,18 @@ from awkzarr._core.layout.equal_indexes import EqualIndexes
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List, OffsetList, Regular, lists_of
 from awkzarr._core.layout.masks import Wrapper
-from awkzarr._core.layout.node import Gather, Kind, Layout, Node, Piece, Plan, Step, Tree, together
+from awkzarr._core.layout.node import (
+    FlatFields,
+    Gather,
+    Kind,
+    Layout,
+    Node,
+    Piece,
+    Plan,
+    Step,
+    Tree,
+    together,
+)
 from awkzarr._core.layout.traversal import walk, with_children
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 
@@ -110,24 +122,35 @@ def admitted(node: Node, pieces: list[Piece]) -> Plan[list[Piece]]:
 
     This resolves spliced trees (`Tree.is_spliced`), and goes below nodes that `is_passed_over`.
     """
-    if any(tree.node is not node or tree.is_spliced for tree, _, _ in pieces):
-        if any(piece.tree.is_spliced for piece in pieces):
-            found = yield from together(_resolved(node, piece) for piece in pieces)
-            pieces = [piece for some in found for piece in some]
-        pieces = [piece for piece in pieces if not piece.tree.node.has_no_rows]
-        if any(is_passed_over(piece.tree.node, node) for piece in pieces):
-            pieces = yield from together(_without_top_node(node, piece) for piece in pieces)
+    if any(piece.tree.is_spliced for piece in pieces):
+        found = yield from together(_resolved(node, piece) for piece in pieces)
+        pieces = [piece for some in found for piece in some]
+    pieces = [piece for piece in pieces if not piece.tree.node.has_no_rows]
+    if any(is_passed_over(piece.tree.node, node) for piece in pieces):
+        pieces = yield from together(_without_top_node(node, piece) for piece in pieces)
     return pieces
+
+
+def _are_of(node: Node, pieces: list[Piece]) -> bool:
+    """Whether all the pieces have the very form `node` and their own values, as most do."""
+    for tree, _, _ in pieces:  # noqa: SIM110 - `all` takes several times as long for one piece.
+        if tree.node is not node or tree.is_spliced:
+            return False
+    return True
 
 
 def step(node: Node, pieces: list[Piece]) -> Plan[Step]:
     """Do one level of `assemble`: make a node's own buffers, and find its children's pieces."""
+    return node.step(pieces) if _are_of(node, pieces) else _step_from_others(node, pieces)
+
+
+def _step_from_others(node: Node, pieces: list[Piece]) -> Plan[Step]:
     return (yield from node.step((yield from admitted(node, pieces))))
 
 
-def _is_whole_leaf(tree: Tree, rows: Ranges) -> bool:
-    """Whether `rows` are all the rows of a leaf in memory, whose buffer then needs no copy."""
-    if type(tree) is not Tree or not isinstance(tree.node, Leaf) or rows.span != (0, tree.length):
+def _is_plain_leaf(tree: Tree) -> bool:
+    """Whether a tree is a leaf in memory, whose whole buffer can be used without a copy."""
+    if type(tree) is not Tree or not isinstance(tree.node, Leaf):
         return False
     return type(tree.buffers[0]) is np.ndarray and tree.buffers[0].dtype == tree.node.dtype
 
@@ -143,26 +166,52 @@ def assemble(
     """
     if len(pieces) == 1 and make_child is None:
         tree, rows, spread = pieces[0]
-        whole = isinstance(tree, _Checked) and rows.span == (0, tree.length)
-        if whole and tree.node is node and not spread:
-            return tree
-        if tree.node is node and _is_whole_leaf(tree, rows):
-            return _Checked(node, tree.length, tree.buffers)
-    if isinstance(node, Leaf) and not node.inner_shape:
-        # Most nodes of a wide form are flat leaves, so they skip the general steps if they can.
-        sources = [
-            (t.buffers[0], rows) for t, rows, _ in pieces if t.node is node and not t.is_spliced
-        ]
-        if len(sources) == len(pieces):
-            (data,) = yield [Gather(node.dtype, sources)]
+        if tree.node is node and rows.span == (0, tree.length):
+            if isinstance(tree, _Checked) and not spread:
+                return tree
+            if _is_plain_leaf(tree):
+                return _Checked(node, tree.length, tree.buffers)
+    if isinstance(node, Leaf):
+        # Most forms end in flat leaves, so those skip the general steps if they can.
+        if not node.inner_shape and _are_of(node, pieces):
+            (data,) = yield [Gather(node.dtype, [(t.buffers[0], rows) for t, rows, _ in pieces])]
             return _Checked(node, len(data), (data,))
+    elif (
+        make_child is None
+        and take_step is step
+        and (fields := node.flat_fields([piece.tree for piece in pieces]))
+    ):
+        return (yield from _assemble_record(node, pieces, fields))
     buffers, below = yield from take_step(node, pieces)
-    length = sum(piece.rows.count for piece in pieces)
+    length = sum([piece.rows.count for piece in pieces])
     if make_child is None:
         children = (yield from together(map(assemble, node.children, below))) if below else []
         return _Packed(node, length, buffers, children)
     children = yield from together(map(make_child, count(), node.children, below))
     return Tree(with_children(node, [child.node for child in children]), length, buffers, children)
+
+
+def _assemble_record(node: Node, pieces: list[Piece], fields: FlatFields) -> Plan[Tree]:
+    """Do the work of `assemble` for a record, given its `flat_fields` in the pieces' trees."""
+    rows = [piece.rows for piece in pieces]
+    length = sum([one.count for one in rows])
+    leaves: list[Any] = [node.children[i] for i in fields.numbers]
+
+    def read_leaves() -> Plan[list[Tree]]:
+        answers = yield [
+            Gather(leaf.dtype, list(zip(buffers, rows, strict=True)))
+            for leaf, buffers in zip(leaves, zip(*fields.buffers, strict=True), strict=True)
+        ]
+        return [_Checked(leaf, length, (data,)) for leaf, data in zip(leaves, answers, strict=True)]
+
+    if not fields.others:
+        return _Packed(node, length, (), (yield from read_leaves()))
+    plans: list[Plan[Any]] = [
+        assemble(node.children[i], list(map(Piece.into, pieces, trees)))
+        for i, trees in zip(fields.others, zip(*fields.trees, strict=True), strict=True)
+    ]
+    flat, *others = yield from together([read_leaves(), *plans])
+    return _Packed(node, length, (), fields.merged(flat, others))
 
 
 def packed(tree: Tree, offsets_so_far: EqualIndexes | None = None) -> Tree:
@@ -192,28 +241,51 @@ def load(node: Node, tree: Tree) -> Plan[Tree]:
 
     Unlike `assemble`, this keeps any content that no row reaches.
     """
-    requests: list[Gather] = []
+    made, indexes = list[Tree](), list[tuple[Tree, Tree]]()
+    top, whole = _unread(node, tree, made, indexes), cache(partial(Ranges.between, 0))
+    buffers = [buffer for one in made for buffer in one.buffers]
+    answers = yield [Gather(buffer.dtype, [(buffer, whole(len(buffer)))]) for buffer in buffers]
+    at = 0
+    for one in made:
+        one.buffers = answers[at : (at := at + len(one.buffers))]
+    checked = set()
+    for old, new in indexes:
+        # Fields with equal offsets get the same array from a read, so check that only once.
+        key = type(old.node), old.node.is_option, *map(id, new.buffers), old.child(0).length
+        if old.node.is_union or key not in checked:
+            old.node.check(old, cast(list[Array], new.buffers))
+            checked.add(key)
+    return top
 
-    def ask(node: Node, tree: Tree) -> Callable[[list[Array]], Tree]:
-        first = len(requests)
-        for buffer in tree.buffers:
-            requests.append(Gather(buffer.dtype, [(buffer, Ranges.between(0, len(buffer)))]))
-        below = [ask(node.children[i], child) for i, child in node.below(tree)]
 
-        def finish(answers: list[Array]) -> Tree:
-            buffers = answers[first : first + len(tree.buffers)]
-            tree.node.check(tree, buffers)
-            return _Checked(node, tree.length, buffers, [child(answers) for child in below])
+def _unread(node: Node, tree: Tree, made: list[Tree], indexes: list[tuple[Tree, Tree]]) -> Tree:
+    """Return the tree that `load` gives, but with its buffers still unread.
 
-        return finish
-
-    finish = ask(node, tree)
-    return finish((yield requests))
+    Each new tree with buffers is added to `made`. If those point into children, it is added to
+    `indexes` too, after the tree that it was made from.
+    """
+    children: list[Tree] = []
+    if fields := node.flat_fields([tree]):
+        flat = zip(fields.numbers, fields.buffers[0], strict=True)
+        others = zip(fields.others, fields.trees[0], strict=True)
+        made += (children := [_Checked(node.children[i], len(one), (one,)) for i, one in flat])
+        below = [_unread(node.children[i], child, made, indexes) for i, child in others]
+        children = fields.merged(children, below)
+    elif node.children:
+        children = [_unread(node.children[i], one, made, indexes) for i, one in node.below(tree)]
+    new = _Checked(node, tree.length, tree.buffers, children)
+    if tree.buffers:
+        made.append(new)
+        if children:
+            indexes.append((tree, new))
+    return new
 
 
 def build(tree: Tree) -> Layout:
     """Return the awkward layout of a tree in memory."""
-    return tree.node.build(tree.buffers, list(map(build, tree.children)), tree.length)
+    node = tree.node
+    children = list(map(build, tree.children)) if node.children else []
+    return node.build(tree.buffers, children, tree.length)
 
 
 def take(tree: Tree, rows: Ranges) -> Tree:

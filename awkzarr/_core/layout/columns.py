@@ -53,11 +53,12 @@ class Fields:
     def __init__(self, nodes: Sequence[Node]) -> None:
         #: The forms of this column. A column inside a union has one for each member that has it.
         self.nodes = nodes
+        self._made: dict[str, Fields] = {}
 
     @cached_property
-    def below(self) -> dict[str, "Fields"]:
-        """The index of each field of the nearest records, by the field's name."""
-        return {name: Fields(nodes) for name, nodes in fields_of(self.nodes).items()}
+    def below(self) -> dict[str, list[Node]]:
+        """The forms of each field of the nearest records, by the field's name."""
+        return fields_of(self.nodes)
 
     @cached_property
     def has_marked_names(self) -> bool:
@@ -68,7 +69,9 @@ class Fields:
         """Return the fields of the column at a path. They are empty if there is no such column."""
         fields = self
         for name in path:
-            fields = fields.below.get(name) or Fields(())
+            if name not in fields._made:
+                fields._made[name] = Fields(fields.below.get(name, ()))
+            fields = fields._made[name]
         return fields
 
     def at(self, path: Path) -> Sequence[Node]:
@@ -111,8 +114,8 @@ def _matches(top: Fields, pattern: str, *, of_records: bool = False) -> list[Pat
 
     def inside(name: str, rest: str | None) -> list[Path] | str:
         if rest is None:
-            return name if of_records and not _has_records(fields[name].nodes) else [(name,)]
-        found = _matches(fields[name], rest, of_records=of_records)
+            return name if of_records and not _has_records(fields[name]) else [(name,)]
+        found = _matches(top.inside((name,)), rest, of_records=of_records)
         return f"{name}.{found}" if isinstance(found, str) else [(name, *path) for path in found]
 
     failed = pattern

@@ -10,7 +10,7 @@ import awkward as ak
 from awkzarr._core.errors import FormatVersionError, column_name, printable
 from awkzarr._core.layout import logical
 from awkzarr._core.layout.indexed import Indexed
-from awkzarr._core.layout.leaves import MISSING_PRIMITIVES, Empty, Leaf
+from awkzarr._core.layout.leaves import MISSING_PRIMITIVES, Empty, Leaf, plain_leaf
 from awkzarr._core.layout.lists import OffsetList, Regular, StartStopList
 from awkzarr._core.layout.masks import BitMasked, ByteMasked, Unmasked
 from awkzarr._core.layout.node import (
@@ -84,6 +84,8 @@ def from_dict(form: Any, decode: Callable[[Any], Any] = dict, depth: int = 1) ->
     if depth > MAX_DEPTH:
         raise ValueError(_TOO_DEEP)
     family, key = _CLASSES[form["class"]]
+    if family is Leaf and len(form) == 2:
+        return plain_leaf(form["primitive"])
     children: tuple[Node, ...] = ()
     if key:
         below = form[key] if key == "contents" else [form[key]]
@@ -104,9 +106,8 @@ def check_parameters(node: Node) -> None:
             raise ValueError("parameters must map names to values")
         if key in _RESERVED_KEYS and not (value is None or isinstance(value, str)):
             raise ValueError(f"the parameter {key} must be a string")
-    name = node.parameters.get("__array__")
-    if name in _RESERVED_ARRAYS and name not in node.array_names():
-        raise ValueError(f"this node cannot be a {name}")
+        if key == "__array__" and value in _RESERVED_ARRAYS and value not in node.array_names():
+            raise ValueError(f"this node cannot be a {value}")
 
 
 def check_depth(node: Node, depth: int = 1) -> None:

@@ -29,6 +29,7 @@ from awkzarr._core.ranges import Ranges
 
 # NumPy allows 64 axes, and the rows take one.
 _MAX_INNER_DIMENSIONS = 63
+_NUMPY = ak.contents.EmptyArray().backend
 _KINDS = {"b": Kind.BOOLEAN, "M": Kind.DATETIME, "m": Kind.TIMEDELTA}
 #: The item size of each long double that NumPy lacks on this computer, as it does on Windows and on
 #: Apple's processors.
@@ -117,7 +118,9 @@ class Leaf(Node, frozen=True, kw_only=True):
         if self.inner_shape and isinstance(data, np.ndarray):
             assert isinstance(length, int)
             data = data.reshape(length, *self.inner_shape)
-        return ak.contents.NumpyArray(data, parameters=self.own_parameters())
+        # Finding the backend would take awkward as long as the rest of its constructor.
+        backend = _NUMPY if type(data) is np.ndarray else None
+        return ak.contents.NumpyArray(data, parameters=self.own_parameters(), backend=backend)
 
     def array_names(self) -> tuple[str, ...]:
         return ("char", "byte") if self.primitive == "uint8" and not self.inner_shape else ()
@@ -186,12 +189,13 @@ class Leaf(Node, frozen=True, kw_only=True):
 def _leaf(primitive: str, inner_shape: tuple[int, ...], parameters: dict[str, Any]) -> Leaf:
     if inner_shape or parameters or type(parameters) is not dict:
         return Leaf(primitive=primitive, inner_shape=inner_shape, parameters=parameters)
-    return _plain_leaf(primitive)
+    return plain_leaf(primitive)
 
 
 @lru_cache(maxsize=256)
-def _plain_leaf(primitive: str) -> Leaf:
+def plain_leaf(primitive: str) -> Leaf:
     """Return the one node for all plain leaves of a dtype, so that wide forms compare quickly."""
+    dtype_of(primitive)
     return Leaf(primitive=primitive)
 
 

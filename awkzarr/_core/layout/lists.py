@@ -40,7 +40,9 @@ class Lists(NamedTuple):
 
 def lists_of(piece: Piece) -> Plan[Lists]:
     """Read the offsets of a piece of lists or of an nD leaf, and find the lists' items."""
-    tree = piece.tree.node.regular_tree(piece.tree)
+    if isinstance(node := piece.tree.node, List):
+        return node.lists(piece)
+    tree = node.regular_tree(piece.tree)
     assert isinstance(tree.node, List)
     return tree.node.lists(piece.into(tree))
 
@@ -86,10 +88,11 @@ class _Variable(List, frozen=True, kw_only=True):
         """Make offsets from 0 for the lists of all the pieces, and find the lists' items."""
         found = yield from together(map(lists_of, pieces))
         items = [one.items for one in found]
-        dtype = INDEX_TYPES[index_for(self.index, sum(one.rows.count for one in items))]
-        if len(found) == 1 and found[0].offsets[0] == 0:
-            return found[0].offsets.astype(dtype, copy=False), items
-        joined = np.empty(sum(piece.rows.count for piece in pieces) + 1, dtype)
+        dtype = INDEX_TYPES[index_for(self.index, sum([one.rows.count for one in items]))]
+        if len(found) == 1:
+            first = (offsets := found[0].offsets)[0]
+            return (offsets - first if first else offsets).astype(dtype, copy=False), items
+        joined = np.empty(sum([piece.rows.count for piece in pieces]) + 1, dtype)
         joined[0], row, item = 0, 1, 0
         for offsets, some in found:
             out = joined[row : row + len(offsets) - 1]
@@ -126,11 +129,9 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
 
     def check(self, tree: Tree, buffers: Sequence[Array]) -> None:
         (offsets,) = buffers
-        starts, stops = offsets[:-1], offsets[1:]
-        for block in slices(len(starts)):
-            if np.count_nonzero(starts[block] > stops[block]):
-                raise invalid(tree.buffers[0], "offsets that decrease")
-        first, last = int(offsets[0]), int(offsets[-1])
+        first, last = offsets.item(0), offsets.item(-1)
+        if first > last or (len(offsets) > 2 and _decreases(offsets)):
+            raise invalid(tree.buffers[0], "offsets that decrease")
         # If all the lists are empty, awkward itself may leave offsets such as [30, 30] on no
         # content.
         if first != last and (first < 0 or last > tree.child(0).length):
@@ -140,14 +141,14 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
         tree, rows = piece.tree, piece.rows
         if not rows.count:
             return Lists(np.zeros(1, np.int64), piece.into(tree.child(0)))
-        cover = rows.cover()
+        cover, content = rows.cover(), tree.child(0)
         (offsets,) = yield [piece.gather(0, cover.offset_positions())]
         # Fields with equal offsets get the same array from a read, so call `_rebased` only once.
         _, (offsets, items) = rows.memo(
-            ("lists", id(offsets), tree.child(0).length),
+            ("lists", id(offsets), content.length),
             lambda: (offsets, self._rebased(piece, cover, offsets)),
         )
-        return Lists(offsets, piece.into(tree.child(0), items))
+        return Lists(offsets, Piece(content, items, piece.spread))
 
     def _rebased(self, piece: Piece, cover: Ranges, offsets: Array) -> tuple[Array, Ranges]:
         """Return the offsets and the items of a piece, given the offsets read for `cover`.
@@ -156,7 +157,7 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
         """
         self.check(piece.tree, [offsets])
         if piece.rows.span:
-            return offsets, Ranges.between(int(offsets[0]), int(offsets[-1]))
+            return offsets, Ranges.between(offsets.item(0), offsets.item(-1))
         first, last = piece.rows.runs
         if cover is piece.rows and len(first) == cover.count:
             # No two of the rows are adjacent, so `offsets` holds a start and a stop for each row.
@@ -174,6 +175,11 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
     def step(self, pieces: list[Piece]) -> Plan[Step]:
         offsets, items = yield from self._joined_offsets(pieces)
         return Step([offsets], [items])
+
+
+def _decreases(offsets: Array) -> bool:
+    starts, stops = offsets[:-1], offsets[1:]
+    return any(np.count_nonzero(starts[block] > stops[block]) for block in slices(len(starts)))
 
 
 class StartStopList(_Variable, frozen=True, kw_only=True):

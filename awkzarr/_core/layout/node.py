@@ -148,6 +148,13 @@ class Tree:
         # A subclass that makes its children on demand overrides `child`, and holds none here.
         return [*(self._children or map(self.child, range(len(self.node.children))))]
 
+    def leaf_buffers(self, numbers: Sequence[int]) -> list[Buffer] | None:
+        """Return the buffer of each of some children, without making trees for them.
+
+        The result is None unless the tree can do so, and those children are flat leaves.
+        """
+        return None
+
     def with_node(self, node: "Node") -> "Tree":
         """Return a tree with the same buffers and children, and another top node."""
         return self if node is self.node else Tree(node, self.length, self.buffers, self.children)
@@ -198,23 +205,46 @@ class Step(NamedTuple):
     children: Sequence[list[Piece]]
 
 
+class FlatFields(NamedTuple):
+    """The fields of a record in several trees, split into flat leaves and others."""
+
+    #: The numbers of the fields that are flat leaves, and for each tree, those fields' buffers.
+    numbers: list[int]
+    buffers: list[list[Buffer]]
+    #: The numbers of the other fields, and for each tree, the trees that supply those fields.
+    others: list[int]
+    trees: list[list[Tree]]
+
+    def merged(self, leaves: list[Tree], others: list[Tree]) -> list[Tree]:
+        """Return new trees for both kinds of fields as one list, in the record's order."""
+        if not others:
+            return leaves
+        ours, theirs = iter(leaves), dict(zip(self.others, others, strict=True))
+        return [theirs.get(i) or next(ours) for i in range(len(leaves) + len(others))]
+
+
 def together(plans: Iterable[Plan[T]]) -> Plan[list[T]]:
     """Run plans side by side, so that their requests share rounds, and return their results."""
-    waiting: list[tuple[int, Plan[T], Any]] = [(i, plan, None) for i, plan in enumerate(plans)]
+    waiting = list(enumerate(plans))
+    if len(waiting) == 1:
+        return [(yield from waiting[0][1])]
+    # What to send each plan next, until that is replaced by the plan's result.
     results: list[Any] = [None] * len(waiting)
     while waiting:
-        asked = []
+        asking, waiting, ends = waiting, [], []
         requests: list[Gather] = []
-        for i, plan, answer in waiting:
+        for numbered in asking:
+            i, plan = numbered
             try:
-                more = plan.send(answer)
+                requests += plan.send(results[i])
             except StopIteration as stop:
                 results[i] = stop.value
             else:
-                asked.append((i, plan, len(requests), len(requests) + len(more)))
-                requests += more
-        answers = (yield requests) if asked else []
-        waiting = [(i, plan, answers[start:stop]) for i, plan, start, stop in asked]
+                waiting.append(numbered)
+                ends.append(len(requests))
+        answers, start = (yield requests) if waiting else [], 0
+        for (i, _), end in zip(waiting, ends, strict=True):
+            results[i], start = answers[start:end], end
     return results
 
 
@@ -239,9 +269,11 @@ def in_memory(holder: Any) -> Array:
 
 def own_copy(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Return a deep copy of a node's parameters, which the caller may keep or change."""
-    if not parameters:
-        return {}
-    return {k: v if type(v) is str else copy.deepcopy(v) for k, v in parameters.items()}
+    own = dict(parameters)
+    for key, value in own.items():
+        if type(value) is not str:
+            own[key] = copy.deepcopy(value)
+    return own
 
 
 def comparable(value: Any) -> Any:
@@ -421,6 +453,14 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
         `tree` is a tree whose top node this node `admits`.
         """
         return [(i, tree.child(i)) for i in range(len(self.children))]
+
+    def flat_fields(self, trees: Sequence[Tree]) -> FlatFields | None:
+        """Do what `below` does for a record, but give only a buffer for each flat leaf.
+
+        Most nodes of a wide form are such fields, and this spares a tree for each of them in each
+        part. The result is None unless there are some, and all the trees have `leaf_buffers`.
+        """
+        return None
 
     def step(self, pieces: list[Piece]) -> Plan[Step]:
         """Make this node's buffers for the pieces' rows, and find the rows that children need."""

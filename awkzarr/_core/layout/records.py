@@ -11,6 +11,7 @@ from awkzarr._core.layout.indexed import absent
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List
 from awkzarr._core.layout.node import (
+    FlatFields,
     Kind,
     Layout,
     Length,
@@ -92,7 +93,7 @@ class Record(Node, frozen=True, kw_only=True):
 
     def places(self, other: "Record") -> Sequence[int | None]:
         """Return the number that each of this node's fields has in `other`; None if absent."""
-        if other.names == self.names:
+        if other.names is self.names or other.names == self.names:
             return range(len(self.names))
         if len(self.names) == 1:
             return [next(iter(other._positions(self.names[0])), None)]
@@ -107,10 +108,27 @@ class Record(Node, frozen=True, kw_only=True):
         if not isinstance(tree.node, Record):
             tree = _as_records(tree)
         assert isinstance(tree.node, Record)
-        return [
-            (i, absent(tree.length) if place is None else tree.child(place))
-            for i, place in enumerate(self.places(tree.node))
-        ]
+        return [(i, _field(tree, place)) for i, place in enumerate(self.places(tree.node))]
+
+    def flat_fields(self, trees: Sequence[Tree]) -> FlatFields | None:
+        if not (trees and trees[0].is_stored):
+            return None
+        found = FlatFields([], [], [], [])
+        for i, child in enumerate(self.children):
+            is_flat = type(child) is Leaf and not child.inner_shape
+            (found.numbers if is_flat else found.others).append(i)
+        if not found.numbers:
+            return None
+        for tree in trees:
+            if not isinstance(tree.node, Record):
+                return None
+            places: Sequence[Any] = self.places(tree.node)
+            theirs = found.numbers if tree.node is self else [places[i] for i in found.numbers]
+            if None in theirs or (buffers := tree.leaf_buffers(theirs)) is None:
+                return None
+            found.buffers.append(buffers)
+            found.trees.append([_field(tree, places[i]) for i in found.others])
+        return found
 
     def step(self, pieces: list[Piece]) -> Plan[Step]:
         yield from ()
@@ -141,6 +159,10 @@ class Record(Node, frozen=True, kw_only=True):
             is_tuple=self.is_tuple and names == _slots(len(names)),
             partial=self.partial or len(names) < len(self.names),
         )
+
+
+def _field(records: Tree, place: int | None) -> Tree:
+    return absent(records.length) if place is None else records.child(place)
 
 
 def _as_records(lists: Tree) -> Tree:

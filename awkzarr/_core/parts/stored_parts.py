@@ -18,7 +18,8 @@ from awkzarr._core.format.part import (
 )
 from awkzarr._core.format.part_document import NodeKey, PartDocument, Place
 from awkzarr._core.layout import grids
-from awkzarr._core.layout.node import PLAIN, DType, FormMapping, Node, Tree
+from awkzarr._core.layout.leaves import Leaf, dtype_of
+from awkzarr._core.layout.node import PLAIN, Buffer, DType, FormMapping, Node, Tree
 from awkzarr._core.layout.node_statistics import Blocks, Summary
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.layout.union_mapping import fits, mapped
@@ -89,9 +90,12 @@ class _Buffers:
 class StoredTree(Tree):
     """A node of a stored part. Its children and its statistics are parsed on first use."""
 
-    __slots__ = ("_buffers", "_child_keys", "_key", "_made")
+    __slots__ = ("_buffers", "_child_keys", "_key", "_leaves", "_made")
 
     is_stored = True
+    #: The results of `child` and of `leaf_buffers` so far, by the child's number.
+    _made: dict[int, Tree]
+    _leaves: dict[int, Buffer]
 
     def __init__(self, buffers: _Buffers, node: Node, key: NodeKey) -> None:
         """Raise `Malformed` unless the document's node with this key matches `node`."""
@@ -99,7 +103,8 @@ class StoredTree(Tree):
         self.length, places, child_keys = buffers.document.node(key, node)
         self.buffers = tuple(map(buffers.get, places, node.dtypes(), node.roles))
         if child_keys:
-            self._child_keys, self._made, self._children = child_keys, dict[int, Tree](), ()
+            self._child_keys, self._made, self._children = child_keys, {}, ()
+            self._leaves = {}
         if not node.has_length(self):
             raise Malformed("the lengths of its nodes and arrays do not agree")
 
@@ -135,6 +140,24 @@ class StoredTree(Tree):
                 raise self._buffers.damaged(error) from error
             self._made[i] = tree
         return tree
+
+    def leaf_buffers(self, numbers: Sequence[int]) -> list[Buffer] | None:
+        known, children, get = self._leaves, self.node.children, self._buffers.get
+        lacking = [i for i in numbers if i not in known]
+        found = self._buffers.document.leaves(map(self._child_keys.__getitem__, lacking))
+        least = self.node.child_length(self.length) or 0
+        try:
+            for i in lacking:
+                if type(leaf := children[i]) is not Leaf or leaf.inner_shape:
+                    return None
+                length, place = next(found)
+                buffer = get(place, dtype_of(leaf.primitive), "data")
+                if not least <= length == buffer.length:
+                    raise Malformed("the lengths of its nodes and arrays do not agree")
+                known[i] = buffer
+        except Malformed as error:
+            raise self._buffers.damaged(error) from error
+        return [known[i] for i in numbers]
 
 
 class StoredPart:
