@@ -17,14 +17,18 @@ from matplotlib.figure import Figure
 import awkzarr
 from awkzarr._core.format import documents
 from tests.archive.expected import of_array, of_numpy, of_rows, of_statistics, of_table
-from tests.support.stores import document
+from tests.support.stores import document, files, is_bundled, part_folders
 
 HERE = Path(__file__).parent
 STORES = sorted(HERE.glob("*/*.zip"))
 TABLE_TYPES = {"when": pa.timestamp("s", "Asia/Tokyo"), "prices": pa.list_(pa.decimal128(3, 2))}
-each_store = pytest.mark.parametrize(
-    "archive", STORES, ids=lambda path: f"{path.parent.name}/{path.stem}"
-)
+
+
+def _name(archive):
+    return f"{archive.parent.name}/{archive.stem}"
+
+
+each_store = pytest.mark.parametrize("archive", STORES, ids=_name)
 
 
 def _assert_as_expected(place, archive):
@@ -97,6 +101,41 @@ def test_it_takes_an_append_an_update_and_a_compaction(archive, store):
     assert of_rows(after.read().to_list()) == expected
     assert (after.type.content, after.verify().parts) == (before.type.content, 1)
     assert document(store)["version"] == [2, 0]
+
+
+@pytest.mark.parametrize("archive", [one for one in STORES if one.stem != "v2"], ids=_name)
+def test_a_second_compaction_changes_nothing(archive, store):
+    shutil.unpack_archive(archive, store)
+    expected = of_rows(ak.to_list([awkzarr.open(store).read()]))
+    assert of_rows(ak.to_list([awkzarr.compact(store).read()])) == expected
+    before = files(store / "parts")
+    awkzarr.compact(store)
+    assert files(store / "parts") == before
+
+
+@pytest.mark.parametrize("name", ["1.0.0/nodes", "1.1.0/nodes"])
+def test_compaction_bundles_a_lone_part_with_many_small_arrays(name, store):
+    shutil.unpack_archive(HERE / f"{name}.zip", store)
+    before, count = ak.from_zarr(store), len(files(store))
+    assert len(part_folders(store)) == 1
+    awkzarr.vacuum(awkzarr.compact(store), older_than=0)
+    assert is_bundled(*part_folders(store))
+    assert len(files(store)) < count * 0.7
+    assert of_rows(ak.from_zarr(store).to_list()) == of_rows(before.to_list())
+    assert awkzarr.open(store).verify().rows == len(before)
+
+
+@pytest.mark.parametrize("name", ["1.0.0/nodes", "1.1.0/nodes", "1.1.0/bundled-nodes"])
+def test_new_fields_lie_beside_the_old_arrays(name, store):
+    shutil.unpack_archive(HERE / f"{name}.zip", store)
+    before = ak.from_zarr(store)
+    new = {"p": list(range(len(before))), "q": list(range(7, 7 + len(before)))}
+    ds = awkzarr.add_fields(store, new)
+    assert {key.rpartition("-data/")[2] for key in files(store)} >= {"c/0", "c.0"}
+    assert ds.verify().rows == len(before)
+    assert ak.to_list(ds.read(columns=["p", "q"])) == ak.Array(new).to_list()
+    assert of_rows(ds.read()[before.fields].to_list()) == of_rows(before.to_list())
+    assert awkzarr.purge(store, older_than=0).foreign == ()
 
 
 @pytest.mark.parametrize("name", ["1.1.0/grown", "1.1.0/edited-bundled"])

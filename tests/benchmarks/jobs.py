@@ -32,11 +32,9 @@ def _table(array):
 
 
 class Awkzarr:
-    bundle = None
-
     def write(self, batches, path):
         for batch in batches:
-            awkzarr.to_zarr(batch, path, mode="a", bundle=self.bundle)
+            awkzarr.to_zarr(batch, path, mode="a")
 
     def open(self, path):
         return awkzarr.open(path)
@@ -52,10 +50,6 @@ class Awkzarr:
 
     def delete(self, path, events):
         return len(awkzarr.delete_rows(path, where=f"event in {events}"))
-
-
-class Bundled(Awkzarr):
-    bundle = True
 
 
 class Lance:
@@ -97,7 +91,7 @@ class Parquet(Lance):
         raise NotImplementedError
 
 
-PEERS = {"awkzarr": Awkzarr(), "bundled": Bundled(), "lance": Lance(), "parquet": Parquet()}
+PEERS = {"awkzarr": Awkzarr(), "lance": Lance(), "parquet": Parquet()}
 RNG = np.random.default_rng(0)
 
 

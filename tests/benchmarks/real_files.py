@@ -55,11 +55,10 @@ def _sizes(array, folder):
         yield f"Parquet {parquet.stat().st_size / 1e3:,.0f} kB"
     except NotImplementedError:
         yield "Parquet cannot store it"
-    for name, bundle in {"default": False, "bundled": True}.items():
-        awkzarr.to_zarr(array, folder / name, bundle=bundle)
-        paths = list((folder / name).rglob("*"))
-        total = sum(path.stat().st_size for path in paths if path.is_file())
-        yield f"{name} {total / 1e3:,.0f} kB in {len(paths):,} files and folders"
+    awkzarr.to_zarr(array, store := folder / "rows.zarr")
+    paths = list(store.rglob("*"))
+    total = sum(path.stat().st_size for path in paths if path.is_file())
+    yield f"awkzarr {total / 1e3:,.0f} kB in {len(paths):,} files and folders"
 
 
 def main():

@@ -12,7 +12,7 @@ import pytest
 import awkzarr
 from awkzarr._cli import ADVICE
 from awkzarr._core.errors import Advice
-from tests.support.stores import document, files
+from tests.support.stores import files, is_bundled, part_folders
 
 ROWS = [{"run": 100 + n, "muons": [{"pt": n + 0.5}] * (n % 3)} for n in range(10)]
 ESCAPE = "\x1b]0;title\x07\x9b2J\n"
@@ -60,14 +60,13 @@ def test_info_lists_the_fields_that_were_asked_for(cli):
     assert set(names[:140]) <= set(cli("info", "wide.zarr", "-c", "Muon_p*,Jet_*").split())
 
 
-def test_info_counts_the_objects_and_suggests_bundles_for_thousands(cli):
-    awkzarr.to_zarr([{f"f{i}": i + row for i in range(510)} for row in range(2)], "wide.zarr")
+def test_info_counts_the_objects(cli):
+    awkzarr.to_zarr(
+        [{f"f{i}": i + row for i in range(510)} for row in range(2)], "wide.zarr", bundle=False
+    )
     count = sum(path.is_file() for path in Path("wide.zarr").rglob("*"))
     assert f"{count:,} objects" in cli("info", "wide.zarr")
-    assert "awkzarr compact --bundle" in cli("info", "wide.zarr")
     assert json.loads(cli("info", "wide.zarr", "--json"))["objects"] == count
-    cli("compact", "wide.zarr", "--bundle")
-    assert "--bundle" not in cli("info", "wide.zarr")
 
 
 def test_info_as_json_is_strict(cli, events):
@@ -220,16 +219,16 @@ def test_repair_reports_first_and_changes_only_with_apply(cli):
     assert awkzarr.to_zarr([3], "gap.zarr", mode="a").read().to_list() == [0, 2, 3]
 
 
-def test_convert_suggests_bundles_and_compact_makes_them(cli):
+def test_convert_makes_bundles_unless_told_and_compact_converts(cli):
     rows = [{f"x{i}": i * row for i in range(1, 600)} for row in range(3)]
     Path("wide.json").write_text(json.dumps(rows))
-    printed = cli("convert", "wide.json", "a.zarr")
-    assert f"{len(files('a.zarr')):,} objects. Most are small: --bundle" in printed
-    printed = cli("convert", "wide.json", "b.zarr", "--bundle")
+    printed = cli("convert", "wide.json", "a.zarr", "--no-bundle")
+    assert f"{len(files('a.zarr')):,} objects." in printed
+    printed = cli("convert", "wide.json", "b.zarr")
     assert printed.endswith("This version is stored in 7 objects.\n")
     cli("compact", "a.zarr", "--bundle"), cli("vacuum", "a.zarr")
     assert len(files("a.zarr/parts")) == len(files("b.zarr/parts"))
     cli("compact", "b.zarr", "--no-bundle")
-    assert not any(name.endswith("-bundled") for name, *_ in document("b.zarr")["parts"])
+    assert not any(map(is_bundled, part_folders("b.zarr")))
     assert ak.from_zarr("a.zarr").to_list() == ak.from_zarr("b.zarr").to_list() == rows
     assert "needs a Zarr" in cli.fails("convert", "a.zarr", "a.parquet", "--bundle", status=2)

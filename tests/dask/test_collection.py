@@ -24,7 +24,7 @@ def a_failed_projection_is_an_error():
 
 @pytest.fixture
 def counting(store):
-    ak.to_zarr(events()[:25], store)
+    ak.to_zarr(events()[:25], store, bundle=False)
     ak.to_zarr(events()[25:], store, mode="a")
     return Counting.at(store)
 

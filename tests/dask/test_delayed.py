@@ -75,7 +75,7 @@ def test_no_rows_make_one_typed_partition(store, size):
 
 
 def test_only_the_chosen_columns_are_read_and_only_when_computed(store):
-    ak.to_zarr(events(), store)
+    ak.to_zarr(events(), store, bundle=False)
     counting = Counting.at(store)
     partitions = to_delayed(counting, columns="muons.pt")
     assert counting.buffers == set()

@@ -44,7 +44,10 @@ def test_a_column_gives_its_name_and_units_and_only_its_cell_is_read(store, ax):
 
 @pytest.mark.parametrize("compacted", [False, True])
 def test_the_map_has_the_sizes_of_the_cells_and_reads_no_values(store, ax, compacted):
-    grid, sizes = awkzarr.open_cells(store, "w-", shape=(3, 4), dtype="f8"), np.full((3, 4), -1)
+    grid, sizes = (
+        awkzarr.open_cells(store, "w-", shape=(3, 4), dtype="f8", bundle=False),
+        np.full((3, 4), -1),
+    )
     for place, cell in {(0, 1): GREY, (2, 3): random.random(5), (1, 0): np.zeros((0, 2))}.items():
         grid[place], sizes[place] = cell, cell.size
     if compacted:

@@ -19,7 +19,7 @@ from tests.support.stores import Counting
 
 def test_each_row_is_a_line_and_only_its_columns_are_read(store, ax):
     array, rows = events(50), [31, 2, -1]
-    awkzarr.to_zarr(array, store)
+    awkzarr.to_zarr(array, store, bundle=False)
     watched = Counting(store)
     assert awkzarr.open(watched).plot(x="jets.eta", y="jets.pt", rows=rows, ax=ax) is ax
     assert_lines(ax, *((jets.eta.to_numpy(), jets.pt.to_numpy()) for jets in array.jets[rows]))

@@ -55,14 +55,13 @@ def test_nan_is_counted_and_the_ends_of_a_range_differ(store, values, words, des
     assert described <= set(Document(ds.describe()._repr_html_()).texts)
 
 
-def test_the_views_count_the_objects_and_suggest_bundles_for_thousands(store):
+def test_the_views_count_the_objects(store):
     columns = {f"f{i}": np.arange(3) + i for i in range(510)}
-    plain = awkzarr.to_zarr(ak.Array(columns), store)
-    bundled = awkzarr.to_zarr(ak.Array(columns), store.with_name("bundled"), bundle=True)
+    plain = awkzarr.to_zarr(ak.Array(columns), store, bundle=False)
+    bundled = awkzarr.to_zarr(ak.Array(columns), store.with_name("bundled"))
     for ds, folder in ((plain, store), (bundled, store.with_name("bundled"))):
         for text in (repr(ds), Document(ds._repr_html_()).text):
             assert f"{len(files(folder)):,} objects" in text
-            assert ("bundle=True" in text) == ("compact --bundle" in text) == (ds is plain)
     assert "objects" not in repr(plain["f0"]) + repr(plain.select(rows=[0]))
 
 

@@ -19,7 +19,7 @@ from tests.support.zarr2_stores import ZARR2
 
 def test_only_the_page_shown_is_read(store):
     array = events(50_000)
-    awkzarr.to_zarr(array, store, chunk_bytes=1024)
+    awkzarr.to_zarr(array, store, chunk_bytes=1024, bundle=False)
     counting = Counting(store)
     explorer = awkzarr.open(counting).explore(["id", "jets.pt"])
     counting.reset()

@@ -187,6 +187,12 @@ def _canonical(data):
     return json.dumps(data, sort_keys=True, ensure_ascii=False, separators=(",", ":")).encode()
 
 
+def is_bundled(folder):
+    """Whether some buffer of the part in a folder has less than the whole of its array."""
+    part = document(folder)
+    return any(n < part["arrays"][array]["length"] for array, _, n in pieces(part)["buffers"])
+
+
 def checksum(body):
     """As docs/format.md defines it."""
     body = {key: value for key, value in body.items() if key != "checksum"}

@@ -189,13 +189,15 @@ def _needs_converting(settings: Settings, part: StoredPart) -> bool:
     buffers = _buffers(part).values()
     if settings.bundle is False:
         return any(one.in_bundle for one in buffers)
-    loose = bundles.loose_arrays(
+    without_encoding = (
         (role, one)
         for tree, path, _ in walk_paths(part.own_tree)
         for role, one in zip(tree.node.roles, tree.buffers, strict=True)
         if isinstance(one, StoredBuffer) and not (role == "data" and settings.encoding_for(path))
     )
-    return loose > 0 and bundles.is_wanted(settings.bundle, loose, sum(b.nbytes for b in buffers))
+    return bundles.is_worth_converting(
+        settings.bundle, without_encoding, sum(one.nbytes for one in buffers)
+    )
 
 
 def _buffers(part: StoredPart) -> dict[tuple[str, int, int], StoredBuffer]:

@@ -17,6 +17,8 @@ _NARROWED_BUNDLE_BYTES = 256 << 10
 # than this. Beyond both, the files cost little beside the values, and an array for each buffer is
 # easier on people and on other Zarr readers.
 _MANY_BUFFERS, _SMALL_PART_BYTES = 64, 8 << 20
+# Unless the user asks for bundles, a stored part is not written again to spare fewer arrays.
+_FEWEST_SPARED = 8
 
 
 def is_small(dtype: DType, nbytes: int) -> bool:
@@ -63,15 +65,23 @@ def bundles(members: Sequence[NewBuffer]) -> Iterator[list[NewBuffer]]:
             yield left
 
 
-def loose_arrays(buffers: Iterable[tuple[str, StoredBuffer]]) -> int:
-    """Count the arrays of single small buffers that `bundles` would have put together.
+def is_worth_converting(
+    bundle: bool | None, buffers: Iterable[tuple[str, StoredBuffer]], nbytes: int
+) -> bool:
+    """Whether to write a stored part again to bundle it. Never so if it has just been written.
 
-    Each stored buffer comes with its role. The count is 0 for a part that was just bundled.
+    Each buffer comes with its role. `bundle` and `nbytes` are as in `is_wanted`.
     """
-    groups: dict[object, set[str]] = {}
+    groups: dict[tuple[str, DType, str], dict[str, int]] = {}
     for role, one in buffers:
         entry = one.array.entry
         if is_small(one.dtype, one.nbytes) and not one.in_bundle and entry.codec != ZARR:
             value = entry.fill_value if one.is_constant and one.nbytes >= _CONSTANT_BYTES else None
-            groups.setdefault((role, one.dtype, entry.dtype, repr(value)), set()).add(entry.path)
-    return sum(len(paths) for paths in groups.values() if len(paths) > 1)
+            groups.setdefault((role, one.dtype, repr(value)), {})[entry.path] = one.nbytes
+    spared = 0
+    for (_, dtype, _), sizes in groups.items():
+        # `bundles` may leave one buffer alone for each narrower dtype, and one for the rest.
+        large = sum(size >= _NARROWED_BUNDLE_BYTES for size in sizes.values())
+        spared += max(len(sizes) - min(large, len(narrower_types(dtype))) - 1, 0)
+    is_enough = spared >= (1 if bundle else _FEWEST_SPARED)
+    return is_enough and is_wanted(bundle, sum(map(len, groups.values())), nbytes)

@@ -87,7 +87,7 @@ def test_a_field_that_cannot_be_computed_changes_nothing(ds, store, given, error
 @pytest.mark.parametrize("given", ["sum(muons.pt)", lambda e: ak.sum(e.muons.pt, axis=1)])
 def test_only_the_columns_that_are_touched_are_read_in_batches(store, given, monkeypatch):
     monkeypatch.setattr("awkzarr._core.read.selecting.EXPRESSION_BYTES", 20_000)
-    ak.to_zarr(array := events(1000), store)
+    ak.to_zarr(array := events(1000), store, bundle=False)
     ds = add_fields(counting := Counting(store), {"total": given}, batch_size=300)
     assert counting.arrays == {"muons-offsets", "muons.pt-data"}
     assert np.allclose(ds["total"].to_numpy(), ak.sum(array.muons.pt, axis=1).to_numpy())

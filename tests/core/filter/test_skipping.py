@@ -43,7 +43,7 @@ def _part(first):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("skipping") / "data.zarr"
     for first in (0, ROWS):
-        ak.to_zarr(_part(first), folder, mode="a", chunk_bytes=1024, compression=None)
+        ak.to_zarr(_part(first), folder, mode="a", chunk_bytes=1024, compression=None, bundle=False)
     return folder
 
 

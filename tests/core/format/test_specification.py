@@ -52,7 +52,7 @@ def objects(tmp_path_factory):
         "a": (float("nan"), 2**60, b"x", 1j, {1: np.arange(2)}),
         "é\n\x01\x7f😀": "\udcff\uffff",
     }
-    ak.to_zarr(ak.Array(every_node() | long_doubles(), attrs=attrs), folder / "nodes")
+    ak.to_zarr(ak.Array(every_node() | long_doubles(), attrs=attrs), folder / "nodes", bundle=False)
     ak.to_zarr(events(5), folder / "v2", zarr_format=2)
     ak.to_zarr(ak.Array(every_node()), folder / "bundled", bundle=True, chunk_bytes=16)
     ak.to_zarr(np.arange(100_000), folder / "histogram")
@@ -124,7 +124,8 @@ def test_objects_have_the_specified_sizes_checksums_and_seals(objects):
         for array in attributes["awkzarr"].get("arrays", []):
             slots = array.get("shard")
             for n, expected in enumerate(array.get("checksums", [])):
-                data = objects[f"{dataset}/{array['path']}/{'' if dataset == 'v2' else 'c/'}{n}"]
+                prefix = "" if dataset == "v2" else "c" + array.get("separator", "/")
+                data = objects[f"{dataset}/{array['path']}/{prefix}{n}"]
                 assert len(data) == array["sizes"][n]
                 kinds.add((array["codec"] == "zarr", bool(slots)))
                 if array["codec"] == "zarr":

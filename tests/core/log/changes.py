@@ -17,15 +17,24 @@ from awkzarr._cli import main
 
 OLD = [{"x": 1, "y": 2}, {"x": 3, "y": 4}, {"x": 5, "y": 6}]
 NEW = [{"x": 7, "y": 8}, {"x": 9, "y": 10}]
+ONLY_X = [{"x": row["x"]} for row in OLD]
 
 
 def write(rows, place, **options):
-    """In one array, as a power cut is tried at every file."""
-    return ak.to_zarr(rows, place, **{"bundle": True} | options)
+    """By default the rows take one array, a bundle."""
+    return ak.to_zarr(rows, place, **options)
 
 
 def _old(place):
     write(OLD, place)
+
+
+def _plain(place):
+    write(OLD, place, bundle=False)
+
+
+def _drop(place):
+    awkzarr.drop_fields(place, "y")
 
 
 def nothing(place):
@@ -51,13 +60,13 @@ def then(*steps):
 
 
 def _stream(place, **options):
-    with awkzarr.Writer(place, part_bytes=1, bundle=True, **options) as writer:
+    with awkzarr.Writer(place, part_bytes=1, **options) as writer:
         writer.write(NEW)
         writer.write(NEW)
 
 
 def _parts(place, mode):
-    part = awkzarr.write_part(NEW, place, bundle=True)
+    part = awkzarr.write_part(NEW, place)
     awkzarr.commit(place, [pickle.loads(pickle.dumps(part))], mode=mode)
 
 
@@ -181,7 +190,7 @@ CHANGES = {
         lambda p: awkzarr.add_fields(p, {"z": "x + y"}),
         [row | {"z": row["x"] + row["y"]} for row in OLD],
     ),
-    "drop a field": Change(lambda p: awkzarr.drop_fields(p, "y"), [{"x": r["x"]} for r in OLD]),
+    "drop a field": Change(_drop, ONLY_X),
     "rename a field": Change(
         lambda p: awkzarr.rename_fields(p, {"y": "z"}), [{"x": r["x"], "z": r["y"]} for r in OLD]
     ),
@@ -198,6 +207,18 @@ CHANGES = {
         then(_in_two_parts, lambda p: awkzarr.compact(p), lambda p: awkzarr.write_part(NEW, p)),
     ),
     "purge": Change(lambda p: awkzarr.purge(p, older_than=0), OLD[1:], then(_old, _delete)),
+    "purge a field": Change(lambda p: awkzarr.purge(p, older_than=0), ONLY_X, then(_old, _drop)),
+    "create, plain": Change(_plain, OLD, nothing),
+    "append, plain": Change(append, OLD + NEW, _plain),
+    "overwrite, plain": Change(lambda p: _overwrite(p, bundle=False), NEW, _plain),
+    "update, plain": Change(
+        lambda p: awkzarr.update_rows(p, NEW, rows=[0, 1]), NEW + OLD[2:], _plain
+    ),
+    "vacuum a field, plain": Change(
+        lambda p: awkzarr.vacuum(p, older_than=0), ONLY_X, then(_plain, _drop)
+    ),
+    "compact to bundles": Change(lambda p: awkzarr.compact(p, bundle=True), OLD, _plain),
+    "compact from bundles": Change(lambda p: awkzarr.compact(p, bundle=False), OLD),
     "repair the root": Change(_repair, OLD, then(_old, _lose("zarr.json"))),
     "repair the log": Change(_repair, OLD, then(_in_two_parts, _lose("commits/0/zarr.json"))),
     "convert to Zarr": Change(_convert(), NEW, _input),

@@ -1,5 +1,6 @@
 """Whatever stops a write, the dataset is the old one or the new one, and the next write works."""
 
+import contextlib
 import errno
 import itertools
 import multiprocessing
@@ -16,6 +17,7 @@ from zarr.storage import MemoryStore
 
 import awkzarr
 from awkzarr._core.storage import folder
+from tests.core.log.changes import CHANGES, rows_at
 from tests.support.stores import Failing, Faults
 
 pytestmark = [
@@ -167,6 +169,28 @@ def test_a_failure_at_each_system_call_of_a_folder(name, kind, tmp_path, monkeyp
     assert at > 3
 
 
+@pytest.mark.parametrize("kind", Faults.KINDS)
+@pytest.mark.parametrize("name", ["append", "update", "compact to bundles", "compact from bundles"])
+def test_a_failure_at_each_system_call_with_bundles(name, kind, tmp_path, monkeypatch):
+    change = CHANGES[name]
+    change.prepare(start := tmp_path / "start")
+    old = rows_at(start)
+    monkeypatch.setenv("AWKZARR_THREADS", "1")
+    for at in itertools.count():
+        store, faults = shutil.copytree(start, tmp_path / str(at)), Faults(at, kind)
+        allowed = [old, change.rows]
+        with monkeypatch.context() as patch, contextlib.suppress(OSError):
+            patch.setattr(folder, "os", _FailingOs(faults))
+            change.make(store)
+            allowed.pop(0)
+        assert (rows := rows_at(store)) in allowed
+        awkzarr.vacuum(store, older_than=0)
+        assert awkzarr.open(store).verify().rows == len(rows)
+        if faults.count <= at:
+            break
+    assert at > 3
+
+
 def test_a_full_disk_leaves_nothing_behind(store, monkeypatch):
     ak.to_zarr(OLD, store)
     before = sorted(store.rglob("*"))
@@ -175,32 +199,33 @@ def test_a_full_disk_leaves_nothing_behind(store, monkeypatch):
     assert sorted(store.rglob("*")) == before
 
 
-def _step(store, n):
+def _step(store, n, bundle):
     """Each step leaves the rows [0], [0, 1] and so on, up to some number."""
     match n % 6:
         case 0:
-            ak.to_zarr([{"x": [0] * 3000}], store, mode="w")
+            ak.to_zarr([{"x": [0] * 3000, "n": 0}], store, mode="w", bundle=bundle)
         case 3:
             awkzarr.compact(store)
         case 5:
             awkzarr.vacuum(store, older_than=0)
         case _:
             length = len(awkzarr.open(store))
-            rows = [{"x": [i] * 2999 + [-1]} for i in (length, length + 1)]
+            rows = [{"x": [i] * 2999 + [-1], "n": i} for i in (length, length + 1)]
             ak.to_zarr(rows, store, mode="a")
 
 
-def _work_until_killed(store, started):
+def _work_until_killed(store, started, bundle):
     started.set()
     for n in itertools.count():
-        _step(store, n)
+        _step(store, n, bundle)
 
 
-def test_sigkill_at_random_moments(tmp_path):
+@pytest.mark.parametrize("bundle", [None, False])
+def test_sigkill_at_random_moments(tmp_path, bundle):
     chance, fork, lengths = random.Random(0), multiprocessing.get_context("fork"), set()
     for trial in range(40):
         store, started = tmp_path / str(trial // 4), fork.Event()
-        worker = fork.Process(target=_work_until_killed, args=(store, started), daemon=True)
+        worker = fork.Process(target=_work_until_killed, args=(store, started, bundle), daemon=True)
         worker.start()
         assert started.wait(60)
         time.sleep(chance.random() ** 2 * 0.2)
@@ -209,14 +234,14 @@ def test_sigkill_at_random_moments(tmp_path):
         assert worker.exitcode == -signal.SIGKILL
         rows = _rows(store)
         if rows is None:
-            ak.to_zarr([{"x": [0] * 3000}], store)
+            ak.to_zarr([{"x": [0] * 3000, "n": 0}], store, bundle=bundle)
             continue
         lengths.add(len(rows))
         assert len(rows) % 2 == 1
-        assert [(row["x"][0], len(row["x"])) for row in rows] == [
-            (i, 3000) for i in range(len(rows))
+        assert [(row["n"], row["x"][0], len(row["x"])) for row in rows] == [
+            (i, i, 3000) for i in range(len(rows))
         ]
-        _step(store, 1)
+        _step(store, 1, bundle)
         assert awkzarr.open(store).verify().rows == len(rows) + 2
     assert len(lengths) > 1
 
@@ -245,10 +270,11 @@ def _edit_until_killed(store, started):
                 awkzarr.restore(ds, "start" if len(ds) < 5 else -1)
 
 
-def test_sigkill_during_edits(store):
+@pytest.mark.parametrize("bundle", [None, False])
+def test_sigkill_during_edits(store, bundle):
     chance, fork = random.Random(0), multiprocessing.get_context("fork")
     start = [{"n": n, "x": [n] * 500} for n in range(60)]
-    awkzarr.tag(ak.to_zarr(start, store), "start")
+    awkzarr.tag(ak.to_zarr(start, store, bundle=bundle), "start")
     for _ in range(30):
         worker = fork.Process(target=_edit_until_killed, args=(store, started := fork.Event()))
         worker.start()

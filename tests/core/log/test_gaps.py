@@ -168,7 +168,7 @@ def test_a_part_that_was_not_copied_is_left_out(roots, store):
 
 
 def test_a_part_that_lacks_chunks_is_kept_and_named(store):
-    ak.to_zarr([{"x": 1, "y": 3}, {"x": 2, "y": 4}], store)
+    ak.to_zarr([{"x": 1, "y": 3}, {"x": 2, "y": 4}], store, bundle=False)
     next(store.glob("parts/*/*-x-data/c.0")).unlink()
     report = awkzarr.repair(store, apply=True)
     assert "1 of its objects" in str(report)

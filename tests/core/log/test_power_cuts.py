@@ -35,7 +35,7 @@ pytestmark = [
 RANDOM_CUTS = int(os.environ.get("AWKZARR_POWER_CUTS", "0"))
 #: These sync some folders twice. `write_part` must keep its part whether or not a commit follows;
 #: a purge makes two commits, and then syncs what killed writers may have removed.
-REPEATS = ("first parts", "purge")
+REPEATS = ("first parts", "purge", "purge a field")
 DOCUMENTS = ("zarr.json", ".zgroup", ".zattrs", ".zmetadata")
 
 
@@ -201,29 +201,54 @@ def test_a_file_system_without_hard_links(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"),
-    # Three for a commit's record and two for the root; three for a part, and three for its array.
-    [("attrs", 5), ("delete", 5), ("append", 11), ("parts", 11), ("overwrite", 12)],
+    ("name", "parts", "arrays"),
+    [
+        ("attrs", 0, 0),
+        ("delete", 0, 0),
+        ("append", 1, 1),
+        ("append, plain", 1, 2),
+        ("parts", 1, 1),
+        ("update", 1, 1),
+        ("drop a field", 1, 0),
+    ],
 )
-def test_a_small_change_syncs_nothing_twice(name, count, tmp_path):
-    assert len(Trial(CHANGES[name], tmp_path).syncs) == count
+def test_a_small_change_makes_few_files_and_syncs_each_once(name, parts, arrays, tmp_path):
+    trial = Trial(CHANGES[name], tmp_path)
+    made = trial.recording.image(trial.steps).keys() - trial.recording.image([]).keys()
+    # A commit and a part are a folder with a document each. An array has a chunk too.
+    assert len(made) == 2 + 2 * parts + 3 * arrays
+    # Also the new root, and the folders that gain a name: the dataset's, `commits` and `parts`.
+    assert len(trial.syncs) == len(made) + 3 + parts
+
+
+def test_an_overwrite_syncs_once_more_than_an_append_for_the_old_parts(tmp_path):
+    counts = [len(Trial(CHANGES[name], tmp_path / name).syncs) for name in ("append", "overwrite")]
+    assert counts == [11, 12]
+
+
+@pytest.mark.parametrize("name", ["append", "append, plain", "update", "delete", "cell"])
+def test_a_small_change_waits_for_the_disk_three_times(name, tmp_path):
+    steps = Trial(CHANGES[name], tmp_path).steps
+    # Syncs that no change comes between are free to run at once.
+    runs = itertools.groupby(step.change is None for step in steps)
+    assert sum(is_sync for is_sync, _ in runs) == 3
 
 
 def test_a_large_file_is_synced_while_later_ones_are_still_encoded(store, monkeypatch):
     monkeypatch.delenv("AWKZARR_THREADS")
-    synced, mkdir, waited = threading.Event(), os.mkdir, []
+    synced, open_file, waited = threading.Event(), os.open, []
 
-    def make_after_a_sync(path):
-        if path.endswith("y-data/c"):
+    def make_after_a_sync(path, flags, *args):
+        if str(path).endswith("y-data/c.0") and flags & os.O_CREAT:
             waited.append(synced.wait(60))
-        mkdir(path)
+        return open_file(path, flags, *args)
 
     def fsync(descriptor):
         chunks = store.glob("parts/*/*x-data/c.0")
         if any(os.path.samestat(os.fstat(descriptor), one.stat()) for one in chunks):
             synced.set()
 
-    monkeypatch.setattr(os, "mkdir", make_after_a_sync)
+    monkeypatch.setattr(os, "open", make_after_a_sync)
     monkeypatch.setattr(os, "fsync", fsync)
     # With one thread for the encoding, `y` comes after `x`.
     monkeypatch.setattr("awkzarr._core.threads.count", lambda: 1)

@@ -9,7 +9,7 @@ import pytest
 import awkzarr
 from awkzarr import CorruptDataError, delete_rows, open_cells, update_rows
 from awkzarr._cli import main
-from tests.support.stores import document, files, forge, part_folders
+from tests.support.stores import document, files, forge, is_bundled, part_folders
 
 
 def lose(store, *keys):
@@ -292,9 +292,10 @@ def test_stubs_do_not_pass_for_commits_that_changed_nothing(lost, purged, store)
 
 def test_a_repair_keeps_the_remembered_settings(store):
     for n in range(2):
-        ak.to_zarr([[n]], store, mode="a", compression="small", chunk_bytes=64, bundle=True)
+        ak.to_zarr([[n]], store, mode="a", compression="small", chunk_bytes=64, bundle=False)
     settings = document(store)["settings"]
     shutil.rmtree(part_folders(store)[1])
     assert repaired(store) == [[0], None]
     assert document(store)["settings"] == settings
-    assert part_folders(store)[1].name.endswith("-bundled")
+    ak.to_zarr([{"a": 1, "b": 2}, {"a": 3, "b": 4}], store, mode="a", evolve=True)
+    assert not is_bundled(part_folders(store)[-1])

@@ -50,7 +50,8 @@ class History:
 
     def overwrite(self):
         self.rows, self.attrs = self.new_rows(), {}
-        ak.to_zarr(self.as_array(self.rows), self.store, mode="w")
+        bundle = None if len(self.rows) % 2 else False
+        ak.to_zarr(self.as_array(self.rows), self.store, mode="w", bundle=bundle)
 
     def append(self):
         ak.to_zarr(self.as_array(rows := self.new_rows()), self.store, mode="a", evolve=True)

@@ -76,7 +76,7 @@ def test_verify_reports_all_damage_with_its_rows_and_columns(store):
     x = ak.unflatten(np.arange(400.0), np.full(100, 4))
     array = ak.Array({"hits": ak.zip({"x": x, "y": -x}), "n": np.arange(100)})
     for _ in range(3):
-        ds = ak.to_zarr(array, store, mode="a", chunk_bytes=64, compression=None)
+        ds = ak.to_zarr(array, store, mode="a", chunk_bytes=64, compression=None, bundle=False)
     first, second, third = part_folders(store)
     shard = second / "1-hits.x-data" / "c.0"
     data = bytearray(shard.read_bytes())

@@ -20,15 +20,16 @@ from tests.support.stores import Counting
 ARRAY = events(20_000)
 
 
-def test_a_second_read_fetches_no_index_and_no_offsets_again(store):
-    ak.to_zarr(ARRAY, store, chunk_bytes=4096)
+@pytest.mark.parametrize(("bundle", "array"), [(False, "jets.pt"), (None, "bundle.float32")])
+def test_a_second_read_fetches_no_index_and_no_offsets_again(store, bundle, array):
+    ak.to_zarr(ARRAY, store, chunk_bytes=4096, bundle=bundle)
     ds = awkzarr.open(counting := Counting(store))
     ds.read(columns="jets.pt", rows=[500])
     counting.reset()
     assert ds.read(columns="jets.pt", rows=[501]).jets.pt.to_list() == [
         ARRAY.jets.pt[501].to_list()
     ]
-    assert [key.split("/")[2].split("-", 1)[1] for key, _ in counting.reads] == ["jets.pt-data"]
+    assert [key.split("/")[2].split("-", 1)[1] for key, _ in counting.reads] == [f"{array}-data"]
 
 
 def test_changing_a_result_changes_no_later_one(store):

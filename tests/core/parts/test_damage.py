@@ -40,8 +40,10 @@ def _damages(objects, key):
         {"chunk_bytes": 64, "compression": None},
         {"encoding": {"met": {"chunks": 8}}},
         {"zarr_format": 2},
-        {"bundle": True},
-        {"bundle": True, "chunk_bytes": 64},
+        {"bundle": False},
+        {"bundle": False, "chunk_bytes": 64},
+        {"bundle": False, "chunk_bytes": 64, "compression": None},
+        {"bundle": False, "zarr_format": 2},
     ],
     ids=str,
 )
@@ -107,7 +109,7 @@ def test_a_damaged_zip_is_reported(tmp_path):
     ],
 )
 def test_impossible_indexes_are_refused_though_their_checksums_match(layout, number, values, store):
-    ak.to_zarr(layout, store, compression=None)
+    ak.to_zarr(layout, store, compression=None, bundle=False)
     (part,) = part_folders(store)
     record = document(part)["arrays"][number]
     body = np.array(values, record["dtype"]).tobytes()
@@ -115,6 +117,23 @@ def test_impossible_indexes_are_refused_though_their_checksums_match(layout, num
     forge(part, lambda part: part["arrays"][number].update(checksums=[crc32c(body)]))
     ds = awkzarr.open(store)
     for read in (ds.read, lambda: ds[-1], lambda: ds.read(virtual=True).to_list(), ds.verify):
+        with pytest.raises(CorruptDataError, match=part.name):
+            read()
+
+
+@pytest.mark.parametrize("offsets", [[0, 1, 3, 0, 2, 4], [0, 1, 3, -1, 2, 3], [0, 1, 3, 0, 3, 2]])
+def test_offsets_in_a_bundle_cannot_reach_a_neighbours_items(offsets, store):
+    rows = {"a": [[1], [2, 3]], "b": [[4, 5], [6]], "c": [7, 8]}
+    ak.to_zarr(rows, store, compression=None)
+    (part,) = part_folders(store)
+    entry = document(part)["arrays"][0]
+    assert entry["path"].endswith("bundle.int64-offsets")
+    body = np.array(offsets, entry["dtype"]).tobytes()
+    (store / entry["path"] / "c.0").write_bytes(body + crc32c(body).to_bytes(4, "little"))
+    forge(part, lambda part: part["arrays"][0].update(checksums=[crc32c(body)]))
+    ds = awkzarr.open(store)
+    assert ds.read(columns="a").a.to_list() == rows["a"]
+    for read in (ds.read, lambda: ds.read(virtual=True).to_list(), ds.verify):
         with pytest.raises(CorruptDataError, match=part.name):
             read()
 
@@ -187,7 +206,7 @@ def test_a_length_that_the_bytes_cannot_hold_is_refused_before_allocating(
 def test_constants_past_the_limit_are_stored_like_other_buffers(store, monkeypatch):
     monkeypatch.setattr("awkzarr._core.parts.writing.MAX_CONSTANT_BYTES", 1000)
     array = ak.Array({"a": np.ones(100), "b": np.ones(100)})
-    assert_exact(ak.to_zarr(array, store).read(), array)
+    assert_exact(ak.to_zarr(array, store, bundle=False).read(), array)
     assert len(list(store.glob("parts/*/*/c.0"))) == 1
 
 
@@ -224,7 +243,7 @@ def test_a_record_cannot_point_outside_the_dataset_or_ask_for_pickle(store):
 @pytest.mark.parametrize("kind", [TypeError, ValueError, AttributeError])
 @pytest.mark.parametrize(
     "name",
-    ["awkzarr._core.parts.shards.crc32c", "numcodecs.blosc.decompress", "hashlib.sha256"],
+    ["awkzarr._core.parts.fetching.crc32c", "numcodecs.blosc.decompress", "hashlib.sha256"],
 )
 def test_a_librarys_own_error_is_not_damage(name, kind, store, monkeypatch):
     # Chunks that Blosc could not shorten are copied without it.

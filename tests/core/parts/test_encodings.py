@@ -98,7 +98,7 @@ def test_the_zarrs_pipeline_changes_nothing(path, zarr_format, encoding):
     pytest.importorskip("zarrs")
     data = ak.with_field(EVENTS, ak.zeros_like(EVENTS.pt), "zero")
     with zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"}):
-        awkzarr.to_zarr(data, path, zarr_format=zarr_format, encoding=encoding)
+        awkzarr.to_zarr(data, path, zarr_format=zarr_format, encoding=encoding, bundle=False)
         assert awkzarr.from_zarr(path).tolist() == data.tolist()
         plain = zarr.open_array(buffer_folder(path, "pt-data"), mode="r")
         assert plain[:].tolist() == ak.flatten(data.pt).tolist()
@@ -117,3 +117,13 @@ def test_xarray_opens_a_part(path, zarr_format):
         "pt-offsets": [0, *np.cumsum(ak.num(EVENTS.pt).tolist())],
         "pt-data": ak.flatten(EVENTS.pt).tolist(),
     }
+
+
+@both_formats
+def test_xarray_opens_a_bundled_part(path, zarr_format):
+    xarray = pytest.importorskip("xarray")
+    awkzarr.to_zarr({"a": [1, 2], "b": [3, 4], "x": [0.5, 1.5]}, path, zarr_format=zarr_format)
+    [part] = (folder for folder in (path / "parts").iterdir() if folder.is_dir())
+    opened = xarray.open_zarr(part, consolidated=False, chunks=None)
+    values = {name.partition("-")[2]: opened[name].values.tolist() for name in opened.variables}
+    assert values == {"bundle.int64-data": [1, 2, 3, 4], "x-data": [0.5, 1.5]}

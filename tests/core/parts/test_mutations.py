@@ -122,7 +122,7 @@ def _mutate_index(store, part, chance):
     number, array = chance.choice(
         [(n, a) for n, a in enumerate(document(part)["arrays"]) if a.get("shard")]
     )
-    path, slots = store / array["path"] / "c.0", array["shard"]
+    path, slots = store / array["path"] / f"c{array.get('separator', '/')}0", array["shard"]
     data = bytearray(path.read_bytes())
     start = len(data) - 4 - 16 * slots
     at = start + 8 * chance.randrange(2 * slots)
@@ -145,8 +145,11 @@ def _make(folder):
         ak.Array({k: nodes[k] for k in first}, attrs={"a": (1.5, b"b")}),
         folder / "a",
         chunk_bytes=16,
+        bundle=False,
     )
-    ak.to_zarr(ak.Array({k: nodes[k] for k in second}), folder / "b", chunk_bytes=16, pack=False)
+    for name, bundle in {"b": False, "f": None}.items():
+        rows = ak.Array({k: nodes[k] for k in second})
+        ak.to_zarr(rows, folder / name, chunk_bytes=16, pack=False, bundle=bundle)
     for batch in (
         [{"x": [1, 1, 1, 2], "c": None}],
         {"x": [[2.5, 1, 2], None], "c": categorical([1, 0], ["a", "b"])},
@@ -154,8 +157,8 @@ def _make(folder):
         ak.to_zarr(batch, folder / "c", mode="a", chunk_bytes=16, fill_value={"x": 0})
     rows = {"x": [1, 2, 3], "y": [[1.5], [], [2.5, 3.5]], "z": [7, 7, 7]}
     ak.to_zarr(rows, folder / "d", chunk_bytes=16, encoding={"x": {}})
-    ak.to_zarr(ak.from_zarr(folder / "a"), folder / "e", chunk_bytes=16, bundle=True)
-    return [folder / name for name in "abcde"]
+    ak.to_zarr(ak.from_zarr(folder / "a"), folder / "e", chunk_bytes=16)
+    return [folder / name for name in "abcdef"]
 
 
 def _unpack_released(folder):

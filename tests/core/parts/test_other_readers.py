@@ -46,9 +46,11 @@ def _mixed():
 
 
 def _pairs(layout, node):
-    """Each buffer of a layout, with the number of its array."""
+    """Each buffer of a layout, with the number of its array and its stretch of that."""
     for role, number in node.get("buffers", {}).items():
-        yield np.asarray(getattr(layout, role)).reshape(-1), number
+        start, length = node.get("places", {}).get(role, (0, None))
+        stretch = slice(start, length and start + length)
+        yield np.asarray(getattr(layout, role)).reshape(-1), number, stretch
     children = getattr(layout, "contents", None) if layout.is_record or layout.is_union else None
     for i, child in enumerate(node.get("children", [])):
         yield from _pairs(children[i] if children else layout.content, child)
@@ -65,19 +67,20 @@ def _pairs(layout, node):
         (lambda: events(3000), {"compression": "small", "chunk_bytes": 1000}),
     ],
 )
-def test_other_readers_get_every_buffer(read, make, options, store):
+@pytest.mark.parametrize("bundle", [None, False])
+def test_other_readers_get_every_buffer(read, make, options, bundle, store):
     array = make()
-    ak.to_zarr(array, store, pack=False, **options)
+    ak.to_zarr(array, store, pack=False, bundle=bundle, **options)
     part = document(part_folders(store)[0])
     pairs = list(_pairs(array.layout, unpacked(part)["nodes"]))
-    assert {number for _, number in pairs} == set(range(len(part["arrays"])))
-    for expected, number in pairs:
+    assert {number for _, number, _ in pairs} == set(range(len(part["arrays"])))
+    for expected, number, stretch in pairs:
         found = read(store / part["arrays"][number]["path"])
         if found.dtype.kind in "iu" and found.itemsize < expected.itemsize <= 8:
-            assert expected.nbytes >= 64 << 10
+            assert found.size * expected.itemsize >= 64 << 10
             found = found.astype(expected.dtype, casting="safe")
         assert found.dtype == expected.dtype or expected.dtype.char in "mMgG"
-        assert found.tobytes() == expected.tobytes()
+        assert found[stretch].tobytes() == expected.tobytes()
 
 
 def test_each_buffer_gets_a_codec_that_suits_it(store):

@@ -56,11 +56,13 @@ def test_a_chunk_is_decoded_once_for_all_its_rows(folder, decoded):
     assert decoded.total() == 1
 
 
-def _round_trips(store, depth, fields, rows):
+def _round_trips(store, depth, fields, rows, bundle=False):
     array = np.random.default_rng(0).random(4000 * 2**depth)
     for _ in range(depth):
         array = ak.unflatten(array, np.full(len(array) // 2, 2))
-    ak.to_zarr(ak.Array({f"f{i}": array for i in range(fields)}), store, chunk_bytes=256)
+    ak.to_zarr(
+        ak.Array({f"f{i}": array for i in range(fields)}), store, chunk_bytes=256, bundle=bundle
+    )
     ds = awkzarr.open(counting := Counting(store))
     counting.reset()
     ds[np.arange(rows) * 97]
@@ -72,6 +74,8 @@ def test_round_trips_follow_the_depth_alone(tmp_path):
     assert _round_trips(tmp_path / "a", depth=0, fields=1, rows=1) == 3
     assert _round_trips(tmp_path / "b", depth=2, fields=1, rows=1) == 7
     assert _round_trips(tmp_path / "c", depth=2, fields=20, rows=40) == 7
+    # The offsets of both levels lie in one shard, whose index is fetched once.
+    assert _round_trips(tmp_path / "d", depth=2, fields=20, rows=40, bundle=None) == 6
 
 
 def test_a_whole_read_takes_one_round_trip_for_all_chunks(counting):

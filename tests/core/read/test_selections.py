@@ -24,7 +24,9 @@ CHOSEN = ARRAY[ORDER][ARRAY.met[ORDER] > 0.5][["id", "muons"]]
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("selections") / "data.zarr"
     for first in (0, 250):
-        ak.to_zarr(ARRAY[first : 250 + first * 2], folder, mode="a", fill_value={"id": -1})
+        ak.to_zarr(
+            ARRAY[first : 250 + first * 2], folder, mode="a", fill_value={"id": -1}, bundle=False
+        )
     return folder
 
 

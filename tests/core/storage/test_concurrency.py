@@ -153,7 +153,7 @@ def test_an_error_of_a_local_store_is_raised_as_it_is_and_at_once(error):
 
     inner = zarr.storage.MemoryStore()
     with pytest.raises(type(error)) as caught:
-        ak.to_zarr(events(100), Failing(inner))
+        ak.to_zarr(events(100), Failing(inner), bundle=False)
     assert (caught.value, len(tried)) == (error, 1)
     assert ak.to_zarr([1, 2], inner).read().to_list() == [1, 2]
 

@@ -46,7 +46,7 @@ def test_xrootd_does_not_read_metadata_from_a_file_that_was_replaced(store):
 
 
 def test_xrootd_tells_a_forbidden_file_from_a_lost_one(store):
-    ak.to_zarr(events(100), store)
+    ak.to_zarr(events(100), store, bundle=False)
     with pytest.raises(PermissionError, match="met-data"):
         ak.from_zarr(f"root://{store}", storage_options={"forbidden": "met-data"})
     next(store.glob("parts/*/*met-data/c.0")).unlink()
@@ -60,7 +60,7 @@ def columns(count):
 
 def test_a_blocking_file_system_gets_many_requests_at_once(store):
     array, together = columns(16), threading.Barrier(16)
-    ak.to_zarr(array, store)
+    ak.to_zarr(array, store, bundle=False)
     options = {"on_read": lambda path: "/c." in path and together.wait(10)}
     assert_same_buffers(ak.from_zarr(f"hub://{store}", storage_options=options), array)
     assert not together.broken
@@ -80,7 +80,7 @@ def test_a_blocking_file_system_keeps_its_caches_and_still_shows_new_commits(sto
 
 def test_a_file_system_with_one_connection_gets_one_request_at_a_time(store):
     array, pair, met = columns(2), threading.Barrier(2), []
-    ak.to_zarr(array, store)
+    ak.to_zarr(array, store, bundle=False)
 
     def on_read(path):
         if "/c." in path:

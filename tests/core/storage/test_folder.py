@@ -67,7 +67,7 @@ def test_on_macos_the_drive_is_flushed_around_a_commit_and_not_for_each_file(sto
     ak.to_zarr([{"x": 3, "y": 4}, {"x": 5, "y": 6}], store, mode="a")
     before = [kind for kind, committed in macos if not committed]
     assert before[-1] == macos[-1][0] == 51
-    assert before.count(51) == 2 < before.count("fsync")
+    assert before.count(51) == 1 < before.count("fsync")
 
 
 @pytest.mark.parametrize("number", [errno.ENOTSUP, errno.EIO])

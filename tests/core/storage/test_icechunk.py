@@ -52,7 +52,7 @@ def test_every_change_works_and_every_snapshot_stays(repository, path):
 @pytest.mark.parametrize("encoding", [None, {"met": {"chunks": 1000}}])
 def test_zarr_python_reads_the_arrays(repository, encoding):
     array, store = events(), repository.writable_session("main").store
-    ak.to_zarr(array, store, chunk_bytes=4096, encoding=encoding).verify()
+    ak.to_zarr(array, store, chunk_bytes=4096, encoding=encoding, bundle=False).verify()
     ((_, part),) = zarr.open_group(store)["parts"].groups()
     (met,) = (one for name, one in part.arrays() if name.endswith("met-data"))
     assert met[:].tolist() == array.met.to_list()
@@ -90,16 +90,17 @@ def test_deleting_spares_siblings(repository):
     assert sorted(store.sizes("")) == left
 
 
-def test_a_failed_write_leaves_no_arrays(repository):
+@pytest.mark.parametrize("bundle", [None, False])
+def test_a_failed_write_leaves_no_arrays(repository, bundle):
     class Full(Forwarding):
         async def set(self, key, value):
-            if "muons.pt-data/c" in key:
+            if "-data/c" in key:
                 raise OSError("no room")
             await super().set(key, value)
 
     store = repository.writable_session("main").store
     with pytest.raises(OSError, match="no room"):
-        ak.to_zarr(events(100), Full(store))
+        ak.to_zarr(events(100), Full(store), bundle=bundle)
     assert list(locate(store).store.sizes("")) == ["parts/zarr.json"]
 
 

@@ -44,7 +44,7 @@ def test_a_bucket_that_cannot_be_listed_is_read(s3, client):
     ("fault", "kind"), [(403, PermissionError), (500, OSError), ("cut", OSError)]
 )
 def test_a_failed_response_is_an_io_error(s3, client, fault, kind):
-    dataset = ak.to_zarr(events(100), **s3.place(client))
+    dataset = ak.to_zarr(events(100), **s3.place(client), bundle=False)
     s3.fault = lambda request: fault if "muons.pt" in request.path else None
     with pytest.raises(OSError, match=r"muons\.pt") as caught:
         dataset.read()
@@ -62,14 +62,15 @@ def test_a_response_that_is_cut_once_is_fetched_again(s3, client):
 
 @both
 @pytest.mark.parametrize("left", [None, 0, 1000])
-def test_a_lost_or_short_object_is_damage(s3, client, left):
+@pytest.mark.parametrize(("bundle", "array"), [(False, "muons.pt"), (None, "bundle.float64")])
+def test_a_lost_or_short_object_is_damage(s3, client, left, bundle, array):
     place = s3.place(client)
-    ak.to_zarr(events(), **place, chunk_bytes=4096)
+    ak.to_zarr(events(), **place, chunk_bytes=4096, bundle=bundle)
     store = locate(**place).store
-    (key,) = (key for key in store.sizes("parts") if "muons.pt-data/c" in key)
+    (key,) = (key for key in store.sizes("parts") if f"{array}-data/c" in key)
     store.delete(key) if left is None else store.put(key, store.get(key)[:left])
     for rows in (None, [7]):
-        with pytest.raises(awkzarr.CorruptDataError, match=r"muons\.pt"):
+        with pytest.raises(awkzarr.CorruptDataError, match=array):
             ak.from_zarr(**place, rows=rows)
 
 
@@ -78,7 +79,7 @@ def test_a_refused_upload_leaves_nothing(s3, client):
     place = s3.place(client)
     s3.fault = lambda request: 403 if "muons.pt-data/c" in request.path else None
     with pytest.raises(PermissionError):
-        ak.to_zarr(events(100), **place)
+        ak.to_zarr(events(100), **place, bundle=False)
     assert sorted(locate(**place).store.sizes("")) == ["commits/zarr.json", "parts/zarr.json"]
 
 
@@ -111,7 +112,7 @@ def test_a_zip_file_in_a_bucket_is_read(s3, tmp_path):
 @pytest.mark.parametrize("stalls", [1, 99])
 def test_a_download_that_stalls_is_tried_again(s3, stalls):
     array, place, faults = events(100), s3.place("fsspec"), ["stall"] * stalls
-    ak.to_zarr(array, **place)
+    ak.to_zarr(array, **place, bundle=False)
     place["storage_options"]["config_kwargs"]["read_timeout"] = 0.3
     dataset = awkzarr.open(**place)
     s3.fault = lambda request: faults.pop() if faults and "met-data" in request.path else None
@@ -140,7 +141,7 @@ def test_racing_edits_end_as_the_log_explains(s3):
 
 def test_a_bundled_part_of_a_thousand_columns_is_read_in_few_requests(s3):
     array = wide()
-    ak.to_zarr(array, **s3.place("fsspec"), bundle=True)
+    ak.to_zarr(array, **s3.place("fsspec"))
     s3.reset()
     assert_same_buffers(ak.from_zarr(**s3.place("fsspec")), array)
     assert len(s3.log) <= 50

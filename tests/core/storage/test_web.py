@@ -34,7 +34,7 @@ CLIENTS = {
 
 @pytest.fixture
 def url(web, tmp_path):
-    ak.to_zarr(ARRAY, tmp_path / "x", chunk_bytes=4096)
+    ak.to_zarr(ARRAY, tmp_path / "x", chunk_bytes=4096, bundle=False)
     return f"{web.url}/x"
 
 

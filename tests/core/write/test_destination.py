@@ -70,7 +70,7 @@ def test_a_zip_has_each_key_once_and_zarr_reads_it(tmp_path):
     names = zipfile.ZipFile(tmp_path / "x.zip").namelist()
     assert len(names) == len(set(names))
     with ZipStore(tmp_path / "x.zip") as store:
-        (path,) = [name.removesuffix("/c.0") for name in names if name.endswith("-data/c.0")]
+        (path,) = [name.removesuffix("/c/0") for name in names if name.endswith("-data/c/0")]
         assert zarr.open_array(store, path=path, mode="r")[:].tolist() == [1.5, 2.5, 3.5]
         assert ak.from_zarr(store).to_list() == ROWS
 

@@ -162,16 +162,17 @@ def test_unused_categories_are_kept_even_with_no_rows(store):
     assert ds.read().layout.content.to_list() == ["a", "b"]
 
 
-def test_equal_offsets_are_stored_once(store):
+@pytest.mark.parametrize("bundle", [None, False])
+def test_equal_offsets_are_stored_once(store, bundle):
     counts = np.random.default_rng(0).poisson(2, 5000)
     lists = {name: ak.unflatten(np.arange(counts.sum()), counts.copy()) for name in "abc"}
     # These differ from the others in one offset only.
     counts[[2500, 2501]] += (-counts[2500], counts[2500])
     array = ak.Array(lists | {"d": ak.unflatten(np.arange(counts.sum()), counts)})
     assert ak.any(ak.num(array.d) != ak.num(array.a))
-    assert_same_buffers(ak.to_zarr(array, store).read(), array)
+    assert_same_buffers(ak.to_zarr(array, store, bundle=bundle).read(), array)
     arrays = document(part_folders(store)[0])["arrays"]
-    assert sum(one["path"].endswith("offsets") for one in arrays) == 2
+    assert sum(one["length"] for one in arrays if one["path"].endswith("offsets")) == 2 * 5001
 
 
 @pytest.mark.parametrize(

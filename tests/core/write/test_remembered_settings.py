@@ -17,7 +17,7 @@ from zarr.codecs import BloscCodec, GzipCodec
 import awkzarr
 from awkzarr._cli import main
 from tests.support.paths import TESTS
-from tests.support.stores import document, forge, part_folders
+from tests.support.stores import document, forge, is_bundled, part_folders
 
 pytestmark = pytest.mark.filterwarnings("ignore:Numcodecs codecs are not")
 
@@ -31,8 +31,9 @@ TENTHS = {"filters": [numcodecs.FixedScaleOffset(0, 10, "f8", "u1")]}
 
 def rows(count=300, seed=0):
     random = np.random.default_rng(seed)
-    m = ak.zip({"pt": random.random(2 * count), "eta": random.random(2 * count)})
-    return ak.Array({"met": random.random(count), "m": ak.unflatten(m, 2)})
+    # Few distinct values, so that compression="auto" finds a codec worth using.
+    met, pt, eta = (random.integers(0, 8, n) / 8 for n in (count, 2 * count, 2 * count))
+    return ak.Array({"met": met, "m": ak.unflatten(ak.zip({"pt": pt, "eta": eta}), 2)})
 
 
 def arrays_in(folder):
@@ -161,7 +162,7 @@ def test_the_options_of_an_append_or_an_update_are_for_that_call(ds, store):
 @each_writer
 def test_the_bundle_of_an_append_is_remembered(store, write):
     ak.to_zarr(rows(), store)
-    for bundle in (True, False):
+    for bundle in (False, True):
         write(rows(), store, mode="a", bundle=bundle)
         assert ("bundle" in used_by_append(store)) == bundle
 
@@ -179,10 +180,10 @@ def test_compact_changes_what_is_remembered_and_restore_undoes_that(store, parts
 
 
 @pytest.mark.parametrize("write", [awkzarr.to_zarr, with_writer, with_dask])
-def test_an_overwrite_inherits_nothing(ds, store, write):
-    plain = dict.fromkeys(["met", "m.pt", "m.eta"], "auto")
-    assert used(store, lambda: write(rows(), store, mode="w")) == plain
-    assert used_by_append(store) == plain
+def test_an_overwrite_inherits_nothing(store, write):
+    ak.to_zarr(rows(), store, **OPTIONS | {"bundle": False})
+    assert used(store, lambda: write(rows(), store, mode="w")) == {"bundle": "auto"}
+    assert used_by_append(store) == {"bundle": "auto"}
 
 
 def test_parts_for_an_overwrite_are_not_rounded_by_the_old_dataset(store):
@@ -207,13 +208,11 @@ def test_an_encoding_follows_its_column(store):
 def test_the_call_that_adds_a_column_sets_its_encoding(ds, store):
     added = used(store, lambda: awkzarr.add_fields(store, {"a": "met"}, encoding={"a": GZIP}))
     assert added == {"a": "gzip"}
-    assert used(store, lambda: awkzarr.add_fields(store, {"b": "met"})) == {
-        "bundle": "zstd-5 in 512"
-    }
+    assert used(store, lambda: awkzarr.add_fields(store, {"b": "met"})) == {"b": "zstd-5 in 512"}
     data = ak.with_field(ak.from_zarr(store), rows().met, "c")
     ak.to_zarr(data, store, mode="a", evolve=True, encoding={"c": GZIP, "met": GZIP})
     assert used_by_append(store, data) == REMEMBERED | {"a": "gzip", "c": "gzip"}
-    assert used_by_append(store, data[["met"]], evolve=True) == {"bundle": "zstd-5 in 512"}
+    assert used_by_append(store, data[["met"]], evolve=True) == {"met": "zstd-5 in 512"}
 
 
 # Copies.
@@ -226,10 +225,10 @@ def test_a_copy_inherits_the_settings(ds, tmp_path, write):
 
 
 SELECTIONS = {
-    "without the column": (lambda ds: ds.select(columns="met"), {"bundle": "zstd-5 in 512"}),
-    "its records": (lambda ds: ds["m"], {"bundle": "zstd-5 in 512", "pt": "gzip"}),
+    "without the column": (lambda ds: ds.select(columns="met"), {"met": "zstd-5 in 512"}),
+    "its records": (lambda ds: ds["m"], {"eta": "zstd-5 in 512", "pt": "gzip"}),
     "its values": (lambda ds: ds["m", "pt"], {"": "gzip"}),
-    "rearranged": (lambda ds: ds[["m"], "eta"], {"bundle": "zstd-5 in 512"}),
+    "rearranged": (lambda ds: ds[["m"], "eta"], {"m": "zstd-5 in 512"}),
 }
 
 
@@ -265,7 +264,7 @@ def test_convert_inherits_from_a_store_and_follows_its_output(ds, store, tmp_pat
     ak.to_zarr(rows(), plain := tmp_path / "plain.zarr")
     assert used(copy, lambda: main(["convert", str(plain), str(copy), "--append"])) == REMEMBERED
     main(["convert", str(store), str(copy), "--overwrite", "-c", "met", "--compression", "none"])
-    assert used(copy) == {"bundle": "raw in 512"}
+    assert used(copy) == {"met": "raw in 512"}
 
 
 # Filters.
@@ -395,4 +394,5 @@ def test_a_bundled_store_of_release_1_1_stays_bundled(tmp_path):
     awkzarr.compact(store)
     ak.to_zarr(data, store, mode="a")
     for one in (store, tmp_path / "copy"):
-        assert part_folders(one)[-1].name.endswith("-bundled")
+        assert document(one)["settings"] == {"bundle": True}
+        assert is_bundled(part_folders(one)[-1])
