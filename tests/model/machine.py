@@ -21,7 +21,7 @@ import awkzarr
 from tests.model import oracles
 from tests.model.batches import THEMES, batch
 from tests.model.oracles import Record, Value, assert_grown
-from tests.support.stores import document, files
+from tests.support.stores import Counting, document, files
 
 chances = st.integers(0, 2**32).map(random.Random)
 has_rows = precondition(lambda self: self.seen)
@@ -113,6 +113,10 @@ class Datasets(RuleBasedStateMachine):
     @rule(chance=chances)
     def append_parts(self, chance):
         self._append(self._batches(chance, 2), chance, self._parts)
+
+    @rule(chance=chances)
+    def append_many_parts(self, chance):
+        self._append(self._batches(chance, 5), chance, self._parts)
 
     def _to_zarr(self, batches, options):
         ak.to_zarr(batches[0], self.store, mode="a", evolve=True, **options)
@@ -311,6 +315,32 @@ class Datasets(RuleBasedStateMachine):
         assert all(map(ak.is_valid, batches))
         found = [row for one in batches for row in oracles.rows(one)]
         assert (sorted(found, key=id_of) if shuffle else found) == self.seen
+
+    @has_rows
+    @rule()
+    def rule_out_every_part(self):
+        counting = Counting(self.store)
+        assert not len(awkzarr.open(counting).select(where="id < 0"))
+        edits = document(self.store).get("edits", {})
+        row_sets = [*edits.get("deletions", ()), *(one["rows"] for one in edits.get("patches", ()))]
+        opened = {key.split("/")[1] for key, _ in counting.reads if key.startswith("parts/")}
+        assert opened <= {one["part"][0] for one in row_sets if "part" in one}
+
+    @has_rows
+    @invariant()
+    def filters_agree_with_the_model(self):
+        ids = list(map(id_of, self.seen))
+        middle, count = ids[self.next_id % len(ids)], self.next_id % 3
+        hits = [row.fields["hits"] for row in self.seen]
+        for where, passes in {
+            f"id == {middle}": [one == middle for one in ids],
+            f"id > {middle} or len(hits) == {count}": [
+                one > middle or (some is not None and len(some) == count)
+                for one, some in zip(ids, hits, strict=True)
+            ],
+        }.items():
+            found = awkzarr.open(self.store).select(where=where).row_numbers
+            assert found.tolist() == [i for i, one in enumerate(passes) if one]
 
     @invariant()
     def agrees_with_the_model(self):

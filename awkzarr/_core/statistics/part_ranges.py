@@ -12,11 +12,10 @@ stays true whatever becomes of the dataset's form.
 
 import os
 import re
-from collections import deque
 from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes
 
@@ -45,8 +44,9 @@ _NO_OTHER_FIELDS = "*"
 _INT64 = np.dtype(np.int64)
 _DTYPE = re.compile(r"S32|b1|[iu][1248]|f[248]|[Mm]8(\[([1-9][0-9]{0,8})?[A-Za-z]{1,2}\])?")
 _STEP = re.compile(r"\[\]|\.([^.\[]*)")
-# Times, then integers and strings, are most often what rows were sorted or grouped by.
-_ORDER_OF_DTYPES = {"M": 0, "i": 1, "u": 1, "S": 2, "m": 3, "f": 3, "b": 4}
+# NumPy's letters for times, integers, strings, floats, durations and booleans. Rows are most often
+# sorted or grouped by the first of them. Lengths of lists go with the floats.
+_KINDS_IN_ORDER = "MiSfmb"
 
 
 class Item(NamedTuple):
@@ -63,13 +63,6 @@ def summary_of(tree: Tree) -> Summary | None:
     if tree.node.kind is Kind.UNKNOWN:
         return Summary(tree.length, missing=tree.length)
     return tree.summary if tree.length else Summary()
-
-
-def _dtype_of(node: Node) -> DType | None:
-    """Return the dtype of the range of a node's values or lengths, if a part can state one."""
-    if node.kind is Kind.UNKNOWN:
-        return _INT64
-    return _INT64 if node.kind is Kind.LIST else blocks.range_dtype(node)
 
 
 def _key(place: Place) -> str:
@@ -91,21 +84,28 @@ def _has_field(text: str, name: str) -> bool:
 
 def _places(top: Node) -> Iterator[Place]:
     """Yield the places of a form that can have ranges: those in fewer lists first, then by type."""
-    waiting: deque[list[tuple[Place, Node]]] = deque([[((), top)]])
-    while waiting:
-        found, inner = list[tuple[int, Place]](), list[tuple[Place, Node]]()
-        stack = waiting.popleft()[::-1]
-        while stack:
-            place, node = stack.pop()
-            if isinstance(node := node.unwrapped, Record):
-                stack += [((*place, name), child) for name, child in reversed(node.fields())]
-            elif node.kind is Kind.LIST:
-                found.append((_ORDER_OF_DTYPES["f"], place))
-                inner.append(((*place, None), node.regular().content))
-            elif (dtype := _dtype_of(node)) is not None:
-                found.append((_ORDER_OF_DTYPES[dtype.kind], place))
-        yield from (place for _, place in sorted(found, key=lambda one: one[0]))
-        waiting += [inner] if inner else []
+    inside: list[tuple[Place, Node]] = [((), top)]
+
+    def visit(place: Place, node: Node) -> None:
+        if isinstance(node, Leaf) and not node.inner_shape:
+            by_kind.get(node.dtype.kind, []).append(place)
+        elif node.is_wrapper:
+            visit(place, node.content)
+        elif isinstance(node, Record):
+            for name, child in node.fields():
+                visit((*place, name), child)
+        elif node.kind is Kind.LIST:
+            by_kind["f"].append(place)
+            inside.append(((*place, None), node.regular().content))
+        elif not node.is_union:
+            by_kind["S"].append(place)
+
+    while inside:
+        level, inside, by_kind = inside, [], {kind: list[Place]() for kind in _KINDS_IN_ORDER}
+        by_kind["u"] = by_kind["i"]
+        for one in level:
+            visit(*one)
+        yield from chain.from_iterable(by_kind[kind] for kind in _KINDS_IN_ORDER)
 
 
 def _trees_at(tree: Tree, place: Place) -> list[Tree] | None:
@@ -255,7 +255,7 @@ def decoded(items: Sequence[Item]) -> tuple[Array, Array, Array]:
 
 def describes(dtype: DType, node: Node) -> bool:
     """Whether a range of some dtype can bound the values or lengths of a dataset's node."""
-    if (wanted := _dtype_of(node)) is None:
+    if (wanted := _INT64 if node.kind is Kind.LIST else blocks.range_dtype(node)) is None:
         return False
     are_numbers = dtype.kind in "iuf" and wanted.kind in "iuf"
     return (are_numbers or dtype.kind == wanted.kind) and np.can_cast(dtype, wanted, "same_kind")

@@ -143,11 +143,12 @@ def _layout(chance, type_, n):
     return c.ByteMaskedArray(index(present, "i1"), layout, True)
 
 
-def dataset(chance, store):
-    """Several parts with tiny chunks. The column `id` holds each row's number."""
+def dataset(chance, store, *, many_parts=False):
+    """A few parts with tiny chunks, or many of a few rows. The column `id` numbers the rows."""
     types, length = _column_types(chance), 0
-    for _ in range(chance.choice([1, 2, 3, 3])):
-        n = chance.choice([3, 20, 33, 48, 64, chance.randint(20, 200)])
+    for _ in range(chance.randint(8, 20) if many_parts else chance.choice([1, 2, 3, 3])):
+        sizes = [1, 2, 3, 5] if many_parts else [3, 20, 33, 48, 64, chance.randint(20, 200)]
+        n = chance.choice(sizes)
         names = [name for name in types if chance.random() < 0.9]
         fields = [_layout(chance, types[name], n) for name in names]
         ids = c.NumpyArray(np.arange(length, length + n))

@@ -11,9 +11,11 @@ from collections import Counter
 import pytest
 
 import awkzarr
+from awkzarr._core.filter import Condition
 from awkzarr._core.read import selecting
 from tests.core.filter import generating
 from tests.core.filter.oracle import FAULTS, Oracle, Refused
+from tests.support.stores import document, part_folders, pieces
 
 FILTERS = int(os.environ.get("AWKZARR_FILTERS", "240"))
 FIRST_SEED = int(os.environ.get("AWKZARR_FIRST_SEED", "0"))
@@ -24,7 +26,8 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def _has_blocks(store):
-    return any(b'"blocks"' in path.read_bytes() for path in store.glob("parts/*/zarr.json"))
+    pages = (page for part in part_folders(store) for page in pieces(document(part))["statistics"])
+    return any(any(page["blocks"]) for page in pages)
 
 
 def _kept(ds, text, rows, selects):
@@ -54,9 +57,16 @@ def _check(ds, oracle, text, chance, monkeypatch):
             events.add("skipped")
         return left
 
+    def watched_parts(condition, ranges, possible_parts=Condition.possible_parts):
+        left = possible_parts(condition, ranges)
+        if 0 < left.sum() < len(left):
+            events.add("some parts")
+        return left
+
     for name, skipping in ("off", lambda view, rows, condition: rows), ("on", watched):
         with monkeypatch.context() as patch:
             patch.setattr(selecting, "not_ruled_out", skipping)
+            patch.setattr(Condition, "possible_parts", watched_parts)
             found = _kept(ds, text, rows, selects)
         # Another condition, or the statistics, may rule out the rows that have no exact result.
         if FAULTS and isinstance(found, awkzarr.FilterError) and "fails here" in str(found):
@@ -66,11 +76,12 @@ def _check(ds, oracle, text, chance, monkeypatch):
     return events | ({"some rows"} if 0 < len(expected) < len(numbers) else set())
 
 
-def test_filters_agree_with_the_oracle(store, monkeypatch):
+def _run(store, monkeypatch, *, many_parts):
     counts = Counter()
     for seed in range(FIRST_SEED, FIRST_SEED + FILTERS // PER_DATASET):
         chance = random.Random(seed)
-        ds = generating.dataset(chance, store)
+        ds = generating.dataset(chance, store, many_parts=many_parts)
+        ds.verify()
         oracle, has_blocks = Oracle(ds.read()), _has_blocks(store)
         filters = generating.Filters(chance, oracle)
         for _ in range(PER_DATASET):
@@ -83,8 +94,18 @@ def test_filters_agree_with_the_oracle(store, monkeypatch):
             counts.update(filters=1, blocks=has_blocks)
         shutil.rmtree(store)
     print(dict(counts))
-    assert counts["blocks"] > 0.6 * counts["filters"]
     assert counts["skipped"] > 0.2 * counts["filters"]
     assert counts["some rows"] > 0.4 * counts["filters"]
     assert counts["inexact"] < 0.1 * counts["filters"]
     assert counts["refused"] < 0.05 * counts["filters"]
+    return counts
+
+
+def test_filters_agree_with_the_oracle(store, monkeypatch):
+    counts = _run(store, monkeypatch, many_parts=False)
+    assert counts["blocks"] > 0.6 * counts["filters"]
+
+
+def test_filters_on_many_parts_agree_with_the_oracle(store, monkeypatch):
+    counts = _run(store, monkeypatch, many_parts=True)
+    assert counts["some parts"] > 0.2 * counts["filters"]
