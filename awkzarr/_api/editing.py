@@ -300,6 +300,8 @@ def drop_fields(
 ) -> Dataset:
     """Remove the fields that `columns` names, as in `awkzarr.from_zarr`. It writes no values.
 
+    `compact` and then `vacuum` free their room.
+
     Examples
     --------
     >>> ds = awkzarr.to_zarr([{"n": 1, "hits": [{"x": 1, "y": 2}]}], "thinned.zarr")

@@ -214,7 +214,9 @@ def compact(
     part_bytes
         The most that a merged part takes in memory. It needs about twice this.
     bundle
-        True or False converts every part to bundles, or from them, and is remembered.
+        True or False converts every part to bundles, or from them, and is remembered. By default
+        the parts follow what the dataset remembers, or else those with many small arrays are
+        bundled.
     compression, chunk_bytes, encoding
         As in `awkzarr.to_zarr`, for the merged parts; by default as the dataset remembers. Those
         that are given are remembered from then on. No value changes: a lossy filter is left out

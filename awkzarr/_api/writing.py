@@ -93,7 +93,8 @@ def to_zarr(
         Values that a remembered filter cannot hold are stored without it.
     bundle
         Put the small buffers end to end in a few Zarr arrays, so that wide data takes few files.
-        None counts as not given; the default is then an array for each buffer.
+        False gives each buffer an array. None counts as not given; by default a part is bundled if
+        it takes less than 8 MiB, or has at least 64 buffers under 1 MiB.
     zarr_format
         3, or 2 for an export that cannot be changed later. By default that of the group that
         it goes in, or else 3.
