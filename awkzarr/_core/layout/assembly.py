@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from awkzarr._core import threads
 from awkzarr._core.layout.equal_indexes import EqualIndexes
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List, OffsetList, Regular, lists_of
@@ -44,6 +45,8 @@ _BEYOND_ANY_LIST = 2**61
 _PREVIEW_ITEMS = 20_000
 _FEWEST_ITEMS, _MOST_ITEMS = 8, 128
 FEWEST_PREVIEW_BYTES = 2048
+# Checking more offsets than this is worth the start of threads.
+_PARALLEL_OFFSETS = 1 << 20
 
 
 def from_memory(requests: list[Gather]) -> list[Array]:
@@ -83,10 +86,7 @@ class _Packed(_Checked):
 
     __slots__ = ()
 
-
-def is_packed(tree: Tree) -> bool:
-    """Whether the top node of a tree is known to have no content that its rows do not reach."""
-    return type(tree) is _Packed
+    is_packed = True
 
 
 def is_passed_over(source: Node, node: Node) -> bool:
@@ -214,26 +214,39 @@ def _assemble_record(node: Node, pieces: list[Piece], fields: FlatFields) -> Pla
     return _Packed(node, length, (), fields.merged(flat, others))
 
 
-def packed(tree: Tree, offsets_so_far: EqualIndexes | None = None) -> Tree:
+def packed(top: Tree) -> Tree:
     """Check a tree from `forms.split`, and return it without the content that no row reaches.
 
     It gives the values that `take` gives for all the rows, but does not `assemble` the nodes that
     plainly use all their content, as most do. Those of them with equal offsets get the same array.
     """
+    unchecked: list[Tree] = []
+    result = _packed(top, EqualIndexes(), unchecked)
+    threads.each(
+        lambda lists: lists.node.check(lists, [np.asarray(lists.buffers[0])]),
+        unchecked,
+        parallel=sum([lists.length for lists in unchecked]) > _PARALLEL_OFFSETS,
+    )
+    return result
+
+
+def _packed(tree: Tree, indexes: EqualIndexes, unchecked: list[Tree]) -> Tree:
+    """Do the work of `packed`, but add the lists whose offsets need a check to `unchecked`."""
     node, buffers = tree.node, tree.buffers
     if isinstance(node, Leaf) and buffers[0].dtype == node.dtype:
         return tree
     offsets = np.asarray(buffers[0]) if isinstance(node, OffsetList) else None
-    used = node.child_length(tree.length) if offsets is None or offsets[0] else int(offsets[-1])
+    used = node.child_length(tree.length) if offsets is None or offsets[0] else offsets.item(-1)
     children = tree.children
     if {child.length for child in children} != {used}:
         return run(assemble(node, [tree.all()]))
-    offsets_so_far = offsets_so_far or EqualIndexes()
     if offsets is not None:
-        if (checked := offsets_so_far.earlier(offsets)) is None:
-            node.check(tree, [checked := offsets])
-        buffers = (checked,)
-    return _Packed(node, tree.length, buffers, [packed(one, offsets_so_far) for one in children])
+        if (earlier := indexes.earlier(offsets)) is None:
+            unchecked.append(tree)
+        else:
+            buffers = (earlier,)
+    children = [_packed(child, indexes, unchecked) for child in children]
+    return _Packed(node, tree.length, buffers, children)
 
 
 def load(node: Node, tree: Tree) -> Plan[Tree]:
@@ -305,7 +318,7 @@ def copied(tree: Tree, categories: Callable[[Tree], Tree] | None = None) -> Tree
         children = [categories(tree.child(0))]
     else:
         children = [copied(child, categories) for child in tree.children]
-    return Tree(tree.node, tree.length, tuple(map(np.array, tree.buffers)), children)
+    return tree.remade(tree.node, tuple(map(np.array, tree.buffers)), children)
 
 
 def empty(node: Node) -> Tree:

@@ -5,6 +5,8 @@ import numpy as np
 from awkzarr._core.ranges import Array, slices
 
 _SAMPLED_ITEMS = 64
+# Up to this many items are quicker to copy and compare as bytes than to hand to NumPy.
+_SHORT = 2048
 
 
 class EqualIndexes:
@@ -26,4 +28,6 @@ class EqualIndexes:
 
 
 def _equal(a: Array, b: Array) -> bool:
+    if len(a) <= _SHORT:
+        return a.tobytes() == b.tobytes()
     return not any(np.count_nonzero(a[some] != b[some]) for some in slices(len(a)))

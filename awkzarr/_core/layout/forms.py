@@ -139,7 +139,7 @@ def in_same_form(tree: Tree, node: Node) -> Tree:
     if tree.node is node:
         return tree
     children = list(map(in_same_form, tree.children, node.children)) if node.children else ()
-    return Tree(node, tree.length, tree.buffers, children)
+    return tree.remade(node, tree.buffers, children)
 
 
 def check_primitives(node: Node, where: str) -> None:

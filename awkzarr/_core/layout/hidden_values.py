@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from awkzarr._core.layout import categories, logical
-from awkzarr._core.layout.assembly import Fetch, from_memory, is_packed, run, take
+from awkzarr._core.layout.assembly import Fetch, from_memory, run, take
 from awkzarr._core.layout.indexed import compacted, renumbered, used_categories
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List, OffsetList, Regular, StartStopList
@@ -52,7 +52,7 @@ def _cleared(tree: Tree, hidden: Hidden, original: Tree, *, is_decimal: bool = F
         return tree if hidden is None or not tree.buffers else _zeroed(tree, hidden)
     if tree.is_stored:
         return tree
-    if hidden is None and is_packed(tree) and isinstance(node, List) and not node.content.children:
+    if hidden is None and tree.is_packed and isinstance(node, List) and not node.content.children:
         # Packed lists of a leaf hide nothing, and wide data has hundreds of them.
         return tree
     is_decimal = is_decimal or bool(node.parameters and logical.Decimal.of(node.parameters))
@@ -113,7 +113,7 @@ def _first_rows(tree: Tree, length: int) -> Tree:
 
 def _without_unreached(tree: Tree) -> _Level:
     """Return a node's buffers and children, less the content that no row points to."""
-    if is_packed(tree) or not any(child.length for child in tree.children):
+    if tree.is_packed or not any(child.length for child in tree.children):
         return list(map(np.asarray, tree.buffers)), [(child, None) for child in tree.children]
     buffers, below = run(tree.node.step([tree.all()]))
     return buffers, [(_rows(piece.tree, piece.rows), None) for (piece,) in below]

@@ -142,6 +142,9 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
         if not rows.count:
             return Lists(np.zeros(1, np.int64), piece.into(tree.child(0)))
         cover, content = rows.cover(), tree.child(0)
+        if tree.is_packed and rows.span == (0, tree.length):
+            whole = Piece(content, Ranges.between(0, content.length), piece.spread)
+            return Lists(np.asarray(tree.buffers[0]), whole)
         (offsets,) = yield [piece.gather(0, cover.offset_positions())]
         # Fields with equal offsets get the same array from a read, so call `_rebased` only once.
         _, (offsets, items) = rows.memo(

@@ -104,6 +104,9 @@ class Tree:
 
     #: Whether this tree, and every tree below it, belongs to a part that is already stored.
     is_stored: ClassVar[bool] = False
+    #: Whether this tree is in memory, is checked, and is known to use all the rows of its children,
+    #: except perhaps some categories.
+    is_packed: ClassVar[bool] = False
     #: Whether this tree has no values of its own, so that `resolved` must find them in other trees.
     is_spliced = False
 
@@ -158,6 +161,10 @@ class Tree:
     def with_node(self, node: "Node") -> "Tree":
         """Return a tree with the same buffers and children, and another top node."""
         return self if node is self.node else Tree(node, self.length, self.buffers, self.children)
+
+    def remade(self, node: "Node", buffers: Sequence[Buffer], children: Sequence["Tree"]) -> "Tree":
+        """Return the same tree made of other, equal objects. It stays `is_packed` if it was."""
+        return (type(self) if self.is_packed else Tree)(node, self.length, buffers, children)
 
     def all(self) -> "Piece":
         """Return all the rows of this tree as a piece."""

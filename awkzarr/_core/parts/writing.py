@@ -156,21 +156,19 @@ class _Draft:
         """Return the statistics of the buffers that were measured, by each one's `id`."""
         return {id(one.data): one.measured() for one in self._new_buffers if one.stretches}
 
-    def as_read(self) -> Tree:
+    def as_read(self, placed: _Placed | None = None) -> Tree:
         """Give the part's tree its values as lossy filters have left them, and return it."""
-
-        def change(placed: _Placed) -> Tree:
-            tree, buffers = placed.tree, placed.tree.buffers
-            if tree.is_stored:
-                return tree
-            if isinstance(tree.node, Leaf) and isinstance(own := placed.places[0], NewBuffer):
-                array = self._arrays[own.place[0]]
-                if isinstance(array, NewArray) and (data := array.as_read()) is not None:
-                    buffers = [data.view(own.data.dtype)]
-            placed.tree = Tree(tree.node, tree.length, buffers, list(map(change, placed.children)))
-            return placed.tree
-
-        return change(self._top)
+        placed = placed or self._top
+        tree, buffers = placed.tree, placed.tree.buffers
+        if tree.is_stored:
+            return tree
+        if isinstance(tree.node, Leaf) and isinstance(own := placed.places[0], NewBuffer):
+            array = self._arrays[own.place[0]]
+            if isinstance(array, NewArray) and (data := array.as_read()) is not None:
+                buffers = [data.view(own.data.dtype)]
+        children = list(map(self.as_read, placed.children))
+        placed.tree = Tree(tree.node, tree.length, buffers, children)
+        return placed.tree
 
     def nodes(
         self, summaries: Summaries, by_block: Mapping[Tree, Blocks]

@@ -26,6 +26,8 @@ HAS_VALUE, HAS_NONE, HAS_NAN = 1, 2, 4
 _MOST_BLOCKS = 1024
 _FEWEST_BLOCKS = 4
 _SAMPLED_BLOCKS = 4
+# A first look at the sampled blocks takes one row in this many.
+_GLIMPSE = 16
 _MOST_ITEM_BYTES = 8
 # About how many bytes of values are summarised in one go, which bounds the temporary arrays.
 _BYTES_AT_ONCE = 16 << 20
@@ -69,7 +71,7 @@ def decoded(blocks: Blocks, node: Node) -> Ranged:
 def of_part(summary: Summary, node: Node) -> Ranged:
     """Return a node's statistics for a whole part as if the part were a single block."""
     if node.is_wrapper:
-        return Ranged(_flags(np.array([summary.count > summary.missing]), none=summary.missing > 0))
+        return Ranged(_flag(summary.count > summary.missing, none=summary.missing > 0))
     dtype, bounds, nan = np.dtype(np.int64), summary.range, False
     if node.kind in (Kind.STRING, Kind.BYTESTRING):
         low, high = (
@@ -77,17 +79,22 @@ def of_part(summary: Summary, node: Node) -> Ranged:
             "ff" * KEY.itemsize if summary.last is None else summary.last,
         )
         keys = np.array([bytes.fromhex(low), bytes.fromhex(high)], KEY)
-        return Ranged(_flags(np.array([summary.count > 0])), keys[:1], keys[1:])
+        return Ranged(_flag(summary.count > 0), keys[:1], keys[1:])
     if isinstance(node, Leaf):
         dtype = node.dtype
         # Where the count of NaN is not known, there may be some.
         nan = dtype.kind in "fcmM" and summary.count > 0 and summary.nan != 0
         if dtype.kind == "c":
-            return Ranged(_flags(np.array([summary.count > 0]), nan=nan))
+            return Ranged(_flag(summary.count > 0, nan=nan))
         if dtype.kind == "b" and summary.count:
             bounds = summary.total == summary.count, summary.total > 0
     ends = np.array(bounds or (0, 0), np.int64 if dtype.kind in "mM" else dtype).view(dtype)
-    return Ranged(_flags(np.array([bounds is not None]), nan=nan), ends[:1], ends[1:])
+    return Ranged(_flag(bounds is not None, nan=nan), ends[:1], ends[1:])
+
+
+def _flag(value: bool, none: bool = False, nan: bool = False) -> Array:
+    """Do what `_flags` does for one block, in a fraction of the time."""
+    return np.array([value * HAS_VALUE + none * HAS_NONE + nan * HAS_NAN], np.uint8)
 
 
 def _flags(value: Array, none: Array | bool = False, nan: Array | bool = False) -> Array:
@@ -110,9 +117,8 @@ def compute(
         if summary.count * _MOST_ITEM_BYTES >= least
         and (size := summary.count * _item_bytes(one.node)) >= least
     }
-    sizes = (
-        {one: large[one] for one in _followed(tree, summaries, 0) if one in large} if large else {}
-    )
+    followed = _followed(tree, summaries, large, 0) if large else []
+    sizes = {one: large[one] for one in followed}
     if not sizes or tree.length < _FEWEST_BLOCKS:
         return {}
     rows = -(-tree.length // min(max(sizes.values()) // chunk_bytes, _MOST_BLOCKS))
@@ -122,10 +128,13 @@ def compute(
         (len(starts) - 1) * (2 * i + 1) // (2 * _SAMPLED_BLOCKS) for i in range(_SAMPLED_BLOCKS)
     }
     sampled = starts[sorted(middles)]
-    sample = _BlockWalk(tree, sizes, fetch).blocks(sampled, rows)
-    wanted = [one for one in sizes if _varies(sample[one], of_part(summaries[one], one.node))]
-    if not wanted:
-        return {}
+    wholes = {one: of_part(summaries[one], one.node) for one in sizes}
+    wanted = list(sizes)
+    # More rows only widen a block's range, so the first few rule out most nodes at little cost.
+    for some in (rows // _GLIMPSE + 1, rows):
+        sample = _BlockWalk(tree, wanted, fetch).blocks(sampled, some)
+        if not (wanted := [one for one in wanted if _varies(sample[one], wholes[one])]):
+            return {}
     walk = _BlockWalk(tree, wanted, fetch)
     groups = np.array_split(
         starts, min(sum(sizes[one] for one in wanted) // _BYTES_AT_ONCE + 1, len(starts))
@@ -149,17 +158,18 @@ def _item_bytes(node: Node) -> int:
     return _MOST_ITEM_BYTES if node.roles and (node.is_option or isinstance(node, List)) else 0
 
 
-def _followed(tree: Tree, summaries: Summaries, longest: int) -> list[Tree]:
-    """Return the trees to which blocks of rows can be followed, at a cost that suits their size."""
-    if (summary := summaries.get(tree)) is None:
+def _followed(tree: Tree, found: Summaries, among: Collection[Tree], longest: int) -> list[Tree]:
+    """Return the trees of `among` that blocks of rows can be followed to at a fitting cost."""
+    if (summary := found.get(tree)) is None:
         return []
     longest = max(longest, tree.length, *map(len, tree.buffers))
     if summary.count > _MOST_USES * longest or tree.node.is_union:
         return []
-    found = [tree]
+    trees = [tree] if tree in among else []
     for child in tree.children:
-        found += _followed(child, summaries, longest)
-    return found
+        if child.node.children or child in among:
+            trees += _followed(child, found, among, longest)
+    return trees
 
 
 def _varies(sample: Ranged, whole: Ranged) -> bool:
@@ -192,7 +202,8 @@ class _BlockWalk:
 
     def _mark(self, tree: Tree) -> bool:
         """Note the trees that are wanted or have a wanted tree below. Return whether `tree` is."""
-        below = [] if tree.is_stored else [self._mark(child) for child in tree.children]
+        children = () if tree.is_stored else tree.children
+        below = [self._mark(one) for one in children if one.node.children or one in self._wanted]
         if tree in self._wanted or any(below):
             self._on_the_way.add(tree)
         return tree in self._on_the_way

@@ -43,3 +43,24 @@ def test_bad_lists_beside_good_ones_that_look_alike_are_refused(fault, tmp_path)
     with pytest.raises(ValueError, match="layout is invalid"):
         awkzarr.to_zarr(records(good=lists(offsets), bad=bad), tmp_path / "data")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("bad", range(3))
+def test_one_bad_offset_among_millions_is_refused(bad, tmp_path):
+    offsets = [np.arange(500_001) // (i + 1) for i in range(3)]
+    offsets[bad][400_000] = 0
+    array = records(**{f"x{i}": lists(one) for i, one in enumerate(offsets)})
+    with pytest.raises(ValueError, match="offsets that decrease"):
+        awkzarr.to_zarr(array, tmp_path / "data")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_writer_keeps_its_own_copy_of_shared_offsets(tmp_path):
+    offsets, expected = np.arange(ROWS + 1), []
+    array = records(a=lists(offsets), b=lists(offsets))
+    with awkzarr.Writer(tmp_path / "data") as writer:
+        for row in range(1, 4):
+            offsets[row] = 0
+            expected += array.to_list()
+            writer.write(array)
+    assert writer.dataset.read().to_list() == expected
