@@ -8,6 +8,7 @@ import math
 import re
 import sys
 from collections.abc import Mapping
+from itertools import starmap
 from typing import Any
 
 import awkward as ak
@@ -216,13 +217,15 @@ class _Buffer:
 def _fetch(requests: list[Gather]) -> list[Array]:
     """Answer a plan's requests for the items of `_Buffer`s."""
 
-    def in_memory(buffer: object, items: Ranges) -> tuple[Array, Ranges]:
+    def taken(buffer: object, items: Ranges) -> Array:
         assert isinstance(buffer, _Buffer)
-        return buffer.take(items), Ranges.between(0, items.count)
+        return buffer.take(items)
 
-    return assembly.from_memory(
-        [Gather(dtype, [in_memory(*source) for source in sources]) for dtype, sources in requests]
-    )
+    def in_memory(request: Gather) -> Gather:
+        everything = [Ranges.between(0, items.count) for items in request.rows]
+        return Gather(request.dtype, list(starmap(taken, request.sources)), everything)
+
+    return assembly.from_memory(list(map(in_memory, requests)))
 
 
 def _dtype(array: ArrayV3) -> DType:

@@ -72,7 +72,7 @@ class Ranges:
         if len(breaks) + 1 < len(starts):
             starts = np.concatenate((starts[:1], starts[breaks + 1]))
             stops = np.concatenate((stops[breaks], stops[-1:]))
-        return cls(int((stops - starts).sum()), runs=(starts, stops))
+        return cls(int(np.add.reduce(stops - starts)), runs=(starts, stops))
 
     @classmethod
     def at(cls, indices: Array) -> "Ranges":

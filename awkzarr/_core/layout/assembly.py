@@ -4,15 +4,14 @@
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-from itertools import count
+from itertools import count, repeat
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from awkzarr._core import threads
 from awkzarr._core.layout.equal_indexes import EqualIndexes
-from awkzarr._core.layout.leaves import Leaf
+from awkzarr._core.layout.leaves import Leaf, dtype_of
 from awkzarr._core.layout.lists import List, OffsetList, Regular, lists_of
 from awkzarr._core.layout.masks import Wrapper
 from awkzarr._core.layout.node import (
@@ -52,8 +51,9 @@ _PARALLEL_OFFSETS = 1 << 20
 def from_memory(requests: list[Gather]) -> list[Array]:
     """Answer requests for buffers in memory, with views where that is possible."""
     answers = []
-    for dtype, sources in requests:
-        arrays = [rows.take(np.asarray(buffer)) for buffer, rows in sources]
+    for request in requests:
+        dtype = request.dtype
+        arrays = list(map(Ranges.take, request.rows, map(np.asarray, request.buffers)))
         if len(arrays) == 1 and arrays[0].dtype == dtype:
             answers.append(arrays[0])
         else:
@@ -174,7 +174,8 @@ def assemble(
     if isinstance(node, Leaf):
         # Most forms end in flat leaves, so those skip the general steps if they can.
         if not node.inner_shape and _are_of(node, pieces):
-            (data,) = yield [Gather(node.dtype, [(t.buffers[0], rows) for t, rows, _ in pieces])]
+            sources = [piece.tree.buffers[0] for piece in pieces]
+            (data,) = yield [Gather(node.dtype, sources, [piece.rows for piece in pieces])]
             return _Checked(node, len(data), (data,))
     elif (
         make_child is None
@@ -194,24 +195,20 @@ def assemble(
 def _assemble_record(node: Node, pieces: list[Piece], fields: FlatFields) -> Plan[Tree]:
     """Do the work of `assemble` for a record, given its `flat_fields` in the pieces' trees."""
     rows = [piece.rows for piece in pieces]
-    length = sum([one.count for one in rows])
+    plans: list[Plan[Any]] = [_leaves(node, fields, rows)]
+    for at, i in enumerate(fields.others):
+        below = [trees[at] for trees in fields.trees]
+        plans.append(assemble(node.children[i], list(map(Piece.into, pieces, below))))
+    leaves, *others = yield from together(plans)
+    return _Packed(node, leaves[0].length, (), fields.merged(leaves, others))
+
+
+def _leaves(node: Node, fields: FlatFields, rows: list[Ranges]) -> Plan[list[Tree]]:
+    """Read the flat leaves among a record's fields, given the rows to take from each tree."""
     leaves: list[Any] = [node.children[i] for i in fields.numbers]
-
-    def read_leaves() -> Plan[list[Tree]]:
-        answers = yield [
-            Gather(leaf.dtype, list(zip(buffers, rows, strict=True)))
-            for leaf, buffers in zip(leaves, zip(*fields.buffers, strict=True), strict=True)
-        ]
-        return [_Checked(leaf, length, (data,)) for leaf, data in zip(leaves, answers, strict=True)]
-
-    if not fields.others:
-        return _Packed(node, length, (), (yield from read_leaves()))
-    plans: list[Plan[Any]] = [
-        assemble(node.children[i], list(map(Piece.into, pieces, trees)))
-        for i, trees in zip(fields.others, zip(*fields.trees, strict=True), strict=True)
-    ]
-    flat, *others = yield from together([read_leaves(), *plans])
-    return _Packed(node, length, (), fields.merged(flat, others))
+    dtypes = [dtype_of(leaf.primitive) for leaf in leaves]
+    answers = yield list(map(Gather, dtypes, zip(*fields.buffers, strict=True), repeat(rows)))
+    return list(map(_Checked, leaves, map(len, answers), zip(answers)))
 
 
 def packed(top: Tree) -> Tree:
@@ -255,9 +252,14 @@ def load(node: Node, tree: Tree) -> Plan[Tree]:
     Unlike `assemble`, this keeps any content that no row reaches.
     """
     made, indexes = list[Tree](), list[tuple[Tree, Tree]]()
-    top, whole = _unread(node, tree, made, indexes), cache(partial(Ranges.between, 0))
+    top = _unread(node, tree, made, indexes)
     buffers = [buffer for one in made for buffer in one.buffers]
-    answers = yield [Gather(buffer.dtype, [(buffer, whole(len(buffer)))]) for buffer in buffers]
+    lengths = list(map(len, buffers))
+    whole = {length: (Ranges.between(0, length),) for length in set(lengths)}
+    answers = yield [
+        Gather(buffer.dtype, (buffer,), whole[n])
+        for buffer, n in zip(buffers, lengths, strict=True)
+    ]
     at = 0
     for one in made:
         one.buffers = answers[at : (at := at + len(one.buffers))]
@@ -461,7 +463,7 @@ def reordered(piece: Piece) -> Tree:
     ours = {id(one.buffers[0]) for one in walk(tree) if isinstance(one.node, Leaf)}
 
     def answer(request: Gather) -> Array:
-        if len(request.sources) == 1:
+        if len(request.buffers) == 1:
             ((buffer, items),) = request.sources
             if id(buffer) in ours and items.count == len(buffer) and not items.ordered:
                 return _permuted(np.asarray(buffer), items)

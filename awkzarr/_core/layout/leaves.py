@@ -164,9 +164,9 @@ class Leaf(Node, frozen=True, kw_only=True):
         return common
 
     def step(self, pieces: list[Piece]) -> Plan[Step]:
-        size = self.items_per_row
-        sources = [(piece.tree.buffers[0], piece.rows.scaled(size)) for piece in pieces]
-        return Step((yield [Gather(self.dtype, sources)]), ())
+        size, buffers = self.items_per_row, [piece.tree.buffers[0] for piece in pieces]
+        rows = [piece.rows.scaled(size) for piece in pieces]
+        return Step((yield [Gather(self.dtype, buffers, rows)]), ())
 
     def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
         yield from ()

@@ -166,13 +166,16 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
             # No two of the rows are adjacent, so `offsets` holds a start and a stop for each row.
             starts, stops = offsets[0::2], offsets[1::2]
             return offsets_from(stops - starts), Ranges.of(starts, stops)
-        counts = last - first
         # For each run of n adjacent rows in `cover`, `offsets` holds n + 1 offsets.
-        at = cover.rank(first) + np.searchsorted(cover.runs[0], first, "right") - 1
-        starts, stops = offsets[at].astype(np.int64), offsets[at + counts].astype(np.int64)
+        if cover is piece.rows:
+            at = cover.before[:-1] + np.arange(len(first))
+        else:
+            at = cover.rank(first) + np.searchsorted(cover.runs[0], first, "right") - 1
+        ends = at + (counts := last - first)
+        starts, stops = offsets[at].astype(np.int64), offsets[ends].astype(np.int64)
         joined = np.zeros(piece.rows.count + 1, np.int64)
-        Ranges.of(at + 1, at + counts + 1).take(offsets, joined[1:])
-        joined[1:] += np.repeat(offsets_from(stops - starts)[:-1] - starts, counts)
+        Ranges(piece.rows.count, runs=(at, ends)).take(offsets[1:], joined[1:])
+        joined[1:] += (offsets_from(stops - starts)[:-1] - starts).repeat(counts)
         return joined, Ranges.of(starts, stops)
 
     def step(self, pieces: list[Piece]) -> Plan[Step]:

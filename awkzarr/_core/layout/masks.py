@@ -120,7 +120,8 @@ class ByteMasked(Masked, frozen=True, kw_only=True):
         return present
 
     def _mask(self, pieces: list[Piece]) -> Plan[Sequence[Array]]:
-        return (yield [Gather(np.dtype(np.int8), [(p.tree.buffers[0], p.rows) for p in pieces])])
+        masks = [piece.tree.buffers[0] for piece in pieces]
+        return (yield [Gather(np.dtype(np.int8), masks, [piece.rows for piece in pieces])])
 
 
 class BitMasked(Masked, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ items of a buffer return a `Plan`, which asks for them with `Gather` requests.
 """
 
 import copy
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
@@ -186,10 +186,10 @@ class Piece(NamedTuple):
     def gather(self, buffer: int = 0, rows: Ranges | None = None) -> "Gather":
         """Return a request for items of one of the tree's buffers, by default at `self.rows`."""
         source = self.tree.buffers[buffer]
-        return Gather(source.dtype, [(source, self.rows if rows is None else rows)])
+        return Gather(source.dtype, (source,), (self.rows if rows is None else rows,))
 
 
-class Gather(NamedTuple):
+class Gather(msgspec.Struct, gc=False):
     """A request for one array, made of items of several buffers, end to end.
 
     The answer may be a view of a buffer, or be shared with other requests, so it must not be
@@ -197,7 +197,15 @@ class Gather(NamedTuple):
     """
 
     dtype: DType
-    sources: list[tuple[Buffer, Ranges]]
+    #: The buffers, and the items to take from each. The two are kept apart, so that the fields of a
+    #: record share `rows`, and a wide read makes no pair for the garbage collector to visit.
+    buffers: Sequence[Buffer]
+    rows: Sequence[Ranges]
+
+    @property
+    def sources(self) -> Iterator[tuple[Buffer, Ranges]]:
+        """Each buffer with its rows."""
+        return zip(self.buffers, self.rows, strict=True)
 
 
 #: A generator that yields a list of requests and is sent their arrays, one round at a time. The
@@ -212,7 +220,7 @@ class Step(NamedTuple):
     children: Sequence[list[Piece]]
 
 
-class FlatFields(NamedTuple):
+class FlatFields(msgspec.Struct):
     """The fields of a record in several trees, split into flat leaves and others."""
 
     #: The numbers of the fields that are flat leaves, and for each tree, those fields' buffers.
@@ -224,10 +232,10 @@ class FlatFields(NamedTuple):
 
     def merged(self, leaves: list[Tree], others: list[Tree]) -> list[Tree]:
         """Return new trees for both kinds of fields as one list, in the record's order."""
-        if not others:
-            return leaves
-        ours, theirs = iter(leaves), dict(zip(self.others, others, strict=True))
-        return [theirs.get(i) or next(ours) for i in range(len(leaves) + len(others))]
+        found = leaves.copy()
+        for at, i in enumerate(self.others):
+            found.insert(i, others[at])
+        return found
 
 
 def together(plans: Iterable[Plan[T]]) -> Plan[list[T]]:

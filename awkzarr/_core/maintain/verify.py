@@ -431,7 +431,7 @@ class _PartChecker:
         """Read some items of an array, and return the error if they are damaged."""
         rows = Ranges.between(items.start, min(items.stop, array.length))
         return self._found.attempt(
-            lambda: self._read([Gather(array.dtype, [(array.whole(), rows)])])
+            lambda: self._read([Gather(array.dtype, [array.whole()], [rows])])
         )
 
     def _damaged_objects(self, array: StoredArray) -> Iterator[tuple[str, str, list[range]]]:

@@ -40,14 +40,14 @@ class ChunkReader:
         distinct: dict[object, tuple[Gather, int]] = {}
         keys = []
         for request in requests:
-            dtype, sources = request
+            dtype, buffers = request.dtype, request.buffers
             key: tuple[object, ...]
-            if len(sources) == 1:
-                ((buffer, rows),) = sources
+            if len(buffers) == 1:
+                (buffer,), (rows,) = buffers, request.rows
                 count, key = rows.count, (dtype, id(buffer), rows.span or id(rows))
             else:
-                count = sum([rows.count for _, rows in sources])
-                key = dtype, *[(id(buffer), rows.span or id(rows)) for buffer, rows in sources]
+                count = sum([rows.count for rows in request.rows])
+                key = dtype, *map(id, buffers), *[rows.span or id(rows) for rows in request.rows]
             distinct[key] = request, count
             keys.append(key)
         sizes = [(count + _padding(one)) * one.dtype.itemsize for one, count in distinct.values()]
@@ -119,8 +119,8 @@ def _check_sizes(requests: list[Gather]) -> None:
 
 def _padding(request: Gather) -> int:
     """Return how many spare items let the last chunk of a request's answer be decoded in place."""
-    for last, rows in request.sources[-1:]:
-        if isinstance(last, StoredBuffer) and rows.count == last.length:
+    for last in request.buffers[-1:]:
+        if isinstance(last, StoredBuffer) and request.rows[-1].count == last.length:
             return 0 if last.in_bundle or last.is_constant else -last.length % last.array.chunk
     return 0
 
@@ -132,14 +132,11 @@ def _prepare(
 
     The answer has `count` items, and takes `size` bytes with its padding.
     """
-    dtype, sources = request
-    if not sources or not (
-        isinstance(sources[0][0], StoredBuffer)
-        or any(isinstance(buffer, StoredBuffer) for buffer, _ in sources)
-    ):
+    dtype = request.dtype
+    if StoredBuffer not in map(type, request.buffers):
         return from_memory([request])[0]
     result, at = arena.empty(size // dtype.itemsize, dtype), 0
-    for buffer, rows in sources:
+    for buffer, rows in zip(request.buffers, request.rows):  # noqa: B905 - keywords are slow.
         start, at = at, at + rows.count
         if not isinstance(buffer, StoredBuffer):
             copies.append((rows, np.asarray(buffer), result[start:at]))

@@ -137,7 +137,8 @@ class Snapshot(Source):
 
     @property
     def stored_length(self) -> int:
-        return int(self.bounds[-1])
+        edits = self.state.edits
+        return int(self.bounds[-1]) if edits else self.length
 
     @cached_property
     def edited_rows(self) -> tuple[list[Ranges], list[Ranges]]:

@@ -272,7 +272,8 @@ class View:
         """Read some rows into a tree in memory, in the order that is asked for."""
         piece = self.piece(rows, self.source.fetcher(progress))
         # Another tool's buffers may be shared or read-only, so they are not reordered in place.
-        return in_order(piece) if self.source.part_count is None else reordered(piece)
+        is_moved = self.source.part_count is not None and not piece.rows.span
+        return reordered(piece) if is_moved else in_order(piece)
 
     def unread(
         self, rows: Ranges, fetch: assembly.Fetch | None = None

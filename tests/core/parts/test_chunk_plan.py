@@ -45,6 +45,6 @@ def test_overlapping_requests(store, monkeypatch, in_memory, bundle, job_bytes, 
     for _ in range(60):
         choices = [some_rows(random), some_rows(random)]
         asked = [(*buffers[random.integers(3)], choices[random.integers(2)]) for _ in range(4)]
-        found = ChunkReader()([Gather(one.dtype, [(one, rows)]) for one, _, rows in asked])
+        found = ChunkReader()([Gather(one.dtype, [one], [rows]) for one, _, rows in asked])
         for items, (_, values, rows) in zip(found, asked, strict=True):
             assert np.array_equal(items, values[rows.fresh().indices])
