@@ -181,6 +181,8 @@ class Ranges:
         """
         if cover is self:
             return Ranges.between(0, self.count)
+        if self.span and cover.span:
+            return self.shifted(-cover.span[0])
         starts, stops = self.runs
         ranks = cover.rank(starts)
         return Ranges.of(ranks, ranks + (stops - starts))

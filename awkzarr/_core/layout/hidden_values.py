@@ -133,7 +133,7 @@ def _zeroed(tree: Tree, hidden: Array) -> Tree:
         wrong = (some != 0) & hidden[at : at + step, None]
         if data.dtype.kind in "mM":
             wrong &= some != _NAT
-        if result is None and wrong.any():
+        if result is None and np.count_nonzero(wrong):
             result = np.empty(bits.shape, bits.dtype)
             result[:at] = bits[:at]
         if result is not None:
@@ -165,7 +165,7 @@ def _mask(tree: Tree, node: ByteMasked | BitMasked, hidden: Hidden) -> tuple[Arr
         # Repack the mask, as the spare bits of its last byte may be those of rows that were left
         # out.
         mask = np.packbits(missing != node.valid_when, bitorder=node.bit_order)
-    return mask, missing if missing.any() else None
+    return mask, missing if np.count_nonzero(missing) else None
 
 
 def _bounds(tree: Tree) -> tuple[Array, Array]:

@@ -12,6 +12,7 @@ from awkzarr._core.layout import records
 from awkzarr._core.layout.assembly import Fetch, from_memory, run
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import List, OffsetList, lists_of
+from awkzarr._core.layout.masks import Unmasked
 from awkzarr._core.layout.node import Kind, Node, Piece, Plan, Tree, together
 from awkzarr._core.layout.node_statistics import (
     MAX_COUNT,
@@ -82,7 +83,7 @@ class PartStatistics:
         elif isinstance(node, OffsetList) and is_whole and not (ends := np.asarray(buffers[0]))[0]:
             self._lists.setdefault(tree if _has_strings(node) else id(ends), []).append(tree)
             self._sort(tree.child(0), int(ends[-1]))
-        elif isinstance(node, Record) and not records.is_ndarray(node):
+        elif isinstance(node, Record | Unmasked) and not records.is_ndarray(node):
             self._found[tree] = Summary(length)
             for child in tree.children:
                 self._sort(child, length)

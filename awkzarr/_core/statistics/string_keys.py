@@ -11,6 +11,10 @@ from awkzarr._core.layout.node import Piece
 from awkzarr._core.layout.node_statistics import KEY, KEY_BYTES
 from awkzarr._core.ranges import Array, Ints
 
+_LEAST, _GREATEST = 0, 1
+_WORDS = KEY_BYTES // 8
+# Python compares this many strings sooner than NumPy takes another step.
+_FEW = 32
 # `_FIRST_BYTES[n]` keeps the first n bytes of a big-endian word.
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * n) for n in range(9)], np.uint64)
 
@@ -23,15 +27,35 @@ class _Strings(NamedTuple):
     #: Where each group starts among the strings, and where the last one ends. None is empty.
     edges: Ints
 
-    def tied(self, choose: np.ufunc, keys: Array) -> "tuple[Array, _Strings]":
-        """Return the extreme of `keys` in each group, and the strings that have that extreme.
+    def keys(self, data: Array) -> list[bytes]:
+        """Return each string's key, without its padding."""
+        view, bounds = data.data, zip(self.starts.tolist(), self.stops.tolist(), strict=True)
+        return [bytes(view[start : min(stop, start + KEY_BYTES)]) for start, stop in bounds]
 
-        `choose` is `np.minimum` or `np.maximum`.
-        """
+    def words(self, data: Array, word: int) -> Array | None:
+        """Return the nth eight bytes of each key as an integer, or None if no string has any."""
+        starts = self.starts + 8 * word if word else self.starts
+        left = self.stops - starts
+        if left[left.argmax()] <= 0:
+            return None
+        # `words[i]` is the eight bytes from position `i` on, as one big-endian integer.
+        words: Array = np.ndarray((len(data) - 7,), ">u8", data, strides=(1,))
+        last = len(words) - 1
+        found: Array = words[np.minimum(starts, last)].astype(np.uint64)
+        # Near the end of the data, an earlier word was read, which must be shifted.
+        (late,) = (starts > last).nonzero()
+        if len(late):
+            found[late] <<= (8 * np.minimum(starts[late] - last, 7)).astype(np.uint64)
+        if left[left.argmin()] < 8:
+            found &= _FIRST_BYTES.take(left, mode="clip")
+        return found
+
+    def tied(self, side: int, keys: Array) -> "tuple[Array, _Strings]":
+        """Return the `_LEAST` or `_GREATEST` of `keys` in each group, and the strings with it."""
         starts, stops, edges = self
-        best = choose.reduceat(keys, edges[:-1])
+        best = (np.minimum, np.maximum)[side].reduceat(keys, edges[:-1])
         is_tied = keys == (best if len(best) == 1 else best.repeat(edges[1:] - edges[:-1]))
-        if is_tied.all():
+        if np.count_nonzero(is_tied) == len(keys):
             return best, self
         (tied,) = is_tied.nonzero()
         return best, _Strings(starts.take(tied), stops.take(tied), tied.searchsorted(edges))
@@ -62,39 +86,22 @@ def key_ranges(
     initials = data.take(starts, mode="wrap")
     if may_be_empty:
         initials *= starts < stops
-    strings = _Strings(starts, stops, edges)
-    low, high = (
-        _extreme_keys(choose, data, strings.tied(choose, initials)[1])
-        for choose in (np.minimum, np.maximum)
-    )
+    strings, keys = _Strings(starts, stops, edges), np.zeros((2, len(edges) - 1, _WORDS), ">u8")
+    # The strings that may still hold the least keys, and those that may still hold the greatest.
+    sides = {side: strings.tied(side, initials)[1] for side in (_LEAST, _GREATEST)}
+    for word in range(_WORDS):
+        read, found = None, None
+        for side, some in list(sides.items()):
+            if len(some.edges) == 2 and len(some.starts) <= _FEW:
+                keys[side].view(KEY)[0] = (min, max)[side](some.keys(data))
+                del sides[side]
+                continue
+            # Strings that all begin alike tie on both sides, and their words are read only once.
+            if some is not read:
+                read, found = some, some.words(data, word)
+            if found is None:
+                del sides[side]
+            else:
+                keys[side, :, word], sides[side] = some.tied(side, found)
+    low, high = keys.view(KEY)[..., 0]
     return low, high
-
-
-def _extreme_keys(choose: np.ufunc, data: Array, strings: _Strings) -> Array:
-    """Return the least or the greatest key in each group, comparing eight bytes at a time."""
-    keys = np.zeros((len(strings.edges) - 1, KEY_BYTES // 8), ">u8")
-    for word in range(KEY_BYTES // 8):
-        starts = strings.starts + 8 * word if word else strings.starts
-        left = strings.stops - starts
-        if left.max() <= 0:
-            break
-        found = _words_at(data, starts)
-        if left.min() < 8:
-            found &= _FIRST_BYTES.take(left, mode="clip")
-        keys[:, word], strings = strings.tied(choose, found)
-    return keys.view(KEY)[:, 0]
-
-
-def _words_at(data: Array, starts: Ints) -> Array:
-    """Return the eight bytes from each start on, as a big-endian integer.
-
-    The bytes past the end of `data` may have any value.
-    """
-    words: Array = np.ndarray((len(data) - 7,), ">u8", data, strides=(1,))
-    last = len(words) - 1
-    found: Array = words[np.minimum(starts, last)].astype(np.uint64)
-    # Near the end of the data, an earlier word was read, which must be shifted.
-    (late,) = (starts > last).nonzero()
-    if len(late):
-        found[late] <<= (8 * np.minimum(starts[late] - last, 7)).astype(np.uint64)
-    return found

@@ -41,10 +41,11 @@ def test_the_lengths_of_lists_are_counted_exactly(count, shortest, longest, dtyp
 @given(
     st.binary(max_size=34),
     st.lists(st.lists(st.sampled_from(b"\0\1a\xff"), max_size=10).map(bytes), min_size=1),
+    st.sampled_from([1, 5, 40]),
     st.data(),
 )
-def test_the_keys_of_strings_that_start_alike_are_the_extreme_ones(prefix, endings, data):
-    strings = [prefix + ending for ending in endings]
+def test_the_keys_of_strings_that_start_alike_are_the_extreme_ones(prefix, endings, times, data):
+    strings = [prefix + ending for ending in endings] * times
     layout = ak.to_layout(strings)
     picks = data.draw(st.lists(st.integers(0, len(strings) - 1), min_size=1))
     shared = ak.contents.IndexedArray(ak.index.Index64(picks), layout)
