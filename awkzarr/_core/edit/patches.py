@@ -44,7 +44,7 @@ def write_row_set(transaction: Transaction, rows: Ranges) -> RowSet:
         return RowSet(rows.count, tuple(steps.tolist()))
     settings = WriteOptions().settings(STEPS, 3, transaction.store.name)
     part = transaction.write(Tree(STEPS, len(steps), [steps]), settings, SILENT)
-    return RowSet(rows.count, part=msgspec.structs.replace(part.entry, ranges=""))
+    return RowSet(rows.count, part=part.entry)
 
 
 class Merge(NamedTuple, Generic[Layer]):

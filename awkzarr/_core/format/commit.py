@@ -190,6 +190,7 @@ class Commit(
                 repaired=number if self.is_checkpoint else state.repaired if state else 0,
                 tags=tags,
                 revised=revised,
+                ranges=state.ranges if state else {},
             )
         if self.purged_by is not None:
             raise Malformed(f"it was purged, and the purge's commit, {self.purged_by}, is lost")

@@ -71,7 +71,11 @@ _Place = tuple[str | None, ...]
 def decode_manifest(attribute: Any, store: str, key: str) -> Manifest:
     """Return the manifest in a root group's attribute, upgraded if it is of format 1."""
     state = documents.decode(attribute, Manifest, store, key)
-    return _upgraded(state, is_new_form=True) if attribute["version"][0] == 1 else state
+    if attribute["version"][0] != 1:
+        return state
+    # Empty ranges spare the first change from fetching the document of every old part.
+    ranges = {part.checksum: "" for part in state.value_parts}
+    return _upgraded(replace(state, ranges=ranges), is_new_form=True)
 
 
 def decode_commit(attribute: Any, store: str, key: str) -> Commit:

@@ -42,8 +42,6 @@ class PartEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     checksum: str
     #: The length of the part's longest node, which tells if joining parts could overflow an index.
     extent: Count
-    #: The ranges of a few columns, as `statistics/part_ranges.py` spells them. May be empty.
-    ranges: str = ""
 
 
 class RowSet(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -275,6 +273,20 @@ class Manifest(Contents, frozen=True, kw_only=True, tag="manifest", tag_field="k
     repaired: Count = 0
     tags: Tags = {}
     revised: Revised = {}
+    #: The ranges of some columns of each part, as `statistics/part_ranges.py` spells them, by the
+    #: checksum of the part's document. They are a cache of those documents. No commit has them, as
+    #: commits outlive the parts whose values a vacuum erases.
+    ranges: dict[str, str] = {}
+
+    def with_ranges(self, more: Mapping[str, str]) -> Self:
+        """Return the state with more ranges, and without those of parts that it does not have."""
+        known, keys = self.ranges | dict(more), (part.checksum for part in self.value_parts)
+        return replace(self, ranges={key: known[key] for key in keys if key in known})
+
+    def lacking_ranges(self) -> list[PartEntry]:
+        """Return the parts whose ranges are not known. A patch of cells has no use for any."""
+        lacking = (part for part in self.value_parts if part.checksum not in self.ranges)
+        return [part for part in lacking if part.name not in self.cell_patches]
 
     @property
     def head(self) -> int:

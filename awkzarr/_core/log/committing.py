@@ -5,6 +5,7 @@ The root's manifest is refreshed afterwards. `Transaction` tries again after a l
 """
 
 import warnings
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -40,6 +41,10 @@ class Proposal(NamedTuple):
     manifest: dict[str, Any]
     durable: bool
 
+    def with_ranges(self, more: Mapping[str, str]) -> "Proposal":
+        after = self.after.with_ranges(more)
+        return self._replace(after=after, manifest=documents.encode(after))
+
 
 class NotCommitted(Exception):
     """A try has failed, and will never take effect. `error` is None if another writer won."""
@@ -54,18 +59,20 @@ def propose(
     commit: Commit,
     number: int,
     zarr_format: int,
+    ranges: Mapping[str, str],
     *,
     durable: bool = True,
 ) -> Proposal:
     """Give a commit its token, parent and time, and work out the state after it.
 
-    It raises `ValueError` unless a reader would accept both the commit and that state.
+    `ranges` has those of the new parts. It raises `ValueError` unless a reader would accept both
+    the commit and that state.
     """
     commit = replace(commit, token=documents.new_token(number), parent=before and before.token)
     revised = before.revised if before else {}
     commit = replace(commit, time=documents.time_text(documents.now()), revised=revised)
     try:
-        after = replace(commit.apply(before), zarr_format=zarr_format)
+        after = replace(commit.apply(before), zarr_format=zarr_format).with_ranges(ranges)
         after.check()
         if commit.edits is not None:
             commit = replace(commit, edited=parts_digest(after.parts))
@@ -142,7 +149,7 @@ def rewrite_root(store: Store, state: Manifest) -> None:
     if store.needs_syncs:
         _include_earlier(disk := store.deferred(), state, state.commit + 1, 3)
         disk.sync()
-    write_root(store, documents.encode(state), 3)
+    write_root(store, documents.encode(state.with_ranges({})), 3)
 
 
 def _create_commit(store: Store, proposal: Proposal) -> bool:

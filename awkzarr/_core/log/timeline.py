@@ -241,4 +241,5 @@ def state_at(store: Store, latest: Manifest, version: VersionName) -> Manifest:
         )
     # A writer may catch up from this state, and needs these fields as they are now.
     lasting = {key: getattr(latest, key) for key in ("horizon", "retired", "repaired", "tags")}
+    lasting["ranges"] = latest.ranges
     return replace(timeline.states[number], **lasting)

@@ -155,8 +155,7 @@ class _Parts:
                 with documents.parsing(store.name, stored_parts.document_key(name, 3)):
                     entry = (document := stored_parts.parse_document(store, 3, name, raw)).entry()
                     document.arrays()
-                (part := stored_parts.parse(store, 3, entry, raw, None)).state_ranges()
-                self.whole[name] = part
+                self.whole[name] = stored_parts.parse(store, 3, entry, raw, None)
             except FormatVersionError:
                 raise
             except CorruptDataError as error:
@@ -166,8 +165,7 @@ class _Parts:
         """Return what is wrong with the document of a listed part, or None if it is sound."""
         if (part := self.whole.get(entry.name)) is None:
             return self.problems.get(entry.name, "it is missing")
-        is_listed = part.entry == msgspec.structs.replace(entry, ranges=part.entry.ranges)
-        return None if is_listed else "it is not the document that the manifest lists"
+        return None if part.entry == entry else "it is not the document that the manifest lists"
 
     @cached_property
     def _sizes(self) -> dict[str, int]:
@@ -189,14 +187,14 @@ class _Survey:
         self._store, self.log, self._parts = store, salvage.read(store), _Parts(store)
         entries = {name: part.entry for name, part in self._parts.whole.items()}
         self._recovery = recovery = salvage.Recovery(store, self.log, entries)
-        self.state = recovery.state
+        self.state = recovery.state and self._with_true_ranges(recovery.state)
         #: The damage that only a commit can mend, unlike a bad root, which is simply written again.
         self.damage = [*self.log.commit_damage, *recovery.damage]
         if self.state is None and not self.damage:
             self.damage.append(Damage(commits.key_of(0), "it is missing"))
         #: The damage to each part with values that cannot be kept, by the part's name.
         self._lost: dict[str, Damage] = {}
-        self._old = old = self._with_true_ranges(self.state or salvage.nothing())
+        self._old = old = self.state or salvage.nothing()
         row_sets = RowSets(store, self.log.commits)
         self.rows = KeptRows(store, old, self._contents(old, recovery.sure), self._lost, row_sets)
         self.damage += [*self.rows.damage, *row_sets.damage]
@@ -213,21 +211,19 @@ class _Survey:
         self.doubts = (*doubts, *self._doubts_of_the_end(), *row_sets.doubts)
 
     def _with_true_ranges(self, state: Manifest) -> Manifest:
-        """Return a state in which any ranges that contradict their part are worked out anew."""
-
-        def mended(entry: PartEntry) -> PartEntry:
+        """Return a state with the ranges that it lacks, and new ones for any that are wrong."""
+        found = {}
+        for entry in state.value_parts:
             if self._parts.problem_with(entry):
-                return entry
+                continue
             part = self._parts.whole[entry.name]
-            if part.entry == entry or not (damage := damage_to_ranges(entry, part.own_tree)):
-                return entry
-            self.damage.append(damage)
-            return part.entry
-
-        change = msgspec.structs.replace
-        patches = tuple(change(one, values=mended(one.values)) for one in state.edits.patches)
-        edits = change(state.edits, patches=patches) if patches else state.edits
-        return change(state, parts=tuple(map(mended, state.parts)), edits=edits)
+            # Statistics that cannot be parsed are damage to the part, which `verify` reports.
+            with suppress(CorruptDataError):
+                if damage := damage_to_ranges(state, part):
+                    self.log.root_damage.append(damage)
+                if damage or entry.checksum not in state.ranges:
+                    found[entry.checksum] = part.ranges()
+        return state.with_ranges(found)
 
     def _doubts_of_the_end(self) -> Iterable[Damage]:
         """Yield any sign of a lost commit after the last one, unless the root rules that out."""
@@ -261,8 +257,8 @@ class _Survey:
                 kept.append(self._parts.whole[entry.name])
         known: list[StoredPart] = []
         if sure is not None:
-            names = {entry.name for entry in sure.value_parts}
-            known = list(takewhile(lambda part: part.name in names, kept))
+            entries = set(sure.value_parts)
+            known = list(takewhile(lambda part: part.entry in entries, kept))
         base = _with_only(sure, known) if sure and known else None
         if not kept:
             return _with_parts(state, state.form, [], ())

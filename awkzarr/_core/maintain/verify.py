@@ -30,6 +30,7 @@ from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.parts import array_metadata, stored_parts
 from awkzarr._core.parts.buffers import MissingObject, StoredArray, StoredBuffer
 from awkzarr._core.parts.reading import ChunkReader
+from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import BLOCK, Ranges
 from awkzarr._core.read.snapshot import Snapshot
@@ -50,13 +51,13 @@ def is_log_damage(damage: Damage) -> bool:
     return damage.key == groups.V3 or damage.key.startswith(f"{commits.FOLDER}/")
 
 
-def damage_to_ranges(entry: PartEntry, tree: Tree, zarr_format: int = 3) -> Damage | None:
-    """Return the damage to a manifest whose ranges for a part contradict the part's own tree."""
+def damage_to_ranges(state: Manifest, part: StoredPart) -> Damage | None:
+    """Return the damage to a manifest whose ranges for a part contradict the part's document."""
     try:
-        part_ranges.check(entry.ranges, tree)
+        part_ranges.check(state.ranges.get(part.entry.checksum, ""), part.own_tree)
     except Malformed as error:
-        problem = f"its ranges for {stored_parts.folder_of(entry.name)} are wrong: {error}"
-        return Damage(groups.attributes_key("", zarr_format), printable(problem[:300]))
+        problem = f"its ranges for {stored_parts.folder_of(part.name)} are wrong: {error}"
+        return Damage(groups.attributes_key("", state.zarr_format), printable(problem[:300]))
     return None
 
 
@@ -345,10 +346,9 @@ class _PartChecker:
     def __init__(self, snapshot: Snapshot, found: _Findings, progress: Progress) -> None:
         self._store, self._found, self._progress = snapshot.store, found, progress
         self._format, self._read = snapshot.state.zarr_format, ChunkReader()
-        #: The damaged keys of each array that was checked, by its folder.
+        #: The damaged keys of each part and array that was checked, by its folder.
         self._checked: dict[str, set[str]] = {}
-        #: The same for each part, by its name and the ranges that a version states for it.
-        self._listings: dict[tuple[str, str], set[str]] = {}
+        self._state = snapshot.state
 
     def check(self, entry: PartEntry, first_row: int, dataset: Contents | None) -> set[str]:
         """Check a part unless it was checked before, and return the keys of its damaged objects.
@@ -356,16 +356,15 @@ class _PartChecker:
         The rows of each `Damage` are stored positions, which start at `first_row` for this part.
         `dataset` is None for a part that holds the row numbers of an edit.
         """
-        if (listing := (entry.name, entry.ranges)) not in self._listings:
-            self._listings[listing] = self._check_new(entry, first_row, dataset)
-        return self._listings[listing]
+        if (folder := stored_parts.folder_of(entry.name)) not in self._checked:
+            self._checked[folder] = self._check_new(entry, first_row, dataset)
+        return self._checked[folder]
 
     def _check_new(self, entry: PartEntry, first_row: int, dataset: Contents | None) -> set[str]:
         store = self._store
         rows, uses = range(first_row, first_row + entry.rows), dict[StoredArray, list[_Use]]()
 
         expected: list[tuple[str, dict[str, Any], list[_Use]]] = []
-        keys = set[str]()
 
         def read_document() -> None:
             key = stored_parts.document_key(entry.name, self._format)
@@ -373,9 +372,8 @@ class _PartChecker:
             self._found.count(len(raw or b""))
             part = stored_parts.parse(store, self._format, entry, raw, dataset)
             part.check_nodes()
-            if damage := damage_to_ranges(entry, part.own_tree, self._format):
+            if damage := damage_to_ranges(self._state, part):
                 self._found.note(replace(damage, rows=rows))
-                keys.add(damage.key)
             for use in _uses(part.own_tree):
                 uses.setdefault(use.stored.array, []).append(use)
             with part.parsing():
@@ -407,7 +405,7 @@ class _PartChecker:
                 )
                 new[array.entry.path].add(key)
         self._checked |= new
-        keys.update(*(self._checked[path] for path in paths))
+        keys = set[str]().union(*(self._checked[path] for path in paths))
         for use in chain.from_iterable(uses[array] for array in uses if array.entry.path in new):
             if use.tree.node.children and not use.buffer and (error := self._structure_error(use)):
                 self._found.note(Damage(error.key, error.problem, rows, _columns([use])))

@@ -4,9 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from itertools import islice
 
-from msgspec.structs import replace
-
-from awkzarr._core.errors import CorruptDataError, Malformed
+from awkzarr._core.errors import CorruptDataError, FormatVersionError, Malformed
 from awkzarr._core.format import documents, legacy
 from awkzarr._core.format.documents import PART_NAME
 from awkzarr._core.format.legacy import AnySealedPart
@@ -196,9 +194,9 @@ class StoredPart:
         with self.parsing():
             return self.document.arrays()
 
-    def state_ranges(self) -> None:
-        """Give `entry` the ranges of some columns, for a part that no manifest lists yet."""
-        self.entry = replace(self.entry, ranges=part_ranges.of_part(self.own_tree))
+    def ranges(self) -> str:
+        """Return the ranges of some of the part's columns, for the manifest."""
+        return part_ranges.of_part(self.own_tree)
 
     def check_node(self, key: NodeKey, node: Node) -> None:
         """Parse one node with its arrays, and raise `Malformed` if they are damaged."""
@@ -281,6 +279,19 @@ def load(
         parse(store, zarr_format, entry, raw, dataset, cache)
         for entry, raw in zip(entries, raws, strict=True)
     ]
+
+
+def fetch_ranges(store: Store, entries: Sequence[PartEntry]) -> dict[str, str]:
+    """Return `Manifest.ranges` for those of some parts whose documents can be read now."""
+    found, cache = {}, Cache()
+    with suppress(OSError):
+        for at in range(0, len(entries), _DOCUMENTS_AT_ONCE):
+            some = entries[at : at + _DOCUMENTS_AT_ONCE]
+            raws = store.get_many([document_key(one.name, 3) for one in some], documents.MAX_BYTES)
+            for entry, raw in zip(some, raws, strict=True):
+                with suppress(CorruptDataError, FormatVersionError):
+                    found[entry.checksum] = parse(store, 3, entry, raw, None, cache).ranges()
+    return found
 
 
 def dataset_form(store: Store, state: Manifest) -> Node:

@@ -300,7 +300,8 @@ class Snapshot(Source):
             # The part's document is at hand, and tells at least as much.
             return rows
         with documents.parsing(self.name, groups.attributes_key("", self.state.zarr_format)):
-            left = numbers[test([entries[number].ranges for number in numbers.tolist()])]
+            keys = (entries[number].checksum for number in numbers.tolist())
+            left = numbers[test([self.state.ranges.get(key, "") for key in keys])]
         return rows.among(Ranges.of(self.bounds[left], self.bounds[left + 1]))
 
 

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 #: Takes a part's tree, and returns the rows of the part that its statistics do not rule out.
 PartTest = Callable[[Tree], Ranges]
-#: Takes the `ranges` of some parts' entries, and returns a boolean for each: False rules it out.
+#: Takes the manifest's `ranges` of some parts, and returns a boolean for each: False rules it out.
 RangesTest = Callable[[Sequence[str]], Array]
 #: Takes a part's tree, and returns the bytes that all of its rows take in memory.
 PartSize = Callable[[Tree], int]

@@ -1,4 +1,4 @@
-"""The ranges of a few of a part's columns, as one short text in the part's entry in the manifest.
+"""The ranges of a few of a part's columns, as one short text for the manifest.
 
 With them a filter rules out a part without fetching the part's document. Every commit rewrites the
 manifest and every reader parses it, so the text has a limit, and only a filter looks inside it:

@@ -89,12 +89,14 @@ def commit_parts(
         raise ConflictError(f"{store.name}: a part is listed twice")
     transaction.take_as_synced(part.name for part in receipts if part._is_synced)
     try:
-        trees = [part.own_tree for part in stored_parts.load(store, 3, entries, None)]
+        parts = stored_parts.load(store, 3, entries, None)
     except MissingObject as error:
         raise ConflictError(
             f"{store.name}: the part {error.part} is not there. It was vacuumed, or written to "
             "another store, such as a worker's copy of one in memory."
         ) from None
+    transaction.note_ranges(parts)
+    trees = [part.own_tree for part in parts]
     options = receipts[0]._options if receipts else WriteOptions()
     write = RowWrite(transaction, mode, options, evolve)
 

@@ -75,6 +75,8 @@ class Transaction:
         self._own: set[str] = set()
         #: The parts that are on the disk, or will be after the next sync.
         self._synced: set[str] = set()
+        #: The ranges of the new parts, for the manifest.
+        self._ranges: dict[str, str] = {}
         self._outcome = errors.Outcome()
 
     def _defer_syncs(self, durable: bool) -> None:
@@ -154,7 +156,8 @@ class Transaction:
         settings = dataclasses.replace(settings, separator=self.store.chunk_separator)
         try:
             part = writing.write_part(self.store, self._disk, name, tree, form, settings, progress)
-            part.state_ranges()
+            if self.commits_own_parts:
+                self.note_ranges([part])
         except BaseException:
             self.discard([name])
             raise
@@ -162,6 +165,10 @@ class Transaction:
         if self._durable:
             self._synced.add(name)
         return part
+
+    def note_ranges(self, parts: Iterable[StoredPart]) -> None:
+        """Work out the ranges of new parts, so that their documents need not be fetched again."""
+        self._ranges.update((part.entry.checksum, part.ranges()) for part in parts)
 
     def sync_parts(self) -> bool:
         """Finish the parts that another transaction will commit. Return whether they are synced."""
@@ -211,7 +218,7 @@ class Transaction:
             # must not lose the new data as well.
             self._defer_syncs(True)
         proposal = committing.propose(
-            store, state, commit, number, self.zarr_format, durable=self._durable
+            store, state, commit, number, self.zarr_format, self._ranges, durable=self._durable
         )
         if self.zarr_format == 3:
             committing.prepare(self._disk, is_new=state is None)
@@ -229,6 +236,10 @@ class Transaction:
                 # In a folder, the commit's last syncs are made together with the root's first.
                 if store.mutable and not store.needs_syncs:
                     self._set_note(f"{store.name}: {errors.COMMITTED}")
+                # The log has no ranges, so those of other writers' parts and of restored parts are
+                # fetched. That waits until now, so as not to make a lost race more likely.
+                if more := stored_parts.fetch_ranges(store, proposal.after.lacking_ranges()):
+                    proposal = proposal.with_ranges(more)
                 committing.refresh_root(self._disk if self._durable else store, proposal)
             self._disk.sync()
             self._draft.close()

@@ -16,7 +16,7 @@ import pytest
 import awkzarr
 import awkzarr.dask
 from awkzarr._display.widget import Matches
-from tests.support.stores import Counting, document, files, forge
+from tests.support.stores import Counting, as_version_1, document, files, forge, part_folders
 
 PARTS, ROWS = 12, 10
 START = np.datetime64("2024-01-01", "s")
@@ -68,7 +68,8 @@ def _filtered(folder, where, column="n"):
 
 
 def _ranges(folder):
-    return [entry[4] for entry in document(folder)["parts"]]
+    manifest = document(folder)
+    return [manifest["ranges"][checksum] for _, _, checksum, _ in manifest["parts"]]
 
 
 @pytest.mark.parametrize(
@@ -255,11 +256,54 @@ def test_a_purge_leaves_no_removed_value_in_the_ranges(store):
     assert all(_ranges(store))
 
 
-def test_parts_without_ranges_are_judged_by_their_documents(folder):
-    forge(folder, lambda manifest: [entry.pop() for entry in manifest["parts"][:3]])
-    assert _filtered(folder, "n in [5, 75]") == ([5, 75], [0, 1, 2, 7])
-    _append(folder, _part(PARTS))
-    assert _filtered(folder, "n == 125") == ([125], [0, 1, 2, PARTS])
+def test_a_vacuum_leaves_no_range_of_a_part_that_it_removes(store):
+    _append(store, {"n": [1, 987654321]}, {"n": [2]})
+    awkzarr.vacuum(awkzarr.compact(awkzarr.delete_rows(store, rows=[1])))
+    assert not [key for key, data in files(store).items() if b"987654321" in data]
+
+
+def test_the_next_commit_fetches_the_ranges_that_a_stale_root_lacks(folder):
+    root = (folder / "zarr.json").read_bytes()
+    _append(folder, _part(PARTS), _part(PARTS + 1))
+    whole = document(folder)["ranges"]
+    (folder / "zarr.json").write_bytes(root)
+    assert ak.from_zarr(folder, where="n in [75, 135]").n.to_list() == [75, 135]
+    awkzarr.update_attrs(folder, {"a": 1})
+    assert document(folder)["ranges"] == whole
+
+
+def test_a_writer_keeps_the_ranges_of_parts_that_others_commit_meanwhile(folder):
+    with awkzarr.Writer(folder, mode="a") as writer:
+        writer.write(_part(PARTS + 1))
+        _append(folder, _part(PARTS))
+    assert _filtered(folder, "n == 125") == ([125], [PARTS])
+
+
+def test_an_append_opens_no_part_for_its_ranges(folder):
+    assert _opened(folder, lambda store: _append(store, _part(PARTS)))[1] == []
+
+
+def test_a_damaged_part_without_ranges_does_not_fail_a_commit(folder):
+    forge(folder, lambda manifest: manifest.pop("ranges"))
+    (part_folders(folder)[3] / "zarr.json").write_text("{")
+    awkzarr.update_attrs(folder, {"a": 1})
+    assert len(document(folder)["ranges"]) == PARTS - 1
+
+
+def test_an_earlier_version_uses_the_ranges_of_the_parts_that_remain(folder):
+    awkzarr.delete_rows(folder, rows=[75])
+    earlier = _opened(folder, lambda store: len(ak.from_zarr(store, version=9, where="n == 75")))
+    assert earlier == (1, [7])
+
+
+def test_parts_of_version_1_are_judged_by_their_documents(store):
+    _append(store, *map(_part, range(3)))
+    for part in part_folders(store):
+        forge(part, as_version_1)
+    forge(store, lambda manifest: manifest.update(version=[1, 1]) or manifest.pop("ranges"))
+    assert _filtered(store, "n == 15") == ([15], [0, 1, 2])
+    assert _opened(store, lambda counting: _append(counting, _part(3), _part(4)))[1] == []
+    assert _filtered(store, "n == 45") == ([45], [0, 1, 2, 4])
 
 
 # What is stored.
@@ -307,7 +351,7 @@ def test_shortened_ends_enclose_the_values(store, seed):
 
 
 def _state(folder, text):
-    forge(folder, lambda manifest: manifest["parts"][7].__setitem__(4, text))
+    forge(folder, lambda manifest: manifest["ranges"].update({manifest["parts"][7][2]: text}))
 
 
 UNPARSABLE = [
