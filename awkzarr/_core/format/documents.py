@@ -6,6 +6,7 @@ A document is the `awkzarr` attribute of a Zarr group: a manifest, a commit or a
 import json
 import re
 import secrets
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -94,6 +95,19 @@ def load_json(raw: bytes) -> dict[str, Any]:
         raise Malformed(str(error)) from error
     if not isinstance(data, dict):
         raise Malformed("it is not a JSON object")
+    return data
+
+
+def unpacked(packed: bytes, what: str, most: int = MAX_BYTES) -> bytes:
+    """Inflate a piece of a document to at most `most` bytes. Errors call the piece `what`."""
+    stream = zlib.decompressobj()
+    try:
+        # To zlib, a limit of 0 means none.
+        data = stream.decompress(packed, max(most, 1))
+    except zlib.error as error:
+        raise Malformed(f"its {what} cannot be decompressed") from error
+    if not stream.eof:
+        raise Malformed(f"the end of its {what} is missing, or past {most:,} bytes")
     return data
 
 

@@ -28,7 +28,6 @@ from awkzarr._core.format.part_document import (
     Place,
     SealedPart,
     TableDocument,
-    unpacked,
 )
 from awkzarr._core.layout import assembly, logical
 from awkzarr._core.layout.categories import is_ordered, members_of, numbered, with_members
@@ -75,7 +74,7 @@ def decode_manifest(attribute: Any, store: str, key: str) -> Manifest:
         return state
     # Empty ranges spare the first change from fetching the document of every old part.
     ranges = {part.checksum: "" for part in state.value_parts}
-    return _upgraded(replace(state, ranges=ranges), is_new_form=True)
+    return _upgraded(state.with_ranges(ranges), is_new_form=True)
 
 
 def decode_commit(attribute: Any, store: str, key: str) -> Commit:
@@ -141,7 +140,9 @@ class _OldPartDocument(PartDocument):
         if sealed.packed is None:
             shape = _OldShape(sealed.form, _parsed(sealed.nodes))
         else:
-            shape = parse_text(text := unpacked(sealed.packed, "form and nodes"), _OldShape)
+            shape = parse_text(
+                text := documents.unpacked(sealed.packed, "form and nodes"), _OldShape
+            )
             size += len(text)
         self.top, self.rows, self.nbytes = shape.nodes, shape.nodes.length, 6 * size
         self.form_key = self._form_text = bytes(shape.form)

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from awkzarr._core.errors import Malformed, checking_json
-from awkzarr._core.format import json_values
+from awkzarr._core.format import json_values, range_pages
 from awkzarr._core.format.documents import PartName, Time, Token, token_number
 from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
 from awkzarr._core.layout import ndarrays
@@ -273,20 +273,29 @@ class Manifest(Contents, frozen=True, kw_only=True, tag="manifest", tag_field="k
     repaired: Count = 0
     tags: Tags = {}
     revised: Revised = {}
-    #: The ranges of some columns of each part, as `statistics/part_ranges.py` spells them, by the
-    #: checksum of the part's document. They are a cache of those documents. No commit has them, as
-    #: commits outlive the parts whose values a vacuum erases.
-    ranges: dict[str, str] = {}
+    #: A cache of the ranges of some columns of each part. No commit has them, as commits outlive
+    #: the parts whose values a vacuum erases.
+    ranges: range_pages.Pages = {}
+
+    @cached_property
+    def part_ranges(self) -> dict[str, str]:
+        """The text from `statistics/part_ranges.py` for each part that has one, by its checksum."""
+        return range_pages.unpacked(self.ranges.values())
+
+    def _with_rows(self) -> list[PartEntry]:
+        """Return the parts that a filter can rule out, which patches of cells are not."""
+        return [*self.parts, *(one.values for one in self.edits.patches if not one.grid)]
 
     def with_ranges(self, more: Mapping[str, str]) -> Self:
-        """Return the state with more ranges, and without those of parts that it does not have."""
-        known, keys = self.ranges | dict(more), (part.checksum for part in self.value_parts)
-        return replace(self, ranges={key: known[key] for key in keys if key in known})
+        """Return the state with ranges for more parts, and none for parts that it does not have."""
+        parts = [part.checksum for part in self._with_rows()]
+        return replace(self, ranges=range_pages.updated(self.ranges, parts, more))
 
     def lacking_ranges(self) -> list[PartEntry]:
-        """Return the parts whose ranges are not known. A patch of cells has no use for any."""
-        lacking = (part for part in self.value_parts if part.checksum not in self.ranges)
-        return [part for part in lacking if part.name not in self.cell_patches]
+        """Return the parts that have no ranges, in a state that `with_ranges` has made."""
+        parts = self._with_rows()
+        lacking = range_pages.lacking(self.ranges, [part.checksum for part in parts])
+        return [part for part in parts if part.checksum in lacking] if lacking else []
 
     @property
     def head(self) -> int:

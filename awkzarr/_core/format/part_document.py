@@ -17,7 +17,7 @@ from msgspec import Raw
 
 from awkzarr._core.errors import Malformed
 from awkzarr._core.format import documents
-from awkzarr._core.format.documents import MAX_BYTES, PartName, canonical, parse_text
+from awkzarr._core.format.documents import MAX_BYTES, PartName, canonical, parse_text, unpacked
 from awkzarr._core.format.json_values import EncodedForm, digest_of
 from awkzarr._core.format.manifest import PartEntry
 from awkzarr._core.format.part import ArrayEntry
@@ -86,19 +86,6 @@ def _packed_table(rows: Iterable[tuple[int, int, int]]) -> bytes:
 def _page_text(nodes: Sequence[NodeEntry]) -> bytes:
     page = {"summaries": [one.summary for one in nodes], "blocks": [one.blocks for one in nodes]}
     return msgspec.json.encode(page)
-
-
-def unpacked(packed: bytes, what: str, most: int = MAX_BYTES) -> bytes:
-    """Inflate a piece of a document to at most `most` bytes. Errors call the piece `what`."""
-    stream = zlib.decompressobj()
-    try:
-        # To zlib, a limit of 0 means none.
-        data = stream.decompress(packed, max(most, 1))
-    except zlib.error as error:
-        raise Malformed(f"its {what} cannot be decompressed") from error
-    if not stream.eof:
-        raise Malformed(f"the end of its {what} is missing, or past {MAX_BYTES >> 20} MiB")
-    return data
 
 
 class SealedPart(documents.Sealed, frozen=True, kw_only=True, tag="part", tag_field="kind"):

@@ -211,8 +211,8 @@ class _Survey:
         self.doubts = (*doubts, *self._doubts_of_the_end(), *row_sets.doubts)
 
     def _with_true_ranges(self, state: Manifest) -> Manifest:
-        """Return a state with the ranges that it lacks, and new ones for any that are wrong."""
-        found = {}
+        """Return a state with its parts' ranges worked out anew, and note if any were wrong."""
+        found, damages = {}, list[Damage]()
         for entry in state.value_parts:
             if self._parts.problem_with(entry):
                 continue
@@ -220,10 +220,10 @@ class _Survey:
             # Statistics that cannot be parsed are damage to the part, which `verify` reports.
             with suppress(CorruptDataError):
                 if damage := damage_to_ranges(state, part):
-                    self.log.root_damage.append(damage)
-                if damage or entry.checksum not in state.ranges:
-                    found[entry.checksum] = part.ranges()
-        return state.with_ranges(found)
+                    damages.append(damage)
+                found[entry.checksum] = part.ranges()
+        self.log.root_damage += damages[:1]
+        return msgspec.structs.replace(state, ranges={}).with_ranges(found)
 
     def _doubts_of_the_end(self) -> Iterable[Damage]:
         """Yield any sign of a lost commit after the last one, unless the root rules that out."""

@@ -54,7 +54,7 @@ def is_log_damage(damage: Damage) -> bool:
 def damage_to_ranges(state: Manifest, part: StoredPart) -> Damage | None:
     """Return the damage to a manifest whose ranges for a part contradict the part's document."""
     try:
-        part_ranges.check(state.ranges.get(part.entry.checksum, ""), part.own_tree)
+        part_ranges.check(state.part_ranges.get(part.entry.checksum, ""), part.own_tree)
     except Malformed as error:
         problem = f"its ranges for {stored_parts.folder_of(part.name)} are wrong: {error}"
         return Damage(groups.attributes_key("", state.zarr_format), printable(problem[:300]))

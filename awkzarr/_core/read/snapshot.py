@@ -301,7 +301,7 @@ class Snapshot(Source):
             return rows
         with documents.parsing(self.name, groups.attributes_key("", self.state.zarr_format)):
             keys = (entries[number].checksum for number in numbers.tolist())
-            left = numbers[test([self.state.ranges.get(key, "") for key in keys])]
+            left = numbers[test([self.state.part_ranges.get(key, "") for key in keys])]
         return rows.among(Ranges.of(self.bounds[left], self.bounds[left + 1]))
 
 

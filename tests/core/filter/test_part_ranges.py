@@ -1,5 +1,7 @@
 """The ranges in the manifest let a filter pass over parts without fetching their documents."""
 
+import hashlib
+import json
 import math
 import pickle
 import random
@@ -16,7 +18,16 @@ import pytest
 import awkzarr
 import awkzarr.dask
 from awkzarr._display.widget import Matches
-from tests.support.stores import Counting, as_version_1, document, files, forge, part_folders
+from tests.support.searching import contents
+from tests.support.stores import (
+    Counting,
+    as_version_1,
+    deflated,
+    document,
+    forge,
+    inflated,
+    part_folders,
+)
 
 PARTS, ROWS = 12, 10
 START = np.datetime64("2024-01-01", "s")
@@ -67,9 +78,15 @@ def _filtered(folder, where, column="n"):
     return _opened(folder, lambda store: ak.from_zarr(store, where=where)[column].to_list())
 
 
+def _by_checksum(manifest):
+    pages = (json.loads(inflated(page)) for page in manifest["ranges"].values())
+    return {checksum: text for page in pages for checksum, text in page.items()}
+
+
 def _ranges(folder):
-    manifest = document(folder)
-    return [manifest["ranges"][checksum] for _, _, checksum, _ in manifest["parts"]]
+    """The ranges of each of the manifest's parts, or None for a part without any."""
+    stated = _by_checksum(manifest := document(folder))
+    return [stated.get(checksum) for _, _, checksum, _ in manifest["parts"]]
 
 
 @pytest.mark.parametrize(
@@ -245,21 +262,25 @@ def test_a_repair_keeps_the_ranges_and_gives_them_to_parts_without_a_commit(fold
     assert _ranges(folder) == [*before[:7], *before[8:], before[7]]
 
 
+def _places_with(store, texts):
+    return [place for place, data in contents(store) for text in texts if text in data]
+
+
 def test_a_purge_leaves_no_removed_value_in_the_ranges(store):
     secrets = b"987654321", b"zzsecret", b"24680135"
     _append(store, {"n": [1, 987654321], "s": ["c", "a"], "k": [24680135] * 2})
     _append(store, {"n": [2], "s": ["zzsecret"], "k": [0]})
-    assert all(one in (store / "zarr.json").read_bytes() for one in secrets)
+    assert all(one.decode() in " ".join(_ranges(store)) for one in secrets)
     awkzarr.update_rows(awkzarr.delete_rows(store, rows=[1]), {"s": "b"}, rows=[1])
     awkzarr.purge(awkzarr.drop_fields(store, "k"), older_than=0)
-    assert not [key for key, data in files(store).items() for one in secrets if one in data]
+    assert not _places_with(store, secrets)
     assert all(_ranges(store))
 
 
 def test_a_vacuum_leaves_no_range_of_a_part_that_it_removes(store):
     _append(store, {"n": [1, 987654321]}, {"n": [2]})
     awkzarr.vacuum(awkzarr.compact(awkzarr.delete_rows(store, rows=[1])))
-    assert not [key for key, data in files(store).items() if b"987654321" in data]
+    assert not _places_with(store, [b"987654321"])
 
 
 def test_the_next_commit_fetches_the_ranges_that_a_stale_root_lacks(folder):
@@ -287,7 +308,7 @@ def test_a_damaged_part_without_ranges_does_not_fail_a_commit(folder):
     forge(folder, lambda manifest: manifest.pop("ranges"))
     (part_folders(folder)[3] / "zarr.json").write_text("{")
     awkzarr.update_attrs(folder, {"a": 1})
-    assert len(document(folder)["ranges"]) == PARTS - 1
+    assert [number for number, text in enumerate(_ranges(folder)) if not text] == [3]
 
 
 def test_an_earlier_version_uses_the_ranges_of_the_parts_that_remain(folder):
@@ -322,6 +343,32 @@ def test_a_wide_part_states_the_columns_that_tell_parts_apart_in_little_room(sto
     assert _filtered(store, "noise299 > 100") == ([], [0, 1, 2])
 
 
+def test_an_append_changes_only_the_last_page(store):
+    awkzarr.commit(store, [awkzarr.write_part({"n": [i]}, store) for i in range(130)], mode="w")
+    before = document(store)["ranges"]
+    _append(store, {"n": [130]})
+    manifest = document(store)
+    checksums = [checksum for _, _, checksum, _ in manifest["parts"]]
+    for at in (0, 64, 128):
+        name = hashlib.sha256(" ".join(checksums[at : at + 64]).encode()).hexdigest()[:16]
+        assert json.loads(inflated(manifest["ranges"][name])).keys() == {*checksums[at : at + 64]}
+        assert (manifest["ranges"][name] == before.get(name)) == (at < 128)
+    assert len(manifest["ranges"]) == 3
+    assert _filtered(store, "n in [63, 64, 130]") == ([63, 64, 130], [63, 64, 130])
+
+
+@pytest.mark.parametrize("page", ["AAAA", deflated(b"[1]"), deflated(b" " * 10**6 + b"{}")])
+def test_a_damaged_page_fails_only_filters_until_a_repair(folder, page):
+    before = _ranges(folder)
+    forge(folder, lambda root: root.update(ranges=dict.fromkeys(root["ranges"], page)))
+    assert len(ak.from_zarr(folder)) == PARTS * ROWS
+    for use in (lambda ds: ds.select(where="n == 75"), awkzarr.Dataset.verify):
+        with pytest.raises(awkzarr.CorruptDataError, match=r"zarr\.json"):
+            use(awkzarr.open(folder))
+    assert awkzarr.repair(folder, apply=True).applied
+    assert _ranges(folder) == before
+
+
 def test_the_text_is_as_specified(store):
     hits = [[{"x": 0.123456789}, {"x": None}], [{"x": 7.5}, {"x": math.nan}], []]
     ak.to_zarr({"a.b é": [3, 4, 5], "s": ["m n", "m", "mz"], "hits": hits}, store)
@@ -351,7 +398,11 @@ def test_shortened_ends_enclose_the_values(store, seed):
 
 
 def _state(folder, text):
-    forge(folder, lambda manifest: manifest["ranges"].update({manifest["parts"][7][2]: text}))
+    def change(manifest):
+        page = _by_checksum(manifest) | {manifest["parts"][7][2]: text}
+        manifest["ranges"] = dict.fromkeys(manifest["ranges"], deflated(json.dumps(page).encode()))
+
+    forge(folder, change)
 
 
 UNPARSABLE = [

@@ -167,7 +167,8 @@ def test_the_manifest_grows_by_an_entry_for_each_part(store):
     array = events(3)
     size = len(files(_append_all([array], store) and store)["zarr.json"])
     _append_all([array] * 10, store)
-    assert len(files(store)["zarr.json"]) - size < 10 * 80
+    # An entry, and the part's ranges, which compress well here as they are all the same.
+    assert len(files(store)["zarr.json"]) - size < 10 * (80 + 20)
 
 
 def test_earthquakes_in_batches_equal_the_file_loaded_whole(corpus, store):
