@@ -182,7 +182,7 @@ class Ranges:
         if cover is self:
             return Ranges.between(0, self.count)
         if self.span and cover.span:
-            return self.shifted(-cover.span[0])
+            return Ranges.between(self.span[0] - cover.span[0], self.span[1] - cover.span[0])
         starts, stops = self.runs
         ranks = cover.rank(starts)
         return Ranges.of(ranks, ranks + (stops - starts))

@@ -10,6 +10,7 @@ from awkzarr._core.layout.node import (
     INDEX_TYPES,
     MAX_LENGTH,
     DType,
+    Gather,
     Kind,
     Layout,
     Length,
@@ -88,17 +89,23 @@ class _Variable(List, frozen=True, kw_only=True):
         """Make offsets from 0 for the lists of all the pieces, and find the lists' items."""
         found = yield from together(map(lists_of, pieces))
         items = [one.items for one in found]
-        dtype = INDEX_TYPES[index_for(self.index, sum([one.rows.count for one in items]))]
-        if len(found) == 1:
-            first = (offsets := found[0].offsets)[0]
-            return (offsets - first if first else offsets).astype(dtype, copy=False), items
-        joined = np.empty(sum([piece.rows.count for piece in pieces]) + 1, dtype)
-        joined[0], row, item = 0, 1, 0
-        for offsets, some in found:
-            out = joined[row : row + len(offsets) - 1]
-            np.add(offsets[1:], np.int64(item - int(offsets[0])), out=out, casting="unsafe")
-            row, item = row + len(out), item + some.rows.count
-        return joined, items
+        return _joined([(offsets, some.rows) for offsets, some in found], self.index), items
+
+
+def _joined(lists: list[tuple[Array, Ranges]], index: str) -> Array:
+    """Return offsets from 0 for several runs of lists, each given by its offsets and its items."""
+    dtype = INDEX_TYPES[index_for(index, sum([items.count for _, items in lists]))]
+    if len(lists) == 1:
+        first = (offsets := lists[0][0])[0]
+        only: Array = offsets - first if first else offsets
+        return only.astype(dtype, copy=False)
+    joined = np.empty(sum([len(offsets) - 1 for offsets, _ in lists]) + 1, dtype)
+    joined[0], row, item = 0, 1, 0
+    for offsets, items in lists:
+        out = joined[row : row + len(offsets) - 1]
+        np.add(offsets[1:], np.int64(item - offsets.item(0)), out=out, casting="unsafe")
+        row, item = row + len(out), item + items.count
+    return joined
 
 
 class OffsetList(_Variable, frozen=True, kw_only=True):
@@ -138,49 +145,76 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
             raise invalid(tree.buffers[0], "offsets outside the content")
 
     def lists(self, piece: Piece) -> Plan[Lists]:
-        tree, rows = piece.tree, piece.rows
+        rows, content = piece.rows, piece.tree.child(0)
         if not rows.count:
-            return Lists(np.zeros(1, np.int64), piece.into(tree.child(0)))
-        cover, content = rows.cover(), tree.child(0)
-        if tree.is_packed and rows.span == (0, tree.length):
-            whole = Piece(content, Ranges.between(0, content.length), piece.spread)
-            return Lists(np.asarray(tree.buffers[0]), whole)
-        (offsets,) = yield [piece.gather(0, cover.offset_positions())]
+            return Lists(np.zeros(1, np.int64), piece.into(content))
+        (offsets,) = yield [piece.gather(0, rows.cover().offset_positions())]
         # Fields with equal offsets get the same array from a read, so call `_rebased` only once.
         _, (offsets, items) = rows.memo(
-            ("lists", id(offsets), content.length),
-            lambda: (offsets, self._rebased(piece, cover, offsets)),
+            ("lists", id(offsets), content.length), lambda: (offsets, _rebased(piece, offsets))
         )
         return Lists(offsets, Piece(content, items, piece.spread))
 
-    def _rebased(self, piece: Piece, cover: Ranges, offsets: Array) -> tuple[Array, Ranges]:
-        """Return the offsets and the items of a piece, given the offsets read for `cover`.
-
-        `cover` has the piece's rows in order and without repeats.
-        """
-        self.check(piece.tree, [offsets])
-        if piece.rows.span:
-            return offsets, Ranges.between(offsets.item(0), offsets.item(-1))
-        first, last = piece.rows.runs
-        if cover is piece.rows and len(first) == cover.count:
-            # No two of the rows are adjacent, so `offsets` holds a start and a stop for each row.
-            starts, stops = offsets[0::2], offsets[1::2]
-            return offsets_from(stops - starts), Ranges.of(starts, stops)
-        # For each run of n adjacent rows in `cover`, `offsets` holds n + 1 offsets.
-        if cover is piece.rows:
-            at = cover.before[:-1] + np.arange(len(first))
-        else:
-            at = cover.rank(first) + np.searchsorted(cover.runs[0], first, "right") - 1
-        ends = at + (counts := last - first)
-        starts, stops = offsets[at].astype(np.int64), offsets[ends].astype(np.int64)
-        joined = np.zeros(piece.rows.count + 1, np.int64)
-        Ranges(piece.rows.count, runs=(at, ends)).take(offsets[1:], joined[1:])
-        joined[1:] += (offsets_from(stops - starts)[:-1] - starts).repeat(counts)
-        return joined, Ranges.of(starts, stops)
-
     def step(self, pieces: list[Piece]) -> Plan[Step]:
-        offsets, items = yield from self._joined_offsets(pieces)
+        if len(pieces) > 1 and all(
+            tree.is_stored and type(tree.node) is OffsetList and tree.node.index == self.index
+            for tree, _, _ in pieces
+        ):
+            offsets, items = yield from self._offsets_of_parts(pieces)
+        else:
+            offsets, items = yield from self._joined_offsets(pieces)
         return Step([offsets], [items])
+
+    def _offsets_of_parts(self, pieces: list[Piece]) -> Plan[tuple[Array, list[Piece]]]:
+        """Do what `_joined_offsets` does with one request, for stored offsets of this type.
+
+        Fields with equal offsets get the same answer, and so share the result too.
+        """
+        (first, *others), trees = [piece.rows for piece in pieces], [piece.tree for piece in pieces]
+        positions = first.memo(
+            ("positions", *others),
+            lambda: [rows.cover().offset_positions() for rows in (first, *others)],
+        )
+        buffers, contents = [tree.buffers[0] for tree in trees], [tree.child(0) for tree in trees]
+        (read,) = yield [Gather(buffers[0].dtype, buffers, positions)]
+
+        def join() -> tuple[Array, Array, list[Ranges]]:
+            found, at = [], 0
+            for piece, own in zip(pieces, positions, strict=True):
+                found.append(_rebased(piece, read[at : (at := at + own.count)]))
+            return read, _joined(found, self.index), [items for _, items in found]
+
+        key = "joined", id(read), self.index, *others, *[content.length for content in contents]
+        _, offsets, items = first.memo(key, join)
+        return offsets, list(map(Piece.into, pieces, contents, items))
+
+
+def _rebased(piece: Piece, offsets: Array) -> tuple[Array, Ranges]:
+    """Check the offsets that were read for a piece of an `OffsetList`, and return its `Lists`.
+
+    They were read for the piece's rows in order and without repeats. The items come as `Ranges`.
+    """
+    if not piece.rows.count:
+        return np.zeros(1, np.int64), Ranges.between(0, 0)
+    piece.tree.node.check(piece.tree, [offsets])
+    if piece.rows.span:
+        return offsets, Ranges.between(offsets.item(0), offsets.item(-1))
+    (first, last), cover = piece.rows.runs, piece.rows.cover()
+    if cover is piece.rows and len(first) == cover.count:
+        # No two of the rows are adjacent, so `offsets` holds a start and a stop for each row.
+        starts, stops = offsets[0::2], offsets[1::2]
+        return offsets_from(stops - starts), Ranges.of(starts, stops)
+    # For each run of n adjacent rows in `cover`, `offsets` holds n + 1 offsets.
+    if cover is piece.rows:
+        at = cover.before[:-1] + np.arange(len(first))
+    else:
+        at = cover.rank(first) + np.searchsorted(cover.runs[0], first, "right") - 1
+    ends = at + (counts := last - first)
+    starts, stops = offsets[at].astype(np.int64), offsets[ends].astype(np.int64)
+    joined = np.zeros(piece.rows.count + 1, np.int64)
+    Ranges(piece.rows.count, runs=(at, ends)).take(offsets[1:], joined[1:])
+    joined[1:] += (offsets_from(stops - starts)[:-1] - starts).repeat(counts)
+    return joined, Ranges.of(starts, stops)
 
 
 def _decreases(offsets: Array) -> bool:

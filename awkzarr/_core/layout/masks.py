@@ -9,7 +9,6 @@ from typing import Any, Literal
 import awkward as ak
 import numpy as np
 
-from awkzarr._core.layout.lists import end_to_end
 from awkzarr._core.layout.node import (
     DType,
     Gather,
@@ -24,7 +23,6 @@ from awkzarr._core.layout.node import (
     choice,
     in_memory,
     length_arguments,
-    together,
 )
 from awkzarr._core.ranges import Array, Ranges
 
@@ -166,23 +164,34 @@ class BitMasked(Masked, frozen=True, kw_only=True):
     def bit_order(self) -> Literal["little", "big"]:
         return "little" if self.lsb_order else "big"
 
-    def _bits(self, piece: Piece) -> Plan[Array]:
-        """Read the bit of each of the piece's rows, as a byte that is 0 or 1."""
-        groups = piece.rows.groups(8)
-        (mask,) = yield [piece.gather(0, groups)]
-        return piece.rows.within(groups.scaled(8)).take(
-            np.unpackbits(mask, bitorder=self.bit_order)
-        )
+    def _bits(self, pieces: list[Piece]) -> Plan[Array]:
+        """Read the bit of each of the pieces' rows, end to end, as a byte that is 0 or 1."""
+        rows = [piece.rows for piece in pieces]
+        # The fields of a record ask for the same rows.
+        groups, places = rows[0].memo(("bits", *rows[1:]), lambda: _bytes_and_bits(rows))
+        masks = [piece.tree.buffers[0] for piece in pieces]
+        (mask,) = yield [Gather(np.dtype(np.uint8), masks, groups)]
+        bits: Array = places.take(np.unpackbits(mask, bitorder=self.bit_order))
+        return bits
 
     def present(self, piece: Piece) -> Plan[Array]:
-        present: Array = (yield from self._bits(piece)) == self.valid_when
+        present: Array = (yield from self._bits([piece])) == self.valid_when
         return present
 
     def _mask(self, pieces: list[Piece]) -> Plan[Sequence[Array]]:
         if len(pieces) == 1 and (span := pieces[0].rows.span) and span[0] % 8 == 0:
             return (yield [pieces[0].gather(0, pieces[0].rows.groups(8))])
-        bits = end_to_end((yield from together(map(self._bits, pieces))), np.dtype(np.uint8))
+        bits = (yield from self._bits(pieces)) if pieces else np.empty(0, np.uint8)
         return [np.packbits(bits, bitorder=self.bit_order)]
+
+
+def _bytes_and_bits(rows: list[Ranges]) -> tuple[list[Ranges], Ranges]:
+    """Return which bytes of each mask hold its rows, and the rows' bits among those bytes."""
+    groups, places, at = [one.groups(8) for one in rows], [], 0
+    for one, own in zip(rows, groups, strict=True):
+        places.append(one.within(own.scaled(8)).shifted(at))
+        at += 8 * own.count
+    return groups, Ranges.joined(places)
 
 
 class Unmasked(Masked, frozen=True, kw_only=True):
