@@ -14,7 +14,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes
@@ -33,7 +33,8 @@ from awkzarr._core.statistics.blocks import HAS_NONE, HAS_VALUE
 #: The way from the rows to some values or lists: a name for each field, and None for each list.
 Place = tuple[str | None, ...]
 
-MOST_CHARACTERS = 160
+# The limit on a text, and the room below which no further item is tried.
+_MOST_CHARACTERS, _USUAL_ITEM = 160, 20
 # Of the columns whose types suit best, so many have their statistics looked at, and the best few of
 # those get a try at the room that is left. This bounds the time for a wide part.
 _MOST_EXAMINED, _MOST_TRIED = 32, 10
@@ -153,16 +154,21 @@ def _ranged(trees: Sequence[Tree]) -> tuple[int, Array, Array]:
 
 def of_part(tree: Tree) -> str:
     """Return the text for a stored part's tree, which must be in the part's own form."""
-    places = dict.fromkeys(islice(_places(tree.node), _MOST_EXAMINED))
-    found = [(place, trees) for place in places if (trees := _trees_at(tree, place))]
-    telling = {place for place, trees in found if _tells_parts_apart(trees[-1])}
-    # The first place always goes first, as an id that counts from 0 does not yet look telling.
-    found[1:] = sorted(found[1:], key=lambda one: one[0] not in telling)
-    text = ""
-    for place, trees in found[:_MOST_TRIED]:
-        item = _item(*_ranged(trees), exact=place in telling)
-        if len(longer := f"{text} {_key(place)}:{item}") < MOST_CHARACTERS:
+    places, text = list(dict.fromkeys(islice(_places(tree.node), _MOST_EXAMINED))), ""
+    trees_at = cache(partial(_trees_at, tree))
+
+    def is_telling(place: Place) -> bool:
+        return bool((trees := trees_at(place)) and _tells_parts_apart(trees[-1]))
+
+    # The first place keeps its turn, as an id that counts from 0 does not yet look telling. So do
+    # the places inside lists, which seldom get room.
+    places[1:] = sorted(places[1:], key=lambda place: None in place or not is_telling(place))
+    for place in islice(filter(trees_at, places), _MOST_TRIED):
+        item = _item(*_ranged(trees_at(place) or ()), exact=is_telling(place))
+        if len(longer := f"{text} {_key(place)}:{item}") < _MOST_CHARACTERS:
             text = longer
+        if _MOST_CHARACTERS - len(text) < _USUAL_ITEM:
+            break
     if isinstance(top := tree.node, Record) and all(_has_field(text, one) for one in top.names):
         return _NO_OTHER_FIELDS + text
     return text.lstrip()
