@@ -139,6 +139,8 @@ def test_statistics_of_release_1_0_are_not_trusted_after_a_lossy_filter(store):
     ak.to_zarr({"x": [1.4, 1.6]}, store, encoding=lossy)
     forge(part_folders(store)[0], _as_release_1_0({"count": 2, "min": "1.4", "max": "1.6"}))
     assert ak.from_zarr(store, where="x > 1.9").x.to_list() == [2.0]
+    # A change of fields copies the statistics into a document of format 2.
+    assert awkzarr.rename_fields(store, {"x": "y"}).read(where="y > 1.9").y.to_list() == [2.0]
 
 
 @pytest.mark.parametrize("version", [1, 2])
