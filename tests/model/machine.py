@@ -21,7 +21,7 @@ import awkzarr
 from tests.model import oracles
 from tests.model.batches import THEMES, batch
 from tests.model.oracles import Record, Value, assert_grown
-from tests.support.stores import Counting, document, files
+from tests.support.stores import Counting, document, files, is_bundled, part_folders
 
 chances = st.integers(0, 2**32).map(random.Random)
 has_rows = precondition(lambda self: self.seen)
@@ -79,7 +79,7 @@ class Datasets(RuleBasedStateMachine):
     def _has_bundles(self):
         manifest = document(self.store)
         patches = [one["values"] for one in manifest.get("edits", {}).get("patches", ())]
-        return any(name.endswith("-bundled") for name, *_ in manifest["parts"] + patches)
+        return any(is_bundled(self.store / "parts" / one[0]) for one in manifest["parts"] + patches)
 
     # Changes.
 
@@ -92,7 +92,7 @@ class Datasets(RuleBasedStateMachine):
 
     def overwrite_with(self, chance):
         (array,) = self._batches(chance, 1)
-        pack, bundle = chance.random() < 0.7, chance.random() < 0.3
+        pack, bundle = chance.random() < 0.7, chance.choice([None, None, False, False, True])
         ak.to_zarr(array, self.store, mode="w", pack=pack, bundle=bundle)
         self.seen, self.attrs = oracles.rows(array), {}
         self.rows_changed = self.may_be_stale = True
@@ -184,8 +184,13 @@ class Datasets(RuleBasedStateMachine):
         if part_bytes == 10**8:
             assert "edits" not in (manifest := document(self.store))
             assert len(manifest["parts"]) <= 1
-        if bundle is not None and self.seen:
-            assert self._has_bundles() == bundle
+        if bundle is False:
+            assert not self._has_bundles()
+        for folder in part_folders(self.store) if bundle else ():
+            # Times are stored as int64 too, but apart from integers.
+            arrays = [one for one in document(folder)["arrays"] if one["dtype"] != "int64"]
+            kinds = [(one["path"].rpartition("-")[2], one["dtype"]) for one in arrays]
+            assert len(set(kinds)) == len(kinds)
         self.parts_replaced = True
 
     @rule()

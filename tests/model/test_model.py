@@ -35,6 +35,7 @@ def test_appends_and_losses_agree_with_the_model(run):
     events = run(Datasets, 12)
     assert events["with moved members"]
     assert events["repairs"]
+    assert 0 < events["with bundles"] < events["steps"]
 
 
 def test_edits_and_versions_agree_with_the_model(run):

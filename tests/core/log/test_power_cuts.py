@@ -160,6 +160,27 @@ def test_a_commit_waits_for_the_syncs_of_other_threads(name, tmp_path, monkeypat
     trial.check(trial.steps)
 
 
+@pytest.mark.parametrize("name", ["append", "add a field"])
+@pytest.mark.parametrize(
+    "tidy",
+    [
+        lambda place: awkzarr.vacuum(place, older_than=0),
+        lambda place: awkzarr.purge(place, older_than=0),
+        lambda place: (awkzarr.repair(place, apply=True), awkzarr.vacuum(place, older_than=0)),
+    ],
+)
+def test_a_part_whose_document_a_cut_has_emptied_is_only_a_leftover(name, tidy, tmp_path):
+    trial = Trial(CHANGES[name], tmp_path)
+    # Every name reaches the disk, and no file's bytes do.
+    steps = trial.steps[: trial.syncs[0]]
+    place = trial.after_cut([step for step in steps if isinstance(step.change, dict)])
+    assert sorted(one.stat().st_size > 0 for one in place.glob("parts/*/zarr.json")) == [0, 1]
+    tidy(place)
+    assert rows_at(place) == OLD
+    assert awkzarr.open(place).verify().uncommitted == ()
+    assert len(list(place.glob("parts/*/zarr.json"))) == 1
+
+
 class _Subclass(LocalStore):
     pass
 

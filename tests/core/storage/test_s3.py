@@ -54,7 +54,7 @@ def test_a_failed_response_is_an_io_error(s3, client, fault, kind):
 @both
 def test_a_response_that_is_cut_once_is_fetched_again(s3, client):
     array, faults = events(100), ["cut"]
-    dataset = ak.to_zarr(array, **s3.place(client))
+    dataset = ak.to_zarr(array, **s3.place(client), bundle=False)
     s3.fault = lambda request: faults.pop() if faults and "muons.pt" in request.path else None
     assert_same_buffers(dataset.read(), array)
     assert not faults
