@@ -204,6 +204,21 @@ def _is_filtered(settings: Settings, column: Path) -> bool:
     return bool((encoding := settings.encoding_for(column)) and encoding.stored.filters)
 
 
+def _with_own_categories(tree: Tree, *, is_below: bool = False) -> Tree:
+    """Return an equal tree in which no two categoricals have the same object as their content.
+
+    Columns may share their categories, as in a `Writer`. But statistics are kept for each tree
+    object, and each column uses other categories. No buffer is copied.
+    """
+    if tree.is_stored:
+        return tree
+    is_below_too = is_below or tree.node.is_categorical
+    children = [_with_own_categories(one, is_below=is_below_too) for one in tree.children]
+    if is_below or children != tree.children:
+        return tree.remade(tree.node, tree.buffers, children)
+    return tree
+
+
 def write_part(
     store: Store,
     disk: Store,
@@ -221,6 +236,8 @@ def write_part(
     Raise `ValueError` if the part is past a limit of the format. The caller removes a failed part.
     """
     zarr_format = settings.zarr_format
+    if b'"categorical"' in form.text:
+        tree = _with_own_categories(tree)
     if any(one.filters for one in settings.encodings.values()):
         tree = with_stand_ins(tree, partial(_is_filtered, settings), _fetch)
     draft = _Draft(tree, stored_parts.folder_of(name), settings)

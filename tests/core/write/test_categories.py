@@ -70,6 +70,18 @@ def test_any_categories_merge_exactly_where_their_bits_are_equal(values):
         assert merged == list(dict.fromkeys(map(repr, bits(values))))
 
 
+@pytest.mark.parametrize("values", [[1, 2, 3], ["1", "2", "3"]])
+@pytest.mark.parametrize("batches", [1, 2])
+def test_columns_that_share_their_categories_have_their_own_statistics(store, values, batches):
+    rows = ak.Array({"a": categorical([0, 0], values), "b": categorical([2, 2], values)})
+    with awkzarr.Writer(store) as writer:
+        for _ in range(batches):
+            writer.write(rows)
+    ds = awkzarr.open(store)
+    for name, value in {"a": values[0], "b": values[2]}.items():
+        assert len(ds.select(where=f"{name} == {value!r}")) == 2 * batches
+
+
 def test_equal_categories_are_read_once(store):
     append(store, *(categorical([n, n + 1], WORDS) for n in range(4)))
     counting = Counting(store)
