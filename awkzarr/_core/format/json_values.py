@@ -10,6 +10,7 @@ import re
 import struct
 import zlib
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Self
 
 import msgspec
@@ -22,6 +23,8 @@ from awkzarr._core.threads import cached_property
 
 MAX_DEPTH = 64
 _EXACT_INTEGER = 2**53
+# A form whose text is longer than this is not kept in memory once its dataset is closed.
+_KEPT_FORM_BYTES = 1 << 20
 _CHANGEABLE = frozenset({dict, list, tuple, np.ndarray, np.void})
 _DTYPE = re.compile(r"[<>|][biufcSUV][0-9]{1,9}|[<>][mM]8(\[[0-9]{0,9}[a-zA-Z]{1,2}\])?")
 
@@ -188,6 +191,12 @@ class _Encoded:
         return other is self or (isinstance(other, _Encoded) and other.data == self.data)
 
 
+@lru_cache(maxsize=4)
+def _form_from(text: bytes) -> Node:
+    """Decode a form. Every read by path, and every append, meets its dataset's form again."""
+    return forms.from_dict(msgspec.json.decode(text), _decode_parameters)
+
+
 class EncodedForm(_Encoded):
     """A form as a document holds it."""
 
@@ -209,6 +218,8 @@ class EncodedForm(_Encoded):
     def node(self) -> Node:
         """The decoded form. Raises `Malformed` if the data is no valid form."""
         with checking_json():
+            if len(self.text) <= _KEPT_FORM_BYTES:
+                return _form_from(self.text)
             return forms.from_dict(self.data, _decode_parameters)
 
     @cached_property
