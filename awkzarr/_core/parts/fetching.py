@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from operator import sub
 
 from google_crc32c import value as crc32c
 
@@ -15,7 +16,9 @@ from awkzarr._core.parts.shards import ShardIndex
 from awkzarr._core.storage.store import Bytes, Span, Store
 
 # Byte ranges this close are fetched as one.
-_LOCAL_GAP, _REMOTE_GAP = 16 << 10, 256 << 10
+_LOCAL_GAP, _REMOTE_GAP = 32 << 10, 256 << 10
+# Fewer chunks of a local file are quicker to read one by one than to plan ranges for.
+_FEWEST_MERGED = 10
 
 #: A job's chunks, which have passed their checksums.
 Checked = Sequence[Bytes] | codecs.WholeShard
@@ -72,21 +75,43 @@ def _chunks_of_file(job: Job, number: int, slots: Sequence[int]) -> Checked:
         (tail,) = read([start], [array.entry.sizes[number] - start])
         index = _cached_index(array, number, tail)
     starts, lengths = index.places(slots)
-    if len(slots) > 1 and starts[-1] + lengths[-1] - starts[0] == sum(lengths):
-        first = starts[0]
-        data = memoryview(read([first], [sum(lengths)])[0])
-        places = zip(starts, lengths, strict=True)
-        chunks: Sequence[Bytes] = [data[at - first : at - first + size] for at, size in places]
-    else:
+    if len(slots) < _FEWEST_MERGED:
         chunks = read(starts, lengths)
+    else:
+        merged = _Merged(starts, lengths, _LOCAL_GAP)
+        chunks = merged.chunks(read(merged.starts, list(map(sub, merged.stops, merged.starts))))
     index.check(slots, chunks)
     return chunks
+
+
+class _Merged:
+    """The byte ranges in which to fetch some chunks, where chunks within `gap` share a range."""
+
+    __slots__ = ("_places", "starts", "stops")
+
+    def __init__(self, starts: list[int], lengths: list[int], gap: int) -> None:
+        self.starts, self.stops = firsts, lasts = list[int](), list[int]()
+        #: For each chunk, the number of its range and its slice of that range.
+        self._places = places = list[tuple[int, slice]]()
+        first = last = -gap - 1
+        for start, length in zip(starts, lengths, strict=True):
+            if 0 <= start - last <= gap:
+                lasts[-1] = last = start + length
+            else:
+                firsts.append(first := start)
+                lasts.append(last := start + length)
+            places.append((len(firsts) - 1, slice(start - first, last - first)))
+
+    def chunks(self, fetched: Sequence[Bytes]) -> list[Bytes]:
+        """Return the chunks, given the bytes of the ranges."""
+        views = [memoryview(one) for one in fetched]
+        return [views[number][place] for number, place in self._places]
 
 
 class _Request:
     """The byte ranges to ask a store for, for a job whose chunks lie in one object."""
 
-    __slots__ = ("array", "homes", "index", "job", "number", "places", "slots", "spans", "whole")
+    __slots__ = ("array", "index", "job", "merged", "number", "slots", "spans", "whole")
 
     def __init__(self, job: Job) -> None:
         self.job, self.array, ((self.number, self.slots),) = job, job.array, job.shares
@@ -102,20 +127,13 @@ class _Request:
             self.spans = [Span(key, 0, size, size)]
             return self.spans
         try:
-            self.places = self.index.places(self.slots)
+            places = self.index.places(self.slots)
         except Malformed as error:
             raise array.damaged(str(error), number) from None
-        gap = _REMOTE_GAP if array.store.remote else _LOCAL_GAP
-        #: For each chunk, the number of the span that holds it.
-        self.homes, firsts, lasts = list[int](), list[int](), list[int]()
-        for start, length in zip(*self.places, strict=True):
-            if lasts and 0 <= start - lasts[-1] <= gap:
-                lasts[-1] = start + length
-            else:
-                firsts.append(start)
-                lasts.append(start + length)
-            self.homes.append(len(lasts) - 1)
-        self.spans = [Span(key, a, b, size) for a, b in zip(firsts, lasts, strict=True)]
+        self.merged = merged = _Merged(*places, _REMOTE_GAP if array.store.remote else _LOCAL_GAP)
+        self.spans = [
+            Span(key, *one, size) for one in zip(merged.starts, merged.stops, strict=True)
+        ]
         return self.spans
 
     def chunks(self, fetched: list[Bytes | None]) -> Checked:
@@ -123,10 +141,7 @@ class _Request:
         found = _complete(self.array, self.number, self.spans, fetched)
         if self.index is None:
             return _chunks_in(self.job, self.number, self.slots, found[0])
-        chunks = list[Bytes]()
-        for home, start, length in zip(self.homes, *self.places, strict=True):
-            at = start - self.spans[home].start
-            chunks.append(found[home][at : at + length])
+        chunks = self.merged.chunks(found)
         self.index.check(self.slots, chunks)
         return chunks
 

@@ -188,11 +188,10 @@ def _through_cache(job: Job) -> Job | None:
     def keep(items: Array) -> None:
         # Fill a copy of the list: the job holds `chunks` until the read ends, and would keep every
         # decoded chunk in memory.
-        filled = chunks.copy()
+        filled, is_all = chunks.copy(), len(lacking) == len(chunks)
         for i, fresh in zip(lacking, items.reshape(len(lacking), -1), strict=True):
-            filled[i] = fresh.tobytes()
-            cache.put(keys[i], filled[i], array.chunk_bytes)
-        is_all = len(lacking) == len(filled)
+            cache.put(keys[i], chunk := fresh.tobytes(), array.chunk_bytes)
+            filled[i] = None if is_all else chunk
         target(items if is_all else np.frombuffer(b"".join(filled), array.decoded))
 
     numbers = [number * array.slots + slot for number, slots in job.shares for slot in slots]
