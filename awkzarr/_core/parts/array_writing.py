@@ -260,8 +260,8 @@ class NewArray:
                     chunks, entry.shard, entry.chunk * items.itemsize
                 )
             else:
-                data = b"".join([*chunks.heads, *chunks.bodies, chunks.checksums.tobytes()])
-                checksum = int(chunks.checksums[0])
+                checksum = int(chunks.checksums()[0])
+                data = b"".join([chunks.heads.tobytes(), *chunks.bodies, codecs.CRC.pack(checksum)])
         put(entry.key(number, zarr_format), data)
         self.objects[number] = len(data), checksum, total
         progress.advance(len(items) * self.nbytes // self._length)

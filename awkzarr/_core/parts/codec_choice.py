@@ -10,16 +10,18 @@ from awkzarr._core.ranges import Array
 
 #: The values of the option `compression`.
 COMPRESSIONS = ("auto", "fast", "small", None)
-#: The usual chunk, and so the least that a read decodes.
-CHUNK_BYTES = 16 << 10
 #: Integers are stored narrower than their dtype only in an array that would have this many bytes.
 NARROWED_BYTES = 64 << 10
 # An array of this size is laid out for speed, so that Blosc can encode a shard in one call. A
 # smaller one has few chunks, and is laid out for size.
 _LARGE_BYTES = 256 << 10
-# A trial compresses this many stretches from all over an array, which make one chunk together. A
+# Blosc shuffles bits only in whole groups of this many items.
+_GROUP = 8
+# A chunk that a user wants smaller than this has too few widened items to shuffle.
+_LEAST_WIDENED = 2 << 10
+# A trial compresses this many stretches from all over an array, with up to `_TRIAL_BYTES` in all. A
 # large bundle has unlike buffers, and gets up to `_MOST_TRIALS`.
-_STRETCHES, _MOST_TRIALS = 8, 4
+_STRETCHES, _TRIAL_BYTES, _MOST_TRIALS = 8, 16 << 10, 4
 # In a part smaller than this, the time goes more to documents and files than to codecs. So their
 # prices fall with the part's size, down to the given share.
 _FULL_PRICE_BYTES, _LEAST_PRICE = 8 << 20, 0.15
@@ -31,20 +33,33 @@ class Candidate(NamedTuple):
     codec: str
     #: The fraction of an array's bytes that the codec must save to be worth its time.
     price: float
-    chunk_bytes: int = CHUNK_BYTES
+    #: The size of a chunk, and so the least that a read decodes.
+    chunk_bytes: int = 16 << 10
+    #: The further price for each byte that the codec leaves, where its time grows with those.
+    surcharge: float = 0
+    #: Whether a large array tells Blosc that its items are too wide to split a block by. Only
+    #: then can one call make chunks under `LEAST_BLOCK_BYTES` with LZ4.
+    widens: bool = False
 
 
 #: The codec for values that cannot be sampled.
 USUAL_CODEC = "lz4-5-shuffle"
 _RAW = Candidate(UNCOMPRESSED, 0)
-# LZ4 decodes shuffled bytes so quickly that a larger chunk costs a small read little.
+# LZ4 decodes shuffled bytes so quickly that a large chunk costs a small read only its stored size.
+# Where that is still over half, small chunks are used, unless they are larger by this fraction.
 _SHUFFLED = Candidate(USUAL_CODEC, 0.13, codecs.LEAST_BLOCK_BYTES)
-_BITS = Candidate("lz4-9-bitshuffle", 0.16)
-_PLAIN = Candidate("lz4-9-noshuffle", 0.21)
+_SHUFFLED_SMALL = Candidate("lz4-9-shuffle", 0.05, widens=True)
+_BITS = Candidate("lz4-9-bitshuffle", 0.16, 20 << 10, widens=True)
+# Without a shuffle, LZ4 also finds more repeats in a block that is not split.
+_PLAIN = Candidate("lz4-9-noshuffle", 0.21, 32 << 10, widens=True)
 _FAST = [_SHUFFLED, _BITS, _PLAIN]
-# Zstandard takes five times as long as LZ4 to decode, and up to ten times as long to encode. It
-# pays on text and on rounded decimals, whose short repeats it finds only in chunks up to 16 KiB.
-_AUTO = [*_FAST, Candidate("zstd-1-noshuffle", 0.31), Candidate("zstd-1-shuffle", 0.35)]
+# Zstandard takes several times as long as LZ4, and the longer the more it leaves. So it pays where
+# it leaves under about two thirds of what LZ4 does, as on text.
+_AUTO = [
+    *_FAST,
+    Candidate("zstd-1-noshuffle", 0.22, 20 << 10, surcharge=0.4),
+    Candidate("zstd-1-shuffle", 0.26, 20 << 10, surcharge=0.4),
+]
 _SMALL = [Candidate(f"zstd-5-{shuffle}", 0, 128 << 10) for shuffle in codecs.SHUFFLES]
 
 
@@ -87,7 +102,7 @@ def choose(
     `compression` and `chunk_bytes` are the user's options. The array's part has `part_bytes`.
     """
     dtype, length, width, size = array.dtype, array.length, array.width, array.dtype.itemsize
-    is_large = length * size >= _LARGE_BYTES
+    is_large = length * size >= _LARGE_BYTES and width == 1
     if compression is None:
         best = _RAW
     elif dtype.kind == "b" and compression != "small":
@@ -95,32 +110,28 @@ def choose(
         best = _BITS
     else:
         share = min(max(part_bytes / _FULL_PRICE_BYTES, _LEAST_PRICE), 1)
-        best = _best_on(_samples(array), compression, share)
+        best = _best_on(_samples(array), compression, share, is_large=is_large)
     most = max((chunk_bytes or best.chunk_bytes) // size // width, 1)
-    # Blosc shuffles bits only in whole groups of eight items.
-    multiple = 8 if min(most, length) >= 64 else 1
-    most -= most % multiple
-    if not is_large or best is _RAW or length < 4 * most * width:
-        chunk = even(length // width, most, multiple) * width
-        return Choice(best.codec, _typesize(best, size, chunk * size), chunk)
-    # Padding costs next to nothing once compressed, so the chunks keep their round size.
-    chunk, wide = most * width, codecs.WIDE_ITEM
-    if best is _BITS and chunk * size < codecs.LEAST_BLOCK_BYTES and not chunk * size % (8 * wide):
-        return Choice(best.codec, wide, chunk)
-    return Choice(best.codec, _typesize(best, size, chunk * size), chunk)
+    if is_large and best is not _RAW and most * size >= _LEAST_WIDENED and 4 * most <= length:
+        # Padding costs next to nothing once compressed, so the chunks need not be even.
+        typesize = _typesize(best, size, is_large=most * size < codecs.LEAST_BLOCK_BYTES)
+        return Choice(best.codec, typesize, most - most % (_GROUP * max(typesize // size, 1)))
+    multiple = _GROUP if min(most, length) >= 64 else 1
+    chunk = even(length // width, most - most % multiple, multiple) * width
+    return Choice(best.codec, _typesize(best, size, is_large=False), chunk)
 
 
-def _typesize(candidate: Candidate, item_size: int, chunk_bytes: int) -> int:
-    if candidate is not _PLAIN:
-        return item_size
-    # Without a shuffle, LZ4 finds more repeats in a block that Blosc has not split by item size.
-    return 1 if chunk_bytes % codecs.WIDE_ITEM else codecs.WIDE_ITEM
+def _typesize(candidate: Candidate, item_size: int, *, is_large: bool) -> int:
+    """Return the item size to tell Blosc. A widened size is a multiple of the true one."""
+    if is_large and candidate.widens:
+        return codecs.MOST_SPLIT_ITEM + max(item_size, 4)
+    return 1 if candidate is _PLAIN else item_size
 
 
 def _samples(array: Subject) -> list[Array]:
     """Return one or a few chunks' worth of an array's items, to try the codecs on."""
     length, size = array.length, array.dtype.itemsize
-    count = min(max(length * size // 16, 4 << 10), CHUNK_BYTES) // size
+    count = min(max(length * size // 16, 4 << 10), _TRIAL_BYTES) // size
     if length <= 2 * count:
         return [array.sample(1, length // 8 * 8 or length)]
     trials = max(min(array.buffers // _STRETCHES, length * size // _LARGE_BYTES, _MOST_TRIALS), 1)
@@ -128,16 +139,25 @@ def _samples(array: Subject) -> list[Array]:
     return list(items.reshape(trials, -1))
 
 
-def _best_on(samples: list[Array], compression: str, share: float) -> Candidate:
+def _best_on(samples: list[Array], compression: str, share: float, *, is_large: bool) -> Candidate:
     """Return the candidate with the least sum of its size and a `share` of its price."""
     size, nbytes = samples[0].itemsize, len(samples) * samples[0].nbytes
+
+    def ratio_of(candidate: Candidate) -> float:
+        # Blosc would shuffle no bits in a sample that is not whole groups of widened items.
+        typesize = _typesize(candidate, size, is_large=is_large and candidate is not _BITS)
+        sizes = [codecs.compressed_size(one, candidate.codec, typesize) for one in samples]
+        return sum(sizes) / nbytes
+
     best, best_ratio, least = _RAW, 1.0, 1.0
     for candidate in {"fast": _FAST, "small": _SMALL}.get(compression, _AUTO):
-        codec, price = candidate.codec, share * candidate.price
+        price, is_useless = share * candidate.price, size == 1 and "-shuffle" in candidate.codec
         # Skip a codec that would have to shrink the best size so far to under a third.
-        if (size > 1 or not codec.endswith("-shuffle")) and least - price > best_ratio / 3:
-            typesize = _typesize(candidate, size, samples[0].nbytes)
-            ratio = sum([codecs.compressed_size(one, codec, typesize) for one in samples]) / nbytes
-            if ratio + price < least:
-                best, best_ratio, least = candidate, ratio, ratio + price
+        if not is_useless and least - price > best_ratio / 3:
+            ratio = ratio_of(candidate)
+            if (cost := ratio + price + share * candidate.surcharge * ratio) < least:
+                best, best_ratio, least = candidate, ratio, cost
+    is_bulky = best is _SHUFFLED and is_large and best_ratio > 0.5
+    if is_bulky and ratio_of(_SHUFFLED_SMALL) < best_ratio + _SHUFFLED_SMALL.price:
+        return _SHUFFLED_SMALL
     return best

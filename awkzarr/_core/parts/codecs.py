@@ -28,8 +28,8 @@ CRC = struct.Struct("<I")
 INTACT = 0x48674BC7
 SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 #: Blosc makes LZ4's blocks no smaller than `LEAST_BLOCK_BYTES`, unless the item size that it is
-#: told is above 16. Telling it `WIDE_ITEM` only changes the order of the shuffled bits.
-LEAST_BLOCK_BYTES, WIDE_ITEM = 64 << 10, 32
+#: told is above `MOST_SPLIT_ITEM`. A multiple of the true size only reorders the shuffled bits.
+LEAST_BLOCK_BYTES, MOST_SPLIT_ITEM = 64 << 10, 16
 
 # Blosc's header: versions, flags and item size; then decoded, block and encoded sizes.
 _HEADER = struct.Struct("<4sIII")
@@ -39,13 +39,30 @@ _BLOCK_START = _HEADER.size + 4
 
 
 class Chunks(NamedTuple):
-    """Encoded chunks. Chunk i is `heads[i]`, then `bodies[i]`, then `checksums[i]`."""
+    """Encoded chunks. Chunk i is row i of `heads`, then `bodies[i]`, then its checksum."""
 
-    heads: list[bytes]
+    #: Each chunk's Blosc header and table, as 32-bit words. Uncompressed chunks have no words.
+    heads: Array
     bodies: list[Bytes]
-    checksums: Array
-    #: The first bytes of the Blosc header, if the chunks can be the blocks of one frame.
-    lead: bytes | None
+
+    def checksums(self) -> Array:
+        """Return the CRC-32C of each chunk's head and body."""
+        starts = map(crc32c, as_texts(self.heads)) if self.heads.size else repeat(0)
+        return np.fromiter(map(extend, starts, self.bodies), "<u4", len(self.bodies))
+
+    def shared_lead(self, size: int) -> bytes | None:
+        """Return the first bytes of the Blosc headers, if all are one block of `size` bytes."""
+        lead = self.heads[0, :1].tobytes()
+        if not lead or lead[2] & _STORED_RAW:
+            return None
+        start = _HEADER.pack(lead, size, size, 0)[:12]
+        return lead if self.heads[:, :3].tobytes() == start * len(self.heads) else None
+
+
+def as_texts(rows: Array) -> list[bytes]:
+    """Return the bytes of each row of a contiguous table."""
+    texts: list[bytes] = rows.view(f"V{rows.strides[0]}").ravel().tolist()
+    return texts
 
 
 class WholeShard(NamedTuple):
@@ -85,35 +102,23 @@ def encode(items: Array, codec: str, typesize: int, chunk: int) -> Chunks:
     """Encode contiguous items as chunks of `chunk` items. The last is padded with zeros."""
     data, size = items.view(np.uint8), chunk * items.itemsize
     rest = len(data) % size
-    heads, bodies = _encode_whole_chunks(data[: len(data) - rest], codec, typesize, size)
-    if rest:
-        last = np.zeros(size, np.uint8)
-        last[:rest] = data[-rest:]
-        head, body = _encode_whole_chunks(last, codec, typesize, size)
-        heads, bodies = heads + head, bodies + body
-    checksums = np.fromiter(map(extend, map(crc32c, heads), bodies), "<u4", len(heads))
-    return Chunks(heads, bodies, checksums, _shared_lead(heads, size))
+    whole = _encode_whole_chunks(data[: len(data) - rest], codec, typesize, size)
+    if not rest:
+        return whole
+    last = np.zeros(size, np.uint8)
+    last[:rest] = data[-rest:]
+    head, body = _encode_whole_chunks(last, codec, typesize, size)
+    return Chunks(np.concatenate([whole.heads, head]), whole.bodies + body)
 
 
-def _shared_lead(heads: list[bytes], size: int) -> bytes | None:
-    """Return the first bytes of the chunks' Blosc headers, if all are one block of one kind."""
-    lead = heads[0][:4]
-    if not lead or lead[2] & _STORED_RAW:
-        return None
-    start = _HEADER.pack(lead, size, size, 0)[:12]
-    return lead if all(map(bytes.startswith, heads, repeat(start))) else None
-
-
-def _encode_whole_chunks(
-    data: Array, codec: str, typesize: int, size: int
-) -> tuple[list[bytes], list[Bytes]]:
-    """Return the heads and the bodies of the chunks of `size` bytes that fill `data`."""
+def _encode_whole_chunks(data: Array, codec: str, typesize: int, size: int) -> Chunks:
+    """Encode the chunks of `size` bytes that fill `data`."""
     view, starts = data.data, range(0, len(data), size)
     if codec == UNCOMPRESSED:
-        return [b""] * len(starts), [view[at : at + size] for at in starts]
+        return Chunks(np.empty((len(starts), 0), "<u4"), [view[at : at + size] for at in starts])
     # Importing zarr has turned Blosc's own threads off, so Blosc uses the calling thread.
     name, level, shuffle = _settings(codec)
-    is_split = name != b"zstd" and typesize <= 16
+    is_split = name != b"zstd" and typesize <= MOST_SPLIT_ITEM
     # Where Blosc splits a block by the bytes of its items, it takes the block's size in items, and
     # keeps that within these limits.
     is_allowed = not is_split or LEAST_BLOCK_BYTES <= size <= min(1 << 20, typesize << 18)
@@ -125,24 +130,27 @@ def _encode_whole_chunks(
     frames = [
         blosc.compress(view[at : at + size], name, level, shuffle, size, typesize) for at in starts
     ]
-    return [one[:_BLOCK_START] for one in frames], [one[_BLOCK_START:] for one in frames]
+    # A chunk of under four bytes is stored raw, in a frame that ends before `_BLOCK_START`.
+    cut = _BLOCK_START if size >= 4 else _HEADER.size
+    heads = np.frombuffer(b"".join([one[:cut] for one in frames]), "<u4").reshape(-1, cut // 4)
+    return Chunks(heads, [one[cut:] for one in frames])
 
 
-def _blocks_as_chunks(frame: bytes, size: int) -> tuple[list[bytes], list[Bytes]] | None:
+def _blocks_as_chunks(frame: bytes, size: int) -> Chunks | None:
     """Give each block of a frame a head of its own. Return None unless the blocks have `size`."""
     lead, decoded, block, encoded = _HEADER.unpack_from(frame)
     if block != size or lead[2] & _STORED_RAW:
         return None
-    count = decoded // size
+    count, view = decoded // size, memoryview(frame)
     edges = [*struct.unpack_from(f"<{count}I", frame, _HEADER.size), encoded]
     if edges != sorted(edges):
         # A user has turned Blosc's own threads on, which store the blocks in any order.
         return None
+    bodies: list[Bytes] = [view[start:stop] for start, stop in pairwise(edges)]
     heads = np.empty((count, _BLOCK_START // 4), "<u4")
     heads[:] = int.from_bytes(lead, "little"), size, size, 0, _BLOCK_START
-    heads[:, 3] = [stop - start + _BLOCK_START for start, stop in pairwise(edges)]
-    bodies: list[Bytes] = list(map(memoryview(frame).__getitem__, map(slice, edges, edges[1:])))
-    return heads.view(f"V{_BLOCK_START}").ravel().tolist(), bodies
+    heads[:, 3] = [len(body) + _BLOCK_START for body in bodies]
+    return Chunks(heads, bodies)
 
 
 def frame_start_size(chunks: int) -> int:

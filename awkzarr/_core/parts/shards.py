@@ -55,17 +55,22 @@ class Shard(NamedTuple):
 
 def make(chunks: Chunks, slots: int, chunk_bytes: int) -> Shard:
     """Return the shard of some encoded chunks, each of which decodes to `chunk_bytes` bytes."""
-    heads, bodies, checksums, lead = chunks
-    count, extra = len(bodies), len(heads[0]) + CRC.size
+    heads, bodies = chunks
+    count, extra, checksums = len(bodies), heads[0].nbytes + CRC.size, chunks.checksums()
     lengths = [len(body) + extra for body in bodies]
+    lead = chunks.shared_lead(chunk_bytes)
     start = codecs.frame_start(lead, chunk_bytes, lengths) if lead else b""
     # An unused slot has all its bits set.
     entries = np.full((slots, 2), -1, "<i8")
     entries[:count, 1] = lengths
     entries[:count, 0] = entries[:count, 1].cumsum() - entries[:count, 1] + len(start)
     seal, index = checksums.tobytes().ljust(CRC.size * slots, b"\0"), entries.tobytes()
-    pieces: list[Bytes] = [start] * (3 * count + 1)
-    pieces[1::3], pieces[2::3], pieces[3::3] = heads, bodies, checksums.view("V4").tolist()
+    # After each body come its checksum and the next chunk's head, which are joined as one piece.
+    between = np.empty((count, 1 + heads.shape[1]), "<u4")
+    between[:, 0], between[:-1, 1:] = checksums, heads[1:]
+    pieces: list[Bytes] = [start + heads[0].tobytes()] * (2 * count + 1)
+    pieces[1::2], pieces[2::2] = bodies, codecs.as_texts(between)
+    pieces[-1] = pieces[-1][: CRC.size]
     data = b"".join([*pieces, seal, index, CRC.pack(crc32c(index))])
     return Shard(data, crc32c(seal + index), crc32c(data))
 

@@ -4,29 +4,13 @@ import awkward as ak
 import numcodecs.blosc
 import numpy as np
 import pytest
-import tensorstore
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from awkzarr._core.parts import codecs
+from tests.support.other_readers import READERS
 from tests.support.samples import events, every_node, long_doubles
 from tests.support.stores import document, part_folders, unpacked
-
-
-def _zarr_python(path):
-    return zarr.open_array(path, mode="r")[:]
-
-
-def _zarrs(path):
-    with zarr.config.set(
-        {"codec_pipeline.path": "zarrs.ZarrsCodecPipeline", "codec_pipeline.strict": True}
-    ):
-        return zarr.open_array(path, mode="r")[:]
-
-
-def _tensorstore(path):
-    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(path)}}
-    return tensorstore.open(spec).result().read().result()
 
 
 def _mixed():
@@ -56,7 +40,7 @@ def _pairs(layout, node):
         yield from _pairs(children[i] if children else layout.content, child)
 
 
-@pytest.mark.parametrize("read", [_zarr_python, _zarrs, _tensorstore])
+@pytest.mark.parametrize("read", READERS)
 @pytest.mark.parametrize(
     ("make", "options"),
     [
@@ -88,7 +72,7 @@ def test_each_buffer_gets_a_codec_that_suits_it(store):
     arrays = document(part_folders(store)[0])["arrays"]
     codec = {array["path"].split("-")[-2]: array["codec"] for array in arrays}
     assert codec["flags"].endswith("bitshuffle")
-    assert codec["decimals"].startswith("zstd")
+    assert codec["decimals"] == "lz4-9-noshuffle"
     assert codec["decimals"].endswith("noshuffle")
     assert codec["zeros"] == codec["constant"] == "constant"
     assert len(arrays[0]["sizes"]) > 1

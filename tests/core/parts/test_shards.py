@@ -34,12 +34,22 @@ def _words(random):
     return np.frombuffer(b"".join(words[i] for i in random.integers(0, 40, LENGTH)), "u1")
 
 
+def _sorted_runs(random):
+    return np.sort(random.uniform(100, 2000, (LENGTH // 400, 400))).ravel()
+
+
+def _rounded(random):
+    return np.round(random.normal(0, 50, 4 * LENGTH), 3)
+
+
 #: Values for each way of storing an array, with the codec and the data type that they get.
 KINDS = {
     "bits": (_short_floats, "lz4-9-bitshuffle", "float32"),
     "noisy in places": (_noisy_in_places, "lz4-9-bitshuffle", "uint32"),
     "booleans": (lambda random: random.random(LENGTH) < 0.3, "lz4-9-bitshuffle", "bool"),
     "sorted": (lambda random: random.integers(0, 9, LENGTH).cumsum(), "lz4-5-shuffle", "int32"),
+    "sorted runs": (_sorted_runs, "lz4-9-shuffle", "float64"),
+    "rounded": (_rounded, "lz4-9-noshuffle", "float64"),
     "noise": (lambda random: random.integers(0, 2**63, LENGTH), "none", "int64"),
     "narrow noise": (lambda random: random.integers(0, 2**16, LENGTH), "none", "uint16"),
     "words": (_words, "zstd-1-noshuffle", "uint8"),
@@ -55,7 +65,7 @@ def written(kind, store, **options):
     values = KINDS[kind][0](np.random.default_rng(0))
     ak.to_zarr(values, store, **options)
     (entry,) = document(part_folders(store)[0])["arrays"]
-    return values, entry, sorted((store / entry["path"]).glob("c.*"))
+    return values, entry, [store / entry["path"] / f"c.{i}" for i in range(len(entry["sizes"]))]
 
 
 def chunk_places(data, entry):
@@ -73,6 +83,22 @@ def test_each_kind_of_shard_is_plain_zarr(kind, store):
     for place in (store, LocalStore(store)):
         assert ak.from_zarr(place).to_numpy().tobytes() == values.tobytes()
         assert np.array_equal(ak.from_zarr(place, rows=slice(5, None, 7001)), values[5::7001])
+
+
+@pytest.mark.parametrize("chunk_bytes", [3, 2100, 20_001, 65_536, 100_000])
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8", "c16"])
+def test_any_size_of_chunk_suits_any_size_of_item(dtype, chunk_bytes, store):
+    random, count = np.random.default_rng(0), min(200 * chunk_bytes, 500_000) // int(dtype[1:])
+    # The first column is for a shuffle of bits, and the second for no shuffle.
+    words = np.frombuffer(random.bytes(30 * 48), "V48")[random.integers(0, 30, count)]
+    columns = {"a": random.integers(0, 5, count).astype(dtype), "b": words.view(dtype)[:count]}
+    ak.to_zarr(columns, store, compression="fast", chunk_bytes=chunk_bytes, bundle=False)
+    entries, found = document(part_folders(store)[0])["arrays"], ak.from_zarr(store)
+    for entry, (name, values) in zip(entries, columns.items(), strict=True):
+        assert entry["chunk"] * np.dtype(entry["dtype"]).itemsize <= max(chunk_bytes, 16)
+        assert found[name].to_numpy().tobytes() == values.tobytes()
+        for read in READERS:
+            assert read(store / entry["path"]).astype(dtype).tobytes() == values.tobytes()
 
 
 @pytest.mark.parametrize("compression", ["auto", "fast", "small"])
@@ -122,8 +148,8 @@ def test_a_flipped_bit_anywhere_in_a_shard_is_found(kind, through, store):
 @pytest.mark.parametrize("compression", ["fast", None])
 def test_swapped_chunks_are_found_though_the_total_stays_the_same(compression, store):
     # The chunks hold 0 and 255 in turn, and so have one length.
-    values = np.repeat(np.arange(32) % 2 * 255, 16 << 10).astype("u1")
-    ak.to_zarr(values, store, compression=compression, chunk_bytes=16 << 10)
+    values = np.repeat(np.arange(32) % 2 * 255, 16_000).astype("u1")
+    ak.to_zarr(values, store, compression=compression, chunk_bytes=16_000)
     (entry,) = document(part_folders(store)[0])["arrays"]
     shard = store / entry["path"] / "c.0"
     data = shard.read_bytes()
