@@ -1,6 +1,6 @@
 """How much of a bulk write or read holds the GIL, which caps the gain from more cores.
 
-    python -m tests.benchmarks.gil [WORKLOAD]
+    python -m tests.benchmarks.gil [--workload events] [--scale 1]
 
 The work runs on one thread, in a process with a small C library preloaded. That library adds up the
 time between each release of the GIL and its return. It needs Linux, `cc`, and a Python that is
@@ -8,6 +8,7 @@ built as a shared library. The share is of the processor's time, so waits for th
 lower it.
 """
 
+import argparse
 import ctypes
 import os
 import shutil
@@ -50,7 +51,7 @@ void PyEval_RestoreThread(void *state) {
 """
 
 
-def measure(library, workload):
+def measure(library, workload, scale):
     released = ctypes.c_double.in_dll(ctypes.CDLL(library), "released")
 
     def timed(function, *args):
@@ -60,7 +61,7 @@ def measure(library, workload):
         return time.process_time() - used, elapsed - released.value, result
 
     assert timed(time.sleep, 0.1)[1] < 0.01, "the library does not see this Python's releases"
-    array, path = WORKLOADS[workload][0](), Path(library).with_name("data")
+    array, path = WORKLOADS[workload][0](scale), Path(library).with_name("data")
     times = {"write": [], "read": []}
     for _ in range(ROUNDS):
         shutil.rmtree(path, ignore_errors=True)
@@ -72,16 +73,19 @@ def measure(library, workload):
 
 
 def main():
-    workload = sys.argv[1] if sys.argv[1:] else "events"
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--workload", default="events")
+    parser.add_argument("--scale", type=float, default=1.0)
+    args = parser.parse_args()
     if library := os.environ.get("GIL_CLOCK"):
-        measure(library, workload)
+        measure(library, args.workload, args.scale)
         return
     with tempfile.TemporaryDirectory() as folder:
         library = f"{folder}/clock.so"
         compiler = ["cc", "-O2", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
         subprocess.run(compiler, input=CLOCK, text=True, check=True)
         settings = {"GIL_CLOCK": library, "LD_PRELOAD": library, "AWKZARR_THREADS": "1"}
-        command = [sys.executable, "-m", "tests.benchmarks.gil", workload]
+        command = [sys.executable, "-m", "tests.benchmarks.gil", *sys.argv[1:]]
         subprocess.run(command, env=os.environ | settings, check=True)
 
 
