@@ -1,10 +1,15 @@
 """Stores on obstore and Icechunk. Both are Rust libraries, whose threads a fork leaves behind."""
 
 import asyncio
+import atexit
 import os
+import sys
+import threading
+import time
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from traceback import walk_stack
 from typing import Any, Literal, cast
 from weakref import WeakKeyDictionary
 
@@ -30,6 +35,24 @@ _SECONDS_TO_ANSWER = 10
 #: The process in which each library's threads are known to run.
 _running_in: dict[str, int] = {}
 _SCHEMES = {"S3Store": "s3", "GCSStore": "gs", "AzureStore": "az"}
+
+
+@atexit.register
+def _wait_for_native_threads() -> None:
+    """Let the libraries' threads return from waking the event loop, before Python exits.
+
+    Such a thread may lose the processor just after it has handed over the last result. If it wants
+    the GIL back while Python is exiting, Python ends it, and Rust aborts the process.
+    """
+    deadline = time.monotonic() + _SECONDS_TO_ANSWER
+    while _running_in and time.monotonic() < deadline:
+        frames = sys._current_frames()
+        for thread in threading.enumerate():
+            frames.pop(thread.ident or 0, None)
+        calls = (call for frame in frames.values() for call, _ in walk_stack(frame))
+        if not any(call.f_code.co_name == "call_soon_threadsafe" for call in calls):
+            return
+        time.sleep(0.001)
 
 
 class _NativeStore(ZarrStore):

@@ -128,6 +128,32 @@ for _ in range(10):
     assert printed.split() == ["24"] * 10
 
 
+def test_a_program_exits_cleanly_while_a_thread_of_icechunk_is_held_up():
+    program = """
+import asyncio, sys, threading, time
+import awkzarr, icechunk
+
+store = icechunk.Repository.create(icechunk.in_memory_storage()).writable_session("main").store
+awkzarr.to_zarr([1], store)
+wake = asyncio.SelectorEventLoop._write_to_self
+
+def wake_and_stop(loop):
+    # A busy machine may stop one of Icechunk's threads just after it has handed over a result.
+    wake(loop)
+    if threading.get_ident() not in [thread.ident for thread in threading.enumerate()]:
+        time.sleep(0.2)
+
+class SlowExit:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.5)
+
+asyncio.SelectorEventLoop._write_to_self, sys.last_to_go = wake_and_stop, SlowExit()
+print(len(awkzarr.open(store)))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=300)
+    assert printed.split() == ["1"]
+
+
 def test_of_two_sessions_the_second_is_refused(repository):
     sessions = [repository.writable_session("main") for _ in range(2)]
     for i, session in enumerate(sessions):
