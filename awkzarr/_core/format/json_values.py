@@ -218,8 +218,9 @@ class EncodedForm(_Encoded):
     def node(self) -> Node:
         """The decoded form. Raises `Malformed` if the data is no valid form."""
         with checking_json():
-            if len(self.text) <= _KEPT_FORM_BYTES:
-                return _form_from(self.text)
+            # Unlike `text`, this keeps the keys of parameters in their order.
+            if len(as_given := msgspec.json.encode(self.data)) <= _KEPT_FORM_BYTES:
+                return _form_from(as_given)
             return forms.from_dict(self.data, _decode_parameters)
 
     @cached_property

@@ -183,8 +183,7 @@ class NewArray:
 
     def _choice(self, settings: Settings) -> codec_choice.Choice:
         def sample(count: int, size: int) -> Array:
-            values = self._values.sample(count, -(-size // self._width))
-            return self._as_items(values.reshape(-1))
+            return self._as_items(self._values.sample(count, -(-size // self._width)))
 
         array = codec_choice.Subject(
             self._dtype, self._length, self._width, len(self.buffers), sample

@@ -4,6 +4,7 @@ Values are measured for the statistics as each shard is encoded, while they are 
 cache. Integers are measured first instead, as their range decides how wide all their shards are.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
@@ -21,6 +22,8 @@ from awkzarr._core.statistics.measuring import Measured, measure, measure_each
 
 # How many bytes of integers one task measures, and the least for a buffer to have its own tasks.
 _TASK_BYTES, _OWN_TASK_BYTES = 8 << 20, 1 << 20
+# Fractions that follow no pattern, and are the same in every process.
+_SCATTER = [math.sin(i + 1) * 1e6 % 1 for i in range(64)]
 
 
 def as_stored(values: Array) -> Array:
@@ -109,11 +112,18 @@ class EndToEnd:
         return values
 
     def sample(self, count: int, size: int) -> Array:
-        """Return `count` stretches of `size` values, evenly spread, as the rows of an array."""
+        """Return `count` stretches of `size` values, from all over, end to end.
+
+        Each lies at an irregular place in its own share of the values. At even steps, all could
+        fall on the start of a padded row, or on every fourth column of a bundle.
+        """
         step = self.length // count
+        spare = max(step - size, 0)
+        starts = [i * step + int(_SCATTER[i % len(_SCATTER)] * spare) for i in range(count)]
+        size = min(size, step)
         if self.buffers[1:]:
-            return np.stack([self.stretch(i * step, i * step + size) for i in range(count)])
-        return self.buffers[0].data[: count * step].reshape(count, step)[:, :size]
+            return np.concatenate([self.stretch(at, at + size) for at in starts])
+        return np.concatenate([self.buffers[0].data[at : at + size] for at in starts])
 
 
 def find_bounds(

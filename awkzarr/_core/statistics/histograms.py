@@ -83,12 +83,13 @@ def encoded(samples: Sequence[Sample], summary: Summary) -> bytes:
     """Return the bytes of `Summary.histogram`, given samples of all the summary's values."""
     if summary.count < FEWEST_VALUES or (bins := _bins_of(summary)) is None:
         return b""
-    values = np.concatenate([one.values for one in samples], dtype=np.float64)
+    values = np.concatenate([one.values for one in samples])
     weights = np.array([one.weight for one in samples]).repeat([len(one.values) for one in samples])
     if summary.nan:
-        is_number = values == values
+        # Arithmetic would warn of a signalling NaN, so NaN goes before any is done.
+        is_number = ~np.isnan(values)
         values, weights = values[is_number], weights[is_number]
-    places = np.floor(values / 2.0**bins.exponent) - bins.first
+    places = np.floor(values.astype(np.float64) / 2.0**bins.exponent) - bins.first
     # A large integer may have been rounded to just outside the bins.
     places = np.minimum(np.maximum(places.astype(np.intp), 0), bins.size - 1)
     counts = np.bincount(places, weights, bins.size).tolist()
