@@ -44,11 +44,13 @@ _MOST_UNCOMMITTED_LISTED = 5
 #: After this many absent commits in a row, earlier commits are not tried.
 _MOST_ABSENT = 1000
 REPAIR_HINT = "`awkzarr repair` mends the manifest and the commit log."
+_NOT_A_GROUP = "it is not a Zarr group's metadata, which other Zarr readers need"
 
 
 def is_log_damage(damage: Damage) -> bool:
     """Whether the damage is to the root's manifest or to a commit, which `repair` can mend."""
-    return damage.key == groups.V3 or damage.key.startswith(f"{commits.FOLDER}/")
+    is_in_log = damage.key == groups.V3 or damage.key.startswith(f"{commits.FOLDER}/")
+    return is_in_log and damage.problem != _NOT_A_GROUP
 
 
 def damage_to_ranges(state: Manifest, part: StoredPart) -> Damage | None:
@@ -162,6 +164,13 @@ class _Findings:
     def count(self, size: int | None) -> None:
         self.objects, self.nbytes = self.objects + 1, self.nbytes + (size or 0)
 
+    def check_group(self, key: str, raw: bytes | None, zarr_format: int) -> None:
+        """Note damage to a group's own keys, which no checksum covers and no read of ours uses."""
+        if raw is None:
+            self.note(Damage(key, "it is missing, and other Zarr readers need it"))
+        elif not groups.is_group(raw, zarr_format):
+            self.note(Damage(key, _NOT_A_GROUP))
+
 
 class _DatasetChecker:
     """Checks the log, and chooses the parts to check: the open version's, and the tagged ones'."""
@@ -190,6 +199,7 @@ class _DatasetChecker:
             if damage:
                 self._found.note(Damage(damage.key, damage.problem))
             elif commit:
+                self._found.check_group(commits.key_of(number), raw, 3)
                 self._committed |= salvage.named_parts(commit)
                 if commit.is_checkpoint or commit.purged_by is not None:
                     break
@@ -210,9 +220,7 @@ class _DatasetChecker:
         key = groups.join(folder, groups.V3 if self._format == 3 else groups.V2_GROUP)
         raw = self._store.get(key, documents.MAX_BYTES)
         self._found.count(len(raw or b""))
-        if not groups.is_group(raw, self._format):
-            problem = "it is missing" if raw is None else "it is not a Zarr group's metadata"
-            self._found.note(Damage(key, f"{problem}, which other Zarr readers need"))
+        self._found.check_group(key, raw, self._format)
 
     def check_row_sets(self) -> None:
         """Check the parts that say which rows are edited. Damage to one affects every row."""
@@ -372,6 +380,11 @@ class _PartChecker:
             self._found.count(len(raw or b""))
             part = stored_parts.parse(store, self._format, entry, raw, dataset)
             part.check_nodes()
+            if self._format == 2:
+                key = groups.join(stored_parts.folder_of(entry.name), groups.V2_GROUP)
+                raw = store.get(key, documents.MAX_BYTES)
+                self._found.count(len(raw or b""))
+            self._found.check_group(key, raw, self._format)
             if damage := damage_to_ranges(self._state, part):
                 self._found.note(replace(damage, rows=rows))
             for use in _uses(part.own_tree):

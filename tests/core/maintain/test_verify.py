@@ -119,3 +119,19 @@ def test_the_parts_that_a_killed_purge_leaves_are_not_noted(store, tmp_path):
     awkzarr.purge(store)
     shutil.copytree(tmp_path / "parts", store / "parts", dirs_exist_ok=True)
     assert awkzarr.open(store).verify().uncommitted == ()
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_every_group_that_zarr_could_not_open_is_damage(zarr_format, store):
+    ak.to_zarr({"x": [1, 2]}, store, zarr_format=zarr_format)
+    name = "zarr.json" if zarr_format == 3 else ".zgroup"
+    groups = [one for one in store.rglob(name) if b'"shape"' not in one.read_bytes()]
+    assert len(groups) == (5 if zarr_format == 3 else 3)
+    for path in groups:
+        whole = path.read_bytes()
+        path.write_bytes(whole.replace(b'"zarr_format"', b'"zarr_formau"', 1))
+        with pytest.raises(CorruptDataError) as caught:
+            awkzarr.open(store).verify()
+        assert [one.key for one in caught.value.damage] == [path.relative_to(store).as_posix()]
+        assert "repair" not in str(caught.value).removeprefix(str(store))
+        path.write_bytes(whole)
