@@ -106,9 +106,7 @@ def gigabyte(folder):
 def _pass(store, kind):
     ds = awkzarr.open(store)
     if kind == "where":
-        rows = len(
-            ds.read(where=lambda e: (ak.num(e.muons) >= 6) & (ak.max(e.jets.pt, axis=1) > 100))
-        )
+        rows = len(ds.read(where="len(muons) >= 6 and max(jets.pt) > 100"))
     else:
         rows = sum(len(batch) for batch in ds.batches(10_000, shuffle=kind == "shuffled", seed=0))
     return rows, _status("VmHWM")

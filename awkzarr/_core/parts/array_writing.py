@@ -185,8 +185,9 @@ class NewArray:
         def sample(count: int, size: int) -> Array:
             return self._as_items(self._values.sample(count, -(-size // self._width)))
 
+        is_index = self.buffers[0].role != "data"
         array = codec_choice.Subject(
-            self._dtype, self._length, self._width, len(self.buffers), sample
+            self._dtype, self._length, self._width, len(self.buffers), is_index, sample
         )
         return codec_choice.choose(
             array, settings.compression, settings.chunk_bytes, self._part_bytes

@@ -45,8 +45,8 @@ class Candidate(NamedTuple):
 #: The codec for values that cannot be sampled.
 USUAL_CODEC = "lz4-5-shuffle"
 _RAW = Candidate(UNCOMPRESSED, 0)
-# LZ4 decodes shuffled bytes so quickly that a large chunk costs a small read only its stored size.
-# Where that is still over half, small chunks are used, unless they are larger by this fraction.
+# Large chunks are the quickest in bulk, and suit offsets, whose decoded chunks a reader caches.
+# Values get small chunks, for the sake of scattered rows, unless those are larger by their price.
 _SHUFFLED = Candidate(USUAL_CODEC, 0.13, codecs.LEAST_BLOCK_BYTES)
 _SHUFFLED_SMALL = Candidate("lz4-9-shuffle", 0.05, widens=True)
 _BITS = Candidate("lz4-9-bitshuffle", 0.16, 20 << 10, widens=True)
@@ -71,6 +71,8 @@ class Subject(NamedTuple):
     #: The items in each value, which a chunk must not split, and the number of buffers.
     width: int
     buffers: int
+    #: Whether the items are offsets, indexes, masks or tags, and not values.
+    is_index: bool
     #: `sample(count, size)` joins `count` stretches of `size` items, from all over the array.
     sample: Callable[[int, int], Array]
 
@@ -110,7 +112,7 @@ def choose(
         best = _BITS
     else:
         share = min(max(part_bytes / _FULL_PRICE_BYTES, _LEAST_PRICE), 1)
-        best = _best_on(_samples(array), compression, share, is_large=is_large)
+        best = _best_on(array, _samples(array), compression, share, is_large=is_large)
     most = max((chunk_bytes or best.chunk_bytes) // size // width, 1)
     if is_large and best is not _RAW and most * size >= _LEAST_WIDENED and 4 * most <= length:
         # Padding costs next to nothing once compressed, so the chunks need not be even.
@@ -139,7 +141,9 @@ def _samples(array: Subject) -> list[Array]:
     return list(items.reshape(trials, -1))
 
 
-def _best_on(samples: list[Array], compression: str, share: float, *, is_large: bool) -> Candidate:
+def _best_on(
+    array: Subject, samples: list[Array], compression: str, share: float, *, is_large: bool
+) -> Candidate:
     """Return the candidate with the least sum of its size and a `share` of its price."""
     size, nbytes = samples[0].itemsize, len(samples) * samples[0].nbytes
 
@@ -157,7 +161,7 @@ def _best_on(samples: list[Array], compression: str, share: float, *, is_large: 
             ratio = ratio_of(candidate)
             if (cost := ratio + price + share * candidate.surcharge * ratio) < least:
                 best, best_ratio, least = candidate, ratio, cost
-    is_bulky = best is _SHUFFLED and is_large and best_ratio > 0.5
-    if is_bulky and ratio_of(_SHUFFLED_SMALL) < best_ratio + _SHUFFLED_SMALL.price:
+    may_be_small = best is _SHUFFLED and is_large and not array.is_index
+    if may_be_small and ratio_of(_SHUFFLED_SMALL) < best_ratio + _SHUFFLED_SMALL.price:
         return _SHUFFLED_SMALL
     return best

@@ -6,7 +6,7 @@ import numpy as np
 
 from awkzarr._core import threads
 from awkzarr._core.errors import FormatVersionError, Malformed, printable
-from awkzarr._core.format.part import stored_type
+from awkzarr._core.format.part import UNCOMPRESSED, stored_type
 from awkzarr._core.layout.assembly import from_memory
 from awkzarr._core.layout.node import Gather
 from awkzarr._core.parts import codecs
@@ -22,6 +22,9 @@ from awkzarr._core.storage.store import Bytes, Store
 # Threads pay only if there is this much to decode, in all and for each job. With less, they mostly
 # wait for the GIL.
 _PARALLEL_BYTES, _PARALLEL_JOB_BYTES = 1 << 20, 48 << 10
+# Chunks that hold this many times more than is wanted lie scattered, and take Python work that
+# threads cannot share. Threads then pay only for this many times as much.
+_SCATTERED = 6
 # Before allocating more than this, make sure that the objects are as large as their entries say.
 _TRUSTED_BYTES = 256 << 20
 
@@ -77,8 +80,7 @@ class ChunkReader:
     def _run(self, store: Store, jobs: list[Job]) -> None:
         total = sum([job.nbytes for job in jobs])
         self._progress.expect(total)
-        parallel = total > max(_PARALLEL_BYTES, _PARALLEL_JOB_BYTES * len(jobs))
-        fetch(store, jobs, self._decode, parallel=parallel)
+        fetch(store, jobs, self._decode, parallel=_is_worth_threads(jobs, total))
 
     def _decode(self, job: Job, chunks: Checked) -> None:
         """Decode a job's chunks, which have passed their checksums, for the job's target."""
@@ -96,6 +98,18 @@ class ChunkReader:
         if callable(target):
             target(items)
         self._progress.advance(job.nbytes)
+
+
+def _is_worth_threads(jobs: list[Job], total: int) -> bool:
+    """Whether to share some jobs, whose chunks decode to `total` bytes, among threads."""
+    if total <= max(_PARALLEL_BYTES, _PARALLEL_JOB_BYTES * len(jobs)):
+        return False
+    if total > _SCATTERED * _PARALLEL_BYTES:
+        return True
+    # Other codecs are so slow that decoding outweighs the Python work for each chunk.
+    quick = [job for job in jobs if job.array.entry.codec.startswith(("lz4", UNCOMPRESSED))]
+    unused = sum([job.nbytes - job.wanted * job.array.decoded.itemsize for job in quick])
+    return total < _SCATTERED * (total - unused)
 
 
 def _check_sizes(requests: list[Gather]) -> None:

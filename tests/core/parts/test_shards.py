@@ -1,6 +1,7 @@
 """Shards that are encoded, checked and decoded in one go, as large arrays have them."""
 
 import struct
+from unittest import mock
 
 import awkward as ak
 import numcodecs.blosc
@@ -11,6 +12,7 @@ from zarr.storage import LocalStore
 
 import awkzarr
 from awkzarr import CorruptDataError
+from awkzarr._core.parts import codec_choice
 from tests.support.other_readers import READERS
 from tests.support.stores import document, forge, part_folders
 
@@ -34,6 +36,10 @@ def _words(random):
     return np.frombuffer(b"".join(words[i] for i in random.integers(0, 40, LENGTH)), "u1")
 
 
+def _sorted(random):
+    return random.integers(0, 9, LENGTH).cumsum()
+
+
 def _sorted_runs(random):
     return np.sort(random.uniform(100, 2000, (LENGTH // 400, 400))).ravel()
 
@@ -47,7 +53,8 @@ KINDS = {
     "bits": (_short_floats, "lz4-9-bitshuffle", "float32"),
     "noisy in places": (_noisy_in_places, "lz4-9-bitshuffle", "uint32"),
     "booleans": (lambda random: random.random(LENGTH) < 0.3, "lz4-9-bitshuffle", "bool"),
-    "sorted": (lambda random: random.integers(0, 9, LENGTH).cumsum(), "lz4-5-shuffle", "int32"),
+    "sorted": (_sorted, "lz4-9-shuffle", "int32"),
+    "offsets": (_sorted, "lz4-5-shuffle", "int32"),
     "sorted runs": (_sorted_runs, "lz4-9-shuffle", "float64"),
     "rounded": (_rounded, "lz4-9-noshuffle", "float64"),
     "noise": (lambda random: random.integers(0, 2**63, LENGTH), "none", "int64"),
@@ -63,7 +70,14 @@ def small_shards(monkeypatch):
 
 def written(kind, store, **options):
     values = KINDS[kind][0](np.random.default_rng(0))
-    ak.to_zarr(values, store, **options)
+    choose = codec_choice.choose
+
+    def chosen(array, *args):
+        # Flat values get the chunks of offsets too, so that every kind is one array.
+        return choose(array._replace(is_index=kind == "offsets"), *args)
+
+    with mock.patch.object(codec_choice, "choose", chosen):
+        ak.to_zarr(values, store, **options)
     (entry,) = document(part_folders(store)[0])["arrays"]
     return values, entry, [store / entry["path"] / f"c.{i}" for i in range(len(entry["sizes"]))]
 
@@ -103,7 +117,7 @@ def test_any_size_of_chunk_suits_any_size_of_item(dtype, chunk_bytes, store):
 
 @pytest.mark.parametrize("compression", ["auto", "fast", "small"])
 @pytest.mark.parametrize("chunk_bytes", [None, 1000, 16_000, 70_000, 1 << 17, 3 << 20])
-@pytest.mark.parametrize("kind", ["noisy in places", "sorted", "words"])
+@pytest.mark.parametrize("kind", ["noisy in places", "offsets", "words"])
 def test_any_size_of_chunk_is_plain_zarr(kind, chunk_bytes, compression, store):
     values, entry, _ = written(kind, store, compression=compression, chunk_bytes=chunk_bytes)
     assert entry["chunk"] * np.dtype(entry["dtype"]).itemsize <= (chunk_bytes or 128 << 10)
@@ -111,7 +125,7 @@ def test_any_size_of_chunk_is_plain_zarr(kind, chunk_bytes, compression, store):
     assert np.array_equal(ak.from_zarr(store), values)
 
 
-@pytest.mark.parametrize("kind", ["bits", "booleans", "sorted", "words"])
+@pytest.mark.parametrize("kind", ["bits", "booleans", "sorted", "offsets", "words"])
 def test_blosc_is_called_for_shards_and_not_for_chunks(kind, store, monkeypatch):
     sizes = {"compress": [], "decompress": []}
     for name, seen in sizes.items():
@@ -122,12 +136,12 @@ def test_blosc_is_called_for_shards_and_not_for_chunks(kind, store, monkeypatch)
     values, _, shards = written(kind, store)
     assert np.array_equal(ak.from_zarr(store), values)
     assert len(sizes["decompress"]) == len(shards)
-    # Five trials of codecs, and the padded last chunk.
-    assert len(sizes["compress"]) <= len(shards) + 6
+    # Up to six trials of codecs, and the padded last chunk.
+    assert len(sizes["compress"]) <= len(shards) + 7
 
 
 @pytest.mark.parametrize("through", [str, LocalStore])
-@pytest.mark.parametrize("kind", ["bits", "sorted", "narrow noise", "words"])
+@pytest.mark.parametrize("kind", ["bits", "offsets", "narrow noise", "words"])
 def test_a_flipped_bit_anywhere_in_a_shard_is_found(kind, through, store):
     values, entry, shards = written(kind, store)
     data, random = shards[0].read_bytes(), np.random.default_rng(1)

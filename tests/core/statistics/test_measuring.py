@@ -115,3 +115,11 @@ def test_only_leaves_that_are_not_used_whole_and_once_are_read_again():
     for name, leaf in trees.items():
         check(found[leaf], ak.to_numpy(ak.flatten(ak.Array(layout)[name], axis=None)))
     assert not {id(trees[name].buffers[0]) for name in ("flat", "listed")} & read
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("dtype", "bits"), [("f2", 0x7C01), ("f4", 0x7F800001)])
+def test_signalling_nans_are_stored_without_a_warning(dtype, bits, store):
+    values = np.random.default_rng(0).random(200_000).astype(dtype)
+    values.view(f"u{values.itemsize}")[::2] = bits
+    assert ak.to_zarr(values, store).read().to_numpy().tobytes() == values.tobytes()
