@@ -78,11 +78,13 @@ class Arena:
             return
         # If this fails, NumPy is asked, which raises `MemoryError` for a read that is too large.
         with suppress(OSError, OverflowError):
-            mapping = mmap.mmap(-1, total + _HUGE_PAGE, mmap.MAP_PRIVATE)
+            # The last huge page is quicker than small ones, even if most of it goes unused.
+            whole = total + -total % _HUGE_PAGE
+            mapping = mmap.mmap(-1, whole + _HUGE_PAGE, mmap.MAP_PRIVATE)
             self._address = np.frombuffer(mapping, np.uint8).__array_interface__["data"][0]
             self._next = -self._address % _HUGE_PAGE
             self._end = self._next + total
-            mapping.madvise(mmap.MADV_HUGEPAGE, self._next, total)
+            mapping.madvise(mmap.MADV_HUGEPAGE, self._next, whole)
             self._mapping = mapping
 
     def __enter__(self) -> Self:
@@ -92,6 +94,8 @@ class Arena:
         if sys.platform == "linux" and self._mapping is not None:
             # Otherwise the kernel would in time make whole huge pages of the arrays that are kept.
             self._mapping.madvise(mmap.MADV_NOHUGEPAGE)
+            with suppress(OSError):
+                self._mapping.madvise(mmap.MADV_DONTNEED, self._next)
 
     def empty(self, count: int, dtype: DType) -> Array:
         """Return a new array, as `np.empty` does."""

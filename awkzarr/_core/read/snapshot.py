@@ -296,8 +296,8 @@ class Snapshot(Source):
     def _in_possible_parts(self, rows: Ranges, test: RangesTest) -> Ranges:
         """Return `rows` without the rows of the parts that the manifest's ranges rule out."""
         entries, numbers = self.state.value_parts, np.flatnonzero(np.diff(rows.rank(self.bounds)))
-        if len(numbers) == 1 and numbers[0] in self._parts:
-            # The part's document is at hand, and tells at least as much.
+        if len(numbers) == 1 and (numbers[0] in self._parts or self.store.reads_directly):
+            # The part's document is at hand or in a local file, and tells at least as much.
             return rows
         with documents.parsing(self.name, groups.attributes_key("", self.state.zarr_format)):
             keys = (entries[number].checksum for number in numbers.tolist())

@@ -68,3 +68,14 @@ def test_a_memory_profiler_sees_the_arrays(ds):
     traced = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert traced >= rows.nbytes
+
+
+def test_the_unused_end_of_the_last_huge_page_is_given_back(monkeypatch):
+    monkeypatch.setattr(memory, "_has_huge_pages", lambda: True)
+    size, kept, before = (4 << 20) + 4096, [], resident()
+    for _ in range(20):
+        with memory.Arena([size]) as arena:
+            kept.append(arena.empty(size, np.dtype("u1")))
+            kept[-1][:] = 7
+    assert all(is_mapped(one) and one[-1] == 7 for one in kept)
+    assert resident() - before < 1.1 * 20 * size
