@@ -11,6 +11,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -72,7 +73,8 @@ def possible_rows(term: Term, forms: Mapping[Path, Node], tree: Tree) -> Ranges:
     """Return the rows of a part for which a term may be True. `forms` is from `forms_of`."""
     routes = {path: _route(node, tree) for path, node in forms.items()}
     sizes = {one.blocks.rows for route in routes.values() for one in route or () if one.blocks}
-    starts = np.unique(np.concatenate([[0], *(np.arange(0, tree.length, n) for n in sizes)]))
+    edges = [np.arange(0, tree.length or 1, size) for size in sizes] or [np.zeros(1, np.int64)]
+    starts = reduce(np.union1d, edges)
     with np.errstate(all="ignore"):
         possible = _Part(routes, starts).bounds(term).may_be_true
     possible = np.broadcast_to(possible, len(starts))
