@@ -12,8 +12,9 @@ from tests.support.paths import ROOT
 SOURCE = Path(awkzarr.__file__).parent
 TREES = {path: ast.parse(path.read_text()) for path in SOURCE.rglob("*.py")}
 INTERNAL = re.compile(r"zarr\.core\.\w+|dask_awkward\.(layers|lib\.\w+)|\w+\._(?!_)\w+")
-# NamedTuple's, IPython's display protocol, and the coroutines that fsspec documents.
-PUBLIC = {"_replace", "_asdict", "_fields", "_repr_mimebundle_", *vars(AsyncFileSystem)}
+# Documented names: those of NamedTuple and `sys`, IPython's display protocol, fsspec's coroutines.
+PUBLIC = {"_replace", "_asdict", "_fields", "_current_frames", "_repr_mimebundle_"}
+PUBLIC |= vars(AsyncFileSystem).keys()
 
 
 def _defined_here():
