@@ -10,7 +10,7 @@ import numpy as np
 
 from awkzarr._adapters.ndarrays import from_ndarrays, to_ndarrays
 from awkzarr._adapters.numpy_out import NumpyConverter
-from awkzarr._core.layout import assembly, builders, grids, ndarrays
+from awkzarr._core.layout import assembly, builders, ndarrays, splicing
 from awkzarr._core.layout.builders import objects
 from awkzarr._core.layout.dtypes import common_dtype
 from awkzarr._core.layout.flat_column import Origin, locate
@@ -278,7 +278,7 @@ def crop(view: View, grid: Grid, cell: Ranges, index: Any) -> Any:
     if sum(piece.rows.count for piece in pieces) != math.prod(shape):
         raise ValueError(f"{view.name}: the cell's shape, {shape}, does not fit its items")
     cover = positions.cover()
-    tree = assembly.run(assembly.assemble(node, grids.picked(pieces, cover)), fetch)
+    tree = assembly.run(assembly.assemble(node, splicing.picked(pieces, cover)), fetch)
     layout = assembly.build(in_order(Piece(tree, positions.within(cover))))
     flat = NumpyConverter(False, {}).convert(layout) if positions.count else np.empty(0, grid.dtype)
     return flat[0] if result_shape is None else flat.reshape(result_shape)

@@ -162,6 +162,22 @@ class Ranges:
         gaps = starts[1:] > stops[:-1]
         return Ranges.of(starts[np.append(True, gaps)], stops[np.append(gaps, True)])
 
+    def sorting(self) -> "Ranges":
+        """Return the ranks in the order of their positions, of which none may repeat."""
+        if self.ordered:
+            return Ranges.between(0, self.count)
+        if self.is_scattered:
+            return Ranges.at(np.argsort(self.indices))
+        order = np.argsort(self.runs[0])
+        return Ranges.of(self.before[:-1][order], self.before[1:][order])
+
+    def without(self, ordered: "Ranges") -> "Ranges":
+        """Return the positions of `self` that are not in `ordered`, in the order of `self`."""
+        if not (self.count and ordered.count):
+            return self
+        starts, stops = ordered.runs
+        return self.among(Ranges.of(np.append(0, stops), np.append(starts, self.runs[1].max())))
+
     def rank(self, positions: Array) -> Ints:
         """Return how many positions of `self`, which must be ordered, are below each given one."""
         positions = positions.astype(np.int64, copy=False)

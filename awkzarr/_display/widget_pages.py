@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 
-from awkzarr._core.layout import assembly, flat_column, grids
+from awkzarr._core.layout import assembly, flat_column, splicing
 from awkzarr._core.layout.assembly import FEWEST_PREVIEW_BYTES
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import Regular
@@ -141,13 +141,13 @@ def _items_at(
             node, pieces = node.children[taken], below[taken]
         elif left:
             at = int(left.pop(0))
-            node, pieces = node.content, grids.picked(below[0], Ranges.between(at, at + 1))
+            node, pieces = node.content, splicing.picked(below[0], Ranges.between(at, at + 1))
         else:
             node, pieces = node.content, below[0]
             break
     while not in_ndarray and isinstance(axis := node.regular(), Regular) and axis.kind is Kind.LIST:
         node, (pieces,) = axis.content, (yield from assembly.step(axis, pieces)).children
-    return (yield from assembly.assemble(node, grids.picked(pieces, positions)))
+    return (yield from assembly.assemble(node, splicing.picked(pieces, positions)))
 
 
 class _Place(NamedTuple):

@@ -5,7 +5,7 @@ stay as they are. Only new values are stored, unless a part has to be rewritten.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,13 +13,15 @@ from msgspec import structs
 
 from awkzarr._core.edit.conflicts import check_columns_unchanged
 from awkzarr._core.edit.field_values import Function, NewField, field_values
+from awkzarr._core.edit.patches import write_row_set
 from awkzarr._core.errors import AwkzarrError, ConflictError, column_name, printable
 from awkzarr._core.format import column_attrs
 from awkzarr._core.format.commit import Replacement
 from awkzarr._core.format.json_values import EncodedAttrs
-from awkzarr._core.format.manifest import FillValues, Manifest, StoredSettings
-from awkzarr._core.layout import assembly, columns, grids
+from awkzarr._core.format.manifest import FillValues, Manifest, Patch, StoredSettings
+from awkzarr._core.layout import assembly, columns, grids, splicing
 from awkzarr._core.layout.common_form import common_form, fitted
+from awkzarr._core.layout.field_patches import is_plain_way
 from awkzarr._core.layout.fields import (
     Graft,
     NeedsRewrite,
@@ -29,7 +31,9 @@ from awkzarr._core.layout.fields import (
 )
 from awkzarr._core.layout.forms import same_form, split
 from awkzarr._core.layout.hidden_values import cleared
+from awkzarr._core.layout.indexed import only_used_categories
 from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Path, Piece, Tree
+from awkzarr._core.parts.array_writing import Settings
 from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Ranges
@@ -56,6 +60,12 @@ class Successor(NamedTuple):
     part: StoredPart
     #: The mapping from the new part's form to the dataset's new form.
     mapping: FormMapping
+    #: If the part is a patch of fields, their new paths.
+    fields: tuple[Path, ...] = ()
+
+    @property
+    def rows(self) -> MappedRows:
+        return MappedRows(self.part.own_tree, self.mapping)
 
 
 def rewritten(snapshot: Snapshot, part: StoredPart, fetch: assembly.Fetch) -> Tree:
@@ -65,7 +75,7 @@ def rewritten(snapshot: Snapshot, part: StoredPart, fetch: assembly.Fetch) -> Tr
     if patch:
         # The part is a patch of cells, which need not fill a whole row.
         cells = assembly.run(grids.cells_of(node, pieces, len(patch.grid)))
-        pieces = grids.picked(cells, Ranges.between(0, patch.rows.count))
+        pieces = splicing.picked(cells, Ranges.between(0, patch.rows.count))
         node = grids.cell_form(node, len(patch.grid))
     # Assembling may have widened an index's dtype. A round trip through a layout updates the form.
     whole = split(assembly.build(cleared(assembly.run(assembly.assemble(node, pieces), fetch))))
@@ -87,32 +97,91 @@ def change_form(
     raise ConflictError(f"{snapshot.name}: other writers keep changing it. Nothing was changed.")
 
 
-def set_form(
-    action: str,
-    snapshot: Snapshot,
-    node: Node,
-    successors: Sequence[Successor],
-    fill_values: FillValues,
-    attrs: EncodedAttrs | None,
-    settings: StoredSettings,
-) -> SetForm:
-    """Return the change to the form `node`, given a successor for each of the `value_parts`."""
-    state, entries = snapshot.state, (one.part.entry for one in successors)
-    replacements = tuple(Replacement((old.name,), (next(entries),)) for old in state.parts)
-    patches = tuple(structs.replace(old, values=next(entries)) for old in state.edits.patches)
-    rows = [(part.name, MappedRows(part.own_tree, mapping)) for part, mapping in successors]
-    edits = structs.replace(state.edits, patches=patches)
-    return SetForm(
-        action,
-        state,
-        node,
-        replacements,
-        stored_mappings(node, rows),
-        edits,
-        fill_values,
-        attrs,
-        settings,
-    )
+class _Unpatched:
+    """A dataset without the patches of fields that are in the way of a change of its fields.
+
+    Those patches give way to one patch of whole rows. Its part is stored only to be read: no commit
+    lists it, so its successor must not use its arrays.
+    """
+
+    def __init__(
+        self, transaction: Transaction, snapshot: Snapshot, in_the_way: Callable[[Patch], bool]
+    ) -> None:
+        #: The state that the change applies to, and the dataset to compute the change from.
+        self.base, self.snapshot = snapshot.state, snapshot
+        self._scratch = None
+        patches = self.base.edits.patches
+        gone = [
+            patch
+            for patch in self.base.field_patches.values()
+            if in_the_way(patch) or not is_plain_way(snapshot.node, patch.wanted)
+        ]
+        if not gone:
+            return
+        patches, live = tuple(one for one in patches if one not in gone), snapshot.row_map.base
+        rows = Ranges.joined(snapshot.base_rows([one.rows for one in gone])).cover().among(live)
+        if rows.count:
+            tree = cleared(only_used_categories(View(snapshot).tree(rows.within(live))))
+            settings = WriteOptions(compression=None).settings(tree.node, 3, snapshot.name)
+            self._scratch = transaction.write(tree, settings, SILENT).entry
+            patches += (Patch(write_row_set(transaction, rows), self._scratch),)
+        edits = structs.replace(self.base.edits, patches=patches)
+        self.snapshot = snapshot.at(structs.replace(self.base, edits=edits))
+
+    def is_scratch(self, part: StoredPart) -> bool:
+        return part.entry == self._scratch
+
+    def set_form(
+        self,
+        action: str,
+        node: Node,
+        successors: Mapping[str, Successor],
+        fill_values: FillValues,
+        attrs: EncodedAttrs | None,
+        settings: StoredSettings,
+    ) -> SetForm:
+        """Return the change to the form `node`, given the successors by their old parts' names.
+
+        A patch of fields that has no successor goes.
+        """
+        state = self.snapshot.state
+        replacements = tuple(
+            Replacement((old.name,), (successors[old.name].part.entry,)) for old in state.parts
+        )
+        patches = tuple(
+            structs.replace(old, values=new.part.entry, fields=new.fields)
+            for old in state.edits.patches
+            if (new := successors.get(old.values.name))
+        )
+        rows = [(one.part.name, one.rows) for one in successors.values()]
+        return SetForm(
+            action,
+            self.base,
+            node,
+            replacements,
+            stored_mappings(node, rows),
+            structs.replace(state.edits, patches=patches),
+            fill_values,
+            attrs,
+            settings,
+        )
+
+
+def _field_patch_successors(
+    transaction: Transaction, snapshot: Snapshot, renaming: Renaming, settings: Settings
+) -> dict[str, Successor]:
+    """Rename and drop fields in the patches of fields. A patch left without any is omitted."""
+    found, state = {}, snapshot.state
+    patches = enumerate(state.edits.patches, len(state.parts))
+    for part in snapshot.each_part([number for number, patch in patches if patch.fields]):
+        old = state.field_patches[part.name].fields
+        if not (fields := tuple(sorted(filter(None, map(renaming.new_path, old))))):
+            continue
+        tree, mapping = renaming.tree(part.own_tree, part.mapping)
+        is_same = same_form(tree.node, part.node)
+        new = part if is_same else transaction.write(tree, settings, SILENT)
+        found[part.name] = Successor(new, mapping, fields)
+    return found
 
 
 class _PartRows(NamedTuple):
@@ -161,10 +230,24 @@ def add_fields(
             raise AwkzarrError(f"{snapshot.name}: cells have been assigned to. Compact it first.")
         if replace and arrays:
             check_columns_unchanged(opened, snapshot, arrays)
-        adding = _FieldAdder(snapshot, fields, progress, replace=replace, behavior=behavior)
+        # The values of a new field go beside the records that get it, which must be in whole rows.
+        around = _columns_around(snapshot, fields)
+        dataset = _Unpatched(transaction, snapshot, lambda one: not around.isdisjoint(one.fields))
+        adding = _FieldAdder(dataset, fields, progress, replace=replace, behavior=behavior)
         return adding.write(transaction, options, done)
 
     return change_form(opened, write)
+
+
+def _columns_around(snapshot: Snapshot, names: Iterable[FieldName]) -> set[Path]:
+    """Return the paths of the columns that new fields go inside of, at any depth."""
+    top, found = columns.Fields([snapshot.node]), set[Path]()
+    for name in names if snapshot.state.field_patches else ():
+        # Any other name leads into another new field, or is a mistake that is reported later.
+        with suppress(KeyError):
+            path = columns.path_of(top, name, snapshot.name, may_be_new=True)
+            found.update(path[:n] for n in range(len(path)))
+    return found
 
 
 class _FieldAdder:
@@ -172,13 +255,14 @@ class _FieldAdder:
 
     def __init__(
         self,
-        snapshot: Snapshot,
+        dataset: _Unpatched,
         fields: Mapping[FieldName, NewField],
         progress: Progress,
         *,
         replace: bool,
         behavior: Behavior | None,
     ) -> None:
+        self._dataset, snapshot = dataset, dataset.snapshot
         self._snapshot, self._progress, self._replace = snapshot, progress, replace
         self._fetch, view = snapshot.fetcher(progress), View(snapshot, behavior=behavior)
         self._top = columns.Fields([snapshot.node])
@@ -233,6 +317,9 @@ class _FieldAdder:
         then, now = earlier.base, self._snapshot.state
         if not same_form(then.node, now.node) or inside.among(earlier.rows).count < inside.count:
             return False
+        if then.field_patches != now.field_patches:
+            # The part's rows may have other values now, although they still lie in it.
+            return False
         if not self._batch_sizes:
             return True
         # A function's values may depend on every row of a batch. They still hold only after
@@ -248,6 +335,8 @@ class _FieldAdder:
         snapshot, found = self._snapshot, []
         bounds = snapshot.bounds.tolist()
         for number, entry in enumerate(snapshot.state.value_parts):
+            if entry.name in snapshot.state.field_patches:
+                continue
             rows = snapshot.rows_in(bounds[number], bounds[number + 1])
             inside = snapshot.rows.pick(rows).shifted(-bounds[number])
             if not (entry.name in done and self._is_done(done[entry.name], rows, inside)):
@@ -269,7 +358,8 @@ class _FieldAdder:
             return tree, mapping
 
         form, stored = self._snapshot.node, part.own_tree
-        if not any(runs_through_lists(form, stored.node, one.path) for one in grafts):
+        is_in_lists = any(runs_through_lists(form, stored.node, one.path) for one in grafts)
+        if not (is_in_lists or self._dataset.is_scratch(part)):
             with suppress(NeedsRewrite):
                 return grafted(stored, part.mapping, spread=False)
         return grafted(rewritten(self._snapshot, part, self._fetch), PLAIN, spread=True)
@@ -305,7 +395,9 @@ class _FieldAdder:
         parts = snapshot.each_part([share.number for share in waiting])
         for share, part in zip(waiting, parts, strict=True):
             done[part.name] = self._written(share, part, transaction, options)
-        found = [done[part.name] for part in snapshot.state.value_parts]
+        state = snapshot.state
+        names = [one.name for one in state.value_parts if one.name not in state.field_patches]
+        found = [done[name] for name in names]
         forms = [one.node for one in found] or [self._form(self._grafts(0, Ranges.between(0, 0)))]
         node, successors = self._joined([one.successor for one in found], forms)
         fills = found[0].fill_values if found else self._new_fill_values()
@@ -314,7 +406,12 @@ class _FieldAdder:
         )
         settings = options.remembered_after_adding(snapshot.state, node, fills.keys())
         fill_values = self._fill_values(fills)
-        return set_form(_ADD_FIELDS, snapshot, node, successors, fill_values, attrs, settings)
+        by_name = dict(zip(names, successors, strict=True))
+        if state.field_patches:
+            dropping = Renaming.of(dict.fromkeys(fills))
+            encoding = options.over(state).settings(node, 3, snapshot.name)
+            by_name |= _field_patch_successors(transaction, snapshot, dropping, encoding)
+        return self._dataset.set_form(_ADD_FIELDS, node, by_name, fill_values, attrs, settings)
 
     def _joined(
         self, successors: Sequence[Successor], forms: Sequence[Node]
@@ -323,8 +420,8 @@ class _FieldAdder:
         blame = f"{self._snapshot.name}: the new values differ from part to part: "
         node, onward = common_form(forms, lambda _: blame, evolve=True)
         rows = [
-            MappedRows(part.own_tree, mapping).moved(form, further)
-            for (part, mapping), form, further in zip(successors, forms, onward, strict=False)
+            one.rows.moved(form, further)
+            for one, form, further in zip(successors, forms, onward, strict=False)
         ]
         node = assembly.run(fitted(node, [one.mapped() for one in rows]), self._fetch)
         return node, [Successor(s.part, r.mapping) for s, r in zip(successors, rows, strict=True)]
@@ -365,22 +462,28 @@ def _rename(
         node = renaming.form(snapshot.node)
         remembered = snapshot.state.settings.moved(renaming.new_path)
         settings = WriteOptions().copying(remembered).settings(node, 3, snapshot.name)
-        successors = []
-        asked = frozenset(names.items())
+        dataset = _Unpatched(transaction, snapshot, lambda _: False)
+        snapshot, asked = dataset.snapshot, frozenset(names.items())
+        successors = _field_patch_successors(transaction, snapshot, renaming, settings)
         for part in snapshot.each_part():
-            if any(runs_through_lists(snapshot.node, part.own_tree.node, path) for path in names):
+            if part.name in snapshot.state.field_patches:
+                continue
+            own = part.own_tree.node
+            is_in_lists = any(runs_through_lists(snapshot.node, own, path) for path in names)
+            if is_in_lists or dataset.is_scratch(part):
                 whole = rewritten(snapshot, part, snapshot.fetcher(SILENT))
                 tree, mapping = renaming.tree(whole, PLAIN)
-                successors.append(Successor(transaction.write(tree, settings, SILENT), mapping))
-                continue
-            tree, mapping = renaming.tree(part.own_tree, part.mapping)
-            if (part.name, asked) not in written:
-                written[part.name, asked] = transaction.write(tree, settings, SILENT)
-            successors.append(Successor(written[part.name, asked], mapping))
+                stored = transaction.write(tree, settings, SILENT)
+            else:
+                tree, mapping = renaming.tree(part.own_tree, part.mapping)
+                if (part.name, asked) not in written:
+                    written[part.name, asked] = transaction.write(tree, settings, SILENT)
+                stored = written[part.name, asked]
+            successors[part.name] = Successor(stored, mapping)
         moved = ((renaming.new_path(path), value) for path, value in snapshot.state.fill_values)
         fill_values = [(path, value) for path, value in moved if path is not None]
         attrs = column_attrs.after_renaming(snapshot.state.attrs, names)
-        return set_form(action, snapshot, node, successors, fill_values, attrs, remembered)
+        return dataset.set_form(action, node, successors, fill_values, attrs, remembered)
 
     return change_form(opened, write)
 

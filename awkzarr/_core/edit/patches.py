@@ -13,12 +13,15 @@ from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from awkzarr._core.errors import ConflictError
 from awkzarr._core.format.commit import UPDATE, Commit
 from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import Manifest, Patch, RowSet
 from awkzarr._core.layout import grids
+from awkzarr._core.layout.field_patches import is_plain_way
 from awkzarr._core.layout.hidden_values import cleared
-from awkzarr._core.layout.node import Tree
+from awkzarr._core.layout.indexed import only_used_categories
+from awkzarr._core.layout.node import Path, Tree
 from awkzarr._core.layout.union_mapping import nbytes
 from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Ranges
@@ -79,37 +82,67 @@ def merge_deletions(transaction: Transaction, snapshot: Snapshot) -> Merge[RowSe
     layers = snapshot.state.edits.deletions
     if not (count := _worth_merging([s.part.rows if s.part else len(s.steps) for s in layers])):
         return Merge()
-    rows = Ranges.joined(snapshot.edited_rows[0][-count:]).cover()
+    rows = Ranges.joined(snapshot.base_rows(layers[-count:])).cover()
     return Merge(layers[-count:], (write_row_set(transaction, rows),))
 
 
 def merge_patches(
-    transaction: Transaction, snapshot: Snapshot, options: WriteOptions
+    transaction: Transaction,
+    snapshot: Snapshot,
+    options: WriteOptions,
+    fields: tuple[Path, ...] = (),
 ) -> Merge[Patch]:
-    """Merge the last patches, if that is worth it.
+    """Merge the last patches of the same `fields`, or of rows and cells, if that is worth it.
 
-    The new patch has the snapshot's form, and leaves out rows that were deleted or replaced since.
+    The new patch has the snapshot's form, and the values that its rows have in the snapshot. So it
+    goes after any other patches that lie between the merged ones. It leaves out deleted rows.
     """
-    layers, end = snapshot.state.edits.patches, len(snapshot.state.value_parts)
-    count, total = _worth_merging([patch.rows.count for patch in layers]), 0
+    layers, first = snapshot.state.edits.patches, len(snapshot.state.parts)
+    alike = [i for i, patch in enumerate(layers) if patch.fields == fields]
+    sizes = [layers[i].rows.count for i in alike]
+    count, total = _worth_merging(sizes), 0
     for small in range(count):
-        total += nbytes(snapshot.node, snapshot.parts([end - 1 - small])[0].tree)
+        total += nbytes(snapshot.node, snapshot.parts([first + alike[-1 - small]])[0].tree)
         if total > _MOST_MERGED_BYTES:
-            count = _worth_merging([patch.rows.count for patch in layers[len(layers) - small :]])
+            count = _worth_merging(sizes[len(sizes) - small :])
             break
     if not count:
         return Merge()
-    # If any patch holds cells and not whole rows, the merged patch holds cells too.
-    grid, first = snapshot.state.edits.grid, int(snapshot.bounds[end - count])
+    old = layers[alike[-count] :]
+    new = [patch for patch in old if patch.fields != fields]
+    if fields:
+        merged = [patch.rows for patch in old if patch.fields == fields]
+        rows, values = _fields_of(snapshot, Ranges.joined(snapshot.base_rows(merged)), fields)
+    else:
+        rows, values = _rows_or_cells_from(snapshot, first + alike[-count])
+    if rows.count:
+        settings = options.over(snapshot.state).settings(
+            snapshot.node, 3, snapshot.name, evolve=True
+        )
+        part = transaction.write(values, settings, SILENT)
+        grid = () if fields else snapshot.state.edits.grid
+        new.append(Patch(write_row_set(transaction, rows), part.entry, grid, fields))
+    return Merge(old, tuple(new))
+
+
+def _fields_of(snapshot: Snapshot, rows: Ranges, fields: Sequence[Path]) -> tuple[Ranges, Tree]:
+    """Return those of some base rows that are not deleted, and their values of some fields."""
+    base = snapshot.row_map.base
+    rows = rows.cover().among(base)
+    tree = View(snapshot).keeping(fields).tree(rows.within(base))
+    return rows, cleared(only_used_categories(tree))
+
+
+def _rows_or_cells_from(snapshot: Snapshot, number: int) -> tuple[Ranges, Tree]:
+    """Return the base rows that lie in the `value_parts` from `number` on, and their values.
+
+    If any patch holds cells and not whole rows, the result is of cells too.
+    """
+    grid, first = snapshot.state.edits.grid, int(snapshot.bounds[number])
     unit, (base, stored) = math.prod(grid), snapshot.cell_map if grid else snapshot.row_map
     shown = stored.ranks_among(Ranges.between(first * unit, snapshot.stored_length * unit))
-    if not shown.count:
-        return Merge(layers[-count:])
     cells = cleared(read_cells(View(snapshot), len(grid), unit, shown))
-    settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name, evolve=True)
-    values = transaction.write(grids.as_patch(cells, grid), settings, SILENT)
-    patch = Patch(write_row_set(transaction, base.pick(shown)), values.entry, grid)
-    return Merge(layers[-count:], (patch,))
+    return base.pick(shown), grids.as_patch(cells, grid)
 
 
 @dataclass(frozen=True)
@@ -123,6 +156,11 @@ class AddPatches:
 
     def commit_for(self, state: Manifest | None) -> Commit:
         own = self.patches_in(state := existing(state))
+        if not all(is_plain_way(state.node, patch.wanted) for patch in own):
+            raise ConflictError(
+                f"{self.joining.store.name}: a later commit has changed the type of these columns. "
+                "Nothing was changed; open it again, and repeat the update."
+            )
         joining, patches = self.joining.rebased(state), state.edits.patches
         base = existing(self.joining.base)
         # The merged patch has no mapping, and so needs the very form that it was written in. It

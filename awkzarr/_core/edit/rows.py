@@ -1,6 +1,5 @@
 """Deletes and updates rows. No part changes: the manifest gains a deletion or a patch."""
 
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from awkzarr._core.edit.conflicts import Target
 from awkzarr._core.edit.field_values import field_values
+from awkzarr._core.edit.patch_values import patch_values
 from awkzarr._core.edit.patches import (
     AddPatches,
     Merge,
@@ -23,12 +23,9 @@ from awkzarr._core.format.commit import DELETE, UPDATE, Commit
 from awkzarr._core.format.manifest import Manifest, Patch, RowSet
 from awkzarr._core.layout import columns
 from awkzarr._core.layout.fields import check_changeable
-from awkzarr._core.layout.hidden_values import cleared
-from awkzarr._core.layout.indexed import only_used_categories
-from awkzarr._core.layout.node import Node, Path, Piece, Tree
+from awkzarr._core.layout.node import Path, Piece, Tree
 from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.row_updates import HAS_KEY, Given, Overlay, Values, needs_old_rows, picked
-from awkzarr._core.layout.traversal import walk
+from awkzarr._core.layout.row_updates import HAS_KEY, Given, Values, picked
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.read.snapshot import Snapshot
@@ -36,7 +33,7 @@ from awkzarr._core.read.view import View
 from awkzarr._core.write.changes import NoChange, existing
 from awkzarr._core.write.destination import begin_change
 from awkzarr._core.write.join_state import Joining
-from awkzarr._core.write.options import ALL_COLUMNS, WriteOptions
+from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.transaction import Transaction
 from awkzarr._core.write.type_conversion import Conformer
 
@@ -152,21 +149,6 @@ def delete_rows(opened: Snapshot, rows: Ranges) -> Snapshot:
         return opened.at(transaction.commit(change))
 
 
-def _given_columns(given: "Given | Node", path: Path = ()) -> Iterator[Path]:
-    """Yield the columns for which an update gives every one of its rows a new value."""
-    if isinstance(given, Values):
-        given = given.piece.tree.node
-    if isinstance(given, Node) and given.fields() and any(n.is_union for n in walk(given)):
-        # The members of a union may have different fields, so a row may keep any old value.
-        return
-    fields: Mapping[str, Given | Node] = dict(given.fields()) if isinstance(given, Node) else given
-    if isinstance(given, Node) and not any(isinstance(n, Record) for n in walk(given)):
-        yield path
-    for name, one in fields.items():
-        if HAS_KEY + name not in fields:
-            yield from _given_columns(one, (*path, name))
-
-
 def update_rows(
     opened: Snapshot, new: NewValues, options: WriteOptions, progress: Progress, *, evolve: bool
 ) -> Snapshot:
@@ -185,28 +167,24 @@ def update_rows(
             return opened.at(transaction.commit(NoChange(UPDATE)))
         target = target.followed_to(existing(transaction.state))
         snapshot = target.snapshot
-        old = None
-        if needs_old_rows(snapshot.node, given):
-            tree = View(snapshot).tree(target.rows.within(snapshot.row_map.base))
-            # The patch needs only the categories that its rows use. The dataset may have millions.
-            old = only_used_categories(tree).all()
         try:
-            values = cleared(Overlay(conform, snapshot.node).of(old, given, rows.count))
+            values, fields, new_columns = patch_values(
+                snapshot, target.rows.within(snapshot.row_map.base), given, conform
+            )
         except TypeMismatchError as error:
             raise prefixed(error, f"{opened.name}: ") from None
         with snapshot.detecting_staleness():
             joining = Joining.start(opened.store, snapshot.state, evolve=evolve).with_rows([values])
-        new_columns = ALL_COLUMNS if old is None else list(_given_columns(given))
         settings = options.over(snapshot.state).settings(
             joining.node, 3, opened.name, evolve=evolve, new_columns=new_columns
         )
         part = transaction.write(values, settings, progress)
         merge = Merge[Patch]()
         if not joining.changes_form:
-            merge = merge_patches(transaction, snapshot, options)
+            merge = merge_patches(transaction, snapshot, options, fields)
         row_set = _EditedRows(transaction, target)
         change = AddPatches(
-            lambda state: [Patch(row_set.in_state(state), part.entry)],
+            lambda state: [Patch(row_set.in_state(state), part.entry, fields=fields)],
             # A concurrent append may add fields. The new rows may lack those, as the old ones do.
             replace(joining, evolve=True),
             merge,

@@ -16,14 +16,15 @@ from awkzarr._core.format import json_values, range_pages
 from awkzarr._core.format.documents import PartName, Time, Token, token_number
 from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
 from awkzarr._core.layout import ndarrays
-from awkzarr._core.layout.columns import Fields
+from awkzarr._core.layout.columns import Fields, as_wanted
 from awkzarr._core.layout.grids import has_grid
-from awkzarr._core.layout.node import MAX_LENGTH, FormMapping, Kind, Node, Path
+from awkzarr._core.layout.node import MAX_DEPTH, MAX_LENGTH, FormMapping, Kind, Node, Path, Wanted
 from awkzarr._core.layout.union_mapping import from_pairs
 from awkzarr._core.threads import cached_property
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_LENGTH)]
 _Size = Annotated[int, msgspec.Meta(ge=1, le=MAX_LENGTH)]
+ColumnPath = Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=MAX_DEPTH)]
 #: The path of each column that has a fill value, with that value as JSON.
 FillValues = list[tuple[tuple[str, ...], Any]]
 #: The version that each tag names.
@@ -62,6 +63,13 @@ class Patch(msgspec.Struct, frozen=True, omit_defaults=True):
     #: For a patch of single cells, the shape of the grid of cells in each row; otherwise empty.
     #: `rows` then counts cells, in C order. The part `values` has one cell in each row.
     grid: tuple[_Size, ...] = ()
+    #: For a patch of some fields, their paths; otherwise empty. The rest of each row stays.
+    fields: tuple[ColumnPath, ...] = ()
+
+    @property
+    def wanted(self) -> Wanted:
+        """The columns that the patch replaces, as nested dicts. None if it replaces them all."""
+        return as_wanted(self.fields or [()])
 
     @property
     def cells_per_row(self) -> int:
@@ -77,7 +85,7 @@ class Edits(msgspec.Struct, frozen=True, omit_defaults=True):
     """The deletions and updates of base rows since the dataset was last compacted."""
 
     deletions: tuple[RowSet, ...] = ()
-    #: If several patches have the same row, the last of them counts.
+    #: They apply in this order, so a later patch replaces what an earlier one gave a row.
     patches: tuple[Patch, ...] = ()
 
     def __bool__(self) -> bool:
@@ -210,6 +218,11 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         """The patches of single cells, each by the name of the part that holds its values."""
         return {patch.values.name: patch for patch in self.edits.patches if patch.grid}
 
+    @cached_property
+    def field_patches(self) -> dict[str, Patch]:
+        """The patches of some fields, each by the name of the part that holds its values."""
+        return {patch.values.name: patch for patch in self.edits.patches if patch.fields}
+
     def part_names(self) -> set[str]:
         """Return the names of all the parts that this version needs, its edits' parts included."""
         return {part.name for part in (*self.parts, *self.edits.parts)}
@@ -241,6 +254,8 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         grid = edits.grid
         if not has_grid(self.node, grid) or any(p.grid not in ((), grid) for p in edits.patches):
             raise Malformed("a patch has cells that its rows do not have")
+        if any(patch.grid and patch.fields for patch in edits.patches):
+            raise Malformed("a patch has both cells and fields")
         if self.length != sum(part.rows for part in self.parts) - edits.deleted:
             raise Malformed("its length is not that of its parts")
         if self.length + edits.deleted > MAX_LENGTH:
@@ -283,8 +298,9 @@ class Manifest(Contents, frozen=True, kw_only=True, tag="manifest", tag_field="k
         return range_pages.unpacked(self.ranges.values())
 
     def _with_rows(self) -> list[PartEntry]:
-        """Return the parts that a filter can rule out, which patches of cells are not."""
-        return [*self.parts, *(one.values for one in self.edits.patches if not one.grid)]
+        """Return the parts that a filter can rule out, which are those with whole rows."""
+        whole = (one.values for one in self.edits.patches if not (one.grid or one.fields))
+        return [*self.parts, *whole]
 
     def with_ranges(self, more: Mapping[str, str]) -> Self:
         """Return the state with ranges for more parts, and none for parts that it does not have."""

@@ -113,8 +113,17 @@ def _without_top_node(node: Node, piece: Piece) -> Plan[Piece]:
 def _resolved(node: Node, piece: Piece) -> Plan[list[Piece]]:
     """Replace a piece of a spliced tree with pieces of the trees that hold its values."""
     tree, rows, spread = piece
-    found = (yield from tree.resolved(node, rows, tree.mapping)) if tree.is_spliced else [piece]
+    if not tree.is_spliced:
+        return [piece]
+    found = yield from _all_resolved(node, (yield from tree.resolved(node, rows, tree.mapping)))
     return [one._replace(spread=spread) for one in found]
+
+
+def _all_resolved(node: Node, pieces: list[Piece]) -> Plan[list[Piece]]:
+    if not any(piece.tree.is_spliced for piece in pieces):
+        return pieces
+    found = yield from together(_resolved(node, piece) for piece in pieces)
+    return [piece for some in found for piece in some]
 
 
 def admitted(node: Node, pieces: list[Piece]) -> Plan[list[Piece]]:
@@ -122,9 +131,7 @@ def admitted(node: Node, pieces: list[Piece]) -> Plan[list[Piece]]:
 
     This resolves spliced trees (`Tree.is_spliced`), and goes below nodes that `is_passed_over`.
     """
-    if any(piece.tree.is_spliced for piece in pieces):
-        found = yield from together(_resolved(node, piece) for piece in pieces)
-        pieces = [piece for some in found for piece in some]
+    pieces = yield from _all_resolved(node, pieces)
     pieces = [piece for piece in pieces if not piece.tree.node.has_no_rows]
     if any(is_passed_over(piece.tree.node, node) for piece in pieces):
         pieces = yield from together(_without_top_node(node, piece) for piece in pieces)
@@ -171,6 +178,9 @@ def assemble(
                 return tree
             if _is_plain_leaf(tree):
                 return _Checked(node, tree.length, tree.buffers)
+    if pieces and pieces[0].tree.is_spliced:
+        # The trees behind a spliced one may suit the quick ways below.
+        pieces = yield from _all_resolved(node, pieces)
     if isinstance(node, Leaf):
         # Most forms end in flat leaves, so those skip the general steps if they can.
         if not node.inner_shape and _are_of(node, pieces):

@@ -321,16 +321,22 @@ def intersect(wanted: Sequence[Path], kept: Sequence[Path]) -> list[Path]:
     return inside(wanted, kept) + inside(kept, wanted)
 
 
-def keep(node: Node, paths: Iterable[Path]) -> Node:
-    """Return a form with only some columns, in the form's order. A last name need not exist."""
+def as_wanted(paths: Iterable[Path]) -> Wanted:
+    """Return some paths as nested dicts. A path takes the place of any that lie below it."""
     wanted: dict[str, Any] = {}
     for path in sorted(paths, key=len, reverse=True):
         if not path:
-            return node
+            return None
         level = wanted
         for name in path[:-1]:
             level = level.setdefault(name, {})
         level[path[-1]] = None
+    return wanted
+
+
+def keep(node: Node, paths: Iterable[Path]) -> Node:
+    """Return a form with only some columns, in the form's order. A last name need not exist."""
+    wanted = as_wanted(paths)
     return _without_broken_types(node.pruned(wanted), wanted)[0]
 
 

@@ -6,21 +6,16 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.lists import Regular
 from awkzarr._core.layout.node import FormMapping, Kind, Node, Piece, Plan, Tree
+from awkzarr._core.layout.splicing import in_order
 from awkzarr._core.layout.union_mapping import mapped_on
-from awkzarr._core.ranges import Ranges, offsets_from, shares
+from awkzarr._core.ranges import Ranges
 
 #: A function that takes the numbers of some cells in order. It finds the pieces that hold their
 #: values, and each cell's position among the rows of those pieces.
 FindCells = Callable[[Ranges], Plan[tuple[list[Piece], Ranges]]]
-
-# Up to this many runs of adjacent cells each get a piece of their own, so that their values are
-# read only if they are needed. With more runs, the values are read at once.
-_FEW_RUNS = 64
 
 
 def has_grid(node: Node, grid: Sequence[int]) -> bool:
@@ -37,15 +32,6 @@ def cell_form(node: Node, levels: int) -> Node:
     for _ in range(levels):
         node = node.content
     return node
-
-
-def picked(pieces: Sequence[Piece], ranks: Ranges) -> list[Piece]:
-    """Return the rows at the ascending positions `ranks` among all the pieces' rows, end to end."""
-    bounds = offsets_from(np.array([piece.rows.count for piece in pieces], np.int64))
-    return [
-        pieces[i].into(pieces[i].tree, pieces[i].rows.pick(some))
-        for i, some in shares(ranks, bounds).items()
-    ]
 
 
 def cells_of(node: Node, pieces: list[Piece], levels: int) -> Plan[list[Piece]]:
@@ -104,11 +90,7 @@ class _Spliced(Tree):
         cover = rows.cover()
         pieces, places = yield from self._find(cover)
         pieces = [one.into(mapped_on(one.tree, self.node, mapping)) for one in pieces]
-        places = places.pick(rows.within(cover))
-        if len(places.runs[0]) > _FEW_RUNS:
-            return [Piece((yield from assembly.assemble(node, pieces)), places)]
-        runs = zip(*(side.tolist() for side in places.runs), strict=True)
-        return [one for run in runs for one in picked(pieces, Ranges.between(*run))]
+        return (yield from in_order(node, pieces, places.pick(rows.within(cover))))
 
 
 def spliced(node: Node, length: int, grid: Sequence[int], find: FindCells) -> Tree:

@@ -256,7 +256,7 @@ def _join_records(old: Record, new: Record, evolve: bool, path: Path) -> Joined:
     fields, ours, theirs = [], {}, {}
     for i, ((name, node), place) in enumerate(zip(old.fields(), old.places(new), strict=True)):
         if place is None:
-            fields.append((name, one_sided(name, node, "missing")))
+            fields.append((name, node if new.sparse else one_sided(name, node, "missing")))
         else:
             joined = join(node, new.children[place], evolve=evolve, path=(*path, name))
             fields.append((name, joined.node))

@@ -141,6 +141,10 @@ class Tree:
         """Find some rows of a spliced tree, as pieces from which the form `node` can be made."""
         raise NotImplementedError
 
+    def sources(self, node: "Node") -> list["Tree"]:
+        """Return the trees whose buffers a read of this tree in the form `node` would use."""
+        return [self]
+
     def child(self, i: int) -> "Tree":
         return self._children[i]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from awkzarr._core.layout import ndarrays
 from awkzarr._core.layout.indexed import absent
-from awkzarr._core.layout.leaves import Leaf
+from awkzarr._core.layout.leaves import Empty, Leaf
 from awkzarr._core.layout.lists import List
 from awkzarr._core.layout.node import (
     FlatFields,
@@ -37,6 +37,9 @@ class Record(Node, frozen=True, kw_only=True):
     #: Whether `pruned` left out some fields, so that the trees which supply this node may have
     #: more.
     partial: bool = False
+    #: Whether these records belong to a patch of fields. A field that they lack is then not None:
+    #: it keeps the values that other trees supply.
+    sparse: bool = False
 
     @property
     def kind(self) -> Kind:
@@ -162,7 +165,10 @@ class Record(Node, frozen=True, kw_only=True):
 
 
 def _field(records: Tree, place: int | None) -> Tree:
-    return absent(records.length) if place is None else records.child(place)
+    if place is not None:
+        return records.child(place)
+    assert isinstance(records.node, Record)
+    return Tree(Empty(), 0) if records.node.sparse else absent(records.length)
 
 
 def _as_records(lists: Tree) -> Tree:

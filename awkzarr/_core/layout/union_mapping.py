@@ -144,6 +144,11 @@ class _MappedTree(Tree):
     def resolved(self, node: Node, rows: Ranges, mapping: FormMapping) -> Plan[list[Piece]]:
         return self.unmapped.resolved(node, rows, mapping)
 
+    def sources(self, node: Node) -> list[Tree]:
+        if not self.is_spliced:
+            return [self]
+        return [mapped_on(one, self.node, self._mapping) for one in self.unmapped.sources(node)]
+
     @property
     def mapping(self) -> FormMapping:
         return self._mapping

@@ -33,6 +33,7 @@ from awkzarr._core.format.manifest import (
     merged_mappings,
 )
 from awkzarr._core.layout import grids
+from awkzarr._core.layout.field_patches import is_plain_way, sparse
 from awkzarr._core.log import commits, committing, salvage, state
 from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.maintain.repair_rows import KeptRows, RowSets
@@ -283,8 +284,13 @@ class _Survey:
         joining, joined = Joining.start(self._store, base, evolve=True), []
         for part in later:
             grid = state.edits.grid if part.name in state.cell_patches else ()
+            tree = grids.in_grid(part.own_tree, grid)
             try:
-                joining = joining.with_rows([grids.in_grid(part.own_tree, grid)])
+                if patch := state.field_patches.get(part.name):
+                    if not (joining.node.fields() and is_plain_way(joining.node, patch.wanted)):
+                        raise TypeMismatchError("nothing tells which records it belongs in")
+                    tree = part.in_form(sparse(part.node, patch.wanted))
+                joining = joining.with_rows([tree])
                 joined.append(part)
             except TypeMismatchError:
                 problem = "its type does not go with that of the other parts"
@@ -409,10 +415,10 @@ def _with_only(state: Manifest, kept: list[StoredPart]) -> Manifest:
 def _rows_and_cells(state: Manifest, kept: list[StoredPart]) -> tuple[tuple[PartEntry, ...], Edits]:
     """Return the kept parts as the `parts` and the `edits` of a dataset.
 
-    A patch of whole rows is listed as a plain part. A patch of cells must stay a patch, as its part
-    does not have the form of the dataset's rows.
+    A patch of whole rows is listed as a plain part. A patch of cells or of fields must stay a
+    patch, as its part does not have the form of the dataset's rows.
     """
-    patches = state.cell_patches
+    patches = state.cell_patches | state.field_patches
     entries = tuple(part.entry for part in kept if part.name not in patches)
     return entries, Edits(patches=tuple(patches[one.name] for one in kept if one.name in patches))
 

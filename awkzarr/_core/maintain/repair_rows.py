@@ -31,15 +31,16 @@ from awkzarr._core.layout import assembly, grids
 from awkzarr._core.layout.indexed import Indexed
 from awkzarr._core.layout.leaves import Empty
 from awkzarr._core.layout.lists import Regular
-from awkzarr._core.layout.node import Kind, Node, Tree
+from awkzarr._core.layout.node import Kind, Node, Piece, Tree
 from awkzarr._core.layout.records import is_ndarray
+from awkzarr._core.layout.splicing import row_map
 from awkzarr._core.parts import stored_parts
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Ranges, offsets_from
-from awkzarr._core.read.snapshot import load_row_sets, row_map
+from awkzarr._core.read.snapshot import load_row_sets
 from awkzarr._core.storage.store import Store
-from awkzarr._core.write.join_state import Joining
+from awkzarr._core.write.join_state import Joining, MappedRows
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.transaction import Transaction
 
@@ -122,8 +123,7 @@ class RowSets:
         sides = [self._union(some, others) for some in merges[row_set]]
         if (merged := sides[0]) is None or (left_out := sides[1]) is None:
             return None
-        end = max(int(one.runs[1].max(initial=0)) for one in (merged, left_out))
-        rows = merged.among(row_map(end, [left_out], []).base)
+        rows = merged.without(left_out)
         return rows if rows.count == row_set.count else None
 
     def _union(self, some: list[tuple[RowSet, int]], merges: dict[RowSet, _Merge]) -> Ranges | None:
@@ -205,18 +205,21 @@ class KeptRows:
             return None
         return kept
 
-    def _cut(self, kept: _KeptPatch) -> Tree:
-        """Read the values that stay of a patch of whole rows. A grid never needs this."""
+    def _cut(self, kept: _KeptPatch) -> MappedRows:
+        """Read the values that stay of a patch. A grid never needs this."""
         (part,) = stored_parts.load(self._store, 3, [kept.patch.values], self._kept)
-        pieces = grids.picked([part.tree.all()], kept.left)
-        return assembly.run(assembly.assemble(self._kept.node, pieces), ChunkReader())
+        cutting = assembly.assemble(part.node, [Piece(part.own_tree, kept.left)])
+        return MappedRows(assembly.run(cutting, ChunkReader()), part.mapping)
 
     def _without_values(
         self, deletions: list[Ranges], patches: list[tuple[Patch, Ranges]]
     ) -> Ranges:
         """Return the base rows or cells whose last patch is lost. Add each loss to `damage`."""
         old, unit = self._old, math.prod(self.grid or ())
-        cells = [rows if patch.grid else rows.scaled(unit) for patch, rows in patches]
+        cells = [
+            rows if patch.grid else self._needing(patch, rows, patches[i + 1 :]).scaled(unit)
+            for i, (patch, rows) in enumerate(patches)
+        ]
         sizes = [*(part.rows * unit for part in old.parts), *(one.count for one in cells)]
         bounds, count = offsets_from(np.array(sizes, np.int64)).tolist(), len(old.parts)
         placed = list(zip(cells, bounds[count:], strict=False))
@@ -229,6 +232,21 @@ class KeptRows:
                 self.damage.append(self._with_cost(damage, shown, unit))
         is_lost = [n >= count and one.name in self._lost for n, one in enumerate(old.value_parts)]
         return base.pick(stored.ranks_among(_stretches(sizes, is_lost)))
+
+    def _needing(self, patch: Patch, rows: Ranges, later: list[tuple[Patch, Ranges]]) -> Ranges:
+        """Return the rows of a patch that stand or fall with it, unless whole rows replace them.
+
+        A sound patch of fields has none, as it cannot make up for lost values below it. A lost one
+        has those rows whose same fields no later patch has replaced.
+        """
+        if not patch.fields:
+            return rows
+        if patch.values.name not in self._lost:
+            return Ranges.between(0, 0)
+        for other, theirs in later:
+            if all(any(p[: len(one)] == one for one in other.fields) for p in patch.fields):
+                rows = rows.without(theirs)
+        return rows
 
     def _with_cost(self, damage: Damage, shown: Ranges, unit: int) -> Damage:
         """Return the damage, with the rows or cells that the user loses by it."""
@@ -253,16 +271,19 @@ class KeptRows:
         kept, grid, names = self._kept, self.grid or (), list[str]()
         joining = Joining.start(self._store, kept, evolve=True)
 
+        def store(tree: Tree, patch_grid: Sequence[int] = ()) -> PartEntry:
+            """Write the values of `joining.new[-1]`, which then need not stay in memory."""
+            nonlocal joining
+            settings = WriteOptions().over(kept).settings(joining.node, 3, self._store.name)
+            part = transaction.write(tree, settings, SILENT)
+            joining = joining.with_last(grids.in_grid(part.own_tree, patch_grid))
+            names.append(part.name)
+            return part.entry
+
         def write(tree: Tree, patch_grid: Sequence[int] = ()) -> PartEntry:
             nonlocal joining
             joining = joining.with_rows([grids.in_grid(tree, patch_grid)])
-            settings = WriteOptions().over(kept).settings(joining.node, 3, self._store.name)
-            part = transaction.write(tree, settings, SILENT)
-            # Keep the stored part in place of its values, so that those need not stay in memory.
-            stored = joining.new[-1]._replace(tree=grids.in_grid(part.own_tree, patch_grid))
-            joining = dataclasses.replace(joining, new=(*joining.new[:-1], stored))
-            names.append(part.name)
-            return part.entry
+            return store(tree, patch_grid)
 
         entries = tuple(
             write(_nones(kept.node, part.rows, grid)) if part.name in self._lost else part
@@ -271,8 +292,12 @@ class KeptRows:
         patches = []
         for one in self._patches:
             rows = one.rows.pick(one.left).within(self._base.scaled(one.patch.cells_per_row))
-            values = write(self._cut(one)) if one.is_cut else one.patch.values
-            patches.append(Patch(write_row_set(transaction, rows), values, one.patch.grid))
+            values = one.patch.values
+            if one.is_cut:
+                cut = self._cut(one)
+                joining = dataclasses.replace(joining, new=(*joining.new, cut))
+                values = store(cut.tree)
+            patches.append(replace(one.patch, rows=write_row_set(transaction, rows), values=values))
         if self._emptied.count:
             values = write(_nones(kept.node, self._emptied.count, [1] * len(grid)), grid)
             patches.append(Patch(write_row_set(transaction, self._emptied), values, grid))

@@ -244,7 +244,7 @@ class _DatasetChecker:
         for key in self._found.damage.keys() - known if snapshot.state.edits else ():
             stored, found = self._found.damage[key].rows, range(snapshot.length)
             with suppress(CorruptDataError):
-                rows = snapshot.rows_in(stored.start, stored.stop)
+                rows = _rows_with_values_at(snapshot, stored)
                 found = range(rows.runs[0][0], rows.runs[1][-1]) if rows.count else range(0)
             # A patch of cells has no rows of its own, so its damage may affect any row.
             found = range(snapshot.length) if snapshot.state.edits.grid and not found else found
@@ -315,6 +315,16 @@ class _DatasetChecker:
         names = salvage.read(store).uncommitted(names)
         sizes = store.size_many([stored_parts.document_key(name, 3) for name in names])
         return tuple(name for name, size in zip(names, sizes, strict=True) if size is not None)
+
+
+def _rows_with_values_at(snapshot: Snapshot, stored: range) -> Ranges:
+    """Return the numbers of the rows that have any values at some stored positions of one part."""
+    number = int(np.searchsorted(snapshot.bounds, stored.start, "right")) - 1
+    if number not in snapshot.field_patches(snapshot.node):
+        return snapshot.rows_in(stored.start, stored.stop)
+    positions, ranks = snapshot.patched_positions(number)
+    inside = Ranges.between(stored.start, stored.stop).shifted(-int(snapshot.bounds[number]))
+    return snapshot.rows.ranks_among(positions.pick(ranks.ranks_among(inside)))
 
 
 class _Use(NamedTuple):

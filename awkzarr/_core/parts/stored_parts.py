@@ -15,7 +15,7 @@ from awkzarr._core.format.part import (
     ArrayEntry,
 )
 from awkzarr._core.format.part_document import NodeKey, PartDocument, Place
-from awkzarr._core.layout import grids
+from awkzarr._core.layout import field_patches, grids
 from awkzarr._core.layout.leaves import Leaf, dtype_of
 from awkzarr._core.layout.node import PLAIN, Buffer, DType, FormMapping, Node, Tree
 from awkzarr._core.layout.node_statistics import Blocks, Summary
@@ -186,6 +186,10 @@ class StoredPart:
     def name(self) -> str:
         return self.entry.name
 
+    def in_form(self, node: Node) -> Tree:
+        """Return `own_tree` with other nodes, which must be the `same_form` as its own."""
+        return StoredTree(self._buffers, node, self.document.top)
+
     def parsing(self) -> AbstractContextManager[None]:
         """Report a `Malformed` from the block as damage to the part's document."""
         return self._buffers.parsing()
@@ -253,6 +257,8 @@ def _form_in(dataset: Contents, document: PartDocument, cache: Cache) -> tuple[N
     # Once a dataset's form has changed, many parts have the same older form.
     if (own := cache.get(document.form_key)) is None:
         cache.put(document.form_key, own := document.form.node, 6 * len(document.form.text))
+    if of_fields := dataset.field_patches.get(document.name):
+        own = field_patches.sparse(own, of_fields.wanted)
     node = own
     if patch:
         if not grids.has_grid(own, [1] * len(patch.grid)):

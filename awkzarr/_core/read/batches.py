@@ -78,7 +78,8 @@ def _category_bytes(view: View, rows: Ranges, node: Node) -> float:
     """Return the bytes of the categories of some rows' parts, which are always read whole."""
     if view.source.part_count is None or not any(one.is_categorical for one in walk(node)):
         return 0
-    trees = [piece.tree for piece in view.source.pieces(view.located(rows).cover())]
+    pieces = view.source.pieces(view.located(rows).cover())
+    trees = [tree for piece in pieces for tree in piece.tree.sources(node)]
     return sum(nbytes(node, one) - nbytes(node, one, categories=False) for one in trees)
 
 

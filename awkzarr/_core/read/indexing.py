@@ -12,7 +12,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._core.layout import assembly, columns, grids
+from awkzarr._core.layout import assembly, columns, grids, splicing
 from awkzarr._core.layout.assembly import cut
 from awkzarr._core.layout.flat_column import is_ndarray
 from awkzarr._core.layout.forms import check_primitives
@@ -345,7 +345,7 @@ def cell_pieces(
         ranks = Ranges.at(places)
     node, pieces = pieces_of(view, rows, window)
     pieces = yield from grids.cells_of(node, pieces, levels)
-    return grids.picked(pieces, ranks), stored.within(cover)
+    return splicing.picked(pieces, ranks), stored.within(cover)
 
 
 def read_cells(view: View, levels: int, unit: int, cells: Ranges, node: Node | None = None) -> Tree:

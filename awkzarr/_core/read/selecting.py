@@ -163,8 +163,7 @@ def _places(wanted: Ranges, among: Ranges) -> Ranges:
     if cover.count < among.count:
         places = Ranges.at(np.unique(among.indices, return_index=True)[1])
     else:
-        order = np.argsort(among.runs[0])
-        places = Ranges.of(among.before[:-1][order], among.before[1:][order])
+        places = among.sorting()
     return places.pick(wanted.within(cover))
 
 
@@ -324,17 +323,19 @@ def _true_rows(plain: Plain, answer: object, batch: View) -> Ranges:
 
 def not_ruled_out(view: View, rows: Ranges, condition: Condition) -> Ranges:
     """Return the `rows` that statistics do not rule out. They must be in stored order."""
-    return _possible(view, rows, condition.possible_rows, condition.possible_parts)
+    return _possible(view, condition.node, rows, condition.possible_rows, condition.possible_parts)
 
 
-def _possible(view: View, rows: Ranges, test: PartTest, first: RangesTest | None = None) -> Ranges:
+def _possible(
+    view: View, node: Node, rows: Ranges, test: PartTest, first: RangesTest | None = None
+) -> Ranges:
     stored = view.located(rows)
-    return rows.pick(view.source.possible(stored, test, first).within(stored))
+    return rows.pick(view.source.possible(stored, node, test, first).within(stored))
 
 
 def scan(view: View, node: Node, test: PartTest) -> Iterator[Tree]:
     """Yield a view's rows in the form `node`, in any order, without those that `test` rules out."""
-    view = view.at_stored(view.source.possible(view.located(view.all).cover(), test))
+    view = view.at_stored(view.source.possible(view.located(view.all).cover(), node, test))
     for rows in batches.planned(view, view.all, EXPRESSION_BYTES, node):
         yield from batches.bounded_trees(view, rows, EXPRESSION_BYTES, node)
 
@@ -345,7 +346,7 @@ def _by_expression(condition: Condition, progress: Progress, view: View) -> Iter
 
     possible = not_ruled_out(view, view.all, condition)
     for rows in batches.planned(view, possible, EXPRESSION_BYTES, condition.node):
-        yield condition.passing(rows, read, partial(_possible, view))
+        yield condition.passing(rows, read, partial(_possible, view, condition.node))
 
 
 def selected(

@@ -1,15 +1,17 @@
 """One version of a stored dataset as a source of rows, with its deletions and patches applied.
 
 Edits name *base rows*: the rows of the dataset's parts, counted as if none had been deleted.
-*Stored positions* count the base rows, and then the rows of each patch.
+*Stored positions* count the base rows, and then the rows of each patch. A row lies at the position
+of its last whole values. Patches of fields are laid over those as they are read.
 """
 
 import math
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,11 +19,13 @@ import numpy as np
 from awkzarr._core.errors import Malformed, StaleDatasetError
 from awkzarr._core.format import documents
 from awkzarr._core.format.json_values import from_json, to_json
-from awkzarr._core.format.manifest import Manifest, RowSet
-from awkzarr._core.layout import assembly, grids
+from awkzarr._core.format.manifest import Manifest, Patch, RowSet
+from awkzarr._core.layout import assembly, grids, splicing
+from awkzarr._core.layout.field_patches import Layer, Patched, touches
 from awkzarr._core.layout.forms import same_form
 from awkzarr._core.layout.leaves import Leaf
-from awkzarr._core.layout.node import MAX_LENGTH, Path, Piece, Plan, Tree, together
+from awkzarr._core.layout.node import MAX_LENGTH, Node, Path, Piece, Plan, Tree, together
+from awkzarr._core.layout.splicing import RowMap, row_map
 from awkzarr._core.log import state
 from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.parts import stored_parts
@@ -65,39 +69,6 @@ def load_row_sets(store: Store, row_sets: Sequence[RowSet]) -> list[Ranges]:
         return [_from_steps(s, one.count) for s, one in zip(steps, row_sets, strict=True)]
 
 
-class RowMap(NamedTuple):
-    """For each row that a dataset has now: its base row, and the position of its values."""
-
-    base: Ranges
-    stored: Ranges
-
-
-def row_map(
-    base_rows: int, deletions: Sequence[Ranges], patches: Sequence[tuple[Ranges, int]]
-) -> RowMap:
-    """Apply deletions and patches to `base_rows` rows, or to as many cells.
-
-    Each patch is the base rows that it replaces, and the stored position of its first value.
-    """
-    # Cut the rows wherever an edit's run starts or ends. Rows between two cuts have the same edits.
-    sides = (side for rows in (*deletions, *(one for one, _ in patches)) for side in rows.runs)
-    # A stable sort is quick on runs that are sorted already. `np.unique` is 100 times slower.
-    edges = np.sort(np.concatenate([[0, base_rows], *sides]), kind="stable")
-    edges = edges[np.append(True, edges[1:] != edges[:-1])]
-
-    def stretches(rows: Ranges) -> Ints:
-        return Ranges.of(*(np.searchsorted(edges, side) for side in rows.runs)).indices
-
-    positions = edges[:-1].copy()
-    for rows, first in patches:
-        at = stretches(rows)
-        positions[at] = first + rows.rank(edges[at])
-    lengths = np.diff(edges)
-    for rows in deletions:
-        lengths[stretches(rows)] = 0
-    return RowMap(*(Ranges.of(starts, starts + lengths) for starts in (edges[:-1], positions)))
-
-
 class Snapshot(Source):
     """One version of a dataset. Later commits do not change what it reads."""
 
@@ -110,6 +81,9 @@ class Snapshot(Source):
         self.extent = sum(one.extent for one in state.value_parts)
         self._parts: dict[int, StoredPart] = {}
         self._grid = state.edits.grid
+        self._row_sets: dict[RowSet, Ranges] = {}
+        #: The results of `patched_positions` so far.
+        self._patched: dict[int, tuple[Ranges, Ranges]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         data = msgspec.json.encode(self.state, enc_hook=to_json)
@@ -140,25 +114,42 @@ class Snapshot(Source):
         edits = self.state.edits
         return int(self.bounds[-1]) if edits else self.length
 
-    @cached_property
+    def base_rows(self, row_sets: Sequence[RowSet], units: Sequence[int] = ()) -> list[Ranges]:
+        """Return the rows of some of the state's row sets. `units` has each one's cells per row."""
+        if lacking := [one for one in row_sets if one not in self._row_sets]:
+            with self.detecting_staleness():
+                self._row_sets.update(zip(lacking, load_row_sets(self.store, lacking), strict=True))
+        found, end = (
+            [self._row_sets[one] for one in row_sets],
+            self.length + self.state.edits.deleted,
+        )
+        for rows, unit in zip(found, units or [1] * len(found), strict=True):
+            if rows.count and rows.runs[1][-1] > unit * end:
+                raise documents.damaged(self.name, groups.V3, "it edits rows that it does not have")
+        return found
+
+    def _edited(self, patches: Sequence[Patch]) -> tuple[list[Ranges], list[Ranges]]:
+        deletions = self.state.edits.deletions
+        units = [1] * len(deletions) + [patch.cells_per_row for patch in patches]
+        found = self.base_rows([*deletions, *(patch.rows for patch in patches)], units)
+        return found[: len(deletions)], found[len(deletions) :]
+
+    @property
     def edited_rows(self) -> tuple[list[Ranges], list[Ranges]]:
         """The base rows of each deletion, and the base rows or cells of each patch."""
-        edits = self.state.edits
-        with self.detecting_staleness():
-            found = load_row_sets(self.store, edits.row_sets)
-        units = [1] * len(edits.deletions) + [patch.cells_per_row for patch in edits.patches]
-        for rows, unit in zip(found, units, strict=True):
-            if rows.count and rows.runs[1][-1] > unit * (self.length + edits.deleted):
-                raise documents.damaged(self.name, groups.V3, "it edits rows that it does not have")
-        return found[: len(edits.deletions)], found[len(edits.deletions) :]
+        return self._edited(self.state.edits.patches)
 
     def _map(self, unit: int, *, of_cells: bool) -> RowMap:
-        edits, (deletions, patched) = self.state.edits, self.edited_rows
         firsts = self.bounds[len(self.state.parts) :].tolist()
+        placed = [
+            (patch, first)
+            for patch, first in zip(self.state.edits.patches, firsts, strict=False)
+            if not patch.fields and (of_cells or not patch.grid)
+        ]
+        deletions, patched = self._edited([patch for patch, _ in placed])
         patches = [
             (rows if patch.grid else rows.scaled(unit), first * unit)
-            for patch, rows, first in zip(edits.patches, patched, firsts, strict=False)
-            if of_cells or not patch.grid
+            for (patch, first), rows in zip(placed, patched, strict=True)
         ]
         found = row_map(firsts[0] * unit, [rows.scaled(unit) for rows in deletions], patches)
         if found.base.count != self.length * unit:
@@ -167,8 +158,9 @@ class Snapshot(Source):
 
     @cached_property
     def row_map(self) -> RowMap:
-        """Where each row's values are stored, after all edits except patches of single cells."""
-        if not self.state.edits:
+        """Where each row's values are stored, before any patches of cells or of fields."""
+        edits = self.state.edits
+        if not edits.deletions and len(edits.patches) == len(self.state.field_patches):
             return RowMap(rows := Ranges.between(0, self.length), rows)
         return self._map(1, of_cells=False)
 
@@ -184,6 +176,52 @@ class Snapshot(Source):
     def rows_in(self, first: int, last: int) -> Ranges:
         """Return the numbers of the rows whose stored positions are from `first` up to `last`."""
         return self.rows.ranks_among(Ranges.between(first, last))
+
+    def field_patches(self, node: Node) -> list[int]:
+        """Return the numbers in `value_parts` of the patches of fields that a pruned form needs."""
+        patches = enumerate(self.state.edits.patches, len(self.state.parts))
+        numbers = [n for n, patch in patches if patch.fields and touches(node, patch.wanted)]
+        # Fetch their row sets in one go.
+        self.base_rows([self._patch(number).rows for number in numbers])
+        return numbers
+
+    def _patch(self, number: int) -> Patch:
+        return self.state.edits.patches[number - len(self.state.parts)]
+
+    def patched_positions(self, number: int) -> tuple[Ranges, Ranges]:
+        """Return the stored positions that a patch of fields applies to, and its row for each.
+
+        The positions are in order. `number` is the patch's place in `state.value_parts`.
+        """
+        if number not in self._patched:
+            (rows,), (base, stored) = self.base_rows([self._patch(number).rows]), self.row_map
+            ranks = rows.ranks_among(base)
+            positions = stored.pick(rows.pick(ranks).within(base))
+            # A later patch of whole rows has replaced what this one gave them.
+            older = positions.ranks_among(Ranges.between(0, int(self.bounds[number])))
+            positions, ranks = positions.pick(older), ranks.pick(older)
+            self._patched[number] = positions.cover(), ranks.pick(positions.sorting())
+        positions, ranks = self._patched[number]
+        return positions.fresh(), ranks.fresh()
+
+    def _layers(self, rows: Ranges, node: Node) -> list[Layer]:
+        """Return what the patches of fields replace in some rows, for a read in the form `node`."""
+        found = {}
+        for number in self.field_patches(node):
+            positions, ranks = self.patched_positions(number)
+            if (some := positions.ranks_among(rows)).count:
+                found[number] = positions.pick(some).within(rows), ranks.pick(some)
+        return [
+            Layer(
+                places,
+                [Piece(part.tree, ranks)],
+                self._patch(number).wanted,
+                partial(documents.damaged, self.name, stored_parts.document_key(part.name, 3)),
+            )
+            for (number, (places, ranks)), part in zip(
+                found.items(), self.parts(list(found)), strict=True
+            )
+        ]
 
     @contextmanager
     def detecting_staleness(self) -> Iterator[None]:
@@ -253,35 +291,40 @@ class Snapshot(Source):
         cover = stored.cover()
         rows = cover.groups(unit)
         pieces = yield from grids.cells_of(self.node, self._stored_pieces(rows), len(self._grid))
-        return grids.picked(pieces, cover.within(rows.scaled(unit))), stored.within(cover)
+        return splicing.picked(pieces, cover.within(rows.scaled(unit))), stored.within(cover)
 
     @cached_property
     def _by_position(self) -> tuple[Ranges, Ranges]:
         """The cells of all rows by stored position, and each cell's number in the dataset."""
         cells = self.rows.scaled(math.prod(self._grid))
-        order = np.argsort(cells.runs[0])
-        return cells.cover(), Ranges.of(cells.before[:-1][order], cells.before[1:][order])
+        return cells.cover(), cells.sorting()
 
     def _stored_pieces(self, rows: Ranges) -> list[Piece]:
         if self.part_count == 1:
             return [Piece(self.parts([0])[0].tree, rows)]
         found = shares(rows, self.bounds)
         loaded = self.parts(list(found))
-        return [Piece(part.tree, some) for part, some in zip(loaded, found.values(), strict=True)]
+        pieces = [Piece(part.tree, some) for part, some in zip(loaded, found.values(), strict=True)]
+        if not self.state.field_patches:
+            return pieces
+        return [Patched(self.node, pieces, partial(self._layers, rows)).all()]
 
-    def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
+    def weights(self, rows: Ranges, node: Node, size: PartSize) -> list[Weight]:
         counts = np.diff(rows.rank(self.bounds))
         numbers = np.flatnonzero(counts).tolist()
-        # Patches of cells are taken to be spread evenly over the rows.
+        # Patches of cells and of fields are taken to be spread evenly over the rows.
         patches = enumerate(self.state.edits.patches, len(self.state.parts))
-        of_cells = self.each_part([number for number, patch in patches if patch.grid])
-        extra = sum(size(part.tree) for part in of_cells) / max(self.length, 1)
+        of_cells = [number for number, patch in patches if patch.grid]
+        spread = self.each_part(of_cells + self.field_patches(node) if rows.count else [])
+        extra = sum(size(part.tree) for part in spread) / max(self.length, 1)
         return [
             Weight(count, count * (size(part.tree) / part.entry.rows + extra))
             for count, part in zip(counts[numbers].tolist(), self.each_part(numbers), strict=True)
         ]
 
-    def possible(self, rows: Ranges, test: PartTest, first: RangesTest | None = None) -> Ranges:
+    def possible(
+        self, rows: Ranges, node: Node, test: PartTest, first: RangesTest | None = None
+    ) -> Ranges:
         if self._grid:
             # With patches of cells, no row can be ruled out: a part's statistics omit the new
             # cells.
@@ -291,7 +334,9 @@ class Snapshot(Source):
             some.among(test(part.tree)).shifted(int(self.bounds[number]))
             for (number, some), part in zip(found.items(), self.each_part(list(found)), strict=True)
         ]
-        return Ranges.joined(left)
+        # The statistics of a row's part do not tell of its patched fields.
+        patched = [rows.among(self.patched_positions(n)[0]) for n in self.field_patches(node)]
+        return Ranges.joined(left + patched).cover() if patched else Ranges.joined(left)
 
     def _in_possible_parts(self, rows: Ranges, test: RangesTest) -> Ranges:
         """Return `rows` without the rows of the parts that the manifest's ranges rule out."""

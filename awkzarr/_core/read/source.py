@@ -18,7 +18,7 @@ from awkzarr._core.errors import CorruptDataError, TypeMismatchError, prefixed
 from awkzarr._core.layout import assembly, ndarrays
 from awkzarr._core.layout.common_form import common_form, fitted, may_overflow
 from awkzarr._core.layout.forms import same_form, split
-from awkzarr._core.layout.node import Gather, InvalidLayout, Path, Piece, Tree
+from awkzarr._core.layout.node import Gather, InvalidLayout, Node, Path, Piece, Tree
 from awkzarr._core.layout.row_source import RandomAccess, RowSource
 from awkzarr._core.layout.union_mapping import mapped_on
 from awkzarr._core.parts.buffers import Cache, MissingObject
@@ -89,13 +89,16 @@ class Source(RowSource):
         return None
 
     @abstractmethod
-    def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
-        """Estimate the memory of some rows, with one `Weight` for the rows of each part."""
+    def weights(self, rows: Ranges, node: Node, size: PartSize) -> list[Weight]:
+        """Estimate the memory of some rows in the form `node`, with a `Weight` for each part."""
 
-    def possible(self, rows: Ranges, test: PartTest, first: RangesTest | None = None) -> Ranges:
+    def possible(
+        self, rows: Ranges, node: Node, test: PartTest, first: RangesTest | None = None
+    ) -> Ranges:
         """Return `rows` without the rows that `test` rules out from their part's statistics.
 
-        The document of a part that `first` rules out is not fetched.
+        `node` is the source's form, pruned to the columns that `test` looks at. The document of a
+        part that `first` rules out is not fetched.
         """
         return rows
 
@@ -136,7 +139,7 @@ class Computed(Source):
         except InvalidLayout as error:
             raise CorruptDataError(f"{self.name}: {error}") from error
 
-    def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
+    def weights(self, rows: Ranges, node: Node, size: PartSize) -> list[Weight]:
         return [Weight(rows.count, self.reader.nbytes * rows.count / max(self.length, 1))]
 
 
@@ -233,16 +236,19 @@ class Concatenation(Source):
         counts = [count for one in self.sources if (count := one.object_count())]
         return sum(counts) if len(counts) == len(self.sources) else None
 
-    def weights(self, rows: Ranges, size: PartSize) -> list[Weight]:
+    def weights(self, rows: Ranges, node: Node, size: PartSize) -> list[Weight]:
         def ask(number: int, some: Ranges) -> list[Weight]:
-            return self.sources[number].weights(some, lambda tree: size(self._mapped(number, tree)))
+            source = self.sources[number]
+            return source.weights(some, node, lambda tree: size(self._mapped(number, tree)))
 
         return [weight for some in self._each(rows, ask) for weight in some]
 
-    def possible(self, rows: Ranges, test: PartTest, first: RangesTest | None = None) -> Ranges:
+    def possible(
+        self, rows: Ranges, node: Node, test: PartTest, first: RangesTest | None = None
+    ) -> Ranges:
         def ask(number: int, some: Ranges) -> Ranges:
             source = self.sources[number]
-            left = source.possible(some, lambda tree: test(self._mapped(number, tree)), first)
+            left = source.possible(some, node, lambda tree: test(self._mapped(number, tree)), first)
             return left.shifted(int(self._bounds[number]))
 
         return Ranges.joined(self._each(rows, ask))

@@ -230,9 +230,8 @@ class View:
 
     def weights(self, rows: Ranges, node: Node | None = None) -> list[Weight]:
         """Estimate the memory of some rows, part by part, in the view's form or in `node`."""
-        stored = self.located(rows)
-        size = partial(nbytes, self.node if node is None else node, categories=False)
-        found = self.source.weights(stored.cover(), size)
+        stored, node = self.located(rows), self.node if node is None else node
+        found = self.source.weights(stored.cover(), node, partial(nbytes, node, categories=False))
         if stored.ordered:
             return found
         average = sum(one.nbytes for one in found) / stored.cover().count
@@ -262,7 +261,7 @@ class View:
         pieces = source.pieces(cover)
         only = pieces[0].tree if len(pieces) == 1 else None
         is_whole = only and only.node is source.node and cover.count == only.length
-        if only and is_whole and not only.mapping:
+        if only and is_whole and not (only.mapping or only.is_spliced):
             reading = assembly.load(node, only)
         else:
             reading = assembly.assemble(node, pieces)
