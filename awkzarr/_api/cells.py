@@ -32,6 +32,7 @@ from awkzarr._core.layout.builders import check_memory, objects
 from awkzarr._core.layout.forms import split
 from awkzarr._core.layout.node import DType
 from awkzarr._core.log.state import catch_up
+from awkzarr._core.log.timeline import VersionName
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
@@ -241,7 +242,7 @@ class CellArray:
                 block.assignments.hold_attrs(change)
                 block.count_held()
                 return
-        with begin_change(snapshot.store, snapshot.state) as transaction:
+        with begin_change(snapshot.store, snapshot.state, None) as transaction:
             self._committed_alone(snapshot.at(transaction.commit(change)))
 
     def _committed_alone(self, snapshot: Snapshot) -> None:
@@ -250,12 +251,12 @@ class CellArray:
             block.count_left_out()
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, *, message: str | None = None) -> Iterator[None]:
         """Make all the assignments in a `with` block one commit, in bounded memory.
 
         That goes for cells and for `attrs`. An exception commits none of them. Reads in the block
         see them at once. It raises `ConflictError` if rows are deleted or the grid is replaced
-        meanwhile.
+        meanwhile. `awkzarr.history` shows the `message`.
 
         Threads and asyncio tasks that start during the block take part, and so do the workers of a
         thread pool. If the block fails, a warning counts the assignments that other threads lose.
@@ -275,7 +276,7 @@ class CellArray:
             writable, name = self._writable(), self._now[0].name
             if self._block is not None:
                 raise ConflictError(f"{name}: this array is in a transaction already")
-            self._block = block = Block(_assignments(*writable), name)
+            self._block = block = Block(_assignments(*writable, message), name)
         # A forked child leaves the block too, but only the parent may commit or remove parts.
         try:
             yield
@@ -306,9 +307,13 @@ class CellArray:
         return f"<awkzarr.CellArray {view.name}: {grid.shape} ndarrays of {grid.dtype}{mode}>"
 
 
-def _assignments(snapshot: Snapshot, grid: Grid, options: WriteOptions) -> Assignments:
+def _assignments(
+    snapshot: Snapshot, grid: Grid, options: WriteOptions, message: str | None = None
+) -> Assignments:
     as_tree = partial(cell_values.as_tree, grid)
-    return Assignments(snapshot, grid.inner, options, as_tree, is_scalar=not grid.shape)
+    return Assignments(
+        snapshot, grid.inner, options, as_tree, is_scalar=not grid.shape, message=message
+    )
 
 
 class _Attrs(MutableMapping[str, Any]):
@@ -388,11 +393,12 @@ def open_cells(
     *,
     shape: int | Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
-    version: int | str | None = None,
+    version: VersionName | None = None,
     path: str | None = None,
     compression: Compression = ...,
     chunk_bytes: ChunkBytes = ...,
     bundle: bool | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> CellArray:
     """Open or create a grid whose cells are ndarrays, to index it and assign to it as in Zarr.
@@ -412,6 +418,8 @@ def open_cells(
         cells. A grid that is there must have them. `str` stands for NumPy's `StringDType`.
     version
         As in `awkzarr.open`, for reading. By default each read sees the latest.
+    message
+        For the commit that creates the grid, as in `awkzarr.to_zarr`.
     path, compression, chunk_bytes, bundle, storage_options
         As in `awkzarr.to_zarr`. A new grid remembers them; otherwise they are for this object.
 
@@ -457,7 +465,9 @@ def open_cells(
     check_changeable(location.store, 3)
     no_cells = split(from_ndarrays([], items, "any").layout)
     try:
-        snapshot = cells.create(location, "w" if mode == "w" else "w-", sizes, no_cells, options)
+        snapshot = cells.create(
+            location, "w" if mode == "w" else "w-", sizes, no_cells, options, message
+        )
     except PlaceTakenError:
         if mode != "a":
             raise

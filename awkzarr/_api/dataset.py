@@ -120,6 +120,20 @@ class Dataset:
         """The number of this version, from 0. None for several stores, or another tool's store."""
         return self._view.source.version
 
+    def latest(self) -> "Dataset":
+        """Return the newest version of the same dataset, with the same choice of columns.
+
+        A selection of rows is refused, as its rows are those of one version.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr([1, 2], "growing.zarr")
+        >>> _ = awkzarr.to_zarr([3], "growing.zarr", mode="a")
+        >>> len(ds), len(ds.latest())
+        (2, 3)
+        """
+        return Dataset(self._view.latest())
+
     @property
     def row_numbers(self) -> Ints:
         """The number that each row has in the whole dataset of the same version.

@@ -108,6 +108,7 @@ def delete_rows(
     batch_size: int | None = None,
     path: str | None = None,
     progress: bool | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Delete rows, in one commit that writes only their numbers. The others keep their order.
@@ -135,7 +136,7 @@ def delete_rows(
     snapshot = snapshot_of(store, path, storage_options)
     view = View(snapshot, behavior=behavior_of(store))
     found = chosen_rows(view, rows, where, progress, batch_size)
-    return as_dataset(row_edits.delete_rows(snapshot, found), store)
+    return as_dataset(row_edits.delete_rows(snapshot, found, message), store)
 
 
 def update_rows(
@@ -152,6 +153,7 @@ def update_rows(
     encoding: Encodings = ...,
     bundle: bool | None = None,
     progress: bool | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Give rows new values, in one commit that writes only those rows.
@@ -172,7 +174,7 @@ def update_rows(
         Let the dataset's type change, as in an append. Otherwise the values take the types of
         their columns, or are refused. A column of floats rounds Python's numbers and the results
         of `expr`, and nothing else is rounded. Any column takes None.
-    path, compression, chunk_bytes, encoding, bundle, progress, storage_options
+    path, compression, chunk_bytes, encoding, bundle, progress, message, storage_options
         As in `awkzarr.to_zarr`, for this call alone. A lossy filter rounds only the given values.
 
     Raises
@@ -197,7 +199,7 @@ def update_rows(
         data, view, found, by_filter=where is not None, by_selection=isinstance(rows, Dataset)
     )
     with Progress(progress, "Writing") as bar:
-        snapshot = row_edits.update_rows(snapshot, new, options, bar, evolve=evolve)
+        snapshot = row_edits.update_rows(snapshot, new, options, bar, message, evolve=evolve)
     return as_dataset(snapshot, store)
 
 
@@ -235,6 +237,7 @@ def add_fields(
     encoding: Encodings = ...,
     bundle: bool | None = None,
     progress: bool | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Add fields to the rows that are there, writing only the new values.
@@ -259,7 +262,7 @@ def add_fields(
         Let a new field take the place of one with its name.
     batch_size
         Call each function on so many rows at a time, in their order and in bounded memory.
-    path, compression, chunk_bytes, encoding, bundle, progress, storage_options
+    path, compression, chunk_bytes, encoding, bundle, progress, message, storage_options
         As in an append with `awkzarr.to_zarr`. The `encoding` of a new field is remembered.
 
     Raises
@@ -286,7 +289,7 @@ def add_fields(
     new = {name: _new_field(given, view, types, batch_size) for name, given in fields.items()}
     with Progress(progress, "Writing") as bar:
         snapshot = field_edits.add_fields(
-            snapshot, new, options, bar, replace=replace, behavior=behavior_of(store)
+            snapshot, new, options, bar, message, replace=replace, behavior=behavior_of(store)
         )
     return as_dataset(snapshot, store)
 
@@ -296,6 +299,7 @@ def drop_fields(
     columns: Columns,
     *,
     path: str | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Remove the fields that `columns` names, as in `awkzarr.from_zarr`. It writes no values.
@@ -310,7 +314,7 @@ def drop_fields(
     """
     columns = list(columns) if isinstance(columns, Iterator) else columns
     snapshot = snapshot_of(store, path, storage_options)
-    return as_dataset(field_edits.drop_fields(snapshot, columns), store)
+    return as_dataset(field_edits.drop_fields(snapshot, columns, message), store)
 
 
 def rename_fields(
@@ -318,6 +322,7 @@ def rename_fields(
     names: Mapping[Any, str | tuple[str, ...]],
     *,
     path: str | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Give fields new names, all at once, in the records where they are. It writes no values.
@@ -333,4 +338,4 @@ def rename_fields(
     if not isinstance(names, Mapping):
         raise TypeError(f"names must map old names to new ones, not be a {type(names).__name__}")
     snapshot = snapshot_of(store, path, storage_options)
-    return as_dataset(field_edits.rename_fields(snapshot, names), store)
+    return as_dataset(field_edits.rename_fields(snapshot, names, message), store)

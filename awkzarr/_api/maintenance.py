@@ -12,6 +12,7 @@ from awkzarr._core.errors import AwkzarrError, positive, quoted
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.log import timeline
 from awkzarr._core.log.state import load
+from awkzarr._core.log.timeline import VersionName
 from awkzarr._core.maintain import compact as compaction
 from awkzarr._core.maintain import purge as purging
 from awkzarr._core.maintain import repair as repairing
@@ -25,7 +26,7 @@ from awkzarr._core.storage.location import StoreLike, locate
 from awkzarr._core.write.changes import AddTag, RemoveTag, Restore, SetAttrs, existing
 from awkzarr._core.write.destination import begin_change, check_changeable, check_writable
 from awkzarr._core.write.options import PART_BYTES, ChunkBytes, Compression, Encodings, WriteOptions
-from awkzarr._core.write.transaction import Change
+from awkzarr._core.write.transaction import Change, checked_message
 from awkzarr._display.history import History, Version
 
 #: The command line reads text that matches this as a version's number, so no tag may match.
@@ -44,9 +45,9 @@ def history(
     Examples
     --------
     >>> ds = awkzarr.to_zarr([1, 2, 3], "logged.zarr")
-    >>> _ = awkzarr.delete_rows(ds, rows=[0])
-    >>> [(one.version, one.action, one.rows) for one in awkzarr.history("logged.zarr")]
-    [(0, 'create', 3), (1, 'delete', 2)]
+    >>> _ = awkzarr.delete_rows(ds, rows=[0], message="a test run")
+    >>> [(one.action, one.rows, one.deleted, one.message) for one in awkzarr.history("logged.zarr")]
+    [('create', 3, 0, None), ('delete', 2, 1, 'a test run')]
     """
     if not isinstance(source := view_of(store, path, storage_options).source, Snapshot):
         raise AwkzarrError(f"{source.name}: only a single awkzarr dataset has a history")
@@ -54,29 +55,44 @@ def history(
     if state is None:
         raise nothing_there(source.store)
     if state.zarr_format == 2:
-        return History([Version(state.head, None, "create", state.length, (), True)])
+        return History(
+            [Version(state.head, None, "create", state.length, (), True, state.length, 0, 0)]
+        )
     found, tags = timeline.up_to(source.store, state), dict[int, tuple[str, ...]]()
     for name, number in sorted(state.tags.items()):
         tags[number] = (*tags.get(number, ()), name)
     readable = found.readable()
     return History(
-        Version(number, step.time, step.action, step.rows, tags.get(number, ()), number in readable)
+        Version(
+            number,
+            step.time,
+            step.action,
+            step.rows,
+            tags.get(number, ()),
+            number in readable,
+            *step.effect[:3],
+            tuple(".".join(path) for path in step.effect.columns),
+            step.effect.message,
+        )
         for number, step in found.steps.items()
     )
 
 
-def _commit(snapshot: Snapshot, change_after: Callable[[Manifest], Change]) -> Snapshot:
+def _commit(
+    snapshot: Snapshot, change_after: Callable[[Manifest], Change], message: str | None
+) -> Snapshot:
     """Commit the change that `change_after` makes from the latest state."""
     # Use `closing`: `with transaction` would report a vacuumed version as a `ConflictError`.
-    with closing(begin_change(snapshot.store, snapshot.state)) as transaction:
+    with closing(begin_change(snapshot.store, snapshot.state, message)) as transaction:
         return snapshot.at(transaction.commit(change_after(existing(transaction.state))))
 
 
 def restore(
     store: StoreLike | Dataset,
-    version: int | str,
+    version: VersionName,
     *,
     path: str | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Make an earlier version the latest again, in a new commit that copies nothing.
@@ -103,9 +119,9 @@ def restore(
     opened = snapshot_of(store, path, storage_options)
 
     def change(latest: Manifest) -> Change:
-        return Restore(opened.store, timeline.number_of(version, latest, opened.name))
+        return Restore(opened.store, timeline.number_of(opened.store, latest, version))
 
-    return as_dataset(_commit(opened, change), store)
+    return as_dataset(_commit(opened, change, message), store)
 
 
 def _check_name(name: str) -> None:
@@ -121,9 +137,10 @@ def _check_name(name: str) -> None:
 def tag(
     store: StoreLike | Dataset,
     name: str,
-    version: int | str | None = None,
+    version: VersionName | None = None,
     *,
     path: str | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Name a version, and keep it readable: `vacuum` and `mode="w"` spare what a tag reaches.
@@ -145,9 +162,9 @@ def tag(
 
     def change(latest: Manifest) -> Change:
         wanted = opened.state.head if version is None else version
-        return AddTag(opened.store, name, timeline.number_of(wanted, latest, opened.name))
+        return AddTag(opened.store, name, timeline.number_of(opened.store, latest, wanted))
 
-    return as_dataset(_commit(opened, change), store)
+    return as_dataset(_commit(opened, change, message), store)
 
 
 def untag(
@@ -155,6 +172,7 @@ def untag(
     name: str,
     *,
     path: str | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Remove a tag. The next `vacuum` may then remove the data of its version.
@@ -167,7 +185,7 @@ def untag(
     """
     _check_name(name)
     opened = snapshot_of(store, path, storage_options)
-    return as_dataset(_commit(opened, lambda _: RemoveTag(opened.name, name)), store)
+    return as_dataset(_commit(opened, lambda _: RemoveTag(opened.store, name), message), store)
 
 
 def update_attrs(
@@ -176,6 +194,7 @@ def update_attrs(
     *,
     replace: bool = False,
     path: str | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Add or change attrs, as `dict.update` does. With `replace`, the others are removed.
@@ -189,7 +208,7 @@ def update_attrs(
     if not isinstance(attrs, Mapping):
         raise TypeError(f"attrs must be a mapping, not {type(attrs).__name__}")
     snapshot = snapshot_of(store, path, storage_options)
-    with begin_change(snapshot.store, snapshot.state) as transaction:
+    with begin_change(snapshot.store, snapshot.state, message) as transaction:
         return as_dataset(snapshot.at(transaction.commit(SetAttrs(attrs, replace))), store)
 
 
@@ -203,6 +222,7 @@ def compact(
     encoding: Encodings = ...,
     bundle: bool | None = None,
     progress: bool | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Merge neighbouring small parts, and write those with deleted or updated rows again.
@@ -221,7 +241,7 @@ def compact(
         As in `awkzarr.to_zarr`, for the merged parts; by default as the dataset remembers. Those
         that are given are remembered from then on. No value changes: a lossy filter is left out
         for a buffer that it would round.
-    store, path, progress, storage_options
+    store, path, progress, message, storage_options
         As in `awkzarr.to_zarr`.
 
     Examples
@@ -235,7 +255,7 @@ def compact(
     part_bytes = positive(part_bytes, "part_bytes")
     snapshot = snapshot_of(store, path, storage_options)
     with Progress(progress, "Compacting") as bar:
-        return as_dataset(compaction.compact(snapshot, options, part_bytes, bar), store)
+        return as_dataset(compaction.compact(snapshot, options, part_bytes, bar, message), store)
 
 
 def vacuum(
@@ -244,6 +264,7 @@ def vacuum(
     path: str | None = None,
     older_than: timedelta | float = timedelta(days=7),
     keep: int | timedelta | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> VacuumReport:
     """Delete the parts that only earlier versions need, and those of failed writes.
@@ -268,7 +289,7 @@ def vacuum(
     >>> awkzarr.vacuum("tidy.zarr").spared, awkzarr.vacuum("tidy.zarr", older_than=0).objects
     (1, 3)
     """
-    return vacuuming.vacuum(snapshot_of(store, path, storage_options), older_than, keep)
+    return vacuuming.vacuum(snapshot_of(store, path, storage_options), older_than, keep, message)
 
 
 def purge(
@@ -277,6 +298,7 @@ def purge(
     path: str | None = None,
     older_than: timedelta | float = timedelta(days=7),
     progress: bool | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> PurgeReport:
     """Erase every value that the latest version lacks, for good. It ends all earlier versions.
@@ -308,7 +330,7 @@ def purge(
     """
     snapshot = snapshot_of(store, path, storage_options)
     with Progress(progress, "Purging") as bar:
-        return purging.purge(snapshot, older_than, bar)
+        return purging.purge(snapshot, older_than, bar, message)
 
 
 def repair(
@@ -317,6 +339,7 @@ def repair(
     apply: bool = False,
     accept_doubts: bool = False,
     path: str | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> RepairReport:
     """Find what can be kept of a dataset with a gap in its log, a damaged document or lost parts.
@@ -362,4 +385,6 @@ def repair(
         raise AwkzarrError(f"{place.name}: a repair must list the store, which this one forbids")
     if not repairing.has_remains(place):
         raise nothing_there(place)
-    return repairing.repair(place, apply=apply, accept_doubts=accept_doubts)
+    return repairing.repair(
+        place, checked_message(message), apply=apply, accept_doubts=accept_doubts
+    )

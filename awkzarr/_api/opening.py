@@ -98,7 +98,7 @@ def open(
     *,
     path: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
-    version: int | str | None = None,
+    version: VersionName | None = None,
     evolve: bool = False,
     behavior: Mapping[Any, Any] | None = None,
 ) -> Dataset:
@@ -117,8 +117,9 @@ def open(
     storage_options
         For a URL, the options of its fsspec file system.
     version
-        A number from `awkzarr.history`, a negative one that counts from the end, or a tag. By
-        default the latest.
+        A number from `awkzarr.history`, a negative one that counts from the end, or a tag. A
+        `datetime` gives the version that was the latest then, by the writers' clocks. By default
+        the latest.
     evolve
         Let several stores differ in their fields and in the members of their unions.
     behavior
@@ -139,7 +140,7 @@ def view_of(
     store: Stores | Dataset,
     path: str | None,
     storage_options: Mapping[str, Any] | None,
-    version: int | str | None = None,
+    version: VersionName | None = None,
     *,
     evolve: bool = False,
 ) -> View:
@@ -158,7 +159,7 @@ def view_of(
 class _OpenAndReadOptions(ReadOptions, total=False):
     path: str | None
     storage_options: Mapping[str, Any] | None
-    version: int | str | None
+    version: VersionName | None
     evolve: bool
 
 
@@ -184,7 +185,7 @@ def from_zarr(
     highlevel: bool = True,
     behavior: Mapping[Any, Any] | None = None,
     attrs: Mapping[str, Any] | None = None,
-    version: int | str | None = None,
+    version: VersionName | None = None,
     evolve: bool = False,
 ) -> ak.Array | ak.Record | ak.contents.Content | ak.record.Record:
     """Read an Awkward Array, or some of it. It has the stored form, less the columns left out.

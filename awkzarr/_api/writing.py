@@ -52,6 +52,7 @@ def to_zarr(
     zarr_format: int | None = None,
     durable: bool = True,
     progress: bool | None = None,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     attrs: Mapping[str, Any] | None = None,
 ) -> Dataset:
@@ -104,6 +105,9 @@ def to_zarr(
         rows. A write that replaces a dataset is always synced.
     progress
         Show a bar. By default there is one in a terminal or notebook after two seconds.
+    message
+        A note on the change, of up to 10,000 characters, which `awkzarr.history` shows. Every
+        function that changes a dataset takes one.
     attrs
         Added to the data's own attrs. An append sets these in the same commit, and ignores the
         data's own.
@@ -124,7 +128,9 @@ def to_zarr(
 
         def begin() -> tuple[Location, RowWrite]:
             location = locate(store, path, storage_options)
-            transaction = begin_write(location, mode, zarr_format=zarr_format, durable=durable)
+            transaction = begin_write(
+                location, mode, zarr_format=zarr_format, durable=durable, message=message
+            )
             return location, RowWrite(stack.enter_context(transaction), mode, options, evolve)
 
         # Whether a table's unnamed index becomes a column depends on the dataset, so for a table
@@ -154,7 +160,7 @@ class Writer:
     part_bytes
         How much to gather in memory before writing a part. It needs about twice this.
     store, path, mode, evolve, fill_value, compression, chunk_bytes, encoding, bundle, \
-zarr_format, durable, progress, storage_options
+zarr_format, durable, progress, message, storage_options
         As in `awkzarr.to_zarr`. `evolve` applies between the batches too.
 
     Examples
@@ -182,12 +188,15 @@ zarr_format, durable, progress, storage_options
         durable: bool = True,
         part_bytes: int = PART_BYTES,
         progress: bool | None = None,
+        message: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         options = WriteOptions(compression, chunk_bytes, encoding, bundle)
         part_bytes = positive(part_bytes, "part_bytes")
         self._location = location = locate(store, path, storage_options)
-        transaction = begin_write(location, mode, zarr_format=zarr_format, durable=durable)
+        transaction = begin_write(
+            location, mode, zarr_format=zarr_format, durable=durable, message=message
+        )
         # A damaged log should raise before the rows are written, and not at the commit.
         transaction.refresh()
         write, bar = RowWrite(transaction, mode, options, evolve), Progress(progress, "Writing")
@@ -314,6 +323,7 @@ def commit(
     mode: Mode = "w-",
     evolve: bool = False,
     durable: bool = True,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Make parts from `write_part` visible, in the given order, all at once.
@@ -335,5 +345,5 @@ def commit(
     parts, location = list(parts), locate(store, path, storage_options)
     if not all(isinstance(part, Part) for part in parts):
         raise TypeError("parts must be what write_part returned")
-    with begin_with_parts(location, mode, durable=durable) as transaction:
+    with begin_with_parts(location, mode, durable=durable, message=message) as transaction:
         return dataset_at(location, commit_parts(transaction, mode, parts, evolve=evolve))

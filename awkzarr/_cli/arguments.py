@@ -46,6 +46,10 @@ def parser() -> ArgumentParser:
         sub.add_argument("--path", metavar="GROUP", help="the dataset's group inside the store")
         return sub
 
+    def changing(run: Callable[[argparse.Namespace], None]) -> ArgumentParser:
+        _add_message(sub := on_dataset(run))
+        return sub
+
     command(commands.demo)
 
     sub = on_dataset(commands.info)
@@ -65,7 +69,7 @@ def parser() -> ArgumentParser:
 
     _add_convert_flags(command(commands.convert))
 
-    sub = on_dataset(commands.delete)
+    sub = changing(commands.delete)
     _add_where(sub, required=True)
     sub.add_argument("--dry-run", action="store_true", help="only count the rows")
     _add_progress(sub)
@@ -73,13 +77,13 @@ def parser() -> ArgumentParser:
     on_dataset(commands.history).add_argument(
         "--json", action="store_true", help="print strict JSON, for programs"
     )
-    on_dataset(commands.restore).add_argument(
+    changing(commands.restore).add_argument(
         "version",
         type=_version,
         metavar="VERSION",
         help="a number, a tag, or a negative number from the end: -2 undoes the last commit",
     )
-    sub = on_dataset(commands.tag)
+    sub = changing(commands.tag)
     sub.add_argument("name", metavar="NAME")
     _add_at(sub)
     sub.add_argument("--remove", action="store_true", help="remove the tag")
@@ -88,11 +92,11 @@ def parser() -> ArgumentParser:
     _add_at(sub)
     _add_progress(sub)
 
-    sub = on_dataset(commands.compact)
+    sub = changing(commands.compact)
     _add_bundle(sub)
     _add_progress(sub)
 
-    sub = on_dataset(commands.vacuum)
+    sub = changing(commands.vacuum)
     sub.add_argument(
         "--keep",
         type=_count_or_age,
@@ -101,11 +105,11 @@ def parser() -> ArgumentParser:
     )
     _add_older_than(sub)
 
-    sub = on_dataset(commands.purge)
+    sub = changing(commands.purge)
     _add_older_than(sub)
     _add_progress(sub)
 
-    _add_repair_flags(on_dataset(commands.repair))
+    _add_repair_flags(changing(commands.repair))
     return main
 
 
@@ -168,6 +172,7 @@ def _add_convert_flags(sub: ArgumentParser) -> None:
     )
     _add_bundle(sub)
     _add_progress(sub)
+    _add_message(sub)
 
 
 def _add_repair_flags(sub: ArgumentParser) -> None:
@@ -198,6 +203,12 @@ def _add_where(sub: ArgumentParser, *, required: bool = False) -> None:
         required=required,
         metavar="FILTER",
         help="only the rows for which this is true, as in 'met > 20 and any(muons.pt > 30)'",
+    )
+
+
+def _add_message(sub: ArgumentParser) -> None:
+    sub.add_argument(
+        "-m", "--message", metavar="TEXT", help="a note on the change, for `awkzarr history`"
     )
 
 

@@ -80,6 +80,7 @@ def convert(args: Namespace) -> None:
         compression=None if args.compression == "none" else args.compression,
         bundle=args.bundle,
         progress=args.progress,
+        message=args.message,
     )
     report = conversion.convert(options)
     name, rows = printable(args.output), counted(report.rows, "row")
@@ -121,7 +122,7 @@ def compact(args: Namespace) -> None:
     """Merge the small parts that many appends leave, and fold in deletions and updates."""
     before = open_snapshot(locate(args.store, args.path))
     dataset = awkzarr.compact(
-        args.store, path=args.path, bundle=args.bundle, progress=args.progress
+        args.store, path=args.path, bundle=args.bundle, progress=args.progress, message=args.message
     )
     after = dataset._view.source
     name, parts = printable(args.store), before.part_count or 0
@@ -136,7 +137,9 @@ def compact(args: Namespace) -> None:
 
 def vacuum(args: Namespace) -> None:
     """Delete the parts that only earlier versions need, and those that failed writes left."""
-    report = awkzarr.vacuum(args.store, path=args.path, older_than=args.older_than, keep=args.keep)
+    report = awkzarr.vacuum(
+        args.store, path=args.path, older_than=args.older_than, keep=args.keep, message=args.message
+    )
     freed = f"removed {counted(report.objects, 'object')} ({size(report.nbytes)})"
     print(f"{printable(args.store)}: {freed}.", *report.notes, sep="\n")
 
@@ -144,7 +147,11 @@ def vacuum(args: Namespace) -> None:
 def purge(args: Namespace) -> None:
     """Erase every value that the latest version lacks, and end all earlier versions."""
     report = awkzarr.purge(
-        args.store, path=args.path, older_than=args.older_than, progress=args.progress
+        args.store,
+        path=args.path,
+        older_than=args.older_than,
+        progress=args.progress,
+        message=args.message,
     )
     print(f"{printable(args.store)}: {report}")
 
@@ -157,7 +164,7 @@ def delete(args: Namespace) -> None:
     if args.dry_run:
         print(f"{name}: would delete {rows.count:,} of {counted(before.length, 'row')}.")
         return
-    after = delete_rows(before, rows)
+    after = delete_rows(before, rows, args.message)
     deleted = f"deleted {rows.count:,} of {counted(before.length, 'row')}"
     print(f"{name}: {deleted}, in version {after.version}.")
 
@@ -174,7 +181,7 @@ def history(args: Namespace) -> None:
 
 def restore(args: Namespace) -> None:
     """Make an earlier version the latest again. It copies nothing."""
-    dataset = awkzarr.restore(args.store, args.version, path=args.path)
+    dataset = awkzarr.restore(args.store, args.version, path=args.path, message=args.message)
     rows = counted(len(dataset), "row")
     print(f"{printable(args.store)}: restored {rows}, as version {dataset.version}.")
 
@@ -185,10 +192,10 @@ def tag(args: Namespace) -> None:
     if args.remove and args.at is not None:
         raise UsageError("--remove takes no --at.")
     if args.remove:
-        awkzarr.untag(args.store, args.name, path=args.path)
+        awkzarr.untag(args.store, args.name, path=args.path, message=args.message)
         print(f"{store}: removed the tag {name}.")
     else:
-        tagged = awkzarr.tag(args.store, args.name, args.at, path=args.path)
+        tagged = awkzarr.tag(args.store, args.name, args.at, path=args.path, message=args.message)
         number = snapshot_of(tagged, None, None).state.tags[args.name]
         print(f"{store}: {name} names version {number}.")
 
@@ -197,7 +204,11 @@ def repair(args: Namespace) -> None:
     """Say what can be kept of a dataset with a damaged log or lost parts. It deletes nothing."""
     try:
         report = awkzarr.repair(
-            args.store, path=args.path, apply=args.apply, accept_doubts=args.accept_doubts
+            args.store,
+            path=args.path,
+            apply=args.apply,
+            accept_doubts=args.accept_doubts,
+            message=args.message,
         )
     except CorruptDataError as error:
         if not error.damage:

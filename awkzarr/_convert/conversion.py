@@ -88,6 +88,7 @@ class ConvertOptions:
     #: With None, the dataset that is appended to or copied decides whether to write bundles.
     bundle: bool | None = None
     progress: bool | None = None
+    message: str | None = None
 
 
 class ConvertReport(NamedTuple):
@@ -134,12 +135,15 @@ def _check_output(options: ConvertOptions, kind: Format) -> None:
             raise UsageError(f"{printable(name)} is both an input and the output.")
     if kind is ZARR:
         # Opening a Writer checks the place and the mode, and writes nothing.
-        awkzarr.Writer(options.output, path=options.output_path, mode=options.mode).abort()
+        awkzarr.Writer(
+            options.output, path=options.output_path, mode=options.mode, message=options.message
+        ).abort()
         return
     for flag, given in (
         ("--append", options.mode == "a"),
         ("--evolve", options.evolve),
         ("--bundle", options.bundle),
+        ("--message", options.message),
         ("--output-path", options.output_path and not kind.has_groups),
     ):
         if given:
@@ -289,6 +293,7 @@ def _to_store(
         compression=options.compression,
         bundle=options.bundle,
         progress=False,
+        message=options.message,
     ) as writer:
         for one in inputs:
             if isinstance(one.file, StoreInput):

@@ -20,6 +20,7 @@ from awkzarr._core.layout.forms import to_dict, to_form
 from awkzarr._core.layout.indexed import step_with_used_categories
 from awkzarr._core.layout.node import Layout, Length, Node, Path, Piece, Plan, Route, Tree
 from awkzarr._core.layout.traversal import walk_paths
+from awkzarr._core.log.timeline import VersionName
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.read.selecting import Filter, Where, checked_batch_size
 from awkzarr._core.read.view import View
@@ -35,7 +36,7 @@ def to_delayed(
     store: Stores | Dataset,
     *,
     path: str | None = None,
-    version: int | str | None = None,
+    version: VersionName | None = None,
     evolve: bool = False,
     columns: Columns | None = None,
     where: Where | None = None,
@@ -93,7 +94,7 @@ def from_zarr(
     store: Stores | Dataset,
     *,
     path: str | None = None,
-    version: int | str | None = None,
+    version: VersionName | None = None,
     evolve: bool = False,
     columns: Columns | None = None,
     where: Where | None = None,

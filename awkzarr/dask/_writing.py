@@ -24,6 +24,7 @@ from awkzarr._core.storage.location import Location, StoreLike, locate
 from awkzarr._core.write.destination import Mode, begin_with_parts
 from awkzarr._core.write.options import ChunkBytes, Compression, Encodings, WriteOptions
 from awkzarr._core.write.receipts import Part, commit_parts, write_uncommitted
+from awkzarr._core.write.transaction import Transaction, checked_message
 from awkzarr.dask._internals import map_without_meta, scalar_from_partitions
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ def to_zarr(
     bundle: bool | None = None,
     durable: bool = True,
     compute: bool = True,
+    message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> "Dataset | Delayed | Scalar":
     """Write each partition as a part where it is computed, then commit them all, in order.
@@ -68,7 +70,7 @@ def to_zarr(
         If False, write nothing yet, and return a Delayed, or a Scalar for a dask-awkward Array.
         However often that is computed, it commits once.
     path, mode, evolve, pack, fill_value, compression, chunk_bytes, encoding, bundle, durable, \
-storage_options
+message, storage_options
         As in `awkzarr.to_zarr`.
 
     Returns
@@ -87,7 +89,9 @@ storage_options
     options = WriteOptions(compression, chunk_bytes, encoding, bundle)
     # Tasks get the location and not the path, as a worker has its own working directory.
     location = locate(store, path, storage_options)
-    target = Target(location, options, pack, fill_value, mode, evolve, durable)
+    target = Target(
+        location, options, pack, fill_value, mode, evolve, durable, checked_message(message)
+    )
     graph = _writing_graph(data, target.write, list if compute else target.commit_from_task)
     if not location.root.mutable:
         raise AwkzarrError(
@@ -121,11 +125,15 @@ class Target:
     mode: Mode
     evolve: bool
     durable: bool
+    message: str | None
     write_id: str = field(default_factory=lambda: secrets.token_hex(16))
+
+    def _begin(self, mode: Mode) -> Transaction:
+        return begin_with_parts(self.location, mode, durable=self.durable, message=self.message)
 
     def write(self, data: object) -> Part:
         batch = as_batch(data, self.fill_value, pack=self.pack)
-        transaction = begin_with_parts(self.location, "w", durable=self.durable)
+        transaction = self._begin("w")
         return write_uncommitted(transaction, self.mode, batch, options_for(data, self.options))
 
     def commit_from_driver(self, parts: Sequence[Part]) -> Dataset:
@@ -133,7 +141,7 @@ class Target:
         location = self.location
         # "w" puts off the check of the mode until the commit. By then the transaction has adopted
         # the parts, and so removes them if the check fails.
-        with begin_with_parts(location, "w", durable=self.durable) as transaction:
+        with self._begin("w") as transaction:
             transaction.adopt(part.name for part in parts)
             state = commit_parts(transaction, self.mode, parts, evolve=self.evolve)
         return dataset_at(location, state)
@@ -147,7 +155,7 @@ class Target:
         """
         location = self.location
         try:
-            with begin_with_parts(location, self.mode, durable=self.durable) as transaction:
+            with self._begin(self.mode) as transaction:
                 state = commit_parts(
                     transaction, self.mode, parts, evolve=self.evolve, write_id=self.write_id
                 )

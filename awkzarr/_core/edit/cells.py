@@ -57,7 +57,12 @@ def _as_scalar(tree: Tree) -> Tree:
 
 
 def create(
-    location: Location, mode: Mode, shape: tuple[int, ...], no_cells: Tree, options: WriteOptions
+    location: Location,
+    mode: Mode,
+    shape: tuple[int, ...],
+    no_cells: Tree,
+    options: WriteOptions,
+    message: str | None,
 ) -> Snapshot:
     """Create a grid whose cells are all None. `no_cells` is an empty tree with the cells' form.
 
@@ -78,7 +83,7 @@ def create(
             lists = Regular(size=shape[axis], children=(tree.node,))
             tree = Tree(lists, count * math.prod(shape[1:axis]), (), [tree])
         trees.append(tree if shape else _as_scalar(tree))
-    with begin_write(location, mode) as transaction:
+    with begin_write(location, mode, message=message) as transaction:
         write = RowWrite(transaction, mode, options)
         joining = write.join(write.start(), trees)
         settings = write.settings(joining.node)
@@ -115,6 +120,7 @@ class Assignments:
         as_tree: Callable[[Array], Tree],
         *,
         is_scalar: bool,
+        message: str | None = None,
     ) -> None:
         """`inner` is the shape of one row. `as_tree` is the adapter for an object array of cells.
 
@@ -122,7 +128,7 @@ class Assignments:
         """
         self._inner, self._is_scalar = inner, is_scalar
         self._options, self._as_tree = options, as_tree
-        self._transaction = begin_change(snapshot.store, snapshot.state)
+        self._transaction = begin_change(snapshot.store, snapshot.state, message)
         #: The latest state in which the positions are known to name the same cells.
         self._snapshot = snapshot
         self._joining = Joining.start(snapshot.store, snapshot.state, evolve=True)

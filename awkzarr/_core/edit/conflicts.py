@@ -64,7 +64,7 @@ class Target(NamedTuple):
             return self.rows.within(self.snapshot.row_map.base)
         own = [(one, 1) for one in commit.edits.deletions[-1:] if commit.action == DELETE]
         if commit.action == UPDATE:
-            own = [(one.rows, one.cells_per_row) for one in commit.edits.patches[-commit.own :]]
+            own = [(one.rows, one.cells_per_row) for one in commit.own_patches]
         with self.snapshot.detecting_staleness():
             theirs = load_row_sets(self.snapshot.store, [row_set for row_set, _ in own])
         rows = (some.groups(unit) for some, (_, unit) in zip(theirs, own, strict=True))

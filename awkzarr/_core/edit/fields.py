@@ -83,13 +83,15 @@ def rewritten(snapshot: Snapshot, part: StoredPart, fetch: assembly.Fetch) -> Tr
 
 
 def change_form(
-    snapshot: Snapshot, write: Callable[[Transaction, Snapshot], SetForm | NoChange]
+    snapshot: Snapshot,
+    write: Callable[[Transaction, Snapshot], SetForm | NoChange],
+    message: str | None,
 ) -> Snapshot:
     """Commit the change that `write` makes, and call it again whenever another writer is first.
 
     The transaction stays the same, so `write` can use the parts of its earlier tries again.
     """
-    with begin_change(snapshot.store, snapshot.state) as transaction:
+    with begin_change(snapshot.store, snapshot.state, message) as transaction:
         for _ in range(_MOST_TRIES):
             snapshot = snapshot.at(transaction.state)
             with suppress(Outdated):
@@ -134,6 +136,7 @@ class _Unpatched:
     def set_form(
         self,
         action: str,
+        changed: Iterable[Path],
         node: Node,
         successors: Mapping[str, Successor],
         fill_values: FillValues,
@@ -142,7 +145,8 @@ class _Unpatched:
     ) -> SetForm:
         """Return the change to the form `node`, given the successors by their old parts' names.
 
-        A patch of fields that has no successor goes.
+        `changed` has the old paths of the columns that are added, dropped or renamed. A patch of
+        fields that has no successor goes.
         """
         state = self.snapshot.state
         replacements = tuple(
@@ -156,6 +160,7 @@ class _Unpatched:
         rows = [(one.part.name, one.rows) for one in successors.values()]
         return SetForm(
             action,
+            tuple(changed),
             self.base,
             node,
             replacements,
@@ -210,6 +215,7 @@ def add_fields(
     fields: Mapping[FieldName, NewField],
     options: WriteOptions,
     progress: Progress,
+    message: str | None,
     *,
     replace: bool,
     behavior: Behavior | None,
@@ -236,7 +242,7 @@ def add_fields(
         adding = _FieldAdder(dataset, fields, progress, replace=replace, behavior=behavior)
         return adding.write(transaction, options, done)
 
-    return change_form(opened, write)
+    return change_form(opened, write, message)
 
 
 def _columns_around(snapshot: Snapshot, names: Iterable[FieldName]) -> set[Path]:
@@ -411,7 +417,9 @@ class _FieldAdder:
             dropping = Renaming.of(dict.fromkeys(fills))
             encoding = options.over(state).settings(node, 3, snapshot.name)
             by_name |= _field_patch_successors(transaction, snapshot, dropping, encoding)
-        return self._dataset.set_form(_ADD_FIELDS, node, by_name, fill_values, attrs, settings)
+        return self._dataset.set_form(
+            _ADD_FIELDS, fills, node, by_name, fill_values, attrs, settings
+        )
 
     def _joined(
         self, successors: Sequence[Successor], forms: Sequence[Node]
@@ -443,7 +451,10 @@ def _end(rows: Ranges) -> int:
 
 
 def _rename(
-    opened: Snapshot, action: str, names_in: Callable[[columns.Fields], Mapping[Path, str | None]]
+    opened: Snapshot,
+    action: str,
+    names_in: Callable[[columns.Fields], Mapping[Path, str | None]],
+    message: str | None,
 ) -> Snapshot:
     """Give fields new names, or drop them. `names_in` maps each path to a name, or to None."""
     #: The successors from earlier tries, by the old part's name and the renaming.
@@ -483,21 +494,23 @@ def _rename(
         moved = ((renaming.new_path(path), value) for path, value in snapshot.state.fill_values)
         fill_values = [(path, value) for path, value in moved if path is not None]
         attrs = column_attrs.after_renaming(snapshot.state.attrs, names)
-        return dataset.set_form(action, node, successors, fill_values, attrs, remembered)
+        return dataset.set_form(action, names, node, successors, fill_values, attrs, remembered)
 
-    return change_form(opened, write)
+    return change_form(opened, write, message)
 
 
-def drop_fields(opened: Snapshot, names: columns.Columns) -> Snapshot:
+def drop_fields(opened: Snapshot, names: columns.Columns, message: str | None) -> Snapshot:
     def names_in(top: columns.Fields) -> dict[Path, str | None]:
         if () in (paths := columns.resolve(top, names, opened.name)):
             raise ValueError(f"{opened.name}: the rows themselves are no field")
         return dict.fromkeys(paths)
 
-    return _rename(opened, "drop fields", names_in)
+    return _rename(opened, "drop fields", names_in, message)
 
 
-def rename_fields(opened: Snapshot, names: Mapping[FieldName, FieldName]) -> Snapshot:
+def rename_fields(
+    opened: Snapshot, names: Mapping[FieldName, FieldName], message: str | None
+) -> Snapshot:
     def names_in(top: columns.Fields) -> dict[Path, str | None]:
         found = dict[Path, str | None]()
         for old, new in names.items():
@@ -506,7 +519,7 @@ def rename_fields(opened: Snapshot, names: Mapping[FieldName, FieldName]) -> Sna
             found[path] = _new_name(path, new, opened.name)
         return found
 
-    return _rename(opened, "rename fields", names_in)
+    return _rename(opened, "rename fields", names_in, message)
 
 
 def _new_name(path: Path, new: FieldName, where: str) -> str:

@@ -137,9 +137,9 @@ def _target(opened: Snapshot, rows: Ranges) -> Target:
     return Target(opened, opened.row_map.base.pick(rows.cover()))
 
 
-def delete_rows(opened: Snapshot, rows: Ranges) -> Snapshot:
+def delete_rows(opened: Snapshot, rows: Ranges, message: str | None) -> Snapshot:
     target = _target(opened, rows)
-    with begin_change(opened.store, opened.state) as transaction:
+    with begin_change(opened.store, opened.state, message) as transaction:
         if not rows.count:
             return opened.at(transaction.commit(NoChange(DELETE)))
         target = target.followed_to(existing(transaction.state))
@@ -150,7 +150,13 @@ def delete_rows(opened: Snapshot, rows: Ranges) -> Snapshot:
 
 
 def update_rows(
-    opened: Snapshot, new: NewValues, options: WriteOptions, progress: Progress, *, evolve: bool
+    opened: Snapshot,
+    new: NewValues,
+    options: WriteOptions,
+    progress: Progress,
+    message: str | None,
+    *,
+    evolve: bool,
 ) -> Snapshot:
     """Lay the new values over the old rows, and join, store and commit those rows as a patch."""
     rows, given = new.rows, new.given
@@ -162,7 +168,7 @@ def update_rows(
     if not rows.ordered:
         given = picked(given, Ranges.at(rows.indices.argsort()))
     target = _target(opened, rows)
-    with begin_change(opened.store, opened.state) as transaction:
+    with begin_change(opened.store, opened.state, message) as transaction:
         if not rows.count:
             return opened.at(transaction.commit(NoChange(UPDATE)))
         target = target.followed_to(existing(transaction.state))

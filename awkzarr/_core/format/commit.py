@@ -12,6 +12,7 @@ from awkzarr._core.format.documents import PartName, Time, Token, part_time, tok
 from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
 from awkzarr._core.format.manifest import (
     NO_EDITS,
+    ColumnPath,
     Contents,
     Count,
     Edits,
@@ -19,6 +20,7 @@ from awkzarr._core.format.manifest import (
     Manifest,
     PartEntry,
     PartMapping,
+    Patch,
     Revised,
     StoredSettings,
     Tags,
@@ -33,6 +35,8 @@ DELETE, UPDATE, COMPACT, VACUUM, RESTORE = "delete", "update", "compact", "vacuu
 #: The actions of a purge and of a *stub*, the emptied commit that a purge leaves in the place of
 #: each earlier one.
 PURGE, PURGED = "purge", "purged"
+#: The most characters in a commit's message.
+MAX_MESSAGE = 10_000
 
 
 class Replacement(msgspec.Struct, frozen=True):
@@ -77,6 +81,10 @@ class Commit(
     parent: Token | None = None
     #: Names a write that may be tried more than once, and must take effect only once.
     write_id: str | None = None
+    #: What the user said of the change.
+    message: Annotated[str, msgspec.Meta(max_length=MAX_MESSAGE)] | None = None
+    #: The columns that the commit updates, adds, drops, renames or indexes, for people to see.
+    columns: tuple[ColumnPath, ...] = ()
     contents: Contents | None = None
     repair: Repair | None = None
     purge: Purge | None = None
@@ -137,6 +145,11 @@ class Commit(
     def edits_rows(self) -> bool:
         """Whether the commit deletes or updates rows. A delete that matched no row does not."""
         return self.action in (DELETE, UPDATE) and self.edits is not None
+
+    @property
+    def own_patches(self) -> tuple[Patch, ...]:
+        """The patches that an update has made, without those that it has merged."""
+        return self.edits.patches[-self.own :] if self.edits and self.action == UPDATE else ()
 
     @property
     def keeps_contents(self) -> bool:

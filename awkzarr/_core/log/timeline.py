@@ -6,7 +6,7 @@ cannot come to depend on such parts.
 """
 
 from collections.abc import Collection, Iterable
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +23,33 @@ from awkzarr._core.errors import (
 from awkzarr._core.format import documents
 from awkzarr._core.format.commit import RESTORE, VACUUM, Commit, KeptVersion, Purge
 from awkzarr._core.format.manifest import Manifest, Tags
+from awkzarr._core.layout.node import Path
 from awkzarr._core.log import commits
 from awkzarr._core.storage.store import Store
 
-#: A version's number, a negative number that counts from the latest version, or a tag.
-VersionName = int | str
+#: A version's number, a negative number that counts from the latest version, a tag, or a time.
+VersionName = int | str | datetime
+
+
+class Effect(NamedTuple):
+    """What a commit did, for people. The numbers of rows are None where the log does not tell."""
+
+    added: int | None = None
+    changed: int | None = None
+    deleted: int | None = None
+    columns: tuple[Path, ...] = ()
+    message: str | None = None
+
+
+def _effect(commit: Commit, before: Manifest | None, after: Manifest) -> Effect:
+    said, old = (commit.columns, commit.message), before.length if before else 0
+    if commit.is_checkpoint or commit.action == RESTORE:
+        return Effect(None, None, None, *said)
+    if commit.contents:
+        return Effect(after.length, 0, old, *said)
+    added = sum(part.rows for part in commit.append)
+    changed = sum(patch.rows.count for patch in commit.own_patches)
+    return Effect(added, changed, old + added - after.length, *said)
 
 
 class Step(NamedTuple):
@@ -42,6 +64,7 @@ class Step(NamedTuple):
     #: The last version that did more than append, compact, tag or set attrs. If two versions have
     #: the same `origin`, the earlier version's rows are the first rows of the later version.
     origin: int
+    effect: Effect = Effect()
 
 
 class Timeline:
@@ -120,9 +143,8 @@ class Timeline:
                 self._retire_all_but(state.part_names(), number)
             self._note_added(commit, number)
             time, is_same = _time_of(commit), commit.keeps_contents
-            self._add_version(
-                state, Step(time, commit.action, state.length, is_same, state.token, origin)
-            )
+            step = Step(time, commit.action, state.length, is_same, state.token, origin)
+            self._add_version(state, step._replace(effect=_effect(commit, before, state)))
         if commit.starts_anew or commit.action == VACUUM:
             self._note_deletion(number if commit.keep is None else commit.keep)
 
@@ -213,8 +235,36 @@ def up_to(store: Store, state: Manifest, wanted: Collection[int] = ()) -> Timeli
     return timeline
 
 
-def number_of(version: VersionName, latest: Manifest, where: str) -> int:
-    """Return the number of the version that a user named. Errors call the dataset `where`."""
+def _latest_at(store: Store, latest: Manifest, time: datetime) -> int:
+    """Return the number of the version that was the latest at some time."""
+    if time != time:
+        raise ValueError("version cannot be NaT")
+    steps = up_to(store, latest).steps if latest.zarr_format == 3 else {}
+    # A time without a zone may be local, as `datetime.now()` is, or in UTC, as `history` shows it.
+    readings = [time] if time.tzinfo else [time.astimezone(), time.replace(tzinfo=UTC)]
+    found = {
+        max((n for n, step in steps.items() if step.time and step.time <= one), default=-1)
+        for one in readings
+    }
+    if len(found) > 1:
+        raise ValueError(
+            f"{store.name}: {time} has no zone, and gives another version as local time than in "
+            "UTC. Pass its .astimezone() for local time, or its .replace(tzinfo=datetime.UTC)."
+        )
+    # After a purge, nothing tells when the versions between those that it kept were made.
+    if (number := found.pop()) < 0 or (number < latest.head and number + 1 not in steps):
+        raise IndexError(
+            f"{store.name}: no version is known to have been the latest at {time}. "
+            "awkzarr.history lists the versions with their times."
+        )
+    return number
+
+
+def number_of(store: Store, latest: Manifest, version: VersionName) -> int:
+    """Return the number of the version that a user named."""
+    where = store.name
+    if isinstance(version, datetime):
+        return _latest_at(store, latest, version)
     if isinstance(version, str):
         if version not in latest.tags:
             tags = (
@@ -223,7 +273,7 @@ def number_of(version: VersionName, latest: Manifest, where: str) -> int:
             raise NoSuchName(f"{where}: no tag {quoted(version[:200])}. {tags}.")
         return latest.tags[version]
     if isinstance(version, bool) or not isinstance(version, int | np.integer):
-        raise TypeError(f"version must be an integer or a tag, not {version!r}")
+        raise TypeError(f"version must be an integer, a tag or a datetime, not {version!r}")
     if not -latest.head - 1 <= version <= latest.head:
         raise IndexError(f"{where}: no version {version}. The latest is {latest.head}.")
     return int(version) % (latest.head + 1)
@@ -231,7 +281,7 @@ def number_of(version: VersionName, latest: Manifest, where: str) -> int:
 
 def state_at(store: Store, latest: Manifest, version: VersionName) -> Manifest:
     """Return a version's state. `StaleDatasetError` if its data is gone, or is being deleted."""
-    if (number := number_of(version, latest, store.name)) == latest.head:
+    if (number := number_of(store, latest, version)) == latest.head:
         return latest
     timeline = up_to(store, latest, [number])
     if number not in timeline.readable():

@@ -51,9 +51,13 @@ class Run(NamedTuple):
 
 
 def compact(
-    opened: Snapshot, options: WriteOptions, part_bytes: int, progress: Progress
+    opened: Snapshot,
+    options: WriteOptions,
+    part_bytes: int,
+    progress: Progress,
+    message: str | None,
 ) -> Snapshot:
-    with begin_change(opened.store, opened.state) as transaction:
+    with begin_change(opened.store, opened.state, message) as transaction:
         snapshot = opened.at(transaction.state)
         erases, fetch = bool(snapshot.state.edits), snapshot.fetcher(SILENT)
 

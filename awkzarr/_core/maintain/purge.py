@@ -94,10 +94,14 @@ class _Restate:
         )
 
 
-def purge(opened: Snapshot, older_than: timedelta | float, progress: Progress) -> PurgeReport:
+def purge(
+    opened: Snapshot, older_than: timedelta | float, progress: Progress, message: str | None
+) -> PurgeReport:
     store, started = opened.store, documents.time_text(documents.now())
     try:
-        snapshot, barred, rewritten = _commit(opened, vacuum.cutoff_for(older_than), progress)
+        snapshot, barred, rewritten = _commit(
+            opened, vacuum.cutoff_for(older_than), progress, message
+        )
     except CorruptDataError as error:
         if (found := _IN_ARRAY.fullmatch(error.key)) and found["chunk"]:
             error.add_note("To purge without the damaged values, delete their rows or columns.")
@@ -130,7 +134,9 @@ def purge(opened: Snapshot, older_than: timedelta | float, progress: Progress) -
     return PurgeReport(len(sizes), sum(sizes), rewritten, stub_count, foreign)
 
 
-def _commit(opened: Snapshot, cutoff: str, progress: Progress) -> tuple[Snapshot, set[str], int]:
+def _commit(
+    opened: Snapshot, cutoff: str, progress: Progress, message: str | None
+) -> tuple[Snapshot, set[str], int]:
     """Compact and commit. Return the state, `_Restate.barred` and `PurgeReport.rewritten`."""
     verdicts: dict[str, bool] = {}
 
@@ -142,7 +148,7 @@ def _commit(opened: Snapshot, cutoff: str, progress: Progress) -> tuple[Snapshot
             verdicts[part.name] = compact.holds_hidden_values(part.own_tree, fetch)
         return verdicts[part.name]
 
-    with begin_change(opened.store, opened.state) as transaction:
+    with begin_change(opened.store, opened.state, message) as transaction:
         transaction.for_purge, rewritten = True, 0
         for _ in range(_MOST_TRIES):
             snapshot = opened.at(transaction.state)

@@ -93,7 +93,7 @@ class RepairReport:
         return "\n".join(lines)
 
 
-def repair(store: Store, *, apply: bool, accept_doubts: bool) -> RepairReport:
+def repair(store: Store, message: str | None, *, apply: bool, accept_doubts: bool) -> RepairReport:
     """Survey a store, and with `apply` mend it. After a lost race, the survey is made again."""
     while True:
         survey = _Survey(store)
@@ -109,7 +109,7 @@ def repair(store: Store, *, apply: bool, accept_doubts: bool) -> RepairReport:
             state = msgspec.structs.replace(survey.state, commit=survey.log.end - 1)
             committing.rewrite_root(store, state)
             return replace(report, needs_apply=False, applied=True)
-        with Transaction(store, survey.state, durable=True) as transaction:
+        with Transaction(store, survey.state, message=message) as transaction:
             commit = Commit(
                 action="repair",
                 contents=survey.rows.contents(transaction),

@@ -51,10 +51,13 @@ class VacuumReport:
 
 
 def vacuum(
-    opened: Snapshot, older_than: timedelta | float, keep: int | timedelta | None
+    opened: Snapshot,
+    older_than: timedelta | float,
+    keep: int | timedelta | None,
+    message: str | None,
 ) -> VacuumReport:
     cutoff, keep = cutoff_for(older_than), _checked_keep(keep)
-    with begin_change(opened.store, opened.state) as transaction:
+    with begin_change(opened.store, opened.state, message) as transaction:
         job = _Vacuum(opened.at(transaction.state), cutoff, keep)
         after = job.commit(transaction)
     return job.finish(after)

@@ -94,6 +94,11 @@ class Snapshot(Source):
         assert state is not None
         return self if state is self.state else Snapshot(self.store, state, self._cache)
 
+    def latest(self) -> "Snapshot":
+        if (now := state.load(self.store, reading=True)) is None:
+            raise StaleDatasetError(f"{self.name}: the dataset has been removed")
+        return self.at(now)
+
     def share_cache(self, cache: Cache) -> None:
         self._cache, self._parts = cache, {}
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from awkzarr._core import threads
-from awkzarr._core.errors import CorruptDataError, TypeMismatchError, prefixed
+from awkzarr._core.errors import AwkzarrError, CorruptDataError, TypeMismatchError, prefixed
 from awkzarr._core.layout import assembly, ndarrays
 from awkzarr._core.layout.common_form import common_form, fitted, may_overflow
 from awkzarr._core.layout.forms import same_form, split
@@ -80,6 +80,10 @@ class Source(RowSource):
     def stored_trees(self) -> Iterator[Tree]:
         """Yield the tree of every part, with its statistics, in bounded memory."""
         return iter(())
+
+    def latest(self) -> "Source":
+        """Return the same source as it is now."""
+        raise AwkzarrError(f"{self.name}: only an awkzarr dataset has versions")
 
     def share_cache(self, cache: Cache) -> None:
         """Use `cache` from now on, if this source caches anything."""
@@ -150,7 +154,7 @@ class Concatenation(Source):
     """
 
     def __init__(self, name: str, sources: Sequence[Source], *, evolve: bool) -> None:
-        self.name, self.sources = name, sources
+        self.name, self.sources, self._evolve = name, sources, evolve
         self.length = sum(one.length for one in sources)
         self.extent = sum(one.extent for one in sources)
         self.remote = any(one.remote for one in sources)
@@ -170,6 +174,10 @@ class Concatenation(Source):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self.share_cache(Cache())
+
+    def latest(self) -> Source:
+        found = threads.map_waiting(lambda one: one.latest(), self.sources, together=self.remote)
+        return Concatenation(self.name, found, evolve=self._evolve)
 
     def share_cache(self, cache: Cache) -> None:
         """Give all sources one cache, so that its memory does not grow with their number."""

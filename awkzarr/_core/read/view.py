@@ -8,6 +8,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from awkzarr._core.errors import AwkzarrError
 from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.assembly import reordered
@@ -147,6 +148,20 @@ class View:
             for path, value in found.items()
             if path[:cut] == self.prefix and kept.at(path)
         }
+
+    def latest(self) -> "View":
+        """Return a view of the same columns, with all the rows that the source has now."""
+        if self.rows is not None or self.is_selection or self.origin is not None:
+            raise AwkzarrError(
+                f"{self.name}: a selection belongs to one version. Call latest() on the whole "
+                "Dataset, and select from its result."
+            )
+        view = replace(self, source=self.source.latest())
+        then, now = Fields([self.source.node]), Fields([view.source.node])
+        for path in self.kept or ():
+            if then.at(path) and not now.at(path):
+                raise unknown_column(now.nodes, ".".join(path), self.name)
+        return view
 
     # Choosing fields.
 

@@ -19,7 +19,7 @@ from awkzarr._core.format.manifest import (
     PartMapping,
     StoredSettings,
 )
-from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Tree
+from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Path, Tree
 from awkzarr._core.layout.union_mapping import fits
 from awkzarr._core.log import timeline
 from awkzarr._core.parts import stored_parts
@@ -119,6 +119,8 @@ class SetForm:
     """Gives the dataset a new form, and replaces every part by a successor that fits the form."""
 
     action: str
+    #: The columns that are added, dropped or renamed.
+    columns: tuple[Path, ...]
     base: Manifest
     node: Node
     replacements: tuple[Replacement, ...]
@@ -136,6 +138,7 @@ class SetForm:
                 raise Outdated
         return Commit(
             action=self.action,
+            columns=self.columns,
             form=EncodedForm.of(self.node),
             attrs=self.attrs,
             fill_values=None if self.fill_values == self.base.fill_values else self.fill_values,
@@ -215,10 +218,10 @@ class AddTag:
 
 @dataclass(frozen=True)
 class RemoveTag:
-    where: str
+    store: Store
     name: str
 
     def commit_for(self, state: Manifest | None) -> Commit:
         state = existing(state)
-        timeline.number_of(self.name, state, self.where)
+        timeline.number_of(self.store, state, self.name)
         return Commit(action="untag", tags={k: v for k, v in state.tags.items() if k != self.name})

@@ -24,7 +24,7 @@ from awkzarr._core.parts import stored_parts
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.location import Location
 from awkzarr._core.storage.store import TEMPORARY, Store
-from awkzarr._core.write.transaction import Transaction
+from awkzarr._core.write.transaction import Transaction, checked_message
 
 Mode = Literal["w-", "w", "a"]
 
@@ -172,23 +172,29 @@ def check_mode(store: Store, state: Manifest | None, mode: str) -> None:
             raise TypeMismatchError(f"{store.name} holds one ak.Record, not rows")
 
 
-def begin_change(store: Store, state: Manifest) -> Transaction:
+def begin_change(store: Store, state: Manifest, message: str | None) -> Transaction:
     """Begin a transaction on a dataset that exists, and bring it up to the latest state."""
     check_writable(store)
     check_changeable(store, state.zarr_format)
-    transaction = Transaction(store, state)
+    transaction = Transaction(store, state, message=message)
     transaction.refresh()
     return transaction
 
 
 def begin_write(
-    location: Location, mode: str, *, zarr_format: int | None = None, durable: bool = True
+    location: Location,
+    mode: str,
+    *,
+    zarr_format: int | None = None,
+    durable: bool = True,
+    message: str | None = None,
 ) -> Transaction:
     """Begin a transaction for new rows. Nothing is stored yet, except a new zip's draft file."""
     store = location.store
     check_mode(store, None, mode)
     if zarr_format not in (None, 2, 3):
         raise ValueError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
+    message = checked_message(message)
     check_writable(store)
     state = load(store, ignore_bad_root=mode == "w")
     check_mode(store, state, mode)
@@ -196,6 +202,8 @@ def begin_write(
         reason = f"{store.name} holds {other.description}, not an awkzarr dataset, "
         raise with_advice(PlaceTakenError, f"{reason}and is never replaced.", Advice.CHOOSE_PLACE)
     found = state.zarr_format if state else _format_around(location) or zarr_format or 3
+    if message and (zarr_format or found) == 2:
+        raise ValueError(f"{store.name}: a Zarr v2 export has no history, and so takes no message")
     draft = ExitStack()
     if new_root := location.root.draft(
         lambda: state is not None and not _holds_more(location), durable=durable
@@ -207,17 +215,25 @@ def begin_write(
     elif state and not store.mutable:
         check_changeable(store, state.zarr_format)
     return Transaction(
-        location.store, state, zarr_format=found, durable=durable, location=location, draft=draft
+        location.store,
+        state,
+        zarr_format=found,
+        durable=durable,
+        location=location,
+        draft=draft,
+        message=message,
     )
 
 
-def begin_with_parts(location: Location, mode: str, *, durable: bool = True) -> Transaction:
+def begin_with_parts(
+    location: Location, mode: str, *, durable: bool = True, message: str | None = None
+) -> Transaction:
     """Begin a transaction for parts that are stored in some calls and committed in another."""
     if not location.root.mutable:
         raise AwkzarrError(
             f"{location.store.name}: a zip file is written in one go. Use to_zarr or a Writer."
         )
-    transaction = begin_write(location, mode, zarr_format=3, durable=durable)
+    transaction = begin_write(location, mode, zarr_format=3, durable=durable, message=message)
     transaction.commits_own_parts = False
     return transaction
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from awkzarr._core import errors
 from awkzarr._core.errors import AwkzarrError, ConflictError, StaleDatasetError
-from awkzarr._core.format.commit import Commit
+from awkzarr._core.format.commit import MAX_MESSAGE, Commit
 from awkzarr._core.format.documents import new_part_name, part_time
 from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import Manifest
@@ -31,6 +31,18 @@ from awkzarr._core.write.needed_parts import overwritten
 
 T = TypeVar("T")
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+def checked_message(message: object) -> str | None:
+    """Return a user's `message=` for a commit, or raise if a commit cannot hold it."""
+    if message is None:
+        return None
+    if not isinstance(message, str):
+        raise TypeError(f"message must be a string, not {type(message).__name__}")
+    if len(message) > MAX_MESSAGE:
+        raise ValueError(f"a message can have at most {MAX_MESSAGE:,} characters")
+    # A shell's argument has a lone surrogate for each byte that is not UTF-8.
+    return message.encode(errors="backslashreplace").decode() or None
 
 
 class Change(Protocol):
@@ -55,12 +67,15 @@ class Transaction:
         durable: bool = True,
         location: Location | None = None,
         draft: ExitStack | None = None,
+        message: str | None = None,
     ) -> None:
         """Give `location` for a dataset that may be created, so that its parent groups are too.
 
-        If `store` lies in a new zip file, closing `draft` moves that file into its place.
+        If `store` lies in a new zip file, closing `draft` moves that file into its place. Each
+        commit gets the `message`.
         """
         self.store, self.zarr_format = store, zarr_format
+        self._message = checked_message(message)
         #: The latest state that the transaction has seen. None if there is no dataset yet.
         self.state = state
         #: True marks the parts as written by a purge. The next purge may delete them at any age.
@@ -212,7 +227,7 @@ class Transaction:
 
     def try_commit(self, commit: Commit, number: int) -> bool:
         """Try once to commit under one number. Return False if another writer has taken it."""
-        store, state = self.store, self.state
+        store, state, commit = self.store, self.state, replace(commit, message=self._message)
         if state and commit.starts_anew and not self._durable:
             # Sync despite `durable=False`: the old data is about to be deleted, and a power cut
             # must not lose the new data as well.
