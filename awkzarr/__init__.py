@@ -9,6 +9,7 @@ from awkzarr._api.cells import CellArray, open_cells
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.editing import add_fields, delete_rows, drop_fields, rename_fields, update_rows
 from awkzarr._api.expressions import expr
+from awkzarr._api.indexes import create_index, drop_index
 from awkzarr._api.maintenance import (
     compact,
     history,
@@ -74,8 +75,10 @@ __all__ = [
     "add_fields",
     "commit",
     "compact",
+    "create_index",
     "delete_rows",
     "drop_fields",
+    "drop_index",
     "expr",
     "from_ndarrays",
     "from_zarr",

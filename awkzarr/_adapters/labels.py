@@ -18,7 +18,7 @@ from awkward.contents import Content
 
 from awkzarr._adapters import cf_ragged, pandas_frames
 from awkzarr._adapters.contract import is_among
-from awkzarr._core.errors import column_name, listed, printable
+from awkzarr._core.errors import column_name, listed, printable, quoted
 from awkzarr._core.format import column_attrs
 from awkzarr._core.layout.node import Path
 from awkzarr._core.ranges import Ints, Ranges
@@ -85,10 +85,61 @@ def by_index(data: Any, target: Target) -> Any:
             f"{'index' if is_pandas else 'coordinates'}: {why}. If its values are in the order of "
             f"the rows, pass its {way_out}."
         ) from None
-    data = data if order is None else _reordered(data, order)
-    if is_pandas:
+    return _without_labels(data if order is None else _reordered(data, order))
+
+
+def _without_labels(data: Any) -> Any:
+    if is_among(type(data), _PANDAS):
         return data.reset_index(drop=True)
     return data.drop_vars([name for name, one in data.coords.items() if data.dims[0] in one.dims])
+
+
+def only_columns(data: Any, names: Sequence[str]) -> Any:
+    """Return a DataFrame with its index and only the columns that some dotted names lie in."""
+    if not (is_among(type(data), _PANDAS) and data.ndim > 1):
+        return data
+    wanted = {*names, *(name.partition(".")[0] for name in names)}
+    found = [name for name in data.columns if str(name) in wanted]
+    return data[found] if wanted.intersection(map(str, [*found, *data.index.names])) else data
+
+
+def with_key_columns(
+    data: Any, names: Sequence[str], unnamed: object, is_constant: Callable[[object], bool]
+) -> Any:
+    """Return data in which the labels of a Series or a DataArray are columns, if they are keys.
+
+    `names` are those of the key's columns. An index without a name counts as `unnamed`. A Series
+    or a DataArray, alone or in a dict, gives a dict whose columns are in one order, without labels.
+    `is_constant` tells the dict's values that stand for all rows.
+    """
+    if has_index(data) and (data.ndim == 1 or not is_among(type(data), _PANDAS)):
+        if data.name is None:
+            raise TypeError(
+                f"this {type(data).__name__} has no name. Name its column, as in "
+                "{'label': values}."
+            )
+        data = {str(data.name): data}
+    if not isinstance(data, dict):
+        return data
+    flat = {path: one for path, one in _flattened(data, ()) if not is_constant(one)}
+    flat = dict(
+        zip(flat, paired({".".join(p): one for p, one in flat.items()}).values(), strict=True)
+    )
+    labelled = {path: one for path, one in flat.items() if has_index(one) and one.ndim}
+    found = _replaced(data, flat | {p: _without_labels(one) for p, one in labelled.items()}, ())
+    own = {".".join(path): one for path, one in flat.items()}
+    for one in labelled.values():
+        index = one.index if is_among(type(one), _PANDAS) else _coordinates(one, names)
+        for level, name in enumerate(() if index is None else index.names):
+            name, keys = str(unnamed if name is None else name), index.get_level_values(level)
+            if name in names and name not in own:
+                own[name] = found[name] = keys
+            elif name in names and not keys.equals(sys.modules["pandas"].Index(own[name])):
+                raise ValueError(
+                    f"the data has other keys in its column {quoted(name)} than in an index of "
+                    "that name. Leave out the column, or pass the values without their index."
+                )
+    return found
 
 
 def _variables_by_index(data: Any, target: Target) -> Any:

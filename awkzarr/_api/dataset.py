@@ -10,6 +10,7 @@ import numpy as np
 from awkzarr._adapters import arrow_out, pandas_frames, xarray_datasets
 from awkzarr._adapters.arrow_types import arrow
 from awkzarr._adapters.numpy_out import check_pad, to_numpy
+from awkzarr._api.keys import given_keys
 from awkzarr._api.row_choices import plain_index, plain_rows, plain_values
 from awkzarr._core.errors import FormatVersionError, require
 from awkzarr._core.filter import Expr
@@ -19,9 +20,10 @@ from awkzarr._core.layout.columns import Columns, fields_of
 from awkzarr._core.maintain.verify import VerifyReport, verify
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, Ints
-from awkzarr._core.read import indexing, selecting
+from awkzarr._core.read import by_key, indexing, selecting
 from awkzarr._core.read.batches import Seed, batches, trees
 from awkzarr._core.read.selecting import RowSelection, Where
+from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._display import plot_images, plots, tree_view
 from awkzarr._display.axes import Column
@@ -236,6 +238,90 @@ class Dataset:
         return selecting.selected(
             view, columns, rows, where, progress, batch_size=batch_size, plain=plain_values
         )
+
+    @property
+    def indexes(self) -> list[str | list[str]]:
+        """The keys that have an index in this version, each as `awkzarr.create_index` takes it."""
+        source = self._view.in_dataset.source
+        indexes = source.state.indexes if isinstance(source, Snapshot) else ()
+        names = ([".".join(path) for path in one.on] for one in indexes)
+        return [one if one[1:] else one[0] for one in names]
+
+    def lookup(
+        self, keys: object, *, on: Columns, missing: Literal["error", "ignore"] = "error"
+    ) -> "Dataset":
+        """Select all the rows of each of some keys, in the keys' order.
+
+        Keys compare exactly, whatever their dtypes or units: `2**53 + 1` is not `2**53`. Kinds that
+        never equal each other, such as 7 and "7", are refused. None and NaN match nothing.
+
+        Parameters
+        ----------
+        keys
+            One key, or a list, an array or a Series of keys. For a key of several columns, each is
+            a tuple. A table with the key's columns will do too.
+        on
+            A column, or a list of columns, with one number, string, time or category in each row.
+        missing
+            For a key that no row has: `"error"` raises `KeyError`, and `"ignore"` passes over it.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr({"run": [7, 8, 7], "event": [1, 1, 2]}, "found.zarr")
+        >>> ds.lookup([8, 7], on="run").row_numbers.tolist()
+        [1, 0, 2]
+        >>> ds.lookup((7, 2), on=["run", "event"]).read().to_list()
+        [{'run': 7, 'event': 2}]
+        """
+        if missing not in ("error", "ignore"):
+            raise ValueError(f'missing must be "error" or "ignore", not {missing!r}')
+        view = self._view
+        given = given_keys(keys, key := by_key.key_of(view, on), view)
+        return Dataset(view.selecting(by_key.lookup(view, key, given, may_lack=missing != "error")))
+
+    def sort(self, by: Columns, *, descending: bool | Sequence[bool] = False) -> "Dataset":
+        """Select all rows in the order of a key. It reads only the key, and changes nothing.
+
+        Rows with equal keys keep their order. None, NaN and NaT come last, in both directions.
+        Strings sort by their code points, and ordered categories by their own order. To store the
+        rows in this order, pass the result to `awkzarr.to_zarr`.
+
+        Parameters
+        ----------
+        by
+            A column or a list of columns, as `on` in `lookup`.
+        descending
+            For all the columns, or a list with one for each.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr({"t": [2, None, 3, 1]}, "sorted.zarr")
+        >>> ds.sort("t", descending=True).read().t.to_list()
+        [3, 2, 1, None]
+        """
+        key = by_key.key_of(view := self._view, by)
+        flags = np.asarray(descending)
+        if flags.dtype != bool or flags.shape not in ((), (len(key.paths),)):
+            raise TypeError("descending must be True, False, or a list with one for each column")
+        flags = np.broadcast_to(flags, len(key.paths))
+        return Dataset(view.selecting(by_key.sort(view, key, flags.tolist())))
+
+    def duplicates(self, on: Columns) -> "Dataset":
+        """Select the rows whose key an earlier row has too. A key with None or NaN repeats none.
+
+        Parameters
+        ----------
+        on
+            As in `lookup`.
+
+        Examples
+        --------
+        >>> ds = awkzarr.to_zarr({"id": ["a", "b", "a"], "n": [1, 2, 3]}, "repeats.zarr")
+        >>> awkzarr.delete_rows(ds, rows=ds.duplicates("id")).read().n.to_list()
+        [1, 2]
+        """
+        view = self._view
+        return Dataset(view.selecting(by_key.duplicates(view, by_key.key_of(view, on))))
 
     def batches(
         self,

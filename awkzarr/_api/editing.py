@@ -1,86 +1,24 @@
 """The functions that delete and update rows, and those that add, drop and rename fields."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, get_args
 
-from awkzarr._adapters.inputs import is_json_list, is_scalar, repeated
-from awkzarr._adapters.missing_keys import with_marks
+from awkzarr._api import new_values
 from awkzarr._api.dataset import Dataset
-from awkzarr._api.inputs import as_batch
 from awkzarr._api.opening import as_dataset, behavior_of, snapshot_of
-from awkzarr._api.row_choices import by_index, plain_rows, plain_values
-from awkzarr._core.edit import fields as field_edits
+from awkzarr._api.row_choices import plain_rows, plain_values
+from awkzarr._core.edit import adding_fields, renaming_fields
 from awkzarr._core.edit import rows as row_edits
-from awkzarr._core.edit.field_values import ComputedTypes, Function, NewField, Scalar
-from awkzarr._core.edit.rows import NewValues
-from awkzarr._core.errors import column_name
-from awkzarr._core.filter import Expr
-from awkzarr._core.layout import columns
+from awkzarr._core.edit.by_key import Unmatched, update_by_key
+from awkzarr._core.edit.rows import UpdateOptions
 from awkzarr._core.layout.columns import Columns
-from awkzarr._core.layout.node import Path
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Ranges
+from awkzarr._core.read.by_key import key_of
 from awkzarr._core.read.selecting import Filter, RowSelection, Where, checked_batch_size, chosen
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import StoreLike
 from awkzarr._core.write.options import ChunkBytes, Compression, Encodings, WriteOptions
-from awkzarr._core.write.rows import Batch
-
-
-def _new_values(
-    data: object, view: View, rows: Ranges, *, by_filter: bool, by_selection: bool
-) -> NewValues:
-    """Convert the data of an update.
-
-    `by_filter` says that `where=` chose the rows, and `by_selection` that `rows=` was a Dataset.
-    """
-    if isinstance(data, dict) and not data:
-        raise ValueError(f"{view.name}: the update names no column")
-    new = NewValues(view, rows)
-
-    def put(data: object, path: Path) -> None:
-        # With `where=`, data cannot have a value per row, so `[]` sets every row to an empty list.
-        is_empty_list = by_filter and isinstance(data, list) and not data
-        if isinstance(data, dict):
-            new.put(path, {})
-            for key, value in data.items():
-                put(value, new.path_of(key, path))
-        elif isinstance(data, Expr):
-            new.put_expression(path, data)
-        elif callable(data):
-            raise TypeError(
-                f"{view.name}: an update takes no function. Pass awkzarr.expr(...), or "
-                "give the function to add_fields with replace=True."
-            )
-        elif is_empty_list or is_scalar(data):
-            with_marks([data], path, new.unsized)
-            new.put_scalar(path, as_batch([data] if is_empty_list else repeated(data, 1)).tree)
-        else:
-            put_rows(data, path)
-
-    def put_rows(data: object, path: Path) -> None:
-        what = column_name(path) if path else "the data"
-        if by_filter:
-            raise TypeError(
-                f"{view.name}: {what} has a value for each row, but nobody can see the order of "
-                "the rows that where= matches. Pass scalars or awkzarr.expr(...), or choose the "
-                "rows with rows=, which also takes ds.select(where=...)."
-            )
-        data = by_index(data, view, rows, of_selection=by_selection)
-        tree = as_batch(with_marks(data, path, new.unsized)).tree
-        if tree.length != rows.count:
-            raise ValueError(
-                f"{view.name}: {rows.count:,} row(s) are chosen, and {what} has {tree.length:,}"
-            )
-        new.put_rows(path, tree)
-
-    if is_json_list(data):
-        # JSON's numbers have no dtype, so treat those of every column like Python's own numbers.
-        new.unsized.update(columns.all_paths(view.top), [()])
-        put_rows(data, ())
-    else:
-        put(data, ())
-    return new
 
 
 def chosen_rows(
@@ -143,6 +81,8 @@ def update_rows(
     store: StoreLike | Dataset,
     data: object,
     *,
+    on: Columns | None = None,
+    unmatched: Unmatched = "error",
     rows: RowSelection = None,
     where: Where | None = None,
     batch_size: int | None = None,
@@ -156,20 +96,27 @@ def update_rows(
     message: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Give rows new values, in one commit that writes only those rows.
+    """Give rows new values, in one commit that writes only the given fields of those rows.
 
     Parameters
     ----------
     store
         A store, or the Dataset whose rows are meant.
     data
-        As in `awkzarr.to_zarr`, with a row for each of `rows`; a Series or a frame is paired with
-        them by its index. The fields that a row leaves out keep their values. In a dict, a key
-        such as `"muons.pt"` stands for that column alone, a scalar for all the rows, and
-        `awkzarr.expr` for a value that is computed from each old row. With `where`, only scalars
-        and `expr` are allowed.
+        As in `awkzarr.to_zarr`. The fields that a row leaves out keep their values. In a dict, a
+        key such as `"muons.pt"` stands for that column alone, a scalar for all the rows, and
+        `awkzarr.expr` for a value that is computed from each old row.
+    on
+        The key that pairs the data with the rows: a column or a list of columns, which the data
+        has too, perhaps as a pandas index. Keys compare as in `Dataset.lookup`. None may come twice
+        in the data, or match several rows. It takes the place of `rows` and `where`.
+    unmatched
+        For a key that no row has: `"error"`, `"ignore"`, or `"append"` to add a row. New rows come
+        in the data's order, and the fields that they lack need `evolve`.
     rows, where, batch_size
-        As in `awkzarr.from_zarr`. `rows` or `where` is needed, and no row may come twice.
+        As in `awkzarr.from_zarr`. No row may come twice. With `rows`, the data has a row for each;
+        a Series or a frame is paired with them by its index. With `where`, only scalars and `expr`
+        are allowed.
     evolve
         Let the dataset's type change, as in an append. Otherwise the values take the types of
         their columns, or are refused. A column of floats rounds Python's numbers and the results
@@ -179,11 +126,18 @@ def update_rows(
 
     Raises
     ------
+    KeyError
+        If no row has one of the keys, and `unmatched` is `"error"`.
     ConflictError
-        If since the Dataset was opened any of these rows, or the fields, have changed.
+        If since the Dataset was opened any of these rows, or the fields, have changed, or a row has
+        got a key that would be appended. With `on` and a store, the update waits its turn instead.
 
     Examples
     --------
+    >>> ds = awkzarr.to_zarr({"id": ["a", "b"], "label": [0, 0]}, "labelled.zarr")
+    >>> fixes = {"id": ["c", "a"], "label": [2, 1]}
+    >>> awkzarr.update_rows(ds, fixes, on="id", unmatched="append").read().to_list()
+    [{'id': 'a', 'label': 1}, {'id': 'b', 'label': 0}, {'id': 'c', 'label': 2}]
     >>> ds = awkzarr.to_zarr([{"n": 1, "x": [1.5]}, {"n": 2, "x": []}], "corrected.zarr")
     >>> awkzarr.update_rows(ds, [{"x": [2.5, 3.5]}], rows=[1]).read().to_list()
     [{'n': 1, 'x': [1.5]}, {'n': 2, 'x': [2.5, 3.5]}]
@@ -191,44 +145,44 @@ def update_rows(
     >>> awkzarr.update_rows("corrected.zarr", doubled, where="n == 1").read().x.to_list()
     [[3.0], [2.5, 3.5]]
     """
-    options = WriteOptions(compression, chunk_bytes, encoding, bundle)
+    if unmatched not in get_args(Unmatched):
+        raise ValueError(f'unmatched must be "error", "ignore" or "append", not {unmatched!r}')
+    if on is None and unmatched != "error":
+        raise TypeError('unmatched= is for keys. Name their column with on=, as in on="id".')
+    if on is not None and not (rows is None and where is None):
+        raise TypeError("on= chooses the rows by their keys, so it takes no rows= or where=")
+    if on is None and rows is None and where is None:
+        raise TypeError(
+            'choose the rows by a key, as in on="id", or with rows= or where=; rows=slice(None) '
+            "means all of them"
+        )
+    write = WriteOptions(compression, chunk_bytes, encoding, bundle)
     snapshot = snapshot_of(store, path, storage_options)
     view = View(snapshot, behavior=behavior_of(store))
+    options = UpdateOptions(write, Progress(progress, "Writing"), message, evolve)
+    if on is not None:
+        new = new_values.for_keys(data, view, key := key_of(view, on))
+        with options.progress:
+            takes_turns = not isinstance(store, Dataset)
+            snapshot = update_by_key(
+                snapshot, key, new, unmatched, options, takes_turns=takes_turns
+            )
+        return as_dataset(snapshot, store)
     found = chosen_rows(view, rows, where, progress, batch_size)
-    new = _new_values(
+    new = new_values.for_rows(
         data, view, found, by_filter=where is not None, by_selection=isinstance(rows, Dataset)
     )
-    with Progress(progress, "Writing") as bar:
-        snapshot = row_edits.update_rows(snapshot, new, options, bar, message, evolve=evolve)
+    given = new.completed(new.given, view, found)
+    with options.progress:
+        snapshot = row_edits.update_rows(snapshot, found, given, new.conformer(evolve), options)
     return as_dataset(snapshot, store)
-
-
-def _new_field(given: object, view: View, types: ComputedTypes, batch_size: int | None) -> NewField:
-    """Convert what the user gave for one new field."""
-    is_json = is_json_list(given)
-    if isinstance(given, str | Expr) and not is_json:
-        return given
-    if is_scalar(given) and not is_json:
-        return Scalar(as_batch(repeated(given, 1)).tree)
-    if callable(given):
-        return Function(given, _for_rows, batch_size)
-    return _for_rows(types.of_array(given), view)
-
-
-def _for_rows(values: object, view: View) -> Batch:
-    """Convert values that go with the rows of a view, pairing them by their index if any."""
-    if is_scalar(values) and not isinstance(values, str):
-        raise TypeError(
-            f"{view.name}: a function must give a value for each row, and gave one "
-            f"{type(values).__name__}. For the same value in every row, pass that value itself."
-        )
-    return as_batch(by_index(values, view, view.all))
 
 
 def add_fields(
     store: StoreLike | Dataset,
-    fields: Mapping[Any, object],
+    fields: object,
     *,
+    on: Columns | None = None,
     path: str | None = None,
     replace: bool = False,
     batch_size: int | None = None,
@@ -258,6 +212,10 @@ def add_fields(
         A function is called once, with all rows, and loads the columns that it touches. It is
         refused if those take over 2 GiB. Units or a period stay only on a column's own values, as
         awkward's arithmetic would keep them where they are no longer true.
+    on
+        A key, as in `awkzarr.update_rows`, which makes this a join. `fields` is then a table, as
+        `awkzarr.to_zarr` takes it, with the key and the new columns. Every row gets the values of
+        its key, or None if the table lacks that key. Keys that no row has are passed over.
     replace
         Let a new field take the place of one with its name.
     batch_size
@@ -276,19 +234,20 @@ def add_fields(
     >>> ds = awkzarr.to_zarr([{"hits": [{"x": 1}, {"x": 2}]}], "grown.zarr")
     >>> awkzarr.add_fields(ds, {"hits.y": "hits.x * 10", "good": True}).read().to_list()
     [{'hits': [{'x': 1, 'y': 10}, {'x': 2, 'y': 20}], 'good': True}]
+    >>> ds = awkzarr.to_zarr({"run": [7, 8, 7]}, "joined.zarr")
+    >>> awkzarr.add_fields(ds, {"run": [9, 7], "lumi": [0.5, 1.5]}, on="run").read().lumi.to_list()
+    [1.5, None, 1.5]
     """
-    if not isinstance(fields, Mapping):
-        raise TypeError(f"fields must map names to arrays, not be a {type(fields).__name__}")
-    for name in fields:
-        if not all(isinstance(one, str) for one in (name if isinstance(name, tuple) else [name])):
-            raise TypeError(f"a field's name must be a string or a tuple of strings, not {name!r}")
     options = WriteOptions(compression, chunk_bytes, encoding, bundle)
     batch_size = checked_batch_size(batch_size)
     snapshot = snapshot_of(store, path, storage_options)
-    types = ComputedTypes(view := View(snapshot))
-    new = {name: _new_field(given, view, types, batch_size) for name, given in fields.items()}
+    view = View(snapshot)
+    if on is None:
+        new = new_values.new_fields(fields, view, batch_size)
+    else:
+        new = new_values.joined_fields(fields, view, key_of(view, on))
     with Progress(progress, "Writing") as bar:
-        snapshot = field_edits.add_fields(
+        snapshot = adding_fields.add_fields(
             snapshot, new, options, bar, message, replace=replace, behavior=behavior_of(store)
         )
     return as_dataset(snapshot, store)
@@ -314,7 +273,7 @@ def drop_fields(
     """
     columns = list(columns) if isinstance(columns, Iterator) else columns
     snapshot = snapshot_of(store, path, storage_options)
-    return as_dataset(field_edits.drop_fields(snapshot, columns, message), store)
+    return as_dataset(renaming_fields.drop_fields(snapshot, columns, message), store)
 
 
 def rename_fields(
@@ -338,4 +297,4 @@ def rename_fields(
     if not isinstance(names, Mapping):
         raise TypeError(f"names must map old names to new ones, not be a {type(names).__name__}")
     snapshot = snapshot_of(store, path, storage_options)
-    return as_dataset(field_edits.rename_fields(snapshot, names, message), store)
+    return as_dataset(renaming_fields.rename_fields(snapshot, names, message), store)

@@ -8,10 +8,14 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from awkzarr._adapters.inputs import is_scalar
 from awkzarr._api import inputs
+from awkzarr._api.keys import key_rows
 from awkzarr._core.errors import quoted
 from awkzarr._core.filter import Expr, checking
 from awkzarr._core.filter.comparisons import Listed, of_integers
+from awkzarr._core.filter.keys import KeyRows
+from awkzarr._core.layout import assembly
 from awkzarr._core.layout.forms import split
 from awkzarr._core.layout.node import DType
 from awkzarr._core.layout.time_units import DATE_UNITS, unit_of
@@ -31,7 +35,8 @@ def expr(text: str, /, **values: Any) -> Expr:
     **values
         Each is None, a boolean, a number, a `Decimal`, a string, bytes, a time or a duration, from
         Python, NumPy or pandas. For the right side of `in`, it is a list, set, array or Series of
-        those. The expression is refused if it uses a name that is both a value and a column.
+        those, or for `(a, b) in name`, a list of tuples or a table with the columns `a` and `b`.
+        The expression is refused if it uses a name that is both a value and a column.
 
         Beside a column with a zone, a date or a `datetime` without one is in the column's zone. A
         `datetime64` is refused there, since reads give those in UTC.
@@ -77,16 +82,27 @@ def _bound(value: Any) -> checking.Bound:
         return found
     if isinstance(value, str):
         return str.__str__(value)
-    if isinstance(value, Mapping):
+    if isinstance(value, dict) and value and all(map(_is_column, value, value.values())):
+        return _of_array(value)
+    if isinstance(value, Mapping) and not hasattr(value, "data_vars"):
         raise TypeError(
             "a dict is no value. For the right side of `in`, pass its keys() or values()"
         )
     if isinstance(value, list | tuple | Set):
-        return _of_items(value)
-    if isinstance(value, Iterable) or (hasattr(value, "__array__") and not np.isscalar(value)):
+        has_keys = value and all(isinstance(one, tuple | dict) for one in value)
+        return _of_array(list(value)) if has_keys else _of_items(value)
+    if isinstance(value, Iterable) or (_has_array(value) and not np.isscalar(value)):
         return _of_array(value)
-    groups = _of_array([value]).groups
+    groups = _of_values([value]).groups
     return groups[0] if groups else None
+
+
+def _is_column(name: object, values: object) -> bool:
+    return isinstance(name, str) and not is_scalar(values) and not isinstance(values, Mapping)
+
+
+def _has_array(value: object) -> bool:
+    return hasattr(value, "__array__") or hasattr(value, "__arrow_c_stream__")
 
 
 def _of_items(items: Iterable[Any]) -> Listed:
@@ -99,15 +115,28 @@ def _of_items(items: Iterable[Any]) -> Listed:
         if kind is int:
             many.append(Listed([of_integers(some)], False))
         else:
-            many.append(_of_array(np.array(some) if isinstance(some[0], np.number) else some))
+            many.append(_of_values(np.array(some) if isinstance(some[0], np.number) else some))
     groups = [group for one in many for group in one.groups]
     return Listed(groups, any(one.has_none for one in many))
 
 
-def _of_array(data: object) -> Listed:
+def _as_array(data: object) -> ak.Array:
     """Convert many values through the adapters, so that they mean what they would in a dataset."""
     if not isinstance(array := inputs.whole(data), ak.Array):
         raise TypeError("an expression takes numbers, times and strings, and no record")
+    return array
+
+
+def _of_array(data: object) -> Listed | KeyRows:
+    """Convert the right side of an `in`: keys of several columns, or else single values."""
+    if rows := key_rows(array := _as_array(data)):
+        return KeyRows(assembly.copied(rows.tree))
+    return _of_values(data, array)
+
+
+def _of_values(data: object, array: ak.Array | None = None) -> Listed:
+    """Convert single values. `array` is `_as_array(data)`, if the caller has it."""
+    array = _as_array(data) if array is None else array
     found = checking.listed(split(array.layout))
     first = data[0] if isinstance(data, list) else data
     if not isinstance(first, np.ndarray | np.generic):

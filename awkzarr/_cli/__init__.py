@@ -22,6 +22,7 @@ ADVICE = {
     Advice.CHOOSE_MODE: "Use --overwrite to replace it, or --append to append.",
     Advice.CHOOSE_PLACE: "Choose another place, or a group inside it with --output-path.",
     Advice.CHOOSE_PATH: "Choose one with --path.",
+    Advice.CHOOSE_UNMATCHED: "For such keys, use --unmatched ignore, or --unmatched append.",
     Advice.COPY_TO_FOLDER: "Copy it to a folder first: `awkzarr convert` does that.",
 }
 # The statuses that a shell reports for a process ended by SIGINT and by SIGPIPE.

@@ -5,13 +5,14 @@ import re
 from argparse import ArgumentParser
 from collections.abc import Callable
 from datetime import timedelta
-from typing import NoReturn
+from typing import NoReturn, get_args
 
 import awkzarr
 from awkzarr._api.maintenance import NUMBER
 from awkzarr._cli import commands
 from awkzarr._convert import UsageError
 from awkzarr._convert.formats import READABLE, WRITABLE
+from awkzarr._core.edit.by_key import Unmatched
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -73,6 +74,12 @@ def parser() -> ArgumentParser:
     _add_where(sub, required=True)
     sub.add_argument("--dry-run", action="store_true", help="only count the rows")
     _add_progress(sub)
+
+    sub = changing(commands.index)
+    sub.add_argument(
+        "key", nargs="*", metavar="COLUMN", help="the key's columns (default: list the indexes)"
+    )
+    sub.add_argument("--drop", action="store_true", help="remove the index")
 
     on_dataset(commands.history).add_argument(
         "--json", action="store_true", help="print strict JSON, for programs"
@@ -142,6 +149,17 @@ def _add_convert_flags(sub: ArgumentParser) -> None:
     existing = sub.add_mutually_exclusive_group()
     existing.add_argument("--append", action="store_true", help="add rows to a Zarr output")
     existing.add_argument("--overwrite", action="store_true", help="replace the output")
+    existing.add_argument(
+        "--update-on",
+        action="append",
+        metavar="KEY",
+        help="update the rows of a Zarr output that have the inputs' keys, as in id or run,event",
+    )
+    sub.add_argument(
+        "--unmatched",
+        choices=get_args(Unmatched),
+        help="with --update-on, what becomes of a key that the output lacks (default: error)",
+    )
     sub.add_argument(
         "--evolve",
         action="store_true",

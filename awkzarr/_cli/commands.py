@@ -17,9 +17,9 @@ import awkzarr
 from awkzarr._api.editing import chosen_rows
 from awkzarr._api.opening import open_snapshot, snapshot_of
 from awkzarr._convert import UsageError, conversion
-from awkzarr._convert.columns import chosen_paths
+from awkzarr._convert.columns import chosen_paths, key_paths
 from awkzarr._core.edit.rows import delete_rows
-from awkzarr._core.errors import CorruptDataError, printable, quoted
+from awkzarr._core.errors import CorruptDataError, column_name, printable, quoted
 from awkzarr._core.format.json_values import encode_attrs
 from awkzarr._core.maintain.verify import REPAIR_HINT, is_log_damage
 from awkzarr._core.read.snapshot import Snapshot
@@ -76,6 +76,8 @@ def convert(args: Namespace) -> None:
         nest=args.nest,
         skip_unreadable=args.skip_unreadable,
         mode="a" if args.append else "w" if args.overwrite else "w-",
+        update_on=args.update_on or (),
+        unmatched=args.unmatched,
         evolve=args.evolve,
         compression=None if args.compression == "none" else args.compression,
         bundle=args.bundle,
@@ -84,7 +86,12 @@ def convert(args: Namespace) -> None:
     )
     report = conversion.convert(options)
     name, rows = printable(args.output), counted(report.rows, "row")
-    if args.append:
+    if report.updated is not None:
+        changed, added = report.updated
+        others = {"appended": added, "passed over": report.rows - changed - added}
+        more = "".join(f", {verb} {count:,}" for verb, count in others.items() if count)
+        print(f"{name}: updated {counted(changed, 'row')}{more}. It has {report.total_rows:,}.")
+    elif args.append:
         print(f"{name}: appended {rows}, for {report.total_rows:,} in all.")
     else:
         print(f"{name}: wrote {rows}.")
@@ -167,6 +174,22 @@ def delete(args: Namespace) -> None:
     after = delete_rows(before, rows, args.message)
     deleted = f"deleted {rows.count:,} of {counted(before.length, 'row')}"
     print(f"{name}: {deleted}, in version {after.version}.")
+
+
+def index(args: Namespace) -> None:
+    """Index a key, so that finding rows by it is quick, or list or remove the indexes."""
+    name, dataset = printable(args.store), awkzarr.open(args.store, path=args.path)
+    if not args.key:
+        if args.drop or args.message:
+            raise UsageError("name the columns of the key.")
+        keys = (one if isinstance(one, str) else ",".join(one) for one in dataset.indexes)
+        print("\n".join(map(printable, keys)) or f"{name} has no index.")
+        return
+    paths = key_paths(dataset._view, args.key)
+    change = awkzarr.drop_index if args.drop else awkzarr.create_index
+    version = change(dataset, paths, message=args.message).version
+    done, key = "removed the index on" if args.drop else "indexed", map(column_name, paths)
+    print(f"{name}: {done} {' and '.join(key)}, in version {version}.")
 
 
 def history(args: Namespace) -> None:

@@ -36,6 +36,8 @@ from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.row_source import Sequential
 from awkzarr._core.layout.traversal import map_children
 from awkzarr._core.ranges import Ranges
+from awkzarr._core.read.by_key import paths_of
+from awkzarr._core.read.view import View
 
 _COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{]*\})")
 _PREFIXED = re.compile(r"([^_.]+)[_.](.+)", re.DOTALL)
@@ -58,6 +60,13 @@ def chosen_paths(nodes: Sequence[Node], patterns: Sequence[str], where: str) -> 
                 raise
             single += map(str.strip, _COMMA_OUTSIDE_BRACES.split(pattern))
     return columns.resolve(nodes, single, where)
+
+
+def key_paths(view: View, names: Sequence[str]) -> list[Path]:
+    """Return the columns of a key in their order, from arguments such as "id" or "run,event"."""
+    fields = columns.fields_of(view.top)
+    split = ([name] if name in fields else name.split(",") for name in names)
+    return paths_of(view, [one.strip() if some[1:] else one for some in split for one in some])
 
 
 def _prefix_of(name: str) -> str | None:

@@ -13,9 +13,15 @@ import awkward as ak
 
 import awkzarr
 from awkzarr._adapters.arrow_types import users_attrs
-from awkzarr._api.opening import open_snapshot, open_source
+from awkzarr._api.opening import open_snapshot, open_source, snapshot_of
 from awkzarr._convert import FileError, ReadError, UsageError, formats, parquet
-from awkzarr._convert.columns import MissingColumns, choose_groups, chosen_paths, unnested
+from awkzarr._convert.columns import (
+    MissingColumns,
+    choose_groups,
+    chosen_paths,
+    key_paths,
+    unnested,
+)
 from awkzarr._convert.formats import ZARR, Format
 from awkzarr._convert.input_file import (
     InputFile,
@@ -35,7 +41,9 @@ from awkzarr._convert.output_file import (
     with_one_meaning,
 )
 from awkzarr._convert.selection import Selection
+from awkzarr._convert.update_table import update_table
 from awkzarr._convert.zarr_store import StoreInput
+from awkzarr._core.edit.by_key import Unmatched
 from awkzarr._core.errors import (
     NoDatasetError,
     TypeMismatchError,
@@ -53,6 +61,7 @@ from awkzarr._core.layout.logical.geometries import GEOJSON_CRS
 from awkzarr._core.layout.node import Node
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.traversal import walk
+from awkzarr._core.log.commits import fetch_one
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.read.view import View
 from awkzarr._core.storage.location import locate
@@ -82,6 +91,9 @@ class ConvertOptions:
     skip_unreadable: bool = False
     #: As in `to_zarr`: refuse an output that exists, replace it, or append to it.
     mode: Literal["w-", "w", "a"] = "w-"
+    #: The columns of a key. If there are any, the inputs update the output, as in `update_rows`.
+    update_on: Sequence[str] = ()
+    unmatched: Unmatched | None = None
     evolve: bool = False
     #: With `...`, the compression is that of the dataset that is appended to or copied.
     compression: Compression | EllipsisType = ...
@@ -102,6 +114,8 @@ class ConvertReport(NamedTuple):
     objects: int | None
     #: Lines that name what the inputs hold and the output did not get.
     left_behind: list[str]
+    #: After an update, how many rows it changed, and how many it appended.
+    updated: tuple[int, int] | None = None
 
 
 def convert(options: ConvertOptions) -> ConvertReport:
@@ -133,6 +147,11 @@ def _check_output(options: ConvertOptions, kind: Format) -> None:
         same_group = kind is not ZARR or options.input_path == options.output_path
         if same_group and _same_file(Path(formats.split_tree(name)[0]).expanduser(), output):
             raise UsageError(f"{printable(name)} is both an input and the output.")
+    if options.unmatched and not options.update_on:
+        raise UsageError("--unmatched needs --update-on.")
+    if kind is ZARR and options.update_on:
+        key_paths(View(snapshot_of(options.output, options.output_path, None)), options.update_on)
+        return
     if kind is ZARR:
         # Opening a Writer checks the place and the mode, and writes nothing.
         awkzarr.Writer(
@@ -141,6 +160,7 @@ def _check_output(options: ConvertOptions, kind: Format) -> None:
         return
     for flag, given in (
         ("--append", options.mode == "a"),
+        ("--update-on", options.update_on),
         ("--evolve", options.evolve),
         ("--bundle", options.bundle),
         ("--message", options.message),
@@ -252,7 +272,7 @@ class _Inputs:
 
 def _form_appended_to(options: ConvertOptions) -> Node | None:
     """Return the form of the dataset that is appended to, if `--missing` or `--nest` needs it."""
-    if (options.missing or options.nest) and options.mode == "a":
+    if (options.missing or options.nest) and (options.mode == "a" or options.update_on):
         with suppress(NoDatasetError):
             return View(open_source(locate(options.output, options.output_path))).node
     return None
@@ -264,6 +284,10 @@ def _copy(opened: _Inputs, options: ConvertOptions, kind: Format) -> ConvertRepo
     fill_values: Mapping[Any, Any] = {}
     with Progress(options.progress, "Converting", " rows") as progress:
         progress.expect(sum(one.length for one in inputs))
+        if options.update_on:
+            report = _update(inputs, options, progress)
+            opened.warn_of_columns()
+            return report._replace(left_behind=leftover_lines([*opened.left_behind()]))
         if kind is ZARR:
             with _leaving_no_folder(options):
                 dataset = _to_store(inputs, options, progress)
@@ -307,6 +331,30 @@ def _to_store(
                     misfit.add_note(advice)
                 raise misfit from None
     return writer.dataset
+
+
+def _update(inputs: list[Selection], options: ConvertOptions, progress: Progress) -> ConvertReport:
+    """Update the output's rows by their keys. All the inputs' rows are in memory together."""
+    before = snapshot_of(options.output, options.output_path, None)
+    key = key_paths(View(before), options.update_on)
+    is_whole = not (options.columns or options.where or options.missing or options.nest)
+    table = update_table(inputs, key, progress, is_whole=is_whole)
+    dataset = awkzarr.update_rows(
+        options.output,
+        table,
+        path=options.output_path,
+        on=key,
+        unmatched=options.unmatched or "error",
+        evolve=options.evolve,
+        compression=options.compression,
+        bundle=options.bundle,
+        progress=False,
+        message=options.message,
+    )
+    commit = fetch_one(before.store, snapshot_of(dataset, None, None).state.head).readable()
+    changed = sum(patch.rows.count for patch in commit.own_patches)
+    added = sum(part.rows for part in commit.append)
+    return ConvertReport(len(table), len(dataset), None, [], (changed, added))
 
 
 def _netcdf_advice(options: ConvertOptions) -> str | None:

@@ -84,6 +84,17 @@ class JsonInput(InputFile):
         if not self.length:
             yield ak.Array(self._with_crs(build([])))
 
+    @property
+    def lacks_keys(self) -> bool:
+        """Whether some objects lack a key that others have. `batches` gives them None for it."""
+        return self._types.gaps() > 0
+
+    def python_rows(self) -> Iterator[Any]:
+        """Yield the rows as they are parsed, each with only the keys that it has in the file."""
+        with open_text(self.path) as text:
+            yield from (row for row, _, _ in self._split(Scanner(text)))
+            self._check_unchanged()
+
     def _survey(self, text: TextIO, split: _Splitter) -> None:
         """Read the file for the first time: count its rows, and find their type and batch size."""
         self._split, self._types, rounded = split, _TypeSurvey(), set[str]()

@@ -32,6 +32,7 @@ class Advice(Enum):
     EVOLVE_FIELDS = "Pass evolve=True to give None where a row lacks a field."
     EVOLVE_UNION = "Pass evolve=True to store both in a union."
     EVOLVE_TYPE = "Pass evolve=True to let the type change."
+    CHOOSE_UNMATCHED = 'For such keys, pass unmatched="ignore", or unmatched="append" to add rows.'
     CHOOSE_MODE = 'Pass mode="w" to replace it, or mode="a" to append.'
     CHOOSE_PLACE = "Choose another place, or a group inside it with path=."
     CHOOSE_PATH = "Choose one with path=."
@@ -106,7 +107,10 @@ class FilterError(AwkzarrError, ValueError):
 
 
 class NoSuchName(KeyError):
-    """No column or tag has the name that was asked for."""
+    """No column, tag or index has the name that was asked for, or no row has the key."""
+
+    reason: str = ""
+    advice: Advice | None = None
 
     def __str__(self) -> str:
         # A KeyError would print its message as a quoted literal.
@@ -136,7 +140,7 @@ class Malformed(ValueError):
 
 
 #: The errors that can carry an `Advice`.
-Advisable = AwkzarrError | PlaceTakenError | NoDatasetError
+Advisable = AwkzarrError | PlaceTakenError | NoDatasetError | NoSuchName
 E = TypeVar("E", bound=Advisable)
 M = TypeVar("M", bound=TypeMismatchError)
 

@@ -157,6 +157,9 @@ class Ranges:
         return self if self.span or self.ordered else self.memo("cover", self._sorted)
 
     def _sorted(self) -> "Ranges":
+        if self.is_scattered:
+            found = np.sort(self.indices)
+            return Ranges.at(found[np.append(True, found[1:] != found[:-1])])
         starts, stops = np.sort(self.runs[0]), np.sort(self.runs[1])
         # With starts and stops sorted separately, a start exceeds the previous stop only at a gap.
         gaps = starts[1:] > stops[:-1]
@@ -199,6 +202,8 @@ class Ranges:
             return Ranges.between(0, self.count)
         if self.span and cover.span:
             return Ranges.between(self.span[0] - cover.span[0], self.span[1] - cover.span[0])
+        if self.is_scattered and cover.span:
+            return Ranges.at(self.indices - cover.span[0]) if cover.span[0] else self
         starts, stops = self.runs
         ranks = cover.rank(starts)
         return Ranges.of(ranks, ranks + (stops - starts))
@@ -270,6 +275,8 @@ class Ranges:
             return self
         if self.span:
             return Ranges.between(self.span[0] + by, self.span[1] + by)
+        if self.is_scattered:
+            return Ranges(self.count, indices=self.indices + by)
         return Ranges.of(self.runs[0] + by, self.runs[1] + by)
 
     def scaled(self, size: int) -> "Ranges":

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from awkzarr._core.edit.conflicts import keeps_rows
-from awkzarr._core.edit.patches import AddPatches, Merge, merge_patches, write_row_set
+from awkzarr._core.edit.patches import AddPatches, Merge, merge_patches
 from awkzarr._core.errors import ConflictError, StaleDatasetError
 from awkzarr._core.format.commit import UPDATE, Commit
 from awkzarr._core.format.json_values import EncodedAttrs
@@ -34,6 +34,7 @@ from awkzarr._core.write.destination import Mode, begin_change, begin_write
 from awkzarr._core.write.join_state import Joining
 from awkzarr._core.write.open_writes import Uncommitted
 from awkzarr._core.write.options import WriteOptions
+from awkzarr._core.write.row_sets import write_row_set
 from awkzarr._core.write.rows import NO_HEADER, RowWrite
 from awkzarr._core.write.transaction import Change
 

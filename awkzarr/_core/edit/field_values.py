@@ -1,28 +1,39 @@
 """The values of a new field, from an array, a function, an expression or a scalar."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import awkward as ak
 import numpy as np
 
+from awkzarr._core.errors import ConflictError
 from awkzarr._core.filter import Expr, Expression
+from awkzarr._core.filter.keys import GivenKeys, Key
 from awkzarr._core.format import column_attrs
 from awkzarr._core.format.manifest import FillValues, updated_fill_values
 from awkzarr._core.layout import assembly, logical
 from awkzarr._core.layout.assembly import take
+from awkzarr._core.layout.columns import at
 from awkzarr._core.layout.common_form import concatenated
-from awkzarr._core.layout.indexed import has_unordered_categories, only_used_categories
+from awkzarr._core.layout.indexed import (
+    has_unordered_categories,
+    only_used_categories,
+    renumbered,
+    used_categories,
+    with_nones,
+)
 from awkzarr._core.layout.logical import LogicalType
 from awkzarr._core.layout.node import Kind, Layout, Path, Piece, Tree
 from awkzarr._core.layout.traversal import map_children, walk, walk_paths
-from awkzarr._core.ranges import Array, Ranges
+from awkzarr._core.ranges import Array, Ints, Ranges
 from awkzarr._core.read import selecting
 from awkzarr._core.read.batches import bounded_trees, planned
+from awkzarr._core.read.by_key import matches
 from awkzarr._core.read.selecting import RowFunction
 from awkzarr._core.read.snapshot import Snapshot
+from awkzarr._core.read.source import Source
 from awkzarr._core.read.view import View
 from awkzarr._core.threads import cached_property
 from awkzarr._core.write.rows import Batch
@@ -50,8 +61,35 @@ class Function(NamedTuple):
     batch_size: int | None
 
 
+class Join:
+    """Pairs a dataset's rows with those of a table, by a key that the table has only once."""
+
+    def __init__(self, on: Sequence[Path], keys: GivenKeys) -> None:
+        self._on, self._keys = on, keys
+        self._last: tuple[Source, Ints] | None = None
+
+    def positions(self, view: View) -> Ints:
+        """Return the table's row for each row of a whole dataset, or -1 if it has none."""
+        if self._last is None or self._last[0] is not view.source:
+            if not all(at(view.node, path) for path in self._on):
+                raise ConflictError(f"{view.name}: a later commit has renamed or dropped the key.")
+            rows, found, _ = matches(view, Key.at(view.node, self._on, view.name), self._keys)
+            if rows.count < view.length:
+                found, matched = np.full(view.length, -1), found
+                found[rows.indices] = matched
+            self._last = view.source, found
+        return self._last[1]
+
+
+class Joined(NamedTuple):
+    """A column of a table, or one value, for the rows that have the table's keys."""
+
+    values: Batch | Scalar
+    join: Join
+
+
 #: What the values of a new field can come from. A string is an expression.
-NewField = Batch | Scalar | Function | str | Expr
+NewField = Batch | Scalar | Function | Joined | str | Expr
 
 
 class FieldValues:
@@ -59,6 +97,8 @@ class FieldValues:
 
     #: If True, a value that is not in a list is repeated for each item of the field's lists.
     broadcast = False
+    #: If True, None in the place of such a list stands for None in each of its items.
+    spreads_none = False
     fill_values: FillValues
 
     def __init__(self, view: View, name: str) -> None:
@@ -84,6 +124,8 @@ def field_values(given: NewField, view: View, name: str) -> FieldValues:
     """Return the source of a new field's values. `view` must be of a whole dataset."""
     if isinstance(given, Function):
         return _FromFunction(given, view, name)
+    if isinstance(given, Joined):
+        return _FromJoin(given, view, name)
     if isinstance(given, Batch | Scalar):
         return _FromMemory(given, view, name)
     return _FromExpression(given, view, name)
@@ -100,6 +142,34 @@ class _FromMemory(FieldValues):
     def of(self, part: int, rows: Ranges) -> Piece:
         rows = Ranges.at(np.zeros(rows.count, np.int64)) if self.broadcast else rows
         return Piece(self._tree, rows)
+
+
+class _FromJoin(FieldValues):
+    # A table of one value for each key can go into lists, as a scalar can.
+    broadcast = True
+
+    def __init__(self, given: Joined, view: View, name: str) -> None:
+        super().__init__(view, name)
+        tree, positions = given.values.tree, given.join.positions(view)
+        if isinstance(given.values, Scalar):
+            positions = np.minimum(positions, 0)
+        else:
+            self.fill_values = given.values.header.fill_values
+        self.spreads_none = bool(positions.min(initial=0) < 0)
+        if self.spreads_none or has_unordered_categories(tree.node):
+            # The values of keys that no row has must not stay behind as categories.
+            is_used = used_categories(positions, tree.length)
+            used = only_used_categories(take(tree, Ranges.where(is_used)))
+            positions = renumbered(positions, is_used)
+            # The values gain a last row of None, if any row needs it.
+            tree = with_nones(
+                used.all(), np.arange(used.length + self.spreads_none) < used.length
+            ).tree
+            positions = np.where(positions < 0, used.length, positions)
+        self._tree, self._positions = tree, positions
+
+    def of(self, part: int, rows: Ranges) -> Piece:
+        return Piece(self._tree, Ranges.at(rows.take(self._positions)))
 
 
 class _FromExpression(FieldValues):

@@ -8,7 +8,6 @@ it touched.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -16,7 +15,7 @@ import msgspec
 from awkzarr._core.errors import ConflictError
 from awkzarr._core.format.commit import UPDATE, Commit
 from awkzarr._core.format.json_values import EncodedForm
-from awkzarr._core.format.manifest import Manifest, Patch, RowSet
+from awkzarr._core.format.manifest import Manifest, PartEntry, Patch, RowSet
 from awkzarr._core.layout import grids
 from awkzarr._core.layout.field_patches import is_plain_way
 from awkzarr._core.layout.hidden_values import cleared
@@ -26,28 +25,17 @@ from awkzarr._core.layout.union_mapping import nbytes
 from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.read.indexing import read_cells
-from awkzarr._core.read.snapshot import STEPS, Snapshot
+from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.write.changes import existing
 from awkzarr._core.write.join_state import Joining
 from awkzarr._core.write.options import WriteOptions
+from awkzarr._core.write.row_sets import worth_merging, write_row_set
 from awkzarr._core.write.transaction import Transaction
 
 Layer = TypeVar("Layer", RowSet, Patch)
-# A row set of up to this many steps lies in the manifest, where it costs no request or sync.
-_INLINE_STEPS = 512
-_FEWEST_MERGED = 4
 # The most that an edit merges, so that a small edit stays cheap. Larger patches wait for `compact`.
 _MOST_MERGED_BYTES = 8 << 20
-
-
-def write_row_set(transaction: Transaction, rows: Ranges) -> RowSet:
-    """Return the row set for ordered base rows. A large one is stored as a part."""
-    if len(steps := rows.steps()) <= _INLINE_STEPS:
-        return RowSet(rows.count, tuple(steps.tolist()))
-    settings = WriteOptions().settings(STEPS, 3, transaction.store.name)
-    part = transaction.write(Tree(STEPS, len(steps), [steps]), settings, SILENT)
-    return RowSet(rows.count, part=part.entry)
 
 
 class Merge(NamedTuple, Generic[Layer]):
@@ -65,22 +53,10 @@ class Merge(NamedTuple, Generic[Layer]):
         )
 
 
-def _worth_merging(sizes: Sequence[int]) -> int:
-    """Return how many of the last layers to merge.
-
-    The longest run is merged whose first layer is no larger than the others together. A row is then
-    merged again only once its layer has doubled, so the number of layers grows with the logarithm
-    of their rows.
-    """
-    pairs = enumerate(zip(reversed(sizes), accumulate(reversed(sizes)), strict=True), 1)
-    counts = (n for n, (size, total) in pairs if n >= _FEWEST_MERGED and 2 * size <= total)
-    return max(counts, default=0)
-
-
 def merge_deletions(transaction: Transaction, snapshot: Snapshot) -> Merge[RowSet]:
     """Merge the last deletions, if that is worth it."""
     layers = snapshot.state.edits.deletions
-    if not (count := _worth_merging([s.part.rows if s.part else len(s.steps) for s in layers])):
+    if not (count := worth_merging([one.step_count for one in layers])):
         return Merge()
     rows = Ranges.joined(snapshot.base_rows(layers[-count:])).cover()
     return Merge(layers[-count:], (write_row_set(transaction, rows),))
@@ -100,11 +76,11 @@ def merge_patches(
     layers, first = snapshot.state.edits.patches, len(snapshot.state.parts)
     alike = [i for i, patch in enumerate(layers) if patch.fields == fields]
     sizes = [layers[i].rows.count for i in alike]
-    count, total = _worth_merging(sizes), 0
+    count, total = worth_merging(sizes), 0
     for small in range(count):
         total += nbytes(snapshot.node, snapshot.parts([first + alike[-1 - small]])[0].tree)
         if total > _MOST_MERGED_BYTES:
-            count = _worth_merging(sizes[len(sizes) - small :])
+            count = worth_merging(sizes[len(sizes) - small :])
             break
     if not count:
         return Merge()
@@ -147,12 +123,13 @@ def _rows_or_cells_from(snapshot: Snapshot, number: int) -> tuple[Ranges, Tree]:
 
 @dataclass(frozen=True)
 class AddPatches:
-    """The change that an update makes: one patch for each batch of rows in `joining.new`."""
+    """The change that an update makes. `joining.new` has its patches, and then any `append`."""
 
     patches_in: Callable[[Manifest], Sequence[Patch]]
     joining: Joining
     #: A merge of some earlier patches, as they were in the state `joining.base`.
     merge: Merge[Patch]
+    append: tuple[PartEntry, ...] = ()
 
     def commit_for(self, state: Manifest | None) -> Commit:
         own = self.patches_in(state := existing(state))
@@ -168,10 +145,12 @@ class AddPatches:
         is_same = state.form == base.form and state.edits.deletions == base.edits.deletions
         if is_same and not joining.changes_form:
             patches = self.merge.applied_to(patches)
+        entries = [*(patch.values for patch in own), *self.append]
         return Commit(
             action=UPDATE,
             form=EncodedForm.of(joining.node) if joining.changes_form else None,
-            mappings=joining.mappings([patch.values.name for patch in own]),
-            edits=msgspec.structs.replace(state.edits, patches=(*patches, *own)),
-            own=len(own),
+            mappings=joining.mappings([one.name for one in entries]),
+            append=self.append,
+            edits=msgspec.structs.replace(state.edits, patches=(*patches, *own)) if own else None,
+            own=len(own) or 1,
         )

@@ -1,109 +1,56 @@
 """Deletes and updates rows. No part changes: the manifest gains a deletion or a patch."""
 
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 from awkzarr._core.edit.conflicts import Target
-from awkzarr._core.edit.field_values import field_values
-from awkzarr._core.edit.patch_values import patch_values
+from awkzarr._core.edit.patch_values import PatchValues, patch_values
 from awkzarr._core.edit.patches import (
     AddPatches,
     Merge,
     merge_deletions,
     merge_patches,
-    write_row_set,
 )
-from awkzarr._core.errors import TypeMismatchError, column_name, prefixed
-from awkzarr._core.filter import Expr
+from awkzarr._core.errors import TypeMismatchError, prefixed
 from awkzarr._core.format.commit import DELETE, UPDATE, Commit
-from awkzarr._core.format.manifest import Manifest, Patch, RowSet
+from awkzarr._core.format.manifest import Manifest, PartEntry, Patch, RowSet
 from awkzarr._core.layout import columns
-from awkzarr._core.layout.fields import check_changeable
-from awkzarr._core.layout.node import Path, Piece, Tree
-from awkzarr._core.layout.records import Record
-from awkzarr._core.layout.row_updates import HAS_KEY, Given, Values, picked
+from awkzarr._core.layout.hidden_values import cleared
+from awkzarr._core.layout.node import Node, Path
+from awkzarr._core.layout.row_updates import Given, Overlay, picked
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.read.snapshot import Snapshot
-from awkzarr._core.read.view import View
 from awkzarr._core.write.changes import NoChange, existing
 from awkzarr._core.write.destination import begin_change
 from awkzarr._core.write.join_state import Joining
 from awkzarr._core.write.options import WriteOptions
+from awkzarr._core.write.row_sets import write_row_set
 from awkzarr._core.write.transaction import Transaction
 from awkzarr._core.write.type_conversion import Conformer
 
 
-class NewValues:
-    """The new values of an update, gathered column by column for some rows of a whole dataset."""
+class UpdateOptions(NamedTuple):
+    """The arguments of an update that say how to store it."""
 
-    def __init__(self, view: View, rows: Ranges) -> None:
-        self.view, self.rows, self._top = view, rows, columns.Fields(view.top)
-        #: The values, in the order of `rows`: whole, or in nested dicts by field name.
-        self.given: Given = {}
-        #: The columns whose numbers may be rounded: see the same attributes of `Conformer`.
-        self.unsized, self.computed = set[Path](), set[Path]()
-
-    def path_of(self, key: object, parent: Path) -> Path:
-        """Return the path of the column that a key, such as "muons.pt", names inside `parent`."""
-        here = self._top.inside(parent)
-        inner = columns.path_of(here, key, self.view.name, may_be_new=True)
-        if not here.at(inner):
-            check_changeable(self.view.node, (*parent, *inner), "add", self.view.name)
-        return (*parent, *inner)
-
-    def put(self, path: Path, given: Given) -> None:
-        """Give the column at `path` its values. The empty path stands for whole rows."""
-        if not path and isinstance(given, Values):
-            self.given = given
-            return
-        for name in reversed(path):
-            given = {name: given}
-        _merge(self.given, given, ())
-
-    def put_expression(self, path: Path, expression: Expr) -> None:
-        self.computed.add(path)
-        values = field_values(expression, self.view, column_name(path))
-        self.put(path, Values(values.of(0, self.rows), broadcast=True))
-
-    def put_scalar(self, path: Path, one_row: Tree) -> None:
-        every_row = Ranges.at(np.zeros(self.rows.count, np.int64))
-        self.put(path, Values(Piece(one_row, every_row), broadcast=True))
-
-    def put_rows(self, path: Path, tree: Tree) -> None:
-        """Give a value to each row. A column named "met.pt" goes inside "met", if that exists."""
-        here, moved = self._top.inside(path), dict[str, Path]()
-        for name in tree.node.names if isinstance(tree.node, Record) else ():
-            if "." in name and name not in here.below and not name.startswith(HAS_KEY):
-                with suppress(KeyError):
-                    if self._top.at((column := self.path_of(name, path))[:-1])[0].fields():
-                        moved[name] = column
-        if not moved:
-            self.put(path, Values(tree.all()))
-            return
-        for label, child in zip(map(str, tree.node.labels), tree.children, strict=True):
-            name, is_mark = label.removeprefix(HAS_KEY), label.startswith(HAS_KEY)
-            *parents, last = moved.get(name, (*path, name))
-            if (*path, name) in self.unsized:
-                self.unsized.add((*parents, last))
-            self.put((*parents, HAS_KEY * is_mark + last), Values(child.all(), broadcast=is_mark))
+    write: WriteOptions
+    progress: Progress
+    message: str | None
+    evolve: bool
 
 
-def _merge(found: Any, more: Any, path: Path) -> None:
-    """Add nested dicts of values to `found`, and refuse a column that is given twice."""
-    for name, given in more.items():
-        if name not in found:
-            found[name] = given
-        elif isinstance(found[name], dict) and isinstance(given, dict):
-            _merge(found[name], given, (*path, name))
-        else:
-            raise ValueError(
-                f"{column_name((*path, name))} is given twice, or both whole and by its fields"
-            )
+class NewRows(NamedTuple):
+    """The rows that an update appends, in the same commit."""
+
+    given: Given
+    length: int
+    #: The columns of their key, which nothing may round.
+    key: Sequence[Path]
+    #: Raises if the rows may not be appended to some state.
+    check: Callable[[Manifest], None]
 
 
 class _EditedRows:
@@ -151,48 +98,62 @@ def delete_rows(opened: Snapshot, rows: Ranges, message: str | None) -> Snapshot
 
 def update_rows(
     opened: Snapshot,
-    new: NewValues,
-    options: WriteOptions,
-    progress: Progress,
-    message: str | None,
-    *,
-    evolve: bool,
+    rows: Ranges,
+    given: Given,
+    conform: Conformer,
+    options: UpdateOptions,
+    added: NewRows | None = None,
 ) -> Snapshot:
-    """Lay the new values over the old rows, and join, store and commit those rows as a patch."""
-    rows, given = new.rows, new.given
-    conform = Conformer(
-        is_update=True, keeps_type=not evolve, unsized=new.unsized, computed=new.computed
-    )
+    """Lay new values over some rows, and store and commit the columns that change as a patch."""
     if rows.cover().count < rows.count:
         raise ValueError(f"{opened.name}: a row is chosen twice, and can take only one value")
     if not rows.ordered:
-        given = picked(given, Ranges.at(rows.indices.argsort()))
+        given = picked(given, rows.sorting())
     target = _target(opened, rows)
-    with begin_change(opened.store, opened.state, message) as transaction:
-        if not rows.count:
+    with begin_change(opened.store, opened.state, options.message) as transaction:
+        if not (rows.count or added):
             return opened.at(transaction.commit(NoChange(UPDATE)))
         target = target.followed_to(existing(transaction.state))
-        snapshot = target.snapshot
+        snapshot, changed, appended = target.snapshot, list[PatchValues](), list[PatchValues]()
         try:
-            values, fields, new_columns = patch_values(
-                snapshot, target.rows.within(snapshot.row_map.base), given, conform
-            )
+            if rows.count:
+                numbers = target.rows.within(snapshot.row_map.base)
+                changed.append(patch_values(snapshot, numbers, given, conform))
+            if added:
+                added.check(snapshot.state)
+                appended.append(_new_rows(snapshot.node, added, conform))
         except TypeMismatchError as error:
             raise prefixed(error, f"{opened.name}: ") from None
         with snapshot.detecting_staleness():
-            joining = Joining.start(opened.store, snapshot.state, evolve=evolve).with_rows([values])
-        settings = options.over(snapshot.state).settings(
-            joining.node, 3, opened.name, evolve=evolve, new_columns=new_columns
-        )
-        part = transaction.write(values, settings, progress)
-        merge = Merge[Patch]()
-        if not joining.changes_form:
-            merge = merge_patches(transaction, snapshot, options, fields)
-        row_set = _EditedRows(transaction, target)
-        change = AddPatches(
-            lambda state: [Patch(row_set.in_state(state), part.entry, fields=fields)],
-            # A concurrent append may add fields. The new rows may lack those, as the old ones do.
-            replace(joining, evolve=True),
-            merge,
-        )
+            joining = Joining.start(opened.store, snapshot.state, evolve=options.evolve)
+            joining = joining.with_rows([one.tree for one in changed + appended])
+
+        def write(values: PatchValues) -> PartEntry:
+            settings = options.write.over(snapshot.state).settings(
+                joining.node, 3, opened.name, evolve=options.evolve, new_columns=values.new_columns
+            )
+            return transaction.write(values.tree, settings, options.progress).entry
+
+        entries, merge = list(map(write, changed)), Merge[Patch]()
+        if changed and not joining.changes_form:
+            merge = merge_patches(transaction, snapshot, options.write, changed[0].fields)
+        edited = _EditedRows(transaction, target)
+
+        def patches_in(state: Manifest) -> list[Patch]:
+            row_set = edited.in_state(state)
+            if added and state.token != snapshot.token:
+                added.check(state)
+            return [Patch(row_set, one, fields=changed[0].fields) for one in entries]
+
+        # A concurrent append may add fields. The new rows may lack those, as the old ones do.
+        joining = replace(joining, evolve=True)
+        change = AddPatches(patches_in, joining, merge, tuple(map(write, appended)))
         return opened.at(transaction.commit(change))
+
+
+def _new_rows(node: Node, added: NewRows, conform: Conformer) -> PatchValues:
+    """Return the rows to append, in the types of the dataset's columns wherever they fit those."""
+    overlay = Overlay(replace(conform, keeps_type=False), node, is_new=True)
+    tree = cleared(overlay.of(None, added.given, added.length))
+    around_key = {path[:n] for path in added.key for n in range(len(path) + 1)}
+    return PatchValues(tree, (), set(columns.all_paths([tree.node])) - around_key)

@@ -6,7 +6,8 @@ form: it finds names in `columns` and in the table `functions`, and makes each t
 would wrap or round.
 
 `evaluation` computes a term for rows in memory, and `skipping` bounds it by a part's statistics.
-`expressions` has the two classes that the rest of awkzarr calls.
+`keys` has the terms for keys of one or more columns, and `probes` tells which of those keys an
+index should look up. `expressions` has the two classes that the rest of awkzarr calls.
 
 A `piece` in this package is a node of the syntax tree, which an error marks in the text. A named
 value is a constant that was passed to `awkzarr.expr` by keyword.

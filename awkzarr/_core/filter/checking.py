@@ -17,6 +17,14 @@ from awkzarr._core.filter import columns, comparisons, operations
 from awkzarr._core.filter.columns import Reference, of_column
 from awkzarr._core.filter.comparisons import Group, Listed, constant_at
 from awkzarr._core.filter.functions import ANY, FUNCTIONS, NUMBERS, OPERATORS, TRUTH, VALUES
+from awkzarr._core.filter.keys import (
+    GivenKeys,
+    HasKey,
+    Key,
+    KeyRows,
+    column_of,
+    written,
+)
 from awkzarr._core.filter.parsing import (
     PARENTHESES,
     USE_EXPR,
@@ -45,11 +53,15 @@ from awkzarr._core.filter.terms import (
     counts,
     spelled,
 )
+from awkzarr._core.keys.matching import KeyTable
+from awkzarr._core.keys.values import Keys
 from awkzarr._core.layout.node import Kind, Node, Path, Tree
 
-#: A named value: one constant, or many for an `in`. A time or a duration is a `Group` of one
-#: value, since a group's type can state a zone.
-Bound = None | int | float | complex | str | bytes | Decimal | np.number[Any] | Group | Listed
+#: A named value: one constant, or many constants or keys for an `in`.
+#: A time or a duration is a `Group` of one value, since a group's type can state a zone.
+Bound = (
+    None | int | float | complex | str | bytes | Decimal | np.number[Any] | Group | Listed | KeyRows
+)
 #: A column stays a `Reference` until the operation on it is known, since the operation decides
 #: which members of a union are read.
 Operand = Term | Reference
@@ -112,6 +124,8 @@ class Expr:
 
 
 def _shown(value: Bound) -> str:
+    if isinstance(value, KeyRows):
+        return f"<{value.tree.length:,} keys>"
     if isinstance(value, Listed):
         return f"<{sum(len(one.values) for one in value.groups) + value.has_none:,} values>"
     return f"<{value.values[0]}, {value.type}>" if isinstance(value, Group) else f"{value!r:.100}"
@@ -141,7 +155,7 @@ def listed(tree: Tree) -> Listed:
 
 def constant_of(value: Bound, piece: ast.expr) -> Constant:
     """Return the term for a named value, which must be a single one."""
-    if isinstance(value, Listed):
+    if isinstance(value, Listed | KeyRows):
         raise Refusal(
             "this stands for many values, which go only on the right of `in`, since nothing says "
             "which row each belongs to. For a value for each row, pass the array itself to "
@@ -344,6 +358,48 @@ class Checker:
         return operations.arithmetic(operation, terms, piece)
 
     def _comparisons(self, piece: ast.Compare) -> Term:
+        first, right = piece.ops[0], piece.comparators[0]
+        has_keys = isinstance(piece.left, ast.Tuple) or isinstance(self._value(right), KeyRows)
+        if has_keys and isinstance(first, ast.In | ast.NotIn) and len(piece.ops) == 1:
+            term = self._has_key(piece.left, right, piece)
+            return operations.negation(term, piece) if isinstance(first, ast.NotIn) else term
+        return self._chain(piece)
+
+    def _value(self, piece: ast.expr) -> Bound:
+        """Return the named value that a piece stands for, or None for any other piece."""
+        return self._values.get(self._value_name(piece) or "")
+
+    def _key(self, left: ast.expr) -> Key:
+        terms = []
+        for piece in left.elts if isinstance(left, ast.Tuple) and left.elts else [left]:
+            if not isinstance(found := self._check(piece), Reference) or found.items:
+                raise Refusal("a key is made of whole columns, as in `(run, event) in x`", piece)
+            terms.append(column_of(self._node, self._prefix + found.path, piece))
+        return Key(self._node, terms)
+
+    def _has_key(self, left: ast.expr, right: ast.expr, piece: ast.expr) -> Term:
+        """Return the term for `(a, b) in right`, or for `a in right` with a table on the right."""
+        key, value = self._key(left), self._value(right)
+        problem = "a key needs tuples or a table on the right of `in`"
+        if isinstance(right, ast.List | ast.Tuple | ast.Set):
+            return self._among_tuples(key, right.elts, piece)
+        if isinstance(value, Listed) and not value.groups:
+            return self._among_tuples(key, [], piece)
+        if not isinstance(value, KeyRows):
+            raise Refusal(f'{problem}, as in awkzarr.expr("(a, b) in keys", keys=table)', right)
+        return GivenKeys(value.columns_for(key, self._prefix, right), right).term(key, piece)
+
+    def _among_tuples(self, key: Key, tuples: Sequence[ast.expr], piece: ast.expr) -> Term:
+        """Return the term for `(a, b) in [(1, "x"), ...]`, whose constants mean what `==` takes."""
+        rows, size = list[list[Constant]](), len(key.terms)
+        for one in tuples:
+            if not isinstance(one, ast.Tuple) or len(one.elts) != size:
+                raise Refusal(f"each item of this list must be a tuple of {size} value(s)", one)
+            rows.append([self._constant(x, "a list can only hold constants") for x in one.elts])
+        found = [written(column, [row[i] for row in rows]) for i, column in enumerate(key.terms)]
+        return HasKey(boolean(0), piece, tuple(key.terms), key, KeyTable(Keys(found, len(rows))))
+
+    def _chain(self, piece: ast.Compare) -> Term:
         terms, left = [], self._check(piece.left)
         for operator, other in zip(piece.ops, piece.comparators, strict=True):
             if isinstance(operator, ast.In | ast.NotIn | ast.Is | ast.IsNot):
@@ -384,7 +440,7 @@ class Checker:
         """Return the term for `in`, with constants, a string or a column of lists on its right."""
         if isinstance(other, ast.List | ast.Tuple | ast.Set):
             return _among(operand, self._listed(other.elts), piece)
-        if isinstance(values := self._values.get(self._value_name(other) or ""), Listed):
+        if isinstance(values := self._value(other), Listed):
             return _among(operand, values, piece)
         whole = self._check(other)
         items = _term(whole, _wanted_beside(operand))

@@ -100,14 +100,14 @@ def with_floats(test: Test, a: Array, b: Array, scale: int = 0) -> Array:
     return found
 
 
-def _judge(a: Type, b: Type) -> Judge:
+def judge_of(a: Type, b: Type) -> Judge:
     """Return the way to compare two terms exactly, if neither is a constant."""
     if a.kind in TIMES and a.dtype != b.dtype:
         return times.judged
     if a.kind not in NUMERIC or (is_inexact(a) and is_inexact(b)):
         return _plainly
     if is_inexact(a):
-        mirrored = _judge(b, a)
+        mirrored = judge_of(b, a)
         return lambda test, x, y: mirrored(partial(_swapped, test), y, x)
     scales = integers.scale_of(a), integers.scale_of(b)
     if is_inexact(b):
@@ -217,7 +217,7 @@ def compare(name: str, left: Term, right: Term, piece: ast.expr) -> Term:
         times.check_units(a, b, piece)
     judge: Judge = _plainly
     if not isinstance(right, Constant):
-        judge = _judge(a, b)
+        judge = judge_of(a, b)
     elif isinstance(left, Constant):
         return constant(_of_constants(name, left, right), piece)
     else:
@@ -333,6 +333,12 @@ def is_in(term: Term, right: Listed, piece: ast.expr) -> Term:
         return _for_constant(term, right, piece)
     if column.kind not in (*NUMERIC, *TIMES, *TEXT):
         raise unsuited("in", [column], piece)
+    keys = keys_for(column, right, piece)
+    return IsIn(boolean(column.depth), piece, (term,), keys, right.has_none)
+
+
+def keys_for(column: Type, right: Listed, piece: ast.expr) -> Array:
+    """Return the values of a column's type that equal any of some constants, sorted."""
     with np.errstate(all="ignore"):
         many = [_keys(group, column, piece) for group in right.groups]
     if column.kind in NUMERIC and not is_inexact(column):
@@ -342,8 +348,7 @@ def is_in(term: Term, right: Listed, piece: ast.expr) -> Term:
         keys = np.concatenate([np.zeros(0, column.dtype), *many])
     keys = keys[keys == keys]
     # Python sorts its own objects much faster than NumPy does.
-    keys = np.array(sorted(keys), object) if keys.dtype.kind == "O" else np.sort(keys)
-    return IsIn(boolean(column.depth), piece, (term,), keys, right.has_none)
+    return np.array(sorted(keys), object) if keys.dtype.kind == "O" else np.sort(keys)
 
 
 def constant_at(group: Group, at: int, piece: ast.expr) -> Constant:

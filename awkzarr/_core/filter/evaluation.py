@@ -8,6 +8,7 @@ import numpy as np
 from awkzarr._core.filter import integers
 from awkzarr._core.filter.columns import blank_dtype, of_column
 from awkzarr._core.filter.comparisons import fitting
+from awkzarr._core.filter.keys import HasKey
 from awkzarr._core.filter.parsing import Refusal
 from awkzarr._core.filter.terms import (
     Apply,
@@ -82,6 +83,9 @@ def _evaluate(term: Term, scope: _Scope) -> FlatColumn:
             return of_column(term, tree)
         case Apply():
             return _apply(term, scope)
+        case HasKey():
+            keys = term.key.of(tree)
+            return FlatColumn((), term.table.find(keys) >= 0, term.known(keys, tree))
         case Logic():
             # Combine two operands at a time, so that memory does not grow with their number.
             values = _evaluate(term.operands[0], scope)

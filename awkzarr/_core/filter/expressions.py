@@ -1,8 +1,9 @@
 """The two uses of an expression: a `Condition` picks rows, and an `Expression` gives a field."""
 
 import ast
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import awkward as ak
@@ -13,13 +14,13 @@ from awkzarr._core.filter import columns, evaluation, integers, operations, skip
 from awkzarr._core.filter.checking import Checker, Expr, text_and_values
 from awkzarr._core.filter.columns import Need, located, member_of, needs_of, pruned_to
 from awkzarr._core.filter.parsing import Parsed, Refusal, UnknownName, refusing
+from awkzarr._core.filter.probes import Search, conjuncts, search_for
 from awkzarr._core.filter.terms import (
     TEXT,
     Column,
     Constant,
     Integers,
     Item,
-    Logic,
     Reduce,
     Term,
     Type,
@@ -37,10 +38,10 @@ from awkzarr._core.threads import cached_property
 
 #: `read(form, rows)` reads some rows in some form, as one or more trees in memory.
 Read = Callable[[Node, Ranges], Iterable[Tree]]
-#: `narrow(rows, test)` keeps only the rows that `test` returns for the stored part that has them.
-Narrow = Callable[[Ranges, Callable[[Tree], Ranges]], Ranges]
-#: `scan(form, test)` reads, of each stored part of a dataset, the rows that `test` returns for it.
-Scan = Callable[[Node, Callable[[Tree], Ranges]], Iterable[Tree]]
+#: `narrow(rows, search)` keeps only the rows that a search does not rule out.
+Narrow = Callable[[Ranges, Search], Ranges]
+#: `scan(search)` reads the rows of a dataset that a search does not rule out, in the search's form.
+Scan = Callable[[Search], Iterable[Tree]]
 
 # In a part with fewer rows than this, checking each integer for overflow is quicker than reading
 # the part's statistics.
@@ -83,7 +84,7 @@ class Condition:
         """The operands of the filter's outermost `and`, grouped by the columns that they read."""
         stages: list[_Stage] = []
         read: set[Need] = set()
-        for term in _conjuncts(self._term):
+        for term in conjuncts(self._term):
             needs = needs_of(term)
             if stages and read.issuperset(needs):
                 stages[-1].terms.append(term)
@@ -98,7 +99,8 @@ class Condition:
         Each stage reads only the rows that the earlier stages have left.
         """
         has_checks = any(isinstance(x, Integers) and x.is_checked for x in self._term.walk())
-        is_in_range = bool(has_checks and narrow and not narrow(rows, self._rows_to_check).count)
+        to_check = Search(self.node, self._rows_to_check)
+        is_in_range = bool(has_checks and narrow and not narrow(rows, to_check).count)
         try:
             for stage in self._stages:
                 if rows.count:
@@ -115,13 +117,9 @@ class Condition:
     def _forms(self) -> dict[Path, Node]:
         return skipping.forms_of(self._term, self._node)
 
-    def possible_parts(self, ranges: Sequence[str]) -> Array:
-        """Return whether each of some parts may have a row that passes, given its `ranges`."""
-        return skipping.possible_parts(self._term, self._forms, ranges)
-
-    def possible_rows(self, part: Tree) -> Ranges:
-        """Return the rows of a stored part that its statistics do not rule out."""
-        return skipping.possible_rows(self._term, self._forms, part)
+    @cached_property
+    def search(self) -> Search:
+        return search_for(self._term, self._node, self.node)
 
     def _rows_to_check(self, part: Tree) -> Ranges:
         """Return the rows of a stored part whose integers must be checked for overflow."""
@@ -138,14 +136,6 @@ def _passing(terms: Sequence[Term], tree: Tree, is_in_range: bool) -> Ranges:
         left = Ranges.where(evaluation.is_true(term, tree, is_in_range=is_in_range))
         rows = rows.pick(left)
     return rows
-
-
-def _conjuncts(term: Term) -> Iterator[Term]:
-    if isinstance(term, Logic) and term.is_and:
-        for operand in term.operands:
-            yield from _conjuncts(operand)
-    else:
-        yield term
 
 
 class Expression:
@@ -185,7 +175,7 @@ class Expression:
     def _wide_dtype(self, scan: Scan) -> DType:
         """Return uint64 if any row's result needs it, and else int64."""
         forms = skipping.forms_of(self._term, self._stored)
-        for tree in scan(self.node, lambda part: skipping.unproven_rows(self._term, forms, part)):
+        for tree in scan(Search(self.node, partial(skipping.unproven_rows, self._term, forms))):
             if integers.span_of(evaluation.values_of(self._term, tree).values())[1] >= 2**63:
                 return integers.UINT64
         return integers.INT64

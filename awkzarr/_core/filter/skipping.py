@@ -18,6 +18,7 @@ import numpy as np
 
 from awkzarr._core.filter import integers, times
 from awkzarr._core.filter.columns import needs_of
+from awkzarr._core.filter.keys import HasKey
 from awkzarr._core.filter.terms import (
     NO,
     TEXT,
@@ -215,6 +216,9 @@ class _Judge(ABC):
                 return Bounds.of_truth(true, false)
             case IsIn():
                 return _is_in(term, self.bounds(term.operands[0]))
+            case HasKey():
+                each = (self.bounds(one).may_be_true for one in term.by_column)
+                return Bounds.of_truth(reduce(operator.and_, each, YES), YES)
             case Apply():
                 return _apply(term, [self.bounds(one) for one in term.operands])
         return _ANYTHING

@@ -109,6 +109,16 @@ def judged(test: Callable[[Any, Any], Any], a: Any, b: Any) -> Array:
     return np.where(np.isnat(a) | np.isnat(b), test is operator.ne, test(*_common([a, b])))
 
 
+def near(values: Array, dtype: DType) -> Array:
+    """Return times in another unit. One that the unit cannot count exactly becomes another time."""
+    ours, theirs = _counted(values.dtype, [dtype]), _counted(dtype, [values.dtype])
+    ratio = tick_of(ours) / tick_of(theirs)
+    found = integers.multiplied(ticks(values, ours), ratio.numerator)
+    found = integers.exact(np.floor_divide, found, ratio.denominator)
+    counts: Array = np.clip(found, -LAST_TICK, LAST_TICK).astype(np.int64)
+    return counts.view(theirs).astype(dtype)
+
+
 def _from_ticks(found: Array, is_nat: Array, dtype: DType, *, of_day: bool = False) -> Array:
     """Return ticks as times of a dtype, or raise `OverflowError` if they are out of range."""
     found = np.where(is_nat, 0, found)

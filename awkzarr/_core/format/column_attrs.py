@@ -81,6 +81,14 @@ def unnamed_index_of(attrs: Mapping[str, Any]) -> UnnamedIndex:
     return next((name for name in UNNAMED_INDEX_COLUMNS if attrs.get(INDEX) == [name]), False)
 
 
+def nameless(attrs: Mapping[str, Any]) -> list[str]:
+    """Return the columns that hold the levels of a table's index which had no name."""
+    styles = attrs.get(STYLES)
+    return (
+        [k for k, style in styles.items() if style == UNNAMED] if isinstance(styles, dict) else []
+    )
+
+
 def with_unnamed_index(attrs: Mapping[str, Any], column: str) -> dict[str, Any]:
     """Return the attrs of a table whose unnamed index is kept in `column`."""
     return {**attrs, INDEX: [column], STYLES: attrs.get(STYLES, {}) | {column: UNNAMED}}

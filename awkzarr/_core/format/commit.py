@@ -17,6 +17,7 @@ from awkzarr._core.format.manifest import (
     Count,
     Edits,
     FillValues,
+    KeyIndex,
     Manifest,
     PartEntry,
     PartMapping,
@@ -25,6 +26,7 @@ from awkzarr._core.format.manifest import (
     StoredSettings,
     Tags,
     merged_mappings,
+    parts_of,
 )
 
 #: The aspects of a dataset for which `Manifest.revised` notes the last change.
@@ -32,6 +34,7 @@ ASPECTS = ("append", "attrs", "edits", "fill_values", "parts", "tags")
 
 #: The actions that readers and writers act on. Any other action is only shown to people.
 DELETE, UPDATE, COMPACT, VACUUM, RESTORE = "delete", "update", "compact", "vacuum", "restore"
+CREATE_INDEX = "create index"
 #: The actions of a purge and of a *stub*, the emptied commit that a purge leaves in the place of
 #: each earlier one.
 PURGE, PURGED = "purge", "purged"
@@ -83,7 +86,7 @@ class Commit(
     write_id: str | None = None
     #: What the user said of the change.
     message: Annotated[str, msgspec.Meta(max_length=MAX_MESSAGE)] | None = None
-    #: The columns that the commit updates, adds, drops, renames or indexes, for people to see.
+    #: The columns that the commit adds, drops, renames or indexes, for people to see.
     columns: tuple[ColumnPath, ...] = ()
     contents: Contents | None = None
     repair: Repair | None = None
@@ -104,6 +107,8 @@ class Commit(
     own: Annotated[int, msgspec.Meta(ge=1)] = 1
     #: With `edits`, the `parts_digest` of the dataset's parts after this commit.
     edited: str = ""
+    #: All the indexes that the dataset has from now on.
+    indexes: tuple[KeyIndex, ...] | None = None
     tags: Tags | None = None
     #: From this commit on, no part whose name has an earlier time may be committed.
     horizon: Time = ""
@@ -120,14 +125,16 @@ class Commit(
         return token_number(self.token)
 
     def added(self) -> list[PartEntry]:
-        """Return the parts that the commit adds, and those of earlier edits that it lists again."""
-        whole = (*self.contents.parts, *self.contents.edits.parts) if self.contents else ()
+        """Return the parts that the commit adds, and those of edits and indexes that it repeats."""
+        whole = self.contents.all_parts() if self.contents else ()
         replacing = [part for one in self.replace for part in one.new]
-        return [*whole, *replacing, *self.append, *(self.edits or NO_EDITS).parts]
+        edits = (self.edits or NO_EDITS).parts
+        return [*whole, *replacing, *self.append, *edits, *parts_of(self.indexes)]
 
     def new_names(self, before: Contents | None) -> list[str]:
         """Return the names of the parts that no commit has listed before this one."""
-        earlier = {part.name for part in before.edits.parts} if before and self.edits else ()
+        earlier = {part.name for part in before.edits.parts} if before and self.edits else set()
+        earlier.update(part.name for part in parts_of(before.indexes if before else ()))
         added = () if self.action == RESTORE or self.purge else self.added()
         return [part.name for part in added if part.name not in earlier]
 
@@ -155,7 +162,7 @@ class Commit(
     def keeps_contents(self) -> bool:
         """Whether the commit leaves the dataset's contents as they were, as a tag does."""
         replaced = self.contents, self.form, self.attrs, self.fill_values, self.edits
-        if any(one is not None for one in (*replaced, self.settings)):
+        if any(one is not None for one in (*replaced, self.settings, self.indexes)):
             return False
         return not (self.replace or self.append)
 
@@ -219,7 +226,10 @@ class Commit(
             edits = self.edits or NO_EDITS
             gone |= {part.name for part in set(state.edits.parts) - set(edits.parts)}
             length = sum(part.rows for part in parts) + added - edits.deleted
-        changes = {key: getattr(self, key) for key in ("form", "attrs", "fill_values", "settings")}
+        if self.indexes is not None:
+            gone |= {one.name for one in set(parts_of(state.indexes)) - set(parts_of(self.indexes))}
+        stated = "form", "attrs", "fill_values", "settings", "indexes"
+        changes = {key: getattr(self, key) for key in stated}
         return replace(
             state,
             **{key: value for key, value in changes.items() if value is not None},

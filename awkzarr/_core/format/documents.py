@@ -34,10 +34,10 @@ _VERIFY_REMEDY = "Restore it from a copy; `awkzarr verify` lists all the damage.
 _REPAIR_REMEDY = "Restore it from a copy, or run `awkzarr repair` to see what can be kept."
 
 _TIME = r"[0-9]{8}T[0-9]{12}Z"
-_BY_PURGE = "-purge"
+_BY_PURGE, _OF_INDEX = "-purge", "-index"
 #: The ending of the names of the parts that release 1.1 bundled.
 BUNDLED = "-bundled"
-PART_NAME = re.compile(rf"{_TIME}-[0-9a-f]{{12}}({_BY_PURGE})?({BUNDLED})?")
+PART_NAME = re.compile(rf"{_TIME}-[0-9a-f]{{12}}({_BY_PURGE})?({_OF_INDEX}|{BUNDLED})?")
 #: A text that sorts after every time.
 LAST_TIME = "99999999T999999999999Z"
 
@@ -250,14 +250,20 @@ def just_after(time: str) -> str:
     return f"{digits[:8]}T{digits[8:]}Z"
 
 
-def new_part_name(horizon: str, *, by_purge: bool = False) -> str:
+def new_part_name(horizon: str, *, by_purge: bool = False, of_index: bool = False) -> str:
     """Return a unique name for a part, which begins with the time, so that names sort by age.
 
     A vacuum commits a time, the *horizon*, and from then on no part with an earlier name can be
     committed. That check compares only names, so a wrong clock cannot make a vacuum delete a
     committed part. Nor can a slow clock block writing: a new name is never before `horizon`.
     """
-    return f"{max(time_text(now()), horizon)}-{secrets.token_hex(6)}{_BY_PURGE * by_purge}"
+    marks = _BY_PURGE * by_purge + _OF_INDEX * of_index
+    return f"{max(time_text(now()), horizon)}-{secrets.token_hex(6)}{marks}"
+
+
+def is_of_index(name: str) -> bool:
+    """Whether the part with this name belongs to a key index, and so holds no rows."""
+    return name.endswith(_OF_INDEX)
 
 
 def is_by_purge(name: str) -> bool:

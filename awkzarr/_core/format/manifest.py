@@ -16,7 +16,7 @@ from awkzarr._core.format import json_values, range_pages
 from awkzarr._core.format.documents import PartName, Time, Token, token_number
 from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
 from awkzarr._core.layout import ndarrays
-from awkzarr._core.layout.columns import Fields, as_wanted
+from awkzarr._core.layout.columns import Fields, as_wanted, at
 from awkzarr._core.layout.grids import has_grid
 from awkzarr._core.layout.node import MAX_DEPTH, MAX_LENGTH, FormMapping, Kind, Node, Path, Wanted
 from awkzarr._core.layout.union_mapping import from_pairs
@@ -54,6 +54,10 @@ class RowSet(msgspec.Struct, frozen=True, omit_defaults=True):
     #: A part that holds the steps instead, if they are many.
     part: PartEntry | None = None
 
+    @property
+    def step_count(self) -> int:
+        return self.part.rows if self.part else len(self.steps)
+
 
 class Patch(msgspec.Struct, frozen=True, omit_defaults=True):
     """New values for some base rows, in the order of those rows."""
@@ -70,6 +74,11 @@ class Patch(msgspec.Struct, frozen=True, omit_defaults=True):
     def wanted(self) -> Wanted:
         """The columns that the patch replaces, as nested dicts. None if it replaces them all."""
         return as_wanted(self.fields or [()])
+
+    def changes_any(self, columns: Iterable[Path]) -> bool:
+        """Whether the patch replaces the values of any of some columns that have no fields."""
+        fields = self.fields or [()]
+        return any(path[: len(field)] == field for path in columns for field in fields)
 
     @property
     def cells_per_row(self) -> int:
@@ -112,6 +121,45 @@ class Edits(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 NO_EDITS = Edits()
+
+
+class IndexRun(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The hashes of the keys that some base rows had when the run was made."""
+
+    rows: RowSet
+    #: A part as `keys/buckets.py` describes it. Its entries number the rows from 0, in order.
+    entries: PartEntry
+    #: The numbers of the rows that a compaction has removed. The other numbers stand for `rows`.
+    gone: RowSet | None = None
+
+    @property
+    def length(self) -> int:
+        """How many rows the run was made for."""
+        return self.rows.count + (self.gone.count if self.gone else 0)
+
+    @property
+    def row_sets(self) -> list[RowSet]:
+        return [self.rows, self.gone] if self.gone else [self.rows]
+
+
+class KeyIndex(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Finds base rows by their key. Each row is unindexed, or has its present key in some run."""
+
+    #: The columns of the key.
+    on: Annotated[tuple[ColumnPath, ...], msgspec.Meta(min_length=1)]
+    #: The base rows from this number on are unindexed, and so are those in `pending`.
+    length: Count = 0
+    runs: tuple[IndexRun, ...] = ()
+    pending: tuple[RowSet, ...] = ()
+
+    @property
+    def parts(self) -> list[PartEntry]:
+        row_sets = [*self.pending, *(one for run in self.runs for one in run.row_sets)]
+        return [*(run.entries for run in self.runs), *(one.part for one in row_sets if one.part)]
+
+
+def parts_of(indexes: Iterable[KeyIndex] | None) -> list[PartEntry]:
+    return [part for index in indexes or () for part in index.parts]
 
 
 class PartMapping(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -203,10 +251,16 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
     mappings: tuple[PartMapping, ...] = ()
     edits: Edits = NO_EDITS
     settings: StoredSettings = NO_SETTINGS
+    indexes: tuple[KeyIndex, ...] = ()
 
     @property
     def node(self) -> Node:
         return self.form.node
+
+    @property
+    def base_length(self) -> int:
+        """The number of base rows."""
+        return self.length + self.edits.deleted
 
     @cached_property
     def value_parts(self) -> tuple[PartEntry, ...]:
@@ -223,9 +277,13 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         """The patches of some fields, each by the name of the part that holds its values."""
         return {patch.values.name: patch for patch in self.edits.patches if patch.fields}
 
+    def all_parts(self) -> list[PartEntry]:
+        """Return `parts`, and the parts of the edits and of the indexes."""
+        return [*self.parts, *self.edits.parts, *parts_of(self.indexes)]
+
     def part_names(self) -> set[str]:
-        """Return the names of all the parts that this version needs, its edits' parts included."""
-        return {part.name for part in (*self.parts, *self.edits.parts)}
+        """Return the names of all the parts that this version needs."""
+        return {part.name for part in self.all_parts()}
 
     def contents(self) -> "Contents":
         """Return only the fields of `Contents`, without those that a `Manifest` adds."""
@@ -258,10 +316,15 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
             raise Malformed("a patch has both cells and fields")
         if self.length != sum(part.rows for part in self.parts) - edits.deleted:
             raise Malformed("its length is not that of its parts")
-        if self.length + edits.deleted > MAX_LENGTH:
+        if self.base_length > MAX_LENGTH:
             raise Malformed(f"it has more than {MAX_LENGTH:,} rows")
-        if len(names) < len(self.parts) + len(edits.parts):
+        if len(names) < len(self.all_parts()):
             raise Malformed("it lists a part twice")
+        for index in self.indexes:
+            if index.length > self.base_length or not all(at(self.node, p) for p in index.on):
+                raise Malformed("an index has rows or columns that the dataset lacks")
+            if any(run.entries.rows.bit_count() != 1 for run in index.runs):
+                raise Malformed("the number of an index's buckets is no power of two")
         if not names.issuperset(self._mappings):
             raise Malformed("it has a mapping for a part that it does not list")
         is_record = self.node.kind in (Kind.RECORD, Kind.TUPLE) and not self.node.is_wrapper

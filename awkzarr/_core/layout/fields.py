@@ -19,6 +19,7 @@ from awkzarr._core.layout.indexed import (
     only_used_categories,
     optional,
     positions_of,
+    with_nones,
 )
 from awkzarr._core.layout.lists import List, lists_of
 from awkzarr._core.layout.masks import Wrapper
@@ -91,17 +92,23 @@ def _with_field(record: Record, name: str, field: Node) -> Node:
     return record.replace(names=(*record.names, name), children=(*record.children, field))
 
 
-def items_of(piece: Piece, lengths: Array, path: Path, *, broadcast: bool) -> Piece:
+def items_of(
+    piece: Piece, lengths: Array, path: Path, *, broadcast: bool, spreads_none: bool = False
+) -> Piece:
     """Return the items of the new lists in `piece`, or raise unless they have these `lengths`.
 
     `lengths` are those of the stored lists on the way to the column `path`. With `broadcast`, a
-    value that is no list is repeated for each item.
+    value that is no list is repeated for each item. With `spreads_none`, so is a list that is None.
     """
     name = column_name(path)
     if piece.tree.node.kind is not Kind.LIST and broadcast:
         return piece.into(piece.tree, Ranges.at(np.repeat(piece.rows.indices, lengths)))
     if piece.tree.node.is_wrapper:
         index, content = run(positions_of(piece))
+        if spreads_none and not (present := index >= 0).all():
+            lists = piece.into(content, Ranges.at(index[present]))
+            items = items_of(lists, lengths[present], path, broadcast=broadcast)
+            return with_nones(items, np.repeat(present, lengths))
         if (index < 0).any():
             raise ValueError(f"{name} has None where the dataset has a list")
         piece = piece.into(content, Ranges.at(index))
@@ -124,12 +131,17 @@ class Graft:
 
     `values` has the field's values by row, nested in the same lists as the records that get it.
     With `broadcast`, a value that is no list is repeated for each item of the list that it meets.
+    With `spreads_none`, so is None in the place of a list.
     """
 
-    def __init__(self, node: Node, path: Path, values: Piece, *, broadcast: bool) -> None:
+    def __init__(
+        self, node: Node, path: Path, values: Piece, *, broadcast: bool, spreads_none: bool = False
+    ) -> None:
+        self._spreads_none = spreads_none
         self.path, self._values, self._name = path, values, column_name(path)
         self._broadcast, self._needs_none = broadcast, False
-        self._field = self._field_form(node, path, values.tree.node)
+        field = self._field_form(node, path, values.tree.node)
+        self._field = optional(field) if spreads_none else field
         #: Whether to drop the field's unused categories, which may hold values that no row keeps:
         #: values that a mask or an expression replaces, or that are given for records that are
         #: None.
@@ -194,7 +206,13 @@ class Graft:
             values = values.into(values.tree, Ranges.at(values.rows.indices[present]))
         elif isinstance(node, List):
             offsets, below = yield from node.lists(piece)
-            values = items_of(values, np.diff(offsets), self.path, broadcast=self._broadcast)
+            values = items_of(
+                values,
+                np.diff(offsets),
+                self.path,
+                broadcast=self._broadcast,
+                spreads_none=self._spreads_none,
+            )
         elif node.is_union:
             raise NeedsRewrite
         else:

@@ -216,6 +216,14 @@ def absent(length: int) -> Tree:
     return Tree(ABSENT, length, (), [Tree(ABSENT.content, 0)])
 
 
+def with_nones(values: Piece, present: Array) -> Piece:
+    """Return a row for each boolean: the next of some values where it is True, and else None."""
+    if present.all():
+        return values
+    tree = assembly.run(assembly.assemble(optional(values.tree.node), [values, absent(1).all()]))
+    return Piece(tree, Ranges.at(np.where(present, np.cumsum(present) - 1, values.rows.count)))
+
+
 def has_unordered_categories(node: Node) -> bool:
     """Whether a form has a categorical that may lose the categories that no row uses."""
     return any(one.is_categorical and not categories.is_ordered(one) for one in walk(node))

@@ -7,9 +7,10 @@ import numpy as np
 
 from awkzarr._core.errors import column_name
 from awkzarr._core.layout.assembly import assemble, empty, run, take
+from awkzarr._core.layout.columns import at
 from awkzarr._core.layout.common_form import concatenated
 from awkzarr._core.layout.fields import items_of
-from awkzarr._core.layout.indexed import Indexed, absent, positions_of
+from awkzarr._core.layout.indexed import Indexed, absent, positions_of, with_nones
 from awkzarr._core.layout.leaves import Empty
 from awkzarr._core.layout.lists import OffsetList, Regular, lists_of
 from awkzarr._core.layout.node import Kind, Node, Path, Piece, Tree
@@ -63,6 +64,30 @@ def picked(given: Given, ranks: Ranges) -> Given:
 
 def _picked(piece: Piece, ranks: Ranges) -> Piece:
     return piece.into(piece.tree, piece.rows.pick(ranks))
+
+
+def column_in(given: Given, path: Path) -> tuple[Tree, Path] | None:
+    """Return the tree that has a column of a whole update, with the column's path in that tree."""
+    if isinstance(given, Values):
+        return (given.piece.tree, path) if at(given.piece.tree.node, path) else None
+    return column_in(given[path[0]], path[1:]) if path and path[0] in given else None
+
+
+def without(given: Given, path: Path) -> Given:
+    """Return an update without one column, and without the records that have no other field.
+
+    No record on the way may be None. A column stays if it cannot be left out, as a tuple's slot.
+    """
+    if isinstance(given, Values):
+        index, records = run(positions_of(given.piece))
+        if not isinstance(records.node, Record) or records.node.is_tuple:
+            return given
+        pieces = (Values(Piece(child, Ranges.at(index))) for child in records.children)
+        given = dict(zip(records.node.names, pieces, strict=True))
+    name, found = path[0], dict(given)
+    if name in found and path[1:] and (rest := without(found[name], path[1:])):
+        return found | {name: rest}
+    return {key: one for key, one in found.items() if key not in (name, HAS_KEY + name)}
 
 
 def needs_old_rows(form: Node, given: Given) -> bool:
@@ -174,6 +199,8 @@ class Overlay(NamedTuple):
     #: The path of the column whose old values cannot be kept, and why not. Both go in the error for
     #: a field that has neither an old value nor a new one.
     no_old: tuple[Path, str] = ((), "")
+    #: If True, the values make new rows, which lack the fields that are not given.
+    is_new: bool = False
 
     def of(self, old: Piece | None, given: Given, count: int) -> Tree:
         """Return the updated values of `count` rows, whose old values are `old`, if any.
@@ -196,7 +223,9 @@ class Overlay(NamedTuple):
             )
             return self._whole(new)
         if old is not None and (self.form.is_wrapper or self.form.is_union):
-            groups = [one for at, some in _members(old) for one in self._member(at, some, given)]
+            groups = [
+                one for where, some in _members(old) for one in self._member(where, some, given)
+            ]
             return self._joined(groups)
         inner = self._replace(form=self.form.unwrapped.regular())
         if isinstance(inner.form, Record):
@@ -273,12 +302,27 @@ class Overlay(NamedTuple):
 
     def _inside_lists(self, old: Piece | None, given: Mapping[str, Given]) -> Tree:
         """Update some fields of the records inside lists. The lists keep their lengths."""
+        if old is None and self.is_new:
+            return self._zipped(given)
         if old is None:
             raise self._incomplete()
         offsets, items = run(lists_of(old))
         lengths, inside = np.diff(offsets), self._replace(form=self.form.content)
         content = inside.of(items, _all_items(given, lengths, self.path), items.rows.count)
         return _lists(self.form, lengths, content)
+
+    def _zipped(self, given: Mapping[str, Given]) -> Tree:
+        """Make new lists of records, from lists of the same lengths for some of their fields."""
+        lists = [one.piece for one in each_values(given) if one.piece.tree.node.kind is Kind.LIST]
+        if not lists:
+            raise ValueError(f"{column_name(self.path)} needs a list for each new row")
+        index, content = run(positions_of(lists[0]))
+        some = picked(given, Ranges.where(present := index >= 0))
+        lengths = np.diff(run(lists_of(Piece(content, Ranges.at(index[present])))).offsets)
+        inside, count = self._replace(form=self.form.content), int(lengths.sum())
+        items = inside.of(None, _all_items(some, lengths, self.path), count)
+        found = with_nones(_lists(self.form, lengths, items).all(), present)
+        return take(found.tree, found.rows)
 
     def _new_lists(self, old: Piece | None, new: Piece) -> Tree:
         """Update whole lists. Items keep their other fields only if the length is the same."""
@@ -313,7 +357,8 @@ class Overlay(NamedTuple):
         for i, (name, child) in enumerate(form.fields()):
             field = self._replace(form=child, path=(*self.path, name))
             before = old and old.into(old.tree.child(i))
-            fields.append((name, field._field(before, given, count)))
+            if not self.is_new or _has_key(given, name, count).any():
+                fields.append((name, field._field(before, given, count)))
         known = set(form.names)
         for name in given:
             is_new = not (name in known or name.startswith(HAS_KEY))
@@ -331,7 +376,7 @@ class Overlay(NamedTuple):
         """Update one field of some records. `given` has the new values of all their fields."""
         name = self.path[-1]
         has_key = _has_key(given, name, count)
-        if name in given and has_key.all():
+        if name in given and (self.is_new or has_key.all()):
             return self.of(old, given[name], count)
         if old is None:
             raise self._incomplete()

@@ -9,7 +9,7 @@ states the whole aspect anew.
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import combinations, count, takewhile
+from itertools import combinations, count, filterfalse, takewhile
 
 from msgspec.structs import replace
 
@@ -268,7 +268,11 @@ class Recovery:
         if commit.replace:
             return self._compacted(state, new, number, commit)
         if commit.edits:
-            counted = (one for one in self._guesses(state) if parts_digest(one) == commit.edited)
+
+            def is_counted(parts: Parts) -> bool:
+                return parts_digest(parts + commit.append) == commit.edited
+
+            counted = (one for one in self._guesses(state) if is_counted(one))
             if (parts := next(counted, None)) is None:
                 raise Malformed(
                     "its deletions and updates are lost, as they count rows of a lost commit"
@@ -283,7 +287,8 @@ class Recovery:
         if self._has_searched:
             return
         self._has_searched = True
-        names = self._log.uncommitted(sorted(self._whole))[-_MOST_TRIED:]
+        names = self._log.uncommitted(sorted(filterfalse(documents.is_of_index, self._whole)))
+        names = names[-_MOST_TRIED:]
         strays, at = tuple(self._whole[name] for name in names), len(self._before_gap)
         for start, stop in combinations(range(len(strays) + 1), 2):
             yield state.parts[:at] + strays[start:stop] + state.parts[at:]

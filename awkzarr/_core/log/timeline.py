@@ -49,7 +49,11 @@ def _effect(commit: Commit, before: Manifest | None, after: Manifest) -> Effect:
         return Effect(after.length, 0, old, *said)
     added = sum(part.rows for part in commit.append)
     changed = sum(patch.rows.count for patch in commit.own_patches)
-    return Effect(added, changed, old + added - after.length, *said)
+    fields = [path for patch in commit.own_patches for path in patch.fields]
+    if changed and not fields:
+        fields = [(name,) for name, _ in after.node.fields()]
+    columns = commit.columns or tuple(fields)
+    return Effect(added, changed, old + added - after.length, columns, commit.message)
 
 
 class Step(NamedTuple):
@@ -139,7 +143,7 @@ class Timeline:
                 self._start_at_purge(commit.purge, number)
             only_grows = commit.revises.isdisjoint(("edits", "parts"))
             origin = self.steps[before.head].origin if before and only_grows else number
-            if commit.contents or commit.replace or commit.edits is not None:
+            if commit.contents or commit.replace or (commit.edits, commit.indexes) != (None, None):
                 self._retire_all_but(state.part_names(), number)
             self._note_added(commit, number)
             time, is_same = _time_of(commit), commit.keeps_contents

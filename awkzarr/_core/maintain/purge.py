@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import islice
+from itertools import chain, islice
 
 import msgspec
 from msgspec.structs import replace
@@ -20,11 +20,20 @@ from awkzarr._core.errors import AwkzarrError, ConflictError, CorruptDataError, 
 from awkzarr._core.format import column_attrs, documents, json_values
 from awkzarr._core.format.commit import PURGE, PURGED, Commit, KeptVersion, Purge
 from awkzarr._core.format.documents import is_by_purge
-from awkzarr._core.format.manifest import NO_EDITS, Contents, Edits, Manifest, RowSet
+from awkzarr._core.format.manifest import (
+    NO_EDITS,
+    Contents,
+    Edits,
+    KeyIndex,
+    Manifest,
+    RowSet,
+    parts_of,
+)
 from awkzarr._core.log import commits
 from awkzarr._core.log.state import read_root, write_root
 from awkzarr._core.log.timeline import Timeline
 from awkzarr._core.maintain import compact, vacuum
+from awkzarr._core.maintain.index_checks import has_old_hashes
 from awkzarr._core.parts import stored_parts
 from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.progress import Progress
@@ -33,6 +42,7 @@ from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import TEMPORARY, Store
 from awkzarr._core.write.changes import Outdated, existing
 from awkzarr._core.write.destination import begin_change
+from awkzarr._core.write.key_indexes import SetIndex
 from awkzarr._core.write.options import PART_BYTES, WriteOptions
 
 _MOST_TRIES = 20
@@ -109,7 +119,8 @@ def purge(
     try:
         _refresh_root(store, snapshot.state)
         stub_count = _replace_by_stubs(store, snapshot.state)
-        reached = {array.path for part in snapshot.each_part() for array in part.arrays()}
+        parts = chain(snapshot.each_part(), snapshot.index_parts(parts_of(snapshot.state.indexes)))
+        reached = {array.path for part in parts for array in part.arrays()}
         folders = stored_parts.unreached(store, map(stored_parts.folder_of, barred), reached)
         commit_folders = [f"{commits.FOLDER}/{number}" for number in commits.listed(store)]
         files = store.temporaries([*vacuum.TOP_FOLDERS, *commit_folders], started, thorough=True)
@@ -168,6 +179,9 @@ def _commit(
                 )
                 rewritten += len(to_rewrite)
                 continue
+            if keys := [one.on for one in snapshot.state.indexes if has_old_hashes(snapshot, one)]:
+                transaction.commit(SetIndex(snapshot.name, keys))
+                continue
             with suppress(Outdated):
                 return snapshot.at(transaction.commit(change)), change.barred, rewritten
     raise ConflictError(f"{opened.name} was not purged, as other writers keep changing it.")
@@ -219,6 +233,8 @@ def _kept_versions(
     kept, latest_values = {}, _values_outside_parts(_purged_contents(latest, versions))
     for number in sorted(versions.readable().intersection(latest.tags.values())):
         step, own = versions.steps[number], _purged_contents(versions.states[number], versions)
+        # An earlier version's runs may have hashes of old keys. Without them, it is only slower.
+        own = replace(own, indexes=tuple(KeyIndex(one.on) for one in own.indexes))
         leads = step.origin == versions.steps[latest.head].origin
         if not own.part_names() <= staying:
             if not (leads and own.form == latest.form):

@@ -16,9 +16,11 @@ from awkzarr._core.errors import (
     CorruptDataError,
     Damage,
     FormatVersionError,
+    StaleDatasetError,
     TypeMismatchError,
     quoted,
 )
+from awkzarr._core.filter.keys import is_key
 from awkzarr._core.format import documents
 from awkzarr._core.format.commit import Commit, Repair
 from awkzarr._core.format.documents import part_time
@@ -26,6 +28,7 @@ from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import (
     Contents,
     Edits,
+    KeyIndex,
     Manifest,
     PartEntry,
     PartMapping,
@@ -34,17 +37,22 @@ from awkzarr._core.format.manifest import (
 )
 from awkzarr._core.layout import grids
 from awkzarr._core.layout.field_patches import is_plain_way, sparse
+from awkzarr._core.layout.node import Path
 from awkzarr._core.log import commits, committing, salvage, state
 from awkzarr._core.log.timeline import Timeline
+from awkzarr._core.maintain.index_checks import check_index, of_index
 from awkzarr._core.maintain.repair_rows import KeptRows, RowSets
 from awkzarr._core.maintain.verify import damage_to_ranges
 from awkzarr._core.parts import stored_parts
 from awkzarr._core.parts.stored_parts import StoredPart
+from awkzarr._core.read.key_indexes import name_of
+from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 from awkzarr._core.threads import cached_property
-from awkzarr._core.write.destination import check_changeable
+from awkzarr._core.write.destination import begin_change, check_changeable
 from awkzarr._core.write.join_state import Joining
+from awkzarr._core.write.key_indexes import SetIndex, Upkeep
 from awkzarr._core.write.receipts import Part, receipt
 from awkzarr._core.write.rows import NO_HEADER
 from awkzarr._core.write.transaction import Transaction
@@ -108,6 +116,10 @@ def repair(store: Store, message: str | None, *, apply: bool, accept_doubts: boo
             # A manifest's `commit` is the last number read, even if that commit was passed over.
             state = msgspec.structs.replace(survey.state, commit=survey.log.end - 1)
             committing.rewrite_root(store, state)
+            if survey.index_damage:
+                # A commit of its own keeps the earlier versions, which a repair's commit ends.
+                with begin_change(store, state, message) as transaction:
+                    transaction.commit(SetIndex(store.name, list(survey.index_damage)))
             return replace(report, needs_apply=False, applied=True)
         with Transaction(store, survey.state, message=message) as transaction:
             commit = Commit(
@@ -117,6 +129,7 @@ def repair(store: Store, message: str | None, *, apply: bool, accept_doubts: boo
                 tags=survey.tags,
                 horizon=survey.log.horizon,
             )
+            commit = Upkeep(transaction).applied(survey.state, commit)
             if transaction.try_commit(commit, survey.log.end):
                 return replace(report, needs_apply=False, applied=True)
 
@@ -168,6 +181,9 @@ class _Parts:
             return self.problems.get(entry.name, "it is missing")
         return None if part.entry == entry else "it is not the document that the manifest lists"
 
+    def is_incomplete(self, entry: PartEntry) -> bool:
+        return bool(self.problem_with(entry) or self.lacking_objects(entry.name))
+
     @cached_property
     def _sizes(self) -> dict[str, int]:
         return self._store.sizes("parts")
@@ -210,6 +226,29 @@ class _Survey:
         )
         doubts = recovery.doubts(positions_matter=self.rows.grid is not None)
         self.doubts = (*doubts, *self._doubts_of_the_end(), *row_sets.doubts)
+        #: The damage to each index, by its key. A repair's commit makes all indexes anew anyway.
+        self.index_damage = {} if self.needs_commit else dict(self._damaged_indexes(old))
+
+    def _damaged_indexes(self, state: Manifest) -> Iterable[tuple[tuple[Path, ...], Damage]]:
+        for index in state.indexes:
+            for part in filter(self._parts.is_incomplete, index.parts):
+                folder = stored_parts.folder_of(part.name)
+                yield index.on, of_index(index, folder, "it is missing or incomplete")
+                break
+            else:
+                yield from self._untrue(state, index)
+
+    def _untrue(
+        self, state: Manifest, index: KeyIndex
+    ) -> Iterable[tuple[tuple[Path, ...], Damage]]:
+        """Yield the damage that only reading an index shows. Damage to the rows does not count."""
+        own = tuple(stored_parts.folder_of(part.name) for part in index.parts)
+        try:
+            with suppress(StaleDatasetError):
+                check_index(Snapshot(self._store, state), index)
+        except CorruptDataError as error:
+            if error.key.startswith(own) or f"its index on {name_of(index)}" in error.problem:
+                yield index.on, of_index(index, error.key, error.problem)
 
     def _with_true_ranges(self, state: Manifest) -> Manifest:
         """Return a state with its parts' ranges worked out anew, and note if any were wrong."""
@@ -325,7 +364,7 @@ class _Survey:
 
     def _lost_parts_of(self, version: Manifest, tag: str) -> Iterable[Damage]:
         """Yield the damage to a tagged version's parts, which only the user can put back."""
-        for entry in (*version.parts, *version.edits.parts):
+        for entry in version.all_parts():
             if problem := self._parts.problem_with(entry):
                 advice = "Put it back, or remove the tag"
                 yield Damage(
@@ -353,7 +392,7 @@ class _Survey:
         return [
             name
             for name in self._parts.names
-            if name not in placed
+            if not (name in placed or documents.is_of_index(name))
             and (stored_parts.folder_of(name) not in folders or name in self.set_aside)
         ]
 
@@ -384,7 +423,7 @@ class _Survey:
             Damage(groups.join(one, groups.V3), "it is missing") for one in self.missing_groups()
         ]
         found = (*self.log.root_damage, *missing, *self.damage, *self._missing_chunks())
-        found += tuple(self._tag_damage)
+        found += (*self.index_damage.values(), *self._tag_damage)
         unplaced, whole = self.unplaced, self._parts.whole
         readable = [
             one for one in unplaced if one in whole and not self._parts.lacking_objects(one)
@@ -396,7 +435,7 @@ class _Survey:
             parts=self.rows.part_count,
             unplaced=tuple(unplaced),
             recoverable=tuple(receipts),
-            needs_apply=bool(self.log.root_damage or missing or self.damage),
+            needs_apply=bool(self.log.root_damage or missing or self.damage or self.index_damage),
             doubts=self.doubts,
         )
 
@@ -409,7 +448,7 @@ def _with_only(state: Manifest, kept: list[StoredPart]) -> Manifest:
         for one in state.mappings
     )
     entries, edits = _rows_and_cells(state, kept)
-    return msgspec.structs.replace(state, parts=entries, mappings=mappings, edits=edits)
+    return msgspec.structs.replace(state, parts=entries, mappings=mappings, edits=edits, indexes=())
 
 
 def _rows_and_cells(state: Manifest, kept: list[StoredPart]) -> tuple[tuple[PartEntry, ...], Edits]:
@@ -439,4 +478,5 @@ def _with_parts(
         mappings=mappings,
         edits=edits,
         settings=state.settings,
+        indexes=tuple(KeyIndex(one.on) for one in state.indexes if is_key(form.node, one.on)),
     )

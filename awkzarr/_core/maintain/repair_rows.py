@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from awkzarr._core.edit.patches import write_row_set
 from awkzarr._core.errors import CorruptDataError, Damage, FormatVersionError
 from awkzarr._core.format.commit import Commit
 from awkzarr._core.format.json_values import EncodedForm
@@ -42,6 +41,7 @@ from awkzarr._core.read.snapshot import load_row_sets
 from awkzarr._core.storage.store import Store
 from awkzarr._core.write.join_state import Joining, MappedRows
 from awkzarr._core.write.options import WriteOptions
+from awkzarr._core.write.row_sets import write_row_set
 from awkzarr._core.write.transaction import Transaction
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from awkzarr._core.errors import (
     printable,
 )
 from awkzarr._core.format import documents
-from awkzarr._core.format.manifest import Contents, Manifest, PartEntry
+from awkzarr._core.format.manifest import Contents, Manifest, PartEntry, parts_of
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.assembly import Fetch, run
 from awkzarr._core.layout.node import Gather, Path, Piece, Tree
@@ -27,6 +27,7 @@ from awkzarr._core.layout.traversal import child_paths
 from awkzarr._core.log import commits, salvage
 from awkzarr._core.log import state as states
 from awkzarr._core.log.timeline import Timeline
+from awkzarr._core.maintain.index_checks import check_index, of_index
 from awkzarr._core.parts import array_metadata, stored_parts
 from awkzarr._core.parts.buffers import MissingObject, StoredArray, StoredBuffer
 from awkzarr._core.parts.reading import ChunkReader
@@ -118,6 +119,7 @@ def _verify(snapshot: Snapshot, progress: Progress) -> VerifyReport:
     checker.check_log()
     checker.check_values()
     checker.check_row_sets()
+    checker.check_indexes()
     if found.missing:
         with suppress(CorruptDataError), snapshot.detecting_staleness():
             raise found.missing
@@ -235,6 +237,19 @@ class _DatasetChecker:
                 self._found.damage[key], rows=range(snapshot.length), columns=()
             )
 
+    def check_indexes(self) -> None:
+        """Check the indexes' parts, and then that they find every row. Their damage costs none."""
+        snapshot = self._snapshot
+        for index in snapshot.state.indexes:
+            known = set(self._found.damage)
+            for entry in index.parts:
+                self._parts.check(entry, 0, None)
+            check = partial(check_index, snapshot, index)
+            if not self._found.damage and (error := self._found.attempt(check)):
+                self._found.note(Damage(error.key, error.problem))
+            for key in self._found.damage.keys() - known:
+                self._found.damage[key] = of_index(index, key, self._found.damage[key].problem)
+
     def check_values(self) -> None:
         """Check the parts that hold the open version's rows and patches."""
         snapshot, known = self._snapshot, set(self._found.damage)
@@ -275,10 +290,9 @@ class _DatasetChecker:
     def _check_version(self, state: Manifest) -> set[str]:
         """Check a tagged version's parts, and return the keys of their damaged objects."""
         entries = [(one, state) for one in state.value_parts]
-        row_sets = [(one.part, None) for one in state.edits.row_sets if one.part]
-        return set().union(
-            *(self._parts.check(entry, 0, of) for entry, of in (*entries, *row_sets))
-        )
+        row_sets = [one.part for one in state.edits.row_sets if one.part]
+        others = [(one, None) for one in (*row_sets, *parts_of(state.indexes))]
+        return set().union(*(self._parts.check(entry, 0, of) for entry, of in (*entries, *others)))
 
     def _lost_commit(self, version: int) -> set[str]:
         """Note the damaged commit that hides a version, and return that commit's key in a set.
@@ -306,7 +320,7 @@ class _DatasetChecker:
         if self._format != 3 or not store.listable:
             return ()
         try:
-            present = stored_parts.listed(store)
+            present = set(filterfalse(documents.is_of_index, stored_parts.listed(store)))
         except PermissionError:
             return ()
         if not (names := sorted(present - self._committed - self._latest.part_names())):
@@ -372,7 +386,7 @@ class _PartChecker:
         """Check a part unless it was checked before, and return the keys of its damaged objects.
 
         The rows of each `Damage` are stored positions, which start at `first_row` for this part.
-        `dataset` is None for a part that holds the row numbers of an edit.
+        `dataset` is None for a part that holds the row numbers of an edit, or is of an index.
         """
         if (folder := stored_parts.folder_of(entry.name)) not in self._checked:
             self._checked[folder] = self._check_new(entry, first_row, dataset)

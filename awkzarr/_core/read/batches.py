@@ -6,19 +6,21 @@ stretch of rows that is far larger than expected is given up before its content 
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import awkward as ak
 import numpy as np
 
+from awkzarr._core.keys.sorting import order_of_integers
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.node import Gather, Node, Piece, Tree
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.layout.union_mapping import nbytes
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ranges
+from awkzarr._core.read.reordering import Placed, Reordering
 from awkzarr._core.read.view import View, in_order
 from awkzarr._core.threads import read_ahead
 
@@ -45,6 +47,8 @@ _BLOCK_BYTES_PER_BUFFER = 256 << 10
 _FEWEST_BLOCKS_PER_WINDOW = 4
 # A stretch of rows may take this many times the bytes that were asked for.
 _SLACK = 1.5
+# Rows out of order go through temporary files if that spares decoding each chunk this many times.
+_MOST_DECODINGS, _CHUNK_BYTES = 4, 32 << 10
 
 
 class TooLarge(BaseException):
@@ -128,8 +132,41 @@ def planned(view: View, rows: Ranges, size: float, node: Node | None = None) -> 
 
 def trees(view: View, rows: Ranges, size: float, progress: Progress = SILENT) -> Iterator[Tree]:
     """Yield some rows as trees of about `size` bytes. If there are no rows, yield an empty tree."""
+    if _is_far_from_order(view, rows, size):
+        yield from _reordered(view, rows, size, progress)
+        return
     for some in planned(view, rows, size) if rows.count else [rows]:
         yield from bounded_trees(view, some, size, progress=progress)
+
+
+def _is_far_from_order(view: View, rows: Ranges, size: float) -> bool:
+    """Whether reading some rows in stretches of `size` bytes would decode chunks many times."""
+    if view.rows is None or (stored := view.located(rows)).ordered:
+        return False
+    nbytes = view.nbytes(rows)
+    if (stretches := nbytes / size) <= _MOST_DECODINGS:
+        return False
+    buffers = sum(len(node.roles) for node in walk(view.node))
+    block = max(int(_CHUNK_BYTES * buffers * rows.count / nbytes), 1)
+    sample = stored.cut(0, math.ceil(rows.count / stretches))
+    blocks = Ranges.at(stored.indices // block).cover().count
+    return stretches * sample.groups(block).count > _MOST_DECODINGS * blocks
+
+
+def _reordered(view: View, rows: Ranges, size: float, progress: Progress) -> Iterator[Tree]:
+    """Do what `trees` does, reading the rows in stored order."""
+    nbytes, positions = view.nbytes(rows), view.located(rows).indices
+    places = order_of_integers(positions)
+    in_store = view.at_stored(Ranges.at(positions[places]))
+
+    def read() -> Iterator[Placed]:
+        first = 0
+        for some in planned(in_store, in_store.all, size):
+            for tree in bounded_trees(in_store, some, size, progress=progress):
+                yield Placed(tree, places[first : first + tree.length])
+                first += tree.length
+
+    return Reordering(view.node, size).in_order(read(), range(rows.count), nbytes)
 
 
 class Share(NamedTuple):
@@ -185,9 +222,9 @@ def batches_of(
     To resume a pass, give the `mixing` that it used. The default suits the size of the rows.
     """
     if random is None:
-        return _batches(view, _windows(view, size, share, start * size), size, _WINDOW_BYTES)
+        return _batches(view, _in_order(view, size, share, start * size), size)
     windows = _shuffled_windows(view, random, share, start * size, mixing)
-    return _batches(view, windows, size, _SHUFFLED_WINDOW_BYTES)
+    return _batches(view, _pieces(view, windows, size, _SHUFFLED_WINDOW_BYTES), size)
 
 
 def _checked(shard: Shard) -> Shard:
@@ -200,13 +237,16 @@ def _checked(shard: Shard) -> Shard:
     return index, count
 
 
-def _windows(view: View, size: int, share: Share, skipped: int) -> Iterator[Ranges]:
-    """Yield a share's rows after the first `skipped`, as windows of whole batches."""
+def _in_order(view: View, size: int, share: Share, skipped: int) -> Iterator[Piece]:
+    """Yield a share's rows after the first `skipped`, as windows in memory."""
     rows = view.all.cut(share.first, share.last)
     rows = rows.cut(skipped, rows.count)
+    if _is_far_from_order(view, rows, _WINDOW_BYTES):
+        yield from (tree.all() for tree in _reordered(view, rows, _WINDOW_BYTES, SILENT))
+        return
     ends = {min(-(-cut // size) * size, rows.count) for cut in view.cuts(rows, _WINDOW_BYTES)}
-    for first, last in pairwise(sorted(ends)):
-        yield rows.cut(first, last)
+    windows = (rows.cut(first, last) for first, last in pairwise(sorted(ends)))
+    yield from _pieces(view, windows, size, _WINDOW_BYTES)
 
 
 def mixing_for(view: View) -> Mixing:
@@ -250,20 +290,22 @@ def _shuffled_windows(
             yield Ranges.at(rows.cut(first, last).indices[inside[max(skipped - first, 0) :]])
 
 
-def _batches(
-    view: View, windows: Iterator[Ranges], size: int, window_bytes: int
-) -> Iterator[ak.Array]:
+def _pieces(view: View, windows: Iterable[Ranges], size: int, window_bytes: int) -> Iterator[Piece]:
+    """Read windows of rows. One that is too large is cut between batches of `size` rows."""
+
+    def read(rows: Ranges, most: float) -> Piece:
+        return view.piece(rows, Allowance(most).counting(view.source.fetcher(SILENT)))
+
+    for rows in windows:
+        yield from _halving(view, rows, window_bytes, size, view.node, read)
+
+
+def _batches(view: View, pieces: Iterator[Piece], size: int) -> Iterator[ak.Array]:
     def array(trees: list[Tree]) -> ak.Array:
         if len(trees) > 1:
             trees = [assembly.run(assembly.assemble(view.node, [tree.all() for tree in trees]))]
         return view.wrap(assembly.build(trees[0]))
 
-    def read(rows: Ranges, most: float) -> Piece:
-        return view.piece(rows, Allowance(most).counting(view.source.fetcher(SILENT)))
-
-    pieces = (
-        one for rows in windows for one in _halving(view, rows, window_bytes, size, view.node, read)
-    )
     # The rows of the batch that is being gathered, which may come from several windows.
     gathered: list[Tree] = []
     lacking = size

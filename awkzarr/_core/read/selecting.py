@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from awkzarr._core.awkward_internals import awkward_needs_loaded_array
-from awkzarr._core.errors import AwkzarrError, positive
+from awkzarr._core.errors import AwkzarrError, StaleDatasetError, positive
 from awkzarr._core.filter import Condition, Expr
+from awkzarr._core.filter.probes import Search
+from awkzarr._core.format.commit import COMPACT
 from awkzarr._core.layout.columns import Columns
 from awkzarr._core.layout.node import Node, Tree
 from awkzarr._core.log.commits import history
@@ -19,7 +21,7 @@ from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read import batches
 from awkzarr._core.read.snapshot import Snapshot
-from awkzarr._core.read.source import PartTest, RangesTest, Source
+from awkzarr._core.read.source import Source
 from awkzarr._core.read.view import Behavior, View
 
 T = TypeVar("T")
@@ -141,13 +143,13 @@ def row_numbers(view: View) -> Ranges:
 def rows_in(view: View, selection: View) -> Ranges:
     """Return the numbers that a selection's rows have in `view`, in the selection's order."""
     ours, theirs = view.in_dataset.source, selection.in_dataset.source
-    if not _number_rows_alike(ours, theirs):
+    wanted, present = _followed(row_numbers(selection), theirs, ours), row_numbers(view)
+    if wanted is None:
         raise ValueError(
-            f"{view.name}: the selection is of another dataset, or of a version whose rows have "
-            "other numbers. Select the rows again, from this Dataset."
+            f"{view.name}: the selection is of another dataset, or of a version from which its "
+            "rows cannot be followed. Select the rows again, from this Dataset."
         )
-    wanted, present = row_numbers(selection), row_numbers(view)
-    if lacking := wanted.count - wanted.among(present.cover()).count:
+    if lacking := selection.length - wanted.among(present.cover()).count:
         raise IndexError(
             f"{view.name}: {lacking:,} of the selection's rows are not in this Dataset. "
             "Select the rows from this Dataset."
@@ -167,18 +169,34 @@ def _places(wanted: Ranges, among: Ranges) -> Ranges:
     return places.pick(wanted.within(cover))
 
 
-def _number_rows_alike(one: Source, other: Source) -> bool:
-    """Whether two sources are versions of one dataset in which no row has changed its number."""
-    if one.token == other.token:
-        return True
-    if not (isinstance(one, Snapshot) and isinstance(other, Snapshot)):
-        return False
-    early, late = sorted((one, other), key=lambda snapshot: snapshot.state.head)
+def _followed(rows: Ranges, source: Source, other: Source) -> Ranges | None:
+    """Return the numbers that some rows have in another version, without those that are deleted.
+
+    Rows can be followed forward through any commits but those that state the whole contents. They
+    can be followed back as long as no row was deleted. Otherwise the result is None.
+    """
+    if source.token == other.token:
+        return rows
+    if not (isinstance(source, Snapshot) and isinstance(other, Snapshot)):
+        return None
+    early, late = sorted((source, other), key=lambda snapshot: snapshot.state.head)
     commits = list(history(late.store, late.state, after=early.state.head))
     if not commits or commits[-1].parent != early.token or any(c.contents for c in commits):
-        return False
-    appended = sum(part.rows for commit in commits for part in commit.append)
-    return late.length == early.length + appended
+        return None
+    if late.length == early.length + sum(part.rows for one in commits for part in one.append):
+        return rows
+    if source is late:
+        return None
+    rows, state = early.row_map.base.pick(rows), early.state
+    try:
+        for commit in reversed(commits):
+            if commit.action == COMPACT and commit.edits is not None:
+                rows = rows.among(live := late.at(state).row_map.base).within(live)
+            state = commit.apply(state)
+    except StaleDatasetError:
+        # A vacuum has removed the list of the rows that a compaction left out.
+        return None
+    return rows.among(late.row_map.base).within(late.row_map.base)
 
 
 def checked_batch_size(batch_size: object) -> int | None:
@@ -297,7 +315,9 @@ class Filter:
         """Return the `rows` that statistics do not rule out, in their order. No chunk is read."""
         if isinstance(condition := self._where, RowFunction):
             return rows
-        return self._in_stored_order(rows, lambda view: [not_ruled_out(view, view.all, condition)])
+        return self._in_stored_order(
+            rows, lambda view: [possible(view, view.all, condition.search)]
+        )
 
     def _in_stored_order(self, rows: Ranges, keep: Callable[[View], Iterable[Ranges]]) -> Ranges:
         """Return the `rows` that `keep` yields, given a view that has each once, in stored order.
@@ -321,21 +341,16 @@ def _true_rows(plain: Plain, answer: object, batch: View) -> Ranges:
     return Ranges.where(mask)
 
 
-def not_ruled_out(view: View, rows: Ranges, condition: Condition) -> Ranges:
-    """Return the `rows` that statistics do not rule out. They must be in stored order."""
-    return _possible(view, condition.node, rows, condition.possible_rows, condition.possible_parts)
-
-
-def _possible(
-    view: View, node: Node, rows: Ranges, test: PartTest, first: RangesTest | None = None
-) -> Ranges:
+def possible(view: View, rows: Ranges, search: Search) -> Ranges:
+    """Return the `rows` that a search does not rule out. They must be in stored order."""
     stored = view.located(rows)
-    return rows.pick(view.source.possible(stored, node, test, first).within(stored))
+    return rows.pick(view.source.possible(stored, search).within(stored))
 
 
-def scan(view: View, node: Node, test: PartTest) -> Iterator[Tree]:
-    """Yield a view's rows in the form `node`, in any order, without those that `test` rules out."""
-    view = view.at_stored(view.source.possible(view.located(view.all).cover(), node, test))
+def scan(view: View, search: Search) -> Iterator[Tree]:
+    """Yield the rows of a view that a search does not rule out, in its form and in any order."""
+    node, stored = search.node, view.located(view.all).cover()
+    view = view.at_stored(view.source.possible(stored, search))
     for rows in batches.planned(view, view.all, EXPRESSION_BYTES, node):
         yield from batches.bounded_trees(view, rows, EXPRESSION_BYTES, node)
 
@@ -344,9 +359,9 @@ def _by_expression(condition: Condition, progress: Progress, view: View) -> Iter
     def read(node: Node, rows: Ranges) -> Iterator[Tree]:
         return batches.bounded_trees(view, rows, EXPRESSION_BYTES, node, progress)
 
-    possible = not_ruled_out(view, view.all, condition)
-    for rows in batches.planned(view, possible, EXPRESSION_BYTES, condition.node):
-        yield condition.passing(rows, read, partial(_possible, view, condition.node))
+    left = possible(view, view.all, condition.search)
+    for rows in batches.planned(view, left, EXPRESSION_BYTES, condition.node):
+        yield condition.passing(rows, read, partial(possible, view))
 
 
 def selected(

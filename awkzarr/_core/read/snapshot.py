@@ -7,7 +7,7 @@ of its last whole values. Patches of fields are laid over those as they are read
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -17,9 +17,10 @@ import msgspec
 import numpy as np
 
 from awkzarr._core.errors import Malformed, StaleDatasetError
+from awkzarr._core.filter.probes import Search
 from awkzarr._core.format import documents
 from awkzarr._core.format.json_values import from_json, to_json
-from awkzarr._core.format.manifest import Manifest, Patch, RowSet
+from awkzarr._core.format.manifest import Manifest, PartEntry, Patch, RowSet, parts_of
 from awkzarr._core.layout import assembly, grids, splicing
 from awkzarr._core.layout.field_patches import Layer, Patched, touches
 from awkzarr._core.layout.forms import same_form
@@ -33,7 +34,8 @@ from awkzarr._core.parts.buffers import Cache, MissingObject
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.parts.stored_parts import StoredPart, dataset_form, load
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from, shares
-from awkzarr._core.read.source import PartSize, PartTest, RangesTest, Source, Weight
+from awkzarr._core.read import key_indexes
+from awkzarr._core.read.source import PartSize, Source, Weight
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.store import Store
 from awkzarr._core.threads import cached_property
@@ -82,6 +84,7 @@ class Snapshot(Source):
         self._parts: dict[int, StoredPart] = {}
         self._grid = state.edits.grid
         self._row_sets: dict[RowSet, Ranges] = {}
+        self._index_parts: dict[PartEntry, StoredPart] = {}
         #: The results of `patched_positions` so far.
         self._patched: dict[int, tuple[Ranges, Ranges]] = {}
 
@@ -100,7 +103,7 @@ class Snapshot(Source):
         return self.at(now)
 
     def share_cache(self, cache: Cache) -> None:
-        self._cache, self._parts = cache, {}
+        self._cache, self._parts, self._index_parts = cache, {}, {}
 
     def attrs(self) -> dict[str, Any]:
         return self.state.attrs.decoded()
@@ -119,15 +122,16 @@ class Snapshot(Source):
         edits = self.state.edits
         return int(self.bounds[-1]) if edits else self.length
 
-    def base_rows(self, row_sets: Sequence[RowSet], units: Sequence[int] = ()) -> list[Ranges]:
-        """Return the rows of some of the state's row sets. `units` has each one's cells per row."""
+    def row_sets(self, row_sets: Sequence[RowSet]) -> list[Ranges]:
+        """Return the numbers in some of the state's row sets."""
         if lacking := [one for one in row_sets if one not in self._row_sets]:
             with self.detecting_staleness():
                 self._row_sets.update(zip(lacking, load_row_sets(self.store, lacking), strict=True))
-        found, end = (
-            [self._row_sets[one] for one in row_sets],
-            self.length + self.state.edits.deleted,
-        )
+        return [self._row_sets[one] for one in row_sets]
+
+    def base_rows(self, row_sets: Sequence[RowSet], units: Sequence[int] = ()) -> list[Ranges]:
+        """Do what `row_sets` does, for sets of base rows. `units` has each one's cells per row."""
+        found, end = self.row_sets(row_sets), self.state.base_length
         for rows, unit in zip(found, units or [1] * len(found), strict=True):
             if rows.count and rows.runs[1][-1] > unit * end:
                 raise documents.damaged(self.name, groups.V3, "it edits rows that it does not have")
@@ -256,6 +260,14 @@ class Snapshot(Source):
             self._parts = known = known | dict(zip(lacking, loaded, strict=True))
         return [known[number] for number in numbers]
 
+    def index_parts(self, entries: Sequence[PartEntry]) -> list[StoredPart]:
+        """Return some parts of the state's indexes, in one round trip."""
+        if lacking := [one for one in entries if one not in self._index_parts]:
+            with self.detecting_staleness():
+                loaded = stored_parts.load(self.store, 3, lacking, None, self._cache)
+            self._index_parts.update(zip(lacking, loaded, strict=True))
+        return [self._index_parts[one] for one in entries]
+
     def each_part(self, numbers: Sequence[int] | None = None) -> Iterator[StoredPart]:
         """Yield the parts with these numbers, or all parts, in bounded memory."""
         numbers = range(len(self.state.value_parts)) if numbers is None else numbers
@@ -268,7 +280,7 @@ class Snapshot(Source):
     def object_count(self) -> int:
         """Count the stored objects, without the parts that only other versions need."""
         state = self.state
-        entries = [one.part for one in state.edits.row_sets if one.part]
+        entries = [one.part for one in state.edits.row_sets if one.part] + parts_of(state.indexes)
         with self.detecting_staleness():
             row_sets = stored_parts.load(self.store, state.zarr_format, entries, None)
         # Zarr 2 has a node's attributes in an object of their own.
@@ -327,13 +339,25 @@ class Snapshot(Source):
             for count, part in zip(counts[numbers].tolist(), self.each_part(numbers), strict=True)
         ]
 
-    def possible(
-        self, rows: Ranges, node: Node, test: PartTest, first: RangesTest | None = None
-    ) -> Ranges:
+    def possible(self, rows: Ranges, search: Search) -> Ranges:
         if self._grid:
             # With patches of cells, no row can be ruled out: a part's statistics omit the new
             # cells.
             return rows
+        if (found := key_indexes.candidates(self, search, rows.count)) is None:
+            return self._by_statistics(rows, search)
+        hits, unindexed = (rows.among(self.positions_of(one)) for one in found)
+        if not unindexed.count:
+            return hits
+        return Ranges.joined([hits, self._by_statistics(unindexed, search)]).cover()
+
+    def positions_of(self, rows: Ranges) -> Ranges:
+        """Return the stored positions of some ordered base rows, in order, without deleted ones."""
+        base, stored = self.row_map
+        return stored.pick(rows.among(base).within(base)).cover() if self.state.edits else rows
+
+    def _by_statistics(self, rows: Ranges, search: Search) -> Ranges:
+        node, test, first, _ = search
         found = shares(self._in_possible_parts(rows, first) if first else rows, self.bounds)
         left = [
             some.among(test(part.tree)).shifted(int(self.bounds[number]))
@@ -343,7 +367,7 @@ class Snapshot(Source):
         patched = [rows.among(self.patched_positions(n)[0]) for n in self.field_patches(node)]
         return Ranges.joined(left + patched).cover() if patched else Ranges.joined(left)
 
-    def _in_possible_parts(self, rows: Ranges, test: RangesTest) -> Ranges:
+    def _in_possible_parts(self, rows: Ranges, test: Callable[[Sequence[str]], Array]) -> Ranges:
         """Return `rows` without the rows of the parts that the manifest's ranges rule out."""
         entries, numbers = self.state.value_parts, np.flatnonzero(np.diff(rows.rank(self.bounds)))
         if len(numbers) == 1 and (numbers[0] in self._parts or self.store.reads_directly):

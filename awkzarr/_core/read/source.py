@@ -15,6 +15,7 @@ import numpy as np
 
 from awkzarr._core import threads
 from awkzarr._core.errors import AwkzarrError, CorruptDataError, TypeMismatchError, prefixed
+from awkzarr._core.filter.probes import Search
 from awkzarr._core.layout import assembly, ndarrays
 from awkzarr._core.layout.common_form import common_form, fitted, may_overflow
 from awkzarr._core.layout.forms import same_form, split
@@ -29,10 +30,6 @@ from awkzarr._core.threads import cached_property
 
 T = TypeVar("T")
 
-#: Takes a part's tree, and returns the rows of the part that its statistics do not rule out.
-PartTest = Callable[[Tree], Ranges]
-#: Takes the manifest's `ranges` of some parts, and returns a boolean for each: False rules it out.
-RangesTest = Callable[[Sequence[str]], Array]
 #: Takes a part's tree, and returns the bytes that all of its rows take in memory.
 PartSize = Callable[[Tree], int]
 
@@ -96,14 +93,8 @@ class Source(RowSource):
     def weights(self, rows: Ranges, node: Node, size: PartSize) -> list[Weight]:
         """Estimate the memory of some rows in the form `node`, with a `Weight` for each part."""
 
-    def possible(
-        self, rows: Ranges, node: Node, test: PartTest, first: RangesTest | None = None
-    ) -> Ranges:
-        """Return `rows` without the rows that `test` rules out from their part's statistics.
-
-        `node` is the source's form, pruned to the columns that `test` looks at. The document of a
-        part that `first` rules out is not fetched.
-        """
+    def possible(self, rows: Ranges, search: Search) -> Ranges:
+        """Return `rows` without those that a search rules out, by statistics or by an index."""
         return rows
 
     def detecting_staleness(self) -> AbstractContextManager[None]:
@@ -251,12 +242,10 @@ class Concatenation(Source):
 
         return [weight for some in self._each(rows, ask) for weight in some]
 
-    def possible(
-        self, rows: Ranges, node: Node, test: PartTest, first: RangesTest | None = None
-    ) -> Ranges:
+    def possible(self, rows: Ranges, search: Search) -> Ranges:
         def ask(number: int, some: Ranges) -> Ranges:
-            source = self.sources[number]
-            left = source.possible(some, node, lambda tree: test(self._mapped(number, tree)), first)
+            own = search._replace(in_part=lambda tree: search.in_part(self._mapped(number, tree)))
+            left = self.sources[number].possible(some, own)
             return left.shifted(int(self._bounds[number]))
 
         return Ranges.joined(self._each(rows, ask))

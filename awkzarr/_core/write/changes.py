@@ -15,6 +15,7 @@ from awkzarr._core.format.manifest import (
     NO_EDITS,
     Edits,
     FillValues,
+    KeyIndex,
     Manifest,
     PartMapping,
     StoredSettings,
@@ -131,9 +132,10 @@ class SetForm:
     #: None if the attrs stay as they are.
     attrs: EncodedAttrs | None
     settings: StoredSettings
+    indexes: tuple[KeyIndex, ...]
 
     def commit_for(self, state: Manifest | None) -> Commit:
-        for key in ("parts", "edits", "form", "fill_values", "attrs", "settings"):
+        for key in ("parts", "edits", "form", "fill_values", "attrs", "settings", "indexes"):
             if getattr(state, key) != getattr(self.base, key):
                 raise Outdated
         return Commit(
@@ -146,6 +148,7 @@ class SetForm:
             replace=self.replacements,
             mappings=self.mappings,
             edits=self.edits or None,
+            indexes=None if self.indexes == self.base.indexes else self.indexes,
         )
 
 

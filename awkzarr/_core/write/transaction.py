@@ -27,6 +27,7 @@ from awkzarr._core.progress import Progress
 from awkzarr._core.storage import groups
 from awkzarr._core.storage.location import Location
 from awkzarr._core.storage.store import Store, SyncError
+from awkzarr._core.write.key_indexes import Upkeep
 from awkzarr._core.write.needed_parts import overwritten
 
 T = TypeVar("T")
@@ -155,11 +156,18 @@ class Transaction:
             self._needs_parent_groups = False
 
     def write(
-        self, tree: Tree, settings: Settings, progress: Progress, form: EncodedForm | None = None
+        self,
+        tree: Tree,
+        settings: Settings,
+        progress: Progress,
+        form: EncodedForm | None = None,
+        *,
+        of_index: bool = False,
     ) -> StoredPart:
         """Store a part, which no reader sees until a commit lists it.
 
-        `form` is the tree's form, for a caller that has it already.
+        `form` is the tree's form, for a caller that has it already. `of_index` marks the part
+        as one of a key index.
         """
         form = form or EncodedForm.of(tree.node)
         if self.zarr_format == 3 and self.commits_own_parts:
@@ -167,11 +175,11 @@ class Transaction:
             committing.check_store(self.store)
         self._make_parent_groups()
         horizon = self.state.horizon if self.state else ""
-        name = new_part_name(horizon, by_purge=self.for_purge)
+        name = new_part_name(horizon, by_purge=self.for_purge, of_index=of_index)
         settings = dataclasses.replace(settings, separator=self.store.chunk_separator)
         try:
             part = writing.write_part(self.store, self._disk, name, tree, form, settings, progress)
-            if self.commits_own_parts:
+            if self.commits_own_parts and not of_index:
                 self.note_ranges([part])
         except BaseException:
             self.discard([name])
@@ -207,7 +215,7 @@ class Transaction:
             return self._commit(change, write_id)
 
     def _commit(self, change: Change, write_id: str | None) -> Manifest:
-        searched, own = -1, self._own
+        searched, own, indexes = -1, self._own, Upkeep(self)
         while True:
             self.refresh()
             commit = self.with_state(change.commit_for)
@@ -217,6 +225,7 @@ class Transaction:
                 if any(one.write_id == write_id for one in history):
                     raise ConflictError(f"{self.store.name}: this write has been committed before")
                 searched = state.commit
+            commit = indexes.applied(state, commit)
             self._check_parts(commit.new_names(state))
             if self.try_commit(replace(commit, write_id=write_id), next_number(state)):
                 break

@@ -43,7 +43,7 @@ def test_every_kind_of_node_keeps_its_form_and_bits(name, store):
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 2**32)), max_size=24))
 def test_any_edits_agree_with_a_list(steps):
     with scratch() as store, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("awkzarr._core.edit.patches._INLINE_STEPS", 6)
+        patch.setattr("awkzarr._core.write.row_sets._INLINE_STEPS", 6)
         ds, expected = ak.to_zarr(np.arange(200), store), np.arange(200)
         for deletes, seed in steps:
             random = np.random.default_rng(seed)

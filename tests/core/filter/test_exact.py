@@ -50,7 +50,7 @@ def _check_filter(ds, rows, drawn, chance, monkeypatch):
     numbers = list(answers) if answers and chance.random() < 0.85 else list(range(len(rows)))
     expected = [number for number in numbers if answers.get(number)]
     with monkeypatch.context() as patch:
-        patch.setattr(selecting, "not_ruled_out", lambda view, rows, condition: rows)
+        patch.setattr(selecting, "possible", lambda view, rows, search: rows)
         without_statistics = _kept(ds, drawn, numbers)
     with monkeypatch.context() as patch:
         patch.setattr(expressions, "_FEWEST_ROWS", 0)

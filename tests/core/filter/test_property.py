@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 
 import awkzarr
-from awkzarr._core.filter import Condition
+from awkzarr._core.filter import skipping as by_statistics
 from awkzarr._core.read import selecting
 from tests.core.filter import generating
 from tests.core.filter.oracle import FAULTS, Oracle, Refused
@@ -49,24 +49,24 @@ def _check(ds, oracle, text, chance, monkeypatch):
     except Refused:
         assert isinstance(_kept(ds, text, rows, selects), awkzarr.FilterError)
         return {"refused"}
-    not_ruled_out = selecting.not_ruled_out
+    possible = selecting.possible
 
-    def watched(view, rows, condition):
-        left = not_ruled_out(view, rows, condition)
+    def watched(view, rows, search):
+        left = possible(view, rows, search)
         if left.count < rows.count:
             events.add("skipped")
         return left
 
-    def watched_parts(condition, ranges, possible_parts=Condition.possible_parts):
-        left = possible_parts(condition, ranges)
+    def watched_parts(*arguments, possible_parts=by_statistics.possible_parts):
+        left = possible_parts(*arguments)
         if 0 < left.sum() < len(left):
             events.add("some parts")
         return left
 
-    for name, skipping in ("off", lambda view, rows, condition: rows), ("on", watched):
+    for name, skipping in ("off", lambda view, rows, search: rows), ("on", watched):
         with monkeypatch.context() as patch:
-            patch.setattr(selecting, "not_ruled_out", skipping)
-            patch.setattr(Condition, "possible_parts", watched_parts)
+            patch.setattr(selecting, "possible", skipping)
+            patch.setattr(by_statistics, "possible_parts", watched_parts)
             found = _kept(ds, text, rows, selects)
         # Another condition, or the statistics, may rule out the rows that have no exact result.
         if FAULTS and isinstance(found, awkzarr.FilterError) and "fails here" in str(found):

@@ -69,7 +69,7 @@ QUICK, HEAVY = ("create", "overwrite", "append", "delete", "vacuum"), pytest.mar
 @pytest.fixture(autouse=True)
 def _row_numbers_go_in_parts(monkeypatch):
     """A deletion then has objects of its own to fail on."""
-    monkeypatch.setattr("awkzarr._core.edit.patches._INLINE_STEPS", 0)
+    monkeypatch.setattr("awkzarr._core.write.row_sets._INLINE_STEPS", 0)
 
 
 def _prepare(name, store):

@@ -239,7 +239,7 @@ def check_repair(history, kinds, events):
 @pytest.mark.parametrize("kind", [Table, Line, Plane])
 def test_a_repair_keeps_its_word_and_only_current_values(kind, tmp_path, monkeypatch):
     # So that small edits have parts of row numbers, and few patches of cells are merged.
-    monkeypatch.setattr("awkzarr._core.edit.patches._INLINE_STEPS", 2)
+    monkeypatch.setattr("awkzarr._core.write.row_sets._INLINE_STEPS", 2)
     monkeypatch.setattr("awkzarr._core.edit.cells._UNMERGED_PATCHES", 0)
     events = Counter()
     for seed in range(FIRST_SEED, FIRST_SEED + CASES):

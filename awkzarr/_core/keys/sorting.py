@@ -1,0 +1,143 @@
+"""A stable sort of keys, by their most significant bits first.
+
+Each column becomes unsigned integers, its *digits*, that sort as its values do. Later digits are
+looked at only for the rows that the earlier ones have left tied.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from awkzarr._core.keys.values import WORD, KeyColumn, Keys, Numbers, Strings, blocks, wrapped
+from awkzarr._core.ranges import Array, Ints
+
+_SIGN = np.uint64(2**63)
+
+
+class _Ties(NamedTuple):
+    """Runs of rows that are still tied. Each run has at least two rows."""
+
+    #: The rows' places in the result, ascending, and the rows that are in those places now.
+    places: Ints
+    rows: Ints
+    #: True for the first row of each run.
+    is_first: Array
+
+    def only(self, mask: Array) -> "_Ties":
+        """Return the runs that a mask picks, which has a boolean for each row."""
+        return self if mask.all() else _Ties(*(one[mask] for one in self))
+
+
+def order_of(keys: Keys, descending: Sequence[bool]) -> Ints:
+    """Return the positions of some keys in their order. In each column, missing values go last."""
+    order = np.arange(keys.length)
+    waiting = [_Ties(order.copy(), order.copy(), order == 0)] if keys.length > 1 else []
+    for column, flips in zip(keys.columns, descending, strict=True):
+        left = (_by_column(order, ties, column, flips) for ties in waiting)
+        waiting = [ties for some in left for ties in some if len(ties.rows)]
+    return order
+
+
+def order_of_integers(integers: Array) -> Ints:
+    """Return what a stable `argsort` does, several times sooner."""
+    return order_of(Keys([KeyColumn(Numbers(integers), None)], len(integers)), [False])
+
+
+def _by_column(order: Ints, ties: _Ties, column: KeyColumn, flips: bool) -> Iterator[_Ties]:
+    """Break ties by one column, in `order`, and yield the ties that are left."""
+    if (present := column.present) is not None:
+        ties = _refined(order, ties, (~present[ties.rows]).astype(np.uint64), flips=False)
+        has_value = present[ties.rows]
+        yield ties.only(~has_value)
+        ties = ties.only(has_value)
+    if isinstance(column.values, Strings):
+        yield from _by_strings(order, ties, column.values, flips)
+        return
+    for digits in _digits(column.values.values) if len(ties.rows) else ():
+        ties = _refined(order, ties, digits[ties.rows], flips=flips)
+    yield ties
+
+
+def _digits(values: Array) -> list[Array]:
+    """Return the digits of numbers or times, the most significant first."""
+    kind = values.dtype.kind
+    if kind == "O":
+        values = values - values.min()
+        return [wrapped(values >> at) for at in range(0, values.max().bit_length(), 64)][::-1]
+    if kind == "f":
+        with np.errstate(invalid="ignore"):
+            # Adding zero turns -0.0 into 0.0.
+            bits = (values.astype(np.float64) + 0.0).view(np.uint64)
+        return [np.where(bits >= _SIGN, ~bits, bits | _SIGN)]
+    if kind in "bu":
+        return [values.astype(np.uint64, copy=False)]
+    return [values.astype(np.int64, copy=False).view(np.uint64) ^ _SIGN]
+
+
+def _by_strings(order: Ints, ties: _Ties, strings: Strings, flips: bool) -> Iterator[_Ties]:
+    """Do what `_by_column` does, for strings, in stretches of words that double in length."""
+
+    def stretch(first: int, count: int) -> Array:
+        found = np.empty((len(ties.rows), count), np.uint64)
+        for block in blocks(len(found)):
+            found[block] = strings.take(ties.rows[block]).stretch(first, count).byteswap()
+        return found
+
+    first, shortest = 0, strings.lengths.min()
+    while len(ties.rows):
+        words = stretch(first, count := max(first // 2, 1))
+        if count == 1:
+            ties = _refined(order, ties, words[:, 0], flips=flips)
+        else:
+            # Most words of long strings that are tied are equal, and need no sorting.
+            differ = ((words[1:] != words[:-1]) & ~ties.is_first[1:, None]).any(axis=0)
+            for word in np.flatnonzero(differ).tolist():
+                ties = _refined(order, ties, stretch(first + word, 1)[:, 0], flips=flips)
+                if not len(ties.rows):
+                    return
+        first += count
+        if len(ties.rows) and shortest <= (end := WORD * first):
+            # Of two strings whose words are equal, one that ends sooner comes first.
+            lengths = np.minimum(strings.lengths[ties.rows], end + 1)
+            ties = _refined(order, ties, lengths.view(np.uint64), flips=flips)
+            goes_on = strings.lengths[ties.rows] > end
+            yield ties.only(~goes_on)
+            ties = ties.only(goes_on)
+
+
+def _refined(order: Ints, ties: _Ties, digits: Array, *, flips: bool) -> _Ties:
+    """Sort each run of ties by a digit for each row, which is used up. Return the ties left."""
+    if not len(digits):
+        return ties
+    if flips:
+        np.invert(digits, out=digits)
+    digits -= digits.min()
+    used = int(np.bitwise_or.reduce(digits))
+    # Only the bits from `high` down to `low` differ.
+    high, low = used.bit_length(), (used & -used).bit_length() - 1
+    while used and high > low and len(digits):
+        # One word holds a row's run, as many bits as fit, and its place, which makes the sort
+        # stable. Plain words sort several times faster than `argsort` works.
+        words = np.cumsum(ties.is_first, dtype=np.uint64)
+        place_bits = (len(digits) - 1).bit_length()
+        bits = min(high - low, 64 - place_bits - int(words[-1]).bit_length())
+        high -= bits
+        for block in blocks(len(words)):
+            some = words[block]
+            some <<= bits
+            some |= (digits[block] >> high) & np.uint64(2**bits - 1)
+            some <<= place_bits
+            some |= np.arange(block.start, block.start + len(some), dtype=np.uint64)
+        words.sort()
+        moved = (words & np.uint64(2**place_bits - 1)).view(np.int64)
+        words >>= place_bits
+        is_first = np.ones(len(words) + 1, bool)
+        np.not_equal(words[1:], words[:-1], out=is_first[1:-1])
+        del words
+        order[ties.places] = rows = ties.rows[moved]
+        is_tied = ~(is_first[:-1] & is_first[1:])
+        ties = _Ties(ties.places, rows, is_first[:-1]).only(is_tied)
+        if high > low:
+            digits = digits[moved if is_tied.all() else moved[is_tied]]
+    return ties
