@@ -109,7 +109,7 @@ def test_any_assignments_and_reads_agree_with_an_object_array(shape, kind, seed,
     with scratch() as store, pytest.MonkeyPatch.context() as patch:
         patch.setattr("awkzarr._core.edit.cells._WAITING_BYTES", 1500)
         patch.setattr("awkzarr._core.edit.cells._UNMERGED_PATCHES", 3)
-        patch.setattr("awkzarr._core.layout.grids._FEW_RUNS", 3)
+        patch.setattr("awkzarr._core.layout.splicing._FEW_RUNS", 3)
         z, model = _begin(kind, store, shape, random)
         for step in data.draw(st.lists(st.sampled_from("aaaatcdu"), min_size=3, max_size=9)):
             if step == "a":

@@ -110,7 +110,7 @@ def about_to_merge(z, store, monkeypatch):
     for row in range(3):
         z[row, 1] = [row + 3]
     monkeypatch.setattr("awkzarr._core.edit.cells._UNMERGED_PATCHES", 0)
-    monkeypatch.setattr("awkzarr._core.edit.patches._FEWEST_MERGED", 2)
+    monkeypatch.setattr("awkzarr._core.write.row_sets._FEWEST_MERGED", 2)
     return awkzarr.delete_rows(store, rows=[0]).version - 1
 
 

@@ -51,6 +51,6 @@ def test_tags_history_and_reading_at_a_version(cli):
     assert "no version 9" in cli.fails("head", "a.zarr", "--at", "9")
     assert 'no tag "paper"' in cli.fails("restore", "a.zarr", "paper")
     lines = [line.split() for line in cli("history", "a.zarr").splitlines()]
-    assert [lines[1][i] for i in (0, 3, 4, 5)] == ["0", "create", "4", "gone"]
+    assert [lines[1][i] for i in (0, 3, 4, -1)] == ["0", "create", "4", "gone"]
     found = json.loads(cli("history", "a.zarr", "--json"))
     assert [one["action"] for one in found[1:4]] == ["delete", "tag", "compact"]

@@ -57,6 +57,9 @@ VALUES = {
     "name": "first",
     "version": 0,
     "size": 2,
+    "on": "n",
+    "by": "n",
+    "keys": [1],
     "key": 0,
     "cell": 0,
     "index": 0,
@@ -74,7 +77,7 @@ OPTIONS = {
     "awkzarr.open_cells": {"mode": "w", "shape": 2, "dtype": "f8"},
 }
 #: The same for the required arguments of commands.
-WORDS = {"version": "0", "name": "second", "where": "n > 1", "output": "out.zarr"}
+WORDS = {"version": "0", "name": "second", "where": "n > 1", "output": "out.zarr", "key": "n"}
 
 EXPORTED = {
     f"{module.__name__}.{name}": getattr(module, name)

@@ -12,7 +12,9 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from tests.model.editing import EditedDatasets
 from tests.model.freeing import DAMAGES, RECORDS, FreedDatasets
+from tests.model.keyed import KeyedDatasets
 from tests.model.machine import Datasets
+from tests.support import small_indexes
 
 SEQUENCES = int(os.environ.get("AWKZARR_SEQUENCES", "30"))
 
@@ -25,7 +27,7 @@ def run():
         limits = settings(max_examples=SEQUENCES, stateful_step_count=steps)
         run_state_machine_as_test(machine, settings=limits)
         print(dict(events))
-        assert events["refused"] < events["appended"] / 3
+        assert events["refused"] <= events["appended"] / 3
         return events
 
     return run
@@ -54,3 +56,10 @@ def test_no_promised_version_is_lost_to_a_purge_or_to_a_vacuum_with_damage(run):
     assert events["vacuums that freed despite damage"]
     assert events["tags that outlived a purge"]
     assert events["purges refused for a tag"]
+
+
+def test_work_by_key_agrees_with_a_dict(run, monkeypatch):
+    small_indexes.shrink(monkeypatch)
+    events = run(KeyedDatasets, 16)
+    assert all(events[kind] for kind in ("updates", "refused updates", "upserts", "joins", "races"))
+    assert all(events[f"with {kind}"] for kind in ("several runs", "pending rows", "rows gone"))

@@ -110,7 +110,7 @@ def _update(
     for path in (*key.paths, *new.of_new_rows):
         given = without(given, path)
     if not (given := new.completed(given, view, rows)):
-        if unmatched != "append":
+        if keys.length and unmatched != "append":
             raise ValueError(f"{where}: the data has only the key, and no column to update")
         rows = Ranges.between(0, 0)
     added = None

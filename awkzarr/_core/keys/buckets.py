@@ -18,7 +18,7 @@ from awkzarr._core.layout.node import Piece, Plan, Tree
 from awkzarr._core.layout.records import Record
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 
-_TAG, _ROW = Leaf(primitive="uint16"), Leaf(primitive="int64")
+_TAG, _ROW = Leaf(primitive="uint16"), Leaf(primitive="uint32")
 ENTRIES = OffsetList(children=(Record(names=("tag", "row"), children=(_TAG, _ROW)),))
 
 _TAG_BITS, _ROW_BITS = 16, 26
@@ -50,7 +50,7 @@ def entries_of(batches: Iterable[Keys], count: int) -> Tree:
     prefixes >>= _TAG_BITS
     offsets = offsets_from(np.bincount(prefixes, minlength=buckets))
     words &= np.uint64(MOST_ROWS)
-    fields = [Tree(_TAG, end, [tags]), Tree(_ROW, end, [words.view(np.int64)])]
+    fields = [Tree(_TAG, end, [tags]), Tree(_ROW, end, [words.astype(np.uint32)])]
     return Tree(ENTRIES, buckets, [offsets], [Tree(ENTRIES.content, end, (), fields)])
 
 
@@ -60,7 +60,7 @@ def read(entries: Tree, buckets: Ranges) -> Plan[tuple[Ints, Ints]]:
     tags, rows = (np.asarray(field.buffers[0]) for field in tree.child(0).children)
     return np.repeat(
         buckets.indices << _TAG_BITS, np.diff(np.asarray(tree.buffers[0]))
-    ) | tags, rows
+    ) | tags, rows.astype(np.int64)
 
 
 def rows_with(entries: Tree, hashes: Array) -> Plan[Ints]:

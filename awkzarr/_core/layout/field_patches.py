@@ -40,12 +40,23 @@ FindLayers = Callable[[Node], Sequence[Layer]]
 
 def sparse(node: Node, wanted: Wanted) -> Node:
     """Return a patch's form, with the records on the way to its columns marked as `sparse`."""
-    if wanted is None or not node.children:
+    if wanted is None or not (node.children or isinstance(node, Record)):
         return node
     if not isinstance(node, Record):
         return node.replace(children=tuple(sparse(child, wanted) for child in node.children))
-    children = tuple(sparse(child, wanted.get(name)) for name, child in node.fields())
+    # Records stay in a patch even if the only column that it had in them has been dropped.
+    children = tuple(sparse(child, wanted.get(name, {})) for name, child in node.fields())
     return node.replace(children=children, sparse=True, partial=False)
+
+
+def covers(node: Node, wanted: Wanted) -> bool:
+    """Whether a patch of some columns replaces all the values of a form, which may be pruned."""
+    if wanted is None:
+        return True
+    fields = node.fields()
+    return bool(fields) and all(
+        name in wanted and covers(one, wanted[name]) for name, one in fields
+    )
 
 
 def touches(node: Node, wanted: Wanted) -> bool:

@@ -22,7 +22,7 @@ from awkzarr._core.format import documents
 from awkzarr._core.format.json_values import from_json, to_json
 from awkzarr._core.format.manifest import Manifest, PartEntry, Patch, RowSet, parts_of
 from awkzarr._core.layout import assembly, grids, splicing
-from awkzarr._core.layout.field_patches import Layer, Patched, touches
+from awkzarr._core.layout.field_patches import Layer, Patched, covers, touches
 from awkzarr._core.layout.forms import same_form
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.node import MAX_LENGTH, Node, Path, Piece, Plan, Tree, together
@@ -363,9 +363,17 @@ class Snapshot(Source):
             some.among(test(part.tree)).shifted(int(self.bounds[number]))
             for (number, some), part in zip(found.items(), self.each_part(list(found)), strict=True)
         ]
-        # The statistics of a row's part do not tell of its patched fields.
-        patched = [rows.among(self.patched_positions(n)[0]) for n in self.field_patches(node)]
-        return Ranges.joined(left + patched).cover() if patched else Ranges.joined(left)
+        # The statistics of a row's part do not tell of its patched fields. Those of a patch can
+        # judge a row only if the patch has all the columns of the search.
+        patches = self.field_patches(node)
+        judges = [number for number in patches if covers(node, self._patch(number).wanted)]
+        trees = dict(zip(judges, (part.tree for part in self.each_part(judges)), strict=True))
+        for number in patches:
+            positions, ranks = self.patched_positions(number)
+            if number in trees:
+                positions = positions.pick(ranks.ranks_among(test(trees[number])))
+            left.append(rows.among(positions))
+        return Ranges.joined(left).cover() if patches else Ranges.joined(left)
 
     def _in_possible_parts(self, rows: Ranges, test: Callable[[Sequence[str]], Array]) -> Ranges:
         """Return `rows` without the rows of the parts that the manifest's ranges rule out."""

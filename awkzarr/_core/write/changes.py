@@ -147,7 +147,7 @@ class SetForm:
             settings=settings_if_changed(self.base, self.settings),
             replace=self.replacements,
             mappings=self.mappings,
-            edits=self.edits or None,
+            edits=self.edits if self.base.edits else None,
             indexes=None if self.indexes == self.base.indexes else self.indexes,
         )
 

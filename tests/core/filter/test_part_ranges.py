@@ -179,8 +179,14 @@ def test_a_pickled_dataset_keeps_its_ranges(folder):
 # The ranges through changes.
 
 
-def test_a_patch_has_ranges_of_its_own(folder):
+def test_a_patch_of_fields_is_judged_by_its_own_statistics(folder):
     awkzarr.update_rows(folder, {"n": 1000}, rows=[3])
+    assert _filtered(folder, "n == 1000") == ([1000], [0, PARTS])
+    assert _filtered(folder, "n == 75") == ([75], [7, PARTS])
+
+
+def test_a_patch_has_ranges_of_its_own(folder):
+    awkzarr.update_rows(folder, ak.with_field(ak.from_zarr(folder, rows=[3]), 1000, "n"), rows=[3])
     awkzarr.delete_rows(folder, rows=[75])
     assert _filtered(folder, "n == 1000") == ([1000], [PARTS])
     assert _filtered(folder, "n == 3") == ([], [0])

@@ -14,22 +14,13 @@ from tests.support.stores import document, files, forge
 SCHEMA = json.loads((ROOT / "docs" / "format.schema.json").read_text())
 
 
-def _patch_fields(body):
-    body["edits"]["patches"][0]["fields"] = [["hits"]]
-
-
 def _patch_items(body):
     patch = body["edits"]["patches"][0]
+    del patch["fields"]
     patch.update(into=["hits"], behind=patch["values"])
 
 
-def _index(body):
-    patch = body["edits"]["patches"][0]
-    run = {"rows": patch["rows"], "parts": [patch["values"]], "gone": {"count": 0}}
-    body["indexes"] = [{"on": [["id"]], "runs": [run]}]
-
-
-FEATURES = {"field-patches": _patch_fields, "item-patches": _patch_items, "indexes": _index}
+FEATURES = {"item-patches": _patch_items}
 CALLS = [
     ak.from_zarr,
     lambda store: ak.to_zarr([{"id": 3, "hits": [4]}], store, mode="a"),

@@ -131,6 +131,14 @@ def _delete(place):
     awkzarr.delete_rows(place, rows=[0])
 
 
+def _index(place):
+    awkzarr.create_index(place, "x")
+
+
+def _upsert(place):
+    awkzarr.update_rows(place, [NEW[0], {"x": 3, "y": 0}], on="x", unmatched="append")
+
+
 def _repair(place):
     awkzarr.repair(place, apply=True)
 
@@ -186,6 +194,11 @@ CHANGES = {
     "attrs of a grid": Change(_grid_attrs, _cells([0, 1], [0, 1, 2]), _grid),
     "delete": Change(_delete, OLD[1:]),
     "update": Change(lambda p: awkzarr.update_rows(p, NEW, rows=[0, 1]), NEW + OLD[2:]),
+    "upsert": Change(_upsert, [OLD[0], {"x": 3, "y": 0}, OLD[2], NEW[0]], then(_old, _index)),
+    "index": Change(_index, OLD),
+    "compact with an index": Change(
+        lambda p: awkzarr.compact(p), OLD[1:], then(_old, _index, _delete)
+    ),
     "add a field": Change(
         lambda p: awkzarr.add_fields(p, {"z": "x + y"}),
         [row | {"z": row["x"] + row["y"]} for row in OLD],

@@ -15,6 +15,7 @@ import awkward as ak
 import pytest
 
 import awkzarr
+from tests.support import small_indexes
 from tests.support.stores import document, files
 
 CASES = int(os.environ.get("AWKZARR_REPAIRS", "25"))
@@ -92,7 +93,17 @@ class Table(History):
     as_array = staticmethod(ak.Array)
 
     def own_changes(self):
-        return [self.replace_a_field]
+        return [self.replace_a_field, self.index, self.index, self.upsert, self.upsert]
+
+    def index(self):
+        awkzarr.create_index(self.store, "id")
+
+    def upsert(self):
+        old, new = [self.rows[i] for i in self.chosen(3)], self.new_rows()
+        for row in old:
+            row["v"] = self.fresh()
+        awkzarr.update_rows(self.store, new + old, on="id", unmatched="append")
+        self.rows += new
 
     def new_row(self):
         return {"id": self.fresh(), "v": self.fresh()}
@@ -227,6 +238,9 @@ def check_repair(history, kinds, events):
     except awkzarr.CorruptDataError:
         assert "objects are missing or cut" in str(report)
         return
+    for on in ds.indexes:
+        wanted = [row[on] for row in found[::2]]
+        assert ds.lookup(wanted, on=on).read().to_list() == found[::2]
     if kinds in ({"root"}, {"commit"}):
         assert (found, planned.doubts) == (history.rows, ())
     if not planned.doubts:
@@ -239,6 +253,7 @@ def check_repair(history, kinds, events):
 @pytest.mark.parametrize("kind", [Table, Line, Plane])
 def test_a_repair_keeps_its_word_and_only_current_values(kind, tmp_path, monkeypatch):
     # So that small edits have parts of row numbers, and few patches of cells are merged.
+    small_indexes.shrink(monkeypatch)
     monkeypatch.setattr("awkzarr._core.write.row_sets._INLINE_STEPS", 2)
     monkeypatch.setattr("awkzarr._core.edit.cells._UNMERGED_PATCHES", 0)
     events = Counter()

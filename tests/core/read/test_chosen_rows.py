@@ -56,7 +56,7 @@ def test_the_rows_must_lie_in_a_dataset_that_is_a_selection(ds):
         some.read(rows=ds.select(rows=[1, 2]))
 
 
-def test_a_selection_lasts_until_a_row_changes_its_number(ds, store):
+def test_a_selection_serves_in_other_versions(ds, store):
     some = ds.select(rows=[4, 1])
     awkzarr.to_zarr(ds.read(), store, mode="a")
     awkzarr.add_fields(store, {"m": "n"})
@@ -68,8 +68,9 @@ def test_a_selection_lasts_until_a_row_changes_its_number(ds, store):
         ds.read(rows=later.select(rows=[9]))
     delete_rows(store, rows=[0])
     awkzarr.to_zarr(later.read(rows=[0]), store, mode="a")
-    with pytest.raises(ValueError, match="other numbers"):
-        delete_rows(store, rows=some)
+    assert awkzarr.open(store).select(rows=some).row_numbers.tolist() == [3, 0]
+    with pytest.raises(ValueError, match="cannot be followed"):
+        later.select(rows=awkzarr.open(store).select(rows=[0]))
 
 
 @pytest.mark.parametrize("versions", [1, 9])

@@ -107,7 +107,7 @@ def test_every_way_to_create_and_to_append_remembers(store, write):
 
 
 CHANGES = {
-    "update": lambda s: awkzarr.update_rows(s, {"met": awkzarr.expr("met * 2")}, where="met >= 0"),
+    "update": lambda s: awkzarr.update_rows(s, rows(), rows=slice(None)),
     "merged updates": lambda s: [
         awkzarr.update_rows(s, rows(60), rows=slice(n, n + 60)) for n in range(0, 300, 60)
     ],
