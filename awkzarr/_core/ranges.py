@@ -17,6 +17,8 @@ T = TypeVar("T")
 BLOCK = 1 << 18
 # Runs at least this long are quicker to copy as slices than through an index.
 _LONG_RUN = 128
+# Shorter runs of bytes are copied through windows, if they are this long on average.
+_FEWEST_IN_WINDOW = 6
 
 
 def slices(length: int) -> Iterator[slice]:
@@ -159,7 +161,8 @@ class Ranges:
     def _sorted(self) -> "Ranges":
         if self.is_scattered:
             found = np.sort(self.indices)
-            return Ranges.at(found[np.append(True, found[1:] != found[:-1])])
+            is_new = np.append(True, found[1:] != found[:-1])
+            return Ranges.at(found if is_new.all() else found[is_new])
         starts, stops = np.sort(self.runs[0]), np.sort(self.runs[1])
         # With starts and stops sorted separately, a start exceeds the previous stop only at a gap.
         gaps = starts[1:] > stops[:-1]
@@ -309,6 +312,12 @@ class Ranges:
         """Whether these positions are quicker to handle run by run than one by one."""
         return self._indices is None and self.count > _LONG_RUN * len(self.runs[0])
 
+    def _suits_windows(self, array: Array) -> bool:
+        """Whether an array is many bytes in runs, as of strings, which an index would dwarf."""
+        is_bytes = array.itemsize == array.ndim == 1 and array.flags.c_contiguous
+        is_many = self._indices is None and self.count > BLOCK and len(array) > BLOCK
+        return is_bytes and is_many and self.count > _FEWEST_IN_WINDOW * len(self.runs[0])
+
     def take(self, array: Array, out: Array | None = None) -> Array:
         """Return an array's items at these positions: in `out`, or else as a view if possible."""
         if self.span:
@@ -316,12 +325,47 @@ class Ranges:
         elif self.has_long_runs:
             runs = zip(self.runs[0].tolist(), self.runs[1].tolist(), strict=True)
             return np.concatenate([array[a:b] for a, b in runs], out=out, casting="unsafe")
+        elif self._suits_windows(array):
+            taken = _through_windows(array, *self.runs)
         else:
             taken = array[self.indices]
         if out is None:
             return taken
         out[...] = taken
         return out
+
+
+def windows(data: Array, starts: Ints, size: int) -> Array:
+    """Return a row of `size` bytes from each start on, with zeros past the end of the data."""
+
+    def gathered(data: Array, starts: Ints) -> Array:
+        # Each item of this view begins one byte after the one before.
+        view: Array = np.ndarray((len(data) - size + 1,), f"V{size}", data, strides=(1,))
+        return view[np.minimum(starts, len(view) - 1)]
+
+    last = max(len(data) - size, 0)
+    found = gathered(data, starts) if last else np.empty(len(starts), f"V{size}")
+    if len(late := np.flatnonzero(starts >= last)):
+        padded = np.concatenate([data[last:], np.zeros(size, data.dtype)])
+        found[late] = gathered(padded, starts[late] - last)
+    return found.view(data.dtype).reshape(len(starts), size)
+
+
+def _through_windows(data: Array, starts: Ints, stops: Ints) -> Array:
+    """Return runs of bytes end to end. Each run is cut into windows of one size."""
+    lengths = stops - starts
+    size = int(np.quantile(lengths[:: len(lengths) // 256 + 1], 0.8, method="higher"))
+    size = min(size, _LONG_RUN)
+    if (counts := -(-lengths // size)).max() > 1:
+        skipped = size * (np.arange(counts.sum()) - offsets_from(counts)[:-1].repeat(counts))
+        starts, lengths = starts.repeat(counts) + skipped, lengths.repeat(counts) - skipped
+    is_used = np.tri(size + 1, size, -1, bool)
+    found, end = np.empty(int(np.minimum(lengths, size).sum()), data.dtype), 0
+    for at in range(0, len(starts), step := BLOCK // size):
+        some = windows(data, starts[at : at + step], size)
+        some = some[is_used.take(lengths[at : at + step], axis=0, mode="clip")]
+        found[end : (end := end + len(some))] = some
+    return found
 
 
 def shares(rows: Ranges, bounds: Ints) -> dict[int, Ranges]:

@@ -10,13 +10,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from awkzarr._core.keys.matching import tagged
-from awkzarr._core.keys.values import Keys
+from awkzarr._core.keys.values import Keys, blocks, by_blocks
 from awkzarr._core.layout.assembly import assemble
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.lists import OffsetList
 from awkzarr._core.layout.node import Piece, Plan, Tree
 from awkzarr._core.layout.records import Record
-from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
+from awkzarr._core.ranges import Array, Ints, Ranges
 
 _TAG, _ROW = Leaf(primitive="uint16"), Leaf(primitive="uint32")
 ENTRIES = OffsetList(children=(Record(names=("tag", "row"), children=(_TAG, _ROW)),))
@@ -45,12 +45,14 @@ def entries_of(batches: Iterable[Keys], count: int) -> Tree:
     words = words[:end]
     words.sort()
     buckets = 2 ** max(end.bit_length() - _LOAD_BITS, 0)
-    prefixes = prefixes_of(words, buckets)
-    tags = prefixes.astype(np.uint16)
-    prefixes >>= _TAG_BITS
-    offsets = offsets_from(np.bincount(prefixes, minlength=buckets))
-    words &= np.uint64(MOST_ROWS)
-    fields = [Tree(_TAG, end, [tags]), Tree(_ROW, end, [words.astype(np.uint32)])]
+    offsets = np.zeros(buckets + 1, np.int64)
+    for block in blocks(end):
+        numbers = prefixes_of(words[block], buckets) >> _TAG_BITS
+        offsets[numbers[0] + 1 : numbers[-1] + 2] += np.bincount(numbers - numbers[0])
+    np.cumsum(offsets, out=offsets)
+    tags = by_blocks(end, np.uint16, lambda block: prefixes_of(words[block], buckets))
+    rows = by_blocks(end, np.uint32, lambda block: words[block] & np.uint64(MOST_ROWS))
+    fields = [Tree(_TAG, end, [tags]), Tree(_ROW, end, [rows])]
     return Tree(ENTRIES, buckets, [offsets], [Tree(ENTRIES.content, end, (), fields)])
 
 

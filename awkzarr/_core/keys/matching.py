@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from awkzarr._core.keys.values import Keys, blocks
+from awkzarr._core.keys.values import Keys, by_blocks
 from awkzarr._core.ranges import Array, Ints, offsets_from
 from awkzarr._core.threads import cached_property
 
@@ -72,13 +72,11 @@ class KeyTable:
 
         Their columns must have the types of the table's.
         """
-        found = np.empty(keys.length, np.int64)
-        for block in blocks(keys.length):
-            found[block] = self._find(keys.take(block))
-        return found
+        shift, starts = self._buckets
+        return by_blocks(keys.length, np.int64, lambda at: self._find(keys.take(at), shift, starts))
 
-    def _find(self, keys: Keys) -> Ints:
-        hashes, (shift, starts), present = keys.hashes(), self._buckets, keys.present
+    def _find(self, keys: Keys, shift: int, starts: Ints) -> Ints:
+        hashes, present = keys.hashes(), keys.present
         buckets, found = (hashes >> shift).view(np.int64), np.full(keys.length, -1)
         at, ends = starts.take(buckets), starts[1:].take(buckets)
         seeking = np.flatnonzero(at < ends if present is None else (at < ends) & present)

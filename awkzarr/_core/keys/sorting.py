@@ -4,15 +4,27 @@ Each column becomes unsigned integers, its *digits*, that sort as its values do.
 looked at only for the rows that the earlier ones have left tied.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from awkzarr._core.keys.values import WORD, KeyColumn, Keys, Numbers, Strings, blocks, wrapped
-from awkzarr._core.ranges import Array, Ints
+from awkzarr._core import threads
+from awkzarr._core.keys.values import (
+    WORD,
+    KeyColumn,
+    Keys,
+    Numbers,
+    Strings,
+    blocks,
+    by_blocks,
+    wrapped,
+)
+from awkzarr._core.ranges import Array, Ints, windows
 
 _SIGN = np.uint64(2**63)
+_MOST_COMMON_BYTES = 64
 
 
 class _Ties(NamedTuple):
@@ -31,8 +43,8 @@ class _Ties(NamedTuple):
 
 def order_of(keys: Keys, descending: Sequence[bool]) -> Ints:
     """Return the positions of some keys in their order. In each column, missing values go last."""
-    order = np.arange(keys.length)
-    waiting = [_Ties(order.copy(), order.copy(), order == 0)] if keys.length > 1 else []
+    order, numbers = np.arange(keys.length), np.arange(keys.length)
+    waiting = [_Ties(numbers, numbers, order == 0)] if keys.length > 1 else []
     for column, flips in zip(keys.columns, descending, strict=True):
         left = (_by_column(order, ties, column, flips) for ties in waiting)
         waiting = [ties for some in left for ties in some if len(ties.rows)]
@@ -41,6 +53,10 @@ def order_of(keys: Keys, descending: Sequence[bool]) -> Ints:
 
 def order_of_integers(integers: Array) -> Ints:
     """Return what a stable `argsort` does, several times sooner."""
+    if (integers[1:] >= integers[:-1]).all():
+        return np.arange(len(integers))
+    if integers.itemsize <= 2:
+        return np.argsort(integers, kind="stable")
     return order_of(Keys([KeyColumn(Numbers(integers), None)], len(integers)), [False])
 
 
@@ -76,14 +92,20 @@ def _digits(values: Array) -> list[Array]:
 
 
 def _by_strings(order: Ints, ties: _Ties, strings: Strings, flips: bool) -> Iterator[_Ties]:
-    """Do what `_by_column` does, for strings, in stretches of words that double in length."""
+    """Do what `_by_column` does, for strings, in stretches of words that grow in length."""
 
     def stretch(first: int, count: int) -> Array:
-        found = np.empty((len(ties.rows), count), np.uint64)
-        for block in blocks(len(found)):
-            found[block] = strings.take(ties.rows[block]).stretch(first, count).byteswap()
-        return found
+        def compute(block: slice) -> Array:
+            data, starts, lengths = strings.take(ties.rows[block])
+            rest = Strings(data, starts + common, lengths - common)
+            return rest.stretch(first, count).byteswap().view(f"V{WORD * count}")[:, 0]
 
+        found = by_blocks(len(ties.rows), f"V{WORD * count}", compute)
+        return found.view(np.uint64).reshape(-1, count)
+
+    if not len(ties.rows):
+        return
+    common = _common_bytes(strings)
     first, shortest = 0, strings.lengths.min()
     while len(ties.rows):
         words = stretch(first, count := max(first // 2, 1))
@@ -97,7 +119,7 @@ def _by_strings(order: Ints, ties: _Ties, strings: Strings, flips: bool) -> Iter
                 if not len(ties.rows):
                     return
         first += count
-        if len(ties.rows) and shortest <= (end := WORD * first):
+        if len(ties.rows) and shortest <= (end := common + WORD * first):
             # Of two strings whose words are equal, one that ends sooner comes first.
             lengths = np.minimum(strings.lengths[ties.rows], end + 1)
             ties = _refined(order, ties, lengths.view(np.uint64), flips=flips)
@@ -106,38 +128,75 @@ def _by_strings(order: Ints, ties: _Ties, strings: Strings, flips: bool) -> Iter
             ties = ties.only(goes_on)
 
 
+def _common_bytes(strings: Strings) -> int:
+    """Count the bytes that all strings begin with, as "img_" in the names of images."""
+    size = min(int(strings.lengths.min()), _MOST_COMMON_BYTES)
+    for block in blocks(len(strings.starts)):
+        if not size:
+            break
+        rows = windows(strings.data, np.append(strings.starts[:1], strings.starts[block]), size)
+        if (differs := rows != rows[0]).any():
+            size = int(differs.any(axis=0).argmax())
+    return size
+
+
+def _squeezed(digits: Array) -> int:
+    """Make digits as small as can be, in place and in the same order. Return the bits they take.
+
+    The bits that all digits share are left out, as the upper half of each byte in "0" to "9".
+    """
+    lowest = digits.min()
+    used = int(np.bitwise_or.reduce(digits) ^ np.bitwise_and.reduce(digits))
+    if (bits := int(digits.max() - lowest).bit_length()) <= used.bit_count():
+        digits -= lowest
+        return bits
+    runs = [(64 - one.end(), len(one[0])) for one in re.finditer("1+", f"{used:064b}")]
+
+    def squeeze(block: slice) -> None:
+        some = digits[block]
+        found: Array = np.zeros(1, np.uint64)
+        for low, count in runs:
+            found = (found << count) | ((some >> low) & np.uint64(2**count - 1))
+        digits[block] = found
+
+    threads.each(squeeze, list(blocks(len(digits))))
+    return used.bit_count()
+
+
 def _refined(order: Ints, ties: _Ties, digits: Array, *, flips: bool) -> _Ties:
     """Sort each run of ties by a digit for each row, which is used up. Return the ties left."""
     if not len(digits):
         return ties
     if flips:
         np.invert(digits, out=digits)
-    digits -= digits.min()
-    used = int(np.bitwise_or.reduce(digits))
-    # Only the bits from `high` down to `low` differ.
-    high, low = used.bit_length(), (used & -used).bit_length() - 1
-    while used and high > low and len(digits):
+    high = _squeezed(digits)
+    while high and len(digits):
         # One word holds a row's run, as many bits as fit, and its place, which makes the sort
         # stable. Plain words sort several times faster than `argsort` works.
-        words = np.cumsum(ties.is_first, dtype=np.uint64)
         place_bits = (len(digits) - 1).bit_length()
-        bits = min(high - low, 64 - place_bits - int(words[-1]).bit_length())
+        bits = min(high, 64 - place_bits - int(np.count_nonzero(ties.is_first)).bit_length())
         high -= bits
+        # New memory is slow at first use, so the words take the digits' place if they can, and then
+        # become the rows.
+        words, runs = np.empty_like(digits) if high else digits, np.uint64(0)
         for block in blocks(len(words)):
-            some = words[block]
+            some = np.cumsum(ties.is_first[block], dtype=np.uint64) + runs
+            runs = some[-1]
             some <<= bits
             some |= (digits[block] >> high) & np.uint64(2**bits - 1)
             some <<= place_bits
-            some |= np.arange(block.start, block.start + len(some), dtype=np.uint64)
+            words[block] = some | np.arange(block.start, block.start + len(some), dtype=np.uint64)
         words.sort()
-        moved = (words & np.uint64(2**place_bits - 1)).view(np.int64)
-        words >>= place_bits
         is_first = np.ones(len(words) + 1, bool)
-        np.not_equal(words[1:], words[:-1], out=is_first[1:-1])
-        del words
-        order[ties.places] = rows = ties.rows[moved]
+        for block in blocks(len(words) - 1):
+            is_first[1:-1][block] = (words[1:][block] ^ words[:-1][block]) >= 2**place_bits
+        words &= np.uint64(2**place_bits - 1)
+        rows = words.view(np.int64)
+        digits = digits[rows] if high else digits
+        for block in blocks(len(rows)):
+            order[ties.places[block]] = rows[block] = ties.rows[rows[block]]
         is_tied = ~(is_first[:-1] & is_first[1:])
         ties = _Ties(ties.places, rows, is_first[:-1]).only(is_tied)
-        if high > low:
-            digits = digits[moved if is_tied.all() else moved[is_tied]]
+        if high and not is_tied.all():
+            digits = digits[is_tied]
     return ties

@@ -1,13 +1,15 @@
 """The keys of some rows, column by column, and their hashes, as docs/format.md specifies them."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from awkzarr._core import threads
 from awkzarr._core.layout.flat_column import Present
 from awkzarr._core.layout.time_units import tick_of
-from awkzarr._core.ranges import Array, Ints, offsets_from
+from awkzarr._core.ranges import Array, Ints, offsets_from, windows
 
 #: Positions, or a slice of them.
 At: TypeAlias = Ints | slice
@@ -20,11 +22,20 @@ _STIRRERS = ((30, np.uint64(0xBF58476D1CE4E5B9)), (27, np.uint64(0x94D049BB13311
 _FIRST_BYTES = np.array([2 ** (8 * n) - 1 for n in range(WORD + 1)], np.uint64)
 # The temporary arrays for this many keys stay in the processor's cache.
 _BLOCK = 1 << 15
+# The most words of each string that a first stretch has.
+_MOST_WORDS = 8
 
 
 def blocks(length: int) -> Iterator[slice]:
     """Yield slices that cover `length` keys, each short enough to be worked on in the cache."""
     return (slice(at, at + _BLOCK) for at in range(0, length, _BLOCK))
+
+
+def by_blocks(length: int, dtype: type | str, compute: Callable[[slice], Array]) -> Array:
+    """Return an array with a value for each of `length` keys, computed block by block."""
+    found: Array = np.empty(length, dtype)
+    threads.each(lambda block: found.__setitem__(block, compute(block)), list(blocks(length)))
+    return found
 
 
 def _mixed(words: Array) -> Array:
@@ -82,16 +93,17 @@ class Numbers(NamedTuple):
 class Strings(NamedTuple):
     """One column of keys that are strings or bytes."""
 
-    #: `unaligned[i]` is the eight bytes from position `i` on, as one little-endian integer.
-    unaligned: Array
+    data: Array
     starts: Ints
     lengths: Ints
 
     @classmethod
     def of(cls, buffers: Sequence[Array], starts: Ints, lengths: Ints) -> "Strings":
         """Return the strings at some positions among the bytes of `buffers`, end to end."""
-        data = np.concatenate([*buffers, np.zeros(WORD, np.uint8)])
-        return cls(np.ndarray((len(data) - WORD + 1,), "<u8", data, strides=(1,)), starts, lengths)
+        data = (
+            buffers[0] if len(buffers) == 1 else np.concatenate([np.zeros(0, np.uint8), *buffers])
+        )
+        return cls(np.ascontiguousarray(data), starts, lengths)
 
     @classmethod
     def of_bytes(cls, values: Collection[bytes]) -> "Strings":
@@ -100,36 +112,42 @@ class Strings(NamedTuple):
         return cls.of([data], offsets_from(lengths)[:-1], lengths)
 
     def take(self, at: At) -> "Strings":
-        return Strings(self.unaligned, self.starts[at], self.lengths[at])
+        return Strings(self.data, self.starts[at], self.lengths[at])
 
     def stretch(self, first: int, count: int) -> Array:
         """Return a row for each string, with `count` of its words from the word `first` on.
 
         Past a string's end, its bytes count as zeros.
         """
-        skipped = WORD * np.arange(first, first + count)
-        at = self.starts[:, None] + skipped
-        found: Array = self.unaligned[np.minimum(at, len(self.unaligned) - 1, out=at)]
-        if self.lengths.min(initial=0xFFFF_FFFF) < WORD * (first + count):
-            found &= _FIRST_BYTES.take(self.lengths[:, None] - skipped, mode="clip")
+        starts = self.starts + WORD * first if first else self.starts
+        found: Array = windows(self.data, starts, WORD * count).view("<u8")
+        whole = min(max(int(self.lengths.min(initial=2**62)) // WORD - first, 0), count)
+        if whole < count:
+            left = self.lengths[:, None] - WORD * np.arange(first + whole, first + count)
+            found[:, whole:] &= _FIRST_BYTES.take(left, mode="clip")
         return found
 
     def stretches(self) -> Iterator[tuple[At, int, int]]:
         """Go through all bytes: yield the strings that have more, and `stretch`'s arguments.
 
-        The stretches double in length, so that a few long strings take few steps.
+        The first stretch suits the average string. Later ones grow, so that a few long strings
+        take few steps.
         """
-        first, shortest = 0, self.lengths.min(initial=0xFFFF_FFFF)
+        first, shortest = 0, self.lengths.min(initial=2**62)
+        count = min(int(self.lengths.sum()) // (WORD * len(self.lengths) or 1) + 1, _MOST_WORDS)
         while len(longer := np.flatnonzero(self.lengths > WORD * first)):
-            yield slice(None) if shortest > WORD * first else longer, first, max(first // 2, 1)
-            first += max(first // 2, 1)
+            yield slice(None) if shortest > WORD * first else longer, first, count
+            first += count
+            count = max(first // 2, 1)
 
     def equals(self, other: Any) -> Array:
         """Compare with as many other strings, one by one."""
         found: Array = self.lengths == other.lengths
         for at, first, count in self.stretches():
             same = self.take(at).stretch(first, count) == other.take(at).stretch(first, count)
-            found[at] &= same[:, 0] if count == 1 else same.all(axis=1)
+            found[at] &= (
+                reduce(np.logical_and, same.T) if count <= _MOST_WORDS else same.all(axis=1)
+            )
         return found
 
     def words(self) -> Array:
@@ -138,7 +156,7 @@ class Strings(NamedTuple):
         for at, first, count in self.stretches():
             factors = _GOLDEN ** np.arange(first + 1, first + count + 1, dtype=np.uint64)
             terms = _mixed(self.take(at).stretch(first, count))
-            found[at] += terms[:, 0] * factors if count == 1 else terms @ factors
+            found[at] += terms @ factors
         return found
 
 
@@ -182,10 +200,11 @@ class Keys(NamedTuple):
 
     def hashes(self) -> Array:
         """Return each key's hash. That of a key which is not `present` is arbitrary."""
-        found = np.empty(self.length, np.uint64)
-        for block in blocks(self.length):
-            found[block] = hashes_of([one.values.take(block).words() for one in self.columns])
-        return found
+
+        def compute(block: slice) -> Array:
+            return hashes_of([one.values.take(block).words() for one in self.columns])
+
+        return by_blocks(self.length, np.uint64, compute)
 
     def equals(self, at: Ints, other: "Keys", theirs: Ints) -> Array:
         """Compare some present keys, one by one, with keys whose columns have the same types."""

@@ -20,7 +20,7 @@ from awkzarr._core.layout import builders, ndarrays
 from awkzarr._core.layout.assembly import run
 from awkzarr._core.layout.builders import check_memory, group_by, misshapen
 from awkzarr._core.layout.lists import StartStopList, lists_of
-from awkzarr._core.layout.masks import Wrapper
+from awkzarr._core.layout.masks import Masked, Wrapper
 from awkzarr._core.layout.node import DType, Kind, Node, Path, Piece, Tree
 from awkzarr._core.layout.records import Record
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
@@ -364,7 +364,10 @@ def _origins(
 ) -> Iterator[Origin]:
     """Follow options, unions and fields, up to a list or to the end of the path."""
     node = tree.node
-    if isinstance(node, Wrapper):
+    if isinstance(node, Masked) and run(node.present(tree.all())).all():
+        # Arrow gives most columns a mask that hides nothing. It needs no index.
+        yield from _origins(tree.child(0), chosen, path, node)
+    elif isinstance(node, Wrapper):
         inside = chosen.through(run(node.positions(tree.all())))
         yield from _origins(tree.child(0), inside, path, node)
     elif node.is_union:

@@ -148,6 +148,11 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
         rows, content = piece.rows, piece.tree.child(0)
         if not rows.count:
             return Lists(np.zeros(1, np.int64), piece.into(content))
+        if piece.is_scattered_in_memory:
+            own = np.asarray(piece.tree.buffers[0])
+            key = "scattered", id(own), content.length
+            if found := rows.memo(key, lambda: (own, _scattered(own, rows, content.length)))[1]:
+                return Lists(found[0], Piece(content, found[1], piece.spread))
         (offsets,) = yield [piece.gather(0, rows.cover().offset_positions())]
         # Fields with equal offsets get the same array from a read, so call `_rebased` only once.
         _, (offsets, items) = rows.memo(
@@ -187,6 +192,14 @@ class OffsetList(_Variable, frozen=True, kw_only=True):
         key = "joined", id(read), self.index, *others, *[content.length for content in contents]
         _, offsets, items = first.memo(key, join)
         return offsets, list(map(Piece.into, pieces, contents, items))
+
+
+def _scattered(offsets: Array, rows: Ranges, items: int) -> tuple[Array, Ranges] | None:
+    """Do what `_rebased` does, given all the offsets. Return None if they are not valid."""
+    starts, stops = offsets[rows.indices], offsets[1:][rows.indices]
+    if starts.min() < 0 or stops.max() > items or (stops < starts).any():
+        return None
+    return offsets_from(stops - starts), Ranges.of(starts, stops)
 
 
 def _rebased(piece: Piece, offsets: Array) -> tuple[Array, Ranges]:

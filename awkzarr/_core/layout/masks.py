@@ -166,6 +166,11 @@ class BitMasked(Masked, frozen=True, kw_only=True):
 
     def _bits(self, pieces: list[Piece]) -> Plan[Array]:
         """Read the bit of each of the pieces' rows, end to end, as a byte that is 0 or 1."""
+        if len(pieces) <= 2 and pieces[0].is_scattered_in_memory:
+            at, (own,) = pieces[0].rows.indices, pieces[0].tree.buffers
+            shifts = (at if self.lsb_order else ~at).astype(np.uint8) & 7
+            found: Array = (np.asarray(own)[at >> 3] >> shifts) & 1
+            return np.append(found, (yield from self._bits(pieces[1:]))) if pieces[1:] else found
         rows = [piece.rows for piece in pieces]
         # The fields of a record ask for the same rows.
         groups, places = rows[0].memo(("bits", *rows[1:]), lambda: _bytes_and_bits(rows))

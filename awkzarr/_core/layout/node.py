@@ -183,6 +183,12 @@ class Piece(NamedTuple):
     #: Whether `assemble` gives each row its own copy of any content that several rows share.
     spread: bool = False
 
+    @property
+    def is_scattered_in_memory(self) -> bool:
+        """Whether the rows are out of order, and the top node's buffer can be indexed at once."""
+        is_in_memory = type(self.tree.buffers[0]) is np.ndarray
+        return is_in_memory and self.rows.is_scattered and not self.rows.ordered
+
     def into(self, tree: Tree, rows: Ranges | None = None) -> "Piece":
         """Return a piece of another tree, with the same `spread` and by default the same rows."""
         return Piece(tree, self.rows if rows is None else rows, self.spread)

@@ -19,7 +19,7 @@ from awkzarr._core.layout.node import Gather, Node, Piece, Tree
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.layout.union_mapping import nbytes
 from awkzarr._core.progress import SILENT, Progress
-from awkzarr._core.ranges import Array, Ranges
+from awkzarr._core.ranges import Array, Ranges, slices
 from awkzarr._core.read.reordering import Placed, Reordering
 from awkzarr._core.read.view import View, in_order
 from awkzarr._core.threads import read_ahead
@@ -127,13 +127,15 @@ def bounded_trees(
 
 def planned(view: View, rows: Ranges, size: float, node: Node | None = None) -> Iterator[Ranges]:
     """Cut some rows into stretches that take about `size` bytes each, going by statistics."""
+    if rows.count == 1:
+        return iter([rows])
     return (rows.cut(first, last) for first, last in pairwise(view.cuts(rows, size, node)))
 
 
 def trees(view: View, rows: Ranges, size: float, progress: Progress = SILENT) -> Iterator[Tree]:
     """Yield some rows as trees of about `size` bytes. If there are no rows, yield an empty tree."""
     if _is_far_from_order(view, rows, size):
-        yield from _reordered(view, rows, size, progress)
+        yield from read_ahead(_reordered(view, rows, size, progress))
         return
     for some in planned(view, rows, size) if rows.count else [rows]:
         yield from bounded_trees(view, some, size, progress=progress)
@@ -149,15 +151,21 @@ def _is_far_from_order(view: View, rows: Ranges, size: float) -> bool:
     buffers = sum(len(node.roles) for node in walk(view.node))
     block = max(int(_CHUNK_BYTES * buffers * rows.count / nbytes), 1)
     sample = stored.cut(0, math.ceil(rows.count / stretches))
-    blocks = Ranges.at(stored.indices // block).cover().count
+    blocks = stored.cover().groups(block).count
     return stretches * sample.groups(block).count > _MOST_DECODINGS * blocks
 
 
 def _reordered(view: View, rows: Ranges, size: float, progress: Progress) -> Iterator[Tree]:
     """Do what `trees` does, reading the rows in stored order."""
-    nbytes, positions = view.nbytes(rows), view.located(rows).indices
-    places = order_of_integers(positions)
-    in_store = view.at_stored(Ranges.at(positions[places]))
+    nbytes, stored = view.nbytes(rows), view.located(rows)
+    if stored.cover().count == rows.count:
+        places = np.empty(rows.count, np.int64)
+        for at in slices(rows.count):
+            places[stored.cover().rank(stored.indices[at])] = np.arange(at.start, at.stop)
+        in_store = view.at_stored(stored.cover())
+    else:
+        places = order_of_integers(stored.indices)
+        in_store = view.at_stored(Ranges.at(stored.indices[places]))
 
     def read() -> Iterator[Placed]:
         first = 0

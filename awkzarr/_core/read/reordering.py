@@ -8,7 +8,7 @@ places in the result. A file that is still too large for memory is dealt out aga
 import math
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
 from typing import IO, Any, NamedTuple
@@ -20,6 +20,7 @@ from awkzarr._core.layout import assembly, categories
 from awkzarr._core.layout.node import Node, Tree
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Ints, Ranges, offsets_from
+from awkzarr._core.threads import read_ahead
 
 # The most files that one pass deals rows out to.
 _MOST_FILES = 128
@@ -78,14 +79,14 @@ class Reordering:
     def __init__(self, node: Node, size: float) -> None:
         self._node, self._size, self._shared = node, size, _Shared(node)
 
-    def in_order(self, rows: Iterable[Placed], places: range, nbytes: float) -> Iterator[Tree]:
+    def in_order(self, rows: Iterator[Placed], places: range, nbytes: float) -> Iterator[Tree]:
         """Yield rows by their places, of which each comes once. They take about `nbytes` in all."""
         count = min(max(math.ceil(nbytes / self._size / _FILL), 2), _MOST_FILES)
         width = -(-len(places) // count)
         shares = [places[at : at + width] for at in range(0, len(places), width)]
         with ExitStack() as stack:
             files = [stack.enter_context(tempfile.TemporaryFile()) for _ in shares]
-            for some in rows:
+            for some in read_ahead(rows):
                 self._deal(some, (some.places - places.start) // width, files)
             for share, file in zip(shares, files, strict=True):
                 end = file.tell()
@@ -98,7 +99,7 @@ class Reordering:
 
     def _deal(self, rows: Placed, numbers: Ints, files: Sequence[IO[bytes]]) -> None:
         """Write each row to the file with its number."""
-        order = order_of_integers(numbers)
+        order = order_of_integers(numbers.astype(np.uint8))
         tree, places = assembly.take(rows.tree, Ranges.at(order)), rows.places[order]
         bounds = offsets_from(np.bincount(numbers, minlength=len(files))).tolist()
         for file, (first, last) in zip(files, pairwise(bounds), strict=True):
