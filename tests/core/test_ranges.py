@@ -1,10 +1,11 @@
 import pickle
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from awkzarr._core.ranges import Ranges
+from awkzarr._core.ranges import BLOCK, Ranges, windows
 
 runs = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 600) | st.integers(0, 4)), max_size=6)
 
@@ -45,3 +46,23 @@ def test_two_ranges_combine_as_lists_of_positions_do(first, second, a_indices, b
     assert a.pick(a.ranks_among(b.cover())).indices.tolist() == common
     assert Ranges.where(np.isin(np.arange(700), ours)).indices.tolist() == sorted(set(ours))
     assert pickle.loads(pickle.dumps(a)).indices.tolist() == ours
+
+
+@given(st.binary(max_size=20), st.lists(st.integers(0, 20), max_size=5), st.integers(1, 24))
+def test_windows_are_slices_that_are_padded_with_zeros(data, starts, size):
+    starts = [min(one, len(data)) for one in starts]
+    found = windows(np.frombuffer(data, np.uint8), np.array(starts, np.int64), size)
+    assert [bytes(row) for row in found] == [data[i : i + size].ljust(size, b"\0") for i in starts]
+
+
+@pytest.mark.parametrize("lengths", [[12], [0, 0, 0, 40], [0] * 9 + [90], [7] * 99 + [3000]])
+def test_many_short_runs_of_bytes_are_taken_whole(lengths):
+    chance = np.random.default_rng(0)
+    lengths = chance.choice(lengths, BLOCK // 6)
+    data = chance.integers(256, size=lengths.sum(), dtype=np.uint8)
+    order = chance.permutation(len(lengths))
+    stops = np.cumsum(lengths)[order]
+    starts = stops - lengths[order]
+    expected = np.concatenate([data[a:b] for a, b in zip(starts, stops, strict=True)])
+    assert (runs := Ranges.of(starts, stops))._suits_windows(data)
+    assert np.array_equal(runs.take(data), expected)

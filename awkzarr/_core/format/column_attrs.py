@@ -83,10 +83,8 @@ def unnamed_index_of(attrs: Mapping[str, Any]) -> UnnamedIndex:
 
 def nameless(attrs: Mapping[str, Any]) -> list[str]:
     """Return the columns that hold the levels of a table's index which had no name."""
-    styles = attrs.get(STYLES)
-    return (
-        [k for k, style in styles.items() if style == UNNAMED] if isinstance(styles, dict) else []
-    )
+    levels = index if isinstance(index := attrs.get(INDEX), list) else []
+    return [one for one in levels if isinstance(one, str) and is_unnamed(one, attrs)]
 
 
 def with_unnamed_index(attrs: Mapping[str, Any], column: str) -> dict[str, Any]:

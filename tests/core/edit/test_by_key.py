@@ -3,7 +3,6 @@
 import awkward as ak
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import xarray as xr
@@ -31,7 +30,6 @@ TABLES = {
     "dict with both": {"id": ["c", "a"], "label": LABELS},
     "rows": FIXES.to_dict("records"),
     "Arrow": pa.Table.from_pandas(FIXES.set_axis([7, 3])),
-    "Polars": pl.DataFrame(FIXES),
     "Awkward": ak.Array(FIXES.to_dict("list")),
     "NumPy": np.array([("c", 30), ("a", 10)], [("id", "U1"), ("label", "i8")]),
     "DataArray": xr.DataArray([30, 10], {"id": ["c", "a"]}, name="label"),
@@ -250,3 +248,24 @@ def test_a_refused_join_changes_nothing(ds, store, table, kind, problem):
     with pytest.raises(kind, match=problem):
         add_fields(ds, table, on="id")
     assert files(store) == before
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pa.Table.from_pandas])
+@pytest.mark.parametrize("index", [[7, 3], ["x", "y"], [[1, 2], ["x", "y"]]])
+def test_an_index_without_a_name_is_no_column_of_the_data(store, convert, index):
+    awkzarr.to_zarr({"id": [1, 2], "n": [0, 0]}, store)
+    frame = pd.DataFrame({"id": [2, 1], "n": [20, 10]}, index=index)
+    update_rows(store, convert(frame), on="id")
+    ds = add_fields(store, convert(frame.rename(columns={"n": "m"})), on="id")
+    assert ds.read().to_list() == [{"id": 1, "n": 10, "m": 10}, {"id": 2, "n": 20, "m": 20}]
+
+
+@pytest.mark.heavy
+def test_polars_gives_keys_and_values(store):
+    pl = pytest.importorskip("polars")
+    ds = awkzarr.to_zarr({"run": [1, 1, 2], "id": [10, 20, 30], "n": [0, 0, 0]}, store)
+    fixes = pl.DataFrame({"id": [30, 10], "run": [2, 1], "n": [3, 1]})
+    assert ds.lookup(fixes["id"], on="id").row_numbers.tolist() == [2, 0]
+    assert ds.lookup(fixes, on=["run", "id"]).row_numbers.tolist() == [2, 0]
+    assert len(ds.select(where=expr("(run, id) in fixes", fixes=fixes))) == 2
+    assert update_rows(ds, fixes, on=["run", "id"]).read().n.to_list() == [1, 0, 3]

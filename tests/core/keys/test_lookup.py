@@ -7,7 +7,6 @@ from decimal import Decimal
 import awkward as ak
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -118,7 +117,6 @@ def test_a_key_has_one_plain_value_in_each_row(store, column):
         ak.Array([30, 10]),
         pd.Series([30, 10], index=[5, 1]),
         pd.Index([30, 10]),
-        pl.Series([30, 10]),
         pa.chunked_array([[30], [10]]),
         pd.DataFrame({"id": [30, 10], "other": [object(), 1]}),
         pd.DataFrame({"x": [0, 0]}, index=pd.Index([30, 10], name="id")),
@@ -160,7 +158,6 @@ PICKED = pd.DataFrame({"event": [5, 6], "run": [2, 1]})
         PICKED,
         PICKED.set_index(["run", "event"]),
         pd.MultiIndex.from_tuples([(2, 5), (1, 6)]),
-        pl.DataFrame(PICKED),
         pa.table(PICKED),
         PICKED.to_dict("list"),
     ],

@@ -11,7 +11,7 @@ import zarr
 import awkzarr
 from awkzarr import ConflictError
 from awkzarr._core.write.transaction import Transaction
-from tests.core.log import editors
+from tests.core.log import editors, upserters
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -207,3 +207,8 @@ def test_racing_edits_end_as_the_log_explains(store):
     with multiprocessing.get_context("fork").Pool(len(editors.ROLES)) as pool:
         reports = pool.starmap(editors.work, [(place, n, 15) for n in range(len(editors.ROLES))])
     editors.assert_explained(place, reports)
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_racing_upserts_lose_no_update_and_repeat_no_key(store, indexed):
+    upserters.race({"store": store}, multiprocessing.get_context("fork"), 8, indexed=indexed)

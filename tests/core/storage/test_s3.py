@@ -7,7 +7,7 @@ import awkzarr
 from awkzarr._core.storage.location import locate
 from awkzarr._core.storage.store import Span
 from tests.benchmarks.workloads import wide
-from tests.core.log import editors
+from tests.core.log import editors, upserters
 from tests.support.exact import assert_same_buffers
 from tests.support.servers import events, s3_options
 
@@ -137,6 +137,10 @@ def test_racing_edits_end_as_the_log_explains(s3):
     with multiprocessing.get_context("spawn").Pool(len(editors.ROLES)) as pool:
         reports = pool.starmap(editors.work, [(place, n, 6) for n in range(len(editors.ROLES))])
     editors.assert_explained(place, reports)
+
+
+def test_racing_upserts_lose_no_update_and_repeat_no_key(s3):
+    upserters.race(s3.place("fsspec"), multiprocessing.get_context("spawn"), 4, indexed=True)
 
 
 def test_a_bundled_part_of_a_thousand_columns_is_read_in_few_requests(s3):
