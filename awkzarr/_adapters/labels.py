@@ -100,7 +100,15 @@ def only_columns(data: Any, names: Sequence[str]) -> Any:
         return data
     wanted = {*names, *(name.partition(".")[0] for name in names)}
     found = [name for name in data.columns if str(name) in wanted]
-    return data[found] if wanted.intersection(map(str, [*found, *data.index.names])) else data
+    present = set(map(str, [*found, *data.index.names]))
+    has_all = all(name in present or name.partition(".")[0] in present for name in names)
+    return data[found] if has_all else data
+
+
+def as_table(data: Any) -> Any:
+    """Return a MultiIndex whose levels all have names as a frame, and anything else unchanged."""
+    has_levels = hasattr(type(data), "get_level_values") and data.nlevels > 1
+    return data.to_frame(index=False) if has_levels and None not in data.names else data
 
 
 def with_key_columns(

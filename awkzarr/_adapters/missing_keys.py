@@ -23,7 +23,7 @@ def with_marks(data: Any, path: Path, unsized: set[Path]) -> object:
 
     `unsized` gains the columns that hold Python's numbers, which state no width.
     """
-    if isinstance(data, Iterator):
+    if isinstance(data, Iterator) and not hasattr(data, "__arrow_c_stream__"):
         # An iterator may fill the same objects for its next row.
         data = list(map(copy.deepcopy, data))
     if isinstance(data, list | tuple | range):

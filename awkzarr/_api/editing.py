@@ -112,7 +112,8 @@ def update_rows(
         in the data, or match several rows. It takes the place of `rows` and `where`.
     unmatched
         For a key that no row has: `"error"`, `"ignore"`, or `"append"` to add a row. New rows come
-        in the data's order, and the fields that they lack need `evolve`.
+        in the data's order, and join as in an append: they may widen a column of numbers, and the
+        fields that they lack need `evolve`.
     rows, where, batch_size
         As in `awkzarr.from_zarr`. No row may come twice. With `rows`, the data has a row for each;
         a Series or a frame is paired with them by its index. With `where`, only scalars and `expr`

@@ -10,11 +10,11 @@ import numpy as np
 
 from awkzarr._adapters.inputs import is_scalar
 from awkzarr._api import inputs
-from awkzarr._api.keys import key_rows
+from awkzarr._api.keys import key_rows, plain_keys
 from awkzarr._core.errors import quoted
 from awkzarr._core.filter import Expr, checking
 from awkzarr._core.filter.comparisons import Listed, of_integers
-from awkzarr._core.filter.keys import KeyRows
+from awkzarr._core.filter.given_keys import KeyRows
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.forms import split
 from awkzarr._core.layout.node import DType
@@ -39,7 +39,8 @@ def expr(text: str, /, **values: Any) -> Expr:
         The expression is refused if it uses a name that is both a value and a column.
 
         Beside a column with a zone, a date or a `datetime` without one is in the column's zone. A
-        `datetime64` is refused there, since reads give those in UTC.
+        `datetime64` is refused there, since reads give those in UTC, and so is any such time in a
+        tuple or a table.
 
     Examples
     --------
@@ -89,7 +90,7 @@ def _bound(value: Any) -> checking.Bound:
             "a dict is no value. For the right side of `in`, pass its keys() or values()"
         )
     if isinstance(value, list | tuple | Set):
-        has_keys = value and all(isinstance(one, tuple | dict) for one in value)
+        has_keys = value and all(isinstance(one, tuple | list | dict) for one in value)
         return _of_array(list(value)) if has_keys else _of_items(value)
     if isinstance(value, Iterable) or (_has_array(value) and not np.isscalar(value)):
         return _of_array(value)
@@ -129,7 +130,7 @@ def _as_array(data: object) -> ak.Array:
 
 def _of_array(data: object) -> Listed | KeyRows:
     """Convert the right side of an `in`: keys of several columns, or else single values."""
-    if rows := key_rows(array := _as_array(data)):
+    if rows := key_rows(array := _as_array(plain_keys(data))):
         return KeyRows(assembly.copied(rows.tree))
     return _of_values(data, array)
 

@@ -1,13 +1,15 @@
 """Turns the keys that users give, in lists, arrays, tuples or tables, into those of the core."""
 
-from collections.abc import Iterable, Set
+import math
+from collections.abc import Iterable, Sequence, Set
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
 from awkzarr._adapters import inputs, labels
-from awkzarr._core.filter.keys import GivenColumn, GivenKeys, Key, KeyRows, refusing
+from awkzarr._core.filter.given_keys import GivenColumn, GivenKeys, KeyRows
+from awkzarr._core.filter.keys import Key, refusing
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.forms import split
 from awkzarr._core.layout.node import Kind, Tree
@@ -17,6 +19,32 @@ from awkzarr._core.read.view import View
 def key_names(key: Key, view: View) -> list[str]:
     """Return the names that a table has for a key's columns."""
     return [".".join(path[len(view.prefix) :]) for path in key.paths]
+
+
+def plain_keys(keys: Any) -> Any:
+    """Return many keys in a spelling that the adapters read as it is meant.
+
+    In Python's lists, a list stands for a tuple, and NaN for None, as pandas' `tolist` has them.
+    """
+    if isinstance(keys, dict):
+        return {name: _without_nan(x) if isinstance(x, list) else x for name, x in keys.items()}
+    if not isinstance(keys, list | tuple):
+        return labels.as_table(keys)
+    kinds = set(map(type, keys))
+    if kinds and kinds <= {list, tuple}:
+        if len(set(map(len, keys))) > 1:
+            raise ValueError("the keys differ in their number of values")
+        columns = [_without_nan(one) for one in zip(*keys, strict=True)]
+        return list(zip(*columns, strict=True)) if columns else keys
+    return _without_nan(keys)
+
+
+def _without_nan(values: Sequence[Any]) -> Sequence[Any]:
+    """Put None for NaN among values that are no numbers, where it would make a union."""
+    kinds = set(map(type, values))
+    if float not in kinds or kinds <= {int, float, type(None)}:
+        return values
+    return [None if type(one) is float and math.isnan(one) else one for one in values]
 
 
 def key_rows(array: ak.Array) -> KeyRows | None:
@@ -34,12 +62,13 @@ def _tree_of(array: ak.Array) -> Tree:
 
 def given_keys(keys: Any, key: Key, view: View) -> GivenKeys:
     """Convert the `keys` of a lookup."""
-    is_one_tuple = (
-        isinstance(keys, tuple) and len(key.paths) > 1 and all(map(inputs.is_scalar, keys))
-    )
+    is_tuple = isinstance(keys, tuple) and len(key.paths) > 1
+    is_one = is_tuple and all(map(inputs.is_scalar, keys))
+    if isinstance(keys, dict) and keys:
+        is_one = all(map(inputs.is_scalar, keys.values()))
     if isinstance(keys, np.ndarray) and not keys.ndim:
         keys = keys.reshape(1)
-    elif is_one_tuple or isinstance(keys, str) or not _has_many(keys):
+    elif is_one or isinstance(keys, str) or not _has_many(keys):
         keys = [keys]
     elif isinstance(keys, Set):
         keys = list(keys)
@@ -50,7 +79,7 @@ def given_keys(keys: Any, key: Key, view: View) -> GivenKeys:
             if keys.fields
             else keys
         )
-    array = inputs.whole(labels.only_columns(keys, key_names(key, view)))
+    array = inputs.whole(labels.only_columns(plain_keys(keys), key_names(key, view)))
     if not isinstance(array, ak.Array):
         array = ak.Array(array.layout.array[array.layout.at : array.layout.at + 1])
     with refusing(view.name):

@@ -1,6 +1,7 @@
 """Converts the data of `update_rows` and the fields of `add_fields` to what the core takes."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from awkzarr._adapters import labels
 from awkzarr._adapters.inputs import is_json_list, is_scalar, repeated
 from awkzarr._adapters.missing_keys import with_marks
 from awkzarr._adapters.pandas_frames import may_have_index
+from awkzarr._api.dataset import Dataset
 from awkzarr._api.inputs import as_batch, whole
 from awkzarr._api.keys import key_names
 from awkzarr._api.row_choices import by_index
@@ -18,7 +20,8 @@ from awkzarr._core.edit.field_values import ComputedTypes, Function, Join, Joine
 from awkzarr._core.edit.new_values import NewValues
 from awkzarr._core.errors import column_name
 from awkzarr._core.filter import Expr
-from awkzarr._core.filter.keys import GivenColumn, Key
+from awkzarr._core.filter.given_keys import GivenColumn
+from awkzarr._core.filter.keys import Key
 from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import columns
 from awkzarr._core.layout.node import Path, Tree
@@ -110,9 +113,20 @@ def _unnamed_index(view: View) -> column_attrs.UnnamedIndex:
     return column_attrs.unnamed_index_of(view.source.attrs())
 
 
+@dataclass(frozen=True)
+class FromFile:
+    """The rows of a table in a file, whose attrs tell which of its columns are a pandas index."""
+
+    rows: ak.Array
+
+
 def _nameless(data: object, attrs: Mapping[str, Any]) -> list[str]:
-    """Return the columns that a table got for an index without a name, given its rows' attrs."""
-    return column_attrs.nameless(attrs) if may_have_index(data) else []
+    """Return the columns that a table got for an index without a name, given its rows' attrs.
+
+    An Awkward array has none: it inherits attrs from others, and its user sees all its fields.
+    """
+    is_table = isinstance(data, Dataset | FromFile) or may_have_index(data)
+    return column_attrs.nameless(attrs) if is_table else []
 
 
 def _check_lengths(lengths: Mapping[Path, int], where: str) -> None:
@@ -130,7 +144,8 @@ def for_keys(data: object, view: View, key: Key) -> NewValues:
     rule, lengths, nameless = _unnamed_index(view), dict[Path, int](), list[Path]()
 
     def tree_of(data: object, path: Path) -> Tree:
-        batch = as_batch(with_marks(data, path, new.unsized), unnamed_index=not path and rule)
+        rows = data.rows if isinstance(data, FromFile) else with_marks(data, path, new.unsized)
+        batch = as_batch(rows, unnamed_index=not path and rule)
         nameless.extend((*path, name) for name in _nameless(data, batch.header.attrs.decoded()))
         lengths[path] = batch.tree.length
         _check_lengths({one: lengths[one] for one in (next(iter(lengths)), path)}, view.name)
@@ -200,7 +215,7 @@ def joined_fields(table: object, view: View, key: Key) -> dict[Any, NewField]:
     else:
         array = whole(types.of_array(table), rule)
         if not isinstance(array, ak.Array) or not array.fields:
-            raise no_key_column(key.paths[0], view.name)
+            raise no_key_column(key.paths[0], view.name, [])
         nameless = set(_nameless(table, array.attrs)).difference(key_names(key, view))
         name_of = partial(_name_in, columns.Fields(view.top))
         given = {name_of(name): array[name] for name in array.fields if name not in nameless}
@@ -223,7 +238,7 @@ def _column(given: object, name: object, types: ComputedTypes, where: str) -> An
     if isinstance(given, str | Expr) or callable(given):
         raise TypeError(
             f"{where}: with on=, {name!r} needs a value for each key, and no expression or "
-            "function. Add such a field in a call of its own."
+            "function. Add such a field in a call of its own, or repeat a text for each key."
         )
     if is_scalar(given):
         return Scalar(as_batch(repeated(given, 1)).tree)
@@ -249,4 +264,6 @@ def _split_off(given: dict[Any, Any], path: Path, where: str) -> ak.Array:
             if depth == len(path):
                 return array
             given |= {(*path[:depth], field): array[field] for field in array.fields}
-    raise no_key_column(path, where)
+    raise no_key_column(
+        path, where, [one if isinstance(one, str) else ".".join(one) for one in given]
+    )

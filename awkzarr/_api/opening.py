@@ -118,8 +118,9 @@ def open(
         For a URL, the options of its fsspec file system.
     version
         A number from `awkzarr.history`, a negative one that counts from the end, or a tag. A
-        `datetime` gives the version that was the latest then, by the writers' clocks. By default
-        the latest.
+        `datetime` gives the version that was the latest then, by the writers' clocks. One
+        without a zone is refused if local time and UTC give different versions. By default the
+        latest.
     evolve
         Let several stores differ in their fields and in the members of their unions.
     behavior
@@ -258,7 +259,10 @@ def snapshot_of(
         return open_snapshot(location)
     view = view_of(store, path, storage_options)
     if view.kept is not None or view.rows is not None or not isinstance(view.source, Snapshot):
-        raise AwkzarrError(f"{view.name}: only a whole awkzarr dataset can be changed")
+        raise AwkzarrError(
+            f"{view.name}: only a whole awkzarr dataset can be changed. Pass one store, or the "
+            "Dataset that open gives for it."
+        )
     return view.source
 
 

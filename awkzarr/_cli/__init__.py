@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
-from awkzarr._cli.arguments import parser
+from awkzarr._cli.arguments import parsed
 from awkzarr._convert import UsageError
 from awkzarr._core import errors
 from awkzarr._core.errors import Advice, Advisable, AwkzarrError, FilterError, printable
@@ -19,6 +19,8 @@ ADVICE = {
     Advice.EVOLVE_FIELDS: "Use --evolve to give None where a row lacks a field.",
     Advice.EVOLVE_UNION: "Use --evolve to store both in a union.",
     Advice.EVOLVE_TYPE: "Use --evolve to let the type change.",
+    Advice.GIVE_TIMES: "Give the times in a format that has them, such as Parquet, and not JSON.",
+    Advice.USE_EXPR: "Correct the input, or leave that column out with --columns.",
     Advice.CHOOSE_MODE: "Use --overwrite to replace it, or --append to append.",
     Advice.CHOOSE_PLACE: "Choose another place, or a group inside it with --output-path.",
     Advice.CHOOSE_PATH: "Choose one with --path.",
@@ -66,7 +68,7 @@ def _status(argv: Sequence[str], until_exit: ExitStack) -> int:
 def _run(argv: Sequence[str], until_exit: ExitStack) -> int:
     """Parse the arguments and run the subcommand. `until_exit` outlasts the printing of errors."""
     try:
-        args = parser().parse_args(argv)
+        args = parsed(argv)
     except SystemExit:
         # The parser raises UsageError for mistakes, so only --help and --version exit.
         return 0

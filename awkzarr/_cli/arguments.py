@@ -3,7 +3,7 @@
 import argparse
 import re
 from argparse import ArgumentParser
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import NoReturn, get_args
 
@@ -22,6 +22,15 @@ class _Parser(ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def parsed(argv: Sequence[str]) -> argparse.Namespace:
+    """Parse a command line, or raise `UsageError`."""
+    args, rest = (main := parser()).parse_known_args(argv)
+    # Before Python 3.12, argparse ends a list of arguments at the first flag, even an empty list.
+    if "key" in args and not any(one.startswith("-") for one in rest):
+        args.key, rest = args.key + rest, []
+    return main.parse_args(argv) if rest else args
 
 
 def parser() -> ArgumentParser:

@@ -338,7 +338,7 @@ def _update(inputs: list[Selection], options: ConvertOptions, progress: Progress
     before = snapshot_of(options.output, options.output_path, None)
     key = key_paths(View(before), options.update_on)
     is_whole = not (options.columns or options.where or options.missing or options.nest)
-    table = update_table(inputs, key, progress, is_whole=is_whole)
+    table = update_table(inputs, progress, is_whole=is_whole)
     dataset = awkzarr.update_rows(
         options.output,
         table,
@@ -354,7 +354,8 @@ def _update(inputs: list[Selection], options: ConvertOptions, progress: Progress
     commit = fetch_one(before.store, snapshot_of(dataset, None, None).state.head).readable()
     changed = sum(patch.rows.count for patch in commit.own_patches)
     added = sum(part.rows for part in commit.append)
-    return ConvertReport(len(table), len(dataset), None, [], (changed, added))
+    count = len(table if isinstance(table, list) else table.rows)
+    return ConvertReport(count, len(dataset), None, [], (changed, added))
 
 
 def _netcdf_advice(options: ConvertOptions) -> str | None:

@@ -5,19 +5,18 @@ from typing import Any
 
 import awkward as ak
 
+from awkzarr._api.new_values import FromFile
 from awkzarr._convert import FileError
 from awkzarr._convert.json_input import JsonInput
 from awkzarr._convert.selection import Selection
-from awkzarr._core.format import column_attrs
 from awkzarr._core.layout.columns import all_paths
 from awkzarr._core.layout.common_form import concatenated_layouts
-from awkzarr._core.layout.node import Path
 from awkzarr._core.progress import Progress
 
 
 def update_table(
-    inputs: Sequence[Selection], key: Sequence[Path], progress: Progress, *, is_whole: bool
-) -> ak.Array | list[Any]:
+    inputs: Sequence[Selection], progress: Progress, *, is_whole: bool
+) -> FromFile | list[Any]:
     """Return all the inputs' rows. `is_whole` says that no flag chooses or changes any of them.
 
     A field that a row leaves out must keep its value, and so must never turn into None here.
@@ -39,9 +38,8 @@ def update_table(
             )
     batches = [batch.layout for one in inputs for batch in one.output_batches(progress)]
     table = ak.Array(concatenated_layouts(batches))
-    # A frame's index without a name only numbers the table's own rows.
-    for name in column_attrs.nameless(inputs[0].attrs()):
-        if name in table.fields and (name,) not in key:
-            table = ak.without_field(table, name)
-    # JSON's numbers have no width, and so are rounded for their columns as Python's are.
-    return table.to_list() if texts else table
+    if texts:
+        # JSON's numbers have no width, and so are rounded for their columns as Python's are.
+        rows: list[Any] = table.to_list()
+        return rows
+    return FromFile(ak.Array(table, attrs=inputs[0].attrs()))

@@ -32,6 +32,8 @@ class Advice(Enum):
     EVOLVE_FIELDS = "Pass evolve=True to give None where a row lacks a field."
     EVOLVE_UNION = "Pass evolve=True to store both in a union."
     EVOLVE_TYPE = "Pass evolve=True to let the type change."
+    GIVE_TIMES = "For a time, pass a datetime or a Timestamp, or compute it with awkzarr.expr."
+    USE_EXPR = 'To compute a value from the row, pass an expression, such as awkzarr.expr("w * 2").'
     CHOOSE_UNMATCHED = 'For such keys, pass unmatched="ignore", or unmatched="append" to add rows.'
     CHOOSE_MODE = 'Pass mode="w" to replace it, or mode="a" to append.'
     CHOOSE_PLACE = "Choose another place, or a group inside it with path=."

@@ -120,8 +120,12 @@ def test_a_time_gives_the_version_that_was_the_latest_then(store):
     tick, tokyo = timedelta(microseconds=1), timezone(timedelta(hours=9))
     times = first, second - tick, second.astimezone(tokyo), pd.Timestamp(third), datetime.now(UTC)
     assert [awkzarr.open(store, version=one).version for one in times] == [0, 0, 1, 2, 2]
-    with pytest.raises(IndexError, match="no version"):
-        awkzarr.open(store, version=first - tick)
+    assert awkzarr.open(store, version=pd.Timestamp("2200")).version == 2
+    for early in first - tick, datetime.min:
+        with pytest.raises(IndexError, match="no version"):
+            awkzarr.open(store, version=early)
+    with pytest.raises(KeyError, match="pass a datetime"):
+        awkzarr.open(store, version=third.isoformat())
     assert len(awkzarr.restore(store, third - tick)) == 3
 
 

@@ -34,10 +34,11 @@ def test_indexes_are_made_listed_and_dropped(cli):
     assert cli("index", "a.zarr", "id") == 'a.zarr: indexed "id", in version 1.\n'
     cli("index", "a.zarr", "run,box.w")
     assert cli("index", "a.zarr") == "id\nrun,box.w\n"
-    assert "removed the index" in cli("index", "a.zarr", "run", "box.w", "--drop")
+    assert "removed the index" in cli("index", "a.zarr", "--drop", "run", "box.w")
     assert awkzarr.open("a.zarr").indexes == ["id"]
     assert 'no index on "run"' in cli.fails("index", "a.zarr", "run", "--drop")
     assert 'Did you mean "label"' in cli.fails("index", "a.zarr", "lable")
+    assert "unrecognized" in cli.fails("index", "a.zarr", "id", "--dorp", status=2)
     assert "name the columns" in cli.fails("index", "a.zarr", "--drop", status=2)
 
 
@@ -113,3 +114,19 @@ def test_each_command_that_changes_a_dataset_takes_a_message(cli):
     for number, words in enumerate(commands):
         cli(*words, "--message", f"step {number}")
         assert cli("history", "a.zarr").endswith(f"step {number}\n")
+
+
+def test_an_unnamed_index_goes_only_to_new_rows(cli):
+    pd.DataFrame({"id": [1, 2], "n": [0, 0]}, [10, 30]).to_parquet("old.parquet")
+    pd.DataFrame({"id": [3, 1], "n": [3, 1]}, [7, 4]).to_parquet("new.parquet")
+    cli("convert", "old.parquet", "b.zarr")
+    cli("convert", "new.parquet", "b.zarr", "--update-on", "id", "--unmatched", "append")
+    assert awkzarr.open("b.zarr").to_pandas().n.to_dict() == {10: 1, 30: 0, 7: 3}
+
+
+def test_times_in_json_are_keys_but_no_new_values(cli):
+    ak.to_zarr(pd.DataFrame({"t": pd.to_datetime(["2020-01-01"]), "n": [0]}), "b.zarr")
+    words = "convert", jsonl("new.jsonl", {"t": "2020-01-01T00:00:00", "n": 5}), "b.zarr"
+    cli(*words, "--update-on", "t")
+    assert ak.from_zarr("b.zarr").n.to_list() == [5]
+    assert "such as Parquet" in cli.fails(*words, "--update-on", "n")

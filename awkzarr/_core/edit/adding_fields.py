@@ -152,7 +152,11 @@ class _FieldAdder:
             raise ValueError(f"{where}: name {column_name(path)} only once")
         check_changeable(node, path, "replace" if top.at(path) else "add", where)
         if top.at(path) and not self._replace:
-            raise ValueError(f"there already is a column {column_name(path)}. Pass replace=True.")
+            problem = f"there already is a column {column_name(path)}. Pass replace=True"
+            if top.at(path)[0].fields():
+                inner = column_name((*path, "new"))
+                problem += f" to replace all its fields, or name one inside it, as in {inner}"
+            raise ValueError(f"{problem}.")
         self._paths[name] = path
         return path
 

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Sequence
 from functools import partial
 from itertools import count
 from typing import Literal
@@ -10,11 +11,12 @@ import numpy as np
 
 from awkzarr._core.edit.new_values import NewValues
 from awkzarr._core.edit.rows import NewRows, UpdateOptions, update_rows
-from awkzarr._core.errors import Advice, ConflictError, NoSuchName, column_name, with_advice
-from awkzarr._core.filter.keys import GivenColumn, GivenKeys, Key, refusing
+from awkzarr._core.errors import Advice, ConflictError, NoSuchName, column_name, listed, with_advice
+from awkzarr._core.filter.given_keys import GivenColumn, GivenKeys
+from awkzarr._core.filter.keys import Key, refusing
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.layout.node import Path
-from awkzarr._core.layout.row_updates import column_in, picked, without
+from awkzarr._core.layout.row_updates import HAS_KEY, Given, Values, column_in, picked, without
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read.by_key import matches
 from awkzarr._core.read.key_indexes import rekeyed_since
@@ -24,24 +26,38 @@ from awkzarr._core.read.view import View
 #: What becomes of a key that no row has.
 Unmatched = Literal["error", "ignore", "append"]
 
+_MOST_SHOWN = 5
 _MOST_TRIES = 200
 # After a conflict, a writer waits for a random share of its last try's time, times this at most.
 _MOST_BACKOFF = 8
 
 
-def no_key_column(path: Path, where: str) -> NoSuchName:
+def no_key_column(path: Path, where: str, present: Sequence[str]) -> NoSuchName:
+    """Return the error for data that lacks a key. `present` are its columns of many values."""
+    if not present:
+        advice = "Pass a table, a dict of arrays, or a list with a dict for each row."
+    else:
+        advice = (
+            f"It has {listed(present, _MOST_SHOWN)}. A pandas index counts if it has that name, "
+            "which rename_axis gives it."
+        )
     return NoSuchName(
-        f"{where}: the data has no column {column_name(path)} with a key for each row. A pandas "
-        "index counts if it has that name, which rename_axis gives it."
+        f"{where}: the data has no column {column_name(path)} with a key for each row. {advice}"
     )
+
+
+def _names_in(given: Given) -> list[str]:
+    names = dict(given.piece.tree.node.fields()) if isinstance(given, Values) else given
+    return [name for name in names if not name.startswith(HAS_KEY)]
 
 
 def distinct_keys(given: list[GivenColumn], key: Key, where: str) -> GivenKeys:
     """Return the keys of a table, or raise if any comes twice."""
     with refusing(f"{where}: in the data"):
         keys = GivenKeys(given)
-    if len(keys.table.repeats):
-        repeated = keys.shown(Ranges.at(keys.table.originals).cover().indices)
+        positions = keys.repeated(key)
+    if len(positions):
+        repeated = keys.shown(positions)
         raise ValueError(
             f"{where}: the data has several rows with the {key} {repeated}. Keep one row for each "
             "key. Nothing was changed."
@@ -62,7 +78,7 @@ def update_by_key(
     given = []
     for path in key.paths:
         if (found := column_in(new.given, path)) is None:
-            raise no_key_column(path, opened.name)
+            raise no_key_column(path, opened.name, _names_in(new.given))
         given.append(GivenColumn(*found))
     keys = distinct_keys(given, key, opened.name)
     # A key that is rounded on its way into a new row could become one that another row has.

@@ -10,7 +10,8 @@ import numpy as np
 
 from awkzarr._core.errors import ConflictError
 from awkzarr._core.filter import Expr, Expression
-from awkzarr._core.filter.keys import GivenKeys, Key
+from awkzarr._core.filter.given_keys import GivenKeys
+from awkzarr._core.filter.keys import Key
 from awkzarr._core.format import column_attrs
 from awkzarr._core.format.manifest import FillValues, updated_fill_values
 from awkzarr._core.layout import assembly, logical

@@ -153,7 +153,8 @@ def update_rows(
 
 def _new_rows(node: Node, added: NewRows, conform: Conformer) -> PatchValues:
     """Return the rows to append, in the types of the dataset's columns wherever they fit those."""
-    overlay = Overlay(replace(conform, keeps_type=False), node, is_new=True)
+    conform = replace(conform, keeps_type=False, key=added.key if conform.keeps_type else ())
+    overlay = Overlay(conform, node, is_new=True)
     tree = cleared(overlay.of(None, added.given, added.length))
     around_key = {path[:n] for path in added.key for n in range(len(path) + 1)}
     return PatchValues(tree, (), set(columns.all_paths([tree.node])) - around_key)

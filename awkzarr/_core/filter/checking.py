@@ -17,14 +17,8 @@ from awkzarr._core.filter import columns, comparisons, operations
 from awkzarr._core.filter.columns import Reference, of_column
 from awkzarr._core.filter.comparisons import Group, Listed, constant_at
 from awkzarr._core.filter.functions import ANY, FUNCTIONS, NUMBERS, OPERATORS, TRUTH, VALUES
-from awkzarr._core.filter.keys import (
-    GivenKeys,
-    HasKey,
-    Key,
-    KeyRows,
-    column_of,
-    written,
-)
+from awkzarr._core.filter.given_keys import GivenKeys, KeyRows, written
+from awkzarr._core.filter.keys import HasKey, Key, column_of
 from awkzarr._core.filter.parsing import (
     PARENTHESES,
     USE_EXPR,
@@ -89,7 +83,8 @@ _LACKING: dict[type[ast.AST], str] = {
     ast.NamedExpr: "`:=`. To compare, write ==",
     ast.JoinedStr: f"an f-string. {USE_EXPR}",
     ast.Dict: f"a dict. {USE_EXPR}",
-    **dict.fromkeys((ast.List, ast.Tuple, ast.Set), "a list except on the right of `in`"),
+    **dict.fromkeys((ast.List, ast.Set), "a list except on the right of `in`"),
+    ast.Tuple: "a tuple except beside `in`, as in `(run, event) in [(7, 1)]`",
     **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), _NO_LOOPS),
 }
 # An index beyond this finds nothing, and would not fit NumPy's integers.
@@ -387,17 +382,20 @@ class Checker:
             return self._among_tuples(key, [], piece)
         if not isinstance(value, KeyRows):
             raise Refusal(f'{problem}, as in awkzarr.expr("(a, b) in keys", keys=table)', right)
-        return GivenKeys(value.columns_for(key, self._prefix, right), right).term(key, piece)
+        given = GivenKeys(value.columns_for(key, self._prefix, right), right)
+        return given.term(key, piece, rounds=True)
 
     def _among_tuples(self, key: Key, tuples: Sequence[ast.expr], piece: ast.expr) -> Term:
         """Return the term for `(a, b) in [(1, "x"), ...]`, whose constants mean what `==` takes."""
         rows, size = list[list[Constant]](), len(key.terms)
         for one in tuples:
-            if not isinstance(one, ast.Tuple) or len(one.elts) != size:
+            if not isinstance(one, ast.Tuple | ast.List) or len(one.elts) != size:
                 raise Refusal(f"each item of this list must be a tuple of {size} value(s)", one)
             rows.append([self._constant(x, "a list can only hold constants") for x in one.elts])
         found = [written(column, [row[i] for row in rows]) for i, column in enumerate(key.terms)]
-        return HasKey(boolean(0), piece, tuple(key.terms), key, KeyTable(Keys(found, len(rows))))
+        known = [np.array([row[i].value is not None for row in rows], bool) for i in range(size)]
+        table = KeyTable(Keys(found, len(rows)))
+        return HasKey(boolean(0), piece, tuple(key.terms), key, table, known)
 
     def _chain(self, piece: ast.Compare) -> Term:
         terms, left = [], self._check(piece.left)

@@ -84,8 +84,7 @@ def _evaluate(term: Term, scope: _Scope) -> FlatColumn:
         case Apply():
             return _apply(term, scope)
         case HasKey():
-            keys = term.key.of(tree)
-            return FlatColumn((), term.table.find(keys) >= 0, term.known(keys, tree))
+            return term.evaluated(tree)
         case Logic():
             # Combine two operands at a time, so that memory does not grow with their number.
             values = _evaluate(term.operands[0], scope)

@@ -1,49 +1,37 @@
-"""The columns of a key: their types, their values in a tree, and exact matches with other keys.
-
-Keys from elsewhere are converted to the types of the dataset's columns. One that no value of those
-types equals, as 2.5 among integers, counts as missing, and so matches nothing.
-"""
+"""The columns of a key: their types, their values in a tree, and the term `(a, b) in keys`."""
 
 import ast
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from awkzarr._core.errors import TypeMismatchError, column_name, listed, printable
-from awkzarr._core.filter import columns, comparisons, integers, operations, times
+from awkzarr._core.errors import TypeMismatchError, column_name
+from awkzarr._core.filter import columns, comparisons, integers, operations
 from awkzarr._core.filter.parsing import Refusal
 from awkzarr._core.filter.terms import (
     NUMERIC,
     TEXT,
     TIMES,
     Column,
-    Constant,
     IsIn,
     Term,
     Type,
-    boolean,
     of_result,
 )
 from awkzarr._core.keys.matching import KeyTable
-from awkzarr._core.keys.values import WORD, KeyColumn, Keys, Numbers, Strings
-from awkzarr._core.layout.assembly import build, take
+from awkzarr._core.keys.values import WORD, At, KeyColumn, Keys, Numbers, Strings
 from awkzarr._core.layout.columns import at
-from awkzarr._core.layout.flat_column import Present, both
-from awkzarr._core.layout.leaves import exact_integers
+from awkzarr._core.layout.flat_column import FlatColumn, Present, both
 from awkzarr._core.layout.node import Kind, Node, Path, Tree
 from awkzarr._core.layout.node_statistics import KEY, KEY_BYTES
-from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.time_units import in_months
-from awkzarr._core.ranges import Array, Ints, Ranges
+from awkzarr._core.ranges import Array, Ints
 from awkzarr._core.threads import cached_property
 
-# The place in an expression of a term that comes from none.
-_NOWHERE = ast.Constant(None)
-_MOST_SHOWN = 5
+#: The place in an expression of a term that comes from none.
+NOWHERE = ast.Constant(None)
 # More strings than this take longer to sort than the statistics could save.
 _MOST_STRINGS_TO_SKIP_BY = 100_000
 
@@ -57,7 +45,7 @@ def refusing(where: str) -> Iterator[None]:
         raise TypeMismatchError(f"{where}: {refusal.problem}.") from None
 
 
-def column_of(node: Node, path: Path, piece: ast.expr = _NOWHERE) -> Column:
+def column_of(node: Node, path: Path, piece: ast.expr = NOWHERE) -> Column:
     """Return the term for one column of a key, or raise `Refusal` if it cannot be one."""
     found, advice = columns.type_at(node, path), ""
     is_plain = found.dtype.kind != "c" and found.dtype.itemsize <= WORD
@@ -83,7 +71,7 @@ def is_key(node: Node, paths: Sequence[Path]) -> bool:
 def values_of(column: Column, tree: Tree) -> KeyColumn:
     """Return the values of a term from `column_of`, from a tree in memory that has the column."""
     if column.type.kind is Kind.UNKNOWN:
-        return _missing(column.type, tree.length)
+        return all_missing(column.type, tree.length)
     if column.type.kind in TEXT:
         return _strings(column, tree)
     _, data, present = columns.of_column(column, tree)
@@ -93,7 +81,14 @@ def values_of(column: Column, tree: Tree) -> KeyColumn:
     return KeyColumn(Numbers(data, integers.scale_of(column.type)), present)
 
 
-def _missing(kind: Type, count: int) -> KeyColumn:
+def known_in(column: Column, tree: Tree, values: KeyColumn) -> Present:
+    """Return where a column is not None, given its `values_of`. NaN and NaT are not None."""
+    may_be_nan = values.present is not None and column.type.dtype.kind in "fmM"
+    return columns.of_column(column, tree).present if may_be_nan else values.present
+
+
+def all_missing(kind: Type, count: int) -> KeyColumn:
+    """Return a column of keys of some type, in which no key has a value."""
     zeros, present = np.zeros(count, np.int64), np.zeros(count, bool)
     if kind.kind in TEXT:
         return KeyColumn(Strings.of([], zeros, zeros), present)
@@ -140,7 +135,8 @@ class Key:
         return columns.pruned_to(self._stored, [columns.needs_of(one)[0] for one in self.terms])
 
     def __str__(self) -> str:
-        return " and ".join(map(column_name, self.paths))
+        names = ", ".join(map(column_name, self.paths))
+        return f"({names})" if self.paths[1:] else names
 
     def of(self, tree: Tree) -> Keys:
         """Return the keys of the rows of a tree in memory, which has the form `node`."""
@@ -160,145 +156,18 @@ class Key:
         return Key(self._stored, terms)
 
 
-class GivenColumn(NamedTuple):
-    """One column of keys that a user gave: the column at `path` in a tree in memory."""
-
-    tree: Tree
-    path: Path = ()
-
-
-class KeyRows(NamedTuple):
-    """A named value of an expression that holds keys: a table, or a list of tuples."""
-
-    #: Records or tuples, in memory.
-    tree: Tree
-
-    def columns_for(self, key: Key, prefix: Path, piece: ast.expr = _NOWHERE) -> list[GivenColumn]:
-        """Return a tuple's slots, or the table's columns that are named as the key's are."""
-        node, names = self.tree.node.unwrapped, [path[len(prefix) :] for path in key.paths]
-        if isinstance(node, Record) and node.is_tuple:
-            if len(node.names) != len(names):
-                sizes = f"{len(names)} column(s), and each tuple has {len(node.names)} value(s)"
-                raise Refusal(f"the key has {sizes}", piece)
-            return [GivenColumn(self.tree, (name,)) for name in node.names]
-        found = []
-        for path in names:
-            spellings = (one for one in (path, (".".join(path),)) if at(node, one))
-            if (own := next(spellings, None)) is None:
-                present = listed([name for name, _ in node.fields()], _MOST_SHOWN)
-                problem = f"the table of keys has no column {column_name(path)}, only {present}"
-                raise Refusal(problem, piece)
-            found.append(GivenColumn(self.tree, own))
-        return found
-
-
-class GivenKeys:
-    """Keys that a user gave, in their own types."""
-
-    def __init__(self, given: Sequence[GivenColumn], piece: ast.expr = _NOWHERE) -> None:
-        """Raise `Refusal` if a column cannot be a key."""
-        self._given, self.length = given, given[0].tree.length
-        terms = [column_of(tree.node, path, piece) for tree, path in given]
-        self.types = [one.type for one in terms]
-        found = [values_of(term, one.tree) for term, one in zip(terms, given, strict=True)]
-        self.table = KeyTable(Keys(found, self.length))
-
-    def shown(self, positions: Ints) -> str:
-        """Return the first few of some keys as text for a message."""
-        rows, texts = Ranges.at(positions[:_MOST_SHOWN]), []
-        for (tree, path), kind in zip(self._given, self.types, strict=True):
-            layout = build(take(tree, rows))
-            values = (layout[path] if path else layout).to_list()
-            spelled = repr if kind.kind in TEXT else str
-            texts.append([printable(f"{spelled(one):.80}") for one in values])
-        keys = (f"({', '.join(one)})" if one[1:] else one[0] for one in zip(*texts, strict=True))
-        more = len(positions) - rows.count
-        return ", ".join(keys) + (f" and {more:,} more" if more else "")
-
-    def term(self, key: Key, piece: ast.expr = _NOWHERE) -> "HasKey":
-        """Return the term that is true for the rows with one of these keys, or raise `Refusal`."""
-        own = self.table.keys.columns
-        found = list(map(_converted, own, self.types, key.terms))
-        is_same = all(map(operator.is_, found, own))
-        table = self.table if is_same else KeyTable(Keys(found, self.length))
-        return HasKey(boolean(0), piece, tuple(key.terms), key, table)
-
-
-def _converted(given: KeyColumn, kind: Type, column: Column) -> KeyColumn:
-    """Return keys of the type `kind` in the type of a column. They are the same if that is."""
-    wanted, (values, present) = column.type, given
-    count = len(values.lengths if isinstance(values, Strings) else values.values)
-    if Kind.UNKNOWN in (kind.kind, wanted.kind) or (present is not None and not present.any()):
-        return _missing(wanted, count)
-    is_rounded = {kind.is_decimal, wanted.is_decimal} == {True, False} and any(
-        map(comparisons.is_inexact, (kind, wanted))
-    )
-    if kind.kind is not wanted.kind or is_rounded:
-        raise Refusal(
-            f"{column_name(column.path)} is {wanted}, and the keys are {kind}, which never equal "
-            "those. Convert the keys",
-            column.piece,
-        )
-    of_result("==", [wanted, kind], column.piece)
-    times.check_units(wanted, kind, column.piece)
-    scale = integers.scale_of(wanted)
-    if isinstance(values, Strings) or (kind.dtype == wanted.dtype and values.scale == scale):
-        return given
-    with np.errstate(all="ignore"):
-        near = _nearest(values, wanted)
-        is_equal = comparisons.judge_of(kind, wanted)(operator.eq, values.values, near)
-    return KeyColumn(Numbers(near, scale), both(present, None if is_equal.all() else is_equal))
-
-
-def written(column: Column, constants: Sequence[Constant]) -> KeyColumn:
-    """Return constants of an expression as keys for a column, which find what `==` would."""
-    kind = column.type
-    if kind.kind is Kind.UNKNOWN:
-        return _missing(kind, len(constants))
-    # Each of these has the one value of the column's type that equals a constant, or has none.
-    fitted = [comparisons.keys_for(kind, comparisons.listed([x]), x.piece) for x in constants]
-    present = np.array([len(one) > 0 for one in fitted], bool)
-    if kind.kind in TEXT:
-        return KeyColumn(Strings.of_bytes([one[0] if len(one) else b"" for one in fitted]), present)
-    values = np.zeros(len(fitted), object if kind.is_wide else kind.dtype)
-    values[present] = [
-        one[0] if values.dtype != object else int(one[0]) for one in fitted if len(one)
-    ]
-    values = integers.narrowed(values) if values.dtype == object else values
-    return KeyColumn(Numbers(values, integers.scale_of(kind)), present)
-
-
-def _nearest(given: Numbers, wanted: Type) -> Array:
-    """Return values of a type that equal the given ones wherever any value of that type does."""
-    values = given.values
-    if wanted.kind in TIMES:
-        return times.near(values, wanted.dtype)
-    if comparisons.is_inexact(wanted):
-        return values.astype(wanted.dtype)
-    if values.dtype.kind == "f":
-        values = np.nan_to_num(values.astype(np.float64))
-        is_small = values < 2.0**63
-        if is_small.all() or not (wanted.is_wide or wanted.dtype == np.uint64):
-            return values.astype(np.int64).astype(wanted.dtype)
-        values = np.where(is_small, values.astype(np.int64), values.astype("u8").astype(object))
-    elif (shift := integers.scale_of(wanted) - given.scale) > 0:
-        values = np.asarray(integers.multiplied(integers.narrowed(values), 10**shift))
-    elif shift:
-        values = integers.exact(np.floor_divide, integers.narrowed(values), 10**-shift)
-    if wanted.is_decimal or wanted.is_wide:
-        return integers.narrowed(values)
-    if values.dtype.kind == "O":
-        values = np.clip(values, *exact_integers(wanted.dtype))
-    return values.astype(wanted.dtype)
-
-
 @dataclass(frozen=True)
 class HasKey(Term):
-    """`(a, b) in keys`. The operands are the key's columns. It is None if one of them is."""
+    """`(a, b) in keys`. The operands are the key's columns.
+
+    As in SQL, it is None where no key matches, but one would if each None had the right value.
+    """
 
     key: Key
     #: The keys on the right, in the columns' types.
     table: KeyTable
+    #: For each column, which of those keys are not None in it.
+    known: Sequence[Present]
 
     @cached_property
     def by_column(self) -> list[IsIn]:
@@ -317,17 +186,52 @@ class HasKey(Term):
                 found.append(IsIn(self.type, self.piece, (column,), np.sort(some), False))
         return found
 
-    def known(self, keys: Keys, tree: Tree) -> Present:
-        """Return where the term is not None, given a tree and its keys. With NaN it is False."""
-        found = None
-        for term, own in zip(self.key.terms, keys.columns, strict=True):
-            may_be_nan = own.present is not None and term.type.dtype.kind in "fmM"
-            found = both(
-                found, columns.of_column(term, tree).present if may_be_nan else own.present
-            )
-        return found
+    def evaluated(self, tree: Tree) -> FlatColumn:
+        """Return the term's value for each row of a tree in memory."""
+        keys = self.key.of(tree)
+        found, is_open = self.table.find(keys) >= 0, np.zeros(tree.length, bool)
+        known = [known_in(x, tree, y) for x, y in zip(self.key.terms, keys.columns, strict=True)]
+        for ours, rows in _by_known_columns(known, tree.length):
+            for theirs, others in self._right_sides:
+                if len(shared := sorted(ours & theirs)) == len(known):
+                    continue
+                if not shared:
+                    is_open[rows] = True
+                    continue
+                if (table := self._tables.get((theirs, *shared))) is None:
+                    table = KeyTable(_only(self.table.keys, shared).take(others))
+                    self._tables[theirs, *shared] = table
+                is_open[rows] |= table.find(_only(keys, shared).take(rows)) >= 0
+        return FlatColumn((), found, found | ~is_open if is_open.any() else None)
+
+    @cached_property
+    def _right_sides(self) -> list[tuple[frozenset[int], At]]:
+        return list(_by_known_columns(self.known, self.table.keys.length))
+
+    @cached_property
+    def _tables(self) -> dict[object, KeyTable]:
+        """The tables that `evaluated` has made for some of the columns of some of the keys."""
+        return {}
 
     def on(self, paths: Sequence[Path]) -> Keys:
         """Return the keys on the right, with only some of their columns."""
-        keys = self.table.keys
-        return keys._replace(columns=[keys.columns[self.key.paths.index(one)] for one in paths])
+        return _only(self.table.keys, map(self.key.paths.index, paths))
+
+
+def _only(keys: Keys, numbers: Iterable[int]) -> Keys:
+    return keys._replace(columns=[keys.columns[one] for one in numbers])
+
+
+def _by_known_columns(known: Sequence[Present], count: int) -> Iterable[tuple[frozenset[int], At]]:
+    """Group some keys by the columns in which they are not None. Return those, with the keys."""
+    groups: list[tuple[frozenset[int], At]] = [(frozenset(), slice(None))] if count else []
+    for number, mask in enumerate(known):
+        if mask is None:
+            groups = [(some | {number}, where) for some, where in groups]
+            continue
+        earlier, groups = groups, []
+        for some, where in earlier:
+            positions, has_value = np.arange(count)[where], mask[where]
+            halves = (some | {number}, positions[has_value]), (some, positions[~has_value])
+            groups += [half for half in halves if len(half[1])]
+    return groups

@@ -55,6 +55,7 @@ _ISO = re.compile(
 )
 _OF_DAY = re.compile(rf"(?=..:)(?P<whole>{_CLOCK}){_FRACTION}", re.ASCII)
 _EVER_FINER = [f"[{unit}]" for unit in ("D", *COMMON_UNITS, *FINEST_UNITS)]
+_UNITLESS = np.dtype("m8")
 _CLOCKS = logical.ZonedTime, logical.TimeOfDay
 
 
@@ -67,8 +68,10 @@ def _counted(dtype: DType, others: Sequence[DType]) -> DType:
 
 
 def check_units(a: Type, b: Type, piece: ast.expr) -> None:
-    """Refuse a duration in months or years beside times or durations in any other unit."""
+    """Refuse a duration in months, in years or in no unit beside times in any other unit."""
     for one, other in (a.dtype, b.dtype), (b.dtype, a.dtype):
+        if one == _UNITLESS and other.kind in "mM" and other != _UNITLESS:
+            raise Refusal(f"a timedelta64 without a unit cannot meet {other}. Give it one", piece)
         if one.kind == "m" and other.kind in "mM" and in_months(one) and not in_months(other):
             raise Refusal(f"months and years differ in length, so {one} cannot meet {other}", piece)
 

@@ -32,6 +32,7 @@ CONVENTION = {
 MAX_BYTES = 128 << 20
 _VERIFY_REMEDY = "Restore it from a copy; `awkzarr verify` lists all the damage."
 _REPAIR_REMEDY = "Restore it from a copy, or run `awkzarr repair` to see what can be kept."
+_INDEX_REMEDY = "It belongs to an index and holds no rows. `awkzarr repair` makes the index anew."
 
 _TIME = r"[0-9]{8}T[0-9]{12}Z"
 _BY_PURGE, _OF_INDEX = "-purge", "-index"
@@ -67,6 +68,7 @@ def damaged(store: str, key: str, problem: str) -> CorruptDataError:
 
 def damaged_as(kind: type[Error], store: str, key: str, problem: str) -> Error:
     remedy = _REPAIR_REMEDY if key.startswith("commits/") else _VERIFY_REMEDY
+    remedy = _INDEX_REMEDY if is_in_index(key) else remedy
     error = kind(f"{store}: {printable(key)} is damaged: {printable(problem)}. {remedy}")
     error.key, error.problem = key, printable(problem)
     return error
@@ -264,6 +266,12 @@ def new_part_name(horizon: str, *, by_purge: bool = False, of_index: bool = Fals
 def is_of_index(name: str) -> bool:
     """Whether the part with this name belongs to a key index, and so holds no rows."""
     return name.endswith(_OF_INDEX)
+
+
+def is_in_index(key: str) -> bool:
+    """Whether the object with this key lies in a part of a key index."""
+    folder, _, rest = key.partition("/")
+    return folder == "parts" and is_of_index(rest.partition("/")[0])
 
 
 def is_by_purge(name: str) -> bool:

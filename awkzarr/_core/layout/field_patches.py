@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from awkzarr._core.layout import assembly, columns, ndarrays
+from awkzarr._core.layout.indexed import has_unordered_categories
 from awkzarr._core.layout.node import FormMapping, Node, Piece, Plan, Tree, Wanted, together
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.splicing import in_order, picked, row_map
@@ -155,7 +156,13 @@ def _replaced(
     # A layer applies only to the values that are older than itself.
     left = (layer.among(order.ranks_among(Ranges.between(0, end))) for layer, end in deeper)
     cover = order.cover()
-    pieces = yield from in_order(node, picked(sources, cover), order.within(cover))
+    if has_unordered_categories(node):
+        # Categories merge in order of first appearance, and a patch must not change that order.
+        first = [one._replace(rows=Ranges.between(0, 0)) for one in pieces]
+        merged = yield from assembly.assemble(node, first + picked(sources, cover))
+        pieces = [Piece(merged, order.within(cover))]
+    else:
+        pieces = yield from in_order(node, picked(sources, cover), order.within(cover))
     return pieces, [layer for layer in left if layer.places.count]
 
 

@@ -44,9 +44,12 @@ def in_months(dtype: DType) -> bool:
 
 @lru_cache(maxsize=256)
 def tick_of(dtype: DType) -> Fraction:
-    """Return the length of a tick in seconds, or in months if the unit is months or years."""
+    """Return the length of a tick in seconds, or in months if the unit is months or years.
+
+    It is 1 for a dtype without a unit, whose ticks compare only with each other.
+    """
     unit, step = np.datetime_data(dtype)
-    return Fraction((_MONTHS | _SECONDS)[unit] * step)
+    return Fraction((_MONTHS | _SECONDS).get(unit, 1) * step)
 
 
 def ticks_in(coarse: DType, fine: DType) -> int | None:

@@ -5,7 +5,9 @@ also tells of the parts that are about to be deleted, and a restore or a tag tha
 cannot come to depend on such parts.
 """
 
+import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -29,6 +31,7 @@ from awkzarr._core.storage.store import Store
 
 #: A version's number, a negative number that counts from the latest version, a tag, or a time.
 VersionName = int | str | datetime
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class Effect(NamedTuple):
@@ -245,7 +248,11 @@ def _latest_at(store: Store, latest: Manifest, time: datetime) -> int:
         raise ValueError("version cannot be NaT")
     steps = up_to(store, latest).steps if latest.zarr_format == 3 else {}
     # A time without a zone may be local, as `datetime.now()` is, or in UTC, as `history` shows it.
-    readings = [time] if time.tzinfo else [time.astimezone(), time.replace(tzinfo=UTC)]
+    time = datetime.combine(time.date(), time.timetz())
+    readings = [time if time.tzinfo else time.replace(tzinfo=UTC)]
+    # The years at the ends of the calendar have no local time.
+    with suppress(ValueError, OverflowError):
+        readings.append(time.astimezone())
     found = {
         max((n for n, step in steps.items() if step.time and step.time <= one), default=-1)
         for one in readings
@@ -274,6 +281,8 @@ def number_of(store: Store, latest: Manifest, version: VersionName) -> int:
             tags = (
                 f"Its tags are {listed(sorted(latest.tags), 10)}" if latest.tags else "It has none"
             )
+            if _DATE.match(version):
+                tags += ". To choose by time, pass a datetime in Python, or look at the history"
             raise NoSuchName(f"{where}: no tag {quoted(version[:200])}. {tags}.")
         return latest.tags[version]
     if isinstance(version, bool) or not isinstance(version, int | np.integer):

@@ -40,6 +40,10 @@ from awkzarr._core.statistics import part_ranges
 from awkzarr._core.storage import groups
 
 _BYTES_AT_ONCE = 32 << 20
+_TAGGED_INDEX_HINT = (
+    "An index holds no rows, but a repair cannot change that of an earlier version. To keep a "
+    "tag's rows without it, copy that version with to_zarr, and remove the tag."
+)
 _MOST_LISTED = 50
 _MOST_UNCOMMITTED_LISTED = 5
 #: After this many absent commits in a row, earlier commits are not tried.
@@ -130,6 +134,8 @@ def _verify(snapshot: Snapshot, progress: Progress) -> VerifyReport:
             lines.append(f"  and {len(damage) - _MOST_LISTED:,} more, in this error's `damage`")
         if any(map(is_log_damage, damage)):
             lines.append(REPAIR_HINT)
+        if any(one.tags and documents.is_in_index(one.key) for one in damage):
+            lines.append(_TAGGED_INDEX_HINT)
         error = CorruptDataError(
             "\n".join([f"{snapshot.name}: {len(damage):,} damaged object(s):", *lines])
         )

@@ -1,12 +1,13 @@
 """Finds, sorts and compares the rows of a view by their keys."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
 
 from awkzarr._core.errors import NoSuchName
-from awkzarr._core.filter.keys import GivenKeys, Key, refusing
+from awkzarr._core.filter.given_keys import GivenKeys
+from awkzarr._core.filter.keys import Key, refusing
 from awkzarr._core.filter.probes import search_for
 from awkzarr._core.keys.matching import KeyTable
 from awkzarr._core.keys.sorting import order_of, order_of_integers
@@ -22,6 +23,8 @@ from awkzarr._core.read.view import View
 
 def paths_of(view: View, on: Columns) -> list[Path]:
     """Return the paths in a view of the columns that `on=` or `by=` names, in that order."""
+    if isinstance(on, Iterable) and not isinstance(on, str | bytes | tuple | Set):
+        on = list(on)
     if not isinstance(on, str | list | tuple) or not (on or isinstance(on, str)):
         raise TypeError(f"a key is a column or a list of columns, not {on!r:.100}")
     top = columns.Fields(view.top)

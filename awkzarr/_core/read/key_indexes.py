@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from awkzarr._core.errors import CorruptDataError, column_name
+from awkzarr._core.errors import column_name
 from awkzarr._core.filter.probes import Search
 from awkzarr._core.format import documents
 from awkzarr._core.format.manifest import IndexRun, KeyIndex, Manifest
@@ -94,11 +94,7 @@ def candidates(snapshot: "Snapshot", search: Search, rows: int) -> tuple[Ranges,
     for index in indexes if search.hashes else ():
         assert search.hashes is not None
         if (hashes := search.hashes(snapshot.node, index.on, rows // _ROWS_PER_KEY)) is not None:
-            try:
-                return _hits(snapshot, index, hashes), unindexed(snapshot, index)
-            except CorruptDataError as error:
-                error.add_note(f"`create_index` makes the index on {name_of(index)} anew.")
-                raise
+            return _hits(snapshot, index, hashes), unindexed(snapshot, index)
     return None
 
 

@@ -66,6 +66,9 @@ class Conformer:
     unsized: Collection[Path] = ()
     #: The columns whose values an expression computed. These values may be rounded too.
     computed: Collection[Path] = ()
+    #: The columns of the key of new rows. Floats never change the type of these, as the same key
+    #: could then stand for another number.
+    key: Collection[Path] = ()
 
     def _may_round(self, path: Path) -> bool:
         return path in self.unsized or path in self.computed
@@ -91,6 +94,10 @@ class Conformer:
             return tree
         if node.is_union:
             return _with_members(tree, [self(one, form, path) for one in tree.children])
+        if self.is_update and _is_nan_for_none(tree, form):
+            index, nothing = np.full(tree.length, -1), Tree(Empty(), 0)
+            node = Indexed(option=True, children=(nothing.node,))
+            return Tree(node, tree.length, [index], [nothing])
         if self.is_update and not any(member.is_option for member in form.members):
             tree = _required(tree)
             node = tree.node
@@ -110,7 +117,7 @@ class Conformer:
         try:
             return self._values(tree, column, path)
         except _DoesNotFit as what:
-            if not self.keeps_type:
+            if not (self.keeps_type or (path in self.key and _has_floats(tree.node))):
                 return self._with_column_parameters(tree, column)
             reason = f"{column_name(path)} has type {type_text(column)}, which cannot hold {what}."
             raise column_error(TypeMismatchError, path, reason, Advice.EVOLVE_TYPE) from None
@@ -293,7 +300,8 @@ class Conformer:
             return tree
         if (numbers := self._numbers(tree, path)) is None:
             if self.is_update and tree.node.kind is Kind.STRING:
-                raise _text_for_other_values(tree.node.replace(parameters=kind.parameters()), path)
+                parameters = tree.node.parameters | kind.parameters()
+                raise _text_for_other_values(tree.node.replace(parameters=parameters), path)
             return tree
         if isinstance(tree.node, Leaf):
             self._check_digits(np.asarray(tree.buffers[0]), kind.scale, path)
@@ -334,6 +342,21 @@ class Conformer:
             node = node.replace(index=column.index).widened(tree.child(0).length)
             buffers = [np.asarray(buffers[0]).astype(node.dtypes()[0], copy=False)]
         return Tree(node, tree.length, buffers, tree.children)
+
+
+def _has_floats(node: Node) -> bool:
+    return isinstance(node, Leaf) and node.dtype.kind == "f" and not node.inner_shape
+
+
+def _is_nan_for_none(tree: Tree, form: Node) -> bool:
+    """Whether values are all NaN, as pandas has missing ones, and the column has no numbers."""
+    values = tree.node.content if tree.node.is_option else tree.node
+    if not (_has_floats(values) and tree.length) or form.kind is Kind.UNION:
+        return False
+    if _is_number(form.unwrapped):
+        return False
+    shown = _plain(tree).child(0) if tree.node.is_option else tree
+    return bool(np.isnan(np.asarray(shown.buffers[0])).all())
 
 
 def _is_number(node: Node) -> bool:
@@ -416,10 +439,8 @@ def _ranks(values: Tree, members: Tree, path: Path) -> Array:
 
 
 def _text_for_other_values(column: Node, path: Path) -> TypeMismatchError:
-    advice = "For a time, pass a datetime or a Timestamp. " if column.kind is Kind.DATETIME else ""
-    return column_error(
-        TypeMismatchError,
-        path,
-        f"{column_name(path)} has type {type_text(column)}, but the new rows have text. {advice}"
-        'To compute a value from the row, pass an expression, such as awkzarr.expr("w * 2").',
-    )
+    reason = f"{column_name(path)} has type {type_text(column)}, but the new rows have text."
+    if column.kind is Kind.LIST:
+        return column_error(TypeMismatchError, path, f"{reason} Give each row a list.")
+    advice = Advice.GIVE_TIMES if column.kind is Kind.DATETIME else Advice.USE_EXPR
+    return column_error(TypeMismatchError, path, reason, advice)

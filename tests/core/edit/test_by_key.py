@@ -269,3 +269,67 @@ def test_polars_gives_keys_and_values(store):
     assert ds.lookup(fixes, on=["run", "id"]).row_numbers.tolist() == [2, 0]
     assert len(ds.select(where=expr("(run, id) in fixes", fixes=fixes))) == 2
     assert update_rows(ds, fixes, on=["run", "id"]).read().n.to_list() == [1, 0, 3]
+
+
+@pytest.mark.parametrize("index", [None, [10, 30]])
+def test_the_unnamed_index_of_a_dataset_is_no_column_of_the_data(tmp_path, index):
+    ds = awkzarr.to_zarr(pd.DataFrame({"id": [1, 2], "n": [0, 0]}, index), tmp_path / "a")
+    fixes = awkzarr.to_zarr(pd.DataFrame({"id": [2, 1], "n": [20, 10]}, [7, 3]), tmp_path / "b")
+    ds = update_rows(ds, fixes, on="id")
+    ds = add_fields(ds, awkzarr.rename_fields(fixes, {"n": "m"}), on="id")
+    expected = pd.DataFrame({"id": [1, 2], "n": [10, 20], "m": [10, 20]}, index)
+    pd.testing.assert_frame_equal(ds.to_pandas(), expected, check_dtype=False)
+
+
+@pytest.mark.parametrize("rows", [[0], [0, 1, 2], list(range(0, 300, 2)), list(range(300))])
+def test_an_update_keeps_the_order_of_categories(store, rows):
+    labels = pd.Categorical(["dog", "cat", "eel"] * 100, ["eel", "dog", "cat"])
+    frame = pd.DataFrame({"id": range(300), "label": labels})
+    ds = awkzarr.to_zarr(frame, store)
+    new = [["cat", "dog", "eel"][n % 3] for n in rows]
+    frame.loc[rows, "label"] = new
+    for found in (ds := update_rows(ds, {"id": rows, "label": new}, on="id")), awkzarr.compact(ds):
+        pd.testing.assert_frame_equal(found.to_pandas(), frame)
+
+
+@pytest.mark.parametrize(
+    ("stored", "key"), [(np.array([1]), [np.nan]), ([1], [2.5]), (np.array([0.1], "f4"), [0.1])]
+)
+def test_floats_among_new_keys_do_not_change_the_type_of_the_key(store, stored, key):
+    ds = awkzarr.to_zarr({"id": stored, "n": [0]}, store)
+    with pytest.raises(TypeMismatchError, match=r'"id" has type .* cannot hold'):
+        update_rows(ds, pd.DataFrame({"id": key, "n": [1]}), on="id", unmatched="append")
+    found = update_rows(ds, pd.DataFrame({"id": [2.0], "n": [1]}), on="id", unmatched="append")
+    assert (found.form, len(found)) == (ds.form, 2)
+
+
+@pytest.mark.parametrize(
+    "stored", [["a", "b"], pd.Categorical(["a", "b"]), [[1], []], [True, False]]
+)
+@pytest.mark.parametrize("convert", [lambda frame: frame, pa.table])
+def test_a_column_of_nan_clears_values_that_are_no_numbers(store, stored, convert):
+    ds = awkzarr.to_zarr({"id": [1, 2], "x": stored}, store)
+    found = update_rows(ds, convert(pd.DataFrame({"id": [2], "x": [np.nan]})), on="id")
+    assert found.read().x.to_list() == [stored[0], None]
+
+
+def test_a_stream_of_record_batches_is_a_table(store):
+    ds, fixes = awkzarr.to_zarr({"id": [1, 2], "n": [0, 0]}, store), {"id": [2, 1], "n": [5, 6]}
+    ds = update_rows(ds, pa.table(fixes).to_reader(1), on="id")
+    assert ds.read().n.to_list() == [6, 5]
+    assert update_rows(ds, pa.table(fixes).to_reader(), rows=[0, 1]).read().id.to_list() == [2, 1]
+
+
+def test_errors_say_what_is_wrong_with_the_data(store):
+    row = {"t": np.datetime64("2020-01-01", "ns"), "meta": {"w": 1}, "tags": ["a"]}
+    ds, later = awkzarr.to_zarr([row], store), pd.to_datetime(["2021-05-05"])
+    with pytest.raises(KeyError, match='no row has the "t" 2021-05-05T00:00:00'):
+        update_rows(ds, pd.DataFrame({"t": later, "meta.w": [2]}), on="t")
+    with pytest.raises(KeyError, match='It has "time", "tags"'):
+        update_rows(ds, [{"time": 1, "tags": []}], on="t")
+    with pytest.raises(KeyError, match="a list with a dict for each row"):
+        update_rows(ds, "labels.parquet", on="t")
+    with pytest.raises(TypeMismatchError, match="Give each row a list"):
+        update_rows(ds, {"t": [row["t"]], "tags": ["b"]}, on="t")
+    with pytest.raises(ValueError, match=r'all its fields, or .* "meta\.new"'):
+        add_fields(ds, [{"t": row["t"], "meta": {"h": 5}}], on="t")

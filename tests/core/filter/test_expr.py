@@ -170,7 +170,7 @@ def test_refusals(ds, text, values, words):
         ids(ds, text, **values)
 
 
-@pytest.mark.parametrize("value", [object(), {"a": 1}, [[1]], np.ones((2, 2, 2)), len])
+@pytest.mark.parametrize("value", [object(), {"a": 1}, [[1], []], np.ones((2, 2, 2)), len])
 def test_what_is_no_value_is_refused_at_the_call(value):
     with pytest.raises((TypeError, ValueError), match='the value "v"'):
         awkzarr.expr("id in v", v=value)

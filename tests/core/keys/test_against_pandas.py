@@ -124,6 +124,10 @@ def test_lookup_and_in(case):
     left, table = "".join(f"col({name!r})," for name in case.on), case.table(keys)
     found = case.ds.select(where=awkzarr.expr(f"({left}) in keys", keys=table))
     assert found.row_numbers.tolist() == sorted(set(expected))
-    others = [n for n, key in enumerate(case.keys) if None not in key and n not in expected]
+
+    def differ(a, b):
+        return any(None not in pair and pair[0] != pair[1] for pair in zip(a, b, strict=True))
+
+    others = [n for n, own in enumerate(case.keys) if all(differ(own, key) for key in keys)]
     found = case.ds.select(where=awkzarr.expr(f"({left}) not in keys", keys=table))
     assert found.row_numbers.tolist() == others

@@ -1,7 +1,11 @@
 """What `lookup`, `sort`, `duplicates` and keys in expressions take, give and refuse."""
 
 import datetime
+import itertools
 import pickle
+import random
+import sqlite3
+import uuid
 from decimal import Decimal
 
 import awkward as ak
@@ -48,7 +52,10 @@ EXACT = {
     "floats past int64": (np.array([2**63, 3], "u8"), np.array([2.0**63, 2.0**64, -3.0]), [0]),
     "too wide": (np.array([1, 44], "i1"), np.array([257, 300, 44]), [1]),
     "fractions": (np.array([2, 3, 0]), np.array([2.5, 3.0, np.nan, np.inf]), [1]),
-    "float32": (np.array([0.1, 0.5], "f4"), np.array([0.1, 0.5]), [1]),
+    "NaN among strings": (["a", None, "b"], ["b", float("nan")], [2]),
+    "times as text": (times("ms", 0, 1500), ["1970-01-01T00:00:01.5", None, "2020"], [1]),
+    "no keys": (["a"], np.array([]), []),
+    "no unit": (np.array([1, 2], "m8"), np.array([2], "m8"), [1]),
     "NaN": (np.array([np.nan, -0.0]), np.array([np.nan, 0.0]), [1]),
     "None": ([None, 0, 5], [None, 5], [2]),
     "finer times": (times("s", 1, 2, "NaT"), times("ms", 1500, 2000, "NaT"), [1]),
@@ -88,6 +95,9 @@ def test_keys_compare_exactly(make, name):
         ([1], [True]),
         ([7], [7, "7"]),
         (times("s", 7), [7]),
+        (times("s", 7), ["soon"]),
+        (np.array([7], "m8[s]"), np.timedelta64(7)),
+        (np.array([7], "m8"), np.timedelta64(7, "s")),
         (decimals(1, "0.1"), [0.1]),
         (pd.Series(pd.to_datetime(["2020"], utc=True)), [datetime.datetime(2020, 1, 1)]),
     ],
@@ -157,7 +167,9 @@ PICKED = pd.DataFrame({"event": [5, 6], "run": [2, 1]})
         np.array([[2, 5], [1, 6]]),
         PICKED,
         PICKED.set_index(["run", "event"]),
+        [[2, 5], [1, 6]],
         pd.MultiIndex.from_tuples([(2, 5), (1, 6)]),
+        pd.MultiIndex.from_frame(PICKED),
         pa.table(PICKED),
         PICKED.to_dict("list"),
     ],
@@ -176,6 +188,7 @@ def test_tuples_in_an_expression(make):
     for text, expected in {
         "(run, event) in [(2, 5), (1, 6.0), (1, 5.5), (None, 5)]": [1, 2],
         "(event, run) not in [(5, 2)]": [0, 1, 3],
+        "(event, run) not in [[6, 2]]": [0, 1, 2, 4],
         "(run, event) in []": [],
         "run == 2 and event in [6, 7]": [3],
         "(run == 2 and event == 6) or (run, event) in [(1, 5)]": [0, 3],
@@ -183,7 +196,74 @@ def test_tuples_in_an_expression(make):
     }.items():
         assert rows(ds.select(where=text)) == expected
     flagged = awkzarr.add_fields(ds, {"is_in": "(run, event) in [(1, 6)]"})
-    assert flagged.read().is_in.to_list() == [False, True, False, False, None]
+    assert flagged.read().is_in.to_list() == [False, True, False, False, False]
+
+
+def test_none_in_tuples_follows_sql(make):
+    stored = list(itertools.product([1, 2, None], repeat=3))
+    ds = make([dict(zip("abc", one, strict=True)) for one in stored], list("abc"))
+    chance, database = random.Random(0), sqlite3.connect(":memory:")
+    for count in [1, 1, 1, 2, 2, 2, 3, 5] * 3:
+        keys = [tuple(chance.choices([1, 2, 2.5, None], k=3)) for _ in range(count)]
+        query = f"select (?, ?, ?) in (values {', '.join(['(?, ?, ?)'] * count)})"
+        values = list(itertools.chain(*keys))
+        answers = [database.execute(query, [*one, *values]).fetchone()[0] for one in stored]
+        for word, wanted in ("in", 1), ("not in", 0):
+            expected = [i for i, one in enumerate(answers) if one == wanted]
+            assert rows(ds.select(where=f"(a, b, c) {word} {keys}")) == expected
+            assert rows(ds.select(where=expr(f"(a, b, c) {word} k", k=keys))) == expected
+    assert len(ds.select(where="(a, b, c) not in []")) == len(stored)
+    database.close()
+
+
+@pytest.mark.parametrize(
+    ("stored", "key"),
+    [
+        (np.array([0.5, 0.1], "f4"), 0.1),
+        (np.array([0.5, 0.1], "f4"), Decimal("0.1")),
+        (decimals(2, "0.5", "0.1"), 0.1),
+        (times("D", "2020-01-01", "2020-01-02"), "2020-01-02"),
+        (pd.Series(pd.date_range("2020", periods=2, freq="h", tz="Etc/GMT-1")), "2020-01-01 01:00"),
+    ],
+)
+def test_values_in_passed_tuples_mean_what_they_do_beside_equals(make, stored, key):
+    ds = make({"n": [1, 1], "id": stored}, ["n", "id"])
+    assert rows(ds.select(where=expr("n == 1 and id == k", k=key))) == [1]
+    assert rows(ds.select(where=expr("(n, id) in k", k=[(1, key)]))) == [1]
+
+
+def test_a_lookup_rounds_no_float(make):
+    ds = make({"id": np.array([0.1, 0.5], "f4")})
+    assert rows(ds.lookup([0.1, 0.5], on="id", missing="ignore")) == [1]
+
+
+def test_one_key_as_a_dict_and_columns_as_an_index(make):
+    ds = make(EVENTS, PICKED.columns)
+    assert rows(ds.lookup({"run": 2, "event": 6}, on=PICKED.columns)) == [3]
+    with pytest.raises(TypeMismatchError, match='no column "run", only "event", "Run"'):
+        ds.lookup(PICKED.rename(columns={"run": "Run"}), on=["run", "event"])
+    with pytest.raises(ValueError, match="differ in their number"):
+        ds.lookup([(2, 6), (1,)], on=["run", "event"])
+
+
+def test_errors_show_keys_as_users_know_them(store):
+    ids, hours = [uuid.UUID(int=1)], pd.Series(pd.to_datetime(["2020"]).tz_localize("Asia/Tokyo"))
+    ds = ak.to_zarr({"id": ids, "t": hours}, store)
+    with pytest.raises(KeyError, match=str(uuid.UUID(int=6))):
+        ds.lookup(uuid.UUID(int=6), on="id")
+    with pytest.raises(TypeMismatchError, match=r"as with uuid\.UUID"):
+        ds.lookup(str(ids[0]), on="id")
+    with pytest.raises(KeyError, match="2020-01-01 00:00:00 UTC"):
+        ds.lookup(pd.Timestamp("2020-01-01 09:00", tz="Asia/Tokyo"), on="t")
+    with pytest.raises(TypeMismatchError, match='is in "Asia/Tokyo", and the keys have no zone'):
+        ds.lookup(datetime.datetime(2020, 1, 1), on="t")
+
+
+def test_two_spellings_of_one_time_are_a_repeated_key(make):
+    ds = make({"id": times("s", "2020-01-01"), "n": [0]})
+    with pytest.raises(ValueError, match="several rows"):
+        awkzarr.update_rows(ds, {"id": ["2020-01-01", "2020-01-01T00:00"], "n": [1, 2]}, on="id")
+    assert awkzarr.update_rows(ds, {"id": ["2020-01-01"], "n": [1]}, on="id")[0, "n"] == 1
 
 
 @pytest.mark.parametrize(
