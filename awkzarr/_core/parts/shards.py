@@ -111,7 +111,7 @@ class ShardIndex:
         entries = array("Q", tail[split : -CRC.size])
         if sys.byteorder == "big":
             entries.byteswap()
-        self._starts, self._lengths = entries[0::2], entries[1::2]
+        self._starts, self._lengths = memoryview(entries)[0::2], memoryview(entries)[1::2]
         self._seal, self._size = tail[:split], size
 
     def places(self, slots: Sequence[int]) -> tuple[list[int], list[int]]:
