@@ -323,7 +323,7 @@ def test_a_stream_of_record_batches_is_a_table(store):
 def test_errors_say_what_is_wrong_with_the_data(store):
     row = {"t": np.datetime64("2020-01-01", "ns"), "meta": {"w": 1}, "tags": ["a"]}
     ds, later = awkzarr.to_zarr([row], store), pd.to_datetime(["2021-05-05"])
-    with pytest.raises(KeyError, match='no row has the "t" 2021-05-05T00:00:00'):
+    with pytest.raises(KeyError, match=r'no row has the "t" 2021-05-05[T ]00:00:00'):
         update_rows(ds, pd.DataFrame({"t": later, "meta.w": [2]}), on="t")
     with pytest.raises(KeyError, match='It has "time", "tags"'):
         update_rows(ds, [{"time": 1, "tags": []}], on="t")
