@@ -18,12 +18,12 @@ from awkward.contents import Content
 
 from awkzarr._adapters import cf_ragged, pandas_frames
 from awkzarr._adapters.contract import is_among
-from awkzarr._core.errors import column_name, listed, printable, quoted
+from awkzarr._core.errors import column_name, listed, printable
 from awkzarr._core.format import column_attrs
 from awkzarr._core.layout.node import Path
 from awkzarr._core.ranges import Ints, Ranges
 
-_PANDAS = {"pandas": ("Series", "DataFrame")}
+PANDAS = {"pandas": ("Series", "DataFrame")}
 _DATA_ARRAY = {"xarray": ("DataArray",)}
 _XARRAY_DATASET = {"xarray": ("Dataset",)}
 
@@ -51,7 +51,7 @@ class _Unpaired(Exception):
 
 def has_index(data: object) -> bool:
     """Whether data is a Series, a DataFrame or a DataArray."""
-    return is_among(type(data), _PANDAS | _DATA_ARRAY)
+    return is_among(type(data), PANDAS | _DATA_ARRAY)
 
 
 def has_labels(data: object) -> bool:
@@ -69,8 +69,8 @@ def by_index(data: Any, target: Target) -> Any:
         return _variables_by_index(data, target)
     if not data.ndim or len(data) != target.rows.count:
         return data
-    is_pandas = is_among(type(data), _PANDAS)
-    index = data.index if is_pandas else _coordinates(data, target.columns)
+    is_pandas = is_among(type(data), PANDAS)
+    index = data.index if is_pandas else coordinates_of(data, target.columns)
     if index is None:
         return data
     try:
@@ -85,69 +85,14 @@ def by_index(data: Any, target: Target) -> Any:
             f"{'index' if is_pandas else 'coordinates'}: {why}. If its values are in the order of "
             f"the rows, pass its {way_out}."
         ) from None
-    return _without_labels(data if order is None else _reordered(data, order))
+    return without_labels(data if order is None else _reordered(data, order))
 
 
-def _without_labels(data: Any) -> Any:
-    if is_among(type(data), _PANDAS):
+def without_labels(data: Any) -> Any:
+    """Return a Series, a frame or a DataArray without the labels of its rows."""
+    if is_among(type(data), PANDAS):
         return data.reset_index(drop=True)
     return data.drop_vars([name for name, one in data.coords.items() if data.dims[0] in one.dims])
-
-
-def only_columns(data: Any, names: Sequence[str]) -> Any:
-    """Return a DataFrame with its index and only the columns that some dotted names lie in."""
-    if not (is_among(type(data), _PANDAS) and data.ndim > 1):
-        return data
-    wanted = {*names, *(name.partition(".")[0] for name in names)}
-    found = [name for name in data.columns if str(name) in wanted]
-    present = set(map(str, [*found, *data.index.names]))
-    has_all = all(name in present or name.partition(".")[0] in present for name in names)
-    return data[found] if has_all else data
-
-
-def as_table(data: Any) -> Any:
-    """Return a MultiIndex whose levels all have names as a frame, and anything else unchanged."""
-    has_levels = hasattr(type(data), "get_level_values") and data.nlevels > 1
-    return data.to_frame(index=False) if has_levels and None not in data.names else data
-
-
-def with_key_columns(
-    data: Any, names: Sequence[str], unnamed: object, is_constant: Callable[[object], bool]
-) -> Any:
-    """Return data in which the labels of a Series or a DataArray are columns, if they are keys.
-
-    `names` are those of the key's columns. An index without a name counts as `unnamed`. A Series
-    or a DataArray, alone or in a dict, gives a dict whose columns are in one order, without labels.
-    `is_constant` tells the dict's values that stand for all rows.
-    """
-    if has_index(data) and (data.ndim == 1 or not is_among(type(data), _PANDAS)):
-        if data.name is None:
-            raise TypeError(
-                f"this {type(data).__name__} has no name. Name its column, as in "
-                "{'label': values}."
-            )
-        data = {str(data.name): data}
-    if not isinstance(data, dict):
-        return data
-    flat = {path: one for path, one in _flattened(data, ()) if not is_constant(one)}
-    flat = dict(
-        zip(flat, paired({".".join(p): one for p, one in flat.items()}).values(), strict=True)
-    )
-    labelled = {path: one for path, one in flat.items() if has_index(one) and one.ndim}
-    found = _replaced(data, flat | {p: _without_labels(one) for p, one in labelled.items()}, ())
-    own = {".".join(path): one for path, one in flat.items()}
-    for one in labelled.values():
-        index = one.index if is_among(type(one), _PANDAS) else _coordinates(one, names)
-        for level, name in enumerate(() if index is None else index.names):
-            name, keys = str(unnamed if name is None else name), index.get_level_values(level)
-            if name in names and name not in own:
-                own[name] = found[name] = keys
-            elif name in names and not keys.equals(sys.modules["pandas"].Index(own[name])):
-                raise ValueError(
-                    f"the data has other keys in its column {quoted(name)} than in an index of "
-                    "that name. Leave out the column, or pass the values without their index."
-                )
-    return found
 
 
 def _variables_by_index(data: Any, target: Target) -> Any:
@@ -173,7 +118,7 @@ def _variables_by_index(data: Any, target: Target) -> Any:
     return data if order is None else data.isel({along: order})
 
 
-def _coordinates(array: Any, columns: Collection[str]) -> Any:
+def coordinates_of(array: Any, columns: Collection[str]) -> Any:
     """Return the pandas index that labels a DataArray's first dimension, or None.
 
     Coordinates that are named like columns of the dataset are preferred.
@@ -190,7 +135,7 @@ def _coordinates(array: Any, columns: Collection[str]) -> Any:
 
 
 def _reordered(data: Any, order: Ints) -> Any:
-    return data.take(order) if is_among(type(data), _PANDAS) else data[order]
+    return data.take(order) if is_among(type(data), PANDAS) else data[order]
 
 
 def _order(index: Any, target: Target) -> Ints | None:
@@ -352,7 +297,7 @@ def paired(columns: dict[Any, Any]) -> dict[Any, Any]:
 
     The columns of inner dicts are paired too, as they belong to the same rows.
     """
-    flat = dict(_flattened(columns, ()))
+    flat = dict(flattened(columns, ()))
     _check_dimensions(flat)
     indexes = {path: index for path, one in flat.items() if (index := _index(one)) is not None}
     if len(indexes) < 2:
@@ -376,20 +321,22 @@ def paired(columns: dict[Any, Any]) -> dict[Any, Any]:
                 "pandas.DataFrame does, or to pair them by position, pass their .to_numpy()."
             ) from None
         reordered[path] = _reordered(flat[path], order)
-    return _replaced(columns, reordered, ()) if reordered else columns
+    return replaced(columns, reordered, ()) if reordered else columns
 
 
-def _flattened(columns: dict[Any, Any], path: Path) -> Iterator[tuple[Path, Any]]:
+def flattened(columns: dict[Any, Any], path: Path) -> Iterator[tuple[Path, Any]]:
+    """Yield the path and the values of each column in nested dicts, which lie at `path`."""
     for name, column in columns.items():
         if isinstance(column, dict):
-            yield from _flattened(column, (*path, str(name)))
+            yield from flattened(column, (*path, str(name)))
         else:
             yield (*path, str(name)), column
 
 
-def _replaced(columns: dict[Any, Any], new: dict[Path, Any], path: Path) -> dict[Any, Any]:
+def replaced(columns: dict[Any, Any], new: dict[Path, Any], path: Path) -> dict[Any, Any]:
+    """Copy nested dicts of columns, with the values from `new` at the paths that `new` has."""
     return {
-        name: _replaced(column, new, (*path, str(name)))
+        name: replaced(column, new, (*path, str(name)))
         if isinstance(column, dict)
         else new.get((*path, str(name)), column)
         for name, column in columns.items()
@@ -398,7 +345,7 @@ def _replaced(columns: dict[Any, Any], new: dict[Path, Any], path: Path) -> dict
 
 def _index(column: Any) -> Any:
     """Return the pandas index that labels the rows of a column, or None."""
-    if is_among(type(column), _PANDAS):
+    if is_among(type(column), PANDAS):
         return column.index
     if not (is_among(type(column), _DATA_ARRAY) and column.ndim):
         return None

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence, Set
+from itertools import chain
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters import inputs, labels
+from awkzarr._adapters import inputs, key_columns
 from awkzarr._core.filter.given_keys import GivenColumn, GivenKeys, KeyRows
 from awkzarr._core.filter.keys import Key, refusing
 from awkzarr._core.layout import assembly
@@ -22,25 +23,28 @@ def key_names(key: Key, view: View) -> list[str]:
 
 
 def plain_keys(keys: Any) -> Any:
-    """Return many keys in a spelling that the adapters read as it is meant.
+    """Rewrite the spellings of many keys that the adapters would misread.
 
-    In Python's lists, a list stands for a tuple, and NaN for None, as pandas' `tolist` has them.
+    A MultiIndex with names becomes a table. In Python's lists, an inner list becomes a tuple, and
+    NaN beside strings or times becomes None, since pandas' `tolist` gives keys in those forms.
     """
     if isinstance(keys, dict):
         return {name: _without_nan(x) if isinstance(x, list) else x for name, x in keys.items()}
     if not isinstance(keys, list | tuple):
-        return labels.as_table(keys)
+        return key_columns.as_table(keys)
     kinds = set(map(type, keys))
     if kinds and kinds <= {list, tuple}:
         if len(set(map(len, keys))) > 1:
             raise ValueError("the keys differ in their number of values")
+        if float not in set(map(type, chain.from_iterable(keys))):
+            return list(map(tuple, keys))
         columns = [_without_nan(one) for one in zip(*keys, strict=True)]
-        return list(zip(*columns, strict=True)) if columns else keys
+        return list(zip(*columns, strict=True))
     return _without_nan(keys)
 
 
 def _without_nan(values: Sequence[Any]) -> Sequence[Any]:
-    """Put None for NaN among values that are no numbers, where it would make a union."""
+    """Replace NaN by None in a column that is not all numbers, which would else be a union."""
     kinds = set(map(type, values))
     if float not in kinds or kinds <= {int, float, type(None)}:
         return values
@@ -62,13 +66,9 @@ def _tree_of(array: ak.Array) -> Tree:
 
 def given_keys(keys: Any, key: Key, view: View) -> GivenKeys:
     """Convert the `keys` of a lookup."""
-    is_tuple = isinstance(keys, tuple) and len(key.paths) > 1
-    is_one = is_tuple and all(map(inputs.is_scalar, keys))
-    if isinstance(keys, dict) and keys:
-        is_one = all(map(inputs.is_scalar, keys.values()))
     if isinstance(keys, np.ndarray) and not keys.ndim:
         keys = keys.reshape(1)
-    elif is_one or isinstance(keys, str) or not _has_many(keys):
+    elif _is_one_key(keys, key):
         keys = [keys]
     elif isinstance(keys, Set):
         keys = list(keys)
@@ -79,7 +79,7 @@ def given_keys(keys: Any, key: Key, view: View) -> GivenKeys:
             if keys.fields
             else keys
         )
-    array = inputs.whole(labels.only_columns(plain_keys(keys), key_names(key, view)))
+    array = inputs.whole(key_columns.only_columns(plain_keys(keys), key_names(key, view)))
     if not isinstance(array, ak.Array):
         array = ak.Array(array.layout.array[array.layout.at : array.layout.at + 1])
     with refusing(view.name):
@@ -92,7 +92,11 @@ def given_keys(keys: Any, key: Key, view: View) -> GivenKeys:
         return GivenKeys([GivenColumn(_tree_of(array))] * len(key.paths))
 
 
-def _has_many(keys: object) -> bool:
-    if inputs.is_scalar(keys):
-        return False
-    return isinstance(keys, Iterable) or hasattr(type(keys), "__len__")
+def _is_one_key(keys: object, key: Key) -> bool:
+    """Whether a lookup got a single key: a scalar, or a tuple or a dict of a key's values."""
+    if isinstance(keys, tuple) and len(key.paths) > 1:
+        return all(map(inputs.is_scalar, keys))
+    if isinstance(keys, dict) and keys:
+        return all(map(inputs.is_scalar, keys.values()))
+    has_items = isinstance(keys, Iterable) or hasattr(type(keys), "__len__")
+    return isinstance(keys, str) or inputs.is_scalar(keys) or not has_items

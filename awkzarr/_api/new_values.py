@@ -9,6 +9,7 @@ import awkward as ak
 
 from awkzarr._adapters import labels
 from awkzarr._adapters.inputs import is_json_list, is_scalar, repeated
+from awkzarr._adapters.key_columns import with_key_columns
 from awkzarr._adapters.missing_keys import with_marks
 from awkzarr._adapters.pandas_frames import may_have_index
 from awkzarr._api.dataset import Dataset
@@ -115,15 +116,16 @@ def _unnamed_index(view: View) -> column_attrs.UnnamedIndex:
 
 @dataclass(frozen=True)
 class FromFile:
-    """The rows of a table in a file, whose attrs tell which of its columns are a pandas index."""
+    """A table that was read from a file. The attrs of `rows` name any pandas index columns."""
 
     rows: ak.Array
 
 
 def _nameless(data: object, attrs: Mapping[str, Any]) -> list[str]:
-    """Return the columns that a table got for an index without a name, given its rows' attrs.
+    """Return the columns that hold a table's unnamed pandas index. `attrs` are the table's.
 
-    An Awkward array has none: it inherits attrs from others, and its user sees all its fields.
+    An Awkward array gives no such columns, since an array inherits attrs from the arrays that it
+    was computed from, and every field that the user has left in an array is meant as data.
     """
     is_table = isinstance(data, Dataset | FromFile) or may_have_index(data)
     return column_attrs.nameless(attrs) if is_table else []
@@ -153,7 +155,7 @@ def for_keys(data: object, view: View, key: Key) -> NewValues:
 
     if isinstance(data, list) and not data:
         data = {path: [] for path in key.paths}
-    data = labels.with_key_columns(data, key_names(key, view), rule, _is_constant)
+    data = with_key_columns(data, key_names(key, view), rule, _is_constant)
     _put_all(new := NewValues(view), data, tree_of)
     # An index without a name that is not the key only numbers the table's own rows.
     for path in set(nameless).difference(key.paths):
@@ -208,7 +210,7 @@ def joined_fields(table: object, view: View, key: Key) -> dict[Any, NewField]:
     """Convert the `fields` of `add_fields` with `on=`: each column of a table but the key's."""
     rule, types = _unnamed_index(view), ComputedTypes(view)
     table = dict(table) if isinstance(table, Mapping) and not labels.has_labels(table) else table
-    table = labels.with_key_columns(table, key_names(key, view), rule, _is_constant)
+    table = with_key_columns(table, key_names(key, view), rule, _is_constant)
     if isinstance(table, dict):
         _check_names(table)
         given = {name: _column(one, name, types, view.name) for name, one in table.items()}

@@ -352,7 +352,10 @@ def windows(data: Array, starts: Ints, size: int) -> Array:
 
 
 def _through_windows(data: Array, starts: Ints, stops: Ints) -> Array:
-    """Return runs of bytes end to end. Each run is cut into windows of one size."""
+    """Return `data[start:stop]` for each run, end to end, without an index for each byte.
+
+    The runs are copied as `windows` of equal length, and the bytes past a run's end are dropped.
+    """
     lengths = stops - starts
     size = int(np.quantile(lengths[:: len(lengths) // 256 + 1], 0.8, method="higher"))
     size = min(size, _LONG_RUN)

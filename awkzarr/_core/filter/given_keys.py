@@ -51,7 +51,7 @@ _MOST_SHOWN = 5
 
 
 class GivenColumn(NamedTuple):
-    """One column of keys that a user gave: the column at `path` in a tree in memory."""
+    """One column of a user's keys. `tree` is in memory, and has that column at `path`."""
 
     tree: Tree
     path: Path = ()
@@ -93,11 +93,17 @@ class GivenKeys:
         found = [values_of(term, one.tree) for term, one in zip(terms, given, strict=True)]
         self.table = KeyTable(Keys(found, self.length))
         self._known = list(map(known_in, terms, (one.tree for one in given), found))
+        # The last result of `_table_for`, with its arguments. Times in text are slow to convert,
+        # and an update needs them both to look for repeats and to match.
+        self._last: tuple[object, KeyTable] | None = None
 
     def repeated(self, key: Key) -> Ints:
-        """Return the first position of each key that comes more than once, as `key` reads it."""
+        """Return the first position of each given key that comes more than once.
+
+        Two texts count as the same if they spell the same time for a column of `key`.
+        """
         has_text = any(map(_is_time_text, self.types, (one.type for one in key.terms)))
-        table = self.term(key).table if has_text else self.table
+        table = self._table_for(key, rounds=False) if has_text else self.table
         return Ranges.at(table.originals).cover().indices
 
     def shown(self, positions: Ints) -> str:
@@ -117,15 +123,22 @@ class GivenKeys:
         return ", ".join(each) + (f" and {more:,} more" if more else "")
 
     def term(self, key: Key, piece: ast.expr = NOWHERE, *, rounds: bool = False) -> HasKey:
-        """Return the term that is true for the rows with one of these keys, or raise `Refusal`.
+        """Return the term `key in <the given keys>`. Raise `Refusal` if the types never match.
 
-        With `rounds`, floats and decimals mean what they do as an expression's constants.
+        With `rounds`, a float or a decimal is rounded for its column, as a filter's constant is.
         """
-        own = self.table.keys.columns
-        found = [_converted(*one, rounds) for one in zip(own, self.types, key.terms, strict=True)]
-        is_same = all(map(operator.is_, found, own))
-        table = self.table if is_same else KeyTable(Keys(found, self.length))
+        table = self._table_for(key, rounds=rounds)
         return HasKey(boolean(0), piece, tuple(key.terms), key, table, self._known)
+
+    def _table_for(self, key: Key, *, rounds: bool) -> KeyTable:
+        """Return the given keys, converted to the types of the columns of `key`."""
+        arguments = [one.type._replace(order=None) for one in key.terms], rounds
+        if self._last is None or self._last[0] != arguments:
+            own = self.table.keys.columns
+            found = [_converted(*x, rounds) for x in zip(own, self.types, key.terms, strict=True)]
+            is_same = all(map(operator.is_, found, own))
+            self._last = arguments, self.table if is_same else KeyTable(Keys(found, self.length))
+        return self._last[1]
 
 
 def _is_uuid(kind: Type) -> bool:
@@ -176,7 +189,7 @@ def _never_equal(kind: Type, column: Column) -> Refusal:
 
 
 def _converted(given: KeyColumn, kind: Type, column: Column, rounds: bool) -> KeyColumn:
-    """Return keys of the type `kind` in the type of a column. They are the same if that is."""
+    """Convert keys of the type `kind` to a column's type. Return `given` if it needs no change."""
     wanted, (values, present), count = column.type, given, _count(given)
     has_values = count and (present is None or present.any())
     if Kind.UNKNOWN in (kind.kind, wanted.kind) or not has_values:
@@ -212,7 +225,7 @@ def written(column: Column, constants: Sequence[Constant]) -> KeyColumn:
     kind = column.type
     if kind.kind is Kind.UNKNOWN:
         return all_missing(kind, len(constants))
-    # Each of these has the one value of the column's type that equals a constant, or has none.
+    # For each constant: an array with the equal value of the column's type, or an empty array.
     fitted = [comparisons.keys_for(kind, comparisons.listed([x]), x.piece) for x in constants]
     present = np.array([len(one) > 0 for one in fitted], bool)
     if kind.kind in TEXT:

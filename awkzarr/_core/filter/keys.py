@@ -82,7 +82,10 @@ def values_of(column: Column, tree: Tree) -> KeyColumn:
 
 
 def known_in(column: Column, tree: Tree, values: KeyColumn) -> Present:
-    """Return where a column is not None, given its `values_of`. NaN and NaT are not None."""
+    """Return the rows in which a column is not None. `values` is the result of `values_of`.
+
+    Unlike in `values.present`, a row with NaN or NaT counts as known.
+    """
     may_be_nan = values.present is not None and column.type.dtype.kind in "fmM"
     return columns.of_column(column, tree).present if may_be_nan else values.present
 
@@ -166,7 +169,7 @@ class HasKey(Term):
     key: Key
     #: The keys on the right, in the columns' types.
     table: KeyTable
-    #: For each column, which of those keys are not None in it.
+    #: For each column, a mask of the table's keys that are not None in that column.
     known: Sequence[Present]
 
     @cached_property
@@ -223,7 +226,10 @@ def _only(keys: Keys, numbers: Iterable[int]) -> Keys:
 
 
 def _by_known_columns(known: Sequence[Present], count: int) -> Iterable[tuple[frozenset[int], At]]:
-    """Group some keys by the columns in which they are not None. Return those, with the keys."""
+    """Group `count` keys by which of their columns are not None, given a mask for each column.
+
+    Each group is the numbers of those columns, and the positions of the group's keys.
+    """
     groups: list[tuple[frozenset[int], At]] = [(frozenset(), slice(None))] if count else []
     for number, mask in enumerate(known):
         if mask is None:

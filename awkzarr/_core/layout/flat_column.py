@@ -365,7 +365,7 @@ def _origins(
     """Follow options, unions and fields, up to a list or to the end of the path."""
     node = tree.node
     if isinstance(node, Masked) and run(node.present(tree.all())).all():
-        # Arrow gives most columns a mask that hides nothing. It needs no index.
+        # Arrow gives most columns a mask that hides nothing, and then `chosen` stays as it is.
         yield from _origins(tree.child(0), chosen, path, node)
     elif isinstance(node, Wrapper):
         inside = chosen.through(run(node.positions(tree.all())))

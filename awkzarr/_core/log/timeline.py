@@ -247,8 +247,9 @@ def _latest_at(store: Store, latest: Manifest, time: datetime) -> int:
     if time != time:
         raise ValueError("version cannot be NaT")
     steps = up_to(store, latest).steps if latest.zarr_format == 3 else {}
-    # A time without a zone may be local, as `datetime.now()` is, or in UTC, as `history` shows it.
+    # A pandas Timestamp becomes a plain datetime, as only that has `astimezone()` for local time.
     time = datetime.combine(time.date(), time.timetz())
+    # A time without a zone may be local, as `datetime.now()` is, or in UTC, as `history` shows it.
     readings = [time if time.tzinfo else time.replace(tzinfo=UTC)]
     # The years at the ends of the calendar have no local time.
     with suppress(ValueError, OverflowError):

@@ -159,6 +159,7 @@ def _reordered(view: View, rows: Ranges, size: float, progress: Progress) -> Ite
     """Do what `trees` does, reading the rows in stored order."""
     nbytes, stored = view.nbytes(rows), view.located(rows)
     if stored.cover().count == rows.count:
+        # No row repeats, so ranks give what `stored.sorting()` would, without a second sort.
         places = np.empty(rows.count, np.int64)
         for at in slices(rows.count):
             places[stored.cover().rank(stored.indices[at])] = np.arange(at.start, at.stop)

@@ -22,7 +22,7 @@ from awkzarr._core.layout.traversal import walk
 from awkzarr._core.ranges import Ints, Ranges, offsets_from
 from awkzarr._core.threads import read_ahead
 
-# The most files that one pass deals rows out to.
+# The most files that one pass deals rows out to. `_deal` keeps a file's number in one byte.
 _MOST_FILES = 128
 # A file is planned to get this share of what fits in memory, since rows differ in size.
 _FILL = 0.8
