@@ -9,6 +9,7 @@ from awkzarr._api.cells import CellArray, open_cells
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.editing import add_fields, delete_rows, drop_fields, rename_fields, update_rows
 from awkzarr._api.expressions import expr
+from awkzarr._api.grouping import append_grouped
 from awkzarr._api.indexes import create_index, drop_index
 from awkzarr._api.maintenance import (
     compact,
@@ -73,6 +74,7 @@ __all__ = [
     "Version",
     "Writer",
     "add_fields",
+    "append_grouped",
     "commit",
     "compact",
     "create_index",

@@ -30,6 +30,9 @@ CHANGES = {
     "commit": lambda s, m: awkzarr.commit(s, [awkzarr.write_part(ROWS, s)], mode="a", message=m),
     "delete_rows": lambda s, m: awkzarr.delete_rows(s, where="id > 9", message=m),
     "update_rows": lambda s, m: awkzarr.update_rows(s, ROWS, on="id", message=m),
+    "append_grouped": lambda s, m: awkzarr.append_grouped(
+        s, {"id": [1], "x": [0.5], "y": [0.5]}, by="id", into="hits", message=m
+    ),
     "add_fields": lambda s, m: awkzarr.add_fields(s, {"n": 1}, message=m),
     "drop_fields": lambda s, m: awkzarr.drop_fields(s, "label", message=m),
     "rename_fields": lambda s, m: awkzarr.rename_fields(s, {"id": "key"}, message=m),

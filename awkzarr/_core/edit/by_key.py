@@ -2,10 +2,10 @@
 
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from awkzarr._core.read.key_indexes import rekeyed_since
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 
+T = TypeVar("T")
 #: What becomes of a key that no row has.
 Unmatched = Literal["error", "ignore", "append"]
 
@@ -83,21 +84,33 @@ def update_by_key(
     keys = distinct_keys(given, key, opened.name)
     # A key that is rounded on its way into a new row could become one that another row has.
     new.unsized.difference_update(key.paths)
+
+    def attempt() -> Snapshot:
+        now = Key.at(opened.node, key.paths, opened.name)
+        return _update(opened, now, keys, new, unmatched, options)
+
+    def catch_up() -> bool:
+        nonlocal opened
+        earlier, opened = opened.state, opened.latest()
+        # The data was converted for the fields of the dataset as it was first opened.
+        return opened.state.revised["parts"] <= earlier.head
+
+    return taking_turns(attempt, catch_up) if takes_turns else attempt()
+
+
+def taking_turns(attempt: Callable[[], T], catch_up: Callable[[], bool]) -> T:
+    """Call `attempt`, and after a conflict wait and call it again, unless `catch_up` says no."""
     for tries in count(1):
         started = time.perf_counter()
         try:
-            return _update(
-                opened, Key.at(opened.node, key.paths, opened.name), keys, new, unmatched, options
-            )
+            return attempt()
         except ConflictError:
-            if not takes_turns or tries == _MOST_TRIES:
+            if tries == _MOST_TRIES:
                 raise
             time.sleep(
                 random.random() * (time.perf_counter() - started) * min(tries, _MOST_BACKOFF)
             )
-            earlier, opened = opened.state, opened.latest()
-            # The data was converted for the fields of the dataset as it was first opened.
-            if opened.state.revised["parts"] > earlier.head:
+            if not catch_up():
                 raise
     raise AssertionError
 
@@ -132,12 +145,12 @@ def _update(
     added = None
     if len(lacking) and unmatched == "append":
         values = new.completed(picked(new.given, Ranges.at(lacking)), None, Ranges.at(lacking))
-        check = partial(_check_still_new, opened, key, keys, counts == 0)
+        check = partial(check_still_new, opened, key, keys, counts == 0)
         added = NewRows(values, len(lacking), key.paths, check)
     return update_rows(opened, rows, given, new.conformer(options.evolve), options, added)
 
 
-def _check_still_new(
+def check_still_new(
     opened: Snapshot, key: Key, keys: GivenKeys, is_new: Array, state: Manifest
 ) -> None:
     """Raise `ConflictError` if a later state has any of the keys that were found to be new."""

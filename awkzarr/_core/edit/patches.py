@@ -15,7 +15,7 @@ import msgspec
 from awkzarr._core.errors import ConflictError
 from awkzarr._core.format.commit import UPDATE, Commit
 from awkzarr._core.format.json_values import EncodedForm
-from awkzarr._core.format.manifest import Manifest, PartEntry, Patch, RowSet
+from awkzarr._core.format.manifest import Edits, Manifest, PartEntry, Patch, RowSet
 from awkzarr._core.layout import grids
 from awkzarr._core.layout.field_patches import is_plain_way
 from awkzarr._core.layout.hidden_values import cleared
@@ -74,7 +74,7 @@ def merge_patches(
     goes after any other patches that lie between the merged ones. It leaves out deleted rows.
     """
     layers, first = snapshot.state.edits.patches, len(snapshot.state.parts)
-    alike = [i for i, patch in enumerate(layers) if patch.fields == fields]
+    alike = [i for i, patch in enumerate(layers) if _replaces(patch, fields)]
     sizes = [layers[i].rows.count for i in alike]
     count, total = worth_merging(sizes), 0
     for small in range(count):
@@ -85,9 +85,9 @@ def merge_patches(
     if not count:
         return Merge()
     old = layers[alike[-count] :]
-    new = [patch for patch in old if patch.fields != fields]
+    new = [patch for patch in old if not _replaces(patch, fields)]
     if fields:
-        merged = [patch.rows for patch in old if patch.fields == fields]
+        merged = [patch.rows for patch in old if _replaces(patch, fields)]
         rows, values = _fields_of(snapshot, Ranges.joined(snapshot.base_rows(merged)), fields)
     else:
         rows, values = _rows_or_cells_from(snapshot, first + alike[-count])
@@ -99,6 +99,10 @@ def merge_patches(
         grid = () if fields else snapshot.state.edits.grid
         new.append(Patch(write_row_set(transaction, rows), part.entry, grid, fields))
     return Merge(old, tuple(new))
+
+
+def _replaces(patch: Patch, fields: tuple[Path, ...]) -> bool:
+    return patch.fields == fields and not patch.adds_items
 
 
 def _fields_of(snapshot: Snapshot, rows: Ranges, fields: Sequence[Path]) -> tuple[Ranges, Tree]:
@@ -133,12 +137,14 @@ class AddPatches:
 
     def commit_for(self, state: Manifest | None) -> Commit:
         own = self.patches_in(state := existing(state))
-        if not all(is_plain_way(state.node, patch.wanted) for patch in own):
+        joining, patches = self.joining, state.edits.patches
+        is_plain = all(is_plain_way(state.node, patch.wanted) for patch in own)
+        joining = joining.rebased(state) if is_plain else joining
+        if not (is_plain and Edits(patches=tuple(own)).fits_lists_of(joining.node)):
             raise ConflictError(
                 f"{self.joining.store.name}: a later commit has changed the type of these columns. "
                 "Nothing was changed; open it again, and repeat the update."
             )
-        joining, patches = self.joining.rebased(state), state.edits.patches
         base = existing(self.joining.base)
         # The merged patch has no mapping, and so needs the very form that it was written in. It
         # also leaves out the rows that were deleted then, which a restore may have brought back.

@@ -53,7 +53,7 @@ class NewRows(NamedTuple):
     check: Callable[[Manifest], None]
 
 
-class _EditedRows:
+class EditedRows:
     """Gives the row set of an edit for any later state, as a compaction renumbers the rows."""
 
     def __init__(self, transaction: Transaction, target: Target) -> None:
@@ -69,7 +69,7 @@ class _EditedRows:
 
 @dataclass(frozen=True)
 class _Delete:
-    rows: _EditedRows
+    rows: EditedRows
     merge: Merge[RowSet]
 
     def commit_for(self, state: Manifest | None) -> Commit:
@@ -91,7 +91,7 @@ def delete_rows(opened: Snapshot, rows: Ranges, message: str | None) -> Snapshot
             return opened.at(transaction.commit(NoChange(DELETE)))
         target = target.followed_to(existing(transaction.state))
         change = _Delete(
-            _EditedRows(transaction, target), merge_deletions(transaction, target.snapshot)
+            EditedRows(transaction, target), merge_deletions(transaction, target.snapshot)
         )
         return opened.at(transaction.commit(change))
 
@@ -137,7 +137,7 @@ def update_rows(
         entries, merge = list(map(write, changed)), Merge[Patch]()
         if changed and not joining.changes_form:
             merge = merge_patches(transaction, snapshot, options.write, changed[0].fields)
-        edited = _EditedRows(transaction, target)
+        edited = EditedRows(transaction, target)
 
         def patches_in(state: Manifest) -> list[Patch]:
             row_set = edited.in_state(state)

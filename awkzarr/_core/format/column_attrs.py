@@ -166,6 +166,17 @@ def after_edits(attrs: EncodedAttrs, form: Node) -> EncodedAttrs:
     return EncodedAttrs.of(narrowed(decoded, form, has_all_rows=False, has_all_columns=True))
 
 
+def after_grouping(attrs: EncodedAttrs) -> EncodedAttrs:
+    """Return a long table's attrs for the rows that are made from it.
+
+    The index and the styles stay, as they hold again once the lists are exploded. The rows are no
+    geographic features, nor the variables of a NetCDF file.
+    """
+    found = digested(attrs.decoded())
+    gone = (VARIABLES, *(("type", _BOUNDS) if is_feature_collection(found) else ()))
+    return EncodedAttrs.of({key: value for key, value in found.items() if key not in gone})
+
+
 def after_renaming(
     attrs: EncodedAttrs, names: Mapping[Path, str | None], *, replaced: bool = False
 ) -> EncodedAttrs | None:

@@ -17,6 +17,7 @@ from awkzarr._core.format.documents import PartName, Time, Token, token_number
 from awkzarr._core.format.json_values import EncodedAttrs, EncodedForm
 from awkzarr._core.layout import ndarrays
 from awkzarr._core.layout.columns import Fields, as_wanted, at
+from awkzarr._core.layout.field_patches import can_gain_items
 from awkzarr._core.layout.grids import has_grid
 from awkzarr._core.layout.node import MAX_DEPTH, MAX_LENGTH, FormMapping, Kind, Node, Path, Wanted
 from awkzarr._core.layout.union_mapping import from_pairs
@@ -69,6 +70,11 @@ class Patch(msgspec.Struct, frozen=True, omit_defaults=True):
     grid: tuple[_Size, ...] = ()
     #: For a patch of some fields, their paths; otherwise empty. The rest of each row stays.
     fields: tuple[ColumnPath, ...] = ()
+    #: Whether the one column of `fields` has lists whose items are added to the rows' lists.
+    adds_items: bool = False
+    #: A part with a number for each new item: how many of its list's earlier items come after it.
+    #: None if all the new items go at the end.
+    behind: PartEntry | None = None
 
     @property
     def wanted(self) -> Wanted:
@@ -115,9 +121,19 @@ class Edits(msgspec.Struct, frozen=True, omit_defaults=True):
         return [*self.deletions, *(patch.rows for patch in self.patches)]
 
     @property
+    def position_parts(self) -> list[PartEntry]:
+        """The parts that hold no values: only the numbers of rows, or the places of items."""
+        found = *(one.part for one in self.row_sets), *(one.behind for one in self.patches)
+        return [part for part in found if part]
+
+    @property
     def parts(self) -> list[PartEntry]:
-        """The parts that hold the patches' values, and those that hold row numbers."""
-        return [*(one.values for one in self.patches), *(s.part for s in self.row_sets if s.part)]
+        return [*(one.values for one in self.patches), *self.position_parts]
+
+    def fits_lists_of(self, node: Node) -> bool:
+        """Whether a form has a list of variable length for each patch that adds items."""
+        paths = {one.fields for one in self.patches if one.adds_items}
+        return all(len(one) == 1 and can_gain_items(node, one[0]) for one in paths)
 
 
 NO_EDITS = Edits()
@@ -314,6 +330,13 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
             raise Malformed("a patch has cells that its rows do not have")
         if any(patch.grid and patch.fields for patch in edits.patches):
             raise Malformed("a patch has both cells and fields")
+        if not edits.fits_lists_of(self.node):
+            raise Malformed("a patch adds items to lists that its rows do not have")
+        if any(
+            one.behind and not (one.adds_items and one.behind.rows == one.rows.count)
+            for one in edits.patches
+        ):
+            raise Malformed("a patch has places for items that it does not add")
         if self.length != sum(part.rows for part in self.parts) - edits.deleted:
             raise Malformed("its length is not that of its parts")
         if self.base_length > MAX_LENGTH:

@@ -13,6 +13,7 @@ import numpy as np
 from awkzarr._core import threads
 from awkzarr._core.keys.values import (
     WORD,
+    Column,
     KeyColumn,
     Keys,
     Numbers,
@@ -25,6 +26,8 @@ from awkzarr._core.ranges import Array, Ints, windows
 
 _SIGN = np.uint64(2**63)
 _MOST_COMMON_BYTES = 64
+# The bits of the widest decimal.
+_WIDEST = 256
 
 
 class _Ties(NamedTuple):
@@ -89,6 +92,19 @@ def _digits(values: Array) -> list[Array]:
     if kind in "bu":
         return [values.astype(np.uint64, copy=False)]
     return [values.astype(np.int64, copy=False).view(np.uint64) ^ _SIGN]
+
+
+def fixed_digits(column: Column, *, is_wide: bool) -> list[Array | Strings]:
+    """Return arrays that sort as a column does, and that other batches of it can be sorted with.
+
+    `is_wide` says that some batch may hold integers of more than 64 bits.
+    """
+    if isinstance(column, Strings):
+        return [column]
+    if not is_wide:
+        return [*_digits(column.values)]
+    values = column.values.astype(object) + 2 ** (_WIDEST - 1)
+    return [wrapped(values >> at) for at in range(_WIDEST - 64, -1, -64)]
 
 
 def _by_strings(order: Ints, ties: _Ties, strings: Strings, flips: bool) -> Iterator[_Ties]:

@@ -3,19 +3,37 @@
 A patch has the *paths* of the columns that it replaces. On the way from the rows to such a column,
 the patch has the same None, lists and members of unions as the rows themselves. So both are walked
 down side by side, and their values are mixed only at the end of a path. The other columns are read
-as if there were no patch.
+as if there were no patch. A patch of items is walked down in the same way, and at the end of its
+path adds its values to the rows' lists.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from awkzarr._core.errors import TypeMismatchError
 from awkzarr._core.layout import assembly, columns, ndarrays
 from awkzarr._core.layout.indexed import has_unordered_categories
-from awkzarr._core.layout.node import FormMapping, Node, Piece, Plan, Tree, Wanted, together
+from awkzarr._core.layout.item_patches import BEHIND, Added, Interleaved, interleaved
+from awkzarr._core.layout.lists import List, OffsetList, StartStopList, end_to_end, lists_of
+from awkzarr._core.layout.node import (
+    FormMapping,
+    Kind,
+    Node,
+    Path,
+    Piece,
+    Plan,
+    Tree,
+    Wanted,
+    together,
+)
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.splicing import in_order, picked, row_map
 from awkzarr._core.layout.union_mapping import mapped_on
-from awkzarr._core.ranges import Ranges
+from awkzarr._core.ranges import Ints, Ranges
+
+_MISFIT = "its lists or its None are not those of the rows it patches"
 
 
 class Layer(NamedTuple):
@@ -28,11 +46,23 @@ class Layer(NamedTuple):
     wanted: Wanted
     #: Returns the error for a patch that does not fit its rows, given the problem.
     damaged: Callable[[str], Exception]
+    #: Whether the values are lists of items to add to the rows' lists, and replace nothing.
+    adds_items: bool = False
+    #: If any of those items do not go at the end, the rows of `Patch.behind`, one for each place.
+    behind: Piece | None = None
+
+    @property
+    def replaces_all(self) -> bool:
+        return self.wanted is None and not self.adds_items
 
     def among(self, rows: Ranges) -> "Layer":
         """Return the layer for those of its places that are in some ordered `rows`."""
         ranks = self.places.ranks_among(rows)
-        return self._replace(places=self.places.pick(ranks), values=picked(self.values, ranks))
+        return self._replace(
+            places=self.places.pick(ranks),
+            values=picked(self.values, ranks),
+            behind=self.behind and self.behind._replace(rows=self.behind.rows.pick(ranks)),
+        )
 
 
 #: Takes the form that is being read, and returns the layers that it needs, oldest first.
@@ -93,6 +123,19 @@ def is_plain_way(node: Node, wanted: Wanted) -> bool:
     )
 
 
+def can_gain_items(node: Node, path: Path) -> bool:
+    """Whether a column of a form is a list of variable length, with only records around it."""
+    for name in path:
+        records = node.unwrapped
+        if node.is_categorical or not isinstance(records, Record) or ndarrays.is_named(records):
+            return False
+        if len(found := records.named(name)) != 1:
+            return False
+        (node,) = found
+    is_variable = isinstance(node.unwrapped, OffsetList | StartStopList)
+    return is_variable and node.kind is Kind.LIST and not node.is_categorical
+
+
 def _count(pieces: Sequence[Piece]) -> int:
     return sum([piece.rows.count for piece in pieces])
 
@@ -130,10 +173,12 @@ class Patched(Tree):
         pieces = mapped(pieces)
         layers = [one._replace(values=mapped(one.values)) for one in layers if one.places.count]
         # Records are replaced field by field, so that a field is read only if it is needed.
-        if not isinstance(node, Record) and any(one.wanted is None for one in layers):
+        if not isinstance(node, Record) and any(one.replaces_all for one in layers):
             pieces, layers = yield from _replaced(node, pieces, layers)
         if layers:
             descend = _into_record if isinstance(node, Record) else _into_content
+            if isinstance(node, List) and any(one.adds_items for one in layers):
+                descend = _into_lists
             pieces = [(yield from descend(node, pieces, layers)).all()]
         if cover is rows:
             return pieces
@@ -147,7 +192,7 @@ def _replaced(
     count = end = _count(pieces)
     sources, whole, deeper = list(pieces), [], []
     for layer in layers:
-        if layer.wanted is None:
+        if layer.replaces_all:
             whole.append((layer.places, end))
             sources, end = sources + layer.values, end + layer.places.count
         else:
@@ -177,6 +222,11 @@ def _into_record(node: Node, pieces: list[Piece], layers: list[Layer]) -> Plan[T
     assert isinstance(node, Record)
     below: list[list[Layer]] = [[] for _ in node.children]
     for layer in layers:
+        if layer.adds_items and layer.wanted is None:
+            raise TypeMismatchError(
+                "lists that have gained items cannot be read as arrays of differing shapes. "
+                "Compact their dataset first."
+            )
         wanted = _in_record(node, layer.wanted)
         numbers = [i for i, name in enumerate(node.names) if name in wanted]
         fields = yield from assembly.step(node.pruned(dict.fromkeys(wanted)), layer.values)
@@ -207,6 +257,53 @@ def _into_content(node: Node, pieces: list[Piece], layers: list[Layer]) -> Plan[
         used = yield from node.reach(theirs.all())
         for i, (at, ranks) in enumerate(zip(places, used, strict=True)):
             if at.count != ranks.count:
-                raise layer.damaged("its lists or its None are not those of the rows it patches")
+                raise layer.damaged(_MISFIT)
             below[i].append(layer._replace(places=at, values=picked(values[i], ranks)))
     return Tree(node, top.length, top.buffers, list(map(_child, node.children, own, below)))
+
+
+def _lists(node: Node, pieces: list[Piece]) -> Plan[tuple[Ints, list[Piece]]]:
+    """Return the lengths of some lists of the form `node`, and the pieces that make their items."""
+    pieces = yield from assembly.admitted(node, pieces)
+    found = yield from together(lists_of(one._replace(spread=True)) for one in pieces)
+    lengths = [np.diff(one.offsets) for one in found]
+    return end_to_end(lengths, np.dtype(np.int64)), [one.items for one in found]
+
+
+def added_by(node: Node, layer: Layer) -> Plan[tuple[Added, list[Piece]]]:
+    """Return what a layer adds to lists of the form `node`, and the pieces that make the items."""
+    plans: list[Plan[Any]] = [_lists(node, layer.values)]
+    plans += [assembly.assemble(BEHIND, [layer.behind])] if layer.behind else []
+    (lengths, items), *behind = yield from together(plans)
+    if behind and not np.array_equal(np.diff(behind[0].buffers[0]), lengths):
+        raise layer.damaged("it does not have a place for each of its items")
+    numbers = behind[0].child(0).buffers[0] if behind else None
+    return Added(layer.places.indices, lengths, numbers, layer.damaged), items
+
+
+def _into_lists(node: Node, pieces: list[Piece], layers: list[Layer]) -> Plan[Tree]:
+    """Make lists that some of the layers add items to, and hand the others on to the items."""
+    plans: list[Plan[Any]] = [_lists(node, pieces), *(added_by(node, one) for one in layers)]
+    (lengths, items), *others = yield from together(plans)
+    added, deeper = [], []
+    for layer, (one, values) in zip(layers, others, strict=True):
+        if layer.adds_items:
+            added.append(one)
+            items += values
+        else:
+            deeper.append((layer._replace(values=values), _count(items)))
+    offsets, order = (found := interleaved(lengths, added)).offsets, found.order()
+    below = []
+    for layer, older in deeper:
+        # A patch of the items' fields has values for the items that are older than itself.
+        places = Ranges.of(*(offsets[side] for side in layer.places.runs))
+        places = places.pick(order.pick(places).ranks_among(Ranges.between(0, older)))
+        if places.count != _count(layer.values):
+            raise layer.damaged(_MISFIT)
+        below.append(layer._replace(places=places))
+    items = [one._replace(spread=False) for one in items]
+    content = _child(node.content, [Interleaved(node.content, items, order).all()], below)
+    wide = node.widened(content.length)
+    offsets = offsets.astype(wide.dtypes()[0], copy=False)
+    buffers = [offsets] if isinstance(node, OffsetList) else [offsets[:-1], offsets[1:]]
+    return Tree(node, len(lengths), buffers, [content])

@@ -119,7 +119,7 @@ def purge(
     try:
         _refresh_root(store, snapshot.state)
         stub_count = _replace_by_stubs(store, snapshot.state)
-        parts = chain(snapshot.each_part(), snapshot.index_parts(parts_of(snapshot.state.indexes)))
+        parts = chain(snapshot.each_part(), snapshot.side_parts(parts_of(snapshot.state.indexes)))
         reached = {array.path for part in parts for array in part.arrays()}
         folders = stored_parts.unreached(store, map(stored_parts.folder_of, barred), reached)
         commit_folders = [f"{commits.FOLDER}/{number}" for number in commits.listed(store)]

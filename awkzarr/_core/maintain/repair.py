@@ -291,8 +291,12 @@ class _Survey:
         """
         kept = []
         for entry in state.value_parts:
-            if problem := self._parts.problem_with(entry):
-                self._lost[entry.name] = Damage(stored_parts.document_key(entry.name, 3), problem)
+            # New items are of no use without their places.
+            patch = state.field_patches.get(entry.name)
+            for one in (entry, patch.behind) if patch and patch.behind else (entry,):
+                if problem := self._parts.problem_with(one):
+                    self._lost[entry.name] = Damage(stored_parts.document_key(one.name, 3), problem)
+                    break
             else:
                 kept.append(self._parts.whole[entry.name])
         known: list[StoredPart] = []
@@ -376,10 +380,8 @@ class _Survey:
 
     def _unplaced(self) -> list[str]:
         """Return the stored parts that the repaired dataset does not account for."""
-        row_sets = (one.part for one in self._old.edits.row_sets if one.part)
-        kept = {
-            part.name for part in (*self.rows.unchanged(), *row_sets)
-        } & self._parts.whole.keys()
+        used = *self.rows.unchanged(), *self._old.edits.position_parts
+        kept = {part.name for part in used} & self._parts.whole.keys()
         newest_first = list(reversed(self.log.commits.values()))
         # A part needs no place if its rows live on in the parts that replaced it.
         placed = set(kept) if self.damage else kept | (self.log.committed - self.set_aside)

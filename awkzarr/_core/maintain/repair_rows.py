@@ -1,7 +1,8 @@
 """The rows that a repair keeps, when some of a dataset's parts or patches are lost.
 
 A lost value never lets an older value show in its place. In a grid, where a cell is known by its
-position, the cell becomes None. Any other row is left out, as by a deletion.
+position, the cell becomes None. Any other row is left out, as by a deletion. But a list
+only lacks the items of a lost patch of items, unless a later patch counts on those items.
 """
 
 import dataclasses
@@ -29,14 +30,14 @@ from awkzarr._core.format.manifest import (
 from awkzarr._core.layout import assembly, grids
 from awkzarr._core.layout.indexed import Indexed
 from awkzarr._core.layout.leaves import Empty
-from awkzarr._core.layout.lists import Regular
-from awkzarr._core.layout.node import Kind, Node, Piece, Tree
+from awkzarr._core.layout.lists import Regular, lists_of
+from awkzarr._core.layout.node import Kind, Node, Path, Piece, Tree
 from awkzarr._core.layout.records import is_ndarray
 from awkzarr._core.layout.splicing import row_map
 from awkzarr._core.parts import stored_parts
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.progress import SILENT
-from awkzarr._core.ranges import Ranges, offsets_from
+from awkzarr._core.ranges import Ints, Ranges, offsets_from
 from awkzarr._core.read.snapshot import load_row_sets
 from awkzarr._core.storage.store import Store
 from awkzarr._core.write.join_state import Joining, MappedRows
@@ -180,6 +181,12 @@ class KeptRows:
             (one, row_sets.load(one.rows, "updated would have their old values"))
             for one in old.edits.patches
         ]
+        for i, (one, rows) in enumerate(patches):
+            if one.adds_items and rows.count < one.rows.count:
+                problem = "the numbers of its rows are lost"
+                key = stored_parts.document_key(one.values.name, 3)
+                self._lost.setdefault(one.values.name, Damage(key, problem))
+                patches[i] = one, Ranges.between(0, old.base_length)
         self._patches = [found for one in patches if (found := self._kept_patch(*one))]
         self.damage: list[Damage] = []
         #: The base rows or cells whose last patch is lost.
@@ -198,6 +205,7 @@ class KeptRows:
         try:
             if kept.is_cut:
                 self._cut(kept)
+                self._cut_behind(kept)
         except FormatVersionError:
             raise
         except CorruptDataError as error:
@@ -210,6 +218,14 @@ class KeptRows:
         (part,) = stored_parts.load(self._store, 3, [kept.patch.values], self._kept)
         cutting = assembly.assemble(part.node, [Piece(part.own_tree, kept.left)])
         return MappedRows(assembly.run(cutting, ChunkReader()), part.mapping)
+
+    def _cut_behind(self, kept: _KeptPatch) -> Tree | None:
+        """Read the places of the items that stay of a patch."""
+        if kept.patch.behind is None:
+            return None
+        (part,) = stored_parts.load(self._store, 3, [kept.patch.behind], None)
+        cutting = assembly.assemble(part.node, [Piece(part.own_tree, kept.left)])
+        return assembly.run(cutting, ChunkReader())
 
     def _without_values(
         self, deletions: list[Ranges], patches: list[tuple[Patch, Ranges]]
@@ -229,6 +245,9 @@ class KeptRows:
                 # The rows of a lost part go even if they were updated, unless they are a grid's.
                 positions = base if number < count and self.grid is None else stored
                 shown = positions.ranks_among(Ranges.between(*bounds[number : number + 2]))
+                if (patch := old.field_patches.get(entry.name)) and patch.adds_items:
+                    loss = f"{damage.problem}; {patch.rows.count:,} row(s) lose the items it added"
+                    damage = Damage(damage.key, loss)
                 self.damage.append(self._with_cost(damage, shown, unit))
         is_lost = [n >= count and one.name in self._lost for n, one in enumerate(old.value_parts)]
         return base.pick(stored.ranks_among(_stretches(sizes, is_lost)))
@@ -243,10 +262,47 @@ class KeptRows:
             return rows
         if patch.values.name not in self._lost:
             return Ranges.between(0, 0)
+        if patch.adds_items:
+            rows = self._counting_on(patch.fields[0], rows, later)
         for other, theirs in later:
-            if all(any(p[: len(one)] == one for one in other.fields) for p in patch.fields):
+            replaced = () if other.adds_items else other.fields
+            if all(any(p[: len(one)] == one for one in replaced) for p in patch.fields):
                 rows = rows.without(theirs)
         return rows
+
+    def _counting_on(self, into: Path, rows: Ranges, later: list[tuple[Patch, Ranges]]) -> Ranges:
+        """Return the rows of a lost patch of items in which a later patch counts its items.
+
+        Such a patch has a value for each item, or puts an item before one that is not younger.
+        """
+        found, younger = [], np.zeros(rows.count, np.int64)
+        for other, theirs in later:
+            if not other.adds_items:
+                is_inside = any(one[: len(into)] == into != one for one in other.fields)
+                found += [theirs] if is_inside else []
+            elif other.fields == (into,) and other.values.name not in self._lost:
+                ranks, at = theirs.ranks_among(rows), rows.ranks_among(theirs).indices
+                try:
+                    counts, most = self._added(other, ranks)
+                except CorruptDataError:
+                    found.append(theirs)
+                    continue
+                found.append(rows.pick(Ranges.at(at[most > younger[at]])))
+                younger[at] += counts
+        return rows.among(Ranges.joined(found).cover())
+
+    def _added(self, patch: Patch, ranks: Ranges) -> tuple[Ints, Ints]:
+        """Return how many items a patch adds to some of its rows, and their greatest `behind`."""
+        entry = patch.behind or patch.values
+        tree: Tree = stored_parts.load(self._store, 3, [entry], None)[0].own_tree
+        while tree.node.kind is Kind.RECORD:
+            tree = tree.child(0)
+        offsets, items = assembly.run(lists_of(Piece(tree, ranks)), ChunkReader())
+        counts, most = np.diff(offsets).astype(np.int64), np.zeros(ranks.count, np.int64)
+        if patch.behind:
+            (numbers,) = ChunkReader()([items.gather()])
+            np.maximum.at(most, np.arange(ranks.count).repeat(counts), numbers)
+        return counts, most
 
     def _with_cost(self, damage: Damage, shown: Ranges, unit: int) -> Damage:
         """Return the damage, with the rows or cells that the user loses by it."""
@@ -292,12 +348,16 @@ class KeptRows:
         patches = []
         for one in self._patches:
             rows = one.rows.pick(one.left).within(self._base.scaled(one.patch.cells_per_row))
-            values = one.patch.values
+            values, behind = one.patch.values, one.patch.behind
             if one.is_cut:
                 cut = self._cut(one)
                 joining = dataclasses.replace(joining, new=(*joining.new, cut))
                 values = store(cut.tree)
-            patches.append(replace(one.patch, rows=write_row_set(transaction, rows), values=values))
+                if places := self._cut_behind(one):
+                    settings = WriteOptions().settings(places.node, 3, self._store.name)
+                    behind = transaction.write(places, settings, SILENT).entry
+            row_set = write_row_set(transaction, rows)
+            patches.append(replace(one.patch, rows=row_set, values=values, behind=behind))
         if self._emptied.count:
             values = write(_nones(kept.node, self._emptied.count, [1] * len(grid)), grid)
             patches.append(Patch(write_row_set(transaction, self._emptied), values, grid))

@@ -233,9 +233,8 @@ class _DatasetChecker:
     def check_row_sets(self) -> None:
         """Check the parts that say which rows are edited. Damage to one affects every row."""
         snapshot, known = self._snapshot, set(self._found.damage)
-        for row_set in snapshot.state.edits.row_sets:
-            if row_set.part:
-                self._parts.check(row_set.part, 0, None)
+        for entry in snapshot.state.edits.position_parts:
+            self._parts.check(entry, 0, None)
         if error := self._found.attempt(lambda: snapshot.row_map):
             self._found.note(Damage(error.key, error.problem))
         for key in self._found.damage.keys() - known:
@@ -296,8 +295,7 @@ class _DatasetChecker:
     def _check_version(self, state: Manifest) -> set[str]:
         """Check a tagged version's parts, and return the keys of their damaged objects."""
         entries = [(one, state) for one in state.value_parts]
-        row_sets = [one.part for one in state.edits.row_sets if one.part]
-        others = [(one, None) for one in (*row_sets, *parts_of(state.indexes))]
+        others = [(one, None) for one in (*state.edits.position_parts, *parts_of(state.indexes))]
         return set().union(*(self._parts.check(entry, 0, of) for entry, of in (*entries, *others)))
 
     def _lost_commit(self, version: int) -> set[str]:

@@ -22,17 +22,20 @@ from awkzarr._core.read.view import View
 
 
 def paths_of(view: View, on: Columns) -> list[Path]:
-    """Return the paths in a view of the columns that `on=` or `by=` names, in that order."""
+    return paths_in(columns.Fields(view.top), on, view.name)
+
+
+def paths_in(top: columns.Fields, on: Columns, where: str) -> list[Path]:
+    """Return the paths of the columns that `on=` or `by=` names, in that order."""
     if isinstance(on, Iterable) and not isinstance(on, str | bytes | tuple | Set):
         on = list(on)
     if not isinstance(on, str | list | tuple) or not (on or isinstance(on, str)):
         raise TypeError(f"a key is a column or a list of columns, not {on!r:.100}")
-    top = columns.Fields(view.top)
-    if isinstance(on, tuple) and len(found := columns.resolve(top, on, view.name)) == 1:
+    if isinstance(on, tuple) and len(found := columns.resolve(top, on, where)) == 1:
         return found
-    paths = [columns.path_of(top, one, view.name) for one in ([on] if isinstance(on, str) else on)]
+    paths = [columns.path_of(top, one, where) for one in ([on] if isinstance(on, str) else on)]
     if len(set(paths)) < len(paths):
-        raise ValueError(f"{view.name}: name each column of a key only once")
+        raise ValueError(f"{where}: name each column of a key only once")
     return paths
 
 

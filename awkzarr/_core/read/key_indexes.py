@@ -54,7 +54,7 @@ def numbers_of(snapshot: "Snapshot", run: IndexRun) -> Ranges:
 
 
 def load_runs(snapshot: "Snapshot", runs: Sequence[IndexRun]) -> list[Run]:
-    parts = snapshot.index_parts([one.entries for one in runs])
+    parts = snapshot.side_parts([one.entries for one in runs])
     for part in parts:
         if not same_form(part.node, buckets.ENTRIES):
             key = stored_parts.document_key(part.name, 3)

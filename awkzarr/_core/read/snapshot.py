@@ -7,7 +7,7 @@ of its last whole values. Patches of fields are laid over those as they are read
 
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -24,6 +24,7 @@ from awkzarr._core.format.manifest import Manifest, PartEntry, Patch, RowSet, pa
 from awkzarr._core.layout import assembly, grids, splicing
 from awkzarr._core.layout.field_patches import Layer, Patched, covers, touches
 from awkzarr._core.layout.forms import same_form
+from awkzarr._core.layout.item_patches import BEHIND
 from awkzarr._core.layout.leaves import Leaf
 from awkzarr._core.layout.node import MAX_LENGTH, Node, Path, Piece, Plan, Tree, together
 from awkzarr._core.layout.splicing import RowMap, row_map
@@ -84,7 +85,7 @@ class Snapshot(Source):
         self._parts: dict[int, StoredPart] = {}
         self._grid = state.edits.grid
         self._row_sets: dict[RowSet, Ranges] = {}
-        self._index_parts: dict[PartEntry, StoredPart] = {}
+        self._side_parts: dict[PartEntry, StoredPart] = {}
         #: The results of `patched_positions` so far.
         self._patched: dict[int, tuple[Ranges, Ranges]] = {}
 
@@ -103,7 +104,7 @@ class Snapshot(Source):
         return self.at(now)
 
     def share_cache(self, cache: Cache) -> None:
-        self._cache, self._parts, self._index_parts = cache, {}, {}
+        self._cache, self._parts, self._side_parts = cache, {}, {}
 
     def attrs(self) -> dict[str, Any]:
         return self.state.attrs.decoded()
@@ -220,17 +221,33 @@ class Snapshot(Source):
             positions, ranks = self.patched_positions(number)
             if (some := positions.ranks_among(rows)).count:
                 found[number] = positions.pick(some).within(rows), ranks.pick(some)
-        return [
-            Layer(
-                places,
-                [Piece(part.tree, ranks)],
-                self._patch(number).wanted,
-                partial(documents.damaged, self.name, stored_parts.document_key(part.name, 3)),
+        return self.layers(found)
+
+    def layers(self, patches: Mapping[int, tuple[Ranges, Ranges]]) -> list[Layer]:
+        """Return a layer for each of some patches of fields, by their numbers in `value_parts`.
+
+        Each comes with the layer's places, and the patch's row for each of those.
+        """
+        entries = [one for number in patches if (one := self._patch(number).behind)]
+        behind = dict(zip(entries, self.side_parts(entries), strict=True))
+        if not all(same_form(part.node, BEHIND) for part in behind.values()):
+            raise documents.damaged(self.name, groups.V3, "a patch's places are no numbers")
+        found = []
+        for (number, (places, ranks)), part in zip(
+            patches.items(), self.parts(list(patches)), strict=True
+        ):
+            patch, key = self._patch(number), stored_parts.document_key(part.name, 3)
+            found.append(
+                Layer(
+                    places,
+                    [Piece(part.tree, ranks)],
+                    patch.wanted,
+                    partial(documents.damaged, self.name, key),
+                    patch.adds_items,
+                    Piece(behind[patch.behind].tree, ranks) if patch.behind else None,
+                )
             )
-            for (number, (places, ranks)), part in zip(
-                found.items(), self.parts(list(found)), strict=True
-            )
-        ]
+        return found
 
     @contextmanager
     def detecting_staleness(self) -> Iterator[None]:
@@ -260,13 +277,13 @@ class Snapshot(Source):
             self._parts = known = known | dict(zip(lacking, loaded, strict=True))
         return [known[number] for number in numbers]
 
-    def index_parts(self, entries: Sequence[PartEntry]) -> list[StoredPart]:
-        """Return some parts of the state's indexes, in one round trip."""
-        if lacking := [one for one in entries if one not in self._index_parts]:
+    def side_parts(self, entries: Sequence[PartEntry]) -> list[StoredPart]:
+        """Return some parts that hold no rows, such as an index's, in one round trip."""
+        if lacking := [one for one in entries if one not in self._side_parts]:
             with self.detecting_staleness():
                 loaded = stored_parts.load(self.store, 3, lacking, None, self._cache)
-            self._index_parts.update(zip(lacking, loaded, strict=True))
-        return [self._index_parts[one] for one in entries]
+            self._side_parts.update(zip(lacking, loaded, strict=True))
+        return [self._side_parts[one] for one in entries]
 
     def each_part(self, numbers: Sequence[int] | None = None) -> Iterator[StoredPart]:
         """Yield the parts with these numbers, or all parts, in bounded memory."""
@@ -280,7 +297,7 @@ class Snapshot(Source):
     def object_count(self) -> int:
         """Count the stored objects, without the parts that only other versions need."""
         state = self.state
-        entries = [one.part for one in state.edits.row_sets if one.part] + parts_of(state.indexes)
+        entries = state.edits.position_parts + parts_of(state.indexes)
         with self.detecting_staleness():
             row_sets = stored_parts.load(self.store, state.zarr_format, entries, None)
         # Zarr 2 has a node's attributes in an object of their own.
@@ -364,9 +381,13 @@ class Snapshot(Source):
             for (number, some), part in zip(found.items(), self.each_part(list(found)), strict=True)
         ]
         # The statistics of a row's part do not tell of its patched fields. Those of a patch can
-        # judge a row only if the patch has all the columns of the search.
+        # judge a row only if the patch has all the columns of the search, with all their items.
         patches = self.field_patches(node)
-        judges = [number for number in patches if covers(node, self._patch(number).wanted)]
+        judges = [
+            number
+            for number in patches
+            if not (patch := self._patch(number)).adds_items and covers(node, patch.wanted)
+        ]
         trees = dict(zip(judges, (part.tree for part in self.each_part(judges)), strict=True))
         for number in patches:
             positions, ranks = self.patched_positions(number)

@@ -133,6 +133,11 @@ class Joining:
                     f"{self.store.name}: its rows are grids with cells that were assigned, and the "
                     "new rows are not grids of that shape. Compact it first."
                 )
+            if self.base is not None and not self.base.edits.fits_lists_of(node):
+                raise TypeMismatchError(
+                    f"{self.store.name}: its lists have gained items, and the new rows have no "
+                    "plain lists there. Compact it first."
+                )
         if changed or result._may_overflow():
             return result._fitted_to_all()
         if differing:

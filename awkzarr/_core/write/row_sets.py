@@ -28,13 +28,13 @@ def write_row_set(transaction: "Transaction", rows: Ranges, *, of_index: bool = 
     return RowSet(rows.count, part=part.entry)
 
 
-def worth_merging(sizes: Sequence[int]) -> int:
+def worth_merging(sizes: Sequence[int], growth: int = 2) -> int:
     """Return how many of the last layers to merge.
 
-    The longest run is merged whose first layer is no larger than the others together. A row is then
-    merged again only once its layer has doubled, so the number of layers grows with the logarithm
-    of their rows.
+    The longest run is merged that is at least `growth` times as large as its first layer. A row is
+    then merged again only once its layer has grown so much, so the number of layers grows with the
+    logarithm of their rows.
     """
     pairs = enumerate(zip(reversed(sizes), accumulate(reversed(sizes)), strict=True), 1)
-    counts = (n for n, (size, total) in pairs if n >= _FEWEST_MERGED and 2 * size <= total)
+    counts = (n for n, (size, total) in pairs if n >= _FEWEST_MERGED and growth * size <= total)
     return max(counts, default=0)

@@ -1,7 +1,6 @@
-"""The format's optional features, which awkzarr must refuse and never misread or destroy."""
+"""Features of a later release, which awkzarr must refuse and never misread or destroy."""
 
 import json
-import re
 
 import awkward as ak
 import jsonschema
@@ -14,13 +13,6 @@ from tests.support.stores import document, files, forge
 SCHEMA = json.loads((ROOT / "docs" / "format.schema.json").read_text())
 
 
-def _patch_items(body):
-    patch = body["edits"]["patches"][0]
-    del patch["fields"]
-    patch.update(into=["hits"], behind=patch["values"])
-
-
-FEATURES = {"item-patches": _patch_items}
 CALLS = [
     ak.from_zarr,
     lambda store: ak.to_zarr([{"id": 3, "hits": [4]}], store, mode="a"),
@@ -33,13 +25,12 @@ CALLS = [
 
 
 @pytest.mark.parametrize("root", ["current", "stale", "missing"])
-@pytest.mark.parametrize("feature", FEATURES)
-def test_a_dataset_with_a_feature_is_refused_and_left_as_it_is(store, feature, root):
+def test_a_dataset_with_an_unknown_feature_is_refused_and_left_as_it_is(store, root):
     ak.to_zarr([{"id": 1, "hits": [1]}, {"id": 2, "hits": []}], store)
     stale = (store / "zarr.json").read_bytes()
     awkzarr.update_rows(store, {"hits": [[2, 3]]}, rows=[1])
     for folder in (store, store / "commits/1"):
-        forge(folder, lambda body: FEATURES[feature](body) or body.update(requires=[feature]))
+        forge(folder, lambda body: body.update(requires=["tomorrow"]))
         assert jsonschema.Draft202012Validator(SCHEMA).is_valid(document(folder))
     if root == "stale":
         (store / "zarr.json").write_bytes(stale)
@@ -47,12 +38,6 @@ def test_a_dataset_with_a_feature_is_refused_and_left_as_it_is(store, feature, r
         (store / "zarr.json").unlink()
     before = files(store)
     for call in CALLS:
-        with pytest.raises(awkzarr.FormatVersionError, match=f'needs "{feature}"'):
+        with pytest.raises(awkzarr.FormatVersionError, match='needs "tomorrow"'):
             call(store)
     assert files(store) == before
-
-
-def test_those_are_the_features_that_the_specification_lists():
-    page = (ROOT / "docs" / "format.md").read_text()
-    section = page.partition("### Features")[2].partition("\n### ")[0]
-    assert re.findall(r"^\| \[`([\w-]+)`\]", section, re.MULTILINE) == list(FEATURES)

@@ -139,6 +139,10 @@ def _upsert(place):
     awkzarr.update_rows(place, [NEW[0], {"x": 3, "y": 0}], on="x", unmatched="append")
 
 
+def _group(place, **columns):
+    awkzarr.append_grouped(place, columns, by="x", into="y", order_by="t")
+
+
 def _repair(place):
     awkzarr.repair(place, apply=True)
 
@@ -195,6 +199,11 @@ CHANGES = {
     "delete": Change(_delete, OLD[1:]),
     "update": Change(lambda p: awkzarr.update_rows(p, NEW, rows=[0, 1]), NEW + OLD[2:]),
     "upsert": Change(_upsert, [OLD[0], {"x": 3, "y": 0}, OLD[2], NEW[0]], then(_old, _index)),
+    "add items": Change(
+        lambda p: _group(p, x=[1, 3], t=[1, 4]),
+        [{"x": 1, "y": [{"t": 1}, {"t": 2}]}, {"x": 3, "y": [{"t": 4}]}],
+        lambda p: _group(p, x=[1], t=[2]),
+    ),
     "index": Change(_index, OLD),
     "compact with an index": Change(
         lambda p: awkzarr.compact(p), OLD[1:], then(_old, _index, _delete)
