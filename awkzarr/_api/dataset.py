@@ -7,21 +7,19 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypedDict, Unpack, ove
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters import arrow_out, pandas_frames, xarray_datasets
-from awkzarr._adapters.arrow_types import arrow
 from awkzarr._adapters.numpy_out import check_pad, to_numpy
+from awkzarr._api import exports
 from awkzarr._api.keys import given_keys
 from awkzarr._api.row_choices import plain_index, plain_rows, plain_values
 from awkzarr._core.errors import FormatVersionError, require
 from awkzarr._core.filter import Expr
-from awkzarr._core.format import column_attrs
-from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import Columns, fields_of
 from awkzarr._core.maintain.verify import VerifyReport, verify
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, Ints
 from awkzarr._core.read import by_key, indexing, selecting
-from awkzarr._core.read.batches import Seed, batches, trees
+from awkzarr._core.read.batches import Seed, batches
+from awkzarr._core.read.item_cuts import Items
 from awkzarr._core.read.selecting import RowSelection, Where
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
@@ -41,8 +39,6 @@ if TYPE_CHECKING:
 
     from awkzarr._display.widget import Explorer
 
-# The size of an Arrow batch. It is small, as a consumer may hold one for each of its threads.
-_BATCH_BYTES = 16 << 20
 _ITERATION_ROWS = 4096
 
 
@@ -52,6 +48,7 @@ class ReadOptions(TypedDict, total=False):
     columns: Columns | None
     rows: RowSelection
     where: Where | None
+    items: Items | None
     batch_size: int | None
     virtual: bool
     progress: bool | None
@@ -172,6 +169,7 @@ class Dataset:
         columns: Columns | None = None,
         rows: RowSelection = None,
         where: Where | None = None,
+        items: Items | None = None,
         batch_size: int | None = None,
         virtual: bool = False,
         progress: bool | None = None,
@@ -192,6 +190,7 @@ class Dataset:
             columns=columns,
             rows=plain_rows(rows, self._view),
             where=where,
+            items=items,
             batch_size=batch_size,
             virtual=virtual,
             progress=progress,
@@ -207,14 +206,18 @@ class Dataset:
         columns: Columns | None = None,
         rows: RowSelection = None,
         where: Where | None = None,
+        items: Items | None = None,
         batch_size: int | None = None,
         progress: bool | None = None,
     ) -> "Dataset":
-        """Return some columns and rows as a Dataset that holds no values.
+        """Return some columns, rows and items as a Dataset that holds no values.
 
         The arguments are those of `awkzarr.from_zarr`. `where` is judged now, and the numbers of
         the rows are kept. The result can be read in every way, or be passed as `rows=` to any call
         on this dataset. It cannot be changed itself.
+
+        `items` is judged at each read. All that is done with the result sees the cut lists, a later
+        `where` too. Such a selection is refused as `rows=`, which would mean its whole rows.
 
         Examples
         --------
@@ -222,21 +225,31 @@ class Dataset:
         >>> some = ds.select(columns="n", where="len(x) >= 3")
         >>> len(some), some[0].to_list()
         (2, {'n': 3})
+        >>> len(ds.select(items="x < 4").select(where="len(x) >= 3"))
+        1
         """
         with Progress(progress, "Selecting") as bar:
-            return Dataset(self._selected(columns, rows, where, batch_size, bar))
+            return Dataset(self._selected(columns, rows, where, items, batch_size, bar))
 
     def _selected(
         self,
         columns: Columns | None,
         rows: RowSelection,
         where: Where | None,
+        items: Items | None,
         batch_size: int | None,
         progress: Progress,
     ) -> View:
         view, rows = self._view, plain_rows(rows, self._view)
         return selecting.selected(
-            view, columns, rows, where, progress, batch_size=batch_size, plain=plain_values
+            view,
+            columns,
+            rows,
+            where,
+            progress,
+            items=items,
+            batch_size=batch_size,
+            plain=plain_values,
         )
 
     @property
@@ -328,6 +341,7 @@ class Dataset:
         size: int,
         *,
         columns: Columns | None = None,
+        items: Items | None = None,
         shuffle: bool = False,
         seed: Seed = None,
         shard: tuple[int, int] | None = None,
@@ -339,7 +353,7 @@ class Dataset:
         ----------
         size
             Rows in each batch but the last.
-        columns
+        columns, items
             As in `awkzarr.from_zarr`.
         shuffle
             Give each row once, in a random order. So that each chunk is decoded about once,
@@ -358,7 +372,7 @@ class Dataset:
         >>> [batch.to_list() for batch in ds.batches(2)]
         [[[1], [2, 3]], [[]]]
         """
-        view = self._view.with_columns(columns)
+        view = selecting.narrowed(self._view, columns, items)
         return batches(view, size, shuffle=shuffle, seed=seed, shard=shard, start=start)
 
     def to_numpy(
@@ -367,6 +381,7 @@ class Dataset:
         columns: Columns | None = None,
         rows: RowSelection = None,
         where: Where | None = None,
+        items: Items | None = None,
         batch_size: int | None = None,
         pad: bool = False,
     ) -> Array:
@@ -374,7 +389,7 @@ class Dataset:
 
         Parameters
         ----------
-        columns, rows, where, batch_size
+        columns, rows, where, items, batch_size
             As in `awkzarr.from_zarr`.
         pad
             Give a dense array, with the fill values after short lists and for None.
@@ -387,34 +402,52 @@ class Dataset:
         """
         check_pad(pad)
         with Progress(None, "Reading") as progress:
-            view = self._selected(columns, rows, where, batch_size, progress)
+            view = self._selected(columns, rows, where, items, batch_size, progress)
             array = view.array(view.all, progress)
         return to_numpy(array, pad=pad, fill_values=view.fill_values())
 
-    def to_arrow(self) -> "pyarrow.Table":
+    def to_arrow(self, *, explode: Columns | None = None) -> "pyarrow.Table":
         """Read the dataset as an Arrow table, with its zones, decimals and metadata.
+
+        Parameters
+        ----------
+        explode
+            A column of lists, to get a long table with a line for each item: the row's other
+            columns, repeated, and then the item's fields. Plain values keep the list's name. Two
+            columns of one name are refused. A list that is empty or None gives no line.
+
+            `"jets.tracks"` gives a line for each track, with its jet's fields too. Several columns,
+            as in `columns`, or a record of lists go side by side, and must have equal lengths.
 
         Examples
         --------
         >>> awkzarr.to_zarr([{"x": [1, 2]}, {"x": None}], "arrow.zarr").to_arrow().to_pylist()
         [{'x': [1, 2]}, {'x': None}]
+        >>> ds = awkzarr.to_zarr([{"id": 7, "obs": [{"t": 1}, {"t": 2}]}], "long.zarr")
+        >>> ds.to_arrow(explode="obs").to_pylist()
+        [{'id': 7, 't': 1}, {'id': 7, 't': 2}]
         """
-        return _arrow_reader(self._view, portable=False).read_all()
+        return exports.arrow_reader(self._view, explode, portable=False).read_all()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Stream the rows to DuckDB, Polars or any other reader of Arrow, in bounded memory."""
-        reader = _arrow_reader(self._view, portable=True)
+        reader = exports.arrow_reader(self._view, None, portable=True)
         return reader.__arrow_c_stream__(requested_schema)
 
-    def to_pandas(self) -> "pandas.DataFrame":
+    def to_pandas(self, *, explode: Columns | None = None) -> "pandas.DataFrame":
         """Read the dataset as a frame, a column for each field. Lists of numbers become ndarrays.
+
+        Parameters
+        ----------
+        explode
+            As in `to_arrow`. A stored index is repeated for each item.
 
         Examples
         --------
         >>> awkzarr.to_zarr([{"n": 1}, {"n": None}], "frame.zarr").to_pandas()["n"].tolist()
         [1, <NA>]
         """
-        return pandas_frames.to_frame(_all_rows(self._view), _lone_name(self._view))
+        return exports.frame(self._view, explode)
 
     def to_xarray(self) -> "xarray.Dataset":
         """Read the dataset as an xarray Dataset, with lists as CF's contiguous ragged arrays.
@@ -425,9 +458,7 @@ class Dataset:
         >>> {name: one.values.tolist() for name, one in ds.to_xarray().items()}
         {'t': [1, 2], 'rowsize': [2, 0]}
         """
-        array = _all_rows(self._view)
-        array.attrs = column_attrs.digested(array.attrs)
-        return xarray_datasets.to_dataset(array, _lone_name(self._view), self._view.prefix)
+        return exports.xarray_dataset(self._view)
 
     def verify(self, *, progress: bool | None = None) -> VerifyReport:
         """Check every object of the whole dataset, and of each version that has a tag.
@@ -443,7 +474,7 @@ class Dataset:
         2
         """
         with Progress(progress, "Verifying") as bar:
-            return verify(self._view.source, bar)
+            return verify(self._view.source.uncut, bar)
 
     def head(self, n: int = 5) -> Head:
         """Read the first rows, to look at them in a terminal or a notebook.
@@ -717,25 +748,3 @@ class Dataset:
 
 def _is_dataset(value: object) -> bool:
     return isinstance(value, Dataset)
-
-
-def _lone_name(view: View) -> str:
-    """Return the name for the one column of a table whose rows are not records."""
-    return view.prefix[-1] if view.prefix else "values"
-
-
-def _arrow_reader(view: View, *, portable: bool) -> "pyarrow.RecordBatchReader":
-    """Return a reader that reads a batch when asked. A type that Arrow lacks is refused at once."""
-    name, empty = _lone_name(view), view.wrap(assembly.build(assembly.empty(view.node)))
-    schema = arrow_out.to_batch(empty, name, portable=portable).schema
-
-    def batches() -> Iterator["pyarrow.RecordBatch"]:
-        for tree in trees(view, view.all, _BATCH_BYTES):
-            yield arrow_out.to_batch(view.exported(tree), name, portable=portable)
-
-    return arrow().RecordBatchReader.from_batches(schema, batches())
-
-
-def _all_rows(view: View) -> ak.Array:
-    with Progress(None, "Reading") as progress:
-        return view.exported(view.tree(view.all, progress))

@@ -17,6 +17,7 @@ from awkzarr._core.errors import (
 from awkzarr._core.layout.columns import Columns
 from awkzarr._core.log.state import load
 from awkzarr._core.log.timeline import VersionName, state_at
+from awkzarr._core.read.item_cuts import Items
 from awkzarr._core.read.selecting import RowSelection, Where
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.source import Computed, Concatenation, Source
@@ -179,6 +180,7 @@ def from_zarr(
     columns: Columns | None = None,
     rows: RowSelection = None,
     where: Where | None = None,
+    items: Items | None = None,
     batch_size: int | None = None,
     virtual: bool = False,
     progress: bool | None = None,
@@ -209,6 +211,16 @@ def from_zarr(
         statistics rule out, or a function from an array of rows to one boolean per row. A function
         is called once, with each chosen row once, in the dataset's order. It is refused if the
         columns that it touches take over 2 GiB.
+    items
+        Keeps only those items of a list, with all their fields, for which an expression such as
+        `"muons.pt > 30"` is true. None counts as False. Every row stays, and a list that is None
+        stays None. Of lists inside lists, the innermost that the expression goes through are cut.
+        Pass a list of expressions to cut several columns. Like `where`, each sees all columns,
+        before any cut of this call.
+
+        Lists of equal lengths, such as `Muon_pt` and `Muon_eta`, would no longer line up if only
+        one were cut, so that is refused. A dict says which lists to cut, with keys as in `columns`:
+        `{"Muon_*": "Muon_pt > 30"}`. Columns that count or number the items keep their values.
     batch_size
         Call a function on so many rows at a time, with no limit on their size.
     virtual
@@ -234,12 +246,15 @@ def from_zarr(
     [{'y': 'b'}, {'y': 'a'}]
     >>> ak.from_zarr("points.zarr", columns="y", where="len(x) > 0").to_list()
     [{'y': 'a'}]
+    >>> ak.from_zarr("points.zarr", items="x > 1").x.to_list()
+    [[2], []]
     """
     ds = open(store, path=path, storage_options=storage_options, version=version, evolve=evolve)
     return ds.read(
         columns=columns,
         rows=rows,
         where=where,
+        items=items,
         batch_size=batch_size,
         virtual=virtual,
         progress=progress,

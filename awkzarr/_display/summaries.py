@@ -402,7 +402,8 @@ class Overview:
 
     @property
     def parts(self) -> int | None:
-        return self.view.source.part_count if self.view.rows is None else None
+        is_whole = self.view.rows is None and not self.view.cut_source
+        return self.view.source.part_count if is_whole else None
 
 
 def _root(view: View, totals: Totals) -> ColumnSummary:
@@ -423,6 +424,8 @@ def full_overview(view: View) -> Overview:
     """Return an overview with the stored statistics, which takes reading every part document."""
     if view.rows is not None:
         return outline(view, "This is a selection of rows. describe() reads them for statistics.")
+    if view.cut_source:
+        return outline(view, "This is a selection of items. describe() reads them for statistics.")
     if view.source.part_count is None:
         return outline(view, "No statistics are stored for this data.")
     totals = Totals(view.node)
@@ -452,7 +455,7 @@ def with_objects(overview: Overview) -> Overview:
 
 def has_exact_statistics(view: View) -> bool:
     """Whether the stored statistics, if there are any, cover exactly the view's rows."""
-    return view.rows is None and not outdated_rows(view)
+    return view.rows is None and not (view.cut_source or outdated_rows(view))
 
 
 def exact_overview(view: View) -> Overview:
@@ -485,7 +488,7 @@ def _stored_sizes() -> StoredSize:
 
 def quick_overview(view: View) -> Overview:
     """Return `full_overview`, or only the types and a note if that would be slow or fails."""
-    if view.rows is None and (parts := view.source.part_count or 0) > 1:
+    if view.rows is None and not view.cut_source and (parts := view.source.part_count or 0) > 1:
         nodes = sum(1 for _ in walk(view.source.node))
         if parts > _QUICK_PARTS or parts * nodes > _QUICK_NODES:
             return outline(

@@ -22,7 +22,8 @@ from awkzarr._core.layout.node import Layout, Length, Node, Path, Piece, Plan, R
 from awkzarr._core.layout.traversal import walk_paths
 from awkzarr._core.log.timeline import VersionName
 from awkzarr._core.ranges import Ranges
-from awkzarr._core.read.selecting import Filter, Where, checked_batch_size
+from awkzarr._core.read.item_cuts import Items
+from awkzarr._core.read.selecting import Filter, Where, checked_batch_size, narrowed
 from awkzarr._core.read.view import View
 from awkzarr._core.threads import cached_property
 from awkzarr._core.write.options import PART_BYTES
@@ -40,6 +41,7 @@ def to_delayed(
     evolve: bool = False,
     columns: Columns | None = None,
     where: Where | None = None,
+    items: Items | None = None,
     batch_size: int | None = None,
     rows_per_partition: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -60,7 +62,7 @@ def to_delayed(
     rows_per_partition
         Rows in each partition but the last, before `where`. By default, as many as take about
         128 MiB in memory, not counting those that statistics rule out.
-    path, version, evolve, columns, storage_options, behavior, attrs
+    path, version, evolve, columns, items, storage_options, behavior, attrs
         As in `awkzarr.from_zarr`.
 
     Returns
@@ -78,7 +80,7 @@ def to_delayed(
     """
     dask = require("dask", "dask", "awkzarr.dask.to_delayed")
     view = view_of(store, path, storage_options, version, evolve=evolve)
-    reader = PartitionReader(view, columns, where, behavior, attrs, batch_size)
+    reader = PartitionReader(view, columns, where, behavior, attrs, batch_size, items)
     token = dask.base.tokenize(reader)
     # The reader holds the manifest. As a Dask key of its own, it is sent once to each worker, and
     # not with each task.
@@ -98,6 +100,7 @@ def from_zarr(
     evolve: bool = False,
     columns: Columns | None = None,
     where: Where | None = None,
+    items: Items | None = None,
     batch_size: int | None = None,
     rows_per_partition: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -123,7 +126,7 @@ def from_zarr(
     """
     dask_awkward = require("dask_awkward", "dask-awkward", "awkzarr.dask.from_zarr")
     view = view_of(store, path, storage_options, version, evolve=evolve)
-    reader = PartitionReader(view, columns, where, behavior, attrs, batch_size)
+    reader = PartitionReader(view, columns, where, behavior, attrs, batch_size, items)
     cuts = _divisions(reader, rows_per_partition)
     return dask_awkward.from_map(
         ProjectingReader(reader),
@@ -157,9 +160,10 @@ class PartitionReader:
         behavior: Mapping[Any, Any] | None,
         attrs: Mapping[str, Any] | None,
         batch_size: int | None = None,
+        items: Items | None = None,
     ) -> None:
         #: `view` has the columns to read. The filter may use any column of `_unpruned`.
-        self.view = replace(view.with_columns(columns), is_filtered=where is not None)
+        self.view = replace(narrowed(view, columns, items), is_filtered=where is not None)
         self._unpruned = view
         self._where, self.behavior, self.attrs = where, behavior, dict(attrs or {})
         self._batch_size = checked_batch_size(batch_size)
@@ -190,7 +194,13 @@ class PartitionReader:
         columns = view.kept, self._unpruned.kept, view.prefix, view.order
         rows = None if view.rows is None else view.rows.runs
         rest = rows, self._where, self._batch_size, view.behavior, self.behavior, self.attrs
-        return view.name, view.source.token, columns, normalize_token(rest)
+        return (
+            view.name,
+            view.source.token,
+            self._unpruned.source.token,
+            columns,
+            normalize_token(rest),
+        )
 
     def candidates(self) -> Ranges:
         """Return the rows that a task may have to read: those that statistics do not rule out."""

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 
 import awkzarr
-from awkzarr._api import dataset
+from awkzarr._api import exports
 from tests.adapters.arrow_tables import tables
 from tests.support.exact import scratch
 from tests.support.samples import every_node
@@ -268,7 +268,7 @@ def test_a_stream_that_fails_commits_nothing(store):
 
 
 def test_rows_go_out_a_batch_at_a_time(store, monkeypatch):
-    monkeypatch.setattr(dataset, "_BATCH_BYTES", 4000)
+    monkeypatch.setattr(exports, "_BATCH_BYTES", 4000)
     rows = [{"x": [n] * (n % 5), "s": str(n % 3)} for n in range(1000)]
     ds = awkzarr.to_zarr(rows[:400], store)
     ds = awkzarr.to_zarr(rows[400:], store, mode="a")

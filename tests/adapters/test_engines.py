@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import awkzarr
-from awkzarr._api import dataset
+from awkzarr._api import exports
 
 pytestmark = pytest.mark.heavy
 
@@ -24,7 +24,7 @@ ROWS = [
 @pytest.fixture
 def ds(store, monkeypatch):
     """Several parts with categories of their own, which go out in many batches."""
-    monkeypatch.setattr(dataset, "_BATCH_BYTES", 2000)
+    monkeypatch.setattr(exports, "_BATCH_BYTES", 2000)
     for some in (ROWS[:3], ROWS[3:]):
         rows = ak.Array(some)
         rows["tag"] = ak.str.to_categorical(rows.tag)

@@ -260,7 +260,7 @@ def _in_order(view: View, size: int, share: Share, skipped: int) -> Iterator[Pie
 
 def mixing_for(view: View) -> Mixing:
     """Choose how to shuffle. All columns count, so that `columns=` cannot change the order."""
-    whole = View(view.source)
+    whole = View(view.source.uncut)
     row_bytes = whole.nbytes(whole.all) / whole.length
     buffers = sum(len(node.roles) for node in walk(whole.node))
     block_bytes = min(

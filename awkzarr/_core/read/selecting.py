@@ -1,7 +1,8 @@
-"""Applies `columns=`, `rows=` and `where=` to a view, and calls users' functions on its rows."""
+"""Applies `columns=`, `rows=`, `where=` and `items=` to a view, and calls users' functions."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
@@ -20,6 +21,8 @@ from awkzarr._core.log.commits import history
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.ranges import Array, Ranges
 from awkzarr._core.read import batches
+from awkzarr._core.read.cut_source import CutSource
+from awkzarr._core.read.item_cuts import ItemCuts, Items
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.source import Source
 from awkzarr._core.read.view import Behavior, View
@@ -39,6 +42,8 @@ Where = str | Expr | Callable[[ak.Array], ArrayLike]
 EXPRESSION_BYTES = 16 << 20
 #: How much a user's function may load if it gets all rows at once.
 MOST_BYTES = 2 << 30
+# To see whether columns of lists are parallel, so many rows are read, and then so much at a time.
+_FIRST_ROWS, _SAMPLE_BYTES = 256, 1 << 20
 
 
 def already_plain(values: Any, view: View) -> Any:
@@ -142,6 +147,12 @@ def row_numbers(view: View) -> Ranges:
 
 def rows_in(view: View, selection: View) -> Ranges:
     """Return the numbers that a selection's rows have in `view`, in the selection's order."""
+    if (cut := selection.cut_source) and cut.token != (view.cut_source or view.source).token:
+        raise ValueError(
+            f"{view.name}: a selection with items= cannot stand for rows here, as it has only some "
+            "of their items. For its whole rows, pass its .row_numbers. To store its cut lists, "
+            "pass it as the data."
+        )
     ours, theirs = view.in_dataset.source, selection.in_dataset.source
     wanted, present = _followed(row_numbers(selection), theirs, ours), row_numbers(view)
     if wanted is None:
@@ -364,6 +375,22 @@ def _by_expression(condition: Condition, progress: Progress, view: View) -> Iter
         yield condition.passing(rows, read, partial(possible, view))
 
 
+def narrowed(view: View, columns: Columns | None, items: Items | None) -> View:
+    """Return the view of some columns, with cut lists. `items` sees the other columns too."""
+    narrower = view.with_columns(columns)
+    if items is None or not (cuts := ItemCuts(items, view.node, view.prefix, view.name)).places:
+        return narrower
+    cuts.refuse_parallel_lists(narrower.node, partial(_from_the_start, View(view.source)))
+    return replace(narrower, source=CutSource(view.source, cuts), is_selection=True)
+
+
+def _from_the_start(view: View, node: Node) -> Iterator[Tree]:
+    """Yield a view's rows in a pruned form: a few first, since the caller seldom needs more."""
+    yield from batches.bounded_trees(view, view.all.cut(0, _FIRST_ROWS), EXPRESSION_BYTES, node)
+    for rows in batches.planned(view, view.all.cut(_FIRST_ROWS, view.length), _SAMPLE_BYTES, node):
+        yield from batches.bounded_trees(view, rows, EXPRESSION_BYTES, node)
+
+
 def selected(
     view: View,
     columns: Columns | None,
@@ -373,11 +400,12 @@ def selected(
     behavior: Behavior | None = None,
     attrs: Mapping[str, Any] | None = None,
     *,
+    items: Items | None = None,
     batch_size: int | None = None,
     plain: Plain = already_plain,
 ) -> View:
-    """Return the view of some columns and rows. `where` also sees the columns that are left out."""
-    narrower, kept = view.with_columns(columns), chosen(view, rows)
+    """Return the view of some columns, rows and items. `where` sees all that `view` has."""
+    narrower, kept = narrowed(view, columns, items), chosen(view, rows)
     batch_size = checked_batch_size(batch_size)
     if where is not None:
         row_filter = Filter(view, where, behavior, attrs, batch_size=batch_size, plain=plain)
@@ -391,6 +419,7 @@ def read(
     columns: Columns | None = None,
     rows: RowSelection = None,
     where: Where | None = None,
+    items: Items | None = None,
     batch_size: int | None = None,
     virtual: bool = False,
     progress: bool | None = None,
@@ -401,7 +430,16 @@ def read(
     """Select some columns and rows of a view, and read them, as `Dataset.read` does."""
     with Progress(progress, "Reading") as bar:
         view = selected(
-            view, columns, rows, where, bar, behavior, attrs, batch_size=batch_size, plain=plain
+            view,
+            columns,
+            rows,
+            where,
+            bar,
+            behavior,
+            attrs,
+            items=items,
+            batch_size=batch_size,
+            plain=plain,
         )
         layout = view.virtual(view.all) if virtual else view.layout(view.tree(view.all, bar))
     array = view.wrap(layout, behavior, attrs)

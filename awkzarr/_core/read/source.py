@@ -70,6 +70,11 @@ class Source(RowSource):
         """How many stored positions there are."""
         return self.length
 
+    @property
+    def uncut(self) -> "Source":
+        """The same rows with all their items: this source itself, unless it is a `CutSource`."""
+        return self
+
     @abstractmethod
     def pieces(self, rows: Ranges) -> list[Piece]:
         """Return the pieces that hold some rows. The buffers of parts are not read yet."""

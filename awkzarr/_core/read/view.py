@@ -63,7 +63,7 @@ class View:
     #: The stored position of each row, or None for all the source's rows in their order.
     rows: Ranges | None = None
     behavior: Behavior | None = None
-    #: Whether the rows were chosen with `rows=` or `where=`, even if that kept all of them.
+    #: Whether the rows were chosen with `rows=`, `where=` or `items=`, even if that kept all.
     is_selection: bool = False
     #: The view that `source` is computed from, row for row, if there is such a view.
     origin: "View | None" = None
@@ -112,10 +112,17 @@ class View:
             return to_form(self.node)
         return self.wrap(assembly.build(assembly.empty(self.node))).layout.form
 
+    @property
+    def cut_source(self) -> Source | None:
+        """The source that cuts the view's lists, or None if the view has no `items=`."""
+        if self.source.uncut is not self.source:
+            return self.source
+        return None if self.origin is None else self.origin.cut_source
+
     @cached_property
     def leaves_out_rows(self) -> bool:
-        """Whether the view lacks some stored rows: unselected, deleted or replaced ones."""
-        if self.is_filtered or (self.origin is not None and self.origin.leaves_out_rows):
+        """Whether the view lacks some stored rows or items: unselected, deleted or replaced."""
+        if self.is_filtered or self.cut_source or (self.origin and self.origin.leaves_out_rows):
             return True
         stored = self.source.stored_length
         return self.length < stored or self.located(self.all).cover().count < stored
@@ -220,9 +227,9 @@ class View:
 
     @property
     def in_dataset(self) -> "View":
-        """A view of the same rows, with all the columns of the dataset that they come from."""
+        """A view of the same rows, with all the columns and items that their dataset has."""
         if self.origin is None:
-            return View(self.source, rows=self.rows)
+            return View(self.source.uncut, rows=self.rows)
         return self.origin.in_dataset.with_rows(self.located(self.all))
 
     def with_rows(self, rows: Ranges) -> "View":

@@ -1,0 +1,86 @@
+"""The source of a selection with `items=`: another source, whose lists are cut as they are read.
+
+Every read takes its rows from `Source.pieces`, so no way of reading can miss the cut.
+"""
+
+import hashlib
+import pickle
+from contextlib import AbstractContextManager
+from typing import Any
+
+from awkzarr._core.filter.probes import Search
+from awkzarr._core.layout.item_masks import cut_form, rows_of
+from awkzarr._core.layout.node import FormMapping, Node, Path, Piece, Plan, Tree
+from awkzarr._core.ranges import Ranges
+from awkzarr._core.read.item_cuts import ItemCuts
+from awkzarr._core.read.source import PartSize, Source, Weight
+from awkzarr._core.threads import cached_property
+
+
+class CutSource(Source):
+    """The rows of another source, at the same stored positions, with only some of their items."""
+
+    def __init__(self, whole: Source, cuts: ItemCuts) -> None:
+        self._whole, self._cuts, self.node = whole, cuts, cut_form(whole.node, cuts.places)
+        self.name, self.length, self.extent = whole.name, whole.length, whole.extent
+        self.is_record, self.version = whole.is_record, whole.version
+        self.remote, self.part_count = whole.remote, whole.part_count
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CutSource, (self._whole, self._cuts)
+
+    @cached_property
+    def token(self) -> str:
+        return hashlib.sha256(pickle.dumps((self._whole.token, self._cuts))).hexdigest()
+
+    @property
+    def uncut(self) -> Source:
+        return self._whole.uncut
+
+    @cached_property
+    def rows(self) -> Ranges:
+        return self._whole.rows
+
+    @property
+    def stored_length(self) -> int:
+        return self._whole.stored_length
+
+    def attrs(self) -> dict[str, Any]:
+        return self._whole.attrs()
+
+    def fill_values(self) -> dict[Path, Any]:
+        return self._whole.fill_values()
+
+    def detecting_staleness(self) -> AbstractContextManager[None]:
+        return self._whole.detecting_staleness()
+
+    def pieces(self, rows: Ranges) -> list[Piece]:
+        return [_CutRows(self.node, self._whole.pieces(rows), self._cuts).all()]
+
+    def weights(self, rows: Ranges, node: Node, size: PartSize) -> list[Weight]:
+        """Estimate the memory as if no item were cut."""
+        return self._whole.weights(rows, node, size)
+
+    def possible(self, rows: Ranges, search: Search) -> Ranges:
+        # Stored statistics do not describe cut lists: `len(x) == 0` may be true only after the cut.
+        if self._cuts.form_to_judge(search.node) is not None:
+            return rows
+        return self._whole.possible(rows, search)
+
+
+class _CutRows(Tree):
+    """The rows of some pieces, end to end. They are cut once the form to read is known."""
+
+    __slots__ = ("_cuts", "_pieces")
+
+    is_spliced = True
+
+    def __init__(self, node: Node, pieces: list[Piece], cuts: ItemCuts) -> None:
+        super().__init__(node, sum([piece.rows.count for piece in pieces]))
+        self._pieces, self._cuts = pieces, cuts
+
+    def resolved(self, node: Node, rows: Ranges, mapping: FormMapping) -> Plan[list[Piece]]:
+        return (yield from self._cuts.cut(node, (yield from rows_of(node, self._pieces, rows))))
+
+    def sources(self, node: Node) -> list[Tree]:
+        return [tree for piece in self._pieces for tree in piece.tree.sources(node)]
