@@ -19,12 +19,12 @@ from awkzarr._adapters import numpy_dtypes
 from awkzarr._adapters.contract import Arrays, Context, FromRows, is_among
 from awkzarr._adapters.python_scalars import Unstorable, integer_dtype
 from awkzarr._core.errors import printable, quoted
-from awkzarr._core.layout import builders
+from awkzarr._core.layout import builders, cell_shapes
 from awkzarr._core.layout.builders import lengths
 from awkzarr._core.layout.dtypes import cast, common_dtype
 from awkzarr._core.layout.logical.base import Parameters
 from awkzarr._core.layout.node import DType
-from awkzarr._core.layout.parameters import OF_DTYPE, SCALAR, STRINGDTYPE
+from awkzarr._core.layout.parameters import CELL_SHAPE, OF_DTYPE, SCALAR, STRINGDTYPE
 from awkzarr._core.layout.traversal import rebuilt
 from awkzarr._core.ranges import Array, Ints
 
@@ -197,11 +197,13 @@ def cells_layout(
     dtype: DType | None = None,
     *,
     any_shape: bool = False,
+    cell_shape: cell_shapes.CellShape | None = None,
 ) -> Content:
     """Return a layout with a row for each cell, which is an array or None.
 
     The rows are lists if the arrays differ only in their first axis. Otherwise, or with
-    `any_shape`, they are "awkzarr.ndarray" records. `classes` has the Python class of every cell.
+    `any_shape`, they are "awkzarr.ndarray" records. With `cell_shape`, they are those of a grid
+    that declares it, and other shapes are refused. `classes` has the Python class of every cell.
     """
     if not classes <= {np.ndarray, NoneType}:
         cells = [_exact_ndarray(cell, dtype, at) for at, cell in enumerate(cells)]
@@ -218,6 +220,10 @@ def cells_layout(
             ak.contents.EmptyArray() if dtype is None else layout_of(np.empty(0, dtype), from_rows)
         )
 
+    if cell_shape is not None:
+        content = cell_shapes.as_lists(data, list(map(attrgetter("shape"), cells)), cell_shape)
+        present = np.ones(len(cells), bool) if present is None else present
+        return builders.optional(present, content).with_parameter(CELL_SHAPE, list(cell_shape))
     ndims = list(map(attrgetter("ndim"), cells))
     if not any_shape and ndims.count(1) == len(cells):
         content = builders.lists(lengths(cells), data)

@@ -8,21 +8,23 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 
+from awkzarr._adapters import inputs, numpy_in
 from awkzarr._adapters.ndarrays import from_ndarrays, to_ndarrays
 from awkzarr._adapters.numpy_out import NumpyConverter
-from awkzarr._core.layout import assembly, builders, ndarrays, splicing
+from awkzarr._core.layout import assembly, builders, cell_shapes, ndarrays, splicing
 from awkzarr._core.layout.builders import objects
+from awkzarr._core.layout.cell_shapes import CellShape
 from awkzarr._core.layout.dtypes import common_dtype
-from awkzarr._core.layout.flat_column import Origin, locate
+from awkzarr._core.layout.flat_column import Origin, Selection, locate, select_lists
 from awkzarr._core.layout.forms import split, type_text
 from awkzarr._core.layout.hidden_values import cleared
 from awkzarr._core.layout.leaves import Leaf, Unread
-from awkzarr._core.layout.lists import List, OffsetList, Regular
+from awkzarr._core.layout.lists import OffsetList, Regular
 from awkzarr._core.layout.node import DType, Kind, Layout, Node, Path, Piece, Plan, Tree
 from awkzarr._core.layout.parameters import SCALAR
 from awkzarr._core.layout.records import Record
 from awkzarr._core.progress import SILENT
-from awkzarr._core.ranges import Array, Ranges
+from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 from awkzarr._core.read.indexing import cell_pieces, read_cells
 from awkzarr._core.read.view import View, in_order
 from awkzarr._core.threads import cached_property
@@ -52,7 +54,8 @@ class Grid:
     """The axes and cells of a view. Raises `TypeError` if its rows are no ndarrays.
 
     The regular lists above the cells are axes of the grid. A cell is a list, perhaps of regular
-    lists, or an "awkzarr.ndarray" record. If the form has neither, each row is one cell.
+    lists, or an "awkzarr.ndarray" record. If the form has neither, each row is one cell. A grid
+    that declares its cells' shape says itself where the cells begin.
     """
 
     def __init__(self, view: View) -> None:
@@ -63,7 +66,8 @@ class Grid:
         while (isinstance(node, Regular) and _is_axis(node)) or (path and isinstance(node, Record)):
             sizes += [node.size] if isinstance(node, Regular) else []
             node, path, levels = node.content, path[isinstance(node, Record) :], levels + 1
-        if all(self._is_ragged(one) for one in self._members(node, path)):
+        is_declared = cell_shapes.declared(node) is not None
+        if is_declared or all(self._is_ragged(one) for one in self._members(node, path)):
             self.node, self.levels, self.path = node, levels, path
         else:
             sizes = []
@@ -74,9 +78,11 @@ class Grid:
         self.members = list(self._members(self.node, self.path))
         is_scalar = view.node.parameters.get(SCALAR) is True and view.length == 1
         self.shape: tuple[int, ...] = () if is_scalar else (view.length, *sizes)
+        #: The declared shape of the cells, or None. A field's own axes are part of it.
+        self.cell_shape = cell_shapes.axes_of(self.members[0])[0] if is_declared else None
         self._items = [self._items_of(one) for one in self.members]
-        if any(one.kind in (Kind.LIST, Kind.UNION) for one in self._items) or not any(
-            one.kind is Kind.LIST or is_ndarray(one) for one in self.members
+        if any(one.kind in (Kind.LIST, Kind.UNION) for one in self._items) or not (
+            is_declared or any(one.kind is Kind.LIST or is_ndarray(one) for one in self.members)
         ):
             raise TypeError(
                 f"{view.name} has rows of the type {type_text(view.node)}, which are no ndarrays. "
@@ -100,8 +106,9 @@ class Grid:
     def _is_ragged(node: Node) -> bool:
         return is_ndarray(node) or (node.kind is Kind.LIST and not _is_axis(node))
 
-    @classmethod
-    def _items_of(cls, node: Node) -> Node:
+    def _items_of(self, node: Node) -> Node:
+        if self.cell_shape is not None and not is_ndarray(node):
+            return cell_shapes.axes_of(node)[1]
         if is_ndarray(node):
             node = node.named("data")[0].unwrapped
         is_variable = node.kind is Kind.LIST and not _is_axis(node)
@@ -197,10 +204,38 @@ def _plain_records(tree: Tree) -> tuple[Array, Array, Array, Array] | None:
     return (found[0], found[1], found[2], found[3]) if len(found) == 4 else None
 
 
-def _ndarrays(origin: Origin, node: Node) -> Array:
+def _column(origin: Origin) -> Tree:
+    """Return an origin's tree, narrowed to the field that the rest of its path names."""
     tree = origin.tree
     for name in origin.path:
         tree = split(assembly.build(tree)[name])
+    return tree
+
+
+def taken_apart(
+    origin: Origin, rows: Ranges, axes: CellShape, depth: int
+) -> tuple[Ints, Layout, Ranges]:
+    """Take the first `depth` axes off some cells in an origin's tree, which are lists.
+
+    Return each cell's sizes along those axes, the layout below them, and the cells' rows in it.
+    """
+    tree = _column(origin)
+    layout, items = assembly.build(tree), rows
+    for _ in range(depth):
+        lists = select_lists(layout, Selection(items))
+        layout, items = lists.content, lists.items()
+    return cell_shapes.shapes_of(locate(Piece(tree, rows), (), depth).levels, axes), layout, items
+
+
+def _ndarrays(origin: Origin, node: Node) -> Array:
+    axes = cell_shapes.axes_of(node)[0]
+    if (depth := cell_shapes.free_depth(axes)) > 1:
+        table, content, items = taken_apart(origin, origin.tree.all().rows, axes, depth)
+        flat = items.take(NumpyConverter(False, {}).convert(content))
+        bounds = pairwise(offsets_from(table.prod(axis=1)).tolist())
+        pairs, fixed = zip(bounds, table.tolist(), strict=True), flat.shape[1:]
+        return objects((flat[a:b].reshape(*sizes, *fixed) for (a, b), sizes in pairs), len(table))
+    tree = _column(origin)
     if (node.kind is not Kind.LIST and not is_ndarray(node)) or inner_axes(node)[0]:
         # Cells of a fixed shape are the rows of one ndarray. `to_ndarrays` would mistake its items
         # for cells if their dtype is object, as it can be for strings.
@@ -226,30 +261,34 @@ def cells(view: View, grid: Grid, positions: Ranges) -> Array:
     return _each(tree, grid, _ndarrays)
 
 
-def _without_values(node: Node, path: Path) -> Node:
+def without_values(node: Node, path: Path) -> Node:
     """Return the part of a cell's form that is needed to tell its shape."""
     if node.is_wrapper or node.is_union or path:
         rest = path[isinstance(node, Record) :]
-        return node.replace(children=tuple(_without_values(one, rest) for one in node.children))
+        return node.replace(children=tuple(without_values(one, rest) for one in node.children))
     if is_ndarray(node):
         return node.pruned({"shape": None})
-    is_variable = isinstance(node, List) and not isinstance(node, Regular)
-    return node.replace(children=(Unread(),)) if is_variable else Unread()
+    if None in cell_shapes.axes_of(node)[0]:
+        is_last = None not in cell_shapes.axes_of(node.content)[0]
+        return node.replace(children=(Unread() if is_last else without_values(node.content, ()),))
+    return Unread()
 
 
 def _shapes(origin: Origin, node: Node) -> Array:
     tree = origin.tree
     if is_ndarray(node):
         return objects(map(tuple, assembly.build(tree.child(0)).to_list()), tree.length)
-    if not isinstance(tree.node, List):
-        return objects([inner_axes(node)[0]] * tree.length, tree.length)
-    inner, offsets = inner_axes(node.content)[0], assembly.run(tree.node.lists(tree.all())).offsets
-    return objects(((b - a, *inner) for a, b in pairwise(offsets.tolist())), tree.length)
+    axes = cell_shapes.axes_of(node)[0]
+    if not (depth := cell_shapes.free_depth(axes)):
+        return objects([axes] * tree.length, tree.length)
+    table = cell_shapes.shapes_of(locate(tree.all(), origin.path, depth).levels, axes)
+    fixed = axes[depth:]
+    return objects(((*sizes, *fixed) for sizes in table.tolist()), tree.length)
 
 
 def shapes(view: View, grid: Grid, positions: Ranges) -> Array:
     """Read the shapes of the cells at some positions, as an object array of tuples."""
-    node = _without_values(grid.node, grid.path)
+    node = without_values(grid.node, grid.path)
     tree = read_cells(view, grid.levels, grid.unit, positions, node)
     return _each(tree, grid, _shapes)
 
@@ -258,7 +297,12 @@ def _items(view: View, grid: Grid, cell: Ranges) -> Plan[tuple[Node, list[Piece]
     """Return the form of the items of one cell that is not None, and the items in C order."""
     (pieces, _), node = (yield from cell_pieces(view, grid.levels, grid.unit, cell)), grid.node
     path = grid.path
-    while path or node.kind in (Kind.LIST, Kind.UNION) or is_ndarray(node.unwrapped):
+    while (
+        path
+        or node.kind in (Kind.LIST, Kind.UNION)
+        or is_ndarray(node.unwrapped)
+        or (node is grid.node and node.is_option)
+    ):
         if is_ndarray(node):
             node = node.pruned({"data": None})
         elif isinstance(node, Record):
@@ -284,10 +328,18 @@ def crop(view: View, grid: Grid, cell: Ranges, index: Any) -> Any:
     return flat[0] if result_shape is None else flat.reshape(result_shape)
 
 
+def new_layout(cells: list[Any], dtype: DType, cell_shape: CellShape | None) -> Layout:
+    """Return cells as the lists of a declared shape, or without one as ndarray records."""
+    classes = set(map(type, cells))
+    return numpy_in.cells_layout(
+        cells, classes, inputs.from_rows, dtype, any_shape=True, cell_shape=cell_shape
+    )
+
+
 def _cells_layout(cells: Array, grid: Grid) -> Layout:
     """Return new cells in the grid's own form if they fit it, and else as ndarray records."""
-    if any(map(is_ndarray, grid.members)):
-        return from_ndarrays(cells, grid.dtype, "any").layout
+    if grid.cell_shape is not None or any(map(is_ndarray, grid.members)):
+        return new_layout(cells.tolist(), grid.dtype, grid.cell_shape)
     layout = from_ndarrays(cells, grid.dtype).layout
     own, lists = grid.members[0], layout.content if layout.is_option else layout
     if lists.is_list:
@@ -312,10 +364,19 @@ def checked_copies(cells: Array, grid: Grid) -> tuple[list[Array | None], int]:
     ):
         # Numeric cells in the grid's dtype need no check, and a copy is several times as quick as a
         # conversion.
-        return [one.copy() for one in given], sum(one.nbytes for one in given)
-    checked = from_ndarrays(cells, dtype, "any")
-    grid.check_items(split(checked.layout).node)
-    return to_ndarrays(checked).tolist(), checked.nbytes
+        copies, size = [one.copy() for one in given], sum(one.nbytes for one in given)
+    else:
+        checked = from_ndarrays(cells, dtype, "any")
+        grid.check_items(split(checked.layout).node)
+        copies, size = to_ndarrays(checked).tolist(), checked.nbytes
+    if grid.cell_shape is not None:
+        copies = [one if one is None else _fitted(one, grid.cell_shape) for one in copies]
+    return copies, size
+
+
+def _fitted(cell: Array, cell_shape: CellShape) -> Array:
+    shape = cell_shapes.fitted(cell.shape, cell_shape)
+    return cell if shape == cell.shape else cell.reshape(shape)
 
 
 def as_tree(grid: Grid, cells: Array) -> Tree:

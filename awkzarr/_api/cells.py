@@ -7,13 +7,12 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from awkzarr._adapters.ndarrays import from_ndarrays
-from awkzarr._api import cell_values
+from awkzarr._api import cell_counts, cell_values
 from awkzarr._api.cell_values import Grid, pick
 from awkzarr._api.dataset import Dataset
 from awkzarr._api.opening import open_source, snapshot_of, view_of
@@ -29,8 +28,9 @@ from awkzarr._core.errors import (
 )
 from awkzarr._core.format import json_values
 from awkzarr._core.layout.builders import check_memory, objects
+from awkzarr._core.layout.cell_shapes import CellShape
 from awkzarr._core.layout.forms import split
-from awkzarr._core.layout.node import DType
+from awkzarr._core.layout.node import MAX_LENGTH, DType
 from awkzarr._core.log.state import catch_up
 from awkzarr._core.log.timeline import VersionName
 from awkzarr._core.ranges import Array, Ranges
@@ -41,13 +41,19 @@ from awkzarr._core.write.changes import SetAttrs
 from awkzarr._core.write.destination import begin_change, check_changeable
 from awkzarr._core.write.options import ChunkBytes, Compression, WriteOptions
 
+if TYPE_CHECKING:
+    import xarray
+
 Read = Callable[[View, Grid, Ranges], Any]
+T = TypeVar("T")
 
 _ITERATION_CELLS = 4096
+# NumPy's limit on an array's axes is 64, and a type's depth has a limit too.
+_MOST_AXES = 32
 
 
 class CellArray:
-    """A grid whose cells are ndarrays of one dtype and any shape. `awkzarr.open_cells` gives one.
+    """A grid whose cells are ndarrays of one dtype. `awkzarr.open_cells` gives one.
 
     Index it as a NumPy object array. Integers for all axes give an ndarray, or None for a cell that
     was never written. What a read gives is read-only: to change a cell, assign to the grid. As with
@@ -135,6 +141,11 @@ class CellArray:
         return self._latest()[1].dtype
 
     @property
+    def cell_shape(self) -> CellShape | None:
+        """The shape that was declared for the cells, such as `(None, 3)`; None if any will do."""
+        return self._latest()[1].cell_shape
+
+    @property
     def attrs(self) -> MutableMapping[str, Any]:
         """The dataset's attrs. Outside a transaction, each change to them is a commit."""
         return _Attrs(self)
@@ -149,25 +160,35 @@ class CellArray:
             raise TypeError("a grid without axes has no length")
         return shape[0]
 
-    def _read(self, key: Any, read: Read, of_waiting: Callable[[Array], Any]) -> Any:
+    def _read(
+        self, key: Any, read: Read, of_waiting: Callable[[Array], Any], blank: int | None = None
+    ) -> Any:
         """Return `read` of the cells that a key picks.
 
-        A cell that a transaction has assigned but not yet stored goes through `of_waiting` instead.
+        A cell that a transaction has assigned but not yet stored goes through `of_waiting` instead,
+        or gives `blank` if it is None.
         """
         if self._callers_block() is None:
             return self._read_latest(key, read)
         # A transaction must see the dataset's versions in order, so its threads take turns.
         with self._lock:
-            return self._read_latest(key, partial(self._with_pending, read, of_waiting))
+            return self._read_latest(key, partial(self._with_pending, read, of_waiting, blank))
 
     def _read_latest(self, key: Any, read: Read) -> Any:
-        while True:
-            view, grid = self._latest()
+        def shaped(view: View, grid: Grid) -> Any:
             positions, shape = pick(grid.shape, key)
             check_memory(8 * positions.count)
+            found = read(view, grid, positions)
+            found = cell_values.read_only(found) if found.dtype.kind == "O" else found
+            return found[0] if shape is None else found.reshape(shape)
+
+        return self._of_latest(shaped)
+
+    def _of_latest(self, read: Callable[[View, Grid], T]) -> T:
+        while True:
+            view, grid = self._latest()
             try:
-                found = cell_values.read_only(read(view, grid, positions))
-                return found[0] if shape is None else found.reshape(shape)
+                return read(view, grid)
             except StaleDatasetError:
                 # Another process vacuumed this version during the read. Retry if a newer version is
                 # available.
@@ -175,19 +196,29 @@ class CellArray:
                     raise
 
     def _with_pending(
-        self, read: Read, convert: Callable[[Array], Any], view: View, grid: Grid, positions: Ranges
+        self,
+        read: Read,
+        convert: Callable[[Array], Any],
+        blank: int | None,
+        view: View,
+        grid: Grid,
+        positions: Ranges,
     ) -> Any:
         """Read cells as the caller's transaction has left them so far."""
         pending = block.assignments if (block := self._callers_block()) else None
         waiting = pending.waiting if pending else {}
         if pending and isinstance(view.source, Snapshot):
             view, grid = self._at(pending.so_far(view.source))
-        ids = positions.indices.tolist()
-        is_waiting = np.fromiter(map(waiting.__contains__, ids), bool, len(ids))
-        found = np.empty(len(ids), object)
-        found[~is_waiting] = read(view, grid, Ranges.at(positions.indices[~is_waiting]))
+        ids = positions.indices
+        if len(ids) > len(waiting):
+            is_waiting = np.isin(ids, np.fromiter(waiting, np.int64, len(waiting)))
+        else:
+            is_waiting = np.fromiter(map(waiting.__contains__, ids.tolist()), bool, len(ids))
+        stored = read(view, grid, Ranges.at(ids[~is_waiting]))
+        found = np.empty(len(ids), stored.dtype)
+        found[~is_waiting] = stored
         for at in np.flatnonzero(is_waiting).tolist():
-            found[at] = None if (cell := waiting[ids[at]]) is None else convert(cell)
+            found[at] = blank if (cell := waiting[ids[at]]) is None else convert(cell)
         return found
 
     def __getitem__(self, key: Any) -> Any:
@@ -196,6 +227,65 @@ class CellArray:
     def shapes(self, key: Any = ...) -> Any:
         """Return what `z[key]` would, with each cell's shape in its place. It reads no values."""
         return self._read(key, cell_values.shapes, lambda cell: cell.shape)
+
+    def counts(self, key: Any = ...) -> Any:
+        """Return the length of each cell's first axis, as integers in the shape of `z[key]`.
+
+        A cell that is None counts 0. It reads no values.
+
+        Raises
+        ------
+        ValueError
+            If a cell has the shape `()`.
+
+        Examples
+        --------
+        >>> z = awkzarr.open_cells("few.zarr", "w-", shape=(2, 2), dtype="f4", cell_shape=(None, 3))
+        >>> z[0] = [np.ones((5, 3)), []]
+        >>> z.counts().tolist()
+        [[5, 0], [0, 0]]
+        """
+        of_waiting = partial(cell_counts.count_of, self._now[0].name)
+        return self._read(key, cell_counts.counts, of_waiting, 0)
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """Read the grid as a contiguous ragged array of the CF conventions.
+
+        Returns
+        -------
+        xarray.Dataset
+            With the grid's attrs. The cells lie along the dimension `cell` in C order, since CF
+            allows the counts only one dimension. The coordinates `dim_0`, `dim_1` and so on give
+            each cell's place in the grid, and `rowsize` its length, which is 0 for None. `values`
+            has the cells end to end along `obs`; a structured dtype gives a variable for each
+            field instead. Masked items become NaN, as in `Dataset.to_xarray`.
+
+        Raises
+        ------
+        ValueError
+            If cells differ in another axis than the first, or have the shape `()`.
+
+        Examples
+        --------
+        >>> z = awkzarr.open_cells("cf.zarr", "w-", shape=(2, 2), dtype="f4", cell_shape=(None, 3))
+        >>> z[1, 0] = np.ones((5, 3))
+        >>> peaks = z.to_xarray()
+        >>> peaks["rowsize"].values.tolist(), peaks["values"].shape
+        ([0, 0, 5, 0], (5, 3))
+        """
+
+        def read(view: View, grid: Grid) -> "xarray.Dataset":
+            positions = pick(grid.shape, ...).positions
+            check_memory(8 * (2 + len(grid.shape)) * positions.count)
+            if self._callers_block() is None:
+                lists = cell_counts.ragged(view, grid, positions)
+                return cell_counts.to_xarray(view, grid.shape, lists, view.attrs())
+            cells = self[...]
+            lists = cell_counts.ragged_from(view.name, grid, cells.reshape(-1))
+            return cell_counts.to_xarray(view, cells.shape, lists, dict(self.attrs))
+
+        errors.require("xarray", "xarray", "CellArray.to_xarray")
+        return self._of_latest(read)
 
     def crop(self, cell: Any, index: Any) -> Any:
         """Return `z[cell][index]`, fetching only the chunks that hold the result.
@@ -304,7 +394,8 @@ class CellArray:
     def __repr__(self) -> str:
         view, grid = self._now
         mode = "" if self._options else ", read-only"
-        return f"<awkzarr.CellArray {view.name}: {grid.shape} ndarrays of {grid.dtype}{mode}>"
+        cell = "" if grid.cell_shape is None else f", each {grid.cell_shape}"
+        return f"<awkzarr.CellArray {view.name}: {grid.shape} ndarrays of {grid.dtype}{cell}{mode}>"
 
 
 def _assignments(
@@ -354,6 +445,21 @@ def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     return sizes
 
 
+def _cell_shape(cell_shape: int | Sequence[int | None]) -> CellShape:
+    given: Any = cell_shape
+    advice = "cell_shape has a size for each axis, or None where it varies, such as (None, 3)"
+    try:
+        axes = given if np.iterable(given) else [given]
+        sizes = tuple(None if size is None else operator.index(size) for size in axes)
+    except TypeError:
+        raise TypeError(f"{advice}, and not {errors.printable(repr(given)):.80}") from None
+    if any(size and size < 0 for size in sizes):
+        raise ValueError(f"{advice}, and not {sizes}")
+    if len(sizes) > _MOST_AXES or math.prod(size or 1 for size in sizes) > MAX_LENGTH:
+        raise ValueError(f"cell_shape can have {_MOST_AXES} axes and {MAX_LENGTH:,} items at most")
+    return sizes
+
+
 def _dtype(dtype: DTypeLike) -> DType:
     """Return the dtype of the cells' items. As in Zarr, `str` stands for text of any length."""
     items: DType = np.dtype(dtype)
@@ -363,6 +469,10 @@ def _dtype(dtype: DTypeLike) -> DType:
 def _check_new_dtype(items: DType) -> None:
     if items.hasobject and items.kind != "T":
         raise TypeError('dtype is that of the cells\' items, such as "f4" or str, and not object')
+    if items.subdtype:
+        raise TypeError(
+            f"dtype must be that of one item, not the subarray {items}. Use cell_shape."
+        )
     if items.kind in "SV" and not items.itemsize and items.names is None:
         raise TypeError(f'bytes need a width, such as dtype="{items.kind}16"')
 
@@ -393,6 +503,7 @@ def open_cells(
     *,
     shape: int | Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
+    cell_shape: int | Sequence[int | None] | None = None,
     version: VersionName | None = None,
     path: str | None = None,
     compression: Compression = ...,
@@ -416,6 +527,12 @@ def open_cells(
     shape, dtype
         The grid's shape, and the dtype of its cells' items. Creating needs both, and writes no
         cells. A grid that is there must have them. `str` stands for NumPy's `StringDType`.
+    cell_shape
+        The shape of every cell, with None for an axis whose size varies, such as `(None, 3)`. A new
+        grid remembers it, refuses other cells, and stores plain lists, which `z.dataset` can filter
+        and sum. A grid that is there must have been created with it. `[]` stands for a cell of the
+        length 0. Lists cannot keep a varying size behind a size of 0, so `(None, None)` takes the
+        shapes `(0, 0)` and `(5, 0)`, and refuses `(0, 5)`. By default, cells can have any shape.
     version
         As in `awkzarr.open`, for reading. By default each read sees the latest.
     message
@@ -425,9 +542,9 @@ def open_cells(
 
     Examples
     --------
-    >>> z = awkzarr.open_cells("peaks.zarr", "w-", shape=(64, 64), dtype="f4")
+    >>> z = awkzarr.open_cells("scan.zarr", "w-", shape=(64, 64), dtype="f4", cell_shape=(None, 2))
     >>> z[3, 7] = np.ones((5, 2))
-    >>> awkzarr.open_cells("peaks.zarr")[3, 7].shape
+    >>> awkzarr.open_cells("scan.zarr")[3, 7].shape
     (5, 2)
     """
     if mode not in ("r", "r+", "w-", "w", "a"):
@@ -439,6 +556,7 @@ def open_cells(
         None if shape is None else _shape(shape),
         None if dtype is None else _dtype(dtype),
     )
+    declared = None if cell_shape is None else _cell_shape(cell_shape)
 
     def existing() -> CellArray:
         if mode == "r":
@@ -448,7 +566,13 @@ def open_cells(
             snapshot = _to_change(store, path, storage_options)
             check_changeable(snapshot.store, snapshot.state.zarr_format)
             found = CellArray(View(snapshot), True, options)
-        for name, asked, own in (("shape", sizes, found.shape), ("dtype", items, found.dtype)):
+        if declared is not None and found.cell_shape is None:
+            raise ValueError(
+                f"{found._now[0].name} was created without a cell_shape. Open it without one, or "
+                "create a grid that has one and copy the cells with new[...] = old[...]."
+            )
+        for name, asked in (("shape", sizes), ("dtype", items), ("cell_shape", declared)):
+            own = getattr(found, name)
             if asked is not None and asked != own:
                 raise ValueError(f"{found._now[0].name} has the {name} {own}, not {asked}")
         return found
@@ -463,7 +587,7 @@ def open_cells(
     _check_new_dtype(items)
     location = locate(store, path, storage_options)
     check_changeable(location.store, 3)
-    no_cells = split(from_ndarrays([], items, "any").layout)
+    no_cells = split(cell_values.new_layout([], items, declared))
     try:
         snapshot = cells.create(
             location, "w" if mode == "w" else "w-", sizes, no_cells, options, message

@@ -1,8 +1,8 @@
 """The parameters of a node that are no part of its Awkward type, here called its annotations.
 
 Most annotations state a logical type, and the classes in `logical/` decide when those may join. The
-others never block a join: a description, what a NumPy dtype said, a field's metadata, and a promise
-that a column of times has no missing value.
+others never block a join: a description, what a NumPy dtype said, a field's metadata, the shape
+that a grid declares for its cells, and a promise that a column of times has no missing value.
 
 Awkward carries parameters through arithmetic, so an annotation can outlive the values that it was
 made for. One that is malformed, or no longer fits, is therefore ignored.
@@ -20,6 +20,8 @@ from awkzarr._core.layout.node import Node, comparable
 DOC = "__doc__"
 #: Marks the only row of a dataset that was made from an array without axes.
 SCALAR = "awkzarr.scalar"
+#: The shape that a grid declares for its cells. See `cell_shapes.py`.
+CELL_SHAPE = "awkzarr.cell_shape"
 #: The width of fixed-width strings. A join keeps the greater width.
 WIDTH = "awkzarr.width"
 BYTEORDER, STRINGDTYPE, STRUCT = "awkzarr.byteorder", "awkzarr.stringdtype", "awkzarr.struct"
@@ -28,7 +30,7 @@ OF_DTYPE = frozenset({BYTEORDER, WIDTH, STRINGDTYPE, STRUCT})
 #: NumPy's limit on the size of one item.
 MAX_ITEMSIZE = 2**31 - 1
 
-_ANNOTATIONS = logical.KEYS | OF_DTYPE | {DOC}
+_ANNOTATIONS = logical.KEYS | OF_DTYPE | {DOC, CELL_SHAPE}
 # These words in the parameter `ARROW` promise that a column of times has no NaT.
 _NOT_NULL = "not null"
 

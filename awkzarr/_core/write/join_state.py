@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from awkzarr._core.errors import TypeMismatchError, prefixed
 from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import Manifest, PartMapping, merged_mappings
-from awkzarr._core.layout import assembly, logical
+from awkzarr._core.layout import assembly, cell_shapes, logical
 from awkzarr._core.layout.common_form import fitted, may_overflow
 from awkzarr._core.layout.forms import check_depth, in_same_form, same_form
 from awkzarr._core.layout.grids import has_grid
@@ -126,6 +126,8 @@ class Joining:
             new.append(MappedRows(tree, joined.new))
             differing.append(new[-1])
         result = replace(self, node=node, from_base=from_base, new=tuple(new), new_extent=extent)
+        if self.base is not None:
+            cell_shapes.check_rows(self.store.name, self.node, node, trees)
         if changed:
             check_depth(node)
             if self.base is not None and not has_grid(node, self.base.edits.grid):

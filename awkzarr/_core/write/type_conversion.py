@@ -22,7 +22,7 @@ from awkzarr._core.errors import (
     column_name,
     printable,
 )
-from awkzarr._core.layout import builders, categories, logical, ndarrays, time_units
+from awkzarr._core.layout import builders, categories, cell_shapes, logical, ndarrays, time_units
 from awkzarr._core.layout.assembly import assemble, build, run, take
 from awkzarr._core.layout.dtypes import cast
 from awkzarr._core.layout.flat_column import unfolded
@@ -92,6 +92,12 @@ class Conformer:
         node = tree.node
         if Kind.UNKNOWN in (node.kind, form.kind) or same_form(node, form):
             return tree
+        if (cell_shape := cell_shapes.declared(form)) is not None:
+            if is_ndarray(node):
+                return self(split(cell_shapes.from_records(build(tree), cell_shape)), form, path)
+            if not self.is_update:
+                # As in an update, lists of the right lengths become the declared regular lists.
+                return replace(self, is_update=True)(tree, form, path)
         if node.is_union:
             return _with_members(tree, [self(one, form, path) for one in tree.children])
         if self.is_update and _is_nan_for_none(tree, form):
