@@ -223,7 +223,8 @@ def cells_layout(
     if cell_shape is not None:
         content = cell_shapes.as_lists(data, list(map(attrgetter("shape"), cells)), cell_shape)
         present = np.ones(len(cells), bool) if present is None else present
-        return builders.optional(present, content).with_parameter(CELL_SHAPE, list(cell_shape))
+        option = builders.optional(present, content)
+        return option.copy(content=option.content.with_parameter(CELL_SHAPE, list(cell_shape)))
     ndims = list(map(attrgetter("ndim"), cells))
     if not any_shape and ndims.count(1) == len(cells):
         content = builders.lists(lengths(cells), data)

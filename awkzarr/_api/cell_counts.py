@@ -51,10 +51,9 @@ def _lengths(origin: Origin, node: Node, name: str) -> Ints:
     axes = cell_shapes.axes_of(node)[0]
     if axes and axes[0] is None:
         return origin.lists().counts
-    is_there = ~origin.chosen.gaps()
-    if not axes and is_there.any():
+    if not axes and origin.chosen.items.count:
         raise _no_first_axis(name)
-    return is_there * np.int64(axes[0] or 0 if axes else 0)
+    return np.where(origin.chosen.gaps(), 0, (axes[0] or 0) if axes else 0)
 
 
 def counts(view: View, grid: Grid, positions: Ranges) -> Ints:
@@ -75,10 +74,12 @@ def _later_axes(tables: list[Ints], name: str) -> tuple[int, ...]:
     """
     if any(not table.shape[1] for table in tables):
         raise _no_first_axis(name)
+    if len(tables) == 1 and all((sizes == sizes[0]).all() for sizes in tables[0].T[1:]):
+        return tuple(tables[0][0, 1:].tolist())
     filled = [some for table in tables if len(some := table[table[:, 0] > 0])]
     if not filled:
         # `[]` has the shape (0,), and says less about the axes than (0, 3) does.
-        return max((tuple(one[0, 1:].tolist()) for one in tables if len(one)), key=len, default=())
+        return max((tuple(one[0, 1:].tolist()) for one in tables), key=len, default=())
     first = filled[0][0]
     for table in filled:
         is_alike = table.shape[1] == len(first)
@@ -128,6 +129,8 @@ def ragged(view: View, grid: Grid, positions: Ranges) -> Layout:
 
 def ragged_from(name: str, grid: Grid, cells: Array) -> Layout:
     """Do what `ragged` does, for a flat object array of cells."""
+    if any(cell is not None and not cell.ndim for cell in cells):
+        raise _no_first_axis(name)
     tree = split(cell_values.new_layout(cells.tolist(), grid.dtype, grid.cell_shape))
     [origin] = locate(tree.all()).origins
     return _as_ragged(origin, origin.tree.node, grid, name)

@@ -48,7 +48,7 @@ Read = Callable[[View, Grid, Ranges], Any]
 T = TypeVar("T")
 
 _ITERATION_CELLS = 4096
-# NumPy's limit on an array's axes is 64, and a type's depth has a limit too.
+# Each axis of a declared cell is a level of the dataset's type, whose depth is limited.
 _MOST_AXES = 32
 
 

@@ -26,8 +26,7 @@ def assert_ragged(z, model, name="values"):
     assert found.rowsize.values.tolist() == counts.ravel().tolist()
     for axis in range(model.ndim):
         assert found[f"dim_{axis}"].values.tolist() == [at[axis] for at in np.ndindex(model.shape)]
-    filled = [one for one in model.flat if one is not None and len(one)]
-    items = np.concatenate(filled or [one for one in model.flat if one is not None])
+    items = np.concatenate([one for one in model.flat if one is not None and len(one)])
     for field in items.dtype.names or [None]:
         assert found[field or name].dims[0] == "obs"
         expected = items[field] if field else items
@@ -60,7 +59,8 @@ def test_counts_and_items_through_changes(store, kind, shape, cell_shape, dtype,
     assert_ragged(z, model)
     for key in np.s_[::-1, [2, 0, 2], (1,) * len(shape), :0]:
         np.testing.assert_array_equal(z.counts(key), z.counts()[key], strict=True)
-    assert_ragged(open_cells(z.dataset.select(rows=[2, 0, 2, 1])), model[[2, 0, 2, 1]])
+    rows = [2, *reversed(range(len(model)))]
+    assert_ragged(open_cells(z.dataset.select(rows=rows)), model[rows])
     awkzarr.compact(awkzarr.delete_rows(store, rows=[0]))
     assert_ragged(z, model[1:])
 
@@ -133,6 +133,9 @@ def test_a_union_of_cells(store):
     z = open_cells(awkzarr.to_zarr(["text"], store, mode="a", evolve=True).select(rows=[1, 0]))
     assert z.counts().tolist() == [1, 2]
     assert z.to_xarray()["values"].values.tolist() == [3, 1, 2]
+    for read in (open_cells(store).counts, open_cells(store).to_xarray):
+        with pytest.raises(ValueError, match="no first axis"):
+            read()
 
 
 def test_masked_items_become_nan(store):

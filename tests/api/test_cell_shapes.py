@@ -224,6 +224,7 @@ def test_the_dataset_can_be_filtered_and_summed(z):
         [None, None, 9, None],
         [9, None, None, None],
     ]
+    assert str(ak.num(peaks, axis=2).type) == "3 * 4 * ?int64"
     assert peaks[peaks[..., 0] > 2][1, 2].to_list() == [[4, 5, 6]]
 
 
@@ -243,6 +244,14 @@ def test_fields_can_be_filtered_changed_and_opened_as_grids(store):
     )
 
 
+@pytest.mark.parametrize("shapes", ["infer", "any"])
+def test_appended_rows_do_not_bring_their_declaration(z, store, shapes):
+    awkzarr.to_zarr(awkzarr.from_ndarrays(z[:], shapes=shapes), other := store.with_name("other"))
+    awkzarr.to_zarr(z, other, mode="a")
+    (both := open_cells(other, "r+"))[0, 0] = np.eye(2)
+    assert (both.cell_shape, spelled(both[3:])) == (None, spelled(z[:]))
+
+
 def test_a_declaration_that_no_longer_fits_is_ignored(z, store):
     column = open_cells(awkzarr.to_zarr(z.dataset.read()[..., 0], store.with_name("x")), "r+")
     column[0, 0] = np.eye(2)
@@ -258,7 +267,8 @@ def test_uneven_lists_are_neither_written_nor_read_as_ndarrays(store):
     with pytest.raises(awkzarr.TypeMismatchError, match="uneven"):
         awkzarr.to_zarr(uneven, store, mode="a")
     # Awkward may carry the parameter over to lists that it no longer describes.
-    stale = ak.with_parameter(uneven, "awkzarr.cell_shape", [None, None])
+    lists = ak.with_parameter(ak.drop_none(uneven), "awkzarr.cell_shape", [None, None])
+    stale = ak.mask(lists, [True])
     z = open_cells(awkzarr.to_zarr(stale, store, mode="w"))
     for read in (lambda: z[0], z.shapes, z.to_xarray, lambda: z.crop(0, 0)):
         with pytest.raises(ValueError, match="uneven"):

@@ -67,7 +67,6 @@ def create(
 ) -> Snapshot:
     """Create a grid whose cells are all None. `no_cells` is an empty tree with the cells' form.
 
-    That form may be an option already.
     The index that marks the cells as missing is a constant array, so no chunks are stored.
     """
     if math.prod(size or 1 for size in shape) > MAX_LENGTH:
@@ -75,9 +74,8 @@ def create(
     length, unit = shape[0] if shape else 1, math.prod(shape[1:])
     rows_per_part = max(MAX_CONSTANT_BYTES // 8 // max(unit, 1), 1)
     trees = []
-    parameters = no_cells.node.parameters if no_cells.node.is_option else {}
     no_cells = no_cells.child(0) if no_cells.node.is_option else no_cells
-    optional = Indexed(option=True, children=(no_cells.node,), parameters=parameters)
+    optional = Indexed(option=True, children=(no_cells.node,))
     for first in range(0, length or 1, rows_per_part):
         count = min(rows_per_part, length - first)
         # This index takes no memory. Awkward would copy it, so the tree is made without a layout.

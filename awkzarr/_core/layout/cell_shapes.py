@@ -1,8 +1,8 @@
 """The shape that a grid declares for its cells, such as `(None, 3)`, where None is a free axis.
 
-Such cells are plain lists, with a level for each axis: `option[var * 3 * float32]`. The option has
-the parameter `CELL_SHAPE`. It tells the cells' fixed axes from the grid's, and a declared grid from
-one that `to_zarr` wrote as lists, which takes cells of any shape.
+Such cells are plain lists, with a level for each axis: `option[var * 3 * float32]`. The node inside
+the option has the parameter `CELL_SHAPE`. That tells the cells' fixed axes from the grid's, and a
+declared grid from a grid that `to_zarr` wrote as lists, which takes cells of any shape.
 """
 
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def axes_of(node: Node) -> tuple[CellShape, Node]:
 
 def declared(cell: Node) -> CellShape | None:
     """Return the shape that a cell's form declares. None if it declares none that fits the form."""
-    if not cell.is_option or (stated := cell.parameters.get(CELL_SHAPE)) is None:
+    if not cell.is_option or (stated := cell.content.parameters.get(CELL_SHAPE)) is None:
         return None
     sizes, items = axes_of(cell)
     return sizes if stated == list(sizes) and items.kind is not Kind.UNION else None

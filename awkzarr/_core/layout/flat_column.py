@@ -416,7 +416,13 @@ class SelectedNdarrays(NamedTuple):
 
     def by_rank(self) -> Iterator[tuple[Ints, Ints]]:
         """Yield, for each rank, the places of the ndarrays of that rank and their shapes."""
-        starts, rows = offsets_from(self.ranks), np.flatnonzero(~self.data.missing)
+        rows = np.flatnonzero(~self.data.missing)
+        rank = int(self.ranks.max(initial=0))
+        if len(rows) and self.ranks.take(rows).sum() == len(self.dimensions) == len(rows) * rank:
+            # All have one rank, as is usual, and so their shapes are a table already.
+            yield rows, self.dimensions.reshape(len(rows), rank)
+            return
+        starts = offsets_from(self.ranks)
         for group in group_by(self.ranks[rows]):
             at = rows[group]
             yield at, self.dimensions[starts[at, None] + np.arange(self.ranks[at[0]])]
