@@ -74,6 +74,7 @@ def create(
     length, unit = shape[0] if shape else 1, math.prod(shape[1:])
     rows_per_part = max(MAX_CONSTANT_BYTES // 8 // max(unit, 1), 1)
     trees = []
+    no_cells = no_cells.child(0) if no_cells.node.is_option else no_cells
     optional = Indexed(option=True, children=(no_cells.node,))
     for first in range(0, length or 1, rows_per_part):
         count = min(rows_per_part, length - first)
