@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from awkzarr._core import threads
 from awkzarr._core.threads import cached_property
 
 Array = NDArray[Any]
@@ -15,6 +16,7 @@ T = TypeVar("T")
 
 #: How many items to handle at a time, where a temporary array as long as a buffer is too costly.
 BLOCK = 1 << 18
+_INDEX_BLOCK = 1 << 16
 # Runs at least this long are quicker to copy as slices than through an index.
 _LONG_RUN = 128
 # Shorter runs of bytes are copied through windows, if they are this long on average.
@@ -333,6 +335,28 @@ class Ranges:
             return taken
         out[...] = taken
         return out
+
+    def suits_blocks(self, array: Array) -> bool:
+        """Whether `take_by_blocks` can take these positions of an array, and beats `take`."""
+        is_plain = array.ndim == 1 and array.flags.c_contiguous and array.flags.aligned
+        return is_plain and not (self.span or self.has_long_runs or self._suits_windows(array))
+
+    def take_by_blocks(self, pairs: list[tuple[Array, Array]]) -> None:
+        """Do `take(array, out)` for several pairs, in threads.
+
+        A block's index is made once for all the arrays, and stays in the processor's cache.
+        """
+
+        def take(first: int) -> None:
+            indices = self.cut(first, first + _INDEX_BLOCK).indices
+            if indices.max() >= shortest:
+                raise IndexError(f"an array of {shortest:,} items lacks some of the positions")
+            for array, out in pairs:
+                # With its default mode, NumPy would take into a copy of `out`.
+                array.take(indices, out=out[first : first + _INDEX_BLOCK], mode="wrap")
+
+        shortest = min(len(array) for array, _ in pairs)
+        threads.each(take, range(0, self.count, _INDEX_BLOCK))
 
 
 def windows(data: Array, starts: Ints, size: int) -> Array:

@@ -127,8 +127,8 @@ def large_csv(folder, scale, rounds):
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0
     print(
-        f"{file.stat().st_size / 1e9:.2f} GB of CSV: {time.perf_counter() - start:.0f} s, and at most "
-        f"{usage.ru_maxrss * 1024 / 1e6:,.0f} MB of memory"
+        f"{file.stat().st_size / 1e9:.2f} GB of CSV: {time.perf_counter() - start:.0f} s, and "
+        f"at most {usage.ru_maxrss * 1024 / 1e6:,.0f} MB of memory"
     )
 
 

@@ -1,10 +1,12 @@
 import pickle
 
+import awkward as ak
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from awkzarr._core.layout import assembly, forms
 from awkzarr._core.ranges import BLOCK, Ranges, windows
 
 runs = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 600) | st.integers(0, 4)), max_size=6)
@@ -66,3 +68,25 @@ def test_many_short_runs_of_bytes_are_taken_whole(lengths):
     expected = np.concatenate([data[a:b] for a, b in zip(starts, stops, strict=True)])
     assert (runs := Ranges.of(starts, stops))._suits_windows(data)
     assert np.array_equal(runs.take(data), expected)
+
+
+@pytest.mark.parametrize("run", [1, 7, 500])
+@pytest.mark.parametrize("missing", [None, 0, 300_002])
+@pytest.mark.parametrize("valid_when", [False, True])
+def test_many_rows_in_another_order_are_taken_as_awkward_takes_them(run, missing, valid_when):
+    count = 300_003
+    present = np.arange(count) != missing
+    mask = ak.index.IndexU8(np.packbits(present == valid_when, bitorder="little"))
+    numbers = ak.contents.NumpyArray(np.arange(count) / 2)
+    masked = ak.contents.BitMaskedArray(mask, numbers, valid_when, count, lsb_order=True)
+    strided = ak.contents.NumpyArray(np.arange(2 * count)[::2])
+    records = ak.contents.RecordArray([masked, numbers, strided], ["a", "b", "c"])
+    starts = np.random.default_rng(0).permutation(np.arange(0, count, run))
+    rows = Ranges.of(starts, np.minimum(starts + run, count))
+    found = assembly.build(assembly.take(forms.split(records), rows))
+    assert ak.array_equal(found, ak.Array(records)[rows.indices], same_content_types=False)
+
+
+def test_a_position_past_the_end_is_not_wrapped_around():
+    with pytest.raises(IndexError):
+        Ranges.at(np.array([2, 0])).take_by_blocks([(np.zeros(2), np.empty(2))])

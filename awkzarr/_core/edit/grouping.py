@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from awkzarr._core import threads
 from awkzarr._core.errors import column_name, listed
 from awkzarr._core.filter.given_keys import GivenColumn, GivenKeys
 from awkzarr._core.filter.keys import Key, is_key
@@ -18,7 +17,7 @@ from awkzarr._core.layout.indexed import positions_of
 from awkzarr._core.layout.lists import OffsetList
 from awkzarr._core.layout.node import Path, Tree
 from awkzarr._core.layout.records import Record
-from awkzarr._core.ranges import BLOCK, Array, Ints, Ranges
+from awkzarr._core.ranges import Array, Ints, Ranges
 from awkzarr._core.read.by_key import paths_in
 
 _MOST_SHOWN = 5
@@ -160,13 +159,7 @@ class Grouping(NamedTuple):
                 f"{self.where}: the table has only {listed(own, _MOST_SHOWN)}, and no column for "
                 f"the items of {column_name([self.into])}"
             )
-        fields, places = fields_in(only(table, names)), Ranges.at(order)
-
-        def reorder(name: str) -> None:
-            fields[name] = assembly.take(fields[name], places)
-
-        threads.each(reorder, names, parallel=table.length > BLOCK)
-        items = records_of(fields, table.length)
+        items = assembly.take(only(table, names), Ranges.at(order))
         items = items.with_node(items.node.replace(parameters=table.node.parameters))
         lists = Tree(OffsetList(children=(items.node,)), rows.length, [offsets], [items])
         return records_of(fields_in(rows) | {self.into: lists}, rows.length)

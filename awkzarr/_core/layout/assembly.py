@@ -27,7 +27,7 @@ from awkzarr._core.layout.node import (
     together,
 )
 from awkzarr._core.layout.traversal import walk, with_children
-from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
+from awkzarr._core.ranges import BLOCK, Array, Ints, Ranges, offsets_from
 
 T = TypeVar("T")
 #: A function that answers one round of a plan's requests, with an array for each.
@@ -50,9 +50,15 @@ _PARALLEL_OFFSETS = 1 << 20
 
 def from_memory(requests: list[Gather]) -> list[Array]:
     """Answer requests for buffers in memory, with views where that is possible."""
-    answers = []
+    answers, large = [], dict[Ranges, list[tuple[Array, Array]]]()
     for request in requests:
         dtype = request.dtype
+        if len(request.rows) == 1 and request.rows[0].count > BLOCK:
+            (rows,), source = request.rows, np.asarray(request.buffers[0])
+            if source.dtype == dtype and rows.suits_blocks(source):
+                answers.append(np.empty(rows.count, dtype))
+                large.setdefault(rows, []).append((source, answers[-1]))
+                continue
         arrays = list(map(Ranges.take, request.rows, map(np.asarray, request.buffers)))
         if len(arrays) == 1 and arrays[0].dtype == dtype:
             answers.append(arrays[0])
@@ -61,6 +67,8 @@ def from_memory(requests: list[Gather]) -> list[Array]:
                 answers.append(
                     np.concatenate([np.empty(0, dtype), *arrays], dtype=dtype, casting="unsafe")
                 )
+    for rows, pairs in large.items():
+        rows.take_by_blocks(pairs)
     return answers
 
 

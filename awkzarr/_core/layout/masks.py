@@ -183,10 +183,24 @@ class BitMasked(Masked, frozen=True, kw_only=True):
         present: Array = (yield from self._bits([piece])) == self.valid_when
         return present
 
+    def _is_full(self, piece: Piece) -> bool:
+        """Whether a piece's tree is in memory, and plainly has no None, as many from Arrow do."""
+        tree, (mask,) = piece.tree, piece.tree.buffers
+        if type(mask) is not np.ndarray or len(mask) > piece.rows.count:
+            return False
+        whole, rest = divmod(tree.length, 8)
+        last = np.unpackbits(mask[whole:], count=rest, bitorder=self.bit_order)
+        return bool(
+            (mask[:whole] == 255 * self.valid_when).all() and (last == self.valid_when).all()
+        )
+
     def _mask(self, pieces: list[Piece]) -> Plan[Sequence[Array]]:
         if len(pieces) == 1 and (span := pieces[0].rows.span) and span[0] % 8 == 0:
             return (yield [pieces[0].gather(0, pieces[0].rows.groups(8))])
-        bits = (yield from self._bits(pieces)) if pieces else np.empty(0, np.uint8)
+        if (count := sum([one.rows.count for one in pieces])) and all(map(self._is_full, pieces)):
+            bits: Array = np.full(count, self.valid_when)
+        else:
+            bits = (yield from self._bits(pieces)) if pieces else np.empty(0, np.uint8)
         return [np.packbits(bits, bitorder=self.bit_order)]
 
 

@@ -41,6 +41,7 @@ class ChunkReader:
     def __call__(self, requests: list[Gather]) -> list[Array]:
         # Fields with equal offsets ask for the same items of the same buffer.
         distinct: dict[object, tuple[Gather, int]] = {}
+        in_memory: dict[object, Gather] = {}
         keys = []
         for request in requests:
             dtype, buffers = request.dtype, request.buffers
@@ -51,7 +52,10 @@ class ChunkReader:
             else:
                 count = sum([rows.count for rows in request.rows])
                 key = dtype, *map(id, buffers), *[rows.span or id(rows) for rows in request.rows]
-            distinct[key] = request, count
+            if StoredBuffer in map(type, buffers):
+                distinct[key] = request, count
+            else:
+                in_memory[key] = request
             keys.append(key)
         sizes = [(count + _padding(one)) * one.dtype.itemsize for one, count in distinct.values()]
         if sum(sizes) > _TRUSTED_BYTES:
@@ -63,6 +67,8 @@ class ChunkReader:
                 for (key, one), size in zip(distinct.items(), sizes, strict=True)
             }
             self._fill(loads, copies)
+        if in_memory:
+            answers.update(zip(in_memory, from_memory(list(in_memory.values())), strict=True))
         return [answers[key] for key in keys]
 
     def _fill(self, loads: list[Load], copies: list[_Copy]) -> None:
@@ -147,8 +153,6 @@ def _prepare(
     The answer has `count` items, and takes `size` bytes with its padding.
     """
     dtype = request.dtype
-    if StoredBuffer not in map(type, request.buffers):
-        return from_memory([request])[0]
     result, at = arena.empty(size // dtype.itemsize, dtype), 0
     for buffer, rows in zip(request.buffers, request.rows):  # noqa: B905 - keywords are slow.
         start, at = at, at + rows.count
