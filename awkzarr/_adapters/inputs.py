@@ -18,6 +18,7 @@ from awkzarr._adapters import (
     anndata,
     arrow_in,
     labels,
+    nanoevents,
     numpy_in,
     pandas_frames,
     python_values,
@@ -36,10 +37,8 @@ _HUGE_EXPONENT = re.compile(r"[eE]\+?\d{3}")
 def in_batches(data: object, unnamed_index: UnnamedIndex = False) -> Iterator[ak.Array | ak.Record]:
     """Return the rows of some data as arrays. Data that is not in memory gives several."""
     kind = next(kind for kind in _KINDS if kind.accepts(data))
-    return map(
-        anndata.without_view_state,
-        kind.arrays(data, Context(from_rows, BATCH_BYTES, unnamed_index)),
-    )
+    arrays = kind.arrays(data, Context(from_rows, BATCH_BYTES, unnamed_index))
+    return map(nanoevents.with_cuts_marked, map(anndata.without_view_state, arrays))
 
 
 def whole(data: object, unnamed_index: UnnamedIndex = False) -> ak.Array | ak.Record:

@@ -27,10 +27,13 @@ WIDTH = "awkzarr.width"
 BYTEORDER, STRINGDTYPE, STRUCT = "awkzarr.byteorder", "awkzarr.stringdtype", "awkzarr.struct"
 #: What a NumPy dtype says beyond the Awkward type. `_adapters/numpy_dtypes.py` makes these.
 OF_DTYPE = frozenset({BYTEORDER, WIDTH, STRINGDTYPE, STRUCT})
+#: Marks a collection of coffea's events whose lists have lost items or their order, so that indexes
+#: into the lists are wrong. A join keeps the mark of either side.
+CUT = "awkzarr.cut"
 #: NumPy's limit on the size of one item.
 MAX_ITEMSIZE = 2**31 - 1
 
-_ANNOTATIONS = logical.KEYS | OF_DTYPE | {DOC, CELL_SHAPE}
+_ANNOTATIONS = logical.KEYS | OF_DTYPE | {DOC, CELL_SHAPE, CUT}
 # These words in the parameter `ARROW` promise that a column of times has no NaT.
 _NOT_NULL = "not null"
 
@@ -100,6 +103,8 @@ def joined_annotations(old: Parameters, new: Parameters) -> dict[str, Any]:
     found = logical.joined(old, new)
     if is_never_null(old) and is_never_null(new):
         found = never_null(found)
+    if CUT in new:
+        found[CUT] = new[CUT]
     notes = _field_metadata(old)
     if notes and (METADATA not in new or comparable(notes) == comparable(_field_metadata(new))):
         found[METADATA] = found.get(METADATA, {}) | notes

@@ -64,6 +64,16 @@ class PendingTree(Tree):
             self._made[i] = PendingTree(node, partial(own.below, i), own.fetch, own.only_used)
         return self._made[i]
 
+    def after(self, check: Callable[[], None]) -> "PendingTree":
+        """Return a tree of the same rows, which calls `check` before it reads any of them."""
+        own = self._deferred
+
+        def pieces() -> list[Piece]:
+            check()
+            return own.pieces()
+
+        return PendingTree(self.node, pieces, own.fetch, own.only_used)
+
 
 def _shape(node: Node, i: int, length: int) -> tuple[int, ...]:
     """Return the shape of a node's buffer number `i`, for `length` rows."""

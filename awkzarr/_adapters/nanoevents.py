@@ -1,0 +1,93 @@
+"""Marks the collections of coffea's NanoEvents that were cut or sorted before they are stored.
+
+After `events["Jet"] = events.Jet[mask]`, an index such as `Muon.jetIdx` points at another jet, and
+the stored values need not show that. It shows only beside the file that the events came from.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+
+import awkward as ak
+import numpy as np
+
+from awkzarr._adapters.coffea_internals import COLLECTION, FACTORY, as_in_the_file
+from awkzarr._core.layout.parameters import CUT
+from awkzarr._core.layout.traversal import rebuilt_at, walk_paths
+from awkzarr._core.ranges import Array
+
+_EVENT_NUMBER = "event"
+# Corrections change a particle's momentum and mass, but leave its direction.
+_DIRECTION = ("eta", "phi")
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class StoredOriginals:
+    """The base of the factory of events that come from a dataset, and not from coffea's reader."""
+
+    def original(self, name: str, fields: Collection[str]) -> ak.Array | None:
+        """Return a top-level column as it is stored, or None if it is absent or was cut."""
+        raise NotImplementedError
+
+
+def identifying_fields(records: ak.contents.RecordArray) -> list[str]:
+    """Return the fields that tell the items of a collection apart."""
+    pairs = zip(records.fields, records.contents, strict=True)
+    # A global index, such as `jetIdxG`, differs with the events that were read.
+    numbers = [name for name, one in pairs if one.is_numpy and not name.endswith("G")]
+    return [name for name in numbers if name in _DIRECTION] or numbers
+
+
+def fingerprints(lists: ak.Array, fields: Collection[str]) -> Array:
+    """Return a hash of each list of records, which depends on some fields and the items' order."""
+    counts = ak.to_numpy(ak.num(lists))
+    stops = np.cumsum(counts)
+    hashes = (np.arange(counts.sum()) - np.repeat(stops - counts, counts) + 1).view(np.uint64)
+    for name in fields:
+        bits = ak.to_numpy(ak.flatten(lists[name])).astype(np.float32).view(np.uint32)
+        hashes = (hashes * _ODD + bits) * _ODD
+        hashes ^= hashes >> np.uint64(32)
+    sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hashes)])
+    found: Array = sums[stops] - sums[stops - counts]
+    return found
+
+
+def with_cuts_marked(events: ak.Array | ak.Record) -> ak.Array | ak.Record:
+    """Give the parameter `CUT` to each collection whose lists are not those of the events' file."""
+    if not isinstance(events, ak.Array) or FACTORY not in events.attrs or events.ndim != 1:
+        return events
+    plain = ak.Array(layout := events.layout)
+    for records, path, route in walk_paths(events.layout):
+        is_collection = records.is_record and path == (records.parameter(COLLECTION),)
+        if is_collection and _is_cut(events, plain[path[0]], path[0], identifying_fields(records)):
+            layout = rebuilt_at(layout, route, lambda one: one.with_parameter(CUT, True))
+    if layout is events.layout:
+        return events
+    return ak.Array(layout, behavior=events.behavior, attrs=events.attrs)
+
+
+def _is_cut(events: ak.Array, lists: ak.Array, name: str, fields: list[str]) -> bool:
+    """Whether some event's list in the collection `name` differs from its list in the file."""
+    kind = lists.type.content
+    if not isinstance(kind, ak.types.ListType) or not isinstance(kind.content, ak.types.RecordType):
+        # No cross-reference is followed into any other type.
+        return False
+    if isinstance(factory := events.attrs[FACTORY], StoredOriginals):
+        original = factory.original
+    else:
+        original = partial(as_in_the_file, events.attrs)
+    # The file may be closed by now, or be of another schema. That must not stop the write.
+    with suppress(OSError, ValueError, LookupError):
+        if (whole := original(name, fields)) is None:
+            return True
+        fields = [one for one in fields if one in whole.fields]
+        ours, theirs = fingerprints(lists, fields), fingerprints(whole, fields)
+        if _EVENT_NUMBER in events.fields and (known := original(_EVENT_NUMBER, ())) is not None:
+            numbers, known = (
+                ak.to_numpy(one, allow_missing=False).astype(np.uint64)
+                for one in (events[_EVENT_NUMBER], known)
+            )
+            # `ak.concatenate` may have added events of other files, which cannot be checked.
+            ours, theirs = (ours + numbers)[np.isin(numbers, known)], theirs + known
+        return not np.isin(ours, theirs).all()
+    return False
