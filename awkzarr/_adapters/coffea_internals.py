@@ -8,8 +8,6 @@ import awkward as ak
 
 #: The attr whose method `events()` gives the collections that cross-references lead to.
 FACTORY = "@events_factory"
-#: The parameter with the name that a collection has in its file. A copy of a collection keeps it.
-COLLECTION = "collection_name"
 
 
 def as_in_the_file(attrs: Mapping[str, Any], name: str, fields: Collection[str]) -> ak.Array | None:

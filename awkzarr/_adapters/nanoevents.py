@@ -11,8 +11,8 @@ from functools import partial
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters.coffea_internals import COLLECTION, FACTORY, as_in_the_file
-from awkzarr._core.layout.parameters import CUT
+from awkzarr._adapters.coffea_internals import FACTORY, as_in_the_file
+from awkzarr._core.layout.parameters import COLLECTION, CUT
 from awkzarr._core.layout.traversal import rebuilt_at, walk_paths
 from awkzarr._core.ranges import Array
 

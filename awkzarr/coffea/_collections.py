@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters.coffea_internals import COLLECTION
 from awkzarr._core.errors import AwkzarrError, quoted
 from awkzarr._core.layout.indexed import unindexed
 from awkzarr._core.layout.lists import OffsetList, StartStopList
 from awkzarr._core.layout.node import Kind, Layout, Node
-from awkzarr._core.layout.parameters import DOC
+from awkzarr._core.layout.parameters import COLLECTION, DOC
 from awkzarr._core.layout.records import Record
 from awkzarr._core.layout.traversal import rebuilt, walk
 from awkzarr._core.layout.virtual import PendingTree, build_virtual
@@ -54,7 +53,7 @@ def collections_of(view: View, schema: type) -> Collections:
     if not _fields(tree):
         raise TypeError(
             f"{view.name}: coffea needs a record for each event, and these rows are "
-            f"{str(view.form.type):.80}"
+            f"{view.form.type!s:.80}"
         )
     if any(COLLECTION in node.parameters for node in walk(tree.node)):
         events = build_virtual(tree, view.length)

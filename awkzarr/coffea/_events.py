@@ -56,19 +56,19 @@ def events(
     if not (isinstance(schemaclass, type) and issubclass(schemaclass, NanoAODSchema)):
         raise TypeError(f"schemaclass must be NanoAODSchema or a subclass, not {schemaclass!r}")
     view = dataset._view
-    whole = (
-        view
-        if view.kept is None
-        else replace(view, kept=(view.prefix,) if view.prefix else None, order=None)
-    )
+    kept = (view.prefix,) if view.prefix else None
+    whole = replace(view, source=view.source.uncut, kept=kept, order=None)
     stored = collections_of(whole, schemaclass)
     targets = Targets(whole, stored, schemaclass)
-    layout = all_columns = targets.with_indexes(stored.events)
-    if whole is not view:
-        layout = targets.with_indexes(collections_of(view, schemaclass).events)
+    layout = all_stored = targets.with_indexes(stored.events)
+    if view.kept != kept or view.cut_source:
+        # The lists of the collection "Jet" are the column "Jet", or columns such as "Jet_pt".
+        paths = (path[len(view.prefix) :] for path in view.source.cut_paths)
+        cut = {path[0].partition("_")[0] for path in paths if len(path) == 1}
+        layout = targets.with_indexes(collections_of(view, schemaclass).events, cut)
     metadata = {**(layout.parameter("metadata") or {}), **(metadata or {})}
     behavior = schemaclass.behavior()
-    factory = Factory(
-        targets, all_columns, {**behavior, **view.behavior} if view.behavior else behavior
-    )
+    if view.behavior:
+        behavior = {**behavior, **view.behavior}
+    factory = Factory(targets, all_stored, behavior)
     return factory.array(layout.with_parameter("metadata", metadata), view.attrs())

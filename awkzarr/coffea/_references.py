@@ -13,12 +13,12 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from awkzarr._adapters.coffea_internals import COLLECTION, FACTORY
+from awkzarr._adapters.coffea_internals import FACTORY
 from awkzarr._adapters.nanoevents import StoredOriginals, fingerprints, identifying_fields
 from awkzarr._core.errors import AwkzarrError, quoted
 from awkzarr._core.layout.columns import at
 from awkzarr._core.layout.node import Kind, Layout, Node
-from awkzarr._core.layout.parameters import CUT
+from awkzarr._core.layout.parameters import COLLECTION, CUT
 from awkzarr._core.layout.traversal import walk_paths
 from awkzarr._core.ranges import Array
 from awkzarr._core.read.view import View

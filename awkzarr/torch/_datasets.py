@@ -11,11 +11,13 @@ import torch.distributed
 import torch.utils.data
 
 from awkzarr._api.dataset import Dataset
+from awkzarr._core.filter import Expr
 from awkzarr._core.layout.columns import Columns
 from awkzarr._core.read.batches import Mixing, Share, batches_of, mixing_for
 from awkzarr._core.read.selecting import select
 from awkzarr._core.read.view import View
 from awkzarr._core.threads import cached_property
+from awkzarr.torch._bucketing import Buckets
 from awkzarr.torch._collating import FILL_VALUES, only_row
 
 # The shuffle's blocks are small enough for this many workers of each rank to get several each. The
@@ -101,6 +103,11 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
     shuffle
         As in `Dataset.batches`. The order follows from the seed, the epoch, and the numbers of
         ranks and workers.
+    bucket_by
+        An expression that gives a number for each row, such as `"len(tokens)"`. Rows with similar
+        numbers share a batch, so that little padding is needed. They are sorted among thousands of
+        a worker's rows at a time, and with `shuffle` those batches come in random order. The
+        expression may use columns that `columns` leaves out.
     seed
         It must be the same on all ranks.
     drop_last
@@ -123,6 +130,7 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         *,
         columns: Columns | None = None,
         shuffle: bool = True,
+        bucket_by: str | Expr | None = None,
         seed: int = 0,
         drop_last: bool = False,
         rank: int | None = None,
@@ -137,6 +145,7 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
                 (group.get_rank(), group.get_world_size()) if is_distributed else (0, 1)
             )
         self._view, self._size = _view_of(dataset, columns), _at_least(size, 1, "size")
+        self._buckets = None if bucket_by is None else Buckets(dataset._view, bucket_by)
         self._rank = _at_least(rank, 0, "rank")
         self._world_size = _at_least(world_size, self._rank + 1, "world_size")
         self._shuffle, self._seed = bool(shuffle), _at_least(seed, 0, "seed")
@@ -175,11 +184,12 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
             "shuffle": self._shuffle,
             "seed": self._seed,
             "world_size": self._world_size,
-        }
+        } | (self._buckets.settings if self._buckets else {})
 
     @cached_property
     def _own_mixing(self) -> Mixing:
-        return mixing_for(self._view) if self._shuffle and self._view.length else Mixing(0, 0)
+        is_needed = (self._shuffle or self._buckets) and self._view.length
+        return mixing_for(self._view) if is_needed else Mixing(0, 0)
 
     def _mixing(self) -> Mixing:
         """Return the shuffle's sizes: those of the loaded state, or else those for this dataset.
@@ -222,12 +232,16 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         """Make the next pass go on from a state, without reading the batches before it.
 
         A state from one rank serves all. The DataLoader must have as many workers as before.
-        Fields may have been added or dropped since.
+        Fields may have been added or dropped since. With `bucket_by`, the order depends on the
+        values, so the dataset must be opened at the same version.
 
         An `iter(loader)` that takes nothing leaves the state in force. Workers read ahead, so with
         them it holds until all have run out of batches, or until `set_epoch` names another epoch.
         """
-        for name, value in self._settings().items():
+        settings = self._settings()
+        if state.get("bucket_by") != settings.get("bucket_by"):
+            raise ValueError("the state is for another bucket_by, so its order is another")
+        for name, value in settings.items():
             if state[name] != value:
                 raise ValueError(f"the state is for {name}={state[name]}, and this has {value}")
         self._shared[_EPOCH] = state["epoch"]
@@ -310,6 +324,7 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         share = Share(first, last, self._rank * workers + number, self._world_size * _USUAL_WORKERS)
         random = np.random.default_rng([self._seed, epoch]) if self._shuffle else None
         skipped = batches_in(number, start) + given
-        for batch in batches_of(self._view, self._size, share, random, skipped, self._mixing()):
+        read = self._buckets.batches if self._buckets else batches_of
+        for batch in read(self._view, self._size, share, random, skipped, self._mixing()):
             state[2] += 1
             yield _with_fill_values(batch, self._view)

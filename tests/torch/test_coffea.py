@@ -23,7 +23,9 @@ from awkzarr.coffea import events
 
 pytestmark = [
     pytest.mark.heavy,
-    pytest.mark.filterwarnings("ignore:Missing cross-reference", "ignore:distinctChildrenDeep"),
+    pytest.mark.filterwarnings(
+        "ignore:Missing cross-reference", "ignore:distinctChildrenDeep", "ignore:Branch Photon_"
+    ),
 ]
 
 REFERENCES = [
@@ -94,7 +96,7 @@ def from_root(path, **options):
 
 
 def followed(some, reference):
-    for name in reference.split("."):
+    for name in filter(None, reference.split(".")):
         some = getattr(some, name)
     return some.pt.tolist()
 
@@ -266,9 +268,34 @@ def test_copies_of_collections_are_right_or_have_no_index(files, store):
 
 def test_references_lead_past_the_chosen_columns(ds, expected, store):
     some = ds.select(columns=["event", "Muon*"], rows=slice(30, 50))
-    assert events(some).fields == ["Muon", "event"] or events(some).fields == ["event", "Muon"]
+    assert sorted(events(some).fields) == ["Muon", "event"]
     assert_right(events(some), expected, REFERENCES[:2])
     assert_refused(events(awkzarr.to_zarr(some, store)), "Muon.matched_jet", "no such collection")
+
+
+def cut_with_items(ds, name):
+    items = f"{name}.pt > 30" if name in ds.fields else {f"{name}_*": f"{name}_pt > 30"}
+    return ds.select(items=items, rows=slice(40, None))
+
+
+def test_references_into_and_out_of_lists_that_items_cut(ds, files, expected):
+    found, theirs = events(cut_with_items(ds, "Jet")), from_root(files[1])
+    assert_right(found, expected, [one for one in REFERENCES if not one.startswith("Jet")])
+    assert followed(found, "Jet") == followed(hard := theirs.Jet[theirs.Jet.pt > 30], "")
+    assert followed(found, "Jet.matched_muons") == followed(hard, "matched_muons")
+
+    found, hard = events(cut_with_items(ds, "GenPart")), theirs.GenPart[theirs.GenPart.pt > 30]
+    assert followed(found, "GenPart.parent.children") == followed(hard, "parent.children")
+    with pytest.raises(AttributeError, match="childrenIdxG"):
+        followed(found, "GenPart.children")
+
+
+def test_a_reference_into_a_stored_cut_of_items_raises(ds, expected, store):
+    some = cut_with_items(ds, "Jet")
+    for data in (some, some.read(), events(some)):
+        found = events(awkzarr.to_zarr(data, store, mode="w"))
+        assert_refused(found, "Muon.matched_jet", 'into "Jet": its lists (were cut|have lost)')
+        assert_right(found, expected, ["Muon.matched_gen"])
 
 
 def test_references_show_new_fields_and_ignore_later_cuts(ds, expected):

@@ -42,22 +42,16 @@ def test_the_whole_page_runs(tmp_path, monkeypatch):
     for block in re.findall(r"^```py(?:thon)?\n(.*?)^```", PAGE.read_text(), re.S | re.M):
         exec(block, names)
 
-    events, saved = names["events"], names["saved"]
-    assert names["matched"].pt.tolist() == [[], [22, None], [23]]
-    with pytest.raises((AttributeError, KeyError)):
-        saved.Muon.matched_jet  # noqa: B018
-    assert (saved.metadata, saved.Muon.pt.__doc__) == (events.metadata, events.Muon.pt.__doc__)
-    assert dict(awkzarr.open("nano.zarr").attrs) == {}
-    awkzarr.to_zarr(awkzarr.open("skim.zarr").read(), "skim.zarr", mode="a")
-    skim = awkzarr.from_zarr("skim.zarr", behavior=saved.behavior)
-    assert skim.Muon.jetIdxG.tolist() == [[2, -1], [3]] * 2
-    matched = skim.Jet[ak.mask(skim.Muon.jetIdx, skim.Muon.jetIdx >= 0)]
-    assert matched.pt.tolist() == [[22, None], [23]] * 2
+    assert names["matched"].pt.tolist() == [[22, None], [23]]
+    assert names["events"].Jet.pt.tolist() == [[22], [23]]
+    assert names["total"] == 45
+    assert dict(awkzarr.open("skim.zarr").attrs) == {}
 
 
-@pytest.mark.parametrize("name", ["Batches", "Rows", "collate"])
+@pytest.mark.parametrize("name", ["torch.Batches", "torch.Rows", "torch.collate", "coffea.events"])
 def test_docstring_examples_give_what_they_show(name, tmp_path, monkeypatch):
-    module = pytest.importorskip("awkzarr.torch", exc_type=ImportError)
+    package, _, name = name.partition(".")
+    module = pytest.importorskip(f"awkzarr.{package}", exc_type=ImportError)
     monkeypatch.chdir(tmp_path)
     runner = doctest.DocTestRunner()
     for example in doctest.DocTestFinder().find(

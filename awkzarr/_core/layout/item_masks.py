@@ -24,6 +24,7 @@ from awkzarr._core.layout.node import (
     Tree,
     together,
 )
+from awkzarr._core.layout.parameters import COLLECTION, CUT
 from awkzarr._core.layout.traversal import child_paths, with_children
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 
@@ -82,6 +83,9 @@ def cut_form(node: Node, places: Collection[ListPlace], path: Path = (), depth: 
         return node
     if isinstance(node := node.regular(), Regular) and _is_list(node) and (path, depth) in places:
         node = OffsetList(children=node.children, parameters=node.parameters)
+    if _is_list(node) and (path, depth) in places and COLLECTION in node.content.parameters:
+        marked = node.content.replace(parameters=node.content.parameters | {CUT: True})
+        node = with_children(node, [marked])
     below = zip(node.children, child_paths(node, path), strict=True)
     depth += _is_list(node)
     return with_children(node, [cut_form(child, places, own, depth) for child, own in below])

@@ -27,6 +27,8 @@ WIDTH = "awkzarr.width"
 BYTEORDER, STRINGDTYPE, STRUCT = "awkzarr.byteorder", "awkzarr.stringdtype", "awkzarr.struct"
 #: What a NumPy dtype says beyond the Awkward type. `_adapters/numpy_dtypes.py` makes these.
 OF_DTYPE = frozenset({BYTEORDER, WIDTH, STRINGDTYPE, STRUCT})
+#: coffea's parameter with the name that a collection has in its file. A copy of it keeps the name.
+COLLECTION = "collection_name"
 #: Marks a collection of coffea's events whose lists have lost items or their order, so that indexes
 #: into the lists are wrong. A join keeps the mark of either side.
 CUT = "awkzarr.cut"

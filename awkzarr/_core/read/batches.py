@@ -232,7 +232,11 @@ def batches_of(
     """
     if random is None:
         return _batches(view, _in_order(view, size, share, start * size), size)
-    windows = _shuffled_windows(view, random, share, start * size, mixing)
+    return of_windows(view, _shuffled_windows(view, random, share, start * size, mixing), size)
+
+
+def of_windows(view: View, windows: Iterable[Ranges], size: int) -> Iterator[ak.Array]:
+    """Return the batches of rows in any order, which are read a shuffle's window at a time."""
     return _batches(view, _pieces(view, windows, size, _SHUFFLED_WINDOW_BYTES), size)
 
 
@@ -275,6 +279,18 @@ def mixing_for(view: View) -> Mixing:
     return Mixing(block, window)
 
 
+def shuffled_blocks(
+    view: View, random: np.random.Generator, share: Share, block: int
+) -> tuple[Ranges, list[int]]:
+    """Return a share's rows as blocks in random order, and a seed for mixing them further."""
+    block = min(block, max(view.length // (_FEWEST_BLOCKS_PER_WINDOW * share.among), 1))
+    # Shift the blocks' edges with the seed, so that the same rows do not always share a block.
+    edges = np.arange(-random.integers(block), view.length + block, block).clip(0, view.length)
+    mix = random.permutation(len(edges) - 1)
+    rows = Ranges.of(edges[:-1][mix], edges[1:][mix]).cut(share.first, share.last)
+    return rows, random.integers(2**63, size=2).tolist()
+
+
 def _shuffled_windows(
     view: View, random: np.random.Generator, share: Share, skipped: int, mixing: Mixing | None
 ) -> Iterator[Ranges]:
@@ -282,12 +298,7 @@ def _shuffled_windows(
     if not view.length:
         return
     block, window = mixing or mixing_for(view)
-    block = min(block, max(view.length // (_FEWEST_BLOCKS_PER_WINDOW * share.among), 1))
-    # Shift the blocks' edges with the seed, so that the same rows do not always share a block.
-    edges = np.arange(-random.integers(block), view.length + block, block).clip(0, view.length)
-    mix = random.permutation(len(edges) - 1)
-    rows = Ranges.of(edges[:-1][mix], edges[1:][mix]).cut(share.first, share.last)
-    entropy = random.integers(2**63, size=2).tolist()
+    rows, entropy = shuffled_blocks(view, random, share, block)
     # Windows of equal size, so that the last is mixed as well as the others.
     count = -(-rows.count // window)
     for number in range(count):

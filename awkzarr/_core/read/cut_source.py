@@ -37,6 +37,10 @@ class CutSource(Source):
     def uncut(self) -> Source:
         return self._whole.uncut
 
+    @property
+    def cut_paths(self) -> set[Path]:
+        return self._whole.cut_paths | {place.path for place in self._cuts.places}
+
     @cached_property
     def rows(self) -> Ranges:
         return self._whole.rows

@@ -75,6 +75,11 @@ class Source(RowSource):
         """The same rows with all their items: this source itself, unless it is a `CutSource`."""
         return self
 
+    @property
+    def cut_paths(self) -> set[Path]:
+        """The columns of lists that lack some of their stored items."""
+        return set()
+
     @abstractmethod
     def pieces(self, rows: Ranges) -> list[Piece]:
         """Return the pieces that hold some rows. The buffers of parts are not read yet."""
