@@ -53,14 +53,19 @@ def fingerprints(lists: ak.Array, fields: Collection[str]) -> Array:
 
 
 def with_cuts_marked(events: ak.Array | ak.Record) -> ak.Array | ak.Record:
-    """Give the parameter `CUT` to each collection whose lists are not those of the events' file."""
-    if not isinstance(events, ak.Array) or FACTORY not in events.attrs or events.ndim != 1:
+    """Give the parameter `CUT` to each collection whose lists are not those of the events' file.
+
+    `events` may also be a lone collection, which `update_rows` can put in place of the stored one.
+    """
+    if not isinstance(events, ak.Array) or FACTORY not in events.attrs:
         return events
     plain = ak.Array(layout := events.layout)
     for records, path, route in walk_paths(events.layout):
-        is_collection = records.is_record and path == (records.parameter(COLLECTION),)
-        if is_collection and _is_cut(events, plain[path[0]], path[0], identifying_fields(records)):
-            layout = rebuilt_at(layout, route, lambda one: one.with_parameter(CUT, True))
+        name = records.parameter(COLLECTION) if records.is_record else None
+        if name and path in ((), (name,)):
+            lists = plain[name] if path else plain
+            if _is_cut(events, lists, name, identifying_fields(records)):
+                layout = rebuilt_at(layout, route, lambda one: one.with_parameter(CUT, True))
     if layout is events.layout:
         return events
     return ak.Array(layout, behavior=events.behavior, attrs=events.attrs)
@@ -82,7 +87,8 @@ def _is_cut(events: ak.Array, lists: ak.Array, name: str, fields: list[str]) -> 
             return True
         fields = [one for one in fields if one in whole.fields]
         ours, theirs = fingerprints(lists, fields), fingerprints(whole, fields)
-        if _EVENT_NUMBER in events.fields and (known := original(_EVENT_NUMBER, ())) is not None:
+        has_numbers = events.ndim == 1 and _EVENT_NUMBER in events.fields
+        if has_numbers and (known := original(_EVENT_NUMBER, ())) is not None:
             numbers, known = (
                 ak.to_numpy(one, allow_missing=False).astype(np.uint64)
                 for one in (events[_EVENT_NUMBER], known)

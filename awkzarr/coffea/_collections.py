@@ -125,7 +125,7 @@ class _Nesting:
         _, values, lists, doc = self._branches[name]
         if lists is not None:
             first = self._first[f"n{name.partition('_')[0]}"]
-            if (others := self._branches[first].lists) is not lists:
+            if (others := self._branches[first].lists) is not None and others is not lists:
                 values = values.after(
                     partial(_same_lengths, self._name, name, lists, first, others)
                 )

@@ -217,7 +217,7 @@ class Factory(StoredOriginals):
     def __getitem__(self, name: str) -> ak.Array:
         self._targets.check(name)
         lists = self._stored[name]
-        if (given := self._given and self._given()) is not None:
+        if self._given is not None and (given := self._given()) is not None:
             changed = _lists_of_records(given.layout).get(name)
             lists = changed if changed is not None and _is_same(changed, lists) else lists
         return ak.Array(lists, behavior=self._behavior, attrs={FACTORY: self})
@@ -237,5 +237,7 @@ def _is_same(changed: Layout, stored: Layout) -> bool:
     return (
         set(changed.fields) >= set(stored.fields)
         and np.array_equal(changed.offsets.data, stored.offsets.data)
-        and np.array_equal(*(fingerprints(ak.Array(one), fields) for one in (changed, stored)))
+        and np.array_equal(
+            fingerprints(ak.Array(changed), fields), fingerprints(ak.Array(stored), fields)
+        )
     )

@@ -122,9 +122,23 @@ class Builder:
         for word in words:
             if word == "!load":
                 stack.append(self._load(stack.pop()))
+            elif word == "!local2global":
+                stack[-2:] = [_global_index(*stack[-2:])]
             elif word.startswith("!"):
                 getattr(transforms, word[1:])(stack)
             else:
                 stack.append(word)
         [result] = stack
         return result
+
+
+def _global_index(index: ak.Array, target_offsets: Array) -> Array:
+    """Do what `transforms.local2global` does, which would take most of an analysis' time.
+
+    An index that is negative, or past the end of its event's list in the target, gives -1.
+    """
+    local, counts = index.layout.content.data, np.diff(index.layout.offsets.data)
+    found: Array = np.repeat(target_offsets[:-1], counts)
+    np.add(found, local, out=found, casting="unsafe")
+    np.putmask(found, (local < 0) | (found >= np.repeat(target_offsets[1:], counts)), -1)
+    return found

@@ -7,7 +7,6 @@ into batches, so the order does not depend on the columns that the batches have.
 import zlib
 from collections.abc import Iterator
 
-import awkward as ak
 import numpy as np
 
 from awkzarr._core.filter import Expr, evaluation
@@ -21,12 +20,12 @@ from awkzarr._core.read.selecting import EXPRESSION_BYTES
 from awkzarr._core.read.view import View
 from awkzarr._core.threads import cached_property
 
-# A pool is the shuffle's window, or this many rows if that is more. Rows so large that a window has
-# fewer are cheap to read in any order, so such a pool is read a window at a time.
-_FEWEST_POOL_ROWS = 8192
-# A shuffle moves each row of a sorted pool by up to this share of the pool, and at least a batch.
+#: A pool is the shuffle's window, or this many rows if that is more. Rows so large that a window
+#: has fewer are cheap to read in any order, so such a pool is read a window at a time.
+FEWEST_POOL_ROWS = 8192
+# A shuffle moves each row of a sorted pool by up to this share of the pool, or by half a batch.
 # Otherwise a pool that holds the whole dataset would give the same batches in every epoch.
-_JITTER = 1 / 256
+_JITTER = 1 / 1024
 
 
 class Buckets:
@@ -60,27 +59,15 @@ class Buckets:
         checksum = zlib.crc32(repr(self._by).encode())
         return {"bucket_by": checksum | 1, "version": -1 if version is None else version}
 
-    def batches(
-        self,
-        view: View,
-        size: int,
-        share: Share,
-        random: np.random.Generator | None,
-        start: int,
-        mixing: Mixing,
-    ) -> Iterator[ak.Array]:
-        """Do what `batches.batches_of` does, for a view of the same rows with any columns."""
-        return batches.of_windows(view, self._windows(size, share, random, start, mixing), size)
-
-    def _windows(
+    def windows(
         self,
         size: int,
         share: Share,
         random: np.random.Generator | None,
-        start: int,
+        wanted: slice,
         mixing: Mixing,
     ) -> Iterator[Ranges]:
-        """Yield a share's rows from batch number `start` on, in stretches of whole batches."""
+        """Yield the rows of the `wanted` ones of a share's batches, a window at a time."""
         if share.first == share.last:
             return
         if random is None:
@@ -88,19 +75,19 @@ class Buckets:
         else:
             rows, entropy = batches.shuffled_blocks(self._view, random, share, mixing.block)
         total = -(-rows.count // size)
-        count = min(-(-rows.count // max(mixing.window, _FEWEST_POOL_ROWS)), total)
+        count = min(-(-rows.count // max(mixing.window, FEWEST_POOL_ROWS)), total)
         for number in range(count):
             first, last = total * number // count, total * (number + 1) // count
-            if last > start:
+            if last > wanted.start:
                 pool = rows.cut(first * size, last * size)
-                order = pool.indices
                 if entropy is None:
-                    order = order[self._sorting(pool)]
+                    order = self._sorting(pool)
                 else:
                     own = np.random.default_rng([*entropy, share.number, number])
-                    order = order[_mixed(self._sorting(pool, own), size, own)]
-                left = Ranges.at(order[max(start - first, 0) * size :])
-                yield from left.pieces(-(-mixing.window // size) * size)
+                    order = _mixed(self._sorting(pool, own), size, own)
+                batch = first + np.arange(pool.count) // size - wanted.start
+                order = order[(batch >= 0) & (batch % wanted.step == 0)]
+                yield from Ranges.at(pool.indices[order]).pieces(-(-mixing.window // size) * size)
 
     def _sorting(self, rows: Ranges, random: np.random.Generator | None = None) -> Ints:
         """Return the order of some rows by their keys, with None last. `random` breaks ties."""
@@ -125,7 +112,7 @@ class Buckets:
 def _mixed(order: Ints, size: int, random: np.random.Generator) -> Ints:
     """Mix near neighbours in a sorted pool, and then its batches. A short batch goes last."""
     count = len(order)
-    moved = np.arange(count) + random.uniform(-1, 1, count) * max(size, count * _JITTER)
+    moved = np.arange(count) + random.uniform(-1, 1, count) * max(size / 2, count * _JITTER)
     order = order[np.argsort(moved)]
     full, rest = divmod(count, size)
     at = random.integers(full + 1) * size

@@ -13,11 +13,11 @@ import torch.utils.data
 from awkzarr._api.dataset import Dataset
 from awkzarr._core.filter import Expr
 from awkzarr._core.layout.columns import Columns
-from awkzarr._core.read.batches import Mixing, Share, batches_of, mixing_for
+from awkzarr._core.read.batches import Mixing, Share, batches_of, mixing_for, of_windows
 from awkzarr._core.read.selecting import select
 from awkzarr._core.read.view import View
 from awkzarr._core.threads import cached_property
-from awkzarr.torch._bucketing import Buckets
+from awkzarr.torch import _bucketing
 from awkzarr.torch._collating import FILL_VALUES, only_row
 
 # The shuffle's blocks are small enough for this many workers of each rank to get several each. The
@@ -106,7 +106,7 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
     bucket_by
         An expression that gives a number for each row, such as `"len(tokens)"`. Rows with similar
         numbers share a batch, so that little padding is needed. They are sorted among thousands of
-        a worker's rows at a time, and with `shuffle` those batches come in random order. The
+        a rank's rows at a time, and with `shuffle` those batches come in random order. The
         expression may use columns that `columns` leaves out.
     seed
         It must be the same on all ranks.
@@ -145,7 +145,7 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
                 (group.get_rank(), group.get_world_size()) if is_distributed else (0, 1)
             )
         self._view, self._size = _view_of(dataset, columns), _at_least(size, 1, "size")
-        self._buckets = None if bucket_by is None else Buckets(dataset._view, bucket_by)
+        self._buckets = None if bucket_by is None else _bucketing.Buckets(dataset._view, bucket_by)
         self._rank = _at_least(rank, 0, "rank")
         self._world_size = _at_least(world_size, self._rank + 1, "world_size")
         self._shuffle, self._seed = bool(shuffle), _at_least(seed, 0, "seed")
@@ -324,7 +324,18 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         share = Share(first, last, self._rank * workers + number, self._world_size * _USUAL_WORKERS)
         random = np.random.default_rng([self._seed, epoch]) if self._shuffle else None
         skipped = batches_in(number, start) + given
-        read = self._buckets.batches if self._buckets else batches_of
-        for batch in read(self._view, self._size, share, random, skipped, self._mixing()):
+        if self._buckets is None:
+            found = batches_of(self._view, self._size, share, random, skipped, self._mixing())
+        else:
+            wanted = slice(skipped, None, 1)
+            if self._rows < _bucketing.FEWEST_POOL_ROWS * workers:
+                # A share alone has too few like rows. So each worker sorts all of the rank's rows
+                # in the same way, and reads only its own batches.
+                first = self._rank * self._rows
+                share = Share(first, first + self._rows, self._rank, share.among)
+                wanted = slice(number + skipped * workers, None, workers)
+            windows = self._buckets.windows(self._size, share, random, wanted, self._mixing())
+            found = of_windows(self._view, windows, self._size)
+        for batch in found:
             state[2] += 1
             yield _with_fill_values(batch, self._view)

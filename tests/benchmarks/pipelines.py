@@ -69,7 +69,7 @@ def enlarged(file, path, count):
 
 
 def analysis(events):
-    muons = events.Muon[(events.Muon.pt > 20) & events.Muon.tightId]
+    muons = events.Muon[events.Muon.pt > 10]
     jets = events.Jet[abs(events.Jet.eta) < 2.4]
     found = (
         muons.matched_jet.pt,
@@ -92,7 +92,8 @@ def nanoevents(folder, file):
         command(["convert", str(file), str(stores[name]), "--path", "Events", *more])
     awkzarr.to_zarr(theirs(), stores["saved"], progress=False)
     for name, store in stores.items():
-        assert analysis(ours(store)) == analysis(theirs())
+        assert analysis(ours(store)) == (sums := analysis(theirs()))
+        assert all(sums)
         for what, job in (("open", len), ("open and analyse", analysis)):
             root, zarr = (
                 _best(lambda opened=opened, job=job: job(opened()), 3)

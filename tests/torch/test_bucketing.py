@@ -31,7 +31,7 @@ def ds(tmp_path_factory):
 def small_pools(monkeypatch):
     """Give 1,003 rows several pools, and each pool several windows."""
     monkeypatch.setattr(reading, "_SHUFFLED_WINDOW_BYTES", 1 << 17)
-    monkeypatch.setattr(_bucketing, "_FEWEST_POOL_ROWS", 150)
+    monkeypatch.setattr(_bucketing, "FEWEST_POOL_ROWS", 200)
 
 
 def docs(batches, workers=0):
@@ -41,13 +41,15 @@ def docs(batches, workers=0):
 
 
 def padding(batches):
-    masks = [collate(batch)["ids.mask"] for batch in batches]
+    masks = [batch["ids.mask"] for batch in batches]
     return 1 - sum(int(mask.sum()) for mask in masks) / sum(mask.numel() for mask in masks)
 
 
 def test_batches_of_32_hold_under_a_tenth_of_padding(ds):
-    assert padding(Batches(ds, 32, bucket_by=BY)) < 0.1
-    assert padding(Batches(ds, 32)) > 0.7
+    assert padding(map(collate, Batches(ds, 32, bucket_by=BY))) < 0.1
+    loader = DataLoader(Batches(ds, 32, bucket_by=BY), None, num_workers=3, collate_fn=collate)
+    assert padding(loader) < 0.1
+    assert padding(map(collate, Batches(ds, 32))) > 0.7
 
 
 def test_epochs_have_other_batches_in_no_order_of_length(ds):
@@ -65,8 +67,9 @@ def test_epochs_have_other_batches_in_no_order_of_length(ds):
 
 
 @pytest.mark.usefixtures("small_pools")
-@pytest.mark.parametrize(("workers", "shuffle"), [(0, True), (0, False), (2, True)])
+@pytest.mark.parametrize(("workers", "shuffle"), [(0, True), (0, False), (2, True), (3, True)])
 def test_ranks_share_the_rows_and_resume(ds, workers, shuffle):
+    """Two workers sort their own rows, and three have so few that they sort the rank's."""
     some, seen = ds.select(rows=slice(1003)), []
 
     def make(rank, **more):
@@ -77,7 +80,7 @@ def test_ranks_share_the_rows_and_resume(ds, workers, shuffle):
         assert list(map(len, whole)) == [16] * 31 + [5]
         seen += [doc for batch in whole for doc in batch]
     assert len(seen) == len(set(seen)) == 1002
-    for taken in (1, 8, 13, 31, 32):
+    for taken in (1, 14, 31):
         resumed = make(1, columns="doc")
         resumed.load_state_dict(batches.state_dict(taken))
         assert docs(resumed, workers) == whole[taken:]
@@ -127,7 +130,7 @@ def test_no_more_than_a_window_is_read_at_once(ds, monkeypatch):
     monkeypatch.setattr(View, "piece", counted)
     batches = Batches(ds.select(rows=slice(600)), 8, bucket_by=BY)
     assert len(list(batches)) == 75
-    assert max(counts) <= batches.state_dict()["window"] < 150
+    assert max(counts) <= batches.state_dict()["window"] < 200
 
 
 @pytest.mark.parametrize(

@@ -211,10 +211,22 @@ def test_a_cut_is_found_in_events_that_have_lost_their_file(files, store, cut, f
     assert_refused(events(ds), "Muon.matched_jet", 'into "Jet"')
 
 
+def test_a_collection_that_was_replaced_with_a_sorted_one_raises(files, store):
+    some = from_root(files[0])
+    jets = ak.to_packed(CUTS["sorted"](some.Jet))
+    for change in (
+        lambda: awkzarr.update_rows(store, {"Jet": jets}, rows=slice(None)),
+        lambda: awkzarr.add_fields(store, {"Jet": jets}, replace=True),
+        lambda: awkzarr.add_fields(store, {"Jet": lambda rows: rows.Jet[:, ::-1]}, replace=True),
+    ):
+        awkzarr.to_zarr(some, store, mode="w")
+        assert_refused(events(change()), "Muon.matched_jet", 'into "Jet": its lists were cut')
+
+
 def test_whole_events_are_saved_as_they_are(files, store):
     first, second = map(from_root, files)
     first["Jet", "pt"] = first.Jet.pt * 1.1
-    for some in (first, first[::2], first.Jet[first.Jet.pt > 30], ak.concatenate([second, first])):
+    for some in (first, first[::2], first.Jet[::2], first.MET, ak.concatenate([second, first])):
         assert "awkzarr.cut" not in awkzarr.to_zarr(some, store, mode="w").form.to_json()
 
 
