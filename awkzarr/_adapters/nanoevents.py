@@ -4,9 +4,11 @@ After `events["Jet"] = events.Jet[mask]`, an index such as `Muon.jetIdx` points 
 the stored values need not show that. It shows only beside the file that the events came from.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import awkward as ak
 import numpy as np
@@ -20,6 +22,19 @@ _EVENT_NUMBER = "event"
 # Corrections change a particle's momentum and mass, but leave its direction.
 _DIRECTION = ("eta", "phi")
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class _Original(NamedTuple):
+    """A collection as its file has it. Both arrays are sorted."""
+
+    fields: list[str]
+    #: For each event, the `fingerprints` of `fields`, plus the event's number if that is known.
+    fingerprints: Array
+    numbers: Array | None
+
+
+# By factory, so that a file is read only once if its events are written in many slices.
+_KNOWN: WeakKeyDictionary[object, dict[object, _Original | None]] = WeakKeyDictionary()
 
 
 class StoredOriginals:
@@ -74,26 +89,47 @@ def with_cuts_marked(events: ak.Array | ak.Record) -> ak.Array | ak.Record:
 def _is_cut(events: ak.Array, lists: ak.Array, name: str, fields: list[str]) -> bool:
     """Whether some event's list in the collection `name` differs from its list in the file."""
     kind = lists.type.content
-    if not isinstance(kind, ak.types.ListType) or not isinstance(kind.content, ak.types.RecordType):
+    is_list = isinstance(kind, ak.types.ListType | ak.types.RegularType)
+    if not (is_list and isinstance(kind.content, ak.types.RecordType)):
         # No cross-reference is followed into any other type.
         return False
-    if isinstance(factory := events.attrs[FACTORY], StoredOriginals):
-        original = factory.original
-    else:
-        original = partial(as_in_the_file, events.attrs)
     # The file may be closed by now, or be of another schema. That must not stop the write.
     with suppress(OSError, ValueError, LookupError):
-        if (whole := original(name, fields)) is None:
-            return True
-        fields = [one for one in fields if one in whole.fields]
-        ours, theirs = fingerprints(lists, fields), fingerprints(whole, fields)
         has_numbers = events.ndim == 1 and _EVENT_NUMBER in events.fields
-        if has_numbers and (known := original(_EVENT_NUMBER, ())) is not None:
-            numbers, known = (
-                ak.to_numpy(one, allow_missing=False).astype(np.uint64)
-                for one in (events[_EVENT_NUMBER], known)
-            )
+        known = _KNOWN.setdefault(events.attrs[FACTORY], {})
+        if (key := (name, has_numbers, *fields)) not in known:
+            known[key] = _original(events.attrs, name, fields, has_numbers=has_numbers)
+        if (whole := known[key]) is None:
+            return True
+        ours = fingerprints(lists, whole.fields)
+        if whole.numbers is not None:
+            numbers = _unsigned(events[_EVENT_NUMBER])
             # `ak.concatenate` may have added events of other files, which cannot be checked.
-            ours, theirs = (ours + numbers)[np.isin(numbers, known)], theirs + known
-        return not np.isin(ours, theirs).all()
+            ours = (ours + numbers)[_among(numbers, whole.numbers)]
+        return not _among(ours, whole.fingerprints).all()
     return False
+
+
+def _original(
+    attrs: Mapping[str, Any], name: str, fields: list[str], *, has_numbers: bool
+) -> _Original | None:
+    factory = attrs[FACTORY]
+    is_stored = isinstance(factory, StoredOriginals)
+    read = factory.original if is_stored else partial(as_in_the_file, attrs)
+    if (lists := read(name, fields)) is None:
+        return None
+    fields = [one for one in fields if one in lists.fields]
+    found = fingerprints(lists, fields)
+    if not has_numbers or (column := read(_EVENT_NUMBER, ())) is None:
+        return _Original(fields, np.sort(found), None)
+    numbers = _unsigned(column)
+    return _Original(fields, np.sort(found + numbers), np.sort(numbers))
+
+
+def _unsigned(numbers: ak.Array) -> Array:
+    return np.asarray(ak.to_numpy(numbers, allow_missing=False)).astype(np.uint64)
+
+
+def _among(values: Array, in_order: Array) -> Array:
+    """Do what `np.isin` does, in a time that hardly grows with the sorted array."""
+    return in_order.searchsorted(values, "right") > in_order.searchsorted(values)

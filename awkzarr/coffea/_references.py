@@ -94,7 +94,8 @@ class Targets:
             return "the dataset has no such collection, with a list of records for every event."
         if name in self._marked:
             return (
-                f"its lists were cut, sorted or concatenated before they were stored. {_KEEP_WHOLE}"
+                "its lists were cut, sorted or concatenated before they were stored. "
+                f"{_KEEP_WHOLE} Join skims by appending them."
             )
         if self._counters is None:
             is_cut = self._has_lost_items(name)
@@ -115,10 +116,8 @@ class Targets:
         for branch, target in self._schema.all_cross_references.items():
             source, _, field = branch.partition("_")
             paths = [(source, field), (source, f"{field}G")]
-            is_stored = target == name and all(
-                at(self._view.node, self._view.prefix + p) for p in paths
-            )
-            if is_stored and source in self._lists:
+            is_source = target == name and source in self._lists
+            if is_source and all(at(self._view.node, self._view.prefix + one) for one in paths):
                 found = self._view.keeping(paths).array(self._view.all)
                 local, stale = (found[path] for path in paths)
                 if ak.any((stale >= 0) & (local >= self._counts(name))):

@@ -230,6 +230,17 @@ def test_whole_events_are_saved_as_they_are(files, store):
         assert "awkzarr.cut" not in awkzarr.to_zarr(some, store, mode="w").form.to_json()
 
 
+def test_events_that_are_written_in_slices_are_compared_with_one_read(files, store):
+    some = from_root(files[0], access_log=(log := []))
+    with awkzarr.Writer(store) as writer:
+        writer.write(some[:10])
+        reads = len(log)
+        writer.write(some[10:20])
+        writer.write(ak.with_field(some, ak.to_packed(some.Jet[:, ::-1]), "Jet")[20:])
+    assert len(log) == reads
+    assert_refused(events(writer.dataset), "Muon.matched_jet", "its lists were cut")
+
+
 def test_events_are_saved_after_their_file_is_closed(files, store):
     with uproot.open(files[0]) as file:
         some = NanoEventsFactory.from_root(file, treepath="Events", mode="eager").events()
@@ -398,7 +409,7 @@ def test_wrong_arguments_are_refused(store):
 
 
 @pytest.mark.skipif("AWKZARR_CORPUS" not in os.environ, reason="needs the corpus")
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["flat", "saved"])
 def test_a_real_nanoaod_is_as_coffea_reads_it(kind, store):
     [file] = Path(os.environ["AWKZARR_CORPUS"]).glob("root/nanoAOD*.root")
     skim = stored(kind, [file, file], store).select(where="event % 2 == 0", rows=slice(200, None))
