@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import awkward as ak
 import numpy as np
-from awkward.contents import Content
+from awkward.contents import Content, RecordArray
 
 from awkzarr._adapters import arrow_types, geoparquet, pandas_note
 from awkzarr._adapters.arrow_types import arrow, arrow_type
+from awkzarr._adapters.exploding import LongTable
 from awkzarr._core.errors import column_name, printable
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.dtypes import cast
@@ -61,7 +62,7 @@ def to_batch(array: ak.Array, lone_name: str, *, portable: bool) -> "pyarrow.Rec
 
     If `portable`, the table has only types that both DuckDB and Polars take.
     """
-    pa, converter, parameters = arrow(), _Converter(portable), {}
+    converter, parameters = _Converter(portable), {}
     rows = Selection.all_of(array.layout)
     record, chosen, optional = unwrap(array.layout, rows)
     if is_table(record):
@@ -70,12 +71,38 @@ def to_batch(array: ak.Array, lone_name: str, *, portable: bool) -> "pyarrow.Rec
     else:
         column = converter.below(lone_name).column(array.layout, rows)
         fields, columns = [column.field(lone_name)], [column.array]
-    struct = pa.Array.from_buffers(pa.struct(fields), len(array), [None], children=columns)
-    schema, described = pa.schema(fields), arrow_types.for_schema(array.attrs, parameters)
-    described |= pandas_note.for_table(
-        schema, array.layout, geoparquet.fit_for_index(schema, array.attrs)
-    )
-    described |= geoparquet.for_table(schema, array.attrs, complete=False)
+    return _batch(fields, columns, len(array), array.layout, array.attrs, parameters)
+
+
+def long_batch(table: LongTable) -> "pyarrow.RecordBatch":
+    """Return what `to_batch` gives for the lines of a long table, if it is not `portable`."""
+    converter, fields, columns = _Converter(portable=False), [], []
+    for name, (values, at) in table.columns.items():
+        record = RecordArray([values], [name])
+        (field,), (column,) = converter.fields(record, Selection.all_of(record))
+        try:
+            columns.append(column if at is None else column.take(at))
+        except (arrow().ArrowInvalid, arrow().ArrowCapacityError):
+            raise converter.below(name)._refusal("so many items in 32-bit offsets") from None
+        fields.append(field)
+    no_rows = RecordArray([one.values for one in table.columns.values()], list(table.columns), 0)
+    return _batch(fields, columns, table.length, no_rows, table.attrs, {})
+
+
+def _batch(
+    fields: list["pyarrow.Field"],
+    columns: list["pyarrow.Array"],
+    length: int,
+    layout: Content,
+    attrs: Mapping[str, Any],
+    parameters: Mapping[str, Any],
+) -> "pyarrow.RecordBatch":
+    """Put columns together, with the notes for other libraries. `layout` has the columns' forms."""
+    pa = arrow()
+    struct = pa.Array.from_buffers(pa.struct(fields), length, [None], children=columns)
+    schema, described = pa.schema(fields), arrow_types.for_schema(attrs, parameters)
+    described |= pandas_note.for_table(schema, layout, geoparquet.fit_for_index(schema, attrs))
+    described |= geoparquet.for_table(schema, attrs, complete=False)
     batch = pa.RecordBatch.from_struct_array(struct).replace_schema_metadata(described or None)
     # This goes through the C interface, which turns the fields' metadata into extension types.
     return pa.record_batch(batch)

@@ -3,8 +3,8 @@
 The result's form follows from the rows' form alone, so all batches of a stream get the same form.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
@@ -23,8 +23,34 @@ from awkzarr._core.ranges import Ints, Ranges
 _Table = dict[Path, Content]
 
 
+class Repeated(NamedTuple):
+    """A column of a long table, whose values have not been repeated yet."""
+
+    values: Content
+    #: The position in `values` for each line, or None if there is a value for each line already.
+    at: Ints | None = None
+
+
+class LongTable(NamedTuple):
+    """A table with a line for each item of some lists.
+
+    An export converts a column first, and repeats it then, which is several times quicker.
+    """
+
+    columns: dict[str, Repeated]
+    length: int
+    attrs: dict[str, Any]
+
+
 def exploded(rows: ak.Array, explode: Columns, where: str, lone_name: str = "values") -> ak.Array:
-    """Return a line for each item of some lists: the row's other columns, then the item's fields.
+    """Return the `long_table` of some rows as an array of records."""
+    named, length, attrs = long_table(rows, explode, where, lone_name)
+    contents = [one if at is None else _rows(one, Ranges.at(at)) for one, at in named.values()]
+    return ak.Array(RecordArray(contents, list(named), length), attrs=attrs or None)
+
+
+def long_table(rows: ak.Array, explode: Columns, where: str, lone_name: str) -> LongTable:
+    """Make a line for each item of some lists: the row's other columns, then the item's fields.
 
     `explode` names one column of lists, or several whose lists have equal lengths. The lists around
     such a column are exploded too. Rows that are no records count as one column, `lone_name`.
@@ -33,27 +59,32 @@ def exploded(rows: ak.Array, explode: Columns, where: str, lone_name: str = "val
     layout = rows.layout
     if not _has_columns(layout):
         layout = RecordArray([layout], [lone_name])
-    wanted = columns.resolve([forms.from_form(layout.form)], explode, where)
-    if not wanted:
+    if not (wanted := columns.resolve([forms.from_form(layout.form)], explode, where)):
         raise ValueError(f"{where}: explode must name a column of lists")
-    table, length = _columns(layout, ()), layout.length
-    own = set(table)
+    outer: dict[Path, Repeated] = {}
+    table, length, depth, own = _columns(layout, ()), layout.length, 0, set[str]()
+    # Each turn opens one level of lists. `table` has the columns of the level that was reached.
     while wanted:
         lists: _Table = {}
         for path in wanted:
-            lists |= {} if columns.intersect([path], list(lists)) else _taken(table, path, where)
+            lists |= _taken(table, path)
             if not columns.intersect([path], list(lists)):
-                raise _no_list(path, where, is_inner=path[:1] not in own or table.keys() != own)
+                raise ValueError(
+                    f"{where}: explode needs a column of lists, and {column_name(path)} is none."
+                    + (" Name the list that holds it." if depth else "")
+                )
         counts, items = _items(lists, where)
-        lines = Ranges.at(np.repeat(np.arange(length), counts))
-        others = _rows(RecordArray(list(table.values()), None, length), lines)
-        table = dict(zip(table, others.contents, strict=True)) | items
-        own -= lists.keys()
-        length = lines.count
+        lines = np.repeat(np.arange(length), counts)
+        outer = {
+            path: Repeated(one, lines if at is None else at[lines])
+            for path, (one, at) in outer.items()
+        }
+        outer |= {path: Repeated(one, lines) for path, one in table.items()}
+        own = own if depth else {path[0] for path in table}
+        table, length, depth = items, len(lines), depth + 1
         wanted = [path for path in wanted if any(path[: len(x)] == x != path for x in lists)]
-    names = _names(table, where)
-    attrs = _attrs(rows.attrs, {path[0] for path in own})
-    return ak.Array(RecordArray(list(table.values()), names, length), attrs=attrs or None)
+    found = outer | {path: Repeated(one) for path, one in table.items()}
+    return LongTable(_named(found, where), length, _attrs(rows.attrs, own))
 
 
 def _below_options(layout: Content) -> Content:
@@ -87,7 +118,7 @@ def _field(records: Content, name: str) -> Content:
     return own.copy(mask=mask, valid_when=True, length=length, lsb_order=True)
 
 
-def _taken(table: _Table, path: Path, where: str) -> _Table:
+def _taken(table: _Table, path: Path) -> _Table:
     """Remove from a table the outermost lists on the way to a column, and return those lists.
 
     If the column holds records, the result has those of their fields that are lists.
@@ -100,7 +131,7 @@ def _taken(table: _Table, path: Path, where: str) -> _Table:
             found[own] = table.pop(own)
         elif _has_columns(column):
             fields = _columns(column, own)
-            if inner := _taken(fields, path, where):
+            if inner := _taken(fields, path):
                 found |= inner
                 table[own] = _with_fields(column, fields)
                 if not fields:
@@ -115,13 +146,6 @@ def _with_fields(column: Content, fields: _Table) -> Content:
         return records
     present = ak.index.Index8(column.mask_as_bool(valid_when=True).view(np.int8))
     return ak.contents.ByteMaskedArray(present, records, valid_when=True)
-
-
-def _no_list(path: Path, where: str, *, is_inner: bool) -> ValueError:
-    advice = " Name the list that holds it." if is_inner else ""
-    return ValueError(
-        f"{where}: explode needs a column of lists, and {column_name(path)} is none.{advice}"
-    )
 
 
 def _rows(layout: Content, rows: Ranges) -> Content:
@@ -166,17 +190,17 @@ def _described(items: Content, of_lists: Mapping[str, Any]) -> Content:
     )
 
 
-def _names(paths: Sequence[Path] | _Table, where: str) -> list[str]:
-    """Return the name of each column of the long table, or raise if two would share one."""
+def _named(table: dict[Path, Repeated], where: str) -> dict[str, Repeated]:
+    """Return the long table's columns by their last names, or raise if two share a name."""
     found: dict[str, Path] = {}
-    for path in paths:
+    for path in table:
         if (other := found.setdefault(path[-1], path)) != path:
             raise ValueError(
                 f"{where}: {column_name(other)} and {column_name(path)} would both be the column "
                 f"{quoted(path[-1])} of the long table. Select columns that leave one out, or "
                 "rename one with awkzarr.rename_fields."
             )
-    return list(found)
+    return {name: table[path] for name, path in found.items()}
 
 
 def _attrs(attrs: Mapping[str, Any], own: set[str]) -> dict[str, Any]:

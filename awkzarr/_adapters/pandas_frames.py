@@ -10,7 +10,7 @@ import decimal
 import json
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -29,6 +29,7 @@ from awkzarr._adapters import (
     python_scalars,
 )
 from awkzarr._adapters.contract import Arrays, Context, FromRows, Nested, is_among
+from awkzarr._adapters.exploding import LongTable
 from awkzarr._adapters.numpy_out import to_numpy
 from awkzarr._core.errors import column_name, quoted, require
 from awkzarr._core.format import column_attrs
@@ -219,16 +220,32 @@ def _from_geometries(series: Any, from_rows: FromRows) -> Content:
 
 def to_frame(array: ak.Array, lone_name: str) -> "pandas.DataFrame":
     """Return rows as a DataFrame. Rows that are not records give one column, `lone_name`."""
-    pd, layout = _pandas(), array.layout
+    layout = array.layout
     record = unwrap(layout, Selection.all_of(layout))[0]
     if arrow_out.is_table(record) and not is_ndarray(record):
         columns = {name: layout[name] for name in record.fields}
     else:
         columns = {lone_name: layout}
     series = {name: _series(name, column) for name, column in columns.items()}
-    frame = pd.DataFrame(series, index=pd.RangeIndex(len(array)), copy=False)
-    attrs = column_attrs.digested(array.attrs)
-    if index := column_attrs.index_among(columns, attrs):
+    return _frame(series, len(array), array.attrs)
+
+
+def long_frame(table: LongTable) -> "pandas.DataFrame":
+    """Return what `to_frame` gives for the lines of a long table."""
+    series = {}
+    for name, (values, at) in table.columns.items():
+        one = _series(name, values)
+        if at is not None:
+            one = _pandas().Series(one.array.take(at), dtype=one.dtype, copy=False)
+        series[name] = one
+    return _frame(series, table.length, table.attrs)
+
+
+def _frame(series: dict[str, Any], length: int, attrs: Mapping[str, Any]) -> "pandas.DataFrame":
+    pd = _pandas()
+    frame = pd.DataFrame(series, index=pd.RangeIndex(length), copy=False)
+    attrs = column_attrs.digested(attrs)
+    if index := column_attrs.index_among(series, attrs):
         frame = frame.set_index(index)
         frame.index.names = [None if column_attrs.is_unnamed(one, attrs) else one for one in index]
     frame.attrs = {key: value for key, value in attrs.items() if key not in arrow_types.OWN_ATTRS}

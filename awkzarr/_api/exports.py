@@ -7,7 +7,7 @@ import awkward as ak
 
 from awkzarr._adapters import arrow_out, pandas_frames, xarray_datasets
 from awkzarr._adapters.arrow_types import arrow
-from awkzarr._adapters.exploding import exploded
+from awkzarr._adapters.exploding import LongTable, long_table
 from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import Columns
@@ -29,8 +29,8 @@ def _lone_name(view: View) -> str:
     return view.prefix[-1] if view.prefix else "values"
 
 
-def _lines(view: View, rows: ak.Array, explode: Columns | None) -> ak.Array:
-    return rows if explode is None else exploded(rows, explode, view.name, _lone_name(view))
+def _lines(view: View, rows: ak.Array, explode: Columns) -> LongTable:
+    return long_table(rows, explode, view.name, _lone_name(view))
 
 
 def _no_rows(view: View) -> ak.Array:
@@ -49,7 +49,9 @@ def arrow_reader(
     explode = list(explode) if isinstance(explode, Iterator) else explode
 
     def batch(rows: ak.Array) -> "pyarrow.RecordBatch":
-        return arrow_out.to_batch(_lines(view, rows, explode), _lone_name(view), portable=portable)
+        if explode is None:
+            return arrow_out.to_batch(rows, _lone_name(view), portable=portable)
+        return arrow_out.long_batch(_lines(view, rows, explode))
 
     schema = batch(_no_rows(view)).schema
     batches = (batch(view.exported(tree)) for tree in trees(view, view.all, _BATCH_BYTES))
@@ -57,11 +59,12 @@ def arrow_reader(
 
 
 def frame(view: View, explode: Columns | None) -> "pandas.DataFrame":
+    if explode is None:
+        return pandas_frames.to_frame(_all_rows(view), _lone_name(view))
     explode = list(explode) if isinstance(explode, Iterator) else explode
-    if explode is not None:
-        # Refuse a wrong name or a clash of names before anything is read.
-        _lines(view, _no_rows(view), explode)
-    return pandas_frames.to_frame(_lines(view, _all_rows(view), explode), _lone_name(view))
+    # Refuse a wrong name or a clash of names before anything is read.
+    _lines(view, _no_rows(view), explode)
+    return pandas_frames.long_frame(_lines(view, _all_rows(view), explode))
 
 
 def xarray_dataset(view: View) -> "xarray.Dataset":

@@ -192,6 +192,8 @@ class Ranges:
         if self.span:
             inside: Ints = np.minimum(np.maximum(positions - self.span[0], 0), self.count)
             return inside
+        if self.is_scattered:
+            return self.indices.searchsorted(positions)
         starts, stops = self.runs
         run = np.maximum(starts.searchsorted(positions, "right") - 1, 0)
         start = starts[run]

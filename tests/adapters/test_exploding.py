@@ -58,6 +58,7 @@ def test_generated_layouts_give_the_lines_that_loops_give(seed, store):
     ]
     some, none = (exploded(ds.read(rows=slice(n)), "event.jets.hits", "") for n in (9, 0))
     assert form(some) == form(none)
+    assert some.to_list() == by_hit
 
 
 def test_the_rows_columns_come_first_and_lists_without_items_give_no_line(store):

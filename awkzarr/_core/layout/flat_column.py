@@ -389,8 +389,11 @@ def unwrap(layout: Content, chosen: Selection) -> tuple[Content, Selection, bool
     """
     optional = False
     while layout.is_option or layout.is_indexed:
-        if layout.is_option:
-            layout, optional = layout.to_IndexedOptionArray64(), True
+        optional |= layout.is_option
+        if not layout.is_indexed and layout.mask_as_bool(valid_when=True).all():
+            layout = layout.content
+            continue
+        layout = layout.to_IndexedOptionArray64() if layout.is_option else layout
         layout, chosen = layout.content, chosen.through(layout.index.data)
     if layout.is_numpy and layout.data.ndim > 1:
         layout = layout.to_RegularArray()

@@ -25,7 +25,10 @@ from awkzarr._core.layout.node import (
     together,
 )
 from awkzarr._core.layout.traversal import child_paths, with_children
-from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
+from awkzarr._core.ranges import Array, Ranges
+
+# From this average length on, a search for each list's end is quicker than counting every item.
+_LONG_LISTS = 20
 
 
 class ListPlace(NamedTuple):
@@ -181,13 +184,19 @@ def masked(
     return Tree(node, length, buffers, children)
 
 
-def _kept(offsets: Array, items: list[Piece], keep: Array) -> tuple[Ints, list[Piece]]:
+def _kept(offsets: Array, items: list[Piece], keep: Array) -> tuple[Array, list[Piece]]:
     """Return the offsets and the items of some lists, once only the items in `keep` are left."""
-    found, first = [], 0
+    ranks, found, first = np.flatnonzero(keep), [], 0
     for piece in items:
-        ranks = np.flatnonzero(keep[first : (first := first + piece.rows.count)])
-        found.append(piece.into(piece.tree, piece.rows.pick(Ranges.at(ranks))))
-    return offsets_from(keep)[offsets].astype(offsets.dtype, copy=False), found
+        start, stop = ranks.searchsorted([first, first + piece.rows.count])
+        own = Ranges.at(ranks[start:stop]).shifted(-first)
+        found.append(piece.into(piece.tree, piece.rows.pick(own)))
+        first += piece.rows.count
+    if len(keep) > _LONG_LISTS * len(offsets):
+        return ranks.searchsorted(offsets).astype(offsets.dtype, copy=False), found
+    before = np.zeros(len(keep) + 1, np.int32 if len(keep) < 2**31 else np.int64)
+    keep.cumsum(dtype=before.dtype, out=before[1:])
+    return before.take(offsets).astype(offsets.dtype, copy=False), found
 
 
 def _for_children(

@@ -65,8 +65,8 @@ class _Stretches(NamedTuple):
 
     #: The position of each stretch's first item, and the position after its last.
     bounds: list[tuple[int, int]]
-    #: How many runs, and how many items, each stretch has.
-    runs: Ints
+    #: How many runs, and how many items, each stretch has. Scattered items have no runs.
+    runs: Ints | None
     items: Ints
 
 
@@ -130,7 +130,8 @@ def _plan_loads(
         moved, shift = (None, own[0]) if own[0] == own[-1] else (_moved(rows, chunk, own), 0)
         job, first = 0, 0
         if starts:
-            start, stop = rows.span or (rows.runs[0][0], rows.runs[1][-1])
+            ends = [rows.span] if rows.span else _stretches(rows, chunk).bounds
+            start, stop = ends[0][0], ends[-1][1]
             job, end = bisect_right(starts, at + start), bisect_left(starts, at + stop)
             for last in rows.rank(np.array(starts[job:end]) - at).tolist() if job < end else ():
                 if first < last:
@@ -178,12 +179,14 @@ def _stretches(rows: Ranges, chunk: int) -> _Stretches:
     """
 
     def split() -> _Stretches:
-        starts, stops = rows.runs
-        (gaps,) = (starts[1:] - stops[:-1] >= chunk).nonzero()
+        # Finding the runs of scattered items would take longer than all the rest of the plan.
+        each = int(rows.is_scattered)
+        starts, stops = (rows.indices, rows.indices) if each else rows.runs
+        (gaps,) = (starts[1:] - stops[:-1] >= chunk + each).nonzero()
         edges = np.concatenate(([0], gaps + 1, [len(starts)]))
-        firsts, ends, ranks = edges[:-1], edges[1:], rows.before[edges]
-        bounds = list(zip(starts[firsts].tolist(), stops[ends - 1].tolist(), strict=True))
-        return _Stretches(bounds, ends - firsts, ranks[1:] - ranks[:-1])
+        firsts, ends, ranks = edges[:-1], edges[1:], edges if each else rows.before[edges]
+        bounds = list(zip(starts[firsts].tolist(), (stops[ends - 1] + each).tolist(), strict=True))
+        return _Stretches(bounds, None if each else ends - firsts, ranks[1:] - ranks[:-1])
 
     return rows.memo(("stretches", chunk), split)
 
@@ -191,7 +194,7 @@ def _stretches(rows: Ranges, chunk: int) -> _Stretches:
 def _moved(rows: Ranges, chunk: int, shifts: list[int]) -> Ranges:
     """Return the positions of some items, with each of their stretches moved by its own shift."""
     stretches = _stretches(rows, chunk)
-    if rows.has_long_runs or rows.count > _SHARED_ITEMS:
+    if stretches.runs is not None and (rows.has_long_runs or rows.count > _SHARED_ITEMS):
         by_run = np.array(shifts).repeat(stretches.runs)
         return Ranges(rows.count, runs=(rows.runs[0] + by_run, rows.runs[1] + by_run))
     return Ranges(rows.count, indices=rows.indices + np.array(shifts).repeat(stretches.items))
@@ -234,11 +237,16 @@ def _take(loads: list[Load], picks: list[_Pick], items: Array) -> None:
             _take_runs(rows, shift, items, taken, first)
             if taken is not out:
                 out[...] = taken
-        elif rows.count > _SHARED_ITEMS:
+        elif rows.count > _SHARED_ITEMS and not rows.is_scattered:
             rows.cut(first, last).shifted(shift).take(items, out)
         else:
             places = rows.indices[first:last]
-            out[...] = items.take(places + shift if shift else places)
+            places = places + shift if shift else places
+            if out.dtype == items.dtype:
+                # With any other mode, NumPy would fill a temporary array first.
+                items.take(places, out=out, mode="clip")
+            else:
+                out[...] = items.take(places)
 
 
 def _take_runs(rows: Ranges, shift: int, items: Array, out: Array, first: int) -> None:

@@ -204,8 +204,12 @@ class ItemCuts:
         """Return some rows with their lists cut, for a read in a `cut_form` that may be pruned."""
         if not (cuts := self._cuts_of(node)):
             return pieces
-        judged = yield from assembly.assemble(pruned_to(self._node, self._needs(cuts)), pieces)
+        needs = self._needs(cuts)
+        judged = yield from assembly.assemble(pruned_to(self._node, needs), pieces)
         masks = [mask for cut in cuts for mask in cut.masks(judged)]
+        if forms.same_form(pruned_to(node, needs), node):
+            # The expressions have read all that is wanted, so spare a second read.
+            pieces = [judged.all()]
         return [(yield from masked(node, pieces, masks)).all()]
 
     def applied(self, rows: ak.Array) -> ak.Array:
