@@ -106,16 +106,18 @@ def _columns(records: Content, path: Path) -> _Table:
     return {(*path, name): _field(records, name) for name in records.fields}
 
 
+def _has_arrows_mask(layout: Content) -> bool:
+    return isinstance(layout, BitMaskedArray) and layout.valid_when and layout.lsb_order
+
+
 def _field(records: Content, name: str) -> Content:
-    own = _below_options(records).content(name)
-    if not (isinstance(records, BitMaskedArray) and isinstance(own, BitMaskedArray)):
+    if not (_has_arrows_mask(records) and _has_arrows_mask(own := records.content.content(name))):
         return records[name]
     # Arrow puts a bit mask on nearly every node. Awkward would merge two into an index, which is
     # slower, and which the exports take as a sign that values are missing.
-    length = records.length
-    present = records.mask_as_bool(valid_when=True) & own.mask_as_bool(valid_when=True)[:length]
-    mask = ak.index.IndexU8(np.packbits(present, bitorder="little"))
-    return own.copy(mask=mask, valid_when=True, length=length, lsb_order=True)
+    size = -(-records.length // 8)
+    mask = ak.index.IndexU8(records.mask.data[:size] & own.mask.data[:size])
+    return own.copy(mask=mask, length=records.length)
 
 
 def _taken(table: _Table, path: Path) -> _Table:

@@ -236,7 +236,8 @@ def long_frame(table: LongTable) -> "pandas.DataFrame":
     for name, (values, at) in table.columns.items():
         one = _series(name, values)
         if at is not None:
-            one = _pandas().Series(one.array.take(at), dtype=one.dtype, copy=False)
+            plain = one.to_numpy() if isinstance(one.dtype, np.dtype) else one.array
+            one = _pandas().Series(plain.take(at), dtype=one.dtype, copy=False)
         series[name] = one
     return _frame(series, table.length, table.attrs)
 

@@ -21,7 +21,7 @@ from awkzarr._core.layout.assembly import run
 from awkzarr._core.layout.builders import check_memory, group_by, misshapen
 from awkzarr._core.layout.lists import StartStopList, lists_of
 from awkzarr._core.layout.masks import Masked, Wrapper
-from awkzarr._core.layout.node import DType, Kind, Node, Path, Piece, Tree
+from awkzarr._core.layout.node import DType, Kind, Node, Path, Piece, Tree, in_memory
 from awkzarr._core.layout.records import Record
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 from awkzarr._core.threads import cached_property
@@ -382,6 +382,15 @@ def _origins(
         yield Origin(tree, chosen, path, wrapper)
 
 
+def _hides_nothing(masked: Content) -> bool:
+    if not isinstance(masked, ak.contents.BitMaskedArray):
+        return bool(masked.mask_as_bool(valid_when=True).all())
+    # NumPy unpacks bits ten times as fast as awkward.
+    order: Any = "little" if masked.lsb_order else "big"
+    bits = np.unpackbits(in_memory(masked.mask), count=masked.length, bitorder=order).view(bool)
+    return bool(bits.all() if masked.valid_when else not bits.any())
+
+
 def unwrap(layout: Content, chosen: Selection) -> tuple[Content, Selection, bool]:
     """Go below a layout's options and indexes.
 
@@ -390,7 +399,7 @@ def unwrap(layout: Content, chosen: Selection) -> tuple[Content, Selection, bool
     optional = False
     while layout.is_option or layout.is_indexed:
         optional |= layout.is_option
-        if not layout.is_indexed and layout.mask_as_bool(valid_when=True).all():
+        if not layout.is_indexed and _hides_nothing(layout):
             layout = layout.content
             continue
         layout = layout.to_IndexedOptionArray64() if layout.is_option else layout

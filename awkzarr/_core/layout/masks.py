@@ -204,9 +204,18 @@ class BitMasked(Masked, frozen=True, kw_only=True):
         return [np.packbits(bits, bitorder=self.bit_order)]
 
 
+def _bytes_of(rows: Ranges) -> Ranges:
+    """Return the bytes of a mask to read for some rows: one run, if scattered rows lie close."""
+    if rows.is_scattered:
+        first, last = int(rows.indices.min()) // 8, int(rows.indices.max()) // 8
+        if last - first < 8 * rows.count:
+            return Ranges.between(first, last + 1)
+    return rows.groups(8)
+
+
 def _bytes_and_bits(rows: list[Ranges]) -> tuple[list[Ranges], Ranges]:
     """Return which bytes of each mask hold its rows, and the rows' bits among those bytes."""
-    groups, places, at = [one.groups(8) for one in rows], [], 0
+    groups, places, at = list(map(_bytes_of, rows)), [], 0
     for one, own in zip(rows, groups, strict=True):
         places.append(one.within(own.scaled(8)).shifted(at))
         at += 8 * own.count
