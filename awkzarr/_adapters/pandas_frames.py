@@ -269,7 +269,9 @@ def _holds_ndarrays(layout: Content) -> bool:
 def _series(name: str, layout: Content) -> Any:
     pd = _pandas()
     if layout.is_numpy and layout.data.ndim == 1 and arrow_types.KEYS.isdisjoint(layout.parameters):
-        return pd.Series(layout.data)
+        # pandas has no multiples of a unit, such as "15us".
+        is_multiple = layout.dtype.kind in "mM" and np.datetime_data(layout.dtype)[1] > 1
+        return pd.Series(_times(layout, (name,)) if is_multiple else layout.data)
     if _holds_ndarrays(layout):
         # For lists of varying length, `to_numpy` gives an ndarray or None for each row.
         lists = ak.from_regular(layout, axis=1) if layout.purelist_depth > 1 else ak.Array(layout)

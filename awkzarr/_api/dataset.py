@@ -427,12 +427,11 @@ class Dataset:
         >>> ds.to_arrow(explode="obs").to_pylist()
         [{'id': 7, 't': 1}, {'id': 7, 't': 2}]
         """
-        return exports.arrow_reader(self._view, explode, portable=False).read_all()
+        return exports.arrow_table(self._view, explode)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Stream the rows to DuckDB, Polars or any other reader of Arrow, in bounded memory."""
-        reader = exports.arrow_reader(self._view, None, portable=True)
-        return reader.__arrow_c_stream__(requested_schema)
+        return exports.arrow_stream(self._view).__arrow_c_stream__(requested_schema)
 
     def to_pandas(self, *, explode: Columns | None = None) -> "pandas.DataFrame":
         """Read the dataset as a frame, a column for each field. Lists of numbers become ndarrays.

@@ -1,6 +1,7 @@
 """Reads a view as a table of Arrow or pandas, or as a Dataset of xarray."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import awkward as ak
@@ -42,20 +43,29 @@ def _all_rows(view: View) -> ak.Array:
         return view.exported(view.tree(view.all, progress))
 
 
-def arrow_reader(
-    view: View, explode: Columns | None, *, portable: bool
-) -> "pyarrow.RecordBatchReader":
+def _batches(view: View) -> Iterator[ak.Array]:
+    """Yield the rows a batch at a time. Without rows there is one batch, which is empty."""
+    return map(view.exported, trees(view, view.all, _BATCH_BYTES))
+
+
+def arrow_stream(view: View) -> "pyarrow.RecordBatchReader":
     """Return a reader that reads a batch when asked. A type that Arrow lacks is refused at once."""
+    convert = partial(arrow_out.to_batch, lone_name=_lone_name(view), portable=True)
+    schema = convert(_no_rows(view)).schema
+    return arrow().RecordBatchReader.from_batches(schema, map(convert, _batches(view)))
+
+
+def arrow_table(view: View, explode: Columns | None) -> "pyarrow.Table":
+    pa, name = arrow(), _lone_name(view)
     explode = list(explode) if isinstance(explode, Iterator) else explode
-
-    def batch(rows: ak.Array) -> "pyarrow.RecordBatch":
-        if explode is None:
-            return arrow_out.to_batch(rows, _lone_name(view), portable=portable)
-        return arrow_out.long_batch(_lines(view, rows, explode))
-
-    schema = batch(_no_rows(view)).schema
-    batches = (batch(view.exported(tree)) for tree in trees(view, view.all, _BATCH_BYTES))
-    return arrow().RecordBatchReader.from_batches(schema, batches)
+    return pa.Table.from_batches(
+        [
+            arrow_out.to_batch(rows, name, portable=False)
+            if explode is None
+            else arrow_out.long_batch(_lines(view, rows, explode))
+            for rows in _batches(view)
+        ]
+    )
 
 
 def frame(view: View, explode: Columns | None) -> "pandas.DataFrame":

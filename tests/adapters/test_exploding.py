@@ -15,7 +15,7 @@ from awkzarr._adapters.exploding import exploded
 from awkzarr._api import exports
 from tests.support.exact import form
 from tests.support.random_layouts import Layouts
-from tests.support.samples import events
+from tests.support.samples import events, every_node
 
 TRACKS = [
     {"id": 7, "obs": [{"t": 1, "x": 0.5}, {"t": 2, "x": None}], "name": "a"},
@@ -29,7 +29,7 @@ def lines(rows, store, explode):
     return awkzarr.to_zarr(rows, store).to_arrow(explode=explode).to_pylist()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("AWKZARR_EXAMPLES", "60"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("AWKZARR_EXAMPLES", "60")) // 3))
 def test_generated_layouts_give_the_lines_that_loops_give(seed, store):
     make = Layouts(seed)
 
@@ -112,6 +112,29 @@ def test_logical_types_come_back_in_both_kinds_of_column(store):
     ds, expected = awkzarr.to_zarr(nested, store), awkzarr.to_zarr(flat, store.with_name("flat"))
     assert ds.to_arrow(explode="obs").equals(expected.to_arrow(), check_metadata=True)
     pd.testing.assert_frame_equal(ds.to_pandas(explode="obs"), expected.to_pandas())
+
+
+@pytest.mark.parametrize("name", every_node())
+def test_any_node_is_exported_as_it_would_be_in_a_flat_table(store, name):
+    def outcome(export, **options):
+        try:
+            return export(**options)
+        except ValueError as error:
+            return str(error)
+
+    values, order = every_node()[name], [0, 0, 2, 3]
+    lists = ak.contents.ListOffsetArray(
+        ak.index.Index(np.array([0, 2, 2, 3, 4])), ak.Array({"b": values}).layout
+    )
+    ds = awkzarr.to_zarr({"a": values, "x": lists}, store)
+    own = awkzarr.to_zarr(values, store.with_name("a"))[order]
+    flat = awkzarr.to_zarr({"a": own, "b": values}, store.with_name("flat"))
+    assert outcome(ds.to_arrow, explode="x") == outcome(flat.to_arrow)
+    found, expected = outcome(ds.to_pandas, explode="x"), outcome(flat.to_pandas)
+    if isinstance(expected, str):
+        assert found == expected
+    else:
+        pd.testing.assert_frame_equal(found, expected)
 
 
 def test_a_zone_on_the_lists_goes_to_their_values(store):

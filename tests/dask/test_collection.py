@@ -52,6 +52,17 @@ def test_the_type_and_divisions_are_known_without_reading(lazy, counting):
     assert_exact(lazy.partitions[2].compute(), events()[22:33])
 
 
+def test_a_cut_inside_lists_reads_only_its_own_columns_and_those_that_are_used(counting):
+    cut, muons = from_zarr(counting, items="muons.pt > 20", rows_per_partition=11), events().muons
+    assert cut.divisions == (0, 11, 22, 33, 40)
+    counting.buffers.clear()
+    found = cut.muons.eta.compute(scheduler=pickling_every_result)
+    assert found.to_list() == muons[muons.pt > 20].eta.to_list()
+    assert counting.buffers == {MUONS, PT, ETA}
+    lengths = dask.compute(ak.num(cut.muons), ak.num(from_zarr(counting).muons))
+    assert [ak.sum(one) for one in lengths] == [ak.sum(muons.pt > 20), ak.count(muons.pt)]
+
+
 def test_no_rows_make_a_typed_collection(store):
     ak.to_zarr(events()[:0], store)
     assert from_zarr(store).muons.pt.compute().type == events()[:0].muons.pt.type

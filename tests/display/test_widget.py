@@ -70,6 +70,15 @@ def texts(answer):
     return [cell["text"] for row in answer["rows"] for cell in row]
 
 
+def test_unfolding_a_cut_list_shows_only_the_items_that_are_left(store):
+    ds = awkzarr.to_zarr({"x": [np.arange(2000), np.arange(3)]}, store)
+    explorer = ds.select(items="x % 2 == 1").explore(where="len(x) == 1000")
+    expected = awkzarr.to_zarr({"x": [np.arange(1, 2000, 2)]}, store.with_name("odd")).explore()
+    assert shown(explorer)["rows"] == shown(expected)["rows"]
+    assert texts(inside(explorer, 0, 0, start=500)) == texts(inside(expected, 0, 0, start=500))
+    assert "1001" in texts(inside(explorer, 0, 0, start=500))
+
+
 def test_a_filter_keeps_the_row_numbers_and_gives_a_selection(store):
     array = events(300)
     explorer = awkzarr.to_zarr(array, store).explore("id", start=20)

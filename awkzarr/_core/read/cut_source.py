@@ -11,6 +11,7 @@ from typing import Any
 from awkzarr._core.filter.probes import Search
 from awkzarr._core.layout.item_masks import cut_form, rows_of
 from awkzarr._core.layout.node import FormMapping, Node, Path, Piece, Plan, Tree
+from awkzarr._core.layout.union_mapping import nbytes
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.read.item_cuts import ItemCuts
 from awkzarr._core.read.source import PartSize, Source, Weight
@@ -58,8 +59,12 @@ class CutSource(Source):
         return [_CutRows(self.node, self._whole.pieces(rows), self._cuts).all()]
 
     def weights(self, rows: Ranges, node: Node, size: PartSize) -> list[Weight]:
-        """Estimate the memory as if no item were cut."""
-        return self._whole.weights(rows, node, size)
+        """Estimate the memory as if no item were cut, with the columns that the cut must read."""
+        if (judged := self._cuts.form_to_judge(node)) is None:
+            return self._whole.weights(rows, node, size)
+        return self._whole.weights(
+            rows, node, lambda tree: size(tree) + nbytes(judged, tree, categories=False)
+        )
 
     def possible(self, rows: Ranges, search: Search) -> Ranges:
         # Stored statistics do not describe cut lists: `len(x) == 0` may be true only after the cut.

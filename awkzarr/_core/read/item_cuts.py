@@ -15,7 +15,7 @@ from awkzarr._core.filter import Expr, evaluation, operations
 from awkzarr._core.filter.checking import Checker, text_and_values
 from awkzarr._core.filter.columns import Need, needs_of, pruned_to
 from awkzarr._core.filter.parsing import Parsed, Refusal
-from awkzarr._core.filter.terms import Column, Item, Term
+from awkzarr._core.filter.terms import Column, Term
 from awkzarr._core.layout import assembly, columns, forms
 from awkzarr._core.layout.flat_column import FlatColumn, LengthsDiffer, aligned, locate
 from awkzarr._core.layout.indexed import only_used_categories
@@ -42,7 +42,9 @@ class _ItemChecker(Checker):
 
 def _columns_along(term: Term, axis: int) -> Iterator[Path]:
     """Yield the columns whose own lists, `axis` lists deep, are those of a term's result."""
-    if axis < term.type.depth and not (isinstance(term, Item) and term.axis <= axis):
+    # A term with an axis indexes the lists there, as `x[0]` does. From that axis on, its lists are
+    # only some of the column's.
+    if axis < min(term.type.depth, getattr(term, "axis", term.type.depth)):
         if isinstance(term, Column):
             yield term.path
         for operand in term.operands:
@@ -61,7 +63,8 @@ class _Cut:
     ) -> None:
         """`names` is the expression's key in a dict, or None for the lists that it uses."""
         text, values = text_and_values(given)
-        self._parsed, self._prefix, self.is_explicit = Parsed(text, where), prefix, bool(names)
+        self._parsed, self._prefix = Parsed(text, where), prefix
+        self._is_explicit = names is not None
         try:
             self.term = term = _ItemChecker(node, prefix, self._parsed, values).for_items()
         except Refusal as refusal:
@@ -87,8 +90,8 @@ class _Cut:
         self.places = list(dict.fromkeys(one.place for one in self.lists))
         if not self.lists and names is None:
             raise self._refusal(
-                "this is about the items of one chosen list, and items cuts every list of a "
-                "column. Leave out the [i]"
+                "this is about only those items that an index picks, and items needs a boolean for "
+                "every item of a column. Leave out the index"
             )
         if not self.lists:
             raise self._refusal(f"this gives {term.type}, and {names!r:.200} has no such lists")
@@ -126,7 +129,7 @@ class _Cut:
         has_records = all(map(_has_records, self.lists))
         return [
             one.place
-            for one in (() if self.is_explicit else lists_in(node))
+            for one in (() if self._is_explicit else lists_in(node))
             if one.place.depth == self.depth and one.place not in self.places
             if not (one.part_of or (has_records and _has_records(one)))
         ]

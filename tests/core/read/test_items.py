@@ -146,10 +146,9 @@ def test_dask_tasks_cut_their_own_rows(ds, cut):
 
 
 def test_views_and_plots_show_no_stored_statistics(store):
-    cut = awkzarr.to_zarr({"x": [[1, 777], [2, 888]]}, store).select(items="x < 5")
+    cut = awkzarr.to_zarr({"x": [[1, 7531], [2, 7531]]}, store).select(items="x < 5")
     for shown in (repr(cut), cut._repr_html_(), repr(cut.head()), repr(cut.describe())):
-        assert "777" not in shown.replace(str(store), "")
-        assert "888" not in shown.replace(str(store), "")
+        assert "531" not in shown.replace(str(store), "")
     assert "selection of items" in repr(cut)
     x = cut.describe()["x"]
     assert (x.count, x.max, x.lists[0].mean) == (2, 2, 1)
@@ -244,7 +243,7 @@ def test_a_read_that_has_no_cut_list_fetches_nothing_for_the_cut(folder):
 )
 def test_which_items_an_expression_is_about(store, rows, items, expected):
     if expected is None:
-        with pytest.raises(awkzarr.FilterError, match=r"Leave out the \[i\]"):
+        with pytest.raises(awkzarr.FilterError, match="Leave out the index"):
             read({"x": rows}, store, items)
     else:
         assert [row["x"] for row in read({"x": rows}, store, items)] == expected
@@ -255,6 +254,8 @@ def test_regular_lists_come_to_vary_in_length(store):
     inner, outer = (ds.select(items=one) for one in ("col() > 2", "sum(col()) > 2"))
     assert (str(inner.type), str(outer.type)) == ("2 * 2 * var * int64", "2 * var * 2 * int64")
     assert inner.read().to_list() == [[[], [3]], [[4, 5], [6, 7]]]
+    assert len(inner.select(where="len(col()) == 2")) == 2
+    assert len(outer.select(where="len(col()) == 1")) == 1
     assert outer.read().to_list() == [[[2, 3]], [[4, 5], [6, 7]]]
 
 

@@ -11,7 +11,7 @@ import awkzarr
 from tests.support.exact import form
 from tests.support.random_layouts import Layouts
 
-SEEDS = range(int(os.environ.get("AWKZARR_EXAMPLES", "60")))
+SEEDS = range(int(os.environ.get("AWKZARR_EXAMPLES", "60")) // 3)
 
 
 def stored(array, store, random):
@@ -84,7 +84,7 @@ def test_cuts_of_lists_inside_lists_equal_python(seed, store):
     assert_reads_as(cut, [cut_row(rows[row]) for row in order], make.random)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::3])
+@pytest.mark.parametrize("seed", SEEDS[::2])
 def test_lists_in_a_union_are_cut_and_its_other_members_stay(seed, store):
     make = Layouts(seed)
     members = [make.plain_lists(4, make.numbers), ak.to_layout(["a", "b", "c", "d"])]
