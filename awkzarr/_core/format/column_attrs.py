@@ -169,7 +169,7 @@ def after_edits(attrs: EncodedAttrs, form: Node) -> EncodedAttrs:
 def after_grouping(attrs: EncodedAttrs) -> EncodedAttrs:
     """Return a long table's attrs for the rows that are made from it.
 
-    The index and the styles stay, as they hold again once the lists are exploded. The rows are no
+    The styles stay, as they hold again once the lists are exploded. The rows are no
     geographic features, nor the variables of a NetCDF file.
     """
     found = digested(attrs.decoded())
