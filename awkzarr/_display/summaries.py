@@ -5,7 +5,7 @@ nodes, but one column.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -417,7 +417,16 @@ def outline(view: View, note: str | None = None, *, failed: bool = False) -> Ove
 
 def outdated_rows(view: View) -> int:
     """Return how many deleted or replaced rows are still stored, and so are in the statistics."""
-    return view.source.stored_length - view.length
+    return view.source.stored_length - view.length - view.source.grown_lists().total()
+
+
+def _without_lengths(column: ColumnSummary, prefix: Path, grown: Collection[Path]) -> ColumnSummary:
+    """Blank the lengths of lists that have gained items, as each part knows only its own share."""
+    if column.lists and any((*prefix, *column.path)[: len(one)] == one for one in grown):
+        unknown = replace(column.lists[0], min=None, mean=None, max=None, histogram=())
+        return replace(column, lists=(unknown, *column.lists[1:]))
+    fields = tuple(_without_lengths(one, prefix, grown) for one in column.fields)
+    return replace(column, fields=fields)
 
 
 def full_overview(view: View) -> Overview:
@@ -443,6 +452,12 @@ def full_overview(view: View) -> Overview:
             f"row{'s' * (outdated != 1)}. "
             "describe() gives exact ones, and awkzarr.compact stores them."
         )
+    if grown := view.source.grown_lists():
+        root = _without_lengths(root, view.prefix, grown)
+        note = note or (
+            "Lists have gained items. describe() gives their lengths, and awkzarr.compact stores "
+            "those."
+        )
     return Overview(view, root, note)
 
 
@@ -455,7 +470,7 @@ def with_objects(overview: Overview) -> Overview:
 
 def has_exact_statistics(view: View) -> bool:
     """Whether the stored statistics, if there are any, cover exactly the view's rows."""
-    return view.rows is None and not (view.cut_source or outdated_rows(view))
+    return view.rows is None and not view.cut_source and view.source.stored_length == view.length
 
 
 def exact_overview(view: View) -> Overview:

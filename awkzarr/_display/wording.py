@@ -102,7 +102,7 @@ def with_units(text: str, column: ColumnSummary) -> str:
 
 def varying_lists(column: ColumnSummary) -> list[LengthSummary]:
     """Return the summaries of a column's levels of lists, but for empty and fixed-size levels."""
-    return [one for one in column.lists if one.count and not one.regular]
+    return [one for one in column.lists if one.min is not None and not one.regular]
 
 
 def lengths(depths: Sequence[LengthSummary], *, brief: bool = False) -> str:

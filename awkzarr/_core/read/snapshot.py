@@ -7,6 +7,7 @@ of its last whole values. Patches of fields are laid over those as they are read
 
 import math
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -293,6 +294,13 @@ class Snapshot(Source):
 
     def stored_trees(self) -> Iterator[Tree]:
         return (part.tree for part in self.each_part())
+
+    def grown_lists(self) -> Counter[Path]:
+        found = Counter[Path]()
+        for patch in self.state.edits.patches:
+            if patch.adds_items:
+                found[patch.fields[0]] += patch.rows.count
+        return found
 
     def object_count(self) -> int:
         """Count the stored objects, without the parts that only other versions need."""

@@ -7,6 +7,7 @@ replaced. Without edits, a row's stored position is its number.
 import hashlib
 import secrets
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeVar
@@ -87,6 +88,10 @@ class Source(RowSource):
     def stored_trees(self) -> Iterator[Tree]:
         """Yield the tree of every part, with its statistics, in bounded memory."""
         return iter(())
+
+    def grown_lists(self) -> Counter[Path]:
+        """Count, for each column, the stored positions that only hold more items for its lists."""
+        return Counter()
 
     def latest(self) -> "Source":
         """Return the same source as it is now."""
@@ -236,6 +241,9 @@ class Concatenation(Source):
             return [one.into(self._mapped(number, one.tree)) for one in found]
 
         return [piece for some in self._each(rows, ask) for piece in some]
+
+    def grown_lists(self) -> Counter[Path]:
+        return sum((one.grown_lists() for one in self.sources), Counter[Path]())
 
     def stored_trees(self) -> Iterator[Tree]:
         for number, source in enumerate(self.sources):

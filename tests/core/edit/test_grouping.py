@@ -328,3 +328,15 @@ def test_a_repair_cuts_the_places_of_items_with_their_rows(store):
     awkzarr.vacuum(store, older_than=0)
     assert times(store) == {2: [10, 15, 20]}
     assert awkzarr.open(store).verify().rows == 1
+
+
+def test_views_do_not_take_the_added_items_for_lists_of_their_own(store):
+    add(store, [1, 1, 2], [1, 2, 3])
+    ds = add(store, [1, 1], [4, 5])
+    for one in (ds, ds["obs"], ds["obs", "t"], awkzarr.open([store, store])):
+        for text in (repr(one), one._repr_html_()):
+            assert "mean" not in text
+            assert "replaced" not in text
+            assert "gained items" in text
+    assert "1 to 4, mean 2.5" in repr(ds.describe())
+    assert "still count 1 deleted" in repr(awkzarr.delete_rows(ds, rows=[1]))
