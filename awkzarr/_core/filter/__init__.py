@@ -2,10 +2,11 @@
 
 `parsing` turns the text into Python's syntax tree. `checking` turns that into typed `terms` for a
 form: it finds names in `columns` and in the table `functions`, and makes each term with
-`operations` or `comparisons`. Those two rely on `integers` and `times` for the values that NumPy
-would wrap or round.
+`operations`, `comparisons`, `rounding` or `choices`. Those rely on `integers` and `times` for the
+values that NumPy would wrap or round.
 
-`evaluation` computes a term for rows in memory, and `skipping` bounds it by a part's statistics.
+`evaluation` computes a term for rows in memory, with `lists` to cut and choose lists, and `guards`
+to tell which failures do not matter. `skipping` bounds a term by a part's statistics.
 `keys` has the terms for keys of one or more columns, and `probes` tells which of those keys an
 index should look up. `expressions` has the two classes that the rest of awkzarr calls.
 

@@ -4,22 +4,32 @@ Whatever Python has and the language lacks is refused here, with advice on what 
 """
 
 import ast
-import difflib
 import unicodedata
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from itertools import islice
 from typing import Any, NoReturn
 
 import numpy as np
 
 from awkzarr._core.errors import printable, quoted
-from awkzarr._core.filter import columns, comparisons, operations
+from awkzarr._core.filter import choices, columns, comparisons, operations, rounding
 from awkzarr._core.filter.columns import Reference, of_column
 from awkzarr._core.filter.comparisons import Group, Listed, constant_at
-from awkzarr._core.filter.functions import ANY, FUNCTIONS, NUMBERS, OPERATORS, TRUTH, VALUES
+from awkzarr._core.filter.functions import (
+    ANY,
+    FUNCTIONS,
+    NAMES,
+    NUMBERS,
+    OPERATORS,
+    TRUTH,
+    VALUES,
+    meant_by,
+)
 from awkzarr._core.filter.given_keys import GivenKeys, KeyRows, written
 from awkzarr._core.filter.keys import HasKey, Key, column_of
 from awkzarr._core.filter.parsing import (
+    MAX_TERMS,
     PARENTHESES,
     USE_EXPR,
     Parsed,
@@ -39,6 +49,7 @@ from awkzarr._core.filter.terms import (
     Item,
     ItemWise,
     Length,
+    Masked,
     Term,
     Type,
     Wanted,
@@ -68,7 +79,6 @@ _COMPARISONS: dict[type[ast.AST], str] = {
     ast.Gt: ">",
     ast.GtE: ">=",
 }
-_NAMES = sorted([*FUNCTIONS, "col", "len"])
 _COUNTS = {1: "one", 2: "two"}
 _NO_LOOPS = "a loop. Operations work on each item of a list, as in `any(Muon.pt > 30)`"
 #: What Python has and an expression lacks, with what to write in its place.
@@ -77,9 +87,8 @@ _LACKING: dict[type[ast.AST], str] = {
     ast.LShift: "`<<`. Multiply by a power of two",
     ast.RShift: "`>>`. Divide by a power of two, as in `flags // 2**4`",
     ast.MatMult: "`@`. Write `sum(a * b)`",
-    ast.IfExp: "`if` and `else`. Join conditions with `and` and `or`, or pass a function",
     ast.Lambda: "a lambda. Pass the function itself, without quotes",
-    ast.Slice: "a slice. Take one item, as in `x[0]`, or pass a function",
+    ast.Slice: "a slice. Take items as in `x[0]` and `x[x > 0]`, or pass a function",
     ast.NamedExpr: "`:=`. To compare, write ==",
     ast.JoinedStr: f"an f-string. {USE_EXPR}",
     ast.Dict: f"a dict. {USE_EXPR}",
@@ -214,6 +223,62 @@ def _is_uneven(term: Term) -> bool:
     return any(isinstance(one, Column) and one.shallowest is not None for one in term.walk())
 
 
+def _limited(term: Term) -> Term:
+    """Refuse a comparison with too many steps, as each `0 < x < 5` in it computes `x` twice."""
+    if next(islice(term.walk(), 10 * MAX_TERMS, None), None):
+        raise Refusal("this nests too many chains of comparisons, such as `0 < x < 5`", term.piece)
+    return term
+
+
+def _reference(operand: Operand, piece: ast.expr) -> Reference:
+    if not isinstance(operand, Reference):
+        raise Refusal("only a column has fields", piece)
+    return operand
+
+
+def _masked(whole: Operand, mask: Term, piece: ast.expr) -> Operand:
+    """Return `whole[mask]`. A column stays a `Reference`, so that it can still be given a field."""
+    depth = mask.type.depth
+    found = whole.type(lists=depth or 1) if isinstance(whole, Reference) else whole.type
+    if not found.depth:
+        problem = f"a mask needs a list, and this is {found}"
+        raise Refusal(f"{problem}. For None in place of a value, write `x if c else None`", piece)
+    if not depth:
+        problem = "a mask needs a boolean for each item of the list, and this has one for each row"
+        raise Refusal(f"{problem}. To choose whole lists, write `x if c else None`", mask.piece)
+    if depth > found.depth:
+        problem = f"this mask is {mask.type}, which has more lists than {found}"
+        raise Refusal(f"{problem}. Put it in any() or all()", mask.piece)
+    if isinstance(whole, Reference):
+        return whole.masked(mask, piece)
+    return Masked(found, piece, (whole, mask))
+
+
+def _branch(operand: Operand, other: Operand) -> Term:
+    """Return the term for one branch of `a if c else b`, given the other branch."""
+    if isinstance(operand, Reference) and operand.type() == Type(0, Kind.UNKNOWN):
+        return constant(None, operand.piece)
+    return _term(operand, (*_wanted_beside(other), *VALUES))
+
+
+def _bad_call(call: ast.Call) -> Refusal:
+    """Return the refusal of a call that is not to a function of the language, by position."""
+    function, all_names = call.func, ", ".join(NAMES)
+    if isinstance(function, ast.Name) and function.id in NAMES:
+        problem = f"{function.id}() takes its arguments by position"
+        if any(one.arg == "axis" for one in call.keywords):
+            problem = f"{function.id}() takes no axis. A reduction acts on the innermost list"
+        return Refusal(problem, call)
+    if isinstance(function, ast.Name):
+        meant = meant_by(function.id)
+        advice = f"Did you mean {meant}?" if meant else f"There are {all_names}. {USE_EXPR}"
+        return Refusal(f"no function {quoted(function.id[:100])}. {advice}", function)
+    if isinstance(function, ast.Attribute) and (meant := meant_by(function.attr)):
+        problem = "an expression has no modules and no methods, and calls functions by name alone"
+        return Refusal(f"{problem}. Did you mean {meant}?", function)
+    return Refusal(sentences(f"a filter can only call {all_names}", USE_EXPR), call)
+
+
 class Checker:
     """Makes the term of an expression on the rows `array[prefix]`, for an array of form `node`."""
 
@@ -285,14 +350,15 @@ class Checker:
             case ast.Name():
                 return self._named(piece)
             case ast.Attribute(value, name):
-                return self._reference(value).field(name, piece)
+                return _reference(self._check(value), value).field(name, piece)
             case ast.Subscript(value, index):
                 return self._subscript(value, index, piece)
-            case ast.Call(ast.Name(name), arguments, []):
+            case ast.Call(ast.Name(name), arguments, []) if name in NAMES:
                 return self._call(name, arguments, piece)
             case ast.Call():
-                problem = f"a filter can only call {', '.join(_NAMES)}, by position"
-                raise Refusal(sentences(problem, USE_EXPR), piece)
+                raise _bad_call(piece)
+            case ast.IfExp():
+                return self._conditional(piece)
             case ast.BoolOp(operator, values):
                 operands = [_term(self._check(one), TRUTH) for one in values]
                 return operations.logic(
@@ -305,15 +371,10 @@ class Checker:
             case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
                 return self._item_wise(OPERATORS[type(operator)], [left, right], piece)
             case ast.Compare():
-                return self._comparisons(piece)
+                return _limited(self._comparisons(piece))
         sort = type(piece.op if isinstance(piece, ast.BinOp) else piece)
         lacking = _LACKING.get(sort, "this part of Python. Pass a function instead")
         raise Refusal(f"an expression cannot have {lacking}", piece)
-
-    def _reference(self, piece: ast.expr) -> Reference:
-        if not isinstance(found := self._check(piece), Reference):
-            raise Refusal("only a column has fields", piece)
-        return found
 
     def _constant(self, piece: ast.expr, problem: str) -> Constant:
         if not isinstance(found := self._check(piece), Constant):
@@ -321,25 +382,42 @@ class Checker:
         return found
 
     def _subscript(self, value: ast.expr, index: ast.expr, piece: ast.expr) -> Operand:
-        problem = "an index must be an integer or a field's name"
-        key = self._constant(index, problem)
-        if key.type.kind is Kind.STRING:
-            return self._reference(value).field(key.value.decode(errors="surrogateescape"), piece)
-        if type(key.value) is not int:
-            raise Refusal(problem, index)
-        number, whole = max(min(key.value, _LARGEST_INDEX), -_LARGEST_INDEX), self._check(value)
+        whole = self._check(value)
+        if isinstance(whole, Reference):
+            depth = min(whole.enclosing + 1, whole.type(lists=whole.enclosing + 1).depth)
+        else:
+            depth = whole.type.depth
+        # Like a reduction, a mask needs `len` and `is None` to leave it the list that it cuts.
+        around, self._reductions = self._reductions, depth
+        key = _term(self._check(index), TRUTH)
+        self._reductions = around
+        if key.type.kind is Kind.BOOLEAN and not isinstance(key, Constant):
+            return _masked(whole, key, piece)
+        if isinstance(key, Constant) and key.type.kind is Kind.STRING:
+            return _reference(whole, value).field(key.value.decode(errors="surrogateescape"), piece)
+        if not isinstance(key, Constant) or type(key.value) is not int:
+            problem = "an index must be a constant integer, a field's name or a mask"
+            raise Refusal(f"{problem}, as in `Jet[0]` or `Jet[Jet.pt > 30]`", index)
+        number = max(min(key.value, _LARGEST_INDEX), -_LARGEST_INDEX)
         if isinstance(whole, Reference):
             return whole.item(number, piece)
-        if not (depth := whole.type.depth):
+        if not depth:
             raise Refusal(f"[i] needs a list, and this is {whole.type}", piece)
         return Item(whole.type._replace(depth=depth - 1), piece, (whole,), depth - 1, number)
+
+    def _conditional(self, piece: ast.IfExp) -> Term:
+        test = _term(self._check(piece.test), TRUTH)
+        a, b = self._check(piece.body), self._check(piece.orelse)
+        return choices.choice(test, _branch(a, b), _branch(b, a), piece)
 
     def _item_wise(self, operation: ItemWise, pieces: Sequence[ast.expr], piece: ast.expr) -> Term:
         name, operands = operation.name, list(map(self._check, pieces))
         if name not in ("&", "|", "~"):
-            return operations.arithmetic(
-                operation, [_term(one, NUMBERS) for one in operands], piece
-            )
+            terms = [_term(one, NUMBERS) for one in operands]
+            if operation.rounds:
+                return rounding.rounded(operation, terms, piece)
+            terms = choices.adapted(terms, by_order=operation.picks)
+            return operations.arithmetic(operation, terms, piece)
         terms = [_term(one, (Kind.BOOLEAN, Kind.NUMBER)) for one in operands]
         truths = list(map(operations.is_truth, terms))
         if all(truths):
@@ -367,7 +445,7 @@ class Checker:
     def _key(self, left: ast.expr) -> Key:
         terms = []
         for piece in left.elts if isinstance(left, ast.Tuple) and left.elts else [left]:
-            if not isinstance(found := self._check(piece), Reference) or found.items:
+            if not isinstance(found := self._check(piece), Reference) or found.subscripts:
                 raise Refusal("a key is made of whole columns, as in `(run, event) in x`", piece)
             terms.append(column_of(self._node, self._prefix + found.path, piece))
         return Key(self._node, terms)
@@ -410,7 +488,9 @@ class Checker:
             else:
                 right = self._check(other)
                 pair = _term(left, _wanted_beside(right)), _term(right, _wanted_beside(left))
-                terms.append(operations.compare(_COMPARISONS[type(operator)], *pair, piece))
+                name = _COMPARISONS[type(operator)]
+                a, b = choices.adapted(pair, by_order=name in comparisons.MIRRORED)
+                terms.append(operations.compare(name, a, b, piece))
                 left = right
         return terms[0] if len(terms) == 1 else operations.logic("and", terms, piece)
 
@@ -453,14 +533,10 @@ class Checker:
         if items.type.depth <= part.type.depth:
             problem = f"`in` needs a list or a string on its right, and this is {items.type}"
             raise Refusal(problem, other)
+        items, part = choices.adapted([items, part])
         return operations.reduce(ANY, operations.compare("==", items, part, piece), piece)
 
     def _call(self, name: str, arguments: Sequence[ast.expr], piece: ast.Call) -> Operand:
-        if name not in _NAMES:
-            near = difflib.get_close_matches(name[:100], _NAMES, 1)
-            others = f"There are {', '.join(_NAMES)}. {USE_EXPR}"
-            advice = f"Did you mean {near[0]}?" if near else others
-            raise Refusal(f"no function {quoted(name[:100])}. {advice}", piece.func)
         if name == "col":
             return self._col(arguments, piece)
         arities = [1] if name == "len" else sorted(FUNCTIONS[name])

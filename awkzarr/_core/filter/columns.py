@@ -21,6 +21,7 @@ from awkzarr._core.filter.terms import (
     TEXT,
     Column,
     Item,
+    Masked,
     Term,
     Type,
     Wanted,
@@ -207,27 +208,35 @@ def with_kind(found: Type, wanted: Wanted) -> Type:
 
 @dataclass(frozen=True)
 class Reference:
-    """A column with any `[i]` on it. It becomes a term once the operation on it is known."""
+    """A column with any `[i]` and masks. It becomes a term once the operation on it is known."""
 
     #: The stored form. `prefix` has the fields that lead from it to the rows being filtered.
     node: Node
     prefix: Path
     piece: ast.expr
     path: Path = ()
-    #: The axis and the index of each `[i]`, in order.
-    items: tuple[tuple[int, int], ...] = ()
+    #: The axis, and the index or the mask, of each `[i]` or `[mask]`, in order.
+    subscripts: tuple[tuple[int, int | Term], ...] = ()
     #: How many lists lie around the last field of `path`, less those that an `[i]` has removed.
     enclosing: int = 0
 
     @property
     def _indexed(self) -> int:
-        """The number of levels of lists that the `[i]` need."""
-        return max([0, *(axis + n + 1 for n, (axis, _) in enumerate(self.items))])
+        """The number of levels of lists that the subscripts need."""
+        needed = removed = 0
+        for axis, index in self.subscripts:
+            needed, removed = max(needed, axis + removed + 1), removed + isinstance(index, int)
+        return needed
+
+    @property
+    def _removed(self) -> int:
+        """The number of levels of lists that the `[i]` remove."""
+        return sum(isinstance(index, int) for _, index in self.subscripts)
 
     def type(self, wanted: Wanted = (), lists: int = 0) -> Type:
-        needed = max(lists + len(self.items), self._indexed)
+        needed = max(lists + self._removed, self._indexed)
         found = type_at(self.node, self.prefix + self.path, wanted, needed)
-        return found._replace(depth=found.depth - len(self.items))
+        return found._replace(depth=found.depth - self._removed)
 
     def field(self, name: str, piece: ast.expr) -> "Reference":
         if not self.has(name):
@@ -257,7 +266,12 @@ class Reference:
 
     def item(self, index: int, piece: ast.expr) -> "Reference":
         axis = self.list_axis(self.enclosing, piece, "[i]")
-        return replace(self, piece=piece, items=(*self.items, (axis, index)), enclosing=axis)
+        subscripts = (*self.subscripts, (axis, index))
+        return replace(self, piece=piece, subscripts=subscripts, enclosing=axis)
+
+    def masked(self, mask: Term, piece: ast.expr) -> "Reference":
+        subscripts = (*self.subscripts, (mask.type.depth - 1, mask))
+        return replace(self, piece=piece, subscripts=subscripts)
 
     def values(self, wanted: Wanted, lists: int = 0) -> Term:
         """Return the term for the column's values, inside at least `lists` lists if it has any.
@@ -265,7 +279,7 @@ class Reference:
         Of a union it takes the most wanted kind, from every member that has it, at any depth.
         """
         levels = by_depth(self.node, self.prefix + self.path)
-        for least in (max(self._indexed, lists + len(self.items)), self._indexed):
+        for least in (max(self._indexed, lists + self._removed), self._indexed):
             kinds = {one.kind for level in levels[least:] for one in level}
             if kind := next((one for one in wanted if one in kinds), None):
                 break
@@ -278,7 +292,7 @@ class Reference:
             if one.kind is kind and depth >= self._indexed
         ]
         (shallowest, _), (deepest, _) = chosen[0], chosen[-1]
-        found = type_of([one for _, one in chosen], deepest - len(self.items))
+        found = type_of([one for _, one in chosen], deepest - self._removed)
         if found.kind is Kind.UNION:
             raise Refusal(
                 f"the members of this union hold {kind.value}s of types that do not go together. "
@@ -289,15 +303,18 @@ class Reference:
 
     def shape(self, depth: int) -> Term:
         """Return a term that reads only `depth` levels of lists, and which items are None."""
-        depth = max(depth, self._indexed - len(self.items))
+        depth = max(depth, self._indexed - self._removed)
         return self._term(Type(depth, Kind.UNKNOWN), has_values=False)
 
     def _term(self, result: Type, has_values: bool, shallowest: int | None = None) -> Term:
-        whole = result._replace(depth=result.depth + len(self.items))
+        whole = result._replace(depth=result.depth + self._removed)
         term: Term = Column(whole, self.piece, (), self.prefix + self.path, has_values, shallowest)
-        for axis, index in self.items:
-            inner = term.type._replace(depth=term.type.depth - 1)
-            term = Item(inner, self.piece, (term,), axis, index)
+        for axis, index in self.subscripts:
+            if isinstance(index, int):
+                inner = term.type._replace(depth=term.type.depth - 1)
+                term = Item(inner, self.piece, (term,), axis, index)
+            else:
+                term = Masked(term.type, self.piece, (term, index))
         return term
 
 

@@ -21,6 +21,7 @@ from awkzarr._core.filter.terms import (
     Constant,
     Integers,
     Item,
+    Masked,
     Reduce,
     Term,
     Type,
@@ -268,12 +269,12 @@ def _categorical(places: FlatColumn, content: Layout, parameters: dict[str, Any]
 
 
 def _picks(term: Term) -> bool:
-    """Whether a term only picks among its operand's items, as `x[0]` and `min(x)` do."""
-    return isinstance(term, Item) or (isinstance(term, Reduce) and term.reduction.picks)
+    """Whether a term only picks among its operand's items, as `[i]`, a mask and `min` do."""
+    return isinstance(term, Item | Masked) or (isinstance(term, Reduce) and term.reduction.picks)
 
 
 def _column(term: Term) -> Term:
-    """Return the term below any `[i]`, `min` and `max`: `x` for `min(x)[0]`."""
+    """Return the term below any `[i]`, mask, `min` and `max`: `x` for `min(x)[0]`."""
     return _column(term.operands[0]) if _picks(term) else term
 
 
@@ -282,7 +283,7 @@ def _opened(term: Term) -> int:
     if not _picks(term):
         return 0
     inner = term.operands[0]
-    axis = term.axis if isinstance(term, Item) else inner.type.depth - 1
+    axis = term.axis if isinstance(term, Item | Masked) else inner.type.depth - 1
     return max(_opened(inner), axis + 1 + _column(term).type.depth - inner.type.depth)
 
 
@@ -314,6 +315,8 @@ def _places(term: Term, depth: int, tree: Tree) -> tuple[FlatColumn, Origin]:
     places, origin = _places(term.operands[0], depth, tree)
     if isinstance(term, Item):
         return places.item(term.axis, term.index), origin
+    if isinstance(term, Masked):
+        return evaluation.masked(term, places, tree), origin
     assert isinstance(term, Reduce)
     items = evaluation.values_of(term.operands[0], tree)
     with np.errstate(invalid="ignore"):

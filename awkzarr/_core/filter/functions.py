@@ -2,18 +2,20 @@
 
 The checker, the evaluator, the skipping and the error messages know a function only by its entry
 in `_FUNCTIONS`. `ItemWise` and `Reduction`, in `terms.py`, explain the fields. For example,
-`ItemWise("log", 1, np.log)` is all that a logarithm needs.
+`ItemWise("log", 1, np.log)` is all that a logarithm needs. A test holds the manual to this table.
 """
 
 import ast
 import decimal
+import difflib
+import math
 import operator
 from collections.abc import Callable
 
 import numpy as np
 
 from awkzarr._core.filter import integers, times
-from awkzarr._core.filter.parsing import refusing
+from awkzarr._core.filter.parsing import Refusal, refusing
 from awkzarr._core.filter.terms import (
     MAX_DIGITS,
     NEGATIVE,
@@ -33,7 +35,7 @@ from awkzarr._core.filter.terms import (
     boolean,
     of_result,
 )
-from awkzarr._core.layout.node import MAX_LENGTH, Kind
+from awkzarr._core.layout.node import MAX_LENGTH, DType, Kind
 from awkzarr._core.ranges import Array, Ints
 
 TRUTH: Wanted = (Kind.BOOLEAN,)
@@ -70,7 +72,7 @@ def _all_bounds(term: Reduce, items: Bounds) -> Bounds:
     return Bounds.of_truth(YES, items.may_be_false)
 
 
-def _each_list(ufunc: np.ufunc) -> Callable[[Type, Array, Ints], Array]:
+def _each_list(ufunc: np.ufunc) -> Callable[[Reduce, Array, Ints], Array]:
     return lambda _, items, starts: ufunc.reduceat(items, starts)
 
 
@@ -84,6 +86,11 @@ def _extreme_type(items: Type, piece: ast.expr) -> Type | None:
     # The result is one of the items, so their logical types need only allow a comparison.
     of_result("<", [items, items], piece)
     return items
+
+
+def at_least_double(dtype: DType) -> DType:
+    """Return the dtype of floats or complex numbers in which to add or scale those of a dtype."""
+    return np.promote_types(dtype, np.float64)
 
 
 def _sum_span(items: Span, longest: int) -> Span:
@@ -102,12 +109,13 @@ def _sum_type(items: Type, piece: ast.expr) -> Type | None:
         dtype = integers.UINT64 if items.dtype.kind == "u" else integers.INT64
         found = integers.result_type(items.depth, _sum_span(items.span, MAX_LENGTH), [dtype])
     else:
-        wide = {"f": "f8", "c": "c16"}.get(items.dtype.kind)
-        found = Type.of(items.depth, np.promote_types(items.dtype, wide or items.dtype))
+        is_duration = items.kind is Kind.TIMEDELTA
+        found = Type.of(items.depth, items.dtype if is_duration else at_least_double(items.dtype))
     return found._replace(meanings=kept)
 
 
-def _sums(result: Type, items: Array, starts: Ints) -> Array:
+def _sums(term: Reduce, items: Array, starts: Ints) -> Array:
+    result = term.type
     if result.kind is Kind.TIMEDELTA:
         return times.sums(items, starts)
     if result.is_decimal:
@@ -118,6 +126,27 @@ def _sums(result: Type, items: Array, starts: Ints) -> Array:
     return totals if result.is_wide else totals.astype(result.dtype, copy=False)
 
 
+def _mean_type(items: Type, piece: ast.expr) -> Type | None:
+    if items.kind in TIMES:
+        advice = "`sum(x) // len(x)`"
+        if items.kind is Kind.DATETIME:
+            advice = "`min(t) + sum(t - min(t)) // len(t)`"
+        raise Refusal(f"mean() of times would round. To round down, write {advice}", piece)
+    if items.kind not in NUMERIC:
+        return None
+    dtype = at_least_double(integers.INT64 if items.is_decimal else items.dtype)
+    return Type.of(items.depth, dtype)._replace(meanings=of_result("mean", [items], piece))
+
+
+def _means(term: Reduce, items: Array, starts: Ints) -> Array:
+    """Integers and decimals are added exactly, so that only the division rounds."""
+    lengths, given = np.diff(starts, append=len(items)), term.operands[0].type
+    if given.dtype.kind in "bfc":
+        means: Array = _sums(term, items, starts) / lengths
+        return means
+    return integers.floats(integers.sums(items, starts), integers.scale_of(given), lengths)
+
+
 ANY = Reduction("any", TRUTH, _truth_type, _each_list(np.logical_or), False, bounds=_any_bounds)
 
 # `col` and `len` are the checker's own: they look at a column's name and lists, and not at values.
@@ -126,18 +155,70 @@ _FUNCTIONS: tuple[ItemWise | Reduction, ...] = (
     ItemWise("isnan", 1, np.isnan, on_times={"M": "b", "m": "b"}, bounds=_isnan_bounds),
     ItemWise("max", 2, np.maximum, np.maximum, _EXACT.max, _OF_TWO_TIMES, picks=True),
     ItemWise("min", 2, np.minimum, np.minimum, _EXACT.min, _OF_TWO_TIMES, picks=True),
-    ItemWise("sqrt", 1, np.sqrt),
+    ItemWise("floor", 1, np.floor, rounds=math.floor),
+    ItemWise("round", 1, np.rint, rounds=round),
+    ItemWise("round", 2, np.rint, rounds=round),
+    *(
+        ItemWise(ufunc.__name__, ufunc.nin, ufunc)
+        for ufunc in (
+            *(np.sqrt, np.exp, np.log, np.log10, np.hypot),
+            *(np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2),
+            *(np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh),
+        )
+    ),
     ANY,
     Reduction("all", TRUTH, _truth_type, _each_list(np.logical_and), True, bounds=_all_bounds),
     Reduction("max", VALUES, _extreme_type, _each_list(np.maximum), picks=True),
     Reduction("min", VALUES, _extreme_type, _each_list(np.minimum), picks=True),
     Reduction("sum", VALUES, _sum_type, _sums, 0, span=_sum_span),
+    Reduction("mean", VALUES, _mean_type, _means),
 )
 #: Each function by its name, and then by its number of arguments.
 FUNCTIONS = {
     name: {one.arity: one for one in _FUNCTIONS if one.name == name}
     for name in {one.name for one in _FUNCTIONS}
 }
+#: All that an expression can call.
+NAMES = sorted([*FUNCTIONS, "col", "len"])
+
+# What to write for the names that Python, NumPy, Awkward, pandas, Polars or SQL have.
+_INSTEAD = {
+    "len": "num count size length",
+    "mean": "avg average",
+    "abs": "fabs absolute",
+    "log": "ln",
+    "max": "maximum amax fmax greatest",
+    "min": "minimum amin fmin least",
+    "round": "rint around",
+    "`a if condition else b`": "where when iif ifelse if_else",
+    "`x if x is not None else y`": "coalesce fill_none fill_null fillna ifnull",
+    "`x is None`": "is_none is_null isnull isna",
+    "`x[x is not None]`": "drop_none drop_nulls dropna",
+    "`x[condition]`": "filter mask",
+    "`x[0]`": "first firsts",
+    "`x in [1, 2]`": "isin is_in",
+    "`sum(x != 0)`": "count_nonzero",
+    "`-floor(-x)`": "ceil ceiling",
+    "`floor(x) if x >= 0 else -floor(-x)`": "trunc int",
+    "`log(x) / log(2)`": "log2",
+    "`x ** y`": "pow power square",
+    "`min(max(x, low), high)`": "clip clamp",
+    "`x * 0.017453292519943295`": "radians deg2rad",
+    "`x * 57.29577951308232`": "degrees rad2deg",
+    **{name: f"a{name[3:]}" for name in NAMES if name.startswith("arc")},
+}
+# Other libraries' functions that are spelled much like one of ours, and do something else.
+_NO_TYPOS = ("sign", "median", "argmax", "argmin", "cumsum", "sort", "isinf", "log1p", "expm1")
+
+
+def meant_by(name: str) -> str | None:
+    """Return the function or the spelling that a user who calls `name` most likely wants."""
+    name = name[:100].lower()
+    if instead := next((ours for ours, others in _INSTEAD.items() if name in others.split()), None):
+        return instead
+    near = difflib.get_close_matches(name, NAMES, 1, cutoff=0.65)
+    return near[0] if near and name not in _NO_TYPOS else None
+
 
 _TIME_SUMS = {"Mm": "M", "mM": "M", "Mi": "M", "iM": "M"} | _OF_DURATIONS
 _TIME_DIFFERENCES = {"MM": "m", "Mm": "M", "Mi": "M"} | _OF_DURATIONS

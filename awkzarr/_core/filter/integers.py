@@ -199,9 +199,10 @@ def limited_decimals(values: Array) -> Array:
     return limited(values, _DECIMAL_LIMITS, f"a result has more than {MOST_DIGITS} digits")
 
 
-def floats(values: Whole, scale: int) -> Array:
-    """Return the float64 that is nearest to each `value / 10**scale`."""
-    return ratios(multiplied(values, 10 ** max(-scale, 0)), 10 ** max(scale, 0))
+def floats(values: Whole, scale: int, divisors: Whole = 1) -> Array:
+    """Return the float64 that is nearest to each `value / 10**scale / divisor`."""
+    divisors = multiplied(divisors, 10 ** max(scale, 0))
+    return ratios(multiplied(values, 10 ** max(-scale, 0)), divisors)
 
 
 def decimal_type(items: Type) -> logical.Decimal:

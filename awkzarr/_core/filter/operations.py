@@ -30,6 +30,7 @@ from awkzarr._core.filter.terms import (
     Item,
     ItemWise,
     Logic,
+    Masked,
     Reduce,
     Reduction,
     Term,
@@ -38,6 +39,7 @@ from awkzarr._core.filter.terms import (
     constant,
     counts,
     digits_of,
+    is_none,
     of_result,
     unsuited,
     written_digits,
@@ -53,8 +55,8 @@ _FLOAT = np.dtype(np.float64)
 
 def arithmetic(operation: ItemWise, operands: Sequence[Term], piece: ast.expr) -> Term:
     """Return the term for an operator or a function that works item by item."""
-    if operation.picks and (ranked := _ranked(operands, piece)):
-        return _at_ranks(arithmetic(operation, ranked[0], piece), ranked[1])
+    if operation.picks and (ranked := by_rank(operands, piece)):
+        return at_ranks(arithmetic(operation, ranked[0], piece), ranked[1])
     try:
         term = _calculated(operation, operands, piece)
     except TypeError:
@@ -71,7 +73,7 @@ def arithmetic(operation: ItemWise, operands: Sequence[Term], piece: ast.expr) -
 def _calculated(operation: ItemWise, operands: Sequence[Term], piece: ast.expr) -> Term:
     types, given = [one.type for one in operands], [x for x in operands if isinstance(x, Constant)]
     if any(one.kind in TIMES for one in types):
-        term = times.arithmetic(operation, list(map(_as_integer, operands)), piece)
+        term = times.arithmetic(operation, list(map(as_integer, operands)), piece)
         if len(given) < len(operands):
             return term
         (value,) = np.atleast_1d(_tried(term))
@@ -81,7 +83,7 @@ def _calculated(operation: ItemWise, operands: Sequence[Term], piece: ast.expr) 
     if any(one.kind not in NUMERIC or (picks and one.dtype.kind == "c") for one in types):
         raise unsuited(operation.name, types, piece)
     if not (picks and all(one.kind is Kind.BOOLEAN for one in types)):
-        operands = list(map(_as_integer, operands))
+        operands = list(map(as_integer, operands))
     if len(given) == len(operands):
         return _on_constants(operation, [x for x in operands if isinstance(x, Constant)], piece)
     kept, found = of_result(operation.name, types, piece, picks=picks), None
@@ -113,7 +115,7 @@ def _tried(term: Apply) -> Array:
     return result
 
 
-def _as_integer(term: Term) -> Term:
+def as_integer(term: Term) -> Term:
     """Convert booleans to 0 and 1, since NumPy would take `True + True` for True."""
     if term.type.kind is not Kind.BOOLEAN:
         return term
@@ -192,7 +194,7 @@ def _on_floats(operation: ItemWise, operands: Sequence[Term], piece: ast.expr) -
     return replace(term, type=Type.of(_depth(operands), _tried(term).dtype))
 
 
-def _as_decimal(term: Term) -> tuple[logical.Decimal, Term] | None:
+def as_decimal(term: Term) -> tuple[logical.Decimal, Term] | None:
     """Return an operand's decimal type and a term for its scaled integers; None for floats."""
     if not isinstance(term, Constant):
         is_exact = term.type.is_decimal or term.type.is_integer
@@ -211,7 +213,7 @@ def _on_decimals(operation: ItemWise, operands: Sequence[Term], piece: ast.expr)
     if not (operation.on_digits or name in ("/", "//", "%")):
         return None
     with refusing(piece):
-        held = [one for one in map(_as_decimal, operands) if one]
+        held = [one for one in map(as_decimal, operands) if one]
         if len(held) < len(operands):
             return None
         kinds, terms = zip(*held, strict=True)
@@ -235,7 +237,7 @@ def _on_decimals(operation: ItemWise, operands: Sequence[Term], piece: ast.expr)
 
 
 def compare(name: str, left: Term, right: Term, piece: ast.expr) -> Term:
-    if name in comparisons.MIRRORED and (ranked := _ranked([left, right], piece)):
+    if name in comparisons.MIRRORED and (ranked := by_rank([left, right], piece)):
         left, right = ranked[0]
     return comparisons.compare(name, left, right, piece)
 
@@ -271,10 +273,10 @@ def text_length(text: Term, piece: ast.expr) -> Term:
 
 def is_truth(term: Term) -> bool:
     """Whether a term can be a condition: it is boolean, or the constant None."""
-    return term.type.kind is Kind.BOOLEAN or (isinstance(term, Constant) and term.value is None)
+    return term.type.kind is Kind.BOOLEAN or is_none(term)
 
 
-def _check_truths(name: str, operands: Sequence[Term]) -> None:
+def check_truths(name: str, operands: Sequence[Term]) -> None:
     for one in operands:
         if not is_truth(one):
             problem = f"{name} needs booleans, and this is {one.type}"
@@ -284,12 +286,12 @@ def _check_truths(name: str, operands: Sequence[Term]) -> None:
 
 
 def logic(name: str, operands: Sequence[Term], piece: ast.expr) -> Term:
-    _check_truths(f"`{name}`", operands)
+    check_truths(f"`{name}`", operands)
     return Logic(boolean(_depth(operands)), piece, tuple(operands), name == "and")
 
 
 def negation(term: Term, piece: ast.expr) -> Term:
-    _check_truths("`not`", [term])
+    check_truths("`not`", [term])
     if isinstance(term, Constant):
         return constant(None if term.value is None else not term.value, piece)
     return Apply(term.type, piece, (term,), "not", np.logical_not, bounds=_negated_bounds)
@@ -304,9 +306,9 @@ def reduce(reduction: Reduction, term: Term, piece: ast.expr) -> Term:
     if not items.depth:
         raise Refusal(f"{name} needs a list for each row, and this is {items}", term.piece)
     if reduction.wanted == (Kind.BOOLEAN,):
-        _check_truths(name, [term])
+        check_truths(name, [term])
     if reduction.picks and items.order is not None and items.can_sort:
-        return _at_ranks(reduce(reduction, ranks_of(term), piece), items)
+        return at_ranks(reduce(reduction, ranks_of(term), piece), items)
     if (found := reduction.result_type(items, piece)) is None:
         raise unsuited(name, [items], piece)
     return Reduce(found._replace(depth=items.depth - 1), piece, (term,), reduction)
@@ -349,20 +351,31 @@ def ranks_of(term: Term) -> Term:
         if _has_known_order(term.type):
             return replace(term, type=found, ranks_of=term.type.kind)
         return Apply(found, term.piece, (term,), "ranking", _refuse_ranking)
-    if isinstance(term, Item):
-        return replace(term, type=found, operands=(ranks_of(term.operands[0]),))
-    # Any other term with an order comes from `_at_ranks`, and has the ranks as its operand.
+    if isinstance(term, Item | Masked):
+        return replace(term, type=found, operands=(ranks_of(term.operands[0]), *term.operands[1:]))
+    # Any other term with an order comes from `at_ranks`, and has the ranks as its operand.
     return term.operands[0]
 
 
-def _at_ranks(ranks: Term, items: Type) -> Term:
+def at_ranks(ranks: Term, items: Type) -> Term:
     """Undo `ranks_of`: return the term for the categories, of the type `items`, at some ranks."""
     values = _member_values(items, ranks.piece)
     found = items._replace(depth=ranks.type.depth)
     return Apply(found, ranks.piece, (ranks,), "member", lambda at: picked(values, at))
 
 
-def _ranked(operands: Sequence[Term], piece: ast.expr) -> tuple[list[Term], Type] | None:
+def rank_of(items: Type, one: Constant) -> Constant:
+    """Return a constant's rank among the ordered categories of a type."""
+    assert items.order is not None
+    tree = members_of(items.order)
+    test = comparisons.compare("==", _member_column(items, one.piece), one, one.piece)
+    places = np.flatnonzero(evaluation.is_true(test, tree)) if _has_known_order(items) else [0]
+    if not len(places):
+        raise Refusal(f"this has no place in the order {categories.listed(tree)}", one.piece)
+    return constant(int(places[0]), one.piece)
+
+
+def by_rank(operands: Sequence[Term], piece: ast.expr) -> tuple[list[Term], Type] | None:
     """Return the operands' ranks and the type with their order; None if no operand has one."""
     items = next((one.type for one in operands if one.type.order is not None), None)
     if items is None or items.order is None:
@@ -370,14 +383,7 @@ def _ranked(operands: Sequence[Term], piece: ast.expr) -> tuple[list[Term], Type
     tree, found = members_of(items.order), list[Term]()
     for one in operands:
         if isinstance(one, Constant):
-            test = comparisons.compare("==", _member_column(items, piece), one, piece)
-            places = (
-                np.flatnonzero(evaluation.is_true(test, tree)) if _has_known_order(items) else [0]
-            )
-            if not len(places):
-                problem = f"this has no place in the order {categories.listed(tree)}"
-                raise Refusal(problem, one.piece)
-            found.append(constant(int(places[0]), one.piece))
+            found.append(rank_of(items, one))
         elif one.type.order is None or not _same_order(one.type, items, piece):
             raise Refusal(
                 f"one side has the order {categories.listed(tree)}, and the other has not. Compare "

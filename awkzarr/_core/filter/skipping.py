@@ -11,6 +11,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from awkzarr._core.filter.terms import (
     YES,
     Apply,
     Bounds,
+    Choice,
     Column,
     Compare,
     Constant,
@@ -35,6 +37,7 @@ from awkzarr._core.filter.terms import (
     Item,
     Length,
     Logic,
+    Masked,
     Reduce,
     Reduction,
     Span,
@@ -180,8 +183,11 @@ class _Judge(ABC):
         match term:
             case Integers():
                 return integers.result_span(term.ufunc, list(map(self.span, term.operands)))
-            case Item() | Reduce(reduction=Reduction(picks=True)) if term.type.order is None:
+            case Item() | Masked() | Reduce(reduction=Reduction(picks=True)) if not term.type.order:
                 return self.span(term.operands[0])
+            case Choice() if term.type.is_integer:
+                spans = [self.span(one) for one in term.operands[1:] if one.type.is_integer]
+                return min(low for low, _ in spans), max(high for _, high in spans)
             case Reduce(operands=(items,)) if term.reduction.span and items.type.is_integer:
                 lists = self._level(items, term.type.depth)
                 lengths = _ends(lists.bounds if lists else _ANYTHING, (0, MAX_LENGTH))
@@ -201,9 +207,21 @@ class _Judge(ABC):
                 return _as_read(level.bounds, term)
             case Length() if level := self._level(term.operands[0], term.type.depth):
                 return level.bounds._replace(has_nan=NO)
+            case Length(operands=(Masked() as masked,)) if masked.axis == term.type.depth:
+                lists, mask = masked.operands
+                whole = self.bounds(replace(term, operands=(lists,)))
+                longest = MAX_LENGTH if whole.high is None else whole.high
+                most = np.where(self.bounds(mask).may_be_true, longest, 0)
+                return Bounds(whole.has_value, NO, np.zeros_like(most), most)
+            case Choice() if term.type.kind is Kind.BOOLEAN:
+                test, a, b = map(self.bounds, term.operands)
+                return Bounds.of_truth(
+                    (test.may_be_true & a.may_be_true) | b.may_be_true,
+                    (test.may_be_true & a.may_be_false) | b.may_be_false,
+                )
             case IsNone() if level := self._level(term.operands[0], term.type.depth):
                 return Bounds.of_truth(level.has_none, level.has_any)
-            case Item() | Reduce(reduction=Reduction(picks=True)):
+            case Item() | Masked() | Reduce(reduction=Reduction(picks=True)):
                 return self.bounds(term.operands[0])
             case Reduce() if term.reduction.bounds:
                 return term.reduction.bounds(term, self.bounds(term.operands[0])) or _ANYTHING

@@ -8,6 +8,7 @@ import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from fractions import Fraction
 from math import isfinite
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
@@ -194,6 +195,27 @@ class Item(Term):
 
 
 @dataclass(frozen=True)
+class Masked(Term):
+    """`x[mask]`: the items of the first operand for which the second is True."""
+
+    @property
+    def axis(self) -> int:
+        """How many lists deep the lists lie that lose items. They are the mask's innermost."""
+        return self.operands[1].type.depth - 1
+
+
+@dataclass(frozen=True)
+class Choice(Term):
+    """`a if c else b`, with the operands c, a and b. Where c is None, the result is b.
+
+    Each branch is the constant None, or has the result's type of items.
+    """
+
+    #: If every branch is a constant, or such a choice: the branches before they got one type.
+    written: tuple[Term, ...] = ()
+
+
+@dataclass(frozen=True)
 class Length(Term):
     """The length of each list that lies `type.depth` lists deep."""
 
@@ -283,6 +305,8 @@ class ItemWise:
     #: The result is one of the operands, so it works on ordered categories and keeps booleans.
     picks: bool = False
     bounds: BoundsRule | None = None
+    #: For `floor` and `round`: takes a `Fraction` to the integer that it rounds to.
+    rounds: Callable[[Fraction], int] | None = None
 
 
 @dataclass(frozen=True)
@@ -294,8 +318,8 @@ class Reduction:
     wanted: Wanted
     #: Returns the type of the result's items for that of the lists' items, or None to refuse them.
     result_type: Callable[[Type, ast.expr], Type | None]
-    #: Is given the result's type, the items, and where each list starts. No list is empty.
-    compute: Callable[[Type, Array, Ints], Array]
+    #: Is given the term, the items, and where each list starts. No list is empty.
+    compute: Callable[[Reduce, Array, Ints], Array]
     #: The result for an empty list.
     of_empty: bool | int | None = None
     #: The result is one of the items, so it keeps their stored type and stays in their range.
@@ -329,6 +353,11 @@ def constant(value: object, piece: ast.expr, digits: Decimal | None = None) -> C
     if value is None:
         return Constant(Type(0, Kind.UNKNOWN), piece, (), None)
     raise Refusal("an expression has no `...`. Write out all the items of a list", piece)
+
+
+def is_none(term: Term) -> bool:
+    """Whether a term is the constant None."""
+    return isinstance(term, Constant) and term.value is None
 
 
 def spelled(value: float, text: str, piece: ast.expr) -> Constant:

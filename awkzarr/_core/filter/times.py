@@ -132,6 +132,13 @@ def _from_ticks(found: Array, is_nat: Array, dtype: DType, *, of_day: bool = Fal
     return np.where(is_nat, NAT, found.astype(np.int64, copy=False)).view(dtype)
 
 
+def in_unit(values: Array, dtype: DType) -> Array:
+    """Return times in a unit that is at least as fine, or raise `OverflowError`."""
+    own = _counted(values.dtype, [dtype])
+    found = integers.multiplied(ticks(values, own), int(tick_of(own) / tick_of(dtype)))
+    return _from_ticks(found, np.isnat(values), dtype)
+
+
 def sums(values: Array, starts: Ints) -> Array:
     """Return the sum of each run of durations, or NaT if the run has a NaT."""
     is_nat = np.logical_or.reduceat(np.isnat(values), starts)
@@ -254,7 +261,7 @@ def as_ticks_of(values: Array, given: Type, other: Type, piece: ast.expr) -> Arr
     return ticks(months[months.astype(theirs) == days])
 
 
-def _converted_for(time: Constant, other: Type) -> Constant:
+def converted_for(time: Constant, other: Type) -> Constant:
     """Convert a constant to the zone of the times that it meets, and to their unit if it fits."""
     kind = Kind.DATETIME if time.type.kind is Kind.STRING else time.type.kind
     meant = other if kind is other.kind else time.type
@@ -310,7 +317,7 @@ def arithmetic(operation: ItemWise, operands: Sequence[Term], piece: ast.expr) -
         if isinstance(one, Constant) and other.type.kind in TIMES and len(operands) > 1:
             is_text = one.type.kind is Kind.STRING and other.type.kind is Kind.DATETIME
             is_time = one.type.kind in TIMES and not isinstance(other, Constant)
-            operands[i] = _converted_for(one, other.type) if is_text or is_time else one
+            operands[i] = converted_for(one, other.type) if is_text or is_time else one
     types = [one.type for one in operands]
     letters = "".join(map(_letter, types))
     if not (letter := operation.on_times.get(letters)):

@@ -228,31 +228,43 @@ class LengthsDiffer(Exception):
         self.lengths = a, b
 
 
-def aligned(columns: Sequence[FlatColumn]) -> list[FlatColumn]:
+def aligned(
+    columns: Sequence[FlatColumn],
+    levels: int | None = None,
+    needed: Callable[[tuple[Level, ...]], Array] | None = None,
+) -> list[FlatColumn]:
     """Broadcast columns of the same rows, so that their items pair up, or raise `LengthsDiffer`.
 
     A value from outside a list is repeated for the list's items. A list that is None in one column
-    becomes None in all of them.
+    becomes None in all of them. With `levels`, only that many outer levels of lists are paired.
+
+    `needed` is given the levels around some lists, and tells which of those lists matter. Any
+    others become None if their lengths differ.
     """
     columns = list(columns)
-    for depth in range(max(len(one.levels) for one in columns)):
+    for depth in range(max(len(one.levels) for one in columns) if levels is None else levels):
         deep = [i for i, one in enumerate(columns) if len(one.levels) > depth]
-        present = None
+        first, present = columns[deep[0]].levels, None
         for i in deep:
             present = both(present, columns[i].levels[depth].present)
+        for i in deep[1:]:
+            ours, theirs = first[depth].offsets, columns[i].levels[depth].offsets
+            if ours is not theirs and not np.array_equal(ours, theirs):
+                a, b = np.diff(ours), np.diff(theirs)
+                if (differ := a != b if present is None else (a != b) & present).any():
+                    at = np.flatnonzero(differ & needed(first[:depth]) if needed else differ)
+                    if len(at):
+                        raise LengthsDiffer(a[at[0]], b[at[0]])
+                    present = both(present, ~differ)
         for i in deep:
             if present is not None and present is not columns[i].levels[depth].present:
                 columns[i] = columns[i].take(depth, np.where(present, np.arange(len(present)), -1))
         level = columns[deep[0]].levels[depth]
-        counts = np.diff(level.offsets)
         for i, one in enumerate(columns):
             if i not in deep:
+                counts = np.diff(level.offsets)
                 repeated = None if one.present is None else np.repeat(one.present, counts)
                 columns[i] = FlatColumn((*one.levels, level), np.repeat(one.data, counts), repeated)
-            elif (offsets := one.levels[depth].offsets) is not level.offsets and len(
-                wrong := np.flatnonzero(np.diff(offsets) != counts)
-            ):
-                raise LengthsDiffer(counts[wrong[0]], np.diff(offsets)[wrong[0]])
     return columns
 
 

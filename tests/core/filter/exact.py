@@ -6,10 +6,12 @@ A time or a duration is a number of nanoseconds, and an ordered category is its 
 """
 
 import decimal
+import math
 import operator
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
+from fractions import Fraction
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -205,6 +207,35 @@ def _applied(text, kind, function, *operands, **more):
     return term
 
 
+def _conditional(test, a, b):
+    """Only the branch that is taken is computed. Its value must fit the type of both."""
+
+    def of(row):
+        value = (a if test.of(row) else b).of(row)
+        return None if value is None else _checked(term, value)
+
+    kind = "decimal" if "decimal" in (a.kind, b.kind) else a.kind or b.kind
+    unit = (a.unit or b.unit) and _finer(a, b)
+    text = f"({a.text} if {test.text} else {b.text})"
+    term = Term(text, kind, of, unit, a.zone or b.zone, max(a.scale, b.scale))
+    return term
+
+
+def _rounded(a, digits):
+    """`floor` for the digits None, and else `round`."""
+
+    def function(value):
+        if digits is None:
+            return math.floor(value)
+        # Python's round of a Decimal would need a context that lets it be inexact.
+        scaled = round(Fraction(value) * Fraction(10) ** digits)
+        return (int if a.kind == "int" else Decimal)(EXACT.scaleb(scaled, -digits))
+
+    text = "floor({})" if digits is None else f"round({{}}, {digits})"
+    scale = max(min(digits or 0, a.scale), min(a.scale, 0))
+    return _applied(text, a.kind, function, a._replace(scale=scale))
+
+
 def _finer(*terms):
     return min((one.unit for one in terms if one.unit), key=UNITS.get)
 
@@ -273,9 +304,11 @@ class Expressions:
         inner = self._value(kind, True, size - 1, zoned)
         name = self._pick("min", "max", "item", *["sum"] * (kind not in ("time", "category")))
         index = self._pick(0, 1, -1)
+        mask = self._comparison(True, 0) if self._chance.random() < 0.3 else None
 
         def of(row):
-            values = [inner.of(item) for item in row["L"]]
+            # What a mask leaves out is never computed, so it cannot fail.
+            values = [inner.of(item) for item in row["L"] if mask is None or mask.of(item)]
             if name == "item":
                 return values[index] if -len(values) <= index < len(values) else None
             values = [one for one in values if one is not None]
@@ -284,7 +317,8 @@ class Expressions:
                     return _checked(inner, sum(values))
                 return {"min": min, "max": max}[name](values, default=None)
 
-        text = f"{inner.text}[{index}]" if name == "item" else f"{name}({inner.text})"
+        text = f"{inner.text}[{mask.text}]" if mask else inner.text
+        text = f"{text}[{index}]" if name == "item" else f"{name}({text})"
         return inner._replace(text=text, of=of)
 
     def _small(self, kind):
@@ -308,6 +342,14 @@ class Expressions:
 
         a = operand()
         like_a = {"unit": a.unit, "zone": a.zone}
+        if self._chance.random() < 0.2:
+            others = [operand(zoned=a.zone is not None), Term("None", "", lambda row: None)]
+            if kind in ("int", "decimal"):
+                others += [self._small(kind), operand("int")]
+            branches = self._chance.sample([a, self._pick(others[0], *others)], 2)
+            return _conditional(self._comparison(inside, 0), *branches)
+        if kind in ("int", "decimal") and self._chance.random() < 0.15:
+            return _rounded(a, self._pick(None, None, 0, 0, 1, 17, -1, -2, -19))
         if kind == "category" or self._chance.random() < 0.12:
             name, b = self._pick(min, max), operand(zoned=a.zone is not None)
             like_a["unit"] = a.unit and _finer(a, b)
@@ -405,9 +447,10 @@ class Expressions:
         is_bound = given is not None and (text is None or self._chance.random() < 0.3)
         return self._bound(given) if is_bound else text
 
-    def _comparison(self, inside):
+    def _comparison(self, inside, most=3):
         kind = self._pick(*["int"] * 5, "float", *["decimal", "time"] * 3, "duration", "category")
-        a, roll = self._value(kind, inside, self._pick(0, 1, 1, 2, 3)), self._chance.random()
+        a = self._value(kind, inside, min(self._pick(0, 1, 1, 2, 3), most))
+        roll = self._chance.random()
         sign, test = self._pick(*_TESTS.items())
         if roll < 0.2:
             near = [self._near(a, inside) for _ in range(self._pick(1, 2, 5))]
@@ -424,7 +467,7 @@ class Expressions:
             is_number = kind in ("int", "float", "decimal")
             other = self._pick(kind, "int", "float", "decimal") if is_number else kind
             zoned = (a.zone is not None) ^ (kind == "time" and self._chance.random() < 0.03)
-            b = self._value(other, inside, self._pick(0, 0, 1), zoned)
+            b = self._value(other, inside, min(self._pick(0, 0, 1), most), zoned)
             self._is_refused |= (a.zone is None) != (b.zone is None)
         else:
             text, given, value = self._near(a, inside)

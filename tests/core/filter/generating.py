@@ -7,7 +7,7 @@ import numpy as np
 from awkward import contents as c
 
 import awkzarr
-from tests.core.filter.oracle import NANOSECONDS, Refused, kind
+from tests.core.filter.oracle import NANOSECONDS, OF_ONE_FLOAT, Refused, kind, reductions_in_mask
 from tests.support.samples import index
 
 _LONG = "thirty-one bytes are the same: "
@@ -197,6 +197,10 @@ def _columns(chance, text, examples, lists, may_index=True):
         yield from _columns(chance, written, below, lists)
 
 
+def _is_within(column, record):
+    return column == record or column.startswith((f"{record}.", f"{record}['"))
+
+
 def _flat(value):
     if isinstance(value, list):
         return [one for item in value for one in _flat(item)]
@@ -249,6 +253,7 @@ class _NoSuchColumn(Exception):
 
 _NUMERIC = {"int", "float"}
 _ANY = {"int", "float", "bool", "str", "bytes", "time", "duration"}
+_OF_TWO_FLOATS = ["hypot({}, {})", "arctan2({1}, {0})"]
 _SIGNS = ["==", "==", "!=", "<", "<=", ">", ">="]
 
 
@@ -259,13 +264,34 @@ class Filters:
     def __init__(self, chance, oracle):
         self._chance, self._oracle = chance, oracle
         self.columns = list(_columns(chance, "col()", oracle.term("col()").examples, ()))[1:]
+        self._stored = self.columns
 
     def draw(self):
         while True:
             try:
+                self.columns = self._stored
+                for _ in range(self._pick([0, 0, 0, 1, 1, 2])):
+                    self.columns = self._with_mask()
                 return self._condition((), 0, self._chance.choice([1, 1, 2, 2, 3, 4]))
             except (_NoSuchColumn, Refused):
                 pass
+
+    def _with_mask(self):
+        """The columns, with one mask on all that lie in some list."""
+        lists = self._pick([one.lists for one in self.columns if one.lists])
+        mask, found = self._condition(lists, len(lists), self._pick([0, 0, 1])), []
+        inside = [one for one in self.columns if one.lists[: len(lists)] == lists]
+        for column in inside:
+            # The mask goes after the column, or after a record on the way to it.
+            before = self._pick([x.text for x in inside if _is_within(column.text, x.text)])
+            n = reductions_in_mask(self._oracle.term(before))
+            if self._oracle.term(mask, n).depth == len(lists):
+                text = f"{before}[{mask}]{column.text.removeprefix(before)}"
+                cut = (*lists[:-1], *(f"{x}[{mask}]" for x in column.lists[len(lists) - 1 :]))
+                found.append(_Column(text, cut, column.kinds))
+                if len(cut) == 1 and "dict" not in column.kinds:
+                    found.append(_Column(f"{text}[{self._pick([0, 1, -1])}]", (), column.kinds))
+        return [one for one in self.columns if one not in inside] + found
 
     def _pick(self, choices):
         if not choices:
@@ -309,14 +335,26 @@ class Filters:
             constant = self._pick(["0", "1", "2", "3", "-1", "100", "300", "0.1", "-2.5", "7 // 2"])
             return self._pick([f"({constant})", number(self._outer(lists))])
 
-        match self._pick(["len", "reduce", "reduce", "+", "+", "f", "f", "bits", "item", "times"]):
+        sorts = ["len", "reduce", "+", "f", "if"] * 2 + ["round", "math", "bits", "item", "times"]
+        match self._pick(sorts):
+            case "if":
+                test = self._condition(self._outer(lists), n, size - 1)
+                a, b = number(), self._pick([other(), other(), "None"])
+                form = self._pick(["({1} if {0} else {2})", "({2} if {0} else {1})"])
+                return form.format(test, a, b)
+            case "round":
+                form = self._pick(["floor({})", "round({})", "round({}, 1)", "round({}, -1)"])
+                return form.format(number())
+            case "math":
+                form = self._pick([f"{self._pick(OF_ONE_FLOAT)}({{}})"] * 2 + _OF_TWO_FLOATS)
+                return form.format(number(), other())
             case "len":
                 return self._asked("len({})", lists, n)
             case "reduce":
-                name, inner = self._pick(["sum", "min", "max"]), self._deeper(lists)
-                if name == "sum" and self._chance.random() < 0.4:
-                    return f"sum({self._condition(inner, n + 1, size - 1)})"
-                times = set() if name == "sum" else kinds & {"time", "duration"}
+                name, inner = self._pick(["sum", "mean", "min", "max"]), self._deeper(lists)
+                if name in ("sum", "mean") and self._chance.random() < 0.4:
+                    return f"{name}({self._condition(inner, n + 1, size - 1)})"
+                times = set() if name in ("sum", "mean") else kinds & {"time", "duration"}
                 return f"{name}({number(inner, n + 1, _NUMERIC | times)})"
             case "+":
                 sign = self._pick(["+", "-", "*", "/", "//", "%", "**"])
@@ -332,6 +370,8 @@ class Filters:
                 return self._pick([f"({a} & 4)", f"(1 | {a})", f"({a} & 6 | {a})", f"(~{b} + {a})"])
             case "item":
                 inner = f"abs({number(self._deeper(lists))})"
+                if self._chance.random() < 0.3:
+                    inner = f"{inner}[{inner} > {self._constant(inner, n)}]"
                 return self._pick([f"len({inner})", f"{inner}[{self._chance.randint(-2, 2)}]"])
         if "duration" not in kinds:
             raise _NoSuchColumn
@@ -365,7 +405,7 @@ class Filters:
 
     def _condition(self, lists, n, size):
         simple = ["compare"] * 4 + ["in", "in", "is", "flag", "isnan"]
-        nested = ["logic"] * 4 + ["not"] * 2 + ["reduce"] * 6
+        nested = ["logic"] * 4 + ["not"] * 2 + ["reduce"] * 6 + ["if"]
         match self._pick(simple + nested * (size > 0)):
             case "compare":
                 return self._comparison(lists, n, size)
@@ -380,6 +420,10 @@ class Filters:
                 return self._column({"bool"}, lists)
             case "isnan":
                 return f"isnan({self._value({'float', 'time', 'duration'}, lists, n, size - 1)})"
+            case "if":
+                each = (lists, self._outer(lists), self._outer(lists))
+                many = [self._condition(one, n, size - 1) for one in each]
+                return "(({}) if ({}) else ({}))".format(*self._chance.sample(many, 3))
             case "not":
                 return self._pick(["not ({})", "~({})"]).format(self._condition(lists, n, size - 1))
             case "reduce":

@@ -5,10 +5,12 @@ so that NumPy gives it the type of the floats that it meets. Integers compute as
 """
 
 import ast
+import math
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial, reduce
 
 import numpy as np
@@ -137,6 +139,32 @@ def _function(numpy, kinds, *values):
     return numpy(*values) if found <= kinds else None
 
 
+def _rounded(python, value, digits=0):
+    if kind(value) in ("int", "bool"):
+        return _integer(round, value, digits)
+    if kind(value) != "float":
+        return None
+    if not abs(float(value)) * 10.0**digits < 2**52:
+        return value
+    if digits < 0:
+        return type(value)(math.copysign(python(float(value) / 10**-digits) * 10.0**-digits, value))
+    return type(value)(math.copysign(python(float(value) * 10**digits), value) / 10**digits)
+
+
+def _as(example, value):
+    """A branch's value in the type of the example, or None if it is of another kind."""
+    if value is None or kind(example) not in ("int", "float"):
+        return value if value is not None and kind(value) == kind(example) else None
+    if kind(value) not in _NUMBERS:
+        return None
+    if kind(example) == "int":
+        return _integer(int, value)
+    if kind(value) != "float" and int(type(example)(value)) != int(value):
+        FAULTS.append(ValueError("no float holds this integer"))
+        return None
+    return type(example)(value)
+
+
 def _bits(python, *values):
     return _integer(python, *values) if all(kind(one) == "int" for one in values) else None
 
@@ -177,11 +205,21 @@ def _item(i, items):
     return items[i] if -len(items) <= i < len(items) else None
 
 
+def _cut(items, mask):
+    if len(items) != len(mask):
+        raise UnequalLists
+    return [item for item, is_kept in zip(items, mask, strict=True) if is_kept]
+
+
 def _reduce(name, example, items):
     """`example` is of the items' type, which an empty sum needs."""
     items = [one for one in items if one is not None and kind(one) == kind(example)]
     if name in ("any", "all"):
         return np.bool_(any(items) if name == "any" else all(items))
+    if name == "mean" and items:
+        if kind(example) == "float":
+            return _reduce("sum", example, items) / len(items)
+        return np.float64(Fraction(sum(map(int, items)), len(items)))
     if name == "sum":
         if kind(example) == "float":
             return reduce(np.add, map(np.float64, items), np.float64(0))
@@ -192,11 +230,15 @@ def _reduce(name, example, items):
 _EXTREMES = {"min": np.minimum, "max": np.maximum}
 _FUNCTIONS = {
     "abs": (np.abs, _NUMBERS | {"duration"}),
-    "sqrt": (np.sqrt, _NUMBERS),
     "isnan": (np.isnan, _NUMBERS | _TIMES),
     "min": (np.minimum, _NUMBERS | _TIMES),
     "max": (np.maximum, _NUMBERS | _TIMES),
 }
+OF_ONE_FLOAT = ["sqrt", "exp", "log", "log10"]
+OF_ONE_FLOAT += [
+    f"{a}{f}{h}" for a in ("", "arc") for f in ("sin", "cos", "tan") for h in ("", "h")
+]
+_FUNCTIONS |= {name: (getattr(np, name), _NUMBERS) for name in [*OF_ONE_FLOAT, "arctan2", "hypot"]}
 _ARITHMETIC = {
     ast.Add: (operator.add, np.add),
     ast.Sub: (operator.sub, np.subtract),
@@ -289,6 +331,50 @@ def _indexed(term, i):
     return Term(_at(level, _strict(_item, i), term), term.depth - 1, term.examples, around)
 
 
+def _masked(term, mask):
+    depths, cut = [mask.depth - 1] * 2, _strict(_cut)
+    return replace(term, of=lambda row: _inside(cut, depths, [term.of(row), mask.of(row)]))
+
+
+def reductions_in_mask(term):
+    """A mask counts as so many reductions: one for each list down to the one that `[i]` takes."""
+    return term.depth if term.around is None else min(term.around + 1, term.depth)
+
+
+def _example_of_both(a, b):
+    """An example of the values of `a if c else b`. At most one branch is a constant."""
+    examples = [
+        next((one for one in term.examples if kind(one) in _NUMBERS), term.examples[0])
+        for term in (a, b)
+        if term.examples
+    ]
+    kinds = set(map(kind, examples))
+    if len(kinds) > 1 and not kinds <= _NUMBERS:
+        raise Refused("wrong kinds")
+    if "float" in kinds:
+        return np.result_type(*examples).type(1)
+    return np.int64(1) if "int" in kinds else examples[0]
+
+
+def _conditional(test, a, b):
+    example = _example_of_both(a, b)
+    below = [max(one.depth - test.depth, 0) for one in (a, b)]
+
+    def choose(is_true, *values):
+        at = 0 if is_true else 1
+        if below[at] < below[1 - at] and (a, b)[at].examples:
+            # The value is repeated in the other branch's lists.
+            return _inside(lambda *items: _as(example, items[at]), below, values)
+        return _inside(partial(_as, example), [below[at]], [values[at]])
+
+    depths = [min(one.depth, test.depth) for one in (test, a, b)]
+    return Term(
+        lambda row: _inside(choose, depths, [one.of(row) for one in (test, a, b)]),
+        test.depth + max(below),
+        [example],
+    )
+
+
 def _level(term, deepest, reductions):
     """How many lists deep `len` or `is None` looks."""
     return deepest if term.around is None else min(max(term.around, reductions), deepest)
@@ -326,8 +412,13 @@ class Oracle:
                 return _field(self._row, name)
             case ast.Attribute(inner, name) | ast.Subscript(inner, ast.Constant(str(name))):
                 return _field(self._term(inner, n), name)
-            case ast.Subscript(inner, i):
+            case ast.Subscript(inner, ast.Constant() | ast.UnaryOp(ast.USub()) as i):
                 return _indexed(self._term(inner, n), ast.literal_eval(i))
+            case ast.Subscript(inner, mask):
+                term = self._term(inner, n)
+                return _masked(term, self._term(mask, reductions_in_mask(term)))
+            case ast.IfExp(test, a, b):
+                return _conditional(*(self._term(one, n) for one in (test, a, b)))
             case ast.Call(ast.Name(name), arguments):
                 return self._call(name, arguments, n)
             case ast.Compare(left, tests, rights):
@@ -352,9 +443,11 @@ class Oracle:
     def _call(self, name, arguments, n):
         if name == "col":
             return reduce(_field, [one.value for one in arguments], self._row)
-        if name in ("any", "all", "sum", "min", "max") and len(arguments) == 1:
+        if name in ("any", "all", "sum", "mean", "min", "max") and len(arguments) == 1:
             return _reduced(name, self._term(arguments[0], n + 1))
         terms = [self._term(one, n) for one in arguments]
+        if name in ("floor", "round"):
+            return _each(_strict(_rounded, math.floor if name == "floor" else round), *terms)
         if name != "len":
             return _each(_strict(_function, *_FUNCTIONS[name]), *terms)
         (term,) = terms

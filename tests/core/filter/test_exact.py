@@ -85,8 +85,10 @@ def _as_in_the_oracle(column, term):
 def _check_field(ds, rows, drawn, store):
     answers = list(_answers(drawn.term, rows).values())
     known = [one for one in answers if one is not None]
-    fits = len(answers) == len(rows) and not (
-        drawn.term.kind == "int" and min(known, default=0) < 0 and max(known) >= 2**63
+    fits = (
+        not drawn.is_refused
+        and len(answers) == len(rows)
+        and not (drawn.term.kind == "int" and min(known, default=0) < 0 and max(known) >= 2**63)
     )
     fields = {"new": awkzarr.expr(drawn.term.text, **drawn.values)}
     if not fits:

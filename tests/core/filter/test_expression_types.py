@@ -236,7 +236,7 @@ def test_text_in_place_of_an_expression_is_refused_with_its_spelling(store, text
         ("x in [1, ...]", "Write out all the items"),
         ("x ^ 2 > 1", r"write `\*\*`"),
         ("x >> 2 > 1", "Divide by a power of two"),
-        ("x if x else 1", "`if` and `else`"),
+        ("x if x else 1", "`if` needs booleans"),
         ("any(y > 1 for y in x)", r"any\(Muon.pt > 30\)"),
         ("x[1:] > 1", "a slice"),
         ("x == [1]", "on the right of `in`"),

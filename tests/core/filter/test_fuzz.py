@@ -30,7 +30,7 @@ MOST_SECONDS = 3
 
 SIGNS = "+ - * / // % ** & | ^ ~ << @ == != < <= > >= = := and or not in is"
 MARKS = "( ) [ ] { } , . : ; ... # \\ ' \" ''' if else for lambda await yield"
-FUNCTIONS = "any all sum min max abs sqrt isnan len col print"
+FUNCTIONS = "any all sum mean min max abs sqrt sin hypot floor round isnan len col print"
 CONSTANTS = [
     *("0", "1", "-1", "300", "0.1", "1e999", "1e-999", "1j", "0x7f", "1_0", "007", "1if", "9" * 25),
     *("2**63", "2**64", "-2**63", "10**400", "9**9**9", "1/0", "0**-1", "(-8)**0.5", "1e308**2"),
@@ -118,6 +118,8 @@ def _ill_typed(chance, names, size):
     a, b = (_ill_typed(chance, names, size - 1) for _ in range(2))
     function, sign = chance.choice(FUNCTIONS.split()), chance.choice(SIGNS.split())
     forms = [f"({a} {sign} {b})"] * 4 + [f"{function}({a})"] * 3 + [f"{function}({a}, {b})"]
+    test = f"{chance.choice(names)} {chance.choice(['is None', '> 0', 'is not None'])}"
+    forms += [f"({a} if {test} else {b})"] * 2 + [f"{a}[{test}]", f"{a}[{b}]"]
     return chance.choice([*forms, f"(-{a})", f"(~{a})", f"{a}[0]", f"({a} in [{b}])"])
 
 

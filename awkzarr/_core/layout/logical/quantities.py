@@ -31,8 +31,12 @@ FLAG_ATTRIBUTES = ("flag_meanings", "flag_values", "flag_masks")
 
 # The other names that the CF conventions have for some calendars.
 _CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+# The operations that give a point on their operand's scale, as in "days since 2000-01-01".
+_SAME_SCALE = frozenset({"floor", "round", "mean"})
 # The operations whose operands must have the same units, which the result then has too.
-_SAME_UNITS = frozenset({"+", "-", "%", "min", "max", "abs", "sum"})
+_SAME_UNITS = _SAME_SCALE | {"+", "-", "%", "min", "max", "abs", "sum", "hypot"}
+# The operations whose operands must have the same units, and whose result has none.
+_UNITS_CANCEL = COMPARISONS | {"arctan2"}
 
 # Pairs of a name from `FLAG_ATTRIBUTES` and the items of that attribute.
 _Flags = tuple[tuple[str, tuple[Any, ...]], ...]
@@ -201,12 +205,18 @@ class Quantity(LogicalType):
 
     def result_of(self, operation: str, other: LogicalType | None) -> LogicalType | None:
         """Never convert units. A product has no units, as `km * 1000` may be meant as metres."""
-        if operation not in COMPARISONS | _SAME_UNITS:
+        if operation in ("sin", "cos", "tan") and (self.units or "").lower().startswith("deg"):
+            raise Incompatible(
+                f"{operation} takes radians, and this is in {quoted(str(self.units))}. Multiply it "
+                "by 0.017453292519943295, which is pi / 180"
+            )
+        if operation not in _UNITS_CANCEL | _SAME_UNITS:
             return None
         if isinstance(other, Quantity) and (difference := self._difference(other)):
             raise Incompatible(f"{difference}. Multiply one by the factor that converts it")
-        is_point = self.packing or " since " in (self.units or "")
-        if operation in COMPARISONS or (is_point and operation not in ("min", "max")):
+        loses_epoch = " since " in (self.units or "") and operation not in _SAME_SCALE
+        is_point = self.packing or loses_epoch
+        if operation in _UNITS_CANCEL or (is_point and operation not in ("min", "max")):
             return None
         if (self.missing or self.flags) and operation not in ("min", "max"):
             return self.of(replace(self, missing=(), flags=()).parameters())
