@@ -31,7 +31,13 @@ def expr(text: str, /, **values: Any) -> Expr:
     Parameters
     ----------
     text
-        An expression, as docs/selecting.md describes them.
+        An expression, as docs/selecting.md describes them. Its functions are `col`, `len`, `any`,
+        `all`, `sum`, `mean`, `min`, `max`, `abs`, `isnan`, `floor`, `round`, `sqrt`, `exp`, `log`,
+        `log10`, `hypot`, `sin`, `cos`, `tan`, `arcsin`, `arccos`, `arctan`, `arctan2`, `sinh`,
+        `cosh`, `tanh`, `arcsinh`, `arccosh` and `arctanh`.
+
+        `a if c else b` chooses whole lists where `c` lies outside them. If only one branch has
+        those lists, the other is repeated in them, so their lengths are needed for every row.
     **values
         Each is None, a boolean, a number, a `Decimal`, a string, bytes, a time or a duration, from
         Python, NumPy or pandas. For the right side of `in`, it is a list, set, array or Series of
@@ -49,6 +55,9 @@ def expr(text: str, /, **values: Any) -> Expr:
     >>> wanted = awkzarr.expr("run in good and met > cut", good=[1, 3, 4], cut=20)
     >>> ds.read(where=wanted).run.to_list()
     [3, 4]
+    >>> capped = awkzarr.expr("met if met < top else top", top=25)
+    >>> awkzarr.add_fields(ds, {"capped": capped}).read().capped.to_list()
+    [0.0, 10.0, 20.0, 25.0, 25.0]
     """
     if not isinstance(text, str):
         raise TypeError(f"an expression must be a string, not {type(text).__name__}")
