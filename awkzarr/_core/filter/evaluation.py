@@ -279,8 +279,9 @@ def reduced(term: Reduce, values: FlatColumn) -> FlatColumn:
     """Apply a term's reduction to the innermost lists of some values."""
     (*levels, (offsets, present)), data = values.levels, values.data
     if values.present is not None:
-        offsets, data = offsets_from(values.present)[offsets], data[values.present]
-    filled = np.flatnonzero(np.diff(offsets))
+        offsets, data = offsets_from(values.present)[offsets], data.compress(values.present)
+    has_items = offsets[1:] > offsets[:-1]
+    filled = np.flatnonzero(has_items)
     reduction, count = term.reduction, len(offsets) - 1
     found = reduction.compute(term, data, offsets[filled])
     result = (np.zeros if term.type.kind is Kind.NUMBER else blanks)(count, found.dtype)
@@ -288,5 +289,5 @@ def reduced(term: Reduce, values: FlatColumn) -> FlatColumn:
         result[:] = reduction.of_empty
     result[filled] = found
     if reduction.of_empty is None:
-        present = both(present, np.diff(offsets) > 0)
+        present = both(present, has_items)
     return FlatColumn(tuple(levels), result, present)

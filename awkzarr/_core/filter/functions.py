@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from awkzarr._core.filter import integers, times
+from awkzarr._core.filter import integers, lists, times
 from awkzarr._core.filter.parsing import Refusal, refusing
 from awkzarr._core.filter.terms import (
     MAX_DIGITS,
@@ -120,7 +120,9 @@ def _sums(term: Reduce, items: Array, starts: Ints) -> Array:
         return times.sums(items, starts)
     if result.is_decimal:
         return integers.limited_decimals(integers.sums(items, starts))
-    if not result.is_integer or items.dtype.kind == "b":
+    if items.dtype.kind == "b":
+        return lists.counted(np.append(starts, len(items)), items)
+    if not result.is_integer:
         return np.add.reduceat(items.astype(result.dtype, copy=False), starts)
     totals = integers.limited(integers.sums(items, starts))
     return totals if result.is_wide else totals.astype(result.dtype, copy=False)

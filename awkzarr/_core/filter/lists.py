@@ -17,7 +17,7 @@ def counted(offsets: Ints, truths: Array) -> Ints:
 def kept(values: FlatColumn, axis: int, is_kept: Array) -> FlatColumn:
     """Return a column without some items of the lists that lie `axis` lists deep."""
     (offsets, present), at = values.levels[axis], np.flatnonzero(is_kept)
-    levels = (*values.levels[:axis], Level(offsets_from(counted(offsets, is_kept)), present))
+    levels = (*values.levels[:axis], Level(offsets_from(is_kept)[offsets], present))
     if inner := values.levels[axis + 1 :]:
         return values._replace(levels=(*levels, *inner)).take(axis + 1, at)
     present = None if values.present is None else values.present.take(at)
@@ -41,7 +41,7 @@ def chosen(a: FlatColumn, b: FlatColumn, depth: int, is_first: Array) -> FlatCol
         if a.present is not None or b.present is not None:
             first = is_first if a.present is None else is_first & a.present
             present = first | (~is_first if b.present is None else ~is_first & b.present)
-        return FlatColumn(a.levels, np.where(is_first, a.data, b.data), present)
+        return FlatColumn(a.levels, _either(is_first, a.data, b.data), present)
     levels = list(a.levels[:depth])
     for ours, theirs in zip(a.levels[depth:], b.levels[depth:], strict=True):
         offsets = np.concatenate([ours.offsets[:-1], theirs.offsets + ours.offsets[-1]])
@@ -50,6 +50,17 @@ def chosen(a: FlatColumn, b: FlatColumn, depth: int, is_first: Array) -> FlatCol
     present = _joined(a.present, b.present, (len(a.data), len(b.data)))
     joined = FlatColumn(tuple(levels), np.concatenate([a.data, b.data]), present)
     return joined.take(depth, np.arange(len(is_first)) + len(is_first) * ~is_first)
+
+
+def _either(is_first: Array, a: Array, b: Array) -> Array:
+    """Return `np.where(is_first, a, b)`, which is three times slower if the booleans are mixed."""
+    if a.dtype.kind == "O" or a.itemsize > 8:
+        return np.where(is_first, a, b)
+    ours, theirs = (one.view(f"u{a.itemsize}") for one in (a, b))
+    bits: Array = ours ^ theirs
+    bits *= is_first
+    bits ^= theirs
+    return bits.view(a.dtype)
 
 
 def _joined(a: Present, b: Present, counts: tuple[int, int]) -> Present:

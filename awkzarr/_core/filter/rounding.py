@@ -94,9 +94,11 @@ def _of_floats(operation: ItemWise, digits: int, values: Array) -> Array:
         whole: Array = operation.on_floats(values)
         return whole
     wide = values.astype(at_least_double(values.dtype), copy=False)
+    found: Array = wide.round(digits).astype(values.dtype, copy=False)
     # A float of this size has no digits to lose.
-    is_round = abs(wide) >= 10.0**-digits / np.finfo(wide.dtype).eps
-    return np.where(is_round, values, wide.round(digits).astype(values.dtype, copy=False))
+    least = 10.0**-digits / np.finfo(wide.dtype).eps
+    np.copyto(found, values, where=(wide >= least) | (wide <= -least))
+    return found
 
 
 def _quotients(operation: ItemWise, values: Array, divisor: int) -> Array:
