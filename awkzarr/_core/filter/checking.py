@@ -14,7 +14,7 @@ import numpy as np
 
 from awkzarr._core.errors import printable, quoted
 from awkzarr._core.filter import choices, columns, comparisons, operations, rounding
-from awkzarr._core.filter.columns import Reference, of_column
+from awkzarr._core.filter.columns import Reference, is_uneven, of_column
 from awkzarr._core.filter.comparisons import Group, Listed, constant_at
 from awkzarr._core.filter.functions import (
     ANY,
@@ -208,7 +208,7 @@ def _among(operand: Operand, listed: Listed, piece: ast.expr) -> Term:
         if isinstance(operand, Reference) and operand.type().kind is Kind.UNION:
             # No constant can match, so the answer covers all members of the union, of any kind.
             depth, keys = term.type.depth, np.zeros(0, bool)
-            if not _is_uneven(term):
+            if not is_uneven(term):
                 return IsIn(boolean(depth), piece, (operand.shape(depth),), keys, listed.has_none)
         return comparisons.is_in(term, listed, piece)
     terms = [
@@ -216,11 +216,6 @@ def _among(operand: Operand, listed: Listed, piece: ast.expr) -> Term:
         for kind, groups in by_kind.items()
     ]
     return terms[0] if len(terms) == 1 else operations.logic("or", terms, piece)
-
-
-def _is_uneven(term: Term) -> bool:
-    """Whether a term uses a union whose members lie at different depths."""
-    return any(isinstance(one, Column) and one.shallowest is not None for one in term.walk())
 
 
 def _limited(term: Term) -> Term:
@@ -256,8 +251,12 @@ def _masked(whole: Operand, mask: Term, piece: ast.expr) -> Operand:
 
 def _branch(operand: Operand, other: Operand) -> Term:
     """Return the term for one branch of `a if c else b`, given the other branch."""
-    if isinstance(operand, Reference) and operand.type() == Type(0, Kind.UNKNOWN):
-        return constant(None, operand.piece)
+    if isinstance(operand, Reference):
+        if (found := operand.type()) == Type(0, Kind.UNKNOWN):
+            return constant(None, operand.piece)
+        if found.kind is Kind.UNION:
+            # Taking one kind, as other operations do, would turn the other members into None.
+            raise Refusal(f"a branch cannot give {found}. Pass a function instead", operand.piece)
     return _term(operand, (*_wanted_beside(other), *VALUES))
 
 
@@ -296,7 +295,7 @@ class Checker:
         if term.type.depth or not operations.is_truth(term):
             problem = f"a filter must give one boolean per row, and this gives {term.type}"
             if term.type.kind is Kind.BOOLEAN:
-                if _is_uneven(term):
+                if is_uneven(term):
                     problem += ", as some members of its union have more lists than others"
                 problem += ". Put it in any() or all()"
                 if len(text := self._parsed.source(piece)) < 200 and "\n" not in self._parsed.text:
@@ -524,7 +523,7 @@ class Checker:
         items = _term(whole, _wanted_beside(operand))
         part = _term(operand, _wanted_beside(items))
         enclosing = whole.enclosing if isinstance(whole, Reference) else 0
-        if items.type.kind in TEXT and _is_uneven(items):
+        if items.type.kind in TEXT and is_uneven(items):
             problem = "this union has strings and lists of strings, so `in` could look into either"
             raise Refusal(f'{problem}. To find a whole string, write `any(x == "text")`', piece)
         own_lists = items.type.depth > enclosing

@@ -7,9 +7,10 @@ read.
 
 import ast
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -206,6 +207,23 @@ def with_kind(found: Type, wanted: Wanted) -> Type:
     return Type.of(found.depth, np.dtype(_STAND_INS.get(wanted[0], "float64")))
 
 
+def is_uneven(term: Term) -> bool:
+    """Whether a term uses a union whose members lie at different depths."""
+    return any(isinstance(one, Column) and one.shallowest is not None for one in term.walk())
+
+
+#: An axis, and the index or the mask that is applied to the lists there.
+Subscript = tuple[int, int | Term]
+
+
+def _levels_for(subscripts: Iterable[Subscript]) -> int:
+    """Return the number of levels of lists that some subscripts need."""
+    needed = removed = 0
+    for axis, index in subscripts:
+        needed, removed = max(needed, axis + removed + 1), removed + isinstance(index, int)
+    return needed
+
+
 @dataclass(frozen=True)
 class Reference:
     """A column with any `[i]` and masks. It becomes a term once the operation on it is known."""
@@ -215,18 +233,15 @@ class Reference:
     prefix: Path
     piece: ast.expr
     path: Path = ()
-    #: The axis, and the index or the mask, of each `[i]` or `[mask]`, in order.
-    subscripts: tuple[tuple[int, int | Term], ...] = ()
+    #: Each `[i]` or `[mask]`, in order.
+    subscripts: tuple[Subscript, ...] = ()
     #: How many lists lie around the last field of `path`, less those that an `[i]` has removed.
     enclosing: int = 0
 
     @property
     def _indexed(self) -> int:
         """The number of levels of lists that the subscripts need."""
-        needed = removed = 0
-        for axis, index in self.subscripts:
-            needed, removed = max(needed, axis + removed + 1), removed + isinstance(index, int)
-        return needed
+        return _levels_for(self.subscripts)
 
     @property
     def _removed(self) -> int:
@@ -285,11 +300,13 @@ class Reference:
                 break
         else:
             return self._term(with_kind(self.type(wanted, lists), wanted), has_values=True)
+        # `[i]` finds nothing in a value without a list, but a mask takes it for a list of one.
+        least = _levels_for(takewhile(lambda one: isinstance(one[1], int), self.subscripts))
         chosen = [
             (depth, one)
             for depth, level in enumerate(levels)
             for one in level
-            if one.kind is kind and depth >= self._indexed
+            if one.kind is kind and depth >= least
         ]
         (shallowest, _), (deepest, _) = chosen[0], chosen[-1]
         found = type_of([one for _, one in chosen], deepest - self._removed)
@@ -304,7 +321,9 @@ class Reference:
     def shape(self, depth: int) -> Term:
         """Return a term that reads only `depth` levels of lists, and which items are None."""
         depth = max(depth, self._indexed - self._removed)
-        return self._term(Type(depth, Kind.UNKNOWN), has_values=False)
+        masks = (one for _, one in self.subscripts if isinstance(one, Term))
+        shallowest = 0 if any(map(is_uneven, masks)) else None
+        return self._term(Type(depth, Kind.UNKNOWN), False, shallowest)
 
     def _term(self, result: Type, has_values: bool, shallowest: int | None = None) -> Term:
         whole = result._replace(depth=result.depth + self._removed)
@@ -373,7 +392,7 @@ def located(column: Column, tree: Tree) -> Located:
         if origin.tree.node.kind is Kind.LIST:
             return origin.lists()
         may_be_alone = column.shallowest is not None and column.shallowest <= level
-        is_alone = may_be_alone and member_of(origin).kind is column.kind
+        is_alone = may_be_alone and (not column.has_values or member_of(origin).kind is column.kind)
         return origin.as_lists_of_one() if is_alone else None
 
     return locate(tree.all(), column.path, column.type.depth, enter)

@@ -341,7 +341,8 @@ class Filters:
                 test = self._condition(self._outer(lists), n, size - 1)
                 a, b = number(), self._pick([other(), other(), "None"])
                 form = self._pick(["({1} if {0} else {2})", "({2} if {0} else {1})"])
-                return form.format(test, a, b)
+                self._oracle.term(text := form.format(test, a, b), n)  # It refuses a union.
+                return text
             case "round":
                 form = self._pick(["floor({})", "round({})", "round({}, 1)", "round({}, -1)"])
                 return form.format(number())

@@ -343,11 +343,9 @@ def reductions_in_mask(term):
 
 def _example_of_both(a, b):
     """An example of the values of `a if c else b`. At most one branch is a constant."""
-    examples = [
-        next((one for one in term.examples if kind(one) in _NUMBERS), term.examples[0])
-        for term in (a, b)
-        if term.examples
-    ]
+    if any(len(term.kinds) > 1 for term in (a, b)):
+        raise Refused("a union")
+    examples = [term.examples[0] for term in (a, b) if term.examples]
     kinds = set(map(kind, examples))
     if len(kinds) > 1 and not kinds <= _NUMBERS:
         raise Refused("wrong kinds")

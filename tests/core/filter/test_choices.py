@@ -1,7 +1,10 @@
 """`a if c else b`, by example."""
 
 import datetime as dt
+import os
+import random
 import re
+from collections import Counter
 from decimal import Decimal
 
 import awkward as ak
@@ -13,6 +16,10 @@ from zarr.storage import MemoryStore
 
 import awkzarr
 from awkzarr import FilterError, expr
+from awkzarr._core.filter import Expression
+from awkzarr._core.layout import assembly
+from awkzarr._core.layout.forms import split
+from awkzarr._core.ranges import Ranges
 from tests.support.placing import field_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -177,3 +184,45 @@ def test_choices_equal_awkwards():
     ds = dataset({"x": x, "y": y, "z": (z := chance.normal(size=500))})
     assert ak.array_equal(field_of(ds, "x if y > z else z"), ak.where(y > z, x, z))
     assert ak.array_equal(field_of(ds, "x if z > 0 else y"), ak.where(z > 0, x, y))
+
+
+def _fragile(chance, size):
+    """An expression that often divides by 0, or pairs lists of different lengths."""
+    if not size:
+        return chance.choice(["n", "a", "a", "b", "aa"])
+    x, y, z = (_fragile(chance, chance.randrange(size)) for _ in range(3))
+    forms = [f"({x} if {y} > 0 else {z})", f"({x} if {y} == 0 else None)", f"{x}[{y} > 0]"] * 2
+    forms += [f"(6 // {x})", f"({x} // {y})", f"sum({x})", f"len({x})", f"{x}[0]"]
+    return chance.choice([*forms, f"(0 + ({x} > 0 and {y} > 0))"])
+
+
+def _values(expression, tree):
+    try:
+        return ak.to_list(assembly.build(expression.values(tree)))
+    except FilterError:
+        return None
+
+
+def test_neither_a_result_nor_an_error_depends_on_the_other_rows():
+    chance, counts = random.Random(0), Counter()
+
+    def items(count):
+        return chance.choices([0, 1, 2, 2, None], k=count)
+
+    rows = [{"n": 1, "a": [1], "b": [1], "aa": [[1]]}]
+    for count in chance.choices(range(3), k=7):
+        lists = {"a": items(count), "b": items(chance.choice([count, 1]))}
+        rows.append(lists | {"n": items(1)[0], "aa": [items(i) for i in range(count)]})
+    tree = split(ak.to_layout(rows))
+    singles = [assembly.take(tree, Ranges.between(i, i + 1)) for i in range(len(rows))]
+    for _ in range(int(os.environ.get("AWKZARR_EXPRESSIONS", "450"))):
+        try:
+            expression = Expression(text := _fragile(chance, 3), tree.node, "rows")
+        except FilterError:
+            continue
+        alone = [_values(expression, one) for one in singles]
+        good = assembly.take(tree, Ranges.where(np.array([one is not None for one in alone])))
+        assert _values(expression, good) == [one[0] for one in alone if one], text
+        assert (_values(expression, tree) is None) == (None in alone), text
+        counts[None in alone] += 1
+    assert min(counts[True], counts[False]) > 50

@@ -146,6 +146,23 @@ def test_statistics_rule_out_parts(store, monkeypatch, where, read, kept):
     assert left[0].count == read
 
 
+def test_a_value_of_a_union_that_lacks_the_list_counts_as_a_list_of_one():
+    ds = dataset({"x": [7, [1, 9], 2, "a"], "j": [{"p": 7}, [{"p": 1}, {"p": 9}], {"p": 2}, None]})
+    for text in "x[x > 5] + 0", "j[j.p > 5].p + 0":
+        assert field_of(ds, text).to_list() == [[7], [9], [], None]
+    for text in "x[x > 5]", "j[j.p > 5]":
+        assert field_of(ds, f"len({text})").to_list() == [1, 1, 0, None]
+    assert field_of(ds, "x[x > 5][0] + 0").to_list() == [7, 9, None, None]
+    with pytest.raises(FilterError, match="a branch cannot give union"):
+        field_of(ds, "x if len(x) > 1 else 0")
+
+
+def test_a_mask_on_the_lengths_of_fixed_lists():
+    ds = dataset({"g": np.arange(12).reshape(2, 2, 3)})
+    assert field_of(ds, "len(g[len(g) > 2])").to_list() == [2, 2]
+    assert field_of(ds, "g[sum(g) > 4][0]").to_list() == [[3, 4, 5], [6, 7, 8]]
+
+
 @pytest.mark.parametrize("is_ordered", [False, True])
 def test_a_mask_keeps_categories(is_ordered):
     grades = pa.DictionaryArray.from_arrays([2, 0, 1], ["low", "mid", "high"], ordered=is_ordered)
