@@ -11,7 +11,7 @@ import numpy as np
 
 from awkzarr._core import threads
 from awkzarr._core.layout.equal_indexes import EqualIndexes
-from awkzarr._core.layout.leaves import Leaf, dtype_of
+from awkzarr._core.layout.leaves import Leaf, Unread, dtype_of
 from awkzarr._core.layout.lists import List, OffsetList, Regular, lists_of
 from awkzarr._core.layout.masks import Wrapper
 from awkzarr._core.layout.node import (
@@ -298,6 +298,11 @@ def _unread(node: Node, tree: Tree, made: list[Tree], indexes: list[tuple[Tree, 
     `indexes` too, after the tree that it was made from.
     """
     children: list[Tree] = []
+    if isinstance(node, Unread):
+        return _Checked(node, tree.length, (), children)
+    if node.children:
+        # A filter's form may have regular lists in place of a leaf of several dimensions.
+        tree = tree.node.regular_tree(tree)
     if fields := node.flat_fields([tree]):
         flat = zip(fields.numbers, fields.buffers[0], strict=True)
         others = zip(fields.others, fields.trees[0], strict=True)

@@ -11,10 +11,9 @@ from zarr.storage import MemoryStore
 import awkzarr
 from awkzarr import FilterError
 from awkzarr._cli import main
-from awkzarr._core.filter import Condition
-from awkzarr._core.layout.forms import split
 from awkzarr._core.read import selecting
 from tests.support.placing import field_of
+from tests.support.stores import Counting
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -108,24 +107,24 @@ def test_a_mask_that_does_not_fit_is_refused(events, text, words):
         field_of(dataset(events), text)
 
 
-@pytest.mark.parametrize(
-    ("where", "columns"),
-    [
-        ("len(Jet[Jet.pt > 30]) >= 2", ["Jet.pt"]),
-        ("Jet[Jet.pt > 30][0].eta > 0", ["Jet.pt", "Jet.eta"]),
-        ("len(Jet_eta[Jet_pt > 30]) > 0", ["Jet_pt"]),
-    ],
-)
-def test_only_the_values_that_are_needed_are_read(events, where, columns):
-    def leaves(node, path=()):
-        if node.kind.value == "number":
-            yield ".".join(path)
-        for name, child in node.fields() if hasattr(node, "names") else ():
-            yield from leaves(child, (*path, name))
-        for child in () if hasattr(node, "names") else node.children:
-            yield from leaves(child, path)
-
-    assert list(leaves(Condition(where, split(events.layout).node, (), "events").node)) == columns
+@pytest.mark.parametrize("parts", [1, 2])
+def test_only_the_values_that_are_needed_are_read(store, parts):
+    # Each column takes about 750 kB in each part. Two of one dtype would be fetched as a bundle.
+    chance = np.random.default_rng(0)
+    pt, phi, flat = (ak.unflatten(chance.random(100_000), 100) for _ in range(3))
+    eta = ak.unflatten(chance.integers(-(2**60), 2**60, 100_000), 100)
+    rows = {"Jet": ak.zip({"pt": pt, "eta": eta, "phi": phi}), "Jet_mass": flat}
+    for _ in range(parts):
+        awkzarr.to_zarr(ak.from_regular(ak.Array(rows)), store, mode="a")
+    for where, columns in {
+        "len(Jet_mass) + len(Jet) > 0": 0,
+        "len(Jet[Jet.pt > 0.5]) >= 2": 1,
+        "len(Jet_mass[Jet.pt > 0.5]) >= 2": 1,
+        "Jet[Jet.pt > 0.5][0].eta > 0.5": 2,
+    }.items():
+        awkzarr.open(counting := Counting(store)).select(where=where)
+        read = sum(size for _, size in counting.chunk_reads)
+        assert round(read / parts / 750_000) == columns, where
 
 
 @pytest.mark.parametrize(
@@ -159,6 +158,7 @@ def test_a_value_of_a_union_that_lacks_the_list_counts_as_a_list_of_one():
 
 def test_a_mask_on_the_lengths_of_fixed_lists():
     ds = dataset({"g": np.arange(12).reshape(2, 2, 3)})
+    assert len(ds.read(where="len(g) == 2")) == len(ds.read(where="all(len(g) == 3)")) == 2
     assert field_of(ds, "len(g[len(g) > 2])").to_list() == [2, 2]
     assert field_of(ds, "g[sum(g) > 4][0]").to_list() == [[3, 4, 5], [6, 7, 8]]
 
@@ -172,6 +172,13 @@ def test_a_mask_keeps_categories(is_ordered):
     assert pa.types.is_dictionary(kind := found["h"].type.value_type)
     assert kind.ordered == is_ordered
     assert found["top"].to_pylist() == ["high" if is_ordered else "mid"]
+
+
+def test_items_takes_masks_and_choices(events):
+    items = "len(Jet.track[Jet.track.pt > 4]) > (1 if met > 30 else 0)"
+    counts = ak.sum(events.Jet.track.pt > 4, axis=2)
+    expected = events.Jet[counts > ak.where(events.met > 30, 1, 0)]
+    assert dataset(events[["Jet", "met"]]).read(items=items).Jet.to_list() == expected.to_list()
 
 
 def test_the_command_takes_masks(events, store, tmp_path):
