@@ -1,6 +1,6 @@
 """Checks an expression's syntax tree against a form and its named values, and makes its terms.
 
-Whatever Python has and the language lacks is refused here, with advice on what to write.
+Whatever Python has and the language lacks is refused here, with a message from `advice`.
 """
 
 import ast
@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from awkzarr._core.errors import printable, quoted
-from awkzarr._core.filter import choices, columns, comparisons, operations, rounding
+from awkzarr._core.filter import advice, choices, columns, comparisons, operations, rounding
 from awkzarr._core.filter.columns import Reference, is_uneven, of_column
 from awkzarr._core.filter.comparisons import Group, Listed, constant_at
 from awkzarr._core.filter.functions import (
@@ -24,7 +24,6 @@ from awkzarr._core.filter.functions import (
     OPERATORS,
     TRUTH,
     VALUES,
-    meant_by,
 )
 from awkzarr._core.filter.given_keys import GivenKeys, KeyRows, written
 from awkzarr._core.filter.keys import HasKey, Key, column_of
@@ -80,22 +79,6 @@ _COMPARISONS: dict[type[ast.AST], str] = {
     ast.GtE: ">=",
 }
 _COUNTS = {1: "one", 2: "two"}
-_NO_LOOPS = "a loop. Operations work on each item of a list, as in `any(Muon.pt > 30)`"
-#: What Python has and an expression lacks, with what to write in its place.
-_LACKING: dict[type[ast.AST], str] = {
-    ast.BitXor: "`^`. For a power write `**`, and for exclusive or of booleans `!=`",
-    ast.LShift: "`<<`. Multiply by a power of two",
-    ast.RShift: "`>>`. Divide by a power of two, as in `flags // 2**4`",
-    ast.MatMult: "`@`. Write `sum(a * b)`",
-    ast.Lambda: "a lambda. Pass the function itself, without quotes",
-    ast.Slice: "a slice. Take items as in `x[0]` and `x[x > 0]`, or pass a function",
-    ast.NamedExpr: "`:=`. To compare, write ==",
-    ast.JoinedStr: f"an f-string. {USE_EXPR}",
-    ast.Dict: f"a dict. {USE_EXPR}",
-    **dict.fromkeys((ast.List, ast.Set), "a list except on the right of `in`"),
-    ast.Tuple: "a tuple except beside `in`, as in `(run, event) in [(7, 1)]`",
-    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), _NO_LOOPS),
-}
 # An index beyond this finds nothing, and would not fit NumPy's integers.
 _LARGEST_INDEX = 2**62
 
@@ -260,24 +243,6 @@ def _branch(operand: Operand, other: Operand) -> Term:
     return _term(operand, (*_wanted_beside(other), *VALUES))
 
 
-def _bad_call(call: ast.Call) -> Refusal:
-    """Return the refusal of a call that is not to a function of the language, by position."""
-    function, all_names = call.func, ", ".join(NAMES)
-    if isinstance(function, ast.Name) and function.id in NAMES:
-        problem = f"{function.id}() takes its arguments by position"
-        if any(one.arg == "axis" for one in call.keywords):
-            problem = f"{function.id}() takes no axis. A reduction acts on the innermost list"
-        return Refusal(problem, call)
-    if isinstance(function, ast.Name):
-        meant = meant_by(function.id)
-        advice = f"Did you mean {meant}?" if meant else f"There are {all_names}. {USE_EXPR}"
-        return Refusal(f"no function {quoted(function.id[:100])}. {advice}", function)
-    if isinstance(function, ast.Attribute) and (meant := meant_by(function.attr)):
-        problem = "an expression has no modules and no methods, and calls functions by name alone"
-        return Refusal(f"{problem}. Did you mean {meant}?", function)
-    return Refusal(sentences(f"a filter can only call {all_names}", USE_EXPR), call)
-
-
 class Checker:
     """Makes the term of an expression on the rows `array[prefix]`, for an array of form `node`."""
 
@@ -355,7 +320,7 @@ class Checker:
             case ast.Call(ast.Name(name), arguments, []) if name in NAMES:
                 return self._call(name, arguments, piece)
             case ast.Call():
-                raise _bad_call(piece)
+                raise advice.of_call(piece)
             case ast.IfExp():
                 return self._conditional(piece)
             case ast.BoolOp(operator, values):
@@ -371,9 +336,7 @@ class Checker:
                 return self._item_wise(OPERATORS[type(operator)], [left, right], piece)
             case ast.Compare():
                 return _limited(self._comparisons(piece))
-        sort = type(piece.op if isinstance(piece, ast.BinOp) else piece)
-        lacking = _LACKING.get(sort, "this part of Python. Pass a function instead")
-        raise Refusal(f"an expression cannot have {lacking}", piece)
+        raise advice.of_syntax(piece)
 
     def _constant(self, piece: ast.expr, problem: str) -> Constant:
         if not isinstance(found := self._check(piece), Constant):
@@ -413,10 +376,10 @@ class Checker:
         name, operands = operation.name, list(map(self._check, pieces))
         if name not in ("&", "|", "~"):
             terms = [_term(one, NUMBERS) for one in operands]
-            if operation.rounds:
-                return rounding.rounded(operation, terms, piece)
-            terms = choices.adapted(terms, by_order=operation.picks)
-            return operations.arithmetic(operation, terms, piece)
+            make = rounding.rounded if operation.rounds else operations.arithmetic
+            return choices.computed(
+                lambda given: make(operation, given, piece), terms, by_order=operation.picks
+            )
         terms = [_term(one, (Kind.BOOLEAN, Kind.NUMBER)) for one in operands]
         truths = list(map(operations.is_truth, terms))
         if all(truths):

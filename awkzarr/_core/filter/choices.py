@@ -7,6 +7,7 @@ where that branch is taken.
 import ast
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -70,6 +71,22 @@ def adapted(operands: Sequence[Term], *, by_order: bool = False) -> list[Term]:
     ]
 
 
+def computed(
+    make: Callable[[Sequence[Term]], Term], operands: Sequence[Term], *, by_order: bool
+) -> Term:
+    """Return `make(operands)`, the term for some arithmetic, whose operands may be choices.
+
+    Arithmetic with constants goes into the branches of a choice between constants, so that the
+    result is such a choice too: `1 + (0.19 if taxed else 0)` keeps its digits.
+    """
+    others = [one for one in operands if not isinstance(one, Constant)]
+    if len(others) == 1 and _is_written(only := others[0]):
+        # A branch that fails may never be taken. The term below fails only where it is.
+        with suppress(Refusal):
+            return _with_constants(only, lambda x: make([x if y is only else y for y in operands]))
+    return make(adapted(operands, by_order=by_order))
+
+
 def _is_written(term: Term) -> bool:
     return isinstance(term, Constant) or (isinstance(term, Choice) and bool(term.written))
 
@@ -100,7 +117,7 @@ def _float_type(one: Constant, dtype: DType) -> Type:
     return Type.of(0, dtype) if isinstance(one.value, float) else one.type
 
 
-def _with_constants(term: Term, convert: Callable[[Constant], Constant]) -> Term:
+def _with_constants(term: Term, convert: Callable[[Constant], Term]) -> Term:
     """Make a choice between constants anew, with each constant converted."""
     if isinstance(term, Constant):
         return term if is_none(term) else convert(term)

@@ -7,7 +7,6 @@ in `_FUNCTIONS`. `ItemWise` and `Reduction`, in `terms.py`, explain the fields. 
 
 import ast
 import decimal
-import difflib
 import math
 import operator
 from collections.abc import Callable
@@ -182,45 +181,6 @@ FUNCTIONS = {
 }
 #: All that an expression can call.
 NAMES = sorted([*FUNCTIONS, "col", "len"])
-
-# What to write for the names that Python, NumPy, Awkward, pandas, Polars or SQL have.
-_INSTEAD = {
-    "len": "num count size length",
-    "mean": "avg average",
-    "abs": "fabs absolute",
-    "log": "ln",
-    "max": "maximum amax fmax greatest",
-    "min": "minimum amin fmin least",
-    "round": "rint around",
-    "`a if condition else b`": "where when iif ifelse if_else",
-    "`x if x is not None else y`": "coalesce fill_none fill_null fillna ifnull",
-    "`x is None`": "is_none is_null isnull isna",
-    "`x[x is not None]`": "drop_none drop_nulls dropna",
-    "`x[condition]`": "filter mask",
-    "`x[0]`": "first firsts",
-    "`x in [1, 2]`": "isin is_in",
-    "`sum(x != 0)`": "count_nonzero",
-    "`-floor(-x)`": "ceil ceiling",
-    "`floor(x) if x >= 0 else -floor(-x)`": "trunc int",
-    "`log(x) / log(2)`": "log2",
-    "`x ** y`": "pow power square",
-    "`min(max(x, low), high)`": "clip clamp",
-    "`x * 0.017453292519943295`": "radians deg2rad",
-    "`x * 57.29577951308232`": "degrees rad2deg",
-    **{name: f"a{name[3:]}" for name in NAMES if name.startswith("arc")},
-}
-# Other libraries' functions that are spelled much like one of ours, and do something else.
-_NO_TYPOS = ("sign", "median", "argmax", "argmin", "cumsum", "sort", "isinf", "log1p", "expm1")
-
-
-def meant_by(name: str) -> str | None:
-    """Return the function or the spelling that a user who calls `name` most likely wants."""
-    name = name[:100].lower()
-    if instead := next((ours for ours, others in _INSTEAD.items() if name in others.split()), None):
-        return instead
-    near = difflib.get_close_matches(name, NAMES, 1, cutoff=0.65)
-    return near[0] if near and name not in _NO_TYPOS else None
-
 
 _TIME_SUMS = {"Mm": "M", "mM": "M", "Mi": "M", "iM": "M"} | _OF_DURATIONS
 _TIME_DIFFERENCES = {"MM": "m", "Mm": "M", "Mi": "M"} | _OF_DURATIONS

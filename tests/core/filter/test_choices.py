@@ -59,6 +59,7 @@ def dataset(data):
         ("len(a[b > 0]) if c else 0", [1, 0, 0, 0]),
         ("len(a[a > 8 // n]) if c else 0", [1, 0, 0, 0]),
         ("n * 2**63 if n < 2 else 0", [0, 0, 0, 2**63]),
+        ("6 // (0 if n > 9 else 2)", [3] * 4),
         ("log(n) if n == 1 else 0", [0.0] * 4),
         ("len(a) != len(b) or any(a > b)", [True, True, None, None]),
     ],
@@ -121,6 +122,7 @@ def test_decimals_stay_exact():
     ds = dataset(pa.table({"c": [True, False], "d": prices, "f": [0.5, 0.5]}))
     assert field_of(ds, "0.001 if c else d").to_list() == ["0.001", "12345678901234567890.200"]
     assert field_of(ds, "d * (1.1 if c else 1)").to_list() == ["0.110", "12345678901234567890.200"]
+    assert field_of(ds, "d * -(1 + (0.1 if c else 0))")[0] == "-0.110"
     assert field_of(ds, "d == (0.1 if c else 0.2 if f > 0 else None)").to_list() == [True, False]
     with pytest.raises(FilterError, match="the decimal would round"):
         field_of(ds, "d if c else f")
