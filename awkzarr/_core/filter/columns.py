@@ -7,9 +7,10 @@ read.
 
 import ast
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from awkzarr._core.filter.terms import (
     TEXT,
     Column,
     Item,
+    Masked,
     Term,
     Type,
     Wanted,
@@ -205,29 +207,51 @@ def with_kind(found: Type, wanted: Wanted) -> Type:
     return Type.of(found.depth, np.dtype(_STAND_INS.get(wanted[0], "float64")))
 
 
+def is_uneven(term: Term) -> bool:
+    """Whether a term uses a union whose members lie at different depths."""
+    return any(isinstance(one, Column) and one.shallowest is not None for one in term.walk())
+
+
+#: An axis, and the index or the mask that is applied to the lists there.
+Subscript = tuple[int, int | Term]
+
+
+def _levels_for(subscripts: Iterable[Subscript]) -> int:
+    """Return the number of levels of lists that some subscripts need."""
+    needed = removed = 0
+    for axis, index in subscripts:
+        needed, removed = max(needed, axis + removed + 1), removed + isinstance(index, int)
+    return needed
+
+
 @dataclass(frozen=True)
 class Reference:
-    """A column with any `[i]` on it. It becomes a term once the operation on it is known."""
+    """A column with any `[i]` and masks. It becomes a term once the operation on it is known."""
 
     #: The stored form. `prefix` has the fields that lead from it to the rows being filtered.
     node: Node
     prefix: Path
     piece: ast.expr
     path: Path = ()
-    #: The axis and the index of each `[i]`, in order.
-    items: tuple[tuple[int, int], ...] = ()
+    #: Each `[i]` or `[mask]`, in order.
+    subscripts: tuple[Subscript, ...] = ()
     #: How many lists lie around the last field of `path`, less those that an `[i]` has removed.
     enclosing: int = 0
 
     @property
     def _indexed(self) -> int:
-        """The number of levels of lists that the `[i]` need."""
-        return max([0, *(axis + n + 1 for n, (axis, _) in enumerate(self.items))])
+        """The number of levels of lists that the subscripts need."""
+        return _levels_for(self.subscripts)
+
+    @property
+    def _removed(self) -> int:
+        """The number of levels of lists that the `[i]` remove."""
+        return sum(isinstance(index, int) for _, index in self.subscripts)
 
     def type(self, wanted: Wanted = (), lists: int = 0) -> Type:
-        needed = max(lists + len(self.items), self._indexed)
+        needed = max(lists + self._removed, self._indexed)
         found = type_at(self.node, self.prefix + self.path, wanted, needed)
-        return found._replace(depth=found.depth - len(self.items))
+        return found._replace(depth=found.depth - self._removed)
 
     def field(self, name: str, piece: ast.expr) -> "Reference":
         if not self.has(name):
@@ -257,7 +281,12 @@ class Reference:
 
     def item(self, index: int, piece: ast.expr) -> "Reference":
         axis = self.list_axis(self.enclosing, piece, "[i]")
-        return replace(self, piece=piece, items=(*self.items, (axis, index)), enclosing=axis)
+        subscripts = (*self.subscripts, (axis, index))
+        return replace(self, piece=piece, subscripts=subscripts, enclosing=axis)
+
+    def masked(self, mask: Term, piece: ast.expr) -> "Reference":
+        subscripts = (*self.subscripts, (mask.type.depth - 1, mask))
+        return replace(self, piece=piece, subscripts=subscripts)
 
     def values(self, wanted: Wanted, lists: int = 0) -> Term:
         """Return the term for the column's values, inside at least `lists` lists if it has any.
@@ -265,20 +294,22 @@ class Reference:
         Of a union it takes the most wanted kind, from every member that has it, at any depth.
         """
         levels = by_depth(self.node, self.prefix + self.path)
-        for least in (max(self._indexed, lists + len(self.items)), self._indexed):
+        for least in (max(self._indexed, lists + self._removed), self._indexed):
             kinds = {one.kind for level in levels[least:] for one in level}
             if kind := next((one for one in wanted if one in kinds), None):
                 break
         else:
             return self._term(with_kind(self.type(wanted, lists), wanted), has_values=True)
+        # `[i]` finds nothing in a value without a list, but a mask takes it for a list of one.
+        least = _levels_for(takewhile(lambda one: isinstance(one[1], int), self.subscripts))
         chosen = [
             (depth, one)
             for depth, level in enumerate(levels)
             for one in level
-            if one.kind is kind and depth >= self._indexed
+            if one.kind is kind and depth >= least
         ]
         (shallowest, _), (deepest, _) = chosen[0], chosen[-1]
-        found = type_of([one for _, one in chosen], deepest - len(self.items))
+        found = type_of([one for _, one in chosen], deepest - self._removed)
         if found.kind is Kind.UNION:
             raise Refusal(
                 f"the members of this union hold {kind.value}s of types that do not go together. "
@@ -289,15 +320,20 @@ class Reference:
 
     def shape(self, depth: int) -> Term:
         """Return a term that reads only `depth` levels of lists, and which items are None."""
-        depth = max(depth, self._indexed - len(self.items))
-        return self._term(Type(depth, Kind.UNKNOWN), has_values=False)
+        depth = max(depth, self._indexed - self._removed)
+        masks = (one for _, one in self.subscripts if isinstance(one, Term))
+        shallowest = 0 if any(map(is_uneven, masks)) else None
+        return self._term(Type(depth, Kind.UNKNOWN), False, shallowest)
 
     def _term(self, result: Type, has_values: bool, shallowest: int | None = None) -> Term:
-        whole = result._replace(depth=result.depth + len(self.items))
+        whole = result._replace(depth=result.depth + self._removed)
         term: Term = Column(whole, self.piece, (), self.prefix + self.path, has_values, shallowest)
-        for axis, index in self.items:
-            inner = term.type._replace(depth=term.type.depth - 1)
-            term = Item(inner, self.piece, (term,), axis, index)
+        for axis, index in self.subscripts:
+            if isinstance(index, int):
+                inner = term.type._replace(depth=term.type.depth - 1)
+                term = Item(inner, self.piece, (term,), axis, index)
+            else:
+                term = Masked(term.type, self.piece, (term, index))
         return term
 
 
@@ -356,7 +392,7 @@ def located(column: Column, tree: Tree) -> Located:
         if origin.tree.node.kind is Kind.LIST:
             return origin.lists()
         may_be_alone = column.shallowest is not None and column.shallowest <= level
-        is_alone = may_be_alone and member_of(origin).kind is column.kind
+        is_alone = may_be_alone and (not column.has_values or member_of(origin).kind is column.kind)
         return origin.as_lists_of_one() if is_alone else None
 
     return locate(tree.all(), column.path, column.type.depth, enter)
