@@ -1,6 +1,7 @@
 """The functions that delete and update rows, and those that add, drop and rename fields."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
 from typing import Any, get_args
 
 from awkzarr._api import new_values
@@ -187,6 +188,7 @@ def add_fields(
     path: str | None = None,
     replace: bool = False,
     batch_size: int | None = None,
+    executor: Executor | None = None,
     compression: Compression = ...,
     chunk_bytes: ChunkBytes = ...,
     encoding: Encodings = ...,
@@ -221,6 +223,11 @@ def add_fields(
         Let a new field take the place of one with its name.
     batch_size
         Call each function on so many rows at a time, in their order and in bounded memory.
+    executor
+        Compute and store the new values on a `concurrent.futures` executor, such as a pool of
+        threads or processes, or Dask's `client.get_executor()`. The result is the same. A function
+        then needs `batch_size`, and gets its batches in any order. Other processes must reach the
+        store, and be able to unpickle the function; they have their own `ak.behavior`.
     path, compression, chunk_bytes, encoding, bundle, progress, message, storage_options
         As in an append with `awkzarr.to_zarr`. The `encoding` of a new field is remembered.
 
@@ -247,9 +254,16 @@ def add_fields(
         new = new_values.new_fields(fields, view, batch_size)
     else:
         new = new_values.joined_fields(fields, view, key_of(view, on))
-    with Progress(progress, "Writing") as bar:
+    with Progress(progress, "Writing", "task" if executor else "B") as bar:
         snapshot = adding_fields.add_fields(
-            snapshot, new, options, bar, message, replace=replace, behavior=behavior_of(store)
+            snapshot,
+            new,
+            options,
+            bar,
+            message,
+            replace=replace,
+            behavior=behavior_of(store),
+            executor=executor,
         )
     return as_dataset(snapshot, store)
 

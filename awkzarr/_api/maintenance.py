@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from contextlib import closing
 from datetime import timedelta
 from typing import Any
@@ -217,6 +218,7 @@ def compact(
     *,
     path: str | None = None,
     part_bytes: int = PART_BYTES,
+    executor: Executor | None = None,
     compression: Compression = ...,
     chunk_bytes: ChunkBytes = ...,
     encoding: Encodings = ...,
@@ -232,7 +234,9 @@ def compact(
     Parameters
     ----------
     part_bytes
-        The most that a merged part takes in memory. It needs about twice this.
+        The most that a merged part takes in memory. It needs about twice this, in each worker.
+    executor
+        Write the new parts on a `concurrent.futures` executor, as in `awkzarr.add_fields`.
     bundle
         True or False converts every part to bundles, or from them, and is remembered. By default
         the parts follow what the dataset remembers, or else those with many small arrays are
@@ -254,8 +258,9 @@ def compact(
     options = WriteOptions(compression, chunk_bytes, encoding, bundle)
     part_bytes = positive(part_bytes, "part_bytes")
     snapshot = snapshot_of(store, path, storage_options)
-    with Progress(progress, "Compacting") as bar:
-        return as_dataset(compaction.compact(snapshot, options, part_bytes, bar, message), store)
+    with Progress(progress, "Compacting", "task" if executor else "B") as bar:
+        snapshot = compaction.compact(snapshot, options, part_bytes, bar, message, executor)
+    return as_dataset(snapshot, store)
 
 
 def vacuum(

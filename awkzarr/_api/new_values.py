@@ -17,7 +17,8 @@ from awkzarr._api.inputs import as_batch, whole
 from awkzarr._api.keys import key_names
 from awkzarr._api.row_choices import by_index
 from awkzarr._core.edit.by_key import distinct_keys, no_key_column
-from awkzarr._core.edit.field_values import ComputedTypes, Function, Join, Joined, NewField, Scalar
+from awkzarr._core.edit.computed_types import ComputedTypes
+from awkzarr._core.edit.field_values import Function, Join, Joined, NewField, Scalar
 from awkzarr._core.edit.new_values import NewValues
 from awkzarr._core.errors import column_name
 from awkzarr._core.filter import Expr

@@ -1,20 +1,22 @@
 """The values of a new field, from an array, a function, an expression or a scalar."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import awkward as ak
 import numpy as np
 
+from awkzarr._core.edit.computed_types import ComputedTypes
 from awkzarr._core.errors import ConflictError
 from awkzarr._core.filter import Expr, Expression
 from awkzarr._core.filter.given_keys import GivenKeys
 from awkzarr._core.filter.keys import Key
-from awkzarr._core.format import column_attrs
-from awkzarr._core.format.manifest import FillValues, updated_fill_values
-from awkzarr._core.layout import assembly, logical
+from awkzarr._core.filter.probes import Search
+from awkzarr._core.format.manifest import FillValues, PartEntry, updated_fill_values
+from awkzarr._core.layout import assembly
 from awkzarr._core.layout.assembly import take
 from awkzarr._core.layout.columns import at
 from awkzarr._core.layout.common_form import concatenated
@@ -25,10 +27,10 @@ from awkzarr._core.layout.indexed import (
     used_categories,
     with_nones,
 )
-from awkzarr._core.layout.logical import LogicalType
-from awkzarr._core.layout.node import Kind, Layout, Path, Piece, Tree
-from awkzarr._core.layout.traversal import map_children, walk, walk_paths
-from awkzarr._core.ranges import Array, Ints, Ranges
+from awkzarr._core.layout.node import Path, Piece, Tree
+from awkzarr._core.parts import stored_parts
+from awkzarr._core.parts.reading import ChunkReader
+from awkzarr._core.ranges import Ints, Ranges
 from awkzarr._core.read import selecting
 from awkzarr._core.read.batches import bounded_trees, planned
 from awkzarr._core.read.by_key import matches
@@ -37,12 +39,9 @@ from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.source import Source
 from awkzarr._core.read.view import View
 from awkzarr._core.threads import cached_property
+from awkzarr._core.write.receipts import expecting_parts
 from awkzarr._core.write.rows import Batch
 
-#: Tells whether a layout holds the values of one of the dataset's columns with a logical type.
-_IsFromColumn = Callable[[Layout, LogicalType], bool]
-
-_FIRST_ROWS = 64
 _NO_ROWS = Ranges.between(0, 0)
 
 
@@ -106,8 +105,13 @@ class FieldValues:
         """`name` is what an error calls the field."""
         self._view, self._name, self.fill_values = view, f"{view.name}: {name}", []
 
-    def skip_to(self, row: int) -> None:
-        """Note that the values of the rows before `row` will not be asked for."""
+    def for_worker(self, parts: Mapping[int, Ranges]) -> "FieldValues":
+        """Return a copy that can be pickled, with only what some parts need, given their rows."""
+        return _FromPieces(self, {part: self.of(part, rows) for part, rows in parts.items()})
+
+    def expecting(self, rows: Ranges) -> Self:
+        """Return the source for one pass over the parts that hold these ordered rows."""
+        return self
 
     def of(self, part: int, rows: Ranges) -> Piece:
         """Return the values for `rows`, which are all the rows in the part with this number."""
@@ -124,12 +128,27 @@ class FieldValues:
 def field_values(given: NewField, view: View, name: str) -> FieldValues:
     """Return the source of a new field's values. `view` must be of a whole dataset."""
     if isinstance(given, Function):
-        return _FromFunction(given, view, name)
+        return FromFunction(given, view, name)
     if isinstance(given, Joined):
         return _FromJoin(given, view, name)
     if isinstance(given, Batch | Scalar):
         return _FromMemory(given, view, name)
     return _FromExpression(given, view, name)
+
+
+class _FromPieces(FieldValues):
+    """The values of a few parts, cut out of those that the caller has in memory."""
+
+    def __init__(self, whole: FieldValues, pieces: Mapping[int, Piece]) -> None:
+        self.broadcast, self.spreads_none = whole.broadcast, whole.spreads_none
+        self.fill_values, self._pieces = whole.fill_values, dict[int, Piece]()
+        for part, (tree, rows, _) in pieces.items():
+            # Even a part without rows needs one value, to make blanks from.
+            used = rows.cover() if rows.count else Ranges.between(0, min(tree.length, 1))
+            self._pieces[part] = Piece(take(tree, used), rows.within(used))
+
+    def of(self, part: int, rows: Ranges) -> Piece:
+        return self._pieces[part]
 
 
 class _FromMemory(FieldValues):
@@ -139,6 +158,9 @@ class _FromMemory(FieldValues):
         if isinstance(given, Batch):
             self._check_length(given.tree, view.length, "the dataset")
             self.fill_values = given.header.fill_values
+
+    def for_worker(self, parts: Mapping[int, Ranges]) -> FieldValues:
+        return self if self.broadcast else super().for_worker(parts)
 
     def of(self, part: int, rows: Ranges) -> Piece:
         rows = Ranges.at(np.zeros(rows.count, np.int64)) if self.broadcast else rows
@@ -178,8 +200,24 @@ class _FromExpression(FieldValues):
 
     def __init__(self, given: str | Expr, view: View, name: str) -> None:
         super().__init__(view, name)
-        self._expression = Expression(given, view.node, view.name, partial(selecting.scan, view))
+        self._given, self._may_be_unsigned = given, True
         self._last: Tree | None = None
+        self._expression  # noqa: B018 - A bad expression should raise before any work.
+
+    @cached_property
+    def _expression(self) -> Expression:
+        return Expression(self._given, self._view.node, self._view.name, self._scan)
+
+    def _scan(self, search: Search) -> Iterator[Tree]:
+        """Yield the rows whose results may need uint64. The scan is left at the first that does."""
+        if self._may_be_unsigned:
+            yield from selecting.scan(self._view, search)
+            self._may_be_unsigned = False
+
+    def for_worker(self, parts: Mapping[int, Ranges]) -> FieldValues:
+        # The worker parses the text again, as a checked expression cannot be pickled.
+        del (own := copy.copy(self))._expression
+        return own
 
     def of(self, part: int, rows: Ranges) -> Piece:
         # A result for no rows may have another type, so an earlier result is used instead.
@@ -191,210 +229,97 @@ class _FromExpression(FieldValues):
         return Piece(self._last, Ranges.between(0, rows.count))
 
 
-class _FromFunction(FieldValues):
+class Share(NamedTuple):
+    """A function's values for the rows that one part has in a batch, or in neighbouring batches."""
+
+    #: The number of the first of those batches.
+    batch: int
+    #: The values in memory, or the uncommitted part that holds them.
+    values: Tree | PartEntry
+    fill_values: FillValues
+
+
+class FromFunction(FieldValues):
     """Calls a function once for each batch, in order, and keeps each part's values until asked."""
 
     def __init__(self, given: Function, view: View, name: str) -> None:
         super().__init__(view, name)
         call = partial(ComputedTypes(view).of_function, given.call)
         self._function, self._convert = RowFunction(call, view, given.batch_size), given.convert
-        self._size, self._next_row = given.batch_size or max(view.length, 1), 0
-        self._shares: defaultdict[int, list[Tree]] = defaultdict(list)
+        self.batch_size = min(given.batch_size or view.length, view.length) or 1
+        #: The numbers of the batches whose values are stored already, and their shares by part.
+        self.stored_batches = _NO_ROWS
+        self.shares: defaultdict[int, list[Share]] = defaultdict(list)
+        #: The numbers of the batches that are still to be computed, the next one last.
+        self._coming: list[int] = []
         self._last: Tree | None = None
 
-    def skip_to(self, row: int) -> None:
-        self._next_row = row - row % self._size
+    def _with_shares(self, parts: Iterable[int]) -> Self:
+        own = copy.copy(self)
+        own.shares = defaultdict(list, {part: [*self.shares.get(part, ())] for part in parts})
+        return own
+
+    def for_worker(self, parts: Mapping[int, Ranges]) -> Self:
+        return self._with_shares(parts)
+
+    def expecting(self, rows: Ranges) -> Self:
+        own = self._with_shares(self.shares)
+        own._coming = rows.groups(self.batch_size).without(self.stored_batches).indices.tolist()
+        own._coming.reverse()
+        return own
 
     def of(self, part: int, rows: Ranges) -> Piece:
         view = self._view
-        if self._size >= view.length or not rows.count:
+        is_whole = self.batch_size >= view.length and not self.stored_batches.count
+        if is_whole or not rows.count:
             # A result for no rows may have another type, so an earlier result is used instead.
             if self._last is None:
-                self._last = self._called(view.all if self._size >= view.length else _NO_ROWS)
+                self._last, self.fill_values = self._called(view.all if is_whole else _NO_ROWS)
             return Piece(self._last, rows)
-        while self._next_row < rows.runs[1][-1]:
-            batch = view.all.cut(self._next_row, self._next_row + self._size)
-            self._last = self._called(batch)
-            self._share_out(batch, self._last)
-            self._next_row += batch.count
-        return self._joined(self._shares.pop(part)).all()
+        while self._coming and self._coming[-1] * self.batch_size < rows.runs[1][-1]:
+            self._share_out(self._coming.pop())
+        self._last, fill_values = self._taken(part)
+        self.fill_values = updated_fill_values(fill_values, self.fill_values)
+        return self._last.all()
 
-    def _called(self, rows: Ranges) -> Tree:
-        batch = self._function.answer(rows, self._convert)
-        self._check_length(batch.tree, rows.count, "the array that its function got")
-        self.fill_values = updated_fill_values(batch.header.fill_values, self.fill_values)
+    def computed(self, batches: range) -> Iterator[tuple[int, Tree, FillValues]]:
+        """Yield each part that has rows in some batches, with those rows' values and fills."""
+        own = self._with_shares(())
+        for batch in batches:
+            own._share_out(batch)
+        for part in list(own.shares):
+            yield part, *own._taken(part)
+
+    def _called(self, rows: Ranges) -> tuple[Tree, FillValues]:
+        tree, header = self._function.answer(rows, self._convert)
+        self._check_length(tree, rows.count, "the array that its function got")
         # Drop unused categories, or values that the function masked or cut would still be stored.
         has_categories = has_unordered_categories(self._view.node)
-        return only_used_categories(batch.tree) if has_categories else batch.tree
+        return only_used_categories(tree) if has_categories else tree, header.fill_values
 
-    def _share_out(self, batch: Ranges, values: Tree) -> None:
-        """Split the values for a batch of rows among the parts that hold those rows."""
-        snapshot, stored = self._view.source, self._view.located(batch)
-        assert isinstance(snapshot, Snapshot)
-        bounds = snapshot.bounds
+    @property
+    def _snapshot(self) -> Snapshot:
+        assert isinstance(self._view.source, Snapshot)
+        return self._view.source
+
+    def _share_out(self, batch: int) -> None:
+        """Compute a batch, and split its values among the parts that hold its rows."""
+        rows = self._view.all.cut(batch * self.batch_size, (batch + 1) * self.batch_size)
+        values, fill_values = self._called(rows)
+        bounds, stored = self._snapshot.bounds, self._view.located(rows)
         for part in np.flatnonzero(np.diff(stored.cover().rank(bounds))).tolist():
-            share = stored.ranks_among(Ranges.between(int(bounds[part]), int(bounds[part + 1])))
-            self._shares[part].append(values if share.count == batch.count else take(values, share))
+            own = stored.ranks_among(Ranges.between(int(bounds[part]), int(bounds[part + 1])))
+            tree = values if own.count == rows.count else take(values, own)
+            self.shares[part].append(Share(batch, tree, fill_values))
 
-
-class ComputedTypes:
-    """Takes logical types off values that Awkward has computed, unless the types are still true.
-
-    Awkward carries parameters through arithmetic, so metres over seconds would stay metres, and the
-    difference of two months a month. Nothing in a result tells how it was made. So a type that may
-    come from one of the dataset's columns stays only on values that are found to be that column's
-    own.
-
-    Data that is not Awkward's passes unchanged. The adapters make all data Awkward's, so this check
-    comes before them.
-    """
-
-    def __init__(self, view: View) -> None:
-        self._view = view
-
-    @cached_property
-    def _columns(self) -> dict[LogicalType, list[Path]]:
-        """The paths of the columns that have each logical type which arithmetic may make false."""
-        found: dict[LogicalType, list[Path]] = {}
-        for node, path, _ in walk_paths(self._view.node):
-            for kind in logical.all_of(node.parameters):
-                if not kind.survives_arithmetic:
-                    found.setdefault(kind, []).append(path)
-        return found
-
-    def of_function(self, function: Callable[[ak.Array], object], rows: ak.Array) -> object:
-        """Call a function on rows, and return its result with only the true types.
-
-        A column that the function returns unchanged is known by its buffers, which are the same
-        objects.
-        """
-        given = rows.layout
-
-        def is_from_column(values: Layout, kind: LogicalType) -> bool:
-            loaded = [one for one in _with_type(given, kind) if _is_loaded(one)]
-            return _is_among(values, kind, loaded, lambda a, b: _owner(a) is _owner(b))
-
-        return self._checked(function(rows), is_from_column)
-
-    def of_array(self, values: object) -> object:
-        """Return values for all rows with only the true types. Columns are read to compare them."""
-        return self._checked(values, self._is_stored)
-
-    def _is_stored(self, values: Layout, kind: LogicalType) -> bool:
-        """Whether values are those of a stored column with a logical type."""
-        view = self._view
-
-        def read(path: Path, rows: Ranges) -> Iterator[Layout]:
-            return _with_type(assembly.build(view.keeping([path]).tree(rows)), kind)
-
-        def begins_alike(ours: Array, first: Array) -> bool:
-            return ours[: len(first)].tobytes() == first.tobytes()
-
-        values, first_rows = ak.to_packed(values, highlevel=False), view.all.cut(0, _FIRST_ROWS)
-        columns = (
-            ak.to_packed(layout, highlevel=False)
-            for path in self._columns.get(kind, ())
-            if _changes_meaning(kind)
-            or _is_among(values, kind, read(path, first_rows), begins_alike)
-            for layout in read(path, view.all)
-        )
-        return _is_among(
-            values, kind, columns, lambda a, b: len(a) == len(b) and begins_alike(a, b)
-        )
-
-    def _checked(self, values: object, is_from_column: _IsFromColumn) -> object:
-        if isinstance(values, dict):
-            return {name: self._checked(one, is_from_column) for name, one in values.items()}
-        if not isinstance(values, ak.Array | ak.contents.Content):
-            return values
-        array = ak.Array(values)
-        if not any(logical.all_of(one.parameters) for one in walk(array.layout)):
-            return values
-        # Units in the array's own attrs are suspect too: it may have been computed from another
-        # dataset, whose columns are not known here.
-        units = column_attrs.units_of_variables(array.attrs)
-
-        def is_true(layout: Layout, kind: LogicalType) -> bool:
-            if not _can_have(layout, kind):
-                return False
-            if kind.survives_arithmetic or _is_text(layout):
-                return True
-            is_described = isinstance(kind, logical.Quantity) and kind.units in units
-            return not (is_described or kind in self._columns) or is_from_column(layout, kind)
-
-        layout = _with_true_types(ak.materialize(array.layout, highlevel=False), is_true)
-        return ak.Array(layout, attrs=array.attrs)
-
-
-def _with_type(layout: Layout, kind: LogicalType) -> Iterator[Layout]:
-    return (one for one in walk(layout) if kind in logical.all_of(one.parameters))
-
-
-def _with_true_types(layout: Layout, is_true: Callable[[Layout, LogicalType], bool]) -> Layout:
-    untrue = [kind for kind in logical.all_of(layout.parameters) if not is_true(layout, kind)]
-    gone = {key for kind in untrue for key in (*kind.keys, *kind.parameters())}
-    layout = map_children(layout, lambda child: _with_true_types(child, is_true))
-    parameters = {key: value for key, value in layout.parameters.items() if key not in gone}
-    return layout.copy(parameters=parameters or None) if gone else layout
-
-
-def _leaves(layout: Layout) -> list[Layout]:
-    return [one for one in walk(layout) if one.is_numpy]
-
-
-def _is_loaded(layout: Layout) -> bool:
-    return all(leaf.is_all_materialized for leaf in _leaves(layout))
-
-
-def _numbers(layout: Layout) -> list[Array]:
-    return [ak.materialize(leaf, highlevel=False).data for leaf in _leaves(layout)]
-
-
-def _owner(array: Array) -> object:
-    """Return the array that owns an array's memory. Unlike an address, it suits empty arrays."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
-
-
-def _is_text(layout: Layout) -> bool:
-    marks = {leaf.parameter("__array__") for leaf in _leaves(layout)}
-    return not layout.fields and marks <= {"char", "byte"}
-
-
-def _can_have(layout: Layout, kind: LogicalType) -> bool:
-    """Whether a layout's dtype suits a type. A comparison of times, for example, gives booleans."""
-    kinds = {leaf.dtype.kind for leaf in _leaves(layout)}
-    if kind.stored_as is Kind.DATETIME:
-        return kinds <= {"M"}
-    return _is_text(layout) if kind.stored_as is Kind.STRING else True
-
-
-def _changes_meaning(kind: LogicalType) -> bool:
-    """Whether the stored numbers mean something else without the type, as those of periods do."""
-    if isinstance(kind, logical.Quantity):
-        return bool(kind.packing) or " since " in (kind.units or "")
-    return True
-
-
-def _is_among(
-    values: Layout,
-    kind: LogicalType,
-    columns: Iterable[Layout],
-    is_same: Callable[[Array, Array], bool],
-) -> bool:
-    """Whether values equal one of `columns`. If the type `_changes_meaning`, a subset will do.
-
-    A subset is not enough for numbers with plain units: a quotient may occur in a column by chance.
-    """
-    ours = _numbers(values)
-    for column in columns:
-        if column.form.type == values.form.type:
-            pairs = list(zip(ours, _numbers(column), strict=True))
-            if all(is_same(*pair) for pair in pairs):
-                return True
-            # Values that are all zero prove nothing: multiplying by zero gives them too.
-            is_telling = _changes_meaning(kind) and any(map(np.count_nonzero, ours))
-            if is_telling and all(np.isin(*pair).all() for pair in pairs):
-                return True
-    return False
+    def _taken(self, part: int) -> tuple[Tree, FillValues]:
+        """Remove a part's shares, and return them joined. The earliest fill value counts."""
+        store, trees, fill_values = self._snapshot.store, [], FillValues()
+        for _, values, more in sorted(self.shares.pop(part), key=lambda share: share.batch):
+            if isinstance(values, PartEntry):
+                with expecting_parts(store):
+                    (stored,) = stored_parts.load(store, 3, [values], None)
+                    values = assembly.run(assembly.load(stored.node, stored.tree), ChunkReader())
+            trees.append(values)
+            fill_values = updated_fill_values(more, fill_values)
+        return self._joined(trees), fill_values

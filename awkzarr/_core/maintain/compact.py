@@ -6,6 +6,8 @@ parts stay in the store, for earlier versions, until a vacuum or a purge.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -39,6 +41,7 @@ from awkzarr._core.write.changes import MergeParts, existing
 from awkzarr._core.write.destination import begin_change
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.transaction import Transaction
+from awkzarr._core.write.workers import Workers
 
 
 class Run(NamedTuple):
@@ -56,6 +59,7 @@ def compact(
     part_bytes: int,
     progress: Progress,
     message: str | None,
+    executor: Executor | None,
 ) -> Snapshot:
     with begin_change(opened.store, opened.state, message) as transaction:
         snapshot = opened.at(transaction.state)
@@ -69,7 +73,16 @@ def compact(
 
         settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name)
         runs = _runs(snapshot, part_bytes, must_rewrite, partial(_needs_converting, settings))
-        state = rewrite(transaction, snapshot, runs, progress, options, part_bytes, erases=erases)
+        state = rewrite(
+            transaction,
+            snapshot,
+            runs,
+            progress,
+            options,
+            part_bytes,
+            erases=erases,
+            executor=executor,
+        )
         return snapshot.at(state)
 
 
@@ -82,26 +95,64 @@ def rewrite(
     part_bytes: int,
     *,
     erases: bool,
+    executor: Executor | None = None,
 ) -> Manifest:
     """Write some runs as new parts, and commit those parts in the place of the old ones.
 
     With `erases`, the parts of an edited run lose the categories that no row uses.
     """
+    workers = Workers(transaction, progress, executor)
     settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name)
-    replacements = []
     patches = range(len(snapshot.state.parts), len(snapshot.state.value_parts))
     mappings = {part.name: part.mapping for part in snapshot.each_part(patches)}
+    tasks: list[_Rewrite] = []
+    # The names of each run's old parts, and the numbers of the run's tasks.
+    replaced: list[tuple[tuple[str, ...], range]] = []
     for run in runs:
-        new: tuple[PartEntry, ...] = ()
-        for tree in _merged(snapshot, run, part_bytes):
-            tree = cleared(tree)
-            tree = only_used_categories(tree) if erases and run.is_edited else tree
-            new += (transaction.write(tree, settings, progress).entry,)
-            del tree
-        replacements.append(Replacement(tuple(part.name for part in run.parts), new))
+        first, erasing = len(tasks), erases and run.is_edited
+        for source in _sources(snapshot, run, part_bytes):
+            tasks.append(_Rewrite(len(tasks), snapshot, source, settings, part_bytes, erasing))
+        replaced.append((tuple(part.name for part in run.parts), range(first, len(tasks))))
         mappings.update((part.name, part.mapping) for part in run.parts)
-    merge = MergeParts(snapshot.name, snapshot.state, tuple(replacements), mappings, options)
+    new: list[list[PartEntry]] = [[] for _ in tasks]
+    workers.run(snapshot, tasks, lambda part, number: new[number].append(part.entry))
+    replacements = tuple(
+        Replacement(old, tuple(entry for number in numbers for entry in new[number]))
+        for old, numbers in replaced
+    )
+    merge = MergeParts(snapshot.name, snapshot.state, replacements, mappings, options)
     return transaction.commit(_FoldEdits(merge) if snapshot.state.edits else merge)
+
+
+@dataclass(frozen=True)
+class _Rewrite:
+    """A task that writes some rows again, as one part unless they are far larger than expected."""
+
+    number: int
+    snapshot: Snapshot
+    #: Some of the dataset's rows, or the numbers of parts that are merged as they are.
+    source: Ranges | range
+    settings: Settings
+    part_bytes: int
+    #: Whether to drop the categories that no row uses.
+    erases: bool
+
+    def __call__(
+        self, transaction: Transaction, progress: Progress
+    ) -> Iterator[tuple[StoredPart, int]]:
+        for tree in self._trees():
+            tree = cleared(tree)
+            tree = only_used_categories(tree) if self.erases else tree
+            yield transaction.write(tree, self.settings, progress), self.number
+            del tree
+
+    def _trees(self) -> Iterator[Tree]:
+        snapshot = self.snapshot
+        if isinstance(self.source, Ranges):
+            yield from batches.bounded_trees(View(snapshot), self.source.fresh(), self.part_bytes)
+        else:
+            pieces = [part.tree.all() for part in snapshot.each_part(self.source)]
+            yield assembly.run(assembly.assemble(snapshot.node, pieces), snapshot.fetcher(SILENT))
 
 
 class _FoldEdits(NamedTuple):
@@ -125,25 +176,18 @@ def _is_larger(snapshot: Snapshot, run: Run, part_bytes: int) -> bool:
     return part.entry.rows > 1 and nbytes(snapshot.node, part.tree) > part_bytes
 
 
-def _merged(snapshot: Snapshot, run: Run, part_bytes: int) -> Iterator[Tree]:
-    """Yield the contents of the parts that are to replace a run."""
-    if not run.is_edited and len(run.parts) == 1 and _is_larger(snapshot, run, part_bytes):
-        rows = Ranges.between(*snapshot.bounds[run.first : run.first + 2].tolist())
-        yield from batches.trees(
-            View(snapshot, rows=rows), Ranges.between(0, rows.count), part_bytes
-        )
-        return
-    if not run.is_edited:
-        merging = assembly.assemble(snapshot.node, [part.tree.all() for part in run.parts])
-        yield assembly.run(merging, snapshot.fetcher(SILENT))
-        return
-    ends = snapshot.row_map.base.rank(snapshot.bounds[[run.first, run.first + len(run.parts)]])
+def _sources(snapshot: Snapshot, run: Run, part_bytes: int) -> Iterable[Ranges | range]:
+    """Return the `_Rewrite.source` of each of the parts that are to replace a run."""
+    end = run.first + len(run.parts)
+    if not (run.is_edited or (len(run.parts) == 1 and _is_larger(snapshot, run, part_bytes))):
+        return [range(run.first, end)]
+    rows = Ranges.between(*snapshot.row_map.base.rank(snapshot.bounds[[run.first, end]]).tolist())
+    if rows.count:
+        return batches.planned(View(snapshot), rows, part_bytes)
     # Release 1.1 kept an ordered categorical's order only in the parts, and then these two forms
     # differ. One part must remain to keep that order, even if all rows are deleted.
     keeps_order = snapshot.node is not snapshot.state.node
-    rows = Ranges.between(*ends.tolist())
-    if rows.count or keeps_order or not snapshot.state.edits:
-        yield from batches.trees(View(snapshot), rows, part_bytes)
+    return [rows] if keeps_order or not snapshot.state.edits else []
 
 
 def _runs(

@@ -6,6 +6,7 @@ that guessed wrongly, and no others.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -24,6 +25,7 @@ from awkzarr._core.parts import stored_parts
 from awkzarr._core.parts.buffers import MissingObject
 from awkzarr._core.parts.reading import ChunkReader
 from awkzarr._core.progress import SILENT
+from awkzarr._core.storage.store import Store
 from awkzarr._core.write.destination import Mode
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.rows import NO_HEADER, Batch, Header, RowWrite
@@ -72,6 +74,18 @@ def write_uncommitted(
     )
 
 
+@contextmanager
+def expecting_parts(store: Store) -> Iterator[None]:
+    """Raise `ConflictError` if the block misses a part that another transaction has stored."""
+    try:
+        yield
+    except MissingObject as error:
+        raise ConflictError(
+            f"{store.name}: the part {error.part} is not there. It was vacuumed, or written to "
+            "another store, such as a worker's copy of one in memory."
+        ) from None
+
+
 def commit_parts(
     transaction: Transaction,
     mode: Mode,
@@ -88,13 +102,8 @@ def commit_parts(
     if len({entry.name for entry in entries}) < len(entries):
         raise ConflictError(f"{store.name}: a part is listed twice")
     transaction.take_as_synced(part.name for part in receipts if part._is_synced)
-    try:
+    with expecting_parts(store):
         parts = stored_parts.load(store, 3, entries, None)
-    except MissingObject as error:
-        raise ConflictError(
-            f"{store.name}: the part {error.part} is not there. It was vacuumed, or written to "
-            "another store, such as a worker's copy of one in memory."
-        ) from None
     transaction.note_ranges(parts)
     trees = [part.own_tree for part in parts]
     options = receipts[0]._options if receipts else WriteOptions()
