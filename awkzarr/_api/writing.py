@@ -21,6 +21,7 @@ from awkzarr._core import errors
 from awkzarr._core.errors import positive
 from awkzarr._core.format.column_attrs import UnnamedIndex, unnamed_index_of
 from awkzarr._core.format.manifest import Manifest
+from awkzarr._core.maintain.flushed_parts import FlushedParts
 from awkzarr._core.progress import Progress
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
@@ -149,8 +150,9 @@ def to_zarr(
 class Writer:
     """Write batch after batch in bounded memory, and commit them all at once.
 
-    Leaving the `with` block commits; an exception in it commits nothing. The attrs are those of
-    the first batch. A Writer that is never closed commits nothing, and warns of the rows it loses.
+    Leaving the `with` block commits; an exception in it commits nothing. `flush` commits earlier,
+    for good. The attrs are those of the first batch. A Writer that is never closed warns of the
+    rows that it loses.
 
     Threads can share a Writer, and take turns. Processes cannot: it refuses to be pickled or
     copied, and to write in a forked child. Those use `write_part` and `commit`.
@@ -204,7 +206,8 @@ zarr_format, durable, progress, message, storage_options
         #: Whether a table's unnamed index becomes a column. For a new dataset this is None until
         #: the first batch settles it, under the lock `_deciding`.
         self._unnamed_index, self._deciding = write.unnamed_index, threading.Lock()
-        self._dataset: Dataset | None = None
+        self._flushed = FlushedParts(location.store, part_bytes)
+        self._dataset: tuple[Manifest, Dataset] | None = None
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -236,13 +239,45 @@ zarr_format, durable, progress, message, storage_options
         self._open.stream().copying(settings_of_view(view))
 
     @errors.noting_commits()
+    def flush(self) -> None:
+        """Commit the rows that have gathered, and go on. No later error or `abort` undoes this.
+
+        `mode` applies to the Writer's first commit, and the later ones append. If no rows have
+        gathered, there is no commit. Others may change, compact and vacuum the dataset meanwhile.
+
+        Each flush adds a part. Once the dataset has 256 of this Writer's, the Writer merges them in
+        a commit of its own if they are small, so that flushes and reads stay quick. `vacuum` frees
+        the old parts.
+
+        Raises
+        ------
+        OSError
+            If the store fails. The rows then wait for the next `flush` or `close`, and a note on
+            the error says so. Any other failure of the commit ends the Writer.
+        AwkzarrError
+            For a zip file or a Zarr v2 export, which only `close` can commit.
+
+        Examples
+        --------
+        >>> with awkzarr.Writer("running.zarr") as writer:
+        ...     for n in range(3):
+        ...         writer.write([[n] * n])
+        ...         writer.flush()
+        ...         print(len(awkzarr.open("running.zarr")))
+        1
+        2
+        3
+        """
+        self._open.flush(self._flushed.add)
+
+    @errors.noting_commits()
     def close(self) -> Dataset:
         """Commit, as the end of the `with` block does."""
         self._open.commit()
         return self.dataset
 
     def abort(self) -> None:
-        """Commit nothing, and remove what was written.
+        """Commit nothing more, and remove what was written since the last `flush`.
 
         After `close`, or in a forked child, it does nothing.
         """
@@ -250,12 +285,12 @@ zarr_format, durable, progress, message, storage_options
 
     @property
     def dataset(self) -> Dataset:
-        """The dataset as the commit left it."""
+        """The dataset as the Writer's last commit left it."""
         if (state := self._open.committed) is None:
             raise ValueError(f"{self._location.store.name}: this Writer has not committed")
-        if self._dataset is None:
-            self._dataset = dataset_at(self._location, state)
-        return self._dataset
+        if (known := self._dataset) is None or known[0] is not state:
+            self._dataset = known = state, dataset_at(self._location, state)
+        return known[1]
 
     def __enter__(self) -> Self:
         return self

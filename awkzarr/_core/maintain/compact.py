@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from awkzarr._core.errors import CorruptDataError, Malformed
+from awkzarr._core.errors import ConflictError, CorruptDataError, Malformed
 from awkzarr._core.format import column_attrs, documents
 from awkzarr._core.format.commit import Commit, Replacement
 from awkzarr._core.format.manifest import Manifest, PartEntry
@@ -28,6 +28,7 @@ from awkzarr._core.layout.masks import Masked
 from awkzarr._core.layout.node import MAX_LENGTH, Tree
 from awkzarr._core.layout.traversal import walk, walk_paths
 from awkzarr._core.layout.union_mapping import nbytes
+from awkzarr._core.log import commits
 from awkzarr._core.parts import bundles, stored_parts
 from awkzarr._core.parts.array_writing import Settings
 from awkzarr._core.parts.buffers import StoredBuffer
@@ -42,6 +43,12 @@ from awkzarr._core.write.destination import begin_change
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.transaction import Transaction
 from awkzarr._core.write.workers import Workers
+
+#: The message of the commit in which a Writer merges the parts of its flushes.
+BY_WRITER = "a Writer has merged its small parts"
+
+#: The new parts that take the place of each run, by the names of the run's old parts.
+_Written = dict[tuple[str, ...], tuple[PartEntry, ...]]
 
 
 class Run(NamedTuple):
@@ -62,28 +69,43 @@ def compact(
     executor: Executor | None,
 ) -> Snapshot:
     with begin_change(opened.store, opened.state, message) as transaction:
-        snapshot = opened.at(transaction.state)
-        erases, fetch = bool(snapshot.state.edits), snapshot.fetcher(SILENT)
+        workers, written = Workers(transaction, progress, executor), _Written()
+        while True:
+            snapshot = opened.at(transaction.state)
+            runs, erases = (
+                _runs_to_compact(snapshot, options, part_bytes),
+                bool(snapshot.state.edits),
+            )
+            try:
+                state = _rewrite(
+                    workers, snapshot, runs, options, part_bytes, written, erases=erases
+                )
+                return snapshot.at(state)
+            except ConflictError:
+                # Without another try, a long compaction beside a busy Writer could never commit.
+                if not _only_writers_merged(snapshot, existing(transaction.state)):
+                    raise
 
-        def must_rewrite(part: StoredPart) -> bool:
-            # Parts often share their categories, so even an unedited part may hold a deleted value
-            # as an unused category.
-            categoricals = (tree for tree in walk(part.own_tree) if tree.node.is_categorical)
-            return erases and any(holds_hidden_values(tree, fetch) for tree in categoricals)
 
-        settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name)
-        runs = _runs(snapshot, part_bytes, must_rewrite, partial(_needs_converting, settings))
-        state = rewrite(
-            transaction,
-            snapshot,
-            runs,
-            progress,
-            options,
-            part_bytes,
-            erases=erases,
-            executor=executor,
-        )
-        return snapshot.at(state)
+def _runs_to_compact(snapshot: Snapshot, options: WriteOptions, part_bytes: int) -> Iterator[Run]:
+    erases, fetch = bool(snapshot.state.edits), snapshot.fetcher(SILENT)
+
+    def must_rewrite(part: StoredPart) -> bool:
+        # Parts often share their categories, so even an unedited part may hold a deleted value as
+        # an unused category.
+        categoricals = (tree for tree in walk(part.own_tree) if tree.node.is_categorical)
+        return erases and any(holds_hidden_values(tree, fetch) for tree in categoricals)
+
+    settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name)
+    return _runs(snapshot, part_bytes, must_rewrite, partial(_needs_converting, settings))
+
+
+def _only_writers_merged(snapshot: Snapshot, now: Manifest) -> bool:
+    """Whether Writers have merged parts since a snapshot, and its rows are otherwise the same."""
+    then = snapshot.state
+    since = commits.history(snapshot.store, now, after=then.head)
+    messages = {one.message for one in since if one.replace or one.contents}
+    return messages == {BY_WRITER} and (now.edits, now.form) == (then.edits, then.form)
 
 
 def rewrite(
@@ -95,37 +117,50 @@ def rewrite(
     part_bytes: int,
     *,
     erases: bool,
-    executor: Executor | None = None,
 ) -> Manifest:
     """Write some runs as new parts, and commit those parts in the place of the old ones.
 
     With `erases`, the parts of an edited run lose the categories that no row uses.
     """
-    workers = Workers(transaction, progress, executor)
+    workers = Workers(transaction, progress)
+    return _rewrite(workers, snapshot, runs, options, part_bytes, {}, erases=erases)
+
+
+def _rewrite(
+    workers: Workers,
+    snapshot: Snapshot,
+    runs: Iterable[Run],
+    options: WriteOptions,
+    part_bytes: int,
+    written: _Written,
+    *,
+    erases: bool,
+) -> Manifest:
+    """Do what `rewrite` does. `written` has the runs of earlier tries, and gains the others."""
     settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name)
     patches = range(len(snapshot.state.parts), len(snapshot.state.value_parts))
     mappings = {part.name: part.mapping for part in snapshot.each_part(patches)}
-    tasks: list[_Rewrite] = []
-    # The names of each run's old parts, and the numbers of the run's tasks.
-    replaced: list[tuple[tuple[str, ...], range]] = []
+    tasks: list[_NewPart] = []
+    # The numbers of each run's tasks, by the names of the run's old parts.
+    numbers: dict[tuple[str, ...], range] = {}
     for run in runs:
-        first, erasing = len(tasks), erases and run.is_edited
-        for source in _sources(snapshot, run, part_bytes):
-            tasks.append(_Rewrite(len(tasks), snapshot, source, settings, part_bytes, erasing))
-        replaced.append((tuple(part.name for part in run.parts), range(first, len(tasks))))
+        old, first = tuple(part.name for part in run.parts), len(tasks)
+        erasing = erases and run.is_edited
+        for source in () if old in written else _sources(snapshot, run, part_bytes):
+            tasks.append(_NewPart(len(tasks), snapshot, source, settings, part_bytes, erasing))
+        numbers[old] = range(first, len(tasks))
         mappings.update((part.name, part.mapping) for part in run.parts)
     new: list[list[PartEntry]] = [[] for _ in tasks]
     workers.run(snapshot, tasks, lambda part, number: new[number].append(part.entry))
-    replacements = tuple(
-        Replacement(old, tuple(entry for number in numbers for entry in new[number]))
-        for old, numbers in replaced
-    )
+    for old, own in numbers.items():
+        written.setdefault(old, tuple(entry for number in own for entry in new[number]))
+    replacements = tuple(Replacement(old, written[old]) for old in numbers)
     merge = MergeParts(snapshot.name, snapshot.state, replacements, mappings, options)
-    return transaction.commit(_FoldEdits(merge) if snapshot.state.edits else merge)
+    return workers.transaction.commit(_FoldEdits(merge) if snapshot.state.edits else merge)
 
 
 @dataclass(frozen=True)
-class _Rewrite:
+class _NewPart:
     """A task that writes some rows again, as one part unless they are far larger than expected."""
 
     number: int
@@ -177,7 +212,7 @@ def _is_larger(snapshot: Snapshot, run: Run, part_bytes: int) -> bool:
 
 
 def _sources(snapshot: Snapshot, run: Run, part_bytes: int) -> Iterable[Ranges | range]:
-    """Return the `_Rewrite.source` of each of the parts that are to replace a run."""
+    """Return the `_NewPart.source` of each of the parts that are to replace a run."""
     end = run.first + len(run.parts)
     if not (run.is_edited or (len(run.parts) == 1 and _is_larger(snapshot, run, part_bytes))):
         return [range(run.first, end)]
@@ -195,11 +230,13 @@ def _runs(
     part_bytes: int,
     must_rewrite: Callable[[StoredPart], bool],
     must_convert: Callable[[StoredPart], bool],
+    first: int = 0,
 ) -> Iterator[Run]:
     """Yield the runs worth writing again. A run of several parts takes at most `part_bytes`.
 
     `must_rewrite` picks further parts that hold old values, though no edit touches them.
-    `must_convert` picks parts that are worth writing again for their layout alone.
+    `must_convert` picks parts that are worth writing again for their layout alone. The parts before
+    number `first` are left out.
     """
     state = snapshot.state
     deleted, patched = snapshot.edited_rows
@@ -210,8 +247,8 @@ def _runs(
     def is_worth_it() -> bool:
         return len(run.parts) > 1 or run.is_edited or any(map(must_convert, run.parts))
 
-    run, total, extent = Run(0, [], False), 0, 0
-    for number, part in enumerate(snapshot.each_part(range(len(state.parts)))):
+    run, total, extent = Run(first, [], False), 0, 0
+    for number, part in enumerate(snapshot.each_part(range(first, len(state.parts))), first):
         size = nbytes(snapshot.node, part.tree) + part.document.nbytes
         if total + size > part_bytes or extent + part.entry.extent > MAX_LENGTH:
             if is_worth_it():
@@ -230,6 +267,12 @@ def parts_with_old_values(
 ) -> list[Run]:
     """Return the parts that hold values which the dataset no longer has, each as its own run."""
     return list(_runs(snapshot, 0, must_rewrite, lambda _: False))
+
+
+def small_parts(snapshot: Snapshot, first: int, part_bytes: int) -> Iterator[Run]:
+    """Yield the runs of parts, from number `first` on, that can be merged as they are."""
+    runs = _runs(snapshot, part_bytes, lambda _: False, lambda _: False, first)
+    return (run for run in runs if not run.is_edited)
 
 
 def _needs_converting(settings: Settings, part: StoredPart) -> bool:

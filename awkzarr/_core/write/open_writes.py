@@ -11,14 +11,16 @@ import threading
 import traceback
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from itertools import chain, islice
 
 from awkzarr._core.errors import AwkzarrError
 from awkzarr._core.format.manifest import Manifest, StoredSettings
 from awkzarr._core.progress import Progress
+from awkzarr._core.storage.store import SyncError
 from awkzarr._core.write.rows import NO_HEADER, Batch, Header, RowWrite, Stream
 
 FOR_PROCESSES = "Let each process call write_part and `commit` the parts, or open its own Writer."
@@ -73,32 +75,38 @@ _all = weakref.WeakSet[Uncommitted]()
 
 
 class OpenWrite:
-    """The stream of a `Writer`. Threads take turns at it, and it is committed or aborted once."""
+    """The stream of a `Writer`. Threads take turns at it, and it is closed or aborted once.
+
+    A flush commits the stream, and goes on with a new stream and a new transaction.
+    """
 
     def __init__(
         self, write: RowWrite, where: str, progress: Progress, part_bytes: int, fill_value: object
     ) -> None:
-        self._transaction, self._where, self._progress = write.transaction, where, progress
-        #: None once the write has ended.
-        self._stream: Stream | None = Stream(
-            write, progress, part_bytes=part_bytes, fill_value=fill_value
+        self._write, self._where, self._progress = write, where, progress
+        self._new_stream = partial(
+            Stream, progress=progress, part_bytes=part_bytes, fill_value=fill_value
         )
-        #: The state after the commit, or None if there has been none.
+        #: None once the write has ended.
+        self._stream: Stream | None = self._new_stream(write)
+        #: The state after the last commit, or None if there has been none.
         self.committed: Manifest | None = None
+        #: Whether the write has ended with all of its rows committed.
+        self._is_complete = False
         self._lock = threading.Lock()
         self._uncommitted = Uncommitted(
             where,
             "row",
             "the Writer was not closed. Use it in a `with` block, or call close() or abort().",
         )
-        #: The thread that called `commit` or `abort`, and so knows the outcome.
+        #: The thread that has ended the write, and so knows the outcome.
         self._ended_by: threading.Thread | None = None
 
     @property
     def status(self) -> str:
         if (stream := self._stream) is not None:
             return f"{stream.length:,} row(s) wait for close()"
-        return "aborted or failed" if self.committed is None else "committed"
+        return "committed" if self._is_complete else "aborted or failed"
 
     def check_process(self) -> None:
         """Raise in a forked child. Call this before taking a lock, which a fork may copy held."""
@@ -111,7 +119,7 @@ class OpenWrite:
     def stream(self) -> Stream:
         """Return the stream, or raise `ValueError` if the write has ended."""
         if self._stream is None:
-            outcome = "" if self.committed else ": it was aborted, or its commit failed"
+            outcome = "" if self._is_complete else ": it was aborted, or its commit failed"
             raise ValueError(f"{self._where}: this Writer is closed{outcome}")
         return self._stream
 
@@ -121,23 +129,65 @@ class OpenWrite:
         first = list(islice(batches, 1))
         with self._lock:
             stream = self.stream()
+            if self.committed and stream.header is None:
+                # Other writers may have changed the type, in the long time since the last flush.
+                self._write.transaction.refresh()
+                stream = self._stream = self._new_stream(self._write)
             stream.add_all(chain(first, batches), source)
             self._uncommitted.count = stream.length
             return stream.header or NO_HEADER
+
+    def flush(self, tidy: Callable[[Manifest, list[str]], Manifest]) -> None:
+        """Commit the rows so far, and go on.
+
+        `tidy` gets the new state and the names of the new parts, and may make a further commit.
+        """
+        self.check_process()
+        with self._lock:
+            stream, transaction = self.stream(), self._write.transaction
+            if transaction.zarr_format == 2 or not transaction.store.mutable:
+                raise AwkzarrError(
+                    f"{self._where}: a zip file or a Zarr v2 export is written in one go, and "
+                    "cannot be flushed. close() commits the rows. To flush, write Zarr v3 to a "
+                    "folder or a bucket."
+                )
+            if not stream.changes_dataset:
+                if stream.header is not None:
+                    self._stream = self._new_stream(self._write)
+                return
+            try:
+                self.committed = state = stream.commit(is_last=False)
+                write = replace(self._write, transaction=transaction.following(state), mode="a")
+                self._write, self._stream = write, self._new_stream(write)
+            except BaseException as error:
+                if _may_pass(error) and not transaction.may_have_committed:
+                    error.add_note(f"{self._where}: the rows wait for the next flush() or close().")
+                    raise
+                self._end()
+                with transaction, self._progress:
+                    raise
+            with transaction:
+                self._uncommitted.settle()
+                self.committed = tidy(state, stream.part_names)
+
+    def _end(self) -> None:
+        self._stream, self._ended_by = None, threading.current_thread()
+        self._uncommitted.settle()
 
     def commit(self) -> None:
         """Commit the rows, unless they are committed already."""
         self.check_process()
         with self._lock:
-            if self.committed is None:
-                stream, self._stream = self.stream(), None
-                self._ended_by = threading.current_thread()
-                self._uncommitted.settle()
-                with self._transaction, self._progress:
-                    self.committed = stream.commit()
+            if not self._is_complete:
+                stream = self.stream()
+                self._end()
+                with self._write.transaction, self._progress:
+                    if self.committed is None or stream.changes_dataset:
+                        self.committed = stream.commit()
+                    self._is_complete = True
 
     def abort(self, error: BaseException | None = None) -> None:
-        """Remove what was stored. `error` is what ended the `with` block, if anything did."""
+        """Remove what is not committed. `error` is what ended the `with` block, if anything did."""
         if self._uncommitted.is_forked:
             return
         with self._lock:
@@ -145,13 +195,18 @@ class OpenWrite:
                 self._stream = None
                 self._ended_by = threading.current_thread() if error is None else None
                 with self._progress:
-                    self._transaction.close()
+                    self._write.transaction.close()
                 self._uncommitted.settle(error)
 
     @property
     def is_over_for_caller(self) -> bool:
         """Whether this thread has ended the write itself, or runs in a forked child."""
         return self._uncommitted.is_forked or self._ended_by is threading.current_thread()
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Whether a commit that has failed, as on a full disk or a lost connection, may work later."""
+    return isinstance(error, OSError) and not isinstance(error, FileExistsError | SyncError)
 
 
 def _users_line() -> tuple[str, int]:

@@ -291,11 +291,22 @@ class Stream:
         self.header = self.header or batch.header._replace(is_record=False)
         self.length += tree.length
 
-    def commit(self) -> Manifest:
+    @property
+    def changes_dataset(self) -> bool:
+        """Whether a commit would add rows, or else a type that batches without rows have given."""
+        return self.length > 0 or (self.header is not None and self._joining.changes_form)
+
+    @property
+    def part_names(self) -> list[str]:
+        """The names of the parts that are stored so far."""
+        return [entry.name for entry in self._entries]
+
+    def commit(self, *, is_last: bool = True) -> Manifest:
+        """Commit the rows. Unless `is_last`, the fill values may name columns that are to come."""
         if self._waiting_bytes:
             self._store_waiting(self._joining)
-        header = self.header or NO_HEADER
-        if self.header and (asked := self._asked_fill_values(self._joining.node, evolve=False)):
+        header, evolve = self.header or NO_HEADER, self._write.evolve and not is_last
+        if self.header and (asked := self._asked_fill_values(self._joining.node, evolve=evolve)):
             fill_values = updated_fill_values(header.fill_values, asked)
             header = header._replace(fill_values=fill_values, sets_fill_values=True)
         return self._write.commit(self._entries, self._joining, header)

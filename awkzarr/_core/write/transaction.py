@@ -3,22 +3,23 @@
 import dataclasses
 import errno
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Protocol, Self, TypeVar
 
 from msgspec.structs import replace
 
 from awkzarr._core import errors
-from awkzarr._core.errors import AwkzarrError, ConflictError, StaleDatasetError
+from awkzarr._core.errors import AwkzarrError, ConflictError, CorruptDataError, StaleDatasetError
 from awkzarr._core.format.commit import MAX_MESSAGE, Commit
-from awkzarr._core.format.documents import new_part_name, part_time
+from awkzarr._core.format.documents import MAX_BYTES, new_part_name, part_time
 from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import Manifest
 from awkzarr._core.layout.node import Tree
 from awkzarr._core.log import commits, committing
-from awkzarr._core.log.state import latest, next_number
+from awkzarr._core.log.state import catch_up, latest, next_number
 from awkzarr._core.parts import stored_parts, writing
 from awkzarr._core.parts.array_writing import Settings
 from awkzarr._core.parts.buffers import MissingObject
@@ -86,6 +87,7 @@ class Transaction:
         self._draft, self._pid = draft or ExitStack(), os.getpid()
         self._location = location or Location(store, "")
         self._needs_parent_groups = location is not None
+        self._wants_syncs, self._has_listed_log = durable, False
         self._defer_syncs(durable)
         #: The parts that closing the transaction removes, as no commit lists them.
         self._own: set[str] = set()
@@ -101,6 +103,16 @@ class Transaction:
         #: The store with its syncs deferred. All that the commit needs is written through it, and
         #: is synced together.
         self._disk = self._deferred.store
+
+    def following(self, state: Manifest) -> "Transaction":
+        """Begin the same writer's next transaction, from the state that the writer has left."""
+        after = Transaction(self.store, state, durable=self._wants_syncs, message=self._message)
+        after._has_listed_log = True
+        return after
+
+    @property
+    def may_have_committed(self) -> bool:
+        return self._outcome.note is not None
 
     def __enter__(self) -> Self:
         return self
@@ -136,8 +148,21 @@ class Transaction:
 
     def refresh(self) -> None:
         """Catch up with other writers, and refuse a log that is damaged."""
-        if self.zarr_format == 3:
+        if self.zarr_format == 3 and not (self._has_listed_log and self._reached_root()):
             self.state = latest(self.store, self.state)
+
+    def _reached_root(self) -> bool:
+        """Catch up without listing the log, which takes longer with every commit.
+
+        Return whether the root agrees on the last commit, so that no gap hides later commits.
+        """
+        with suppress(CorruptDataError):
+            if state := self.state and catch_up(self.store, self.state):
+                root = self.store.get(groups.V3, MAX_BYTES) or b""
+                if re.search(rb'"token":\s*"%b"' % state.token.encode(), root):
+                    self.state = state
+                    return True
+        return False
 
     def with_state(self, use: Callable[[Manifest | None], T]) -> T:
         """Call `use` with the state, and again with a later one if parts that it reads are gone."""

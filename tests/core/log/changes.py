@@ -14,6 +14,7 @@ from zarr.storage import FsspecStore, LocalStore, ObjectStore
 
 import awkzarr
 from awkzarr._cli import main
+from tests.support.executors import Pickling
 
 OLD = [{"x": 1, "y": 2}, {"x": 3, "y": 4}, {"x": 5, "y": 6}]
 NEW = [{"x": 7, "y": 8}, {"x": 9, "y": 10}]
@@ -63,6 +64,16 @@ def _stream(place, **options):
     with awkzarr.Writer(place, part_bytes=1, **options) as writer:
         writer.write(NEW)
         writer.write(NEW)
+
+
+def _flush(place):
+    with awkzarr.Writer(place, mode="a") as writer:
+        writer.write(NEW)
+        writer.flush()
+
+
+def _sum(rows):
+    return rows.x + rows.y
 
 
 def _parts(place, mode):
@@ -182,6 +193,7 @@ CHANGES = {
     ),
     "new Writer": Change(_stream, NEW + NEW, nothing),
     "Writer": Change(lambda p: _stream(p, mode="a"), OLD + NEW + NEW),
+    "flush": Change(_flush, OLD + NEW),
     "first parts": Change(lambda p: _parts(p, "w-"), NEW, nothing, "a/d"),
     "parts": Change(lambda p: _parts(p, "a"), OLD + NEW),
     "Dask": Change(lambda p: _dask(p, True), OLD + NEW),
@@ -211,6 +223,14 @@ CHANGES = {
     "add a field": Change(
         lambda p: awkzarr.add_fields(p, {"z": "x + y"}),
         [row | {"z": row["x"] + row["y"]} for row in OLD],
+    ),
+    "add a field by workers": Change(
+        lambda p: awkzarr.add_fields(p, {"z": _sum}, batch_size=3, executor=Pickling()),
+        [row | {"z": row["x"] + row["y"]} for row in OLD],
+        _in_two_parts,
+    ),
+    "compact by workers": Change(
+        lambda p: awkzarr.compact(p, executor=Pickling()), OLD, _in_two_parts
     ),
     "drop a field": Change(_drop, ONLY_X),
     "rename a field": Change(
