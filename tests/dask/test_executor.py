@@ -1,5 +1,6 @@
 """`add_fields` and `compact` on a Dask cluster of two processes, one of which is killed."""
 
+import multiprocessing
 import os
 import signal
 import time
@@ -23,10 +24,11 @@ def client(tmp_path_factory):
 
 
 class Stalling(zarr.storage.WrapperStore):
-    """Stalls the first process that has stored a part's arrays, before the part's document."""
+    """Stalls the first worker that has stored a part's arrays, before the part's document."""
 
     async def set(self, key, value):
-        if key.startswith("parts/") and key.count("/") == 2:
+        is_document = key.startswith("parts/") and key.count("/") == 2
+        if is_document and multiprocessing.parent_process():
             executors.stall_once(self._store.root.parent / "stalled")
         await super().set(key, value)
 
@@ -52,7 +54,8 @@ def test_the_dataset_is_the_same_as_without_a_cluster(client, store, change, kil
         while kills and not marker.exists() and not call.done():
             time.sleep(0.05)
         if kills:
-            assert (victim := int(marker.read_text())) in ours
+            victim = int(marker.read_text())
+            assert victim in ours
             os.kill(victim, signal.SIGKILL)
         call.result()
     change(alone)

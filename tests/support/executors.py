@@ -117,7 +117,7 @@ def stall_once(marker):
         return
     Path(f"{marker}.new").write_text(str(os.getpid()))
     os.rename(f"{marker}.new", marker)
-    time.sleep(300)
+    time.sleep(120)
 
 
 def twin(store):

@@ -121,8 +121,10 @@ class _FieldAdder:
     ) -> None:
         self._dataset, snapshot = dataset, dataset.snapshot
         self._snapshot, self._workers, self._replace = snapshot, workers, replace
-        self._fetch, view = snapshot.fetcher(workers.progress), View(snapshot, behavior=behavior)
+        self._fetch = snapshot.fetcher(workers.progress)
         self._batch_sizes = {one.batch_size for one in fields.values() if isinstance(one, Function)}
+        # Only functions need the behavior, which may be impossible to send to a worker.
+        view = View(snapshot, behavior=behavior if self._batch_sizes else None)
         self._values = {
             name: field_values(given, view, column_name([name] if isinstance(name, str) else name))
             for name, given in fields.items()

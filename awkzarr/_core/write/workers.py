@@ -165,7 +165,8 @@ class Workers:
             raise TypeError(
                 f"{where}: the work cannot be sent to the executor's processes: {error}. In place "
                 "of a lambda or a nested function, pass one that is defined at the top of a "
-                "module. Threads and Dask take lambdas too. Nothing was changed."
+                "module, also in a Dataset's `behavior`. Threads and Dask take lambdas too. "
+                "Nothing was changed."
             ) from None
 
     def _remove_parts(self, future: "Future[list[tuple[PartEntry, T]]]") -> None:

@@ -67,9 +67,9 @@ def _stream(place, **options):
 
 
 def _flush(place):
-    with awkzarr.Writer(place, mode="a") as writer:
-        writer.write(NEW)
-        writer.flush()
+    writer = awkzarr.Writer(place, mode="a")
+    writer.write(NEW)
+    writer.flush()
 
 
 def _sum(rows):
@@ -225,7 +225,7 @@ CHANGES = {
         [row | {"z": row["x"] + row["y"]} for row in OLD],
     ),
     "add a field by workers": Change(
-        lambda p: awkzarr.add_fields(p, {"z": _sum}, batch_size=3, executor=Pickling()),
+        lambda p: awkzarr.add_fields(p, {"z": _sum}, batch_size=2, executor=Pickling()),
         [row | {"z": row["x"] + row["y"]} for row in OLD],
         _in_two_parts,
     ),

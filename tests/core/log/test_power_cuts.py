@@ -34,8 +34,9 @@ pytestmark = [
 
 RANDOM_CUTS = int(os.environ.get("AWKZARR_POWER_CUTS", "0"))
 #: These sync some folders twice. `write_part` must keep its part whether or not a commit follows;
-#: a purge makes two commits, and then syncs what killed writers may have removed.
-REPEATS = ("first parts", "purge", "purge a field")
+#: a purge makes two commits, and then syncs what killed writers may have removed. Each worker
+#: syncs the folder `parts`.
+REPEATS = ("first parts", "purge", "purge a field", "add a field by workers")
 DOCUMENTS = ("zarr.json", ".zgroup", ".zattrs", ".zmetadata")
 
 

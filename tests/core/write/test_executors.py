@@ -14,6 +14,7 @@ from concurrent.futures import (
 )
 
 import awkward as ak
+import fsspec
 import numpy as np
 import pytest
 from zarr.storage import MemoryStore
@@ -21,7 +22,7 @@ from zarr.storage import MemoryStore
 import awkzarr
 from awkzarr import AwkzarrError, ConflictError, TypeMismatchError, add_fields, compact
 from awkzarr._core.write import workers
-from tests.support import executors, stores
+from tests.support import executors, leaks, stores
 from tests.support.executors import Pickling, assert_same, edited, in_parts, part_names, twin
 from tests.support.forks import forks
 
@@ -226,10 +227,25 @@ def test_calls_that_somebody_cancels_end_the_change(store):
 
 def test_a_lambda_for_processes_gets_a_clear_error(store):
     before = stores.files(in_parts(store))
-    with processes("fork") as pool:
-        with pytest.raises(TypeError, match=r"<lambda>.* defined at the top of a module"):
-            add_fields(store, {"m": lambda rows: rows.n}, batch_size=50, executor=pool)
+    with processes("fork") as pool, pytest.raises(TypeError, match=r"<lambda>.* top of a module"):
+        add_fields(store, {"m": lambda rows: rows.n}, batch_size=50, executor=pool)
     assert stores.files(store) == before
+
+
+class Doubling(ak.Array):
+    def doubled(self):
+        return self.x * 2
+
+
+def doubled(rows):
+    return rows.doubled()
+
+
+def test_a_datasets_behavior_travels_only_to_functions(store):
+    awkzarr.to_zarr(ak.Array([{"x": 1}], with_name="Doubling"), store)
+    add_fields(awkzarr.open(store, behavior={"any": lambda: 0}), {"y": "x"}, executor=Pickling())
+    ds = awkzarr.open(store, behavior={("*", "Doubling"): Doubling})
+    assert add_fields(ds, {"z": doubled}, batch_size=9, executor=Pickling())[0].z == 2
 
 
 def test_a_lambdas_own_error_is_not_blamed_on_pickling(store):
@@ -313,3 +329,18 @@ def test_a_vacuum_that_removes_a_workers_part_is_a_conflict(store, fields):
     with pytest.raises(ConflictError, match="vacuumed"):
         add_fields(in_parts(store), fields, batch_size=6, executor=executor)
     assert awkzarr.open(store).fields == ["n", "tag", "hits"]
+
+
+def fail_all_requests():
+    leaks.Talkative.allowed = 0
+
+
+def test_a_workers_error_shows_no_secret(store, monkeypatch):
+    fsspec.register_implementation("talkative", leaks.Talkative, clobber=True)
+    objects = {f"a.zarr/{key}": data for key, data in stores.files(in_parts(store)).items()}
+    monkeypatch.setattr(leaks.Talkative, "objects", objects)
+    monkeypatch.setattr(leaks.Talkative, "allowed", 10**6)
+    ds = awkzarr.open(leaks.planted("talkative://host/a.zarr"))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), fail_all_requests) as pool:
+        error = leaks.attempt(compact, ds, executor=pool)
+    assert "all tries of talkative://host/a.zarr" in str(error.__cause__)
