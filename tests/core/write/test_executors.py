@@ -117,6 +117,22 @@ def test_a_join_and_a_replaced_key_are_the_same(store):
     assert awkzarr.open(store).lookup([1055], on="n").read().label.to_list() == ["a"]
 
 
+def item_count(rows):
+    return ak.num(rows.obs)
+
+
+@pytest.mark.parametrize("fields", [{"count": item_count}, {"obs.u": "obs.t * 2"}])
+def test_lists_that_have_gained_items_are_the_same(store, fields):
+    for ids, times in ([1, 2, 3], [5, 5, 5]), ([2, 4], [3, 1]), ([1, 4, 5], [9, 0, 2]):
+        awkzarr.append_grouped(store, {"id": ids, "t": times}, by="id", into="obs", order_by="t")
+    alone = twin(store)
+    for place, executor in (store, Pickling()), (alone, None):
+        add_fields(place, fields, batch_size=2, executor=executor)
+        ds = compact(place, part_bytes=100, executor=executor)
+        assert ds.read().obs.t.to_list() == [[5, 9], [3, 5], [5], [0, 1], [2]]
+    assert_same(store, alone)
+
+
 def test_an_expression_that_needs_uint64_in_one_part_has_it_in_all(store):
     for n in (1, 2**62, 3):
         awkzarr.to_zarr({"n": [n]}, store, mode="a")

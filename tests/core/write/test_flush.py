@@ -277,6 +277,16 @@ def test_a_merge_keeps_edits_indexes_and_other_writers_rows(store):
 
 
 @pytest.mark.usefixtures("_merging_early")
+def test_a_merge_keeps_the_items_that_lists_have_gained(store):
+    with Writer(store) as writer:
+        put(writer, *([{"id": n, "obs": [{"t": 5}]}] for n in range(4)))
+        awkzarr.append_grouped(store, {"id": [2], "t": [1]}, by="id", into="obs", order_by="t")
+        put(writer, *([{"id": n, "obs": [{"t": 5}]}] for n in range(4, 8)))
+    assert writer.dataset.read().obs.t.to_list() == [[5], [5], [1, 5], *[[5]] * 5]
+    assert len(stores.part_folders(store)) == 1
+
+
+@pytest.mark.usefixtures("_merging_early")
 def test_large_parts_and_compacted_ones_are_not_merged(store):
     with Writer(store, part_bytes=1) as writer:
         put(writer, *([n] for n in range(9)))
