@@ -6,13 +6,15 @@ parts stay in the store, for earlier versions, until a vacuum or a purge.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from awkzarr._core.errors import CorruptDataError, Malformed
+from awkzarr._core.errors import ConflictError, CorruptDataError, Malformed
 from awkzarr._core.format import column_attrs, documents
 from awkzarr._core.format.commit import Commit, Replacement
 from awkzarr._core.format.manifest import Manifest, PartEntry
@@ -26,6 +28,7 @@ from awkzarr._core.layout.masks import Masked
 from awkzarr._core.layout.node import MAX_LENGTH, Tree
 from awkzarr._core.layout.traversal import walk, walk_paths
 from awkzarr._core.layout.union_mapping import nbytes
+from awkzarr._core.log import commits
 from awkzarr._core.parts import bundles, stored_parts
 from awkzarr._core.parts.array_writing import Settings
 from awkzarr._core.parts.buffers import StoredBuffer
@@ -39,6 +42,13 @@ from awkzarr._core.write.changes import MergeParts, existing
 from awkzarr._core.write.destination import begin_change
 from awkzarr._core.write.options import WriteOptions
 from awkzarr._core.write.transaction import Transaction
+from awkzarr._core.write.workers import Workers
+
+#: The message of the commit in which a Writer merges the parts of its flushes.
+BY_WRITER = "a Writer has merged its small parts"
+
+#: The new parts that take the place of each run, by the names of the run's old parts.
+_Written = dict[tuple[str, ...], tuple[PartEntry, ...]]
 
 
 class Run(NamedTuple):
@@ -56,21 +66,46 @@ def compact(
     part_bytes: int,
     progress: Progress,
     message: str | None,
+    executor: Executor | None,
 ) -> Snapshot:
     with begin_change(opened.store, opened.state, message) as transaction:
-        snapshot = opened.at(transaction.state)
-        erases, fetch = bool(snapshot.state.edits), snapshot.fetcher(SILENT)
+        workers, written = Workers(transaction, progress, executor), _Written()
+        while True:
+            snapshot = opened.at(transaction.state)
+            runs, erases = (
+                _runs_to_compact(snapshot, options, part_bytes),
+                bool(snapshot.state.edits),
+            )
+            try:
+                state = _rewrite(
+                    workers, snapshot, runs, options, part_bytes, written, erases=erases
+                )
+                return snapshot.at(state)
+            except ConflictError:
+                # Without another try, a long compaction beside a busy Writer could never commit.
+                if not _only_writers_merged(snapshot, existing(transaction.state)):
+                    raise
 
-        def must_rewrite(part: StoredPart) -> bool:
-            # Parts often share their categories, so even an unedited part may hold a deleted value
-            # as an unused category.
-            categoricals = (tree for tree in walk(part.own_tree) if tree.node.is_categorical)
-            return erases and any(holds_hidden_values(tree, fetch) for tree in categoricals)
 
-        settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name)
-        runs = _runs(snapshot, part_bytes, must_rewrite, partial(_needs_converting, settings))
-        state = rewrite(transaction, snapshot, runs, progress, options, part_bytes, erases=erases)
-        return snapshot.at(state)
+def _runs_to_compact(snapshot: Snapshot, options: WriteOptions, part_bytes: int) -> Iterator[Run]:
+    erases, fetch = bool(snapshot.state.edits), snapshot.fetcher(SILENT)
+
+    def must_rewrite(part: StoredPart) -> bool:
+        # Parts often share their categories, so even an unedited part may hold a deleted value as
+        # an unused category.
+        categoricals = (tree for tree in walk(part.own_tree) if tree.node.is_categorical)
+        return erases and any(holds_hidden_values(tree, fetch) for tree in categoricals)
+
+    settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name)
+    return _runs(snapshot, part_bytes, must_rewrite, partial(_needs_converting, settings))
+
+
+def _only_writers_merged(snapshot: Snapshot, now: Manifest) -> bool:
+    """Whether Writers have merged parts since a snapshot, and its rows are otherwise the same."""
+    then = snapshot.state
+    since = commits.history(snapshot.store, now, after=then.head)
+    messages = {one.message for one in since if one.replace or one.contents}
+    return messages == {BY_WRITER} and (now.edits, now.form) == (then.edits, then.form)
 
 
 def rewrite(
@@ -87,21 +122,72 @@ def rewrite(
 
     With `erases`, the parts of an edited run lose the categories that no row uses.
     """
+    workers = Workers(transaction, progress)
+    return _rewrite(workers, snapshot, runs, options, part_bytes, {}, erases=erases)
+
+
+def _rewrite(
+    workers: Workers,
+    snapshot: Snapshot,
+    runs: Iterable[Run],
+    options: WriteOptions,
+    part_bytes: int,
+    written: _Written,
+    *,
+    erases: bool,
+) -> Manifest:
+    """Do what `rewrite` does. `written` has the runs of earlier tries, and gains the others."""
     settings = options.over(snapshot.state).settings(snapshot.node, 3, snapshot.name)
-    replacements = []
     patches = range(len(snapshot.state.parts), len(snapshot.state.value_parts))
     mappings = {part.name: part.mapping for part in snapshot.each_part(patches)}
+    tasks: list[_NewPart] = []
+    # The numbers of each run's tasks, by the names of the run's old parts.
+    numbers: dict[tuple[str, ...], range] = {}
     for run in runs:
-        new: tuple[PartEntry, ...] = ()
-        for tree in _merged(snapshot, run, part_bytes):
-            tree = cleared(tree)
-            tree = only_used_categories(tree) if erases and run.is_edited else tree
-            new += (transaction.write(tree, settings, progress).entry,)
-            del tree
-        replacements.append(Replacement(tuple(part.name for part in run.parts), new))
+        old, first = tuple(part.name for part in run.parts), len(tasks)
+        erasing = erases and run.is_edited
+        for source in () if old in written else _sources(snapshot, run, part_bytes):
+            tasks.append(_NewPart(len(tasks), snapshot, source, settings, part_bytes, erasing))
+        numbers[old] = range(first, len(tasks))
         mappings.update((part.name, part.mapping) for part in run.parts)
-    merge = MergeParts(snapshot.name, snapshot.state, tuple(replacements), mappings, options)
-    return transaction.commit(_FoldEdits(merge) if snapshot.state.edits else merge)
+    new: list[list[PartEntry]] = [[] for _ in tasks]
+    workers.run(snapshot, tasks, lambda part, number: new[number].append(part.entry))
+    for old, own in numbers.items():
+        written.setdefault(old, tuple(entry for number in own for entry in new[number]))
+    replacements = tuple(Replacement(old, written[old]) for old in numbers)
+    merge = MergeParts(snapshot.name, snapshot.state, replacements, mappings, options)
+    return workers.transaction.commit(_FoldEdits(merge) if snapshot.state.edits else merge)
+
+
+@dataclass(frozen=True)
+class _NewPart:
+    """A task that writes some rows again, as one part unless they are far larger than expected."""
+
+    number: int
+    snapshot: Snapshot
+    #: Some of the dataset's rows, or the numbers of parts that are merged as they are.
+    source: Ranges | range
+    settings: Settings
+    part_bytes: int
+    #: Whether to drop the categories that no row uses.
+    erases: bool
+
+    def __call__(
+        self, transaction: Transaction, progress: Progress
+    ) -> Iterator[tuple[StoredPart, int]]:
+        for tree in self._trees():
+            tree = cleared(tree)
+            tree = only_used_categories(tree) if self.erases else tree
+            yield transaction.write(tree, self.settings, progress), self.number
+            del tree
+
+    def _trees(self) -> Iterator[Tree]:
+        snapshot = self.snapshot
+        if isinstance(self.source, Ranges):
+            yield from batches.bounded_trees(View(snapshot), self.source.fresh(), self.part_bytes)
+        else:
+            pieces = [part.tree.all() for part in snapshot.each_part(self.source)]
+            yield assembly.run(assembly.assemble(snapshot.node, pieces), snapshot.fetcher(SILENT))
 
 
 class _FoldEdits(NamedTuple):
@@ -125,25 +211,18 @@ def _is_larger(snapshot: Snapshot, run: Run, part_bytes: int) -> bool:
     return part.entry.rows > 1 and nbytes(snapshot.node, part.tree) > part_bytes
 
 
-def _merged(snapshot: Snapshot, run: Run, part_bytes: int) -> Iterator[Tree]:
-    """Yield the contents of the parts that are to replace a run."""
-    if not run.is_edited and len(run.parts) == 1 and _is_larger(snapshot, run, part_bytes):
-        rows = Ranges.between(*snapshot.bounds[run.first : run.first + 2].tolist())
-        yield from batches.trees(
-            View(snapshot, rows=rows), Ranges.between(0, rows.count), part_bytes
-        )
-        return
-    if not run.is_edited:
-        merging = assembly.assemble(snapshot.node, [part.tree.all() for part in run.parts])
-        yield assembly.run(merging, snapshot.fetcher(SILENT))
-        return
-    ends = snapshot.row_map.base.rank(snapshot.bounds[[run.first, run.first + len(run.parts)]])
+def _sources(snapshot: Snapshot, run: Run, part_bytes: int) -> Iterable[Ranges | range]:
+    """Return the `_NewPart.source` of each of the parts that are to replace a run."""
+    end = run.first + len(run.parts)
+    if not (run.is_edited or (len(run.parts) == 1 and _is_larger(snapshot, run, part_bytes))):
+        return [range(run.first, end)]
+    rows = Ranges.between(*snapshot.row_map.base.rank(snapshot.bounds[[run.first, end]]).tolist())
+    if rows.count:
+        return batches.planned(View(snapshot), rows, part_bytes)
     # Release 1.1 kept an ordered categorical's order only in the parts, and then these two forms
     # differ. One part must remain to keep that order, even if all rows are deleted.
     keeps_order = snapshot.node is not snapshot.state.node
-    rows = Ranges.between(*ends.tolist())
-    if rows.count or keeps_order or not snapshot.state.edits:
-        yield from batches.trees(View(snapshot), rows, part_bytes)
+    return [rows] if keeps_order or not snapshot.state.edits else []
 
 
 def _runs(
@@ -151,11 +230,13 @@ def _runs(
     part_bytes: int,
     must_rewrite: Callable[[StoredPart], bool],
     must_convert: Callable[[StoredPart], bool],
+    first: int = 0,
 ) -> Iterator[Run]:
     """Yield the runs worth writing again. A run of several parts takes at most `part_bytes`.
 
     `must_rewrite` picks further parts that hold old values, though no edit touches them.
-    `must_convert` picks parts that are worth writing again for their layout alone.
+    `must_convert` picks parts that are worth writing again for their layout alone. The parts before
+    number `first` are left out.
     """
     state = snapshot.state
     deleted, patched = snapshot.edited_rows
@@ -166,8 +247,8 @@ def _runs(
     def is_worth_it() -> bool:
         return len(run.parts) > 1 or run.is_edited or any(map(must_convert, run.parts))
 
-    run, total, extent = Run(0, [], False), 0, 0
-    for number, part in enumerate(snapshot.each_part(range(len(state.parts)))):
+    run, total, extent = Run(first, [], False), 0, 0
+    for number, part in enumerate(snapshot.each_part(range(first, len(state.parts))), first):
         size = nbytes(snapshot.node, part.tree) + part.document.nbytes
         if total + size > part_bytes or extent + part.entry.extent > MAX_LENGTH:
             if is_worth_it():
@@ -186,6 +267,12 @@ def parts_with_old_values(
 ) -> list[Run]:
     """Return the parts that hold values which the dataset no longer has, each as its own run."""
     return list(_runs(snapshot, 0, must_rewrite, lambda _: False))
+
+
+def small_parts(snapshot: Snapshot, first: int, part_bytes: int) -> Iterator[Run]:
+    """Yield the runs of parts, from number `first` on, that can be merged as they are."""
+    runs = _runs(snapshot, part_bytes, lambda _: False, lambda _: False, first)
+    return (run for run in runs if not run.is_edited)
 
 
 def _needs_converting(settings: Settings, part: StoredPart) -> bool:
