@@ -13,7 +13,14 @@ from msgspec import structs
 from awkzarr._core.errors import ConflictError
 from awkzarr._core.format.commit import Replacement
 from awkzarr._core.format.json_values import EncodedAttrs
-from awkzarr._core.format.manifest import FillValues, KeyIndex, Manifest, Patch, StoredSettings
+from awkzarr._core.format.manifest import (
+    FillValues,
+    KeyIndex,
+    Manifest,
+    PartEntry,
+    Patch,
+    StoredSettings,
+)
 from awkzarr._core.layout import assembly, columns, grids, splicing
 from awkzarr._core.layout.field_patches import is_plain_way
 from awkzarr._core.layout.fields import (
@@ -27,12 +34,13 @@ from awkzarr._core.parts.array_writing import Settings
 from awkzarr._core.parts.stored_parts import StoredPart
 from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Ranges
+from awkzarr._core.read import batches
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
 from awkzarr._core.write.changes import NoChange, Outdated, SetForm
 from awkzarr._core.write.destination import begin_change
 from awkzarr._core.write.join_state import MappedRows, stored_mappings
-from awkzarr._core.write.options import WriteOptions
+from awkzarr._core.write.options import PART_BYTES, WriteOptions
 from awkzarr._core.write.row_sets import write_row_set
 from awkzarr._core.write.transaction import Transaction
 
@@ -92,8 +100,8 @@ def change_form(
 class Unpatched:
     """A dataset without the patches of fields that are in the way of a change of its fields.
 
-    Those patches give way to one patch of whole rows. Its part is stored only to be read: no commit
-    lists it, so its successor must not use its arrays.
+    Those patches give way to patches of whole rows. Their parts are stored only to be read: no
+    commit lists them, so their successors must not use their arrays.
     """
 
     def __init__(
@@ -101,7 +109,7 @@ class Unpatched:
     ) -> None:
         #: The state that the change applies to, and the dataset to compute the change from.
         self.base, self.snapshot = snapshot.state, snapshot
-        self._scratch = None
+        self._scratch: set[PartEntry] = set()
         patches = self.base.edits.patches
         gone = [
             patch
@@ -112,16 +120,18 @@ class Unpatched:
             return
         patches, live = tuple(one for one in patches if one not in gone), snapshot.row_map.base
         rows = Ranges.joined(snapshot.base_rows([one.rows for one in gone])).cover().among(live)
-        if rows.count:
-            tree = cleared(only_used_categories(View(snapshot).tree(rows.within(live))))
+        view, done = View(snapshot), 0
+        for tree in batches.trees(view, rows.within(live), PART_BYTES // 2) if rows.count else ():
+            tree, some = cleared(only_used_categories(tree)), rows.cut(done, done + tree.length)
             settings = WriteOptions(compression=None).settings(tree.node, 3, snapshot.name)
-            self._scratch = transaction.write(tree, settings, SILENT).entry
-            patches += (Patch(write_row_set(transaction, rows), self._scratch),)
+            self._scratch.add(entry := transaction.write(tree, settings, SILENT).entry)
+            patches += (Patch(write_row_set(transaction, some), entry),)
+            done += some.count
         edits = structs.replace(self.base.edits, patches=patches)
         self.snapshot = snapshot.at(structs.replace(self.base, edits=edits))
 
     def is_scratch(self, part: StoredPart) -> bool:
-        return part.entry == self._scratch
+        return part.entry in self._scratch
 
     def set_form(
         self,

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 
 import awkzarr
-from awkzarr._core.edit import long_tables
+from awkzarr._core.edit import long_tables, successors
 from awkzarr._core.write.transaction import Transaction
 from tests.core.format.test_features import SCHEMA
 from tests.support.stores import document, files, forge
@@ -120,6 +120,16 @@ def test_patches_merge_across_other_edits(store):
         awkzarr.update_rows(store, {"obs": [[{"t": -1}]]}, rows=[1])
     assert sum("adds_items" in one for one in patches(store)) <= 9
     assert [times(store)[key] for key in (0, 1, 5)] == [[*range(20)], [-1], [0, 3]]
+
+
+def test_a_new_field_of_the_items_is_added_in_bounded_stretches(store, monkeypatch):
+    monkeypatch.setattr(successors, "PART_BYTES", 2000)
+    add(store, [*range(100)], [*range(100)])
+    add(store, [*range(10, 100)], [50] * 90)
+    before = ak.from_zarr(store).obs.t
+    after = awkzarr.add_fields(store, {"obs.twice": "obs.t * 2"}).read().obs
+    assert (after.t.to_list(), after.twice.to_list()) == (before.to_list(), (before * 2).to_list())
+    assert len(patches(store)) > 2
 
 
 def test_rows_without_a_list_get_one(store):
