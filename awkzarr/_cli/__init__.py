@@ -10,6 +10,7 @@ from typing import Any
 
 from awkzarr._cli.arguments import parsed
 from awkzarr._convert import UsageError
+from awkzarr._convert.flags import naming_flags
 from awkzarr._core import errors
 from awkzarr._core.errors import Advice, Advisable, AwkzarrError, FilterError, printable
 from awkzarr._core.secrets import Secrets, url_name, urls_among
@@ -77,7 +78,8 @@ def _run(argv: Sequence[str], until_exit: ExitStack) -> int:
         raise
     if urls := urls_among(vars(args)):
         until_exit.enter_context(_output_without_secrets(urls))
-    args.run(args)
+    with naming_flags():
+        args.run(args)
     return 0
 
 

@@ -135,9 +135,11 @@ def _add_convert_flags(sub: ArgumentParser) -> None:
         nargs="+",
         metavar="INPUT",
         help="Zarr, Parquet (a file or a folder), Feather, ROOT (also as FILE.root:TREE), "
-        "NetCDF, JSON, JSON Lines or GeoJSON",
+        "CSV, TSV, NetCDF, JSON, JSON Lines or GeoJSON",
     )
-    sub.add_argument("output", metavar="OUTPUT", help="Zarr, Parquet, ROOT, JSON Lines or GeoJSON")
+    sub.add_argument(
+        "output", metavar="OUTPUT", help="Zarr, Parquet, ROOT, CSV, TSV, JSON Lines or GeoJSON"
+    )
     _add_columns(sub)
     _add_where(sub)
     _add_at(sub)
@@ -200,6 +202,53 @@ def _add_convert_flags(sub: ArgumentParser) -> None:
     _add_bundle(sub)
     _add_progress(sub)
     _add_message(sub)
+    _add_list_flags(sub)
+    _add_csv_flags(sub)
+
+
+def _add_list_flags(sub: ArgumentParser) -> None:
+    add = sub.add_argument_group("long tables and lists").add_argument
+    add(
+        "--group-by",
+        action="append",
+        metavar="KEY",
+        help="make a row for each key, as in id or run,event; with --append, add to those rows",
+    )
+    add("--into", metavar="NAME", help="with --group-by, the list that gets the other columns")
+    add("--order-by", action="append", metavar="COLUMN", help="keep each list in this order")
+    add(
+        "--per-row",
+        action="append",
+        metavar="COLUMN",
+        help="columns that are the same within a key, and stay outside the list",
+    )
+    add("--items", metavar="FILTER", help="only these items of a list, as in 'obs.lon > 0'")
+    add("--explode", metavar="COLUMN", help="write a row for each item of this list")
+
+
+def _add_csv_flags(sub: ArgumentParser) -> None:
+    add = sub.add_argument_group("CSV and TSV").add_argument
+    add(
+        "--types",
+        action="append",
+        metavar="PATTERN=TYPE",
+        help="read columns as text, int, float, bool, time, time-of-day, decimal(9,2), a dtype "
+        "such as float32, or times in a format such as %%d/%%m/%%Y; can be repeated",
+    )
+    add("--delimiter", metavar="CHAR", help="what separates the inputs' fields, such as ';' or tab")
+    add(
+        "--decimal",
+        metavar="MARK",
+        help="the inputs' decimal mark, . or , (the other may then separate thousands)",
+    )
+    add("--header-line", type=_count, metavar="N", help="the header's line, or 0 if there is none")
+    add("--encoding", metavar="NAME", help="for inputs that are not Unicode, such as cp1252")
+    add(
+        "--no-formula-guard",
+        dest="formula_guard",
+        action="store_false",
+        help="put no apostrophe before text that a spreadsheet would run as a formula",
+    )
 
 
 def _add_repair_flags(sub: ArgumentParser) -> None:

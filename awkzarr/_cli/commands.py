@@ -16,7 +16,7 @@ import numpy as np
 import awkzarr
 from awkzarr._api.editing import chosen_rows
 from awkzarr._api.opening import open_snapshot, snapshot_of
-from awkzarr._convert import UsageError, conversion
+from awkzarr._convert import UsageError
 from awkzarr._convert.columns import chosen_paths, key_paths
 from awkzarr._core.edit.rows import delete_rows
 from awkzarr._core.errors import CorruptDataError, column_name, printable, quoted
@@ -62,41 +62,15 @@ def head(args: Namespace) -> None:
 
 def convert(args: Namespace) -> None:
     """Copy the rows of one or more inputs to an output, all of them or none."""
-    options = conversion.ConvertOptions(
-        inputs=args.inputs,
-        output=args.output,
-        input_format=args.input_format,
-        output_format=args.output_format,
-        input_path=args.path,
-        output_path=args.output_path,
-        version=args.at,
-        columns=args.columns or (),
-        where=args.where,
-        missing=args.missing or (),
-        nest=args.nest,
-        skip_unreadable=args.skip_unreadable,
-        mode="a" if args.append else "w" if args.overwrite else "w-",
-        update_on=args.update_on or (),
-        unmatched=args.unmatched,
-        evolve=args.evolve,
-        compression=None if args.compression == "none" else args.compression,
-        bundle=args.bundle,
-        progress=args.progress,
-        message=args.message,
-    )
-    report = conversion.convert(options)
-    name, rows = printable(args.output), counted(report.rows, "row")
-    if report.updated is not None:
-        changed, added = report.updated
-        others = {"appended": added, "passed over": report.rows - changed - added}
-        more = "".join(f", {verb} {count:,}" for verb, count in others.items() if count)
-        print(f"{name}: updated {counted(changed, 'row')}{more}. It has {report.total_rows:,}.")
-    elif args.append:
-        print(f"{name}: appended {rows}, for {report.total_rows:,} in all.")
-    else:
-        print(f"{name}: wrote {rows}.")
-    if report.objects:
-        print(f"This version is stored in {counted(report.objects, 'object')}.")
+    keywords = dict(vars(args))
+    del keywords["run"]
+    keywords["version"] = keywords.pop("at")
+    keywords["compression"] = None if args.compression == "none" else args.compression
+    report = awkzarr.convert(**keywords)
+    print(f"{report.output}: {report.summary}")
+    written = None if args.update_on else report.dataset
+    if written is not None and (objects := written._view.source.object_count()):
+        print(f"This version is stored in {counted(objects, 'object')}.")
     for line in report.left_behind:
         print(line)
 

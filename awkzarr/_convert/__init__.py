@@ -1,7 +1,7 @@
 """Copying rows between Zarr and other formats, a batch at a time.
 
-This is what `awkzarr convert` runs; start at `conversion.py`. Python has no public way to call it,
-so the messages name the command's flags. This file has only the errors that all modules raise.
+This is what `awkzarr.convert` and the command `awkzarr convert` run; start at `conversion.py`.
+Messages name options through `flags.flag`. This file has only the errors that all modules raise.
 """
 
 
@@ -18,5 +18,5 @@ class ReadError(FileError):
         self.reason = reason
 
 
-class UsageError(Exception):
+class UsageError(ValueError):
     """The request is wrong whatever the files hold, such as `--append` with a Parquet output."""

@@ -23,6 +23,7 @@ from awkward.forms import Form
 
 from awkzarr._adapters.inputs import from_rows
 from awkzarr._convert import UsageError
+from awkzarr._convert.flags import flag
 from awkzarr._core.errors import column_name, listed, printable
 from awkzarr._core.layout import builders, columns, forms, logical
 from awkzarr._core.layout.columns import Fields, fields_of
@@ -60,6 +61,11 @@ def chosen_paths(nodes: Sequence[Node], patterns: Sequence[str], where: str) -> 
                 raise
             single += map(str.strip, _COMMA_OUTSIDE_BRACES.split(pattern))
     return columns.resolve(nodes, single, where)
+
+
+def flat_form(names: Sequence[str]) -> Node:
+    """Return a form that has only the names of some columns, to match patterns against."""
+    return forms.from_form(ak.forms.RecordForm([ak.forms.EmptyForm()] * len(names), names))
 
 
 def key_paths(view: View, names: Sequence[str]) -> list[Path]:
@@ -107,7 +113,9 @@ class _Constant(NamedTuple):
 def _parse_rule(rule: str) -> tuple[str, _Constant]:
     pattern, equals, text = rule.partition("=")
     if not (pattern and equals):
-        raise UsageError(f"--missing takes PATTERN=VALUE, such as 'HLT_*=false', not {rule!r}.")
+        raise UsageError(
+            f"{flag('--missing')} takes PATTERN=VALUE, such as 'HLT_*=false', not {rule!r}."
+        )
     with suppress(ValueError):
         value = json.loads(text)
         return pattern, _Constant(value if isinstance(value, str) else text, value)
@@ -121,7 +129,7 @@ class MissingColumns:
         self._values: dict[Path, _Constant] = {}
         self._all = Fields(among)
         for pattern, value in map(_parse_rule, rules):
-            self._values |= dict.fromkeys(chosen_paths(among, [pattern], "--missing"), value)
+            self._values |= dict.fromkeys(chosen_paths(among, [pattern], flag("--missing")), value)
         self._orders = {one: self._field_order(one) for one in {path[:-1] for path in self._values}}
 
     def _field_order(self, parent: Path) -> list[str]:
@@ -156,8 +164,8 @@ class MissingColumns:
                 )
             except ValueError:
                 raise UsageError(
-                    f"--missing: {printable(json.dumps(value))} does not fit {column_name(path)}, "
-                    f"of type {forms.type_text(template)}, which {name} lacks."
+                    f"{flag('--missing')}: {printable(json.dumps(value))} does not fit "
+                    f"{column_name(path)}, of type {forms.type_text(template)}, which {name} lacks."
                 ) from None
         return found
 
@@ -303,8 +311,8 @@ def choose_groups(
             ]
     if apart:
         warnings.warn(
-            f"--nest leaves {listed(apart, 8)} as they are, since their lists differ in length "
-            "from others with their prefix",
+            f"{flag('--nest')} leaves {listed(apart, 8)} as they are, since their lists differ in "
+            "length from others with their prefix",
             stacklevel=2,
         )
     return groups

@@ -14,7 +14,10 @@ from typing import NamedTuple
 import awkward as ak
 
 from awkzarr._convert import FileError, parquet, zarr_store
+from awkzarr._convert.csv_input import CsvInput
+from awkzarr._convert.csv_output import write_csv
 from awkzarr._convert.feather import FeatherInput
+from awkzarr._convert.flags import flag
 from awkzarr._convert.input_file import InputFile, InputSpec, is_url
 from awkzarr._convert.json_input import JsonInput
 from awkzarr._convert.json_output import write_geojson, write_geojson_sequence, write_json_lines
@@ -56,6 +59,7 @@ class Format(NamedTuple):
 
 # A JSON output states its CRS, or refuses any but longitude and latitude, so no CRS is lost.
 _json = partial(Format, is_text=True, kept_parameters=(GEOJSON_CRS,))
+_csv = partial(Format, is_text=True, kept_parameters=())
 
 ZARR = Format(
     "zarr",
@@ -107,10 +111,22 @@ FORMATS = [
         read_as="jsonl",
         write=partial(write_geojson_sequence, separators=True),
     ),
+    _csv(
+        "csv",
+        (".csv",),
+        open=lambda spec: [CsvInput(spec, tabs=False)],
+        write=partial(write_csv, delimiter=","),
+    ),
+    _csv(
+        "tsv",
+        (".tsv", ".tab"),
+        open=lambda spec: [CsvInput(spec, tabs=True)],
+        write=partial(write_csv, delimiter="\t"),
+    ),
     Format(
         "netcdf",
         (".nc", ".nc4", ".cdf"),
-        (b"CDF", b"\x89HDF"),
+        (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF"),
         open=lambda spec: [XarrayInput(spec)],
         has_groups=True,
     ),
@@ -126,7 +142,7 @@ WRITABLE = (
 _BY_NAME = {one.name: one for one in FORMATS}
 _BY_SUFFIX = {suffix: one for one in FORMATS for suffix in one.suffixes}
 # Other formats' suffixes. An output so named is refused, since a Zarr folder there would mislead.
-_OTHER_SUFFIXES = {".csv", ".tsv", ".txt", ".h5", ".hdf5", ".npy", ".npz", ".xlsx", ".gz"}
+_OTHER_SUFFIXES = {".txt", ".h5", ".hdf5", ".npy", ".npz", ".xlsx", ".gz"}
 
 
 def open_input(spec: InputSpec, given: str | None) -> Sequence[InputFile]:
@@ -136,7 +152,7 @@ def open_input(spec: InputSpec, given: str | None) -> Sequence[InputFile]:
         spec.check_no_version()
     if spec.group is not None and not found.has_groups:
         name = printable(spec.location)
-        raise FileError(f"{name}: only Zarr, NetCDF and ROOT inputs take --path.")
+        raise FileError(f"{name}: only Zarr, NetCDF and ROOT inputs take {flag('--path')}.")
     read = _BY_NAME[found.read_as or found.name].open
     assert read is not None
     return read(spec)
@@ -167,7 +183,9 @@ def input_format(location: str, given: str | None) -> Format:
             start = file.read(8)
         stated = next((one for one in FORMATS if start.startswith(one.magic)), stated)
     if stated is None:
-        raise FileError(f"{name}: unknown format. Name it with --from: {', '.join(READABLE)}.")
+        raise FileError(
+            f"{name}: unknown format. Name it with {flag('--from')}: {', '.join(READABLE)}."
+        )
     return stated
 
 
@@ -180,8 +198,8 @@ def output_format(location: str, given: str | None) -> Format:
     if found is None or found.name not in WRITABLE or (is_gzipped and not found.is_text):
         raise FileError(
             f"{name}: awkzarr does not write this format. "
-            "End the output's name in .zarr, .zip, .parquet, .root, .jsonl or .geojson, "
-            "or use --to."
+            "End the output's name in .zarr, .zip, .parquet, .root, .csv, .jsonl or .geojson, "
+            f"or use {flag('--to')}."
         )
     if found is not ZARR and is_url(location):
         raise FileError(f"{name}: only Zarr is written to a URL. Write a local file and upload it.")

@@ -1,14 +1,19 @@
 """The base class of every format's input, and the report of "leftovers": what is not copied."""
 
+import gzip
+import io
+import json
+import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import awkward as ak
 
 from awkzarr._convert import FileError, ReadError
+from awkzarr._convert.flags import flag
 from awkzarr._core.errors import listed, printable
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.columns import keep
@@ -25,6 +30,17 @@ UNLISTED = "Unlisted groups"
 _MOST_NAMES = 12
 
 
+class CsvOptions(NamedTuple):
+    """What the user has said about CSV inputs, as in `awkzarr.convert`."""
+
+    delimiter: str | None = None
+    decimal: str | None = None
+    header_line: int | None = None
+    encoding: str | None = None
+    #: Patterns of columns, each with a type.
+    types: Sequence[tuple[str, str]] = ()
+
+
 class InputSpec(NamedTuple):
     """One input as the user gave it, with the options that matter when it is opened."""
 
@@ -37,6 +53,10 @@ class InputSpec(NamedTuple):
     columns: Sequence[str] = ()
     #: The progress bar for a format that must scan the whole file to find its type.
     scanning: Progress = SILENT
+    storage_options: Mapping[str, Any] | None = None
+    csv: CsvOptions = CsvOptions()
+    #: Returns the DuckDB database that all CSV inputs share.
+    database: Callable[[], Any] | None = None
 
     @property
     def path(self) -> Path:
@@ -45,12 +65,33 @@ class InputSpec(NamedTuple):
     def check_no_version(self) -> None:
         if self.version is not None:
             name = printable(self.location)
-            raise FileError(f"{name}: only an awkzarr dataset has versions for --at.")
+            raise FileError(f"{name}: only an awkzarr dataset has versions for {flag('--at')}.")
 
 
 def is_url(location: str) -> bool:
     """Whether a location is a URL, and not a local path."""
     return "://" in location
+
+
+@contextmanager
+def open_text(
+    path: Path, encoding: str | None = None, newline: str | None = None
+) -> Iterator[io.TextIOWrapper]:
+    """Open text, gzipped or not. Without an `encoding`, it is UTF-8, UTF-16 or UTF-32."""
+    name = printable(str(path))
+    with path.open("rb") as file:
+        # A gzipped file need not end in .gz, and no library here opens a file by its contents.
+        data: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        try:
+            encoding = encoding or json.detect_encoding(data.peek(4))
+            # Bad bytes become lone surrogates, which are refused later, once their row is known.
+            with io.TextIOWrapper(data, encoding, "surrogateescape", newline) as text:
+                yield text
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise FileError(f"{name}: the gzip data is cut short or damaged ({error}).") from error
+        except UnicodeDecodeError as error:
+            kind = error.encoding.upper()
+            raise FileError(f"{name}: not valid {kind} text ({error.reason}).") from error
 
 
 class Leftover(NamedTuple):

@@ -21,7 +21,7 @@ import numpy as np
 from awkzarr._adapters import geoparquet
 from awkzarr._adapters.python_scalars import Unstorable, integer_dtype, rounded_integer, strings
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile, InputSpec, named
-from awkzarr._convert.json_text import JsonError, Parsed, Scanner, open_text, strict_decoder
+from awkzarr._convert.json_text import JsonError, Parsed, Scanner, open_json, strict_decoder
 from awkzarr._core.errors import column_name
 from awkzarr._core.format.json_values import is_unicode
 from awkzarr._core.layout import builders, forms
@@ -55,7 +55,7 @@ class JsonInput(InputFile):
     def __init__(self, spec: InputSpec, *, lines: bool) -> None:
         super().__init__(spec.path)
         self._scanning, self._stamp = spec.scanning, self._current_stamp()
-        with open_text(self.path) as text:
+        with open_json(self.path) as text:
             try:
                 self._survey(text, _line_splitter(text) if lines else self._splitter(text))
             except _NotOneValue:
@@ -76,7 +76,7 @@ class JsonInput(InputFile):
 
     def batches(self, columns: Sequence[Path] | None = None) -> Iterator[ak.Array]:
         build = partial(self._types.build, columns=columns)
-        with open_text(self.path) as text:
+        with open_json(self.path) as text:
             self._check_unchanged()
             for rows in _batched(self._split(Scanner(text)), self._batch_chars):
                 self._check_unchanged()
@@ -91,7 +91,7 @@ class JsonInput(InputFile):
 
     def python_rows(self) -> Iterator[Any]:
         """Yield the rows as they are parsed, each with only the keys that it has in the file."""
-        with open_text(self.path) as text:
+        with open_json(self.path) as text:
             yield from (row for row, _, _ in self._split(Scanner(text)))
             self._check_unchanged()
 

@@ -1,13 +1,10 @@
 """Writing JSON Lines and GeoJSON. Values that JSON cannot spell are refused."""
 
-import gzip
 import json
 import math
-import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import awkward as ak
 import numpy as np
@@ -18,7 +15,7 @@ from awkzarr._convert.output_file import (
     OutputFile,
     check_utf8,
     code_in,
-    new_file,
+    new_text_file,
     normalized,
     refusal,
 )
@@ -42,7 +39,7 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 def write_json_lines(batches: Iterable[ak.Array], output: OutputFile) -> None:
     """Write a line per row."""
     path = output.path
-    with _open(output) as (out, notes):
+    with new_text_file(output) as (out, notes):
         for batch in batches:
             _check_longitude_latitude(batch, path, "JSON Lines")
             for layout in _slices(batch, path, notes):
@@ -55,7 +52,7 @@ def write_geojson_sequence(
     """Write a Feature on each line. With `separators`, RS starts each line, as in RFC 8142."""
     start = "\x1e" if separators else ""
     path = output.path
-    with _open(output) as (out, notes):
+    with new_text_file(output) as (out, notes):
         for batch in batches:
             _check_has_features(batch, path)
             _check_longitude_latitude(batch, path, "a GeoJSON sequence")
@@ -70,7 +67,7 @@ def write_geojson(batches: Iterable[ak.Array], output: OutputFile) -> None:
     The collection's `crs` and `bbox` come last, as they must be true of all the rows.
     """
     path = output.path
-    with _open(output) as (out, notes):
+    with new_text_file(output) as (out, notes):
         separator, extent = b"\n", _Extent()
         members: dict[str, Any] = {}
         last: dict[str, Any] = {}
@@ -199,24 +196,6 @@ def _without_null_members(shape: Any) -> Any:
     if isinstance(inner := members.get("geometries"), list):
         members["geometries"] = list(map(_without_null_members, inner))
     return members
-
-
-@contextmanager
-def _open(output: OutputFile) -> Iterator[tuple[BinaryIO | gzip.GzipFile, set[str]]]:
-    """Open the file, through gzip if its name ends in `.gz`, and give a set for notes.
-
-    Each note becomes a warning once the file is complete.
-    """
-    path, notes = output.path, set[str]()
-    with (
-        new_file(output) as file,
-        gzip.GzipFile(path.stem, "wb", 6, file, mtime=0)
-        if path.suffix.lower() == ".gz"
-        else nullcontext(file) as out,
-    ):
-        yield out, notes
-    for note in sorted(notes):
-        warnings.warn(f"{printable(str(path))}: {note}", stacklevel=2)
 
 
 def _slices(batch: ak.Array, path: Path, notes: set[str]) -> Iterator[ak.contents.Content]:

@@ -7,12 +7,9 @@ None of the four yields the items of an array without holding all its text, so `
 the brackets and commas between rows. ijson could, but it refuses NaN and names no line in errors.
 """
 
-import gzip
-import io
 import json
 import math
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +18,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from awkzarr._convert import FileError
+from awkzarr._convert.input_file import open_text
 from awkzarr._core.errors import printable, quoted
 
 _READ_CHARS = 2**18
@@ -41,7 +39,7 @@ Parsed = tuple[Any, int, int]
 
 
 class JsonError(Exception):
-    """The text is not JSON, or storing it would change a value. `open_text` names the line."""
+    """The text is not JSON, or storing it would change a value. `open_json` names the line."""
 
     def __init__(self, problem: str, offset: int | None = None, *, is_exact: bool = False) -> None:
         """`offset` is that of the faulty character if `is_exact`, and else of its row's start."""
@@ -50,26 +48,14 @@ class JsonError(Exception):
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """Open UTF-8, UTF-16 or UTF-32 text, gzipped or not. A `JsonError` becomes a `FileError`."""
-    name = printable(str(path))
-    with path.open("rb") as file:
-        # A gzipped file need not end in .gz, and no library here opens a file by its contents.
-        data: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+def open_json(path: Path) -> Iterator[TextIO]:
+    """Open a file's text. A `JsonError` in the block becomes a `FileError` that names the line."""
+    with open_text(path) as text:
         try:
-            # Bad bytes become lone surrogates, which are refused later, once their row is known.
-            text = io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), "surrogateescape")
-            try:
-                yield text
-            except JsonError as error:
-                raise FileError(f"{name}{_place(text, error)}: {error.problem}.") from error
-            finally:
-                text.close()
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise FileError(f"{name}: the gzip data is cut short or damaged ({error}).") from error
-        except UnicodeDecodeError as error:
-            encoding = error.encoding.upper()
-            raise FileError(f"{name}: not valid {encoding} text ({error.reason}).") from error
+            yield text
+        except JsonError as error:
+            place = f"{printable(str(path))}{_place(text, error)}"
+            raise FileError(f"{place}: {error.problem}.") from error
 
 
 def _place(text: TextIO, error: JsonError) -> str:

@@ -25,7 +25,8 @@ from awkzarr._adapters.other_stores import member_attributes
 from awkzarr._adapters.xarray_datasets import XarrayRows
 from awkzarr._convert import FileError
 from awkzarr._convert.cf_values import Coding
-from awkzarr._convert.columns import chosen_paths
+from awkzarr._convert.columns import chosen_paths, flat_form
+from awkzarr._convert.flags import flag
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile, InputSpec, Leftover, is_url, named
 from awkzarr._core.errors import listed, printable, require
 from awkzarr._core.layout import forms
@@ -125,7 +126,7 @@ class XarrayInput(InputFile):
             }
 
     def _no_rows(self, problem: str, groups: list[str]) -> FileError:
-        choices = f" Choose a group with --path: {listed(groups, 20)}." if groups else ""
+        choices = f" Choose a group with {flag('--path')}: {listed(groups, 20)}." if groups else ""
         return FileError(f"{self.name}: {problem}.{choices}")
 
     def _survey(self, dataset: "xarray.Dataset") -> None:
@@ -169,10 +170,9 @@ class XarrayInput(InputFile):
             return Ragged(dataset, self._decode, self._sizes)
         except NoRowsError as error:
             if not self._patterns:
-                advice = str(error).replace("share one,", "share one with --columns,")
+                advice = str(error).replace("share one,", f"share one with {flag('--columns')},")
                 raise FileError(f"{self.name}: {advice}") from None
-        names = list(map(str, dataset.variables))
-        flat = forms.from_form(ak.forms.RecordForm([ak.forms.EmptyForm()] * len(names), names))
+        flat = flat_form(list(map(str, dataset.variables)))
         try:
             chosen = [path[0] for path in chosen_paths([flat], self._patterns, self.name)]
         except KeyError as error:

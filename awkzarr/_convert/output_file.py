@@ -4,10 +4,12 @@ A file appears whole or not at all, and data that the format would change is ref
 ROOT file has one type for all its rows, which is written before the rows.
 """
 
+import gzip
 import os
 import sys
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
@@ -15,6 +17,7 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._convert import FileError
+from awkzarr._convert.flags import flag
 from awkzarr._core.errors import column_name, printable
 from awkzarr._core.layout import forms, logical
 from awkzarr._core.layout.join import MeaningsDiffer, TypesDiffer, join
@@ -39,6 +42,8 @@ class OutputFile(NamedTuple):
     group: str | None = None
     #: The form of each input after the first, if the schema must suit their logical types too.
     later_forms: Sequence[Node] = ()
+    #: Whether text that a spreadsheet would run as a formula gets an apostrophe.
+    formula_guard: bool = True
 
 
 def check_free(output: OutputFile) -> None:
@@ -47,7 +52,7 @@ def check_free(output: OutputFile) -> None:
     if path.exists() and not path.is_file():
         raise FileExistsError(f"{name}: it exists and is not a file, so it cannot be replaced.")
     if os.path.lexists(path) and not output.overwrite:
-        raise FileExistsError(f"{name}: it exists. Use --overwrite to replace it.")
+        raise FileExistsError(f"{name}: it exists. Use {flag('--overwrite')} to replace it.")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"{name}: the folder to put it in does not exist.")
 
@@ -65,6 +70,24 @@ def new_file(output: OutputFile) -> Iterator[BinaryIO]:
             raise OSError(error.errno, error.strerror, str(path)) from None
         with file:
             yield file
+
+
+@contextmanager
+def new_text_file(output: OutputFile) -> Iterator[tuple[BinaryIO | gzip.GzipFile, set[str]]]:
+    """Open a new file, through gzip if its name ends in `.gz`, and give a set for notes.
+
+    Each note becomes a warning once the file is complete.
+    """
+    path, notes = output.path, set[str]()
+    with (
+        new_file(output) as file,
+        gzip.GzipFile(path.stem, "wb", 6, file, mtime=0)
+        if path.suffix.lower() == ".gz"
+        else nullcontext(file) as out,
+    ):
+        yield out, notes
+    for note in sorted(notes):
+        warnings.warn(f"{printable(str(path))}: {note}", stacklevel=2)
 
 
 def normalized(layout: ak.contents.Content) -> ak.contents.Content:

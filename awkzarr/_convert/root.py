@@ -13,6 +13,7 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._convert import FileError, ReadError
+from awkzarr._convert.flags import flag
 from awkzarr._convert.input_file import BATCH_BYTES, InputFile, Leftover, named
 from awkzarr._convert.output_file import (
     OutputFile,
@@ -141,7 +142,7 @@ class RootInput(InputFile):
             raise FileError(f"{self.name}: it holds no TTree or RNTuple.")
         problem = "it holds several trees" if asked is None else f"no tree {quoted(asked)}"
         choices = ", ".join(map(quoted, trees))
-        raise FileError(f"{self.name}: {problem}. Choose one with --path: {choices}.")
+        raise FileError(f"{self.name}: {problem}. Choose one with {flag('--path')}: {choices}.")
 
     @contextmanager
     def _open(self, *, whole: bool = False) -> Iterator["uproot.ReadOnlyDirectory"]:
@@ -313,10 +314,10 @@ def _check_names(fields: list[str], place: tuple[str, ...], file: str) -> None:
     advice = "Rename the field in a Zarr dataset first, with awkzarr.rename_fields."
     for field in fields:
         if _INVALID_NAME.search(field):
-            nest = " Or use --nest, which makes records of such columns." if "." in field else ""
+            nest = f" Or use {flag('--nest')}, which makes records of such columns."
             raise FileError(
                 f"{file}: ROOT cannot hold a field named {quoted(field)}, as at "
-                f"{column_name(place)}. {advice}{nest}"
+                f"{column_name(place)}. {advice}{nest if '.' in field else ''}"
             )
     if all(re.fullmatch("_[0-9]+", field) for field in fields):
         raise FileError(

@@ -14,6 +14,7 @@ from awkzarr._convert.columns import (
     nested_path,
     with_additions,
 )
+from awkzarr._convert.flags import flag
 from awkzarr._convert.input_file import InputFile
 from awkzarr._convert.zarr_store import StoreInput
 from awkzarr._core.errors import quoted
@@ -83,7 +84,8 @@ class Selection(Sequential):
         lost = {name: why for name, why in file.unreadable.items() if name in chosen}
         if lost and (not skip or filtered & lost.keys() or chosen <= lost.keys()):
             reasons = "; ".join(f"the column {quoted(name)} ({why})" for name, why in lost.items())
-            advice = "" if skip else " Leave them out with --columns or --skip-unreadable."
+            ways = f"{flag('--columns')} or {flag('--skip-unreadable')}"
+            advice = "" if skip else f" Leave them out with {ways}."
             raise FileError(f"{file.name}: cannot read {reasons}.{advice}")
         if lost:
             self.skipped, self._paths = lost, [path for path in paths if path[0] not in lost]

@@ -12,6 +12,7 @@ import awkward as ak
 from awkzarr._adapters import hyperspy, other_stores
 from awkzarr._adapters.zarr_arrays import load_metadata
 from awkzarr._api.opening import open_snapshot, open_source
+from awkzarr._convert import FileError
 from awkzarr._convert.input_file import BATCH_BYTES, UNLISTED, InputFile, InputSpec, Leftover, named
 from awkzarr._convert.netcdf import XarrayInput, has_ragged_arrays
 from awkzarr._core.errors import AwkzarrError, NoDatasetError
@@ -30,13 +31,18 @@ from awkzarr._core.write.destination import unknown_keys
 
 def open_input(spec: InputSpec) -> list[InputFile]:
     """Open what `awkzarr.open` can read, or else CF's ragged arrays."""
-    place = locate(spec.location, spec.group)
+    place = locate(spec.location, spec.group, spec.storage_options)
     try:
         found: InputFile = StoreInput(place, spec.version)
     except NoDatasetError:
         if not has_ragged_arrays(place.store):
             raise
         spec.check_no_version()
+        if spec.storage_options:
+            raise FileError(
+                f"{place.store.name}: CF's ragged arrays take no storage_options. Open them with "
+                "xarray, and pass the result to to_zarr."
+            ) from None
         found = XarrayInput(spec, is_zarr=True)
     found.leftovers |= _others_in_hierarchy(place)
     return [found]

@@ -176,7 +176,7 @@ def test_from_and_to_name_formats_that_the_names_do_not(cli):
     ("args", "words", "status"),
     [
         (["nowhere.json", "out.zarr"], "nowhere.json: no such file", 1),
-        (["a.json", "out.csv"], "does not write this format", 1),
+        (["a.json", "out.xlsx"], "does not write this format", 1),
         (["a.json", "out.json"], "does not write this format", 1),
         (["a.json", "no/out.jsonl"], "folder to put it in", 1),
         (["a.json", "folder.parquet", "--overwrite"], "is not a file", 1),

@@ -1,0 +1,199 @@
+"""Reading CSV and TSV files, whose columns get their types together.
+
+The types are those of the output's columns, or else follow from the first rows of each file. So a
+large file is usually read once. If a later cell does not fit, all rows are surveyed, and the
+conversion starts again.
+"""
+
+import warnings
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from itertools import islice
+
+import awkward as ak
+
+from awkzarr._adapters import arrow_in, arrow_out
+from awkzarr._adapters.arrow_types import SchemaFacts, arrow, is_text
+from awkzarr._convert import FileError
+from awkzarr._convert.columns import chosen_paths, flat_form
+from awkzarr._convert.csv_text import CsvText
+from awkzarr._convert.csv_types import ArrowType, Cells, ColumnType, DecimalMark, overlong, why_text
+from awkzarr._convert.flags import flag
+from awkzarr._convert.input_file import InputFile, InputSpec, Leftover
+from awkzarr._core.errors import printable, quoted
+from awkzarr._core.layout import forms
+from awkzarr._core.layout.node import Node, Path
+from awkzarr._core.progress import SILENT, Progress
+
+
+class CsvInput(InputFile):
+    """A CSV or TSV file. It has a `node` only once `CsvTypes` has surveyed it."""
+
+    def __init__(self, spec: InputSpec, *, tabs: bool) -> None:
+        super().__init__(spec.path)
+        assert spec.database is not None
+        self._text = CsvText(spec.path, spec.csv, spec.database(), tabs=tabs)
+        self.leftovers = self._text.leftovers
+        self._mark = DecimalMark(spec.csv.decimal or ".", spec.csv.decimal is not None)
+        #: The number of each column in the file, by the column's name.
+        self.columns: dict[str, int] = {}
+        taken = set(self._text.header)
+        for i, given in enumerate(self._text.header):
+            name, count = given or f"column{i}", 1
+            while name in self.columns or (name != given and name in taken):
+                name, count = f"{given or f'column{i}'}#{count + 1}", count + 1
+            self.columns[name] = i
+            self.renamed |= {name} if given and name != given else set()
+        #: Whether all rows have been surveyed, and whether a row beyond those did not fit.
+        self.is_surveyed = self.has_misfit = False
+        self._has_named_digits = False
+        #: The first cells of each column, which show why a column stays text.
+        self.samples: dict[str, Cells] = {}
+
+    def _cells(self) -> Generator[list[Cells], None, None]:
+        stated = {self.columns[name]: self._types[name].stated or "" for name in self.columns}
+        return self._text.batches({i: one for i, one in stated.items() if "%" in one})
+
+    def survey(self, types: Mapping[str, ColumnType], progress: Progress, *, whole: bool) -> None:
+        """Narrow the columns' types by the first batch of rows, or by the whole file."""
+        self._types, self.length = types, 0
+        with closing(self._cells()) as batches:
+            for cells in islice(batches, None if whole else 1):
+                if not self.samples:
+                    # `take` copies, where a slice would keep the whole batch in memory.
+                    first = list(range(min(len(cells[0]), 200)))
+                    self.samples = {name: cells[i].take(first) for name, i in self.columns.items()}
+                    if self._text.delimiter == ";" and not self._mark.is_stated:
+                        self._mark = DecimalMark.evident_in(cells)
+                for name, i in self.columns.items():
+                    if (cell := types[name].add(cells[i], self._mark)) is not None:
+                        raise self._misfit(name, cell)
+                    progress.advance(cells[i].nbytes)
+                self.length += len(cells[0])
+            self.is_surveyed = next(batches, None) is None
+        if not self.is_surveyed:
+            self.length = self._text.rough_length
+
+    def _misfit(self, name: str, cell: str) -> FileError:
+        column = self._types[name]
+        start = f"{self._text.place_of(self.columns[name], cell)} has {quoted(cell[:60])}"
+        mark = f" If it is a number, give the decimal mark with {flag('--decimal')}."
+        mark *= cell.strip("+-0123456789") in (",", ".", ",.", ".,")
+        if column.stated is not None:
+            stated = flag("--types", {name: column.stated})
+            return FileError(printable(f"{start}, which does not fit {stated}.{mark}"))
+        return FileError(
+            f"{start} in {quoted(name)}, whose type {column.stored} in the output or another input "
+            f"cannot hold it unchanged.{mark} Say how to read it with {flag('--types')}, or "
+            f"convert all rows again with {printable(flag('--types', {name: 'text'}))}."
+        )
+
+    def settle(self) -> None:
+        """Take the types that the surveys of all files have left."""
+        fields = [self._types[name].field(name) for name in self.columns]
+        # A delimiter at the end of each line makes a column without a name or a value.
+        self._schema = arrow().schema(
+            field
+            for field, given in zip(fields, self._text.header, strict=True)
+            if given or field.type != arrow().null() or not any(self._text.header)
+        )
+        self._facts = SchemaFacts(self._schema, None, self.name)
+        self.node = forms.from_form(self._rows(arrow_in.empty_batch(self._schema)).layout.form)
+
+    def _rows(self, batch: object) -> ak.Array:
+        return arrow_in.from_batch(batch, self._schema, self._facts, 0)
+
+    def batches(self, columns: Sequence[Path] | None = None) -> Iterator[ak.Array]:
+        pa, wanted = arrow(), self.form_of(columns).fields
+        # Without any column, a batch would have no length.
+        fields = [field for field in self._schema if field.name in wanted] or [self._schema[0]]
+        is_empty = True
+        for cells in self._cells():
+            values = [self._parsed(field, cells[self.columns[field.name]]) for field in fields]
+            is_empty = False
+            yield self._rows(pa.record_batch(values, schema=pa.schema(fields)))
+        if is_empty:
+            yield self._rows(arrow_in.empty_batch(self._schema))
+
+    def _parsed(self, field: ArrowType, cells: Cells) -> Cells:
+        may_round = field.type == arrow().float64() and not self._has_named_digits
+        if may_round and (number := overlong(cells[:1000])):
+            self.leftovers.add(Leftover("Digits beyond float64", number))
+            self._has_named_digits = True
+        try:
+            return self._types[field.name].parse(cells, field, self._mark)
+        except ValueError:
+            self.has_misfit = True
+            raise FileError(
+                f"{self.name}: it changed while it was being read. Try again when it is whole."
+            ) from None
+
+
+class CsvTypes:
+    """The types of the columns of all CSV inputs."""
+
+    def __init__(
+        self,
+        files: Sequence[CsvInput],
+        stated: Sequence[tuple[str, str]],
+        others: Sequence[Node],
+        scanning: Progress,
+        *,
+        may_round: bool,
+        evolve: bool,
+    ) -> None:
+        """`stated` has the patterns and types of `--types`. `others` has the forms to go by."""
+        self._files = files
+        names = list(dict.fromkeys(name for file in files for name in file.columns))
+        given = {
+            path[0]: kind
+            for pattern, kind in stated
+            for path in chosen_paths([flat_form(names)], [pattern], flag("--types"))
+        }
+        stored: dict[str, ArrowType] = {}
+        for name, node in (field for other in others for field in other.fields()):
+            if name in names and stored.get(name) is None:
+                stored[name] = _arrow_type(node)
+        make = partial(ColumnType, may_round=may_round, evolve=evolve)
+        self._types = {name: make(given.get(name), stored.get(name)) for name in names}
+        self._survey(scanning, whole=False)
+        if not all(one.has_values or one.stated or one.stored for one in self._types.values()):
+            self._survey(scanning, whole=True)
+
+    def _survey(self, progress: Progress, *, whole: bool) -> None:
+        for file in self._files:
+            if not file.is_surveyed:
+                file.survey(self._types, progress, whole=whole)
+        for file in self._files:
+            file.settle()
+
+    def survey_all_rows(self) -> bool:
+        """Survey the rows that have not been. Return whether that changed a type."""
+        before = [one.field(name) for name, one in self._types.items()]
+        self._survey(SILENT, whole=True)
+        return before != [one.field(name) for name, one in self._types.items()]
+
+    def warn_of_text(self, names: Collection[str]) -> None:
+        """Warn of those of some columns that look like numbers or dates, and yet are text."""
+        for name, one in self._types.items():
+            if name in names and not (one.stated or one.stored) and is_text(one.field(name).type):
+                samples = [file.samples[name] for file in self._files if name in file.samples]
+                if samples and (why := why_text(name, arrow().concat_arrays(samples))):
+                    text = f"the column {quoted(name)} stays text: {why}"
+                    warnings.warn(printable(text), stacklevel=2)
+
+
+def _arrow_type(node: Node) -> ArrowType | None:
+    """Return the Arrow type in which to read text for a column; None if the column sets none."""
+    pa = arrow()
+    with suppress(ValueError):
+        empty = ak.Array({"column": forms.to_form(node).length_zero_array()})
+        kind = arrow_out.to_batch(empty, "", portable=False).schema[0].type
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        if is_text(kind) or kind == pa.float16():
+            return pa.string() if is_text(kind) else pa.float32()
+        is_parsed = pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
+        if is_parsed and not (pa.types.is_null(kind) or pa.types.is_duration(kind)):
+            return kind
+    return None
