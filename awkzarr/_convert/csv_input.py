@@ -24,6 +24,7 @@ from awkzarr._convert.input_file import InputFile, InputSpec, Leftover
 from awkzarr._core.errors import printable, quoted
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.node import Node, Path
+from awkzarr._core.layout.parameters import allowing_null
 from awkzarr._core.progress import SILENT, Progress
 
 
@@ -64,8 +65,9 @@ class CsvInput(InputFile):
                     # `take` copies, where a slice would keep the whole batch in memory.
                     first = list(range(min(len(cells[0]), 200)))
                     self.samples = {name: cells[i].take(first) for name, i in self.columns.items()}
-                    if self._text.delimiter == ";" and not self._mark.is_stated:
-                        self._mark = DecimalMark.evident_in(cells)
+                    if not self._mark.is_stated:
+                        some = [column[:5000] for column in cells]
+                        self._mark = DecimalMark.evident_in(some, self._text.delimiter)
                 for name, i in self.columns.items():
                     if (cell := types[name].add(cells[i], self._mark)) is not None:
                         raise self._misfit(name, cell)
@@ -102,7 +104,11 @@ class CsvInput(InputFile):
         self.node = forms.from_form(self._rows(arrow_in.empty_batch(self._schema)).layout.form)
 
     def _rows(self, batch: object) -> ak.Array:
-        return arrow_in.from_batch(batch, self._schema, self._facts, 0)
+        record = arrow_in.from_batch(batch, self._schema, self._facts, 0).layout
+        # Arrow's adapter notes that a column of times was declared to have no nulls. CSV declares
+        # nothing.
+        contents = [one.copy(parameters=allowing_null(one.parameters)) for one in record.contents]
+        return ak.Array(record.copy(contents=contents))
 
     def batches(self, columns: Sequence[Path] | None = None) -> Iterator[ak.Array]:
         pa, wanted = arrow(), self.form_of(columns).fields

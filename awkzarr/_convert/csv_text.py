@@ -10,9 +10,9 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Collection, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from itertools import islice
+from itertools import islice, tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -54,6 +54,8 @@ class _Line(NamedTuple):
     number: int
     #: The cells, without the spaces around them.
     cells: list[str]
+    #: The line as the file has it.
+    text: str
 
 
 class CsvText:
@@ -76,32 +78,48 @@ class CsvText:
         #: Roughly how many rows there are, or 0 if nothing tells.
         self.rough_length = 0 if self._is_gzipped else int(path.stat().st_size / self._line_bytes)
         given = options.delimiter or ("\t" if tabs and "\t" in start else None)
-        self.delimiter, skipped = self._sniff(given)
-        with closing(self._lines()) as every:
-            lines = list(islice(every, max(skipped, options.header_line or 0) + _FIRST_LINES))
-        self._start = self._header_index(lines, skipped)
-        self._first = lines[self._start]
-        self._has_header = options.header_line != 0
+        lines, self._start = self._find_header(given)
+        self._first, self._has_header = lines[self._start], options.header_line != 0
         #: The columns' names as the file has them, which may be empty or repeated.
         self.header = [cell if self._has_header else "" for cell in self._first.cells]
         if not is_unicode("".join(self.header)):
-            self._check_lines()
+            next(self._good_lines())
         for line in lines[: self._start]:
             if title := self.delimiter.join(filter(None, line.cells)):
                 self.leftovers.add(Leftover("Lines above the header", title[:60]))
 
-    def _sniff(self, delimiter: str | None) -> tuple[str, int]:
-        """Return the delimiter, and how many lines DuckDB takes to lie above the header."""
-        duckdb, more = require("duckdb", "convert", "Reading CSV"), ", delim=$d" * bool(delimiter)
-        with self._for_duckdb(None) as file:
-            values = file | ({"d": delimiter} if delimiter else {})
-            for manner in ("", _LENIENT):
+    def _find_header(self, delimiter: str | None) -> tuple[list[_Line], int]:
+        """Set `delimiter`, and return the first lines with the index of the header among them."""
+        doubts = []
+        with closing(self._sniffed(delimiter)) as choices:
+            for self.delimiter, skipped in choices:
+                with closing(self._lines()) as every:
+                    count = max(skipped, self._options.header_line or 0) + _FIRST_LINES
+                    lines = list(islice(every, count))
+                try:
+                    return lines, self._header_index(lines, skipped)
+                except FileError as doubt:
+                    doubts.append(doubt)
+        raise doubts[0]
+
+    def _sniffed(self, delimiter: str | None) -> Generator[tuple[str, int], None, None]:
+        """Yield each delimiter that DuckDB finds, with the number of lines above the header."""
+        duckdb, is_found = require("duckdb", "convert", "Reading CSV"), False
+        # The sniffer prefers what makes most columns, as the decimal commas in "1,5;2,5" do.
+        tries = [(one, "") for one in ([delimiter] if delimiter else [None, ";", "\t"])]
+        with self._for_duckdb(tidy=False) as file:
+            for given, manner in [*tries, (delimiter, _LENIENT)]:
+                if manner and is_found:
+                    return
+                query = f"{_SNIFF}{', delim=$given' if given else ''}{manner})"
                 with suppress(duckdb.Error, UnicodeDecodeError):
-                    query = self._database.execute(f"{_SNIFF}{more}{manner})", values)
-                    [(found, skipped, width)] = query.fetchall()
+                    values = file | ({"given": given} if given else {})
+                    [(found, skipped, width)] = self._database.execute(query, values).fetchall()
                     if width > 1:
-                        return delimiter or found, skipped
-        return delimiter or ",", 0
+                        is_found = True
+                        yield given or found, skipped
+        if not is_found:
+            yield delimiter or ",", 0
 
     def _header_index(self, lines: list[_Line], skipped: int) -> int:
         """Return which line is the header, or without a header the first row. Raise if in doubt."""
@@ -133,7 +151,12 @@ class CsvText:
         is_padded = not any(header.cells[-2:]) and any(cells and cells[-1] for cells in below)
         if has_values or is_padded:
             what = "has numbers or dates" if has_values else "lacks names"
-            raise self._doubt(f"line {header.number} {what}, and may not be the header. So", header)
+            likely = (
+                next((one for one in lines[index:] if all(one.cells)), header)
+                if is_padded
+                else header
+            )
+            raise self._doubt(f"line {header.number} {what}, and may not be the header. So", likely)
         return index
 
     def _doubt(self, problem: str, header: _Line) -> FileError:
@@ -149,26 +172,25 @@ class CsvText:
         The columns whose numbers are in `formats` have their times rewritten as ISO 8601.
         """
         duckdb, pa = (require(name, "convert", "Reading CSV") for name in ("duckdb", "pyarrow"))
-        done, blank = 0, None
-        while True:
+        done = 0
+        # DuckDB trips over lines of spaces and over mixed line endings, which a tidy copy lacks.
+        for tidy in (False, True):
             try:
-                for columns in self._read(formats, done, blank):
+                for columns in self._read(formats, done, tidy=tidy):
                     done += len(columns[0])
                     yield columns
                 return
             except (duckdb.Error, pa.ArrowException, OSError, UnicodeDecodeError) as error:
-                if blank is not None:
+                if tidy:
                     reason = printable(str(error).partition("\n")[0])
                     raise FileError(f"{self._name}: cannot read it as CSV: {reason}") from error
-            # If no line is bad, DuckDB has tripped over lines of spaces, or mixed line endings.
-            blank = self._check_lines()
 
     def _read(
-        self, formats: Mapping[int, str], done: int, blank: Collection[int] | None
+        self, formats: Mapping[int, str], done: int, *, tidy: bool
     ) -> Iterator[list["pyarrow.Array"]]:
-        """Yield the batches after the first `done` rows. `blank` is as in `_for_duckdb`."""
+        """Yield the batches after the first `done` rows. `tidy` is as in `_for_duckdb`."""
         names = [f"c{i}" for i in range(len(self.header))]
-        with self._for_duckdb(blank) as file, closing(self._database.cursor()) as cursor:
+        with self._for_duckdb(tidy=tidy) as file, closing(self._database.cursor()) as cursor:
             cursor.execute("SET enable_progress_bar = false")
             table = cursor.read_csv(
                 file["path"],
@@ -177,18 +199,22 @@ class CsvText:
                 hive_partitioning=False,
                 columns=dict.fromkeys(names, "VARCHAR"),
                 header=False,
-                skiprows=self._start,
+                skiprows=0 if tidy else self._start,
                 delimiter=self.delimiter,
                 quotechar='"',
                 escapechar='"',
                 comment="",
                 allow_quoted_nulls=False,
                 strict_mode=True,
+                lineterminator="\\n" if tidy else None,
                 max_line_size=_MAX_LINE_BYTES,
                 buffer_size=_MAX_LINE_BYTES,
             )
-            if formats:
-                table = table.select(*(_as_iso(n, formats.get(i)) for i, n in enumerate(names)))
+            text = self._first.text
+            is_spaced = '"' not in text and text.count(f"{self.delimiter} ") == len(names) - 1 > 0
+            table = table.select(
+                *(_cells(n, formats.get(i), is_spaced) for i, n in enumerate(names))
+            )
             rows = int(BATCH_BYTES / (self._line_bytes + 8 * len(names))) + 1
             # DuckDB 1.5 renamed the method.
             reader = getattr(table, "to_arrow_reader", None) or table.fetch_arrow_reader
@@ -229,27 +255,24 @@ class CsvText:
             )
 
     @contextmanager
-    def _for_duckdb(self, blank: Collection[int] | None) -> Iterator[dict[str, str]]:
+    def _for_duckdb(self, *, tidy: bool) -> Iterator[dict[str, str]]:
         """Give the `path` and `compression` of the file, or of a temporary copy in UTF-8.
 
-        If `blank` is given, there is always a copy, in which the lines of those numbers are empty.
+        With `tidy`, there is always a copy, of the header and the rows alone. A bad line raises.
         """
         path = os.path.abspath(self._path)
         # DuckDB takes every path for a pattern, in which a backslash separates folders.
         is_nameable = is_unicode(path) and (os.sep == "\\" or "\\" not in path)
-        if self._is_utf8 and is_nameable and blank is None:
+        if self._is_utf8 and is_nameable and not tidy:
             yield {"path": glob.escape(path), "compression": "gzip" if self._is_gzipped else "none"}
             return
         with tempfile.TemporaryDirectory(prefix="awkzarr-") as folder:
             path = os.path.join(folder, "copy.csv")
             with (
-                open_text(
-                    self._path, self._options.encoding, "" if blank is None else None
-                ) as text,
+                open_text(self._path, self._options.encoding, "") as text,
                 open(path, "w", encoding="utf-8", errors="surrogatepass", newline="") as copy,
             ):
-                numbered = enumerate(text, 1)
-                copy.writelines(("\n" if n in blank else x for n, x in numbered) if blank else text)
+                copy.writelines(self._good_lines() if tidy else text)
             yield {"path": glob.escape(path), "compression": "none"}
 
     def _lines(self, *, strict: bool = False) -> Generator[_Line, None, None]:
@@ -257,14 +280,16 @@ class CsvText:
         limit, number = csv.field_size_limit(_MAX_LINE_BYTES), 1
         try:
             with open_text(self._path, self._options.encoding, "") as text:
+                for_cells, for_text = tee(text)
                 reader = csv.reader(
-                    text,
+                    for_cells,
                     delimiter=self.delimiter,
                     skipinitialspace=self.delimiter != " ",
                     strict=strict,
                 )
                 for cells in reader:
-                    yield _Line(number, [cell.strip() for cell in cells])
+                    whole = "".join(islice(for_text, reader.line_num + 1 - number))
+                    yield _Line(number, [cell.strip() for cell in cells], whole)
                     number = reader.line_num + 1
         except csv.Error as error:
             raise FileError(
@@ -274,28 +299,26 @@ class CsvText:
         finally:
             csv.field_size_limit(limit)
 
-    def _check_lines(self) -> set[int]:
-        """Raise for the first bad line. Return the numbers of the lines that have only spaces."""
-        width, blank = len(self.header), set()
+    def _good_lines(self) -> Iterator[str]:
+        """Yield the header and the rows, each with the ending LF. Raise for the first bad line."""
+        width = len(self.header)
         with closing(self._lines(strict=True)) as lines:
-            for number, cells in lines:
-                if not is_unicode("".join(cells)):
+            for number, cells, text in lines:
+                if not is_unicode(text):
                     raise FileError(
                         f"{self._name}: line {number} is not {self._options.encoding or 'UTF-8'} "
                         f"text. Name the file's encoding, such as {flag('--encoding', 'cp1252')} "
                         "for Excel's in Western Europe and the Americas."
                     )
-                if number < self._first.number or len(cells) == width:
+                if number < self._first.number or not (any(cells) or len(cells) == width):
                     continue
-                if not any(cells):
-                    blank.add(number)
-                elif len(cells) < width or any(cells[width:]):
+                if len(cells) < width or any(cells[width:]):
                     raise FileError(
                         f"{self._name}: line {number} has {counted(len(cells), 'field')}, but line "
                         f"{self._first.number} has {width}. Correct the file, or if its header is "
                         f"elsewhere, use {flag('--header-line')}."
                     )
-        return blank
+                yield text.rstrip("\r\n") + "\n"
 
     def place_of(self, column: int, cell: str) -> str:
         """Return "a.csv: line 7", for the first row that has some text in a column."""
@@ -312,11 +335,13 @@ def _spellings(name: str) -> "pyarrow.Array":
     return pa.array([name or None, f" {name}", f"\ufeff{name}"], pa.string())
 
 
-def _as_iso(name: str, time_format: str | None) -> Any:
+def _cells(name: str, time_format: str | None, is_spaced: bool) -> Any:
     """Return DuckDB's expression for a column, with the times of some format in ISO 8601."""
     duckdb = require("duckdb", "convert", "Reading CSV")
     call, constant = duckdb.FunctionExpression, duckdb.ConstantExpression
     column = duckdb.ColumnExpression(name)
+    if is_spaced:
+        column = call("nullif", call("ltrim", column), constant(""))
     if time_format is None:
         return column
     time = call("try_strptime", call("trim", column), constant(time_format))

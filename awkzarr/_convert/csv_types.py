@@ -41,36 +41,46 @@ class DecimalMark(NamedTuple):
     mark: str | None = "."
     #: Whether the user gave the mark. Only then may the other mark separate thousands.
     is_stated: bool = False
+    #: Whether numbers such as 1.500 are refused, though the mark is taken to be a point.
+    is_in_doubt: bool = False
 
     @classmethod
-    def evident_in(cls, columns: Sequence[Cells]) -> "DecimalMark":
-        """Return the mark of a file with semicolons, which some countries' spreadsheets write."""
-        marks = set()
-        for mark in ".,":
-            for column in columns:
-                numbers = _matching(column, rf"^[-+]?[0-9]+[{mark}][0-9]+$")
-                if len(_matching(numbers, _AMBIGUOUS)) < len(numbers):
-                    marks.add(mark)
+    def evident_in(cls, columns: Sequence[Cells], delimiter: str) -> "DecimalMark":
+        """Return the mark of a file with some cells.
+
+        Commas count as decimal marks only between semicolons, as some countries' spreadsheets
+        write them. In other files, "1,2" may be a list.
+        """
+        cells, marks = arrow().concat_arrays(columns), set()
+        for mark, other in (".,", ",."):
+            numbers = _matching(cells, rf"^ ?[-+]?[0-9]+([{other}][0-9]{{3}})*[{mark}][0-9]+$")
+            if len(_matching(_cleaned(numbers), _AMBIGUOUS)) < len(numbers):
+                marks.add(mark)
+        if delimiter != ";":
+            return cls(".", is_in_doubt=marks == {","})
         return cls(marks.pop() if len(marks) == 1 else None)
 
     def with_points(self, cells: Cells) -> Cells:
         """Return numbers as Arrow reads them, or raise `ValueError`."""
         pc, other = compute(), "," if self.mark == "." else "."
         if self.is_stated:
-            pattern = rf"^[-+]?[1-9][0-9]{{0,2}}([{other}][0-9]{{3}})+([{self.mark}][0-9]*)?$"
+            between = rf"[{other}\pZ']"
+            pattern = rf"^[-+]?[1-9][0-9]{{0,2}}({between}[0-9]{{3}})+([{self.mark}][0-9]*)?$"
             is_grouped = pc.match_substring_regex(cells, pattern)
-            cells = pc.if_else(is_grouped, pc.replace_substring(cells, other, ""), cells)
+            cells = pc.if_else(is_grouped, pc.replace_substring_regex(cells, between, ""), cells)
+        if (self.is_in_doubt or not self.mark) and len(_matching(cells, _AMBIGUOUS)):
+            raise ValueError
         if self.mark == ".":
             return cells
-        if len(_matching(cells, r"\." if self.mark else _AMBIGUOUS)):
+        if self.mark and len(_matching(cells, r"\.")):
             raise ValueError
         return pc.replace_substring(cells, ",", ".")
 
 
-def _times(zones: Sequence[str | None] = (None, "UTC")) -> list[ArrowType]:
+def _times() -> list[ArrowType]:
     pa = arrow()
-    dates = [pa.date32()] if None in zones else []
-    return [*dates, *(pa.timestamp(unit, zone) for zone in zones for unit in ("us", "ns"))]
+    times = (pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns"))
+    return [pa.date32(), *times]
 
 
 def _stated_types(name: str) -> list[ArrowType]:
@@ -118,8 +128,8 @@ class ColumnType:
             wider = []
             if pa.types.is_integer(stored) or pa.types.is_floating(stored):
                 wider = numbers if pa.types.is_integer(stored) else [pa.float64()]
-            elif pa.types.is_timestamp(stored) or pa.types.is_date(stored):
-                wider = _times([getattr(stored, "tz", None)])
+            elif pa.types.is_timestamp(stored):
+                wider = [pa.timestamp(unit, stored.tz) for unit in ("us", "ns")]
             self.candidates = [stored, *wider, *[pa.string()] * evolve]
         self._is_known = stated is not None or stored is not None
         self.has_values = self._has_words = False
@@ -140,7 +150,7 @@ class ColumnType:
         if not fitting:
             while len(values) > 1:
                 half = values[: len(values) // 2]
-                is_later = self._holds(half, self.candidates[-1], mark)
+                is_later = any(self._holds(half, kind, mark) for kind in self.candidates)
                 values = values[len(half) :] if is_later else half
             cell: str = values[0].as_py()
             return cell
@@ -229,9 +239,9 @@ class ColumnType:
 
 
 def _cleaned(cells: Cells) -> Cells:
-    """Return cells without the spaces around them, and with null for each spelling of None."""
+    """Return cells without the spaces around them, with plain minus signs, and null for None."""
     pa, pc = arrow(), compute()
-    cells = pc.utf8_trim_whitespace(cells)
+    cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\N{MINUS SIGN}", "-")
     return pc.if_else(pc.is_in(cells, pa.array(_NO_VALUE)), pa.scalar(None, cells.type), cells)
 
 
@@ -249,7 +259,7 @@ def why_text(name: str, cells: Cells) -> str | None:
     def mostly(pattern: str) -> bool:
         return len(_matching(values, pattern)) > len(values) / 2
 
-    if mostly(r"^([0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2})( |$)"):
+    if mostly(r"^([0-9]{1,2}[-/. ]\w{1,3}[-/. ][0-9]{4}|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2})( |$)"):
         example = flag("--types", {name: "%d/%m/%Y"})
         return f"{quoted(values[0].as_py())} is not ISO 8601. Give its format, as in {example}"
     if mostly(r"^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}([ T]|$)"):
@@ -257,13 +267,13 @@ def why_text(name: str, cells: Cells) -> str | None:
             "its values are not all ISO 8601 times, with a zone or else without. Give their "
             f"format, or find the line at fault with {flag('--types', {name: 'time'})}"
         )
-    if not mostly(r"^[-+]?[0-9.,]+([eE][-+]?[0-9]+)?$") or mostly(r"\..*\..*\."):
+    number = r"^[-+]?([0-9]{1,3}([.,\pZ'][0-9]{3})+|[0-9]+)([.,][0-9]+)?([eE][-+]?[0-9]+)?$"
+    if not mostly(number):
         return None
-    if len(marked := _matching(values, f"^[-+]?[0-9.]+,[0-9.,]+$|{_AMBIGUOUS}")) and (
-        len(_matching(values, "^[-+0-9.,]+$")) == len(values)
-    ):
-        example = flag("--decimal", ",")
-        return f"{quoted(marked[0].as_py())} is ambiguous. Give the decimal mark, as in {example}"
+    marked = _matching(values, rf"[,\pZ']|{_AMBIGUOUS}")
+    if len(marked) and len(_matching(values, number)) == len(values):
+        marks = f"{flag('--decimal', '.')} or {flag('--decimal', ',')}"
+        return f"{quoted(marked[0].as_py())} is ambiguous. Give the decimal mark: {marks}"
     if len(_matching(values, f"{_CODE}|^[-+]?[0-9]{{16}}")):
         return None
     return f"some values are no numbers. {flag('--types', {name: 'float'})} names the first"
