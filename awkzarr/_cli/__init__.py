@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -92,6 +93,10 @@ def _explain(error: Exception) -> str:
     """Return an error's message, with the name of its class if the error is unexpected."""
     if isinstance(error, Advisable) and error.advice is not None:
         return f"{error.reason} {ADVICE.get(error.advice, error.advice.value)}"
+    if isinstance(error, FilterError):
+        # The advice about `items=` has the user's own columns in it, and so is not in `ADVICE`.
+        text = re.sub(r"items=\{'([^']*)': \.\.\.\}", r"--items '\1: ...'", str(error))
+        return text.replace("pass it as where=", "pass it as --where")
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, KeyError) and error.args:

@@ -222,8 +222,19 @@ def _add_list_flags(sub: ArgumentParser) -> None:
         metavar="COLUMN",
         help="columns that are the same within a key, and stay outside the list",
     )
-    add("--items", metavar="FILTER", help="only these items of a list, as in 'obs.lon > 0'")
-    add("--explode", metavar="COLUMN", help="write a row for each item of this list")
+    add(
+        "--items",
+        action="append",
+        metavar="FILTER",
+        help="only these items of a list, as in 'obs.lon > 0'; or of the lists named before a "
+        "colon, as in 'Muon_*: Muon_pt > 30'; can be repeated",
+    )
+    add(
+        "--explode",
+        action="append",
+        metavar="COLUMN",
+        help="write a row for each item of this list",
+    )
 
 
 def _add_csv_flags(sub: ArgumentParser) -> None:

@@ -68,11 +68,15 @@ def flat_form(names: Sequence[str]) -> Node:
     return forms.from_form(ak.forms.RecordForm([ak.forms.EmptyForm()] * len(names), names))
 
 
-def key_paths(view: View, names: Sequence[str]) -> list[Path]:
+def key_names(nodes: Sequence[Node], names: Sequence[str]) -> list[str]:
     """Return the columns of a key in their order, from arguments such as "id" or "run,event"."""
-    fields = columns.fields_of(view.top)
+    fields = columns.fields_of(nodes)
     split = ([name] if name in fields else name.split(",") for name in names)
-    return paths_of(view, [one.strip() if some[1:] else one for some in split for one in some])
+    return [one.strip() if some[1:] else one for some in split for one in some]
+
+
+def key_paths(view: View, names: Sequence[str]) -> list[Path]:
+    return paths_of(view, key_names(view.top, names))
 
 
 def _prefix_of(name: str) -> str | None:

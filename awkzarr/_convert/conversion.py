@@ -1,6 +1,7 @@
 """A whole conversion: check the options, open the inputs, and write their rows to the output."""
 
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -10,12 +11,16 @@ from typing import Any
 import awkward as ak
 
 import awkzarr
+from awkzarr._api.grouping import append_grouped
 from awkzarr._api.opening import open_snapshot
-from awkzarr._convert import formats
+from awkzarr._convert import FileError, formats
+from awkzarr._convert.columns import chosen_paths, key_names
+from awkzarr._convert.flags import flag
 from awkzarr._convert.formats import ZARR, Format
 from awkzarr._convert.input_file import (
     is_url,
     leftover_lines,
+    some_inputs,
 )
 from awkzarr._convert.inputs import Inputs
 from awkzarr._convert.losses import lost_descriptions, warn_of_lost_attrs
@@ -34,9 +39,11 @@ from awkzarr._core.errors import (
     NoDatasetError,
     TypeMismatchError,
     prefixed,
+    quoted,
 )
 from awkzarr._core.format import column_attrs, legacy
 from awkzarr._core.layout import forms
+from awkzarr._core.layout.columns import fields_of
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._core.storage.location import locate
 from awkzarr._display.wording import counted
@@ -71,19 +78,24 @@ def _copy(opened: Inputs, options: ConvertOptions, kind: Format) -> ConvertRepor
             return replace(report, left_behind=tuple(leftover_lines([*opened.left_behind()])))
         if kind is ZARR:
             with _leaving_no_folder(options):
-                dataset = _to_store(inputs, options, progress)
-            attrs, fill_values = dataset.attrs, dataset._view.fill_values()
+                dataset = (_to_lists if options.group_by else _to_store)(inputs, options, progress)
+            attrs, fill_values, length = dataset.attrs, dataset._view.fill_values(), len(dataset)
         else:
-            _to_file(inputs, options.output_file(), kind, progress)
+            length = _to_any_file(inputs, options, kind, progress)
             dataset, attrs = None, inputs[0].attrs()
     opened.warn_of_columns()
     warn_of_lost_attrs(inputs, attrs, options.name, kind)
     dropped = [(one.name, lost_descriptions(one, kind, fill_values)) for one in inputs]
     left = tuple(leftover_lines([*opened.left_behind(), *dropped]))
     rows = sum(one.rows_copied for one in inputs)
-    summary = f"wrote {counted(rows, 'row')}."
-    if dataset is not None and options.mode == "a":
-        summary = f"appended {counted(rows, 'row')}, for {len(dataset):,} in all."
+    if options.group_by and options.mode == "a":
+        summary = f"added {counted(rows, 'item')}. It has {counted(length, 'row')}."
+    elif options.group_by:
+        summary = f"wrote {counted(length, 'row')}, with {counted(rows, 'item')}."
+    elif options.mode == "a":
+        summary = f"appended {counted(rows, 'row')}, for {length:,} in all."
+    else:
+        summary = f"wrote {counted(rows, 'row')}."
     return ConvertReport(options.name, rows, dataset, left, summary=summary)
 
 
@@ -115,6 +127,38 @@ def _to_store(
     return writer.dataset
 
 
+def _to_lists(
+    inputs: list[Selection], options: ConvertOptions, progress: Progress
+) -> awkzarr.Dataset:
+    """Write the inputs, as one long table, to the lists of a dataset."""
+    assert options.into is not None
+    nodes = [one.output_form() for one in inputs]
+    name = some_inputs([one.name for one in inputs])
+    if not fields_of(nodes):
+        raise FileError(f"{name}: {flag('--group-by')} needs rows that are records.")
+    for one, node in zip(inputs, nodes, strict=True):
+        odd = fields_of([node]).keys() ^ fields_of(nodes[:1]).keys()
+        if odd and not options.evolve:
+            raise FileError(
+                f"only one of {inputs[0].name} and {one.name} has the column {quoted(min(odd))}. "
+                f"Use {flag('--evolve')} to give None where a row lacks a field."
+            )
+    return append_grouped(
+        **options.place,
+        table=(batch for one in inputs for batch in one.output_batches(progress)),
+        by=key_names(nodes, options.group_by),
+        into=options.into,
+        order_by=key_names(nodes, options.order_by) or None,
+        per_row=chosen_paths(nodes, options.per_row, name) if options.per_row else (),
+        mode=options.mode,
+        evolve=options.evolve,
+        compression=options.compression,
+        bundle=options.bundle,
+        progress=options.progress,
+        message=options.message,
+    )
+
+
 def _netcdf_advice(options: ConvertOptions) -> str | None:
     """Return advice for NetCDF rows that do not fit the dataset that is appended to, or None."""
     with suppress(NoDatasetError):
@@ -143,6 +187,22 @@ def _leaving_no_folder(options: ConvertOptions) -> Iterator[None]:
                 group[0].rmdir()
                 folder.rmdir()
         raise
+
+
+def _to_any_file(
+    inputs: list[Selection], options: ConvertOptions, kind: Format, progress: Progress
+) -> int:
+    """Write a file, and return its number of rows. Rows are grouped in a temporary dataset."""
+    if not options.group_by:
+        _to_file(inputs, options.output_file(), kind, progress)
+        return sum(one.rows_copied for one in inputs)
+    with tempfile.TemporaryDirectory(prefix="awkzarr-") as folder:
+        apart = replace(options, output=folder, output_path=None, mode="w", compression="fast")
+        _to_lists(inputs, apart, progress)
+        rows = StoreInput(locate(folder), None)
+        assert kind.write is not None
+        kind.write((ak.Array(x, attrs=rows.attrs()) for x in rows.batches()), options.output_file())
+        return rows.length
 
 
 def _to_file(inputs: list[Selection], output: OutputFile, kind: Format, progress: Progress) -> None:

@@ -71,7 +71,7 @@ def _table(batch: ak.Array, file: Path) -> Cells:
         if code := code_in(inner.parameters):
             raise refusal(file, "CSV", code, path)
     try:
-        table = arrow_out.to_batch(ak.Array(batch.layout), "value", portable=False)
+        table = arrow_out.to_batch(ak.Array(batch.layout), "values", portable=False)
     except ValueError as error:
         reason = str(error).replace("Arrow cannot", "CSV cannot")
         raise FileError(f"{printable(str(file))}: {reason}") from None

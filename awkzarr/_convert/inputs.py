@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 
 from awkzarr._api.opening import open_source
@@ -33,7 +32,7 @@ from awkzarr._core.errors import (
     quoted,
 )
 from awkzarr._core.layout.columns import fields_of
-from awkzarr._core.layout.node import Node
+from awkzarr._core.layout.node import Kind, Node
 from awkzarr._core.layout.records import Record
 from awkzarr._core.progress import Progress
 from awkzarr._core.read.view import View
@@ -109,6 +108,7 @@ class Inputs:
                 patterns=options.columns,
                 shared=shared,
                 where=options.where,
+                items=options.items,
                 skip_unreadable=options.skip_unreadable,
             )
             for file in files
@@ -120,6 +120,8 @@ class Inputs:
             groups = choose_groups(self._selections, [file.counters() for file in files], output)
             for one in self._selections:
                 one.groups = groups
+        for one in self._selections:
+            one.explode = options.explode
         return self._selections
 
     def can_do_better(self, error: Exception) -> bool:
@@ -181,8 +183,19 @@ class Inputs:
 
 
 def _form_appended_to(options: ConvertOptions) -> Node | None:
-    """Return the form of the dataset that is appended to or updated, if there is any."""
-    if options.mode == "a" or options.update_on:
-        with suppress(NoDatasetError):
-            return View(open_source(locate(**options.place))).node
-    return None
+    """Return the form of the dataset that is appended to or updated, if there is any.
+
+    With `--group-by`, it is the form of the dataset's long table.
+    """
+    if not (options.mode == "a" or options.update_on):
+        return None
+    try:
+        node = View(open_source(locate(**options.place))).node
+    except NoDatasetError:
+        return None
+    fields = dict(node.fields()) if isinstance(node, Record) else {}
+    if options.into in fields and fields[options.into].kind is Kind.LIST:
+        items = fields.pop(options.into).unwrapped.content.unwrapped
+        fields |= dict(items.fields())
+        return node.replace(names=tuple(fields), children=tuple(fields.values()))
+    return node

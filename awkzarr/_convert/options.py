@@ -11,6 +11,8 @@ from types import EllipsisType
 from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
 
+import numpy as np
+
 import awkzarr
 from awkzarr._api.opening import snapshot_of
 from awkzarr._convert import UsageError, formats
@@ -35,6 +37,7 @@ from awkzarr._core.errors import (
     quoted,
 )
 from awkzarr._core.filter import Expr
+from awkzarr._core.read.item_cuts import Items
 from awkzarr._core.read.view import View
 from awkzarr._core.secrets import url_name
 
@@ -57,8 +60,8 @@ class ConvertOptions:
     columns: Sequence[str] = ()
     #: A filter expression. Without one, every row is copied.
     where: str | Expr | None = None
-    items: str | Expr | None = None
-    explode: str | None = None
+    items: Items | None = None
+    explode: Sequence[str] = ()
     group_by: Sequence[str] = ()
     into: str | None = None
     order_by: Sequence[str] = ()
@@ -114,7 +117,7 @@ def from_keywords(
     given["output_path"] = tree or given["output_path"]
     if isinstance(rules := given["missing"], Mapping):
         given["missing"] = [f"{key}={json.dumps(x, default=_plain)}" for key, x in rules.items()]
-    for name in ("columns", "missing", "update_on", "group_by", "order_by", "per_row"):
+    for name in ("columns", "missing", "explode", "update_on", "group_by", "order_by", "per_row"):
         given[name] = _listed(given[name])
     if append + overwrite + bool(given["update_on"]) > 1:
         raise UsageError(
@@ -135,9 +138,7 @@ def _listed(values: Any) -> list[Any]:
 
 def _plain(value: Any) -> Any:
     """Return a value of `missing=` that JSON lacks as a number, or as text such as a time's."""
-    return (
-        value.item() if getattr(value, "dtype", object) in ("?", "i8", "i4", "f4") else str(value)
-    )
+    return value.item() if isinstance(value, np.number | np.bool_) else str(value)
 
 
 def _location(place: Any) -> str:

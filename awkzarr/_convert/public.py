@@ -10,6 +10,7 @@ from awkzarr._api.dataset import Dataset
 from awkzarr._core.edit.by_key import Unmatched
 from awkzarr._core.errors import Advice, Advisable
 from awkzarr._core.filter import Expr
+from awkzarr._core.read.item_cuts import Items
 
 _Place = str | os.PathLike[str]
 _Names = str | Iterable[str]
@@ -29,7 +30,7 @@ class ConvertReport:
 
     #: The output's name, without any secret of its URL.
     output: str
-    #: How many rows the output was given. With `group_by`, these are lines of the long table.
+    #: How many rows the output was given. With `group_by`, the lines of the long table.
     rows: int
     #: The dataset as the conversion left it; None if the output is not Zarr.
     dataset: Dataset | None
@@ -51,8 +52,8 @@ def convert(
     *,
     columns: _Names | None = None,
     where: str | Expr | None = None,
-    items: str | Expr | None = None,
-    explode: str | None = None,
+    items: Items | None = None,
+    explode: _Names | None = None,
     group_by: _Names | None = None,
     into: str | None = None,
     order_by: _Names | None = None,
@@ -97,7 +98,7 @@ def convert(
     columns, where, items
         The columns, rows and items of lists to keep, as in `Dataset.select`.
     explode
-        A column of lists. The output gets a row for each item, as from `Dataset.to_arrow`.
+        Columns of lists. The output gets a row for each item, as from `Dataset.to_arrow`.
     group_by, into, order_by, per_row
         Make a row for each key, as `append_grouped` does, after all of the above.
     append, overwrite, update_on

@@ -5,6 +5,7 @@ from typing import Any
 
 import awkward as ak
 
+from awkzarr._adapters.exploding import exploded
 from awkzarr._convert import FileError, ReadError
 from awkzarr._convert.columns import (
     Group,
@@ -21,18 +22,21 @@ from awkzarr._core.errors import quoted
 from awkzarr._core.filter import Condition, Expr
 from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import assembly, forms
-from awkzarr._core.layout.columns import fields_of, intersect, keep
+from awkzarr._core.layout.columns import all_paths, at, fields_of, intersect, keep
 from awkzarr._core.layout.indexed import only_used_categories
-from awkzarr._core.layout.node import Node, Piece
+from awkzarr._core.layout.item_masks import cut_form
+from awkzarr._core.layout.node import Node, Piece, Tree
 from awkzarr._core.layout.node import Path as ColumnPath
 from awkzarr._core.layout.row_source import Sequential
 from awkzarr._core.progress import Progress
+from awkzarr._core.read.item_cuts import ItemCuts, Items
 
 
 class Selection(Sequential):
-    """One input with its missing columns added, and then its rows and columns chosen.
+    """One input with its missing columns added, and then its rows, items and columns chosen.
 
-    `node` and `batches` have the columns before `--nest`. `length` counts rows before `--where`.
+    `node` and `batches` have the columns before `--nest` and `--explode`. `length` counts rows
+    before `--where`.
     """
 
     def __init__(
@@ -43,6 +47,7 @@ class Selection(Sequential):
         patterns: Sequence[str],
         shared: list[ColumnPath] | None,
         where: str | Expr | None,
+        items: Items | None,
         skip_unreadable: bool,
     ) -> None:
         """`patterns` choose the columns, unless `shared` is given.
@@ -59,18 +64,26 @@ class Selection(Sequential):
         if patterns and shared is None:
             self._paths = chosen_paths([node], patterns, file.name)
         self._filter = None if self._where is None else _FileFilter(self._where, node, file.name)
+        self._items = items
+        self._cuts = None if items is None else ItemCuts(items, node, (), file.name)
         #: Why each chosen column that is left out cannot be read.
         self.skipped: dict[str, str] = {}
         self._leave_out_unreadable(fields_of([node]), skip=skip_unreadable)
+        if self._cuts:
+            chosen = node if self._paths is None else keep(node, self._paths)
+            self._cuts.refuse_parallel_lists(chosen, self._trees)
+            node = cut_form(node, self._cuts.places)
         self.node = node if self._paths is None else keep(node, self._paths)
         self._attrs = column_attrs.narrowed(
             file.attrs(),
             self.node,
-            has_all_rows=self._where is None,
+            has_all_rows=self._where is None and items is None,
             has_all_columns=self._paths is None,
         )
         #: What `--nest` makes of the columns, by prefix. It is decided for all inputs together.
         self.groups: Mapping[str, Group] = {}
+        #: The patterns of `--explode`, which name the columns as `--nest` leaves them.
+        self.explode: Sequence[str] = ()
         #: Whether reading the rows has raised a `ReadError`.
         self.has_failed = False
         #: How many rows the latest call of `output_batches` has given.
@@ -90,8 +103,20 @@ class Selection(Sequential):
         if lost:
             self.skipped, self._paths = lost, [path for path in paths if path[0] not in lost]
 
+    def _judged_paths(self) -> list[ColumnPath]:
+        """Return the columns that `--where` and `--items` name."""
+        paths = [*self._filter.paths] if self._filter else []
+        if self._cuts:
+            paths += [*self._cuts.paths, *(place.path for place in self._cuts.places)]
+        return paths
+
     def _filtered_columns(self) -> set[str]:
-        return {path[0] for path in self._filter.paths if path} if self._filter else set()
+        return {path[0] for path in self._judged_paths() if path}
+
+    def _trees(self, node: Node) -> Iterator[Tree]:
+        """Yield all the file's rows, with at least the columns of a form."""
+        for batch in self.file.batches(self._needed(_leaf_paths(node))):
+            yield forms.split(with_additions(batch.layout, self._additions))
 
     def columns_to_read(self) -> list[str]:
         """Return the file's top-level columns that are chosen, or that the filter uses."""
@@ -102,22 +127,43 @@ class Selection(Sequential):
 
     def fill_values(self) -> dict[ColumnPath, Any]:
         """Return the fill values of the chosen columns, by the columns' paths in the output."""
-        return {
+        found = {
             nested_path(path, self.groups): value
             for path, value in self.file.fill_values().items()
             if self._paths is None or path in intersect([path], self._paths)
         }
+        if not (found and self.explode):
+            return found
+        # The fields of exploded lists lose the first names of their paths.
+        lines = self.output_form()
+        tails = {
+            path: [path[i:] for i in range(len(path)) if at(lines, path[i:])] for path in found
+        }
+        return {tails[path][0]: value for path, value in found.items() if tails[path]}
+
+    def output_form(self) -> Node:
+        """Return the form of `output_batches`."""
+        empty = forms.to_form(self.node).length_zero_array()
+        return forms.from_form(self._reshaped(empty).layout.form)
+
+    def _reshaped(self, layout: ak.contents.Content) -> ak.Array:
+        rows = ak.Array(nested(layout, self.groups) if self.groups else layout, attrs=self._attrs)
+        if not self.explode:
+            return rows
+        paths: Sequence[str | ColumnPath] = self.explode
+        if rows.fields:
+            paths = chosen_paths([forms.from_form(rows.layout.form)], self.explode, self.name)
+        return exploded(rows, paths, self.name)
 
     def batches(self, columns: Sequence[ColumnPath] | None = None) -> Iterator[ak.Array]:
         return (batch for batch, _ in self._read(self._paths if columns is None else columns))
 
     def output_batches(self, progress: Progress) -> Iterator[ak.Array]:
-        """Yield the rows as the output gets them: nested, and with their attrs."""
+        """Yield the rows as the output gets them: nested or exploded, and with their attrs."""
         self.rows_copied = 0
         for batch, gone_through in self._read(self._paths):
-            layout = nested(batch.layout, self.groups) if self.groups else batch.layout
-            yield ak.Array(layout, attrs=self._attrs)
-            self.rows_copied += len(batch)
+            yield (rows := self._reshaped(batch.layout))
+            self.rows_copied += len(rows)
             progress.advance(gone_through)
 
     def _read(self, paths: Sequence[ColumnPath] | None) -> Iterator[tuple[ak.Array, int]]:
@@ -125,22 +171,34 @@ class Selection(Sequential):
         file, additions, row_filter = self.file, self._additions, self._filter
         if isinstance(file, StoreInput) and not additions:
             # A store applies the filter itself, and can skip rows by its statistics.
-            yield from file.filtered(paths, self._where)
+            yield from file.filtered(paths, self._where, self._items)
             return
-        needed = None
-        if paths is not None:
-            needed = [*paths, *(row_filter.paths if row_filter else ())]
-            needed += [(*one.path[:-1], one.like) for one in additions if one.like]
-            # A record to which `--missing` adds a field must be read, if only for its length.
-            needed += [one.path[:-1] for one in additions if one.path[:-1]]
         try:
-            for batch in file.batches(needed):
+            for batch in file.batches(
+                None if paths is None else self._needed([*paths, *self._judged_paths()])
+            ):
                 rows = ak.Array(with_additions(batch.layout, additions))
                 rows = row_filter(rows) if row_filter else rows
+                rows = self._cut(rows)
                 yield rows if paths is None else _narrowed(rows, paths), len(batch)
         except ReadError:
             self.has_failed = True
             raise
+
+    def _cut(self, batch: ak.Array) -> ak.Array:
+        """Apply `--items` to a batch, whose form may have fewer columns than the file's."""
+        if self._items is None:
+            return batch
+        return ItemCuts(self._items, forms.from_form(batch.layout.form), (), self.name).applied(
+            batch
+        )
+
+    def _needed(self, paths: Sequence[ColumnPath]) -> list[ColumnPath]:
+        """Return the file's columns that must be read for some columns, with `--missing`."""
+        siblings = [(*one.path[:-1], one.like) for one in self._additions if one.like]
+        # A record to which `--missing` adds a field must be read, if only for its length.
+        parents = [one.path[:-1] for one in self._additions if one.path[:-1]]
+        return [*paths, *siblings, *parents]
 
 
 class _FileFilter:
@@ -164,6 +222,10 @@ class _FileFilter:
             lambda node, some: [assembly.run(assembly.assemble(node, [Piece(tree, some)]))],
         )
         return ak.Array(assembly.build(only_used_categories(assembly.take(tree, rows))))
+
+
+def _leaf_paths(node: Node) -> list[ColumnPath]:
+    return [path for path in all_paths([node]) if not fields_of(at(node, path))]
 
 
 def _narrowed(batch: ak.Array, paths: Sequence[ColumnPath]) -> ak.Array:

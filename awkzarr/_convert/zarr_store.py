@@ -21,6 +21,8 @@ from awkzarr._core.format.documents import ATTRIBUTE
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.node import Path as ColumnPath
 from awkzarr._core.read import batches
+from awkzarr._core.read.cut_source import CutSource
+from awkzarr._core.read.item_cuts import ItemCuts, Items
 from awkzarr._core.read.selecting import Filter
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
@@ -70,7 +72,10 @@ class StoreInput(InputFile):
         return (batch for batch, _ in self.filtered(columns, None))
 
     def filtered(
-        self, columns: Sequence[ColumnPath] | None, where: str | Expr | None
+        self,
+        columns: Sequence[ColumnPath] | None,
+        where: str | Expr | None,
+        items: Items | None = None,
     ) -> Iterator[tuple[ak.Array, int]]:
         """Yield the rows that pass a filter, which skips the rows that statistics rule out.
 
@@ -78,6 +83,9 @@ class StoreInput(InputFile):
         """
         row_filter = None if where is None else Filter(self.view, where)
         view = self.view if columns is None else self.view.keeping(columns)
+        if items is not None:
+            cuts = ItemCuts(items, self.view.node, (), self.name)
+            view = replace(view, source=CutSource(view.source, cuts))
         view = replace(view, is_filtered=where is not None)
         # Filter a stretch at a time too: the positions of all kept rows may not fit in memory.
         for rows in batches.planned(view, view.all, BATCH_BYTES) if view.length else [view.all]:
