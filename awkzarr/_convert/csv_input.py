@@ -20,12 +20,14 @@ from awkzarr._convert.columns import chosen_paths, flat_form
 from awkzarr._convert.csv_text import CsvText
 from awkzarr._convert.csv_types import ArrowType, Cells, ColumnType, DecimalMark, overlong, why_text
 from awkzarr._convert.flags import flag
-from awkzarr._convert.input_file import InputFile, InputSpec, Leftover
+from awkzarr._convert.input_file import BATCH_BYTES, InputFile, InputSpec, Leftover, in_threads
 from awkzarr._core.errors import printable, quoted
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.node import Node, Path
 from awkzarr._core.layout.parameters import allowing_null
 from awkzarr._core.progress import SILENT, Progress
+
+_ROWS_FOR_THREADS = 5000
 
 
 class CsvInput(InputFile):
@@ -52,14 +54,14 @@ class CsvInput(InputFile):
         #: The first cells of each column, which show why a column stays text.
         self.samples: dict[str, Cells] = {}
 
-    def _cells(self) -> Generator[list[Cells], None, None]:
+    def _cells(self, size: int) -> Generator[list[Cells], None, None]:
         stated = {self.columns[name]: self._types[name].stated or "" for name in self.columns}
-        return self._text.batches({i: one for i, one in stated.items() if "%" in one})
+        return self._text.batches({i: one for i, one in stated.items() if "%" in one}, size)
 
     def survey(self, types: Mapping[str, ColumnType], progress: Progress, *, whole: bool) -> None:
         """Narrow the columns' types by the first batch of rows, or by the whole file."""
         self._types, self.length = types, 0
-        with closing(self._cells()) as batches:
+        with closing(self._cells(BATCH_BYTES if whole else BATCH_BYTES // 8)) as batches:
             for cells in islice(batches, None if whole else 1):
                 if not self.samples:
                     # `take` copies, where a slice would keep the whole batch in memory.
@@ -115,14 +117,16 @@ class CsvInput(InputFile):
         # Without any column, a batch would have no length.
         fields = [field for field in self._schema if field.name in wanted] or [self._schema[0]]
         is_empty = True
-        for cells in self._cells():
-            values = [self._parsed(field, cells[self.columns[field.name]]) for field in fields]
+        for cells in self._cells(BATCH_BYTES):
+            parse = partial(self._parsed, cells)
+            values = in_threads(parse, fields, parallel=len(cells[0]) > _ROWS_FOR_THREADS)
             is_empty = False
             yield self._rows(pa.record_batch(values, schema=pa.schema(fields)))
         if is_empty:
             yield self._rows(arrow_in.empty_batch(self._schema))
 
-    def _parsed(self, field: ArrowType, cells: Cells) -> Cells:
+    def _parsed(self, columns: list[Cells], field: ArrowType) -> Cells:
+        cells = columns[self.columns[field.name]]
         may_round = field.type == arrow().float64() and not self._has_named_digits
         if may_round and (number := overlong(cells[:1000])):
             self.leftovers.add(Leftover("Digits beyond float64", number))

@@ -12,6 +12,7 @@ from awkzarr._adapters.arrow_types import arrow, is_text
 from awkzarr._convert import FileError
 from awkzarr._convert.csv_types import Cells, compute
 from awkzarr._convert.flags import flag
+from awkzarr._convert.input_file import in_threads
 from awkzarr._convert.output_file import OutputFile, code_in, new_text_file, refusal, types_differ
 from awkzarr._core.errors import listed, printable, quoted
 from awkzarr._core.layout.traversal import walk_paths
@@ -21,19 +22,34 @@ _FORMULA = r"^(\s*[-=+@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}]|[\t\r])"
 _NUMBER = r"^[-+][0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?$"
 # Any common delimiter gets quotes, lest a reader take it for the file's. "" is the empty text.
 _NEEDS_QUOTES = r'[",;|\t\r\n]|^$|^[\s\x{FEFF}]'
-_SLICE_CELLS = 2**19
+_SLICE_CELLS = 2**17
 
 
 def write_csv(batches: Iterable[ak.Array], output: OutputFile, *, delimiter: str) -> None:
     """Write a header, and a line for each row."""
     pa, path = arrow(), output.path
     names: list[str] = []
-    guarded: dict[str, None] = {}
+    guarded: set[str] = set()
 
     def text_cells(cells: Cells, name: str) -> Cells:
         if output.formula_guard and (safe := _without_formulas(cells)) is not None:
-            cells, guarded[name] = safe, None
+            cells = safe
+            guarded.add(name)
         return _with_quotes(cells)
+
+    def lines(table: Cells) -> memoryview:
+        columns = {name: _plain(table[name]) for name in names}
+        cells = [
+            text_cells(one, name) if is_text(one.type) else _spelled(one, name, path)
+            for name, one in columns.items()
+        ]
+        # A row of Nones gets a "", which keeps it from being an empty line. In a column that is not
+        # text, "" reads as None.
+        if all(one.null_count for one in cells):
+            i = next((i for i, one in enumerate(columns.values()) if not is_text(one.type)), 0)
+            is_empty = reduce(compute().and_, (one.is_null() for one in cells))
+            cells[i] = compute().if_else(is_empty, '""', cells[i])
+        return _lines(cells, delimiter)
 
     with new_text_file(output) as (out, notes):
         for batch in batches:
@@ -44,23 +60,12 @@ def write_csv(batches: Iterable[ak.Array], output: OutputFile, *, delimiter: str
             if odd := set(names) ^ set(table.schema.names):
                 raise types_differ(path, "CSV", (min(odd),), "only some have it")
             step = _SLICE_CELLS // len(names) + 1
-            for start in range(0, len(table), step):
-                columns = {name: _plain(table[name][start : start + step]) for name in names}
-                cells = [
-                    text_cells(one, name) if is_text(one.type) else _spelled(one, name, path)
-                    for name, one in columns.items()
-                ]
-                # A row of Nones gets a "", which keeps it from being an empty line. In a column
-                # that is not text, "" reads as None.
-                i = next((i for i, one in enumerate(columns.values()) if not is_text(one.type)), 0)
-                if all(one.null_count for one in cells):
-                    is_empty = reduce(compute().and_, (one.is_null() for one in cells))
-                    cells[i] = compute().if_else(is_empty, '""', cells[i])
-                out.write(_lines(cells, delimiter))
+            slices = [table[start : start + step] for start in range(0, len(table), step)]
+            out.writelines(in_threads(lines, slices, parallel=len(slices) > 1))
         if guarded:
             notes.add(
-                f"text in {listed(list(guarded), 8)} that a spreadsheet would run as a formula now "
-                f"starts with an apostrophe. {flag('--no-formula-guard')} turns that off"
+                f"text in {listed(sorted(guarded), 8)} that a spreadsheet would run as a formula "
+                f"now starts with an apostrophe. {flag('--no-formula-guard')} turns that off"
             )
 
 
@@ -110,7 +115,8 @@ def _spelled(column: Cells, name: str, file: Path) -> Cells:
         raise refusal(file, "CSV", "a time so far from 1970", (name,))
     if pa.types.is_floating(kind):
         is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
-        return pc.binary_join_element_wise(text, pc.if_else(is_whole, ".0", ""), "")
+        if pc.any(is_whole).as_py():
+            return pc.binary_join_element_wise(text, pc.if_else(is_whole, ".0", ""), "")
     return pc.binary_join_element_wise(text, "Z", "") if is_zoned else text
 
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from awkzarr._convert import FileError
 from awkzarr._convert.flags import flag
-from awkzarr._convert.input_file import BATCH_BYTES, CsvOptions, Leftover, open_text
+from awkzarr._convert.input_file import CsvOptions, Leftover, open_text
 from awkzarr._core.errors import printable, quoted, require
 from awkzarr._core.format.json_values import is_unicode
 from awkzarr._display.wording import counted
@@ -166,17 +166,20 @@ class CsvText:
             f"{quoted(self.delimiter)} does not separate the fields, use {flag('--delimiter')}."
         )
 
-    def batches(self, formats: Mapping[int, str]) -> Generator[list["pyarrow.Array"], None, None]:
+    def batches(
+        self, formats: Mapping[int, str], size: int
+    ) -> Generator[list["pyarrow.Array"], None, None]:
         """Yield the columns of each batch of rows. A cell that is empty and not quoted is null.
 
-        The columns whose numbers are in `formats` have their times rewritten as ISO 8601.
+        The columns whose numbers are in `formats` have their times rewritten as ISO 8601. A batch
+        takes about `size` bytes.
         """
         duckdb, pa = (require(name, "convert", "Reading CSV") for name in ("duckdb", "pyarrow"))
         done = 0
         # DuckDB trips over lines of spaces and over mixed line endings, which a tidy copy lacks.
         for tidy in (False, True):
             try:
-                for columns in self._read(formats, done, tidy=tidy):
+                for columns in self._read(formats, size, done, tidy=tidy):
                     done += len(columns[0])
                     yield columns
                 return
@@ -186,7 +189,7 @@ class CsvText:
                     raise FileError(f"{self._name}: cannot read it as CSV: {reason}") from error
 
     def _read(
-        self, formats: Mapping[int, str], done: int, *, tidy: bool
+        self, formats: Mapping[int, str], size: int, done: int, *, tidy: bool
     ) -> Iterator[list["pyarrow.Array"]]:
         """Yield the batches after the first `done` rows. `tidy` is as in `_for_duckdb`."""
         names = [f"c{i}" for i in range(len(self.header))]
@@ -215,7 +218,7 @@ class CsvText:
             table = table.select(
                 *(_cells(n, formats.get(i), is_spaced) for i, n in enumerate(names))
             )
-            rows = int(BATCH_BYTES / (self._line_bytes + 8 * len(names))) + 1
+            rows = int(size / (self._line_bytes + 8 * len(names))) + 1
             # DuckDB 1.5 renamed the method.
             reader = getattr(table, "to_arrow_reader", None) or table.fetch_arrow_reader
             awaits_header = self._has_header

@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import awkward as ak
 
 from awkzarr._convert import FileError, ReadError
 from awkzarr._convert.flags import flag
+from awkzarr._core import threads
 from awkzarr._core.errors import listed, printable
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.columns import keep
@@ -21,6 +22,8 @@ from awkzarr._core.layout.node import Path as ColumnPath
 from awkzarr._core.layout.row_source import Sequential
 from awkzarr._core.progress import SILENT, Progress
 from awkzarr._display.wording import counted
+
+T = TypeVar("T")
 
 #: About how much memory one batch of rows should take.
 BATCH_BYTES = 16 * 2**20
@@ -174,6 +177,14 @@ def _reason_of(error: Exception) -> str:
     if not (reason and isinstance(error, OSError | ValueError)):
         reason = f"{type(error).__name__}: {reason}" if reason else type(error).__name__
     return printable(reason)
+
+
+def in_threads(function: Callable[[Any], T], items: Sequence[Any], *, parallel: bool) -> list[T]:
+    """Return a function's result for each item, in order. Arrow computes without Python's lock."""
+    results: dict[int, T] = {}
+    places = range(len(items))
+    threads.each(lambda i: results.setdefault(i, function(items[i])), places, parallel=parallel)
+    return [results[i] for i in places]
 
 
 def named(kind: str, names: Iterable[str]) -> set[Leftover]:

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import awkzarr
-from awkzarr._convert import csv_text
+from awkzarr._convert import csv_input, csv_text
 
 CLEAN = "id,name,x,day\n007,Zoë,2.5,2024-03-04\n#12,NO,-1,2024-03-05\n3,NA,,2024-03-06\n"
 ROWS = [
@@ -225,20 +225,20 @@ def test_stated_types(cli):
 )
 @pytest.mark.filterwarnings("ignore:the column")
 def test_a_late_cell_changes_the_type_of_the_whole_column(monkeypatch, last, kind, value):
-    monkeypatch.setattr(csv_text, "BATCH_BYTES", 20_000)
+    monkeypatch.setattr(csv_input, "BATCH_BYTES", 20_000)
     found = column(*[1] * 3000, last)
     assert (str(found.type), found[-1]) == (f"3001 * {kind}", value)
 
 
 @pytest.mark.filterwarnings("ignore:the column")
 def test_a_filter_and_an_empty_start_wait_for_late_cells(monkeypatch):
-    monkeypatch.setattr(csv_text, "BATCH_BYTES", 20_000)
+    monkeypatch.setattr(csv_input, "BATCH_BYTES", 20_000)
     assert column(*[1] * 3000, "A7", where="x == 'A7'").to_list() == ["A7"]
     assert column(*[""] * 3000, 4, where="x > 3").to_list() == [4]
 
 
 def test_a_late_change_of_line_endings_repeats_no_row(monkeypatch):
-    monkeypatch.setattr(csv_text, "BATCH_BYTES", 2**20)
+    monkeypatch.setattr(csv_input, "BATCH_BYTES", 2**20)
     lines = [f"{n},{'x' * 1000}\n" for n in range(20_000)]
     rows = read("n,x\n" + "".join(lines) + "20000,y\r\n20001,z\n", columns="n")
     assert np.array_equal(rows.n, np.arange(20_002))

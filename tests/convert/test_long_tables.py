@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import awkzarr
-from awkzarr._convert import csv_text
+from awkzarr._convert import csv_input
 from awkzarr._core.edit import long_tables
 
 GROUP = ("--group-by", "bird", "--into", "obs", "--order-by", "t")
@@ -85,7 +85,7 @@ def test_inputs_with_other_columns_need_evolve(cli, days):
 
 
 def test_a_table_beyond_memory_whose_last_line_changes_a_type_equals_pandas(cli, monkeypatch):
-    monkeypatch.setattr(csv_text, "BATCH_BYTES", 40_000)
+    monkeypatch.setattr(csv_input, "BATCH_BYTES", 40_000)
     monkeypatch.setattr(long_tables, "MEMORY_BYTES", 60_000)
     draw = np.random.default_rng(0)
     frame = pd.DataFrame({name: draw.integers(0, 9, 5000) for name in "abtx"})
