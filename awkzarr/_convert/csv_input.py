@@ -20,13 +20,15 @@ from awkzarr._convert.columns import chosen_paths, flat_form
 from awkzarr._convert.csv_text import CsvText
 from awkzarr._convert.csv_types import ArrowType, Cells, ColumnType, DecimalMark, overlong, why_text
 from awkzarr._convert.flags import flag
-from awkzarr._convert.input_file import BATCH_BYTES, InputFile, InputSpec, Leftover, in_threads
+from awkzarr._convert.input_file import InputFile, InputSpec, Leftover, in_threads
 from awkzarr._core.errors import printable, quoted
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.node import Node, Path
 from awkzarr._core.layout.parameters import allowing_null
 from awkzarr._core.progress import SILENT, Progress
 
+# Text takes many times its size on the way through DuckDB and Arrow, so the batches are small.
+_BATCH_BYTES = 4 * 2**20
 _ROWS_FOR_THREADS = 5000
 
 
@@ -61,7 +63,7 @@ class CsvInput(InputFile):
     def survey(self, types: Mapping[str, ColumnType], progress: Progress, *, whole: bool) -> None:
         """Narrow the columns' types by the first batch of rows, or by the whole file."""
         self._types, self.length = types, 0
-        with closing(self._cells(BATCH_BYTES if whole else BATCH_BYTES // 8)) as batches:
+        with closing(self._cells(_BATCH_BYTES if whole else _BATCH_BYTES // 2)) as batches:
             for cells in islice(batches, None if whole else 1):
                 if not self.samples:
                     # `take` copies, where a slice would keep the whole batch in memory.
@@ -117,7 +119,7 @@ class CsvInput(InputFile):
         # Without any column, a batch would have no length.
         fields = [field for field in self._schema if field.name in wanted] or [self._schema[0]]
         is_empty = True
-        for cells in self._cells(BATCH_BYTES):
+        for cells in self._cells(_BATCH_BYTES):
             parse = partial(self._parsed, cells)
             values = in_threads(parse, fields, parallel=len(cells[0]) > _ROWS_FOR_THREADS)
             is_empty = False

@@ -32,9 +32,10 @@ _FIRST_LINES = 200
 _VALUE = re.compile(r"[-+]?[.,]?\d[-+\d.,:/ TZ]*([eE][-+]?\d+)?")
 _SNIFF = (
     "SELECT Delimiter, SkipRows, len(Columns) FROM sniff_csv($path, compression=$compression, "
-    "quote='\"', escape='\"', comment='', all_varchar=true, sample_size=2048, "
+    "comment='', all_varchar=true, sample_size=2048, "
     f"max_line_size={_MAX_LINE_BYTES}, buffer_size={_MAX_LINE_BYTES}"
 )
+_QUOTES = """, quote='"', escape='"'"""
 # With these options the sniffer finds the delimiter of a file that has a bad line.
 _LENIENT = ", strict_mode=false, ignore_errors=true, null_padding=true"
 
@@ -43,8 +44,8 @@ def connect() -> Any:
     """Return a DuckDB database in memory that neither downloads nor spills anything."""
     config = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     # Each thread holds buffers, and more threads would only wait for the rest of the conversion.
-    config_for_memory = {"threads": 2, "temp_directory": ""}
-    return require("duckdb", "convert", "Reading CSV").connect(config=config | config_for_memory)
+    memory = {"threads": 2, "temp_directory": ""}
+    return require("duckdb", "convert", "Reading CSV").connect(config=config | memory)
 
 
 class _Line(NamedTuple):
@@ -106,10 +107,11 @@ class CsvText:
         """Yield each delimiter that DuckDB finds, with the number of lines above the header."""
         duckdb, is_found = require("duckdb", "convert", "Reading CSV"), False
         # The sniffer prefers what makes most columns, as the decimal commas in "1,5;2,5" do.
-        tries = [(one, "") for one in ([delimiter] if delimiter else [None, ";", "\t"])]
+        tries = [(one, _QUOTES) for one in ([delimiter] if delimiter else [None, ";", "\t"])]
+        tries += [(delimiter, _LENIENT + quotes) for quotes in (_QUOTES, ", quote='', escape=''")]
         with self._for_duckdb(tidy=False) as file:
-            for given, manner in [*tries, (delimiter, _LENIENT)]:
-                if manner and is_found:
+            for given, manner in tries:
+                if is_found and manner != _QUOTES:
                     return
                 query = f"{_SNIFF}{', delim=$given' if given else ''}{manner})"
                 with suppress(duckdb.Error, UnicodeDecodeError):
@@ -213,26 +215,35 @@ class CsvText:
                 max_line_size=_MAX_LINE_BYTES,
                 buffer_size=_MAX_LINE_BYTES,
             )
-            text = self._first.text
-            is_spaced = '"' not in text and text.count(f"{self.delimiter} ") == len(names) - 1 > 0
-            table = table.select(
-                *(_cells(n, formats.get(i), is_spaced) for i, n in enumerate(names))
-            )
-            rows = int(size / (self._line_bytes + 8 * len(names))) + 1
-            # DuckDB 1.5 renamed the method.
-            reader = getattr(table, "to_arrow_reader", None) or table.fetch_arrow_reader
+            if formats:
+                table = table.select(
+                    ", ".join(_as_iso(n, formats.get(i)) for i, n in enumerate(names))
+                )
+            row_bytes = self._line_bytes + 8 * len(names)
+            # Each column costs time in each batch, so a wide table gets larger batches.
+            rows = int(max(size, min(1000 * row_bytes, 8 * size)) / row_bytes) + 1
             awaits_header = self._has_header
-            for batch in filter(len, reader(rows)):
+            for batch in filter(len, table.to_arrow_reader(rows)):
                 if awaits_header:
                     cells = [(column[0].as_py() or "").strip() for column in batch.columns]
                     if cells != self.header:
                         raise self._doubt("its header cannot be told apart. So", self._first)
                     batch, awaits_header = batch[1:], False
                 self._check_no_second_header(batch)
-                batch = self._without_empty_rows(batch)
+                batch = self._without_empty_rows(self._without_spaces(batch))
                 batch, done = batch[min(done, len(batch)) :], max(done - len(batch), 0)
                 if len(batch):
                     yield batch.columns
+
+    def _without_spaces(self, batch: "pyarrow.RecordBatch") -> "pyarrow.RecordBatch":
+        """Remove the spaces after the delimiters, if the header has them too, as in "a, b, c"."""
+        text = self._first.text
+        if '"' in text or not 0 < text.count(f"{self.delimiter} ") == len(self.header) - 1:
+            return batch
+        pc = require("pyarrow.compute", "convert", "Reading CSV")
+        columns = (pc.utf8_ltrim(one, " ") for one in batch.columns)
+        cells = [pc.if_else(pc.equal(one, ""), None, one) for one in columns]
+        return batch.from_arrays(cells, schema=batch.schema)
 
     def _without_empty_rows(self, batch: "pyarrow.RecordBatch") -> "pyarrow.RecordBatch":
         """Leave out lines such as ",,,", as which spreadsheets save empty lines."""
@@ -249,9 +260,13 @@ class CsvText:
         pc = require("pyarrow.compute", "convert", "Reading CSV")
         if not (self._has_header and self.header[1:]):
             return
-        for i, name in reversed(list(enumerate(self.header))):
-            batch = batch.filter(pc.is_in(batch.column(i), _spellings(name)))
-        if len(batch):
+        is_header = None
+        for i, name in enumerate(self.header):
+            is_name = pc.is_in(batch.column(i), _spellings(name))
+            if not pc.any(is_name).as_py():
+                return
+            is_header = is_name if is_header is None else pc.and_(is_header, is_name)
+        if pc.any(is_header).as_py():
             raise FileError(
                 f"{self.place_of(len(self.header) - 1, self.header[-1])} repeats the header. "
                 "Remove it, or give the files that were joined as several inputs."
@@ -338,18 +353,13 @@ def _spellings(name: str) -> "pyarrow.Array":
     return pa.array([name or None, f" {name}", f"\ufeff{name}"], pa.string())
 
 
-def _cells(name: str, time_format: str | None, is_spaced: bool) -> Any:
-    """Return DuckDB's expression for a column, with the times of some format in ISO 8601."""
-    duckdb = require("duckdb", "convert", "Reading CSV")
-    call, constant = duckdb.FunctionExpression, duckdb.ConstantExpression
-    column = duckdb.ColumnExpression(name)
-    if is_spaced:
-        column = call("nullif", call("ltrim", column), constant(""))
+def _as_iso(column: str, time_format: str | None) -> str:
+    """Return DuckDB's SQL for a column, with the times of some format in ISO 8601."""
     if time_format is None:
         return column
-    time = call("try_strptime", call("trim", column), constant(time_format))
+    literal = time_format.replace("'", "''")
+    time = f"try_strptime(trim({column}), '{literal}')"
+    clock = " %H:%M:%S.%f" if re.search("%-?[HIMSTXc]", time_format) else ""
     if "%z" in time_format:
-        time = call("make_timestamp", call("epoch_us", time))
-    clock = " %H:%M:%S.%f" * bool(re.search("%-?[HIMSTXc]", time_format))
-    text = call("strftime", time, constant(f"%Y-%m-%d{clock}{'Z' * ('%z' in time_format)}"))
-    return duckdb.CoalesceOperator(text, column)
+        time, clock = f"make_timestamp(epoch_us({time}))", " %H:%M:%S.%fZ"
+    return f"coalesce(strftime({time}, '%Y-%m-%d{clock}'), {column}) AS {column}"

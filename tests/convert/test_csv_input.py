@@ -118,6 +118,7 @@ def test_headers():
         ("a,b\n1,2\n3,4\nc,d,e\n5,6,7\n8,9,0\n1,2,3\n", "line 4 has 3 fields"),
         ('a,b\n1,"x\n2,y\n', "line 2 has a quote"),
         ('a,b\n1,"x\n2,"y"\n', "line 2 has a quote"),
+        ('a;b\n1;"x\n2;y\n', "line 2 has a quote"),
         ("a,b\n1,2\na,b\n3,4\n", "line 3 repeats the header"),
         ("x\nAnn\nLi, Wei\nNg, Bo\n", "--delimiter"),
         ("gull,1.5\ntern,2\n", "--header-line 1"),
@@ -125,7 +126,7 @@ def test_headers():
         ("\n", "is empty"),
         (gzip.compress(b"a,b\n" + b"1,2\n" * 50_000)[:-12], "cut short"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_bad_line_is_an_error_and_never_a_dropped_row(cli, text, words):
     assert words in cli.fails("convert", save(text), "out.zarr")
@@ -215,6 +216,8 @@ def test_stated_types(cli):
     )
     save("x\n28/02/2024\n\n30/02/2024\n")
     assert 'line 4 has "30/02/2024"' in cli.fails("convert", "a.csv", "c", "--types", "x=%d/%m/%Y")
+    assert column("4 Mar '24", types={"x": "%d %b '%y"}).to_list() == [date(2024, 3, 4)]
+    assert "%Q" in cli.fails("convert", "a.csv", "c", "--types", "x=%Q")
     assert "is not a type" in cli.fails("convert", "a.csv", "c", "--types", "x=str!", status=2)
     assert 'no column "y"' in cli.fails("convert", "a.csv", "c", "--types", "y=int")
 
@@ -225,20 +228,20 @@ def test_stated_types(cli):
 )
 @pytest.mark.filterwarnings("ignore:the column")
 def test_a_late_cell_changes_the_type_of_the_whole_column(monkeypatch, last, kind, value):
-    monkeypatch.setattr(csv_input, "BATCH_BYTES", 20_000)
+    monkeypatch.setattr(csv_input, "_BATCH_BYTES", 20_000)
     found = column(*[1] * 3000, last)
     assert (str(found.type), found[-1]) == (f"3001 * {kind}", value)
 
 
 @pytest.mark.filterwarnings("ignore:the column")
 def test_a_filter_and_an_empty_start_wait_for_late_cells(monkeypatch):
-    monkeypatch.setattr(csv_input, "BATCH_BYTES", 20_000)
+    monkeypatch.setattr(csv_input, "_BATCH_BYTES", 20_000)
     assert column(*[1] * 3000, "A7", where="x == 'A7'").to_list() == ["A7"]
     assert column(*[""] * 3000, 4, where="x > 3").to_list() == [4]
 
 
 def test_a_late_change_of_line_endings_repeats_no_row(monkeypatch):
-    monkeypatch.setattr(csv_input, "BATCH_BYTES", 2**20)
+    monkeypatch.setattr(csv_input, "_BATCH_BYTES", 2**20)
     lines = [f"{n},{'x' * 1000}\n" for n in range(20_000)]
     rows = read("n,x\n" + "".join(lines) + "20000,y\r\n20001,z\n", columns="n")
     assert np.array_equal(rows.n, np.arange(20_002))

@@ -85,7 +85,7 @@ def test_inputs_with_other_columns_need_evolve(cli, days):
 
 
 def test_a_table_beyond_memory_whose_last_line_changes_a_type_equals_pandas(cli, monkeypatch):
-    monkeypatch.setattr(csv_input, "BATCH_BYTES", 40_000)
+    monkeypatch.setattr(csv_input, "_BATCH_BYTES", 40_000)
     monkeypatch.setattr(long_tables, "MEMORY_BYTES", 60_000)
     draw = np.random.default_rng(0)
     frame = pd.DataFrame({name: draw.integers(0, 9, 5000) for name in "abtx"})
