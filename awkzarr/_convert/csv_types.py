@@ -256,6 +256,10 @@ def why_text(name: str, cells: Cells) -> str | None:
     """Return why cells that look like numbers or dates stay text, with the way out; or None."""
     values = _cleaned(cells[:1000]).drop_null()
 
+    if not len(values) and len(words := _matching(cells, "[A-Z]")):
+        example = flag("--types", {name: "float"})
+        return f"if {quoted(words[0].as_py())} means None there, give its type, as in {example}"
+
     def mostly(pattern: str) -> bool:
         return len(_matching(values, pattern)) > len(values) / 2
 

@@ -152,7 +152,7 @@ def test_a_bad_line_is_an_error_and_never_a_dropped_row(cli, text, words):
                 [str(2**64), "1"],
                 [str(2**63), "-1"],
                 [str(2**53 + 1), "0.5"],
-                ["NA", "NA"],
+                ["NA", "ZA"],
                 ["NO", "YES"],
             ]
         ),
@@ -183,6 +183,7 @@ def test_iso_times():
         (["2024-03-04T10:00Z", "2024-03-04T10:00"], "zone", None, None),
         (["1e999", "1"], "types=", None, None),
         (["1e-999", "1"], "types=", None, None),
+        (["NA", "NA"], "types=", {"types": "x=float"}, [None, None]),
         (["1", "2", "oops"], "types=", None, None),
     ],
 )
