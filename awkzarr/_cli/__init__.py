@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 
 from awkzarr._cli.arguments import parsed
 from awkzarr._convert import UsageError
+from awkzarr._convert.flags import naming_flags
 from awkzarr._core import errors
 from awkzarr._core.errors import Advice, Advisable, AwkzarrError, FilterError, printable
 from awkzarr._core.secrets import Secrets, url_name, urls_among
@@ -77,7 +79,8 @@ def _run(argv: Sequence[str], until_exit: ExitStack) -> int:
         raise
     if urls := urls_among(vars(args)):
         until_exit.enter_context(_output_without_secrets(urls))
-    args.run(args)
+    with naming_flags():
+        args.run(args)
     return 0
 
 
@@ -90,6 +93,10 @@ def _explain(error: Exception) -> str:
     """Return an error's message, with the name of its class if the error is unexpected."""
     if isinstance(error, Advisable) and error.advice is not None:
         return f"{error.reason} {ADVICE.get(error.advice, error.advice.value)}"
+    if isinstance(error, FilterError):
+        # The advice about `items=` has the user's own columns in it, and so is not in `ADVICE`.
+        text = re.sub(r"items=\{'([^']*)': \.\.\.\}", r"--items '\1: ...'", str(error))
+        return text.replace("pass it as where=", "pass it as --where")
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, KeyError) and error.args:

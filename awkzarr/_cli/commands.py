@@ -1,6 +1,7 @@
 """What each subcommand does and prints. A public function's docstring is the command's help."""
 
 import json
+import re
 import sys
 import tempfile
 import time
@@ -16,7 +17,7 @@ import numpy as np
 import awkzarr
 from awkzarr._api.editing import chosen_rows
 from awkzarr._api.opening import open_snapshot, snapshot_of
-from awkzarr._convert import UsageError, conversion
+from awkzarr._convert import UsageError
 from awkzarr._convert.columns import chosen_paths, key_paths
 from awkzarr._core.edit.rows import delete_rows
 from awkzarr._core.errors import CorruptDataError, column_name, printable, quoted
@@ -62,43 +63,27 @@ def head(args: Namespace) -> None:
 
 def convert(args: Namespace) -> None:
     """Copy the rows of one or more inputs to an output, all of them or none."""
-    options = conversion.ConvertOptions(
-        inputs=args.inputs,
-        output=args.output,
-        input_format=args.input_format,
-        output_format=args.output_format,
-        input_path=args.path,
-        output_path=args.output_path,
-        version=args.at,
-        columns=args.columns or (),
-        where=args.where,
-        missing=args.missing or (),
-        nest=args.nest,
-        skip_unreadable=args.skip_unreadable,
-        mode="a" if args.append else "w" if args.overwrite else "w-",
-        update_on=args.update_on or (),
-        unmatched=args.unmatched,
-        evolve=args.evolve,
-        compression=None if args.compression == "none" else args.compression,
-        bundle=args.bundle,
-        progress=args.progress,
-        message=args.message,
-    )
-    report = conversion.convert(options)
-    name, rows = printable(args.output), counted(report.rows, "row")
-    if report.updated is not None:
-        changed, added = report.updated
-        others = {"appended": added, "passed over": report.rows - changed - added}
-        more = "".join(f", {verb} {count:,}" for verb, count in others.items() if count)
-        print(f"{name}: updated {counted(changed, 'row')}{more}. It has {report.total_rows:,}.")
-    elif args.append:
-        print(f"{name}: appended {rows}, for {report.total_rows:,} in all.")
-    else:
-        print(f"{name}: wrote {rows}.")
-    if report.objects:
-        print(f"This version is stored in {counted(report.objects, 'object')}.")
+    keywords = dict(vars(args))
+    del keywords["run"]
+    keywords["version"] = keywords.pop("at")
+    keywords["compression"] = None if args.compression == "none" else args.compression
+    keywords["items"] = args.items and _items(args.items)
+    report = awkzarr.convert(**keywords)
+    print(f"{report.output}: {report.summary}")
+    written = None if args.update_on else report.dataset
+    if written is not None and (objects := written._view.source.object_count()):
+        print(f"This version is stored in {counted(objects, 'object')}.")
     for line in report.left_behind:
         print(line)
+
+
+def _items(filters: list[str]) -> list[str] | dict[str, str]:
+    """Return the `items=` for arguments such as "obs.x > 0" or "Muon_*: Muon_pt > 30"."""
+    named = [found for one in filters if (found := re.fullmatch(r"([^\[('\"`]+):(.*)", one, re.S))]
+    pairs = {found[1].strip(): found[2].strip() for found in named}
+    if named and len(pairs) < len(filters):
+        raise UsageError("if one --items names its lists, each must name other lists.")
+    return pairs or filters
 
 
 def verify(args: Namespace) -> None:

@@ -23,6 +23,7 @@ from awkward.forms import Form
 
 from awkzarr._adapters.inputs import from_rows
 from awkzarr._convert import UsageError
+from awkzarr._convert.flags import flag
 from awkzarr._core.errors import column_name, listed, printable
 from awkzarr._core.layout import builders, columns, forms, logical
 from awkzarr._core.layout.columns import Fields, fields_of
@@ -62,11 +63,20 @@ def chosen_paths(nodes: Sequence[Node], patterns: Sequence[str], where: str) -> 
     return columns.resolve(nodes, single, where)
 
 
-def key_paths(view: View, names: Sequence[str]) -> list[Path]:
+def flat_form(names: Sequence[str]) -> Node:
+    """Return a form that has only the names of some columns, to match patterns against."""
+    return forms.from_form(ak.forms.RecordForm([ak.forms.EmptyForm()] * len(names), names))
+
+
+def key_names(nodes: Sequence[Node], names: Sequence[str]) -> list[str]:
     """Return the columns of a key in their order, from arguments such as "id" or "run,event"."""
-    fields = columns.fields_of(view.top)
+    fields = columns.fields_of(nodes)
     split = ([name] if name in fields else name.split(",") for name in names)
-    return paths_of(view, [one.strip() if some[1:] else one for some in split for one in some])
+    return [one.strip() if some[1:] else one for some in split for one in some]
+
+
+def key_paths(view: View, names: Sequence[str]) -> list[Path]:
+    return paths_of(view, key_names(view.top, names))
 
 
 def _prefix_of(name: str) -> str | None:
@@ -107,7 +117,9 @@ class _Constant(NamedTuple):
 def _parse_rule(rule: str) -> tuple[str, _Constant]:
     pattern, equals, text = rule.partition("=")
     if not (pattern and equals):
-        raise UsageError(f"--missing takes PATTERN=VALUE, such as 'HLT_*=false', not {rule!r}.")
+        raise UsageError(
+            f"{flag('--missing')} takes PATTERN=VALUE, such as 'HLT_*=false', not {rule!r}."
+        )
     with suppress(ValueError):
         value = json.loads(text)
         return pattern, _Constant(value if isinstance(value, str) else text, value)
@@ -121,7 +133,7 @@ class MissingColumns:
         self._values: dict[Path, _Constant] = {}
         self._all = Fields(among)
         for pattern, value in map(_parse_rule, rules):
-            self._values |= dict.fromkeys(chosen_paths(among, [pattern], "--missing"), value)
+            self._values |= dict.fromkeys(chosen_paths(among, [pattern], flag("--missing")), value)
         self._orders = {one: self._field_order(one) for one in {path[:-1] for path in self._values}}
 
     def _field_order(self, parent: Path) -> list[str]:
@@ -156,8 +168,8 @@ class MissingColumns:
                 )
             except ValueError:
                 raise UsageError(
-                    f"--missing: {printable(json.dumps(value))} does not fit {column_name(path)}, "
-                    f"of type {forms.type_text(template)}, which {name} lacks."
+                    f"{flag('--missing')}: {printable(json.dumps(value))} does not fit "
+                    f"{column_name(path)}, of type {forms.type_text(template)}, which {name} lacks."
                 ) from None
         return found
 
@@ -303,8 +315,8 @@ def choose_groups(
             ]
     if apart:
         warnings.warn(
-            f"--nest leaves {listed(apart, 8)} as they are, since their lists differ in length "
-            "from others with their prefix",
+            f"{flag('--nest')} leaves {listed(apart, 8)} as they are, since their lists differ in "
+            "length from others with their prefix",
             stacklevel=2,
         )
     return groups

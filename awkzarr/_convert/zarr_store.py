@@ -12,6 +12,7 @@ import awkward as ak
 from awkzarr._adapters import hyperspy, other_stores
 from awkzarr._adapters.zarr_arrays import load_metadata
 from awkzarr._api.opening import open_snapshot, open_source
+from awkzarr._convert import FileError
 from awkzarr._convert.input_file import BATCH_BYTES, UNLISTED, InputFile, InputSpec, Leftover, named
 from awkzarr._convert.netcdf import XarrayInput, has_ragged_arrays
 from awkzarr._core.errors import AwkzarrError, NoDatasetError
@@ -20,6 +21,8 @@ from awkzarr._core.format.documents import ATTRIBUTE
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.node import Path as ColumnPath
 from awkzarr._core.read import batches
+from awkzarr._core.read.cut_source import CutSource
+from awkzarr._core.read.item_cuts import ItemCuts, Items
 from awkzarr._core.read.selecting import Filter
 from awkzarr._core.read.snapshot import Snapshot
 from awkzarr._core.read.view import View
@@ -30,13 +33,18 @@ from awkzarr._core.write.destination import unknown_keys
 
 def open_input(spec: InputSpec) -> list[InputFile]:
     """Open what `awkzarr.open` can read, or else CF's ragged arrays."""
-    place = locate(spec.location, spec.group)
+    place = locate(spec.location, spec.group, spec.storage_options)
     try:
         found: InputFile = StoreInput(place, spec.version)
     except NoDatasetError:
         if not has_ragged_arrays(place.store):
             raise
         spec.check_no_version()
+        if spec.storage_options:
+            raise FileError(
+                f"{place.store.name}: CF's ragged arrays take no storage_options. Open them with "
+                "xarray, and pass the result to to_zarr."
+            ) from None
         found = XarrayInput(spec, is_zarr=True)
     found.leftovers |= _others_in_hierarchy(place)
     return [found]
@@ -64,7 +72,10 @@ class StoreInput(InputFile):
         return (batch for batch, _ in self.filtered(columns, None))
 
     def filtered(
-        self, columns: Sequence[ColumnPath] | None, where: str | Expr | None
+        self,
+        columns: Sequence[ColumnPath] | None,
+        where: str | Expr | None,
+        items: Items | None = None,
     ) -> Iterator[tuple[ak.Array, int]]:
         """Yield the rows that pass a filter, which skips the rows that statistics rule out.
 
@@ -72,6 +83,9 @@ class StoreInput(InputFile):
         """
         row_filter = None if where is None else Filter(self.view, where)
         view = self.view if columns is None else self.view.keeping(columns)
+        if items is not None:
+            cuts = ItemCuts(items, self.view.node, (), self.name)
+            view = replace(view, source=CutSource(view.source, cuts))
         view = replace(view, is_filtered=where is not None)
         # Filter a stretch at a time too: the positions of all kept rows may not fit in memory.
         for rows in batches.planned(view, view.all, BATCH_BYTES) if view.length else [view.all]:
