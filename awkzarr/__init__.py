@@ -24,6 +24,7 @@ from awkzarr._api.maintenance import (
 )
 from awkzarr._api.opening import from_zarr, open
 from awkzarr._api.writing import Writer, commit, to_zarr, write_part
+from awkzarr._convert.public import ConvertReport, convert
 from awkzarr._core.errors import (
     AwkzarrError,
     ConflictError,
@@ -54,6 +55,7 @@ __all__ = [
     "CellArray",
     "ColumnSummary",
     "ConflictError",
+    "ConvertReport",
     "CorruptDataError",
     "Damage",
     "Dataset",
@@ -77,6 +79,7 @@ __all__ = [
     "append_grouped",
     "commit",
     "compact",
+    "convert",
     "create_index",
     "delete_rows",
     "drop_fields",
