@@ -237,12 +237,23 @@ class Ranges:
         shift = self.runs[0][run] - self.before[run]
         return Ranges.of(starts + shift, stops + shift)
 
+    def _lies_in(self, other: "Ranges") -> bool:
+        """Whether `other` is one run that has all of these positions, as all of the rows are."""
+        if not (other.span and self.count):
+            return False
+        start, stop = self.span or (self.runs[0].min(), self.runs[1].max())
+        return bool(other.span[0] <= start and stop <= other.span[1])
+
     def among(self, ordered: "Ranges") -> "Ranges":
         """Return the positions of `self` that are also in `ordered`, in the order of `self`."""
+        if self._lies_in(ordered):
+            return self.fresh()
         return Ranges.of(*_overlaps(self.runs, ordered.runs)[:2])
 
     def ranks_among(self, ordered: "Ranges") -> "Ranges":
         """Return the ranks in `self` of the positions that are also in `ordered`."""
+        if self._lies_in(ordered):
+            return Ranges.between(0, self.count)
         starts, stops, run, _ = _overlaps(self.runs, ordered.runs)
         shift = self.before[run] - self.runs[0][run]
         return Ranges.of(starts + shift, stops + shift)
@@ -340,8 +351,9 @@ class Ranges:
 
     def suits_blocks(self, array: Array) -> bool:
         """Whether `take_by_blocks` can take these positions of an array, and beats `take`."""
+        has_longest_runs = self.has_long_runs and self.count > 8 * _LONG_RUN * len(self.runs[0])
         is_plain = array.ndim == 1 and array.flags.c_contiguous and array.flags.aligned
-        return is_plain and not (self.span or self.has_long_runs or self._suits_windows(array))
+        return is_plain and not (self.span or has_longest_runs or self._suits_windows(array))
 
     def take_by_blocks(self, pairs: list[tuple[Array, Array]]) -> None:
         """Do `take(array, out)` for several pairs, in threads.

@@ -6,6 +6,7 @@ looked at only for the rows that the earlier ones have left tied.
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from awkzarr._core.ranges import Array, Ints, windows
 
 _SIGN = np.uint64(2**63)
 _MOST_COMMON_BYTES = 64
+_STRETCH = 1 << 16
 # The bits of the widest decimal.
 _WIDEST = 256
 
@@ -43,15 +45,33 @@ class _Ties(NamedTuple):
         """Return the runs that a mask picks, which has a boolean for each row."""
         return self if mask.all() else _Ties(*(one[mask] for one in self))
 
+    def stretches(self) -> list["_Ties"]:
+        """Cut the runs into stretches that threads can sort apart, in the processor's cache."""
+        if len(self.rows) <= _STRETCH:
+            return [self]
+        starts = np.append(np.flatnonzero(self.is_first), len(self.rows))
+        wanted = np.append(np.arange(0, len(self.rows), _STRETCH), len(self.rows))
+        cuts = dict.fromkeys(starts[starts.searchsorted(wanted)].tolist())
+        return [_Ties(*(one[first:last] for one in self)) for first, last in pairwise(cuts)]
+
 
 def order_of(keys: Keys, descending: Sequence[bool]) -> Ints:
     """Return the positions of some keys in their order. In each column, missing values go last."""
     order, numbers = np.arange(keys.length), np.arange(keys.length)
     waiting = [_Ties(numbers, numbers, order == 0)] if keys.length > 1 else []
     for column, flips in zip(keys.columns, descending, strict=True):
-        left = (_by_column(order, ties, column, flips) for ties in waiting)
-        waiting = [ties for some in left for ties in some if len(ties.rows)]
+        waiting = _all_by_column(order, waiting, column, flips)
     return order
+
+
+def _all_by_column(order: Ints, tied: list[_Ties], column: KeyColumn, flips: bool) -> list[_Ties]:
+    stretches, left = [one for ties in tied for one in ties.stretches()], list[_Ties]()
+    threads.each(
+        lambda ties: left.extend(list(_by_column(order, ties, column, flips))),
+        stretches,
+        parallel=sum(len(ties.rows) for ties in stretches) > _STRETCH,
+    )
+    return [ties for ties in left if len(ties.rows)]
 
 
 def order_of_integers(integers: Array) -> Ints:
@@ -73,25 +93,28 @@ def _by_column(order: Ints, ties: _Ties, column: KeyColumn, flips: bool) -> Iter
     if isinstance(column.values, Strings):
         yield from _by_strings(order, ties, column.values, flips)
         return
-    for digits in _digits(column.values.values) if len(ties.rows) else ():
-        ties = _refined(order, ties, digits[ties.rows], flips=flips)
+    values = column.values.values
+    for word in range(_WIDEST // 64 if values.dtype.kind == "O" else 1):
+        if len(ties.rows):
+            ties = _refined(order, ties, _digits(values[ties.rows], word), flips=flips)
     yield ties
 
 
-def _digits(values: Array) -> list[Array]:
-    """Return the digits of numbers or times, the most significant first."""
+def _digits(values: Array, word: int = 0) -> Array:
+    """Return the digits of numbers or times. Python's integers have several, the highest first."""
     kind = values.dtype.kind
     if kind == "O":
-        values = values - values.min()
-        return [wrapped(values >> at) for at in range(0, values.max().bit_length(), 64)][::-1]
+        return wrapped((values + 2 ** (_WIDEST - 1)) >> (_WIDEST - 64 * (word + 1)))
     if kind == "f":
         with np.errstate(invalid="ignore"):
             # Adding zero turns -0.0 into 0.0.
-            bits = (values.astype(np.float64) + 0.0).view(np.uint64)
-        return [np.where(bits >= _SIGN, ~bits, bits | _SIGN)]
+            bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)
+        # Flip all the bits of a negative number, and only the sign of any other.
+        bits ^= (bits.view(np.int64) >> 63).view(np.uint64) | _SIGN
+        return bits
     if kind in "bu":
-        return [values.astype(np.uint64, copy=False)]
-    return [values.astype(np.int64, copy=False).view(np.uint64) ^ _SIGN]
+        return values.astype(np.uint64, copy=False)
+    return values.astype(np.int64, copy=False).view(np.uint64) ^ _SIGN
 
 
 def fixed_digits(column: Column, *, is_wide: bool) -> list[Array | Strings]:
@@ -102,9 +125,8 @@ def fixed_digits(column: Column, *, is_wide: bool) -> list[Array | Strings]:
     if isinstance(column, Strings):
         return [column]
     if not is_wide:
-        return [*_digits(column.values)]
-    values = column.values.astype(object) + 2 ** (_WIDEST - 1)
-    return [wrapped(values >> at) for at in range(_WIDEST - 64, -1, -64)]
+        return [_digits(column.values)]
+    return [_digits(column.values.astype(object), word) for word in range(_WIDEST // 64)]
 
 
 def _by_strings(order: Ints, ties: _Ties, strings: Strings, flips: bool) -> Iterator[_Ties]:
@@ -121,8 +143,8 @@ def _by_strings(order: Ints, ties: _Ties, strings: Strings, flips: bool) -> Iter
 
     if not len(ties.rows):
         return
-    common = _common_bytes(strings)
-    first, shortest = 0, strings.lengths.min()
+    tied = strings if len(ties.rows) == len(strings.starts) else strings.take(ties.rows)
+    common, first, shortest = _common_bytes(tied), 0, tied.lengths.min()
     while len(ties.rows):
         words = stretch(first, count := max(first // 2, 1))
         if count == 1:

@@ -16,6 +16,7 @@ from awkzarr._core.format.part import (
 )
 from awkzarr._core.format.part_document import NodeKey, PartDocument, Place
 from awkzarr._core.layout import field_patches, grids
+from awkzarr._core.layout.forms import same_form
 from awkzarr._core.layout.leaves import Leaf, dtype_of
 from awkzarr._core.layout.node import PLAIN, Buffer, DType, FormMapping, Node, Tree
 from awkzarr._core.layout.node_statistics import Blocks, Summary
@@ -258,6 +259,9 @@ def _form_in(dataset: Contents, document: PartDocument, cache: Cache) -> tuple[N
     if (own := cache.get(document.form_key)) is None:
         cache.put(document.form_key, own := document.form.node, 6 * len(document.form.text))
     if of_fields := dataset.field_patches.get(document.name):
+        # With the dataset's very nodes, a read sees at a glance that it need convert nothing.
+        if not mapping and same_form(own, shared := dataset.node.pruned(of_fields.wanted)):
+            return field_patches.sparse(shared, of_fields.wanted), PLAIN
         own = field_patches.sparse(own, of_fields.wanted)
     node = own
     if patch:
