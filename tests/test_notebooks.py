@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 
 import pytest
 
@@ -11,6 +12,7 @@ RESULTS = {
     "1-tour.ipynb": ["20,000 rows", "Restored: True", "(20000, 20500)", "[0 2 2 3]"],
     "2-mass-peak.ipynb": ["200,000 rows", "The peak is at 91 GeV."],
     "3-ragged-numpy.ipynb": ["var * 3 * float32", "2-D (6 to 17, 6 to 21)", "[1, 2, 3, 4]"],
+    "4-tracks.ipynb": ["13 birds", "[13, 13, 14, 14, 15, 15, 16, 16]", "2024-09-14 18:02:00+00:00"],
 }
 each_notebook = pytest.mark.parametrize(
     "path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem
@@ -36,9 +38,11 @@ def test_it_runs_and_leaves_nothing_behind(path, tmp_path, monkeypatch):
     # The text of a view is cut to the terminal's width.
     monkeypatch.setenv("COLUMNS", "110")
     notebook = nbformat.read(path, as_version=4)
+    shutil.copytree(FOLDER / "data", tmp_path / "data")
+    before = sorted(tmp_path.rglob("*"))
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
     assert_shows_its_results(notebook, path.name)
-    assert list(tmp_path.iterdir()) == []
+    assert sorted(tmp_path.rglob("*")) == before
 
 
 @each_notebook
