@@ -4,7 +4,7 @@ DuckDB gets only unsigned integers and bytes, and gives back only the places of 
 value of the user's passes through DuckDB's own types.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ _SETTINGS = {"memory_limit": "256MB", "threads": 2, "autoinstall_known_extension
 _LINES_AT_ONCE = 1 << 20
 
 
-def places(batches: Iterator[list[Array | Strings]], folder: Path) -> Iterator[Ints]:
+def places(batches: Iterator[list[Array | Strings]], folder: Path) -> Generator[Ints, None, None]:
     """Yield the place of each line in a stable sort by some columns. `folder` takes any files."""
     duckdb, pa = (require(name, "convert", _PURPOSE) for name in ("duckdb", "pyarrow"))
     tables = _tables(pa, batches)

@@ -1,5 +1,6 @@
 """`append_grouped`: from a long table to rows with lists."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from itertools import chain, islice
@@ -16,7 +17,7 @@ from awkzarr._api.inputs import as_batch, as_batches
 from awkzarr._api.opening import as_dataset, snapshot_of
 from awkzarr._core.edit import adding_items
 from awkzarr._core.edit.grouping import Grouping
-from awkzarr._core.edit.long_tables import stretches_of
+from awkzarr._core.edit.long_tables import LongTable
 from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import Columns
@@ -78,11 +79,13 @@ def append_grouped(
         Without `order_by`, new items go at the end.
     per_row
         Columns to keep once in each row, and not in the items. A value that differs within a key,
-        or from the stored value, is refused. A later call need not name these columns again.
+        or from a stored value that is not None, is refused. A later call need not name these
+        columns again. New rows get None in the rows' columns that the table lacks.
     mode
         `"a"` creates or adds, `"w"` replaces a dataset, and `"w-"` only creates one.
     evolve
-        Accept a table that has other columns than the dataset, as in an append.
+        Accept items with other fields than the dataset's, or than another batch's, and new columns
+        of the rows. A column that has only None or NaN fits any type without this.
     path, compression, chunk_bytes, encoding, bundle, zarr_format, durable, progress, message, \
 storage_options
         As in `awkzarr.to_zarr`. `encoding` names columns as the dataset has them, as in "obs.t".
@@ -98,6 +101,11 @@ storage_options
     """
     if not isinstance(into, str) or not into:
         raise TypeError(f'into names the new list, as in into="obs", and cannot be {into!r:.100}')
+    if isinstance(table, str | os.PathLike):
+        raise TypeError(
+            "the store comes first, and then a table in memory or a stream. To group a file, call "
+            "awkzarr.convert(file, store, group_by=..., into=...)."
+        )
     options = WriteOptions(compression, chunk_bytes, encoding, bundle)
     if isinstance(store, Dataset):
         location = Location(snapshot_of(store, path, storage_options).store, "")
@@ -116,9 +124,9 @@ storage_options
         # `iter` frees the first batch once it is used; `chain` would keep a bare list alive.
         trees = (one.tree for one in chain(iter([first]), batches))
         del first
-        stretches = stack.enter_context(stretches_of(trees, grouping, duckdb_sort.places))
+        lines = LongTable(trees, grouping, duckdb_sort.places, stack, evolve=evolve)
         bar = stack.enter_context(Progress(progress, "Writing"))
-        state = adding_items.append_grouped(write, stretches, grouping, header, bar)
+        state = adding_items.append_grouped(write, lines, grouping, header, bar)
     return as_dataset(Snapshot(location.store, state), store)
 
 

@@ -24,6 +24,11 @@ def _repaired(store, message):
     awkzarr.repair(store, apply=True, message=message)
 
 
+def _converted(store, message):
+    awkzarr.to_zarr(ROWS, other := store.with_name("other.zarr"))
+    awkzarr.convert(other, store, append=True, message=message)
+
+
 CHANGES = {
     "to_zarr": lambda s, m: awkzarr.to_zarr(ROWS, s, mode="w", message=m),
     "Writer": _written,
@@ -33,6 +38,7 @@ CHANGES = {
     "append_grouped": lambda s, m: awkzarr.append_grouped(
         s, {"id": [1], "x": [0.5], "y": [0.5]}, by="id", into="hits", message=m
     ),
+    "convert": _converted,
     "add_fields": lambda s, m: awkzarr.add_fields(s, {"n": 1}, message=m),
     "drop_fields": lambda s, m: awkzarr.drop_fields(s, "label", message=m),
     "rename_fields": lambda s, m: awkzarr.rename_fields(s, {"id": "key"}, message=m),

@@ -14,6 +14,7 @@ import socket
 import sys
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import awkward as ak
@@ -59,6 +60,8 @@ VALUES = {
     "size": 2,
     "on": "n",
     "by": "n",
+    "table": {"n": [1, 9], "t": [0.5, 1.5]},
+    "into": "obs",
     "keys": [1],
     "key": 0,
     "cell": 0,
@@ -70,6 +73,7 @@ OPTIONS = {
     "awkzarr.to_zarr": {"mode": "w"},
     "awkzarr.Writer": {"mode": "a"},
     "awkzarr.dask.to_zarr": {"mode": "a"},
+    "awkzarr.append_grouped": {"evolve": True},
     "awkzarr.commit": {"mode": "a"},
     "awkzarr.delete_rows": {"where": "n > 1"},
     "awkzarr.update_rows": {"rows": [0, 1, 2]},
@@ -232,9 +236,22 @@ def test_a_url_in_any_argument_of_a_function(objects, server, name):
             call(name, **{"store": talkative(objects), parameter: value})
 
 
+@pytest.mark.parametrize("side", ["inputs", "output"])
+def test_convert_from_or_to_a_store_that_fails_at_any_stage(objects, side):
+    awkzarr.to_zarr(ROWS, "local.zarr")
+    given = {"inputs": "local.zarr", "output": "out.zarr", "storage_options": {"secret": KEY}}
+    results = [
+        attempt(partial(awkzarr.convert, **given | {side: url}, overwrite=True))
+        for url in failing_ever_later(objects)
+    ]
+    assert isinstance(results[0], Exception)
+    assert results[-1].rows
+    assert_clean(repr(results[-1]))
+
+
 def test_the_other_functions_reach_no_store():
     others = {name for name, one in EXPORTED.items() if inspect.isfunction(one)} - {*TAKE_A_STORE}
-    assert others == {
+    assert others - {"awkzarr.convert"} == {
         f"awkzarr.{name}" for name in ("expr", "from_ndarrays", "to_ndarrays", "unfold")
     }
 

@@ -5,14 +5,23 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import awkward as ak
 import numpy as np
 
 from awkzarr._core.edit import item_places
 from awkzarr._core.edit.by_key import check_still_new, taking_turns
 from awkzarr._core.edit.conflicts import Target
-from awkzarr._core.edit.grouping import Grouping, differing, fields_in, only, records_of
+from awkzarr._core.edit.grouping import (
+    Grouping,
+    differing,
+    fields_in,
+    nones,
+    only,
+    records_of,
+    with_nones_for,
+)
 from awkzarr._core.edit.item_patches import merge_item_patches, write_behind
-from awkzarr._core.edit.long_tables import Stretches
+from awkzarr._core.edit.long_tables import LongTable
 from awkzarr._core.edit.patches import AddPatches, Merge
 from awkzarr._core.edit.rows import EditedRows
 from awkzarr._core.errors import (
@@ -22,6 +31,7 @@ from awkzarr._core.errors import (
     TypeMismatchError,
     column_name,
     prefixed,
+    printable,
 )
 from awkzarr._core.filter.keys import Key
 from awkzarr._core.format.manifest import Manifest, PartEntry, Patch, RowSet
@@ -42,7 +52,7 @@ from awkzarr._core.write.type_conversion import Conformer
 
 
 def append_grouped(
-    write: RowWrite, stretches: Stretches, grouping: Grouping, header: Header, progress: Progress
+    write: RowWrite, lines: LongTable, grouping: Grouping, header: Header, progress: Progress
 ) -> Manifest:
     """Group, store and commit a long table. After a conflict, try again on the latest version."""
     transaction = write.transaction
@@ -50,9 +60,9 @@ def append_grouped(
     def attempt() -> Manifest:
         transaction.refresh()
         if write.base is None:
-            return _create(write, stretches, grouping, header, progress)
+            return _create(write, lines, grouping, header, progress)
         adding = _Adding(write, Snapshot(transaction.store, write.base), grouping, progress)
-        for table in stretches():
+        for table in lines.stretches():
             adding.add(table)
         return adding.commit()
 
@@ -60,13 +70,13 @@ def append_grouped(
 
 
 def _create(
-    write: RowWrite, stretches: Stretches, grouping: Grouping, header: Header, progress: Progress
+    write: RowWrite, lines: LongTable, grouping: Grouping, header: Header, progress: Progress
 ) -> Manifest:
     # An append would repeat the keys of a dataset that another writer has created meanwhile.
     creating = replace(write, mode="w-") if write.mode == "a" else write
     parts = _Parts(creating, progress)
     try:
-        entries = [parts.add(grouping.rows_of(table)) for table in stretches()]
+        entries = [parts.add(grouping.rows_of(table)) for table in lines.stretches()]
         return creating.commit(entries, parts.joining, header)
     except PlaceTakenError:
         if creating is write:
@@ -125,7 +135,8 @@ class _Adding:
 
     def add(self, table: Tree) -> None:
         with self._snapshot.detecting_staleness():
-            rows = self._with_own_columns(table).rows_of(table)
+            grouping = self._with_own_columns(table)
+            rows = grouping.rows_of(with_nones_for(table, self._stored_kinds()))
             keys = self._grouping.given_keys(rows)
             found, positions, _ = matches(self._view, self._key, keys)
             counts = np.bincount(positions, minlength=rows.length)
@@ -160,27 +171,36 @@ class _Adding:
         self._grouping = grouping._replace(per_row=(*grouping.per_row, *more))
         return self._grouping
 
+    def _stored_kinds(self) -> dict[str, list[Kind]]:
+        """Return the kind of the dataset's column for each of the table's columns that it has."""
+        node, grouping = self._snapshot.node, self._grouping
+        fields = [field for lists in node.named(grouping.into) for field in lists.fields()]
+        fields += [(name, one) for name in grouping.per_row for one in node.named(name)]
+        return {name: [one.kind] for name, one in fields if one.kind is not Kind.UNKNOWN}
+
     def _new_rows(self, rows: Tree) -> Tree:
-        """Convert rows as an append does, except that their keys take the stored keys' types."""
+        """Convert rows as an append does, except that their keys take the stored keys' types.
+
+        The rows get None in the dataset's other columns, such as those from `add_fields`.
+        """
         fields, node = fields_in(rows), self._parts.joining.node
-        conform = Conformer(is_update=True, key=self._key.paths)
+        conform = Conformer(is_update=True, key=() if self._write.evolve else self._key.paths)
         try:
             for name in self._grouping.by:
                 fields[name] = conform(fields[name], node.named(name)[0], (name,))
         except TypeMismatchError as error:
             raise prefixed(error, f"{self._snapshot.name}: ") from None
+        fields |= {name: nones(rows.length) for name, _ in node.fields() if name not in fields}
         return self._parts.joining.conformed(records_of(fields, rows.length))
 
     def _extend(self, rows: Ranges, new: Tree) -> None:
         """Add the items of each of the `new` rows to one of the dataset's ordered `rows`."""
         into, new = self._grouping.into, self._parts.joining.conformed(new)
-        self._check_own_columns(rows, new)
-        has_list = self._has_list(rows)
-        for adds_items in (True, False):
-            if len(some := np.flatnonzero(has_list == adds_items)):
-                values = _taken(only(new, [into]), some)
-                values = in_same_form(values, sparse(values.node, {into: None}))
-                self._add_patch(rows.pick(Ranges.at(some)), values, adds_items=adds_items)
+        for name in self._grouping.per_row:
+            self._add_patch(rows, only(new, [name]), self._lacking_value(rows, new, name))
+        has_list, lists = self._has_list(rows), only(new, [into])
+        self._add_patch(rows, lists, has_list, adds_items=True)
+        self._add_patch(rows, lists, ~has_list)
 
     def _has_list(self, rows: Ranges) -> Array:
         """Tell which rows have a list to add to. The others get their items as a new list."""
@@ -203,7 +223,14 @@ class _Adding:
             "Choose another name for the lists."
         )
 
-    def _add_patch(self, rows: Ranges, values: Tree, *, adds_items: bool) -> None:
+    def _add_patch(
+        self, rows: Ranges, values: Tree, wanted: Array, *, adds_items: bool = False
+    ) -> None:
+        """Store the one field of `values` as a patch, for the `wanted` ones of some rows."""
+        if not len(some := np.flatnonzero(wanted)):
+            return
+        rows, values, (name,) = rows.pick(Ranges.at(some)), _taken(values, some), fields_in(values)
+        values = in_same_form(values, sparse(values.node, {name: None}))
         grouping, transaction, behind = self._grouping, self._write.transaction, None
         self._parts.join(values)
         if adds_items and not can_gain_items(self._parts.joining.node, (grouping.into,)):
@@ -215,25 +242,33 @@ class _Adding:
         patch = partial(
             Patch,
             values=self._parts.store(values),
-            fields=((grouping.into,),),
+            fields=((name,),),
             adds_items=adds_items,
             behind=behind,
         )
         target = Target(self._snapshot, self._snapshot.row_map.base.pick(rows))
         self._patches.append(_NewPatch(EditedRows(transaction, target), patch))
 
-    def _check_own_columns(self, rows: Ranges, new: Tree) -> None:
-        """Refuse a value of a `per_row` column that is not the value which its row has."""
+    def _lacking_value(self, rows: Ranges, new: Tree, name: str) -> Array:
+        """Tell which rows have None in a `per_row` column, and now get a value.
+
+        Raise if a row has a value, and `new` has another.
+        """
         where, numbers = self._snapshot.name, np.arange(rows.count)
-        for name in self._grouping.per_row:
-            stored = self._view.keeping([(name,)]).tree(rows)
-            both = concatenated([stored, only(new, [name])], f"{where}: ")
-            if len(odd := np.flatnonzero(differing(both, name, numbers, numbers + rows.count))):
-                raise ValueError(
-                    f"{where}: the table's {column_name([name])} is not what the dataset "
-                    f"has for the {self._key} {self._grouping.given_keys(new).shown(odd)}. To "
-                    "change it, call update_rows with on= first. Nothing was changed."
-                )
+        stored = self._view.keeping([(name,)]).tree(rows)
+        both = concatenated([stored, only(new, [name])], f"{where}: ")
+        differs = differing(both, name, numbers, numbers + rows.count)
+        values = assembly.build(both)[name]
+        is_none = np.asarray(ak.is_none(values))[: rows.count]
+        if len(odd := np.flatnonzero(differs & ~is_none)):
+            old, given = values[np.array([odd[0], rows.count + odd[0]])].to_list()
+            raise ValueError(
+                f"{where}: the table's {column_name([name])} is not what the dataset has for the "
+                f"{self._key} {self._grouping.given_keys(new).shown(odd)}: "
+                + printable(f"{given!r:.60}, and not {old!r:.60}. ")
+                + "To change it, call update_rows with on= first. Nothing was changed."
+            )
+        return differs
 
     def commit(self) -> Manifest:
         transaction, snapshot, joining = (

@@ -1,6 +1,6 @@
 """Makes rows from a long table in memory: one row for each key, with the key's lines as a list."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +13,12 @@ from awkzarr._core.keys.values import Keys, by_blocks
 from awkzarr._core.layout import assembly, categories
 from awkzarr._core.layout.columns import Columns, Fields, at, resolve, unknown_column
 from awkzarr._core.layout.forms import type_text
-from awkzarr._core.layout.indexed import positions_of
+from awkzarr._core.layout.indexed import Indexed, positions_of
+from awkzarr._core.layout.leaves import Empty, Leaf
 from awkzarr._core.layout.lists import OffsetList
-from awkzarr._core.layout.node import Path, Tree
+from awkzarr._core.layout.node import Kind, Path, Tree
 from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.traversal import with_children
 from awkzarr._core.ranges import Array, Ints, Ranges
 from awkzarr._core.read.by_key import paths_in
 
@@ -37,6 +39,35 @@ def only(records: Tree, names: Sequence[str]) -> Tree:
     """Return records in memory with only some of their fields."""
     fields = fields_in(records)
     return records_of({name: fields[name] for name in names}, records.length)
+
+
+def nones(length: int) -> Tree:
+    """Return a column that has only None, and no type of its own."""
+    node = Indexed(option=True, children=(Empty(),))
+    return Tree(node, length, [np.full(length, -1)], [assembly.empty(node.content)])
+
+
+def is_blank(column: Tree) -> bool:
+    """Whether a column in memory has only None and NaN, as one whose cells were all empty."""
+    index, content = assembly.run(positions_of(column.all()))
+    node, index = content.node, index[index >= 0]
+    if isinstance(node, Leaf) and node.dtype.kind == "f" and not node.inner_shape:
+        return bool(np.isnan(np.asarray(content.buffers[0])[index]).all())
+    return not len(index)
+
+
+def with_nones_for(records: Tree, kinds: Mapping[str, Collection[Kind]]) -> Tree:
+    """Take the type off each blank column whose kind is not among those that its name should have.
+
+    Readers of text must give some type to a column of empty cells: pandas floats, and Polars text.
+    """
+    fields = fields_in(records)
+    blank = {
+        name: nones(records.length)
+        for name, column in fields.items()
+        if column.node.kind not in kinds.get(name, [column.node.kind]) and is_blank(column)
+    }
+    return with_children(records, list((fields | blank).values()))
 
 
 def differing(records: Tree, name: str, some: Ints, others: Ints) -> Array:
@@ -91,7 +122,7 @@ class Grouping(NamedTuple):
         where: str,
     ) -> "Grouping":
         """Return the grouping that a user's arguments describe for a table."""
-        top, name = Fields([_records(table, where).node]), f"the table for {where}"
+        top, name = Fields([_records(table, where).node]), f"{where}: in the table"
         keys, order = paths_in(top, by, name), paths_in(top, order_by, name) if order_by else []
         own = [one for one in dict.fromkeys(resolve(top, per_row, name)) if one not in keys]
         for path in (*keys, *own):
@@ -112,7 +143,7 @@ class Grouping(NamedTuple):
         lines = _records(batch, self.where)
         for path in (*((name,) for name in (*self.by, *self.per_row)), *self.order_by):
             if not at(lines.node, path):
-                raise unknown_column([lines.node], ".".join(path), f"a table for {self.where}")
+                raise unknown_column([lines.node], ".".join(path), f"{self.where}: in the table")
         return lines
 
     def key_in(self, table: Tree) -> Key:

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from datetime import UTC, datetime
 from decimal import Decimal
+from io import StringIO
 from multiprocessing import get_context
 from unittest import mock
 
@@ -132,6 +133,66 @@ def test_a_new_field_of_the_items_is_added_in_bounded_stretches(store, monkeypat
     assert len(patches(store)) > 2
 
 
+@pytest.mark.parametrize("most", [10**6, 100])
+@pytest.mark.parametrize("value", ["lost tag", True, 2.5])
+def test_a_chunk_in_which_a_column_is_empty_fits_the_other_chunks(store, monkeypatch, most, value):
+    monkeypatch.setattr(long_tables, "MEMORY_BYTES", most)
+    cells = ["", "", value, value, "", ""]
+    text = "id,t,note\n" + "".join(f"1,{t},{cell}\n" for t, cell in enumerate(cells))
+    ds = awkzarr.append_grouped(
+        store, pd.read_csv(StringIO(text), chunksize=2), by="id", into="obs"
+    )
+    notes = ds.read().obs.note[0].to_list()
+    assert repr(notes) == repr([cell or (np.nan if value == 2.5 else None) for cell in cells])
+
+
+def test_chunks_with_other_columns_or_kinds_need_evolve(store):
+    for other in ({"id": [1], "T": [2]}, {"id": [1], "t": ["x"]}):
+        chunks = [pa.table({"id": [1], "t": [1]}), pa.table(other)]
+        with pytest.raises(awkzarr.TypeMismatchError, match=r"batches differ.*evolve"):
+            awkzarr.append_grouped(store, chunks, by="id", into="obs")
+    ds = awkzarr.append_grouped(store, chunks, by="id", into="obs", evolve=True)
+    assert ds.read().obs.t.to_list() == [[1, "x"]]
+
+
+@pytest.mark.parametrize("most", [10**6, 10])
+def test_an_integer_that_another_chunk_would_round_is_refused(store, monkeypatch, most):
+    monkeypatch.setattr(long_tables, "MEMORY_BYTES", most)
+    chunks = [pa.table({"id": [1], "t": [t]}) for t in (0.5, 1.5, 2**53 + 1)]
+    with pytest.raises(awkzarr.TypeMismatchError, match="cannot hold all those integers"):
+        awkzarr.append_grouped(store, chunks, by="id", into="obs")
+
+
+def test_a_day_on_which_a_column_is_empty_gives_none(store):
+    add(store, [1], [1], more={"note": ["x"], "sex": pa.array([None], pa.string())}, per_row="sex")
+    nan = np.full(2, np.nan)
+    ds = add(store, [1, 2], pa.array([None, None], pa.string()), more={"note": nan, "sex": nan})
+    blank = {"t": None, "note": None}
+    assert ds.read().obs.to_list() == [[{"t": 1, "note": "x"}, blank], [blank]]
+    assert ds.read().sex.to_list() == [None, None]
+
+
+def test_a_column_of_the_rows_can_be_learned_later(store):
+    add(store, [1, 2], [1, 1])
+    awkzarr.add_fields(store, {"n": "len(obs)"})
+    with pytest.raises(awkzarr.TypeMismatchError, match="evolve"):
+        add(store, [1], [2], more={"sex": ["f"]}, per_row="sex")
+    add(store, [1], [2], more={"sex": ["f"]}, per_row="sex", evolve=True)
+    rows = add(store, [1, 2, 3], [3, 3, 3], more={"sex": ["f", "m", "f"]}).read()
+    assert (rows.sex.to_list(), rows.n.to_list()) == (["f", "m", "f"], [1, 1, None])
+    assert times(store) == {1: [1, 2, 3], 2: [1, 3], 3: [3]}
+    with pytest.raises(ValueError, match="'f', and not 'm'"):
+        add(store, [2], [4], more={"sex": ["f"]})
+
+
+def test_a_key_that_the_column_cannot_hold_needs_evolve(store):
+    add(store, [1], [1])
+    with pytest.raises(awkzarr.TypeMismatchError, match="evolve"):
+        add(store, [1.5], [2])
+    add(store, [1.5], [2], evolve=True)
+    assert times(store) == {1: [1], 1.5: [2]}
+
+
 def test_rows_without_a_list_get_one(store):
     ak.to_zarr({"id": [1, 2], "name": ["a", "b"]}, store)
     with pytest.raises(awkzarr.TypeMismatchError, match="evolve"):
@@ -183,9 +244,11 @@ def test_bad_input_is_refused_and_changes_nothing(store, ids, options, error, me
     assert files(store) == before
 
 
-@pytest.mark.parametrize("table", [[1, 2], [(1, 2)], [{"id": 1, "t": 2}, None]])
+@pytest.mark.parametrize("table", [[1, 2], [(1, 2)], [{"id": 1, "t": 2}, None], "a.csv"])
 def test_rows_that_are_no_records_are_refused(store, table):
-    with pytest.raises((TypeError, ValueError), match=r"named columns|rows that are None"):
+    with pytest.raises(
+        (TypeError, ValueError), match=r"named columns|rows that are None|awkzarr.convert"
+    ):
         awkzarr.append_grouped(store, table, by="id", into="obs")
     assert not store.exists()
 
