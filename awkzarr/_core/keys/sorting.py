@@ -47,7 +47,7 @@ class _Ties(NamedTuple):
 
     def stretches(self) -> list["_Ties"]:
         """Cut the runs into stretches that threads can sort apart, in the processor's cache."""
-        if len(self.rows) <= _STRETCH:
+        if len(self.rows) <= _STRETCH or not self.is_first[1:].any():
             return [self]
         starts = np.append(np.flatnonzero(self.is_first), len(self.rows))
         wanted = np.append(np.arange(0, len(self.rows), _STRETCH), len(self.rows))
@@ -232,7 +232,11 @@ def _refined(order: Ints, ties: _Ties, digits: Array, *, flips: bool) -> _Ties:
         rows = words.view(np.int64)
         digits = digits[rows] if high else digits
         for block in blocks(len(rows)):
-            order[ties.places[block]] = rows[block] = ties.rows[rows[block]]
+            if ties.rows is ties.places:
+                # No row has moved yet.
+                order[block] = rows[block]
+            else:
+                order[ties.places[block]] = rows[block] = ties.rows[rows[block]]
         is_tied = ~(is_first[:-1] & is_first[1:])
         ties = _Ties(ties.places, rows, is_first[:-1]).only(is_tied)
         if high and not is_tied.all():

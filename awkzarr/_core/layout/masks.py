@@ -79,7 +79,9 @@ class Masked(Wrapper, frozen=True, kw_only=True):
 
     def reach(self, piece: Piece) -> Plan[Sequence[Ranges]]:
         rows = piece.rows
-        kept = np.flatnonzero((yield from self.present(piece)))
+        if (present := (yield from self.present(piece))).all():
+            return [rows]
+        kept = np.flatnonzero(present)
         return [Ranges.at(kept + rows.span[0] if rows.span else rows.indices[kept])]
 
 
