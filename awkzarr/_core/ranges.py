@@ -369,6 +369,8 @@ class Ranges:
                 # With its default mode, NumPy would take into a copy of `out`.
                 array.take(indices, out=out[first : first + _INDEX_BLOCK], mode="wrap")
 
+        if self._indices is None:
+            self.before  # noqa: B018 - Otherwise each thread would compute it.
         shortest = min(len(array) for array, _ in pairs)
         threads.each(take, range(0, self.count, _INDEX_BLOCK))
 

@@ -35,7 +35,7 @@ class Added(NamedTuple):
     def ranks(self, starts: Ints, earlier: Ints) -> Ranges:
         """Return the new items' positions, given each list's start and its `earlier` length."""
         ends = starts + earlier
-        if self.behind is None or not len(late := np.flatnonzero(self.behind)):
+        if self.behind is None or not len(late := np.flatnonzero(self.behind != 0)):
             return Ranges.of(ends, ends + self.counts)
         offsets, behind = offsets_from(self.counts), self.behind[late]
         lists = np.searchsorted(offsets, late, "right") - 1
