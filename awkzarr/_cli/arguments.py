@@ -253,6 +253,12 @@ def _add_csv_flags(sub: ArgumentParser) -> None:
         help="the inputs' decimal mark, . or , (the other may then separate thousands)",
     )
     add("--header-line", type=_count, metavar="N", help="the header's line, or 0 if there is none")
+    add(
+        "--data-line",
+        type=_count,
+        metavar="N",
+        help="the first row's line, as below a line of units",
+    )
     add("--encoding", metavar="NAME", help="for inputs that are not Unicode, such as cp1252")
     add(
         "--no-formula-guard",

@@ -1,7 +1,6 @@
 """What each subcommand does and prints. A public function's docstring is the command's help."""
 
 import json
-import re
 import sys
 import tempfile
 import time
@@ -67,7 +66,6 @@ def convert(args: Namespace) -> None:
     del keywords["run"]
     keywords["version"] = keywords.pop("at")
     keywords["compression"] = None if args.compression == "none" else args.compression
-    keywords["items"] = args.items and _items(args.items)
     report = awkzarr.convert(**keywords)
     print(f"{report.output}: {report.summary}")
     written = None if args.update_on else report.dataset
@@ -75,15 +73,6 @@ def convert(args: Namespace) -> None:
         print(f"This version is stored in {counted(objects, 'object')}.")
     for line in report.left_behind:
         print(line)
-
-
-def _items(filters: list[str]) -> list[str] | dict[str, str]:
-    """Return the `items=` for arguments such as "obs.x > 0" or "Muon_*: Muon_pt > 30"."""
-    named = [found for one in filters if (found := re.fullmatch(r"([^\[('\"`]+):(.*)", one, re.S))]
-    pairs = {found[1].strip(): found[2].strip() for found in named}
-    if named and len(pairs) < len(filters):
-        raise UsageError("if one --items names its lists, each must name other lists.")
-    return pairs or filters
 
 
 def verify(args: Namespace) -> None:

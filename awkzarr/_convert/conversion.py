@@ -15,6 +15,7 @@ from awkzarr._api.grouping import append_grouped
 from awkzarr._api.opening import open_snapshot
 from awkzarr._convert import FileError, formats
 from awkzarr._convert.columns import chosen_paths, key_names
+from awkzarr._convert.csv_input import CsvInput
 from awkzarr._convert.flags import flag
 from awkzarr._convert.formats import ZARR, Format
 from awkzarr._convert.input_file import (
@@ -143,10 +144,20 @@ def _to_lists(
                 f"only one of {inputs[0].name} and {one.name} has the column {quoted(min(odd))}. "
                 f"Use {flag('--evolve')} to give None where a row lacks a field."
             )
+    by = key_names(nodes, options.group_by)
+
+    def batches() -> Iterator[ak.Array]:
+        for one in inputs:
+            for batch in one.output_batches(progress):
+                if isinstance(one.file, CsvInput):
+                    keys = [key for key in by if key in batch.fields]
+                    one.file.check_keys(batch, keys, is_filtered=options.where is not None)
+                yield batch
+
     return append_grouped(
         **options.place,
-        table=(batch for one in inputs for batch in one.output_batches(progress)),
-        by=key_names(nodes, options.group_by),
+        table=batches(),
+        by=by,
         into=options.into,
         order_by=key_names(nodes, options.order_by) or None,
         per_row=chosen_paths(nodes, options.per_row, name) if options.per_row else (),

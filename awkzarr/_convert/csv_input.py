@@ -5,6 +5,7 @@ large file is usually read once. If a later cell does not fit, all rows are surv
 conversion starts again.
 """
 
+import re
 import warnings
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -16,12 +17,20 @@ import awkward as ak
 from awkzarr._adapters import arrow_in, arrow_out
 from awkzarr._adapters.arrow_types import SchemaFacts, arrow, is_text
 from awkzarr._convert import FileError
-from awkzarr._convert.columns import chosen_paths, flat_form
+from awkzarr._convert.columns import chosen_paths, flat_form, key_names
 from awkzarr._convert.csv_text import CsvText
-from awkzarr._convert.csv_types import ArrowType, Cells, ColumnType, DecimalMark, overlong, why_text
+from awkzarr._convert.csv_types import (
+    NO_VALUE,
+    ArrowType,
+    Cells,
+    ColumnType,
+    DecimalMark,
+    overlong,
+    sorts_wrongly,
+)
 from awkzarr._convert.flags import flag
-from awkzarr._convert.input_file import InputFile, InputSpec, Leftover, in_threads
-from awkzarr._core.errors import printable, quoted
+from awkzarr._convert.input_file import InputFile, InputSpec, Leftover, in_threads, some_inputs
+from awkzarr._core.errors import listed, printable, quoted
 from awkzarr._core.layout import forms
 from awkzarr._core.layout.node import Node, Path
 from awkzarr._core.layout.parameters import allowing_null
@@ -40,7 +49,8 @@ class CsvInput(InputFile):
         assert spec.database is not None
         self._text = CsvText(spec.path, spec.csv, spec.database(), tabs=tabs)
         self.leftovers = self._text.leftovers
-        self._mark = DecimalMark(spec.csv.decimal or ".", spec.csv.decimal is not None)
+        mark = DecimalMark(spec.csv.decimal or ".", spec.csv.decimal is not None)
+        self._marks = [mark] * len(self._text.header)
         #: The number of each column in the file, by the column's name.
         self.columns: dict[str, int] = {}
         taken = set(self._text.header)
@@ -69,11 +79,11 @@ class CsvInput(InputFile):
                     # `take` copies, where a slice would keep the whole batch in memory.
                     first = list(range(min(len(cells[0]), 200)))
                     self.samples = {name: cells[i].take(first) for name, i in self.columns.items()}
-                    if not self._mark.is_stated:
+                    if not self._marks[0].is_stated:
                         some = [column[:5000] for column in cells]
-                        self._mark = DecimalMark.evident_in(some, self._text.delimiter)
+                        self._marks = DecimalMark.evident_in(some, self._text.delimiter)
                 for name, i in self.columns.items():
-                    if (cell := types[name].add(cells[i], self._mark)) is not None:
+                    if (cell := types[name].add(cells[i], self._marks[i])) is not None:
                         raise self._misfit(name, cell)
                     progress.advance(cells[i].nbytes)
                 self.length += len(cells[0])
@@ -81,11 +91,32 @@ class CsvInput(InputFile):
         if not self.is_surveyed:
             self.length = self._text.rough_length
 
+    def unit_advice(self, name: str) -> str | None:
+        """Return the way to skip the unit below a column's name, if there seems to be a unit."""
+        return self._text.units.get(self.columns.get(name, -1))
+
+    def check_keys(self, rows: ak.Array, names: Sequence[str], *, is_filtered: bool) -> None:
+        """Raise, with the line, if one of some rows of this file has None in a key's column."""
+        for name in names:
+            if name in self.columns and ak.any(ak.is_none(rows[name])):
+                gaps = [""] if is_text(self._schema.field(name).type) else NO_VALUE
+                # The file's first such line may be among those that a filter leaves out.
+                place = f"{self.name}: a line"
+                place = place if is_filtered else self._text.place_of(self.columns[name], gaps)
+                raise FileError(
+                    f"{place} has no value for the key {quoted(name)}. Give it one, or leave out "
+                    f"such lines with {flag('--where')}."
+                )
+
     def _misfit(self, name: str, cell: str) -> FileError:
-        column = self._types[name]
-        start = f"{self._text.place_of(self.columns[name], cell)} has {quoted(cell[:60])}"
+        column, i = self._types[name], self.columns[name]
+        start = f"{self._text.place_of(i, [cell])} has {quoted(cell[:60])}"
         mark = f" If it is a number, give the decimal mark with {flag('--decimal')}."
+        if self._marks[i].is_stated:
+            mark = f" It is read with {flag('--decimal', self._marks[i].mark)}."
         mark *= cell.strip("+-0123456789") in (",", ".", ",.", ".,")
+        if advice := self.unit_advice(name):
+            mark = f" {advice}."
         if column.stated is not None:
             stated = flag("--types", {name: column.stated})
             return FileError(printable(f"{start}, which does not fit {stated}.{mark}"))
@@ -134,7 +165,9 @@ class CsvInput(InputFile):
             self.leftovers.add(Leftover("Digits beyond float64", number))
             self._has_named_digits = True
         try:
-            return self._types[field.name].parse(cells, field, self._mark)
+            return self._types[field.name].parse(
+                cells, field, self._marks[self.columns[field.name]]
+            )
         except ValueError:
             self.has_misfit = True
             raise FileError(
@@ -152,10 +185,14 @@ class CsvTypes:
         others: Sequence[Node],
         scanning: Progress,
         *,
+        keys: Sequence[str],
         may_round: bool,
         evolve: bool,
     ) -> None:
-        """`stated` has the patterns and types of `--types`. `others` has the forms to go by."""
+        """`stated` has the patterns and types of `--types`. `others` has the forms to go by.
+
+        `keys` has the arguments of `--group-by` or `--update-on`.
+        """
         self._files = files
         names = list(dict.fromkeys(name for file in files for name in file.columns))
         given = {
@@ -168,7 +205,10 @@ class CsvTypes:
             if name in names and stored.get(name) is None:
                 stored[name] = _arrow_type(node)
         make = partial(ColumnType, may_round=may_round, evolve=evolve)
-        self._types = {name: make(given.get(name), stored.get(name)) for name in names}
+        keys = key_names([flat_form(names)], keys)
+        self._types = {
+            name: make(given.get(name), stored.get(name), is_key=name in keys) for name in names
+        }
         self._survey(scanning, whole=False)
         if not all(one.has_values or one.stated or one.stored for one in self._types.values()):
             self._survey(scanning, whole=True)
@@ -186,14 +226,59 @@ class CsvTypes:
         self._survey(SILENT, whole=True)
         return before != [one.field(name) for name, one in self._types.items()]
 
+    def _unstated_text(self, names: Collection[str]) -> Iterator[tuple[str, ColumnType, Cells]]:
+        """Yield those of some columns that are text without `--types`, with their first cells."""
+        for name, one in self._types.items():
+            samples = [file.samples[name] for file in self._files if name in file.samples]
+            if name in names and samples and not one.stated and is_text(one.field(name).type):
+                yield name, one, arrow().concat_arrays(samples)
+
+    def _why_text(self, name: str, cells: Cells) -> str | None:
+        units = filter(None, (file.unit_advice(name) for file in self._files))
+        why = next(units, None)
+        return (
+            f"it has a word above its numbers. {why}"
+            if why
+            else self._types[name].why_text(name, cells)
+        )
+
+    def check_text(self, names: Collection[str], order_by: Collection[str]) -> None:
+        """Raise for those of some columns that would go wrong as text, now or in a later append."""
+        inputs = some_inputs([file.name for file in self._files])
+        text = {name: self._types[name] for name in self._types if name in names}
+        blank = [
+            n for n, x in text.items() if x.word and not (x.has_values or x.stated or x.stored)
+        ]
+        if blank:
+            kinds = [flag("--types", {",".join(blank): kind}) for kind in ("float", "text")]
+            raise FileError(
+                printable(
+                    f"{inputs}: nothing but {quoted(text[blank[0]].word or '')} or the like is in "
+                    f"{listed(blank, 8)}. If that means None, give a type such as {kinds[0]}. To "
+                    f"keep it as a word, give {kinds[1]}."
+                )
+            )
+        for name, _, cells in self._unstated_text(order_by):
+            if cell := sorts_wrongly(cells):
+                kind = "time-of-day" if re.fullmatch(r"\d\d?:[\d:.]+", cell) else "float"
+                why = self._why_text(name, cells) or (
+                    f"it has cells such as {quoted(cell[:60])}. Give its type or format, as in "
+                    f"{flag('--types', {name: kind})}"
+                )
+                raise FileError(
+                    printable(
+                        f"{inputs}: {flag('--order-by')} would sort {quoted(name)} as text, with "
+                        f"10 before 9: {why}. "
+                        f"If that is meant, give {flag('--types', {name: 'text'})}."
+                    )
+                )
+
     def warn_of_text(self, names: Collection[str]) -> None:
         """Warn of those of some columns that look like numbers or dates, and yet are text."""
-        for name, one in self._types.items():
-            if name in names and not (one.stated or one.stored) and is_text(one.field(name).type):
-                samples = [file.samples[name] for file in self._files if name in file.samples]
-                if samples and (why := why_text(name, arrow().concat_arrays(samples))):
-                    text = f"the column {quoted(name)} stays text: {why}"
-                    warnings.warn(printable(text), stacklevel=2)
+        for name, one, cells in self._unstated_text(names):
+            if not one.stored and (why := self._why_text(name, cells)):
+                text = f"the column {quoted(name)} stays text: {why}"
+                warnings.warn(printable(text), stacklevel=2)
 
 
 def _arrow_type(node: Node) -> ArrowType | None:

@@ -10,7 +10,7 @@ import numpy as np
 from awkzarr._adapters import arrow_out
 from awkzarr._adapters.arrow_types import arrow, is_text
 from awkzarr._convert import FileError
-from awkzarr._convert.csv_types import Cells, compute
+from awkzarr._convert.csv_types import ArrowType, Cells, compute
 from awkzarr._convert.flags import flag
 from awkzarr._convert.input_file import in_threads
 from awkzarr._convert.output_file import OutputFile, code_in, new_text_file, refusal, types_differ
@@ -85,15 +85,29 @@ def _table(batch: ak.Array, file: Path) -> Cells:
     for name, column in zip(table.schema.names, table.columns, strict=True):
         kind = _plain(column[:0]).type
         if pa.types.is_nested(kind):
+            advice = f"Leave it out with {flag('--columns')}, or write Parquet or JSON Lines."
+            if path := _path_to_list(name, kind):
+                advice += (
+                    f" For a line for each item, use {printable(flag('--explode', path))}, or "
+                    "the list's whole path if it is inside an exploded list."
+                )
             raise FileError(
-                f"{printable(str(file))}: CSV cannot hold the nested column {quoted(name)}. For a "
-                f"line for each item of a list, use {printable(flag('--explode', name))}. Or leave "
-                f"the column out with {flag('--columns')}."
+                f"{printable(str(file))}: CSV cannot hold the nested column {quoted(name)}. "
+                + advice
             )
         if pa.types.is_duration(kind) or "binary" in str(kind):
             what = "durations" if pa.types.is_duration(kind) else "bytes"
             raise refusal(file, "CSV", what, (name,))
     return table
+
+
+def _path_to_list(name: str, kind: ArrowType) -> str | None:
+    """Return the path of a nested column if it has lists, or else of its first field with lists."""
+    pa = arrow()
+    if not pa.types.is_struct(kind):
+        return name if pa.types.is_nested(kind) and not pa.types.is_union(kind) else None
+    paths = (_path_to_list(f"{name}.{field.name}", field.type) for field in kind)
+    return next(filter(None, paths), None)
 
 
 def _plain(column: Cells) -> Cells:

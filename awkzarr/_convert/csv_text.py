@@ -1,25 +1,26 @@
 """Reading the cells of a CSV file as text.
 
-DuckDB finds the delimiter and the header, and reads the cells. Left to itself it passes over lines
-of data in silence, so its choice is checked against the file's first lines. Those are read with the
-`csv` module, as is a file with a fault: DuckDB counts records, and users need the line's number.
+DuckDB finds the delimiter and the header, and reads the cells. The first lines are also read with
+the `csv` module, for the checks in `csv_header.py`. So is a file with a fault: DuckDB counts
+records, and users need the line's number.
 """
 
 import csv
 import glob
 import os
-import re
 import tempfile
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from itertools import islice, tee
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from awkzarr._convert import FileError
+from awkzarr._convert.csv_header import Line, check_delimiter, header_index, second_header
+from awkzarr._convert.csv_times import as_iso
 from awkzarr._convert.flags import flag
 from awkzarr._convert.input_file import CsvOptions, Leftover, open_text
-from awkzarr._core.errors import printable, quoted, require
+from awkzarr._core.errors import printable, require
 from awkzarr._core.format.json_values import is_unicode
 from awkzarr._display.wording import counted
 
@@ -28,8 +29,6 @@ if TYPE_CHECKING:
 
 _MAX_LINE_BYTES = 8 * 2**20
 _FIRST_LINES = 200
-# A number, a date or a time, in any country's spelling.
-_VALUE = re.compile(r"[-+]?[.,]?\d[-+\d.,:/ TZ]*([eE][-+]?\d+)?")
 _SNIFF = (
     "SELECT Delimiter, SkipRows, len(Columns) FROM sniff_csv($path, compression=$compression, "
     "comment='', all_varchar=true, sample_size=2048, "
@@ -48,17 +47,6 @@ def connect() -> Any:
     return require("duckdb", "convert", "Reading CSV").connect(config=config | memory)
 
 
-class _Line(NamedTuple):
-    """One line of the table. With quoted newlines, it spans several lines of the file."""
-
-    #: The number of its first line in the file, from 1.
-    number: int
-    #: The cells, without the spaces around them.
-    cells: list[str]
-    #: The line as the file has it.
-    text: str
-
-
 class CsvText:
     """A CSV file's delimiter and header, and its cells as text."""
 
@@ -68,7 +56,7 @@ class CsvText:
         self._name = printable(str(path))
         self.leftovers: set[Leftover] = set()
         with open_text(path, options.encoding) as text:
-            start, self._is_utf8 = text.read(2**16), text.encoding.startswith("utf-8")
+            start, self._encoding = text.read(2**16), text.encoding.removesuffix("-sig")
             self._is_gzipped = hasattr(text.buffer, "mtime")
             # DuckDB checks neither the length nor the checksum of gzipped data.
             while self._is_gzipped and text.buffer.read(2**20):
@@ -79,28 +67,57 @@ class CsvText:
         #: Roughly how many rows there are, or 0 if nothing tells.
         self.rough_length = 0 if self._is_gzipped else int(path.stat().st_size / self._line_bytes)
         given = options.delimiter or ("\t" if tabs and "\t" in start else None)
-        lines, self._start = self._find_header(given)
-        self._first, self._has_header = lines[self._start], options.header_line != 0
+        lines, start = self._find_header(given)
+        self._first, self._has_header = lines[start], options.header_line != 0
         #: The columns' names as the file has them, which may be empty or repeated.
         self.header = [cell if self._has_header else "" for cell in self._first.cells]
+        #: The number of the line at which the rows start.
+        self._data_line = options.data_line or self._first.number + self._has_header
+        if self._has_header and self._data_line <= self._first.number:
+            raise FileError(
+                f"{self._name}: {flag('--data-line')} must be below the header, which is on line "
+                f"{self._first.number}."
+            )
         if not is_unicode("".join(self.header)):
-            next(self._good_lines())
-        for line in lines[: self._start]:
-            if title := self.delimiter.join(filter(None, line.cells)):
-                self.leftovers.add(Leftover("Lines above the header", title[:60]))
+            for _ in self._good_lines():
+                pass
+        passed = [i for i, one in enumerate(lines) if one.cells and one.number < self._data_line]
+        # DuckDB starts at the last line above the rows, which shows that it skipped no row.
+        self._skipped = passed[-1] if self._has_header else start
+        self._above_rows = lines[self._skipped] if self._has_header else None
+        for i in passed:
+            if i != start and (title := self.delimiter.join(filter(None, lines[i].cells))):
+                where = "the header" if i < start and self._has_header else "the first row"
+                self.leftovers.add(Leftover(f"Lines above {where}", title[:60]))
+        #: For each column that seems to have a unit below its name, the advice to skip the unit.
+        self.units: dict[int, str] = {}
+        below = [line for line in lines if line.number >= self._data_line]
+        if options.data_line is None and (found := second_header(self._first, below)):
+            number = found[0].number
+            advice = f"If line {number} has units, skip it with {flag('--data-line', number + 1)}"
+            self.units = dict.fromkeys(found[1], advice)
+            if options.header_line is None:
+                raise FileError(
+                    f"{self._name}: line {number} looks like a header, as line "
+                    f"{self._first.number} does. Say which is, as in "
+                    f"{flag('--header-line', number)}. {advice}."
+                )
 
-    def _find_header(self, delimiter: str | None) -> tuple[list[_Line], int]:
-        """Set `delimiter`, and return the first lines with the index of the header among them."""
-        doubts = []
+    def _find_header(self, delimiter: str | None) -> tuple[list[Line], int]:
+        """Set `delimiter`. Return the first lines, and the index of the header or the first row."""
+        doubts, stated, data_line = [], self._options.header_line, self._options.data_line or 0
         with closing(self._sniffed(delimiter)) as choices:
             for self.delimiter, skipped in choices:
                 with closing(self._lines()) as every:
-                    count = max(skipped, self._options.header_line or 0) + _FIRST_LINES
-                    lines = list(islice(every, count))
+                    lines = list(islice(every, max(skipped, stated or 0, data_line) + _FIRST_LINES))
                 try:
-                    return lines, self._header_index(lines, skipped)
+                    index = self._header_index(lines, skipped)
                 except FileError as doubt:
                     doubts.append(doubt)
+                    continue
+                if delimiter is None:
+                    check_delimiter(self._name, lines[index:], self.delimiter)
+                return lines, index
         raise doubts[0]
 
     def _sniffed(self, delimiter: str | None) -> Generator[tuple[str, int], None, None]:
@@ -123,50 +140,16 @@ class CsvText:
         if not is_found:
             yield delimiter or ",", 0
 
-    def _header_index(self, lines: list[_Line], skipped: int) -> int:
-        """Return which line is the header, or without a header the first row. Raise if in doubt."""
+    def _header_index(self, lines: list[Line], skipped: int) -> int:
         filled = [i for i, line in enumerate(lines) if any(line.cells)]
-        if (stated := self._options.header_line) is not None or not filled:
-            found = [i for i in filled if not stated or lines[i].number == stated]
-            if not found:
-                raise FileError(f"{self._name}: there is no header on line {stated or 1}.")
-            return found[0]
-        # A spreadsheet pads a title with empty cells, which makes DuckDB take it for the header.
-        wide = [i for i in filled if any(lines[i].cells[1:])]
-        index = next((i for i in wide if i >= skipped), filled[0])
-        header, below = lines[index], [line.cells for line in lines[index + 1 :]]
-        above = [lines[i] for i in filled if i < index and not lines[i].cells[0].startswith("#")]
-        has_values = any(map(_VALUE.fullmatch, header.cells))
-        is_over_values = any(_VALUE.fullmatch(cell) for cells in below[:20] for cell in cells)
-        has_titles_only = not any(any(line.cells[1:]) for line in above)
-        is_set_apart = index > 0 and not any(lines[index - 1].cells)
-        is_evident = (is_over_values or (is_set_apart and has_titles_only)) and not has_values
-        if above and not (is_evident and sum(any(line.cells[1:]) for line in above) < 2):
-            odd = next(
-                (one for one in lines[index:] if len(one.cells) != len(above[0].cells)), header
-            )
-            raise self._doubt(
-                f"line {odd.number} has {counted(len(odd.cells), 'field')}, but line "
-                f"{above[0].number} has {len(above[0].cells)}. Correct the file, or",
-                header,
-            )
-        is_padded = not any(header.cells[-2:]) and any(cells and cells[-1] for cells in below)
-        if has_values or is_padded:
-            what = "has numbers or dates" if has_values else "lacks names"
-            likely = (
-                next((one for one in lines[index:] if all(one.cells)), header)
-                if is_padded
-                else header
-            )
-            raise self._doubt(f"line {header.number} {what}, and may not be the header. So", likely)
-        return index
-
-    def _doubt(self, problem: str, header: _Line) -> FileError:
-        return FileError(
-            f"{self._name}: {problem} give the header's line, as in "
-            f"{flag('--header-line', header.number)}, or 0 if there is none. If "
-            f"{quoted(self.delimiter)} does not separate the fields, use {flag('--delimiter')}."
-        )
+        if (stated := self._options.header_line) is None and filled:
+            return header_index(self._name, lines, skipped, self.delimiter)
+        first = stated or self._options.data_line or 1
+        for i in filled:
+            if lines[i].number == first or (not stated and lines[i].number > first):
+                return i
+        what = "row" if stated == 0 else "header"
+        raise FileError(f"{self._name}: there is no {what} on line {first}.")
 
     def batches(
         self, formats: Mapping[int, str], size: int
@@ -178,7 +161,8 @@ class CsvText:
         """
         duckdb, pa = (require(name, "convert", "Reading CSV") for name in ("duckdb", "pyarrow"))
         done = 0
-        # DuckDB trips over lines of spaces and over mixed line endings, which a tidy copy lacks.
+        # DuckDB trips over lines of spaces and over mixed line endings, and may count the lines
+        # above the rows differently. A tidy copy has none of these.
         for tidy in (False, True):
             try:
                 for columns in self._read(formats, size, done, tidy=tidy):
@@ -204,7 +188,7 @@ class CsvText:
                 hive_partitioning=False,
                 columns=dict.fromkeys(names, "VARCHAR"),
                 header=False,
-                skiprows=0 if tidy else self._start,
+                skiprows=0 if tidy else self._skipped,
                 delimiter=self.delimiter,
                 quotechar='"',
                 escapechar='"',
@@ -217,18 +201,18 @@ class CsvText:
             )
             if formats:
                 table = table.select(
-                    ", ".join(_as_iso(n, formats.get(i)) for i, n in enumerate(names))
+                    ", ".join(as_iso(n, formats.get(i)) for i, n in enumerate(names))
                 )
             row_bytes = self._line_bytes + 8 * len(names)
             # Each column costs time in each batch, so a wide table gets larger batches.
             rows = int(max(size, min(1000 * row_bytes, 8 * size)) / row_bytes) + 1
-            awaits_header = self._has_header
+            awaited = None if tidy else self._above_rows
             for batch in filter(len, table.to_arrow_reader(rows)):
-                if awaits_header:
+                if awaited is not None:
                     cells = [(column[0].as_py() or "").strip() for column in batch.columns]
-                    if cells != self.header:
-                        raise self._doubt("its header cannot be told apart. So", self._first)
-                    batch, awaits_header = batch[1:], False
+                    if cells != awaited.cells:
+                        raise OSError("DuckDB skipped other lines")
+                    batch, awaited = batch[1:], None
                 self._check_no_second_header(batch)
                 batch = self._without_empty_rows(self._without_spaces(batch))
                 batch, done = batch[min(done, len(batch)) :], max(done - len(batch), 0)
@@ -268,7 +252,7 @@ class CsvText:
             is_header = is_name if is_header is None else pc.and_(is_header, is_name)
         if pc.any(is_header).as_py():
             raise FileError(
-                f"{self.place_of(len(self.header) - 1, self.header[-1])} repeats the header. "
+                f"{self.place_of(len(self.header) - 1, self.header[-1:])} repeats the header. "
                 "Remove it, or give the files that were joined as several inputs."
             )
 
@@ -276,12 +260,12 @@ class CsvText:
     def _for_duckdb(self, *, tidy: bool) -> Iterator[dict[str, str]]:
         """Give the `path` and `compression` of the file, or of a temporary copy in UTF-8.
 
-        With `tidy`, there is always a copy, of the header and the rows alone. A bad line raises.
+        With `tidy`, there is always a copy, of the rows alone. A bad line raises.
         """
         path = os.path.abspath(self._path)
         # DuckDB takes every path for a pattern, in which a backslash separates folders.
         is_nameable = is_unicode(path) and (os.sep == "\\" or "\\" not in path)
-        if self._is_utf8 and is_nameable and not tidy:
+        if self._encoding == "utf-8" and is_nameable and not tidy:
             yield {"path": glob.escape(path), "compression": "gzip" if self._is_gzipped else "none"}
             return
         with tempfile.TemporaryDirectory(prefix="awkzarr-") as folder:
@@ -293,7 +277,7 @@ class CsvText:
                 copy.writelines(self._good_lines() if tidy else text)
             yield {"path": glob.escape(path), "compression": "none"}
 
-    def _lines(self, *, strict: bool = False) -> Generator[_Line, None, None]:
+    def _lines(self, *, strict: bool = False) -> Generator[Line, None, None]:
         """Yield the table's lines. With `strict`, raise for a quote that is out of place."""
         limit, number = csv.field_size_limit(_MAX_LINE_BYTES), 1
         try:
@@ -307,7 +291,7 @@ class CsvText:
                 )
                 for cells in reader:
                     whole = "".join(islice(for_text, reader.line_num + 1 - number))
-                    yield _Line(number, [cell.strip() for cell in cells], whole)
+                    yield Line(number, [cell.strip() for cell in cells], whole)
                     number = reader.line_num + 1
         except csv.Error as error:
             raise FileError(
@@ -318,17 +302,17 @@ class CsvText:
             csv.field_size_limit(limit)
 
     def _good_lines(self) -> Iterator[str]:
-        """Yield the header and the rows, each with the ending LF. Raise for the first bad line."""
+        """Yield the rows, each with the ending LF. Raise for the first bad line."""
         width = len(self.header)
         with closing(self._lines(strict=True)) as lines:
             for number, cells, text in lines:
                 if not is_unicode(text):
                     raise FileError(
-                        f"{self._name}: line {number} is not {self._options.encoding or 'UTF-8'} "
+                        f"{self._name}: line {number} is not {self._encoding.upper()} "
                         f"text. Name the file's encoding, such as {flag('--encoding', 'cp1252')} "
                         "for Excel's in Western Europe and the Americas."
                     )
-                if number < self._first.number or not (any(cells) or len(cells) == width):
+                if number < self._data_line or not (any(cells) or len(cells) == width):
                     continue
                 if len(cells) < width or any(cells[width:]):
                     raise FileError(
@@ -338,11 +322,12 @@ class CsvText:
                     )
                 yield text.rstrip("\r\n") + "\n"
 
-    def place_of(self, column: int, cell: str) -> str:
-        """Return "a.csv: line 7", for the first row that has some text in a column."""
+    def place_of(self, column: int, cells: Collection[str]) -> str:
+        """Return "a.csv: line 7", for the first row that has one of some texts in a column."""
         with closing(self._lines()) as lines:
-            for line in islice(lines, self._start + self._has_header, None):
-                if line.cells[column : column + 1] == [cell.strip()]:
+            for line in lines:
+                is_row = line.number >= self._data_line and any(line.cells)
+                if is_row and any(cell in cells for cell in line.cells[column : column + 1]):
                     return f"{self._name}: line {line.number}"
         return f"{self._name}: a line"
 
@@ -351,15 +336,3 @@ def _spellings(name: str) -> "pyarrow.Array":
     """Return the cells that could be a name in a header."""
     pa = require("pyarrow", "convert", "Reading CSV")
     return pa.array([name or None, f" {name}", f"\ufeff{name}"], pa.string())
-
-
-def _as_iso(column: str, time_format: str | None) -> str:
-    """Return DuckDB's SQL for a column, with the times of some format in ISO 8601."""
-    if time_format is None:
-        return column
-    literal = time_format.replace("'", "''")
-    time = f"try_strptime(trim({column}), '{literal}')"
-    clock = " %H:%M:%S.%f" if re.search("%-?[HIMSTXc]", time_format) else ""
-    if "%z" in time_format:
-        time, clock = f"make_timestamp(epoch_us({time}))", " %H:%M:%S.%fZ"
-    return f"coalesce(strftime({time}, '%Y-%m-%d{clock}'), {column}) AS {column}"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from awkzarr._adapters.arrow_types import arrow, is_text
 from awkzarr._convert import UsageError
+from awkzarr._convert.csv_times import LOCAL_DATE, format_like, has_date
 from awkzarr._convert.flags import flag
 from awkzarr._core.errors import quoted, require
 
@@ -18,11 +19,17 @@ Cells = Any
 ArrowType = Any
 
 #: What stands for None in any column but one of text, where "NA" may be Namibia.
-_NO_VALUE = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaT", "\\N")
+NO_VALUE = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaT", "\\N")
 # Numbers that are codes: 007, 0x1F, and a telephone's +4930123456.
 _CODE = r"^[-+]?0[0-9xX]|^\+[0-9]{7,}$"
 # A number that has either three decimals or a separator of thousands.
 _AMBIGUOUS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_NUMBER = r"^[-+]?([0-9]{1,3}([.,\pZ'][0-9]{3})+|[0-9]+)([.,][0-9]+)?([eE][-+]?[0-9]+)?$"
+# Text without other letters than those of numbers and times.
+_NO_WORDS = (
+    r"(?i)^(\PL|\d[etz]|[ap]m|utc|gmt|(mon|tue|wed|thu|fri|sat|sun)\pL*"
+    r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*)+$"
+)
 _MORE_THAN_17_DIGITS = r"[1-9](\.?[0-9]){16,}\.?[1-9]"
 
 
@@ -35,7 +42,7 @@ def _matching(cells: Cells, pattern: str) -> Cells:
 
 
 class DecimalMark(NamedTuple):
-    """How one file writes numbers."""
+    """How one column of a file writes numbers."""
 
     #: "." or ",". With None it is either, and a number such as 1,500 cannot be read.
     mark: str | None = "."
@@ -45,20 +52,18 @@ class DecimalMark(NamedTuple):
     is_in_doubt: bool = False
 
     @classmethod
-    def evident_in(cls, columns: Sequence[Cells], delimiter: str) -> "DecimalMark":
-        """Return the mark of a file with some cells.
+    def evident_in(cls, columns: Sequence[Cells], delimiter: str) -> list["DecimalMark"]:
+        """Return the mark of each column of a file.
 
         Commas count as decimal marks only between semicolons, as some countries' spreadsheets
-        write them. In other files, "1,2" may be a list.
+        write them. In other files, "1,2" may be a list. No column settles the mark of another,
+        since 24.12 may be a day.
         """
-        cells, marks = arrow().concat_arrays(columns), set()
-        for mark, other in (".,", ",."):
-            numbers = _matching(cells, rf"^ ?[-+]?[0-9]+([{other}][0-9]{{3}})*[{mark}][0-9]+$")
-            if len(_matching(_cleaned(numbers), _AMBIGUOUS)) < len(numbers):
-                marks.add(mark)
         if delimiter != ";":
-            return cls(".", is_in_doubt=marks == {","})
-        return cls(marks.pop() if len(marks) == 1 else None)
+            is_in_doubt = _marks_in(arrow().concat_arrays(columns), ",") == ","
+            return [cls(".", is_in_doubt=is_in_doubt and not _marks_in(x, ".")) for x in columns]
+        found = (_marks_in(cells, ".,") for cells in columns)
+        return [cls(marks if len(marks) == 1 else None) for marks in found]
 
     def with_points(self, cells: Cells) -> Cells:
         """Return numbers as Arrow reads them, or raise `ValueError`."""
@@ -75,6 +80,16 @@ class DecimalMark(NamedTuple):
         if self.mark and len(_matching(cells, r"\.")):
             raise ValueError
         return pc.replace_substring(cells, ",", ".")
+
+
+def _marks_in(cells: Cells, marks: str) -> str:
+    """Return those of some marks that are surely the decimal mark of a cell."""
+    found = ""
+    for mark in marks:
+        other = ".,".replace(mark, "")
+        numbers = _matching(cells, rf"^ ?[-+]?[0-9]+([{other}][0-9]{{3}})*[{mark}][0-9]+$")
+        found += mark * (len(_matching(_cleaned(numbers), _AMBIGUOUS)) < len(numbers))
+    return found
 
 
 def _times() -> list[ArrowType]:
@@ -94,13 +109,15 @@ def _stated_types(name: str) -> list[ArrowType]:
         "time": _times(),
         "time-of-day": [pa.time64("us"), pa.time64("ns")],
     }
+    if "%" in name:
+        return known["time" if has_date(name) else "time-of-day"]
     with suppress(ValueError, KeyError):
         if found := re.fullmatch(r"decimal\((\d{1,2}), ?(\d{1,2})\)", name):
             decimal = pa.decimal128 if int(found[1]) <= 38 else pa.decimal256
             return [decimal(int(found[1]), int(found[2]))]
         if re.fullmatch(r"u?int\d+|float(32|64)", name):
             return [pa.type_for_alias(name)]
-        return known["time" if "%" in name else name]
+        return known[name]
     raise UsageError(
         f"{flag('--types')}: {quoted(name)} is not a type. Use {', '.join(known)}, decimal(9,2), a "
         "dtype such as float32, or a format such as %d/%m/%Y."
@@ -111,14 +128,21 @@ class ColumnType:
     """The types that hold all the cells seen so far of the CSV columns of one name."""
 
     def __init__(
-        self, stated: str | None, stored: ArrowType | None, *, may_round: bool, evolve: bool
+        self,
+        stated: str | None,
+        stored: ArrowType | None,
+        *,
+        is_key: bool,
+        may_round: bool,
+        evolve: bool,
     ) -> None:
         """`stated` is the user's TYPE. `stored` is the column's type in the output or other inputs.
 
         With `may_round`, numbers are rounded for a stored float32, and do not widen the column.
+        A key gets floats only from `stated` or `stored`: 1.1 and 1.10 may be two keys.
         """
         pa = arrow()
-        numbers = [pa.int64(), pa.uint64(), pa.float64()]
+        numbers = [pa.int64(), pa.uint64(), *[pa.float64()] * (not is_key)]
         self.stated, self.stored, self._may_round = stated, stored, may_round or bool(stated)
         if stated is not None:
             self.candidates = _stated_types(stated)
@@ -132,10 +156,13 @@ class ColumnType:
                 wider = [pa.timestamp(unit, stored.tz) for unit in ("us", "ns")]
             self.candidates = [stored, *wider, *[pa.string()] * evolve]
         self._is_known = stated is not None or stored is not None
-        self.has_values = self._has_words = False
+        self.has_values = False
+        #: A cell such as "NA", while the column has no value.
+        self.word: str | None = None
+        # The first cell that is no number, in the batch that made the column text.
+        self._odd: tuple[str, DecimalMark] | None = None
         # Whether any cell is null; and whether any is, unless the column is text.
         self._has_nulls = self._has_gaps = False
-        self._seen: list[tuple[Cells, DecimalMark]] = []
 
     def add(self, cells: Cells, mark: DecimalMark) -> str | None:
         """Rule out the types that do not hold some cells. Return a cell that leaves no type."""
@@ -144,18 +171,25 @@ class ColumnType:
             return None
         values = _cleaned(cells).drop_null()
         self._has_gaps |= len(values) < len(cells)
-        self._has_words |= bool(compute().max(compute().binary_length(cells)).as_py())
         self.has_values |= bool(len(values))
+        if not self.has_values and len(words := _matching(cells, r"\pL")):
+            self.word = words[0].as_py().strip()
         fitting = [kind for kind in self.candidates if self._holds(values, kind, mark)]
         if not fitting:
-            while len(values) > 1:
-                half = values[: len(values) // 2]
-                is_later = any(self._holds(half, kind, mark) for kind in self.candidates)
-                values = values[len(half) :] if is_later else half
-            cell: str = values[0].as_py()
-            return cell
-        self.candidates = fitting
+            return self._first_misfit(values, self.candidates, mark)
+        self.candidates, floats = fitting, arrow().float64()
+        if is_text(fitting[0]) and not (self._is_known or self._holds(values, floats, mark)):
+            self._odd = self._first_misfit(values, [floats], mark), mark
         return None
+
+    def _first_misfit(self, values: Cells, kinds: Sequence[ArrowType], mark: DecimalMark) -> str:
+        size = 1
+        while len(values) > 1:
+            is_later = any(self._holds(values[:size], kind, mark) for kind in kinds)
+            values = values[size:] if is_later else values[:size]
+            size = len(values) // 2
+        cell: str = values[0].as_py()
+        return cell
 
     def _holds(self, values: Cells, kind: ArrowType, mark: DecimalMark) -> bool:
         try:
@@ -170,7 +204,7 @@ class ColumnType:
         """Return the column's Arrow field. A column without any value has the type null."""
         pa, kind = arrow(), self.candidates[0]
         if not (self.has_values or self._is_known):
-            kind = pa.string() if self._has_words else pa.null()
+            kind = pa.string() if self.word else pa.null()
         nullable = self._has_nulls if is_text(kind) else self._has_gaps
         return pa.field(name, kind, nullable or kind == pa.null())
 
@@ -195,6 +229,7 @@ class ColumnType:
         if pa.types.is_boolean(kind) and not self._is_known and len(_matching(cells, "^[01]")):
             raise ValueError
         if pa.types.is_time(kind):
+            cells = pc.replace_substring_regex(cells, "^([0-9]:)", r"0\1")
             times = pc.binary_join_element_wise("1970-01-01", cells, " ")
             return times.cast(pa.timestamp(kind.unit)).cast(kind)
         if pa.types.is_date(kind):
@@ -203,8 +238,7 @@ class ColumnType:
         if not (is_integer or is_float or pa.types.is_decimal(kind)):
             return cells.cast(kind)
         cells = mark.with_points(cells)
-        takes_zeros = self.stated or (self._is_known and not pa.types.is_integer(self.stored))
-        if len(_matching(cells, "^0[xX]" if takes_zeros else _CODE)):
+        if len(_matching(cells, "^0[xX]" if self.stated else _CODE)):
             raise ValueError
         if is_float:
             return self._floats(cells, kind)
@@ -237,12 +271,50 @@ class ColumnType:
                 raise ValueError
         return narrow
 
+    def why_text(self, name: str, cells: Cells) -> str | None:
+        """Return why cells that look like numbers or dates stay text, with the way out; or None."""
+        values = _cleaned(cells[:1000]).drop_null()
+        if _mostly(values, LOCAL_DATE):
+            cell = _matching(values, LOCAL_DATE)[0].as_py()
+            example = flag("--types", {name: format_like(cell)})
+            return (
+                f"{quoted(cell)} is not ISO 8601. Give its format, such as {example} if the day "
+                "comes first"
+            )
+        if _mostly(values, r"^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}([ T]|$)"):
+            return (
+                "its values are not all ISO 8601 times, with a zone or else without. Give their "
+                f"format, or find the line at fault with {flag('--types', {name: 'time'})}"
+            )
+        if self._odd is None or not _mostly(values, _NUMBER):
+            return None
+        cell, mark = self._odd
+        odd, shown = arrow().array([cell]), quoted(cell[:60])
+        if _mostly(odd, f"{_CODE}|^[-+]?[0-9]{{16}}"):
+            return None
+        if not mark.is_stated and _mostly(odd, _NUMBER) and _mostly(odd, r"^[^eE]*[.,\pZ']"):
+            marks = f"{flag('--decimal', '.')} or {flag('--decimal', ',')}"
+            return f"{shown} is ambiguous. Give the decimal mark: {marks}"
+        stated = f" with {flag('--decimal', mark.mark)}" if mark.is_stated else ""
+        return f"{shown} is no number{stated}. {flag('--types', {name: 'float'})} names its line"
+
+
+def _mostly(values: Cells, pattern: str) -> bool:
+    return len(_matching(values, pattern)) > len(values) / 2
+
+
+def sorts_wrongly(cells: Cells) -> str | None:
+    """Return one of some cells if most look like numbers or times, which text puts out of order."""
+    values = _cleaned(cells).drop_null()
+    found = _matching(_matching(values, "[0-9]"), _NO_WORDS)
+    return found[0].as_py() if len(found) > len(values) / 2 else None
+
 
 def _cleaned(cells: Cells) -> Cells:
     """Return cells without the spaces around them, with plain minus signs, and null for None."""
     pa, pc = arrow(), compute()
     cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\N{MINUS SIGN}", "-")
-    return pc.if_else(pc.is_in(cells, pa.array(_NO_VALUE)), pa.scalar(None, cells.type), cells)
+    return pc.if_else(pc.is_in(cells, pa.array(NO_VALUE)), pa.scalar(None, cells.type), cells)
 
 
 def overlong(cells: Cells) -> str | None:
@@ -250,34 +322,3 @@ def overlong(cells: Cells) -> str | None:
     pc = compute()
     found = _matching(cells.filter(pc.greater(pc.binary_length(cells), 17)), _MORE_THAN_17_DIGITS)
     return found[0].as_py() if len(found) else None
-
-
-def why_text(name: str, cells: Cells) -> str | None:
-    """Return why cells that look like numbers or dates stay text, with the way out; or None."""
-    values = _cleaned(cells[:1000]).drop_null()
-
-    if not len(values) and len(words := _matching(cells, "[A-Z]")):
-        example = flag("--types", {name: "float"})
-        return f"if {quoted(words[0].as_py())} means None there, give its type, as in {example}"
-
-    def mostly(pattern: str) -> bool:
-        return len(_matching(values, pattern)) > len(values) / 2
-
-    if mostly(r"^([0-9]{1,2}[-/. ]\w{1,3}[-/. ][0-9]{4}|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2})( |$)"):
-        example = flag("--types", {name: "%d/%m/%Y"})
-        return f"{quoted(values[0].as_py())} is not ISO 8601. Give its format, as in {example}"
-    if mostly(r"^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}([ T]|$)"):
-        return (
-            "its values are not all ISO 8601 times, with a zone or else without. Give their "
-            f"format, or find the line at fault with {flag('--types', {name: 'time'})}"
-        )
-    number = r"^[-+]?([0-9]{1,3}([.,\pZ'][0-9]{3})+|[0-9]+)([.,][0-9]+)?([eE][-+]?[0-9]+)?$"
-    if not mostly(number):
-        return None
-    marked = _matching(values, rf"[,\pZ']|{_AMBIGUOUS}")
-    if len(marked) and len(_matching(values, number)) == len(values):
-        marks = f"{flag('--decimal', '.')} or {flag('--decimal', ',')}"
-        return f"{quoted(marked[0].as_py())} is ambiguous. Give the decimal mark: {marks}"
-    if len(_matching(values, f"{_CODE}|^[-+]?[0-9]{{16}}")):
-        return None
-    return f"some values are no numbers. {flag('--types', {name: 'float'})} names the first"

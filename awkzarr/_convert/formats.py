@@ -183,8 +183,10 @@ def input_format(location: str, given: str | None) -> Format:
             start = file.read(8)
         stated = next((one for one in FORMATS if start.startswith(one.magic)), stated)
     if stated is None:
+        hint = f" For a table in text, such as Excel's with tabs, give {flag('--from', 'tsv')}."
         raise FileError(
             f"{name}: unknown format. Name it with {flag('--from')}: {', '.join(READABLE)}."
+            + hint * (_suffix(path) in (".txt", ".dat"))
         )
     return stated
 

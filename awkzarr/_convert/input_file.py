@@ -1,5 +1,6 @@
 """The base class of every format's input, and the report of "leftovers": what is not copied."""
 
+import codecs
 import gzip
 import io
 import json
@@ -39,6 +40,7 @@ class CsvOptions(NamedTuple):
     delimiter: str | None = None
     decimal: str | None = None
     header_line: int | None = None
+    data_line: int | None = None
     encoding: str | None = None
     #: Patterns of columns, each with a type.
     types: Sequence[tuple[str, str]] = ()
@@ -80,13 +82,15 @@ def is_url(location: str) -> bool:
 def open_text(
     path: Path, encoding: str | None = None, newline: str | None = None
 ) -> Iterator[io.TextIOWrapper]:
-    """Open text, gzipped or not. Without an `encoding`, it is UTF-8, UTF-16 or UTF-32."""
+    """Open text, gzipped or not. With a byte-order mark or no `encoding`, it is Unicode."""
     name = printable(str(path))
     with path.open("rb") as file:
         # A gzipped file need not end in .gz, and no library here opens a file by its contents.
         data: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         try:
-            encoding = encoding or json.detect_encoding(data.peek(4))
+            marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+            if encoding is None or data.peek(4).startswith(marks):
+                encoding = json.detect_encoding(data.peek(4))
             # Bad bytes become lone surrogates, which are refused later, once their row is known.
             with io.TextIOWrapper(data, encoding, "surrogateescape", newline) as text:
                 yield text

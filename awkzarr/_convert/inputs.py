@@ -11,6 +11,7 @@ from awkzarr._convert.columns import (
     MissingColumns,
     choose_groups,
     chosen_paths,
+    key_names,
     unnested,
 )
 from awkzarr._convert.csv_input import CsvInput, CsvTypes
@@ -83,6 +84,7 @@ class Inputs:
             options.csv.types,
             known,
             scanning,
+            keys=[*options.group_by, *options.update_on],
             may_round=bool(options.update_on),
             evolve=options.evolve,
         )
@@ -122,6 +124,9 @@ class Inputs:
                 one.groups = groups
         for one in self._selections:
             one.explode = options.explode
+        if self._csv_types is not None:
+            chosen = [one.node for one in self._selections]
+            self._csv_types.check_text(fields_of(chosen), key_names(chosen, options.order_by))
         return self._selections
 
     def can_do_better(self, error: Exception) -> bool:

@@ -4,6 +4,7 @@ import codecs
 import glob
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -119,6 +120,7 @@ def from_keywords(
         given["missing"] = [f"{key}={json.dumps(x, default=_plain)}" for key, x in rules.items()]
     for name in ("columns", "missing", "explode", "update_on", "group_by", "order_by", "per_row"):
         given[name] = _listed(given[name])
+    given["items"] = _items(given["items"])
     if append + overwrite + bool(given["update_on"]) > 1:
         raise UsageError(
             f"choose one of {flag('--append')}, {flag('--overwrite')} and {flag('--update-on')}."
@@ -134,6 +136,17 @@ def _listed(values: Any) -> list[Any]:
     """Return an argument that may be None, one value or several as a list."""
     is_one = isinstance(values, str | bytes) or not isinstance(values, Iterable)
     return [] if values is None else [values] if is_one else list(values)
+
+
+def _items(items: Any) -> Any:
+    """Return `items=` as `Dataset.select` takes it: "Mu_*: Mu_pt > 30" becomes a mapping."""
+    filters = [items] if isinstance(items, str) else items if isinstance(items, Sequence) else []
+    texts = (one for one in filters if isinstance(one, str))
+    named = [found for one in texts if (found := re.fullmatch(r"([^\[('\"`]+):(.*)", one, re.S))]
+    pairs = {found[1].strip(): found[2].strip() for found in named}
+    if named and len(pairs) < len(filters):
+        raise UsageError(f"if one {flag('--items')} names its lists, each must name other lists.")
+    return pairs or items
 
 
 def _plain(value: Any) -> Any:
@@ -159,13 +172,20 @@ def _matches(location: str) -> list[str]:
 
 
 def _csv_options(
-    delimiter: str | None, decimal: str | None, header_line: Any, encoding: str | None, types: Any
+    delimiter: str | None,
+    decimal: str | None,
+    header_line: Any,
+    data_line: Any,
+    encoding: str | None,
+    types: Any,
 ) -> CsvOptions:
     delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n\0'):
         raise UsageError(f"{flag('--delimiter')} takes one character, and no quote or newline.")
     if not (header_line is None or (type(header_line) is int and header_line >= 0)):
         raise UsageError(f"{flag('--header-line')} takes a line's number, or 0 for no header.")
+    if not (data_line is None or (type(data_line) is int and data_line > (header_line or 0))):
+        raise UsageError(f"{flag('--data-line')} takes the number of a line below the header.")
     if encoding is not None:
         try:
             "".encode(encoding)
@@ -181,7 +201,7 @@ def _csv_options(
     if not all(pattern and isinstance(kind, str) for pattern, kind in rules):
         example = flag("--types", {"id": "text"})
         raise UsageError(f"give columns and the names of their types, as in {example}.")
-    return CsvOptions(delimiter, decimal, header_line, encoding, rules)
+    return CsvOptions(delimiter, decimal, header_line, data_line, encoding, rules)
 
 
 def _check(options: ConvertOptions) -> None:

@@ -70,6 +70,7 @@ def convert(
     delimiter: str | None = None,
     decimal: Literal[".", ","] | None = None,
     header_line: int | None = None,
+    data_line: int | None = None,
     encoding: str | None = None,
     formula_guard: bool = True,
     version: int | str | None = None,
@@ -96,7 +97,8 @@ def convert(
     output
         Zarr, unless the suffix is that of CSV, TSV, Parquet, ROOT, JSON Lines or GeoJSON.
     columns, where, items
-        The columns, rows and items of lists to keep, as in `Dataset.select`.
+        The columns, rows and items of lists to keep, as in `Dataset.select`. A filter of items may
+        also name its lists before a colon, as in `"Jet_*: Jet_pt > 30"`.
     explode
         Columns of lists. The output gets a row for each item, as from `Dataset.to_arrow`.
     group_by, into, order_by, per_row
@@ -116,9 +118,10 @@ def convert(
         The types of some columns of CSV inputs, such as `{"id": "text", "day": "%d/%m/%Y"}`:
         `text`, `int`, `float`, `bool`, `time`, `time-of-day`, `decimal(9,2)`, a number's dtype such
         as `float32`, or a format for `strptime`.
-    delimiter, header_line, encoding
+    delimiter, header_line, data_line, encoding
         For CSV inputs, where these are not evident. Lines count from 1, and `header_line=0` says
-        that there is no header. Without `encoding`, the text must be Unicode.
+        that there is no header. `data_line` is where the rows start, as below a line of units.
+        `encoding` is for files without a byte-order mark; by default the text must be Unicode.
     decimal
         The decimal mark of CSV inputs. The other mark may then separate thousands.
     formula_guard

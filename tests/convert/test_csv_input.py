@@ -183,7 +183,6 @@ def test_iso_times():
         (["2024-03-04T10:00Z", "2024-03-04T10:00"], "zone", None, None),
         (["1e999", "1"], "types=", None, None),
         (["1e-999", "1"], "types=", None, None),
-        (["NA", "NA"], "types=", {"types": "x=float"}, [None, None]),
         (["1", "2", "oops"], "types=", None, None),
     ],
 )
@@ -196,8 +195,10 @@ def test_what_is_ambiguous_stays_text_until_an_option_settles_it(cells, named, o
 
 @pytest.mark.filterwarnings("ignore:the column")
 def test_a_point_before_three_digits_is_a_decimal_mark_only_if_nothing_speaks_against_it():
-    assert read("a;b\n1.500;2.5\n").a.to_list() == [1.5]
-    assert read("a;b\n1,500;2,5\n").a.to_list() == [1.5]
+    assert read("a;b\n1.500;1\n2.5;1\n").a.to_list() == [1.5, 2.5]
+    assert read("a;b\n1,500;1\n2,5;1\n").a.to_list() == [1.5, 2.5]
+    assert read("id;n;day\na;1.500;24.12\nb;950;25.12\n").n.to_list() == ["1.500", "950"]
+    assert read("a;b\n1,500;2,5\n").a.to_list() == ["1,500"]
     assert read("Title\na;b\n" + "1,5;2,5\n" * 50).b.to_list() == [2.5] * 50
     assert read("a\tb\n1.500\t2\n").a.to_list() == [1.5]
     for text in ("a;b\n1.500;2\n", "a;b\n1.500;2,5\n", "a\tb\n1.500\t1.234,5\n"):
@@ -218,7 +219,7 @@ def test_stated_types(cli):
     save("x\n28/02/2024\n\n30/02/2024\n")
     assert 'line 4 has "30/02/2024"' in cli.fails("convert", "a.csv", "c", "--types", "x=%d/%m/%Y")
     assert column("4 Mar '24", types={"x": "%d %b '%y"}).to_list() == [date(2024, 3, 4)]
-    assert "%Q" in cli.fails("convert", "a.csv", "c", "--types", "x=%Q")
+    assert "%Q" in cli.fails("convert", "a.csv", "c", "--types", "x=%Q", status=2)
     assert "is not a type" in cli.fails("convert", "a.csv", "c", "--types", "x=str!", status=2)
     assert 'no column "y"' in cli.fails("convert", "a.csv", "c", "--types", "y=int")
 

@@ -89,6 +89,14 @@ def test_what_a_cell_cannot_hold_is_refused(cli, values, words):
     assert not Path("a.csv").exists()
 
 
+def test_explode_is_advised_only_for_lists(cli):
+    awkzarr.to_zarr([{"mu": [{"p": {"x": 1}}], "a": {"b": [1]}}], "a.zarr")
+    assert "--explode" not in cli.fails("convert", "a.zarr", "a.csv", "-c", "mu", "--explode", "mu")
+    assert "--explode 'a.b'" in cli.fails("convert", "a.zarr", "a.csv", "-c", "a")
+    cli("convert", "a.zarr", "a.csv", "-c", "a", "--explode", "a.b")
+    assert cells("a.csv") == [["b"], ["1"]]
+
+
 def test_several_inputs_line_up_by_name(cli):
     for name, row in {"a": {"x": 1, "y": 2}, "b": {"y": 3, "x": 4}, "c": {"x": 5}}.items():
         awkzarr.to_zarr([row], name)

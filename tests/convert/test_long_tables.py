@@ -115,6 +115,8 @@ def test_parallel_lists_are_cut_together(cli, name):
     assert "--items 'Mu_*: ...'" in cli.run("convert", name, "b", "--items", "Mu_pt > 30").err
     cli("convert", name, "b.csv", "--items", "Mu_*: Mu_pt > 30", "--nest", "--explode", "Mu")
     assert Path("b.csv").read_text() == "run,pt,q\n1,40.0,-1\n3,35.0,1\n"
+    kept = awkzarr.convert(name, "c", items="Mu_*: Mu_pt > 30").dataset.read()
+    assert kept.Mu_q.to_list() == [[-1], [], [1]]
 
 
 def test_fill_values_follow_exploded_fields(cli):
