@@ -16,7 +16,11 @@ from awkzarr._display.wording import counted
 
 # A number, a date or a time, in any country's spelling.
 _NUMBER = re.compile(r"[-+]?[.,]?\d[-+\d.,:/ TZ]*([eE][-+]?\d+| ?[AP]M)?")
-_NO_NAMES = {*NO_VALUE, "NaN", "NAN", "nan", "TRUE", "FALSE", "True", "False", "true", "false"}
+_NO_NAMES = {*NO_VALUE} | {
+    spell(word)
+    for word in ("true", "false", "NaN", "inf", "-inf", "infinity", "-infinity")
+    for spell in (str, str.lower, str.upper, str.title)
+}
 
 
 class Line(NamedTuple):
@@ -64,8 +68,12 @@ def header_index(name: str, lines: Sequence[Line], skipped: int, delimiter: str)
     if above and (header.first_value or not is_evident):
         width = len(above[0].cells)
         odd = next((one for one in lines[index:] if len(one.cells) not in (0, width)), header)
-        problem = f"line {odd.number} has {counted(len(odd.cells), 'field')}, but line "
-        problem += f"{above[0].number} has {width}. Correct the file."
+        problem = (
+            f"line {odd.number} has {counted(len(odd.cells), 'field')}, but line "
+            f"{above[0].number} has {width}. Correct the file."
+            if len(odd.cells) != width
+            else f"line {above[0].number} may be a title or the header."
+        )
         if not above[1:] and len(header.cells) == width + 1:
             problem += (
                 " If the first column lacks a name, as R's row names do, put a delimiter before "
@@ -99,15 +107,18 @@ def second_header(header: Line, below: Sequence[Line]) -> tuple[Line, set[int]] 
     for i, after in pairwise(filled):
         line, follows_gap = below[i], i > 0 and not any(below[i - 1].cells)
         is_at_top = is_at_top and not line.first_value
-        if is_at_top or (follows_gap and not line.first_value):
-            rest = [one.cells for one in below[after : after + 20]]
-            columns = {n for n, cell in enumerate(line.cells) if cell and _are_numbers(rest, n)}
-            is_title = header.cells[0].startswith("#") or (follows_gap and after == i + 1)
-            if columns or (is_title and i == filled[0]):
-                found = line, columns | (found[1] if found else set())
+        if line.first_value:
+            continue
+        rest = [one.cells for one in below[after : after + 20]]
+        columns = {n for n, cell in enumerate(line.cells) if cell and _are_numbers(rest, n)}
+        # Amid the rows, one word may be a remark such as "n.d.", but several are names.
+        is_named = len({line.cells[n] for n in columns}) > (0 if is_at_top or follows_gap else 1)
+        is_below_title = header.cells[0].startswith("#") or (follows_gap and after == i + 1)
+        if is_named or (is_below_title and i == filled[0]):
+            found = line, columns | (found[1] if found else set())
     return found
 
 
 def _are_numbers(rows: Sequence[list[str]], column: int) -> bool:
-    cells = [cell for row in rows for cell in row[column : column + 1] if cell not in _NO_NAMES]
-    return bool(cells) and all(map(_NUMBER.fullmatch, cells))
+    cells = (cell for row in rows for cell in row[column : column + 1] if cell not in _NO_NAMES)
+    return bool(_NUMBER.fullmatch(next(cells, ""))) and all(map(_NUMBER.fullmatch, cells))

@@ -86,9 +86,9 @@ def _table(batch: ak.Array, file: Path) -> Cells:
         kind = _plain(column[:0]).type
         if pa.types.is_nested(kind):
             advice = f"Leave it out with {flag('--columns')}, or write Parquet or JSON Lines."
-            if path := _path_to_list(name, kind):
+            if lists := _path_to_list(name, kind):
                 advice += (
-                    f" For a line for each item, use {printable(flag('--explode', path))}, or "
+                    f" For a line for each item, use {printable(flag('--explode', lists))}, or "
                     "the list's whole path if it is inside an exploded list."
                 )
             raise FileError(

@@ -67,8 +67,8 @@ class CsvText:
         #: Roughly how many rows there are, or 0 if nothing tells.
         self.rough_length = 0 if self._is_gzipped else int(path.stat().st_size / self._line_bytes)
         given = options.delimiter or ("\t" if tabs and "\t" in start else None)
-        lines, start = self._find_header(given)
-        self._first, self._has_header = lines[start], options.header_line != 0
+        lines, index = self._find_header(given)
+        self._first, self._has_header = lines[index], options.header_line != 0
         #: The columns' names as the file has them, which may be empty or repeated.
         self.header = [cell if self._has_header else "" for cell in self._first.cells]
         #: The number of the line at which the rows start.
@@ -83,11 +83,11 @@ class CsvText:
                 pass
         passed = [i for i, one in enumerate(lines) if one.cells and one.number < self._data_line]
         # DuckDB starts at the last line above the rows, which shows that it skipped no row.
-        self._skipped = passed[-1] if self._has_header else start
+        self._skipped = passed[-1] if self._has_header else index
         self._above_rows = lines[self._skipped] if self._has_header else None
         for i in passed:
-            if i != start and (title := self.delimiter.join(filter(None, lines[i].cells))):
-                where = "the header" if i < start and self._has_header else "the first row"
+            if i != index and (title := self.delimiter.join(filter(None, lines[i].cells))):
+                where = "the header" if i < index and self._has_header else "the first row"
                 self.leftovers.add(Leftover(f"Lines above {where}", title[:60]))
         #: For each column that seems to have a unit below its name, the advice to skip the unit.
         self.units: dict[int, str] = {}
@@ -98,8 +98,8 @@ class CsvText:
             self.units = dict.fromkeys(found[1], advice)
             if options.header_line is None:
                 raise FileError(
-                    f"{self._name}: line {number} looks like a header, as line "
-                    f"{self._first.number} does. Say which is, as in "
+                    f"{self._name}: line {number} may be a row, the header or units. For a row, "
+                    f"give {flag('--header-line', self._first.number)}; for the header, "
                     f"{flag('--header-line', number)}. {advice}."
                 )
 

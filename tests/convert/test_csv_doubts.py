@@ -62,6 +62,7 @@ def test_a_delimiter_in_quotes_or_only_in_rows_raises_no_doubt():
         ("Site:,Lake,\nObserver:,Ann,\n,,\n", 4),
         ("Site,Lake,north\nYear,2024,May\n\n", 4),
         ("Survey of birds, north site, May\n\n", 3),
+        ("Site,Lake,north\nYear,2024,May\n", 3),
         ("Survey of birds, north site, May\n", 2),
         ("# a, b, c\n", 2),
     ],
@@ -75,7 +76,7 @@ def test_a_title_as_wide_as_the_table(above, line, delimiter):
 
 @pytest.mark.parametrize("above", ["Birds, north\n\n", "# a, b\n"])
 def test_a_title_above_a_table_of_text(above):
-    assert "looks like a header" in refusal(f"{above}id,kind\na,gull\nb,tern\n")
+    assert "a row, the header or units" in refusal(f"{above}id,kind\na,gull\nb,tern\n")
 
 
 @pytest.mark.parametrize("first", ["NA", "", "TRUE", "NaN"])
@@ -95,6 +96,13 @@ def test_a_header_that_is_one_name_short(rows):
         "north",
         "south",
     ]
+
+
+def test_a_remark_in_a_row_is_kept():
+    first, later = "id,x\na,n.d.\nb,1\n", "id,x,y\na,1,1\nb,n.d.,n.d.\nc,1,1\n"
+    assert "For a row, give header_line=1" in refusal(first)
+    assert read(first, header_line=1, types="x=text").x.to_list() == ["n.d.", "1"]
+    assert read(later, types="x,y=text").y.to_list() == ["1", "n.d.", "1"]
 
 
 def test_units_below_the_header(cli):
