@@ -107,7 +107,7 @@ def second_header(header: Line, below: Sequence[Line]) -> tuple[Line, set[int]] 
     for i, after in pairwise(filled):
         line, follows_gap = below[i], i > 0 and not any(below[i - 1].cells)
         is_at_top = is_at_top and not line.first_value
-        if line.first_value:
+        if line.first_value or line.cells == header.cells:
             continue
         rest = [one.cells for one in below[after : after + 20]]
         columns = {n for n, cell in enumerate(line.cells) if cell and _are_numbers(rest, n)}

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from awkzarr._adapters.arrow_types import arrow, is_text
 from awkzarr._convert import UsageError
 from awkzarr._convert.csv_times import LOCAL_DATE, format_like, has_date
@@ -38,7 +40,20 @@ def compute() -> Any:
 
 
 def _matching(cells: Cells, pattern: str) -> Cells:
-    return cells.filter(compute().match_substring_regex(cells, pattern))
+    # Compiling a pattern takes longer than matching it with a thousand cells.
+    return cells.filter(compute().match_substring_regex(cells, pattern)) if len(cells) else cells
+
+
+def _possible_codes(cells: Cells) -> Cells:
+    """Return the cells whose first bytes allow a match of `_CODE`, far quicker than the pattern."""
+    _, offsets, data = cells.buffers()
+    if not (data and data.size):
+        return cells
+    text = np.frombuffer(data, np.uint8)
+    starts = np.frombuffer(offsets, np.int32, len(cells), 4 * cells.offset)
+    starts = starts + (text.take(starts, mode="clip") == ord("-"))
+    first, second = text.take(starts, mode="clip"), text.take(starts + 1, mode="clip")
+    return cells.filter((first == ord("+")) | ((first == ord("0")) & (second != ord("."))))
 
 
 class DecimalMark(NamedTuple):
@@ -238,7 +253,7 @@ class ColumnType:
         if not (is_integer or is_float or pa.types.is_decimal(kind)):
             return cells.cast(kind)
         cells = mark.with_points(cells)
-        if len(_matching(cells, "^0[xX]" if self.stated else _CODE)):
+        if len(_matching(_possible_codes(cells), "^0[xX]" if self.stated else _CODE)):
             raise ValueError
         if is_float:
             return self._floats(cells, kind)
@@ -320,5 +335,6 @@ def _cleaned(cells: Cells) -> Cells:
 def overlong(cells: Cells) -> str | None:
     """Return a number that has more digits than float64 keeps, or None."""
     pc = compute()
-    found = _matching(cells.filter(pc.greater(pc.binary_length(cells), 17)), _MORE_THAN_17_DIGITS)
+    lengths = pc.binary_length(pc.replace_substring(pc.ascii_ltrim(cells, "+-0."), ".", ""))
+    found = _matching(cells.filter(pc.greater(lengths, 17)), _MORE_THAN_17_DIGITS)
     return found[0].as_py() if len(found) else None

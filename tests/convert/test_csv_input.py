@@ -147,6 +147,8 @@ def test_a_bad_line_is_an_error_and_never_a_dropped_row(cli, text, words):
             (cells, "string", cells)
             for cells in [
                 ["007", "1"],
+                ["0.5", "-01.5"],
+                ["1"] * 20 + ["00"],
                 ["0x1F", "1"],
                 ["+4930123456"],
                 [str(2**64), "1"],
