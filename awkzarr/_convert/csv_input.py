@@ -114,7 +114,9 @@ class CsvInput(InputFile):
         mark = f" If it is a number, give the decimal mark with {flag('--decimal')}."
         if self._marks[i].is_stated:
             mark = f" It is read with {flag('--decimal', self._marks[i].mark)}."
-        mark *= cell.strip("+-0123456789") in (",", ".", ",.", ".,")
+        # With a point as the mark, only a comma or a number such as 1.500 raises the question.
+        is_plain = self._marks[i].mark != "," and re.fullmatch(r"[-+]?\d*\.(?!\d{3}$)\d*", cell)
+        mark *= bool(re.fullmatch(r"[-+]?[\d.,]*[.,]\d+", cell)) and not is_plain
         if advice := self.unit_advice(name):
             mark = f" {advice}."
         if column.stated is not None:

@@ -171,6 +171,12 @@ def test_a_key_of_integers_takes_no_float():
     assert 'line 2 has "1E2"' in refusal("id,x\n1E2,2\n", **GROUP, append=True)
 
 
+def test_the_decimal_mark_is_advised_only_where_it_could_help():
+    assert "decimal=" not in refusal("a;x\n1;1.5\n", types="x=int")
+    assert "decimal=" in refusal("a;x\n1;1.500\n", types="x=int")
+    assert read("a;x\n1;1.500\n", types="x=int", decimal=",").x.to_list() == [1500]
+
+
 def test_an_empty_key_is_named_by_its_line():
     assert "a.csv: line 4 has no value" in refusal("id,x\na,1\n\n,2\n", **GROUP)
     assert "a.csv: line 3 has no value" in refusal("id,x\n1,1\nNA,2\n", **GROUP)
