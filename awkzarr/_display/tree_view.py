@@ -181,6 +181,9 @@ def as_text(overview: Overview, most_lines: int = _MOST_TEXT_LINES, *, whole: bo
         rows.append([start, *(_text_cells(column, roomy=most >= _ROOMY) if column else [""] * 5)])
     lines = [*heading(overview, "Dataset"), ""]
     lines += markup.text_table(rows, right=(4, 5), most=most, flexible=(0, 1, 2, 3))
+    if len(rows) == 2 and (kind := printable(rows[1][1])) not in lines[-1]:
+        # The type of a lone column is the main thing to know, and the table has cut it short.
+        lines += ["", markup.cut(f"type: {kind}", most)]
     if attrs := list(overview.view.source.attrs().items()):
         lines += ["", "attrs"]
         for key, value in attrs[:_MOST_TEXT_ATTRS]:

@@ -216,3 +216,11 @@ def test_a_missing_extra_says_what_to_install(store, monkeypatch, method, packag
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ImportError, match=f"pip install {package}"):
         getattr(awkzarr.to_zarr([1], store), method)()
+
+
+@pytest.mark.parametrize(("width", "lines"), [("60", 7), ("200", 5)])
+def test_a_lone_columns_type_is_whole_in_a_narrow_terminal(store, monkeypatch, width, lines):
+    monkeypatch.setenv("COLUMNS", width)
+    text = repr(awkzarr.to_zarr([[[[[1.5, None]]]], None], store))
+    assert "option[var * var * var * var * ?float64]" in text
+    assert len(text.splitlines()) == lines
