@@ -244,6 +244,7 @@ zarr_format, durable, progress, message, storage_options
 
         `mode` applies to the Writer's first commit, and the later ones append. If no rows have
         gathered, there is no commit. Others may change, compact and vacuum the dataset meanwhile.
+        Rows get None for the fields that others have added since the Writer began.
 
         Each flush adds a part. Once the dataset has 256 of this Writer's, the Writer merges them in
         a commit of its own if they are small, so that flushes and reads stay quick. `vacuum` frees
@@ -251,9 +252,10 @@ zarr_format, durable, progress, message, storage_options
 
         Raises
         ------
-        OSError
-            If the store fails. The rows then wait for the next `flush` or `close`, and a note on
-            the error says so. Any other failure of the commit ends the Writer.
+        OSError, TypeMismatchError, CorruptDataError
+            If the store fails, others have dropped or renamed a field, or the log is damaged. If
+            nothing was committed, the Writer stays open, and its rows wait for the next `flush` or
+            `close`. Any other failure ends the Writer. A note counts the waiting or lost rows.
         AwkzarrError
             For a zip file or a Zarr v2 export, which only `close` can commit.
 
@@ -272,7 +274,7 @@ zarr_format, durable, progress, message, storage_options
 
     @errors.noting_commits()
     def close(self) -> Dataset:
-        """Commit, as the end of the `with` block does."""
+        """Commit, as the end of the `with` block does. Unlike `flush`, it cannot be tried again."""
         self._open.commit()
         return self.dataset
 

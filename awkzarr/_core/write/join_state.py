@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple, Self
+from functools import partial, reduce
+from typing import Any, NamedTuple, Self
 
 from awkzarr._core.errors import TypeMismatchError, prefixed
 from awkzarr._core.format.json_values import EncodedForm
 from awkzarr._core.format.manifest import Manifest, PartMapping, merged_mappings
-from awkzarr._core.layout import assembly, cell_shapes, logical
+from awkzarr._core.layout import assembly, cell_shapes, columns, logical
 from awkzarr._core.layout.common_form import fitted, may_overflow
 from awkzarr._core.layout.forms import check_depth, in_same_form, same_form
 from awkzarr._core.layout.grids import has_grid
 from awkzarr._core.layout.join import Joined, TypesDiffer, join
 from awkzarr._core.layout.leaves import Empty
-from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Tree
+from awkzarr._core.layout.node import PLAIN, FormMapping, Node, Path, Tree
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.layout.union_mapping import compose, mapped, to_pairs
 from awkzarr._core.parts import stored_parts
@@ -73,11 +73,21 @@ class Joining:
     new_extent: int = 0
     #: The parts of `base`. None until their documents have been read.
     base_parts: Sequence[StoredPart] | None = None
+    #: The columns that other writers have added since a Writer began, which its rows may lack.
+    #: None for any other write.
+    added: frozenset[Path] | None = None
 
     @classmethod
     def start(cls, store: Store, base: Manifest | None, *, evolve: bool) -> Self:
         joining = cls(store, base, evolve, dataset_form(store, base) if base else Empty())
         return joining._fitted_to_all() if base and joining.changes_form else joining
+
+    def restarted(self, base: Manifest | None) -> Self:
+        """Return the same writer's Joining for a later state, without any new rows."""
+        fresh, added = self.start(self.store, base, evolve=self.evolve), self.added
+        if added is not None and self.base is not None and not same_form(fresh.node, self.node):
+            added |= _paths(fresh.node) - _paths(self.node)
+        return replace(fresh, added=added)
 
     @property
     def changes_form(self) -> bool:
@@ -157,7 +167,20 @@ class Joining:
             with suppress(TypesDiffer):
                 return tree, join(node, tree.node, evolve=False)
             return self._join(node, convert(node), None)
-        return tree, join(node, tree.node, evolve=self.evolve)
+        evolve = self.evolve or self._lacks_only_added(node, tree.node)
+        return tree, join(node, tree.node, evolve=evolve)
+
+    def _lacks_only_added(self, node: Node, rows: Node) -> bool:
+        """Whether some rows lack columns of `added`, and fit the rest of the form `node`."""
+        if not self.added or not (lacking := self.added - _paths(rows)):
+            return False
+        rest: dict[str, Any] = {}
+        for path in _paths(node) - lacking:
+            reduce(lambda fields, name: fields.setdefault(name, {}), path, rest)
+        with suppress(TypesDiffer):
+            join(node.pruned(rest), rows, evolve=False)
+            return True
+        return False
 
     def with_last(self, tree: Tree) -> Self:
         """Replace the tree of `new[-1]` by `tree`, a copy of its rows in memory or in the store."""
@@ -172,8 +195,7 @@ class Joining:
         if base is self.base:
             return self
         if base is None or self.base is None or base.form != self.base.form:
-            fresh = self.start(self.store, base, evolve=self.evolve)
-            return fresh.with_rows([one.tree for one in self.new])
+            return self.restarted(base).with_rows([one.tree for one in self.new])
         result = replace(self, base=base, node=self.node if self.changes_form else base.node)
         if base.value_parts == self.base.value_parts:
             return result
@@ -220,6 +242,10 @@ class Joining:
             )
         node = result._fitted([*result._base_rows(), *result.new])
         return result if same_form(node, self.node) else replace(result, node=node)
+
+
+def _paths(node: Node) -> set[Path]:
+    return set(columns.all_paths([node]))
 
 
 def _extent(tree: Tree) -> int:

@@ -12,18 +12,19 @@ import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import chain, islice
 
-from awkzarr._core.errors import AwkzarrError
+from awkzarr._core.errors import AwkzarrError, CorruptDataError, TypeMismatchError
 from awkzarr._core.format.manifest import Manifest, StoredSettings
 from awkzarr._core.progress import Progress
 from awkzarr._core.storage.store import SyncError
 from awkzarr._core.write.rows import NO_HEADER, Batch, Header, RowWrite, Stream
 
 FOR_PROCESSES = "Let each process call write_part and `commit` the parts, or open its own Writer."
+_WAITING = "row(s) wait for the next flush() or close(). The Writer is still open."
 _PACKAGE = __name__.partition(".")[0]
 
 
@@ -84,15 +85,17 @@ class OpenWrite:
         self, write: RowWrite, where: str, progress: Progress, part_bytes: int, fill_value: object
     ) -> None:
         self._write, self._where, self._progress = write, where, progress
-        self._new_stream = partial(
-            Stream, progress=progress, part_bytes=part_bytes, fill_value=fill_value
-        )
+        joining = replace(write.start(), added=frozenset())
         #: None once the write has ended.
-        self._stream: Stream | None = self._new_stream(write)
+        self._stream: Stream | None = Stream(
+            write, progress, part_bytes=part_bytes, fill_value=fill_value, joining=joining
+        )
         #: The state after the last commit, or None if there has been none.
         self.committed: Manifest | None = None
         #: Whether the write has ended with all of its rows committed.
         self._is_complete = False
+        #: Whether a flush has been tried.
+        self._has_flushed = False
         self._lock = threading.Lock()
         self._uncommitted = Uncommitted(
             where,
@@ -132,7 +135,7 @@ class OpenWrite:
             if self.committed and stream.header is None:
                 # Other writers may have changed the type, in the long time since the last flush.
                 self._write.transaction.refresh()
-                stream = self._stream = self._new_stream(self._write)
+                stream = self._stream = stream.following(self._write)
             stream.add_all(chain(first, batches), source)
             self._uncommitted.count = stream.length
             return stream.header or NO_HEADER
@@ -151,28 +154,44 @@ class OpenWrite:
                     "cannot be flushed. close() commits the rows. To flush, write Zarr v3 to a "
                     "folder or a bucket."
                 )
+            self._has_flushed = True
             if not stream.changes_dataset:
                 if stream.header is not None:
-                    self._stream = self._new_stream(self._write)
+                    self._stream = stream.following(self._write)
                 return
             try:
                 self.committed = state = stream.commit(is_last=False)
                 write = replace(self._write, transaction=transaction.following(state), mode="a")
-                self._write, self._stream = write, self._new_stream(write)
+                self._write, self._stream = write, stream.following(write)
             except BaseException as error:
                 if _may_pass(error) and not transaction.may_have_committed:
-                    error.add_note(f"{self._where}: the rows wait for the next flush() or close().")
+                    stream.is_held = True
+                    error.add_note(f"{self._where}: {stream.length:,} {_WAITING}")
                     raise
-                self._end()
-                with transaction, self._progress:
+                with self._ending(stream):
                     raise
             with transaction:
                 self._uncommitted.settle()
                 self.committed = tidy(state, stream.part_names)
 
-    def _end(self) -> None:
+    @contextmanager
+    def _ending(self, stream: Stream) -> Iterator[None]:
+        """End the write with a block that commits the stream, or raises."""
         self._stream, self._ended_by = None, threading.current_thread()
         self._uncommitted.settle()
+        try:
+            with self._write.transaction, self._progress:
+                yield
+        except BaseException as error:
+            if not self._write.transaction.may_have_committed:
+                self._note_loss(error, stream)
+            raise
+
+    def _note_loss(self, error: BaseException, stream: Stream) -> None:
+        if stream.length:
+            kept = (one for one in getattr(error, "__notes__", ()) if _WAITING not in one)
+            lost = f"{self._where}: {stream.length:,} row(s) were never committed, and are lost."
+            error.__notes__ = [*kept, lost]
 
     def commit(self) -> None:
         """Commit the rows, unless they are committed already."""
@@ -180,8 +199,7 @@ class OpenWrite:
         with self._lock:
             if not self._is_complete:
                 stream = self.stream()
-                self._end()
-                with self._write.transaction, self._progress:
+                with self._ending(stream):
                     if self.committed is None or stream.changes_dataset:
                         self.committed = stream.commit()
                     self._is_complete = True
@@ -191,8 +209,11 @@ class OpenWrite:
         if self._uncommitted.is_forked:
             return
         with self._lock:
-            if self._stream is not None:
+            if (stream := self._stream) is not None:
                 self._stream = None
+                # Without a flush, the whole write is undone, as the user expects of an error.
+                if error is not None and self._has_flushed:
+                    self._note_loss(error, stream)
                 self._ended_by = threading.current_thread() if error is None else None
                 with self._progress:
                     self._write.transaction.close()
@@ -205,8 +226,10 @@ class OpenWrite:
 
 
 def _may_pass(error: BaseException) -> bool:
-    """Whether a commit that has failed, as on a full disk or a lost connection, may work later."""
-    return isinstance(error, OSError) and not isinstance(error, FileExistsError | SyncError)
+    """Whether a failed commit may work once the store, the dataset's type or its log is mended."""
+    if isinstance(error, FileExistsError | SyncError):
+        return False
+    return isinstance(error, OSError | TypeMismatchError | CorruptDataError)
 
 
 def _users_line() -> tuple[str, int]:

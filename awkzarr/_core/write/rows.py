@@ -1,6 +1,7 @@
 """New rows, from their first batch to their commit. `write_rows` has the steps in order."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ from awkzarr._core.layout.node import MAX_LENGTH, Node, Path, Tree
 from awkzarr._core.layout.traversal import walk
 from awkzarr._core.layout.union_mapping import nbytes
 from awkzarr._core.parts.array_writing import Settings
+from awkzarr._core.parts.buffers import MissingObject
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Ranges
 from awkzarr._core.write.changes import attrs_if_changed, settings_if_changed
@@ -230,20 +232,37 @@ class Stream:
         *,
         part_bytes: int = PART_BYTES,
         fill_value: object = None,
+        joining: Joining | None = None,
     ) -> None:
-        """`fill_value` is the user's. It is fitted to the columns that all the batches have."""
+        """`fill_value` is the user's. It is fitted to the columns that all the batches have.
+
+        `joining`, which has no rows yet, stands in for `write.start()`.
+        """
         self._write, self._progress = write, progress
         self._part_bytes, self._fill_value = part_bytes, fill_value
         #: `_joining.new` has the stored parts, followed by the batches that wait in memory.
-        self._joining = write.start()
+        self._joining = joining or write.start()
         self._entries: tuple[PartEntry, ...] = ()
         #: The header of the first batch, or None before there is one.
         self.header: Header | None = None
         #: How many rows have been added.
         self.length = 0
+        #: Whether a commit has failed. New rows then need to fit only the rows that wait, since the
+        #: dataset may fit those again by the next commit.
+        self.is_held = False
         self._waiting_bytes = self._written_extent = 0
         #: The categories of the waiting batches. Slices of one categorical array share one copy.
         self._categories = categories.Pool()
+
+    def following(self, write: RowWrite) -> "Stream":
+        """Return the same Writer's next stream, which has no rows yet."""
+        return Stream(
+            write,
+            self._progress,
+            part_bytes=self._part_bytes,
+            fill_value=self._fill_value,
+            joining=self._joining.restarted(write.base),
+        )
 
     def copying(self, source: StoredSettings) -> None:
         """Note that the next rows are copied from a dataset with the settings `source`.
@@ -312,7 +331,11 @@ class Stream:
         return self._write.commit(self._entries, self._joining, header)
 
     def _joined(self, tree: Tree) -> Joining:
-        joining = self._write.join(self._joining, [tree])
+        joining = None
+        if self.is_held:
+            with suppress(MissingObject):
+                joining = self._joining.with_rows([tree])
+        joining = joining or self._write.join(self._joining, [tree])
         if joining.node is not self._joining.node or self.header is None:
             # Options that do not suit the new form should raise now, and not at the end.
             self._write.settings(joining.node)

@@ -112,11 +112,65 @@ def test_others_change_compact_and_vacuum_between_flushes(store):
         writer.flush()
         awkzarr.add_fields(store, {"m": "n * 10"})
         with pytest.raises(awkzarr.TypeMismatchError):
-            writer.write({"n": [5]})
+            writer.write({"m": [5]})
         awkzarr.purge(awkzarr.rename_fields(store, {"m": "k"}), older_than=0)
         put(writer, {"n": [5], "k": [50]})
     assert rows(store) == [{"n": n, "k": 10 * n} for n in (2, 3, 4, 5)]
     assert writer.dataset.lookup([4], on="n").read().k.to_list() == [40]
+
+
+@pytest.mark.parametrize("part_bytes", [1, 10**6])
+def test_rows_get_none_for_the_fields_that_others_have_added(store, part_bytes):
+    def row(v, n=None, y=None):
+        return {"v": v, "hits": [{"x": v, "y": y}], "n": n}
+
+    def own(v):
+        return [{"v": v, "hits": [{"x": v}]}]
+
+    with Writer(store, part_bytes=part_bytes) as writer:
+        put(writer, own(1))
+        writer.write(own(2))
+        awkzarr.add_fields(store, {"n": "v * 2"})
+        put(writer, own(3), own(4))
+        awkzarr.add_fields(store, {"hits.y": "hits.x * 3"})
+        put(writer, own(5), [row(6, 7, 8)])
+        for wrong in {"hits": [{"x": 0}]}, {"v": 0, "hits": [{"y": 0}]}, own(0)[0] | {"typo": 0}:
+            with pytest.raises(awkzarr.TypeMismatchError):
+                writer.write([wrong])
+        writer.write(own(9))
+    earlier = [row(v, None, 3 * v) for v in (2, 3, 4)]
+    assert rows(store) == [row(1, 2, 3), *earlier, row(5), row(6, 7, 8), row(9)]
+
+
+def test_rows_may_not_lack_a_field_that_the_writer_itself_has_added(store):
+    with Writer(store) as writer:
+        put(writer, [{"hits": []}], [{"hits": [{"x": 1, "y": 2}]}])
+        with pytest.raises(awkzarr.TypeMismatchError, match="missing"):
+            writer.write([{"hits": [{"x": 1}]}])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda s: awkzarr.drop_fields(s, "v"), lambda s: awkzarr.rename_fields(s, {"v": "w"})],
+    ids=["drop", "rename"],
+)
+@pytest.mark.parametrize("end", ["mended", "close", "with"])
+def test_rows_that_no_longer_fit_wait_or_are_counted_as_lost(store, change, end):
+    put(writer := Writer(store), {"n": [0], "v": [0]})
+    writer.write({"n": range(1, 1001), "v": range(1, 1001)})
+    change(store)
+    with pytest.raises(awkzarr.TypeMismatchError, match=r"1,000 row\(s\) wait"):
+        writer.flush()
+    if end == "mended":
+        writer.write({"n": [1001], "v": [1001]})
+        awkzarr.restore(store, 0)
+        writer.flush()
+        assert writer.close().read().v.to_list() == list(range(1002))
+        return
+    with pytest.raises(awkzarr.TypeMismatchError) as caught, writer:
+        writer.close() if end == "close" else writer.flush()
+    assert caught.value.__notes__ == [f"{store}: 1,000 row(s) were never committed, and are lost."]
+    assert len(awkzarr.open(store)) == 1
 
 
 def test_a_part_that_a_vacuum_took_ends_the_writer_with_an_error(store):
@@ -124,7 +178,7 @@ def test_a_part_that_a_vacuum_took_ends_the_writer_with_an_error(store):
     put(writer, [1])
     writer.write([2])
     awkzarr.vacuum(store, older_than=0)
-    with pytest.raises(ConflictError, match="older than the last vacuum"):
+    with pytest.raises(ConflictError, match=r"(?s)older than the last vacuum.*1 row\(s\) .* lost"):
         writer.flush()
     with pytest.raises(ValueError, match="its commit failed"):
         writer.write([3])
@@ -141,6 +195,8 @@ def test_a_gap_in_the_log_after_a_flush_is_not_filled(store):
     with pytest.raises(CorruptDataError, match="missing"):
         writer.flush()
     assert not (store / "commits/1/zarr.json").exists()
+    assert "1 row(s) wait" in repr(writer)
+    writer.abort()
 
 
 class Full(WrapperStore):
@@ -164,7 +220,7 @@ def test_rows_wait_for_the_next_flush_if_the_store_fails(store, monkeypatch, ref
     with Writer(Full(LocalStore(store))) as writer:
         put(writer, [1])
         monkeypatch.setattr(Full, "refused", refused)
-        with pytest.raises(OSError, match="the rows wait"):
+        with pytest.raises(OSError, match=r"1 row\(s\) wait"):
             put(writer, [2])
         assert rows(store) == [1]
         monkeypatch.undo()
