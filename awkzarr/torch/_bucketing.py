@@ -4,7 +4,6 @@ A share's rows are taken a *pool* at a time. Only the pool's keys are read to so
 into batches, so the order does not depend on the columns that the batches have.
 """
 
-import zlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,6 +18,7 @@ from awkzarr._core.read.batches import Mixing, Share
 from awkzarr._core.read.selecting import EXPRESSION_BYTES
 from awkzarr._core.read.view import View
 from awkzarr._core.threads import cached_property
+from awkzarr.torch import _checksums
 
 #: A pool is the shuffle's window, or this many rows if that is more. Rows so large that a window
 #: has fewer are cheap to read in any order, so such a pool is read a window at a time.
@@ -54,10 +54,13 @@ class Buckets:
 
     @cached_property
     def settings(self) -> dict[str, int]:
-        """What decides the rows' keys, for a saved state. Any commit may have changed them."""
-        version = self._view.source.version
-        checksum = zlib.crc32(repr(self._by).encode())
-        return {"bucket_by": checksum | 1, "version": -1 if version is None else version}
+        """What decides the rows' keys, for a saved state. The version is only for advice."""
+        version = self._view.in_dataset.source.version
+        return {
+            "bucket_by": _checksums.of_expression(self._view, self._by),
+            "values": _checksums.of_values(self._view),
+            "version": -1 if version is None else version,
+        }
 
     def windows(
         self,

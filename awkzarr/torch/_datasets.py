@@ -17,7 +17,7 @@ from awkzarr._core.read.batches import Mixing, Share, batches_of, mixing_for, of
 from awkzarr._core.read.selecting import select
 from awkzarr._core.read.view import View
 from awkzarr._core.threads import cached_property
-from awkzarr.torch import _bucketing
+from awkzarr.torch import _bucketing, _checksums
 from awkzarr.torch._collating import FILL_VALUES, only_row
 
 # The shuffle's blocks are small enough for this many workers of each rank to get several each. The
@@ -184,7 +184,12 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
             "shuffle": self._shuffle,
             "seed": self._seed,
             "world_size": self._world_size,
+            "selection": self._selection,
         } | (self._buckets.settings if self._buckets else {})
+
+    @cached_property
+    def _selection(self) -> int:
+        return _checksums.of_rows(self._view)
 
     @cached_property
     def _own_mixing(self) -> Mixing:
@@ -232,18 +237,35 @@ class Batches(torch.utils.data.IterableDataset[ak.Array]):
         """Make the next pass go on from a state, without reading the batches before it.
 
         A state from one rank serves all. The DataLoader must have as many workers as before.
-        Fields may have been added or dropped since. With `bucket_by`, the order depends on the
-        values, so the dataset must be opened at the same version.
+        A selection must have the same rows of its dataset, in the same order. Fields may have been
+        added or dropped since. With `bucket_by`, the order depends on the values, so it needs the
+        same `items=`, and the same version but for tags, attrs, indexes and vacuums.
 
         An `iter(loader)` that takes nothing leaves the state in force. Workers read ahead, so with
         them it holds until all have run out of batches, or until `set_epoch` names another epoch.
         """
         settings = self._settings()
         if state.get("bucket_by") != settings.get("bucket_by"):
-            raise ValueError("the state is for another bucket_by, so its order is another")
-        for name, value in settings.items():
-            if state[name] != value:
+            raise ValueError(
+                "the state is for another bucket_by, or for that of other fields or items=, so its "
+                "order is another"
+            )
+        if state.get("values") != settings.get("values"):
+            version = state["version"]
+            which = f"with version={version}" if version >= 0 else "at the versions that it had"
+            raise ValueError(
+                "the state is for other values, or ones that have been rewritten since, and "
+                f"bucket_by orders the rows by those. Open the state's dataset {which}."
+            )
+        for name in ("rows", "size", "shuffle", "seed", "world_size"):
+            if state[name] != (value := settings[name]):
                 raise ValueError(f"the state is for {name}={state[name]}, and this has {value}")
+        # A state need not name its selection.
+        if state.get("selection", self._selection) != self._selection:
+            raise ValueError(
+                "the state is for another selection of rows, or another order of them. Select as "
+                "before, from the same version if rows have been changed since."
+            )
         self._shared[_EPOCH] = state["epoch"]
         self._shared[_BLOCK], self._shared[_WINDOW] = (state.get(key, 0) for key in Mixing._fields)
         if torch.utils.data.get_worker_info() is not None:

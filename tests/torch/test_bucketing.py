@@ -1,6 +1,11 @@
 """`Batches(bucket_by=)`."""
 
+import itertools
 import pickle
+import subprocess
+import sys
+from contextlib import nullcontext
+from functools import partial
 
 import awkward as ak
 import numpy as np
@@ -146,3 +151,77 @@ def test_no_more_than_a_window_is_read_at_once(ds, monkeypatch):
 def test_what_gives_no_number_is_refused_at_once(ds, by, error, match):
     with pytest.raises(error, match=match):
         Batches(ds, 8, bucket_by=by)
+
+
+def assert_each_takes_only_its_own_state(selections, match, **options):
+    for one, other in itertools.product(selections, repeat=2):
+        state, batches = Batches(one(), 2, **options).state_dict(), Batches(other(), 2, **options)
+        with nullcontext() if one is other else pytest.raises(ValueError, match=match):
+            batches.load_state_dict(state)
+
+
+@pytest.mark.parametrize("by", [None, "n"])
+def test_a_state_is_refused_by_other_rows_of_the_same_number(store, by):
+    ds = awkzarr.to_zarr({"n": range(8)}, store)
+    even, odd = (partial(ds.select, where=f"n % 2 == {rest}") for rest in (0, 1))
+    others = (partial(ds.select, rows=rows) for rows in ([6, 4, 2, 0], slice(4), [0, 0, 1, 2]))
+    assert_each_takes_only_its_own_state([even, odd, *others], "another selection", bucket_by=by)
+
+
+def test_a_state_is_refused_by_other_items_and_fields(store):
+    lists = [[1, 5, 9], [7], [2, 3]]
+    ds = awkzarr.to_zarr({"a": lists, "b": lists[::-1]}, store)
+    many = [awkzarr.expr("col() in x", x=[*range(first, 2000), -first]) for first in (2, 3)]
+    cuts = (partial(ds["a"].select, items=one) for one in ("col() > 4", "col() > 2", *many))
+    columns = (partial(ds.__getitem__, name) for name in "ab")
+    assert_each_takes_only_its_own_state([*cuts, *columns], "items=", bucket_by="len(col())")
+    with pytest.raises(awkzarr.FilterError, match=r"len\(col\(\)\)"):
+        Batches(ds["a"], 2, bucket_by="len(a)")
+    pairs = awkzarr.to_zarr([{"p": {"x": 1, "y": 2}, "q": {"x": 3, "y": 4}}], store, mode="w")
+    indexed = [partial(pairs.__getitem__, (["p", "q"], name)) for name in "xy"]
+    assert_each_takes_only_its_own_state(indexed, "other fields", bucket_by="p")
+
+
+def test_a_state_without_buckets_outlives_changes_that_keep_the_rows(store):
+    ds = awkzarr.to_zarr({"n": range(9), "x": [[0, 1]] * 9}, store)
+    batches = Batches(ds.select(where="n % 3 > 0"), 2)
+    rest, state = [one.n.to_list() for one in batches][1:], batches.state_dict(1)
+    for change in (
+        lambda: awkzarr.update_rows(store, ds.read(rows=[1, 4]), rows=[1, 4]),
+        lambda: awkzarr.add_fields(store, {"m": "n * 2"}).select(items="x > 0"),
+        lambda: awkzarr.compact(awkzarr.drop_fields(store, "x")),
+    ):
+        resumed = Batches(change().select(rows=[1, 2, 4, 5, 7, 8]), 2)
+        for one in state, {key: state[key] for key in state.keys() - {"selection"}}:
+            resumed.load_state_dict(one)
+            assert [one.n.to_list() for one in resumed] == rest
+
+
+def test_a_bucketed_state_outlives_commits_that_change_no_value(store):
+    batches = Batches(awkzarr.to_zarr({"n": range(20)}, store), 4, bucket_by="n % 7")
+    rest, state = [one.to_list() for one in batches][2:], batches.state_dict(2)
+    awkzarr.tag(store, "start")
+    awkzarr.create_index(awkzarr.update_attrs(store, {"run": 1}), "n")
+    awkzarr.vacuum(store, older_than=0)
+    resumed = Batches(awkzarr.open(store), 4, bucket_by="n % 7")
+    resumed.load_state_dict(state)
+    assert [one.to_list() for one in resumed] == rest
+    for change in (
+        lambda: awkzarr.add_fields(store, {"n": "n * 3"}, replace=True),
+        lambda: awkzarr.to_zarr({"n": [0]}, store, mode="a"),
+    ):
+        with pytest.raises(ValueError, match="with version=0"):
+            Batches(change(), 4, bucket_by="n % 7").load_state_dict(state)
+
+
+def test_a_state_is_the_same_in_another_process(store):
+    awkzarr.to_zarr([{"n": n, "w": ["a", "b", "x"][:n]} for n in range(4)], store)
+    code = f"""
+import awkzarr, awkzarr.torch
+ds = awkzarr.open({str(store)!r}).select(items=awkzarr.expr("w in s", s=set("abcdefgh")))
+by = awkzarr.expr("len(w) + ((n, n) in k)", k={{(1, 1), (2, 3)}})
+state = awkzarr.torch.Batches(ds.select(where="n > 0"), 2, bucket_by=by).state_dict()
+"""
+    exec(code, here := {})
+    other = subprocess.check_output([sys.executable, "-c", f"{code}print(state)"], text=True)
+    assert other.strip() == str(here["state"])

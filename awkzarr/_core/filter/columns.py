@@ -256,7 +256,10 @@ class Reference:
     def field(self, name: str, piece: ast.expr) -> "Reference":
         if not self.has(name):
             top = columns.at(self.node, self.prefix)
-            raise UnknownName(columns.no_column_text(top, ".".join((*self.path, name))), piece)
+            problem = columns.no_column_text(top, ".".join((*self.path, name)))
+            if not self.path and self.prefix[-1:] == (name,):
+                problem += " The rows are that column itself: write col() for it, as in len(col())."
+            raise UnknownName(problem, piece)
         enclosing = self.type((Kind.RECORD, Kind.TUPLE)).depth
         return replace(self, piece=piece, path=(*self.path, name), enclosing=enclosing)
 

@@ -22,59 +22,59 @@ class CutSource(Source):
     """The rows of another source, at the same stored positions, with only some of their items."""
 
     def __init__(self, whole: Source, cuts: ItemCuts) -> None:
-        self._whole, self._cuts, self.node = whole, cuts, cut_form(whole.node, cuts.places)
+        self.whole, self.cuts, self.node = whole, cuts, cut_form(whole.node, cuts.places)
         self.name, self.length, self.extent = whole.name, whole.length, whole.extent
         self.is_record, self.version = whole.is_record, whole.version
         self.remote, self.part_count = whole.remote, whole.part_count
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CutSource, (self._whole, self._cuts)
+        return CutSource, (self.whole, self.cuts)
 
     @cached_property
     def token(self) -> str:
-        return hashlib.sha256(pickle.dumps((self._whole.token, self._cuts))).hexdigest()
+        return hashlib.sha256(pickle.dumps((self.whole.token, self.cuts))).hexdigest()
 
     @property
     def uncut(self) -> Source:
-        return self._whole.uncut
+        return self.whole.uncut
 
     @property
     def cut_paths(self) -> set[Path]:
-        return self._whole.cut_paths | {place.path for place in self._cuts.places}
+        return self.whole.cut_paths | {place.path for place in self.cuts.places}
 
     @cached_property
     def rows(self) -> Ranges:
-        return self._whole.rows
+        return self.whole.rows
 
     @property
     def stored_length(self) -> int:
-        return self._whole.stored_length
+        return self.whole.stored_length
 
     def attrs(self) -> dict[str, Any]:
-        return self._whole.attrs()
+        return self.whole.attrs()
 
     def fill_values(self) -> dict[Path, Any]:
-        return self._whole.fill_values()
+        return self.whole.fill_values()
 
     def detecting_staleness(self) -> AbstractContextManager[None]:
-        return self._whole.detecting_staleness()
+        return self.whole.detecting_staleness()
 
     def pieces(self, rows: Ranges) -> list[Piece]:
-        return [_CutRows(self.node, self._whole.pieces(rows), self._cuts).all()]
+        return [_CutRows(self.node, self.whole.pieces(rows), self.cuts).all()]
 
     def weights(self, rows: Ranges, node: Node, size: PartSize) -> list[Weight]:
         """Estimate the memory as if no item were cut, with the columns that the cut must read."""
-        if (judged := self._cuts.form_to_judge(node)) is None:
-            return self._whole.weights(rows, node, size)
-        return self._whole.weights(
+        if (judged := self.cuts.form_to_judge(node)) is None:
+            return self.whole.weights(rows, node, size)
+        return self.whole.weights(
             rows, node, lambda tree: size(tree) + nbytes(judged, tree, categories=False)
         )
 
     def possible(self, rows: Ranges, search: Search) -> Ranges:
         # Stored statistics do not describe cut lists: `len(x) == 0` may be true only after the cut.
-        if self._cuts.form_to_judge(search.node) is not None:
+        if self.cuts.form_to_judge(search.node) is not None:
             return rows
-        return self._whole.possible(rows, search)
+        return self.whole.possible(rows, search)
 
 
 class _CutRows(Tree):

@@ -63,6 +63,7 @@ class _Cut:
     ) -> None:
         """`names` is the expression's key in a dict, or None for the lists that it uses."""
         text, values = text_and_values(given)
+        self.given = given
         self._parsed, self._prefix = Parsed(text, where), prefix
         self._is_explicit = names is not None
         try:
@@ -187,6 +188,10 @@ class ItemCuts:
 
     def __reduce__(self) -> tuple[object, ...]:
         return ItemCuts, self._arguments
+
+    def expressions(self) -> list[tuple[list[ListPlace], str | Expr]]:
+        """Return each expression as it was given, after the lists that it cuts."""
+        return [(cut.places, cut.given) for cut in self._cuts]
 
     @staticmethod
     def _needs(cuts: Sequence[_Cut]) -> list[Need]:

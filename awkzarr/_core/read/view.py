@@ -372,10 +372,10 @@ class _Projection(RandomAccess):
     """The rows of `view[keys]`, for field names that awkward must apply after each read."""
 
     def __init__(self, view: View, keys: tuple[FieldKey, ...]) -> None:
-        self._view, self._keys = view, keys
+        self._view, self.keys = view, keys
         self.name, self.length, self._attrs = view.name, view.length, view.attrs()
         self.node = from_form(self.read(Ranges.between(0, 0)).form)
         self.nbytes = sum(weight.nbytes for weight in view.weights(view.all))
 
     def read(self, rows: Ranges, *window: Ints) -> Layout:
-        return self._view.array(rows)[self._keys].layout
+        return self._view.array(rows)[self.keys].layout
