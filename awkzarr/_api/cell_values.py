@@ -23,6 +23,7 @@ from awkzarr._core.layout.lists import OffsetList, Regular
 from awkzarr._core.layout.node import DType, Kind, Layout, Node, Path, Piece, Plan, Tree
 from awkzarr._core.layout.parameters import SCALAR
 from awkzarr._core.layout.records import Record
+from awkzarr._core.layout.traversal import walk
 from awkzarr._core.progress import SILENT
 from awkzarr._core.ranges import Array, Ints, Ranges, offsets_from
 from awkzarr._core.read.indexing import cell_pieces, read_cells
@@ -84,9 +85,17 @@ class Grid:
         if any(one.kind in (Kind.LIST, Kind.UNION) for one in self._items) or not (
             is_declared or any(one.kind is Kind.LIST or is_ndarray(one) for one in self.members)
         ):
+            advice = "A cell is a list of values, or of lists that have a fixed size."
+            if any(isinstance(one, Record) for top in view.top for one in walk(top)):
+                advice = "Open it with awkzarr.open, and pass a column of that here."
+            elif any(one.kind is Kind.LIST for one in self._items):
+                advice = (
+                    "A grid's axes must have fixed sizes, which a filter in Awkward drops. Restore "
+                    "each before writing, as in to_zarr(ak.to_regular(cells, axis=1), ...)."
+                )
             raise TypeError(
                 f"{view.name} has rows of the type {type_text(view.node)}, which are no ndarrays. "
-                "Open it with awkzarr.open, and pass a column of that here."
+                + advice
             )
 
     @classmethod

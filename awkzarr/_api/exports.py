@@ -1,6 +1,7 @@
 """Reads a view as a table of Arrow or pandas, or as a Dataset of xarray."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ import awkward as ak
 from awkzarr._adapters import arrow_out, pandas_frames, xarray_datasets
 from awkzarr._adapters.arrow_types import arrow
 from awkzarr._adapters.exploding import LongTable, long_table
+from awkzarr._api.cell_values import Grid
 from awkzarr._core.format import column_attrs
 from awkzarr._core.layout import assembly
 from awkzarr._core.layout.columns import Columns
@@ -80,4 +82,10 @@ def frame(view: View, explode: Columns | None) -> "pandas.DataFrame":
 def xarray_dataset(view: View) -> "xarray.Dataset":
     array = _all_rows(view)
     array.attrs = column_attrs.digested(array.attrs)
-    return xarray_datasets.to_dataset(array, _lone_name(view), view.prefix)
+    try:
+        return xarray_datasets.to_dataset(array, _lone_name(view), view.prefix)
+    except ValueError as error:
+        with suppress(TypeError):
+            if Grid(view).inner:
+                error.add_note("For a grid of cells, use awkzarr.open_cells(...).to_xarray().")
+        raise

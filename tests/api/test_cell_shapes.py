@@ -311,3 +311,14 @@ def test_the_views_show_the_grid_without_its_parameter(z):
     assert sizes.tolist() == [[None] * 4, [None, None, 6, None], [3, None, None, None]]
     image = ds.imshow((1, 2), ax=Figure().subplots()).images[0].get_array()
     assert image.tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_the_advice_for_a_filtered_grid_works(z, tmp_path):
+    peaks = z.dataset.read()
+    strong = peaks[peaks[..., 2] > 3]
+    with pytest.raises(TypeError, match=r"ak.to_regular\(cells, axis=1\)"):
+        open_cells(awkzarr.to_zarr(strong, tmp_path / "lists"))
+    again = open_cells(awkzarr.to_zarr(ak.to_regular(strong, axis=1), tmp_path / "grid"))
+    assert (again.shape, again[1, 2].tolist(), again[0, 0]) == ((3, 4), [[4, 5, 6]], None)
+    with pytest.raises(ValueError, match=r"open_cells\(...\).to_xarray"):
+        z.dataset.to_xarray()
