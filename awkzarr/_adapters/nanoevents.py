@@ -14,6 +14,7 @@ import awkward as ak
 import numpy as np
 
 from awkzarr._adapters.coffea_internals import FACTORY, as_in_the_file
+from awkzarr._core.layout.node import Layout, Route
 from awkzarr._core.layout.parameters import COLLECTION, CUT
 from awkzarr._core.layout.traversal import rebuilt_at, walk_paths
 from awkzarr._core.ranges import Array
@@ -79,20 +80,32 @@ def with_cuts_marked(events: ak.Array | ak.Record) -> ak.Array | ak.Record:
         name = records.parameter(COLLECTION) if records.is_record else None
         if name and path in ((), (name,)):
             lists = plain[name] if path else plain
-            if _is_cut(events, lists, name, identifying_fields(records)):
+            if is_cut := _is_cut(events, lists, name, identifying_fields(records)):
                 layout = rebuilt_at(layout, route, lambda one: one.with_parameter(CUT, True))
+            elif is_cut is False and type(_at(layout, route[:-1])) is ak.contents.IndexedArray:
+                # A reader takes an index inside the lists for a cut. `ak.concatenate` leaves one.
+                layout = rebuilt_at(layout, route[:-1], lambda one: one.project())
     if layout is events.layout:
         return events
     return ak.Array(layout, behavior=events.behavior, attrs=events.attrs)
 
 
-def _is_cut(events: ak.Array, lists: ak.Array, name: str, fields: list[str]) -> bool:
-    """Whether some event's list in the collection `name` differs from its list in the file."""
+def _at(layout: Layout, route: Route) -> Layout:
+    for i in route:
+        layout = layout.contents[i] if layout.is_record or layout.is_union else layout.content
+    return layout
+
+
+def _is_cut(events: ak.Array, lists: ak.Array, name: str, fields: list[str]) -> bool | None:
+    """Whether some event's list in the collection `name` differs from its list in the file.
+
+    None if no list is known to differ, but some could not be checked.
+    """
     kind = lists.type.content
     is_list = isinstance(kind, ak.types.ListType | ak.types.RegularType)
     if not (is_list and isinstance(kind.content, ak.types.RecordType)):
         # No cross-reference is followed into any other type.
-        return False
+        return None
     # The file may be closed by now, or be of another schema. That must not stop the write.
     with suppress(OSError, ValueError, LookupError):
         has_numbers = events.ndim == 1 and _EVENT_NUMBER in events.fields
@@ -106,8 +119,10 @@ def _is_cut(events: ak.Array, lists: ak.Array, name: str, fields: list[str]) -> 
             numbers = _unsigned(events[_EVENT_NUMBER])
             # `ak.concatenate` may have added events of other files, which cannot be checked.
             ours = (ours + numbers)[_among(numbers, whole.numbers)]
-        return not _among(ours, whole.fingerprints).all()
-    return False
+        if not _among(ours, whole.fingerprints).all():
+            return True
+        return False if whole.fields and len(ours) == len(lists) else None
+    return None
 
 
 def _original(

@@ -23,7 +23,7 @@ from awkzarr.coffea import _schema_internals as schemas
 
 # The names of global indexes, such as "jetIdxG" and "genPartIdxMotherG". They count the items of
 # all events that coffea read together, so stored ones are of no use.
-_GLOBAL_INDEX = re.compile(r"\w+Idx\w*G")
+GLOBAL_INDEX = re.compile(r"\w+Idx\w*G")
 
 
 class Collections(NamedTuple):
@@ -47,6 +47,8 @@ class _Branch(NamedTuple):
 def collections_of(view: View, schema: type) -> Collections:
     """Group a converted NanoAOD's columns as `schema` does. Saved events stay as they are."""
     pieces, fetch = view.unread(view.all)
+    # The particles inside an option must lie in the order of their events, and none be shared.
+    pieces = [piece._replace(spread=True) for piece in pieces]
     tree = PendingTree(rebuilt(view.node, _plain), lambda: pieces, fetch, view.drops_categories)
     for name in view.prefix:
         tree = _fields(tree).get(name, tree)
@@ -65,8 +67,8 @@ def _plain(node: Node) -> Node:
     """Return a node as coffea needs it: lists with offsets, and no index or global index."""
     if isinstance(node, OffsetList | StartStopList):
         return OffsetList(children=node.children, parameters=node.parameters)
-    if isinstance(node, Record) and any(map(_GLOBAL_INDEX.fullmatch, node.names)):
-        return node.pruned({name: None for name in node.names if not _GLOBAL_INDEX.fullmatch(name)})
+    if isinstance(node, Record) and any(map(GLOBAL_INDEX.fullmatch, node.names)):
+        return node.pruned({name: None for name in node.names if not GLOBAL_INDEX.fullmatch(name)})
     return unindexed(node)
 
 

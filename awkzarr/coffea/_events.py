@@ -8,6 +8,7 @@ import awkward as ak
 from coffea.nanoevents import NanoAODSchema
 
 from awkzarr._api.dataset import Dataset
+from awkzarr.coffea._absent_indexes import explaining
 from awkzarr.coffea._collections import collections_of
 from awkzarr.coffea._references import Factory, Targets
 
@@ -24,9 +25,9 @@ def events(
     events. They lead to the stored collections, whatever `columns=` and `items=` have left out.
     One into a collection that is absent, or was stored cut or sorted, raises `AwkzarrError`.
 
-    Stored global indexes, such as `jetIdxG`, are computed anew for each top-level list of
-    particles, and are left out elsewhere. A cut collection lacks those that need all of its items,
-    such as `childrenIdxG`.
+    Stored global indexes, such as `jetIdxG`, are computed anew for particles in any lists,
+    records and options. A cut or copied collection lacks those that need all of its items, so its
+    `children` raise `AwkzarrError`.
 
     Parameters
     ----------
@@ -70,5 +71,5 @@ def events(
     behavior = schemaclass.behavior()
     if view.behavior:
         behavior = {**behavior, **view.behavior}
-    factory = Factory(targets, all_stored, behavior)
+    factory = Factory(targets, all_stored, explaining(behavior, layout, all_stored))
     return factory.array(layout.with_parameter("metadata", metadata), view.attrs())

@@ -6,7 +6,7 @@ all events. They are computed here from the local ones, when they are first used
 """
 
 import weakref
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
@@ -15,12 +15,13 @@ import numpy as np
 
 from awkzarr._adapters.coffea_internals import FACTORY
 from awkzarr._adapters.nanoevents import StoredOriginals, fingerprints, identifying_fields
+from awkzarr._core.awkward_internals import virtual_buffer
 from awkzarr._core.errors import AwkzarrError, quoted
 from awkzarr._core.layout.columns import at
-from awkzarr._core.layout.node import Kind, Layout, Node
+from awkzarr._core.layout.node import Kind, Layout, Node, Route
 from awkzarr._core.layout.parameters import COLLECTION, CUT
-from awkzarr._core.layout.traversal import walk_paths
-from awkzarr._core.ranges import Array
+from awkzarr._core.layout.traversal import rebuilt_at, walk_paths
+from awkzarr._core.ranges import Array, offsets_from
 from awkzarr._core.read.view import View
 from awkzarr.coffea import _schema_internals as schemas
 from awkzarr.coffea._collections import Collections
@@ -40,6 +41,47 @@ def _lists_of_records(events: Layout) -> dict[str, Layout]:
         and one.content.is_record
         and isinstance(one.content.parameter(COLLECTION), str)
     }
+
+
+def _particles(
+    layout: Layout, route: Route, bounds: Callable[[], Array], count: int
+) -> Iterator[tuple[Route, Layout]]:
+    """Yield the route to all records of particles, with those records as a list for each event.
+
+    `bounds` reads where each of `count` events begins among the layout's rows, and the last ends.
+    """
+    if layout.is_record and route and isinstance(layout.parameter(COLLECTION), str):
+        offsets = virtual_buffer((count + 1,), np.dtype(np.int64), bounds, lambda: (count + 1,))
+        yield route, ak.contents.ListOffsetArray(ak.index.Index(offsets), layout)
+    elif layout.is_record:
+        for i, one in enumerate(layout.contents):
+            yield from _particles(one, (*route, i), bounds, count)
+    elif (layout.is_list or layout.is_option) and layout.parameter("__array__") is None:
+        below = partial(_content_bounds, layout, bounds)
+        yield from _particles(layout.content, (*route, 0), below, count)
+
+
+def _content_bounds(layout: Layout, bounds: Callable[[], Array]) -> Array:
+    """Return where each event begins in the content of lists or an option, which is in order."""
+    if layout.is_regular:
+        return bounds() * int(layout.size)
+    if layout.is_list:
+        return np.asarray(layout.offsets.data, np.int64)[bounds()]
+    if layout.is_indexed:
+        return offsets_from(np.asarray(layout.index.data) >= 0)[bounds()]
+    return bounds()
+
+
+def _with_fields(fields: dict[str, Layout], length: Callable[[], int], records: Layout) -> Layout:
+    if not fields:
+        return records
+    return ak.contents.RecordArray(
+        [*records.contents, *fields.values()],
+        [*records.fields, *fields],
+        ak.typetracer.unknown_length,
+        length_generator=length,
+        parameters=records.parameters,
+    )
 
 
 def _integers(lists: Layout) -> dict[str, Layout]:
@@ -129,12 +171,12 @@ class Targets:
 
         The events are those of the targets, but may lack columns, and items of the fields `cut`.
         """
-        sources = _lists_of_records(events)
-        forms = self._index_forms(sources.values())
-        contents = dict(zip(events.fields, events.contents, strict=True))
-        for field, lists in sources.items():
+        sources = list(_particles(events, (), partial(np.arange, events.length + 1), events.length))
+        forms = self._index_forms([lists for _, lists in sources])
+        for route, lists in sources:
             name, own = lists.content.parameter(COLLECTION), _integers(lists)
-            is_whole = field == name and field not in self._marked and field not in cut
+            is_own = events.fields[route[0]] == name and len(route) == 2
+            is_whole = is_own and name in self._lists and name not in {*self._marked, *cut}
             known = own.keys() | {f"n{target}" for target in self._lists}
             added = {
                 key: form
@@ -145,16 +187,9 @@ class Targets:
             }
             builder = schemas.Builder(partial(self._load, lists), {})
             length = partial(_item_count, lists)
-            indexes = [builder.layout(form, length) for form in added.values()]
-            records = ak.contents.RecordArray(
-                [*lists.content.contents, *indexes],
-                [*lists.fields, *added],
-                ak.typetracer.unknown_length,
-                length_generator=length,
-                parameters=lists.content.parameters,
-            )
-            contents[field] = lists.copy(content=records)
-        return events.copy(contents=list(contents.values()))
+            indexes = {key: builder.layout(form, length) for key, form in added.items()}
+            events = rebuilt_at(events, route, partial(_with_fields, indexes, length))
+        return events
 
     def _index_forms(self, sources: Collection[Layout]) -> dict[str, schemas.Form]:
         """Return the form of each collection's integers, with the indexes that the schema adds."""

@@ -282,11 +282,10 @@ def test_copies_of_collections_are_right_or_have_no_index(files, store):
     some["Hard"] = some.GenPart[some.GenPart.pt > 30]
     some["leading"] = ak.firsts(some.Muon)
     found = events(awkzarr.to_zarr(skim := some[5::2], store))
-    for reference in ("good_jets.matched_muons", "Hard.parent.children", "leading"):
+    for reference in ("good_jets.matched_muons", "Hard.parent.children", "leading.matched_jet"):
         assert followed(found, reference) == followed(skim, reference)
-    for reference in ("Hard.children", "leading.matched_jet"):
-        with pytest.raises(AttributeError, match="IdxG"):
-            followed(found, reference)
+    with pytest.raises(AttributeError, match="IdxG"):
+        followed(found, "Hard.children")
 
 
 def test_references_lead_past_the_chosen_columns(ds, expected, store):
@@ -424,3 +423,44 @@ def test_a_real_nanoaod_is_as_coffea_reads_it(kind, store):
     for one in [*REFERENCES, "Jet.matched_gen", "GenPart.distinctChildrenDeep", "Photon"]:
         assert followed(found, one) == followed(theirs[kept], one), one
     assert found.Photon.energy.tolist() == theirs.Photon.energy[kept].tolist()
+
+
+@pytest.mark.parametrize("pack", [True, False])
+def test_references_of_particles_in_options_pairs_and_records(files, store, pack):
+    some = from_root(files[0])
+    some["lead"] = ak.firsts(some.Muon)
+    some["masked"] = ak.mask(some.Jet, some.MET.pt > 50)
+    some["two"] = ak.pad_none(some.Jet, 2, clip=True)
+    some["pairs"] = ak.combinations(some.Muon, 2, fields=["a", "b"])
+    some = some[ak.num(some.Jet) > 0][::-1]
+    some["first"] = some.Jet[:, 0]
+    ds = awkzarr.to_zarr(some, store, pack=pack)
+    of_muons = ["lead.matched_jet", "pairs.a.matched_gen", "pairs.b.matched_jet"]
+    for reference in [*of_muons, *(f"{one}.matched_muons" for one in ("masked", "two", "first"))]:
+        expected = followed(some, reference)
+        assert followed(events(ds), reference) == expected, reference
+        found = followed(events(ds.select(rows=[9, 2, 2, 20])), reference)
+        assert found == [expected[row] for row in (9, 2, 2, 20)], reference
+    for rows in (ds.read(rows=[4, 1])[["lead"]], ds.read(rows=[4, 1])):
+        ds = awkzarr.update_rows(store, rows, rows=[4, 1])
+        cut = events(ds.select(items="Jet.pt > 30"))
+        assert followed(cut, of_muons[0]) == followed(some, of_muons[0])
+
+
+def test_children_of_a_cut_collection_explain_themselves(files, store):
+    some = from_root(files[0])
+    some["Heavy"] = some.GenPart[some.GenPart.pt > 30]
+    ds = awkzarr.to_zarr(some, store)
+    for cut in events(ds).Heavy, events(ds.select(items="GenPart.pt > 30")).GenPart:
+        assert_refused(cut, "children", "follow it first")
+        assert not hasattr(cut, "children")
+    found = events(ds).GenPart
+    assert found.children[found.pt > 30].pt.tolist() == followed(some.Heavy, "children")
+
+
+def test_concatenated_events_are_followed_if_their_file_shows_them_whole(files, expected, store):
+    first, second = map(from_root, files)
+    assert_right(events(awkzarr.to_zarr(ak.concatenate([first[:9], first[20:]]), store)), expected)
+    second["Jet"] = second.Jet[ak.argsort(second.Jet.pt)]
+    mixed = awkzarr.to_zarr(ak.concatenate([first[:9], second[20:]]), store, mode="w")
+    assert_refused(events(mixed), "Muon.matched_jet", 'into "Jet"')
