@@ -7,7 +7,6 @@ cache.
 """
 
 import argparse
-import os
 import shutil
 import subprocess
 import sys
@@ -25,6 +24,12 @@ from pyarrow import csv
 import awkzarr
 
 GROUPING = {"by": "id", "into": "obs", "order_by": "time"}
+# Runs the command, and prints its peak memory on Linux. `ru_maxrss` would count the parent's too.
+_WITH_PEAK = """
+from awkzarr._cli import main
+assert main() == 0
+print(*(line for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
 
 
 def fixes(chance, lines, keys, day=0, *, late=0.0, texts=False):
@@ -121,14 +126,11 @@ def large_csv(folder, scale, rounds):
                 break
     flags = ["--group-by", "id", "--into", "obs", "--order-by", "time"]
     start = time.perf_counter()
-    child = subprocess.Popen(
-        [sys.executable, "-m", "awkzarr", "convert", file, folder / "a", *flags]
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0
+    command = [sys.executable, "-c", _WITH_PEAK, "convert", file, folder / "a", *flags]
+    peak = int(subprocess.run(command, check=True, capture_output=True).stdout.split()[-2])
     print(
         f"{file.stat().st_size / 1e9:.2f} GB of CSV: {time.perf_counter() - start:.0f} s, and "
-        f"at most {usage.ru_maxrss * 1024 / 1e6:,.0f} MB of memory"
+        f"at most {peak * 1024 / 1e6:,.0f} MB of memory"
     )
 
 
