@@ -79,13 +79,13 @@ def append_grouped(
         Without `order_by`, new items go at the end.
     per_row
         Columns to keep once in each row, and not in the items. A value that differs within a key,
-        or from a stored value that is not None, is refused. A later call need not name these
-        columns again. New rows get None in the rows' columns that the table lacks.
+        or from a stored value other than None or NaN, is refused. A later call need not name
+        these columns again. New rows get None in the rows' columns that the table lacks.
     mode
         `"a"` creates or adds, `"w"` replaces a dataset, and `"w-"` only creates one.
     evolve
         Accept items with other fields than the dataset's, or than another batch's, and new columns
-        of the rows. A column that has only None or NaN fits any type without this.
+        of the rows. A table's column that has only None or NaN fits any stored type without this.
     path, compression, chunk_bytes, encoding, bundle, zarr_format, durable, progress, message, \
 storage_options
         As in `awkzarr.to_zarr`. `encoding` names columns as the dataset has them, as in "obs.t".

@@ -19,6 +19,7 @@ from awkzarr._core.edit.grouping import (
     only,
     records_of,
     with_nones_for,
+    without_blank_text,
 )
 from awkzarr._core.edit.item_patches import merge_item_patches, write_behind
 from awkzarr._core.edit.long_tables import LongTable
@@ -40,7 +41,8 @@ from awkzarr._core.layout.common_form import concatenated
 from awkzarr._core.layout.field_patches import can_gain_items, sparse
 from awkzarr._core.layout.forms import in_same_form, type_text
 from awkzarr._core.layout.indexed import only_used_categories
-from awkzarr._core.layout.node import Kind, Tree
+from awkzarr._core.layout.leaves import Leaf
+from awkzarr._core.layout.node import Kind, Node, Path, Tree
 from awkzarr._core.progress import Progress
 from awkzarr._core.ranges import Array, Ints, Ranges
 from awkzarr._core.read.by_key import matches
@@ -76,7 +78,7 @@ def _create(
     creating = replace(write, mode="w-") if write.mode == "a" else write
     parts = _Parts(creating, progress)
     try:
-        entries = [parts.add(grouping.rows_of(table)) for table in lines.stretches()]
+        entries = [parts.add(grouping.rows_of(without_blank_text(x))) for x in lines.stretches()]
         return creating.commit(entries, parts.joining, header)
     except PlaceTakenError:
         if creating is write:
@@ -136,7 +138,9 @@ class _Adding:
     def add(self, table: Tree) -> None:
         with self._snapshot.detecting_staleness():
             grouping = self._with_own_columns(table)
-            rows = grouping.rows_of(with_nones_for(table, self._stored_kinds()))
+            table = with_nones_for(table, self._stored_kinds())
+            self._check_floats(table)
+            rows = grouping.rows_of(table)
             keys = self._grouping.given_keys(rows)
             found, positions, _ = matches(self._view, self._key, keys)
             counts = np.bincount(positions, minlength=rows.length)
@@ -171,12 +175,29 @@ class _Adding:
         self._grouping = grouping._replace(per_row=(*grouping.per_row, *more))
         return self._grouping
 
+    def _stored_columns(self) -> dict[Path, Node]:
+        """Return the dataset's columns that take a table's values, other than its keys."""
+        node, into = self._snapshot.node, self._grouping.into
+        found = {(into, name): one for lists in node.named(into) for name, one in lists.fields()}
+        return found | {(name,): one for name in self._grouping.per_row for one in node.named(name)}
+
     def _stored_kinds(self) -> dict[str, list[Kind]]:
         """Return the kind of the dataset's column for each of the table's columns that it has."""
-        node, grouping = self._snapshot.node, self._grouping
-        fields = [field for lists in node.named(grouping.into) for field in lists.fields()]
-        fields += [(name, one) for name in grouping.per_row for one in node.named(name)]
-        return {name: [one.kind] for name, one in fields if one.kind is not Kind.UNKNOWN}
+        return {path[-1]: [one.kind] for path, one in self._stored_columns().items()}
+
+    def _check_floats(self, table: Tree) -> None:
+        """Raise if a column of floats gets other values. pandas reads empty cells as floats."""
+        kinds = {name: column.node.kind for name, column in fields_in(table).items()}
+        for path, stored in self._stored_columns().items():
+            kind, leaf = kinds.get(path[-1], Kind.UNKNOWN), stored.unwrapped
+            is_float = isinstance(leaf, Leaf) and leaf.dtype.kind == "f"
+            if is_float and kind not in (Kind.NUMBER, Kind.UNKNOWN) and not self._write.evolve:
+                raise TypeMismatchError(
+                    f"{self._snapshot.name}: {column_name(path)} has floats, but the table has "
+                    f"{type_text(fields_in(table)[path[-1]].node)}. If the column has only been "
+                    "empty so far, remove it with drop_fields, and then pass evolve=True once. "
+                    "Otherwise, convert the table's column. Nothing was changed."
+                )
 
     def _new_rows(self, rows: Tree) -> Tree:
         """Convert rows as an append does, except that their keys take the stored keys' types.
@@ -250,7 +271,7 @@ class _Adding:
         self._patches.append(_NewPatch(EditedRows(transaction, target), patch))
 
     def _lacking_value(self, rows: Ranges, new: Tree, name: str) -> Array:
-        """Tell which rows have None in a `per_row` column, and now get a value.
+        """Tell which rows have None or NaN in a `per_row` column, and now get a value.
 
         Raise if a row has a value, and `new` has another.
         """
@@ -259,7 +280,7 @@ class _Adding:
         both = concatenated([stored, only(new, [name])], f"{where}: ")
         differs = differing(both, name, numbers, numbers + rows.count)
         values = assembly.build(both)[name]
-        is_none = np.asarray(ak.is_none(values))[: rows.count]
+        is_none = np.asarray(ak.is_none(ak.nan_to_none(values[: rows.count])))
         if len(odd := np.flatnonzero(differs & ~is_none)):
             old, given = values[np.array([odd[0], rows.count + odd[0]])].to_list()
             raise ValueError(

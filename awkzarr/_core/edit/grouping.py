@@ -70,6 +70,12 @@ def with_nones_for(records: Tree, kinds: Mapping[str, Collection[Kind]]) -> Tree
     return with_children(records, list((fields | blank).values()))
 
 
+def without_blank_text(records: Tree) -> Tree:
+    """Take the type off each text column that has only None, so that later lines can give one."""
+    names = [name for name, one in fields_in(records).items() if one.node.kind is Kind.STRING]
+    return with_nones_for(records, dict.fromkeys(names, ()))
+
+
 def differing(records: Tree, name: str, some: Ints, others: Ints) -> Array:
     """Tell for each pair of records whether they differ in one field. Missing values are equal."""
     if not is_key(records.node, [(name,)]):

@@ -413,3 +413,30 @@ def test_views_do_not_take_the_added_items_for_lists_of_their_own(store):
             assert "gained items" in text
     assert "1 to 4, mean 2.5" in repr(ds.describe())
     assert "still count 1 deleted" in repr(awkzarr.delete_rows(ds, rows=[1]))
+
+
+@pytest.mark.parametrize("lines", [0, 1])
+def test_text_that_is_empty_at_first_takes_a_later_type(store, lines):
+    # Polars reads a column of empty cells as text, and so every column below a bare header.
+    blank = pa.array([None] * lines, pa.string())
+    add(store, [1] if lines else blank, [1] if lines else blank, more={"v": blank})
+    ds = add(store, [1, 2], [2, 3], more={"v": [1.5, 2.5]})
+    assert ds.read().obs.v.to_list() == [[None] * lines + [1.5], [2.5]]
+    assert times(store) == {1: [1] * lines + [2], 2: [3]}
+
+
+def test_the_advice_for_floats_that_were_only_empty_cells_works(store):
+    days = [pd.read_csv(StringIO(f"id,t,note\n{line}\n")) for line in ("1,1,", "1,2,hi")]
+    awkzarr.append_grouped(store, days[0], by="id", into="obs")
+    with pytest.raises(awkzarr.TypeMismatchError, match=r"obs\.note.*drop_fields"):
+        awkzarr.append_grouped(store, days[1], by="id", into="obs")
+    awkzarr.drop_fields(store, "obs.note")
+    ds = awkzarr.append_grouped(store, days[1], by="id", into="obs", evolve=True)
+    assert ds.read().obs.note.to_list() == [[None, "hi"]]
+
+
+def test_a_nan_for_each_row_can_be_filled_in(store):
+    add(store, [1, 2], [1, 1], more={"mass": [np.nan, 3.0]}, per_row="mass")
+    assert add(store, [1], [2], more={"mass": [2.0]}).read().mass.to_list() == [2.0, 3.0]
+    with pytest.raises(ValueError, match=r"4\.0, and not 3\.0"):
+        add(store, [2], [2], more={"mass": [4.0]})
