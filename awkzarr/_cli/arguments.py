@@ -259,6 +259,11 @@ def _add_csv_flags(sub: ArgumentParser) -> None:
         metavar="N",
         help="the first row's line, as below a line of units",
     )
+    add(
+        "--quotes",
+        action=argparse.BooleanOptionalAction,
+        help="whether double quotes enclose the inputs' cells, or are plain characters",
+    )
     add("--encoding", metavar="NAME", help="for inputs that are not Unicode, such as cp1252")
     add(
         "--no-formula-guard",

@@ -100,7 +100,7 @@ def header_index(name: str, lines: Sequence[Line], skipped: int, delimiter: str)
 def second_header(header: Line, below: Sequence[Line]) -> tuple[Line, set[int]] | None:
     """Return a line below the header that looks like names or units, and no row; or None.
 
-    The line comes with the columns in which it has a word above nothing but numbers.
+    The line comes with the columns in which it has a word above numbers.
     """
     filled = [i for i, line in enumerate(below) if any(line.cells)]
     found, is_at_top = None, True
@@ -110,7 +110,9 @@ def second_header(header: Line, below: Sequence[Line]) -> tuple[Line, set[int]] 
         if line.first_value or line.cells == header.cells:
             continue
         rest = [one.cells for one in below[after : after + 20]]
-        columns = {n for n, cell in enumerate(line.cells) if cell and _are_numbers(rest, n)}
+        # Some words among the numbers, such as "<0.1", do not hide a header below an empty line.
+        share = 0.5 if follows_gap and after == i + 1 else 1
+        columns = {n for n, x in enumerate(line.cells) if x and _are_numbers(rest, n, share)}
         # Amid the rows, one word may be a remark such as "n.d.", but several are names.
         is_named = len({line.cells[n] for n in columns}) > (0 if is_at_top or follows_gap else 1)
         is_below_title = header.cells[0].startswith("#") or (follows_gap and after == i + 1)
@@ -119,6 +121,7 @@ def second_header(header: Line, below: Sequence[Line]) -> tuple[Line, set[int]] 
     return found
 
 
-def _are_numbers(rows: Sequence[list[str]], column: int) -> bool:
-    cells = (cell for row in rows for cell in row[column : column + 1] if cell not in _NO_NAMES)
-    return bool(_NUMBER.fullmatch(next(cells, ""))) and all(map(_NUMBER.fullmatch, cells))
+def _are_numbers(rows: Sequence[list[str]], column: int, share: float) -> bool:
+    """Whether a column has values, and at least a share of them are numbers."""
+    cells = [cell for row in rows for cell in row[column : column + 1] if cell not in _NO_NAMES]
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) >= (share * len(cells) or 1)

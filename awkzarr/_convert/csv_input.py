@@ -116,7 +116,8 @@ class CsvInput(InputFile):
             mark = f" It is read with {flag('--decimal', self._marks[i].mark)}."
         # With a point as the mark, only a comma or a number such as 1.500 raises the question.
         is_plain = self._marks[i].mark != "," and re.fullmatch(r"[-+]?\d*\.(?!\d{3}$)\d*", cell)
-        mark *= bool(re.fullmatch(r"[-+]?[\d.,]*[.,]\d+", cell)) and not is_plain
+        is_time = "%" in (column.stated or "")
+        mark *= bool(re.fullmatch(r"[-+]?[\d.,]*[.,]\d+", cell)) and not (is_plain or is_time)
         if advice := self.unit_advice(name):
             mark = f" {advice}."
         if column.stated is not None:

@@ -46,9 +46,15 @@ def write_csv(batches: Iterable[ak.Array], output: OutputFile, *, delimiter: str
         # A row of Nones gets a "", which keeps it from being an empty line. In a column that is not
         # text, "" reads as None.
         if all(one.null_count for one in cells):
-            i = next((i for i, one in enumerate(columns.values()) if not is_text(one.type)), 0)
             is_empty = reduce(compute().and_, (one.is_null() for one in cells))
-            cells[i] = compute().if_else(is_empty, '""', cells[i])
+            if others := [i for i, one in enumerate(columns.values()) if not is_text(one.type)]:
+                cells[others[0]] = compute().if_else(is_empty, '""', cells[others[0]])
+            elif is_empty.true_count:
+                raise FileError(
+                    f"{printable(str(path))}: CSV cannot hold a row that is None in every column, "
+                    f"if all columns are text. Leave out such rows with {flag('--where')}, or "
+                    "write another column too."
+                )
         return _lines(cells, delimiter)
 
     with new_text_file(output) as (out, notes):

@@ -8,6 +8,7 @@ records, and users need the line's number.
 import csv
 import glob
 import os
+import re
 import tempfile
 from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -20,7 +21,7 @@ from awkzarr._convert.csv_header import Line, check_delimiter, header_index, sec
 from awkzarr._convert.csv_times import as_iso
 from awkzarr._convert.flags import flag
 from awkzarr._convert.input_file import CsvOptions, Leftover, open_text
-from awkzarr._core.errors import printable, require
+from awkzarr._core.errors import printable, quoted, require
 from awkzarr._core.format.json_values import is_unicode
 from awkzarr._display.wording import counted
 
@@ -34,7 +35,7 @@ _SNIFF = (
     "comment='', all_varchar=true, sample_size=2048, "
     f"max_line_size={_MAX_LINE_BYTES}, buffer_size={_MAX_LINE_BYTES}"
 )
-_QUOTES = """, quote='"', escape='"'"""
+_QUOTES, _NO_QUOTES = """, quote='"', escape='"'""", ", quote='', escape=''"
 # With these options the sniffer finds the delimiter of a file that has a bad line.
 _LENIENT = ", strict_mode=false, ignore_errors=true, null_padding=true"
 
@@ -55,6 +56,8 @@ class CsvText:
         self._path, self._options, self._database = path, options, database
         self._name = printable(str(path))
         self.leftovers: set[Leftover] = set()
+        self._quote = "" if options.quotes is False else '"'
+        self._are_quotes_in_doubt = options.quotes is None
         with open_text(path, options.encoding) as text:
             start, self._encoding = text.read(2**16), text.encoding.removesuffix("-sig")
             self._is_gzipped = hasattr(text.buffer, "mtime")
@@ -124,11 +127,12 @@ class CsvText:
         """Yield each delimiter that DuckDB finds, with the number of lines above the header."""
         duckdb, is_found = require("duckdb", "convert", "Reading CSV"), False
         # The sniffer prefers what makes most columns, as the decimal commas in "1,5;2,5" do.
-        tries = [(one, _QUOTES) for one in ([delimiter] if delimiter else [None, ";", "\t"])]
-        tries += [(delimiter, _LENIENT + quotes) for quotes in (_QUOTES, ", quote='', escape=''")]
+        strict = _QUOTES if self._quote else _NO_QUOTES
+        tries = [(one, strict) for one in ([delimiter] if delimiter else [None, ";", "\t"])]
+        tries += [(delimiter, _LENIENT + quotes) for quotes in (strict, _NO_QUOTES)]
         with self._for_duckdb(tidy=False) as file:
             for given, manner in tries:
-                if is_found and manner != _QUOTES:
+                if is_found and manner != strict:
                     return
                 query = f"{_SNIFF}{', delim=$given' if given else ''}{manner})"
                 with suppress(duckdb.Error, UnicodeDecodeError):
@@ -190,8 +194,8 @@ class CsvText:
                 header=False,
                 skiprows=0 if tidy else self._skipped,
                 delimiter=self.delimiter,
-                quotechar='"',
-                escapechar='"',
+                quotechar=self._quote,
+                escapechar=self._quote,
                 comment="",
                 allow_quoted_nulls=False,
                 strict_mode=True,
@@ -214,6 +218,7 @@ class CsvText:
                         raise OSError("DuckDB skipped other lines")
                     batch, awaited = batch[1:], None
                 self._check_no_second_header(batch)
+                self._check_no_swallowed_rows(batch)
                 batch = self._without_empty_rows(self._without_spaces(batch))
                 batch, done = batch[min(done, len(batch)) :], max(done - len(batch), 0)
                 if len(batch):
@@ -256,6 +261,30 @@ class CsvText:
                 "Remove it, or give the files that were joined as several inputs."
             )
 
+    def _check_no_swallowed_rows(self, batch: "pyarrow.RecordBatch") -> None:
+        """Raise if a cell spans lines, though each line of the file is a whole row by itself.
+
+        Two stray quotes, such as ditto marks or inches, make one cell of all that is between them.
+        """
+        if not (self._are_quotes_in_doubt and self.header[1:] and '"' not in self._first.text):
+            return
+        texts = (bytes(column.buffers()[2] or b"") for column in batch.columns)
+        if not any(b"\n" in text or b"\r" in text for text in texts):
+            return
+        self._are_quotes_in_doubt = False
+        with open_text(self._path, self._options.encoding, "") as text:
+            rows = filter(str.strip, islice(text, self._data_line - 1, None))
+            if any(row.count(self.delimiter) != len(self.header) - 1 for row in rows):
+                return
+        with closing(self._lines()) as lines:
+            for number, _, whole in lines:
+                if number >= self._data_line and re.search(r"[\r\n]\s*\S", whole):
+                    raise FileError(
+                        f"{self._name}: a quote on line {number} starts a cell of several lines, "
+                        f"but each line could be a row. If it is one cell, give {flag('--quotes')}."
+                        f" If quotes are plain characters, give {flag('--no-quotes')}."
+                    )
+
     @contextmanager
     def _for_duckdb(self, *, tidy: bool) -> Iterator[dict[str, str]]:
         """Give the `path` and `compression` of the file, or of a temporary copy in UTF-8.
@@ -287,6 +316,7 @@ class CsvText:
                     for_cells,
                     delimiter=self.delimiter,
                     skipinitialspace=self.delimiter != " ",
+                    quoting=csv.QUOTE_MINIMAL if self._quote else csv.QUOTE_NONE,
                     strict=strict,
                 )
                 for cells in reader:
@@ -296,7 +326,9 @@ class CsvText:
         except csv.Error as error:
             raise FileError(
                 f"{self._name}: line {number} has a quote that is not closed at the end of its "
-                f"field, or is longer than {_MAX_LINE_BYTES >> 20} MiB ({error})."
+                f"field, or is longer than {_MAX_LINE_BYTES >> 20} MiB ({error}). If quotes are "
+                f"plain characters, give {flag('--no-quotes')}. If {quoted(self.delimiter)} does "
+                f"not separate the fields, use {flag('--delimiter')}."
             ) from None
         finally:
             csv.field_size_limit(limit)

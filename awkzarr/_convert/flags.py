@@ -8,7 +8,15 @@ from contextvars import ContextVar
 _is_command = ContextVar("is_command", default=False)
 # The keywords that are not their flags' own names.
 _KEYWORDS = {"--at": "version", "--from": "input_format", "--to": "output_format"}
-_SWITCHES = {"--append", "--overwrite", "--evolve", "--nest", "--skip-unreadable", "--bundle"}
+_SWITCHES = {
+    "--append",
+    "--overwrite",
+    "--evolve",
+    "--nest",
+    "--skip-unreadable",
+    "--bundle",
+    "--quotes",
+}
 
 
 @contextmanager

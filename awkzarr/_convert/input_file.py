@@ -41,6 +41,7 @@ class CsvOptions(NamedTuple):
     decimal: str | None = None
     header_line: int | None = None
     data_line: int | None = None
+    quotes: bool | None = None
     encoding: str | None = None
     #: Patterns of columns, each with a type.
     types: Sequence[tuple[str, str]] = ()

@@ -176,6 +176,7 @@ def _csv_options(
     decimal: str | None,
     header_line: Any,
     data_line: Any,
+    quotes: bool | None,
     encoding: str | None,
     types: Any,
 ) -> CsvOptions:
@@ -201,7 +202,7 @@ def _csv_options(
     if not all(pattern and isinstance(kind, str) for pattern, kind in rules):
         example = flag("--types", {"id": "text"})
         raise UsageError(f"give columns and the names of their types, as in {example}.")
-    return CsvOptions(delimiter, decimal, header_line, data_line, encoding, rules)
+    return CsvOptions(delimiter, decimal, header_line, data_line, quotes, encoding, rules)
 
 
 def _check(options: ConvertOptions) -> None:

@@ -71,6 +71,7 @@ def convert(
     decimal: Literal[".", ","] | None = None,
     header_line: int | None = None,
     data_line: int | None = None,
+    quotes: bool | None = None,
     encoding: str | None = None,
     formula_guard: bool = True,
     version: int | str | None = None,
@@ -122,6 +123,9 @@ def convert(
         For CSV inputs, where these are not evident. Lines count from 1, and `header_line=0` says
         that there is no header. `data_line` is where the rows start, as below a line of units.
         `encoding` is for files without a byte-order mark; by default the text must be Unicode.
+    quotes
+        Whether double quotes enclose the cells of CSV inputs. False makes them plain characters. By
+        default they enclose cells, and a file that also has whole rows without that is refused.
     decimal
         The decimal mark of CSV inputs. The other mark may then separate thousands.
     formula_guard

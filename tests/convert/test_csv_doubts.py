@@ -235,3 +235,35 @@ def test_a_byte_order_mark_overrules_the_encoding():
 def test_a_txt_file_names_the_format_to_give():
     assert 'input_format="tsv"' in refusal("a\tb\n1\t2\n", "a.txt")
     assert read("a\tb\n1\t2\n", "a.txt", input_format="tsv").to_list() == [{"a": 1, "b": 2}]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.tsv", "\t")])
+def test_stray_quotes_swallow_no_rows(name, delimiter, ending):
+    rows = [["a", "Bonn", "p"], ["b", '"', "q"], *[["k", "x", "y"]] * 300, ["c", '6"', "r"]]
+    text = "".join(delimiter.join(row) + ending for row in [["id", "site", "v"], *rows])
+    assert "quote on line 3" in refusal(text, name)
+    assert values(read(text, name, quotes=False)) == rows
+    assert read(text, name, quotes=True).id.to_list() == ["a", "b"]
+
+
+def test_one_stray_quote_can_be_read_as_a_character():
+    text = 'id\tsize\na\t"5 inch\nb\tx\n'
+    assert "quotes=False" in refusal(text, "a.tsv")
+    assert read(text, "a.tsv", quotes=False)["size"].to_list() == ['"5 inch', "x"]
+
+
+def test_a_cell_of_several_lines_is_no_doubt_if_any_line_is_no_row():
+    text = 'id,text\n1,"a\nb, c"\n2,"d, e"\n'
+    assert read(text).text.to_list() == ["a\nb, c", "d, e"]
+
+
+def test_remarks_among_numbers_do_not_hide_the_header_below_a_block():
+    rows = "".join(f"s{i},{i if i % 4 else '<0.1'}\n" for i in range(20))
+    text = f"Instrument,XR\nOperator,Bob\n\nsample,conc\n{rows}"
+    assert "header_line=4" in refusal(text)
+    assert len(read(text, header_line=4, types={"conc": "text"})) == 20
+
+
+def test_a_bad_date_draws_no_advice_on_decimals():
+    assert "decimal" not in refusal("t,v\n31.02.2024,1\n", types={"t": "%d.%m.%Y"})

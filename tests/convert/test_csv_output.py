@@ -105,3 +105,11 @@ def test_several_inputs_line_up_by_name(cli):
     assert '"y"' in cli.fails("convert", "a", "c", "other.csv")
     cli("convert", "a", "none.csv", "--where", "x > 1")
     assert Path("none.csv").read_text() == "x,y\n"
+
+
+@pytest.mark.parametrize("columns", ["a", "a,b"])
+def test_none_never_becomes_the_empty_text(cli, columns):
+    awkzarr.to_zarr({"a": ["x", None, ""], "b": ["y", None, None], "n": [1, None, 3]}, "a.zarr")
+    assert "--where" in cli.fails("convert", "a.zarr", "a.csv", "-c", columns)
+    cli("convert", "a.zarr", "a.csv", "-c", f"{columns},n")
+    assert awkzarr.convert("a.csv", "b.zarr").dataset.read().a.to_list() == ["x", None, ""]
