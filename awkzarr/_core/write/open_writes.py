@@ -188,7 +188,8 @@ class OpenWrite:
             raise
 
     def _note_loss(self, error: BaseException, stream: Stream) -> None:
-        if stream.length:
+        # Without a flush, the whole write is undone, as the user expects of an error.
+        if stream.length and self._has_flushed:
             kept = (one for one in getattr(error, "__notes__", ()) if _WAITING not in one)
             lost = f"{self._where}: {stream.length:,} row(s) were never committed, and are lost."
             error.__notes__ = [*kept, lost]
@@ -211,8 +212,7 @@ class OpenWrite:
         with self._lock:
             if (stream := self._stream) is not None:
                 self._stream = None
-                # Without a flush, the whole write is undone, as the user expects of an error.
-                if error is not None and self._has_flushed:
+                if error is not None:
                     self._note_loss(error, stream)
                 self._ended_by = threading.current_thread() if error is None else None
                 with self._progress:
