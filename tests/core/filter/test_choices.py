@@ -173,7 +173,7 @@ def test_an_update_leaves_the_rows_whose_condition_is_none():
 
 
 def test_a_long_chain_of_constants():
-    days = {f"d{i}": np.datetime64("2024-01-01") + i for i in range(90)}
+    days = {f"d{i}": np.datetime64("2024-01-01") + np.timedelta64(i, "D") for i in range(90)}
     text = "".join(f"d{i} if n == {i} else " for i in range(90)) + "None"
     ds = dataset({"n": [0, 89, 90], "t": np.array(["2024-01-01"] * 3, "M8[s]")})
     assert field_of(ds, expr(f"({text}) > t", **days)).to_list() == [False, True, None]
