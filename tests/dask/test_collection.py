@@ -223,12 +223,15 @@ def test_a_scalar_is_refused(lazy, tmp_path):
         to_zarr(ak.sum(lazy.n), tmp_path / "sum.zarr")
 
 
+@pytest.mark.heavy
 def test_the_manual_runs(tmp_path, monkeypatch):
     page = (ROOT / "docs/dask.md").read_text()
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for block in re.findall(r"^```(?:py|python)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
-        exec(block, names)
+    with support.cluster(tmp_path / "workers") as client:
+        names = {"client": client}
+        for block in re.findall(r"^```(?:py|python)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
+            exec(block, names)
+    assert ak.from_zarr("events.zarr").n.to_list() == names["counts"].to_list()
     assert names["counts"].to_list() == ak.num(names["events"].muons).to_list()
     assert ak.from_zarr("busy.zarr").to_list() == ak.from_zarr("selected.zarr").to_list()
 
